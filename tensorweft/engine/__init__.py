@@ -1,0 +1,1 @@
+"""Tensors, dtypes, devices, and the way from a kernel name to the code that runs it."""

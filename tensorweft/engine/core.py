@@ -1,0 +1,155 @@
+"""The engine: the one door that every kernel call goes through."""
+
+from typing import Any
+
+from tensorweft import kernel_names
+from tensorweft.engine import bfloat16, dtypes, host
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.fallback import report_fallback
+from tensorweft.engine.interpreter import Attrs, Inputs, Traced, each_tensor, map_tensors
+from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.registry import DECOMPOSITIONS, IN_PLACE, Kernel
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Concrete, Value
+
+
+class Engine:
+    def run_kernel(
+        self, name: str, inputs: Inputs, attrs: Attrs, *, donate: bool = False, backend: Backend | None = None
+    ) -> Tensor:
+        """Run a kernel where its inputs are. A kernel with several results gives a tuple.
+
+        With `donate` the caller promises to drop the first input's Value, which has the result's shape and dtype;
+        the kernel may then overwrite it. `backend` places a kernel that has no inputs.
+        """
+        arguments = {**attrs}
+        values = []
+        for key, tensor in inputs.items():
+            if type(tensor) is not Tensor:
+                break
+            value = tensor._value
+            if backend is None:
+                backend = value.backend
+            if value.direct is not backend:
+                break
+            arguments[key] = value.data
+            values.append(value)
+        else:
+            # The short way: plain tensors, whose backend has the kernel.
+            kernel = backend.kernels.get(name) if backend else None
+            if backend and kernel and not donate and ("dtype" not in attrs or attrs["dtype"] in backend.dtypes):
+                for profile in PROFILES.get():
+                    profile.kernels.append(name)
+                return _tensors(backend.run(kernel, arguments, values))
+        return _route(name, inputs, attrs, donate, backend)
+
+
+ENGINE = Engine()
+
+
+def _tensors(result: Any) -> Any:
+    return tuple(map(Tensor, result)) if type(result) is tuple else Tensor(result)
+
+
+def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend | None) -> Any:
+    """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
+    values: list[Any] = [tensor._current() for tensor in each_tensor(inputs)]
+    backend = common_backend(values) if values else backend or find_backend(None)
+    if interpreters := [value.interpreter for value in values if isinstance(value, Traced)]:
+        for interpreter in interpreters:
+            if interpreter.ended:
+                raise invalid(
+                    RuntimeError,
+                    f"a tensor (shape {values[0].shape}) escaped from a {interpreter.name} call that has ended. "
+                    "Return it with has_aux=True, or pass it through tw.stop_gradient before keeping it.",
+                )
+        return max(interpreters, key=lambda each: each.level).run_kernel(name, inputs, attrs)
+
+    for profile in PROFILES.get():
+        profile.kernels.append(name)
+    types = [value.dtype for value in values]
+    if isinstance(attrs.get("dtype"), dtypes.DType):
+        types.append(attrs["dtype"])
+    supported = backend.dtypes.issuperset(types)
+    stays_parked = _stays_parked(name, values, attrs, backend)
+    if supported and name in backend.kernels and not stays_parked:
+        for value in values:
+            value.unpark()
+        kernel = backend.kernels[name]
+        arguments = {**map_tensors(lambda tensor: tensor._value.data, inputs), **attrs}
+        if donate and _can_donate(kernel, values, backend):
+            arguments["out"] = values[0].data
+        return _tensors(backend.run(kernel, arguments, values))
+
+    if name in DECOMPOSITIONS and (supported or name not in find_backend("cpu").kernels):
+        return DECOMPOSITIONS[name](**inputs, **attrs)
+    cpu = find_backend("cpu")
+    if name not in cpu.kernels or backend.name == "meta":
+        remedy = "register_shape" if backend.name == "meta" else "register_kernel"
+        message = f"{backend.name} has no kernel named {name!r}, and nothing to stand in. Add one with {remedy}."
+        raise invalid(NotImplementedError, message)
+    if backend is not cpu and not stays_parked:
+        report_fallback(name, backend, types)
+    return _tensors(_run_on_host(name, inputs, attrs, donate, backend))
+
+
+def common_backend(values: list[Value]) -> Backend:
+    backend = values[0].backend
+    for value in values:
+        if value.backend is not backend:
+            raise invalid(
+                ValueError,
+                f"all tensors must be on one device, but got {backend.name} and {value.backend.name}. "
+                f"Move one with x.to_device({backend.name!r}).",
+            )
+    return backend
+
+
+def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
+    """Whether the host may serve a call unreported: a view of parked data, or the cast that fits it for upload."""
+    if not values or values[0].direct is not None:
+        return False
+    if name == kernel_names.Cast:
+        return values[0].dtype not in backend.dtypes and attrs["dtype"] in backend.dtypes
+    return name in kernel_names.VIEWS
+
+
+def _can_donate(kernel: Kernel, values: list[Concrete], holder: Backend) -> bool:
+    first, *others = values
+    return (
+        kernel in IN_PLACE
+        and first.storage.owners == 1
+        and not first.storage.borrowed
+        and all(other.storage is not first.storage for other in others)
+        and holder.can_overwrite(first.data)
+    )
+
+
+def _run_on_host(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
+    """Run a cpu kernel for `backend`, and park the result there. bfloat16 is computed as float32."""
+    cpu = find_backend("cpu")
+    kernel = cpu.kernels[name]
+    values = [tensor._value.concrete() for tensor in each_tensor(inputs)]
+    types = {value.dtype for value in values}
+    widened = dtypes.bfloat16 in types and name not in kernel_names.MOVES
+    sources = [value for value in values if host.on_host(value)]
+
+    def array_of(tensor: Tensor) -> Any:
+        value = tensor._value.concrete()
+        array = value.data if host.on_host(value) else backend.download(value.data)
+        return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
+
+    arguments = {**map_tensors(array_of, inputs), **attrs}
+    narrowed = attrs["dtype"] is dtypes.bfloat16 if "dtype" in attrs else widened and dtypes.float32 not in types
+    if narrowed and "dtype" in attrs:
+        arguments["dtype"] = dtypes.float32
+    if donate and not widened and host.on_host(values[0]) and _can_donate(kernel, values, cpu):
+        arguments["out"] = values[0].data
+    result = host.quietly().run(kernel, **arguments)
+    arrays = result if type(result) is tuple else (result,)
+    if narrowed:
+        arrays = tuple(host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays)
+    held = host.hold_all(arrays, backend, sources)
+    return held if type(result) is tuple else held[0]

@@ -1,0 +1,40 @@
+"""Errors that read ``op: the rule, with the actual values. The remedy.``"""
+
+import os
+import sys
+from typing import TypeVar
+
+E = TypeVar("E", bound=Exception)
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
+    """An error of a built-in type. Each op that it passes through signs it, so it names the one the user called."""
+    error = kind(message)
+    error.__dict__["_unsigned"] = message
+    if op_name:
+        sign(error, op_name)
+    return error
+
+
+def sign(error: Exception, op_name: str) -> None:
+    """Put `op_name` in front of the message, if `invalid` made the error."""
+    message = error.__dict__.get("_unsigned")
+    if message is not None:
+        # Not `args`: NumPy's AxisError keeps its message elsewhere.
+        type(error).__init__(error, f"{op_name}: {message}")
+
+
+def brief(thing: object) -> str:
+    """A repr short enough for a message."""
+    text = repr(thing)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def user_stacklevel() -> int:
+    """The `stacklevel` at which the caller's warning points to the first line outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    return level

@@ -1,0 +1,61 @@
+"""Whether a kernel may leave its device for the CPU, and telling the user when it does."""
+
+import os
+import warnings
+from typing import Literal
+
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import DType, complex128, float64
+from tensorweft.engine.errors import brief, invalid, user_stacklevel
+from tensorweft.engine.op import op
+from tensorweft.engine.profile import PROFILES
+
+
+class FallbackWarning(UserWarning):
+    """A kernel ran on the CPU, not on the device of its tensors."""
+
+
+_policy: str | None = None
+_warned: set[tuple[str, DType | None]] = set()
+
+
+def _checked(policy: str, source: str) -> str:
+    if policy not in ("warn", "raise", "allow"):
+        raise invalid(ValueError, f"{source} is {brief(policy)}, which is no policy. Use 'warn', 'raise' or 'allow'.")
+    return policy
+
+
+@op
+def set_fallback(policy: Literal["warn", "raise", "allow"]) -> None:
+    """Choose what happens when a kernel has to run on the CPU. This overrides ``TENSORWEFT_FALLBACK``.
+
+    ``"warn"``, the default, warns once for each kernel and dtype; ``"raise"`` raises RuntimeError.
+
+    >>> tw.set_fallback("allow")
+    >>> (tw.asarray(np.ones(2)) / 3).dtype
+    float64
+    """
+    global _policy
+    _policy = _checked(policy, "policy")
+
+
+def report_fallback(name: str, backend: Backend, dtypes: list[DType]) -> None:
+    """Apply the policy to a call of kernel `name` on `dtypes`."""
+    policy = _policy or _checked(os.environ.get("TENSORWEFT_FALLBACK") or "warn", "TENSORWEFT_FALLBACK")
+    dtype = next((dtype for dtype in dtypes if dtype not in backend.dtypes), dtypes[0] if dtypes else None)
+    if policy == "raise":
+        reason, remedy = _explain(name, backend, dtype)
+        raise invalid(RuntimeError, f"{reason}, and the fallback policy is 'raise'. {remedy}")
+    if policy == "warn" and (name, dtype) not in _warned:
+        reason, remedy = _explain(name, backend, dtype)
+        warnings.warn(f"{reason}, so it runs on the CPU. {remedy}", FallbackWarning, stacklevel=user_stacklevel())
+        _warned.add((name, dtype))
+    for profile in PROFILES.get():
+        profile.fallbacks.append(name)
+
+
+def _explain(name: str, backend: Backend, dtype: DType | None) -> tuple[str, str]:
+    remedy = "Call tw.set_fallback('allow') to accept the CPU."
+    if dtype is float64 or dtype is complex128:
+        remedy = f"Pass a 32-bit dtype= where the tensor is made, or call tw.set_narrowing(True). {remedy}"
+    return f"{backend.name} has no {name} kernel for {dtype}", remedy

@@ -1,0 +1,120 @@
+"""Values in NumPy arrays: the cpu backend's, and those that other backends park on the host."""
+
+import contextvars
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import bfloat16, dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import BY_STORED, DType
+from tensorweft.engine.memory import Ledger
+from tensorweft.engine.registry import Kernel
+from tensorweft.engine.value import Concrete, Storage
+
+# GPUs do not report overflow or 0/0, so NumPy must not either. NumPy keeps its error state in a context variable,
+# and running in a copy of this context costs a tenth of entering np.errstate.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+quietly = _QUIET.copy
+
+
+class HostStorage(Storage):
+    __slots__ = ("ledger", "nbytes")
+
+    def __init__(self, nbytes: int, ledger: Ledger) -> None:
+        self.owners = 0
+        self.nbytes = nbytes
+        self.ledger = ledger
+        ledger.charge(nbytes)
+
+    def __del__(self) -> None:
+        self.ledger.live -= self.nbytes
+
+
+class BorrowedStorage(HostStorage):
+    __slots__ = ()
+    borrowed = True
+
+
+class HostBackend(Backend):
+    """The cpu backend."""
+
+    dtypes = frozenset(dtypes.ALL) - {dtypes.bfloat16}
+
+    def upload(self, array: NDArray[Any]) -> Concrete:
+        return hold(array, self)
+
+    def download(self, data: NDArray[Any]) -> NDArray[Any]:
+        return data
+
+    def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
+        result = quietly().run(kernel, **arguments)
+        if type(result) is tuple:
+            return hold_all(result, self, sources)
+        return hold(result, self, sources)
+
+    def can_overwrite(self, data: NDArray[Any]) -> bool:
+        return data.flags.writeable and (data.flags.c_contiguous or data.flags.f_contiguous)
+
+
+def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | None = None) -> Concrete:
+    """A Value for `array`. Where it is a view of one of the Values in `sources`, they share storage."""
+    if type(array) is not np.ndarray:
+        array = np.asarray(array)  # NumPy returns scalars for 0-d results
+    for source in sources:
+        if source.data is array or (array.base is not None and np.may_share_memory(array, source.data)):
+            storage = source.storage
+    dtype = BY_STORED[array.dtype]
+    direct = backend if type(backend) is HostBackend and dtype is not dtypes.bfloat16 else None
+    return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
+
+
+def hold_all(arrays: tuple[Any, ...], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
+    values: list[Concrete] = []
+    for array in arrays:
+        values.append(hold(array, backend, sources + values))
+    return tuple(values)
+
+
+def on_host(value: Concrete) -> bool:
+    return isinstance(value.storage, HostStorage)
+
+
+def place(array: NDArray[Any], backend: Backend, *, copy: bool = False) -> Concrete:
+    """Put `array` on a backend, or park it there if the backend lacks its dtype."""
+    if BY_STORED[array.dtype] not in backend.dtypes:
+        return hold(array.copy() if copy else array, backend)
+    return backend.upload_copy(array) if copy else backend.upload(array)
+
+
+def fetch(value: Concrete) -> NDArray[Any]:
+    """The elements of `value`, as they are stored. Nothing changes them afterwards."""
+    return np.asarray(_Loan(value)).view(value.data.dtype) if on_host(value) else value.backend.download(value.data)
+
+
+async def fetch_async(value: Concrete) -> NDArray[Any]:
+    return fetch(value) if on_host(value) else await value.backend.download_async(value.data)
+
+
+class _Loan:
+    """Lends host memory to a read-only NumPy array, and counts as its owner for as long as that array lives."""
+
+    def __init__(self, value: Concrete) -> None:
+        self.value = value.alias()
+        interface = value.data.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], True)}
+
+
+def cast(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """`array` as `dtype` is stored: the array itself, if it is so already."""
+    if array.dtype == dtype._stored:
+        return array
+    if array.dtype == bfloat16.BITS:
+        array = bfloat16.widen(array)
+    if array.dtype.kind == "c" and dtype.kind not in "bc":
+        array = array.real
+    if dtype is dtypes.bfloat16:
+        return quietly().run(bfloat16.narrow, array)
+    return quietly().run(array.astype, dtype._stored)

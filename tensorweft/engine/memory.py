@@ -1,0 +1,26 @@
+"""Counting the bytes that tensors hold."""
+
+from typing import NamedTuple
+
+
+class MemoryInfo(NamedTuple):
+    """A device's memory at one moment."""
+
+    live_bytes: int
+    """Held by tensors and tapes. Memory that several share counts once."""
+    pooled_bytes: int
+    """Free, and kept for reuse."""
+    peak_bytes: int
+    """The most that `live_bytes` has been."""
+
+
+class Ledger:
+    __slots__ = ("live", "peak")
+
+    def __init__(self) -> None:
+        self.live = self.peak = 0
+
+    def charge(self, nbytes: int) -> None:
+        self.live += nbytes
+        if self.live > self.peak:
+            self.peak = self.live

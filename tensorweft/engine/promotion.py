@@ -1,0 +1,68 @@
+"""The dtype of a mixed operation: the least upper bound in JAX's lattice.
+
+Python's `int`, `float` and `complex` are nodes too. They stand for weak scalars, and lie below every dtype of
+their kind.
+"""
+
+import functools
+from collections.abc import Iterable
+
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, as_dtype, int32, uint32
+
+_ABOVE = {
+    "bool": ("int",),
+    "int": ("uint8", "int8"),
+    "uint8": ("uint16", "int16"),
+    "uint16": ("uint32", "int32"),
+    "uint32": ("uint64", "int64"),
+    "uint64": ("float",),
+    "int8": ("int16",),
+    "int16": ("int32",),
+    "int32": ("int64",),
+    "int64": ("float",),
+    "float": ("float16", "bfloat16", "complex"),
+    "float16": ("float32",),
+    "bfloat16": ("float32",),
+    "float32": ("float64", "complex64"),
+    "float64": ("complex128",),
+    "complex": ("complex64",),
+    "complex64": ("complex128",),
+    "complex128": (),
+}
+_WEAK: dict[str, type] = {"int": int, "float": float, "complex": complex}
+
+
+@functools.cache
+def _upper_bounds(node: str) -> frozenset[str]:
+    return frozenset({node}).union(*map(_upper_bounds, _ABOVE[node]))
+
+
+@functools.cache
+def _join(a: str, b: str) -> str:
+    common = _upper_bounds(a) & _upper_bounds(b)
+    return next(node for node in common if _upper_bounds(node) == common)
+
+
+def promote(types: Iterable[DType | type]) -> DType:
+    """The dtype in which `types` are combined."""
+    node = "bool"
+    for each in types:
+        node = _join(node, each.name if isinstance(each, DType) else each.__name__)
+    return PYTHON_DEFAULTS[_WEAK[node]] if node in _WEAK else as_dtype(node)
+
+
+def inexact(dtype: DType) -> DType:
+    """The dtype of a result, such as a quotient, that integers cannot hold."""
+    return dtype if dtype.kind in "fc" else PYTHON_DEFAULTS[float]
+
+
+def numeric(dtype: DType) -> DType:
+    """The dtype of a result, such as a remainder, that treats bools as numbers."""
+    return int32 if dtype.kind == "b" else dtype
+
+
+def accumulated(dtype: DType) -> DType:
+    """The dtype of a sum or product: small integers grow to 32 bits."""
+    if dtype.kind in "biu" and dtype.itemsize < 4:
+        return uint32 if dtype.kind == "u" else int32
+    return dtype

@@ -1,0 +1,46 @@
+"""Shape arithmetic that ops and kernels share."""
+
+import functools
+from itertools import zip_longest
+from typing import TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+
+Index: TypeAlias = tuple[int | range | None, ...]
+"""A basic index in normal form: a position or a range for each axis, and None for each new axis."""
+
+
+@functools.lru_cache(maxsize=4096)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to. Raises ValueError if there is none."""
+    lengths = []
+    for column in zip_longest(*map(reversed, shapes), fillvalue=1):
+        (length,) = set(column) - {1} or {1}
+        lengths.append(length)
+    return tuple(reversed(lengths))
+
+
+def indexed_shape(index: Index) -> Shape:
+    return tuple(1 if part is None else len(part) for part in index if not isinstance(part, int))
+
+
+def along(shape: Shape, axis: int, positions: range) -> Index:
+    """The index that picks `positions` on one axis and everything on the others."""
+    return tuple(positions if i == axis else range(length) for i, length in enumerate(shape))
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def without_axes(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(length for i, length in enumerate(shape) if i not in axes)
+
+
+def with_unit_axes(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """`shape` after a reduction over `axes` that keeps them."""
+    return tuple(1 if i in axes else length for i, length in enumerate(shape))
+
+
+def matmul_shape(a: Shape, b: Shape) -> Shape:
+    return (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])

@@ -1,0 +1,86 @@
+"""Values: the immutable contents of tensors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorweft.engine.backend import Backend
+    from tensorweft.engine.dtypes import DType
+    from tensorweft.engine.shapes import Shape
+
+
+class Storage:
+    """A block of memory, and the number of Values that lie in it."""
+
+    __slots__ = ("owners",)
+
+    borrowed = False
+    """Whether somebody outside can write to this memory."""
+
+    def __init__(self) -> None:
+        self.owners = 0
+
+
+class Value:
+    """What a tensor holds at one moment.
+
+    A Value has one holder. Whoever wants to keep it too takes an `alias`, so that its storage knows.
+    """
+
+    __slots__ = ("backend", "data", "direct", "dtype", "shape")
+
+    shape: Shape
+    dtype: DType
+    backend: Backend
+    data: Any
+    direct: Backend | None
+    """`backend`, if its kernels can take `data` as it is. One test of this picks the engine's short way."""
+
+    def __init__(self, like: Value) -> None:
+        self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
+        self.data = self.direct = None
+
+    def alias(self) -> Value:
+        return self
+
+    def concrete(self) -> Concrete:
+        """The Value that holds the elements."""
+        raise TypeError(f"a {type(self).__name__} value holds no data")
+
+
+class Concrete(Value):
+    """Elements in memory: the backend's own array, or else a NumPy array *parked* on the host.
+
+    Parked are the results of fallbacks, until a kernel of the backend needs them, and dtypes that the backend lacks.
+    """
+
+    __slots__ = ("storage",)
+
+    def __init__(
+        self, shape: Shape, dtype: DType, backend: Backend, data: Any, storage: Storage, direct: Backend | None
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.backend = backend
+        self.data = data
+        self.direct = direct
+        self.storage = storage
+        storage.owners += 1
+
+    def __del__(self) -> None:
+        self.storage.owners -= 1
+
+    def alias(self) -> Concrete:
+        return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.direct)
+
+    def concrete(self) -> Concrete:
+        return self
+
+    def unpark(self) -> None:
+        """Move parked elements to the backend."""
+        array = self.data
+        if self.direct is None:
+            moved = self.backend.upload(array)
+            self.storage, moved.storage = moved.storage, self.storage
+            self.data, self.direct = moved.data, moved.direct

@@ -1,0 +1,8 @@
+"""A gradient rule for each kernel, written in ops so that it can be differentiated again.
+
+A thunk keeps alive whatever it mentions. So a rule takes the shapes it needs out of its inputs beforehand.
+"""
+
+from tensorweft.gradients import activation, creation, elementwise, indexing, linalg, manipulation, reduction, scan
+
+__all__ = ["activation", "creation", "elementwise", "indexing", "linalg", "manipulation", "reduction", "scan"]

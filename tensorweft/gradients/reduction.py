@@ -1,0 +1,51 @@
+import math
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.shapes import with_unit_axes, without_axes
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Max, Min, Prod, Sum
+from tensorweft.ops.creation import ones_like
+from tensorweft.ops.elementwise import isnan, where
+from tensorweft.ops.manipulation import broadcast_to, concatenate, reshaped, stack
+
+
+@register_gradient(Sum)
+def sum_(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
+    shape = x.shape
+    return {"x": lambda: broadcast_to(reshaped(dy, with_unit_axes(shape, axes)), shape)}
+
+
+@register_gradient(Max)
+@register_gradient(Min)
+def extreme(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...]) -> Thunks:
+    def share() -> Tensor:
+        kept = with_unit_axes(x.shape, axes)
+        chosen = (x == reshaped(y, kept)) | isnan(x)
+        return where(chosen, reshaped(dy, kept) / chosen.sum(axes, keepdims=True), 0)
+
+    return {"x": share}
+
+
+@register_gradient(Prod)
+def prod(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
+    def others() -> Tensor:
+        order = (*axes, *without_axes(tuple(range(x.ndim)), axes))
+        moved = x.transpose(order)
+        factors = moved.reshape(math.prod(moved.shape[: len(axes)]), *dy.shape)
+        slopes = (_product_of_others(factors) * dy).reshape(moved.shape)
+        return slopes.transpose([order.index(axis) for axis in range(x.ndim)])
+
+    return {"x": others}
+
+
+def _product_of_others(x: Tensor) -> Tensor:
+    """For each element, the product of the others along axis 0. It never divides, so it is right at zeros."""
+    count = len(x)
+    if count <= 1:
+        return ones_like(x)
+    if count % 2:
+        x = concatenate([x, ones_like(x[:1])])
+    even, odd = x[0::2], x[1::2]
+    outside = _product_of_others(even * odd)
+    return stack([outside * odd, outside * even], axis=1).reshape(x.shape)[:count]

@@ -1,0 +1,22 @@
+"""The cpu backend: NumPy arrays in and out.
+
+Kernels that compute never see bfloat16: the engine hands them float32, and rounds the result.
+"""
+
+from tensorweft.engine.devices import register_backend
+from tensorweft.engine.host import HostBackend
+from tensorweft.kernels.cpu import (
+    counting,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    manipulation,
+    random,
+    reduction,
+    scan,
+)
+
+__all__ = ["counting", "creation", "elementwise", "indexing", "linalg", "manipulation", "random", "reduction", "scan"]
+
+register_backend("cpu", lambda: HostBackend("cpu", "NumPy"))

@@ -1,0 +1,13 @@
+import numpy as np
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import register_kernel
+from tensorweft.kernel_names import MatMul
+from tensorweft.kernels.cpu.arrays import Array, accumulator
+
+
+@register_kernel(MatMul, "cpu")
+def matmul(a: Array, b: Array, dtype: DType) -> Array:
+    wide = accumulator(dtype._stored)
+    product: Array = np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
+    return product.astype(dtype._stored, copy=False)

@@ -1,0 +1,109 @@
+"""Validating arguments. Checks of tensors take them by keyword, so that a message can name the argument."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.engine.tensor import Tensor
+
+MAX_RANK = 64  # NumPy's
+
+
+def whole_number(value: Any, name: str) -> int:
+    if not isinstance(value, bool | np.bool_):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise invalid(TypeError, f"{name} must be an integer, but got {brief(value)}. Convert it with int().")
+
+
+def length(value: Any, name: str) -> int:
+    number = whole_number(value, name)
+    if number < 0:
+        raise invalid(ValueError, f"{name} must not be negative, but got {number}. Use 0 for an empty result.")
+    return number
+
+
+def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
+    """One integer, or a sequence of them."""
+    if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1):
+        return tuple(value if type(value) is int else whole_number(value, f"each of {name}") for value in values)
+    return (whole_number(values, name),)
+
+
+def shape(lengths: Any) -> Shape:
+    result = whole_numbers(lengths, "shape")
+    if any(each < 0 for each in result):
+        raise invalid(ValueError, f"lengths must not be negative, but got shape {result}. Use 0 for an empty axis.")
+    if len(result) > MAX_RANK:
+        raise invalid(ValueError, f"a tensor has at most {MAX_RANK} axes, but got {len(result)}. Merge some.")
+    return result
+
+
+def axis(value: Any, ndim: int) -> int:
+    """An axis, counted from the front."""
+    number = whole_number(value, "axis")
+    if not -ndim <= number < ndim:
+        remedy = f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "A 0-d tensor has no axes."
+        raise invalid(np.exceptions.AxisError, f"axis {number} is out of range for {ndim} axes. {remedy}")
+    return number % ndim
+
+
+def distinct_axes(values: Any, ndim: int) -> tuple[int, ...]:
+    given = whole_numbers(values, "axis")
+    result = tuple(axis(value, ndim) for value in given)
+    if len(set(result)) != len(result):
+        raise invalid(ValueError, f"axes must differ, but got {given} for {ndim} axes. Name each axis once.")
+    return result
+
+
+def axes(values: Any, ndim: int) -> tuple[int, ...]:
+    """The sorted axes that a reduction runs over. None means all, and so do 0 and -1 for a 0-d tensor, as in NumPy."""
+    if values is None or (ndim == 0 and type(values) is int and values in (0, -1)):
+        return tuple(range(ndim))
+    return tuple(sorted(distinct_axes(values, ndim)))
+
+
+def broadcastable(tensors: dict[str, Tensor]) -> Shape:
+    try:
+        return broadcast_shapes(*[tensor._value.shape for tensor in tensors.values()])
+    except ValueError:
+        shapes = " and ".join(f"{name} (shape {tensor.shape})" for name, tensor in tensors.items())
+        raise invalid(
+            ValueError,
+            f"{shapes} cannot be broadcast together: counted from the end, their axes must match or be 1. "
+            "Reshape one, or add an axis with x[..., None].",
+        ) from None
+
+
+def broadcasts_to(given: Shape, target: Shape, name: str) -> None:
+    pairs = zip(reversed(given), reversed(target), strict=False)
+    if len(given) > len(target) or any(have not in (1, want) for have, want in pairs):
+        raise invalid(
+            ValueError,
+            f"{name} (shape {given}) cannot be broadcast to shape {target}: counted from the end, each of its axes "
+            "must match or be 1. Reshape it.",
+        )
+
+
+def kind(dtype: DType, kinds: str, wanted: str, name: str) -> None:
+    if dtype.kind not in kinds:
+        raise invalid(TypeError, f"{name} must be {wanted}, but got {dtype}. Convert with astype or dtype=.")
+
+
+def integer(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        kind(tensor.dtype, "iu", "of an integer dtype", name)
+
+
+def rank(*, at_least: int = 0, at_most: int = MAX_RANK, **tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if not at_least <= tensor.ndim <= at_most:
+            bound = f"{at_least} or more" if tensor.ndim < at_least else f"at most {at_most}"
+            raise invalid(ValueError, f"{name} must have {bound} axes, but has shape {tensor.shape}. Reshape it.")

@@ -1,0 +1,187 @@
+"""From whatever a user passes to tensors of one dtype on one device."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes, host
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
+from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
+from tensorweft.engine.promotion import promote
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Cast, Concatenate, Reshape
+from tensorweft.ops.check import MAX_RANK
+
+_SEQUENCES = (list, tuple, range)
+
+
+class HostData(NamedTuple):
+    """Data that is not yet a tensor, and the dtype it gets unless something says otherwise."""
+
+    data: Any
+    """A NumPy array, or Python numbers, bare or in nested sequences."""
+    dtype: DType
+
+
+def convert_to_tensor(
+    x: Any, name: str, op_name: str | None = None, *, dtype: DType | None = None, backend: Backend | None = None
+) -> Tensor:
+    """`x` as a tensor: itself if it is one, else a copy on `backend`. Errors call it argument `name` of `op_name`."""
+    if type(x) is Tensor and dtype is None:
+        return x
+    try:
+        source = classify(x, name, dtype)
+        return realize(source, name, dtype or source.dtype, backend)
+    except Exception as error:
+        if op_name:
+            sign(error, op_name)
+        raise
+
+
+def common_operands(
+    operands: dict[str, Any], adjust: Callable[[DType], DType] | None = None, backend: Backend | None = None
+) -> dict[str, Tensor]:
+    """Convert operands to their promoted dtype, or what `adjust` makes of it, beside the tensors among them.
+
+    Python scalars are weak, and so is a NumPy float beside a float tensor.
+    """
+    sources = {name: classify(operand, name) for name, operand in operands.items()}
+    beside_float = False
+    for source in sources.values():
+        if isinstance(source, Tensor):
+            backend = backend or source._value.backend
+            beside_float = beside_float or source.dtype.kind in "fc"
+    dtype = promote(_strength(source, beside_float) for source in sources.values())
+    if adjust:
+        dtype = adjust(dtype)
+    return {name: realize(source, name, dtype, backend, operand=True) for name, source in sources.items()}
+
+
+def backend_of(things: Iterable[object]) -> Backend | None:
+    """The backend of the first tensor among `things`, which the others follow."""
+    return next((thing._value.backend for thing in things if isinstance(thing, Tensor)), None)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """`x` itself, if it has that dtype."""
+    if x._value.dtype is dtype:
+        return x
+    _warn_of_lost_imaginary_part(x.dtype, dtype)
+    return ENGINE.run_kernel(Cast, {"x": x}, {"dtype": dtype})
+
+
+def _strength(source: Tensor | HostData, beside_float: bool) -> DType | type:
+    if isinstance(source, HostData):
+        if type(source.data) in PYTHON_DEFAULTS:
+            return type(source.data)
+        if beside_float and source.dtype.kind in "fc" and isinstance(source.data, np.ndarray):
+            return float if source.dtype.kind == "f" else complex
+    return source.dtype
+
+
+def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData:
+    """Find the dtype of `x` without converting it. A list that holds tensors is stacked, as `dtype` if given."""
+    if isinstance(x, Tensor):
+        return x
+    if type(x) in PYTHON_DEFAULTS:
+        return HostData(x, PYTHON_DEFAULTS[type(x)])
+    if isinstance(x, _SEQUENCES):
+        types = set(_leaf_types(x, name))
+        if types <= PYTHON_DEFAULTS.keys():
+            return HostData(x, promote(types or [float]))
+        if Tensor in types:
+            return _stack(x, name, dtype)
+    if isinstance(x, np.ma.MaskedArray):
+        raise invalid(TypeError, f"{name} is a masked array, and a tensor has no mask. Pass {name}.filled(value).")
+    try:
+        array = np.asarray(x)
+    except ValueError:
+        raise _ragged(x, name) from None
+    if array.dtype.name == "bfloat16":
+        array = array.view(dtypes.bfloat16._stored)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in dtypes.BY_STORED:
+        message = f"{name} must hold numbers of a supported dtype, but got {brief(x)} (dtype {array.dtype})."
+        raise invalid(TypeError, f"{message} Pass a tensor, a NumPy array, a number or nested lists of numbers.")
+    return HostData(array, dtypes.imported(dtypes.BY_STORED[array.dtype]))
+
+
+def realize(
+    source: Tensor | HostData, name: str, dtype: DType, backend: Backend | None, *, operand: bool = False
+) -> Tensor:
+    if isinstance(source, Tensor):
+        return cast(source, dtype)
+    backend = backend or find_backend(None)
+    array = host_array(source, name, dtype)
+    if operand and array.ndim == 0 and dtype in backend.dtypes:
+        return Tensor(backend.upload_scalar(array.copy() if array is source.data else array))
+    return Tensor(host.place(array, backend, copy=array is source.data or array.base is not None))
+
+
+def host_array(source: HostData, name: str, dtype: DType) -> NDArray[Any]:
+    """`source` as `dtype` is stored. It may be the user's own array."""
+    data = source.data
+    if isinstance(data, np.ndarray):
+        narrowed_unasked = dtype is source.dtype and dtype.kind in "iu" and data.itemsize > dtype.itemsize
+        _warn_of_lost_imaginary_part(source.dtype, dtype)
+        array = host.cast(data, dtype)
+        if narrowed_unasked and not np.array_equal(array, data):
+            raise _overflow(data[array != data].flat[0].item(), name, dtype)
+        return array
+    try:
+        if dtype is dtypes.bfloat16:
+            return host.cast(np.array(data, np.float64), dtype)
+        return host.quietly().run(np.array, data, dtype._stored)
+    except OverflowError:
+        raise _overflow(data, name, dtype) from None
+    except (TypeError, ValueError) as error:
+        if "sequence" in str(error):
+            raise _ragged(data, name) from None
+        message = f"{name} ({brief(data)}) cannot be held in {dtype}: {error}. Choose another dtype."
+        raise invalid(type(error), message) from None
+
+
+def _leaf_types(sequence: Any, name: str, depth: int = 1) -> Iterator[type]:
+    if depth > MAX_RANK:
+        raise invalid(ValueError, f"a tensor has at most {MAX_RANK} axes, but {name} is nested deeper. Flatten it.")
+    types = set(map(type, sequence))
+    leaves = {each for each in types if not issubclass(each, _SEQUENCES)}
+    yield from leaves
+    if leaves != types:
+        for item in sequence:
+            if isinstance(item, _SEQUENCES):
+                yield from _leaf_types(item, name, depth + 1)
+
+
+def _stack(items: Any, name: str, dtype: DType | None) -> Tensor:
+    operands = {f"{name}[{i}]": classify(item, name, dtype) for i, item in enumerate(items)}
+    plain = {key: each.data if isinstance(each, HostData) else each for key, each in operands.items()}
+    rows = list(common_operands(plain, lambda promoted: dtype or promoted).values())
+    if any(row.shape != rows[0].shape for row in rows):
+        raise _ragged(items, name)
+    xs = [ENGINE.run_kernel(Reshape, {"x": row}, {"shape": (1, *row.shape)}) for row in rows]
+    return ENGINE.run_kernel(Concatenate, {"xs": xs}, {"axis": 0})
+
+
+def _ragged(data: Any, name: str) -> Exception:
+    message = f"the lists at each depth of {name} must have one length, but {brief(data)} is ragged. Pad them."
+    return invalid(ValueError, message)
+
+
+def _overflow(data: Any, name: str, dtype: DType) -> Exception:
+    bounds = f" ({np.iinfo(dtype._stored).min} to {np.iinfo(dtype._stored).max})" if dtype.kind in "iu" else ""
+    message = f"{name} must fit in {dtype}{bounds}, but holds {brief(data)}. Choose a wider dtype, such as 'int64'."
+    return invalid(OverflowError, message)
+
+
+def _warn_of_lost_imaginary_part(source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind not in "bc":
+        message = f"casting {source} to {target} discards the imaginary part."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=user_stacklevel())

@@ -1,0 +1,59 @@
+"""Counting values."""
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.registry import register_decomposition
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import DenseBincount, ScatterAdd
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops.creation import arange, ones
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.manipulation import broadcast_to, reshaped
+
+
+@op
+def dense_bincount(x: TensorLike, weights: TensorLike | None, size: int, binary_output: bool = False) -> Tensor:
+    """How often each of 0 to ``size - 1`` occurs in the vector `x`, or in each row of a matrix. Others are skipped.
+
+    With `weights`, of x's shape, each occurrence counts for its weight; None or an empty tensor means ones.
+    With `binary_output` the result is 1 for every value that occurs. It has the dtype of `weights`, or int32.
+
+    >>> tw.dense_bincount([0, 2, 2, 9], None, 3).tolist()
+    [1, 0, 2]
+    """
+    backend = backend_of([x, weights])
+    x = convert_to_tensor(x, "x", backend=backend)
+    if x.size == 0:
+        x = cast(x, dtypes.int32)  # an empty list is float
+    check.integer(x=x)
+    check.rank(x=x, at_most=2)
+    size = check.length(size, "size")
+    dtype = dtypes.int32
+    if weights is not None:
+        weights = convert_to_tensor(weights, "weights", backend=backend)
+        dtype = weights.dtype
+        if weights.size and weights.shape != x.shape:
+            message = f"weights (shape {weights.shape}) must have the shape of x ({x.shape})."
+            raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
+    shape = x.shape or (1,)
+    weights = reshaped(weights, shape) if weights is not None and weights.size and not binary_output else None
+    inputs = {"x": reshaped(x, shape), "weights": weights}
+    return cast(ENGINE.run_kernel(DenseBincount, inputs, {"size": size, "binary_output": bool(binary_output)}), dtype)
+
+
+@register_decomposition(DenseBincount)
+def _dense_bincount(x: Tensor, weights: Tensor | None, size: int, binary_output: bool) -> Tensor:
+    rows = x.shape[0] if x.ndim == 2 else 1
+    total = rows * size
+    bins = cast(x, dtypes.int32)
+    if x.ndim == 2:
+        bins = bins + arange(rows, device=x.device)[:, None] * size
+    bins = reshaped(where((x >= 0) & (x < size), bins, total), (x.size,))
+    if weights is None:
+        weights = broadcast_to(ones((), dtypes.int32, device=x.device), x.shape)
+    inputs = {"updates": reshaped(weights, (x.size,)), "indices": bins}
+    counts = reshaped(ENGINE.run_kernel(ScatterAdd, inputs, {"axis": 0, "size": total}), (*x.shape[:-1], size))
+    return cast(counts > 0, dtypes.int32) if binary_output else counts

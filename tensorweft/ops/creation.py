@@ -1,0 +1,291 @@
+"""Making tensors. Each function takes ``device=``, which defaults to the current backend or to that of its tensor."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes, host
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.registry import register_decomposition
+from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.kernel_names import Arange, Fill, Transfer
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+
+
+@op
+def array(data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """A new tensor with a copy of `data`. NumPy arrays keep their dtype; Python numbers become int32 or float32.
+
+    >>> tw.array([[1, 2], [3, 4.5]]).dtype
+    float32
+    """
+    return asarray(data, dtype, device=device, copy=True)
+
+
+@op
+def asarray(
+    data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None, copy: bool | None = None
+) -> Tensor:
+    """Like `array`, but a tensor that needs no conversion is returned as it is.
+
+    With ``copy=False`` a cpu tensor shares a NumPy array's memory and sees writes to it. Writes to the tensor never
+    reach the array.
+
+    >>> x = tw.ones(2)
+    >>> tw.asarray(x) is x
+    True
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    source = classify(data, "data", wanted)
+    wanted = wanted or source.dtype
+    backend = (device is None and backend_of([source])) or find_backend(device)
+    if copy is False:
+        return _shared(data, source, wanted, backend)
+    x = realize(source, "data", wanted, backend)
+    if x._value.backend is not backend:
+        return to_device(x, backend.device)
+    return ENGINE.run_kernel(Fill, {"x": x}, {"shape": x.shape}) if copy and x is data else x
+
+
+def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend) -> Tensor:
+    if isinstance(source, Tensor):
+        if source is data and source.dtype is dtype and source._value.backend is backend:
+            return source
+    elif isinstance(data, np.ndarray) and data.dtype == dtype and backend.name == "cpu":
+        storage = host.BorrowedStorage(data.nbytes, backend.ledger)
+        return Tensor(host.hold(source.data.view(), backend, storage=storage))
+    message = f"copy=False cannot turn {type(data).__name__} data of {source.dtype} into {dtype} on {backend.name}."
+    raise invalid(ValueError, f"{message} Only a NumPy array on cpu can be shared; leave out copy=False.")
+
+
+@op
+def copy(x: TensorLike, /) -> Tensor:
+    """An independent tensor with the same elements, laid out in row-major order.
+
+    >>> x = tw.zeros(2)
+    >>> y = tw.copy(x)
+    >>> y += 1
+    >>> x.tolist()
+    [0.0, 0.0]
+    """
+    return array(x)
+
+
+@op
+def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
+    """Convert to another dtype, as NumPy does: floats are truncated to integers, and integers wrap around.
+
+    >>> tw.astype([-1.7, 2.9], "int32").tolist()
+    [-1, 2]
+    """
+    tensor = convert_to_tensor(x, "x")
+    result = cast(tensor, as_dtype(dtype))
+    return copy(result) if result is x else result
+
+
+@op
+def to_device(x: Tensor, device: DeviceLike) -> Tensor:
+    target = find_backend(device)
+    return copy(x) if target is x._value.backend else ENGINE.run_kernel(Transfer, {"x": x}, {"target": target})
+
+
+@register_decomposition(Transfer)
+def _transfer(x: Tensor, target: Backend) -> Tensor:
+    if target.name == "meta":
+        return Tensor(target.upload(np.broadcast_to(np.zeros((), x.dtype._stored), x.shape)))
+    value = x._current().concrete()
+    return Tensor(host.place(host.fetch(value), target, copy=host.on_host(value)))
+
+
+@op
+def full(
+    shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor filled with `fill_value`, which is broadcast. The dtype defaults to the value's.
+
+    >>> tw.full(3, 7).tolist()
+    [7, 7, 7]
+    """
+    lengths = check.shape(shape)
+    source = classify(fill_value, "fill_value")
+    wanted = source.dtype if dtype is None else as_dtype(dtype)
+    backend = (device is None and backend_of([source])) or find_backend(device)
+    if isinstance(source, Tensor) and source._value.backend is not backend:
+        source = to_device(source, backend.device)
+    value = realize(source, "fill_value", wanted, backend, operand=True)
+    check.broadcasts_to(value.shape, lengths, "fill_value")
+    return ENGINE.run_kernel(Fill, {"x": value}, {"shape": lengths})
+
+
+@op
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """A tensor of zeros.
+
+    >>> tw.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
+    return full(shape, 0, float if dtype is None else dtype, device=device)
+
+
+@op
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """A tensor of ones.
+
+    >>> tw.ones(2, "int8").tolist()
+    [1, 1]
+    """
+    return full(shape, 1, float if dtype is None else dtype, device=device)
+
+
+@op
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """A tensor whose elements are yet to be written.
+
+    >>> tw.empty((2, 3)).shape
+    (2, 3)
+    """
+    return zeros(shape, dtype, device=device)
+
+
+@op
+def full_like(
+    x: TensorLike, /, fill_value: TensorLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> Tensor:
+    """`full`, with the shape, dtype and device of `x`.
+
+    >>> tw.full_like([1, 2], 9).tolist()
+    [9, 9]
+    """
+    like = classify(x, "x")
+    shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
+    if device is None and isinstance(like, Tensor):
+        device = like.device
+    return full(shape, fill_value, like.dtype if dtype is None else dtype, device=device)
+
+
+@op
+def zeros_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """`zeros`, with the shape, dtype and device of `x`.
+
+    >>> tw.zeros_like([1, 2]).tolist()
+    [0, 0]
+    """
+    return full_like(x, 0, dtype, device=device)
+
+
+@op
+def ones_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """`ones`, with the shape, dtype and device of `x`.
+
+    >>> tw.ones_like([0.5, 2.5]).tolist()
+    [1.0, 1.0]
+    """
+    return full_like(x, 1, dtype, device=device)
+
+
+@op
+def empty_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """`empty`, with the shape, dtype and device of `x`.
+
+    >>> tw.empty_like([[1, 2]]).shape
+    (1, 2)
+    """
+    return zeros_like(x, dtype, device=device)
+
+
+@op
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Evenly spaced values from `start` up to, but without, `stop`. With one argument they start at 0.
+
+    >>> tw.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = _real(start, "start"), _real(stop, "stop"), 1 if step is None else _real(step, "step")
+    if step == 0:
+        raise invalid(ZeroDivisionError, f"step must not be 0, with start {start} and stop {stop}. Use tw.full.")
+    whole = all(isinstance(each, int) for each in (start, stop, step))
+    size = max(0, -int((start - stop) // step) if whole else math.ceil((stop - start) / step))
+    wanted = PYTHON_DEFAULTS[int if whole else float] if dtype is None else as_dtype(dtype)
+    check.kind(wanted, "iufc", "a numeric dtype", "dtype")
+    if wanted.kind in "iu":
+        start, step = int(start), int(start + step) - int(start)  # as NumPy does with fractions
+        if size:
+            host_array(HostData([start, start + (size - 1) * step], wanted), "the range", wanted)
+    return _progression(start, step, size, wanted, device)
+
+
+@op
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down.
+
+    >>> tw.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    start, stop, num = _real(start, "start"), _real(stop, "stop"), check.length(num, "num")
+    wanted = as_dtype(float if dtype is None else dtype)
+    step = (stop - start) / max(num - bool(endpoint), 1)
+    is_inexact = wanted.kind in "fc"
+    values = _progression(start, step, num, wanted if is_inexact else PYTHON_DEFAULTS[float], device)
+    if endpoint and num > 1:
+        values[-1] = stop
+    return values if is_inexact else cast(values // 1, wanted)
+
+
+@op
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> Tensor:
+    """An N by M matrix with ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere.
+
+    >>> tw.eye(2, 3, k=1, dtype="int32").tolist()
+    [[0, 1, 0], [0, 0, 1]]
+    """
+    rows = check.length(N, "N")
+    columns = rows if M is None else check.length(M, "M")
+    k = max(-rows, min(check.whole_number(k, "k"), columns))
+    wanted = as_dtype(float if dtype is None else dtype)
+    row = _progression(k, 1, rows, dtypes.int32, device)
+    return cast(row[:, None] == _progression(0, 1, columns, dtypes.int32, device), wanted)
+
+
+def _progression(start: float, step: float, size: int, dtype: DType, device: DeviceLike | None) -> Tensor:
+    attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
+    return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))
+
+
+def _real(value: Any, name: str) -> float:
+    """A finite Python int or float."""
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = np.asarray(value).item()
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if not isinstance(value, numbers.Real):
+        raise invalid(TypeError, f"{name} must be a real number, but got {brief(value)}. Pass an int or a float.")
+    if not math.isfinite(value):
+        raise invalid(ValueError, f"{name} must be finite, but got {value}. Pass an ordinary number.")
+    return float(value)

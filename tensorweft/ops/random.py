@@ -1,0 +1,183 @@
+"""Random tensors, public as `tw.random`.
+
+Element i is a pure function of a key and i (Threefry-2x32), and only exact operations follow, so the bits are the
+same on every backend.
+"""
+
+import os
+import threading
+from typing import Any
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.kernel_names import NormalFromBits, RandomBits
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import array
+from tensorweft.ops.elementwise import where
+
+_FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
+
+
+class _Stream:
+    """The global stream: a key, from which each draw derives its own key and the next state."""
+
+    def __init__(self) -> None:
+        self.state: Tensor | None = None
+        self.lock = threading.RLock()
+
+    def current(self, backend: Backend) -> Tensor:
+        with self.lock:
+            if self.state is None:
+                self.state = _key(int.from_bytes(os.urandom(8)), backend)
+            elif self.state._value.backend is not backend:
+                self.state = self.state.to_device(backend.device)
+            return self.state
+
+    def restart(self, state: Tensor) -> None:
+        with self.lock:
+            self.state = state
+
+    def next_key(self, backend: Backend) -> Tensor:
+        if backend.name == "meta":
+            return _key(0, backend)  # no data: the state could not come back from there
+        with self.lock:
+            keys = _bits(self.current(backend), (2, 2))
+            self.state = keys[0]._snapshot()
+        return keys[1]
+
+
+_STREAM = _Stream()
+
+
+def _key(seed: Any, backend: Backend) -> Tensor:
+    number = check.whole_number(seed, "seed")
+    if not 0 <= number < 2**64:
+        raise invalid(ValueError, f"seed must be from 0 to 2**64 - 1, but got {number}. Take it modulo 2**64.")
+    return array(divmod(number, 2**32), dtypes.uint32, device=backend.device)
+
+
+def _bits(key: Tensor, shape: Shape) -> Tensor:
+    return ENGINE.run_kernel(RandomBits, {"key": key}, {"shape": shape})
+
+
+def _draw(shape: Shape, seed: int | None, backend: Backend) -> Tensor:
+    return _bits(_STREAM.next_key(backend) if seed is None else _key(seed, backend), shape)
+
+
+def _prepare(
+    shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None, **parameters: TensorLike
+) -> tuple[Shape, DType, Backend, list[Tensor]]:
+    lengths = check.shape(shape)
+    wanted = as_dtype(float if dtype is None else dtype)
+    check.kind(wanted, "f", "a float dtype", "dtype")
+    backend = (device is None and backend_of(parameters.values())) or find_backend(device)
+    tensors = common_operands(parameters, lambda _: wanted, backend)
+    for name, tensor in tensors.items():
+        check.broadcasts_to(tensor.shape, lengths, name)
+    return lengths, wanted, backend, list(tensors.values())
+
+
+def _are(given: tuple[Any, ...], defaults: tuple[int, ...]) -> bool:
+    return all(isinstance(each, int | float) for each in given) and given == defaults
+
+
+@op
+def seed(seed: int) -> None:
+    """Restart the global stream, which every call without a ``seed=`` of its own draws from.
+
+    >>> tw.random.seed(1)
+    >>> first = tw.random.uniform(3).tolist()
+    >>> tw.random.seed(1)
+    >>> tw.random.uniform(3).tolist() == first
+    True
+    """
+    _STREAM.restart(_key(seed, find_backend("cpu")))
+
+
+@op
+def get_state() -> Tensor:
+    """The state of the global stream: two uint32 words.
+
+    >>> tw.random.get_state().shape
+    (2,)
+    """
+    return _STREAM.current(find_backend("cpu")).to_device(find_backend(None).device)
+
+
+@op
+def set_state(state: TensorLike) -> None:
+    """Put the global stream back to a state from `get_state`.
+
+    >>> state = tw.random.get_state()
+    >>> first = tw.random.normal(2).tolist()
+    >>> tw.random.set_state(state)
+    >>> tw.random.normal(2).tolist() == first
+    True
+    """
+    words = convert_to_tensor(state, "state", dtype=dtypes.uint32)
+    if words.shape != (2,):
+        raise invalid(ValueError, f"state must have shape (2,), but has {words.shape}. Take it from get_state().")
+    _STREAM.restart(words.to_device("cpu"))
+
+
+@op
+def uniform(
+    shape: ShapeLike,
+    minval: TensorLike = 0,
+    maxval: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    seed: int | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Floats spread evenly over ``[minval, maxval)``. With a `seed` the result is always the same.
+
+    >>> x = tw.random.uniform((2, 3), -1, 1, seed=0)
+    >>> x.shape, bool(tw.all(tw.abs(x) <= 1))
+    ((2, 3), True)
+    """
+    lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, minval=minval, maxval=maxval)
+    if isinstance(minval, int | float) and isinstance(maxval, int | float) and not minval <= maxval:
+        raise invalid(ValueError, f"minval ({minval}) must not be above maxval ({maxval}). Swap them.")
+    width = _FRACTION_BITS[wanted]
+    if width > 32:
+        words = cast(_draw((2, *lengths), seed, backend), dtypes.uint64)
+        whole = (words[0] << 32 | words[1]) >> 64 - width
+    else:
+        whole = _draw(lengths, seed, backend) >> 32 - width
+    unit = cast(whole, wanted) * 2.0**-width
+    if _are((minval, maxval), (0, 1)):
+        return unit
+    values = unit * (high - low) + low
+    return where(values == high, low, values)  # rounding can reach the open end
+
+
+@op
+def normal(
+    shape: ShapeLike,
+    mean: TensorLike = 0,
+    stddev: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    seed: int | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Normally distributed floats. Each is made from 32 random bits, so it lies within 6.4 deviations of the mean.
+
+    >>> x = tw.random.normal(10_000, mean=5, seed=0)
+    >>> round(float(x.mean()), 1)
+    5.0
+    """
+    lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, mean=mean, stddev=stddev)
+    if isinstance(stddev, int | float) and stddev < 0:
+        raise invalid(ValueError, f"stddev must not be negative, but got {stddev}. Pass its absolute value.")
+    standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": _draw(lengths, seed, backend)}, {}), wanted)
+    return standard if _are((mean, stddev), (0, 1)) else standard * spread + centre

@@ -1,0 +1,76 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.transforms.reverse import vjp
+from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+
+
+def _numbers(x: TensorLike) -> NDArray[Any]:
+    array = np.asarray(x)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def assert_allclose(actual: TensorLike, expected: TensorLike, *, rtol: float = 1e-5, atol: float = 0.0) -> None:
+    """Raise AssertionError unless the shapes are equal and the elements close. NaN equals NaN.
+
+    >>> tw.testing.assert_allclose(tw.sqrt([4.0, 2.0]), [2.0, 2**0.5])
+    """
+    got, want = _numbers(actual), _numbers(expected)
+    if got.shape != want.shape:
+        raise AssertionError(f"assert_allclose: the shape is {got.shape}, but {want.shape} was expected.")
+    np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
+
+
+def check_grads(
+    fun: Callable[..., Any], args: Sequence[Any], order: int = 2, *, rtol: float = 1e-5, eps: float = 1e-5
+) -> None:
+    """Raise AssertionError unless the derivatives of `fun` at `args`, up to `order`, match finite differences.
+
+    The differences are taken on cpu in float64 with step `eps`, so `fun` must follow the device and dtype of its
+    arguments. The derivatives are taken where `args` are, in their dtypes, and must agree within `rtol` of the size
+    of the terms that make them up.
+
+    >>> tw.testing.check_grads(lambda x, y: tw.tanh(x * y), (tw.array([0.5, 1.0]), tw.array(2.0)))
+    """
+    inputs = tree_map(lambda leaf: convert_to_tensor(leaf, "args", "check_grads"), tuple(args))
+    rng = np.random.default_rng(0)
+    for derivative in range(1, order + 1):
+        weights = [rng.standard_normal(y.shape) for y in leaves(fun(*inputs))]
+        gradient = _pulled_back(fun, weights)
+        for i, slopes in enumerate(leaves(gradient(*inputs))):
+            direction = rng.standard_normal(slopes.shape)
+            terms = _numbers(slopes) * direction
+            estimate = _slope(fun, inputs, i, direction, weights, eps)
+            if not abs(terms.sum() - estimate) <= rtol * max(np.abs(terms).sum(), 1.0):
+                raise AssertionError(
+                    f"check_grads: derivative {derivative} along a random direction in input {i} is {terms.sum()}, "
+                    f"but finite differences give {estimate}."
+                )
+        fun = gradient
+
+
+def _pulled_back(fun: Callable[..., Any], weights: list[NDArray[Any]]) -> Callable[..., Any]:
+    def gradient(*args: Any) -> Any:
+        result, pull_back = vjp(fun, *args)
+        return pull_back(with_leaves(result, weights))
+
+    return gradient
+
+
+def _slope(
+    fun: Callable[..., Any], inputs: Any, i: int, direction: NDArray[Any], weights: list[NDArray[Any]], eps: float
+) -> float:
+    """The central difference of the weighted sum of fun's results, as input `i` moves along `direction`."""
+
+    def height(step: float) -> float:
+        points: list[Tensor] = [x.to_device("cpu").astype("float64") for x in leaves(inputs)]
+        points[i] = points[i] + step * direction
+        results = leaves(fun(*with_leaves(inputs, points)))
+        return float(sum((_numbers(y) * weight).sum() for y, weight in zip(results, weights, strict=True)))
+
+    return (height(eps) - height(-eps)) / (2 * eps)

@@ -1,0 +1,1 @@
+"""Functions from functions to functions. Each is an interpreter in front of the engine."""

@@ -1,0 +1,47 @@
+"""Nested lists, tuples and dicts. None is an empty tree; everything else is a leaf."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensorweft.engine.errors import brief, invalid
+
+
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same structure, with `function` applied to each leaf in order."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        mapped = copy.copy(tree)  # keeps the type, and a defaultdict's factory
+        for key, branch in tree.items():
+            mapped[key] = tree_map(function, branch)
+        return mapped
+    if isinstance(tree, list | tuple):
+        branches = [tree_map(function, branch) for branch in tree]
+        return getattr(tree, "_make", type(tree))(branches)
+    return function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
+    remaining = iter(replacements)
+    return tree_map(lambda _: next(remaining), tree)
+
+
+def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
+    """What `tree` has in the place of each leaf of `pattern`."""
+    if isinstance(pattern, dict):
+        if isinstance(tree, dict) and tree.keys() == pattern.keys():
+            return [leaf for key in pattern for leaf in matching_leaves(pattern[key], tree[key], name)]
+    elif isinstance(pattern, list | tuple):
+        if isinstance(tree, list | tuple) and len(tree) == len(pattern):
+            return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name)]
+    elif (pattern is None) == (tree is None):
+        return [] if pattern is None else [tree]
+    wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
+    raise invalid(TypeError, f"{name} must have the structure {wanted}, but has {got}. Nest it the same way.")

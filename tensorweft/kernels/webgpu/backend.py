@@ -1,0 +1,86 @@
+"""The webgpu backend as the engine sees it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.memory import MemoryInfo
+from tensorweft.engine.registry import Kernel
+from tensorweft.engine.value import Concrete
+from tensorweft.kernels.webgpu.array import GpuArray, constant, upload
+from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, Readback
+from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.runtime import Device
+
+_CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch that would pick out the wanted ones
+
+
+class WebGpuBackend(Backend):
+    dtypes = frozenset(TYPES)
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__("webgpu", driver.description)
+        self.gpu = Device(driver, self.ledger)
+
+    def _value(self, array: GpuArray) -> Concrete:
+        return Concrete(array.shape, array.dtype, self, array, array.storage, self)
+
+    def upload(self, array: NDArray[Any]) -> Concrete:
+        return self._value(upload(self.gpu, array))
+
+    upload_copy = upload
+
+    def upload_scalar(self, array: NDArray[Any]) -> Concrete:
+        return self._value(constant(self.gpu, array, dtypes.BY_STORED[array.dtype]))
+
+    def download(self, data: GpuArray) -> NDArray[Any]:
+        readback, arrange = self._start_download(data)
+        return arrange(readback.wait())
+
+    async def download_async(self, data: GpuArray) -> NDArray[Any]:
+        readback, arrange = self._start_download(data)
+        return arrange(await readback.arrival())
+
+    def _start_download(self, data: GpuArray) -> tuple[Readback, Callable[[Bytes], NDArray[Any]]]:
+        stored = data.dtype._stored
+        if data.size == 0:
+            return _Nothing(), lambda _: np.empty(data.shape, stored)
+        low, high = data.layout.reach()
+        if data.layout.source != "buffer" or high - low > max(2 * data.size, _CHEAP_READ):
+            return self._start_download(compact(data))
+        layout, width = data.layout, stored.itemsize
+        start, stop = low * width // 4 * 4, -(-high * width // 4) * 4  # copies move whole words
+
+        def arrange(raw: Bytes) -> NDArray[Any]:
+            strides = [stride * width for stride in layout.strides]
+            return np.asarray(np.ndarray(layout.shape, stored, raw, layout.offset * width - start, strides), order="C")
+
+        return self.gpu.start_read(data.storage.buffer, start, stop - start), arrange
+
+    def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
+        result = kernel(**arguments, device=self.gpu) if not sources else kernel(**arguments)
+        return tuple(map(self._value, result)) if type(result) is tuple else self._value(result)
+
+    def can_overwrite(self, data: GpuArray) -> bool:
+        return data.layout.source == "buffer" and data.layout.contiguous
+
+    def synchronize(self) -> None:
+        self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
+
+    def memory(self) -> MemoryInfo:
+        return self.gpu.memory()
+
+
+class _Nothing:
+    """The readback of an empty array."""
+
+    def wait(self) -> Bytes:
+        return np.empty(0, np.uint8)
+
+    async def arrival(self) -> Bytes:
+        return self.wait()

@@ -1,0 +1,97 @@
+"""How each dtype is stored, and the generated `load` and `store` through which kernels touch storage.
+
+Every dtype has its NumPy size: 8 and 16 bits are packed into words, and 64-bit integers take two.
+"""
+
+from typing import Literal, NamedTuple
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.kernels.webgpu.layout import Source
+from tensorweft.kernels.webgpu.template import render
+
+
+class Codec(NamedTuple):
+    computed_as: DType
+    type: str
+    """The WGSL type of a loaded element. `int64` and `uint64` are aliases of vec2u: the low word, then the high."""
+    decode: str
+    encode: str
+
+
+TYPES = {
+    dtypes.bool_: Codec(dtypes.bool_, "bool", "bits != 0u", "u32(value)"),
+    dtypes.int8: Codec(dtypes.int32, "i32", "i32(bits << 24u) >> 24u", "u32(value) & 0xffu"),
+    dtypes.int16: Codec(dtypes.int32, "i32", "i32(bits << 16u) >> 16u", "u32(value) & 0xffffu"),
+    dtypes.int32: Codec(dtypes.int32, "i32", "i32(bits)", "u32(value)"),
+    dtypes.int64: Codec(dtypes.int64, "int64", "bits", "value"),
+    dtypes.uint8: Codec(dtypes.uint32, "u32", "bits", "value & 0xffu"),
+    dtypes.uint16: Codec(dtypes.uint32, "u32", "bits", "value & 0xffffu"),
+    dtypes.uint32: Codec(dtypes.uint32, "u32", "bits", "value"),
+    dtypes.uint64: Codec(dtypes.uint64, "uint64", "bits", "value"),
+    dtypes.float16: Codec(dtypes.float32, "f32", "from_float16(bits)", "to_float16(value)"),
+    dtypes.bfloat16: Codec(dtypes.float32, "f32", "bitcast<f32>(bits << 16u)", "to_bfloat16(value)"),
+    dtypes.float32: Codec(dtypes.float32, "f32", "bitcast<f32>(bits)", "bitcast<u32>(value)"),
+}
+
+_UNSIGNED = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
+_QUAD_UNITS = {1: "u32", 2: "vec2u", 4: "vec4u"}
+
+
+def wgsl_type(dtype: DType) -> str:
+    return TYPES[dtype].type
+
+
+def as_bits(dtype: DType) -> DType:
+    """The dtype to move elements as: every bit survives, and dtypes of one size share a shader."""
+    return _UNSIGNED[dtype.itemsize]
+
+
+class Operand(NamedTuple):
+    """How a shader uses one array. For an operand `x` it gets these functions, whose addresses count elements
+    from the array's first:
+
+    - ``x_load(i)``, and if it is written ``x_store(i, value)``;
+    - with `quads` instead ``x_load4(i)`` and ``x_store4(i, values)``, for addresses whose ``x_phase(i)`` is 0;
+    - if atomic, only ``x_add(i, bits)`` and ``x_max(i, bits)``.
+    """
+
+    name: str
+    dtype: DType
+    access: Literal["read", "write", "atomic"] = "read"
+    quads: bool = False
+
+
+def accessors(operand: Operand, source: Source, bindings: range, window_bytes: int) -> str:
+    """The WGSL for an operand that is spread over `bindings`."""
+    codec, width = TYPES[operand.dtype], operand.dtype.itemsize
+    writes, packed, wide = operand.access != "read", width < 4, width == 8
+    vector = operand.quads and not wide  # one unit of the binding is a quad
+    atomic = operand.access == "atomic" or (writes and packed and not vector)
+    unit = "u32" if atomic else "vec2u" if wide else _QUAD_UNITS[width] if vector else "u32"
+    unit_bytes = {"u32": 4, "vec2u": 8, "vec4u": 16}[unit]
+    return render(
+        "codec",
+        **{f"is_{each}": source == each for each in ("constant", "counter", "buffer")},
+        **codec._asdict(),
+        name=operand.name,
+        bits_type="vec2u" if wide else "u32",
+        width=min(width, 4) * 8,
+        mask=f"{2 ** (min(width, 4) * 8) - 1:#x}u",
+        per_word=max(4 // width, 1),
+        lane_places=[(lane, f"[{lane * width // 4}]" if width > 1 else "", lane * width % 4 * 8) for lane in range(4)],
+        packed=packed,
+        wide=wide,
+        writes=writes,
+        accumulates=operand.access == "atomic",
+        atomic=atomic,
+        quads=operand.quads,
+        vector=vector,
+        unit=unit,
+        element="atomic<u32>" if atomic else unit,
+        mode="read_write" if writes else "read",
+        windows=list(enumerate(bindings)),
+        later_windows=range(1, len(bindings)),
+        window_units=window_bytes // unit_bytes,
+        atomic_operations=("Add", "And", "Max", "Or"),
+    )

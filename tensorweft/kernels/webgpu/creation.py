@@ -1,0 +1,45 @@
+import numpy as np
+
+from tensorweft.engine import dtypes, host
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Shape
+from tensorweft.kernel_names import Arange, Fill
+from tensorweft.kernels.webgpu.array import GpuArray, constant, counter
+from tensorweft.kernels.webgpu.elementwise import apply
+from tensorweft.kernels.webgpu.mapping import COPY, Map
+from tensorweft.kernels.webgpu.runtime import Device
+
+_WHOLE_STEPS = Map(
+    ("i", "start", "stride"),
+    {"u32": "start + i * stride", "uint64": "add64(start, multiply64(uint64(i, 0u), stride))"},
+)
+_FLOAT_STEPS = Map(
+    ("i", "start", "start_rest", "stride", "stride_rest"),
+    {"f32": "progression(i, vec2f(start, start_rest), vec2f(stride, stride_rest))"},
+)
+
+
+@register_kernel(Fill, "webgpu")
+def fill(x: GpuArray, shape: Shape) -> GpuArray:
+    return apply(COPY, shape, x.dtype, x)
+
+
+def full(device: Device, shape: Shape, value: int, dtype: DType) -> GpuArray:
+    return fill(constant(device, value, dtype), shape)
+
+
+@register_kernel(Arange, "webgpu")
+def arange(start: float, step: float, size: int, dtype: DType, device: Device) -> GpuArray:
+    if dtype.kind in "iu":
+        word = dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
+        terms = [constant(device, each % 2 ** (8 * word.itemsize), word) for each in (start, step)]
+        return apply(_WHOLE_STEPS, (size,), dtype, counter(device, (size,)), *terms)
+    terms = [constant(device, part, dtypes.float32) for each in (start, step) for part in _split(each)]
+    return apply(_FLOAT_STEPS, (size,), dtype, counter(device, (size,)), *terms)
+
+
+def _split(number: float) -> tuple[float, float]:
+    """The nearest float32, and the rest."""
+    rounded = float(host.cast(np.array(float(number)), dtypes.float32))
+    return rounded, number - rounded

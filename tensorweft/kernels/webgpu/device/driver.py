@@ -1,0 +1,69 @@
+"""What a WebGPU implementation provides. Buffers, pipelines and bind groups are handles that only it understands."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+ALIGNMENT = 256
+"""Every device accepts bindings, of storage or uniforms, at multiples of this many bytes."""
+UNIFORM_BLOCK = 1024
+"""The most bytes of uniforms that one dispatch has."""
+UNIFORM_ARENA = 256 * 1024
+"""The most bytes of uniforms that one batch has."""
+
+Dispatch: TypeAlias = tuple[Any, Any, int, int]
+"""A pipeline, a bind group, the offset of the uniforms in the batch's arena, and a number of workgroups."""
+
+Window: TypeAlias = tuple[Any, int, int]
+"""A buffer, and the offset and size of the bytes to bind."""
+
+
+class Limits(NamedTuple):
+    buffer_size: int
+    binding_size: int
+    bindings: int
+    """Storage buffers in one shader."""
+    workgroups: int
+    """In one dispatch, along x."""
+
+
+class Readback(Protocol):
+    """Bytes on their way to the host. Use one of the two methods, once, with no lock held."""
+
+    def wait(self) -> Bytes:
+        """Block. A platform that cannot raises RuntimeError."""
+
+    async def arrival(self) -> Bytes: ...
+
+
+class Driver(Protocol):
+    """Calls are made under the Device's lock, and none of them waits for a result."""
+
+    description: str
+    is_software: bool
+    limits: Limits
+
+    def create_buffer(self, size: int) -> Any:
+        """May raise MemoryError."""
+
+    def destroy_buffer(self, buffer: Any) -> None:
+        """Work that has been submitted still finishes."""
+
+    def write_buffer(self, buffer: Any, data: Bytes) -> None:
+        """The write lands after all submitted work, and before the next submission."""
+
+    def read_buffer(self, buffer: Any, offset: int, size: int) -> Readback:
+        """The bytes as they are after all submitted work."""
+
+    def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
+        """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
+
+    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
+        """A bind group for every pipeline with the same `writable`."""
+
+    def submit(self, batch: Sequence[Dispatch], uniforms: bytearray) -> None:
+        """Run the dispatches in order."""

@@ -1,0 +1,183 @@
+"""The driver for wgpu-py.
+
+Encoding a batch and mapping a buffer go straight to wgpu's C layer: its Python wrappers would double the host's
+time per dispatch, and its polling thread would triple the time of a small read.
+"""
+
+import collections
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+from tensorweft.engine.errors import invalid
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_ARENA, UNIFORM_BLOCK, Bytes, Dispatch, Limits, Window
+
+_LIMIT_NAMES = (
+    "max-buffer-size",
+    "max-storage-buffer-binding-size",
+    "max-storage-buffers-per-shader-stage",
+    "max-compute-workgroups-per-dimension",
+)
+_USAGE = wgpu.BufferUsage
+_SMALL_READ = 64 * 1024  # staging buffers of this size are reused
+_MOST_IN_FLIGHT = 32  # submissions; beyond that the host waits, so a loop that never reads holds bounded memory
+
+_map_status: dict[int, int] = {}
+_tickets = itertools.count(1)
+
+
+def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> None:
+    _map_status[int(ffi.cast("uintptr_t", ticket))] = status
+
+
+_on_mapped = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _record_map_status)
+
+
+@functools.cache
+def find_adapter() -> Any:
+    try:
+        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+    except RuntimeError:
+        adapter = None
+    # With no Vulkan driver wgpu falls back to OpenGL without a word. It supports that only in part.
+    if adapter is None or adapter.info["backend_type"].startswith("OpenGL"):
+        raise invalid(
+            RuntimeError,
+            "webgpu needs a Vulkan, Metal or Direct3D 12 adapter, and found none. Install your GPU's driver (on "
+            "Debian or Ubuntu: 'sudo apt-get install mesa-vulkan-drivers libvulkan1'), or use the 'cpu' backend.",
+        )
+    return adapter
+
+
+def is_software(adapter: Any) -> bool:
+    return bool(adapter.info["adapter_type"] == "CPU")
+
+
+class NativeDriver:
+    def __init__(self, limits: Limits | None = None) -> None:
+        """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
+        adapter = find_adapter()
+        self.is_software = is_software(adapter)
+        kind = "software" if self.is_software else "hardware"
+        self.description = f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
+        self.limits = limits or Limits(*(adapter.limits[name] for name in _LIMIT_NAMES))
+        self._device = adapter.request_device_sync(required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)))
+        self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
+        self._layouts: dict[tuple[bool, ...], Any] = {}
+        self._in_flight: collections.deque[int] = collections.deque()
+        self._spare_staging: list[Any] = []
+
+    def _create(self, size: int, usage: int) -> Any:
+        try:
+            return self._device.create_buffer(size=size, usage=usage)
+        except wgpu.GPUError as error:
+            if isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in str(error):
+                message = f"the GPU has no room for {size:,} more bytes. Free some tensors, or work in smaller parts."
+                raise invalid(MemoryError, message) from None
+            raise
+
+    def create_buffer(self, size: int) -> Any:
+        return self._create(size, _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+
+    def destroy_buffer(self, buffer: Any) -> None:
+        buffer.destroy()
+
+    def write_buffer(self, buffer: Any, data: Bytes) -> None:
+        self._device.queue.write_buffer(buffer, 0, data)
+
+    def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
+        if size <= _SMALL_READ and self._spare_staging:
+            staging = self._spare_staging.pop()
+        else:
+            staging = self._create(max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
+        encoder = self._device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
+        return _Readback(self, staging, size, self._submit(encoder))
+
+    def _layout(self, writable: tuple[bool, ...]) -> Any:
+        if writable not in self._layouts:
+            kinds: list[dict[str, Any]] = [{"type": "uniform", "has_dynamic_offset": True}]
+            kinds += [{"type": "storage" if each else "read-only-storage"} for each in writable]
+            stage = wgpu.ShaderStage.COMPUTE
+            entries = [{"binding": i, "visibility": stage, "buffer": kind} for i, kind in enumerate(kinds)]
+            self._layouts[writable] = self._device.create_bind_group_layout(entries=entries)
+        return self._layouts[writable]
+
+    def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
+        module = self._device.create_shader_module(code=source)
+        layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writable)])
+        return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+
+    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
+        entries = [
+            {"binding": i, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *windows])
+        ]
+        return self._device.create_bind_group(layout=self._layout(writable), entries=entries)
+
+    def submit(self, batch: Sequence[Dispatch], uniforms: bytearray) -> None:
+        encoder = self._device.create_command_encoder()
+        if batch:
+            self._device.queue.write_buffer(self._uniforms, 0, uniforms)
+            compute = encoder.begin_compute_pass()
+            raw, current, dynamic_offset = compute._internal, None, ffi.new("uint32_t[1]")
+            set_group, dispatch = lib.wgpuComputePassEncoderSetBindGroup, lib.wgpuComputePassEncoderDispatchWorkgroups
+            for pipeline, group, dynamic_offset[0], workgroups in batch:
+                if pipeline is not current:
+                    lib.wgpuComputePassEncoderSetPipeline(raw, pipeline._internal)
+                    current = pipeline
+                set_group(raw, 0, group._internal, 1, dynamic_offset)
+                dispatch(raw, workgroups, 1, 1)
+            compute.end()
+        self._submit(encoder)
+
+    def _submit(self, encoder: Any) -> int:
+        commands = encoder.finish()  # raises on a validation error, which the submission would turn into an abort
+        index: int = lib.wgpuQueueSubmitForIndex(self._device.queue._internal, 1, [commands._internal])
+        self._in_flight.append(index)
+        if len(self._in_flight) > _MOST_IN_FLIGHT:
+            self._poll(self._in_flight.popleft())
+        return index
+
+    def _poll(self, until: int | None) -> None:
+        """Run the callbacks of finished work, after waiting for submission `until` if that is given."""
+        index = ffi.NULL if until is None else ffi.new("WGPUSubmissionIndex *", until)
+        lib.wgpuDevicePoll(self._device._internal, until is not None, index)
+
+
+class _Readback:
+    def __init__(self, driver: NativeDriver, staging: Any, size: int, submission: int) -> None:
+        self._driver, self._staging, self._size, self._submission = driver, staging, size, submission
+        self._ticket = next(_tickets)
+        callback = {
+            "mode": lib.WGPUCallbackMode_AllowProcessEvents,
+            "callback": _on_mapped,
+            "userdata1": ffi.cast("void *", self._ticket),
+        }
+        info = ffi.new("WGPUBufferMapCallbackInfo *", callback)
+        lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, size, info[0])
+
+    def wait(self) -> Bytes:
+        while self._ticket not in _map_status:
+            self._driver._poll(self._submission)
+        status, raw = _map_status.pop(self._ticket), self._staging._internal
+        if status != lib.WGPUMapAsyncStatus_Success:
+            message = f"the GPU did not return a result (status {status}); it may have been reset. Restart Python."
+            raise invalid(RuntimeError, message, "read")
+        data = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(raw, 0, self._size), self._size), np.uint8).copy()
+        lib.wgpuBufferUnmap(raw)
+        if self._size <= _SMALL_READ:
+            self._driver._spare_staging.append(self._staging)
+        else:
+            self._staging.destroy()
+        return data
+
+    async def arrival(self) -> Bytes:
+        import asyncio  # slow to import, and loaded already by whoever awaits
+
+        return await asyncio.to_thread(self.wait)

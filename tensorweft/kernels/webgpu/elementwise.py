@@ -1,0 +1,58 @@
+from tensorweft import kernel_names as names
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import Kernel, register_kernel
+from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.mapping import COPY, Map
+
+PROGRAMS = {
+    name: Map(names.SIGNATURES[name][0], table, name in names.PREDICATES) for name, table in EXPRESSIONS.items()
+}
+
+
+def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
+    out = allocate(inputs[0].device, shape, dtype)
+    launch(program, out, *inputs)
+    return out
+
+
+def compact(x: GpuArray) -> GpuArray:
+    """A row-major copy."""
+    return apply(COPY, x.shape, x.dtype, x)
+
+
+def _unary(program: Map) -> Kernel:
+    return lambda x: apply(program, x.shape, x.dtype, x)
+
+
+def _binary(program: Map) -> Kernel:
+    overwriting = Map(program.inputs, program.expressions, in_place=True)
+
+    def kernel(a: GpuArray, b: GpuArray, out: GpuArray | None = None) -> GpuArray:
+        if out is not None:
+            launch(overwriting, out, b)
+            return out
+        shape = a.shape if a.shape == b.shape else broadcast_shapes(a.shape, b.shape)
+        return apply(program, shape, dtypes.bool_ if program.gives_bool else a.dtype, a, b)
+
+    return kernel
+
+
+for name, program in PROGRAMS.items():
+    if names.SIGNATURES[name] == (("x",), ()):
+        register_kernel(name, "webgpu")(_unary(program))
+    elif program.inputs == ("a", "b"):
+        register_kernel(name, "webgpu", in_place=not program.gives_bool)(_binary(program))
+
+
+@register_kernel(names.Cast, "webgpu")
+def cast(x: GpuArray, dtype: DType) -> GpuArray:
+    return x if x.dtype is dtype else apply(PROGRAMS[names.Cast], x.shape, dtype, x)
+
+
+@register_kernel(names.Where, "webgpu")
+def where(condition: GpuArray, a: GpuArray, b: GpuArray) -> GpuArray:
+    return apply(PROGRAMS[names.Where], broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype, condition, a, b)

@@ -1,0 +1,133 @@
+"""Slices, gathers and scatters.
+
+Scatter-add gives the same bits on every run. WGSL has no float atomics, and their order would show in the result,
+so floats are added as 64-bit integers: each destination first finds its largest update, which fixes the scale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Index, along, with_length
+from tensorweft.kernel_names import Assign, ScatterAdd, Slice, Take
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.elementwise import apply, cast, compact
+from tensorweft.kernels.webgpu.expressions import conversion
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.mapping import COPY, Map
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk
+
+_FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point(total, largest, spare)"})
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """Moves elements between a *list*, with an entry for each index along `axis`, and the *table* they point into.
+
+    Launch it with the written one of the two, the other, the indices, a counter along the table's axis, and for
+    "add_scaled" the largest update of each destination. A piece of the table ignores the indices outside it.
+    """
+
+    action: Literal["gather", "add", "max", "add_scaled"]
+    axis: int
+    length: int
+    """Of the whole table."""
+    spare_bits: int = 0
+
+    def shader(self, *layouts: Layout) -> Shader:
+        out, x, indices, positions, *scales = layouts
+        gathers = self.action == "gather"
+        entries, table = (out, x) if gathers else (x, out)
+        tables = {"table": table, **{"largest": each for each in scales}}
+        strides = {
+            "entries": entries.strides,
+            "indices": with_length((0,) * len(out.shape), self.axis, indices.strides[0]),
+            **{name: with_length(each.strides, self.axis, 0) for name, each in tables.items()},
+        }
+        if gathers:
+            operands = [Operand("entries", as_bits(out.dtype), "write"), Operand("table", as_bits(x.dtype))]
+        else:
+            operands = [Operand("table", out.dtype, "atomic"), Operand("entries", x.dtype)]
+        operands += [Operand("indices", indices.dtype), Operand("positions", positions.dtype)]
+        operands += [Operand("largest", each.dtype) for each in scales]
+        entry_type = wgsl_type(operands[0 if gathers else 1].dtype)
+        holes = {
+            **{action: action == self.action for action in ("gather", "add", "max", "add_scaled")},
+            "type": entry_type,
+            "to_bits": "magnitude_bits(x)"
+            if entry_type == "f32"
+            else conversion(entry_type, wgsl_type(as_bits(out.dtype))),
+            "widen_index": conversion(wgsl_type(indices.dtype), "int64"),
+            "signed_index": indices.dtype.kind == "i",
+        }
+        params = {
+            "length": self.length,
+            "held": table.shape[self.axis],
+            "spare_bits": self.spare_bits,
+            **{f"{name}_step": each.strides[self.axis] for name, each in tables.items()},
+        }
+        return Shader("indexed", holes, operands, Walk.over(entries.shape, strides), params, entries.size, work=128)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        entries, table = (
+            [Axis(label if axis == self.axis else axis) for axis in range(len(layouts[0].shape))]
+            for label in ("entries", "table")
+        )
+        pair = [entries, table] if self.action == "gather" else [table, entries]
+        return [*pair, [Axis("entries")], [Axis("table")], table][: len(layouts)]
+
+
+register_kernel(Slice, "webgpu")(lambda x, index: x[index])
+
+
+@register_kernel(Assign, "webgpu", in_place=True)
+def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = None) -> GpuArray:
+    if out is None:
+        out = compact(x)
+    launch(COPY, out[index], update)
+    return out
+
+
+@register_kernel(Take, "webgpu")
+def take(x: GpuArray, indices: GpuArray, axis: int) -> GpuArray:
+    out, length = allocate(x.device, with_length(x.shape, axis, indices.size), x.dtype), x.shape[axis]
+    launch(Indexed("gather", axis, length), out, x, indices, counter(x.device, (length,)))
+    return out
+
+
+@register_kernel(ScatterAdd, "webgpu")
+def scatter_add(updates: GpuArray, indices: GpuArray, axis: int, size: int) -> GpuArray:
+    device, shape, count = updates.device, with_length(updates.shape, axis, size), indices.size
+    if updates.size == 0:
+        return full(device, shape, 0, updates.dtype)
+    positions = counter(device, (size,))
+    if updates.dtype.kind != "f":
+        totals = full(device, shape, 0, updates.dtype if updates.dtype.itemsize >= 4 else dtypes.int32)
+        launch(Indexed("add", axis, size), totals, updates, indices, positions)
+        return cast(totals, updates.dtype)
+    if size > 4 * (count + 1):
+        return _scatter_add_sparsely(updates, indices, axis, size)
+    spare_bits = 63 - 24 - count.bit_length()  # what the sign, a significand and the carries leave
+    largest, totals = full(device, shape, 0, dtypes.float32), full(device, shape, 0, dtypes.int64)
+    launch(Indexed("max", axis, size), largest, updates, indices, positions)
+    launch(Indexed("add_scaled", axis, size, spare_bits), totals, updates, indices, positions, largest)
+    return apply(_FROM_FIXED_POINT, shape, updates.dtype, totals, constant(device, spare_bits, dtypes.int32), largest)
+
+
+def _scatter_add_sparsely(updates: GpuArray, indices: GpuArray, axis: int, size: int) -> GpuArray:
+    """Keep totals only for the destinations that are hit, so that scratch memory follows the updates' size.
+
+    Each of them gets the slot of its last update, counted from 1. Slot 0 is for the others, and ends up zero.
+    """
+    device, count = updates.device, indices.size
+    slots = full(device, (size,), 0, dtypes.uint32)
+    numbers = counter(device, (count + 1,))[(range(1, count + 1),)]
+    launch(Indexed("max", 0, size), slots, numbers, indices, counter(device, (size,)))
+    totals = scatter_add(updates, take(slots, indices, 0), axis, count + 1)
+    launch(COPY, totals[along(totals.shape, axis, range(1))], constant(device, 0, totals.dtype))
+    return take(totals, slots, axis)

@@ -1,0 +1,94 @@
+"""Running a program on arrays of any size.
+
+An operand larger than a binding is spread over several. If the shader has too few for that, the launch is cut into
+pieces along the program's axes; and an operand that no cut makes narrow is copied together first.
+"""
+
+from collections.abc import Sequence
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.shapes import along
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.mapping import COPY
+from tensorweft.kernels.webgpu.planning import make_plan, window_starts
+from tensorweft.kernels.webgpu.program import Axis, Program, ceil_divide
+
+
+def launch(program: Program, *arrays: GpuArray) -> None:
+    """The first array is written, and nothing runs if it is empty. No written array shares a buffer with another."""
+    device = arrays[0].device
+    key = (program, *[array.layout for array in arrays])
+    plan = device.plans.get(key)
+    if plan is None:
+        if arrays[0].size == 0:
+            return
+        plan = make_plan(device, program, key[1:])
+        if plan is None:
+            return _launch_in_pieces(program, arrays)
+        with device.lock:
+            device.plans.keep(key, plan)
+    pipeline, bindings, buffer_operands, constant_operands, steps = plan
+    buffers = [arrays[i].storage.buffer for i in buffer_operands]
+    for uniforms, groups, work in steps:
+        for i in constant_operands:
+            uniforms += arrays[i].storage.bits
+        device.dispatch(pipeline, bindings, buffers, uniforms, groups, work)
+
+
+def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
+    limits = arrays[0].device.limits
+    layouts = [array.layout for array in arrays]
+    axes = program.axes(*layouts)
+    windows = [len(window_starts(layout, limits.binding_size)) for layout in layouts]
+    too_wide = sum(windows) > limits.bindings  # else there are too many elements to count
+    for i in sorted(range(len(arrays)), key=lambda i: (windows[i] * too_wide, layouts[i].size), reverse=True):
+        layout, width = layouts[i], layouts[i].dtype.itemsize
+        scattered = _narrowest_reach(layout, axes[i]) * width > limits.binding_size
+        if scattered and windows[i] > ceil_divide(layout.size * width, limits.binding_size) == 1:
+            return _launch_on_copy(program, arrays, i)
+        cuts = [
+            (length // axis.unit if scattered or not too_wide else abs(stride) * length, axis, length)
+            for axis, length, stride in zip(axes[i], layout.shape, layout.strides, strict=True)
+            if axis and length > axis.unit
+        ]
+        if cuts:
+            _, axis, length = max(cuts, key=lambda cut: cut[0])
+            return _launch_halves(program, arrays, axes, axis, ceil_divide(length, axis.unit))
+    raise invalid(
+        MemoryError,
+        f"a shader on this GPU reaches {limits.bindings} bindings of {limits.binding_size:,} bytes, too few for "
+        f"operands of shapes {[layout.shape for layout in layouts]}. Work on them in parts.",
+    )
+
+
+def _narrowest_reach(layout: Layout, axes: Sequence[Axis | None]) -> int:
+    """How many addresses the operand spans once it is cut as small as can be."""
+    return 1 + sum(
+        abs(stride) * (min(length, axis.unit if axis else length) - 1)
+        for axis, length, stride in zip(axes, layout.shape, layout.strides, strict=True)
+    )
+
+
+def _launch_halves(
+    program: Program, arrays: Sequence[GpuArray], axes: Sequence[Sequence[Axis | None]], cut: Axis, units: int
+) -> None:
+    middle = units // 8 * 4 or units // 2  # a multiple of 4 keeps quads aligned
+    for half in (slice(None, middle), slice(middle, None)):
+        pieces = []
+        for piece, labels in zip(arrays, axes, strict=True):
+            for position, axis in enumerate(labels):
+                if axis and axis.label == cut.label:
+                    bounds = (None if bound is None else bound * axis.unit for bound in (half.start, half.stop))
+                    piece = piece[along(piece.shape, position, range(piece.shape[position])[slice(*bounds)])]
+            pieces.append(piece)
+        launch(program, *pieces)
+
+
+def _launch_on_copy(program: Program, arrays: Sequence[GpuArray], i: int) -> None:
+    original = arrays[i]
+    together = allocate(original.device, original.shape, original.dtype)
+    launch(COPY, together, original)
+    launch(program, *arrays[:i], together, *arrays[i + 1 :])
+    if program.shader(*[array.layout for array in arrays]).operands[i].access != "read":
+        launch(COPY, original, together)

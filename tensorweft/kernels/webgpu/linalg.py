@@ -1,0 +1,162 @@
+"""The matmul generator.
+
+A *line* is a row of `a` or a column of `b`, so that one loader serves both. The variants differ in their tile:
+in registers, with one row or column for a matrix-vector product, or fed through workgroup memory. Any of them can
+split the contraction into parts, whose products are then summed.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import matmul_shape
+from tensorweft.kernel_names import Add, MatMul
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.expressions import MULTIPLY_ADD
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.reduction import reduce
+from tensorweft.kernels.webgpu.tuning import Tile, Tuning
+
+_SIDE = 16  # invocations along each side of a workgroup that shares its loads
+_SHORTEST_PART = 512
+_LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
+
+
+class _Panel(NamedTuple):
+    """How an operand is loaded: in quads that run along the contraction or across lines, and whether as vectors."""
+
+    name: str
+    along_depth: bool
+    quads: bool
+
+    @staticmethod
+    def of(name: str, layout: Layout, line_axis: int, depth_axis: int, tile_lines: int) -> "_Panel":
+        along_depth = tile_lines % 4 != 0 or abs(layout.strides[line_axis]) != 1
+        run = depth_axis if along_depth else line_axis
+        others = [stride for axis, stride in enumerate(layout.strides) if axis != run % len(layout.shape)]
+        aligned = all(each % 4 == 0 for each in (layout.offset, layout.shape[run], layout.shape[depth_axis], *others))
+        return _Panel(name, along_depth, layout.source == "buffer" and layout.strides[run] == 1 and aligned)
+
+    def element(self, line: int, k: int) -> tuple[tuple[str, str, int, int], str]:
+        """The load (variable, operand, line, k) that brings an element into registers, and its expression."""
+        first_line, first_k, lane = (line, 0, k) if self.along_depth else (line - line % 4, k, line % 4)
+        variable = f"{self.name}_{first_line}_{first_k}"
+        return (variable, self.name, first_line, first_k), f"{variable}[{lane}]"
+
+
+@dataclass(frozen=True)
+class Product:
+    """Launch it with the output (..., parts, M, N), a (..., M, K) and b (..., K, N)."""
+
+    tile: Tile
+    part: int
+
+    def shader(self, *layouts: Layout) -> Shader:
+        out, a, b = layouts
+        *batch, parts, rows, columns = out.shape
+        panels = _Panel.of("a", a, -2, -1, self.tile.rows), _Panel.of("b", b, -1, -2, self.tile.columns)
+        side = _SIDE if self.tile.shared else 1
+        down, across = ceil_divide(rows, self.tile.rows * side), ceil_divide(columns, self.tile.columns * side)
+        walk = Walk.over(
+            (*batch, parts),
+            {
+                "out": out.strides[:-2],
+                "a": (*a.strides_in(out.shape[1:])[:-2], a.strides[-1] * self.part),
+                "b": (*b.strides_in(out.shape[1:])[:-2], b.strides[-2] * self.part),
+                "start": (*[0] * len(batch), self.part),
+            },
+        )
+        params = {
+            **{"depth": a.shape[-1], "part": self.part, "down": down, "across": across},
+            **{"a_lines": rows, "a_line_step": a.strides[-2], "a_depth_step": a.strides[-1]},
+            **{"b_lines": columns, "b_line_step": b.strides[-1], "b_depth_step": b.strides[-2]},
+            **{"out_row_step": out.strides[-2], "out_column_step": out.strides[-1]},
+        }
+        operands = [Operand("out", out.dtype, "write"), *(Operand(p.name, a.dtype, quads=p.quads) for p in panels)]
+        value_type = wgsl_type(a.dtype)
+        holes = {
+            "type": value_type,
+            "panels": panels,
+            "rows": self.tile.rows,
+            "columns": self.tile.columns,
+            **(_shared_holes if self.tile.shared else _register_holes)(self.tile, panels, value_type),
+        }
+        return Shader(
+            "matmul matmul_shared" if self.tile.shared else "matmul matmul_registers",
+            holes,
+            operands,
+            walk,
+            params,
+            invocations=math.prod(batch) * parts * down * across * side**2,
+            work=self.tile.rows * self.tile.columns * min(self.part, a.shape[-1]),
+            workgroup=side**2 if self.tile.shared else WORKGROUP,
+        )
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        out, a, b = layouts
+        row, column, depth = Axis("row"), Axis("column"), Axis("depth", self.part)
+        return [
+            [*aligned_axes(out.shape, inner=3), Axis("depth"), row, column],
+            [*aligned_axes(a.shape, inner=2), row, depth],
+            [*aligned_axes(b.shape, inner=2), depth, column],
+        ]
+
+
+def _update(value_type: str, row: int, column: int, a: str, b: str) -> tuple[str, str]:
+    total = f"total_{row}_{column}"
+    return total, MULTIPLY_ADD[value_type].format(total=total, a=a, b=b)
+
+
+@functools.cache
+def _register_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
+    """Four steps along the contraction. Each quad is loaded just before its first use, to spare registers."""
+    steps, loaded = [], set()
+    for k in range(4):
+        a = [panels[0].element(row, k) for row in range(tile.rows)]
+        b = [panels[1].element(column, k) for column in range(tile.columns)]
+        loads = tuple(dict.fromkeys(load for load, _ in a + b if load not in loaded))
+        loaded.update(loads)
+        pairs = itertools.product(enumerate(a), enumerate(b))
+        steps.append((loads, tuple(_update(value_type, i, j, x[1], y[1]) for (i, x), (j, y) in pairs)))
+    return {"steps": tuple(steps)}
+
+
+@functools.cache
+def _shared_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
+    """The tile is square, and a slab is as deep as gives each invocation one quad of each operand to load."""
+    pairs = itertools.product(range(tile.rows), repeat=2)
+    updates = tuple(_update(value_type, row, column, f"a_{row}", f"b_{column}") for row, column in pairs)
+    return {"side": _SIDE, "slab_depth": 4 * _SIDE // tile.rows, "updates": updates}
+
+
+def _choose(tuning: Tuning, shape: tuple[int, ...], depth: int, dtype: DType) -> Product:
+    rows, columns = shape[-2:]
+    outputs = math.prod(shape)
+    tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
+    if dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
+        fitting = (t for lines, work, t in tuning.matmul if min(rows, columns) >= lines and outputs * depth >= work)
+        tile = next(fitting, tile)
+    parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
+    part = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
+    return Product(tile, ceil_divide(part, 16) * 16)
+
+
+@register_kernel(MatMul, "webgpu")
+def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
+    shape, depth = matmul_shape(a.shape, b.shape), a.shape[-1]
+    if depth == 0 or 0 in shape:
+        return full(a.device, shape, 0, dtype)
+    program = _choose(a.device.tuning, shape, depth, dtype)
+    parts = ceil_divide(depth, program.part)
+    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else TYPES[dtype].computed_as)
+    launch(program, out, a, b)
+    return out.with_shape(shape) if parts == 1 else reduce(Add, out, (len(shape) - 2,), dtype)

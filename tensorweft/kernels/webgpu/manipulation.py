@@ -1,0 +1,29 @@
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Shape, along, with_length
+from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, Transpose
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.mapping import COPY
+
+register_kernel(BroadcastTo, "webgpu")(lambda x, shape: x.view(broadcast(x.layout, shape)))
+register_kernel(Transpose, "webgpu")(lambda x, axes: x.view(transposed(x.layout, axes)))
+
+
+@register_kernel(Reshape, "webgpu")
+def reshape(x: GpuArray, shape: Shape) -> GpuArray:
+    if x.size == 0:
+        return allocate(x.device, shape, x.dtype)
+    layout = reshaped(x.layout, shape)
+    return x.view(layout) if layout else compact(x).with_shape(shape)
+
+
+@register_kernel(Concatenate, "webgpu")
+def concatenate(xs: list[GpuArray], axis: int) -> GpuArray:
+    first, start = xs[0], 0
+    out = allocate(first.device, with_length(first.shape, axis, sum(x.shape[axis] for x in xs)), first.dtype)
+    for x in xs:
+        launch(COPY, out[along(out.shape, axis, range(start, start + x.shape[axis]))], x)
+        start += x.shape[axis]
+    return out

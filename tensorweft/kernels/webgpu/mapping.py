@@ -1,0 +1,56 @@
+"""The program that applies a scalar expression to every element."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorweft.kernel_names import Cast
+from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """Launch it with the output, then the inputs, which broadcast. The expression's value is converted to fit."""
+
+    inputs: tuple[str, ...]
+    expressions: Mapping[str, str]
+    """By the type of the last input, which is also that of the value unless `gives_bool`."""
+    gives_bool: bool = False
+    in_place: bool = False
+    """The output is also the first input, and is passed once."""
+    moves_bits: bool = False
+
+    def shader(self, *layouts: Layout) -> Shader:
+        out = layouts[0]
+        names = self.inputs if self.in_place else ("out", *self.inputs)
+        operands, single, strides = [], [], {}
+        for name, layout in zip(names, layouts, strict=True):
+            written = not operands
+            quads = layout.source == "buffer" and layout.size == out.size and layout.contiguous
+            quads = quads and layout.offset % 4 == 0 and (not written or layout.whole or layout.size % 4 == 0)
+            dtype = as_bits(layout.dtype) if self.moves_bits else layout.dtype
+            operands.append(Operand(name, dtype, "write" if written else "read", quads))
+            if not quads and (written or any(layout.strides)):
+                strides[name] = layout.strides_in(out.shape)
+            elif not quads:
+                single.append(name)
+        inputs = operands[-len(self.inputs) :]
+        last_type, out_type = wgsl_type(inputs[-1].dtype), wgsl_type(operands[0].dtype)
+        holes = {
+            "out": names[0],
+            "out_type": out_type,
+            "out_quads": operands[0].quads,
+            "inputs": tuple((each.name, wgsl_type(each.dtype), each.quads, each.name in single) for each in inputs),
+            "walks": bool(strides),
+            "expression": self.expressions[last_type],
+            "conversion": conversion("bool" if self.gives_bool else last_type, out_type),
+        }
+        return Shader("map", holes, operands, Walk.over(out.shape, strides), {}, ceil_divide(out.size, 4), work=256)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        return [aligned_axes(layout.shape) for layout in layouts]
+
+
+COPY = Map(("x",), EXPRESSIONS[Cast], moves_bits=True)

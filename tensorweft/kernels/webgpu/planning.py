@@ -1,0 +1,109 @@
+"""From a program and its operands' layouts to dispatches that keep within the device's limits."""
+
+import functools
+import math
+import struct
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tensorweft.kernels.webgpu.array import MOST_ELEMENTS
+from tensorweft.kernels.webgpu.codec import Operand, accessors
+from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
+from tensorweft.kernels.webgpu.layout import Layout, Source
+from tensorweft.kernels.webgpu.program import Program, Shader, ceil_divide
+from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Bindings, Device
+from tensorweft.kernels.webgpu.template import link, render
+
+
+class Plan(NamedTuple):
+    """All of a launch but the buffers and the constants' values."""
+
+    pipeline: Any
+    bindings: Bindings
+    buffers: tuple[int, ...]
+    """Which operands are buffers."""
+    constants: tuple[int, ...]
+    """Which operands are constants. Their bytes follow the other uniforms."""
+    steps: tuple[tuple[bytes, int, int], ...]
+    """For each dispatch its uniforms, its workgroups and its work."""
+
+
+def window_starts(layout: Layout, binding_size: int) -> range:
+    """The byte offsets of the bindings that an operand is spread over."""
+    if layout.source != "buffer":
+        return range(0)
+    low, high = (address * layout.dtype.itemsize for address in layout.reach())
+    # Starting at 0 where that reaches lets all views of a buffer share bind groups.
+    return range(0 if high <= binding_size else low // ALIGNMENT * ALIGNMENT, high, binding_size)
+
+
+def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+    """None if the launch is too large for one shader."""
+    limits = device.limits
+    starts = [window_starts(layout, limits.binding_size) for layout in layouts]
+    if sum(map(len, starts)) > limits.bindings or any(layout.size > MOST_ELEMENTS for layout in layouts):
+        return None
+    shader = program.shader(*layouts)
+    params = _params(shader)
+    for operand, layout, windows in zip(shader.operands, layouts, starts, strict=True):
+        if layout.source != "constant":
+            params[f"{operand.name}_offset"] = layout.offset - windows.start // layout.dtype.itemsize
+
+    buffers = tuple(i for i, windows in enumerate(starts) if windows)
+    writable = tuple(shader.operands[i].access != "read" for i in buffers for _ in starts[i])
+    places = tuple((place, start) for place, i in enumerate(buffers) for start in starts[i])
+    source = _source(
+        shader.template,
+        (*shader.holes.items(), ("workgroup", shader.workgroup)),
+        tuple((o, layout.source, len(w)) for o, layout, w in zip(shader.operands, layouts, starts, strict=True)),
+        (len(shader.walk.lengths), tuple(shader.walk.strides)),
+        tuple(params),
+        limits.binding_size,
+    )
+    return Plan(
+        device.pipeline(source, writable),
+        Bindings(writable, places, repr((writable, places))),
+        buffers,
+        tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
+        _steps(shader, params, limits.workgroups),
+    )
+
+
+def _params(shader: Shader) -> dict[str, int]:
+    lengths, strides = shader.walk
+    return {
+        "tasks": math.prod(lengths),
+        **{f"length_{axis}": length for axis, length in enumerate(lengths)},
+        **{f"{name}_stride_{axis}": step for name, steps in strides.items() for axis, step in enumerate(steps)},
+        **shader.params,
+    }
+
+
+def _steps(shader: Shader, params: dict[str, int], most_groups: int) -> tuple[tuple[bytes, int, int], ...]:
+    """Cut the grid into dispatches that exceed neither the workgroup limit nor a batch's work."""
+    groups, group_work = ceil_divide(shader.invocations, shader.workgroup), shader.work * shader.workgroup
+    most = max(1, min(most_groups, BATCH_WORK // group_work))
+    words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
+    counts = ((first, min(most, groups - first)) for first in range(0, groups, most))
+    return tuple((struct.pack("<I", first) + words, count, count * group_work) for first, count in counts)
+
+
+@functools.lru_cache(maxsize=2048)
+def _source(
+    template: str,
+    holes: tuple[tuple[str, Hashable], ...],
+    operands: tuple[tuple[Operand, Source, int], ...],
+    walk: tuple[int, tuple[str, ...]],
+    params: tuple[str, ...],
+    window_bytes: int,
+) -> str:
+    rank, walked = walk
+    constants = [operand.name for operand, source, _ in operands if source == "constant"]
+    filled = dict(holes)
+    frame = {"params": params, "constants": constants, "walked": walked, "inner_axes": range(rank - 1, 0, -1)}
+    parts, binding = [render("frame", **frame, workgroup=filled["workgroup"])], 1
+    for operand, source, windows in operands:
+        parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes))
+        binding += windows
+    parts += [render(each, **filled) for each in template.split()]
+    return link("\n".join(parts))

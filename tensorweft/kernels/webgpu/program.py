@@ -1,0 +1,69 @@
+"""What a kernel tells the launcher. Nothing here knows a device limit."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from tensorweft.engine.shapes import Shape
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.layout import Layout, merge_axes
+
+WORKGROUP = 64
+
+
+class Walk(NamedTuple):
+    """A way through an index space. The shader gets ``locate(task)``, a struct with an address for each name,
+    and ``params.tasks``."""
+
+    lengths: list[int]
+    strides: dict[str, list[int]]
+
+    @staticmethod
+    def over(shape: Shape, strides: Mapping[str, Sequence[int]], follow: str | None = None) -> "Walk":
+        """In row-major order, or in the order in which the operand `follow` lies in memory."""
+        order = list(range(len(shape)))
+        if follow:
+            order.sort(key=lambda axis: -abs(strides[follow][axis]))
+        lengths, steps = merge_axes([shape[a] for a in order], [[each[a] for a in order] for each in strides.values()])
+        return Walk(lengths, dict(zip(strides, steps, strict=True)))
+
+
+class Shader(NamedTuple):
+    """A template that defines ``run(group, member)``, and all that it takes to launch it."""
+
+    template: str
+    holes: Mapping[str, Hashable]
+    """These choose the source text, so lengths and strides do not belong here."""
+    operands: Sequence[Operand]
+    walk: Walk
+    params: Mapping[str, int]
+    """Uniforms, of type u32. Negative strides wrap around."""
+    invocations: int
+    work: int = 64
+    """What one invocation costs, in multiply-adds or their like."""
+    workgroup: int = WORKGROUP
+
+
+class Axis(NamedTuple):
+    """A way to cut a launch in two. Every operand axis with this label is cut, after the same number of units."""
+
+    label: Hashable
+    unit: int = 1
+
+
+class Program(Protocol):
+    """One step of a kernel. It is hashable, and its methods are called once for each set of layouts."""
+
+    def shader(self, *layouts: Layout) -> Shader: ...
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        """For each axis of each operand, how it can be cut. The pieces must add up to the same result."""
+
+
+def aligned_axes(shape: Shape, inner: int = 0) -> list[Axis | None]:
+    """Labels for an operand that broadcasts: its axes, but for the `inner` last, are numbered from the end."""
+    outer = shape[: len(shape) - inner]
+    return [Axis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)

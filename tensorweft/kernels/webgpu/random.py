@@ -1,0 +1,45 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Shape
+from tensorweft.kernel_names import NormalFromBits, RandomBits
+from tensorweft.kernels.quantiles import SCALE_BITS, TERMS, quantile_table
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter, upload
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.elementwise import apply
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.mapping import Map
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
+
+_THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), i)"})
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Launch it with the output, the bits and the table."""
+
+    def shader(self, *layouts: Layout) -> Shader:
+        out, bits, table = layouts
+        operands = [Operand("out", out.dtype, "write"), Operand("bits", bits.dtype), Operand("table", table.dtype)]
+        holes = {"terms": TERMS, "descending": range(TERMS - 1, -1, -1), "scale_bits": SCALE_BITS}
+        walk = Walk.over(out.shape, {"out": out.strides, "bits": bits.strides})
+        return Shader("quantiles", holes, operands, walk, {}, out.size, work=256)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        labels = aligned_axes(layouts[0].shape)
+        return [labels, labels, [None, None]]
+
+
+@register_kernel(RandomBits, "webgpu")
+def random_bits(key: GpuArray, shape: Shape) -> GpuArray:
+    return apply(_THREEFRY, shape, dtypes.uint32, key[(0,)], key[(1,)], counter(key.device, shape))
+
+
+@register_kernel(NormalFromBits, "webgpu")
+def normal_from_bits(bits: GpuArray) -> GpuArray:
+    out = allocate(bits.device, bits.shape, dtypes.float32)
+    launch(Quantiles(), out, bits, upload(bits.device, quantile_table()))
+    return out

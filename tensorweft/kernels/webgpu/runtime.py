@@ -1,0 +1,168 @@
+"""The state of one GPU: its pool, its open batch, its caches, and the lock over them."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.memory import Ledger, MemoryInfo
+from tensorweft.engine.profile import PROFILES
+from tensorweft.kernels.webgpu.device.driver import (
+    ALIGNMENT,
+    UNIFORM_ARENA,
+    UNIFORM_BLOCK,
+    Bytes,
+    Dispatch,
+    Driver,
+    Readback,
+)
+from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
+from tensorweft.kernels.webgpu.tuning import HARDWARE, SOFTWARE
+
+BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
+BATCH_WORK = 2**33
+"""In multiply-adds, or their like: a fraction of a second on a weak GPU. Drivers reset one that is busy for 2 s."""
+_BATCH_UPLOAD_BYTES = 64 * 2**20  # the driver holds a copy of each upload until the next submission
+
+
+class Cache(OrderedDict[Hashable, Any]):
+    """A dict that forgets its oldest entry when it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def keep(self, key: Hashable, value: Any) -> Any:
+        self[key] = value
+        if len(self) > self.capacity:
+            self.popitem(last=False)
+        return value
+
+
+class Bindings(NamedTuple):
+    """How a pipeline's storage bindings are filled from a list of buffers."""
+
+    writable: tuple[bool, ...]
+    windows: tuple[tuple[int, int], ...]
+    """For each binding, a place in the list and a byte offset."""
+    key: str
+    """Equal for equal bindings. A string, since that remembers its hash."""
+
+
+class Device:
+    def __init__(self, driver: Driver, ledger: Ledger) -> None:
+        self.driver = driver
+        self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)
+        self.tuning = SOFTWARE if driver.is_software else HARDWARE
+        self.lock: Any = threading.RLock()
+        self.pool = Pool(driver, ledger, self.flush)
+        self.plans = Cache(8192)
+        self._pipelines = Cache(2048)
+        self._bind_groups = Cache(16384)
+        self._batch: list[Dispatch] = []
+        self._batch_number = 0
+        self._uniforms = bytearray()
+        self._uniform_offsets: dict[bytes, int] = {}
+        self._work = self._uploaded = 0
+        _DEVICES.add(self)
+
+    def allocate(self, nbytes: int) -> Lease:
+        """A buffer for dispatches to write. Earlier ones in the open batch may still read it, since they run first."""
+        with self.lock:
+            return self.pool.lease(nbytes)
+
+    def upload(self, data: Bytes) -> Lease:
+        """A buffer that holds `data`. The write overtakes the open batch, so it is none that the batch refers to."""
+        padded = np.concatenate([data, np.zeros(-len(data) % 4, np.uint8)]) if len(data) % 4 else data
+        with self.lock:
+            if self._uploaded + len(data) > _BATCH_UPLOAD_BYTES:
+                self.flush()
+            lease = self.pool.lease(len(data), unused_by=self._batch_number)
+            self.driver.write_buffer(lease.buffer.handle, padded)
+            self._uploaded += lease.buffer.size
+            return lease
+
+    def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
+        with self.lock:
+            self.flush()
+            return self.driver.read_buffer(buffer.handle, offset, size)
+
+    def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
+        with self.lock:
+            if source not in self._pipelines:
+                self._pipelines.keep(source, self.driver.compile(source, writable))
+                for profile in PROFILES.get():
+                    profile.compiles += 1
+            return self._pipelines[source]
+
+    def dispatch(
+        self, pipeline: Any, bindings: Bindings, buffers: Sequence[Buffer], uniforms: bytes, groups: int, work: int
+    ) -> None:
+        """Append to the open batch."""
+        with self.lock:
+            key = (bindings.key, *buffers)
+            group = self._bind_groups.get(key)
+            if group is None:
+                group = self._bind_groups.keep(key, self._bind(bindings, buffers))
+            offset = self._uniform_offsets.get(uniforms)
+            if offset is None:
+                offset = len(self._uniforms)
+                self._uniforms += uniforms + bytes(-len(uniforms) % ALIGNMENT)
+                self._uniform_offsets[uniforms] = offset
+            for buffer in buffers:
+                buffer.batch = self._batch_number
+            self._batch.append((pipeline, group, offset, groups))
+            self._work += work
+            if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
+                self.flush()
+        for profile in PROFILES.get():
+            profile.dispatches += 1
+
+    def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
+        most = self.limits.binding_size
+        windows = [(buffers[i].handle, start, min(most, buffers[i].size - start)) for i, start in bindings.windows]
+        return self.driver.bind(bindings.writable, windows)
+
+    def flush(self) -> None:
+        """Submit the open batch."""
+        with self.lock:
+            if self._batch or self._uploaded:
+                self.driver.submit(self._batch, self._uniforms)
+                self._batch, self._uniforms, self._uniform_offsets = [], bytearray(), {}
+                self._batch_number += 1
+                self._work = self._uploaded = 0
+
+    def memory(self) -> MemoryInfo:
+        with self.lock:
+            self.pool.collect()
+            return MemoryInfo(self.pool.ledger.live, self.pool.idle_bytes, self.pool.ledger.peak)
+
+
+class _Forked:
+    """Takes the place of a Device's lock in a forked child, where the driver's threads are gone and it would hang."""
+
+    def __enter__(self) -> NoReturn:
+        raise invalid(
+            RuntimeError,
+            f"a webgpu device works only in the process that opened it, and process {os.getpid()} is a fork. "
+            "Start workers with multiprocessing's 'spawn' method, or use the 'cpu' backend in them.",
+        )
+
+    def __exit__(self, *error: object) -> None: ...
+
+
+_DEVICES: weakref.WeakSet[Device] = weakref.WeakSet()
+
+
+def _disable_devices() -> None:
+    for device in _DEVICES:
+        device.lock = _Forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disable_devices)

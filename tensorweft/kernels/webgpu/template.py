@@ -1,0 +1,83 @@
+"""Filling in the files of `wgsl/`.
+
+A template is WGSL with ``${name}`` holes and these lines, which nest:
+
+    #for item in items      over a sequence, or over range(items) if that is a number; `item` may be "a, b"
+    #if flag                with an optional #else
+    #end
+
+Library files have no holes. A shader gets just the functions from them that it calls.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any, NamedTuple
+
+_LIBRARY_FILES = ("floats", "functions", "integers", "random")
+_HOLE = re.compile(r"\$\{(\w+)\}")
+_CALL = re.compile(r"\b(\w+)\(")
+
+
+class _Block(NamedTuple):
+    words: list[str]
+    body: list[Any]
+    otherwise: list[Any]
+
+
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath("wgsl").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")
+
+
+@functools.cache
+def _parse(name: str) -> list[Any]:
+    top: list[Any] = []
+    open_lists = [top]
+    for line in _read(name).splitlines():
+        words = line.replace(",", " ").split() or [""]
+        if words[0] in ("#for", "#if"):
+            open_lists[-1].append(block := _Block(words, [], []))
+            open_lists.append(block.body)
+        elif words[0] == "#else":
+            open_lists[-1] = open_lists[-2][-1].otherwise
+        elif words[0] == "#end":
+            open_lists.pop()
+        elif not words[0].startswith("//"):
+            open_lists[-1].append(line)
+    return top
+
+
+def _expand(parts: list[Any], holes: Mapping[str, Any]) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, str):
+            yield _HOLE.sub(lambda hole: str(holes[hole[1]]), part)
+        elif part.words[0] == "#if":
+            yield from _expand(part.body if holes[part.words[1]] else part.otherwise, holes)
+        else:
+            names, items = part.words[1:-2], holes[part.words[-1]]
+            for item in range(items) if isinstance(items, int) else items:
+                bound = dict(zip(names, item if len(names) > 1 else [item], strict=True))
+                yield from _expand(part.body, {**holes, **bound})
+
+
+def render(template: str, /, **holes: Any) -> str:
+    """`lanes`, the four elements of a quad, is always defined."""
+    return "\n".join(_expand(_parse(template), {"lanes": 4, **holes})) + "\n"
+
+
+@functools.cache
+def _library() -> dict[str, str]:
+    text = "".join(map(_read, _LIBRARY_FILES))
+    return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
+
+
+def link(source: str) -> str:
+    """`source`, followed by the library functions that it needs."""
+    library, texts, linked = _library(), [source], set()
+    for text in texts:
+        for name in _CALL.findall(text):
+            if name in library and name not in linked:
+                linked.add(name)
+                texts.append(library[name])
+    return "\n".join(texts)

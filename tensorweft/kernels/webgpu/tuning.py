@@ -1,0 +1,37 @@
+"""Which variant of a kernel suits which class of adapter.
+
+A fixed table, so that a cold start is quick and results repeat. Software adapters punish barriers and workgroup
+memory, and have registers to spare; real GPUs are the other way round.
+"""
+
+from typing import NamedTuple
+
+
+class Tile(NamedTuple):
+    """The outputs of a matmul that one invocation computes."""
+
+    rows: int
+    columns: int
+    shared: bool = False
+    """Whether 16 by 16 invocations load their operands together, through workgroup memory."""
+
+
+class Tuning(NamedTuple):
+    matmul: tuple[tuple[int, int, Tile], ...]
+    """The first tile is used whose product has so many rows and columns, and so many multiply-adds."""
+    busy: int
+    """Invocations that keep the adapter busy. A matmul with fewer splits its contraction."""
+    team: int
+    """Invocations that reduce a long contiguous run together, through workgroup memory."""
+
+
+SOFTWARE = Tuning(
+    matmul=((128, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
+    busy=1024,
+    team=1,
+)
+HARDWARE = Tuning(
+    matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
+    busy=65536,
+    team=64,
+)

@@ -1,0 +1,168 @@
+// The anatomy of floats. Compilers assume that no value is NaN or infinite and that addition is associative,
+// so special values are recognised by their bits, and exact steps are hidden from the optimiser.
+
+// `x`, but the optimiser cannot see where it came from.
+fn opaque(x: f32) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) | params.zero);
+}
+
+// As constants these two would not compile.
+fn infinity() -> f32 {
+  return bitcast<f32>(0x7f800000u | params.zero);
+}
+
+fn not_a_number() -> f32 {
+  return bitcast<f32>(0x7fc00000u | params.zero);
+}
+
+fn magnitude_bits(x: f32) -> u32 {
+  return bitcast<u32>(x) & 0x7fffffffu;
+}
+
+fn magnitude(x: f32) -> f32 {
+  return bitcast<f32>(magnitude_bits(x));
+}
+
+fn is_nan(x: f32) -> bool {
+  return magnitude_bits(x) > 0x7f800000u;
+}
+
+fn is_finite(x: f32) -> bool {
+  return magnitude_bits(x) < 0x7f800000u;
+}
+
+fn is_zero(x: f32) -> bool {
+  return magnitude_bits(x) == 0u;
+}
+
+fn has_sign(x: f32) -> bool {
+  return bitcast<i32>(x) < 0;
+}
+
+fn are_ordered(a: f32, b: f32) -> bool {
+  return !is_nan(a) & !is_nan(b);
+}
+
+fn negate_if(x: f32, flip: bool) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) ^ (u32(flip) << 31u));
+}
+
+// For n from -126 to 127.
+fn power_of_two(n: i32) -> f32 {
+  return bitcast<f32>(u32(n + 127) << 23u);
+}
+
+// x * 2^n, for twice that range.
+fn scale(x: f32, n: i32) -> f32 {
+  return opaque(x * power_of_two(n >> 1u)) * power_of_two(n - (n >> 1u));
+}
+
+// (m, e) with |x| = m * 2^e and m in [2^23, 2^24), subnormals too. Zero has m = 0.
+fn significand_and_exponent(x: f32) -> vec2i {
+  let bits = magnitude_bits(x);
+  let shift = max(countLeadingZeros(bits), 8u) - 8u;
+  let significand = select((bits & 0x7fffffu) | 0x800000u, bits << shift, bits < 0x800000u);
+  return vec2i(i32(significand), i32(max(bits >> 23u, 1u)) - i32(shift) - 150);
+}
+
+// Pairs: a value and what it lost in rounding, good for some 46 bits together.
+
+fn exact_sum(a: f32, b: f32) -> vec2f {
+  let sum = opaque(a + b);
+  let b_kept = opaque(sum - a);
+  return vec2f(sum, opaque(a - opaque(sum - b_kept)) + opaque(b - b_kept));
+}
+
+fn halves(x: f32) -> vec2f {
+  let upper = bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
+  return vec2f(upper, opaque(x - upper));
+}
+
+fn exact_product(a: f32, b: f32) -> vec2f {
+  let product = opaque(a * b);
+  let p = halves(a);
+  let q = halves(b);
+  return vec2f(product, opaque(opaque(opaque(p.x * q.x - product) + p.x * q.y) + p.y * q.x) + p.y * q.y);
+}
+
+fn pair_sum(a: vec2f, b: vec2f) -> vec2f {
+  let sum = exact_sum(a.x, b.x);
+  return exact_sum(sum.x, opaque(sum.y + a.y + b.y));
+}
+
+fn pair_product(a: vec2f, b: vec2f) -> vec2f {
+  let product = exact_product(a.x, b.x);
+  return exact_sum(product.x, opaque(product.y + a.x * b.y + a.y * b.x));
+}
+
+// start + i * stride. What is left of a cancellation is below the pairs' precision, and is zero.
+fn progression(i: u32, start: vec2f, stride: vec2f) -> f32 {
+  let count = exact_sum(f32(i & 0xffffff00u), f32(i & 0xffu));
+  let value = pair_sum(start, pair_product(count, stride)).x;
+  return select(value, 0.0, abs(value) < abs(start.x) * 0x1p-44f);
+}
+
+// 16-bit floats. WGSL's own packing leaves rounding, overflow and subnormals to the driver.
+
+fn from_float16(bits: u32) -> f32 {
+  let size = bits & 0x7fffu;
+  let normal = bitcast<f32>((size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u));
+  return negate_if(select(normal, f32(size) * 0x1p-24f, size < 0x400u), bits >= 0x8000u);
+}
+
+fn to_float16(x: f32) -> u32 {
+  let size = magnitude_bits(x);
+  let normal = min((size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
+  let rounded = select(normal, u32(round(magnitude(x) * 0x1p24f)), size < 0x38800000u);
+  return select(rounded, 0x7e00u, is_nan(x)) | (u32(has_sign(x)) << 15u);
+}
+
+fn to_bfloat16(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan(x));
+}
+
+// To and from integers. A float with no integer part that fits gives the most negative integer.
+
+fn f32_to_i32(x: f32) -> i32 {
+  return select(-2147483647 - 1, i32(x), magnitude_bits(x) < 0x4f000000u);
+}
+
+// m * 2^shift, truncated.
+fn shifted64(m: u32, shift: i32) -> uint64 {
+  return select(shift_right64(uint64(m, 0u), u32(-shift)), shift_left64(uint64(m, 0u), u32(shift)), shift >= 0);
+}
+
+fn f32_to_64(x: f32) -> vec2u {
+  let parts = significand_and_exponent(x);
+  let size = shifted64(u32(parts.x), parts.y);
+  return select(vec2u(0u, 0x80000000u), select(size, negate64(size), has_sign(x)), parts.y <= 40);
+}
+
+fn uint64_to_f32(x: uint64) -> f32 {
+  let dropped = 32u - countLeadingZeros(x.y);
+  let kept = shift_right64(x, dropped);
+  // A last bit stands for the dropped ones, so that there is only one rounding.
+  let sticky = u32(any(shift_left64(kept, dropped) != x));
+  return f32(kept.x | sticky) * power_of_two(i32(dropped));
+}
+
+fn int64_to_f32(x: int64) -> f32 {
+  return negate_if(uint64_to_f32(abs_int64(x)), is_negative64(x));
+}
+
+// Fixed point, in which a sum does not depend on its order. The last bit of `largest`, the greatest magnitude among
+// the terms, is bit `spare`. If that is infinite, the two words count the infinities of each sign instead.
+
+fn to_fixed_point(x: f32, largest: f32, spare: i32) -> int64 {
+  if (!is_finite(largest)) { return select(int64(u32(!has_sign(x)), u32(has_sign(x))), int64(), is_finite(x)); }
+  let parts = significand_and_exponent(x);
+  let doubled = shifted64(u32(parts.x), parts.y - significand_and_exponent(largest).y + spare + 1);
+  let size = shift_right64(add64(doubled, uint64(1u, 0u)), 1u);
+  return select(size, negate64(size), has_sign(x));
+}
+
+fn from_fixed_point(total: int64, largest: f32, spare: i32) -> f32 {
+  if (is_finite(largest)) { return scale(int64_to_f32(total), significand_and_exponent(largest).y - spare); }
+  return select(negate_if(infinity(), total.y != 0u), not_a_number(), is_nan(largest) | all(total != int64()));
+}

@@ -1,0 +1,51 @@
+// What every shader starts with: its uniforms, its walk and its entry point.
+
+alias int64 = vec2u;
+alias uint64 = vec2u;
+
+struct Params {
+  first_group: u32,
+  // Zero, but the compiler cannot know. See `opaque`.
+  zero: u32,
+  #for name in params
+  ${name}: u32,
+  #end
+  #for name in constants
+  ${name}_low: u32,
+  ${name}_high: u32,
+  #end
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+
+#if walked
+struct Place {
+  #for name in walked
+  ${name}: u32,
+  #end
+}
+
+fn locate(task: u32) -> Place {
+  var place: Place;
+  var rest = task;
+  #for axis in inner_axes
+  {
+    let outer = rest / params.length_${axis};
+    let position = rest - outer * params.length_${axis};
+    #for name in walked
+    place.${name} += position * params.${name}_stride_${axis};
+    #end
+    rest = outer;
+  }
+  #end
+  #for name in walked
+  place.${name} += rest * params.${name}_stride_0;
+  #end
+  return place;
+}
+#end
+
+@compute @workgroup_size(${workgroup})
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32) {
+  run(params.first_group + group.x, member);
+}

@@ -1,0 +1,40 @@
+// Each invocation moves one element between the entries and the row of the table that its index names.
+
+const NOWHERE = 0xffffffffu;
+
+fn row_of(place: Place) -> u32 {
+  let x = indices_load(place.indices);
+  var index: int64 = ${widen_index};
+  #if signed_index
+  index = add64(index, int64(select(0u, params.length, is_negative64(index)), 0u));
+  #end
+  return select(NOWHERE, index.x, index.y == 0u && index.x < params.length);
+}
+
+fn run(group: u32, member: u32) {
+  let task = group * ${workgroup}u + member;
+  if (task >= params.tasks) { return; }
+  let place = locate(task);
+  let row = row_of(place);
+  #if gather
+  if (row == NOWHERE) { entries_store(place.entries, ${type}()); }
+  #end
+  let held_row = row - positions_load(0u);
+  if (held_row >= params.held) { return; }
+  let at = place.table + held_row * params.table_step;
+  #if gather
+  entries_store(place.entries, table_load(at));
+  #else
+  let x = entries_load(place.entries);
+  #end
+  #if add
+  table_add(at, ${to_bits});
+  #end
+  #if max
+  table_max(at, ${to_bits});
+  #end
+  #if add_scaled
+  let largest = largest_load(place.largest + held_row * params.largest_step);
+  table_add(at, to_fixed_point(x, largest, i32(params.spare_bits)));
+  #end
+}

@@ -1,0 +1,33 @@
+// Each invocation keeps a tile of the output in registers, and loads for itself.
+
+fn run(group: u32, member: u32) {
+  let number = group * ${workgroup}u + member;
+  if (number >= params.tasks * params.down * params.across) { return; }
+  let task = task_at(number);
+  let a_line = task.row * ${rows}u;
+  let b_line = task.column * ${columns}u;
+  #for row in rows
+    #for column in columns
+  var total_${row}_${column} = ${type}();
+    #end
+  #end
+
+  for (var k = 0u; k < task.depth; k += 4u) {
+    #for loads, updates in steps
+      #for quad, name, line, step in loads
+    let ${quad} = ${name}_quad(task.place.${name}, ${name}_line + ${line}u, k + ${step}u, task.depth);
+      #end
+      #for total, value in updates
+    ${total} = ${value};
+      #end
+    #end
+  }
+
+  finish(task.place.out, a_line, b_line, 1u, array(
+    #for row in rows
+      #for column in columns
+    total_${row}_${column},
+      #end
+    #end
+  ));
+}

@@ -112,7 +112,7 @@ EXPRESSIONS = {name: by_type(table) for name, table in _TABLES.items()}
 
 MULTIPLY_ADD = by_type(
     {
-        "bool": "{total} | ({a} & {b})",
+        "bool": "({total} | ({a} & {b}))",
         f"f32 {_NARROW}": "{total} + {a} * {b}",
         _WIDE: "add64({total}, multiply64({a}, {b}))",
     }

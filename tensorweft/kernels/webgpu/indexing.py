@@ -21,6 +21,7 @@ from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.mapping import COPY, Map
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 _FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point(total, largest, spare)"})
 
@@ -39,7 +40,7 @@ class Indexed:
     """Of the whole table."""
     spare_bits: int = 0
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, indices, positions, *scales = layouts
         gathers = self.action == "gather"
         entries, table = (out, x) if gathers else (x, out)

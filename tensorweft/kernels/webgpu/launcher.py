@@ -90,5 +90,5 @@ def _launch_on_copy(program: Program, arrays: Sequence[GpuArray], i: int) -> Non
     together = allocate(original.device, original.shape, original.dtype)
     launch(COPY, together, original)
     launch(program, *arrays[:i], together, *arrays[i + 1 :])
-    if program.shader(*[array.layout for array in arrays]).operands[i].access != "read":
+    if program.shader(original.device.tuning, *[array.layout for array in arrays]).operands[i].access != "read":
         launch(COPY, original, together)

@@ -8,7 +8,7 @@ split the contraction into parts, whose products are then summed.
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class Product:
     tile: Tile
     part: int
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
         panels = _Panel.of("a", a, -2, -1, self.tile.rows), _Panel.of("b", b, -1, -2, self.tile.columns)
@@ -88,6 +88,7 @@ class Product:
             "panels": panels,
             "rows": self.tile.rows,
             "columns": self.tile.columns,
+            "lower_elements": range(self.tile.columns, self.tile.rows * self.tile.columns),
             **(_shared_holes if self.tile.shared else _register_holes)(self.tile, panels, value_type),
         }
         return Shader(
@@ -111,30 +112,34 @@ class Product:
         ]
 
 
-def _update(value_type: str, row: int, column: int, a: str, b: str) -> tuple[str, str]:
-    total = f"total_{row}_{column}"
-    return total, MULTIPLY_ADD[value_type].format(total=total, a=a, b=b)
+def _update(value_type: str, row: int, column: int, factors: Iterable[tuple[str, str]]) -> tuple[str, str]:
+    """A total's variable, and its value once the products of `factors` are added."""
+    total = value = f"total_{row}_{column}"
+    for a, b in factors:
+        value = MULTIPLY_ADD[value_type].format(total=value, a=a, b=b)
+    return total, value
 
 
 @functools.cache
 def _register_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
-    """Four steps along the contraction. Each quad is loaded just before its first use, to spare registers."""
-    steps, loaded = [], set()
-    for k in range(4):
-        a = [panels[0].element(row, k) for row in range(tile.rows)]
-        b = [panels[1].element(column, k) for column in range(tile.columns)]
-        loads = tuple(dict.fromkeys(load for load, _ in a + b if load not in loaded))
-        loaded.update(loads)
-        pairs = itertools.product(enumerate(a), enumerate(b))
-        steps.append((loads, tuple(_update(value_type, i, j, x[1], y[1]) for (i, x), (j, y) in pairs)))
-    return {"steps": tuple(steps)}
+    """Four steps along the contraction. A total takes all four at once, since a large tile spills to memory."""
+    a, b = (
+        [[panel.element(line, k) for k in range(4)] for line in range(lines)]
+        for panel, lines in zip(panels, tile[:2], strict=True)
+    )
+    loads = tuple(dict.fromkeys(load for line in a + b for load, _ in line))
+    updates = tuple(
+        _update(value_type, row, column, ((x, y) for (_, x), (_, y) in zip(a[row], b[column], strict=True)))
+        for row, column in itertools.product(range(tile.rows), range(tile.columns))
+    )
+    return {"loads": loads, "updates": updates}
 
 
 @functools.cache
 def _shared_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
     """The tile is square, and a slab is as deep as gives each invocation one quad of each operand to load."""
     pairs = itertools.product(range(tile.rows), repeat=2)
-    updates = tuple(_update(value_type, row, column, f"a_{row}", f"b_{column}") for row, column in pairs)
+    updates = tuple(_update(value_type, row, column, [(f"a_{row}", f"b_{column}")]) for row, column in pairs)
     return {"side": _SIDE, "slab_depth": 4 * _SIDE // tile.rows, "updates": updates}
 
 

@@ -8,6 +8,7 @@ from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Map:
     """The output is also the first input, and is passed once."""
     moves_bits: bool = False
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out = layouts[0]
         names = self.inputs if self.in_place else ("out", *self.inputs)
         operands, single, strides = [], [], {}
@@ -47,7 +48,11 @@ class Map:
             "expression": self.expressions[last_type],
             "conversion": conversion("bool" if self.gives_bool else last_type, out_type),
         }
-        return Shader("map", holes, operands, Walk.over(out.shape, strides), {}, ceil_divide(out.size, 4), work=256)
+        span = next(span for least, span in tuning.spans if out.size >= least)
+        if out.dtype.itemsize == 8:
+            span = min(span, 512)  # 64-bit division loops 64 times, and lavapipe stops after 65,535 in all
+        walk = Walk.over(out.shape, strides)
+        return Shader("map", holes, operands, walk, {"span": span}, ceil_divide(out.size, span), work=64 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [aligned_axes(layout.shape) for layout in layouts]

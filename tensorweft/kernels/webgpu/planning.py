@@ -43,7 +43,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
     starts = [window_starts(layout, limits.binding_size) for layout in layouts]
     if sum(map(len, starts)) > limits.bindings or any(layout.size > MOST_ELEMENTS for layout in layouts):
         return None
-    shader = program.shader(*layouts)
+    shader = program.shader(device.tuning, *layouts)
     params = _params(shader)
     for operand, layout, windows in zip(shader.operands, layouts, starts, strict=True):
         if layout.source != "constant":

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.layout import Layout, merge_axes
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 WORKGROUP = 64
 
@@ -53,7 +54,7 @@ class Axis(NamedTuple):
 class Program(Protocol):
     """One step of a kernel. It is hashable, and its methods are called once for each set of layouts."""
 
-    def shader(self, *layouts: Layout) -> Shader: ...
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader: ...
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         """For each axis of each operand, how it can be cut. The pieces must add up to the same result."""

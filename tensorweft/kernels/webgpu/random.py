@@ -13,6 +13,7 @@ from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.mapping import Map
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 _THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), i)"})
 
@@ -21,7 +22,7 @@ _THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), 
 class Quantiles:
     """Launch it with the output, the bits and the table."""
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, bits, table = layouts
         operands = [Operand("out", out.dtype, "write"), Operand("bits", bits.dtype), Operand("table", table.dtype)]
         holes = {"terms": TERMS, "descending": range(TERMS - 1, -1, -1), "scale_bits": SCALE_BITS}

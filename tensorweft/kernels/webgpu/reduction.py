@@ -15,6 +15,7 @@ from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, by_type, conversi
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, Strides, axis_last, broadcast, for_reduction
 from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 CHUNK = 256
 """The elements that one invocation takes alone. It keeps four running totals, so rounding errors stay small."""
@@ -60,7 +61,7 @@ class Reduce:
     chunk: int
     team: int = 1
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, *positions = layouts
         value_type = wgsl_type(out.dtype)
         operands = [

@@ -12,6 +12,7 @@ from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, axis_last, broadcast
 from tensorweft.kernels.webgpu.program import Axis, Shader, ceil_divide
 from tensorweft.kernels.webgpu.reduction import Reduce, chunk_axes, walk_chunks
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 _CHUNK = 64
 
@@ -22,7 +23,7 @@ class Scan:
 
     exclusive: bool
 
-    def shader(self, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, carries = layouts
         value_type = wgsl_type(x.dtype)
         return Shader(

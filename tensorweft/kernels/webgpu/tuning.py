@@ -21,6 +21,8 @@ class Tuning(NamedTuple):
     """The first tile is used whose product has so many rows and columns, and so many multiply-adds."""
     busy: int
     """Invocations that keep the adapter busy. A matmul with fewer splits its contraction."""
+    spans: tuple[tuple[int, int], ...]
+    """From so many elements on, an invocation of an elementwise kernel computes so many in a row."""
     team: int
     """Invocations that reduce a long contiguous run together, through workgroup memory."""
 
@@ -28,10 +30,12 @@ class Tuning(NamedTuple):
 SOFTWARE = Tuning(
     matmul=((128, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
     busy=1024,
+    spans=((2**18, 1024), (2**12, 16), (0, 4)),
     team=1,
 )
 HARDWARE = Tuning(
     matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
     busy=65536,
+    spans=((0, 4),),
     team=64,
 )

@@ -16,7 +16,9 @@ struct Params {
   #end
 }
 
-@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(0) var<uniform> uniforms: Params;
+// Read once: lavapipe checks the bounds at every use of a uniform. A barrier may depend on `uniforms`, not on these.
+var<private> params: Params;
 
 #if walked
 struct Place {
@@ -47,5 +49,6 @@ fn locate(task: u32) -> Place {
 
 @compute @workgroup_size(${workgroup})
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32) {
-  run(params.first_group + group.x, member);
+  params = uniforms;
+  run(uniforms.first_group + group.x, member);
 }

@@ -1,4 +1,4 @@
-// Each invocation computes a quad: four consecutive elements of the output, which are whole words of any dtype.
+// Each invocation computes a span of quads: four consecutive elements of the output, which are whole words of any dtype.
 // Contiguous operands are loaded as quads too. Buffers are padded, so the last quad may run past the end.
 
 fn apply(
@@ -13,9 +13,7 @@ fn apply(
   }
 }
 
-fn run(group: u32, member: u32) {
-  let first = (group * ${workgroup}u + member) * 4u;
-  if (first >= params.tasks) { return; }
+fn compute_quad(first: u32) {
   #if walks
     #for lane in lanes
   let place_${lane} = locate(min(first + ${lane}u, params.tasks - 1u));
@@ -53,4 +51,10 @@ fn run(group: u32, member: u32) {
   if (first + ${lane}u < params.tasks) { ${out}_store(place_${lane}.${out}, results[${lane}]); }
     #end
   #end
+}
+
+fn run(group: u32, member: u32) {
+  let start = (group * ${workgroup}u + member) * params.span;
+  let stop = min(start + params.span, params.tasks);
+  for (var first = start; first < stop; first += 4u) { compute_quad(first); }
 }

@@ -9,10 +9,16 @@ struct Task {
   depth: u32,
 }
 
+// Tiles are numbered row by row within bands of columns, so that a band of b stays in the cache.
+const BAND = 8u;
+
 fn task_at(number: u32) -> Task {
-  let strip = number / params.across;
-  let place = locate(strip / params.down);
-  return Task(place, strip % params.down, number % params.across, min(params.part, params.depth - place.start));
+  let tiles = params.down * params.across;
+  let place = locate(number / tiles);
+  let band = number % tiles / (BAND * params.down) * BAND;
+  let width = min(BAND, params.across - band);
+  let within = number % tiles - band * params.down;
+  return Task(place, within / width, band + within % width, min(params.part, params.depth - place.start));
 }
 
 #for name, along_depth, quads in panels
@@ -46,14 +52,19 @@ fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
   #end
 #end
 
-// Store a tile whose rows and columns lie `spacing` apart.
+// Store a tile whose rows and columns lie `spacing` apart. Each turn stores the top row and moves the others up:
+// indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to compile.
 fn finish(base: u32, first_row: u32, first_column: u32, spacing: u32, totals: array<${type}, ${rows} * ${columns}>) {
   var tile = totals;
-  for (var i = 0u; i < ${rows}u * ${columns}u; i++) {
-    let row = first_row + i / ${columns}u * spacing;
-    let column = first_column + i % ${columns}u * spacing;
-    if (row < params.a_lines && column < params.b_lines) {
-      out_store(base + row * params.out_row_step + column * params.out_column_step, tile[i]);
+  for (var row = first_row; row < min(first_row + ${rows}u * spacing, params.a_lines); row += spacing) {
+    #for i in columns
+    let column_${i} = first_column + ${i}u * spacing;
+    if (column_${i} < params.b_lines) {
+      out_store(base + row * params.out_row_step + column_${i} * params.out_column_step, tile[${i}]);
     }
+    #end
+    #for i in lower_elements
+    tile[${i} - ${columns}] = tile[${i}];
+    #end
   }
 }

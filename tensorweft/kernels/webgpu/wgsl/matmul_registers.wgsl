@@ -13,13 +13,11 @@ fn run(group: u32, member: u32) {
   #end
 
   for (var k = 0u; k < task.depth; k += 4u) {
-    #for loads, updates in steps
-      #for quad, name, line, step in loads
+    #for quad, name, line, step in loads
     let ${quad} = ${name}_quad(task.place.${name}, ${name}_line + ${line}u, k + ${step}u, task.depth);
-      #end
-      #for total, value in updates
+    #end
+    #for total, value in updates
     ${total} = ${value};
-      #end
     #end
   }
 

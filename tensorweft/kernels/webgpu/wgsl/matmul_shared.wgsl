@@ -37,7 +37,7 @@ fn run(group: u32, member: u32) {
     #end
   #end
 
-  for (var first_k = 0u; first_k < task.depth; first_k += ${slab_depth}u) {
+  for (var first_k = 0u; first_k < min(uniforms.part, uniforms.depth); first_k += ${slab_depth}u) {
     a_stage(task.place.a, task.row * LINES, first_k, task.depth, member);
     b_stage(task.place.b, task.column * LINES, first_k, task.depth, member);
     workgroupBarrier();

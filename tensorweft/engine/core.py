@@ -8,7 +8,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.fallback import report_fallback
-from tensorweft.engine.interpreter import Attrs, Inputs, Traced, each_tensor, map_tensors
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, map_tensors
 from tensorweft.engine.profile import PROFILES
 from tensorweft.engine.registry import DECOMPOSITIONS, IN_PLACE, Kernel
 from tensorweft.engine.tensor import Tensor
@@ -25,7 +25,8 @@ class Engine:
         the kernel may then overwrite it. `backend` places a kernel that has no inputs.
         """
         arguments = {**attrs}
-        values = []
+        values: list[Any] = []
+        result: Tensor
         for key, tensor in inputs.items():
             if type(tensor) is not Tensor:
                 break
@@ -39,11 +40,16 @@ class Engine:
         else:
             # The short way: plain tensors, whose backend has the kernel.
             kernel = backend.kernels.get(name) if backend else None
-            if backend and kernel and not donate and ("dtype" not in attrs or attrs["dtype"] in backend.dtypes):
+            if backend and kernel and ("dtype" not in attrs or attrs["dtype"] in backend.dtypes):
                 for profile in PROFILES.get():
                     profile.kernels.append(name)
-                return _tensors(backend.run(kernel, arguments, values))
-        return _route(name, inputs, attrs, donate, backend)
+                if donate and _can_donate(kernel, values, backend):
+                    arguments["out"] = values[0].data
+                made = backend.run(kernel, arguments, values)
+                result = Tensor(made) if type(made) is Concrete else _tensors(made)
+                return result
+        result = _route(name, inputs, attrs, donate, backend)
+        return result
 
 
 ENGINE = Engine()
@@ -57,15 +63,8 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
     """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
     values: list[Any] = [tensor._current() for tensor in each_tensor(inputs)]
     backend = common_backend(values) if values else backend or find_backend(None)
-    if interpreters := [value.interpreter for value in values if isinstance(value, Traced)]:
-        for interpreter in interpreters:
-            if interpreter.ended:
-                raise invalid(
-                    RuntimeError,
-                    f"a tensor (shape {values[0].shape}) escaped from a {interpreter.name} call that has ended. "
-                    "Return it with has_aux=True, or pass it through tw.stop_gradient before keeping it.",
-                )
-        return max(interpreters, key=lambda each: each.level).run_kernel(name, inputs, attrs)
+    if interpreter := _latest_interpreter(values):
+        return interpreter.run_kernel(name, inputs, attrs)
 
     for profile in PROFILES.get():
         profile.kernels.append(name)
@@ -95,6 +94,21 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
     return _tensors(_run_on_host(name, inputs, attrs, donate, backend))
 
 
+def _latest_interpreter(values: list[Value]) -> Interpreter | None:
+    latest = None
+    for value in values:
+        if isinstance(value, Traced):
+            if value.interpreter.ended:
+                raise invalid(
+                    RuntimeError,
+                    f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended. "
+                    "Return it with has_aux=True, or pass it through tw.stop_gradient before keeping it.",
+                )
+            if latest is None or value.interpreter.level > latest.level:
+                latest = value.interpreter
+    return latest
+
+
 def common_backend(values: list[Value]) -> Backend:
     backend = values[0].backend
     for value in values:
@@ -117,12 +131,12 @@ def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Back
 
 
 def _can_donate(kernel: Kernel, values: list[Concrete], holder: Backend) -> bool:
-    first, *others = values
+    first = values[0]
     return (
         kernel in IN_PLACE
         and first.storage.owners == 1
         and not first.storage.borrowed
-        and all(other.storage is not first.storage for other in others)
+        and first not in values[1:]
         and holder.can_overwrite(first.data)
     )
 
@@ -147,7 +161,10 @@ def _run_on_host(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend:
         arguments["dtype"] = dtypes.float32
     if donate and not widened and host.on_host(values[0]) and _can_donate(kernel, values, cpu):
         arguments["out"] = values[0].data
-    result = host.quietly().run(kernel, **arguments)
+    try:
+        result = host.quietly().run(kernel, **arguments)
+    except MemoryError as error:
+        raise host.out_of_memory(error) from None
     arrays = result if type(result) is tuple else (result,)
     if narrowed:
         arrays = tuple(host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays)

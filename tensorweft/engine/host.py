@@ -4,11 +4,13 @@ import contextvars
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import BY_STORED, DType
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.memory import Ledger
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.value import Concrete, Storage
@@ -50,21 +52,35 @@ class HostBackend(Backend):
         return data
 
     def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
-        result = quietly().run(kernel, **arguments)
-        if type(result) is tuple:
-            return hold_all(result, self, sources)
-        return hold(result, self, sources)
+        try:
+            result = quietly().run(kernel, **arguments)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        if type(result) is ndarray and result.base is None:  # `hold`, cut short for a new array
+            for source in sources:
+                if source.data is result:
+                    break
+            else:
+                storage = HostStorage(result.nbytes, self.ledger)
+                return Concrete(result.shape, BY_STORED[result.dtype], self, result, storage, self)
+        return hold_all(result, self, sources) if type(result) is tuple else hold(result, self, sources)
 
     def can_overwrite(self, data: NDArray[Any]) -> bool:
         return data.flags.writeable and (data.flags.c_contiguous or data.flags.f_contiguous)
 
 
+def out_of_memory(error: MemoryError) -> MemoryError:
+    return invalid(MemoryError, f"the host has no room for the result ({error}). Work on it in parts.")
+
+
 def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | None = None) -> Concrete:
     """A Value for `array`. Where it is a view of one of the Values in `sources`, they share storage."""
-    if type(array) is not np.ndarray:
+    if type(array) is not ndarray:
         array = np.asarray(array)  # NumPy returns scalars for 0-d results
+    base = array.base
     for source in sources:
-        if source.data is array or (array.base is not None and np.may_share_memory(array, source.data)):
+        data = source.data
+        if data is array or data is base or (base is not None and np.may_share_memory(array, data)):
             storage = source.storage
     dtype = BY_STORED[array.dtype]
     direct = backend if type(backend) is HostBackend and dtype is not dtypes.bfloat16 else None

@@ -1,5 +1,6 @@
 """Validating arguments. Checks of tensors take them by keyword, so that a message can name the argument."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
 
 MAX_RANK = 64  # NumPy's
+_MOST_ELEMENTS = 2**59  # NumPy counts bytes in 63 bits, and an element has up to 16
 
 
 def whole_number(value: Any, name: str) -> int:
@@ -32,7 +34,7 @@ def length(value: Any, name: str) -> int:
 
 def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     """One integer, or a sequence of them."""
-    if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1):
+    if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0:
         return tuple(value if type(value) is int else whole_number(value, f"each of {name}") for value in values)
     return (whole_number(values, name),)
 
@@ -43,6 +45,8 @@ def shape(lengths: Any) -> Shape:
         raise invalid(ValueError, f"lengths must not be negative, but got shape {result}. Use 0 for an empty axis.")
     if len(result) > MAX_RANK:
         raise invalid(ValueError, f"a tensor has at most {MAX_RANK} axes, but got {len(result)}. Merge some.")
+    if math.prod(filter(None, result)) >= _MOST_ELEMENTS:
+        raise invalid(ValueError, f"shape {result} has more elements than can be addressed. Use a smaller one.")
     return result
 
 

@@ -19,6 +19,7 @@ from tensorweft.kernel_names import Cast, Concatenate, Reshape
 from tensorweft.ops.check import MAX_RANK
 
 _SEQUENCES = (list, tuple, range)
+_KINDS_THAT_HOLD = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 
 
 class HostData(NamedTuple):
@@ -61,6 +62,17 @@ def common_operands(
     if adjust:
         dtype = adjust(dtype)
     return {name: realize(source, name, dtype, backend, operand=True) for name, source in sources.items()}
+
+
+def absorbs(x: Any, number: Any) -> bool:
+    """Whether `x` is a tensor, and `number` a Python scalar that takes its dtype."""
+    return type(x) is Tensor and x._value.dtype.kind in _KINDS_THAT_HOLD.get(type(number), "")
+
+
+def scalar_beside(x: Tensor, number: Any, name: str) -> Tensor:
+    """`common_operands`, cut short for a number that `x` absorbs."""
+    value = x._value
+    return realize(HostData(number, value.dtype), name, value.dtype, value.backend, operand=True)
 
 
 def backend_of(things: Iterable[object]) -> Backend | None:

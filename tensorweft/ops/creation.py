@@ -18,6 +18,7 @@ from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.views import own_copy
 
 
 @op
@@ -52,7 +53,7 @@ def asarray(
     x = realize(source, "data", wanted, backend)
     if x._value.backend is not backend:
         return to_device(x, backend.device)
-    return ENGINE.run_kernel(Fill, {"x": x}, {"shape": x.shape}) if copy and x is data else x
+    return own_copy(x) if copy and source is data and x is source else x
 
 
 def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend) -> Tensor:
@@ -248,12 +249,12 @@ def linspace(
     """
     start, stop, num = _real(start, "start"), _real(stop, "stop"), check.length(num, "num")
     wanted = as_dtype(float if dtype is None else dtype)
-    step = (stop - start) / max(num - bool(endpoint), 1)
-    is_inexact = wanted.kind in "fc"
-    values = _progression(start, step, num, wanted if is_inexact else PYTHON_DEFAULTS[float], device)
+    if wanted.kind not in "fc":  # which integer each value falls to is decided by float64's last bit
+        return array(np.linspace(start, stop, num, endpoint, dtype=wanted._stored), wanted, device=device)
+    values = _progression(start, (stop - start) / max(num - bool(endpoint), 1), num, wanted, device)
     if endpoint and num > 1:
         values[-1] = stop
-    return values if is_inexact else cast(values // 1, wanted)
+    return values
 
 
 @op

@@ -3,7 +3,7 @@
 Operands broadcast and are promoted to one dtype. ``out`` is a tensor to write the result to, as ``+=`` does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, views
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.convert import absorbs, backend_of, cast, common_operands, convert_to_tensor, scalar_beside
 
 DTypeRule = Callable[[DType], DType]
 
@@ -28,19 +28,29 @@ def unary(name: str, x: TensorLike, out: Tensor | None, rule: DTypeRule | None =
 
 
 def _binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
+    if not (type(a) is type(b) is Tensor and a._value.dtype is b._value.dtype and (not rule or _keeps(rule, a))):
+        a, b = _promoted(a, b, rule)
     inputs = {"a": a, "b": b}
-    dtype = a._value.dtype if type(a) is type(b) is Tensor else None
-    if dtype is None or dtype is not b._value.dtype or (rule and rule(dtype) is not dtype):
-        inputs = common_operands(inputs, rule)
-        a, b = inputs.values()
     shape = a._value.shape
-    if shape != b._value.shape:
+    if shape != b._value.shape and b._value.shape:
         shape = check.broadcastable(inputs)
     if out is None:
         return ENGINE.run_kernel(name, inputs, {})
     if out is a and a._base is None and a.shape == shape and name not in names.PREDICATES:
         return views.overwrite(name, inputs, {})
     return views.deliver(ENGINE.run_kernel(name, inputs, {}), out)
+
+
+def _keeps(rule: DTypeRule | None, x: Tensor) -> bool:
+    return rule is None or rule(x._value.dtype) is x._value.dtype
+
+
+def _promoted(a: Any, b: Any, rule: DTypeRule | None) -> Iterable[Tensor]:
+    if absorbs(a, b) and _keeps(rule, a):
+        return a, scalar_beside(a, b, "b")
+    if absorbs(b, a) and _keeps(rule, b):
+        return scalar_beside(b, a, "a"), b
+    return common_operands({"a": a, "b": b}, rule).values()
 
 
 def _signed_arithmetic(dtype: DType) -> DType:

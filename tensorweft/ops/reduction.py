@@ -107,8 +107,13 @@ def mean(
     x = convert_to_tensor(x, "x")
     axes = check.axes(axis, x.ndim)
     wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype)
-    total = sum(x, axes, promote([wanted, dtypes.float32]), keepdims=keepdims)
-    return deliver(cast(total / math.prod(x.shape[each] for each in axes), wanted), out)
+    count = math.prod(x.shape[each] for each in axes)
+    if wanted.kind in "fc":
+        average = sum(x, axes, promote([wanted, dtypes.float32]), keepdims=keepdims) / count
+    else:  # NumPy truncates, and a float32 quotient would lose digits
+        total = cast(sum(x, axes, wanted, keepdims=keepdims), dtypes.uint64 if wanted.kind == "u" else dtypes.int64)
+        average = total // count + ((total < 0) & (total % count != 0))
+    return deliver(cast(average, wanted), out)
 
 
 @op

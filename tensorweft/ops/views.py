@@ -45,7 +45,7 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
     if update._base and update._base[0] is base and update._base[1] == index:
         return  # the second half of `x[i] += v`
     if _share_storage(base, update) and update.size < base.size:
-        update = _own_copy(update)  # cheaper than the copy of `base` that it would force
+        update = own_copy(update)  # cheaper than the copy of `base` that it would force
     overwrite(Assign, {"x": base, "update": update}, {"index": index})
 
 
@@ -94,7 +94,7 @@ def _release_views(base: Tensor) -> None:
             if view._base:
                 view._value = Outdated(view._value)
             elif _share_storage(base, view):
-                view._value = _own_copy(view)._value
+                view._value = own_copy(view)._value
 
 
 def _share_storage(a: Tensor, b: Tensor) -> bool:
@@ -102,7 +102,7 @@ def _share_storage(a: Tensor, b: Tensor) -> bool:
     return isinstance(first, Concrete) and isinstance(second, Concrete) and first.storage is second.storage
 
 
-def _own_copy(x: Tensor) -> Tensor:
+def own_copy(x: Tensor) -> Tensor:
     return ENGINE.run_kernel(Fill, {"x": x}, {"shape": x.shape})
 
 

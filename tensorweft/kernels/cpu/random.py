@@ -46,4 +46,5 @@ def normal_from_bits(bits: Array) -> Array:
 
 
 def _bit_length(words: Array) -> Array:
-    return np.frexp(words.astype(np.float64))[1].astype(np.uint32)
+    lengths: Array = np.frexp(words.astype(np.float64))[1]
+    return lengths.astype(np.uint32)

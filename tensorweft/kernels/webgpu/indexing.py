@@ -44,7 +44,7 @@ class Indexed:
         out, x, indices, positions, *scales = layouts
         gathers = self.action == "gather"
         entries, table = (out, x) if gathers else (x, out)
-        tables = {"table": table, **{"largest": each for each in scales}}
+        tables = dict(zip(("table", "largest"), (table, *scales), strict=False))
         strides = {
             "entries": entries.strides,
             "indices": with_length((0,) * len(out.shape), self.axis, indices.strides[0]),

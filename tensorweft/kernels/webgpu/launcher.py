@@ -23,7 +23,7 @@ def launch(program: Program, *arrays: GpuArray) -> None:
     if plan is None:
         if arrays[0].size == 0:
             return
-        plan = make_plan(device, program, key[1:])
+        plan = make_plan(device, program, [array.layout for array in arrays])
         if plan is None:
             return _launch_in_pieces(program, arrays)
         with device.lock:

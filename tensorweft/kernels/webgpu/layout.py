@@ -120,7 +120,7 @@ def axis_last(layout: Layout, axis: int) -> Layout:
 
 
 def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
-    """Drop axes of length 1, and join neighbours that all the operands step through as one. One axis is left at least."""
+    """Drop axes of length 1, and join neighbours that all the operands step through as one. One axis always stays."""
     lengths: list[int] = []
     steps: list[list[int]] = [[] for _ in strides]
     for axis, length in enumerate(shape):

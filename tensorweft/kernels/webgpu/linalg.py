@@ -76,10 +76,18 @@ class Product:
             },
         )
         params = {
-            **{"depth": a.shape[-1], "part": self.part, "down": down, "across": across},
-            **{"a_lines": rows, "a_line_step": a.strides[-2], "a_depth_step": a.strides[-1]},
-            **{"b_lines": columns, "b_line_step": b.strides[-1], "b_depth_step": b.strides[-2]},
-            **{"out_row_step": out.strides[-2], "out_column_step": out.strides[-1]},
+            "depth": a.shape[-1],
+            "part": self.part,
+            "down": down,
+            "across": across,
+            "a_lines": rows,
+            "a_line_step": a.strides[-2],
+            "a_depth_step": a.strides[-1],
+            "b_lines": columns,
+            "b_line_step": b.strides[-1],
+            "b_depth_step": b.strides[-2],
+            "out_row_step": out.strides[-2],
+            "out_column_step": out.strides[-1],
         }
         operands = [Operand("out", out.dtype, "write"), *(Operand(p.name, a.dtype, quads=p.quads) for p in panels)]
         value_type = wgsl_type(a.dtype)

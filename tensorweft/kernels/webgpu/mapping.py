@@ -26,7 +26,8 @@ class Map:
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out = layouts[0]
         names = self.inputs if self.in_place else ("out", *self.inputs)
-        operands, single, strides = [], [], {}
+        operands: list[Operand] = []
+        single, strides = [], {}
         for name, layout in zip(names, layouts, strict=True):
             written = not operands
             quads = layout.source == "buffer" and layout.size == out.size and layout.contiguous

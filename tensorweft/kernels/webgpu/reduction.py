@@ -25,12 +25,20 @@ _IDENTITIES = {
     names.Add: by_type({"bool": "false", "f32 i32 u32": "0", "int64 uint64": "vec2u()"}),
     names.Multiply: by_type({"bool": "true", "f32 i32 u32": "1", "int64 uint64": "vec2u(1u, 0u)"}),
     names.Maximum: {
-        **{"bool": "false", "f32": "-infinity()", "i32": "-2147483648", "u32": "0"},
-        **{"int64": "vec2u(0u, 0x80000000u)", "uint64": "vec2u()"},
+        "bool": "false",
+        "f32": "-infinity()",
+        "i32": "-2147483648",
+        "u32": "0",
+        "int64": "vec2u(0u, 0x80000000u)",
+        "uint64": "vec2u()",
     },
     names.Minimum: {
-        **{"bool": "true", "f32": "infinity()", "i32": "2147483647", "u32": "0xffffffff"},
-        **{"int64": "vec2u(0xffffffffu, 0x7fffffffu)", "uint64": "vec2u(0xffffffffu)"},
+        "bool": "true",
+        "f32": "infinity()",
+        "i32": "2147483647",
+        "u32": "0xffffffff",
+        "int64": "vec2u(0xffffffffu, 0x7fffffffu)",
+        "uint64": "vec2u(0xffffffffu)",
     },
 }
 

@@ -56,6 +56,7 @@ def _expand(parts: list[Any], holes: Mapping[str, Any]) -> Iterator[str]:
             yield from _expand(part.body if holes[part.words[1]] else part.otherwise, holes)
         else:
             names, items = part.words[1:-2], holes[part.words[-1]]
+            item: Any
             for item in range(items) if isinstance(items, int) else items:
                 bound = dict(zip(names, item if len(names) > 1 else [item], strict=True))
                 yield from _expand(part.body, {**holes, **bound})

@@ -1,0 +1,1 @@
+"""tensorweft beside hand-written WGSL and NumPy. Run `make bench`."""

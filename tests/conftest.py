@@ -1,0 +1,81 @@
+"""One suite for every backend: a test that asks for `backend` runs once for each configuration below."""
+
+import functools
+import os
+
+import pytest
+
+import tensorweft as tw
+from tensorweft.engine import devices, fallback
+
+CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
+
+
+def new_gpu(*, tiny=False, tuning=None):
+    """A webgpu backend of its own. With `tiny`, wgpu itself rejects whatever exceeds the artificial limits."""
+    from tensorweft.kernels.webgpu.backend import WebGpuBackend
+    from tensorweft.kernels.webgpu.device.driver import Limits
+    from tensorweft.kernels.webgpu.device.native import NativeDriver
+
+    limits = Limits(buffer_size=2**28, binding_size=4096, bindings=6, workgroups=3) if tiny else None
+    try:
+        created = WebGpuBackend(NativeDriver(limits))
+    except RuntimeError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    if tuning:
+        created.gpu.tuning = tuning
+    return created
+
+
+@functools.cache
+def shared_backend(configuration):
+    from tensorweft.kernels.webgpu import tuning
+
+    if configuration == "cpu":
+        return devices.find_backend("cpu")
+    table = {"webgpu-hardware-tuning": tuning.HARDWARE, "webgpu-tiny": tuning.SOFTWARE}.get(configuration)
+    return new_gpu(tiny=configuration == "webgpu-tiny", tuning=table)
+
+
+@pytest.fixture
+def use(monkeypatch):
+    """Makes a backend the current one, and the one that its name finds. Fallbacks are errors."""
+
+    def switch(chosen):
+        monkeypatch.setitem(devices.LOADED, chosen.name, chosen)
+        monkeypatch.setattr(devices, "_current", chosen)
+        monkeypatch.setattr(fallback, "_policy", "raise")
+        monkeypatch.setattr(fallback, "_warned", set())
+        return chosen
+
+    yield switch
+    tw.set_default_dtype("float32")
+    tw.set_narrowing(False)
+
+
+@pytest.fixture(params=CONFIGURATIONS)
+def backend(request, use):
+    return use(shared_backend(request.param)).name
+
+
+@pytest.fixture(params=[*CONFIGURATIONS, "webgpu-hardware-tuning"])
+def any_tuning(request, use):
+    """`backend`, and also the kernel variants that real GPUs get."""
+    return use(shared_backend(request.param)).name
+
+
+@pytest.fixture
+def cpu(use):
+    use(shared_backend("cpu"))
+
+
+@pytest.fixture
+def gpu(use):
+    """The Device of the webgpu backend, with the adapter's real limits."""
+    return use(shared_backend("webgpu")).gpu
+
+
+@pytest.fixture
+def fresh_gpu(use):
+    """The same with empty caches and an empty pool."""
+    return use(new_gpu()).gpu

@@ -1,0 +1,91 @@
+"""Test data, and comparing results with NumPy's."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import tensorweft as tw
+
+SIGNED = ["int8", "int16", "int32", "int64"]
+INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
+FLOATS = ["float16", "bfloat16", "float32"]
+GPU_DTYPES = ["bool", *INTEGERS, *FLOATS]
+ONE_OF_EACH_SIZE = ["bool", "int16", "float32", "int64"]
+NAN, INF = float("nan"), float("inf")
+EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
+
+
+def numpy_dtype(name):
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def sample(shape, dtype="float32", seed=0):
+    """Normal floats, or integers from the dtype's whole range."""
+    rng = np.random.default_rng(seed)
+    if dtype in INTEGERS:
+        return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
+    values = np.asarray(rng.standard_normal(shape))
+    return np.asarray(values > 0) if dtype == "bool" else values.astype(numpy_dtype(dtype))
+
+
+def edge_values(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype in INTEGERS:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = [low, low + 1, high, high - 1, high // 3, 0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 63, 64, 100, -1, -2, -7]
+        values += [2**24 + 1, 2**31, 2**32 - 1, 2**32, 2**32 + 5, -(2**32), 10**15 + 7]
+        return np.array([value for value in values if low <= value <= high], dtype)
+    values = [0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 0.1, 2.5, -7.25, 10, 1000, -0.001, INF, -INF, NAN]
+    return np.array(values).astype(numpy_dtype(dtype))
+
+
+def widened(array):
+    array = np.asarray(array)
+    return rounded(array, "float64") if array.dtype.name in FLOATS else array
+
+
+def rounded(array, dtype):
+    with np.errstate(all="ignore"):
+        return np.asarray(array).astype(numpy_dtype(dtype))
+
+
+def check(got, want, rtol=0.0, atol=0.0):
+    """`got` is a tensor with the shape, dtype and elements of `want`; exactly, unless a tolerance is given."""
+    want = np.asarray(want)
+    assert isinstance(got, tw.Tensor)
+    assert (got.shape, got.dtype.name) == (want.shape, want.dtype.name)
+    if rtol or atol:
+        np.testing.assert_allclose(widened(got), widened(want), rtol=rtol, atol=atol)
+    else:
+        np.testing.assert_array_equal(widened(got), widened(want))
+
+
+def strided_views(array):
+    """Pairs of a tensor and an array with the same elements, laid out in several ways."""
+    x = tw.array(array)
+    backwards, inner = (slice(None, None, -1),) * array.ndim, (slice(1, None),) * array.ndim
+    return [
+        (x, array),
+        (tw.array(array.T).T, array),
+        (x[backwards], array[backwards]),
+        (x[inner], array[inner]),
+        (x[..., ::2], array[..., ::2]),
+        (tw.broadcast_to(x[:1], array.shape), np.broadcast_to(array[:1], array.shape)),
+    ]
+
+
+def run_python(code, **environment):
+    """Run `code` in a new interpreter, and return what it prints."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TENSORWEFT_")}
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,61 @@
+"""The examples in docstrings and in the docs, and the demo."""
+
+import doctest
+import inspect
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import run_python
+
+import tensorweft as tw
+
+ROOT = Path(__file__).parent.parent
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (tw, tw.nn, tw.random, tw.testing)
+    for name in module.__all__
+    if inspect.isfunction(getattr(module, name)) or name == "Tensor"
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring_example(backend, name):
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"tw": tw, "np": np}, name, None, 0)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted
+    assert not result.failed
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_page(gpu, page):
+    text, namespace = page.read_text(encoding="utf-8"), {"tw": tw, "np": np}
+    for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        exec(block, namespace)
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_dir_shows_only_public_names():
+    assert set(dir(tw)) == {*tw.__all__, "__version__"}
+
+
+DEMO = f"import runpy; runpy.run_path({str(ROOT / 'examples' / 'digits.py')!r}, run_name='__main__')"
+
+
+def held_out_accuracy(output):
+    return float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1])
+
+
+def test_demo(gpu):
+    output = run_python(DEMO)
+    assert f"Backend: webgpu\nAdapter: {gpu.driver.description}" in output
+    assert "CPU fallbacks: 0" in output
+    assert held_out_accuracy(output) >= 95
+
+
+def test_demo_without_an_adapter():
+    output = run_python("import sys; sys.modules['wgpu'] = None; " + DEMO)
+    assert "Going on with the CPU" in output
+    assert held_out_accuracy(output) >= 95

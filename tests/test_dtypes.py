@@ -1,0 +1,76 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from helpers import GPU_DTYPES, check, numpy_dtype, run_python
+
+import tensorweft as tw
+
+NAMES = [*GPU_DTYPES, "float64", "complex64", "complex128"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_dtypes_are_numpys(name):
+    ours, theirs = getattr(tw, name), numpy_dtype(name)
+    assert ours == theirs == ours == theirs.type
+    assert (ours == name, str(ours), ours.itemsize, np.dtype(ours)) == (True, name, theirs.itemsize, theirs)
+    assert [other for other in NAMES if ours == other] == [name]
+    assert ours not in (None, "nonsense", 3)
+    assert pickle.loads(pickle.dumps(ours)) is ours
+    for spelling in (ours, theirs, theirs.type, name):
+        assert tw.zeros(1, spelling, device="meta").dtype is ours
+
+
+def test_promotion_is_jaxs():
+    import jax
+
+    with jax.enable_x64():
+        for a, b in itertools.product(NAMES, [*NAMES, True, 1, 1.0, 1j]):
+            theirs = jax.numpy.zeros(1, a) * (jax.numpy.zeros(1, b) if b in NAMES else b)
+            ours = tw.zeros(1, a, device="meta") * (tw.zeros(1, b, device="meta") if b in NAMES else b)
+            defaults = {"int64": "int32", "float64": "float32", "complex128": "complex64"}
+            assert ours.dtype == (defaults[theirs.dtype.name] if theirs.weak_type else theirs.dtype), (a, b)
+
+
+def test_numpy_floats_follow_a_float_tensor(backend):
+    x = tw.ones(2, "float16")
+    for result in (x * np.ones(2), np.float64(2) * x, tw.where(x > 0, x, np.zeros(2)), x @ np.ones((2, 2))):
+        assert result.dtype == "float16"
+    assert (tw.ones(2, "int8") + np.ones(2, np.int64)).dtype == "int64"
+
+
+def test_float64_is_not_narrowed(cpu):
+    check(tw.asarray(np.zeros(1)) + 0.1 + [0.1], np.float64([0.2]))
+    check(tw.ones(1, "int32") * np.float64([0.1]), np.float64([0.1]))
+
+
+def test_narrowing(backend):
+    tw.set_narrowing(True)
+    narrowed = [tw.asarray(np.ones(1, name)).dtype for name in ("float64", "int64", "uint64", "complex128")]
+    assert narrowed == ["float32", "int32", "uint32", "complex64"]
+    assert tw.asarray(np.ones(1), "float64").dtype == "float64"
+    with pytest.raises(OverflowError, match="must fit in int32"):
+        tw.asarray(np.int64([2**40]))
+
+
+def test_default_dtype(cpu):
+    tw.set_default_dtype("float64")
+    results = [tw.array(0.1), tw.zeros(1), tw.exp(1), tw.array(1) / 2, tw.mean([1]), tw.random.normal(1)]
+    assert {result.dtype for result in results} == {tw.float64}
+
+
+def test_complex_to_real_warns(cpu):
+    with pytest.warns(np.exceptions.ComplexWarning):
+        check(tw.array([1 + 2j]).astype("float32"), np.float32([1]))
+
+
+def test_bfloat16_needs_no_ml_dtypes():
+    code = """
+        import sys
+        sys.modules["ml_dtypes"] = None
+        import tensorweft as tw
+        x = tw.array([1.0, 3.0], "bfloat16") / 3
+        print(x.dtype, x.numpy().dtype, x.tolist())
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="cpu") == "bfloat16 float32 [0.333984375, 1.0]"

@@ -1,0 +1,73 @@
+import gc
+
+import digits
+import numpy as np
+import pytest
+from helpers import GPU_DTYPES
+
+import tensorweft as tw
+from tensorweft.engine import devices
+
+
+@pytest.fixture(autouse=True)
+def no_cycle_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("dtype", GPU_DTYPES)
+def test_a_tensor_takes_its_numpy_size_until_the_last_view_goes(backend, dtype):
+    before = tw.memory().live_bytes
+    x = tw.ones(10_000, dtype)
+    view = x.reshape(100, 100).T[::2]
+    del x
+    assert tw.memory().live_bytes - before == 10_000 * view.dtype.itemsize
+    assert tw.memory().peak_bytes >= tw.memory().live_bytes
+    del view
+    assert tw.memory().live_bytes == before
+
+
+def test_updates_run_in_place(backend):
+    x = tw.zeros((100, 100))
+    row, element = x[3], x[5, 5]
+    before = devices.find_backend(None).ledger.peak = tw.memory().live_bytes
+    x += 1
+    x[0] = 5
+    x[1] = x[0]
+    x[2][2] = x[1, 1]
+    row *= 2
+    x[4] += 1
+    assert tw.memory().peak_bytes - before < 1000
+    assert (x[:5, 2].tolist(), element.item()) == ([5, 5, 5, 2, 2], 0)
+
+
+def test_errors_leak_nothing(backend):
+    x = tw.ones(1000)
+    before = tw.memory().live_bytes
+    for mistake in (lambda: (x + x) @ (x + x)[1:], lambda: tw.grad(lambda x: tw.exp(x) * x)(x)):
+        try:  # noqa: SIM105 (`suppress` and `raises` keep the traceback in a cycle)
+            mistake()
+        except (TypeError, ValueError):
+            pass
+    assert tw.memory().live_bytes == before
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_training_holds_memory_flat_and_compiles_only_at_first(gpu, device):
+    tw.set_backend(device)
+    training, _ = digits.load()
+    parameters, rng = digits.initial_parameters(), np.random.default_rng(0)
+    velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
+
+    def epoch():
+        return len([digits.train_step(parameters, velocities, batch) for batch in digits.batches(training, rng)])
+
+    done = epoch()
+    live = tw.memory().live_bytes
+    with tw.profile() as profile:
+        while done < 2000:
+            done += epoch()
+            assert tw.memory().live_bytes == live
+    assert (profile.compiles, profile.fallbacks) == (0, [])

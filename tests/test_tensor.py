@@ -1,0 +1,62 @@
+import asyncio
+import copy
+
+import numpy as np
+import pytest
+from helpers import sample
+
+import tensorweft as tw
+
+
+def test_conversions(backend):
+    x = tw.array([[2.5]])
+    assert (x.item(), float(x), int(x), complex(x), bool(x), f"{x:.2f}") == (2.5, 2.5, 2, 2.5, True, "2.50")
+    assert [type(tw.ones((), dtype).item()) for dtype in ("bool", "uint64", "bfloat16")] == [bool, int, float]
+    assert "abc"[tw.array(1)] == "b"
+    assert np.asarray(x, np.int8).tolist() == [[2]]
+    assert np.array(x).flags.writeable
+
+
+def test_cpu_arrays_are_read_only_views(cpu):
+    x = tw.ones(3)
+    array = x.numpy()
+    assert np.shares_memory(array, np.asarray(x))
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.flags.writeable = True
+
+
+def test_reading_asynchronously(backend):
+    async def main():
+        await tw.ready()
+        return await asyncio.gather(*((tw.arange(3) * n)[::-1].read() for n in range(4)), tw.zeros(0).read())
+
+    assert [array.tolist() for array in asyncio.run(main())] == [[2 * n, n, 0] for n in range(4)] + [[]]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_copies_are_independent(backend, duplicate):
+    x = tw.zeros(2)
+    y = duplicate(x)
+    x += 1
+    assert y.tolist() == [0, 0]
+
+
+def test_repr(backend):
+    device = f"device='{backend}'"
+    assert repr(tw.array([[1, 2], [3, 4]])) == f"Tensor([[1, 2],\n        [3, 4]], dtype=int32, {device})"
+    assert repr(tw.array(1.5, "bfloat16")) == f"Tensor(1.5, dtype=bfloat16, {device})"
+    assert repr(tw.zeros((0, 2))) == f"Tensor([], shape=(0, 2), dtype=float32, {device})"
+    assert repr(tw.zeros(2, device="meta")) == "Tensor(..., shape=(2,), dtype=float32, device='meta')"
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (5000,), (7, 3, 200), (300, 6)])
+def test_str_is_numpys(backend, shape):
+    array = sample(shape)
+    assert str(tw.array(array)) == str(array)
+
+
+def test_printing_reads_only_what_it_shows(gpu, monkeypatch):
+    x, sizes, read = tw.ones((1000, 1000)), [], gpu.driver.read_buffer
+    monkeypatch.setattr(gpu.driver, "read_buffer", lambda *args: sizes.append(args[-1]) or read(*args))
+    assert "..." in repr(x)
+    assert 0 < sum(sizes) < 100_000

@@ -1,0 +1,190 @@
+"""The machinery of the webgpu backend: batches, caches, the pool, and the adapter's real limits."""
+
+import numpy as np
+import pytest
+from conftest import new_gpu
+from helpers import check, run_python, sample
+
+import tensorweft as tw
+from tensorweft.kernels.webgpu import runtime
+
+
+@pytest.fixture
+def count(monkeypatch):
+    """Records the calls of a driver's method."""
+
+    def watch(device, method):
+        calls, original = [], getattr(device.driver, method)
+        monkeypatch.setattr(device.driver, method, lambda *args: calls.append(args) or original(*args))
+        return calls
+
+    return watch
+
+
+def test_a_chain_is_one_batch_and_reuses_everything(fresh_gpu, count):
+    x = tw.zeros(100)
+    tw.synchronize()
+    submits, binds, buffers, writes = (count(fresh_gpu, m) for m in ("submit", "bind", "create_buffer", "write_buffer"))
+    with tw.profile() as profile:
+        for step in range(50):
+            x = x + step
+    assert (profile.dispatches, profile.compiles, len(submits), len(writes)) == (50, 1, 0, 0)
+    assert x[0].item() == sum(range(50))
+    assert len(submits) == 1
+    assert len(binds) == 2
+    assert len(buffers) <= 1
+
+
+def test_batches_are_bounded_in_length_and_work(fresh_gpu, count, monkeypatch):
+    submits = count(fresh_gpu, "submit")
+    x = tw.zeros(4)
+    for _ in range(3 * runtime.BATCH_DISPATCHES):
+        x += 1
+    assert [len(batch) for batch, _ in submits] == [runtime.BATCH_DISPATCHES] * 3
+    for module in ("runtime", "planning"):
+        monkeypatch.setattr(f"tensorweft.kernels.webgpu.{module}.BATCH_WORK", 2**16)
+    a = tw.ones((256, 256))
+    submits.clear()
+    check(a @ a, np.full((256, 256), 256, np.float32))
+    assert len(submits) >= 4  # a single product is cut up too
+
+
+def test_views_copy_nothing(gpu):
+    x = tw.ones((6, 4, 5))
+    with tw.profile() as profile:
+        views = [x.reshape(-1, 5), x.T, x[::-1, 1:, None], tw.broadcast_to(x[0], (9, 4, 5)), x[::2].reshape(3, 2, 10)]
+        assert all(view.numpy().all() for view in views)
+    assert profile.dispatches == 0
+
+
+def test_new_shapes_and_scalars_compile_nothing(fresh_gpu):
+    def work(rows, columns):
+        x = tw.ones((rows, columns))
+        return (tw.exp(x * rows + x[0]).sum(axis=1) / columns).numpy()
+
+    work(8, 16)
+    with tw.profile() as profile:
+        work(7, 13)
+    assert profile.compiles == 0
+
+
+def test_an_upload_does_not_overtake_work_on_a_recycled_buffer(fresh_gpu, count):
+    submits = count(fresh_gpu, "submit")
+    first = tw.array(np.ones(100, np.float32))
+    doubled, unused = first * 2, first * 3
+    del first, unused  # the open batch still reads one of these buffers, and writes the other
+    uploads = [tw.array(np.full(100, 7, np.float32)) for _ in range(2)]
+    assert not submits
+    check(tw.stack([doubled, *uploads])[:, 0], np.float32([2, 7, 7]))
+
+
+def test_the_pool_is_capped_and_destroys_only_after_submitting(fresh_gpu, count):
+    fresh_gpu.pool.cap = 100_000
+    destroyed, total = count(fresh_gpu, "destroy_buffer"), tw.zeros(())
+    for size in range(1000, 40_000, 1000):
+        total += tw.ones(size).sum()
+        assert tw.memory().pooled_bytes <= 100_000
+    assert destroyed
+    assert total.item() == sum(range(1000, 40_000, 1000))
+
+
+def test_out_of_memory_empties_the_pool_first_and_is_recoverable(fresh_gpu, monkeypatch):
+    x = tw.ones(1000) + 1
+    assert tw.memory().pooled_bytes
+    with monkeypatch.context() as patch:
+
+        def full(size):
+            raise MemoryError
+
+        patch.setattr(fresh_gpu.driver, "create_buffer", full)
+        with pytest.raises(MemoryError):
+            tw.ones(10**6)
+    assert tw.memory().pooled_bytes == 0
+    assert x.sum().item() == 2000
+
+
+def test_tensors_larger_than_a_binding(gpu):
+    a, b = sample((150, 1, 64)), sample((1, 4000, 64), seed=1)
+    big, want = tw.array(a) + b, a + b
+    check(big[::37, ::999, ::21], want[::37, ::999, ::21])
+    check(big.max(axis=(0, 1)), want.max(axis=(0, 1)))
+    check(tw.take(big, [149, 0], axis=0), want[[149, 0]])
+    big[-1, -1] = 5
+    assert big[-1, -2:, 0].tolist() == [want[-1, -2, 0], 5]
+
+
+def test_more_workgroups_than_a_dispatch_holds(gpu):
+    size = 65_536 * 64 + 5
+    check(tw.take(tw.array([3, 4], "int8"), tw.arange(size) % 2)[-3:], np.int8([3, 4, 3]))
+
+
+def test_long_spans_of_looping_functions(gpu):
+    """lavapipe ends an invocation's loops after 65,535 iterations in all."""
+    a, b = sample(2**18, "int64"), sample(2**18, "int64", seed=1) >> 20
+    check(tw.array(a) // b, a // b)
+    check(tw.full(2**18, 3e38) % 7e-31, np.full(2**18, np.float32(3e38) % np.float32(7e-31)))
+
+
+def test_scatter_add_does_not_depend_on_the_order(gpu):
+    weights, bins = sample(10_000) * 10.0 ** (np.arange(10_000) % 9), np.arange(10_000) % 3
+    forwards, backwards = (tw.dense_bincount(bins[::s], weights[::s].astype(np.float32), 3) for s in (1, -1))
+    assert forwards.tolist() == backwards.tolist()
+
+
+def test_wgpu_enforces_the_tiny_limits(use):
+    """Otherwise passing under them would prove nothing."""
+    import wgpu
+
+    for believed in ({"binding_size": 2**20}, {"bindings": 32}, {"workgroups": 100}):
+        device = use(new_gpu(tiny=True)).gpu
+        device.limits = device.limits._replace(**believed)
+        with pytest.raises(wgpu.GPUValidationError):
+            (tw.array(sample(2500)) + sample(2500)).numpy()
+
+
+def test_use_after_fork_raises(gpu):
+    code = """
+        import os, sys
+        import tensorweft as tw
+        x = tw.ones(3) + 1
+        if os.fork() == 0:
+            try:
+                x.numpy()
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(x.tolist())
+    """
+    child, parent = run_python(code, TENSORWEFT_BACKEND="webgpu").splitlines()
+    assert "spawn" in child
+    assert parent == "[2.0, 2.0, 2.0]"
+
+
+def test_exit_with_work_in_flight(gpu):
+    code = "import tensorweft as tw; x = tw.ones((300, 300)); ys = [x @ x for _ in range(300)]; print('queued')"
+    assert run_python(code, TENSORWEFT_BACKEND="webgpu") == "queued"
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "remedy"),
+    [
+        ("os.environ['VK_ICD_FILENAMES'] = os.environ['VK_DRIVER_FILES'] = os.devnull", "mesa-vulkan-drivers"),
+        ("sys.modules['wgpu'] = None", "pip install wgpu"),
+    ],
+)
+def test_a_missing_adapter_says_what_to_install(sabotage, remedy):
+    code = f"""
+        import os, sys
+        {sabotage}
+        import tensorweft as tw
+        try:
+            tw.set_backend("webgpu")
+        except RuntimeError as error:
+            print(error)
+        print(tw.ones(2).device)
+    """
+    error, device = run_python(code).splitlines()
+    assert error.startswith("set_backend: ")
+    assert remedy in error
+    assert device == "cpu"

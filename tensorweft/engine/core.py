@@ -1,6 +1,6 @@
 """The engine: the one door that every kernel call goes through."""
 
-from typing import Any
+from typing import Any, cast
 
 from tensorweft import kernel_names
 from tensorweft.engine import bfloat16, dtypes, host
@@ -26,7 +26,6 @@ class Engine:
         """
         arguments = {**attrs}
         values: list[Any] = []
-        result: Tensor
         for key, tensor in inputs.items():
             if type(tensor) is not Tensor:
                 break
@@ -46,10 +45,8 @@ class Engine:
                 if donate and _can_donate(kernel, values, backend):
                     arguments["out"] = values[0].data
                 made = backend.run(kernel, arguments, values)
-                result = Tensor(made) if type(made) is Concrete else _tensors(made)
-                return result
-        result = _route(name, inputs, attrs, donate, backend)
-        return result
+                return Tensor(made) if type(made) is Concrete else _tensors(made)
+        return cast(Tensor, _route(name, inputs, attrs, donate, backend))
 
 
 ENGINE = Engine()

@@ -53,12 +53,12 @@ def asarray(
     x = realize(source, "data", wanted, backend)
     if x._value.backend is not backend:
         return to_device(x, backend.device)
-    return own_copy(x) if copy and source is data and x is source else x
+    return own_copy(x) if copy and isinstance(data, Tensor) and x.dtype is data.dtype else x
 
 
 def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend) -> Tensor:
     if isinstance(source, Tensor):
-        if source is data and source.dtype is dtype and source._value.backend is backend:
+        if isinstance(data, Tensor) and source.dtype is dtype and source._value.backend is backend:
             return source
     elif isinstance(data, np.ndarray) and data.dtype == dtype and backend.name == "cpu":
         storage = host.BorrowedStorage(data.nbytes, backend.ledger)

@@ -42,7 +42,8 @@ def normal_from_bits(bits: Array) -> Array:
         scaled = term - np.minimum(term, (fraction * scaled >> 32).astype(np.uint32))
     dropped = np.maximum(_bit_length(scaled), 24) - 24
     magnitude = (scaled >> dropped << dropped).astype(np.float32) * np.float32(2.0**-SCALE_BITS)
-    return np.where(words >> 31, -magnitude, magnitude).reshape(bits.shape)
+    signed: Array = np.where(words >> 31, -magnitude, magnitude)
+    return signed.reshape(bits.shape)
 
 
 def _bit_length(words: Array) -> Array:

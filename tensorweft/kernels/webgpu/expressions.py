@@ -121,8 +121,8 @@ MULTIPLY_ADD = by_type(
 
 _CONVERSIONS = {
     "bool": by_type({"f32": "f32(x)", "i32": "i32(x)", "u32": "u32(x)", _WIDE: "vec2u(u32(x), 0u)"}),
-    "i32": by_type({"bool": "x != 0", "f32": "f32(x)", "u32": "u32(x)", _WIDE: "vec2u(u32(x), u32(x >> 31u))"}),
-    "u32": by_type({"bool": "x != 0u", "f32": "f32(x)", "i32": "i32(x)", _WIDE: "vec2u(x, 0u)"}),
+    "i32": by_type({"bool": "x != 0", "f32": "i32_to_f32(x)", "u32": "u32(x)", _WIDE: "vec2u(u32(x), u32(x >> 31u))"}),
+    "u32": by_type({"bool": "x != 0u", "f32": "u32_to_f32(x)", "i32": "i32(x)", _WIDE: "vec2u(x, 0u)"}),
     "int64": {"bool": "(x.x | x.y) != 0u", "f32": "int64_to_f32(x)", "i32": "i32(x.x)", "u32": "x.x", "uint64": "x"},
     "uint64": {"bool": "(x.x | x.y) != 0u", "f32": "uint64_to_f32(x)", "i32": "i32(x.x)", "u32": "x.x", "int64": "x"},
     "f32": by_type(

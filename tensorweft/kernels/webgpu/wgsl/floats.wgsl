@@ -139,12 +139,21 @@ fn f32_to_64(x: f32) -> vec2u {
   return select(vec2u(0u, 0x80000000u), select(size, negate64(size), has_sign(x)), parts.y <= 40);
 }
 
+// Two exact halves and one addition. WGSL lets f32(x) round either way, and SwiftShader rounds twice.
+fn u32_to_f32(x: u32) -> f32 {
+  return opaque(f32(x >> 16u) * 65536.0) + f32(x & 0xffffu);
+}
+
+fn i32_to_f32(x: i32) -> f32 {
+  return opaque(f32(x >> 16u) * 65536.0) + f32(x & 0xffff);
+}
+
 fn uint64_to_f32(x: uint64) -> f32 {
   let dropped = 32u - countLeadingZeros(x.y);
   let kept = shift_right64(x, dropped);
   // A last bit stands for the dropped ones, so that there is only one rounding.
   let sticky = u32(any(shift_left64(kept, dropped) != x));
-  return f32(kept.x | sticky) * power_of_two(i32(dropped));
+  return u32_to_f32(kept.x | sticky) * power_of_two(i32(dropped));
 }
 
 fn int64_to_f32(x: int64) -> f32 {

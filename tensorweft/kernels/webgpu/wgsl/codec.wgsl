@@ -37,12 +37,20 @@ fn ${name}_atomic${operation}(at: u32, word: u32) -> u32 {
     #end
 fn ${name}_get(at: u32) -> u32 { return ${name}_atomicOr(at, 0u); }
   #else
+    #if later_windows
+// No branches: with one at each of a matmul's unrolled loads, SwiftShader's compiler runs out of memory.
+// The other windows are read at their first unit, which stays in the cache.
 fn ${name}_get(at: u32) -> ${unit} {
-    #for window in later_windows
-  if (at / ${window_units}u == ${window}u) { return ${name}_window_${window}[at % ${window_units}u]; }
-    #end
-  return ${name}_window_0[at];
+  var unit = ${unit}();
+      #for window, binding in windows
+  let in_${window} = at / ${window_units}u == ${window}u;
+  unit = select(unit, ${name}_window_${window}[select(0u, at % ${window_units}u, in_${window})], in_${window});
+      #end
+  return unit;
 }
+    #else
+fn ${name}_get(at: u32) -> ${unit} { return ${name}_window_0[at]; }
+    #end
     #if writes
 fn ${name}_put(at: u32, unit: ${unit}) {
       #for window in later_windows

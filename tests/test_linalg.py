@@ -81,4 +81,4 @@ def test_every_tile(use, tile):
 
 def test_long_contraction_when_the_output_alone_fills_the_device(use):
     use(new_gpu(tuning=SOFTWARE._replace(busy=1)))
-    check(tw.ones((2, 300_000)) @ tw.ones((300_000, 2)), np.full((2, 2), 300_000, np.float32))
+    check(tw.ones((4, 300_000)) @ tw.ones((300_000, 4)), np.full((4, 4), 300_000, np.float32))

@@ -33,3 +33,9 @@ def test_non_finite_values_reach_only_later_elements():
     x = np.ones(300, np.float32)
     x[[100, 200]] = INF, -INF
     check(tw.cumsum(x), np.float32([*range(1, 101), *[INF] * 100, *[NAN] * 100]))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_negative_zeros_stay_negative_until_a_positive_one(dtype):
+    x = rounded([-0.0] * 5000 + [0.0, -0.0], dtype)
+    assert np.array_equal(np.signbit(widened(tw.cumsum(x))), np.signbit(np.cumsum(widened(x))))

@@ -1,12 +1,15 @@
 """The machinery of the webgpu backend: batches, caches, the pool, and the adapter's real limits."""
 
+import copy
+import sys
+
 import numpy as np
 import pytest
 from conftest import new_gpu
 from helpers import check, run_python, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu import runtime
+from tensorweft.kernels.webgpu import pool, runtime
 
 
 @pytest.fixture
@@ -15,7 +18,12 @@ def count(monkeypatch):
 
     def watch(device, method):
         calls, original = [], getattr(device.driver, method)
-        monkeypatch.setattr(device.driver, method, lambda *args: calls.append(args) or original(*args))
+
+        def record(*args):
+            calls.append([copy.copy(each) if isinstance(each, list) else each for each in args])
+            return original(*args)
+
+        monkeypatch.setattr(device.driver, method, record)
         return calls
 
     return watch
@@ -29,7 +37,7 @@ def test_a_chain_is_one_batch_and_reuses_everything(fresh_gpu, count):
         for step in range(50):
             x = x + step
     assert (profile.dispatches, profile.compiles, len(submits), len(writes)) == (50, 1, 0, 0)
-    assert x[0].item() == sum(range(50))
+    assert x.tolist() == [sum(range(50))] * 100
     assert len(submits) == 1
     assert len(binds) == 2
     assert len(buffers) <= 1
@@ -103,6 +111,76 @@ def test_out_of_memory_empties_the_pool_first_and_is_recoverable(fresh_gpu, monk
     assert x.sum().item() == 2000
 
 
+def test_the_pool_keeps_a_bounded_number_of_small_buffers(fresh_gpu, count):
+    destroyed, many = count(fresh_gpu, "destroy_buffer"), pool.MOST_IDLE + 100
+    for _ in range(2):
+        xs = [tw.array([i]) for i in range(many)]
+        assert [x.item() for x in xs[::500]] == list(range(0, many, 500))
+        del xs
+        assert tw.memory().pooled_bytes <= pool.MOST_IDLE * 256
+    assert destroyed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space through /proc")
+def test_real_exhaustion_in_a_kernel_an_upload_and_a_read(gpu):
+    if not gpu.driver.is_software:
+        pytest.skip("only a software adapter takes its memory from the address space")
+    code = """
+        import gc, resource
+        import numpy as np, tensorweft as tw
+
+        gc.disable()
+
+        def attempt(spare_megabytes, action):
+            tw.synchronize()
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + spare_megabytes * 10**6, resource.RLIM_INFINITY))
+            try:
+                print(action().shape)
+            except MemoryError as error:
+                print(str(error).split(" for ")[0])
+            resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+
+        size = 75 * 10**6  # 300 MB: too large for the blocks that wgpu keeps in reserve
+        array, x = np.ones(size, np.float32), tw.ones(size)
+        attempt(100, lambda: tw.ones(size))
+        attempt(100, x.numpy)
+        attempt(450, lambda: tw.array(array))  # room for the tensor, but not for its staging buffer
+        assert tw.memory().pooled_bytes >= array.nbytes
+        attempt(230, x[: 60 * 10**6].numpy)  # staging and result fit once the pool is emptied
+        print(tw.array(array)[-1].item() + x[-1].item())
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="webgpu").splitlines() == [
+        *(f"{op}: the GPU has no room" for op in ("ones", "read", "array")),
+        "(60000000,)",
+        "2.0",
+    ]
+
+
+@pytest.mark.parametrize(("owner", "method"), [("device", "create_command_encoder"), ("driver", "_poll")])
+def test_an_interrupt_neither_repeats_nor_loses_a_batch(fresh_gpu, monkeypatch, owner, method):
+    """Ctrl-C comes while the batch is encoded, or while the host waits after queueing it."""
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    x = tw.zeros(4)
+    for step in range(10):
+        x += step
+    with monkeypatch.context() as patch:
+        patch.setattr("tensorweft.kernels.webgpu.device.native._MOST_IN_FLIGHT", 0)
+        patch.setattr(fresh_gpu.driver if owner == "driver" else fresh_gpu.driver._device, method, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            x.numpy()
+    assert (x + 100).tolist() == [145] * 4
+
+
+def test_large_uploads_do_not_overtake_work_either(fresh_gpu):
+    arrays = [sample(2**20 + 7, seed=seed) for seed in range(3)]
+    for got, array in zip([-tw.array(array) for array in arrays], arrays, strict=True):
+        check(got, -array)
+
+
 def test_tensors_larger_than_a_binding(gpu):
     a, b = sample((150, 1, 64)), sample((1, 4000, 64), seed=1)
     big, want = tw.array(a) + b, a + b
@@ -142,21 +220,27 @@ def test_wgpu_enforces_the_tiny_limits(use):
             (tw.array(sample(2500)) + sample(2500)).numpy()
 
 
-def test_use_after_fork_raises(gpu):
+def test_a_forked_child_is_refused_the_gpu_but_computes_on_cpu_and_exits(gpu):
     code = """
-        import os, sys
+        import os, signal, sys
         import tensorweft as tw
         x = tw.ones(3) + 1
+        x.numpy()
         if os.fork() == 0:
+            signal.alarm(30)
             try:
                 x.numpy()
             except RuntimeError as error:
                 print(error, flush=True)
-            os._exit(0)
-        os.wait()
+            tw.set_backend("cpu")
+            tw.synchronize()
+            sys.exit(int(tw.ones(7).sum()))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
         print(x.tolist())
     """
-    child, parent = run_python(code, TENSORWEFT_BACKEND="webgpu").splitlines()
+    # wgpu also loads Mesa's OpenGL driver, whose own exit handler crashes in a fork.
+    no_opengl = {"__EGL_VENDOR_LIBRARY_FILENAMES": ""}
+    child, parent = run_python(code, TENSORWEFT_BACKEND="webgpu", **no_opengl).splitlines()
     assert "spawn" in child
     assert parent == "[2.0, 2.0, 2.0]"
 

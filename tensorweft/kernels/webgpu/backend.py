@@ -70,7 +70,8 @@ class WebGpuBackend(Backend):
         return data.layout.source == "buffer" and data.layout.contiguous
 
     def synchronize(self) -> None:
-        self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
+        if not self.gpu.forked:
+            self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
 
     def memory(self) -> MemoryInfo:
         return self.gpu.memory()

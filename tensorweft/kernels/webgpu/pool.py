@@ -4,14 +4,18 @@ import collections
 import heapq
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorweft.engine.memory import Ledger
 from tensorweft.engine.value import Storage
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, Driver
 
+T = TypeVar("T")
+
 POOL_CAP = 512 * 2**20
 """The most bytes that are kept for reuse. Beyond it the buffers idle longest are destroyed."""
+MOST_IDLE = 4096
+"""The most buffers that are kept. wgpu's time for each submission grows with the number that exist."""
 
 
 class Buffer:
@@ -58,8 +62,9 @@ class Pool:
         self._flush = flush
         self._numbers = itertools.count()
         self._returns: collections.deque[tuple[Buffer, int]] = collections.deque()
-        self._idle: dict[int, Buffer] = {}  # by number, longest idle first
+        self._idle: collections.OrderedDict[int, Buffer] = collections.OrderedDict()  # by number, longest idle first
         # Lowest number first: a loop then gets the same buffers each time round, and finds its bind groups cached.
+        # The numbers of destroyed buffers stay until they come to the top.
         self._heaps: dict[int, list[int]] = {}
 
     def lease(self, nbytes: int, unused_by: int | None = None) -> Lease:
@@ -67,16 +72,26 @@ class Pool:
         if self._returns:
             self.collect()
         size = min(size_class(nbytes), self.largest)
-        heap = self._heaps.get(size)
-        if heap and unused_by is None:
-            buffer = self._idle.pop(heapq.heappop(heap))
-            self.idle_bytes -= size
-        elif heap and (free := [number for number in heap if self._idle[number].batch != unused_by]):
-            buffer = self._remove(min(free))
-        else:
-            buffer = self._create(size)
+        buffer = self._reuse(size, unused_by)
+        if buffer is None:
+            handle = self.with_room(self.driver.create_buffer, size)
+            buffer = Buffer(next(self._numbers), handle, size)
         self.ledger.charge(nbytes)
         return Lease(buffer, nbytes, self._returns)
+
+    def _reuse(self, size: int, unused_by: int | None) -> Buffer | None:
+        heap, found, passed = self._heaps.get(size, []), None, []
+        while heap:
+            buffer = self._idle.get(heapq.heappop(heap))
+            if buffer and buffer.batch != unused_by:
+                found = self._idle.pop(buffer.number)
+                self.idle_bytes -= size
+                break
+            if buffer:
+                passed.append(buffer.number)
+        for number in passed:
+            heapq.heappush(heap, number)
+        return found
 
     def collect(self) -> None:
         """Take back the buffers whose leases have ended."""
@@ -86,26 +101,21 @@ class Pool:
             self.idle_bytes += buffer.size
             self._idle[buffer.number] = buffer
             heapq.heappush(self._heaps.setdefault(buffer.size, []), buffer.number)
-        if self.idle_bytes > self.cap:
-            self.trim(self.cap)
+        if self.idle_bytes > self.cap or len(self._idle) > MOST_IDLE:
+            self._trim(self.cap, MOST_IDLE * 3 // 4)
 
-    def trim(self, keep: int) -> None:
-        self._flush()  # submitting work that uses a destroyed buffer aborts the process
-        while self.idle_bytes > keep:
-            self.driver.destroy_buffer(self._remove(next(iter(self._idle))).handle)
-
-    def _remove(self, number: int) -> Buffer:
-        buffer = self._idle.pop(number)
-        self.idle_bytes -= buffer.size
-        heap = self._heaps[buffer.size]
-        heap.remove(number)
-        heapq.heapify(heap)
-        return buffer
-
-    def _create(self, size: int) -> Buffer:
+    def with_room(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Call a method of the driver. If memory runs out, empty the pool and call it again."""
         try:
-            handle = self.driver.create_buffer(size)
+            return action(*arguments)
         except MemoryError:
-            self.trim(0)
-            handle = self.driver.create_buffer(size)
-        return Buffer(next(self._numbers), handle, size)
+            self.collect()
+            self._trim(0, 0)
+        return action(*arguments)
+
+    def _trim(self, most_bytes: int, most_buffers: int) -> None:
+        self._flush()  # submitting work that uses a destroyed buffer aborts the process
+        while self._idle and (self.idle_bytes > most_bytes or len(self._idle) > most_buffers):
+            _, buffer = self._idle.popitem(last=False)
+            self.idle_bytes -= buffer.size
+            self.driver.destroy_buffer(buffer.handle)

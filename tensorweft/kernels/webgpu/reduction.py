@@ -68,6 +68,8 @@ class Reduce:
     combiner: str
     chunk: int
     team: int = 1
+    identity: str | None = None
+    """The WGSL that totals start from, if not NumPy's choice."""
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, *positions = layouts
@@ -86,7 +88,7 @@ class Reduce:
             "type": value_type,
             "x_type": wgsl_type(x.dtype),
             "conversion": conversion(wgsl_type(x.dtype), value_type),
-            "identity": _IDENTITIES[self.combiner][value_type],
+            "identity": self.identity or _IDENTITIES[self.combiner][value_type],
             "combination": EXPRESSIONS[self.combiner][value_type],
             "beats": EXPRESSIONS[names.Greater if self.combiner == names.Maximum else names.Less][value_type],
             "finds": bool(positions),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import invalid, sign
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.profile import PROFILES
 from tensorweft.kernels.webgpu.device.driver import (
@@ -27,7 +27,7 @@ from tensorweft.kernels.webgpu.tuning import HARDWARE, SOFTWARE
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 BATCH_WORK = 2**33
 """In multiply-adds, or their like: a fraction of a second on a weak GPU. Drivers reset one that is busy for 2 s."""
-_BATCH_UPLOAD_BYTES = 64 * 2**20  # the driver holds a copy of each upload until the next submission
+_BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission
 
 
 class Cache(OrderedDict[Hashable, Any]):
@@ -83,14 +83,18 @@ class Device:
             if self._uploaded + len(data) > _BATCH_UPLOAD_BYTES:
                 self.flush()
             lease = self.pool.lease(len(data), unused_by=self._batch_number)
-            self.driver.write_buffer(lease.buffer.handle, padded)
+            self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, padded)
             self._uploaded += lease.buffer.size
             return lease
 
     def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
         with self.lock:
             self.flush()
-            return self.driver.read_buffer(buffer.handle, offset, size)
+            try:
+                return self.pool.with_room(self.driver.read_buffer, buffer.handle, offset, size)
+            except MemoryError as error:
+                sign(error, "read")
+                raise
 
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         with self.lock:
@@ -132,10 +136,17 @@ class Device:
         """Submit the open batch."""
         with self.lock:
             if self._batch or self._uploaded:
-                self.driver.submit(self._batch, self._uniforms)
-                self._batch, self._uniforms, self._uniform_offsets = [], bytearray(), {}
-                self._batch_number += 1
-                self._work = self._uploaded = 0
+                try:
+                    self.driver.submit(self._batch, self._uniforms)
+                finally:
+                    if not self._batch:  # after Ctrl-C it is either queued or still whole
+                        self._uniforms, self._uniform_offsets = bytearray(), {}
+                        self._batch_number += 1
+                        self._work = self._uploaded = 0
+
+    @property
+    def forked(self) -> bool:
+        return isinstance(self.lock, _Forked)
 
     def memory(self) -> MemoryInfo:
         with self.lock:

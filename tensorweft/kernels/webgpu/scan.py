@@ -17,6 +17,10 @@ from tensorweft.kernels.webgpu.tuning import Tuning
 _CHUNK = 64
 
 
+def _zero(value_type: str) -> str:
+    return "negative_zero()" if value_type == "f32" else f"{value_type}()"
+
+
 @dataclass(frozen=True)
 class Scan:
     """Launch it with the output, x, and the sum of all that comes before each chunk."""
@@ -26,9 +30,10 @@ class Scan:
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, carries = layouts
         value_type = wgsl_type(x.dtype)
+        addition = EXPRESSIONS[Add][value_type]
         return Shader(
             "scan",
-            {"type": value_type, "addition": EXPRESSIONS[Add][value_type], "exclusive": self.exclusive},
+            {"type": value_type, "addition": addition, "zero": _zero(value_type), "exclusive": self.exclusive},
             [Operand("out", out.dtype, "write"), Operand("x", x.dtype), Operand("carries", carries.dtype)],
             walk_chunks(x, _CHUNK, {"out": out}, {"carries": carries}),
             {"length": x.shape[-1], "chunk": _CHUNK, "x_step": x.strides[-1], "out_step": out.strides[-1]},
@@ -44,10 +49,10 @@ def _scan_last_axis(out: GpuArray, x: GpuArray, exclusive: bool) -> None:
     shape, wide = (*x.shape[:-1], ceil_divide(x.shape[-1], _CHUNK)), TYPES[x.dtype].computed_as
     if shape[-1] > 1:
         totals, carries = allocate(x.device, shape, wide), allocate(x.device, shape, wide)
-        launch(Reduce(Add, _CHUNK), totals, x)
+        launch(Reduce(Add, _CHUNK, identity=_zero(wgsl_type(wide))), totals, x)
         _scan_last_axis(carries, totals, exclusive=True)
     else:
-        zero = constant(x.device, 0, wide)
+        zero = constant(x.device, -0.0, wide)
         carries = zero.view(broadcast(zero.layout, shape))
     launch(Scan(exclusive), out, x, carries)
 

@@ -54,10 +54,10 @@ class Driver(Protocol):
         """Work that has been submitted still finishes."""
 
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
-        """The write lands after all submitted work, and before the next submission."""
+        """The write lands after all submitted work, and before the next submission. May raise MemoryError."""
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> Readback:
-        """The bytes as they are after all submitted work."""
+        """The bytes as they are after all submitted work. May raise MemoryError."""
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
@@ -65,5 +65,5 @@ class Driver(Protocol):
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
         """A bind group for every pipeline with the same `writable`."""
 
-    def submit(self, batch: Sequence[Dispatch], uniforms: bytearray) -> None:
-        """Run the dispatches in order."""
+    def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
+        """Run the dispatches in order. Empty `batch` as it is queued, so that an interrupt cannot make it run twice."""

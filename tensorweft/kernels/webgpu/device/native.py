@@ -7,6 +7,8 @@ time per dispatch, and its polling thread would triple the time of a small read.
 import collections
 import functools
 import itertools
+import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +27,7 @@ _LIMIT_NAMES = (
 )
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
+_SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
 _MOST_IN_FLIGHT = 32  # submissions; beyond that the host waits, so a loop that never reads holds bounded memory
 
 _map_status: dict[int, int] = {}
@@ -36,6 +39,19 @@ def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> N
 
 
 _on_mapped = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _record_map_status)
+
+
+_WAIT_WHEN_RELEASED: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _abandon_devices() -> None:
+    """A forked child lacks the driver's threads. Releasing a device as it exits would wait for them for ever."""
+    for each in _WAIT_WHEN_RELEASED:
+        each._internal = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_devices)
 
 
 @functools.cache
@@ -58,6 +74,11 @@ def is_software(adapter: Any) -> bool:
     return bool(adapter.info["adapter_type"] == "CPU")
 
 
+def _mapped(staging: Any, size: int) -> Bytes:
+    """The bytes of a mapped buffer, valid until it is unmapped."""
+    return np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(staging._internal, 0, size), size), np.uint8)
+
+
 class NativeDriver:
     def __init__(self, limits: Limits | None = None) -> None:
         """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
@@ -71,15 +92,22 @@ class NativeDriver:
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._in_flight: collections.deque[int] = collections.deque()
         self._spare_staging: list[Any] = []
+        self._last_large_write: int | None = None
+        _WAIT_WHEN_RELEASED.update([adapter, self._device, self._device.queue])
 
-    def _create(self, size: int, usage: int) -> Any:
+    def _create(self, size: int, usage: int, mapped: bool = False) -> Any:
         try:
-            return self._device.create_buffer(size=size, usage=usage)
+            return self._device.create_buffer(size=size, usage=usage, mapped_at_creation=mapped)
         except wgpu.GPUError as error:
-            if isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in str(error):
-                message = f"the GPU has no room for {size:,} more bytes. Free some tensors, or work in smaller parts."
-                raise invalid(MemoryError, message) from None
-            raise
+            if not isinstance(error, wgpu.GPUOutOfMemoryError) and "memory" not in str(error):
+                raise
+            error.__traceback__ = None  # wgpu's frame holds the error, and that cycle would keep our callers' tensors
+        if self._in_flight:  # unfinished work holds on to destroyed buffers
+            self._poll(self._in_flight[-1])
+            self._in_flight.clear()
+            return self._create(size, usage, mapped)
+        message = f"the GPU has no room for {size:,} more bytes. Free some tensors, or work in smaller parts."
+        raise invalid(MemoryError, message)
 
     def create_buffer(self, size: int) -> Any:
         return self._create(size, _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
@@ -88,7 +116,19 @@ class NativeDriver:
         buffer.destroy()
 
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
-        self._device.queue.write_buffer(buffer, 0, data)
+        size = len(data)
+        if size <= _SMALL_WRITE:
+            self._device.queue.write_buffer(buffer, 0, data)
+            return
+        if self._last_large_write is not None:
+            self._poll(self._last_large_write)  # one large staging buffer at a time
+        staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
+        _mapped(staging, size)[:] = data
+        staging.unmap()
+        encoder = self._device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(staging, 0, buffer, 0, size)
+        self._last_large_write = self._submit(encoder, [])
+        staging.destroy()
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
         if size <= _SMALL_READ and self._spare_staging:
@@ -97,7 +137,7 @@ class NativeDriver:
             staging = self._create(max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
         encoder = self._device.create_command_encoder()
         encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
-        return _Readback(self, staging, size, self._submit(encoder))
+        return _Readback(self, staging, size, self._submit(encoder, []))
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
         if writable not in self._layouts:
@@ -120,7 +160,7 @@ class NativeDriver:
         ]
         return self._device.create_bind_group(layout=self._layout(writable), entries=entries)
 
-    def submit(self, batch: Sequence[Dispatch], uniforms: bytearray) -> None:
+    def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         encoder = self._device.create_command_encoder()
         if batch:
             self._device.queue.write_buffer(self._uniforms, 0, uniforms)
@@ -134,11 +174,13 @@ class NativeDriver:
                 set_group(raw, 0, group._internal, 1, dynamic_offset)
                 dispatch(raw, workgroups, 1, 1)
             compute.end()
-        self._submit(encoder)
+        self._submit(encoder, batch)
 
-    def _submit(self, encoder: Any) -> int:
+    def _submit(self, encoder: Any, batch: list[Dispatch]) -> int:
         commands = encoder.finish()  # raises on a validation error, which the submission would turn into an abort
-        index: int = lib.wgpuQueueSubmitForIndex(self._device.queue._internal, 1, [commands._internal])
+        submit, queue, handles = lib.wgpuQueueSubmitForIndex, self._device.queue._internal, [commands._internal]
+        del batch[:]  # Python handles signals only at calls and loops, so none comes between this and the submission
+        index: int = submit(queue, 1, handles)
         self._in_flight.append(index)
         if len(self._in_flight) > _MOST_IN_FLIGHT:
             self._poll(self._in_flight.popleft())
@@ -169,13 +211,14 @@ class _Readback:
         if status != lib.WGPUMapAsyncStatus_Success:
             message = f"the GPU did not return a result (status {status}); it may have been reset. Restart Python."
             raise invalid(RuntimeError, message, "read")
-        data = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(raw, 0, self._size), self._size), np.uint8).copy()
-        lib.wgpuBufferUnmap(raw)
-        if self._size <= _SMALL_READ:
-            self._driver._spare_staging.append(self._staging)
-        else:
-            self._staging.destroy()
-        return data
+        try:
+            return _mapped(self._staging, self._size).copy()
+        finally:
+            lib.wgpuBufferUnmap(raw)
+            if self._size <= _SMALL_READ:
+                self._driver._spare_staging.append(self._staging)
+            else:
+                self._staging.destroy()
 
     async def arrival(self) -> Bytes:
         import asyncio  # slow to import, and loaded already by whoever awaits

@@ -6,6 +6,11 @@ fn opaque(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) | params.zero);
 }
 
+// The one value whose addition changes nothing, not even the sign of a zero.
+fn negative_zero() -> f32 {
+  return bitcast<f32>(0x80000000u | params.zero);
+}
+
 // As constants these two would not compile.
 fn infinity() -> f32 {
   return bitcast<f32>(0x7f800000u | params.zero);

@@ -8,7 +8,7 @@ fn run(group: u32, member: u32) {
   let place = locate(task);
   let count = min(params.chunk, params.length - place.start);
   let carry = carries_load(place.carries);
-  var total = ${type}();
+  var total = ${zero};
   for (var i = 0u; i < count; i++) {
     let next = add(total, x_load(place.x + i * params.x_step));
     #if exclusive

@@ -74,3 +74,26 @@ def test_bfloat16_needs_no_ml_dtypes():
         print(x.dtype, x.numpy().dtype, x.tolist())
     """
     assert run_python(code, TENSORWEFT_BACKEND="cpu") == "bfloat16 float32 [0.333984375, 1.0]"
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        ([np.float32(1), 2.5], "float32"),
+        ([np.float16(1), 2], "float16"),
+        ([np.int8(1), 2], "int8"),
+        ([np.int8(1), 2.5], "float32"),
+        ([np.float64(1), 2.5], "float64"),
+        ([[1.5, 2], np.ones(2, np.float32)], "float32"),
+    ],
+)
+def test_python_numbers_are_weak_among_numpy_ones(cpu, data, dtype):
+    x = tw.array(data)
+    assert (x.dtype, x.tolist()) == (dtype, np.array(data).tolist())
+
+
+@pytest.mark.parametrize("name", ["astype", "sum", "prod", "mean", "cumsum"])
+@pytest.mark.parametrize(("data", "dtype"), [([0.1], "float64"), ([2**40], "int64"), ([2.0**24 + 1], "int32")])
+def test_python_data_goes_straight_to_a_named_dtype(cpu, name, data, dtype):
+    got = tw.astype(data, dtype) if name == "astype" else getattr(tw, name)(data, dtype=dtype)
+    assert (got.dtype, got.item()) == (dtype, data[0])

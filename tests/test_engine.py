@@ -1,4 +1,5 @@
 import inspect
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -166,6 +167,26 @@ def test_two_threads_compute_at_once(backend):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, [1, 1000]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_threads_write_to_their_own_rows_of_one_tensor(backend, dtype):
+    table = tw.zeros((4, 2, 200), dtype)
+
+    def work(i):
+        row = table[i, 0]
+        for step in range(100):
+            row += 1
+            table[i, 1, step] = row[0]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert table[..., :100].tolist() == [[[100] * 100, list(range(1, 101))]] * 4
 
 
 def test_import_loads_no_backend():

@@ -43,6 +43,13 @@ def test_updates_run_in_place(backend):
     assert (x[:5, 2].tolist(), element.item()) == ([5, 5, 5, 2, 2], 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_element_does_not_keep_its_tensor_alive(backend, dtype):
+    before = tw.memory().live_bytes
+    element = tw.array(np.arange(10_000, dtype=dtype))[7]
+    assert (tw.memory().live_bytes - before, element.item()) == (element.dtype.itemsize, 7)
+
+
 def test_errors_leak_nothing(backend):
     x = tw.ones(1000)
     before = tw.memory().live_bytes

@@ -70,3 +70,10 @@ def test_global_stream_repeats_and_advances_alike_on_every_device():
     tw.random.set_state(state)
     state += 1
     assert tw.random.uniform(4).tolist() == second
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float16", 60_000), ("float32", 3e38)])
+def test_a_span_wider_than_the_largest_float(backend, dtype, bound):
+    x = tw.random.uniform(1000, -bound, bound, dtype, seed=0).numpy().astype(float) / bound
+    assert -1.001 < x.min() < -0.9
+    assert 0.9 < x.max() < 1.001

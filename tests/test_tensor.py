@@ -3,7 +3,7 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import sample
+from helpers import check, sample
 
 import tensorweft as tw
 
@@ -60,3 +60,24 @@ def test_printing_reads_only_what_it_shows(gpu, monkeypatch):
     monkeypatch.setattr(gpu.driver, "read_buffer", lambda *args: sizes.append(args[-1]) or read(*args))
     assert "..." in repr(x)
     assert 0 < sum(sizes) < 100_000
+
+
+def test_a_copied_device_is_the_same_device(backend):
+    x = tw.ones(2)
+    for duplicate in (copy.copy, copy.deepcopy):
+        assert (tw.ones(2, device=duplicate(x.device)) + x).tolist() == [2, 2]
+
+
+def test_numpy_ufuncs(backend):
+    x, array = tw.array([1.0, 2.0]), np.float32([5, 7])
+    alias = array
+    array += x
+    assert array is alias
+    assert alias.tolist() == [6, 9]
+    check(np.remainder(array, x + 3), np.float32([2, 4]))
+    check(tw.grad(lambda x: (array * np.negative(x)).sum())(x), -array)
+    assert np.array_equal(np.hypot(x, array), np.hypot(x.numpy(), array))
+    assert np.add.reduce(x, where=x > 1) == 2
+    for write in (lambda: np.add(array, 1, out=x), lambda: np.add.at(x, [0], 1)):
+        with pytest.raises(TypeError):
+            write()

@@ -1,5 +1,6 @@
 import collections
 import gc
+import math
 
 import numpy as np
 import pytest
@@ -137,3 +138,41 @@ def test_the_tape_keeps_only_what_its_thunks_use():
     assert 4000 <= tw.memory().live_bytes - before < 4100
     del kept
     assert tw.memory().live_bytes == before
+
+
+def test_math_functions_under_grad_are_not_silent(backend):
+    with pytest.warns(RuntimeWarning, match="constant to grad") as caught:
+        tw.grad(lambda x: x * math.exp(x))(1.0)
+    assert caught[0].filename == __file__
+    assert tw.grad(lambda x: x * x.item())(3.0).item() == 3
+
+
+def test_a_large_escaped_tensor_prints(backend):
+    kept = []
+    tw.grad(lambda x: kept.append(x * 2) or x.sum())(tw.ones(2000))
+    assert str(kept[0]) == str(np.full(2000, 2.0))
+
+
+def test_argnums_in_an_array(backend):
+    assert [g.item() for g in tw.grad(lambda a, b: a * b, np.array([0, 1]))(2.0, 3.0)] == [3, 2]
+
+
+def test_a_python_primal_follows_tensors_anywhere_in_the_call(gpu):
+    slope = tw.grad(lambda w, data: (w * data["x"]).sum())(2.0, data={"x": tw.ones(3, device="cpu")})
+    assert (slope.device, slope.item()) == ("cpu", 3)
+
+
+def test_check_grads_catches_a_small_wrong_gradient(backend):
+    with pytest.raises(AssertionError, match="finite differences"):
+        tw.testing.check_grads(lambda x: tw.stop_gradient(x * x) * 1e-6, (tw.ones(2),))
+
+
+def test_check_grads_with_a_captured_tensor_and_a_write(backend):
+    x, scale = tw.array([1.0, 2.0]), tw.array([3.0, 4.0])
+
+    def function(x):
+        x *= 2
+        return (x * x * scale).sum()
+
+    tw.testing.check_grads(function, (x,))
+    assert x.tolist() == [1, 2]

@@ -73,6 +73,12 @@ class Device:
     def __hash__(self) -> int:
         return hash(self._backend.name)
 
+    def __copy__(self) -> "Device":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Device":
+        return self
+
     def __str__(self) -> str:
         return self._backend.name
 

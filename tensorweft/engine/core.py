@@ -74,7 +74,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
         for value in values:
             value.unpark()
         kernel = backend.kernels[name]
-        arguments = {**map_tensors(lambda tensor: tensor._value.data, inputs), **attrs}
+        arguments = {**_in_place_of(inputs, [value.data for value in values]), **attrs}
         if donate and _can_donate(kernel, values, backend):
             arguments["out"] = values[0].data
         return _tensors(backend.run(kernel, arguments, values))
@@ -88,7 +88,13 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
         raise invalid(NotImplementedError, message)
     if backend is not cpu and not stays_parked:
         report_fallback(name, backend, types)
-    return _tensors(_run_on_host(name, inputs, attrs, donate, backend))
+    return _tensors(_run_on_host(name, inputs, values, attrs, donate, backend))
+
+
+def _in_place_of(inputs: Inputs, arrays: list[Any]) -> dict[str, Any]:
+    """`inputs`, with an array for each tensor. The cells are not read again, since another thread may write."""
+    remaining = iter(arrays)
+    return map_tensors(lambda _: next(remaining), inputs)
 
 
 def _latest_interpreter(values: list[Value]) -> Interpreter | None:
@@ -99,7 +105,7 @@ def _latest_interpreter(values: list[Value]) -> Interpreter | None:
                 raise invalid(
                     RuntimeError,
                     f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended. "
-                    "Return it with has_aux=True, or pass it through tw.stop_gradient before keeping it.",
+                    "Inside the function, return it with has_aux=True or keep tw.stop_gradient of it.",
                 )
             if latest is None or value.interpreter.level > latest.level:
                 latest = value.interpreter
@@ -119,12 +125,12 @@ def common_backend(values: list[Value]) -> Backend:
 
 
 def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
-    """Whether the host may serve a call unreported: a view of parked data, or the cast that fits it for upload."""
+    """Whether the host serves a call unreported: a view or copy of parked data, or a cast that fits it for upload."""
     if not values or values[0].direct is not None:
         return False
     if name == kernel_names.Cast:
         return values[0].dtype not in backend.dtypes and attrs["dtype"] in backend.dtypes
-    return name in kernel_names.VIEWS
+    return name in kernel_names.VIEWS or (name == kernel_names.Fill and attrs["shape"] == values[0].shape)
 
 
 def _can_donate(kernel: Kernel, values: list[Concrete], holder: Backend) -> bool:
@@ -138,21 +144,21 @@ def _can_donate(kernel: Kernel, values: list[Concrete], holder: Backend) -> bool
     )
 
 
-def _run_on_host(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
+def _run_on_host(
+    name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs, donate: bool, backend: Backend
+) -> Any:
     """Run a cpu kernel for `backend`, and park the result there. bfloat16 is computed as float32."""
     cpu = find_backend("cpu")
     kernel = cpu.kernels[name]
-    values = [tensor._value.concrete() for tensor in each_tensor(inputs)]
     types = {value.dtype for value in values}
     widened = dtypes.bfloat16 in types and name not in kernel_names.MOVES
     sources = [value for value in values if host.on_host(value)]
 
-    def array_of(tensor: Tensor) -> Any:
-        value = tensor._value.concrete()
+    def array_of(value: Concrete) -> Any:
         array = value.data if host.on_host(value) else backend.download(value.data)
         return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
 
-    arguments = {**map_tensors(array_of, inputs), **attrs}
+    arguments = {**_in_place_of(inputs, [array_of(value) for value in values]), **attrs}
     narrowed = attrs["dtype"] is dtypes.bfloat16 if "dtype" in attrs else widened and dtypes.float32 not in types
     if narrowed and "dtype" in attrs:
         arguments["dtype"] = dtypes.float32

@@ -1,7 +1,9 @@
 """Whether a kernel may leave its device for the CPU, and telling the user when it does."""
 
+import contextlib
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Literal
 
 from tensorweft.engine.backend import Backend
@@ -37,6 +39,16 @@ def set_fallback(policy: Literal["warn", "raise", "allow"]) -> None:
     """
     global _policy
     _policy = _checked(policy, "policy")
+
+
+@contextlib.contextmanager
+def fallbacks_allowed() -> Iterator[None]:
+    global _policy
+    before, _policy = _policy, "allow"
+    try:
+        yield
+    finally:
+        _policy = before
 
 
 def report_fallback(name: str, backend: Backend, dtypes: list[DType]) -> None:

@@ -18,7 +18,10 @@ def elements_text(tensor: Tensor, separator: str, prefix: str = "") -> str:
     options = np.get_printoptions()
     summarised = tensor.size > options["threshold"]
     value = tensor._current().concrete()
-    array = _corners(tensor, options["edgeitems"]) if summarised and not host.on_host(value) else host.fetch(value)
+    if summarised and not host.on_host(value):
+        array = _corners(type(tensor)(value.alias()), options["edgeitems"])  # a cell that no transform follows
+    else:
+        array = host.fetch(value)
     if tensor.dtype is dtypes.bfloat16:
         array = host.cast(array, dtypes.float32)
     return np.array2string(array, separator=separator, prefix=prefix, threshold=0 if summarised else None)

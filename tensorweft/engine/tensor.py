@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tensorweft as tw  # Late-bound: the ops import this module, so `tw` is only looked into inside methods.
 from tensorweft.engine import bfloat16, host, printing
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.value import Value
 
 if TYPE_CHECKING:
-    from weakref import WeakValueDictionary
-
     from tensorweft.engine.backend import Device
     from tensorweft.engine.devices import DeviceLike
     from tensorweft.engine.dtypes import DType, DTypeLike
@@ -33,6 +34,19 @@ class Outdated(Value):
     __slots__ = ()
 
 
+class Family:
+    """The views that hold a base's present Value.
+
+    A write to any part replaces the whole Value, so threads that write to different parts take turns at the lock.
+    """
+
+    __slots__ = ("lock", "views")
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.views: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+
 class Tensor:
     """An n-dimensional array on a device. Make one with `tw.array`.
 
@@ -42,19 +56,24 @@ class Tensor:
     [[265.0, 81.0], [81.0, 25.0]]
     """
 
-    __slots__ = ("__weakref__", "_base", "_value", "_views")
-    __array_priority__ = 1000  # so that `ndarray + tensor` comes to __radd__
+    __slots__ = ("__weakref__", "_base", "_family", "_value")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Value, /) -> None:
+        if not isinstance(value, Value):
+            raise invalid(TypeError, f"the class takes no data, but got {brief(value)}. Use tw.array(data).", "Tensor")
         self._value = value
         self._base: tuple[Tensor, Index] | None = None
-        self._views: WeakValueDictionary[int, Tensor] | None = None
+        self._family: Family | None = None
 
     def _current(self) -> Value:
-        if type(self._value) is Outdated:
-            tw.ops.views.refresh(self)
-        return self._value
+        value = self._value
+        return tw.ops.views.refresh(self) if type(value) is Outdated else value
+
+    def _transform(self) -> str | None:
+        """The name of the running transform that follows this tensor."""
+        value = self._current()
+        return value.interpreter.name if isinstance(value, Traced) and not value.interpreter.ended else None
 
     def _snapshot(self) -> Tensor:
         """A fresh cell with the same elements, which later writes to this one do not reach."""
@@ -125,16 +144,25 @@ class Tensor:
         return element
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        value = self._current()
-        if isinstance(value, Traced) and not value.interpreter.ended:
+        if transform := self._transform():
             message = (
-                f"NumPy would hide this tensor (shape {self.shape}) from {value.interpreter.name}. "
+                f"NumPy would hide this tensor (shape {self.shape}) from {transform}. "
                 "Use tensorweft's functions, or x.numpy() to treat it as a constant."
             )
             raise invalid(TypeError, message, "asarray")
-        if copy is False and not host.on_host(value.concrete()):
+        if copy is False and not host.on_host(self._current().concrete()):
             raise invalid(ValueError, f"reading from {self.device} makes a copy. Leave out copy=False.", "asarray")
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """A plain call, as in ``ndarray + x``, goes to the op of that name. NumPy does the rest: ``ndarray += x``."""
+        name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
+        if method == "__call__" and not options and name in tw.__all__ and vars(np).get(ufunc.__name__) is ufunc:
+            return getattr(tw, name)(*inputs)
+        if any(isinstance(each, Tensor) for each in (inputs[:1] if method == "at" else options.get("out", ()))):
+            return NotImplemented
+        options = {key: _for_numpy(each) for key, each in options.items()}
+        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
 
     def __bool__(self) -> bool:
         return bool(self._only("bool", ValueError, "Use x.any() or x.all()."))
@@ -143,6 +171,12 @@ class Tensor:
         return int(self._only("int"))
 
     def __float__(self) -> float:
+        if transform := self._transform():
+            message = (
+                f"float: a Python number, such as `math` computes with, is a constant to {transform}. "
+                "Use tensorweft's functions, or x.item() if that is meant."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=user_stacklevel())
         return float(self._only("float"))
 
     def __complex__(self) -> complex:
@@ -423,6 +457,11 @@ class Tensor:
 TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | complex | Sequence[Any]
 
 _COMPARABLE = (Tensor, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range)
+_UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod"}
+
+
+def _for_numpy(argument: Any) -> Any:
+    return np.asarray(argument) if isinstance(argument, Tensor) else argument
 
 
 def _export(array: NDArray[Any]) -> NDArray[Any]:

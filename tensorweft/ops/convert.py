@@ -11,7 +11,7 @@ from tensorweft.engine import dtypes, host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import find_backend
-from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
@@ -20,6 +20,7 @@ from tensorweft.ops.check import MAX_RANK
 
 _SEQUENCES = (list, tuple, range)
 _KINDS_THAT_HOLD = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+_BY_NUMPY_TYPE = {dtype._stored.type: dtype for dtype in dtypes.ALL if dtype is not dtypes.bfloat16}
 
 
 class HostData(NamedTuple):
@@ -43,6 +44,17 @@ def convert_to_tensor(
         if op_name:
             sign(error, op_name)
         raise
+
+
+def convert_toward(x: Any, name: str, dtype: DTypeLike | None) -> Tensor:
+    """`x` for an op that computes in `dtype`. Python numbers are cast from 64 bits, not from their default dtype."""
+    if dtype is None or isinstance(x, Tensor):
+        return convert_to_tensor(x, name)
+    wanted = as_dtype(dtype)
+    source = classify(x, name, wanted)
+    if isinstance(source, HostData):
+        source = _through_numpy(source.data, name)
+    return realize(source, name, wanted, None)
 
 
 def common_operands(
@@ -109,6 +121,13 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
             return HostData(x, promote(types or [float]))
         if Tensor in types:
             return _stack(x, name, dtype)
+        weak = types & PYTHON_DEFAULTS.keys()
+        if weak and types - weak <= _BY_NUMPY_TYPE.keys():
+            return HostData(x, promote([*weak, *(dtypes.imported(_BY_NUMPY_TYPE[each]) for each in types - weak)]))
+    return _through_numpy(x, name)
+
+
+def _through_numpy(x: Any, name: str) -> HostData:
     if isinstance(x, np.ma.MaskedArray):
         raise invalid(TypeError, f"{name} is a masked array, and a tensor has no mask. Pass {name}.filled(value).")
     try:
@@ -165,7 +184,9 @@ def _leaf_types(sequence: Any, name: str, depth: int = 1) -> Iterator[type]:
         raise invalid(ValueError, f"a tensor has at most {MAX_RANK} axes, but {name} is nested deeper. Flatten it.")
     types = set(map(type, sequence))
     leaves = {each for each in types if not issubclass(each, _SEQUENCES)}
-    yield from leaves
+    yield from leaves - {np.ndarray}
+    if np.ndarray in leaves:
+        yield from {item.dtype.type for item in sequence if type(item) is np.ndarray}
     if leaves != types:
         for item in sequence:
             if isinstance(item, _SEQUENCES):

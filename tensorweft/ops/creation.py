@@ -17,7 +17,7 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_toward, host_array, realize
 from tensorweft.ops.views import own_copy
 
 
@@ -37,8 +37,8 @@ def asarray(
 ) -> Tensor:
     """Like `array`, but a tensor that needs no conversion is returned as it is.
 
-    With ``copy=False`` a cpu tensor shares a NumPy array's memory and sees writes to it. Writes to the tensor never
-    reach the array.
+    With ``copy=False`` a cpu tensor shares a NumPy array's memory and sees writes to it, and so do its slices,
+    reshapes and transposes. A write to the tensor never reaches the array, and ends the sharing.
 
     >>> x = tw.ones(2)
     >>> tw.asarray(x) is x
@@ -87,8 +87,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
-    tensor = convert_to_tensor(x, "x")
-    result = cast(tensor, as_dtype(dtype))
+    result = cast(convert_toward(x, "x", dtype), as_dtype(dtype))
     return copy(result) if result is x else result
 
 
@@ -248,6 +247,7 @@ def linspace(
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
     start, stop, num = _real(start, "start"), _real(stop, "stop"), check.length(num, "num")
+    check.shape(num)
     wanted = as_dtype(float if dtype is None else dtype)
     if wanted.kind not in "fc":  # which integer each value falls to is decided by float64's last bit
         return array(np.linspace(start, stop, num, endpoint, dtype=wanted._stored), wanted, device=device)
@@ -275,6 +275,7 @@ def eye(
 
 
 def _progression(start: float, step: float, size: int, dtype: DType, device: DeviceLike | None) -> Tensor:
+    check.shape(size)
     attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
     return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))
 

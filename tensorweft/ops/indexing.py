@@ -23,7 +23,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     parts = key if isinstance(key, tuple) else (key,)
     index = _normalize(parts, x.shape)
     is_element = all(type(part) is int for part in index) and all(part is not Ellipsis for part in parts)
-    return views.cut(x, index, linked=not is_element)
+    return views.element(x, index) if is_element else views.cut(x, index)
 
 
 @op

@@ -8,6 +8,8 @@ import os
 import threading
 from typing import Any
 
+import numpy as np
+
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
@@ -23,6 +25,7 @@ from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import where
 
+_REAL = (int, float, np.integer, np.floating)
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
@@ -145,7 +148,7 @@ def uniform(
     ((2, 3), True)
     """
     lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, minval=minval, maxval=maxval)
-    if isinstance(minval, int | float) and isinstance(maxval, int | float) and not minval <= maxval:
+    if isinstance(minval, _REAL) and isinstance(maxval, _REAL) and not minval <= maxval:
         raise invalid(ValueError, f"minval ({minval}) must not be above maxval ({maxval}). Swap them.")
     width = _FRACTION_BITS[wanted]
     if width > 32:
@@ -156,7 +159,8 @@ def uniform(
     unit = cast(whole, wanted) * 2.0**-width
     if _are((minval, maxval), (0, 1)):
         return unit
-    values = unit * (high - low) + low
+    half = low * 0.5  # halving is exact, and the whole span may be too large for the dtype
+    values = (unit * (high * 0.5 - half) + half) * 2
     return where(values == high, low, values)  # rounding can reach the open end
 
 
@@ -177,7 +181,7 @@ def normal(
     5.0
     """
     lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, mean=mean, stddev=stddev)
-    if isinstance(stddev, int | float) and stddev < 0:
+    if isinstance(stddev, _REAL) and stddev < 0:
         raise invalid(ValueError, f"stddev must not be negative, but got {stddev}. Pass its absolute value.")
     standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": _draw(lengths, seed, backend)}, {}), wanted)
     return standard if _are((mean, stddev), (0, 1)) else standard * spread + centre

@@ -17,7 +17,7 @@ from tensorweft.engine.promotion import accumulated, inexact, promote
 from tensorweft.engine.shapes import with_unit_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.convert import cast, convert_to_tensor, convert_toward
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.views import deliver
 
@@ -27,7 +27,7 @@ def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], out: Tensor | None
 
 
 def _accumulate(name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, keepdims: bool) -> Tensor:
-    x = convert_to_tensor(x, "x")
+    x = convert_toward(x, "x", dtype)
     axes = check.axes(axis, x.ndim)
     wanted = accumulated(x.dtype) if dtype is None else as_dtype(dtype)
     # The kernels widen as they read. Any other conversion may change the elements, so it comes first.
@@ -104,7 +104,7 @@ def mean(
     >>> tw.mean([1, 2]).tolist()
     1.5
     """
-    x = convert_to_tensor(x, "x")
+    x = convert_toward(x, "x", dtype)
     axes = check.axes(axis, x.ndim)
     wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype)
     count = math.prod(x.shape[each] for each in axes)

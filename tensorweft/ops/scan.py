@@ -7,7 +7,7 @@ from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import CumSum
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.convert import cast, convert_toward
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.views import deliver
 
@@ -21,7 +21,7 @@ def cumsum(
     >>> tw.cumsum([[1, 2], [3, 4]], axis=0).tolist()
     [[1, 2], [4, 6]]
     """
-    x = convert_to_tensor(x, "x")
+    x = convert_toward(x, "x", dtype)
     if axis is None or x.ndim == 0:
         x, axis = reshaped(x, (x.size,)), axis or 0
     axis = check.axis(axis, x.ndim)

@@ -4,36 +4,48 @@ A view remembers its base cell and one index into it; a view of a view is linked
 A base knows the views that hold its present Value. A write makes them let go, so that it can run in place.
 """
 
+import threading
 from typing import Any
-from weakref import WeakValueDictionary
 
 from tensorweft.engine.core import ENGINE, common_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, indexed_shape
-from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.engine.value import Concrete
+from tensorweft.engine.tensor import Family, Outdated, Tensor
+from tensorweft.engine.value import Concrete, Value
 from tensorweft.kernel_names import Assign, Fill, Slice
 from tensorweft.ops.convert import cast
 
 _KIND_ORDER = "buifc"
+_founding = threading.Lock()
 
 
-def cut(x: Tensor, index: Index, *, linked: bool) -> Tensor:
-    """``x[index]``. If not `linked` it is independent of `x`, like a NumPy scalar."""
-    result = ENGINE.run_kernel(Slice, {"x": x}, {"index": index})
-    if 0 not in result.shape:
-        base, base_index = _locate(x, index)
-        if linked:
-            result._base = base, base_index
-        _enrol(result, base)
-    return result
+def cut(x: Tensor, index: Index) -> Tensor:
+    """The view ``x[index]``."""
+    if 0 in indexed_shape(index):
+        return ENGINE.run_kernel(Slice, {"x": x}, {"index": index})
+    base, index = _locate(x, index)
+    family = _family(base)
+    with family.lock:
+        view = ENGINE.run_kernel(Slice, {"x": base}, {"index": index})
+        view._base = base, index
+        family.views[id(view)] = view
+    return view
 
 
-def refresh(view: Tensor) -> None:
+def element(x: Tensor, index: Index) -> Tensor:
+    """``x[index]`` as a copy, which neither sees writes to `x` nor keeps its memory alive."""
+    return own_copy(ENGINE.run_kernel(Slice, {"x": x}, {"index": index}))
+
+
+def refresh(view: Tensor) -> Value:
+    """Cut an outdated view again."""
     assert view._base
     base, index = view._base
-    view._value = ENGINE.run_kernel(Slice, {"x": base}, {"index": index})._value
-    _enrol(view, base)
+    family = _family(base)
+    with family.lock:
+        view._value = ENGINE.run_kernel(Slice, {"x": base}, {"index": index})._value
+        family.views[id(view)] = view
+        return view._value
 
 
 def assign(x: Tensor, index: Index, update: Tensor) -> None:
@@ -53,8 +65,10 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: dict[str, Any]) -> Te
     """Replace the first input, which is no view, with a kernel's result: in place, unless somebody else holds it."""
     target = next(iter(inputs.values()))
     inputs = {key: tensor._snapshot() if tensor._base else tensor for key, tensor in inputs.items()}
-    _release_views(target)
-    target._value = ENGINE.run_kernel(name, inputs, attrs, donate=True)._value
+    family = _family(target)
+    with family.lock:
+        _release_views(family)
+        target._value = ENGINE.run_kernel(name, inputs, attrs, donate=True)._value
     return target
 
 
@@ -75,26 +89,25 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     if out._base:
         assign(*out._base, result)
     else:
-        value = result._current().alias()
-        _release_views(out)
-        out._value = value
+        value, family = result._current().alias(), _family(out)
+        with family.lock:
+            _release_views(family)
+            out._value = value
     return out
 
 
-def _enrol(view: Tensor, base: Tensor) -> None:
-    if base._views is None:
-        base._views = WeakValueDictionary()
-    base._views[id(view)] = view
+def _family(base: Tensor) -> Family:
+    if base._family is None:
+        with _founding:
+            base._family = base._family or Family()
+    return base._family
 
 
-def _release_views(base: Tensor) -> None:
-    if base._views:
-        views, base._views = list(base._views.values()), None
-        for view in views:
-            if view._base:
-                view._value = Outdated(view._value)
-            elif _share_storage(base, view):
-                view._value = own_copy(view)._value
+def _release_views(family: Family) -> None:
+    if family.views:
+        for view in list(family.views.values()):
+            view._value = Outdated(view._value)
+        family.views.clear()
 
 
 def _share_storage(a: Tensor, b: Tensor) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorweft.engine.fallback import fallbacks_allowed
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.transforms.reverse import vjp
@@ -31,22 +32,25 @@ def check_grads(
 ) -> None:
     """Raise AssertionError unless the derivatives of `fun` at `args`, up to `order`, match finite differences.
 
-    The differences are taken on cpu in float64 with step `eps`, so `fun` must follow the device and dtype of its
-    arguments. The derivatives are taken where `args` are, in their dtypes, and must agree within `rtol` of the size
-    of the terms that make them up.
+    The differences are taken in float64 with step `eps`, so `fun` must follow the dtype of its arguments. The
+    derivatives are taken in the dtypes of `args`, and must agree within `rtol` of the size of the terms that make
+    them up. Where those vanish, the size of fun's results counts instead, up to 1.
 
     >>> tw.testing.check_grads(lambda x, y: tw.tanh(x * y), (tw.array([0.5, 1.0]), tw.array(2.0)))
     """
     inputs = tree_map(lambda leaf: convert_to_tensor(leaf, "args", "check_grads"), tuple(args))
     rng = np.random.default_rng(0)
+    floor = 0.0
     for derivative in range(1, order + 1):
-        weights = [rng.standard_normal(y.shape) for y in leaves(fun(*inputs))]
+        results = [_numbers(y) for y in leaves(fun(*tree_map(Tensor.copy, inputs)))]
+        floor = min(floor + sum(np.abs(y).sum(dtype=float) for y in results), 1.0)
+        weights = [rng.standard_normal(y.shape) for y in results]
         gradient = _pulled_back(fun, weights)
         for i, slopes in enumerate(leaves(gradient(*inputs))):
             direction = rng.standard_normal(slopes.shape)
             terms = _numbers(slopes) * direction
             estimate = _slope(fun, inputs, i, direction, weights, eps)
-            if not abs(terms.sum() - estimate) <= rtol * max(np.abs(terms).sum(), 1.0):
+            if not abs(terms.sum() - estimate) <= rtol * max(np.abs(terms).sum(), floor):
                 raise AssertionError(
                     f"check_grads: derivative {derivative} along a random direction in input {i} is {terms.sum()}, "
                     f"but finite differences give {estimate}."
@@ -68,9 +72,10 @@ def _slope(
     """The central difference of the weighted sum of fun's results, as input `i` moves along `direction`."""
 
     def height(step: float) -> float:
-        points: list[Tensor] = [x.to_device("cpu").astype("float64") for x in leaves(inputs)]
+        points: list[Tensor] = [x.astype("float64") for x in leaves(inputs)]
         points[i] = points[i] + step * direction
         results = leaves(fun(*with_leaves(inputs, points)))
         return float(sum((_numbers(y) * weight).sum() for y, weight in zip(results, weights, strict=True)))
 
-    return (height(eps) - height(-eps)) / (2 * eps)
+    with fallbacks_allowed():
+        return (height(eps) - height(-eps)) / (2 * eps)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
@@ -32,7 +32,7 @@ class _Recording:
 
     def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
         self.tape = tape = Tape(name)
-        backend = backend_of(leaves([primals, others]))
+        backend = backend_of(leaves(primals)) or backend_of(leaves(others))
         with _signed(name):
             self.inputs = tree_map(lambda x: tape.watch(_differentiable(x, backend)), primals)
         try:
@@ -78,6 +78,7 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
     _check_callable(fun, name)
     with _signed(name):
         numbers = check.whole_numbers(argnums, "argnums")
+    several = isinstance(argnums, Iterable) and getattr(argnums, "ndim", None) != 0
 
     def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
         positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
@@ -89,15 +90,14 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
             replaced = dict(zip(positions, chosen, strict=True))
             return fun(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
 
-        others = [argument for argument in args if isinstance(argument, Tensor)]
-        recording = _Recording(name, call, tuple(args[i] for i in positions), others, has_aux)
+        recording = _Recording(name, call, tuple(args[i] for i in positions), (args, kwargs), has_aux)
         value = recording.result
         if not isinstance(value, Tensor) or value.shape or value.dtype.kind != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             message = f"the function must return a float scalar, but returned {got}."
             raise invalid(TypeError, f"{message} Reduce it with sum or mean, or use vjp or has_aux=True.", name)
         grads = recording.pull_back([ones_like(value)], once=True)
-        return value, recording.aux, grads if isinstance(argnums, Sequence) else grads[0]
+        return value, recording.aux, grads if several else grads[0]
 
     return differentiate
 

@@ -79,7 +79,8 @@ class Tape(Interpreter):
         """`x` as the next interpreter sees it, in a cell that nobody writes to."""
         if taped := self.taped(x):
             return Tensor(taped.inner.alias())
-        return x.copy() if isinstance(x._value, Concrete) and x._value.storage.borrowed else x._snapshot()
+        value = x._current()
+        return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else x._snapshot()
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         if name not in GRADIENTS and name in DECOMPOSITIONS:

@@ -35,7 +35,6 @@ TYPES = {
 }
 
 _UNSIGNED = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
-_QUAD_UNITS = {1: "u32", 2: "vec2u", 4: "vec4u"}
 
 
 def wgsl_type(dtype: DType) -> str:
@@ -62,14 +61,17 @@ class Operand(NamedTuple):
     quads: bool = False
 
 
-def accessors(operand: Operand, source: Source, bindings: range, window_bytes: int) -> str:
+def accessors(operand: Operand, source: Source, bindings: range, window_bytes: int, widest_word: int) -> str:
     """The WGSL for an operand that is spread over `bindings`."""
     codec, width = TYPES[operand.dtype], operand.dtype.itemsize
     writes, packed, wide = operand.access != "read", width < 4, width == 8
     vector = operand.quads and not wide  # one unit of the binding is a quad
     atomic = operand.access == "atomic" or (writes and packed and not vector)
-    unit = "u32" if atomic else "vec2u" if wide else _QUAD_UNITS[width] if vector else "u32"
-    unit_bytes = {"u32": 4, "vec2u": 8, "vec4u": 16}[unit]
+    unit_bytes = 4 if atomic else 4 * width if vector else max(width, 4)
+    word_bytes = min(widest_word, unit_bytes) if vector else 4
+    word, words = f"u{word_bytes * 8}", unit_bytes // word_bytes
+    unit = f"vec{words}<{word}>" if words > 1 else word
+    places = [divmod(lane * width, word_bytes) for lane in range(4)]
     return render(
         "codec",
         **{f"is_{each}": source == each for each in ("constant", "counter", "buffer")},
@@ -79,7 +81,7 @@ def accessors(operand: Operand, source: Source, bindings: range, window_bytes: i
         width=min(width, 4) * 8,
         mask=f"{2 ** (min(width, 4) * 8) - 1:#x}u",
         per_word=max(4 // width, 1),
-        lane_places=[(lane, f"[{lane * width // 4}]" if width > 1 else "", lane * width % 4 * 8) for lane in range(4)],
+        lane_places=[(lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(places)],
         packed=packed,
         wide=wide,
         writes=writes,
@@ -88,6 +90,7 @@ def accessors(operand: Operand, source: Source, bindings: range, window_bytes: i
         quads=operand.quads,
         vector=vector,
         unit=unit,
+        word_type=word,
         element="atomic<u32>" if atomic else unit,
         mode="read_write" if writes else "read",
         windows=list(enumerate(bindings)),

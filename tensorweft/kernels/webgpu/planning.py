@@ -59,6 +59,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         (len(shader.walk.lengths), tuple(shader.walk.strides)),
         tuple(params),
         limits.binding_size,
+        device.tuning.widest_word,
     )
     return Plan(
         device.pipeline(source, writable),
@@ -96,6 +97,7 @@ def _source(
     walk: tuple[int, tuple[str, ...]],
     params: tuple[str, ...],
     window_bytes: int,
+    widest_word: int,
 ) -> str:
     rank, walked = walk
     constants = [operand.name for operand, source, _ in operands if source == "constant"]
@@ -103,7 +105,7 @@ def _source(
     frame = {"params": params, "constants": constants, "walked": walked, "inner_axes": range(rank - 1, 0, -1)}
     parts, binding = [render("frame", **frame, workgroup=filled["workgroup"])], 1
     for operand, source, windows in operands:
-        parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes))
+        parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes, widest_word))
         binding += windows
     parts += [render(each, **filled) for each in template.split()]
     return link("\n".join(parts))

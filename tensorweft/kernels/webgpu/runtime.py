@@ -22,7 +22,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Readback,
 )
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
-from tensorweft.kernels.webgpu.tuning import HARDWARE, SOFTWARE
+from tensorweft.kernels.webgpu.tuning import tuning_for
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 BATCH_WORK = 2**33
@@ -58,7 +58,7 @@ class Device:
     def __init__(self, driver: Driver, ledger: Ledger) -> None:
         self.driver = driver
         self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)
-        self.tuning = SOFTWARE if driver.is_software else HARDWARE
+        self.tuning = tuning_for(driver)
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver, ledger, self.flush)
         self.plans = Cache(8192)

@@ -6,6 +6,8 @@ memory, and have registers to spare; real GPUs are the other way round.
 
 from typing import NamedTuple
 
+from tensorweft.kernels.webgpu.device.driver import Driver
+
 
 class Tile(NamedTuple):
     """The outputs of a matmul that one invocation computes."""
@@ -25,6 +27,8 @@ class Tuning(NamedTuple):
     """From so many elements on, an invocation of an elementwise kernel computes so many in a row."""
     team: int
     """Invocations that reduce a long contiguous run together, through workgroup memory."""
+    widest_word: int = 4
+    """The bytes in each word of a quad."""
 
 
 SOFTWARE = Tuning(
@@ -33,9 +37,17 @@ SOFTWARE = Tuning(
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     team=1,
 )
+SOFTWARE_WITH_INT64 = SOFTWARE._replace(widest_word=8)
+"""lavapipe loads and stores word by word, at one price for either size."""
 HARDWARE = Tuning(
     matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
     busy=65536,
     spans=((0, 4),),
     team=64,
 )
+
+
+def tuning_for(driver: Driver) -> Tuning:
+    if not driver.is_software:
+        return HARDWARE
+    return SOFTWARE_WITH_INT64 if driver.has_int64 else SOFTWARE

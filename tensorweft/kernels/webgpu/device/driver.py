@@ -45,6 +45,8 @@ class Driver(Protocol):
 
     description: str
     is_software: bool
+    has_int64: bool
+    """Whether shaders may use `u64`, which is an extension of native wgpu."""
     limits: Limits
 
     def create_buffer(self, size: int) -> Any:

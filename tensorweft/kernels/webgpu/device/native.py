@@ -25,6 +25,7 @@ _LIMIT_NAMES = (
     "max-storage-buffers-per-shader-stage",
     "max-compute-workgroups-per-dimension",
 )
+_INT64 = "shader-int64"
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
 _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
@@ -87,7 +88,11 @@ class NativeDriver:
         kind = "software" if self.is_software else "hardware"
         self.description = f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
         self.limits = limits or Limits(*(adapter.limits[name] for name in _LIMIT_NAMES))
-        self._device = adapter.request_device_sync(required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)))
+        self.has_int64 = _INT64 in adapter.features
+        self._device = adapter.request_device_sync(
+            required_features=[_INT64] if self.has_int64 else [],
+            required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)),
+        )
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._in_flight: collections.deque[int] = collections.deque()

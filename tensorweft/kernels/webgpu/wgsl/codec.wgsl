@@ -83,7 +83,7 @@ fn ${name}_load4(i: u32) -> array<${type}, 4> {
   let words = ${name}_get((params.${name}_offset + i) / 4u);
   return array(
       #for lane, word, shift in lane_places
-    ${name}_decode((words${word} >> ${shift}u) & ${mask}),
+    ${name}_decode(u32(words${word} >> ${shift}u) & ${mask}),
       #end
   );
 }
@@ -91,7 +91,7 @@ fn ${name}_load4(i: u32) -> array<${type}, 4> {
 fn ${name}_store4(i: u32, values: array<${type}, 4>) {
   var words: ${unit};
         #for lane, word, shift in lane_places
-  words${word} |= ${name}_encode(values[${lane}]) << ${shift}u;
+  words${word} |= ${word_type}(${name}_encode(values[${lane}])) << ${shift}u;
         #end
   ${name}_put((params.${name}_offset + i) / 4u, words);
 }

@@ -121,10 +121,26 @@ def test_the_pool_keeps_a_bounded_number_of_small_buffers(fresh_gpu, count):
     assert destroyed
 
 
+def driver_reports_exhaustion():
+    """Whether bare wgpu refuses a buffer that exceeds the address space. Mesa 26's lavapipe grants it, then crashes."""
+    code = """
+        import os, resource, wgpu
+        device = wgpu.gpu.request_adapter_sync(power_preference="high-performance").request_device_sync()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 10**8, resource.RLIM_INFINITY))
+        try:
+            device.create_buffer(size=3 * 10**8, usage="STORAGE")
+        except wgpu.GPUError as error:
+            print(error, flush=True)
+        os._exit(0)
+    """
+    return "memory" in run_python(code)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space through /proc")
 def test_real_exhaustion_in_a_kernel_an_upload_and_a_read(gpu):
-    if not gpu.driver.is_software:
-        pytest.skip("only a software adapter takes its memory from the address space")
+    if not (gpu.driver.is_software and driver_reports_exhaustion()):
+        pytest.skip("needs a driver that takes its memory from the address space, and says when that runs out")
     code = """
         import gc, resource
         import numpy as np, tensorweft as tw

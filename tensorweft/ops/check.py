@@ -32,9 +32,13 @@ def length(value: Any, name: str) -> int:
     return number
 
 
+def holds_several(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0
+
+
 def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     """One integer, or a sequence of them."""
-    if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0:
+    if holds_several(values):
         return tuple(value if type(value) is int else whole_number(value, f"each of {name}") for value in values)
     return (whole_number(values, name),)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
@@ -78,7 +78,7 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
     _check_callable(fun, name)
     with _signed(name):
         numbers = check.whole_numbers(argnums, "argnums")
-    several = isinstance(argnums, Iterable) and getattr(argnums, "ndim", None) != 0
+    several = check.holds_several(argnums)
 
     def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
         positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]

@@ -173,6 +173,7 @@ _DEVICES: weakref.WeakSet[Device] = weakref.WeakSet()
 def _disable_devices() -> None:
     for device in _DEVICES:
         device.lock = _Forked()
+        device.driver.abandon()
 
 
 if hasattr(os, "register_at_fork"):

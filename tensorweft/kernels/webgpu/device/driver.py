@@ -69,3 +69,6 @@ class Driver(Protocol):
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         """Run the dispatches in order. Empty `batch` as it is queued, so that an interrupt cannot make it run twice."""
+
+    def abandon(self) -> None:
+        """Called in a forked child, which will make no other call, and must be able to exit."""

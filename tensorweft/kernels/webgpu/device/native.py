@@ -7,8 +7,6 @@ time per dispatch, and its polling thread would triple the time of a small read.
 import collections
 import functools
 import itertools
-import os
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,19 +38,6 @@ def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> N
 
 
 _on_mapped = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _record_map_status)
-
-
-_WAIT_WHEN_RELEASED: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def _abandon_devices() -> None:
-    """A forked child lacks the driver's threads. Releasing a device as it exits would wait for them for ever."""
-    for each in _WAIT_WHEN_RELEASED:
-        each._internal = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_devices)
 
 
 @functools.cache
@@ -98,7 +83,11 @@ class NativeDriver:
         self._in_flight: collections.deque[int] = collections.deque()
         self._spare_staging: list[Any] = []
         self._last_large_write: int | None = None
-        _WAIT_WHEN_RELEASED.update([adapter, self._device, self._device.queue])
+
+    def abandon(self) -> None:
+        # The child lacks the driver's threads. Releasing these as it exits would wait for them for ever.
+        for each in (self._device.adapter, self._device, self._device.queue):
+            each._internal = None
 
     def _create(self, size: int, usage: int, mapped: bool = False) -> Any:
         try:
@@ -130,9 +119,7 @@ class NativeDriver:
         staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
         _mapped(staging, size)[:] = data
         staging.unmap()
-        encoder = self._device.create_command_encoder()
-        encoder.copy_buffer_to_buffer(staging, 0, buffer, 0, size)
-        self._last_large_write = self._submit(encoder, [])
+        self._last_large_write = self._copy(staging, 0, buffer, size)
         staging.destroy()
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
@@ -140,9 +127,12 @@ class NativeDriver:
             staging = self._spare_staging.pop()
         else:
             staging = self._create(max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
+        return _Readback(self, staging, size, self._copy(buffer, offset, staging, size))
+
+    def _copy(self, source: Any, offset: int, target: Any, size: int) -> int:
         encoder = self._device.create_command_encoder()
-        encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
-        return _Readback(self, staging, size, self._submit(encoder, []))
+        encoder.copy_buffer_to_buffer(source, offset, target, 0, size)
+        return self._submit(encoder, [])
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
         if writable not in self._layouts:
@@ -191,10 +181,9 @@ class NativeDriver:
             self._poll(self._in_flight.popleft())
         return index
 
-    def _poll(self, until: int | None) -> None:
-        """Run the callbacks of finished work, after waiting for submission `until` if that is given."""
-        index = ffi.NULL if until is None else ffi.new("WGPUSubmissionIndex *", until)
-        lib.wgpuDevicePoll(self._device._internal, until is not None, index)
+    def _poll(self, until: int) -> None:
+        """Wait for submission `until`, and run the callbacks of finished work."""
+        lib.wgpuDevicePoll(self._device._internal, True, ffi.new("WGPUSubmissionIndex *", until))
 
 
 class _Readback:

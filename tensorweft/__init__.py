@@ -1,6 +1,6 @@
-"""NumPy-style tensors with autodiff on any GPU."""
+"""NumPy-style tensors with autodiff on any GPU and in the browser."""
 
-from tensorweft import nn, random, testing
+from tensorweft import browser, nn, random, testing
 from tensorweft import ops as ops
 from tensorweft.engine.backend import Device
 from tensorweft.engine.devices import get_backend, memory, ready, set_backend, synchronize
@@ -113,6 +113,7 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_to",
+    "browser",
     "complex64",
     "complex128",
     "concatenate",

@@ -23,6 +23,11 @@ class Backend(ABC):
         self.ledger = Ledger()
         self.device = Device(self, description)
 
+    @property
+    def lost(self) -> bool:
+        """Whether the device is gone for good, and its tensors with it."""
+        return False
+
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Concrete:
         """A Value with the elements of `array`, which nobody changes afterwards."""

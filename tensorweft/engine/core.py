@@ -116,6 +116,8 @@ def common_backend(values: list[Value]) -> Backend:
     backend = values[0].backend
     for value in values:
         if value.backend is not backend:
+            if backend.lost or value.backend.lost:
+                raise invalid(RuntimeError, "a tensor is on a device that was lost. Make it again on the new one.")
             raise invalid(
                 ValueError,
                 f"all tensors must be on one device, but got {backend.name} and {value.backend.name}. "

@@ -3,20 +3,26 @@
 import importlib
 import os
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
 
 from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.op import op
 
 DeviceLike: TypeAlias = Device | str
 
 
+class NotReadyError(RuntimeError):
+    """A backend has to wait in order to start, in a place where nothing can block."""
+
+
 class _Registration(NamedTuple):
     create: Callable[[], Backend]
     preferred: Callable[[], bool]
+    prepare: Callable[[], Awaitable[None]] | None
 
 
 # Importing one of these registers its backend and kernels.
@@ -25,11 +31,21 @@ _REGISTERED: dict[str, _Registration] = {}
 LOADED: dict[str, Backend] = {}
 _loading = threading.RLock()
 _current: Backend | None = None
+_awaited: str | None = None  # asked for by name, but not yet able to start
+_standing_in = False  # whether `_current` is cpu only because nobody could wait for the GPU
 
 
-def register_backend(name: str, create: Callable[[], Backend], preferred: Callable[[], bool] = lambda: False) -> None:
-    """`create` runs on first use. `preferred` tells whether this machine should use the backend unasked."""
-    _REGISTERED[name] = _Registration(create, preferred)
+def register_backend(
+    name: str,
+    create: Callable[[], Backend],
+    preferred: Callable[[], bool] = lambda: False,
+    prepare: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """`create` runs on first use. `preferred` tells whether this machine should use the backend unasked.
+
+    Both may raise NotReadyError until `prepare` has been awaited.
+    """
+    _REGISTERED[name] = _Registration(create, preferred, prepare)
 
 
 def _registration(name: str) -> _Registration:
@@ -52,7 +68,8 @@ def find_backend(device: DeviceLike | None) -> Backend:
     if device not in LOADED:
         with _loading:
             if device not in LOADED:
-                LOADED[device] = _registration(device).create()
+                # In a browser another task may get here while this one blocks, and locks do not part tasks.
+                LOADED.setdefault(device, _registration(device).create())
     return LOADED[device]
 
 
@@ -60,24 +77,54 @@ def _choose_default() -> Backend:
     global _current
     with _loading:
         if _current is None:
-            asked = os.environ.get("TENSORWEFT_BACKEND")
-            try:
-                _current = find_backend(asked or ("webgpu" if _registration("webgpu").preferred() else "cpu"))
-            except ValueError as error:
-                raise invalid(ValueError, f"TENSORWEFT_BACKEND is {brief(asked)}, but {error}") from None
+            chosen = _start_awaited(_awaited) if _awaited else _default()
+            _current = _current or chosen
         return _current
+
+
+def _start_awaited(name: str) -> Backend:
+    global _awaited
+    _awaited = None
+    try:
+        return find_backend(name)
+    except NotReadyError:
+        _awaited = name
+        raise
+
+
+def _default() -> Backend:
+    global _standing_in
+    if asked := os.environ.get("TENSORWEFT_BACKEND"):
+        try:
+            return find_backend(asked)
+        except ValueError as error:
+            raise invalid(ValueError, f"TENSORWEFT_BACKEND is {brief(asked)}, but {error}") from None
+    try:
+        return find_backend("webgpu" if _registration("webgpu").preferred() else "cpu")
+    except NotReadyError as error:
+        warnings.warn(f"tensorweft is using the CPU: {error}", RuntimeWarning, stacklevel=user_stacklevel())
+        _standing_in = True
+        return find_backend("cpu")
 
 
 @op
 def set_backend(name: DeviceLike) -> None:
     """Choose where new tensors go: ``"cpu"`` or ``"webgpu"``. Existing tensors stay where they are.
 
+    In a browser that cannot block, the choice takes effect at ``await tw.ready()``.
+
     >>> tw.set_backend("cpu")
     >>> tw.zeros(2).device
     Device('cpu')
     """
-    global _current
-    _current = find_backend(name)
+    global _current, _awaited, _standing_in
+    if isinstance(name, str) and name in LOADED and LOADED[name].lost:
+        del LOADED[name]
+    try:
+        _current, _awaited = find_backend(name), None
+    except NotReadyError:
+        _current, _awaited = None, str(name)
+    _standing_in = False
 
 
 @op
@@ -95,10 +142,22 @@ def get_backend() -> str:
 async def ready() -> None:
     """Start the current backend now, not at its first use.
 
+    In a browser this opens the GPU, or a new device in place of a lost one. Where Python can block, it is optional.
+
     >>> import asyncio
     >>> asyncio.run(tw.ready())
     """
-    get_backend()
+    global _current, _standing_in
+    if prepare := _registration("webgpu").prepare:
+        await prepare()
+    if _standing_in:
+        _current, _standing_in = None, False
+    try:
+        if find_backend(None).lost:
+            set_backend(get_backend())
+    except Exception as error:
+        sign(error, "ready")
+        raise
 
 
 @op
@@ -108,7 +167,8 @@ def synchronize() -> None:
     >>> tw.synchronize()
     """
     for backend in list(LOADED.values()):
-        backend.synchronize()
+        if backend is _current or not backend.lost:
+            backend.synchronize()
 
 
 @op

@@ -38,10 +38,12 @@ class _Stream:
 
     def current(self, backend: Backend) -> Tensor:
         with self.lock:
-            if self.state is None:
+            if self.state is None or self.state._value.backend.lost:
                 self.state = _key(int.from_bytes(os.urandom(8)), backend)
-            elif self.state._value.backend is not backend:
-                self.state = self.state.to_device(backend.device)
+            while (state := self.state)._value.backend is not backend:
+                moved = state.to_device(backend.device)
+                if self.state is state:  # in a browser, other tasks run during the read
+                    self.state = moved
             return self.state
 
     def restart(self, state: Tensor) -> None:

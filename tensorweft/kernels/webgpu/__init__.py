@@ -3,8 +3,8 @@
 from tensorweft.engine.devices import register_backend
 from tensorweft.kernels.webgpu import creation, elementwise, indexing, linalg, manipulation, random, reduction, scan
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver
+from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare
 
 __all__ = ["creation", "elementwise", "indexing", "linalg", "manipulation", "random", "reduction", "scan"]
 
-register_backend("webgpu", lambda: WebGpuBackend(open_driver()), preferred=has_hardware_adapter)
+register_backend("webgpu", lambda: WebGpuBackend(open_driver()), preferred=has_hardware_adapter, prepare=prepare)

@@ -13,7 +13,7 @@ from tensorweft.engine.registry import Kernel
 from tensorweft.engine.value import Concrete
 from tensorweft.kernels.webgpu.array import GpuArray, constant, upload
 from tensorweft.kernels.webgpu.codec import TYPES
-from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, Readback
+from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.runtime import Device
 
@@ -27,24 +27,34 @@ class WebGpuBackend(Backend):
         super().__init__("webgpu", driver.description)
         self.gpu = Device(driver, self.ledger)
 
-    def _value(self, array: GpuArray) -> Concrete:
+    @property
+    def lost(self) -> bool:
+        return self.gpu.driver.lost
+
+    def value_of(self, array: GpuArray) -> Concrete:
         return Concrete(array.shape, array.dtype, self, array, array.storage, self)
 
     def upload(self, array: NDArray[Any]) -> Concrete:
-        return self._value(upload(self.gpu, array))
+        return self.value_of(upload(self.gpu, array))
 
     upload_copy = upload
 
     def upload_scalar(self, array: NDArray[Any]) -> Concrete:
-        return self._value(constant(self.gpu, array, dtypes.BY_STORED[array.dtype]))
+        return self.value_of(constant(self.gpu, array, dtypes.BY_STORED[array.dtype]))
 
     def download(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)
-        return arrange(readback.wait())
+        try:
+            return arrange(readback.wait())
+        except DroppedWorkError as dropped:
+            raise self.gpu.recover(dropped) from None
 
     async def download_async(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)
-        return arrange(await readback.arrival())
+        try:
+            return arrange(await readback.arrival())
+        except DroppedWorkError as dropped:
+            raise self.gpu.recover(dropped) from None
 
     def _start_download(self, data: GpuArray) -> tuple[Readback, Callable[[Bytes], NDArray[Any]]]:
         stored = data.dtype._stored
@@ -64,7 +74,7 @@ class WebGpuBackend(Backend):
 
     def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
         result = kernel(**arguments, device=self.gpu) if not sources else kernel(**arguments)
-        return tuple(map(self._value, result)) if type(result) is tuple else self._value(result)
+        return tuple(map(self.value_of, result)) if type(result) is tuple else self.value_of(result)
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous

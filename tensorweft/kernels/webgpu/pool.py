@@ -17,6 +17,8 @@ POOL_CAP = 512 * 2**20
 MOST_IDLE = 4096
 """The most buffers that are kept. wgpu's time for each submission grows with the number that exist."""
 
+_LARGE = 2**20
+
 
 class Buffer:
     __slots__ = ("batch", "handle", "number", "size")
@@ -59,6 +61,8 @@ class Pool:
         self.cap = POOL_CAP
         self.largest = driver.limits.buffer_size // ALIGNMENT * ALIGNMENT
         self.idle_bytes = 0
+        self.spoiled: set[Any] = set()
+        """The handles of buffers in use whose contents are lost. They are never used again."""
         self._flush = flush
         self._numbers = itertools.count()
         self._returns: collections.deque[tuple[Buffer, int]] = collections.deque()
@@ -74,6 +78,8 @@ class Pool:
         size = min(size_class(nbytes), self.largest)
         buffer = self._reuse(size, unused_by)
         if buffer is None:
+            if size >= _LARGE:
+                self._flush()  # a browser that runs out of memory drops the whole batch
             handle = self.with_room(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)
         self.ledger.charge(nbytes)
@@ -98,6 +104,10 @@ class Pool:
         while self._returns:
             buffer, nbytes = self._returns.popleft()
             self.ledger.live -= nbytes
+            if buffer.handle in self.spoiled:
+                self.spoiled.remove(buffer.handle)
+                self.driver.destroy_buffer(buffer.handle)
+                continue
             self.idle_bytes += buffer.size
             self._idle[buffer.number] = buffer
             heapq.heappush(self._heaps.setdefault(buffer.size, []), buffer.number)
@@ -109,9 +119,12 @@ class Pool:
         try:
             return action(*arguments)
         except MemoryError:
-            self.collect()
-            self._trim(0, 0)
+            self.empty()
         return action(*arguments)
+
+    def empty(self) -> None:
+        self.collect()
+        self._trim(0, 0)
 
     def _trim(self, most_bytes: int, most_buffers: int) -> None:
         self._flush()  # submitting work that uses a destroyed buffer aborts the process

@@ -19,6 +19,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Bytes,
     Dispatch,
     Driver,
+    DroppedWorkError,
     Readback,
 )
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
@@ -91,10 +92,30 @@ class Device:
         with self.lock:
             self.flush()
             try:
-                return self.pool.with_room(self.driver.read_buffer, buffer.handle, offset, size)
-            except MemoryError as error:
+                return self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size)
+            except (MemoryError, RuntimeError) as error:
                 sign(error, "read")
                 raise
+
+    def intact(self, buffer: Buffer) -> Any:
+        """The handle of a buffer, unless its contents have been written off."""
+        if buffer.handle in self.pool.spoiled:
+            raise invalid(
+                RuntimeError,
+                "a tensor was lost to an earlier GPU error. Compute it again, or if it is the global random state, "
+                "call tw.random.seed.",
+            )
+        return buffer.handle
+
+    def recover(self, dropped: DroppedWorkError) -> Exception:
+        """Write off what the dropped work may have spoiled, so that the rest can go on. Gives the error to raise."""
+        with self.lock:
+            self.pool.empty()
+            self.pool.spoiled.update(self.driver.write_off())
+            self._bind_groups.clear()  # so that each buffer is checked again
+        kind, message = dropped.args
+        error: Exception = invalid(kind, message, "read")
+        return error
 
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         with self.lock:
@@ -129,7 +150,8 @@ class Device:
 
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
         most = self.limits.binding_size
-        windows = [(buffers[i].handle, start, min(most, buffers[i].size - start)) for i, start in bindings.windows]
+        handles = list(map(self.intact, buffers))
+        windows = [(handles[i], start, min(most, buffers[i].size - start)) for i, start in bindings.windows]
         return self.driver.bind(bindings.writable, windows)
 
     def flush(self) -> None:

@@ -1,11 +1,27 @@
 """The seam between the kernels and a WebGPU implementation. Nothing outside this package knows which one runs."""
 
+import sys
+
 from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import Driver
+
+_IN_PYODIDE = sys.platform == "emscripten"
+
+
+async def prepare() -> None:
+    """Do the waiting that the functions below could otherwise do only by blocking."""
+    if _IN_PYODIDE:
+        from tensorweft.kernels.webgpu.device import connection
+
+        await connection.shared(retry=True).settled()
 
 
 def open_driver() -> Driver:
     """A driver for the best adapter. If there is none, a RuntimeError says what to install."""
+    if _IN_PYODIDE:
+        from tensorweft.kernels.webgpu.device import browser, connection
+
+        return browser.BrowserDriver(connection.shared())
     try:
         from tensorweft.kernels.webgpu.device import native
     except ImportError as error:
@@ -15,6 +31,10 @@ def open_driver() -> Driver:
 
 
 def has_hardware_adapter() -> bool:
+    if _IN_PYODIDE:
+        from tensorweft.kernels.webgpu.device import connection
+
+        return connection.shared().is_hardware()
     try:
         from tensorweft.kernels.webgpu.device import native
 

@@ -31,8 +31,15 @@ class Limits(NamedTuple):
     """In one dispatch, along x."""
 
 
+class DroppedWorkError(Exception):
+    """Earlier work turns out not to have run. The arguments are the type and message of the error for the user."""
+
+
 class Readback(Protocol):
-    """Bytes on their way to the host. Use one of the two methods, once, with no lock held."""
+    """Bytes on their way to the host. Use one of the two methods, at once, with no lock held.
+
+    Either may raise DroppedWorkError.
+    """
 
     def wait(self) -> Bytes:
         """Block. A platform that cannot raises RuntimeError."""
@@ -49,8 +56,12 @@ class Driver(Protocol):
     """Whether shaders may use `u64`, which is an extension of native wgpu."""
     limits: Limits
 
+    @property
+    def lost(self) -> bool:
+        """Whether the device is known to be gone for good."""
+
     def create_buffer(self, size: int) -> Any:
-        """May raise MemoryError."""
+        """May raise MemoryError. A browser cannot tell so soon, and drops the work that uses the buffer."""
 
     def destroy_buffer(self, buffer: Any) -> None:
         """Work that has been submitted still finishes."""
@@ -60,6 +71,9 @@ class Driver(Protocol):
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> Readback:
         """The bytes as they are after all submitted work. May raise MemoryError."""
+
+    def write_off(self) -> Sequence[Any]:
+        """After a DroppedWorkError: the buffers whose contents are in doubt. Later work is judged afresh."""
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
@@ -72,3 +86,16 @@ class Driver(Protocol):
 
     def abandon(self) -> None:
         """Called in a forked child, which will make no other call, and must be able to exit."""
+
+
+class PageDriver(Driver, Protocol):
+    """What a driver in a browser adds. Pixels are RGBA bytes, and move after all submitted work."""
+
+    largest_image: int
+    """Pixels along either side."""
+
+    def draw(self, buffer: Any, width: int, height: int, context: Any) -> None:
+        """Draw on a canvas's 2D context. May raise DroppedWorkError."""
+
+    def capture(self, source: Any, width: int, height: int, buffer: Any, pitch: int) -> bool:
+        """Copy an image to rows `pitch` bytes apart. False if WebGPU does not take this source."""

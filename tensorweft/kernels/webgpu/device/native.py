@@ -66,6 +66,8 @@ def _mapped(staging: Any, size: int) -> Bytes:
 
 
 class NativeDriver:
+    lost = False
+
     def __init__(self, limits: Limits | None = None) -> None:
         """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
         adapter = find_adapter()
@@ -128,6 +130,9 @@ class NativeDriver:
         else:
             staging = self._create(max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
         return _Readback(self, staging, size, self._copy(buffer, offset, staging, size))
+
+    def write_off(self) -> Sequence[Any]:
+        return ()  # wgpu raises at the call that fails
 
     def _copy(self, source: Any, offset: int, target: Any, size: int) -> int:
         encoder = self._device.create_command_encoder()

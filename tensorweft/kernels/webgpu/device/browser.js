@@ -1,0 +1,240 @@
+// The browser driver's half in JavaScript. Python names every GPU object by a number, and so holds no proxy of one.
+// This is a script whose value is its last expression, since importing a module would need an await.
+"use strict";
+
+const SCOPES = ["validation", "internal", "out-of-memory"];
+const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
+const LONGEST_PAUSE = 16; // milliseconds
+
+const COUNT_STEP = `
+  struct Progress { finished: u32, running: u32 }
+  @group(0) @binding(0) var<storage, read_write> progress: Progress;
+
+  @compute @workgroup_size(1)
+  fn main() {
+    if (progress.finished + 1u == progress.running) { progress.finished = progress.running; }
+  }`;
+
+/**
+ * One device. Its work is divided into steps, each of which ends with a submission.
+ *
+ * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each step has its own
+ * error scopes, each buffer remembers the last step that wrote it, and a read waits for the verdict on earlier steps.
+ */
+class Gpu {
+  objects = new Map();
+  step = 1;
+  /** The steps since the last write-off. Its `failure` is the earliest among them: {step, kind, message}. */
+  era = {};
+  /** Why the device is gone, once it is. */
+  loss;
+  spareStaging = [];
+
+  constructor(adapter, device, uniformBlock, uniformArena) {
+    const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
+    this.name = description || [vendor, architecture].filter(Boolean).join(" ");
+    this.isSoftware = Boolean(isFallbackAdapter ?? adapter.isFallbackAdapter) || /swiftshader|llvmpipe/i.test(this.name);
+    this.device = device;
+    this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));
+    for (const scope of SCOPES) device.pushErrorScope(scope);
+
+    const { UNIFORM, STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
+    const buffer = device.createBuffer({ size: uniformArena + uniformBlock, usage: UNIFORM | COPY_DST });
+    this.uniforms = { buffer, size: uniformBlock };
+    // A canvas readback cannot wait for a verdict. It reads here how many steps in a row have run.
+    this.progress = device.createBuffer({ size: 8, usage: STORAGE | COPY_SRC | COPY_DST });
+    const module = device.createShaderModule({ code: COUNT_STEP });
+    this.counter = device.createComputePipeline({ layout: "auto", compute: { module } });
+    const entries = [{ binding: 0, resource: { buffer: this.progress } }];
+    this.counterGroup = device.createBindGroup({ layout: this.counter.getBindGroupLayout(0), entries });
+  }
+
+  /** Call `use` with a view of a Python buffer's memory. */
+  borrow(python, type, use) {
+    const view = python.getBuffer(type);
+    try {
+      return use(view.data);
+    } finally {
+      view.release();
+    }
+  }
+
+  createBuffer(id, size) {
+    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    this.objects.set(id, { buffer: this.device.createBuffer({ size, usage }), written: this.step });
+  }
+
+  destroyBuffer(id) {
+    this.objects.get(id).buffer.destroy();
+    this.objects.delete(id);
+  }
+
+  /** The GPUBuffer, which this step is about to write. */
+  toWrite(id) {
+    const entry = this.objects.get(id);
+    entry.written = this.step;
+    return entry.buffer;
+  }
+
+  writeBuffer(id, bytes) {
+    this.borrow(bytes, "u8", (data) => this.device.queue.writeBuffer(this.toWrite(id), 0, data));
+  }
+
+  /** `access` has an "r" or a "w" for each storage binding. */
+  createLayout(id, access) {
+    const storage = [...access].map((letter) => ({ type: letter === "w" ? "storage" : "read-only-storage" }));
+    const entries = [{ type: "uniform", hasDynamicOffset: true }, ...storage].map((buffer, binding) => ({
+      binding,
+      buffer,
+      visibility: GPUShaderStage.COMPUTE,
+    }));
+    this.objects.set(id, { layout: this.device.createBindGroupLayout({ entries }), access });
+  }
+
+  compile(id, code, layoutId) {
+    const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
+    const module = this.device.createShaderModule({ code });
+    this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
+  }
+
+  /** The words are the lengths of three sections, those sections, and the uniforms. `browser.py` writes them. */
+  submit(message) {
+    this.borrow(message, "u32", (words) => {
+      let end = 3;
+      const [groups, dispatches, unused] = [0, 1, 2].map((i) => words.subarray(end, (end += words[i])));
+      this.createGroups(groups);
+      this.device.queue.writeBuffer(this.uniforms.buffer, 0, words, end);
+      this.finishStep(this.device.createCommandEncoder(), dispatches);
+      for (const id of unused) this.objects.delete(id);
+    });
+    this.judgeStep();
+  }
+
+  /** For each group: its id, its layout, and a buffer, an offset and a size in words for each storage binding. */
+  createGroups(words) {
+    for (let at = 0; at < words.length; ) {
+      const id = words[at++];
+      const { layout, access } = this.objects.get(words[at++]);
+      const entries = [{ binding: 0, resource: this.uniforms }];
+      const outputs = [];
+      for (const letter of access) {
+        const entry = this.objects.get(words[at++]);
+        const resource = { buffer: entry.buffer, offset: 4 * words[at++], size: 4 * words[at++] };
+        entries.push({ binding: entries.length, resource });
+        if (letter === "w") outputs.push(entry);
+      }
+      this.objects.set(id, { group: this.device.createBindGroup({ layout, entries }), outputs });
+    }
+  }
+
+  /** Submit what `encoder` holds, then the dispatches: a pipeline, a group, a uniform offset and workgroups each. */
+  finishStep(encoder, dispatches = []) {
+    const pass = encoder.beginComputePass();
+    for (let at = 0; at < dispatches.length; at += 4) {
+      if (dispatches[at] !== dispatches[at - 4]) pass.setPipeline(this.objects.get(dispatches[at]));
+      const { group, outputs } = this.objects.get(dispatches[at + 1]);
+      for (const output of outputs) output.written = this.step;
+      pass.setBindGroup(0, group, [dispatches[at + 2]]);
+      pass.dispatchWorkgroups(dispatches[at + 3]);
+    }
+    pass.setPipeline(this.counter);
+    pass.setBindGroup(0, this.counterGroup);
+    pass.dispatchWorkgroups(1);
+    pass.end();
+    this.device.queue.writeBuffer(this.progress, 4, Uint32Array.of(this.step));
+    this.device.queue.submit([encoder.finish()]);
+  }
+
+  /** Start the next step. The promise gives the failure of this one or of an earlier one, if there is any. */
+  judgeStep() {
+    const [step, era, earlier] = [this.step++, this.era, this.verdict];
+    const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
+    for (const scope of SCOPES) this.device.pushErrorScope(scope);
+    this.verdict = Promise.all([earlier, ...errors]).then(([, ...found]) => {
+      const error = found.find(Boolean); // out of memory comes first, since validation errors follow from it
+      if (error) this.fail(step, error instanceof GPUOutOfMemoryError ? "memory" : "rejected", error.message, era);
+      return era.failure?.step <= step ? era.failure : undefined;
+    });
+    return this.verdict;
+  }
+
+  fail(step, kind, message, era = this.era) {
+    if (era.failure?.step <= step) return era.failure;
+    const failure = (era.failure = { step, kind, message });
+    return era === this.era ? failure : this.fail(step, kind, message);
+  }
+
+  /** The ids of the buffers whose contents a failure has put in doubt. Later steps start with a clean record. */
+  writeOff() {
+    const { failure } = this.era;
+    if (!failure) return [];
+    this.era = {};
+    this.device.queue.writeBuffer(this.progress, 0, Uint32Array.of(this.step - 1));
+    return [...this.objects].filter(([, entry]) => entry.written >= failure.step).map(([id]) => id);
+  }
+
+  /** Promises {failure}, or {copyTo(bytes)}, which takes a Python buffer and may be called once. */
+  async read(id, offset, size) {
+    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+    const small = size <= SMALL_READ;
+    const staging =
+      (small && this.spareStaging.pop()) || this.device.createBuffer({ size: Math.max(size, SMALL_READ), usage });
+    const encoder = this.device.createCommandEncoder();
+    encoder.copyBufferToBuffer(this.objects.get(id).buffer, offset, staging, 0, size);
+    this.finishStep(encoder);
+    const mapping = staging.mapAsync(GPUMapMode.READ, 0, size).catch((error) => error);
+    this.hurry(staging);
+    const [refusal, verdict] = await Promise.all([mapping, this.judgeStep()]);
+    if (refusal && !verdict) await Promise.race([this.gone, pause(500)]); // news of a loss may come second
+    const failure = this.lost() ?? verdict ?? (refusal && { kind: "unread", message: refusal.message });
+    if (failure) {
+      staging.destroy();
+      return { failure, copyTo: undefined };
+    }
+    const copyTo = (bytes) => {
+      if (staging.mapState !== "mapped") return { kind: "lost", message: this.loss ?? "it was destroyed" };
+      const mapped = new Uint8Array(staging.getMappedRange(0, size));
+      this.borrow(bytes, "u8", (data) => data.set(mapped));
+      staging.unmap();
+      if (small) this.spareStaging.push(staging);
+      else staging.destroy();
+    };
+    return { failure: undefined, copyTo };
+  }
+
+  /** Firefox looks for finished work at each submission, and otherwise only every 100 ms. */
+  async hurry(staging) {
+    for (let wait = 0; staging.mapState === "pending"; wait = Math.min(wait + 1, LONGEST_PAUSE)) {
+      this.device.queue.submit([]);
+      await pause(wait);
+    }
+  }
+
+  lost() {
+    return this.loss === undefined ? undefined : { kind: "lost", message: this.loss };
+  }
+}
+
+function pause(milliseconds) {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
+}
+
+async function open(...sizes) {
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  if (!adapter) throw new Error("it offers no adapter");
+  const requiredLimits = {};
+  for (const name in adapter.limits) requiredLimits[name] = adapter.limits[name];
+  return new Gpu(adapter, await adapter.requestDevice({ requiredLimits }), ...sizes);
+}
+
+/** An attempt to open a device. Once `settled` resolves, it has a `gpu` or a `problem`. */
+function connect(uniformBlock, uniformArena) {
+  const attempt = { gpu: undefined, problem: undefined };
+  attempt.settled = open(uniformBlock, uniformArena).then(
+    (gpu) => void (attempt.gpu = gpu),
+    (error) => void (attempt.problem = error.message),
+  );
+  return attempt;
+}
+
+connect;

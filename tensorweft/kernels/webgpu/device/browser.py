@@ -1,0 +1,175 @@
+"""The driver for `navigator.gpu`, under Pyodide.
+
+A call into JavaScript costs as much as a whole small op, so a batch crosses as one array of words, along with the
+bind groups that it is first to use.
+"""
+
+import collections
+import functools
+import itertools
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyodide.ffi import can_run_sync, run_sync
+
+from tensorweft.engine.errors import invalid
+from tensorweft.kernels.webgpu.device.connection import Connection, script
+from tensorweft.kernels.webgpu.device.driver import Bytes, Dispatch, DroppedWorkError, Limits, Window
+
+_NUMBERS = itertools.count(1)
+_SINCE = "Tensors made or changed since then are lost, and older ones are intact."
+_FAILURES: dict[str, tuple[type[Exception], str]] = {
+    "memory": (MemoryError, f"the GPU ran out of memory ({{}}). {_SINCE} Free some tensors, or work in smaller parts."),
+    "rejected": (RuntimeError, f"the browser rejected GPU work ({{}}). {_SINCE} Please report this."),
+    "unexplained": (
+        RuntimeError,
+        f"the GPU dropped some work, most likely for lack of memory. {_SINCE} 'await x.read()' would tell the cause.",
+    ),
+    "lost": (
+        RuntimeError,
+        "the GPU device was lost ({}), and its tensors with it. 'await tw.ready()' opens a new one.",
+    ),
+    "unread": (RuntimeError, "the browser did not hand over a result ({}). Read it in smaller parts."),
+    "blind": (
+        RuntimeError,
+        "Python cannot wait for the GPU here (that takes JSPI, and a call through runPythonAsync), and reading "
+        "through a canvas failed ({}). Use 'await x.read()'.",
+    ),
+}
+
+
+def _raise_if(failure: Any) -> None:
+    """`failure` is None, or one of browser.js's."""
+    if failure is not None:
+        kind, message = _FAILURES[failure.kind]
+        detail = " ".join(failure.message.partition("\n    at ")[0].split())  # without Chromium's own stack
+        message = message.format(detail.removesuffix("."))
+        raise DroppedWorkError(kind, message) if hasattr(failure, "step") else invalid(kind, message, "read")
+
+
+class _Handle(int):
+    """The number of a pipeline or bind group, which JavaScript may forget once Python has."""
+
+    unused: collections.deque[int]
+
+    def __del__(self) -> None:
+        self.unused.append(int(self))
+
+
+class BrowserDriver:
+    has_int64 = False
+
+    def __init__(self, connection: Connection, limits: Limits | None = None) -> None:
+        """The device has the adapter's full limits. A browser does not enforce lower `limits`."""
+        self._connection = connection
+        self._gpu = gpu = connection.gpu()
+        self.is_software: bool = gpu.isSoftware
+        kind = "software" if self.is_software else "hardware"
+        self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
+        offered = gpu.device.limits
+        self.limits = limits or Limits(
+            offered.maxBufferSize,
+            offered.maxStorageBufferBindingSize,
+            offered.maxStorageBuffersPerShaderStage,
+            offered.maxComputeWorkgroupsPerDimension,
+        )
+        self.largest_image: int = offered.maxTextureDimension2D
+        self._layouts: dict[tuple[bool, ...], int] = {}
+        self._new_groups: list[int] = []
+        self._unused: collections.deque[int] = collections.deque()
+
+    @property
+    def lost(self) -> bool:
+        return self._connection.lost
+
+    @functools.cached_property
+    def _canvases(self) -> Any:
+        return script("canvas").new(self._gpu)
+
+    def abandon(self) -> None:
+        """Nothing forks here."""
+
+    def create_buffer(self, size: int) -> int:
+        buffer = next(_NUMBERS)
+        self._gpu.createBuffer(buffer, size)
+        return buffer
+
+    def destroy_buffer(self, buffer: int) -> None:
+        if self._new_groups:  # left by an interrupt, and they may name this buffer
+            self.submit([], bytearray())
+        self._gpu.destroyBuffer(buffer)
+
+    def write_buffer(self, buffer: int, data: Bytes) -> None:
+        self._gpu.writeBuffer(buffer, data)
+
+    def read_buffer(self, buffer: int, offset: int, size: int) -> "_Readback":
+        return _Readback(self, buffer, offset, np.empty(size, np.uint8))
+
+    def write_off(self) -> list[int]:
+        return list(self._gpu.writeOff())
+
+    def _handle(self) -> _Handle:
+        handle = _Handle(next(_NUMBERS))
+        handle.unused = self._unused
+        return handle
+
+    def _layout(self, writable: tuple[bool, ...]) -> int:
+        if writable not in self._layouts:
+            layout = next(_NUMBERS)
+            self._gpu.createLayout(layout, "".join("w" if each else "r" for each in writable))
+            self._layouts[writable] = layout
+        return self._layouts[writable]
+
+    def compile(self, source: str, writable: tuple[bool, ...]) -> _Handle:
+        pipeline = self._handle()
+        self._gpu.compile(int(pipeline), source, self._layout(writable))
+        return pipeline
+
+    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> _Handle:
+        group = self._handle()
+        words = [group, self._layout(writable)]
+        for buffer, offset, size in windows:
+            words += buffer, offset // 4, size // 4
+        self._new_groups += words
+        return group
+
+    def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
+        unused = [self._unused.popleft() for _ in range(len(self._unused))]
+        message = array("I", [len(self._new_groups), 4 * len(batch), len(unused), *self._new_groups])
+        message.extend(itertools.chain(*batch, unused))
+        message.frombytes(uniforms)
+        submit = self._gpu.submit
+        del batch[:], self._new_groups[:]  # no signal is handled between this and the call
+        submit(message)
+
+    def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
+        _raise_if(self._canvases.draw(buffer, width, height, context))
+
+    def capture(self, source: Any, width: int, height: int, buffer: int, pitch: int) -> bool:
+        return bool(self._canvases.capture(source, width, height, buffer, pitch))
+
+
+class _Readback:
+    """The read starts only once the way is chosen. With one thread, nothing can come between."""
+
+    def __init__(self, driver: BrowserDriver, buffer: int, offset: int, target: Bytes) -> None:
+        self._driver, self._buffer, self._offset, self._target = driver, buffer, offset, target
+
+    def wait(self) -> Bytes:
+        if can_run_sync():
+            return self._collect(run_sync(self._start()))
+        _raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
+        return self._target
+
+    async def arrival(self) -> Bytes:
+        return self._collect(await self._start())
+
+    def _start(self) -> Any:
+        return self._driver._gpu.read(self._buffer, self._offset, len(self._target))
+
+    def _collect(self, outcome: Any) -> Bytes:
+        _raise_if(outcome.failure)
+        _raise_if(outcome.copyTo(self._target))
+        return self._target

@@ -1,0 +1,45 @@
+"""Pixels between buffers and a browser's canvases, with no trip through Python's memory."""
+
+from typing import Any, cast
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.value import Concrete
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.backend import WebGpuBackend
+from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError, PageDriver
+from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.program import ceil_divide
+
+
+def can_draw(words: GpuArray) -> bool:
+    driver = cast(PageDriver, words.device.driver)
+    return max(words.shape) <= driver.largest_image and 4 * words.size <= words.device.limits.binding_size
+
+
+def draw(words: GpuArray, context: Any) -> None:
+    """`words` has a uint32 for each pixel."""
+    layout, device = words.layout, words.device
+    if layout.source != "buffer" or layout.offset or not layout.contiguous:
+        words = compact(words)
+    height, width = words.shape
+    device.flush()
+    try:
+        cast(PageDriver, device.driver).draw(device.intact(words.storage.buffer), width, height, context)
+    except DroppedWorkError as dropped:
+        raise device.recover(dropped) from None
+
+
+def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> Concrete | None:
+    """The first channels of an image, or None if the GPU cannot take it directly."""
+    assert isinstance(backend, WebGpuBackend)
+    height, width, channels = shape
+    driver = cast(PageDriver, backend.gpu.driver)
+    if max(height, width) > driver.largest_image:
+        return None
+    pitch = ceil_divide(4 * width, ALIGNMENT) * ALIGNMENT
+    rows = allocate(backend.gpu, (height, pitch // 4, 4), dtypes.uint8)
+    backend.gpu.flush()  # the open batch may still use this buffer
+    if not driver.capture(source, width, height, rows.storage.buffer.handle, pitch):
+        return None
+    return backend.value_of(compact(rows[range(height), range(width), range(channels)]))

@@ -1,0 +1,98 @@
+"""What a program in the playground can add to the page. Figures appear in the order in which they are made."""
+
+import io
+from collections.abc import Iterable
+from typing import Any, Self, SupportsFloat
+
+import _page
+from pyodide.ffi import to_js
+from pyodide.http import pyfetch
+
+import tensorweft as tw
+
+__all__ = ["Bars", "Pad", "Pictures", "Plot", "canvas", "load", "next_frame"]
+
+_MOST_FIGURES = 50
+
+
+class _Figure:
+    count = 0
+
+    def __init__(self, kind: str, title: str, *options: object) -> None:
+        if _Figure.count == _MOST_FIGURES:
+            raise RuntimeError(f"A program may show {_MOST_FIGURES} figures. Make one before the loop, and reuse it.")
+        _Figure.count += 1
+        self._number = _Figure.count
+        self._tell("create", kind, str(title), *options)
+
+    def _tell(self, method: str, *values: object) -> None:
+        _page.tell(self._number, method, to_js(values, create_pyproxies=False))
+
+    async def _ask(self, method: str) -> Any:
+        return await _page.ask(self._number, method)
+
+
+class _Input(_Figure):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await self._ask("next")
+
+
+class Plot(_Figure):
+    """A line that grows as points are added."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__("plot", title)
+
+    def add(self, x: SupportsFloat, y: SupportsFloat) -> None:
+        """Extend the line to a point, unless that is NaN or infinite."""
+        self._tell("add", float(x), float(y))
+
+
+class Bars(_Figure):
+    """A bar for each label."""
+
+    def __init__(self, title: str, labels: Iterable[object]) -> None:
+        self._labels = [str(label) for label in labels]
+        super().__init__("bars", title, self._labels)
+
+    def show(self, shares: Iterable[SupportsFloat]) -> None:
+        """Set the bars to lengths between 0 and 1."""
+        lengths = [float(share) for share in shares]
+        if len(lengths) != len(self._labels):
+            raise ValueError(f"show: there are {len(self._labels)} labels but {len(lengths)} shares.")
+        self._tell("show", lengths)
+
+
+class Pad(_Input):
+    """A pad to draw on, in white on black. ``async for`` gives an ImageBitmap at first, and after each change."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__("pad", title)
+
+
+class Pictures(_Input):
+    """A file chooser. ``async for`` gives ImageBitmaps, shrunk to fit: `sample` from ``data/``, then each choice."""
+
+    def __init__(self, title: str, sample: str, longest_side: int = 640) -> None:
+        super().__init__("pictures", title, str(sample), int(longest_side))
+
+
+async def canvas(title: str) -> Any:
+    """An empty OffscreenCanvas for `tw.browser.draw`. A drawing shows when the program next awaits, or ends."""
+    return await _Figure("canvas", title)._ask("control")
+
+
+async def next_frame() -> None:
+    """Wait until the GPU has caught up and the screen is due for another picture."""
+    await (tw.zeros(1) + 1).read()  # a read waits for all the work queued before it
+    await _page.frame()
+
+
+async def load(name: str) -> io.BytesIO:
+    """The file `name` in the site's ``data/`` folder."""
+    response = await pyfetch(f"data/{name}")
+    response.raise_for_status()
+    return io.BytesIO(await response.bytes())

@@ -1,0 +1,106 @@
+// The worker that holds Python. page/interpreter.js is the other end of its messages.
+
+import playgroundSource from "./playground.py";
+import runnerSource from "./runner.py";
+import { Outbox } from "./outbox.js";
+
+const MODULES = "/playground";
+
+const outbox = new Outbox();
+const questions = new Map();
+let questionCount = 0;
+let pyodide;
+let runner;
+
+/** What playground.py imports as `_page`. Values cross as arrays that `to_js` has converted. */
+const page = {
+  tell: (figure, method, values) => outbox.call({ figure, method, values }),
+  ask: (figure, method) =>
+    new Promise((resolve) => {
+      questions.set(++questionCount, resolve);
+      outbox.call({ figure, method, values: [], question: questionCount });
+    }),
+  frame: () => new Promise((resolve) => requestAnimationFrame(resolve)),
+};
+
+function writer(stream) {
+  const decoder = new TextDecoder();
+  return {
+    write(bytes) {
+      outbox.print(stream, decoder.decode(bytes, { stream: true }));
+      return bytes.length;
+    },
+  };
+}
+
+/** Pyodide waits for ever if it cannot load its WebAssembly, so try that first. The browser caches the download. */
+async function checkWebAssembly(url) {
+  try {
+    await WebAssembly.compileStreaming(fetch(url));
+  } catch (error) {
+    throw new Error(`${url} could not be loaded (${error.message}).`);
+  }
+}
+
+/** Pyodide only logs a package that fails to load. */
+async function install(packages) {
+  const problems = [];
+  await pyodide.loadPackage(packages, { messageCallback() {}, errorCallback: (text) => problems.push(text) });
+  if (problems.length) throw new Error(problems.join(" "));
+}
+
+const handlers = {
+  async start({ wheel }) {
+    postMessage({ type: "loading", text: "Loading Python…" });
+    await checkWebAssembly("pyodide/pyodide.asm.wasm");
+    const { loadPyodide } = await import(new URL("pyodide/pyodide.mjs", location.href).href);
+    pyodide = await loadPyodide();
+
+    postMessage({ type: "loading", text: "Loading NumPy and tensorweft…" });
+    await install(["numpy", "micropip", new URL(wheel, location.href).href]);
+    pyodide.setStdin({ stdin: () => null });
+    pyodide.setStdout(writer("stdout"));
+    pyodide.setStderr(writer("stderr"));
+    pyodide.registerJsModule("_page", page);
+    pyodide.FS.mkdir(MODULES);
+    pyodide.FS.writeFile(`${MODULES}/playground.py`, playgroundSource);
+    pyodide.FS.writeFile(`${MODULES}/runner.py`, runnerSource);
+    pyodide.runPython(`import sys; sys.path.append("${MODULES}")`);
+    runner = pyodide.pyimport("runner");
+
+    postMessage({ type: "loading", text: "Looking for a GPU…" });
+    postMessage({ type: "ready", backends: JSON.parse(await runner.find_backends()) });
+  },
+
+  async run({ name, code, backend }) {
+    const outcome = await runner.run(`${name}.py`, code, backend ?? undefined);
+    questions.clear();
+    outbox.flush();
+    postMessage({ type: "ended", outcome });
+  },
+
+  cancel: () => runner.cancel(),
+
+  answer({ question, value }) {
+    questions.get(question)?.(value);
+    questions.delete(question);
+  },
+};
+
+function fail(error) {
+  outbox.flush();
+  postMessage({ type: "failed", reason: String(error?.message ?? error) });
+}
+
+onmessage = async ({ data }) => {
+  try {
+    await handlers[data.type](data);
+  } catch (error) {
+    fail(error);
+  }
+};
+
+// When the interpreter dies inside a task, the promise of that task never settles.
+onunhandledrejection = ({ reason }) => {
+  if (reason?.pyodide_fatal_error || reason?.name === "Exit") fail(reason);
+};

@@ -18,7 +18,7 @@ def scores(weights: Weights, images: tw.Tensor) -> tw.Tensor:
     return hidden @ weights["w2"] + weights["b2"]
 
 
-def cross_entropy(weights: Weights, images: tw.Tensor, labels: tw.Tensor) -> tw.Tensor:
+def loss(weights: Weights, images: tw.Tensor, labels: tw.Tensor) -> tw.Tensor:
     log_probabilities = tw.nn.log_softmax(scores(weights, images))
     is_label = labels[:, None] == tw.arange(10)
     return -tw.where(is_label, log_probabilities, 0).sum() / len(labels)
@@ -31,16 +31,16 @@ async def train(images: tw.Tensor, labels: tw.Tensor) -> Weights:
         "w2": tw.random.normal((HIDDEN, 10), stddev=0.1, seed=2),
         "b2": tw.zeros(10),
     }
-    velocities = {name: tw.zeros_like(value) for name, value in weights.items()}
+    velocities = {name: tw.zeros_like(each) for name, each in weights.items()}
     plot, losses = playground.Plot("Training loss, by step"), []
     for step in range(1, STEPS + 1):
         chosen = rng.integers(len(labels), size=BATCH)
         batch = tw.take(images, chosen, axis=0), tw.take(labels, chosen)
-        loss, gradients = tw.value_and_grad(cross_entropy)(weights, *batch)
+        value, gradients = tw.value_and_grad(loss)(weights, *batch)
         for name, gradient in gradients.items():
             velocities[name] = 0.9 * velocities[name] + gradient
             weights[name] -= 0.2 * (1 - step / STEPS) * velocities[name]
-        losses.append(loss)
+        losses.append(value)
         if step % 5 == 0:
             plot.add(step, await tw.stack(losses[-5:]).mean().read())
     return weights

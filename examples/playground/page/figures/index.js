@@ -29,5 +29,6 @@ export class Figures {
     const frame = element("figure", { className: kind }, element("figcaption", {}, title));
     this.#container.append(frame);
     this.#figures.set(figure, new KINDS[kind](frame, ...options));
+    frame.scrollIntoView({ block: "nearest" });
   }
 }

@@ -12,7 +12,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from tensorweft import gradients as gradients  # importing it registers the rules
 from tensorweft.engine.core import ENGINE
@@ -35,12 +35,25 @@ class Node:
     """One kernel call, or one argument of the function."""
 
     __slots__ = ("cotangents", "edges", "order")
+    _unfreed: ClassVar[list[list[Edge]]] = []
+    _freeing = threading.Lock()
 
     def __init__(self, results: tuple[Tensor, ...]) -> None:
+        self.edges: list[Edge] = []
         self.order = next(_sequence)
         self.cotangents = tuple(Tensor(_Unknown(result._value)) for result in results)
         """The cells that the thunks know as `dy`. They are filled for as long as the thunks run."""
-        self.edges: list[Edge] = []
+
+    def __del__(self) -> None:
+        # One node at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
+        if self.edges:
+            self._unfreed.append(self.edges)
+            self.edges = []
+            while self._unfreed and self._freeing.acquire(blocking=False):
+                try:
+                    self._unfreed.clear()
+                finally:
+                    self._freeing.release()
 
 
 class Edge(NamedTuple):

@@ -168,8 +168,9 @@ def _run_on_host(
         arguments["out"] = values[0].data
     try:
         result = host.quietly().run(kernel, **arguments)
-    except MemoryError as error:
-        raise host.out_of_memory(error) from None
+    except (MemoryError, ValueError, OverflowError) as error:
+        host.raise_if_too_large(error, arguments)
+        raise
     arrays = result if type(result) is tuple else (result,)
     if narrowed:
         arrays = tuple(host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays)

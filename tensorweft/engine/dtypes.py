@@ -61,6 +61,7 @@ FLOATS = (float16, bfloat16, float32, float64)
 ALL = (bool_, *INTEGERS, *FLOATS, complex64, complex128)
 BY_STORED = {dtype._stored: dtype for dtype in ALL}
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
+_PLATFORM_INTEGERS = {int: int64, "int": int64, "int_": int64, "uint": uint64}  # to NumPy in WebAssembly, 32 bits
 
 PYTHON_DEFAULTS: dict[type, DType] = {bool: bool_, int: int32, float: float32, complex: complex64}
 """The dtype that each kind of Python number gets."""
@@ -74,6 +75,8 @@ def _lookup(spec: Any) -> DType | None:
         return _BY_NAME[spec]
     if not isinstance(spec, np.dtype | type | str):
         return None
+    if not isinstance(spec, np.dtype) and spec in _PLATFORM_INTEGERS:
+        return _PLATFORM_INTEGERS[spec]
     try:
         dtype = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError):

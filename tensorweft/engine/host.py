@@ -21,6 +21,14 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 quietly = _QUIET.copy
 
+_TOO_LARGE = (
+    "Maximum allowed",
+    "is too big",
+    "iterator is too large",
+    "dimensions too large",
+    "too large to convert to C",
+)
+
 
 class HostStorage(Storage):
     __slots__ = ("ledger", "nbytes")
@@ -54,8 +62,9 @@ class HostBackend(Backend):
     def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
         try:
             result = quietly().run(kernel, **arguments)
-        except MemoryError as error:
-            raise out_of_memory(error) from None
+        except (MemoryError, ValueError, OverflowError) as error:
+            raise_if_too_large(error, arguments)
+            raise
         if type(result) is ndarray and result.base is None:  # `hold`, cut short for a new array
             for source in sources:
                 if source.data is result:
@@ -69,8 +78,16 @@ class HostBackend(Backend):
         return data.flags.writeable and (data.flags.c_contiguous or data.flags.f_contiguous)
 
 
-def out_of_memory(error: MemoryError) -> MemoryError:
-    return invalid(MemoryError, f"the host has no room for the result ({error}). Work on it in parts.")
+def raise_if_too_large(error: Exception, arguments: dict[str, Any]) -> None:
+    """Put a kernel's error in our form, if it is about size. With 32-bit addresses NumPy has several for that."""
+    if isinstance(error, MemoryError) or any(phrase in str(error) for phrase in _TOO_LARGE):
+        sizes = [
+            f"{name} of shape {value.shape}" if isinstance(value, ndarray) else f"{name} {value}"
+            for name, value in arguments.items()
+            if name in ("shape", "size") or getattr(value, "ndim", 0)
+        ]
+        message = f"the host has no room for the result ({'; '.join([*sizes, str(error).rstrip('.')])})."
+        raise invalid(MemoryError, f"{message} Work on it in parts.") from None
 
 
 def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | None = None) -> Concrete:

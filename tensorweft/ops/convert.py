@@ -1,7 +1,8 @@
 """From whatever a user passes to tensors of one dtype on one device."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from array import array as TypedArray
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from tensorweft.ops.check import MAX_RANK
 
 _SEQUENCES = (list, tuple, range)
 _KINDS_THAT_HOLD = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
-_BY_NUMPY_TYPE = {dtype._stored.type: dtype for dtype in dtypes.ALL if dtype is not dtypes.bfloat16}
+# By type code, since NumPy has two types for some sizes, and which one is `np.int32` depends on the platform.
+_BY_NUMPY_TYPE = {np.dtype(code).type: dtypes.BY_STORED[np.dtype(code)] for code in "?bhilqBHILQefdFD"}
 
 
 class HostData(NamedTuple):
@@ -124,6 +126,8 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
         weak = types & PYTHON_DEFAULTS.keys()
         if weak and types - weak <= _BY_NUMPY_TYPE.keys():
             return HostData(x, promote([*weak, *(dtypes.imported(_BY_NUMPY_TYPE[each]) for each in types - weak)]))
+    if type(x).__module__ == "pyodide.ffi" and hasattr(x, "to_py") and isinstance(items := x.to_py(), Sequence):
+        return classify(items, name, dtype)  # a JavaScript array
     return _through_numpy(x, name)
 
 
@@ -138,10 +142,18 @@ def _through_numpy(x: Any, name: str) -> HostData:
         array = array.view(dtypes.bfloat16._stored)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
+    elif array is not x and array.dtype == np.int32 and _holds_python_int(x):
+        array = array.astype(np.int64)  # NumPy makes int32 of those in WebAssembly alone
     if array.dtype not in dtypes.BY_STORED:
         message = f"{name} must hold numbers of a supported dtype, but got {brief(x)} (dtype {array.dtype})."
         raise invalid(TypeError, f"{message} Pass a tensor, a NumPy array, a number or nested lists of numbers.")
     return HostData(array, dtypes.imported(dtypes.BY_STORED[array.dtype]))
+
+
+def _holds_python_int(x: Any) -> bool:
+    if isinstance(x, Sequence) and not isinstance(x, memoryview | TypedArray):
+        return any(map(_holds_python_int, x))
+    return isinstance(x, int) and not isinstance(x, bool)
 
 
 def realize(

@@ -48,6 +48,9 @@ def dense_bincount(x: TensorLike, weights: TensorLike | None, size: int, binary_
 def _dense_bincount(x: Tensor, weights: Tensor | None, size: int, binary_output: bool) -> Tensor:
     rows = x.shape[0] if x.ndim == 2 else 1
     total = rows * size
+    if total >= 2**31:
+        message = f"{x.device} counts into fewer than 2**31 bins, but the result has {total}. Use a smaller size."
+        raise invalid(MemoryError, message)
     bins = cast(x, dtypes.int32)
     if x.ndim == 2:
         bins = bins + arange(rows, device=x.device)[:, None] * size

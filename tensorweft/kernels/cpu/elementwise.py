@@ -36,9 +36,16 @@ UFUNCS: dict[str, np.ufunc] = {
 }
 
 
+def _shift_count(count: Array) -> Array:
+    """With 32-bit addresses NumPy looks at only the low half of a count to see whether it is too large."""
+    return np.where((count < 0) | (count > 64), 64, count) if count.itemsize == 8 else count
+
+
 def _kernel(ufunc: np.ufunc) -> Kernel:
     if ufunc.nin == 1:
         return lambda x: ufunc(x)
+    if ufunc in (np.left_shift, np.right_shift) and np.dtype(np.intp).itemsize < 8:
+        return lambda a, b, out=None: ufunc(a, _shift_count(b), out=out)
     return lambda a, b, out=None: ufunc(a, b) if out is None else ufunc(a, b, out=out)
 
 

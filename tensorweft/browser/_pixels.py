@@ -1,3 +1,4 @@
+import functools
 import sys
 from typing import Any
 
@@ -44,13 +45,7 @@ def draw(x: TensorLike, canvas: Any) -> None:
     check.kind(x.dtype, "biuf", "real", "x")
     words = _words(Tensor(x._current().concrete().alias()))._value.concrete()  # a cell that no transform follows
     height, width = words.shape
-    try:
-        context = canvas.getContext("2d")
-    except _js_error():
-        context = None
-    if not context:
-        message = "the canvas must have a 2D context or none yet, but has another, or was transferred to a worker."
-        raise invalid(ValueError, f"{message} Use a new canvas.")
+    context = _context_of(canvas)
 
     def clear() -> None:
         canvas.width, canvas.height = width, height  # which also resets any transform or blending
@@ -66,6 +61,28 @@ def draw(x: TensorLike, canvas: Any) -> None:
     image.data.assign(pixels)
     clear()
     context.putImageData(image, 0, 0)
+
+
+@functools.cache
+def _known_contexts() -> Any:
+    import js
+
+    return js.WeakMap.new()
+
+
+def _context_of(canvas: Any) -> Any:
+    """Firefox gives the context of a canvas that was transferred to a worker only once, so it is remembered."""
+    known = _known_contexts()
+    if not known.has(canvas):
+        try:
+            context = canvas.getContext("2d")
+        except _js_error():
+            context = None
+        if not context:
+            message = "the canvas must have a 2D context or none yet, but has another, or was transferred to a worker."
+            raise invalid(ValueError, f"{message} Use a new canvas.")
+        known.set(canvas, context)
+    return known.get(canvas)
 
 
 def _words(x: Tensor) -> Tensor:

@@ -49,13 +49,6 @@ async function install(packages) {
   if (problems.length) throw new Error(problems.join(" "));
 }
 
-/** In Firefox 153, asking a transferred canvas for its context a second time throws InvalidStateError. */
-function rememberContext(canvas) {
-  const create = canvas.getContext.bind(canvas);
-  const contexts = {};
-  canvas.getContext = (kind, options) => (contexts[kind] ??= create(kind, options));
-}
-
 const handlers = {
   async start({ wheel }) {
     postMessage({ type: "loading", text: "Loading Python…" });
@@ -89,7 +82,6 @@ const handlers = {
   cancel: () => runner.cancel(),
 
   answer({ question, value }) {
-    if (value instanceof OffscreenCanvas) rememberContext(value);
     questions.get(question)?.(value);
     questions.delete(question);
   },

@@ -29,6 +29,7 @@ class Gpu {
   /** Why the device is gone, once it is. */
   loss;
   spareStaging = [];
+  newShaders = [];
 
   constructor(adapter, device, uniformBlock, uniformArena) {
     const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
@@ -94,6 +95,7 @@ class Gpu {
   compile(id, code, layoutId) {
     const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
     const module = this.device.createShaderModule({ code });
+    this.newShaders.push(module);
     this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
   }
 
@@ -147,12 +149,13 @@ class Gpu {
 
   /** Start the next step. The promise gives the failure of this one or of an earlier one, if there is any. */
   judgeStep() {
-    const [step, era, earlier] = [this.step++, this.era, this.verdict];
+    const [step, era, earlier, shaders] = [this.step++, this.era, this.verdict, this.newShaders.splice(0)];
     const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     for (const scope of SCOPES) this.device.pushErrorScope(scope);
-    this.verdict = Promise.all([earlier, ...errors]).then(([, ...found]) => {
+    this.verdict = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
       const error = found.find(Boolean); // out of memory comes first, since validation errors follow from it
-      if (error) this.fail(step, error instanceof GPUOutOfMemoryError ? "memory" : "rejected", error.message, era);
+      if (error instanceof GPUOutOfMemoryError) this.fail(step, "memory", error.message, era);
+      else if (error) this.fail(step, "rejected", await withCompilerMessages(error.message, shaders), era);
       return era.failure?.step <= step ? era.failure : undefined;
     });
     return this.verdict;
@@ -185,7 +188,7 @@ class Gpu {
     const mapping = staging.mapAsync(GPUMapMode.READ, 0, size).catch((error) => error);
     this.hurry(staging);
     const [refusal, verdict] = await Promise.all([mapping, this.judgeStep()]);
-    if (refusal && !verdict) await Promise.race([this.gone, pause(500)]); // news of a loss may come second
+    if (refusal || verdict) await Promise.race([this.gone, pause(200)]); // news of a loss may come second
     const failure = this.lost() ?? verdict ?? (refusal && { kind: "unread", message: refusal.message });
     if (failure) {
       staging.destroy();
@@ -213,6 +216,13 @@ class Gpu {
   lost() {
     return this.loss === undefined ? undefined : { kind: "lost", message: this.loss };
   }
+}
+
+/** Firefox's error says only that a shader did not compile. */
+async function withCompilerMessages(message, shaders) {
+  const reports = await Promise.allSettled(shaders.map((shader) => shader.getCompilationInfo()));
+  const errors = reports.flatMap(({ value }) => value?.messages ?? []).filter(({ type }) => type === "error");
+  return [message, ...errors.map((error) => error.message).filter((text) => !message.includes(text))].join(": ");
 }
 
 function pause(milliseconds) {

@@ -1,16 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q
+IN_PAGE := $(BIN)/python -m webtools.suite -q
 
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: demo test lint bench clean vulkan
+.PHONY: demo test test-native test-pages test-browser lint bench bench-browser playground lite recipe clean
+.PHONY: vulkan node chromium firefox
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
 
-test: .venv/dev.installed vulkan
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+# In browsers every test runs, on both backends, but only some cases of each.
+test: test-native test-pages firefox
+	$(IN_PAGE) --configurations cpu,webgpu --sample 24
+	$(IN_PAGE) --configurations cpu,webgpu --sample 2 --browser firefox
+
+test-native: .venv/dev.installed vulkan
+	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)
+
+test-pages: .venv/dev.installed node chromium
+	$(PYTEST) tests/pages
+
+test-browser: test-pages vulkan firefox
+	$(IN_PAGE) $(ARGS)
+	$(IN_PAGE) --browser firefox $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -21,11 +36,27 @@ lint: .venv/dev.installed
 bench: .venv/demo.installed vulkan
 	$(BIN)/python -m benchmarks
 
+bench-browser: .venv/bench-browser.installed node chromium
+	$(BIN)/python -m benchmarks.browser
+
+playground: .venv/web.installed node
+	$(BIN)/python -m webtools.playground $(ARGS)
+
+lite: .venv/lite.installed node chromium
+	$(BIN)/python -m webtools.lite $(ARGS)
+
+recipe: .venv/web.installed
+	$(BIN)/python -m webtools.recipe $(ARGS)
+
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist
+	rm -rf webtools/node_modules benchmarks/browser/node_modules examples/playground/node_modules
 
 vulkan:
 	@sh scripts/ensure-vulkan.sh
+
+node chromium firefox:
+	@sh scripts/ensure-programs.sh $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

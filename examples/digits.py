@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 import tensorweft as tw
 
@@ -19,11 +18,17 @@ EPOCHS, BATCH, HIDDEN, HELD_OUT = 20, 64, 128, 389
 LEARNING_RATE, MOMENTUM = 0.1, 0.9
 
 
-def load() -> tuple[Examples, Examples]:
+def load() -> tuple[np.ndarray, np.ndarray]:
+    """The pixels of each image, from 0 to 16, and its digit."""
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
+
+
+def split(pixels: np.ndarray, digits: np.ndarray) -> tuple[Examples, Examples]:
     """Images and labels, to train on and to test on."""
-    digits = load_digits()
-    order = np.random.default_rng(0).permutation(len(digits.target))
-    images, labels = tw.array(digits.data[order] / 16, "float32"), tw.array(digits.target[order], "int32")
+    order = np.random.default_rng(0).permutation(len(digits))
+    images, labels = tw.array(pixels[order] / 16, "float32"), tw.array(digits[order], "int32")
     return (images[HELD_OUT:], labels[HELD_OUT:]), (images[:HELD_OUT], labels[:HELD_OUT])
 
 
@@ -77,7 +82,7 @@ def main() -> None:
             tw.set_backend("cpu")
     tw.set_fallback("raise")
 
-    training, held_out = load()
+    training, held_out = split(*load())
     device, steps = training[0].device, len(training[0]) // BATCH
     print(f"Backend: {device}\nAdapter: {device.description}")
     parameters = initial_parameters()

@@ -2,24 +2,58 @@
 
 import functools
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
+from helpers import IN_PAGE
 
 import tensorweft as tw
 from tensorweft.engine import devices, fallback
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
 
+collect_ignore = ["test_native_driver.py", "test_packaging.py"] if IN_PAGE else ["test_browser_*.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--configurations", help="run only these, separated by commas")
+    parser.addoption("--sample", type=int, help="run at most so many cases of each test in each configuration")
+
+
+def pytest_collection_modifyitems(config, items):
+    groups, kept, wanted = defaultdict(list), set(), config.getoption("configurations")
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        configuration = parameters.get("backend") or parameters.get("any_tuning")
+        if not (wanted and configuration) or configuration in wanted.split(","):
+            groups[item.path, item.originalname, configuration].append(item)
+    for group in groups.values():
+        group.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))  # spread over the cases, and alike on every run
+        kept.update(group[: config.getoption("sample")])
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
+def new_driver(limits):
+    if IN_PAGE:
+        from tensorweft.kernels.webgpu.device.browser import BrowserDriver
+        from tensorweft.kernels.webgpu.device.connection import Connection
+
+        return BrowserDriver(Connection(), limits)
+    from tensorweft.kernels.webgpu.device.native import NativeDriver
+
+    return NativeDriver(limits)
+
 
 def new_gpu(*, tiny=False, tuning=None):
-    """A webgpu backend of its own. With `tiny`, wgpu itself rejects whatever exceeds the artificial limits."""
+    """A webgpu backend of its own. With `tiny`, wgpu rejects whatever exceeds the artificial limits."""
     from tensorweft.kernels.webgpu.backend import WebGpuBackend
     from tensorweft.kernels.webgpu.device.driver import Limits
-    from tensorweft.kernels.webgpu.device.native import NativeDriver
 
     limits = Limits(buffer_size=2**28, binding_size=4096, bindings=6, workgroups=3) if tiny else None
     try:
-        created = WebGpuBackend(NativeDriver(limits))
+        created = WebGpuBackend(new_driver(limits))
     except RuntimeError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     if tuning:

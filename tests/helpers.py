@@ -1,13 +1,21 @@
 """Test data, and comparing results with NumPy's."""
 
+import functools
+import importlib
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 import tensorweft as tw
+from tensorweft.engine.bfloat16 import BITS
+
+IN_PAGE = sys.platform == "emscripten"
+needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")
 
 SIGNED = ["int8", "int16", "int32", "int64"]
 INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
@@ -18,12 +26,46 @@ NAN, INF = float("nan"), float("inf")
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
 
 
-def numpy_dtype(name):
-    if name == "bfloat16":
-        import ml_dtypes
+def on_host(function):
+    """For a top-level function that needs a library which Pyodide lacks: a page has the host's Python call it."""
+    if not IN_PAGE:
+        return function
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        import js
+        from pyodide.ffi import to_js
+
+        request = pickle.dumps((function.__module__, function.__name__, args, kwargs))
+        result, failure = pickle.loads(js.callHost(to_js(request)).to_bytes())
+        assert not failure, failure
+        return result
+
+    return call
+
+
+@on_host
+def scipy_call(name, *args, part=None):
+    """The result of a function such as "special.softmax", or its attribute `part`."""
+    module, *path = name.split(".")
+    result = functools.reduce(getattr, path, importlib.import_module(f"scipy.{module}"))(*args)
+    return getattr(result, part) if part else result
+
+
+def numpy_dtype(name):
+    """In a page, which has no ml_dtypes, bfloat16 arrays hold bare bits. Convert them with `widened` and `rounded`."""
+    if name != "bfloat16":
+        return np.dtype(name)
+    return BITS if IN_PAGE else np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+
+
+def dtype_name(array):
+    return "bfloat16" if array.dtype == BITS else array.dtype.name
+
+
+@on_host
+def bfloat16_bits(array):
+    return rounded(array, "bfloat16").view(np.uint16)
 
 
 def sample(shape, dtype="float32", seed=0):
@@ -32,7 +74,7 @@ def sample(shape, dtype="float32", seed=0):
     if dtype in INTEGERS:
         return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     values = np.asarray(rng.standard_normal(shape))
-    return np.asarray(values > 0) if dtype == "bool" else values.astype(numpy_dtype(dtype))
+    return np.asarray(values > 0) if dtype == "bool" else rounded(values, dtype)
 
 
 def edge_values(dtype):
@@ -44,24 +86,29 @@ def edge_values(dtype):
         values += [2**24 + 1, 2**31, 2**32 - 1, 2**32, 2**32 + 5, -(2**32), 10**15 + 7]
         return np.array([value for value in values if low <= value <= high], dtype)
     values = [0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 0.1, 2.5, -7.25, 10, 1000, -0.001, INF, -INF, NAN]
-    return np.array(values).astype(numpy_dtype(dtype))
+    return rounded(values, dtype)
 
 
 def widened(array):
     array = np.asarray(array)
-    return rounded(array, "float64") if array.dtype.name in FLOATS else array
+    return rounded(array, "float64") if dtype_name(array) in FLOATS else array
 
 
 def rounded(array, dtype):
+    array = np.asarray(array)
+    if array.dtype == BITS:
+        array = np.asarray(array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if numpy_dtype(dtype) == BITS:
+        return bfloat16_bits(array).view(BITS)
     with np.errstate(all="ignore"):
-        return np.asarray(array).astype(numpy_dtype(dtype))
+        return array.astype(numpy_dtype(dtype))
 
 
 def check(got, want, rtol=0.0, atol=0.0):
     """`got` is a tensor with the shape, dtype and elements of `want`; exactly, unless a tolerance is given."""
     want = np.asarray(want)
     assert isinstance(got, tw.Tensor)
-    assert (got.shape, got.dtype.name) == (want.shape, want.dtype.name)
+    assert (got.shape, got.dtype.name) == (want.shape, dtype_name(want))
     if rtol or atol:
         np.testing.assert_allclose(widened(got), widened(want), rtol=rtol, atol=atol)
     else:
@@ -84,6 +131,8 @@ def strided_views(array):
 
 def run_python(code, **environment):
     """Run `code` in a new interpreter, and return what it prints."""
+    if IN_PAGE:
+        pytest.skip("Pyodide starts no processes")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TENSORWEFT_")}
     command = [sys.executable, "-c", textwrap.dedent(code)]
     done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=300)

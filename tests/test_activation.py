@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-import scipy.special
-from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, NAN, check, edge_values, rounded, sample, widened
+from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, NAN, check, edge_values, rounded, sample, scipy_call, widened
 
 import tensorweft as tw
 
@@ -20,7 +19,7 @@ def test_relu(dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_softmax(name, dtype, axis):
     x = sample((3, 5, 300), dtype)
-    want = rounded(getattr(scipy.special, name)(widened(x), axis), dtype)
+    want = rounded(scipy_call(f"special.{name}", widened(x), axis), dtype)
     check(getattr(tw.nn, name)(x, axis), want, rtol=max(EPSILON[dtype], 2e-6), atol=2e-7)
 
 

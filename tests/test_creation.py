@@ -3,7 +3,7 @@ import collections
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, NAN, check, numpy_dtype, sample
+from helpers import GPU_DTYPES, NAN, check, rounded, sample
 
 import tensorweft as tw
 
@@ -54,13 +54,13 @@ def test_lists_of_tensors():
 def test_python_numbers_go_straight_to_the_dtype():
     check(tw.array([0.1], "float64"), np.float64([0.1]))
     check(tw.array([2**64 - 1], "uint64"), np.uint64([2**64 - 1]))
-    check(tw.array([1.00390625, NAN], "bfloat16"), np.array([1, NAN], numpy_dtype("bfloat16")))
+    check(tw.array([1.00390625, NAN], "bfloat16"), rounded([1, NAN], "bfloat16"))
 
 
 @pytest.mark.parametrize("convert", [tw.array, tw.asarray, lambda array: tw.reshape(array, -1)])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
 def test_conversion_copies(convert, dtype):
-    array = np.ones(3, numpy_dtype(dtype))
+    array = rounded(np.ones(3), dtype)
     x = convert(array)
     array[0] = 5
     assert x.tolist() == [1, 1, 1]
@@ -78,14 +78,14 @@ def test_sharing_memory():
 @pytest.mark.parametrize("shape", [(), 5, (3, 0), (3, 7)])
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
 def test_filled(dtype, shape):
-    want = np.ones(shape, numpy_dtype(dtype))
+    want, threes = rounded(np.ones(shape), dtype), rounded(np.full(shape, 3), dtype)
     check(tw.ones(shape, dtype), want)
     check(tw.zeros(shape, dtype), np.zeros_like(want))
-    check(tw.full(shape, 3, dtype), np.full_like(want, 3))
+    check(tw.full(shape, 3, dtype), threes)
     x = tw.empty(shape, dtype)
     check(tw.ones_like(x), want)
     check(tw.zeros_like(want), np.zeros_like(want))
-    check(tw.full_like(tw.empty_like(x), 3), np.full_like(want, 3))
+    check(tw.full_like(tw.empty_like(x), 3), threes)
 
 
 def test_full_broadcasts_its_value():

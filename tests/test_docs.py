@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import run_python
+from helpers import IN_PAGE, run_python
 
 import tensorweft as tw
 
 ROOT = Path(__file__).parent.parent
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (tw, tw.nn, tw.random, tw.testing)
+    for module in (tw, tw.nn, tw.random, tw.testing, *[tw.browser] * IN_PAGE)
     for name in module.__all__
     if inspect.isfunction(getattr(module, name)) or name == "Tensor"
 }
@@ -28,11 +28,20 @@ def test_docstring_example(backend, name):
     assert not result.failed
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+pages = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+
+
+@pages
 def test_page(gpu, page):
     text, namespace = page.read_text(encoding="utf-8"), {"tw": tw, "np": np}
     for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         exec(block, namespace)
+
+
+@pytest.mark.skipif(IN_PAGE, reason="a page has only part of the project's files")
+@pages
+def test_links(page):
+    text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists()
 

@@ -1,16 +1,18 @@
+import collections
+import enum
 import itertools
 import pickle
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, check, numpy_dtype, run_python
+from helpers import GPU_DTYPES, IN_PAGE, check, numpy_dtype, on_host, run_python
 
 import tensorweft as tw
 
 NAMES = [*GPU_DTYPES, "float64", "complex64", "complex128"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "bfloat16" or not IN_PAGE])  # no ml_dtypes there
 def test_dtypes_are_numpys(name):
     ours, theirs = getattr(tw, name), numpy_dtype(name)
     assert ours == theirs == ours == theirs.type
@@ -22,15 +24,20 @@ def test_dtypes_are_numpys(name):
         assert tw.zeros(1, spelling, device="meta").dtype is ours
 
 
-def test_promotion_is_jaxs():
+@on_host
+def jax_product_dtype(a, b):
     import jax
 
     with jax.enable_x64():
-        for a, b in itertools.product(NAMES, [*NAMES, True, 1, 1.0, 1j]):
-            theirs = jax.numpy.zeros(1, a) * (jax.numpy.zeros(1, b) if b in NAMES else b)
-            ours = tw.zeros(1, a, device="meta") * (tw.zeros(1, b, device="meta") if b in NAMES else b)
-            defaults = {"int64": "int32", "float64": "float32", "complex128": "complex64"}
-            assert ours.dtype == (defaults[theirs.dtype.name] if theirs.weak_type else theirs.dtype), (a, b)
+        product = jax.numpy.zeros(1, a) * (jax.numpy.zeros(1, b) if b in NAMES else b)
+    defaults = {"int64": "int32", "float64": "float32", "complex128": "complex64"}
+    return defaults[product.dtype.name] if product.weak_type else product.dtype.name
+
+
+def test_promotion_is_jaxs():
+    for a, b in itertools.product(NAMES, [*NAMES, True, 1, 1.0, 1j]):
+        ours = tw.zeros(1, a, device="meta") * (tw.zeros(1, b, device="meta") if b in NAMES else b)
+        assert ours.dtype == jax_product_dtype(a, b), (a, b)
 
 
 def test_numpy_floats_follow_a_float_tensor(backend):
@@ -97,3 +104,27 @@ def test_python_numbers_are_weak_among_numpy_ones(cpu, data, dtype):
 def test_python_data_goes_straight_to_a_named_dtype(cpu, name, data, dtype):
     got = tw.astype(data, dtype) if name == "astype" else getattr(tw, name)(data, dtype=dtype)
     assert (got.dtype, got.item()) == (dtype, data[0])
+
+
+def test_the_width_of_numpys_default_integer_changes_nothing(backend):
+    """It is 32 bits in WebAssembly."""
+    number = enum.IntEnum("Number", "one")
+    for data, dtype in [
+        ([1, 2], "int32"),
+        (range(2), "int32"),
+        (collections.deque([1, 2]), "int64"),
+        (collections.deque([np.int32(1)]), "int32"),
+        (number.one, "int64"),
+        ([np.intc(1), 2.5], "float32"),
+        ([np.longlong(1), 2.5], "float32"),
+    ]:
+        assert tw.array(data).dtype == dtype, data
+    assert [tw.zeros(1, name).dtype for name in (int, "int", "uint")] == ["int32", "int64", "uint64"]
+    x = tw.array([2**31 - 1, 2**40, -(2**62)], "int64")
+    assert (x + 2**32).tolist() == [2**31 - 1 + 2**32, 2**40 + 2**32, 2**32 - 2**62]
+    assert tw.sum([2**31 - 1] * 3, dtype="int64").item() == 3 * (2**31 - 1)
+    assert tw.arange(2**33, 2**33 + 2, dtype="int64").tolist() == [2**33, 2**33 + 1]
+    assert (x[: 2**40 : 2**35].tolist(), x.argmax().dtype) == ([2**31 - 1], "int32")
+    beyond = tw.array([2**32 + 1, 1], "int64")  # cut to 32 bits, both would be 1
+    assert tw.take([5, 6], beyond).tolist() == [0, 6]
+    assert tw.dense_bincount(beyond, None, 2).tolist() == [0, 1]

@@ -1,8 +1,8 @@
 import operator
+from functools import partial
 
 import numpy as np
 import pytest
-import scipy.special
 from helpers import (
     EPSILON,
     FLOATS,
@@ -13,10 +13,13 @@ from helpers import (
     ONE_OF_EACH_SIZE,
     SIGNED,
     check,
+    dtype_name,
     edge_values,
     numpy_dtype,
+    on_host,
     rounded,
     sample,
+    scipy_call,
     strided_views,
     widened,
 )
@@ -39,7 +42,13 @@ UNARY = {
     **dict.fromkeys(["negative", "positive"], NUMBERS),
     "bitwise_invert": ["bool", *INTEGERS],
 }
-SMOOTH = {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh, "sigmoid": scipy.special.expit}
+SMOOTH = {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "sigmoid": partial(scipy_call, "special.expit"),
+}
 
 
 def rows(table):
@@ -49,9 +58,9 @@ def rows(table):
 def reference(function, *arrays):
     """NumPy's answer. It has no bfloat16 of its own, so that is computed in float32 and rounded."""
     with np.errstate(all="ignore"):
-        if arrays[0].dtype.name != "bfloat16":
+        if dtype_name(arrays[0]) != "bfloat16":
             return function(*arrays)
-        result = function(*(array.astype(np.float32) for array in arrays))
+        result = function(*(rounded(array, "float32") for array in arrays))
         return result if result.dtype == bool else rounded(result, "bfloat16")
 
 
@@ -68,7 +77,8 @@ def assert_same_zero_signs(got, want):
 @pytest.mark.parametrize(("name", "dtype"), rows(BINARY))
 def test_binary(name, dtype):
     a, b = all_pairs(dtype)
-    got, want = getattr(tw, name)(tw.array(a), tw.array(b)), reference(getattr(np, name), a, b)
+    answer = on_host(reference) if dtype in INTEGERS else reference  # in WebAssembly NumPy's 64-bit shifts are wrong
+    got, want = getattr(tw, name)(tw.array(a), tw.array(b)), answer(getattr(np, name), a, b)
     check(got, want, rtol=3 * EPSILON["float32"] if name == "divide" else 0)  # WGSL's division is within 2.5 ULP
     if name not in ("maximum", "minimum"):  # NumPy's choice between 0.0 and -0.0 depends on the processor
         assert_same_zero_signs(got, want)
@@ -172,7 +182,7 @@ def test_cast(source, target):
     x = all_pairs(source)[0]
     if source in FLOATS and target in INTEGERS:  # NumPy leaves the rest undefined
         x = x[(widened(x) > np.iinfo(target).min - 1) & (widened(x) < np.iinfo(target).max + 1)]
-    check(tw.array(x).astype(target), rounded(x.astype(np.float32) if source == "bfloat16" else x, target))
+    check(tw.array(x).astype(target), rounded(rounded(x, "float32") if source == "bfloat16" else x, target))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

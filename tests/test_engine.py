@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, run_python, sample
+from helpers import check, needs_threads, run_python, sample
 from test_gradients import CASES
 
 import tensorweft as tw
@@ -144,6 +144,7 @@ def test_ops_run_where_their_tensors_are(gpu):
     assert (tw.get_backend(), x.to_device(tw.ones(1).device).device) == ("webgpu", "webgpu")
 
 
+@needs_threads
 def test_profiles_nest_and_stay_in_their_thread(backend):
     x = tw.ones(3)
     with tw.profile() as outer:
@@ -156,6 +157,7 @@ def test_profiles_nest_and_stay_in_their_thread(backend):
     assert (outer.dispatches, inner.dispatches) == ((0, 0) if backend == "cpu" else (2, 1))
 
 
+@needs_threads
 def test_two_threads_compute_at_once(backend):
     shared = tw.arange(300.0)
 
@@ -169,6 +171,7 @@ def test_two_threads_compute_at_once(backend):
         list(pool.map(work, [1, 1000]))
 
 
+@needs_threads
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_threads_write_to_their_own_rows_of_one_tensor(backend, dtype):
     table = tw.zeros((4, 2, 200), dtype)

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 from conftest import new_gpu
-from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, check, rounded, sample, strided_views, widened
+from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, check, dtype_name, rounded, sample, strided_views, widened
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.tuning import HARDWARE, SOFTWARE, Tile
 
 
 def agree(x, y, a, b):
-    dtype = a.dtype.name
+    dtype = dtype_name(a)
     if dtype in FLOATS:
         a, b = widened(a), widened(b)
         check(x @ y, rounded(a @ b, dtype), EPSILON[dtype], 1e-6 * np.max(np.abs(a) @ np.abs(b), initial=0))

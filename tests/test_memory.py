@@ -3,7 +3,7 @@ import gc
 import digits
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES
+from helpers import GPU_DTYPES, on_host
 
 import tensorweft as tw
 from tensorweft.engine import devices
@@ -64,7 +64,7 @@ def test_errors_leak_nothing(backend):
 @pytest.mark.parametrize("device", ["cpu", "webgpu"])
 def test_training_holds_memory_flat_and_compiles_only_at_first(gpu, device):
     tw.set_backend(device)
-    training, _ = digits.load()
+    training, _ = digits.split(*on_host(digits.load)())
     parameters, rng = digits.initial_parameters(), np.random.default_rng(0)
     velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-import scipy.stats
-from helpers import FLOATS, check, sample, widened
+from helpers import FLOATS, check, on_host, sample, scipy_call, widened
 
 import tensorweft as tw
 from tensorweft.engine.core import ENGINE
@@ -16,18 +15,23 @@ def test_threefry_known_answer():
     assert bits.item() == 0x6B200159 ^ 0x99BA4EFE
 
 
-@pytest.mark.parametrize("seed", [0, 42, 2**31 - 1])
-def test_uniform_is_jaxs(seed):
+@on_host
+def jax_uniform(seed, shape):
     import jax
 
-    check(tw.random.uniform((50, 61), seed=seed), jax.random.uniform(jax.random.key(seed), (50, 61)))
+    return np.asarray(jax.random.uniform(jax.random.key(seed), shape))
+
+
+@pytest.mark.parametrize("seed", [0, 42, 2**31 - 1])
+def test_uniform_is_jaxs(seed):
+    check(tw.random.uniform((50, 61), seed=seed), jax_uniform(seed, (50, 61)))
 
 
 def test_normal_is_the_quantile_of_its_bits():
     bits = np.concatenate(
         [sample(5000, "uint32") >> np.arange(5000, dtype=np.uint32) % 32, np.uint32([2**31 - 1, 2**32 - 1])]
     )
-    want = scipy.stats.norm.isf((bits % 2**31 + 0.5) / 2**32) * np.where(bits >> 31, -1, 1)
+    want = scipy_call("stats.norm.isf", (bits % 2**31 + 0.5) / 2**32) * np.where(bits >> 31, -1, 1)
     check(ENGINE.run_kernel(NormalFromBits, {"bits": tw.array(bits)}, {}), want.astype(np.float32), atol=3e-6)
 
 
@@ -44,8 +48,8 @@ def test_same_bits_as_cpu(draw, parameters, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_distributions(dtype):
     tw.set_fallback("allow" if dtype == "float64" else "raise")
-    assert scipy.stats.kstest(tw.random.uniform(50_000, 2, 5, dtype, 0).numpy(), "uniform", (2, 3)).pvalue > 0.01
-    assert scipy.stats.kstest(tw.random.normal(50_000, 2, 5, dtype, 0).numpy(), "norm", (2, 5)).pvalue > 0.01
+    for draw, *distribution in [(tw.random.uniform, "uniform", (2, 3)), (tw.random.normal, "norm", (2, 5))]:
+        assert scipy_call("stats.kstest", draw(50_000, 2, 5, dtype, 0).numpy(), *distribution, part="pvalue") > 0.01
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,6 +1,19 @@
 import numpy as np
 import pytest
-from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, NAN, check, edge_values, rounded, sample, strided_views, widened
+from helpers import (
+    EPSILON,
+    FLOATS,
+    GPU_DTYPES,
+    INF,
+    NAN,
+    check,
+    dtype_name,
+    edge_values,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+)
 
 import tensorweft as tw
 
@@ -12,7 +25,7 @@ SUMS_TO = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32"
 
 def agree(name, x, array, **options):
     """Integer results must be NumPy's exactly, and floats close to its float64 result."""
-    dtype = array.dtype.name
+    dtype = dtype_name(array)
     result_dtype = {
         "mean": dtype if dtype in FLOATS else "float32",
         **dict.fromkeys(["sum", "prod"], SUMS_TO.get(dtype, dtype)),
@@ -27,7 +40,7 @@ def agree(name, x, array, **options):
     elif name == "prod":
         check(got, want, rtol=max(EPSILON[result_dtype], 1e-5))
     else:
-        terms = np.nan_to_num(np.abs(array.astype(np.float64)), posinf=0)
+        terms = np.nan_to_num(np.abs(rounded(array, "float64")), posinf=0)
         check(got, want, EPSILON[result_dtype], 1e-6 * np.max(getattr(np, name)(terms, **options), initial=0))
 
 

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_dtypes(dtype, axis):
     x = sample((70, 67), dtype)
     if dtype in FLOATS:
-        check(tw.cumsum(abs(x), axis), rounded(np.cumsum(widened(abs(x)), axis), dtype), max(EPSILON[dtype], 1e-5))
+        sizes = abs(widened(x))
+        check(tw.cumsum(rounded(sizes, dtype), axis), rounded(np.cumsum(sizes, axis), dtype), max(EPSILON[dtype], 1e-5))
     else:
         check(tw.cumsum(x, axis), np.cumsum(x, axis, "int32" if dtype == "bool" else dtype))
 

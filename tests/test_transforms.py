@@ -4,26 +4,36 @@ import math
 
 import numpy as np
 import pytest
-from helpers import check, sample
+from helpers import check, on_host, sample
 
 import tensorweft as tw
 
 pytestmark = pytest.mark.usefixtures("backend")
 
 
-def test_a_network_agrees_with_jax():
+def network_loss(xp, nn, parameters, x):
+    for layer in parameters["layers"]:
+        x = nn.relu(x @ layer["w"] + layer["b"])
+    return -xp.mean(nn.log_softmax(x * parameters["gain"])[:, 0])
+
+
+@on_host
+def jax_loss_and_gradients(parameters, x):
     import jax
 
-    def loss(xp, nn, parameters, x):
-        for layer in parameters["layers"]:
-            x = nn.relu(x @ layer["w"] + layer["b"])
-        return -xp.mean(nn.log_softmax(x * parameters["gain"])[:, 0])
+    return jax.tree.map(np.asarray, jax.value_and_grad(network_loss, 2)(jax.numpy, jax.nn, parameters, x))
 
+
+def test_a_network_agrees_with_jax():
     layers = [{"w": sample((6, 6), seed=seed), "b": sample(6, seed=seed + 9)} for seed in range(2)]
     parameters, x = {"layers": layers, "gain": 0.5}, sample((5, 6), seed=3)
-    got = tw.value_and_grad(loss, 2)(tw, tw.nn, parameters, tw.array(x))
-    want = jax.value_and_grad(loss, 2)(jax.numpy, jax.nn, parameters, x)
-    jax.tree.map(lambda a, b: check(a, b, rtol=1e-5, atol=1e-6), got, want)
+
+    def flat(loss, gradients):
+        return [loss, gradients["gain"], *(layer[name] for layer in gradients["layers"] for name in "wb")]
+
+    got = flat(*tw.value_and_grad(network_loss, 2)(tw, tw.nn, parameters, tw.array(x)))
+    for ours, theirs in zip(got, flat(*jax_loss_and_gradients(parameters, x)), strict=True):
+        check(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
 def test_trees_keep_their_types():

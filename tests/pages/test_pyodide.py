@@ -1,0 +1,217 @@
+"""The wheel as visitors get it: on the main thread, in browsers that lack JSPI or WebGPU, and in Node.js."""
+
+import json
+import re
+import shutil
+import subprocess
+import textwrap
+
+import pytest
+
+from pages.conftest import require
+from webtools import ROOT, browsers, packages
+from webtools.server import serve
+
+README_SCRIPT = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.M | re.S)[1]
+ASK_FOR_WEBGPU = """
+try:
+    tw.set_backend("webgpu")
+except RuntimeError as error:
+    print(error)
+"""
+
+AS_HARDWARE = """Object.defineProperty(GPUAdapter.prototype, "info", { value: { isFallbackAdapter: false } });"""
+WITHOUT_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising; delete WebAssembly.Suspender;"
+WITHOUT_WEBGPU = "delete Navigator.prototype.gpu;"
+
+# Gives `run(code, how)`, which promises what the code prints.
+BOOT = """async ([module, wheel]) => {
+  const lines = [];
+  const { loadPyodide } = await import(module);
+  const pyodide = await loadPyodide({ packages: ["micropip"], stdout: (line) => lines.push(line) });
+  await pyodide.pyimport("micropip").install(wheel(pyodide));
+  globalThis.run = async (code, how) => {
+    lines.length = 0;
+    await pyodide[how](code);
+    return lines.join("\\n");
+  };
+}"""
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return packages.build_wheel(tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="module")
+def site(wheel):
+    require("node")
+    (wheel.parent / "index.html").write_text("<!doctype html>")
+    with serve({"/": wheel.parent, "/pyodide/": packages.pyodide()}) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def boot(chromium, site, wheel):
+    """Opens a page with the wheel installed, and gives a function that runs Python there."""
+
+    def open_page(prelude="", path="", browser=chromium):
+        page = browser.new_page()
+        page.add_init_script(prelude)
+        page.goto(site + path)
+        # As a script of the page, since Playwright's own evaluation is exempt from a Content-Security-Policy.
+        start = f"({BOOT})(['{site}pyodide/pyodide.mjs', () => '{site}{wheel.name}'])"
+        page.add_script_tag(content=f"globalThis.booted = {start}")
+        page.evaluate("() => booted")
+
+        def run(code, how="runPythonAsync"):
+            return page.evaluate("(args) => run(...args)", [textwrap.dedent(code), how])
+
+        return run
+
+    return open_page
+
+
+def check_readme_output(output, device):
+    numbers, where = output.strip("[").split("] ")
+    assert [float(each) for each in numbers.split()] == pytest.approx([2, -1, 0.5], abs=1e-3)
+    assert where == device
+
+
+@pytest.fixture(scope="module")
+def main_thread(boot):
+    return boot(AS_HARDWARE)
+
+
+@pytest.mark.parametrize("how", ["runPythonAsync", "runPython"])
+def test_the_readme_runs_unchanged_and_without_ready(main_thread, how):
+    main_thread("import tensorweft as tw; tw.get_backend()")
+    check_readme_output(main_thread(README_SCRIPT, how), "webgpu")
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_the_elements_of_a_page(main_thread, device):
+    code = f"""
+        import js, numpy as np, tensorweft as tw
+        from pyodide.code import run_js
+
+        picture = tw.array(np.random.default_rng(0).integers(0, 256, (16, 32, 3)), "uint8", device="{device}")
+        canvas, image = map(js.document.createElement, ["canvas", "img"])
+        tw.browser.draw(picture, canvas)
+        image.width = 5  # how large it is shown does not matter
+        try:
+            tw.browser.from_pixels(image)
+        except ValueError as error:
+            print("still loading" in str(error))
+        image.src = canvas.toDataURL()
+        await image.decode()
+        for source in (canvas, image):
+            print((tw.browser.from_pixels(source, device="{device}") == picture).all())
+
+        video = await run_js('''async (canvas) => {{
+          const context = Object.assign(canvas.getContext("2d"), {{ fillStyle: "rgb(200, 100, 50)" }});
+          const paint = () => context.fillRect(0, 0, 32, 16);
+          paint();
+          const srcObject = canvas.captureStream();
+          const video = Object.assign(document.createElement("video"), {{ muted: true, srcObject }});
+          const drawing = setInterval(paint, 20);
+          await video.play();
+          await new Promise((resolve) => video.requestVideoFrameCallback(resolve));
+          clearInterval(drawing);
+          return video;
+        }}''')(canvas)
+        frame = tw.browser.from_pixels(video, device="{device}")
+        print(frame.shape, abs(frame.astype(int) - [200, 100, 50]).max() <= 4)  # video is stored as YUV
+    """
+    assert main_thread(code).splitlines() == ["True", "True", "True", "(16, 32, 3) True"]
+
+
+def test_an_image_from_another_origin_is_refused_in_our_words(main_thread, tmp_path):
+    shutil.copy(ROOT / "docs" / "playground.png", tmp_path)
+    with serve({"/": tmp_path}) as other:
+        code = f"""
+            import js, tensorweft as tw
+            image = js.Image.new()
+            image.src = "{other}playground.png"
+            await image.decode()
+            try:
+                tw.browser.from_pixels(image)
+            except ValueError as error:
+                print(error)
+        """
+        assert re.match("from_pixels: the browser does not give out .*crossOrigin", main_thread(code))
+
+
+def test_without_jspi(boot):
+    run = boot(AS_HARDWARE + WITHOUT_JSPI)
+    assert run("import pyodide.ffi, tensorweft as tw; await tw.ready(); print(pyodide.ffi.can_run_sync())") == "False"
+    check_readme_output(run(README_SCRIPT), "webgpu")
+    assert run("print(await tw.arange(3).read())") == "[0 1 2]"
+
+
+def test_a_software_adapter_is_used_only_by_name(boot):
+    run = boot()
+    run("import tensorweft as tw; await tw.ready()")
+    software = run("print('software' in tw.zeros(1, device='webgpu').device.description)") == "True"
+    check_readme_output(run(README_SCRIPT), "cpu" if software else "webgpu")
+
+
+def check_cpu_alone(run, reason):
+    run("import tensorweft as tw; await tw.ready()")
+    assert re.fullmatch(f"set_backend: webgpu is not available, because {reason}.*'cpu' backend.", run(ASK_FOR_WEBGPU))
+    check_readme_output(run(README_SCRIPT), "cpu")
+
+
+def test_an_older_browser(boot):
+    check_cpu_alone(boot(WITHOUT_WEBGPU + WITHOUT_JSPI), "this browser has no navigator.gpu")
+
+
+def test_a_browser_with_no_adapter(boot, playwright):
+    with browsers.chromium(playwright, ["--disable-gpu"]) as plain:
+        check_cpu_alone(boot(browser=plain), r"the browser opened no device \(it offers no adapter\)")
+
+
+def test_a_policy_that_forbids_eval(boot, wheel):
+    policy = "script-src 'self' 'unsafe-inline' 'wasm-unsafe-eval'"
+    (wheel.parent / "strict.html").write_text(f'<meta http-equiv="Content-Security-Policy" content="{policy}">')
+    check_cpu_alone(boot(path="strict.html"), "the page's Content-Security-Policy")
+
+
+def test_node(wheel):
+    node, module = require("node"), (packages.pyodide() / "pyodide.mjs").as_uri()
+    script = f"""
+        import {{ readFileSync }} from "node:fs";
+        const place = (pyodide) => {{
+          pyodide.FS.writeFile("/{wheel.name}", readFileSync({json.dumps(str(wheel))}));
+          return "emfs:/{wheel.name}";
+        }};
+        await ({BOOT})([{json.dumps(module)}, place]);
+        const outputs = [];
+        for (const code of {json.dumps([README_SCRIPT, ASK_FOR_WEBGPU])}) outputs.push(await run(code, "runPython"));
+        console.log(JSON.stringify(outputs));
+    """
+    done = subprocess.run([node, "--input-type=module"], input=script, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    readme, refusal = json.loads(done.stdout.splitlines()[-1])
+    check_readme_output(readme, "cpu")
+    assert "because Node.js has no navigator.gpu" in refusal
+
+
+def test_the_page_in_the_docs(chromium, site, wheel):
+    html = re.search(r"^```html\n(.*?)^```", (ROOT / "docs" / "browser.md").read_text("utf-8"), re.M | re.S)[1]
+    assert len(html.splitlines()) <= 10
+    (wheel.parent / "first.html").write_text(html)
+    version = json.loads((ROOT / "webtools" / "package.json").read_text())["dependencies"]["pyodide"]
+    cdn = f"https://cdn.jsdelivr.net/pyodide/v{version}/full/"
+
+    def answer_locally(route):
+        if route.request.url.startswith(cdn):
+            route.fulfill(response=page.request.get(route.request.url.replace(cdn, f"{site}pyodide/")))
+        else:
+            route.abort()
+
+    page = chromium.new_page()
+    page.route(lambda url: not url.startswith(site), answer_locally)
+    page.add_init_script(AS_HARDWARE)
+    page.goto(f"{site}first.html")
+    page.get_by_text("Tensor([0., 2., 4.], dtype=float32, device='webgpu')").wait_for(timeout=120_000)

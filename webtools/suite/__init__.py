@@ -1,0 +1,1 @@
+"""Running the test suite inside a browser."""

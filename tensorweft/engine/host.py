@@ -84,7 +84,7 @@ def raise_if_too_large(error: Exception, arguments: dict[str, Any]) -> None:
         sizes = [
             f"{name} of shape {value.shape}" if isinstance(value, ndarray) else f"{name} {value}"
             for name, value in arguments.items()
-            if name in ("shape", "size") or getattr(value, "ndim", 0)
+            if name in ("shape", "size") or (isinstance(value, ndarray) and value.ndim)
         ]
         message = f"the host has no room for the result ({'; '.join([*sizes, str(error).rstrip('.')])})."
         raise invalid(MemoryError, f"{message} Work on it in parts.") from None

@@ -74,7 +74,9 @@ class WebGpuBackend(Backend):
 
     def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
         result = kernel(**arguments, device=self.gpu) if not sources else kernel(**arguments)
-        return tuple(map(self.value_of, result)) if type(result) is tuple else self.value_of(result)
+        if type(result) is tuple:
+            return tuple(map(self.value_of, result))
+        return Concrete(result.shape, result.dtype, self, result, result.storage, self)
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous

@@ -5,7 +5,7 @@ from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
-from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.launcher import follow, launch
 from tensorweft.kernels.webgpu.mapping import COPY, Map
 
 PROGRAMS = {
@@ -35,8 +35,17 @@ def _binary(program: Map) -> Kernel:
         if out is not None:
             launch(overwriting, out, b)
             return out
-        shape = a.shape if a.shape == b.shape else broadcast_shapes(a.shape, b.shape)
-        return apply(program, shape, dtypes.bool_ if program.gives_bool else a.dtype, a, b)
+        device, key = a.device, (kernel, a.layout, b.layout)
+        if known := device.plans.get(key):  # the short way, since a small op's time is mostly Python's
+            layout, nbytes, plan = known
+            out = GpuArray(device, device.allocate(nbytes), layout)
+            follow(plan, device, (out, a, b))
+            return out
+        out = apply(program, broadcast_shapes(a.shape, b.shape), dtypes.bool_ if program.gives_bool else a.dtype, a, b)
+        with device.lock:
+            if plan := device.plans.get((program, out.layout, a.layout, b.layout)):
+                device.plans.keep(key, (out.layout, out.storage.nbytes, plan))
+        return out
 
     return kernel
 

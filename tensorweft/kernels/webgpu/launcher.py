@@ -11,8 +11,9 @@ from tensorweft.engine.shapes import along
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.mapping import COPY
-from tensorweft.kernels.webgpu.planning import make_plan, window_starts
+from tensorweft.kernels.webgpu.planning import Plan, make_plan, window_starts
 from tensorweft.kernels.webgpu.program import Axis, Program, ceil_divide
+from tensorweft.kernels.webgpu.runtime import Device
 
 
 def launch(program: Program, *arrays: GpuArray) -> None:
@@ -28,6 +29,11 @@ def launch(program: Program, *arrays: GpuArray) -> None:
             return _launch_in_pieces(program, arrays)
         with device.lock:
             device.plans.keep(key, plan)
+    follow(plan, device, arrays)
+
+
+def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
+    """`launch`, for arrays with the layouts that `plan` was made for."""
     pipeline, bindings, buffer_operands, constant_operands, steps = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
     for uniforms, groups, work in steps:

@@ -1,6 +1,7 @@
 """Reusing GPU buffers."""
 
 import collections
+import functools
 import heapq
 import itertools
 from collections.abc import Callable
@@ -46,10 +47,10 @@ class Lease(Storage):
         self.returns.append((self.buffer, self.nbytes))
 
 
-def size_class(nbytes: int) -> int:
+def size_class(largest: int, nbytes: int) -> int:
     """`nbytes`, rounded up by at most an eighth, to a multiple of the alignment."""
     step = max(ALIGNMENT, 1 << nbytes.bit_length() >> 4)
-    return -(-nbytes // step) * step
+    return min(-(-nbytes // step) * step, largest)
 
 
 class Pool:
@@ -64,6 +65,7 @@ class Pool:
         self.spoiled: set[Any] = set()
         """The handles of buffers in use whose contents are lost. They are never used again."""
         self._flush = flush
+        self._size_for = functools.lru_cache(maxsize=1024)(functools.partial(size_class, self.largest))
         self._numbers = itertools.count()
         self._returns: collections.deque[tuple[Buffer, int]] = collections.deque()
         self._idle: collections.OrderedDict[int, Buffer] = collections.OrderedDict()  # by number, longest idle first
@@ -75,9 +77,12 @@ class Pool:
         """A buffer for `nbytes`; with `unused_by`, one that this batch does not refer to."""
         if self._returns:
             self.collect()
-        size = min(size_class(nbytes), self.largest)
-        buffer = self._reuse(size, unused_by)
-        if buffer is None:
+        size = self._size_for(nbytes)
+        heap = self._heaps.get(size)
+        if heap and unused_by is None and (buffer := self._idle.pop(heap[0], None)):  # `_reuse`, cut short
+            heapq.heappop(heap)
+            self.idle_bytes -= size
+        elif (buffer := self._reuse(size, unused_by)) is None:
             if size >= _LARGE:
                 self._flush()  # a browser that runs out of memory drops the whole batch
             handle = self.with_room(self.driver.create_buffer, size)
@@ -104,7 +109,7 @@ class Pool:
         while self._returns:
             buffer, nbytes = self._returns.popleft()
             self.ledger.live -= nbytes
-            if buffer.handle in self.spoiled:
+            if self.spoiled and buffer.handle in self.spoiled:
                 self.spoiled.remove(buffer.handle)
                 self.driver.destroy_buffer(buffer.handle)
                 continue

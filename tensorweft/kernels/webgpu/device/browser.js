@@ -4,6 +4,8 @@
 
 const SCOPES = ["validation", "internal", "out-of-memory"];
 const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
+// Firefox looks for finished work at each submission, and otherwise every 100 ms. Chromium is slower when hurried.
+const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
 
 const COUNT_STEP = `
@@ -16,7 +18,7 @@ const COUNT_STEP = `
   }`;
 
 /**
- * One device. Its work is divided into steps, each of which ends with a submission.
+ * One device. Its work is divided into steps, each of which ends with the submission of a batch.
  *
  * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each step has its own
  * error scopes, each buffer remembers the last step that wrote it, and a read waits for the verdict on earlier steps.
@@ -109,7 +111,6 @@ class Gpu {
       this.finishStep(this.device.createCommandEncoder(), dispatches);
       for (const id of unused) this.objects.delete(id);
     });
-    this.judgeStep();
   }
 
   /** For each group: its id, its layout, and a buffer, an offset and a size in words for each storage binding. */
@@ -136,7 +137,7 @@ class Gpu {
       if (dispatches[at] !== dispatches[at - 4]) pass.setPipeline(this.objects.get(dispatches[at]));
       const { group, outputs } = this.objects.get(dispatches[at + 1]);
       for (const output of outputs) output.written = this.step;
-      pass.setBindGroup(0, group, [dispatches[at + 2]]);
+      pass.setBindGroup(0, group, dispatches, at + 2, 1);
       pass.dispatchWorkgroups(dispatches[at + 3]);
     }
     pass.setPipeline(this.counter);
@@ -145,20 +146,20 @@ class Gpu {
     pass.end();
     this.device.queue.writeBuffer(this.progress, 4, Uint32Array.of(this.step));
     this.device.queue.submit([encoder.finish()]);
+    this.judge();
+    this.step++;
   }
 
-  /** Start the next step. The promise gives the failure of this one or of an earlier one, if there is any. */
-  judgeStep() {
-    const [step, era, earlier, shaders] = [this.step++, this.era, this.verdict, this.newShaders.splice(0)];
+  /** Ask for the errors of this step so far. `verdicts` resolves once they, and all earlier ones, are on record. */
+  judge() {
+    const [step, era, earlier, shaders] = [this.step, this.era, this.verdicts, this.newShaders.splice(0)];
     const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     for (const scope of SCOPES) this.device.pushErrorScope(scope);
-    this.verdict = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
+    this.verdicts = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
       const error = found.find(Boolean); // out of memory comes first, since validation errors follow from it
       if (error instanceof GPUOutOfMemoryError) this.fail(step, "memory", error.message, era);
       else if (error) this.fail(step, "rejected", await withCompilerMessages(error.message, shaders), era);
-      return era.failure?.step <= step ? era.failure : undefined;
     });
-    return this.verdict;
   }
 
   fail(step, kind, message, era = this.era) {
@@ -176,36 +177,43 @@ class Gpu {
     return [...this.objects].filter(([, entry]) => entry.written >= failure.step).map(([id]) => id);
   }
 
-  /** Promises {failure}, or {copyTo(bytes)}, which takes a Python buffer and may be called once. */
-  async read(id, offset, size) {
-    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
-    const small = size <= SMALL_READ;
-    const staging =
-      (small && this.spareStaging.pop()) || this.device.createBuffer({ size: Math.max(size, SMALL_READ), usage });
-    const encoder = this.device.createCommandEncoder();
-    encoder.copyBufferToBuffer(this.objects.get(id).buffer, offset, staging, 0, size);
-    this.finishStep(encoder);
-    const mapping = staging.mapAsync(GPUMapMode.READ, 0, size).catch((error) => error);
-    this.hurry(staging);
-    const [refusal, verdict] = await Promise.all([mapping, this.judgeStep()]);
-    if (refusal || verdict) await Promise.race([this.gone, pause(200)]); // news of a loss may come second
-    const failure = this.lost() ?? verdict ?? (refusal && { kind: "unread", message: refusal.message });
-    if (failure) {
-      staging.destroy();
-      return { failure, copyTo: undefined };
-    }
-    const copyTo = (bytes) => {
-      if (staging.mapState !== "mapped") return { kind: "lost", message: this.loss ?? "it was destroyed" };
-      const mapped = new Uint8Array(staging.getMappedRange(0, size));
-      this.borrow(bytes, "u8", (data) => data.set(mapped));
-      staging.unmap();
-      if (small) this.spareStaging.push(staging);
-      else staging.destroy();
-    };
-    return { failure: undefined, copyTo };
+  /** Fill `bytes`, a Python buffer, and then call `done` with the failure, if there is one. */
+  read(id, offset, size, bytes, done) {
+    const [target, callback] = [bytes.copy(), done.copy()]; // Pyodide destroys the arguments when the call returns
+    this.download(id, offset, size, target)
+      .catch(({ message }) => ({ kind: "unread", message }))
+      .then((failure) => {
+        target.destroy();
+        callback(failure);
+        callback.destroy();
+      });
   }
 
-  /** Firefox looks for finished work at each submission, and otherwise only every 100 ms. */
+  async download(id, offset, size, bytes) {
+    const { step, era } = this;
+    const spare = size <= SMALL_READ && this.spareStaging.pop();
+    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+    const staging = spare || this.device.createBuffer({ size: Math.max(size, SMALL_READ), usage });
+    const encoder = this.device.createCommandEncoder();
+    encoder.copyBufferToBuffer(this.objects.get(id).buffer, offset, staging, 0, size);
+    this.device.queue.submit([encoder.finish()]);
+    const mapping = staging.mapAsync(GPUMapMode.READ, 0, size).catch((error) => error);
+    if (!spare) this.judge();
+    if (POLLS_RARELY) this.hurry(staging);
+
+    const [refusal] = await Promise.all([mapping, this.verdicts]);
+    const failure = era.failure?.step <= step ? era.failure : refusal && { kind: "unread", message: refusal.message };
+    if (failure || this.lost()) {
+      staging.destroy();
+      await Promise.race([this.gone, pause(200)]); // news of a loss may come second
+      return this.lost() ?? failure;
+    }
+    this.borrow(bytes, "u8", (data) => data.set(new Uint8Array(staging.getMappedRange(0, size))));
+    staging.unmap();
+    if (size <= SMALL_READ) this.spareStaging.push(staging);
+    else staging.destroy();
+  }
+
   async hurry(staging) {
     for (let wait = 0; staging.mapState === "pending"; wait = Math.min(wait + 1, LONGEST_PAUSE)) {
       this.device.queue.submit([]);

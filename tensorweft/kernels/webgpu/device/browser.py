@@ -4,11 +4,12 @@ A call into JavaScript costs as much as a whole small op, so a batch crosses as 
 bind groups that it is first to use.
 """
 
+import asyncio
 import collections
 import functools
 import itertools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ class BrowserDriver:
         """The device has the adapter's full limits. A browser does not enforce lower `limits`."""
         self._connection = connection
         self._gpu = gpu = connection.gpu()
+        self._submit, self._write, self._read = gpu.submit, gpu.writeBuffer, gpu.read  # each lookup makes a proxy
         self.is_software: bool = gpu.isSoftware
         kind = "software" if self.is_software else "hardware"
         self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
@@ -102,7 +104,7 @@ class BrowserDriver:
         self._gpu.destroyBuffer(buffer)
 
     def write_buffer(self, buffer: int, data: Bytes) -> None:
-        self._gpu.writeBuffer(buffer, data)
+        self._write(buffer, data)
 
     def read_buffer(self, buffer: int, offset: int, size: int) -> "_Readback":
         return _Readback(self, buffer, offset, np.empty(size, np.uint8))
@@ -137,18 +139,30 @@ class BrowserDriver:
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         unused = [self._unused.popleft() for _ in range(len(self._unused))]
-        message = array("I", [len(self._new_groups), 4 * len(batch), len(unused), *self._new_groups])
-        message.extend(itertools.chain(*batch, unused))
+        lengths = len(self._new_groups), 4 * len(batch), len(unused)
+        message = array("I", [*lengths, *self._new_groups, *itertools.chain(*batch), *unused])
         message.frombytes(uniforms)
-        submit = self._gpu.submit
         del batch[:], self._new_groups[:]  # no signal is handled between this and the call
-        submit(message)
+        self._submit(message)
 
     def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
         _raise_if(self._canvases.draw(buffer, width, height, context))
 
     def capture(self, source: Any, width: int, height: int, buffer: int, pitch: int) -> bool:
         return bool(self._canvases.capture(source, width, height, buffer, pitch))
+
+
+class _AtOnce:
+    """In place of the event loop, whose turn would add a quarter to the time of a small read."""
+
+    def call_soon(self, callback: Callable[..., object], *arguments: Any, context: object = None) -> None:
+        callback(*arguments)
+
+    def get_debug(self) -> bool:
+        return False
+
+
+_AT_ONCE: Any = _AtOnce()
 
 
 class _Readback:
@@ -159,17 +173,19 @@ class _Readback:
 
     def wait(self) -> Bytes:
         if can_run_sync():
-            return self._collect(run_sync(self._start()))
-        _raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
+            _raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
+        else:
+            _raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
         return self._target
 
     async def arrival(self) -> Bytes:
-        return self._collect(await self._start())
-
-    def _start(self) -> Any:
-        return self._driver._gpu.read(self._buffer, self._offset, len(self._target))
-
-    def _collect(self, outcome: Any) -> Bytes:
-        _raise_if(outcome.failure)
-        _raise_if(outcome.copyTo(self._target))
+        _raise_if(await self._start(asyncio.Future()))
         return self._target
+
+    def _start(self, outcome: asyncio.Future[Any]) -> asyncio.Future[Any]:
+        def finish(failure: Any) -> None:
+            if not outcome.cancelled():
+                outcome.set_result(failure)
+
+        self._driver._read(self._buffer, self._offset, len(self._target), self._target, finish)
+        return outcome

@@ -104,9 +104,8 @@ class Canvases {
     // A step of its own, so that the count says whether this copy ran too.
     const copying = device.createCommandEncoder();
     copying.copyBufferToBuffer(buffer, offset, this.chunk, HEADER, target.length);
-    gpu.finishStep(copying);
     const step = gpu.step;
-    gpu.judgeStep();
+    gpu.finishStep(copying);
 
     const encoder = device.createCommandEncoder();
     encoder.copyBufferToBuffer(gpu.progress, 0, this.chunk, 0, HEADER);
@@ -132,7 +131,6 @@ class Canvases {
     const binding = { buffer: this.gpu.objects.get(id).buffer, size: 4 * width * height };
     this.colorEasel.paint(encoder, binding, width, height);
     this.gpu.finishStep(encoder);
-    this.gpu.judgeStep();
     context.drawImage(this.colorEasel.canvas, 0, 0);
   }
 
@@ -151,7 +149,6 @@ class Canvases {
     const encoder = this.device.createCommandEncoder();
     encoder.copyTextureToBuffer({ texture }, { buffer: this.gpu.toWrite(id), bytesPerRow: pitch }, size);
     this.gpu.finishStep(encoder);
-    this.gpu.judgeStep();
     texture.destroy();
     return true;
   }

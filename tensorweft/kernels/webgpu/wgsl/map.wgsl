@@ -54,7 +54,15 @@ fn compute_quad(first: u32) {
 }
 
 fn run(group: u32, member: u32) {
-  let start = (group * ${workgroup}u + member) * params.span;
-  let stop = min(start + params.span, params.tasks);
-  for (var first = start; first < stop; first += 4u) { compute_quad(first); }
+  var first = (group * ${workgroup}u + member) * params.span;
+  let stop = min(first + params.span, params.tasks);
+  if (first >= stop) { return; }
+  // On SwiftShader a small dispatch is a tenth faster with the test at the end than with `for`.
+  loop {
+    compute_quad(first);
+    continuing {
+      first += 4u;
+      break if first >= stop;
+    }
+  }
 }

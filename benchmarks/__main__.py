@@ -3,34 +3,20 @@
 Results are checked before they are timed. The two sides of a ratio take turns, and the best time of each counts.
 """
 
-import gc
 import subprocess
 import sys
-import time
 import timeit
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 import tensorweft as tw
-from benchmarks import bare_wgpu
+from benchmarks import bare_wgpu, training
+from benchmarks.report import Row, in_words, report
 from examples import digits
 
 ROUNDS = 15
 LARGE, CHAIN = 2**24, 1000
-
-
-class Row(NamedTuple):
-    name: str
-    figure: float
-    bound: str
-    target: float
-    detail: str
-
-    @property
-    def met(self) -> bool:
-        return self.figure >= self.target if self.bound == ">=" else self.figure <= self.target
 
 
 def floats(*shape: int) -> bare_wgpu.Floats:
@@ -41,11 +27,6 @@ def race(ours: Callable[[], object], theirs: Callable[[], object], calls: int = 
     """The best seconds per call of each."""
     times = [[timeit.timeit(side, number=calls) / calls for side in (ours, theirs)] for _ in range(ROUNDS)]
     return tuple(np.min(times, axis=0))
-
-
-def in_words(ours: float, theirs: float) -> str:
-    unit, factor = ("ms", 1e3) if ours > 1e-3 else ("us", 1e6)
-    return f"{ours * factor:.3g} {unit} against {theirs * factor:.3g} {unit}"
 
 
 def against_wgsl(name: str, target: float, ours: Callable[[], tw.Tensor], job: bare_wgpu.Job, want: np.ndarray) -> Row:
@@ -89,46 +70,19 @@ def import_time() -> Row:
     return Row("import after NumPy's: ms", seconds * 1e3, "<=", 100, "wgpu is not imported")
 
 
-def training() -> Iterator[Row]:
-    (examples, _), parameters, rng = digits.load(), digits.initial_parameters(), np.random.default_rng(0)
-    velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
-
-    def epoch() -> int:
-        return len([digits.train_step(parameters, velocities, batch) for batch in digits.batches(examples, rng)])
-
-    gc.collect()
-    gc.disable()
-    epoch()
-    live, steps, start = [tw.memory().live_bytes], 0, time.perf_counter()
-    with tw.profile() as profile:
-        while steps < 2000:
-            steps += epoch()
-            live.append(tw.memory().live_bytes)
-    tw.synchronize()
-    gc.enable()
-    pace = f"{(time.perf_counter() - start) / steps * 1e3:.2f} ms and {profile.dispatches // steps} dispatches a step"
-    yield Row("2000 training steps: change in live bytes", max(live) - min(live), "<=", 0, f"{live[0]:,} live")
-    yield Row("2000 training steps: compiles after epoch 1", profile.compiles, "<=", 0, pace)
-
-
 def rows() -> Iterator[Row]:
     yield from webgpu_speed()
     yield cpu_add(8, "8", 10, calls=10_000)
     yield cpu_add(LARGE, "2^24", 1.05, calls=3)
     yield import_time()
-    yield from training()
+    yield from training.rows(digits.load())
 
 
 def main() -> int:
     tw.set_backend("webgpu")
     tw.set_fallback("raise")
     print(f"Adapter: {tw.zeros(0).device.description}")
-    missed = 0
-    for row in rows():
-        verdict = "ok" if row.met else "MISSED"
-        print(f"{row.name:46}{row.figure:7.2f}  {row.bound} {row.target:<5} {verdict:7}{row.detail}", flush=True)
-        missed += not row.met
-    return int(missed > 0)
+    return report(rows())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The benchmarks that run in Chromium, beside the JavaScript libraries."""

@@ -1,0 +1,84 @@
+// Each library as an object of jobs. A job takes its operands as Float32Arrays and puts them on the GPU. It gives a
+// function that promises {result, seconds}: the time, on a clock in the library's own language, from the first op
+// until the whole result is on the host.
+
+const timed = (compute) => async () => {
+  const start = performance.now();
+  const result = await compute();
+  return { result, seconds: (performance.now() - start) / 1000 };
+};
+
+export async function tensorweft(pyodide) {
+  const jobs = pyodide.pyimport("benchmarks.browser.jobs");
+  const wrap = (name) => (...operands) => {
+    const job = jobs[name](...operands);
+    return () => job.callPromising();
+  };
+  return { matmul: wrap("matmul"), chain: wrap("chain") };
+}
+
+export async function tfjs() {
+  const { tf } = globalThis;
+  await tf.setBackend("webgpu");
+  tf.env().set("WEBGPU_CPU_FORWARD", false); // or small tensors would never reach the GPU
+  const read = async (compute) => {
+    const result = tf.tidy(compute);
+    const data = await result.data();
+    result.dispose();
+    return data;
+  };
+  return {
+    matmul(a, b, size) {
+      const [x, y] = [a, b].map((data) => tf.tensor(data, [size, size]));
+      return timed(() => read(() => tf.matMul(x, y)));
+    },
+    chain(a, b, c, pairs) {
+      const [start, factor, term] = [a, b, c].map((data) => tf.tensor(data));
+      const compute = () => {
+        let x = start;
+        for (let i = 0; i < pairs; i++) x = tf.add(tf.mul(x, factor), term);
+        return x;
+      };
+      return timed(() => read(compute));
+    },
+  };
+}
+
+export async function jaxJs() {
+  const { init, defaultDevice, numpy: np } = await import("./node_modules/@jax-js/jax/dist/index.js");
+  await init("webgpu");
+  defaultDevice("webgpu");
+  return {
+    matmul(a, b, size) {
+      const [x, y] = [a, b].map((data) => np.array(data, { shape: [size, size] }));
+      return timed(() => np.matmul(x.ref, y.ref).data());
+    },
+    chain(a, b, c, pairs) {
+      const [start, factor, term] = [a, b, c].map((data) => np.array(data));
+      return timed(() => {
+        let x = start.ref;
+        for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
+        return x.data();
+      });
+    },
+  };
+}
+
+/** It runs graphs, so it has no eager ops to race. */
+export async function onnxruntime() {
+  const ort = await import("./node_modules/onnxruntime-web/dist/ort.webgpu.bundle.min.mjs");
+  ort.env.logLevel = "error";
+  return {
+    async matmul(a, b, size) {
+      const session = await ort.InferenceSession.create(`built/matmul-${size}.onnx`, { executionProviders: ["webgpu"] });
+      const device = await ort.env.webgpu.device;
+      const [x, y] = [a, b].map((data) => {
+        const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+        const buffer = device.createBuffer({ size: data.byteLength, usage });
+        device.queue.writeBuffer(buffer, 0, data);
+        return ort.Tensor.fromGpuBuffer(buffer, { dataType: "float32", dims: [size, size] });
+      });
+      return timed(async () => (await session.run({ x, y })).product.data);
+    },
+  };
+}

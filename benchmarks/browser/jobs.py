@@ -1,0 +1,55 @@
+"""tensorweft's side of the benchmarks. This runs in the page, and contenders.js says what a job is."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyodide_js
+from pyodide.ffi import to_js
+
+import tensorweft as tw
+from benchmarks import training
+
+
+def timed(compute: Callable[[], tw.Tensor]) -> Callable[[], Any]:
+    def run() -> Any:
+        start = time.perf_counter()
+        result = compute().numpy()
+        seconds = time.perf_counter() - start
+        return to_js({"seconds": seconds, "result": result.reshape(-1)})
+
+    return run
+
+
+def matmul(a: Any, b: Any, size: int) -> Callable[[], Any]:
+    x, y = (tw.array(data).reshape(size, size) for data in (a, b))
+    return timed(lambda: x @ y)
+
+
+def chain(a: Any, b: Any, c: Any, pairs: int) -> Callable[[], Any]:
+    start, factor, term = map(tw.array, (a, b, c))
+
+    def compute() -> tw.Tensor:
+        x = start
+        for _ in range(pairs):
+            x = x * factor + term
+        return x
+
+    return timed(compute)
+
+
+def train() -> str:
+    """The rows, as JSON. Pyodide's counts of proxies are private, but its own tests rely on them."""
+    runtime = pyodide_js._module
+    runtime.enable_pyproxy_allocation_tracing()
+    gauges = {
+        "bytes with pool": lambda: sum(tw.memory()[:2]),
+        "JS proxies": lambda: runtime._hiwire_num_refs(),
+        "Python proxies": lambda: runtime.pyproxy_alloc_map.size,
+    }
+    with np.load("digits.npz") as data:
+        rows = training.rows((data["pixels"], data["digits"]), gauges)
+    runtime.disable_pyproxy_allocation_tracing()
+    return json.dumps(rows)

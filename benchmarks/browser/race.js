@@ -1,0 +1,67 @@
+// Starting tensorweft, and timing it beside its peers.
+import { loadPyodide } from "./pyodide/pyodide.mjs";
+import * as contenders from "./contenders.js";
+
+export let pyodide;
+let libraries;
+
+/** Gives the seconds that the import and `ready()` take, with NumPy loaded and the wheel installed. */
+export async function start(wheel) {
+  pyodide = await loadPyodide({ packages: ["micropip"], env: { TENSORWEFT_BACKEND: "webgpu" } });
+  await pyodide.pyimport("micropip").install(new URL(`built/${wheel}`, location).href);
+  pyodide.runPython("import numpy");
+  const before = performance.now();
+  await pyodide.runPythonAsync("import tensorweft as tw; await tw.ready()");
+  const seconds = (performance.now() - before) / 1000;
+  pyodide.unpackArchive(await (await fetch("built/benchmarks.zip")).arrayBuffer(), "zip");
+  pyodide.runPython("import importlib; importlib.invalidate_caches(); tw.set_fallback('raise')");
+  return seconds;
+}
+
+const random = (length) => Float32Array.from({ length }, Math.random);
+
+/** A job's operands, and the value of one element of its result, in float64. */
+const PROBLEMS = {
+  matmul(size) {
+    const [a, b] = [random(size * size), random(size * size)];
+    const row = (i) => a.subarray(i - (i % size), i - (i % size) + size);
+    const element = (i) => row(i).reduce((sum, x, k) => sum + x * b[k * size + (i % size)], 0);
+    return { operands: [a, b, size], length: size * size, element };
+  },
+  chain(ops, length = 256) {
+    const [a, b, c] = [random(length), random(length).map((x) => 0.99 + x / 50), random(length)];
+    const element = (i) => Array.from({ length: ops / 2 }).reduce((x) => x * b[i] + c[i], a[i]);
+    return { operands: [a, b, c, ops / 2], length, element };
+  },
+};
+
+function check(library, got, { length, element }) {
+  if (got.length !== length) throw new Error(`${library} gave ${got.length} elements, not ${length}`);
+  for (let i = length - 1; i >= 0; i -= Math.floor(length / 1021) + 1) {
+    if (!(Math.abs(got[i] / element(i) - 1) < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${element(i)}`);
+  }
+}
+
+/** Each library's seconds in each round. They take turns, after `warmups` checked runs each. */
+export async function race(job, size, warmups, rounds) {
+  libraries ??= {
+    tensorweft: await contenders.tensorweft(pyodide),
+    tfjs: await contenders.tfjs(),
+    "jax-js": await contenders.jaxJs(),
+    "onnxruntime-web": await contenders.onnxruntime(),
+  };
+  const problem = PROBLEMS[job](size);
+  const runners = [];
+  for (const [library, jobs] of Object.entries(libraries).filter(([, jobs]) => job in jobs)) {
+    const run = await jobs[job](...problem.operands);
+    for (let i = 0; i < warmups; i++) check(library, (await run()).result, problem);
+    runners.push({ library, run, seconds: [] });
+  }
+  for (let round = 0; round < rounds; round++) {
+    // Browsers clean up after a job while the next one runs, so each library follows each other one in turn.
+    for (const { run, seconds } of round % 2 ? runners : [runners[0], ...runners.slice(1).reverse()]) {
+      seconds.push((await run()).seconds);
+    }
+  }
+  return Object.fromEntries(runners.map(({ library, seconds }) => [library, seconds]));
+}

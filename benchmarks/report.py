@@ -1,0 +1,31 @@
+"""Figures beside their targets."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    name: str
+    figure: float
+    bound: str
+    target: float
+    detail: str
+
+    @property
+    def met(self) -> bool:
+        return self.figure >= self.target if self.bound == ">=" else self.figure <= self.target
+
+
+def in_words(ours: float, theirs: float) -> str:
+    unit, factor = ("ms", 1e3) if ours > 1e-3 else ("us", 1e6)
+    return f"{ours * factor:.3g} {unit} against {theirs * factor:.3g} {unit}"
+
+
+def report(rows: Iterable[Row]) -> int:
+    """Print each row as it comes. The exit status is 1 if a target is missed."""
+    missed = 0
+    for row in rows:
+        verdict = "ok" if row.met else "MISSED"
+        print(f"{row.name:52}{row.figure:7.2f}  {row.bound} {row.target:<5} {verdict:7}{row.detail}", flush=True)
+        missed += not row.met
+    return int(missed > 0)

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import NAN
+from helpers import IN_PAGE, NAN
 from numpy.exceptions import AxisError
 
 import tensorweft as tw
@@ -127,3 +127,10 @@ def test_mixing_cpu_and_gpu(gpu):
     for mistake in (lambda: here * there, lambda: tw.stack([there, here]), lambda: tw.exp(here, out=there)):
         with pytest.raises(ValueError, match="to_device"):
             mistake()
+
+
+@pytest.mark.skipif(IN_PAGE, reason="is about everywhere else")
+def test_the_browser_functions_outside_a_browser():
+    for name, arguments in [("draw", ([[1]], None)), ("from_pixels", (None,))]:
+        with pytest.raises(RuntimeError, match=f"^{name}: this needs Pyodide in a browser"):
+            getattr(tw.browser, name)(*arguments)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pyodide_js
@@ -14,7 +15,9 @@ from pyodide.ffi import can_run_sync, create_once_callable
 
 import tensorweft as tw
 from tensorweft.engine import devices
+from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device import connection
+from tensorweft.kernels.webgpu.layout import dense
 
 
 def in_callback(function):
@@ -142,6 +145,42 @@ def test_tasks_interleave_at_blocking_reads(gpu):
     assert order != sorted(order)
 
 
+def test_an_update_that_falls_back_is_not_lost_among_tasks(gpu):
+    tw.set_fallback("allow")
+    total, one = tw.zeros(2), tw.asarray(np.ones(2))
+
+    async def work():
+        for _ in range(5):
+            tw.add(total, one, out=total)
+
+    async def main():
+        await asyncio.gather(*(work() for _ in range(4)))
+
+    asyncio.run(main())
+    assert total.tolist() == [20, 20]
+
+
+def test_an_interrupt_that_lands_as_a_read_ends_does_not_hang_it(gpu, monkeypatch):
+    class Interrupted(asyncio.Future):
+        def set_result(self, result):
+            if result is None:
+                raise KeyboardInterrupt
+            super().set_result(result)
+
+    x = tw.arange(3)
+    with monkeypatch.context() as patch:
+        patch.setattr("tensorweft.kernels.webgpu.device.browser.asyncio", SimpleNamespace(Future=Interrupted))
+        with pytest.raises(KeyboardInterrupt):
+            x.numpy()
+    assert x.tolist() == [0, 1, 2]
+
+
+@each_way
+def test_more_than_the_address_space_cannot_be_read(gpu, way):
+    with pytest.raises(MemoryError, match=r"^read: .*\(32768, 32768\)"):
+        WAYS[way](tw.broadcast_to(tw.ones(1), (2**15, 2**15)))
+
+
 def test_a_cancelled_read_harms_nothing(gpu):
     async def main():
         abandoned = asyncio.ensure_future(tw.arange(5).read())
@@ -233,6 +272,7 @@ def test_a_shader_that_does_not_compile(fresh_gpu, way):
             return tw.tanh(x)
 
     loses_only_later_work(way, cause, RuntimeError, "the browser rejected GPU work .*nonsense")
+    assert tw.tanh(tw.zeros(4)).tolist() == [0] * 4  # the broken pipeline is not kept
 
 
 @pytest.fixture
@@ -254,6 +294,25 @@ def test_exhaustion_spares_the_open_batch_and_empties_the_pool(too_much):
         tw.ones(too_much, "int8")[0].item()
     assert tw.memory().pooled_bytes == 0
     assert before.sum().item() == 500_500
+
+
+def test_a_late_verdict_spares_what_was_computed_after_recovering(fresh_gpu, too_much):
+    def script():
+        invalid = fresh_gpu.allocate(too_much)  # fails in one step, and is first used in the next
+        tw.zeros(1).numpy()
+        with pytest.raises(RuntimeError, match="dropped some work"):
+            devices.find_backend(None).download(GpuArray(fresh_gpu, invalid, dense((4,), tw.int8)))
+        return tw.arange(4) * 2
+
+    later = in_callback(script)
+    assert [later.tolist() for _ in range(2)] == [[0, 2, 4, 6]] * 2
+
+
+def test_the_random_stream_restarts_when_it_is_lost(too_much):
+    tw.ones(too_much, "int8")
+    with pytest.raises(MemoryError):
+        tw.random.uniform(3).numpy()
+    assert (tw.random.uniform(3) < 1).all()
 
 
 def test_every_read_in_flight_hears_of_a_failure(too_much):
@@ -286,6 +345,17 @@ def test_device_loss_raises_and_a_new_device_works(use, monkeypatch, way, renew)
     assert (tw.get_backend(), WAYS[way](tw.random.uniform(3) < 1).tolist()) == ("webgpu", [True] * 3)
     with pytest.raises(RuntimeError, match=r"^add: a tensor is on a device that was lost"):
         tw.ones(3) + x
+
+
+def test_ready_replaces_a_lost_device_that_is_not_the_current_one(use, monkeypatch):
+    monkeypatch.setattr(connection, "_shared", None)
+    device = use(new_gpu()).gpu.driver._gpu.device
+    tw.set_backend("cpu")
+    device.destroy()
+    asyncio.run(device.lost)
+    tw.synchronize()
+    asyncio.run(tw.ready())
+    assert (tw.get_backend(), tw.ones(2, device="webgpu").tolist()) == ("cpu", [1, 1])
 
 
 @pytest.fixture
@@ -339,6 +409,9 @@ def test_ready_keeps_a_choice_of_cpu_but_opens_the_gpu(unopened):
 def test_a_refused_device_says_why_and_ready_tries_again(unopened):
     with patched("GPUAdapter.requestDevice", "async () => { throw new Error('driver on the blocklist'); }"):
         in_callback(lambda: tw.set_backend("webgpu"))
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=r"^ones: webgpu is not available"):
+                tw.ones(1)
         with pytest.raises(RuntimeError, match=r"^ready: webgpu is not available, .*driver on the blocklist"):
             asyncio.run(tw.ready())
         assert tw.get_backend() == "cpu"
@@ -357,6 +430,7 @@ def test_a_refused_device_says_why_and_ready_tries_again(unopened):
 )
 def test_javascript_arrays_convert(backend, source, want):
     check(tw.array(run_js(source)), want)
+    check(tw.array([run_js(source)] * 2), np.stack([want] * 2))
 
 
 def test_other_javascript_objects_do_not(cpu):

@@ -139,6 +139,7 @@ def test_mistakes(backend):
         (lambda: tw.browser.draw(tw.ones((3, 5, 5)), canvas), ValueError, r"draw: .*\(3, 5, 5\)"),
         (lambda: tw.browser.draw(tw.ones(3), canvas), ValueError, r"draw: .*\(3,\)"),
         (lambda: tw.browser.draw(tw.ones((0, 3)), canvas), ValueError, r"draw: .*\(0, 3\)"),
+        (lambda: tw.browser.draw(tw.ones((1, 70_000)), canvas), ValueError, r"draw: .*\(1, 70000\)"),
         (lambda: tw.browser.draw([[1j]], canvas), TypeError, "draw: x must be real"),
         (lambda: tw.browser.draw([[1]], "OffscreenCanvas"), TypeError, "draw: canvas must be .* 'OffscreenCanvas'"),
         (lambda: tw.browser.draw([[1]], taken), ValueError, "draw: the canvas must have a 2D context"),

@@ -33,6 +33,17 @@ def test_reading_asynchronously(backend):
     assert [array.tolist() for array in asyncio.run(main())] == [[2 * n, n, 0] for n in range(4)] + [[]]
 
 
+def test_a_read_gives_the_elements_at_its_call(backend):
+    async def main():
+        x, reads = tw.zeros(()), []
+        for _ in range(3):
+            x += 1
+            reads.append(x.read())
+        return await asyncio.gather(*reads)
+
+    assert asyncio.run(main()) == [1, 2, 3]
+
+
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
 def test_copies_are_independent(backend, duplicate):
     x = tw.zeros(2)

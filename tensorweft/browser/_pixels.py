@@ -15,6 +15,7 @@ from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import maximum, minimum, where
 
+_LONGEST_SIDE, _MOST_PIXELS = 2**15 - 1, 2**28  # beyond these some browsers draw nothing, and say nothing
 _CANVASES = ("HTMLCanvasElement", "OffscreenCanvas")
 _SIZE_ATTRIBUTES = {
     **dict.fromkeys([*_CANVASES, "ImageBitmap", "ImageData"], ("width", "height")),
@@ -42,6 +43,9 @@ def draw(x: TensorLike, canvas: Any) -> None:
     if x.ndim not in (2, 3) or x.shape[2:] not in ((), (1,), (3,), (4,)) or x.size == 0:
         message = f"x must have shape (height, width) or (height, width, 1, 3 or 4), and a pixel, but has {x.shape}."
         raise invalid(ValueError, f"{message} Reshape it, or move its channels last.")
+    if max(x.shape) > _LONGEST_SIDE or x.shape[0] * x.shape[1] > _MOST_PIXELS:
+        message = f"a canvas has at most {_LONGEST_SIDE:,} pixels a side and {_MOST_PIXELS:,} in all"
+        raise invalid(ValueError, f"{message}, but x has shape {x.shape}. Slice it.")
     check.kind(x.dtype, "biuf", "real", "x")
     words = _words(Tensor(x._current().concrete().alias()))._value.concrete()  # a cell that no transform follows
     height, width = words.shape
@@ -119,7 +123,9 @@ def from_pixels(source: Any, channels: int = 3, *, device: DeviceLike | None = N
         message = f"source must have pixels, but this {kind} ({width} by {height}) is empty, closed or still loading."
         raise invalid(ValueError, f"{message} Await an image's decode(), or a video's first frame.")
     backend = find_backend(device)
-    if backend.name == "webgpu" and kind != "ImageData":
+    # An image chosen from a srcset has another size than its bitmap, and WebGPU does not scale.
+    scaled = kind == "HTMLImageElement" and (source.srcset or source.closest("picture"))
+    if backend.name == "webgpu" and kind != "ImageData" and not scaled:
         from tensorweft.kernels.webgpu import images
 
         if captured := images.capture(backend, source, (height, width, int(channels))):
@@ -133,7 +139,10 @@ def _host_pixels(source: Any, kind: str, width: int, height: int) -> NDArray[np.
     try:
         if kind != "ImageData" or source.data.BYTES_PER_ELEMENT != 1:
             context = js.OffscreenCanvas.new(width, height).getContext("2d")
-            (context.putImageData if kind == "ImageData" else context.drawImage)(source, 0, 0)
+            if kind == "ImageData":
+                context.putImageData(source, 0, 0)
+            else:
+                context.drawImage(source, 0, 0, width, height)
             source = context.getImageData(0, 0, width, height)
     except _js_error() as error:
         message = f"the browser does not give out the pixels of this {kind} ({error})."

@@ -28,6 +28,10 @@ class Backend(ABC):
         """Whether the device is gone for good, and its tensors with it."""
         return False
 
+    def has_lost(self, data: Any) -> bool:
+        """Whether a failure of the device has taken the elements of one of its arrays."""
+        return self.lost
+
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Concrete:
         """A Value with the elements of `array`, which nobody changes afterwards."""

@@ -77,19 +77,9 @@ def _choose_default() -> Backend:
     global _current
     with _loading:
         if _current is None:
-            chosen = _start_awaited(_awaited) if _awaited else _default()
+            chosen = find_backend(_awaited) if _awaited else _default()
             _current = _current or chosen
         return _current
-
-
-def _start_awaited(name: str) -> Backend:
-    global _awaited
-    _awaited = None
-    try:
-        return find_backend(name)
-    except NotReadyError:
-        _awaited = name
-        raise
 
 
 def _default() -> Backend:
@@ -147,15 +137,19 @@ async def ready() -> None:
     >>> import asyncio
     >>> asyncio.run(tw.ready())
     """
-    global _current, _standing_in
+    global _current, _awaited, _standing_in
     if prepare := _registration("webgpu").prepare:
         await prepare()
     if _standing_in:
         _current, _standing_in = None, False
+    for name in [name for name, backend in LOADED.items() if backend.lost]:
+        del LOADED[name]
+    if _current and _current.lost:
+        _awaited, _current = _current.name, None
     try:
-        if find_backend(None).lost:
-            set_backend(get_backend())
+        get_backend()
     except Exception as error:
+        _awaited = None  # like a `set_backend` that raises
         sign(error, "ready")
         raise
 

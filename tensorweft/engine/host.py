@@ -1,6 +1,8 @@
 """Values in NumPy arrays: the cpu backend's, and those that other backends park on the host."""
 
 import contextvars
+import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -124,11 +126,24 @@ def place(array: NDArray[Any], backend: Backend, *, copy: bool = False) -> Concr
 
 def fetch(value: Concrete) -> NDArray[Any]:
     """The elements of `value`, as they are stored. Nothing changes them afterwards."""
-    return np.asarray(_Loan(value)).view(value.data.dtype) if on_host(value) else value.backend.download(value.data)
+    if on_host(value):
+        lent: NDArray[Any] = np.asarray(_Loan(value)).view(value.data.dtype)
+        return lent
+    _check_addressable(value)
+    return value.backend.download(value.data)
 
 
 async def fetch_async(value: Concrete) -> NDArray[Any]:
-    return fetch(value) if on_host(value) else await value.backend.download_async(value.data)
+    if on_host(value):
+        return fetch(value)
+    _check_addressable(value)
+    return await value.backend.download_async(value.data)
+
+
+def _check_addressable(value: Concrete) -> None:
+    if (nbytes := math.prod(value.shape) * value.dtype.itemsize) > sys.maxsize:
+        message = f"an array here has at most {sys.maxsize:,} bytes, but shape {value.shape} takes {nbytes:,}."
+        raise invalid(MemoryError, f"{message} Read it in parts.", "read")
 
 
 class _Loan:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -16,7 +16,7 @@ import tensorweft as tw  # Late-bound: the ops import this module, so `tw` is on
 from tensorweft.engine import bfloat16, host, printing
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.interpreter import Traced
-from tensorweft.engine.value import Value
+from tensorweft.engine.value import Concrete, Value
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Device
@@ -122,9 +122,9 @@ class Tensor:
         """The elements as a NumPy array: a read-only view of host memory, or a copy from the GPU."""
         return _export(host.fetch(self._current().concrete()))
 
-    async def read(self) -> NDArray[Any]:
-        """`numpy`, without blocking the event loop."""
-        return _export(await host.fetch_async(self._current().concrete()))
+    def read(self) -> Coroutine[Any, Any, NDArray[Any]]:
+        """`numpy`, to await without blocking the event loop. It gives the elements as they are at this call."""
+        return _read(self._current().concrete().alias())
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -462,6 +462,10 @@ _UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod
 
 def _for_numpy(argument: Any) -> Any:
     return np.asarray(argument) if isinstance(argument, Tensor) else argument
+
+
+async def _read(value: Concrete) -> NDArray[Any]:
+    return _export(await host.fetch_async(value))
 
 
 def _export(array: NDArray[Any]) -> NDArray[Any]:

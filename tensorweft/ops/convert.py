@@ -20,6 +20,7 @@ from tensorweft.kernel_names import Cast, Concatenate, Reshape
 from tensorweft.ops.check import MAX_RANK
 
 _SEQUENCES = (list, tuple, range)
+_JS_MODULE = "pyodide.ffi"
 _KINDS_THAT_HOLD = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 # By type code, since NumPy has two types for some sizes, and which one is `np.int32` depends on the platform.
 _BY_NUMPY_TYPE = {np.dtype(code).type: dtypes.BY_STORED[np.dtype(code)] for code in "?bhilqBHILQefdFD"}
@@ -119,6 +120,9 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
         return HostData(x, PYTHON_DEFAULTS[type(x)])
     if isinstance(x, _SEQUENCES):
         types = set(_leaf_types(x, name))
+        if any(each.__module__ == _JS_MODULE for each in types):
+            x = _from_javascript(x)
+            types = set(_leaf_types(x, name))
         if types <= PYTHON_DEFAULTS.keys():
             return HostData(x, promote(types or [float]))
         if Tensor in types:
@@ -126,9 +130,18 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
         weak = types & PYTHON_DEFAULTS.keys()
         if weak and types - weak <= _BY_NUMPY_TYPE.keys():
             return HostData(x, promote([*weak, *(dtypes.imported(_BY_NUMPY_TYPE[each]) for each in types - weak)]))
-    if type(x).__module__ == "pyodide.ffi" and hasattr(x, "to_py") and isinstance(items := x.to_py(), Sequence):
-        return classify(items, name, dtype)  # a JavaScript array
+    if type(x).__module__ == _JS_MODULE and (items := _from_javascript(x)) is not x:
+        return classify(items, name, dtype)
     return _through_numpy(x, name)
+
+
+def _from_javascript(x: Any) -> Any:
+    """`x`, with Python's sequences in place of JavaScript's arrays."""
+    if isinstance(x, list | tuple):
+        return list(map(_from_javascript, x))
+    if type(x).__module__ == _JS_MODULE and hasattr(x, "to_py") and isinstance(items := x.to_py(), Sequence):
+        return items
+    return x
 
 
 def _through_numpy(x: Any, name: str) -> HostData:

@@ -38,7 +38,7 @@ class _Stream:
 
     def current(self, backend: Backend) -> Tensor:
         with self.lock:
-            if self.state is None or self.state._value.backend.lost:
+            if self.state is None or self.state._value.backend.has_lost(self.state._value.concrete().data):
                 self.state = _key(int.from_bytes(os.urandom(8)), backend)
             while (state := self.state)._value.backend is not backend:
                 moved = state.to_device(backend.device)

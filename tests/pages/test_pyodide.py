@@ -126,6 +126,33 @@ def test_the_elements_of_a_page(main_thread, device):
     assert main_thread(code).splitlines() == ["True", "True", "True", "(16, 32, 3) True"]
 
 
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_an_image_for_a_dense_screen_comes_whole(main_thread, device):
+    code = f"""
+        import js, tensorweft as tw
+        canvas, image = map(js.document.createElement, ["canvas", "img"])
+        tw.browser.draw(tw.broadcast_to(tw.arange(16) >= 8, (4, 16)), canvas)
+        image.srcset = canvas.toDataURL() + " 2x"
+        await image.decode()
+        x = tw.browser.from_pixels(image, 1, device="{device}")
+        print(x.shape, x[0, ::7, 0])
+    """
+    assert main_thread(code) == "(2, 8, 1) [  0 255]"
+
+
+def test_shaders_compile_beyond_two_gibibytes_of_memory(boot):
+    code = """
+        import numpy as np, tensorweft as tw
+        x, kept = tw.zeros(2, device="webgpu"), []
+        while not kept or kept[-1].ctypes.data < 2**31:
+            kept.append(np.empty(2**20, "uint8"))
+        kept += [str(i) * 500 for i in range(5000)]
+    """
+    run = boot()
+    run(code)
+    assert [run("print(tw.exp(x))"), run("print(tw.tanh(x))", "runPython")] == ["[1. 1.]", "[0. 0.]"]
+
+
 def test_an_image_from_another_origin_is_refused_in_our_words(main_thread, tmp_path):
     shutil.copy(ROOT / "docs" / "playground.png", tmp_path)
     with serve({"/": tmp_path}) as other:

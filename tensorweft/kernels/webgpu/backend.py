@@ -31,6 +31,9 @@ class WebGpuBackend(Backend):
     def lost(self) -> bool:
         return self.gpu.driver.lost
 
+    def has_lost(self, data: GpuArray) -> bool:
+        return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.spoiled)
+
     def value_of(self, array: GpuArray) -> Concrete:
         return Concrete(array.shape, array.dtype, self, array, array.storage, self)
 

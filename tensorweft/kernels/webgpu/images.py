@@ -11,10 +11,11 @@ from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError,
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.program import ceil_divide
 
+_LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger ones, but draws no larger canvas.
+
 
 def can_draw(words: GpuArray) -> bool:
-    driver = cast(PageDriver, words.device.driver)
-    return max(words.shape) <= driver.largest_image and 4 * words.size <= words.device.limits.binding_size
+    return max(words.shape) <= _LONGEST_SIDE and 4 * words.size <= words.device.limits.binding_size
 
 
 def draw(words: GpuArray, context: Any) -> None:
@@ -35,7 +36,7 @@ def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> Concr
     assert isinstance(backend, WebGpuBackend)
     height, width, channels = shape
     driver = cast(PageDriver, backend.gpu.driver)
-    if max(height, width) > driver.largest_image:
+    if max(height, width) > _LONGEST_SIDE:
         return None
     pitch = ceil_divide(4 * width, ALIGNMENT) * ALIGNMENT
     rows = allocate(backend.gpu, (height, pitch // 4, 4), dtypes.uint8)

@@ -100,20 +100,19 @@ class Device:
     def intact(self, buffer: Buffer) -> Any:
         """The handle of a buffer, unless its contents have been written off."""
         if buffer.handle in self.pool.spoiled:
-            raise invalid(
-                RuntimeError,
-                "a tensor was lost to an earlier GPU error. Compute it again, or if it is the global random state, "
-                "call tw.random.seed.",
-            )
+            raise invalid(RuntimeError, "a tensor was lost to an earlier GPU error. Compute it again.")
         return buffer.handle
 
     def recover(self, dropped: DroppedWorkError) -> Exception:
         """Write off what the dropped work may have spoiled, so that the rest can go on. Gives the error to raise."""
+        kind, message = dropped.args
         with self.lock:
             self.pool.empty()
             self.pool.spoiled.update(self.driver.write_off())
             self._bind_groups.clear()  # so that each buffer is checked again
-        kind, message = dropped.args
+            if kind is not MemoryError:  # a pipeline may be what failed
+                self._pipelines.clear()
+                self.plans.clear()
         error: Exception = invalid(kind, message, "read")
         return error
 

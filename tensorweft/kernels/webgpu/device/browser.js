@@ -83,8 +83,14 @@ class Gpu {
     this.borrow(bytes, "u8", (data) => this.device.queue.writeBuffer(this.toWrite(id), 0, data));
   }
 
-  /** `access` has an "r" or a "w" for each storage binding. */
-  createLayout(id, access) {
+  /** Text comes as bytes, since Pyodide garbles a str that lies beyond the first 2 GiB of its memory. */
+  text(bytes) {
+    return this.borrow(bytes, "u8", (data) => new TextDecoder().decode(data.slice()));
+  }
+
+  /** There is an "r" or a "w" for each storage binding. */
+  createLayout(id, letters) {
+    const access = this.text(letters);
     const storage = [...access].map((letter) => ({ type: letter === "w" ? "storage" : "read-only-storage" }));
     const entries = [{ type: "uniform", hasDynamicOffset: true }, ...storage].map((buffer, binding) => ({
       binding,
@@ -94,9 +100,9 @@ class Gpu {
     this.objects.set(id, { layout: this.device.createBindGroupLayout({ entries }), access });
   }
 
-  compile(id, code, layoutId) {
+  compile(id, source, layoutId) {
     const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
-    const module = this.device.createShaderModule({ code });
+    const module = this.device.createShaderModule({ code: this.text(source) });
     this.newShaders.push(module);
     this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
   }
@@ -165,7 +171,9 @@ class Gpu {
   fail(step, kind, message, era = this.era) {
     if (era.failure?.step <= step) return era.failure;
     const failure = (era.failure = { step, kind, message });
-    return era === this.era ? failure : this.fail(step, kind, message);
+    // A canvas read has written this era off from a later step, so this one ran. The buffer that it failed to create
+    // can give no stale numbers, since all work that uses it is dropped.
+    return era === this.era || kind === "memory" ? failure : this.fail(step, kind, message);
   }
 
   /** The ids of the buffers whose contents a failure has put in doubt. Later steps start with a clean record. */
@@ -184,8 +192,13 @@ class Gpu {
       .catch(({ message }) => ({ kind: "unread", message }))
       .then((failure) => {
         target.destroy();
-        callback(failure);
-        callback.destroy();
+        try {
+          callback(failure);
+        } catch {
+          callback({ kind: "interrupted", message: "" }); // the first Python to run after Ctrl-C takes the signal
+        } finally {
+          callback.destroy();
+        }
       });
   }
 

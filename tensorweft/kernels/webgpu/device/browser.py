@@ -6,7 +6,6 @@ bind groups that it is first to use.
 
 import asyncio
 import collections
-import functools
 import itertools
 from array import array
 from collections.abc import Callable, Sequence
@@ -44,6 +43,8 @@ _FAILURES: dict[str, tuple[type[Exception], str]] = {
 def _raise_if(failure: Any) -> None:
     """`failure` is None, or one of browser.js's."""
     if failure is not None:
+        if failure.kind == "interrupted":
+            raise KeyboardInterrupt
         kind, message = _FAILURES[failure.kind]
         detail = " ".join(failure.message.partition("\n    at ")[0].split())  # without Chromium's own stack
         message = message.format(detail.removesuffix("."))
@@ -67,6 +68,7 @@ class BrowserDriver:
         self._connection = connection
         self._gpu = gpu = connection.gpu()
         self._submit, self._write, self._read = gpu.submit, gpu.writeBuffer, gpu.read  # each lookup makes a proxy
+        self._canvases = script("canvas").new(gpu)
         self.is_software: bool = gpu.isSoftware
         kind = "software" if self.is_software else "hardware"
         self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
@@ -77,7 +79,6 @@ class BrowserDriver:
             offered.maxStorageBuffersPerShaderStage,
             offered.maxComputeWorkgroupsPerDimension,
         )
-        self.largest_image: int = offered.maxTextureDimension2D
         self._layouts: dict[tuple[bool, ...], int] = {}
         self._new_groups: list[int] = []
         self._unused: collections.deque[int] = collections.deque()
@@ -85,10 +86,6 @@ class BrowserDriver:
     @property
     def lost(self) -> bool:
         return self._connection.lost
-
-    @functools.cached_property
-    def _canvases(self) -> Any:
-        return script("canvas").new(self._gpu)
 
     def abandon(self) -> None:
         """Nothing forks here."""
@@ -120,13 +117,13 @@ class BrowserDriver:
     def _layout(self, writable: tuple[bool, ...]) -> int:
         if writable not in self._layouts:
             layout = next(_NUMBERS)
-            self._gpu.createLayout(layout, "".join("w" if each else "r" for each in writable))
+            self._gpu.createLayout(layout, b"".join(b"w" if each else b"r" for each in writable))
             self._layouts[writable] = layout
         return self._layouts[writable]
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> _Handle:
         pipeline = self._handle()
-        self._gpu.compile(int(pipeline), source, self._layout(writable))
+        self._gpu.compile(int(pipeline), source.encode(), self._layout(writable))
         return pipeline
 
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> _Handle:
@@ -184,7 +181,7 @@ class _Readback:
 
     def _start(self, outcome: asyncio.Future[Any]) -> asyncio.Future[Any]:
         def finish(failure: Any) -> None:
-            if not outcome.cancelled():
+            if not outcome.done():
                 outcome.set_result(failure)
 
         self._driver._read(self._buffer, self._offset, len(self._target), self._target, finish)

@@ -91,9 +91,6 @@ class Driver(Protocol):
 class PageDriver(Driver, Protocol):
     """What a driver in a browser adds. Pixels are RGBA bytes, and move after all submitted work."""
 
-    largest_image: int
-    """Pixels along either side."""
-
     def draw(self, buffer: Any, width: int, height: int, context: Any) -> None:
         """Draw on a canvas's 2D context. May raise DroppedWorkError."""
 

@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 def in_words(ours: float, theirs: float) -> str:
     unit, factor = ("ms", 1e3) if ours > 1e-3 else ("us", 1e6)
-    return f"{ours * factor:.3g} {unit} against {theirs * factor:.3g} {unit}"
+    return f"{ours * factor:.4g} {unit} against {theirs * factor:.4g} {unit}"
 
 
 def report(rows: Iterable[Row]) -> int:

@@ -70,7 +70,8 @@ export async function onnxruntime() {
   ort.env.logLevel = "error";
   return {
     async matmul(a, b, size) {
-      const session = await ort.InferenceSession.create(`built/matmul-${size}.onnx`, { executionProviders: ["webgpu"] });
+      const options = { executionProviders: ["webgpu"] };
+      const session = await ort.InferenceSession.create(`built/matmul-${size}.onnx`, options);
       const device = await ort.env.webgpu.device;
       const [x, y] = [a, b].map((data) => {
         const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;

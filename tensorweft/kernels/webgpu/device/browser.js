@@ -36,7 +36,8 @@ class Gpu {
   constructor(adapter, device, uniformBlock, uniformArena) {
     const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
     this.name = description || [vendor, architecture].filter(Boolean).join(" ");
-    this.isSoftware = Boolean(isFallbackAdapter ?? adapter.isFallbackAdapter) || /swiftshader|llvmpipe/i.test(this.name);
+    const isFallback = isFallbackAdapter ?? adapter.isFallbackAdapter;
+    this.isSoftware = isFallback || /swiftshader|llvmpipe/i.test(this.name);
     this.device = device;
     this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));
     for (const scope of SCOPES) device.pushErrorScope(scope);

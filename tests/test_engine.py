@@ -197,6 +197,15 @@ def test_import_loads_no_backend():
     assert run_python(code) == "[]"
 
 
+def test_ready_on_cpu_does_not_load_the_gpu_backend():
+    code = """
+        import asyncio, sys, tensorweft as tw
+        asyncio.run(tw.ready())
+        print([name for name in sys.modules if "webgpu" in name])
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="cpu") == "[]"
+
+
 def test_default_backend_is_webgpu_only_on_hardware(gpu):
     code = "import tensorweft as tw; print(tw.get_backend())"
     assert run_python(code) == ("cpu" if gpu.driver.is_software else "webgpu")

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Awaitable, Callable
@@ -138,7 +139,7 @@ async def ready() -> None:
     >>> asyncio.run(tw.ready())
     """
     global _current, _awaited, _standing_in
-    if prepare := _registration("webgpu").prepare:
+    if sys.platform == "emscripten" and (prepare := _registration("webgpu").prepare):
         await prepare()
     if _standing_in:
         _current, _standing_in = None, False

@@ -29,7 +29,7 @@ def unary(name: str, x: TensorLike, out: Tensor | None, rule: DTypeRule | None =
 
 def _binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
     if not (type(a) is type(b) is Tensor and a._value.dtype is b._value.dtype and (not rule or _keeps(rule, a))):
-        a, b = _promoted_for_update(a, b, rule) if out is a and type(a) is Tensor else _promoted(a, b, rule)
+        a, b = _promoted(a, b, out, rule)
     inputs = {"a": a, "b": b}
     shape = a._value.shape
     if shape != b._value.shape and b._value.shape:
@@ -45,19 +45,16 @@ def _keeps(rule: DTypeRule | None, x: Tensor) -> bool:
     return rule is None or rule(x._value.dtype) is x._value.dtype
 
 
-def _promoted(a: Any, b: Any, rule: DTypeRule | None) -> Iterable[Tensor]:
+def _promoted(a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None) -> Iterable[Tensor]:
     if absorbs(a, b) and _keeps(rule, a):
         return a, scalar_beside(a, b, "b")
     if absorbs(b, a) and _keeps(rule, b):
         return scalar_beside(b, a, "a"), b
-    return common_operands({"a": a, "b": b}, rule).values()
-
-
-def _promoted_for_update(a: Tensor, b: Any, rule: DTypeRule | None) -> tuple[Tensor, Tensor]:
-    """A cast that falls back reads `a`, and in a browser another task may write to it during that read."""
-    while True:
+    if out is not a or type(a) is not Tensor:
+        return common_operands({"a": a, "b": b}, rule).values()
+    while True:  # a cast that falls back reads `a`, and in a browser another task may update it during that read
         before = a._current()
-        first, second = _promoted(a, b, rule)
+        first, second = common_operands({"a": a, "b": b}, rule).values()
         if first is a or a._current() is before:
             return first, second
 

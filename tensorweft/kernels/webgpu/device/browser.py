@@ -65,7 +65,6 @@ class BrowserDriver:
 
     def __init__(self, connection: Connection, limits: Limits | None = None) -> None:
         """The device has the adapter's full limits. A browser does not enforce lower `limits`."""
-        self._connection = connection
         self._gpu = gpu = connection.gpu()
         self._submit, self._write, self._read = gpu.submit, gpu.writeBuffer, gpu.read  # each lookup makes a proxy
         self._canvases = script("canvas").new(gpu)
@@ -85,7 +84,7 @@ class BrowserDriver:
 
     @property
     def lost(self) -> bool:
-        return self._connection.lost
+        return self._gpu.loss is not None
 
     def abandon(self) -> None:
         """Nothing forks here."""

@@ -1,12 +1,11 @@
 """One suite for every backend: a test that asks for `backend` runs once for each configuration below."""
 
 import functools
-import os
 import zlib
 from collections import defaultdict
 
 import pytest
-from helpers import IN_PAGE
+from helpers import IN_PAGE, missing
 
 import tensorweft as tw
 from tensorweft.engine import devices, fallback
@@ -55,7 +54,7 @@ def new_gpu(*, tiny=False, tuning=None):
     try:
         created = WebGpuBackend(new_driver(limits))
     except RuntimeError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        missing(error)
     if tuning:
         created.gpu.tuning = tuning
     return created

@@ -26,6 +26,11 @@ NAN, INF = float("nan"), float("inf")
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
 
 
+def missing(error):
+    """A missing adapter or program fails the test in CI, and skips it elsewhere."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
 def on_host(function):
     """For a top-level function that needs a library which Pyodide lacks: a page has the host's Python call it."""
     if not IN_PAGE:

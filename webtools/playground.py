@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from webtools import BUILD, ROOT, browsers, packages, server
+from webtools import BUILD, ROOT, browsers, packages, readme_script, server
 
 SOURCE = ROOT / "examples" / "playground"
 
@@ -47,12 +47,10 @@ def _bundle(site: Path) -> list[Path]:
 
 def _examples() -> list[dict[str, str]]:
     """The README's first script, then those that examples/index.json lists."""
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    first_script = readme.partition("```python\n")[2].partition("```")[0]
     folder = SOURCE / "examples"
     titles = json.loads((folder / "index.json").read_text(encoding="utf-8"))
     return [
-        {"name": "readme", "title": "Fit a linear model", "code": first_script},
+        {"name": "readme", "title": "Fit a linear model", "code": readme_script()},
         *(
             {"name": name, "title": title, "code": (folder / f"{name}.py").read_text(encoding="utf-8")}
             for name, title in titles.items()

@@ -27,7 +27,7 @@ _SIZE_ATTRIBUTES = {
 
 @op
 def draw(x: TensorLike, canvas: Any) -> None:
-    """Show `x` on a canvas, which takes its size. On webgpu the pixels stay on the GPU, and nothing blocks.
+    """Show `x` on a canvas, which takes its size. On webgpu, up to 8,192 a side, the pixels stay on the GPU.
 
     `x` has shape (height, width), or a third axis of 1 (grey), 3 (RGB) or 4 (RGBA). Floats run from 0 to 1 and integers
     from 0 to 255; values beyond are clipped, and NaN is 0. The canvas is drawn on through its 2D context.
@@ -47,7 +47,7 @@ def draw(x: TensorLike, canvas: Any) -> None:
         message = f"a canvas has at most {_LONGEST_SIDE:,} pixels a side and {_MOST_PIXELS:,} in all"
         raise invalid(ValueError, f"{message}, but x has shape {x.shape}. Slice it.")
     check.kind(x.dtype, "biuf", "real", "x")
-    words = _words(Tensor(x._current().concrete().alias()))._value.concrete()  # a cell that no transform follows
+    words = _words(x._detached())._value.concrete()
     height, width = words.shape
     context = _context_of(canvas)
 

@@ -19,7 +19,7 @@ def elements_text(tensor: Tensor, separator: str, prefix: str = "") -> str:
     summarised = tensor.size > options["threshold"]
     value = tensor._current().concrete()
     if summarised and not host.on_host(value):
-        array = _corners(type(tensor)(value.alias()), options["edgeitems"])  # a cell that no transform follows
+        array = _corners(tensor._detached(), options["edgeitems"])
     else:
         array = host.fetch(value)
     if tensor.dtype is dtypes.bfloat16:

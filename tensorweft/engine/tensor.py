@@ -79,6 +79,10 @@ class Tensor:
         """A fresh cell with the same elements, which later writes to this one do not reach."""
         return Tensor(self._current().alias())
 
+    def _detached(self) -> Tensor:
+        """A snapshot that no transform follows."""
+        return Tensor(self._current().concrete().alias())
+
     # Properties
 
     @property

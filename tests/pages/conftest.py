@@ -1,17 +1,16 @@
-import os
-
 import pytest
+from helpers import missing
 from playwright.sync_api import sync_playwright
 
 from webtools import browsers
 
 
 def require(program):
-    """The path of a browser or of Node.js. A missing one fails in CI, and skips elsewhere."""
+    """The path of a browser or of Node.js."""
     try:
         return browsers.find(program)
     except browsers.MissingProgram as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        missing(error)
 
 
 @pytest.fixture(scope="module")

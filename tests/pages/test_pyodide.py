@@ -9,10 +9,10 @@ import textwrap
 import pytest
 
 from pages.conftest import require
-from webtools import ROOT, browsers, packages
+from webtools import ROOT, browsers, packages, readme_script
 from webtools.server import serve
 
-README_SCRIPT = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.M | re.S)[1]
+README_SCRIPT = readme_script()
 ASK_FOR_WEBGPU = """
 try:
     tw.set_backend("webgpu")
@@ -191,6 +191,11 @@ def check_cpu_alone(run, reason):
 
 def test_an_older_browser(boot):
     check_cpu_alone(boot(WITHOUT_WEBGPU + WITHOUT_JSPI), "this browser has no navigator.gpu")
+
+
+def test_a_page_that_is_not_secure(boot):
+    insecure = "Object.defineProperty(globalThis, 'isSecureContext', { value: false });"
+    check_cpu_alone(boot(WITHOUT_WEBGPU + insecure), "browsers offer navigator.gpu only to secure pages")
 
 
 def test_a_browser_with_no_adapter(boot, playwright):

@@ -79,7 +79,7 @@ class WebGpuBackend(Backend):
         result = kernel(**arguments, device=self.gpu) if not sources else kernel(**arguments)
         if type(result) is tuple:
             return tuple(map(self.value_of, result))
-        return Concrete(result.shape, result.dtype, self, result, result.storage, self)
+        return Concrete(result.shape, result.dtype, self, result, result.storage, self)  # `value_of`, without the call
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous

@@ -38,7 +38,7 @@ def test_page(gpu, page):
         exec(block, namespace)
 
 
-@pytest.mark.skipif(IN_PAGE, reason="a page has only part of the project's files")
+@pytest.mark.skipif(IN_PAGE, reason="a page lacks the linked files, so the native run checks them")
 @pages
 def test_links(page):
     text = page.read_text(encoding="utf-8")

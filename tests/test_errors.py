@@ -129,7 +129,7 @@ def test_mixing_cpu_and_gpu(gpu):
             mistake()
 
 
-@pytest.mark.skipif(IN_PAGE, reason="is about everywhere else")
+@pytest.mark.skipif(IN_PAGE, reason="this error is raised only outside Pyodide")
 def test_the_browser_functions_outside_a_browser():
     for name, arguments in [("draw", ([[1]], None)), ("from_pixels", (None,))]:
         with pytest.raises(RuntimeError, match=f"^{name}: this needs Pyodide in a browser"):

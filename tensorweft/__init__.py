@@ -1,204 +1,80 @@
-"""NumPy-style tensors with autodiff on any GPU and in the browser."""
+"""NumPy-style tensors with autodiff on any GPU and in the browser.
 
-from tensorweft import browser, nn, random, testing
-from tensorweft import ops as ops
-from tensorweft.engine.backend import Device
-from tensorweft.engine.devices import get_backend, memory, ready, set_backend, synchronize
+The public names are the ones imported here as themselves, and those in the `__all__` of each family of ops.
+"""
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from tensorweft import (
+    browser as browser,
+    fft as fft,
+    linalg as linalg,
+    nn as nn,
+    ops as ops,
+    random as random,
+    testing as testing,
+)
+from tensorweft.engine.backend import Device as Device
+from tensorweft.engine.devices import (
+    get_backend as get_backend,
+    memory as memory,
+    ready as ready,
+    set_backend as set_backend,
+    synchronize as synchronize,
+)
 from tensorweft.engine.dtypes import (
-    DType,
-    bfloat16,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    set_default_dtype,
-    set_narrowing,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
+    DType as DType,
+    bfloat16 as bfloat16,
+    bool_ as _bool,
+    complex64 as complex64,
+    complex128 as complex128,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    set_default_dtype as set_default_dtype,
+    set_narrowing as set_narrowing,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
 )
-from tensorweft.engine.dtypes import bool_ as bool
-from tensorweft.engine.fallback import FallbackWarning, set_fallback
-from tensorweft.engine.profile import profile
-from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.counting import dense_bincount
-from tensorweft.ops.creation import (
-    arange,
-    array,
-    asarray,
-    astype,
-    copy,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
+from tensorweft.engine.fallback import FallbackWarning as FallbackWarning, set_fallback as set_fallback
+from tensorweft.engine.profile import profile as profile
+from tensorweft.engine.tensor import Tensor as Tensor
+from tensorweft.ops.calculus import *
+from tensorweft.ops.counting import *
+from tensorweft.ops.creation import *
+from tensorweft.ops.einsum import *
+from tensorweft.ops.elementwise import *
+from tensorweft.ops.indexing import *
+from tensorweft.ops.linalg import *
+from tensorweft.ops.manipulation import *
+from tensorweft.ops.nan_reduction import *
+from tensorweft.ops.reduction import *
+from tensorweft.ops.scan import *
+from tensorweft.ops.searching import *
+from tensorweft.ops.sets import *
+from tensorweft.ops.signal import *
+from tensorweft.ops.sorting import *
+from tensorweft.ops.statistics import *
+from tensorweft.transforms.reverse import (
+    grad as grad,
+    stop_gradient as stop_gradient,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
 )
-from tensorweft.ops.elementwise import (
-    abs,
-    add,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_or,
-    bitwise_xor,
-    divide,
-    equal,
-    exp,
-    floor_divide,
-    greater,
-    greater_equal,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    not_equal,
-    positive,
-    power,
-    right_shift,
-    sigmoid,
-    sqrt,
-    subtract,
-    tanh,
-    where,
-)
-from tensorweft.ops.indexing import take
-from tensorweft.ops.linalg import matmul
-from tensorweft.ops.manipulation import broadcast_to, concatenate, matrix_transpose, reshape, stack, transpose
-from tensorweft.ops.reduction import all, any, argmax, argmin, max, mean, min, prod, sum
-from tensorweft.ops.scan import cumsum
-from tensorweft.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
+
+bool = _bool
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "DType",
-    "Device",
-    "FallbackWarning",
-    "Tensor",
-    "abs",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "array",
-    "asarray",
-    "astype",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_or",
-    "bitwise_xor",
-    "bool",
-    "broadcast_to",
-    "browser",
-    "complex64",
-    "complex128",
-    "concatenate",
-    "copy",
-    "cumsum",
-    "dense_bincount",
-    "divide",
-    "empty",
-    "empty_like",
-    "equal",
-    "exp",
-    "eye",
-    "float16",
-    "float32",
-    "float64",
-    "floor_divide",
-    "full",
-    "full_like",
-    "get_backend",
-    "grad",
-    "greater",
-    "greater_equal",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isnan",
-    "left_shift",
-    "less",
-    "less_equal",
-    "linspace",
-    "log",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "maximum",
-    "mean",
-    "memory",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
-    "nn",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "positive",
-    "power",
-    "prod",
-    "profile",
-    "random",
-    "ready",
-    "reshape",
-    "right_shift",
-    "set_backend",
-    "set_default_dtype",
-    "set_fallback",
-    "set_narrowing",
-    "sigmoid",
-    "sqrt",
-    "stack",
-    "stop_gradient",
-    "subtract",
-    "sum",
-    "synchronize",
-    "take",
-    "tanh",
-    "testing",
-    "transpose",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "value_and_grad",
-    "vjp",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+if not _TYPE_CHECKING:  # a checker follows the imports, and would take a list that it cannot evaluate as empty
+    _LAYERS = {"engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
+    __all__ = sorted(name for name in dir() if not name.startswith("_") and name not in _LAYERS)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -26,12 +26,15 @@ BitwiseInvert = _kernel("BitwiseInvert", "x")
 BitwiseOr = _kernel("BitwiseOr", "a b")
 BitwiseXor = _kernel("BitwiseXor", "a b")
 Cast = _kernel("Cast", "x", "dtype")
+Complex = _kernel("Complex", "a b")  # from the real part and the imaginary
+Conjugate = _kernel("Conjugate", "x")
 Divide = _kernel("Divide", "a b")
 Equal = _kernel("Equal", "a b")
 Exp = _kernel("Exp", "x")
 FloorDivide = _kernel("FloorDivide", "a b")
 Greater = _kernel("Greater", "a b")
 GreaterEqual = _kernel("GreaterEqual", "a b")
+Imag = _kernel("Imag", "x")
 LeftShift = _kernel("LeftShift", "a b")
 Less = _kernel("Less", "a b")
 LessEqual = _kernel("LessEqual", "a b")
@@ -43,6 +46,7 @@ Multiply = _kernel("Multiply", "a b")
 Negative = _kernel("Negative", "x")
 NotEqual = _kernel("NotEqual", "a b")
 Power = _kernel("Power", "a b")
+Real = _kernel("Real", "x")
 RightShift = _kernel("RightShift", "a b")
 Sigmoid = _kernel("Sigmoid", "x")
 Sqrt = _kernel("Sqrt", "x")
@@ -50,9 +54,14 @@ Subtract = _kernel("Subtract", "a b")
 Tanh = _kernel("Tanh", "x")
 Where = _kernel("Where", "condition a b")
 
+ELEMENTWISE = frozenset(name for name, signature in SIGNATURES.items() if signature in ((("x",), ()), (("a", "b"), ())))
+"""The kernels above that have one operand or two, and no attrs."""
+
 # manipulation
+Bitcast = _kernel("Bitcast", "x", "dtype")  # the same bytes; the last axis takes up a change of size
 BroadcastTo = _kernel("BroadcastTo", "x", "shape")
 Concatenate = _kernel("Concatenate", "xs", "axis")
+Diagonal = _kernel("Diagonal", "x")  # of the last two axes
 Reshape = _kernel("Reshape", "x", "shape")
 StopGradient = _kernel("StopGradient", "x")
 Transpose = _kernel("Transpose", "x", "axes")
@@ -60,6 +69,8 @@ Transpose = _kernel("Transpose", "x", "axes")
 # indexing: `index` holds an int or a range for each axis of x, and None for each new axis.
 # `indices` is 1-D and may count from the end; one that is out of range reads zero and adds nothing.
 Assign = _kernel("Assign", "x update", "index")
+NonZero = _kernel("NonZero", "x", "size")  # the positions of the `size` true elements of a vector
+Scatter = _kernel("Scatter", "x updates indices", "axis")  # the last update of a position wins
 ScatterAdd = _kernel("ScatterAdd", "updates indices", "axis size")
 Slice = _kernel("Slice", "x", "index")
 Take = _kernel("Take", "x indices", "axis")
@@ -73,10 +84,32 @@ Prod = _kernel("Prod", "x", "axes dtype")
 Sum = _kernel("Sum", "x", "axes dtype")
 
 # scan
+CumProd = _kernel("CumProd", "x", "axis")
 CumSum = _kernel("CumSum", "x", "axis")
+
+# sorting: stable, along the last axis, with NaN as the largest value
+ArgSort = _kernel("ArgSort", "x", "descending")
+SearchSorted = _kernel("SearchSorted", "table values", "side")
+Sort = _kernel("Sort", "x", "descending")
 
 # linalg: both operands have two axes or more, and the leading ones broadcast
 MatMul = _kernel("MatMul", "a b", "dtype")
+
+# factorization: of the matrices in the last two axes
+Cholesky = _kernel("Cholesky", "x")
+Det = _kernel("Det", "x")
+Eig = _kernel("Eig", "x", "vectors")
+Eigh = _kernel("Eigh", "x", "vectors")
+QR = _kernel("QR", "x", "mode")
+SlogDet = _kernel("SlogDet", "x")
+Solve = _kernel("Solve", "a b")
+SVD = _kernel("SVD", "x", "vectors full_matrices")
+
+# fft: along the last axis, unscaled
+FFT = _kernel("FFT", "x", "inverse")
+
+# signal
+Correlate = _kernel("Correlate", "a b")  # at each place where the vector b lies within the vector a
 
 # counting
 DenseBincount = _kernel("DenseBincount", "x weights", "size binary_output")
@@ -98,3 +131,9 @@ MOVES = VIEWS | {Assign, Concatenate, Fill, Take}
 
 PREDICATES = frozenset({Equal, Greater, GreaterEqual, Less, LessEqual, NotEqual})
 """Elementwise kernels whose result is bool."""
+
+PROJECTIONS = frozenset({Abs, Imag, Real})
+"""Elementwise kernels whose result is real for a complex operand."""
+
+RETYPING = PREDICATES | PROJECTIONS | {Complex}
+"""Elementwise kernels whose result may not have the dtype of their first operand."""

@@ -4,6 +4,7 @@ import functools
 import importlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,7 @@ SIGNED = ["int8", "int16", "int32", "int64"]
 INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32"]
 GPU_DTYPES = ["bool", *INTEGERS, *FLOATS]
+ALL_GPU_DTYPES = [*GPU_DTYPES, "complex64"]
 ONE_OF_EACH_SIZE = ["bool", "int16", "float32", "int64"]
 NAN, INF = float("nan"), float("inf")
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
@@ -79,6 +81,8 @@ def sample(shape, dtype="float32", seed=0):
     if dtype in INTEGERS:
         return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     values = np.asarray(rng.standard_normal(shape))
+    if dtype.startswith("complex"):
+        values = values + 1j * rng.standard_normal(shape)
     return np.asarray(values > 0) if dtype == "bool" else rounded(values, dtype)
 
 
@@ -118,6 +122,17 @@ def check(got, want, rtol=0.0, atol=0.0):
         np.testing.assert_allclose(widened(got), widened(want), rtol=rtol, atol=atol)
     else:
         np.testing.assert_array_equal(widened(got), widened(want))
+
+
+def check_mistake(mistake, kind, pattern):
+    """`mistake`, given float32 ones of shape (2, 3), raises exactly `kind`, as "op: rule, with the values. Remedy."."""
+    x = tw.ones((2, 3))
+    with pytest.raises(kind) as caught:
+        mistake(x)
+    assert caught.type is kind
+    assert re.match(pattern, str(caught.value), re.DOTALL), str(caught.value)
+    assert re.search(r"\. [A-Z].*\.$", str(caught.value)), "no remedy follows the rule"
+    assert (x + x).sum().item() == 12
 
 
 def strided_views(array):

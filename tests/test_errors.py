@@ -1,11 +1,10 @@
 """Bad input gets NumPy's exception type, in the form "op: rule, with the values. Remedy.", on every backend."""
 
 import operator
-import re
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, NAN
+from helpers import IN_PAGE, NAN, check_mistake
 from numpy.exceptions import AxisError
 
 import tensorweft as tw
@@ -113,13 +112,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("mistake", "kind", "pattern"), MISTAKES, ids=[pattern[:30] for *_, pattern in MISTAKES])
 def test_mistake(backend, mistake, kind, pattern):
-    x = tw.ones((2, 3))
-    with pytest.raises(kind) as caught:
-        mistake(x)
-    assert caught.type is kind
-    assert re.match(pattern, str(caught.value), re.DOTALL)
-    assert re.search(r"\. [A-Z].*\.$", str(caught.value)), "no remedy follows the rule"
-    assert (x + x).sum().item() == 12
+    check_mistake(mistake, kind, pattern)
 
 
 def test_mixing_cpu_and_gpu(gpu):

@@ -1,7 +1,11 @@
 """Each kernel's rule, against finite differences to second order."""
 
+import importlib
+from pathlib import Path
+
 import numpy as np
 import pytest
+from against_jax import pull_back
 from helpers import INF, check, sample
 
 import tensorweft as tw
@@ -89,9 +93,14 @@ def test_against_finite_differences(backend, name):
 
 
 def test_the_cases_reach_every_rule(gpu):
+    modules = [file.stem for file in Path(__file__).parent.glob("test_*.py") if "\nGRADIENTS = " in file.read_text()]
     with tw.profile() as profile:
         for function, *shapes in CASES.values():
             tw.testing.check_grads(function, arguments(shapes), order=1)
+        tw.set_backend("cpu")
+        for module in modules:
+            for name in importlib.import_module(module).GRADIENTS:
+                pull_back(tw, module, name)
     built_in = GRADIENTS.keys() & kernel_names.SIGNATURES.keys()
     assert built_in - set(profile.kernels) == {"StopGradient"}  # by design no finite difference agrees with it
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 from helpers import check, sample
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tensorweft as tw

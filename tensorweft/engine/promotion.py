@@ -7,6 +7,8 @@ their kind.
 import functools
 from collections.abc import Iterable
 
+from tensorweft import kernel_names
+from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, as_dtype, int32, uint32
 
 _ABOVE = {
@@ -66,3 +68,27 @@ def accumulated(dtype: DType) -> DType:
     if dtype.kind in "biu" and dtype.itemsize < 4:
         return uint32 if dtype.kind == "u" else int32
     return dtype
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a real part."""
+    return {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}[dtype] if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The dtype of a complex result."""
+    return promote([inexact(dtype), dtypes.complex64])
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype for the steps of a computation: inexact, and at least 32 bits wide, so that it rounds only once."""
+    return promote([inexact(dtype), dtypes.float32])
+
+
+def elementwise_result(name: str, dtype: DType) -> DType:
+    """The dtype that an elementwise kernel gives for a first operand of `dtype`."""
+    if name not in kernel_names.RETYPING:
+        return dtype
+    if name in kernel_names.PREDICATES:
+        return dtypes.bool_
+    return real_dtype(dtype) if name in kernel_names.PROJECTIONS else complex_dtype(dtype)

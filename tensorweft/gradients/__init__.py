@@ -3,6 +3,32 @@
 A thunk keeps alive whatever it mentions. So a rule takes the shapes it needs out of its inputs beforehand.
 """
 
-from tensorweft.gradients import activation, creation, elementwise, indexing, linalg, manipulation, reduction, scan
+from tensorweft.gradients import (
+    activation,
+    creation,
+    elementwise,
+    factorization,
+    fft,
+    indexing,
+    linalg,
+    manipulation,
+    reduction,
+    scan,
+    signal,
+    sorting,
+)
 
-__all__ = ["activation", "creation", "elementwise", "indexing", "linalg", "manipulation", "reduction", "scan"]
+__all__ = [
+    "activation",
+    "creation",
+    "elementwise",
+    "factorization",
+    "fft",
+    "indexing",
+    "linalg",
+    "manipulation",
+    "reduction",
+    "scan",
+    "signal",
+    "sorting",
+]

@@ -1,7 +1,7 @@
 from tensorweft import kernel_names as names
 from tensorweft.engine.registry import Kernel, register_gradient
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.elementwise import log, where
+from tensorweft.ops.elementwise import conj, from_parts, imag, log, real, where
 
 
 def _share(dy: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
@@ -12,6 +12,10 @@ RULES: dict[str, Kernel] = {
     names.Abs: lambda dy, y, /, x: {"x": lambda: where(x > 0, dy, where(x < 0, -dy, 0))},
     names.Add: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: dy},
     names.Cast: lambda dy, y, /, x, dtype: {"x": lambda: dy},
+    names.Complex: lambda dy, y, /, a, b: {"a": lambda: real(dy), "b": lambda: -imag(dy)},
+    names.Conjugate: lambda dy, y, /, x: {"x": lambda: conj(dy)},
+    names.Imag: lambda dy, y, /, x: {"x": lambda: from_parts(0, -dy)},
+    names.Real: lambda dy, y, /, x: {"x": lambda: dy},
     names.Divide: lambda dy, y, /, a, b: {"a": lambda: dy / b, "b": lambda: -dy * y / b},
     names.Exp: lambda dy, y, /, x: {"x": lambda: dy * y},
     names.FloorDivide: lambda dy, y, /, a, b: {},

@@ -13,6 +13,8 @@ from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.manipulation import broadcast_to, reshaped
 
+__all__ = ["dense_bincount"]
+
 
 @op
 def dense_bincount(x: TensorLike, weights: TensorLike | None, size: int, binary_output: bool = False) -> Tensor:

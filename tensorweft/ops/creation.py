@@ -20,6 +20,24 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_toward, host_array, realize
 from tensorweft.ops.views import own_copy
 
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 
 @op
 def array(data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:

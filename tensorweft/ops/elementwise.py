@@ -14,10 +14,52 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import inexact, numeric, promote
+from tensorweft.engine.promotion import inexact, numeric, promote, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import absorbs, backend_of, cast, common_operands, convert_to_tensor, scalar_beside
+from tensorweft.ops.creation import zeros_like
+
+__all__ = [
+    "abs",
+    "add",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_or",
+    "bitwise_xor",
+    "conj",
+    "divide",
+    "equal",
+    "exp",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "imag",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "not_equal",
+    "positive",
+    "power",
+    "real",
+    "right_shift",
+    "sigmoid",
+    "sqrt",
+    "subtract",
+    "tanh",
+    "where",
+]
 
 DTypeRule = Callable[[DType], DType]
 
@@ -477,3 +519,44 @@ def right_shift(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> T
     [4, -1]
     """
     return _binary(names.RightShift, a, b, out, _shiftable)
+
+
+# Complex numbers
+
+
+def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
+    """``real + 1j * imag``, with infinities and signed zeros intact."""
+    return _binary(names.Complex, real, imag, None, working_dtype)
+
+
+@op
+def real(x: TensorLike, /) -> Tensor:
+    """The real part.
+
+    >>> tw.real([1 + 2j]).tolist()
+    [1.0]
+    """
+    x = convert_to_tensor(x, "x")
+    return ENGINE.run_kernel(names.Real, {"x": x}, {}) if x.dtype.kind == "c" else x.copy()
+
+
+@op
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part.
+
+    >>> tw.imag([1 + 2j]).tolist()
+    [2.0]
+    """
+    x = convert_to_tensor(x, "x")
+    return ENGINE.run_kernel(names.Imag, {"x": x}, {}) if x.dtype.kind == "c" else zeros_like(x)
+
+
+@op
+def conj(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """The complex conjugate.
+
+    >>> tw.conj([1 + 2j]).tolist()
+    [(1-2j)]
+    """
+    x = convert_to_tensor(x, "x")
+    return unary(names.Conjugate, x, out) if x.dtype.kind == "c" else views.deliver(x.copy(), out)

@@ -16,6 +16,8 @@ from tensorweft.ops import check, views
 from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.manipulation import reshaped
 
+__all__ = ["take"]
+
 
 @op
 def getitem(x: Tensor, key: Any) -> Tensor:

@@ -13,6 +13,8 @@ from tensorweft.ops.convert import common_operands
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.views import deliver
 
+__all__ = ["matmul"]
+
 
 @op
 def matmul(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:

@@ -13,6 +13,8 @@ from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, StopGradi
 from tensorweft.ops import check
 from tensorweft.ops.convert import common_operands, convert_to_tensor
 
+__all__ = ["broadcast_to", "concatenate", "matrix_transpose", "reshape", "stack", "transpose"]
+
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """For a shape known to be right. It is `x` itself if nothing changes."""

@@ -21,6 +21,8 @@ from tensorweft.ops.convert import cast, convert_to_tensor, convert_toward
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.views import deliver
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
+
 
 def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], out: Tensor | None, keepdims: bool) -> Tensor:
     return deliver(reshaped(result, with_unit_axes(x.shape, axes)) if keepdims else result, out)

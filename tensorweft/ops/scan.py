@@ -11,6 +11,8 @@ from tensorweft.ops.convert import cast, convert_toward
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.views import deliver
 
+__all__ = ["cumsum"]
+
 
 @op
 def cumsum(

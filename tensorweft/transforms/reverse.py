@@ -63,8 +63,8 @@ class _Recording:
 
 def _differentiable(leaf: Any, backend: Any) -> Tensor:
     x = convert_to_tensor(leaf, "each differentiated argument", backend=backend)
-    if x.dtype.kind != "f":
-        message = f"differentiated arguments must be real floats, but one is {x.dtype} of shape {x.shape}."
+    if x.dtype.kind not in "fc":
+        message = f"differentiated arguments must be float or complex, but one is {x.dtype} of shape {x.shape}."
         raise invalid(TypeError, f"{message} Write 1.0 for 1, convert with astype, or leave it out of argnums.")
     return x
 

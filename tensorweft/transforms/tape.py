@@ -26,6 +26,7 @@ from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
+from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation import reshaped
 
 _sequence = itertools.count()
@@ -106,9 +107,8 @@ class Tape(Interpreter):
 
         node = Node(results)
         dy = node.cotangents if type(result) is tuple else node.cotangents[0]
-        sources = list(self._sources(inputs))
-        thunk_for = self._apply_rule(name, dy, result, {**inner, **attrs}, [*results, *(s[2] for s in sources)])
-        for key, item, source in sources:
+        thunk_for = self._apply_rule(name, dy, result, {**inner, **attrs})
+        for key, item, source in self._sources(inputs):
             if thunk := thunk_for(key, item):
                 node.edges.append(Edge(thunk, source.node, source.position, source.shape, source.dtype))
         if not node.edges:
@@ -128,13 +128,11 @@ class Tape(Interpreter):
                     yield key, item, taped
 
     def _apply_rule(
-        self, name: str, dy: Any, y: Any, arguments: dict[str, Any], involved: list[Any]
+        self, name: str, dy: Any, y: Any, arguments: dict[str, Any]
     ) -> Callable[[str, int | None], Callable[[], Tensor] | None]:
         """Call the rule now, before `dy` is known, so that all but the needed thunks can be dropped."""
         if name not in GRADIENTS:
             return self._refusal(f"kernel {name} has no gradient. Add one with register_gradient")
-        if any(each.dtype.kind == "c" for each in involved):
-            return self._refusal(f"{name} on complex numbers has no gradient. Compute with real tensors")
         rule = functools.partial(GRADIENTS[name], dy, y, **arguments)
         try:
             return functools.partial(_thunk, rule())
@@ -200,7 +198,7 @@ def _fit(cotangent: Tensor, shape: Shape, dtype: DType) -> Tensor:
         extra = cotangent.ndim - len(shape)
         axes = [i for i, length in enumerate(cotangent.shape) if i < extra or length != shape[i - extra]]
         cotangent = reshaped(cotangent.sum(axes), shape)
-    return cast(cotangent, dtype)
+    return cast(real(cotangent) if cotangent.dtype.kind == "c" and dtype.kind != "c" else cotangent, dtype)
 
 
 class _TooEarly(BaseException):

@@ -9,14 +9,32 @@ from tensorweft.kernels.cpu import (
     counting,
     creation,
     elementwise,
+    factorization,
+    fft,
     indexing,
     linalg,
     manipulation,
     random,
     reduction,
     scan,
+    signal,
+    sorting,
 )
 
-__all__ = ["counting", "creation", "elementwise", "indexing", "linalg", "manipulation", "random", "reduction", "scan"]
+__all__ = [
+    "counting",
+    "creation",
+    "elementwise",
+    "factorization",
+    "fft",
+    "indexing",
+    "linalg",
+    "manipulation",
+    "random",
+    "reduction",
+    "scan",
+    "signal",
+    "sorting",
+]
 
 register_backend("cpu", lambda: HostBackend("cpu", "NumPy"))

@@ -13,6 +13,7 @@ UFUNCS: dict[str, np.ufunc] = {
     names.BitwiseInvert: np.invert,
     names.BitwiseOr: np.bitwise_or,
     names.BitwiseXor: np.bitwise_xor,
+    names.Conjugate: np.conjugate,
     names.Divide: np.divide,
     names.Equal: np.equal,
     names.Exp: np.exp,
@@ -50,12 +51,23 @@ def _kernel(ufunc: np.ufunc) -> Kernel:
 
 
 for name, ufunc in UFUNCS.items():
-    register_kernel(name, "cpu", in_place=ufunc.nin == 2 and name not in names.PREDICATES)(_kernel(ufunc))
+    register_kernel(name, "cpu", in_place=ufunc.nin == 2 and name not in names.RETYPING)(_kernel(ufunc))
 
 
 @register_kernel(names.Cast, "cpu")
 def cast(x: Array, dtype: DType) -> Array:
     return host.cast(x, dtype)
+
+
+register_kernel(names.Real, "cpu")(lambda x: x.real)
+register_kernel(names.Imag, "cpu")(lambda x: x.imag)
+
+
+@register_kernel(names.Complex, "cpu")
+def complex_(a: Array, b: Array) -> Array:
+    result = np.empty(np.broadcast_shapes(a.shape, b.shape), np.result_type(a, np.complex64))
+    result.real, result.imag = a, b
+    return result
 
 
 @register_kernel(names.Where, "cpu")

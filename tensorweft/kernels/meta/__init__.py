@@ -1,4 +1,7 @@
-"""The meta backend: tensors with a shape and a dtype, but no data."""
+"""The meta backend: tensors with a shape and a dtype, but no data.
+
+Its kernels give the shape and dtype of a result. A kernel with a decomposition needs none.
+"""
 
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,7 +15,9 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.value import Concrete, Storage
-from tensorweft.kernels.meta import rules as rules
+from tensorweft.kernels.meta import elementwise, factorization, fft, linalg, manipulation, reduction, signal, sorting
+
+__all__ = ["elementwise", "factorization", "fft", "linalg", "manipulation", "reduction", "signal", "sorting"]
 
 
 class Spec(NamedTuple):

@@ -1,10 +1,36 @@
 """The webgpu backend: WGSL kernels on strided views of pooled buffers, dispatched in batches."""
 
 from tensorweft.engine.devices import register_backend
-from tensorweft.kernels.webgpu import creation, elementwise, indexing, linalg, manipulation, random, reduction, scan
+from tensorweft.kernels.webgpu import (
+    creation,
+    elementwise,
+    factorization,
+    fft,
+    indexing,
+    linalg,
+    manipulation,
+    random,
+    reduction,
+    scan,
+    signal,
+    sorting,
+)
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare
 
-__all__ = ["creation", "elementwise", "indexing", "linalg", "manipulation", "random", "reduction", "scan"]
+__all__ = [
+    "creation",
+    "elementwise",
+    "factorization",
+    "fft",
+    "indexing",
+    "linalg",
+    "manipulation",
+    "random",
+    "reduction",
+    "scan",
+    "signal",
+    "sorting",
+]
 
 register_backend("webgpu", lambda: WebGpuBackend(open_driver()), preferred=has_hardware_adapter, prepare=prepare)

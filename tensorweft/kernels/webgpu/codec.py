@@ -1,6 +1,6 @@
 """How each dtype is stored, and the generated `load` and `store` through which kernels touch storage.
 
-Every dtype has its NumPy size: 8 and 16 bits are packed into words, and 64-bit integers take two.
+Every dtype has its NumPy size: 8 and 16 bits are packed into words, and 64-bit integers and complex64 take two.
 """
 
 from typing import Literal, NamedTuple
@@ -32,6 +32,7 @@ TYPES = {
     dtypes.float16: Codec(dtypes.float32, "f32", "from_float16(bits)", "to_float16(value)"),
     dtypes.bfloat16: Codec(dtypes.float32, "f32", "bitcast<f32>(bits << 16u)", "to_bfloat16(value)"),
     dtypes.float32: Codec(dtypes.float32, "f32", "bitcast<f32>(bits)", "bitcast<u32>(value)"),
+    dtypes.complex64: Codec(dtypes.complex64, "complex64", "bitcast<vec2f>(bits)", "bitcast<vec2u>(value)"),
 }
 
 _UNSIGNED = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}

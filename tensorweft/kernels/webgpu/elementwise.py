@@ -1,6 +1,6 @@
 from tensorweft import kernel_names as names
-from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
+from tensorweft.engine.promotion import elementwise_result
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
@@ -8,9 +8,7 @@ from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
 from tensorweft.kernels.webgpu.launcher import follow, launch
 from tensorweft.kernels.webgpu.mapping import COPY, Map
 
-PROGRAMS = {
-    name: Map(names.SIGNATURES[name][0], table, name in names.PREDICATES) for name, table in EXPRESSIONS.items()
-}
+PROGRAMS = {name: Map(names.SIGNATURES[name][0], table, name != names.Cast) for name, table in EXPRESSIONS.items()}
 
 
 def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
@@ -24,12 +22,12 @@ def compact(x: GpuArray) -> GpuArray:
     return apply(COPY, x.shape, x.dtype, x)
 
 
-def _unary(program: Map) -> Kernel:
-    return lambda x: apply(program, x.shape, x.dtype, x)
+def _unary(name: str, program: Map) -> Kernel:
+    return lambda x: apply(program, x.shape, elementwise_result(name, x.dtype), x)
 
 
-def _binary(program: Map) -> Kernel:
-    overwriting = Map(program.inputs, program.expressions, in_place=True)
+def _binary(name: str, program: Map) -> Kernel:
+    overwriting = Map(program.inputs, program.expressions, typed=True, in_place=True)
 
     def kernel(a: GpuArray, b: GpuArray, out: GpuArray | None = None) -> GpuArray:
         if out is not None:
@@ -41,7 +39,7 @@ def _binary(program: Map) -> Kernel:
             out = GpuArray(device, device.allocate(nbytes), layout)
             follow(plan, device, (out, a, b))
             return out
-        out = apply(program, broadcast_shapes(a.shape, b.shape), dtypes.bool_ if program.gives_bool else a.dtype, a, b)
+        out = apply(program, broadcast_shapes(a.shape, b.shape), elementwise_result(name, a.dtype), a, b)
         with device.lock:
             if plan := device.plans.get((program, out.layout, a.layout, b.layout)):
                 device.plans.keep(key, (out.layout, out.storage.nbytes, plan))
@@ -52,9 +50,9 @@ def _binary(program: Map) -> Kernel:
 
 for name, program in PROGRAMS.items():
     if names.SIGNATURES[name] == (("x",), ()):
-        register_kernel(name, "webgpu")(_unary(program))
+        register_kernel(name, "webgpu")(_unary(name, program))
     elif program.inputs == ("a", "b"):
-        register_kernel(name, "webgpu", in_place=not program.gives_bool)(_binary(program))
+        register_kernel(name, "webgpu", in_place=name not in names.RETYPING)(_binary(name, program))
 
 
 @register_kernel(names.Cast, "webgpu")

@@ -3,13 +3,14 @@
 Reductions, scans and matmul take their arithmetic from here too. The functions called are in `wgsl/`.
 """
 
+import re
 from collections.abc import Mapping
 
 from tensorweft import kernel_names as names
 
 _NARROW = "i32 u32"
 _WIDE = "int64 uint64"
-_ANY = f"bool f32 {_NARROW} {_WIDE}"
+_ANY = f"bool f32 {_NARROW} {_WIDE} complex64"
 
 
 def by_type(table: Mapping[str, str]) -> dict[str, str]:
@@ -26,19 +27,29 @@ def _less(a: str, b: str, or_equal: bool = False) -> dict[str, str]:
         _NARROW: native,
         "int64": wide % "int64",
         "uint64": wide % "uint64",
+        "complex64": f"complex_less({a}, {b})" + " | complex_equal(a, b)" * or_equal,
     }
 
 
 _TABLES: dict[str, dict[str, str]] = {
     names.Abs: {"bool u32 uint64": "x", "i32": "abs(x)", "int64": "abs_int64(x)", "f32": "magnitude(x)"},
-    names.Add: {"bool": "a | b", f"f32 {_NARROW}": "a + b", _WIDE: "add64(a, b)"},
+    names.Add: {"bool": "a | b", f"f32 complex64 {_NARROW}": "a + b", _WIDE: "add64(a, b)"},
     names.BitwiseAnd: {f"bool {_NARROW} {_WIDE}": "a & b"},
     names.BitwiseInvert: {"bool": "!x", f"{_NARROW} {_WIDE}": "~x"},
     names.BitwiseOr: {f"bool {_NARROW} {_WIDE}": "a | b"},
     names.BitwiseXor: {"bool": "a != b", f"{_NARROW} {_WIDE}": "a ^ b"},
     names.Cast: {_ANY: "x"},
+    names.Complex: {"f32": "complex64(a, b)"},
+    names.Conjugate: {"complex64": "complex_conjugate(x)"},
+    names.Imag: {"complex64": "x.y"},
+    names.Real: {"complex64": "x.x"},
     names.Divide: {"f32": "a / b"},
-    names.Equal: {f"bool {_NARROW}": "a == b", "f32": "are_ordered(a, b) & (a == b)", _WIDE: "all(a == b)"},
+    names.Equal: {
+        f"bool {_NARROW}": "a == b",
+        "f32": "are_ordered(a, b) & (a == b)",
+        _WIDE: "all(a == b)",
+        "complex64": "complex_equal(a, b)",
+    },
     names.Exp: {"f32": "exponential(x)"},
     names.FloorDivide: {
         "f32": "floor_divide_f32(a, b)",
@@ -61,6 +72,7 @@ _TABLES: dict[str, dict[str, str]] = {
         "bool": "a | b",
         "f32": "select(b, a, is_nan(a) | (!is_nan(b) & (a > b)))",
         _NARROW: "max(a, b)",
+        "complex64": "select(b, a, complex_is_nan(a) | (!complex_is_nan(b) & !complex_less(a, b)))",
         "int64": "select(a, b, less_int64(a, b))",
         "uint64": "select(a, b, less_uint64(a, b))",
     },
@@ -68,6 +80,7 @@ _TABLES: dict[str, dict[str, str]] = {
         "bool": "a & b",
         "f32": "select(b, a, is_nan(a) | (!is_nan(b) & (a < b)))",
         _NARROW: "min(a, b)",
+        "complex64": "select(b, a, complex_is_nan(a) | (!complex_is_nan(b) & !complex_less(b, a)))",
         "int64": "select(b, a, less_int64(a, b))",
         "uint64": "select(b, a, less_uint64(a, b))",
     },
@@ -78,9 +91,25 @@ _TABLES: dict[str, dict[str, str]] = {
         "int64": "divide_int64(a, b).zw",
         "uint64": "divide_uint64(a, b).zw",
     },
-    names.Multiply: {"bool": "a & b", f"f32 {_NARROW}": "a * b", _WIDE: "multiply64(a, b)"},
-    names.Negative: {"f32": "negate_if(x, true)", "i32": "-x", "u32": "0u - x", _WIDE: "negate64(x)"},
-    names.NotEqual: {f"bool {_NARROW}": "a != b", "f32": "!(are_ordered(a, b) & (a == b))", _WIDE: "any(a != b)"},
+    names.Multiply: {
+        "bool": "a & b",
+        f"f32 {_NARROW}": "a * b",
+        _WIDE: "multiply64(a, b)",
+        "complex64": "complex_multiply(a, b)",
+    },
+    names.Negative: {
+        "f32": "negate_if(x, true)",
+        "i32": "-x",
+        "u32": "0u - x",
+        _WIDE: "negate64(x)",
+        "complex64": "complex64(negate_if(x.x, true), negate_if(x.y, true))",
+    },
+    names.NotEqual: {
+        f"bool {_NARROW}": "a != b",
+        "f32": "!(are_ordered(a, b) & (a == b))",
+        _WIDE: "any(a != b)",
+        "complex64": "!complex_equal(a, b)",
+    },
     names.Power: {
         "f32": "power_f32(a, b)",
         "i32": "power_i32(a, b)",
@@ -102,7 +131,7 @@ _TABLES: dict[str, dict[str, str]] = {
     },
     names.Sigmoid: {"f32": "sigmoid(x)"},
     names.Sqrt: {"f32": "square_root(x)"},
-    names.Subtract: {f"f32 {_NARROW}": "a - b", _WIDE: "add64(a, negate64(b))"},
+    names.Subtract: {f"f32 complex64 {_NARROW}": "a - b", _WIDE: "add64(a, negate64(b))"},
     names.Tanh: {"f32": "hyperbolic_tangent(x)"},
     names.Where: {_ANY: "select(b, a, condition)"},
 }
@@ -115,6 +144,7 @@ MULTIPLY_ADD = by_type(
         "bool": "({total} | ({a} & {b}))",
         f"f32 {_NARROW}": "{total} + {a} * {b}",
         _WIDE: "add64({total}, multiply64({a}, {b}))",
+        "complex64": "{total} + complex_multiply({a}, {b})",
     }
 )
 """Format strings: a matmul tile holds a thousand of these, and as calls they would compile slowly."""
@@ -138,4 +168,11 @@ _CONVERSIONS = {
 
 def conversion(source: str, target: str) -> str:
     """The expression that converts `x`."""
-    return "x" if source == target else _CONVERSIONS[source][target]
+    if source == target:
+        return "x"
+    if target == "complex64":
+        return f"complex64({conversion(source, 'f32')}, 0.0)"
+    if source == "complex64":
+        of_real_part = re.sub(r"\bx\b(?<!\.x)", "x.x", conversion("f32", target))
+        return "!is_zero(x.x) | !is_zero(x.y)" if target == "bool" else of_real_part
+    return _CONVERSIONS[source][target]

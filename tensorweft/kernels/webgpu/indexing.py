@@ -11,11 +11,11 @@ from typing import Literal
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Index, along, with_length
-from tensorweft.kernel_names import Assign, ScatterAdd, Slice, Take
+from tensorweft.kernel_names import Assign, Complex, Imag, Real, ScatterAdd, Slice, Take
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
 from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.elementwise import apply, cast, compact
+from tensorweft.kernels.webgpu.elementwise import PROGRAMS, apply, cast, compact
 from tensorweft.kernels.webgpu.expressions import conversion
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
@@ -106,6 +106,9 @@ def scatter_add(updates: GpuArray, indices: GpuArray, axis: int, size: int) -> G
     device, shape, count = updates.device, with_length(updates.shape, axis, size), indices.size
     if updates.size == 0:
         return full(device, shape, 0, updates.dtype)
+    if updates.dtype.kind == "c":
+        parts = (apply(PROGRAMS[name], updates.shape, dtypes.float32, updates) for name in (Real, Imag))
+        return apply(PROGRAMS[Complex], shape, updates.dtype, *(scatter_add(p, indices, axis, size) for p in parts))
     positions = counter(device, (size,))
     if updates.dtype.kind != "f":
         totals = full(device, shape, 0, updates.dtype if updates.dtype.itemsize >= 4 else dtypes.int32)

@@ -17,8 +17,9 @@ class Map:
 
     inputs: tuple[str, ...]
     expressions: Mapping[str, str]
-    """By the type of the last input, which is also that of the value unless `gives_bool`."""
-    gives_bool: bool = False
+    """By the type of the last input, which is also that of the value unless `typed`."""
+    typed: bool = False
+    """The value has the output's type already."""
     in_place: bool = False
     """The output is also the first input, and is passed once."""
     moves_bits: bool = False
@@ -47,7 +48,7 @@ class Map:
             "inputs": tuple((each.name, wgsl_type(each.dtype), each.quads, each.name in single) for each in inputs),
             "walks": bool(strides),
             "expression": self.expressions[last_type],
-            "conversion": conversion("bool" if self.gives_bool else last_type, out_type),
+            "conversion": "x" if self.typed else conversion(last_type, out_type),
         }
         span = next(span for least, span in tuning.spans if out.size >= least)
         if out.dtype.itemsize == 8:

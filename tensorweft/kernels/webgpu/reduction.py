@@ -22,11 +22,14 @@ CHUNK = 256
 _MEMBER_CHUNK = 32  # the elements that it takes as one of a team
 
 _IDENTITIES = {
-    names.Add: by_type({"bool": "false", "f32 i32 u32": "0", "int64 uint64": "vec2u()"}),
-    names.Multiply: by_type({"bool": "true", "f32 i32 u32": "1", "int64 uint64": "vec2u(1u, 0u)"}),
+    names.Add: by_type({"bool": "false", "f32 i32 u32": "0", "int64 uint64": "vec2u()", "complex64": "vec2f()"}),
+    names.Multiply: by_type(
+        {"bool": "true", "f32 i32 u32": "1", "int64 uint64": "vec2u(1u, 0u)", "complex64": "vec2f(1.0, 0.0)"}
+    ),
     names.Maximum: {
         "bool": "false",
         "f32": "-infinity()",
+        "complex64": "vec2f(-infinity())",
         "i32": "-2147483648",
         "u32": "0",
         "int64": "vec2u(0u, 0x80000000u)",
@@ -35,6 +38,7 @@ _IDENTITIES = {
     names.Minimum: {
         "bool": "true",
         "f32": "infinity()",
+        "complex64": "vec2f(infinity())",
         "i32": "2147483647",
         "u32": "0xffffffff",
         "int64": "vec2u(0xffffffffu, 0x7fffffffu)",
@@ -92,7 +96,7 @@ class Reduce:
             "combination": EXPRESSIONS[self.combiner][value_type],
             "beats": EXPRESSIONS[names.Greater if self.combiner == names.Maximum else names.Less][value_type],
             "finds": bool(positions),
-            "floats": value_type == "f32",
+            "nan_test": {"f32": "is_nan", "complex64": "complex_is_nan"}.get(value_type),
             "quads": operands[1].quads,
             "team": self.team,
             "halvings": tuple(self.team >> level for level in range(1, self.team.bit_length())),

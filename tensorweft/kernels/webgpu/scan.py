@@ -18,7 +18,7 @@ _CHUNK = 64
 
 
 def _zero(value_type: str) -> str:
-    return "negative_zero()" if value_type == "f32" else f"{value_type}()"
+    return f"{value_type}(negative_zero())" if value_type in ("f32", "complex64") else f"{value_type}()"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _scan_last_axis(out: GpuArray, x: GpuArray, exclusive: bool) -> None:
         launch(Reduce(Add, _CHUNK, identity=_zero(wgsl_type(wide))), totals, x)
         _scan_last_axis(carries, totals, exclusive=True)
     else:
-        zero = constant(x.device, -0.0, wide)
+        zero = constant(x.device, -0j if wide.kind == "c" else -0.0, wide)
         carries = zero.view(broadcast(zero.layout, shape))
     launch(Scan(exclusive), out, x, carries)
 

@@ -6,7 +6,7 @@ A template is WGSL with ``${name}`` holes and these lines, which nest:
     #if flag                with an optional #else
     #end
 
-Library files have no holes. A shader gets just the functions from them that it calls.
+The files of `wgsl/library/` have no holes. A shader gets just the functions from them that it calls.
 """
 
 import functools
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any, NamedTuple
 
-_LIBRARY_FILES = ("floats", "functions", "integers", "random")
+_FOLDER = resources.files(__package__).joinpath("wgsl")
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"\b(\w+)\(")
 
@@ -26,15 +26,11 @@ class _Block(NamedTuple):
     otherwise: list[Any]
 
 
-def _read(name: str) -> str:
-    return resources.files(__package__).joinpath("wgsl").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")
-
-
 @functools.cache
 def _parse(name: str) -> list[Any]:
     top: list[Any] = []
     open_lists = [top]
-    for line in _read(name).splitlines():
+    for line in _FOLDER.joinpath(f"{name}.wgsl").read_text(encoding="utf-8").splitlines():
         words = line.replace(",", " ").split() or [""]
         if words[0] in ("#for", "#if"):
             open_lists[-1].append(block := _Block(words, [], []))
@@ -69,7 +65,7 @@ def render(template: str, /, **holes: Any) -> str:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    text = "".join(map(_read, _LIBRARY_FILES))
+    text = "".join(file.read_text(encoding="utf-8") for file in _FOLDER.joinpath("library").iterdir())
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
 
 

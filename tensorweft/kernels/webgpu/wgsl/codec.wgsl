@@ -6,7 +6,7 @@ fn ${name}_encode(value: ${type}) -> ${bits_type} { return ${encode}; }
 #if is_constant
 fn ${name}_load(i: u32) -> ${type} {
   #if wide
-  return vec2u(params.${name}_low, params.${name}_high);
+  return ${name}_decode(vec2u(params.${name}_low, params.${name}_high));
   #else
   return ${name}_decode(params.${name}_low);
   #end

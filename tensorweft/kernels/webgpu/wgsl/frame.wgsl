@@ -2,6 +2,7 @@
 
 alias int64 = vec2u;
 alias uint64 = vec2u;
+alias complex64 = vec2f;
 
 struct Params {
   first_group: u32,

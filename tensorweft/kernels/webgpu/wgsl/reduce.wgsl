@@ -7,9 +7,9 @@ struct Total {
 }
 
 fn beats(a: ${type}, b: ${type}) -> bool {
-  #if floats
+  #if nan_test
   // NaN beats every number.
-  return (is_nan(a) & !is_nan(b)) | (${beats});
+  return (${nan_test}(a) & !${nan_test}(b)) | (${beats});
   #else
   return ${beats};
   #end

@@ -1,0 +1,3 @@
+"""Linear algebra on stacks of matrices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Differences, integrals and interpolation of samples."""
+
+__all__: list[str] = []

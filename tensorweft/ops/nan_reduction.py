@@ -1,0 +1,3 @@
+"""Reductions that skip NaN."""
+
+__all__: list[str] = []

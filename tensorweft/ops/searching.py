@@ -1,0 +1,3 @@
+"""Finding places in sorted tensors."""
+
+__all__: list[str] = []

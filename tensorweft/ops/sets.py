@@ -1,0 +1,3 @@
+"""Tensors as sets of values."""
+
+__all__: list[str] = []

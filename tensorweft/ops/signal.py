@@ -1,0 +1,3 @@
+"""Sliding products and windows."""
+
+__all__: list[str] = []

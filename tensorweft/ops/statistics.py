@@ -1,0 +1,3 @@
+"""Means, spreads and quantiles."""
+
+__all__: list[str] = []

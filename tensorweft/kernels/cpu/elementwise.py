@@ -1,29 +1,53 @@
+import functools
+import math
+
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine import host
+from tensorweft.engine import dtypes, host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.kernels.cpu.arrays import Array, accumulator
 
 UFUNCS: dict[str, np.ufunc] = {
     names.Abs: np.absolute,
+    names.Acos: np.arccos,
+    names.Acosh: np.arccosh,
     names.Add: np.add,
+    names.Asin: np.arcsin,
+    names.Asinh: np.arcsinh,
+    names.Atan: np.arctan,
+    names.Atan2: np.arctan2,
+    names.Atanh: np.arctanh,
     names.BitwiseAnd: np.bitwise_and,
     names.BitwiseInvert: np.invert,
     names.BitwiseOr: np.bitwise_or,
     names.BitwiseXor: np.bitwise_xor,
+    names.Ceil: np.ceil,
     names.Conjugate: np.conjugate,
+    names.CopySign: np.copysign,
+    names.Cos: np.cos,
+    names.Cosh: np.cosh,
     names.Divide: np.divide,
     names.Equal: np.equal,
     names.Exp: np.exp,
+    names.Exp2: np.exp2,
+    names.Expm1: np.expm1,
+    names.Floor: np.floor,
     names.FloorDivide: np.floor_divide,
+    names.Fmod: np.fmod,
+    names.Gcd: np.gcd,
     names.Greater: np.greater,
     names.GreaterEqual: np.greater_equal,
+    names.Hypot: np.hypot,
+    names.IsFinite: np.isfinite,
+    names.IsInf: np.isinf,
     names.LeftShift: np.left_shift,
     names.Less: np.less,
     names.LessEqual: np.less_equal,
     names.Log: np.log,
+    names.Log1p: np.log1p,
+    names.Log2: np.log2,
     names.Maximum: np.maximum,
     names.Minimum: np.minimum,
     names.Mod: np.remainder,
@@ -31,9 +55,16 @@ UFUNCS: dict[str, np.ufunc] = {
     names.Negative: np.negative,
     names.NotEqual: np.not_equal,
     names.RightShift: np.right_shift,
+    names.Rint: np.rint,
+    names.Sign: np.sign,
+    names.SignBit: np.signbit,
+    names.Sin: np.sin,
+    names.Sinh: np.sinh,
     names.Sqrt: np.sqrt,
     names.Subtract: np.subtract,
+    names.Tan: np.tan,
     names.Tanh: np.tanh,
+    names.Trunc: np.trunc,
 }
 
 
@@ -89,3 +120,76 @@ def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x), dtype=accumulator(x.dtype))
     result: Array = np.where(x < 0, small, 1) / (1 + small)
     return result.astype(x.dtype, copy=False)
+
+
+def _in_float64(function: Kernel) -> Kernel:
+    """For a formula that cancels, and where NumPy's float32 loop misses exact results such as log10(1000)."""
+
+    def kernel(**operands: Array) -> Array:
+        dtype = next(iter(operands.values())).dtype
+        result: Array = function(
+            *(each.astype(np.promote_types(dtype, np.float64), copy=False) for each in operands.values())
+        )
+        return result.astype(dtype, copy=False)
+
+    return kernel
+
+
+def _sinc(x: Array) -> Array:
+    whole = np.rint(x)
+    sine = np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
+    return np.where(np.abs(x) < 1e-9, 1, sine / np.pi / x + 0.0)  # the addition turns -0.0 into 0.0
+
+
+register_kernel(names.Cbrt, "cpu")(_in_float64(np.cbrt))
+register_kernel(names.Log10, "cpu")(_in_float64(np.log10))
+register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp))
+register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2))
+register_kernel(names.Sinc, "cpu")(_in_float64(_sinc))
+
+_ERF_NODES_PER_UNIT = 64
+_ERF_SATURATION = 6
+
+
+@functools.cache
+def _erf_series() -> Array:
+    """Row k holds the k-th Taylor coefficient of erf around each node."""
+    nodes = np.arange(_ERF_SATURATION * _ERF_NODES_PER_UNIT + 1) / _ERF_NODES_PER_UNIT
+    rows = [np.array([math.erf(node) for node in nodes]), 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)]
+    for k in range(7):  # from y'' = -2xy'
+        rows.append(-2 * (nodes * (k + 1) * rows[k + 1] + k * rows[k]) / ((k + 1) * (k + 2)))
+    return np.array(rows)
+
+
+@register_kernel(names.Erf, "cpu")
+def erf(x: Array) -> Array:
+    size = np.minimum(np.abs(x), _ERF_SATURATION, dtype=np.float64)
+    nearest = np.rint(size * _ERF_NODES_PER_UNIT)
+    offset, nodes = size - nearest / _ERF_NODES_PER_UNIT, nearest.astype(np.intp)
+    total = np.zeros_like(size)
+    for row in _erf_series()[: 9 if x.dtype == np.float64 else 5][::-1]:
+        total *= offset
+        total += row.take(nodes, mode="clip")  # NaN has no node
+    result: Array = np.copysign(total.astype(x.dtype, copy=False), x)
+    return result
+
+
+@register_kernel(names.Clip, "cpu")
+def clip(x: Array, low: Array, high: Array) -> Array:
+    return x.clip(low, high)
+
+
+@register_kernel(names.Ldexp, "cpu")
+def ldexp(a: Array, b: Array) -> Array:
+    result: Array = np.ldexp(a, b.clip(-4096, 4096).astype(np.intc))
+    return result
+
+
+@register_kernel(names.NextAfter, "cpu")
+def nextafter(a: Array, b: Array, among: DType) -> Array:
+    result: Array = np.where(a == b, b, np.nextafter(a, b))  # NumPy's float16 loop gives `a` for two zeros
+    if among is dtypes.bfloat16:  # go on in the same direction, to a float32 whose low half is 0
+        bits = result.view(np.uint32)
+        bits[np.abs(result) > np.abs(a)] += 0xFFFF
+        bits &= 0xFFFF0000
+    return result

@@ -15,3 +15,5 @@ for name in names.ELEMENTWISE:
 
 register_shape(names.Cast)(lambda x, dtype: (x.shape, dtype))
 register_shape(names.Where)(lambda condition, a, b: (broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype))
+register_shape(names.Clip)(lambda x, low, high: (broadcast_shapes(x.shape, low.shape, high.shape), x.dtype))
+register_shape(names.NextAfter)(lambda a, b, among: (broadcast_shapes(a.shape, b.shape), among))

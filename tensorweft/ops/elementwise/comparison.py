@@ -1,0 +1,130 @@
+"""Comparison."""
+
+from typing import Any
+
+from tensorweft import kernel_names as names
+from tensorweft.engine import dtypes
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import numeric, promote, real_dtype, working_dtype
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import check, views
+from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.elementwise.floats import isfinite, isnan
+from tensorweft.ops.elementwise.operands import binary
+from tensorweft.ops.elementwise.selection import maximum, minimum, where
+
+
+def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:
+    """Compare exactly, even integers that have no common dtype."""
+    types = [getattr(each, "dtype", None) for each in (a, b)]
+    if {getattr(dtype, "kind", None) for dtype in types} == {"i", "u"} and dtypes.uint64 in types:
+        backend = backend_of([a, b])
+        a, b = (convert_to_tensor(each, key, backend=backend) for key, each in (("a", a), ("b", b)))
+        if promote([a.dtype, b.dtype]).kind == "f":
+            # Where the signed operand is negative the unsigned one may as well be 0.
+            by_sign = binary(name, a, 0, None) if a.dtype.kind == "i" else binary(name, 0, b, None)
+            by_bits = binary(name, a, b, None, lambda _: dtypes.uint64)
+            return views.deliver(where((a if a.dtype.kind == "i" else b) < 0, by_sign, by_bits), out)
+    try:
+        return binary(name, a, b, out)
+    except OverflowError:
+        if (type(a) is int) == (type(b) is int):
+            raise
+        # A Python integer beyond the other operand's range compares with every element as it does with 0.
+        other, number = (b, a) if type(a) is int else (a, b)
+        other = convert_to_tensor(other, "a")
+        zeros, sign = binary(names.Less, other, other, None), 1 if number > 0 else -1
+        return binary(name, sign, zeros, out) if type(a) is int else binary(name, zeros, sign, out)
+
+
+@op
+def equal(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a == b``.
+
+    >>> tw.equal([1, 2, 3], 2).tolist()
+    [False, True, False]
+    """
+    return _compare(names.Equal, a, b, out)
+
+
+@op
+def not_equal(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a != b``.
+
+    >>> tw.not_equal([1, 2, 3], 2).tolist()
+    [True, False, True]
+    """
+    return _compare(names.NotEqual, a, b, out)
+
+
+@op
+def less(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a < b``.
+
+    >>> tw.less([1, 2, 3], 2).tolist()
+    [True, False, False]
+    """
+    return _compare(names.Less, a, b, out)
+
+
+@op
+def less_equal(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a <= b``.
+
+    >>> tw.less_equal([1, 2, 3], 2).tolist()
+    [True, True, False]
+    """
+    return _compare(names.LessEqual, a, b, out)
+
+
+@op
+def greater(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a > b``.
+
+    >>> tw.greater([1, 2, 3], 2).tolist()
+    [False, False, True]
+    """
+    return _compare(names.Greater, a, b, out)
+
+
+@op
+def greater_equal(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """``a >= b``.
+
+    >>> tw.greater_equal([1, 2, 3], 2).tolist()
+    [False, True, True]
+    """
+    return _compare(names.GreaterEqual, a, b, out)
+
+
+@op
+def isclose(
+    a: TensorLike,
+    b: TensorLike,
+    /,
+    rtol: TensorLike = 1e-5,
+    atol: TensorLike = 1e-8,
+    equal_nan: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Where ``abs(a - b) <= atol + rtol * abs(b)``. An infinity is close only to itself.
+
+    >>> tw.isclose([1.0, 1.0], [1.000001, 1.1]).tolist()
+    [True, False]
+    """
+    backend = backend_of([a, b, rtol, atol, out])
+    try:
+        operands = common_operands({"a": a, "b": b}, numeric, backend)
+    except OverflowError:  # a Python integer beyond the other operand's range
+        operands = common_operands({"a": a, "b": b}, working_dtype, backend)
+    a, b = operands.values()
+    dtype = working_dtype(a.dtype)
+    tolerances = common_operands({"rtol": rtol, "atol": atol}, lambda _: real_dtype(dtype), a._value.backend)
+    check.broadcastable(operands | tolerances)
+    allowed = tolerances["atol"] + tolerances["rtol"] * abs(cast(b, dtype))
+    if a.dtype.kind in "iu":  # floats cannot tell large integers apart, but their distance fits the unsigned dtype
+        distance = cast(maximum(a, b) - minimum(a, b), dtypes.as_dtype(f"uint{8 * a.dtype.itemsize}"))
+        return views.deliver((cast(distance, dtype) <= allowed) | (a == b), out)
+    close = ((abs(cast(a, dtype) - b) <= allowed) & isfinite(b)) | (a == b)
+    return views.deliver(close | (isnan(a) & isnan(b)) if equal_nan else close, out)

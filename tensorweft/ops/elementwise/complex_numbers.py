@@ -1,0 +1,76 @@
+"""The parts of complex numbers."""
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import views
+from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.creation import zeros_like
+from tensorweft.ops.elementwise.operands import binary, unary
+from tensorweft.ops.elementwise.trigonometric import arctan2, rad2deg
+
+
+def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
+    """``real + 1j * imag``, with infinities and signed zeros intact."""
+    return binary(names.Complex, real, imag, None, working_dtype)
+
+
+@op
+def real(x: TensorLike, /) -> Tensor:
+    """The real part.
+
+    >>> tw.real([1 + 2j]).tolist()
+    [1.0]
+    """
+    x = convert_to_tensor(x, "x")
+    return ENGINE.run_kernel(names.Real, {"x": x}, {}) if x.dtype.kind == "c" else x.copy()
+
+
+@op
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part.
+
+    >>> tw.imag([1 + 2j]).tolist()
+    [2.0]
+    """
+    x = convert_to_tensor(x, "x")
+    return ENGINE.run_kernel(names.Imag, {"x": x}, {}) if x.dtype.kind == "c" else zeros_like(x)
+
+
+@op
+def conj(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """The complex conjugate.
+
+    >>> tw.conj([1 + 2j]).tolist()
+    [(1-2j)]
+    """
+    x = convert_to_tensor(x, "x")
+    return unary(names.Conjugate, x, out) if x.dtype.kind == "c" else views.deliver(x.copy(), out)
+
+
+@op
+def angle(x: TensorLike, /, deg: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The angle from the positive real axis, from -pi to pi, or with `deg` in degrees.
+
+    >>> tw.round(tw.angle([1, 1j, -1], deg=True)).tolist()
+    [0.0, 90.0, 180.0]
+    """
+    x = convert_to_tensor(x, "x")
+    wide = cast(x, working_dtype(x.dtype))
+    radians = arctan2(imag(wide), real(wide)) if x.dtype.kind == "c" else arctan2(0, wide)
+    return views.deliver(cast(rad2deg(radians) if deg else radians, real_dtype(inexact(x.dtype))), out)
+
+
+@op
+def isreal(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
+    """Where the imaginary part is 0.
+
+    >>> tw.isreal([1, 1j]).tolist()
+    [True, False]
+    """
+    return binary(names.Equal, imag(x), False, out)
+
+
+conjugate = conj

@@ -4,11 +4,12 @@ from tensorweft.engine.promotion import elementwise_result
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
+from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, NEXT_AFTER
 from tensorweft.kernels.webgpu.launcher import follow, launch
 from tensorweft.kernels.webgpu.mapping import COPY, Map
 
 PROGRAMS = {name: Map(names.SIGNATURES[name][0], table, name != names.Cast) for name, table in EXPRESSIONS.items()}
+_NEXT_AFTER = {dtype: Map(("a", "b"), {"f32": expression}) for dtype, expression in NEXT_AFTER.items()}
 
 
 def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
@@ -63,3 +64,13 @@ def cast(x: GpuArray, dtype: DType) -> GpuArray:
 @register_kernel(names.Where, "webgpu")
 def where(condition: GpuArray, a: GpuArray, b: GpuArray) -> GpuArray:
     return apply(PROGRAMS[names.Where], broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype, condition, a, b)
+
+
+@register_kernel(names.Clip, "webgpu")
+def clip(x: GpuArray, low: GpuArray, high: GpuArray) -> GpuArray:
+    return apply(PROGRAMS[names.Clip], broadcast_shapes(x.shape, low.shape, high.shape), x.dtype, x, low, high)
+
+
+@register_kernel(names.NextAfter, "webgpu")
+def nextafter(a: GpuArray, b: GpuArray, among: DType) -> GpuArray:
+    return apply(_NEXT_AFTER[among.name], broadcast_shapes(a.shape, b.shape), among, a, b)

@@ -32,7 +32,13 @@ def _less(a: str, b: str, or_equal: bool = False) -> dict[str, str]:
 
 
 _TABLES: dict[str, dict[str, str]] = {
-    names.Abs: {"bool u32 uint64": "x", "i32": "abs(x)", "int64": "abs_int64(x)", "f32": "magnitude(x)"},
+    names.Abs: {
+        "bool u32 uint64": "x",
+        "i32": "abs(x)",
+        "int64": "abs_int64(x)",
+        "f32": "magnitude(x)",
+        "complex64": "hypotenuse(x.x, x.y)",
+    },
     names.Add: {"bool": "a | b", f"f32 complex64 {_NARROW}": "a + b", _WIDE: "add64(a, b)"},
     names.BitwiseAnd: {f"bool {_NARROW} {_WIDE}": "a & b"},
     names.BitwiseInvert: {"bool": "!x", f"{_NARROW} {_WIDE}": "~x"},
@@ -43,20 +49,31 @@ _TABLES: dict[str, dict[str, str]] = {
     names.Conjugate: {"complex64": "complex_conjugate(x)"},
     names.Imag: {"complex64": "x.y"},
     names.Real: {"complex64": "x.x"},
-    names.Divide: {"f32": "a / b"},
     names.Equal: {
         f"bool {_NARROW}": "a == b",
         "f32": "are_ordered(a, b) & (a == b)",
         _WIDE: "all(a == b)",
         "complex64": "complex_equal(a, b)",
     },
-    names.Exp: {"f32": "exponential(x)"},
     names.FloorDivide: {
         "f32": "floor_divide_f32(a, b)",
         "i32": "divide_i32(a, b).x",
         "u32": "select(a / b, 0u, b == 0u)",
         "int64": "divide_int64(a, b).xy",
         "uint64": "divide_uint64(a, b).xy",
+    },
+    names.Fmod: {
+        "f32": "truncated_remainder(a, b)",
+        "i32": "fmod_i32(a, b)",
+        "u32": "select(a % b, 0u, b == 0u)",
+        "int64": "fmod_int64(a, b)",
+        "uint64": "divide_uint64(a, b).zw",
+    },
+    names.Gcd: {
+        "i32": "i32(gcd_u32(u32(abs(a)), u32(abs(b))))",
+        "u32": "gcd_u32(a, b)",
+        "int64": "gcd_uint64(abs_int64(a), abs_int64(b))",
+        "uint64": "gcd_uint64(a, b)",
     },
     names.Greater: _less("b", "a"),
     names.GreaterEqual: _less("b", "a", or_equal=True),
@@ -67,7 +84,6 @@ _TABLES: dict[str, dict[str, str]] = {
     },
     names.Less: _less("a", "b"),
     names.LessEqual: _less("a", "b", or_equal=True),
-    names.Log: {"f32": "logarithm(x)"},
     names.Maximum: {
         "bool": "a | b",
         "f32": "select(b, a, is_nan(a) | (!is_nan(b) & (a > b)))",
@@ -112,6 +128,7 @@ _TABLES: dict[str, dict[str, str]] = {
     },
     names.Power: {
         "f32": "power_f32(a, b)",
+        "complex64": "complex_power(a, b)",
         "i32": "power_i32(a, b)",
         "u32": "power_u32(a, b)",
         "int64": "power_int64(a, b)",
@@ -129,15 +146,84 @@ _TABLES: dict[str, dict[str, str]] = {
         "int64": "shift_right_int64(a, shift_count(b))",
         "uint64": "shift_right64(a, shift_count(b))",
     },
-    names.Sigmoid: {"f32": "sigmoid(x)"},
-    names.Sqrt: {"f32": "square_root(x)"},
+    names.Sign: {
+        "f32": "sign_f32(x)",
+        "i32": "i32(x > 0) - i32(x < 0)",
+        "u32": "min(x, 1u)",
+        "int64": "select(int64(u32(any(x != int64())), 0u), ~int64(), is_negative64(x))",
+        "uint64": "uint64(u32(any(x != uint64())), 0u)",
+        "complex64": "complex_sign(x)",
+    },
     names.Subtract: {f"f32 complex64 {_NARROW}": "a - b", _WIDE: "add64(a, negate64(b))"},
-    names.Tanh: {"f32": "hyperbolic_tangent(x)"},
     names.Where: {_ANY: "select(b, a, condition)"},
+}
+
+# For f32, and if there is a second for complex64. Swapping the parts reflects a number in the diagonal, which turns an
+# odd hyperbolic function into its circular twin.
+_INEXACT: dict[str, tuple[str, ...]] = {
+    names.Acos: ("pair_angle(other_leg(x), x).x", "complex_acos(x)"),
+    names.Acosh: ("inverse_cosh(x)", "complex_acosh(x)"),
+    names.Asin: ("pair_angle(x, other_leg(x)).x", "complex_asin(x)"),
+    names.Asinh: ("inverse_sinh(x)", "complex_asin(x.yx).yx"),
+    names.Atan: ("pair_angle(x, 1.0).x", "complex_atanh(x.yx).yx"),
+    names.Atan2: ("pair_angle(a, b).x",),
+    names.Atanh: ("inverse_tanh(x)", "complex_atanh(x)"),
+    names.Cbrt: ("cube_root(x)",),
+    names.Ceil: ("rounded_to(ceil(x), x)",),
+    names.CopySign: ("with_sign_of(a, b)",),
+    names.Cos: ("sine_and_cosine(pair_of(x)).y", "complex_cosh(complex_conjugate(x).yx)"),
+    names.Cosh: ("sinh_and_cosh(x).y", "complex_cosh(x)"),
+    names.Divide: ("divide_f32(a, b)", "complex_divide(a, b)"),
+    names.Erf: ("error_function(x)",),
+    names.Exp: ("exponential(x)", "complex_exp_of(pair_of(x.x), pair_of(x.y))"),
+    names.Exp2: ("exponential2(x)", "complex_exp_of(pair_multiple(x.x, pair_ln2()), pair_multiple(x.y, pair_ln2()))"),
+    names.Expm1: ("exponential_minus_one(x)", "complex_exp_minus_one(x)"),
+    names.Floor: ("rounded_to(floor(x), x)",),
+    names.Hypot: ("hypotenuse(a, b)",),
+    names.IsFinite: ("is_finite(x)", "complex_is_finite(x)"),
+    names.IsInf: ("is_infinite(x)", "is_infinite(x.x) | is_infinite(x.y)"),
+    names.Ldexp: ("load_exponent(a, i32(clamp(b, -1000.0, 1000.0)))",),
+    names.Log: ("logarithm(x)", "complex_log(x)"),
+    names.Log10: ("logarithm_to_base(x, pair_log10_e())", "complex_log_to_base(x, pair_log10_e())"),
+    names.Log1p: ("log_one_plus(x)", "complex_log_one_plus(x)"),
+    names.Log2: ("logarithm_to_base(x, pair_log2_e())", "complex_log_to_base(x, pair_log2_e())"),
+    names.LogAddExp: ("log_add_exp(a, b, false)",),
+    names.LogAddExp2: ("log_add_exp(a, b, true)",),
+    names.Rint: ("rounded_to(round(x), x)", "complex64(rounded_to(round(x.x), x.x), rounded_to(round(x.y), x.y))"),
+    names.Sigmoid: ("sigmoid(x)",),
+    names.SignBit: ("has_sign(x)",),
+    names.Sin: ("sine_and_cosine(pair_of(x)).x", "complex_sinh(x.yx).yx"),
+    names.Sinc: ("cardinal_sine(x)",),
+    names.Sinh: ("sinh_and_cosh(x).x", "complex_sinh(x)"),
+    names.Sqrt: ("square_root(x)", "complex_root(x)"),
+    names.Tan: ("tangent(x)", "complex_tanh(x.yx).yx"),
+    names.Tanh: ("hyperbolic_tangent(x)", "complex_tanh(x)"),
+    names.Trunc: ("rounded_to(trunc(x), x)",),
 }
 
 EXPRESSIONS = {name: by_type(table) for name, table in _TABLES.items()}
 """Kernel name -> type of the last input -> expression in the kernel's input names."""
+EXPRESSIONS |= {name: dict(zip(("f32", "complex64"), row, strict=False)) for name, row in _INEXACT.items()}
+
+
+def _applied(name: str, wgsl_type: str, **operands: str) -> str:
+    return re.sub(r"\b[ab]\b", lambda operand: f"({operands[operand[0]]})", EXPRESSIONS[name][wgsl_type])
+
+
+EXPRESSIONS[names.Clip] = {
+    each: _applied(names.Minimum, each, a="high", b=_applied(names.Maximum, each, a="low", b="x"))
+    for each in _ANY.split()
+}
+
+NEXT_AFTER = {
+    dtype: f"select(not_a_number(), {neighbour}, are_ordered(a, b))"
+    for dtype, neighbour in {
+        "float16": "from_float16(next_bits(to_float16(a), to_float16(b), 0x8000u))",
+        "bfloat16": "bitcast<f32>(next_bits(to_bfloat16(a), to_bfloat16(b), 0x8000u) << 16u)",
+        "float32": "bitcast<f32>(next_bits(bitcast<u32>(a), bitcast<u32>(b), 0x80000000u))",
+    }.items()
+}
+"""By dtype, since all three are loaded as f32."""
 
 MULTIPLY_ADD = by_type(
     {

@@ -20,3 +20,40 @@ fn complex_equal(a: complex64, b: complex64) -> bool {
 fn complex_less(a: complex64, b: complex64) -> bool {
   return !complex_is_nan(a) & !complex_is_nan(b) & ((a.x < b.x) | ((a.x == b.x) & (a.y < b.y)));
 }
+
+fn complex_is_finite(x: complex64) -> bool {
+  return is_finite(x.x) & is_finite(x.y);
+}
+
+fn complex_is_zero(x: complex64) -> bool {
+  return is_zero(x.x) & is_zero(x.y);
+}
+
+// Whether both parts are smaller than `limit`.
+fn complex_is_below(x: complex64, limit: f32) -> bool {
+  return is_below(x.x, limit) & is_below(x.y, limit);
+}
+
+// Smith's method, as in NumPy, and so with its results for infinities. Huge operands are scaled down first.
+fn complex_divide(dividend: complex64, divisor: complex64) -> complex64 {
+  let shrink = select(0.5, 1.0, complex_is_below(dividend, 0x1p127f) & complex_is_below(divisor, 0x1p127f));
+  let is_steep = magnitude_bits(divisor.y) > magnitude_bits(divisor.x);
+  let a = select(dividend, dividend.yx, is_steep) * shrink;
+  let b = select(divisor, divisor.yx, is_steep) * shrink;
+  let ratio = select(opaque(divide_f32(b.y, b.x)), 0.0, complex_is_zero(b));
+  let size = select(opaque(b.x + b.y * ratio), 0.0, complex_is_zero(b));
+  let imaginary = select(a.y - a.x * ratio, a.x * ratio - a.y, is_steep);
+  let turned = select(complex64(a.x + a.y * ratio, imaginary), a, complex_is_zero(b));
+  return complex64(divide_f32(turned.x, size), divide_f32(turned.y, size));
+}
+
+fn complex_sign(x: complex64) -> complex64 {
+  let n = -23 - significand_and_exponent(bitcast<f32>(max(magnitude_bits(x.x), magnitude_bits(x.y)))).y;
+  let z = complex64(load_exponent(x.x, n), load_exponent(x.y, n));
+  let size = hypotenuse(z.x, z.y);
+  var unit = complex64(divide_f32(z.x, size), divide_f32(z.y, size));
+  if (is_infinite(x.x) != is_infinite(x.y)) {
+    unit = select(complex64(0.0, with_sign_of(1.0, x.y)), complex64(with_sign_of(1.0, x.x), 0.0), is_infinite(x.x));
+  }
+  return select(unit, complex64(), complex_is_zero(x));
+}

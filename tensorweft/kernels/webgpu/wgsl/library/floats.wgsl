@@ -36,6 +36,10 @@ fn is_finite(x: f32) -> bool {
   return magnitude_bits(x) < 0x7f800000u;
 }
 
+fn is_infinite(x: f32) -> bool {
+  return magnitude_bits(x) == 0x7f800000u;
+}
+
 fn is_zero(x: f32) -> bool {
   return magnitude_bits(x) == 0u;
 }
@@ -50,6 +54,15 @@ fn are_ordered(a: f32, b: f32) -> bool {
 
 fn negate_if(x: f32, flip: bool) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) ^ (u32(flip) << 31u));
+}
+
+fn with_sign_of(x: f32, source: f32) -> f32 {
+  return negate_if(magnitude(x), has_sign(source));
+}
+
+// Whether |x| < limit, which NaN is not.
+fn is_below(x: f32, limit: f32) -> bool {
+  return magnitude_bits(x) < bitcast<u32>(limit);
 }
 
 // For n from -126 to 127.
@@ -70,41 +83,17 @@ fn significand_and_exponent(x: f32) -> vec2i {
   return vec2i(i32(significand), i32(max(bits >> 23u, 1u)) - i32(shift) - 150);
 }
 
-// Pairs: a value and what it lost in rounding, good for some 46 bits together.
-
-fn exact_sum(a: f32, b: f32) -> vec2f {
-  let sum = opaque(a + b);
-  let b_kept = opaque(sum - a);
-  return vec2f(sum, opaque(a - opaque(sum - b_kept)) + opaque(b - b_kept));
+// x * 2^n, for any n up to 2^30 either way.
+fn load_exponent(x: f32, n: i32) -> f32 {
+  let parts = significand_and_exponent(x);
+  return select(x, with_sign_of(scale(f32(parts.x), clamp(parts.y + n, -200, 200)), x), is_finite(x));
 }
 
-fn halves(x: f32) -> vec2f {
-  let upper = bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
-  return vec2f(upper, opaque(x - upper));
-}
-
-fn exact_product(a: f32, b: f32) -> vec2f {
-  let product = opaque(a * b);
-  let p = halves(a);
-  let q = halves(b);
-  return vec2f(product, opaque(opaque(opaque(p.x * q.x - product) + p.x * q.y) + p.y * q.x) + p.y * q.y);
-}
-
-fn pair_sum(a: vec2f, b: vec2f) -> vec2f {
-  let sum = exact_sum(a.x, b.x);
-  return exact_sum(sum.x, opaque(sum.y + a.y + b.y));
-}
-
-fn pair_product(a: vec2f, b: vec2f) -> vec2f {
-  let product = exact_product(a.x, b.x);
-  return exact_sum(product.x, opaque(product.y + a.x * b.y + a.y * b.x));
-}
-
-// start + i * stride. What is left of a cancellation is below the pairs' precision, and is zero.
-fn progression(i: u32, start: vec2f, stride: vec2f) -> f32 {
-  let count = exact_sum(f32(i & 0xffffff00u), f32(i & 0xffu));
-  let value = pair_sum(start, pair_product(count, stride)).x;
-  return select(value, 0.0, abs(value) < abs(start.x) * 0x1p-44f);
+// The neighbour of `a` toward `b`, both the bits of a float whose highest is `sign`. Neither is NaN.
+fn next_bits(a: u32, b: u32, sign: u32) -> u32 {
+  let shrinks = ((a ^ b) >= sign) | (a > b);
+  let next = select(select(a + 1u, a - 1u, shrinks), (b & sign) | 1u, (a & ~sign) == 0u);
+  return select(next, b, (a == b) | (((a | b) & ~sign) == 0u));
 }
 
 // 16-bit floats. WGSL's own packing leaves rounding, overflow and subnormals to the driver.

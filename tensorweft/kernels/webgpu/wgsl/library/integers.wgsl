@@ -121,3 +121,47 @@ fn power_uint64(a: uint64, b: uint64) -> uint64 {
 fn power_int64(a: int64, b: int64) -> int64 {
   return select(power_uint64(a, b), int64(), is_negative64(b) & any(abs_int64(a) != int64(1u, 0u)));
 }
+
+// C's remainder, which has the sign of `a`.
+
+fn fmod_i32(a: i32, b: i32) -> i32 {
+  let size = i32(u32(abs(a)) % u32(abs(b)));
+  return select(select(size, -size, a < 0), 0, b == 0);
+}
+
+fn fmod_int64(a: int64, b: int64) -> int64 {
+  let size = divide_uint64(abs_int64(a), abs_int64(b)).zw;
+  return select(size, negate64(size), is_negative64(a));
+}
+
+// Stein's algorithm. Each step at least halves the sum of two odd numbers, so there are no more steps than bits.
+
+fn gcd_u32(a: u32, b: u32) -> u32 {
+  if (a == 0u || b == 0u) { return a | b; }
+  var odd = a >> countTrailingZeros(a);
+  var rest = b;
+  while (rest != 0u) {
+    let other = rest >> countTrailingZeros(rest);
+    rest = max(odd, other) - min(odd, other);
+    odd = min(odd, other);
+  }
+  return odd << countTrailingZeros(a | b);
+}
+
+fn trailing_zeros64(x: vec2u) -> u32 {
+  return select(countTrailingZeros(x.x), 32u + countTrailingZeros(x.y), x.x == 0u);
+}
+
+fn gcd_uint64(a: uint64, b: uint64) -> uint64 {
+  if (all(a == uint64()) || all(b == uint64())) { return a | b; }
+  var odd = shift_right64(a, trailing_zeros64(a));
+  var rest = b;
+  while (any(rest != uint64())) {
+    let other = shift_right64(rest, trailing_zeros64(rest));
+    let is_less = less_uint64(other, odd);
+    let larger = select(other, odd, is_less);
+    odd = select(odd, other, is_less);
+    rest = add64(larger, negate64(odd));
+  }
+  return shift_left64(odd, trailing_zeros64(a | b));
+}

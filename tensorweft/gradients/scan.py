@@ -1,9 +1,40 @@
+from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import CumSum
+from tensorweft.kernel_names import CumProd, CumSum
+from tensorweft.ops import scan
+from tensorweft.ops.convert import cast
+from tensorweft.ops.creation import zeros_like
+from tensorweft.ops.lanes import moved
+from tensorweft.ops.manipulation import concatenate, stack
 
 
 @register_gradient(CumSum)
 def cumsum(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
-    backwards = (*[slice(None)] * axis, slice(None, None, -1))
-    return {"x": lambda: dy[backwards].cumsum(axis)[backwards]}
+    return {"x": lambda: scan.cumsum(dy, axis, reverse=True)}
+
+
+@register_gradient(CumProd)
+def cumprod(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
+    def slopes() -> Tensor:
+        factors, terms = (moved(cast(each, working_dtype(x.dtype)), axis, 0) for each in (x, dy))
+        later = _horner(terms, _with_zero_after(factors[1:], factors))
+        return moved(scan.cumprod(factors, 0, exclusive=True) * later, 0, axis)
+
+    return {"x": slopes}
+
+
+def _with_zero_after(x: Tensor, like: Tensor) -> Tensor:
+    return concatenate([x, zeros_like(like[:1])])
+
+
+def _horner(terms: Tensor, factors: Tensor) -> Tensor:
+    """``s[i] = terms[i] + factors[i] * s[i + 1]`` along axis 0, by halving. It never divides, so zeros are right."""
+    count = len(terms)
+    if count <= 1:
+        return terms
+    if count % 2:
+        terms, factors = _with_zero_after(terms, terms), _with_zero_after(factors, factors)
+    even = _horner(terms[0::2] + factors[0::2] * terms[1::2], factors[0::2] * factors[1::2])
+    odd = terms[1::2] + factors[1::2] * _with_zero_after(even[1:], even)
+    return stack([even, odd], axis=1).reshape(terms.shape)[:count]

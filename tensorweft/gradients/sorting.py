@@ -1,0 +1,10 @@
+from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Sort
+from tensorweft.ops.lanes import unsorted
+from tensorweft.ops.sorting import argsort
+
+
+@register_gradient(Sort)
+def sort(dy: Tensor, y: Tensor, /, x: Tensor, descending: bool) -> Thunks:
+    return {"x": lambda: unsorted(dy, argsort(x, descending=descending))}

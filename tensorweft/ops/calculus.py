@@ -1,3 +1,219 @@
-"""Differences, integrals and interpolation of samples."""
+"""Differences, integrals and interpolation of sampled functions."""
 
-__all__: list[str] = []
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.host import quietly
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
+from tensorweft.engine.shapes import with_length
+from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
+from tensorweft.ops.creation import array
+from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, minimum, real, where
+from tensorweft.ops.indexing import take
+from tensorweft.ops.lanes import part
+from tensorweft.ops.manipulation import broadcast_to, concatenate, reshaped
+from tensorweft.ops.searching import search
+from tensorweft.ops.sorting import argsort
+
+__all__ = ["diff", "gradient", "interp", "trapezoid"]
+
+
+def _steps(x: Tensor, axis: int) -> Tensor:
+    later, earlier = part(x, axis, 1), part(x, axis, 0, -1)
+    return later != earlier if x.dtype.kind == "b" else later - earlier
+
+
+@op
+def diff(
+    x: TensorLike, /, n: int = 1, axis: int = -1, prepend: TensorLike | None = None, append: TensorLike | None = None
+) -> Tensor:
+    """Each element minus the one before, `n` times over; for bools, whether they differ.
+
+    `prepend` and `append` are joined to `x` first. A single number among them is broadcast.
+
+    >>> tw.diff([1, 4, 9], prepend=0).tolist()
+    [1, 3, 5]
+    """
+    if check.length(n, "n") == 0:
+        return array(x)
+    given = {"prepend": prepend, "x": x, "append": append}
+    pieces = common_operands({name: each for name, each in given.items() if each is not None or name == "x"})
+    x = pieces["x"]
+    check.rank(x=x, at_least=1)
+    axis = check.axis(axis, x.ndim)
+    if len(pieces) > 1:
+        end = with_length(x.shape, axis, 1)
+        x = concatenate([each if each.ndim else broadcast_to(each, end) for each in pieces.values()], axis)
+    for _ in range(min(n, x.shape[axis] + 1)):
+        x = _steps(x, axis)
+    return x
+
+
+def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor) -> Tensor:
+    """The steps between coordinates, taken before they are rounded to the precision of `like`."""
+    dtype = like.dtype if coordinates.dtype.kind == "c" else real_dtype(like.dtype)
+    if isinstance(coordinates, HostData):
+        numbers = host_array(coordinates, name, dtypes.complex128 if dtype.kind == "c" else dtypes.float64)
+        return array(quietly().run(np.diff, numbers, axis=axis), dtype, device=like.device)
+    return cast(_steps(cast(coordinates, dtype if coordinates.dtype.kind in "fc" else dtypes.int64), axis), dtype)
+
+
+def _shape(source: Tensor | HostData) -> tuple[int, ...]:
+    return source.shape if isinstance(source, Tensor) else np.shape(source.data)
+
+
+def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
+    """Data from the host is weak here: coordinates in float64 do not make the result so."""
+    weak = {"c": complex, "f": float}
+    others = [each.dtype if isinstance(each, Tensor) else weak.get(each.dtype.kind, int) for each in sources]
+    return inexact(promote([x.dtype, *others]))
+
+
+def _even_slopes(f: Tensor, axis: int, step: Any, edge_order: int) -> Tensor:
+    inner = (part(f, axis, 2) - part(f, axis, 0, -2)) / (2 * step)
+    head, tail = (_steps(each, axis) / step for each in (part(f, axis, 0, 3), part(f, axis, -3)))
+    first, last = part(head, axis, 0, 1), part(tail, axis, -1)
+    if edge_order == 2:
+        first, last = 1.5 * first - 0.5 * part(head, axis, 1), 1.5 * last - 0.5 * part(tail, axis, 0, 1)
+    return concatenate([first, inner, last], axis)
+
+
+def _uneven_slopes(f: Tensor, axis: int, widths: Tensor, edge_order: int) -> Tensor:
+    """The slopes of the parabola through each three neighbours, from those of its two chords."""
+    widths = reshaped(widths, with_length((1,) * f.ndim, axis, widths.size))
+    chords = _steps(f, axis) / widths
+    before, after = part(widths, axis, 0, -1), part(widths, axis, 1)
+    inner = (part(chords, axis, 0, -1) * after + part(chords, axis, 1) * before) / (before + after)
+    first, last = part(chords, axis, 0, 1), part(chords, axis, -1)
+    if edge_order == 2:  # a chord's slope is the mean of the parabola's at its ends
+        first, last = 2 * first - part(inner, axis, 0, 1), 2 * last - part(inner, axis, -1)
+    return concatenate([first, inner, last], axis)
+
+
+@op
+def gradient(f: TensorLike, /, *spacings: TensorLike, axis: Axes | None = None, edge_order: int = 1) -> Any:
+    """The slope of sampled values by central differences: a tensor for one axis, a tuple for several.
+
+    `spacings` are one step for all axes, or for each axis a step or its coordinates. At the ends the differences are
+    one-sided, of order `edge_order`.
+
+    >>> tw.gradient([0, 1, 4, 9], 0.5).tolist()
+    [2.0, 4.0, 8.0, 10.0]
+    """
+    f = convert_to_tensor(f, "f", backend=backend_of(spacings))
+    check.kind(f.dtype, "iufc", "numeric", "f")
+    axes = tuple(range(f.ndim)) if axis is None else check.distinct_axes(axis, f.ndim)
+    sources = [classify(each, "spacings") for each in spacings or [1]]
+    if len(sources) == 1 and not _shape(sources[0]):
+        sources *= len(axes)
+    if len(sources) != len(axes):
+        raise invalid(TypeError, f"{len(spacings)} spacings do not suit {len(axes)} axes. Give one step, or one each.")
+    if edge_order not in (1, 2):
+        raise invalid(ValueError, f"edge_order is {brief(edge_order)}, which is no order. Use 1 or 2.")
+    dtype = _result_dtype(f, *sources)
+    f, slopes = cast(f, working_dtype(dtype)), []
+    for along, source in zip(axes, sources, strict=True):
+        if f.shape[along] <= edge_order:
+            message = f"order {edge_order} takes {edge_order + 1} elements, but axis {along} has {f.shape[along]}."
+            raise invalid(ValueError, f"{message} Leave that axis out.")
+        if not _shape(source):
+            step = cast(source, f.dtype) if isinstance(source, Tensor) else np.asarray(source.data).item()
+            slopes.append(cast(_even_slopes(f, along, step, edge_order), dtype))
+        elif _shape(source) == (f.shape[along],):
+            slopes.append(cast(_uneven_slopes(f, along, _widths(source, "spacings", 0, f), edge_order), dtype))
+        else:
+            message = f"coordinates (shape {_shape(source)}) must match axis {along} of f (shape {f.shape})."
+            raise invalid(ValueError, f"{message} Give a vector of {f.shape[along]}, or one step.")
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@op
+def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, axis: int = -1) -> Tensor:
+    """The integral by the trapezoidal rule, of samples at the points `x` or a step `dx` apart.
+
+    >>> tw.trapezoid([1, 2, 3], x=[0, 1, 3]).tolist()
+    6.5
+    """
+    y = convert_to_tensor(y, "y", backend=backend_of([x, dx]))
+    from_end = check.axis(axis, y.ndim) - y.ndim
+    source = classify(dx, "dx") if x is None else classify(x, "x")
+    dtype = _result_dtype(y, source)
+    y = cast(y, working_dtype(dtype))
+    if x is None:
+        widths = convert_to_tensor(dx, "dx", dtype=y.dtype, backend=y._value.backend)
+    elif len(_shape(source)) > 1:
+        widths = _widths(source, "x", check.axis(axis, len(_shape(source))), y)
+    elif _shape(source):
+        widths = _widths(source, "x", 0, y)
+        widths = reshaped(widths, (widths.size, *[1] * (-1 - from_end)))
+    else:
+        raise invalid(ValueError, "x must have an axis, but has shape (). Pass a step as dx=.")
+    heights = part(y, from_end, 1) + part(y, from_end, 0, -1)
+    check.broadcastable({"the intervals of y": heights, "their widths": widths})
+    return cast((heights * widths * 0.5).sum(from_end), dtype)
+
+
+def _between(x: Tensor, xp: Tensor, fp: Tensor, below: Tensor) -> Tensor:
+    """The line through the points at `below` and after it, for `x` from one to the other."""
+    if fp.dtype.kind == "c":
+        return from_parts(_between(x, xp, real(fp), below), _between(x, xp, imag(fp), below))
+    widths = _steps(xp, 0)
+    slope = take(_steps(fp, 0) / where(widths == 0, 1, widths), minimum(below, xp.size - 2))
+    above = minimum(below + 1, xp.size - 1)
+    offset, start, end = x - take(xp, below), take(fp, below), take(fp, above)
+    line = slope * offset + start
+    # Beside an infinite value, go from the other point, or stay level.
+    other = where(start == end, start, slope * (x - take(xp, above)) + end)
+    return where(isnan(line) & ~isnan(x), where(offset == 0, start, other), line)
+
+
+@op
+def interp(
+    x: TensorLike,
+    xp: TensorLike,
+    fp: TensorLike,
+    left: TensorLike | None = None,
+    right: TensorLike | None = None,
+    period: float | None = None,
+) -> Tensor:
+    """The values at `x` of the broken line through the points (xp, fp), where `xp` rises.
+
+    Outside them it is `left` and `right`, by default the nearest `fp`; or with `period` it repeats.
+
+    >>> tw.interp([0.5, 9.0], [0, 1, 2], [10, 20, 0]).tolist()
+    [15.0, 0.0]
+    """
+    for name, each in (("x", x), ("xp", xp)):
+        check.kind(classify(each, name).dtype, "biuf", "real", name)
+    given = {"x": x, "xp": xp, "fp": fp}
+    operands = common_operands(given, inexact, backend_of([left, right]))
+    dtype = operands["fp"].dtype
+    x, xp, fp = (cast(each, working_dtype(dtype)) for each in operands.values())
+    x, xp = real(x), real(xp)
+    if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
+        message = f"xp and fp must be vectors of one length above 0, but have shapes {xp.shape} and {fp.shape}."
+        raise invalid(ValueError, f"{message} Give a value for each point.")
+    if period is not None:
+        if period == 0:
+            raise invalid(ValueError, "period must not be 0. Pass None for a function that does not repeat.")
+        period, left, right = abs(period), None, None
+        x, xp = x % period, xp % period
+        order = argsort(xp)
+        xp, fp = take(xp, order), take(fp, order)
+        xp = concatenate([part(xp, 0, -1) - period, xp, part(xp, 0, 0, 1) + period])
+        fp = concatenate([part(fp, 0, -1), fp, part(fp, 0, 0, 1)])
+    before, after = x < xp[0], x > xp[-1]
+    if xp.size == 1:
+        result = fp[0]
+    else:
+        inside = where(before | after, xp[0], x)  # an infinite x would spoil the gradients
+        result = _between(inside, xp, fp, clip(search(xp, inside, "right") - 1, 0, xp.size - 1))
+    result = where(before, fp[0] if left is None else left, where(after, fp[-1] if right is None else right, result))
+    return cast(result, dtype)

@@ -1,3 +1,254 @@
-"""Reductions that skip NaN."""
+"""Reductions that skip NaN. None of them warns about a slice that holds nothing else."""
 
-__all__: list[str] = []
+import math
+from typing import Any
+
+from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.ops import elementwise, reduction
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.lanes import detached
+from tensorweft.ops.reduction import mask_for, masked
+from tensorweft.ops.scan import cumprod, cumsum
+from tensorweft.ops.statistics import spread
+from tensorweft.ops.views import deliver
+
+__all__ = [
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+]
+
+
+def _numbers(x: Tensor, where: Any = True) -> Tensor | None:
+    """The mask of the elements that count, or None if all do."""
+    mask = mask_for(x, where)
+    if x.dtype.kind not in "fc":
+        return mask
+    return x == x if mask is None else (x == x) & mask
+
+
+def _filled(x: Any, filler: int) -> Tensor:
+    x = convert_to_tensor(x, "x")
+    return masked(x, _numbers(x), filler)
+
+
+def _extreme(largest: bool, x: Any, axis: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Tensor:
+    x = convert_to_tensor(x, "x")
+    reduce = reduction.max if largest else reduction.min
+    numbers, worst = _numbers(x), -math.inf if largest else math.inf
+    filled = masked(x, numbers, complex(worst, worst) if x.dtype.kind == "c" else worst)
+    result = reduce(filled, axis, None, keepdims, initial, where)
+    if numbers is None or initial is not None:
+        return result
+    return masked(result, reduction.any(numbers, axis, keepdims=keepdims), math.nan)
+
+
+def _position(largest: bool, x: Any, axis: Any, keepdims: bool) -> Tensor:
+    x = detached(convert_to_tensor(x, "x"))
+    if x.dtype.kind not in "fc":
+        return (reduction.argmax if largest else reduction.argmin)(x, axis, keepdims=keepdims)
+    # Not the position in a filled tensor: an infinite element would tie with the filler.
+    best = _extreme(largest, x, axis, True)
+    first = reduction.argmax(x == best, axis, keepdims=keepdims)
+    return elementwise.where(elementwise.isnan(best).reshape(first.shape), -1, first)
+
+
+@op
+def nansum(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """`sum`, with NaN as zero.
+
+    >>> tw.nansum([2.0, float("nan"), 4.0]).tolist()
+    6.0
+    """
+    return reduction.sum(_filled(x, 0), axis, dtype, out, keepdims, initial, where)
+
+
+@op
+def nanprod(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """`prod`, with NaN as one.
+
+    >>> tw.nanprod([2.0, float("nan"), 4.0]).tolist()
+    8.0
+    """
+    return reduction.prod(_filled(x, 1), axis, dtype, out, keepdims, initial, where)
+
+
+@op
+def nancumsum(
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`cumsum`, with NaN as zero.
+
+    >>> tw.nancumsum([2.0, float("nan"), 4.0]).tolist()
+    [2.0, 2.0, 6.0]
+    """
+    return cumsum(_filled(x, 0), axis, dtype, out)
+
+
+@op
+def nancumprod(
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`cumprod`, with NaN as one.
+
+    >>> tw.nancumprod([2.0, float("nan"), 4.0]).tolist()
+    [2.0, 2.0, 8.0]
+    """
+    return cumprod(_filled(x, 1), axis, dtype, out)
+
+
+@op
+def nanmean(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
+    """The mean of the elements that are not NaN, or NaN if there are none.
+
+    >>> tw.nanmean([2.0, float("nan"), 4.0]).tolist()
+    3.0
+    """
+    x = convert_to_tensor(x, "x")
+    mask = _numbers(x, where)
+    return reduction.mean(x, axis, dtype, out, keepdims, where=True if mask is None else mask)
+
+
+@op
+def nanvar(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+    mean: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
+    """`var` of the elements that are not NaN, or NaN if there are no more than `ddof`.
+
+    >>> tw.nanvar([2.0, float("nan"), 4.0]).tolist()
+    1.0
+    """
+    x = convert_to_tensor(x, "x")
+    mask, inexact = _numbers(x, where), x.dtype.kind in "fc"
+    return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask, mean, root=False, skips_nan=inexact), out)
+
+
+@op
+def nanstd(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+    mean: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
+    """`std` of the elements that are not NaN, or NaN if there are no more than `ddof`.
+
+    >>> tw.nanstd([2.0, float("nan"), 4.0]).tolist()
+    1.0
+    """
+    x = convert_to_tensor(x, "x")
+    mask, inexact = _numbers(x, where), x.dtype.kind in "fc"
+    return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask, mean, root=True, skips_nan=inexact), out)
+
+
+@op
+def nanmax(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The largest element that is not NaN, or NaN if there is none.
+
+    >>> tw.nanmax([2.0, float("nan"), 4.0]).tolist()
+    4.0
+    """
+    return deliver(_extreme(True, x, axis, keepdims, initial, where), out)
+
+
+@op
+def nanargmax(
+    x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The position, as int32, of the first largest element that is not NaN, or -1 if there is none.
+
+    >>> tw.nanargmax([2.0, float("nan"), 4.0]).tolist()
+    2
+    """
+    return deliver(_position(True, x, axis, keepdims), out)
+
+
+@op
+def nanmin(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The smallest element that is not NaN, or NaN if there is none.
+
+    >>> tw.nanmin([2.0, float("nan"), 4.0]).tolist()
+    2.0
+    """
+    return deliver(_extreme(False, x, axis, keepdims, initial, where), out)
+
+
+@op
+def nanargmin(
+    x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The position, as int32, of the first smallest element that is not NaN, or -1 if there is none.
+
+    >>> tw.nanargmin([2.0, float("nan"), 4.0]).tolist()
+    0
+    """
+    return deliver(_position(False, x, axis, keepdims), out)

@@ -1,46 +1,121 @@
 """Reductions.
 
 ``axis`` is one axis, several, or None for all. ``keepdims`` leaves the reduced axes in the result with length 1.
+``where`` is a mask of the elements that count, and ``initial`` a number that counts as one more.
 """
 
 import builtins
 import math
 from typing import Any
 
+import numpy as np
+
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import accumulated, inexact, promote
-from tensorweft.engine.shapes import with_unit_axes
+from tensorweft.engine.promotion import accumulated, inexact, promote, working_dtype
+from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor, convert_toward
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops import check, elementwise
+from tensorweft.ops.convert import (
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    convert_to_tensor,
+    convert_toward,
+    realize,
+    scalar_beside,
+)
+from tensorweft.ops.creation import full
+from tensorweft.ops.lanes import detached
+from tensorweft.ops.manipulation import broadcast_to, reshaped
 from tensorweft.ops.views import deliver
 
-__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
+__all__ = [
+    "all",
+    "allclose",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "array_equal",
+    "count_nonzero",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "ptp",
+    "sum",
+]
+
+_COMBINERS = {names.Sum: names.Add, names.Prod: names.Multiply, names.Max: names.Maximum, names.Min: names.Minimum}
+
+
+def mask_for(x: Tensor, where: Any) -> Tensor | None:
+    """A ``where=`` argument in the shape of `x`, or None if every element counts."""
+    if where is True or where is None:
+        return None
+    mask = convert_to_tensor(where, "where", backend=x._value.backend)
+    if hasattr(where, "dtype"):
+        check.kind(mask.dtype, "b", "of dtype bool", "where")
+    check.broadcasts_to(mask.shape, x.shape, "where")
+    return broadcast_to(cast(mask, dtypes.bool_), x.shape)
+
+
+def masked(x: Tensor, mask: Tensor | None, filler: complex) -> Tensor:
+    """`x`, with `filler` outside the mask. Its dtype stays, even bool."""
+    return x if mask is None else elementwise.where(mask, x, scalar_beside(x, filler, "filler"))
+
+
+def _initial(initial: Any, dtype: DType, x: Tensor) -> Tensor:
+    number = realize(classify(initial, "initial", dtype), "initial", dtype, x._value.backend, operand=True)
+    if number.ndim:
+        raise invalid(TypeError, f"initial must be one number, but has shape {number.shape}. Combine it afterwards.")
+    return number
 
 
 def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], out: Tensor | None, keepdims: bool) -> Tensor:
     return deliver(reshaped(result, with_unit_axes(x.shape, axes)) if keepdims else result, out)
 
 
-def _accumulate(name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, keepdims: bool) -> Tensor:
+def _accumulate(
+    name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, keepdims: bool, initial: Any, where: Any
+) -> Tensor:
     x = convert_toward(x, "x", dtype)
     axes = check.axes(axis, x.ndim)
     wanted = accumulated(x.dtype) if dtype is None else as_dtype(dtype)
     # The kernels widen as they read. Any other conversion may change the elements, so it comes first.
     terms = x if promote([x.dtype, wanted]) is wanted else cast(x, wanted)
-    return _finish(ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": wanted}), x, axes, out, keepdims)
+    if where is not True:
+        terms = masked(terms, mask_for(x, where), int(name == names.Prod))
+    if initial is None:
+        return _finish(ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": wanted}), x, axes, out, keepdims)
+    wide = promote([wanted, dtypes.float32]) if wanted.kind == "f" else wanted
+    total = ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": wide})
+    total = ENGINE.run_kernel(_COMBINERS[name], {"a": total, "b": cast(_initial(initial, wanted, x), wide)}, {})
+    return _finish(cast(total, wanted), x, axes, out, keepdims)
 
 
-def _extreme(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool) -> Tensor:
+def _extreme(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool, initial: Any, where: Any) -> Tensor:
     x = convert_to_tensor(x, "x")
-    axes = _nonempty_axes(x, axis)
-    return _finish(ENGINE.run_kernel(name, {"x": x}, {"axes": axes}), x, axes, out, keepdims)
+    mask = mask_for(x, where)
+    if initial is None:
+        if mask is not None:
+            message = f"where (shape {mask.shape}) may leave no element, so it needs a value to start from."
+            raise invalid(ValueError, f"{message} Pass initial= too.")
+        axes = _nonempty_axes(x, axis)
+        return _finish(ENGINE.run_kernel(name, {"x": x}, {"axes": axes}), x, axes, out, keepdims)
+    axes, start = check.axes(axis, x.ndim), _initial(initial, x.dtype, x)
+    if x.size == 0:
+        return _finish(full(without_axes(x.shape, axes), start), x, axes, out, keepdims)
+    result = ENGINE.run_kernel(name, {"x": x if mask is None else elementwise.where(mask, x, start)}, {"axes": axes})
+    return _finish(ENGINE.run_kernel(_COMBINERS[name], {"a": result, "b": start}, {}), x, axes, out, keepdims)
 
 
 def _position(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool) -> Tensor:
@@ -66,13 +141,15 @@ def sum(
     dtype: DTypeLike | None = None,
     out: Tensor | None = None,
     keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The sum. Bools and small integers sum to 32 bits; 16-bit floats are added in float32.
 
     >>> tw.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
     """
-    return _accumulate(names.Sum, x, axis, dtype, out, keepdims)
+    return _accumulate(names.Sum, x, axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -83,13 +160,15 @@ def prod(
     dtype: DTypeLike | None = None,
     out: Tensor | None = None,
     keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The product, with the dtypes of `sum`.
 
     >>> tw.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    return _accumulate(names.Prod, x, axis, dtype, out, keepdims)
+    return _accumulate(names.Prod, x, axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -100,6 +179,8 @@ def mean(
     dtype: DTypeLike | None = None,
     out: Tensor | None = None,
     keepdims: bool = False,
+    *,
+    where: TensorLike = True,
 ) -> Tensor:
     """The average. Integers give floats, and an empty axis gives NaN.
 
@@ -109,33 +190,55 @@ def mean(
     x = convert_toward(x, "x", dtype)
     axes = check.axes(axis, x.ndim)
     wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype)
-    count = math.prod(x.shape[each] for each in axes)
+    mask = mask_for(x, where)
+    count = math.prod(x.shape[each] for each in axes) if mask is None else sum(mask, axes, keepdims=keepdims)
+    x = masked(x, mask, 0)
     if wanted.kind in "fc":
         average = sum(x, axes, promote([wanted, dtypes.float32]), keepdims=keepdims) / count
     else:  # NumPy truncates, and a float32 quotient would lose digits
         total = cast(sum(x, axes, wanted, keepdims=keepdims), dtypes.uint64 if wanted.kind == "u" else dtypes.int64)
+        count = count if isinstance(count, int) else cast(count, total.dtype)
         average = total // count + ((total < 0) & (total % count != 0))
     return deliver(cast(average, wanted), out)
 
 
 @op
-def max(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+def max(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
     """The largest element, or NaN if there is one. Equal largest elements share the gradient.
 
     >>> tw.max([[1, 5], [3, 2]], axis=1).tolist()
     [5, 3]
     """
-    return _extreme(names.Max, x, axis, out, keepdims)
+    return _extreme(names.Max, x, axis, out, keepdims, initial, where)
 
 
 @op
-def min(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+def min(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
     """The smallest element, or NaN if there is one. Equal smallest elements share the gradient.
 
     >>> tw.min([[1, 5], [3, 2]], axis=1).tolist()
     [1, 2]
     """
-    return _extreme(names.Min, x, axis, out, keepdims)
+    return _extreme(names.Min, x, axis, out, keepdims, initial, where)
+
+
+amax, amin = max, min
 
 
 @op
@@ -159,20 +262,118 @@ def argmin(x: TensorLike, /, axis: int | None = None, out: Tensor | None = None,
 
 
 @op
-def any(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+def any(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
     """Whether some element is nonzero.
 
     >>> tw.any([[0, 0], [0, 3]], axis=1).tolist()
     [False, True]
     """
-    return _accumulate(names.Sum, x, axis, dtypes.bool_, out, keepdims)
+    return _accumulate(names.Sum, x, axis, dtypes.bool_, out, keepdims, None, where)
 
 
 @op
-def all(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+def all(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
     """Whether every element is nonzero.
 
     >>> tw.all([[1, 2], [0, 3]], axis=1).tolist()
     [True, False]
     """
-    return _accumulate(names.Prod, x, axis, dtypes.bool_, out, keepdims)
+    return _accumulate(names.Prod, x, axis, dtypes.bool_, out, keepdims, None, where)
+
+
+@op
+def ptp(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
+    """The largest element minus the smallest. Integers wrap around.
+
+    >>> tw.ptp([[1, 5], [3, 2]], axis=1).tolist()
+    [4, 1]
+    """
+    x = convert_to_tensor(x, "x")
+    return deliver(max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims), out)
+
+
+@op
+def count_nonzero(x: TensorLike, /, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero, as int32.
+
+    >>> tw.count_nonzero([[0, 5], [3, 2]], axis=1).tolist()
+    [1, 2]
+    """
+    return sum(cast(convert_toward(x, "x", dtypes.bool_), dtypes.bool_), axis, keepdims=keepdims)
+
+
+@op
+def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `isclose` holds everywhere, as a 0-d tensor.
+
+    >>> tw.allclose([1.0, 2.0], [1.0, 2.000001]).item()
+    True
+    """
+    return all(elementwise.isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan))
+
+
+@op
+def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tensor:
+    """Whether the shapes and all elements are equal, as a 0-d tensor.
+
+    >>> tw.array_equal([1, 2], [1.0, 2.0]).item()
+    True
+    """
+    backend = backend_of([a1, a2])
+    sources = [classify(a1, "a1"), classify(a2, "a2")]
+    first, second = (each if isinstance(each, Tensor) else each.data for each in sources)
+    if _shape_of(first) != _shape_of(second):
+        return realize(classify(False, "result"), "result", dtypes.bool_, backend)
+    same = elementwise.equal(first, second)
+    if equal_nan:
+        a, b = (each if isinstance(each, Tensor) else np.asarray(each) for each in (first, second))
+        same = same | elementwise.logical_and(a != a, b != b)
+    return all(same)
+
+
+def _shape_of(x: Any) -> tuple[int, ...]:
+    return x.shape if isinstance(x, Tensor) else np.shape(x)
+
+
+@op
+def logsumexp(a: TensorLike, axis: Axes | None = None, b: TensorLike | None = None, keepdims: bool = False) -> Tensor:
+    """``log(sum(b * exp(a)))``, without overflow. A term whose `b` is zero is left out, even an infinite one.
+
+    >>> tw.logsumexp([1000.0, -1000.0]).tolist()
+    1000.0
+    """
+    operands = common_operands({"a": a} if b is None else {"a": a, "b": b}, inexact)
+    shape, dtype = check.broadcastable(operands), operands["a"].dtype
+    x, *factors = (cast(each, working_dtype(dtype)) for each in operands.values())
+    axes = check.axes(axis, len(shape))
+    counted = elementwise.where(factors[0] == 0, -math.inf, x) if factors else x
+    peak = max(elementwise.real(detached(counted)), axes, keepdims=True, initial=-math.inf)
+    peak = elementwise.where(elementwise.isfinite(peak), peak, 0)
+    terms = elementwise.exp(x - peak)
+    if factors:
+        # Terms that are left out stay where they are finite, since `b` has a gradient there too.
+        terms = elementwise.exp(elementwise.where(elementwise.isfinite(terms), x, counted) - peak)
+        logarithm = elementwise.log(sum(factors[0] * terms, axes, keepdims=True))
+    else:
+        # The largest term is 1, which would swallow the digits of the small ones.
+        largest = x == peak
+        rest = sum(terms - largest, axes, keepdims=True) + (sum(largest, axes, keepdims=True) - 1)
+        logarithm = elementwise.log1p(rest)
+    result = cast(logarithm + peak, dtype)
+    return result if keepdims else reshaped(result, without_axes(shape, axes))

@@ -1,31 +1,127 @@
-"""Running totals."""
+"""Running sums and products."""
+
+from typing import Any
 
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import numeric
+from tensorweft.engine.promotion import accumulated, numeric
+from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.kernel_names import CumSum
+from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_toward
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.creation import full
+from tensorweft.ops.lanes import backwards, flat, part
+from tensorweft.ops.manipulation import concatenate
 from tensorweft.ops.views import deliver
 
-__all__ = ["cumsum"]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+def _after_identity(name: str, totals: Tensor, axis: int) -> Tensor:
+    identity = full(with_length(totals.shape, axis, 1), int(name == CumProd), totals.dtype, device=totals.device)
+    return concatenate([identity, totals], axis)
+
+
+def _scan(name: str, x: Any, axis: Any, dtype: DTypeLike | None, exclusive: bool, reverse: bool) -> Tensor:
+    x = convert_toward(x, "x", dtype)
+    if axis is None or x.ndim == 0:
+        x, axis = flat(x), axis or 0
+    axis = check.axis(axis, x.ndim)
+    x = cast(x, numeric(x.dtype) if dtype is None else as_dtype(dtype))
+    if reverse:
+        x = backwards(x, axis)
+    shifted = exclusive and x.shape[axis] > 0
+    totals = ENGINE.run_kernel(name, {"x": part(x, axis, 0, -1) if shifted else x}, {"axis": axis})
+    if shifted:
+        totals = _after_identity(name, totals, axis)
+    return backwards(totals, axis) if reverse else totals
+
+
+def _cumulative(name: str, x: Any, axis: Any, dtype: DTypeLike | None, include_initial: bool) -> Tensor:
+    x = convert_toward(x, "x", dtype)
+    if axis is None and x.ndim > 1:
+        raise invalid(ValueError, f"x (shape {x.shape}) has several axes to run along. Name one with axis=.")
+    axis = check.axis(0 if axis is None else axis, max(x.ndim, 1))
+    totals = _scan(name, x, axis, accumulated(x.dtype) if dtype is None else dtype, False, False)
+    return _after_identity(name, totals, axis) if include_initial else totals
 
 
 @op
 def cumsum(
-    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None
+    x: TensorLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> Tensor:
     """The running sum along an axis, or of the flattened tensor. The dtype is kept, but bools count as int32.
 
+    With `exclusive` each sum leaves out its own element. With `reverse` the sums run from the end.
+
     >>> tw.cumsum([[1, 2], [3, 4]], axis=0).tolist()
     [[1, 2], [4, 6]]
+    >>> tw.cumsum([1, 2, 3], exclusive=True, reverse=True).tolist()
+    [5, 3, 0]
     """
-    x = convert_toward(x, "x", dtype)
-    if axis is None or x.ndim == 0:
-        x, axis = reshaped(x, (x.size,)), axis or 0
-    axis = check.axis(axis, x.ndim)
-    x = cast(x, numeric(x.dtype) if dtype is None else as_dtype(dtype))
-    return deliver(ENGINE.run_kernel(CumSum, {"x": x}, {"axis": axis}), out)
+    return deliver(_scan(CumSum, x, axis, dtype, exclusive, reverse), out)
+
+
+@op
+def cumprod(
+    x: TensorLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """The running product, with the options and dtypes of `cumsum`.
+
+    >>> tw.cumprod([2, 3, 4], exclusive=True).tolist()
+    [1, 2, 6]
+    """
+    return deliver(_scan(CumProd, x, axis, dtype, exclusive, reverse), out)
+
+
+@op
+def cumulative_sum(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum, with the dtypes of `sum`. With `include_initial` a zero comes first.
+
+    >>> tw.cumulative_sum([1, 2, 3], include_initial=True).tolist()
+    [0, 1, 3, 6]
+    """
+    return deliver(_cumulative(CumSum, x, axis, dtype, include_initial), out)
+
+
+@op
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product, with the dtypes of `prod`. With `include_initial` a one comes first.
+
+    >>> tw.cumulative_prod([2, 3], include_initial=True).tolist()
+    [1, 2, 6]
+    """
+    return deliver(_cumulative(CumProd, x, axis, dtype, include_initial), out)

@@ -1,3 +1,149 @@
-"""Finding places in sorted tensors."""
+"""Finding the places of values in a sorted vector."""
 
-__all__: list[str] = []
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.host import quietly
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import promote
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import SearchSorted
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize
+from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
+from tensorweft.ops.indexing import take
+from tensorweft.ops.lanes import backwards, detached, part
+
+__all__ = ["digitize", "searchsorted"]
+
+
+def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exact: bool = False) -> list[Tensor]:
+    """Two operands in one dtype, each in the order that it had, and comparing with the other as the numbers do.
+
+    Promotion alone would round large integers to float32. Floats from the host take the dtype of a float tensor,
+    as they do everywhere, unless `exact`.
+    """
+    backend = backend_of(operands.values()) or backend
+    sources = {name: _widened(classify(operand, name), name) for name, operand in operands.items()}
+    kinds = {source.dtype.kind for source in sources.values()}
+    dtype = promote(source.dtype for source in sources.values())
+    if "f" not in kinds and "c" not in kinds:
+        tensors = [realize(source, name, source.dtype, backend) for name, source in sources.items()]
+        return [_as_uint64(x) if dtype.kind == "f" else cast(x, dtype) for x in tensors]
+    in_float64 = any(isinstance(each, Tensor) and each.dtype is dtypes.float64 for each in sources.values())
+    if "c" in kinds or in_float64 or (kinds == {"f"} and not exact):
+        plain = {name: each if isinstance(each, Tensor) else each.data for name, each in sources.items()}
+        return list(common_operands(plain, backend=backend).values())
+    return [_rounded_and_rest(source, name, backend) for name, source in sources.items()]
+
+
+def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:
+    """Python integers, in a dtype that holds them."""
+    if isinstance(source, HostData) and source.dtype.kind == "i" and not isinstance(source.data, np.ndarray):
+        for dtype in (dtypes.int32, dtypes.int64, dtypes.uint64):
+            try:
+                return HostData(host_array(source, name, dtype), dtype)
+            except OverflowError:
+                pass
+    return source
+
+
+def _as_uint64(x: Tensor) -> Tensor:
+    """Shifted up by one, with all that the other signedness lacks squeezed into one value at either end."""
+    return cast(maximum(x, -1) if x.dtype.kind == "i" else minimum(x, 2**63), dtypes.uint64) + 1
+
+
+def _rounded_and_rest(source: Tensor | HostData, name: str, backend: Backend | None) -> Tensor:
+    """The nearest float32 and what it lacks, as a complex number: those are ordered by one part, then the other."""
+    if isinstance(source, HostData):
+        pairs = quietly().run(_split, host_array(source, name, dtypes.float64))
+        return realize(HostData(pairs, dtypes.complex64), name, dtypes.complex64, backend)
+    rounded = cast(source, dtypes.float32)
+    if source.dtype.kind == "f" or source.dtype.itemsize < 4:
+        return cast(rounded, dtypes.complex64)
+    # The largest integers round to a power of two that their dtype lacks, and that wraps around to its least value.
+    least, most = (int(each) for each in (np.iinfo(source.dtype).min, np.iinfo(source.dtype).max))
+    beyond = rounded >= float(most + 1)
+    rest = source - where(beyond, least, cast(where(beyond, 0, rounded), source.dtype))
+    signed = dtypes.int32 if source.dtype.itemsize == 4 else dtypes.int64
+    return from_parts(rounded, cast(cast(rest, signed), dtypes.float32))
+
+
+def _split(numbers: Any) -> Any:
+    pairs = numbers.astype(np.complex64)
+    pairs.imag = np.where(np.isfinite(numbers), numbers - pairs.real, 0)
+    return pairs
+
+
+def search(table: Tensor, values: Tensor, side: str) -> Tensor:
+    """For a sorted vector, and values of its dtype."""
+    return ENGINE.run_kernel(SearchSorted, {"table": table, "values": values}, {"side": side})
+
+
+def shape_of(x: Any, name: str) -> tuple[int, ...]:
+    source = classify(x, name)
+    return source.shape if isinstance(source, Tensor) else np.shape(source.data)
+
+
+@op
+def searchsorted(
+    a: TensorLike, v: TensorLike, /, side: Literal["left", "right"] = "left", sorter: TensorLike | None = None
+) -> Tensor:
+    """Where, as int32, each of `v` would go in the sorted vector `a`: before its equals, or with "right" after them.
+
+    `sorter` is the `argsort` of an `a` that is not sorted. Integers are compared exactly, with floats too.
+
+    >>> tw.searchsorted([1, 3, 3, 7], [3, 4.5], side="right").tolist()
+    [3, 3]
+    """
+    if side not in ("left", "right"):
+        raise invalid(ValueError, f"side is {brief(side)}, which is no side. Use 'left' or 'right'.")
+    table, values = comparable({"a": a, "v": v}, backend_of([sorter]))
+    check.rank(a=table, at_least=1, at_most=1)
+    if sorter is not None:
+        if (shape := shape_of(sorter, "sorter")) != table.shape:
+            message = f"sorter (shape {shape}) must have the shape of a ({table.shape})."
+            raise invalid(ValueError, f"{message} Pass argsort(a).")
+        try:
+            table = take(table, sorter)
+        except IndexError:
+            message = f"sorter must hold positions below {table.size}, but is {brief(sorter)}."
+            raise invalid(ValueError, f"{message} Pass argsort(a).") from None
+    return search(table, values, side)
+
+
+@op
+def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
+    """The bin, as int32, that each element falls in. Bins hold their left edge, or with `right` their right one.
+
+    The edges `bins` rise or fall. Those in a tensor are not checked for that, since it would wait for the GPU.
+
+    >>> tw.digitize([0.5, 1.0, 9.0], [0, 1, 2]).tolist()
+    [1, 2, 3]
+    """
+    sources = {"x": classify(x, "x"), "bins": classify(bins, "bins")}
+    for name, source in sources.items():
+        check.kind(source.dtype, "biuf", "real", name)
+    values, edges = map(detached, comparable({"x": x, "bins": bins}))
+    check.rank(bins=edges, at_least=1, at_most=1)
+    side = "left" if right else "right"
+    if isinstance(sources["bins"], HostData):
+        if _falls(host_array(sources["bins"], "bins", dtypes.float64)):
+            return edges.size - search(backwards(edges, 0), values, side)
+    elif edges.size > 1:
+        falls = (part(edges, 0, 0, 1) > part(edges, 0, -1)).reshape(())
+        places = search(where(falls, backwards(edges, 0), edges), values, side)
+        return where(falls, edges.size - places, places)
+    return search(edges, values, side)
+
+
+def _falls(edges: Any) -> bool:
+    falls = bool((edges[1:] < edges[:-1]).any())
+    if falls and (edges[1:] > edges[:-1]).any():
+        raise invalid(ValueError, f"bins must rise or fall throughout, but are {brief(edges.tolist())}. Sort them.")
+    return falls

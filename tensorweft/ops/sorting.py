@@ -1,3 +1,120 @@
-"""Sorting."""
+"""Sorting. Every sort is stable, NaN is the largest value, and complex numbers go by their real part first."""
 
-__all__: list[str] = []
+from typing import Any
+
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.kernel_names import ArgSort, Sort
+from tensorweft.ops import check
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.lanes import flat, moved, part, picked
+from tensorweft.ops.views import own_copy
+
+__all__ = ["argpartition", "argsort", "partition", "sort", "top_k"]
+
+
+def _with_axis(name: str, x: Any, axis: Any) -> tuple[Tensor, int]:
+    x = convert_to_tensor(x, "x")
+    if axis is None or (name == ArgSort and x.ndim == 0):
+        x, axis = flat(x), axis or 0
+    return x, check.axis(axis, x.ndim)
+
+
+def _sorted(name: str, x: Tensor, axis: int, descending: bool = False) -> Tensor:
+    return moved(ENGINE.run_kernel(name, {"x": moved(x, axis, -1)}, {"descending": bool(descending)}), -1, axis)
+
+
+def _check_kind(kind: Any, stable: bool | None) -> None:
+    if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
+        raise invalid(ValueError, f"kind {brief(kind)} is none of NumPy's. Leave it out: every sort is stable.")
+    if kind is not None and stable is not None:
+        raise invalid(ValueError, f"kind={kind!r} and stable={stable} cannot both be given. Leave out kind.")
+
+
+def _partitioned(name: str, x: Any, kth: Any, axis: Any) -> Tensor:
+    x, axis = _with_axis(name, x, axis)
+    length = x.shape[axis]
+    for position in check.whole_numbers(kth, "kth"):
+        if x.size and not -length <= position < length:
+            message = f"kth {position} is out of range for an axis of length {length}."
+            raise invalid(ValueError, f"{message} Use a position from {-length} to {length - 1}.")
+    return _sorted(name, x, axis)
+
+
+@op
+def sort(
+    x: TensorLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+) -> Tensor:
+    """The elements in order along an axis, or flattened. The sort is stable whatever `kind` and `stable` say.
+
+    >>> tw.sort([3.0, float("nan"), 1.0]).tolist()
+    [1.0, 3.0, nan]
+    """
+    _check_kind(kind, stable)
+    return _sorted(Sort, *_with_axis(Sort, x, axis), descending)
+
+
+@op
+def argsort(
+    x: TensorLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+) -> Tensor:
+    """The positions, as int32, that put `x` in order. Equal elements keep their order, when descending too.
+
+    >>> tw.argsort([2, 1, 2], descending=True).tolist()
+    [0, 2, 1]
+    """
+    _check_kind(kind, stable)
+    return _sorted(ArgSort, *_with_axis(ArgSort, x, axis), descending)
+
+
+@op
+def partition(x: TensorLike, /, kth: Axes, axis: int | None = -1) -> Tensor:
+    """Put the `kth` smallest elements in their sorted places, with no larger one before. It costs a whole sort.
+
+    >>> tw.partition([7, 1, 4], 1)[1].item()
+    4
+    """
+    return _partitioned(Sort, x, kth, axis)
+
+
+@op
+def argpartition(x: TensorLike, /, kth: Axes, axis: int | None = -1) -> Tensor:
+    """The positions, as int32, that partition `x`. It costs a whole sort.
+
+    >>> tw.argpartition([7, 1, 4], 1)[1].item()
+    2
+    """
+    return _partitioned(ArgSort, x, kth, axis)
+
+
+@op
+def top_k(x: TensorLike, /, k: int = 1, sorted: bool = True, *, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest elements along an axis, and their positions as int32. Of equal ones the first comes first.
+
+    They are in descending order, whatever `sorted` says.
+
+    >>> values, positions = tw.top_k([1, 9, 4, 9], 3)
+    >>> values.tolist(), positions.tolist()
+    ([9, 9, 4], [1, 3, 2])
+    """
+    x = convert_to_tensor(x, "x")
+    axis, k = check.axis(axis, x.ndim), check.length(k, "k")
+    if k > x.shape[axis]:
+        raise invalid(ValueError, f"k ({k}) exceeds axis {axis} of x (shape {x.shape}). Use at most {x.shape[axis]}.")
+    rows = moved(x, axis, -1)
+    positions = own_copy(part(_sorted(ArgSort, rows, -1, descending=True), -1, 0, k))  # lets go of the rest
+    return moved(picked(rows, positions), -1, axis), moved(positions, -1, axis)

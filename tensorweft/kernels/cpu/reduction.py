@@ -8,7 +8,9 @@ from tensorweft.kernels.cpu.arrays import Array, accumulator
 
 def _accumulating(ufunc: np.ufunc) -> Kernel:
     def kernel(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-        return np.asarray(ufunc.reduce(x, axes, accumulator(dtype._stored)), dtype._stored)
+        # NumPy averages integers in float64, and adds what it has to convert block by block, not pairwise.
+        wide = np.float64 if x.dtype.kind in "biu" and dtype.kind == "f" else accumulator(dtype._stored)
+        return np.asarray(ufunc.reduce(x, axes, wide), dtype._stored)
 
     return kernel
 

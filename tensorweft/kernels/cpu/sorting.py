@@ -1,0 +1,61 @@
+"""Stable sorts, made from NumPy's unstable one where that is vectorised and many times faster."""
+
+from typing import Literal
+
+import numpy as np
+
+from tensorweft.engine.registry import register_kernel
+from tensorweft.kernel_names import ArgSort, SearchSorted, Sort
+from tensorweft.kernels.cpu.arrays import Array
+
+_LONG_ROW = 512  # from here on, packing keys with their positions pays
+
+
+def _ascending(x: Array) -> Array:
+    if x.dtype.kind in "bc":
+        return np.sort(x, kind="stable")
+    ordered = np.sort(x)
+    if x.dtype.kind == "f" and x.size:
+        # Only zeros and NaNs are equal without being the same. Each row has as many of them as before.
+        if (zeros := x == 0).any():
+            ordered[ordered == 0] = x[zeros]
+        if np.isnan(ordered[..., -1]).any():
+            ordered[np.isnan(ordered)] = x[np.isnan(x)]
+    return ordered
+
+
+@register_kernel(Sort, "cpu")
+def sort(x: Array, descending: bool) -> Array:
+    return _ascending(x[..., ::-1])[..., ::-1] if descending else _ascending(x)
+
+
+def _keys(x: Array) -> Array:
+    """int32 in the order of `x`, which has 32 bits."""
+    bits = x.view(np.int32)
+    if x.dtype.kind != "f":
+        return bits if x.dtype.kind == "i" else bits ^ np.int32(-(2**31))
+    magnitudes, signs = bits & np.int32(2**31 - 1), bits >> 31
+    magnitudes ^= signs
+    magnitudes -= signs
+    magnitudes[np.isnan(x)] = 2**31 - 1
+    return magnitudes
+
+
+def _order(x: Array) -> Array:
+    if x.itemsize != 4 or x.shape[-1] < _LONG_ROW:
+        return np.argsort(x, kind="stable").astype(np.int32)
+    packed = _keys(x).astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(x.shape[-1], dtype=np.int32)
+    packed.sort()
+    return packed.astype(np.int32)
+
+
+@register_kernel(ArgSort, "cpu")
+def argsort(x: Array, descending: bool) -> Array:
+    return x.shape[-1] - 1 - _order(x[..., ::-1])[..., ::-1] if descending else _order(x)
+
+
+@register_kernel(SearchSorted, "cpu")
+def searchsorted(table: Array, values: Array, side: Literal["left", "right"]) -> Array:
+    return np.asarray(np.searchsorted(table, values, side), np.int32)

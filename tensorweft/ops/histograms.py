@@ -1,0 +1,205 @@
+"""Histograms: a search among the edges, then a count. Nothing is read from the device."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, numeric, working_dtype
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops.counting import dense_bincount
+from tensorweft.ops.creation import arange, array
+from tensorweft.ops.elementwise import isfinite, maximum, where
+from tensorweft.ops.indexing import take
+from tensorweft.ops.lanes import detached, flat, part
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.searching import comparable, search
+
+__all__ = ["histogram", "histogram2d"]
+
+
+class _Binned(NamedTuple):
+    bins: Tensor
+    """Of each element. It is negative, or the number of bins, for one that lies outside them."""
+    edges: Tensor
+
+
+def _among_edges(x: Tensor, edges: Any, exact: bool = False) -> Tensor:
+    values, table = map(detached, comparable({"x": x, "bins": edges}, exact=exact))
+    return where(values == part(table, 0, -1), table.size - 2, search(table, values, "right") - 1)
+
+
+def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
+    source = classify(bins, "bins")
+    check.kind(source.dtype, "biuf", "real", "bins")
+    on_host = isinstance(source, HostData)
+    dtype = inexact(x.dtype) if on_host and source.dtype.kind == "f" else None
+    edges = array(bins, dtype, device=x.device) if on_host else array(source)
+    if edges.ndim != 1 or edges.size == 0:
+        raise invalid(
+            ValueError, f"bins must be a number or a vector of edges, but has shape {edges.shape}. Reshape it."
+        )
+    if isinstance(source, HostData):
+        numbers = host_array(source, "bins", dtypes.float64)
+        if (numbers[1:] < numbers[:-1]).any():
+            raise invalid(ValueError, f"the edges in bins must rise, but are {brief(numbers.tolist())}. Sort them.")
+    return _Binned(_among_edges(x, bins, exact and on_host), edges)
+
+
+def _even_edges(low: Tensor, high: Tensor, count: int, dtype: DType) -> Tensor:
+    """With the operations of NumPy's `linspace`, in its order, so that they round alike."""
+    low, high = cast(low, working_dtype(dtype)), cast(high, working_dtype(dtype))
+    margin = cast(low == high, low.dtype) / 2
+    low, high = low - margin, high + margin
+    steps = arange(count + 1, device=low.device)
+    return cast(where(steps == count, high, steps * ((high - low) / count) + low), dtype)
+
+
+def _over_the_data(x: Tensor, count: int) -> _Binned:
+    low, high = x.min(), x.max()
+    edges = _even_edges(low, high, count, inexact(x.dtype))
+    if x.dtype.kind == "f":
+        return _Binned(where(isfinite(low) & isfinite(high), _among_edges(x, edges), -1), edges)
+    start = cast(low, dtypes.uint64)
+    span = cast(high, dtypes.uint64) - start
+    firsts = part(_first_integers(start, span, count), 0, 1, -1)
+    return _Binned(where(span == 0, count // 2, search(firsts, cast(x, dtypes.uint64) - start, "right")), edges)
+
+
+def _first_integers(start: Tensor, span: Tensor, count: int) -> Tensor:
+    """For each of the even edges from `start`, how far on the first integer at or above it lies. All are uint64."""
+    device = span.device
+    steps, rest = arange(count + 1, dtype=dtypes.uint64, device=device), span % count
+    firsts = steps * (span // count) + (steps * rest + (count - 1)) // count
+
+    # An edge that should be whole lies just above that in NumPy if its float64 step was rounded up, and the excess
+    # survives both the multiplication and the addition of the start. That integer then falls in the bin below.
+    powers = array([2**bit for bit in range(64)], dtypes.uint64, device=device)
+
+    def bits(number: Tensor) -> Tensor:
+        return search(powers, number, "right")
+
+    step_bits = bits((span << 31) // count) - 31
+    scales = array([pow(2, bit, count) for bit in range(96)], dtypes.uint64, device=device)
+    dropped = rest * take(scales, 53 - step_bits) % count  # by the step's 53 bits, in counts of a last place
+    excess = where(2 * dropped > count, count - dropped, 0)
+    grown = cast(maximum(bits(firsts) - step_bits, 0), dtypes.uint64)
+    survives_product = (2 * steps * excess) > (count << grown)
+    survives_sum = bits(cast(abs(cast(start + firsts, dtypes.int64)), dtypes.uint64)) <= bits(firsts)
+    return firsts + ((steps * rest % count == 0) & (span < 2**32) & survives_product & survives_sum)
+
+
+def _bounds(limits: Any) -> tuple[float, float]:
+    bounds = [float(each) for each in limits] if check.holds_several(limits) else []
+    if len(bounds) != 2 or not -math.inf < bounds[0] <= bounds[1] < math.inf:
+        raise invalid(ValueError, f"range must be two finite numbers in order, but got {brief(limits)}. Correct it.")
+    low, high = bounds
+    return (low - 0.5, high + 0.5) if low == high else (low, high)
+
+
+def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: bool) -> _Binned:
+    """With `exact`, edges from the host are compared before they are rounded; with `rounds_range`, only given ones."""
+    check.kind(x.dtype, "biuf", "real", "x")
+    if isinstance(bins, str):
+        raise invalid(ValueError, f"bins={bins!r} would read the data to choose a number. Pass a number or edges.")
+    if check.holds_several(bins):
+        return _given_edges(x, bins, exact)
+    count = check.whole_number(bins, "bins")
+    if count < 1:
+        raise invalid(ValueError, f"bins must be positive, but got {count}. Use 1 or more.")
+    if limits is None and x.size:
+        return _over_the_data(x, count)
+    if check.holds_several(limits) and (isinstance(limits, Tensor) or backend_of(limits)):
+        ends = array(limits, device=x.device)
+        if ends.shape != (2,):
+            raise invalid(ValueError, f"range must be two numbers, but has shape {ends.shape}. Pass (low, high).")
+        edges = _even_edges(ends[0], ends[1], count, inexact(x.dtype))
+        return _Binned(_among_edges(x, edges), edges)
+    low, high = (0, 1) if limits is None else _bounds(limits)
+    return _given_edges(x, np.linspace(low, high, count + 1), exact and not rounds_range)
+
+
+def _counts(bins: Tensor, weights: Any, shape: tuple[int, ...], size: int) -> Tensor:
+    if weights is None:
+        return dense_bincount(bins, None, size)
+    weights = convert_to_tensor(weights, "weights", backend=bins._value.backend)
+    if weights.shape != shape:
+        message = f"weights (shape {weights.shape}) must have the shape of the data ({shape})."
+        raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
+    return dense_bincount(bins, flat(cast(weights, numeric(weights.dtype))), size)
+
+
+def _density(counts: Tensor, *all_edges: Tensor) -> Tensor:
+    shares = cast(counts, working_dtype(counts.dtype))
+    shares = shares / shares.sum()
+    for axis, edges in enumerate(all_edges):
+        edges = cast(edges, working_dtype(edges.dtype))
+        widths = part(edges, 0, 1) - part(edges, 0, 0, -1)
+        shares = shares / reshaped(widths, (widths.size, *[1] * (counts.ndim - 1 - axis)))
+    return shares
+
+
+@op
+def histogram(
+    x: TensorLike,
+    /,
+    bins: TensorLike = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: TensorLike | None = None,
+) -> tuple[Tensor, Tensor]:
+    """How many elements fall in each bin, and the edges. A bin holds its left edge, and the last its right one too.
+
+    `bins` is the edges, or a number of even bins over `range`, which defaults to that of `x`; if that is not finite,
+    nothing is counted. Counts are int32, or sums of `weights`, or with `density` scaled to an integral of 1.
+
+    >>> counts, edges = tw.histogram([1, 2, 2, 5], bins=2)
+    >>> counts.tolist(), edges.tolist()
+    ([3, 1], [1.0, 3.0, 5.0])
+    """
+    data = convert_to_tensor(x, "x", backend=backend_of([bins, weights]))
+    places, edges = _binned(flat(data), bins, range, exact=hasattr(x, "dtype"), rounds_range=True)
+    counts = _counts(places, weights, data.shape, edges.size - 1)
+    return _density(counts, edges) if density else counts, edges
+
+
+@op
+def histogram2d(
+    x: TensorLike,
+    y: TensorLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: TensorLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The `histogram` of the points (x, y), with x along its first axis, and the edges of both axes.
+
+    `bins` serves both axes, or is a pair with one for each. `range` is a pair of ranges.
+
+    >>> tw.histogram2d([0, 0, 1], [0, 1, 1], bins=2)[0].tolist()
+    [[1, 1], [0, 1]]
+    """
+    backend = backend_of([x, y, bins, weights])
+    xs, ys = convert_to_tensor(x, "x", backend=backend), convert_to_tensor(y, "y", backend=backend)
+    if xs.shape != ys.shape or xs.ndim != 1:
+        message = f"x and y must be vectors of one length, but have shapes {xs.shape} and {ys.shape}."
+        raise invalid(ValueError, f"{message} Flatten them.")
+    both_bins = (bins[0], bins[1]) if check.holds_several(bins) and len(bins) == 2 else (bins, bins)
+    if range is not None and not (check.holds_several(range) and len(range) == 2):
+        raise invalid(ValueError, f"range must have an entry for x and for y, but got {brief(range)}. Pass a pair.")
+    (rows, x_edges), (columns, y_edges) = (
+        _binned(data, count, limits, exact=hasattr(given, "dtype"), rounds_range=False)
+        for data, given, count, limits in zip(
+            (xs, ys), (x, y), both_bins, (None, None) if range is None else range, strict=True
+        )
+    )
+    height, width = x_edges.size - 1, y_edges.size - 1
+    places = where((columns >= 0) & (columns < width), rows * width + columns, -1)
+    counts = reshaped(_counts(places, weights, xs.shape, height * width), (height, width))
+    return _density(counts, x_edges, y_edges) if density else counts, x_edges, y_edges

@@ -1,0 +1,173 @@
+"""Medians and quantiles, which sort and then pick."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, promote, working_dtype
+from tensorweft.engine.shapes import with_unit_axes, without_axes
+from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.elementwise import isnan, minimum, where
+from tensorweft.ops.indexing import take
+from tensorweft.ops.lanes import detached, flat, merged_last, moved, part
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.reduction import mean
+from tensorweft.ops.sorting import sort
+from tensorweft.ops.views import deliver
+
+__all__ = ["median", "percentile", "quantile"]
+
+
+# These use operators alone, so that they serve float64 arrays on the host as well as tensors.
+def _ceiling(x: Any) -> Any:
+    return -(-x // 1)
+
+
+def _nearest_even(x: Any) -> Any:
+    whole, rest = x // 1, x % 1
+    return whole + ((rest > 0.5) | ((rest == 0.5) & (whole % 2 == 1)))
+
+
+_PICKING: dict[str, Callable[[Any, int], Any]] = {
+    "lower": lambda q, n: q * (n - 1) // 1,
+    "higher": lambda q, n: _ceiling(q * (n - 1)),
+    "nearest": lambda q, n: _nearest_even(q * (n - 1)),
+    "inverted_cdf": lambda q, n: _ceiling(q * n) - 1,
+    "closest_observation": lambda q, n: _nearest_even(q * n) - 1,
+}
+_POSITIONS: dict[str, Callable[[Any, int], Any]] = {
+    "linear": lambda q, n: q * (n - 1),
+    "midpoint": lambda q, n: (q * (n - 1) // 1 + _ceiling(q * (n - 1))) / 2,
+    **_PICKING,
+    "averaged_inverted_cdf": lambda q, n: (q * n // 1 + _ceiling(q * n) - 1) / 2,
+    "interpolated_inverted_cdf": lambda q, n: q * n - 1,
+    "hazen": lambda q, n: q * n - 0.5,
+    "weibull": lambda q, n: q * (n + 1) - 1,
+    "median_unbiased": lambda q, n: q * (n + 1 / 3) - 2 / 3,
+    "normal_unbiased": lambda q, n: q * (n + 1 / 4) - 5 / 8,
+}
+"""Method -> where quantile q of n sorted elements lies, counted from 0. Those that pick give whole numbers."""
+
+
+def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:
+    """NaN in each row of `result` whose sorted row ends with one."""
+    if ordered.dtype.kind not in "fc":
+        return result
+    last = part(ordered, -1, -1)
+    return where(isnan(last), last, result)
+
+
+def _places(q: Any, scale: int, method: str, ordered: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """For each quantile the position at or below it, and the fraction of the way to the next: NaN for a bad `q`."""
+    source, count = classify(q, "q"), ordered.shape[-1]
+    check.kind(source.dtype, "biuf", "real", "q")
+    if isinstance(source, HostData):
+        shares = host_array(source, "q", dtypes.float64) / scale
+        if not ((shares >= 0) & (shares <= 1)).all():
+            raise invalid(ValueError, f"q must lie from 0 to {scale}, but is {brief(q)}. Rescale it.")
+        rest, whole = np.modf(np.clip(_POSITIONS[method](shares, count), 0, count - 1))
+        backend = ordered._value.backend
+        below = realize(classify(whole.astype(np.int32), "q"), "q", dtypes.int32, backend)
+        return below, realize(classify(rest, "q"), "q", dtype, backend)
+    levels = cast(source, promote([source.dtype, dtype])) / scale
+    valid = (levels >= 0) & (levels <= 1)
+    position = _POSITIONS[method](where(valid, levels, 0), count)
+    position = where(position < 0, 0, where(position > count - 1, count - 1, position))
+    floor = detached(position) // 1
+    return minimum(cast(floor, dtypes.int32), count - 1), cast(where(valid, position - floor, math.nan), dtype)
+
+
+def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool) -> Tensor:
+    x = convert_to_tensor(x, "x", backend=backend_of([q]))
+    check.kind(x.dtype, "biuf", "real", "x")
+    if method not in _POSITIONS:
+        raise invalid(ValueError, f"method {brief(method)} is unknown. Use one of {', '.join(_POSITIONS)}.")
+    axes, dtype = check.axes(axis, x.ndim), working_dtype(x.dtype)
+    ordered = sort(merged_last(x, axes))
+    if ordered.shape[-1] == 0:
+        message = f"an empty axis has no quantiles, but x has shape {x.shape} and axes are {axes}."
+        raise invalid(IndexError, f"{message} Check x.size first, or reduce another axis.")
+    below, fraction = _places(q, scale, method, ordered, dtype)
+    shape = (*below.shape, *(with_unit_axes if keepdims else without_axes)(x.shape, axes))
+    below, fraction = flat(below), flat(fraction)
+    low = cast(take(ordered, below, -1), dtype)
+    if method in _PICKING:
+        result = where(isnan(fraction), math.nan, low)
+    else:
+        high = cast(take(ordered, minimum(below + 1, ordered.shape[-1] - 1), -1), dtype)
+        # From the nearer end, so that the result rises with q and meets both ends exactly.
+        gap = high - low
+        result = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
+    return reshaped(moved(cast(_with_nan_of(ordered, result), inexact(x.dtype)), -1, 0), shape)
+
+
+@op
+def median(
+    x: TensorLike,
+    /,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Tensor:
+    """The middle element, or the mean of the middle two. It is NaN if any is. `x` is never overwritten.
+
+    >>> tw.median([9, 1, 2, 4]).tolist()
+    3.0
+    """
+    x = convert_to_tensor(x, "x")
+    axes = check.axes(axis, x.ndim)
+    ordered = sort(merged_last(x, axes))
+    count = ordered.shape[-1]
+    middle = mean(part(ordered, -1, (count - 1) // 2, count // 2 + 1), -1, keepdims=True)
+    middle = _with_nan_of(ordered, middle) if count else middle
+    return deliver(reshaped(middle, (with_unit_axes if keepdims else without_axes)(x.shape, axes)), out)
+
+
+@op
+def quantile(
+    x: TensorLike,
+    /,
+    q: TensorLike,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """The value below which a share `q` of the elements lie, by any of NumPy's methods. The axes of `q` come first.
+
+    The result is a float, and NaN if any element is. A `q` from the host is checked, and placed in float64.
+    One in a tensor is placed in the working precision, and gives NaN outside 0 to 1. `x` is never overwritten.
+
+    >>> tw.quantile([1, 2, 3, 5], [0.5, 1.0]).tolist()
+    [2.5, 5.0]
+    """
+    return deliver(_quantile(x, q, 1, axis, method, keepdims), out)
+
+
+@op
+def percentile(
+    x: TensorLike,
+    /,
+    q: TensorLike,
+    axis: Axes | None = None,
+    out: Tensor | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """`quantile`, with `q` from 0 to 100.
+
+    >>> tw.percentile([1, 2, 3, 5], 50, method="lower").tolist()
+    2.0
+    """
+    return deliver(_quantile(x, q, 100, axis, method, keepdims), out)

@@ -3,6 +3,7 @@
 The public names are the ones imported here as themselves, and those in the `__all__` of each family of ops.
 """
 
+from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tensorweft import (
@@ -48,16 +49,29 @@ from tensorweft.engine.tensor import Tensor as Tensor
 from tensorweft.ops.calculus import *
 from tensorweft.ops.counting import *
 from tensorweft.ops.creation import *
+from tensorweft.ops.data_types import *
 from tensorweft.ops.einsum import *
 from tensorweft.ops.elementwise import *
+from tensorweft.ops.gathering import *
 from tensorweft.ops.indexing import *
+from tensorweft.ops.interchange import *
+from tensorweft.ops.interchange import (
+    __array_api_version__ as __array_api_version__,
+    __array_namespace_info__ as __array_namespace_info__,
+)
+from tensorweft.ops.joining import *
 from tensorweft.ops.linalg import *
 from tensorweft.ops.manipulation import *
+from tensorweft.ops.masks import *
+from tensorweft.ops.matrices import *
 from tensorweft.ops.nan_reduction import *
+from tensorweft.ops.ranges import *
 from tensorweft.ops.reduction import *
+from tensorweft.ops.repetition import *
 from tensorweft.ops.scan import *
 from tensorweft.ops.searching import *
 from tensorweft.ops.sets import *
+from tensorweft.ops.shapes import *
 from tensorweft.ops.signal import *
 from tensorweft.ops.sorting import *
 from tensorweft.ops.statistics import *
@@ -69,6 +83,7 @@ from tensorweft.transforms.reverse import (
 )
 
 bool = _bool
+newaxis = None
 
 __version__ = "0.1.0"
 

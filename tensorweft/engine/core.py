@@ -153,7 +153,8 @@ def _run_on_host(
     cpu = find_backend("cpu")
     kernel = cpu.kernels[name]
     types = {value.dtype for value in values}
-    widened = dtypes.bfloat16 in types and name not in kernel_names.MOVES
+    computes = name not in kernel_names.MOVES and name not in ("Bitcast", "Scatter")
+    widened = computes and dtypes.bfloat16 in types
     sources = [value for value in values if host.on_host(value)]
 
     def array_of(value: Concrete) -> Any:
@@ -161,7 +162,9 @@ def _run_on_host(
         return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
 
     arguments = {**_in_place_of(inputs, [array_of(value) for value in values]), **attrs}
-    narrowed = attrs["dtype"] is dtypes.bfloat16 if "dtype" in attrs else widened and dtypes.float32 not in types
+    narrowed = widened and dtypes.float32 not in types
+    if computes and "dtype" in attrs:
+        narrowed = attrs["dtype"] is dtypes.bfloat16
     if narrowed and "dtype" in attrs:
         arguments["dtype"] = dtypes.float32
     if donate and not widened and host.on_host(values[0]) and _can_donate(kernel, values, cpu):

@@ -44,3 +44,13 @@ def with_unit_axes(shape: Shape, axes: tuple[int, ...]) -> Shape:
 
 def matmul_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+
+
+def stretched_axes(shape: Shape, result: Shape) -> list[int]:
+    """The axes of `result` that broadcasting added to `shape`, or repeated."""
+    extra = len(result) - len(shape)
+    return [axis for axis, length in enumerate(result) if axis < extra or length != shape[axis - extra]]
+
+
+def bitcast_shape(shape: Shape, itemsize: int, new_itemsize: int) -> Shape:
+    return (*shape[:-1], shape[-1] * itemsize // new_itemsize) if shape else ()

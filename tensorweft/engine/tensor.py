@@ -12,16 +12,18 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-import tensorweft as tw  # Late-bound: the ops import this module, so `tw` is only looked into inside methods.
 from tensorweft.engine import bfloat16, host, printing
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.interpreter import Traced
+from tensorweft.engine.late import tw
+from tensorweft.engine.methods import BurnMethods, NumPyMethods
+from tensorweft.engine.operators import Operators
 from tensorweft.engine.value import Concrete, Value
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Device
     from tensorweft.engine.devices import DeviceLike
-    from tensorweft.engine.dtypes import DType, DTypeLike
+    from tensorweft.engine.dtypes import DType
     from tensorweft.engine.shapes import Index, Shape
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -47,7 +49,7 @@ class Family:
         self.views: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
-class Tensor:
+class Tensor(Operators, NumPyMethods, BurnMethods):
     """An n-dimensional array on a device. Make one with `tw.array`.
 
     >>> x = tw.array([[1.0, 2.0], [3.0, 4.0]])
@@ -106,6 +108,16 @@ class Tensor:
         return math.prod(self._value.shape)
 
     @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements."""
+        return self.size * self.dtype.itemsize
+
+    @property
     def device(self) -> Device:
         """Where the tensor lives, and where ops on it run."""
         return self._value.backend.device
@@ -130,14 +142,20 @@ class Tensor:
         """`numpy`, to await without blocking the event loop. It gives the elements as they are at this call."""
         return _read(self._current().concrete().alias())
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
+    def item(self, *position: int) -> Any:
+        """As a Python number: the only element, or the one at a position in the flattened tensor or on each axis."""
+        if position:
+            return (self.flat[position] if len(position) == 1 else self[position]).item()
         return self._only("item", ValueError, "Index it, or use tolist().")
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
         array = host.fetch(self._current().concrete())
         return (bfloat16.widen(array) if array.dtype == bfloat16.BITS else array).tolist()
+
+    def tobytes(self) -> bytes:
+        """The bytes of the elements, in row-major order."""
+        return host.fetch(self._current().concrete()).tobytes()
 
     def _only(self, op_name: str, error: type[Exception] = TypeError, remedy: str = "Index or reduce it.") -> Any:
         if self.size != 1:
@@ -226,241 +244,51 @@ class Tensor:
     def __setitem__(self, key: Any, update: TensorLike) -> None:
         tw.ops.indexing.setitem(self, key, update)
 
-    # Methods
+    @property
+    def at(self) -> tw.ops.updates.At:
+        """For updates that give a new tensor: ``x.at[key].set(values)``, and likewise `add`, `min`, `max` and `get`."""
+        return tw.ops.updates.At(self)
 
-    def to_device(self, device: DeviceLike, /) -> Tensor:
+    @property
+    def flat(self) -> tw.ops.updates.Flat:
+        """The elements in row-major order, to index, assign or iterate over."""
+        return tw.ops.updates.Flat(self)
+
+    # Other libraries
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in tw.ops.interchange.VERSIONS:
+            message = (
+                f"there is no Array API {brief(api_version)} here. Ask for {tw.__array_api_version__!r} or earlier."
+            )
+            raise invalid(ValueError, message, "__array_namespace__")
+        return tw
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return tw.ops.interchange.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return tw.ops.interchange.DLPACK_CPU
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
         """The same elements on another device."""
+        if stream is not None:
+            raise invalid(
+                ValueError, f"a device has one queue, but got stream {brief(stream)}. Leave it out.", "to_device"
+            )
         return tw.ops.creation.to_device(self, device)
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        """See `tw.astype`."""
-        return tw.astype(self, dtype)
-
-    def copy(self) -> Tensor:
-        """See `tw.copy`."""
-        return tw.copy(self)
-
-    def reshape(self, shape: ShapeLike, /, *more: SupportsIndex) -> Tensor:
-        """See `tw.reshape`. The lengths may also be given one by one."""
-        lengths: Any = (shape, *more) if more else shape
-        return tw.reshape(self, lengths)
-
-    def transpose(self, axes: Axes | None = None, /, *more: SupportsIndex) -> Tensor:
-        """See `tw.transpose`. The axes may also be given one by one."""
-        order: Any = (axes, *more) if more else axes
-        return tw.transpose(self, order)
-
-    def sum(
-        self,
-        axis: Axes | None = None,
-        dtype: DTypeLike | None = None,
-        out: Tensor | None = None,
-        keepdims: bool = False,
-    ) -> Tensor:
-        """See `tw.sum`."""
-        return tw.sum(self, axis, dtype, out, keepdims)
-
-    def prod(
-        self,
-        axis: Axes | None = None,
-        dtype: DTypeLike | None = None,
-        out: Tensor | None = None,
-        keepdims: bool = False,
-    ) -> Tensor:
-        """See `tw.prod`."""
-        return tw.prod(self, axis, dtype, out, keepdims)
-
-    def mean(
-        self,
-        axis: Axes | None = None,
-        dtype: DTypeLike | None = None,
-        out: Tensor | None = None,
-        keepdims: bool = False,
-    ) -> Tensor:
-        """See `tw.mean`."""
-        return tw.mean(self, axis, dtype, out, keepdims)
-
-    def max(self, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """See `tw.max`."""
-        return tw.max(self, axis, out, keepdims)
-
-    def min(self, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """See `tw.min`."""
-        return tw.min(self, axis, out, keepdims)
-
-    def any(self, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """See `tw.any`."""
-        return tw.any(self, axis, out, keepdims)
-
-    def all(self, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False) -> Tensor:
-        """See `tw.all`."""
-        return tw.all(self, axis, out, keepdims)
-
-    def argmax(self, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
-        """See `tw.argmax`."""
-        return tw.argmax(self, axis, out, keepdims=keepdims)
-
-    def argmin(self, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
-        """See `tw.argmin`."""
-        return tw.argmin(self, axis, out, keepdims=keepdims)
-
-    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None) -> Tensor:
-        """See `tw.cumsum`."""
-        return tw.cumsum(self, axis, dtype, out)
-
-    # Operators
-
-    def __neg__(self) -> Tensor:
-        return tw.negative(self)
-
-    def __pos__(self) -> Tensor:
-        return tw.positive(self)
-
-    def __abs__(self) -> Tensor:
-        return tw.abs(self)
-
-    def __invert__(self) -> Tensor:
-        return tw.bitwise_invert(self)
-
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return tw.equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return tw.not_equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
-
-    def __lt__(self, other: TensorLike) -> Tensor:
-        return tw.less(self, other)
-
-    def __le__(self, other: TensorLike) -> Tensor:
-        return tw.less_equal(self, other)
-
-    def __gt__(self, other: TensorLike) -> Tensor:
-        return tw.greater(self, other)
-
-    def __ge__(self, other: TensorLike) -> Tensor:
-        return tw.greater_equal(self, other)
-
-    def __add__(self, other: TensorLike) -> Tensor:
-        return tw.add(self, other)
-
-    def __radd__(self, other: TensorLike) -> Tensor:
-        return tw.add(other, self)
-
-    def __iadd__(self, other: TensorLike) -> Tensor:
-        return tw.add(self, other, self)
-
-    def __sub__(self, other: TensorLike) -> Tensor:
-        return tw.subtract(self, other)
-
-    def __rsub__(self, other: TensorLike) -> Tensor:
-        return tw.subtract(other, self)
-
-    def __isub__(self, other: TensorLike) -> Tensor:
-        return tw.subtract(self, other, self)
-
-    def __mul__(self, other: TensorLike) -> Tensor:
-        return tw.multiply(self, other)
-
-    def __rmul__(self, other: TensorLike) -> Tensor:
-        return tw.multiply(other, self)
-
-    def __imul__(self, other: TensorLike) -> Tensor:
-        return tw.multiply(self, other, self)
-
-    def __truediv__(self, other: TensorLike) -> Tensor:
-        return tw.divide(self, other)
-
-    def __rtruediv__(self, other: TensorLike) -> Tensor:
-        return tw.divide(other, self)
-
-    def __itruediv__(self, other: TensorLike) -> Tensor:
-        return tw.divide(self, other, self)
-
-    def __floordiv__(self, other: TensorLike) -> Tensor:
-        return tw.floor_divide(self, other)
-
-    def __rfloordiv__(self, other: TensorLike) -> Tensor:
-        return tw.floor_divide(other, self)
-
-    def __ifloordiv__(self, other: TensorLike) -> Tensor:
-        return tw.floor_divide(self, other, self)
-
-    def __mod__(self, other: TensorLike) -> Tensor:
-        return tw.mod(self, other)
-
-    def __rmod__(self, other: TensorLike) -> Tensor:
-        return tw.mod(other, self)
-
-    def __imod__(self, other: TensorLike) -> Tensor:
-        return tw.mod(self, other, self)
-
-    def __pow__(self, other: TensorLike) -> Tensor:
-        return tw.power(self, other)
-
-    def __rpow__(self, other: TensorLike) -> Tensor:
-        return tw.power(other, self)
-
-    def __ipow__(self, other: TensorLike) -> Tensor:
-        return tw.power(self, other, self)
-
-    def __matmul__(self, other: TensorLike) -> Tensor:
-        return tw.matmul(self, other)
-
-    def __rmatmul__(self, other: TensorLike) -> Tensor:
-        return tw.matmul(other, self)
-
-    def __imatmul__(self, other: TensorLike) -> Tensor:
-        return tw.matmul(self, other, self)
-
-    def __and__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_and(self, other)
-
-    def __rand__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_and(other, self)
-
-    def __iand__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_and(self, other, self)
-
-    def __or__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_or(self, other)
-
-    def __ror__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_or(other, self)
-
-    def __ior__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_or(self, other, self)
-
-    def __xor__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_xor(self, other)
-
-    def __rxor__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_xor(other, self)
-
-    def __ixor__(self, other: TensorLike) -> Tensor:
-        return tw.bitwise_xor(self, other, self)
-
-    def __lshift__(self, other: TensorLike) -> Tensor:
-        return tw.left_shift(self, other)
-
-    def __rlshift__(self, other: TensorLike) -> Tensor:
-        return tw.left_shift(other, self)
-
-    def __ilshift__(self, other: TensorLike) -> Tensor:
-        return tw.left_shift(self, other, self)
-
-    def __rshift__(self, other: TensorLike) -> Tensor:
-        return tw.right_shift(self, other)
-
-    def __rrshift__(self, other: TensorLike) -> Tensor:
-        return tw.right_shift(other, self)
-
-    def __irshift__(self, other: TensorLike) -> Tensor:
-        return tw.right_shift(self, other, self)
 
 
 TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | complex | Sequence[Any]
 
-_COMPARABLE = (Tensor, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range)
 _UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod"}
 
 

@@ -1,9 +1,11 @@
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
-from tensorweft.engine.shapes import Index
+from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Assign, ScatterAdd, Slice, Take
-from tensorweft.ops.creation import zeros
+from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, Slice, Take
+from tensorweft.ops.creation import arange, zeros
+from tensorweft.ops.elementwise import isnan, where
+from tensorweft.ops.manipulation import broadcast_to
 
 
 @register_gradient(Slice)
@@ -34,3 +36,32 @@ def take(dy: Tensor, y: Tensor, /, x: Tensor, indices: Tensor, axis: int) -> Thu
 @register_gradient(ScatterAdd)
 def scatter_add(dy: Tensor, y: Tensor, /, updates: Tensor, indices: Tensor, axis: int, size: int) -> Thunks:
     return {"updates": lambda: ENGINE.run_kernel(Take, {"x": dy, "indices": indices}, {"axis": axis})}
+
+
+@register_gradient(Scatter)
+def scatter(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tensor, shape: Shape, axis: int) -> Thunks:
+    written = updates.shape
+
+    def erase() -> Tensor:
+        nothing = broadcast_to(zeros((), dy.dtype, device=dy.device), written)
+        inputs = {"x": dy, "updates": nothing, "indices": indices}
+        return ENGINE.run_kernel(Scatter, inputs, {"shape": shape, "axis": axis})
+
+    def collect() -> Tensor:
+        numbers, last = arange(indices.size, device=dy.device), zeros(shape[axis], "int32", device=dy.device)
+        last[indices] = numbers
+        survives = (last[indices] == numbers).reshape(-1, *[1] * (len(shape) - axis - 1))
+        return where(survives, dy.reshape(shape).take(indices, axis), 0)
+
+    return {"x": erase, "updates": collect if indices.size and x.size else lambda: zeros(written, device=dy.device)}
+
+
+@register_gradient("ScatterMax")
+@register_gradient("ScatterMin")
+def scatter_extreme(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tensor) -> Thunks:
+    def shares() -> tuple[Tensor, Tensor]:
+        kept, chosen = (x == y) | isnan(x), (updates == y[indices]) | isnan(updates)
+        share = dy / kept.astype("int32").at[indices].add(chosen)
+        return where(kept, share, 0), where(chosen, share[indices], 0)
+
+    return {"x": lambda: shares()[0], "updates": lambda: shares()[1]}

@@ -2,10 +2,13 @@ import functools
 import itertools
 
 from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Shape, along
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, Slice, StopGradient, Transpose
+from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Slice, StopGradient, Transpose
+from tensorweft.ops.data_types import view
 
 register_gradient(BroadcastTo)(lambda dy, y, /, x, shape: {"x": lambda: dy})
 register_gradient(StopGradient)(lambda dy, y, /, x: {})
@@ -29,3 +32,12 @@ def concatenate(dy: Tensor, y: Tensor, /, xs: list[Tensor], axis: int) -> Thunks
 
     bounds = itertools.accumulate((x.shape[axis] for x in xs), initial=0)
     return {"xs": [functools.partial(part, *pair) for pair in itertools.pairwise(bounds)]}
+
+
+@register_gradient(Bitcast)
+def bitcast(dy: Tensor, y: Tensor, /, x: Tensor, dtype: DType) -> Thunks:
+    """Only a complex number and the pair of its parts are the same numbers."""
+    source = x.dtype
+    if real_dtype(source) is not real_dtype(dtype):
+        return {}
+    return {"x": lambda: view(dy.conj(), source) if dtype.kind == "c" else view(dy, source).conj()}

@@ -1,5 +1,14 @@
 """The public functions, a module for each family. They validate and promote, and know no backend."""
 
-from tensorweft.ops import creation, indexing, views
+from tensorweft.ops import check, creation, dims, gathering, indexing, interchange, updates, views
 
-__all__ = ["creation", "indexing", "views"]  # what Tensor's methods use beyond the public functions
+__all__ = [
+    "check",
+    "creation",
+    "dims",
+    "gathering",
+    "indexing",
+    "interchange",
+    "updates",
+    "views",
+]  # what Tensor's methods use beyond the public functions

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,17 @@ def holds_several(values: Any) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0
 
 
+def sequence(values: Any, name: str) -> list[Any]:
+    if not holds_several(values):
+        raise invalid(TypeError, f"{name} must be a sequence of tensors, but got {brief(values)}. Put it in a list.")
+    return list(values)
+
+
 def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     """One integer, or a sequence of them."""
     if holds_several(values):
+        if isinstance(values, Tensor):
+            values = values.tolist()  # one read
         return tuple(value if type(value) is int else whole_number(value, f"each of {name}") for value in values)
     return (whole_number(values, name),)
 
@@ -76,6 +84,32 @@ def axes(values: Any, ndim: int) -> tuple[int, ...]:
     if values is None or (ndim == 0 and type(values) is int and values in (0, -1)):
         return tuple(range(ndim))
     return tuple(sorted(distinct_axes(values, ndim)))
+
+
+def span(positions: slice, length: int) -> range:
+    """A slice of an axis, in normal form."""
+    try:
+        picked = range(length)[positions]
+    except (TypeError, ValueError) as error:
+        message = f"a slice takes integers or None, and a step other than 0, but got {brief(positions)}. Correct it."
+        raise invalid(type(error), message) from None
+    if len(picked) > 1:
+        return picked
+    return range(picked.start, picked.start + 1) if picked else range(0)
+
+
+def within(start: int, stop: int, shape: Shape, axis: int) -> range:
+    """The same for a range that must lie within the axis."""
+    if not 0 <= start <= stop <= shape[axis]:
+        message = f"the range from {start} to {stop} does not lie within axis {axis} of shape {shape}."
+        raise invalid(IndexError, f"{message} Keep 0 <= start <= stop <= {shape[axis]}.")
+    return span(slice(start, stop), shape[axis])
+
+
+def one_of(value: Any, choices: Collection[str], name: str) -> None:
+    if not (isinstance(value, str) and value in choices):
+        known = ", ".join(map(repr, choices))
+        raise invalid(ValueError, f"{name} cannot be {brief(value)}. Use one of {known}.")
 
 
 def broadcastable(tensors: dict[str, Tensor]) -> Shape:

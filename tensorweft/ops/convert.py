@@ -79,6 +79,13 @@ def common_operands(
     return {name: realize(source, name, dtype, backend, operand=True) for name, source in sources.items()}
 
 
+def convert_together(things: Iterable[Any], name: str = "arrays") -> list[Tensor]:
+    """Convert each, in its own dtype, beside the tensors among them."""
+    things = list(things)
+    backend = backend_of(things)
+    return [convert_to_tensor(x, f"{name}[{i}]", backend=backend) for i, x in enumerate(things)]
+
+
 def absorbs(x: Any, number: Any) -> bool:
     """Whether `x` is a tensor, and `number` a Python scalar that takes its dtype."""
     return type(x) is Tensor and x._value.dtype.kind in _KINDS_THAT_HOLD.get(type(number), "")

@@ -31,7 +31,7 @@ __all__ = [
     "eye",
     "full",
     "full_like",
-    "linspace",
+    "identity",
     "ones",
     "ones_like",
     "zeros",
@@ -99,14 +99,16 @@ def copy(x: TensorLike, /) -> Tensor:
 
 
 @op
-def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
+def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Tensor:
     """Convert to another dtype, as NumPy does: floats are truncated to integers, and integers wrap around.
+
+    With ``copy=False`` a tensor that needs no conversion is returned as it is.
 
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
     result = cast(convert_toward(x, "x", dtype), as_dtype(dtype))
-    return copy(result) if result is x else result
+    return asarray(result, device=device, copy=(copy and result is x) or None)
 
 
 @op
@@ -175,7 +177,13 @@ def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLik
 
 @op
 def full_like(
-    x: TensorLike, /, fill_value: TensorLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    x: TensorLike,
+    /,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `x`.
 
@@ -183,40 +191,62 @@ def full_like(
     [9, 9]
     """
     like = classify(x, "x")
-    shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
+    if shape is None:
+        shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
     if device is None and isinstance(like, Tensor):
         device = like.device
     return full(shape, fill_value, like.dtype if dtype is None else dtype, device=device)
 
 
 @op
-def zeros_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def zeros_like(
+    x: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
     """`zeros`, with the shape, dtype and device of `x`.
 
     >>> tw.zeros_like([1, 2]).tolist()
     [0, 0]
     """
-    return full_like(x, 0, dtype, device=device)
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
 @op
-def ones_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def ones_like(
+    x: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
     """`ones`, with the shape, dtype and device of `x`.
 
     >>> tw.ones_like([0.5, 2.5]).tolist()
     [1.0, 1.0]
     """
-    return full_like(x, 1, dtype, device=device)
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
 @op
-def empty_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def empty_like(
+    x: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
     """`empty`, with the shape, dtype and device of `x`.
 
     >>> tw.empty_like([[1, 2]]).shape
     (1, 2)
     """
-    return zeros_like(x, dtype, device=device)
+    return zeros_like(x, dtype, shape=shape, device=device)
 
 
 @op
@@ -235,7 +265,11 @@ def arange(
     """
     if stop is None:
         start, stop = 0, start
-    start, stop, step = _real(start, "start"), _real(stop, "stop"), 1 if step is None else _real(step, "step")
+    start, stop, step = (
+        finite_number(start, "start"),
+        finite_number(stop, "stop"),
+        1 if step is None else finite_number(step, "step"),
+    )
     if step == 0:
         raise invalid(ZeroDivisionError, f"step must not be 0, with start {start} and stop {stop}. Use tw.full.")
     whole = all(isinstance(each, int) for each in (start, stop, step))
@@ -246,33 +280,7 @@ def arange(
         start, step = int(start), int(start + step) - int(start)  # as NumPy does with fractions
         if size:
             host_array(HostData([start, start + (size - 1) * step], wanted), "the range", wanted)
-    return _progression(start, step, size, wanted, device)
-
-
-@op
-def linspace(
-    start: float,
-    stop: float,
-    num: int = 50,
-    endpoint: bool = True,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down.
-
-    >>> tw.linspace(0, 1, 5).tolist()
-    [0.0, 0.25, 0.5, 0.75, 1.0]
-    """
-    start, stop, num = _real(start, "start"), _real(stop, "stop"), check.length(num, "num")
-    check.shape(num)
-    wanted = as_dtype(float if dtype is None else dtype)
-    if wanted.kind not in "fc":  # which integer each value falls to is decided by float64's last bit
-        return array(np.linspace(start, stop, num, endpoint, dtype=wanted._stored), wanted, device=device)
-    values = _progression(start, (stop - start) / max(num - bool(endpoint), 1), num, wanted, device)
-    if endpoint and num > 1:
-        values[-1] = stop
-    return values
+    return progression(start, step, size, wanted, device)
 
 
 @op
@@ -288,17 +296,27 @@ def eye(
     columns = rows if M is None else check.length(M, "M")
     k = max(-rows, min(check.whole_number(k, "k"), columns))
     wanted = as_dtype(float if dtype is None else dtype)
-    row = _progression(k, 1, rows, dtypes.int32, device)
-    return cast(row[:, None] == _progression(0, 1, columns, dtypes.int32, device), wanted)
+    row = progression(k, 1, rows, dtypes.int32, device)
+    return cast(row[:, None] == progression(0, 1, columns, dtypes.int32, device), wanted)
 
 
-def _progression(start: float, step: float, size: int, dtype: DType, device: DeviceLike | None) -> Tensor:
+@op
+def identity(n: int, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+    """The n by n identity matrix.
+
+    >>> tw.identity(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    return eye(check.length(n, "n"), dtype=dtype, device=device)
+
+
+def progression(start: float, step: float, size: int, dtype: DType, device: DeviceLike | None) -> Tensor:
     check.shape(size)
     attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
     return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))
 
 
-def _real(value: Any, name: str) -> float:
+def finite_number(value: Any, name: str) -> float:
     """A finite Python int or float."""
     if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
         value = np.asarray(value).item()

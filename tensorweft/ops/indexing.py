@@ -1,133 +1,102 @@
-"""Picking elements: basic indexing, assignment and `take`."""
+"""Reading and assigning with square brackets."""
 
-import operator
+import math
 from typing import Any
 
-import numpy as np
-
-from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import Index, Shape, indexed_shape
+from tensorweft.engine.shapes import Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.kernel_names import Take
+from tensorweft.kernel_names import Scatter, Take
 from tensorweft.ops import check, views
-from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array, realize
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.convert import classify, realize
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.gathering import take as take, take_along_axis as take_along_axis
+from tensorweft.ops.keys import Key, merged_positions, parse
+from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
 
-__all__ = ["take"]
+__all__: list[str] = []
 
 
 @op
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """``x[key]``: a view, or an independent 0-d tensor where NumPy gives a scalar."""
-    parts = key if isinstance(key, tuple) else (key,)
-    index = _normalize(parts, x.shape)
+    """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
+    parsed = parse(key, x)
+    if parsed.picks:
+        positions = merged_positions(parsed, x._value.backend)
+        inputs = {"x": reshaped(_gathered_axes(x, parsed), _merged(parsed)), "indices": _flat(positions)}
+        picked = ENGINE.run_kernel(Take, inputs, {"axis": parsed.place})
+        return reshaped(picked, check.shape(parsed.around(positions.shape)))
+    index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = all(type(part) is int for part in index) and all(part is not Ellipsis for part in parts)
     return views.element(x, index) if is_element else views.cut(x, index)
 
 
 @op
 def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
-    """``x[key] = update``."""
-    index = _normalize(key if isinstance(key, tuple) else (key,), x.shape)
-    shape = indexed_shape(index)
-    value = realize(classify(update, "the value", x.dtype), "the value", x.dtype, x._value.backend, operand=True)
+    """``x[key] = update``. Where an index repeats, the last value stays."""
+    parsed, value = parse(key, x), value_for(x, update)
+    if not parsed.picks:
+        return views.assign(x, parsed.basic, fitted(value, indexed_shape(parsed.basic)))
+    if _is_masked_fill(parsed, value):
+        return _fill_masked(x, parsed, value)
+    positions = merged_positions(parsed, x._value.backend)
+    shape = parsed.around(positions.shape)
+    updates = reshaped(broadcast_to(fitted(value, shape), shape), parsed.around((positions.size,)))
+    inputs = {"x": x, "updates": updates, "indices": _flat(positions)._snapshot()}
+    attrs = {"shape": _merged(parsed), "axis": parsed.place}
+    if x._base is None and parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):
+        views.overwrite(Scatter, inputs, attrs)
+    else:
+        with views.locked(x):
+            written = ENGINE.run_kernel(Scatter, {**inputs, "x": _gathered_axes(x, parsed)}, attrs)
+            views.assign(x, parsed.basic, moveaxis(written, _destinations(parsed), parsed.axes))
+
+
+def value_for(x: Tensor, update: TensorLike) -> Tensor:
+    """What is to be written to `x`, in its dtype."""
+    return realize(classify(update, "the value", x.dtype), "the value", x.dtype, x._value.backend, operand=True)
+
+
+def fitted(value: Tensor, shape: Shape) -> Tensor:
+    """`value`, which must broadcast to `shape` once it has lost its extra leading axes of length 1."""
     extra = value.ndim - len(shape)
     if extra > 0 and all(length == 1 for length in value.shape[:extra]):
         value = reshaped(value, value.shape[extra:])
     check.broadcasts_to(value.shape, shape, "the value")
-    views.assign(x, index, value)
+    return value
 
 
-def _normalize(parts: tuple[Any, ...], shape: Shape) -> Index:
-    ellipses = sum(part is Ellipsis for part in parts)
-    named = sum(part is not None for part in parts) - ellipses
-    if ellipses > 1:
-        raise invalid(IndexError, f"an index has at most one '...', but got {ellipses}. Use ':' for the others.")
-    if named > len(shape):
-        raise invalid(IndexError, f"{named} indices are too many for shape {shape}. Give at most {len(shape)}.")
-    index: list[int | range | None] = []
-    axis = 0
-    for part in parts if ellipses else (*parts, Ellipsis):
-        if part is None:
-            index.append(None)
-        elif part is Ellipsis:
-            skipped = shape[axis : axis + len(shape) - named]
-            index.extend(map(range, skipped))
-            axis += len(skipped)
-        else:
-            index.append(_span(part, shape[axis]) if isinstance(part, slice) else _position(part, shape[axis], axis))
-            axis += 1
-    if len(index) > check.MAX_RANK:
-        check.shape(indexed_shape(tuple(index)))
-    return tuple(index)
+def _flat(x: Tensor) -> Tensor:
+    return reshaped(x, (x.size,))
 
 
-def _span(part: slice, length: int) -> range:
-    try:
-        span = range(length)[part]
-    except (TypeError, ValueError) as error:
-        message = f"a slice takes integers or None, and a step other than 0, but got {brief(part)}. Correct it."
-        raise invalid(type(error), message) from None
-    if len(span) > 1:
-        return span
-    return range(span.start, span.start + 1) if span else range(0)
+def _destinations(key: Key) -> list[int]:
+    return list(range(key.place, key.place + len(key.axes)))
 
 
-def _position(part: Any, length: int, axis: int) -> int:
-    try:
-        position = None if isinstance(part, bool) else operator.index(part)
-    except TypeError:
-        position = None
-    if position is None:
-        message = f"an index is made of integers, slices, '...' and None, but got {brief(part)}."
-        raise invalid(IndexError, f"{message} For an array of positions use tw.take; for a mask, tw.where.")
-    if not -length <= position < length:
-        raise _out_of_range(position, length, axis)
-    return position % length
+def _gathered_axes(x: Tensor, key: Key) -> Tensor:
+    """The basic index's result, with the picks' axes side by side in their place."""
+    x = x if key.basic == tuple(map(range, x.shape)) else sliced(x, key.basic)
+    return x if key.axes == _destinations(key) else moveaxis(x, key.axes, _destinations(key))
 
 
-def _out_of_range(position: int, length: int, axis: int) -> Exception:
-    remedy = f"Use an index from {-length} to {length - 1}." if length else "An empty axis has no elements to pick."
-    return invalid(IndexError, f"index {position} is out of range for axis {axis} of length {length}. {remedy}")
+def _merged(key: Key) -> Shape:
+    shape = indexed_shape(key.basic)
+    return key.around((math.prod(shape[axis] for axis in key.axes),))
 
 
-@op
-def take(x: TensorLike, /, indices: TensorLike, axis: int | None = None, out: Tensor | None = None) -> Tensor:
-    """Pick positions along an axis, or from the flattened tensor. Negative ones count from the end.
-
-    Indices in a list or NumPy array are checked. Those in a tensor are not, since that would wait for the GPU:
-    on every backend one that is out of range gives zero, and gets no gradient.
-
-    >>> tw.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
-    [[5, 6], [1, 2]]
-    """
-    x = convert_to_tensor(x, "x", backend=backend_of([indices]))
-    if axis is None or x.ndim == 0:
-        x, axis = reshaped(x, (x.size,)), axis or 0
-    axis = check.axis(axis, x.ndim)
-    length = x.shape[axis]
-    source = classify(indices, "indices")
-    if isinstance(source, HostData):
-        source = _checked_positions(source, length, axis)
-    positions = realize(source, "indices", source.dtype, x._value.backend)
-    check.integer(indices=positions)
-    if length == 0 and positions.size:
-        raise _out_of_range(0, length, axis)
-    picked = ENGINE.run_kernel(Take, {"x": x, "indices": reshaped(positions, (positions.size,))}, {"axis": axis})
-    return views.deliver(reshaped(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])), out)
+def _is_masked_fill(key: Key, value: Tensor) -> bool:
+    """Whether every element that a mask picks gets the same value. Then nobody needs to know how many there are."""
+    pick, *others = key.picks
+    after = len(key.around(())) - key.place
+    same_for_all = value.ndim <= after or value.shape[-after - 1] == 1
+    return not others and pick.is_mask and isinstance(pick.array, Tensor) and same_for_all
 
 
-def _checked_positions(source: HostData, length: int, axis: int) -> HostData:
-    is_list = not isinstance(source.data, np.ndarray)
-    wide = dtypes.int64 if is_list and source.dtype.kind == "i" else source.dtype
-    array = host_array(source, "indices", wide)
-    if array.size:
-        check.kind(source.dtype, "iu", "of an integer dtype", "indices")
-        for extreme in (int(array.min()), int(array.max())):
-            if not -length <= extreme < length:
-                raise _out_of_range(extreme, length, axis)
-    dtype = dtypes.int32 if length <= 2**31 else dtypes.int64
-    return HostData(array.astype(dtype._stored), dtype)
+def _fill_masked(x: Tensor, key: Key, value: Tensor) -> None:
+    mask, one = key.picks[0].array, key.around((1,))
+    mask = mask.reshape((*mask.shape, *[1] * (len(one) - key.place - 1)))
+    value = reshaped(broadcast_to(fitted(value, one), one), key.around((1,) * len(key.axes)))
+    with views.locked(x):
+        views.assign(x, key.basic, where(mask, value, sliced(x, key.basic)))

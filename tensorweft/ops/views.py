@@ -5,6 +5,7 @@ A base knows the views that hold its present Value. A write makes them let go, s
 """
 
 import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorweft.engine.core import ENGINE, common_backend
@@ -56,7 +57,7 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
     base, index = _locate(x, index)
     if update._base and update._base[0] is base and update._base[1] == index:
         return  # the second half of `x[i] += v`
-    if _share_storage(base, update) and update.size < base.size:
+    if share_storage(base, update) and update.size < base.size:
         update = own_copy(update)  # cheaper than the copy of `base` that it would force
     overwrite(Assign, {"x": base, "update": update}, {"index": index})
 
@@ -96,6 +97,11 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     return out
 
 
+def locked(x: Tensor) -> AbstractContextManager[Any]:
+    """For a write that depends on what `x` holds: other threads write to its base before or after."""
+    return _family(x._base[0] if x._base else x).lock
+
+
 def _family(base: Tensor) -> Family:
     if base._family is None:
         with _founding:
@@ -110,7 +116,7 @@ def _release_views(family: Family) -> None:
         family.views.clear()
 
 
-def _share_storage(a: Tensor, b: Tensor) -> bool:
+def share_storage(a: Tensor, b: Tensor) -> bool:
     first, second = a._current(), b._current()
     return isinstance(first, Concrete) and isinstance(second, Concrete) and first.storage is second.storage
 

@@ -20,7 +20,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
-from tensorweft.engine.shapes import Shape
+from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops import check
@@ -195,9 +195,7 @@ def _fit(cotangent: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Undo the broadcasting and the promotion of an input."""
     if cotangent.shape != shape:
         check.broadcasts_to(shape, cotangent.shape, "an input of a gradient rule")
-        extra = cotangent.ndim - len(shape)
-        axes = [i for i, length in enumerate(cotangent.shape) if i < extra or length != shape[i - extra]]
-        cotangent = reshaped(cotangent.sum(axes), shape)
+        cotangent = reshaped(cotangent.sum(stretched_axes(shape, cotangent.shape)), shape)
     return cast(real(cotangent) if cotangent.dtype.kind == "c" and dtype.kind != "c" else cotangent, dtype)
 
 

@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import Index, with_length
-from tensorweft.kernel_names import Assign, ScatterAdd, Slice, Take
+from tensorweft.engine.registry import Kernel, register_kernel
+from tensorweft.engine.shapes import Index, Shape, with_length
+from tensorweft.kernel_names import Assign, NonZero, Scatter, ScatterAdd, Slice, Take
 from tensorweft.kernels.cpu.arrays import Array
 
 
@@ -36,6 +36,13 @@ def _in_range(indices: Array, length: int) -> Array:
     return (indices >= -length) & (indices < length)
 
 
+def _without_strays(updates: Array, indices: Array, axis: int, length: int) -> tuple[Array, Array]:
+    valid = _in_range(indices, length)
+    if not valid.all():
+        updates, indices = np.compress(valid, updates, axis), indices[valid]
+    return updates, indices.astype(np.intp, copy=False)
+
+
 @register_kernel(Take, "cpu")
 def take(x: Array, indices: Array, axis: int) -> Array:
     valid = _in_range(indices, x.shape[axis])
@@ -48,11 +55,32 @@ def take(x: Array, indices: Array, axis: int) -> Array:
 
 @register_kernel(ScatterAdd, "cpu")
 def scatter_add(updates: Array, indices: Array, axis: int, size: int) -> Array:
-    valid = _in_range(indices, size)
-    if not valid.all():
-        updates, indices = np.compress(valid, updates, axis), indices[valid]
+    updates, indices = _without_strays(updates, indices, axis, size)
     # Updates are added one after another, and float32 would drift when many meet in one place.
     wide = np.promote_types(updates.dtype, np.float64) if updates.dtype.kind in "fc" else updates.dtype
     totals = np.zeros(with_length(updates.shape, axis, size), wide)
-    np.add.at(totals, _on_axis(axis, indices.astype(np.intp)), updates.astype(wide, copy=False))
+    np.add.at(totals, _on_axis(axis, indices), updates.astype(wide, copy=False))
     return totals.astype(updates.dtype, copy=False)
+
+
+@register_kernel(Scatter, "cpu", in_place=True)
+def scatter(x: Array, updates: Array, indices: Array, shape: Shape, axis: int, out: Array | None = None) -> Array:
+    updates, indices = _without_strays(updates, indices, axis, shape[axis])
+    table = (x.copy() if out is None else out).reshape(shape)
+    table[_on_axis(axis, indices)] = updates
+    return table.reshape(x.shape)
+
+
+def _scatter_with(ufunc: np.ufunc) -> Kernel:
+    def kernel(x: Array, updates: Array, indices: Array) -> Array:
+        updates, indices = _without_strays(updates, indices, 0, len(x))
+        result = x.copy()
+        ufunc.at(result, indices, updates)
+        return result
+
+    return kernel
+
+
+register_kernel("ScatterMax", "cpu")(_scatter_with(np.maximum))
+register_kernel("ScatterMin", "cpu")(_scatter_with(np.minimum))
+register_kernel(NonZero, "cpu")(lambda x, size: np.flatnonzero(x).astype(np.int32))

@@ -1,9 +1,18 @@
 import numpy as np
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, Transpose
+from tensorweft.engine.shapes import bitcast_shape
+from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Transpose
+from tensorweft.kernels.cpu.arrays import Array
 
 register_kernel(BroadcastTo, "cpu")(lambda x, shape: np.broadcast_to(x, shape))
 register_kernel(Concatenate, "cpu")(lambda xs, axis: np.concatenate(xs, axis))
 register_kernel(Reshape, "cpu")(lambda x, shape: x.reshape(shape))
 register_kernel(Transpose, "cpu")(lambda x, axes: x.transpose(axes))
+
+
+@register_kernel(Bitcast, "cpu")
+def bitcast(x: Array, dtype: DType) -> Array:
+    shape = bitcast_shape(x.shape, x.itemsize, dtype.itemsize)
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8).view(dtype._stored).reshape(shape)

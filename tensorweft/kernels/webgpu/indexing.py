@@ -10,20 +10,21 @@ from typing import Literal
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import Index, along, with_length
-from tensorweft.kernel_names import Assign, Complex, Imag, Real, ScatterAdd, Slice, Take
+from tensorweft.engine.shapes import Index, Shape, along, with_length
+from tensorweft.kernel_names import Assign, Complex, Imag, Real, Scatter, ScatterAdd, Slice, Take
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
 from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.elementwise import PROGRAMS, apply, cast, compact
 from tensorweft.kernels.webgpu.expressions import conversion
 from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.layout import Layout, broadcast
 from tensorweft.kernels.webgpu.mapping import COPY, Map
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point(total, largest, spare)"})
+_IF_LAST = Map(("last", "number", "x"), {"int64": "select(int64(0u, 1u), x, last == number)"})  # else out of range
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Indexed:
     "add_scaled" the largest update of each destination. A piece of the table ignores the indices outside it.
     """
 
-    action: Literal["gather", "add", "max", "add_scaled"]
+    action: Literal["gather", "set", "add", "max", "add_scaled"]
     axis: int
     length: int
     """Of the whole table."""
@@ -52,13 +53,15 @@ class Indexed:
         }
         if gathers:
             operands = [Operand("entries", as_bits(out.dtype), "write"), Operand("table", as_bits(x.dtype))]
+        elif self.action == "set":
+            operands = [Operand("table", as_bits(out.dtype), "write"), Operand("entries", as_bits(x.dtype))]
         else:
             operands = [Operand("table", out.dtype, "atomic"), Operand("entries", x.dtype)]
         operands += [Operand("indices", indices.dtype), Operand("positions", positions.dtype)]
         operands += [Operand("largest", each.dtype) for each in scales]
         entry_type = wgsl_type(operands[0 if gathers else 1].dtype)
         holes = {
-            **{action: action == self.action for action in ("gather", "add", "max", "add_scaled")},
+            **{action: action == self.action for action in ("gather", "set", "add", "max", "add_scaled")},
             "type": entry_type,
             "to_bits": "magnitude_bits(x)"
             if entry_type == "f32"
@@ -98,6 +101,24 @@ def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = N
 def take(x: GpuArray, indices: GpuArray, axis: int) -> GpuArray:
     out, length = allocate(x.device, with_length(x.shape, axis, indices.size), x.dtype), x.shape[axis]
     launch(Indexed("gather", axis, length), out, x, indices, counter(x.device, (length,)))
+    return out
+
+
+@register_kernel(Scatter, "webgpu", in_place=True)
+def scatter(
+    x: GpuArray, updates: GpuArray, indices: GpuArray, shape: Shape, axis: int, out: GpuArray | None = None
+) -> GpuArray:
+    """Each destination first learns which update is its last, so that no two invocations write to it."""
+    out = compact(x) if out is None else out
+    if x.size == 0 or updates.size == 0:
+        return out
+    device, length, count = x.device, shape[axis], indices.size
+    positions, numbers = counter(device, (length,)), counter(device, (count + 1,))[(range(1, count + 1),)]
+    last, zero = allocate(device, (length,), dtypes.uint32), constant(device, 0, dtypes.uint32)
+    launch(Indexed("set", 0, length), last, zero.view(broadcast(zero.layout, (count,))), indices, positions)
+    launch(Indexed("max", 0, length), last, numbers, indices, positions)
+    winners = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
+    launch(Indexed("set", axis, length), out.with_shape(shape), updates, winners, positions)
     return out
 
 

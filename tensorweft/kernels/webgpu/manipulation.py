@@ -1,10 +1,11 @@
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import Shape, along, with_length
-from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, Transpose
+from tensorweft.engine.shapes import Shape, along, bitcast_shape, with_length
+from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Transpose
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.layout import broadcast, dense, reshaped, transposed
 from tensorweft.kernels.webgpu.mapping import COPY
 
 register_kernel(BroadcastTo, "webgpu")(lambda x, shape: x.view(broadcast(x.layout, shape)))
@@ -27,3 +28,13 @@ def concatenate(xs: list[GpuArray], axis: int) -> GpuArray:
         launch(COPY, out[along(out.shape, axis, range(start, start + x.shape[axis]))], x)
         start += x.shape[axis]
     return out
+
+
+@register_kernel(Bitcast, "webgpu")
+def bitcast(x: GpuArray, dtype: DType) -> GpuArray:
+    shape = bitcast_shape(x.shape, x.dtype.itemsize, dtype.itemsize)
+    if x.size == 0:
+        return allocate(x.device, shape, dtype)
+    if not (x.layout.source == "buffer" and x.layout.whole and x.layout.contiguous):
+        x = compact(x)
+    return x.view(dense(shape, dtype))

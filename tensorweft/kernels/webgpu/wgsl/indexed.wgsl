@@ -27,6 +27,9 @@ fn run(group: u32, member: u32) {
   #else
   let x = entries_load(place.entries);
   #end
+  #if set
+  table_store(at, x);
+  #end
   #if add
   table_add(at, ${to_bits});
   #end

@@ -1,0 +1,173 @@
+"""Tensor's operators."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorweft.engine.late import tw
+
+if TYPE_CHECKING:
+    from tensorweft.engine.tensor import Tensor, TensorLike
+
+
+def _is_comparable(other: object) -> bool:
+    return isinstance(other, (Operators, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range))
+
+
+class Operators:
+    __slots__ = ()
+
+    def __neg__(self: Any) -> Tensor:
+        return tw.negative(self)
+
+    def __pos__(self: Any) -> Tensor:
+        return tw.positive(self)
+
+    def __abs__(self: Any) -> Tensor:
+        return tw.abs(self)
+
+    def __invert__(self: Any) -> Tensor:
+        return tw.bitwise_invert(self)
+
+    def __eq__(self: Any, other: Any) -> Tensor:  # type: ignore[override]
+        return tw.equal(self, other) if _is_comparable(other) else NotImplemented
+
+    def __ne__(self: Any, other: Any) -> Tensor:  # type: ignore[override]
+        return tw.not_equal(self, other) if _is_comparable(other) else NotImplemented
+
+    def __lt__(self: Any, other: TensorLike) -> Tensor:
+        return tw.less(self, other)
+
+    def __le__(self: Any, other: TensorLike) -> Tensor:
+        return tw.less_equal(self, other)
+
+    def __gt__(self: Any, other: TensorLike) -> Tensor:
+        return tw.greater(self, other)
+
+    def __ge__(self: Any, other: TensorLike) -> Tensor:
+        return tw.greater_equal(self, other)
+
+    def __add__(self: Any, other: TensorLike) -> Tensor:
+        return tw.add(self, other)
+
+    def __radd__(self: Any, other: TensorLike) -> Tensor:
+        return tw.add(other, self)
+
+    def __iadd__(self: Any, other: TensorLike) -> Tensor:
+        return tw.add(self, other, self)
+
+    def __sub__(self: Any, other: TensorLike) -> Tensor:
+        return tw.subtract(self, other)
+
+    def __rsub__(self: Any, other: TensorLike) -> Tensor:
+        return tw.subtract(other, self)
+
+    def __isub__(self: Any, other: TensorLike) -> Tensor:
+        return tw.subtract(self, other, self)
+
+    def __mul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.multiply(self, other)
+
+    def __rmul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.multiply(other, self)
+
+    def __imul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.multiply(self, other, self)
+
+    def __truediv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.divide(self, other)
+
+    def __rtruediv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.divide(other, self)
+
+    def __itruediv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.divide(self, other, self)
+
+    def __floordiv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.floor_divide(self, other)
+
+    def __rfloordiv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.floor_divide(other, self)
+
+    def __ifloordiv__(self: Any, other: TensorLike) -> Tensor:
+        return tw.floor_divide(self, other, self)
+
+    def __mod__(self: Any, other: TensorLike) -> Tensor:
+        return tw.mod(self, other)
+
+    def __rmod__(self: Any, other: TensorLike) -> Tensor:
+        return tw.mod(other, self)
+
+    def __imod__(self: Any, other: TensorLike) -> Tensor:
+        return tw.mod(self, other, self)
+
+    def __divmod__(self: Any, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return tw.floor_divide(self, other), tw.mod(self, other)
+
+    def __rdivmod__(self: Any, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return tw.floor_divide(other, self), tw.mod(other, self)
+
+    def __pow__(self: Any, other: TensorLike) -> Tensor:
+        return tw.power(self, other)
+
+    def __rpow__(self: Any, other: TensorLike) -> Tensor:
+        return tw.power(other, self)
+
+    def __ipow__(self: Any, other: TensorLike) -> Tensor:
+        return tw.power(self, other, self)
+
+    def __matmul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.matmul(self, other)
+
+    def __rmatmul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.matmul(other, self)
+
+    def __imatmul__(self: Any, other: TensorLike) -> Tensor:
+        return tw.matmul(self, other, self)
+
+    def __and__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_and(self, other)
+
+    def __rand__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_and(other, self)
+
+    def __iand__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_and(self, other, self)
+
+    def __or__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_or(self, other)
+
+    def __ror__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_or(other, self)
+
+    def __ior__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_or(self, other, self)
+
+    def __xor__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_xor(self, other)
+
+    def __rxor__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_xor(other, self)
+
+    def __ixor__(self: Any, other: TensorLike) -> Tensor:
+        return tw.bitwise_xor(self, other, self)
+
+    def __lshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.left_shift(self, other)
+
+    def __rlshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.left_shift(other, self)
+
+    def __ilshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.left_shift(self, other, self)
+
+    def __rshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.right_shift(self, other)
+
+    def __rrshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.right_shift(other, self)
+
+    def __irshift__(self: Any, other: TensorLike) -> Tensor:
+        return tw.right_shift(self, other, self)

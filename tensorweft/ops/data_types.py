@@ -1,0 +1,157 @@
+"""Questions about dtypes, and changing the one that bytes are read as."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import promote, real_dtype
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import Bitcast
+from tensorweft.ops import check
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.creation import astype
+
+__all__ = ["can_cast", "cast", "finfo", "iinfo", "isdtype", "result_type", "view"]
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+_FRACTION_AND_EXPONENT_BITS = {"float16": (10, 5), "bfloat16": (7, 8), "float32": (23, 8), "float64": (52, 11)}
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    smallest_subnormal: float
+    tiny: float
+    nmant: int
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(thing: Any) -> DType:
+    return as_dtype(thing.dtype if isinstance(thing, Tensor | np.ndarray | np.generic) else thing)
+
+
+@op
+def finfo(type: DTypeLike | Tensor, /) -> FloatInfo:
+    """The limits of a float dtype, or of the parts of a complex one.
+
+    >>> tw.finfo("float16").max, tw.finfo(tw.bfloat16).eps
+    (65504.0, 0.0078125)
+    """
+    dtype = real_dtype(_dtype_of(type))
+    if dtype.kind != "f":
+        raise invalid(ValueError, f"the dtype must be float or complex, but got {dtype}. Use iinfo for integers.")
+    fraction, exponent = _FRACTION_AND_EXPONENT_BITS[dtype.name]
+    eps, bias = 2.0**-fraction, 2 ** (exponent - 1) - 1
+    largest, tiny = (2 - eps) * 2.0**bias, 2.0 ** (1 - bias)
+    return FloatInfo(8 * dtype.itemsize, eps, largest, -largest, tiny, tiny * eps, tiny, fraction, dtype)
+
+
+@op
+def iinfo(type: DTypeLike | Tensor, /) -> IntegerInfo:
+    """The limits of an integer dtype.
+
+    >>> tw.iinfo("int8").min
+    -128
+    """
+    dtype = _dtype_of(type)
+    if dtype.kind not in "iu":
+        raise invalid(ValueError, f"the dtype must be an integer one, but got {dtype}. Use finfo for floats.")
+    limits = np.iinfo(dtype._stored)
+    return IntegerInfo(limits.bits, limits.max, limits.min, dtype)
+
+
+@op
+def result_type(*arrays_and_dtypes: DTypeLike | TensorLike) -> DType:
+    """The dtype in which tensors, dtypes and Python numbers are combined.
+
+    >>> tw.result_type("int8", tw.uint8), tw.result_type(tw.float16, 1.5)
+    (int16, float16)
+    """
+    if not arrays_and_dtypes:
+        raise invalid(ValueError, "there must be something to combine, but got no arguments. Pass a tensor or a dtype.")
+    return promote(type(each) if type(each) in PYTHON_DEFAULTS else _dtype_of(each) for each in arrays_and_dtypes)
+
+
+@op
+def can_cast(
+    from_: DTypeLike | Tensor, to: DTypeLike, /, casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe"
+) -> bool:
+    """Whether NumPy's rule allows the conversion; by default, whether it keeps every value.
+
+    >>> tw.can_cast("int16", "float32"), tw.can_cast("int32", "float32")
+    (True, False)
+    """
+    check.one_of(casting, ("no", "equiv", "safe", "same_kind", "unsafe"), "casting")
+    source, target = _dtype_of(from_), as_dtype(to)
+    if source is target or casting in ("no", "equiv"):
+        return source is target
+    # bfloat16 fits where float32 does, and holds the same whole dtypes as float16, but for float16 itself.
+    if target is dtypes.bfloat16:
+        return bool(np.can_cast(np.float32 if source.kind == "f" else source._stored, np.float16, casting))
+    return bool(np.can_cast(np.float32 if source is dtypes.bfloat16 else source._stored, target._stored, casting))
+
+
+@op
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
+    """Whether a dtype is this one, or of this kind, or any of several.
+
+    The kinds are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" and
+    "numeric".
+
+    >>> tw.isdtype(tw.bfloat16, "real floating"), tw.isdtype(tw.bool, ("integral", tw.float32))
+    (True, False)
+    """
+    dtype, kinds = as_dtype(dtype), kind if isinstance(kind, tuple) else (kind,)
+    for name in (each for each in kinds if isinstance(each, str)):
+        check.one_of(name, _KINDS, "kind")
+    return any(dtype.kind in _KINDS[each] if isinstance(each, str) else dtype is as_dtype(each) for each in kinds)
+
+
+@op
+def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
+    """TensorStream's name for `astype`.
+
+    >>> tw.cast([1.9, -1.9], "int32").tolist()
+    [1, -1]
+    """
+    return astype(x, dtype)
+
+
+@op
+def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
+    """The same bytes as another dtype. If that has another size, the last axis changes its length.
+
+    >>> tw.view(tw.ones(1), "uint8").tolist()
+    [0, 0, 128, 63]
+    """
+    x = convert_to_tensor(x, "x")
+    wanted = x.dtype if dtype is None else as_dtype(dtype)
+    if wanted is x.dtype:
+        return x._snapshot()
+    if wanted.itemsize != x.dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.dtype.itemsize % wanted.itemsize):
+        message = f"the last axis of x ({x.dtype} of shape {x.shape}) must hold a whole number of {wanted} elements."
+        raise invalid(ValueError, f"{message} Reshape x, or convert its values with astype.")
+    return ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": wanted})

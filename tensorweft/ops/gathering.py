@@ -1,0 +1,190 @@
+"""Picking elements with functions.
+
+Indices in a list or NumPy array are checked. Those in a tensor are not, since that would wait for the GPU: on every
+backend one that is out of range gives zero, and gets no gradient.
+"""
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import numeric
+from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.kernel_names import Take
+from tensorweft.ops import check, views
+from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import arange, zeros_like
+from tensorweft.ops.elementwise import maximum, minimum
+from tensorweft.ops.keys import checked_positions, on_host_or_device
+from tensorweft.ops.manipulation import broadcast_arrays, reshaped, sliced, stack
+
+__all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
+
+
+def _integers(indices: Any, name: str, kind: type[Exception] = TypeError) -> Any:
+    array = on_host_or_device(indices, name)
+    if array.dtype.kind not in "iu" and (array.size or isinstance(array, Tensor)):
+        raise invalid(
+            kind, f"{name} must be of an integer dtype, but got {array.dtype}. Convert with astype or dtype=."
+        )
+    return array
+
+
+@op
+def take(
+    x: TensorLike, /, indices: TensorLike, axis: int | None = None, out: Tensor | None = None, mode: str = "raise"
+) -> Tensor:
+    """Pick positions along an axis, or from the flattened tensor. Negative ones count from the end.
+
+    One that is out of range is an error in a list or NumPy array, and gives zero in a tensor. The modes "wrap" and
+    "clip" bring it into range instead.
+
+    >>> tw.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
+    [[5, 6], [1, 2]]
+    """
+    x = convert_to_tensor(x, "x", backend=backend_of([indices]))
+    if axis is None or x.ndim == 0:
+        x, axis = reshaped(x, (x.size,)), axis or 0
+    axis = check.axis(axis, x.ndim)
+    positions = in_range(indices, x, axis, mode)
+    picked = ENGINE.run_kernel(Take, {"x": x, "indices": reshaped(positions, (positions.size,))}, {"axis": axis})
+    return views.deliver(reshaped(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])), out)
+
+
+def in_range(indices: TensorLike, x: Tensor, axis: int, mode: str) -> Tensor:
+    """Positions on an axis of `x`, after `take`'s `mode`."""
+    check.one_of(mode, ("raise", "wrap", "clip"), "mode")
+    given, length = _integers(indices, "indices"), x.shape[axis]
+    if mode == "raise" or not length:
+        return convert_to_tensor(checked_positions(given, length, axis), "indices", backend=x._value.backend)
+    wide = dtypes.uint64 if given.dtype.kind == "u" else dtypes.int64
+    positions = convert_to_tensor(given, "indices", dtype=wide, backend=x._value.backend)
+    return positions % length if mode == "wrap" else minimum(maximum(positions, 0), length - 1)
+
+
+@op
+def gather(x: TensorLike, /, indices: TensorLike, axis: int = 0) -> Tensor:
+    """`take`, by default along the first axis.
+
+    >>> tw.gather([[1, 2], [3, 4]], [1, 1]).tolist()
+    [[3, 4], [3, 4]]
+    """
+    return take(x, indices, check.whole_number(axis, "axis"))
+
+
+@op
+def take_along_axis(x: TensorLike, /, indices: TensorLike, axis: int | None = -1) -> Tensor:
+    """Pick other positions along `axis` for each line of `x`, such as those that `argsort` gives.
+
+    >>> tw.take_along_axis([[1, 2, 3], [4, 5, 6]], [[2], [0]], axis=1).tolist()
+    [[3], [4]]
+    """
+    x = convert_to_tensor(x, "x", backend=backend_of([indices]))
+    if axis is None:
+        x, axis = reshaped(x, (x.size,)), 0
+    axis, positions = check.axis(axis, x.ndim), _integers(indices, "indices", IndexError)
+    if positions.ndim != x.ndim:
+        message = f"indices (shape {positions.shape}) must have as many axes as x (shape {x.shape})."
+        raise invalid(ValueError, f"{message} Add axes with expand_dims, or use take.")
+    if x.ndim == 1:
+        return x[positions]
+    lines = [np.arange(length).reshape(-1, *[1] * (x.ndim - 1 - i)) for i, length in enumerate(x.shape) if i != axis]
+    return x[(*lines[:axis], positions, *lines[axis:])]
+
+
+@op
+def compress(x: Tensor, condition: TensorLike, axis: int | None, out: Tensor | None) -> Tensor:
+    mask = on_host_or_device(condition, "condition")
+    if mask.ndim != 1:
+        raise invalid(ValueError, f"condition must be a vector, but has shape {mask.shape}. Index with x[mask].")
+    return take(x, mask.nonzero()[0], axis, out)
+
+
+@op
+def choose(x: Tensor, choices: Sequence[TensorLike], out: Tensor | None, mode: str) -> Tensor:
+    operands = {f"choices[{i}]": each for i, each in enumerate(check.sequence(choices, "choices"))}
+    x, *options = broadcast_arrays(x, *common_operands(operands, backend=x._value.backend).values())
+    stacked = stack(options)
+    positions = in_range(cast(x, numeric(x.dtype)), stacked, 0, mode)
+    return views.deliver(take_along_axis(stacked, positions[None], 0).squeeze(0), out)
+
+
+@op
+def invert_permutation(x: TensorLike, /) -> Tensor:
+    """The `y` with ``y[x[i]] == i``. A list or NumPy array is checked to hold each of 0 to n - 1.
+
+    >>> tw.invert_permutation([2, 0, 1]).tolist()
+    [1, 2, 0]
+    """
+    given = _integers(x, "x")
+    order = convert_to_tensor(x if given.size else given, "x")
+    check.rank(x=order, at_least=1, at_most=1)
+    if isinstance(given, np.ndarray) and not np.array_equal(np.sort(given), np.arange(given.size)):
+        raise invalid(ValueError, f"x must hold each of 0 to {given.size - 1} once, but is {brief(x)}. Use argsort.")
+    inverse = zeros_like(order)
+    inverse[order] = cast(arange(order.size, device=order.device), order.dtype)
+    return inverse
+
+
+@op
+def slice(x: TensorLike, /, start: ShapeLike, size: ShapeLike) -> Tensor:
+    """The block of this size from this corner. A size of -1 reaches to the end.
+
+    >>> tw.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [1, -1]).tolist()
+    [[2, 3]]
+    """
+    x = convert_to_tensor(x, "x")
+    starts, sizes = check.whole_numbers(start, "start"), check.whole_numbers(size, "size")
+    if not len(starts) == len(sizes) == x.ndim:
+        message = f"start {starts} and size {sizes} must have an entry for each axis of x (shape {x.shape})."
+        raise invalid(ValueError, f"{message} Use start 0 and size -1 for a whole axis.")
+    stops = [
+        length if count == -1 else first + count for first, count, length in zip(starts, sizes, x.shape, strict=True)
+    ]
+    return sliced(
+        x, tuple(check.within(*bounds, x.shape, axis) for axis, bounds in enumerate(zip(starts, stops, strict=True)))
+    )
+
+
+@op
+def strided_slice(
+    x: TensorLike,
+    /,
+    begin: ShapeLike,
+    end: ShapeLike,
+    strides: ShapeLike | None = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """``x[begin[0]:end[0]:strides[0], ...]``, as an independent tensor.
+
+    Bit i of a mask drops the begin or the end of entry i, or makes it ``...``, None or the integer ``begin[i]``.
+
+    >>> tw.strided_slice(tw.arange(10), [8], [2], [-3]).tolist()
+    [8, 5]
+    """
+    x = convert_to_tensor(x, "x")
+    starts, stops = check.whole_numbers(begin, "begin"), check.whole_numbers(end, "end")
+    steps = (1,) * len(starts) if strides is None else check.whole_numbers(strides, "strides")
+    if not len(starts) == len(stops) == len(steps):
+        raise invalid(
+            ValueError, f"begin {starts}, end {stops} and strides {steps} must be equally long. Complete them."
+        )
+    masks = check.whole_numbers((begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask), "the masks")
+    key: list[Any] = []
+    for i, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        no_begin, no_end, ellipsis, new_axis, shrink = (mask >> i & 1 for mask in masks)
+        if ellipsis or new_axis:
+            key.append(... if ellipsis else None)
+        else:
+            key.append(start if shrink else builtins.slice(None if no_begin else start, None if no_end else stop, step))
+    return x[tuple(key)]._snapshot()

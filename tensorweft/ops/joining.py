@@ -1,0 +1,184 @@
+"""Joining tensors, and splitting one into several."""
+
+import itertools
+from collections.abc import Iterable
+
+from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.manipulation import (
+    atleast_3d,
+    concatenate as concatenate,
+    part,
+    sliced,
+    stack as stack,
+    tensors_to_join,
+    with_rank,
+)
+
+__all__ = [
+    "append",
+    "array_split",
+    "concat",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "split",
+    "split_sizes",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
+
+
+@op
+def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
+    """The Array API's name for `concatenate`.
+
+    >>> tw.concat([[1, 2], [3]]).tolist()
+    [1, 2, 3]
+    """
+    return concatenate(arrays, axis)
+
+
+@op
+def append(x: TensorLike, /, values: TensorLike, axis: int | None = None) -> Tensor:
+    """`x` followed by `values`. With no axis both are flattened.
+
+    >>> tw.append([[1, 2]], 3).tolist()
+    [1, 2, 3]
+    """
+    return concatenate([x, values], axis)
+
+
+@op
+def vstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Join along the first axis. Vectors are rows.
+
+    >>> tw.vstack([[1, 2], [3, 4]]).tolist()
+    [[1, 2], [3, 4]]
+    """
+    return concatenate([with_rank(x, 2) for x in tensors_to_join(arrays, dtype)])
+
+
+@op
+def hstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Join along the second axis, or vectors end to end.
+
+    >>> tw.hstack([[[1], [2]], [[3], [4]]]).tolist()
+    [[1, 3], [2, 4]]
+    """
+    xs = [with_rank(x, 1) for x in tensors_to_join(arrays, dtype)]
+    return concatenate(xs, int(xs[0].ndim > 1))
+
+
+@op
+def dstack(arrays: Iterable[TensorLike], /) -> Tensor:
+    """Join along the third axis, after `atleast_3d`.
+
+    >>> tw.dstack([[1, 2], [3, 4]]).tolist()
+    [[[1, 3], [2, 4]]]
+    """
+    return concatenate([atleast_3d(x) for x in tensors_to_join(arrays, None)], 2)
+
+
+@op
+def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple[Tensor, ...]:
+    """The tensors that `stack` would join along `axis`. If `num` is given there must be so many.
+
+    >>> [column.tolist() for column in tw.unstack([[1, 2], [3, 4]], axis=1)]
+    [[1, 3], [2, 4]]
+    """
+    x = convert_to_tensor(x, "x")
+    check.rank(x=x, at_least=1)
+    axis = check.axis(axis, x.ndim)
+    if num is not None and check.length(num, "num") != x.shape[axis]:
+        raise invalid(
+            ValueError, f"num ({num}) must be the length of axis {axis} of x (shape {x.shape}). Leave it out."
+        )
+    whole = tuple(map(range, x.shape))
+    return tuple(sliced(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
+
+
+def _between(x: Tensor, axis: int, bounds: Iterable[int]) -> list[Tensor]:
+    return [part(x, axis, slice(start, stop)) for start, stop in itertools.pairwise(bounds)]
+
+
+def _split(x: TensorLike, sections: ShapeLike, axis: int, *, evenly: bool) -> list[Tensor]:
+    x = convert_to_tensor(x, "x")
+    axis = check.axis(axis, x.ndim)
+    length, numbers = x.shape[axis], check.whole_numbers(sections, "indices_or_sections")
+    if check.holds_several(sections):
+        return _between(x, axis, [0, *numbers, length])
+    (count,) = numbers
+    if count <= 0:
+        kind = ZeroDivisionError if evenly and count == 0 else ValueError
+        raise invalid(kind, f"there must be at least one section, but got {count}. Pass a positive number.")
+    size, longer = divmod(length, count)
+    if evenly and longer:
+        raise invalid(ValueError, f"{count} equal sections do not make an axis of length {length}. Use array_split.")
+    return _between(x, axis, (i * size + min(i, longer) for i in range(count + 1)))
+
+
+@op
+def split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
+    """Cut into so many equal parts, or before each of these positions.
+
+    >>> [part.tolist() for part in tw.split(tw.arange(5), [1, 3])]
+    [[0], [1, 2], [3, 4]]
+    """
+    return _split(x, indices_or_sections, axis, evenly=True)
+
+
+@op
+def array_split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
+    """Like `split`, but the first parts may be longer by one.
+
+    >>> [part.tolist() for part in tw.array_split(tw.arange(5), 2)]
+    [[0, 1, 2], [3, 4]]
+    """
+    return _split(x, indices_or_sections, axis, evenly=False)
+
+
+@op
+def vsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
+    """`split` along the first of two or more axes.
+
+    >>> [part.shape for part in tw.vsplit(tw.zeros((4, 3)), 2)]
+    [(2, 3), (2, 3)]
+    """
+    x = convert_to_tensor(x, "x")
+    check.rank(x=x, at_least=2)
+    return split(x, indices_or_sections)
+
+
+@op
+def hsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
+    """`split` along the second axis, or along a vector.
+
+    >>> [part.shape for part in tw.hsplit(tw.zeros((3, 4)), 2)]
+    [(3, 2), (3, 2)]
+    """
+    x = convert_to_tensor(x, "x")
+    check.rank(x=x, at_least=1)
+    return split(x, indices_or_sections, int(x.ndim > 1))
+
+
+@op
+def split_sizes(x: TensorLike, /, sizes: ShapeLike, axis: int = 0) -> list[Tensor]:
+    """Cut into parts of these lengths. One may be -1: whatever is left.
+
+    >>> [part.tolist() for part in tw.split_sizes(tw.arange(4), [1, 3])]
+    [[0], [1, 2, 3]]
+    """
+    x = convert_to_tensor(x, "x")
+    axis = check.axis(axis, x.ndim)
+    asked = check.whole_numbers(sizes, "sizes")
+    lengths = [x.shape[axis] - sum(asked) - 1 if each == -1 and asked.count(-1) == 1 else each for each in asked]
+    if sum(lengths) != x.shape[axis] or any(each < 0 for each in lengths):
+        message = f"sizes {asked} must be lengths that add up to {x.shape[axis]}, that of axis {axis}."
+        raise invalid(ValueError, f"{message} Correct them, or write -1 for one.")
+    return _between(x, axis, itertools.accumulate(lengths, initial=0))

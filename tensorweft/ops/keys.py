@@ -1,0 +1,207 @@
+"""Understanding what stands between square brackets.
+
+A key falls into a basic index, which is applied first, and *picks*: the integer arrays and masks, whose axes the basic
+index leaves whole. The picks become one position for each element, into their axes merged into one.
+"""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import common_backend
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import check
+from tensorweft.ops.convert import HostData, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.masks import flatnonzero
+
+_BASIC = (int, slice, type(None), type(Ellipsis))
+
+
+class Pick(NamedTuple):
+    array: Tensor | NDArray[Any]
+    """Integers or a mask. Those in a NumPy array have been checked."""
+    axes: tuple[int, ...]
+    """Of the basic index's result."""
+
+    @property
+    def is_mask(self) -> bool:
+        return self.array.dtype.kind == "b"
+
+
+class Key(NamedTuple):
+    basic: Index
+    picks: tuple[Pick, ...] = ()
+    place: int = 0
+    """Where the picks' shape goes among the other axes: where they stand if they stand together, else in front."""
+
+    @property
+    def axes(self) -> list[int]:
+        return [axis for pick in self.picks for axis in pick.axes]
+
+    def around(self, middle: Shape) -> Shape:
+        """The shape of the result, with `middle` for the picks' axes."""
+        axes = self.axes
+        others = [length for axis, length in enumerate(indexed_shape(self.basic)) if axis not in axes]
+        return (*others[: self.place], *middle, *others[self.place :])
+
+
+def parse(key: Any, x: Tensor) -> Key:
+    parts = key if isinstance(key, tuple) else (key,)
+    picking = False
+    if not all(type(part) in _BASIC for part in parts):
+        parts = tuple(part if type(part) in _BASIC else _as_array(part, x) for part in parts)
+        picking = any(type(part) not in _BASIC and _is_pick(part) for part in parts)
+    shape, ellipses = x.shape, sum(part is Ellipsis for part in parts)
+    named = sum(map(_axes_taken, parts)) if picking else sum(part is not None for part in parts) - ellipses
+    if ellipses > 1:
+        raise invalid(IndexError, f"an index has at most one '...', but got {ellipses}. Use ':' for the others.")
+    if named > len(shape):
+        raise invalid(IndexError, f"{named} indices are too many for shape {shape}. Give at most {len(shape)}.")
+    index: list[int | range | None] = []
+    picks: dict[int, Pick] = {}
+    axis = 0
+    for number, part in enumerate(parts if ellipses else (*parts, Ellipsis)):
+        if part is None:
+            index.append(None)
+        elif part is Ellipsis:
+            skipped = shape[axis : axis + len(shape) - named]
+            index.extend(map(range, skipped))
+            axis += len(skipped)
+        elif type(part) is slice:
+            index.append(check.span(part, shape[axis]))
+            axis += 1
+        elif not picking:
+            index.append(_position(operator.index(part), shape[axis], axis))
+            axis += 1
+        else:
+            lengths = shape[axis : axis + _axes_taken(part)]
+            added: list[range | None] = (
+                [*map(range, lengths)] if lengths else [None]
+            )  # a 0-d mask picks from a new axis
+            picks[number] = Pick(_checked(part, lengths, axis), tuple(range(len(index), len(index) + len(added))))
+            index += added
+            axis += len(lengths)
+    if len(index) > check.MAX_RANK:
+        check.shape(indexed_shape(tuple(index)))
+    if not picks:
+        return Key(tuple(index))
+    together = max(picks) - min(picks) + 1 == len(picks)
+    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0)
+
+
+def _as_array(part: Any, x: Tensor) -> Any:
+    """A Python int, a NumPy array or a tensor."""
+    if not isinstance(part, bool | np.bool_ | np.ndarray | Tensor) and hasattr(type(part), "__index__"):
+        return operator.index(part)
+    try:
+        array = on_host_or_device(part, "an index")
+    except TypeError:
+        array = None
+    if array is None or array.dtype.kind not in "biu":
+        message = (
+            f"an index is made of integers, slices, '...', None, and integer or bool arrays, but got {brief(part)}."
+        )
+        raise invalid(IndexError, f"{message} Convert it with int() or astype.")
+    if isinstance(array, Tensor) and _is_pick(array):
+        common_backend([x._value, array._value])
+    return array
+
+
+def on_host_or_device(indices: Any, name: str) -> Tensor | NDArray[Any]:
+    """Indices where they are. Python integers keep 64 bits, and an empty list counts as integers."""
+    source = classify(indices, name)
+    if not isinstance(source, HostData):
+        return source
+    if isinstance(source.data, np.ndarray):
+        return source.data
+    try:
+        array = host_array(source, name, dtypes.int64 if source.dtype.kind == "i" else source.dtype)
+    except OverflowError:
+        raise invalid(IndexError, f"{name} ({brief(indices)}) is out of range for any axis. Correct it.") from None
+    return array if array.size else array.astype(np.int64)
+
+
+def _is_pick(array: Any) -> bool:
+    """A 0-d integer is read, so that it gives a view as a NumPy integer does, unless it has no data to read."""
+    return bool(array.ndim or array.dtype.kind == "b" or (isinstance(array, Tensor) and array.device == "meta"))
+
+
+def _axes_taken(part: Any) -> int:
+    if type(part) in _BASIC:
+        return int(part is not None and part is not Ellipsis)
+    return int(part.ndim) if part.dtype.kind == "b" else 1
+
+
+def _checked(part: Any, lengths: Shape, axis: int) -> Tensor | NDArray[Any]:
+    if type(part) is int:
+        return np.array(_position(part, lengths[0], axis))
+    if part.dtype.kind != "b":
+        return checked_positions(part, lengths[0], axis)
+    if part.shape != lengths:
+        message = f"a mask (shape {part.shape}) must have the lengths of the axes it picks from ({lengths})."
+        raise invalid(IndexError, f"{message} Reshape or broadcast it.")
+    mask: Tensor | NDArray[Any] = part
+    return mask
+
+
+def checked_positions(positions: Tensor | NDArray[Any], length: int, axis: int) -> Tensor | NDArray[Any]:
+    """Those in a tensor are not looked at, since that would wait for the GPU."""
+    if isinstance(positions, Tensor):
+        if positions.size and not length:
+            _position(0, length, axis)
+        return positions
+    for extreme in (positions.min(), positions.max()) if positions.size else ():
+        _position(int(extreme), length, axis)
+    return positions.astype(position_dtype(length)._stored)
+
+
+def position_dtype(length: int) -> dtypes.DType:
+    return dtypes.int32 if length < 2**31 else dtypes.int64
+
+
+def _position(position: int, length: int, axis: int) -> int:
+    if not -length <= position < length:
+        remedy = f"Use an index from {-length} to {length - 1}." if length else "An empty axis has no elements to pick."
+        raise invalid(IndexError, f"index {position} is out of range for axis {axis} of length {length}. {remedy}")
+    return position % length
+
+
+def merged_positions(key: Key, backend: Backend) -> Tensor:
+    """The picks as positions in their merged axes. One that is out of range on any axis is so in the merged one."""
+    shape = indexed_shape(key.basic)
+    lengths = [math.prod(shape[axis] for axis in pick.axes) for pick in key.picks]
+    arrays: list[Any] = [
+        (flatnonzero if isinstance(pick.array, Tensor) else np.flatnonzero)(pick.array) if pick.is_mask else pick.array
+        for pick in key.picks
+    ]
+    try:
+        broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        message = f"index arrays of shapes {shapes} cannot be broadcast together."
+        raise invalid(IndexError, f"{message} For every combination add axes, as in x[i[:, None], j].") from None
+    total = math.prod(lengths)
+    dtype = position_dtype(total)
+    if len(arrays) == 1 and isinstance(arrays[0], Tensor):
+        return arrays[0]
+    known, unknown, valid, stride = np.zeros((), np.int64), [], [], 1
+    for pick, array, length in reversed(list(zip(key.picks, arrays, lengths, strict=True))):
+        if not isinstance(array, Tensor):
+            known = known + array.astype(np.int64) % max(length, 1) * stride
+        else:
+            if not pick.is_mask:
+                valid.append((array >= -length) & (array < length))
+            unknown.append(cast(array, dtype) % length * stride)
+        stride *= length
+    positions = sum(unknown, convert_to_tensor(known, "the index", dtype=dtype, backend=backend))
+    for each in valid:
+        positions = where(each, positions, total)
+    return positions

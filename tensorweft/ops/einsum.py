@@ -1,3 +1,151 @@
 """Einstein summation."""
 
-__all__: list[str] = []
+import functools
+import itertools
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import check
+from tensorweft.ops.contraction import Term, contract
+from tensorweft.ops.convert import common_operands
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.matrices import diagonal
+from tensorweft.ops.views import deliver
+
+__all__ = ["einsum"]
+
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+
+
+class _Equation(NamedTuple):
+    """Axes of length 1 are left out, which is all that broadcasting takes."""
+
+    shapes: tuple[Shape, ...]
+    terms: tuple[Term, ...]
+    output: Term
+    result: Shape
+
+
+@op
+def einsum(
+    *operands: Any,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    optimize: bool | str | Sequence[Any] = True,
+) -> Tensor:
+    """Multiply tensors whose axes are labelled, and sum over the labels that the output lacks.
+
+    Pass ``"ij,jk->ik", a, b`` or ``a, [0, 1], b, [1, 2], [0, 2]``. With no output given, it has the labels that appear
+    once, in order. ``...`` stands for axes that broadcast. Operands that are all int8 give int32. The order of the
+    products is always optimised, whatever `optimize` says.
+
+    >>> tw.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).tolist()
+    [12, 34]
+    """
+    if len(operands) < 2:
+        message = f"subscripts and an operand are needed, but got {len(operands)} arguments."
+        raise invalid(ValueError, f"{message} Call it as einsum('ij->i', x).")
+    subscripts, arrays = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_lists(operands)
+    wanted = None if dtype is None else as_dtype(dtype)
+    named = {f"operand {i}": x for i, x in enumerate(arrays)}
+    xs = list(common_operands(named, lambda promoted: wanted or promoted).values())
+    equation = _parse(subscripts, tuple(x.shape for x in xs))
+    xs, terms = zip(*map(_without_repeats, map(reshaped, xs, equation.shapes), equation.terms), strict=True)
+    wanted = wanted or (dtypes.int32 if xs[0].dtype is dtypes.int8 else xs[0].dtype)
+    return deliver(reshaped(contract(xs, terms, equation.output, wanted), equation.result), out)
+
+
+def _from_lists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and operands of the interleaved form."""
+    paired = len(arguments) // 2 * 2
+    inputs = ",".join(map(_spell, arguments[1:paired:2]))
+    return inputs + "".join(f"->{_spell(labels)}" for labels in arguments[paired:]), arguments[:paired:2]
+
+
+def _spell(labels: Any) -> str:
+    if not check.holds_several(labels):
+        raise invalid(TypeError, f"each operand's labels must be a sequence, but got {brief(labels)}. Pass a list.")
+    numbers = [label if label is ... else check.whole_number(label, "each label") for label in labels]
+    if any(number is not ... and not 0 <= number < len(_LETTERS) for number in numbers):
+        raise invalid(ValueError, f"labels must be from 0 to 51, but got {brief(labels)}. Number them from 0.")
+    return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
+
+
+def _without_repeats(x: Tensor, term: Term) -> tuple[Tensor, Term]:
+    for label in dict.fromkeys(term):
+        while term.count(label) > 1:
+            first = term.index(label)
+            second = term.index(label, first + 1)
+            x = diagonal(x, 0, first, second)
+            term = (*term[:first], *term[first + 1 : second], *term[second + 1 :], label)
+    return x, term
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> _Equation:
+    inputs, arrow, written = subscripts.replace(" ", "").partition("->")
+    texts = inputs.split(",")
+    for text in (*texts, written):
+        if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text):
+            message = f"a term has letters and at most one '...', but got {text!r} in {subscripts!r}."
+            raise invalid(ValueError, f"{message} Write it like 'ij,jk->ik'.")
+    if len(texts) != len(shapes):
+        message = f"{subscripts!r} labels {len(texts)} operands, but got {len(shapes)}."
+        raise invalid(ValueError, f"{message} Give a term for each.")
+    terms = list(map(_labels, texts, shapes))
+    lengths = _lengths(terms, shapes)
+    unnamed = sum(isinstance(label, int) for label in lengths)
+    if not arrow:
+        written = "..." + "".join(letter for letter in _LETTERS if inputs.count(letter) == 1)
+    if unnamed and "..." not in written:
+        message = f"'...' stands for {unnamed} axes, but the output of {subscripts!r} has no place for them."
+        raise invalid(ValueError, f"{message} Add '...' to it.")
+    output = _expand(written, unnamed)
+    if len(set(output)) < len(output) or not lengths.keys() >= set(output):
+        message = f"the output's labels must differ and appear in the inputs, but got {subscripts!r}."
+        raise invalid(ValueError, f"{message} Correct the output.")
+    return _Equation(
+        tuple(tuple(length for length in shape if length != 1) for shape in shapes),
+        tuple(
+            tuple(itertools.compress(term, (n != 1 for n in shape))) for term, shape in zip(terms, shapes, strict=True)
+        ),
+        tuple(label for label in output if lengths[label] != 1),
+        tuple(lengths[label] for label in output),
+    )
+
+
+def _expand(text: str, unnamed: int) -> Term:
+    """The axes of an ellipsis are numbered from the end, so that they broadcast."""
+    before, _, after = text.partition("...")
+    return (*before, *range(-unnamed, 0), *after)
+
+
+def _labels(text: str, shape: Shape) -> Term:
+    unnamed = len(shape) - len(text.replace("...", ""))
+    if unnamed < 0 or (unnamed and "..." not in text):
+        message = f"the term {text!r} must label each axis of its operand (shape {shape})."
+        raise invalid(ValueError, f"{message} Give a letter for each axis, or '...' for the rest.")
+    return _expand(text, unnamed)
+
+
+def _lengths(terms: list[Term], shapes: tuple[Shape, ...]) -> dict[Hashable, int]:
+    lengths: dict[Hashable, int] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        for label, length in zip(term, shape, strict=True):
+            if length != shape[term.index(label)]:
+                message = f"the axes that {label!r} labels in one operand must match, but it has shape {shape}."
+                raise invalid(ValueError, f"{message} Slice it to a square, or use two labels.")
+            if lengths.setdefault(label, length) == 1:
+                lengths[label] = length
+            elif length not in (1, lengths[label]):
+                name = "..." if isinstance(label, int) else label
+                message = f"the axes labelled {name!r} must match or be 1, but the operands have shapes {shapes}."
+                raise invalid(ValueError, f"{message} Transpose one, or correct its labels.")
+    return lengths

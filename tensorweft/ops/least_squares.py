@@ -1,0 +1,113 @@
+"""What follows from treating small singular values as zero. All of it runs on the CPU."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import zeros
+from tensorweft.ops.factorization import matrices, svd
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.norms import squared_magnitude
+
+
+class LstsqResult(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+@op
+def pinv(
+    x: TensorLike, /, rcond: TensorLike | None = None, hermitian: bool = False, *, rtol: TensorLike | None = None
+) -> Tensor:
+    """The Moore-Penrose pseudo-inverse of each matrix. It runs on the CPU.
+
+    Singular values up to `rtol` (or `rcond`) times the largest count as zero. The default is the longer side times
+    the machine epsilon.
+
+    >>> tw.linalg.pinv(tw.array([[2, 0, 0], [0, 0, 0]], device="cpu")).tolist()
+    [[0.5, 0.0], [0.0, 0.0], [0.0, 0.0]]
+    """
+    _refuse_both("rcond", rcond, rtol)
+    x, dtype = matrices(x, square=hermitian)
+    return cast(_pseudo_inverse(x, _tolerance(x, rtol if rcond is None else rcond), hermitian), dtype)
+
+
+@op
+def matrix_rank(
+    x: TensorLike, /, tol: TensorLike | None = None, hermitian: bool = False, *, rtol: TensorLike | None = None
+) -> Tensor:
+    """How many singular values of each matrix exceed `tol`, or else `rtol` times the largest. It runs on the CPU.
+
+    The default `rtol` is the longer side times the machine epsilon.
+
+    >>> tw.linalg.matrix_rank(tw.array([[1, 2], [2, 4]], device="cpu")).item()
+    1
+    """
+    _refuse_both("tol", tol, rtol)
+    x = convert_to_tensor(x, "x")
+    if x.ndim < 2:
+        return cast((x != 0).any(), dtypes.int32)
+    x, _ = matrices(x)
+    values = svd(x, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        return _rank(values, _tolerance(x, rtol))
+    return (values > _tolerance(x, tol)[..., None]).sum(-1)
+
+
+@op
+def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqResult:
+    """The shortest x that minimises ``norm(a @ x - b)``, the squared residuals, and a's rank and singular values.
+
+    The residuals are empty unless `a` has more rows than columns, and full rank. `rcond` is as in `pinv`, and a
+    negative one means the machine epsilon. It runs on the CPU.
+
+    >>> tw.linalg.lstsq(tw.array([[1], [1]], device="cpu"), [1, 3]).solution.tolist()
+    [2.0]
+    """
+    a, b = common_operands({"a": a, "b": b}).values()
+    if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
+        message = f"a (shape {a.shape}) must be a matrix, and b (shape {b.shape}) a vector or matrix with as many rows."
+        raise invalid(np.linalg.LinAlgError, f"{message} Transpose one, or use pinv for stacks.")
+    dtype = inexact(a.dtype)
+    a, b = cast(a, working_dtype(dtype)), cast(b, working_dtype(dtype))
+    tolerance = _tolerance(a, np.finfo(a.dtype._stored).eps if rcond is not None and rcond < 0 else rcond)
+    solution, values = _pseudo_inverse(a, tolerance, False) @ b, svd(a, compute_uv=False)
+    rank, (rows, columns) = _rank(values, tolerance), a.shape
+    if rows > columns and (a._value.backend.name == "meta" or rank.item() == columns):
+        residuals = reshaped(squared_magnitude(a @ solution - b).sum(0), b.shape[1:] or (1,))
+    else:
+        residuals = zeros(0, values.dtype, device=a.device)
+    real = real_dtype(dtype)
+    return LstsqResult(cast(solution, dtype), cast(residuals, real), rank, cast(values, real))
+
+
+def _pseudo_inverse(x: Tensor, tolerance: Tensor, hermitian: bool) -> Tensor:
+    return ENGINE.run_kernel("PseudoInverse", {"x": x, "tolerance": tolerance}, {"hermitian": bool(hermitian)})
+
+
+def _rank(values: Tensor, tolerance: Tensor) -> Tensor:
+    return (values > values[..., :1] * tolerance[..., None]).sum(-1)
+
+
+def _tolerance(x: Tensor, given: TensorLike | None) -> Tensor:
+    """One for all the matrices of `x`, or one for each."""
+    if given is None:
+        given = max(x.shape[-2:]) * float(np.finfo(x.dtype._stored).eps)
+    tolerance = convert_to_tensor(given, "the tolerance", dtype=real_dtype(x.dtype), backend=x._value.backend)
+    check.broadcastable({"the tolerance": tolerance[..., None, None], "x": x})
+    return tolerance
+
+
+def _refuse_both(name: str, given: object, rtol: object) -> None:
+    if given is not None and rtol is not None:
+        raise invalid(ValueError, f"{name} and rtol set the same limit, but both were given. Pass only one.")

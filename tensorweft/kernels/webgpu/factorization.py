@@ -1,0 +1,229 @@
+"""LU with partial pivoting, Cholesky and Householder QR, on arrays of shape (batch, rows, columns).
+
+Each column takes a few steps, and each step is parallel over the batch and over the elements that are left. An
+elimination reads one array of a pair and writes the other, so the row and column that it finishes stay behind in
+the array of that step's parity.
+"""
+
+import math
+
+from tensorweft import kernel_names as names
+from tensorweft.engine import dtypes
+from tensorweft.engine.promotion import real_dtype
+from tensorweft.engine.registry import register_kernel
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.program import ceil_divide
+from tensorweft.kernels.webgpu.steps import SUM_CHUNK, Step, fresh, grid, part, permuted, regrouped, stretched, sum_rows
+
+_ALL = slice(None)
+_CHUNK = SUM_CHUNK
+_ELEMENTS, _TILES = grid(b=1, i=1, j=4), grid(b=1, i=16, j=4)
+
+
+def _elimination(kind: str, operands: str) -> Step:
+    holes = tuple((each, each == kind) for each in ("hermitian", "adjugate", "reflection"))
+    return Step("eliminate", operands, _TILES, holes, work=1024)
+
+
+_OPERANDS = "=out:bij x:bij column:bi row:bj pivot:b"
+_ELIMINATE = _elimination("plain", _OPERANDS)
+_ELIMINATE_FOR_ADJUGATE = _elimination("adjugate", _OPERANDS)
+_ELIMINATE_LOWER = _elimination("hermitian", f"{_OPERANDS} down:i across:j")
+_REFLECT = _elimination("reflection", "=out:bij column:bi row:bj pivot:b")
+_FILL = Step("matrix_fill", "=out:bij x:bij diagonal:bi down:i across:j", _ELEMENTS)
+_SEARCH = Step("lu_search", "=best:bI x:bi down:i", grid(b=1, i=_CHUNK), work=16 * _CHUNK)
+_SWAP = Step("lu_swap", "=row:bj =x:bij best:bc =swapped:b", grid(b=1, j=4))
+_DETERMINANT = Step("lu_determinant", "=det:b =sign:b =logs:b =first_zero:b pivots:bk swapped:bk", grid(b=1))
+_DIVIDE = Step("lu_divide", "=out:bij x:bij pivots:bi +singular:", _ELEMENTS, (("adjugate", False),))
+_DIVIDE_FOR_ADJUGATE = Step(
+    "lu_divide", "=out:bij x:bij pivots:bi det:b first_zero:b down:i", _ELEMENTS, (("adjugate", True),)
+)
+_ROOTS = Step("cholesky_roots", "=out:bij x:bij pivots:bj +failed: down:i across:j", _ELEMENTS)
+_NORM = Step("qr_norm", "=out:bI x:bi down:i", grid(b=1, i=_CHUNK), work=32 * _CHUNK)
+_REFLECTOR = Step("qr_reflector", "=vector:bi =scalars:bs x:bi head:b tail:b down:i", grid(b=1, i=8))
+
+_COPY, _IDENTITY, _UPPER = range(3)
+
+
+def _stacked(x: GpuArray) -> GpuArray:
+    return regrouped(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
+
+
+def _diagonal(x: GpuArray) -> GpuArray:
+    (batch, *sides), (apart, down, across) = x.shape, x.layout.strides
+    return x.view(Layout(x.dtype, (batch, min(sides)), (apart, down + across), x.layout.offset, "buffer", False))
+
+
+def _positions(x: GpuArray, axis: int = 1) -> GpuArray:
+    return counter(x.device, (x.shape[axis],))
+
+
+def _fill(out: GpuArray, x: GpuArray, mode: int = _COPY, diagonal: GpuArray | None = None) -> GpuArray:
+    """With x, with the identity, or with what x has above its diagonal and another diagonal."""
+    x = stretched(part(x, 0, 0, 0), out.shape) if mode == _IDENTITY else x
+    _FILL(out, x, diagonal or part(x, _ALL, _ALL, 0), _positions(out), _positions(out, 2), mode=mode)
+    return out
+
+
+def _flag(x: GpuArray) -> GpuArray:
+    return full(x.device, (), 0, dtypes.int32)
+
+
+def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
+    """Gaussian elimination of matrices with more columns beside them, which it overwrites.
+
+    Gives the rows from the diagonal on, and whether each step swapped two.
+    """
+    batch, size, _ = work.shape
+    upper, spare = fresh(work, *work.shape), fresh(work, *work.shape)
+    swapped = allocate(work.device, (batch, size), dtypes.uint32)
+    for k in range(size):
+        rest, later = slice(k, None), slice(k + 1, None)
+        column = part(work, _ALL, rest, k)
+        best = allocate(work.device, (batch, ceil_divide(size - k, _CHUNK)), dtypes.uint64)
+        _SEARCH(best, column, _positions(column))
+        _SWAP(part(upper, _ALL, k, rest), part(work, _ALL, rest, rest), best, part(swapped, _ALL, k))
+        out, x = (part(each, _ALL, later, later) for each in (spare, work))
+        _ELIMINATE(out, x, part(work, _ALL, later, k), part(upper, _ALL, k, later), part(upper, _ALL, k, k))
+        work, spare = spare, work
+    return upper, swapped
+
+
+def _substitute(step: Step, upper: GpuArray) -> list[GpuArray]:
+    """Eliminate upwards in the columns beside the triangle. Row k is left in the array k % 2, not yet divided."""
+    batch, size, width = upper.shape
+    pair = [fresh(upper, batch, width - size, size) for _ in range(2)]  # transposed: the step divides its column
+    _fill(pair[(size - 1) % 2], permuted(part(upper, _ALL, _ALL, slice(size, None)), 0, 2, 1))
+    for k in reversed(range(size)):
+        x, out, above = pair[k % 2], pair[1 - k % 2], slice(k)
+        operands = part(x, _ALL, _ALL, above), part(x, _ALL, _ALL, k), part(upper, _ALL, above, k)
+        step(part(out, _ALL, _ALL, above), *operands, part(upper, _ALL, k, k))
+    return [permuted(each, 0, 2, 1) for each in pair]
+
+
+def _beside(a: GpuArray, b: GpuArray, mode: int) -> GpuArray:
+    batch, size, columns = b.shape
+    work = fresh(a, batch, size, size + columns)
+    _fill(part(work, _ALL, _ALL, slice(size)), a)
+    _fill(part(work, _ALL, _ALL, slice(size, None)), b, mode)
+    return work
+
+
+def _determinants(upper: GpuArray, swapped: GpuArray, skip_zeros: bool) -> list[GpuArray]:
+    """The determinants, their signs and logarithms, and where the first zero pivot is."""
+    kinds = upper.dtype, upper.dtype, real_dtype(upper.dtype), dtypes.uint32
+    results = [allocate(upper.device, upper.shape[:1], dtype) for dtype in kinds]
+    _DETERMINANT(*results, _diagonal(upper), swapped, skip_zeros=skip_zeros)
+    return results
+
+
+def _det_and_slogdet(x: GpuArray) -> list[GpuArray]:
+    if x.size == 0:
+        return [full(x.device, x.shape[:-2], one, x.dtype if one else real_dtype(x.dtype)) for one in (1, 1, 0)]
+    a = _stacked(x)
+    results = _determinants(*_triangulate(_fill(fresh(a, *a.shape), a)), skip_zeros=False)
+    return [each.with_shape(x.shape[:-2]) for each in results[:3]]
+
+
+register_kernel(names.Det, "webgpu")(lambda x: _det_and_slogdet(x)[0])
+register_kernel(names.SlogDet, "webgpu")(lambda x: tuple(_det_and_slogdet(x)[1:]))
+
+
+@register_kernel(names.Solve, "webgpu")
+def solve(a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
+    singular = _flag(a)
+    if b.size == 0:
+        return fresh(b, *b.shape), singular
+    sides = _stacked(b)
+    upper, _ = _triangulate(_beside(_stacked(a), sides, _COPY))
+    out = fresh(b, *sides.shape)
+    for parity, x in enumerate(_substitute(_ELIMINATE, upper)):
+        _DIVIDE(*(part(each, _ALL, slice(parity, None, 2)) for each in (out, x, _diagonal(upper))), singular)
+    return out.with_shape(b.shape), singular
+
+
+@register_kernel("Adjugate", "webgpu")
+def adjugate(x: GpuArray) -> GpuArray:
+    """The determinant times the inverse, with each zero pivot cancelled against itself before it can divide."""
+    if x.size == 0:
+        return fresh(x, *x.shape)
+    a = _stacked(x)
+    upper, swapped = _triangulate(_beside(a, a, _IDENTITY))
+    det, _, _, first_zero = _determinants(upper, swapped, skip_zeros=True)
+    out = fresh(a, *a.shape)
+    for parity, rows in enumerate(_substitute(_ELIMINATE_FOR_ADJUGATE, upper)):
+        every_other = slice(parity, None, 2)
+        operands = (part(each, _ALL, every_other) for each in (out, rows, _diagonal(upper)))
+        _DIVIDE_FOR_ADJUGATE(*operands, det, first_zero, part(_positions(a), every_other))
+    return out.with_shape(x.shape)
+
+
+@register_kernel(names.Cholesky, "webgpu")
+def cholesky(x: GpuArray) -> tuple[GpuArray, GpuArray]:
+    """Elimination within the lower triangle. The roots of the pivots are taken at the end."""
+    failed = _flag(x)
+    if x.size == 0:
+        return fresh(x, *x.shape), failed
+    a = _stacked(x)
+    pair, positions = [_fill(fresh(a, *a.shape), a), fresh(a, *a.shape)], _positions(a)
+    for k in range(a.shape[1]):
+        work, out, later = pair[k % 2], pair[1 - k % 2], slice(k + 1, None)
+        column, places = part(work, _ALL, later, k), part(positions, later)
+        operands = part(work, _ALL, later, later), column, column, part(work, _ALL, k, k), places, places
+        _ELIMINATE_LOWER(part(out, _ALL, later, later), *operands)
+    lower = fresh(a, *a.shape)
+    for parity, work in enumerate(pair):
+        columns = slice(parity, None, 2)
+        target, source = (part(each, _ALL, _ALL, columns) for each in (lower, work))
+        _ROOTS(target, source, part(_diagonal(work), _ALL, columns), failed, positions, part(positions, columns))
+    return lower.with_shape(x.shape), failed
+
+
+def _tail_norm(x: GpuArray) -> GpuArray:
+    """The norm of each row of x without its first element."""
+    skip = 1
+    while skip or x.shape[1] > 1:
+        out = fresh(x, x.shape[0], ceil_divide(x.shape[1], _CHUNK))
+        _NORM(out, x, _positions(x), skip=skip)
+        x, skip = out, 0
+    return part(x, _ALL, 0)
+
+
+def _reflect(x: GpuArray, vector: GpuArray, tau: GpuArray, adjoint: bool) -> None:
+    """Multiply x in place by ``I - tau * outer(vector, conj(vector))``, or by the adjoint of that."""
+    if x.size:
+        _REFLECT(x, vector, sum_rows(x, vector), tau, conjugate=adjoint)
+
+
+@register_kernel(names.QR, "webgpu")
+def qr(x: GpuArray, mode: str) -> GpuArray | tuple[GpuArray, GpuArray]:
+    *stack, rows, columns = x.shape
+    batch, count = math.prod(stack), min(rows, columns)
+    inner = rows if mode == "complete" else count
+    r = fresh(x, batch, inner, columns)
+    vectors, scalars = (
+        fresh(x, batch, count, rows),
+        fresh(x, batch, rows, 2),
+    )  # of each reflector: tau, and R's diagonal
+    if x.size:
+        work = _fill(fresh(x, batch, rows, columns), _stacked(x))
+        for k in range(count):
+            rest = slice(k, None)
+            column, vector = part(work, _ALL, rest, k), part(vectors, _ALL, k, rest)
+            _REFLECTOR(
+                vector, part(scalars, _ALL, k), column, part(column, _ALL, 0), _tail_norm(column), _positions(column)
+            )
+            _reflect(part(work, _ALL, rest, slice(k + 1, None)), vector, part(scalars, _ALL, k, 0), adjoint=True)
+        _fill(r, part(work, _ALL, slice(inner)), _UPPER, part(scalars, _ALL, slice(inner), 1))
+    r = r.with_shape((*stack, inner, columns))
+    if mode == "r":
+        return r
+    q = fresh(x, batch, rows, inner)
+    if q.size:
+        _fill(q, scalars, _IDENTITY)
+        for k in reversed(range(count)):
+            rest = slice(k, None)
+            _reflect(part(q, _ALL, rest, rest), part(vectors, _ALL, k, rest), part(scalars, _ALL, k, 0), adjoint=False)
+    return q.with_shape((*stack, rows, inner)), r

@@ -1,0 +1,227 @@
+"""Fourier transforms of any length, on arrays of shape (before, length, after).
+
+A length with small factors takes a Stockham pass for each radix, out of place and with no barriers. Any other is
+Bluestein's convolution with a chirp, at a length that has small factors.
+"""
+
+import cmath
+import functools
+import itertools
+import math
+
+from tensorweft.engine.dtypes import complex64, float32
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import with_length
+from tensorweft.kernel_names import FFT
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, stretched
+
+_RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
+"""Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""
+_PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
+"""These share one pass that sums each output directly."""
+
+_ALL = slice(None)
+_ELEMENTWISE = grid(b=1, k=8, c=1)
+_DIRECT = Step("fft_direct", "=out:bjqkc x:brjkc frequency:qk", grid(b=1, j=1, q=1, k=1, c=1), work=2048)
+_CHIRP = Step("fft_chirp", "=out:k position:k", grid(k=8))
+_MULTIPLY = Step("fft_multiply", "=out:bkc x:bkc factors:k", _ELEMENTWISE)
+_JOIN = Step("fft_join", "=out:bkc real:bkc imaginary:bkc", _ELEMENTWISE)
+_REAL_PART = Step("fft_real_part", "=out:bkc x:bkc", _ELEMENTWISE)
+_UNTANGLE = Step("fft_untangle", "=out:bkc x:bkc mirror:bkc frequency:k", _ELEMENTWISE)
+
+
+@functools.cache
+def _butterfly_pass(radix: int) -> Step:
+    lines: list[tuple[str, str]] = []
+    outputs = _butterfly([f"term_{r}" for r in range(radix)], lines)
+    holes = (("radix", radix), ("lines", tuple(lines)), ("outputs", tuple(enumerate(outputs))))
+    return Step("fft_pass", "=out:bjqkc x:brjkc frequency:k", grid(b=1, j=1, k=1, c=1), holes, 128 * radix)
+
+
+def _butterfly(terms: list[str], lines: list[tuple[str, str]]) -> list[str]:
+    """Expressions for the transform of `terms`, by Cooley and Tukey's rule. What they share is appended to `lines`."""
+    size = len(terms)
+    if size <= 5:
+        lines.append((name := f"stage_{len(lines)}", f"fourier_{size}({', '.join(terms)})"))
+        return [f"{name}[{i}]" for i in range(size)]
+    ways = next(ways for ways in (4, 5, 3) if size % ways == 0)
+    inner = [_butterfly(terms[r::ways], lines) for r in range(ways)]
+    outer = [_butterfly([_turned(inner[r][k], r * k, size) for r in range(ways)], lines) for k in range(size // ways)]
+    return [outer[k][q] for q in range(ways) for k in range(size // ways)]
+
+
+def _turned(term: str, steps: int, size: int) -> str:
+    if 4 * steps == size:
+        return f"quarter_turn({term})"
+    root = cmath.exp(-2j * math.pi * steps / size)
+    return f"complex_multiply({term}, complex64({root.real:.10f}, {root.imag:.10f}))" if steps else term
+
+
+@functools.lru_cache(maxsize=4096)
+def _radices(length: int) -> tuple[int, ...] | None:
+    """The fewest passes, and among those the evenest. None if a factor is too large."""
+    if length == 1:
+        return ()
+    choices = []
+    for radix in _RADICES + _PRIMES:
+        if length % radix == 0:
+            if (rest := _radices(length // radix)) is None:
+                return None
+            choices.append(tuple(sorted((radix, *rest), reverse=True)))
+    return min(choices, key=lambda radices: (len(radices), sum(radices)), default=None)
+
+
+@functools.lru_cache(maxsize=256)
+def _padded_length(least: int) -> int:
+    """The quickest length from `least` on."""
+    odd = [3**threes * 5**fives for threes, fives in itertools.product(range(3), range(7))]
+    lengths = [factor << (-(-least // factor) - 1).bit_length() for factor in odd]
+    return min(lengths, key=lambda length: length * (len(_radices(length) or ()) + 1))
+
+
+def _prepare(device: Device) -> None:
+    """Compile every step at the first transform, since which of them a later one needs depends on its length."""
+    if _prepare in device.plans:
+        return
+    z, real, position = (
+        allocate(device, (1,) * 3, complex64),
+        allocate(device, (1,) * 3, float32),
+        counter(device, (1,)),
+    )
+    line, split = z.with_shape((1,)), z.with_shape((1,) * 5)
+    for radix in _RADICES:
+        _butterfly_pass(radix).prepare(split, split, position, period=1, inverse=0, scale=0)
+    _DIRECT.prepare(split, split, position.with_shape((1, 1)), period=1, inverse=0, scale=0)
+    _CHIRP.prepare(line, position, length=1, padded=1)
+    _MULTIPLY.prepare(z, z, line, conjugate=0)
+    _JOIN.prepare(z, real, real, keep_real=0, keep_imaginary=0, conjugate=0)
+    _REAL_PART.prepare(real, z)
+    _UNTANGLE.prepare(z, z, z, position, period=1, inverse=0, scale=0, ends=0)
+    with device.lock:
+        device.plans.keep(_prepare, True)
+
+
+def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
+    before, length, after = x.shape
+    radices = _radices(length)
+    if radices is None:
+        return _bluestein(x, inverse, scale)
+    done = 1  # the length of the transforms so far
+    for radix in radices or (1,):
+        left = length // (done * radix)
+        out, terms = fresh(x, before, left, radix, done, after), x.with_shape((before, radix, left, done, after))
+        step, frequencies = (_butterfly_pass(radix), (done,)) if radix in _RADICES else (_DIRECT, (radix, done))
+        done *= radix
+        factor = float_bits(scale if left == 1 else 1)
+        step(out, terms, counter(x.device, frequencies), period=done, inverse=inverse, scale=factor)
+        x = out.with_shape(x.shape)
+    return x
+
+
+def _bluestein(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
+    before, length, after = x.shape
+    padded, head = _padded_length(2 * length - 1), slice(length)
+    chirp, terms = fresh(x, padded), fresh(x, before, padded, after)
+    _CHIRP(chirp, counter(x.device, (padded,)), length=length, padded=padded)
+    _MULTIPLY(part(terms, _ALL, head), x, part(chirp, head), conjugate=not inverse)
+    tail = part(terms, _ALL, slice(length, None))
+    anything = stretched(part(_parts(chirp)[0], 0), tail.shape)
+    _JOIN(tail, anything, anything, keep_real=False, keep_imaginary=False, conjugate=False)
+    # The chirp is symmetric, so the spectrum of its conjugate is the conjugate of its spectrum.
+    response = _transform(chirp.with_shape((1, padded, 1)), False, 1 / padded).with_shape((padded,))
+    _MULTIPLY(terms, _transform(terms, False, 1), response, conjugate=inverse)
+    out = fresh(x, *x.shape)
+    _MULTIPLY(out, part(_transform(terms, True, scale), _ALL, head), part(chirp, head), conjugate=not inverse)
+    return out
+
+
+def _parts(z: GpuArray) -> tuple[GpuArray, GpuArray]:
+    """Views of the real and the imaginary parts."""
+    strides, offset = [2 * stride for stride in z.layout.strides], 2 * z.layout.offset
+    real, imaginary = (z.view(Layout(float32, z.shape, strides, offset + i, "buffer", False)) for i in range(2))
+    return real, imaginary
+
+
+def _lines(x: GpuArray, axis: int) -> GpuArray:
+    _prepare(x.device)
+    return regrouped(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+
+
+def _scale(norm: str, length: int, inverse: bool) -> float:
+    return 1 / math.sqrt(length) if norm == "ortho" else 1 / length if (norm == "backward") == inverse else 1
+
+
+@register_kernel(FFT, "webgpu")
+def fft(x: GpuArray, axis: int, norm: str, inverse: bool) -> GpuArray:
+    if x.size == 0:
+        return fresh(x, *x.shape)
+    return _transform(_lines(x, axis), inverse, _scale(norm, x.shape[axis], inverse)).with_shape(x.shape)
+
+
+@register_kernel("RFFT", "webgpu")
+def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
+    """An even length takes a transform of half the length, with odd terms as imaginary parts."""
+    length, half = x.shape[axis], x.shape[axis] // 2
+    result = allocate(x.device, with_length(x.shape, axis, half + 1), complex64)
+    if x.size == 0:
+        return result
+    x, out, scale = _lines(x, axis), _lines(result, axis), _scale(norm, length, False)
+    if length % 2:
+        z = allocate(x.device, x.shape, complex64)
+        _JOIN(z, x, x, keep_real=True, keep_imaginary=False, conjugate=False)
+        z = _transform(z, False, scale)
+        for run, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
+            _copy(part(out, _ALL, run), part(z, _ALL, run), imaginary)
+        return result
+    shape = with_length(x.shape, 1, half)
+    if x.shape[2] == 1 and x.layout.contiguous and x.layout.offset % 2 == 0:
+        z = x.view(Layout(complex64, shape, (half, 1, 0), x.layout.offset // 2, "buffer", False))
+    else:
+        z = allocate(x.device, shape, complex64)
+        evens, odds = (part(x, _ALL, slice(first, None, 2)) for first in range(2))
+        _JOIN(z, evens, odds, keep_real=True, keep_imaginary=True, conjugate=False)
+    z, ends = _transform(z, False, scale), slice(None, None, half)
+    first = stretched(part(z, _ALL, slice(1)), with_length(shape, 1, 2))
+    _untangle(out, z, (part(out, _ALL, ends), first, first), half, inverse=False)
+    return result
+
+
+@register_kernel("IRFFT", "webgpu")
+def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
+    shape, half = with_length(x.shape, axis, length), length // 2
+    if x.size == 0:
+        return allocate(x.device, shape, float32)
+    scale = _scale(norm, length, True)
+    if length % 2:
+        x = _lines(x, axis)
+        z, out = fresh(x, *with_length(x.shape, 1, length)), allocate(x.device, shape, float32)
+        _copy(part(z, _ALL, slice(1)), part(x, _ALL, slice(1)), imaginary=False)
+        for run, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
+            _copy(part(z, _ALL, run), part(x, _ALL, slice(1, None)), conjugate=conjugate)
+        _REAL_PART(_lines(out, axis), _transform(z, True, scale))
+        return out
+    x = _lines(x, axis)
+    before, _, after = x.shape
+    z = fresh(x, before, half, after)
+    _untangle(
+        z, x, (part(z, _ALL, slice(1)), part(x, _ALL, slice(1)), part(x, _ALL, slice(half, None))), half, inverse=True
+    )
+    z = _transform(z, True, scale)
+    pairs = z.view(Layout(float32, (before, half, 2, after), (2 * half * after, 2 * after, 1, 2), 0, "buffer", True))
+    return regrouped(pairs, shape)
+
+
+def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = False) -> None:
+    _JOIN(out, *_parts(z), keep_real=True, keep_imaginary=imaginary, conjugate=conjugate)
+
+
+def _untangle(out: GpuArray, x: GpuArray, ends: tuple[GpuArray, ...], half: int, inverse: bool) -> None:
+    """Between the spectrum of a real signal and that of its pairs. `ends` are the operands where the mirror wraps."""
+    frequencies, inside = counter(x.device, (half + 1,)), slice(1, half)
+    step = functools.partial(_UNTANGLE, period=2 * half, inverse=inverse, scale=float_bits(1 if inverse else 0.5))
+    step(*ends, part(frequencies, slice(0, ends[0].shape[1] * half, half)), ends=inverse)
+    mirror = part(x, _ALL, slice(half - 1, 0, -1))
+    step(part(out, _ALL, inside), part(x, _ALL, inside), mirror, part(frequencies, inside), ends=False)

@@ -1,0 +1,127 @@
+"""Programs for algorithms of many small steps, which describe their operands' axes by letters.
+
+A step's shader depends on the dtypes alone. No axes are merged, so no length ever makes it compile again.
+"""
+
+import math
+import struct
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from tensorweft.engine.shapes import Shape
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout, broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.planning import make_plan
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
+from tensorweft.kernels.webgpu.tuning import Tuning
+
+
+class Step(NamedTuple):
+    """A template of `wgsl/steps/` that defines ``work_on(place)``. Call it with the arrays, and uniforms by keyword.
+
+    ``place.x`` is where the task's tile begins in operand x, ``params.x_i`` is x's stride along the axis i, and
+    ``params.length_i`` that axis's length. For an axis with tiles, ``count_i(place)`` is the length of this one.
+    """
+
+    template: str
+    operands: str
+    """Such as ``"=out:bI x:bi"``. The mark ``=`` is for writing and ``+`` for atomics. I has an element for each tile
+    of i."""
+    grid: tuple[tuple[str, int], ...]
+    """The axes that tasks divide among them, and the length of a tile. Each task sees the whole of the others."""
+    holes: tuple[tuple[str, Hashable], ...] = ()
+    work: int = 256
+    uniforms: tuple[tuple[str, int], ...] = ()
+
+    def __call__(self, *arrays: GpuArray, **uniforms: int) -> None:
+        launch(self._replace(uniforms=tuple(uniforms.items())) if uniforms else self, *arrays)
+
+    def prepare(self, *arrays: GpuArray, **uniforms: int) -> None:
+        """Compile what this call would need."""
+        make_plan(arrays[0].device, self._replace(uniforms=tuple(uniforms.items())), [x.layout for x in arrays])
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        operands, params = [], dict(self.uniforms)
+        strides = {letter: [tile * (each == letter) for each, _ in self.grid] for letter, tile in self.grid if tile > 1}
+        tiled = tuple((letter, tile) for letter, tile in self.grid if tile > 1)
+        for word, layout in zip(self.operands.split(), layouts, strict=True):
+            name, letters = word.lstrip("=+").split(":")
+            operands.append(
+                Operand(name, layout.dtype, "write" if word[0] == "=" else "atomic" if word[0] == "+" else "read")
+            )
+            steps = dict(zip(letters, layout.strides, strict=True))
+            strides[name] = [steps.get(letter, 0) * tile + steps.get(letter.upper(), 0) for letter, tile in self.grid]
+            for letter, length in zip(letters, layout.shape, strict=True):
+                params[f"{name}_{letter}"] = steps[letter]
+                params.setdefault(f"length_{letter}", length)
+        lengths = [ceil_divide(params[f"length_{letter}"], tile) for letter, tile in self.grid]
+        is_complex = any(layout.dtype.kind == "c" for layout in layouts)
+        holes = {"tiled": tiled, "complex": is_complex, **dict(self.holes)}
+        return Shader(
+            f"steps/common steps/{self.template}",
+            holes,
+            operands,
+            Walk(lengths, strides),
+            params,
+            math.prod(lengths),
+            self.work,
+        )
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        labels = [word.partition(":")[2] for word in self.operands.split()]
+        cuts = {letter.upper(): Axis(letter) for letter, _ in self.grid}
+        cuts |= {letter: Axis(letter, tile if letter.upper() in "".join(labels) else 1) for letter, tile in self.grid}
+        return [list(map(cuts.get, letters)) for letters in labels]
+
+
+def grid(**tiles: int) -> tuple[tuple[str, int], ...]:
+    return tuple(tiles.items())
+
+
+def float_bits(number: float) -> int:
+    """A float as a uniform."""
+    return int.from_bytes(struct.pack("<f", number), "little")
+
+
+def part(x: GpuArray, *key: int | slice | None) -> GpuArray:
+    """``x[key]`` as NumPy means it."""
+    lengths = iter(x.shape)
+    index = [each if each is None else range(next(lengths))[each] for each in key]
+    return x[(*index, *map(range, lengths))]
+
+
+def permuted(x: GpuArray, *axes: int) -> GpuArray:
+    return x.view(transposed(x.layout, axes))
+
+
+def stretched(x: GpuArray, shape: Shape) -> GpuArray:
+    return x.view(broadcast(x.layout, shape))
+
+
+def regrouped(x: GpuArray, shape: Shape) -> GpuArray:
+    """A reshape whose elements are in a buffer."""
+    layout = reshaped(x.layout, shape) if x.layout.source == "buffer" else None
+    return x.view(layout) if layout else compact(x).with_shape(shape)
+
+
+def fresh(x: GpuArray, *shape: int) -> GpuArray:
+    """An array of x's dtype to write to."""
+    return allocate(x.device, shape, x.dtype)
+
+
+SUM_CHUNK = 64
+_SUM = Step("weighted_sum", "=out:bIj x:bij weights:bi", grid(b=1, i=SUM_CHUNK, j=1), work=16 * SUM_CHUNK)
+
+
+def sum_rows(x: GpuArray, weights: GpuArray | None = None) -> GpuArray:
+    """Sum (batch, rows, columns) over the rows, times the conjugates of the weights, in a tree of chunks."""
+    while True:
+        batch, rows, columns = x.shape
+        out = fresh(x, batch, ceil_divide(rows, SUM_CHUNK), columns)
+        _SUM(out, x, weights or part(x, slice(None), slice(None), 0), weighted=weights is not None)
+        if rows <= SUM_CHUNK:
+            return out.with_shape((batch, columns))
+        x, weights = out, None

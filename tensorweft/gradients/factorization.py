@@ -10,7 +10,7 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import from_parts, imag, real, where
 from tensorweft.ops.factorization import adjoint, conjugated, factors, identity_beside, inverted, solved
-from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import concatenate
 from tensorweft.ops.matrices import diagonal, tril, triu
 
 Several = tuple[Tensor, ...]

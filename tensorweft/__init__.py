@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tensorweft import (
     browser as browser,
+    debug as debug,
     fft as fft,
     linalg as linalg,
     nn as nn,
@@ -44,7 +45,9 @@ from tensorweft.engine.dtypes import (
     uint64 as uint64,
 )
 from tensorweft.engine.fallback import FallbackWarning as FallbackWarning, set_fallback as set_fallback
+from tensorweft.engine.printing import set_printoptions as set_printoptions
 from tensorweft.engine.profile import profile as profile
+from tensorweft.engine.scopes import name_scope as name_scope
 from tensorweft.engine.tensor import Tensor as Tensor
 from tensorweft.ops.calculus import *
 from tensorweft.ops.counting import *
@@ -75,6 +78,7 @@ from tensorweft.ops.shapes import *
 from tensorweft.ops.signal import *
 from tensorweft.ops.sorting import *
 from tensorweft.ops.statistics import *
+from tensorweft.ops.vectorizing import *
 from tensorweft.transforms.reverse import (
     grad as grad,
     stop_gradient as stop_gradient,

@@ -6,7 +6,7 @@ from tensorweft import kernel_names
 from tensorweft.engine import bfloat16, dtypes, host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import find_backend
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import SCOPE, invalid
 from tensorweft.engine.fallback import report_fallback
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, map_tensors
 from tensorweft.engine.profile import PROFILES
@@ -41,7 +41,7 @@ class Engine:
             kernel = backend.kernels.get(name) if backend else None
             if backend and kernel and ("dtype" not in attrs or attrs["dtype"] in backend.dtypes):
                 for profile in PROFILES.get():
-                    profile.kernels.append(name)
+                    profile.kernels.append(SCOPE.get() + name)
                 if donate and _can_donate(kernel, values, backend):
                     arguments["out"] = values[0].data
                 made = backend.run(kernel, arguments, values)
@@ -64,7 +64,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
         return interpreter.run_kernel(name, inputs, attrs)
 
     for profile in PROFILES.get():
-        profile.kernels.append(name)
+        profile.kernels.append(SCOPE.get() + name)
     types = [value.dtype for value in values]
     if isinstance(attrs.get("dtype"), dtypes.DType):
         types.append(attrs["dtype"])

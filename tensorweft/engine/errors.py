@@ -2,9 +2,13 @@
 
 import os
 import sys
+from contextvars import ContextVar
 from typing import TypeVar
 
 E = TypeVar("E", bound=Exception)
+
+SCOPE: ContextVar[str] = ContextVar("tensorweft_scope", default="")
+"""The open name scopes, each followed by a slash."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -23,7 +27,7 @@ def sign(error: Exception, op_name: str) -> None:
     message = error.__dict__.get("_unsigned")
     if message is not None:
         # Not `args`: NumPy's AxisError keeps its message elsewhere.
-        type(error).__init__(error, f"{op_name}: {message}")
+        type(error).__init__(error, f"{SCOPE.get()}{op_name}: {message}")
 
 
 def brief(thing: object) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import DType, complex128, float64
-from tensorweft.engine.errors import brief, invalid, user_stacklevel
+from tensorweft.engine.errors import SCOPE, brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.profile import PROFILES
 
@@ -63,7 +63,7 @@ def report_fallback(name: str, backend: Backend, dtypes: list[DType]) -> None:
         warnings.warn(f"{reason}, so it runs on the CPU. {remedy}", FallbackWarning, stacklevel=user_stacklevel())
         _warned.add((name, dtype))
     for profile in PROFILES.get():
-        profile.fallbacks.append(name)
+        profile.fallbacks.append(SCOPE.get() + name)
 
 
 def _explain(name: str, backend: Backend, dtype: DType | None) -> tuple[str, str]:

@@ -3,19 +3,61 @@
 from __future__ import annotations
 
 import itertools
+import numbers
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes, host
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
 
 if TYPE_CHECKING:
     from tensorweft.engine.tensor import Tensor
 
 
+_OPTIONS: dict[str, Any] = {}
+
+
+@op
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    suppress: bool | None = None,
+) -> None:
+    """Set how tensors print, with the meanings of NumPy's options. With no arguments, follow NumPy's settings again.
+
+    A tensor of more than `threshold` elements shows, and reads back, only `edgeitems` at each end of an axis.
+
+    >>> tw.set_printoptions(threshold=4, edgeitems=1)
+    >>> print(tw.arange(10))
+    [0 ... 9]
+    >>> tw.set_printoptions()
+    """
+    options = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if not isinstance(value, numbers.Real if name == "threshold" else numbers.Integral):
+            raise invalid(TypeError, f"{name} must be an integer, but got {brief(value)}. Convert it with int().")
+        if not given[name] >= 0:
+            raise invalid(ValueError, f"{name} must not be negative, but got {value}. Pass a count.")
+    if suppress is not None:
+        given["suppress"] = bool(suppress)
+    if not given:
+        _OPTIONS.clear()
+    _OPTIONS.update(given)
+
+
+def _options() -> dict[str, Any]:
+    return {**np.get_printoptions(), **_OPTIONS}
+
+
 def elements_text(tensor: Tensor, separator: str, prefix: str = "") -> str:
-    options = np.get_printoptions()
+    options = _options()
     summarised = tensor.size > options["threshold"]
     value = tensor._current().concrete()
     if summarised and not host.on_host(value):
@@ -24,7 +66,8 @@ def elements_text(tensor: Tensor, separator: str, prefix: str = "") -> str:
         array = host.fetch(value)
     if tensor.dtype is dtypes.bfloat16:
         array = host.cast(array, dtypes.float32)
-    return np.array2string(array, separator=separator, prefix=prefix, threshold=0 if summarised else None)
+    with np.printoptions(**{**_OPTIONS, "threshold": 0 if summarised else sys.maxsize}):
+        return np.array2string(array, separator=separator, prefix=prefix)
 
 
 def _corners(tensor: Tensor, edge: int) -> NDArray[Any]:
@@ -40,6 +83,6 @@ def _corners(tensor: Tensor, edge: int) -> NDArray[Any]:
 def describe(tensor: Tensor) -> str:
     details = f"dtype={tensor.dtype}, device='{tensor.device}'"
     has_data = tensor.device != "meta"
-    if not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > np.get_printoptions()["threshold"]:
+    if not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
         details = f"shape={tensor.shape}, {details}"
     return f"Tensor({elements_text(tensor, ', ', 'Tensor(') if has_data else '...'}, {details})"

@@ -10,7 +10,7 @@ class Profile:
 
     def __init__(self) -> None:
         self.kernels: list[str] = []
-        """Kernel names, in order. A decomposed kernel is followed by its parts."""
+        """Kernel names, in order, each after its name scopes. A decomposed kernel is followed by its parts."""
         self.fallbacks: list[str] = []
         """The kernels that went to the CPU."""
         self.dispatches = 0

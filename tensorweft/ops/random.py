@@ -6,6 +6,7 @@ same on every backend.
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,19 @@ from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import where
 
 _REAL = (int, float, np.integer, np.floating)
+_TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
-class _Stream:
-    """The global stream: a key, from which each draw derives its own key and the next state."""
+Draw = Callable[[Shape, Backend], Tensor]
+"""A source of random uint32 words."""
 
-    def __init__(self) -> None:
-        self.state: Tensor | None = None
+
+class Stream:
+    """A key, from which each draw derives its own key and the next state."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.state = None if seed is None else _key(seed, find_backend("cpu"))
         self.lock = threading.RLock()
 
     def current(self, backend: Backend) -> Tensor:
@@ -58,8 +64,16 @@ class _Stream:
             self.state = keys[0]._snapshot()
         return keys[1]
 
+    def draw(self, shape: Shape, backend: Backend) -> Tensor:
+        return _bits(self.next_key(backend), shape)
 
-_STREAM = _Stream()
+    def as_seed(self) -> int:
+        """The seed of a stream that goes on as this one will."""
+        high, low = self.current(find_backend("cpu")).tolist()
+        return int(high << 32 | low)
+
+
+_STREAM = Stream()
 
 
 def _key(seed: Any, backend: Backend) -> Tensor:
@@ -73,8 +87,8 @@ def _bits(key: Tensor, shape: Shape) -> Tensor:
     return ENGINE.run_kernel(RandomBits, {"key": key}, {"shape": shape})
 
 
-def _draw(shape: Shape, seed: int | None, backend: Backend) -> Tensor:
-    return _bits(_STREAM.next_key(backend) if seed is None else _key(seed, backend), shape)
+def _source(seed: int | None) -> Draw:
+    return _STREAM.draw if seed is None else lambda shape, backend: _bits(_key(seed, backend), shape)
 
 
 def _prepare(
@@ -149,15 +163,26 @@ def uniform(
     >>> x.shape, bool(tw.all(tw.abs(x) <= 1))
     ((2, 3), True)
     """
+    return draw_uniform(_source(seed), shape, minval, maxval, dtype, device)
+
+
+def draw_uniform(
+    draw: Draw,
+    shape: ShapeLike,
+    minval: TensorLike,
+    maxval: TensorLike,
+    dtype: DTypeLike | None,
+    device: DeviceLike | None,
+) -> Tensor:
     lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, minval=minval, maxval=maxval)
     if isinstance(minval, _REAL) and isinstance(maxval, _REAL) and not minval <= maxval:
         raise invalid(ValueError, f"minval ({minval}) must not be above maxval ({maxval}). Swap them.")
     width = _FRACTION_BITS[wanted]
     if width > 32:
-        words = cast(_draw((2, *lengths), seed, backend), dtypes.uint64)
+        words = cast(draw((2, *lengths), backend), dtypes.uint64)
         whole = (words[0] << 32 | words[1]) >> 64 - width
     else:
-        whole = _draw(lengths, seed, backend) >> 32 - width
+        whole = draw(lengths, backend) >> 32 - width
     unit = cast(whole, wanted) * 2.0**-width
     if _are((minval, maxval), (0, 1)):
         return unit
@@ -182,8 +207,44 @@ def normal(
     >>> round(float(x.mean()), 1)
     5.0
     """
+    return draw_normal(_source(seed), shape, mean, stddev, dtype, device)
+
+
+@op
+def truncated_normal(
+    shape: ShapeLike,
+    mean: TensorLike = 0,
+    stddev: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    seed: int | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """`normal`, without the values that lie more than two deviations from the mean.
+
+    >>> bool(tw.all(tw.abs(tw.random.truncated_normal(1000, seed=0)) <= 2))
+    True
+    """
+
+    def draw(lengths: Shape, backend: Backend) -> Tensor:
+        # The low 31 bits of a word are the probability of the tail beyond its value.
+        bits = _source(seed)(lengths, backend)
+        tail = (cast(bits & (2**31 - 1), dtypes.uint64) * (2**31 - _TWO_DEVIATIONS)) >> 31
+        return (bits & 2**31) | (cast(tail, dtypes.uint32) + _TWO_DEVIATIONS)
+
+    return draw_normal(draw, shape, mean, stddev, dtype, device)
+
+
+def draw_normal(
+    draw: Draw,
+    shape: ShapeLike,
+    mean: TensorLike,
+    stddev: TensorLike,
+    dtype: DTypeLike | None,
+    device: DeviceLike | None,
+) -> Tensor:
     lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, mean=mean, stddev=stddev)
     if isinstance(stddev, _REAL) and stddev < 0:
         raise invalid(ValueError, f"stddev must not be negative, but got {stddev}. Pass its absolute value.")
-    standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": _draw(lengths, seed, backend)}, {}), wanted)
+    standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": draw(lengths, backend)}, {}), wanted)
     return standard if _are((mean, stddev), (0, 1)) else standard * spread + centre

@@ -15,9 +15,9 @@ from tensorweft.ops.convert import backend_of, classify, convert_to_tensor, host
 __all__ = ["broadcast_gradient_args", "broadcast_shapes", "ndim", "shape_n", "size"]
 
 
-def _shape_of(x: TensorLike) -> Shape:
-    source = classify(x, "x", dtypes.complex128)
-    return source.shape if isinstance(source, Tensor) else host_array(source, "x", dtypes.bool_).shape
+def shape_of(x: TensorLike, name: str = "x") -> Shape:
+    source = classify(x, name)
+    return source.shape if isinstance(source, Tensor) else host_array(source, name, dtypes.bool_).shape
 
 
 @op
@@ -27,7 +27,7 @@ def ndim(x: TensorLike, /) -> int:
     >>> tw.ndim([[1, 2]])
     2
     """
-    return len(_shape_of(x))
+    return len(shape_of(x))
 
 
 @op
@@ -37,7 +37,7 @@ def size(x: TensorLike, /, axis: Axes | None = None) -> int:
     >>> tw.size([[1, 2, 3], [4, 5, 6]]), tw.size([[1, 2, 3]], 1)
     (6, 3)
     """
-    shape = _shape_of(x)
+    shape = shape_of(x)
     return math.prod(shape[each] for each in check.axes(axis, len(shape)))
 
 
@@ -50,7 +50,7 @@ def shape_n(inputs: Iterable[TensorLike], /, out_type: DTypeLike = "int32") -> l
     """
     things, dtype = check.sequence(inputs, "inputs"), dtypes.as_dtype(out_type)
     check.kind(dtype, "iu", "an integer dtype", "out_type")
-    return [convert_to_tensor(_shape_of(x), "a shape", dtype=dtype, backend=backend_of([x, *things])) for x in things]
+    return [convert_to_tensor(shape_of(x), "a shape", dtype=dtype, backend=backend_of([x, *things])) for x in things]
 
 
 @op

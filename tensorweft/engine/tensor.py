@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import bfloat16, host, printing
+from tensorweft.engine import bfloat16, host, pickling, printing
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.late import tw
@@ -218,6 +218,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
 
     def __format__(self, spec: str) -> str:
         return format(self._only("format"), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce(self)
 
     def __copy__(self) -> Tensor:
         return tw.copy(self)

@@ -68,6 +68,7 @@ from tensorweft.ops.manipulation import *
 from tensorweft.ops.masks import *
 from tensorweft.ops.matrices import *
 from tensorweft.ops.nan_reduction import *
+from tensorweft.ops.padding import *
 from tensorweft.ops.ranges import *
 from tensorweft.ops.reduction import *
 from tensorweft.ops.repetition import *

@@ -14,8 +14,8 @@ from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import full
 from tensorweft.ops.gathering import take
 from tensorweft.ops.manipulation import broadcast_to, concatenate, flip, moveaxis, part
+from tensorweft.ops.quantiles import median
 from tensorweft.ops.ranges import linspace
-from tensorweft.ops.statistics import median
 
 __all__ = ["pad"]
 

@@ -1,64 +1,104 @@
-"""Running sums, by reduce-then-scan: total each chunk, scan the totals, then scan each chunk from its carry."""
+"""Running sums and products, by reduce-then-scan: total each chunk, scan the totals, then scan each chunk.
+
+One shader takes both steps, so a short axis, which needs only the second, compiles all that a long one does.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernel_names import Add, CumSum
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant
-from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
+from tensorweft.kernel_names import Add, CumProd, CumSum, Multiply
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.elementwise import cast
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, axis_last, broadcast
-from tensorweft.kernels.webgpu.program import Axis, Shader, ceil_divide
-from tensorweft.kernels.webgpu.reduction import Reduce, chunk_axes, walk_chunks
+from tensorweft.kernels.webgpu.program import Axis, Shader
+from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape, walk_chunks
+from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _CHUNK = 64
 
 
-def _zero(value_type: str) -> str:
-    return f"{value_type}(negative_zero())" if value_type in ("f32", "complex64") else f"{value_type}()"
-
-
 @dataclass(frozen=True)
 class Scan:
-    """Launch it with the output, x, and the sum of all that comes before each chunk."""
+    """Launch it with the output, x, and a partial result for each chunk.
 
+    The step "totals" writes those; "carried" reads them as all that comes before each chunk; "alone" ignores them.
+    """
+
+    totals: Totals
+    quads: bool
     exclusive: bool
+    step: Literal["totals", "carried", "alone"]
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, carries = layouts
-        value_type = wgsl_type(x.dtype)
-        addition = EXPRESSIONS[Add][value_type]
-        return Shader(
-            "scan",
-            {"type": value_type, "addition": addition, "zero": _zero(value_type), "exclusive": self.exclusive},
-            [Operand("out", out.dtype, "write"), Operand("x", x.dtype), Operand("carries", carries.dtype)],
-            walk_chunks(x, _CHUNK, {"out": out}, {"carries": carries}),
-            {"length": x.shape[-1], "chunk": _CHUNK, "x_step": x.strides[-1], "out_step": out.strides[-1]},
-            carries.size,
-            work=64 * _CHUNK,
+        holes = self.totals.holes(x.dtype)
+        unscales = self.totals.scaled and x.dtype.kind == "f"
+        rounds = self.totals.combiner == Add and x.dtype.kind in "fc"
+        holes.update(
+            identity=f"{holes['type']}(negative_zero())" if rounds else holes["identity"],
+            step="a * b" if unscales else "operation(a, b)",
+            unscaled="from_scaled(total)" if unscales else "total",
+            carries_last=rounds,
+            quads=self.quads,
         )
+        operands = [
+            Operand("out", out.dtype, "write", self.quads),
+            Operand("x", x.dtype, quads=self.quads),
+            Operand("carries", carries.dtype, "write"),
+        ]
+        params = {
+            "length": x.shape[-1],
+            "chunk": _CHUNK,
+            "x_step": x.strides[-1],
+            "out_step": out.strides[-1],
+            "exclusive": self.exclusive,
+            "totals": self.step == "totals",
+            "carried": self.step == "carried",
+        }
+        walk = walk_chunks(x, _CHUNK, len(x.shape), {"out": out}, {"carries": carries})
+        return Shader("total scan", holes, operands, walk, params, carries.size, work=64 * _CHUNK)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [chunk_axes(layout, unit) for layout, unit in zip(layouts, (_CHUNK, _CHUNK, 1), strict=True)]
 
 
-def _scan_last_axis(out: GpuArray, x: GpuArray, exclusive: bool) -> None:
-    shape, wide = (*x.shape[:-1], ceil_divide(x.shape[-1], _CHUNK)), TYPES[x.dtype].computed_as
-    if shape[-1] > 1:
-        totals, carries = allocate(x.device, shape, wide), allocate(x.device, shape, wide)
-        launch(Reduce(Add, _CHUNK, identity=_zero(wgsl_type(wide))), totals, x)
-        _scan_last_axis(carries, totals, exclusive=True)
+def _scan_last_axis(totals: Totals, quads: bool, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
+    device, shape, partial = x.device, chunked_shape(x.shape, _CHUNK), totals.partial
+    if shape[-1] > 1 or (x.dtype is not partial and is_first_use(device, Scan, totals, quads, x.ndim)):
+        sums, carries = allocate(device, shape, partial), allocate(device, shape, partial)
+        launch(Scan(totals, quads, exclusive, "totals"), out, x, sums)
+        _scan_last_axis(totals, quads, True, carries, sums)
+        launch(Scan(totals, quads, exclusive, "carried"), out, x, carries)
     else:
-        zero = constant(x.device, -0j if wide.kind == "c" else -0.0, wide)
-        carries = zero.view(broadcast(zero.layout, shape))
-    launch(Scan(exclusive), out, x, carries)
+        unused = allocate(device, (), partial)
+        launch(Scan(totals, quads, exclusive, "alone"), out, x, unused.view(broadcast(unused.layout, shape)))
+
+
+def scan(combiner: str, x: GpuArray, axis: int, *, exclusive: bool = False) -> GpuArray:
+    if x.size == 0:
+        return allocate(x.device, x.shape, x.dtype)
+    totals = Totals(combiner, x.dtype)
+    if x.dtype.kind == "f" and x.dtype.itemsize < 4:
+        return cast(scan(combiner, cast(x, dtypes.float32), axis, exclusive=exclusive), x.dtype)
+    out, layout = allocate(x.device, x.shape, x.dtype), x.layout
+    # The rows of a matrix may share a quad, which then has no one owner.
+    quads = x.ndim == 1 and layout.source == "buffer" and layout.contiguous and layout.offset % 4 == 0
+    _scan_last_axis(totals, quads, exclusive, out.view(axis_last(out.layout, axis)), x.view(axis_last(layout, axis)))
+    return out
 
 
 @register_kernel(CumSum, "webgpu")
 def cumsum(x: GpuArray, axis: int) -> GpuArray:
-    out = allocate(x.device, x.shape, x.dtype)
-    _scan_last_axis(out.view(axis_last(out.layout, axis)), x.view(axis_last(x.layout, axis)), exclusive=False)
-    return out
+    return scan(Add, x, axis)
+
+
+@register_kernel(CumProd, "webgpu")
+def cumprod(x: GpuArray, axis: int) -> GpuArray:
+    return scan(Multiply, x, axis)

@@ -27,6 +27,10 @@ class Tuning(NamedTuple):
     """From so many elements on, an invocation of an elementwise kernel computes so many in a row."""
     team: int
     """Invocations that reduce a long contiguous run together, through workgroup memory."""
+    sort_chunk: int
+    """The elements that one invocation counts and moves in a pass of a radix sort."""
+    ranked_row: int
+    """Rows up to this length are sorted in one pass, by comparing each element with all the others."""
     widest_word: int = 4
     """The bytes in each word of a quad."""
 
@@ -36,6 +40,8 @@ SOFTWARE = Tuning(
     busy=1024,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     team=1,
+    sort_chunk=500,  # no power of two: neighbouring invocations would meet in one set of the cache
+    ranked_row=128,
 )
 SOFTWARE_WITH_INT64 = SOFTWARE._replace(widest_word=8)
 """lavapipe loads and stores word by word, at one price for either size."""
@@ -44,6 +50,8 @@ HARDWARE = Tuning(
     busy=65536,
     spans=((0, 4),),
     team=64,
+    sort_chunk=64,
+    ranked_row=256,
 )
 
 

@@ -131,3 +131,8 @@ def test_dtype_argument():
 def test_numpy_finds_the_methods(name):
     array = np.int32([[1, 0], [4, 3]])
     np.testing.assert_array_equal(getattr(np, name)(tw.array(array), axis=1), getattr(np, name)(array, axis=1))
+
+
+def test_a_zero_factor_outweighs_an_overflow_among_the_later_ones():
+    check(tw.prod(tw.arange(5000.0)), np.float32(0))
+    check(tw.prod(tw.array([[2.0, -0.5] * 300, [1e30] * 600, [1e-30] * 600]), 1), np.float32([1, INF, 0]))

@@ -1,10 +1,35 @@
 import numpy as np
 import pytest
-from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, NAN, check, rounded, sample, strided_views, widened
+from against_jax import check_gradients
+from helpers import (
+    ALL_GPU_DTYPES,
+    EPSILON,
+    FLOATS,
+    GPU_DTYPES,
+    INF,
+    NAN,
+    check,
+    check_mistake,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+)
 
 import tensorweft as tw
 
 pytestmark = pytest.mark.usefixtures("backend")
+
+ZEROS = np.float32([[2, 0, 3, 4, 5], [0, 2, 0, 3, 1], [1, 2, 3, -4, 0]])
+
+GRADIENTS = {
+    "cumprod at zeros": (lambda xp, x: xp.cumprod(x, 1), ZEROS),
+    "cumprod down columns": (lambda xp, x: xp.cumprod(x, 0), ZEROS),
+    "cumprod of many": (lambda xp, x: xp.cumprod(x), 1 + sample(77) / 20),
+    "cumprod of complex": (lambda xp, x: xp.cumprod(x), sample(6, "complex64")),
+    "cumprod of nothing": (lambda xp, x: xp.cumprod(x, 1), ZEROS[:, :0]),
+    "cumulative_prod": (lambda xp, x: xp.cumulative_prod(x, axis=1, include_initial=True), ZEROS),
+}
 
 
 @pytest.mark.parametrize("axis", [None, 0, -1])
@@ -40,3 +65,60 @@ def test_non_finite_values_reach_only_later_elements():
 def test_negative_zeros_stay_negative_until_a_positive_one(dtype):
     x = rounded([-0.0] * 5000 + [0.0, -0.0], dtype)
     assert np.array_equal(np.signbit(widened(tw.cumsum(x))), np.signbit(np.cumsum(widened(x))))
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("dtype", ALL_GPU_DTYPES)
+def test_cumprod(dtype, axis):
+    x = sample((70, 3), dtype)
+    if dtype in (*FLOATS, "complex64"):
+        x = rounded(np.sign(widened(x)) + widened(x) / 100, dtype)
+        check(tw.cumprod(x, axis), rounded(np.cumprod(widened(x), axis), dtype), max(EPSILON.get(dtype, 0), 1e-5))
+    else:
+        x = x if dtype == "bool" else x | 1
+        check(tw.cumprod(x, axis), np.cumprod(x, axis, "int32" if dtype == "bool" else dtype))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(5000),
+        [1e30, 1e30, 1e-30, 0],
+        [-1, 0, 2, INF, 1],
+        [1e-36, *[1] * 63, 1e30, 1e30, *[1] * 99],
+        [-1] * 100_003,
+    ],
+)
+def test_a_product_overflows_only_where_numpys_does(values):
+    x = np.float32(values)
+    with np.errstate(all="ignore"):
+        want = np.cumprod(x)
+    check(tw.cumprod(x), want, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 70), (3, 1), (3, 0)])
+@pytest.mark.parametrize(("name", "identity"), [("cumsum", 0), ("cumprod", 1)])
+def test_exclusive_and_reverse(name, identity, shape):
+    x, step = sample(shape, "int32") | 1, {False: 1, True: -1}
+    for reverse in (False, True):
+        totals = getattr(np, name)(np.insert(x[:, :: step[reverse]], 0, identity, 1), 1, np.int32)
+        check(getattr(tw, name)(x, 1, reverse=reverse), totals[:, 1:][:, :: step[reverse]])
+        check(getattr(tw, name)(x, 1, exclusive=True, reverse=reverse), totals[:, :-1][:, :: step[reverse]])
+
+
+@pytest.mark.parametrize(("dtype", "result"), [("bool", "int32"), ("uint8", "uint32"), ("int64", "int64")])
+@pytest.mark.parametrize("name", ["cumulative_sum", "cumulative_prod"])
+def test_the_standards_forms(name, dtype, result):
+    for x, axis in [(sample((4, 3), dtype), 0), (sample((), dtype), None), (sample(0, dtype), None)]:
+        want = getattr(np, name)(x, axis=axis, dtype=result, include_initial=True)
+        check(getattr(tw, name)(x, axis=axis, include_initial=True), want)
+    check_mistake(getattr(tw, name), ValueError, rf"{name}: x \(shape \(2, 3\)\)")
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradients(name):
+    check_gradients(__name__, name)
+
+
+def test_second_derivatives_at_zeros():
+    tw.testing.check_grads(lambda x: tw.cumprod(x, 1, exclusive=True, reverse=True) + tw.cumprod(x, 0), [ZEROS])

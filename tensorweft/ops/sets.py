@@ -13,6 +13,7 @@ from tensorweft.ops.elementwise import imag, isnan, minimum, real
 from tensorweft.ops.indexing import take
 from tensorweft.ops.lanes import detached, flat, merged_last, moved, part, picked, unsorted
 from tensorweft.ops.manipulation import concatenate, reshaped, stack
+from tensorweft.ops.masks import flatnonzero
 from tensorweft.ops.scan import cumsum
 from tensorweft.ops.searching import comparable, search
 from tensorweft.ops.sorting import argsort, sort
@@ -35,11 +36,6 @@ class UniqueCountsResult(NamedTuple):
 class UniqueInverseResult(NamedTuple):
     values: Tensor
     inverse_indices: Tensor
-
-
-def flatnonzero(mask: Tensor) -> Tensor:
-    ranks = cumsum(mask)
-    return search(ranks, cumsum(ones(int(mask.sum()), dtypes.int32, device=mask.device)), "left")
 
 
 def _changes(ordered: Tensor, equal_nan: bool) -> Tensor:

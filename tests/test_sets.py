@@ -1,14 +1,11 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
 from helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, rounded, sample, widened
 from test_sorting import awkward
 
 import tensorweft as tw
 
 pytestmark = pytest.mark.usefixtures("backend")
-
-GRADIENTS = {"unique": (lambda xp, x: xp.unique(x), np.float32([3, 1, 3, 0, 1]))}
 
 
 def agree(array, dtype, **options):
@@ -77,8 +74,8 @@ def test_list_diff():
     check(positions, np.int64([0, 2, 3]))
 
 
-def test_gradients():
-    check_gradients(__name__, "unique")
+def test_the_gradient_goes_to_the_first_of_equal_elements():
+    check(tw.grad(lambda x: (tw.unique(x) ** 2).sum())(tw.array([3.0, 1.0, 3.0])), np.float32([6, 2, 0]))
 
 
 @pytest.mark.parametrize(

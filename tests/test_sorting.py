@@ -198,7 +198,7 @@ def test_a_new_shape_compiles_nothing(fresh_gpu, function, dtype):
         (lambda x: tw.argpartition(x, 0.5), TypeError, "argpartition: kth must be an integer"),
         (lambda x: tw.top_k(x, 4), ValueError, r"top_k: k \(4\)"),
         (lambda x: tw.searchsorted(x, 1), ValueError, r"searchsorted: a must have .*\(2, 3\)"),
-        (lambda x: tw.searchsorted(x[0], 1, "middle"), ValueError, "searchsorted: side is 'middle'"),
+        (lambda x: tw.searchsorted(x[0], 1, "middle"), ValueError, "searchsorted: side .*'middle'"),
         (lambda x: tw.searchsorted(x[0], 1, sorter=[0]), ValueError, r"searchsorted: sorter \(shape \(1,\)"),
         (lambda x: tw.searchsorted(x[0], 1, sorter=[0, 1, 3]), ValueError, "searchsorted: sorter must hold"),
         (lambda x: tw.digitize(x, [0, 2, 1]), ValueError, "digitize: bins must rise or fall"),

@@ -65,6 +65,7 @@ CASES = {
     "var far from zero": (called("var"), np.float32(1e6) + np.arange(8, dtype=np.float32)),
     "var of large integers": (called("var"), np.int32([2**30, 2**30 + 1])),
     "var of the widest integers": (called("var"), np.int32([-(2**31), 2**31 - 1])),
+    "var near the end of float32": (called("var"), sample(30, "int64")),
     "var without freedom": (called("var", 1, correction=9.5), X),
     "var about a mean": (lambda xp, x: xp.var(x, 1, mean=x[:, :1]), X),
     "nanvar without freedom": (called("nanvar", 0, ddof=2), HOLES),
@@ -178,6 +179,8 @@ def test_shapes_without_data(cpu, name):
 def test_every_real_dtype_gives_a_float_rounded_once(request, configuration, dtype):
     request.getfixturevalue(configuration)
     array, result = sample((3, 8), dtype), dtype if dtype in EPSILON else "float32"
+    if array.itemsize == 8:
+        array >>= 8  # so that float32 holds the sums of products
     names = ["var", "std", "median", "average", "nanmean", "nanstd", "cov", "corrcoef", "trapezoid"]
     for function in [*map(called, names), called("quantile", 0.3)]:
         (want,) = numpys(function, rounded(array, "float64"))
@@ -260,7 +263,7 @@ def test_the_deviation_of_equal_values_has_no_slope(backend):
         (lambda x: tw.average(x, 0, [1, -1]), ZeroDivisionError, "average: weights must not sum to zero"),
         (lambda x: tw.quantile(x, 1.5), ValueError, "quantile: q must lie from 0 to 1, but is 1.5"),
         (lambda x: tw.percentile(x, NAN), ValueError, "percentile: q must lie from 0 to 100"),
-        (lambda x: tw.quantile(x, 0.5, method="best"), ValueError, "quantile: method 'best'"),
+        (lambda x: tw.quantile(x, 0.5, method="best"), ValueError, "quantile: method .*'best'"),
         (lambda x: tw.quantile(x * 1j, 0.5), TypeError, "quantile: x must be real"),
         (lambda x: tw.quantile(x[:0], 0.5), IndexError, "quantile: an empty axis"),
         (lambda x: tw.cov(x[None]), ValueError, "cov: m must have at most 2 axes"),

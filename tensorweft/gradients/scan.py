@@ -5,8 +5,7 @@ from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import scan
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
-from tensorweft.ops.lanes import moved
-from tensorweft.ops.manipulation import concatenate, stack
+from tensorweft.ops.manipulation import concatenate, moveaxis, stack
 
 
 @register_gradient(CumSum)
@@ -17,9 +16,9 @@ def cumsum(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
 @register_gradient(CumProd)
 def cumprod(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
     def slopes() -> Tensor:
-        factors, terms = (moved(cast(each, working_dtype(x.dtype)), axis, 0) for each in (x, dy))
+        factors, terms = (moveaxis(cast(each, working_dtype(x.dtype)), axis, 0) for each in (x, dy))
         later = _horner(terms, _with_zero_after(factors[1:], factors))
-        return moved(scan.cumprod(factors, 0, exclusive=True) * later, 0, axis)
+        return moveaxis(scan.cumprod(factors, 0, exclusive=True) * later, 0, axis)
 
     return {"x": slopes}
 

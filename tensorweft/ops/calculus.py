@@ -17,8 +17,8 @@ from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, minimum, real, where
 from tensorweft.ops.indexing import take
-from tensorweft.ops.lanes import part
-from tensorweft.ops.manipulation import broadcast_to, concatenate, reshaped
+from tensorweft.ops.lanes import shape_of
+from tensorweft.ops.manipulation import broadcast_to, concatenate, part, reshaped
 from tensorweft.ops.searching import search
 from tensorweft.ops.sorting import argsort
 
@@ -26,7 +26,7 @@ __all__ = ["diff", "gradient", "interp", "trapezoid"]
 
 
 def _steps(x: Tensor, axis: int) -> Tensor:
-    later, earlier = part(x, axis, 1), part(x, axis, 0, -1)
+    later, earlier = part(x, axis, slice(1, None)), part(x, axis, slice(-1))
     return later != earlier if x.dtype.kind == "b" else later - earlier
 
 
@@ -65,10 +65,6 @@ def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor) 
     return cast(_steps(cast(coordinates, dtype if coordinates.dtype.kind in "fc" else dtypes.int64), axis), dtype)
 
 
-def _shape(source: Tensor | HostData) -> tuple[int, ...]:
-    return source.shape if isinstance(source, Tensor) else np.shape(source.data)
-
-
 def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
     """Data from the host is weak here: coordinates in float64 do not make the result so."""
     weak = {"c": complex, "f": float}
@@ -77,11 +73,14 @@ def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
 
 
 def _even_slopes(f: Tensor, axis: int, step: Any, edge_order: int) -> Tensor:
-    inner = (part(f, axis, 2) - part(f, axis, 0, -2)) / (2 * step)
-    head, tail = (_steps(each, axis) / step for each in (part(f, axis, 0, 3), part(f, axis, -3)))
-    first, last = part(head, axis, 0, 1), part(tail, axis, -1)
+    inner = (part(f, axis, slice(2, None)) - part(f, axis, slice(-2))) / (2 * step)
+    head, tail = (_steps(each, axis) / step for each in (part(f, axis, slice(3)), part(f, axis, slice(-3, None))))
+    first, last = part(head, axis, slice(1)), part(tail, axis, slice(-1, None))
     if edge_order == 2:
-        first, last = 1.5 * first - 0.5 * part(head, axis, 1), 1.5 * last - 0.5 * part(tail, axis, 0, 1)
+        first, last = (
+            1.5 * first - 0.5 * part(head, axis, slice(1, None)),
+            1.5 * last - 0.5 * part(tail, axis, slice(1)),
+        )
     return concatenate([first, inner, last], axis)
 
 
@@ -89,11 +88,11 @@ def _uneven_slopes(f: Tensor, axis: int, widths: Tensor, edge_order: int) -> Ten
     """The slopes of the parabola through each three neighbours, from those of its two chords."""
     widths = reshaped(widths, with_length((1,) * f.ndim, axis, widths.size))
     chords = _steps(f, axis) / widths
-    before, after = part(widths, axis, 0, -1), part(widths, axis, 1)
-    inner = (part(chords, axis, 0, -1) * after + part(chords, axis, 1) * before) / (before + after)
-    first, last = part(chords, axis, 0, 1), part(chords, axis, -1)
+    before, after = part(widths, axis, slice(-1)), part(widths, axis, slice(1, None))
+    inner = (part(chords, axis, slice(-1)) * after + part(chords, axis, slice(1, None)) * before) / (before + after)
+    first, last = part(chords, axis, slice(1)), part(chords, axis, slice(-1, None))
     if edge_order == 2:  # a chord's slope is the mean of the parabola's at its ends
-        first, last = 2 * first - part(inner, axis, 0, 1), 2 * last - part(inner, axis, -1)
+        first, last = 2 * first - part(inner, axis, slice(1)), 2 * last - part(inner, axis, slice(-1, None))
     return concatenate([first, inner, last], axis)
 
 
@@ -111,7 +110,7 @@ def gradient(f: TensorLike, /, *spacings: TensorLike, axis: Axes | None = None, 
     check.kind(f.dtype, "iufc", "numeric", "f")
     axes = tuple(range(f.ndim)) if axis is None else check.distinct_axes(axis, f.ndim)
     sources = [classify(each, "spacings") for each in spacings or [1]]
-    if len(sources) == 1 and not _shape(sources[0]):
+    if len(sources) == 1 and not shape_of(sources[0]):
         sources *= len(axes)
     if len(sources) != len(axes):
         raise invalid(TypeError, f"{len(spacings)} spacings do not suit {len(axes)} axes. Give one step, or one each.")
@@ -123,13 +122,13 @@ def gradient(f: TensorLike, /, *spacings: TensorLike, axis: Axes | None = None, 
         if f.shape[along] <= edge_order:
             message = f"order {edge_order} takes {edge_order + 1} elements, but axis {along} has {f.shape[along]}."
             raise invalid(ValueError, f"{message} Leave that axis out.")
-        if not _shape(source):
+        if not shape_of(source):
             step = cast(source, f.dtype) if isinstance(source, Tensor) else np.asarray(source.data).item()
             slopes.append(cast(_even_slopes(f, along, step, edge_order), dtype))
-        elif _shape(source) == (f.shape[along],):
+        elif shape_of(source) == (f.shape[along],):
             slopes.append(cast(_uneven_slopes(f, along, _widths(source, "spacings", 0, f), edge_order), dtype))
         else:
-            message = f"coordinates (shape {_shape(source)}) must match axis {along} of f (shape {f.shape})."
+            message = f"coordinates (shape {shape_of(source)}) must match axis {along} of f (shape {f.shape})."
             raise invalid(ValueError, f"{message} Give a vector of {f.shape[along]}, or one step.")
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
@@ -142,20 +141,21 @@ def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, 
     6.5
     """
     y = convert_to_tensor(y, "y", backend=backend_of([x, dx]))
-    from_end = check.axis(axis, y.ndim) - y.ndim
+    axis_of_y = check.axis(axis, y.ndim)
+    from_end = axis_of_y - y.ndim
     source = classify(dx, "dx") if x is None else classify(x, "x")
     dtype = _result_dtype(y, source)
     y = cast(y, working_dtype(dtype))
     if x is None:
         widths = convert_to_tensor(dx, "dx", dtype=y.dtype, backend=y._value.backend)
-    elif len(_shape(source)) > 1:
-        widths = _widths(source, "x", check.axis(axis, len(_shape(source))), y)
-    elif _shape(source):
+    elif len(shape_of(source)) > 1:
+        widths = _widths(source, "x", check.axis(axis, len(shape_of(source))), y)
+    elif shape_of(source):
         widths = _widths(source, "x", 0, y)
         widths = reshaped(widths, (widths.size, *[1] * (-1 - from_end)))
     else:
         raise invalid(ValueError, "x must have an axis, but has shape (). Pass a step as dx=.")
-    heights = part(y, from_end, 1) + part(y, from_end, 0, -1)
+    heights = part(y, axis_of_y, slice(1, None)) + part(y, axis_of_y, slice(-1))
     check.broadcastable({"the intervals of y": heights, "their widths": widths})
     return cast((heights * widths * 0.5).sum(from_end), dtype)
 
@@ -207,8 +207,8 @@ def interp(
         x, xp = x % period, xp % period
         order = argsort(xp)
         xp, fp = take(xp, order), take(fp, order)
-        xp = concatenate([part(xp, 0, -1) - period, xp, part(xp, 0, 0, 1) + period])
-        fp = concatenate([part(fp, 0, -1), fp, part(fp, 0, 0, 1)])
+        xp = concatenate([part(xp, 0, slice(-1, None)) - period, xp, part(xp, 0, slice(1)) + period])
+        fp = concatenate([part(fp, 0, slice(-1, None)), fp, part(fp, 0, slice(1))])
     before, after = x < xp[0], x > xp[-1]
     if xp.size == 1:
         result = fp[0]

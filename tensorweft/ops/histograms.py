@@ -17,8 +17,8 @@ from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
 from tensorweft.ops.indexing import take
-from tensorweft.ops.lanes import detached, flat, part
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.lanes import detached
+from tensorweft.ops.manipulation import part, ravel, reshaped
 from tensorweft.ops.searching import comparable, search
 
 __all__ = ["histogram", "histogram2d"]
@@ -32,7 +32,7 @@ class _Binned(NamedTuple):
 
 def _among_edges(x: Tensor, edges: Any, exact: bool = False) -> Tensor:
     values, table = map(detached, comparable({"x": x, "bins": edges}, exact=exact))
-    return where(values == part(table, 0, -1), table.size - 2, search(table, values, "right") - 1)
+    return where(values == part(table, 0, slice(-1, None)), table.size - 2, search(table, values, "right") - 1)
 
 
 def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
@@ -68,7 +68,7 @@ def _over_the_data(x: Tensor, count: int) -> _Binned:
         return _Binned(where(isfinite(low) & isfinite(high), _among_edges(x, edges), -1), edges)
     start = cast(low, dtypes.uint64)
     span = cast(high, dtypes.uint64) - start
-    firsts = part(_first_integers(start, span, count), 0, 1, -1)
+    firsts = part(_first_integers(start, span, count), 0, slice(1, -1))
     return _Binned(where(span == 0, count // 2, search(firsts, cast(x, dtypes.uint64) - start, "right")), edges)
 
 
@@ -132,7 +132,7 @@ def _counts(bins: Tensor, weights: Any, shape: tuple[int, ...], size: int) -> Te
     if weights.shape != shape:
         message = f"weights (shape {weights.shape}) must have the shape of the data ({shape})."
         raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
-    return dense_bincount(bins, flat(cast(weights, numeric(weights.dtype))), size)
+    return dense_bincount(bins, ravel(cast(weights, numeric(weights.dtype))), size)
 
 
 def _density(counts: Tensor, *all_edges: Tensor) -> Tensor:
@@ -140,7 +140,7 @@ def _density(counts: Tensor, *all_edges: Tensor) -> Tensor:
     shares = shares / shares.sum()
     for axis, edges in enumerate(all_edges):
         edges = cast(edges, working_dtype(edges.dtype))
-        widths = part(edges, 0, 1) - part(edges, 0, 0, -1)
+        widths = part(edges, 0, slice(1, None)) - part(edges, 0, slice(-1))
         shares = shares / reshaped(widths, (widths.size, *[1] * (counts.ndim - 1 - axis)))
     return shares
 
@@ -164,7 +164,7 @@ def histogram(
     ([3, 1], [1.0, 3.0, 5.0])
     """
     data = convert_to_tensor(x, "x", backend=backend_of([bins, weights]))
-    places, edges = _binned(flat(data), bins, range, exact=hasattr(x, "dtype"), rounds_range=True)
+    places, edges = _binned(ravel(data), bins, range, exact=hasattr(x, "dtype"), rounds_range=True)
     counts = _counts(places, weights, data.shape, edges.size - 1)
     return _density(counts, edges) if density else counts, edges
 

@@ -17,8 +17,8 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.elementwise import isnan, minimum, where
 from tensorweft.ops.indexing import take
-from tensorweft.ops.lanes import detached, flat, merged_last, moved, part
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.lanes import detached, merged_last
+from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction import mean
 from tensorweft.ops.sorting import sort
 from tensorweft.ops.views import deliver
@@ -61,7 +61,7 @@ def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:
     """NaN in each row of `result` whose sorted row ends with one."""
     if ordered.dtype.kind not in "fc":
         return result
-    last = part(ordered, -1, -1)
+    last = part(ordered, ordered.ndim - 1, slice(-1, None))
     return where(isnan(last), last, result)
 
 
@@ -88,8 +88,7 @@ def _places(q: Any, scale: int, method: str, ordered: Tensor, dtype: DType) -> t
 def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool) -> Tensor:
     x = convert_to_tensor(x, "x", backend=backend_of([q]))
     check.kind(x.dtype, "biuf", "real", "x")
-    if method not in _POSITIONS:
-        raise invalid(ValueError, f"method {brief(method)} is unknown. Use one of {', '.join(_POSITIONS)}.")
+    check.one_of(method, tuple(_POSITIONS), "method")
     axes, dtype = check.axes(axis, x.ndim), working_dtype(x.dtype)
     ordered = sort(merged_last(x, axes))
     if ordered.shape[-1] == 0:
@@ -97,7 +96,7 @@ def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
         raise invalid(IndexError, f"{message} Check x.size first, or reduce another axis.")
     below, fraction = _places(q, scale, method, ordered, dtype)
     shape = (*below.shape, *(with_unit_axes if keepdims else without_axes)(x.shape, axes))
-    below, fraction = flat(below), flat(fraction)
+    below, fraction = ravel(below), ravel(fraction)
     low = cast(take(ordered, below, -1), dtype)
     if method in _PICKING:
         result = where(isnan(fraction), math.nan, low)
@@ -106,7 +105,7 @@ def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
         # From the nearer end, so that the result rises with q and meets both ends exactly.
         gap = high - low
         result = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
-    return reshaped(moved(cast(_with_nan_of(ordered, result), inexact(x.dtype)), -1, 0), shape)
+    return reshaped(moveaxis(cast(_with_nan_of(ordered, result), inexact(x.dtype)), -1, 0), shape)
 
 
 @op
@@ -127,7 +126,7 @@ def median(
     axes = check.axes(axis, x.ndim)
     ordered = sort(merged_last(x, axes))
     count = ordered.shape[-1]
-    middle = mean(part(ordered, -1, (count - 1) // 2, count // 2 + 1), -1, keepdims=True)
+    middle = mean(part(ordered, ordered.ndim - 1, slice((count - 1) // 2, count // 2 + 1)), -1, keepdims=True)
     middle = _with_nan_of(ordered, middle) if count else middle
     return deliver(reshaped(middle, (with_unit_axes if keepdims else without_axes)(x.shape, axes)), out)
 

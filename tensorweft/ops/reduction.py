@@ -31,7 +31,7 @@ from tensorweft.ops.convert import (
     scalar_beside,
 )
 from tensorweft.ops.creation import full
-from tensorweft.ops.lanes import detached
+from tensorweft.ops.lanes import detached, shape_of
 from tensorweft.ops.manipulation import broadcast_to, reshaped
 from tensorweft.ops.views import deliver
 
@@ -338,17 +338,13 @@ def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tens
     backend = backend_of([a1, a2])
     sources = [classify(a1, "a1"), classify(a2, "a2")]
     first, second = (each if isinstance(each, Tensor) else each.data for each in sources)
-    if _shape_of(first) != _shape_of(second):
+    if shape_of(sources[0]) != shape_of(sources[1]):
         return realize(classify(False, "result"), "result", dtypes.bool_, backend)
     same = elementwise.equal(first, second)
     if equal_nan:
         a, b = (each if isinstance(each, Tensor) else np.asarray(each) for each in (first, second))
         same = same | elementwise.logical_and(a != a, b != b)
     return all(same)
-
-
-def _shape_of(x: Any) -> tuple[int, ...]:
-    return x.shape if isinstance(x, Tensor) else np.shape(x)
 
 
 @op

@@ -13,8 +13,7 @@ from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_toward
 from tensorweft.ops.creation import full
-from tensorweft.ops.lanes import backwards, flat, part
-from tensorweft.ops.manipulation import concatenate
+from tensorweft.ops.manipulation import concatenate, flip, part, ravel
 from tensorweft.ops.views import deliver
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
@@ -28,16 +27,16 @@ def _after_identity(name: str, totals: Tensor, axis: int) -> Tensor:
 def _scan(name: str, x: Any, axis: Any, dtype: DTypeLike | None, exclusive: bool, reverse: bool) -> Tensor:
     x = convert_toward(x, "x", dtype)
     if axis is None or x.ndim == 0:
-        x, axis = flat(x), axis or 0
+        x, axis = ravel(x), axis or 0
     axis = check.axis(axis, x.ndim)
     x = cast(x, numeric(x.dtype) if dtype is None else as_dtype(dtype))
     if reverse:
-        x = backwards(x, axis)
+        x = flip(x, axis)
     shifted = exclusive and x.shape[axis] > 0
-    totals = ENGINE.run_kernel(name, {"x": part(x, axis, 0, -1) if shifted else x}, {"axis": axis})
+    totals = ENGINE.run_kernel(name, {"x": part(x, axis, slice(-1)) if shifted else x}, {"axis": axis})
     if shifted:
         totals = _after_identity(name, totals, axis)
-    return backwards(totals, axis) if reverse else totals
+    return flip(totals, axis) if reverse else totals
 
 
 def _cumulative(name: str, x: Any, axis: Any, dtype: DTypeLike | None, include_initial: bool) -> Tensor:

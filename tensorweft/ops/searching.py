@@ -17,7 +17,8 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
 from tensorweft.ops.indexing import take
-from tensorweft.ops.lanes import backwards, detached, part
+from tensorweft.ops.lanes import detached, shape_of
+from tensorweft.ops.manipulation import flip, part
 
 __all__ = ["digitize", "searchsorted"]
 
@@ -25,10 +26,13 @@ __all__ = ["digitize", "searchsorted"]
 def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exact: bool = False) -> list[Tensor]:
     """Two operands in one dtype, each in the order that it had, and comparing with the other as the numbers do.
 
-    Promotion alone would round large integers to float32. Floats from the host take the dtype of a float tensor,
-    as they do everywhere, unless `exact`.
+    Promotion alone would round large integers to float32. A Python integer takes the dtype of a float tensor, as it
+    does everywhere, and so do floats from the host unless `exact`.
     """
     backend = backend_of(operands.values()) or backend
+    first, second = operands.values()
+    if (_is_float_tensor(first) and type(second) is int) or (_is_float_tensor(second) and type(first) is int):
+        return list(common_operands(operands).values())
     sources = {name: _widened(classify(operand, name), name) for name, operand in operands.items()}
     kinds = {source.dtype.kind for source in sources.values()}
     dtype = promote(source.dtype for source in sources.values())
@@ -40,6 +44,10 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
         plain = {name: each if isinstance(each, Tensor) else each.data for name, each in sources.items()}
         return list(common_operands(plain, backend=backend).values())
     return [_rounded_and_rest(source, name, backend) for name, source in sources.items()]
+
+
+def _is_float_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype.kind == "f"
 
 
 def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:
@@ -85,11 +93,6 @@ def search(table: Tensor, values: Tensor, side: str) -> Tensor:
     return ENGINE.run_kernel(SearchSorted, {"table": table, "values": values}, {"side": side})
 
 
-def shape_of(x: Any, name: str) -> tuple[int, ...]:
-    source = classify(x, name)
-    return source.shape if isinstance(source, Tensor) else np.shape(source.data)
-
-
 @op
 def searchsorted(
     a: TensorLike, v: TensorLike, /, side: Literal["left", "right"] = "left", sorter: TensorLike | None = None
@@ -101,12 +104,11 @@ def searchsorted(
     >>> tw.searchsorted([1, 3, 3, 7], [3, 4.5], side="right").tolist()
     [3, 3]
     """
-    if side not in ("left", "right"):
-        raise invalid(ValueError, f"side is {brief(side)}, which is no side. Use 'left' or 'right'.")
+    check.one_of(side, ("left", "right"), "side")
     table, values = comparable({"a": a, "v": v}, backend_of([sorter]))
     check.rank(a=table, at_least=1, at_most=1)
     if sorter is not None:
-        if (shape := shape_of(sorter, "sorter")) != table.shape:
+        if (shape := shape_of(classify(sorter, "sorter"))) != table.shape:
             message = f"sorter (shape {shape}) must have the shape of a ({table.shape})."
             raise invalid(ValueError, f"{message} Pass argsort(a).")
         try:
@@ -134,10 +136,10 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     side = "left" if right else "right"
     if isinstance(sources["bins"], HostData):
         if _falls(host_array(sources["bins"], "bins", dtypes.float64)):
-            return edges.size - search(backwards(edges, 0), values, side)
+            return edges.size - search(flip(edges, 0), values, side)
     elif edges.size > 1:
-        falls = (part(edges, 0, 0, 1) > part(edges, 0, -1)).reshape(())
-        places = search(where(falls, backwards(edges, 0), edges), values, side)
+        falls = (part(edges, 0, slice(1)) > part(edges, 0, slice(-1, None))).reshape(())
+        places = search(where(falls, flip(edges, 0), edges), values, side)
         return where(falls, edges.size - places, places)
     return search(edges, values, side)
 

@@ -11,8 +11,8 @@ from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import full, ones, zeros
 from tensorweft.ops.elementwise import imag, isnan, minimum, real
 from tensorweft.ops.indexing import take
-from tensorweft.ops.lanes import detached, flat, merged_last, moved, part, picked, unsorted
-from tensorweft.ops.manipulation import concatenate, reshaped, stack
+from tensorweft.ops.lanes import detached, merged_last, picked, unsorted
+from tensorweft.ops.manipulation import concatenate, moveaxis, part, ravel, reshaped, stack
 from tensorweft.ops.masks import flatnonzero
 from tensorweft.ops.scan import cumsum
 from tensorweft.ops.searching import comparable, search
@@ -40,7 +40,8 @@ class UniqueInverseResult(NamedTuple):
 
 def _changes(ordered: Tensor, equal_nan: bool) -> Tensor:
     """Whether each element differs from the one before it on the last axis. The first does."""
-    later, earlier = part(ordered, -1, 1), part(ordered, -1, 0, -1)
+    axis = ordered.ndim - 1
+    later, earlier = part(ordered, axis, slice(1, None)), part(ordered, axis, slice(-1))
     differs = later != earlier
     if equal_nan and ordered.dtype.kind in "fc":
         differs = differs & ~isnan(earlier)  # only NaN follows NaN
@@ -60,9 +61,9 @@ def _lexical_order(columns: Tensor) -> Tensor:
         order = argsort(columns)
         ranks = cast(unsorted(cumsum(_changes(picked(columns, order), True), -1), order), dtypes.int64)
         if len(ranks) % 2:
-            ranks = concatenate([ranks, part(ranks, 0, -1)])
-        columns = part(ranks, 0, 0, None, 2) * count + part(ranks, 0, 1, None, 2)
-    return argsort(flat(columns) if height else zeros(count, device=columns.device))
+            ranks = concatenate([ranks, part(ranks, 0, slice(-1, None))])
+        columns = part(ranks, 0, slice(0, None, 2)) * count + part(ranks, 0, slice(1, None, 2))
+    return argsort(ravel(columns) if height else zeros(count, device=columns.device))
 
 
 @op
@@ -88,7 +89,7 @@ def unique(
     x = convert_to_tensor(x, "x")
     axis = None if axis is None else check.axis(axis, x.ndim)
     if axis is None or x.ndim == 1:
-        items, along = flat(x), 0
+        items, along = ravel(x), 0
         if not (return_index or return_inverse):
             ordered = sort(items)
             starts = flatnonzero(_changes(ordered, equal_nan))
@@ -98,7 +99,7 @@ def unique(
         changes = _changes(take(detached(items), order), equal_nan)
     else:
         items, along = x, axis
-        columns = moved(merged_last(detached(x), tuple(each for each in range(x.ndim) if each != axis)), 0, 1)
+        columns = moveaxis(merged_last(detached(x), tuple(each for each in range(x.ndim) if each != axis)), 0, 1)
         order = _lexical_order(columns)
         changes = _changes(take(columns, order, 1), False).any(0) if len(columns) else order == 0
     starts = flatnonzero(changes)
@@ -114,7 +115,7 @@ def unique(
 
 
 def _run_lengths(starts: Tensor, total: int) -> Tensor:
-    return part(concatenate([starts, full(1, total, starts.dtype, device=starts.device)]), 0, 1) - starts
+    return part(concatenate([starts, full(1, total, starts.dtype, device=starts.device)]), 0, slice(1, None)) - starts
 
 
 @op
@@ -186,7 +187,7 @@ def setdiff1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> 
     >>> tw.setdiff1d([4, 1, 4, 2], [2]).tolist()
     [1, 4]
     """
-    x = flat(convert_to_tensor(ar1, "ar1", backend=backend_of([ar2])))
+    x = ravel(convert_to_tensor(ar1, "ar1", backend=backend_of([ar2])))
     x = x if assume_unique else sort(x)
     kept = isin(x, ar2, invert=True)
     return take(x, flatnonzero(kept if assume_unique else kept & _changes(x, True)))

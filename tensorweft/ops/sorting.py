@@ -9,7 +9,8 @@ from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import ArgSort, Sort
 from tensorweft.ops import check
 from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.lanes import flat, moved, part, picked
+from tensorweft.ops.lanes import picked
+from tensorweft.ops.manipulation import moveaxis, part, ravel
 from tensorweft.ops.views import own_copy
 
 __all__ = ["argpartition", "argsort", "partition", "sort", "top_k"]
@@ -18,12 +19,14 @@ __all__ = ["argpartition", "argsort", "partition", "sort", "top_k"]
 def _with_axis(name: str, x: Any, axis: Any) -> tuple[Tensor, int]:
     x = convert_to_tensor(x, "x")
     if axis is None or (name == ArgSort and x.ndim == 0):
-        x, axis = flat(x), axis or 0
+        x, axis = ravel(x), axis or 0
     return x, check.axis(axis, x.ndim)
 
 
 def _sorted(name: str, x: Tensor, axis: int, descending: bool = False) -> Tensor:
-    return moved(ENGINE.run_kernel(name, {"x": moved(x, axis, -1)}, {"descending": bool(descending)}), -1, axis)
+    if axis in (-1, x.ndim - 1):
+        return ENGINE.run_kernel(name, {"x": x}, {"descending": bool(descending)})
+    return moveaxis(ENGINE.run_kernel(name, {"x": moveaxis(x, axis, -1)}, {"descending": bool(descending)}), -1, axis)
 
 
 def _check_kind(kind: Any, stable: bool | None) -> None:
@@ -115,6 +118,6 @@ def top_k(x: TensorLike, /, k: int = 1, sorted: bool = True, *, axis: int = -1) 
     axis, k = check.axis(axis, x.ndim), check.length(k, "k")
     if k > x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) exceeds axis {axis} of x (shape {x.shape}). Use at most {x.shape[axis]}.")
-    rows = moved(x, axis, -1)
-    positions = own_copy(part(_sorted(ArgSort, rows, -1, descending=True), -1, 0, k))  # lets go of the rest
-    return moved(picked(rows, positions), -1, axis), moved(positions, -1, axis)
+    rows = moveaxis(x, axis, -1)
+    positions = own_copy(part(_sorted(ArgSort, rows, -1, descending=True), x.ndim - 1, slice(k)))  # lets go of the rest
+    return moveaxis(picked(rows, positions), -1, axis), moveaxis(positions, -1, axis)

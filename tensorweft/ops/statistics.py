@@ -17,8 +17,7 @@ from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
 from tensorweft.ops.histograms import histogram, histogram2d
-from tensorweft.ops.lanes import part
-from tensorweft.ops.manipulation import broadcast_to, concatenate, reshaped
+from tensorweft.ops.manipulation import broadcast_to, concatenate, part, reshaped
 from tensorweft.ops.quantiles import median, percentile, quantile
 from tensorweft.ops.reduction import mask_for, masked
 from tensorweft.ops.views import deliver
@@ -95,13 +94,14 @@ def spread(
     ddof = float(ddof if correction is None else correction)
     axes = check.axes(axis, x.ndim)
     wanted = real_dtype(inexact(x.dtype)) if dtype is None else as_dtype(dtype)
+    unit = 2.0**24 if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else 1  # or their squares might overflow
     if mean is None and mask is None and x.size and x.dtype.kind in "iu" and x.dtype.itemsize >= 4:
         # Large integers that lie close together would round to one float.
         x = cast(x - reduction.min(x, axes, keepdims=True), dtypes.uint32 if x.dtype.itemsize == 4 else dtypes.uint64)
     x = cast(x, promote([working_dtype(x.dtype), wanted]))
     if mean is None:
         mean = reduction.mean(x, axes, keepdims=True, where=True if mask is None else mask)
-    distances = masked(x - mean, mask, 0)
+    distances = masked(x - mean if unit == 1 else (x - mean) / unit, mask, 0)
     parts = [real(distances), imag(distances)] if distances.dtype.kind == "c" else [distances]
     squares = [each * each for each in parts]
     total = reduction.sum(sum(squares[1:], squares[0]), axes, keepdims=keepdims)
@@ -111,6 +111,8 @@ def spread(
     else:
         freedoms = cast(reduction.sum(mask, axes, keepdims=keepdims), total.dtype) - ddof
         variance = total / elementwise.where(freedoms > 0, freedoms, math.nan if skips_nan else 0)
+    if unit != 1:
+        variance = variance * unit**2
     if not root:
         return cast(variance, wanted)
     varies = variance != 0  # where nothing does, the slope is 0 rather than 0 * inf
@@ -250,7 +252,7 @@ def corrcoef(
     if count == 0:
         return zeros((0, 0), variables.dtype, device=variables.device)
     products = _covariance(cast(variables, working_dtype(variables.dtype)), 1)
-    deviations = sqrt(real(part(reshaped(products, (count * count,)), 0, 0, None, count + 1)))
+    deviations = sqrt(real(part(reshaped(products, (count * count,)), 0, slice(0, None, count + 1))))
     ratios = products / reshaped(deviations, (count, 1)) / deviations
     if ratios.dtype.kind == "c":
         return _squeezed(from_parts(clip(real(ratios), -1, 1), clip(imag(ratios), -1, 1)))

@@ -96,7 +96,8 @@ class Radix:
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         row, place = Axis("row"), Axis("place")
-        return [[row, None, Axis("chunk")], [row, Axis("chunk", self.chunk)], [row, place], [place]][: len(layouts)]
+        counts, records = (row, None, Axis("chunk")), (row, Axis("chunk", self.chunk))
+        return (counts, records, (row, place), (place,))[: len(layouts)]
 
 
 @dataclass(frozen=True)

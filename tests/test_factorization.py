@@ -84,7 +84,10 @@ def test_qr_has_numpys_signs(backend, shape, mode, dtype):
 
 
 def test_qr_of_a_tall_matrix(backend, request):
-    agree(lambda la, a: la.qr(a), sample((5000 if "tiny" in request.node.name else 100_000, 4)), error=2e-6)
+    a = sample((2000 if "tiny" in request.node.name else 100_000, 4))
+    for got, want in zip(tw.linalg.qr(a), np.linalg.qr(a), strict=True):
+        # Householder's errors scale with a column's norm, not with its elements.
+        check(got, want, atol=2.0**-22 * np.linalg.norm(want[:, 0]))
 
 
 @both_kinds

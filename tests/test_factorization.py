@@ -261,6 +261,8 @@ def of_eigenvectors(xp, a):
 
 def beyond_jax(dtype):
     return {
+        "large det": (lambda xp, a: xp.linalg.det(a), sample((9, 9), dtype) / 2),
+        "singular det": (lambda xp, a: xp.linalg.det(a), np.ones((3, 3), dtype)),
         "sign": (lambda xp, a: xp.linalg.slogdet(a).sign, sample((3, 3), dtype)),
         "wide qr": (lambda xp, a: xp.linalg.qr(a), sample((3, 5), dtype)),
         "complete factors": (of_complete_factors, sample((5, 3), dtype)),
@@ -309,6 +311,11 @@ def test_the_gradient_of_det_at_a_singular_matrix_is_its_cofactors(backend, matr
     check(tw.grad(lambda x: tw.real(tw.linalg.det(x)))(tw.array(a)), cofactors, 1e-5, 1e-6)
 
 
+def test_the_second_gradient_of_det_at_zero(backend):
+    cofactor = tw.grad(lambda x: tw.grad(tw.linalg.det)(x)[0, 1])
+    check(cofactor(tw.zeros((2, 2))), np.array([[0, 0], [-1, 0]], "float32"))
+
+
 @pytest.mark.parametrize("order", [1, 2, 3, 0.5, INF])
 def test_the_gradient_of_a_norm_at_zero_is_zero(backend, order):
     check(tw.grad(lambda x: tw.linalg.norm(x, order))(tw.zeros(3)), np.zeros(3, "float32"))
@@ -322,6 +329,7 @@ def test_the_gradient_of_a_norm_at_zero_is_zero(backend, order):
         (lambda x: tw.linalg.inv(x[:, :2]), LinAlgError, "inv: .*singular"),
         (lambda x: tw.linalg.inv([[[1, 0], [0, 1]], [[3, 7], [3, 7]]]), LinAlgError, "inv: .*singular"),
         (lambda x: tw.linalg.solve(x[:, :2] * 1j, x), LinAlgError, "solve: .*singular"),
+        (lambda x: tw.linalg.solve(x[:, :2], x[:, :0]), LinAlgError, "solve: .*singular"),
         (lambda x: tw.linalg.solve(x[:, :2], x.T), ValueError, r"solve: b \(shape \(3, 2\)\)"),
         (lambda x: tw.linalg.cholesky(x[:, :2]), LinAlgError, "cholesky: .*positive definite"),
         (lambda x: tw.linalg.cholesky([[-1, 0], [0, 1]]), LinAlgError, "cholesky: .*positive definite"),

@@ -97,7 +97,8 @@ def test_a_new_length_compiles_nothing(fresh_gpu):
     with tw.profile() as profile:
         for shape in [(1, 1), (3, 2), (1, 37), (5, 77), (2, 1000), (1, 4096), (2, 202)]:
             tw.fft.ifft2(np.zeros(shape, "complex64"))
-            tw.fft.irfft(tw.fft.rfft(np.zeros(shape, "float32")), shape[1])
+            for axis, length in enumerate(shape):
+                tw.fft.irfft(tw.fft.rfft(np.zeros(shape, "float32"), axis=axis), length, axis)
     assert profile.compiles == 0
 
 

@@ -142,6 +142,7 @@ def test_gradients(cpu, name):
         (lambda x: tw.einsum("ij->k", x), ValueError, "einsum: .*output"),
         (lambda x: tw.einsum("ij->ii", x), ValueError, "einsum: .*output"),
         (lambda x: tw.einsum("...j->j", x), ValueError, "einsum: .*no place"),
+        (lambda x: tw.einsum("ij", x, dtype="int32"), TypeError, "einsum: .*int32"),
         (lambda x: tw.einsum(x, [0, 52]), ValueError, "einsum: .*52"),
     ],
 )

@@ -15,6 +15,8 @@ from tensorweft.ops.matrices import diagonal, tril, triu
 
 Several = tuple[Tensor, ...]
 
+_LARGEST_EXPANDED = 8  # an adjugate for each column takes n^4 steps, but needs no inverse
+
 
 def _solve(a: Tensor, b: Tensor) -> Tensor:
     return solved(a, b)[0]
@@ -57,11 +59,19 @@ def det(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
 
 @register_gradient("Adjugate")
 def adjugate(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
-    def back() -> Tensor:
+    size = x.shape[-1]
+
+    def by_columns() -> Tensor:
+        """Row j of the adjugate does not depend on column j, and the other rows are linear in it."""
+        chosen = identity_beside(x, size) != 0
+        replaced = where(chosen[:, None], dy.mT[..., None, :, :], x[..., None, :, :])
+        return where(chosen[..., None], 0, ENGINE.run_kernel("Adjugate", {"x": replaced}, {})).sum(-3).mT
+
+    def by_inverse() -> Tensor:
         inverse = inverted(x.mT)[0]
         return (dy * y).sum((-2, -1), keepdims=True) * inverse - y.mT @ dy @ inverse
 
-    return {"x": back}
+    return {"x": by_columns if size <= _LARGEST_EXPANDED else by_inverse}
 
 
 @register_gradient(names.SlogDet)

@@ -28,6 +28,7 @@ class _Product(NamedTuple):
     orders: tuple[tuple[int, ...], ...]
     matrices: tuple[Shape, Shape]
     shape: Shape
+    sums: bool
 
 
 class _Plan(NamedTuple):
@@ -54,10 +55,10 @@ def contract(operands: Sequence[Tensor], terms: Sequence[Term], output: Term, dt
             reshaped(_permuted(pending.pop(i), order), shape)
             for i, order, shape in zip(step.places, step.orders, step.matrices, strict=True)
         )
-        if a.shape[-1] == 1:
-            product = cast(a, wide) * cast(b, wide)
-        else:
+        if step.sums:
             product = ENGINE.run_kernel(MatMul, {"a": a, "b": b}, {"dtype": wide})
+        else:
+            product = cast(a, wide) * cast(b, wide)
         pending[place] = reshaped(product, step.shape)
     (last,) = pending.values()
     result = cast(_permuted(last, plan.order), dtype)
@@ -90,7 +91,8 @@ def _plan(terms: tuple[Term, ...], output: Term, shapes: tuple[Shape, ...]) -> _
         orders = tuple(map(a.index, batch + rows + depth)), tuple(map(b.index, batch + depth + columns))
         stack = tuple(lengths[label] for label in batch)
         matrices = (*stack, size(rows), size(depth)), (*stack, size(depth), size(columns))
-        products.append(_Product(pair, orders, matrices, tuple(lengths[label] for label in pending[place])))
+        shape = tuple(lengths[label] for label in pending[place])
+        products.append(_Product(pair, orders, matrices, shape, bool(depth)))
     (last,) = pending.values()
     return _Plan(sums, tuple(products), tuple(map(last.index, output)))
 

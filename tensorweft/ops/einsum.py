@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
@@ -22,6 +22,7 @@ from tensorweft.ops.views import deliver
 __all__ = ["einsum"]
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+_KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 class _Equation(NamedTuple):
@@ -38,13 +39,14 @@ def einsum(
     *operands: Any,
     out: Tensor | None = None,
     dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
     optimize: bool | str | Sequence[Any] = True,
 ) -> Tensor:
     """Multiply tensors whose axes are labelled, and sum over the labels that the output lacks.
 
     Pass ``"ij,jk->ik", a, b`` or ``a, [0, 1], b, [1, 2], [0, 2]``. With no output given, it has the labels that appear
     once, in order. ``...`` stands for axes that broadcast. Operands that are all int8 give int32. The order of the
-    products is always optimised, whatever `optimize` says.
+    products is always optimised, whatever `optimize` says. A `dtype` of a lower kind needs ``casting="unsafe"``.
 
     >>> tw.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).tolist()
     [12, 34]
@@ -55,11 +57,18 @@ def einsum(
     subscripts, arrays = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_lists(operands)
     wanted = None if dtype is None else as_dtype(dtype)
     named = {f"operand {i}": x for i, x in enumerate(arrays)}
-    xs = list(common_operands(named, lambda promoted: wanted or promoted).values())
+    xs = tuple(common_operands(named, lambda promoted: _computed_as(promoted, wanted, casting)).values())
     equation = _parse(subscripts, tuple(x.shape for x in xs))
     xs, terms = zip(*map(_without_repeats, map(reshaped, xs, equation.shapes), equation.terms), strict=True)
     wanted = wanted or (dtypes.int32 if xs[0].dtype is dtypes.int8 else xs[0].dtype)
     return deliver(reshaped(contract(xs, terms, equation.output, wanted), equation.result), out)
+
+
+def _computed_as(promoted: DType, wanted: DType | None, casting: str) -> DType:
+    if wanted and casting != "unsafe" and _KIND_RANKS[wanted.kind] < _KIND_RANKS[promoted.kind]:
+        message = f"operands of {promoted} lose their values as {wanted}."
+        raise invalid(TypeError, f"{message} Choose another dtype, or pass casting='unsafe'.")
+    return wanted or promoted
 
 
 def _from_lists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

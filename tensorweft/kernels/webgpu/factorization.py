@@ -13,12 +13,11 @@ from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
 from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.steps import SUM_CHUNK, Step, fresh, grid, part, permuted, regrouped, stretched, sum_rows
+from tensorweft.kernels.webgpu.steps import Step, fresh, grid, part, permuted, regrouped, relaid, stretched, sum_rows
 
 _ALL = slice(None)
-_CHUNK = SUM_CHUNK
+_CHUNK = 64  # the elements of a column that one invocation searches or measures
 _ELEMENTS, _TILES = grid(b=1, i=1, j=4), grid(b=1, i=16, j=4)
 
 
@@ -53,7 +52,7 @@ def _stacked(x: GpuArray) -> GpuArray:
 
 def _diagonal(x: GpuArray) -> GpuArray:
     (batch, *sides), (apart, down, across) = x.shape, x.layout.strides
-    return x.view(Layout(x.dtype, (batch, min(sides)), (apart, down + across), x.layout.offset, "buffer", False))
+    return relaid(x, x.dtype, (batch, min(sides)), (apart, down + across), x.layout.offset)
 
 
 def _positions(x: GpuArray, axis: int = 1) -> GpuArray:
@@ -133,10 +132,9 @@ register_kernel(names.SlogDet, "webgpu")(lambda x: tuple(_det_and_slogdet(x)[1:]
 
 @register_kernel(names.Solve, "webgpu")
 def solve(a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
-    singular = _flag(a)
-    if b.size == 0:
-        return fresh(b, *b.shape), singular
-    sides = _stacked(b)
+    if b.size == 0:  # a singular matrix is reported even with nothing to solve
+        return fresh(b, *b.shape), solve(a, a)[1] if a.size else _flag(a)
+    sides, singular = _stacked(b), _flag(a)
     upper, _ = _triangulate(_beside(_stacked(a), sides, _COPY))
     out = fresh(b, *sides.shape)
     for parity, x in enumerate(_substitute(_ELIMINATE, upper)):

@@ -14,9 +14,9 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
-from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.layout import dense
 from tensorweft.kernels.webgpu.runtime import Device
-from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, stretched
+from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
 """Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""
@@ -29,7 +29,7 @@ _DIRECT = Step("fft_direct", "=out:bjqkc x:brjkc frequency:qk", grid(b=1, j=1, q
 _CHIRP = Step("fft_chirp", "=out:k position:k", grid(k=8))
 _MULTIPLY = Step("fft_multiply", "=out:bkc x:bkc factors:k", _ELEMENTWISE)
 _JOIN = Step("fft_join", "=out:bkc real:bkc imaginary:bkc", _ELEMENTWISE)
-_REAL_PART = Step("fft_real_part", "=out:bkc x:bkc", _ELEMENTWISE)
+_MOVE = Step("fft_move", "=out:bkc x:bkc", _ELEMENTWISE)
 _UNTANGLE = Step("fft_untangle", "=out:bkc x:bkc mirror:bkc frequency:k", _ELEMENTWISE)
 
 
@@ -78,7 +78,7 @@ def _radices(length: int) -> tuple[int, ...] | None:
 def _padded_length(least: int) -> int:
     """The quickest length from `least` on."""
     odd = [3**threes * 5**fives for threes, fives in itertools.product(range(3), range(7))]
-    lengths = [factor << (-(-least // factor) - 1).bit_length() for factor in odd]
+    lengths: list[int] = [factor << (-(-least // factor) - 1).bit_length() for factor in odd]
     return min(lengths, key=lambda length: length * (len(_radices(length) or ()) + 1))
 
 
@@ -98,7 +98,7 @@ def _prepare(device: Device) -> None:
     _CHIRP.prepare(line, position, length=1, padded=1)
     _MULTIPLY.prepare(z, z, line, conjugate=0)
     _JOIN.prepare(z, real, real, keep_real=0, keep_imaginary=0, conjugate=0)
-    _REAL_PART.prepare(real, z)
+    _MOVE.prepare(real, real)
     _UNTANGLE.prepare(z, z, z, position, period=1, inverse=0, scale=0, ends=0)
     with device.lock:
         device.plans.keep(_prepare, True)
@@ -112,7 +112,8 @@ def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     done = 1  # the length of the transforms so far
     for radix in radices or (1,):
         left = length // (done * radix)
-        out, terms = fresh(x, before, left, radix, done, after), x.with_shape((before, radix, left, done, after))
+        terms = x.with_shape((before, radix, left, done, after))
+        out = fresh(x, before, left, radix, done, after)
         step, frequencies = (_butterfly_pass(radix), (done,)) if radix in _RADICES else (_DIRECT, (radix, done))
         done *= radix
         factor = float_bits(scale if left == 1 else 1)
@@ -138,11 +139,10 @@ def _bluestein(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     return out
 
 
-def _parts(z: GpuArray) -> tuple[GpuArray, GpuArray]:
+def _parts(z: GpuArray) -> list[GpuArray]:
     """Views of the real and the imaginary parts."""
-    strides, offset = [2 * stride for stride in z.layout.strides], 2 * z.layout.offset
-    real, imaginary = (z.view(Layout(float32, z.shape, strides, offset + i, "buffer", False)) for i in range(2))
-    return real, imaginary
+    strides = tuple(2 * stride for stride in z.layout.strides)
+    return [relaid(z, float32, z.shape, strides, 2 * z.layout.offset + i) for i in range(2)]
 
 
 def _lines(x: GpuArray, axis: int) -> GpuArray:
@@ -178,7 +178,7 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
         return result
     shape = with_length(x.shape, 1, half)
     if x.shape[2] == 1 and x.layout.contiguous and x.layout.offset % 2 == 0:
-        z = x.view(Layout(complex64, shape, (half, 1, 0), x.layout.offset // 2, "buffer", False))
+        z = relaid(x, complex64, shape, (half, 1, 0), x.layout.offset // 2)
     else:
         z = allocate(x.device, shape, complex64)
         evens, odds = (part(x, _ALL, slice(first, None, 2)) for first in range(2))
@@ -194,24 +194,25 @@ def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     shape, half = with_length(x.shape, axis, length), length // 2
     if x.size == 0:
         return allocate(x.device, shape, float32)
-    scale = _scale(norm, length, True)
+    x, scale = _lines(x, axis), _scale(norm, length, True)
+    first = part(x, _ALL, slice(1))
     if length % 2:
-        x = _lines(x, axis)
-        z, out = fresh(x, *with_length(x.shape, 1, length)), allocate(x.device, shape, float32)
-        _copy(part(z, _ALL, slice(1)), part(x, _ALL, slice(1)), imaginary=False)
+        z = fresh(x, *with_length(x.shape, 1, length))
+        _copy(part(z, _ALL, slice(1)), first, imaginary=False)
         for run, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
             _copy(part(z, _ALL, run), part(x, _ALL, slice(1, None)), conjugate=conjugate)
-        _REAL_PART(_lines(out, axis), _transform(z, True, scale))
-        return out
-    x = _lines(x, axis)
-    before, _, after = x.shape
-    z = fresh(x, before, half, after)
-    _untangle(
-        z, x, (part(z, _ALL, slice(1)), part(x, _ALL, slice(1)), part(x, _ALL, slice(half, None))), half, inverse=True
-    )
-    z = _transform(z, True, scale)
-    pairs = z.view(Layout(float32, (before, half, 2, after), (2 * half * after, 2 * after, 1, 2), 0, "buffer", True))
-    return regrouped(pairs, shape)
+        samples = _parts(_transform(z, True, scale))[:1]
+    else:
+        z = fresh(x, *with_length(x.shape, 1, half))
+        _untangle(z, x, (part(z, _ALL, slice(1)), first, part(x, _ALL, slice(half, None))), half, inverse=True)
+        z = _transform(z, True, scale)
+        if z.shape[2] == 1:  # the parts are in order already
+            return z.view(dense(shape, float32))
+        samples = _parts(z)
+    out = allocate(x.device, shape, float32)
+    for start, each in enumerate(samples):
+        _MOVE(part(_lines(out, axis), _ALL, slice(start, None, len(samples))), each)
+    return out
 
 
 def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = False) -> None:
@@ -221,7 +222,7 @@ def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = 
 def _untangle(out: GpuArray, x: GpuArray, ends: tuple[GpuArray, ...], half: int, inverse: bool) -> None:
     """Between the spectrum of a real signal and that of its pairs. `ends` are the operands where the mirror wraps."""
     frequencies, inside = counter(x.device, (half + 1,)), slice(1, half)
-    step = functools.partial(_UNTANGLE, period=2 * half, inverse=inverse, scale=float_bits(1 if inverse else 0.5))
-    step(*ends, part(frequencies, slice(0, ends[0].shape[1] * half, half)), ends=inverse)
+    uniforms = {"period": 2 * half, "inverse": inverse, "scale": float_bits(1 if inverse else 0.5)}
+    _UNTANGLE(*ends, part(frequencies, slice(0, ends[0].shape[1] * half, half)), **uniforms, ends=inverse)
     mirror = part(x, _ALL, slice(half - 1, 0, -1))
-    step(part(out, _ALL, inside), part(x, _ALL, inside), mirror, part(frequencies, inside), ends=False)
+    _UNTANGLE(part(out, _ALL, inside), part(x, _ALL, inside), mirror, part(frequencies, inside), **uniforms, ends=False)

@@ -3,9 +3,8 @@
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Correlate
 from tensorweft.kernels.webgpu.array import GpuArray, counter
-from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.steps import Step, fresh, grid, part, regrouped, stretched, sum_rows
+from tensorweft.kernels.webgpu.steps import Step, fresh, grid, part, regrouped, relaid, stretched, sum_rows
 
 _OUTPUTS, _TAPS, _STRIDE = 16, 256, 8
 """An invocation's sums, the terms that it adds to each, and how many of those at each turn of its loop."""
@@ -61,4 +60,4 @@ def _clear(out: GpuArray, other: GpuArray) -> None:
 
 def _sliding(x: GpuArray, rows: int, columns: int) -> GpuArray:
     """The matrix whose element (k, i) is ``x[k + i]``."""
-    return x.view(Layout(x.dtype, (rows, columns), (1, 1), 0, x.layout.source, False))
+    return relaid(x, x.dtype, (rows, columns), (1, 1), 0)

@@ -3,17 +3,19 @@
 A step's shader depends on the dtypes alone. No axes are merged, so no length ever makes it compile again.
 """
 
+import functools
 import math
 import struct
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.layout import Layout, Strides, broadcast, reshaped, transposed
 from tensorweft.kernels.webgpu.planning import make_plan
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
 from tensorweft.kernels.webgpu.tuning import Tuning
@@ -101,6 +103,14 @@ def stretched(x: GpuArray, shape: Shape) -> GpuArray:
     return x.view(broadcast(x.layout, shape))
 
 
+_layout = functools.lru_cache(maxsize=1024)(Layout)  # plans are found by the identity of layouts
+
+
+def relaid(x: GpuArray, dtype: DType, shape: Shape, strides: Strides, offset: int) -> GpuArray:
+    """Any view of x's storage."""
+    return x.view(_layout(dtype, shape, strides, offset, x.layout.source, False))
+
+
 def regrouped(x: GpuArray, shape: Shape) -> GpuArray:
     """A reshape whose elements are in a buffer."""
     layout = reshaped(x.layout, shape) if x.layout.source == "buffer" else None
@@ -112,16 +122,16 @@ def fresh(x: GpuArray, *shape: int) -> GpuArray:
     return allocate(x.device, shape, x.dtype)
 
 
-SUM_CHUNK = 64
-_SUM = Step("weighted_sum", "=out:bIj x:bij weights:bi", grid(b=1, i=SUM_CHUNK, j=1), work=16 * SUM_CHUNK)
+_SUM_CHUNK = 64
+_SUM = Step("weighted_sum", "=out:bIj x:bij weights:bi", grid(b=1, i=_SUM_CHUNK, j=1), work=16 * _SUM_CHUNK)
 
 
 def sum_rows(x: GpuArray, weights: GpuArray | None = None) -> GpuArray:
     """Sum (batch, rows, columns) over the rows, times the conjugates of the weights, in a tree of chunks."""
     while True:
         batch, rows, columns = x.shape
-        out = fresh(x, batch, ceil_divide(rows, SUM_CHUNK), columns)
+        out = fresh(x, batch, ceil_divide(rows, _SUM_CHUNK), columns)
         _SUM(out, x, weights or part(x, slice(None), slice(None), 0), weighted=weights is not None)
-        if rows <= SUM_CHUNK:
+        if rows <= _SUM_CHUNK:
             return out.with_shape((batch, columns))
         x, weights = out, None

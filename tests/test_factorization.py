@@ -188,6 +188,12 @@ def test_spectral_functions_fall_back_visibly(backend, name, dtype):
     assert set(profile.fallbacks) <= {"Eig", "Eigh", "SVD", "PseudoInverse"}
 
 
+def test_lstsq_fits_an_ill_conditioned_system(cpu):
+    a = np.vander(np.linspace(0, 1, 40), 7).astype("float32")
+    b = a @ sample(7)
+    check(a @ tw.linalg.lstsq(a, b).solution, b, atol=2e-6)
+
+
 @pytest.mark.parametrize("name", [*ON_THE_GPU, "eig", "eigh", "svd", "pinv", "norms"])
 def test_meta(cpu, name):
     function, a = (ON_THE_GPU[name], definite((2, 3, 3))) if name in ON_THE_GPU else (ON_THE_CPU[name], sample((5, 3)))

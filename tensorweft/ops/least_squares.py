@@ -81,7 +81,9 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
     dtype = inexact(a.dtype)
     a, b = cast(a, working_dtype(dtype)), cast(b, working_dtype(dtype))
     tolerance = _tolerance(a, np.finfo(a.dtype._stored).eps if rcond is not None and rcond < 0 else rcond)
-    solution, values = _pseudo_inverse(a, tolerance, False) @ b, svd(a, compute_uv=False)
+    inverse, values = _pseudo_inverse(a, tolerance, False), svd(a, compute_uv=False)
+    solution = inverse @ b
+    solution = solution + inverse @ (b - a @ solution)  # else the residual grows with a's condition number
     rank, (rows, columns) = _rank(values, tolerance), a.shape
     if rows > columns and (a._value.backend.name == "meta" or rank.item() == columns):
         residuals = reshaped(squared_magnitude(a @ solution - b).sum(0), b.shape[1:] or (1,))

@@ -32,7 +32,6 @@ UFUNCS: dict[str, np.ufunc] = {
     names.Equal: np.equal,
     names.Exp: np.exp,
     names.Exp2: np.exp2,
-    names.Expm1: np.expm1,
     names.Floor: np.floor,
     names.FloorDivide: np.floor_divide,
     names.Fmod: np.fmod,
@@ -46,7 +45,6 @@ UFUNCS: dict[str, np.ufunc] = {
     names.Less: np.less,
     names.LessEqual: np.less_equal,
     names.Log: np.log,
-    names.Log1p: np.log1p,
     names.Log2: np.log2,
     names.Maximum: np.maximum,
     names.Minimum: np.minimum,
@@ -146,6 +144,27 @@ register_kernel(names.Log10, "cpu")(_in_float64(np.log10))
 register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp))
 register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2))
 register_kernel(names.Sinc, "cpu")(_in_float64(_sinc))
+
+
+@register_kernel(names.Expm1, "cpu")
+def expm1(x: Array) -> Array:
+    result: Array = np.expm1(x)
+    if x.dtype.kind != "c":
+        return result
+    # Far from 0 NumPy's formula overflows early, and misses C99's special values.
+    return np.where(np.abs(x.real) < 1, complex_(result.real + 0, result.imag), np.exp(x) - 1)
+
+
+@register_kernel(names.Log1p, "cpu")
+def log1p(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        result: Array = np.log1p(x)
+        return result
+    # NumPy rounds 1 + x first, which loses a small real part.
+    a, b = x.real.astype(np.float64), x.imag.astype(np.float64)
+    far = np.log(complex_(1 + a, b))
+    return complex_(np.where(np.abs(x) < 0.5, np.log1p(a * (2 + a) + b * b) / 2, far.real), far.imag).astype(x.dtype)
+
 
 _ERF_NODES_PER_UNIT = 64
 _ERF_SATURATION = 6

@@ -63,7 +63,7 @@ _TABLES: dict[str, dict[str, str]] = {
         "uint64": "divide_uint64(a, b).xy",
     },
     names.Fmod: {
-        "f32": "truncated_remainder(a, b)",
+        "f32": "truncated_remainder(a, b, 0)",
         "i32": "fmod_i32(a, b)",
         "u32": "select(a % b, 0u, b == 0u)",
         "int64": "fmod_int64(a, b)",

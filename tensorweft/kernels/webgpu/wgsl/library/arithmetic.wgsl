@@ -11,16 +11,16 @@ fn rough_root(x: f32) -> f32 {
   return opaque(sqrt(opaque(x)));
 }
 
-// One step with the exact remainder makes 6 / 3 be 2 on every driver. It is left out where the remainder would
-// underflow or the product overflow.
+// One step with the exact remainder makes 6 / 3 be 2 on every driver. The operands are scaled to keep that step in
+// range. It is left out for a quotient so small that the correction would underflow.
 fn divide_f32(a: f32, b: f32) -> f32 {
-  let shrink = select(0.25, 1.0, is_below(b, 0x1p126f));
-  let dividend = opaque(a * shrink);
-  let divisor = opaque(b * shrink);
+  let larger = bitcast<f32>(max(magnitude_bits(a), magnitude_bits(b)));
+  let factor = select(select(0.25, 1.0, is_below(larger, 0x1p126f)), 0x1p64f, is_below(larger, 0x1p60f));
+  let dividend = opaque(a * factor);
+  let divisor = opaque(b * factor);
   let first = rough_quotient(dividend, divisor);
   let second = rough_quotient(pair_excess(pair_of(dividend), exact_product(first, divisor)), divisor);
-  let least = min(min(magnitude_bits(dividend), magnitude_bits(divisor)), magnitude_bits(first));
-  return select(first, first + second, (least > bitcast<u32>(0x1p-80f)) & is_finite(second));
+  return select(first, first + second, !is_below(first, 0x1p-90f) & is_finite(second));
 }
 
 fn square_root(x: f32) -> f32 {
@@ -71,30 +71,34 @@ fn sign_f32(x: f32) -> f32 {
   return select(select(with_sign_of(1.0, x), 0.0, is_zero(x)), x, is_nan(x));
 }
 
-// C's fmod, which is exact: long division of the significands, 8 bits a step.
-fn truncated_remainder(a: f32, b: f32) -> f32 {
+// C's fmod, times 2^lift. It is exact: long division of the significands, 8 bits a step.
+fn truncated_remainder(a: f32, b: f32, lift: i32) -> f32 {
   if (!is_finite(a) | is_nan(b) | is_zero(b)) { return not_a_number(); }
-  if (magnitude_bits(a) < magnitude_bits(b)) { return a; }
+  if (magnitude_bits(a) < magnitude_bits(b)) { return load_exponent(a, lift); }
   let dividend = significand_and_exponent(a);
   let divisor = significand_and_exponent(b);
   var rest = u32(dividend.x) % u32(divisor.x);
   for (var left = dividend.y - divisor.y; left > 0; left -= 8) {
     rest = (rest << u32(min(left, 8))) % u32(divisor.x);
   }
-  return negate_if(scale(f32(rest), divisor.y), has_sign(a));
+  return negate_if(scale(f32(rest), divisor.y + lift), has_sign(a));
 }
 
 fn mod_f32(a: f32, b: f32) -> f32 {
-  let rest = truncated_remainder(a, b);
-  let value = select(rest, rest + b, has_sign(rest) != has_sign(b));
+  let lift = select(0, 64, is_below(b, 1.0));  // a subnormal remainder still counts once b is added
+  let rest = truncated_remainder(a, b, lift);
+  let sum = select(rest, rest + load_exponent(b, lift), has_sign(rest) != has_sign(b));
+  let value = load_exponent(opaque(sum), -lift);
   return select(value, negate_if(0.0, has_sign(b)), is_zero(rest));
 }
 
 fn floor_divide_f32(a: f32, b: f32) -> f32 {
-  let rest = truncated_remainder(a, b);
+  let lift = select(0, 64, is_below(a, 1.0) & is_below(b, 1.0));
+  let rest = truncated_remainder(a, b, lift);
   if (is_nan(rest)) { return select(rest, rough_quotient(a, b), is_zero(b)); }
   // The division is of a multiple of b, so it is off a whole number only by rounding.
-  let nearly = opaque(divide_f32(opaque(a - rest), b)) - f32(!is_zero(rest) & (has_sign(rest) != has_sign(b)));
+  let multiple = opaque(load_exponent(a, lift) - rest);
+  let nearly = opaque(divide_f32(multiple, load_exponent(b, lift))) - f32(!is_zero(rest) & (has_sign(rest) != has_sign(b)));
   let below = floor(nearly);
   let quotient = select(below, below + 1.0, is_finite(nearly) & (nearly - below > 0.5));
   return negate_if(magnitude(quotient), has_sign(a) != has_sign(b));

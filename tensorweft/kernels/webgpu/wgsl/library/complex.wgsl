@@ -34,6 +34,15 @@ fn complex_is_below(x: complex64, limit: f32) -> bool {
   return is_below(x.x, limit) & is_below(x.y, limit);
 }
 
+// The n for which the larger part is from 2^n to 2^(n+1).
+fn complex_exponent(x: complex64) -> i32 {
+  return significand_and_exponent(bitcast<f32>(max(magnitude_bits(x.x), magnitude_bits(x.y)))).y + 23;
+}
+
+fn complex_load_exponent(x: complex64, n: i32) -> complex64 {
+  return complex64(load_exponent(x.x, n), load_exponent(x.y, n));
+}
+
 // Smith's method, as in NumPy, and so with its results for infinities. Huge operands are scaled down first.
 fn complex_divide(dividend: complex64, divisor: complex64) -> complex64 {
   let shrink = select(0.5, 1.0, complex_is_below(dividend, 0x1p127f) & complex_is_below(divisor, 0x1p127f));
@@ -48,8 +57,7 @@ fn complex_divide(dividend: complex64, divisor: complex64) -> complex64 {
 }
 
 fn complex_sign(x: complex64) -> complex64 {
-  let n = -23 - significand_and_exponent(bitcast<f32>(max(magnitude_bits(x.x), magnitude_bits(x.y)))).y;
-  let z = complex64(load_exponent(x.x, n), load_exponent(x.y, n));
+  let z = complex_load_exponent(x, -complex_exponent(x));
   let size = hypotenuse(z.x, z.y);
   var unit = complex64(divide_f32(z.x, size), divide_f32(z.y, size));
   if (is_infinite(x.x) != is_infinite(x.y)) {

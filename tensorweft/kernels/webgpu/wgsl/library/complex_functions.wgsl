@@ -30,7 +30,7 @@ fn exp_times(x: vec2f, n: i32, factors: vec2f) -> vec2f {
 // exp(x + iy) for pairs.
 fn complex_exp_of(x: vec2f, y: vec2f) -> complex64 {
   let value = exp_times(x, 0, sine_and_cosine(y).yx);
-  let limit = select(complex64(infinity(), not_a_number()), complex64(), has_sign(x.x));
+  let limit = select(complex64(infinity(), not_a_number()), complex64(0.0, with_sign_of(0.0, y.x)), has_sign(x.x));
   return select(value, limit, is_infinite(x.x) & !is_finite(y.x));
 }
 
@@ -72,31 +72,34 @@ fn complex_log_one_plus(z: complex64) -> complex64 {
   return complex64(select(value.x, 0.5 * pair_log_one_plus(growth).x, is_near), value.y);
 }
 
+// For |count| from 1 to 99. If the power is near the ends of the range, the exponent of `a` is set aside meanwhile.
+fn complex_whole_power(a: complex64, count: i32) -> complex64 {
+  let exponent = complex_exponent(a) + 1;
+  let aside = select(0, exponent, complex_is_finite(a) & (abs(count) > 1) & ((abs(exponent) + 1) * abs(count) > 100));
+  let base = complex_load_exponent(a, -aside);
+  var product = base;
+  for (var bit = (1 << u32(firstLeadingBit(abs(count)))) >> 1u; bit != 0; bit >>= 1u) {
+    product = complex_multiply(product, product);
+    product = select(product, complex_multiply(product, base), (abs(count) & bit) != 0);
+  }
+  return complex_load_exponent(select(product, complex_divide(complex64(1.0, 0.0), product), count < 0), aside * count);
+}
+
 // As in NumPy, a small whole exponent is a product, so that 1j ** 2 is exactly -1.
 fn complex_power(a: complex64, b: complex64) -> complex64 {
   if (complex_is_zero(b)) { return complex64(1.0, 0.0); }
   if (complex_is_zero(a)) { return select(complex64(not_a_number()), complex64(), !is_nan(b.x) & (b.x > 0.0)); }
-  if (is_zero(b.y) & is_below(b.x, 100.0) & (floor(b.x) == b.x)) {
-    var product = a;
-    let count = u32(abs(b.x));
-    for (var bit = (1u << firstLeadingBit(count)) >> 1u; bit != 0u; bit >>= 1u) {
-      product = complex_multiply(product, product);
-      product = select(product, complex_multiply(product, a), (count & bit) != 0u);
-    }
-    let is_in_range = complex_is_finite(product) & !complex_is_below(product, 0x1p-100f);
-    if (is_in_range | !complex_is_finite(a) | (is_below(product.x, 1.0) & !has_sign(b.x))) {
-      return select(product, complex_divide(complex64(1.0, 0.0), product), has_sign(b.x));
-    }
+  if (is_zero(b.y) & is_below(b.x, 100.0) & (abs(b.x) >= 1.0) & (floor(b.x) == b.x)) {
+    return complex_whole_power(a, i32(b.x));
   }
   let size = log_length(a);
   let angle = pair_angle(a.y, a.x);
   let x = pair_sum(pair_product(size, pair_of(b.x)), pair_product(angle, pair_of(-b.y)));
   let y = pair_sum(pair_product(size, pair_of(b.y)), pair_product(angle, pair_of(b.x)));
-  let plain = complex64(
-    vanishing_product(size.x, b.x) - vanishing_product(angle.x, b.y),
-    vanishing_product(size.x, b.y) + vanishing_product(angle.x, b.x),
-  );
-  return complex_exp_of(select(pair_of(plain.x), x, is_finite(x.x)), select(pair_of(plain.y), y, is_finite(y.x)));
+  // Pairs know neither infinities nor the sign of zero.
+  let plain = complex_multiply(complex64(size.x, angle.x), b);
+  let turn = select(pair_of(plain.y), y, is_finite(y.x) & !is_zero(y.x));
+  return complex_exp_of(select(pair_of(plain.x), x, is_finite(x.x)), turn);
 }
 
 // (sinh(x) * factors.x, cosh(x) * factors.y).

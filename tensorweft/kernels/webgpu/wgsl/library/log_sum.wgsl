@@ -30,8 +30,8 @@ fn cancelled_log_sum(a: f32, b: f32, is_binary: bool) -> f32 {
   let p = significand_and_exponent(a);
   let q = significand_and_exponent(b);
   let n = u32(select(max(-b * 1.44269504 - 0.01, 0.0), -b, is_binary));
-  let whole = select(fraction_multiple(ln2, n), vec3u(), is_binary);
-  let r = fraction_product(fraction_sum(fraction_of(u32(q.x), q.y), ~whole), unit);
+  let fraction = fraction_of(u32(q.x), q.y);
+  let r = select(fraction_sum(fraction, ~fraction_multiple(ln2, n)), fraction_product(fraction, ln2), is_binary);
   let half_u = fraction_product(fraction_of(u32(p.x), p.y - 1), unit);
   let u = fraction_sum(half_u, half_u);
   var g_of_u = ~vec3u();

@@ -8,6 +8,7 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Kernel, Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import cast
+from tensorweft.ops.creation import ones_like
 from tensorweft.ops.elementwise import (
     abs,
     conj,
@@ -55,11 +56,16 @@ def _sign(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
     return {"x": lambda: 1j * imag(dy * y) / where(x == 0, 1, x)}
 
 
+def _plus_one(x: Tensor) -> Tensor:
+    """``x + 1`` would turn an imaginary part of -0.0 into 0.0."""
+    return -(-x - 1)
+
+
 def _other_leg(x: Tensor) -> Tensor:
     """``sqrt(1 - x * x)``, without its cancellation, and on the side of a complex cut that the sign of 0 chooses."""
     if x.dtype.kind != "c":
         return sqrt((1 - x) * (1 + x))
-    return sqrt(-(x - 1)) * sqrt(-(-x - 1))
+    return sqrt(-(x - 1)) * sqrt(_plus_one(x))
 
 
 def _asinh_divisor(x: Tensor) -> Tensor:
@@ -86,7 +92,7 @@ def _sinc_slope(x: Tensor, y: Tensor) -> Tensor:
     """Near 0 the closed form cancels, so there it is Taylor's series."""
     is_near = abs(x) < 0.25
     near, far = math.pi * where(is_near, x, 0), where(is_near, 1, x)
-    squared, series = near * near, 1.0 + 0 * near
+    squared, series = near * near, ones_like(near)
     for k in range(8 if x.dtype.itemsize == 8 else 4, 0, -1):
         series = 1 - series * squared / (2 * k * (2 * k + 3))
     return where(is_near, near * series * (-math.pi / 3), (cos(math.pi * fmod(far, 2)) - y) / far)
@@ -101,7 +107,7 @@ def _truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
 OF_INPUT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Abs: _abs,
     names.Acos: lambda dy, x: -dy / _other_leg(x),
-    names.Acosh: lambda dy, x: dy / sqrt(x - 1) / sqrt(-(-x - 1)),
+    names.Acosh: lambda dy, x: dy / sqrt(x - 1) / sqrt(_plus_one(x)),
     names.Asin: lambda dy, x: dy / _other_leg(x),
     names.Asinh: lambda dy, x: dy / _asinh_divisor(x),
     names.Atan: lambda dy, x: dy / (1 + square(_wide(x))),

@@ -28,10 +28,8 @@ UFUNCS: dict[str, np.ufunc] = {
     names.CopySign: np.copysign,
     names.Cos: np.cos,
     names.Cosh: np.cosh,
-    names.Divide: np.divide,
     names.Equal: np.equal,
     names.Exp: np.exp,
-    names.Exp2: np.exp2,
     names.Floor: np.floor,
     names.FloorDivide: np.floor_divide,
     names.Fmod: np.fmod,
@@ -54,7 +52,6 @@ UFUNCS: dict[str, np.ufunc] = {
     names.NotEqual: np.not_equal,
     names.RightShift: np.right_shift,
     names.Rint: np.rint,
-    names.Sign: np.sign,
     names.SignBit: np.signbit,
     names.Sin: np.sin,
     names.Sinh: np.sinh,
@@ -104,8 +101,29 @@ def where(condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
 
 
+# In complex64 NumPy's formulas for these three overflow where their results do not.
+
+
+@register_kernel(names.Divide, "cpu", in_place=True)
+def divide(a: Array, b: Array, out: Array | None = None) -> Array:
+    result: Array
+    if a.dtype.char == "F":
+        result = np.divide(a, b, out, dtype=np.complex128).astype(np.complex64, copy=False)
+    else:
+        result = np.divide(a, b, out)
+    return result
+
+
+@register_kernel(names.Sign, "cpu")
+def sign(x: Array) -> Array:
+    result: Array = np.sign(x, dtype=np.complex128).astype(x.dtype) if x.dtype.char == "F" else np.sign(x)
+    return result
+
+
 @register_kernel(names.Power, "cpu")
 def power(a: Array, b: Array) -> Array:
+    if a.dtype.char == "F":
+        return power(a.astype(np.complex128), b.astype(np.complex128)).astype(np.complex64)
     if a.dtype.kind == "i" and (b < 0).any():
         # Truncated: only 1 and -1 have a negative power other than 0.
         return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
@@ -140,6 +158,7 @@ def _sinc(x: Array) -> Array:
 
 
 register_kernel(names.Cbrt, "cpu")(_in_float64(np.cbrt))
+register_kernel(names.Exp2, "cpu")(_in_float64(np.exp2))
 register_kernel(names.Log10, "cpu")(_in_float64(np.log10))
 register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp))
 register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2))
@@ -151,7 +170,7 @@ def expm1(x: Array) -> Array:
     result: Array = np.expm1(x)
     if x.dtype.kind != "c":
         return result
-    # Far from 0 NumPy's formula overflows early, and misses C99's special values.
+    # Far from 0 NumPy's formula overflows early. It misses C99's special values too, and gives -0.0 for 0.
     return np.where(np.abs(x.real) < 1, complex_(result.real + 0, result.imag), np.exp(x) - 1)
 
 

@@ -181,7 +181,7 @@ _INEXACT: dict[str, tuple[str, ...]] = {
     names.Floor: ("rounded_to(floor(x), x)",),
     names.Hypot: ("hypotenuse(a, b)",),
     names.IsFinite: ("is_finite(x)", "complex_is_finite(x)"),
-    names.IsInf: ("is_infinite(x)", "is_infinite(x.x) | is_infinite(x.y)"),
+    names.IsInf: ("is_infinite(x)", "complex_is_infinite(x)"),
     names.Ldexp: ("load_exponent(a, i32(clamp(b, -1000.0, 1000.0)))",),
     names.Log: ("logarithm(x)", "complex_log(x)"),
     names.Log10: ("logarithm_to_base(x, pair_log10_e())", "complex_log_to_base(x, pair_log10_e())"),

@@ -113,7 +113,7 @@ def clip(
         raise invalid(ValueError, "min and max are other names for a_min and a_max, but both are given. Use one pair.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     backend = backend_of([x, low, high, out])
-    if type(x) not in dtypes.PYTHON_DEFAULTS and not isinstance(x, np.ndarray):
+    if type(x) not in dtypes.PYTHON_DEFAULTS and not isinstance(x, np.ndarray | np.generic):
         x = convert_to_tensor(x, "x", backend=backend)
     if getattr(x, "dtype", dtypes.bool_).kind in "iu":  # as in NumPy, a bound that cannot bind need not fit
         x = convert_to_tensor(x, "x", backend=backend)

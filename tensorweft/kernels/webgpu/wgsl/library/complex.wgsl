@@ -25,6 +25,10 @@ fn complex_is_finite(x: complex64) -> bool {
   return is_finite(x.x) & is_finite(x.y);
 }
 
+fn complex_is_infinite(x: complex64) -> bool {
+  return is_infinite(x.x) | is_infinite(x.y);
+}
+
 fn complex_is_zero(x: complex64) -> bool {
   return is_zero(x.x) & is_zero(x.y);
 }

@@ -77,12 +77,27 @@ fn complex_whole_power(a: complex64, count: i32) -> complex64 {
   let exponent = complex_exponent(a) + 1;
   let aside = select(0, exponent, complex_is_finite(a) & (abs(count) > 1) & ((abs(exponent) + 1) * abs(count) > 100));
   let base = complex_load_exponent(a, -aside);
-  var product = base;
+  // NumPy starts a negative power from 1, which turns an infinity into NaN.
+  var product = select(base, complex_multiply(complex64(opaque(1.0), opaque(0.0)), base), count < 0);
   for (var bit = (1 << u32(firstLeadingBit(abs(count)))) >> 1u; bit != 0; bit >>= 1u) {
     product = complex_multiply(product, product);
     product = select(product, complex_multiply(product, base), (abs(count) & bit) != 0);
   }
   return complex_load_exponent(select(product, complex_divide(complex64(1.0, 0.0), product), count < 0), aside * count);
+}
+
+// Of an infinite number only the direction, and of any other all but NaN.
+fn complex_direction(z: complex64) -> complex64 {
+  let direction = complex64(with_sign_of(f32(is_infinite(z.x)), z.x), with_sign_of(f32(is_infinite(z.y)), z.y));
+  return select(select(z, complex64(), vec2(is_nan(z.x), is_nan(z.y))), direction, complex_is_infinite(z));
+}
+
+// C99's product, to which a number with an infinite part is infinite even if its other part is NaN.
+fn unbounded_product(a: complex64, b: complex64) -> complex64 {
+  let plain = complex_multiply(a, b);
+  let is_lost = is_nan(plain.x) & is_nan(plain.y) & (complex_is_infinite(a) | complex_is_infinite(b));
+  let direction = complex_multiply(complex_direction(a), complex_direction(b));
+  return select(plain, complex64(opaque(direction.x), opaque(direction.y)) * infinity(), is_lost);
 }
 
 // As in NumPy, a small whole exponent is a product, so that 1j ** 2 is exactly -1.
@@ -97,7 +112,7 @@ fn complex_power(a: complex64, b: complex64) -> complex64 {
   let x = pair_sum(pair_product(size, pair_of(b.x)), pair_product(angle, pair_of(-b.y)));
   let y = pair_sum(pair_product(size, pair_of(b.y)), pair_product(angle, pair_of(b.x)));
   // Pairs know neither infinities nor the sign of zero.
-  let plain = complex_multiply(complex64(size.x, angle.x), b);
+  let plain = unbounded_product(complex64(size.x, angle.x), b);
   let turn = select(pair_of(plain.y), y, is_finite(y.x) & !is_zero(y.x));
   return complex_exp_of(select(pair_of(plain.x), x, is_finite(x.x)), turn);
 }

@@ -19,7 +19,8 @@ fn log_add_exp(a: f32, b: f32, is_binary: bool) -> f32 {
   } else {
     value = opaque(value) * power_of_two(-lift);
   }
-  return select(not_a_number(), select(larger, value, is_finite(a) & is_finite(b)), are_ordered(a, b));
+  let limit = select(larger, 0.0, is_zero(larger));
+  return select(not_a_number(), select(limit, value, is_finite(a) & is_finite(b)), are_ordered(a, b));
 }
 
 // log1p(exp(b) + expm1(a)), for negative a and b whose two terms are of a size. With g(u) = (1 - exp(-u)) / u and

@@ -28,6 +28,7 @@ def assert_within_four_ulps(name):
     assert errors.max() <= 4, [each[errors.argmax()] for each in arrays]
 
 
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
 @pytest.mark.parametrize("name", NAMES)
 def test_within_four_ulps(backend, name):
     assert_within_four_ulps(name)

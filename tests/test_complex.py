@@ -68,8 +68,8 @@ def check_parts(got, want, ulps=4):
 
 SCATTERED = np.complex64(sample(2000, "complex64") * 10.0 ** np.linspace(-3, 1.5, 2000))
 EDGES = grid(0.0, 1e-30, 1e-3, 0.5, 1, 2, 30, 88.9, 1e10, 1e30, 3e38, INF)
-WHOLE_PLANE = """abs angle sqrt exp log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh
-    rint isnan isinf isfinite isreal"""
+WHOLE_PLANE = """abs angle sqrt exp log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+    arctanh rint isnan isinf isfinite isreal"""
 
 
 @pytest.mark.parametrize("name", WHOLE_PLANE.split())

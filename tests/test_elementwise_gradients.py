@@ -7,7 +7,8 @@ from helpers import INF, NAN, check, sample
 
 import tensorweft as tw
 
-pytestmark = pytest.mark.usefixtures("backend")
+# The rules launch only kernels that other tests run under tiny limits.
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)]
 
 X, Y = sample((3, 7)), sample(7, seed=1)
 INSIDE, POSITIVE = np.tanh(X) * 0.9, np.abs(X) + 0.2

@@ -97,8 +97,8 @@ fn floor_divide_f32(a: f32, b: f32) -> f32 {
   let rest = truncated_remainder(a, b, lift);
   if (is_nan(rest)) { return select(rest, rough_quotient(a, b), is_zero(b)); }
   // The division is of a multiple of b, so it is off a whole number only by rounding.
-  let multiple = opaque(load_exponent(a, lift) - rest);
-  let nearly = opaque(divide_f32(multiple, load_exponent(b, lift))) - f32(!is_zero(rest) & (has_sign(rest) != has_sign(b)));
+  let truncated = opaque(divide_f32(opaque(load_exponent(a, lift) - rest), load_exponent(b, lift)));
+  let nearly = truncated - f32(!is_zero(rest) & (has_sign(rest) != has_sign(b)));
   let below = floor(nearly);
   let quotient = select(below, below + 1.0, is_finite(nearly) & (nearly - below > 0.5));
   return negate_if(magnitude(quotient), has_sign(a) != has_sign(b));

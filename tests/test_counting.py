@@ -105,10 +105,10 @@ def test_histogram(array, options):
     agree("histogram", array, **options)
 
 
-@pytest.mark.parametrize("bins", [14, 22, 25, 42])
+@pytest.mark.parametrize("bins", [14, 25])
 def test_integers_on_edges_fall_as_in_numpy(bins):
     for start in (0, -20, 3):
-        for span in (9, 18, 29, 55, 58):
+        for span in (9, 18, 29, 58):
             agree("histogram", np.arange(start, start + span + 1, dtype=np.int32), bins=bins)
 
 

@@ -17,10 +17,9 @@ def ten_million(kind):
     return np.full(10**7, 0.1, np.float32) if kind == "equal" else getattr(rng, kind)(10**7, np.float32)
 
 
-@pytest.mark.parametrize("configuration", ["cpu", "gpu"])
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
 @pytest.mark.parametrize("kind", ["equal", "random", "standard_normal"])
-def test_sums_of_ten_million_are_as_accurate_as_numpys(request, configuration, kind):
-    request.getfixturevalue(configuration)
+def test_sums_of_ten_million_are_as_accurate_as_numpys(backend, kind):
     array = ten_million(kind)
     x = tw.array(array)
     for shape, axis in [((-1,), 0), ((-1, 4), 0), ((4, -1), 1), ((1000, 10, -1), (0, 2))]:

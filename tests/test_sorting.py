@@ -72,9 +72,8 @@ def test_lengths(any_tuning, shape):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-@pytest.mark.parametrize("configuration", ["cpu", "gpu"])
-def test_a_row_longer_than_a_shader_loop(request, configuration, dtype):
-    request.getfixturevalue(configuration)
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
+def test_a_row_longer_than_a_shader_loop(backend, dtype):
     array = awkward(100_003, dtype)
     agree(tw.array(array), array)
 

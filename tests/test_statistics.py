@@ -175,9 +175,8 @@ def test_shapes_without_data(cpu, name):
 
 
 @pytest.mark.parametrize("dtype", ALL_GPU_DTYPES[:-1])
-@pytest.mark.parametrize("configuration", ["cpu", "gpu"])
-def test_every_real_dtype_gives_a_float_rounded_once(request, configuration, dtype):
-    request.getfixturevalue(configuration)
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
+def test_every_real_dtype_gives_a_float_rounded_once(backend, dtype):
     array, result = sample((3, 8), dtype), dtype if dtype in EPSILON else "float32"
     if array.itemsize == 8:
         array >>= 8  # so that float32 holds the sums of products
@@ -234,6 +233,7 @@ def test_positions_are_exact_on_a_long_axis(cpu):
 
 
 @pytest.mark.parametrize("name", GRADIENTS)
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
 def test_gradients(backend, name):
     check_gradients(__name__, name, atol=1e-5)
 

@@ -1,16 +1,18 @@
 """Medians and quantiles, which sort and then pick."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, working_dtype
+from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check
@@ -24,6 +26,8 @@ from tensorweft.ops.sorting import sort
 from tensorweft.ops.views import deliver
 
 __all__ = ["median", "percentile", "quantile"]
+
+_FEW_PLACES = 16  # for more, a sort is quicker than selecting each
 
 
 # These use operators alone, so that they serve float64 arrays on the host as well as tensors.
@@ -57,6 +61,18 @@ _POSITIONS: dict[str, Callable[[Any, int], Any]] = {
 """Method -> where quantile q of n sorted elements lies, counted from 0. Those that pick give whole numbers."""
 
 
+def _selected(rows: Tensor, places: Sequence[int] | None) -> Tensor:
+    """Rows that are as if sorted at `places` and at their end; with None, everywhere."""
+    if places is None or len(places) > _FEW_PLACES or rows.size == 0:
+        return sort(rows)
+    return ENGINE.run_kernel("Partition", {"x": rows}, {"places": (*places, rows.shape[-1] - 1)})
+
+
+@register_decomposition("Partition")
+def _partition(x: Tensor, places: tuple[int, ...]) -> Tensor:
+    return sort(x)
+
+
 def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:
     """NaN in each row of `result` whose sorted row ends with one."""
     if ordered.dtype.kind not in "fc":
@@ -65,24 +81,34 @@ def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:
     return where(isnan(last), last, result)
 
 
-def _places(q: Any, scale: int, method: str, ordered: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """For each quantile the position at or below it, and the fraction of the way to the next: NaN for a bad `q`."""
-    source, count = classify(q, "q"), ordered.shape[-1]
+class _Places(NamedTuple):
+    below: Tensor
+    """For each quantile, the position at or below it."""
+    fraction: Tensor
+    """Of the way to the next position. It is NaN for a `q` out of range."""
+    needed: list[int] | None
+    """All those positions, if the host knows them."""
+
+
+def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Places:
+    source, count = classify(q, "q"), rows.shape[-1]
     check.kind(source.dtype, "biuf", "real", "q")
     if isinstance(source, HostData):
         shares = host_array(source, "q", dtypes.float64) / scale
         if not ((shares >= 0) & (shares <= 1)).all():
             raise invalid(ValueError, f"q must lie from 0 to {scale}, but is {brief(q)}. Rescale it.")
         rest, whole = np.modf(np.clip(_POSITIONS[method](shares, count), 0, count - 1))
-        backend = ordered._value.backend
+        backend = rows._value.backend
         below = realize(classify(whole.astype(np.int32), "q"), "q", dtypes.int32, backend)
-        return below, realize(classify(rest, "q"), "q", dtype, backend)
+        needed = np.union1d(whole, np.minimum(whole + 1, count - 1)).astype(np.int32).tolist()
+        return _Places(below, realize(classify(rest, "q"), "q", dtype, backend), needed)
     levels = cast(source, promote([source.dtype, dtype])) / scale
     valid = (levels >= 0) & (levels <= 1)
     position = _POSITIONS[method](where(valid, levels, 0), count)
     position = where(position < 0, 0, where(position > count - 1, count - 1, position))
     floor = detached(position) // 1
-    return minimum(cast(floor, dtypes.int32), count - 1), cast(where(valid, position - floor, math.nan), dtype)
+    fraction = cast(where(valid, position - floor, math.nan), dtype)
+    return _Places(minimum(cast(floor, dtypes.int32), count - 1), fraction, None)
 
 
 def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool) -> Tensor:
@@ -90,11 +116,12 @@ def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
     check.kind(x.dtype, "biuf", "real", "x")
     check.one_of(method, tuple(_POSITIONS), "method")
     axes, dtype = check.axes(axis, x.ndim), working_dtype(x.dtype)
-    ordered = sort(merged_last(x, axes))
-    if ordered.shape[-1] == 0:
+    rows = merged_last(x, axes)
+    if rows.shape[-1] == 0:
         message = f"an empty axis has no quantiles, but x has shape {x.shape} and axes are {axes}."
         raise invalid(IndexError, f"{message} Check x.size first, or reduce another axis.")
-    below, fraction = _places(q, scale, method, ordered, dtype)
+    below, fraction, needed = _places(q, scale, method, rows, dtype)
+    ordered = _selected(rows, needed)
     shape = (*below.shape, *(with_unit_axes if keepdims else without_axes)(x.shape, axes))
     below, fraction = ravel(below), ravel(fraction)
     low = cast(take(ordered, below, -1), dtype)
@@ -124,8 +151,9 @@ def median(
     """
     x = convert_to_tensor(x, "x")
     axes = check.axes(axis, x.ndim)
-    ordered = sort(merged_last(x, axes))
-    count = ordered.shape[-1]
+    rows = merged_last(x, axes)
+    count = rows.shape[-1]
+    ordered = _selected(rows, [(count - 1) // 2, count // 2])
     middle = mean(part(ordered, ordered.ndim - 1, slice((count - 1) // 2, count // 2 + 1)), -1, keepdims=True)
     middle = _with_nan_of(ordered, middle) if count else middle
     return deliver(reshaped(middle, (with_unit_axes if keepdims else without_axes)(x.shape, axes)), out)

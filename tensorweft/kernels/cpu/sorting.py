@@ -1,4 +1,4 @@
-"""Stable sorts, made from NumPy's unstable one where that is vectorised and many times faster."""
+"""Stable sorts, made from NumPy's unstable one, which is several times faster."""
 
 from typing import Literal
 
@@ -27,6 +27,9 @@ def _ascending(x: Array) -> Array:
 @register_kernel(Sort, "cpu")
 def sort(x: Array, descending: bool) -> Array:
     return _ascending(x[..., ::-1])[..., ::-1] if descending else _ascending(x)
+
+
+register_kernel("Partition", "cpu")(lambda x, places: np.partition(x, places))
 
 
 def _keys(x: Array) -> Array:

@@ -88,6 +88,7 @@ from tensorweft.transforms.reverse import (
 )
 
 bool = _bool
+ndarray = Tensor  # for NumPy programs' annotations and isinstance checks
 newaxis = None
 
 __version__ = "0.1.0"

@@ -12,7 +12,9 @@ from tensorweft.engine import devices, fallback
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
 
-collect_ignore_glob = ["test_native_driver.py", "test_packaging.py"] if IN_PAGE else ["test_browser_*.py"]
+collect_ignore_glob = (
+    ["test_native_driver.py", "test_packaging.py", "test_result_dtypes.py"] if IN_PAGE else ["test_browser_*.py"]
+)
 
 
 def pytest_addoption(parser):

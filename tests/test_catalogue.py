@@ -1,0 +1,70 @@
+"""What must hold for every function. `make test-exhaustive` runs it in every dtype, not just one of each kind."""
+
+import os
+
+import numpy as np
+import pytest
+from catalogue import BINARY, CALLS, function, operands, results
+from helpers import ALL_GPU_DTYPES, EPSILON, rounded, widened
+
+import tensorweft as tw
+
+DTYPES = ALL_GPU_DTYPES if os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE") else ["int16", "float32"]
+SIZE_FROM_DATA = {"argwhere", "bincount", "bincount with weights", "flatnonzero", "nonzero", "unique"}
+
+
+def run(name, arrays, device=None):
+    return results(CALLS[name](function(tw, name), *(tw.array(array, device=device) for array in arrays)))
+
+
+def arguments(name, dtype, side):
+    arrays = operands([dtype] * (2 if name in BINARY else 1), side)
+    if name == "ldexp":
+        arrays[1] = rounded(widened(arrays[1]).real, "int8")
+    if name == "bincount with weights":
+        arrays[0] = rounded(widened(arrays[0]).real, "uint8")
+    return arrays
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", CALLS)
+def test_runs_on_the_gpu_and_agrees_with_the_cpu(gpu, name, dtype):
+    """The cpu's own values are checked against NumPy in each family's tests."""
+    arrays = arguments(name, dtype, 4)
+    try:
+        wanted = run(name, arrays, "cpu")
+    except (TypeError, ValueError) as refusal:
+        with pytest.raises(type(refusal)):
+            run(name, arrays)
+        return
+    for got, want in zip(run(name, arrays), wanted, strict=True):
+        assert (got.device, got.shape, got.dtype) == ("webgpu", want.shape, want.dtype)
+        if got.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want)
+        else:
+            tolerance = max(EPSILON.get(got.dtype.name, 0), 4e-6)
+            np.testing.assert_allclose(widened(got), widened(want), tolerance, 1e-6)
+
+
+def usual_arguments(name, side):
+    integers = "bitwise" in name or "shift" in name or name in ("bincount", "gcd", "lcm", "unravel_index")
+    return arguments(name, "int16" if integers else "float32", side)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_shape_compiles_nothing(gpu, monkeypatch, name):
+    """The shaders are noted as they are asked for, so that it does not matter what earlier tests have compiled."""
+    asked, pipeline = set(), gpu.pipeline
+    monkeypatch.setattr(gpu, "plans", type(gpu.plans)(gpu.plans.capacity))
+    monkeypatch.setattr(gpu, "pipeline", lambda source, writable: asked.add(source) or pipeline(source, writable))
+    run(name, usual_arguments(name, 5))
+    first = set(asked)
+    for side in (7, 8, 12, 33):
+        run(name, usual_arguments(name, side))
+        assert len(asked - first) == 0, f"side {side}"
+
+
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - SIZE_FROM_DATA))
+def test_shapes_on_meta(cpu, name):
+    arrays = usual_arguments(name, 4)
+    assert [(x.shape, x.dtype) for x in run(name, arrays, "meta")] == [(x.shape, x.dtype) for x in run(name, arrays)]

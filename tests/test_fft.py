@@ -28,7 +28,7 @@ def test_lengths(backend, length):
         agree(name, sample((3, length), data_for(name).dtype.name), length)
 
 
-@pytest.mark.parametrize("length", [2**17, 10**5, 3**11, 7 * 11 * 13 * 31 * 4, 100_003, 2 * 65_537])
+@pytest.mark.parametrize("length", [2**17, 10**5, 3**11, 7 * 11 * 13 * 31 * 4, 100_003, 2 * 50_021])
 def test_long_lengths(gpu, length):
     for name in ("fft", "rfft", "irfft"):
         agree(name, sample(length, data_for(name).dtype.name), length, error=4e-7)

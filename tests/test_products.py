@@ -1,7 +1,5 @@
 """The products that are lowered to matmul, einsum among them."""
 
-import warnings
-
 import numpy as np
 import pytest
 from against_jax import check_gradients
@@ -30,7 +28,9 @@ EQUATIONS = {
     "ab,bc,cd,de,ef,fg,gh,hi,ij,ja": [(2, 2)] * 10,
 }
 PRODUCTS = {
-    "dot": (lambda xp, a, b: xp.dot(a, b), (2, 3, 4), (5, 4, 2)),
+    "dot": (lambda xp, a, b: xp.dot(a, b), (2, 3, 4), (4, 2)),
+    # Newer NumPy warns of this case.
+    "dot of stacks": (lambda xp, a, b: np.inner(a, b.mT) if xp is np else xp.dot(a, b), (2, 3, 4), (5, 4, 2)),
     "dot of vectors": (lambda xp, a, b: xp.dot(a, b), (4,), (4,)),
     "dot with a number": (lambda xp, a, b: xp.dot(a, b), (), (2, 3)),
     "vdot": (lambda xp, a, b: xp.vdot(a, b), (2, 3), (3, 2)),
@@ -84,7 +84,7 @@ def test_strided(backend):
 def test_cross_of_plane_vectors(backend, lengths):
     a, b = (sample((4, length), seed=seed) for seed, length in enumerate(lengths))
     a[0, 0] = INF
-    with warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         (a0, a1, *a2), (b0, b1, *b2) = a.T, b.T
         want = a0 * b1 - a1 * b0
         if a2 or b2:

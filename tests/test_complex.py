@@ -45,9 +45,12 @@ def grid(*sizes):
     return z.ravel()
 
 
-@on_host
 def in_complex128(name, *arrays):
-    """On the host, since C libraries differ in how much of C99 they follow."""
+    """C libraries differ in the signs that C99 leaves open. The cpu follows its own, and the GPU follows glibc."""
+    return numpys_answer(name, *arrays) if tw.get_backend() == "cpu" else on_host(numpys_answer)(name, *arrays)
+
+
+def numpys_answer(name, *arrays):
     special = {"sec": lambda z: 1 / np.cos(z), "rsqrt": lambda z: 1 / np.sqrt(z), "reciprocal": lambda z: 1 / z}
     with np.errstate(all="ignore"):
         result = (special.get(name) or getattr(np, name))(*(each.astype(np.complex128) for each in arrays))

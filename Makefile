@@ -6,7 +6,8 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: demo test test-native test-pages test-browser lint bench bench-browser playground lite recipe clean
+.PHONY: demo test test-native test-pages test-browser test-exhaustive array-api accuracy lint docs
+.PHONY: bench bench-browser playground lite recipe clean
 .PHONY: vulkan node chromium firefox
 
 demo: .venv/demo.installed vulkan
@@ -27,11 +28,24 @@ test-browser: test-pages vulkan firefox
 	$(IN_PAGE) $(ARGS)
 	$(IN_PAGE) --browser firefox $(ARGS)
 
+test-exhaustive: .venv/dev.installed vulkan
+	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py $(ARGS)
+
+array-api: .venv/array-api.installed vulkan
+	@sh scripts/array-api.sh "$(CHECKOUT)" $(ARGS)
+
+accuracy: .venv/dev.installed vulkan chromium
+	$(BIN)/python -m benchmarks.accuracy
+
+docs: .venv/dev.installed
+	$(BIN)/python scripts/reference.py
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/reference.py --check
 
 bench: .venv/demo.installed vulkan
 	$(BIN)/python -m benchmarks

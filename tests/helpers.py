@@ -16,6 +16,7 @@ import tensorweft as tw
 from tensorweft.engine.bfloat16 import BITS
 
 IN_PAGE = sys.platform == "emscripten"
+EXHAUSTIVE = bool(os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE"))
 needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")
 
 SIGNED = ["int8", "int16", "int32", "int64"]

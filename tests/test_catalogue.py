@@ -1,15 +1,13 @@
 """What must hold for every function. `make test-exhaustive` runs it in every dtype, not just one of each kind."""
 
-import os
-
 import numpy as np
 import pytest
 from catalogue import BINARY, CALLS, function, operands, results
-from helpers import ALL_GPU_DTYPES, EPSILON, rounded, widened
+from helpers import ALL_GPU_DTYPES, EPSILON, EXHAUSTIVE, rounded, widened
 
 import tensorweft as tw
 
-DTYPES = ALL_GPU_DTYPES if os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE") else ["int16", "float32"]
+DTYPES = ALL_GPU_DTYPES if EXHAUSTIVE else ["int16", "float32"]
 SIZE_FROM_DATA = {"argwhere", "bincount", "bincount with weights", "flatnonzero", "nonzero", "unique"}
 
 

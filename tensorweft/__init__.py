@@ -56,7 +56,7 @@ from tensorweft.ops.data_types import *
 from tensorweft.ops.einsum import *
 from tensorweft.ops.elementwise import *
 from tensorweft.ops.gathering import *
-from tensorweft.ops.indexing import *
+from tensorweft.ops.histograms import *
 from tensorweft.ops.interchange import *
 from tensorweft.ops.interchange import (
     __array_api_version__ as __array_api_version__,
@@ -69,6 +69,7 @@ from tensorweft.ops.masks import *
 from tensorweft.ops.matrices import *
 from tensorweft.ops.nan_reduction import *
 from tensorweft.ops.padding import *
+from tensorweft.ops.quantiles import *
 from tensorweft.ops.ranges import *
 from tensorweft.ops.reduction import *
 from tensorweft.ops.repetition import *

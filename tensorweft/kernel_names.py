@@ -98,7 +98,6 @@ ELEMENTWISE = frozenset(name for name, signature in SIGNATURES.items() if signat
 Bitcast = _kernel("Bitcast", "x", "dtype")  # the same bytes; the last axis takes up a change of size
 BroadcastTo = _kernel("BroadcastTo", "x", "shape")
 Concatenate = _kernel("Concatenate", "xs", "axis")
-Diagonal = _kernel("Diagonal", "x")  # of the last two axes
 Reshape = _kernel("Reshape", "x", "shape")
 StopGradient = _kernel("StopGradient", "x")
 Transpose = _kernel("Transpose", "x", "axes")
@@ -107,8 +106,10 @@ Transpose = _kernel("Transpose", "x", "axes")
 # `indices` is 1-D and may count from the end; one that is out of range reads zero and adds nothing.
 Assign = _kernel("Assign", "x update", "index")
 NonZero = _kernel("NonZero", "x", "size")  # the positions of the `size` true elements of a vector
-Scatter = _kernel("Scatter", "x updates indices", "axis")  # the last update of a position wins
+Scatter = _kernel("Scatter", "x updates indices", "shape axis")  # into x seen with `shape`; the last update wins
 ScatterAdd = _kernel("ScatterAdd", "updates indices", "axis size")
+ScatterMax = _kernel("ScatterMax", "x updates indices")  # all vectors
+ScatterMin = _kernel("ScatterMin", "x updates indices")
 Slice = _kernel("Slice", "x", "index")
 Take = _kernel("Take", "x indices", "axis")
 
@@ -126,27 +127,32 @@ CumSum = _kernel("CumSum", "x", "axis")
 
 # sorting: stable, along the last axis, with NaN as the largest value
 ArgSort = _kernel("ArgSort", "x", "descending")
+Partition = _kernel("Partition", "x", "places")  # as if sorted at those places
 SearchSorted = _kernel("SearchSorted", "table values", "side")
 Sort = _kernel("Sort", "x", "descending")
 
 # linalg: both operands have two axes or more, and the leading ones broadcast
 MatMul = _kernel("MatMul", "a b", "dtype")
 
-# factorization: of the matrices in the last two axes
+# factorization: of the matrices in the last two axes. Cholesky and Solve also give a 0-d flag of failure.
+Adjugate = _kernel("Adjugate", "x")
 Cholesky = _kernel("Cholesky", "x")
 Det = _kernel("Det", "x")
 Eig = _kernel("Eig", "x", "vectors")
-Eigh = _kernel("Eigh", "x", "vectors")
+Eigh = _kernel("Eigh", "x", "vectors upper")
+PseudoInverse = _kernel("PseudoInverse", "x tolerance", "hermitian")
 QR = _kernel("QR", "x", "mode")
 SlogDet = _kernel("SlogDet", "x")
 Solve = _kernel("Solve", "a b")
-SVD = _kernel("SVD", "x", "vectors full_matrices")
+SVD = _kernel("SVD", "x", "vectors full_matrices hermitian")
 
-# fft: along the last axis, unscaled
-FFT = _kernel("FFT", "x", "inverse")
+# fft
+FFT = _kernel("FFT", "x", "axis norm inverse")
+IRFFT = _kernel("IRFFT", "x", "axis norm length")
+RFFT = _kernel("RFFT", "x", "axis norm")
 
 # signal
-Correlate = _kernel("Correlate", "a b")  # at each place where the vector b lies within the vector a
+Correlate = _kernel("Correlate", "a b", "start size")  # a run of the full correlation, with every whole overlap
 
 # counting
 DenseBincount = _kernel("DenseBincount", "x weights", "size binary_output")
@@ -163,7 +169,7 @@ Softmax = _kernel("Softmax", "x", "axes")
 VIEWS = frozenset({BroadcastTo, Reshape, Slice, Transpose})
 """Kernels that only relabel their input's elements."""
 
-MOVES = VIEWS | {Assign, Concatenate, Fill, Take}
+MOVES = VIEWS | {Assign, Bitcast, Concatenate, Fill, Scatter, Take}
 """Kernels that move elements without looking at them."""
 
 PREDICATES = frozenset({Equal, Greater, GreaterEqual, IsFinite, IsInf, Less, LessEqual, NotEqual, SignBit})

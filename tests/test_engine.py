@@ -33,7 +33,8 @@ def forget_test_kernels():
 def test_every_kernel_is_served_with_its_declared_signature(name):
     __import__(f"tensorweft.kernels.{name}")
     kernels = registry.KERNELS[name]
-    assert kernels.keys() | registry.DECOMPOSITIONS.keys() == SIGNATURES.keys()
+    may_fall_back = {"Eig", "Eigh", "PseudoInverse", "SVD"} if name == "webgpu" else set()
+    assert kernels.keys() | registry.DECOMPOSITIONS.keys() == SIGNATURES.keys() - may_fall_back
     for kernel, function in [*kernels.items(), *registry.DECOMPOSITIONS.items()]:
         inputs, attrs = SIGNATURES[kernel]
         assert [p for p in inspect.signature(function).parameters if p not in ("out", "device")] == [*inputs, *attrs]

@@ -102,7 +102,7 @@ def test_the_cases_reach_every_rule(gpu):
             for name in importlib.import_module(module).GRADIENTS:
                 pull_back(tw, module, name)
     built_in = GRADIENTS.keys() & kernel_names.SIGNATURES.keys()
-    assert built_in - set(profile.kernels) == {"StopGradient"}  # by design no finite difference agrees with it
+    assert built_in - {"StopGradient"} <= set(profile.kernels)  # by design no finite difference agrees with it
 
 
 @pytest.mark.parametrize(

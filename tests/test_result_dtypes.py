@@ -62,6 +62,8 @@ def reference_dtypes(jax, keras, name, dtypes):
 def difference(name, dtypes, theirs):
     if name in ("ceil", "floor") and dtypes[0] in ("bool", *INTEGERS):
         return list(dtypes)
+    if name in ("einsum", "matmul") and set(dtypes) == {"bool", "int8"}:
+        return ["int32"]
     if name == "histogram":
         return TypeError if "complex" in dtypes[0] else ["int32", theirs[1]]
     if (name, *dtypes) == ("var", "complex64"):

@@ -153,7 +153,7 @@ def _run_on_host(
     cpu = find_backend("cpu")
     kernel = cpu.kernels[name]
     types = {value.dtype for value in values}
-    computes = name not in kernel_names.MOVES and name not in ("Bitcast", "Scatter")
+    computes = name not in kernel_names.MOVES
     widened = computes and dtypes.bfloat16 in types
     sources = [value for value in values if host.on_host(value)]
 

@@ -10,7 +10,7 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import from_parts, imag, real, where
 from tensorweft.ops.factorization import adjoint, conjugated, factors, identity_beside, inverted, solved
-from tensorweft.ops.manipulation import concatenate
+from tensorweft.ops.joining import concatenate
 from tensorweft.ops.matrices import diagonal, tril, triu
 
 Several = tuple[Tensor, ...]
@@ -54,10 +54,10 @@ def solve(dy: Several, y: Several, /, a: Tensor, b: Tensor) -> Thunks:
 
 @register_gradient(names.Det)
 def det(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
-    return {"x": lambda: dy[..., None, None] * ENGINE.run_kernel("Adjugate", {"x": x}, {}).mT}
+    return {"x": lambda: dy[..., None, None] * ENGINE.run_kernel(names.Adjugate, {"x": x}, {}).mT}
 
 
-@register_gradient("Adjugate")
+@register_gradient(names.Adjugate)
 def adjugate(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
     size = x.shape[-1]
 
@@ -65,7 +65,7 @@ def adjugate(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
         """Row j of the adjugate does not depend on column j, and the other rows are linear in it."""
         chosen = identity_beside(x, size) != 0
         replaced = where(chosen[:, None], dy.mT[..., None, :, :], x[..., None, :, :])
-        return where(chosen[..., None], 0, ENGINE.run_kernel("Adjugate", {"x": replaced}, {})).sum(-3).mT
+        return where(chosen[..., None], 0, ENGINE.run_kernel(names.Adjugate, {"x": replaced}, {})).sum(-3).mT
 
     def by_inverse() -> Tensor:
         inverse = inverted(x.mT)[0]
@@ -177,7 +177,7 @@ def svd(
     return {"x": back}
 
 
-@register_gradient("PseudoInverse")
+@register_gradient(names.PseudoInverse)
 def pseudo_inverse(dy: Tensor, y: Tensor, /, x: Tensor, tolerance: Tensor, hermitian: bool) -> Thunks:
     """At constant rank. Unlike a way through the SVD, it holds where singular values coincide."""
 

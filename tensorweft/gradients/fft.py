@@ -3,7 +3,7 @@
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import FFT
+from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import conj, where
@@ -15,17 +15,17 @@ def fft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str, inverse: bool
     return {"x": lambda: ENGINE.run_kernel(FFT, {"x": dy}, {"axis": axis, "norm": norm, "inverse": inverse})}
 
 
-@register_gradient("RFFT")
+@register_gradient(RFFT)
 def rfft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str) -> Thunks:
     length = x.shape[axis]
     attrs = {"axis": axis, "norm": OPPOSITE[norm], "length": length}
-    return {"x": lambda: ENGINE.run_kernel("IRFFT", {"x": _mirrored_times(conj(dy), 0.5, axis, length)}, attrs)}
+    return {"x": lambda: ENGINE.run_kernel(IRFFT, {"x": _mirrored_times(conj(dy), 0.5, axis, length)}, attrs)}
 
 
-@register_gradient("IRFFT")
+@register_gradient(IRFFT)
 def irfft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str, length: int) -> Thunks:
     attrs = {"axis": axis, "norm": OPPOSITE[norm]}
-    return {"x": lambda: _mirrored_times(conj(ENGINE.run_kernel("RFFT", {"x": dy}, attrs)), 2, axis, length)}
+    return {"x": lambda: _mirrored_times(conj(ENGINE.run_kernel(RFFT, {"x": dy}, attrs)), 2, axis, length)}
 
 
 def _mirrored_times(spectrum: Tensor, factor: float, axis: int, length: int) -> Tensor:

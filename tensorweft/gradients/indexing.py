@@ -2,7 +2,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, Slice, Take
+from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import isnan, where
 from tensorweft.ops.manipulation import broadcast_to
@@ -56,8 +56,8 @@ def scatter(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tenso
     return {"x": erase, "updates": collect if indices.size and x.size else lambda: zeros(written, device=dy.device)}
 
 
-@register_gradient("ScatterMax")
-@register_gradient("ScatterMin")
+@register_gradient(ScatterMax)
+@register_gradient(ScatterMin)
 def scatter_extreme(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tensor) -> Thunks:
     def shares() -> tuple[Tensor, Tensor]:
         kept, chosen = (x == y) | isnan(x), (updates == y[indices]) | isnan(updates)

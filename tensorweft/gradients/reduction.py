@@ -7,7 +7,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Max, Min, Prod, Sum
 from tensorweft.ops.creation import ones_like
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.manipulation import broadcast_to, concatenate, reshaped, stack
+from tensorweft.ops.joining import concatenate, stack
+from tensorweft.ops.manipulation import broadcast_to, reshaped
 
 
 @register_gradient(Sum)

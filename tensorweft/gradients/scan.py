@@ -5,7 +5,8 @@ from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import scan
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
-from tensorweft.ops.manipulation import concatenate, moveaxis, stack
+from tensorweft.ops.joining import concatenate, stack
+from tensorweft.ops.manipulation import moveaxis
 
 
 @register_gradient(CumSum)

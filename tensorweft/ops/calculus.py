@@ -16,9 +16,10 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, minimum, real, where
-from tensorweft.ops.indexing import take
+from tensorweft.ops.gathering import take
+from tensorweft.ops.joining import concatenate
 from tensorweft.ops.lanes import shape_of
-from tensorweft.ops.manipulation import broadcast_to, concatenate, part, reshaped
+from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.searching import search
 from tensorweft.ops.sorting import argsort
 

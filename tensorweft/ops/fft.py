@@ -15,7 +15,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import complex_dtype, working_dtype
 from tensorweft.engine.shapes import along, with_length
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.kernel_names import FFT, Concatenate, Slice
+from tensorweft.kernel_names import FFT, IRFFT, RFFT, Concatenate, Slice
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import array, zeros
@@ -267,14 +267,14 @@ def _from_real(data: TensorLike, s: Any, axes: Any, norm: str) -> Tensor:
     check.kind(x.dtype, "biuf", "real", "x")
     *others, (axis, length) = _steps(x, s, axes, real=True)
     x = resized(cast(x, working_dtype(x.dtype)), axis, length)
-    return _transformed(ENGINE.run_kernel("RFFT", {"x": x}, {"axis": axis, "norm": norm}), others[::-1], norm, False)
+    return _transformed(ENGINE.run_kernel(RFFT, {"x": x}, {"axis": axis, "norm": norm}), others[::-1], norm, False)
 
 
 def _to_real(data: TensorLike, s: Any, axes: Any, norm: str) -> Tensor:
     x = convert_to_tensor(data, "x")
     *others, (axis, length) = _steps(x, s, axes, real=True, halved=True)
     x = resized(_transformed(cast(x, complex_dtype(x.dtype)), others, norm, True), axis, length // 2 + 1)
-    return ENGINE.run_kernel("IRFFT", {"x": x}, {"axis": axis, "norm": norm, "length": length})
+    return ENGINE.run_kernel(IRFFT, {"x": x}, {"axis": axis, "norm": norm, "length": length})
 
 
 def _transformed(x: Tensor, steps: list[tuple[int, int]], norm: str, inverse: bool) -> Tensor:

@@ -21,8 +21,9 @@ from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import arange, zeros_like
 from tensorweft.ops.elementwise import maximum, minimum
+from tensorweft.ops.joining import stack
 from tensorweft.ops.keys import checked_positions, on_host_or_device
-from tensorweft.ops.manipulation import broadcast_arrays, reshaped, sliced, stack
+from tensorweft.ops.manipulation import broadcast_arrays, reshaped, sliced
 
 __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
 

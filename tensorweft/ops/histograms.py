@@ -16,7 +16,7 @@ from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert
 from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
-from tensorweft.ops.indexing import take
+from tensorweft.ops.gathering import take
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import part, ravel, reshaped
 from tensorweft.ops.searching import comparable, search

@@ -11,11 +11,8 @@ from tensorweft.kernel_names import Scatter, Take
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import classify, realize
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import take as take, take_along_axis as take_along_axis
 from tensorweft.ops.keys import Key, merged_positions, parse
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
-
-__all__: list[str] = []
 
 
 @op

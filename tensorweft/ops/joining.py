@@ -3,35 +3,83 @@
 import itertools
 from collections.abc import Iterable
 
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
+from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.manipulation import (
-    atleast_3d,
-    concatenate as concatenate,
-    part,
-    sliced,
-    stack as stack,
-    tensors_to_join,
-    with_rank,
-)
+from tensorweft.kernel_names import Concatenate
+from tensorweft.ops import check, views
+from tensorweft.ops.convert import common_operands, convert_to_tensor
+from tensorweft.ops.manipulation import atleast_3d, part, reshaped, sliced, with_rank
 
 __all__ = [
     "append",
     "array_split",
     "concat",
+    "concatenate",
     "dstack",
     "hsplit",
     "hstack",
     "split",
     "split_sizes",
+    "stack",
     "unstack",
     "vsplit",
     "vstack",
 ]
+
+
+@op
+def concatenate(
+    arrays: Iterable[TensorLike], /, axis: int | None = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Join tensors along an existing axis. With ``axis=None`` they are flattened first.
+
+    >>> tw.concatenate([[1, 2], [3]]).tolist()
+    [1, 2, 3]
+    """
+    xs = _tensors_to_join(arrays, dtype)
+    if axis is None:
+        xs, axis = [reshaped(x, (x.size,)) for x in xs], 0
+    first = xs[0]
+    if first.ndim == 0:
+        raise invalid(ValueError, "tensors must have an axis to join along, but got shape (). Use stack.")
+    axis = check.axis(axis, first.ndim)
+    for i, x in enumerate(xs):
+        if x.ndim != first.ndim or without_axes(x.shape, (axis,)) != without_axes(first.shape, (axis,)):
+            message = f"shapes must match except on axis {axis}, but arrays[0] has {first.shape} and arrays[{i}] has"
+            raise invalid(ValueError, f"{message} {x.shape}. Reshape one, or choose another axis.")
+    return views.deliver(ENGINE.run_kernel(Concatenate, {"xs": xs}, {"axis": axis}), out)
+
+
+@op
+def stack(
+    arrays: Iterable[TensorLike], /, axis: int = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Join tensors of one shape along a new axis.
+
+    >>> tw.stack([[1, 2], [3, 4]], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
+    xs = _tensors_to_join(arrays, dtype)
+    shape = xs[0].shape
+    for i, x in enumerate(xs):
+        if x.shape != shape:
+            message = f"shapes must match, but arrays[0] has {shape} and arrays[{i}] has {x.shape}."
+            raise invalid(ValueError, f"{message} Broadcast them, or use concatenate.")
+    axis = check.axis(axis, len(shape) + 1)
+    each = check.shape((*shape[:axis], 1, *shape[axis:]))
+    return views.deliver(ENGINE.run_kernel(Concatenate, {"xs": [reshaped(x, each) for x in xs]}, {"axis": axis}), out)
+
+
+def _tensors_to_join(arrays: Iterable[TensorLike], dtype: DTypeLike | None) -> list[Tensor]:
+    operands = {f"arrays[{i}]": x for i, x in enumerate(check.sequence(arrays, "arrays"))}
+    if not operands:
+        raise invalid(ValueError, "arrays must hold a tensor to give the shape, but is empty. Pass at least one.")
+    return list(common_operands(operands, None if dtype is None else lambda _: dtypes.as_dtype(dtype)).values())
 
 
 @op
@@ -61,7 +109,7 @@ def vstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -
     >>> tw.vstack([[1, 2], [3, 4]]).tolist()
     [[1, 2], [3, 4]]
     """
-    return concatenate([with_rank(x, 2) for x in tensors_to_join(arrays, dtype)])
+    return concatenate([with_rank(x, 2) for x in _tensors_to_join(arrays, dtype)])
 
 
 @op
@@ -71,7 +119,7 @@ def hstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -
     >>> tw.hstack([[[1], [2]], [[3], [4]]]).tolist()
     [[1, 3], [2, 4]]
     """
-    xs = [with_rank(x, 1) for x in tensors_to_join(arrays, dtype)]
+    xs = [with_rank(x, 1) for x in _tensors_to_join(arrays, dtype)]
     return concatenate(xs, int(xs[0].ndim > 1))
 
 
@@ -82,7 +130,7 @@ def dstack(arrays: Iterable[TensorLike], /) -> Tensor:
     >>> tw.dstack([[1, 2], [3, 4]]).tolist()
     [[[1, 3], [2, 4]]]
     """
-    return concatenate([atleast_3d(x) for x in tensors_to_join(arrays, None)], 2)
+    return concatenate([atleast_3d(x) for x in _tensors_to_join(arrays, None)], 2)
 
 
 @op

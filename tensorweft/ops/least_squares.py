@@ -10,6 +10,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import PseudoInverse
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import zeros
@@ -94,7 +95,7 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
 
 
 def _pseudo_inverse(x: Tensor, tolerance: Tensor, hermitian: bool) -> Tensor:
-    return ENGINE.run_kernel("PseudoInverse", {"x": x, "tolerance": tolerance}, {"hermitian": bool(hermitian)})
+    return ENGINE.run_kernel(PseudoInverse, {"x": x, "tolerance": tolerance}, {"hermitian": bool(hermitian)})
 
 
 def _rank(values: Tensor, tolerance: Tensor) -> Tensor:

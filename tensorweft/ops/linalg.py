@@ -18,7 +18,8 @@ from tensorweft.ops import check
 from tensorweft.ops.contraction import contract
 from tensorweft.ops.convert import cast, common_operands
 from tensorweft.ops.factorization import conjugated, slogdet
-from tensorweft.ops.manipulation import moveaxis, reshaped, stack
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import moveaxis, reshaped
 from tensorweft.ops.views import deliver
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "slogdet", "tensordot", "vdot", "vecdot"]

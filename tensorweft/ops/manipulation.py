@@ -1,20 +1,17 @@
 """Rearranging elements. Results are independent of their inputs, though most share memory until one is written to."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
-from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
-from tensorweft.kernel_names import BroadcastTo, Concatenate, Reshape, Slice, StopGradient, Transpose
+from tensorweft.kernel_names import BroadcastTo, Reshape, Slice, StopGradient, Transpose
 from tensorweft.ops import check, views
-from tensorweft.ops.convert import common_operands, convert_to_tensor, convert_together
+from tensorweft.ops.convert import convert_to_tensor, convert_together
 
 __all__ = [
     "atleast_1d",
@@ -22,7 +19,6 @@ __all__ = [
     "atleast_3d",
     "broadcast_arrays",
     "broadcast_to",
-    "concatenate",
     "expand_dims",
     "flip",
     "matrix_transpose",
@@ -32,7 +28,6 @@ __all__ = [
     "reshape",
     "rot90",
     "squeeze",
-    "stack",
     "swapaxes",
     "transpose",
 ]
@@ -279,56 +274,6 @@ def rot90(x: TensorLike, /, k: int = 1, axes: Axes = (0, 1)) -> Tensor:
     turns = check.whole_number(k, "k") % 4
     flipped = flip(x, [(), (second,), (first, second), (first,)][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
-
-
-@op
-def concatenate(
-    arrays: Iterable[TensorLike], /, axis: int | None = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
-) -> Tensor:
-    """Join tensors along an existing axis. With ``axis=None`` they are flattened first.
-
-    >>> tw.concatenate([[1, 2], [3]]).tolist()
-    [1, 2, 3]
-    """
-    xs = tensors_to_join(arrays, dtype)
-    if axis is None:
-        xs, axis = [reshaped(x, (x.size,)) for x in xs], 0
-    first = xs[0]
-    if first.ndim == 0:
-        raise invalid(ValueError, "tensors must have an axis to join along, but got shape (). Use stack.")
-    axis = check.axis(axis, first.ndim)
-    for i, x in enumerate(xs):
-        if x.ndim != first.ndim or without_axes(x.shape, (axis,)) != without_axes(first.shape, (axis,)):
-            message = f"shapes must match except on axis {axis}, but arrays[0] has {first.shape} and arrays[{i}] has"
-            raise invalid(ValueError, f"{message} {x.shape}. Reshape one, or choose another axis.")
-    return views.deliver(ENGINE.run_kernel(Concatenate, {"xs": xs}, {"axis": axis}), out)
-
-
-@op
-def stack(
-    arrays: Iterable[TensorLike], /, axis: int = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
-) -> Tensor:
-    """Join tensors of one shape along a new axis.
-
-    >>> tw.stack([[1, 2], [3, 4]], axis=1).tolist()
-    [[1, 3], [2, 4]]
-    """
-    xs = tensors_to_join(arrays, dtype)
-    shape = xs[0].shape
-    for i, x in enumerate(xs):
-        if x.shape != shape:
-            message = f"shapes must match, but arrays[0] has {shape} and arrays[{i}] has {x.shape}."
-            raise invalid(ValueError, f"{message} Broadcast them, or use concatenate.")
-    axis = check.axis(axis, len(shape) + 1)
-    each = check.shape((*shape[:axis], 1, *shape[axis:]))
-    return views.deliver(ENGINE.run_kernel(Concatenate, {"xs": [reshaped(x, each) for x in xs]}, {"axis": axis}), out)
-
-
-def tensors_to_join(arrays: Iterable[TensorLike], dtype: DTypeLike | None) -> list[Tensor]:
-    operands = {f"arrays[{i}]": x for i, x in enumerate(check.sequence(arrays, "arrays"))}
-    if not operands:
-        raise invalid(ValueError, "arrays must hold a tensor to give the shape, but is empty. Pass at least one.")
-    return list(common_operands(operands, None if dtype is None else lambda _: dtypes.as_dtype(dtype)).values())
 
 
 @register_decomposition(StopGradient)

@@ -16,7 +16,8 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import reshaped, stack
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import reshaped
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "unravel_index"]
 

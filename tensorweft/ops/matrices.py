@@ -10,7 +10,8 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import arange, ones, zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import broadcast_to, concatenate, flip, moveaxis, part, ravel, reshape
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part, ravel, reshape
 
 __all__ = ["diag", "diagflat", "diagonal", "trace", "tri", "tril", "triu", "vander"]
 

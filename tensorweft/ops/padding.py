@@ -13,7 +13,8 @@ from tensorweft.ops import check, elementwise
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import full
 from tensorweft.ops.gathering import take
-from tensorweft.ops.manipulation import broadcast_to, concatenate, flip, moveaxis, part
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part
 from tensorweft.ops.quantiles import median
 from tensorweft.ops.ranges import linspace
 

@@ -15,10 +15,11 @@ from tensorweft.engine.promotion import inexact, promote, working_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.kernel_names import Partition
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.elementwise import isnan, minimum, where
-from tensorweft.ops.indexing import take
+from tensorweft.ops.gathering import take
 from tensorweft.ops.lanes import detached, merged_last
 from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction import mean
@@ -65,10 +66,10 @@ def _selected(rows: Tensor, places: Sequence[int] | None) -> Tensor:
     """Rows that are as if sorted at `places` and at their end; with None, everywhere."""
     if places is None or len(places) > _FEW_PLACES or rows.size == 0:
         return sort(rows)
-    return ENGINE.run_kernel("Partition", {"x": rows}, {"places": (*places, rows.shape[-1] - 1)})
+    return ENGINE.run_kernel(Partition, {"x": rows}, {"places": (*places, rows.shape[-1] - 1)})
 
 
-@register_decomposition("Partition")
+@register_decomposition(Partition)
 def _partition(x: Tensor, places: tuple[int, ...]) -> Tensor:
     return sort(x)
 

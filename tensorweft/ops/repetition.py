@@ -14,7 +14,8 @@ from tensorweft.kernel_names import ScatterAdd, Take
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array
 from tensorweft.ops.creation import ones
-from tensorweft.ops.manipulation import broadcast_to, concatenate, expand_dims, part, ravel, reshape, stack, with_rank
+from tensorweft.ops.joining import concatenate, stack
+from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, with_rank
 
 __all__ = ["repeat", "roll", "tile"]
 

@@ -13,7 +13,8 @@ from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_toward
 from tensorweft.ops.creation import full
-from tensorweft.ops.manipulation import concatenate, flip, part, ravel
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import flip, part, ravel
 from tensorweft.ops.views import deliver
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]

@@ -16,7 +16,7 @@ from tensorweft.kernel_names import SearchSorted
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
-from tensorweft.ops.indexing import take
+from tensorweft.ops.gathering import take
 from tensorweft.ops.lanes import detached, shape_of
 from tensorweft.ops.manipulation import flip, part
 

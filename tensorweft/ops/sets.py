@@ -10,9 +10,10 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import full, ones, zeros
 from tensorweft.ops.elementwise import imag, isnan, minimum, real
-from tensorweft.ops.indexing import take
+from tensorweft.ops.gathering import take
+from tensorweft.ops.joining import concatenate, stack
 from tensorweft.ops.lanes import detached, merged_last, picked, unsorted
-from tensorweft.ops.manipulation import concatenate, moveaxis, part, ravel, reshaped, stack
+from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
 from tensorweft.ops.masks import flatnonzero
 from tensorweft.ops.scan import cumsum
 from tensorweft.ops.searching import comparable, search

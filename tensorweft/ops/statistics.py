@@ -1,4 +1,4 @@
-"""Weighted means, spreads and covariances. Quantiles and histograms are exported with them."""
+"""Weighted means, spreads and covariances."""
 
 import math
 from typing import Any
@@ -16,13 +16,12 @@ from tensorweft.ops import check, elementwise, reduction
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
-from tensorweft.ops.histograms import histogram, histogram2d
-from tensorweft.ops.manipulation import broadcast_to, concatenate, part, reshaped
-from tensorweft.ops.quantiles import median, percentile, quantile
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.reduction import mask_for, masked
 from tensorweft.ops.views import deliver
 
-__all__ = ["average", "corrcoef", "cov", "histogram", "histogram2d", "median", "percentile", "quantile", "std", "var"]
+__all__ = ["average", "corrcoef", "cov", "std", "var"]
 
 
 @op

@@ -9,7 +9,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.kernel_names import ScatterAdd
+from tensorweft.kernel_names import ScatterAdd, ScatterMax, ScatterMin
 from tensorweft.ops import views
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange, zeros
@@ -57,12 +57,12 @@ class Place:
     @op
     def max(self, values: TensorLike) -> Tensor:
         """`x` with at least `values` there."""
-        return self._combine(values, maximum, lambda **inputs: ENGINE.run_kernel("ScatterMax", inputs, {}))
+        return self._combine(values, maximum, lambda **inputs: ENGINE.run_kernel(ScatterMax, inputs, {}))
 
     @op
     def min(self, values: TensorLike) -> Tensor:
         """`x` with at most `values` there."""
-        return self._combine(values, minimum, lambda **inputs: ENGINE.run_kernel("ScatterMin", inputs, {}))
+        return self._combine(values, minimum, lambda **inputs: ENGINE.run_kernel(ScatterMin, inputs, {}))
 
     def _combine(self, values: TensorLike, pairwise: Callable[..., Tensor], scatter: Callable[..., Tensor]) -> Tensor:
         x, value = self._x, value_for(self._x, values)
@@ -84,13 +84,13 @@ def _scatter_add(x: Tensor, updates: Tensor, indices: Tensor) -> Tensor:
     return where(touched, cast(x + totals, x.dtype), x)  # adding 0 would take the sign from -0.0
 
 
-@register_decomposition("ScatterMax")
+@register_decomposition(ScatterMax)
 def _scatter_max(x: Tensor, updates: Tensor, indices: Tensor) -> Tensor:
     order = updates.argsort()  # the last update of a position wins, and NaN sorts last
     return maximum(x, x.at[indices[order]].set(updates[order]))
 
 
-@register_decomposition("ScatterMin")
+@register_decomposition(ScatterMin)
 def _scatter_min(x: Tensor, updates: Tensor, indices: Tensor) -> Tensor:
     order = (-updates if updates.dtype.kind in "fc" else ~updates).argsort()
     return minimum(x, x.at[indices[order]].set(updates[order]))

@@ -13,7 +13,8 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import convert_together
 from tensorweft.ops.creation import zeros
-from tensorweft.ops.manipulation import broadcast_to, sliced, stack
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import broadcast_to, sliced
 from tensorweft.ops.shapes import broadcast_shapes
 
 __all__ = ["vectorize"]

@@ -48,7 +48,7 @@ def solve(a: Array, b: Array) -> tuple[Array, Array]:
         return np.where(singular, np.nan, solutions), np.ones((), np.int32)
 
 
-@register_kernel("Adjugate", "cpu")
+@register_kernel(names.Adjugate, "cpu")
 def adjugate(x: Array) -> Array:
     wide = x.astype(np.promote_types(x.dtype, np.float64))
     result: Array = np.linalg.det(wide)[..., None, None] * solve(wide, np.eye(x.shape[-1]))[0]
@@ -86,7 +86,7 @@ def svd(x: Array, vectors: Any, full_matrices: bool, hermitian: bool) -> Any:
         return _plain(np.linalg.svd(x, full_matrices, vectors, hermitian))
 
 
-@register_kernel("PseudoInverse", "cpu")
+@register_kernel(names.PseudoInverse, "cpu")
 def pseudo_inverse(x: Array, tolerance: Array, hermitian: bool) -> Array:
     x = np.broadcast_to(x, np.broadcast_shapes(x.shape, (*tolerance.shape, 1, 1)))
     with _iterating(x):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import Index, Shape, with_length
-from tensorweft.kernel_names import Assign, NonZero, Scatter, ScatterAdd, Slice, Take
+from tensorweft.kernel_names import Assign, NonZero, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
 from tensorweft.kernels.cpu.arrays import Array
 
 
@@ -81,6 +81,6 @@ def _scatter_with(ufunc: np.ufunc) -> Kernel:
     return kernel
 
 
-register_kernel("ScatterMax", "cpu")(_scatter_with(np.maximum))
-register_kernel("ScatterMin", "cpu")(_scatter_with(np.minimum))
+register_kernel(ScatterMax, "cpu")(_scatter_with(np.maximum))
+register_kernel(ScatterMin, "cpu")(_scatter_with(np.minimum))
 register_kernel(NonZero, "cpu")(lambda x, size: np.flatnonzero(x).astype(np.int32))

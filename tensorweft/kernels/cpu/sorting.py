@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernel_names import ArgSort, SearchSorted, Sort
+from tensorweft.kernel_names import ArgSort, Partition, SearchSorted, Sort
 from tensorweft.kernels.cpu.arrays import Array
 
 _LONG_ROW = 512  # from here on, packing keys with their positions pays
@@ -29,7 +29,7 @@ def sort(x: Array, descending: bool) -> Array:
     return _ascending(x[..., ::-1])[..., ::-1] if descending else _ascending(x)
 
 
-register_kernel("Partition", "cpu")(lambda x, places: np.partition(x, places))
+register_kernel(Partition, "cpu")(lambda x, places: np.partition(x, places))
 
 
 def _keys(x: Array) -> Array:

@@ -8,7 +8,7 @@ from tensorweft.engine.shapes import broadcast_shapes
 
 _FLAG = (), dtypes.int32
 
-register_shape("Adjugate")(lambda x: x)
+register_shape(names.Adjugate)(lambda x: x)
 register_shape(names.Cholesky)(lambda x: (x, _FLAG))
 register_shape(names.Det)(lambda x: (x.shape[:-2], x.dtype))
 register_shape(names.SlogDet)(lambda x: ((x.shape[:-2], x.dtype), (x.shape[:-2], real_dtype(x.dtype))))
@@ -44,6 +44,6 @@ def svd(x: Any, vectors: bool, full_matrices: bool, hermitian: bool) -> Any:
     return (((*batch, rows, left), x.dtype), values, ((*batch, right, columns), x.dtype)) if vectors else values
 
 
-@register_shape("PseudoInverse")
+@register_shape(names.PseudoInverse)
 def pseudo_inverse(x: Any, tolerance: Any, hermitian: bool) -> Any:
     return (*broadcast_shapes(x.shape[:-2], tolerance.shape), x.shape[-1], x.shape[-2]), x.dtype

@@ -142,7 +142,7 @@ def solve(a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
     return out.with_shape(b.shape), singular
 
 
-@register_kernel("Adjugate", "webgpu")
+@register_kernel(names.Adjugate, "webgpu")
 def adjugate(x: GpuArray) -> GpuArray:
     """The determinant times the inverse, with each zero pivot cancelled against itself before it can divide."""
     if x.size == 0:

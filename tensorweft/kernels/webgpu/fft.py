@@ -12,11 +12,12 @@ import math
 from tensorweft.engine.dtypes import complex64, float32
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
-from tensorweft.kernel_names import FFT
+from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
 from tensorweft.kernels.webgpu.layout import dense
 from tensorweft.kernels.webgpu.runtime import Device
 from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
+from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
 """Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""
@@ -29,7 +30,7 @@ _DIRECT = Step("fft_direct", "=out:bjqkc x:brjkc frequency:qk", grid(b=1, j=1, q
 _CHIRP = Step("fft_chirp", "=out:k position:k", grid(k=8))
 _MULTIPLY = Step("fft_multiply", "=out:bkc x:bkc factors:k", _ELEMENTWISE)
 _JOIN = Step("fft_join", "=out:bkc real:bkc imaginary:bkc", _ELEMENTWISE)
-_MOVE = Step("fft_move", "=out:bkc x:bkc", _ELEMENTWISE)
+_MOVE = Step("move", "=out:bkc x:bkc", _ELEMENTWISE)
 _UNTANGLE = Step("fft_untangle", "=out:bkc x:bkc mirror:bkc frequency:k", _ELEMENTWISE)
 
 
@@ -84,7 +85,7 @@ def _padded_length(least: int) -> int:
 
 def _prepare(device: Device) -> None:
     """Compile every step at the first transform, since which of them a later one needs depends on its length."""
-    if _prepare in device.plans:
+    if not is_first_use(device, _prepare):
         return
     z, real, position = (
         allocate(device, (1,) * 3, complex64),
@@ -100,8 +101,6 @@ def _prepare(device: Device) -> None:
     _JOIN.prepare(z, real, real, keep_real=0, keep_imaginary=0, conjugate=0)
     _MOVE.prepare(real, real)
     _UNTANGLE.prepare(z, z, z, position, period=1, inverse=0, scale=0, ends=0)
-    with device.lock:
-        device.plans.keep(_prepare, True)
 
 
 def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
@@ -161,7 +160,7 @@ def fft(x: GpuArray, axis: int, norm: str, inverse: bool) -> GpuArray:
     return _transform(_lines(x, axis), inverse, _scale(norm, x.shape[axis], inverse)).with_shape(x.shape)
 
 
-@register_kernel("RFFT", "webgpu")
+@register_kernel(RFFT, "webgpu")
 def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
     """An even length takes a transform of half the length, with odd terms as imaginary parts."""
     length, half = x.shape[axis], x.shape[axis] // 2
@@ -189,7 +188,7 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
     return result
 
 
-@register_kernel("IRFFT", "webgpu")
+@register_kernel(IRFFT, "webgpu")
 def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     shape, half = with_length(x.shape, axis, length), length // 2
     if x.size == 0:

@@ -3,6 +3,8 @@
 A *line* is a row of `a` or a column of `b`, so that one loader serves both. The variants differ in their tile:
 in registers, with one row or column for a matrix-vector product, or fed through workgroup memory. Any of them can
 split the contraction into parts, whose products are then summed.
+
+A large tile is slow to compile, so it has one way of loading, in whole quads: an operand that does not fit is copied.
 """
 
 import functools
@@ -14,7 +16,7 @@ from typing import NamedTuple
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import matmul_shape
+from tensorweft.engine.shapes import along, matmul_shape
 from tensorweft.kernel_names import Add, MatMul
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
@@ -24,9 +26,13 @@ from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.reduction import reduce
+from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
 from tensorweft.kernels.webgpu.tuning import Tile, Tuning
+from tensorweft.kernels.webgpu.warmup import is_first_use
 
+_MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
 _SIDE = 16  # invocations along each side of a workgroup that shares its loads
+_SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
 _SHORTEST_PART = 512
 _LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
 
@@ -43,8 +49,11 @@ class _Panel(NamedTuple):
         along_depth = tile_lines % 4 != 0 or abs(layout.strides[line_axis]) != 1
         run = depth_axis if along_depth else line_axis
         others = [stride for axis, stride in enumerate(layout.strides) if axis != run % len(layout.shape)]
-        aligned = all(each % 4 == 0 for each in (layout.offset, layout.shape[run], layout.shape[depth_axis], *others))
+        aligned = all(each % 4 == 0 for each in (layout.offset, layout.shape[depth_axis], *others))
         return _Panel(name, along_depth, layout.source == "buffer" and layout.strides[run] == 1 and aligned)
+
+    def limited(self, quads: bool) -> "_Panel":
+        return self._replace(quads=self.quads and quads)
 
     def element(self, line: int, k: int) -> tuple[tuple[str, str, int, int], str]:
         """The load (variable, operand, line, k) that brings an element into registers, and its expression."""
@@ -59,11 +68,14 @@ class Product:
 
     tile: Tile
     part: int
+    quads: bool
+    """Whether to load vectors where the layout allows."""
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
         panels = _Panel.of("a", a, -2, -1, self.tile.rows), _Panel.of("b", b, -1, -2, self.tile.columns)
+        panels = panels[0].limited(self.quads), panels[1].limited(self.quads)
         side = _SIDE if self.tile.shared else 1
         down, across = ceil_divide(rows, self.tile.rows * side), ceil_divide(columns, self.tile.columns * side)
         walk = Walk.over(
@@ -159,8 +171,32 @@ def _choose(tuning: Tuning, shape: tuple[int, ...], depth: int, dtype: DType) ->
         fitting = (t for lines, work, t in tuning.matmul if min(rows, columns) >= lines and outputs * depth >= work)
         tile = next(fitting, tile)
     parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
-    part = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
-    return Product(tile, ceil_divide(part, 16) * 16)
+    length = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
+    return Product(tile, ceil_divide(length, 16) * 16, quads=tile.is_large or outputs * depth >= _SMALL_WORK)
+
+
+def _padded(x: GpuArray) -> GpuArray:
+    """A row-major copy, with zeros that fill its last two axes up to whole quads."""
+    *batch, rows, columns = x.shape
+    padded = full(x.device, (math.prod(batch), ceil_divide(rows, 4) * 4, ceil_divide(columns, 4) * 4), 0, x.dtype)
+    _MOVE(part(padded, slice(None), slice(rows), slice(columns)), regrouped(x, (math.prod(batch), rows, columns)))
+    return padded.with_shape((*batch, *padded.shape[1:]))
+
+
+def _in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
+    """`x`, or a copy that runs the same way in memory, can be loaded in quads, and has a contraction of whole quads."""
+    if is_first_use(x.device, _padded, x.dtype):
+        _padded(allocate(x.device, (1, 1), x.dtype))
+    panel = _Panel.of("x", x.layout, line_axis, depth_axis, 4)
+    if panel.quads:
+        return x
+    x = part(x, *(slice(None if stride else 1) for stride in x.layout.strides[:-2]))  # copy a broadcast batch once
+    if (depth_axis if panel.along_depth else line_axis) == -1:
+        padded = _padded(x)
+    else:
+        swap = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+        padded = permuted(_padded(permuted(x, *swap)), *swap)
+    return padded[along(padded.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
 
 
 @register_kernel(MatMul, "webgpu")
@@ -169,7 +205,11 @@ def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
     if depth == 0 or 0 in shape:
         return full(a.device, shape, 0, dtype)
     program = _choose(a.device.tuning, shape, depth, dtype)
-    parts = ceil_divide(depth, program.part)
-    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else TYPES[dtype].computed_as)
+    if program.tile.is_large:
+        a, b = _in_quads(a, -2, -1), _in_quads(b, -1, -2)
+    parts, partial, sum_axes = ceil_divide(depth, program.part), TYPES[dtype].computed_as, (len(shape) - 2,)
+    if is_first_use(a.device, matmul, dtype, small := tuple(min(length, 2) for length in shape)):
+        reduce(Add, allocate(a.device, (*small[:-2], 2, *small[-2:]), partial), sum_axes, dtype)
+    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
     launch(program, out, a, b)
-    return out.with_shape(shape) if parts == 1 else reduce(Add, out, (len(shape) - 2,), dtype)
+    return out.with_shape(shape) if parts == 1 else reduce(Add, out, sum_axes, dtype)

@@ -32,7 +32,6 @@ class Map:
         for name, layout in zip(names, layouts, strict=True):
             written = not operands
             quads = layout.source == "buffer" and layout.size == out.size and layout.contiguous
-            quads = quads and layout.offset % 4 == 0 and (not written or layout.whole or layout.size % 4 == 0)
             dtype = as_bits(layout.dtype) if self.moves_bits else layout.dtype
             operands.append(Operand(name, dtype, "write" if written else "read", quads))
             if not quads and (written or any(layout.strides)):
@@ -41,11 +40,22 @@ class Map:
                 single.append(name)
         inputs = operands[-len(self.inputs) :]
         last_type, out_type = wgsl_type(inputs[-1].dtype), wgsl_type(operands[0].dtype)
+        # Whether a part of a buffer is aligned changes with the shape, so the shader does not rely on it.
+        out_is_part = operands[0].quads and not out.whole
+        shifted = {
+            each.name
+            for each, layout in zip(operands[1:], layouts[1:], strict=True)
+            if each.quads and (out_is_part or not layout.whole)
+        }
         holes = {
             "out": names[0],
             "out_type": out_type,
             "out_quads": operands[0].quads,
-            "inputs": tuple((each.name, wgsl_type(each.dtype), each.quads, each.name in single) for each in inputs),
+            "inputs": tuple(
+                (each.name, wgsl_type(each.dtype), each.quads, each.name in shifted, each.name in single)
+                for each in inputs
+            ),
+            "out_is_part": out_is_part,
             "walks": bool(strides),
             "expression": self.expressions[last_type],
             "conversion": "x" if self.typed else conversion(last_type, out_type),
@@ -54,7 +64,8 @@ class Map:
         if out.dtype.itemsize == 8:
             span = min(span, 512)  # 64-bit division loops 64 times, and lavapipe stops after 65,535 in all
         walk = Walk.over(out.shape, strides)
-        return Shader("map", holes, operands, walk, {"span": span}, ceil_divide(out.size, span), work=64 * span)
+        invocations = ceil_divide(out.size + 3 * out_is_part, span)
+        return Shader("map", holes, operands, walk, {"span": span}, invocations, work=64 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [aligned_axes(layout.shape) for layout in layouts]

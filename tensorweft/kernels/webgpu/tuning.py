@@ -17,6 +17,10 @@ class Tile(NamedTuple):
     shared: bool = False
     """Whether 16 by 16 invocations load their operands together, through workgroup memory."""
 
+    @property
+    def is_large(self) -> bool:
+        return self.shared or self.rows > 4
+
 
 class Tuning(NamedTuple):
     matmul: tuple[tuple[int, int, Tile], ...]

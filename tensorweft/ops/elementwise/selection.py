@@ -95,16 +95,16 @@ def minimum(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tenso
 def clip(
     x: TensorLike,
     /,
-    a_min: TensorLike | None = None,
-    a_max: TensorLike | None = None,
-    out: Tensor | None = None,
-    *,
     min: TensorLike | None = None,
     max: TensorLike | None = None,
+    out: Tensor | None = None,
+    *,
+    a_min: TensorLike | None = None,
+    a_max: TensorLike | None = None,
 ) -> Tensor:
     """`x`, raised to a lower bound and then lowered to an upper one. A bound of None does not apply.
 
-    `min` and `max` are the Array API's names for `a_min` and `a_max`. At a bound the gradient goes to `x`.
+    `a_min` and `a_max` are NumPy's older names for the bounds. At a bound the gradient goes to `x`.
 
     >>> tw.clip([1, 5, 9], 2, 6).tolist()
     [2, 5, 6]

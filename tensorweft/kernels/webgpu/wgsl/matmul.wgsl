@@ -22,14 +22,14 @@ fn task_at(number: u32) -> Task {
 }
 
 #for name, along_depth, quads in panels
-  // A quad of ${name}. Lines past the edge repeat earlier ones, and their results are never stored.
+  // A quad of ${name}. Lines past the edge hold anything, and their results are never stored.
   #if quads
 // `k` is below `depth`, which is a multiple of 4.
 fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
     #if along_depth
   return ${name}_load4(base + min(line, params.${name}_lines - 1u) * params.${name}_line_step + k);
     #else
-  return ${name}_load4(base + min(line, params.${name}_lines - 4u) + k * params.${name}_depth_step);
+  return ${name}_load4(base + min(line, (params.${name}_lines - 1u) & ~3u) + k * params.${name}_depth_step);
     #end
 }
   #else

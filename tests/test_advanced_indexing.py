@@ -101,7 +101,7 @@ def test_strays_in_a_tensor_read_zero_and_write_nothing(dtype):
     assert x.tolist() == [[1, 5, 1, 1], [3, 1, 1, 0], [1, 9, 1, 1]]
 
 
-@pytest.mark.parametrize("shape", [(0,), (1,), (300_001,), (3, 0), (70, 1, 67)])
+@pytest.mark.parametrize("shape", [(0,), (1,), (9001,), (3, 0), (70, 1, 67)])
 def test_nonzero(shape):
     array = sample(shape) * sample(shape, "bool", 1)
     array.flat[:2] = np.float32([NAN, -0.0])[: array.size]
@@ -109,6 +109,13 @@ def test_nonzero(shape):
     check(tw.argwhere(array), np.argwhere(array).astype(np.int32))
     for got, want in zip(tw.nonzero(array), np.nonzero(array), strict=True):
         check(got, want.astype(np.int32))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
+def test_a_long_mask(backend):
+    array = sample(1_000_003)
+    x = tw.array(array)
+    check(x[x > 0], array[array > 0])
 
 
 def test_only_sizes_are_read_back(backend, monkeypatch):

@@ -71,7 +71,10 @@ OTHERS = {
         xp.vander(x[0, 0], n, up).astype("int32") for n in (None, 0, 1, 3) for up in (True, False)
     ],
     "compress": lambda xp, x: [x.compress([0, 1, 1], 1), x.compress(x[0, 0] > 0)],
-    "choose": lambda xp, x: [(x[0] % 2).choose([x[1], x[2, 0]]), x[0].choose([x[1], x[2], x[3]], mode="wrap")],
+    "choose": lambda xp, x: [
+        (x[0] % 2).choose([x[1], x[2, 0]]),
+        (x[0] % 20 - 9).choose([x[1], x[2], x[3]], mode="wrap"),
+    ],
     "view": lambda xp, x: [x.view(dtype) for dtype in ("uint8", "int16", "uint32", "int64")],
     "unravel_index": lambda xp, x: [
         each.astype("int32") for order in "CF" for each in xp.unravel_index(x[0] % 60, (3, 4, 5), order)
@@ -120,7 +123,8 @@ def test_a_view_keeps_every_byte(dtype):
         check(viewed[1:].view("uint64"), array[1:])
 
 
-def test_long_axes():
+@pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
+def test_long_axes(backend):
     array, counts = sample(100_003, "int32"), np.arange(100_003) % 3
     check(tw.repeat(array, tw.array(counts)), np.repeat(array, counts))
     check(tw.pad(array, 150_000, "reflect"), np.pad(array, 150_000, "reflect"))

@@ -46,6 +46,15 @@ def test_links(page):
         assert (page.parent / link).exists()
 
 
+def test_the_promotion_table():
+    text = (ROOT / "docs" / "dtypes.md").read_text(encoding="utf-8")
+    rows = dict(re.findall(r"^\| \*\*(\w+)\*\* \| (.*) \|$", text, re.MULTILINE))
+    short = dict(zip(rows, re.search(r"^\| \| (b .*) \| `1` ", text, re.MULTILINE)[1].split(" | "), strict=True))
+    assert len(rows) == 15
+    for name, row in rows.items():
+        assert row.split(" | ") == [short[tw.result_type(name, other).name] for other in (*rows, 1, 1.0, 1j)]
+
+
 def test_dir_shows_only_public_names():
     assert set(dir(tw)) == {*tw.__all__, "__version__"}
 

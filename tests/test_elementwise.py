@@ -442,7 +442,7 @@ MISTAKES = [
     (lambda x: tw.select([x], [1]), TypeError, r"select: condlist\[0\] must be bool"),
     (lambda x: tw.add_n(3), TypeError, "add_n: inputs must be a sequence"),
     (lambda x: tw.add_n([x, x.T]), ValueError, r"add_n: inputs\[0\] .*\(3, 2\)"),
-    (lambda x: tw.clip(x, 0, 1, min=0), ValueError, "clip: min and max are other names"),
+    (lambda x: tw.clip(x, 0, 1, a_min=0), ValueError, "clip: min and max are other names"),
     (lambda x: tw.clip(x, x.T), ValueError, "clip: x .* and min"),
     (lambda x: tw.gcd(x, 2), TypeError, "gcd: .*float32"),
     (lambda x: tw.lcm(True, False), TypeError, "lcm: .*bool"),

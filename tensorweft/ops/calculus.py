@@ -193,8 +193,9 @@ def interp(
     """
     for name, each in (("x", x), ("xp", xp)):
         check.kind(classify(each, name).dtype, "biuf", "real", name)
-    given = {"x": x, "xp": xp, "fp": fp}
-    operands = common_operands(given, inexact, backend_of([left, right]))
+    whole_values = classify(fp, "fp").dtype.kind in "biu"  # as in JAX they do not take a 16-bit dtype from x
+    rule = (lambda dtype: promote([dtype, inexact(dtypes.int32)])) if whole_values else inexact
+    operands = common_operands({"x": x, "xp": xp, "fp": fp}, rule, backend_of([left, right]))
     dtype = operands["fp"].dtype
     x, xp, fp = (cast(each, working_dtype(dtype)) for each in operands.values())
     x, xp = real(x), real(xp)

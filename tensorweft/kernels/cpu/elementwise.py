@@ -138,17 +138,15 @@ def sigmoid(x: Array) -> Array:
     return result.astype(x.dtype, copy=False)
 
 
-def _in_float64(function: Kernel) -> Kernel:
+def _in_float64(function: Kernel, operands: int = 1) -> Kernel:
     """For a formula that cancels, and where NumPy's float32 loop misses exact results such as log10(1000)."""
 
-    def kernel(**operands: Array) -> Array:
-        dtype = next(iter(operands.values())).dtype
-        result: Array = function(
-            *(each.astype(np.promote_types(dtype, np.float64), copy=False) for each in operands.values())
-        )
+    def compute(*arrays: Array) -> Array:
+        dtype = arrays[0].dtype
+        result: Array = function(*(each.astype(np.promote_types(dtype, np.float64), copy=False) for each in arrays))
         return result.astype(dtype, copy=False)
 
-    return kernel
+    return (lambda x: compute(x)) if operands == 1 else lambda a, b: compute(a, b)
 
 
 def _sinc(x: Array) -> Array:
@@ -160,8 +158,8 @@ def _sinc(x: Array) -> Array:
 register_kernel(names.Cbrt, "cpu")(_in_float64(np.cbrt))
 register_kernel(names.Exp2, "cpu")(_in_float64(np.exp2))
 register_kernel(names.Log10, "cpu")(_in_float64(np.log10))
-register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp))
-register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2))
+register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp, operands=2))
+register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2, operands=2))
 register_kernel(names.Sinc, "cpu")(_in_float64(_sinc))
 
 

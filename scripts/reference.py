@@ -67,8 +67,8 @@ def reference() -> Iterator[str]:
 def kernels() -> Iterator[str]:
     yield from ("# Kernels", "", f"{NOTICE} Every other function is written in these.")
     yield from ("", "| Kernel | Inputs | Attrs | cpu | webgpu |", "|---|---|---|---|---|")
-    for backend in ("cpu", "webgpu"):
-        importlib.import_module(f"tensorweft.kernels.{backend}")
+    for module in ("kernels.cpu", "kernels.webgpu", "ops.specialized"):
+        importlib.import_module(f"tensorweft.{module}")
     for name, (inputs, attrs) in sorted(SIGNATURES.items()):
         otherwise = "decomposed" if name in registry.DECOMPOSITIONS else "falls back"
         ways = ["kernel" if name in registry.KERNELS[backend] else otherwise for backend in ("cpu", "webgpu")]

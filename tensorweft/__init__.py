@@ -3,19 +3,11 @@
 The public names are the ones imported here as themselves, and those in the `__all__` of each family of ops.
 """
 
+import typing as _typing
+from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from tensorweft import (
-    browser as browser,
-    debug as debug,
-    fft as fft,
-    linalg as linalg,
-    nn as nn,
-    ops as ops,
-    random as random,
-    testing as testing,
-)
+from tensorweft import nn as nn, ops as ops
 from tensorweft.engine.backend import Device as Device
 from tensorweft.engine.devices import (
     get_backend as get_backend,
@@ -49,14 +41,11 @@ from tensorweft.engine.printing import set_printoptions as set_printoptions
 from tensorweft.engine.profile import profile as profile
 from tensorweft.engine.scopes import name_scope as name_scope
 from tensorweft.engine.tensor import Tensor as Tensor
-from tensorweft.ops.calculus import *
 from tensorweft.ops.counting import *
 from tensorweft.ops.creation import *
 from tensorweft.ops.data_types import *
-from tensorweft.ops.einsum import *
 from tensorweft.ops.elementwise import *
 from tensorweft.ops.gathering import *
-from tensorweft.ops.histograms import *
 from tensorweft.ops.interchange import *
 from tensorweft.ops.interchange import (
     __array_api_version__ as __array_api_version__,
@@ -66,21 +55,10 @@ from tensorweft.ops.joining import *
 from tensorweft.ops.linalg import *
 from tensorweft.ops.manipulation import *
 from tensorweft.ops.masks import *
-from tensorweft.ops.matrices import *
-from tensorweft.ops.nan_reduction import *
-from tensorweft.ops.padding import *
-from tensorweft.ops.quantiles import *
-from tensorweft.ops.ranges import *
 from tensorweft.ops.reduction import *
 from tensorweft.ops.repetition import *
 from tensorweft.ops.scan import *
-from tensorweft.ops.searching import *
-from tensorweft.ops.sets import *
 from tensorweft.ops.shapes import *
-from tensorweft.ops.signal import *
-from tensorweft.ops.sorting import *
-from tensorweft.ops.statistics import *
-from tensorweft.ops.vectorizing import *
 from tensorweft.transforms.reverse import (
     grad as grad,
     stop_gradient as stop_gradient,
@@ -94,9 +72,32 @@ newaxis = None
 
 __version__ = "0.1.0"
 
-if not _TYPE_CHECKING:  # a checker follows the imports, and would take a list that it cannot evaluate as empty
+# The rest loads on first use. In a browser there are no compiled files, so every line imported delays the start.
+if _typing.TYPE_CHECKING:
+    from tensorweft import (
+        browser as browser,
+        debug as debug,
+        fft as fft,
+        linalg as linalg,
+        random as random,
+        testing as testing,
+    )
+    from tensorweft.ops.specialized import *
+else:
+    _NAMESPACES = ("browser", "debug", "fft", "linalg", "random", "testing")
     _LAYERS = {"engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
-    __all__ = sorted(name for name in dir() if not name.startswith("_") and name not in _LAYERS)
+
+    def __getattr__(name: str) -> object:
+        if name in _NAMESPACES:
+            return _import_module(f"{__name__}.{name}")
+        names = globals()
+        if name == "__all__" or not (name.startswith("_") or name in _LAYERS):
+            found = vars(_import_module(f"{__name__}.ops.specialized"))
+            names.update({each: thing for each, thing in found.items() if not each.startswith("_")})
+            names["__all__"] = sorted({each for each in [*names, *_NAMESPACES] if not each.startswith("_")} - _LAYERS)
+        if name not in names:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return names[name]
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*__getattr__("__all__"), "__version__"]

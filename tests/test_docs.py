@@ -55,6 +55,16 @@ def test_the_promotion_table():
         assert row.split(" | ") == [short[tw.result_type(name, other).name] for other in (*rows, 1, 1.0, 1j)]
 
 
+def test_what_loads_on_first_use_is_there_however_it_is_asked_for():
+    code = """
+        import sys, tensorweft as tw
+        print([name for name in ("gradients", "linalg", "ops.sorting") if f"tensorweft.{name}" in sys.modules])
+        print(tw.array([2, 1], device="cpu").argsort(), hasattr(tw, "nonsense"), tw.fft.__name__)
+    """
+    assert run_python(code).splitlines() == ["[]", "[1 0] False tensorweft.fft"]
+    assert run_python("from tensorweft import *; print(median.__name__, linalg.det.__name__)") == "median det"
+
+
 def test_dir_shows_only_public_names():
     assert set(dir(tw)) == {*tw.__all__, "__version__"}
 

@@ -32,6 +32,7 @@ def forget_test_kernels():
 @pytest.mark.parametrize("name", ["cpu", "webgpu", "meta"])
 def test_every_kernel_is_served_with_its_declared_signature(name):
     __import__(f"tensorweft.kernels.{name}")
+    __import__("tensorweft.ops.specialized")
     kernels = registry.KERNELS[name]
     may_fall_back = {"Eig", "Eigh", "PseudoInverse", "SVD"} if name == "webgpu" else set()
     assert kernels.keys() | registry.DECOMPOSITIONS.keys() == SIGNATURES.keys() - may_fall_back

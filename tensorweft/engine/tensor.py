@@ -179,7 +179,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """A plain call, as in ``ndarray + x``, goes to the op of that name. NumPy does the rest: ``ndarray += x``."""
         name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
-        if method == "__call__" and not options and name in tw.__all__ and vars(np).get(ufunc.__name__) is ufunc:
+        if method == "__call__" and not options and vars(np).get(ufunc.__name__) is ufunc and hasattr(tw, name):
             return getattr(tw, name)(*inputs)
         if any(isinstance(each, Tensor) for each in (inputs[:1] if method == "at" else options.get("out", ()))):
             return NotImplemented

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 import heapq
+import importlib
 import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from tensorweft import gradients as gradients  # importing it registers the rules
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
@@ -78,6 +78,7 @@ class Taped(Traced):
 
 class Tape(Interpreter):
     def __init__(self, name: str) -> None:
+        importlib.import_module("tensorweft.gradients")  # registers the rules, which only differentiating needs
         super().__init__(name)
         self._going_back = threading.RLock()  # the cotangent cells serve one backward pass at a time
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,14 @@ def _is_comparable(other: object) -> bool:
     return isinstance(other, (Operators, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range))
 
 
+def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> Tensor:
+    """A 0-d tensor stands for NumPy's scalars too, so ``count /= n`` gives a new one if it cannot hold the result."""
+    if x.shape or x._base or tw.ops.check.holds_several(other):
+        return function(x, other, x)
+    result = function(x, other)
+    return tw.ops.views.deliver(result, x) if tw.ops.views.holds_kind(x, result) else result
+
+
 class Operators:
     __slots__ = ()
 
@@ -27,6 +36,9 @@ class Operators:
 
     def __abs__(self: Any) -> Tensor:
         return tw.abs(self)
+
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        return round(self._only("round")) if ndigits is None else tw.round(self, ndigits)
 
     def __invert__(self: Any) -> Tensor:
         return tw.bitwise_invert(self)
@@ -56,7 +68,7 @@ class Operators:
         return tw.add(other, self)
 
     def __iadd__(self: Any, other: TensorLike) -> Tensor:
-        return tw.add(self, other, self)
+        return _in_place(tw.add, self, other)
 
     def __sub__(self: Any, other: TensorLike) -> Tensor:
         return tw.subtract(self, other)
@@ -65,7 +77,7 @@ class Operators:
         return tw.subtract(other, self)
 
     def __isub__(self: Any, other: TensorLike) -> Tensor:
-        return tw.subtract(self, other, self)
+        return _in_place(tw.subtract, self, other)
 
     def __mul__(self: Any, other: TensorLike) -> Tensor:
         return tw.multiply(self, other)
@@ -74,7 +86,7 @@ class Operators:
         return tw.multiply(other, self)
 
     def __imul__(self: Any, other: TensorLike) -> Tensor:
-        return tw.multiply(self, other, self)
+        return _in_place(tw.multiply, self, other)
 
     def __truediv__(self: Any, other: TensorLike) -> Tensor:
         return tw.divide(self, other)
@@ -83,7 +95,7 @@ class Operators:
         return tw.divide(other, self)
 
     def __itruediv__(self: Any, other: TensorLike) -> Tensor:
-        return tw.divide(self, other, self)
+        return _in_place(tw.divide, self, other)
 
     def __floordiv__(self: Any, other: TensorLike) -> Tensor:
         return tw.floor_divide(self, other)
@@ -92,7 +104,7 @@ class Operators:
         return tw.floor_divide(other, self)
 
     def __ifloordiv__(self: Any, other: TensorLike) -> Tensor:
-        return tw.floor_divide(self, other, self)
+        return _in_place(tw.floor_divide, self, other)
 
     def __mod__(self: Any, other: TensorLike) -> Tensor:
         return tw.mod(self, other)
@@ -101,7 +113,7 @@ class Operators:
         return tw.mod(other, self)
 
     def __imod__(self: Any, other: TensorLike) -> Tensor:
-        return tw.mod(self, other, self)
+        return _in_place(tw.mod, self, other)
 
     def __divmod__(self: Any, other: TensorLike) -> tuple[Tensor, Tensor]:
         return tw.floor_divide(self, other), tw.mod(self, other)
@@ -116,7 +128,7 @@ class Operators:
         return tw.power(other, self)
 
     def __ipow__(self: Any, other: TensorLike) -> Tensor:
-        return tw.power(self, other, self)
+        return _in_place(tw.power, self, other)
 
     def __matmul__(self: Any, other: TensorLike) -> Tensor:
         return tw.matmul(self, other)
@@ -134,7 +146,7 @@ class Operators:
         return tw.bitwise_and(other, self)
 
     def __iand__(self: Any, other: TensorLike) -> Tensor:
-        return tw.bitwise_and(self, other, self)
+        return _in_place(tw.bitwise_and, self, other)
 
     def __or__(self: Any, other: TensorLike) -> Tensor:
         return tw.bitwise_or(self, other)
@@ -143,7 +155,7 @@ class Operators:
         return tw.bitwise_or(other, self)
 
     def __ior__(self: Any, other: TensorLike) -> Tensor:
-        return tw.bitwise_or(self, other, self)
+        return _in_place(tw.bitwise_or, self, other)
 
     def __xor__(self: Any, other: TensorLike) -> Tensor:
         return tw.bitwise_xor(self, other)
@@ -152,7 +164,7 @@ class Operators:
         return tw.bitwise_xor(other, self)
 
     def __ixor__(self: Any, other: TensorLike) -> Tensor:
-        return tw.bitwise_xor(self, other, self)
+        return _in_place(tw.bitwise_xor, self, other)
 
     def __lshift__(self: Any, other: TensorLike) -> Tensor:
         return tw.left_shift(self, other)
@@ -161,7 +173,7 @@ class Operators:
         return tw.left_shift(other, self)
 
     def __ilshift__(self: Any, other: TensorLike) -> Tensor:
-        return tw.left_shift(self, other, self)
+        return _in_place(tw.left_shift, self, other)
 
     def __rshift__(self: Any, other: TensorLike) -> Tensor:
         return tw.right_shift(self, other)
@@ -170,4 +182,4 @@ class Operators:
         return tw.right_shift(other, self)
 
     def __irshift__(self: Any, other: TensorLike) -> Tensor:
-        return tw.right_shift(self, other, self)
+        return _in_place(tw.right_shift, self, other)

@@ -82,7 +82,7 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     if result.shape != out.shape:
         message = f"the result (shape {result.shape}) must have the shape of the tensor it is written to ({out.shape})."
         raise invalid(ValueError, f"{message} Assign it to a new name, as in x = x + y.")
-    if _KIND_ORDER.index(result.dtype.kind) > _KIND_ORDER.index(out.dtype.kind):
+    if not holds_kind(out, result):
         message = f"a result of dtype {result.dtype} cannot be written to a tensor of dtype {out.dtype}."
         raise invalid(TypeError, f"{message} Assign it to a new name, as in x = x + y, or use astype.")
     common_backend([out._value, result._value])
@@ -95,6 +95,10 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
             _release_views(family)
             out._value = value
     return out
+
+
+def holds_kind(out: Tensor, result: Tensor) -> bool:
+    return _KIND_ORDER.index(result.dtype.kind) <= _KIND_ORDER.index(out.dtype.kind)
 
 
 def locked(x: Tensor) -> AbstractContextManager[Any]:

@@ -50,6 +50,15 @@ def test_streams_advance_apart(rng):
     assert tw.random.default_rng(rng) is rng
 
 
+def test_numpys_seeds(rng):
+    seeds = [[1, 2], (1, 2), [2, 1], 2**70, 2**71]
+    first, same, *others = (tw.random.default_rng(seed).random().item() for seed in seeds)
+    assert first == same
+    assert len({first, *others}) == 4
+    tw.random.seed()
+    assert sorted(rng.permutation(tw.array(3)).tolist()) == [0, 1, 2]
+
+
 def test_continuous_distributions(rng):
     for draws, *distribution in [
         (rng.random(COUNT), "uniform", (0, 1)),
@@ -107,6 +116,8 @@ def test_rearranging_keeps_every_element(rng):
         (lambda rng: rng.integers(3, dtype="float32"), TypeError, "integers: dtype must be"),
         (lambda rng: rng.normal(0, [1, -1]), ValueError, "normal: scale"),
         (lambda rng: rng.uniform([0, 1], 2, 3), ValueError, r"uniform: low \(shape \(2,\)\)"),
+        (lambda rng: rng.uniform([0, 3], 2), ValueError, "uniform: minval .*must not be above"),
+        (lambda rng: rng.uniform(0, np.inf), OverflowError, "uniform: the bounds must be finite"),
         (lambda rng: rng.choice(3, 4, False), ValueError, "choice: 4 cannot be drawn from 3"),
         (lambda rng: rng.choice(4, 4, False, P), ValueError, "choice: 4 cannot be drawn from 3"),
         (lambda rng: rng.choice([]), ValueError, "choice: 1 cannot be drawn from 0"),

@@ -6,6 +6,7 @@ differ in the last bit.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,12 @@ from tensorweft.engine.promotion import inexact, promote, working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import log
 from tensorweft.ops.gathering import take
 from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.random import Stream, draw_normal, draw_uniform
+from tensorweft.ops.random import Stream, draw_normal, draw_uniform, known_numbers
 from tensorweft.ops.shapes import broadcast_shapes, shape_of
 from tensorweft.ops.views import deliver
 
@@ -35,7 +36,7 @@ _SUM_TOLERANCE = 2**-11.5  # the square root of float32's epsilon, as in NumPy
 
 
 @op
-def default_rng(seed: "int | Generator | None" = None) -> "Generator":
+def default_rng(seed: "int | Sequence[int] | Generator | None" = None) -> "Generator":
     """A `Generator` with a stream of its own. With no seed it starts from the system's entropy.
 
     >>> rng = tw.random.default_rng(0)
@@ -45,10 +46,16 @@ def default_rng(seed: "int | Generator | None" = None) -> "Generator":
     return seed if isinstance(seed, Generator) else Generator(seed)
 
 
-def _on_host(x: Any, name: str) -> Any:
-    """The numbers of a parameter, or else, if they are in a tensor, an empty array, which passes any check."""
-    source = classify(x, name)
-    return host_array(source, name, dtypes.float64) if isinstance(source, HostData) else np.empty(0)
+def _condensed(seed: Any) -> int | None:
+    """NumPy's seeds, which may be several integers of any size, as one of 64 bits."""
+    if seed is None:
+        return None
+    numbers = check.whole_numbers(seed, "seed")
+    if any(each < 0 for each in numbers):
+        raise invalid(ValueError, f"seed must be 0 or more, but got {brief(seed)}. Take it modulo 2**64.")
+    if len(numbers) == 1 and numbers[0] < 2**64:
+        return numbers[0]
+    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])
 
 
 def _layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
@@ -75,8 +82,8 @@ class Generator:
 
     __module__ = "tensorweft.random"  # where pickles look for it
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._stream = Stream(seed)
+    def __init__(self, seed: int | Sequence[int] | None = None) -> None:
+        self._stream = Stream(_condensed(seed))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self._stream.as_seed(),)
@@ -111,7 +118,7 @@ class Generator:
     def normal(self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Normal floats with mean `loc` and deviation `scale`."""
         shape, _ = _layout(size, loc=loc, scale=scale)
-        if np.any(_on_host(scale, "scale") < 0):
+        if np.any(known_numbers(scale, "scale") < 0):
             raise invalid(ValueError, f"scale must not be negative, but got {brief(scale)}. Pass its absolute value.")
         return draw_normal(self._stream.draw, shape, loc, scale, _float_dtype(loc, scale), None)
 
@@ -160,6 +167,8 @@ class Generator:
         if isinstance(x, int | np.integer):
             return self._order(max(int(x), 0), find_backend(None))
         x = convert_to_tensor(x, "x")
+        if x.ndim == 0 and x.dtype.kind in "iu":
+            return self._order(max(int(x), 0), x._value.backend)
         axis = check.axis(axis, x.ndim)
         return take(x, self._order(x.shape[axis], x._value.backend), axis)
 
@@ -224,7 +233,7 @@ class Generator:
     def bernoulli(self, p: TensorLike = 0.5, size: ShapeLike | None = None) -> Tensor:
         """Bools, each true with probability `p`."""
         shape, backend = _layout(size, p=p)
-        known = _on_host(p, "p")
+        known = known_numbers(p, "p")
         if not np.all((known >= 0) & (known <= 1)):
             raise invalid(ValueError, f"p must be from 0 to 1, but got {brief(p)}. Pass a probability.")
         chance = convert_to_tensor(p, "p", dtype=working_dtype(_float_dtype(p)), backend=backend)
@@ -244,7 +253,7 @@ class Generator:
 
 def _possible(p: TensorLike, length: int) -> int:
     """How many elements can be drawn, as far as is known without waiting for a device."""
-    known, shape = _on_host(p, "p"), shape_of(p, "p")
+    known, shape = known_numbers(p, "p"), shape_of(p, "p")
     if shape != (length,):
         raise invalid(ValueError, f"p must have shape ({length},), but has {shape}. Give one for each element.")
     if known.size and not (known.min() >= 0 and abs(known.sum() - 1) <= _SUM_TOLERANCE):
@@ -255,9 +264,9 @@ def _possible(p: TensorLike, length: int) -> int:
 
 def _bound(given: Any, less: int, dtype: dtypes.DType) -> Any:
     """``given - less``: in a tensor, or as Python integers that fit in `dtype`."""
-    if isinstance(given, Tensor):
-        check.kind(given.dtype, "biu", "integers", "the bounds")
-        return cast(given, dtypes.int64) - less
+    if isinstance(source := classify(given, "the bounds"), Tensor):
+        check.kind(source.dtype, "biu", "integers", "the bounds")
+        return cast(source, dtypes.int64) - less
     numbers = np.array(given, object)
     bounds = np.array([int(each) - less for each in numbers.flat], object).reshape(numbers.shape)
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype._stored).min, np.iinfo(dtype._stored).max)

@@ -16,17 +16,16 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NormalFromBits, RandomBits
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import where
 
-_REAL = (int, float, np.integer, np.floating)
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
@@ -52,7 +51,7 @@ class Stream:
                     self.state = moved
             return self.state
 
-    def restart(self, state: Tensor) -> None:
+    def restart(self, state: Tensor | None) -> None:
         with self.lock:
             self.state = state
 
@@ -104,13 +103,31 @@ def _prepare(
     return lengths, wanted, backend, list(tensors.values())
 
 
+def known_numbers(x: Any, name: str) -> Any:
+    """The numbers of a parameter, or else, if they are in a tensor, an empty array, which passes any check."""
+    source = classify(x, name)
+    return host_array(source, name, dtypes.float64) if isinstance(source, HostData) else np.empty(0)
+
+
+def _check_bounds(minval: Any, maxval: Any) -> None:
+    low, high = known_numbers(minval, "minval"), known_numbers(maxval, "maxval")
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        message = f"the bounds must be finite, but got {brief(minval)} and {brief(maxval)}."
+        raise invalid(OverflowError, f"{message} Pass ordinary numbers.")
+    if low.size and high.size and (low > high).any():
+        least, most = (brief(np.asarray(each).tolist()) for each in (minval, maxval))
+        raise invalid(ValueError, f"minval ({least}) must not be above maxval ({most}). Swap them.")
+
+
 def _are(given: tuple[Any, ...], defaults: tuple[int, ...]) -> bool:
     return all(isinstance(each, int | float) for each in given) and given == defaults
 
 
 @op
-def seed(seed: int) -> None:
+def seed(seed: int | None = None) -> None:
     """Restart the global stream, which every call without a ``seed=`` of its own draws from.
+
+    With no seed it starts from the system's entropy.
 
     >>> tw.random.seed(1)
     >>> first = tw.random.uniform(3).tolist()
@@ -118,7 +135,7 @@ def seed(seed: int) -> None:
     >>> tw.random.uniform(3).tolist() == first
     True
     """
-    _STREAM.restart(_key(seed, find_backend("cpu")))
+    _STREAM.restart(None if seed is None else _key(seed, find_backend("cpu")))
 
 
 @op
@@ -175,8 +192,8 @@ def draw_uniform(
     device: DeviceLike | None,
 ) -> Tensor:
     lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, minval=minval, maxval=maxval)
-    if isinstance(minval, _REAL) and isinstance(maxval, _REAL) and not minval <= maxval:
-        raise invalid(ValueError, f"minval ({minval}) must not be above maxval ({maxval}). Swap them.")
+    if not _are((minval, maxval), (0, 1)):
+        _check_bounds(minval, maxval)
     width = _FRACTION_BITS[wanted]
     if width > 32:
         words = cast(draw((2, *lengths), backend), dtypes.uint64)
@@ -244,7 +261,7 @@ def draw_normal(
     device: DeviceLike | None,
 ) -> Tensor:
     lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, mean=mean, stddev=stddev)
-    if isinstance(stddev, _REAL) and stddev < 0:
-        raise invalid(ValueError, f"stddev must not be negative, but got {stddev}. Pass its absolute value.")
+    if np.any(known_numbers(stddev, "stddev") < 0):
+        raise invalid(ValueError, f"stddev must not be negative, but got {brief(stddev)}. Pass its absolute value.")
     standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": draw(lengths, backend)}, {}), wanted)
     return standard if _are((mean, stddev), (0, 1)) else standard * spread + centre

@@ -127,9 +127,16 @@ def test_histogram_with_edges_or_a_range_in_tensors():
     check(tw.histogram(X, 4, (tw.array(-1.0), 1))[0], want)
 
 
+def test_numpy_operands_follow_the_tensor_into_a_histogram():
+    x, doubles = tw.array([0.0, 1.0, 1.0]), np.float64([1, 2, 4])
+    check(tw.histogram(x, 2, weights=doubles)[0], np.float32([1, 6]))
+    check(tw.histogram2d(doubles, x, 2)[0], np.int32([[1, 1], [0, 1]]))
+    assert tw.histogram2d([1], [1], [tw.arange(3, device="cpu"), 2])[0].device == "cpu"
+
+
 def test_nothing_is_counted_over_a_range_that_is_not_finite():
     for special in (NAN, INF):
-        check(tw.histogram([1, special], 2)[0], np.int32([0, 0]))
+        check(tw.histogram(tw.array([1, special]), 2)[0], np.int32([0, 0]))
 
 
 def test_histograms_need_no_data():
@@ -164,6 +171,8 @@ def test_gradients(name):
     ("mistake", "kind", "pattern"),
     [
         (lambda x: tw.bincount(tw.array([4, -2])), ValueError, "bincount: x must not be negative, but holds -2"),
+        (lambda x: tw.histogram([1, NAN]), ValueError, "histogram: x must be finite"),
+        (lambda x: tw.histogram2d(x[0], np.float32([1, 2, INF])), ValueError, "histogram2d: y must be finite"),
         (lambda x: tw.bincount(x), TypeError, "bincount: x must be of an integer dtype"),
         (lambda x: tw.bincount(1), ValueError, "bincount: x must have 1 or more axes"),
         (lambda x: tw.bincount([1], []), ValueError, r"bincount: weights \(shape \(0,\)\)"),

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
@@ -125,12 +126,35 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
     return _given_edges(x, np.linspace(low, high, count + 1), exact and not rounds_range)
 
 
-def _counts(bins: Tensor, weights: Any, shape: tuple[int, ...], size: int) -> Tensor:
+def _beside(other: Any, x: Any, name: str, backend: Backend | None = None) -> Tensor:
+    """`x` as a tensor. Beside a float tensor NumPy's float64 takes the dtype that the tensor is computed in."""
+    source = classify(x, name)
+    follows = isinstance(source, HostData) and source.dtype is dtypes.float64 and isinstance(other, Tensor)
+    dtype = working_dtype(other.dtype) if follows and other.dtype.kind == "f" else source.dtype
+    return realize(source, name, dtype, backend_of([other]) or backend)
+
+
+def _backend_among(*arguments: Any) -> Backend | None:
+    """Of the first tensor, which may be in a pair of edges or of ranges."""
+    nested = (_backend_among(*each) for each in arguments if isinstance(each, list | tuple) and len(each) == 2)
+    return backend_of(arguments) or next(filter(None, nested), None)
+
+
+def _check_finite(x: Any, name: str, bins: Any, limits: Any) -> None:
+    """Data from the host that is to give its own range."""
+    source = classify(x, name)
+    if limits is not None or check.holds_several(bins) or isinstance(source, Tensor) or source.dtype.kind != "f":
+        return
+    if not np.isfinite(host_array(source, name, dtypes.float64)).all():
+        raise invalid(ValueError, f"{name} must be finite to give a range, but is {brief(x)}. Pass range=.")
+
+
+def _counts(bins: Tensor, weights: Any, data: Tensor, size: int) -> Tensor:
     if weights is None:
         return dense_bincount(bins, None, size)
-    weights = convert_to_tensor(weights, "weights", backend=bins._value.backend)
-    if weights.shape != shape:
-        message = f"weights (shape {weights.shape}) must have the shape of the data ({shape})."
+    weights = _beside(data, weights, "weights")
+    if weights.shape != data.shape:
+        message = f"weights (shape {weights.shape}) must have the shape of the data ({data.shape})."
         raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
     return dense_bincount(bins, ravel(cast(weights, numeric(weights.dtype))), size)
 
@@ -156,16 +180,17 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """How many elements fall in each bin, and the edges. A bin holds its left edge, and the last its right one too.
 
-    `bins` is the edges, or a number of even bins over `range`, which defaults to that of `x`; if that is not finite,
-    nothing is counted. Counts are int32, or sums of `weights`, or with `density` scaled to an integral of 1.
+    `bins` is the edges, or a number of even bins over `range`, which defaults to that of `x`; if a tensor's is not
+    finite, nothing is counted. Counts are int32, or sums of `weights`, or with `density` scaled to an integral of 1.
 
     >>> counts, edges = tw.histogram([1, 2, 2, 5], bins=2)
     >>> counts.tolist(), edges.tolist()
     ([3, 1], [1.0, 3.0, 5.0])
     """
-    data = convert_to_tensor(x, "x", backend=backend_of([bins, weights]))
+    data = convert_to_tensor(x, "x", backend=_backend_among(bins, range, weights))
+    _check_finite(x, "x", bins, range)
     places, edges = _binned(ravel(data), bins, range, exact=hasattr(x, "dtype"), rounds_range=True)
-    counts = _counts(places, weights, data.shape, edges.size - 1)
+    counts = _counts(places, weights, data, edges.size - 1)
     return _density(counts, edges) if density else counts, edges
 
 
@@ -185,21 +210,20 @@ def histogram2d(
     >>> tw.histogram2d([0, 0, 1], [0, 1, 1], bins=2)[0].tolist()
     [[1, 1], [0, 1]]
     """
-    backend = backend_of([x, y, bins, weights])
-    xs, ys = convert_to_tensor(x, "x", backend=backend), convert_to_tensor(y, "y", backend=backend)
+    backend = _backend_among(x, y, bins, range, weights)
+    xs, ys = _beside(y, x, "x", backend), _beside(x, y, "y", backend)
     if xs.shape != ys.shape or xs.ndim != 1:
         message = f"x and y must be vectors of one length, but have shapes {xs.shape} and {ys.shape}."
         raise invalid(ValueError, f"{message} Flatten them.")
     both_bins = (bins[0], bins[1]) if check.holds_several(bins) and len(bins) == 2 else (bins, bins)
     if range is not None and not (check.holds_several(range) and len(range) == 2):
         raise invalid(ValueError, f"range must have an entry for x and for y, but got {brief(range)}. Pass a pair.")
-    (rows, x_edges), (columns, y_edges) = (
-        _binned(data, count, limits, exact=hasattr(given, "dtype"), rounds_range=False)
-        for data, given, count, limits in zip(
-            (xs, ys), (x, y), both_bins, (None, None) if range is None else range, strict=True
-        )
-    )
+    binned, ranges = [], (None, None) if range is None else range
+    for name, data, given, count, limits in zip("xy", (xs, ys), (x, y), both_bins, ranges, strict=True):
+        _check_finite(given, name, count, limits)
+        binned.append(_binned(data, count, limits, exact=hasattr(given, "dtype"), rounds_range=False))
+    (rows, x_edges), (columns, y_edges) = binned
     height, width = x_edges.size - 1, y_edges.size - 1
     places = where((columns >= 0) & (columns < width), rows * width + columns, -1)
-    counts = reshaped(_counts(places, weights, xs.shape, height * width), (height, width))
+    counts = reshaped(_counts(places, weights, xs, height * width), (height, width))
     return _density(counts, x_edges, y_edges) if density else counts, x_edges, y_edges

@@ -54,11 +54,19 @@ OTHERS = {
     "triangles of a vector": lambda xp, x: [xp.tril(x[0, 0]), xp.triu(x[0, 0], 1)],
     "repeat by a tensor": lambda xp, x: [xp.repeat(x, xp.array([2, 0, 0, 130], "uint8"), 0), x.repeat(xp.array([2]))],
     "pad constants": lambda xp, x: xp.pad(x[0], ((1, 2), (2, 1)), constant_values=((1, 2), (3, 4))),
+    "pad with tensors": lambda xp, x: xp.pad(x[0], 1, constant_values=(x.min(), x.max())),
     "pad an empty axis": lambda xp, x: xp.pad(x[0, :0], 2, constant_values=7),
     "pad statistics": lambda xp, x: [
         xp.pad(x[0] % 100, (1, 2), mode, stat_length=length)
         for mode in ("maximum", "minimum", "mean", "median")
         for length in (None, (2, 3))
+    ],
+    "pad means of large integers": lambda xp, x: [xp.pad(x[0], 1, mode) for mode in ("mean", "median")],
+    "take by bools": lambda xp, x: [xp.take(x, x[0, 0] > 0), xp.take(x, [True, False], 1)],
+    "casting": lambda xp, x: [
+        x.astype("int64", "C", "safe"),
+        x.copy("F"),
+        xp.concat([x, x], dtype="uint8", casting="unsafe"),
     ],
     "pad oddly": lambda xp, x: [
         xp.pad(x[0, :n, :3], ((7, 1), (2, 9)), mode, reflect_type="odd")
@@ -80,7 +88,7 @@ OTHERS = {
         each.astype("int32") for order in "CF" for each in xp.unravel_index(x[0] % 60, (3, 4, 5), order)
     ],
     "divmod": lambda xp, x: [*divmod(x, 7), *divmod(1000, x | 1)],
-    "flat": lambda xp, x: [x.flat[::7], x.flat[[3, 1]]],
+    "flat": lambda xp, x: [x.flat[::7], x.flat[[3, 1]], xp.array(x.flat)],
 }
 
 
@@ -153,9 +161,18 @@ def test_methods_that_write():
         x.flat[::7] = 1
         x[1].put([0, -1, 4], [8, 9])
         x[2:].sort(1)
+        x[3].flat[2:9] = [4, 5, 6]
+        x[3, 4].real = 2
         return x
 
     check(program(tw.array(sample(SHAPE, "int16"))), program(sample(SHAPE, "int16")))
+
+
+def test_setting_a_part_of_complex_numbers():
+    x = tw.zeros(3, "complex64")
+    x.real = [1, 2, 3]
+    x[1:].imag = np.inf
+    check(x, np.complex64([1, complex(2, np.inf), complex(3, np.inf)]))
 
 
 def test_numpys_functions_reach_the_methods():
@@ -218,6 +235,11 @@ def test_the_references(ours, numpys):
 MISTAKES = [
     (lambda x: x.T.reshape(6, copy=False), ValueError, "reshape: .*without a copy"),
     (lambda x: x.ravel("K"), ValueError, "ravel: order cannot be 'K'"),
+    (lambda x: x.copy("X"), ValueError, "copy: order cannot be 'X'"),
+    (lambda x: x.astype("int32", casting="safe"), TypeError, "astype: casting='safe' does not allow float32"),
+    (lambda x: tw.hstack([x, x], dtype="int32"), TypeError, "hstack: casting='same_kind' does not allow float32"),
+    (lambda x: setattr(x, "imag", 1), TypeError, "set_part: .*no imaginary part"),
+    (lambda x: x.partition(0, kind="quick"), ValueError, "partition: kind cannot be 'quick'"),
     (lambda x: tw.expand_dims(x, 3), AxisError, "expand_dims: axis 3"),
     (lambda x: x.squeeze(0), ValueError, "squeeze: only an axis of length 1"),
     (lambda x: tw.moveaxis(x, (0, 1), 0), ValueError, "moveaxis: source"),

@@ -95,6 +95,15 @@ def test_full_broadcasts_its_value():
 
 def test_like_follows_the_device():
     assert tw.zeros_like(tw.ones(2, device="cpu")).device == "cpu"
+    assert tw.arange(tw.array(2, device="cpu")).device == "cpu"
+
+
+def test_numpys_keywords():
+    x = tw.ones(2, "int32", "F")
+    assert tw.array(x, copy=None) is x
+    check(tw.array([1, 1], ndmin=3, order="C"), np.int32([[[1, 1]]]))
+    check(tw.zeros_like(x, order="C"), np.int32([0, 0]))
+    check(tw.arange(stop=2), np.int32([0, 1]))
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ def test_spaces(name, endpoint, num):
 def test_ends_are_exact():
     check(tw.geomspace(-tw.array(LOW), -HIGH, 7)[::6], -np.stack(np.broadcast_arrays(LOW, HIGH)))
     check(tw.linspace(-3e38, 3e38, 3), np.float32([-3e38, 0, 3e38]))
+    check(tw.linspace(0, np.inf, 3), np.float32([np.nan, np.inf, np.inf]))
     check(tw.logspace(-30, 30, 61), np.logspace(-30, 30, 61).astype(np.float32))
 
 

@@ -220,6 +220,10 @@ def test_logsumexp(backend, arguments):
     check(tw.logsumexp(*arguments), scipy_call("special.logsumexp", *arguments), 2e-6)
 
 
+def test_a_whole_quantile_is_not_interpolated(backend):
+    check(tw.quantile([-np.inf, 2, np.inf], [0, 1]), np.float32([-np.inf, np.inf]))
+
+
 def test_a_quantile_out_of_range_in_a_tensor_is_nan(backend):
     for method in ("linear", "lower"):
         check(tw.quantile([1, 2], tw.array([-0.1, 1, 1.1, NAN]), method=method), np.float32([NAN, 2, NAN, NAN]))

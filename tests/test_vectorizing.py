@@ -16,6 +16,7 @@ A, B = sample((2, 3, 4), "int32") >> 20, sample((3, 4), "int32", 1) >> 20
         (lambda a, *, b: (a + b, a > b), {}, (A[0, 0],), {"b": B}),
         (lambda a, table, k: a * len(table) + k[0], {"excluded": {1, "k"}}, (B, "abc"), {"k": [2]}),
         (lambda m, v: (m @ v, v.max()), {"signature": "(m,n), (n) -> (m),()"}, (A, B[:, None]), {}),
+        (lambda a: (a / 2, a), {"otypes": "i?"}, (B,), {}),
         (lambda v: v[::2], {"signature": "(n)->(k)"}, (A,), {}),
     ],
 )

@@ -22,18 +22,26 @@ class NumPyMethods:
         """See `tw.real`."""
         return tw.real(self)
 
+    @real.setter
+    def real(self: Any, values: TensorLike) -> None:
+        tw.ops.updates.set_part(self, "real", values)
+
     @property
     def imag(self: Any) -> Tensor:
         """See `tw.imag`."""
         return tw.imag(self)
 
-    def astype(self: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
-        """See `tw.astype`."""
-        return tw.astype(self, dtype, copy=copy)
+    @imag.setter
+    def imag(self: Any, values: TensorLike) -> None:
+        tw.ops.updates.set_part(self, "imag", values)
 
-    def copy(self: Any) -> Tensor:
+    def astype(self: Any, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
+        """See `tw.astype`. `casting` is as in `tw.can_cast`."""
+        return tw.ops.data_types.astype(self, dtype, order, casting, copy=copy)
+
+    def copy(self: Any, order: str = "C") -> Tensor:
         """See `tw.copy`."""
-        return tw.copy(self)
+        return tw.copy(self, order)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> Tensor:
         """See `tw.view`."""
@@ -225,17 +233,17 @@ class NumPyMethods:
         """Sort in place. See `tw.sort`."""
         self[...] = tw.sort(self, tw.ops.check.whole_number(axis, "axis"), kind, **options)
 
-    def partition(self: Any, kth: Axes, axis: int = -1) -> None:
+    def partition(self: Any, kth: Axes, axis: int = -1, kind: str = "introselect") -> None:
         """Partition in place. See `tw.partition`."""
-        self[...] = tw.partition(self, kth, tw.ops.check.whole_number(axis, "axis"))
+        self[...] = tw.partition(self, kth, tw.ops.check.whole_number(axis, "axis"), kind)
 
     def argsort(self: Any, axis: int | None = -1, kind: str | None = None, **options: Any) -> Tensor:
         """See `tw.argsort`."""
         return tw.argsort(self, axis, kind, **options)
 
-    def argpartition(self: Any, kth: Axes, axis: int | None = -1) -> Tensor:
+    def argpartition(self: Any, kth: Axes, axis: int | None = -1, kind: str = "introselect") -> Tensor:
         """See `tw.argpartition`."""
-        return tw.argpartition(self, kth, axis)
+        return tw.argpartition(self, kth, axis, kind)
 
     def searchsorted(
         self: Any, v: TensorLike, side: Literal["left", "right"] = "left", sorter: TensorLike | None = None

@@ -112,6 +112,12 @@ def one_of(value: Any, choices: Collection[str], name: str) -> None:
         raise invalid(ValueError, f"{name} cannot be {brief(value)}. Use one of {known}.")
 
 
+def layout(order: Any) -> None:
+    """NumPy's choice of a layout in memory, which changes nothing that a tensor shows."""
+    if order is not None:
+        one_of(order, ("C", "F", "A", "K"), "order")
+
+
 def broadcastable(tensors: dict[str, Tensor]) -> Shape:
     try:
         return broadcast_shapes(*[tensor._value.shape for tensor in tensors.values()])

@@ -1,4 +1,7 @@
-"""Making tensors. Each function takes ``device=``, which defaults to the current backend or to that of its tensor."""
+"""Making tensors. Each function takes ``device=``, which defaults to the current backend or to that of its tensor.
+
+NumPy's ``order=`` is accepted and changes nothing, since a tensor's layout in memory cannot be seen.
+"""
 
 import math
 import numbers
@@ -40,18 +43,37 @@ __all__ = [
 
 
 @op
-def array(data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def array(
+    data: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    order: str = "K",
+    ndmin: int = 0,
+    device: DeviceLike | None = None,
+) -> Tensor:
     """A new tensor with a copy of `data`. NumPy arrays keep their dtype; Python numbers become int32 or float32.
+
+    `copy` is as in `asarray`. Axes of length 1 are added in front until there are `ndmin`.
 
     >>> tw.array([[1, 2], [3, 4.5]]).dtype
     float32
     """
-    return asarray(data, dtype, device=device, copy=True)
+    x = asarray(data, dtype, order, device=device, copy=copy)
+    missing = check.whole_number(ndmin, "ndmin") - x.ndim
+    return x[(None,) * missing] if missing > 0 else x
 
 
 @op
 def asarray(
-    data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None, copy: bool | None = None
+    data: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
 ) -> Tensor:
     """Like `array`, but a tensor that needs no conversion is returned as it is.
 
@@ -62,6 +84,7 @@ def asarray(
     >>> tw.asarray(x) is x
     True
     """
+    check.layout(order)
     wanted = None if dtype is None else as_dtype(dtype)
     source = classify(data, "data", wanted)
     wanted = wanted or source.dtype
@@ -86,7 +109,7 @@ def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend
 
 
 @op
-def copy(x: TensorLike, /) -> Tensor:
+def copy(x: TensorLike, /, order: str = "K") -> Tensor:
     """An independent tensor with the same elements, laid out in row-major order.
 
     >>> x = tw.zeros(2)
@@ -95,7 +118,7 @@ def copy(x: TensorLike, /) -> Tensor:
     >>> x.tolist()
     [0.0, 0.0]
     """
-    return array(x)
+    return array(x, order=order)
 
 
 @op
@@ -127,13 +150,19 @@ def _transfer(x: Tensor, target: Backend) -> Tensor:
 
 @op
 def full(
-    shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    shape: ShapeLike,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Tensor:
     """A tensor filled with `fill_value`, which is broadcast. The dtype defaults to the value's.
 
     >>> tw.full(3, 7).tolist()
     [7, 7, 7]
     """
+    check.layout(order)
     lengths = check.shape(shape)
     source = classify(fill_value, "fill_value")
     wanted = source.dtype if dtype is None else as_dtype(dtype)
@@ -146,33 +175,39 @@ def full(
 
 
 @op
-def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def zeros(
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
+) -> Tensor:
     """A tensor of zeros.
 
     >>> tw.zeros((1, 2)).tolist()
     [[0.0, 0.0]]
     """
-    return full(shape, 0, float if dtype is None else dtype, device=device)
+    return full(shape, 0, float if dtype is None else dtype, order, device=device)
 
 
 @op
-def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def ones(
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
+) -> Tensor:
     """A tensor of ones.
 
     >>> tw.ones(2, "int8").tolist()
     [1, 1]
     """
-    return full(shape, 1, float if dtype is None else dtype, device=device)
+    return full(shape, 1, float if dtype is None else dtype, order, device=device)
 
 
 @op
-def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
+def empty(
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
+) -> Tensor:
     """A tensor whose elements are yet to be written.
 
     >>> tw.empty((2, 3)).shape
     (2, 3)
     """
-    return zeros(shape, dtype, device=device)
+    return zeros(shape, dtype, order, device=device)
 
 
 @op
@@ -181,6 +216,7 @@ def full_like(
     /,
     fill_value: TensorLike,
     dtype: DTypeLike | None = None,
+    order: str = "K",
     *,
     shape: ShapeLike | None = None,
     device: DeviceLike | None = None,
@@ -195,7 +231,7 @@ def full_like(
         shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
     if device is None and isinstance(like, Tensor):
         device = like.device
-    return full(shape, fill_value, like.dtype if dtype is None else dtype, device=device)
+    return full(shape, fill_value, like.dtype if dtype is None else dtype, order, device=device)
 
 
 @op
@@ -203,6 +239,7 @@ def zeros_like(
     x: TensorLike,
     /,
     dtype: DTypeLike | None = None,
+    order: str = "K",
     *,
     shape: ShapeLike | None = None,
     device: DeviceLike | None = None,
@@ -212,7 +249,7 @@ def zeros_like(
     >>> tw.zeros_like([1, 2]).tolist()
     [0, 0]
     """
-    return full_like(x, 0, dtype, shape=shape, device=device)
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
 @op
@@ -220,6 +257,7 @@ def ones_like(
     x: TensorLike,
     /,
     dtype: DTypeLike | None = None,
+    order: str = "K",
     *,
     shape: ShapeLike | None = None,
     device: DeviceLike | None = None,
@@ -229,7 +267,7 @@ def ones_like(
     >>> tw.ones_like([0.5, 2.5]).tolist()
     [1.0, 1.0]
     """
-    return full_like(x, 1, dtype, shape=shape, device=device)
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
 @op
@@ -237,6 +275,7 @@ def empty_like(
     x: TensorLike,
     /,
     dtype: DTypeLike | None = None,
+    order: str = "K",
     *,
     shape: ShapeLike | None = None,
     device: DeviceLike | None = None,
@@ -246,12 +285,12 @@ def empty_like(
     >>> tw.empty_like([[1, 2]]).shape
     (1, 2)
     """
-    return zeros_like(x, dtype, shape=shape, device=device)
+    return zeros_like(x, dtype, order, shape=shape, device=device)
 
 
 @op
 def arange(
-    start: float,
+    start: float | None = None,
     stop: float | None = None,
     step: float | None = None,
     dtype: DTypeLike | None = None,
@@ -263,10 +302,12 @@ def arange(
     >>> tw.arange(1, 8, 3).tolist()
     [1, 4, 7]
     """
+    if device is None and (backend := backend_of([start, stop, step])):
+        device = backend.device
     if stop is None:
-        start, stop = 0, start
+        start, stop = None, start
     start, stop, step = (
-        finite_number(start, "start"),
+        0 if start is None else finite_number(start, "start"),
         finite_number(stop, "stop"),
         1 if step is None else finite_number(step, "step"),
     )
@@ -285,13 +326,20 @@ def arange(
 
 @op
 def eye(
-    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Tensor:
     """An N by M matrix with ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere.
 
     >>> tw.eye(2, 3, k=1, dtype="int32").tolist()
     [[0, 1, 0], [0, 0, 1]]
     """
+    check.layout(order)
     rows = check.length(N, "N")
     columns = rows if M is None else check.length(M, "M")
     k = max(-rows, min(check.whole_number(k, "k"), columns))

@@ -12,9 +12,8 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote, real_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Bitcast
-from tensorweft.ops import check
+from tensorweft.ops import check, creation
 from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.creation import astype
 
 __all__ = ["can_cast", "cast", "finfo", "iinfo", "isdtype", "result_type", "view"]
 
@@ -137,7 +136,22 @@ def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
     >>> tw.cast([1.9, -1.9], "int32").tolist()
     [1, -1]
     """
-    return astype(x, dtype)
+    return creation.astype(x, dtype)
+
+
+@op
+def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool) -> Tensor:
+    """With the arguments of ndarray's method."""
+    check.layout(order)
+    if casting != "unsafe":
+        check_cast(x.dtype, as_dtype(dtype), casting)
+    return creation.astype(x, dtype, copy=copy)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if not can_cast(source, target, casting):
+        message = f"casting={casting!r} does not allow {source} to become {target}."
+        raise invalid(TypeError, f"{message} Choose another dtype, or pass casting='unsafe'.")
 
 
 @op

@@ -27,13 +27,15 @@ def _listed(data: Any) -> list[Any]:
 
 @op
 def assert_equal(
-    x: TensorLike, y: TensorLike, /, data: Any = None, summarize: int = 3, message: str | None = None
+    x: TensorLike, y: TensorLike, /, data: Any = None, summarize: int | None = None, message: str | None = None
 ) -> None:
-    """Raise AssertionError unless ``x == y`` everywhere. It shows `message`, `summarize` differences, and `data`.
+    """Raise AssertionError unless ``x == y`` everywhere.
+
+    It shows `message`, the first `summarize` differences (by default 3), and `data`.
 
     >>> tw.debug.assert_equal([2, 2], 2)
     """
-    differs, most = not_equal(x, y), check.length(summarize, "summarize")
+    differs, most = not_equal(x, y), 3 if summarize is None else check.length(summarize, "summarize")
     if _holds_any(differs):
         a, b = (broadcast_to(each, differs.shape) for each in convert_together([x, y]))
         shown = [f"at {place} {a[place]} != {b[place]}" for place in _places(differs, most)]

@@ -14,7 +14,6 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Take
 from tensorweft.ops import check, views
@@ -28,8 +27,10 @@ from tensorweft.ops.manipulation import broadcast_arrays, reshaped, sliced
 __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
 
 
-def _integers(indices: Any, name: str, kind: type[Exception] = TypeError) -> Any:
+def _integers(indices: Any, name: str, kind: type[Exception] = TypeError, *, bools: bool = False) -> Any:
     array = on_host_or_device(indices, name)
+    if bools and array.dtype.kind == "b":
+        return array.astype(np.int32)
     if array.dtype.kind not in "iu" and (array.size or isinstance(array, Tensor)):
         raise invalid(
             kind, f"{name} must be of an integer dtype, but got {array.dtype}. Convert with astype or dtype=."
@@ -61,7 +62,7 @@ def take(
 def in_range(indices: TensorLike, x: Tensor, axis: int, mode: str) -> Tensor:
     """Positions on an axis of `x`, after `take`'s `mode`."""
     check.one_of(mode, ("raise", "wrap", "clip"), "mode")
-    given, length = _integers(indices, "indices"), x.shape[axis]
+    given, length = _integers(indices, "indices", bools=True), x.shape[axis]
     if mode == "raise" or not length:
         return convert_to_tensor(checked_positions(given, length, axis), "indices", backend=x._value.backend)
     wide = dtypes.uint64 if given.dtype.kind == "u" else dtypes.int64
@@ -112,7 +113,7 @@ def choose(x: Tensor, choices: Sequence[TensorLike], out: Tensor | None, mode: s
     operands = {f"choices[{i}]": each for i, each in enumerate(check.sequence(choices, "choices"))}
     x, *options = broadcast_arrays(x, *common_operands(operands, backend=x._value.backend).values())
     stacked = stack(options)
-    positions = in_range(cast(x, numeric(x.dtype)), stacked, 0, mode)
+    positions = in_range(x, stacked, 0, mode)
     return views.deliver(take_along_axis(stacked, positions[None], 0).squeeze(0), out)
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Concatenate
 from tensorweft.ops import check, views
-from tensorweft.ops.convert import common_operands, convert_to_tensor
+from tensorweft.ops.convert import classify, common_operands, convert_to_tensor
+from tensorweft.ops.data_types import check_cast
 from tensorweft.ops.manipulation import atleast_3d, part, reshaped, sliced, with_rank
 
 __all__ = [
@@ -34,14 +35,20 @@ __all__ = [
 
 @op
 def concatenate(
-    arrays: Iterable[TensorLike], /, axis: int | None = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
+    arrays: Iterable[TensorLike],
+    /,
+    axis: int | None = 0,
+    out: Tensor | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
 ) -> Tensor:
     """Join tensors along an existing axis. With ``axis=None`` they are flattened first.
 
     >>> tw.concatenate([[1, 2], [3]]).tolist()
     [1, 2, 3]
     """
-    xs = _tensors_to_join(arrays, dtype)
+    xs = _tensors_to_join(arrays, dtype, casting)
     if axis is None:
         xs, axis = [reshaped(x, (x.size,)) for x in xs], 0
     first = xs[0]
@@ -57,14 +64,20 @@ def concatenate(
 
 @op
 def stack(
-    arrays: Iterable[TensorLike], /, axis: int = 0, out: Tensor | None = None, *, dtype: DTypeLike | None = None
+    arrays: Iterable[TensorLike],
+    /,
+    axis: int = 0,
+    out: Tensor | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
 ) -> Tensor:
     """Join tensors of one shape along a new axis.
 
     >>> tw.stack([[1, 2], [3, 4]], axis=1).tolist()
     [[1, 3], [2, 4]]
     """
-    xs = _tensors_to_join(arrays, dtype)
+    xs = _tensors_to_join(arrays, dtype, casting)
     shape = xs[0].shape
     for i, x in enumerate(xs):
         if x.shape != shape:
@@ -75,21 +88,40 @@ def stack(
     return views.deliver(ENGINE.run_kernel(Concatenate, {"xs": [reshaped(x, each) for x in xs]}, {"axis": axis}), out)
 
 
-def _tensors_to_join(arrays: Iterable[TensorLike], dtype: DTypeLike | None) -> list[Tensor]:
+def _tensors_to_join(
+    arrays: Iterable[TensorLike], dtype: DTypeLike | None = None, casting: str = "same_kind"
+) -> list[Tensor]:
     operands = {f"arrays[{i}]": x for i, x in enumerate(check.sequence(arrays, "arrays"))}
     if not operands:
         raise invalid(ValueError, "arrays must hold a tensor to give the shape, but is empty. Pass at least one.")
-    return list(common_operands(operands, None if dtype is None else lambda _: dtypes.as_dtype(dtype)).values())
+
+    def joined_as(promoted: DType) -> DType:
+        wanted = promoted if dtype is None else dtypes.as_dtype(dtype)
+        if dtype is not None or casting != "same_kind":
+            for x in operands.values():
+                if type(x) not in dtypes.PYTHON_DEFAULTS:
+                    check_cast(classify(x, "arrays").dtype, wanted, casting)
+        return wanted
+
+    return list(common_operands(operands, joined_as).values())
 
 
 @op
-def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
+def concat(
+    arrays: Iterable[TensorLike],
+    /,
+    axis: int | None = 0,
+    out: Tensor | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Tensor:
     """The Array API's name for `concatenate`.
 
     >>> tw.concat([[1, 2], [3]]).tolist()
     [1, 2, 3]
     """
-    return concatenate(arrays, axis)
+    return concatenate(arrays, axis, out, dtype=dtype, casting=casting)
 
 
 @op
@@ -103,23 +135,23 @@ def append(x: TensorLike, /, values: TensorLike, axis: int | None = None) -> Ten
 
 
 @op
-def vstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+def vstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Tensor:
     """Join along the first axis. Vectors are rows.
 
     >>> tw.vstack([[1, 2], [3, 4]]).tolist()
     [[1, 2], [3, 4]]
     """
-    return concatenate([with_rank(x, 2) for x in _tensors_to_join(arrays, dtype)])
+    return concatenate([with_rank(x, 2) for x in _tensors_to_join(arrays, dtype, casting)])
 
 
 @op
-def hstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+def hstack(arrays: Iterable[TensorLike], /, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Tensor:
     """Join along the second axis, or vectors end to end.
 
     >>> tw.hstack([[[1], [2]], [[3], [4]]]).tolist()
     [[1, 3], [2, 4]]
     """
-    xs = [with_rank(x, 1) for x in _tensors_to_join(arrays, dtype)]
+    xs = [with_rank(x, 1) for x in _tensors_to_join(arrays, dtype, casting)]
     return concatenate(xs, int(xs[0].ndim > 1))
 
 
@@ -130,7 +162,7 @@ def dstack(arrays: Iterable[TensorLike], /) -> Tensor:
     >>> tw.dstack([[1, 2], [3, 4]]).tolist()
     [[[1, 3], [2, 4]]]
     """
-    return concatenate([atleast_3d(x) for x in _tensors_to_join(arrays, None)], 2)
+    return concatenate([atleast_3d(x) for x in _tensors_to_join(arrays)], 2)
 
 
 @op

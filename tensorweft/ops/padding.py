@@ -4,19 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, elementwise
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops import check
+from tensorweft.ops.convert import cast, classify, convert_to_tensor
 from tensorweft.ops.creation import full
 from tensorweft.ops.gathering import take
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part
 from tensorweft.ops.quantiles import median
 from tensorweft.ops.ranges import linspace
+from tensorweft.ops.sorting import sort
 
 __all__ = ["pad"]
 
@@ -86,8 +88,8 @@ def pad(
 
 def _pairs(given: Any, rank: int, name: str) -> list[Any]:
     try:
-        if isinstance(given, Tensor) and name.endswith("values"):
-            return list(broadcast_to(given, (rank, 2)))
+        if given is not None and name.endswith("values") and isinstance(source := classify(given, name), Tensor):
+            return list(broadcast_to(source, (rank, 2)))
         pairs: list[Any] = np.broadcast_to(np.array(given, object), (rank, 2)).tolist()
     except ValueError:
         message = f"{name} must be one value, a pair, or a pair for each of {rank} axes, but got {brief(given)}."
@@ -102,9 +104,8 @@ def _border(x: Tensor, axis: int, width: int, mode: str, value: Any) -> Tensor:
         return full(shape, 0 if value is None or width == 0 else value, x.dtype, device=x.device)
     if mode in _STATISTICS:
         count = length if value is None else check.length(value, "stat_length")
-        statistic = _STATISTICS[mode](part(x, axis, slice(max(length - count, 0), None)), axis, keepdims=True)
-        rounds = x.dtype.kind in "iu" and statistic.dtype.kind == "f"
-        return broadcast_to(cast(elementwise.rint(statistic) if rounds else statistic, x.dtype), shape)
+        statistic = _statistic(part(x, axis, slice(max(length - count, 0), None)), axis, mode)
+        return broadcast_to(cast(statistic, x.dtype), shape)
     if mode == "linear_ramp":
         edge = cast(moveaxis(x, axis, 0)[-1], working_dtype(x.dtype))
         return flip(linspace(0 if value is None else value, edge, width, False, dtype=x.dtype, axis=axis), axis)
@@ -113,6 +114,20 @@ def _border(x: Tensor, axis: int, width: int, mode: str, value: Any) -> Tensor:
     period = {"wrap": length, "reflect": 2 * length - 2, "symmetric": 2 * length}[mode]
     phases = np.arange(length, length + width) % period
     return take(x, np.where(phases < length, phases, period - phases - (mode == "symmetric")), axis)
+
+
+def _statistic(x: Tensor, axis: int, mode: str) -> Tensor:
+    """The mean of integers is rounded to even, without floats, which would lose the digits of large ones."""
+    if x.dtype.kind not in "iu" or mode not in ("mean", "median") or x.shape[axis] == 0:
+        result: Tensor = _STATISTICS[mode](x, axis, keepdims=True)
+        return result
+    if mode == "median":
+        x = part(sort(x, axis), axis, slice((x.shape[axis] - 1) // 2, x.shape[axis] // 2 + 1))
+    count = x.shape[axis]
+    shares, rests = divmod(cast(x, dtypes.int64 if x.dtype.kind == "i" else dtypes.uint64), count)
+    carried, rest = divmod(rests.sum(axis, keepdims=True), count)
+    floor = shares.sum(axis, keepdims=True) + carried
+    return floor + (2 * rest + floor % 2 > count)
 
 
 def _reflect_oddly(x: Tensor, axis: int, before: int, after: int, skip: int) -> Tensor:

@@ -121,6 +121,8 @@ def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
     if rows.shape[-1] == 0:
         message = f"an empty axis has no quantiles, but x has shape {x.shape} and axes are {axes}."
         raise invalid(IndexError, f"{message} Check x.size first, or reduce another axis.")
+    if method == "linear" and scale == 1 and classify(q, "q").dtype.kind in "biu":
+        method = "lower"  # as in NumPy, a whole q is not interpolated, which would make NaN of an infinity
     below, fraction, needed = _places(q, scale, method, rows, dtype)
     ordered = _selected(rows, needed)
     shape = (*below.shape, *(with_unit_axes if keepdims else without_axes)(x.shape, axes))

@@ -1,5 +1,6 @@
 """Evenly spaced samples, and grids of them."""
 
+import math
 import numbers
 from typing import Any
 
@@ -55,6 +56,8 @@ def _between_numbers(
             for pick in (np.real, np.imag)
         )
         return elementwise.from_parts(real, imag)
+    if dtype.kind == "f" and not (math.isfinite(start) and math.isfinite(stop)):
+        return _from_numpy(np.linspace, dtype, 0, device, num, endpoint, start=start, stop=stop)
     start, stop = finite_number(start, "start"), finite_number(stop, "stop")
     if dtype.kind != "f":  # which integer each value falls to is decided by float64's last bit
         return array(np.linspace(start, stop, num, endpoint, dtype=dtype._stored), dtype, device=device)

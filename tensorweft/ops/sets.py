@@ -162,15 +162,23 @@ def unique_values(x: TensorLike, /) -> Tensor:
 
 @op
 def isin(
-    element: TensorLike, test_elements: TensorLike, /, assume_unique: bool = False, invert: bool = False
+    element: TensorLike,
+    test_elements: TensorLike,
+    /,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
 ) -> Tensor:
     """Whether each of `element` is among `test_elements`, or with `invert` is not. NaN never is.
 
-    It sorts `test_elements` and searches them, so `assume_unique` changes nothing.
+    It sorts `test_elements` and searches them, so `assume_unique` and `kind` change nothing.
 
     >>> tw.isin([1, 2, 3], [3, 1]).tolist()
     [True, False, True]
     """
+    if kind is not None:
+        check.one_of(kind, ("sort", "table"), "kind")
     if isinstance(test_elements, set | frozenset):
         test_elements = list(test_elements)
     values, members = map(detached, comparable({"element": element, "test_elements": test_elements}))

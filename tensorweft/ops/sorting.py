@@ -36,7 +36,8 @@ def _check_kind(kind: Any, stable: bool | None) -> None:
         raise invalid(ValueError, f"kind={kind!r} and stable={stable} cannot both be given. Leave out kind.")
 
 
-def _partitioned(name: str, x: Any, kth: Any, axis: Any) -> Tensor:
+def _partitioned(name: str, x: Any, kth: Any, axis: Any, kind: Any) -> Tensor:
+    check.one_of(kind, ("introselect",), "kind")
     x, axis = _with_axis(name, x, axis)
     length = x.shape[axis]
     for position in check.whole_numbers(kth, "kth"):
@@ -85,23 +86,23 @@ def argsort(
 
 
 @op
-def partition(x: TensorLike, /, kth: Axes, axis: int | None = -1) -> Tensor:
+def partition(x: TensorLike, /, kth: Axes, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """Put the `kth` smallest elements in their sorted places, with no larger one before. It costs a whole sort.
 
     >>> tw.partition([7, 1, 4], 1)[1].item()
     4
     """
-    return _partitioned(Sort, x, kth, axis)
+    return _partitioned(Sort, x, kth, axis, kind)
 
 
 @op
-def argpartition(x: TensorLike, /, kth: Axes, axis: int | None = -1) -> Tensor:
+def argpartition(x: TensorLike, /, kth: Axes, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """The positions, as int32, that partition `x`. It costs a whole sort.
 
     >>> tw.argpartition([7, 1, 4], 1)[1].item()
     2
     """
-    return _partitioned(ArgSort, x, kth, axis)
+    return _partitioned(ArgSort, x, kth, axis, kind)
 
 
 @op

@@ -4,14 +4,17 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import numpy as np
+
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import convert_together
+from tensorweft.ops.convert import convert_to_tensor, convert_together
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, sliced
@@ -28,12 +31,17 @@ _SIGNATURE = rf"{_CORE}(,{_CORE})*->{_CORE}(,{_CORE})*"
 
 @op
 def vectorize(
-    pyfunc: Callable[..., Any], /, *, excluded: Collection[int | str] | None = None, signature: str | None = None
+    pyfunc: Callable[..., Any],
+    /,
+    otypes: Iterable[DTypeLike] | None = None,
+    *,
+    excluded: Collection[int | str] | None = None,
+    signature: str | None = None,
 ) -> Callable[..., Any]:
     """Turn a function of single elements into one of tensors that broadcast. It is called once for each element.
 
     With a `signature` such as ``"(m,n),(n)->(m)"`` it gets whole last axes. The arguments whose positions or names are
-    `excluded` reach it as they are.
+    `excluded` reach it as they are. `otypes` has a dtype for each result.
 
     >>> tw.vectorize(lambda row, k: row.sum() * k, signature="(n),()->()")([[1, 2], [3, 4]], 10).tolist()
     [30, 70]
@@ -41,6 +49,9 @@ def vectorize(
     if not callable(pyfunc):
         raise invalid(TypeError, f"pyfunc must be a function, but got {brief(pyfunc)}. Write vectorize(f)(x).")
     skipped, (inputs, outputs) = frozenset(excluded or ()), _parse(signature)
+    wanted = (
+        None if otypes is None else [as_dtype(np.dtype(each) if isinstance(otypes, str) else each) for each in otypes]
+    )
 
     @op
     @functools.wraps(pyfunc, updated=())
@@ -52,7 +63,7 @@ def vectorize(
             filled = given | dict(zip(keys, blocks, strict=True))
             return pyfunc(*(filled[i] for i in range(len(args))), **{key: filled[key] for key in kwargs})
 
-        return _map(call, convert_together(given[key] for key in keys), inputs, outputs) if keys else call()
+        return _map(call, convert_together(given[key] for key in keys), inputs, outputs, wanted) if keys else call()
 
     return vectorized
 
@@ -83,7 +94,13 @@ def _cores(declared: list[Core] | None, count: int, what: str) -> list[Core]:
     return declared or [[]] * count
 
 
-def _map(call: Callable[..., Any], xs: list[Tensor], inputs: list[Core] | None, outputs: list[Core] | None) -> Any:
+def _map(
+    call: Callable[..., Any],
+    xs: list[Tensor],
+    inputs: list[Core] | None,
+    outputs: list[Core] | None,
+    otypes: list[DType] | None,
+) -> Any:
     lengths: dict[str, int] = {}
     outers = [_outer_shape(x, core, lengths) for x, core in zip(xs, _cores(inputs, len(xs), "arguments"), strict=True)]
     batch, blocks = broadcast_shapes(*outers), [x.shape[len(outer) :] for x, outer in zip(xs, outers, strict=True)]
@@ -95,9 +112,12 @@ def _map(call: Callable[..., Any], xs: list[Tensor], inputs: list[Core] | None, 
         results = [call(*(zeros(block, x.dtype, device=x.device) for x, block in zip(xs, blocks, strict=True)))]
     several = isinstance(results[0], tuple)
     columns: list[Any] = list(zip(*results, strict=True)) if several else [results]
-    gathered = []
-    for column, core in zip(columns, _cores(outputs, len(columns), "results"), strict=True):
-        joined = stack(convert_together([xs[0], *column], "results")[1:])
+    if otypes is not None and len(otypes) != len(columns):
+        raise invalid(ValueError, f"otypes has {len(otypes)} dtypes, but there are {len(columns)} results. Correct it.")
+    gathered, backend = [], xs[0]._value.backend
+    for i, (column, core) in enumerate(zip(columns, _cores(outputs, len(columns), "results"), strict=True)):
+        dtype = otypes[i] if otypes else None
+        joined = stack([convert_to_tensor(each, "a result", dtype=dtype, backend=backend) for each in column])
         if len(_outer_shape(joined, core, lengths)) != 1:
             message = f"each result must have the axes ({','.join(core)}), but has shape {joined.shape[1:]}."
             raise invalid(ValueError, f"{message} Name them in signature=.")

@@ -78,3 +78,11 @@ def test_training_holds_memory_flat_and_compiles_only_at_first(gpu, device):
             done += epoch()
             assert tw.memory().live_bytes == live
     assert (profile.compiles, profile.fallbacks) == (0, [])
+
+
+def test_the_buffer_of_a_tensor_in_a_cycle_can_be_used_again(fresh_gpu):
+    cycle = [tw.array([1.0, 2.0])]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert (tw.ones(2) + 1).tolist() == [2, 2]

@@ -66,6 +66,8 @@ class Pool:
         """The handles of buffers in use whose contents are lost. They are never used again."""
         self._flush = flush
         self._size_for = functools.lru_cache(maxsize=1024)(functools.partial(size_class, self.largest))
+        # Else the cycle collector would release the handle of a tensor in a cycle, just as its lease hands it back.
+        self._existing: set[Buffer] = set()
         self._numbers = itertools.count()
         self._returns: collections.deque[tuple[Buffer, int]] = collections.deque()
         self._idle: collections.OrderedDict[int, Buffer] = collections.OrderedDict()  # by number, longest idle first
@@ -87,6 +89,7 @@ class Pool:
                 self._flush()  # a browser that runs out of memory drops the whole batch
             handle = self.with_room(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)
+            self._existing.add(buffer)
         self.ledger.charge(nbytes)
         return Lease(buffer, nbytes, self._returns)
 
@@ -111,7 +114,7 @@ class Pool:
             self.ledger.live -= nbytes
             if self.spoiled and buffer.handle in self.spoiled:
                 self.spoiled.remove(buffer.handle)
-                self.driver.destroy_buffer(buffer.handle)
+                self._destroy(buffer)
                 continue
             self.idle_bytes += buffer.size
             self._idle[buffer.number] = buffer
@@ -131,9 +134,13 @@ class Pool:
         self.collect()
         self._trim(0, 0)
 
+    def _destroy(self, buffer: Buffer) -> None:
+        self._existing.remove(buffer)
+        self.driver.destroy_buffer(buffer.handle)
+
     def _trim(self, most_bytes: int, most_buffers: int) -> None:
         self._flush()  # submitting work that uses a destroyed buffer aborts the process
         while self._idle and (self.idle_bytes > most_bytes or len(self._idle) > most_buffers):
             _, buffer = self._idle.popitem(last=False)
             self.idle_bytes -= buffer.size
-            self.driver.destroy_buffer(buffer.handle)
+            self._destroy(buffer)

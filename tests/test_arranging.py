@@ -157,7 +157,8 @@ def test_gradients(name):
 
 def test_methods_that_write():
     def program(x):
-        x[0].fill(3)
+        x[0].fill(x.item((1, 2, 3)))
+        x[3].flat = [4, 5]
         x.flat[::7] = 1
         x[1].put([0, -1, 4], [8, 9])
         x[2:].sort(1)

@@ -142,10 +142,11 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         """`numpy`, to await without blocking the event loop. It gives the elements as they are at this call."""
         return _read(self._current().concrete().alias())
 
-    def item(self, *position: int) -> Any:
+    def item(self, *position: Any) -> Any:
         """As a Python number: the only element, or the one at a position in the flattened tensor or on each axis."""
         if position:
-            return (self.flat[position] if len(position) == 1 else self[position]).item()
+            key = position[0] if len(position) == 1 else position
+            return (self[key] if isinstance(key, tuple) else self.flat[key]).item()
         return self._only("item", ValueError, "Index it, or use tolist().")
 
     def tolist(self) -> Any:
@@ -256,6 +257,10 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     def flat(self) -> tw.ops.updates.Flat:
         """The elements in row-major order, to index, assign or iterate over."""
         return tw.ops.updates.Flat(self)
+
+    @flat.setter
+    def flat(self, values: TensorLike) -> None:
+        self.flat[:] = values
 
     # Other libraries
 

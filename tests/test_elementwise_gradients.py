@@ -105,6 +105,8 @@ def gradient(function):
         (lambda x: tw.clip(x, 0, 1), [-1, 0, 0.5, 1, 2], [0, 1, 1, 1, 0]),
         (lambda x: tw.clip(1.0, x, 3), [0, 1, 2, 4], [0, 0, 1, 0]),
         (lambda x: tw.clip(1.0, 0, x), [-1, 0.5, 1, 2], [1, 1, 0, 0]),
+        (lambda x: tw.maximum(x, 1) + 2 * tw.minimum(NAN, x), [NAN, 0], [3, 2]),
+        (lambda x: 0**x, [-1, 0, 1], [-INF, 0, 0]),
         (lambda x: tw.hypot(x, 0), [0, -3e38, 1e-30], [NAN, -1, 1]),
         (lambda x: tw.arctan2(x, 0) + tw.arctan2(0, x), [0, 1], [0, 0]),
         (lambda x: tw.arctan2(x, 1e25), [0, 1e25], [1e-25, 5e-26]),
@@ -135,3 +137,5 @@ def test_kinks_zeros_and_saturation(function, x, want):
 
 def test_float16_slopes_do_not_overflow_on_the_way():
     check(gradient(lambda x: tw.arctan(x) * 1024)(tw.array([512], "float16")), np.float16([2**-8]))
+    check(gradient(lambda x: x**-0.25)(tw.array([2**-14], "float16")), np.float16([-(2**15.5)]))
+    check(gradient(lambda x: 2048 % x / 1024)(tw.array([2**-6], "float16")), np.float16([-128]))

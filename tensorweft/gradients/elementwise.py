@@ -26,6 +26,7 @@ from tensorweft.ops.elementwise import (
     sign,
     signbit,
     sin,
+    sinc,
     sinh,
     sqrt,
     square,
@@ -36,12 +37,13 @@ from tensorweft.ops.elementwise.operands import binary
 _LN2 = math.log(2)
 
 
-def _share(dy: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
-    return where(wins, dy, where(ties, dy * 0.5, 0))
+def _share(dy: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    """Beside a NaN neither operand loses, as in PyTorch."""
+    return where(loses, 0, where(ties, dy * 0.5, dy))
 
 
 def _wide(x: Tensor) -> Tensor:
-    """For a slope whose steps would overflow float16 where it does not."""
+    """For a slope whose steps would overflow or cancel in 16 bits."""
     return cast(x, working_dtype(x.dtype))
 
 
@@ -75,32 +77,32 @@ def _asinh_divisor(x: Tensor) -> Tensor:
 def _over_squared_length(x: Tensor, other: Tensor) -> Tensor:
     """``x / (x**2 + other**2)``, and 0 at the origin."""
     at_origin = (x == 0) & (other == 0)
-    length = hypot(where(at_origin, 1, x), other)
+    length = hypot(where(at_origin, 1, _wide(x)), other)
     return where(at_origin, 0, x) / length / length
 
 
 def _weight(x: Tensor, other: Tensor, unit: float) -> Tensor:
     """The share of `x` in a sum of exponentials. Two equal infinities have half each."""
-    return sigmoid(where(isinf(x) & (x == other), 0, x - other) * unit)
+    return sigmoid(where(isinf(x) & (x == other), 0, _wide(x) - other) * unit)
 
 
 def _log_sum(unit: float) -> Kernel:
     return lambda dy, y, /, a, b: {"a": lambda: dy * _weight(a, b, unit), "b": lambda: dy * _weight(b, a, unit)}
 
 
-def _sinc_slope(x: Tensor, y: Tensor) -> Tensor:
+def _sinc_slope(x: Tensor) -> Tensor:
     """Near 0 the closed form cancels, so there it is Taylor's series."""
     is_near = abs(x) < 0.25
     near, far = math.pi * where(is_near, x, 0), where(is_near, 1, x)
     squared, series = near * near, ones_like(near)
     for k in range(8 if x.dtype.itemsize == 8 else 4, 0, -1):
         series = 1 - series * squared / (2 * k * (2 * k + 3))
-    return where(is_near, near * series * (-math.pi / 3), (cos(math.pi * fmod(far, 2)) - y) / far)
+    return where(is_near, near * series * (-math.pi / 3), (cos(math.pi * fmod(far, 2)) - sinc(far)) / far)
 
 
 def _truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
     """Consistent with fmod, where ``trunc(a / b)`` may round up to the next whole number."""
-    size = abs(a) // abs(b)
+    size = abs(_wide(a)) // abs(b)
     return where(signbit(a) == signbit(b), size, -size)
 
 
@@ -121,6 +123,7 @@ OF_INPUT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Log1p: lambda dy, x: dy / (1 + x),
     names.Log2: lambda dy, x: dy / (x * _LN2),
     names.Sin: lambda dy, x: dy * cos(x),
+    names.Sinc: lambda dy, x: dy * _sinc_slope(_wide(x)),
     names.Sinh: lambda dy, x: dy * cosh(x),
 }
 """The rules of one operand that need only the input. The tape then lets go of the result."""
@@ -159,25 +162,24 @@ RULES: dict[str, Kernel] = {
     names.LogAddExp: _log_sum(1),
     names.LogAddExp2: _log_sum(_LN2),
     names.Maximum: lambda dy, y, /, a, b: {
-        "a": lambda: _share(dy, a > b, a == b),
-        "b": lambda: _share(dy, b > a, a == b),
-    },
-    names.Minimum: lambda dy, y, /, a, b: {
         "a": lambda: _share(dy, a < b, a == b),
         "b": lambda: _share(dy, b < a, a == b),
     },
-    names.Mod: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy * (a // b)},
+    names.Minimum: lambda dy, y, /, a, b: {
+        "a": lambda: _share(dy, a > b, a == b),
+        "b": lambda: _share(dy, b > a, a == b),
+    },
+    names.Mod: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy * (_wide(a) // b)},
     names.Multiply: lambda dy, y, /, a, b: {"a": lambda: dy * b, "b": lambda: dy * a},
     names.Negative: lambda dy, y, /, x: {"x": lambda: -dy},
     names.NextAfter: lambda dy, y, /, a, b, among: {"a": lambda: dy},
     # A base of 0 is replaced by 1 where the formula would give 0 * inf for a slope of 0.
     names.Power: lambda dy, y, /, a, b: {
-        "a": lambda: dy * b * where((a == 0) & (b == 0), 1, a) ** (b - 1),
-        "b": lambda: dy * y * log(where(a == 0, 1, a)),
+        "a": lambda: dy * (b * where((a == 0) & (b == 0), 1, a) ** (_wide(b) - 1)),
+        "b": lambda: dy * y * log(where((a == 0) & (real(b) >= 0), 1, a)),
     },
     names.Real: lambda dy, y, /, x: {"x": lambda: dy},
     names.Sign: _sign,
-    names.Sinc: lambda dy, y, /, x: {"x": lambda: dy * _sinc_slope(_wide(x), y)},
     names.Subtract: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy},
     names.Where: lambda dy, y, /, condition, a, b: {
         "a": lambda: where(condition, dy, 0),

@@ -1,10 +1,12 @@
 import math
 
 from tensorweft.engine.dtypes import DType
+from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Max, Min, Prod, Sum
+from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import ones_like
 from tensorweft.ops.elementwise import isnan, where
 from tensorweft.ops.joining import concatenate, stack
@@ -23,7 +25,8 @@ def extreme(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...]) -> Thunk
     def share() -> Tensor:
         kept = with_unit_axes(x.shape, axes)
         chosen = (x == reshaped(y, kept)) | isnan(x)
-        return where(chosen, reshaped(dy, kept) / chosen.sum(axes, keepdims=True), 0)
+        each = cast(reshaped(dy, kept), working_dtype(dy.dtype)) / chosen.sum(axes, keepdims=True)
+        return where(chosen, cast(each, dy.dtype), 0)
 
     return {"x": share}
 
@@ -32,7 +35,7 @@ def extreme(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...]) -> Thunk
 def prod(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
     def others() -> Tensor:
         order = (*axes, *without_axes(tuple(range(x.ndim)), axes))
-        moved = x.transpose(order)
+        moved = cast(x, working_dtype(x.dtype)).transpose(order)
         factors = moved.reshape(math.prod(moved.shape[: len(axes)]), *dy.shape)
         slopes = (_product_of_others(factors) * dy).reshape(moved.shape)
         return slopes.transpose([order.index(axis) for axis in range(x.ndim)])

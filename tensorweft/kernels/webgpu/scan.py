@@ -46,6 +46,7 @@ class Scan:
             step="a * b" if unscales else "operation(a, b)",
             unscaled="from_scaled(total)" if unscales else "total",
             carries_last=rounds,
+            keeps_first=self.totals.combiner == Multiply and self.totals.dtype.kind == "c",
             quads=self.quads,
         )
         operands = [

@@ -20,10 +20,18 @@ fn total_chunk(place: Place, count: u32) {
 
 var<private> carry: ${x_type};
 var<private> running: ${x_type};
+#if keeps_first
+// A complex product with 1 makes NaN of an infinity, and loses the sign of a zero.
+var<private> is_first: bool;
+#end
 
 fn advance(x: ${x_type}) -> ${x_type} {
   let before = running;
   running = step_on(running, x);
+  #if keeps_first
+  running = select(running, x, is_first);
+  is_first = false;
+  #end
   let result = select(running, before, params.exclusive != 0u);
   #if carries_last
   // So that small terms are not lost in the carry.
@@ -36,6 +44,9 @@ fn advance(x: ${x_type}) -> ${x_type} {
 fn scan_chunk(place: Place, count: u32) {
   let total = select(nothing(), carries_load(place.carries), params.carried != 0u);
   carry = ${unscaled};
+  #if keeps_first
+  is_first = place.start == 0u;
+  #end
   #if carries_last
   running = nothing();
   #else

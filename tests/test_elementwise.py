@@ -244,14 +244,19 @@ def test_other_operators():
     assert (x != "text") is True
 
 
-@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge])
-def test_integers_compare_exactly_without_a_common_dtype(compare):
+@pytest.mark.parametrize("name", ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
+def test_integers_compare_exactly_without_a_common_dtype(name):
+    ours, numpys = getattr(tw, name), getattr(np, name)
     signed, unsigned, small = edge_values("int64")[:, None], edge_values("uint64"), edge_values("uint8")
-    check(compare(tw.array(signed), tw.array(unsigned)), compare(signed, unsigned))
-    check(compare(tw.array(unsigned), signed), compare(unsigned, signed))
+    check(ours(tw.array(signed), tw.array(unsigned)), numpys(signed, unsigned))
+    check(ours(tw.array(unsigned), signed), numpys(unsigned, signed))
     for number in (-1, 256, 2**70):
-        check(compare(tw.array(small), number), compare(small, number))
-        check(compare(number, tw.array(small)), compare(number, small))
+        check(ours(tw.array(small), number), numpys(small, number))
+        check(ours(number, tw.array(small)), numpys(number, small))
+    large = np.int32([2, 3, -3, 10**9, 10**9 + 1, 2**31 - 1])
+    for number in (1e9, 1e9 + 0.5, np.float64(2 + 1e-9), -2.5, 2.0**31, -1e300, INF, NAN):
+        check(ours(tw.array(large), number), numpys(large, number))
+        check(ours(number, tw.array(large)), numpys(number, large))
 
 
 def test_out():
@@ -260,6 +265,9 @@ def test_out():
     check(out, np.ones(3, np.float16))
     tw.add(out[:2], 1, out=out[1:])
     check(out, np.float16([1, 2, 2]))
+    tw.add(1, 2, out=out)
+    out[0] += 1
+    check(out, np.float16([4, 3, 3]))
     mask = tw.array([True, False])
     check(tw.equal(mask, False, out=mask), [False, True])
 

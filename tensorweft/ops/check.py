@@ -130,9 +130,14 @@ def broadcastable(tensors: dict[str, Tensor]) -> Shape:
         ) from None
 
 
-def broadcasts_to(given: Shape, target: Shape, name: str) -> None:
+def fits(given: Shape, target: Shape) -> bool:
+    """Whether one shape broadcasts to the other."""
     pairs = zip(reversed(given), reversed(target), strict=False)
-    if len(given) > len(target) or any(have not in (1, want) for have, want in pairs):
+    return len(given) <= len(target) and all(have in (1, want) for have, want in pairs)
+
+
+def broadcasts_to(given: Shape, target: Shape, name: str) -> None:
+    if not fits(given, target):
         raise invalid(
             ValueError,
             f"{name} (shape {given}) cannot be broadcast to shape {target}: counted from the end, each of its axes "

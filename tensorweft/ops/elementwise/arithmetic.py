@@ -10,9 +10,17 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.elementwise.operands import binary, listed, real_float, real_number, signed_arithmetic, unary
+from tensorweft.ops.elementwise.operands import (
+    binary,
+    deliver,
+    listed,
+    real_float,
+    real_number,
+    signed_arithmetic,
+    unary,
+)
 from tensorweft.ops.elementwise.selection import where
 
 
@@ -39,7 +47,7 @@ def add_n(inputs: Sequence[TensorLike], /, out: Tensor | None = None) -> Tensor:
     total = cast(first, _unrounded(first.dtype))
     for term in rest:
         total = add(total, term)
-    return views.deliver(cast(total, first.dtype) if rest else first.copy(), out)
+    return deliver(cast(total, first.dtype) if rest else first.copy(), out)
 
 
 def _unrounded(dtype: DType) -> DType:
@@ -85,7 +93,7 @@ def divide_no_nan(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) ->
     """
     a, b = common_operands({"a": a, "b": b}, inexact).values()
     undefined = b == 0
-    return views.deliver(where(undefined, 0, divide(a, where(undefined, 1, b))), out)
+    return deliver(where(undefined, 0, divide(a, where(undefined, 1, b))), out)
 
 
 @op
@@ -190,7 +198,7 @@ def squared_difference(a: TensorLike, b: TensorLike, /, out: Tensor | None = Non
     [9, 9]
     """
     a, b = common_operands({"a": a, "b": b}, signed_arithmetic).values()
-    return views.deliver(cast(square(cast(a, _unrounded(a.dtype)) - b), a.dtype), out)
+    return deliver(cast(square(cast(a, _unrounded(a.dtype)) - b), a.dtype), out)
 
 
 @op
@@ -212,7 +220,7 @@ def positive(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
     """
     x = convert_to_tensor(x, "x")
     signed_arithmetic(x.dtype)
-    return views.deliver(x.copy(), out)
+    return deliver(x.copy(), out)
 
 
 @op
@@ -250,7 +258,7 @@ def heaviside(x: TensorLike, at_zero: TensorLike, /, out: Tensor | None = None) 
     operands = common_operands({"x": x, "at_zero": at_zero}, real_float)
     check.broadcastable(operands)
     signs = sign(operands["x"])
-    return views.deliver(where(signs == 0, operands["at_zero"], where(signs < 0, 0, signs)), out)
+    return deliver(where(signs == 0, operands["at_zero"], where(signs < 0, 0, signs)), out)
 
 
 absolute = abs

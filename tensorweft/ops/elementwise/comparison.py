@@ -1,5 +1,6 @@
 """Comparison."""
 
+import math
 from typing import Any
 
 from tensorweft import kernel_names as names
@@ -7,15 +8,35 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.floats import isfinite, isnan
-from tensorweft.ops.elementwise.operands import binary
+from tensorweft.ops.elementwise.operands import binary, deliver
 from tensorweft.ops.elementwise.selection import maximum, minimum, where
+
+_ROUNDINGS = {
+    names.Less: (math.floor, math.ceil),
+    names.LessEqual: (math.ceil, math.floor),
+    names.Greater: (math.ceil, math.floor),
+    names.GreaterEqual: (math.floor, math.ceil),
+}
+"""The ways to round the left operand and the right that change no comparison with an integer."""
+
+
+def _as_whole(name: str, side: int, number: Any, other: Any) -> Any:
+    """A float beside an integer tensor, which it would round, becomes a number that compares as it does."""
+    if not (isinstance(number, float) and isinstance(other, Tensor) and other.dtype.kind in "iu"):
+        return number
+    if not math.isfinite(number):
+        return float(number)
+    if name in _ROUNDINGS:
+        return _ROUNDINGS[name][side](number)
+    return int(number) if number.is_integer() else math.nan
 
 
 def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:
     """Compare exactly, even integers that have no common dtype."""
+    a, b = _as_whole(name, 0, a, b), _as_whole(name, 1, b, a)
     types = [getattr(each, "dtype", None) for each in (a, b)]
     if {getattr(dtype, "kind", None) for dtype in types} == {"i", "u"} and dtypes.uint64 in types:
         backend = backend_of([a, b])
@@ -24,7 +45,7 @@ def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:
             # Where the signed operand is negative the unsigned one may as well be 0.
             by_sign = binary(name, a, 0, None) if a.dtype.kind == "i" else binary(name, 0, b, None)
             by_bits = binary(name, a, b, None, lambda _: dtypes.uint64)
-            return views.deliver(where((a if a.dtype.kind == "i" else b) < 0, by_sign, by_bits), out)
+            return deliver(where((a if a.dtype.kind == "i" else b) < 0, by_sign, by_bits), out)
     try:
         return binary(name, a, b, out)
     except OverflowError:
@@ -125,6 +146,6 @@ def isclose(
     allowed = tolerances["atol"] + tolerances["rtol"] * abs(cast(b, dtype))
     if a.dtype.kind in "iu":  # floats cannot tell large integers apart, but their distance fits the unsigned dtype
         distance = cast(maximum(a, b) - minimum(a, b), dtypes.as_dtype(f"uint{8 * a.dtype.itemsize}"))
-        return views.deliver((cast(distance, dtype) <= allowed) | (a == b), out)
+        return deliver((cast(distance, dtype) <= allowed) | (a == b), out)
     close = ((abs(cast(a, dtype) - b) <= allowed) & isfinite(b)) | (a == b)
-    return views.deliver(close | (isnan(a) & isnan(b)) if equal_nan else close, out)
+    return deliver(close | (isnan(a) & isnan(b)) if equal_nan else close, out)

@@ -5,10 +5,9 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import views
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros_like
-from tensorweft.ops.elementwise.operands import binary, unary
+from tensorweft.ops.elementwise.operands import binary, deliver, unary
 from tensorweft.ops.elementwise.trigonometric import arctan2, rad2deg
 
 
@@ -47,7 +46,7 @@ def conj(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
     [(1-2j)]
     """
     x = convert_to_tensor(x, "x")
-    return unary(names.Conjugate, x, out) if x.dtype.kind == "c" else views.deliver(x.copy(), out)
+    return unary(names.Conjugate, x, out) if x.dtype.kind == "c" else deliver(x.copy(), out)
 
 
 @op
@@ -60,7 +59,7 @@ def angle(x: TensorLike, /, deg: bool = False, *, out: Tensor | None = None) -> 
     x = convert_to_tensor(x, "x")
     wide = cast(x, working_dtype(x.dtype))
     radians = arctan2(imag(wide), real(wide)) if x.dtype.kind == "c" else arctan2(0, wide)
-    return views.deliver(cast(rad2deg(radians) if deg else radians, real_dtype(inexact(x.dtype))), out)
+    return deliver(cast(rad2deg(radians) if deg else radians, real_dtype(inexact(x.dtype))), out)
 
 
 @op

@@ -7,15 +7,10 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.complex_numbers import from_parts, imag, real
-from tensorweft.ops.elementwise.operands import (
-    binary,
-    in_steps,
-    real_float,
-    unary,
-)
+from tensorweft.ops.elementwise.operands import binary, deliver, in_steps, real_float, unary
 from tensorweft.ops.elementwise.selection import where
 
 _LARGEST = {
@@ -108,9 +103,9 @@ def nan_to_num(
     x = convert_to_tensor(x, "x", backend=backend_of([nan, posinf, neginf, out]))
     if x.dtype.kind == "c":
         parts = [nan_to_num(part, True, nan, posinf, neginf) for part in (real(x), imag(x))]
-        return views.deliver(from_parts(*parts), out)
+        return deliver(from_parts(*parts), out)
     if x.dtype.kind != "f":
-        return views.deliver(x.copy(), out)
+        return deliver(x.copy(), out)
     result, largest = x, _LARGEST[x.dtype]
     for name, test, given in (
         ("nan", isnan, nan),
@@ -120,7 +115,7 @@ def nan_to_num(
         value = common_operands({name: given}, lambda _: x.dtype, x._value.backend)[name]
         check.broadcasts_to(value.shape, x.shape, name)
         result = where(test(x), value, result)
-    return views.deliver(result, out)
+    return deliver(result, out)
 
 
 @op
@@ -168,4 +163,4 @@ def nextafter(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Ten
     """
     inputs = common_operands({"a": a, "b": b}, real_float)
     check.broadcastable(inputs)
-    return views.deliver(ENGINE.run_kernel(names.NextAfter, inputs, {"among": inputs["a"].dtype}), out)
+    return deliver(ENGINE.run_kernel(names.NextAfter, inputs, {"among": inputs["a"].dtype}), out)

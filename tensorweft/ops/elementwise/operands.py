@@ -15,9 +15,18 @@ from tensorweft.ops.convert import absorbs, cast, common_operands, convert_to_te
 DTypeRule = Callable[[DType], DType]
 
 
+def deliver(result: Tensor, out: Tensor | None) -> Tensor:
+    """Honour ``out=``, which as in NumPy may have a shape that the operands broadcast to."""
+    if out is None:
+        return result
+    if isinstance(out, Tensor) and result.shape != out.shape and check.fits(result.shape, out.shape):
+        result = ENGINE.run_kernel(names.BroadcastTo, {"x": result}, {"shape": out.shape})
+    return views.deliver(result, out)
+
+
 def unary(name: str, x: TensorLike, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
     x = convert_to_tensor(x, "x")
-    return views.deliver(ENGINE.run_kernel(name, {"x": cast(x, rule(x.dtype)) if rule else x}, {}), out)
+    return deliver(ENGINE.run_kernel(name, {"x": cast(x, rule(x.dtype)) if rule else x}, {}), out)
 
 
 def binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
@@ -31,7 +40,7 @@ def binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None
         return ENGINE.run_kernel(name, inputs, {})
     if out is a and a._base is None and a.shape == shape and name not in names.PREDICATES:
         return views.overwrite(name, inputs, {})
-    return views.deliver(ENGINE.run_kernel(name, inputs, {}), out)
+    return deliver(ENGINE.run_kernel(name, inputs, {}), out)
 
 
 def _keeps(rule: DTypeRule | None, x: Tensor) -> bool:
@@ -56,7 +65,7 @@ def in_steps(formula: Callable[[Tensor], Tensor], x: TensorLike, out: Tensor | N
     """A formula of several kernels, rounded once to the dtype that `rule` gives."""
     x = convert_to_tensor(x, "x")
     dtype = rule(x.dtype)
-    return views.deliver(cast(formula(cast(x, working_dtype(dtype))), dtype), out)
+    return deliver(cast(formula(cast(x, working_dtype(dtype))), dtype), out)
 
 
 def listed(items: Any, name: str) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros_like
 from tensorweft.ops.elementwise.complex_numbers import from_parts, imag, real
 from tensorweft.ops.elementwise.floats import isfinite
-from tensorweft.ops.elementwise.operands import in_steps, real_float, unary
+from tensorweft.ops.elementwise.operands import deliver, in_steps, real_float, unary
 from tensorweft.ops.elementwise.selection import where
 
 
@@ -51,7 +51,7 @@ def trunc(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
 
 def _whole(name: str, x: TensorLike, out: Tensor | None) -> Tensor:
     x = convert_to_tensor(x, "x")
-    return views.deliver(x.copy(), out) if x.dtype.kind in "biu" else unary(name, x, out, real_float)
+    return deliver(x.copy(), out) if x.dtype.kind in "biu" else unary(name, x, out, real_float)
 
 
 @op
@@ -75,11 +75,11 @@ def round(x: TensorLike, /, decimals: int = 0, out: Tensor | None = None) -> Ten
     """
     x, decimals = convert_to_tensor(x, "x"), check.whole_number(decimals, "decimals")
     if x.dtype.kind in "biu":
-        return views.deliver(x.copy() if decimals >= 0 else _round_integers(x, -decimals), out)
+        return deliver(x.copy() if decimals >= 0 else _round_integers(x, -decimals), out)
     if decimals == 0:
         return rint(x, out)
     if x.dtype.kind == "c":
-        return views.deliver(from_parts(_round_floats(real(x), decimals), _round_floats(imag(x), decimals)), out)
+        return deliver(from_parts(_round_floats(real(x), decimals), _round_floats(imag(x), decimals)), out)
     return in_steps(lambda x: _round_floats(x, decimals), x, out, inexact)
 
 

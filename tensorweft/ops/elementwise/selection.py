@@ -14,12 +14,9 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, common_operands, convert_to_tensor, scalar_beside
-from tensorweft.ops.elementwise.operands import (
-    binary,
-    listed,
-)
+from tensorweft.ops.elementwise.operands import binary, deliver, listed
 
 
 @overload
@@ -128,7 +125,7 @@ def clip(
         operands[name] if name in operands else scalar_beside(x, extreme, name)
         for name, extreme in zip(("min", "max"), _extremes(x.dtype), strict=True)
     )
-    return views.deliver(ENGINE.run_kernel(names.Clip, {"x": x, "low": low, "high": high}, {}), out)
+    return deliver(ENGINE.run_kernel(names.Clip, {"x": x, "low": low, "high": high}, {}), out)
 
 
 @functools.cache

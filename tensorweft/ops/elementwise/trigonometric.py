@@ -6,14 +6,8 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import views
 from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.elementwise.operands import (
-    binary,
-    in_steps,
-    real_float,
-    unary,
-)
+from tensorweft.ops.elementwise.operands import binary, deliver, in_steps, real_float, unary
 from tensorweft.ops.elementwise.selection import where
 
 
@@ -70,7 +64,7 @@ def sinc(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
     turned, at_zero = math.pi * x, x == 0
     divisor = where(at_zero, 1, turned)
     near_zero = where(at_zero, turned, 0)  # the start of the series, for the sake of its derivatives
-    return views.deliver(where(at_zero, 1 - near_zero * near_zero / 6, sin(divisor) / divisor), out)
+    return deliver(where(at_zero, 1 - near_zero * near_zero / 6, sin(divisor) / divisor), out)
 
 
 @op

@@ -61,6 +61,15 @@ def test_non_finite_values_reach_only_later_elements():
     check(tw.cumsum(x), np.float32([*range(1, 101), *[INF] * 100, *[NAN] * 100]))
 
 
+def test_a_complex_product_starts_from_its_first_element():
+    got = tw.cumprod(np.complex64([[INF, 2], [2, INF]]), 1)
+    check(got.view("float32"), np.float32([[INF, 0, INF, NAN], [2, 0, INF, NAN]]))
+
+
+def test_integers_wrap_around_only_where_out_does():
+    check(tw.cumsum(np.int8([100, 100]), out=tw.zeros(2, "uint8")), np.uint8([100, 200]))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_negative_zeros_stay_negative_until_a_positive_one(dtype):
     x = rounded([-0.0] * 5000 + [0.0, -0.0], dtype)

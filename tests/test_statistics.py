@@ -13,6 +13,7 @@ X, Z, CUBE = sample((4, 9)), sample((4, 9), "complex64"), sample((3, 4, 5), seed
 WEIGHTS, MASK = abs(sample((4, 9), seed=2)), sample((4, 9), "bool", seed=3)
 POINTS = np.cumsum(WEIGHTS[0] + 0.2, dtype=np.float32)
 HOLES = np.where(MASK, X, np.float32(NAN))
+LATE = np.int32([[1, 3, 4, 9], [7, 0, 2, 2]]) + 2**30
 ODD = np.float32(
     [
         [NAN, NAN, NAN, NAN],
@@ -56,6 +57,7 @@ CASES = {
         for name in METHODS.split()
     },
     "max of nothing": (called("max", 1, initial=3), X[:, :0]),
+    "sum into 64 bits": (lambda xp, x: xp.sum(x, out=xp.zeros_like(x[0, 0], "int64")) / 4, LATE),
     "nanmax initial": (called("nanmax", 1, initial=0), ODD),
     "count_nonzero": (called("count_nonzero", 1, keepdims=True), ODD),
     "allclose": (lambda xp, x: (xp.allclose(x, x), xp.allclose(x, x + 1e-9, equal_nan=True)), ODD),
@@ -66,6 +68,7 @@ CASES = {
     "var of large integers": (called("var"), np.int32([2**30, 2**30 + 1])),
     "var of the widest integers": (called("var"), np.int32([-(2**31), 2**31 - 1])),
     "var near the end of float32": (called("var"), sample(30, "int64")),
+    "var of some large integers": (called("var", 1, where=[False, True, True, True]), LATE),
     "var without freedom": (called("var", 1, correction=9.5), X),
     "var about a mean": (lambda xp, x: xp.var(x, 1, mean=x[:, :1]), X),
     "nanvar without freedom": (called("nanvar", 0, ddof=2), HOLES),
@@ -88,6 +91,9 @@ CASES = {
     "cov of complex": (called("cov", fweights=np.arange(9)), Z),
     "cov weighted": (lambda xp, x, w: xp.cov(x, fweights=np.arange(9), aweights=w), X, WEIGHTS[0]),
     "cov of one observation": (called("cov"), X[:, :1]),
+    "cov of large integers": (called("cov"), LATE),
+    "corrcoef of large integers": (called("corrcoef"), LATE.astype("int64") << 24 | 5),
+    "corrcoef of huge and tiny values": (called("corrcoef"), X * np.float32([[1e30], [1e-30], [1e-21], [1]])),
     "corrcoef": (lambda xp, x, y: xp.corrcoef(x, y), X, WEIGHTS[0]),
     "corrcoef of complex": (called("corrcoef"), Z),
     "corrcoef of a constant": (called("corrcoef"), np.float32([[1, 1, 1], [1, 2, 4]])),
@@ -102,6 +108,10 @@ CASES = {
     "gradient at points, of second order": (lambda xp, f, x: xp.gradient(f, x, axis=1, edge_order=2), X, POINTS),
     "gradient at late times": (called("gradient", 1e9 + np.arange(9) ** 2), X[0]),
     "gradient at falling points": (lambda xp, f, x: xp.gradient(f, x), X[0, :3], np.uint8([9, 4, 1])),
+    "gradient of large integers": (called("gradient", 2, [0, 1, 3, 5]), LATE),
+    "gradient at distant points": (lambda xp, f, x: xp.gradient(f, x) * 1e19, X[0, :2], np.uint64([1, 2**64 - 1])),
+    "gradient at even points, over holes": (called("gradient", np.arange(4), axis=1), ODD),
+    "gradient beside an infinity": (called("gradient", POINTS[:5], edge_order=2), np.float32([1, INF, 2, 3, 5])),
     "trapezoid": (called("trapezoid", dx=0.5, axis=0), Z),
     "trapezoid at points": (called("trapezoid", POINTS[:4], axis=1), CUBE),
     "trapezoid at a matrix of points": (lambda xp, y, x: xp.trapezoid(y, x), X, WEIGHTS),
@@ -112,6 +122,7 @@ CASES = {
     "interp of one point": (called("interp", [1], [3], -1, -2), ODD),
     "interp of infinities": (called("interp", range(6), [0, INF, INF, 1, NAN, 2]), np.arange(12, dtype="float32") / 2),
     "interp of a step": (called("interp", [0, 1, 1, 2, 2], [0, 1, 5, 6, 9]), np.float32([0.5, 1, 1.5, 2])),
+    "interp of large integers": (called("interp", LATE[0], X[0, :4]), LATE),
     "interp with a period": (called("interp", [5, -1, 1.5], [1, 2, 4], period=-4), X * 5),
 }
 
@@ -197,6 +208,11 @@ def test_dtypes_that_stay(backend, dtype):
     assert tw.max(x, where=MASK[:3, :8], initial=1).dtype == tw.diff(x).dtype == x.dtype
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "any", "var", "nansum", "nanmean", "nanstd"])
+def test_an_array_follows_a_mask_to_its_device(cpu, name):
+    assert getattr(tw, name)(X, where=tw.array(MASK, device="meta")).device == tw.zeros(1, device="meta").device
+
+
 def test_positions_among_nan_and_infinities(backend):
     check(tw.nanargmax(ODD, 1), np.int32([-1, 1, 1, 1, 0, 3]))
     check(tw.nanargmin(ODD, 1), np.int32([-1, 1, 1, 2, 3, 0]))
@@ -248,6 +264,11 @@ def test_second_derivatives(cpu, name):
     tw.testing.check_grads(lambda *xs: function(tw, *xs) ** 2, [array.astype("float64") for array in arrays])
 
 
+def test_float16_slopes_do_not_overflow_on_the_way(backend):
+    check(tw.grad(lambda x: x.max() * 256)(tw.ones(2**16, "float16")), np.full(2**16, 2**-8, "float16"))
+    check(tw.grad(tw.prod)(tw.array([512, 512, 2**-9, 2**-9], "float16")), np.float16([2**-9, 2**-9, 512, 512]))
+
+
 def test_the_deviation_of_equal_values_has_no_slope(backend):
     check(tw.grad(tw.std)(tw.ones(3)), np.zeros(3, "float32"))
 
@@ -262,6 +283,10 @@ def test_the_deviation_of_equal_values_has_no_slope(backend):
         (lambda x: tw.ptp(x > 0), TypeError, "ptp: "),
         (lambda x: tw.nanargmax(x[:0]), ValueError, "nanargmax: an empty axis"),
         (lambda x: tw.var(x, ddof=1, correction=1), ValueError, r"var: ddof \(1\) and correction"),
+        (lambda x: tw.var(x[0], mean=x), ValueError, r"var: mean \(shape \(2, 3\)\)"),
+        (lambda x: tw.nanmean(x, dtype="int32"), TypeError, "nanmean: dtype must be a float"),
+        (lambda x: tw.nanstd(x, dtype="int32"), TypeError, "nanstd: dtype must be a float"),
+        (lambda x: tw.cov(x, fweights=[0, 0, 0]), ZeroDivisionError, "cov: fweights must not sum to zero"),
         (lambda x: tw.average(x, weights=[1, 2]), TypeError, r"average: weights \(shape \(2,\)\)"),
         (lambda x: tw.average(x, 1, [1, 2]), ValueError, r"average: weights \(shape \(2,\)\)"),
         (lambda x: tw.average(x, 0, [1, -1]), ZeroDivisionError, "average: weights must not sum to zero"),

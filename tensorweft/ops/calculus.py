@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.dtypes import DType
+from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.host import quietly
 from tensorweft.engine.op import op
@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
 from tensorweft.ops.creation import array
-from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, minimum, real, where
+from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
 from tensorweft.ops.gathering import take
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.lanes import shape_of
@@ -57,13 +57,25 @@ def diff(
     return x
 
 
-def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor) -> Tensor:
-    """The steps between coordinates, taken before they are rounded to the precision of `like`."""
-    dtype = like.dtype if coordinates.dtype.kind == "c" else real_dtype(like.dtype)
+def _difference(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
+    """``a - b`` as `dtype`. Integers are subtracted before they are rounded, and do not wrap around."""
+    if a.dtype.kind not in "iu" or a.dtype.itemsize < 4:
+        return cast(a, dtype) - cast(b, dtype)
+    distance = cast(cast(maximum(a, b) - minimum(a, b), as_dtype(f"uint{8 * a.dtype.itemsize}")), dtype)
+    return where(a < b, -distance, distance)
+
+
+def _rises(x: Tensor, axis: int, dtype: DType, apart: int = 1) -> Tensor:
+    return _difference(part(x, axis, slice(apart, None)), part(x, axis, slice(-apart)), dtype)
+
+
+def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor, dtype: DType) -> Tensor:
+    """The steps between coordinates, on the device of `like`, taken before they are rounded to `dtype`."""
+    dtype = dtype if coordinates.dtype.kind == "c" else real_dtype(dtype)
     if isinstance(coordinates, HostData):
         numbers = host_array(coordinates, name, dtypes.complex128 if dtype.kind == "c" else dtypes.float64)
         return array(quietly().run(np.diff, numbers, axis=axis), dtype, device=like.device)
-    return cast(_steps(cast(coordinates, dtype if coordinates.dtype.kind in "fc" else dtypes.int64), axis), dtype)
+    return _rises(coordinates, axis, dtype)
 
 
 def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
@@ -73,9 +85,11 @@ def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
     return inexact(promote([x.dtype, *others]))
 
 
-def _even_slopes(f: Tensor, axis: int, step: Any, edge_order: int) -> Tensor:
-    inner = (part(f, axis, slice(2, None)) - part(f, axis, slice(-2))) / (2 * step)
-    head, tail = (_steps(each, axis) / step for each in (part(f, axis, slice(3)), part(f, axis, slice(-3, None))))
+def _even_slopes(f: Tensor, axis: int, step: Any, edge_order: int, dtype: DType) -> Tensor:
+    inner = _rises(f, axis, dtype, 2) / (2 * step)
+    head, tail = (
+        _rises(each, axis, dtype) / step for each in (part(f, axis, slice(3)), part(f, axis, slice(-3, None)))
+    )
     first, last = part(head, axis, slice(1)), part(tail, axis, slice(-1, None))
     if edge_order == 2:
         first, last = (
@@ -85,15 +99,21 @@ def _even_slopes(f: Tensor, axis: int, step: Any, edge_order: int) -> Tensor:
     return concatenate([first, inner, last], axis)
 
 
-def _uneven_slopes(f: Tensor, axis: int, widths: Tensor, edge_order: int) -> Tensor:
+def _uneven_slopes(f: Tensor, axis: int, widths: Tensor, edge_order: int, dtype: DType) -> Tensor:
     """The slopes of the parabola through each three neighbours, from those of its two chords."""
     widths = reshaped(widths, with_length((1,) * f.ndim, axis, widths.size))
-    chords = _steps(f, axis) / widths
+    chords = _rises(f, axis, dtype) / widths
     before, after = part(widths, axis, slice(-1)), part(widths, axis, slice(1, None))
-    inner = (part(chords, axis, slice(-1)) * after + part(chords, axis, slice(1, None)) * before) / (before + after)
+    spans = before + after
+    inner = (part(chords, axis, slice(-1)) * after + part(chords, axis, slice(1, None)) * before) / spans
+    # A middle value that is not finite spoils both chords. Among evenly spaced points it has no weight.
+    middle = where((before == after).all(), 0, part(f, axis, slice(1, -1)) * (after - before))
+    inner = where(isnan(inner), _rises(f, axis, dtype, 2) / spans + middle, inner)
     first, last = part(chords, axis, slice(1)), part(chords, axis, slice(-1, None))
-    if edge_order == 2:  # a chord's slope is the mean of the parabola's at its ends
-        first, last = 2 * first - part(inner, axis, slice(1)), 2 * last - part(inner, axis, slice(-1, None))
+    if edge_order == 2:
+        bends = _steps(chords, axis) / spans
+        first = first - part(bends, axis, slice(1)) * part(widths, axis, slice(1))
+        last = last + part(bends, axis, slice(-1, None)) * part(widths, axis, slice(-1, None))
     return concatenate([first, inner, last], axis)
 
 
@@ -118,16 +138,17 @@ def gradient(f: TensorLike, /, *spacings: TensorLike, axis: Axes | None = None, 
     if edge_order not in (1, 2):
         raise invalid(ValueError, f"edge_order is {brief(edge_order)}, which is no order. Use 1 or 2.")
     dtype = _result_dtype(f, *sources)
-    f, slopes = cast(f, working_dtype(dtype)), []
+    wide, slopes = working_dtype(dtype), []
     for along, source in zip(axes, sources, strict=True):
         if f.shape[along] <= edge_order:
             message = f"order {edge_order} takes {edge_order + 1} elements, but axis {along} has {f.shape[along]}."
             raise invalid(ValueError, f"{message} Leave that axis out.")
         if not shape_of(source):
-            step = cast(source, f.dtype) if isinstance(source, Tensor) else np.asarray(source.data).item()
-            slopes.append(cast(_even_slopes(f, along, step, edge_order), dtype))
+            step = cast(source, wide) if isinstance(source, Tensor) else np.asarray(source.data).item()
+            slopes.append(cast(_even_slopes(f, along, step, edge_order, wide), dtype))
         elif shape_of(source) == (f.shape[along],):
-            slopes.append(cast(_uneven_slopes(f, along, _widths(source, "spacings", 0, f), edge_order), dtype))
+            widths = _widths(source, "spacings", 0, f, wide)
+            slopes.append(cast(_uneven_slopes(f, along, widths, edge_order, wide), dtype))
         else:
             message = f"coordinates (shape {shape_of(source)}) must match axis {along} of f (shape {f.shape})."
             raise invalid(ValueError, f"{message} Give a vector of {f.shape[along]}, or one step.")
@@ -150,9 +171,9 @@ def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, 
     if x is None:
         widths = convert_to_tensor(dx, "dx", dtype=y.dtype, backend=y._value.backend)
     elif len(shape_of(source)) > 1:
-        widths = _widths(source, "x", check.axis(axis, len(shape_of(source))), y)
+        widths = _widths(source, "x", check.axis(axis, len(shape_of(source))), y, y.dtype)
     elif shape_of(source):
-        widths = _widths(source, "x", 0, y)
+        widths = _widths(source, "x", 0, y, y.dtype)
         widths = reshaped(widths, (widths.size, *[1] * (-1 - from_end)))
     else:
         raise invalid(ValueError, "x must have an axis, but has shape (). Pass a step as dx=.")
@@ -165,13 +186,13 @@ def _between(x: Tensor, xp: Tensor, fp: Tensor, below: Tensor) -> Tensor:
     """The line through the points at `below` and after it, for `x` from one to the other."""
     if fp.dtype.kind == "c":
         return from_parts(_between(x, xp, real(fp), below), _between(x, xp, imag(fp), below))
-    widths = _steps(xp, 0)
+    widths = _rises(xp, 0, fp.dtype)
     slope = take(_steps(fp, 0) / where(widths == 0, 1, widths), minimum(below, xp.size - 2))
     above = minimum(below + 1, xp.size - 1)
-    offset, start, end = x - take(xp, below), take(fp, below), take(fp, above)
+    offset, start, end = _difference(x, take(xp, below), fp.dtype), take(fp, below), take(fp, above)
     line = slope * offset + start
     # Beside an infinite value, go from the other point, or stay level.
-    other = where(start == end, start, slope * (x - take(xp, above)) + end)
+    other = where(start == end, start, slope * _difference(x, take(xp, above), fp.dtype) + end)
     return where(isnan(line) & ~isnan(x), where(offset == 0, start, other), line)
 
 
@@ -191,14 +212,21 @@ def interp(
     >>> tw.interp([0.5, 9.0], [0, 1, 2], [10, 20, 0]).tolist()
     [15.0, 0.0]
     """
-    for name, each in (("x", x), ("xp", xp)):
-        check.kind(classify(each, name).dtype, "biuf", "real", name)
+    points = {"x": x, "xp": xp}
+    types = {name: classify(each, name).dtype for name, each in points.items()}
+    for name, each in types.items():
+        check.kind(each, "biuf", "real", name)
     whole_values = classify(fp, "fp").dtype.kind in "biu"  # as in JAX they do not take a 16-bit dtype from x
     rule = (lambda dtype: promote([dtype, inexact(dtypes.int32)])) if whole_values else inexact
     operands = common_operands({"x": x, "xp": xp, "fp": fp}, rule, backend_of([left, right]))
     dtype = operands["fp"].dtype
     x, xp, fp = (cast(each, working_dtype(dtype)) for each in operands.values())
-    x, xp = real(x), real(xp)
+    common = promote(types.values())
+    if period is None and common.kind in "iu":  # floats cannot tell large ones apart
+        whole = dtypes.uint64 if common.kind == "u" else dtypes.int64
+        x, xp = common_operands(points, lambda _: whole, fp._value.backend).values()
+    else:
+        x, xp = real(x), real(xp)
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         message = f"xp and fp must be vectors of one length above 0, but have shapes {xp.shape} and {fp.shape}."
         raise invalid(ValueError, f"{message} Give a value for each point.")

@@ -49,15 +49,15 @@ def convert_to_tensor(
         raise
 
 
-def convert_toward(x: Any, name: str, dtype: DTypeLike | None) -> Tensor:
+def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend | None = None) -> Tensor:
     """`x` for an op that computes in `dtype`. Python numbers are cast from 64 bits, not from their default dtype."""
     if dtype is None or isinstance(x, Tensor):
-        return convert_to_tensor(x, name)
+        return convert_to_tensor(x, name, backend=backend)
     wanted = as_dtype(dtype)
     source = classify(x, name, wanted)
     if isinstance(source, HostData):
         source = _through_numpy(source.data, name)
-    return realize(source, name, wanted, None)
+    return realize(source, name, wanted, backend)
 
 
 def common_operands(

@@ -55,6 +55,7 @@ def einsum(
         message = f"subscripts and an operand are needed, but got {len(operands)} arguments."
         raise invalid(ValueError, f"{message} Call it as einsum('ij->i', x).")
     subscripts, arrays = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_lists(operands)
+    check.one_of(casting, ("no", "equiv", "safe", "same_kind", "unsafe"), "casting")
     wanted = None if dtype is None else as_dtype(dtype)
     named = {f"operand {i}": x for i, x in enumerate(arrays)}
     xs = tuple(common_operands(named, lambda promoted: _computed_as(promoted, wanted, casting)).values())

@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import elementwise, reduction
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops import check, elementwise, reduction
 from tensorweft.ops.lanes import detached
-from tensorweft.ops.reduction import mask_for, masked
+from tensorweft.ops.reduction import beside, mask_for, masked
 from tensorweft.ops.scan import cumprod, cumsum
 from tensorweft.ops.statistics import spread
 from tensorweft.ops.views import deliver
@@ -37,13 +36,18 @@ def _numbers(x: Tensor, where: Any = True) -> Tensor | None:
     return x == x if mask is None else (x == x) & mask
 
 
-def _filled(x: Any, filler: int) -> Tensor:
-    x = convert_to_tensor(x, "x")
+def _filled(x: Tensor, filler: int) -> Tensor:
     return masked(x, _numbers(x), filler)
 
 
-def _extreme(largest: bool, x: Any, axis: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Tensor:
-    x = convert_to_tensor(x, "x")
+def _may_hold_nan(x: Tensor, dtype: DTypeLike | None) -> bool:
+    """If it may, so must the `dtype` of an average."""
+    if x.dtype.kind in "fc" and dtype is not None:
+        check.kind(as_dtype(dtype), "fc", f"a float or complex dtype, as that of x ({x.dtype}) is", "dtype")
+    return x.dtype.kind in "fc"
+
+
+def _extreme(largest: bool, x: Tensor, axis: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Tensor:
     reduce = reduction.max if largest else reduction.min
     numbers, worst = _numbers(x), -math.inf if largest else math.inf
     filled = masked(x, numbers, complex(worst, worst) if x.dtype.kind == "c" else worst)
@@ -53,8 +57,8 @@ def _extreme(largest: bool, x: Any, axis: Any, keepdims: bool, initial: Any = No
     return masked(result, reduction.any(numbers, axis, keepdims=keepdims), math.nan)
 
 
-def _position(largest: bool, x: Any, axis: Any, keepdims: bool) -> Tensor:
-    x = detached(convert_to_tensor(x, "x"))
+def _position(largest: bool, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    x = detached(x)
     if x.dtype.kind not in "fc":
         return (reduction.argmax if largest else reduction.argmin)(x, axis, keepdims=keepdims)
     # Not the position in a filled tensor: an infinite element would tie with the filler.
@@ -79,7 +83,7 @@ def nansum(
     >>> tw.nansum([2.0, float("nan"), 4.0]).tolist()
     6.0
     """
-    return reduction.sum(_filled(x, 0), axis, dtype, out, keepdims, initial, where)
+    return reduction.sum(_filled(beside(x, out, initial, where), 0), axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -98,7 +102,7 @@ def nanprod(
     >>> tw.nanprod([2.0, float("nan"), 4.0]).tolist()
     8.0
     """
-    return reduction.prod(_filled(x, 1), axis, dtype, out, keepdims, initial, where)
+    return reduction.prod(_filled(beside(x, out, initial, where), 1), axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -110,7 +114,7 @@ def nancumsum(
     >>> tw.nancumsum([2.0, float("nan"), 4.0]).tolist()
     [2.0, 2.0, 6.0]
     """
-    return cumsum(_filled(x, 0), axis, dtype, out)
+    return cumsum(_filled(beside(x, out), 0), axis, dtype, out)
 
 
 @op
@@ -122,7 +126,7 @@ def nancumprod(
     >>> tw.nancumprod([2.0, float("nan"), 4.0]).tolist()
     [2.0, 2.0, 8.0]
     """
-    return cumprod(_filled(x, 1), axis, dtype, out)
+    return cumprod(_filled(beside(x, out), 1), axis, dtype, out)
 
 
 @op
@@ -141,8 +145,8 @@ def nanmean(
     >>> tw.nanmean([2.0, float("nan"), 4.0]).tolist()
     3.0
     """
-    x = convert_to_tensor(x, "x")
-    mask = _numbers(x, where)
+    x = beside(x, out, where)
+    mask = _numbers(x, where) if _may_hold_nan(x, dtype) else where
     return reduction.mean(x, axis, dtype, out, keepdims, where=True if mask is None else mask)
 
 
@@ -165,8 +169,8 @@ def nanvar(
     >>> tw.nanvar([2.0, float("nan"), 4.0]).tolist()
     1.0
     """
-    x = convert_to_tensor(x, "x")
-    mask, inexact = _numbers(x, where), x.dtype.kind in "fc"
+    x = beside(x, out, where, mean)
+    mask, inexact = _numbers(x, where), _may_hold_nan(x, dtype)
     return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask, mean, root=False, skips_nan=inexact), out)
 
 
@@ -189,8 +193,8 @@ def nanstd(
     >>> tw.nanstd([2.0, float("nan"), 4.0]).tolist()
     1.0
     """
-    x = convert_to_tensor(x, "x")
-    mask, inexact = _numbers(x, where), x.dtype.kind in "fc"
+    x = beside(x, out, where, mean)
+    mask, inexact = _numbers(x, where), _may_hold_nan(x, dtype)
     return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask, mean, root=True, skips_nan=inexact), out)
 
 
@@ -209,7 +213,7 @@ def nanmax(
     >>> tw.nanmax([2.0, float("nan"), 4.0]).tolist()
     4.0
     """
-    return deliver(_extreme(True, x, axis, keepdims, initial, where), out)
+    return deliver(_extreme(True, beside(x, out, initial, where), axis, keepdims, initial, where), out)
 
 
 @op
@@ -221,7 +225,7 @@ def nanargmax(
     >>> tw.nanargmax([2.0, float("nan"), 4.0]).tolist()
     2
     """
-    return deliver(_position(True, x, axis, keepdims), out)
+    return deliver(_position(True, beside(x, out), axis, keepdims), out)
 
 
 @op
@@ -239,7 +243,7 @@ def nanmin(
     >>> tw.nanmin([2.0, float("nan"), 4.0]).tolist()
     2.0
     """
-    return deliver(_extreme(False, x, axis, keepdims, initial, where), out)
+    return deliver(_extreme(False, beside(x, out, initial, where), axis, keepdims, initial, where), out)
 
 
 @op
@@ -251,4 +255,4 @@ def nanargmin(
     >>> tw.nanargmin([2.0, float("nan"), 4.0]).tolist()
     0
     """
-    return deliver(_position(False, x, axis, keepdims), out)
+    return deliver(_position(False, beside(x, out), axis, keepdims), out)

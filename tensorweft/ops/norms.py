@@ -93,6 +93,13 @@ def squared_magnitude(x: Tensor) -> Tensor:
     return squared_magnitude(real(x)) + squared_magnitude(imag(x)) if x.dtype.kind == "c" else x * x
 
 
+def scale_for_squares(largest: Tensor) -> Tensor:
+    """A factor for magnitudes up to `largest`, after which the sum of their squares neither overflows nor vanishes."""
+    limit, factor = _RESCALING[largest.dtype]
+    one = full((), 1, largest.dtype, device=largest.device)
+    return where(largest > limit, 1 / factor, where(largest < 1 / limit, factor, one))
+
+
 def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     shape = (with_unit_axes if keepdims else without_axes)(x.shape, axes)
     return cast(reshaped(result, shape), real_dtype(inexact(x.dtype)))
@@ -114,9 +121,7 @@ def _of_vectors(x: Tensor, axes: tuple[int, ...], order: Any) -> Tensor:
     extreme = _of_vectors(ENGINE.run_kernel(StopGradient, {"x": x}, {}), axes, math.copysign(math.inf, p))
     vanishes = extreme == 0
     if p == 2:
-        limit, factor = _RESCALING[dtype]
-        one = full((), 1, dtype, device=x.device)
-        scale = where(extreme > limit, 1 / factor, where(extreme < 1 / limit, factor, one))
+        scale = scale_for_squares(extreme)
         parts = (real(x), imag(x)) if x.dtype.kind == "c" else (x,)  # apart, since a complex product spreads NaN
         first, *rest = (squared_magnitude(part * scale).sum(axes, keepdims=True) for part in parts)
         return where(vanishes, 0, sqrt(where(vanishes, 1, sum(rest, first))) / scale)

@@ -73,11 +73,23 @@ def masked(x: Tensor, mask: Tensor | None, filler: complex) -> Tensor:
     return x if mask is None else elementwise.where(mask, x, scalar_beside(x, filler, "filler"))
 
 
+def beside(x: Any, *options: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`x` as a tensor. Data from the host follows a tensor among the `options`."""
+    return x if type(x) is Tensor else convert_toward(x, "x", dtype, backend_of(options))
+
+
 def _initial(initial: Any, dtype: DType, x: Tensor) -> Tensor:
     number = realize(classify(initial, "initial", dtype), "initial", dtype, x._value.backend, operand=True)
     if number.ndim:
         raise invalid(TypeError, f"initial must be one number, but has shape {number.shape}. Combine it afterwards.")
     return number
+
+
+def total_dtype(default: DType, dtype: DTypeLike | None, out: Tensor | None) -> DType:
+    """What a sum or product is computed in. As in NumPy, integers wrap around only where an integer `out` does."""
+    if dtype is not None:
+        return as_dtype(dtype)
+    return out.dtype if isinstance(out, Tensor) and {default.kind, out.dtype.kind} <= {"i", "u"} else default
 
 
 def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], out: Tensor | None, keepdims: bool) -> Tensor:
@@ -87,9 +99,9 @@ def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], out: Tensor | None
 def _accumulate(
     name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, keepdims: bool, initial: Any, where: Any
 ) -> Tensor:
-    x = convert_toward(x, "x", dtype)
+    x = beside(x, out, initial, where, dtype=dtype)
     axes = check.axes(axis, x.ndim)
-    wanted = accumulated(x.dtype) if dtype is None else as_dtype(dtype)
+    wanted = total_dtype(accumulated(x.dtype), dtype, out)
     # The kernels widen as they read. Any other conversion may change the elements, so it comes first.
     terms = x if promote([x.dtype, wanted]) is wanted else cast(x, wanted)
     if where is not True:
@@ -103,7 +115,7 @@ def _accumulate(
 
 
 def _extreme(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool, initial: Any, where: Any) -> Tensor:
-    x = convert_to_tensor(x, "x")
+    x = beside(x, out, initial, where)
     mask = mask_for(x, where)
     if initial is None:
         if mask is not None:
@@ -119,7 +131,7 @@ def _extreme(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool, i
 
 
 def _position(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool) -> Tensor:
-    x = convert_to_tensor(x, "x")
+    x = beside(x, out)
     axes = _nonempty_axes(x, None if axis is None else check.whole_number(axis, "axis"))
     searched, along = (x, axes[0]) if len(axes) == 1 else (reshaped(x, (x.size,)), 0)
     return _finish(ENGINE.run_kernel(name, {"x": searched}, {"axis": along}), x, axes, out, keepdims)
@@ -187,7 +199,7 @@ def mean(
     >>> tw.mean([1, 2]).tolist()
     1.5
     """
-    x = convert_toward(x, "x", dtype)
+    x = beside(x, out, where, dtype=dtype)
     axes = check.axes(axis, x.ndim)
     wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype)
     mask = mask_for(x, where)
@@ -304,7 +316,7 @@ def ptp(x: TensorLike, /, axis: Axes | None = None, out: Tensor | None = None, k
     >>> tw.ptp([[1, 5], [3, 2]], axis=1).tolist()
     [4, 1]
     """
-    x = convert_to_tensor(x, "x")
+    x = beside(x, out)
     return deliver(max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims), out)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated, numeric
@@ -11,10 +11,11 @@ from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_toward
+from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import full
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import flip, part, ravel
+from tensorweft.ops.reduction import beside, total_dtype
 from tensorweft.ops.views import deliver
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
@@ -25,12 +26,14 @@ def _after_identity(name: str, totals: Tensor, axis: int) -> Tensor:
     return concatenate([identity, totals], axis)
 
 
-def _scan(name: str, x: Any, axis: Any, dtype: DTypeLike | None, exclusive: bool, reverse: bool) -> Tensor:
-    x = convert_toward(x, "x", dtype)
+def _scan(
+    name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, exclusive: bool, reverse: bool
+) -> Tensor:
+    x = beside(x, out, dtype=dtype)
     if axis is None or x.ndim == 0:
         x, axis = ravel(x), axis or 0
     axis = check.axis(axis, x.ndim)
-    x = cast(x, numeric(x.dtype) if dtype is None else as_dtype(dtype))
+    x = cast(x, total_dtype(numeric(x.dtype), dtype, out))
     if reverse:
         x = flip(x, axis)
     shifted = exclusive and x.shape[axis] > 0
@@ -40,12 +43,14 @@ def _scan(name: str, x: Any, axis: Any, dtype: DTypeLike | None, exclusive: bool
     return flip(totals, axis) if reverse else totals
 
 
-def _cumulative(name: str, x: Any, axis: Any, dtype: DTypeLike | None, include_initial: bool) -> Tensor:
-    x = convert_toward(x, "x", dtype)
+def _cumulative(
+    name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, include_initial: bool
+) -> Tensor:
+    x = beside(x, out, dtype=dtype)
     if axis is None and x.ndim > 1:
         raise invalid(ValueError, f"x (shape {x.shape}) has several axes to run along. Name one with axis=.")
     axis = check.axis(0 if axis is None else axis, max(x.ndim, 1))
-    totals = _scan(name, x, axis, accumulated(x.dtype) if dtype is None else dtype, False, False)
+    totals = _scan(name, x, axis, total_dtype(accumulated(x.dtype), dtype, out), None, False, False)
     return _after_identity(name, totals, axis) if include_initial else totals
 
 
@@ -69,7 +74,7 @@ def cumsum(
     >>> tw.cumsum([1, 2, 3], exclusive=True, reverse=True).tolist()
     [5, 3, 0]
     """
-    return deliver(_scan(CumSum, x, axis, dtype, exclusive, reverse), out)
+    return deliver(_scan(CumSum, x, axis, dtype, out, exclusive, reverse), out)
 
 
 @op
@@ -88,7 +93,7 @@ def cumprod(
     >>> tw.cumprod([2, 3, 4], exclusive=True).tolist()
     [1, 2, 6]
     """
-    return deliver(_scan(CumProd, x, axis, dtype, exclusive, reverse), out)
+    return deliver(_scan(CumProd, x, axis, dtype, out, exclusive, reverse), out)
 
 
 @op
@@ -106,7 +111,7 @@ def cumulative_sum(
     >>> tw.cumulative_sum([1, 2, 3], include_initial=True).tolist()
     [0, 1, 3, 6]
     """
-    return deliver(_cumulative(CumSum, x, axis, dtype, include_initial), out)
+    return deliver(_cumulative(CumSum, x, axis, dtype, out, include_initial), out)
 
 
 @op
@@ -124,4 +129,4 @@ def cumulative_prod(
     >>> tw.cumulative_prod([2, 3], include_initial=True).tolist()
     [1, 2, 6]
     """
-    return deliver(_cumulative(CumProd, x, axis, dtype, include_initial), out)
+    return deliver(_cumulative(CumProd, x, axis, dtype, out, include_initial), out)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
@@ -17,8 +17,10 @@ from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
 from tensorweft.ops.joining import concatenate
+from tensorweft.ops.lanes import detached, shape_of
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
-from tensorweft.ops.reduction import mask_for, masked
+from tensorweft.ops.norms import scale_for_squares
+from tensorweft.ops.reduction import beside, mask_for, masked
 from tensorweft.ops.views import deliver
 
 __all__ = ["average", "corrcoef", "cov", "std", "var"]
@@ -74,6 +76,14 @@ def _along_axes(weights: Tensor, x: Tensor, axis: Axes | None) -> Tensor:
     return reshaped(weights.transpose([named.index(each) for each in sorted(named)]), with_unit_axes(x.shape, others))
 
 
+def _from_least(x: Tensor, axes: tuple[int, ...], mask: Tensor | None = None) -> Tensor:
+    """`x`, or if it holds large integers their distances from the least. Close ones would round to one float."""
+    if x.dtype.kind not in "iu" or x.dtype.itemsize < 4 or not x.size:
+        return x
+    least = reduction.min(masked(x, mask, np.iinfo(x.dtype.name).max), axes, keepdims=True)
+    return cast(x - least, dtypes.uint32 if x.dtype.itemsize == 4 else dtypes.uint64)
+
+
 def spread(
     x: Tensor,
     axis: Axes | None,
@@ -94,12 +104,11 @@ def spread(
     axes = check.axes(axis, x.ndim)
     wanted = real_dtype(inexact(x.dtype)) if dtype is None else as_dtype(dtype)
     unit = 2.0**24 if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else 1  # or their squares might overflow
-    if mean is None and mask is None and x.size and x.dtype.kind in "iu" and x.dtype.itemsize >= 4:
-        # Large integers that lie close together would round to one float.
-        x = cast(x - reduction.min(x, axes, keepdims=True), dtypes.uint32 if x.dtype.itemsize == 4 else dtypes.uint64)
-    x = cast(x, promote([working_dtype(x.dtype), wanted]))
+    x = cast(_from_least(x, axes, mask) if mean is None else x, promote([working_dtype(x.dtype), wanted]))
     if mean is None:
         mean = reduction.mean(x, axes, keepdims=True, where=True if mask is None else mask)
+    else:
+        check.broadcasts_to(shape_of(classify(mean, "mean")), x.shape, "mean")
     distances = masked(x - mean if unit == 1 else (x - mean) / unit, mask, 0)
     parts = [real(distances), imag(distances)] if distances.dtype.kind == "c" else [distances]
     squares = [each * each for each in parts]
@@ -139,7 +148,7 @@ def var(
     >>> tw.var([1, 3], ddof=1).tolist()
     2.0
     """
-    x = convert_to_tensor(x, "x")
+    x = beside(x, out, where, mean)
     return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask_for(x, where), mean, root=False), out)
 
 
@@ -162,20 +171,26 @@ def std(
     >>> tw.std([1, 3]).tolist()
     1.0
     """
-    x = convert_to_tensor(x, "x")
+    x = beside(x, out, where, mean)
     return deliver(spread(x, axis, dtype, ddof, correction, keepdims, mask_for(x, where), mean, root=True), out)
 
 
-def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike | None, *others: Any) -> Tensor:
-    """A matrix with a variable in each row."""
+def _unrounded(dtype: DType) -> DType:
+    """Integers stay so until they are centred, and Python's may need more than 32 bits."""
+    return dtypes.int64 if dtype is dtypes.int32 else dtype
+
+
+def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike | None, *others: Any) -> tuple[Tensor, DType]:
+    """A matrix to compute with, which has a variable in each row, and the dtype of results."""
     given = {"m": m} if y is None else {"m": m, "y": y}
-    operands = common_operands(given, inexact if dtype is None else lambda _: as_dtype(dtype), backend_of(others))
+    operands = common_operands(given, _unrounded if dtype is None else lambda _: as_dtype(dtype), backend_of(others))
     check.rank(at_least=0, at_most=2, **operands)
     matrices = []
     for name, x in operands.items():
         turned = not rowvar and x.ndim == 2 and (name == "m" or len(x) != 1)
         matrices.append(x.T if turned else x if x.ndim == 2 else reshaped(x, (1, x.size)))
-    return concatenate(matrices) if y is not None else matrices[0]
+    x = concatenate(matrices) if y is not None else matrices[0]
+    return cast(_from_least(x, (1,)), working_dtype(x.dtype)), inexact(x.dtype) if dtype is None else x.dtype
 
 
 def _observation_weights(weights: Any, name: str, x: Tensor) -> Tensor:
@@ -186,6 +201,8 @@ def _observation_weights(weights: Any, name: str, x: Tensor) -> Tensor:
             raise invalid(TypeError, f"fweights must be whole, but are {brief(weights)}. Pass them as aweights.")
         if (numbers < 0).any():
             raise invalid(ValueError, f"{name} must not be negative, but are {brief(weights)}. Use 0 to skip one.")
+        if numbers.shape == x.shape[1:] and not numbers.any():
+            raise invalid(ZeroDivisionError, f"{name} must not sum to zero, but are {brief(weights)}. Change one.")
     vector = convert_to_tensor(weights, name, dtype=real_dtype(x.dtype), backend=x._value.backend)
     if vector.shape != x.shape[1:]:
         message = f"{name} (shape {vector.shape}) must be a vector with one of each of {x.shape[1]} observations."
@@ -232,9 +249,9 @@ def cov(
     """
     if ddof is not None and ddof != int(ddof):
         raise invalid(ValueError, f"ddof must be a whole number, but got {ddof}. Round it.")
-    x = _variables(m, y, rowvar, dtype, fweights, aweights)
+    x, wanted = _variables(m, y, rowvar, dtype, fweights, aweights)
     lost = int(not bias) if ddof is None else int(ddof)
-    return _squeezed(cast(_covariance(cast(x, working_dtype(x.dtype)), lost, fweights, aweights), x.dtype))
+    return _squeezed(cast(_covariance(x, lost, fweights, aweights), wanted))
 
 
 @op
@@ -246,13 +263,15 @@ def corrcoef(
     >>> tw.corrcoef([0, 1, 2], [4, 2, 0]).tolist()
     [[1.0, -1.0], [-1.0, 1.0]]
     """
-    variables = _variables(x, y, rowvar, dtype)
+    variables, wanted = _variables(x, y, rowvar, dtype)
     count = len(variables)
     if count == 0:
-        return zeros((0, 0), variables.dtype, device=variables.device)
-    products = _covariance(cast(variables, working_dtype(variables.dtype)), 1)
+        return zeros((0, 0), wanted, device=variables.device)
+    distances = variables - reduction.mean(variables, 1, keepdims=True)
+    distances = distances * scale_for_squares(reduction.max(abs(detached(distances)), 1, keepdims=True, initial=0))
+    products = distances @ conj(distances).T
     deviations = sqrt(real(part(reshaped(products, (count * count,)), 0, slice(0, None, count + 1))))
     ratios = products / reshaped(deviations, (count, 1)) / deviations
     if ratios.dtype.kind == "c":
         return _squeezed(from_parts(clip(real(ratios), -1, 1), clip(imag(ratios), -1, 1)))
-    return _squeezed(cast(clip(ratios, -1, 1), variables.dtype))
+    return _squeezed(cast(clip(ratios, -1, 1), wanted))

@@ -24,6 +24,7 @@ class Operands:
         rng = np.random.default_rng(0)
         self.x = xp.asarray(rng.random(size, np.float32))
         self.positions = xp.asarray(rng.integers(0, size, size, np.int32))
+        self.few = self.positions % (SIZES[0] // 10)
         self.z = self.x.astype("complex64")
         self.rows = self.x.reshape(-1, COLUMNS)
         self.table = xp.asarray(np.linspace(0, 1, COLUMNS + 1, dtype=np.float32) ** 2)
@@ -53,6 +54,7 @@ JOBS: dict[str, Callable[[Any, Operands], Any]] = {
     "argmax": lambda xp, d: xp.argmax(d.x),
     "cumprod": lambda xp, d: xp.cumprod(d.positions, dtype="int32"),
     "argsort": lambda xp, d: xp.argsort(d.x, stable=True),
+    "gather from a small table": lambda xp, d: d.x[: SIZES[0] // 10][d.few],
     "searchsorted": lambda xp, d: xp.searchsorted(d.table, d.x),
     "scatter": scattered,
     "bincount": lambda xp, d: xp.bincount(d.positions, d.x),
@@ -65,6 +67,7 @@ JOBS: dict[str, Callable[[Any, Operands], Any]] = {
     "qr": lambda xp, d: xp.linalg.qr(d.matrices, "r"),
 }
 BESIDE_NUMPY = ("sort", "cumsum", "transposing copy", "gather", "fft")
+RANDOM_ACCESS = ("gather", "scatter", "bincount")  # the small size fits in a processor's cache, and the large does not
 
 
 def best_times(sides: Sequence[Callable[[], object]]) -> list[float]:
@@ -77,7 +80,7 @@ def finished(job: Callable[[Any, Operands], Any], data: Operands) -> Callable[[]
 
 
 def rows(names: Sequence[str] = ()) -> Iterator[Row]:
-    small, large, host = *(Operands(tw, size) for size in SIZES), Operands(np, SIZES[1])
+    small, large, small_host, host = (Operands(xp, size) for xp in (tw, np) for size in SIZES)
     for name in names or JOBS:
         job = JOBS[name]
         want = np.asarray(job(np, host))
@@ -93,6 +96,9 @@ def rows(names: Sequence[str] = ()) -> Iterator[Row]:
             # The least that the job must read and write, as a multiple of a copy's bytes.
             traffic = {"gather": 1.5, "fft": 2}.get(name, 1)
             detail += f"; NumPy {others[0] * 1e3:.4g} ms; {traffic * others[1] / after:.1%} of a copy's bandwidth"
+        if name in RANDOM_ACCESS:
+            numpys = best_times([lambda job=job, data=data: job(np, data) for data in (small_host, host)])
+            detail += f"; NumPy's grows {numpys[1] / numpys[0]:.0f}x"
         yield Row(f"webgpu {name}: time at 10^7 / at 10^6", after / before, "<=", MOST_GROWTH, detail)
 
 

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import GPU_DTYPES, ONE_OF_EACH_SIZE, check, sample, strided_views
@@ -58,3 +60,24 @@ def test_stack(shape, axis):
 def test_joining_promotes():
     check(tw.concatenate([tw.array([1], "int8"), tw.array([0.5], "float16")]), np.float16([1, 0.5]))
     check(tw.stack([tw.array(1, "int8"), 2]), np.int8([1, 2]))
+
+
+@pytest.mark.parametrize("backend", ["webgpu"], indirect=True)
+@pytest.mark.parametrize("shape", [(701, 403), (129, 2050), (3, 333, 301)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_large_transposing_copy_goes_by_tiles(backend, dtype, shape):
+    array = sample(shape, dtype)
+    x = tw.array(array)
+    check(x.mT.copy(), array.mT)
+    check(tw.concatenate([x.T[:1], x.T]), np.concatenate([array.T[:1], array.T]))
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_parts_of_a_buffer_at_every_alignment(backend, dtype):
+    source = sample(16, dtype, 1)
+    for start, origin, length in itertools.product(range(5), range(4), (1, 2, 4, 9)):
+        array = sample(14, dtype)
+        x = tw.array(array)
+        x[start : start + length] = tw.array(source)[origin : origin + length]
+        array[start : start + length] = source[origin : origin + length]
+        check(x, array)

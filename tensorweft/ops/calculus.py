@@ -13,12 +13,20 @@ from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dt
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
+from tensorweft.ops.convert import (
+    HostData,
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    convert_to_tensor,
+    host_array,
+    shape_of,
+)
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
 from tensorweft.ops.gathering import take
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.lanes import shape_of
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.searching import search
 from tensorweft.ops.sorting import argsort

@@ -15,6 +15,7 @@ from tensorweft.engine.devices import find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.promotion import promote
+from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Cast, Concatenate, Reshape
 from tensorweft.ops.check import MAX_RANK
@@ -95,6 +96,14 @@ def scalar_beside(x: Tensor, number: Any, name: str) -> Tensor:
     """`common_operands`, cut short for a number that `x` absorbs."""
     value = x._value
     return realize(HostData(number, value.dtype), name, value.dtype, value.backend, operand=True)
+
+
+def shape_of(x: Any, name: str = "x") -> Shape:
+    """Of anything that converts to a tensor, or of what `classify` gave, without converting it."""
+    source = x if isinstance(x, HostData) else classify(x, name)
+    if isinstance(source, Tensor):
+        return source.shape
+    return (source.data if isinstance(source.data, np.ndarray) else host_array(source, name, dtypes.bool_)).shape
 
 
 def backend_of(things: Iterable[object]) -> Backend | None:

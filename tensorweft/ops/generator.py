@@ -21,13 +21,13 @@ from tensorweft.engine.promotion import inexact, promote, working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor
+from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import log
 from tensorweft.ops.gathering import take
 from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.random import Stream, draw_normal, draw_uniform, known_numbers
-from tensorweft.ops.shapes import broadcast_shapes, shape_of
+from tensorweft.ops.shapes import broadcast_shapes
 from tensorweft.ops.views import deliver
 
 _LOW_WORD = 2**32 - 1

@@ -2,23 +2,16 @@
 
 import math
 
-import numpy as np
-
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.shapes import Shape, without_axes
+from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import ScatterAdd, StopGradient, Take, Transpose
-from tensorweft.ops.convert import HostData
 from tensorweft.ops.creation import arange
 from tensorweft.ops.manipulation import ravel, reshaped
 
 
 def detached(x: Tensor) -> Tensor:
     return ENGINE.run_kernel(StopGradient, {"x": x}, {})
-
-
-def shape_of(source: Tensor | HostData) -> Shape:
-    return source.shape if isinstance(source, Tensor) else np.shape(source.data)
 
 
 def merged_last(x: Tensor, axes: tuple[int, ...]) -> Tensor:

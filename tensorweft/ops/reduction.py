@@ -29,9 +29,10 @@ from tensorweft.ops.convert import (
     convert_toward,
     realize,
     scalar_beside,
+    shape_of,
 )
 from tensorweft.ops.creation import full
-from tensorweft.ops.lanes import detached, shape_of
+from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import broadcast_to, reshaped
 from tensorweft.ops.views import deliver
 

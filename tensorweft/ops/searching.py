@@ -14,10 +14,10 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import SearchSorted
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize, shape_of
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
 from tensorweft.ops.gathering import take
-from tensorweft.ops.lanes import detached, shape_of
+from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import flip, part
 
 __all__ = ["digitize", "searchsorted"]
@@ -108,7 +108,7 @@ def searchsorted(
     table, values = comparable({"a": a, "v": v}, backend_of([sorter]))
     check.rank(a=table, at_least=1, at_most=1)
     if sorter is not None:
-        if (shape := shape_of(classify(sorter, "sorter"))) != table.shape:
+        if (shape := shape_of(sorter, "sorter")) != table.shape:
             message = f"sorter (shape {shape}) must have the shape of a ({table.shape})."
             raise invalid(ValueError, f"{message} Pass argsort(a).")
         try:

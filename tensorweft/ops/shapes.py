@@ -10,14 +10,9 @@ from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, classify, convert_to_tensor, host_array
+from tensorweft.ops.convert import backend_of, convert_to_tensor, shape_of
 
 __all__ = ["broadcast_gradient_args", "broadcast_shapes", "ndim", "shape_n", "size"]
-
-
-def shape_of(x: TensorLike, name: str = "x") -> Shape:
-    source = classify(x, name)
-    return source.shape if isinstance(source, Tensor) else host_array(source, name, dtypes.bool_).shape
 
 
 @op

@@ -13,11 +13,20 @@ from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dt
 from tensorweft.engine.shapes import with_unit_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check, elementwise, reduction
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
+from tensorweft.ops.convert import (
+    HostData,
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    convert_to_tensor,
+    host_array,
+    shape_of,
+)
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.lanes import detached, shape_of
+from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.norms import scale_for_squares
 from tensorweft.ops.reduction import beside, mask_for, masked
@@ -108,7 +117,7 @@ def spread(
     if mean is None:
         mean = reduction.mean(x, axes, keepdims=True, where=True if mask is None else mask)
     else:
-        check.broadcasts_to(shape_of(classify(mean, "mean")), x.shape, "mean")
+        check.broadcasts_to(shape_of(mean, "mean"), x.shape, "mean")
     distances = masked(x - mean if unit == 1 else (x - mean) / unit, mask, 0)
     parts = [real(distances), imag(distances)] if distances.dtype.kind == "c" else [distances]
     squares = [each * each for each in parts]

@@ -20,7 +20,7 @@ from tensorweft.kernels.webgpu.expressions import conversion
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, broadcast
 from tensorweft.kernels.webgpu.mapping import COPY, Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point(total, largest, spare)"})
@@ -69,13 +69,16 @@ class Indexed:
             "widen_index": conversion(wgsl_type(indices.dtype), "int64"),
             "signed_index": indices.dtype.kind == "i",
         }
+        span = tuning.indexed_span
         params = {
+            "span": span,
             "length": self.length,
             "held": table.shape[self.axis],
             "spare_bits": self.spare_bits,
             **{f"{name}_step": each.strides[self.axis] for name, each in tables.items()},
         }
-        return Shader("indexed", holes, operands, Walk.over(entries.shape, strides), params, entries.size, work=128)
+        walk = Walk.over(entries.shape, strides)
+        return Shader("indexed", holes, operands, walk, params, ceil_divide(entries.size, span), work=128 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         entries, table = (

@@ -1,5 +1,6 @@
 """The program that applies a scalar expression to every element."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ from tensorweft.kernel_names import Cast
 from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.tuning import Tuning
+
+_TILE_WIDTH = 128  # of the output, where an operand is transposed
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +67,25 @@ class Map:
         if out.dtype.itemsize == 8:
             span = min(span, 512)  # 64-bit division loops 64 times, and lavapipe stops after 65,535 in all
         walk = Walk.over(out.shape, strides)
-        invocations = ceil_divide(out.size + 3 * out_is_part, span)
-        return Shader("map", holes, operands, walk, {"span": span}, invocations, work=64 * span)
+        width = span
+        if span > _TILE_WIDTH and (crossed := _crossed_row(walk)) > _TILE_WIDTH:
+            width, span = crossed, _TILE_WIDTH
+        rows, across = ceil_divide(out.size + 3 * out_is_part, width), ceil_divide(width, span)
+        params = {"span": span, "width": width, "across": across, "rows": rows} if strides else {"span": span}
+        invocations = ceil_divide(rows, WORKGROUP) * WORKGROUP * across
+        return Shader("map", holes, operands, walk, params, invocations, work=64 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [aligned_axes(layout.shape) for layout in layouts]
+
+
+def _crossed_row(walk: Walk) -> int:
+    """If an operand is transposed: the number of tasks between two that are neighbours in its memory. Else 0."""
+    for strides in walk.strides.values():
+        nearest = min(range(len(strides)), key=lambda axis: abs(strides[axis]) or math.inf)
+        if abs(strides[-1]) > abs(strides[nearest]):
+            return math.prod(walk.lengths[nearest + 1 :])
+    return 0
 
 
 COPY = Map(("x",), EXPRESSIONS[Cast], moves_bits=True)

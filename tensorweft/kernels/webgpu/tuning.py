@@ -29,6 +29,8 @@ class Tuning(NamedTuple):
     """Invocations that keep the adapter busy. A matmul with fewer splits its contraction."""
     spans: tuple[tuple[int, int], ...]
     """From so many elements on, an invocation of an elementwise kernel computes so many in a row."""
+    indexed_span: int
+    """The elements that an invocation of a gather or a scatter moves."""
     team: int
     """Invocations that reduce a long contiguous run together, through workgroup memory."""
     sort_chunk: int
@@ -43,6 +45,7 @@ SOFTWARE = Tuning(
     matmul=((128, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
     busy=1024,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
+    indexed_span=32,
     team=1,
     sort_chunk=500,  # no power of two: neighbouring invocations would meet in one set of the cache
     ranked_row=128,
@@ -53,6 +56,7 @@ HARDWARE = Tuning(
     matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
     busy=65536,
     spans=((0, 4),),
+    indexed_span=1,
     team=64,
     sort_chunk=64,
     ranked_row=256,

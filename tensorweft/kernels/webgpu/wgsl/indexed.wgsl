@@ -1,4 +1,4 @@
-// Each invocation moves one element between the entries and the row of the table that its index names.
+// Each task moves one element between the entries and the row of the table that its index names.
 
 const NOWHERE = 0xffffffffu;
 
@@ -11,10 +11,7 @@ fn row_of(place: Place) -> u32 {
   return select(NOWHERE, index.x, index.y == 0u && index.x < params.length);
 }
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
-  if (task >= params.tasks) { return; }
-  let place = locate(task);
+fn move_entry(place: Place) {
   let row = row_of(place);
   #if gather
   if (row == NOWHERE) { entries_store(place.entries, ${type}()); }
@@ -40,4 +37,9 @@ fn run(group: u32, member: u32) {
   let largest = largest_load(place.largest + held_row * params.largest_step);
   table_add(at, to_fixed_point(x, largest, i32(params.spare_bits)));
   #end
+}
+
+fn run(group: u32, member: u32) {
+  let first = (group * ${workgroup}u + member) * params.span;
+  for (var task = first; task < min(first + params.span, params.tasks); task++) { move_entry(locate(task)); }
 }

@@ -93,13 +93,23 @@ fn compute_quad(first: u32) {
 }
 
 fn run(group: u32, member: u32) {
-  var first = (group * ${workgroup}u + member) * params.span;
   #if out_is_part
   let lead = ${out}_phase(0u);
   #else
   let lead = 0u;
   #end
+  #if walks
+  // A workgroup takes a span of each of several rows, so that what it reads of a transposed operand stays in the cache.
+  let band = group / params.across;
+  let row = band * ${workgroup}u + member;
+  let column = (group - band * params.across) * params.span;
+  if (row >= params.rows) { return; }
+  var first = (row * params.width + column + 3u) & ~3u;
+  let stop = min((row * params.width + min(column + params.span, params.width) + 3u) & ~3u, params.tasks + lead);
+  #else
+  var first = (group * ${workgroup}u + member) * params.span;
   let stop = min(first + params.span, params.tasks + lead);
+  #end
   if (first >= stop) { return; }
   // On SwiftShader a small dispatch is a tenth faster with the test at the end than with `for`.
   loop {

@@ -25,8 +25,7 @@ from tensorweft.kernels.webgpu.tuning import Tuning
 from tensorweft.kernels.webgpu.warmup import is_first_use
 
 CHUNK = 256
-"""The elements that one invocation takes alone."""
-_MEMBER_CHUNK = 32  # the elements that it takes as one of a team
+"""The elements that one invocation takes of a short or strided run."""
 
 _FROM_SCALED = Map(("x",), {"complex64": "from_scaled(x)"}, typed=True)
 
@@ -68,10 +67,7 @@ class Reduce:
     rank: int
     quads: bool
     team: int
-
-    @property
-    def chunk(self) -> int:
-        return max(CHUNK, self.team * _MEMBER_CHUNK)
+    chunk: int
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, *positions = layouts
@@ -84,6 +80,7 @@ class Reduce:
             params["positions_step"] = positions[1].strides[-1]
         holes = self.totals.holes(x.dtype, finds=bool(positions), compensates=True)
         holes.update(quads=self.quads, teams=self.quads and tuning.team > 1)
+        holes["unrolled"] = self.quads and holes["compensated"]
         walk, work = walk_chunks(x, self.chunk, self.rank, chunked, per_chunk), 32 * self.chunk // self.team
         workgroup = max(WORKGROUP, tuning.team)
         return Shader("total reduce", holes, operands, walk, params, out.size * self.team, work, workgroup)
@@ -99,8 +96,11 @@ def _reads_quads(x: GpuArray, innermost: bool) -> bool:
 
 def _next_pass(totals: Totals, rank: int, quads: bool, x: GpuArray) -> tuple[Reduce, Shape]:
     """The program for x's last axis, and the shape that it leaves."""
-    program = Reduce(totals, rank, quads, x.device.tuning.team if quads and x.shape[-1] > CHUNK else 1)
-    return program, chunked_shape(x.shape, program.chunk)
+    tuning = x.device.tuning
+    team, chunk = 1, CHUNK
+    if quads and x.shape[-1] > CHUNK:  # a chunk of the widest dtype leaves half a binding for alignment
+        team, chunk = tuning.team, min(tuning.team_chunk, x.device.limits.binding_size // 16)
+    return Reduce(totals, rank, quads, team, chunk), chunked_shape(x.shape, chunk)
 
 
 def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> GpuArray:

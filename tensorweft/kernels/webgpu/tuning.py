@@ -33,6 +33,8 @@ class Tuning(NamedTuple):
     """The elements that an invocation of a gather or a scatter moves."""
     team: int
     """Invocations that reduce a long contiguous run together, through workgroup memory."""
+    team_chunk: int
+    """The elements of that run that a team takes."""
     sort_chunk: int
     """The elements that one invocation counts and moves in a pass of a radix sort."""
     ranked_row: int
@@ -47,6 +49,7 @@ SOFTWARE = Tuning(
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     indexed_span=32,
     team=1,
+    team_chunk=1024,
     sort_chunk=500,  # no power of two: neighbouring invocations would meet in one set of the cache
     ranked_row=128,
 )
@@ -58,6 +61,7 @@ HARDWARE = Tuning(
     spans=((0, 4),),
     indexed_span=1,
     team=64,
+    team_chunk=2048,
     sort_chunk=64,
     ranked_row=256,
 )

@@ -24,6 +24,19 @@ fn run(group: u32, member: u32) {
   #for lane in lanes
   var total_${lane} = nothing();
   #end
+  #if unrolled
+  // Two quads a turn, and no branches: that wins back the time that compensation costs.
+  for (var i = 4u * rank; i < lead + count; i += 8u * team) {
+    let early = i - lead;
+    let late = early + 4u * team;
+    let early_quad = x_load4(place.x + early);
+    let late_quad = x_load4(place.x + late);
+    #for lane in lanes
+    total_${lane} = combine(total_${lane}, element_if(early_quad[${lane}], early + ${lane}u < count));
+    total_${lane} = combine(total_${lane}, element_if(late_quad[${lane}], late + ${lane}u < count));
+    #end
+  }
+  #else
   for (var i = 4u * rank; i < lead + count; i += 4u * team) {
     let first = i - lead;
     #if quads
@@ -45,6 +58,7 @@ fn run(group: u32, member: u32) {
     }
     #end
   }
+  #end
   var total = combine(combine(total_0, total_1), combine(total_2, total_3));
 
   #if teams

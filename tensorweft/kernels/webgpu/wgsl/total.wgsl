@@ -36,6 +36,10 @@ fn nothing() -> Total { return Total(${identity}, ${type}()); }
 
 fn element(x: ${x_type}) -> Total { return Total(${conversion}, ${type}()); }
 
+fn element_if(x: ${x_type}, present: bool) -> Total {
+  return Total(select(nothing().value, element(x).value, present), ${type}());
+}
+
 fn combine(a: Total, b: Total) -> Total {
   var total: Total;
   #for part in parts

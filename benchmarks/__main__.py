@@ -3,8 +3,10 @@
 Results are checked before they are timed. The two sides of a ratio take turns, and the best time of each counts.
 """
 
+import os
 import subprocess
 import sys
+import tempfile
 import timeit
 from collections.abc import Callable, Iterator
 
@@ -62,11 +64,14 @@ def cpu_add(size: int, name: str, target: float, calls: int) -> Row:
 
 
 def import_time() -> Row:
+    """From compiled bytecode, which pip installs. The first of the imports writes it."""
     code = (
         "import sys, time, numpy; start = time.perf_counter(); import tensorweft; "
         "print(time.perf_counter() - start); assert 'wgpu' not in sys.modules"
     )
-    seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        seconds = min(float(subprocess.check_output([sys.executable, "-c", code], env=env)) for _ in range(6))
     return Row("import after NumPy's: ms", seconds * 1e3, "<=", 100, "wgpu is not imported")
 
 

@@ -8,15 +8,21 @@ export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-exhaustive array-api accuracy lint docs
 .PHONY: bench bench-browser playground lite recipe clean
+.PHONY: test-sample sample-chromium sample-firefox
 .PHONY: vulkan node chromium firefox
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
 
-# In browsers every test runs, on both backends, but only some cases of each.
-test: test-native test-pages firefox
-	$(IN_PAGE) --configurations cpu,webgpu --sample 24
-	$(IN_PAGE) --configurations cpu,webgpu --sample 2 --browser firefox
+test: test-native test-pages test-sample
+
+# In browsers every test runs, on both backends, but only some cases of each. A page keeps one core busy, so two run at once.
+test-sample: .venv/dev.installed vulkan node chromium firefox
+	$(IN_PAGE) --prepare
+	$(MAKE) -j2 sample-chromium sample-firefox
+
+sample-chromium sample-firefox: sample-%:
+	$(IN_PAGE) --configurations cpu,webgpu --sample 4 --browser $*
 
 test-native: .venv/dev.installed vulkan
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)

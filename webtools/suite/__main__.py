@@ -28,6 +28,10 @@ PROJECT_FILES = ("pyproject.toml", "README.md", "docs/*.md", "examples/*.py", "t
 LONGEST_SILENCE = 300  # seconds
 
 
+def pyodide_with_pytest() -> Path:
+    return packages.pyodide("pyodide-with-pytest", ["pytest", "hypothesis"])
+
+
 def pack_project(archive: Path) -> None:
     """Everything but the package itself, which the page installs from the wheel."""
     with zipfile.ZipFile(archive, "w") as packed:
@@ -69,8 +73,7 @@ def run(browser: str, pytest_arguments: list[str]) -> int:
         pack_project(site / "project.zip")
         job = {"wheel": packages.build_wheel(site).name, "arguments": pytest_arguments, "ci": os.environ.get("CI", "")}
         (site / "job.json").write_text(json.dumps(job), encoding="utf-8")
-        pyodide = packages.pyodide("pyodide-with-pytest", ["pytest", "hypothesis"])
-        folders = {"/": Path(__file__).parent, "/job/": site, "/pyodide/": pyodide}
+        folders = {"/": Path(__file__).parent, "/job/": site, "/pyodide/": pyodide_with_pytest()}
         posts = {f"/{secret}/report": report, f"/{secret}/call": call_for_page}
         with serve(folders, posts=posts) as url, showing(browser, f"{url}#{secret}"):
             while "status" not in (event := events.get(timeout=LONGEST_SILENCE)):
@@ -81,6 +84,7 @@ def run(browser: str, pytest_arguments: list[str]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m webtools.suite", description=__doc__, allow_abbrev=False)
     parser.add_argument("--browser", choices=["chromium", "firefox"], default="chromium")
+    parser.add_argument("--prepare", action="store_true", help="only build the files that runs side by side share")
     options, pytest_arguments = parser.parse_known_args()
     sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
     try:
@@ -88,6 +92,9 @@ def main() -> int:
     except browsers.MissingProgram as error:
         print(f"{error} The suite did not run in {options.browser}.")
         return int(bool(os.environ.get("CI")))
+    if options.prepare:
+        pyodide_with_pytest()
+        return 0
     start = time.monotonic()
     try:
         status = run(options.browser, pytest_arguments)

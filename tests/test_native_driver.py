@@ -117,7 +117,38 @@ def test_a_forked_child_is_refused_the_gpu_but_computes_on_cpu_and_exits(gpu):
 
 def test_exit_with_work_in_flight(gpu):
     code = "import tensorweft as tw; x = tw.ones((300, 300)); ys = [x @ x for _ in range(300)]; print('queued')"
-    assert run_python(code, TENSORWEFT_BACKEND="webgpu") == "queued"
+    # With no cache, the driver is still compiling as Python ends.
+    assert run_python(code, TENSORWEFT_BACKEND="webgpu", MESA_SHADER_CACHE_DISABLE="true") == "queued"
+
+
+def test_the_gpu_is_idle_at_exit_even_after_a_later_handler_computes(gpu):
+    code = """
+        import atexit
+
+        @atexit.register  # before ours, so it runs after
+        def report():
+            print(is_idle())
+            compute()
+            print(is_idle())
+
+        from tensorweft.kernels.webgpu.device.native import ffi, lib
+        from tensorweft.kernels.webgpu.runtime import _DEVICES
+        import tensorweft as tw
+
+        x = tw.ones((1000, 1000))
+        (device,) = _DEVICES
+
+        def is_idle():
+            answer = lib.wgpuDevicePoll(device.driver._device._internal, False, ffi.NULL)
+            return bool(answer & 0xFF)  # wgpu sets only the low byte
+
+        def compute():
+            x @ x @ x @ x
+            device.flush()
+
+        compute()
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="webgpu").split() == ["True", "True"]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ Encoding a batch and mapping a buffer go straight to wgpu's C layer: its Python 
 time per dispatch, and its polling thread would triple the time of a small read.
 """
 
+import atexit
 import collections
 import functools
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,10 +85,19 @@ class NativeDriver:
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._in_flight: collections.deque[int] = collections.deque()
+        self._most_in_flight = _MOST_IN_FLIGHT
         self._spare_staging: list[Any] = []
         self._last_large_write: int | None = None
+        _DRIVERS.add(self)
+
+    def wind_down(self) -> None:
+        """Wait for all submitted work, and from now on for each submission: other exit handlers may yet compute."""
+        self._most_in_flight = 0
+        lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        self._in_flight.clear()
 
     def abandon(self) -> None:
+        _DRIVERS.discard(self)
         # The child lacks the driver's threads. Releasing these as it exits would wait for them for ever.
         for each in (self._device.adapter, self._device, self._device.queue):
             each._internal = None
@@ -182,13 +193,23 @@ class NativeDriver:
         del batch[:]  # Python handles signals only at calls and loops, so none comes between this and the submission
         index: int = submit(queue, 1, handles)
         self._in_flight.append(index)
-        if len(self._in_flight) > _MOST_IN_FLIGHT:
+        if len(self._in_flight) > self._most_in_flight:
             self._poll(self._in_flight.popleft())
         return index
 
     def _poll(self, until: int) -> None:
         """Wait for submission `until`, and run the callbacks of finished work."""
         lib.wgpuDevicePoll(self._device._internal, True, ffi.new("WGPUSubmissionIndex *", until))
+
+
+_DRIVERS: weakref.WeakSet[NativeDriver] = weakref.WeakSet()
+
+
+@atexit.register
+def _wind_down() -> None:
+    """A process that ends with work in flight destroys the shader compiler under the driver's threads, and crashes."""
+    for driver in list(_DRIVERS):
+        driver.wind_down()
 
 
 class _Readback:

@@ -72,7 +72,7 @@ def test_an_interrupt_neither_repeats_nor_loses_a_batch(fresh_gpu, monkeypatch, 
     for step in range(10):
         x += step
     with monkeypatch.context() as patch:
-        patch.setattr("tensorweft.kernels.webgpu.device.native._MOST_IN_FLIGHT", 0)
+        patch.setattr(fresh_gpu.driver, "_most_in_flight", 0)
         patch.setattr(fresh_gpu.driver if owner == "driver" else fresh_gpu.driver._device, method, interrupt)
         with pytest.raises(KeyboardInterrupt):
             x.numpy()

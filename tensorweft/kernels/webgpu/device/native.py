@@ -93,8 +93,7 @@ class NativeDriver:
     def wind_down(self) -> None:
         """Wait for all submitted work, and from now on for each submission: other exit handlers may yet compute."""
         self._most_in_flight = 0
-        lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
-        self._in_flight.clear()
+        self._drain()
 
     def abandon(self) -> None:
         _DRIVERS.discard(self)
@@ -110,8 +109,7 @@ class NativeDriver:
                 raise
             error.__traceback__ = None  # wgpu's frame holds the error, and that cycle would keep our callers' tensors
         if self._in_flight:  # unfinished work holds on to destroyed buffers
-            self._poll(self._in_flight[-1])
-            self._in_flight.clear()
+            self._drain()
             return self._create(size, usage, mapped)
         message = f"the GPU has no room for {size:,} more bytes. Free some tensors, or work in smaller parts."
         raise invalid(MemoryError, message)
@@ -200,6 +198,11 @@ class NativeDriver:
     def _poll(self, until: int) -> None:
         """Wait for submission `until`, and run the callbacks of finished work."""
         lib.wgpuDevicePoll(self._device._internal, True, ffi.new("WGPUSubmissionIndex *", until))
+
+    def _drain(self) -> None:
+        """Wait for every submission."""
+        lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        self._in_flight.clear()
 
 
 _DRIVERS: weakref.WeakSet[NativeDriver] = weakref.WeakSet()

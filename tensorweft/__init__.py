@@ -79,13 +79,14 @@ if _typing.TYPE_CHECKING:
         debug as debug,
         fft as fft,
         linalg as linalg,
+        plugin as plugin,
         random as random,
         testing as testing,
     )
     from tensorweft.ops.specialized import *
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "linalg", "random", "testing")
-    _LAYERS = {"engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
+    _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
+    _LAYERS = {"decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:

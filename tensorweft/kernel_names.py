@@ -180,3 +180,14 @@ PROJECTIONS = frozenset({Abs, Imag, Real})
 
 RETYPING = PREDICATES | PROJECTIONS | {Complex}
 """Elementwise kernels whose result may not have the dtype of their first operand."""
+
+REQUIRED = frozenset(
+    {Arange, Bitcast, BroadcastTo, Cast, Concatenate, Reshape, Scatter, ScatterAdd, Slice, Take, Transpose}
+    | {Add, Atan2, Cos, Divide, Exp, Floor, FloorDivide, Fmod, Log, Multiply, Power, Sin, Sqrt, Subtract}
+    | {BitwiseAnd, BitwiseXor, Equal, LeftShift, Less, RightShift, Where}
+    | {ArgSort, MatMul, Max, Sum}
+)
+"""The kernels that a backend must have. Within a version of the plugin API none is ever added."""
+
+HOST_ONLY = frozenset({Eig, Eigh, PseudoInverse, SVD})
+"""Kernels that have no decomposition, though they are not required. Where a backend lacks one, it falls back."""

@@ -8,7 +8,7 @@ import pytest
 from helpers import IN_PAGE, missing
 
 import tensorweft as tw
-from tensorweft.engine import devices, fallback
+from tensorweft.engine import devices, fallback, registry
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
 
@@ -70,6 +70,13 @@ def shared_backend(configuration):
         return devices.find_backend("cpu")
     table = {"webgpu-hardware-tuning": tuning.HARDWARE, "webgpu-tiny": tuning.SOFTWARE}.get(configuration)
     return new_gpu(tiny=configuration == "webgpu-tiny", tuning=table)
+
+
+@pytest.fixture(autouse=True)
+def undo_registrations():
+    with registry.recording() as made:
+        yield
+    registry.undo(made)
 
 
 @pytest.fixture

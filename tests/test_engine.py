@@ -22,23 +22,16 @@ def cube(x):
     return ENGINE.run_kernel("Cube", {"x": convert_to_tensor(x, "x", "cube")}, {})
 
 
-@pytest.fixture(autouse=True)
-def forget_test_kernels():
-    yield
-    for table in (*registry.KERNELS.values(), registry.GRADIENTS, registry.DECOMPOSITIONS):
-        table.pop("Cube", None)
-
-
 @pytest.mark.parametrize("name", ["cpu", "webgpu", "meta"])
 def test_every_kernel_is_served_with_its_declared_signature(name):
-    __import__(f"tensorweft.kernels.{name}")
-    __import__("tensorweft.ops.specialized")
+    registry.load_built_ins()
     kernels = registry.KERNELS[name]
     may_fall_back = {"Eig", "Eigh", "PseudoInverse", "SVD"} if name == "webgpu" else set()
     assert kernels.keys() | registry.DECOMPOSITIONS.keys() == SIGNATURES.keys() - may_fall_back
-    for kernel, function in [*kernels.items(), *registry.DECOMPOSITIONS.items()]:
+    for kernel, entry in [*kernels.items(), *registry.DECOMPOSITIONS.items()]:
         inputs, attrs = SIGNATURES[kernel]
-        assert [p for p in inspect.signature(function).parameters if p not in ("out", "device")] == [*inputs, *attrs]
+        parameters = inspect.signature(entry.function).parameters
+        assert [p for p in parameters if p not in ("out", "device")] == [*inputs, *attrs]
 
 
 def test_a_kernel_comes_before_its_decomposition_and_that_before_the_cpu(gpu):
@@ -116,8 +109,6 @@ def test_missing_pieces_are_named(cpu):
     register_kernel("Cube", "cpu")(lambda x: x**3)
     with pytest.raises(NotImplementedError, match=r"^grad: kernel Cube has no gradient"):
         tw.grad(cube)(1.0)
-    with pytest.raises(ValueError, match="has registered a cpu kernel already"):
-        register_kernel("Cube", "cpu")(lambda x: x)
 
 
 def test_another_type_can_override_ops(monkeypatch):

@@ -1,13 +1,12 @@
 """Finding backends by name, and choosing the one that new tensors go to."""
 
-import importlib
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias, cast
 
+from tensorweft.engine import discovery, registry
 from tensorweft.engine.backend import Backend, Device
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.memory import MemoryInfo
@@ -20,17 +19,31 @@ class NotReadyError(RuntimeError):
     """A backend has to wait in order to start, in a place where nothing can block."""
 
 
-class _Registration(NamedTuple):
-    create: Callable[[], Backend]
-    preferred: Callable[[], bool]
-    prepare: Callable[[], Awaitable[None]] | None
+class _Starter:
+    def __init__(
+        self,
+        create: Callable[[], Backend],
+        preferred: Callable[[], bool] | None,
+        prepare: Callable[[], Awaitable[None]] | None,
+    ) -> None:
+        self.create, self.preferred, self.prepare = create, preferred, prepare
+
+    def __call__(self) -> Backend:
+        return self.create()
 
 
-# Importing one of these registers its backend and kernels.
-_MODULES = {name: f"tensorweft.kernels.{name}" for name in ("cpu", "webgpu", "meta")}
-_REGISTERED: dict[str, _Registration] = {}
+class _Backends(registry.Table):
+    remedy = "Choose another name."
+
+    def remove(self, entry: registry.Registration) -> None:
+        global _current
+        super().remove(entry)
+        if LOADED.pop(entry.name, None) is _current:
+            _current = None
+
+
+BACKENDS = _Backends("backend")
 LOADED: dict[str, Backend] = {}
-_loading = threading.RLock()
 _current: Backend | None = None
 _awaited: str | None = None  # asked for by name, but not yet able to start
 _standing_in = False  # whether `_current` is cpu only because nobody could wait for the GPU
@@ -39,23 +52,55 @@ _standing_in = False  # whether `_current` is cpu only because nobody could wait
 def register_backend(
     name: str,
     create: Callable[[], Backend],
-    preferred: Callable[[], bool] = lambda: False,
+    *,
+    preferred: Callable[[], bool] | None = None,
     prepare: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """`create` runs on first use. `preferred` tells whether this machine should use the backend unasked.
+    """Register a backend. `create` runs on its first use, and may register kernels; if it fails, they are undone.
 
-    Both may raise NotReadyError until `prepare` has been awaited.
+    `preferred` tells whether this machine should use the backend unasked, if its module has been imported. Both may
+    raise NotReadyError until ``tw.ready()`` has awaited `prepare`.
     """
-    _REGISTERED[name] = _Registration(create, preferred, prepare)
+    registry.check_name(name, "backend", "register_backend")
+    module = registry.calling_module()
+    try:
+        if not callable(create):
+            raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
+        if not module.startswith("tensorweft."):
+            registry.KERNELS[name].load_built_ins()
+        BACKENDS.add(name, _Starter(create, preferred, prepare), module)
+    except Exception as error:
+        sign(error, "register_backend")
+        raise
 
 
-def _registration(name: str) -> _Registration:
-    if name in _MODULES:
-        importlib.import_module(_MODULES[name])
-    if name not in _REGISTERED:
-        known = ", ".join(map(repr, {**_MODULES, **_REGISTERED}))
-        raise invalid(ValueError, f"there is no backend named {brief(name)}. Use one of {known}.")
-    return _REGISTERED[name]
+def backend_names() -> list[str]:
+    return [*dict.fromkeys([*registry.BUILT_IN_BACKENDS, *BACKENDS])]
+
+
+def _starter(name: str) -> _Starter:
+    if name in registry.BUILT_IN_BACKENDS:
+        registry.KERNELS[name].load_built_ins()
+    elif name not in BACKENDS:
+        discovery.find(name, lambda: name in BACKENDS)
+    if name not in BACKENDS:
+        known = ", ".join(map(repr, backend_names()))
+        message = f"there is no backend named {brief(name)}.{discovery.explain_absence()}"
+        raise invalid(ValueError, f"{message} Use one of {known}, or install the plugin that has it.")
+    return cast(_Starter, BACKENDS[name].function)
+
+
+def _start(name: str) -> Backend:
+    discovery.load_overrides()
+    starter = _starter(name)
+    if name in LOADED:  # by a plugin, as it loaded
+        return LOADED[name]
+    with discovery.all_or_nothing():
+        backend = starter()
+        if not isinstance(backend, Backend) or getattr(backend, "name", None) != name:
+            message = f"{BACKENDS[name]} must be a Backend of that name, but its function gave {brief(backend)}."
+            raise invalid(TypeError, f"{message} Call Backend.__init__ with {name!r}.")
+    return backend
 
 
 def find_backend(device: DeviceLike | None) -> Backend:
@@ -67,16 +112,16 @@ def find_backend(device: DeviceLike | None) -> Backend:
     if not isinstance(device, str):
         raise invalid(TypeError, f"a device must be a name or a Device, but got {brief(device)}. Try 'cpu'.")
     if device not in LOADED:
-        with _loading:
+        with discovery.LOADING:
             if device not in LOADED:
                 # In a browser another task may get here while this one blocks, and locks do not part tasks.
-                LOADED.setdefault(device, _registration(device).create())
+                LOADED.setdefault(device, _start(device))
     return LOADED[device]
 
 
 def _choose_default() -> Backend:
     global _current
-    with _loading:
+    with discovery.LOADING:
         if _current is None:
             chosen = find_backend(_awaited) if _awaited else _default()
             _current = _current or chosen
@@ -91,7 +136,10 @@ def _default() -> Backend:
         except ValueError as error:
             raise invalid(ValueError, f"TENSORWEFT_BACKEND is {brief(asked)}, but {error}") from None
     try:
-        return find_backend("webgpu" if _registration("webgpu").preferred() else "cpu")
+        for name in reversed(backend_names()):
+            if name not in ("cpu", "meta") and (preferred := _starter(name).preferred) and preferred():
+                return find_backend(name)
+        return find_backend("cpu")
     except NotReadyError as error:
         warnings.warn(f"tensorweft is using the CPU: {error}", RuntimeWarning, stacklevel=user_stacklevel())
         _standing_in = True
@@ -100,7 +148,7 @@ def _default() -> Backend:
 
 @op
 def set_backend(name: DeviceLike) -> None:
-    """Choose where new tensors go: ``"cpu"`` or ``"webgpu"``. Existing tensors stay where they are.
+    """Choose where new tensors go: ``"cpu"``, ``"webgpu"`` or a plugin's backend. Existing tensors stay put.
 
     In a browser that cannot block, the choice takes effect at ``await tw.ready()``.
 
@@ -139,8 +187,15 @@ async def ready() -> None:
     >>> asyncio.run(tw.ready())
     """
     global _current, _awaited, _standing_in
-    if sys.platform == "emscripten" and (prepare := _registration("webgpu").prepare):
-        await prepare()
+    wanted = _awaited or (_current.name if _current else os.environ.get("TENSORWEFT_BACKEND"))
+    if wanted and wanted not in backend_names():
+        discovery.find(wanted, lambda: wanted in BACKENDS)
+    if sys.platform == "emscripten":  # elsewhere webgpu has nothing to wait for, and is not imported unasked
+        _starter("webgpu")
+    for name in list(BACKENDS):
+        starter = _starter(name)
+        if starter.prepare and (starter.preferred or name == wanted):
+            await starter.prepare()
     if _standing_in:
         _current, _standing_in = None, False
     for name in [name for name, backend in LOADED.items() if backend.lost]:

@@ -3,6 +3,7 @@
 import contextvars
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backend import Backend, Spec, StrayResultError
 from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.memory import Ledger
+from tensorweft.engine.memory import CountedStorage
 from tensorweft.engine.registry import Kernel
+from tensorweft.engine.shapes import Shape
 from tensorweft.engine.value import Concrete, Storage
 
 # GPUs do not report overflow or 0/0, so NumPy must not either. NumPy keeps its error state in a context variable,
@@ -23,6 +25,7 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 quietly = _QUIET.copy
 
+_NUMPY_TYPES = (ndarray, np.generic)
 _TOO_LARGE = (
     "Maximum allowed",
     "is too big",
@@ -32,52 +35,65 @@ _TOO_LARGE = (
 )
 
 
-class HostStorage(Storage):
-    __slots__ = ("ledger", "nbytes")
-
-    def __init__(self, nbytes: int, ledger: Ledger) -> None:
-        self.owners = 0
-        self.nbytes = nbytes
-        self.ledger = ledger
-        ledger.charge(nbytes)
-
-    def __del__(self) -> None:
-        self.ledger.live -= self.nbytes
+class HostStorage(CountedStorage):
+    __slots__ = ()
 
 
-class BorrowedStorage(HostStorage):
+class _BorrowedHostStorage(HostStorage):
     __slots__ = ()
     borrowed = True
 
 
 class HostBackend(Backend):
-    """The cpu backend."""
+    """The cpu backend. Its arrays are the ones that other backends park, so the engine knows them well."""
 
     dtypes = frozenset(dtypes.ALL) - {dtypes.bfloat16}
 
-    def upload(self, array: NDArray[Any]) -> Concrete:
-        return hold(array, self)
+    def upload(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
 
     def download(self, data: NDArray[Any]) -> NDArray[Any]:
         return data
 
-    def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
+    def describe(self, data: NDArray[Any]) -> tuple[Shape, DType]:
+        return data.shape, BY_STORED[data.dtype]
+
+    def call(self, kernel: Kernel, arguments: dict[str, Any]) -> Any:
         try:
-            result = quietly().run(kernel, **arguments)
+            return quietly().run(kernel, **arguments)
         except (MemoryError, ValueError, OverflowError) as error:
             raise_if_too_large(error, arguments)
             raise
-        if type(result) is ndarray and result.base is None:  # `hold`, cut short for a new array
-            for source in sources:
-                if source.data is result:
-                    break
-            else:
-                storage = HostStorage(result.nbytes, self.ledger)
-                return Concrete(result.shape, BY_STORED[result.dtype], self, result, storage, self)
-        return hold_all(result, self, sources) if type(result) is tuple else hold(result, self, sources)
 
     def can_overwrite(self, data: NDArray[Any]) -> bool:
         return data.flags.writeable and (data.flags.c_contiguous or data.flags.f_contiguous)
+
+    def from_primitive(self, primitive: Any, spec: Spec | None) -> NDArray[Any]:
+        return checked(primitive, self).view()  # whose shape its owner cannot change
+
+    def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
+        result = self.call(kernel, arguments)
+        if type(result) is ndarray and result.base is None and (dtype := _COMPUTED.get(result.dtype)):
+            for source in sources:  # `hold`, cut short for a new array
+                if source.data is result:
+                    break
+            else:
+                return Concrete(result.shape, dtype, self, result, HostStorage(result.nbytes, self.ledger), self)
+        return self._hold_all(result, sources) if type(result) is tuple else self._hold(result, sources)
+
+    def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
+        array = checked(data, self)
+        return hold(array, self, sources, _BorrowedHostStorage(array.nbytes, self.ledger) if borrowed else None)
+
+
+_COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
+
+
+def checked(result: Any, cpu: Backend) -> NDArray[Any]:
+    """What a cpu kernel returned, as an array. NumPy gives scalars for 0-d results."""
+    if not isinstance(result, _NUMPY_TYPES) or result.dtype not in BY_STORED:
+        raise StrayResultError(result, cpu)
+    return np.asarray(result)
 
 
 def raise_if_too_large(error: Exception, arguments: dict[str, Any]) -> None:
@@ -106,7 +122,7 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
     return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
 
 
-def hold_all(arrays: tuple[Any, ...], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
+def hold_all(arrays: Sequence[Any], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
     values: list[Concrete] = []
     for array in arrays:
         values.append(hold(array, backend, sources + values))
@@ -121,7 +137,7 @@ def place(array: NDArray[Any], backend: Backend, *, copy: bool = False) -> Concr
     """Put `array` on a backend, or park it there if the backend lacks its dtype."""
     if BY_STORED[array.dtype] not in backend.dtypes:
         return hold(array.copy() if copy else array, backend)
-    return backend.upload_copy(array) if copy else backend.upload(array)
+    return backend._hold(backend.upload_copy(array) if copy else backend.upload(array))
 
 
 def fetch(value: Concrete) -> NDArray[Any]:
@@ -130,14 +146,14 @@ def fetch(value: Concrete) -> NDArray[Any]:
         lent: NDArray[Any] = np.asarray(_Loan(value)).view(value.data.dtype)
         return lent
     _check_addressable(value)
-    return value.backend.download(value.data)
+    return value.backend._download(value)
 
 
 async def fetch_async(value: Concrete) -> NDArray[Any]:
     if on_host(value):
         return fetch(value)
     _check_addressable(value)
-    return await value.backend.download_async(value.data)
+    return value.backend._downloaded(await value.backend.download_async(value.data), value)
 
 
 def _check_addressable(value: Concrete) -> None:

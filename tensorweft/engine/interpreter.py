@@ -53,6 +53,12 @@ def each_tensor(inputs: Inputs) -> Iterator[Tensor]:
             yield given
 
 
+def in_place_of(inputs: Inputs, things: list[Any]) -> dict[str, Any]:
+    """`inputs`, with a thing for each tensor. The cells are not read again, since another thread may write."""
+    remaining = iter(things)
+    return map_tensors(lambda _: next(remaining), inputs)
+
+
 def map_tensors(function: Callable[[Tensor], Any], inputs: Inputs) -> dict[str, Any]:
     mapped: dict[str, Any] = {}
     for key, given in inputs.items():

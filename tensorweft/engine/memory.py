@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tensorweft.engine.value import Storage
+
 
 class MemoryInfo(NamedTuple):
     """A device's memory at one moment."""
@@ -24,3 +26,23 @@ class Ledger:
         self.live += nbytes
         if self.live > self.peak:
             self.peak = self.live
+
+
+class CountedStorage(Storage):
+    """Memory that is freed as soon as nothing refers to it."""
+
+    __slots__ = ("ledger", "nbytes")
+
+    def __init__(self, nbytes: int, ledger: Ledger) -> None:
+        self.owners = 0
+        self.nbytes = nbytes
+        self.ledger = ledger
+        ledger.charge(nbytes)
+
+    def __del__(self) -> None:
+        self.ledger.live -= self.nbytes
+
+
+class BorrowedStorage(CountedStorage):
+    __slots__ = ()
+    borrowed = True

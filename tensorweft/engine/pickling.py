@@ -42,7 +42,7 @@ def restore(version: int, *fields: Any) -> Tensor:
         return tw.empty(shape, name, device=device)
     try:
         backend = find_backend(device)
-    except (RuntimeError, ValueError):
+    except (ImportError, RuntimeError, ValueError):
         backend = find_backend(None)
     stored = as_dtype(name)._stored
     array = np.frombuffer(data, stored.newbyteorder("<")).astype(stored).reshape(shape)

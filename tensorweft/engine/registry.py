@@ -1,63 +1,232 @@
-"""Who implements each kernel. The built-in kernels and rules register through these calls."""
+"""Who implements each kernel. Built-in kernels and rules register through the same calls as plugins' do."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.kernel_names import SIGNATURES
 
 Kernel: TypeAlias = Callable[..., Any]
 Thunks: TypeAlias = dict[str, Callable[[], Any] | list[Callable[[], Any]]]
 F = TypeVar("F", bound=Kernel)
 
-KERNELS: defaultdict[str, dict[str, Kernel]] = defaultdict(dict)
-"""Backend name -> kernel name -> implementation."""
-IN_PLACE: set[Kernel] = set()
-DECOMPOSITIONS: dict[str, Kernel] = {}
-GRADIENTS: dict[str, Kernel] = {}
+BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
+DISTRIBUTIONS = {"tensorweft": "tensorweft"}
+"""Top-level package -> the distribution that it is known to come from."""
+VERIFIED: set[Hashable] = set()
+"""The calls of plugins' kernels whose results agreed with the rules that are in force."""
+
+_RECORD: ContextVar[list[Registration] | None] = ContextVar("tensorweft_registrations", default=None)
 
 
-def _entry(table: dict[str, Kernel], name: str, what: str) -> Callable[[F], F]:
+class Registration:
+    """A function in a table, with the module that put it there."""
+
+    __slots__ = ("foreign", "function", "in_place", "module", "name", "replaced", "table")
+
+    def __init__(self, table: Table, name: str, function: Kernel, module: str, in_place: bool) -> None:
+        self.table = table
+        self.name = name
+        self.function = function
+        self.module = module
+        self.in_place = in_place
+        self.foreign = _package(module) != "tensorweft"
+        self.replaced = table.get(name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def owner(self) -> str:
+        return DISTRIBUTIONS.get(_package(self.module), self.module)
+
+    def __str__(self) -> str:
+        return f"the {self.table.what} {self.name!r} of {_described(self.module)}"
+
+
+class Table(dict[str, Registration]):
+    """By name, the registration that is in force. `homes` are the modules whose import registers the built-in ones."""
+
+    remedy = "Choose another name, or pass override=True to replace it."
+
+    def __init__(self, what: str, *homes: str) -> None:
+        self.what = what
+        self.homes = homes
+
+    def load_built_ins(self) -> None:
+        for home in self.homes:
+            importlib.import_module(f"tensorweft.{home}")
+
+    def stack(self, name: str) -> Iterator[Registration]:
+        """The one in force, then those that it replaced."""
+        entry = self.get(name)
+        while entry:
+            yield entry
+            entry = entry.replaced
+
+    def owner(self, name: str) -> str:
+        return self[name].owner
+
+    def owners(self, name: str) -> list[str]:
+        return [entry.owner for entry in self.stack(name)]
+
+    def built_in(self, name: str) -> Kernel | None:
+        return next((entry.function for entry in self.stack(name) if not entry.foreign), None)
+
+    def add(self, name: str, function: Kernel, module: str, override: bool = False, in_place: bool = False) -> None:
+        if not callable(function):
+            raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
+        if name in SIGNATURES and _package(module) != "tensorweft":
+            self.load_built_ins()  # or a duplicate would be blamed on whichever came second
+        if name in self and not override:
+            message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
+            raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
+        self[name] = entry = Registration(self, name, function, module, in_place)
+        VERIFIED.clear()
+        if entry.foreign and (record := _RECORD.get()) is not None:
+            record.append(entry)
+
+    def remove(self, entry: Registration) -> None:
+        for above in self.stack(entry.name):
+            if above.replaced is entry:
+                above.replaced = entry.replaced
+        if self.get(entry.name) is entry:
+            if entry.replaced:
+                self[entry.name] = entry.replaced
+            else:
+                del self[entry.name]
+        VERIFIED.clear()
+
+
+class _KernelTables(dict[str, Table]):
+    def __missing__(self, backend: str) -> Table:
+        homes = [f"kernels.{backend}"] if backend in BUILT_IN_BACKENDS else []
+        return self.setdefault(backend, Table("shape rule" if backend == "meta" else f"{backend} kernel", *homes))
+
+
+KERNELS = _KernelTables()
+"""By backend."""
+DECOMPOSITIONS = Table("decomposition", "ops.specialized", "decompositions")
+GRADIENTS = Table("gradient rule", "gradients")
+BATCHING = Table("batching rule")
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _described(module: str) -> str:
+    distribution = DISTRIBUTIONS.get(_package(module))
+    return f"{distribution} (module {module})" if distribution else f"module {module}"
+
+
+def calling_module() -> str:
+    """The name of the module that called the caller."""
+    return str(sys._getframe(2).f_globals.get("__name__"))
+
+
+def check_name(name: object, what: str, op_name: str) -> None:
+    if not isinstance(name, str) or not name:
+        kind = ValueError if isinstance(name, str) else TypeError
+        raise invalid(kind, f"the {what}'s name must be some text, but got {brief(name)}. Pass the name.", op_name)
+
+
+def _decorator(op_name: str, table: Table, name: str, module: str, *options: bool) -> Callable[[F], F]:
+    check_name(name, "kernel", op_name)
+
     def register(function: F) -> F:
-        if name in table:
-            owner = table[name].__module__
-            raise invalid(ValueError, f"{owner} has registered {what} already. Choose another name.", name)
-        table[name] = function
+        try:
+            table.add(name, function, module, *options)
+        except Exception as error:
+            sign(error, op_name)
+            raise
         return function
 
     return register
 
 
-def register_kernel(name: str, backend: str, *, in_place: bool = False) -> Callable[[F], F]:
+def register_kernel(name: str, backend: str, *, override: bool = False, in_place: bool = False) -> Callable[[F], F]:
     """Register a function of the backend's arrays. It gets inputs, then attrs, by keyword, and changes none of them.
+
+    It returns an array, or a tuple of them: each is new, or a view of an input. Or it returns ``NotImplemented``, and
+    the call goes to the kernel that it replaced with `override`, else to the decomposition, else to the CPU.
 
     An `in_place` kernel also takes ``out``. When that is given it is the first input, which nobody else needs any
     more: the kernel overwrites it with the result and returns it.
     """
-
-    def register(function: F) -> F:
-        _entry(KERNELS[backend], name, f"a {backend} kernel")(function)
-        if in_place:
-            IN_PLACE.add(function)
-        return function
-
-    return register
+    check_name(backend, "backend", "register_kernel")
+    return _decorator("register_kernel", KERNELS[backend], name, calling_module(), override, in_place)
 
 
-def register_shape(name: str) -> Callable[[F], F]:
-    """Register the kernel of the `meta` backend: it returns ``(shape, dtype)``, or a tuple of such pairs."""
-    return register_kernel(name, "meta")
+def register_shape(name: str, *, override: bool = False) -> Callable[[F], F]:
+    """Register a function that returns ``(shape, dtype)``, or a tuple of such pairs, from a `Spec` for each input.
+
+    It is the kernel of the `meta` backend, and the results of plugins' kernels are checked against it.
+    """
+    return _decorator("register_shape", KERNELS["meta"], name, calling_module(), override)
 
 
-def register_decomposition(name: str) -> Callable[[F], F]:
-    """Register the same result written in ops, for backends and transforms that have no rule for the kernel."""
-    return _entry(DECOMPOSITIONS, name, "a decomposition")
+def register_decomposition(name: str, *, override: bool = False) -> Callable[[F], F]:
+    """Register the same result written in ops, for backends and transforms that have no rule for the kernel.
+
+    It may decline a call, as a kernel may.
+    """
+    return _decorator("register_decomposition", DECOMPOSITIONS, name, calling_module(), override)
 
 
-def register_gradient(name: str) -> Callable[[F], F]:
+def register_gradient(name: str, *, override: bool = False) -> Callable[[F], F]:
     """Register ``rule(dy, y, /, **inputs, **attrs)``, which returns a thunk for each differentiable input.
 
     A list of tensors gets a list of thunks. A thunk's result is summed over the axes along which its input was
     broadcast, and cast to the input's dtype. The tape keeps only what the needed thunks refer to.
     """
-    return _entry(GRADIENTS, name, "a gradient")
+    return _decorator("register_gradient", GRADIENTS, name, calling_module(), override)
+
+
+def register_batching(name: str, *, override: bool = False) -> Callable[[F], F]:
+    """Register ``rule(batched, /, **inputs, **attrs)``, which runs the kernel on a whole batch, written in ops.
+
+    `batched` is the set of the names of the inputs that have an extra first axis. Every result must have it too.
+    """
+    return _decorator("register_batching", BATCHING, name, calling_module(), override)
+
+
+def unregister(function: Kernel) -> None:
+    """Undo each registration of a kernel or a rule. Whatever it replaced is in force again."""
+    stacks = [table.stack(name) for table in _tables() for name in list(table)]
+    found = [entry for stack in stacks for entry in stack if entry.foreign and entry.function == function]
+    if not found:
+        message = f"{brief(function)} is not registered. Pass the function that you gave to a register_ decorator."
+        raise invalid(ValueError, message, "unregister")
+    undo(found)
+
+
+def _tables() -> list[Table]:
+    return [*KERNELS.values(), DECOMPOSITIONS, GRADIENTS, BATCHING]
+
+
+def load_built_ins() -> None:
+    for table in (*(KERNELS[backend] for backend in BUILT_IN_BACKENDS), *_tables()):
+        table.load_built_ins()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Registration]]:
+    """Lists what plugins register in the block, but for what an inner recording lists."""
+    made: list[Registration] = []
+    token = _RECORD.set(made)
+    try:
+        yield made
+    finally:
+        _RECORD.reset(token)
+
+
+def undo(made: Iterable[Registration]) -> None:
+    for entry in made:
+        entry.table.remove(entry)

@@ -20,6 +20,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(reversed(lengths))
 
 
+def fits(given: Shape, target: Shape) -> bool:
+    """Whether one shape broadcasts to the other."""
+    pairs = zip(reversed(given), reversed(target), strict=False)
+    return len(given) <= len(target) and all(have in (1, want) for have, want in pairs)
+
+
 def indexed_shape(index: Index) -> Shape:
     return tuple(1 if part is None else len(part) for part in index if not isinstance(part, int))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.engine.shapes import Shape, broadcast_shapes, fits as fits
 from tensorweft.engine.tensor import Tensor
 
 MAX_RANK = 64  # NumPy's
@@ -128,12 +128,6 @@ def broadcastable(tensors: dict[str, Tensor]) -> Shape:
             f"{shapes} cannot be broadcast together: counted from the end, their axes must match or be 1. "
             "Reshape one, or add an axis with x[..., None].",
         ) from None
-
-
-def fits(given: Shape, target: Shape) -> bool:
-    """Whether one shape broadcasts to the other."""
-    pairs = zip(reversed(given), reversed(target), strict=False)
-    return len(given) <= len(target) and all(have in (1, want) for have, want in pairs)
 
 
 def broadcasts_to(given: Shape, target: Shape, name: str) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorweft.engine import dtypes, host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.promotion import promote
@@ -36,12 +36,23 @@ class HostData(NamedTuple):
 
 
 def convert_to_tensor(
-    x: Any, name: str, op_name: str | None = None, *, dtype: DType | None = None, backend: Backend | None = None
+    x: Any,
+    name: str,
+    op_name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    backend: Backend | DeviceLike | None = None,
 ) -> Tensor:
-    """`x` as a tensor: itself if it is one, else a copy on `backend`. Errors call it argument `name` of `op_name`."""
+    """`x` as a tensor: itself if it is one, else a copy on `backend`. Errors call it argument `name` of `op_name`.
+
+    Pass another operand's device as `backend`, so that numbers and NumPy arrays follow that tensor.
+    """
     if type(x) is Tensor and dtype is None:
         return x
     try:
+        dtype = None if dtype is None else as_dtype(dtype)
+        if not (backend is None or isinstance(backend, Backend)):
+            backend = find_backend(backend)
         source = classify(x, name, dtype)
         return realize(source, name, dtype or source.dtype, backend)
     except Exception as error:
@@ -193,7 +204,7 @@ def realize(
     backend = backend or find_backend(None)
     array = host_array(source, name, dtype)
     if operand and array.ndim == 0 and dtype in backend.dtypes:
-        return Tensor(backend.upload_scalar(array.copy() if array is source.data else array))
+        return Tensor(backend._hold(backend.upload_scalar(array.copy() if array is source.data else array)))
     return Tensor(host.place(array, backend, copy=array is source.data or array.base is not None))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes, host
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backend import Backend, Spec
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
@@ -102,8 +102,7 @@ def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend
         if isinstance(data, Tensor) and source.dtype is dtype and source._value.backend is backend:
             return source
     elif isinstance(data, np.ndarray) and data.dtype == dtype and backend.name == "cpu":
-        storage = host.BorrowedStorage(data.nbytes, backend.ledger)
-        return Tensor(host.hold(source.data.view(), backend, storage=storage))
+        return Tensor(backend._hold(source.data.view(), borrowed=True))
     message = f"copy=False cannot turn {type(data).__name__} data of {source.dtype} into {dtype} on {backend.name}."
     raise invalid(ValueError, f"{message} Only a NumPy array on cpu can be shared; leave out copy=False.")
 
@@ -143,7 +142,7 @@ def to_device(x: Tensor, device: DeviceLike) -> Tensor:
 @register_decomposition(Transfer)
 def _transfer(x: Tensor, target: Backend) -> Tensor:
     if target.name == "meta":
-        return Tensor(target.upload(np.broadcast_to(np.zeros((), x.dtype._stored), x.shape)))
+        return Tensor(target._hold(Spec(x.shape, x.dtype)))
     value = x._current().concrete()
     return Tensor(host.place(host.fetch(value), target, copy=host.on_host(value)))
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 import heapq
-import importlib
 import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine import discovery
+from tensorweft.engine.core import ENGINE, decompose
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
@@ -23,6 +23,8 @@ from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value
+from tensorweft.engine.verifying import checked_rule
+from tensorweft.kernel_names import SIGNATURES
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
@@ -78,7 +80,7 @@ class Taped(Traced):
 
 class Tape(Interpreter):
     def __init__(self, name: str) -> None:
-        importlib.import_module("tensorweft.gradients")  # registers the rules, which only differentiating needs
+        GRADIENTS.load_built_ins()
         super().__init__(name)
         self._going_back = threading.RLock()  # the cotangent cells serve one backward pass at a time
 
@@ -98,8 +100,10 @@ class Tape(Interpreter):
         return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else x._snapshot()
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
-        if name not in GRADIENTS and name in DECOMPOSITIONS:
-            return DECOMPOSITIONS[name](**inputs, **attrs)
+        if name not in GRADIENTS and name not in SIGNATURES:
+            discovery.find_once(name, "gradient", lambda: name in GRADIENTS or name in DECOMPOSITIONS)
+        if name not in GRADIENTS and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
+            return decomposed
         inner = map_tensors(self.unwrap, inputs)
         result: Any = ENGINE.run_kernel(name, inner, attrs)
         results: tuple[Tensor, ...] = result if type(result) is tuple else (result,)
@@ -134,7 +138,7 @@ class Tape(Interpreter):
         """Call the rule now, before `dy` is known, so that all but the needed thunks can be dropped."""
         if name not in GRADIENTS:
             return self._refusal(f"kernel {name} has no gradient. Add one with register_gradient")
-        rule = functools.partial(GRADIENTS[name], dy, y, **arguments)
+        rule = functools.partial(checked_rule(GRADIENTS[name]), dy, y, **arguments)
         try:
             return functools.partial(_thunk, rule())
         except _TooEarly:  # this rule computes outside its thunks, so all of it has to wait

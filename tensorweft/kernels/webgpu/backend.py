@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.memory import MemoryInfo
-from tensorweft.engine.registry import Kernel
-from tensorweft.engine.value import Concrete
+from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.array import GpuArray, constant, upload
 from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
@@ -26,6 +26,7 @@ class WebGpuBackend(Backend):
     def __init__(self, driver: Driver) -> None:
         super().__init__("webgpu", driver.description)
         self.gpu = Device(driver, self.ledger)
+        self.placement = {"device": self.gpu}
 
     @property
     def lost(self) -> bool:
@@ -34,16 +35,19 @@ class WebGpuBackend(Backend):
     def has_lost(self, data: GpuArray) -> bool:
         return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.spoiled)
 
-    def value_of(self, array: GpuArray) -> Concrete:
-        return Concrete(array.shape, array.dtype, self, array, array.storage, self)
-
-    def upload(self, array: NDArray[Any]) -> Concrete:
-        return self.value_of(upload(self.gpu, array))
+    def upload(self, array: NDArray[Any]) -> GpuArray:
+        return upload(self.gpu, array)
 
     upload_copy = upload
 
-    def upload_scalar(self, array: NDArray[Any]) -> Concrete:
-        return self.value_of(constant(self.gpu, array, dtypes.BY_STORED[array.dtype]))
+    def upload_scalar(self, array: NDArray[Any]) -> GpuArray:
+        return constant(self.gpu, array, dtypes.BY_STORED[array.dtype])
+
+    def describe(self, data: GpuArray) -> tuple[Shape, DType]:
+        return data.layout.shape, data.dtype
+
+    def storage_of(self, data: GpuArray) -> Any:
+        return data.storage
 
     def download(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)
@@ -74,12 +78,6 @@ class WebGpuBackend(Backend):
             return np.asarray(np.ndarray(layout.shape, stored, raw, layout.offset * width - start, strides), order="C")
 
         return self.gpu.start_read(data.storage.buffer, start, stop - start), arrange
-
-    def run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
-        result = kernel(**arguments, device=self.gpu) if not sources else kernel(**arguments)
-        if type(result) is tuple:
-            return tuple(map(self.value_of, result))
-        return Concrete(result.shape, result.dtype, self, result, result.storage, self)  # `value_of`, without the call
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous

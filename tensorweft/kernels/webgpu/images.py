@@ -4,7 +4,6 @@ from typing import Any, cast
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.value import Concrete
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError, PageDriver
@@ -31,7 +30,7 @@ def draw(words: GpuArray, context: Any) -> None:
         raise device.recover(dropped) from None
 
 
-def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> Concrete | None:
+def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> GpuArray | None:
     """The first channels of an image, or None if the GPU cannot take it directly."""
     assert isinstance(backend, WebGpuBackend)
     height, width, channels = shape
@@ -43,4 +42,4 @@ def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> Concr
     backend.gpu.flush()  # the open batch may still use this buffer
     if not driver.capture(source, width, height, rows.storage.buffer.handle, pitch):
         return None
-    return backend.value_of(compact(rows[range(height), range(width), range(channels)]))
+    return compact(rows[range(height), range(width), range(channels)])

@@ -10,9 +10,10 @@ _IN_PYODIDE = sys.platform == "emscripten"
 
 async def prepare() -> None:
     """Under Pyodide, do the waiting that the functions below could otherwise do only by blocking."""
-    from tensorweft.kernels.webgpu.device import connection
+    if _IN_PYODIDE:
+        from tensorweft.kernels.webgpu.device import connection
 
-    await connection.shared(retry=True).settled()
+        await connection.shared(retry=True).settled()
 
 
 def open_driver() -> Driver:

@@ -1,0 +1,175 @@
+"""Finding installed plugins, and loading each when it is first needed.
+
+An entry point's name tells what needs it: a backend or a kernel. A plugin with another name is found by a search
+through all of them, before a call fails or falls back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from tensorweft.engine import registry
+from tensorweft.engine.errors import brief, invalid, user_stacklevel
+from tensorweft.kernel_names import SIGNATURES
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+API_VERSION = 1
+"""The version of the plugin API."""
+GROUP = "tensorweft.plugins"
+
+LOADING = threading.RLock()
+"""Held while a plugin or a backend loads. One lock for both, since either may load the other."""
+
+
+class PluginWarning(RuntimeWarning):
+    """An installed plugin did not load."""
+
+
+class Plugin(NamedTuple):
+    name: str
+    distribution: str
+    version: str
+    failure: str | None
+
+
+_failures: dict[str, str | None] = {}  # for each entry point's target that has been tried
+_searched: set[Hashable] = set()
+
+
+def require_api_version(version: int) -> None:
+    """Raise ImportError unless this release offers that version of the plugin API. Call it before registering."""
+    if type(version) is not int or version < 1:
+        message = f"an API version is a whole number from 1 up, but got {brief(version)}. Pass {API_VERSION}."
+        raise invalid(ValueError, message, "require_api_version")
+    if version > API_VERSION:
+        message = f"{registry.calling_module()} needs plugin API {version}, but this release offers {API_VERSION}."
+        raise invalid(ImportError, f"{message} Upgrade tensorweft.", "require_api_version")
+
+
+def enabled() -> bool:
+    return os.environ.get("TENSORWEFT_PLUGINS", "").strip().lower() not in ("0", "off", "false", "no")
+
+
+def find(name: str, found: Callable[[], bool]) -> None:
+    """Load the plugins called `name`, and unless that is enough, all the others."""
+    with LOADING:
+        entries = _entry_points()
+        _load_each([entry for entry in entries if entry.name == name])
+        if not found():
+            _load_each(entries)
+
+
+def find_once(name: str, purpose: str, found: Callable[[], bool]) -> None:
+    """The same, for a call that can do without. Searching takes milliseconds."""
+    if (name, purpose) not in _searched:
+        find(name, found)
+        _searched.add((name, purpose))
+
+
+def load_overrides() -> None:
+    """Load the plugins named after built-in kernels, which no call would ever miss."""
+    if "overrides" not in _searched:
+        _searched.add("overrides")
+        if enabled() and any(GROUP.encode() in text for text in _entry_point_files()):
+            _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES])
+
+
+def load_all() -> list[Plugin]:
+    with LOADING:
+        entries = _entry_points()
+        _load_each(entries)
+    return [Plugin(entry.name, *_origin(entry), _failures.get(entry.value)) for entry in entries]
+
+
+def explain_absence() -> str:
+    """A sentence for an error that a plugin might have prevented, or nothing."""
+    if not enabled():
+        return " TENSORWEFT_PLUGINS keeps installed plugins from loading."
+    broken = {_origin(entry)[0]: failure for entry in _entry_points() if (failure := _failures.get(entry.value))}
+    return "".join(f" The plugin {name} did not load ({failure})." for name, failure in broken.items())
+
+
+def _entry_point_files() -> Iterator[bytes]:
+    """Every program takes this quick look. Importing `importlib.metadata` would delay the start of a page."""
+    for folder in sys.path:
+        with contextlib.suppress(OSError, TypeError):
+            for info in [os.path.join(folder, name) for name in os.listdir(folder or ".") if name.endswith("-info")]:
+                with contextlib.suppress(OSError), open(os.path.join(info, "entry_points.txt"), "rb") as file:
+                    yield file.read()
+
+
+def _entry_points() -> list[EntryPoint]:
+    if not enabled():
+        return []
+    from importlib import metadata
+
+    entries: dict[tuple[str, str], EntryPoint] = {}
+    for distribution in metadata.distributions():
+        with contextlib.suppress(Exception):  # `metadata.entry_points` gives up at anyone's malformed file
+            for entry in distribution.entry_points.select(group=GROUP):
+                entries.setdefault((entry.name, entry.value), entry)
+    return [entries[key] for key in sorted(entries)]
+
+
+def _origin(entry: EntryPoint) -> tuple[str, str]:
+    return (entry.dist.name, entry.dist.version) if entry.dist else (entry.value, "")
+
+
+def _load_each(entries: list[EntryPoint]) -> None:
+    """Warnings come last, since one may be turned into an error."""
+    broken: dict[tuple[str, str], str] = {}
+    for entry in entries:
+        if entry.value not in _failures and (failure := _load(entry)):
+            broken.setdefault(_origin(entry), failure)
+    for (distribution, version), failure in broken.items():
+        message = f"the tensorweft plugin {distribution} {version} did not load, and is ignored ({failure})."
+        warnings.warn(f"{message} Upgrade or uninstall it.", PluginWarning, stacklevel=user_stacklevel())
+
+
+def _load(entry: EntryPoint) -> str | None:
+    """Import a module, and call the function if the entry point names one. Gives the reason for a failure."""
+    module, _, function = entry.value.partition("[")[0].partition(":")
+    registry.DISTRIBUTIONS.setdefault(module.strip().partition(".")[0], _origin(entry)[0])
+    if getattr(getattr(sys.modules.get(module.strip()), "__spec__", None), "_initializing", False) and function:
+        return None  # its own import has led here, and the function may not exist yet
+    _failures[entry.value] = None
+    try:
+        importlib.invalidate_caches()  # it may have been installed a moment ago
+        with all_or_nothing():
+            target = entry.load()
+            if function:
+                target()
+    except (Exception, SystemExit) as error:
+        _failures[entry.value] = f"{type(error).__name__}: {str(error).rstrip('.')}"
+    except BaseException:
+        del _failures[entry.value]
+        raise
+    return _failures[entry.value]
+
+
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block fails, undo what it registered.
+
+    The packages that did so are forgotten too, if the block imported them, so that a later import registers again.
+    """
+    imported = set(sys.modules)
+    with registry.recording() as made:
+        try:
+            yield
+        except BaseException:
+            registry.undo(made)
+            packages = {entry.module.partition(".")[0] for entry in made}
+            for name in set(sys.modules) - imported:
+                if name.partition(".")[0] in packages:
+                    del sys.modules[name]
+            raise

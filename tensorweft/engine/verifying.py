@@ -1,0 +1,106 @@
+"""Checking what plugins return. A shape rule is asked once for each set of shapes, dtypes and attrs."""
+
+import contextlib
+import contextvars
+from typing import Any
+
+from tensorweft.engine.backend import Spec
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import Attrs, Inputs, in_place_of
+from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
+from tensorweft.engine.shapes import fits
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+
+_MOST_REMEMBERED = 4096
+
+
+def blame(entry: Registration, result: str) -> RuntimeError:
+    message = f"{entry} returned {result}. Correct it, or report this to its authors."
+    return invalid(RuntimeError, message)
+
+
+def verify(engine: Any, entry: Registration, made: Any, inputs: Inputs, values: list[Value], attrs: Attrs) -> None:
+    """`made` is a Value, or a tuple of them."""
+    facts = [entry.name, _specs(made) if type(made) is tuple else made.shape, type(made) is tuple or made.dtype.name]
+    for value in values:
+        facts += value.shape, value.dtype.name
+    key: Any = (*facts, *attrs.values())
+    try:
+        if key in VERIFIED:
+            return
+    except TypeError:  # an attr has no hash
+        key = None
+    got, expected = _specs(made), _expected(engine, entry, inputs, values, attrs)
+    if expected is not None and got != expected:
+        given = ", ".join(f"{value.shape} {value.dtype}" for value in values) or "no inputs"
+        raise blame(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
+    if len(VERIFIED) >= _MOST_REMEMBERED:
+        VERIFIED.clear()
+    if key:
+        VERIFIED.add(key)
+
+
+def _specs(made: Any) -> Any:
+    return tuple(map(_specs, made)) if type(made) is tuple else Spec(made.shape, made.dtype)
+
+
+def _in_words(specs: Any) -> str:
+    if type(specs) is Spec:
+        return f"shape {specs.shape} of {specs.dtype}"
+    return f"a tuple of {len(specs)} ({', '.join(map(_in_words, specs))})"
+
+
+def _expected(engine: Any, entry: Registration, inputs: Inputs, values: list[Value], attrs: Attrs) -> Any:
+    """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
+    meta, name = find_backend("meta"), entry.name
+    if entry.table is KERNELS["meta"] or (entry.table is DECOMPOSITIONS and name not in KERNELS["meta"]):
+        return None
+    blanks = in_place_of(inputs, [Tensor(meta._hold(Spec(value.shape, value.dtype))) for value in values])
+    if name in KERNELS["meta"]:
+        excused: type[Exception] = NotImplementedError  # it declines, as for a size that depends on the data
+    elif name in DECOMPOSITIONS:
+        excused = Exception  # it may read its inputs
+    else:
+        return None
+    with contextlib.suppress(excused):
+        # In a context of its own, which no profile sees.
+        return _specs(contextvars.Context().run(engine.run_kernel, name, blanks, attrs, backend=meta))
+    return None
+
+
+def checked_rule(entry: Registration) -> Kernel:
+    """A gradient rule. A plugin's is made to say whose it is, when it returns the wrong thing."""
+    if not entry.foreign:
+        return entry.function
+
+    def rule(dy: Any, y: Any, /, **arguments: Any) -> dict[str, Any]:
+        thunks = entry.function(dy, y, **arguments)
+        if not isinstance(thunks, dict) or not thunks.keys() <= arguments.keys():
+            got = f"the keys {list(thunks)}" if isinstance(thunks, dict) else f"a {type(thunks).__name__}"
+            raise blame(entry, f"{got}, where a dict with a thunk for some of {list(arguments)} is due")
+        return {key: _checked_thunks(entry, key, thunks[key], arguments[key]) for key in thunks}
+
+    return rule
+
+
+def _checked_thunks(entry: Registration, key: str, thunk: Any, given: Any) -> Any:
+    if thunk is None or given is None:
+        return None
+    if isinstance(given, list | tuple) and isinstance(thunk, list | tuple) and len(thunk) == len(given):
+        return [_checked_thunks(entry, f"{key}[{i}]", *pair) for i, pair in enumerate(zip(thunk, given, strict=True))]
+    if not callable(thunk):
+        raise blame(entry, f"a {type(thunk).__name__} for {key}, where a function of no arguments is due")
+    if not isinstance(given, Tensor):
+        return thunk
+    shape = given.shape
+
+    def checked() -> Tensor:
+        cotangent = thunk()
+        if not isinstance(cotangent, Tensor) or not fits(shape, cotangent.shape):
+            got = f"shape {cotangent.shape}" if isinstance(cotangent, Tensor) else brief(cotangent)
+            raise blame(entry, f"{got} for {key}, where a tensor of shape {shape} is due")
+        return cotangent
+
+    return checked

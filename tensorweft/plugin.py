@@ -1,0 +1,55 @@
+"""All that a plugin imports, to add ops, kernels or a backend. `docs/plugins.md` is the tutorial."""
+
+from tensorweft.engine.backend import REQUIRED_DTYPES, Backend, Spec
+from tensorweft.engine.bfloat16 import BITS as BFLOAT16_BITS
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.devices import NotReadyError, register_backend
+from tensorweft.engine.discovery import API_VERSION, PluginWarning, require_api_version
+from tensorweft.engine.dtypes import DType, as_dtype
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.memory import MemoryInfo
+from tensorweft.engine.op import op
+from tensorweft.engine.registry import (
+    register_batching,
+    register_decomposition,
+    register_gradient,
+    register_kernel,
+    register_shape,
+    unregister,
+)
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.value import Storage
+from tensorweft.kernel_names import REQUIRED as REQUIRED_KERNELS
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.primitives import from_primitive, to_primitive
+
+__all__ = [
+    "API_VERSION",
+    "BFLOAT16_BITS",
+    "ENGINE",
+    "REQUIRED_DTYPES",
+    "REQUIRED_KERNELS",
+    "Backend",
+    "DType",
+    "MemoryInfo",
+    "NotReadyError",
+    "PluginWarning",
+    "Spec",
+    "Storage",
+    "Tensor",
+    "TensorLike",
+    "as_dtype",
+    "convert_to_tensor",
+    "from_primitive",
+    "invalid",
+    "op",
+    "register_backend",
+    "register_batching",
+    "register_decomposition",
+    "register_gradient",
+    "register_kernel",
+    "register_shape",
+    "require_api_version",
+    "to_primitive",
+    "unregister",
+]

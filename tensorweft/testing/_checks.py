@@ -1,12 +1,16 @@
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorweft.engine.devices import DeviceLike, find_backend, set_backend
 from tensorweft.engine.fallback import fallbacks_allowed
+from tensorweft.engine.profile import profile
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.testing._conformance import listed_backends
 from tensorweft.transforms.reverse import vjp
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves
 
@@ -28,7 +32,13 @@ def assert_allclose(actual: TensorLike, expected: TensorLike, *, rtol: float = 1
 
 
 def check_grads(
-    fun: Callable[..., Any], args: Sequence[Any], order: int = 2, *, rtol: float = 1e-5, eps: float = 1e-5
+    fun: Callable[..., Any],
+    args: Sequence[Any],
+    order: int = 2,
+    *,
+    rtol: float = 1e-5,
+    eps: float = 1e-5,
+    backends: Iterable[DeviceLike] | None = None,
 ) -> None:
     """Raise AssertionError unless the derivatives of `fun` at `args`, up to `order`, match finite differences.
 
@@ -36,9 +46,35 @@ def check_grads(
     derivatives are taken in the dtypes of `args`, and must agree within `rtol` of the size of the terms that make
     them up. Where those vanish, the size of fun's results counts instead, up to 1.
 
+    With `backends` the check runs on each of those in turn, as the current backend and with `args` moved there.
+    It then fails too if `fun` or a derivative falls back to the CPU.
+
     >>> tw.testing.check_grads(lambda x, y: tw.tanh(x * y), (tw.array([0.5, 1.0]), tw.array(2.0)))
     """
     inputs = tree_map(lambda leaf: convert_to_tensor(leaf, "args", "check_grads"), tuple(args))
+    if backends is None:
+        _check_derivatives(fun, inputs, order, rtol, eps)
+        return
+    before = find_backend(None).device
+    for backend in listed_backends(backends, "check_grads"):
+        set_backend(backend.device)
+        try:
+            moved = tree_map(operator.methodcaller("to_device", backend.device), inputs)
+            with fallbacks_allowed():
+                fallbacks = _check_derivatives(fun, moved, order, rtol, eps, f" on {backend.name}")
+        finally:
+            set_backend(before)
+        if fallbacks:
+            raise AssertionError(
+                f"check_grads: {fallbacks[0]} fell back to the CPU, so {backend.name} was not checked."
+            )
+
+
+def _check_derivatives(
+    fun: Callable[..., Any], inputs: Any, order: int, rtol: float, eps: float, where: str = ""
+) -> list[str]:
+    """Gives the kernels that fell back, but for those of the finite differences."""
+    fallbacks: list[str] = []
     rng = np.random.default_rng(0)
     floor = 0.0
     for derivative in range(1, order + 1):
@@ -46,16 +82,20 @@ def check_grads(
         floor = min(floor + sum(np.abs(y).sum(dtype=float) for y in results), 1.0)
         weights = [rng.standard_normal(y.shape) for y in results]
         gradient = _pulled_back(fun, weights)
-        for i, slopes in enumerate(leaves(gradient(*inputs))):
+        with profile() as seen:
+            gradients = leaves(gradient(*inputs))
+        fallbacks += seen.fallbacks
+        for i, slopes in enumerate(gradients):
             direction = rng.standard_normal(slopes.shape)
             terms = _numbers(slopes) * direction
             estimate = _slope(fun, inputs, i, direction, weights, eps)
             if not abs(terms.sum() - estimate) <= rtol * max(np.abs(terms).sum(), floor):
                 raise AssertionError(
-                    f"check_grads: derivative {derivative} along a random direction in input {i} is {terms.sum()}, "
-                    f"but finite differences give {estimate}."
+                    f"check_grads: derivative {derivative}{where} along a random direction in input {i} is "
+                    f"{terms.sum()}, but finite differences give {estimate}."
                 )
         fun = gradient
+    return fallbacks
 
 
 def _pulled_back(fun: Callable[..., Any], weights: list[NDArray[Any]]) -> Callable[..., Any]:

@@ -1,0 +1,79 @@
+"""What a case is: one call of a kernel, and how close its result must be."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.testing._data import Array, Data
+
+Operands: TypeAlias = Mapping[str, Any]
+"""For each input an array, a list of arrays or None. An array that NumPy has broadcast is broadcast on the device too,
+and a NumPy scalar goes the way of a Python number."""
+
+
+LAYOUTS = ("contiguous", "transposed", "reversed and strided")
+
+
+class Tolerance(NamedTuple):
+    ulps: float = 0
+    """Units in the last place. 16-bit floats get so many of float32's, and 2 of their own."""
+    scale: Callable[..., Any] | None = None
+    """The number whose last place counts, where that is not the result: ``scale(result, **inputs, **attrs)``."""
+    signed_zeros: bool = True
+    """Whether the sign of a zero matters. In a complex result that is not exact, it never does."""
+
+
+EXACT = Tolerance()
+EITHER_ZERO = Tolerance(signed_zeros=False)
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    inputs: Operands
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: Tolerance = EXACT
+    invariants: Callable[..., dict[str, Array]] | None = None
+    """Where several results are right: from the results, what they all have in common."""
+    layout: str = "contiguous"
+    donate: bool = False
+
+    def as_views(self) -> Iterator["Case"]:
+        """This case, with its operands laid out in other ways."""
+        for layout in LAYOUTS[1:]:
+            yield replace(self, label=f"{self.label}, {layout}", layout=layout)
+
+    def in_place(self) -> "Case":
+        return replace(self, label=f"{self.label}, in place", donate=True)
+
+
+Maker: TypeAlias = Callable[[str, Data], Iterator[Case]]
+
+
+class Row(NamedTuple):
+    """How a kernel is tested."""
+
+    dtypes: tuple[DType, ...]
+    """Those that the ops send to it."""
+    values: Maker
+    """The cases for each of those."""
+    shapes: Maker | None = None
+    """Layouts and sizes, which are tried in only some dtypes, since a GPU compiles a shader for each."""
+    reference: Callable[..., Any] | None = None
+    """In NumPy, for a kernel that the cpu has only as a decomposition."""
+
+
+def of_kinds(kinds: str, *, halves: bool = True) -> tuple[DType, ...]:
+    return tuple(each for each in dtypes.ALL if each.kind in kinds and (halves or each.itemsize > 2))
+
+
+ANY = dtypes.ALL
+
+
+def largest(result: Array, /, **arguments: Any) -> Any:
+    """The scale of a result whose elements all share in each other's errors."""
+    return np.abs(result[np.isfinite(result)]).max(initial=0)

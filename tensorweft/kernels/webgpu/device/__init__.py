@@ -1,9 +1,13 @@
 """The seam between the kernels and a WebGPU implementation. Nothing outside this package knows which one runs."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import Driver
+
+if TYPE_CHECKING:
+    from tensorweft.kernels.webgpu.device.native import Adapter
 
 _IN_PYODIDE = sys.platform == "emscripten"
 
@@ -41,3 +45,10 @@ def has_hardware_adapter() -> bool:
         return not native.is_software(native.find_adapter())
     except (ImportError, RuntimeError):
         return False
+
+
+def list_adapters() -> "list[Adapter]":
+    """The machine's adapters. Raises ImportError where there is no wgpu, as in a page."""
+    from tensorweft.kernels.webgpu.device import native
+
+    return native.list_adapters()

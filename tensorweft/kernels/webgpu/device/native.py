@@ -10,7 +10,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
@@ -247,3 +247,27 @@ class _Readback:
         import asyncio  # slow to import, and loaded already by whoever awaits
 
         return await asyncio.to_thread(self.wait)
+
+
+class Adapter(NamedTuple):
+    description: str
+    driver: str
+    limits: dict[str, int]
+    chosen: bool
+
+
+def list_adapters() -> list[Adapter]:
+    """Every adapter that wgpu finds, also those that the backend refuses."""
+    try:
+        chosen = dict(find_adapter().info)
+    except RuntimeError:
+        chosen = None
+    listed = []
+    for adapter in wgpu.gpu.enumerate_adapters_sync():
+        info = dict(adapter.info)
+        kind = "software" if is_software(adapter) else "hardware"
+        description = f"{info['device']}, a {kind} adapter, through {info['backend_type']}"
+        limits = {name: adapter.limits[name] for name in _LIMIT_NAMES}
+        listed.append(Adapter(description, info["description"], limits, info == chosen))
+        chosen = None if info == chosen else chosen  # of two equal GPUs, only one is used
+    return listed

@@ -6,6 +6,7 @@ A thunk keeps alive whatever it mentions. So a rule takes the shapes it needs ou
 from tensorweft.gradients import (
     activation,
     creation,
+    discrete,
     elementwise,
     factorization,
     fft,
@@ -21,6 +22,7 @@ from tensorweft.gradients import (
 __all__ = [
     "activation",
     "creation",
+    "discrete",
     "elementwise",
     "factorization",
     "fft",

@@ -32,6 +32,7 @@ def positive(x):
 
 # name: (function, the shape of each argument)
 CASES = {
+    "discrete results": (lambda x: x * x * tw.gcd(x.argmax() + 1, x.argmin() + 1), (3, 4)),
     "add": (tw.add, (3, 1), (4,)),
     "subtract": (tw.subtract, (), (2, 3)),
     "multiply": (tw.multiply, (2, 1, 3), (4, 1)),

@@ -1,21 +1,19 @@
 """The engine: the one door that every kernel call goes through."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, cast
 
 from tensorweft import kernel_names
-from tensorweft.engine import bfloat16, discovery, dtypes, host
-from tensorweft.engine.backend import Backend, StrayResultError
+from tensorweft.engine import discovery, dtypes
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
-from tensorweft.engine.fallback import report_fallback
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor
 from tensorweft.engine.profile import PROFILES
-from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, Kernel, Registration
+from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
+from tensorweft.engine.serving import as_tensors, can_donate, dtypes_of, run_from, run_on_host
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value
-from tensorweft.engine.verifying import blame, verify
+from tensorweft.engine.verifying import declined, verify
 
 
 class Engine:
@@ -46,13 +44,18 @@ class Engine:
             if backend and entry and ("dtype" not in attrs or _has_dtype(backend, attrs["dtype"])):
                 for profile in PROFILES.get():
                     profile.kernels.append(SCOPE.get() + name)
-                if donate or entry.foreign:
-                    made = _attempt(entry, backend._run, arguments, inputs, values, attrs, donate and backend)
-                    if made is None:
-                        return cast(Tensor, _stand_in(name, inputs, values, attrs, donate, backend))
-                else:
+                try:
+                    if donate and entry.in_place and can_donate(values, backend):
+                        arguments["out"] = values[0].data
                     made = backend._run(entry.function, arguments, values)
-                return Tensor(made) if type(made) is Concrete else _tensors(made)
+                except Exception as error:
+                    if not declined(entry, error):
+                        raise
+                else:
+                    if entry.foreign:
+                        verify(entry, made, inputs, values, attrs)
+                    return Tensor(made) if type(made) is Concrete else as_tensors(made)
+                return run_from(entry.replaced, name, inputs, values, attrs, donate, backend)
         return cast(Tensor, _route(name, inputs, attrs, donate, backend))
 
 
@@ -61,10 +64,6 @@ ENGINE = Engine()
 
 def _has_dtype(backend: Backend, attr: object) -> bool:
     return type(attr) is not dtypes.DType or attr in backend.dtypes
-
-
-def _tensors(result: Any) -> Any:
-    return tuple(map(Tensor, result)) if type(result) is tuple else Tensor(result)
 
 
 def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend | None) -> Any:
@@ -77,19 +76,11 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backe
     for profile in PROFILES.get():
         profile.kernels.append(SCOPE.get() + name)
     if _stays_parked(name, values, attrs, backend):
-        return _run_on_host(name, inputs, values, attrs, donate, backend)
+        return run_on_host(name, inputs, values, attrs, donate, backend)
     if name not in backend._kernels:
         _look_for(name, backend)
-    if name in backend._kernels and backend.dtypes.issuperset(_dtypes(values, attrs)):
-        for value in values:
-            value.unpark()
-        arguments = {**in_place_of(inputs, [value.data for value in values]), **attrs}
-        if not values:
-            arguments |= backend.placement
-        made = _attempt(backend._kernels[name], backend._run, arguments, inputs, values, attrs, donate and backend)
-        if made is not None:
-            return _tensors(made)
-    return _stand_in(name, inputs, values, attrs, donate, backend)
+    entry = backend._kernels.get(name) if backend.dtypes.issuperset(dtypes_of(values, attrs)) else None
+    return run_from(entry, name, inputs, values, attrs, donate, backend)
 
 
 def _values(name: str, inputs: Inputs) -> list[Any]:
@@ -101,11 +92,6 @@ def _values(name: str, inputs: Inputs) -> list[Any]:
                 message = f"an input of {name} must be a tensor, a list of them or None, but got {brief(stray)}."
                 raise invalid(TypeError, f"{message} Use convert_to_tensor, or pass it as an attr.") from None
         raise
-
-
-def _dtypes(values: list[Concrete], attrs: Attrs) -> list[dtypes.DType]:
-    types = [value.dtype for value in values]
-    return [*types, attrs["dtype"]] if isinstance(attrs.get("dtype"), dtypes.DType) else types
 
 
 def _look_for(name: str, backend: Backend) -> None:
@@ -120,83 +106,6 @@ def _look_for(name: str, backend: Backend) -> None:
         discovery.find_once(name, backend.name, found)
     else:
         discovery.find(name, found)
-
-
-def _attempt(
-    entry: Registration | None,
-    run: Callable[[Kernel, dict[str, Any], list[Any]], Any],
-    arguments: dict[str, Any],
-    inputs: Inputs,
-    values: list[Any],
-    attrs: Attrs,
-    donor: Backend | bool,
-) -> Any:
-    """Run a kernel, and for as long as they decline, those that it replaced. None if all do.
-
-    `donor` is the backend that holds the first input, if the caller gives that up.
-    """
-    while entry:
-        given = arguments
-        if donor and entry.in_place and _can_donate(values, cast(Backend, donor)):
-            given = {**arguments, "out": values[0].data}
-        try:
-            made = run(entry.function, given, values)
-        except StrayResultError as stray:
-            if stray.result is not NotImplemented:
-                raise blame(entry, str(stray)) from stray.__cause__
-            entry = entry.replaced
-            continue
-        except Exception as error:
-            if entry.foreign:
-                error.add_note(f"This happened in {entry}.")
-            raise
-        if entry.foreign:
-            verify(ENGINE, entry, made, inputs, values, attrs)
-        return made
-    return None
-
-
-def decompose(name: str, inputs: Inputs, attrs: Attrs) -> Any:
-    """A kernel's result from its decomposition. NotImplemented if there is none, or it declines."""
-    for entry in DECOMPOSITIONS.stack(name):
-        result = entry.function(**inputs, **attrs)
-        if result is not NotImplemented:
-            results = result if type(result) is tuple else (result,)
-            if entry.foreign:
-                if not all(isinstance(each, Tensor) for each in results):
-                    raise blame(entry, f"{brief(result)}, where tensors are due")
-                made = tuple(each._value for each in results) if type(result) is tuple else result._value
-                verify(ENGINE, entry, made, inputs, [tensor._value for tensor in each_tensor(inputs)], attrs)
-            # A result is a cell of its own, even where there was nothing to compute.
-            given = set(map(id, each_tensor(inputs)))
-            results = tuple(each._snapshot() if each._base or id(each) in given else each for each in results)
-            return results if type(result) is tuple else results[0]
-    return NotImplemented
-
-
-def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
-    """Serve a call that the backend has no kernel for."""
-    types, cpu = _dtypes(values, attrs), find_backend("cpu")
-    supported = backend.dtypes.issuperset(types)
-    if supported and name not in DECOMPOSITIONS and name in kernel_names.SIGNATURES.keys() - kernel_names.HOST_ONLY:
-        DECOMPOSITIONS.load_built_ins()
-    if (supported or name not in cpu._kernels) and (result := decompose(name, inputs, attrs)) is not NotImplemented:
-        return result
-    if name not in cpu._kernels or backend.name == "meta" or (backend is cpu and supported):
-        raise _unserved(name, backend, types)
-    if backend is not cpu:
-        report_fallback(name, backend, types)
-    return _run_on_host(name, inputs, values, attrs, donate, backend)
-
-
-def _unserved(name: str, backend: Backend, types: list[dtypes.DType]) -> Exception:
-    if entry := backend._kernels.get(name):
-        lack = f"{entry} does not take this call (on {', '.join(map(str, dict.fromkeys(types)))})"
-    else:
-        lack = f"{backend.name} has no kernel named {name!r}"
-    remedy = "register_shape" if backend.name == "meta" else "register_kernel"
-    message = f"{lack}, and there is nothing to stand in.{discovery.explain_absence()} Add one with {remedy}."
-    return invalid(NotImplementedError, message)
 
 
 def _latest_interpreter(values: list[Value]) -> Interpreter | None:
@@ -235,52 +144,3 @@ def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Back
     if name == kernel_names.Cast:
         return values[0].dtype not in backend.dtypes and attrs["dtype"] in backend.dtypes
     return name in kernel_names.VIEWS or (name == kernel_names.Fill and attrs["shape"] == values[0].shape)
-
-
-def _can_donate(values: list[Concrete], holder: Backend) -> bool:
-    first = values[0]
-    return (
-        first.storage.owners == 1
-        and not first.storage.borrowed
-        and first not in values[1:]
-        and holder.can_overwrite(first.data)
-    )
-
-
-def _run_on_host(
-    name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs, donate: bool, backend: Backend
-) -> Any:
-    """Run a cpu kernel for `backend`, and park the result there. bfloat16 is computed as float32."""
-    cpu = find_backend("cpu")
-    types = {value.dtype for value in values}
-    computes = name not in kernel_names.MOVES
-    widened = computes and dtypes.bfloat16 in types
-
-    def array_of(value: Concrete) -> Any:
-        array = value.data if host.on_host(value) else backend._download(value)
-        return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
-
-    arguments = {**in_place_of(inputs, [array_of(value) for value in values]), **attrs}
-    narrowed = widened and dtypes.float32 not in types
-    if computes and isinstance(attrs.get("dtype"), dtypes.DType):
-        narrowed = attrs["dtype"] is dtypes.bfloat16
-        if narrowed:
-            arguments["dtype"] = dtypes.float32
-    run = functools.partial(_park_result, backend, narrowed)
-    donor = donate and not widened and host.on_host(values[0]) and cpu
-    made = _attempt(cpu._kernels[name], run, arguments, inputs, values, attrs, donor)
-    if made is not None:
-        return _tensors(made)
-    if (result := decompose(name, inputs, attrs)) is NotImplemented:
-        raise _unserved(name, cpu, _dtypes(values, attrs))
-    return result
-
-
-def _park_result(backend: Backend, narrowed: bool, kernel: Kernel, arguments: dict[str, Any], values: list[Any]) -> Any:
-    cpu = find_backend("cpu")
-    result = cpu.call(kernel, arguments)
-    arrays = [host.checked(each, cpu) for each in (result if type(result) is tuple else (result,))]
-    if narrowed:
-        arrays = [host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays]
-    held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)])
-    return held if type(result) is tuple else held[0]

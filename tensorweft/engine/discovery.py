@@ -113,11 +113,22 @@ def _entry_points() -> list[EntryPoint]:
     from importlib import metadata
 
     entries: dict[tuple[str, str], EntryPoint] = {}
-    for distribution in metadata.distributions():
-        with contextlib.suppress(Exception):  # `metadata.entry_points` gives up at anyone's malformed file
-            for entry in distribution.entry_points.select(group=GROUP):
-                entries.setdefault((entry.name, entry.value), entry)
+    for distribution in metadata.distributions():  # `metadata.entry_points` gives up at anyone's malformed file
+        text = ""
+        try:
+            if GROUP in (text := distribution.read_text("entry_points.txt") or ""):
+                for entry in distribution.entry_points.select(group=GROUP):
+                    entries.setdefault((entry.name, entry.value), entry)
+        except Exception:
+            if GROUP in text and (key := f"{distribution.name} {distribution.version}") not in _failures:
+                _failures[key] = None
+                _warn(key, "its entry_points.txt is malformed")
     return [entries[key] for key in sorted(entries)]
+
+
+def _warn(distribution: str, failure: str) -> None:
+    message = f"the tensorweft plugin {distribution} did not load, and is ignored ({failure}). Upgrade or uninstall it."
+    warnings.warn(message, PluginWarning, stacklevel=user_stacklevel())
 
 
 def _origin(entry: EntryPoint) -> tuple[str, str]:
@@ -130,9 +141,8 @@ def _load_each(entries: list[EntryPoint]) -> None:
     for entry in entries:
         if entry.value not in _failures and (failure := _load(entry)):
             broken.setdefault(_origin(entry), failure)
-    for (distribution, version), failure in broken.items():
-        message = f"the tensorweft plugin {distribution} {version} did not load, and is ignored ({failure})."
-        warnings.warn(f"{message} Upgrade or uninstall it.", PluginWarning, stacklevel=user_stacklevel())
+    for origin, failure in broken.items():
+        _warn(" ".join(origin), failure)
 
 
 def _load(entry: EntryPoint) -> str | None:

@@ -17,6 +17,8 @@ class MemoryInfo(NamedTuple):
 
 
 class Ledger:
+    """The bytes in use on a device. Whoever has charged some takes them off `live` again."""
+
     __slots__ = ("live", "peak")
 
     def __init__(self) -> None:

@@ -24,6 +24,8 @@ class Profile:
 
 
 PROFILES: ContextVar[tuple[Profile, ...]] = ContextVar("tensorweft_profiles", default=())
+running_profiles = PROFILES.get
+"""The profiles that are recording in this thread or task. A backend adds to their `dispatches` and `compiles`."""
 
 
 @contextlib.contextmanager

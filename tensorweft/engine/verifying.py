@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from typing import Any
 
-from tensorweft.engine.backend import Spec
+from tensorweft.engine.backend import Spec, StrayResultError
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, in_place_of
@@ -21,18 +21,30 @@ def blame(entry: Registration, result: str) -> RuntimeError:
     return invalid(RuntimeError, message)
 
 
-def verify(engine: Any, entry: Registration, made: Any, inputs: Inputs, values: list[Value], attrs: Attrs) -> None:
+def declined(entry: Registration, error: Exception) -> bool:
+    """Whether running a kernel failed only because it passed on the call. Other errors are made to name it."""
+    if isinstance(error, StrayResultError):
+        if error.result is NotImplemented:
+            return True
+        raise blame(entry, str(error)) from error.__cause__
+    if entry.foreign:
+        error.add_note(f"This happened in {entry}.")
+    return False
+
+
+def verify(entry: Registration, made: Any, inputs: Inputs, values: list[Value], attrs: Attrs) -> None:
     """`made` is a Value, or a tuple of them."""
-    facts = [entry.name, _specs(made) if type(made) is tuple else made.shape, type(made) is tuple or made.dtype.name]
+    key: Any = (entry, _specs(made)) if type(made) is tuple else (entry, made.shape, made.dtype.name)
     for value in values:
-        facts += value.shape, value.dtype.name
-    key: Any = (*facts, *attrs.values())
+        key += value.shape, value.dtype.name
+    if attrs:
+        key += tuple(attrs.items())
     try:
         if key in VERIFIED:
             return
     except TypeError:  # an attr has no hash
         key = None
-    got, expected = _specs(made), _expected(engine, entry, inputs, values, attrs)
+    got, expected = _specs(made), _expected(entry, inputs, values, attrs)
     if expected is not None and got != expected:
         given = ", ".join(f"{value.shape} {value.dtype}" for value in values) or "no inputs"
         raise blame(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
@@ -52,21 +64,22 @@ def _in_words(specs: Any) -> str:
     return f"a tuple of {len(specs)} ({', '.join(map(_in_words, specs))})"
 
 
-def _expected(engine: Any, entry: Registration, inputs: Inputs, values: list[Value], attrs: Attrs) -> Any:
+def _expected(entry: Registration, inputs: Inputs, values: list[Value], attrs: Attrs) -> Any:
     """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
-    meta, name = find_backend("meta"), entry.name
-    if entry.table is KERNELS["meta"] or (entry.table is DECOMPOSITIONS and name not in KERNELS["meta"]):
+    if entry.table is KERNELS["meta"]:
         return None
-    blanks = in_place_of(inputs, [Tensor(meta._hold(Spec(value.shape, value.dtype))) for value in values])
-    if name in KERNELS["meta"]:
-        excused: type[Exception] = NotImplementedError  # it declines, as for a size that depends on the data
-    elif name in DECOMPOSITIONS:
-        excused = Exception  # it may read its inputs
-    else:
-        return None
-    with contextlib.suppress(excused):
-        # In a context of its own, which no profile sees.
-        return _specs(contextvars.Context().run(engine.run_kernel, name, blanks, attrs, backend=meta))
+    meta, specs = find_backend("meta"), [Spec(value.shape, value.dtype) for value in values]
+    for rule in KERNELS["meta"].stack(entry.name):
+        try:
+            return _specs(meta._run(rule.function, {**in_place_of(inputs, specs), **attrs}, []))
+        except Exception as error:
+            if not declined(rule, error):
+                raise
+    if values and entry.name in DECOMPOSITIONS and entry.table is not DECOMPOSITIONS:
+        blanks = in_place_of(inputs, [Tensor(meta._hold(spec)) for spec in specs])
+        with contextlib.suppress(Exception):  # it may decline, or read its inputs
+            unprofiled = contextvars.Context()
+            return _specs(unprofiled.run(DECOMPOSITIONS[entry.name], **blanks, **attrs))
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes, host, registry
 from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.core import ENGINE, decompose
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, backend_names, find_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
@@ -19,6 +19,7 @@ from tensorweft.engine.fallback import fallbacks_allowed
 from tensorweft.engine.op import op
 from tensorweft.engine.profile import profile
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, KERNELS
+from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.testing._case import LAYOUTS, Case, Operands

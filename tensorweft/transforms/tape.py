@@ -15,11 +15,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from tensorweft.engine import discovery
-from tensorweft.engine.core import ENGINE, decompose
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
+from tensorweft.engine.serving import decompose
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value

@@ -1,0 +1,167 @@
+"""Serving a call on plain tensors: with a kernel of the backend, a decomposition or the CPU, in that order."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+from tensorweft import kernel_names
+from tensorweft.engine import bfloat16, discovery, dtypes, host
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.fallback import report_fallback
+from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, in_place_of
+from tensorweft.engine.registry import DECOMPOSITIONS, Kernel, Registration
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Concrete
+from tensorweft.engine.verifying import blame, declined, verify
+
+
+def run_from(
+    entry: Registration | None,
+    name: str,
+    inputs: Inputs,
+    values: list[Any],
+    attrs: Attrs,
+    donate: bool,
+    backend: Backend,
+) -> Tensor:
+    """Run a call on one of the backend's kernels, from `entry` down, or else on whatever stands in."""
+    made = None
+    if entry:
+        for value in values:
+            value.unpark()
+        arguments = {**in_place_of(inputs, [value.data for value in values]), **attrs}
+        if not values:
+            arguments |= backend.placement
+        made = _attempt(entry, backend._run, arguments, inputs, values, attrs, backend if donate else None)
+    return cast(Tensor, _stand_in(name, inputs, values, attrs, donate, backend) if made is None else as_tensors(made))
+
+
+def dtypes_of(values: list[Concrete], attrs: Attrs) -> list[dtypes.DType]:
+    types = [value.dtype for value in values]
+    return [*types, attrs["dtype"]] if isinstance(attrs.get("dtype"), dtypes.DType) else types
+
+
+def _attempt(
+    entry: Registration | None,
+    run: Callable[[Kernel, dict[str, Any], list[Any]], Any],
+    arguments: dict[str, Any],
+    inputs: Inputs,
+    values: list[Any],
+    attrs: Attrs,
+    donor: Backend | None,
+) -> Any:
+    """Run a kernel, and for as long as they decline, those that it replaced. None if all do.
+
+    `donor` is the backend that holds the first input, if the caller gives that up.
+    """
+    while entry:
+        given = arguments
+        if donor and entry.in_place and can_donate(values, donor):
+            given = {**arguments, "out": values[0].data}
+        try:
+            made = run(entry.function, given, values)
+        except Exception as error:
+            if not declined(entry, error):
+                raise
+            entry = entry.replaced
+            continue
+        if entry.foreign:
+            verify(entry, made, inputs, values, attrs)
+        return made
+    return None
+
+
+def can_donate(values: list[Concrete], holder: Backend) -> bool:
+    first = values[0]
+    return (
+        first.storage.owners == 1
+        and not first.storage.borrowed
+        and first not in values[1:]
+        and holder.can_overwrite(first.data)
+    )
+
+
+def decompose(name: str, inputs: Inputs, attrs: Attrs) -> Any:
+    """A kernel's result from its decomposition. NotImplemented if there is none, or it declines."""
+    for entry in DECOMPOSITIONS.stack(name):
+        result = entry.function(**inputs, **attrs)
+        if result is not NotImplemented:
+            results = result if type(result) is tuple else (result,)
+            if entry.foreign:
+                if not all(isinstance(each, Tensor) for each in results):
+                    raise blame(entry, f"{brief(result)}, where tensors are due")
+                made = tuple(each._value for each in results) if type(result) is tuple else result._value
+                verify(entry, made, inputs, [tensor._value for tensor in each_tensor(inputs)], attrs)
+            # A result is a cell of its own, even where there was nothing to compute.
+            given = set(map(id, each_tensor(inputs)))
+            results = tuple(each._snapshot() if each._base or id(each) in given else each for each in results)
+            return results if type(result) is tuple else results[0]
+    return NotImplemented
+
+
+def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
+    """Serve a call that the backend has no kernel for."""
+    types, cpu = dtypes_of(values, attrs), find_backend("cpu")
+    supported = backend.dtypes.issuperset(types)
+    if supported and name not in DECOMPOSITIONS and name in kernel_names.SIGNATURES.keys() - kernel_names.HOST_ONLY:
+        DECOMPOSITIONS.load_built_ins()
+    if (supported or name not in cpu._kernels) and (result := decompose(name, inputs, attrs)) is not NotImplemented:
+        return result
+    if name not in cpu._kernels or backend.name == "meta" or (backend is cpu and supported):
+        raise _unserved(name, backend, types)
+    if backend is not cpu:
+        report_fallback(name, backend, types)
+    return run_on_host(name, inputs, values, attrs, donate, backend)
+
+
+def _unserved(name: str, backend: Backend, types: list[dtypes.DType]) -> Exception:
+    if entry := backend._kernels.get(name):
+        lack = f"{entry} does not take this call (on {', '.join(map(str, dict.fromkeys(types)))})"
+    else:
+        lack = f"{backend.name} has no kernel named {name!r}"
+    remedy = "register_shape" if backend.name == "meta" else "register_kernel"
+    message = f"{lack}, and there is nothing to stand in.{discovery.explain_absence()} Add one with {remedy}."
+    return invalid(NotImplementedError, message)
+
+
+def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs, donate: bool, backend: Backend) -> Any:
+    """Run a cpu kernel for `backend`, and park the result there. bfloat16 is computed as float32."""
+    cpu = find_backend("cpu")
+    types = {value.dtype for value in values}
+    computes = name not in kernel_names.MOVES
+    widened = computes and dtypes.bfloat16 in types
+
+    def array_of(value: Concrete) -> Any:
+        array = value.data if host.on_host(value) else backend._download(value)
+        return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
+
+    arguments = {**in_place_of(inputs, [array_of(value) for value in values]), **attrs}
+    narrowed = widened and dtypes.float32 not in types
+    if computes and isinstance(attrs.get("dtype"), dtypes.DType):
+        narrowed = attrs["dtype"] is dtypes.bfloat16
+        if narrowed:
+            arguments["dtype"] = dtypes.float32
+    run = functools.partial(_park_result, backend, narrowed)
+    donor = cpu if donate and not widened and host.on_host(values[0]) else None
+    made = _attempt(cpu._kernels[name], run, arguments, inputs, values, attrs, donor)
+    if made is not None:
+        return as_tensors(made)
+    if (result := decompose(name, inputs, attrs)) is NotImplemented:
+        raise _unserved(name, cpu, dtypes_of(values, attrs))
+    return result
+
+
+def _park_result(backend: Backend, narrowed: bool, kernel: Kernel, arguments: dict[str, Any], values: list[Any]) -> Any:
+    cpu = find_backend("cpu")
+    result = cpu.call(kernel, arguments)
+    arrays = [host.checked(each, cpu) for each in (result if type(result) is tuple else (result,))]
+    if narrowed:
+        arrays = [host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays]
+    held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)])
+    return held if type(result) is tuple else held[0]
+
+
+def as_tensors(result: Any) -> Any:
+    return tuple(map(Tensor, result)) if type(result) is tuple else Tensor(result)

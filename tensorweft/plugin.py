@@ -7,9 +7,11 @@ from tensorweft.engine.devices import NotReadyError, register_backend
 from tensorweft.engine.discovery import API_VERSION, PluginWarning, require_api_version
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.memory import MemoryInfo
+from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.op import op
+from tensorweft.engine.profile import running_profiles
 from tensorweft.engine.registry import (
+    Kernel,
     register_batching,
     register_decomposition,
     register_gradient,
@@ -20,7 +22,8 @@ from tensorweft.engine.registry import (
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.value import Storage
 from tensorweft.kernel_names import REQUIRED as REQUIRED_KERNELS
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.kernels.webgpu.authored import wgsl_kernel
+from tensorweft.ops.convert import common_operands, convert_to_tensor
 from tensorweft.ops.primitives import from_primitive, to_primitive
 
 __all__ = [
@@ -31,6 +34,8 @@ __all__ = [
     "REQUIRED_KERNELS",
     "Backend",
     "DType",
+    "Kernel",
+    "Ledger",
     "MemoryInfo",
     "NotReadyError",
     "PluginWarning",
@@ -39,6 +44,7 @@ __all__ = [
     "Tensor",
     "TensorLike",
     "as_dtype",
+    "common_operands",
     "convert_to_tensor",
     "from_primitive",
     "invalid",
@@ -50,6 +56,8 @@ __all__ = [
     "register_kernel",
     "register_shape",
     "require_api_version",
+    "running_profiles",
     "to_primitive",
     "unregister",
+    "wgsl_kernel",
 ]

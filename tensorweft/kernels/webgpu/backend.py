@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backend import Backend, Spec
 from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.shapes import Shape
-from tensorweft.kernels.webgpu.array import GpuArray, constant, upload
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, upload
 from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
-from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.elementwise import compact, packed
 from tensorweft.kernels.webgpu.runtime import Device
 
 _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch that would pick out the wanted ones
@@ -82,12 +83,44 @@ class WebGpuBackend(Backend):
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous
 
+    def to_primitive(self, data: GpuArray) -> "GpuPrimitive":
+        array = packed(data)
+        with self.gpu.lock:
+            lease = array.storage if array.size else self.gpu.allocate(4)
+            self.gpu.flush()
+            return GpuPrimitive(*self.gpu.driver.expose(self.gpu.intact(lease.buffer)), array, lease)
+
+    def from_primitive(self, primitive: Any, spec: Spec | None) -> GpuArray:
+        if isinstance(primitive, GpuPrimitive) and primitive._array.device is self.gpu:
+            return primitive._array
+        if spec is None or spec.dtype not in self.dtypes:
+            message = "webgpu takes what to_primitive gave, or a buffer with a shape and a dtype that it has"
+            remedy = "Pass those, or name another backend with device=."
+            raise invalid(
+                TypeError, f"{message}, but got {brief(primitive)}{f' for {spec.dtype}' if spec else ''}. {remedy}"
+            )
+        array = allocate(self.gpu, *spec)
+        if array.size:
+            with self.gpu.lock:
+                self.gpu.flush()  # the open batch may still use this buffer
+                size = -(-array.size * spec.dtype.itemsize // 4) * 4
+                self.gpu.driver.copy_from(primitive, array.storage.buffer.handle, size)
+        return array
+
     def synchronize(self) -> None:
         if not self.gpu.forked:
             self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
 
     def memory(self) -> MemoryInfo:
         return self.gpu.memory()
+
+
+class GpuPrimitive:
+    """A tensor's elements, at the start of `buffer`, which the pool leaves alone for as long as this lives."""
+
+    def __init__(self, buffer: Any, device: Any, array: GpuArray, lease: Any) -> None:
+        self.buffer, self.device, self.shape, self.dtype = buffer, device, array.shape, array.dtype
+        self._array, self._lease = array, lease
 
 
 class _Nothing:

@@ -23,6 +23,10 @@ def compact(x: GpuArray) -> GpuArray:
     return apply(COPY, x.shape, x.dtype, x)
 
 
+def packed(x: GpuArray) -> GpuArray:
+    return x if x.layout.packed else compact(x)
+
+
 def _unary(name: str, program: Map) -> Kernel:
     return lambda x: apply(program, x.shape, elementwise_result(name, x.dtype), x)
 

@@ -5,15 +5,18 @@ Reductions, scans and matmul take their arithmetic from here too. The functions 
 
 import re
 from collections.abc import Mapping
+from typing import TypeVar
 
 from tensorweft import kernel_names as names
+
+T = TypeVar("T")
 
 _NARROW = "i32 u32"
 _WIDE = "int64 uint64"
 _ANY = f"bool f32 {_NARROW} {_WIDE} complex64"
 
 
-def by_type(table: Mapping[str, str]) -> dict[str, str]:
+def by_type(table: Mapping[str, T]) -> dict[str, T]:
     """Spread out a table whose keys each name several types."""
     return {each: expression for types, expression in table.items() for each in types.split()}
 

@@ -7,7 +7,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError, PageDriver
-from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.elementwise import compact, packed
 from tensorweft.kernels.webgpu.program import ceil_divide
 
 _LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger ones, but draws no larger canvas.
@@ -19,9 +19,7 @@ def can_draw(words: GpuArray) -> bool:
 
 def draw(words: GpuArray, context: Any) -> None:
     """`words` has a uint32 for each pixel."""
-    layout, device = words.layout, words.device
-    if layout.source != "buffer" or layout.offset or not layout.contiguous:
-        words = compact(words)
+    words, device = packed(words), words.device
     height, width = words.shape
     device.flush()
     try:

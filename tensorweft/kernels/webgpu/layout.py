@@ -46,6 +46,11 @@ class Layout:
     def contiguous(self) -> bool:
         return self.strides == dense(self.shape, self.dtype).strides
 
+    @property
+    def packed(self) -> bool:
+        """Whether the elements start a buffer, in row-major order."""
+        return self.source == "buffer" and not self.offset and self.contiguous
+
     def reach(self) -> tuple[int, int]:
         """The lowest address of an element, and one past the highest."""
         extents = [stride * (length - 1) for length, stride in zip(self.shape, self.strides, strict=True)]

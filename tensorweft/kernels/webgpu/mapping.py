@@ -9,6 +9,7 @@ from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.template import Preamble
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _TILE_WIDTH = 128  # of the output, where an operand is transposed
@@ -26,6 +27,7 @@ class Map:
     in_place: bool = False
     """The output is also the first input, and is passed once."""
     moves_bits: bool = False
+    preamble: Preamble | None = None
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out = layouts[0]
@@ -73,7 +75,7 @@ class Map:
         rows, across = ceil_divide(out.size + 3 * out_is_part, width), ceil_divide(width, span)
         params = {"span": span, "width": width, "across": across, "rows": rows} if strides else {"span": span}
         invocations = ceil_divide(rows, WORKGROUP) * WORKGROUP * across
-        return Shader("map", holes, operands, walk, params, invocations, work=64 * span)
+        return Shader("map", holes, operands, walk, params, invocations, work=64 * span, preamble=self.preamble)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [aligned_axes(layout.shape) for layout in layouts]

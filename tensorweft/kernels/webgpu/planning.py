@@ -12,7 +12,7 @@ from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.layout import Layout, Source
 from tensorweft.kernels.webgpu.program import Program, Shader, ceil_divide
 from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Bindings, Device
-from tensorweft.kernels.webgpu.template import link, render
+from tensorweft.kernels.webgpu.template import Preamble, link, render
 
 
 class Plan(NamedTuple):
@@ -60,6 +60,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         tuple(params),
         limits.binding_size,
         device.tuning.widest_word,
+        shader.preamble,
     )
     return Plan(
         device.pipeline(source, writable),
@@ -98,6 +99,7 @@ def _source(
     params: tuple[str, ...],
     window_bytes: int,
     widest_word: int,
+    preamble: Preamble | None,
 ) -> str:
     rank, walked = walk
     constants = [operand.name for operand, source, _ in operands if source == "constant"]
@@ -108,4 +110,4 @@ def _source(
         parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes, widest_word))
         binding += windows
     parts += [render(each, **filled) for each in template.split()]
-    return link("\n".join(parts))
+    return link("\n".join(parts), preamble)

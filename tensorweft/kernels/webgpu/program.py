@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.layout import Layout, merge_axes
+from tensorweft.kernels.webgpu.template import Preamble
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 WORKGROUP = 64
@@ -42,6 +43,7 @@ class Shader(NamedTuple):
     work: int = 64
     """What one invocation costs, in multiply-adds or their like."""
     workgroup: int = WORKGROUP
+    preamble: Preamble | None = None
 
 
 class Axis(NamedTuple):

@@ -4,14 +4,14 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tensorweft.engine.errors import invalid, sign
 from tensorweft.engine.memory import Ledger, MemoryInfo
-from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.profile import running_profiles
 from tensorweft.kernels.webgpu.device.driver import (
     ALIGNMENT,
     UNIFORM_ARENA,
@@ -20,6 +20,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Dispatch,
     Driver,
     DroppedWorkError,
+    Problem,
     Readback,
 )
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
@@ -120,9 +121,20 @@ class Device:
         with self.lock:
             if source not in self._pipelines:
                 self._pipelines.keep(source, self.driver.compile(source, writable))
-                for profile in PROFILES.get():
+                for profile in running_profiles():
                     profile.compiles += 1
             return self._pipelines[source]
+
+    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
+        """Raise if a shader from outside does not compile. Call it with no lock held, since a browser takes a while."""
+        if not self.plans.get(source):
+            with self.lock:
+                self.flush()  # if the answer comes late, it must not cost the work so far
+                verdict = self.driver.diagnose(source, writable, explain)
+            if problem := verdict():
+                raise invalid(ValueError, explain(problem))
+            with self.lock:
+                self.plans.keep(source, True)
 
     def dispatch(
         self, pipeline: Any, bindings: Bindings, buffers: Sequence[Buffer], uniforms: bytes, groups: int, work: int
@@ -144,7 +156,7 @@ class Device:
             self._work += work
             if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
                 self.flush()
-        for profile in PROFILES.get():
+        for profile in running_profiles():
             profile.dispatches += 1
 
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:

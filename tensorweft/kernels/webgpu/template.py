@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 _FOLDER = resources.files(__package__).joinpath("wgsl")
 _HOLE = re.compile(r"\$\{(\w+)\}")
-_CALL = re.compile(r"\b(\w+)\(")
+_CALL = re.compile(r"(?<![\w$])(\w+)\(")
+_DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
 
 
 class _Block(NamedTuple):
@@ -69,12 +70,38 @@ def _library() -> dict[str, str]:
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
 
 
-def link(source: str) -> str:
-    """`source`, followed by the library functions that it needs."""
-    library, texts, linked = _library(), [source], set()
+class Preamble(NamedTuple):
+    """WGSL from outside. It starts the module, where its lines keep their numbers."""
+
+    code: str
+    support: str
+    """Ours, for it to call."""
+
+
+def declared(source: str) -> set[str]:
+    """The names that a module declares at its top level."""
+    depth, outside = 0, []
+    for piece in re.split(r"([{}])", source):
+        outside += [piece] * (depth == 0)
+        depth += (piece == "{") - (piece == "}")
+    return set(_DECLARATION.findall(" ".join(outside)))
+
+
+def link(source: str, preamble: Preamble | None = None) -> str:
+    """`source`, followed by the library functions that it needs.
+
+    Beside a preamble, a ``$`` in `source` marks a name as the preamble's. Our own names yield to those.
+    """
+    library, texts, linked = _library(), [source + preamble.support if preamble else source], set()
     for text in texts:
         for name in _CALL.findall(text):
             if name in library and name not in linked:
                 linked.add(name)
                 texts.append(library[name])
-    return "\n".join(texts)
+    ours = "\n".join(texts)
+    if preamble is None:
+        return ours
+    theirs = declared(preamble.code) | set(re.findall(r"\$(\w+)", ours))
+    for name in theirs & declared(ours) - {"main", "uniforms"}:
+        ours = re.sub(rf"(?<![\w.$]){name}\b", f"tensorweft_{name}", ours)
+    return f"{preamble.code}\n{ours.replace('$', '')}"

@@ -108,6 +108,39 @@ class Gpu {
     this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
   }
 
+  /** Try a shader out, with no harm to this step. Once `settled` resolves, `problem` is JSON if it does not compile. */
+  diagnose(source, layoutId) {
+    const verdict = { problem: undefined };
+    this.device.pushErrorScope("validation");
+    const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
+    const module = this.device.createShaderModule({ code: this.text(source) });
+    this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } });
+    verdict.settled = Promise.all([this.device.popErrorScope(), module.getCompilationInfo()]).then(
+      ([error, { messages }]) => {
+        const first = messages.find(({ type }) => type === "error");
+        const places = first?.lineNum ? [[first.lineNum, first.linePos]] : [];
+        if (error) verdict.problem = JSON.stringify([(first ?? error).message, places]);
+      },
+      () => {}, // the device is gone, and the next read says so
+    );
+    this.verdicts = Promise.all([this.verdicts, verdict.settled]);
+    return verdict;
+  }
+
+  buffer(id) {
+    return this.objects.get(id).buffer;
+  }
+
+  isBuffer(thing) {
+    return thing instanceof GPUBuffer;
+  }
+
+  copyFrom(foreign, id, size) {
+    const encoder = this.device.createCommandEncoder();
+    encoder.copyBufferToBuffer(foreign, 0, this.toWrite(id), 0, size);
+    this.finishStep(encoder);
+  }
+
   /** The words are the lengths of three sections, those sections, and the uniforms. `browser.py` writes them. */
   submit(message) {
     this.borrow(message, "u32", (words) => {

@@ -7,16 +7,27 @@ bind groups that it is first to use.
 import asyncio
 import collections
 import itertools
+import json
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from pyodide.ffi import can_run_sync, run_sync
+from pyodide.ffi import JsProxy, can_run_sync, run_sync
 
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.connection import Connection, script
-from tensorweft.kernels.webgpu.device.driver import Bytes, Dispatch, DroppedWorkError, Limits, Window
+from tensorweft.kernels.webgpu.device.driver import (
+    NO_BUFFER_OF_OURS,
+    Bytes,
+    Dispatch,
+    DroppedWorkError,
+    Limits,
+    Problem,
+    Window,
+    check_copy_source,
+)
 
 _NUMBERS = itertools.count(1)
 _SINCE = "Tensors made or changed since then are lost, and older ones are intact."
@@ -51,6 +62,15 @@ def _raise_if(failure: Any) -> None:
         raise DroppedWorkError(kind, message) if hasattr(failure, "step") else invalid(kind, message, "read")
 
 
+def _problem(verdict: Any) -> Problem | None:
+    if verdict.problem is None:
+        return None
+    message, places = json.loads(verdict.problem)
+    if "┌─" in message:  # Firefox has naga, and passes its whole report on
+        return naga.problem(message)
+    return Problem(message.strip().partition("\n")[0], [(line, column) for line, column in places])
+
+
 class _Handle(int):
     """The number of a pipeline or bind group, which JavaScript may forget once Python has."""
 
@@ -80,6 +100,7 @@ class BrowserDriver:
         )
         self._layouts: dict[tuple[bool, ...], int] = {}
         self._new_groups: list[int] = []
+        self._unjudged: dict[str, tuple[Any, Callable[[Problem], str]]] = {}
         self._unused: collections.deque[int] = collections.deque()
 
     @property
@@ -125,6 +146,38 @@ class BrowserDriver:
         self._gpu.compile(int(pipeline), source.encode(), self._layout(writable))
         return pipeline
 
+    def diagnose(
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]
+    ) -> Callable[[], Problem | None]:
+        known = self._unjudged.pop(source, None)
+        verdict = known[0] if known else self._gpu.diagnose(source.encode(), self._layout(writable))
+
+        def wait() -> Problem | None:
+            if can_run_sync():
+                run_sync(verdict.settled)
+            else:
+                self._unjudged[source] = verdict, explain
+            return _problem(verdict)
+
+        return wait
+
+    def _raise_if(self, failure: Any) -> None:
+        """A failure may be due to a shader whose verdict nobody could wait for."""
+        if failure is not None and failure.kind in ("rejected", "unexplained"):
+            for verdict, explain in reversed(self._unjudged.values()):
+                if problem := _problem(verdict):
+                    raise DroppedWorkError(ValueError, f"{explain(problem)} {_SINCE}")
+        _raise_if(failure)
+
+    def expose(self, buffer: int) -> tuple[Any, Any]:
+        return self._gpu.buffer(buffer), self._gpu.device
+
+    def copy_from(self, foreign: Any, buffer: int, size: int) -> None:
+        if not isinstance(foreign, JsProxy) or not self._gpu.isBuffer(foreign):
+            raise invalid(TypeError, f"got {brief(foreign)}, {NO_BUFFER_OF_OURS}")
+        check_copy_source(foreign.size, foreign.usage, foreign.mapState, size)
+        self._gpu.copyFrom(foreign, buffer, size)
+
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> _Handle:
         group = self._handle()
         words = [group, self._layout(writable)]
@@ -142,7 +195,7 @@ class BrowserDriver:
         self._submit(message)
 
     def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
-        _raise_if(self._canvases.draw(buffer, width, height, context))
+        self._raise_if(self._canvases.draw(buffer, width, height, context))
 
     def capture(self, source: Any, width: int, height: int, buffer: int, pitch: int) -> bool:
         return bool(self._canvases.capture(source, width, height, buffer, pitch))
@@ -169,13 +222,13 @@ class _Readback:
 
     def wait(self) -> Bytes:
         if can_run_sync():
-            _raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
+            self._driver._raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
         else:
-            _raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
+            self._driver._raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
         return self._target
 
     async def arrival(self) -> Bytes:
-        _raise_if(await self._start(asyncio.Future()))
+        self._driver._raise_if(await self._start(asyncio.Future()))
         return self._target
 
     def _start(self, outcome: asyncio.Future[Any]) -> asyncio.Future[Any]:

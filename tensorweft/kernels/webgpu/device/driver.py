@@ -1,10 +1,12 @@
 """What a WebGPU implementation provides. Buffers, pipelines and bind groups are handles that only it understands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tensorweft.engine.errors import invalid
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -22,6 +24,10 @@ Window: TypeAlias = tuple[Any, int, int]
 """A buffer, and the offset and size of the bytes to bind."""
 
 
+NO_BUFFER_OF_OURS = "which is no GPUBuffer of this GPU device. Make it on to_primitive(x).device."
+_STORAGE_AND_COPY_SOURCE = 0x80 | 0x4
+
+
 class Limits(NamedTuple):
     buffer_size: int
     binding_size: int
@@ -29,6 +35,21 @@ class Limits(NamedTuple):
     """Storage buffers in one shader."""
     workgroups: int
     """In one dispatch, along x."""
+
+
+def check_copy_source(size: int, usage: int, map_state: str, needed: int) -> None:
+    """For a buffer from outside. Either platform would find these faults too late."""
+    if size < needed or ~usage & _STORAGE_AND_COPY_SOURCE or map_state != "unmapped":
+        message = f"the buffer must be unmapped, with usage STORAGE | COPY_SRC and at least {needed:,} bytes"
+        raise invalid(ValueError, f"{message}, but is {map_state}, with usage {usage:#x} and {size:,}. Make it so.")
+
+
+class Problem(NamedTuple):
+    """Why a shader does not compile."""
+
+    message: str
+    places: list[tuple[int, int]]
+    """Lines and columns, from 1."""
 
 
 class DroppedWorkError(Exception):
@@ -78,11 +99,25 @@ class Driver(Protocol):
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
 
+    def diagnose(
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]
+    ) -> Callable[[], Problem | None]:
+        """Try a shader out. The function returned waits for the answer, and is called with no lock held.
+
+        Where it cannot wait it gives None, and the read that fails because of the shader has the message of `explain`.
+        """
+
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
         """A bind group for every pipeline with the same `writable`."""
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         """Run the dispatches in order. Empty `batch` as it is queued, so that an interrupt cannot make it run twice."""
+
+    def expose(self, buffer: Any) -> tuple[Any, Any]:
+        """The platform's own objects for a buffer and the device."""
+
+    def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
+        """Copy from the start of one of the platform's buffers, after all submitted work. Raises if that cannot be."""
 
     def abandon(self) -> None:
         """Called in a forked child, which will make no other call, and must be able to exit."""

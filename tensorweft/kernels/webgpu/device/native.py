@@ -9,15 +9,26 @@ import collections
 import functools
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from tensorweft.engine.errors import invalid
-from tensorweft.kernels.webgpu.device.driver import UNIFORM_ARENA, UNIFORM_BLOCK, Bytes, Dispatch, Limits, Window
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.kernels.webgpu.device import naga
+from tensorweft.kernels.webgpu.device.driver import (
+    NO_BUFFER_OF_OURS,
+    UNIFORM_ARENA,
+    UNIFORM_BLOCK,
+    Bytes,
+    Dispatch,
+    Limits,
+    Problem,
+    Window,
+    check_copy_source,
+)
 
 _LIMIT_NAMES = (
     "max-buffer-size",
@@ -161,6 +172,29 @@ class NativeDriver:
         module = self._device.create_shader_module(code=source)
         layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writable)])
         return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+
+    def diagnose(self, source: str, writable: tuple[bool, ...], explain: object) -> Callable[[], Problem | None]:
+        problem = None
+        try:
+            self.compile(source, writable)
+        except wgpu.GPUError as error:
+            problem = naga.problem(str(error))
+            error.__traceback__ = None
+        return lambda: problem
+
+    def expose(self, buffer: Any) -> tuple[Any, Any]:
+        return buffer, self._device
+
+    def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
+        if not isinstance(foreign, wgpu.GPUBuffer) or foreign._device is not self._device:
+            raise invalid(TypeError, f"got {brief(foreign)}, {NO_BUFFER_OF_OURS}")
+        check_copy_source(foreign.size, foreign.usage, foreign.map_state, size)
+        try:
+            self.bind((False,), [(foreign, 0, 4)])  # only this tells that it was destroyed; a submission would abort
+        except wgpu.GPUError as error:
+            message = f"wgpu cannot copy from the buffer ({str(error).splitlines()[-1].strip()}). Pass a live one."
+            raise invalid(ValueError, message) from None
+        self._copy(foreign, 0, buffer, size)
 
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
         entries = [

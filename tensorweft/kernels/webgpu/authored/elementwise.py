@@ -1,0 +1,118 @@
+"""A kernel from a scalar expression. It runs on the program that the built-in elementwise kernels run on."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.promotion import promote
+from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.kernels.webgpu.array import GpuArray, constant
+from tensorweft.kernels.webgpu.authored.calls import signature
+from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
+from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
+from tensorweft.kernels.webgpu.elementwise import apply, cast
+from tensorweft.kernels.webgpu.launcher import follow
+from tensorweft.kernels.webgpu.mapping import Map
+from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.template import Preamble, link, render
+
+_NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
+
+
+class _Call(NamedTuple):
+    """What follows from the layouts of the inputs and the types of the attrs."""
+
+    program: Map
+    operands: tuple[tuple[str, DType], ...]
+    shape: Shape
+    dtype: DType
+
+
+class ElementwiseKernel:
+    def __init__(self, expressions: Mapping[str, Text], functions: Text, dtype: DType | None) -> None:
+        for expression in expressions.values():
+            if not expression.code.strip() or set(expression.code) & set("@;{"):
+                message = f"with no outputs the source must be one expression, but got {brief(expression.source)}."
+                raise invalid(ValueError, f"{message} Put statements in functions=, or declare a whole shader.")
+        self._expressions, self._functions, self._dtype = expressions, functions, dtype
+        self._programs: dict[Preamble, Map] = {}
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        device, known = signature(self, arguments, type)
+        call, shortcut = device.plans.get(known) or (self._prepare(device, arguments), None)
+        if call is None:
+            return NotImplemented
+        operands = []
+        for name, dtype in call.operands:
+            given = arguments[name]
+            if type(given) is not GpuArray:
+                given = constant(device, given, dtype)
+            operands.append(given if given.dtype is dtype else cast(given, dtype))
+        if shortcut:
+            layout, nbytes, plan = shortcut
+            out = GpuArray(device, device.allocate(nbytes), layout)
+            follow(plan, device, (out, *operands))
+            return out
+        out = apply(call.program, call.shape, call.dtype, *operands)
+        with device.lock:
+            plan = device.plans.get((call.program, out.layout, *[each.layout for each in operands]))
+            device.plans.keep(known, (call, plan and (out.layout, out.storage.nbytes, plan)))
+        return out
+
+    def _prepare(self, device: Device, arguments: dict[str, Any]) -> _Call | None:
+        arrays = {name: each for name, each in arguments.items() if type(each) is GpuArray}
+        if not arrays:
+            raise invalid(
+                TypeError, "an expression needs an input, which gives its shape, but got none. Pass a tensor."
+            )
+        named = [name for name in arguments if any(text.mentions(name) for text in self._expressions.values())]
+        named = named or list(arrays)[:1]
+        kinds = {name: arrays[name].dtype if name in arrays else _number_kind(name, arguments[name]) for name in named}
+        common = promote(
+            [*kinds.values(), *(each.dtype for each in arrays.values() if not arrays.keys() & kinds.keys())]
+        )
+        result = self._dtype or common
+        if common not in TYPES or result not in TYPES or wgsl_type(common) not in self._expressions:
+            return None
+        shapes = [each.shape for each in arrays.values()]
+        try:
+            shape = broadcast_shapes(*shapes)
+        except ValueError:
+            message = f"the inputs of an expression must broadcast, but {list(arrays)} have shapes {shapes}."
+            raise invalid(ValueError, f"{message} Reshape them.") from None
+
+        operands = {name: common if name in arrays else TYPES[common].computed_as for name in named}
+        operands |= {name: dtypes.bool_ for name, kind in kinds.items() if kind is bool or kind is dtypes.bool_}
+        parameters = {check_name(name): wgsl_type(dtype) for name, dtype in operands.items()}
+        program = self._program(device, parameters, wgsl_type(common), wgsl_type(result))
+        return _Call(program, tuple(operands.items()), shape, result)
+
+    def _program(self, device: Device, parameters: dict[str, str], common: str, result: str) -> Map:
+        functions, expression = self._functions, self._expressions[common]
+        declaration = ", ".join(f"{name}: {each}" for name, each in parameters.items())
+        # Converting a scalar would fill both halves of a 64-bit type.
+        conversion = "" if result.endswith("64") else result
+        header = f"fn authored({declaration}) -> {result} {{ return {conversion}("
+        code = f"{functions.code}\n{header}\n{expression.code}\n); }}\n"
+        preamble = Preamble(code, f"alias T = {common};\n{kernel_functions(code, common)}")
+
+        module = link(render("authored_alone"), preamble)
+        texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
+        device.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
+
+        inputs = tuple(f"operand_{i}" for i in range(len(parameters)))
+        call = dict.fromkeys(parameters.values(), f"authored({', '.join(inputs)})")
+        return self._programs.setdefault(preamble, Map(inputs, call, typed=True, preamble=preamble))
+
+
+def _number_kind(name: str, attr: Any) -> type:
+    for kind, types in _NUMBER_KINDS.items():
+        if isinstance(attr, types):  # type: ignore[arg-type]
+            return kind
+    message = f"{name}, which the expression names, must be a tensor or a number, but got {brief(attr)}."
+    raise invalid(TypeError, f"{message} Choose among several expressions in Python.")

@@ -1,0 +1,246 @@
+"""A kernel from a whole compute shader, with plain arrays for its bindings."""
+
+import inspect
+import math
+import operator
+import re
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType, as_dtype
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.authored.calls import signature
+from tensorweft.kernels.webgpu.authored.entry_point import demote
+from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
+from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
+from tensorweft.kernels.webgpu.elementwise import cast, packed
+from tensorweft.kernels.webgpu.layout import Layout, dense
+from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Bindings, Device
+from tensorweft.kernels.webgpu.template import Preamble, link, render
+
+_SCALARS = {"f32": dtypes.float32, "i32": dtypes.int32, "u32": dtypes.uint32}
+_ELEMENTS = {
+    spelling: dtype
+    for scalar, dtype in _SCALARS.items()
+    for spelling in (scalar, *(f"vec{n}{ending}" for n in (2, 4) for ending in (scalar[0], f"<{scalar}>")))
+}
+_ATOMICS = {"atomic<i32>": dtypes.int32, "atomic<u32>": dtypes.uint32}
+_FORMATS = {"f32": "f", "i32": "i", "u32": "I"}
+_WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtypes.bool_: dtypes.uint32}
+_PLAIN = {GpuArray, Device, DType, bool, int, float, str, tuple, type(None)}  # whose repr tells all
+_MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
+_GROUP_WORK = 2**16  # a guess, which bounds how many workgroups are submitted at once
+
+Rule = Callable[[dict[str, Any]], Any]
+
+
+class _Output(NamedTuple):
+    layout: Layout
+    cleared: bool
+    dtype: DType
+    """What it is cast to."""
+
+
+class _Launch(NamedTuple):
+    """What follows from the layouts of the inputs, and the attrs."""
+
+    pipeline: Any
+    conversions: list[tuple[str, DType | None]]
+    """For each input, the dtype of the copy that is bound, if it takes one."""
+    outputs: list[_Output]
+    steps: list[tuple[bytes, int]]
+    """For each dispatch, its uniforms and its workgroups."""
+
+
+class ShaderKernel:
+    def __init__(
+        self, text: Text, inputs: Mapping[str, Any], outputs: Mapping[str, Any], uniforms: Mapping[str, Any], grid: Any
+    ) -> None:
+        for what, declared in {"inputs": inputs, "outputs": outputs, "uniforms": uniforms}.items():
+            if not isinstance(declared, Mapping):
+                raise invalid(TypeError, f"{what} must be a dict by name, but got {brief(declared)}. Give each a type.")
+        if len(uniforms) > _MOST_UNIFORMS:
+            message = f"a shader has at most {_MOST_UNIFORMS} uniforms, but got {len(uniforms)}."
+            raise invalid(ValueError, f"{message} Pass some in a tensor.")
+        read = {name: _checked_type(name, each, _ELEMENTS) for name, each in inputs.items()}
+        written = {name: _typed_rule(name, each, _ELEMENTS | _ATOMICS) for name, each in outputs.items()}
+        fields = {name: _typed_rule(name, each, _SCALARS, or_attr=True) for name, each in uniforms.items()}
+
+        self._inputs = [(name, _ELEMENTS[each]) for name, each in read.items()]
+        self._outputs = [
+            (name, (_ELEMENTS | _ATOMICS)[each], each in _ATOMICS, rule) for name, (each, rule) in written.items()
+        ]
+        self._uniforms = fields
+        self._packing = struct.Struct("<I" + "".join(_FORMATS[each] for each, _ in fields.values()))
+        self._grid = _rule("grid", grid)
+
+        arrays = [("read", *each) for each in read.items()]
+        arrays += [("read_write", name, each) for name, (each, _) in written.items()]
+        writable = tuple(mode != "read" for mode, _, _ in arrays)
+        windows = tuple((i, 0) for i in range(len(arrays)))
+        self._bindings = Bindings(writable, windows, repr((writable, windows)))
+        self._text, self._source = text, _module(text, arrays, {name: each for name, (each, _) in fields.items()})
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        device, key = signature(self, arguments, repr)
+        launch = device.plans.get(key)
+        if launch is None:
+            if (launch := self._plan(device, arguments)) is None:
+                return NotImplemented
+            if all(type(each) in _PLAIN for each in arguments.values()):
+                with device.lock:
+                    device.plans.keep(key, launch)
+
+        pipeline, conversions, outputs, steps = launch
+        arrays = [
+            arguments[name] if dtype is None else packed(cast(arguments[name], dtype)) for name, dtype in conversions
+        ]
+        for layout, cleared, _ in outputs:
+            if cleared or not layout.size:
+                arrays.append(full(device, layout.shape, 0, layout.dtype))
+            else:
+                arrays.append(GpuArray(device, device.allocate(4 * layout.size), layout))
+        leases = [x.storage if x.layout.size else device.allocate(4) for x in arrays]  # a binding cannot be empty
+        buffers = [lease.buffer for lease in leases]
+        for uniforms, groups in steps:
+            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, groups * _GROUP_WORK)
+        if len(outputs) == 1:
+            return cast(arrays[-1], outputs[0].dtype)
+        return tuple(cast(x, output.dtype) for x, output in zip(arrays[len(conversions) :], outputs, strict=True))
+
+    def _plan(self, device: Device, arguments: dict[str, Any]) -> _Launch | None:
+        inputs = [(name, _input(name, arguments), dtype) for name, dtype in self._inputs]
+        if any(_WIDENED[x.dtype] is not dtype for _, x, dtype in inputs):
+            return None
+        outputs = []
+        for name, stored, cleared, rule in self._outputs:
+            shape, dtype = _spec(name, rule(arguments))
+            if dtype not in TYPES:
+                return None
+            outputs.append(_Output(dense(shape, stored), cleared, dtype))
+        for layout in [*(x.layout for _, x, _ in inputs), *(output.layout for output in outputs)]:
+            if 4 * layout.size > (most := min(device.limits.binding_size, device.pool.largest)):
+                message = f"an array of a whole shader has at most {most:,} bytes on this GPU, but shape {layout.shape}"
+                raise invalid(MemoryError, f"{message} takes {4 * layout.size:,}. Run the kernel on parts.")
+
+        groups, uniforms = _groups(self._grid(arguments)), self._packed_uniforms(arguments)
+        total, most = math.prod(groups), min(device.limits.workgroups, BATCH_WORK // _GROUP_WORK)
+        steps = [(struct.pack("<4I", *groups, at) + uniforms, min(most, total - at)) for at in range(0, total, most)]
+        conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
+        return _Launch(self._compile(device), conversions, outputs, steps)
+
+    def _compile(self, device: Device) -> Any:
+        writable = self._bindings.writable
+        if len(writable) > device.limits.bindings:
+            message = f"a shader on this GPU has at most {device.limits.bindings} arrays, but this has {len(writable)}."
+            raise invalid(ValueError, f"{message} Concatenate some, or split the kernel.")
+        device.vet(self._source, writable, self._explain)
+        return device.pipeline(self._source, writable)
+
+    def _explain(self, problem: Problem) -> str:
+        return explain(problem, self._source, [(0, self._text)])
+
+    def _packed_uniforms(self, arguments: dict[str, Any]) -> bytes:
+        values = [rule(arguments) for _, rule in self._uniforms.values()]
+        try:
+            return self._packing.pack(0, *values)
+        except (struct.error, OverflowError, TypeError):
+            given = [
+                f"{name}: {each} = {brief(x)}"
+                for (name, (each, _)), x in zip(self._uniforms.items(), values, strict=True)
+            ]
+            message = f"each uniform must be a number that its type holds, but got {', '.join(given)}."
+            raise invalid(ValueError, f"{message} Check the value in the op.") from None
+
+
+def _module(text: Text, arrays: list[tuple[str, str, str]], fields: dict[str, str]) -> str:
+    entry = demote(text)
+    theirs = {name for _, name, _ in arrays}
+    if len(theirs) < len(arrays):
+        message = f"inputs and outputs must have names of their own, but got {[name for _, name, _ in arrays]}."
+        raise invalid(ValueError, f"{message} Rename one.")
+    frame = render(
+        "authored_shader",
+        uniforms=[(f"${name}", each) for name, each in fields.items()],
+        arrays=[(binding, mode, f"${name}", each) for binding, (mode, name, each) in enumerate(arrays, 1)],
+        size=", ".join(_marked(each) for each in entry.size),
+        size_vector=", ".join(f"u32({_marked(each)})" for each in [*entry.size, "1", "1"][:3]),
+        function=f"${entry.function}",
+        built_ins=", ".join(entry.built_ins),
+    )
+    return link(frame, Preamble(entry.code, kernel_functions(entry.code, "f32")))
+
+
+def _marked(expression: str) -> str:
+    return re.sub(r"\b(?=[A-Za-z_])", "$", expression)
+
+
+def _checked_type(name: str, declared: Any, allowed: Mapping[str, DType]) -> str:
+    check_name(name)
+    if not isinstance(declared, str) or declared not in allowed:
+        raise invalid(ValueError, f"{name} cannot have the type {brief(declared)}. Use one of {', '.join(allowed)}.")
+    return declared
+
+
+def _typed_rule(name: str, declared: Any, allowed: Mapping[str, DType], or_attr: bool = False) -> tuple[str, Rule]:
+    if or_attr and isinstance(declared, str):
+        return _checked_type(name, declared, allowed), lambda arguments: _named(name, [name], arguments)[name]
+    if not isinstance(declared, tuple) or len(declared) != 2:
+        message = f"{name} must be declared as a type and a function, but got {brief(declared)}."
+        raise invalid(TypeError, f"{message} Write it like ('f32', lambda x: ...).")
+    return _checked_type(name, declared[0], allowed), _rule(name, declared[1])
+
+
+def _rule(what: str, function: Any) -> Rule:
+    """`function`, called with those of a kernel's arguments that it names."""
+    if not callable(function):
+        raise invalid(TypeError, f"{what} needs a function, but got {brief(function)}. Write it like lambda x: x.size.")
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return lambda arguments: function(**arguments)
+    optional = [each.name for each in parameters if each.default is not each.empty]
+    needed = [each.name for each in parameters if each.default is each.empty]
+    return lambda given: function(**_named(what, [*needed, *filter(given.__contains__, optional)], given))
+
+
+def _named(what: str, names: list[str], arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {name: arguments[name] for name in names}
+    except KeyError as missing:
+        message = f"the shader's {what} needs {missing}, but the kernel was given {list(arguments)}."
+        raise invalid(TypeError, f"{message} Use the names that the op passes.") from None
+
+
+def _input(name: str, arguments: dict[str, Any]) -> GpuArray:
+    x = arguments.get(name)
+    if type(x) is not GpuArray:
+        got = brief(x) if name in arguments else f"only {list(arguments)}"
+        raise invalid(TypeError, f"the shader's input {name} must be one array, but got {got}. Pass a tensor for it.")
+    return x
+
+
+def _spec(name: str, pair: Any) -> tuple[tuple[int, ...], DType]:
+    try:
+        shape, dtype = tuple(map(operator.index, pair[0])), as_dtype(pair[1])
+        if len(pair) == 2 and min(shape, default=0) >= 0:
+            return shape, dtype
+    except (TypeError, LookupError):
+        pass
+    message = f"the function of the output {name} must give a shape and a dtype, but gave {brief(pair)}."
+    raise invalid(TypeError, f"{message} Return something like (x.shape, x.dtype).")
+
+
+def _groups(grid: Any) -> tuple[int, ...]:
+    try:
+        counts = tuple(map(operator.index, grid if isinstance(grid, tuple | list) else [grid]))
+        if 1 <= len(counts) <= 3 and min(counts) >= 0 and math.prod(counts) < 2**32:
+            return (*counts, 1, 1)[:3]
+    except TypeError:
+        pass
+    message = f"a grid is one to three whole numbers of workgroups, under 2**32 in all, but got {brief(grid)}."
+    raise invalid(ValueError, f"{message} Round up with -(-n // size).")

@@ -1,0 +1,20 @@
+"""Reading the reports of naga, wgpu's shader compiler, which come as text."""
+
+import re
+
+from tensorweft.kernels.webgpu.device.driver import Problem
+
+_HEADLINE = re.compile(r"Shader (?:'.*' parsing|validation) error: (.*)")
+_START = re.compile(r"┌─ \w*:(\d+):(\d+)")
+_EXCERPT = re.compile(r"^( *(\d+) │ (?:[│╭] )?).*\n( *│[ │]*)\^", re.MULTILINE)
+_NOTE = re.compile(r"^ *= (.*)", re.MULTILINE)
+_SCALAR = re.compile(r"(?:Scalar\()?Scalar \{ kind: (\w+), width: \d \}(?:\)(?=\)))?")
+_TYPES = {"Bool": "bool", "Float": "f32", "Sint": "i32", "Uint": "u32"}
+
+
+def problem(report: str) -> Problem:
+    headline = _HEADLINE.search(report)
+    sentences = [headline[1], *_NOTE.findall(report)] if headline else [report.strip().splitlines()[-1].strip()]
+    message = _SCALAR.sub(lambda scalar: _TYPES.get(scalar[1], scalar[1]), ". ".join(sentences))
+    places = [(int(line), len(indent) - len(margin) + 1) for margin, line, indent in _EXCERPT.findall(report)]
+    return Problem(message, places or [(int(line), int(column)) for line, column in _START.findall(report)])

@@ -1,0 +1,190 @@
+"""Installed plugins. Each test lays out distributions as pip would, in a folder of its own."""
+
+import sys
+import textwrap
+import warnings
+
+import pytest
+from helpers import run_python
+
+import tensorweft as tw
+from tensorweft.engine import devices, discovery, registry
+from tensorweft.plugin import ENGINE, PluginWarning
+
+HEADER = "from tensorweft.plugin import *\n"
+CUBE = "register_kernel('Cube', 'cpu')(lambda x: x**3)\n"
+BACKEND = """
+class Plain(Backend):
+    upload = download = lambda self, array: array
+    describe = lambda self, array: (array.shape, array.dtype)
+
+register_backend("plain", lambda: Plain("plain", "NumPy"))
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """`install("a", "Cube = plugin_a", code)` makes the distribution tw-a, with the module plugin_a."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("TENSORWEFT_PLUGINS", raising=False)
+    monkeypatch.setattr(discovery, "_failures", {})
+    monkeypatch.setattr(discovery, "_searched", set())
+
+    def lay_out(name, entry_points, code):
+        (tmp_path / f"plugin_{name}.py").write_text(HEADER + textwrap.dedent(code))
+        info = tmp_path / f"tw_{name}-1.2.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: tw-{name}\nVersion: 1.2\n")
+        (info / "entry_points.txt").write_text(f"[tensorweft.plugins]\n{entry_points}\n")
+
+    yield lay_out
+    for table in (*registry.KERNELS.values(), registry.GRADIENTS, registry.DECOMPOSITIONS, devices.BACKENDS):
+        registry.undo([each for name in table for each in table.stack(name) if each.module.startswith("plugin_")])
+    for name in loaded():
+        del sys.modules[name]
+        registry.DISTRIBUTIONS.pop(name, None)
+
+
+def loaded():
+    return sorted(name for name in sys.modules if name.startswith("plugin_"))
+
+
+def cube(x=2.0):
+    return ENGINE.run_kernel("Cube", {"x": tw.asarray(x)}, {})
+
+
+def test_nothing_loads_until_it_is_needed(install, tmp_path):
+    install("a", "Cube = plugin_a", CUBE)
+    install("b", "plain = plugin_b", BACKEND)
+    code = """
+        import sys, tensorweft as tw
+        print([name for name in sys.modules if name.startswith(("plugin_", "importlib.metadata"))])
+        tw.grad(lambda x: tw.nn.softmax(x, None))(tw.ones((), device="cpu"))
+        print([name for name in sys.modules if name.startswith("plugin_")])
+        print(tw.get_backend(), [name for name in sys.modules if name.startswith("plugin_")])
+    """
+    code = f"import sys; sys.path.append({str(tmp_path)!r})\n{textwrap.dedent(code)}"
+    assert run_python(code, TENSORWEFT_BACKEND="plain").splitlines() == ["[]", "[]", "plain ['plugin_b']"]
+
+
+def test_a_name_loads_its_plugin_alone(cpu, install):
+    install("a", "Cube = plugin_a", CUBE)
+    install("b", "plain = plugin_b", BACKEND)
+    install("c", "other = plugin_c", "1 / 0")
+    assert (cube().item(), loaded()) == (8, ["plugin_a"])
+    tw.set_backend("plain")
+    assert (tw.array([1]).device, loaded()) == ("plain", ["plugin_a", "plugin_b"])
+    assert registry.KERNELS["cpu"].owner("Cube") == "tw-a"
+
+
+@pytest.mark.parametrize("target", ["plugin_a", "plugin_a:register"])
+def test_a_plugin_of_any_name_is_found(cpu, install, target):
+    code = f"def register():\n    {CUBE}" if ":" in target else CUBE
+    install("a", f"anything = {target}\nelse = {target}", code)
+    install("b", "other = plugin_b", BACKEND)
+    assert cube().item() == 8
+    assert tw.array(1, device="plain").device == "plain"
+
+
+def test_a_gradient_is_found(cpu, install):
+    install("a", "Cube = plugin_a", CUBE)
+    install("b", "slopes = plugin_b", "register_gradient('Cube')(lambda dy, y, /, x: {'x': lambda: 3 * dy * x * x})")
+    assert tw.grad(cube)(2.0).item() == 12
+
+
+def test_a_gpu_kernel_is_found_before_a_fallback(gpu, install):
+    install("a", "a = plugin_a", CUBE)
+    install("b", "b = plugin_b", "register_kernel('Cube', 'webgpu')(wgsl_kernel('x * x * x'))")
+    __import__("plugin_a")
+    assert cube().item() == 8
+
+
+def test_a_plugin_named_after_a_built_in_kernel_is_in_force_from_the_start(install, tmp_path):
+    install("a", "Exp = plugin_a", "register_kernel('Exp', 'cpu', override=True)(lambda x: x)")
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); import tensorweft as tw; print(tw.exp(5.0).item())"
+    assert run_python(code, TENSORWEFT_BACKEND="cpu") == "5.0"
+
+
+def test_a_plugin_installed_later_is_found(cpu, install):
+    with pytest.raises(NotImplementedError):
+        cube()
+    with pytest.raises(ValueError, match="no backend named 'plain'"):
+        tw.set_backend("plain")
+    install("a", "a = plugin_a", CUBE + BACKEND)
+    assert cube().item() == 8
+
+
+BREAKAGES = {
+    "raises": ("raise RuntimeError('no luck')", "RuntimeError: no luck"),
+    "exits": ("raise SystemExit(3)", "SystemExit: 3"),
+    "imports": ("import not_installed", "ModuleNotFoundError"),
+    "is too new": ("require_api_version(2)", "needs plugin API 2, but this release offers 1"),
+    "collides": ("register_kernel('Log', 'cpu')(abs)", r"tw-bad \(module plugin_bad\) .* belongs to tensorweft"),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_a_broken_plugin_warns_once_and_leaves_nothing(cpu, install, breakage):
+    last_line, reason = BREAKAGES[breakage]
+    start = "register_kernel('Exp', 'cpu', override=True)(lambda x: x)\nregister_gradient('Half')(print)\n"
+    install("bad", "a = plugin_bad\nb = plugin_bad:main", start + BACKEND + last_line)
+    install("good", "z = plugin_good", CUBE)
+    with pytest.warns(PluginWarning, match=f"tw-bad 1.2 did not load.*{reason}") as caught:
+        assert cube().item() == 8
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(ValueError, match=r"no backend named 'plain'\. The plugin tw-bad did not load"):
+        tw.set_backend("plain")
+    assert (tw.exp(0.0).item(), "Half" in registry.GRADIENTS, loaded()) == (1, False, ["plugin_good"])
+    assert [(each.distribution, bool(each.failure)) for each in discovery.load_all()][-2:] == [
+        ("tw-bad", True),
+        ("tw-good", False),
+    ]
+
+
+def test_a_broken_plugin_does_not_take_the_one_it_imports_along(cpu, install):
+    install("bad", "a = plugin_bad", "import plugin_good\n1 / 0")
+    install("good", "z = plugin_good", CUBE)
+    with pytest.warns(PluginWarning, match="tw-bad"):
+        assert cube().item() == 8
+
+
+def test_a_warning_that_is_an_error_stops_no_other_plugin(cpu, install):
+    install("bad", "a = plugin_bad", "1 / 0")
+    install("good", "z = plugin_good", CUBE)
+    with warnings.catch_warnings(action="error"), pytest.raises(PluginWarning):
+        cube()
+    assert cube().item() == 8
+
+
+def test_an_interrupted_load_is_tried_again(cpu, install, monkeypatch):
+    install("a", "Cube = plugin_a", f"{CUBE}import sys\nif sys.interrupt: raise KeyboardInterrupt")
+    monkeypatch.setattr(sys, "interrupt", True, raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        cube()
+    sys.interrupt = False
+    assert cube().item() == 8
+
+
+def test_a_plugin_may_compute_as_it_loads(cpu, install):
+    use = "import tensorweft as tw\nX = tw.array([1.0], device='plain')\n"
+    install("a", "plain = plugin_a", BACKEND + use)
+    assert tw.array([1.0], device="plain").device is sys.modules["plugin_a"].X.device
+
+
+def test_a_malformed_neighbour_hides_no_plugin(cpu, install):
+    install("a", "no equals sign", "")
+    install("b", "b = plugin_b", CUBE)
+    with pytest.warns(PluginWarning, match="tw-a"):
+        assert cube().item() == 8
+
+
+@pytest.mark.parametrize("setting", ["0", "off"])
+def test_discovery_can_be_turned_off(cpu, install, monkeypatch, setting):
+    install("a", "Cube = plugin_a", CUBE + BACKEND)
+    monkeypatch.setenv("TENSORWEFT_PLUGINS", setting)
+    with pytest.raises(NotImplementedError, match="TENSORWEFT_PLUGINS"):
+        cube()
+    with pytest.raises(ValueError, match="TENSORWEFT_PLUGINS"):
+        tw.set_backend("plain")
+    __import__("plugin_a")
+    assert cube().item() == 8

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from unittest import mock
 
 import minimal_backend
 import numpy as np
@@ -42,25 +43,19 @@ def lean(cpu):
     return make
 
 
-def several(result):
-    return result if type(result) is tuple else (result,)
-
-
-def call(name, device, *arguments, through=None):
+def call(name, device, *arguments):
     """Run a kernel on arrays, which its attrs follow."""
     inputs, attrs = names.SIGNATURES[name]
     tensors = {key: tw.array(each, device=device) for key, each in zip(inputs, arguments, strict=False)}
-    options = dict(zip(attrs, arguments[len(inputs) :], strict=True))
-    return several(through(**tensors, **options) if through else ENGINE.run_kernel(name, tensors, options))
+    with mock.patch.object(minimal_backend.MinimalBackend, "download", lambda *_: pytest.fail("data was read back")):
+        result = ENGINE.run_kernel(name, tensors, dict(zip(attrs, arguments[len(inputs) :], strict=True)))
+    return result if type(result) is tuple else (result,)
 
 
 def agree(name, *arguments, tolerance=0.0):
     """The result is the cpu's: exactly, with its signs of zero, or within `tolerance` of its largest element."""
-    on_meta = call(name, "meta", *arguments, through=DECOMPOSITIONS[name])  # where nothing can be read back
-    results = zip(call(name, "minimal", *arguments), call(name, "cpu", *arguments), on_meta, strict=True)
-    for got, want, spec in results:
+    for got, want in zip(call(name, "minimal", *arguments), call(name, "cpu", *arguments), strict=True):
         assert (got.device, got.shape, got.dtype) == ("minimal", want.shape, want.dtype)
-        assert (spec.shape, spec.dtype) == (want.shape, want.dtype)
         got, want = widened(got), widened(want)
         if tolerance:
             np.testing.assert_allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=0))
@@ -126,6 +121,12 @@ def test_the_catalogue_runs_with_the_required_dtypes_alone(lean, name):
     for got, want in zip(run(name, arrays, "minimal"), run(name, arrays, "cpu"), strict=True):
         assert got.device == "minimal"
         check(got, want.numpy(), *((4e-6, 1e-6) if want.dtype.kind == "f" else ()))
+
+
+def test_selftest(lean):
+    lean("complex64")
+    report = tw.testing.selftest("minimal", quiet=True)
+    assert (report.failures, report.untested) == ({}, [])
 
 
 def test_a_result_in_a_missing_dtype_is_one_fallback(lean):
@@ -245,7 +246,8 @@ def test_complex_cuts_special_values_and_extremes(minimal, name):
 @pytest.mark.parametrize("name", [*OF_COMPLEX.split(), "exp2", "expm1", "log1p", "sign"])
 def test_complex_functions_in_the_plane(lean, name, dtype):
     lean(dtype)
-    z = sample(500, dtype) * np.geomspace(1e-12, 1.5, 500).astype(dtype)
+    reach = 1e30 if name.startswith(("a", "log", "sign")) else 1.5  # the others overflow, or have zeros out there
+    z = sample(1000, dtype) * np.geomspace(1e-12, reach, 1000).astype(dtype)
     want = getattr(tw, name)(tw.array(z, "complex128")).numpy()
     np.testing.assert_allclose(getattr(tw, name)(tw.array(z, device="minimal")), want, 6 * eps(dtype))
 

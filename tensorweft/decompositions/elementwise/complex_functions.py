@@ -96,15 +96,21 @@ def _acosh(z: Tensor) -> Tensor:
 
 
 def _atanh(z: Tensor) -> Tensor:
-    x, y, size = abs(real(z)), imag(z), larger_part(z)
+    x, y = abs(real(z)), imag(z)
     squared_distance = (1 - x) * (1 - x) + y * y
     beside_pole = (log(hypot(1 + x, y)) - log(hypot(1 - x, y))) * 0.5
-    near = where(squared_distance < 1 / HUGE, beside_pole, log1p(4 * x / squared_distance) * 0.25)
+    width = where(squared_distance < 1 / HUGE, beside_pole, log1p(4 * x / squared_distance) * 0.25)
     angle = arctan2(y + y, (1 - x) * (1 + x) - y * y) * 0.5
-    across, up, is_far = x / size, y / size, (size > HUGE) | isinf(z)
-    far = across / (across * across + up * up) / size  # the real part of 1 / z
-    width = where(isinf(z) | (x == 0), 0, where(is_far, far, near))
-    return from_parts(copysign(width, real(z)), where(is_far & (y == y), copysign(math.pi / 2, y), angle))
+    # Far out, where the squares overflow, it is 1 / z and a quarter turn.
+    size, is_infinite = larger_part(z), isinf(z)
+    across, up = x / size, y / size
+    squared_length = across * across + up * up
+    width = where(size > HUGE, across / squared_length / size, width)
+    angle = where(size > HUGE, copysign(math.pi / 2, y) - up / squared_length / size, angle)
+    return from_parts(
+        copysign(where(is_infinite | (x == 0), 0, width), real(z)),
+        where(is_infinite & (y == y), copysign(math.pi / 2, y), angle),
+    )
 
 
 def _exp2(z: Tensor) -> Tensor:

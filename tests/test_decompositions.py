@@ -214,6 +214,8 @@ def test_other_floats_over_their_whole_range(lean, name, dtype):
         operands = [a[keep], b[keep]]
     got = widened(getattr(tw, name)(*(tw.array(each, device="minimal") for each in operands)))
     want = getattr(tw, name)(*(tw.array(widened(each)) for each in operands)).numpy()
+    if name == "arccosh":  # Pyodide's C library gives numbers far below the domain
+        want = np.where(widened(x) < 1, NAN, want)
     if dtype == "float64":
         np.testing.assert_allclose(got, want, 4 * eps(dtype), 2 * 5e-324)
     else:
@@ -237,7 +239,11 @@ OF_COMPLEX = "abs arccos arccosh arcsin arcsinh arctan arctanh cosh log10 log2 s
 @pytest.mark.parametrize("name", OF_COMPLEX.split())
 def test_complex_cuts_special_values_and_extremes(minimal, name):
     z = np.concatenate([SCATTERED, EDGES])
-    check_parts(getattr(tw, name)(tw.array(z)), in_complex128(name, z))
+    got, want = np.array(getattr(tw, name)(tw.array(z))), in_complex128(name, z)
+    if name == "sinh":  # it is the backend's Sin, and C99 leaves the sign of an infinity beside a NaN open
+        for each in got, want:
+            each.real[np.isinf(each.real) & np.isnan(each.imag)] = INF
+    check_parts(tw.array(got), want)
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)

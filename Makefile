@@ -6,7 +6,7 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: demo test test-native test-pages test-browser test-exhaustive array-api accuracy lint docs
+.PHONY: demo test test-native test-pages test-browser test-plugins test-exhaustive array-api accuracy lint docs
 .PHONY: bench bench-browser playground lite recipe clean
 .PHONY: test-sample sample-chromium sample-firefox
 .PHONY: vulkan node chromium firefox
@@ -33,6 +33,9 @@ test-pages: .venv/dev.installed node chromium
 test-browser: test-pages vulkan firefox
 	$(IN_PAGE) $(ARGS)
 	$(IN_PAGE) --browser firefox $(ARGS)
+
+test-plugins: vulkan
+	PYTHON=$(PYTHON) sh scripts/example-plugins.sh
 
 test-exhaustive: .venv/dev.installed vulkan
 	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py $(ARGS)

@@ -33,7 +33,7 @@ pages = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("
 
 @pages
 def test_page(gpu, page):
-    text, namespace = page.read_text(encoding="utf-8"), {"tw": tw, "np": np}
+    text, namespace = page.read_text(encoding="utf-8"), {"tw": tw, "np": np, "__name__": page.stem}
     for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         exec(block, namespace)
 

@@ -36,10 +36,10 @@ def node_modules(folder: Path) -> Path:
     return modules
 
 
-def build_wheel(folder: Path) -> Path:
-    """Build tensorweft's wheel from the working tree, into `folder`."""
+def build_wheel(folder: Path, project: Path = ROOT) -> Path:
+    """Build a wheel from the working tree, into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    (wheel,) = WheelBuilder(str(project)).build(directory=str(folder), versions=["standard"])
     return Path(wheel)
 
 

@@ -1,8 +1,28 @@
+import textwrap
+
 import pytest
 from helpers import missing
 from playwright.sync_api import sync_playwright
 
-from webtools import browsers
+from webtools import browsers, packages
+from webtools.server import serve
+
+AS_HARDWARE = """Object.defineProperty(GPUAdapter.prototype, "info", { value: { isFallbackAdapter: false } });"""
+WITHOUT_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising; delete WebAssembly.Suspender;"
+WITHOUT_WEBGPU = "delete Navigator.prototype.gpu;"
+
+# Gives `run(code, how)`, which promises what the code prints.
+BOOT = """async ([module, wheel]) => {
+  const lines = [];
+  const { loadPyodide } = await import(module);
+  const pyodide = await loadPyodide({ packages: ["micropip"], stdout: (line) => lines.push(line) });
+  await pyodide.pyimport("micropip").install(wheel(pyodide));
+  globalThis.run = async (code, how) => {
+    lines.length = 0;
+    await pyodide[how](code);
+    return lines.join("\\n");
+  };
+}"""
 
 
 def require(program):
@@ -26,3 +46,37 @@ def playwright():
 def chromium(playwright):
     with browsers.chromium(playwright) as browser:
         yield browser
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return packages.build_wheel(tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="module")
+def site(wheel):
+    require("node")
+    (wheel.parent / "index.html").write_text("<!doctype html>")
+    with serve({"/": wheel.parent, "/pyodide/": packages.pyodide()}) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def boot(chromium, site, wheel):
+    """Opens a page with the wheel installed, and gives a function that runs Python there."""
+
+    def open_page(prelude="", path="", browser=chromium):
+        page = browser.new_page()
+        page.add_init_script(prelude)
+        page.goto(site + path)
+        # As a script of the page, since Playwright's own evaluation is exempt from a Content-Security-Policy.
+        start = f"({BOOT})(['{site}pyodide/pyodide.mjs', () => '{site}{wheel.name}'])"
+        page.add_script_tag(content=f"globalThis.booted = {start}")
+        page.evaluate("() => booted")
+
+        def run(code, how="runPythonAsync"):
+            return page.evaluate("(args) => run(...args)", [textwrap.dedent(code), how])
+
+        return run
+
+    return open_page

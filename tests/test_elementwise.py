@@ -479,3 +479,9 @@ MISTAKES = [
 @pytest.mark.parametrize(("mistake", "kind", "pattern"), MISTAKES)
 def test_mistakes(mistake, kind, pattern):
     check_mistake(mistake, kind, pattern)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_arccosh_is_nan_below_one(cpu, dtype):
+    x = tw.array(-np.geomspace(1e-3, 1e30, 2000), dtype)
+    assert tw.isnan(tw.arccosh(x)).all()

@@ -1,5 +1,6 @@
 import functools
 import math
+import sys
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from tensorweft.kernels.cpu.arrays import Array, accumulator
 UFUNCS: dict[str, np.ufunc] = {
     names.Abs: np.absolute,
     names.Acos: np.arccos,
-    names.Acosh: np.arccosh,
     names.Add: np.add,
     names.Asin: np.arcsin,
     names.Asinh: np.arcsinh,
@@ -161,6 +161,14 @@ register_kernel(names.Log10, "cpu")(_in_float64(np.log10))
 register_kernel(names.LogAddExp, "cpu")(_in_float64(np.logaddexp, operands=2))
 register_kernel(names.LogAddExp2, "cpu")(_in_float64(np.logaddexp2, operands=2))
 register_kernel(names.Sinc, "cpu")(_in_float64(_sinc))
+
+
+@register_kernel(names.Acosh, "cpu")
+def acosh(x: Array) -> Array:
+    result: Array = np.arccosh(x)
+    if sys.platform == "emscripten" and x.dtype.kind == "f":  # its C library gives numbers for some negative x
+        return np.where(x < 1, np.nan, result)
+    return result
 
 
 @register_kernel(names.Expm1, "cpu")

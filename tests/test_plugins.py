@@ -297,6 +297,14 @@ def test_a_backend_counts_its_memory_and_falls_back_visibly(boxes):
     assert tw.memory().live_bytes == 0
 
 
+def test_writes_to_what_was_read_do_not_reach_the_backend(boxes):
+    x = tw.array([1.0])
+    x.numpy()[0] = 5
+    moved = x.to_device("cpu")
+    moved += 1
+    assert x.tolist() == [1]
+
+
 def test_a_backend_must_give_its_own_arrays(boxes, monkeypatch):
     register_kernel("Exp", "boxes")(lambda x: np.exp(x.array))
     register_kernel("Log", "boxes")(lambda x: Box(np.log(x.array, dtype="float64")))

@@ -50,6 +50,8 @@ class Backend(ABC):
 
     dtypes: frozenset[DType] = REQUIRED_DTYPES
     """What its kernels compute on, as dtypes or their names. Tensors of other dtypes stay on the host."""
+    downloads_are_copies = False
+    """Whether `download` gives memory of its own. If not, the engine copies it."""
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name
@@ -77,7 +79,7 @@ class Backend(ABC):
 
     @abstractmethod
     def download(self, data: Any) -> NDArray[Any]:
-        """The elements of one of the backend's arrays. If in-place kernels may overwrite it, they must be a copy."""
+        """The elements of one of the backend's arrays."""
 
     async def download_async(self, data: Any) -> NDArray[Any]:
         """`download`, without blocking the event loop."""
@@ -171,7 +173,7 @@ class Backend(ABC):
         if got != (value.shape, value.dtype._stored):
             message = f"{self.name} gave shape {got[0]} of {got[1]} for a tensor of shape {value.shape}, {value.dtype}."
             raise invalid(RuntimeError, f"{message} Correct the download method of {type(self).__name__}.", "read")
-        return array
+        return array if self.downloads_are_copies else array.copy()
 
 
 class Device:

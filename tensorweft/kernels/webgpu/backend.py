@@ -23,6 +23,7 @@ _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch 
 
 class WebGpuBackend(Backend):
     dtypes = frozenset(TYPES)
+    downloads_are_copies = True
 
     def __init__(self, driver: Driver) -> None:
         super().__init__("webgpu", driver.description)

@@ -1,0 +1,42 @@
+"""What the conformance kit cannot know about: torch itself."""
+
+import pytest
+import torch
+
+import tensorweft as tw
+from tensorweft.plugin import from_primitive, to_primitive
+
+tw.set_backend("torch")
+tw.set_fallback("raise")
+
+
+def test_memory_is_shared_with_torch_but_never_overwritten() -> None:
+    theirs = torch.arange(3.0, device=to_primitive(tw.ones(1)).device)
+    x, y = from_primitive(theirs), tw.zeros(3)
+    assert to_primitive(x).data_ptr() == theirs.data_ptr()
+    lent = to_primitive(y)
+    x[0] = y[0] = 7
+    assert (x.tolist(), theirs.tolist(), y.tolist(), lent.tolist()) == ([7, 1, 2], [0, 1, 2], [7, 0, 0], [0, 0, 0])
+
+
+def test_gradients_match_autograd() -> None:
+    x, w, rows = tw.random.normal((5, 4), seed=1), tw.random.normal((4, 3), seed=2), [0, 2, 2]
+    ours = tw.grad(lambda x, w: tw.nn.log_softmax(tw.tanh(x[rows]) @ w).max(0).sum(), (0, 1))(x, w)
+    a, b = (to_primitive(each).requires_grad_() for each in (x, w))
+    theirs = torch.autograd.grad((a[rows].tanh() @ b).log_softmax(-1).amax(0).sum(), (a, b))
+    torch.testing.assert_close([to_primitive(each) for each in ours], list(theirs))
+
+
+def test_memory_is_counted_once_and_released() -> None:
+    before = tw.memory().live_bytes
+    views = [(x := tw.zeros((10, 25))).T, x.reshape(-1), x[2:]]
+    assert tw.memory().live_bytes - before == 1000
+    del x, views
+    assert tw.memory().live_bytes == before
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_autocast_does_not_reach_matmul(enabled: bool) -> None:
+    x = tw.full((1, 1), 1 + 2**-11)
+    with torch.autocast(to_primitive(x).device.type, enabled=enabled):
+        assert (x @ x).item() == (1 + 2**-11) ** 2

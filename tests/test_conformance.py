@@ -104,7 +104,14 @@ def test_a_fault_is_caught(cpu, fault):
     assert sign in found
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("Exp", off_by(2)), ("QR", flipped_qr)])
+def flushing_logaddexp(a, b):
+    exact = np.logaddexp(a, b, dtype=float)
+    return np.where(np.abs(exact) < 2.0**-126, 0, exact).astype(a.dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("Exp", off_by(2)), ("QR", flipped_qr), ("LogAddExp", flushing_logaddexp)]
+)
 def test_another_right_answer_passes(cpu, name, kernel):
     replace(name, kernel)
     assert not failures(name)
@@ -126,7 +133,11 @@ def test_views_that_a_backend_does_not_own_up_to(cpu):
 
 
 def test_a_download_that_a_later_write_changes(cpu):
-    backend = mirror(download=lambda self, data: data, can_overwrite=lambda self, data: data.flags.writeable)
+    backend = mirror(
+        download=lambda self, data: data,
+        downloads_are_copies=True,
+        can_overwrite=lambda self, data: data.flags.writeable,
+    )
     with pytest.raises(AssertionError, match="read before a write"):
         _storage.check_writes(backend, tw.int32)
 

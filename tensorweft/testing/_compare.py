@@ -43,7 +43,8 @@ def agreeing(got: Array, want: Array, dtype: DType, tolerance: Tolerance, argume
         allowed = tolerance.ulps * _last_place(size, dtypes.float32) + 2 * _last_place(np.abs(want), dtype)
     else:
         allowed = tolerance.ulps * _last_place(size, dtype)
-    close = np.abs(got - want) <= allowed
+    flushed = (got == 0) & (np.abs(want) < float_limits(dtype)[1] + allowed)
+    close = (np.abs(got - want) <= allowed) | flushed
     if dtype.kind == "c":  # at a pole, libraries differ in which parts are infinite and which NaN
         return same | close | ~(np.isfinite(got) | np.isfinite(rounded))
     return same | (close & ~_wrong_zero(got, want) if signed_zeros else close)

@@ -109,7 +109,7 @@ class _Check:
 
     def reference(self, arrays: Operands) -> list[Array]:
         if self.name in kernel_names.SIGNATURES:
-            _, results, types = reference(self.name, Case("", arrays, self.attrs))
+            _, results, types = self.call("in the reference", reference, self.name, Case("", arrays, self.attrs))
             return list(map(host.cast, results, types))
         cpu, who = find_backend("cpu"), f"on cpu ({provider(self.name, 'cpu')})"
         results = self.call(who, ENGINE.run_kernel, self.name, _placed(arrays, cpu), self.attrs, backend=cpu)

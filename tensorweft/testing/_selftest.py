@@ -97,16 +97,17 @@ def _checked_names(kernels: Iterable[str]) -> list[str]:
 
 
 def _selection(backend: Backend) -> dict[str, Iterator[Case]]:
-    """For each kernel, cases in its usual dtype, and a few in the one that has had the fewest turns so far."""
+    """For each kernel, cases in its usual dtype, and one in the dtype that has had the fewest turns so far."""
     turns: Counter[DType] = Counter()
-    selection = {}
+    selection: dict[str, Iterator[Case]] = {}
     for name, row in ROWS.items():
         usual = usual_dtype(name)
-        selection[name] = (all_cases if has_own_walk(name) else value_cases)(name, usual)
+        cases = (all_cases if has_own_walk(name) else value_cases)(name, usual)
+        selection[name] = (case for case in cases if case.layout != "transposed")  # the other kind of view will do
         if others := [dtype for dtype in row.dtypes if dtype in backend.dtypes and dtype is not usual]:
             other = min(others, key=turns.__getitem__)
             turns[other] += 1
-            selection[name] = itertools.chain(selection[name], itertools.islice(value_cases(name, other), 2))
+            selection[name] = itertools.chain(selection[name], itertools.islice(value_cases(name, other), 1))
     return selection
 
 

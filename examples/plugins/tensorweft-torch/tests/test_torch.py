@@ -6,8 +6,11 @@ import torch
 import tensorweft as tw
 from tensorweft.plugin import from_primitive, to_primitive
 
-tw.set_backend("torch")
-tw.set_fallback("raise")
+
+@pytest.fixture(autouse=True)
+def on_torch() -> None:
+    tw.set_backend("torch")
+    tw.set_fallback("raise")
 
 
 def test_memory_is_shared_with_torch_but_never_overwritten() -> None:

@@ -1,6 +1,8 @@
 """NumPy-style tensors with autodiff on any GPU and in the browser.
 
 The public names are the ones imported here as themselves, and those in the `__all__` of each family of ops.
+
+PYTEST_DONT_REWRITE: the wheel has a pytest plugin, so pytest would warn when this was imported before it.
 """
 
 import typing as _typing

@@ -35,7 +35,7 @@ class MinimalBackend(Backend):
         return Opaque(array)
 
     def download(self, data):
-        return data._elements.copy()
+        return data._elements
 
     def describe(self, data):
         return data._elements.shape, as_dtype("bfloat16" if is_bfloat16(data) else data._elements.dtype)

@@ -29,9 +29,12 @@ def install(tmp_path, monkeypatch):
     monkeypatch.delenv("TENSORWEFT_PLUGINS", raising=False)
     monkeypatch.setattr(discovery, "_failures", {})
     monkeypatch.setattr(discovery, "_searched", set())
+    monkeypatch.setattr(registry, "DISTRIBUTIONS", {})
 
-    def lay_out(name, entry_points, code):
-        (tmp_path / f"plugin_{name}.py").write_text(HEADER + textwrap.dedent(code))
+    def lay_out(name, entry_points, code, file=None):
+        path = tmp_path / (file or f"plugin_{name}.py")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(HEADER + textwrap.dedent(code))
         info = tmp_path / f"tw_{name}-1.2.dist-info"
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: tw-{name}\nVersion: 1.2\n")
@@ -42,7 +45,6 @@ def install(tmp_path, monkeypatch):
         registry.undo([each for name in table for each in table.stack(name) if each.module.startswith("plugin_")])
     for name in loaded():
         del sys.modules[name]
-        registry.DISTRIBUTIONS.pop(name, None)
 
 
 def loaded():
@@ -188,3 +190,47 @@ def test_discovery_can_be_turned_off(cpu, install, monkeypatch, setting):
         tw.set_backend("plain")
     __import__("plugin_a")
     assert cube().item() == 8
+
+
+def test_the_parts_of_a_namespace_package_have_their_own_owners(cpu, install):
+    install("a", "a = plugin_space.a", CUBE, "plugin_space/a.py")
+    install("b", "b = plugin_space.b", BACKEND, "plugin_space/b.py")
+    install("c", "c = plugin_space.c", "register_gradient('Cube')(print)\n1 / 0", "plugin_space/c.py")
+    with pytest.warns(PluginWarning, match="tw-c"):
+        cube()
+    assert (registry.KERNELS["cpu"].owner("Cube"), devices.BACKENDS.owner("plain")) == ("tw-a", "tw-b")
+    assert loaded() == ["plugin_space", "plugin_space.a", "plugin_space.b"]
+
+
+def test_a_plugin_is_no_duplicate_of_itself(cpu, install):
+    install("a", "a = plugin_a:register", f"def register():\n    {CUBE}")
+    install("b", "b = plugin_b", "register_gradient('Cube')(print)\nimport not_installed")
+    __import__("plugin_a").register()
+    with pytest.raises(ImportError):
+        __import__("plugin_b")
+    with pytest.warns(PluginWarning, match="tw-b .*not_installed"):
+        discovery.load_all()
+    assert (cube().item(), "Cube" in registry.GRADIENTS) == (8, False)
+
+
+def test_a_plugin_is_not_loaded_from_within_its_own_import(cpu, install, tmp_path):
+    install("a", "a = plugin_a.kernels", "from plugin_a import READY\n" + CUBE, "plugin_a/kernels.py")
+    code = "from tensorweft.engine import discovery\ndiscovery.load_all()\nREADY = True"
+    (tmp_path / "plugin_a" / "__init__.py").write_text(code)
+    __import__("plugin_a")
+    assert cube().item() == 8
+
+
+def test_one_thread_imports_a_plugin_while_another_needs_it(install, tmp_path):
+    slow = "import __main__, time, tensorweft as tw\n__main__.begun.set()\ntime.sleep(0.5)\ntw.ones(1)\n"
+    install("a", "Exp = plugin_a", slow + "register_kernel('Exp', 'cpu', override=True)(lambda x: x)")
+    code = f"""
+        import faulthandler, sys, threading, tensorweft as tw
+        faulthandler.dump_traceback_later(60, exit=True)
+        sys.path.append({str(tmp_path)!r})
+        begun = threading.Event()
+        threading.Thread(target=__import__, args=["plugin_a"]).start()
+        begun.wait()
+        print(tw.exp(5.0).item())
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="cpu") == "5.0"

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -255,6 +256,62 @@ def test_lists_none_and_attrs_reach_a_kernel(backend):
     assert [each.item() for each in tw.value_and_grad(mix)(3.0)] == [6, 2]
 
 
+def test_the_shape_rule_tells_which_results_are_bfloat16(backend):
+    register_kernel("Mix", "cpu")(lambda x, w: (x * w, x.sum()))
+    register_shape("Mix")(lambda x, w: [(x.shape, x.dtype), ((), "float32")])
+    tw.set_fallback("allow")
+    for dtype in ("bfloat16", "float32"):
+        scaled, total = ENGINE.run_kernel("Mix", {"x": tw.ones(257, "bfloat16"), "w": tw.ones((), dtype)}, {})
+        assert (scaled.dtype, total.dtype, total.item()) == ("bfloat16", "float32", 257)
+
+
+def test_a_named_tuple_is_several_results(cpu):
+    register_kernel("Cube", "cpu")(lambda x: np.linalg.qr(x))
+    assert [each.shape for each in cube(tw.ones((3, 2)))] == [(3, 2), (2, 2)]
+
+
+def test_a_decomposition_that_makes_tensors_still_checks_and_draws_nothing(cpu):
+    register_kernel("Cube", "cpu")(lambda x: x[:2])
+    register_decomposition("Cube")(lambda x: x * tw.random.normal(x.shape))
+    before = tw.random.get_state().tolist()
+    with pytest.raises(RuntimeError, match=r"where shape \(3,\)"):
+        cube(tw.ones(3))
+    assert tw.random.get_state().tolist() == before
+
+
+def test_checking_keeps_no_attr_alive_and_tells_types_apart(cpu):
+    register_kernel("Cube", "cpu")(lambda x, by: x)
+    register_shape("Cube")(lambda x, by: (x.shape, "int8" if type(by) is int else x.dtype))
+
+    def attr(): ...
+
+    seen = weakref.ref(attr)
+    cube(1.0, by=(attr,)), cube(1.0, by=1.0)
+    del attr
+    assert seen() is None
+    with pytest.raises(RuntimeError, match="int8 is due"):
+        cube(1.0, by=1)
+
+
+def test_results_stay_on_the_device_of_the_call(gpu):
+    register_decomposition("Cube")(lambda x: x + tw.ones(x.shape))
+    register_decomposition("Ones")(lambda: tw.ones(2))
+    x = tw.ones(2, device="cpu")
+    assert [cube(x).device, *(ENGINE.run_kernel("Ones", {}, {}, backend=to).device for to in ("cpu", x.device))] == [
+        "cpu"
+    ] * 3
+    register_gradient("Cube")(lambda dy, y, /, x: {"x": lambda: tw.ones(2)})
+    with pytest.raises(RuntimeError, match="a tensor on webgpu for x, which is on cpu"):
+        tw.grad(lambda x: cube(x).sum())(x)
+
+
+def test_check_kernel_tries_the_way_in_place(cpu):
+    register_kernel("Cube", "cpu", in_place=True)(lambda x, out=None: x**3 if out is None else np.square(x, out=out))
+    register_shape("Cube")(same_shape)
+    with pytest.raises(AssertionError, match="in place"):
+        tw.testing.check_kernel("Cube", {"x": [2.0]})
+
+
 # Backends
 
 
@@ -303,6 +360,29 @@ def test_writes_to_what_was_read_do_not_reach_the_backend(boxes):
     moved = x.to_device("cpu")
     moved += 1
     assert x.tolist() == [1]
+
+
+def test_an_upload_shares_nothing_with_a_view_that_stays_on_the_host(boxes):
+    tw.set_fallback("allow")
+    a = tw.array([1.0, 2.0]) * 2
+    b = a.reshape(2, 1)
+    a + 1
+    b *= 10
+    assert a.tolist() == [2, 4]
+
+
+def test_a_lost_backend_starts_again(cpu, monkeypatch):
+    def create():
+        register_kernel("Negative", "boxes")(lambda x: Box(-x.array))
+        return Boxes()
+
+    register_backend("boxes", create)
+    first = tw.array([1], device="boxes").device
+    with monkeypatch.context() as patch:
+        patch.setattr(Boxes, "lost", True)
+        tw.set_backend("boxes")
+    x = -tw.array([1])
+    assert (x.tolist(), x.device is first) == ([-1], False)
 
 
 def test_a_backend_must_give_its_own_arrays(boxes, monkeypatch):
@@ -422,8 +502,8 @@ def test_a_users_own_gpu_buffer(fresh_gpu):
 
 
 def test_the_built_in_backends_use_what_plugins_can():
-    """Of the engine they take nothing else but helpers for shapes, dtypes, NumPy arrays and messages."""
-    helpers = {"dtypes", "errors", "host", "promotion", "shapes"}
+    """Of the engine they take nothing else but helpers for shapes, attrs, dtypes, NumPy arrays and messages."""
+    helpers = {"attrs", "dtypes", "errors", "host", "promotion", "shapes"}
     for path in (Path(tw.__file__).parent / "kernels").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorweft.engine"):

@@ -57,6 +57,11 @@ def test_a_result_of_another_dtype(gpu):
     check(as_op(wgsl_kernel("x > limit", dtype="bool"))(x=tw.array([1.0, 3.0]), limit=2, unused="text"), [False, True])
 
 
+@pytest.mark.parametrize("dtype", ["int64", "complex64"])
+def test_a_wide_result(gpu, dtype):
+    check(as_op(wgsl_kernel("x - 5", dtype=dtype))(x=tw.array([1, 7])), np.array([-4, 2], dtype))
+
+
 def test_attrs_compile_nothing_and_calls_join_the_batch(gpu, monkeypatch):
     run, x = as_op(wgsl_kernel("x + shift")), tw.zeros(7)
     run(x=x, shift=0.0).numpy()
@@ -145,6 +150,14 @@ def test_a_shader_joins_the_batch_and_the_pool(gpu, monkeypatch):
         for step in range(10):
             run(a=x, b=x, scale=step)
     assert (profile.dispatches, profile.compiles) == (10, 0)
+
+
+def test_an_attr_that_may_change_is_read_at_each_call(gpu):
+    fields = {"rows": ("u32", lambda: 1), "columns": ("u32", lambda: 1), "scale": ("f32", lambda scale: scale[0][999])}
+    run, x, table = as_op(outer_sum(uniforms=fields)), tw.ones(1), np.zeros(2000)
+    for scale in (1, 2):
+        table[999] = scale
+        assert run(a=x, b=x, scale=(table,)).item() == 1 + scale
 
 
 def test_a_shader_declines_other_dtypes(gpu):
@@ -275,6 +288,7 @@ DECLARATIONS = [
     (lambda: wgsl_kernel("exp(x"), ValueError, r"this \( does not"),
     (lambda: wgsl_kernel("x) + (x"), ValueError, r"this \) does not"),
     (lambda: wgsl_kernel("x /* x"), ValueError, "a comment must end"),
+    (lambda: wgsl_kernel("x", functions="var<private> sum: T;"), ValueError, "must keep no state"),
     (lambda: wgsl_kernel({"float32": "x"}), ValueError, "must name WGSL types"),
     (lambda: outer_sum(grid=None), TypeError, "needs outputs and a grid"),
     (lambda: outer_sum(grid=(1, 1)), TypeError, "grid needs a function"),
@@ -300,6 +314,14 @@ def test_a_bad_declaration(declare, kind, rule):
 CALLS = [
     (lambda: wgsl_kernel("a + scale"), {"scale": "big"}, TypeError, "scale, which the expression names"),
     (lambda: wgsl_kernel("a + b"), {}, ValueError, r"must broadcast, but \['a', 'b'\] have shapes"),
+    (lambda: wgsl_kernel("a + n"), {"a": np.int32(1), "b": None, "n": 2**31}, OverflowError, "n must fit in int32"),
+    (
+        lambda: wgsl_kernel("min(a)", functions="fn min(x: T) -> T { return x; }"),
+        {"b": None},
+        ValueError,
+        "declares min",
+    ),
+    (lambda: wgsl_kernel("dpdx(a)"), {"b": None}, ValueError, "did not compile"),
     (outer_sum, {"scale": "big"}, ValueError, "scale: f32 = 'big'"),
     (outer_sum, {"b": None}, TypeError, "input b must be one array"),
     (lambda: outer_sum(uniforms={"scale": "u32"}), {"scale": -1}, ValueError, "scale: u32 = -1"),
@@ -311,5 +333,6 @@ CALLS = [
 
 @pytest.mark.parametrize(("declare", "changes", "kind", "rule"), CALLS, ids=[row[3] for row in CALLS])
 def test_a_bad_call(gpu, declare, changes, kind, rule):
+    arguments = {"a": np.float32([1, 1]), "b": tw.ones(3), "scale": 1} | changes
     with pytest.raises(kind, match=rule):
-        as_op(declare())(**{"a": tw.ones(2), "b": tw.ones(3), "scale": 1} | changes)
+        as_op(declare())(**arguments | {"a": tw.array(arguments["a"])})

@@ -5,7 +5,7 @@ from typing import Any, cast
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor
 from tensorweft.engine.profile import PROFILES
@@ -18,13 +18,13 @@ from tensorweft.engine.verifying import declined, verify
 
 class Engine:
     def run_kernel(
-        self, name: str, inputs: Inputs, attrs: Attrs, *, donate: bool = False, backend: Backend | None = None
+        self, name: str, inputs: Inputs, attrs: Attrs, *, donate: bool = False, backend: Any = None
     ) -> Tensor:
         """Run a kernel where its inputs are. A kernel with several results gives a tuple.
 
-        An input is a tensor, a list of them or None, and an attr any other value. `backend` places a kernel that has
-        no inputs. With `donate` the caller promises to drop the first input's Value, which has the result's shape and
-        dtype; the kernel may then overwrite it.
+        An input is a tensor, a list of them or None, and an attr any other value. `backend`, a device or its name,
+        places a kernel that has no inputs. With `donate` the caller promises to drop the first input's Value, which
+        has the result's shape and dtype; the kernel may then overwrite it.
         """
         arguments = {**attrs}
         values: list[Any] = []
@@ -66,10 +66,10 @@ def _has_dtype(backend: Backend, attr: object) -> bool:
     return type(attr) is not dtypes.DType or attr in backend.dtypes
 
 
-def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend | None) -> Any:
+def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backend | DeviceLike | None) -> Any:
     """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
     values = _values(name, inputs)
-    backend = common_backend(values) if values else backend or find_backend(None)
+    backend = common_backend(values) if values else find_backend(device)
     if interpreter := _latest_interpreter(values):
         return interpreter.run_kernel(name, inputs, attrs)
 

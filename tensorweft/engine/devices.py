@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias, cast
+from contextvars import ContextVar
+from typing import Any, TypeAlias, cast
 
 from tensorweft.engine import discovery, registry
 from tensorweft.engine.backend import Backend, Device
@@ -38,12 +40,17 @@ class _Backends(registry.Table):
     def remove(self, entry: registry.Registration) -> None:
         global _current
         super().remove(entry)
+        kernels = registry.KERNELS[entry.name]  # it may have registered some as it started
+        found = [each for name in kernels for each in kernels.stack(name)]
+        registry.undo(each for each in found if registry.same_package(each.module, entry.module))
         if LOADED.pop(entry.name, None) is _current:
             _current = None
 
 
 BACKENDS = _Backends("backend")
 LOADED: dict[str, Backend] = {}
+_LOCAL: ContextVar[Backend | None] = ContextVar("tensorweft_backend", default=None)  # comes before `_current`
+_starting = threading.RLock()
 _current: Backend | None = None
 _awaited: str | None = None  # asked for by name, but not yet able to start
 _standing_in = False  # whether `_current` is cpu only because nobody could wait for the GPU
@@ -78,11 +85,16 @@ def backend_names() -> list[str]:
     return [*dict.fromkeys([*registry.BUILT_IN_BACKENDS, *BACKENDS])]
 
 
+def _look_up(name: str | None) -> None:
+    """Load the plugins that starting a backend takes. Hold no lock, since another thread may be importing one."""
+    discovery.load_overrides()
+    if name and name not in backend_names():
+        discovery.find(name, lambda: name in BACKENDS)
+
+
 def _starter(name: str) -> _Starter:
     if name in registry.BUILT_IN_BACKENDS:
         registry.KERNELS[name].load_built_ins()
-    elif name not in BACKENDS:
-        discovery.find(name, lambda: name in BACKENDS)
     if name not in BACKENDS:
         known = ", ".join(map(repr, backend_names()))
         message = f"there is no backend named {brief(name)}.{discovery.explain_absence()}"
@@ -91,10 +103,7 @@ def _starter(name: str) -> _Starter:
 
 
 def _start(name: str) -> Backend:
-    discovery.load_overrides()
     starter = _starter(name)
-    if name in LOADED:  # by a plugin, as it loaded
-        return LOADED[name]
     with discovery.all_or_nothing():
         backend = starter()
         if not isinstance(backend, Backend) or getattr(backend, "name", None) != name:
@@ -103,25 +112,42 @@ def _start(name: str) -> Backend:
     return backend
 
 
-def find_backend(device: DeviceLike | None) -> Backend:
+def find_backend(device: Backend | DeviceLike | None) -> Backend:
     """The backend of a device, loaded if need be. None means the current one."""
     if device is None:
-        return _current or _choose_default()
+        return _LOCAL.get() or _current or _choose_default()
     if isinstance(device, Device):
         return device._backend
     if not isinstance(device, str):
+        if isinstance(device, Backend):
+            return device
         raise invalid(TypeError, f"a device must be a name or a Device, but got {brief(device)}. Try 'cpu'.")
     if device not in LOADED:
-        with discovery.LOADING:
+        _look_up(device)
+        with _starting:
             if device not in LOADED:
                 # In a browser another task may get here while this one blocks, and locks do not part tasks.
                 LOADED.setdefault(device, _start(device))
     return LOADED[device]
 
 
+def call_on(backend: Backend, function: registry.Kernel, arguments: dict[str, Any]) -> Any:
+    """Call a plugin's function, whose new tensors go to `backend`."""
+    token = _LOCAL.set(backend)
+    try:
+        return function(**arguments)
+    finally:
+        _LOCAL.reset(token)
+
+
+def _asked_for() -> str | None:
+    return _awaited or (_current.name if _current else os.environ.get("TENSORWEFT_BACKEND"))
+
+
 def _choose_default() -> Backend:
     global _current
-    with discovery.LOADING:
+    _look_up(_asked_for())
+    with _starting:
         if _current is None:
             chosen = find_backend(_awaited) if _awaited else _default()
             _current = _current or chosen
@@ -187,9 +213,7 @@ async def ready() -> None:
     >>> asyncio.run(tw.ready())
     """
     global _current, _awaited, _standing_in
-    wanted = _awaited or (_current.name if _current else os.environ.get("TENSORWEFT_BACKEND"))
-    if wanted and wanted not in backend_names():
-        discovery.find(wanted, lambda: wanted in BACKENDS)
+    _look_up(wanted := _asked_for())
     if sys.platform == "emscripten":  # elsewhere webgpu has nothing to wait for, and is not imported unasked
         _starter("webgpu")
     for name in list(BACKENDS):

@@ -11,8 +11,10 @@ import importlib
 import os
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorweft.engine import registry
@@ -25,9 +27,6 @@ if TYPE_CHECKING:
 API_VERSION = 1
 """The version of the plugin API."""
 GROUP = "tensorweft.plugins"
-
-LOADING = threading.RLock()
-"""Held while a plugin or a backend loads. One lock for both, since either may load the other."""
 
 
 class PluginWarning(RuntimeWarning):
@@ -43,6 +42,8 @@ class Plugin(NamedTuple):
 
 _failures: dict[str, str | None] = {}  # for each entry point's target that has been tried
 _searched: set[Hashable] = set()
+_calling = threading.RLock()
+_UNDER_WAY: ContextVar[tuple[str, ...]] = ContextVar("tensorweft_plugins", default=())
 
 
 def require_api_version(version: int) -> None:
@@ -59,34 +60,29 @@ def enabled() -> bool:
     return os.environ.get("TENSORWEFT_PLUGINS", "").strip().lower() not in ("0", "off", "false", "no")
 
 
-def find(name: str, found: Callable[[], bool]) -> None:
-    """Load the plugins called `name`, and unless that is enough, all the others."""
-    with LOADING:
-        entries = _entry_points()
-        _load_each([entry for entry in entries if entry.name == name])
-        if not found():
-            _load_each(entries)
+def find(name: str, found: Callable[[], bool]) -> bool:
+    """Load the plugins called `name`, and unless that is enough, all the others. False if one has to wait."""
+    entries = _entry_points()
+    complete = _load_each([entry for entry in entries if entry.name == name])
+    return complete if found() else _load_each(entries)
 
 
 def find_once(name: str, purpose: str, found: Callable[[], bool]) -> None:
     """The same, for a call that can do without. Searching takes milliseconds."""
-    if (name, purpose) not in _searched:
-        find(name, found)
+    if (name, purpose) not in _searched and find(name, found):
         _searched.add((name, purpose))
 
 
 def load_overrides() -> None:
     """Load the plugins named after built-in kernels, which no call would ever miss."""
     if "overrides" not in _searched:
-        _searched.add("overrides")
-        if enabled() and any(GROUP.encode() in text for text in _entry_point_files()):
-            _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES])
+        installed = enabled() and any(GROUP.encode() in text for text in _entry_point_files())
+        if not installed or _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES]):
+            _searched.add("overrides")
 
 
 def load_all() -> list[Plugin]:
-    with LOADING:
-        entries = _entry_points()
-        _load_each(entries)
+    _load_each(entries := _entry_points())
     return [Plugin(entry.name, *_origin(entry), _failures.get(entry.value)) for entry in entries]
 
 
@@ -135,35 +131,49 @@ def _origin(entry: EntryPoint) -> tuple[str, str]:
     return (entry.dist.name, entry.dist.version) if entry.dist else (entry.value, "")
 
 
-def _load_each(entries: list[EntryPoint]) -> None:
-    """Warnings come last, since one may be turned into an error."""
+def _load_each(entries: list[EntryPoint]) -> bool:
+    """False if one has to wait. Warnings come last, since one may be turned into an error."""
     broken: dict[tuple[str, str], str] = {}
     for entry in entries:
-        if entry.value not in _failures and (failure := _load(entry)):
-            broken.setdefault(_origin(entry), failure)
+        module, _, function = map(str.strip, entry.value.partition("[")[0].partition(":"))
+        registry.DISTRIBUTIONS.setdefault(module, _origin(entry)[0])
+        if entry.value not in _failures and not _has_led_here(module):
+            failure = _load(entry, bool(function))
+            if _failures.setdefault(entry.value, failure) is failure and failure:  # in this thread first
+                broken.setdefault(_origin(entry), failure)
     for origin, failure in broken.items():
         _warn(" ".join(origin), failure)
+    return all(entry.value in _failures for entry in entries)
 
 
-def _load(entry: EntryPoint) -> str | None:
-    """Import a module, and call the function if the entry point names one. Gives the reason for a failure."""
-    module, _, function = entry.value.partition("[")[0].partition(":")
-    registry.DISTRIBUTIONS.setdefault(module.strip().partition(".")[0], _origin(entry)[0])
-    if getattr(getattr(sys.modules.get(module.strip()), "__spec__", None), "_initializing", False) and function:
-        return None  # its own import has led here, and the function may not exist yet
-    _failures[entry.value] = None
+def _has_led_here(module: str) -> bool:
+    """Whether this call comes from the plugin itself, as it is being imported or loaded."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>" and registry.same_package(str(frame.f_globals.get("__name__")), module):
+            return True
+    return any(value.partition(":")[0].strip() == module for value in _UNDER_WAY.get())
+
+
+def _load(entry: EntryPoint, call: bool) -> str | None:
+    """Import a module, and call the function if the entry point names one. Gives the reason for a failure.
+
+    Threads take turns at Python's own lock for the module. One of ours, held meanwhile, could deadlock with that.
+    """
+    token = _UNDER_WAY.set((*_UNDER_WAY.get(), entry.value))
     try:
         importlib.invalidate_caches()  # it may have been installed a moment ago
         with all_or_nothing():
             target = entry.load()
-            if function:
-                target()
+            if call:
+                with _calling:
+                    if entry.value not in _failures:
+                        target()
+                        _failures[entry.value] = None
     except (Exception, SystemExit) as error:
-        _failures[entry.value] = f"{type(error).__name__}: {str(error).rstrip('.')}"
-    except BaseException:
-        del _failures[entry.value]
-        raise
-    return _failures[entry.value]
+        return f"{type(error).__name__}: {str(error).rstrip('.')}"
+    finally:
+        _UNDER_WAY.reset(token)
+    return None
 
 
 @contextlib.contextmanager
@@ -173,13 +183,12 @@ def all_or_nothing() -> Iterator[None]:
     The packages that did so are forgotten too, if the block imported them, so that a later import registers again.
     """
     imported = set(sys.modules)
-    with registry.recording() as made:
+    with registry.recording(repeating=True) as made:
         try:
             yield
         except BaseException:
             registry.undo(made)
-            packages = {entry.module.partition(".")[0] for entry in made}
-            for name in set(sys.modules) - imported:
-                if name.partition(".")[0] in packages:
-                    del sys.modules[name]
+            modules, new = {entry.module for entry in made}, set(sys.modules) - imported
+            for name in [name for name in new if any(registry.same_package(name, each) for each in modules)]:
+                sys.modules.pop(name, None)
             raise

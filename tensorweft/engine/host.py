@@ -79,7 +79,7 @@ class HostBackend(Backend):
                     break
             else:
                 return Concrete(result.shape, dtype, self, result, HostStorage(result.nbytes, self.ledger), self)
-        return self._hold_all(result, sources) if type(result) is tuple else self._hold(result, sources)
+        return self._hold_all(result, sources) if isinstance(result, tuple) else self._hold(result, sources)
 
     def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
         array = checked(data, self)

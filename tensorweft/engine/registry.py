@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
@@ -17,12 +18,12 @@ Thunks: TypeAlias = dict[str, Callable[[], Any] | list[Callable[[], Any]]]
 F = TypeVar("F", bound=Kernel)
 
 BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
-DISTRIBUTIONS = {"tensorweft": "tensorweft"}
-"""Top-level package -> the distribution that it is known to come from."""
+DISTRIBUTIONS: dict[str, str] = {}
+"""The module of an entry point -> its distribution."""
 VERIFIED: set[Hashable] = set()
 """The calls of plugins' kernels whose results agreed with the rules that are in force."""
 
-_RECORD: ContextVar[list[Registration] | None] = ContextVar("tensorweft_registrations", default=None)
+_RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", default=None)
 
 
 class Registration:
@@ -36,7 +37,7 @@ class Registration:
         self.function = function
         self.module = module
         self.in_place = in_place
-        self.foreign = _package(module) != "tensorweft"
+        self.foreign = is_foreign(module)
         self.replaced = table.get(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -44,10 +45,17 @@ class Registration:
 
     @property
     def owner(self) -> str:
-        return DISTRIBUTIONS.get(_package(self.module), self.module)
+        return _distribution(self.module) or self.module
 
     def __str__(self) -> str:
         return f"the {self.table.what} {self.name!r} of {_described(self.module)}"
+
+
+class Record(list[Registration]):
+    """What plugins have registered in a block."""
+
+    repeating = False
+    """Whether the block may have run before. A module's earlier registrations are then renewed, not duplicated."""
 
 
 class Table(dict[str, Registration]):
@@ -82,14 +90,20 @@ class Table(dict[str, Registration]):
     def add(self, name: str, function: Kernel, module: str, override: bool = False, in_place: bool = False) -> None:
         if not callable(function):
             raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
-        if name in SIGNATURES and _package(module) != "tensorweft":
+        if name in SIGNATURES and is_foreign(module):
             self.load_built_ins()  # or a duplicate would be blamed on whichever came second
+        record = _RECORD.get()
+        if record is not None and record.repeating and is_foreign(module):
+            for earlier in self.stack(name):
+                if earlier.module == module and earlier not in record:
+                    earlier.function, earlier.in_place = function, in_place
+                    return record.append(earlier)
         if name in self and not override:
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
         self[name] = entry = Registration(self, name, function, module, in_place)
         VERIFIED.clear()
-        if entry.foreign and (record := _RECORD.get()) is not None:
+        if entry.foreign and record is not None:
             record.append(entry)
 
     def remove(self, entry: Registration) -> None:
@@ -117,12 +131,24 @@ GRADIENTS = Table("gradient rule", "gradients")
 BATCHING = Table("batching rule")
 
 
-def _package(module: str) -> str:
-    return module.partition(".")[0]
+def is_foreign(module: str) -> bool:
+    return module.partition(".")[0] != "tensorweft"
+
+
+def same_package(a: str, b: str) -> bool:
+    """Whether two modules come from one distribution. A namespace package, which has no file, may span several."""
+    pairs = zip(a.split("."), b.split("."), strict=False)
+    shared = ".".join(part for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return a == b or bool(shared and (shared not in sys.modules or getattr(sys.modules[shared], "__file__", None)))
+
+
+def _distribution(module: str) -> str | None:
+    known = {"tensorweft": "tensorweft", **DISTRIBUTIONS}
+    return known.get(module) or next((name for entry, name in known.items() if same_package(entry, module)), None)
 
 
 def _described(module: str) -> str:
-    distribution = DISTRIBUTIONS.get(_package(module))
+    distribution = _distribution(module)
     return f"{distribution} (module {module})" if distribution else f"module {module}"
 
 
@@ -217,9 +243,10 @@ def load_built_ins() -> None:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list[Registration]]:
+def recording(repeating: bool = False) -> Iterator[Record]:
     """Lists what plugins register in the block, but for what an inner recording lists."""
-    made: list[Registration] = []
+    made = Record()
+    made.repeating = repeating
     token = _RECORD.set(made)
     try:
         yield made

@@ -1,20 +1,21 @@
 """Serving a call on plain tensors: with a kernel of the backend, a decomposition or the CPU, in that order."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from tensorweft import kernel_names
 from tensorweft.engine import bfloat16, discovery, dtypes, host
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.devices import call_on, find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.fallback import report_fallback
 from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, Kernel, Registration
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
-from tensorweft.engine.verifying import blame, declined, verify
+from tensorweft.engine.verifying import blame, declined, predict, verify
 
 
 def run_from(
@@ -83,22 +84,32 @@ def can_donate(values: list[Concrete], holder: Backend) -> bool:
     )
 
 
-def decompose(name: str, inputs: Inputs, attrs: Attrs) -> Any:
+def decompose(name: str, inputs: Inputs, attrs: Attrs, backend: Backend | None = None) -> Any:
     """A kernel's result from its decomposition. NotImplemented if there is none, or it declines."""
     for entry in DECOMPOSITIONS.stack(name):
-        result = entry.function(**inputs, **attrs)
+        result = _foreign_decomposition(entry, inputs, attrs, backend) if entry.foreign else entry(**inputs, **attrs)
         if result is not NotImplemented:
             results = result if type(result) is tuple else (result,)
-            if entry.foreign:
-                if not all(isinstance(each, Tensor) for each in results):
-                    raise blame(entry, f"{brief(result)}, where tensors are due")
-                made = tuple(each._value for each in results) if type(result) is tuple else result._value
-                verify(entry, made, inputs, [tensor._value for tensor in each_tensor(inputs)], attrs)
             # A result is a cell of its own, even where there was nothing to compute.
             given = set(map(id, each_tensor(inputs)))
             results = tuple(each._snapshot() if each._base or id(each) in given else each for each in results)
             return results if type(result) is tuple else results[0]
     return NotImplemented
+
+
+def _foreign_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, backend: Backend | None) -> Any:
+    values = [tensor._value for tensor in each_tensor(inputs)]
+    backend = values[0].backend if values else find_backend(backend)
+    result = call_on(backend, entry.function, {**inputs, **attrs})
+    if result is NotImplemented:
+        return result
+    result = tuple(result) if isinstance(result, tuple) else result
+    results = result if type(result) is tuple else (result,)
+    if not all(isinstance(each, Tensor) and each.device == backend.device for each in results):
+        raise blame(entry, f"{brief(result)}, where tensors on {backend.name} are due")
+    made = tuple(each._value for each in results)
+    verify(entry, made if type(result) is tuple else made[0], inputs, values, attrs)
+    return result
 
 
 def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
@@ -107,8 +118,10 @@ def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate
     supported = backend.dtypes.issuperset(types)
     if supported and name not in DECOMPOSITIONS and name in kernel_names.SIGNATURES.keys() - kernel_names.HOST_ONLY:
         DECOMPOSITIONS.load_built_ins()
-    if (supported or name not in cpu._kernels) and (result := decompose(name, inputs, attrs)) is not NotImplemented:
-        return result
+    if supported or name not in cpu._kernels:
+        result = decompose(name, inputs, attrs, backend)
+        if result is not NotImplemented:
+            return result
     if name not in cpu._kernels or backend.name == "meta" or (backend is cpu and supported):
         raise _unserved(name, backend, types)
     if backend is not cpu:
@@ -143,24 +156,32 @@ def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs,
         narrowed = attrs["dtype"] is dtypes.bfloat16
         if narrowed:
             arguments["dtype"] = dtypes.float32
-    run = functools.partial(_park_result, backend, narrowed)
+    entry = cpu._kernels[name]
+    narrow: Iterable[bool] = itertools.repeat(narrowed)
+    if widened and name not in kernel_names.SIGNATURES and (specs := predict(entry, inputs, values, attrs)):
+        narrow = [spec.dtype is dtypes.bfloat16 for spec in (specs if type(specs) is tuple else [specs])]
+    run = functools.partial(_park_result, backend, narrow)
     donor = cpu if donate and not widened and host.on_host(values[0]) else None
-    made = _attempt(cpu._kernels[name], run, arguments, inputs, values, attrs, donor)
+    made = _attempt(entry, run, arguments, inputs, values, attrs, donor)
     if made is not None:
         return as_tensors(made)
-    if (result := decompose(name, inputs, attrs)) is NotImplemented:
+    if (result := decompose(name, inputs, attrs, backend)) is NotImplemented:
         raise _unserved(name, cpu, dtypes_of(values, attrs))
     return result
 
 
-def _park_result(backend: Backend, narrowed: bool, kernel: Kernel, arguments: dict[str, Any], values: list[Any]) -> Any:
+def _park_result(
+    backend: Backend, narrow: Iterable[bool], kernel: Kernel, arguments: dict[str, Any], values: list[Any]
+) -> Any:
+    """`narrow` tells for each result whether float32 stands for bfloat16 there."""
     cpu = find_backend("cpu")
     result = cpu.call(kernel, arguments)
-    arrays = [host.checked(each, cpu) for each in (result if type(result) is tuple else (result,))]
-    if narrowed:
-        arrays = [host.cast(each, dtypes.bfloat16) if each.dtype == "float32" else each for each in arrays]
+    arrays = [host.checked(each, cpu) for each in (result if isinstance(result, tuple) else (result,))]
+    for (i, array), narrowed in zip(enumerate(arrays), narrow, strict=False):
+        if narrowed and array.dtype == "float32":
+            arrays[i] = host.cast(array, dtypes.bfloat16)
     held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)])
-    return held if type(result) is tuple else held[0]
+    return held if isinstance(result, tuple) else held[0]
 
 
 def as_tensors(result: Any) -> Any:

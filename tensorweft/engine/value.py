@@ -81,6 +81,6 @@ class Concrete(Value):
         """Move parked elements to the backend."""
         array = self.data
         if self.direct is None:
-            moved = self.backend._hold(self.backend.upload(array))
+            moved = self.backend._hold(self.backend.upload_copy(array))  # views may still write to it
             self.storage, moved.storage = moved.storage, self.storage
             self.data, self.direct = moved.data, moved.direct

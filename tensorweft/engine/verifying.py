@@ -2,10 +2,12 @@
 
 import contextlib
 import contextvars
+from collections.abc import Sequence
 from typing import Any
 
+from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.backend import Spec, StrayResultError
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.devices import call_on, find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
@@ -26,25 +28,27 @@ def declined(entry: Registration, error: Exception) -> bool:
     if isinstance(error, StrayResultError):
         if error.result is NotImplemented:
             return True
+        if entry.table is KERNELS["meta"]:
+            raise blame(entry, f"{brief(error.result)}, where a shape and a dtype are due") from None
         raise blame(entry, str(error)) from error.__cause__
     if entry.foreign:
         error.add_note(f"This happened in {entry}.")
     return False
 
 
-def verify(entry: Registration, made: Any, inputs: Inputs, values: list[Value], attrs: Attrs) -> None:
+def verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> None:
     """`made` is a Value, or a tuple of them."""
     key: Any = (entry, _specs(made)) if type(made) is tuple else (entry, made.shape, made.dtype.name)
     for value in values:
         key += value.shape, value.dtype.name
     if attrs:
-        key += tuple(attrs.items())
-    try:
-        if key in VERIFIED:
-            return
-    except TypeError:  # an attr has no hash
-        key = None
-    got, expected = _specs(made), _expected(entry, inputs, values, attrs)
+        try:
+            key += (*attrs, *map(fingerprint, attrs.values()))
+        except TypeError:
+            key = None
+    if key in VERIFIED:
+        return
+    got, expected = _specs(made), predict(entry, inputs, values, attrs)
     if expected is not None and got != expected:
         given = ", ".join(f"{value.shape} {value.dtype}" for value in values) or "no inputs"
         raise blame(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
@@ -64,7 +68,7 @@ def _in_words(specs: Any) -> str:
     return f"a tuple of {len(specs)} ({', '.join(map(_in_words, specs))})"
 
 
-def _expected(entry: Registration, inputs: Inputs, values: list[Value], attrs: Attrs) -> Any:
+def predict(entry: Registration, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> Any:
     """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
     if entry.table is KERNELS["meta"]:
         return None
@@ -75,11 +79,11 @@ def _expected(entry: Registration, inputs: Inputs, values: list[Value], attrs: A
         except Exception as error:
             if not declined(rule, error):
                 raise
-    if values and entry.name in DECOMPOSITIONS and entry.table is not DECOMPOSITIONS:
+    if entry.name in DECOMPOSITIONS and entry.table is not DECOMPOSITIONS:
         blanks = in_place_of(inputs, [Tensor(meta._hold(spec)) for spec in specs])
         with contextlib.suppress(Exception):  # it may decline, or read its inputs
             unprofiled = contextvars.Context()
-            return _specs(unprofiled.run(DECOMPOSITIONS[entry.name], **blanks, **attrs))
+            return _specs(unprofiled.run(call_on, meta, DECOMPOSITIONS[entry.name], {**blanks, **attrs}))
     return None
 
 
@@ -107,13 +111,15 @@ def _checked_thunks(entry: Registration, key: str, thunk: Any, given: Any) -> An
         raise blame(entry, f"a {type(thunk).__name__} for {key}, where a function of no arguments is due")
     if not isinstance(given, Tensor):
         return thunk
-    shape = given.shape
+    shape, device = given.shape, given.device
 
     def checked() -> Tensor:
         cotangent = thunk()
         if not isinstance(cotangent, Tensor) or not fits(shape, cotangent.shape):
             got = f"shape {cotangent.shape}" if isinstance(cotangent, Tensor) else brief(cotangent)
             raise blame(entry, f"{got} for {key}, where a tensor of shape {shape} is due")
+        if cotangent.device != device:
+            raise blame(entry, f"a tensor on {cotangent.device} for {key}, which is on {device}")
         return cotangent
 
     return checked

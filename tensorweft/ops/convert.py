@@ -51,10 +51,8 @@ def convert_to_tensor(
         return x
     try:
         dtype = None if dtype is None else as_dtype(dtype)
-        if not (backend is None or isinstance(backend, Backend)):
-            backend = find_backend(backend)
         source = classify(x, name, dtype)
-        return realize(source, name, dtype or source.dtype, backend)
+        return realize(source, name, dtype or source.dtype, None if backend is None else find_backend(backend))
     except Exception as error:
         if op_name:
             sign(error, op_name)
@@ -73,22 +71,24 @@ def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend 
 
 
 def common_operands(
-    operands: dict[str, Any], adjust: Callable[[DType], DType] | None = None, backend: Backend | None = None
+    operands: dict[str, Any],
+    adjust: Callable[[DType], DType] | None = None,
+    backend: Backend | DeviceLike | None = None,
 ) -> dict[str, Tensor]:
     """Convert operands to their promoted dtype, or what `adjust` makes of it, beside the tensors among them.
 
     Python scalars are weak, and so is a NumPy float beside a float tensor.
     """
     sources = {name: classify(operand, name) for name, operand in operands.items()}
-    beside_float = False
+    place, beside_float = None if backend is None else find_backend(backend), False
     for source in sources.values():
         if isinstance(source, Tensor):
-            backend = backend or source._value.backend
+            place = place or source._value.backend
             beside_float = beside_float or source.dtype.kind in "fc"
     dtype = promote(_strength(source, beside_float) for source in sources.values())
     if adjust:
         dtype = adjust(dtype)
-    return {name: realize(source, name, dtype, backend, operand=True) for name, source in sources.items()}
+    return {name: realize(source, name, dtype, place, operand=True) for name, source in sources.items()}
 
 
 def convert_together(things: Iterable[Any], name: str = "arrays") -> list[Tensor]:

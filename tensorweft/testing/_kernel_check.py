@@ -89,6 +89,7 @@ class _Check:
         for backend in backends:
             for layout in LAYOUTS:
                 self.check_backend(backend, layout, expected)
+            self.check_in_place(backend, expected)
         # The reference does not vouch for itself.
         compared = [name in kernel_names.SIGNATURES or any(backend is not cpu for backend in backends)]
         compared.append(name in KERNELS["meta"] and self.check_shape_rule(expected))
@@ -129,6 +130,14 @@ class _Check:
         self.compare(who, results, expected)
         if changed := changed_inputs(tensors, self.arrays):
             raise self.failure(who, f"it changed its input {changed[0]}")
+
+    def check_in_place(self, backend: Backend, expected: list[Array]) -> None:
+        entry, first = KERNELS[backend.name].get(self.name), next(iter(self.arrays.values()), None)
+        fits = isinstance(first, np.ndarray) and [(x.shape, x.dtype) for x in expected] == [(first.shape, first.dtype)]
+        if entry and entry.in_place and fits:
+            who = f"on {backend.name} ({entry.owner}), in place"
+            tensors = map_operands(Tensor.copy, _placed(self.arrays, backend))
+            self.compare(who, self.call(who, ENGINE.run_kernel, self.name, tensors, self.attrs, donate=True), expected)
 
     def declines(self, backend: Backend) -> bool:
         """The engine would go on to the kernel that this one replaced, without a word."""

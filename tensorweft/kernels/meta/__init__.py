@@ -39,7 +39,7 @@ class MetaBackend(Backend):
 
     def call(self, kernel: Kernel, arguments: dict[str, Any]) -> Any:
         result = kernel(**arguments)
-        several = type(result) is tuple and result and all(isinstance(each, tuple) for each in result)
+        several = type(result) in (tuple, list) and result and all(isinstance(each, tuple) for each in result)
         return tuple(map(_as_spec, result)) if several else _as_spec(result)
 
 

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any, NamedTuple
 
+from tensorweft.engine.errors import invalid
+
 _FOLDER = resources.files(__package__).joinpath("wgsl")
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
@@ -102,6 +104,9 @@ def link(source: str, preamble: Preamble | None = None) -> str:
     if preamble is None:
         return ours
     theirs = declared(preamble.code) | set(re.findall(r"\$(\w+)", ours))
+    if hidden := sorted(theirs & set(_CALL.findall(ours)) - declared(ours)):
+        message = f"the WGSL declares {hidden[0]}, and so hides a built-in function that our part of the shader calls."
+        raise invalid(ValueError, f"{message} Rename it.")
     for name in theirs & declared(ours) - {"main", "uniforms"}:
         ours = re.sub(rf"(?<![\w.$]){name}\b", f"tensorweft_{name}", ours)
     return f"{preamble.code}\n{ours.replace('$', '')}"

@@ -1,6 +1,7 @@
 """A kernel from a scalar expression. It runs on the program that the built-in elementwise kernels run on."""
 
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tensorweft.kernels.webgpu.authored.calls import signature
 from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
 from tensorweft.kernels.webgpu.elementwise import apply, cast
+from tensorweft.kernels.webgpu.expressions import conversion
 from tensorweft.kernels.webgpu.launcher import follow
 from tensorweft.kernels.webgpu.mapping import Map
 from tensorweft.kernels.webgpu.runtime import Device
@@ -39,6 +41,9 @@ class ElementwiseKernel:
             if not expression.code.strip() or set(expression.code) & set("@;{"):
                 message = f"with no outputs the source must be one expression, but got {brief(expression.source)}."
                 raise invalid(ValueError, f"{message} Put statements in functions=, or declare a whole shader.")
+        if state := re.search(r"\bvar\s*<(?!\s*function)|\boverride\b", functions.code):
+            rule = "functions must keep no state, since an invocation computes several elements"
+            raise functions.error(rule, state.start(), "Use const, or declare a whole shader.")
         self._expressions, self._functions, self._dtype = expressions, functions, dtype
         self._programs: dict[Preamble, Map] = {}
 
@@ -51,7 +56,7 @@ class ElementwiseKernel:
         for name, dtype in call.operands:
             given = arguments[name]
             if type(given) is not GpuArray:
-                given = constant(device, given, dtype)
+                given = _number(device, name, given, dtype)
             operands.append(given if given.dtype is dtype else cast(given, dtype))
         if shortcut:
             layout, nbytes, plan = shortcut
@@ -95,19 +100,30 @@ class ElementwiseKernel:
     def _program(self, device: Device, parameters: dict[str, str], common: str, result: str) -> Map:
         functions, expression = self._functions, self._expressions[common]
         declaration = ", ".join(f"{name}: {each}" for name, each in parameters.items())
-        # Converting a scalar would fill both halves of a 64-bit type.
-        conversion = "" if result.endswith("64") else result
-        header = f"fn authored({declaration}) -> {result} {{ return {conversion}("
+        # WGSL's own conversion of a scalar would fill both halves of a 64-bit type.
+        value = common if result.endswith("64") else result
+        header = f"fn authored({declaration}) -> {value} {{ return {'' if value.endswith('64') else value}("
         code = f"{functions.code}\n{header}\n{expression.code}\n); }}\n"
-        preamble = Preamble(code, f"alias T = {common};\n{kernel_functions(code, common)}")
+        support = (
+            f"alias T = {common};\nfn as_result(x: {value}) -> {result} {{ return {conversion(value, result)}; }}\n"
+        )
+        preamble = Preamble(code, support + kernel_functions(code, common))
 
-        module = link(render("authored_alone"), preamble)
+        module = link(render("authored_alone", zeros=", ".join(f"{each}()" for each in parameters.values())), preamble)
         texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
         device.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
 
         inputs = tuple(f"operand_{i}" for i in range(len(parameters)))
-        call = dict.fromkeys(parameters.values(), f"authored({', '.join(inputs)})")
+        call = dict.fromkeys(parameters.values(), f"as_result($authored({', '.join(inputs)}))")
         return self._programs.setdefault(preamble, Map(inputs, call, typed=True, preamble=preamble))
+
+
+def _number(device: Device, name: str, attr: Any, dtype: DType) -> GpuArray:
+    if dtype.kind in "iu":
+        low = -(2 ** (8 * dtype.itemsize - 1)) if dtype.kind == "i" else 0
+        if not low <= attr < low + 2 ** (8 * dtype.itemsize):
+            raise invalid(OverflowError, f"{name} must fit in {dtype}, but is {attr}. Choose a wider dtype.")
+    return constant(device, attr if dtype.kind != "f" else float(attr), dtype)
 
 
 def _number_kind(name: str, attr: Any) -> type:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.array import GpuArray
@@ -32,7 +33,6 @@ _ELEMENTS = {
 _ATOMICS = {"atomic<i32>": dtypes.int32, "atomic<u32>": dtypes.uint32}
 _FORMATS = {"f32": "f", "i32": "i", "u32": "I"}
 _WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtypes.bool_: dtypes.uint32}
-_PLAIN = {GpuArray, Device, DType, bool, int, float, str, tuple, type(None)}  # whose repr tells all
 _MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
 _GROUP_WORK = 2**16  # a guess, which bounds how many workgroups are submitted at once
 
@@ -87,12 +87,15 @@ class ShaderKernel:
         self._text, self._source = text, _module(text, arrays, {name: each for name, (each, _) in fields.items()})
 
     def __call__(self, /, **arguments: Any) -> Any:
-        device, key = signature(self, arguments, repr)
+        try:
+            device, key = signature(self, arguments, fingerprint)
+        except TypeError:  # such an attr may have changed since the last call
+            device, key = signature(self, arguments, type)[0], None
         launch = device.plans.get(key)
         if launch is None:
             if (launch := self._plan(device, arguments)) is None:
                 return NotImplemented
-            if all(type(each) in _PLAIN for each in arguments.values()):
+            if key:
                 with device.lock:
                     device.plans.keep(key, launch)
 

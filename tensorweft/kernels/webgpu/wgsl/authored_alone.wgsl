@@ -8,4 +8,4 @@ struct Params { zero: u32 }
 var<private> params: Params;
 
 @compute @workgroup_size(1)
-fn main() {}
+fn main() { _ = $authored(${zeros}); }

@@ -22,17 +22,23 @@ struct Uniforms {
 struct Params { zero: u32 }
 var<private> params: Params;
 
+fn tensorweft_size() -> vec3u { return vec3u(${size_vector}); }
+
 @compute @workgroup_size(${size})
 fn main(
-  @builtin(workgroup_id) dispatched_id: vec3u,
+  @builtin(workgroup_id) tensorweft_id: vec3u,
   @builtin(local_invocation_id) local_invocation_id: vec3u,
   @builtin(local_invocation_index) local_invocation_index: u32,
 ) {
   params.zero = uniforms.tensorweft_zero;
   let num_workgroups = uniforms.tensorweft_groups;
-  let group_number = uniforms.tensorweft_first + dispatched_id.x;
-  let group_row = group_number / num_workgroups.x;
-  let workgroup_id = vec3u(group_number % num_workgroups.x, group_row % num_workgroups.y, group_row / num_workgroups.y);
-  let global_invocation_id = workgroup_id * vec3u(${size_vector}) + local_invocation_id;
+  let tensorweft_group = uniforms.tensorweft_first + tensorweft_id.x;
+  let tensorweft_row = tensorweft_group / num_workgroups.x;
+  let workgroup_id = vec3u(
+    tensorweft_group % num_workgroups.x,
+    tensorweft_row % num_workgroups.y,
+    tensorweft_row / num_workgroups.y,
+  );
+  let global_invocation_id = workgroup_id * tensorweft_size() + local_invocation_id;
   ${function}(${built_ins});
 }

@@ -61,6 +61,7 @@ class Backend(ABC):
         self.ledger = Ledger()
         self.device = Device(self, description)
         self._kernels = KERNELS[name]
+        self._wraps_calls = type(self).call is not Backend.call
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Any:
@@ -132,7 +133,7 @@ class Backend(ABC):
     # The engine's side
 
     def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
-        result = self.call(kernel, arguments)
+        result = self.call(kernel, arguments) if self._wraps_calls else kernel(**arguments)
         return self._hold_all(result, sources) if type(result) is tuple else self._hold(result, sources)
 
     def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:

@@ -82,7 +82,7 @@ class HostBackend(Backend):
         return self._hold_all(result, sources) if isinstance(result, tuple) else self._hold(result, sources)
 
     def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
-        array = checked(data, self)
+        array = data if type(data) is ndarray and data.dtype in BY_STORED else checked(data, self)
         return hold(array, self, sources, _BorrowedHostStorage(array.nbytes, self.ledger) if borrowed else None)
 
 

@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Kernel)
 BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
 DISTRIBUTIONS: dict[str, str] = {}
 """The module of an entry point -> its distribution."""
-VERIFIED: set[Hashable] = set()
+VERIFIED: dict[Hashable, object] = {}
 """The calls of plugins' kernels whose results agreed with the rules that are in force."""
 
 _RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", default=None)

@@ -38,6 +38,16 @@ def declined(entry: Registration, error: Exception) -> bool:
 
 def verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> None:
     """`made` is a Value, or a tuple of them."""
+    if attrs or type(made) is tuple or not 0 < len(values) < 3:
+        return _verify(entry, made, inputs, values, attrs)
+    a, b = values[0], values[-1]  # the short way, for a small call that is like the last
+    facts = (made.shape, made.dtype, a.shape, a.dtype, b.shape, b.dtype)
+    if facts != VERIFIED.get(entry):
+        _verify(entry, made, inputs, values, attrs)
+        VERIFIED[entry] = facts
+
+
+def _verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> None:
     key: Any = (entry, _specs(made)) if type(made) is tuple else (entry, made.shape, made.dtype.name)
     for value in values:
         key += value.shape, value.dtype.name
@@ -55,7 +65,7 @@ def verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Valu
     if len(VERIFIED) >= _MOST_REMEMBERED:
         VERIFIED.clear()
     if key:
-        VERIFIED.add(key)
+        VERIFIED[key] = True
 
 
 def _specs(made: Any) -> Any:

@@ -96,7 +96,7 @@ def test_a_rule_may_compute_outside_its_thunks(backend):
 
 
 def test_several_results(cpu):
-    register_kernel("Cube", "cpu")(lambda x: (x**3, x**2, x.argmax()))
+    register_kernel("Cube", "cpu")(lambda x: (x**3, x**2, np.int64(x.argmax())))
     register_gradient("Cube")(lambda dy, y, /, x: {"x": lambda: dy[0] * 3 * y[1] + dy[1] * 2 * x})
     register_shape("Cube")(lambda x: ((x.shape, x.dtype), (x.shape, x.dtype), ((), "int64")))
     tw.testing.check_grads(lambda x: cube(x)[0], [sample(3)])

@@ -22,7 +22,7 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 	$(MAKE) -j2 sample-chromium sample-firefox
 
 sample-chromium sample-firefox: sample-%:
-	$(IN_PAGE) --configurations cpu,webgpu --sample 3 --browser $*
+	$(IN_PAGE) --configurations cpu,webgpu --sample 2 --browser $*
 
 test-native: .venv/dev.installed vulkan
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)

@@ -16,13 +16,17 @@ demo: .venv/demo.installed vulkan
 
 test: test-native test-pages test-sample
 
-# In browsers every test runs, on both backends, but only some cases of each. A page keeps one core busy, so two run at once.
+# In browsers the tests run on both backends, but only some cases of each. A page keeps one core busy, so two run at once.
 test-sample: .venv/dev.installed vulkan node chromium firefox
 	$(IN_PAGE) --prepare
 	$(MAKE) -j2 sample-chromium sample-firefox
 
+# These are long, and test nothing that a browser changes. test-native and test-browser run them.
+LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
+	test_decompositions.py::test_selftest 'test_memory.py::test_training_holds_memory_flat_and_compiles_only_at_first[cpu]'
+
 sample-chromium sample-firefox: sample-%:
-	$(IN_PAGE) --configurations cpu,webgpu --sample 2 --browser $*
+	$(IN_PAGE) --configurations cpu,webgpu --sample 2 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
 
 test-native: .venv/dev.installed vulkan
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)

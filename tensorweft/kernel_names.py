@@ -191,3 +191,6 @@ REQUIRED = frozenset(
 
 HOST_ONLY = frozenset({Eig, Eigh, PseudoInverse, SVD})
 """Kernels that have no decomposition, though they are not required. Where a backend lacks one, it falls back."""
+
+PORTABLE = frozenset(SIGNATURES) - HOST_ONLY
+"""The kernels that every backend can serve, by itself or through a decomposition."""

@@ -96,7 +96,7 @@ def _values(name: str, inputs: Inputs) -> list[Any]:
 
 def _look_for(name: str, backend: Backend) -> None:
     """Load the plugins that may have a kernel which the backend lacks."""
-    if name in kernel_names.SIGNATURES and name not in kernel_names.HOST_ONLY:
+    if name in kernel_names.PORTABLE:
         return
 
     def found() -> bool:

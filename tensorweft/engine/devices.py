@@ -73,7 +73,7 @@ def register_backend(
     try:
         if not callable(create):
             raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
-        if not module.startswith("tensorweft."):
+        if registry.is_foreign(module):
             registry.KERNELS[name].load_built_ins()
         BACKENDS.add(name, _Starter(create, preferred, prepare), module)
     except Exception as error:

@@ -114,14 +114,15 @@ def _foreign_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, ba
 
 def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
     """Serve a call that the backend has no kernel for."""
-    types, cpu = dtypes_of(values, attrs), find_backend("cpu")
+    types = dtypes_of(values, attrs)
     supported = backend.dtypes.issuperset(types)
-    if supported and name not in DECOMPOSITIONS and name in kernel_names.SIGNATURES.keys() - kernel_names.HOST_ONLY:
+    if supported and name not in DECOMPOSITIONS and name in kernel_names.PORTABLE:
         DECOMPOSITIONS.load_built_ins()
-    if supported or name not in cpu._kernels:
+    if supported or name not in find_backend("cpu")._kernels:
         result = decompose(name, inputs, attrs, backend)
         if result is not NotImplemented:
             return result
+    cpu = find_backend("cpu")
     if name not in cpu._kernels or backend.name == "meta" or (backend is cpu and supported):
         raise _unserved(name, backend, types)
     if backend is not cpu:

@@ -59,7 +59,7 @@ def in_place_of(inputs: Inputs, things: list[Any]) -> dict[str, Any]:
     return map_tensors(lambda _: next(remaining), inputs)
 
 
-def map_tensors(function: Callable[[Tensor], Any], inputs: Inputs) -> dict[str, Any]:
+def map_tensors(function: Callable[[Any], Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
     mapped: dict[str, Any] = {}
     for key, given in inputs.items():
         if isinstance(given, list | tuple):

@@ -13,6 +13,7 @@ from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.fallback import fallbacks_allowed
+from tensorweft.engine.interpreter import map_tensors
 from tensorweft.engine.profile import profile
 from tensorweft.engine.promotion import complex_dtype, real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
@@ -21,7 +22,7 @@ from tensorweft.testing._case import Case
 from tensorweft.testing._cases import ROWS, elementwise
 from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits
 from tensorweft.testing._data import Array, dtype_of, widened
-from tensorweft.testing._operands import as_tuple, changed_inputs, map_operands, named_operands, place, read
+from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
 
 _KEEP_BITS = names.MOVES | {names.StopGradient, names.Transfer}
 
@@ -85,12 +86,12 @@ def reference(name: str, case: Case) -> Reference:
     """What our own cpu kernel gives in float64 or complex128, whatever a plugin has put in its place."""
     find_backend("cpu")
     kernel: Any = ROWS[name].reference or KERNELS["cpu"].built_in(name)
-    inputs, attrs = map_operands(np.array, case.inputs), dict(case.attrs)
+    inputs, attrs = map_tensors(np.array, case.inputs), dict(case.attrs)
     inexact = [dtype for x in named_operands(inputs).values() if (dtype := dtype_of(x)).kind in "fc"]
     if name == names.NextAfter:  # the step depends on the dtype
-        inputs = map_operands(lambda x: host.cast(x, dtypes.float32) if inexact[0] is dtypes.bfloat16 else x, inputs)
+        inputs = map_tensors(lambda x: host.cast(x, dtypes.float32) if inexact[0] is dtypes.bfloat16 else x, inputs)
     elif name not in _KEEP_BITS:
-        inputs = map_operands(widened, inputs)
+        inputs = map_tensors(widened, inputs)
         if "dtype" in attrs and attrs["dtype"].kind in "fc":
             attrs["dtype"] = dtypes.float64 if attrs["dtype"].kind == "f" else dtypes.complex128
     results = tuple(map(np.asarray, as_tuple(kernel(**inputs, **attrs))))
@@ -106,7 +107,7 @@ def reference(name: str, case: Case) -> Reference:
 
 def _problem(name: str, case: Case, expected: Reference, backend: Backend) -> str | None:
     with fallbacks_allowed(), profile() as seen:
-        inputs = map_operands(lambda x: place(x, backend, case.layout), case.inputs)
+        inputs = map_tensors(lambda x: place(x, backend, case.layout), case.inputs)
         results = as_tuple(ENGINE.run_kernel(name, inputs, case.attrs, donate=case.donate, backend=backend))
     if strays := sorted(set(seen.fallbacks) - names.HOST_ONLY):
         return f"{', '.join(strays)} fell back to the CPU"

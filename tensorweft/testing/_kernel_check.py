@@ -16,6 +16,7 @@ from tensorweft.engine.devices import DeviceLike, backend_names, find_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.fallback import fallbacks_allowed
+from tensorweft.engine.interpreter import map_tensors
 from tensorweft.engine.op import op
 from tensorweft.engine.profile import profile
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, KERNELS
@@ -26,7 +27,7 @@ from tensorweft.testing._case import LAYOUTS, Case, Operands
 from tensorweft.testing._compare import describe_call, describe_differences
 from tensorweft.testing._conformance import listed_backends, provider, reference
 from tensorweft.testing._data import Array, dtype_of, float_limits, widened
-from tensorweft.testing._operands import as_tuple, changed_inputs, map_operands, named_operands, place, read
+from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
 
 _BATCH = 3
 
@@ -136,7 +137,7 @@ class _Check:
         fits = isinstance(first, np.ndarray) and [(x.shape, x.dtype) for x in expected] == [(first.shape, first.dtype)]
         if entry and entry.in_place and fits:
             who = f"on {backend.name} ({entry.owner}), in place"
-            tensors = map_operands(Tensor.copy, _placed(self.arrays, backend))
+            tensors = map_tensors(Tensor.copy, _placed(self.arrays, backend))
             self.compare(who, self.call(who, ENGINE.run_kernel, self.name, tensors, self.attrs, donate=True), expected)
 
     def declines(self, backend: Backend) -> bool:
@@ -146,13 +147,13 @@ class _Check:
         if not entry or not backend.dtypes.issuperset(types):
             return False
         tensors = _placed(self.arrays, backend)
-        arguments = map_operands(lambda x: x._value.data, tensors) if given else {**tensors, **backend.placement}
+        arguments = map_tensors(lambda x: x._value.data, tensors) if given else {**tensors, **backend.placement}
         return backend.call(entry.function, {**arguments, **self.attrs}) is NotImplemented
 
     def check_shape_rule(self, expected: list[Array]) -> bool:
         meta, rule = find_backend("meta"), KERNELS["meta"][self.name]
         who = f"in the shape rule of {rule.owner}"
-        specs = map_operands(lambda x: Spec(x.shape, dtype_of(x)), self.arrays)
+        specs = map_tensors(lambda x: Spec(x.shape, dtype_of(x)), self.arrays)
         got = self.call(who, meta.call, rule.function, {**specs, **self.attrs})
         if got is not NotImplemented:
             self.compare_specs(who, list(got) if type(got) is tuple else [got], expected)
@@ -172,8 +173,8 @@ class _Check:
         keys = [key for key, x in self.arrays.items() if x is not None]
         for batched in _subsets(keys):
             part = {key: self.arrays[key] for key in batched}
-            stacks = map_operands(_batch_of, part)
-            members = [map_operands(operator.itemgetter((i, ...)), stacks) for i in range(_BATCH)]
+            stacks = map_tensors(_batch_of, part)
+            members = [map_tensors(operator.itemgetter((i, ...)), stacks) for i in range(_BATCH)]
             loop = [self.reference({**self.arrays, **member}) for member in members]
             expected = [np.stack(results) for results in zip(*loop, strict=True)]
             for backend in backends:
@@ -207,7 +208,7 @@ class _Check:
 
 
 def _placed(arrays: Operands, backend: Backend, layout: str = "contiguous") -> dict[str, Any]:
-    return map_operands(lambda x: place(x, backend, layout), arrays)
+    return map_tensors(lambda x: place(x, backend, layout), arrays)
 
 
 def _subsets(keys: list[str]) -> Iterator[tuple[str, ...]]:

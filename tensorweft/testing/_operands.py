@@ -1,6 +1,5 @@
 """Putting a case's arrays on a backend, and reading tensors back."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,6 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import BroadcastTo, Slice, Transpose
 from tensorweft.testing._case import Operands
 from tensorweft.testing._data import Array, dtype_of
-
-
-def map_operands(function: Callable[[Any], Any], operands: Operands) -> dict[str, Any]:
-    return {
-        key: [function(each) for each in x] if isinstance(x, list) else None if x is None else function(x)
-        for key, x in operands.items()
-    }
 
 
 def named_operands(operands: Operands) -> dict[str, Any]:

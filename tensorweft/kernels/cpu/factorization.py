@@ -16,11 +16,6 @@ register_kernel(names.Det, "cpu")(lambda x: np.linalg.det(x))
 register_kernel(names.SlogDet, "cpu")(lambda x: tuple(np.linalg.slogdet(x)))
 
 
-def _plain(result: Any) -> Any:
-    """The engine knows several results by their being exactly a tuple."""
-    return tuple(result) if isinstance(result, tuple) else result
-
-
 @contextlib.contextmanager
 def _iterating(x: Array) -> Iterator[None]:
     try:
@@ -62,7 +57,7 @@ def adjugate(x: Array) -> Array:
 
 @register_kernel(names.QR, "cpu")
 def qr(x: Array, mode: Any) -> Any:
-    return _plain(np.linalg.qr(x, mode))
+    return np.linalg.qr(x, mode)
 
 
 @register_kernel(names.Eig, "cpu")
@@ -83,7 +78,7 @@ def eigh(x: Array, vectors: bool, upper: bool) -> Any:
 @register_kernel(names.SVD, "cpu")
 def svd(x: Array, vectors: Any, full_matrices: bool, hermitian: bool) -> Any:
     with _iterating(x):
-        return _plain(np.linalg.svd(x, full_matrices, vectors, hermitian))
+        return np.linalg.svd(x, full_matrices, vectors, hermitian)
 
 
 @register_kernel(names.PseudoInverse, "cpu")

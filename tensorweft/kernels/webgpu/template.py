@@ -90,7 +90,7 @@ def declared(source: str) -> set[str]:
 
 
 def link(source: str, preamble: Preamble | None = None) -> str:
-    """`source`, followed by the library functions that it needs.
+    """`source`, followed by the library functions that it needs, and the aliases of types.
 
     Beside a preamble, a ``$`` in `source` marks a name as the preamble's. Our own names yield to those.
     """
@@ -100,7 +100,7 @@ def link(source: str, preamble: Preamble | None = None) -> str:
             if name in library and name not in linked:
                 linked.add(name)
                 texts.append(library[name])
-    ours = "\n".join(texts)
+    ours = "\n".join([*texts, render("aliases")])
     if preamble is None:
         return ours
     theirs = declared(preamble.code) | set(re.findall(r"\$(\w+)", ours))

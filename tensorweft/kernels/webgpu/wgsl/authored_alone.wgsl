@@ -1,9 +1,5 @@
 // What makes a module of an author's expression, so that a compiler can judge it before it is used.
 
-alias int64 = vec2u;
-alias uint64 = vec2u;
-alias complex64 = vec2f;
-
 struct Params { zero: u32 }
 var<private> params: Params;
 

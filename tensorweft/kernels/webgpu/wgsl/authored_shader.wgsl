@@ -1,10 +1,6 @@
 // What follows an author's whole shader: its bindings, and the real entry point.
 // Workgroups are dispatched in a row and in parts, so that no grid is too large. The author's function sees their grid.
 
-alias int64 = vec2u;
-alias uint64 = vec2u;
-alias complex64 = vec2f;
-
 struct Uniforms {
   tensorweft_groups: vec3u,
   tensorweft_first: u32,

@@ -1,9 +1,5 @@
 // What every shader starts with: its uniforms, its walk and its entry point.
 
-alias int64 = vec2u;
-alias uint64 = vec2u;
-alias complex64 = vec2f;
-
 struct Params {
   first_group: u32,
   // Zero, but the compiler cannot know. See `opaque`.

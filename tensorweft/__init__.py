@@ -86,18 +86,25 @@ if _typing.TYPE_CHECKING:
         testing as testing,
     )
     from tensorweft.ops.specialized import *
+    from tensorweft.transforms.jit import jit as jit
 else:
     _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
+    _LAZY = {
+        "jit": "transforms.jit",
+    }
     _LAYERS = {"decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:
             return _import_module(f"{__name__}.{name}")
         names = globals()
-        if name == "__all__" or not (name.startswith("_") or name in _LAYERS):
+        if name in _LAZY:
+            names[name] = getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
+        elif name == "__all__" or not (name.startswith("_") or name in _LAYERS):
             found = vars(_import_module(f"{__name__}.ops.specialized"))
             names.update({each: thing for each, thing in found.items() if not each.startswith("_")})
-            names["__all__"] = sorted({each for each in [*names, *_NAMESPACES] if not each.startswith("_")} - _LAYERS)
+            public = {each for each in [*names, *_NAMESPACES, *_LAZY] if not each.startswith("_")}
+            names["__all__"] = sorted(public - _LAYERS)
         if name not in names:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return names[name]

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from tensorweft.engine.dtypes import DType, as_dtype, bool_, float32, int32, uint32
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Graph, Node
+from tensorweft.engine.interpreter import in_place_of
 from tensorweft.engine.memory import BorrowedStorage, CountedStorage, Ledger, MemoryInfo
 from tensorweft.engine.registry import KERNELS, Kernel
 from tensorweft.engine.shapes import Shape
@@ -93,6 +95,20 @@ class Backend(ABC):
     def call(self, kernel: Kernel, arguments: dict[str, Any]) -> Any:
         """Run a kernel. A backend may wrap this in a context, or translate errors."""
         return kernel(**arguments)
+
+    def compile(self, graph: Graph) -> Any:
+        """For jit: a function from an array for each input of `graph` to a sequence with one for each output.
+
+        The graph holds only kernels and dtypes that the backend has, and its constants are 0-d. If this or the function
+        returns ``NotImplemented``, the graph is replayed kernel by kernel.
+        """
+        return NotImplemented
+
+    def run_node(self, node: Node, arrays: Sequence[Any]) -> Any:
+        """For `compile`: call the kernel that is in force, with an array for each operand. It may decline."""
+        arguments = {**in_place_of(node.inputs, list(arrays)), **node.attrs, **({} if arrays else self.placement)}
+        results = (self.call(entry.function, arguments) for entry in self._kernels.stack(node.kernel))
+        return next((result for result in results if result is not NotImplemented), NotImplemented)
 
     def shares_memory(self, a: Any, b: Any) -> bool:
         """Whether two arrays may lie in one block of memory. That is then counted once, and never overwritten."""

@@ -7,7 +7,7 @@ from tensorweft.engine import discovery, dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor
+from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Interpreter, Traced, Tracer, each_tensor
 from tensorweft.engine.profile import PROFILES
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.serving import as_tensors, can_donate, dtypes_of, run_from, run_on_host
@@ -40,7 +40,7 @@ class Engine:
             values.append(value)
         else:
             # The short way: plain tensors, whose backend has the kernel.
-            entry = backend._kernels.get(name) if values and backend else None
+            entry = backend._kernels.get(name) if values and backend and not TRACE.get() else None
             if backend and entry and ("dtype" not in attrs or _has_dtype(backend, attrs["dtype"])):
                 for profile in PROFILES.get():
                     profile.kernels.append(SCOPE.get() + name)
@@ -70,7 +70,10 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
     values = _values(name, inputs)
     backend = common_backend(values) if values else find_backend(device)
-    if interpreter := _latest_interpreter(values):
+    interpreter, trace = latest_interpreter(values), TRACE.get()
+    if trace and interpreter in (None, trace):
+        return trace.stage(name, inputs, attrs, donate, backend)
+    if interpreter:
         return interpreter.run_kernel(name, inputs, attrs)
 
     for profile in PROFILES.get():
@@ -78,7 +81,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     if _stays_parked(name, values, attrs, backend):
         return run_on_host(name, inputs, values, attrs, donate, backend)
     if name not in backend._kernels:
-        _look_for(name, backend)
+        look_for(name, backend)
     entry = backend._kernels.get(name) if backend.dtypes.issuperset(dtypes_of(values, attrs)) else None
     return run_from(entry, name, inputs, values, attrs, donate, backend)
 
@@ -94,7 +97,7 @@ def _values(name: str, inputs: Inputs) -> list[Any]:
         raise
 
 
-def _look_for(name: str, backend: Backend) -> None:
+def look_for(name: str, backend: Backend) -> None:
     """Load the plugins that may have a kernel which the backend lacks."""
     if name in kernel_names.PORTABLE:
         return
@@ -108,19 +111,23 @@ def _look_for(name: str, backend: Backend) -> None:
         discovery.find(name, found)
 
 
-def _latest_interpreter(values: list[Value]) -> Interpreter | None:
+def latest_interpreter(values: list[Value]) -> Interpreter | None:
     latest = None
     for value in values:
         if isinstance(value, Traced):
             if value.interpreter.ended:
-                raise invalid(
-                    RuntimeError,
-                    f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended. "
-                    "Inside the function, return it with has_aux=True or keep tw.stop_gradient of it.",
-                )
+                raise escaped(value)
             if latest is None or value.interpreter.level > latest.level:
                 latest = value.interpreter
     return latest
+
+
+def escaped(value: Traced) -> RuntimeError:
+    remedy = "return it with has_aux=True or keep tw.stop_gradient of it"
+    if isinstance(value.interpreter, Tracer):
+        remedy = "return it, or write it to a tensor from outside, as in kept[...] = x"
+    message = f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended."
+    return invalid(RuntimeError, f"{message} Inside the function, {remedy}.")
 
 
 def common_backend(values: list[Value]) -> Backend:

@@ -13,6 +13,10 @@ SCOPE: ContextVar[str] = ContextVar("tensorweft_scope", default="")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+class UnknownValueError(TypeError):
+    """Python needs the elements of a tensor, which a transform does not have."""
+
+
 def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
     """An error of a built-in type. Each op that it passes through signs it, so it names the one the user called."""
     error = kind(message)
@@ -42,3 +46,9 @@ def user_stacklevel() -> int:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     return level
+
+
+def user_line() -> str:
+    """The file and line of the nearest caller outside this package."""
+    frame = sys._getframe(user_stacklevel() - 1)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorweft.engine.value import Concrete, Value
+from tensorweft.engine.value import Concrete, LinearForm, Value
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tensorweft.engine.backend import Backend
+    from tensorweft.engine.routine import Routine
     from tensorweft.engine.tensor import Tensor
 
 Inputs: TypeAlias = Mapping[str, "Tensor | list[Tensor] | None"]
@@ -30,6 +36,54 @@ class Interpreter(ABC):
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         """Unwrap this interpreter's inputs, call the engine again, and wrap what comes back."""
 
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        """The same for a step that holds functions."""
+        raise NotImplementedError
+
+
+class Tracer(Interpreter):
+    """An interpreter that takes every call while it runs, and stands between the function and the cells outside it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.parent = TRACE.get()
+        self.sources: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
+
+    def follow(self, cell: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
+        """If `cell` is captured, each call takes what `source` gives for the numbers among its arguments instead."""
+        if self.parent:
+            return self.parent.follow(cell, source)
+        self.sources[id(cell)] = cell, source
+
+    @abstractmethod
+    def read(self, cell: Tensor) -> Value: ...
+
+    @abstractmethod
+    def write(self, cell: Tensor, value: Value) -> None: ...
+
+    @abstractmethod
+    def has_captured(self, cell: Tensor) -> bool: ...
+
+    @abstractmethod
+    def constant(self, array: NDArray[Any], backend: Backend) -> Tensor:
+        """Nobody changes `array` afterwards."""
+
+    @abstractmethod
+    def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
+        """`run_kernel`, with all that the engine was told."""
+
+
+TRACE: ContextVar[Tracer | None] = ContextVar("tensorweft_trace", default=None)
+
+
+@contextlib.contextmanager
+def tracing(tracer: Tracer | None) -> Iterator[None]:
+    token = TRACE.set(tracer)
+    try:
+        yield
+    finally:
+        TRACE.reset(token)
+
 
 class Traced(Value):
     """A Value that an interpreter follows, around the Value that the next one sees."""
@@ -40,6 +94,13 @@ class Traced(Value):
         super().__init__(inner)
         self.interpreter = interpreter
         self.inner = inner
+
+    @property
+    def readable(self) -> bool:
+        return self.inner.readable
+
+    def linear_form(self) -> LinearForm | None:
+        return self.inner.linear_form()
 
     def concrete(self) -> Concrete:
         return self.inner.concrete()

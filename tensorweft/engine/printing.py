@@ -82,7 +82,7 @@ def _corners(tensor: Tensor, edge: int) -> NDArray[Any]:
 
 def describe(tensor: Tensor) -> str:
     details = f"dtype={tensor.dtype}, device='{tensor.device}'"
-    has_data = tensor.device != "meta"
+    has_data = tensor._readable()
     if not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
         details = f"shape={tensor.shape}, {details}"
     return f"Tensor({elements_text(tensor, ', ', 'Tensor(') if has_data else '...'}, {details})"

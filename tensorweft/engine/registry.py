@@ -62,6 +62,8 @@ class Table(dict[str, Registration]):
     """By name, the registration that is in force. `homes` are the modules whose import registers the built-in ones."""
 
     remedy = "Choose another name, or pass override=True to replace it."
+    changes = 0
+    """Counts what plugins have added to any table or taken from it, which outdates compiled graphs."""
 
     def __init__(self, what: str, *homes: str) -> None:
         self.what = what
@@ -93,6 +95,7 @@ class Table(dict[str, Registration]):
         if name in SIGNATURES and is_foreign(module):
             self.load_built_ins()  # or a duplicate would be blamed on whichever came second
         record = _RECORD.get()
+        Table.changes += is_foreign(module)
         if record is not None and record.repeating and is_foreign(module):
             for earlier in self.stack(name):
                 if earlier.module == module and earlier not in record:
@@ -115,6 +118,7 @@ class Table(dict[str, Registration]):
                 self[entry.name] = entry.replaced
             else:
                 del self[entry.name]
+        Table.changes += 1
         VERIFIED.clear()
 
 

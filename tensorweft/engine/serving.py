@@ -11,10 +11,11 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import call_on, find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.fallback import report_fallback
+from tensorweft.engine.graph import Var
 from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, Kernel, Registration
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete
+from tensorweft.engine.value import Concrete, Value
 from tensorweft.engine.verifying import blame, declined, predict, verify
 
 
@@ -39,7 +40,7 @@ def run_from(
     return cast(Tensor, _stand_in(name, inputs, values, attrs, donate, backend) if made is None else as_tensors(made))
 
 
-def dtypes_of(values: list[Concrete], attrs: Attrs) -> list[dtypes.DType]:
+def dtypes_of(values: Iterable[Value | Var], attrs: Attrs) -> list[dtypes.DType]:
     types = [value.dtype for value in values]
     return [*types, attrs["dtype"]] if isinstance(attrs.get("dtype"), dtypes.DType) else types
 

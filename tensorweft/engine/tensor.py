@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, host, pickling, printing
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
-from tensorweft.engine.interpreter import Traced
+from tensorweft.engine.interpreter import TRACE, Traced
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
@@ -33,7 +33,12 @@ ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 class Outdated(Value):
     """In a view whose base has been written to. The view is cut again when it is next used."""
 
-    __slots__ = ()
+    __slots__ = ("level",)
+
+    def __init__(self, before: Value) -> None:
+        super().__init__(before)
+        self.level = before.interpreter.level if isinstance(before, Traced) else -1
+        """Of the transform in which the view was cut."""
 
 
 class Family:
@@ -69,13 +74,31 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         self._family: Family | None = None
 
     def _current(self) -> Value:
+        if trace := TRACE.get():
+            return trace.read(self)
         value = self._value
         return tw.ops.views.refresh(self) if type(value) is Outdated else value
+
+    def _put(self, value: Value) -> None:
+        if trace := TRACE.get():
+            trace.write(self, value)
+        else:
+            self._value = value
+
+    def _readable(self) -> bool:
+        """Whether the elements can be read now."""
+        return self._value.backend.name != "meta" and self._current().readable
 
     def _transform(self) -> str | None:
         """The name of the running transform that follows this tensor."""
         value = self._current()
-        return value.interpreter.name if isinstance(value, Traced) and not value.interpreter.ended else None
+        if (
+            not isinstance(value, Traced)
+            or value.interpreter.ended
+            or (value.interpreter is TRACE.get() and value.readable)
+        ):
+            return None
+        return value.interpreter.name
 
     def _snapshot(self) -> Tensor:
         """A fresh cell with the same elements, which later writes to this one do not reach."""
@@ -194,13 +217,14 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return int(self._only("int"))
 
     def __float__(self) -> float:
+        number = float(self._only("float"))
         if transform := self._transform():
             message = (
                 f"float: a Python number, such as `math` computes with, is a constant to {transform}. "
                 "Use tensorweft's functions, or x.item() if that is meant."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=user_stacklevel())
-        return float(self._only("float"))
+        return number
 
     def __complex__(self) -> complex:
         return complex(self._only("complex"))
@@ -215,7 +239,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return printing.describe(self)
 
     def __str__(self) -> str:
-        return repr(self) if self.device == "meta" else printing.elements_text(self, " ")
+        return printing.elements_text(self, " ") if self._readable() else repr(self)
 
     def __format__(self, spec: str) -> str:
         return format(self._only("format"), spec) if spec else str(self)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Backend
     from tensorweft.engine.dtypes import DType
+    from tensorweft.engine.graph import Var
     from tensorweft.engine.shapes import Shape
+
+LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
+"""An integer as the multiples of some unknowns, and a constant."""
 
 
 class Storage:
@@ -37,12 +42,21 @@ class Value:
     direct: Backend | None
     """`backend`, if its kernels can take `data` as it is. One test of this picks the engine's short way."""
 
-    def __init__(self, like: Value) -> None:
+    def __init__(self, like: Value | Var) -> None:
         self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
         self.data = self.direct = None
 
     def alias(self) -> Value:
         return self
+
+    @property
+    def readable(self) -> bool:
+        """Whether `concrete` can give the elements now."""
+        return True
+
+    def linear_form(self) -> LinearForm | None:
+        """For an integer that is being traced."""
+        return None
 
     def concrete(self) -> Concrete:
         """The Value that holds the elements."""

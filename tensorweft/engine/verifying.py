@@ -9,6 +9,7 @@ from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.backend import Spec, StrayResultError
 from tensorweft.engine.devices import call_on, find_backend
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Var
 from tensorweft.engine.interpreter import Attrs, Inputs, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
 from tensorweft.engine.shapes import fits
@@ -79,21 +80,28 @@ def _in_words(specs: Any) -> str:
 
 
 def predict(entry: Registration, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> Any:
-    """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
+    """What a registered function ought to give, by the word of others. None if nobody can tell."""
     if entry.table is KERNELS["meta"]:
         return None
+    return result_specs(entry.name, inputs, values, attrs, decomposes=entry.table is not DECOMPOSITIONS)
+
+
+def result_specs(
+    name: str, inputs: Inputs, values: Sequence[Value | Var], attrs: Attrs, decomposes: bool = True
+) -> Any:
+    """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
     meta, specs = find_backend("meta"), [Spec(value.shape, value.dtype) for value in values]
-    for rule in KERNELS["meta"].stack(entry.name):
+    for rule in KERNELS["meta"].stack(name):
         try:
             return _specs(meta._run(rule.function, {**in_place_of(inputs, specs), **attrs}, []))
         except Exception as error:
             if not declined(rule, error):
                 raise
-    if entry.name in DECOMPOSITIONS and entry.table is not DECOMPOSITIONS:
+    if decomposes and name in DECOMPOSITIONS:
         blanks = in_place_of(inputs, [Tensor(meta._hold(spec)) for spec in specs])
         with contextlib.suppress(Exception):  # it may decline, or read its inputs
-            unprofiled = contextvars.Context()
-            return _specs(unprofiled.run(call_on, meta, DECOMPOSITIONS[entry.name], {**blanks, **attrs}))
+            unwatched = contextvars.Context()  # by profiles and traces
+            return _specs(unwatched.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))
     return None
 
 

@@ -14,6 +14,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
@@ -33,6 +34,16 @@ class HostData(NamedTuple):
     data: Any
     """A NumPy array, or Python numbers, bare or in nested sequences."""
     dtype: DType
+
+
+class Weak(Tensor):
+    """Under jit, stands for a Python number or a NumPy array. It promotes as that does, and follows other tensors."""
+
+    __slots__ = ("_like",)
+    _like: HostData
+
+    def _realized(self, name: str, dtype: DType, backend: Backend | None) -> Tensor:
+        raise NotImplementedError
 
 
 def convert_to_tensor(
@@ -61,7 +72,7 @@ def convert_to_tensor(
 
 def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend | None = None) -> Tensor:
     """`x` for an op that computes in `dtype`. Python numbers are cast from 64 bits, not from their default dtype."""
-    if dtype is None or isinstance(x, Tensor):
+    if dtype is None or (isinstance(x, Tensor) and not isinstance(x, Weak)):
         return convert_to_tensor(x, name, backend=backend)
     wanted = as_dtype(dtype)
     source = classify(x, name, wanted)
@@ -82,7 +93,7 @@ def common_operands(
     sources = {name: classify(operand, name) for name, operand in operands.items()}
     place, beside_float = None if backend is None else find_backend(backend), False
     for source in sources.values():
-        if isinstance(source, Tensor):
+        if isinstance(source, Tensor) and not isinstance(source, Weak):
             place = place or source._value.backend
             beside_float = beside_float or source.dtype.kind in "fc"
     dtype = promote(_strength(source, beside_float) for source in sources.values())
@@ -119,7 +130,7 @@ def shape_of(x: Any, name: str = "x") -> Shape:
 
 def backend_of(things: Iterable[object]) -> Backend | None:
     """The backend of the first tensor among `things`, which the others follow."""
-    return next((thing._value.backend for thing in things if isinstance(thing, Tensor)), None)
+    return next((x._value.backend for x in things if isinstance(x, Tensor) and not isinstance(x, Weak)), None)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -131,6 +142,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def _strength(source: Tensor | HostData, beside_float: bool) -> DType | type:
+    source = source._like if isinstance(source, Weak) else source
     if isinstance(source, HostData):
         if type(source.data) in PYTHON_DEFAULTS:
             return type(source.data)
@@ -152,7 +164,7 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
             types = set(_leaf_types(x, name))
         if types <= PYTHON_DEFAULTS.keys():
             return HostData(x, promote(types or [float]))
-        if Tensor in types:
+        if any(issubclass(each, Tensor) for each in types):
             return _stack(x, name, dtype)
         weak = types & PYTHON_DEFAULTS.keys()
         if weak and types - weak <= _BY_NUMPY_TYPE.keys():
@@ -200,12 +212,19 @@ def realize(
     source: Tensor | HostData, name: str, dtype: DType, backend: Backend | None, *, operand: bool = False
 ) -> Tensor:
     if isinstance(source, Tensor):
-        return cast(source, dtype)
+        return source._realized(name, dtype, backend) if isinstance(source, Weak) else cast(source, dtype)
     backend = backend or find_backend(None)
     array = host_array(source, name, dtype)
-    if operand and array.ndim == 0 and dtype in backend.dtypes:
-        return Tensor(backend._hold(backend.upload_scalar(array.copy() if array is source.data else array)))
-    return Tensor(host.place(array, backend, copy=array is source.data or array.base is not None))
+    return placed(array, backend, operand=operand, copy=array is source.data or array.base is not None)
+
+
+def placed(array: NDArray[Any], backend: Backend, *, operand: bool = False, copy: bool = False) -> Tensor:
+    """A tensor for an array as its dtype is stored. With `copy`, the array's owner may go on changing it."""
+    if trace := TRACE.get():
+        return trace.constant(array.copy() if copy else array, backend)
+    if operand and array.ndim == 0 and dtypes.BY_STORED[array.dtype] in backend.dtypes:
+        return Tensor(backend._hold(backend.upload_scalar(array.copy() if copy else array)))
+    return Tensor(host.place(array, backend, copy=copy))
 
 
 def host_array(source: HostData, name: str, dtype: DType) -> NDArray[Any]:

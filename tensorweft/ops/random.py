@@ -4,9 +4,11 @@ Element i is a pure function of a key and i (Threefry-2x32), and only exact oper
 same on every backend.
 """
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,15 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import TRACE, Traced, tracing
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.value import Concrete, Value
 from tensorweft.kernel_names import NormalFromBits, RandomBits
-from tensorweft.ops import check
+from tensorweft.ops import check, views
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
-from tensorweft.ops.creation import array
+from tensorweft.ops.creation import array, asarray
 from tensorweft.ops.elementwise import where
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
@@ -35,44 +39,93 @@ Draw = Callable[[Shape, Backend], Tensor]
 
 
 class Stream:
-    """A key, from which each draw derives its own key and the next state."""
+    """A key, from which each draw derives its own key and the next state.
+
+    The state is a cell that draws write to, so a trace captures it like any other.
+    """
 
     def __init__(self, seed: int | None = None) -> None:
         self.state = None if seed is None else _key(seed, find_backend("cpu"))
         self.lock = threading.RLock()
 
-    def current(self, backend: Backend) -> Tensor:
-        with self.lock:
-            if self.state is None or self.state._value.backend.has_lost(self.state._value.concrete().data):
+    def cell(self, backend: Backend) -> Tensor:
+        """The state, moved to `backend` unless a transform has hold of it."""
+        trace = TRACE.get()
+        with self.lock, tracing(None):
+            if self.state is None or _is_lost(self.state._value):
                 self.state = _key(int.from_bytes(os.urandom(8)), backend)
             while (state := self.state)._value.backend is not backend:
+                if isinstance(state._value, Traced) or (trace and trace.has_captured(state)):
+                    break
                 moved = state.to_device(backend.device)
                 if self.state is state:  # in a browser, other tasks run during the read
                     self.state = moved
-            return self.state
+            state = self.state
+        if trace and self is _STREAM.get():
+            trace.follow(state, lambda _: _STREAM.get().cell(backend))
+        return state
 
-    def restart(self, state: Tensor | None) -> None:
+    def restart(self, words: Tensor) -> None:
         with self.lock:
-            self.state = state
+            if TRACE.get() is None and type(words._current()) is Concrete:
+                self.state = words.to_device("cpu")
+            else:
+                state = self.cell(find_backend(None))
+                views.replace(state, words.to_device(state.device))
 
     def next_key(self, backend: Backend) -> Tensor:
         if backend.name == "meta":
             return _key(0, backend)  # no data: the state could not come back from there
         with self.lock:
-            keys = _bits(self.current(backend), (2, 2))
-            self.state = keys[0]._snapshot()
-        return keys[1]
+            state = self.cell(backend)
+            with views.locked(state):
+                keys = _bits(state, (2, 2))
+                views.replace(state, keys[0])
+        return asarray(keys[1], device=backend.device)
 
     def draw(self, shape: Shape, backend: Backend) -> Tensor:
         return _bits(self.next_key(backend), shape)
 
     def as_seed(self) -> int:
         """The seed of a stream that goes on as this one will."""
-        high, low = self.current(find_backend("cpu")).tolist()
+        high, low = self.cell(find_backend("cpu")).tolist()
         return int(high << 32 | low)
 
 
-_STREAM = Stream()
+class _SplitStream(Stream):
+    """A state for each example of a batch. It takes one key from the stream around it, at its first draw."""
+
+    def __init__(self, size: int, wrap: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._outside = copy_context()
+        self._split = lambda backend: wrap(_STREAM.get().draw((size, 2), backend))
+
+    def cell(self, backend: Backend) -> Tensor:
+        if self.state is None:
+            self.state = self._outside.run(self._split, backend)
+        return super().cell(backend)
+
+    def restart(self, words: Tensor) -> None:
+        state = self.cell(find_backend(None))
+        views.replace(state, words.to_device(state.device))
+
+
+_GLOBAL = Stream()
+_STREAM: ContextVar[Stream] = ContextVar("tensorweft_stream", default=_GLOBAL)
+
+
+@contextlib.contextmanager
+def split_stream(size: int, wrap: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """For vmap: each of `size` examples draws its own numbers. `wrap` hides the first axis of a tensor."""
+    token = _STREAM.set(_SplitStream(size, wrap))
+    try:
+        yield
+    finally:
+        _STREAM.reset(token)
+
+
+def _is_lost(value: Value) -> bool:
+    return type(value) is Concrete and value.direct is not None and value.backend.has_lost(value.data)
 
 
 def _key(seed: Any, backend: Backend) -> Tensor:
@@ -87,7 +140,7 @@ def _bits(key: Tensor, shape: Shape) -> Tensor:
 
 
 def _source(seed: int | None) -> Draw:
-    return _STREAM.draw if seed is None else lambda shape, backend: _bits(_key(seed, backend), shape)
+    return _STREAM.get().draw if seed is None else lambda shape, backend: _bits(_key(seed, backend), shape)
 
 
 def _prepare(
@@ -135,7 +188,7 @@ def seed(seed: int | None = None) -> None:
     >>> tw.random.uniform(3).tolist() == first
     True
     """
-    _STREAM.restart(None if seed is None else _key(seed, find_backend("cpu")))
+    _STREAM.get().restart(_key(int.from_bytes(os.urandom(8)) if seed is None else seed, find_backend("cpu")))
 
 
 @op
@@ -145,7 +198,8 @@ def get_state() -> Tensor:
     >>> tw.random.get_state().shape
     (2,)
     """
-    return _STREAM.current(find_backend("cpu")).to_device(find_backend(None).device)
+    backend = find_backend(None)
+    return _STREAM.get().cell(find_backend("cpu") if backend.name == "meta" else backend).to_device(backend.device)
 
 
 @op
@@ -161,7 +215,7 @@ def set_state(state: TensorLike) -> None:
     words = convert_to_tensor(state, "state", dtype=dtypes.uint32)
     if words.shape != (2,):
         raise invalid(ValueError, f"state must have shape (2,), but has {words.shape}. Take it from get_state().")
-    _STREAM.restart(words.to_device("cpu"))
+    _STREAM.get().restart(words)
 
 
 @op

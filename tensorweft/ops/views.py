@@ -5,7 +5,8 @@ A base knows the views that hold its present Value. A write makes them let go, s
 """
 
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tensorweft.engine.core import ENGINE, common_backend
@@ -69,7 +70,7 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: dict[str, Any]) -> Te
     family = _family(target)
     with family.lock:
         _release_views(family)
-        target._value = ENGINE.run_kernel(name, inputs, attrs, donate=True)._value
+        target._put(ENGINE.run_kernel(name, inputs, attrs, donate=True)._value)
     return target
 
 
@@ -86,15 +87,23 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
         message = f"a result of dtype {result.dtype} cannot be written to a tensor of dtype {out.dtype}."
         raise invalid(TypeError, f"{message} Assign it to a new name, as in x = x + y, or use astype.")
     common_backend([out._value, result._value])
-    result = cast(result, out.dtype)
-    if out._base:
-        assign(*out._base, result)
-    else:
-        value, family = result._current().alias(), _family(out)
-        with family.lock:
-            _release_views(family)
-            out._value = value
+    replace(out, cast(result, out.dtype))
     return out
+
+
+def replace(x: Tensor, update: Tensor) -> None:
+    """``x[...] = update``, for an update with the shape, dtype and device of `x`."""
+    if x._base:
+        return assign(*x._base, update)
+    value, family = update._current().alias(), _family(x)
+    with family.lock:
+        _release_views(family)
+        x._put(value)
+
+
+def release(base: Tensor) -> None:
+    """Make the views let go, ahead of a write. Hold the lock."""
+    _release_views(_family(base))
 
 
 def holds_kind(out: Tensor, result: Tensor) -> bool:
@@ -104,6 +113,20 @@ def holds_kind(out: Tensor, result: Tensor) -> bool:
 def locked(x: Tensor) -> AbstractContextManager[Any]:
     """For a write that depends on what `x` holds: other threads write to its base before or after."""
     return _family(x._base[0] if x._base else x).lock
+
+
+@contextmanager
+def all_locked(xs: list[Tensor]) -> Iterator[None]:
+    """`locked`, in an order that every thread agrees on."""
+    taken = []
+    try:
+        for lock in sorted(map(locked, xs), key=id):
+            lock.__enter__()
+            taken.append(lock)
+        yield
+    finally:
+        for lock in taken:
+            lock.__exit__(None, None, None)
 
 
 def _family(base: Tensor) -> Family:

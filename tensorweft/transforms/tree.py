@@ -1,10 +1,12 @@
 """Nested lists, tuples and dicts. None is an empty tree; everything else is a leaf."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
+
+_SEQUENCES = (list, tuple)
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -45,3 +47,35 @@ def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
     raise invalid(TypeError, f"{name} must have the structure {wanted}, but has {got}. Nest it the same way.")
+
+
+def flatten(tree: Any) -> tuple[list[Any], Hashable]:
+    """The leaves, and the structure, which is equal for trees that differ only in their leaves."""
+    found: list[Any] = []
+    return found, _structure(tree, found)
+
+
+def _structure(tree: Any, found: list[Any]) -> Hashable:
+    if isinstance(tree, _SEQUENCES):
+        return type(tree), None, *[_structure(branch, found) for branch in tree]
+    if isinstance(tree, dict):
+        keys = tuple(tree), getattr(tree, "default_factory", None)
+        return type(tree), keys, *[_structure(branch, found) for branch in tree.values()]
+    if tree is None:
+        return None
+    found.append(tree)
+    return "*"
+
+
+def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
+    if structure is None or structure == "*":
+        return structure and next(iter(leaves))
+    kind, keys, *branches = structure
+    remaining = iter(leaves)
+    built = [unflatten(branch, remaining) for branch in branches]
+    if keys is None:
+        return getattr(kind, "_make", kind)(built)
+    mapping = kind(keys[1]) if keys[1] else kind()
+    for key, branch in zip(keys[0], built, strict=True):
+        mapping[key] = branch
+    return mapping

@@ -1,0 +1,84 @@
+"""What can be done with any graph: running it through the engine, and dropping what it does not need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import SCOPE
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.interpreter import TRACE, in_place_of
+from tensorweft.engine.routine import Routine
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.ops.convert import placed
+
+
+def evaluate(graph: Graph, xs: Sequence[Tensor]) -> list[Tensor]:
+    """Run the nodes one by one, as the traced function did. Any transform can follow that."""
+    tensors = {var: placed(array, var.backend, operand=True) for var, array in graph.constants.items()}
+    tensors.update(zip(graph.inputs, xs, strict=True))
+    tracing = TRACE.get() is not None  # where donating is only a note on the node
+    for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
+        results = run_node(node, [tensors[var] for var in node.operands], tracing and node.donates)
+        tensors.update(zip(node.results, results, strict=True))
+        del results
+        for var in finished:
+            del tensors[var]
+    return [tensors[var]._snapshot() for var in graph.outputs]
+
+
+def run_node(node: Node, xs: list[Tensor], donate: bool) -> Sequence[Tensor]:
+    token = SCOPE.set(SCOPE.get() + node.scope) if node.scope else None
+    try:
+        if node.routine:
+            return node.routine(xs)
+        backend = None if xs else node.results[0].backend
+        made: Any = ENGINE.run_kernel(
+            node.kernel, in_place_of(node.inputs, xs), node.attrs, donate=donate, backend=backend
+        )
+        results: Sequence[Tensor] = made if node.several else (made,)
+        return results
+    finally:
+        if token:
+            SCOPE.reset(token)
+
+
+def last_uses(steps: Sequence[Any], outputs: Sequence[Var]) -> list[list[Var]]:
+    """For each step, those of its operands and results that nothing needs afterwards."""
+    needed, finished = set(outputs), []
+    for step in reversed(steps):
+        finished.append([var for var in dict.fromkeys((*step.operands, *step.results)) if var not in needed])
+        needed.update(step.operands)
+    return finished[::-1]
+
+
+def pruned(graph: Graph, effects: bool = True) -> Graph:
+    """Without the nodes that no output depends on. Those with effects stay, unless `effects` is false."""
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        acts = node.routine is not None and node.routine.has_effects
+        if (acts and effects) or not needed.isdisjoint(node.results):
+            kept.append(node._replace(routine=node.routine.without_effects()) if node.routine and not effects else node)
+            needed.update(node.operands)
+    constants = {var: array for var, array in graph.constants.items() if var in needed}
+    return Graph(graph.inputs, kept[::-1], graph.outputs, constants)
+
+
+class Barrier(Routine):
+    name = "Barrier"
+
+    def results(self, xs: list[Tensor]) -> list[Value]:
+        return [x._value for x in xs]
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [x._snapshot() for x in xs]
+
+    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: list[Tensor], wanted: list[bool]) -> list[Tensor]:
+        return dys
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        return self(xs), batched
+
+
+barrier = Barrier()
+"""The identity, but work on its results is never shared with the same work on its inputs."""

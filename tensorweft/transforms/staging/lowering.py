@@ -1,0 +1,96 @@
+"""From a traced graph to one that holds only what has to run.
+
+The graph is traced once more. On the way calls are inlined, kernels that the backend lacks give way to their
+decompositions, and steps that change nothing are dropped; tracing itself removes repeated and dead work.
+"""
+
+import contextlib
+import math
+from typing import Any
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import look_for
+from tensorweft.engine.errors import UnknownValueError
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor
+from tensorweft.engine.registry import DECOMPOSITIONS
+from tensorweft.engine.routine import Routine
+from tensorweft.engine.serving import decompose, dtypes_of
+from tensorweft.engine.tensor import Tensor
+from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
+from tensorweft.transforms.staging.tracing import Staged, Trace, record
+
+_SMALL = 1024  # elements that a folded constant may have, however small its operands
+_FREE = names.VIEWS | {names.Arange, names.Fill}
+
+
+def lowered(graph: Graph) -> Graph:
+    return record(_Lowering("jit"), lambda xs: evaluate(graph, xs), graph.inputs).graph
+
+
+class _Lowering(Trace):
+    def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
+        xs = list(each_tensor(inputs))
+        if name == names.StopGradient or (xs and _changes_nothing(name, xs[0], attrs)):
+            return xs[0]._snapshot()
+        if name == names.Where and self.var_of(xs[1]) is self.var_of(xs[2]):
+            name, inputs, attrs = names.BroadcastTo, {"x": xs[1]}, {"shape": self._shape(name, inputs, attrs)}
+        if name not in backend._kernels and name != names.Transfer:
+            look_for(name, backend)
+            if name not in backend._kernels and backend.dtypes.issuperset(dtypes_of([x._value for x in xs], attrs)):
+                if name not in DECOMPOSITIONS and name in names.PORTABLE:
+                    DECOMPOSITIONS.load_built_ins()
+                with contextlib.suppress(UnknownValueError):  # it reads its inputs, so it has to wait for them
+                    if (result := decompose(name, inputs, attrs, backend)) is not NotImplemented:
+                        return result
+        return super().stage(name, inputs, attrs, donate, backend)
+
+    def _shape(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        return self._specs(name, inputs, list(map(self.var_of, each_tensor(inputs))), attrs).shape
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        if routine is barrier:
+            return [self._unshared(self.var_of(x)) for x in xs]
+        return evaluate(routine.body, xs) if routine.body else super().run_routine(routine, xs)
+
+    def _unshared(self, x: Var) -> Tensor:
+        result = Var(x.shape, x.dtype, x.backend)
+        self.add(Node(names.Reshape, {"x": x}, {"shape": x.shape}, (x,), (result,)))
+        return Tensor(Staged(self, result))
+
+
+def _changes_nothing(name: str, x: Tensor, attrs: Attrs) -> bool:
+    if name in (names.BroadcastTo, names.Reshape):
+        return bool(attrs["shape"] == x.shape)
+    if name == names.Transpose:
+        return bool(attrs["axes"] == tuple(range(x.ndim)))
+    return name == names.Slice and attrs["index"] == tuple(map(range, x.shape))
+
+
+def folded(graph: Graph) -> tuple[Graph, Graph]:
+    """The part that follows from constants alone, and the rest, which takes that part's outputs after its inputs.
+
+    Nothing large is folded unless it came from something as large: a mask is cheaper to compute than to keep.
+    """
+    known, rest = set(graph.constants), []
+    settled: set[Var] = set()
+    for node in graph.nodes:
+        if not node.routine and known.issuperset(node.operands):
+            sizes = [math.prod(var.shape) for var in node.operands if var in graph.constants or var in settled]
+            if node.kernel in _FREE:
+                known.update(node.results)
+                if sizes and node.kernel in names.VIEWS - {names.BroadcastTo} and node.operands[0].shape:
+                    settled.update(node.results)
+                    continue
+            elif all(math.prod(var.shape) <= max([_SMALL, *sizes]) for var in node.results):
+                known.update(node.results)
+                settled.update(node.results)
+                continue
+        rest.append(node)
+    main = pruned(Graph(graph.inputs, rest, graph.outputs, graph.constants))
+    used = dict.fromkeys([*(var for node in main.nodes for var in node.operands), *graph.outputs])
+    ready = [var for var in used if var in settled or (var in graph.constants and var.shape)]
+    scalars = {var: array for var, array in main.constants.items() if not var.shape}
+    prelude = pruned(Graph([], graph.nodes, ready, graph.constants), effects=False)
+    return prelude, Graph([*graph.inputs, *ready], main.nodes, graph.outputs, scalars)

@@ -1,0 +1,151 @@
+"""Python numbers and NumPy arrays as arguments of a jitted function.
+
+They mean what they mean in eager code. Python's operators on them run on the host, on every call, and each op takes
+them in the dtype and on the device that it would take a number in.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
+from tensorweft.engine.errors import invalid, user_line
+from tensorweft.engine.graph import Var
+from tensorweft.engine.interpreter import Tracer
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import LinearForm, Value
+from tensorweft.ops.convert import HostData, Weak, classify, realize
+from tensorweft.transforms.staging.linear import combined
+
+HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
+
+_LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
+_NUMBER = "a number or an array among the arguments"
+
+
+def kind_of(thing: Any) -> Any:
+    """What a trace depends on."""
+    return type(thing) if type(thing) in PYTHON_DEFAULTS else (np.shape(thing), np.asarray(thing).dtype)
+
+
+class Terms:
+    """The arithmetic on the host. Its first values are the arguments, and each step adds one."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Callable[..., Any], list[tuple[bool, Any]], Any, str]] = []
+        self.count = 0
+
+    def evaluate(self, values: list[Any]) -> None:
+        for function, operands, kind, line in self.steps:
+            values.append(function(*[values[each] if is_term else each for is_term, each in operands]))
+            if kind_of(values[-1]) != kind:
+                message = f"{line} gave {values[-1]!r}, but another type or shape when it was traced."
+                raise invalid(TypeError, f"{message} Pass floats, or name the argument in static_argnames.", "jit")
+
+
+class _Awaited(Value):
+    """In a cell that stands for an operand in one dtype."""
+
+    __slots__ = ("form",)
+    form: LinearForm
+
+    def linear_form(self) -> LinearForm:
+        return self.form
+
+
+def _operator(function: Callable[..., Any], name: str, reflected: bool = False) -> Callable[..., Any]:
+    def apply(self: HostOperand, *others: Any) -> Any:
+        operands = [*others, self] if reflected else [self, *others]
+        if all(isinstance(each, (*HOST_TYPES, HostOperand)) for each in others) and not self._trace.ended:
+            return self._derive(function, operands)
+        return getattr(Tensor, name)(self, *others)
+
+    return apply
+
+
+def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    """Plain, reflected and in place. A number is never changed in place."""
+    name = function.__name__.strip("_")
+    plain = _operator(function, f"__{name}__")
+
+    def in_place(self: HostOperand, other: Any) -> Any:
+        return self._put(self._value) if isinstance(self._sample, np.ndarray) else plain(self, other)
+
+    return plain, _operator(function, f"__r{name}__", reflected=True), in_place
+
+
+class HostOperand(Weak):
+    __slots__ = ("_cells", "_form", "_number", "_sample", "_terms", "_trace")
+
+    def __init__(self, trace: Tracer, terms: Terms, sample: Any, backend: Backend, form: Any = None) -> None:
+        """`sample` is its value in the call that is traced, of which only the type and shape count."""
+        source = classify(sample, _NUMBER)
+        assert isinstance(source, HostData)
+        super().__init__(Value(Var(np.shape(sample), source.dtype, backend)))
+        self._like, self._trace, self._terms, self._sample = source, trace, terms, sample
+        self._number, terms.count = terms.count, terms.count + 1
+        self._form: Any = form or ({(terms, self._number): 1}, 0)
+        self._cells: dict[tuple[DType, Backend], Tensor] = {}
+
+    def _realized(self, name: str, dtype: DType, backend: Backend | None) -> Tensor:
+        if self._trace.ended:
+            message = f"{_NUMBER} escaped from a jit call that has ended. Return it from the function."
+            raise invalid(RuntimeError, message)
+        number, place = self._number, backend or self._value.backend
+        if (dtype, place) not in self._cells:
+            awaited = _Awaited(Var(self.shape, dtype, place))
+            awaited.form = self._form
+            self._cells[dtype, place] = cell = Tensor(awaited)
+            self._trace.follow(
+                cell, lambda known: realize(classify(known[number], name), name, dtype, place, operand=True)
+            )
+        return self._cells[dtype, place]._snapshot()
+
+    def _current(self) -> Value:
+        return self._realized(_NUMBER, self.dtype, None)._value
+
+    def _put(self, value: Value) -> NoReturn:
+        message = f"{user_line()} writes to a NumPy array that is an argument of a jitted function. Pass a tensor."
+        raise invalid(TypeError, message)
+
+    def _derive(self, function: Callable[..., Any], operands: list[Any]) -> HostOperand:
+        sample = function(*[x._sample if isinstance(x, HostOperand) else x for x in operands])
+        links = [(True, x._number) if isinstance(x, HostOperand) else (False, _frozen(x)) for x in operands]
+        self._terms.steps.append((function, links, kind_of(sample), user_line()))
+        form = None
+        if np.asarray(sample).dtype.kind in "iu" and not np.shape(sample):
+            forms: list[LinearForm] = [x._form if isinstance(x, HostOperand) else ({}, int(x)) for x in operands]
+            kernel = names.Negative if function is operator.neg else _LINEAR.get(function, "")
+            form = combined(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
+        return HostOperand(self._trace, self._terms, sample, self._value.backend, form)
+
+    __add__, __radd__, __iadd__ = _operators(operator.add)
+    __sub__, __rsub__, __isub__ = _operators(operator.sub)
+    __mul__, __rmul__, __imul__ = _operators(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(operator.floordiv)
+    __mod__, __rmod__, __imod__ = _operators(operator.mod)
+    __pow__, __rpow__, __ipow__ = _operators(operator.pow)
+    __neg__ = _operator(operator.neg, "__neg__")
+    __pos__ = _operator(operator.pos, "__pos__")
+    __abs__ = _operator(operator.abs, "__abs__")
+    __lt__ = _operator(operator.lt, "__lt__")
+    __le__ = _operator(operator.le, "__le__")
+    __gt__ = _operator(operator.gt, "__gt__")
+    __ge__ = _operator(operator.ge, "__ge__")
+    __eq__ = _operator(operator.eq, "__eq__")
+    __ne__ = _operator(operator.ne, "__ne__")
+
+
+def _frozen(thing: Any) -> Any:
+    return thing.copy() if isinstance(thing, np.ndarray) else thing
+
+
+def _hashable(form: LinearForm) -> Any:
+    return frozenset(form[0].items()), form[1]

@@ -1,0 +1,191 @@
+"""One trace of a jitted function, and what ties its graph to the cells and containers of each call."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Concrete
+from tensorweft.ops import views
+from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.transforms.staging.call import Call
+from tensorweft.transforms.staging.operands import HOST_TYPES, HostOperand, Terms
+from tensorweft.transforms.staging.reach import Routes, survey
+from tensorweft.transforms.staging.replay import compiled
+from tensorweft.transforms.staging.signature import Static
+from tensorweft.transforms.staging.tracing import Trace
+from tensorweft.transforms.tree import flatten, unflatten, with_leaves
+
+
+class Program:
+    """The graph's inputs are the tensors among the arguments, then what `_sources` give.
+
+    Its outputs are the tensors among the results, then the new values of the inputs that are written to. The leaves at
+    the positions `shared` overlap with another input, so they are captured instead of passed.
+    """
+
+    def __init__(self, function: Callable[..., Any], tree: Any, leaves: list[Any], shared: frozenset[int]) -> None:
+        self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
+        self._numbers = [i for i, leaf in enumerate(leaves) if isinstance(leaf, HOST_TYPES)]
+        self._statics = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, (Tensor, *HOST_TYPES))]
+        self._terms, tracer = Terms(), Trace("jit")
+        links, reached = survey(root := self._root(function, leaves))
+        with tracer.running():
+            given = self._stand_ins(tracer, leaves, shared)
+            inputs = [tracer.var_of(given[i]) for i in self._arguments]
+            args, kwargs = with_leaves(tree, given)
+            containers = [(each, _contents(each)) for each in _containers((args, kwargs))]
+            result = function(*args, **dict(kwargs))
+
+            used = {
+                id(cell): cell for cell in [*(each.cell for each in tracer.captures.values()), *tracer.views.values()]
+            }
+            ends = [position for position, cell in reached.items() if id(cell) in used]
+            self._routes, self._named = Routes(links, ends), [weakref.ref(reached[position]) for position in ends]
+            self._held = list(map(weakref.ref, tracer.views.values()))
+            # A function that rebinds a captured name cannot be replayed. This once, its new tensors get their values.
+            self._escaped = (
+                [x for x in survey(root)[1].values() if tracer.owns(x._value)] if self._rebound(root) else []
+            )
+
+            self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
+            changed = [containers[i][0] for i in self._changed]
+            results = self._plan_results(result, changed, given) + self._escaped
+            self._written = [i for i, at in enumerate(self._arguments) if tracer.var_of(given[at]) is not inputs[i]]
+            self.graph, captured, written = tracer.close(
+                inputs, results + [given[self._arguments[i]] for i in self._written]
+            )
+            self._written += [len(inputs) + i for i in written]
+            self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
+        self._result_count = len(results)
+        self.kept: list[Tensor] | None = captured
+        """Holds the captured cells for the first call."""
+
+    def _root(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
+        return [function, *(x.value if type(x := leaves[i]) is Static else x for i in self._statics)]
+
+    def _stand_ins(self, tracer: Trace, leaves: list[Any], shared: frozenset[int]) -> list[Any]:
+        given = [leaf.value if type(leaf) is Static else leaf for leaf in leaves]
+        backend = backend_of(leaves) or find_backend(None)
+        for i in self._arguments:
+            given[i] = tracer.stand_in(leaves[i]._value)
+        for i in self._numbers:
+            given[i] = HostOperand(tracer, self._terms, leaves[i], backend)
+        for i in shared:
+            given[i] = views.cut(*leaves[i]._base) if leaves[i]._base else leaves[i]
+        return given
+
+    def _plan_results(self, result: Any, changed: list[Any], given: list[Any]) -> list[Tensor]:
+        """Note where each leaf comes from: from the outputs, from the arguments, or as it is."""
+        returned = len(flatten(result)[0])
+        leaves, self._structure = flatten((result, changed))
+        positions = {id(leaf): i for i, leaf in enumerate(given)}
+        self._leaves: list[Any] = [None] * len(leaves)
+        self._computed: list[int] = []
+        self._passed: list[tuple[int, int]] = []
+        for i, leaf in enumerate(leaves):
+            if i >= returned and id(leaf) in positions:
+                self._passed.append((i, positions[id(leaf)]))
+            elif isinstance(leaf, Tensor) or (i < returned and isinstance(leaf, HOST_TYPES)):
+                self._computed.append(i)
+            else:
+                self._leaves[i] = leaf
+        return [convert_to_tensor(leaves[i], "a result", "jit", backend=backend_of(given)) for i in self._computed]
+
+    def _rebound(self, root: list[Any]) -> str | None:
+        for end, (now, then) in enumerate(zip(self._routes.follow(root), self._named, strict=True)):
+            if now is not then() or now is None:
+                return f"the captured tensor {self._routes.name(end)}"
+        return None
+
+    def bind(self, function: Callable[..., Any], leaves: list[Any]) -> list[Tensor] | str:
+        """The cell for each input of the graph, or else what has been replaced since the trace."""
+        cells: list[Any] = [leaves[i] for i in self._arguments]
+        if self.kept is None:
+            if self._named and (name := self._rebound(self._root(function, leaves))):
+                return name
+            if self._held and any(view() is None for view in self._held):
+                return "a captured tensor"
+        if self._sources:
+            numbers = [leaves[i] for i in self._numbers]
+            self._terms.evaluate(numbers)
+            for source in self._sources:
+                if (cell := source(numbers)) is None:
+                    return "a captured tensor"
+                cells.append(cell)
+        return cells
+
+    def overlaps(self, cells: list[Tensor]) -> frozenset[int]:
+        """The positions of the arguments that share a base with another input, where one of them is written to."""
+        if not self._written:
+            return frozenset()
+        bases = [id(cell._base[0] if cell._base else cell) for cell in cells]
+        if len(set(bases)) == len(bases):
+            return frozenset()
+        contested = {bases[i] for i in self._written if bases.count(bases[i]) > 1}
+        return frozenset(at for at, base in zip(self._arguments, bases, strict=False) if base in contested)
+
+    def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:
+        written = [cells[i] for i in self._written]
+        with views.all_locked(written) if written else _NOTHING:
+            values = [cell._current() for cell in cells]
+            if all(type(value) is Concrete for value in values):
+                outputs = compiled(self.graph)(self._handed_over(cells, values))
+            else:
+                outputs = Call(self.graph)(cells)
+            for cell, output in zip(written, outputs[self._result_count :], strict=True):
+                views.replace(cell, output)
+        for cell, output in zip(self._escaped, outputs[len(self._computed) :], strict=False):
+            cell._value, cell._base = output._value, None
+        self._escaped = []
+        return self._result(outputs, tree, leaves)
+
+    def _handed_over(self, cells: list[Tensor], values: list[Any]) -> list[Tensor]:
+        """The Value itself of each cell that is about to get another, so that it may be overwritten. Else an alias."""
+        for value in values:
+            if value.direct is None and value.dtype in value.backend.dtypes:
+                value.unpark()
+        xs = [Tensor(value.alias()) for value in values]
+        for i in self._written:
+            if cells[i]._base is None:
+                views.release(cells[i])
+                xs[i]._value = values[i]
+        values.clear()
+        return xs
+
+    def _result(self, outputs: list[Tensor], tree: Any, given: list[Any]) -> Any:
+        leaves = self._leaves.copy()
+        for i, output in zip(self._computed, outputs, strict=False):
+            leaves[i] = output
+        for i, position in self._passed:
+            leaves[i] = given[position]
+        result, changed = unflatten(self._structure, leaves)
+        if changed:
+            containers = list(_containers(tree))
+            for i, contents in zip(self._changed, changed, strict=True):
+                containers[i].clear()
+                (containers[i].update if isinstance(contents, dict) else containers[i].extend)(contents)
+        return result
+
+
+_NOTHING = contextlib.nullcontext()
+
+
+def _weakly(cell: Tensor) -> Callable[[list[Any]], Tensor | None]:
+    reference = weakref.ref(cell)
+    return lambda numbers: reference()
+
+
+def _containers(tree: Any) -> Iterator[Any]:
+    """The lists and dicts in a tree, inner ones first."""
+    if isinstance(tree, dict | list | tuple):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from _containers(branch)
+        if not isinstance(tree, tuple):
+            yield tree
+
+
+def _contents(container: Any) -> list[Any]:
+    return [(key, id(x)) for key, x in (container.items() if isinstance(container, dict) else enumerate(container))]

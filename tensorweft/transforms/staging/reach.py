@@ -1,0 +1,111 @@
+"""Finding the tensors that a function can reach by name: through its closure and globals, attributes and containers.
+
+A trace that captured one of them is out of date once the name means another tensor.
+"""
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tensorweft.engine.tensor import Tensor
+
+_MOST_LINKS = 20_000
+_LIBRARIES = ("tensorweft", "numpy", "builtins")
+
+
+class Link(NamedTuple):
+    """One step from the thing at position `parent` among the links. The root is at position 0."""
+
+    parent: int
+    get: Callable[[Any, Any], Any]
+    key: Any
+
+
+def survey(root: Any) -> tuple[list[Link], dict[int, Tensor]]:
+    """Links that lead from `root`, and by their positions the tensors that they reach."""
+    links, things, seen, tensors = [Link(0, getattr, "")], [root], set(), {}
+    for parent, thing in enumerate(things):
+        if isinstance(thing, Tensor):
+            tensors[parent] = thing
+        elif id(thing) not in seen and len(links) < _MOST_LINKS:
+            seen.add(id(thing))
+            for get, key in _ways(thing):
+                if (child := _follow(get, thing, key)) is not None and type(child) not in (int, float, str, bool):
+                    links.append(Link(parent, get, key))
+                    things.append(child)
+    return links, tensors
+
+
+def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
+    if type(thing) is types.FunctionType:
+        yield from ((_enclosed, (i, name)) for i, name in enumerate(thing.__code__.co_freevars))
+        if str(thing.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            yield from ((_global, name) for name in _names(thing.__code__))
+    elif isinstance(thing, dict | list | tuple):
+        if len(thing) < _MOST_LINKS:
+            yield from (
+                (operator.getitem, key) for key in (list(thing) if isinstance(thing, dict) else range(len(thing)))
+            )
+    elif type(thing) is types.MethodType:
+        yield from ((getattr, name) for name in ("__self__", "__func__"))
+    elif isinstance(thing, functools.partial):
+        yield from ((getattr, name) for name in ("func", "args", "keywords"))
+    elif not isinstance(thing, type | types.ModuleType):
+        ours = type(thing).__module__.partition(".")[0] in _LIBRARIES and not isinstance(thing, types.SimpleNamespace)
+        attributes = list(getattr(thing, "__dict__", ()))
+        yield from ((_attribute, name) for name in attributes if not ours or name == "__wrapped__" or name[0] != "_")
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, types.CodeType)))
+
+
+def _enclosed(function: Any, key: tuple[int, str]) -> Any:
+    return function.__closure__[key[0]].cell_contents
+
+
+def _global(function: Any, name: str) -> Any:
+    return function.__globals__[name]
+
+
+def _attribute(thing: Any, name: str) -> Any:
+    return vars(thing)[name]
+
+
+def _follow(get: Callable[[Any, Any], Any], thing: Any, key: Any) -> Any:
+    try:
+        return get(thing, key)
+    except (LookupError, AttributeError, TypeError, ValueError):
+        return None
+
+
+class Routes:
+    """The links that lead to some of the tensors. It holds nothing that they reach."""
+
+    def __init__(self, links: list[Link], ends: list[int]) -> None:
+        needed = {0}
+        for position in ends:
+            while position not in needed:
+                needed.add(position)
+                position = links[position].parent
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        self._links = [links[old]._replace(parent=renumbered[links[old].parent]) for old in sorted(needed)[1:]]
+        self._ends = [renumbered[position] for position in ends]
+
+    def follow(self, root: Any) -> list[Any]:
+        """What lies at each end now."""
+        things = [root]
+        for parent, get, key in self._links:
+            things.append(_follow(get, things[parent], key))
+        return [things[position] for position in self._ends]
+
+    def name(self, end: int) -> str:
+        position, text = self._ends[end], ""
+        while position:
+            position, get, key = self._links[position - 1]
+            if get in (_enclosed, _global):
+                return f"{key if get is _global else key[1]}{text}"
+            text = f"[{key!r}]{text}" if get is operator.getitem else f".{key}{text}"
+        return text.rpartition("__self__")[2]

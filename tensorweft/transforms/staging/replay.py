@@ -1,0 +1,165 @@
+"""Running a graph on plain tensors: in segments that their backend has compiled, and else kernel by kernel."""
+
+import contextvars
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tensorweft.engine.backend import Backend, StrayResultError
+from tensorweft.engine.errors import SCOPE, brief, invalid
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.registry import Table
+from tensorweft.engine.serving import dtypes_of
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import MOVES, SIGNATURES
+from tensorweft.ops.convert import placed
+from tensorweft.transforms.staging.graphs import evaluate, last_uses, run_node
+from tensorweft.transforms.staging.lowering import folded, lowered
+
+
+def execute(graph: Graph, xs: list[Tensor], donate: bool = False) -> list[Tensor]:
+    """The outputs for plain tensors. With `donate` the caller gives up the list and its cells, each of which has a
+    Value of its own; the graph's writes to them then run in place."""
+    return compiled(graph)(xs if donate else [x._snapshot() for x in xs])
+
+
+def compiled(graph: Graph) -> "Executable":
+    changes, executable = graph._derived.get(Executable, (None, None))
+    if changes != Table.changes or executable.is_spoiled():
+        executable = contextvars.Context().run(Executable, graph)  # compiling is in no profile and no name scope
+        graph._derived[Executable] = Table.changes, executable
+    made: Executable = executable
+    return made
+
+
+class Executable:
+    """Call it with a list of cells, which it empties. It may overwrite a Value that nobody else has an alias of."""
+
+    def __init__(self, source: Graph) -> None:
+        prelude, self.graph = folded(lowered(source))
+        self._folded = evaluate(prelude, [])
+        self.steps = list(_steps(self.graph))
+        self._run = _Sequence(self.graph, self.steps)
+
+    def is_spoiled(self) -> bool:
+        values: list[Any] = [x._value for x in self._folded]
+        return any(value.direct and value.backend.has_lost(value.data) for value in values) if values else False
+
+    def __call__(self, xs: list[Tensor]) -> list[Tensor]:
+        xs += [x._snapshot() for x in self._folded]
+        return self._run(xs)
+
+
+class _Sequence:
+    """Steps over numbered slots. A slot is emptied after its last use."""
+
+    def __init__(self, graph: Graph, steps: Sequence["Node | Segment"]) -> None:
+        slots = {var: i for i, var in enumerate([*graph.inputs, *(var for step in steps for var in step.results)])}
+        self._blank: list[Any] = [None] * (len(slots) - len(graph.inputs))
+        for var in [*(var for step in steps for var in step.operands), *graph.outputs]:
+            if var not in slots:
+                slots[var] = len(slots)
+                self._blank.append(placed(graph.constants[var], var.backend, operand=True))
+        self._steps: list[Any] = []
+        outside = set(graph.inputs)  # what may lie in the caller's memory, and changes only as eager code would
+        for step, ends in zip(steps, last_uses(steps, [*graph.outputs, *graph.constants]), strict=True):
+            if isinstance(step, Segment):
+                run = step.runner([var not in ends for var in step.operands])
+            else:
+                run = _node_runner(step, ends, outside)
+            self._steps.append((run, *([slots[var] for var in each] for each in (step.operands, step.results, ends))))
+        self._outputs = [slots[var] for var in graph.outputs]
+        last = {var: i for i, var in enumerate(graph.outputs) if var not in graph.constants}
+        self._shared = [i for i, var in enumerate(graph.outputs) if last.get(var) != i]
+
+    def __call__(self, xs: list[Tensor]) -> list[Tensor]:
+        slots = xs + self._blank
+        xs.clear()
+        for run, operands, results, ends in self._steps:
+            for i, result in zip(results, run([slots[i] for i in operands]), strict=True):
+                slots[i] = result
+            result = None
+            for i in ends:
+                slots[i] = None
+        outputs = [slots[i] for i in self._outputs]
+        for i in self._shared:
+            outputs[i] = outputs[i]._snapshot()
+        return outputs
+
+
+def _node_runner(node: Node, ends: list[Var], outside: set[Var]) -> Callable[[list[Tensor]], Sequence[Any]]:
+    donate = False
+    if node.operands and not node.several:
+        first, (result,) = node.operands[0], node.results
+        fits = node.kernel in SIGNATURES and (first.shape, first.dtype) == (result.shape, result.dtype)
+        donate = first in ends and (node.donates or (fits and first not in outside))
+    if not outside.isdisjoint(node.operands) and (node.donates or node.kernel in MOVES or node.routine):
+        outside.update(node.results)
+    return lambda xs: run_node(node, xs, donate)
+
+
+def _steps(graph: Graph) -> Iterator["Node | Segment"]:
+    """Each run of nodes that one backend can compile is a segment."""
+    runs = [(backend, list(nodes)) for backend, nodes in itertools.groupby(graph.nodes, _compiler)]
+    last_run = {var: i for i, (_, nodes) in enumerate(runs) for node in nodes for var in node.operands}
+    last_run |= dict.fromkeys(graph.outputs, len(runs))
+    for i, (backend, nodes) in enumerate(runs):
+        if backend is None:
+            yield from nodes
+            continue
+        made = dict.fromkeys(var for node in nodes for var in node.results)
+        given = dict.fromkeys(var for node in nodes for var in node.operands if var not in made)
+        constants = {var: graph.constants[var] for var in given if var in graph.constants}
+        inputs = [var for var in given if var not in constants]
+        yield Segment(backend, Graph(inputs, nodes, [var for var in made if last_run.get(var, i) > i], constants))
+
+
+def _compiler(node: Node) -> Backend | None:
+    if node.routine:
+        return None
+    backend = node.results[0].backend
+    has_kernel = node.kernel in backend._kernels and type(backend).compile is not Backend.compile
+    types = dtypes_of([*node.operands, *node.results], node.attrs)
+    return backend if has_kernel and backend.dtypes.issuperset(types) else None
+
+
+class Segment:
+    def __init__(self, backend: Backend, graph: Graph) -> None:
+        self.backend, self.graph = backend, graph
+        self.operands, self.results = graph.inputs, graph.outputs
+        self.function = backend.compile(graph)
+        self._kernels = [node.scope + node.kernel for node in graph.nodes]
+        self._specs = [(var.shape, var.dtype) for var in graph.outputs]
+        self._one_by_one: _Sequence | None = None
+
+    def runner(self, needed_later: list[bool]) -> Callable[[list[Tensor]], Sequence[Any]]:
+        kept = [i for i, needed in enumerate(needed_later) if needed]
+
+        def run(xs: list[Tensor]) -> list[Tensor]:
+            values: list[Any] = [x._value for x in xs]
+            for value in values:
+                if value.direct is None:
+                    value.unpark()
+            for i in kept:
+                values[i] = values[i].alias()
+            arrays = NotImplemented if self.function is NotImplemented else self.function(*[v.data for v in values])
+            if arrays is NotImplemented:
+                self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
+                return self._one_by_one(list(map(Tensor, values)))
+            for profile in PROFILES.get():
+                profile.kernels += [scope + name for name in self._kernels] if (scope := SCOPE.get()) else self._kernels
+            return self._held(arrays, values)
+
+        return run
+
+    def _held(self, arrays: Any, sources: list[Any]) -> list[Tensor]:
+        try:
+            made = self.backend._hold_all(tuple(arrays), sources)
+            if [(value.shape, value.dtype) for value in made] == self._specs:
+                return list(map(Tensor, made))
+            got = str([Var(value.shape, value.dtype, value.backend) for value in made])
+        except (StrayResultError, TypeError):
+            got = brief(arrays)
+        message = f"what {type(self.backend).__name__}.compile made returned {got}, where {list(self.results)} are due."
+        raise invalid(RuntimeError, f"{message} Correct it, or report this to its authors.", "jit")

@@ -1,0 +1,115 @@
+"""What a trace depends on: the structure of the arguments, their shapes, dtypes and devices, and the static values."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.attrs import fingerprint
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import check
+from tensorweft.transforms.staging.operands import HOST_TYPES, kind_of
+from tensorweft.transforms.tree import flatten, unflatten
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Static:
+    """An argument that is one leaf, whatever it holds, and counts by its value."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Key(NamedTuple):
+    structure: Hashable
+    kinds: tuple[Hashable, ...]
+    settings: Hashable
+
+
+class Parameters:
+    """The names of a function's arguments, and which of them are static."""
+
+    def __init__(self, function: Callable[..., Any], numbers: Any, names: Any) -> None:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            parameters = list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
+        kinds = {each.kind for each in parameters}
+        self._positional = positional = [each.name for each in parameters if each.kind in _POSITIONAL]
+        self.numbers = set() if numbers is None else set(check.whole_numbers(numbers, "static_argnums"))
+        self.names = {names} if isinstance(names, str) else set(names or ())
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            if not all(-len(positional) <= number < len(positional) for number in self.numbers):
+                message = f"static_argnums ({numbers}) must count among the function's arguments {positional}."
+                raise invalid(ValueError, f"{message} Count from 0.")
+            self.numbers = {number % len(positional) for number in self.numbers}
+        if inspect.Parameter.VAR_KEYWORD not in kinds and self.names - {each.name for each in parameters}:
+            message = (
+                f"static_argnames ({names}) must be among the function's arguments {[p.name for p in parameters]}."
+            )
+            raise invalid(ValueError, f"{message} Check the spelling.")
+        self.names |= {name for i, name in enumerate(positional) if i in self.numbers}
+        self.numbers |= {i for i, name in enumerate(positional) if name in self.names}
+
+    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any], Key]:
+        """The arguments as one tree, its leaves, and the key of their trace."""
+        if self.numbers or self.names:
+            static = self.numbers
+            args = tuple(Static(x) if i in static or i - len(args) in static else x for i, x in enumerate(args))
+            kwargs = {name: Static(x) if name in self.names else x for name, x in kwargs.items()}
+        leaves, structure = flatten(tree := (args, kwargs))
+        kinds: list[Hashable] = []
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                value = leaf._value
+                kinds.append((value.shape, value.dtype.name, value.backend))
+            elif isinstance(leaf, HOST_TYPES):
+                kinds.append(kind_of(leaf))
+            else:
+                kinds.append(
+                    self._by_value(leaf.value if type(leaf) is Static else leaf, len(kinds), structure, leaves)
+                )
+        settings = find_backend(None), dtypes.PYTHON_DEFAULTS[float].name, dtypes.imported(dtypes.int64).name
+        return tree, leaves, Key(structure, tuple(kinds), settings)
+
+    def _by_value(self, thing: Any, position: int, structure: Hashable, leaves: list[Any]) -> Hashable:
+        try:
+            hash(thing)
+        except TypeError:
+            name = self._name_of(position, structure, len(leaves))
+            message = (
+                f"{name} must be a tensor, a number, a tree of them or else hashable, and hashable if it is static"
+            )
+            remedy = "Use a tuple or a frozen dataclass, and keep tensors out of the static arguments."
+            raise invalid(TypeError, f"{message}, but got {brief(thing)}. {remedy}", "jit") from None
+        return Static, _typed(thing)
+
+    def _arguments(self, structure: Hashable, leaves: Iterable[Any]) -> dict[str, Any]:
+        args, kwargs = unflatten(structure, leaves)
+        names = [*self._positional, *map(str, range(len(self._positional), len(args)))]
+        return {f"argument {name}": x for name, x in [*zip(names, args, strict=False), *kwargs.items()]}
+
+    def _name_of(self, position: int, structure: Hashable, count: int) -> str:
+        return next(name for name, x in self._arguments(structure, range(count)).items() if position in flatten(x)[0])
+
+    def changes(self, before: Key, now: Key) -> list[str]:
+        """The names of the arguments that differ."""
+        old, new = (self._arguments(key.structure, map(Static, key.kinds)) for key in (before, now))
+
+        def facts(argument: Any) -> Any:
+            leaves, structure = flatten(argument)
+            return structure, [leaf.value for leaf in leaves]
+
+        return [name for name in {**old, **new} if facts(old.get(name)) != facts(new.get(name))]
+
+
+def _typed(thing: Any) -> Any:
+    """Tells 1 from 1.0 and from True."""
+    if isinstance(thing, tuple):
+        return type(thing), *map(_typed, thing)
+    return fingerprint(thing) if type(thing) is float else (type(thing), thing)

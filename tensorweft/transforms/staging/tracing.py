@@ -1,0 +1,266 @@
+"""Recording the kernel calls of a function, with no data.
+
+While a trace runs it takes every call, also those on tensors from outside. Such a cell is *captured*: reading it adds
+an input to the graph, and what is written to it is kept aside and becomes an output. The cell itself never changes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from numpy.typing import NDArray
+
+from tensorweft import kernel_names as names
+from tensorweft.engine import discovery
+from tensorweft.engine.attrs import fingerprint
+from tensorweft.engine.backend import Backend, Spec
+from tensorweft.engine.core import ENGINE, escaped, latest_interpreter
+from tensorweft.engine.dtypes import BY_STORED
+from tensorweft.engine.errors import SCOPE, UnknownValueError, invalid, user_line
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.interpreter import Attrs, Inputs, Traced, Tracer, each_tensor, in_place_of, tracing
+from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
+from tensorweft.engine.routine import Routine
+from tensorweft.engine.tensor import Outdated, Tensor
+from tensorweft.engine.value import Concrete, LinearForm, Value
+from tensorweft.engine.verifying import result_specs
+from tensorweft.transforms.staging.graphs import evaluate, pruned
+from tensorweft.transforms.staging.linear import combined
+
+_DEEPEST_FORM = 12
+_RELABELLING = {names.BroadcastTo, names.Cast, names.Fill, names.Reshape}
+
+
+class Staged(Traced):
+    """A Value that will exist when the graph runs."""
+
+    __slots__ = ("var",)
+    interpreter: Trace
+
+    def __init__(self, owner: Trace, var: Var) -> None:
+        self.shape, self.dtype, self.backend = var.shape, var.dtype, var.backend
+        self.data = self.direct = None
+        self.interpreter, self.var = owner, var
+
+    @property
+    def readable(self) -> bool:
+        return self.var in self.interpreter.known
+
+    def concrete(self) -> Concrete:
+        if self.interpreter.ended:
+            raise escaped(self)
+        if not self.readable:
+            self._refuse()
+        graph = self.interpreter.graph_of([], [self.var], effects=False)
+        with tracing(None):
+            return evaluate(graph, [])[0]._value.concrete()
+
+    def _refuse(self) -> NoReturn:
+        raise invalid(
+            UnknownValueError,
+            f"{user_line()} needs the elements of a tensor (shape {self.shape}, {self.dtype}), to branch in Python, to "
+            f"make a number or to find a shape, but {self.interpreter.name} traces without them. Use tw.where, tw.cond "
+            "or tw.while_loop, keep shapes fixed, name the argument in static_argnums or static_argnames, or move this "
+            "step out of the function.",
+        )
+
+    def linear_form(self) -> LinearForm:
+        return self.interpreter.linear_form(self.var, _DEEPEST_FORM)
+
+
+class Capture:
+    __slots__ = ("cell", "var", "written")
+
+    def __init__(self, cell: Tensor, var: Var) -> None:
+        self.cell, self.var = cell, var
+        self.written: Value | None = None
+
+
+class Closure(NamedTuple):
+    """A traced function. Its graph takes the arguments and then `captured`, and gives the results and then the new
+    values of the captured cells at the positions `written`."""
+
+    graph: Graph
+    captured: list[Tensor]
+    written: list[int]
+
+
+class Trace(Tracer):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.scope = SCOPE.get()
+        self.nodes: list[Node] = []
+        self.constants: dict[Var, NDArray[Any]] = {}
+        self.known: set[Var] = set()
+        """What follows from constants alone."""
+        self.makers: dict[Var, Node] = {}
+        self.captures: dict[int, Capture] = {}
+        self.views: dict[int, Tensor] = {}
+        """Those from outside, which are read through their captured bases."""
+        self._seen: dict[Hashable, Any] = {}
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with tracing(self):
+                yield
+        finally:
+            self.ended = True
+            for held in (self.nodes, self.known, self.makers, self.captures, self.views, self.sources, self._seen):
+                held.clear()  # a tensor that escapes must not keep the rest alive
+
+    # Cells
+
+    def stand_in(self, like: Var | Value) -> Tensor:
+        return Tensor(Staged(self, Var(like.shape, like.dtype, like.backend)))
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Traced) and value.interpreter.level >= self.level
+
+    def has_captured(self, cell: Tensor) -> bool:
+        return id(cell) in self.captures or (self.parent is not None and self.parent.has_captured(cell))
+
+    def read(self, cell: Tensor) -> Value:
+        if self.owns(cell._value):
+            return cell._value
+        if cell._base:
+            if type(cell._value) is not Outdated or cell._value.level < self.level:
+                self.views[id(cell)] = cell
+            return ENGINE.run_kernel(names.Slice, {"x": cell._base[0]}, {"index": cell._base[1]})._value
+        capture = self._capture(cell)
+        return capture.written or Staged(self, capture.var)
+
+    def write(self, cell: Tensor, value: Value) -> None:
+        if self.owns(cell._value):
+            cell._value = value
+        else:
+            self._capture(cell).written = value
+
+    def _capture(self, cell: Tensor) -> Capture:
+        if id(cell) not in self.captures:
+            like = cell._value
+            self.captures[id(cell)] = Capture(cell, Var(like.shape, like.dtype, like.backend))
+        return self.captures[id(cell)]
+
+    def var_of(self, x: Tensor) -> Var:
+        value = x._current()
+        if type(value) is Staged and value.interpreter is self:
+            return value.var
+        latest_interpreter([value])  # which raises for one that has ended
+        raise invalid(RuntimeError, f"a tensor that {self.name} traces was used in another thread. Keep to one.")
+
+    def close(self, arguments: Sequence[Var], results: Sequence[Tensor]) -> Closure:
+        outputs = [self.var_of(result) for result in results]
+        captures = list(self.captures.values())
+        written = [i for i, capture in enumerate(captures) if capture.written]
+        outputs += [self.var_of(Tensor(capture.written)) for capture in captures if capture.written]
+        graph = self.graph_of([*arguments, *(capture.var for capture in captures)], outputs)
+        return Closure(graph, [capture.cell for capture in captures], written)
+
+    def graph_of(self, inputs: Sequence[Var], outputs: Sequence[Var], effects: bool = True) -> Graph:
+        return pruned(Graph(inputs, self.nodes, outputs, self.constants), effects)
+
+    # Calls
+
+    def constant(self, array: NDArray[Any], backend: Backend) -> Tensor:
+        key = id(array) if array.size > 64 else array.tobytes(), array.shape, array.dtype, backend
+        if key not in self._seen:
+            self._seen[key] = var = Var(array.shape, BY_STORED[array.dtype], backend)
+            self.constants[var] = array
+            self.known.add(var)
+        return Tensor(Staged(self, self._seen[key]))
+
+    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        return self.stage(name, inputs, attrs, False, next(each_tensor(inputs))._value.backend)
+
+    def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
+        """Add a node, unless there is one for the same call."""
+        operands = tuple(map(self.var_of, each_tensor(inputs)))
+        given = in_place_of(inputs, list(operands))
+        try:
+            form = [(key, len(each) if type(each) is list else each is None) for key, each in given.items()]
+            key: Hashable = (name, backend, operands, *form, *attrs, *map(fingerprint, attrs.values()))
+        except TypeError:
+            key = object()
+        node = self._seen.get(key)
+        if node is None:
+            specs = self._specs(name, inputs, operands, attrs)
+            several, place = type(specs) is tuple, attrs["target"] if name == names.Transfer else backend
+            results = tuple(Var(spec.shape, spec.dtype, place) for spec in (specs if several else [specs]))
+            node = self._seen[key] = self.add(Node(name, given, dict(attrs), operands, results, several, "", donate))
+        made = tuple(Tensor(Staged(self, var)) for var in node.results)
+        return made if node.several else made[0]
+
+    def _specs(self, name: str, inputs: Inputs, operands: Sequence[Var], attrs: Attrs) -> Any:
+        if name in (names.StopGradient, names.Transfer):
+            return Spec(operands[0].shape, operands[0].dtype)
+
+        def found() -> bool:
+            return name in KERNELS["meta"] or name in DECOMPOSITIONS
+
+        if not found():
+            KERNELS["meta"].load_built_ins()
+        if not found():
+            DECOMPOSITIONS.load_built_ins() if name in names.SIGNATURES else discovery.find(name, found)
+        if (specs := result_specs(name, inputs, operands, attrs)) is None:
+            message = f"{self.name} needs the shape of the result of kernel {name!r}, and no rule gives it."
+            raise invalid(NotImplementedError, f"{message}{discovery.explain_absence()} Add one with register_shape.")
+        return specs
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        operands = tuple(map(self.var_of, xs))
+        results = tuple(Var(like.shape, like.dtype, like.backend) for like in routine.results(xs))
+        self.add(Node(routine.name, {"xs": list(operands)}, {}, operands, results, True, routine=routine))
+        return [Tensor(Staged(self, var)) for var in results]
+
+    def add(self, node: Node) -> Node:
+        if scope := SCOPE.get().removeprefix(self.scope):
+            node = node._replace(scope=scope)
+        self.nodes.append(node)
+        self.makers.update(dict.fromkeys(node.results, node))
+        if not node.routine and self.known.issuperset(node.operands):
+            self.known.update(node.results)
+        return node
+
+    # Windows
+
+    def linear_form(self, var: Var, depth: int) -> LinearForm:
+        """An integer as a sum of multiples of what cannot be taken apart."""
+        form: LinearForm | None = None
+        node = self.makers.get(var)
+        if var in self.constants:
+            form = None if var.shape else ({}, int(self.constants[var]))
+        elif node is None:
+            form = next((self._outside(each.cell) for each in self.captures.values() if each.var is var), None)
+        elif depth and all(x.dtype.kind in "iu" and x.dtype.itemsize <= var.dtype.itemsize for x in node.operands):
+            if node.kernel in _RELABELLING:
+                form = self.linear_form(node.operands[0], depth - 1)
+            else:
+                form = combined(node.kernel, lambda: [self.linear_form(x, depth - 1) for x in node.operands])
+        return form or ({var: 1}, 0)
+
+    def _outside(self, cell: Tensor) -> LinearForm | None:
+        outer = self.parent
+        while isinstance(outer, Trace):
+            if (capture := outer.captures.get(id(cell))) and capture.written:
+                return capture.written.linear_form()
+            outer = outer.parent
+        return cell._value.linear_form()
+
+
+def trace(
+    function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value], name: str
+) -> Closure:
+    """Record `function`, given stand-ins with the shapes, dtypes and backends of `likes`. `name` is for errors."""
+    return record(Trace(name), function, likes)
+
+
+def record(
+    tracer: Trace, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value]
+) -> Closure:
+    with tracer.running():
+        xs = [tracer.stand_in(like._value if isinstance(like, Tensor) else like) for like in likes]
+        arguments = [tracer.var_of(x) for x in xs]
+        return tracer.close(arguments, function(xs))

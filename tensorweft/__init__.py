@@ -87,12 +87,14 @@ if _typing.TYPE_CHECKING:
     )
     from tensorweft.ops.specialized import *
     from tensorweft.transforms.jit import jit as jit
+    from tensorweft.transforms.vmap import vmap as vmap
 else:
     _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
     _LAZY = {
         "jit": "transforms.jit",
+        "vmap": "transforms.vmap",
     }
-    _LAYERS = {"decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
+    _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:

@@ -132,7 +132,7 @@ KERNELS = _KernelTables()
 """By backend."""
 DECOMPOSITIONS = Table("decomposition", "ops.specialized", "decompositions")
 GRADIENTS = Table("gradient rule", "gradients")
-BATCHING = Table("batching rule")
+BATCHING = Table("batching rule", "batching")
 
 
 def is_foreign(module: str) -> bool:

@@ -95,7 +95,7 @@ class _Check:
         compared = [name in kernel_names.SIGNATURES or any(backend is not cpu for backend in backends)]
         compared.append(name in KERNELS["meta"] and self.check_shape_rule(expected))
         compared.append(name in DECOMPOSITIONS and name in KERNELS["cpu"] and self.check_decomposition(expected))
-        compared.append(name in BATCHING and self.check_batching(backends))
+        compared.append(name in BATCHING and BATCHING[name].foreign and self.check_batching(backends))
         if not any(compared):
             message = f"check_kernel: there is nothing to compare {name!r} on cpu ({provider(name, 'cpu')}) with."
             raise AssertionError(f"{message} Name another backend, or register a shape rule or a decomposition.")

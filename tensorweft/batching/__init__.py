@@ -1,0 +1,29 @@
+"""A batching rule for each kernel. The batch is the first axis, and no rule's count of kernels depends on its length.
+
+A rule that declines, and a kernel that has none, go through the decomposition. That may lose gradients, so it is left
+to kernels whose results are integers.
+"""
+
+from tensorweft.batching import (
+    counting,
+    elementwise,
+    factorization,
+    indexing,
+    linalg,
+    manipulation,
+    reduction,
+    signal,
+    sorting,
+)
+
+__all__ = [
+    "counting",
+    "elementwise",
+    "factorization",
+    "indexing",
+    "linalg",
+    "manipulation",
+    "reduction",
+    "signal",
+    "sorting",
+]

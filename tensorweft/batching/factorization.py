@@ -1,0 +1,23 @@
+"""The flag of failure stays one for the whole batch. So an op can read it, and raises if a loop would."""
+
+from tensorweft import kernel_names as names
+from tensorweft.batching.axes import Names, one_axis_later, with_rank
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.registry import register_batching
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.factorization import solved
+
+for name in (names.Adjugate, names.Cholesky, names.Det, names.Eig, names.Eigh, names.QR, names.SlogDet, names.SVD):
+    register_batching(name)(one_axis_later(name))
+
+register_batching(names.Solve)(lambda batched, /, a, b: solved(a, b))
+
+
+@register_batching(names.PseudoInverse)
+def pseudo_inverse(batched: Names, /, x: Tensor, tolerance: Tensor, hermitian: bool) -> Tensor:
+    rank = max(x.ndim - 2 - ("x" in batched), tolerance.ndim - ("tolerance" in batched))
+    inputs = {
+        "x": with_rank(x, rank + 2) if "x" in batched else x,
+        "tolerance": with_rank(tolerance, rank) if "tolerance" in batched else tolerance,
+    }
+    return ENGINE.run_kernel(names.PseudoInverse, inputs, {"hermitian": hermitian})

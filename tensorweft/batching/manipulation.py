@@ -1,0 +1,34 @@
+from tensorweft import kernel_names as names
+from tensorweft.batching.axes import Names, one_axis_later, with_rank
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.registry import Kernel, register_batching
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+
+
+def _stretching(name: str) -> Kernel:
+    def rule(batched: Names, /, x: Tensor, shape: Shape) -> Tensor:
+        return ENGINE.run_kernel(name, {"x": with_rank(x, len(shape))}, {"shape": (len(x), *shape)})
+
+    return rule
+
+
+for name in (names.Bitcast, names.StopGradient, names.Transfer):
+    register_batching(name)(one_axis_later(name))
+for name in (names.BroadcastTo, names.Fill):
+    register_batching(name)(_stretching(name))
+
+
+@register_batching(names.Reshape)
+def reshape(batched: Names, /, x: Tensor, shape: Shape) -> Tensor:
+    return ENGINE.run_kernel(names.Reshape, {"x": x}, {"shape": (len(x), *shape)})
+
+
+@register_batching(names.Transpose)
+def transpose(batched: Names, /, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return ENGINE.run_kernel(names.Transpose, {"x": x}, {"axes": (0, *(axis + 1 for axis in axes))})
+
+
+@register_batching(names.Concatenate)
+def concatenate(batched: Names, /, xs: list[Tensor], axis: int) -> Tensor:
+    return ENGINE.run_kernel(names.Concatenate, {"xs": xs}, {"axis": axis + 1})

@@ -1,0 +1,35 @@
+from tensorweft.batching.axes import Names
+from tensorweft.engine.registry import register_batching
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Correlate
+from tensorweft.ops.creation import arange
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import flip, ravel
+from tensorweft.ops.signal import correlated
+
+_PRODUCTS_PER_ELEMENT = 16  # at one time, which bounds the memory
+
+
+@register_batching(Correlate)
+def correlate(batched: Names, /, a: Tensor, b: Tensor, start: int, size: int) -> Tensor:
+    """Signals that share their taps are laid end to end. That gives the whole overlaps; the rest is summed directly."""
+    taps, signal = sorted((a, flip(b, -1)), key=lambda x: (x.shape[-1], x.ndim))
+    if taps.ndim == 2 or not signal.size:
+        return concatenate(_sums(signal, taps, start, start + size), -1)
+    first, stop = taps.size - 1, signal.shape[1]
+    whole = correlated(ravel(signal), flip(taps), first, signal.size).reshape(signal.shape)[:, : stop - first]
+    return concatenate([*_sums(signal, taps, start, first), whole, *_sums(signal, taps, stop, start + size)], -1)
+
+
+def _sums(signal: Tensor, taps: Tensor, start: int, stop: int) -> list[Tensor]:
+    """A run of the convolution, in blocks. Padding with zeros would spread an infinity or a NaN too far."""
+    length, count = signal.shape[-1], taps.shape[-1]
+    delays, block = arange(count, device=taps.device), _PRODUCTS_PER_ELEMENT * length // count
+    sums = []
+    for first in range(start, stop, block):
+        positions = arange(first, min(first + block, stop), device=taps.device)[:, None] - delays
+        overlaps = (positions >= 0) & (positions < length)
+        windows = signal.take(where(overlaps, positions, length), -1)
+        sums.append((windows * where(overlaps, taps[..., None, :], 0)).sum(-1))
+    return sums

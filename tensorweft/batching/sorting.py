@@ -1,0 +1,17 @@
+from typing import Any
+
+from tensorweft.batching.axes import Names, one_axis_later
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.registry import register_batching
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import ArgSort, Partition, SearchSorted, Sort
+
+for name in (ArgSort, Partition, Sort):
+    register_batching(name)(one_axis_later(name))
+
+
+@register_batching(SearchSorted)
+def searchsorted(batched: Names, /, table: Tensor, values: Tensor, side: str) -> Any:
+    if "table" in batched:
+        return NotImplemented  # the decomposition bisects all the tables at once
+    return ENGINE.run_kernel(SearchSorted, {"table": table, "values": values}, {"side": side})

@@ -1,0 +1,125 @@
+"""The interpreter behind `vmap`: a function sees one example, and each kernel runs on all of them."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from typing import Any, NoReturn
+
+from tensorweft.batching.axes import Names, repeated
+from tensorweft.engine import discovery
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, map_tensors
+from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, Registration
+from tensorweft.engine.routine import Routine
+from tensorweft.engine.serving import decompose
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.engine.verifying import blame, verify
+from tensorweft.kernel_names import SIGNATURES
+from tensorweft.ops.creation import zeros
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import sliced
+
+_WARNED: set[str] = set()
+
+
+class Batched(Traced):
+    """One example of the Value inside, which has the batch as its first axis."""
+
+    __slots__ = ()
+
+    def __init__(self, batch: Batch, inner: Value) -> None:
+        super().__init__(batch, inner)
+        self.shape = inner.shape[1:]
+
+    @property
+    def readable(self) -> bool:
+        return False
+
+    def concrete(self) -> NoReturn:
+        raise invalid(
+            UnknownValueError,
+            f"{user_line()} needs the elements of a tensor (shape {self.shape}) that differs from one example of vmap "
+            "to the next, so it can decide no Python branch, number or shape. Choose with tw.where or tw.cond, and "
+            "keep shapes fixed; or pass the argument with in_axes=None.",
+        )
+
+
+class Batch(Interpreter):
+    def __init__(self, size: int) -> None:
+        BATCHING.load_built_ins()
+        super().__init__("vmap")
+        self.size = size
+
+    def wrap(self, stacked: Tensor) -> Tensor:
+        return Tensor(Batched(self, stacked._current().alias()))
+
+    def holds(self, x: Tensor) -> bool:
+        value = x._current()
+        return type(value) is Batched and value.interpreter is self
+
+    def unwrap(self, x: Tensor) -> Tensor:
+        """`x` as the next interpreter sees it, in a cell of its own."""
+        value = x._current()
+        return Tensor((value.inner if type(value) is Batched and value.interpreter is self else value).alias())
+
+    def stacked(self, x: Tensor) -> Tensor:
+        """All the examples of `x`, even if they are the same."""
+        return self.unwrap(x) if self.holds(x) else repeated(x, self.size)
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        results, batched = routine.batch(list(map(self.unwrap, xs)), list(map(self.holds, xs)), self.size)
+        return [self.wrap(y) if flag else y for y, flag in zip(results, batched, strict=True)]
+
+    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        if name not in SIGNATURES and name not in BATCHING:
+            discovery.find_once(name, "batching", lambda: name in BATCHING)
+        batched = frozenset(key for key in inputs if any(map(self.holds, each_tensor({key: inputs[key]}))))
+        inner = {**inputs, **map_tensors(self.stacked, {key: inputs[key] for key in batched})}
+        for rule in BATCHING.stack(name):
+            if (result := rule(batched, **inner, **attrs)) is not NotImplemented:
+                return self._checked(rule, result, inputs, attrs) if rule.foreign else self._wrap_all(result)
+        if name in SIGNATURES:
+            DECOMPOSITIONS.load_built_ins()
+        with contextlib.suppress(UnknownValueError):  # a plugin's decomposition may read its inputs
+            if (result := decompose(name, inputs, attrs)) is not NotImplemented:
+                return result
+        return self._wrap_all(self._loop(name, batched, inner, attrs))
+
+    def _wrap_all(self, result: Any) -> Any:
+        """A result with no axis, which is a flag of failure, stands for the whole batch."""
+        if isinstance(result, tuple):
+            return tuple(self.wrap(each) if each.ndim else each for each in result)
+        return self.wrap(result)
+
+    def _checked(self, rule: Registration, result: Any, inputs: Inputs, attrs: Attrs) -> Any:
+        values = [x._current() for x in each_tensor(inputs)]
+        device = values[0].backend.device
+        for each in result if isinstance(result, tuple) else (result,):
+            if not isinstance(each, Tensor) or each.shape[:1] != (self.size,) or each.device != device:
+                got = f"shape {each.shape} on {each.device}" if isinstance(each, Tensor) else brief(each)
+                raise blame(rule, f"{got}, where a tensor on {device} with a first axis of {self.size} is due")
+        result = self._wrap_all(result)
+        made = tuple(each._value for each in result) if type(result) is tuple else result._value
+        verify(rule, made, inputs, values, attrs)
+        return result
+
+    def _loop(self, name: str, batched: Names, inner: Inputs, attrs: Attrs) -> Any:
+        def run(i: int) -> Any:
+            def example(x: Tensor) -> Tensor:
+                shape = x.shape[1:]
+                return sliced(x, (i, *map(range, shape))) if self.size else zeros(shape, x.dtype, device=x.device)
+
+            examples = map_tensors(example, {key: inner[key] for key in batched})
+            return ENGINE.run_kernel(name, {**inner, **examples}, attrs)
+
+        results = list(map(run, range(self.size or 1)))  # an empty batch needs one call too, for its shapes
+        if name not in _WARNED:
+            _WARNED.add(name)
+            message = f"vmap: kernel {name} has no batching rule, so it runs once for each example, in a loop."
+            warnings.warn(f"{message} Add a rule with register_batching.", stacklevel=user_stacklevel())
+        if type(results[0]) is tuple:
+            return tuple(stack(column)[: self.size] for column in zip(*results, strict=True))
+        return stack(results)[: self.size]

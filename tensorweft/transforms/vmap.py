@@ -1,0 +1,170 @@
+"""`vmap`: from a function of one example to a function of a batch."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.manipulation import moveaxis
+from tensorweft.ops.random import split_stream
+from tensorweft.ops.views import deliver
+from tensorweft.transforms.batch import Batch
+from tensorweft.transforms.reverse import _check_callable, _signed
+from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+
+MAPPING = ContextVar("tensorweft_mapping", default=False)
+"""Whether a function runs under `vmap`, and so may close over a batch."""
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """Map `fun` over an axis of its arguments. It is called once, and each of its kernels runs on the whole batch.
+
+    `in_axes` is an axis, or None for an argument that all examples share, or a tuple with one of those for each
+    positional argument; the entry for a tree may be a tree too. Keyword arguments are mapped over axis 0.
+    `out_axes` tells in the same way where the results get the axis. `axis_size` is needed if nothing is mapped.
+
+    >>> tw.vmap(tw.dot, in_axes=(0, None))(tw.array([[1, 2], [3, 4]]), tw.array([10, 1])).tolist()
+    [12, 34]
+    """
+    _check_callable(fun, "vmap")
+    with _signed("vmap"):
+        if isinstance(in_axes, dict):
+            message = f"in_axes is for the positional arguments, but is the dict {brief(in_axes)}."
+            raise invalid(TypeError, f"{message} Put it in a tuple.")
+        in_axes = tree_map(lambda axis: check.whole_number(axis, "each of in_axes"), in_axes)
+        out_axes = tree_map(lambda axis: check.whole_number(axis, "each of out_axes"), out_axes)
+        axis_size = None if axis_size is None else check.length(axis_size, "axis_size")
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        with _signed("vmap"):
+            given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
+            call = _Call(given, axis_size)
+        batch, token = call.batch, MAPPING.set(True)
+        try:
+            args, kwargs = with_leaves((args, kwargs), call.examples)
+            with split_stream(batch.size, batch.wrap):
+                result = fun(*args, **kwargs)
+            with _signed("vmap"):
+                results = [call.gathered(leaf) for leaf in _leaves(out_axes, result, "out_axes", "result")]
+        finally:
+            batch.ended = True
+            MAPPING.reset(token)
+            misused = call.restore_shared()
+        if misused:
+            message = f"the function wrote to {misused[0]}, which all examples share, what differs between them."
+            raise invalid(ValueError, f"{message} Write to a copy and return that, or map the argument.", "vmap")
+        call.write_back()
+        return with_leaves(result, results)
+
+    return mapped
+
+
+def batched_call(
+    function: Callable[[list[Tensor]], list[Tensor]], xs: list[Tensor], batched: list[bool], size: int
+) -> tuple[list[Tensor], list[bool]]:
+    """Map over the first axis of the tensors that are `batched`. It gives the results, and which have that axis."""
+    batch = Batch(size)
+    try:
+        results = function([batch.wrap(x) if flag else x._snapshot() for x, flag in zip(xs, batched, strict=True)])
+        return list(map(batch.unwrap, results)), list(map(batch.holds, results))
+    finally:
+        batch.ended = True
+
+
+class _Leaf(NamedTuple):
+    name: str
+    value: Any
+    axis: int | None
+
+    def axis_among(self, rank: int, shape: tuple[int, ...], remedy: str) -> int:
+        assert self.axis is not None
+        if not -rank <= self.axis < rank:
+            raise invalid(ValueError, f"{self.name} (shape {shape}) cannot be mapped over axis {self.axis}. {remedy}")
+        return self.axis % rank
+
+
+def _leaves(axes: Any, tree: Any, option: str, name: str) -> Iterator[_Leaf]:
+    """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it."""
+    if tree is None and not leaves(axes):
+        return
+    keys = list(tree) if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list | tuple) else None
+    if isinstance(axes, dict | list | tuple):
+        if isinstance(axes, dict):
+            fits = isinstance(tree, dict) and axes.keys() == tree.keys()
+        else:
+            fits = keys == range(len(axes))
+        if not fits:
+            structure = brief(tree_map(lambda _: "*", tree))
+            message = f"{option} has {brief(axes)} for {name}, whose structure is {structure}."
+            raise invalid(ValueError, f"{message} Nest it the same way, or give one axis for the whole.")
+        for key in keys or ():
+            yield from _leaves(axes[key], tree[key], option, f"{name}[{key!r}]")
+    elif keys is not None:
+        for key in keys:
+            yield from _leaves(axes, tree[key], option, f"{name}[{key!r}]")
+    elif tree is not None:
+        yield _Leaf(name, tree, axes)
+
+
+class _Call:
+    """The arguments of one call, as the function sees them and as the caller does."""
+
+    def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
+        self.backend = backend_of(leaf.value for leaf in given)
+        stacks = {(id(leaf.value), leaf.axis): (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
+        sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
+        self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
+        cells = {key: self.batch.wrap(stack) for key, (_, stack) in stacks.items()}
+        self.examples = [leaf.value if leaf.axis is None else cells[id(leaf.value), leaf.axis] for leaf in given]
+        self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
+        bases = [
+            (leaf.name, x._base[0] if x._base else x)
+            for leaf in given
+            if leaf.axis is None and type(x := leaf.value) is Tensor
+        ]
+        self._shared = [(name, base, base._snapshot()) for name, base in bases]
+
+    def _stack(self, leaf: _Leaf) -> Tensor:
+        x = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
+        axis = leaf.axis_among(x.ndim, x.shape, "Pass a tensor with that axis, or None in in_axes.")
+        return moveaxis(x, axis, 0) if axis else x
+
+    def gathered(self, leaf: _Leaf) -> Any:
+        if leaf.axis is None:
+            if isinstance(leaf.value, Tensor) and self.batch.holds(leaf.value):
+                message = f"out_axes is None for {leaf.name}, but that differs between the examples. Give it an axis."
+                raise invalid(ValueError, message)
+            return leaf.value
+        y = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
+        axis = leaf.axis_among(y.ndim + 1, y.shape, f"Use out_axes from {-y.ndim - 1} to {y.ndim}.")
+        return moveaxis(self.batch.stacked(y), 0, axis) if axis else self.batch.stacked(y)
+
+    def restore_shared(self) -> list[str]:
+        """Undo the writes of a whole batch to arguments that are not mapped, and name those."""
+        misused = [(name, cell, before) for name, cell, before in self._shared if self.batch.holds(cell)]
+        for _, cell, before in misused:
+            deliver(before, cell)
+        return [name for name, _, _ in misused]
+
+    def write_back(self) -> None:
+        for leaf, cell, before in self._mapped:
+            if cell._current() is not before and type(leaf.value) is Tensor:
+                deliver(moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0), leaf.value)
+
+
+def _size(sizes: dict[str, int]) -> int:
+    if not sizes:
+        raise invalid(ValueError, "no argument is mapped, so the batch has no size. Map one, or pass axis_size.")
+    (first, size), *others = sizes.items()
+    for name, other in others:
+        if other != size:
+            message = f"the mapped axes must have one length, but {first} has {size} and {name} has {other}."
+            raise invalid(ValueError, f"{message} Correct in_axes; None leaves an argument unmapped.")
+    return size

@@ -106,7 +106,7 @@ class Backend(ABC):
 
     def run_node(self, node: Node, arrays: Sequence[Any]) -> Any:
         """For `compile`: call the kernel that is in force, with an array for each operand. It may decline."""
-        arguments = {**in_place_of(node.inputs, list(arrays)), **node.attrs, **({} if arrays else self.placement)}
+        arguments = {**({} if arrays else self.placement), **in_place_of(node.inputs, list(arrays)), **node.attrs}
         results = (self.call(entry.function, arguments) for entry in self._kernels.stack(node.kernel))
         return next((result for result in results if result is not NotImplemented), NotImplemented)
 

@@ -10,6 +10,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend, Spec
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Graph
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, upload
@@ -80,6 +81,11 @@ class WebGpuBackend(Backend):
             return np.asarray(np.ndarray(layout.shape, stored, raw, layout.offset * width - start, strides), order="C")
 
         return self.gpu.start_read(data.storage.buffer, start, stop - start), arrange
+
+    def compile(self, graph: Graph) -> Any:
+        from tensorweft.kernels.webgpu.fusion import Compiled  # loaded with the first jit
+
+        return Compiled(self, self.gpu, graph)
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous

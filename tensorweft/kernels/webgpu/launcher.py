@@ -36,10 +36,9 @@ def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
     """`launch`, for arrays with the layouts that `plan` was made for."""
     pipeline, bindings, buffer_operands, constant_operands, steps = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
+    constants = constant_operands and [arrays[i].storage for i in constant_operands]
     for uniforms, groups, work in steps:
-        for i in constant_operands:
-            uniforms += arrays[i].storage.bits
-        device.dispatch(pipeline, bindings, buffers, uniforms, groups, work)
+        device.dispatch(pipeline, bindings, buffers, uniforms, groups, work, constants)
 
 
 def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:

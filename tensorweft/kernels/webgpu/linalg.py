@@ -71,7 +71,8 @@ class Product:
     quads: bool
     """Whether to load vectors where the layout allows."""
 
-    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
+        """`after` are the operands of an epilogue, in the output's shape."""
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
         panels = _Panel.of("a", a, -2, -1, self.tile.rows), _Panel.of("b", b, -1, -2, self.tile.columns)
@@ -81,7 +82,7 @@ class Product:
         walk = Walk.over(
             (*batch, parts),
             {
-                "out": out.strides[:-2],
+                **{name: each.strides[:-2] for name, each in {"out": out, **after}.items()},
                 "a": (*a.strides_in(out.shape[1:])[:-2], a.strides[-1] * self.part),
                 "b": (*b.strides_in(out.shape[1:])[:-2], b.strides[-2] * self.part),
                 "start": (*[0] * len(batch), self.part),
@@ -98,12 +99,14 @@ class Product:
             "b_lines": columns,
             "b_line_step": b.strides[-1],
             "b_depth_step": b.strides[-2],
-            "out_row_step": out.strides[-2],
-            "out_column_step": out.strides[-1],
         }
+        for name, each in {"out": out, **after}.items():
+            params[f"{name}_row_step"], params[f"{name}_column_step"] = each.strides[-2:]
         operands = [Operand("out", out.dtype, "write"), *(Operand(p.name, a.dtype, quads=p.quads) for p in panels)]
+        operands += [Operand(name, each.dtype) for name, each in after.items()]
         value_type = wgsl_type(a.dtype)
         holes = {
+            "has_epilogue": False,
             "type": value_type,
             "panels": panels,
             "rows": self.tile.rows,
@@ -163,7 +166,7 @@ def _shared_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) ->
     return {"side": _SIDE, "slab_depth": 4 * _SIDE // tile.rows, "updates": updates}
 
 
-def _choose(tuning: Tuning, shape: tuple[int, ...], depth: int, dtype: DType) -> Product:
+def choose(tuning: Tuning, shape: tuple[int, ...], depth: int, dtype: DType) -> Product:
     rows, columns = shape[-2:]
     outputs = math.prod(shape)
     tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
@@ -199,14 +202,21 @@ def _in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
     return padded[along(padded.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
 
 
+def are_in_quads(a: GpuArray, b: GpuArray) -> bool:
+    return _Panel.of("a", a.layout, -2, -1, 4).quads and _Panel.of("b", b.layout, -1, -2, 4).quads
+
+
+def prepared(program: Product, a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
+    return (_in_quads(a, -2, -1), _in_quads(b, -1, -2)) if program.tile.is_large else (a, b)
+
+
 @register_kernel(MatMul, "webgpu")
 def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
     shape, depth = matmul_shape(a.shape, b.shape), a.shape[-1]
     if depth == 0 or 0 in shape:
         return full(a.device, shape, 0, dtype)
-    program = _choose(a.device.tuning, shape, depth, dtype)
-    if program.tile.is_large:
-        a, b = _in_quads(a, -2, -1), _in_quads(b, -1, -2)
+    program = choose(a.device.tuning, shape, depth, dtype)
+    a, b = prepared(program, a, b)
     parts, partial, sum_axes = ceil_divide(depth, program.part), TYPES[dtype].computed_as, (len(shape) - 2,)
     if is_first_use(a.device, matmul, dtype, small := tuple(min(length, 2) for length in shape)):
         reduce(Add, allocate(a.device, (*small[:-2], 2, *small[-2:]), partial), sum_axes, dtype)

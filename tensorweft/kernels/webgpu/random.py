@@ -15,7 +15,7 @@ from tensorweft.kernels.webgpu.mapping import Map
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
 from tensorweft.kernels.webgpu.tuning import Tuning
 
-_THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), i)"})
+THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), i)"})
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Quantiles:
 
 @register_kernel(RandomBits, "webgpu")
 def random_bits(key: GpuArray, shape: Shape) -> GpuArray:
-    return apply(_THREEFRY, shape, dtypes.uint32, key[(0,)], key[(1,)], counter(key.device, shape))
+    return apply(THREEFRY, shape, dtypes.uint32, key[(0,)], key[(1,)], counter(key.device, shape))
 
 
 @register_kernel(NormalFromBits, "webgpu")

@@ -56,7 +56,28 @@ class Bindings(NamedTuple):
     """Equal for equal bindings. A string, since that remembers its hash."""
 
 
+class Run:
+    """Dispatches that join a batch together, in columns."""
+
+    def __init__(self) -> None:
+        self.pipelines: list[Any] = []
+        self.bindings: list[tuple[Bindings, list[int]]] = []
+        self.offsets: list[int] = []
+        self.groups: list[int] = []
+        self.work = 0
+
+    def add(self, pipeline: Any, bindings: Bindings, buffers: list[int], offset: int, groups: int, work: int) -> None:
+        """`buffers` are positions among the run's buffers, and `offset` one in its uniforms."""
+        self.pipelines.append(pipeline)
+        self.bindings.append((bindings, buffers))
+        self.offsets.append(offset)
+        self.groups.append(groups)
+        self.work += work
+
+
 class Device:
+    warms_up = True
+
     def __init__(self, driver: Driver, ledger: Ledger) -> None:
         self.driver = driver
         self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)
@@ -66,6 +87,9 @@ class Device:
         self.plans = Cache(8192)
         self._pipelines = Cache(2048)
         self._bind_groups = Cache(16384)
+        self._bound_runs = Cache(1024)
+        self.epoch = 0
+        """Counts the failures, after each of which what was recorded before is in doubt."""
         self._batch: list[Dispatch] = []
         self._batch_number = 0
         self._uniforms = bytearray()
@@ -111,6 +135,8 @@ class Device:
             self.pool.empty()
             self.pool.spoiled.update(self.driver.write_off())
             self._bind_groups.clear()  # so that each buffer is checked again
+            self._bound_runs.clear()
+            self.epoch += 1
             if kind is not MemoryError:  # a pipeline may be what failed
                 self._pipelines.clear()
                 self.plans.clear()
@@ -137,14 +163,20 @@ class Device:
                 self.plans.keep(source, True)
 
     def dispatch(
-        self, pipeline: Any, bindings: Bindings, buffers: Sequence[Buffer], uniforms: bytes, groups: int, work: int
+        self,
+        pipeline: Any,
+        bindings: Bindings,
+        buffers: Sequence[Buffer],
+        uniforms: bytes,
+        groups: int,
+        work: int,
+        constants: Sequence[Any] = (),
     ) -> None:
-        """Append to the open batch."""
+        """Append to the open batch. The bits of `constants` follow the other uniforms."""
+        for each in constants:
+            uniforms += each.bits
         with self.lock:
-            key = (bindings.key, *buffers)
-            group = self._bind_groups.get(key)
-            if group is None:
-                group = self._bind_groups.keep(key, self._bind(bindings, buffers))
+            group = self._bind_groups.get((bindings.key, *buffers)) or self._bind(bindings, buffers)
             offset = self._uniform_offsets.get(uniforms)
             if offset is None:
                 offset = len(self._uniforms)
@@ -159,11 +191,34 @@ class Device:
         for profile in running_profiles():
             profile.dispatches += 1
 
+    def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
+        """Append many dispatches at once. Hold the lock."""
+        groups = self._bound_runs.get(key := (run, *buffers))
+        if groups is None:
+            chosen = [(bindings, [buffers[i] for i in places]) for bindings, places in run.bindings]
+            groups = [self._bind_groups.get((each.key, *its)) or self._bind(each, its) for each, its in chosen]
+            self._bound_runs.keep(key, groups)
+        if len(self._uniforms) + len(uniforms) > UNIFORM_ARENA or self._work + run.work > BATCH_WORK:
+            self.flush()
+        start = self._uniform_offsets.get(uniforms)
+        if start is None:
+            start = len(self._uniforms)
+            self._uniforms += uniforms
+            self._uniform_offsets[uniforms] = start
+        for buffer in buffers:
+            buffer.batch = self._batch_number
+        self._batch += zip(run.pipelines, groups, map(start.__add__, run.offsets), run.groups, strict=True)
+        self._work += run.work
+        if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
+            self.flush()
+        for profile in running_profiles():
+            profile.dispatches += len(groups)
+
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
         most = self.limits.binding_size
         handles = list(map(self.intact, buffers))
         windows = [(handles[i], start, min(most, buffers[i].size - start)) for i, start in bindings.windows]
-        return self.driver.bind(bindings.writable, windows)
+        return self._bind_groups.keep((bindings.key, *buffers), self.driver.bind(bindings.writable, windows))
 
     def flush(self) -> None:
         """Submit the open batch."""

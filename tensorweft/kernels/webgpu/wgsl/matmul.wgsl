@@ -54,13 +54,23 @@ fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
 
 // Store a tile whose rows and columns lie `spacing` apart. Each turn stores the top row and moves the others up:
 // indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to compile.
-fn finish(base: u32, first_row: u32, first_column: u32, spacing: u32, totals: array<${type}, ${rows} * ${columns}>) {
+fn finish(place: Place, first_row: u32, first_column: u32, spacing: u32, totals: array<${type}, ${rows} * ${columns}>) {
   var tile = totals;
   for (var row = first_row; row < min(first_row + ${rows}u * spacing, params.a_lines); row += spacing) {
     #for i in columns
     let column_${i} = first_column + ${i}u * spacing;
     if (column_${i} < params.b_lines) {
-      out_store(base + row * params.out_row_step + column_${i} * params.out_column_step, tile[${i}]);
+      #if has_epilogue
+      let result = epilogue(
+        tile[${i}],
+        #for name in after
+        ${name}_load(place.${name} + row * params.${name}_row_step + column_${i} * params.${name}_column_step),
+        #end
+      );
+      #else
+      let result = tile[${i}];
+      #end
+      out_store(place.out + row * params.out_row_step + column_${i} * params.out_column_step, result);
     }
     #end
     #for i in lower_elements

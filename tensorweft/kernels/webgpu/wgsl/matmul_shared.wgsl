@@ -53,7 +53,7 @@ fn run(group: u32, member: u32) {
     workgroupBarrier();
   }
 
-  finish(task.place.out, task.row * LINES + row, task.column * LINES + column, ${side}u, array(
+  finish(task.place, task.row * LINES + row, task.column * LINES + column, ${side}u, array(
     #for row in rows
       #for column in columns
     total_${row}_${column},

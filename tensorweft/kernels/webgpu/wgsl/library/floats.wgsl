@@ -6,6 +6,11 @@ fn opaque(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) | params.zero);
 }
 
+// The same for the steps of a fused kernel. Twice `opaque` might be folded into once.
+fn hidden(x: f32) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) + params.zero);
+}
+
 // The one value whose addition changes nothing, not even the sign of a zero.
 fn negative_zero() -> f32 {
   return bitcast<f32>(0x80000000u | params.zero);

@@ -1,0 +1,64 @@
+"""Compiling a graph: its kernels are fused and recorded once for each layout of the inputs, and then replayed."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.graph import Graph
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
+from tensorweft.kernels.webgpu.fusion.recorder import Recorder
+from tensorweft.kernels.webgpu.fusion.recording import Recording
+from tensorweft.kernels.webgpu.fusion.uses import Uses
+from tensorweft.kernels.webgpu.layout import Layout, dense
+from tensorweft.kernels.webgpu.runtime import Cache, Device
+
+_MOST_LAYOUTS = 8
+
+
+class Compiled:
+    def __init__(self, backend: Backend, device: Device, graph: Graph) -> None:
+        self._backend, self._device, self._graph = backend, device, graph
+        self._uses = Uses(graph, functools.partial(is_built_in, backend))
+        written = {origin for var, origin in self._uses.origins.items() if var is not origin}
+        self._written = [i for i, var in enumerate(graph.inputs) if var in written]
+        self._recordings = Cache(2 * _MOST_LAYOUTS)
+        self._declined = False
+
+    def __call__(self, *arrays: GpuArray) -> Any:
+        """An input that the graph writes to is overwritten if its storage has one owner."""
+        layouts = [x.layout for x in arrays]
+        donated = [i for i in self._written if arrays[i].storage.owners <= 1]
+        recording = self._recordings.get(key := (*layouts, *donated))
+        if recording is None or recording.epoch != self._device.epoch:
+            if self._declined:
+                return NotImplemented
+            if len(self._recordings) >= _MOST_LAYOUTS and any(map(_is_part, arrays)):
+                return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a window that keeps moving
+            try:
+                recording = Recording(*self._record(layouts, donated))
+            except DeclinedError:
+                self._declined = True
+                return NotImplemented
+            with self._device.lock:
+                self._recordings.keep(key, recording)
+        return recording.replay(arrays)
+
+    def _record(self, layouts: Sequence[Layout], donated: Sequence[int]) -> tuple[Recorder, list[GpuArray]]:
+        recorder = Recorder(self._device)
+        fuser = Fuser(self._backend, recorder, self._graph, self._uses)
+        return recorder, fuser.run(list(map(recorder.stand_in, layouts)), set(donated))
+
+    def shaders(self) -> list[str]:
+        """For row-major inputs."""
+        try:
+            recorder, _ = self._record([dense(var.shape, var.dtype) for var in self._graph.inputs], self._written)
+        except DeclinedError:
+            return []
+        return list(dict.fromkeys(dispatch.shader[0] for dispatch in recorder.dispatches))
+
+
+def _is_part(x: GpuArray) -> bool:
+    return x.layout.source == "buffer" and x.layout.offset != 0

@@ -1,0 +1,196 @@
+"""Launching formulas. A reduction or a matmul is a *producer*: it waits, to take what follows it as an epilogue."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.shapes import Shape, matmul_shape, without_axes
+from tensorweft.kernels.webgpu import linalg
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.fusion.code import Bound, bind, bindings_needed, fits, most_bindings, words_needed
+from tensorweft.kernels.webgpu.fusion.programs import FusedMap, FusedProduct, FusedReduce
+from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula, Term, buffers_of, is_within, place_of
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import broadcast, merge_axes, reshaped, transposed
+from tensorweft.kernels.webgpu.mapping import COPY
+from tensorweft.kernels.webgpu.program import ceil_divide
+from tensorweft.kernels.webgpu.reduction import CHUNK, chunked_shape
+from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.totals import Totals
+from tensorweft.kernels.webgpu.tuning import Tile
+
+_EPILOGUE_COST = 48  # a matmul's is compiled once for each column of its tile
+_ONE_PASS = 4096  # the longest run that an invocation takes whole, however idle that leaves the adapter
+_LONGEST_CHUNK = 16384
+_UNSPLIT_DEPTH = 1024
+_UNPADDED_WORK = 2**22
+
+
+def store(algebra: Algebra, formula: Formula, out: GpuArray) -> None:
+    """Compute a formula into `out`. Of out's buffer it may read only the elements that it writes."""
+    device, producer = out.device, formula.term.producer
+    if producer:
+        epilogue = algebra.viewed(formula, producer.shape, lambda layout: reshaped(layout, producer.shape))
+        target = reshaped(out.layout, producer.shape)
+        if epilogue and target and formula.size == math.prod(producer.shape) and producer.takes(epilogue):
+            producer.run(epilogue, out.view(target))
+            return
+        producer.finish()
+        formula = algebra.of(formula)
+    if formula.term.array:
+        if place_of(formula.term.array) != place_of(out):
+            launch(COPY, out, formula.term.array)
+        return
+    bound, in_place = _bind_beside(device, formula, "formula", out, 1)
+    launch(FusedMap(bound.code, in_place, formula.term.loops), out, *bound.inputs[in_place:], *bound.tables)
+
+
+def _bind_beside(device: Device, formula: Formula, name: str, out: GpuArray, taken: int) -> tuple[Bound, bool]:
+    own = next((x for x in formula.term.leaves if x.storage is out.storage), None)
+    return bind(device, formula, name, most_bindings(device) - taken, own), own is not None
+
+
+class Producer(ABC):
+    def __init__(self, device: Device, algebra: Algebra, shape: Shape, dtype: DType) -> None:
+        self.device, self.algebra, self.shape, self.dtype = device, algebra, shape, dtype
+        self.result: GpuArray | None = None
+
+    def formula(self, dtype: DType) -> Formula:
+        return self.algebra.apply(names.Cast, dtype, Formula(Term(self.dtype, producer=self), self.shape))
+
+    def finish(self) -> None:
+        """Run with no epilogue."""
+        out = allocate(self.device, self.shape, self.dtype)
+        self.run(self.formula(self.dtype), out)
+        self.result = out
+
+    def takes(self, epilogue: Formula) -> bool:
+        term = epilogue.term
+        words = words_needed(self.arrays(), self.rank()) + len(term.leaves) * (self.rank() + 4)
+        bindings = 1 + self.bindings() + bindings_needed(self.device, term.leaves)
+        return fits(self.device, words, bindings) and term.cost <= _EPILOGUE_COST and not term.loops
+
+    @abstractmethod
+    def arrays(self) -> list[GpuArray]:
+        """What it reads."""
+
+    @abstractmethod
+    def bindings(self) -> int: ...
+
+    @abstractmethod
+    def rank(self) -> int: ...
+
+    @abstractmethod
+    def run(self, epilogue: Formula, out: GpuArray) -> None: ...
+
+
+def reduction(
+    device: Device, algebra: Algebra, combiner: str, x: Formula, axes: tuple[int, ...], dtype: DType
+) -> Formula:
+    """All passes but the last are launched now."""
+    totals, shape = Totals(combiner, dtype), without_axes(x.shape, axes)
+    while True:
+        x = _with_axes_last(algebra, x, axes)
+        step = _Reduction(device, algebra, totals, x)
+        if step.shape == (*shape, 1):
+            return Formula(step.formula(dtype).term, shape)
+        step.finish()
+        assert step.result
+        x, axes = algebra.of(step.result), tuple(range(len(shape), len(step.shape)))
+
+
+def _with_axes_last(algebra: Algebra, x: Formula, axes: tuple[int, ...]) -> Formula:
+    """`axes` are merged where every array allows it, and at least one stays."""
+    layouts = [broadcast(leaf.layout, x.shape) for leaf in sorted(x.term.leaves, key=lambda leaf: -leaf.size)]
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    order = sorted(axes, key=lambda axis: -abs(layouts[0].strides[axis]) or -math.inf)
+    lengths, _ = merge_axes([x.shape[axis] for axis in order], [[each.strides[a] for a in order] for each in layouts])
+    shape = (*(x.shape[axis] for axis in kept), *lengths)
+    moved = algebra.viewed(x, shape, lambda layout: reshaped(transposed(layout, (*kept, *order)), shape))
+    assert moved
+    return moved
+
+
+class _Reduction(Producer):
+    def __init__(self, device: Device, algebra: Algebra, totals: Totals, x: Formula) -> None:
+        self.totals, self.x = totals, x
+        self.team, self.chunk = _team_and_chunk(device, x)
+        super().__init__(device, algebra, chunked_shape(x.shape, self.chunk), totals.partial)
+
+    def arrays(self) -> list[GpuArray]:
+        return self.x.term.leaves
+
+    def bindings(self) -> int:
+        return bindings_needed(self.device, self.x.term.leaves)
+
+    def rank(self) -> int:
+        return len(self.x.shape)
+
+    def run(self, epilogue: Formula, out: GpuArray) -> None:
+        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, 1 + self.bindings())
+        room = most_bindings(self.device) - 1 - len(buffers_of([*after.inputs, *after.tables]))
+        before = bind(self.device, self.x, "formula", room)
+        program = FusedReduce(self.totals, self.x.dtype, before.code, after.code, in_place, self.team, self.chunk)
+        inputs = [*_spread(before.inputs, self.x.shape), *_spread(after.inputs[in_place:], self.shape)]
+        launch(program, out, *inputs, *before.tables, *after.tables)
+
+
+def _spread(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
+    return [x.view(broadcast(x.layout, shape)) for x in arrays]
+
+
+def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
+    """Chunks grow with the work, so that the partial results of a formula that is in no memory take little."""
+    tuning, length, window = device.tuning, x.shape[-1], device.limits.binding_size
+    largest = max(x.term.leaves, key=lambda leaf: leaf.size)
+    contiguous = largest.layout.strides_in(x.shape)[-1] == 1
+    team = tuning.team if length > CHUNK and (contiguous or x.size // length < tuning.busy) else 1
+    if not all(is_within(leaf, window) for leaf in buffers_of(x.term.leaves)):
+        return team, min(tuning.team_chunk if contiguous else CHUNK, window // 16)
+    share = _ONE_PASS if length <= _ONE_PASS * team else min(max(x.size // tuning.busy, CHUNK), _LONGEST_CHUNK)
+    return team, ceil_divide(share, 4) * 4 * team
+
+
+def product(algebra: Algebra, a: GpuArray, b: GpuArray, dtype: DType) -> Formula:
+    """Small products avoid the splitting and the padding that would cost them more dispatches."""
+    device, shape, depth = a.device, matmul_shape(a.shape, b.shape), a.shape[-1]
+    program = linalg.choose(device.tuning, shape, depth, dtype)
+    if depth <= _UNSPLIT_DEPTH:
+        program = dataclasses.replace(program, part=max(program.part, ceil_divide(depth, 16) * 16))
+    if program.tile.is_large and math.prod(shape) * depth < _UNPADDED_WORK and not linalg.are_in_quads(a, b):
+        program = dataclasses.replace(program, tile=Tile(4, 4))
+    step = _Product(algebra, program, *linalg.prepared(program, a, b), shape, TYPES[dtype].computed_as)
+    if step.shape[-3] == 1:
+        return Formula(step.formula(dtype).term, shape)
+    step.finish()
+    assert step.result
+    return reduction(device, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
+
+
+class _Product(Producer):
+    def __init__(
+        self, algebra: Algebra, program: linalg.Product, a: GpuArray, b: GpuArray, shape: Shape, dtype: DType
+    ) -> None:
+        self.program, self.a, self.b = program, a, b
+        super().__init__(a.device, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)
+
+    def arrays(self) -> list[GpuArray]:
+        return [self.a, self.b]
+
+    def bindings(self) -> int:
+        return 2
+
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def run(self, epilogue: Formula, out: GpuArray) -> None:
+        if not epilogue.term.operation:
+            return launch(self.program, out, self.a, self.b)
+        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, 3)
+        inputs = _spread(after.inputs[in_place:], self.shape)
+        launch(FusedProduct(self.program, after.code, in_place), out, self.a, self.b, *inputs, *after.tables)

@@ -1,0 +1,150 @@
+"""The programs that run formulas: by themselves, inside a reduction, and after a reduction or a matmul.
+
+Each is launched with the output, then its inputs, and last its tables. With `in_place` the output stands for the first
+input of the formula that is stored.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.kernels.webgpu.codec import TYPES, Operand
+from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.linalg import Product
+from tensorweft.kernels.webgpu.mapping import Map
+from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes
+from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
+from tensorweft.kernels.webgpu.totals import Totals
+from tensorweft.kernels.webgpu.tuning import Tuning
+
+_LOOPING_STEPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
+
+
+def _split(layouts: Sequence[Layout], *counts: int) -> list[Sequence[Layout]]:
+    parts = []
+    for count in counts:
+        parts.append(layouts[:count])
+        layouts = layouts[count:]
+    return [*parts, layouts]
+
+
+@dataclass(frozen=True)
+class FusedMap:
+    code: Code
+    in_place: bool
+    loops: int
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        code = self.code
+        mapped, tables = _split(layouts, len(layouts) - len(code.tables))
+        call = dict.fromkeys((codec.type for codec in TYPES.values()), f"formula({', '.join(code.inputs)})")
+        if self.loops:
+            most = max(4, _LOOPING_STEPS // self.loops // 4 * 4)
+            tuning = tuning._replace(spans=tuple((least, min(span, most)) for least, span in tuning.spans))
+        shader = Map(code.inputs, call, typed=True, in_place=self.in_place).shader(tuning, *mapped)
+        return shader._replace(
+            template="fused map",
+            holes={**shader.holes, **holes(code)},
+            operands=[*shader.operands, *table_operands(code, tables)],
+            work=shader.work * (1 + code.cost // 16),
+        )
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        mapped, tables = _split(layouts, len(layouts) - len(self.code.tables))
+        return [*(aligned_axes(layout.shape) for layout in mapped), *([None] for _ in tables)]
+
+
+@dataclass(frozen=True)
+class FusedReduce:
+    """The inputs of `code` have the shape that is reduced, and those of `epilogue` the output's."""
+
+    totals: Totals
+    dtype: DType
+    """Of the formula that is reduced."""
+    code: Code
+    epilogue: Code
+    in_place: bool
+    team: int
+    chunk: int
+
+    def _parts(self, layouts: Sequence[Layout]) -> list[Sequence[Layout]]:
+        later = len(self.epilogue.inputs) - self.in_place
+        return _split(layouts, 1, len(self.code.inputs), later, len(self.code.tables))
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        (out,), before, after, tables, later_tables = self._parts(layouts)
+        xs = dict(zip(self.code.inputs, before, strict=True))
+        later = dict(zip(self.epilogue.inputs[self.in_place :], after, strict=True))
+        steady = [name for name, x in xs.items() if not x.strides[-1]]
+        in_quads = [name for name, x in xs.items() if _is_aligned(x)]
+
+        def argument(name: str, lane: int) -> str:
+            if name in steady or name in in_quads:
+                return f"{name}_value" if name in steady else f"{name}_quad[{lane}]"
+            return f"{name}_load(place.{name} + (i + {lane}u) * params.{name}_step)"
+
+        strides = {
+            name: (*x.strides[:-1], x.strides[-1] * self.chunk) for name, x in xs.items() if x.source != "constant"
+        }
+        largest = max(strides, key=lambda name: math.prod(_lengths_in_memory(xs[name])), default=None)
+        strides |= {name: x.strides for name, x in {"out": out, **later}.items()}
+        strides["start"] = (*[0] * (len(out.shape) - 1), self.chunk)
+        walk = Walk.over(chunked_shape(before[0].shape, self.chunk), strides, follow=largest)
+        params = {"length": before[0].shape[-1], "chunk": self.chunk}
+        params |= {f"{name}_step": x.strides[-1] for name, x in xs.items() if name not in (*steady, *in_quads)}
+        filled = {
+            **self.totals.holes(self.dtype, compensates=True),
+            **holes(self.code, self.epilogue),
+            "team": self.team,
+            "teams": self.team > 1,
+            "steady": tuple((name, f"place.{name}" if name in strides else "0u") for name in steady),
+            "in_quads": tuple(in_quads),
+            "calls": tuple((lane, ", ".join(argument(name, lane) for name in xs)) for lane in range(4)),
+            "after": ", ".join(f"{name}_load(place.{name})" for name in [*["out"] * self.in_place, *later]),
+        }
+        operands = [Operand("out", out.dtype, "write")]
+        operands += [Operand(name, x.dtype, quads=name in in_quads) for name, x in {**xs, **later}.items()]
+        operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
+        work = (32 + 4 * self.code.cost) * min(self.chunk, before[0].shape[-1]) // self.team + 1
+        template, workgroup = "fused total fused_reduce", max(WORKGROUP, self.team)
+        return Shader(template, filled, operands, walk, params, out.size * self.team, work, workgroup)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        out, before, after, *tables = self._parts(layouts)
+        units = [(out, 1), (before, self.chunk), (after, 1)]
+        return [*(chunk_axes(x, unit) for xs, unit in units for x in xs), *([None] for xs in tables for _ in xs)]
+
+
+def _is_aligned(x: Layout) -> bool:
+    return x.source == "buffer" and x.strides[-1] == 1 and all(each % 4 == 0 for each in (x.offset, *x.strides[:-1]))
+
+
+def _lengths_in_memory(x: Layout) -> list[int]:
+    return [length for length, stride in zip(x.shape, x.strides, strict=True) if stride and x.source == "buffer"]
+
+
+@dataclass(frozen=True)
+class FusedProduct:
+    """After the output come a and b, and then the inputs of `epilogue`, in the output's shape."""
+
+    product: Product
+    epilogue: Code
+    in_place: bool
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        names = self.epilogue.inputs[self.in_place :]
+        own, after, tables = _split(layouts, 3, len(names))
+        shader = self.product.shader(tuning, *own, **dict(zip(names, after, strict=True)))
+        loaded = (*["out"] * self.in_place, *names)
+        return shader._replace(
+            template=f"fused {shader.template}",
+            holes={**shader.holes, **holes(self.epilogue), "has_epilogue": True, "after": loaded},
+            operands=[*shader.operands, *table_operands(self.epilogue, tables)],
+        )
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        own, after, tables = _split(layouts, 3, len(self.epilogue.inputs) - self.in_place)
+        labels = self.product.axes(*own)
+        return [*labels, *(labels[0] for _ in after), *([None] for _ in tables)]

@@ -1,0 +1,97 @@
+"""A stand-in for the Device, on which kernels leave a list of their dispatches and run nothing."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensorweft.engine.value import Storage
+from tensorweft.kernels.webgpu.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.pool import Lease
+from tensorweft.kernels.webgpu.runtime import Bindings, Cache, Device
+
+
+class Slot(Storage):
+    """In place of a Lease, and of its buffer."""
+
+    __slots__ = ("nbytes",)
+
+    def __init__(self, nbytes: int) -> None:
+        super().__init__()
+        self.nbytes = nbytes
+
+    @property
+    def buffer(self) -> "Slot":
+        return self
+
+
+class Scratch(Slot):
+    """One that each replay takes from the pool."""
+
+    __slots__ = ()
+
+
+class GivenConstant(Constant):
+    """An input that goes into the uniforms."""
+
+    __slots__ = ("position",)
+    position: int
+
+
+class Recorded(NamedTuple):
+    shader: tuple[str, tuple[bool, ...]]
+    bindings: Bindings
+    slots: Sequence[Slot]
+    uniforms: bytes
+    groups: int
+    work: int
+    constants: Sequence[Constant]
+
+
+class Recorder(Device):
+    warms_up = False
+
+    def __init__(self, device: Device) -> None:
+        self.real, self.limits, self.tuning, self.pool = device, device.limits, device.tuning, device.pool
+        self.lock = contextlib.nullcontext()
+        self.plans = Cache(1024)
+        self.dispatches: list[Recorded] = []
+        self.inputs: list[Storage] = []
+        self.uploads: dict[Slot, Lease] = {}
+
+    def stand_in(self, layout: Layout) -> GpuArray:
+        """For the next input."""
+        storage: Any = Slot(layout.size * layout.dtype.itemsize if layout.whole else -1)
+        if layout.source != "buffer":
+            storage = GivenConstant()
+            storage.position = len(self.inputs)
+        self.inputs.append(storage)
+        return GpuArray(self, storage, layout)
+
+    def allocate(self, nbytes: int) -> Any:
+        return Scratch(nbytes)
+
+    def upload(self, data: Bytes) -> Any:
+        """What a kernel uploads is kept for every replay."""
+        slot = Slot(len(data))
+        self.uploads[slot] = self.real.upload(data)
+        return slot
+
+    def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
+        return source, writable
+
+    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
+        self.real.vet(source, writable, explain)
+
+    def dispatch(
+        self,
+        pipeline: Any,
+        bindings: Bindings,
+        buffers: Sequence[Any],
+        uniforms: bytes,
+        groups: int,
+        work: int,
+        constants: Sequence[Any] = (),
+    ) -> None:
+        self.dispatches.append(Recorded(pipeline, bindings, buffers, uniforms, groups, work, constants))

@@ -1,0 +1,117 @@
+"""Recorded dispatches, with a plan for their buffers, ready to be replayed.
+
+A buffer whose contents are dead serves the next array of its size. A replay goes in stages, each of which takes some
+buffers from the pool and returns others; a new stage begins where holding on would raise the peak, or a batch is full.
+"""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
+from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
+from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Device, Run
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self.leases: list[tuple[int, int]] = []
+        """Places among the replay's storages, and their bytes."""
+        self.returns: list[int] = []
+        self.places: dict[int, int] = {}
+        """Those that the dispatches use, each with its position among the run's buffers."""
+        self.patches: list[tuple[int, int]] = []
+        """Where in the uniforms the bits of an input go."""
+        self.run, self.uniforms = Run(), bytearray()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or self.run.work >= BATCH_WORK
+
+    def add(self, device: Device, dispatch: Recorded, places: list[int]) -> None:
+        buffers = [self.places.setdefault(place, len(self.places)) for place in places]
+        pipeline = device.pipeline(*dispatch.shader)
+        self.run.add(pipeline, dispatch.bindings, buffers, len(self.uniforms), dispatch.groups, dispatch.work)
+        self.uniforms += dispatch.uniforms
+        for each in dispatch.constants:
+            if isinstance(each, GivenConstant):
+                self.patches.append((len(self.uniforms), each.position))
+            self.uniforms += each.bits
+        self.uniforms += bytes(-len(self.uniforms) % ALIGNMENT)
+
+
+class Recording:
+    def __init__(self, recorder: Recorder, outputs: Sequence[GpuArray]) -> None:
+        self._device, self.epoch = recorder.real, recorder.real.epoch
+        self._storages: list[Any] = list(recorder.uploads.values())
+        """What follows the inputs' storages: uploads, constants that are outputs, and places for scratch buffers."""
+        self._first = len(recorder.inputs)
+        places = {each: i for i, each in enumerate([*recorder.inputs, *recorder.uploads])}
+        for x in outputs:
+            if x.storage not in places and x.layout.source != "buffer":
+                places[x.storage] = self._new_place(x.storage)
+        self._stages = self._plan(recorder.dispatches, [x.storage for x in outputs], places)
+        self._uniforms = [bytes(stage.uniforms) for stage in self._stages]
+        self._outputs = [(places[x.storage], x.layout) for x in outputs]
+
+    def _new_place(self, storage: Any = None) -> int:
+        self._storages.append(storage)
+        return self._first + len(self._storages) - 1
+
+    def _plan(self, dispatches: list[Recorded], outputs: list[Any], places: dict[Any, int]) -> list[_Stage]:
+        uses = [*(dispatch.slots for dispatch in dispatches), outputs]
+        scratch = [[each for each in dict.fromkeys(slots) if type(each) is Scratch] for slots in uses]
+        last = {each: i for i, slots in enumerate(scratch) for each in slots}
+        first = {each: i for i, slots in reversed(list(enumerate(scratch))) for each in slots}
+        changes = [0] * (len(uses) + 1)
+        for each, i in first.items():
+            changes[i] += each.nbytes
+            changes[last[each] + 1] -= each.nbytes
+        peak, held, stages = max(itertools.accumulate(changes)), 0, [_Stage()]
+        free: dict[int, list[int]] = collections.defaultdict(list)
+
+        def end_stage() -> int:
+            stages[-1].returns = [place for each in free.values() for place in each]
+            returned = sum(nbytes * len(each) for nbytes, each in free.items())
+            free.clear()
+            return returned
+
+        for i, slots in enumerate(scratch):
+            new = [each for each in slots if first[each] == i]
+            sizes = collections.Counter(each.nbytes for each in new)
+            lacking = sum(nbytes * max(count - len(free[nbytes]), 0) for nbytes, count in sizes.items())
+            if i < len(dispatches) and (stages[-1].is_full or held + lacking > peak + peak // 64):
+                held -= end_stage()
+                stages.append(_Stage())
+            for each in new:
+                if free[each.nbytes]:
+                    places[each] = free[each.nbytes].pop()
+                else:
+                    places[each], held = self._new_place(), held + each.nbytes
+                    stages[-1].leases.append((places[each], each.nbytes))
+            if i < len(dispatches):
+                stages[-1].add(self._device, dispatches[i], [places[each] for each in dispatches[i].slots])
+                for each in slots:
+                    if last[each] == i:
+                        free[each.nbytes].append(places[each])
+        return stages
+
+    def replay(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
+        device, storages = self._device, [x.storage for x in arrays] + self._storages
+        with device.lock:
+            lease = device.pool.lease
+            for stage, uniforms in zip(self._stages, self._uniforms, strict=True):
+                for place, nbytes in stage.leases:
+                    storages[place] = lease(nbytes)
+                if stage.patches:
+                    patched = bytearray(uniforms)
+                    for at, position in stage.patches:
+                        patched[at : at + 8] = storages[position].bits
+                    uniforms = bytes(patched)
+                if uniforms:
+                    device.replay(stage.run, [storages[place].buffer for place in stage.places], uniforms)
+                for place in stage.returns:
+                    storages[place] = None
+        return [GpuArray(device, storages[place], layout) for place, layout in self._outputs]

@@ -1,0 +1,205 @@
+"""Elementwise work that has not run yet: formulas over arrays. A view of a formula is a formula over views."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tensorweft import kernel_names as names
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
+from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, NEXT_AFTER, conversion
+from tensorweft.kernels.webgpu.layout import Layout, broadcast
+from tensorweft.kernels.webgpu.random import THREEFRY
+from tensorweft.kernels.webgpu.template import link
+
+FUSIBLE = frozenset({*EXPRESSIONS, names.NextAfter})
+HIDING = {"f32": "hidden({0})", "complex64": "complex64(hidden({0}.x), hidden({0}.y))"}
+
+_CHARACTERS_PER_COST = 400
+
+
+class Function(NamedTuple):
+    """A kernel for some dtypes, as the holes of `fused.wgsl`."""
+
+    name: str
+    parameters: str
+    type: str
+    expression: str
+    settled: str
+
+
+class Operation(NamedTuple):
+    function: Function
+    cost: int
+    """About 1 for an addition. It follows the length of the code, and so the time to compile as well as to run."""
+    loops: bool
+
+
+@functools.cache
+def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> Operation:
+    types, codec = list(map(wgsl_type, operands)), TYPES[dtype]
+    parameters = names.SIGNATURES[kernel][0]
+    if kernel == names.Cast:
+        expression = conversion(types[0], codec.type)
+    elif kernel == names.NextAfter:
+        expression = NEXT_AFTER[dtype.name]
+    elif kernel == names.RandomBits:
+        parameters, expression = THREEFRY.inputs, THREEFRY.expressions["u32"]
+    else:
+        expression = EXPRESSIONS[kernel][types[-1]]
+    settled = "value" if dtype is codec.computed_as else re.sub(r"\bbits\b", f"({codec.encode})", codec.decode)
+    name = "_".join([kernel, operands[-1].name, *[dtype.name] * (kernel == names.Cast)])
+    declared = ", ".join(f"{each}: {kind}" for each, kind in zip(parameters, types, strict=True))
+    code = link(f"{expression} {settled}")
+    cost = 1 + (len(code) - len(link(""))) // _CHARACTERS_PER_COST
+    function = Function(name, declared, codec.type, expression, HIDING.get(codec.type, "{0}").format(settled))
+    return Operation(function, cost, re.search(r"\b(for|while) \(", code) is not None)
+
+
+class Term:
+    """An array, the result of a producer that has yet to run, or an operation on other terms."""
+
+    __slots__ = ("array", "below", "cost", "dtype", "leaves", "operands", "operation", "producer")
+
+    def __init__(
+        self,
+        dtype: DType,
+        array: GpuArray | None = None,
+        producer: Any = None,
+        operation: Operation | None = None,
+        operands: tuple[Term, ...] = (),
+    ) -> None:
+        self.dtype, self.array, self.operation, self.operands = dtype, array, operation, operands
+        self.producer: Any = producer or next((each.producer for each in operands if each.producer), None)
+        """The one that this depends on, if any. It has as many elements as the formula."""
+        self.below: dict[Term, None] = {}
+        """All the terms that this is made of, each after its operands."""
+        for operand in operands:
+            self.below |= operand.below
+            self.below[operand] = None
+        self.cost: int = sum(each.operation.cost for each in (*self.below, self) if each.operation)
+        self.leaves: list[GpuArray] = [each.array for each in (*self.below, self) if each.array]
+
+    @property
+    def loops(self) -> int:
+        return sum(each.operation.loops for each in (*self.below, self) if each.operation)
+
+
+class Formula(NamedTuple):
+    """The arrays of `term` broadcast to `shape`."""
+
+    term: Term
+    shape: Shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.term.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(x.size * x.dtype.itemsize for x in self.term.leaves if x.layout.source == "buffer")
+
+    def arrays(self) -> list[GpuArray]:
+        """All that it reads, also through its producer."""
+        return self.term.leaves + (self.term.producer.arrays() if self.term.producer else [])
+
+
+class Algebra:
+    """Makes formulas. Equal terms are one object, so a shader computes or loads each once."""
+
+    def __init__(self) -> None:
+        self._terms: dict[Hashable, Term] = {}
+
+    def _term(self, key: Hashable, make: Callable[[], Term]) -> Term:
+        if key not in self._terms:
+            self._terms[key] = make()
+        return self._terms[key]
+
+    def of(self, x: GpuArray | Formula) -> Formula:
+        if isinstance(x, Formula):
+            if x.term.producer and (result := x.term.producer.result):
+                return self.rebuilt(x, x.shape, lambda leaf: leaf, result.with_shape(x.shape)) or x
+            return x
+        leaf = x.view(_unbroadcast(x))
+        return Formula(self._term(place_of(leaf), lambda: Term(x.dtype, leaf)), x.shape)
+
+    def apply(self, kernel: str, dtype: DType, *operands: Formula) -> Formula:
+        terms = tuple(each.term for each in operands)
+        if kernel == names.Cast and terms[0].dtype is dtype:
+            return operands[0]
+        step = operation(kernel, tuple(term.dtype for term in terms), dtype)
+        return Formula(self._step(step, dtype, terms), broadcast_shapes(*(each.shape for each in operands)))
+
+    def _step(self, step: Operation, dtype: DType, terms: tuple[Term, ...]) -> Term:
+        return self._term((step.function.name, terms), lambda: Term(dtype, operation=step, operands=terms))
+
+    def viewed(self, x: Formula, shape: Shape, view: Callable[[Layout], Layout | None]) -> Formula | None:
+        """None if an array has no such view."""
+
+        def leaf_view(leaf: GpuArray) -> GpuArray | None:
+            layout = view(broadcast(leaf.layout, x.shape))
+            return leaf.view(layout) if layout else None
+
+        return self.rebuilt(x, shape, leaf_view)
+
+    def rebuilt(
+        self, x: Formula, shape: Shape, change: Callable[[GpuArray], GpuArray | None], produced: GpuArray | None = None
+    ) -> Formula | None:
+        new: dict[Term, Term] = {}
+        for term in (*x.term.below, x.term):
+            if term.operation:
+                new[term] = self._step(term.operation, term.dtype, tuple(new[each] for each in term.operands))
+            elif array := (change(term.array) if term.array else produced):
+                new[term] = self.of(array).term
+            elif term.array:
+                return None
+            else:
+                new[term] = term
+        return Formula(new[x.term], shape)
+
+
+def place_of(x: GpuArray) -> Hashable:
+    """Equal for arrays that are the same elements of the same memory, once they are broadcast."""
+    layout = _unbroadcast(x)
+    memory = x.storage if layout.source == "buffer" or hasattr(x.storage, "position") else x.storage.bits
+    return memory, layout.source, layout.dtype.name, layout.shape, layout.strides, layout.offset
+
+
+def _unbroadcast(x: GpuArray) -> Layout:
+    """The layout with no axis that only repeats, and no leading axis of length 1."""
+    layout = x.layout
+    first = next((axis for axis, stride in enumerate(layout.strides) if stride), len(layout.shape))
+    shape = tuple(length if stride else 1 for length, stride in zip(layout.shape, layout.strides, strict=True))[first:]
+    if shape == layout.shape:
+        return layout
+    fills = math.prod(shape) * layout.dtype.itemsize == getattr(x.storage, "nbytes", None)
+    return Layout(layout.dtype, shape, layout.strides[first:], layout.offset, layout.source, layout.whole or fills)
+
+
+def addresses(x: GpuArray) -> Layout:
+    """Where in its buffer each element lies."""
+    layout = x.layout
+    return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "counter", False)
+
+
+def is_within(x: GpuArray, window: int) -> bool:
+    return x.layout.reach()[1] * x.dtype.itemsize <= window
+
+
+def buffers_of(arrays: Sequence[GpuArray]) -> list[GpuArray]:
+    return [x for x in arrays if x.layout.source == "buffer"]

@@ -1,0 +1,46 @@
+"""Looking ahead in a graph: who will want each result, and in what form."""
+
+import collections
+import math
+from collections.abc import Callable
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.kernels.webgpu.fusion.terms import FUSIBLE
+
+COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Minimum}
+MANY = 8
+
+_PASSING = FUSIBLE | names.VIEWS | {names.Fill}
+_ABSORBING = {*COMBINERS, names.Concatenate}
+
+
+class Uses:
+    def __init__(self, graph: Graph, is_built_in: Callable[[Node], bool]) -> None:
+        self.stored = set(graph.outputs)
+        """What somebody needs in memory."""
+        self.broadcast: set[Var] = set()
+        """What somebody repeats."""
+        self.shaders: dict[Var, set[Var]] = collections.defaultdict(set)
+        """The results, up to `MANY` of them, whose shaders would compute this one if it stayed a formula."""
+        self.counts = collections.Counter([*graph.outputs, *(var for node in graph.nodes for var in node.operands)])
+        self.origins = {var: var for var in graph.inputs}
+        """For an input, and what takes its place through writes: that input."""
+        for node in graph.nodes:
+            if node.donates and node.operands[0] in self.origins:
+                self.origins[node.results[0]] = self.origins[node.operands[0]]
+        for node in reversed(graph.nodes):
+            self._visit(node, node.kernel if is_built_in(node) else "")
+
+    def _visit(self, node: Node, kernel: str) -> None:
+        result = node.results[0]
+        passes = kernel in _PASSING
+        ends = result in self.stored or result in self.broadcast or len(self.shaders[result]) != 1
+        for i, var in enumerate(node.operands):
+            if len(self.shaders[var]) < MANY:
+                self.shaders[var] |= self.shaders[result] if passes and not ends else {result}
+            if passes and math.prod(var.shape) < math.prod(result.shape):
+                self.broadcast.add(var)
+            absorbs = passes or kernel in _ABSORBING or (kernel == names.Assign and i == 1)
+            if not absorbs or (kernel in names.VIEWS - {names.Slice} and result in self.stored):
+                self.stored.add(var)

@@ -7,6 +7,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, views
@@ -57,7 +58,7 @@ def _promoted(a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None) -> Ite
     while True:  # a cast that falls back reads `a`, and in a browser another task may update it during that read
         before = a._current()
         first, second = common_operands({"a": a, "b": b}, rule).values()
-        if first is a or a._current() is before:
+        if first is a or TRACE.get() or a._current() is before:
             return first, second
 
 

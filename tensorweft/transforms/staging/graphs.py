@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import SCOPE
 from tensorweft.engine.graph import Graph, Node, Var
@@ -13,13 +14,13 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.convert import placed
 
 
-def evaluate(graph: Graph, xs: Sequence[Tensor]) -> list[Tensor]:
-    """Run the nodes one by one, as the traced function did. Any transform can follow that."""
-    tensors = {var: placed(array, var.backend, operand=True) for var, array in graph.constants.items()}
+def evaluate(graph: Graph, xs: Sequence[Tensor], backend: Backend | None = None) -> list[Tensor]:
+    """Run the nodes one by one, as the traced function did, or else on `backend`. Any transform can follow that."""
+    tensors = {var: placed(array, backend or var.backend, operand=True) for var, array in graph.constants.items()}
     tensors.update(zip(graph.inputs, xs, strict=True))
     tracing = TRACE.get() is not None  # where donating is only a note on the node
     for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
-        results = run_node(node, [tensors[var] for var in node.operands], tracing and node.donates)
+        results = run_node(node, [tensors[var] for var in node.operands], tracing and node.donates, backend)
         tensors.update(zip(node.results, results, strict=True))
         del results
         for var in finished:
@@ -27,12 +28,12 @@ def evaluate(graph: Graph, xs: Sequence[Tensor]) -> list[Tensor]:
     return [tensors[var]._snapshot() for var in graph.outputs]
 
 
-def run_node(node: Node, xs: list[Tensor], donate: bool) -> Sequence[Tensor]:
+def run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | None = None) -> Sequence[Tensor]:
     token = SCOPE.set(SCOPE.get() + node.scope) if node.scope else None
     try:
         if node.routine:
             return node.routine(xs)
-        backend = None if xs else node.results[0].backend
+        backend = None if xs else backend or node.results[0].backend
         made: Any = ENGINE.run_kernel(
             node.kernel, in_place_of(node.inputs, xs), node.attrs, donate=donate, backend=backend
         )

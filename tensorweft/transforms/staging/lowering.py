@@ -11,13 +11,17 @@ from typing import Any
 from tensorweft import kernel_names as names
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import look_for
+from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor
+from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, tracing
 from tensorweft.engine.registry import DECOMPOSITIONS
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.serving import decompose, dtypes_of
+from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.creation import arange
+from tensorweft.ops.elementwise import where
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.tracing import Staged, Trace, record
 
@@ -29,13 +33,19 @@ def lowered(graph: Graph) -> Graph:
     return record(_Lowering("jit"), lambda xs: evaluate(graph, xs), graph.inputs).graph
 
 
+def compiles(backend: Backend) -> bool:
+    return type(backend).compile is not Backend.compile
+
+
 class _Lowering(Trace):
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
         xs = list(each_tensor(inputs))
         if name == names.StopGradient or (xs and _changes_nothing(name, xs[0], attrs)):
             return xs[0]._snapshot()
         if name == names.Where and self.var_of(xs[1]) is self.var_of(xs[2]):
-            name, inputs, attrs = names.BroadcastTo, {"x": xs[1]}, {"shape": self._shape(name, inputs, attrs)}
+            name, inputs, attrs = names.BroadcastTo, {"x": xs[1]}, {"shape": broadcast_shapes(xs[0].shape, xs[1].shape)}
+        if name == names.Scatter and compiles(backend) and (masked := self._as_mask(*xs, attrs["shape"])) is not None:
+            return masked
         if name not in backend._kernels and name != names.Transfer:
             look_for(name, backend)
             if name not in backend._kernels and backend.dtypes.issuperset(dtypes_of([x._value for x in xs], attrs)):
@@ -46,8 +56,24 @@ class _Lowering(Trace):
                         return result
         return super().stage(name, inputs, attrs, donate, backend)
 
-    def _shape(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
-        return self._specs(name, inputs, list(map(self.var_of, each_tensor(inputs))), attrs).shape
+    def _as_mask(self, x: Tensor, updates: Tensor, indices: Tensor, shape: Shape) -> Tensor | None:
+        """``x[i, i] = 0`` and its like as a `where`, which fuses: one value, at positions known to be evenly spaced."""
+        target, value, places = map(self.var_of, (x, updates, indices))
+        while (maker := self.makers.get(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
+            (value,) = maker.operands
+        computed = target in self.makers and self.makers[target].kernel in names.ELEMENTWISE | {names.Where}
+        if not (computed and len(shape) == 1 < indices.size and x.size < 2**31 and not value.shape):
+            return None
+        if places not in self.known:
+            return None
+        with tracing(None):
+            graph = self.graph_of([], [places], effects=False)
+            positions = evaluate(graph, [], find_backend("cpu"))[0].numpy().astype("int64")
+        first, step, last = int(positions[0]), int(positions[1] - positions[0]), int(positions[-1])
+        if first < 0 or step <= 0 or last >= x.size or (positions[1:] - positions[:-1] != step).any():
+            return None
+        at = arange(x.size, dtype="int32", device=x.device).reshape(x.shape)
+        return where((at % step == first % step) & (at >= first) & (at <= last), Tensor(Staged(self, value)), x)
 
     def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
         if routine is barrier:

@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MOVES, SIGNATURES
 from tensorweft.ops.convert import placed
 from tensorweft.transforms.staging.graphs import evaluate, last_uses, run_node
-from tensorweft.transforms.staging.lowering import folded, lowered
+from tensorweft.transforms.staging.lowering import compiles, folded, lowered
 
 
 def execute(graph: Graph, xs: list[Tensor], donate: bool = False) -> list[Tensor]:
@@ -119,7 +119,7 @@ def _compiler(node: Node) -> Backend | None:
     if node.routine:
         return None
     backend = node.results[0].backend
-    has_kernel = node.kernel in backend._kernels and type(backend).compile is not Backend.compile
+    has_kernel = node.kernel in backend._kernels and compiles(backend)
     types = dtypes_of([*node.operands, *node.results], node.attrs)
     return backend if has_kernel and backend.dtypes.issuperset(types) else None
 

@@ -44,7 +44,7 @@ class _Lowering(Trace):
             return xs[0]._snapshot()
         if name == names.Where and self.var_of(xs[1]) is self.var_of(xs[2]):
             name, inputs, attrs = names.BroadcastTo, {"x": xs[1]}, {"shape": broadcast_shapes(xs[0].shape, xs[1].shape)}
-        if name == names.Scatter and compiles(backend) and (masked := self._as_mask(*xs, attrs["shape"])) is not None:
+        if name == names.Scatter and compiles(backend) and (masked := self._as_mask(xs, attrs["shape"])) is not None:
             return masked
         if name not in backend._kernels and name != names.Transfer:
             look_for(name, backend)
@@ -56,9 +56,9 @@ class _Lowering(Trace):
                         return result
         return super().stage(name, inputs, attrs, donate, backend)
 
-    def _as_mask(self, x: Tensor, updates: Tensor, indices: Tensor, shape: Shape) -> Tensor | None:
+    def _as_mask(self, xs: list[Tensor], shape: Shape) -> Tensor | None:
         """``x[i, i] = 0`` and its like as a `where`, which fuses: one value, at positions known to be evenly spaced."""
-        target, value, places = map(self.var_of, (x, updates, indices))
+        (x, _, indices), (target, value, places) = xs, map(self.var_of, xs)
         while (maker := self.makers.get(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
             (value,) = maker.operands
         computed = target in self.makers and self.makers[target].kernel in names.ELEMENTWISE | {names.Where}

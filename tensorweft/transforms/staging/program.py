@@ -12,7 +12,7 @@ from tensorweft.ops import views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HOST_TYPES, HostOperand, Terms
-from tensorweft.transforms.staging.reach import Routes, survey
+from tensorweft.transforms.staging.reach import Link, Routes, survey
 from tensorweft.transforms.staging.replay import compiled
 from tensorweft.transforms.staging.signature import Static
 from tensorweft.transforms.staging.tracing import Trace
@@ -34,34 +34,32 @@ class Program:
         links, reached = survey(root := self._root(function, leaves))
         with tracer.running():
             given = self._stand_ins(tracer, leaves, shared)
-            inputs = [tracer.var_of(given[i]) for i in self._arguments]
+            arguments = [given[i] for i in self._arguments]
+            inputs = list(map(tracer.var_of, arguments))
             args, kwargs = with_leaves(tree, given)
             containers = [(each, _contents(each)) for each in _containers((args, kwargs))]
-            result = function(*args, **dict(kwargs))
+            result = function(*args, **kwargs)
 
-            used = {
-                id(cell): cell for cell in [*(each.cell for each in tracer.captures.values()), *tracer.views.values()]
-            }
-            ends = [position for position, cell in reached.items() if id(cell) in used]
-            self._routes, self._named = Routes(links, ends), [weakref.ref(reached[position]) for position in ends]
-            self._held = list(map(weakref.ref, tracer.views.values()))
+            self._watch(tracer, links, reached)
             # A function that rebinds a captured name cannot be replayed. This once, its new tensors get their values.
-            self._escaped = (
-                [x for x in survey(root)[1].values() if tracer.owns(x._value)] if self._rebound(root) else []
-            )
-
+            left_behind = survey(root)[1].values() if self._rebound(root) else ()
+            self._escaped = [x for x in left_behind if tracer.owns(x._value)]
             self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
-            changed = [containers[i][0] for i in self._changed]
-            results = self._plan_results(result, changed, given) + self._escaped
-            self._written = [i for i, at in enumerate(self._arguments) if tracer.var_of(given[at]) is not inputs[i]]
-            self.graph, captured, written = tracer.close(
-                inputs, results + [given[self._arguments[i]] for i in self._written]
-            )
+            results = self._plan_results(result, [containers[i][0] for i in self._changed], given) + self._escaped
+            self._result_count = len(results)
+            self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
+            self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
             self._written += [len(inputs) + i for i in written]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
-        self._result_count = len(results)
         self.kept: list[Tensor] | None = captured
         """Holds the captured cells for the first call."""
+
+    def _watch(self, tracer: Trace, links: list[Link], reached: dict[int, Tensor]) -> None:
+        """Note the names of the captured tensors."""
+        used = tracer.captures.keys() | tracer.views.keys()
+        ends = [position for position, cell in reached.items() if id(cell) in used]
+        self._routes, self._named = Routes(links, ends), [weakref.ref(reached[position]) for position in ends]
+        self._held = list(map(weakref.ref, tracer.views.values()))
 
     def _root(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
         return [function, *(x.value if type(x := leaves[i]) is Static else x for i in self._statics)]

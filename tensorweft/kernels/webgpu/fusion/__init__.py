@@ -25,25 +25,30 @@ class Compiled:
         written = {origin for var, origin in self._uses.origins.items() if var is not origin}
         self._written = [i for i, var in enumerate(graph.inputs) if var in written]
         self._recordings = Cache(2 * _MOST_LAYOUTS)
+        self._recent = Cache(2 * _MOST_LAYOUTS)
+        """The same by the identity of the layouts, which is quicker."""
         self._declined = False
 
     def __call__(self, *arrays: GpuArray) -> Any:
         """An input that the graph writes to is overwritten if its storage has one owner."""
-        layouts = [x.layout for x in arrays]
         donated = [i for i in self._written if arrays[i].storage.owners <= 1]
-        recording = self._recordings.get(key := (*layouts, *donated))
+        recording = self._recent.get(key := (*[x.layout for x in arrays], *donated))
         if recording is None or recording.epoch != self._device.epoch:
             if self._declined:
                 return NotImplemented
-            if len(self._recordings) >= _MOST_LAYOUTS and any(map(_is_part, arrays)):
-                return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a window that keeps moving
-            try:
-                recording = Recording(*self._record(layouts, donated))
-            except DeclinedError:
-                self._declined = True
-                return NotImplemented
+            layouts = [x.layout for x in arrays]
+            facts = *[(each.strides, each.offset, each.source, each.whole) for each in layouts], *donated
+            recording = self._recordings.get(facts)
+            if recording is None or recording.epoch != self._device.epoch:
+                if len(self._recordings) >= _MOST_LAYOUTS and any(map(_is_part, arrays)):
+                    return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a window that keeps moving
+                try:
+                    recording = Recording(*self._record(layouts, donated))
+                except DeclinedError:
+                    self._declined = True
+                    return NotImplemented
             with self._device.lock:
-                self._recordings.keep(key, recording)
+                self._recent.keep(key, self._recordings.keep(facts, recording))
         return recording.replay(arrays)
 
     def _record(self, layouts: Sequence[Layout], donated: Sequence[int]) -> tuple[Recorder, list[GpuArray]]:

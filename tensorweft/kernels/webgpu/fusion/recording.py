@@ -12,6 +12,7 @@ from typing import Any
 from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
+from tensorweft.kernels.webgpu.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Device, Run
 
 
@@ -54,7 +55,7 @@ class Recording:
                 places[x.storage] = self._new_place(x.storage)
         self._stages = self._plan(recorder.dispatches, [x.storage for x in outputs], places)
         self._uniforms = [bytes(stage.uniforms) for stage in self._stages]
-        self._outputs = [(places[x.storage], x.layout) for x in outputs]
+        self._outputs = [(places[x.storage], _usual(x.layout)) for x in outputs]
 
     def _new_place(self, storage: Any = None) -> int:
         self._storages.append(storage)
@@ -115,3 +116,8 @@ class Recording:
                 for place in stage.returns:
                     storages[place] = None
         return [GpuArray(device, storages[place], layout) for place, layout in self._outputs]
+
+
+def _usual(layout: Layout) -> Layout:
+    """The object that other kernels have their plans for."""
+    return dense(layout.shape, layout.dtype) if layout.whole and layout.packed else layout

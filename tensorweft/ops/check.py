@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line
 from tensorweft.engine.shapes import Shape, broadcast_shapes, fits as fits
 from tensorweft.engine.tensor import Tensor
 
@@ -20,9 +20,53 @@ def whole_number(value: Any, name: str) -> int:
     if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)
+        except UnknownValueError:
+            raise
         except TypeError:
             pass
     raise invalid(TypeError, f"{name} must be an integer, but got {brief(value)}. Convert it with int().")
+
+
+def is_unknown(value: Any) -> TypeGuard[Tensor]:
+    """Whether it is a tensor whose elements a transform keeps from being read."""
+    return isinstance(value, Tensor) and not value._current().readable
+
+
+def offset(value: Any, name: str) -> Any:
+    """An integer that no shape depends on, so that it may be a 0-d tensor which cannot be read."""
+    return value if is_unknown(value) and not value.shape and value.dtype.kind in "iu" else whole_number(value, name)
+
+
+def offsets(values: Any, name: str) -> tuple[Any, ...]:
+    """One of those, or a sequence."""
+    if not holds_several(values):
+        return (offset(values, name),)
+    if isinstance(values, Tensor) and not is_unknown(values):
+        values = values.tolist()  # one read
+    return tuple(offset(value, f"each of {name}") for value in values)
+
+
+def distance(start: Any, stop: Any) -> int:
+    """``stop - start`` of integers that may be unknown, which must be the same whatever they are."""
+    if start is not None and stop is not None:
+        ends = [offset(each, "each bound") for each in (start, stop)]
+        forms: list[Any] = [({}, each) if type(each) is int else each._current().linear_form() for each in ends]
+        first, last = forms
+        if first and last and first[0] == last[0]:
+            return int(last[1] - first[1])
+        value = (ends[1] - ends[0])._current()
+        while not value.readable and hasattr(value, "inner"):  # that of every example
+            value = value.inner
+        if value.readable:
+            lengths = Tensor(value).numpy().view(f"i{value.dtype.itemsize}")
+            if len(np.unique(lengths)) == 1:
+                return int(lengths.flat[0])
+    raise invalid(
+        UnknownValueError,
+        f"{user_line()} has a range whose length depends on the elements of a tensor, but jit and vmap need fixed "
+        "shapes. Write it as x[i : i + n] with a constant n, mask with tw.where, or name the argument in "
+        "static_argnums or static_argnames.",
+    )
 
 
 def length(value: Any, name: str) -> int:
@@ -90,6 +134,8 @@ def span(positions: slice, length: int) -> range:
     """A slice of an axis, in normal form."""
     try:
         picked = range(length)[positions]
+    except UnknownValueError:
+        raise
     except (TypeError, ValueError) as error:
         message = f"a slice takes integers or None, and a step other than 0, but got {brief(positions)}. Correct it."
         raise invalid(type(error), message) from None

@@ -305,6 +305,9 @@ def arange(
         device = backend.device
     if stop is None:
         start, stop = None, start
+    if check.is_unknown(start) and start.dtype.kind in "iu":
+        steps = arange(0, check.distance(start, stop), step, device=device) + start
+        return steps if dtype is None else astype(steps, dtype)
     start, stop, step = (
         0 if start is None else finite_number(start, "start"),
         finite_number(stop, "stop"),
@@ -341,10 +344,16 @@ def eye(
     check.layout(order)
     rows = check.length(N, "N")
     columns = rows if M is None else check.length(M, "M")
-    k = max(-rows, min(check.whole_number(k, "k"), columns))
-    wanted = as_dtype(float if dtype is None else dtype)
-    row = progression(k, 1, rows, dtypes.int32, device)
-    return cast(row[:, None] == progression(0, 1, columns, dtypes.int32, device), wanted)
+    wanted, row = as_dtype(float if dtype is None else dtype), diagonal_columns(rows, columns, k, device)
+    return cast(row[:, None] == progression(0, 1, columns, dtypes.int32, row.device), wanted)
+
+
+def diagonal_columns(rows: int, columns: int, k: Any, device: DeviceLike | None) -> Tensor:
+    """The column in which diagonal `k` crosses each row."""
+    k = check.offset(k, "k")
+    if isinstance(k, Tensor):
+        return progression(0, 1, rows, dtypes.int32, device or backend_of([k])) + k
+    return progression(max(-rows, min(k, columns)), 1, rows, dtypes.int32, device)
 
 
 @op
@@ -357,7 +366,7 @@ def identity(n: int, dtype: DTypeLike | None = None, *, device: DeviceLike | Non
     return eye(check.length(n, "n"), dtype=dtype, device=device)
 
 
-def progression(start: float, step: float, size: int, dtype: DType, device: DeviceLike | None) -> Tensor:
+def progression(start: float, step: float, size: int, dtype: DType, device: Backend | DeviceLike | None) -> Tensor:
     check.shape(size)
     attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
     return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))

@@ -1,4 +1,7 @@
-"""Checks and printing, public as `tw.debug`. A check that passes reads back one number."""
+"""Checks and printing, public as `tw.debug`. A check that passes reads back one number.
+
+Under jit they act on every call, and under vmap for each example.
+"""
 
 import builtins
 from typing import Any
@@ -8,13 +11,10 @@ from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import convert_to_tensor, convert_together
+from tensorweft.ops.effects import call_back
 from tensorweft.ops.elementwise import isfinite, isnan, not_equal
 from tensorweft.ops.manipulation import broadcast_to
 from tensorweft.ops.masks import argwhere
-
-
-def _holds_any(mask: Tensor) -> bool:
-    return mask.device != "meta" and bool(mask.any())
 
 
 def _places(mask: Tensor, most: int) -> list[tuple[int, ...]]:
@@ -36,11 +36,14 @@ def assert_equal(
     >>> tw.debug.assert_equal([2, 2], 2)
     """
     differs, most = not_equal(x, y), 3 if summarize is None else check.length(summarize, "summarize")
-    if _holds_any(differs):
+
+    def fail(differs: Tensor, x: Any, y: Any, message: Any, data: Any) -> None:
         a, b = (broadcast_to(each, differs.shape) for each in convert_together([x, y]))
         shown = [f"at {place} {a[place]} != {b[place]}" for place in _places(differs, most)]
         count = f"x and y differ at {differs.sum()} of {differs.size} elements"
         raise invalid(AssertionError, "; ".join(map(str, [*_listed(message), count, *shown, *_listed(data)])) + ".")
+
+    call_back("assert_equal", fail, differs, x, y, message, data, when=differs.any())
 
 
 @op
@@ -51,12 +54,14 @@ def check_numerics(x: TensorLike, /, message: str = "x") -> Tensor:
     [1.0, 2.0]
     """
     x = convert_to_tensor(x, "x")
-    bad = ~isfinite(x)
-    if _holds_any(bad):
-        nans = isnan(x).sum().item()
+
+    def fail(x: Tensor) -> None:
+        bad, nans = ~isfinite(x), isnan(x).sum().item()
         counts = f"{nans} NaN and {bad.sum().item() - nans} infinite among {x.size} elements"
         where = f"the first at {_places(bad, 1)[0]}. Check the ops that made it."
         raise invalid(FloatingPointError, f"{message}: values must be finite, but there are {counts}, {where}")
+
+    call_back("check_numerics", fail, x, when=(~isfinite(x)).any())
     return x._snapshot()
 
 
@@ -68,5 +73,5 @@ def print(x: TensorLike, /, data: Any = None, message: str | None = None) -> Ten
     step: [0 1 2]
     """
     x = convert_to_tensor(x, "x")
-    builtins.print(*_listed(message), *_listed(x if data is None else data))
+    call_back("print", builtins.print, *_listed(message), *_listed(x if data is None else data))
     return x._snapshot()

@@ -9,12 +9,14 @@ import numpy as np
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import Index, along, indexed_shape, with_length
+from tensorweft.engine.shapes import indexed_shape, with_length
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
-from tensorweft.ops import check, elementwise, manipulation, views
+from tensorweft.ops import check, elementwise, manipulation, windows
 from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.host_operands import as_given
 from tensorweft.ops.indexing import value_for
-from tensorweft.ops.manipulation import broadcast_to, part, sliced, with_rank
+from tensorweft.ops.keys import parse
+from tensorweft.ops.manipulation import broadcast_to, part, with_rank
 
 
 @op
@@ -71,8 +73,9 @@ def repeat_dim(x: Tensor, dim: int, times: int) -> Tensor:
 
 @op
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    axis, first = check.axis(dim, x.ndim), check.whole_number(start, "start")
-    return sliced(x, along(x.shape, axis, check.within(first, first + check.length(length, "length"), x.shape, axis)))
+    axis, first = check.axis(dim, x.ndim), check.offset(start, "start")
+    stop = first + check.length(length, "length")
+    return windows.block(x, [*map(range, x.shape[:axis]), windows.span(first, stop, x.shape, axis)])
 
 
 @op
@@ -106,14 +109,14 @@ def iter_dim(x: Tensor, dim: int) -> Layers:
     return Layers(x._snapshot(), axis, range(x.shape[axis]))
 
 
-def _block(x: Tensor, ranges: Sequence[Any]) -> Index:
+def _block(x: Tensor, ranges: Sequence[Any]) -> tuple[Any, ...]:
     given = [ranges] if isinstance(ranges, builtins.slice | range) else check.sequence(ranges, "ranges")
     if len(given) > x.ndim:
         raise invalid(IndexError, f"{len(given)} ranges are too many for shape {x.shape}. Give at most {x.ndim}.")
     return (*(_range(each, x, axis) for axis, each in enumerate(given)), *map(range, x.shape[len(given) :]))
 
 
-def _range(given: Any, x: Tensor, axis: int) -> range:
+def _range(given: Any, x: Tensor, axis: int) -> range | builtins.slice:
     if isinstance(given, tuple | list) and len(given) == 2:
         given = builtins.slice(*given)
     if not isinstance(given, builtins.slice | range):
@@ -121,32 +124,33 @@ def _range(given: Any, x: Tensor, axis: int) -> range:
         raise invalid(TypeError, f"{message} Pass one for each axis, as in [(0, 2), (1, 3)].")
     length = x.shape[axis]
     start, stop, step = (
-        default if bound is None else check.whole_number(bound, "each bound")
+        default if bound is None else check.offset(bound, "each bound")
         for bound, default in zip((given.start, given.stop, given.step), (0, length, 1), strict=True)
     )
     if step < 1:
         raise invalid(ValueError, f"a range must go forwards, but got {given}. Use flip, or square brackets.")
+    if isinstance(start, Tensor) or isinstance(stop, Tensor):
+        return builtins.slice(start, stop, step)
     within = check.within(start + length * (start < 0), stop + length * (stop < 0), x.shape, axis)
     return check.span(builtins.slice(within.start, within.stop, step), length)
 
 
 @op
 def slice(x: Tensor, ranges: Sequence[Any]) -> Tensor:
-    return sliced(x, _block(x, ranges))
+    return windows.block(x, _block(x, ranges))
 
 
 @op
 def slice_assign(x: Tensor, ranges: Sequence[Any], values: TensorLike) -> Tensor:
-    index, value, result = _block(x, ranges), value_for(x, values), x._snapshot()
-    if value.shape != indexed_shape(index):
-        message = f"values (shape {value.shape}) must have the shape of the ranges ({indexed_shape(index)})."
+    key, value = windows.as_key(_block(x, ranges)), value_for(x, values)
+    if value.shape != (shape := indexed_shape(parse(key, x).basic)):
+        message = f"values (shape {value.shape}) must have the shape of the ranges ({shape})."
         raise invalid(ValueError, f"{message} To broadcast them, use x.at[...].set.")
-    views.assign(result, index, value)
-    return result
+    return x.at[key].set(value)
 
 
 def _same_shape(x: Tensor, other: TensorLike) -> TensorLike:
-    if not np.isscalar(other) and (shape := convert_to_tensor(other, "other").shape) != x.shape:
+    if not np.isscalar(as_given(other)) and (shape := convert_to_tensor(other, "other").shape) != x.shape:
         message = f"other (shape {shape}) must be a number or have the shape of x ({x.shape})."
         raise invalid(ValueError, f"{message} To broadcast, use the operator.")
     return other

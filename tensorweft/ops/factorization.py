@@ -15,6 +15,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, Solve
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import eye
+from tensorweft.ops.effects import call_back
 from tensorweft.ops.elementwise import conj
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped
 
@@ -96,14 +97,13 @@ def inverted(x: Tensor) -> tuple[Tensor, Tensor]:
     return solved(x, identity_beside(x, x.shape[-1]))
 
 
-def _raised(flag: Tensor) -> bool:
-    return flag._value.backend.name != "meta" and bool(flag.item())
+def _refuse(message: str) -> None:
+    raise invalid(LinAlgError, message)
 
 
-def _refuse_singular(flag: Tensor, name: str, x: Tensor) -> None:
-    if _raised(flag):
-        message = f"{name} (shape {x.shape}) must be invertible, but holds a singular matrix."
-        raise invalid(LinAlgError, f"{message} Use lstsq or pinv.")
+def _refuse_singular(op_name: str, flag: Tensor, name: str, x: Tensor) -> None:
+    message = f"{name} (shape {x.shape}) must be invertible, but holds a singular matrix. Use lstsq or pinv."
+    call_back(op_name, _refuse, message, when=flag)
 
 
 @op
@@ -117,9 +117,8 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     """
     x, dtype = matrices(x, square=True)
     lower, failed = factors(Cholesky, x.mT if upper else x)
-    if _raised(failed):
-        message = f"x (shape {x.shape}) holds a matrix that is not positive definite."
-        raise invalid(LinAlgError, f"{message} Add a small multiple of the identity, or use eigh.")
+    message = f"x (shape {x.shape}) holds a matrix that is not positive definite."
+    call_back("cholesky", _refuse, f"{message} Add a small multiple of the identity, or use eigh.", when=failed)
     return cast(lower.mT if upper else lower, dtype)
 
 
@@ -144,7 +143,7 @@ def solve(a: TensorLike, b: TensorLike, /) -> Tensor:
         raise invalid(ValueError, f"{message} Reshape one, or add an axis with x[:, None].") from None
     wide = working_dtype(a.dtype)
     x, singular = solved(cast(a, wide), cast(b if b.ndim > 1 else reshaped(b, (b.size, 1)), wide))
-    _refuse_singular(singular, "a", a)
+    _refuse_singular("solve", singular, "a", a)
     return cast(x if b.ndim > 1 else reshaped(x, x.shape[:-1]), inexact(a.dtype))
 
 
@@ -157,7 +156,7 @@ def inv(x: TensorLike, /) -> Tensor:
     """
     x, dtype = matrices(x, square=True)
     inverse, singular = inverted(x)
-    _refuse_singular(singular, "x", x)
+    _refuse_singular("inv", singular, "x", x)
     return cast(inverse, dtype)
 
 

@@ -16,13 +16,13 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Take
-from tensorweft.ops import check, views
+from tensorweft.ops import check, views, windows
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import arange, zeros_like
 from tensorweft.ops.elementwise import maximum, minimum
 from tensorweft.ops.joining import stack
 from tensorweft.ops.keys import checked_positions, on_host_or_device
-from tensorweft.ops.manipulation import broadcast_arrays, reshaped, sliced
+from tensorweft.ops.manipulation import broadcast_arrays, reshaped
 
 __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
 
@@ -142,16 +142,14 @@ def slice(x: TensorLike, /, start: ShapeLike, size: ShapeLike) -> Tensor:
     [[2, 3]]
     """
     x = convert_to_tensor(x, "x")
-    starts, sizes = check.whole_numbers(start, "start"), check.whole_numbers(size, "size")
+    starts, sizes = check.offsets(start, "start"), check.whole_numbers(size, "size")
     if not len(starts) == len(sizes) == x.ndim:
         message = f"start {starts} and size {sizes} must have an entry for each axis of x (shape {x.shape})."
         raise invalid(ValueError, f"{message} Use start 0 and size -1 for a whole axis.")
     stops = [
         length if count == -1 else first + count for first, count, length in zip(starts, sizes, x.shape, strict=True)
     ]
-    return sliced(
-        x, tuple(check.within(*bounds, x.shape, axis) for axis, bounds in enumerate(zip(starts, stops, strict=True)))
-    )
+    return windows.block(x, [windows.span(starts[axis], stops[axis], x.shape, axis) for axis in range(x.ndim)])
 
 
 @op
@@ -175,7 +173,7 @@ def strided_slice(
     [8, 5]
     """
     x = convert_to_tensor(x, "x")
-    starts, stops = check.whole_numbers(begin, "begin"), check.whole_numbers(end, "end")
+    starts, stops = check.offsets(begin, "begin"), check.offsets(end, "end")
     steps = (1,) * len(starts) if strides is None else check.whole_numbers(strides, "strides")
     if not len(starts) == len(stops) == len(steps):
         raise invalid(

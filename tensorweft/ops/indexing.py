@@ -8,7 +8,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter, Take
-from tensorweft.ops import check, views
+from tensorweft.ops import check, views, windows
 from tensorweft.ops.convert import classify, realize
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.keys import Key, merged_positions, parse
@@ -20,12 +20,16 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
     parsed = parse(key, x)
     if parsed.picks:
+        x = _window_for_picks(x, parsed)
         positions = merged_positions(parsed, x._value.backend)
         inputs = {"x": reshaped(_gathered_axes(x, parsed), _merged(parsed)), "indices": _flat(positions)}
         picked = ENGINE.run_kernel(Take, inputs, {"axis": parsed.place})
         return reshaped(picked, check.shape(parsed.around(positions.shape)))
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = all(type(part) is int for part in index) and all(part is not Ellipsis for part in parts)
+    if parsed.moving or type(x) is windows.Window:
+        window = windows.Window(x, _parts(parsed), indexed_shape(index))
+        return window._snapshot() if is_element else window
     return views.element(x, index) if is_element else views.cut(x, index)
 
 
@@ -34,7 +38,11 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     """``x[key] = update``. Where an index repeats, the last value stays."""
     parsed, value = parse(key, x), value_for(x, update)
     if not parsed.picks:
-        return views.assign(x, parsed.basic, fitted(value, indexed_shape(parsed.basic)))
+        shape = indexed_shape(parsed.basic)
+        if parsed.moving:
+            return windows.scatter(x, _parts(parsed), broadcast_to(fitted(value, shape), shape))
+        return views.assign(x, parsed.basic, fitted(value, shape))
+    x = _window_for_picks(x, parsed)
     if _is_masked_fill(parsed, value):
         return _fill_masked(x, parsed, value)
     positions = merged_positions(parsed, x._value.backend)
@@ -62,6 +70,19 @@ def fitted(value: Tensor, shape: Shape) -> Tensor:
         value = reshaped(value, value.shape[extra:])
     check.broadcasts_to(value.shape, shape, "the value")
     return value
+
+
+def _parts(key: Key) -> list[range | Tensor]:
+    """What a key without picks takes of each axis."""
+    spans = [range(part, part + 1) if isinstance(part, int) else part for part in key.basic if part is not None]
+    return [key.moving.get(axis, span) for axis, span in enumerate(spans)]
+
+
+def _window_for_picks(x: Tensor, key: Key) -> Tensor:
+    if not key.moving:
+        return x
+    parts = [key.moving.get(axis, range(length)) for axis, length in enumerate(x.shape)]
+    return windows.Window(x, parts, tuple(map(len, parts)))
 
 
 def _flat(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ index leaves whole. The picks become one position for each element, into their a
 
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from tensorweft.engine.core import common_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops import check, windows
+from tensorweft.ops.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.masks import flatnonzero
 
@@ -41,6 +42,8 @@ class Key(NamedTuple):
     picks: tuple[Pick, ...] = ()
     place: int = 0
     """Where the picks' shape goes among the other axes: where they stand if they stand together, else in front."""
+    moving: Mapping[int, Tensor] = {}
+    """By axis of the tensor, the positions of an integer or a slice that cannot be read. The rest indexes those."""
 
     @property
     def axes(self) -> list[int]:
@@ -67,6 +70,7 @@ def parse(key: Any, x: Tensor) -> Key:
         raise invalid(IndexError, f"{named} indices are too many for shape {shape}. Give at most {len(shape)}.")
     index: list[int | range | None] = []
     picks: dict[int, Pick] = {}
+    moving: dict[int, Tensor] = {}
     axis = 0
     for number, part in enumerate(parts if ellipses else (*parts, Ellipsis)):
         if part is None:
@@ -76,7 +80,13 @@ def parse(key: Any, x: Tensor) -> Key:
             index.extend(map(range, skipped))
             axis += len(skipped)
         elif type(part) is slice:
-            index.append(check.span(part, shape[axis]))
+            if check.is_unknown(part.start) or check.is_unknown(part.stop):
+                moving[axis] = windows.positions_of(part, x._value.backend)
+            index.append(range(moving[axis].size) if axis in moving else check.span(part, shape[axis]))
+            axis += 1
+        elif not picking and check.is_unknown(part):
+            moving[axis] = windows.counted_from(part, 1, 1, x._value.backend)
+            index.append(0)
             axis += 1
         elif not picking:
             index.append(_position(operator.index(part), shape[axis], axis))
@@ -91,10 +101,12 @@ def parse(key: Any, x: Tensor) -> Key:
             axis += len(lengths)
     if len(index) > check.MAX_RANK:
         check.shape(indexed_shape(tuple(index)))
+    for axis, positions in moving.items():
+        checked_positions(positions, shape[axis], axis)
     if not picks:
-        return Key(tuple(index))
+        return Key(tuple(index), moving=moving)
     together = max(picks) - min(picks) + 1 == len(picks)
-    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0)
+    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving)
 
 
 def _as_array(part: Any, x: Tensor) -> Any:
@@ -110,6 +122,8 @@ def _as_array(part: Any, x: Tensor) -> Any:
             f"an index is made of integers, slices, '...', None, and integer or bool arrays, but got {brief(part)}."
         )
         raise invalid(IndexError, f"{message} Convert it with int() or astype.")
+    if isinstance(array, Weak):
+        return convert_to_tensor(array, "an index", backend=x._value.backend)
     if isinstance(array, Tensor) and _is_pick(array):
         common_backend([x._value, array._value])
     return array
@@ -130,7 +144,7 @@ def on_host_or_device(indices: Any, name: str) -> Tensor | NDArray[Any]:
 
 
 def _is_pick(array: Any) -> bool:
-    """A 0-d integer is read, so that it gives a view as a NumPy integer does, unless it has no data to read."""
+    """A 0-d integer gives a view, as a NumPy integer does, unless it is on meta."""
     return bool(array.ndim or array.dtype.kind == "b" or (isinstance(array, Tensor) and array.device == "meta"))
 
 

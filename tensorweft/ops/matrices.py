@@ -1,6 +1,5 @@
 """Diagonals and triangles."""
 
-from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
@@ -8,7 +7,7 @@ from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import arange, ones, zeros
+from tensorweft.ops.creation import arange, diagonal_columns, ones, zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part, ravel, reshape
@@ -93,16 +92,15 @@ def tri(
     """
     rows = check.length(N, "N")
     columns = rows if M is None else check.length(M, "M")
-    k = max(-rows, min(check.whole_number(k, "k"), columns))
-    last = arange(k, k + rows, dtype=dtypes.int32, device=device)
-    return cast(last[:, None] >= arange(columns, device=device), as_dtype(float if dtype is None else dtype))
+    last = diagonal_columns(rows, columns, k, device)
+    return cast(last[:, None] >= arange(columns, device=last.device), as_dtype(float if dtype is None else dtype))
 
 
 def _triangle(x: TensorLike, k: int, *, lower: bool) -> Tensor:
     x = convert_to_tensor(x, "x")
     check.rank(x=x, at_least=1)
     rows, columns = (x.shape * 2)[-2:]  # a vector is each row of a square
-    mask = tri(rows, columns, check.whole_number(k, "k") - (not lower), bool, device=x.device)
+    mask = tri(rows, columns, check.offset(k, "k") - int(not lower), bool, device=x.device)
     return where(mask, x, False) if lower else where(mask, False, x)
 
 

@@ -13,9 +13,10 @@ from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd, Take
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array
-from tensorweft.ops.creation import ones
+from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.joining import concatenate, stack
 from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, with_rank
+from tensorweft.ops.windows import counted_from
 
 __all__ = ["repeat", "roll", "tile"]
 
@@ -84,13 +85,18 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes | None = None) -> Tensor
     x = convert_to_tensor(x, "x")
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), x.shape)
-    shifts = check.whole_numbers(shift, "shift")
+    shifts = check.offsets(shift, "shift")
     axes = [check.axis(each, x.ndim) for each in check.whole_numbers(axis, "axis")]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise invalid(ValueError, f"shift {shifts} and axis {tuple(axes)} must be equally long. Give a shift for each.")
     x = x._snapshot()
     for i in range(len(axes) if len(shifts) == 1 else len(shifts)):
         along = axes[i % len(axes)]
-        if cut := -shifts[i % len(shifts)] % max(x.shape[along], 1):
+        by, length = shifts[i % len(shifts)], max(x.shape[along], 1)
+        if isinstance(by, Tensor):  # a position below 0 counts from the end
+            first = -(counted_from(by, 1, 1, x._value.backend) % length)
+            sources = first + arange(x.shape[along], device=x.device)
+            x = ENGINE.run_kernel(Take, {"x": x, "indices": sources}, {"axis": along})
+        elif cut := -by % length:
             x = concatenate([part(x, along, slice(cut, None)), part(x, along, slice(cut))], along)
     return x

@@ -53,6 +53,18 @@ def test_gradients():
     assert tw.grad(lambda x: pairwise_distances(x, x).sum())(tw.array([[0.0], [2.0]])).tolist() == [[-2], [2]]
 
 
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (0, 0)])
+def test_jit_of_vmap_of_grad(in_axes):
+    a, b = points(*[(4, rows, 3) if axis == 0 else (rows, 3) for rows, axis in zip((5, 6), in_axes, strict=True)])
+    gradients = tw.jit(tw.vmap(tw.grad(lambda a, b: pairwise_distances(a, b).sum()), in_axes))
+    for scale in (1, 2):
+        directions = (scale * a[..., None, :] - b[..., None, :, :]) / by_numpy(scale * a, b)[..., None]
+        with tw.profile() as profile:
+            got = gradients(tw.array(scale * a), tw.array(b))
+        tw.testing.assert_allclose(got, directions.sum(-2), rtol=1e-5, atol=1e-5)
+        assert profile.kernels.count("PairwiseDistances") == 1
+
+
 def test_mismatched_points():
     with pytest.raises(ValueError, match=r"^pairwise_distances: a \(shape \(2, 3\)\) and b \(shape \(2, 4\)\)"):
         pairwise_distances(tw.ones((2, 3)), tw.ones((2, 4)))

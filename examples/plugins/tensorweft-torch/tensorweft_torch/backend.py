@@ -1,4 +1,6 @@
-"""Storage and transfer."""
+"""Storage, transfer, and running a graph for jit."""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,6 +55,29 @@ class TorchBackend(Backend):
             message = f"the tensor must be dense and on {self.place}, but is {primitive.layout} on {primitive.device}."
             raise invalid(ValueError, f"{message} Convert it with to_dense() or to().")
         return primitive.detach().resolve_conj().resolve_neg()
+
+    def compile(self, graph: Any) -> Any:
+        """Call torch's kernels in a row, with no engine in between."""
+        if any(node.donates for node in graph.nodes):
+            return NotImplemented  # the engine knows when a write may run in place
+        constants = {var: self.upload(array) for var, array in graph.constants.items()}
+        last_use = {var: node for node in graph.nodes for var in node.operands if var not in graph.outputs}
+        steps = [(node, {var for var in node.operands if last_use.get(var) is node}) for node in graph.nodes]
+
+        def run(*inputs: torch.Tensor) -> Any:
+            held = constants | dict(zip(graph.inputs, inputs, strict=True))
+            for node, finished in steps:
+                made = self.run_node(node, [held[var] for var in node.operands])
+                if made is NotImplemented:
+                    return made
+                held.update(zip(node.results, made if node.several else [made], strict=True))
+                for var in finished:
+                    del held[var]
+            # The caller may write to a result, so none may be a view of a constant.
+            results = [held[var] for var in graph.outputs]
+            return [y.clone() if any(self.shares_memory(y, x) for x in constants.values()) else y for y in results]
+
+        return run
 
     def synchronize(self) -> None:
         if self.place.type == "cuda":

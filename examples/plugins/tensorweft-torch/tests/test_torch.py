@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from tensorweft_torch.backend import TorchBackend
 
 import tensorweft as tw
 from tensorweft.plugin import from_primitive, to_primitive
@@ -43,3 +44,27 @@ def test_autocast_does_not_reach_matmul(enabled: bool) -> None:
     x = tw.full((1, 1), 1 + 2**-11)
     with torch.autocast(to_primitive(x).device.type, enabled=enabled):
         assert (x @ x).item() == (1 + 2**-11) ** 2
+
+
+def test_jit_of_vmap_of_grad_matches_torchs_own(monkeypatch: pytest.MonkeyPatch) -> None:
+    x, w, labels = tw.random.normal((5, 4), seed=1), tw.random.normal((4, 3), seed=2), tw.arange(5) % 3
+    ours = tw.jit(tw.vmap(tw.grad(lambda w, x, at: tw.nn.log_softmax(tw.tanh(x) @ w)[at]), (None, 0, 0)))
+    theirs = torch.vmap(torch.func.grad(lambda w, x, at: (x.tanh() @ w).log_softmax(0).gather(0, at)[0]), (None, 0, 0))
+    compiled = []
+    run_node = TorchBackend.run_node
+    monkeypatch.setattr(TorchBackend, "run_node", lambda *args: compiled.append(args[1].kernel) or run_node(*args))
+    for batch in (x, 2 * x):
+        want = theirs(to_primitive(w), to_primitive(batch), to_primitive(labels).long()[:, None])
+        torch.testing.assert_close(to_primitive(ours(w, batch, labels)), want)
+    assert compiled.count("Tanh") == 2
+
+
+def test_a_jitted_result_is_the_callers_own() -> None:
+    constant = tw.jit(lambda: tw.array(1.0).reshape(1))
+    constant()[0] = 5
+    assert constant().tolist() == [1]
+
+
+def test_jit_gives_way_to_a_kernel_that_declines() -> None:
+    over_both_axes = tw.jit(lambda x: tw.nn.softmax(x + 1, (0, 1)))
+    assert over_both_axes(tw.zeros((2, 2))).tolist() == [[0.25, 0.25], [0.25, 0.25]]

@@ -29,8 +29,12 @@ def _iterating(x: Array) -> Iterator[None]:
 def cholesky(x: Array) -> tuple[Array, Array]:
     try:
         return np.linalg.cholesky(x), np.zeros((), np.int32)
-    except LinAlgError:
-        return np.full_like(x, np.nan), np.ones((), np.int32)
+    except LinAlgError:  # callers that do not raise still need the factors of the other matrices
+        lower = np.full_like(x, np.nan)
+        for at in np.ndindex(x.shape[:-2]):
+            with contextlib.suppress(LinAlgError):
+                lower[at] = np.linalg.cholesky(x[at])
+        return lower, np.ones((), np.int32)
 
 
 @register_kernel(names.Solve, "cpu")

@@ -87,11 +87,13 @@ if _typing.TYPE_CHECKING:
     )
     from tensorweft.ops.specialized import *
     from tensorweft.transforms.jit import jit as jit
+    from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
     _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
     _LAZY = {
         "jit": "transforms.jit",
+        "vectorize": "transforms.vectorizing",
         "vmap": "transforms.vmap",
     }
     _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}

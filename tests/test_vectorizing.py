@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from helpers import check, check_mistake, sample
@@ -32,6 +34,41 @@ def test_no_elements_and_gradients():
         6,
         -1,
     ]
+
+
+def test_one_call_serves_all_elements():
+    calls, scale = [], tw.array(2)
+    mapped = tw.vectorize(lambda a, b: calls.append(a.shape) or a * scale - b)
+    with tw.profile() as seen:
+        got = mapped(A[:, :1], B[:, :1])
+    check(got, A[:, :1] * 2 - B[:, :1])
+    assert calls == [()]
+    assert len(seen.kernels) < got.size
+    assert tw.grad(lambda w: tw.vectorize(lambda v: v * w)(B).sum())(1.0).item() == B.sum()
+
+
+def test_functions_that_need_each_element_get_it():
+    x, total, count = B[0], tw.array(0), iter(range(99))
+    check(tw.vectorize(lambda v: math.gcd(v, 6))(x), np.gcd(x, 6))
+    check(tw.vectorize(lambda v: v * np.asarray(v))(x), x * x)
+    check(tw.vectorize(lambda v: tw.add(total, v, out=total).copy())(x), x.cumsum(dtype="int32"))
+    assert total.item() == x.sum()
+    assert tw.diff(tw.vectorize(lambda v: next(count))(x)).tolist() == [1, 1, 1]
+    tw.random.seed(3)
+    draws = [tw.random.uniform(()).item() for _ in x]
+    tw.random.seed(3)
+    assert tw.vectorize(lambda v: tw.random.uniform(()))(x).tolist() == draws
+
+
+def test_arguments_stay_as_they_are_and_a_singular_matrix_raises(cpu):
+    def spoil(m):
+        m *= 2
+        return tw.linalg.inv(m)
+
+    x, invert = tw.array([[[2.0]], [[0.0]]]), tw.vectorize(spoil, signature="(n,n)->(n,n)")
+    assert (invert(x[:1]).tolist(), x[0].item()) == ([[[0.25]]], 2)
+    with pytest.raises(np.linalg.LinAlgError):
+        invert(x)
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,8 @@ def escaped(value: Traced) -> RuntimeError:
     remedy = "return it with has_aux=True or keep tw.stop_gradient of it"
     if isinstance(value.interpreter, Tracer):
         remedy = "return it, or write it to a tensor from outside, as in kept[...] = x"
+    elif value.interpreter.name == "vmap":
+        remedy = "return it, and write it to no tensor from outside"
     message = f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended."
     return invalid(RuntimeError, f"{message} Inside the function, {remedy}.")
 

@@ -190,7 +190,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return element
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if transform := self._transform():
+        if self._readable() and (transform := self._transform()):
             message = (
                 f"NumPy would hide this tensor (shape {self.shape}) from {transform}. "
                 "Use tensorweft's functions, or x.numpy() to treat it as a constant."

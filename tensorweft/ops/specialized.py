@@ -13,4 +13,3 @@ from tensorweft.ops.sets import *
 from tensorweft.ops.signal import *
 from tensorweft.ops.sorting import *
 from tensorweft.ops.statistics import *
-from tensorweft.ops.vectorizing import *

@@ -1,7 +1,8 @@
 """`vmap`: from a function of one example to a function of a batch."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.random import split_stream
-from tensorweft.ops.views import deliver
+from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable, _signed
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves
@@ -83,6 +84,12 @@ class _Leaf(NamedTuple):
     value: Any
     axis: int | None
 
+    @property
+    def place(self) -> Hashable:
+        """Equal for leaves whose examples are the same elements of one tensor."""
+        base, index = (isinstance(self.value, Tensor) and self.value._base) or (self.value, None)
+        return id(base), index, self.axis
+
     def axis_among(self, rank: int, shape: tuple[int, ...], remedy: str) -> int:
         assert self.axis is not None
         if not -rank <= self.axis < rank:
@@ -118,11 +125,11 @@ class _Call:
 
     def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
         self.backend = backend_of(leaf.value for leaf in given)
-        stacks = {(id(leaf.value), leaf.axis): (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
+        stacks = {leaf.place: (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
         self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
         cells = {key: self.batch.wrap(stack) for key, (_, stack) in stacks.items()}
-        self.examples = [leaf.value if leaf.axis is None else cells[id(leaf.value), leaf.axis] for leaf in given]
+        self.examples = [leaf.value if leaf.axis is None else cells[leaf.place] for leaf in given]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
         bases = [
             (leaf.name, x._base[0] if x._base else x)
@@ -150,13 +157,26 @@ class _Call:
         """Undo the writes of a whole batch to arguments that are not mapped, and name those."""
         misused = [(name, cell, before) for name, cell, before in self._shared if self.batch.holds(cell)]
         for _, cell, before in misused:
-            deliver(before, cell)
+            replace(cell, before)
         return [name for name, _, _ in misused]
 
     def write_back(self) -> None:
-        for leaf, cell, before in self._mapped:
-            if cell._current() is not before and type(leaf.value) is Tensor:
-                deliver(moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0), leaf.value)
+        written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
+        written = [(leaf, cell) for leaf, cell in written if type(leaf.value) is Tensor]
+        for (a, _), (b, _) in itertools.combinations(written, 2):
+            if _overlap(a.value, b.value):
+                message = f"the function wrote to {a.name} and to {b.name}, which overlap. Pass a copy for one."
+                raise invalid(ValueError, message, "vmap")
+        for leaf, cell in written:
+            replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    (base, first), (other, second) = (x._base or (x, tuple(map(range, x.shape))) for x in (a, b))
+    spans = (
+        [[part] if isinstance(part, int) else part for part in index if part is not None] for index in (first, second)
+    )
+    return base is other and all(not set(one).isdisjoint(two) for one, two in zip(*spans, strict=True))
 
 
 def _size(sizes: dict[str, int]) -> int:

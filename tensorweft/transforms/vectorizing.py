@@ -9,18 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Var
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Cholesky, Solve
 from tensorweft.ops.convert import convert_to_tensor, convert_together
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import broadcast_to, sliced
+from tensorweft.ops.manipulation import broadcast_to, reshaped, sliced
 from tensorweft.ops.shapes import broadcast_shapes
-
-__all__ = ["vectorize"]
+from tensorweft.transforms.staging import evaluate, trace
+from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.vmap import vmap
 
 Core = list[str]
 """The names of the last axes of an argument or a result, which the function sees whole."""
@@ -38,7 +42,10 @@ def vectorize(
     excluded: Collection[int | str] | None = None,
     signature: str | None = None,
 ) -> Callable[..., Any]:
-    """Turn a function of single elements into one of tensors that broadcast. It is called once for each element.
+    """Turn a function of single elements into one of tensors that broadcast.
+
+    It goes through `vmap`. If it reads its arguments, as a Python branch does, or writes to a tensor from outside, or
+    returns no tensor, it is called again for each element.
 
     With a `signature` such as ``"(m,n),(n)->(m)"`` it gets whole last axes. The arguments whose positions or names are
     `excluded` reach it as they are. `otypes` has a dtype for each result.
@@ -104,22 +111,68 @@ def _map(
     lengths: dict[str, int] = {}
     outers = [_outer_shape(x, core, lengths) for x, core in zip(xs, _cores(inputs, len(xs), "arguments"), strict=True)]
     batch, blocks = broadcast_shapes(*outers), [x.shape[len(outer) :] for x, outer in zip(xs, outers, strict=True)]
+    function = _Flat(call, otypes, xs[0]._value.backend)
+    if traced := _traced(function, xs, blocks):
+        results = _all_at_once(traced, xs, outers, batch)
+    else:
+        results = _one_by_one(function, xs, blocks, batch)
+    for result, core in zip(results, _cores(outputs, len(results), "results"), strict=True):
+        if len(_outer_shape(result, core, lengths)) != len(batch):
+            message = f"each result must have the axes ({','.join(core)}), but has shape {result.shape[len(batch) :]}."
+            raise invalid(ValueError, f"{message} Name them in signature=.")
+    return tuple(results) if function.several else results[0]
+
+
+class _Flat:
+    """The user's function, from a list of tensors to another. It notes the form of the results."""
+
+    several = has_tensors = False
+
+    def __init__(self, call: Callable[..., Any], otypes: list[DType] | None, backend: Backend) -> None:
+        self._call, self._otypes, self._backend = call, otypes, backend
+
+    def __call__(self, blocks: list[Tensor]) -> list[Tensor]:
+        result = self._call(*blocks)
+        self.several, self.has_tensors = isinstance(result, tuple), any(isinstance(y, Tensor) for y in leaves(result))
+        results = result if self.several else (result,)
+        otypes = [None] * len(results) if self._otypes is None else self._otypes
+        if len(otypes) != len(results):
+            message = f"otypes has {len(otypes)} dtypes, but there are {len(results)} results. Correct it."
+            raise invalid(ValueError, message)
+        pairs = zip(results, otypes, strict=True)
+        return [convert_to_tensor(y, "a result", dtype=dtype, backend=self._backend) for y, dtype in pairs]
+
+
+def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
+    """The function for `vmap`, or None if one call cannot stand for all. A trace finds that out and changes no cell."""
+    likes = [Var(block, x.dtype, x._value.backend) for x, block in zip(xs, blocks, strict=True)]
+    try:
+        graph, captured, written = trace(function, likes, "vectorize")
+    except Exception:  # a real mistake comes again in the loop
+        return None
+    if written or not function.has_tensors or any(node.routine and node.routine.has_effects for node in graph.nodes):
+        return None
+    if any(node.kernel in (Cholesky, Solve) for node in graph.nodes):
+        return function  # only the op itself raises for a singular matrix
+    return lambda examples: evaluate(graph, [*examples, *captured])
+
+
+def _all_at_once(function: Callable[..., Any], xs: list[Tensor], outers: list[Shape], batch: Shape) -> list[Tensor]:
+    """A `vmap` for each axis, in which the arguments that broadcast along it are shared."""
+    for axis in range(-1, -len(batch) - 1, -1):
+        axes = [0 if len(outer) >= -axis and outer[axis] != 1 else None for outer in outers]
+        function = vmap(function, (axes,), axis_size=batch[axis])
+    shapes = [(*(n for n in outer if n != 1), *x.shape[len(outer) :]) for x, outer in zip(xs, outers, strict=True)]
+    results = function([reshaped(x, shape)._snapshot() for x, shape in zip(xs, shapes, strict=True)])
+    return [y._snapshot() for y in results]
+
+
+def _one_by_one(function: _Flat, xs: list[Tensor], blocks: list[Shape], batch: Shape) -> list[Tensor]:
     if math.prod(batch):
         xs = [broadcast_to(x, (*batch, *block)) for x, block in zip(xs, blocks, strict=True)]
         places = itertools.product(*map(range, batch))
-        results = [call(*(sliced(x, (*at, *map(range, x.shape[len(at) :]))) for x in xs)) for at in places]
+        results = [function([sliced(x, (*at, *map(range, x.shape[len(at) :]))) for x in xs]) for at in places]
     else:  # one call, to learn the results' dtypes
-        results = [call(*(zeros(block, x.dtype, device=x.device) for x, block in zip(xs, blocks, strict=True)))]
-    several = isinstance(results[0], tuple)
-    columns: list[Any] = list(zip(*results, strict=True)) if several else [results]
-    if otypes is not None and len(otypes) != len(columns):
-        raise invalid(ValueError, f"otypes has {len(otypes)} dtypes, but there are {len(columns)} results. Correct it.")
-    gathered, backend = [], xs[0]._value.backend
-    for i, (column, core) in enumerate(zip(columns, _cores(outputs, len(columns), "results"), strict=True)):
-        dtype = otypes[i] if otypes else None
-        joined = stack([convert_to_tensor(each, "a result", dtype=dtype, backend=backend) for each in column])
-        if len(_outer_shape(joined, core, lengths)) != 1:
-            message = f"each result must have the axes ({','.join(core)}), but has shape {joined.shape[1:]}."
-            raise invalid(ValueError, f"{message} Name them in signature=.")
-        gathered.append(joined[: math.prod(batch)].reshape((*batch, *joined.shape[1:])))
-    return tuple(gathered) if several else gathered[0]
+        results = [function([zeros(block, x.dtype, device=x.device) for x, block in zip(xs, blocks, strict=True)])]
+    columns = map(stack, zip(*results, strict=True))
+    return [column[: math.prod(batch)].reshape((*batch, *column.shape[1:])) for column in columns]

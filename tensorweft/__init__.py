@@ -86,12 +86,22 @@ if _typing.TYPE_CHECKING:
         testing as testing,
     )
     from tensorweft.ops.specialized import *
+    from tensorweft.transforms.checkpoint import checkpoint as checkpoint
+    from tensorweft.transforms.control import case as case, cond as cond, scan as scan, while_loop as while_loop
+    from tensorweft.transforms.custom import custom_vjp as custom_vjp
+    from tensorweft.transforms.forward import jvp as jvp
+    from tensorweft.transforms.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
     from tensorweft.transforms.jit import jit as jit
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
     _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
     _LAZY = {
+        **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
+        **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
+        "checkpoint": "transforms.checkpoint",
+        "custom_vjp": "transforms.custom",
+        "jvp": "transforms.forward",
         "jit": "transforms.jit",
         "vectorize": "transforms.vectorizing",
         "vmap": "transforms.vmap",

@@ -33,6 +33,13 @@ def jaxs_answers(module, name):
     return [np.asarray(each) for each in pull_back(jax.numpy, module, name, jax.vjp)]
 
 
+def quickly_compiled(function):
+    import jax
+
+    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    return jax.jit(function, compiler_options=options)
+
+
 def check_gradients(module, name, rtol=1e-5, atol=1e-6):
     for got, want in zip(pull_back(tw, module, name), jaxs_answers(module, name), strict=True):
         check(got, want, rtol, atol)

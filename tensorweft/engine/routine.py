@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
+from tensorweft import kernel_names as names
 from tensorweft.engine.core import latest_interpreter
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
+
+Sparse: TypeAlias = Sequence[Tensor | None]
+"""Tangents or cotangents. None stands for zeros, and stays zero even where a slope is infinite."""
+Back: TypeAlias = Callable[[Sparse], Sparse]
+
+_FLAT = {names.Ceil, names.Floor, names.FloorDivide, names.Rint, names.StopGradient, names.Trunc}
 
 
 class Routine(ABC):
@@ -33,20 +42,41 @@ class Routine(ABC):
         """For running it a second time. None if nothing is left."""
         return self
 
-    @abstractmethod
     def results(self, xs: list[Tensor]) -> Sequence[Var | Value]:
-        """What has the shape, dtype and backend of each result."""
+        """For a trace: what has the shape, dtype and backend of each result."""
+        raise NotImplementedError
 
     @abstractmethod
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         """On plain tensors. Each result is a fresh cell."""
 
-    @abstractmethod
-    def pull_back(
-        self, xs: list[Tensor], ys: list[Tensor], dys: list[Tensor], wanted: list[bool]
-    ) -> Sequence[Tensor | None]:
-        """A cotangent for each input that is wanted. None stands for zeros."""
+    def reach(self, followed: list[bool]) -> Iterable[bool]:
+        """For each result, whether it may have a derivative in the inputs that are `followed`."""
+        return itertools.repeat(any(followed))
 
-    @abstractmethod
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        """The results, and the way back from their cotangents to those of the inputs that are wanted."""
+        ys = self(xs)
+        return ys, lambda dys: self.pull_back(xs, ys, dys, wanted)
+
+    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
+        """The way back, for a routine that keeps nothing but its inputs and results."""
+        raise NotImplementedError
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse] | None:
+        """The results and their tangents. None leaves that to the transpose of the way back."""
+        return None
+
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         """The results for inputs of which some have an extra first axis, and which of the results have it."""
+        raise NotImplementedError
+
+
+def reached(graph: Graph, followed: Sequence[bool]) -> list[bool]:
+    """`Routine.reach` for a graph."""
+    moving = set(itertools.compress(graph.inputs, followed))
+    for node in graph.nodes:
+        if node.kernel not in _FLAT and not moving.isdisjoint(node.operands):
+            flags = node.routine.reach([x in moving for x in node.operands]) if node.routine else itertools.repeat(True)
+            moving.update(y for y in itertools.compress(node.results, flags) if y.dtype.kind in "fc")
+    return [y in moving for y in graph.outputs]

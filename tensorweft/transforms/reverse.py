@@ -2,19 +2,20 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid, sign
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
 from tensorweft.kernel_names import StopGradient
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.creation import ones_like, zeros_like
-from tensorweft.transforms.tape import Tape
-from tensorweft.transforms.tree import leaves, matching_leaves, tree_map, with_leaves
+from tensorweft.ops.creation import ones_like
+from tensorweft.transforms.tape import Recording, filled
+from tensorweft.transforms.tree import flatten, leaves, matching_leaves, tree_map, unflatten, with_leaves
 
 
 @contextlib.contextmanager
@@ -27,38 +28,48 @@ def _signed(name: str) -> Iterator[None]:
         raise
 
 
-class _Recording:
-    """One run of a function on a tape."""
+class Differentiation:
+    """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
 
     def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
-        self.tape = tape = Tape(name)
-        backend = backend_of(leaves(primals)) or backend_of(leaves(others))
+        self.name, self._call, self._has_aux = name, call, has_aux
+        found, self.structure = flatten(primals)
+        backend = backend_of(found) or backend_of(leaves(others))
         with _signed(name):
-            self.inputs = tree_map(lambda x: tape.watch(_differentiable(x, backend)), primals)
-        try:
-            # Fresh cells, since the function may write to its arguments.
-            result = call(tree_map(Tensor._snapshot, self.inputs))
-            with _signed(name):
-                if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                    message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
-                    raise invalid(TypeError, f"{message} Return (result, aux).")
-                result, aux = result if has_aux else (result, None)
-                backend = backend_of(leaves(self.inputs))
-                self.outputs = tree_map(
-                    lambda y: convert_to_tensor(y, "the result", backend=backend)._snapshot(), result
-                )
-            self.result = tree_map(tape.unwrap, self.outputs)
-            self.aux = tree_map(lambda leaf: tape.unwrap(leaf) if isinstance(leaf, Tensor) else leaf, aux)
-        finally:
-            tape.ended = True
+            self.primals = [_differentiable(x, backend) for x in found]
+
+    def __call__(self, xs: list[Tensor]) -> list[Tensor]:
+        result = self._call(unflatten(self.structure, xs))
+        with _signed(self.name):
+            if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
+                raise invalid(TypeError, f"{message} Return (result, aux).")
+            result, aux = result if self._has_aux else (result, None)
+            ys = [convert_to_tensor(y, "the result", backend=backend_of(xs)) for y in leaves(result)]
+        self.count = len(ys)
+        self._result = tree_map(lambda _: ..., result)
+        self._aux = tree_map(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, aux)
+        return ys + [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
+
+    def result(self, ys: Iterable[Any]) -> Any:
+        return with_leaves(self._result, ys)
+
+    def aux(self, ys: Sequence[Tensor]) -> Any:
+        remaining = iter(ys[self.count :])
+        return tree_map(lambda leaf: next(remaining) if leaf is Tensor else leaf, self._aux)
+
+
+class _Recording:
+    """One run of a user's function on a tape."""
+
+    def __init__(self, function: Differentiation) -> None:
+        self._structure, self._likes = function.structure, [Tensor(Value(x._value)) for x in function.primals]
+        self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
+        self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
 
     def pull_back(self, cotangents: list[Tensor], *, once: bool) -> Any:
-        pairs = zip(map(self.tape.taped, leaves(self.outputs)), cotangents, strict=True)
-        inputs = leaves(self.inputs)
-        totals = self.tape.backward([(y, dy) for y, dy in pairs if y], [x._value for x in inputs], once=once)
-        return with_leaves(
-            self.inputs, (zeros_like(x) if g is None else g for x, g in zip(inputs, totals, strict=True))
-        )
+        for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
+        return unflatten(self._structure, filled(self._flat.pull_back([*cotangents, *for_aux], once=once), self._likes))
 
 
 def _differentiable(leaf: Any, backend: Any) -> Tensor:
@@ -74,30 +85,40 @@ def _check_callable(fun: object, name: str) -> None:
         raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write {name}(f)(x).", name)
 
 
-def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Any]:
+def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Differentiation]:
+    """For each call of `fun`, its differentiation in one argument, or in a tuple of them."""
     _check_callable(fun, name)
     with _signed(name):
         numbers = check.whole_numbers(argnums, "argnums")
     several = check.holds_several(argnums)
 
-    def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
+    def choose(*args: Any, **kwargs: Any) -> Differentiation:
         positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
         if len(set(positions)) != len(numbers):
             message = f"argnums ({argnums}) must name different positional arguments, but the call has {len(args)}."
             raise invalid(TypeError, f"{message} Pass those arguments by position, or correct argnums.", name)
 
-        def call(chosen: tuple[Any, ...]) -> Any:
-            replaced = dict(zip(positions, chosen, strict=True))
+        def call(chosen: Any) -> Any:
+            replaced = dict(zip(positions, chosen if several else [chosen], strict=True))
             return fun(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
 
-        recording = _Recording(name, call, tuple(args[i] for i in positions), (args, kwargs), has_aux)
+        primals = tuple(args[i] for i in positions)
+        return Differentiation(name, call, primals if several else primals[0], (args, kwargs), has_aux)
+
+    return choose
+
+
+def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Any]:
+    choose = in_arguments(name, fun, argnums, has_aux)
+
+    def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
+        recording = _Recording(choose(*args, **kwargs))
         value = recording.result
         if not isinstance(value, Tensor) or value.shape or value.dtype.kind != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             message = f"the function must return a float scalar, but returned {got}."
             raise invalid(TypeError, f"{message} Reduce it with sum or mean, or use vjp or has_aux=True.", name)
-        grads = recording.pull_back([ones_like(value)], once=True)
-        return value, recording.aux, grads if several else grads[0]
+        return value, recording.aux, recording.pull_back([ones_like(value)], once=True)
 
     return differentiate
 
@@ -150,23 +171,29 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     [2.0, 40.0]
     """
     _check_callable(fun, "vjp")
-    recording = _Recording("vjp", lambda watched: fun(*watched), primals, None, has_aux)
+    recording = _Recording(Differentiation("vjp", lambda watched: fun(*watched), primals, None, has_aux))
+    pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
     def pull_back(cotangent: Any) -> Any:
         with _signed("vjp"):
-            given = matching_leaves(recording.outputs, cotangent, "the cotangent")
-            cotangents = [_cotangent(y, dy) for y, dy in zip(leaves(recording.outputs), given, strict=True)]
+            cotangents = matching(pattern, cotangent, "the cotangent", "the result")
         return recording.pull_back(cotangents, once=False)
 
     return (recording.result, pull_back, recording.aux) if has_aux else (recording.result, pull_back)
 
 
-def _cotangent(y: Tensor, given: Any) -> Tensor:
-    dy = convert_to_tensor(given, "the cotangent", dtype=y.dtype, backend=y._value.backend)
-    if dy.shape != y.shape or dy.device != y.device:
-        message = f"the cotangent (shape {dy.shape} on {dy.device}) must match the result ({y.shape} on {y.device})."
-        raise invalid(ValueError, f"{message} Reshape it, or move it with to_device.")
-    return dy
+def matching(pattern: Any, tree: Any, name: str, counterpart: str) -> list[Tensor]:
+    """The leaves of a tangent or cotangent, each like the tensor that `pattern` has in its place."""
+    found = []
+    for like, leaf in zip(leaves(pattern), matching_leaves(pattern, tree, name), strict=True):
+        x = convert_to_tensor(leaf, name, dtype=like.dtype, backend=like._value.backend)
+        if x.shape != like.shape or x.device != like.device:
+            message = (
+                f"{name} (shape {x.shape} on {x.device}) must match {counterpart} ({like.shape} on {like.device})."
+            )
+            raise invalid(ValueError, f"{message} Reshape it, or move it with to_device.")
+        found.append(x)
+    return found
 
 
 @op

@@ -11,15 +11,16 @@ import heapq
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.core import ENGINE, latest_interpreter
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
+from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.serving import decompose
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
@@ -32,21 +33,42 @@ from tensorweft.ops.creation import zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation import reshaped
 
+Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
+
 _sequence = itertools.count()
 
 
 class Node:
-    """One kernel call, or one argument of the function."""
+    """One call of a kernel or a routine, or one argument of the function."""
 
-    __slots__ = ("cotangents", "edges", "order")
+    __slots__ = ("back", "cotangents", "edges", "order")
     _unfreed: ClassVar[list[list[Edge]]] = []
     _freeing = threading.Lock()
 
-    def __init__(self, results: tuple[Tensor, ...]) -> None:
+    def __init__(self, results: Sequence[Tensor]) -> None:
         self.edges: list[Edge] = []
+        self.back: Back | None = None
+        """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
         self.order = next(_sequence)
         self.cotangents = tuple(Tensor(_Unknown(result._value)) for result in results)
         """The cells that the thunks know as `dy`. They are filled for as long as the thunks run."""
+
+    def pull(self, totals: list[Tensor | None], deliver: Callable[[Node, int, Tensor], None]) -> None:
+        """From the cotangents of the results, hand on those of the inputs."""
+        if self.back:
+            for edge, cotangent in zip(self.edges, self.back(totals), strict=True):
+                if cotangent is not None:
+                    deliver(edge.node, edge.position, _fit(cotangent, edge.shape, edge.dtype))
+            return
+        unknown = [cell._value for cell in self.cotangents]
+        try:
+            for cell, total in zip(self.cotangents, totals, strict=True):
+                cell._value = (zeros_like(cell) if total is None else total)._value
+            for edge in self.edges:
+                deliver(edge.node, edge.position, _fit(edge.thunk(), edge.shape, edge.dtype))
+        finally:
+            for cell, placeholder in zip(self.cotangents, unknown, strict=True):
+                cell._value = placeholder
 
     def __del__(self) -> None:
         # One node at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
@@ -63,7 +85,8 @@ class Node:
 class Edge(NamedTuple):
     """The way back to one input."""
 
-    thunk: Callable[[], Tensor]
+    thunk: Any
+    """Gives the input's cotangent. None where the node has `back`."""
     node: Node
     position: int
     shape: Shape
@@ -101,9 +124,7 @@ class Tape(Interpreter):
         return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else x._snapshot()
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
-        if name not in GRADIENTS and name not in SIGNATURES:
-            discovery.find_once(name, "gradient", lambda: name in GRADIENTS or name in DECOMPOSITIONS)
-        if name not in GRADIENTS and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
+        if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
             return decomposed
         inner = map_tensors(self.unwrap, inputs)
         result: Any = ENGINE.run_kernel(name, inner, attrs)
@@ -124,6 +145,33 @@ class Tape(Interpreter):
             for i, each in enumerate(results)
         )
         return wrapped if type(result) is tuple else wrapped[0]
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        sources = list(map(self.taped, xs))
+        wanted = [source is not None for source in sources]
+        made, back = routine.record(list(map(self.unwrap, xs)), wanted)
+        check_not_overtaken(self, made)
+        # A Python function in the routine may close over this tape's tensors. Its results then lead back to those too.
+        enclosed = {i: source for i, y in enumerate(made) if (source := self.taped(y))}
+        positions = list(enclosed)
+        ys = list(map(self.unwrap, made))
+
+        def shared(dys: Sparse) -> Sparse:
+            ended, self.ended = self.ended, False
+            try:
+                found = [*itertools.compress(back(dys), wanted), *(dys[i] for i in positions)]
+            finally:
+                self.ended = ended
+            return [None if each is None else self.unwrap(each) for each in found]
+
+        node = Node(ys)
+        node.back = shared
+        for source in filter(None, [*sources, *enclosed.values()]):
+            node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype))
+        return [
+            Tensor(Taped(self, y._value, node, i)) if y.dtype.kind in "fc" and (reaches or i in enclosed) else y
+            for i, (y, reaches) in enumerate(zip(ys, routine.reach(wanted), strict=False))
+        ]
 
     def _sources(self, inputs: Inputs) -> Iterator[tuple[str, int | None, Taped]]:
         """The inputs on this tape: their key, their place in a list, and their Value."""
@@ -154,7 +202,9 @@ class Tape(Interpreter):
 
         return lambda key, item: refuse
 
-    def backward(self, seeds: list[tuple[Taped, Tensor]], wanted: list[Taped], *, once: bool) -> list[Tensor | None]:
+    def backward(
+        self, seeds: list[tuple[Taped, Tensor]], wanted: list[Taped | None], *, once: bool
+    ) -> list[Tensor | None]:
         """Carry cotangents from `seeds` back to `wanted`. With `once`, free the tape on the way."""
         totals: dict[int, list[Tensor | None]] = {}
         waiting: list[tuple[int, Node]] = []
@@ -172,18 +222,62 @@ class Tape(Interpreter):
         with self._going_back:
             while waiting:
                 _, node = heapq.heappop(waiting)
-                unknown = [cell._value for cell in node.cotangents]
-                try:
-                    for cell, total in zip(node.cotangents, totals.pop(node.order), strict=True):
-                        cell._value = (zeros_like(cell) if total is None else total)._value
-                    for edge in node.edges:
-                        add(edge.node, edge.position, _fit(edge.thunk(), edge.shape, edge.dtype))
-                finally:
-                    for cell, placeholder in zip(node.cotangents, unknown, strict=True):
-                        cell._value = placeholder
+                node.pull(totals.pop(node.order), add)
                 if once:
-                    node.edges = []
-        return [totals.get(value.node.order, [None])[0] for value in wanted]
+                    node.edges, node.back = [], None
+        return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
+
+
+class Recording:
+    """One run of a function on a tape of its own, which follows the inputs that are `wanted`."""
+
+    def __init__(self, name: str, function: Flat, xs: Sequence[Tensor], wanted: Sequence[bool]) -> None:
+        self._tape = tape = Tape(name)
+        # Fresh cells, since the function may write to its arguments.
+        watched = [tape.watch(x) if flag else x._snapshot() for x, flag in zip(xs, wanted, strict=True)]
+        self._inputs = list(map(tape.taped, watched))
+        try:
+            made = function(watched)
+            self.outputs = list(map(tape.taped, made))
+            """None for each result that does not depend on those inputs."""
+            self.results = list(map(tape.unwrap, made))
+        finally:
+            tape.ended = True
+
+    def pull_back(self, dys: Sparse, *, once: bool = True) -> list[Tensor | None]:
+        seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
+        return self._tape.backward(seeds, self._inputs, once=once)
+
+
+def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None:
+    latest = latest_interpreter([y._current() for y in results])
+    if latest and latest.level > interpreter.level:
+        message = f"the function closes over a tensor of an inner {latest.name}, while an outer one follows its"
+        raise invalid(TypeError, f"{message} arguments. Pass that tensor as an argument too.", "custom_vjp")
+
+
+def has_rule(name: str) -> bool:
+    if name not in GRADIENTS and name not in SIGNATURES:
+        discovery.find_once(name, "gradient", lambda: name in GRADIENTS or name in DECOMPOSITIONS)
+    return name in GRADIENTS
+
+
+def present(sparse: Sparse) -> list[Tensor]:
+    return [each for each in sparse if each is not None]
+
+
+def presence(sparse: Sparse) -> tuple[bool, ...]:
+    return tuple(each is not None for each in sparse)
+
+
+def spread(tensors: Sequence[Tensor], places: Sequence[bool]) -> list[Tensor | None]:
+    """The sparse list whose `present` and `presence` these are."""
+    remaining = iter(tensors)
+    return [next(remaining) if flag else None for flag in places]
+
+
+def filled(sparse: Sparse, likes: Sequence[Tensor]) -> list[Tensor]:
+    return [zeros_like(like) if each is None else each for each, like in zip(sparse, likes, strict=True)]
 
 
 def _thunk(thunks: dict[str, Any], key: str, item: int | None) -> Callable[[], Tensor] | None:

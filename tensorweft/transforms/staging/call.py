@@ -1,12 +1,46 @@
-"""A jitted function as one step, for when grad or vmap follows its inputs."""
+"""A graph as one step, for when a transform follows its inputs. What a transform makes of it is a graph again."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.routine import Routine
+from tensorweft.engine.registry import Table
+from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.staging.graphs import pruned
+from tensorweft.ops import views
+from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.replay import execute
+from tensorweft.transforms.staging.tracing import Closure, Trace, trace
+from tensorweft.transforms.tape import Flat, Recording, presence, present, spread
+from tensorweft.transforms.vmap import batched_call
+
+T = TypeVar("T")
+
+_MOST_DERIVED = 64
+
+
+def function_of(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
+    return functools.partial(evaluate, graph)
+
+
+def call_closure(closure: Closure, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
+    """Evaluate the graph, or else `function` in its place, on `xs` and the captured cells, and write to those."""
+    ys = list((function or function_of(closure.graph))([*xs, *closure.captured]))
+    count = len(ys) - len(closure.written)
+    for position, y in zip(closure.written, ys[count:], strict=True):
+        views.replace(closure.captured[position], y)
+    return ys[:count]
+
+
+def recomputed(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Tensor | None]:
+    """Cotangents, from running again as much of the graph as they need, without its effects."""
+    needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
+    return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back(present(dys))
 
 
 class Call(Routine):
@@ -16,8 +50,8 @@ class Call(Routine):
     def __init__(self, graph: Graph) -> None:
         self.body, self.graphs = graph, [graph]
 
-    def without_effects(self) -> "Call":
-        return Call(pruned(self.body, effects=False))
+    def without_effects(self) -> Call:
+        return type(self)(pruned(self.body, effects=False)) if self.has_effects else self
 
     def results(self, xs: list[Tensor]) -> Sequence[Var]:
         return self.body.outputs
@@ -25,8 +59,106 @@ class Call(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return execute(self.body, xs)
 
-    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: list[Tensor], wanted: list[bool]) -> list[Tensor]:
-        raise NotImplementedError
+    def _once(self, key: Hashable, derive: Callable[[], T]) -> T:
+        cache, key = self.body._derived.setdefault(Call, {}), (key, Table.changes)
+        found: Any = cache.get(key)
+        if found is None:
+            if len(cache) >= _MOST_DERIVED:
+                cache.clear()
+            found = cache[key] = derive()
+        return found  # type: ignore[no-any-return]
+
+    def _transformed(
+        self, key: Hashable, function: Callable[[list[Tensor]], tuple[list[Tensor], T]], xs: list[Tensor]
+    ) -> tuple[list[Tensor], T]:
+        """Call `function` as a routine of this kind. Beside tensors it gives a note, which is the same every time."""
+
+        def derive() -> tuple[Closure, T]:
+            notes = []
+
+            def tensors(xs: list[Tensor]) -> list[Tensor]:
+                ys, note = function(xs)
+                notes.append(note)
+                return ys
+
+            return trace(tensors, xs, "jit"), notes[0]
+
+        closure, note = self._once(key, derive)
+        return call_closure(closure, xs, type(self)(closure.graph)), note
+
+    def reach(self, followed: list[bool]) -> list[bool]:
+        return self._once(("reach", *followed), lambda: reached(self.body, followed))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
-        raise NotImplementedError
+        mapped = functools.partial(batched_call, function_of(self.body), batched=batched, size=size)
+        return self._transformed(("batch", size, *batched), mapped, xs)
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        places, inputs, outputs = presence(tangents), len(xs), len(self.body.outputs)
+
+        def both(given: list[Tensor]) -> tuple[list[Tensor], tuple[bool, ...]]:
+            ys, dys = pushed("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], places))
+            return ys + present(dys), presence(dys)
+
+        made, found = self._transformed(("forward", *places), both, xs + present(tangents))
+        return made[:outputs], spread(made[outputs:], found)
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        halves = self._once(("record", *wanted), lambda: _Halves(self.body, wanted))
+        if halves.forward is None:
+            return self.record_inputs(xs, wanted)
+        made, count = Call(halves.forward)(xs), len(self.body.outputs)
+        return made[:count], functools.partial(halves.pull_back, made[count:])
+
+    def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        """`record`, keeping nothing else. The barrier stops jit from keeping the rest after all."""
+        return self(xs), lambda dys: recomputed(self.body, [barrier([x])[0] for x in xs], wanted, dys)
+
+
+class _Halves:
+    """A graph and its way back as two graphs, the first of which also gives what the second needs of it.
+
+    There is a second half for each set of results that gets cotangents. The first is traced along with each, always
+    alike, so what it keeps is known by its position among the first half's Vars.
+    """
+
+    def __init__(self, graph: Graph, wanted: list[bool]) -> None:
+        # Not the graph itself, which holds this object.
+        self._graph, self._wanted = Graph(graph.inputs, graph.nodes, graph.outputs, graph.constants), wanted
+        self._backward: dict[tuple[bool, ...], tuple[Graph, tuple[bool, ...]]] = {}
+        self._kept: list[int] = []
+        self.forward: Graph | None = None
+        """None if there is no whole way back. That is an error only once a cotangent takes the missing part."""
+        try:
+            self._trace(tuple(reached(graph, wanted)))
+        except Exception:
+            self.forward = None
+
+    def _trace(self, given: tuple[bool, ...]) -> None:
+        graph, tracer = self._graph, Trace("jit")
+        with tracer.running():
+            xs = list(map(tracer.stand_in, graph.inputs))
+            recording = Recording("grad", function_of(graph), xs, self._wanted)
+            inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
+            early = tracer.nodes.copy()
+            dys = list(map(tracer.stand_in, itertools.compress(graph.outputs, given)))
+            dxs = recording.pull_back(spread(dys, given))
+            if tracer.captures:
+                raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
+            # What follows from constants is made again, not kept.
+            late = [node for node in early if node.results and node.results[0] in tracer.known]
+            late += tracer.nodes[len(early) :]
+            backward = pruned(Graph([], late, list(map(tracer.var_of, present(dxs))), tracer.constants))
+            made = [*inputs, *(var for node in early for var in node.results if var not in tracer.known)]
+            if self.forward is None:
+                used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
+                self._kept = [i for i, var in enumerate(made) if var in used]
+                self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._kept], tracer.constants))
+            backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
+        self._backward[given] = backward, presence(dxs)
+
+    def pull_back(self, kept: list[Tensor], dys: Sparse) -> Sparse:
+        if (given := presence(dys)) not in self._backward:
+            self._trace(given)
+        graph, places = self._backward[given]
+        return spread(Call(graph)(kept + present(dys)), places)

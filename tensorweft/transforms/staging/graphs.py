@@ -8,7 +8,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import SCOPE
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.interpreter import TRACE, in_place_of
-from tensorweft.engine.routine import Routine
+from tensorweft.engine.routine import Routine, Sparse
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops.convert import placed
@@ -74,7 +74,7 @@ class Barrier(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return [x._snapshot() for x in xs]
 
-    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: list[Tensor], wanted: list[bool]) -> list[Tensor]:
+    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
         return dys
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:

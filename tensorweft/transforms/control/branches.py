@@ -1,0 +1,229 @@
+"""`cond` and `case`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tensorweft.batching.axes import repeated
+from tensorweft.engine import dtypes
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import backend_of, cast, convert_together
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.transforms.control import values
+from tensorweft.transforms.control.bodies import alternatives
+from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.reverse import stop_gradient
+from tensorweft.transforms.staging import execute, pruned
+from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
+from tensorweft.transforms.tape import presence, spread
+from tensorweft.transforms.tree import leaves, with_leaves
+from tensorweft.transforms.vmap import batched_call
+
+
+class Branch(Routine):
+    """Its first input is the position of the graph that runs on the others."""
+
+    name = "Branch"
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self.graphs = graphs
+
+    def without_effects(self) -> Branch:
+        return Branch([pruned(graph, effects=False) for graph in self.graphs])
+
+    def results(self, xs: list[Tensor]) -> Sequence[Var]:
+        return self.graphs[0].outputs
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return execute(self.graphs[int(xs[0]) if xs[0]._readable() else 0], xs[1:])  # on meta any will do
+
+    def reach(self, followed: list[bool]) -> list[bool]:
+        return list(map(any, zip(*(reached(graph, followed[1:]) for graph in self.graphs), strict=True)))
+
+    def _again(self, index: Tensor, rule: Callable[[Graph], Sparse]) -> list[Any]:
+        return branched(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        return self(xs), lambda dys: [
+            None,
+            *self._again(xs[0], lambda graph: recomputed(graph, xs[1:], wanted[1:], dys)),
+        ]
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        def both(graph: Graph) -> Sparse:
+            ys, dys = pushed("jvp", function_of(graph), xs[1:], tangents[1:])
+            return [*ys, *dys]
+
+        made = self._again(xs[0], both)
+        return made[: len(made) // 2], made[len(made) // 2 :]
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        index, *operands = xs
+        if batched[0]:
+            ys = for_some(self.graphs[0], index == 0, operands, batched[1:], size)
+            for position, graph in enumerate(self.graphs[1:], 1):
+                taken = index == position
+                made = for_some(graph, taken, operands, batched[1:], size)
+                ys = [chosen(taken, new, y) for new, y in zip(made, ys, strict=True)]
+        else:
+            ys = self._again(index, lambda graph: batched_call(function_of(graph), operands, batched[1:], size)[0])
+        return ys, has_axis(ys, self.graphs[0].outputs)
+
+
+def has_axis(xs: Sequence[Tensor], examples: Sequence[Var]) -> list[bool]:
+    return [x.ndim > len(example.shape) for x, example in zip(xs, examples, strict=True)]
+
+
+def chosen(taken: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The examples of `a` that are taken, and the others from `b`."""
+    if taken.device != a.device:
+        taken = taken.to_device(a.device)
+    return where(reshaped(taken, taken.shape + (1,) * (a.ndim - taken.ndim)), a, b)
+
+
+def for_all(graph: Graph, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
+    """The graph's results for a batch, each with the batch's axis."""
+    ys, flags = batched_call(function_of(graph), xs, batched, size)
+    return [y if flag else repeated(y, size) for y, flag in zip(ys, flags, strict=True)]
+
+
+def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
+    """The same, where only the results of the examples that are `taken` count.
+
+    The graph may not be meant for the others: it may give them NaN slopes, fail a check or never end. So they repeat
+    an example that is taken, and pass on no gradient. If none is, a graph with checks or loops does not run at all.
+    """
+    if not size:
+        return for_all(graph, xs, batched, size)
+    anyone, first = taken.any(), taken.argmax(keepdims=True)
+
+    def guarded(x: Tensor, flag: bool) -> Tensor:
+        if flag:
+            return chosen(taken, x, stop_gradient(x).take(first.to_device(x.device), 0))
+        return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" else x
+
+    def run() -> list[Tensor]:
+        return for_all(graph, list(map(guarded, xs, batched)), batched, size)
+
+    if any(node.routine for node in graph.nodes):
+        return branched(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
+    return run()
+
+
+def branched(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], name: str) -> list[Any]:
+    """Trace the functions, and give the results of the one at `index`."""
+    closures, likes = alternatives(functions, name)
+    if isinstance(index, int):
+        made = call_closure(closures[index], [])
+    else:
+        made = call_closure(closures[0], [index], Branch([closure.graph for closure in closures]))
+    pairs = zip(spread(made, presence(likes)), likes, strict=True)
+    return [values.Number(y) if y is not None and isinstance(like, values.Number) else y for y, like in pairs]
+
+
+class Count(Routine):
+    """Checks how many of a case's predicates are true."""
+
+    name = "Count"
+    has_effects = True
+
+    def __init__(self, has_default: bool, exclusive: bool) -> None:
+        self.has_default, self.exclusive = has_default, exclusive
+
+    def check(self, fewest: int, most: int) -> None:
+        if not fewest and not self.has_default:
+            raise invalid(ValueError, "no predicate is true, and there is no default. Pass default=.", "case")
+        if most > 1 and self.exclusive:
+            message = f"with exclusive=True at most one predicate may be true, but {most} are."
+            raise invalid(ValueError, f"{message} Correct them, or leave it out to take the first.", "case")
+
+    def results(self, xs: list[Tensor]) -> list[Var]:
+        return []
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        if xs[0].size and xs[0]._readable():
+            counts = xs[0].numpy()
+            self.check(counts.min(), counts.max())
+        return []
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        return self(xs), []
+
+
+def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any]], beside: Sequence[Any]) -> Any:
+    backend = backend_of(beside)
+    if isinstance(index, int) and values.decided([]):
+        result = functions[index]()
+        return with_leaves(result, values.adopted(result, "a branch's result", name, backend))
+    earlier: list[Any] = []
+
+    def flat(function: Callable[[], Any]) -> list[Tensor]:
+        result = function()
+        result = with_leaves(result, values.adopted(result, "a branch's result", name, backend))
+        for other in earlier:
+            found = values.paired(other, result)
+            if found is None or not all(map(values.agree, leaves(other), found)):
+                first, second = values.described([other, result])
+                message = f"the branches must give the same structure, shapes and dtypes, but one gives {first}"
+                raise invalid(TypeError, f"{message} and another {second}. Pad, cast or nest them alike.", name)
+        earlier.append(result)
+        return values.paired(earlier[0], result) or []
+
+    ys = branched(index, [functools.partial(flat, function) for function in functions], name)
+    return with_leaves(earlier[0], ys)
+
+
+@values.overridable
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """``true_fun(*operands) if pred else false_fun(*operands)``, also where `pred` is traced or batched.
+
+    Both must give trees of tensors with the same structure, shapes and dtypes.
+
+    >>> tw.jit(lambda x: tw.cond(x > 0, tw.sqrt, tw.negative, x))(tw.array(-9.0)).item()
+    9.0
+    """
+    values.check_functions("cond", true_fun=true_fun, false_fun=false_fun)
+    truth = values.predicate(pred, "pred", "cond")
+    index = int(not truth) if isinstance(truth, bool) or values.decided([truth]) else cast(~truth, dtypes.int32)
+    return _choose("cond", index, [lambda: true_fun(*operands), lambda: false_fun(*operands)], [pred, *operands])
+
+
+@values.overridable
+def case(pred_fn_pairs: Any, default: Callable[[], Any] | None = None, exclusive: bool = False) -> Any:
+    """The result of the first function whose predicate is true, among pairs ``(pred, function)``, or else of `default`.
+
+    It is a ValueError if there is neither, or with `exclusive` if several predicates are true.
+
+    >>> x = tw.array(5)
+    >>> tw.case([(x < 0, lambda: -x), (x < 10, lambda: x * 2)], default=lambda: 0).item()
+    10
+    """
+    pairs = list(pred_fn_pairs.items()) if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs
+    if not (
+        isinstance(pairs, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs)
+    ):
+        message = f"pred_fn_pairs must be a list of pairs, but got {brief(pairs)}. Write [(pred, function), ...]."
+        raise invalid(TypeError, message, "case")
+    named = {f"the function of pair {i}": function for i, (_, function) in enumerate(pairs)}
+    named |= {} if default is None else {"default": default}
+    values.check_functions("case", **named)
+    truths = [values.predicate(pred, f"the predicate of pair {i}", "case") for i, (pred, _) in enumerate(pairs)]
+    count = Count(default is not None, exclusive)
+    index: Tensor | int
+    if values.decided(truths) or all(isinstance(each, bool) for each in truths):
+        known = list(map(bool, truths))
+        count.check(sum(known), sum(known))
+        index = [*known, True].index(True)
+    else:
+        mask = stack(convert_together([*truths, default is not None]))
+        if exclusive or default is None:
+            count([mask[:-1].sum()])
+        index = mask.argmax()
+    return _choose("case", index, list(named.values()), truths)

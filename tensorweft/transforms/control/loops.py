@@ -1,0 +1,169 @@
+"""`while_loop`, and what it has in common with `scan`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.transforms.control import values
+from tensorweft.transforms.control.bodies import Step, settled, widest
+from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis
+from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.staging import execute, pruned
+from tensorweft.transforms.staging.call import function_of
+from tensorweft.transforms.tree import tree_map, with_leaves
+from tensorweft.transforms.vmap import batched_call
+
+
+class Carry:
+    """Between the tree that a user's loop carries and its leaves. Those are the loop's own cells."""
+
+    def __init__(self, name: str, init: Any, backend: Backend | None = None) -> None:
+        self.name, self._pattern = name, tree_map(lambda _: ..., init)
+        self.start = values.adopted(init, "the initial carry", name, backend)
+
+    def tree(self, xs: Sequence[Tensor]) -> Any:
+        return with_leaves(self._pattern, xs)
+
+    def result(self, xs: Sequence[Any]) -> Any:
+        return self.tree([convert_to_tensor(x, "the carry") for x in xs])
+
+    def after(self, before: list[Tensor], tree: Any) -> list[Tensor]:
+        """The leaves of the next carry. A number stays weak until a tensor gives it another dtype."""
+        found = values.paired(self._pattern, tree)
+        xs = values.adopted(found, "the carry", self.name, backend_of(before))
+        if found is None or not all(map(values.agree, before, xs)):
+            first, second = values.described([self.tree(before), tree])
+            message = f"the carry must keep its structure, shapes and dtypes, but goes in as {first} and comes out as"
+            raise invalid(TypeError, f"{message} {second}. Make the initial value like the body's result.", self.name)
+        for i, (old, new) in enumerate(zip(before, xs, strict=True)):
+            if widest(old, new) is old and values.Number in (type(old), type(new)):
+                new = values.converted(new, old)
+                xs[i] = values.Number(new) if isinstance(old, values.Number) else new
+        return xs
+
+
+class Loop(Routine):
+    """A graph that runs again and again. Its first `carried` outputs are its first inputs the next time."""
+
+    def __init__(self, graph: Graph, carried: int) -> None:
+        self.graph, self.graphs, self.carried = graph, [graph], carried
+
+    def followed(self, followed: list[bool]) -> list[bool]:
+        """The graph's inputs that are followed in any step."""
+        while True:
+            more = [
+                *map(operator.or_, followed[: self.carried], reached(self.graph, followed)),
+                *followed[self.carried :],
+            ]
+            if more == followed:
+                return followed
+            followed = more
+
+    def reach(self, followed: list[bool]) -> list[bool]:
+        inputs = self.followed(followed)
+        return inputs[: self.carried] + reached(self.graph, inputs)[self.carried :]
+
+
+class While(Loop):
+    """Its first carry is the predicate, which the graph works out for the next step."""
+
+    name = "While"
+
+    def without_effects(self) -> While:
+        return While(pruned(self.graph, effects=False), self.carried)
+
+    def results(self, xs: list[Tensor]) -> Sequence[Var]:
+        return self.graph.outputs
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        state = [x._snapshot() for x in xs[: self.carried]]
+        while state[0]._readable() and state[0]:  # on meta it need not run
+            state += [x._snapshot() for x in xs[self.carried :]]
+            state = execute(self.graph, state, donate=True)
+        return state
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        return self(xs), _refuse
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        count = self.carried
+
+        def step(state: list[Any], _: list[Any]) -> Sparse:
+            inputs, directions = state[:count] + xs[count:], [*state[count:], *tangents[count:]]
+            ys, dys = pushed("jvp", function_of(self.graph), inputs, directions)
+            return [*ys, *dys]
+
+        made = looped(step, [*xs[:count], *tangents[:count]])
+        return made[:count], made[count:]
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        def step(carries: list[Tensor], _: list[Any]) -> Sparse:
+            state = carries[1:]
+            going, inputs = state[0], state + xs[self.carried :]
+            flags = has_axis(inputs, self.graph.inputs)
+            if not going.ndim:
+                ys = batched_call(function_of(self.graph), inputs, flags, size)[0]
+            else:  # each example stops on its own, and then keeps its state
+                if any(node.routine for node in self.graph.nodes):
+                    ys = for_some(self.graph, going, inputs, flags, size)
+                else:
+                    ys = for_all(self.graph, inputs, flags, size)
+                ys = [chosen(going, y, broadcast_to(x, y.shape)) for x, y in zip(state, ys, strict=True)]
+            return [ys[0].any(), *ys]
+
+        ys = looped(step, [xs[0].any(), *xs[: self.carried]])[1:]
+        return ys, has_axis(ys, self.graph.outputs)
+
+
+def _refuse(dys: Sparse) -> NoReturn:
+    message = "a loop that is traced or batched has no gradient, since its length is not known beforehand."
+    raise invalid(ValueError, f"{message} Use tw.scan with a fixed length, or jvp, or tw.stop_gradient.", "while_loop")
+
+
+def looped(step: Step, init: Sparse) -> list[Any]:
+    """Trace a step, and repeat it for as long as the first carry is true."""
+    body = settled(step, init, [], "while_loop")
+    return body.finish(While(body.graph, len(body.start))(body.start + body.constants))
+
+
+@values.overridable
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """``while cond_fun(val): val = body_fun(val)``, from `init_val`, also where the condition is traced or batched.
+
+    `val` is a tree of tensors that keeps its structure, shapes and dtypes. Under jit or vmap the loop has no gradient.
+
+    >>> tw.vmap(lambda x: tw.while_loop(lambda y: y < 10, lambda y: y * 2, x))(tw.array([1, 3])).tolist()
+    [16, 12]
+    """
+    values.check_functions("while_loop", cond_fun=cond_fun, body_fun=body_fun)
+    carry = Carry("while_loop", init_val)
+
+    def test(state: list[Tensor]) -> Tensor | bool:
+        return values.predicate(cond_fun(carry.tree(state)), "the result of cond_fun", "while_loop")
+
+    def advance(state: list[Tensor]) -> list[Tensor]:
+        return carry.after(state, body_fun(carry.tree(state)))
+
+    state, carry.start = carry.start, []
+    while values.decided([going := test(state)]):
+        if not going:
+            return carry.result(state)
+        state = advance(state)
+
+    def flagged(going: Tensor | bool, state: list[Tensor]) -> list[Tensor]:
+        return [convert_to_tensor(going, "the predicate", backend=backend_of(state)), *state]
+
+    def step(carries: list[Tensor], _: list[Any]) -> Sparse:
+        state = advance(carries[1:])
+        return flagged(test(state), state)
+
+    return carry.result(looped(step, flagged(going, state))[1:])

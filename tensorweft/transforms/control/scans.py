@@ -1,0 +1,235 @@
+"""`scan`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.shapes import Index
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Assign
+from tensorweft.ops import check, views
+from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.creation import empty, zeros
+from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation import broadcast_to, moveaxis, sliced
+from tensorweft.transforms.control import values
+from tensorweft.transforms.control.bodies import Step, settled
+from tensorweft.transforms.control.branches import has_axis
+from tensorweft.transforms.control.loops import Carry, Loop
+from tensorweft.transforms.forward import pushed, total
+from tensorweft.transforms.reverse import _signed
+from tensorweft.transforms.staging import execute, pruned, trace
+from tensorweft.transforms.staging.call import function_of, recomputed
+from tensorweft.transforms.tape import filled, presence, present, spread
+from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.vmap import batched_call
+
+
+def _row(x: Tensor, i: int) -> Index:
+    return (i, *map(range, x.shape[1:]))
+
+
+def _row_like(x: Tensor) -> Var:
+    return Var(x.shape[1:], x.dtype, x._value.backend)
+
+
+class Scan(Loop):
+    """Its inputs are the carries, `sequences` tensors that give a row to each step, and constants."""
+
+    name = "Scan"
+
+    def __init__(self, graph: Graph, carried: int, sequences: int, length: int, reverse: bool) -> None:
+        super().__init__(graph, carried)
+        self.sequences, self.length, self.reverse = sequences, length, reverse
+
+    def _over(self, graph: Graph) -> Scan:
+        return Scan(graph, self.carried, self.sequences, self.length, self.reverse)
+
+    def _split(self, things: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        middle = self.carried + self.sequences
+        return list(things[: self.carried]), list(things[self.carried : middle]), list(things[middle:])
+
+    def without_effects(self) -> Scan:
+        return self._over(pruned(self.graph, effects=False))
+
+    def results(self, xs: list[Tensor]) -> list[Var]:
+        carries, rows = self.graph.outputs[: self.carried], self.graph.outputs[self.carried :]
+        return [*carries, *(Var((self.length, *y.shape), y.dtype, y.backend) for y in rows)]
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        start, sequences, constants = self._split(xs)
+        state = [x._snapshot() for x in start]
+        stacks = [empty(y.shape, y.dtype, device=y.backend.device) for y in self.results(xs)[self.carried :]]
+        for i in range(self.length)[:: -1 if self.reverse else 1]:
+            state += [sliced(x, _row(x, i)) for x in sequences] + [x._snapshot() for x in constants]
+            state = execute(self.graph, state, donate=True)
+            for ys in reversed(stacks):
+                views.overwrite(Assign, {"x": ys, "update": state.pop()}, {"index": _row(ys, i)})
+        return state + stacks
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        """Keep each step's carries. The way back is a scan in the other direction, which runs each step again."""
+        graph, count, followed = self.graph, self.carried, self.followed(wanted)
+        needed = self._needed_carries(followed)
+        outputs = [*graph.outputs, *itertools.compress(graph.inputs, needed)]
+        made = self._over(Graph(graph.inputs, graph.nodes, outputs, graph.constants))(xs)
+        history, (_, sequences, constants) = made[len(graph.outputs) :], self._split(xs)
+
+        def step(state: list[Any], rows: list[Any]) -> Sparse:
+            kept, rows, dys = rows[: len(history)], rows[len(history) : -others or None], rows[len(rows) - others :]
+            pairs = zip(spread(kept, needed), graph.inputs, strict=False)
+            carries = [_nothing(like) if x is None else x for x, like in pairs]
+            found = recomputed(graph, carries + rows + constants, followed, state[:count] + dys)
+            of_carries, of_rows, shares = self._split(found)
+            return [*of_carries, *map(total, state[count:], shares), *of_rows]
+
+        def back(dys: Sparse) -> Sparse:
+            init = [*dys[:count], *[None] * len(constants)]
+            found = scanned(step, init, [*history, *sequences, *dys[count:]], self.length, not self.reverse)
+            return found[:count] + found[len(init) :] + found[count : len(init)]
+
+        others = len(graph.outputs) - count
+        return made[: len(graph.outputs)], back
+
+    def _needed_carries(self, followed: list[bool]) -> list[bool]:
+        """Those that the way back looks at: not a running total, say, or a buffer that is being filled."""
+        graph, count = self.graph, len(self.graph.inputs)
+        places = reached(graph, followed)
+
+        def back(xs: list[Tensor]) -> list[Tensor]:
+            return present(recomputed(graph, xs[:count], followed, spread(xs[count:], places)))
+
+        with contextlib.suppress(Exception):  # a missing gradient is an error only once a cotangent gets there
+            found = trace(back, [*graph.inputs, *itertools.compress(graph.outputs, places)], "scan").graph
+            used = {*found.outputs, *(var for node in found.nodes for var in node.operands)}
+            return [var in used for var in found.inputs[: self.carried]]
+        return [True] * self.carried
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        (start, sequences, constants), directions = self._split(xs), self._split(tangents)
+        count, width, others = self.carried, self.sequences, len(self.graph.outputs) - self.carried
+
+        def step(state: list[Any], rows: list[Any]) -> Sparse:
+            inputs = state[:count] + rows[:width] + constants
+            ys, dys = pushed("jvp", function_of(self.graph), inputs, state[count:] + rows[width:] + directions[2])
+            return [*ys[:count], *dys[:count], *ys[count:], *dys[count:]]
+
+        made = scanned(step, start + directions[0], sequences + directions[1], self.length, self.reverse)
+        middle = 2 * count + others
+        return made[:count] + made[2 * count : middle], made[count : 2 * count] + made[middle:]
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        start, sequences, constants = self._split(xs)
+
+        def step(state: list[Any], rows: list[Any]) -> Sparse:
+            inputs = state + rows + constants
+            return batched_call(function_of(self.graph), inputs, has_axis(inputs, self.graph.inputs), size)[0]
+
+        ys = scanned(step, start, list(map(_swapped, sequences, self._split(batched)[1])), self.length, self.reverse)
+        flags = has_axis(ys, self.results(xs))
+        return ys[: self.carried] + list(map(_swapped, ys[self.carried :], flags[self.carried :])), flags
+
+
+def _nothing(like: Var) -> Tensor:
+    return broadcast_to(zeros((), like.dtype, device=like.backend.device), like.shape)
+
+
+def _swapped(x: Tensor, batched: bool = True) -> Tensor:
+    """With the steps' axis and the batch's in the other order."""
+    return moveaxis(x, 0, 1) if batched else x
+
+
+def scanned(step: Step, init: Sparse, sequences: Sparse, length: int, reverse: bool) -> list[Any]:
+    """Trace a step, and run it over the rows of `sequences`. It gives the last carries, then the others stacked."""
+    given, places = present(sequences), presence(sequences)
+    body = settled(lambda state, rows: step(state, spread(rows, places)), init, list(map(_row_like, given)), "scan")
+    routine = Scan(body.graph, len(body.start), len(given), length, reverse)
+    return body.finish(routine(body.start + given + body.constants))
+
+
+class Unstack(Routine):
+    """All the rows of a tensor at once. One by one, each would have a cotangent as large as the whole."""
+
+    name = "Unstack"
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [sliced(xs[0], _row(xs[0], i)) for i in range(len(xs[0]))]
+
+    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
+        return [stack(filled(dys, ys))]
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        return self(xs), self(present(tangents))
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        return self([_swapped(xs[0])]), [True] * xs[0].shape[1]
+
+
+def _length(sequences: list[Tensor], length: Any) -> int:
+    lengths = {x.shape[:1] for x in sequences} | (set() if length is None else {(check.length(length, "length"),)})
+    if not lengths:
+        raise invalid(ValueError, "there is nothing to scan over. Pass xs, or length.")
+    if len(lengths) > 1 or () in lengths:
+        shapes = ", ".join(str(x.shape) for x in sequences) + ("" if length is None else f", and length is {length}")
+        message = f"the tensors in xs must have a first axis of one length, but have shapes {shapes}."
+        raise invalid(ValueError, f"{message} Let f close over what is the same in every step.")
+    return lengths.pop()[0]
+
+
+@values.overridable
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run ``carry, y = f(carry, x)`` for each row `x` of `xs`, from `init`. Return the last carry, and all `y` stacked.
+
+    Each is a tree of tensors, and the carry keeps its structure, shapes and dtypes. Without `xs` there are `length`
+    steps. With `reverse` the rows are taken from last to first, and each `y` keeps the place of its row.
+
+    >>> total, before = tw.scan(lambda carry, x: (carry + x, carry), 0, tw.array([1, 2, 3]))
+    >>> total.item(), before.tolist()
+    (6, [0, 1, 3])
+    """
+    values.check_functions("scan", f=f)
+    backend = backend_of(leaves((init, xs)))
+    with _signed("scan"):
+        sequences = [convert_to_tensor(x, "xs", backend=backend) for x in leaves(xs)]
+        length = _length(sequences, length)
+    carry = Carry("scan", init, backend)
+    patterns: list[Any] = []
+
+    def step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
+        result = f(carry.tree(state), with_leaves(xs, rows))
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            message = f"f must return a pair, but returned {brief(result)}. Return (carry, y), where y may be None."
+            raise invalid(TypeError, message, "scan")
+        if not patterns:
+            patterns.append(tree_map(lambda _: ..., result[1]))
+        if (ys := values.paired(patterns[0], result[1])) is None:
+            message = f"y must have one structure in every step, but is {brief(patterns[0])} and then"
+            raise invalid(TypeError, f"{message} {values.described([result[1]])[0]}. Nest it the same way.", "scan")
+        return carry.after(state, result[0]) + values.adopted(ys, "y", "scan", backend_of(state) or backend)
+
+    count, state, carry.start = len(carry.start), carry.start, []
+    if length and values.decided([]):
+        columns = [Unstack()([x])[:: 1 if reverse else -1] for x in sequences]
+        steps = []
+        for _ in range(length):
+            state = step(state, [column.pop() for column in columns])
+            if len(state) > count:
+                steps.append(state[count:])
+                del state[count:]
+        with _signed("scan"):
+            state += [stack(column[:: -1 if reverse else 1]) for column in zip(*steps, strict=True)]
+    else:
+        state = scanned(step, state, sequences, length, reverse)
+    return carry.result(state[:count]), with_leaves(patterns[0], state[count:])

@@ -1,0 +1,156 @@
+"""What branches give and loops carry: trees of tensors, among which Python numbers stay weak."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.op import OVERRIDES, _override
+from tensorweft.engine.promotion import promote
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.ops.convert import HostData, Weak, backend_of, cast, convert_to_tensor
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.transforms.tree import leaves, matching_leaves, tree_map
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SAMPLES = {"i": 0, "f": 0.0, "c": 0j}
+_NUMBERS = (int, float, complex)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def apply(self: Number, *others: Any) -> Any:
+        result = getattr(Tensor, f"__{name}__")(self, *others)
+        return Number(result) if all(map(is_weak, others)) else result
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[..., Any], ...]:
+    """Plain, reflected and in place. A number is never changed in place."""
+    return _arithmetic(name), _arithmetic(f"r{name}"), _arithmetic(name)
+
+
+class Number(Weak):
+    """A Python number that has become a tensor, of the default dtype. It promotes as it did before."""
+
+    __slots__ = ("_exact",)
+
+    def __init__(self, x: Tensor, exact: complex | None = None) -> None:
+        super().__init__(x._current().alias())
+        self._like, self._exact = HostData(_SAMPLES[x.dtype.kind], x.dtype), exact
+
+    def _realized(self, name: str, dtype: DType, backend: Backend | None) -> Tensor:
+        backend = backend or self._value.backend
+        if self._exact is not None and promote([type(self._exact), dtype]) is dtype:
+            return convert_to_tensor(self._exact, name, dtype=dtype, backend=backend)
+        x = cast(self._snapshot(), dtype)
+        return x if backend is x._value.backend else x.to_device(backend.device)
+
+    def _put(self, value: Value) -> None:
+        self._exact = None
+        super()._put(value)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __neg__, __abs__ = _arithmetic("neg"), _arithmetic("abs")
+
+
+def is_weak(x: Any) -> bool:
+    return type(x._like.data if isinstance(x, Weak) else x) in _NUMBERS
+
+
+def adopted(tree: Any, what: str, name: str, backend: Backend | None = None) -> list[Tensor]:
+    """The leaves as tensors in fresh cells."""
+    found = leaves(tree)
+    backend = backend_of(found) or backend
+
+    def adopt(leaf: Any) -> Tensor:
+        x = convert_to_tensor(leaf, what, name, backend=backend)
+        if not is_weak(leaf):
+            return x._snapshot()
+        return Number(x, getattr(leaf, "_exact", None) if isinstance(leaf, Tensor) else leaf)
+
+    return list(map(adopt, found))
+
+
+def yields_to(x: Tensor, other: Tensor) -> bool:
+    """Whether `x` is a number that can take the dtype of `other`."""
+    return isinstance(x, Number) and promote([type(x._like.data), other.dtype]) is other.dtype
+
+
+def converted(x: Tensor, like: Tensor) -> Tensor:
+    return convert_to_tensor(x, "a number", dtype=like.dtype, backend=like._value.backend)
+
+
+def paired(pattern: Any, tree: Any) -> list[Any] | None:
+    """The leaves of `tree` in the order of those of `pattern`. None if they are nested differently."""
+    try:
+        found = matching_leaves(pattern, tree, "")
+    except TypeError:
+        return None
+    return None if any(isinstance(leaf, dict | list | tuple) for leaf in found) else found
+
+
+def agree(a: Tensor, b: Tensor) -> bool:
+    same = a.dtype is b.dtype and a._value.backend is b._value.backend
+    return a.shape == b.shape and (same or yields_to(a, b) or yields_to(b, a))
+
+
+def described(trees: list[Any]) -> list[str]:
+    several = len({str(leaf.device) for leaf in leaves(trees) if isinstance(leaf, Tensor)}) > 1
+
+    def describe(leaf: Any) -> str:
+        if not isinstance(leaf, Tensor):
+            return type(leaf).__name__
+        return f"{leaf.dtype} of shape {leaf.shape}" + f" on {leaf.device}" * several
+
+    return [repr(tree_map(describe, tree)).replace("'", "") for tree in trees]
+
+
+def predicate(given: Any, what: str, name: str) -> Tensor | bool:
+    """A 0-d bool tensor, or a bool for what was no tensor."""
+    if type(given) in (bool, *_NUMBERS):
+        return bool(given)
+    x = convert_to_tensor(given, what, name)
+    if x.size != 1:
+        message = f"{what} must be a scalar, but has shape {x.shape}. Reduce it with any or all, or use tw.where."
+        raise invalid(TypeError, message, name)
+    return reshaped(cast(x, dtypes.bool_), ())._snapshot()
+
+
+def decided(predicates: Sequence[Tensor | bool]) -> bool:
+    """Whether Python can do the branching."""
+    return TRACE.get() is None and all(isinstance(each, bool) or each._readable() for each in predicates)
+
+
+def check_functions(name: str, **functions: Any) -> None:
+    for what, function in functions.items():
+        if not callable(function):
+            raise invalid(TypeError, f"{what} must be a function, but got {brief(function)}. Write a lambda.", name)
+
+
+def overridable(function: Callable[P, R]) -> Callable[P, R]:
+    """`op` without its signing, so that an error in the user's function keeps its own op."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if OVERRIDES and (handler := _override(*args, *kwargs.values())):
+            result: R = handler(wrapper, *args, **kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return wrapper

@@ -1,0 +1,357 @@
+"""`custom_vjp`: a function with a gradient rule of its own.
+
+Where only grad follows, the user's functions run as they are. Under jit or vmap all three are traced, which finds the
+tensors that they close over and makes them inputs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tensorweft.batching.axes import repeated
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.random import _GLOBAL, _STREAM
+from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
+from tensorweft.transforms.control.values import Number, check_functions, described, paired
+from tensorweft.transforms.reverse import _signed, stop_gradient
+from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
+from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
+from tensorweft.transforms.tape import filled, presence, present, spread
+from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.vmap import batched_call
+
+Backward = Callable[[list[Tensor], list[Tensor]], Sparse]
+"""From the residuals and the results' cotangents, to those of the arguments."""
+Forward = Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor], Backward]]
+"""From the inputs, and whether effects are due, to the outputs and the residuals."""
+
+_IN_RULE = ContextVar("tensorweft_tracing_a_rule", default=False)
+
+
+class custom_vjp:
+    """`fun`, with the gradient that ``defvjp(fwd, bwd)`` gives it. Use it as a decorator.
+
+    `fwd` takes the same arguments and returns ``(result, residuals)``. ``bwd(residuals, cotangent)`` returns a tuple
+    with a cotangent for each argument, where None stands for zeros. The arguments at `nondiff_argnums` may be anything;
+    they get no cotangent, and `bwd` takes them first.
+
+    >>> @tw.custom_vjp
+    ... def clipped(x):
+    ...     return x
+    >>> clipped.defvjp(lambda x: (x, None), lambda _, dy: (tw.clip(dy, -1, 1),))
+    >>> tw.grad(lambda x: 5 * clipped(x))(2.0).item()
+    1.0
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
+        check_functions("custom_vjp", fun=fun)
+        functools.update_wrapper(self, fun, updated=())
+        with _signed("custom_vjp"):
+            self.nondiff_argnums = check.whole_numbers(nondiff_argnums, "nondiff_argnums")
+        self.fun = fun
+        self.fwd: Callable[..., Any] | None = None
+        self.bwd: Callable[..., Any] | None = None
+
+    def defvjp(self, fwd: Callable[..., tuple[Any, Any]], bwd: Callable[..., tuple[Any, ...]]) -> None:
+        """Set the rule."""
+        check_functions("defvjp", fwd=fwd, bwd=bwd)
+        self.fwd, self.bwd = fwd, bwd
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(self, _positional(self.fun, args, kwargs))
+        xs, call.xs = call.xs, []
+        if TRACE.get() is None and _STREAM.get() is _GLOBAL and all(x._current().readable for x in xs):
+            ys = _Plain(call)(xs)
+        else:
+            ys = _staged(call, xs)
+        return with_leaves(call.result, ys)
+
+
+def _positional(fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if kwargs or getattr(fun, "__defaults__", None):
+        bound = inspect.signature(fun).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if by_name := sorted(kwargs.keys() & bound.kwargs.keys()):
+            message = f"fwd and bwd know arguments by position, but {by_name[0]} has none. Make it positional."
+            raise invalid(TypeError, message, "custom_vjp")
+        return bound.args
+    return args
+
+
+def _taken_apart(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any]]:
+    """The tensors in a tree, and a function that puts others in their places. It holds none of them."""
+    found = leaves(tree)
+    places = [type(leaf) in (Tensor, Number) for leaf in found]
+    rest = with_leaves(tree, (... if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True)))
+
+    def rebuild(xs: Sequence[Any]) -> Any:
+        pairs = zip(spread(xs, places), leaves(rest), strict=True)
+        return with_leaves(rest, (leaf if x is None else x for x, leaf in pairs))
+
+    return list(itertools.compress(found, places)), rebuild
+
+
+def _looks(x: Tensor) -> Tensor:
+    return Tensor(Value(x._value))
+
+
+class _Call:
+    """One call's three functions, on flat lists of tensors."""
+
+    def __init__(self, custom: custom_vjp, args: tuple[Any, ...]) -> None:
+        self.name = getattr(custom.fun, "__name__", "the function")
+        if custom.fwd is None or custom.bwd is None:
+            raise self.error(AttributeError, f"it has no rule. Give it one with {self.name}.defvjp(fwd, bwd).")
+        self.fun, self.fwd, self.bwd = custom.fun, custom.fwd, custom.bwd
+        if not all(-len(args) <= number < len(args) for number in custom.nondiff_argnums):
+            message = f"nondiff_argnums {custom.nondiff_argnums} must name arguments, but the call has {len(args)}."
+            raise self.error(TypeError, f"{message} Correct it.")
+        self.fixed = {i: _constant(args[i]) for i in sorted(number % len(args) for number in custom.nondiff_argnums)}
+        self.xs, self._arguments = _taken_apart([x for i, x in enumerate(args) if i not in self.fixed])
+        self.likes = list(map(_looks, self.xs))
+        self.result: Any = ...
+        """The result's looks, once one of the functions has run."""
+
+    def error(self, kind: type[Exception], message: str) -> Exception:
+        return invalid(kind, f"for {self.name}, {message}", "custom_vjp")
+
+    def _apply(self, function: Callable[..., Any], xs: list[Tensor]) -> Any:
+        args = self._arguments([x._snapshot() for x in xs])
+        for i, x in self.fixed.items():
+            args.insert(i, x)
+        return function(*args)
+
+    def _flat(self, result: Any) -> list[Tensor]:
+        backend = backend_of(self.likes)
+        result = tree_map(lambda y: convert_to_tensor(y, "a result", "custom_vjp", backend=backend)._snapshot(), result)
+        if self.result is ...:
+            self.result = tree_map(_looks, result)
+        ys = paired(self.result, result)
+        if ys is None or described([ys]) != described([leaves(self.result)]):
+            due, got = described([self.result, result])
+            raise self.error(TypeError, f"the result is {due}, but fwd gives {got}. Return (result, residuals).")
+        return ys
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return self._flat(self._apply(self.fun, xs))
+
+    def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Backward]:
+        pair = self._apply(self.fwd, xs)
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise self.error(
+                TypeError, f"fwd must return a pair, but returned {brief(pair)}. Return (result, residuals)."
+            )
+        kept, rebuild = _taken_apart(pair[1])
+
+        def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+            kept, dys = ([x._snapshot() for x in each] for each in (kept, dys))
+            found = self.bwd(*self.fixed.values(), rebuild(kept), with_leaves(self.result, dys))
+            arguments = self._arguments(self.likes)
+            if not isinstance(found, tuple | list) or len(found) != len(arguments):
+                got = f"a tuple of {len(found)}" if isinstance(found, tuple | list) else described([found])[0]
+                message = f"bwd must return a tuple with a cotangent for each of {len(arguments)} arguments"
+                raise self.error(TypeError, f"{message}, but returned {got}. For one, write (dx,); for zeros, None.")
+            return list(self._cotangents(arguments, found))
+
+        return self._flat(pair[0]), [x._snapshot() for x in kept], backward
+
+    def _cotangents(self, pattern: Any, found: Any) -> Iterator[Tensor | None]:
+        """One for each tensor among the arguments."""
+        if found is None or not any(type(leaf) is Tensor for leaf in leaves(pattern)):
+            yield from (None for leaf in leaves(pattern) if type(leaf) is Tensor)
+            return
+        if type(pattern) is Tensor:
+            if not isinstance(found, dict | list | tuple):
+                dx = convert_to_tensor(found, "a cotangent", "custom_vjp", backend=pattern._value.backend)
+                if dx.shape == pattern.shape:
+                    yield dx
+                    return
+        elif isinstance(found, dict | list | tuple) and _keys(found) == _keys(pattern):
+            for key in pattern if isinstance(pattern, dict) else range(len(pattern)):
+                yield from self._cotangents(pattern[key], found[key])
+            return
+        due, got = described([pattern, found])
+        message = f"a cotangent must be like its argument, {due}, but bwd returned {got}."
+        raise self.error(ValueError, f"{message} Nest it alike, and sum over the axes that were broadcast.")
+
+
+def _keys(branches: Any) -> Any:
+    return branches.keys() if isinstance(branches, dict) else len(branches)
+
+
+def _constant(tree: Any) -> Any:
+    if not any(type(leaf) is Tensor for leaf in leaves(tree)):
+        return tree
+    return tree_map(lambda leaf: stop_gradient(leaf) if type(leaf) is Tensor else leaf, tree)
+
+
+class _Plain(Routine):
+    """A call that no trace or batch will see."""
+
+    name = "Custom"
+
+    def __init__(self, call: _Call) -> None:
+        self.call = call
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return self.call.run(xs)
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        ys, kept, backward = self.call.forward(xs)
+        likes = leaves(self.call.result)
+        return ys, lambda dys: backward(kept, filled(dys, likes))
+
+
+class Custom(Routine):
+    """Its inputs are so many `arguments` and then captured cells. Its outputs are so many `results`, then writes.
+
+    The rule leads from the results to the arguments. To a captured cell leads the body's own gradient.
+    """
+
+    name = "Custom"
+    body: Graph
+
+    def __init__(self, body: Graph, forward: Forward, arguments: int, results: int) -> None:
+        self.body, self.graphs, self.forward, self.arguments, self.count = body, [body], forward, arguments, results
+
+    def without_effects(self) -> Custom:
+        return Custom(pruned(self.body, False), lambda xs, _: self.forward(xs, False), self.arguments, self.count)
+
+    def results(self, xs: list[Tensor]) -> Sequence[Var]:
+        return self.body.outputs
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return evaluate(self.body, xs)
+
+    def _captured(self, flags: list[bool]) -> list[bool]:
+        return [False] * self.arguments + flags[self.arguments :]
+
+    def reach(self, followed: list[bool]) -> list[bool]:
+        by_rule = any(followed[: self.arguments])
+        return [
+            flag or (by_rule and i < self.count) for i, flag in enumerate(reached(self.body, self._captured(followed)))
+        ]
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        ys, kept, backward = self.forward(xs, True)
+        likes, captured = list(map(_looks, ys[: self.count])), self._captured(wanted)
+        inputs = xs if any(reached(self.body, captured)) else None
+
+        def back(dys: Sparse) -> Sparse:
+            dxs: list[Tensor | None] = [None] * len(wanted)
+            if inputs:
+                dxs = recomputed(self.body, inputs, captured, dys)
+            if any(wanted[: self.arguments]) and any(presence(dys[: self.count])):
+                dxs[: self.arguments] = backward(kept, filled(dys[: self.count], likes))
+            return dxs
+
+        return ys, back
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        flags: list[bool] = []
+
+        def stacked(y: Tensor, has_axis: bool, needs_axis: bool = True) -> Tensor:
+            return repeated(y, size) if needs_axis and not has_axis else y
+
+        def body(xs: list[Tensor]) -> list[Tensor]:
+            ys, found = batched_call(function_of(self.body), xs, batched, size)
+            flags[:] = [True] * self.count + found[self.count :]  # each example has a cotangent of its own
+            return list(map(stacked, ys, found, flags))
+
+        def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
+            ways_back: list[Backward] = []
+
+            def one(xs: list[Tensor]) -> list[Tensor]:
+                ys, kept, way_back = self.forward(xs, effects)
+                ways_back.append(way_back)
+                return ys + kept
+
+            def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+                places: list[bool] = []
+
+                def one(given: list[Tensor]) -> list[Tensor]:
+                    dxs = ways_back[0](given[: len(kept)], given[len(kept) :])
+                    places.extend(presence(dxs))
+                    return present(dxs)
+
+                dxs, varying = batched_call(one, kept + dys, found[len(flags) :] + [True] * len(dys), size)
+                pairs = zip(spread(list(map(stacked, dxs, varying)), places), batched, strict=False)
+                return [dx if dx is None or flag else dx.sum(0) for dx, flag in pairs]
+
+            made, found = batched_call(one, xs, batched, size)
+            return list(map(stacked, made, found, flags)), made[len(flags) :], backward
+
+        closure = trace(body, xs, "vmap")
+        return Custom(closure.graph, forward, self.arguments, self.count)(xs), flags
+
+
+class _Rule(NamedTuple):
+    forward: Closure
+    backward: Closure
+    places: tuple[bool, ...]
+    """Which arguments get a cotangent."""
+
+
+def _traced_rule(call: _Call) -> _Rule:
+    found: list[Any] = []
+
+    def forward(xs: list[Tensor]) -> list[Tensor]:
+        ys, kept, backward = call.forward(xs)
+        found.extend([len(ys), backward])
+        return ys + kept
+
+    token = _IN_RULE.set(True)
+    try:
+        first, made = traced(forward, call.likes, "custom_vjp")
+        count, backward = found
+        second, dxs = traced(lambda given: backward(given[count:], given[:count]), made, "custom_vjp")
+    finally:
+        _IN_RULE.reset(token)
+    return _Rule(first, second, presence(dxs))
+
+
+def _staged(call: _Call, xs: list[Tensor]) -> list[Tensor]:
+    body, rule = trace(call.run, xs, "custom_vjp"), functools.cache(functools.partial(_traced_rule, call))
+    arguments, count, cells, changed = len(xs), len(leaves(call.result)), body.captured, written(body)
+    # A call inside a rule, such as fwd's of the function itself, waits until its own rule is needed. So does an error.
+    if not _IN_RULE.get():
+        with contextlib.suppress(Exception):
+            cells = distinct([*cells, *rule().forward.captured, *rule().backward.captured])
+            changed = distinct([*changed, *written(rule().forward)])
+    positions = [i for i, cell in enumerate(cells) if any(cell is each for each in changed)]
+
+    def run(closure: Closure, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Its results, and the outputs."""
+        own = [x._snapshot() for x in xs[arguments:]]
+        made = call_closure(rebound(closure, cells, own), xs[:arguments])
+        return made[count:], made[:count] + [own[i] for i in positions]
+
+    def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
+        first, second, places = rule()
+        kept, ys = run(first._replace(graph=pruned(first.graph, effects)), xs)
+        # A cell that bwd writes to stays itself.
+        read = {id(cell) for cell in second.captured} - set(map(id, written(second)))
+        used = [id(cell) in read for cell in cells]
+        residuals = len(kept)
+
+        def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+            closure = rebound(second, list(itertools.compress(cells, used)), kept[residuals:])
+            return spread(call_closure(closure, dys + kept[:residuals]), places)
+
+        return ys, kept + list(itertools.compress(xs[arguments:], used)), backward
+
+    graph = trace(lambda xs: run(body, xs)[1], xs + cells, "custom_vjp").graph
+    return call_closure(Closure(graph, cells, positions), xs, Custom(graph, forward, arguments, count))

@@ -1,0 +1,153 @@
+"""Forward-mode differentiation. Each step's tangent comes from its gradient rule, so no kernel needs a second one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of
+from tensorweft.engine.registry import GRADIENTS
+from tensorweft.engine.routine import Routine, Sparse
+from tensorweft.engine.serving import decompose
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.ops.convert import cast
+from tensorweft.ops.creation import zeros
+from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.transforms.reverse import Differentiation, _check_callable, _signed, matching
+from tensorweft.transforms.tape import Flat, Recording, check_not_overtaken, filled, has_rule, presence, present, spread
+from tensorweft.transforms.tree import unflatten
+
+# Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
+# a linear kernel is its own derivative.
+_DIAGONAL = names.ELEMENTWISE | {names.Cast, names.Clip, names.Where}
+_LINEAR = names.VIEWS | {names.CumSum, names.Fill, names.ScatterAdd, names.Sum, names.Take}
+
+
+class Dual(Traced):
+    __slots__ = ("tangent",)
+
+    def __init__(self, forward: Forward, inner: Value, tangent: Value) -> None:
+        super().__init__(forward, inner)
+        self.tangent = tangent
+
+
+class Forward(Interpreter):
+    def __init__(self, name: str) -> None:
+        GRADIENTS.load_built_ins()
+        super().__init__(name)
+
+    def joined(self, x: Tensor, tangent: Tensor | None) -> Tensor:
+        value = x._current().alias()
+        return Tensor(value if tangent is None else Dual(self, value, tangent._current().alias()))
+
+    def parted(self, xs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor | None]]:
+        """The tensors as the next interpreter sees them, and their tangents."""
+        primals, tangents = [], []
+        for value in [x._current() for x in xs]:
+            dual = value if type(value) is Dual and value.interpreter is self else None
+            primals.append(Tensor((dual.inner if dual else value).alias()))
+            tangents.append(Tensor(dual.tangent.alias()) if dual else None)
+        return primals, tangents
+
+    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
+            return decomposed
+        xs, tangents = self.parted(list(each_tensor(inputs)))
+        several = False
+
+        def run(xs: list[Tensor]) -> Sequence[Tensor]:
+            nonlocal several
+            result: Any = ENGINE.run_kernel(name, in_place_of(inputs, xs), attrs)
+            several = type(result) is tuple
+            return tuple(result) if several else [result]
+
+        built_in = name in GRADIENTS and not GRADIENTS[name].foreign
+        dys: Sparse
+        if built_in and name in _LINEAR:
+            ys, moved = run(xs), [x if dx is None else dx for x, dx in zip(xs, tangents, strict=True)]
+            dys = run(moved) if ys[0].dtype.kind in "fc" else [None]
+        elif built_in and name in _DIAGONAL and all(x.dtype.kind != "c" for x in xs) and name != names.Complex:
+            ys = run(xs)
+            dys = [_scaled(name, ys[0], {**in_place_of(inputs, xs), **attrs}, in_place_of(inputs, tangents))]
+        else:
+            ys, dys = _transposed(self.name, run, xs, tangents)
+        results = tuple(map(self.joined, ys, dys))
+        return results if several else results[0]
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        xs, tangents = self.parted(xs)
+        made, found = routine.push_forward(xs, tangents) or _transposed(self.name, routine, xs, tangents)
+        check_not_overtaken(self, made)
+        # A Python function in the routine may close over this interpreter's tensors, whose share is then added.
+        ys, enclosed = self.parted(made)
+        dys = spread(self.parted(present(found))[0], presence(found))
+        return [self.joined(y, total(*shares)) for y, *shares in zip(ys, dys, enclosed, strict=True)]
+
+
+def total(*terms: Tensor | None) -> Tensor | None:
+    return functools.reduce(operator.add, present(terms)) if any(presence(terms)) else None
+
+
+def _scaled(name: str, y: Tensor, arguments: dict[str, Any], tangents: dict[str, Tensor | None]) -> Tensor | None:
+    terms = []
+    for key, tangent in tangents.items():
+        if tangent is not None and y.dtype.kind in "fc":
+            tangent = tangent if tangent.shape == y.shape else broadcast_to(tangent, y.shape)
+            if thunk := GRADIENTS[name](tangent, y, **arguments).get(key):
+                terms.append(cast(thunk(), y.dtype))
+    return total(*terms)
+
+
+def _transposed(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    """The way back is linear in the cotangents, so its own way back, at any cotangents, is the way forward."""
+    first = Recording(name, function, xs, presence(tangents))
+    places = [output is not None for output in first.outputs]
+    seeds: list[Tensor | None] = []
+
+    def way_back(dys: list[Tensor]) -> list[Tensor]:
+        dxs = first.pull_back(spread(dys, places))
+        seeds.extend(tangent for tangent, dx in zip(tangents, dxs, strict=True) if dx is not None)
+        return present(dxs)
+
+    dummies = [broadcast_to(zeros((), y.dtype, device=y.backend.device), y.shape) for y in filter(None, first.outputs)]
+    second = Recording(name, way_back, dummies, [True] * len(dummies))
+    found = iter(second.pull_back(seeds))
+    return first.results, [next(found) if flag else None for flag in places]
+
+
+def pushed(name: str, function: Flat, xs: Sequence[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    """The results of a function, and their tangents."""
+    forward = Forward(name)
+    try:
+        return forward.parted(function([forward.joined(*pair) for pair in zip(xs, tangents, strict=True)]))
+    finally:
+        forward.ended = True
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Run ``fun(*primals)``, and return its result and that result's derivative along `tangents`.
+
+    With `has_aux`, `fun` returns ``(result, aux)``, and `aux` is returned third. An integer result's tangent is zero.
+
+    >>> y, slope = tw.jvp(lambda x: x**3, (2.0,), (10.0,))
+    >>> y.item(), slope.item()
+    (8.0, 120.0)
+    """
+    _check_callable(fun, "jvp")
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        message = f"primals and tangents must be tuples, but are {brief(primals)} and {brief(tangents)}."
+        raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")
+    function = Differentiation("jvp", lambda given: fun(*given), primals, tangents, has_aux)
+    with _signed("jvp"):
+        directions = matching(unflatten(function.structure, function.primals), tangents, "a tangent", "its primal")
+    ys, dys = pushed("jvp", function, function.primals, directions)
+    results = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))
+    return (*results, function.aux(ys)) if has_aux else results

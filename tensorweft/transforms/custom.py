@@ -25,10 +25,11 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random import _GLOBAL, _STREAM
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
-from tensorweft.transforms.control.values import Number, check_functions, described, paired
+from tensorweft.transforms.control.values import check_functions, described, paired
 from tensorweft.transforms.reverse import _signed, stop_gradient
 from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
+from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.tape import filled, presence, present, spread
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves
 from tensorweft.transforms.vmap import batched_call
@@ -91,10 +92,14 @@ def _positional(fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     return args
 
 
+def _is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and not isinstance(leaf, HostOperand)
+
+
 def _taken_apart(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any]]:
     """The tensors in a tree, and a function that puts others in their places. It holds none of them."""
     found = leaves(tree)
-    places = [type(leaf) in (Tensor, Number) for leaf in found]
+    places = list(map(_is_tensor, found))
     rest = with_leaves(tree, (... if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True)))
 
     def rebuild(xs: Sequence[Any]) -> Any:
@@ -151,9 +156,8 @@ class _Call:
     def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Backward]:
         pair = self._apply(self.fwd, xs)
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
-            raise self.error(
-                TypeError, f"fwd must return a pair, but returned {brief(pair)}. Return (result, residuals)."
-            )
+            message = f"fwd must return a pair, but returned {brief(pair)}."
+            raise self.error(TypeError, f"{message} Return (result, residuals).")
         kept, rebuild = _taken_apart(pair[1])
 
         def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
@@ -170,10 +174,10 @@ class _Call:
 
     def _cotangents(self, pattern: Any, found: Any) -> Iterator[Tensor | None]:
         """One for each tensor among the arguments."""
-        if found is None or not any(type(leaf) is Tensor for leaf in leaves(pattern)):
-            yield from (None for leaf in leaves(pattern) if type(leaf) is Tensor)
+        if found is None or not any(map(_is_tensor, leaves(pattern))):
+            yield from (None for leaf in leaves(pattern) if _is_tensor(leaf))
             return
-        if type(pattern) is Tensor:
+        if isinstance(pattern, Tensor):
             if not isinstance(found, dict | list | tuple):
                 dx = convert_to_tensor(found, "a cotangent", "custom_vjp", backend=pattern._value.backend)
                 if dx.shape == pattern.shape:
@@ -193,9 +197,9 @@ def _keys(branches: Any) -> Any:
 
 
 def _constant(tree: Any) -> Any:
-    if not any(type(leaf) is Tensor for leaf in leaves(tree)):
+    if not any(map(_is_tensor, leaves(tree))):
         return tree
-    return tree_map(lambda leaf: stop_gradient(leaf) if type(leaf) is Tensor else leaf, tree)
+    return tree_map(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
 
 
 class _Plain(Routine):

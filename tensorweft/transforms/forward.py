@@ -20,8 +20,18 @@ from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.manipulation import broadcast_to
 from tensorweft.transforms.reverse import Differentiation, _check_callable, _signed, matching
-from tensorweft.transforms.tape import Flat, Recording, check_not_overtaken, filled, has_rule, presence, present, spread
-from tensorweft.transforms.tree import unflatten
+from tensorweft.transforms.tape import (
+    Flat,
+    Recording,
+    Transposing,
+    check_not_overtaken,
+    filled,
+    has_rule,
+    presence,
+    present,
+    spread,
+)
+from tensorweft.transforms.tree import with_leaves
 
 # Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
 # a linear kernel is its own derivative.
@@ -116,7 +126,7 @@ def _transposed(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -
         return present(dxs)
 
     dummies = [broadcast_to(zeros((), y.dtype, device=y.backend.device), y.shape) for y in filter(None, first.outputs)]
-    second = Recording(name, way_back, dummies, [True] * len(dummies))
+    second = Recording(name, way_back, dummies, [True] * len(dummies), Transposing)
     found = iter(second.pull_back(seeds))
     return first.results, [next(found) if flag else None for flag in places]
 
@@ -147,7 +157,7 @@ def jvp(
         raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")
     function = Differentiation("jvp", lambda given: fun(*given), primals, tangents, has_aux)
     with _signed("jvp"):
-        directions = matching(unflatten(function.structure, function.primals), tangents, "a tangent", "its primal")
+        directions = matching(with_leaves(function.pattern, function.primals), tangents, "a tangent", "its primal")
     ys, dys = pushed("jvp", function, function.primals, directions)
     results = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))
     return (*results, function.aux(ys)) if has_aux else results

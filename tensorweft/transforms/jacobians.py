@@ -13,7 +13,7 @@ from tensorweft.ops.manipulation import moveaxis, part
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.reverse import Differentiation, in_arguments
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import unflatten
+from tensorweft.transforms.tree import with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 Blocks = list[list[Tensor]]
@@ -75,7 +75,7 @@ def _jacobian(
         ys, blocks = mode(function, holomorphic)
         if holomorphic:
             _check_kinds(name, function.primals + ys[: function.count], "arguments and results", "c")
-        tree = function.result(unflatten(function.structure, row) for row in blocks)
+        tree = function.result(with_leaves(function.pattern, row) for row in blocks)
         return (tree, function.aux(ys)) if has_aux else tree
 
     return jacobian

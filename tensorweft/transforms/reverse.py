@@ -15,7 +15,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation import ones_like
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import flatten, leaves, matching_leaves, tree_map, unflatten, with_leaves
+from tensorweft.transforms.tree import leaves, matching_leaves, tree_map, with_leaves
 
 
 @contextlib.contextmanager
@@ -28,18 +28,23 @@ def _signed(name: str) -> Iterator[None]:
         raise
 
 
+def skeleton(tree: Any) -> Any:
+    """For `with_leaves`: the same containers, which hold nothing."""
+    return tree_map(lambda _: ..., tree)
+
+
 class Differentiation:
     """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
 
     def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
         self.name, self._call, self._has_aux = name, call, has_aux
-        found, self.structure = flatten(primals)
+        found, self.pattern = leaves(primals), skeleton(primals)
         backend = backend_of(found) or backend_of(leaves(others))
         with _signed(name):
             self.primals = [_differentiable(x, backend) for x in found]
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
-        result = self._call(unflatten(self.structure, xs))
+        result = self._call(with_leaves(self.pattern, xs))
         with _signed(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
@@ -47,7 +52,7 @@ class Differentiation:
             result, aux = result if self._has_aux else (result, None)
             ys = [convert_to_tensor(y, "the result", backend=backend_of(xs)) for y in leaves(result)]
         self.count = len(ys)
-        self._result = tree_map(lambda _: ..., result)
+        self._result = skeleton(result)
         self._aux = tree_map(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, aux)
         return ys + [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
 
@@ -63,13 +68,13 @@ class _Recording:
     """One run of a user's function on a tape."""
 
     def __init__(self, function: Differentiation) -> None:
-        self._structure, self._likes = function.structure, [Tensor(Value(x._value)) for x in function.primals]
+        self._pattern, self._likes = function.pattern, [Tensor(Value(x._value)) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
 
     def pull_back(self, cotangents: list[Tensor], *, once: bool) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
-        return unflatten(self._structure, filled(self._flat.pull_back([*cotangents, *for_aux], once=once), self._likes))
+        return with_leaves(self._pattern, filled(self._flat.pull_back([*cotangents, *for_aux], once=once), self._likes))
 
 
 def _differentiable(leaf: Any, backend: Any) -> Tensor:

@@ -101,6 +101,12 @@ class Taped(Traced):
         self.node = node
         self.position = position
 
+    def concrete(self) -> Concrete:
+        if isinstance(self.interpreter, Transposing):
+            message = "a gradient rule reads its cotangent, so it cannot be transposed to a tangent."
+            raise invalid(TypeError, f"{message} Write it in ops, or use vjp or jacrev.", self.interpreter.name)
+        return self.inner.concrete()
+
 
 class Tape(Interpreter):
     def __init__(self, name: str) -> None:
@@ -228,11 +234,17 @@ class Tape(Interpreter):
         return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
 
 
+class Transposing(Tape):
+    """Follows the cotangents of gradient rules. They are made up, so whatever is read from them is wrong."""
+
+
 class Recording:
     """One run of a function on a tape of its own, which follows the inputs that are `wanted`."""
 
-    def __init__(self, name: str, function: Flat, xs: Sequence[Tensor], wanted: Sequence[bool]) -> None:
-        self._tape = tape = Tape(name)
+    def __init__(
+        self, name: str, function: Flat, xs: Sequence[Tensor], wanted: Sequence[bool], kind: type[Tape] = Tape
+    ) -> None:
+        self._tape = tape = kind(name)
         # Fresh cells, since the function may write to its arguments.
         watched = [tape.watch(x) if flag else x._snapshot() for x, flag in zip(xs, wanted, strict=True)]
         self._inputs = list(map(tape.taped, watched))

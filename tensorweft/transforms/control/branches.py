@@ -13,6 +13,7 @@ from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import backend_of, cast, convert_together
+from tensorweft.ops.effects import Callback
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
@@ -100,6 +101,9 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
     The graph may not be meant for the others: it may give them NaN slopes, fail a check or never end. So they repeat
     an example that is taken, and pass on no gradient. If none is, a graph with checks or loops does not run at all.
     """
+    if _prints(graph):  # which goes example by example anyway
+        Callback("cond", functools.partial(_for_effects, graph), True).batch([taken, *xs], [True, *batched], size)
+        graph = pruned(graph, effects=False)
     if not size:
         return for_all(graph, xs, batched, size)
     anyone, first = taken.any(), taken.argmax(keepdims=True)
@@ -115,6 +119,15 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
     if any(node.routine for node in graph.nodes):
         return branched(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
     return run()
+
+
+def _prints(graph: Graph) -> bool:
+    routines = [node.routine for node in graph.nodes if node.routine]
+    return any((isinstance(each, Callback) and not each.guarded) or any(map(_prints, each.graphs)) for each in routines)
+
+
+def _for_effects(graph: Graph, xs: list[Tensor]) -> None:
+    execute(graph, xs)
 
 
 def branched(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], name: str) -> list[Any]:

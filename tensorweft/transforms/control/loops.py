@@ -17,9 +17,10 @@ from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis
 from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.reverse import skeleton
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import function_of
-from tensorweft.transforms.tree import tree_map, with_leaves
+from tensorweft.transforms.tree import with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 
@@ -27,7 +28,7 @@ class Carry:
     """Between the tree that a user's loop carries and its leaves. Those are the loop's own cells."""
 
     def __init__(self, name: str, init: Any, backend: Backend | None = None) -> None:
-        self.name, self._pattern = name, tree_map(lambda _: ..., init)
+        self.name, self._pattern = name, skeleton(init)
         self.start = values.adopted(init, "the initial carry", name, backend)
 
     def tree(self, xs: Sequence[Tensor]) -> Any:

@@ -23,11 +23,11 @@ from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
 from tensorweft.transforms.forward import pushed, total
-from tensorweft.transforms.reverse import _signed
+from tensorweft.transforms.reverse import _signed, skeleton
 from tensorweft.transforms.staging import execute, pruned, trace
 from tensorweft.transforms.staging.call import function_of, recomputed
 from tensorweft.transforms.tape import filled, presence, present, spread
-from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.tree import leaves, with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 
@@ -171,6 +171,11 @@ class Unstack(Routine):
         return self([_swapped(xs[0])]), [True] * xs[0].shape[1]
 
 
+def _stacked(ys: Sequence[Tensor], reverse: bool) -> Tensor:
+    """In the dtype of the last step, since in the first a carry may still have been a number."""
+    return stack([values.converted(y, ys[-1]) for y in (ys[::-1] if reverse else ys)])
+
+
 def _length(sequences: list[Tensor], length: Any) -> int:
     lengths = {x.shape[:1] for x in sequences} | (set() if length is None else {(check.length(length, "length"),)})
     if not lengths:
@@ -213,7 +218,7 @@ def scan(
             message = f"f must return a pair, but returned {brief(result)}. Return (carry, y), where y may be None."
             raise invalid(TypeError, message, "scan")
         if not patterns:
-            patterns.append(tree_map(lambda _: ..., result[1]))
+            patterns.append(skeleton(result[1]))
         if (ys := values.paired(patterns[0], result[1])) is None:
             message = f"y must have one structure in every step, but is {brief(patterns[0])} and then"
             raise invalid(TypeError, f"{message} {values.described([result[1]])[0]}. Nest it the same way.", "scan")
@@ -229,7 +234,7 @@ def scan(
                 steps.append(state[count:])
                 del state[count:]
         with _signed("scan"):
-            state += [stack(column[:: -1 if reverse else 1]) for column in zip(*steps, strict=True)]
+            state += [_stacked(column, reverse) for column in zip(*steps, strict=True)]
     else:
         state = scanned(step, state, sequences, length, reverse)
     return carry.result(state[:count]), with_leaves(patterns[0], state[count:])

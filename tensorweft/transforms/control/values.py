@@ -16,6 +16,7 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops.convert import HostData, Weak, backend_of, cast, convert_to_tensor
+from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.transforms.tree import leaves, matching_leaves, tree_map
 
@@ -52,8 +53,12 @@ class Number(Weak):
         backend = backend or self._value.backend
         if self._exact is not None and promote([type(self._exact), dtype]) is dtype:
             return convert_to_tensor(self._exact, name, dtype=dtype, backend=backend)
-        x = cast(self._snapshot(), dtype)
-        return x if backend is x._value.backend else x.to_device(backend.device)
+        x = self._snapshot()
+        return cast(x if backend is x._value.backend else x.to_device(backend.device), dtype)
+
+    def _derive(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+        """It is not on the host, so there it counts as the tensor that it is."""
+        return on_host(function, *(x._snapshot() if isinstance(x, Number) else x for x in operands))
 
     def _put(self, value: Value) -> None:
         self._exact = None

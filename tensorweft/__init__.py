@@ -80,6 +80,7 @@ if _typing.TYPE_CHECKING:
         browser as browser,
         debug as debug,
         fft as fft,
+        graph as graph,
         linalg as linalg,
         plugin as plugin,
         random as random,
@@ -95,7 +96,7 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "linalg", "plugin", "random", "testing")
+    _NAMESPACES = ("browser", "debug", "fft", "graph", "linalg", "plugin", "random", "testing")
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),

@@ -14,7 +14,7 @@ import tensorweft as tw
 ROOT = Path(__file__).parent.parent
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (tw, tw.debug, tw.fft, tw.linalg, tw.nn, tw.random, tw.testing, *[tw.browser] * IN_PAGE)
+    for module in (tw, tw.debug, tw.fft, tw.graph, tw.linalg, tw.nn, tw.random, tw.testing, *[tw.browser] * IN_PAGE)
     for name in module.__all__
     if inspect.isfunction(getattr(module, name)) or name == "Tensor"
 }

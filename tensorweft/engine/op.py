@@ -4,13 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import sign
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-OVERRIDES: dict[type, Callable[..., Any]] = {}
-"""Argument type -> ``handler(op, *args, **kwargs)``, which takes over every op that is given such an argument."""
+OVERRIDES: dict[Any, Callable[..., Any]] = {}
+"""Argument type -> ``handler(op, *args, **kwargs)``, which takes over every op that is given such an argument.
+
+The handler for `Callable` takes the other calls that are given a function, which may close over such an argument.
+"""
+
+_DEEPEST = 6  # a list may hold itself
 
 
 def op(function: Callable[P, R]) -> Callable[P, R]:
@@ -31,9 +37,23 @@ def op(function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
+def is_function(thing: object) -> bool:
+    return callable(thing) and not isinstance(thing, type | DType)
+
+
 def _override(*arguments: object) -> Callable[..., Any] | None:
-    for argument in arguments:
-        for each in argument if isinstance(argument, list | tuple) else (argument,):
+    level, takes_function = arguments, False
+    for _ in range(_DEEPEST):
+        deeper: list[object] = []
+        for each in level:
             if type(each) in OVERRIDES:
                 return OVERRIDES[type(each)]
-    return None
+            if isinstance(each, list | tuple | dict):
+                deeper += each.values() if isinstance(each, dict) else each
+            elif type(each) is slice:
+                deeper += each.start, each.stop
+            elif is_function(each):
+                takes_function = True
+        if not (level := tuple(deeper)):
+            break
+    return OVERRIDES.get(Callable) if takes_function else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorweft.engine.late import tw
+from tensorweft.engine.op import OVERRIDES
 
 if TYPE_CHECKING:
     from tensorweft.engine.tensor import Tensor, TensorLike
@@ -19,6 +20,8 @@ def _is_comparable(other: object) -> bool:
 
 def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> Tensor:
     """A 0-d tensor stands for NumPy's scalars too, so ``count /= n`` gives a new one if it cannot hold the result."""
+    if type(x) in OVERRIDES or type(other) in OVERRIDES:  # the result may be no tensor
+        return function(x, other)
     if x.shape or x._base or tw.ops.check.holds_several(other):
         return function(x, other, x)
     result = function(x, other)
@@ -137,7 +140,7 @@ class Operators:
         return tw.matmul(other, self)
 
     def __imatmul__(self: Any, other: TensorLike) -> Tensor:
-        return tw.matmul(self, other, self)
+        return _in_place(tw.matmul, self, other)
 
     def __and__(self: Any, other: TensorLike) -> Tensor:
         return tw.bitwise_and(self, other)

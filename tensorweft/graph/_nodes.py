@@ -1,0 +1,220 @@
+"""Operations, and the nodes that stand for their results.
+
+A node points to its operation, and that to earlier nodes, never the other way. So there is no cycle.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.errors import SCOPE, brief, invalid, sign
+from tensorweft.engine.late import tw
+from tensorweft.engine.methods import BurnMethods, NumPyMethods
+from tensorweft.engine.operators import Operators
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.transforms.tree import leaves
+
+PROBES = (5040, 6720, 1)
+"""The lengths tried for an unknown axis: two with many divisors, and one that is shorter than slices are."""
+
+VALUE_OF: ContextVar[Callable[[Node], Any] | None] = ContextVar("tensorweft_node_values", default=None)
+"""While a recorded call runs, ops take values in place of nodes. So a branch function can close over nodes."""
+
+_sequence = itertools.count()
+
+
+class Like(NamedTuple):
+    """What is known of a tensor before a run."""
+
+    shape: Shape
+    dtype: dtypes.DType
+    backend: Backend
+    form: Any = None
+    """Of a 0-d integer, its linear form, which tells the length of ``x[i : i + 2]``."""
+
+
+class Operation:
+    """A function from the values of `inputs` to a list of values. A placeholder's has none."""
+
+    _unfreed: ClassVar[list[Any]] = []
+    _freeing = threading.Lock()
+
+    def __init__(
+        self,
+        name: str,
+        run: Callable[..., list[Any]] | None,
+        inputs: Sequence[Node] = (),
+        *,
+        pure: bool = True,
+        forward: Operation | None = None,
+    ) -> None:
+        self.name, self.run, self.inputs = name, run, inputs
+        self.scope, self.order = SCOPE.get(), next(_sequence)
+        self.pure = pure
+        """Whether it can run twice: it has no effects, and no state such as a random stream."""
+        self.forward = forward
+        """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
+
+    def __del__(self) -> None:
+        # One at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
+        self._unfreed.append((self.run, self.inputs, self.forward))
+        del self.run, self.inputs, self.forward
+        while self._unfreed and self._freeing.acquire(blocking=False):
+            try:
+                self._unfreed.clear()
+            finally:
+                self._freeing.release()
+
+
+class Node(Operators, NumPyMethods, BurnMethods):
+    """A tensor that a `Session` will compute. Ops, operators, methods and indexing on it give further nodes.
+
+    Its `shape` has None for each length that follows the feeds. A node that only acts has the `dtype` None.
+
+    >>> tw.graph.placeholder("float32", (None, 3)).sum(1, keepdims=True)
+    <Node 'sum': float32 (None, 1)>
+    """
+
+    __hash__ = object.__hash__
+
+    def __init__(self, operation: Operation, position: int, likes: Sequence[Any]) -> None:
+        self._operation, self._key = operation, (operation.order, position)
+        self._likes = likes
+        """For each probe a `Like`, or the value itself if that is a Python number or None."""
+        self.name = operation.scope + operation.name + f":{position}" * bool(position)
+        self.shape: tuple[int | None, ...] = ()
+        self.dtype: Any = dtypes.PYTHON_DEFAULTS.get(type(likes[0]))
+        if self._is_tensor:
+            axes = zip(*(like.shape for like in likes), strict=True)
+            self.shape, self.dtype = tuple(each[0] if len(set(each)) == 1 else None for each in axes), likes[0].dtype
+
+    @property
+    def _is_tensor(self) -> bool:
+        return isinstance(self._likes[0], Like)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements: a node, if it follows the feeds."""
+        return tw.size(self)  # type: ignore[arg-type]
+
+    @property
+    def at(self) -> Any:
+        """As for a tensor."""
+        return _At(self)
+
+    T, mT = Tensor.T, Tensor.mT
+    __getitem__: Callable[..., Any] = Tensor.__getitem__
+    to_device: Callable[..., Any] = Tensor.to_device
+
+    def iter_dim(self, dim: int) -> Any:
+        """A list of the slices of length 1 along an axis."""
+        return tw.graph.apply(lambda x: list(x.iter_dim(dim)), self)
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] is None:
+            raise invalid(TypeError, f"{self} has no first axis of a known length. Use tw.graph.shape.", "len")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}{f': {self.dtype} {self.shape}' if self.dtype else ''}>"
+
+    def __setitem__(self, key: Any, update: Any) -> NoReturn:
+        raise invalid(TypeError, f"{self} cannot be written to. Use x.at[key].set, or a Variable's assign.", "setitem")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)  # type: ignore[arg-type]
+
+    def _only(self, *_: Any, **__: Any) -> NoReturn:
+        remedy = "Fetch it with Session.run, branch with tw.cond, or pass it to a function with tw.graph.apply."
+        raise invalid(TypeError, f"{self} has no value while the graph is built. {remedy}", "graph")
+
+    __array__ = __bool__ = __float__ = __int__ = item = numpy = tolist = _only
+
+
+class _At:
+    """``x.at``, and then ``x.at[key]``."""
+
+    def __init__(self, x: Node, key: Any = None) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> _At:
+        return _At(self._x, key)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(tw.ops.updates.Place, name)
+
+        def update(x: Tensor, key: Any, *args: Any, **kwargs: Any) -> Any:
+            return method(x.at[key], *args, **kwargs)
+
+        update.__name__ = name
+        return lambda *args, **kwargs: tw.graph.apply(update, self._x, self._key, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def signing(name: str, *, only_outside: bool = False) -> Iterator[None]:
+    """Sign errors, as an op does."""
+    try:
+        if only_outside and VALUE_OF.get():
+            message = f"{name} cannot be called in a branch, a loop or an applied function. Call it outside."
+            raise invalid(RuntimeError, message)
+        yield
+    except Exception as error:
+        sign(error, name)
+        raise
+
+
+def nodes_in(tree: Any, name: str) -> list[Node]:
+    found = leaves(tree)
+    for each in found:
+        if not isinstance(each, Node):
+            raise invalid(TypeError, f"{name} must be nodes, but got {brief(each)}. Use tw.graph.constant.")
+    return found
+
+
+def needed(nodes: Iterable[Node], given: Container[Node] = ()) -> list[Operation]:
+    """The operations that lead to `nodes` from those that are `given`, in the order in which they were built."""
+    found: set[Operation] = set()
+    waiting = [node._operation for node in nodes if node not in given]
+    while waiting:
+        if (operation := waiting.pop()) not in found:
+            found.add(operation)
+            waiting += [node._operation for node in operation.inputs if node not in given]
+            waiting += [operation.forward] if operation.forward else []
+    return sorted(found, key=lambda operation: operation.order)
+
+
+def describe(fetches: Any) -> str:
+    """The graph that leads to these nodes, a line for each.
+
+    >>> x = tw.graph.placeholder("float32", (None, 3), "x")
+    >>> with tw.name_scope("encoder"):
+    ...     y = tw.exp(x)
+    >>> print(tw.graph.describe(y))
+    %0 = x(): float32 (None, 3)
+    %1 = encoder/exp(%0): float32 (None, 3)
+    """
+    with signing("describe"):
+        nodes = nodes_in(fetches, "fetches")
+    used = {*nodes, *(node for operation in needed(nodes) for node in operation.inputs)}
+    labels = {node: f"%{number}" for number, node in enumerate(sorted(used, key=lambda node: node._key))}
+    return "\n".join(
+        f"{label} = {node.name}({', '.join(labels[each] for each in node._operation.inputs)})"
+        + (f": {node.dtype} {node.shape}" if node.dtype else "")
+        for node, label in labels.items()
+    )

@@ -1,0 +1,128 @@
+"""Running a graph: `tw.jit` of a loop over its operations."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from tensorweft.engine.errors import SCOPE, brief, invalid, sign
+from tensorweft.engine.tensor import Tensor
+from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
+from tensorweft.ops.convert import classify, realize, shape_of
+from tensorweft.ops.creation import asarray
+from tensorweft.transforms.jit import jit
+from tensorweft.transforms.staging import evaluate, pruned, trace
+from tensorweft.transforms.tree import with_leaves
+
+_MOST_PROGRAMS = 64
+_BREADTH = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
+
+
+class Session:
+    """Runs graphs, and keeps a compiled program for each choice of fetches and of the feeds' shapes.
+
+    >>> x = tw.graph.placeholder("int32", (None,))
+    >>> with tw.graph.Session() as session:
+    ...     session.run({"total": x.sum()}, {x: [1, 2, 3]})["total"].item()
+    6
+    """
+
+    def __init__(self) -> None:
+        self._programs: dict[Any, Any] = {}
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """A tensor for each node in `fetches`, which may be nested lists, tuples and dicts.
+
+        `feed_dict` gives values to the placeholders that they need, and may replace those of other nodes.
+        """
+        program, feeds = self._prepare("run", fetches, feed_dict)
+        return with_leaves(fetches, program(*feeds))
+
+    def lower(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """What `run` would execute, as a jitted function's `lower` shows it."""
+        program, feeds = self._prepare("lower", fetches, feed_dict)
+        return program.lower(*feeds)
+
+    def close(self) -> None:
+        """Drop the compiled programs."""
+        self._programs.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _prepare(self, name: str, fetches: Any, feed_dict: Any) -> tuple[Any, list[Tensor]]:
+        with signing(name):
+            nodes, given = nodes_in(fetches, "fetches"), {} if feed_dict is None else feed_dict
+            if not isinstance(given, Mapping) or not all(isinstance(x, Node) and x._is_tensor for x in given):
+                message = f"feed_dict must map the nodes of tensors to values, but got {brief(given)}."
+                raise invalid(TypeError, f"{message} Write {{x: value}}, where x is a placeholder.")
+            feeds = {x: fitted(given[x], x, "the feed") for x in sorted(given, key=lambda x: x._key)}
+            key = tuple(node._key for node in nodes), tuple((x._key, feed.shape) for x, feed in feeds.items())
+            program = self._programs.pop(key, None) or _program(nodes, list(feeds))
+        self._programs[key] = program
+        for oldest in list(self._programs)[:-_MOST_PROGRAMS]:
+            self._programs.pop(oldest, None)
+        return program, list(feeds.values())
+
+
+def fitted(value: Any, node: Node, role: str, *, or_number: bool = False) -> Tensor:
+    """`value` as a tensor that can stand for `node`."""
+    name = f"{role} for {node.name!r}"
+    source = classify(value, name)
+    shape = shape_of(source, name)
+    fits = len(shape) == node.ndim and all(b in (a, None) for a, b in zip(shape, node.shape, strict=True))
+    if not fits and (shape or not or_number):
+        raise invalid(ValueError, f"{name} must have shape {node.shape}, but has shape {shape}. Reshape it.")
+    if _BREADTH[source.dtype.kind] > _BREADTH[node.dtype.kind] and 0 not in shape:
+        raise invalid(TypeError, f"{name} must fit in {node.dtype}, but is {source.dtype}. Convert it with astype.")
+    backend = node._likes[0].backend
+    return asarray(realize(source, name, node.dtype, backend), device=backend.device)
+
+
+def _program(fetches: list[Node], fed: list[Node]) -> Any:
+    operations = needed(fetches, set(fed))
+    if missing := [repr(each.scope + each.name) for each in operations if each.run is None]:
+        message = f"the fetches need a value for placeholder {' and '.join(missing)}, but none was fed."
+        raise invalid(ValueError, f"{message} Add it to feed_dict.")
+    differentiated = {operation.forward for operation in operations}
+
+    def run(*feeds: Tensor) -> list[Any]:
+        values = {node._key: feed for node, feed in zip(fed, feeds, strict=True)}
+        repeats: dict[Operation, Any] = {}
+        for operation in operations:
+            xs = [values[node._key] for node in operation.inputs]
+            function: Any = operation.run
+            if operation.forward:
+                function = functools.partial(function, repeats[operation.forward])
+            token = SCOPE.set(SCOPE.get() + operation.scope)
+            try:
+                if operation in differentiated:
+                    repeats[operation] = function if operation.pure else _repeat(function, xs, operation.name)
+                for position, y in enumerate(function(xs)):
+                    values.setdefault((operation.order, position), y)
+            except Exception as error:
+                if fed and "_unsigned" in vars(error):
+                    shapes = " and ".join(f"{x.name!r} has shape {values[x._key].shape}" for x in fed)
+                    vars(error)["_unsigned"] += f" Among the feeds, {shapes}."
+                sign(error, operation.name)
+                raise
+            finally:
+                SCOPE.reset(token)
+        return [None if (y := values[node._key]) is None else asarray(y) for node in fetches]
+
+    return jit(run)
+
+
+def _repeat(function: Callable[..., list[Any]], xs: Sequence[Any], name: str) -> Callable[..., list[Any]]:
+    """`function` as it is about to run, with the same random numbers, but without its writes and other effects."""
+    places = [i for i, x in enumerate(xs) if isinstance(x, Tensor)]
+
+    def on_tensors(tensors: list[Tensor]) -> list[Tensor]:
+        replaced = dict(zip(places, tensors, strict=True))
+        return [asarray(y) for y in function([replaced.get(i, x) for i, x in enumerate(xs)])]
+
+    closure = trace(on_tensors, [xs[i] for i in places], name)
+    graph, state = pruned(closure.graph, effects=False), [cell._snapshot() for cell in closure.captured]
+    return lambda values: evaluate(graph, [*(values[i] for i in places), *state])

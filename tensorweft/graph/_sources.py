@@ -1,0 +1,134 @@
+"""The nodes that a graph starts from, and those that act on variables."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.graph._building import build, take_over
+from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, nodes_in, signing
+from tensorweft.graph._session import Session, fitted
+from tensorweft.ops import check, views
+from tensorweft.ops.creation import array
+from tensorweft.ops.elementwise import add, subtract
+from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.transforms.reverse import stop_gradient
+
+_numbers = itertools.count()
+_VARIABLES: "WeakValueDictionary[int, Variable]" = WeakValueDictionary()
+
+
+def _name(given: str | None, kind: str) -> str:
+    if given is not None and not isinstance(given, str):
+        raise invalid(TypeError, f"name must be some text, but got {brief(given)}. Try 'x'.")
+    return given or f"{kind}_{next(_numbers)}"
+
+
+def placeholder(dtype: DTypeLike, shape: Any = (), name: str | None = None) -> Node:
+    """A node whose value each run is fed. A None in `shape` is a length that may differ from run to run.
+
+    >>> x = tw.graph.placeholder("float32", (None, 2))
+    >>> tw.graph.Session().run(x.mean(0), {x: [[1, 2], [3, 4]]}).tolist()
+    [2.0, 3.0]
+    """
+    with signing("placeholder", only_outside=True):
+        lengths = list(shape) if check.holds_several(shape) else [shape]
+        shapes = [check.shape([probe if each is None else each for each in lengths]) for probe in PROBES]
+        take_over(Node)
+        likes = [Like(each, as_dtype(dtype), find_backend(None)) for each in shapes]
+        return Node(Operation(_name(name, "placeholder"), None), 0, likes)
+
+
+def constant(value: Any, dtype: DTypeLike | None = None, shape: Any = None, name: str | None = None) -> Any:
+    """A node with a copy of `value`, which is broadcast to `shape` if that is given.
+
+    >>> tw.graph.Session().run(tw.graph.constant([1, 2]) * 2).tolist()
+    [2, 4]
+    """
+    with signing("constant"):
+        x = array(value, dtype)
+        return build(name or "constant", Tensor._snapshot, (x if shape is None else broadcast_to(x, shape),), {})
+
+
+class Variable(Node):
+    """A node whose value lasts from run to run, in every session. It starts with a copy of `initial_value`.
+
+    A run sees the value that it had before. An assignment's node acts when a run needs it, and gives the new value.
+
+    >>> count, session = tw.graph.Variable(0), tw.graph.Session()
+    >>> [each.item() for each in session.run([count.assign_add(2), count])], session.run(count).item()
+    ([2, 0], 2)
+    """
+
+    def __init__(
+        self, initial_value: Any, dtype: DTypeLike | None = None, name: str | None = None, trainable: bool = True
+    ) -> None:
+        with signing("Variable", only_outside=True):
+            start = array(Session().run(initial_value) if isinstance(initial_value, Node) else initial_value, dtype)
+            self._start, self._cell = start, (cell := start._snapshot())
+            likes = [Like(cell.shape, cell.dtype, cell._value.backend)] * len(PROBES)
+            super().__init__(Operation(_name(name, "variable"), lambda _: [cell._snapshot()]), 0, likes)
+        self.trainable = trainable
+        _VARIABLES[self._operation.order] = self
+        take_over(type(self))
+
+    @property
+    def initializer(self) -> Any:
+        """A node that assigns the initial value."""
+        return self.assign(self._start)
+
+    def assign(self, value: Any) -> Any:
+        """A node that makes `value` the variable's. It has the variable's shape, or is a single number."""
+        return self._update("assign", lambda old, new: broadcast_to(new, old.shape), value)
+
+    def assign_add(self, value: Any) -> Any:
+        """A node that adds `value`. Several in one run all count."""
+        return self._update("assign_add", add, value)
+
+    def assign_sub(self, value: Any) -> Any:
+        """A node that subtracts `value`."""
+        return self._update("assign_sub", subtract, value)
+
+    def _update(self, name: str, combine: Callable[[Tensor, Tensor], Tensor], value: Any) -> Any:
+        def write(given: Any) -> Any:
+            new = combine(self._cell, fitted(given, self, "the value", or_number=True))
+            return views.deliver(stop_gradient(new), self._cell)._snapshot()
+
+        return build(name, write, (value,), {})
+
+
+def group(*nodes: Any) -> Any:
+    """A node that has no value, but makes a run compute all of these.
+
+    >>> a, b, session = tw.graph.Variable(1), tw.graph.Variable(2), tw.graph.Session()
+    >>> session.run(tw.graph.group(a.assign(b), b.assign(a)))
+    >>> session.run(a).item(), session.run(b).item()
+    (2, 1)
+    """
+    with signing("group"):
+        return build("group", lambda *_: None, nodes if VALUE_OF.get() else nodes_in(nodes, "the arguments"), {})
+
+
+def global_variables_initializer() -> Any:
+    """A node that gives each variable that exists now its initial value again. Variables work without it.
+
+    >>> v, session = tw.graph.Variable(1), tw.graph.Session()
+    >>> _ = session.run(v.assign(5)), session.run(tw.graph.global_variables_initializer())
+    >>> session.run(v).item()
+    1
+    """
+    return group([variable.initializer for variable in list(_VARIABLES.values())])
+
+
+def trainable_variables() -> list[Variable]:
+    """The variables that exist and are `trainable`, oldest first.
+
+    >>> v, steps = tw.graph.Variable(1.0), tw.graph.Variable(0, trainable=False)
+    >>> tw.graph.trainable_variables()[-1] is v
+    True
+    """
+    return [variable for variable in list(_VARIABLES.values()) if variable.trainable]

@@ -58,6 +58,7 @@ def cross_entropy(parameters: Parameters, images: tw.Tensor, labels: tw.Tensor) 
     return tw.where(labels[:, None] == tw.arange(10), log_probabilities, 0).sum() / -len(labels)
 
 
+@tw.jit
 def train_step(parameters: Parameters, velocities: Parameters, batch: Examples) -> tw.Tensor:
     """Update `parameters` and `velocities` in place, and return the loss."""
     loss, gradients = tw.value_and_grad(cross_entropy)(parameters, *batch)
@@ -98,7 +99,9 @@ def main() -> None:
 
     print(f"Held-out accuracy: {accuracy(parameters, held_out):.1%} on {HELD_OUT} images")
     print(f"Time per step: {np.median(step_times) * 1e3:.2f} ms (median over the epochs, batches of {BATCH})")
-    print(f"Kernels run: {len(profile.kernels)}; CPU fallbacks: {len(profile.fallbacks)}")
+    print(
+        f"Kernels run: {len(profile.kernels)}, in {profile.dispatches} GPU dispatches; CPU fallbacks: {len(profile.fallbacks)}"
+    )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,19 @@ def loss(weights: Weights, images: tw.Tensor, labels: tw.Tensor) -> tw.Tensor:
     return -tw.where(is_label, log_probabilities, 0).sum() / len(labels)
 
 
+@tw.jit
+def update(
+    weights: Weights, velocities: Weights, batch: tuple, rate: float
+) -> tw.Tensor:
+    """One step, in place. It is traced once, and then replayed as a few fused shaders."""
+    value, gradients = tw.value_and_grad(loss)(weights, *batch)
+    for name, gradient in gradients.items():
+        velocities[name] *= 0.9
+        velocities[name] += gradient
+        weights[name] -= rate * velocities[name]
+    return value
+
+
 async def train(images: tw.Tensor, labels: tw.Tensor) -> Weights:
     weights = {
         "w1": tw.random.normal((64, HIDDEN), stddev=0.18, seed=1),
@@ -36,11 +49,7 @@ async def train(images: tw.Tensor, labels: tw.Tensor) -> Weights:
     for step in range(1, STEPS + 1):
         chosen = rng.integers(len(labels), size=BATCH)
         batch = tw.take(images, chosen, axis=0), tw.take(labels, chosen)
-        value, gradients = tw.value_and_grad(loss)(weights, *batch)
-        for name, gradient in gradients.items():
-            velocities[name] = 0.9 * velocities[name] + gradient
-            weights[name] -= 0.2 * (1 - step / STEPS) * velocities[name]
-        losses.append(value)
+        losses.append(update(weights, velocities, batch, 0.2 * (1 - step / STEPS)))
         if step % 5 == 0:
             plot.add(step, await tw.stack(losses[-5:]).mean().read())
     return weights

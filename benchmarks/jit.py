@@ -1,0 +1,82 @@
+"""jit against eager on webgpu, and how its compile time grows. `python -m benchmarks.jit` runs these alone."""
+
+import statistics
+import sys
+import time
+import timeit
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import tensorweft as tw
+from benchmarks.report import Row, in_words, report
+from examples import digits
+
+LARGE = 2**24
+
+
+def ten_ops(x: tw.Tensor, y: tw.Tensor) -> tw.Tensor:
+    return tw.maximum(abs((x * 2 + 1) * y - x) * 0.5 + y, 1) * x - 3
+
+
+def long_chain(rounds: int = 7) -> Row:
+    x, y = (tw.random.uniform(LARGE, seed=seed) for seed in (0, 1))
+    sides = tw.jit(ten_ops), ten_ops
+    tw.testing.assert_allclose(sides[0](x, y)[::4099], ten_ops(x[::4099], y[::4099]), rtol=0)
+    turns = [[timeit.timeit(lambda f=f: f(x, y)[0].item(), number=1) for f in sides] for _ in range(rounds)]
+    times = np.min(turns, axis=0).tolist()
+    return Row("jit, 10 ops on 2^24: speed / eager's", times[1] / times[0], ">=", 4, in_words(*times))
+
+
+def training_step() -> Iterator[Row]:
+    """Time in Python is that of the call, on an idle device. Both sides submit their batch afterwards."""
+    batch = tw.random.uniform((digits.BATCH, 64), seed=0), tw.arange(digits.BATCH) % 10
+    sides = []
+    for step in (digits.train_step, digits.train_step.__wrapped__):
+        parameters = digits.initial_parameters()
+        state = parameters, {name: tw.zeros_like(value) for name, value in parameters.items()}
+        sides.append(lambda step=step, state=state: step(*state, batch))
+    tw.testing.assert_allclose(*([side() for _ in range(5)][-1] for side in sides), rtol=1e-4)
+
+    def measure(side: Callable[[], object]) -> tuple[float, int]:
+        tw.synchronize()
+        with tw.profile() as profile:
+            side()
+        tw.synchronize()
+        return timeit.timeit(side, number=1), profile.dispatches
+
+    times, counts = np.median([[measure(side) for side in sides] for _ in range(101)], axis=0).T.tolist()
+    detail = f"{counts[0]:.0f} against {counts[1]:.0f}"
+    yield Row("jit, training step: dispatches / eager's", counts[0] / counts[1], "<=", 0.5, detail)
+    yield Row("jit, training step: time in Python / eager's", times[0] / times[1], "<=", 0.2, in_words(*times))
+
+
+def layers(x: tw.Tensor, w: tw.Tensor, ops: int) -> tw.Tensor:
+    for _ in range(ops // 5):
+        x = tw.tanh(x @ w + 0.1) - x * 0.5
+    return x
+
+
+def growth() -> Row:
+    """Of the first call, whose shaders are cached, so that only our own work counts."""
+    x = tw.ones((4, 4))
+
+    def first_call(ops: int) -> float:
+        start = time.perf_counter()
+        tw.jit(layers, static_argnames="ops")(x, x, ops).numpy()
+        return time.perf_counter() - start
+
+    first_call(100)
+    times = [statistics.median(first_call(ops) for _ in range(3)) for ops in (10_000, 1000)]
+    return Row("jit, first call: 10,000 ops / 1,000", times[0] / times[1], "<=", 13, in_words(*times))
+
+
+def rows() -> Iterator[Row]:
+    yield long_chain()
+    yield from training_step()
+    yield growth()
+
+
+if __name__ == "__main__":
+    tw.set_backend("webgpu")
+    sys.exit(report(rows()))

@@ -1,0 +1,228 @@
+"""What jit makes of a graph on webgpu: the same results as eager, in few dispatches and little memory."""
+
+import sys
+
+import digits
+import nbody
+import numpy as np
+import pytest
+from conftest import new_driver
+from helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, sample
+
+import tensorweft as tw
+from tensorweft.engine.devices import find_backend
+from tensorweft.kernels.webgpu.backend import WebGpuBackend
+from tensorweft.kernels.webgpu.device.driver import Limits
+from tensorweft.plugin import register_kernel, wgsl_kernel
+
+
+def tensors(*shapes):
+    return [tw.array(sample(shape, seed=i)) for i, shape in enumerate(shapes)]
+
+
+def measured(function, *arguments):
+    """The result of a call, its dispatches, and the most memory that it took."""
+    ledger, before = find_backend(None).ledger, tw.memory().live_bytes
+    ledger.peak = before
+    with tw.profile() as profile:
+        result = function(*arguments)
+    return result, profile.dispatches, tw.memory().peak_bytes - before
+
+
+def gelu(x):
+    return 0.5 * x * (1 + tw.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+
+def dense(x, w, b):
+    return tw.nn.relu(x @ w + b)
+
+
+def masked_softmax(x, keep):
+    scores = tw.where(keep > -1, x * 0.125, -tw.inf)
+    weights = tw.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def layer_norm(x, gain, bias):
+    return (x - x.mean(-1, keepdims=True)) / tw.sqrt(x.var(-1, keepdims=True) + 1e-5) * gain + bias
+
+
+def running_sum(x):
+    total = x
+    for scale in range(2, 8):
+        total = total + tw.cumsum(x * scale, 0)
+    return total
+
+
+def heat(u):
+    u[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
+
+
+CASES = {
+    "gelu": (gelu, [(33, 31)], 1),
+    "dense": (dense, [(9, 14), (14, 5), (5,)], 1),
+    "deep and unaligned dense": (dense, [(33, 785), (785, 34), (34,)], 1),
+    "masked softmax": (masked_softmax, [(3, 1000), (3, 1000)], 3),
+    "layer norm": (layer_norm, [(2, 5, 768), (768,), (768,)], 3),
+    "views": (lambda x, y: (x.T[::-1] * 2 + y)[1:, None].reshape(2, 2, 3) - x[0, 0], [(3, 5), (3,)], 1),
+    "around a reduction": (lambda x, y: tw.sqrt(((x - y) ** 2).sum(0)), [(300, 7), (7,)], 1),
+    "long sum": (lambda x: abs(x).sum(), [(5000,)], 2),
+    "split product": (lambda a, b: tw.tanh(a @ b / 50), [(2, 1500), (1500, 3)], 2),
+    "joined": (lambda x: tw.concatenate([x + 1, -x], 1), [(3, 5)], 2),
+    "mask": (lambda x: tw.triu(x) * (tw.random.uniform(x.shape, seed=1, device=x.device) < 0.5), [(40, 40)], 1),
+    "between kernels": (running_sum, [(50, 4)], 18),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_cpu_in_few_dispatches(gpu, name):
+    function, shapes, most = CASES[name]
+    xs, jitted = tensors(*shapes), tw.jit(function)
+    want = function(*(x.to_device("cpu") for x in xs)).numpy()
+    jitted(*xs)
+    got, dispatches, peak = measured(jitted, *xs)
+    check(got, want, rtol=1e-5, atol=1e-6 * abs(want).max())
+    assert 0 < dispatches <= most
+    assert peak <= measured(function, *xs)[2]
+
+
+@pytest.mark.parametrize("name", ["dense", "layer norm", "views", "around a reduction", "long sum", "split product"])
+@pytest.mark.parametrize("any_tuning", ["webgpu-tiny", "webgpu-hardware-tuning"], indirect=True)
+def test_on_other_devices(any_tuning, name):
+    function, shapes, _ = CASES[name]
+    xs = tensors(*shapes)
+    want = function(*(x.to_device("cpu") for x in xs)).numpy()
+    check(tw.jit(function)(*xs), want, rtol=1e-5, atol=1e-6 * abs(want).max())
+
+
+@pytest.mark.parametrize("dtype", GPU_DTYPES if EXHAUSTIVE else ["float32", "float16", "int8"])
+def test_every_step_rounds_and_overflows_as_eager_does(gpu, dtype):
+    def f(a, b):
+        if a.dtype == tw.bool:
+            return a & ~b | (a == b)
+        return tw.stack([((a + b) - a) * b + a * b, (a - a) + (a * b - a * b) + (a + b > a)])
+
+    values = tw.array(edge_values(dtype))
+    a, b = values[:, None], values[None]
+    check(tw.jit(f)(a, b), f(a, b).numpy())
+
+
+def test_twenty_inputs_on_eight_bindings(use):
+    use(WebGpuBackend(new_driver(Limits(2**28, 2**27, 8, 65535))))
+    xs = [tw.full(5, i, "float32") for i in range(20)]
+    got, dispatches, _ = measured(tw.jit(sum), xs)
+    check(got, np.full(5, 190, np.float32))
+    assert dispatches <= 4
+
+
+def test_views_of_one_buffer_share_a_binding(use):
+    use(WebGpuBackend(new_driver(Limits(2**28, 2**27, 8, 65535))))
+    x = sample(30)
+    got, dispatches, _ = measured(tw.jit(lambda x: sum(x[i : i + 18] for i in range(12))), tw.array(x))
+    check(got, sum(x[i : i + 18] for i in range(12)))
+    assert dispatches == 1
+
+
+def test_loops_inside_formulas_stay_within_the_drivers_limit(gpu):
+    def f(x):
+        for divisor in (1e-20, 3e-25, 7e-30):
+            x = x % divisor * 1e30
+        return x
+
+    (x,) = tensors(2**18)
+    check(tw.jit(f)(x)[::97], f(x[::97]).numpy())
+
+
+def test_the_n_body_example_needs_memory_linear_in_n(gpu, monkeypatch):
+    for count in (128, 512):
+        monkeypatch.setattr(nbody, "COUNT", count)
+        positions, masses = tensors((count, 3), (count,))
+        got, _, peak = measured(tw.jit(nbody.pull), positions, masses)
+        assert peak <= 64 * count
+        for each, want in zip(got, nbody.pull(positions, masses), strict=True):
+            check(each, want.numpy(), atol=2e-5 * abs(want).max().item())
+
+
+def test_a_stencil_updates_in_place(gpu):
+    want = sample((40, 40))
+    u, step = tw.array(want), tw.jit(heat)
+    buffer = u._value.storage.buffer
+    for _ in range(3):
+        heat(want)
+        _, dispatches, peak = measured(step, u)
+        assert (u._value.storage.buffer, dispatches, peak) == (buffer, 2, 38 * 38 * 4)
+    check(u, want, atol=1e-6)
+
+
+def test_an_update_does_not_overtake_those_who_read_the_old_value(gpu):
+    def f(w, x):
+        old, product = w * 2, x @ w
+        w += x
+        w[1:] -= w[:-1]
+        return old + w, product
+
+    arrays = sample((4, 4)), sample((4, 4), seed=1)
+    w, x = map(tw.array, arrays)
+    for got, want in zip([*tw.jit(f)(w, x), w], [*f(*arrays), arrays[0]], strict=True):
+        check(got, want, atol=1e-6)
+
+
+def test_the_training_step_takes_half_the_dispatches(gpu):
+    batch, figures, losses = (tw.array(sample((64, 64))), tw.arange(64) % 10), [], []
+    for step in (digits.train_step.__wrapped__, digits.train_step):
+        parameters = digits.initial_parameters()
+        velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
+        calls = [measured(step, parameters, velocities, batch) for _ in range(3)]
+        losses.append(calls[-1][0])
+        figures.append(calls[-1][1:])
+    check(losses[1], losses[0].numpy(), rtol=1e-5)
+    assert 2 * figures[1][0] <= figures[0][0] and figures[1][1] <= figures[0][1]
+
+
+def test_a_replay_runs_no_python_for_each_op_and_is_one_submission(gpu, monkeypatch):
+    def calls(steps):
+        f, (x, w), seen = tw.jit(lambda x, w: chain(x, w, steps)), tensors((2, 2), (2, 2)), []
+        f(x, w), f(x, w), gpu.flush()
+        sys.setprofile(lambda frame, event, _: seen.append(event == "call"))
+        f(x, w)
+        sys.setprofile(None)
+        return sum(seen)
+
+    def chain(x, w, steps):
+        for _ in range(steps):
+            x = x @ w
+        return x
+
+    assert calls(100) == calls(10)
+    sizes, submit = [], gpu.driver.submit
+    f, (x, w) = tw.jit(lambda x, w: chain(x, w, 300)), tensors((2, 2), (2, 2))
+    gpu.flush()
+    monkeypatch.setattr(
+        gpu.driver, "submit", lambda batch, uniforms: (sizes.append(len(batch)), submit(batch, uniforms))
+    )
+    f(x, w).numpy()
+    assert sizes == [300]
+
+
+def test_moving_windows_and_new_numbers_compile_nothing(gpu):
+    data, f = sample((40, 4)), tw.jit(lambda x, scale: x * scale + 1)
+    x = tw.array(data)
+    for start in range(30):
+        with tw.profile() as profile:
+            got = f(x[start : start + 3], float(start))
+        check(got, data[start : start + 3] * start + 1)
+        assert start < 12 or not profile.compiles
+
+
+def test_lower_shows_the_shader(gpu):
+    lowered = tw.jit(gelu).lower(tw.ones(4))
+    assert lowered.wgsl.count("@compute") == 1 and "Tanh_float32(" in lowered.wgsl
+    assert str(lowered).startswith("graph(%0: float32[4]):") and lowered.wgsl.rstrip() in str(lowered)
+
+
+def test_overrides_are_recorded_and_not_fused_away(gpu):
+    f, x = tw.jit(lambda x: tw.exp(x + 1) * 2), tw.zeros(2)
+    check(f(x), np.full(2, 2 * np.e, np.float32), rtol=1e-6)
+    register_kernel("Exp", "webgpu", override=True)(wgsl_kernel("x + 10.0"))
+    register_kernel("Add", "webgpu", override=True)(lambda a, b: NotImplemented)
+    assert measured(f, x)[1] == 3 and f(x).tolist() == [22, 22]

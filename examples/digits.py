@@ -99,9 +99,7 @@ def main() -> None:
 
     print(f"Held-out accuracy: {accuracy(parameters, held_out):.1%} on {HELD_OUT} images")
     print(f"Time per step: {np.median(step_times) * 1e3:.2f} ms (median over the epochs, batches of {BATCH})")
-    print(
-        f"Kernels run: {len(profile.kernels)}, in {profile.dispatches} GPU dispatches; CPU fallbacks: {len(profile.fallbacks)}"
-    )
+    print(f"Kernels: {len(profile.kernels)}; dispatches: {profile.dispatches}; CPU fallbacks: {len(profile.fallbacks)}")
 
 
 if __name__ == "__main__":

@@ -69,6 +69,9 @@ def rows(browser: Browser, url: str, wheel: Path) -> Iterator[Row]:
     yield Row("import and ready() after NumPy: s", statistics.median(starts), "<=", 1, f"{each} in new pages")
     yield from (Row(*row) for row in json.loads(python(page, "from benchmarks.browser import jobs; jobs.train()")))
     yield from race(page, "100 small ops", "chain", 100, warmups=20, rounds=301)
+    yield from race(page, "100 small ops, jitted", "jittedChain", 100, warmups=20, rounds=301)
+    yield from race(page, "training step, jitted", "jittedStep", digits.BATCH, warmups=20, rounds=301)
+    yield from (Row(*row) for row in json.loads(python(page, "jobs.against_eager()")))
     for size, rounds in MATMUL_ROUNDS.items():
         yield from race(page, f"matmul {size}^3", "matmul", size, warmups=1, rounds=rounds)
 

@@ -14,7 +14,12 @@ export async function tensorweft(pyodide) {
     const job = jobs[name](...operands);
     return () => job.callPromising();
   };
-  return { matmul: wrap("matmul"), chain: wrap("chain") };
+  return {
+    matmul: wrap("matmul"),
+    chain: wrap("chain"),
+    jittedChain: wrap("jitted_chain"),
+    jittedStep: wrap("jitted_step"),
+  };
 }
 
 export async function tfjs() {
@@ -45,7 +50,8 @@ export async function tfjs() {
 }
 
 export async function jaxJs() {
-  const { init, defaultDevice, numpy: np } = await import("./node_modules/@jax-js/jax/dist/index.js");
+  const library = await import("./node_modules/@jax-js/jax/dist/index.js");
+  const { init, defaultDevice, jit, nn, numpy: np, valueAndGrad } = library;
   await init("webgpu");
   defaultDevice("webgpu");
   return {
@@ -59,6 +65,38 @@ export async function jaxJs() {
         let x = start.ref;
         for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
         return x.data();
+      });
+    },
+    jittedChain(a, b, c, pairs) {
+      const operands = [a, b, c].map((data) => np.array(data));
+      const chain = jit((x, factor, term) => {
+        for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
+        for (const each of [factor, term]) each.dispose();
+        return x;
+      });
+      return timed(() => chain(...operands.map((each) => each.ref)).data());
+    },
+    /** The step of examples/digits.py. */
+    jittedStep(pixels, digits, first, second) {
+      const count = digits.length;
+      const [images, labels] = [np.array(pixels, { shape: [count, 64] }), np.array(digits)];
+      const [w1, w2] = [np.array(first, { shape: [64, 128] }), np.array(second, { shape: [128, 10] })];
+      const parameters = [w1, np.zeros([128]), w2, np.zeros([10])];
+      let state = [parameters, parameters.map((each) => np.zeros(each.shape))];
+      const crossEntropy = ([w1, b1, w2, b2], images, labels) => {
+        const scores = np.matmul(nn.relu(np.matmul(images, w1).add(b1)), w2).add(b2);
+        const isLabel = np.equal(labels.reshape([count, 1]), np.arange(10));
+        return np.where(isLabel, nn.logSoftmax(scores), 0).sum().div(-count);
+      };
+      const step = jit(([parameters, velocities], images, labels) => {
+        const [loss, gradients] = valueAndGrad(crossEntropy)(parameters.map((each) => each.ref), images, labels);
+        const faster = velocities.map((each, i) => each.mul(0.9).add(gradients[i]));
+        return [loss, [parameters.map((each, i) => each.sub(faster[i].ref.mul(0.1))), faster]];
+      });
+      return timed(() => {
+        let loss;
+        [loss, state] = step(state, images.ref, labels.ref);
+        return loss.data();
       });
     },
   };

@@ -1,5 +1,6 @@
 """tensorweft's side of the benchmarks. This runs in the page, and contenders.js says what a job is."""
 
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -10,7 +11,8 @@ import pyodide_js
 from pyodide.ffi import to_js
 
 import tensorweft as tw
-from benchmarks import training
+from benchmarks import jit, training
+from examples import digits
 
 
 def timed(compute: Callable[[], tw.Tensor]) -> Callable[[], Any]:
@@ -28,16 +30,32 @@ def matmul(a: Any, b: Any, size: int) -> Callable[[], Any]:
     return timed(lambda: x @ y)
 
 
+def _chain(x: tw.Tensor, factor: tw.Tensor, term: tw.Tensor, pairs: int) -> tw.Tensor:
+    for _ in range(pairs):
+        x = x * factor + term
+    return x
+
+
 def chain(a: Any, b: Any, c: Any, pairs: int) -> Callable[[], Any]:
-    start, factor, term = map(tw.array, (a, b, c))
+    return timed(functools.partial(_chain, *map(tw.array, (a, b, c)), pairs))
 
-    def compute() -> tw.Tensor:
-        x = start
-        for _ in range(pairs):
-            x = x * factor + term
-        return x
 
-    return timed(compute)
+def jitted_chain(a: Any, b: Any, c: Any, pairs: int) -> Callable[[], Any]:
+    return timed(functools.partial(tw.jit(_chain, static_argnames="pairs"), *map(tw.array, (a, b, c)), pairs))
+
+
+def jitted_step(images: Any, labels: Any, w1: Any, w2: Any) -> Callable[[], Any]:
+    parameters = digits.initial_parameters()
+    for name, data in {"w1": w1, "w2": w2}.items():
+        parameters[name] = tw.array(data).reshape(parameters[name].shape)
+    velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
+    batch = tw.array(images).reshape(digits.BATCH, -1), tw.array(labels)
+    return timed(lambda: digits.train_step(parameters, velocities, batch))
+
+
+def against_eager() -> str:
+    """The rows, as JSON."""
+    return json.dumps([jit.long_chain(rounds=3), *jit.training_step()])
 
 
 def train() -> str:

@@ -33,12 +33,22 @@ const PROBLEMS = {
     const element = (i) => Array.from({ length: ops / 2 }).reduce((x) => x * b[i] + c[i], a[i]);
     return { operands: [a, b, c, ops / 2], length, element };
   },
+  jittedChain: (ops) => PROBLEMS.chain(ops),
+  /** Each run is one more step, and gives its loss. In place of a formula, the libraries must agree with each other. */
+  jittedStep(batch) {
+    const labels = Int32Array.from({ length: batch }, (_, i) => i % 10);
+    const weights = (length) => random(length).map((x) => (x - 0.5) / 4);
+    const losses = [];
+    const element = (_, run, got) => (losses[run] ??= got);
+    return { operands: [random(batch * 64), labels, weights(64 * 128), weights(128 * 10)], length: 1, element };
+  },
 };
 
-function check(library, got, { length, element }) {
+function check(library, got, { length, element }, run) {
   if (got.length !== length) throw new Error(`${library} gave ${got.length} elements, not ${length}`);
   for (let i = length - 1; i >= 0; i -= Math.floor(length / 1021) + 1) {
-    if (!(Math.abs(got[i] / element(i) - 1) < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${element(i)}`);
+    const want = element(i, run, got[i]);
+    if (!(Math.abs(got[i] / want - 1) < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${want}`);
   }
 }
 
@@ -54,7 +64,7 @@ export async function race(job, size, warmups, rounds) {
   const runners = [];
   for (const [library, jobs] of Object.entries(libraries).filter(([, jobs]) => job in jobs)) {
     const run = await jobs[job](...problem.operands);
-    for (let i = 0; i < warmups; i++) check(library, (await run()).result, problem);
+    for (let i = 0; i < warmups; i++) check(library, (await run()).result, problem, i);
     runners.push({ library, run, seconds: [] });
   }
   for (let round = 0; round < rounds; round++) {

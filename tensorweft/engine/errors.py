@@ -49,6 +49,8 @@ def user_stacklevel() -> int:
 
 
 def user_line() -> str:
-    """The file and line of the nearest caller outside this package."""
-    frame = sys._getframe(user_stacklevel() - 1)
+    """The file and line of the nearest caller outside this package and NumPy."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("tensorweft", "numpy"):
+        frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

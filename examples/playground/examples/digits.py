@@ -28,7 +28,7 @@ def loss(weights: Weights, images: tw.Tensor, labels: tw.Tensor) -> tw.Tensor:
 def update(
     weights: Weights, velocities: Weights, batch: tuple, rate: float
 ) -> tw.Tensor:
-    """One step, in place. It is traced once, and then replayed as a few fused shaders."""
+    """One step, in place. It is traced once, then replayed as fused shaders."""
     value, gradients = tw.value_and_grad(loss)(weights, *batch)
     for name, gradient in gradients.items():
         velocities[name] *= 0.9

@@ -7,6 +7,7 @@ import playground
 import tensorweft as tw
 
 
+@tw.jit
 def edges(image: tw.Tensor) -> tw.Tensor:
     """How steeply each channel changes, at every pixel but those on the border."""
     across = image[:, 2:] - image[:, :-2]

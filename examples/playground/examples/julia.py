@@ -9,19 +9,25 @@ import tensorweft as tw
 WIDTH, HEIGHT, ITERATIONS = 384, 256, 40  # a real GPU can take far more
 
 
+@tw.jit
+def advance(x: tw.Tensor, y: tw.Tensor, steps: tw.Tensor, c: complex) -> None:
+    """z = z² + c, in place. A new c is not traced again."""
+    square = x * x + y * y
+    # A point fades out as it leaves, so the colours have no bands.
+    steps += tw.where(square < 50, 5 / (5 + square), 0)
+    x[...], y[...] = x * x - y * y + c.real, 2 * x * y + c.imag
+
+
 def escape_time(c: complex) -> tw.Tensor:
     """For each pixel z, the share of the steps z = z² + c that stay near zero."""
-    x, y = tw.linspace(-1.65, 1.65, WIDTH), tw.linspace(1.1, -1.1, HEIGHT)[:, None]
+    x, y = tw.meshgrid(tw.linspace(-1.65, 1.65, WIDTH), tw.linspace(1.1, -1.1, HEIGHT))
     steps = tw.zeros((HEIGHT, WIDTH))
     for _ in range(ITERATIONS):
-        xx, yy = x * x, y * y
-        square = xx + yy
-        # A point fades out as it leaves, so the colours have no bands.
-        steps += tw.where(square < 50, 5 / (5 + square), 0)
-        x, y = xx - yy + c.real, 2 * x * y + c.imag
+        advance(x, y, steps, c)
     return steps / ITERATIONS
 
 
+@tw.jit
 def colour(shade: tw.Tensor) -> tw.Tensor:
     """From night blue to cream: red, green and blue each rise at their own pace."""
     middles, slopes = tw.array([0.22, 0.48, 0.45]), tw.array([14.0, 8.0, 2.2])

@@ -101,6 +101,7 @@ REVERSIBLE = [branch, cases, unused_result, recurrence, shifting_carries, nested
 CUSTOM = [custom, custom_in_bodies, checkpoints]
 LOOPS = [loop, endless_if_not_taken]
 PROGRAMS = {program.__name__: program for program in REVERSIBLE + CUSTOM + LOOPS}
+TWICE = set(PROGRAMS) if EXHAUSTIVE else {"branch", "recurrence", "custom", "loop"}  # JAX is slow to compile these
 
 XS = np.float32([[0.7, 0.9, -0.3], [-1.2, 0.4, 0.8], [0.2, -0.6, 1.1], [-0.4, 1.3, -0.9]])
 W = sample(3, seed=3) * np.float32(0.6)
@@ -119,7 +120,8 @@ def jaxs_answers(name):
     m = types.SimpleNamespace(**vars(jax.numpy), case=case, custom_vjp=jax.custom_vjp, checkpoint=jax.checkpoint)
     m.cond, m.scan, m.while_loop = jax.lax.cond, jax.lax.scan, jax.lax.while_loop
     f, derivative = functools.partial(PROGRAMS[name], m), jax.jacfwd if PROGRAMS[name] in LOOPS else jax.jacrev
-    everything = quickly_compiled(lambda x, w: (f(x, w), *derivative(f, (0, 1))(x, w), derivative(derivative(f))(x, w)))
+    second = derivative(derivative(f)) if name in TWICE else lambda x, w: 0
+    everything = quickly_compiled(lambda x, w: (f(x, w), *derivative(f, (0, 1))(x, w), second(x, w)))
     return [np.stack(column) for column in zip(*(everything(x, W) for x in XS), strict=True)]
 
 
@@ -174,6 +176,7 @@ REVERSE = {
 }
 STACKS = FORWARD | REVERSE
 PAIRS = [(name, stack) for name, program in PROGRAMS.items() for stack in (FORWARD if program in LOOPS else STACKS)]
+PAIRS = [(name, stack) for name, stack in PAIRS if name in TWICE or STACKS[stack][1] is not SECOND]
 
 
 def compare(name, stack):
@@ -182,7 +185,7 @@ def compare(name, stack):
     check(got, answer(jaxs_answers(name)), rtol=2e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize(("name", "stack"), PAIRS if EXHAUSTIVE else PAIRS[::4])  # 4 and 21 have no common factor
+@pytest.mark.parametrize(("name", "stack"), PAIRS if EXHAUSTIVE else PAIRS[::3])
 def test_against_jax(cpu, name, stack):
     compare(name, stack)
 

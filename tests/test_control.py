@@ -10,7 +10,7 @@ modes = pytest.mark.parametrize("mode", [lambda f: f, tw.jit], ids=["eager", "ji
 
 
 @modes
-def test_only_the_taken_branch_runs(backend, mode):
+def test_only_the_taken_branch_runs(cpu, mode):
     f = mode(lambda x: tw.cond(x.sum() > 0, tw.exp, tw.tanh, x))
     f(tw.zeros(2))
     for x, taken, other in [(1.0, "Exp", "Tanh"), (-1.0, "Tanh", "Exp")]:

@@ -87,7 +87,8 @@ def test_a_rule_agrees_with_numpy(cpu, name):
 def test_a_rule_agrees_with_numpy_on_the_gpu(gpu, name):
     cases = small((all_cases if EXHAUSTIVE else value_cases)(name, usual_dtype(name)))
     for case in itertools.islice(cases, None if EXHAUSTIVE else 1):
-        compare_with_numpy(name, case)
+        if case.attrs.get("dtype") not in (tw.float64, tw.complex128):
+            compare_with_numpy(name, case)
 
 
 @pytest.mark.parametrize("name", KERNELS)

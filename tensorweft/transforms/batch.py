@@ -10,7 +10,7 @@ from tensorweft.batching.axes import Names, repeated
 from tensorweft.engine import discovery
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, map_tensors
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of, map_tensors
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, Registration
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.serving import decompose
@@ -21,6 +21,8 @@ from tensorweft.kernel_names import SIGNATURES
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import sliced
+from tensorweft.transforms.tape import Recording, has_rule
+from tensorweft.transforms.tree import leaves
 
 _WARNED: set[str] = set()
 
@@ -83,9 +85,10 @@ class Batch(Interpreter):
                 return self._checked(rule, result, inputs, attrs) if rule.foreign else self._wrap_all(result)
         if name in SIGNATURES:
             DECOMPOSITIONS.load_built_ins()
-        with contextlib.suppress(UnknownValueError):  # a plugin's decomposition may read its inputs
-            if (result := decompose(name, inputs, attrs)) is not NotImplemented:
-                return result
+        if name in DECOMPOSITIONS:
+            followed = name not in SIGNATURES and any(isinstance(x._current(), Traced) for x in each_tensor(inner))
+            with contextlib.suppress(_DeclinedError, UnknownValueError):  # a plugin's may read its inputs
+                return (_with_own_gradient if followed and has_rule(name) else _decomposed)(name, inputs, attrs)
         return self._wrap_all(self._loop(name, batched, inner, attrs))
 
     def _wrap_all(self, result: Any) -> Any:
@@ -123,3 +126,29 @@ class Batch(Interpreter):
         if type(results[0]) is tuple:
             return tuple(stack(column)[: self.size] for column in zip(*results, strict=True))
         return stack(results)[: self.size]
+
+
+class _DeclinedError(Exception):
+    pass
+
+
+def _decomposed(name: str, inputs: Inputs, attrs: Attrs) -> Any:
+    if (result := decompose(name, inputs, attrs)) is NotImplemented:
+        raise _DeclinedError
+    return result
+
+
+def _with_own_gradient(name: str, inputs: Inputs, attrs: Attrs) -> Any:
+    """The decomposition, for an outer grad: the kernel's rule may differ from the gradient of that."""
+    from tensorweft.transforms.custom import custom_vjp  # which is built on this module
+
+    def kernel(xs: list[Tensor]) -> list[Tensor]:
+        return leaves(ENGINE.run_kernel(name, in_place_of(form, xs), attrs))
+
+    def backward(xs: list[Tensor], dy: Any) -> Any:
+        return (Recording("vmap", kernel, xs, [x.dtype.kind in "fc" for x in xs]).pull_back(leaves(dy)),)
+
+    form = map_tensors(id, inputs)
+    function = custom_vjp(lambda xs: _decomposed(name, in_place_of(form, xs), attrs))
+    function.defvjp(lambda xs: (function(xs), xs), backward)
+    return function(list(each_tensor(inputs)))

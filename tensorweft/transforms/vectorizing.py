@@ -16,7 +16,6 @@ from tensorweft.engine.graph import Var
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Cholesky, Solve
 from tensorweft.ops.convert import convert_to_tensor, convert_together
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
@@ -150,10 +149,8 @@ def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[
         graph, captured, written = trace(function, likes, "vectorize")
     except Exception:  # a real mistake comes again in the loop
         return None
-    if written or not function.has_tensors or any(node.routine and node.routine.has_effects for node in graph.nodes):
+    if written or not function.has_tensors:
         return None
-    if any(node.kernel in (Cholesky, Solve) for node in graph.nodes):
-        return function  # only the op itself raises for a singular matrix
     return lambda examples: evaluate(graph, [*examples, *captured])
 
 

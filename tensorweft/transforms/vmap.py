@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tensorweft.engine.errors import brief, invalid
@@ -16,9 +15,6 @@ from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable, _signed
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves
-
-MAPPING = ContextVar("tensorweft_mapping", default=False)
-"""Whether a function runs under `vmap`, and so may close over a batch."""
 
 
 def vmap(
@@ -47,7 +43,7 @@ def vmap(
         with _signed("vmap"):
             given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
             call = _Call(given, axis_size)
-        batch, token = call.batch, MAPPING.set(True)
+        batch = call.batch
         try:
             args, kwargs = with_leaves((args, kwargs), call.examples)
             with split_stream(batch.size, batch.wrap):
@@ -56,7 +52,6 @@ def vmap(
                 results = [call.gathered(leaf) for leaf in _leaves(out_axes, result, "out_axes", "result")]
         finally:
             batch.ended = True
-            MAPPING.reset(token)
             misused = call.restore_shared()
         if misused:
             message = f"the function wrote to {misused[0]}, which all examples share, what differs between them."

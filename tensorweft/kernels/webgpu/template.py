@@ -10,14 +10,15 @@ The files of `wgsl/library/` have no holes. A shader gets just the functions fro
 """
 
 import functools
+import json
 import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorweft.engine.errors import invalid
 
-_FOLDER = resources.files(__package__).joinpath("wgsl")
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
 _DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
@@ -30,10 +31,20 @@ class _Block(NamedTuple):
 
 
 @functools.cache
+def _files() -> dict[str, str]:
+    """By their paths within `wgsl/`. The wheel has them all in one file."""
+    package = resources.files(__package__)
+    if (bundle := package.joinpath("wgsl.json")).is_file():
+        return dict(json.loads(bundle.read_text(encoding="utf-8")))
+    folder = Path(str(package), "wgsl")
+    return {path.relative_to(folder).as_posix(): path.read_text(encoding="utf-8") for path in folder.rglob("*.wgsl")}
+
+
+@functools.cache
 def _parse(name: str) -> list[Any]:
     top: list[Any] = []
     open_lists = [top]
-    for line in _FOLDER.joinpath(f"{name}.wgsl").read_text(encoding="utf-8").splitlines():
+    for line in _files()[f"{name}.wgsl"].splitlines():
         words = line.replace(",", " ").split() or [""]
         if words[0] in ("#for", "#if"):
             open_lists[-1].append(block := _Block(words, [], []))
@@ -68,7 +79,7 @@ def render(template: str, /, **holes: Any) -> str:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    text = "".join(file.read_text(encoding="utf-8") for file in _FOLDER.joinpath("library").iterdir())
+    text = "".join(text for path, text in _files().items() if path.startswith("library/"))
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
 
 

@@ -207,6 +207,31 @@ def test_rebinding_inside_loses_nothing(cpu):
     assert state["w"].tolist() == [3, 3]
 
 
+def test_state_that_is_made_inside_is_an_error_and_not_reset_on_each_call(cpu):
+    state = {}
+
+    @tw.jit
+    def step(x):
+        state.setdefault("total", tw.zeros(2)).__iadd__(x)
+
+    step(tw.ones(2))
+    with pytest.raises(RuntimeError, match="escaped from a jit call"):
+        step(tw.ones(2))
+
+
+def test_a_seed_may_be_an_argument(cpu):
+    def restarted(seed):
+        tw.random.seed(seed)
+        return tw.random.uniform(2) + tw.random.normal(2, seed=seed + 1)
+
+    f, traces = counted(restarted)
+    for seed in (1, 2**31 + 5, 3):
+        check(f(seed), restarted(seed).numpy())
+    check(f(tw.array(7)), restarted(7).numpy())
+    check(tw.vmap(lambda seed: tw.random.uniform(2, seed=seed))(tw.arange(3))[2], tw.random.uniform(2, seed=2).numpy())
+    assert len(traces) == 2
+
+
 def test_writes_reach_the_caller_and_spare_other_holders(device):
     captured, x = tw.zeros((2, 2)), tw.ones((2, 3))
     row, before, lent = x[1], x.reshape(6), captured.numpy()

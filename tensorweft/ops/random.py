@@ -29,6 +29,7 @@ from tensorweft.ops import check, views
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
 from tensorweft.ops.creation import array, asarray
 from tensorweft.ops.elementwise import where
+from tensorweft.ops.host_operands import on_host
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
@@ -129,10 +130,17 @@ def _is_lost(value: Value) -> bool:
 
 
 def _key(seed: Any, backend: Backend) -> Tensor:
+    if type(seed) is Tensor and seed.dtype.kind in "iu" and not seed.shape and not seed._readable():
+        high = seed >> 32 if seed.itemsize == 8 else seed * 0
+        return array([cast(high, dtypes.uint32), cast(seed, dtypes.uint32)], device=backend.device)
+    return array(on_host(_words, seed), dtypes.uint32, device=backend.device)
+
+
+def _words(seed: Any) -> Any:
     number = check.whole_number(seed, "seed")
     if not 0 <= number < 2**64:
         raise invalid(ValueError, f"seed must be from 0 to 2**64 - 1, but got {number}. Take it modulo 2**64.")
-    return array(divmod(number, 2**32), dtypes.uint32, device=backend.device)
+    return np.array(divmod(number, 2**32), np.uint32)
 
 
 def _bits(key: Tensor, shape: Shape) -> Tensor:

@@ -125,14 +125,8 @@ class HostOperand(Weak):
             form = combined(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
         return HostOperand(self._trace, self._terms, sample, self._value.backend, form)
 
-    @property
-    def real(self) -> HostOperand:
-        return self._derive(np.real, [self])
-
-    @property
-    def imag(self) -> HostOperand:
-        return self._derive(np.imag, [self])
-
+    real = property(lambda self: self._derive(np.real, [self]))
+    imag = property(lambda self: self._derive(np.imag, [self]))
     __add__, __radd__, __iadd__ = _operators(operator.add)
     __sub__, __rsub__, __isub__ = _operators(operator.sub)
     __mul__, __rmul__, __imul__ = _operators(operator.mul)

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
@@ -41,9 +43,7 @@ class Program:
             result = function(*args, **kwargs)
 
             self._watch(tracer, links, reached)
-            # A function that rebinds a captured name cannot be replayed. This once, its new tensors get their values.
-            left_behind = survey(root)[1].values() if self._rebound(root) else ()
-            self._escaped = [x for x in left_behind if tracer.owns(x._value)]
+            self._find_escapes(tracer, root)
             self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
             results = self._plan_results(result, [containers[i][0] for i in self._changed], given) + self._escaped
             self._result_count = len(results)
@@ -61,6 +61,17 @@ class Program:
         self._routes, self._named = Routes(links, ends), [weakref.ref(reached[position]) for position in ends]
         self._held = list(map(weakref.ref, tracer.views.values()))
 
+    def _find_escapes(self, tracer: Trace, root: list[Any]) -> None:
+        """A function that leaves a traced tensor under a name cannot be replayed, since it may read that next time.
+
+        If that took the place of a captured tensor it gets its value, so that the user loses nothing.
+        """
+        links, reached = survey(root)
+        escaped = {position: x for position, x in reached.items() if tracer.owns(x._value)}
+        self._escaped = list(escaped.values()) if self._rebound(root) else []
+        named = [position for position in escaped if type(links[position].key) is not int]
+        self._assigns = f"the captured tensor {Routes(links, named).name(0)}" if named else None
+
     def _root(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
         return [function, *(x.value if type(x := leaves[i]) is Static else x for i in self._statics)]
 
@@ -70,7 +81,8 @@ class Program:
         for i in self._arguments:
             given[i] = tracer.stand_in(leaves[i]._value)
         for i in self._numbers:
-            given[i] = HostOperand(tracer, self._terms, leaves[i], backend)
+            place = backend if isinstance(leaves[i], np.ndarray) else find_backend(None)
+            given[i] = HostOperand(tracer, self._terms, leaves[i], place)
         for i in shared:
             given[i] = views.cut(*leaves[i]._base) if leaves[i]._base else leaves[i]
         return given
@@ -102,6 +114,8 @@ class Program:
         """The cell for each input of the graph, or else what has been replaced since the trace."""
         cells: list[Any] = [leaves[i] for i in self._arguments]
         if self.kept is None:
+            if self._assigns:
+                return self._assigns
             if self._named and (name := self._rebound(self._root(function, leaves))):
                 return name
             if self._held and any(view() is None for view in self._held):

@@ -3,6 +3,7 @@
 A trace that captured one of them is out of date once the name means another tensor.
 """
 
+import contextlib
 import functools
 import operator
 import types
@@ -27,14 +28,15 @@ def survey(root: Any) -> tuple[list[Link], dict[int, Tensor]]:
     """Links that lead from `root`, and by their positions the tensors that they reach."""
     links, things, seen, tensors = [Link(0, getattr, "")], [root], set(), {}
     for parent, thing in enumerate(things):
-        if isinstance(thing, Tensor):
+        if issubclass(type(thing), Tensor):
             tensors[parent] = thing
         elif id(thing) not in seen and len(links) < _MOST_LINKS:
             seen.add(id(thing))
-            for get, key in _ways(thing):
-                if (child := _follow(get, thing, key)) is not None and type(child) not in (int, float, str, bool):
-                    links.append(Link(parent, get, key))
-                    things.append(child)
+            with contextlib.suppress(Exception):  # a proxy may refuse to be looked at
+                for get, key in _ways(thing):
+                    if (child := _follow(get, thing, key)) is not None and type(child) not in (int, float, str, bool):
+                        links.append(Link(parent, get, key))
+                        things.append(child)
     return links, tensors
 
 

@@ -15,17 +15,18 @@ from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import (
     HostData,
+    Weak,
     backend_of,
     cast,
     classify,
     common_operands,
     convert_to_tensor,
-    host_array,
     shape_of,
 )
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import from_host, is_placed, on_host
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.searching import search
@@ -80,16 +81,17 @@ def _rises(x: Tensor, axis: int, dtype: DType, apart: int = 1) -> Tensor:
 def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor, dtype: DType) -> Tensor:
     """The steps between coordinates, on the device of `like`, taken before they are rounded to `dtype`."""
     dtype = dtype if coordinates.dtype.kind == "c" else real_dtype(dtype)
-    if isinstance(coordinates, HostData):
-        numbers = host_array(coordinates, name, dtypes.complex128 if dtype.kind == "c" else dtypes.float64)
-        return array(quietly().run(np.diff, numbers, axis=axis), dtype, device=like.device)
+    if isinstance(coordinates, HostData | Weak):
+        wide = dtypes.complex128 if dtype.kind == "c" else dtypes.float64
+        widths = from_host(lambda numbers: quietly().run(np.diff, numbers, axis=axis), coordinates, name, wide)
+        return array(widths, dtype, device=like.device)
     return _rises(coordinates, axis, dtype)
 
 
 def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
     """Data from the host is weak here: coordinates in float64 do not make the result so."""
     weak = {"c": complex, "f": float}
-    others = [each.dtype if isinstance(each, Tensor) else weak.get(each.dtype.kind, int) for each in sources]
+    others = [each.dtype if is_placed(each) else weak.get(each.dtype.kind, int) for each in sources]
     return inexact(promote([x.dtype, *others]))
 
 
@@ -152,7 +154,8 @@ def gradient(f: TensorLike, /, *spacings: TensorLike, axis: Axes | None = None, 
             message = f"order {edge_order} takes {edge_order + 1} elements, but axis {along} has {f.shape[along]}."
             raise invalid(ValueError, f"{message} Leave that axis out.")
         if not shape_of(source):
-            step = cast(source, wide) if isinstance(source, Tensor) else np.asarray(source.data).item()
+            given = source if isinstance(source, Tensor) else source.data
+            step = cast(given, wide) if is_placed(given) else on_host(lambda each: np.asarray(each).item(), given)
             slopes.append(cast(_even_slopes(f, along, step, edge_order, wide), dtype))
         elif shape_of(source) == (f.shape[along],):
             widths = _widths(source, "spacings", 0, f, wide)
@@ -239,7 +242,7 @@ def interp(
         message = f"xp and fp must be vectors of one length above 0, but have shapes {xp.shape} and {fp.shape}."
         raise invalid(ValueError, f"{message} Give a value for each point.")
     if period is not None:
-        if period == 0:
+        if not check.is_unknown(period) and period == 0:
             raise invalid(ValueError, "period must not be 0. Pass None for a function that does not repeat.")
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period

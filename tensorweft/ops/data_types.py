@@ -14,6 +14,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Bitcast
 from tensorweft.ops import check, creation
 from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.host_operands import as_given
 
 __all__ = ["can_cast", "cast", "finfo", "iinfo", "isdtype", "result_type", "view"]
 
@@ -91,7 +92,7 @@ def result_type(*arrays_and_dtypes: DTypeLike | TensorLike) -> DType:
     """
     if not arrays_and_dtypes:
         raise invalid(ValueError, "there must be something to combine, but got no arguments. Pass a tensor or a dtype.")
-    return promote(type(each) if type(each) in PYTHON_DEFAULTS else _dtype_of(each) for each in arrays_and_dtypes)
+    return promote(type(x) if type(x) in PYTHON_DEFAULTS else _dtype_of(x) for x in map(as_given, arrays_and_dtypes))
 
 
 @op

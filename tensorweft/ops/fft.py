@@ -20,6 +20,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import array, zeros
 from tensorweft.ops.factorization import conjugated
+from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.repetition import roll
 from tensorweft.ops.views import deliver
 
@@ -328,6 +329,7 @@ def _checked(norm: Norm) -> str:
 
 
 def _samples(n: Any) -> int:
+    n = check.whole_number(n, "n") if isinstance(n, Tensor) else n
     if not isinstance(n, numbers.Integral) or int(n) < 0:
         raise invalid(ValueError, f"n must be a whole number of samples, but got {brief(n)}. Pass a positive int.")
     return check.shape(int(n))[0]
@@ -343,7 +345,7 @@ def _frequencies(cycles: Any, n: int, d: TensorLike, dtype: DTypeLike | None, de
     frequencies = host.quietly().run(np.divide, cycles, n * float(spacing))
     if isinstance(d, numbers.Real):
         return array(frequencies, wanted, device=device)
-    result = array(frequencies, wanted, device=d.device if device is None and isinstance(d, Tensor) else device) / d
+    result = array(frequencies, wanted, device=d.device if device is None and is_placed(d) else device) / d
     return result if dtype is None else cast(result, wanted)
 
 

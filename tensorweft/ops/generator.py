@@ -25,6 +25,7 @@ from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import log
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.random import Stream, draw_normal, draw_uniform, known_numbers
 from tensorweft.ops.shapes import broadcast_shapes
@@ -68,7 +69,7 @@ def _layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
 
 
 def _float_dtype(*parameters: Any) -> dtypes.DType:
-    return inexact(promote(each.dtype for each in parameters if isinstance(each, Tensor)))
+    return inexact(promote(each.dtype for each in parameters if is_placed(each)))
 
 
 class Generator:

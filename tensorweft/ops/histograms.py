@@ -18,6 +18,7 @@ from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import is_placed, on_host
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import part, ravel, reshaped
 from tensorweft.ops.searching import comparable, search
@@ -39,9 +40,9 @@ def _among_edges(x: Tensor, edges: Any, exact: bool = False) -> Tensor:
 def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
     source = classify(bins, "bins")
     check.kind(source.dtype, "biuf", "real", "bins")
-    on_host = isinstance(source, HostData)
-    dtype = inexact(x.dtype) if on_host and source.dtype.kind == "f" else None
-    edges = array(bins, dtype, device=x.device) if on_host else array(source)
+    placed = is_placed(source)
+    dtype = inexact(x.dtype) if not placed and source.dtype.kind == "f" else None
+    edges = array(source) if placed else array(bins, dtype, device=x.device)
     if edges.ndim != 1 or edges.size == 0:
         raise invalid(
             ValueError, f"bins must be a number or a vector of edges, but has shape {edges.shape}. Reshape it."
@@ -50,7 +51,7 @@ def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
         numbers = host_array(source, "bins", dtypes.float64)
         if (numbers[1:] < numbers[:-1]).any():
             raise invalid(ValueError, f"the edges in bins must rise, but are {brief(numbers.tolist())}. Sort them.")
-    return _Binned(_among_edges(x, bins, exact and on_host), edges)
+    return _Binned(_among_edges(x, bins, exact and not placed), edges)
 
 
 def _even_edges(low: Tensor, high: Tensor, count: int, dtype: DType) -> Tensor:
@@ -116,20 +117,21 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
         raise invalid(ValueError, f"bins must be positive, but got {count}. Use 1 or more.")
     if limits is None and x.size:
         return _over_the_data(x, count)
-    if check.holds_several(limits) and (isinstance(limits, Tensor) or backend_of(limits)):
+    if check.holds_several(limits) and (is_placed(limits) or backend_of(limits)):
         ends = array(limits, device=x.device)
         if ends.shape != (2,):
             raise invalid(ValueError, f"range must be two numbers, but has shape {ends.shape}. Pass (low, high).")
         edges = _even_edges(ends[0], ends[1], count, inexact(x.dtype))
         return _Binned(_among_edges(x, edges), edges)
-    low, high = (0, 1) if limits is None else _bounds(limits)
-    return _given_edges(x, np.linspace(low, high, count + 1), exact and not rounds_range)
+    bounds = limits if check.holds_several(limits) else _bounds((0, 1) if limits is None else limits)
+    edges = on_host(lambda *ends: np.linspace(*_bounds(ends), count + 1), *bounds)
+    return _given_edges(x, edges, exact and not rounds_range)
 
 
 def _beside(other: Any, x: Any, name: str, backend: Backend | None = None) -> Tensor:
     """`x` as a tensor. Beside a float tensor NumPy's float64 takes the dtype that the tensor is computed in."""
     source = classify(x, name)
-    follows = isinstance(source, HostData) and source.dtype is dtypes.float64 and isinstance(other, Tensor)
+    follows = not is_placed(source) and source.dtype is dtypes.float64 and is_placed(other)
     dtype = working_dtype(other.dtype) if follows and other.dtype.kind == "f" else source.dtype
     return realize(source, name, dtype, backend_of([other]) or backend)
 

@@ -1,24 +1,43 @@
 """Reading and assigning with square brackets."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import Shape, indexed_shape
+from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter, Take
 from tensorweft.ops import check, views, windows
-from tensorweft.ops.convert import classify, realize
+from tensorweft.ops.convert import Weak, classify, realize
 from tensorweft.ops.elementwise import where
+from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.keys import Key, merged_positions, parse
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A function that equals any other for the same index."""
+
+    basic: Index
+
+    def __call__(self, array: Any) -> Any:
+        return array[
+            tuple(
+                slice(i.start, i.stop if i.stop >= 0 else None, i.step) if type(i) is range else i for i in self.basic
+            )
+        ]
 
 
 @op
 def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
     parsed = parse(key, x)
+    if isinstance(x, Weak) and x.shape and not (parsed.picks or parsed.moving):  # a part of a NumPy array is one too
+        part: Tensor = on_host(_Part(parsed.basic), x)
+        return part
     if parsed.picks:
         x = _window_for_picks(x, parsed)
         positions = merged_positions(parsed, x._value.backend)

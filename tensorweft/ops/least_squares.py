@@ -14,6 +14,7 @@ from tensorweft.kernel_names import PseudoInverse
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import zeros
+from tensorweft.ops.elementwise import where
 from tensorweft.ops.factorization import matrices, svd
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.norms import squared_magnitude
@@ -69,8 +70,8 @@ def matrix_rank(
 def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqResult:
     """The shortest x that minimises ``norm(a @ x - b)``, the squared residuals, and a's rank and singular values.
 
-    The residuals are empty unless `a` has more rows than columns, and full rank. `rcond` is as in `pinv`, and a
-    negative one means the machine epsilon. It runs on the CPU.
+    The residuals are empty unless `a` has more rows than columns, and full rank, which jit and vmap assume. `rcond` is
+    as in `pinv`, and a negative one means the machine epsilon. It runs on the CPU.
 
     >>> tw.linalg.lstsq(tw.array([[1], [1]], device="cpu"), [1, 3]).solution.tolist()
     [2.0]
@@ -81,12 +82,13 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
         raise invalid(np.linalg.LinAlgError, f"{message} Transpose one, or use pinv for stacks.")
     dtype = inexact(a.dtype)
     a, b = cast(a, working_dtype(dtype)), cast(b, working_dtype(dtype))
-    tolerance = _tolerance(a, np.finfo(a.dtype._stored).eps if rcond is not None and rcond < 0 else rcond)
+    tolerance = _tolerance(a, rcond)
+    tolerance = where(tolerance < 0, np.finfo(a.dtype._stored).eps, tolerance)
     inverse, values = _pseudo_inverse(a, tolerance, False), svd(a, compute_uv=False)
     solution = inverse @ b
     solution = solution + inverse @ (b - a @ solution)  # else the residual grows with a's condition number
     rank, (rows, columns) = _rank(values, tolerance), a.shape
-    if rows > columns and (a._value.backend.name == "meta" or rank.item() == columns):
+    if rows > columns and (not rank._readable() or rank.item() == columns):
         residuals = reshaped(squared_magnitude(a @ solution - b).sum(0), b.shape[1:] or (1,))
     else:
         residuals = zeros(0, values.dtype, device=a.device)

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import invalid
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
@@ -71,7 +72,8 @@ def reshape(x: TensorLike, /, shape: ShapeLike, order: str = "C", *, copy: bool 
         check.one_of(order, ("C", "F"), "order")
         return transpose(reshape(transpose(x), lengths[::-1], copy=copy))
     result = ENGINE.run_kernel(Reshape, {"x": x}, {"shape": lengths})
-    if copy is False and x.size and x.device != "meta" and not views.share_storage(x._detached(), result._detached()):
+    has_strides = copy is False and x.size and not TRACE.get() and x._readable()
+    if has_strides and not views.share_storage(x._detached(), result._detached()):
         message = f"the strides of x (shape {x.shape}) do not give shape {lengths} without a copy."
         raise invalid(ValueError, f"{message} Leave out copy=False.")
     return views.own_copy(result) if copy else result

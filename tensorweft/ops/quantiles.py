@@ -17,9 +17,10 @@ from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import Partition
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
 from tensorweft.ops.elementwise import isnan, minimum, where
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import from_host
 from tensorweft.ops.lanes import detached, merged_last
 from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction import mean
@@ -94,14 +95,17 @@ class _Places(NamedTuple):
 def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Places:
     source, count = classify(q, "q"), rows.shape[-1]
     check.kind(source.dtype, "biuf", "real", "q")
-    if isinstance(source, HostData):
-        shares = host_array(source, "q", dtypes.float64) / scale
-        if not ((shares >= 0) & (shares <= 1)).all():
-            raise invalid(ValueError, f"q must lie from 0 to {scale}, but is {brief(q)}. Rescale it.")
-        rest, whole = np.modf(np.clip(_POSITIONS[method](shares, count), 0, count - 1))
-        backend = rows._value.backend
-        below = realize(classify(whole.astype(np.int32), "q"), "q", dtypes.int32, backend)
-        needed = np.union1d(whole, np.minimum(whole + 1, count - 1)).astype(np.int32).tolist()
+
+    def locate(given: Any) -> Any:
+        if not ((given >= 0) & (given <= scale)).all():
+            raise invalid(ValueError, f"q must lie from 0 to {scale}, but is {brief(given.tolist())}. Rescale it.")
+        return np.stack(np.modf(np.clip(_POSITIONS[method](given / scale, count), 0, count - 1)))
+
+    if isinstance(source, HostData | Weak):
+        (rest, whole), backend, needed = from_host(locate, source, "q", dtypes.float64), rows._value.backend, None
+        below = realize(classify(whole, "q"), "q", dtypes.int32, backend)
+        if isinstance(source, HostData):
+            needed = np.union1d(whole, np.minimum(whole + 1, count - 1)).astype(np.int32).tolist()
         return _Places(below, realize(classify(rest, "q"), "q", dtype, backend), needed)
     levels = cast(source, promote([source.dtype, dtype])) / scale
     valid = (levels >= 0) & (levels <= 1)

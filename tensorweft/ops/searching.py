@@ -14,9 +14,20 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import SearchSorted
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, host_array, realize, shape_of
+from tensorweft.ops.convert import (
+    HostData,
+    Weak,
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    host_array,
+    realize,
+    shape_of,
+)
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import as_given, from_host, is_placed
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import flip, part
 
@@ -31,7 +42,9 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
     """
     backend = backend_of(operands.values()) or backend
     first, second = operands.values()
-    if (_is_float_tensor(first) and type(second) is int) or (_is_float_tensor(second) and type(first) is int):
+    if (_is_float_tensor(first) and type(as_given(second)) is int) or (
+        _is_float_tensor(second) and type(as_given(first)) is int
+    ):
         return list(common_operands(operands).values())
     sources = {name: _widened(classify(operand, name), name) for name, operand in operands.items()}
     kinds = {source.dtype.kind for source in sources.values()}
@@ -39,7 +52,7 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
     if "f" not in kinds and "c" not in kinds:
         tensors = [realize(source, name, source.dtype, backend) for name, source in sources.items()]
         return [_as_uint64(x) if dtype.kind == "f" else cast(x, dtype) for x in tensors]
-    in_float64 = any(isinstance(each, Tensor) and each.dtype is dtypes.float64 for each in sources.values())
+    in_float64 = any(is_placed(each) and each.dtype is dtypes.float64 for each in sources.values())
     if "c" in kinds or in_float64 or (kinds == {"f"} and not exact):
         plain = {name: each if isinstance(each, Tensor) else each.data for name, each in sources.items()}
         return list(common_operands(plain, backend=backend).values())
@@ -47,7 +60,7 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
 
 
 def _is_float_tensor(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype.kind == "f"
+    return is_placed(x) and x.dtype.kind == "f"
 
 
 def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:
@@ -68,9 +81,9 @@ def _as_uint64(x: Tensor) -> Tensor:
 
 def _rounded_and_rest(source: Tensor | HostData, name: str, backend: Backend | None) -> Tensor:
     """The nearest float32 and what it lacks, as a complex number: those are ordered by one part, then the other."""
-    if isinstance(source, HostData):
-        pairs = quietly().run(_split, host_array(source, name, dtypes.float64))
-        return realize(HostData(pairs, dtypes.complex64), name, dtypes.complex64, backend)
+    if isinstance(source, HostData | Weak):
+        pairs = from_host(lambda numbers: quietly().run(_split, numbers), source, name, dtypes.float64)
+        return realize(classify(pairs, name), name, dtypes.complex64, backend)
     rounded = cast(source, dtypes.float32)
     if source.dtype.kind == "f" or source.dtype.itemsize < 4:
         return cast(rounded, dtypes.complex64)

@@ -19,6 +19,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands
 from tensorweft.ops.creation import array
 from tensorweft.ops.factorization import conjugated
+from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import flip, reshaped
 
 __all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "kaiser"]
@@ -130,8 +131,11 @@ def _window(function: Callable[..., Any], device: DeviceLike | None, **arguments
     for name, given in arguments.items():
         if not isinstance(given, numbers.Real) and getattr(given, "shape", None) != ():
             raise invalid(TypeError, f"{name} must be a real number, but got {brief(given)}. Pass one number.")
-    points, *others = map(float, arguments.values())
+    length, *others = arguments.values()
+    points = float(length)
     if not math.isfinite(points):
         raise invalid(ValueError, f"M must be finite, but got {points}. Pass the number of points.")
     check.shape(max(int(points), 0))
-    return array(host.quietly().run(function, points, *others), float, device=device)
+    return array(
+        on_host(lambda *xs: host.quietly().run(function, points, *map(float, xs)), *others), float, device=device
+    )

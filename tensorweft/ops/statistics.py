@@ -25,6 +25,7 @@ from tensorweft.ops.convert import (
 )
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
+from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
@@ -107,9 +108,9 @@ def spread(
     skips_nan: bool = False,
 ) -> Tensor:
     """The variance or its `root`, in two passes: the squares are of distances from the mean, so nothing cancels."""
-    if correction is not None and ddof != 0:
+    if correction is not None and (check.is_unknown(ddof) or ddof != 0):
         raise invalid(ValueError, f"ddof ({ddof}) and correction ({correction}) mean the same. Give only one.")
-    ddof = float(ddof if correction is None else correction)
+    ddof = on_host(float, ddof if correction is None else correction)
     axes = check.axes(axis, x.ndim)
     wanted = real_dtype(inexact(x.dtype)) if dtype is None else as_dtype(dtype)
     unit = 2.0**24 if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else 1  # or their squares might overflow
@@ -124,7 +125,7 @@ def spread(
     total = reduction.sum(sum(squares[1:], squares[0]), axes, keepdims=keepdims)
     if mask is None:
         freedom = math.prod(x.shape[each] for each in axes) - ddof
-        variance = total / (freedom if freedom > 0 else math.nan if skips_nan else 0)
+        variance = total / on_host(lambda left: left if left > 0 else math.nan if skips_nan else 0.0, freedom)
     else:
         freedoms = cast(reduction.sum(mask, axes, keepdims=keepdims), total.dtype) - ddof
         variance = total / elementwise.where(freedoms > 0, freedoms, math.nan if skips_nan else 0)
@@ -224,13 +225,20 @@ def _covariance(x: Tensor, ddof: int, fweights: Any = None, aweights: Any = None
     factors = {name: _observation_weights(each, name, x) for name, each in given.items() if each is not None}
     if not factors:
         distances = x - reduction.mean(x, 1, keepdims=True)
-        return distances @ conj(distances).T / max(x.shape[1] - ddof, 0)
+        freedom: int = on_host(max, x.shape[1] - ddof, 0)
+        return distances @ conj(distances).T / freedom
     first, *rest = factors.values()
     weights = math.prod(rest, start=first)
     total = weights.sum()
     lost = ddof * (weights * factors["aweights"]).sum() / total if "aweights" in factors else ddof
     distances = x - reduction.sum(x * weights, 1, keepdims=True) / total
     return distances @ conj(distances * weights).T / maximum(total - lost, 0)
+
+
+def _whole_ddof(ddof: float) -> int:
+    if ddof != int(ddof):
+        raise invalid(ValueError, f"ddof must be a whole number, but got {ddof}. Round it.")
+    return int(ddof)
 
 
 def _squeezed(matrix: Tensor) -> Tensor:
@@ -256,10 +264,8 @@ def cov(
     >>> tw.cov([[0, 1, 2], [4, 2, 0]]).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
     """
-    if ddof is not None and ddof != int(ddof):
-        raise invalid(ValueError, f"ddof must be a whole number, but got {ddof}. Round it.")
+    lost = int(not bias) if ddof is None else on_host(_whole_ddof, ddof)
     x, wanted = _variables(m, y, rowvar, dtype, fweights, aweights)
-    lost = int(not bias) if ddof is None else int(ddof)
     return _squeezed(cast(_covariance(x, lost, fweights, aweights), wanted))
 
 

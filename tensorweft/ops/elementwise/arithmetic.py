@@ -1,6 +1,7 @@
 """Sums, products, quotients and signs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.convert import HostData, cast, classify, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.operands import (
     binary,
     deliver,
@@ -22,6 +23,7 @@ from tensorweft.ops.elementwise.operands import (
     unary,
 )
 from tensorweft.ops.elementwise.selection import where
+from tensorweft.ops.host_operands import is_placed, on_host
 
 
 @op
@@ -162,6 +164,13 @@ def _integer(dtype: DType) -> DType:
     return dtype
 
 
+def _refuse_negative(b: Any) -> Any:
+    if np.any(np.asarray(b) < 0):
+        message = f"integers have no negative powers, but b is {brief(b)}. Make a or b a float."
+        raise invalid(ValueError, message, "power")
+    return b
+
+
 @op
 def power(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
     """``a ** b``.
@@ -172,8 +181,8 @@ def power(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
     [8, 27]
     """
     inputs = common_operands({"a": a, "b": b}, numeric)
-    if inputs["b"].dtype.kind == "i" and not isinstance(b, Tensor) and np.any(np.asarray(b) < 0):
-        raise invalid(ValueError, f"integers have no negative powers, but b is {brief(b)}. Make a or b a float.")
+    if inputs["b"].dtype.kind == "i" and not is_placed(source := classify(b, "b")):
+        on_host(_refuse_negative, source.data if isinstance(source, HostData) else source)
     if type(b) in (int, float) and b == 2:
         return binary(names.Multiply, inputs["a"], inputs["a"], out)
     return binary(names.Power, inputs["a"], inputs["b"], out)

@@ -9,10 +9,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.floats import isfinite, isnan
 from tensorweft.ops.elementwise.operands import binary, deliver
 from tensorweft.ops.elementwise.selection import maximum, minimum, where
+from tensorweft.ops.host_operands import as_given, is_placed, on_host
 
 _ROUNDINGS = {
     names.Less: (math.floor, math.ceil),
@@ -25,13 +26,36 @@ _ROUNDINGS = {
 
 def _as_whole(name: str, side: int, number: Any, other: Any) -> Any:
     """A float beside an integer tensor, which it would round, becomes a number that compares as it does."""
-    if not (isinstance(number, float) and isinstance(other, Tensor) and other.dtype.kind in "iu"):
+    if not (is_placed(other) and other.dtype.kind in "iu"):
+        return number
+    if isinstance(number, Weak):
+        return _widened(name, side, number, other)
+    return _rounded(name, side, number)
+
+
+def _rounded(name: str, side: int, number: Any) -> Any:
+    if not isinstance(number, float):
         return number
     if not math.isfinite(number):
         return float(number)
     if name in _ROUNDINGS:
         return _ROUNDINGS[name][side](number)
     return int(number) if number.is_integer() else math.nan
+
+
+def _widened(name: str, side: int, number: Tensor, other: Tensor) -> Tensor:
+    """Under jit the number is not known, so it is compared in a dtype with room on both sides of the other's."""
+    kind = type(as_given(number))
+    if kind not in (int, float) or other.dtype.itemsize == 8 or (kind is int and other.dtype is dtypes.int32):
+        return number
+    wide, far = (dtypes.int32, 2**30) if other.dtype.itemsize < 4 else (dtypes.int64, 2**62)
+    never = -far if (name in (names.Less, names.LessEqual)) == bool(side) else far
+
+    def whole(given: float) -> int:
+        rounded = _rounded(name, side, given)
+        return never if rounded != rounded else int(max(-far, min(rounded, far)))
+
+    return convert_to_tensor(on_host(whole, number), "ab"[side], dtype=wide, backend=other._value.backend)
 
 
 def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:

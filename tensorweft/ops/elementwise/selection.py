@@ -1,5 +1,6 @@
 """Choosing each element from one of several tensors."""
 
+import builtins
 import functools
 import math
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, common_operands, convert_to_tensor, scalar_beside
 from tensorweft.ops.elementwise.operands import binary, deliver, listed
+from tensorweft.ops.host_operands import as_given, on_host
 
 
 @overload
@@ -110,13 +112,13 @@ def clip(
         raise invalid(ValueError, "min and max are other names for a_min and a_max, but both are given. Use one pair.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     backend = backend_of([x, low, high, out])
-    if type(x) not in dtypes.PYTHON_DEFAULTS and not isinstance(x, np.ndarray | np.generic):
+    if type(as_given(x)) not in dtypes.PYTHON_DEFAULTS and not isinstance(as_given(x), np.ndarray | np.generic):
         x = convert_to_tensor(x, "x", backend=backend)
-    if getattr(x, "dtype", dtypes.bool_).kind in "iu":  # as in NumPy, a bound that cannot bind need not fit
+    if getattr(as_given(x), "dtype", dtypes.bool_).kind in "iu":  # as in NumPy, a bound that cannot bind need not fit
         x = convert_to_tensor(x, "x", backend=backend)
         least, greatest = _extremes(x.dtype)
-        low = None if type(low) is int and low <= least else low
-        high = None if type(high) is int and high >= greatest else high
+        low = on_host(builtins.max, low, least) if type(as_given(low)) is int else low
+        high = on_host(builtins.min, high, greatest) if type(as_given(high)) is int else high
     given = {name: each for name, each in (("min", low), ("max", high)) if each is not None}
     operands = common_operands({"x": x, **given}, backend=backend)
     check.broadcastable(operands)

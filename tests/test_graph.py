@@ -6,11 +6,12 @@ import weakref
 import numpy as np
 import pytest
 import regression
-from catalogue import BINARY, CALLS, function, results
+from catalogue import CALLS, function, results
 from helpers import EXHAUSTIVE, check, check_mistake, run_python, sample
 from test_catalogue import SIZE_FROM_DATA, usual_arguments
 
 import tensorweft as tw
+from tensorweft.engine.errors import UnknownValueError
 from tensorweft.graph import Session, Variable, apply, constant, gradients, group, placeholder
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -33,7 +34,6 @@ def test_every_function_builds_nodes(name):
     assert [(x.shape, x.dtype) for x in nodes] == [(x.shape, x.dtype) for x in wanted]
     for got, want in zip(run(nodes, dict(zip(xs, arrays, strict=True))), wanted, strict=True):
         check(got, want, rtol=1e-6)
-    assert len(xs) == 1 + (name in BINARY)
 
 
 W = sample((6, 4))
@@ -94,6 +94,7 @@ def test_several_results_updates_and_indices_that_are_nodes():
     total += 1
     fetches = [tw.top_k(x, 1), list(x), x.at[0, i].add(10), table[i], table[i : i + 2], tw.array([[i], [3]]), total]
     (top, rows, *others) = run(fetches, {x: [[1, 5, 2], [7, 0, 3]], i: 1})
+    assert run(table.at[i].set(0)[:3], {i: 1}).tolist() == [0, 0, 2]
     assert (top[1].tolist(), rows[1].tolist()) == ([[1], [0]], [7, 0, 3])
     assert [each.tolist() for each in others] == [[[1, 15, 2], [7, 0, 3]], 1, [1, 2], [[1], [3]], [2, 6, 3]]
 
@@ -137,6 +138,16 @@ def test_variables(backend):
     assert (v in trainable, other in trainable) == (True, False)
     session.run(group(v.initializer, other.assign(0)))
     assert [each.tolist() for each in session.run([v, other])] == [[1, 2], 0]
+
+
+def test_a_variable_is_updated_in_place(backend):
+    v, session = Variable(tw.ones(100_000)), Session()
+    step, places = group(v.assign_sub(0.5 * v.mean())), []
+    for _ in range(3):
+        session.run(step)
+        places.append(id(v._cell._value.storage))
+    assert len(set(places)) == 1
+    assert session.run(v)[-1].item() == 0.125
 
 
 def test_a_result_is_not_the_variable():
@@ -226,6 +237,7 @@ def test_loops_close_over_nodes():
     assert (power["p"].shape, totals.shape) == ((), (None,))
     got = run([power["p"], last, totals, *gradients(last, [x, w])], {x: [1, 1, 1], limit: 5})
     assert [each.tolist() for each in got] == [32, 7, [0, 1, 3], [4, 2, 1], 5]
+    assert run(tw.scan(lambda carry, _: (carry, w), 0.0, tw.ones(2))[1]).tolist() == [2, 2]
     assert tw.while_loop(lambda i: i < 3, lambda i: i + 1, tw.array(0)).item() == 3
 
 
@@ -288,6 +300,9 @@ MISTAKES = [
     (lambda x: gradients(batch(), batch(dtype="int32")), TypeError, "gradients: .*float"),
     (lambda x: placeholder("float32", (-1, 3)), ValueError, "placeholder: "),
     (lambda x: apply(lambda: Variable(1)), RuntimeError, "apply: .*outside"),
+    (lambda x: placeholder("float32", None), TypeError, "placeholder: the number of axes"),
+    (lambda x: tw.cond(batch().sum() > 0, lambda a: a, lambda a: x, batch()), TypeError, r"cond: .*\(None,\)"),
+    (lambda x: tw.unique(batch()), UnknownValueError, "unique: .*test_graph.py"),
     (lambda x: apply(x), TypeError, "apply: function"),
 ]
 

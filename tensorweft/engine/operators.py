@@ -20,8 +20,9 @@ def _is_comparable(other: object) -> bool:
 
 def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> Tensor:
     """A 0-d tensor stands for NumPy's scalars too, so ``count /= n`` gives a new one if it cannot hold the result."""
-    if type(x) in OVERRIDES or type(other) in OVERRIDES:  # the result may be no tensor
-        return function(x, other)
+    if type(x) in OVERRIDES or type(other) in OVERRIDES:
+        made: Any = function(x, other)
+        return tw.ops.views.deliver(made, x) if isinstance(made, tw.Tensor) and isinstance(x, tw.Tensor) else made
     if x.shape or x._base or tw.ops.check.holds_several(other):
         return function(x, other, x)
     result = function(x, other)

@@ -153,7 +153,7 @@ class _Call:
             found.extend(([_like(x) if isinstance(x, Tensor) else x for x in results], structure))
             return []
 
-        closure = trace(record, [], self.name)
+        closure = trace(record, [], "a graph")
         self.pure = len(closure.captured) == len(cells) and not closure.graph.nodes  # only effects are left there
         return found[0], found[1]
 
@@ -175,12 +175,14 @@ class _Call:
         """Unknown lengths need not be those that were probed so far. It is a mistake only if no guess fits either."""
         try:
             return self.probes(lambda node, probe: node._likes[probe])
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, TypeError) as error:
             unknown = [(node, axis) for node in self.inputs for axis, each in enumerate(node.shape) if each is None]
             if not unknown or "_unsigned" not in vars(error):
                 raise
             probed = "|".join(str(like.shape[axis]) for node, axis in unknown for like in node._likes[:2])
             kind, message = type(error), re.sub(rf"\b({probed})\b", "None", vars(error)["_unsigned"])
+        if issubclass(kind, TypeError):
+            raise invalid(kind, message)
         groups = [[(node._key, axis)] for node, axis in unknown]
         groups.append([place for (place,) in groups])
         for lengths, places in [(PROBES, []), *itertools.product(self._guesses(), groups)]:

@@ -13,7 +13,8 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backend import Backend, Device
+from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid, sign
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods import BurnMethods, NumPyMethods
@@ -111,11 +112,11 @@ class Node(Operators, NumPyMethods, BurnMethods):
         return tw.size(self)  # type: ignore[arg-type]
 
     @property
-    def at(self) -> Any:
-        """As for a tensor."""
-        return _At(self)
+    def device(self) -> Device:
+        """Where it is computed."""
+        return find_backend(self._likes[0].backend if self._is_tensor else None).device
 
-    T, mT = Tensor.T, Tensor.mT
+    T, mT, at = Tensor.T, Tensor.mT, Tensor.at
     __getitem__: Callable[..., Any] = Tensor.__getitem__
     to_device: Callable[..., Any] = Tensor.to_device
 
@@ -141,29 +142,12 @@ class Node(Operators, NumPyMethods, BurnMethods):
         return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)  # type: ignore[arg-type]
 
     def _only(self, *_: Any, **__: Any) -> NoReturn:
+        if value_of := VALUE_OF.get():
+            value_of(self)  # a loop that was not known to use nodes starts again, as a node
         remedy = "Fetch it with Session.run, branch with tw.cond, or pass it to a function with tw.graph.apply."
         raise invalid(TypeError, f"{self} has no value while the graph is built. {remedy}", "graph")
 
     __array__ = __bool__ = __float__ = __int__ = item = numpy = tolist = _only
-
-
-class _At:
-    """``x.at``, and then ``x.at[key]``."""
-
-    def __init__(self, x: Node, key: Any = None) -> None:
-        self._x, self._key = x, key
-
-    def __getitem__(self, key: Any) -> _At:
-        return _At(self._x, key)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        method = getattr(tw.ops.updates.Place, name)
-
-        def update(x: Tensor, key: Any, *args: Any, **kwargs: Any) -> Any:
-            return method(x.at[key], *args, **kwargs)
-
-        update.__name__ = name
-        return lambda *args, **kwargs: tw.graph.apply(update, self._x, self._key, *args, **kwargs)
 
 
 @contextlib.contextmanager

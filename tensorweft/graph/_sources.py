@@ -36,6 +36,8 @@ def placeholder(dtype: DTypeLike, shape: Any = (), name: str | None = None) -> N
     [2.0, 3.0]
     """
     with signing("placeholder", only_outside=True):
+        if shape is None:
+            raise invalid(TypeError, "the number of axes must be known, but shape is None. Write (None,) or ().")
         lengths = list(shape) if check.holds_several(shape) else [shape]
         shapes = [check.shape([probe if each is None else each for each in lengths]) for probe in PROBES]
         take_over(Node)
@@ -83,7 +85,7 @@ class Variable(Node):
 
     def assign(self, value: Any) -> Any:
         """A node that makes `value` the variable's. It has the variable's shape, or is a single number."""
-        return self._update("assign", lambda old, new: broadcast_to(new, old.shape), value)
+        return self._update("assign", lambda old, new, out: views.deliver(broadcast_to(new, old.shape), out), value)
 
     def assign_add(self, value: Any) -> Any:
         """A node that adds `value`. Several in one run all count."""
@@ -93,10 +95,10 @@ class Variable(Node):
         """A node that subtracts `value`."""
         return self._update("assign_sub", subtract, value)
 
-    def _update(self, name: str, combine: Callable[[Tensor, Tensor], Tensor], value: Any) -> Any:
+    def _update(self, name: str, combine: Callable[[Tensor, Tensor, Tensor], Tensor], value: Any) -> Any:
         def write(given: Any) -> Any:
-            new = combine(self._cell, fitted(given, self, "the value", or_number=True))
-            return views.deliver(stop_gradient(new), self._cell)._snapshot()
+            new = stop_gradient(fitted(given, self, "the value", or_number=True))
+            return combine(self._cell, new, self._cell)._snapshot()
 
         return build(name, write, (value,), {})
 

@@ -1,7 +1,7 @@
 """Updates that give a new tensor, ``x.at[key].add(v)``, and ndarray's ways of writing to a flattened one."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
@@ -32,22 +32,22 @@ class At:
         return Place(self._x, key)
 
 
-class Place:
+class Place(NamedTuple):
     """``x.at[key]``. Each method leaves `x` as it is. An index that repeats counts each time."""
 
-    def __init__(self, x: Tensor, key: Any) -> None:
-        self._x, self._key = x, key
+    x: Tensor  # in a tuple, where an op finds the types that override it
+    key: Any
 
     @op
     def get(self) -> Tensor:
         """The elements there."""
-        return self._x[self._key]._snapshot()
+        return self.x[self.key]._snapshot()
 
     @op
     def set(self, values: TensorLike) -> Tensor:
         """`x` with `values` there."""
-        result = self._x._snapshot()
-        result[self._key] = values
+        result = self.x._snapshot()
+        result[self.key] = values
         return result
 
     @op
@@ -66,12 +66,12 @@ class Place:
         return self._combine(values, minimum, lambda **inputs: ENGINE.run_kernel(ScatterMin, inputs, {}))
 
     def _combine(self, values: TensorLike, pairwise: Callable[..., Tensor], scatter: Callable[..., Tensor]) -> Tensor:
-        x, value = self._x, value_for(self._x, values)
-        if not parse(self._key, x).picks:
-            old = x[self._key]
+        x, value = self.x, value_for(self.x, values)
+        if not parse(self.key, x).picks:
+            old = x[self.key]
             return self.set(pairwise(old, fitted(value, old.shape)))
         # Counted back from the end, so that the zero which a stray index reads is out of range.
-        distances = arange(x.size, 0, -1, position_dtype(x.size), device=x.device).reshape(x.shape)[self._key]
+        distances = arange(x.size, 0, -1, position_dtype(x.size), device=x.device).reshape(x.shape)[self.key]
         updates = broadcast_to(fitted(value, distances.shape), distances.shape)
         return scatter(x=ravel(x), updates=ravel(updates), indices=ravel(x.size - distances)).reshape(x.shape)
 

@@ -74,7 +74,8 @@ class custom_vjp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self, _positional(self.fun, args, kwargs))
         xs, call.xs = call.xs, []
-        if TRACE.get() is None and _STREAM.get() is _GLOBAL and all(x._current().readable for x in xs):
+        in_vmap = _STREAM.get() is not _GLOBAL  # even if no argument is batched, a closure may be
+        if TRACE.get() is None and not in_vmap and all(x._current().readable for x in xs):
             ys = _Plain(call)(xs)
         else:
             ys = _staged(call, xs)

@@ -187,7 +187,10 @@ class Values(Cells):
     """The same on arrays that never change."""
 
     def read(self, i):
-        return self.read(self.parents[i][0])[self.parents[i][1]] if i in self.parents else self.values[i]
+        from jax.lax import optimization_barrier  # XLA aborts the process if it simplifies a flip of a scatter
+
+        parent, index = self.parents.get(i, (None, None))
+        return optimization_barrier(self.values[i] if parent is None else self.read(parent)[index])
 
     def write(self, i, index, update):
         whole = self.read(i).at[index].set(update)

@@ -172,11 +172,22 @@ def test_writes_to_arguments_reach_the_caller(transform):
     assert (result.tolist(), x[0, 1].item()) == ([[0, 0, 0], [5, 5, 8]], 4)
 
 
-def test_a_refused_write_leaves_the_argument_as_it_was():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda total: tw.vmap(operator.iadd, (None, 0))(total[1:], B),
+        lambda total: tw.vmap(lambda x: tw.add(total, x[0], out=total))(B),
+        lambda total: tw.vmap(tw.grad(lambda x: operator.iadd(total, x[0]).sum()))(B),
+        lambda total: tw.vmap(tw.jit(lambda x: operator.iadd(total, x[0])))(B),
+        lambda total: tw.jit(tw.vmap(lambda x: operator.iadd(total, x[0])))(B),
+        lambda total: tw.vmap(lambda v: tw.vmap(lambda: operator.iadd(total, v), axis_size=2)())(V),
+    ],
+)
+def test_a_refused_write_leaves_the_shared_tensor_as_it_was(write):
     total = tw.ones(4)
-    with pytest.raises(ValueError, match=r"^vmap: the function wrote to args\[0\], which all examples share"):
-        tw.vmap(operator.iadd, (None, 0))(total[1:], B)
-    assert total.tolist() == [1, 1, 1, 1]
+    with pytest.raises(ValueError, match=r"^vmap: the function wrote .* \(shape \(4,\)\) that they share"):
+        write(total)
+    assert (total + 1).tolist() == [2, 2, 2, 2]
 
 
 def test_each_example_draws_its_own_numbers():

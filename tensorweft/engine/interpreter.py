@@ -40,6 +40,9 @@ class Interpreter(ABC):
         """The same for a step that holds functions."""
         raise NotImplementedError
 
+    def before_write(self, cell: Tensor) -> None:  # noqa: B027
+        """`cell` is about to get a Value that this interpreter follows."""
+
 
 class Tracer(Interpreter):
     """An interpreter that takes every call while it runs, and stands between the function and the cells outside it."""

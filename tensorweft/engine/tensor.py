@@ -80,6 +80,10 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return tw.ops.views.refresh(self) if type(value) is Outdated else value
 
     def _put(self, value: Value) -> None:
+        layer: Value | None = value
+        while isinstance(layer, Traced):
+            layer.interpreter.before_write(self)
+            layer = getattr(layer, "inner", None)
         if trace := TRACE.get():
             trace.write(self, value)
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+import weakref
 from typing import Any, NoReturn
 
 from tensorweft.batching.axes import Names, repeated
@@ -54,6 +55,20 @@ class Batch(Interpreter):
         BATCHING.load_built_ins()
         super().__init__("vmap")
         self.size = size
+        self._overwritten: dict[int, tuple[weakref.ref[Tensor], Tensor]] = {}
+
+    def _is_inside(self, cell: Tensor) -> bool:
+        value = cell._current()
+        return isinstance(value, Traced) and value.interpreter.level >= self.level
+
+    def before_write(self, cell: Tensor) -> None:
+        if not self._is_inside(cell):
+            self._overwritten[id(cell)] = weakref.ref(cell), cell._snapshot()
+
+    def end(self) -> list[tuple[Tensor, Tensor]]:
+        """Gives the cells that a write has left with a batch in place of one tensor, each with that tensor."""
+        self.ended, overwritten, self._overwritten = True, self._overwritten.values(), {}
+        return [(cell, old) for ref, old in overwritten if (cell := ref()) is not None and self._is_inside(cell)]
 
     def wrap(self, stacked: Tensor) -> Tensor:
         return Tensor(Batched(self, stacked._current().alias()))

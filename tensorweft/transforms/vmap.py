@@ -14,6 +14,7 @@ from tensorweft.ops.random import split_stream
 from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable, _signed
+from tensorweft.transforms.staging.reach import survey
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves
 
 
@@ -43,21 +44,15 @@ def vmap(
         with _signed("vmap"):
             given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
             call = _Call(given, axis_size)
-        batch = call.batch
         try:
-            args, kwargs = with_leaves((args, kwargs), call.examples)
-            with split_stream(batch.size, batch.wrap):
-                result = fun(*args, **kwargs)
-            with _signed("vmap"):
-                results = [call.gathered(leaf) for leaf in _leaves(out_axes, result, "out_axes", "result")]
+            result = call.run(fun, (args, kwargs), out_axes)
         finally:
-            batch.ended = True
-            misused = call.restore_shared()
-        if misused:
-            message = f"the function wrote to {misused[0]}, which all examples share, what differs between them."
-            raise invalid(ValueError, f"{message} Write to a copy and return that, or map the argument.", "vmap")
+            shared = _restore_shared(call.batch.end(), (fun, args, kwargs))
+        if shared:
+            message = f"the function wrote what differs between the examples to a tensor (shape {shared[0].shape}) that"
+            raise invalid(ValueError, f"{message} they share. Write to a copy and return that, or map it.", "vmap")
         call.write_back()
-        return with_leaves(result, results)
+        return result
 
     return mapped
 
@@ -71,7 +66,7 @@ def batched_call(
         results = function([batch.wrap(x) if flag else x._snapshot() for x, flag in zip(xs, batched, strict=True)])
         return list(map(batch.unwrap, results)), list(map(batch.holds, results))
     finally:
-        batch.ended = True
+        batch.end()
 
 
 class _Leaf(NamedTuple):
@@ -126,19 +121,20 @@ class _Call:
         cells = {key: self.batch.wrap(stack) for key, (_, stack) in stacks.items()}
         self.examples = [leaf.value if leaf.axis is None else cells[leaf.place] for leaf in given]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
-        bases = [
-            (leaf.name, x._base[0] if x._base else x)
-            for leaf in given
-            if leaf.axis is None and type(x := leaf.value) is Tensor
-        ]
-        self._shared = [(name, base, base._snapshot()) for name, base in bases]
+
+    def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
+        args, kwargs = with_leaves(arguments, self.examples)
+        with split_stream(self.batch.size, self.batch.wrap):
+            result = fun(*args, **kwargs)
+        with _signed("vmap"):
+            return with_leaves(result, map(self._gathered, list(_leaves(out_axes, result, "out_axes", "result"))))
 
     def _stack(self, leaf: _Leaf) -> Tensor:
         x = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
         axis = leaf.axis_among(x.ndim, x.shape, "Pass a tensor with that axis, or None in in_axes.")
         return moveaxis(x, axis, 0) if axis else x
 
-    def gathered(self, leaf: _Leaf) -> Any:
+    def _gathered(self, leaf: _Leaf) -> Any:
         if leaf.axis is None:
             if isinstance(leaf.value, Tensor) and self.batch.holds(leaf.value):
                 message = f"out_axes is None for {leaf.name}, but that differs between the examples. Give it an axis."
@@ -147,13 +143,6 @@ class _Call:
         y = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
         axis = leaf.axis_among(y.ndim + 1, y.shape, f"Use out_axes from {-y.ndim - 1} to {y.ndim}.")
         return moveaxis(self.batch.stacked(y), 0, axis) if axis else self.batch.stacked(y)
-
-    def restore_shared(self) -> list[str]:
-        """Undo the writes of a whole batch to arguments that are not mapped, and name those."""
-        misused = [(name, cell, before) for name, cell, before in self._shared if self.batch.holds(cell)]
-        for _, cell, before in misused:
-            replace(cell, before)
-        return [name for name, _, _ in misused]
 
     def write_back(self) -> None:
         written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
@@ -164,6 +153,15 @@ class _Call:
                 raise invalid(ValueError, message, "vmap")
         for leaf, cell in written:
             replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
+
+
+def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any) -> list[Tensor]:
+    """Undo the writes to cells that the caller can reach, and give those. The others were made by the function."""
+    reached = {id(x._base[0] if x._base else x) for x in survey(outside)[1].values()} if written else set()
+    shared = [(cell, old) for cell, old in written if id(cell) in reached]
+    for cell, old in shared:
+        replace(cell, old)
+    return [cell for cell, _ in shared]
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:

@@ -6,6 +6,7 @@ import functools
 import gc
 import sys
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -76,6 +77,15 @@ def test_as_a_decorator_and_a_method(cpu):
         counter.add(tw.ones((3, 2)))
     assert (first.total.tolist(), second.total.tolist()) == ([6, 6], [4, 4])
     assert "Sum" in str(first.add.lower(tw.ones((3, 2))))
+    weights = weakref.ref(second.total)
+    del second
+    assert weights() is None
+
+
+def test_a_window_at_a_tensor_offset_does_not_wrap_around(cpu):
+    window = tw.jit(lambda x, i: x[i : i + 3])
+    got = [window(tw.arange(1, 7), tw.array(i)).tolist() for i in (-5, -1, 4)]
+    assert got == [[2, 3, 4], [0, 1, 2], [5, 6, 0]]
 
 
 def test_the_cache_is_bounded_and_retracing_names_the_argument(cpu):
@@ -98,6 +108,8 @@ def test_the_cache_is_bounded_and_retracing_names_the_argument(cpu):
         (lambda: tw.jit(lambda x: x, static_argnames="y"), ValueError, r"jit: static_argnames \(y\)"),
         (lambda: tw.jit(lambda x, n: x, static_argnums=1)(1, [2]), TypeError, r"argument n .* got \[2\]"),
         (lambda: tw.jit(lambda x: x.__iadd__(1))(np.ones(2)), TypeError, "writes to a NumPy array"),
+        (lambda: tw.jit(lambda x, i: x[i : i + 4])(tw.ones(6), 4), IndexError, "4:8 must lie within"),
+        (lambda: tw.jit(lambda x, i: x[i])(tw.ones(6), -7), IndexError, "-7 is out of range"),
         (lambda: tw.jit(lambda x, n: x + n)(tw.ones(2, "int8"), 300), OverflowError, "must fit in int8"),
     ],
 )
@@ -146,7 +158,7 @@ def test_a_tensor_that_escapes_raises(cpu):
 def test_python_numbers_stay_weak_and_exact(cpu, dtype):
     def f(x, rate, step):
         rate *= 1 - step / 7
-        return x * rate + 2 * step
+        return x * rate * np.sqrt(step) + 2 * step
 
     jitted, traces = counted(f)
     for step in range(3):
@@ -186,9 +198,31 @@ def test_a_rebound_name_is_followed_even_if_the_old_tensor_lives(cpu):
             assert f().item() == 2 * value
 
 
+def test_names_behind_classes_modules_slots_and_growing_lists(cpu):
+    settings, history = types.ModuleType("settings"), [tw.ones(())]
+
+    @dataclasses.dataclass(slots=True)
+    class Model:
+        own: tw.Tensor
+        shared = tw.ones(())
+
+        def __call__(self):
+            return self.own + self.shared + settings.w + history[-1]
+
+    settings.w, model = tw.ones(()), Model(tw.ones(()))
+    f, kept = tw.jit(lambda: model()), [model.own, Model.shared, settings.w]
+    totals = [f().item()]
+    for owner, name in [(model, "own"), (Model, "shared"), (settings, "w")]:
+        setattr(owner, name, tw.zeros(()))
+        totals.append(f().item())
+    history.append(tw.zeros(()))
+    assert [*totals, f().item()] == [4, 3, 2, 1, 0] and kept
+
+
 def test_captured_tensors_are_held_weakly(cpu):
-    box = collections.deque([tw.ones(2)])  # which nothing looks into
-    f, reference = tw.jit(lambda: box[0] + 1), weakref.ref(box[0])
+    box = {0: tw.ones(2)}
+    fetch = box.get  # a way to the tensor that has no name
+    f, reference = tw.jit(lambda: fetch(0) + 1), weakref.ref(box[0])
     f()
     box[0] = tw.zeros(2)
     assert reference() is None
@@ -270,11 +304,11 @@ def test_changes_to_containers_reach_the_caller(cpu):
         state["w"] = state["w"] * 2
         history.append(state["w"].sum())
 
-    f, state, bias = tw.jit(step), {"w": tw.ones(2), "b": (tw.ones(1),)}, None
+    f, state, bias = tw.jit(step), {"w": tw.ones(2), "b": [tw.ones(1)]}, None
     for total in (4, 8):
-        history, bias = [], state["b"][0]
+        history, bias = [], state["b"]
         f(state, history)
-        assert ([each.item() for each in history], state["b"][0] is bias) == ([total], True)
+        assert ([each.item() for each in history], state["b"] is bias) == ([total], True)
 
 
 def test_results_are_never_overwritten(device):
@@ -284,6 +318,22 @@ def test_results_are_never_overwritten(device):
     for each in f(x):
         each += 10
     assert [each.tolist() for each in first] == [each.tolist() for each in f(x)] == [[1, 1], [0, 0], [0, 0], [1, 2]]
+
+
+def test_peak_memory_is_no_higher_than_eagers(device):
+    def f(u, ws):
+        u += 1
+        u[0] = 1
+        peak = sum((u @ w).max() for w in ws)
+        return sum(tw.exp(u @ w - peak).sum() for w in ws)
+
+    peaks, ledger = [], tw.engine.devices.find_backend(None).ledger
+    for function in (f, tw.jit(f)):
+        arguments = tw.zeros((8192, 4)), [tw.full((4, 4), i / 9) for i in range(8)]
+        ledger.peak = before = tw.memory().live_bytes
+        function(*arguments)
+        peaks.append(tw.memory().peak_bytes - before)
+    assert peaks[1] <= peaks[0] + 64  # its constants
 
 
 def test_a_failed_trace_changes_nothing(cpu):

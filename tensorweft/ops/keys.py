@@ -81,11 +81,11 @@ def parse(key: Any, x: Tensor) -> Key:
             axis += len(skipped)
         elif type(part) is slice:
             if check.is_unknown(part.start) or check.is_unknown(part.stop):
-                moving[axis] = windows.positions_of(part, x._value.backend)
+                moving[axis] = windows.positions_of(part, shape[axis], x._value.backend)
             index.append(range(moving[axis].size) if axis in moving else check.span(part, shape[axis]))
             axis += 1
         elif not picking and check.is_unknown(part):
-            moving[axis] = windows.counted_from(part, 1, 1, x._value.backend)
+            moving[axis] = windows.counted_from(windows.checked(part, shape[axis]), 1, 1, x._value.backend)
             index.append(0)
             axis += 1
         elif not picking:
@@ -93,6 +93,8 @@ def parse(key: Any, x: Tensor) -> Key:
             axis += 1
         else:
             lengths = shape[axis : axis + _axes_taken(part)]
+            if isinstance(part, Weak):
+                part = convert_to_tensor(windows.checked(part, lengths[0]), "an index", backend=x._value.backend)
             added: list[range | None] = (
                 [*map(range, lengths)] if lengths else [None]
             )  # a 0-d mask picks from a new axis
@@ -123,7 +125,7 @@ def _as_array(part: Any, x: Tensor) -> Any:
         )
         raise invalid(IndexError, f"{message} Convert it with int() or astype.")
     if isinstance(array, Weak):
-        return convert_to_tensor(array, "an index", backend=x._value.backend)
+        return convert_to_tensor(array, "an index", backend=x._value.backend) if _is_pick(array) else array
     if isinstance(array, Tensor) and _is_pick(array):
         common_backend([x._value, array._value])
     return array

@@ -125,6 +125,11 @@ def split_stream(size: int, wrap: Callable[[Tensor], Tensor]) -> Iterator[None]:
         _STREAM.reset(token)
 
 
+def is_split() -> bool:
+    """Whether a vmap is running."""
+    return isinstance(_STREAM.get(), _SplitStream)
+
+
 def _is_lost(value: Value) -> bool:
     return type(value) is Concrete and value.direct is not None and value.backend.has_lost(value.data)
 

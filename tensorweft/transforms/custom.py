@@ -23,7 +23,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.random import _GLOBAL, _STREAM
+from tensorweft.ops.random import is_split
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
 from tensorweft.transforms.reverse import _signed, stop_gradient
@@ -74,7 +74,7 @@ class custom_vjp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self, _positional(self.fun, args, kwargs))
         xs, call.xs = call.xs, []
-        in_vmap = _STREAM.get() is not _GLOBAL  # even if no argument is batched, a closure may be
+        in_vmap = is_split()  # even if no argument is batched, a closure may be
         if TRACE.get() is None and not in_vmap and all(x._current().readable for x in xs):
             ys = _Plain(call)(xs)
         else:

@@ -1,7 +1,7 @@
 """Nested lists, tuples and dicts. None is an empty tree; everything else is a leaf."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
@@ -49,18 +49,21 @@ def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
     raise invalid(TypeError, f"{name} must have the structure {wanted}, but has {got}. Nest it the same way.")
 
 
-def flatten(tree: Any) -> tuple[list[Any], Hashable]:
-    """The leaves, and the structure, which is equal for trees that differ only in their leaves."""
+def flatten(tree: Any, whole: Container[int] = ()) -> tuple[list[Any], Hashable]:
+    """The leaves, and the structure, which is equal for trees that differ only in their leaves.
+
+    A branch whose id is in `whole` counts as a leaf.
+    """
     found: list[Any] = []
-    return found, _structure(tree, found)
+    return found, _structure(tree, found, whole)
 
 
-def _structure(tree: Any, found: list[Any]) -> Hashable:
-    if isinstance(tree, _SEQUENCES):
-        return type(tree), None, *[_structure(branch, found) for branch in tree]
-    if isinstance(tree, dict):
+def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
+    if isinstance(tree, _SEQUENCES) and id(tree) not in whole:
+        return type(tree), None, *[_structure(branch, found, whole) for branch in tree]
+    if isinstance(tree, dict) and id(tree) not in whole:
         keys = tuple(tree), getattr(tree, "default_factory", None)
-        return type(tree), keys, *[_structure(branch, found) for branch in tree.values()]
+        return type(tree), keys, *[_structure(branch, found, whole) for branch in tree.values()]
     if tree is None:
         return None
     found.append(tree)

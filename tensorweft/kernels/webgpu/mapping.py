@@ -61,6 +61,7 @@ class Map:
                 for each in inputs
             ),
             "out_is_part": out_is_part,
+            "rolled": False,
             "walks": bool(strides),
             "expression": self.expressions[last_type],
             "conversion": "x" if self.typed else conversion(last_type, out_type),

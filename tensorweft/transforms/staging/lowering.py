@@ -5,6 +5,7 @@ decompositions, and steps that change nothing are dropped; tracing itself remove
 """
 
 import contextlib
+import itertools
 import math
 from typing import Any
 
@@ -26,6 +27,7 @@ from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.tracing import Staged, Trace, record
 
 _SMALL = 1024  # elements that a folded constant may have, however small its operands
+_FEW_STEPS = 64
 _FREE = names.VIEWS | {names.Arange, names.Fill}
 
 
@@ -59,16 +61,15 @@ class _Lowering(Trace):
     def _as_mask(self, xs: list[Tensor], shape: Shape) -> Tensor | None:
         """``x[i, i] = 0`` and its like as a `where`, which fuses: one value, at positions known to be evenly spaced."""
         (x, _, indices), (target, value, places) = xs, map(self.var_of, xs)
-        while (maker := self.makers.get(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
+        while (maker := self.maker(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
             (value,) = maker.operands
-        computed = target in self.makers and self.makers[target].kernel in names.ELEMENTWISE | {names.Where}
-        if not (computed and len(shape) == 1 < indices.size and x.size < 2**31 and not value.shape):
+        computed = (maker := self.maker(target)) and maker.kernel in names.ELEMENTWISE | {names.Where}
+        if not (computed and len(shape) == 1 < indices.size and _SMALL <= x.size < 2**31 and not value.shape):
             return None
-        if places not in self.known:
+        if places not in self.known or next(itertools.islice(self.ancestors(places), _FEW_STEPS, None), None):
             return None
         with tracing(None):
-            graph = self.graph_of([], [places], effects=False)
-            positions = evaluate(graph, [], find_backend("cpu"))[0].numpy().astype("int64")
+            positions = self.compute(places, find_backend("cpu")).numpy().astype("int64")
         first, step, last = int(positions[0]), int(positions[1] - positions[0]), int(positions[-1])
         if first < 0 or step <= 0 or last >= x.size or (positions[1:] - positions[:-1] != step).any():
             return None

@@ -125,6 +125,14 @@ class HostOperand(Weak):
             form = combined(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
         return HostOperand(self._trace, self._terms, sample, self._value.backend, form)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        numbers = all(
+            isinstance(each, (*HOST_TYPES, HostOperand)) and not getattr(each, "shape", ()) for each in inputs
+        )
+        if numbers and method == "__call__" and ufunc.nout == 1 and not options:
+            return self._derive(ufunc, list(inputs))
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
     real = property(lambda self: self._derive(np.real, [self]))
     imag = property(lambda self: self._derive(np.imag, [self]))
     __add__, __radd__, __iadd__ = _operators(operator.add)

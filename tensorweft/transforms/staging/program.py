@@ -1,6 +1,7 @@
 """One trace of a jitted function, and what ties its graph to the cells and containers of each call."""
 
 import contextlib
+import copy
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -45,7 +46,7 @@ class Program:
             self._watch(tracer, links, reached)
             self._find_escapes(tracer, root)
             self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
-            results = self._plan_results(result, [containers[i][0] for i in self._changed], given) + self._escaped
+            results = self._plan_results(result, given, [each for each, _ in containers]) + self._escaped
             self._result_count = len(results)
             self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
@@ -87,18 +88,19 @@ class Program:
             given[i] = views.cut(*leaves[i]._base) if leaves[i]._base else leaves[i]
         return given
 
-    def _plan_results(self, result: Any, changed: list[Any], given: list[Any]) -> list[Tensor]:
+    def _plan_results(self, result: Any, given: list[Any], containers: list[Any]) -> list[Tensor]:
         """Note where each leaf comes from: from the outputs, from the arguments, or as it is."""
-        returned = len(flatten(result)[0])
-        leaves, self._structure = flatten((result, changed))
-        positions = {id(leaf): i for i, leaf in enumerate(given)}
+        positions = {id(each): i for i, each in enumerate([*given, *containers])}
+        leaves, structure = flatten(result)
+        contents, changes = flatten([copy.copy(containers[i]) for i in self._changed], whole=positions)
+        self._returned, leaves, self._structures = len(leaves), leaves + contents, (structure, changes)
         self._leaves: list[Any] = [None] * len(leaves)
         self._computed: list[int] = []
         self._passed: list[tuple[int, int]] = []
         for i, leaf in enumerate(leaves):
-            if i >= returned and id(leaf) in positions:
+            if i >= self._returned and id(leaf) in positions:
                 self._passed.append((i, positions[id(leaf)]))
-            elif isinstance(leaf, Tensor) or (i < returned and isinstance(leaf, HOST_TYPES)):
+            elif isinstance(leaf, Tensor) or (i < self._returned and isinstance(leaf, HOST_TYPES)):
                 self._computed.append(i)
             else:
                 self._leaves[i] = leaf
@@ -144,7 +146,7 @@ class Program:
         with views.all_locked(written) if written else _NOTHING:
             values = [cell._current() for cell in cells]
             if all(type(value) is Concrete for value in values):
-                outputs = compiled(self.graph)(self._handed_over(cells, values))
+                outputs = self._execute(cells, values)
             else:
                 outputs = Call(self.graph)(cells)
             for cell, output in zip(written, outputs[self._result_count :], strict=True):
@@ -154,28 +156,34 @@ class Program:
         self._escaped = []
         return self._result(outputs, tree, leaves)
 
-    def _handed_over(self, cells: list[Tensor], values: list[Any]) -> list[Tensor]:
-        """The Value itself of each cell that is about to get another, so that it may be overwritten. Else an alias."""
+    def _execute(self, cells: list[Tensor], values: list[Any]) -> list[Tensor]:
+        """A cell that is about to get another Value does not count as an owner, so its memory may be overwritten."""
         for value in values:
             if value.direct is None and value.dtype in value.backend.dtypes:
                 value.unpark()
-        xs = [Tensor(value.alias()) for value in values]
-        for i in self._written:
-            if cells[i]._base is None:
-                views.release(cells[i])
-                xs[i]._value = values[i]
-        values.clear()
-        return xs
+        executable, xs, lent = compiled(self.graph), [Tensor(value.alias()) for value in values], []
+        try:
+            for i in self._written:
+                if cells[i]._base is None:
+                    views.release(cells[i])
+                    lent.append(storage := values[i].storage)
+                    storage.owners -= 1
+            values.clear()
+            return executable(xs)
+        finally:
+            for storage in lent:
+                storage.owners += 1
 
     def _result(self, outputs: list[Tensor], tree: Any, given: list[Any]) -> Any:
         leaves = self._leaves.copy()
         for i, output in zip(self._computed, outputs, strict=False):
             leaves[i] = output
-        for i, position in self._passed:
-            leaves[i] = given[position]
-        result, changed = unflatten(self._structure, leaves)
-        if changed:
+        result = unflatten(self._structures[0], leaves)
+        if self._changed:
             containers = list(_containers(tree))
+            for i, position in self._passed:
+                leaves[i] = given[position] if position < len(given) else containers[position - len(given)]
+            changed = unflatten(self._structures[1], leaves[self._returned :])
             for i, contents in zip(self._changed, changed, strict=True):
                 containers[i].clear()
                 (containers[i].update if isinstance(contents, dict) else containers[i].extend)(contents)

@@ -3,9 +3,11 @@
 A trace that captured one of them is out of date once the name means another tensor.
 """
 
+import collections
 import contextlib
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +15,11 @@ from typing import Any, NamedTuple
 from tensorweft.engine.tensor import Tensor
 
 _MOST_LINKS = 20_000
-_LIBRARIES = ("tensorweft", "numpy", "builtins")
+_PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget",),
+}
 
 
 class Link(NamedTuple):
@@ -43,21 +49,35 @@ def survey(root: Any) -> tuple[list[Link], dict[int, Tensor]]:
 def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
     if type(thing) is types.FunctionType:
         yield from ((_enclosed, (i, name)) for i, name in enumerate(thing.__code__.co_freevars))
-        if str(thing.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
+        if not _is_library(thing.__globals__.get("__name__")):
             yield from ((_global, name) for name in _names(thing.__code__))
-    elif isinstance(thing, dict | list | tuple):
-        if len(thing) < _MOST_LINKS:
-            yield from (
-                (operator.getitem, key) for key in (list(thing) if isinstance(thing, dict) else range(len(thing)))
-            )
-    elif type(thing) is types.MethodType:
-        yield from ((getattr, name) for name in ("__self__", "__func__"))
-    elif isinstance(thing, functools.partial):
-        yield from ((getattr, name) for name in ("func", "args", "keywords"))
-    elif not isinstance(thing, type | types.ModuleType):
-        ours = type(thing).__module__.partition(".")[0] in _LIBRARIES and not isinstance(thing, types.SimpleNamespace)
+    elif isinstance(thing, dict | list | tuple | collections.deque):
+        if 0 < len(thing) < _MOST_LINKS:  # the last item of a list that grows is another
+            keys = list(thing) if isinstance(thing, dict) else [*range(len(thing)), -1]
+            yield from ((operator.getitem, key) for key in keys)
+    elif isinstance(thing, types.ModuleType):
+        if not _is_library(thing.__name__):
+            holders = [name for name, each in vars(thing).items() if type(each) in (Tensor, dict, list)]
+            yield from ((_attribute, name) for name in holders if name[0] != "_")
+    elif isinstance(thing, type):
+        if not _is_library(thing.__module__):
+            yield getattr, "__bases__"
+            yield from ((_attribute, name) for name in list(vars(thing)))
+    elif type(thing) in _PARTS:
+        yield from ((getattr, name) for name in _PARTS[type(thing)])
+    else:
+        ours = type(thing).__module__.partition(".")[0] == "tensorweft"
         attributes = list(getattr(thing, "__dict__", ()))
         yield from ((_attribute, name) for name in attributes if not ours or name == "__wrapped__" or name[0] != "_")
+        if not _is_library(type(thing).__module__):
+            members = [each for kind in type(thing).__mro__ for each in vars(kind).values()]
+            yield from ((getattr, each.__name__) for each in members if type(each) is types.MemberDescriptorType)
+            yield getattr, "__class__"
+
+
+def _is_library(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    return package in ("tensorweft", "numpy") or package in sys.stdlib_module_names
 
 
 def _names(code: types.CodeType) -> set[str]:

@@ -1,6 +1,7 @@
 """What a trace depends on: the structure of the arguments, their shapes, dtypes and devices, and the static values."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -85,7 +86,7 @@ class Parameters:
             message = (
                 f"{name} must be a tensor, a number, a tree of them or else hashable, and hashable if it is static"
             )
-            remedy = "Use a tuple or a frozen dataclass, and keep tensors out of the static arguments."
+            remedy = "Put tensors in lists, tuples or dicts, and make what is static a tuple."
             raise invalid(TypeError, f"{message}, but got {brief(thing)}. {remedy}", "jit") from None
         return Static, _typed(thing)
 
@@ -112,4 +113,6 @@ def _typed(thing: Any) -> Any:
     """Tells 1 from 1.0 and from True."""
     if isinstance(thing, tuple):
         return type(thing), *map(_typed, thing)
+    if type(thing).__eq__ is object.__eq__ and hasattr(thing, "__weakref__"):  # type: ignore[comparison-overlap]
+        return weakref.ref(thing)  # a model whose method is jitted can still be freed
     return fingerprint(thing) if type(thing) is float else (type(thing), thing)

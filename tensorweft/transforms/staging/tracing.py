@@ -7,6 +7,7 @@ an input to the graph, and what is written to it is kept aside and becomes an ou
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -30,6 +31,7 @@ from tensorweft.transforms.staging.graphs import evaluate, pruned
 from tensorweft.transforms.staging.linear import combined
 
 _DEEPEST_FORM = 12
+_LARGE, _RECENT = 2**16, 12  # bytes, and nodes
 _RELABELLING = {names.BroadcastTo, names.Cast, names.Fill, names.Reshape}
 
 
@@ -53,9 +55,7 @@ class Staged(Traced):
             raise escaped(self)
         if not self.readable:
             self._refuse()
-        graph = self.interpreter.graph_of([], [self.var], effects=False)
-        with tracing(None):
-            return evaluate(graph, [])[0]._value.concrete()
+        return self.interpreter.compute(self.var)._value.concrete()
 
     def _refuse(self) -> NoReturn:
         raise invalid(
@@ -95,7 +95,8 @@ class Trace(Tracer):
         self.constants: dict[Var, NDArray[Any]] = {}
         self.known: set[Var] = set()
         """What follows from constants alone."""
-        self.makers: dict[Var, Node] = {}
+        self.makers: dict[Var, int] = {}
+        """Positions among the nodes."""
         self.captures: dict[int, Capture] = {}
         self.views: dict[int, Tensor] = {}
         """Those from outside, which are read through their captured bases."""
@@ -156,11 +157,28 @@ class Trace(Tracer):
         captures = list(self.captures.values())
         written = [i for i, capture in enumerate(captures) if capture.written]
         outputs += [self.var_of(Tensor(capture.written)) for capture in captures if capture.written]
-        graph = self.graph_of([*arguments, *(capture.var for capture in captures)], outputs)
-        return Closure(graph, [capture.cell for capture in captures], written)
+        graph = Graph([*arguments, *(capture.var for capture in captures)], self.nodes, outputs, self.constants)
+        return Closure(pruned(graph), [capture.cell for capture in captures], written)
 
-    def graph_of(self, inputs: Sequence[Var], outputs: Sequence[Var], effects: bool = True) -> Graph:
-        return pruned(Graph(inputs, self.nodes, outputs, self.constants), effects)
+    def maker(self, var: Var) -> Node | None:
+        return self.nodes[self.makers[var]] if var in self.makers else None
+
+    def ancestors(self, var: Var) -> Iterator[int]:
+        """The positions of the nodes that it depends on."""
+        found, pending = set(), [var]
+        while pending:
+            if (position := self.makers.get(pending.pop())) is not None and position not in found:
+                found.add(position)
+                pending += self.nodes[position].operands
+                yield position
+
+    def compute(self, var: Var, backend: Backend | None = None) -> Tensor:
+        """Something that is `known`."""
+        nodes = [self.nodes[position] for position in sorted(self.ancestors(var))]
+        used = {var, *(each for node in nodes for each in node.operands)}
+        constants = {each: self.constants[each] for each in used if each in self.constants}
+        with tracing(None):
+            return evaluate(Graph([], nodes, [var], constants), [], backend)[0]
 
     # Calls
 
@@ -185,13 +203,18 @@ class Trace(Tracer):
         except TypeError:
             key = object()
         node = self._seen.get(key)
-        if node is None:
+        if node is None or self._costs_memory(node):
             specs = self._specs(name, inputs, operands, attrs)
             several, place = type(specs) is tuple, attrs["target"] if name == names.Transfer else backend
             results = tuple(Var(spec.shape, spec.dtype, place) for spec in (specs if several else [specs]))
             node = self._seen[key] = self.add(Node(name, given, dict(attrs), operands, results, several, "", donate))
         made = tuple(Tensor(Staged(self, var)) for var in node.results)
         return made if node.several else made[0]
+
+    def _costs_memory(self, node: Node) -> bool:
+        """Whether using a result again would keep much memory for long, where eager code may have let it go."""
+        large = any(math.prod(var.shape) * var.dtype.itemsize > _LARGE for var in node.results)
+        return large and node.kernel not in names.VIEWS and len(self.nodes) - self.makers[node.results[0]] > _RECENT
 
     def _specs(self, name: str, inputs: Inputs, operands: Sequence[Var], attrs: Attrs) -> Any:
         if name in (names.StopGradient, names.Transfer):
@@ -219,7 +242,7 @@ class Trace(Tracer):
         if scope := SCOPE.get().removeprefix(self.scope):
             node = node._replace(scope=scope)
         self.nodes.append(node)
-        self.makers.update(dict.fromkeys(node.results, node))
+        self.makers.update(dict.fromkeys(node.results, len(self.nodes) - 1))
         if not node.routine and self.known.issuperset(node.operands):
             self.known.update(node.results)
         return node
@@ -229,7 +252,7 @@ class Trace(Tracer):
     def linear_form(self, var: Var, depth: int) -> LinearForm:
         """An integer as a sum of multiples of what cannot be taken apart."""
         form: LinearForm | None = None
-        node = self.makers.get(var)
+        node = self.maker(var)
         if var in self.constants:
             form = None if var.shape else ({}, int(self.constants[var]))
         elif node is None:

@@ -19,6 +19,7 @@ from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
 
+_UNROLLED_COST = 32
 _LOOPING_STEPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
 
 
@@ -46,7 +47,7 @@ class FusedMap:
         shader = Map(code.inputs, call, typed=True, in_place=self.in_place).shader(tuning, *mapped)
         return shader._replace(
             template="fused map",
-            holes={**shader.holes, **holes(code)},
+            holes={**shader.holes, **holes(code), "rolled": code.cost > _UNROLLED_COST},
             operands=[*shader.operands, *table_operands(code, tables)],
             work=shader.work * (1 + code.cost // 16),
         )

@@ -66,6 +66,20 @@ fn compute_quad(first: u32) {
       #end
     #end
   #end
+  #if rolled
+  var results: array<${out_type}, 4>;
+    #for name, type, quads, shifted, single in inputs
+  var ${name}_lanes = ${name}_quad;
+    #end
+  // The bound is hidden, or the compiler would unroll the loop and compile a long expression four times.
+  for (var lane = 0u; lane < 4u + params.zero; lane++) {
+    results[lane] = apply(
+    #for name, type, quads, shifted, single in inputs
+      ${name}_lanes[lane],
+    #end
+    );
+  }
+  #else
   var results = array(
     #for lane in lanes
     apply(
@@ -75,6 +89,7 @@ fn compute_quad(first: u32) {
     ),
     #end
   );
+  #end
   #if out_is_part
   if (max(first, first + 3u) >= params.tasks) {
     let neighbours = ${out}_load4(first);

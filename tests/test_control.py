@@ -327,3 +327,20 @@ def doubling(x):
 )
 def test_mistakes(cpu, mistake, kind, pattern):
     check_mistake(mistake, kind, pattern)
+
+
+@pytest.mark.parametrize("wrap", [tw.jit, tw.vmap, lambda f: f])
+def test_a_branch_changes_its_own_containers(cpu, wrap):
+    def counted(state):
+        state["n"] = state["n"] + 1
+        return state
+
+    f = wrap(lambda x: tw.cond(x.sum() < 0, counted, lambda state: state, {"n": x})["n"])
+    assert (f(tw.ones(1)).item(), f(-tw.ones(1)).item()) == (1, 0)
+
+
+def test_a_generator_survives_a_draw_that_only_some_examples_make(cpu):
+    generator = tw.random.default_rng(0)
+    with pytest.raises(ValueError, match="vmap: "):
+        tw.vmap(lambda x: tw.cond(x > 0, lambda: generator.normal(size=()), lambda: x))(tw.array([1.0, -1.0]))
+    assert generator.random(2).tolist() == tw.random.default_rng(0).random(2).tolist()

@@ -366,3 +366,10 @@ def test_a_plugins_rule_is_checked(blend, rule, pattern):
     register_batching("Blend")(lambda batched, /, xs, shift, by: rule(xs))
     with pytest.raises(RuntimeError, match=f"the batching rule 'Blend' of module test_vmap returned {pattern}"):
         check_blend(blend)
+
+
+def test_a_plugins_rule_for_a_built_in_kernel_needs_no_override(cpu):
+    register_batching("Exp")(lambda batched, /, x: x + 1)
+    assert tw.vmap(tw.exp)(tw.ones(2)).tolist() == [2, 2]
+    with pytest.raises(ValueError, match="override=True"):
+        register_batching("Exp")(lambda batched, /, x: x)

@@ -101,7 +101,8 @@ class Table(dict[str, Registration]):
                 if earlier.module == module and earlier not in record:
                     earlier.function, earlier.in_place = function, in_place
                     return record.append(earlier)
-        if name in self and not override:
+        # A plugin's batching rule for a built-in kernel takes the place of ours unasked, as the plugin API promises.
+        if name in self and not (override or (self is BATCHING and is_foreign(module) and not self[name].foreign)):
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
         self[name] = entry = Registration(self, name, function, module, in_place)

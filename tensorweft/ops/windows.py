@@ -57,8 +57,8 @@ def checked(start: Any, length: int, *window: Any) -> Any:
 def _check_inside(start: int, length: int, stop: int | None = None, step: int = 1, count: int = 1) -> bool:
     if not (-length <= start < length if stop is None else len(range(length)[start:stop:step]) == count):
         key, rule = (start, "is out of range for") if stop is None else (f"{start}:{stop}", "must lie within")
-        remedy = "Pad the tensor, or name the argument in static_argnums, so that it is traced again."
-        raise invalid(IndexError, f"the traced index {key} {rule} an axis of length {length}. {remedy}")
+        remedy = "Pad the tensor, or name the argument in static_argnums, to trace for each value."
+        raise invalid(IndexError, f"index {key} {rule} an axis of length {length}. {remedy}")
     return True
 
 

@@ -205,7 +205,11 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     values.check_functions("cond", true_fun=true_fun, false_fun=false_fun)
     truth = values.predicate(pred, "pred", "cond")
     index = int(not truth) if isinstance(truth, bool) or values.decided([truth]) else cast(~truth, dtypes.int32)
-    return _choose("cond", index, [lambda: true_fun(*operands), lambda: false_fun(*operands)], [pred, *operands])
+
+    def call(function: Callable[..., Any]) -> Any:
+        return function(*with_leaves(operands, leaves(operands)))  # in lists and dicts of its own, to change at will
+
+    return _choose("cond", index, [lambda: call(true_fun), lambda: call(false_fun)], [pred, *operands])
 
 
 @values.overridable

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from tensorweft.engine.tensor import Tensor
 
 _MOST_LINKS = 20_000
+_WAYS_IN = ("__wrapped__", "_stream")  # of our own objects' private attributes
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
     functools.partial: ("func", "args", "keywords"),
@@ -68,7 +69,7 @@ def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
     else:
         ours = type(thing).__module__.partition(".")[0] == "tensorweft"
         attributes = list(getattr(thing, "__dict__", ()))
-        yield from ((_attribute, name) for name in attributes if not ours or name == "__wrapped__" or name[0] != "_")
+        yield from ((_attribute, name) for name in attributes if not ours or name in _WAYS_IN or name[0] != "_")
         if not _is_library(type(thing).__module__):
             members = [each for kind in type(thing).__mro__ for each in vars(kind).values()]
             yield from ((getattr, each.__name__) for each in members if type(each) is types.MemberDescriptorType)

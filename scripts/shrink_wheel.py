@@ -44,6 +44,8 @@ def shrunk(files: dict[str, bytes]) -> dict[str, bytes]:
     files = {f"{SHADERS.rstrip('/')}.json": json.dumps(bundle).encode(), **files}
     for name, tree in trees.items():
         files[name] = stripped(files[name].decode(), list(unseen_docstrings(name, tree, public))).encode()
+    for name in [name for name in files if name.endswith(".js")]:
+        files[name] = re.sub(rb"(?m)^ *(//|/\*\*| \*).*", b"", files[name])
     record = next(name for name in files if name.endswith(".dist-info/RECORD"))
     rows = [f"{name},sha256={digest(data)},{len(data)}\n" for name, data in files.items() if name != record]
     return {**files, record: "".join([*rows, f"{record},,\n"]).encode()}
@@ -55,10 +57,10 @@ def digest(data: bytes) -> str:
 
 def exported(name: str, tree: ast.Module) -> Iterator[str]:
     """What a module lists in `__all__`, and all that a public namespace imports."""
-    for node in ast.walk(tree):
+    for node in ast.walk(tree) if NAMESPACE.fullmatch(name) else tree.body:
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
             yield from re.findall(r"\w+", ast.unparse(node.value))
-        elif isinstance(node, ast.alias) and NAMESPACE.fullmatch(name):
+        elif isinstance(node, ast.alias):
             yield node.name
 
 
@@ -70,14 +72,15 @@ def unseen_docstrings(name: str, tree: ast.Module, public: set[str]) -> Iterator
             hidden = [each for each in node.body if re.fullmatch(r"_[a-z]\w*", getattr(each, "name", ""))]
         else:
             hidden = [] if title in public or (not title and NAMESPACE.fullmatch(name)) else [node]
-        for each in (inner for outer in hidden for inner in ast.walk(outer)):
+        while hidden:
+            hidden += body if isinstance(body := getattr(each := hidden.pop(), "body", None), list) else []
             if isinstance(each, ast.Expr) and isinstance(getattr(each.value, "value", None), str):
                 yield each
 
 
 def stripped(source: str, docstrings: list[ast.Expr]) -> str:
     lines = source.split("\n")
-    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+    for token in tokenize.generate_tokens(io.StringIO(source).readline) if "# " in source else ():
         if token.type == tokenize.COMMENT and not token.string.startswith("# type:"):
             lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]].rstrip()
     for node in docstrings:

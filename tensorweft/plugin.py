@@ -7,7 +7,7 @@ from tensorweft.engine.devices import NotReadyError, register_backend
 from tensorweft.engine.discovery import API_VERSION, PluginWarning, require_api_version
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.graph import Graph
+from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.op import op
 from tensorweft.engine.profile import running_profiles
@@ -39,12 +39,14 @@ __all__ = [
     "Kernel",
     "Ledger",
     "MemoryInfo",
+    "Node",
     "NotReadyError",
     "PluginWarning",
     "Spec",
     "Storage",
     "Tensor",
     "TensorLike",
+    "Var",
     "as_dtype",
     "common_operands",
     "convert_to_tensor",

@@ -1,6 +1,7 @@
 """A jitted function means what it means in eager code. Expected values are NumPy's, or the same function's unjitted."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import gc
@@ -253,6 +254,28 @@ def test_state_that_is_made_inside_is_an_error_and_not_reset_on_each_call(cpu):
         step(tw.ones(2))
 
 
+def test_a_constant_may_be_cached_on_first_use(device):
+    mask = functools.cache(lambda: tw.tril(tw.ones((2, 2))))
+    f = tw.jit(lambda x: mask() @ x)
+    assert f(tw.ones(2)).tolist() == f(tw.ones(2)).tolist() == (mask() @ tw.ones(2)).tolist() == [1, 2]
+
+
+class Scaler:
+    def __init__(self):
+        self.w, self.jitted = tw.ones(1), tw.jit(self.scale)
+
+    def scale(self, x):
+        return x * self.w
+
+
+def test_a_copy_of_a_model_uses_its_own_weights(cpu):
+    model = Scaler()
+    model.jitted(2.0)
+    twin = copy.deepcopy(model)
+    twin.w += 1
+    assert (model.jitted(2.0).item(), twin.jitted(2.0).item()) == (2, 4)
+
+
 def test_a_seed_may_be_an_argument(cpu):
     def restarted(seed):
         tw.random.seed(seed)
@@ -323,7 +346,7 @@ def test_results_are_never_overwritten(device):
 def test_peak_memory_is_no_higher_than_eagers(device):
     def f(u, ws):
         u += 1
-        u[0] = 1
+        u[0] = u[1]
         peak = sum((u @ w).max() for w in ws)
         return sum(tw.exp(u @ w - peak).sum() for w in ws)
 
@@ -406,6 +429,18 @@ def test_dead_repeated_and_constant_work_goes(device):
         check(jitted(tw.zeros(2, "float32")), floats(2, 3))
     assert profile.kernels[1:] == ["model/head/Exp", "model/head/Multiply", "model/head/Add"]
     assert "= head/Exp(x=%0)" in str(jitted.lower(tw.zeros(2)))
+
+
+def test_large_repeated_work_goes_where_that_costs_no_memory(cpu):
+    def g(a):
+        return functools.reduce(lambda a, _: tw.tanh(a) * 2 + 1, range(6), a)
+
+    def f(a, i):
+        a[i : i + 2] += 1
+        return g(a) + g(a)
+
+    kernels = [node.kernel for node in tw.jit(f).lower(tw.ones((256, 256)), 3).graph.nodes]
+    assert (kernels.count("Tanh"), kernels.count("Scatter")) == (6, 1)
 
 
 def test_long_programs_need_no_recursion(cpu):

@@ -59,6 +59,8 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     if not parsed.picks:
         shape = indexed_shape(parsed.basic)
         if parsed.moving:
+            if type(value) is windows.Window and value.is_cut_from(x, _parts(parsed)):
+                return None  # the second half of `x[i] += v`
             return windows.scatter(x, _parts(parsed), broadcast_to(fitted(value, shape), shape))
         return views.assign(x, parsed.basic, fitted(value, shape))
     x = _window_for_picks(x, parsed)

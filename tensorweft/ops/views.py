@@ -58,7 +58,7 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
     base, index = _locate(x, index)
     if update._base and update._base[0] is base and update._base[1] == index:
         return  # the second half of `x[i] += v`
-    if share_storage(base, update) and update.size < base.size:
+    if (share_storage(base, update) or (update._base and update._base[0] is base)) and update.size < base.size:
         update = own_copy(update)  # cheaper than the copy of `base` that it would force
     overwrite(Assign, {"x": base, "update": update}, {"index": index})
 

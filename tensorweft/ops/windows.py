@@ -97,6 +97,14 @@ class Window(Tensor):
                 x = ENGINE.run_kernel(Take, {"x": x, "indices": part}, {"axis": axis})
         return reshaped(x, shape)._value
 
+    def is_cut_from(self, x: Tensor, parts: Sequence[range | Tensor]) -> bool:
+        """As far as a trace can tell."""
+        mine, given = (
+            [each if isinstance(each, range) else getattr(each._current(), "var", object()) for each in some]
+            for some in (self._parts, parts)
+        )
+        return x is self._source and mine == given
+
     def _current(self) -> Value:
         if (now := self._source._current()) is not self._seen:
             self._value, self._seen = self._gather(self.shape), now

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -47,6 +48,12 @@ class Jitted(Generic[P, R]):
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is, or else without the traces."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (Jitted, (self._function, self._parameters))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if TRACE.get() is not None:

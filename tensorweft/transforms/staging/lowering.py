@@ -5,6 +5,7 @@ decompositions, and steps that change nothing are dropped; tracing itself remove
 """
 
 import contextlib
+import functools
 import itertools
 import math
 from typing import Any
@@ -23,7 +24,7 @@ from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
+from tensorweft.transforms.staging.graphs import barrier, evaluate, last_uses, pruned
 from tensorweft.transforms.staging.tracing import Staged, Trace, record
 
 _SMALL = 1024  # elements that a folded constant may have, however small its operands
@@ -32,7 +33,28 @@ _FREE = names.VIEWS | {names.Arange, names.Fill}
 
 
 def lowered(graph: Graph) -> Graph:
-    return record(_Lowering("jit"), lambda xs: evaluate(graph, xs), graph.inputs).graph
+    """All repeated work goes, unless that raises the peak of memory."""
+    thrifty, function = _Lowering("jit"), functools.partial(evaluate, graph)
+    lean = record(thrifty, function, graph.inputs).graph
+    if not thrifty.has_repeats:
+        return lean
+    sharing = _Lowering("jit")
+    sharing.is_thrifty = False
+    return min(record(sharing, function, graph.inputs).graph, lean, key=_peak)
+
+
+def _peak(graph: Graph) -> int:
+    """Of the bytes in use, kernel by kernel."""
+    sizes: dict[Var, int] = {}
+    held = peak = 0
+    for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
+        for var in node.results:
+            sizes[var] = math.prod(var.shape) * var.dtype.itemsize
+            if node.kernel in names.VIEWS:
+                sizes[var] = sizes.get(node.operands[0], 0)
+            held += sizes[var]
+        peak, held = max(peak, held), held - sum(sizes.get(var, 0) for var in finished)
+    return peak
 
 
 def compiles(backend: Backend) -> bool:

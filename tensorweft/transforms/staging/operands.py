@@ -26,6 +26,7 @@ from tensorweft.transforms.staging.linear import combined
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 
 _LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
+_MOST_UNKNOWNS = 16
 _NUMBER = "a number or an array among the arguments"
 
 
@@ -123,7 +124,8 @@ class HostOperand(Weak):
             forms: list[LinearForm] = [x._form if isinstance(x, HostOperand) else ({}, int(x)) for x in operands]
             kernel = names.Negative if function is operator.neg else _LINEAR.get(function, "")
             form = combined(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
-        return HostOperand(self._trace, self._terms, sample, self._value.backend, form)
+        short = form if form and len(form[0]) <= _MOST_UNKNOWNS else None
+        return HostOperand(self._trace, self._terms, sample, self._value.backend, short)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         numbers = all(

@@ -50,6 +50,7 @@ class Program:
             self._result_count = len(results)
             self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
+            tracer.settle_constants(results)
             self._written += [len(inputs) + i for i in written]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
         self.kept: list[Tensor] | None = captured

@@ -53,12 +53,12 @@ def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
         if not _is_library(thing.__globals__.get("__name__")):
             yield from ((_global, name) for name in _names(thing.__code__))
     elif isinstance(thing, dict | list | tuple | collections.deque):
-        if 0 < len(thing) < _MOST_LINKS:  # the last item of a list that grows is another
+        if 0 < len(thing) < _MOST_LINKS // 10:  # the last item of a list that grows is another
             keys = list(thing) if isinstance(thing, dict) else [*range(len(thing)), -1]
             yield from ((operator.getitem, key) for key in keys)
     elif isinstance(thing, types.ModuleType):
         if not _is_library(thing.__name__):
-            holders = [name for name, each in vars(thing).items() if type(each) in (Tensor, dict, list)]
+            holders = [name for name, each in vars(thing).items() if _may_hold(type(each))]
             yield from ((_attribute, name) for name in holders if name[0] != "_")
     elif isinstance(thing, type):
         if not _is_library(thing.__module__):
@@ -74,6 +74,10 @@ def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
             members = [each for kind in type(thing).__mro__ for each in vars(kind).values()]
             yield from ((getattr, each.__name__) for each in members if type(each) is types.MemberDescriptorType)
             yield getattr, "__class__"
+
+
+def _may_hold(kind: type) -> bool:
+    return kind in (Tensor, dict, list) or not _is_library(kind.__module__)
 
 
 def _is_library(module: object) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -88,6 +89,10 @@ class Closure(NamedTuple):
 
 
 class Trace(Tracer):
+    is_thrifty = True
+    """Whether to repeat work, rather than keep a large result for long."""
+    has_repeats = False
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.scope = SCOPE.get()
@@ -100,6 +105,7 @@ class Trace(Tracer):
         self.captures: dict[int, Capture] = {}
         self.views: dict[int, Tensor] = {}
         """Those from outside, which are read through their captured bases."""
+        self._known_cells: list[weakref.ref[Tensor]] = []
         self._seen: dict[Hashable, Any] = {}
 
     @contextlib.contextmanager
@@ -188,7 +194,20 @@ class Trace(Tracer):
             self._seen[key] = var = Var(array.shape, BY_STORED[array.dtype], backend)
             self.constants[var] = array
             self.known.add(var)
-        return Tensor(Staged(self, self._seen[key]))
+        return self._cell(self._seen[key])
+
+    def _cell(self, var: Var) -> Tensor:
+        cell = Tensor(Staged(self, var))
+        if var in self.known:
+            self._known_cells.append(weakref.ref(cell))
+        return cell
+
+    def settle_constants(self, results: Sequence[Tensor]) -> None:
+        """Give their elements to the constants that the function has kept, say in a cache."""
+        returned = set(map(id, results))
+        for cell in [cell for reference in self._known_cells if (cell := reference()) is not None]:
+            if id(cell) not in returned and type(value := cell._value) is Staged and value.readable:
+                cell._value, cell._base = self.compute(value.var)._value, None
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         return self.stage(name, inputs, attrs, False, next(each_tensor(inputs))._value.backend)
@@ -201,14 +220,19 @@ class Trace(Tracer):
             form = [(key, len(each) if type(each) is list else each is None) for key, each in given.items()]
             key: Hashable = (name, backend, operands, *form, *attrs, *map(fingerprint, attrs.values()))
         except TypeError:
+            for attr in attrs.values():
+                if isinstance(attr, Tensor):
+                    attr._current().concrete()  # which raises for an argument that ought to be static
             key = object()
         node = self._seen.get(key)
-        if node is None or self._costs_memory(node):
+        if node is not None and self.is_thrifty and self._costs_memory(node):
+            node, self.has_repeats = None, True
+        if node is None:
             specs = self._specs(name, inputs, operands, attrs)
             several, place = type(specs) is tuple, attrs["target"] if name == names.Transfer else backend
             results = tuple(Var(spec.shape, spec.dtype, place) for spec in (specs if several else [specs]))
             node = self._seen[key] = self.add(Node(name, given, dict(attrs), operands, results, several, "", donate))
-        made = tuple(Tensor(Staged(self, var)) for var in node.results)
+        made = tuple(map(self._cell, node.results))
         return made if node.several else made[0]
 
     def _costs_memory(self, node: Node) -> bool:

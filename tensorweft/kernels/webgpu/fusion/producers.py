@@ -25,9 +25,8 @@ from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tile
 
 _EPILOGUE_COST = 48  # a matmul's is compiled once for each column of its tile
-_ONE_PASS = 4096  # the longest run that an invocation takes whole, however idle that leaves the adapter
-_LONGEST_CHUNK = 16384
-_UNSPLIT_DEPTH = 1024
+_LONGEST_CHUNK = 16384  # and a run that is no longer takes one pass, however idle that leaves the adapter
+_UNSPLIT_DEPTH = 2048
 _UNPADDED_WORK = 2**22
 
 
@@ -152,7 +151,9 @@ def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
     team = tuning.team if length > CHUNK and (contiguous or x.size // length < tuning.busy) else 1
     if not all(is_within(leaf, window) for leaf in buffers_of(x.term.leaves)):
         return team, min(tuning.team_chunk if contiguous else CHUNK, window // 16)
-    share = _ONE_PASS if length <= _ONE_PASS * team else min(max(x.size // tuning.busy, CHUNK), _LONGEST_CHUNK)
+    share = (
+        min(max(x.size // tuning.busy, CHUNK), _LONGEST_CHUNK) if length > _LONGEST_CHUNK else _LONGEST_CHUNK // team
+    )
     return team, ceil_divide(share, 4) * 4 * team
 
 

@@ -19,7 +19,7 @@ from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
 
-_UNROLLED_COST = 32
+_UNROLLED_COST, _UNROLLED_SIZE = 32, 2**14
 _LOOPING_STEPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
 
 
@@ -45,9 +45,10 @@ class FusedMap:
             most = max(4, _LOOPING_STEPS // self.loops // 4 * 4)
             tuning = tuning._replace(spans=tuple((least, min(span, most)) for least, span in tuning.spans))
         shader = Map(code.inputs, call, typed=True, in_place=self.in_place).shader(tuning, *mapped)
+        rolled = code.cost > _UNROLLED_COST and layouts[0].size < _UNROLLED_SIZE  # slower to run, quicker to compile
         return shader._replace(
             template="fused map",
-            holes={**shader.holes, **holes(code), "rolled": code.cost > _UNROLLED_COST},
+            holes={**shader.holes, **holes(code), "rolled": rolled},
             operands=[*shader.operands, *table_operands(code, tables)],
             work=shader.work * (1 + code.cost // 16),
         )

@@ -69,7 +69,8 @@ def rows(browser: Browser, url: str, wheel: Path) -> Iterator[Row]:
     yield Row("import and ready() after NumPy: s", statistics.median(starts), "<=", 1, f"{each} in new pages")
     yield from (Row(*row) for row in json.loads(python(page, "from benchmarks.browser import jobs; jobs.train()")))
     yield from race(page, "100 small ops", "chain", 100, warmups=20, rounds=301)
-    yield from race(page, "100 small ops, jitted", "jittedChain", 100, warmups=20, rounds=301)
+    yield from race(page, "100 small ops, jitted", "jittedChain", 1, warmups=20, rounds=301)
+    yield from race(page, "the same, 20 calls to a read", "jittedChain", 20, warmups=5, rounds=101)
     yield from race(page, "training step, jitted", "jittedStep", digits.BATCH, warmups=20, rounds=301)
     yield from (Row(*row) for row in json.loads(python(page, "jobs.against_eager()")))
     for size, rounds in MATMUL_ROUNDS.items():

@@ -67,14 +67,18 @@ export async function jaxJs() {
         return x.data();
       });
     },
-    jittedChain(a, b, c, pairs) {
-      const operands = [a, b, c].map((data) => np.array(data));
+    jittedChain(a, b, c, pairs, calls) {
+      const [start, factor, term] = [a, b, c].map((data) => np.array(data));
       const chain = jit((x, factor, term) => {
         for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
         for (const each of [factor, term]) each.dispose();
         return x;
       });
-      return timed(() => chain(...operands.map((each) => each.ref)).data());
+      return timed(() => {
+        let x = start.ref;
+        for (let i = 0; i < calls; i++) x = chain(x, factor.ref, term.ref);
+        return x.data();
+      });
     },
     /** The step of examples/digits.py. */
     jittedStep(pixels, digits, first, second) {

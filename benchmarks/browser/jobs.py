@@ -40,8 +40,10 @@ def chain(a: Any, b: Any, c: Any, pairs: int) -> Callable[[], Any]:
     return timed(functools.partial(_chain, *map(tw.array, (a, b, c)), pairs))
 
 
-def jitted_chain(a: Any, b: Any, c: Any, pairs: int) -> Callable[[], Any]:
-    return timed(functools.partial(tw.jit(_chain, static_argnames="pairs"), *map(tw.array, (a, b, c)), pairs))
+def jitted_chain(a: Any, b: Any, c: Any, pairs: int, calls: int) -> Callable[[], Any]:
+    start, factor, term = map(tw.array, (a, b, c))
+    jitted = tw.jit(functools.partial(_chain, pairs=pairs))
+    return timed(lambda: functools.reduce(lambda x, _: jitted(x, factor, term), range(calls), start))
 
 
 def jitted_step(images: Any, labels: Any, w1: Any, w2: Any) -> Callable[[], Any]:

@@ -33,7 +33,11 @@ const PROBLEMS = {
     const element = (i) => Array.from({ length: ops / 2 }).reduce((x) => x * b[i] + c[i], a[i]);
     return { operands: [a, b, c, ops / 2], length, element };
   },
-  jittedChain: (ops) => PROBLEMS.chain(ops),
+  /** Calls of a function of 100 ops, each on the result of the last. */
+  jittedChain(calls) {
+    const problem = PROBLEMS.chain(100 * calls);
+    return { ...problem, operands: [...problem.operands.slice(0, 3), 50, calls] };
+  },
   /** Each run is one more step, and gives its loss. In place of a formula, the libraries must agree with each other. */
   jittedStep(batch) {
     const labels = Int32Array.from({ length: batch }, (_, i) => i % 10);

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import Kernel
 from tensorweft.kernels.webgpu.authored.elementwise import ElementwiseKernel
@@ -46,7 +46,7 @@ def wgsl_kernel(
     >>> from tensorweft.plugin import wgsl_kernel
     >>> leaky_relu = wgsl_kernel("select(slope * x, x, x > T(0))")
     """
-    caller = sys._getframe(2)  # past `op`
+    caller = sys._getframe(user_stacklevel() - 1)
     place = caller.f_code.co_filename, caller.f_lineno
     if isinstance(source, os.PathLike):
         texts = {"f32 i32 u32": Text(Path(source).read_text(encoding="utf-8-sig"), os.fspath(source))}

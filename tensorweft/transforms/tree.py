@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
 
 _SEQUENCES = (list, tuple)
 
@@ -59,15 +60,23 @@ def flatten(tree: Any, whole: Container[int] = ()) -> tuple[list[Any], Hashable]
 
 
 def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
+    parts: list[Hashable]
     if isinstance(tree, _SEQUENCES) and id(tree) not in whole:
-        return type(tree), None, *[_structure(branch, found, whole) for branch in tree]
-    if isinstance(tree, dict) and id(tree) not in whole:
-        keys = tuple(tree), getattr(tree, "default_factory", None)
-        return type(tree), keys, *[_structure(branch, found, whole) for branch in tree.values()]
-    if tree is None:
+        parts = [type(tree), None]
+    elif isinstance(tree, dict) and id(tree) not in whole:
+        parts, tree = [type(tree), (tuple(tree), getattr(tree, "default_factory", None))], tree.values()
+    elif tree is None:
         return None
-    found.append(tree)
-    return "*"
+    else:
+        found.append(tree)
+        return "*"
+    for branch in tree:
+        if type(branch) is Tensor:  # the usual leaf, without a call
+            found.append(branch)
+            parts.append("*")
+        else:
+            parts.append(_structure(branch, found, whole))
+    return tuple(parts)
 
 
 def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:

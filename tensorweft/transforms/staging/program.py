@@ -1,6 +1,5 @@
 """One trace of a jitted function, and what ties its graph to the cells and containers of each call."""
 
-import contextlib
 import copy
 import weakref
 from collections.abc import Callable, Iterator
@@ -143,26 +142,34 @@ class Program:
         return frozenset(at for at, base in zip(self._arguments, bases, strict=False) if base in contested)
 
     def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:
-        written = [cells[i] for i in self._written]
-        with views.all_locked(written) if written else _NOTHING:
-            values = [cell._current() for cell in cells]
-            if all(type(value) is Concrete for value in values):
-                outputs = self._execute(cells, values)
-            else:
-                outputs = Call(self.graph)(cells)
-            for cell, output in zip(written, outputs[self._result_count :], strict=True):
-                views.replace(cell, output)
-        for cell, output in zip(self._escaped, outputs[len(self._computed) :], strict=False):
-            cell._value, cell._base = output._value, None
-        self._escaped = []
+        if self._written:
+            written = [cells[i] for i in self._written]
+            with views.all_locked(written):
+                outputs = self._execute(cells)
+                for cell, output in zip(written, outputs[self._result_count :], strict=True):
+                    views.replace(cell, output)
+        else:
+            outputs = self._execute(cells)
+        if self._escaped:
+            for cell, output in zip(self._escaped, outputs[len(self._computed) :], strict=False):
+                cell._value, cell._base = output._value, None
+            self._escaped = []
         return self._result(outputs, tree, leaves)
 
-    def _execute(self, cells: list[Tensor], values: list[Any]) -> list[Tensor]:
+    def _execute(self, cells: list[Tensor]) -> list[Tensor]:
         """A cell that is about to get another Value does not count as an owner, so its memory may be overwritten."""
-        for value in values:
-            if value.direct is None and value.dtype in value.backend.dtypes:
-                value.unpark()
-        executable, xs, lent = compiled(self.graph), [Tensor(value.alias()) for value in values], []
+        values: list[Any] = [cell._value for cell in cells]
+        if None in [value.direct for value in values]:
+            values = [cell._current() for cell in cells]
+            if any(type(value) is not Concrete for value in values):
+                return Call(self.graph)(cells)
+            for value in values:
+                if value.direct is None and value.dtype in value.backend.dtypes:
+                    value.unpark()
+        executable = compiled(self.graph)
+        if executable.whole and not self._written:
+            return executable.whole(values)
+        xs, lent = [Tensor(value.alias()) for value in values], []
         try:
             for i in self._written:
                 if cells[i]._base is None:
@@ -176,6 +183,8 @@ class Program:
                 storage.owners += 1
 
     def _result(self, outputs: list[Tensor], tree: Any, given: list[Any]) -> Any:
+        if self._structures[0] == "*" and self._computed and not self._changed:
+            return outputs[0]
         leaves = self._leaves.copy()
         for i, output in zip(self._computed, outputs, strict=False):
             leaves[i] = output
@@ -189,9 +198,6 @@ class Program:
                 containers[i].clear()
                 (containers[i].update if isinstance(contents, dict) else containers[i].extend)(contents)
         return result
-
-
-_NOTHING = contextlib.nullcontext()
 
 
 def _weakly(cell: Tensor) -> Callable[[list[Any]], Tensor | None]:

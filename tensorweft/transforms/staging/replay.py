@@ -2,6 +2,7 @@
 
 import contextvars
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,9 +42,28 @@ class Executable:
         self._folded = evaluate(prelude, [])
         self.steps = list(_steps(self.graph))
         self._run = _Sequence(self.graph, self.steps)
+        self.whole = self._short_way()
+        """If the graph is one segment, a function from the caller's own Values to the outputs."""
+
+    def _short_way(self) -> Callable[[list[Any]], list[Tensor]] | None:
+        segment = self.steps[0] if len(self.steps) == 1 else None
+        if not isinstance(segment, Segment) or Counter(segment.results) != Counter(self.graph.outputs):
+            return None
+        folded: list[Any] = [x._value for x in self._folded]
+        if any(value.direct is None for value in folded):
+            return None
+        places = {var: i for each in (self.graph.inputs, segment.results) for i, var in enumerate(each)}
+        operands, order = ([places[var] for var in each] for each in (segment.operands, self.graph.outputs))
+
+        def run(values: list[Any]) -> list[Tensor]:
+            given = values + folded
+            results = segment.call([given[i].alias() for i in operands])
+            return [results[i] for i in order]
+
+        return run
 
     def is_spoiled(self) -> bool:
-        values: list[Any] = [x._value for x in self._folded]
+        values: list[Any] = self._folded and [x._value for x in self._folded]
         return any(value.direct and value.backend.has_lost(value.data) for value in values) if values else False
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
@@ -143,15 +163,19 @@ class Segment:
                     value.unpark()
             for i in kept:
                 values[i] = values[i].alias()
-            arrays = NotImplemented if self.function is NotImplemented else self.function(*[v.data for v in values])
-            if arrays is NotImplemented:
-                self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
-                return self._one_by_one(list(map(Tensor, values)))
-            for profile in PROFILES.get():
-                profile.kernels += [scope + name for name in self._kernels] if (scope := SCOPE.get()) else self._kernels
-            return self._held(arrays, values)
+            return self.call(values)
 
         return run
+
+    def call(self, values: list[Any]) -> list[Tensor]:
+        """The Values are the segment's own, and not parked."""
+        arrays = NotImplemented if self.function is NotImplemented else self.function(*[v.data for v in values])
+        if arrays is NotImplemented:
+            self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
+            return self._one_by_one(list(map(Tensor, values)))
+        for profile in PROFILES.get():
+            profile.kernels += [scope + name for name in self._kernels] if (scope := SCOPE.get()) else self._kernels
+        return self._held(arrays, values)
 
     def _held(self, arrays: Any, sources: list[Any]) -> list[Tensor]:
         try:

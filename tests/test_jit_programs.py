@@ -297,14 +297,18 @@ def programs(draw):
 
 @on_host
 def by_jax(program):
+    """Pairs of an array and the name of its dtype. bfloat16 travels as float32, since a page has no such dtype."""
     import jax
+
+    def portable(x):
+        return np.asarray(x, np.float32 if x.dtype.name == "bfloat16" else None), x.dtype.name
 
     def both(*xs):
         return program(jax.numpy, *xs), program.gradients(jax.numpy, jax.grad, xs)
 
     with jax.enable_x64():
         options = {"xla_allow_excess_precision": False, "xla_backend_optimization_level": 0}
-        return jax.tree.map(np.asarray, jax.jit(both, compiler_options=options)(*program.arrays()))
+        return [list(map(portable, xs)) for xs in jax.jit(both, compiler_options=options)(*program.arrays())]
 
 
 def check_close(got, want, tolerance):
@@ -324,7 +328,7 @@ def compare(program):
     def gradients(*xs):
         return program.gradients(tw, tw.grad, xs)
 
-    values, slopes = by_jax(program)
+    values, slopes = ([rounded(*pair) for pair in pairs] for pairs in by_jax(program))
     check_values(program, program(tw, *tensors()), values)
 
     jitted, xs = tw.jit(lambda *xs: program(tw, *xs)[: len(program.outputs)]), tensors()
@@ -337,7 +341,7 @@ def compare(program):
     used = {*casts, *(each.dtype for each in program.inputs)}
     tolerance = max([1e-4, *(8 * EPSILON[name] for name in used & set(FLOATS))])
     for eager, got, want in zip(gradients(*tensors()), tw.jit(gradients)(*tensors()), slopes, strict=True):
-        check_close(got, eager.numpy(), tolerance)
+        check_close(got, rounded(eager.numpy(), eager.dtype.name), tolerance)
         if program.finite:  # JAX has other slopes at NaN
             check_close(eager, want, tolerance)
 

@@ -63,8 +63,10 @@ class Executable:
         return run
 
     def is_spoiled(self) -> bool:
-        values: list[Any] = self._folded and [x._value for x in self._folded]
-        return any(value.direct and value.backend.has_lost(value.data) for value in values) if values else False
+        if not self._folded:
+            return False
+        values: list[Any] = [x._value for x in self._folded]
+        return any(value.direct and value.backend.has_lost(value.data) for value in values)
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
         xs += [x._snapshot() for x in self._folded]

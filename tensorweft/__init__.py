@@ -9,7 +9,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from tensorweft import nn as nn, ops as ops
+from tensorweft import ops as ops
 from tensorweft.engine.backend import Device as Device
 from tensorweft.engine.devices import (
     get_backend as get_backend,
@@ -82,6 +82,7 @@ if _typing.TYPE_CHECKING:
         fft as fft,
         graph as graph,
         linalg as linalg,
+        nn as nn,
         plugin as plugin,
         random as random,
         testing as testing,
@@ -96,7 +97,7 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "graph", "linalg", "plugin", "random", "testing")
+    _NAMESPACES = ("browser", "debug", "fft", "graph", "linalg", "nn", "plugin", "random", "testing")
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),

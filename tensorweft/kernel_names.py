@@ -154,6 +154,17 @@ RFFT = _kernel("RFFT", "x", "axis norm")
 # signal
 Correlate = _kernel("Correlate", "a b", "start size")  # a run of the full correlation, with every whole overlap
 
+# attention: all inputs have one rank, and broadcast before the last two axes: q (L, D), k (S, D), v (S, E), a boolean
+# or added mask (L or 1, S or 1), and int32 lengths (L or 1, 1) that say how many keys a query sees
+Attention = _kernel("Attention", "q k v mask lengths", "scale")
+
+# convolution: x is (images, channels, ...) and weight (filters, channels / groups, ...). The elements of x lie `spread`
+# apart, with zeros between them and a pair of `padding` around each axis, which cuts where it is negative.
+Conv = _kernel("Conv", "x weight", "stride padding dilation spread groups")
+
+# weights: ``x @ weight.T`` in x's dtype. The weight has 16-bit floats, or all three make a QuantizedWeight.
+Linear = _kernel("Linear", "x weight scales offsets")
+
 # counting
 DenseBincount = _kernel("DenseBincount", "x weights", "size binary_output")
 

@@ -31,6 +31,11 @@ def positive(x):
 
 
 # name: (function, the shape of each argument)
+def quantized_linear(x, scales, offsets):
+    values = tw.array(sample((3, 2, 2), "uint8"))
+    return tw.nn.linear(x, tw.nn.QuantizedWeight(values, scales / 16, offsets)) ** 2
+
+
 CASES = {
     "discrete results": (lambda x: x * x * tw.gcd(x.argmax() + 1, x.argmin() + 1), (3, 4)),
     "add": (tw.add, (3, 1), (4,)),
@@ -77,6 +82,9 @@ CASES = {
     "relu": (lambda x: tw.nn.relu(x) ** 2, (6,)),
     "softmax": (lambda x: tw.nn.softmax(x, 0), (3, 2)),
     "log_softmax": (tw.nn.log_softmax, (2, 3)),
+    "attention": (tw.nn.scaled_dot_product_attention, (2, 3, 4), (5, 4), (2, 5, 2), (3, 5)),
+    "conv": (lambda x, w: tw.nn.conv1d(x, w, stride=2, padding=1, groups=2) ** 2, (2, 4, 6), (2, 2, 3)),
+    "quantized linear": (quantized_linear, (2, 8), (3, 2), (3, 2)),
     "normal": (lambda mean, stddev: tw.random.normal(3, mean, stddev, mean.dtype, seed=0) ** 2, (), (3,)),
     "empty": (lambda a, b: (a @ b).sum() + a.prod(1).sum() + a.prod(0).sum() + a.cumsum(0).sum(), (2, 0), (0, 3)),
     "0-d reductions": (lambda x: x.sum() * x.max() * x.prod() * x.mean(), ()),

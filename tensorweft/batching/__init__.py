@@ -5,6 +5,8 @@ to kernels whose results are integers.
 """
 
 from tensorweft.batching import (
+    attention,
+    convolution,
     counting,
     elementwise,
     factorization,
@@ -14,9 +16,12 @@ from tensorweft.batching import (
     reduction,
     signal,
     sorting,
+    weights,
 )
 
 __all__ = [
+    "attention",
+    "convolution",
     "counting",
     "elementwise",
     "factorization",
@@ -26,4 +31,5 @@ __all__ = [
     "reduction",
     "signal",
     "sorting",
+    "weights",
 ]

@@ -7,6 +7,9 @@ They are written for their values: many work on bits, so each kernel here has a 
 """
 
 from tensorweft.decompositions import (
+    activation,
+    attention,
+    convolution,
     creation,
     elementwise,
     factorization,
@@ -17,9 +20,13 @@ from tensorweft.decompositions import (
     scan,
     signal,
     sorting,
+    weights,
 )
 
 __all__ = [
+    "activation",
+    "attention",
+    "convolution",
     "creation",
     "elementwise",
     "factorization",
@@ -30,4 +37,5 @@ __all__ = [
     "scan",
     "signal",
     "sorting",
+    "weights",
 ]

@@ -2,9 +2,11 @@
 
 import functools
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
+
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 Index: TypeAlias = tuple[int | range | None, ...]
 """A basic index in normal form: a position or a range for each axis, and None for each new axis."""
@@ -52,6 +54,16 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
+def dilated(lengths: Shape, steps: Shape) -> Shape:
+    """What so many elements span when they lie `steps` apart."""
+    return tuple(max((length - 1) * step + 1, 0) for length, step in zip(lengths, steps, strict=True))
+
+
+def conv_shape(x: Shape, weight: Shape, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape) -> Shape:
+    axes = zip(dilated(x[2:], spread), dilated(weight[2:], dilation), padding, stride, strict=True)
+    return (x[0], weight[0], *((length + sum(sides) - span) // step + 1 for length, span, sides, step in axes))
+
+
 def stretched_axes(shape: Shape, result: Shape) -> list[int]:
     """The axes of `result` that broadcasting added to `shape`, or repeated."""
     extra = len(result) - len(shape)
@@ -60,3 +72,9 @@ def stretched_axes(shape: Shape, result: Shape) -> list[int]:
 
 def bitcast_shape(shape: Shape, itemsize: int, new_itemsize: int) -> Shape:
     return (*shape[:-1], shape[-1] * itemsize // new_itemsize) if shape else ()
+
+
+def attention_shape(q: Any, k: Any, v: Any, mask: Any, lengths: Any) -> Shape:
+    """Of anything with a shape."""
+    batch = broadcast_shapes(*(x.shape[:-2] for x in (q, k, v, mask, lengths) if x is not None))
+    return (*batch, q.shape[-2], v.shape[-1])

@@ -5,6 +5,8 @@ A thunk keeps alive whatever it mentions. So a rule takes the shapes it needs ou
 
 from tensorweft.gradients import (
     activation,
+    attention,
+    convolution,
     creation,
     discrete,
     elementwise,
@@ -17,10 +19,13 @@ from tensorweft.gradients import (
     scan,
     signal,
     sorting,
+    weights,
 )
 
 __all__ = [
     "activation",
+    "attention",
+    "convolution",
     "creation",
     "discrete",
     "elementwise",
@@ -33,4 +38,5 @@ __all__ = [
     "scan",
     "signal",
     "sorting",
+    "weights",
 ]

@@ -1,15 +1,12 @@
 """Activation functions, public as `tw.nn`."""
 
-from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import inexact, promote
-from tensorweft.engine.registry import register_decomposition
+from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.elementwise import exp, log, maximum
 
 
 @op
@@ -48,26 +45,3 @@ def _normalize(name: str, x: TensorLike, axis: Axes | None) -> Tensor:
     x = convert_to_tensor(x, "x")
     check.kind(x.dtype, "biuf", "real", "x")
     return ENGINE.run_kernel(name, {"x": cast(x, inexact(x.dtype))}, {"axes": check.axes(axis, x.ndim)})
-
-
-@register_decomposition(Relu)
-def _relu(x: Tensor) -> Tensor:
-    return maximum(x, False)  # False takes any dtype, where 0 would turn bool into int32
-
-
-@register_decomposition(Softmax)
-def _softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    weights = exp(_below_zero(x, axes))
-    return cast(weights / weights.sum(axes, keepdims=True), x.dtype)
-
-
-@register_decomposition(LogSoftmax)
-def _log_softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    shifted = _below_zero(x, axes)
-    return cast(shifted - log(exp(shifted).sum(axes, keepdims=True)), x.dtype)
-
-
-def _below_zero(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """`x` in float32 or wider, shifted so that its largest element along `axes` is 0."""
-    x = cast(x, promote([x.dtype, dtypes.float32]))
-    return x - x.max(axes, keepdims=True) if x.size else x

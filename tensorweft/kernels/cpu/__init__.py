@@ -6,6 +6,7 @@ Kernels that compute never see bfloat16: the engine hands them float32, and roun
 from tensorweft.engine.devices import register_backend
 from tensorweft.engine.host import HostBackend
 from tensorweft.kernels.cpu import (
+    convolution,
     counting,
     creation,
     elementwise,
@@ -22,6 +23,7 @@ from tensorweft.kernels.cpu import (
 )
 
 __all__ = [
+    "convolution",
     "counting",
     "creation",
     "elementwise",

@@ -14,9 +14,31 @@ from tensorweft.engine.devices import register_backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.value import Storage
-from tensorweft.kernels.meta import elementwise, factorization, fft, linalg, manipulation, reduction, signal, sorting
+from tensorweft.kernels.meta import (
+    attention,
+    convolution,
+    elementwise,
+    factorization,
+    fft,
+    linalg,
+    manipulation,
+    reduction,
+    signal,
+    sorting,
+)
 
-__all__ = ["elementwise", "factorization", "fft", "linalg", "manipulation", "reduction", "signal", "sorting"]
+__all__ = [
+    "attention",
+    "convolution",
+    "elementwise",
+    "factorization",
+    "fft",
+    "linalg",
+    "manipulation",
+    "reduction",
+    "signal",
+    "sorting",
+]
 
 
 class MetaBackend(Backend):

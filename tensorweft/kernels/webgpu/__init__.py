@@ -2,6 +2,8 @@
 
 from tensorweft.engine.devices import register_backend
 from tensorweft.kernels.webgpu import (
+    attention,
+    convolution,
     creation,
     elementwise,
     factorization,
@@ -14,11 +16,14 @@ from tensorweft.kernels.webgpu import (
     scan,
     signal,
     sorting,
+    weights,
 )
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare
 
 __all__ = [
+    "attention",
+    "convolution",
     "creation",
     "elementwise",
     "factorization",
@@ -31,6 +36,7 @@ __all__ = [
     "scan",
     "signal",
     "sorting",
+    "weights",
 ]
 
 register_backend("webgpu", lambda: WebGpuBackend(open_driver()), preferred=has_hardware_adapter, prepare=prepare)

@@ -12,11 +12,11 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import along, matmul_shape
+from tensorweft.engine.shapes import Shape, along, matmul_shape
 from tensorweft.kernel_names import Add, MatMul
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
@@ -37,29 +37,35 @@ _SHORTEST_PART = 512
 _LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     """How an operand is loaded: in quads that run along the contraction or across lines, and whether as vectors."""
 
     name: str
     along_depth: bool
     quads: bool
+    loader: str = ""
+    """If another template than the generator's own loads it."""
 
     @staticmethod
-    def of(name: str, layout: Layout, line_axis: int, depth_axis: int, tile_lines: int) -> "_Panel":
+    def of(name: str, layout: Layout, line_axis: int, depth_axis: int, tile_lines: int) -> "Panel":
         along_depth = tile_lines % 4 != 0 or abs(layout.strides[line_axis]) != 1
         run = depth_axis if along_depth else line_axis
         others = [stride for axis, stride in enumerate(layout.strides) if axis != run % len(layout.shape)]
         aligned = all(each % 4 == 0 for each in (layout.offset, layout.shape[depth_axis], *others))
-        return _Panel(name, along_depth, layout.source == "buffer" and layout.strides[run] == 1 and aligned)
+        return Panel(name, along_depth, layout.source == "buffer" and layout.strides[run] == 1 and aligned)
 
-    def limited(self, quads: bool) -> "_Panel":
+    def limited(self, quads: bool) -> "Panel":
         return self._replace(quads=self.quads and quads)
 
-    def element(self, line: int, k: int) -> tuple[tuple[str, str, int, int], str]:
-        """The load (variable, operand, line, k) that brings an element into registers, and its expression."""
+    def element(self, line: int, k: int) -> tuple[tuple[str, str], str]:
+        """The variable and the call that bring an element into registers, and its expression."""
         first_line, first_k, lane = (line, 0, k) if self.along_depth else (line - line % 4, k, line % 4)
-        variable = f"{self.name}_{first_line}_{first_k}"
-        return (variable, self.name, first_line, first_k), f"{variable}[{lane}]"
+        name, variable = self.name, f"{self.name}_{first_line}_{first_k}"
+        call = f"{name}_quad(task.place.{name}, {name}_line + {first_line}u, k + {first_k}u, task.depth)"
+        return (
+            variable,
+            f"b_cells(b_start_{line}, cells)" if self.loader == "windows" else call,
+        ), f"{variable}[{lane}]"
 
 
 @dataclass(frozen=True)
@@ -70,13 +76,13 @@ class Product:
     part: int
     quads: bool
     """Whether to load vectors where the layout allows."""
+    operands: ClassVar[int] = 3
 
     def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
         """`after` are the operands of an epilogue, in the output's shape."""
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
-        panels = _Panel.of("a", a, -2, -1, self.tile.rows), _Panel.of("b", b, -1, -2, self.tile.columns)
-        panels = panels[0].limited(self.quads), panels[1].limited(self.quads)
+        panels = Panel.of("a", a, -2, -1, self.tile.rows).limited(self.quads), self.right_panel(b)
         side = _SIDE if self.tile.shared else 1
         down, across = ceil_divide(rows, self.tile.rows * side), ceil_divide(columns, self.tile.columns * side)
         walk = Walk.over(
@@ -102,13 +108,17 @@ class Product:
         }
         for name, each in {"out": out, **after}.items():
             params[f"{name}_row_step"], params[f"{name}_column_step"] = each.strides[-2:]
-        operands = [Operand("out", out.dtype, "write"), *(Operand(p.name, a.dtype, quads=p.quads) for p in panels)]
+        operands = [Operand("out", out.dtype, "write")]
+        operands += [Operand(panel.name, x.dtype, quads=panel.quads) for panel, x in zip(panels, (a, b), strict=True)]
         operands += [Operand(name, each.dtype) for name, each in after.items()]
         value_type = wgsl_type(a.dtype)
         holes = {
             "has_epilogue": False,
             "type": value_type,
-            "panels": panels,
+            "windows": False,
+            "results": ("out", *after),
+            "panels": tuple(panel[:3] for panel in panels),
+            "plain_panels": tuple(panel[:3] for panel in panels if not panel.loader),
             "rows": self.tile.rows,
             "columns": self.tile.columns,
             "lower_elements": range(self.tile.columns, self.tile.rows * self.tile.columns),
@@ -124,6 +134,18 @@ class Product:
             work=self.tile.rows * self.tile.columns * min(self.part, a.shape[-1]),
             workgroup=side**2 if self.tile.shared else WORKGROUP,
         )
+
+    def right_panel(self, b: Layout) -> Panel:
+        return Panel.of("b", b, -1, -2, self.tile.columns).limited(self.quads)
+
+    def prepared(self, a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
+        if not self.tile.is_large:
+            return a, b
+        return in_quads(a, -2, -1), b if self.right_panel(b.layout).loader else in_quads(b, -1, -2)
+
+    def would_copy(self, a: GpuArray, b: GpuArray) -> bool:
+        right = self.right_panel(b.layout)
+        return self.tile.is_large and not (Panel.of("a", a.layout, -2, -1, 4).quads and (right.quads or right.loader))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         out, a, b = layouts
@@ -144,7 +166,7 @@ def _update(value_type: str, row: int, column: int, factors: Iterable[tuple[str,
 
 
 @functools.cache
-def _register_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
+def _register_holes(tile: Tile, panels: tuple[Panel, Panel], value_type: str) -> dict[str, Hashable]:
     """Four steps along the contraction. A total takes all four at once, since a large tile spills to memory."""
     a, b = (
         [[panel.element(line, k) for k in range(4)] for line in range(lines)]
@@ -159,67 +181,76 @@ def _register_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) 
 
 
 @functools.cache
-def _shared_holes(tile: Tile, panels: tuple[_Panel, _Panel], value_type: str) -> dict[str, Hashable]:
+def _shared_holes(tile: Tile, panels: tuple[Panel, Panel], value_type: str) -> dict[str, Hashable]:
     """The tile is square, and a slab is as deep as gives each invocation one quad of each operand to load."""
     pairs = itertools.product(range(tile.rows), repeat=2)
     updates = tuple(_update(value_type, row, column, [(f"a_{row}", f"b_{column}")]) for row, column in pairs)
     return {"side": _SIDE, "slab_depth": 4 * _SIDE // tile.rows, "updates": updates}
 
 
-def choose(tuning: Tuning, shape: tuple[int, ...], depth: int, dtype: DType) -> Product:
-    rows, columns = shape[-2:]
-    outputs = math.prod(shape)
-    tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
-    if dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
-        fitting = (t for lines, work, t in tuning.matmul if min(rows, columns) >= lines and outputs * depth >= work)
-        tile = next(fitting, tile)
-    parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
-    length = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
-    return Product(tile, ceil_divide(length, 16) * 16, quads=tile.is_large or outputs * depth >= _SMALL_WORK)
+class Contraction(NamedTuple):
+    """A job for the generator."""
+
+    kind: type[Product]
+    a: GpuArray
+    b: GpuArray
+    shape: Shape
+    """The output's, less the axis of the parts."""
+    columns: int
+    extras: tuple[GpuArray, ...] = ()
+
+    @staticmethod
+    def of(a: GpuArray, b: GpuArray) -> "Contraction":
+        return Contraction(Product, a, b, matmul_shape(a.shape, b.shape), b.shape[-1])
+
+    def program(self) -> Product:
+        tuning, rows, columns, depth = self.a.device.tuning, self.shape[-2], self.columns, self.a.shape[-1]
+        outputs = math.prod(self.shape)
+        tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
+        if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
+            fitting = (t for lines, work, t in tuning.matmul if min(rows, columns) >= lines and outputs * depth >= work)
+            tile = next(fitting, tile)
+        parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
+        length = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
+        return self.kind(tile, ceil_divide(length, 16) * 16, quads=tile.is_large or outputs * depth >= _SMALL_WORK)
 
 
-def _padded(x: GpuArray) -> GpuArray:
+def padded(x: GpuArray) -> GpuArray:
     """A row-major copy, with zeros that fill its last two axes up to whole quads."""
     *batch, rows, columns = x.shape
-    padded = full(x.device, (math.prod(batch), ceil_divide(rows, 4) * 4, ceil_divide(columns, 4) * 4), 0, x.dtype)
-    _MOVE(part(padded, slice(None), slice(rows), slice(columns)), regrouped(x, (math.prod(batch), rows, columns)))
-    return padded.with_shape((*batch, *padded.shape[1:]))
+    out = full(x.device, (math.prod(batch), ceil_divide(rows, 4) * 4, ceil_divide(columns, 4) * 4), 0, x.dtype)
+    _MOVE(part(out, slice(None), slice(rows), slice(columns)), regrouped(x, (math.prod(batch), rows, columns)))
+    return out.with_shape((*batch, *out.shape[1:]))
 
 
-def _in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
+def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
     """`x`, or a copy that runs the same way in memory, can be loaded in quads, and has a contraction of whole quads."""
-    if is_first_use(x.device, _padded, x.dtype):
-        _padded(allocate(x.device, (1, 1), x.dtype))
-    panel = _Panel.of("x", x.layout, line_axis, depth_axis, 4)
+    if is_first_use(x.device, padded, x.dtype):
+        padded(allocate(x.device, (1, 1), x.dtype))
+    panel = Panel.of("x", x.layout, line_axis, depth_axis, 4)
     if panel.quads:
         return x
     x = part(x, *(slice(None if stride else 1) for stride in x.layout.strides[:-2]))  # copy a broadcast batch once
     if (depth_axis if panel.along_depth else line_axis) == -1:
-        padded = _padded(x)
+        copy = padded(x)
     else:
         swap = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-        padded = permuted(_padded(permuted(x, *swap)), *swap)
-    return padded[along(padded.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
+        copy = permuted(padded(permuted(x, *swap)), *swap)
+    return copy[along(copy.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
 
 
-def are_in_quads(a: GpuArray, b: GpuArray) -> bool:
-    return _Panel.of("a", a.layout, -2, -1, 4).quads and _Panel.of("b", b.layout, -1, -2, 4).quads
-
-
-def prepared(program: Product, a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
-    return (_in_quads(a, -2, -1), _in_quads(b, -1, -2)) if program.tile.is_large else (a, b)
+def contract(job: Contraction, dtype: DType) -> GpuArray:
+    program, shape = job.program(), job.shape
+    a, b = program.prepared(job.a, job.b)
+    parts, partial, sum_axes = ceil_divide(a.shape[-1], program.part), TYPES[dtype].computed_as, (len(shape) - 2,)
+    if is_first_use(a.device, contract, dtype, small := tuple(min(length, 2) for length in shape)):
+        reduce(Add, allocate(a.device, (*small[:-2], 2, *small[-2:]), partial), sum_axes, dtype)
+    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
+    launch(program, out, a, b, *job.extras)
+    return out.with_shape(shape) if parts == 1 else reduce(Add, out, sum_axes, dtype)
 
 
 @register_kernel(MatMul, "webgpu")
 def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
-    shape, depth = matmul_shape(a.shape, b.shape), a.shape[-1]
-    if depth == 0 or 0 in shape:
-        return full(a.device, shape, 0, dtype)
-    program = choose(a.device.tuning, shape, depth, dtype)
-    a, b = prepared(program, a, b)
-    parts, partial, sum_axes = ceil_divide(depth, program.part), TYPES[dtype].computed_as, (len(shape) - 2,)
-    if is_first_use(a.device, matmul, dtype, small := tuple(min(length, 2) for length in shape)):
-        reduce(Add, allocate(a.device, (*small[:-2], 2, *small[-2:]), partial), sum_axes, dtype)
-    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
-    launch(program, out, a, b)
-    return out.with_shape(shape) if parts == 1 else reduce(Add, out, sum_axes, dtype)
+    job = Contraction.of(a, b)
+    return contract(job, dtype) if a.size and b.size else full(a.device, job.shape, 0, dtype)

@@ -25,6 +25,8 @@ class Tile(NamedTuple):
 class Tuning(NamedTuple):
     matmul: tuple[tuple[int, int, Tile], ...]
     """The first tile is used whose product has so many rows and columns, and so many multiply-adds."""
+    attention: tuple[tuple[int, int], ...]
+    """From so many queries on, over all heads, an invocation of an attention takes so many. Else it takes one."""
     busy: int
     """Invocations that keep the adapter busy. A matmul with fewer splits its contraction."""
     spans: tuple[tuple[int, int], ...]
@@ -45,6 +47,7 @@ class Tuning(NamedTuple):
 
 SOFTWARE = Tuning(
     matmul=((128, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
+    attention=((4096, 8), (512, 4)),
     busy=1024,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     indexed_span=32,
@@ -57,6 +60,7 @@ SOFTWARE_WITH_INT64 = SOFTWARE._replace(widest_word=8)
 """lavapipe loads and stores word by word, at one price for either size."""
 HARDWARE = Tuning(
     matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
+    attention=(),
     busy=65536,
     spans=((0, 4),),
     indexed_span=1,

@@ -10,7 +10,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.shapes import along
-from tensorweft.kernels.webgpu import layout as layouts
+from tensorweft.kernels.webgpu import convolution, layout as layouts, weights
 from tensorweft.kernels.webgpu.array import Constant, GpuArray, allocate, constant, counter
 from tensorweft.kernels.webgpu.fusion import producers
 from tensorweft.kernels.webgpu.fusion.code import bindings_needed, fits, words_needed
@@ -18,6 +18,7 @@ from tensorweft.kernels.webgpu.fusion.recorder import Recorder
 from tensorweft.kernels.webgpu.fusion.terms import FUSIBLE, Formula, place_of
 from tensorweft.kernels.webgpu.fusion.uses import COMBINERS, Uses
 from tensorweft.kernels.webgpu.fusion.values import Values, expands
+from tensorweft.kernels.webgpu.linalg import Contraction
 
 _MOST_COST = 192  # of one shader: compile time grows faster than that
 _MOST_WAITING = 64
@@ -26,6 +27,10 @@ _VIEWS: dict[str, Callable[..., layouts.Layout | None]] = {
     names.Reshape: layouts.reshaped,
     names.Slice: layouts.sliced,
     names.Transpose: layouts.transposed,
+}
+_CONTRACTIONS: dict[str, Callable[..., Contraction]] = {
+    names.Conv: convolution.as_contraction,
+    names.Linear: weights.as_contraction,
 }
 
 
@@ -179,7 +184,14 @@ class Fuser(Values):
                 )
         left, right = arrays = [self.array(var) for var in node.operands]
         self.make_room(arrays)
-        return producers.product(self.algebra, left, right, result.dtype)
+        return producers.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
+
+    def _contraction(self, node: Node) -> Formula:
+        arrays, (result,) = [self.array(var) for var in node.operands], node.results
+        self.make_room(arrays)
+        return producers.product(
+            self.algebra, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
+        )
 
     def _store(self, var: Var, out: GpuArray) -> None:
         """Compute an operand straight into part of a result."""
@@ -225,6 +237,7 @@ _RULES: dict[str, Callable[[Fuser, Node], Formula | GpuArray | None]] = {
     **dict.fromkeys(FUSIBLE, Fuser._elementwise),
     **dict.fromkeys(names.VIEWS, Fuser._view),
     **dict.fromkeys(COMBINERS, Fuser._reduce),
+    **dict.fromkeys(_CONTRACTIONS, Fuser._contraction),
     names.Arange: Fuser._arange,
     names.Assign: Fuser._assign,
     names.Concatenate: Fuser._join,

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.shapes import Shape, matmul_shape, without_axes
+from tensorweft.engine.shapes import Shape, without_axes
 from tensorweft.kernels.webgpu import linalg
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES
@@ -157,41 +157,41 @@ def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
     return team, ceil_divide(share, 4) * 4 * team
 
 
-def product(algebra: Algebra, a: GpuArray, b: GpuArray, dtype: DType) -> Formula:
+def product(algebra: Algebra, job: linalg.Contraction, result: Shape, dtype: DType) -> Formula:
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
-    device, shape, depth = a.device, matmul_shape(a.shape, b.shape), a.shape[-1]
-    program = linalg.choose(device.tuning, shape, depth, dtype)
+    program, shape, depth = job.program(), job.shape, job.a.shape[-1]
     if depth <= _UNSPLIT_DEPTH:
         program = dataclasses.replace(program, part=max(program.part, ceil_divide(depth, 16) * 16))
-    if program.tile.is_large and math.prod(shape) * depth < _UNPADDED_WORK and not linalg.are_in_quads(a, b):
+    if math.prod(shape) * depth < _UNPADDED_WORK and program.would_copy(job.a, job.b):
         program = dataclasses.replace(program, tile=Tile(4, 4))
-    step = _Product(algebra, program, *linalg.prepared(program, a, b), shape, TYPES[dtype].computed_as)
+    step = _Product(algebra, program, [*program.prepared(job.a, job.b), *job.extras], shape, TYPES[dtype].computed_as)
     if step.shape[-3] == 1:
-        return Formula(step.formula(dtype).term, shape)
+        return Formula(step.formula(dtype).term, result)
     step.finish()
     assert step.result
-    return reduction(device, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
+    total = reduction(step.device, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
+    return Formula(total.term, result)
 
 
 class _Product(Producer):
     def __init__(
-        self, algebra: Algebra, program: linalg.Product, a: GpuArray, b: GpuArray, shape: Shape, dtype: DType
+        self, algebra: Algebra, program: linalg.Product, operands: list[GpuArray], shape: Shape, dtype: DType
     ) -> None:
-        self.program, self.a, self.b = program, a, b
+        self.program, self.operands, a = program, operands, operands[0]
         super().__init__(a.device, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)
 
     def arrays(self) -> list[GpuArray]:
-        return [self.a, self.b]
+        return self.operands
 
     def bindings(self) -> int:
-        return 2
+        return len(self.operands)
 
     def rank(self) -> int:
         return len(self.shape)
 
     def run(self, epilogue: Formula, out: GpuArray) -> None:
         if not epilogue.term.operation:
-            return launch(self.program, out, self.a, self.b)
-        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, 3)
+            return launch(self.program, out, *self.operands)
+        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, self.program.operands)
         inputs = _spread(after.inputs[in_place:], self.shape)
-        launch(FusedProduct(self.program, after.code, in_place), out, self.a, self.b, *inputs, *after.tables)
+        launch(FusedProduct(self.program, after.code, in_place), out, *self.operands, *inputs, *after.tables)

@@ -129,7 +129,7 @@ def _lengths_in_memory(x: Layout) -> list[int]:
 
 @dataclass(frozen=True)
 class FusedProduct:
-    """After the output come a and b, and then the inputs of `epilogue`, in the output's shape."""
+    """After the output come the product's operands, and then the inputs of `epilogue`, in the output's shape."""
 
     product: Product
     epilogue: Code
@@ -137,7 +137,7 @@ class FusedProduct:
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         names = self.epilogue.inputs[self.in_place :]
-        own, after, tables = _split(layouts, 3, len(names))
+        own, after, tables = _split(layouts, self.product.operands, len(names))
         shader = self.product.shader(tuning, *own, **dict(zip(names, after, strict=True)))
         loaded = (*["out"] * self.in_place, *names)
         return shader._replace(
@@ -147,6 +147,6 @@ class FusedProduct:
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        own, after, tables = _split(layouts, 3, len(self.epilogue.inputs) - self.in_place)
+        own, after, tables = _split(layouts, self.product.operands, len(self.epilogue.inputs) - self.in_place)
         labels = self.product.axes(*own)
         return [*labels, *(labels[0] for _ in after), *([None] for _ in tables)]

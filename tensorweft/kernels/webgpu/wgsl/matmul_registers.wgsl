@@ -11,10 +11,19 @@ fn run(group: u32, member: u32) {
   var total_${row}_${column} = ${type}();
     #end
   #end
+  #if windows
+    #for column in columns
+  let b_start_${column} = task.place.b + b_start(b_line + ${column}u);
+    #end
+  seek(task.place.start);
+  #end
 
   for (var k = 0u; k < task.depth; k += 4u) {
-    #for quad, name, line, step in loads
-    let ${quad} = ${name}_quad(task.place.${name}, ${name}_line + ${line}u, k + ${step}u, task.depth);
+    #if windows
+    let cells = next_cells();
+    #end
+    #for quad, call in loads
+    let ${quad} = ${call};
     #end
     #for total, value in updates
     ${total} = ${value};

@@ -94,3 +94,8 @@ fn fraction_quotient(x: vec3u, k: u32) -> vec3u {
   let carried = middle % k;
   return words + vec3u(carried * whole + (carried * left + rests.x) / k, rests.z * whole + middle / k, 0u);
 }
+
+// What normalizes weights with this largest score and total: 0 if there are none, and NaN after an infinite score.
+fn softmax_factor(top: f32, total: f32) -> f32 {
+  return select(select(1.0 / total, 0.0, is_zero(total)), not_a_number(), is_infinite(top) | is_nan(total));
+}

@@ -1,0 +1,37 @@
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Pairs, Shape, conv_shape, dilated
+from tensorweft.kernel_names import Conv
+from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.padding import placement
+
+_COPIED_AT_ONCE = 2**20
+
+
+@register_kernel(Conv, "cpu")
+def conv(x: Array, weight: Array, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int) -> Array:
+    """The windows are copied into matrices, a few images or rows at a time."""
+    shape, wide = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread), accumulator(x.dtype)
+    out, window, spatial = np.zeros(shape, x.dtype), weight.shape[2:], tuple(range(2, x.ndim))
+    if not (out.size and weight.size):
+        return out
+    covered, sources, targets = placement(x.shape[2:], shape[2:], window, stride, padding, dilation, spread)
+    padded: Any = np.zeros((*x.shape[:2], *covered), wide)
+    padded[..., *targets] = x[:, :, *sources]
+    steps: list[Any] = [slice(None, None, step) for step in (*stride, *dilation)]
+    windows: Any = sliding_window_view(padded, dilated(window, dilation), spatial)[..., *steps]
+    windows = np.moveaxis(windows, range(x.ndim, windows.ndim), spatial)
+    filters = weight.astype(wide, copy=False).reshape(groups, len(weight) // groups, -1)
+    rows = max(_COPIED_AT_ONCE // (x.shape[1] * math.prod(window + shape[3:])), 1)
+    images = max(rows // shape[2], 1)
+    for i in range(0, len(x), images):
+        for row in range(0, shape[2], rows):
+            block = windows[i : i + images, *[slice(None)] * (x.ndim - 1), row : row + rows]
+            target = out[i : i + images, :, row : row + rows]
+            target[...] = (filters @ block.reshape(len(block), groups, filters.shape[2], -1)).reshape(target.shape)
+    return out

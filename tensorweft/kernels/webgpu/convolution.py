@@ -1,0 +1,93 @@
+"""Convolution as a matmul: the filters are the rows of `a`, and the input's windows, in place, the columns of `b`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Pairs, Shape, conv_shape
+from tensorweft.kernel_names import Conv
+from tensorweft.kernels.padding import placement
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.linalg import Contraction, Panel, Product, contract
+from tensorweft.kernels.webgpu.mapping import COPY
+from tensorweft.kernels.webgpu.program import Axis, Shader
+from tensorweft.kernels.webgpu.steps import part, regrouped, relaid
+from tensorweft.kernels.webgpu.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Convolution(Product):
+    """Launch it with the output (images, groups, parts, filters, positions), a (groups, filters, depth), and
+    b (images, groups, *positions, channels, *window). A tile's columns run on from one image into the next."""
+
+    def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
+        out, a, b = layouts
+        rank, columns = (len(b.shape) - 3) // 2, out.shape[0] * out.shape[-1]
+
+        def matrices(x: Layout, shape: Shape, strides: Shape) -> Layout:
+            return Layout(x.dtype, (*shape, columns), strides, 0, x.source, False)
+
+        results = {name: matrices(x, x.shape[1:-1], x.strides[1:]) for name, x in {"out": out, **after}.items()}
+        windows = matrices(b, (b.shape[1], a.shape[-1]), (b.strides[1], 0, 0))
+        shader = super().shader(tuning, results.pop("out"), a, windows, **results)
+        params = {f"{name}_image_step": x.strides[0] for name, x in {"out": out, "b": b, **after}.items()}
+        params |= {"positions": out.shape[-1], "b_depth": math.prod(b.shape[2 + rank :])}
+        for axis in range(2, len(b.shape)):
+            params |= {f"b_length_{axis}": b.shape[axis], f"b_step_{axis}": b.strides[axis]}
+        holes = {
+            "windows": True,
+            "position_axes": range(1 + rank, 1, -1),
+            "channel_axis": 2 + rank,
+            "window_axes": range(2 + 2 * rank, 2 + rank, -1),
+        }
+        return shader._replace(
+            template=f"{shader.template} matmul_windows",
+            holes={**shader.holes, **holes},
+            params={**shader.params, **params},
+        )
+
+    def right_panel(self, b: Layout) -> Panel:
+        return Panel("b", along_depth=not self.tile.shared, quads=False, loader="windows")
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        shape = layouts[2].shape
+        image, group, row = Axis("image"), Axis("group"), Axis("row")
+        return [
+            [image, group, None, row, Axis("position", math.prod(shape[3 : (len(shape) + 1) // 2]))],
+            [group, row, None],
+            [image, group, Axis("position"), *[None] * (len(shape) - 3)],
+        ]
+
+
+def as_contraction(
+    x: GpuArray, weight: GpuArray, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
+) -> Contraction:
+    images, filters, *results = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread)
+    channels, window, everything = weight.shape[1], weight.shape[2:], (slice(None), slice(None))
+    covered, sources, targets = placement(x.shape[2:], tuple(results), window, stride, padding, dilation, spread)
+    x = part(x, *everything, *sources)
+    if x.shape[2:] != covered or x.layout.source != "buffer":
+        padded = full(x.device, (*x.shape[:2], *covered), 0, x.dtype)
+        launch(COPY, part(padded, *everything, *targets), x)
+        x = padded
+    image, channel, *cells = x.layout.strides
+    moves, taps = ([cell * step for cell, step in zip(cells, steps, strict=True)] for steps in (stride, dilation))
+    shape, strides = (images, groups, *results, channels, *window), (image, channel * channels, *moves, channel, *taps)
+    a = regrouped(weight, (groups, filters // groups, weight.size // filters))
+    b = relaid(x, x.dtype, shape, strides, x.layout.offset)
+    positions = math.prod(results)
+    return Contraction(Convolution, a, b, (images, *a.shape[:2], positions), images * positions)
+
+
+@register_kernel(Conv, "webgpu")
+def conv(
+    x: GpuArray, weight: GpuArray, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
+) -> GpuArray:
+    shape = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread)
+    if 0 in shape or not weight.size:
+        return full(x.device, shape, 0, x.dtype)
+    return contract(as_contraction(x, weight, stride, padding, dilation, spread, groups), x.dtype).with_shape(shape)

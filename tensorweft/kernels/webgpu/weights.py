@@ -1,0 +1,67 @@
+"""Products with weights that are widened as they are loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.registry import register_kernel
+from tensorweft.kernel_names import Linear
+from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.elementwise import packed
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.linalg import Contraction, Panel, Product, contract
+from tensorweft.kernels.webgpu.program import Axis, Shader
+from tensorweft.kernels.webgpu.steps import permuted, relaid
+from tensorweft.kernels.webgpu.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class QuantizedProduct(Product):
+    """An element of b (columns, depth / 4) holds four values. After b come the scales and the offsets."""
+
+    operands: ClassVar[int] = 5
+
+    def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
+        out, a, b, scales, offsets = layouts
+        shader = super().shader(
+            tuning, out, a, Layout(b.dtype, (a.shape[-1], b.shape[0]), (0, 0), 0, b.source, False), **after
+        )
+        params = {**shader.params, "block_bits": (a.shape[-1] // scales.shape[1]).bit_length() - 1}
+        for name, x in {"b": b, "scales": scales, "offsets": offsets}.items():
+            params[f"{name}_line_step"], params[f"{name}_depth_step"] = x.strides
+        extras = Operand("scales", scales.dtype), Operand("offsets", offsets.dtype)
+        return shader._replace(
+            template=f"{shader.template} matmul_quantized",
+            holes={**shader.holes, "has_bytes": b.dtype is dtypes.uint32},
+            operands=[*shader.operands[:3], *extras, *shader.operands[3:]],
+            params=params,
+        )
+
+    def right_panel(self, b: Layout) -> Panel:
+        return Panel("b", along_depth=True, quads=False, loader="quantized")
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        row, column = Axis("row"), Axis("column")
+        return [[None, row, column], [row, None], *[[column, None]] * 3]
+
+
+def as_contraction(
+    x: GpuArray, weight: GpuArray, scales: GpuArray | None = None, offsets: GpuArray | None = None
+) -> Contraction:
+    if scales is None or offsets is None:
+        return Contraction.of(x, permuted(weight, 1, 0))
+    columns, quads = weight.shape[0], x.shape[1] // 4
+    b = relaid(
+        packed(weight), dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16, (columns, quads), (quads, 1), 0
+    )
+    return Contraction(QuantizedProduct, x, b, (x.shape[0], columns), columns, (scales, offsets))
+
+
+@register_kernel(Linear, "webgpu")
+def linear(x: GpuArray, weight: GpuArray, scales: GpuArray | None, offsets: GpuArray | None) -> GpuArray:
+    if not (x.size and weight.size):
+        return full(x.device, (x.shape[0], weight.shape[0]), 0, x.dtype)
+    return contract(as_contraction(x, weight, scales, offsets), x.dtype)

@@ -1,0 +1,143 @@
+"""Attention, in memory that grows linearly with the sequence."""
+
+import math
+from collections.abc import Iterator
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, working_dtype
+from tensorweft.engine.shapes import Shape, broadcast_shapes
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import Attention, StopGradient
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import arange
+from tensorweft.ops.elementwise import exp, minimum, where
+from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.random import uniform
+
+__all__ = ["scaled_dot_product_attention"]
+
+_SCORES_AT_ONCE = 2**22
+_FEWEST_QUERIES = 32
+
+
+@op
+def scaled_dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    key_lengths: TensorLike | None = None,
+) -> Tensor:
+    """``softmax(scale * query @ key.mT + attn_mask) @ value``, without ever holding all the scores.
+
+    `query` is (..., heads, L, D), `key` (..., heads, S, D) and `value` (..., heads, S, E). With `enable_gqa`, groups of
+    query heads share a head of the others. `scale` defaults to ``D ** -0.5``.
+
+    Three things hide keys, and they combine. `attn_mask` (..., L, S) is added to the scores, or if boolean says which
+    count. `is_causal` hides those after a query's own position. `key_lengths` (..., L) says how many each query sees;
+    the GPU skips the rest, so a cache of fixed size costs only what is filled. A query that sees nothing gives zeros.
+    Dropout holds all the scores.
+
+    >>> x = tw.array([[0.0], [0.0], [0.0]])
+    >>> tw.nn.scaled_dot_product_attention(x, x, [[2.0], [4.0], [6.0]], is_causal=True).tolist()
+    [[2.0], [3.0], [4.0]]
+    """
+    backend = backend_of([query, key, value, attn_mask, key_lengths])
+    query = query if isinstance(query, Tensor) else convert_to_tensor(query, "query", backend=backend)
+    operands = common_operands({"query": query, "key": key, "value": value})
+    check.kind(operands["query"].dtype, "biuf", "real", "query, key and value")
+    check.rank(at_least=3 if enable_gqa else 2, at_most=check.MAX_RANK - 1, **operands)
+    q, k, v = (cast(x, inexact(x.dtype)) for x in operands.values())
+    batch, groups = _batch_and_groups(q.shape, k.shape, v.shape, enable_gqa)
+    rows = (*batch, q.shape[-2])
+    mask = lengths = None
+    if attn_mask is not None:
+        mask = convert_to_tensor(attn_mask, "attn_mask", backend=q._value.backend)
+        check.kind(mask.dtype, "bf", "boolean or floating", "attn_mask")
+        check.broadcasts_to(mask.shape, (*rows, k.shape[-2]), "attn_mask")
+        if mask.dtype.kind == "f" and mask.dtype is not q.dtype:
+            mask = cast(mask, working_dtype(q.dtype))
+    if key_lengths is not None:
+        lengths = convert_to_tensor(key_lengths, "key_lengths", backend=q._value.backend)
+        check.integer(key_lengths=lengths)
+        check.broadcasts_to(lengths.shape, rows, "key_lengths")
+        lengths = cast(lengths, dtypes.int32)[..., None]
+    if is_causal:
+        causal = arange(1, rows[-1] + 1, dtype=dtypes.int32, device=q.device)[:, None]
+        lengths = causal if lengths is None else minimum(lengths, causal)
+    if not (isinstance(dropout_p, int | float) and 0 <= dropout_p <= 1):
+        raise invalid(ValueError, f"dropout_p must be from 0 to 1, but got {brief(dropout_p)}. Use 0 for no dropout.")
+    factor = max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    q, k, v = (_grouped(x, len(batch), groups) for x in (q, k, v))
+    mask, lengths = (x if x is None else _grouped(x, len(batch), groups) for x in (mask, lengths))
+    if dropout_p:
+        weights = weights_of(q, k, mask, lengths, factor)
+        kept = uniform(broadcast_shapes(weights.shape, (*v.shape[:-2], 1, 1)), device=q.device) >= dropout_p
+        y = cast(where(kept, weights / (1 - dropout_p or 1), 0) @ v, q.dtype)
+    else:
+        y = ENGINE.run_kernel(Attention, {"q": q, "k": k, "v": v, "mask": mask, "lengths": lengths}, {"scale": factor})
+    return reshaped(y, (*rows, v.shape[-1]))
+
+
+def _batch_and_groups(q: Shape, k: Shape, v: Shape, enable_gqa: bool) -> tuple[Shape, int | None]:
+    shapes = f"query (shape {q}), key (shape {k}) and value (shape {v})"
+    if q[-1] != k[-1] or k[-2] != v[-2]:
+        raise invalid(ValueError, f"{shapes} must be (..., L, D), (..., S, D) and (..., S, E). Transpose or reshape.")
+    groups = k[-3] if enable_gqa and 1 != k[-3] != q[-3] else None
+    if groups is not None and (not groups or q[-3] % groups or v[-3] != groups):
+        message = f"in {shapes}, the heads of key and value must be equally many, and divide those of query."
+        raise invalid(ValueError, f"{message} Put the heads on the third axis from the end.")
+    try:
+        return broadcast_shapes(q[:-2], *((*x[:-3], 1) if groups else x[:-2] for x in (k, v))), groups
+    except ValueError:
+        message = f"{shapes} cannot be broadcast together before their last two axes."
+        raise invalid(ValueError, f"{message} Pass enable_gqa=True if query has more heads.") from None
+
+
+def _grouped(x: Tensor, batch_rank: int, groups: int | None) -> Tensor:
+    """With every axis of the batch, and that of the heads split into groups and their members."""
+    shape = (1,) * (batch_rank + 2 - x.ndim) + x.shape
+    if groups:
+        count = min(groups, shape[-3])
+        shape = (*shape[:-3], count, shape[-3] // (count or 1), *shape[-2:])
+    return reshaped(x, shape)
+
+
+def weights_of(q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, scale: float) -> Tensor:
+    """The softmax of the scores, in float32 or wider."""
+    wide = working_dtype(q.dtype)
+    scores = cast(q, wide) @ cast(k, wide).mT * scale
+    if mask is not None:
+        scores = where(mask, scores, -math.inf) if mask.dtype.kind == "b" else scores + mask
+    if lengths is not None:
+        scores = where(arange(k.shape[-2], dtype=dtypes.int32, device=q.device) < lengths, scores, -math.inf)
+    if not scores.size:
+        return scores
+    top: Tensor = ENGINE.run_kernel(StopGradient, {"x": scores}, {}).max(-1, keepdims=True)
+    weights = exp(scores - where(top == -math.inf, 0, top))
+    total = weights.sum(-1, keepdims=True)
+    return weights / where(total == 0, 1, total)
+
+
+def query_blocks(q: Tensor, *others: Tensor | None) -> Iterator[slice]:
+    """Runs of queries whose scores are few enough to hold. The first of `others` is the keys."""
+    shapes = [x.shape for x in (q, *others) if x is not None]
+    scores = math.prod(broadcast_shapes(*(shape[:-2] for shape in shapes))) * shapes[1][-2]
+    step = max(_SCORES_AT_ONCE // max(scores, 1), _FEWEST_QUERIES)
+    return (slice(start, start + step) for start in range(0, max(q.shape[-2], 1), step))
+
+
+def block_weights(
+    rows: slice, q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, scale: float
+) -> Tensor:
+    mask, lengths = (x if x is None or x.shape[-2] == 1 else x[..., rows, :] for x in (mask, lengths))
+    return weights_of(q[..., rows, :], k, mask, lengths, scale)

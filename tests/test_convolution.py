@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from against_torch import as_one_of_two, check_like_torch
+from helpers import check, check_mistake, on_host, sample
+
+import tensorweft as tw
+
+
+def case(name, x, weight, filters=None, **options):
+    arrays = [sample(shape, seed=seed) for seed, shape in enumerate([x, weight, *[(filters,)] * bool(filters)])]
+    return lambda nn, *xs: getattr(nn, name)(*xs, **options), *arrays
+
+
+LIKE_TORCH = {
+    "plain": case("conv2d", (2, 3, 7, 6), (4, 3, 3, 2), 4),
+    "no batch": case("conv2d", (3, 7, 6), (4, 3, 3, 2), 4, padding=1),
+    "strides that leave a rest": case("conv2d", (2, 3, 9, 8), (4, 3, 2, 3), stride=(3, 2)),
+    "more padding than window": case("conv2d", (1, 2, 3, 3), (2, 2, 2, 1), stride=2, padding=(3, 2)),
+    "same": case("conv2d", (2, 2, 6, 5), (3, 2, 3, 5), padding="same", dilation=(2, 1)),
+    "groups": case("conv2d", (2, 6, 7, 7), (4, 3, 3, 3), 4, stride=2, padding=1, dilation=2, groups=2),
+    "depthwise": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, padding=1, groups=3),
+    "pointwise": case("conv2d", (3, 8, 4, 4), (5, 8, 1, 1), stride=2),
+    "large tiles": case("conv2d", (5, 5, 8, 7), (35, 5, 3, 3), 35, padding=1),
+    "1-d": case("conv1d", (2, 4, 19), (6, 2, 4), 6, stride=3, padding=2, dilation=2, groups=2),
+    "3-d": case("conv3d", (2, 2, 5, 4, 6), (3, 2, 2, 3, 2), 3, stride=(1, 2, 2), padding=(0, 1, 1)),
+    "transposed 1-d": case("conv_transpose1d", (4, 7), (4, 3, 2), 3, stride=3),
+    "transposed": case(
+        "conv_transpose2d",
+        (2, 4, 4, 5),
+        (4, 3, 3, 2),
+        6,
+        stride=2,
+        padding=(3, 0),
+        output_padding=1,
+        groups=2,
+        dilation=2,
+    ),
+    "transposed 3-d": case("conv_transpose3d", (1, 2, 3, 2, 3), (2, 2, 2, 3, 2), stride=(2, 1, 2), padding=(0, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", LIKE_TORCH)
+def test_like_torch(any_tuning, name):
+    check_like_torch(__name__, name, atol=1e-4 if name == "large tiles" else 1e-5)
+
+
+@pytest.mark.parametrize("transform", [tw.jit, as_one_of_two])
+@pytest.mark.parametrize("name", ["groups", "transposed", "no batch"])
+def test_under_transforms(backend, name, transform):
+    check_like_torch(__name__, name, atol=1e-5, transform=transform)
+
+
+@on_host
+def jaxs(name, *args):
+    import jax
+
+    return np.asarray(getattr(jax.lax, name)(*args))
+
+
+@pytest.mark.parametrize(("padding", "theirs"), [("same", "SAME"), ([(0, 3), (2, 1)], [(0, 3), (2, 1)])])
+def test_uneven_padding(backend, padding, theirs):
+    x, weight = sample((2, 3, 8, 7)), sample((4, 3, 3, 4), seed=1)
+    check(tw.nn.conv2d(x, weight, stride=2, padding=padding), jaxs("conv", x, weight, (2, 2), theirs), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("window", [1, 3, 4])
+def test_transposed_same_is_the_gradient_of_same(backend, window):
+    y, weight = tw.array(sample((2, 4, 5))), tw.array(sample((4, 3, window), seed=1))
+    _, back = tw.vjp(lambda x: tw.nn.conv1d(x, weight, stride=2, padding="same"), tw.zeros((2, 3, 10)))
+    check(tw.nn.conv_transpose1d(y, weight, stride=2, padding="same"), back(y)[0].numpy())
+
+
+def test_small_integers_sum_exactly(backend):
+    x, weight = sample((1, 2, 300), "int8"), sample((1, 2, 200), "int8", 1)
+    want = sum(np.correlate(x[0, i].astype(np.int32), weight[0, i].astype(np.int32)) for i in range(2))
+    check(tw.nn.conv1d(x, weight)[0, 0], want)
+
+
+def test_a_layer_is_one_dispatch_under_jit(gpu):
+    arrays = [
+        sample(shape, seed=seed) for seed, shape in enumerate([(3, 8, 9, 9), (40, 8, 3, 3), (40,), (3, 40, 7, 7)])
+    ]
+
+    def layer(x, weight, bias, shortcut):
+        return tw.nn.relu(tw.nn.conv2d(x, weight, bias) + shortcut)
+
+    xs = list(map(tw.array, arrays))
+    with tw.profile() as profile:
+        y = tw.jit(layer)(*xs)
+    assert profile.dispatches == 1
+    check(y, layer(*xs).numpy(), 1e-5, 1e-5)
+
+
+def test_windows_are_not_copied(fresh_gpu):
+    x, weight = tw.ones((1, 16, 64, 64)), tw.ones((16, 16, 5, 5))
+    assert tw.nn.conv2d(x, weight, padding=2)[0, 0, 9, 9].item() == 400
+    assert tw.memory().peak_bytes < 4 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "pattern"),
+    [
+        (lambda x: tw.nn.conv2d(x, x), ValueError, r"conv2d: x must have 3 or more axes"),
+        (lambda x: tw.nn.conv1d(x, tw.ones((4, 3, 1))), ValueError, r"conv1d: .*\(2, 3\).*3 channels"),
+        (lambda x: tw.nn.conv1d(x, tw.ones((3, 1, 1)), groups=2), ValueError, r"conv1d: groups \(2\)"),
+        (lambda x: tw.nn.conv1d(x, tw.ones((1, 2, 4))), ValueError, r"conv1d: the window spans \(4,\)"),
+        (lambda x: tw.nn.conv1d(x, x[None], x[0]), ValueError, r"conv1d: bias must have shape \(1,\)"),
+        (lambda x: tw.nn.conv1d(x, x[None], stride=0), ValueError, "conv1d: stride .*got 0"),
+        (lambda x: tw.nn.conv1d(x, x[None], padding=-1), ValueError, "conv1d: padding .*got -1"),
+        (lambda x: tw.nn.conv1d(x, x[None], padding="full"), ValueError, "conv1d: padding cannot be 'full'"),
+        (lambda x: tw.nn.conv1d(x * 1j, x[None]), TypeError, "conv1d: .*complex64"),
+        (lambda x: tw.nn.conv_transpose1d(x, x[:, None], padding=3), ValueError, "conv_transpose1d: padding"),
+    ],
+)
+def test_mistakes(cpu, mistake, kind, pattern):
+    check_mistake(mistake, kind, pattern)

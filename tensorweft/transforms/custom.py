@@ -31,7 +31,7 @@ from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
 from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.tape import filled, presence, present, spread
-from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.tree import children, leaves, tree_map, with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 Backward = Callable[[list[Tensor], list[Tensor]], Sparse]
@@ -179,22 +179,18 @@ class _Call:
             yield from (None for leaf in leaves(pattern) if _is_tensor(leaf))
             return
         if isinstance(pattern, Tensor):
-            if not isinstance(found, dict | list | tuple):
+            if children(found) is None:
                 dx = convert_to_tensor(found, "a cotangent", "custom_vjp", backend=pattern._value.backend)
                 if dx.shape == pattern.shape:
                     yield dx
                     return
-        elif isinstance(found, dict | list | tuple) and _keys(found) == _keys(pattern):
-            for key in pattern if isinstance(pattern, dict) else range(len(pattern)):
-                yield from self._cotangents(pattern[key], found[key])
+        elif (given := children(found)) and (parts := children(pattern)) and given.keys() == parts.keys():
+            for key, branch in parts.items():
+                yield from self._cotangents(branch, given[key])
             return
         due, got = described([pattern, found])
         message = f"a cotangent must be like its argument, {due}, but bwd returned {got}."
         raise self.error(ValueError, f"{message} Nest it alike, and sum over the axes that were broadcast.")
-
-
-def _keys(branches: Any) -> Any:
-    return branches.keys() if isinstance(branches, dict) else len(branches)
 
 
 def _constant(tree: Any) -> Any:

@@ -85,6 +85,10 @@ class Jitted(Generic[P, R]):
         self, variant: Hashable, key: Key, tree: Any, leaves: list[Any], shared: frozenset[int]
     ) -> tuple[Program, list[Tensor]]:
         program = self._programs.get(variant)
+        if program and program.watched.structs and (changes := program.watched.changes()):
+            if (variant, changes) not in self._programs:
+                self._note_cause("a module that it captures", "changes a setting. Keep what changes in a tensor")
+            return self._program((variant, changes), key, tree, leaves, shared)
         found = program.bind(self._function, leaves) if program else None
         if program and isinstance(found, list):
             if len(self._programs) > 1:
@@ -104,15 +108,19 @@ class Jitted(Generic[P, R]):
 
     def _note_retrace(self, key: Key, replaced: Any) -> None:
         before, self._last_key = self._last_key, key
-        for cause in [replaced] if replaced else self._parameters.changes(before, key) if before else []:
-            self._causes[cause] += 1
-            if self._causes[cause] == _RETRACES_TO_WARN:
-                reason = "is replaced. Update it in place, as in x[...] = new, or pass it as an argument"
-                if not replaced:
-                    reason = "changes its shape, dtype, structure or static value. Pad it, or make it a tensor"
-                name = getattr(self._function, "__name__", "the function")
-                message = f"jit: {name} has been traced {_RETRACES_TO_WARN} more times because {cause} {reason}."
-                warnings.warn(message, RuntimeWarning, stacklevel=user_stacklevel())
+        if replaced:
+            self._note_cause(replaced, "is replaced. Update it in place, as in x[...] = new, or pass it as an argument")
+        elif before:
+            reason = "changes its shape, dtype, structure or static value. Pad it, or make it a tensor"
+            for argument in self._parameters.changes(before, key):
+                self._note_cause(argument, reason)
+
+    def _note_cause(self, cause: str, reason: str) -> None:
+        self._causes[cause] += 1
+        if self._causes[cause] == _RETRACES_TO_WARN:
+            name = getattr(self._function, "__name__", "the function")
+            message = f"jit: {name} has been traced {_RETRACES_TO_WARN} more times because {cause} {reason}."
+            warnings.warn(message, RuntimeWarning, stacklevel=user_stacklevel())
 
 
 class _Method(functools.partial[Any]):

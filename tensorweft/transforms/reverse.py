@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation import ones_like
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import leaves, matching_leaves, tree_map, with_leaves
+from tensorweft.transforms.tree import differentiable, leaves, matching_leaves, ties, tree_map, with_leaves
 
 
 @contextlib.contextmanager
@@ -38,13 +39,20 @@ class Differentiation:
 
     def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
         self.name, self._call, self._has_aux = name, call, has_aux
-        found, self.pattern = leaves(primals), skeleton(primals)
+        found, flags, self._whole = leaves(primals), differentiable(primals), skeleton(primals)
+        self._ties = ties(primals)
+        for repeat, first in self._ties.items():  # one gradient, under the first name, unless any name is frozen
+            flags[first], flags[repeat] = flags[first] and flags[repeat], False
+        self._given = [None if flag else leaf for leaf, flag in zip(found, flags, strict=True)]
+        self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
         backend = backend_of(found) or backend_of(leaves(others))
         with _signed(name):
-            self.primals = [_differentiable(x, backend) for x in found]
+            self.primals = [_differentiable(x, backend) for x in itertools.compress(found, flags)]
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
-        result = self._call(with_leaves(self.pattern, xs))
+        remaining = iter(xs)
+        given = [next(remaining) if leaf is None else leaf for leaf in self._given]
+        result = self._call(with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given)))))
         with _signed(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."

@@ -1,13 +1,22 @@
-"""Nested lists, tuples and dicts. None is an empty tree; everything else is a leaf."""
+"""Nested lists, tuples, dicts and structs. None is an empty tree; everything else is a leaf."""
 
 import copy
-from collections.abc import Callable, Container, Hashable, Iterable
+import itertools
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
+from tensorweft.transforms.structs import Form, Struct, branches_of, split
 
 _SEQUENCES = (list, tuple)
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The branches by key, position or attribute. A leaf has None."""
+    if isinstance(tree, Struct):
+        return branches_of(tree)
+    return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, _SEQUENCES) else None
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -22,6 +31,9 @@ def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, list | tuple):
         branches = [tree_map(function, branch) for branch in tree]
         return getattr(tree, "_make", type(tree))(branches)
+    if isinstance(tree, Struct):
+        form, named = split(tree)
+        return form.build([tree_map(function, branch) for branch in named.values()])
     return function(tree)
 
 
@@ -29,6 +41,45 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     tree_map(found.append, tree)
     return found
+
+
+def named_leaves(tree: Any, path: tuple[Any, ...] = (), keep_none: bool = False) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the keys, fields or positions that lead to it joined by dots."""
+    if (branches := children(tree)) is not None:
+        keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
+        for key, branch in zip(keys, branches.values(), strict=True):
+            yield from named_leaves(branch, (*path, key), keep_none)
+    elif tree is not None or keep_none:
+        yield ".".join(map(str, path)), tree
+
+
+def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
+    """For each leaf, whether it has a gradient. In a struct only float tensors do, unless they are its constants."""
+    if (branches := children(tree)) is None:
+        return [] if tree is None else [not in_struct or (isinstance(tree, Tensor) and tree.dtype.kind in "fc")]
+    flags: list[bool] = []
+    for key, branch in branches.items():
+        found = differentiable(branch, in_struct or isinstance(tree, Struct))
+        flags += [False] * len(found) if isinstance(tree, Struct) and key in tree._constants else found
+    return flags
+
+
+def ties(tree: Any) -> dict[int, int]:
+    """From the position of each leaf that repeats a tensor of its struct, as a tied weight does, to the first one's."""
+    repeats, positions = {}, itertools.count()
+
+    def visit(branch: Any, seen: dict[int, int] | None) -> None:
+        if (branches := children(branch)) is not None:
+            seen = {} if seen is None and isinstance(branch, Struct) else seen
+            for each in branches.values():
+                visit(each, seen)
+        elif branch is not None:
+            at = next(positions)
+            if seen is not None and isinstance(branch, Tensor) and seen.setdefault(id(branch), at) != at:
+                repeats[at] = seen[id(branch)]
+
+    visit(tree, None)
+    return repeats
 
 
 def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
@@ -44,6 +95,10 @@ def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
     elif isinstance(pattern, list | tuple):
         if isinstance(tree, list | tuple) and len(tree) == len(pattern):
             return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name)]
+    elif isinstance(pattern, Struct):
+        due = {key: branch for key, branch in branches_of(pattern).items() if branch is not None}
+        if type(tree) is type(pattern) and due.keys() <= vars(tree).keys():
+            return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name)]
     elif (pattern is None) == (tree is None):
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
@@ -67,6 +122,8 @@ def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
         parts, tree = [type(tree), (tuple(tree), getattr(tree, "default_factory", None))], tree.values()
     elif tree is None:
         return None
+    elif isinstance(tree, Struct) and id(tree) not in whole:
+        return _structure_of_struct(tree, found, whole)
     else:
         found.append(tree)
         return "*"
@@ -79,12 +136,27 @@ def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
     return tuple(parts)
 
 
+def _structure_of_struct(struct: Struct, found: list[Any], whole: Container[int]) -> Hashable:
+    """Its ties are a part of it."""
+    (form, named), start = split(struct), len(found)
+    parts = [_structure(branch, found, whole) for branch in named.values()]
+    own, firsts = found[start:], None
+    if len(set(map(id, own))) < len(own):
+        seen: dict[int, int] = {}
+        firsts = tuple(seen.setdefault(id(x), i) if isinstance(x, Tensor) else i for i, x in enumerate(own))
+    return form, firsts, *parts
+
+
 def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
     if structure is None or structure == "*":
         return structure and next(iter(leaves))
     kind, keys, *branches = structure
     remaining = iter(leaves)
+    if type(kind) is Form and keys:
+        remaining = map(list(itertools.islice(remaining, len(keys))).__getitem__, keys)
     built = [unflatten(branch, remaining) for branch in branches]
+    if type(kind) is Form:
+        return kind.build(built)
     if keys is None:
         return getattr(kind, "_make", kind)(built)
     mapping = kind(keys[1]) if keys[1] else kind()

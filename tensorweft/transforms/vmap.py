@@ -15,7 +15,8 @@ from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable, _signed
 from tensorweft.transforms.staging.reach import survey
-from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.structs import Struct
+from tensorweft.transforms.tree import children, leaves, tree_map, with_leaves
 
 
 def vmap(
@@ -87,27 +88,24 @@ class _Leaf(NamedTuple):
         return self.axis % rank
 
 
-def _leaves(axes: Any, tree: Any, option: str, name: str) -> Iterator[_Leaf]:
-    """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it."""
+def _leaves(axes: Any, tree: Any, option: str, name: str, in_struct: bool = False) -> Iterator[_Leaf]:
+    """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it. A struct maps only tensors."""
     if tree is None and not leaves(axes):
         return
-    keys = list(tree) if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list | tuple) else None
-    if isinstance(axes, dict | list | tuple):
-        if isinstance(axes, dict):
-            fits = isinstance(tree, dict) and axes.keys() == tree.keys()
-        else:
-            fits = keys == range(len(axes))
-        if not fits:
+    branches, in_struct = children(tree), in_struct or isinstance(tree, Struct)
+    if (given := children(axes)) is not None:
+        is_alike = isinstance(axes, list | tuple) == isinstance(tree, list | tuple)
+        if branches is None or not is_alike or given.keys() != branches.keys():
             structure = brief(tree_map(lambda _: "*", tree))
             message = f"{option} has {brief(axes)} for {name}, whose structure is {structure}."
             raise invalid(ValueError, f"{message} Nest it the same way, or give one axis for the whole.")
-        for key in keys or ():
-            yield from _leaves(axes[key], tree[key], option, f"{name}[{key!r}]")
-    elif keys is not None:
-        for key in keys:
-            yield from _leaves(axes, tree[key], option, f"{name}[{key!r}]")
+        for key, branch in branches.items():
+            yield from _leaves(given[key], branch, option, f"{name}[{key!r}]", in_struct)
+    elif branches is not None:
+        for key, branch in branches.items():
+            yield from _leaves(axes, branch, option, f"{name}[{key!r}]", in_struct)
     elif tree is not None:
-        yield _Leaf(name, tree, axes)
+        yield _Leaf(name, tree, None if in_struct and not isinstance(tree, Tensor) else axes)
 
 
 class _Call:

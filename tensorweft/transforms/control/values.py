@@ -18,7 +18,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.convert import HostData, Weak, backend_of, cast, convert_to_tensor
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import reshaped
-from tensorweft.transforms.tree import leaves, matching_leaves, tree_map
+from tensorweft.transforms.tree import children, leaves, matching_leaves, tree_map
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -107,7 +107,7 @@ def paired(pattern: Any, tree: Any) -> list[Any] | None:
         found = matching_leaves(pattern, tree, "")
     except TypeError:
         return None
-    return None if any(isinstance(leaf, dict | list | tuple) for leaf in found) else found
+    return None if any(children(leaf) is not None for leaf in found) else found
 
 
 def agree(a: Tensor, b: Tensor) -> bool:

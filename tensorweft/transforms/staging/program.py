@@ -18,7 +18,8 @@ from tensorweft.transforms.staging.reach import Link, Routes, survey
 from tensorweft.transforms.staging.replay import compiled
 from tensorweft.transforms.staging.signature import Static
 from tensorweft.transforms.staging.tracing import Trace
-from tensorweft.transforms.tree import flatten, unflatten, with_leaves
+from tensorweft.transforms.structs import Struct, Watched
+from tensorweft.transforms.tree import children, flatten, ties, unflatten, with_leaves
 
 
 class Program:
@@ -29,13 +30,16 @@ class Program:
     """
 
     def __init__(self, function: Callable[..., Any], tree: Any, leaves: list[Any], shared: frozenset[int]) -> None:
-        self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
+        repeats = ties(tree)
+        passed = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+        self._arguments = [i for i in passed if i not in shared and i not in repeats]
         self._numbers = [i for i, leaf in enumerate(leaves) if isinstance(leaf, HOST_TYPES)]
         self._statics = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, (Tensor, *HOST_TYPES))]
         self._terms, tracer = Terms(), Trace("jit")
         links, reached = survey(root := self._root(function, leaves))
         with tracer.running():
             given = self._stand_ins(tracer, leaves, shared)
+            given = [given[repeats.get(i, i)] for i in range(len(given))]
             arguments = [given[i] for i in self._arguments]
             inputs = list(map(tracer.var_of, arguments))
             args, kwargs = with_leaves(tree, given)
@@ -52,6 +56,7 @@ class Program:
             tracer.settle_constants(results)
             self._written += [len(inputs) + i for i in written]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
+        self.watched = Watched(tracer.structs.values())
         self.kept: list[Tensor] | None = captured
         """Holds the captured cells for the first call."""
 
@@ -92,7 +97,7 @@ class Program:
         """Note where each leaf comes from: from the outputs, from the arguments, or as it is."""
         positions = {id(each): i for i, each in enumerate([*given, *containers])}
         leaves, structure = flatten(result)
-        contents, changes = flatten([copy.copy(containers[i]) for i in self._changed], whole=positions)
+        contents, changes = flatten([copy.copy(_inside(containers[i])) for i in self._changed], whole=positions)
         self._returned, leaves, self._structures = len(leaves), leaves + contents, (structure, changes)
         self._leaves: list[Any] = [None] * len(leaves)
         self._computed: list[int] = []
@@ -195,8 +200,8 @@ class Program:
                 leaves[i] = given[position] if position < len(given) else containers[position - len(given)]
             changed = unflatten(self._structures[1], leaves[self._returned :])
             for i, contents in zip(self._changed, changed, strict=True):
-                containers[i].clear()
-                (containers[i].update if isinstance(contents, dict) else containers[i].extend)(contents)
+                (inside := _inside(containers[i])).clear()
+                (inside.update if isinstance(contents, dict) else inside.extend)(contents)
         return result
 
 
@@ -206,13 +211,17 @@ def _weakly(cell: Tensor) -> Callable[[list[Any]], Tensor | None]:
 
 
 def _containers(tree: Any) -> Iterator[Any]:
-    """The lists and dicts in a tree, inner ones first."""
-    if isinstance(tree, dict | list | tuple):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
+    """The lists, dicts and structs in a tree, inner ones first."""
+    if (branches := children(tree)) is not None:
+        for branch in branches.values():
             yield from _containers(branch)
         if not isinstance(tree, tuple):
             yield tree
 
 
+def _inside(container: Any) -> Any:
+    return vars(container) if isinstance(container, Struct) else container
+
+
 def _contents(container: Any) -> list[Any]:
-    return [(key, id(x)) for key, x in (container.items() if isinstance(container, dict) else enumerate(container))]
+    return [(key, id(x)) for key, x in (children(_inside(container)) or {}).items()]

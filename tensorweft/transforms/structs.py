@@ -1,0 +1,128 @@
+"""Objects that are trees, as the modules of a network are."""
+
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar
+
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.tensor import Tensor
+
+_PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
+
+
+class Struct:
+    """Its attributes that hold tensors or structs, bare or in containers, are branches. The others are settings."""
+
+    _edits: ClassVar[int] = 0
+    """How often an attribute of any struct has changed, so that jit need not look at each on every call."""
+    _branches: frozenset[str] = frozenset()
+    """In a mapped copy, whose leaves may be anything."""
+    _constants: frozenset[str] = frozenset()
+    """The branches that have no gradient."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        Struct._edits += 1
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        Struct._edits += 1
+        super().__delattr__(name)
+
+
+class StateDict(dict[str, Any]):
+    """A struct's tensors by name. One that has several names is tied, so a file holds it once."""
+
+
+class Form:
+    """All of a struct but its branches. Forms are equal if the class, the settings and the branches' names are."""
+
+    __slots__ = ("_hash", "_key", "attributes", "kind", "names")
+
+    def __init__(self, kind: type[Struct], attributes: dict[str, Any], names: tuple[str, ...]) -> None:
+        self.kind, self.attributes, self.names = kind, attributes, names
+        self._key: Any = kind, names, tuple(attributes), *map(_by_value, attributes.values())
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Form and self._key == other._key
+
+    def build(self, branches: Iterable[Any]) -> Struct:
+        struct = object.__new__(self.kind)
+        vars(struct).update(self.attributes)
+        vars(struct).update(zip(self.names, branches, strict=True), _branches=frozenset(self.names))
+        return struct
+
+
+def branches_of(struct: Struct) -> dict[str, Any]:
+    fixed = struct._branches
+    return {
+        name: each
+        for name, each in vars(struct).items()
+        if type(each) is Tensor or name in fixed or (type(each) not in _PLAIN and _holds_tensors(each))
+    }
+
+
+def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
+    branches = branches_of(struct)
+    settings = {name: None if name in branches else each for name, each in vars(struct).items() if name != "_branches"}
+    form = Form(type(struct), settings, tuple(branches))
+    if trace := TRACE.get():
+        while trace.parent:
+            trace = trace.parent
+        if id(struct) not in trace.structs or trace.structs[id(struct)][0]() is not struct:
+            trace.structs[id(struct)] = weakref.ref(struct), form
+    return form, branches
+
+
+def watch(struct: Struct) -> None:
+    """Tell the running trace that it depends on these settings."""
+    if TRACE.get():
+        split(struct)
+
+
+class Watched:
+    """The structs that a trace used, and their forms at that time."""
+
+    def __init__(self, structs: Iterable[tuple[weakref.ref[Struct], Form]]) -> None:
+        self.structs = [(reference, form) for reference, form in structs if reference() is not None]
+        self._known: tuple[int, tuple[Hashable, ...]] = -1, ()
+
+    def changes(self) -> tuple[Hashable, ...]:
+        if self._known[0] != (edits := Struct._edits):
+            alive = [(i, each, then) for i, (found, then) in enumerate(self.structs) if (each := found()) is not None]
+            self._known = edits, tuple((i, now) for i, each, then in alive if (now := split(each)[0]) != then)
+        return self._known[1]
+
+
+def _holds_tensors(thing: Any) -> bool:
+    if isinstance(thing, dict | list | tuple):
+        return any(map(_holds_tensors, thing.values() if isinstance(thing, dict) else thing))
+    return isinstance(thing, Tensor | Struct)
+
+
+class _Identity:
+    """Stands for a setting that has no hash."""
+
+    def __init__(self, thing: object) -> None:
+        self.thing = thing
+
+    def __hash__(self) -> int:
+        return id(self.thing)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and self.thing is other.thing
+
+
+def _by_value(thing: Any) -> Any:
+    if type(thing) in _PLAIN:
+        return type(thing), thing
+    if isinstance(thing, dict | list | tuple | set):
+        return type(thing), *map(_by_value, thing.items() if isinstance(thing, dict) else thing)
+    try:
+        hash(thing)
+    except TypeError:
+        return _Identity(thing)
+    return type(thing), thing

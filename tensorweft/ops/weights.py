@@ -56,7 +56,7 @@ def linear(x: TensorLike, weight: TensorLike | QuantizedWeight, bias: TensorLike
     stored: tuple[Tensor, Tensor | None, Tensor | None] | None = None
     shape: tuple[int, ...]
     if isinstance(weight, QuantizedWeight):
-        stored = matrix = _checked(weight)
+        stored = matrix = checked(weight)
         x = convert_to_tensor(x, "x", backend=backend_of(weight))
         check.kind(x.dtype, "biuf", "real", "x")
         x, shape = cast(x, inexact(x.dtype)), matrix.shape
@@ -93,8 +93,8 @@ def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding
     [[[4.0, 5.0], [0.0, 1.0]]]
     """
     if isinstance(weight, QuantizedWeight):
-        count = len(_checked(weight).values)
-        rows = expanded(*(take(each, indices, 0) for each in _checked(weight)), dtype=dtypes.float32)
+        count = len(checked(weight).values)
+        rows = expanded(*(take(each, indices, 0) for each in checked(weight)), dtype=dtypes.float32)
     else:
         table = convert_to_tensor(weight, "weight", backend=backend_of([indices]))
         check.rank(weight=table, at_least=2, at_most=2)
@@ -161,7 +161,7 @@ def dequantize(weight: QuantizedWeight, dtype: DTypeLike = dtypes.float32) -> Te
     if not isinstance(weight, QuantizedWeight):
         raise invalid(TypeError, f"weight must be a QuantizedWeight, but got {brief(weight)}. Use tw.nn.quantize.")
     check.kind(wanted := as_dtype(dtype), "f", "floating", "dtype")
-    return expanded(*_checked(weight), dtype=wanted)
+    return expanded(*checked(weight), dtype=wanted)
 
 
 def expanded(values: Tensor, scales: Tensor, offsets: Tensor, *, dtype: DType) -> Tensor:
@@ -172,7 +172,7 @@ def expanded(values: Tensor, scales: Tensor, offsets: Tensor, *, dtype: DType) -
     return cast(reshaped(blocks, (*scales.shape[:-1], length)), dtype)
 
 
-def _checked(weight: Any) -> QuantizedWeight:
+def checked(weight: Any) -> QuantizedWeight:
     values, scales, offsets = parts = convert_together(weight, "weight")
     size = block_size_of(values) if values.ndim == 3 else 0
     fits = values.shape[:2] == scales.shape == offsets.shape and size >= 4 and not size & size - 1

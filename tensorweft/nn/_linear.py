@@ -1,0 +1,96 @@
+"""Layers that hold a matrix, which may be 16-bit or quantized."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.nn._module import Module, Weight, identity
+from tensorweft.nn._parameters import Maker
+from tensorweft.ops import check
+from tensorweft.ops.weights import embedding, linear, quantize
+
+M = TypeVar("M", bound=Module)
+
+
+class Linear(Module):
+    """``x @ weight.T + bias``, with `weight` of shape (out_features, in_features).
+
+    >>> tw.nn.Linear(3, 2)(tw.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        with Maker(self, device, dtype) as make:
+            self.in_features = check.length(in_features, "in_features")
+            self.out_features = check.length(out_features, "out_features")
+            self.weight: Weight = make.uniform((out_features, in_features), in_features)
+            self.bias = make.uniform((out_features,), in_features) if bias else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A vector for each index, in the dtype of `weight`. The one at `padding_idx` starts at zero, and has no gradient.
+
+    >>> tw.nn.Embedding(10, 4)([[1, 2, 9]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        with Maker(self, device, dtype) as make:
+            self.num_embeddings = check.length(num_embeddings, "num_embeddings")
+            self.embedding_dim = check.length(embedding_dim, "embedding_dim")
+            self.padding_idx = padding_idx
+            table = make.normal((num_embeddings, embedding_dim))
+            if padding_idx is not None:
+                table[check.whole_number(padding_idx, "padding_idx")] = 0
+            self.weight: Weight = table
+
+    def forward(self, indices: TensorLike) -> Tensor:
+        return embedding(indices, self.weight, self.padding_idx)
+
+
+@op
+def quantize_weights(module: M, bits: int = 8, block_size: int = 32, skip: str | Iterable[str] = ()) -> M:
+    """`quantize` the weight of each `Linear` and `Embedding` in `module`, in place. Tied weights stay tied.
+
+    Left as they are: weights that are quantized already, whose rows `block_size` does not divide, or that lie within
+    the modules named in `skip`.
+
+    >>> model = tw.nn.quantize_weights(tw.nn.Sequential(tw.nn.Linear(32, 4)), bits=4)
+    >>> list(model.state_dict())
+    ['0.weight.values', '0.weight.scales', '0.weight.offsets', '0.bias']
+    """
+    if not isinstance(module, Module):
+        raise invalid(TypeError, f"module must be a Module, but got {brief(module)}. For a matrix, use quantize.")
+    quantize([[0.0] * check.length(block_size, "block_size")], bits, block_size)  # even if no layer gets to object
+    named, skip = dict(module.named_modules()), [skip] if isinstance(skip, str) else list(skip)
+    if unknown := [name for name in skip if name not in named]:
+        raise invalid(ValueError, f"skip must name modules, but there is no {unknown[0]!r}. See named_modules().")
+
+    def weights(root: Module) -> set[int]:
+        return {identity(each.weight) for each in root.modules() if isinstance(each, Linear | Embedding)}
+
+    chosen = weights(module).difference(*(weights(named[name]) for name in skip))
+    module._replace(lambda x: quantize(x, bits, block_size) if id(x) in chosen and not x.shape[1] % block_size else x)
+    return module

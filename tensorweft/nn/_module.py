@@ -1,0 +1,314 @@
+"""The base of all layers."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
+from tensorweft.ops.views import replace
+from tensorweft.ops.weights import QuantizedWeight, checked
+from tensorweft.transforms.reverse import stop_gradient
+from tensorweft.transforms.structs import StateDict, Struct, branches_of, watch
+from tensorweft.transforms.tree import children, named_leaves, tree_map
+
+Weight: TypeAlias = Tensor | QuantizedWeight
+
+_MOST_LISTED = 8
+
+
+class IncompatibleKeys(NamedTuple):
+    """What `Module.load_state_dict` left out."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module(Struct):
+    """A tree of parameters with a `forward`, so `grad`, `jit`, `vmap` and `tw.save` take it as it is.
+
+    Every float tensor among its attributes, bare or in lists, tuples and dicts, is a parameter unless it is a buffer.
+    A module's gradient is a module of the same class, with None for buffers and frozen parameters.
+
+    >>> class Scale(tw.nn.Module):
+    ...     def __init__(self):
+    ...         self.factor = tw.ones(2)
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> tw.grad(lambda model: model(tw.array([3.0, 4.0])).sum())(Scale()).factor.tolist()
+    [3.0, 4.0]
+    """
+
+    _training = True
+    _buffers: frozenset[str] = frozenset()
+    _unsaved: frozenset[str] = frozenset()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call computes. Each subclass defines it."""
+        raise invalid(NotImplementedError, "a module that is called needs a forward method. Define one.", _name(self))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        watch(self)
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name) if name in self._buffers else None
+        if isinstance(old, Tensor) and isinstance(value, Tensor) and _kind(old) == _kind(value):
+            old[...] = stop_gradient(value)  # `self` may be a transform's copy, which shares only the buffer's cell
+        else:
+            super().__setattr__(name, value)
+            if isinstance(value, QuantizedWeight):
+                self._constants |= {name}
+
+    def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
+        """Add state that has no gradient, and is in `state_dict` if `persistent`. Assigning its like writes to it."""
+        super().__setattr__(name, None if tensor is None else convert_to_tensor(tensor, name, "register_buffer"))
+        self._buffers |= {name}
+        self._constants |= {name}
+        self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+
+    # Walking
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """This module and all within it, with their dotted names."""
+        yield prefix, self
+        for name, child in _modules_in(branches_of(self), prefix):
+            yield from child.named_modules(name)
+
+    def modules(self) -> Iterator["Module"]:
+        """This module and all within it."""
+        return (module for _, module in self.named_modules())
+
+    def _entries(self) -> Iterator[tuple[str, Weight, "Module", str]]:
+        """Each weight with its dotted name, and the module and attribute that hold it."""
+        for path, module in self.named_modules():
+            for attribute, branch in branches_of(module).items():
+                for name, weight in _within(branch, _joined(path, attribute)):
+                    if isinstance(weight, Weight):
+                        yield name, weight, module, attribute
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """The parameters, frozen ones too, but not quantized ones. One that is tied comes once."""
+        found: dict[int, tuple[str, Tensor]] = {}
+        for name, x, owner, attribute in self._entries():
+            if isinstance(x, Tensor) and attribute not in owner._buffers and x.dtype.kind in "fc":
+                found.setdefault(id(x), (name, x))
+        return iter(found.values())
+
+    def parameters(self) -> Iterator[Tensor]:
+        """The same without their names."""
+        return (tensor for _, tensor in self.named_parameters())
+
+    # Modes
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout drops, and batch norm uses and tracks the batch's statistics."""
+        watch(self)
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = False
+        if mode:
+            del self._training  # so that its form is again the one that it was made with
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` here and in all modules within. A jitted function keeps a trace for each mode."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """``train(False)``"""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Thaw or freeze all parameters within. A frozen one has no gradient, so optimizers leave it alone."""
+        for _, weight, owner, attribute in list(self._entries()):
+            if requires_grad and isinstance(weight, Tensor) and attribute not in owner._buffers:
+                owner._constants -= {attribute}
+            else:
+                owner._constants |= {attribute}
+        return self
+
+    def freeze(self) -> Self:
+        """``requires_grad_(False)``"""
+        return self.requires_grad_(False)
+
+    def unfreeze(self) -> Self:
+        """``requires_grad_(True)``"""
+        return self.requires_grad_(True)
+
+    @op
+    def to(self, device: DeviceLike | DType | None = None, dtype: DTypeLike | None = None) -> Self:
+        """Move all tensors to `device`, and convert the floats to `dtype`. Do it before making an optimizer."""
+        place, dtype = (None, device) if isinstance(device, DType) else (device, dtype)
+        wanted = None if dtype is None else as_dtype(dtype)
+        if wanted:
+            check.kind(wanted, "f", "floating", "dtype")
+
+        def converted(x: Tensor) -> Tensor:
+            x = cast(x, wanted) if wanted and x.dtype.kind == "f" else x
+            return x if place is None or x.device == place else x.to_device(place)
+
+        self._replace(lambda weight: tree_map(converted, weight))
+        return self
+
+    def _replace(self, function: Callable[[Weight], Weight]) -> None:
+        """Put other weights in place of those within. What was tied stays so."""
+        made: dict[int, tuple[Weight, Weight]] = {}
+
+        def replaced(thing: Any) -> Any:
+            if isinstance(thing, Weight):
+                if identity(thing) not in made:
+                    made[identity(thing)] = thing, function(thing)
+                return made[identity(thing)][1]
+            if isinstance(thing, tuple):
+                return getattr(thing, "_make", type(thing))(map(replaced, thing))
+            for key, branch in ({} if isinstance(thing, Module) else children(thing) or {}).items():
+                thing[key] = replaced(branch)
+            return thing
+
+        for module in {id(each): each for each in self.modules()}.values():
+            for attribute, branch in branches_of(module).items():
+                Struct.__setattr__(module, attribute, new := replaced(branch))
+                if isinstance(new, QuantizedWeight):
+                    module._constants |= {attribute}
+                elif isinstance(branch, QuantizedWeight):
+                    module._constants -= {attribute}
+
+    # State
+
+    def _saved(self) -> dict[str, Weight]:
+        return {name: x for name, x, owner, attribute in self._entries() if attribute not in owner._unsaved}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and buffers by their dotted names. They are the module's own, not copies.
+
+        A quantized ``weight`` is there as ``weight.values``, ``weight.scales`` and ``weight.offsets``.
+        """
+        return StateDict(named_leaves(self._saved()))
+
+    @op
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Write each entry into the tensor of its name; with `assign`, put it there with its own dtype and device.
+
+        Misshapen entries are an error, and so are missing and unexpected ones if `strict`. Then nothing is loaded.
+        Tied weights stay tied, and need an entry for one of their names. A weight is quantized if its entry is.
+
+        >>> tw.nn.Linear(2, 1).load_state_dict({"weight": [[1.0, 2.0]]}, strict=False)
+        IncompatibleKeys(missing_keys=['bias'], unexpected_keys=[])
+        """
+        if not isinstance(state_dict, Mapping):
+            message = f"state_dict must map names to tensors, but got {brief(state_dict)}. Pass tw.load(path)."
+            raise invalid(TypeError, message)
+        own, given = self._saved(), dict(state_dict)
+        for name in own.keys() - given.keys():
+            if all(f"{name}.{field}" in given for field in QuantizedWeight._fields):
+                given[name] = QuantizedWeight(*(given.pop(f"{name}.{field}") for field in QuantizedWeight._fields))
+        names = {identity(x): name for name, x in own.items() if name in given}
+        missing = [name for name, x in own.items() if identity(x) not in names]
+        report = IncompatibleKeys(missing, [name for name in given if name not in own])
+        shapes = {name: _shape(given[name], name) for name in own if name in given}
+        faults = {
+            "misshapen": [f"{k} has shape {v} for {own[k].shape}" for k, v in shapes.items() if v != own[k].shape],
+            "missing": report.missing_keys if strict else [],
+            "unexpected": report.unexpected_keys if strict else [],
+        }
+        if any(faults.values()):
+            found = "; ".join(f"{len(each)} {kind} ({_listed(each)})" for kind, each in faults.items() if each)
+            remedy = "Check the model's sizes." if faults["misshapen"] else "Rename them, or pass strict=False."
+            raise invalid(ValueError, f"the entries must match those of {_name(self)}, but there are {found}. {remedy}")
+        entries = {key: _snapshot(given[name]) for key, name in names.items()}
+        self._replace(lambda x: _loaded(x, entries.pop(identity(x)), assign) if identity(x) in entries else x)
+        return report
+
+    def __repr__(self) -> str:
+        branches = branches_of(self)
+        shown = [(key, each) for key, each in vars(self).items() if key[0] != "_" and each is not None]
+        parts = [f"{key}={_described(each) if key in branches else brief(each)}" for key, each in shown]
+        if not any(_modules_in(branches, "")):
+            return f"{_name(self)}({', '.join(parts)})"
+        return f"{_name(self)}(\n" + "".join(textwrap.indent(f"{part},\n", "    ") for part in parts) + ")"
+
+
+def identity(weight: Weight) -> int:
+    """Equal for weights that are tied."""
+    return id(weight.values if isinstance(weight, QuantizedWeight) else weight)
+
+
+def _shape(entry: Any, name: str) -> tuple[int, ...]:
+    return checked(entry).shape if isinstance(entry, QuantizedWeight) else shape_of(entry, name)
+
+
+def _snapshot(entry: Any) -> Any:
+    """An entry may be a tensor of this module, or of one that goes on training. No elements are copied."""
+    if isinstance(entry, QuantizedWeight):
+        return QuantizedWeight(*map(_snapshot, entry))
+    return entry._snapshot() if isinstance(entry, Tensor) else entry
+
+
+def _loaded(weight: Weight, entry: Any, assign: bool) -> Weight:
+    """What stands for `weight` afterwards: itself, written to, wherever that can hold the entry."""
+    device = (weight.values if isinstance(weight, QuantizedWeight) else weight).device
+    place = None if device == "meta" else device
+
+    def placed(given: Any, dtype: DType | None = None) -> Tensor:
+        x = convert_to_tensor(given, "each entry", dtype=dtype, backend=place)
+        return x if assign or place is None or x.device == place else x.to_device(place)
+
+    if isinstance(entry, QuantizedWeight):
+        return QuantizedWeight(*map(placed, entry))
+    if assign or isinstance(weight, QuantizedWeight):
+        return placed(entry)
+    if place is None:
+        return placed(entry, weight.dtype)
+    replace(weight, placed(entry, weight.dtype))
+    return weight
+
+
+class _Shown(str):
+    __repr__ = str.__str__
+
+
+def _described(branch: Any) -> str:
+    if isinstance(branch, Module):
+        return repr(branch)
+    return repr(tree_map(lambda x: _Shown(f"{x.dtype}{list(x.shape)}") if isinstance(x, Tensor) else x, branch))
+
+
+def _name(module: Module) -> str:
+    return type(module).__name__
+
+
+def _kind(x: Tensor) -> tuple[Any, ...]:
+    return x.shape, x.dtype, x.device
+
+
+def _joined(prefix: str, key: object) -> str:
+    return f"{prefix}.{key}" if prefix else str(key)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join([*map(str, names[:_MOST_LISTED]), *["..."] * (len(names) > _MOST_LISTED)])
+
+
+def _within(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """The modules, weights and other leaves in containers. A named tuple's fields go by their names."""
+    if isinstance(tree, Module | QuantizedWeight) or (branches := children(tree)) is None:
+        yield name, tree
+    else:
+        for key, branch in zip(getattr(tree, "_fields", branches), branches.values(), strict=True):
+            yield from _within(branch, _joined(name, key))
+
+
+def _modules_in(tree: Any, prefix: str) -> Iterator[tuple[str, Module]]:
+    return ((name, each) for name, each in _within(tree, prefix) if isinstance(each, Module))

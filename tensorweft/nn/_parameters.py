@@ -1,0 +1,78 @@
+"""Making the parameters of layers."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import check
+from tensorweft.ops.creation import full
+from tensorweft.ops.random import normal, uniform
+
+_SHAPES_ONLY = ContextVar("tensorweft_shapes_only", default=False)
+
+
+@contextlib.contextmanager
+def shapes_only() -> Iterator[None]:
+    """Layers made within get parameters with no elements, at no cost, for `load_state_dict` to fill.
+
+    Buffers, and the tensors that your own code makes, are as usual.
+
+    >>> with tw.nn.shapes_only():
+    ...     model = tw.nn.Linear(2, 1, bias=False)
+    >>> model.weight.device
+    Device('meta')
+    >>> _ = model.load_state_dict({"weight": tw.ones((1, 2), "float16")}, assign=True)
+    >>> model(tw.array([1.0, 2.0])).tolist(), model.weight.dtype.name
+    ([3.0], 'float16')
+    """
+    token = _SHAPES_ONLY.set(True)
+    try:
+        yield
+    finally:
+        _SHAPES_ONLY.reset(token)
+
+
+class Maker:
+    """Makes a layer's parameters. Errors within it, as a context, carry the layer's name."""
+
+    def __init__(self, layer: object, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> None:
+        self._name, self._dtype = type(layer).__name__, float if dtype is None else dtype
+        self._device = "meta" if _SHAPES_ONLY.get() else device
+
+    def __enter__(self) -> "Maker":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            sign(error, self._name)
+
+    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
+        check.kind(as_dtype(self._dtype), "f", "floating", "dtype")
+        return full(shape, value, self._dtype, device=self._device)
+
+    def uniform(self, shape: tuple[int, ...], fan: float) -> Tensor:
+        """Within ``±1 / sqrt(fan)``."""
+        if self._device == "meta" or not fan:
+            return self.full(shape, 0)
+        return uniform(shape, -(fan**-0.5), fan**-0.5, self._dtype, device=self._device)
+
+    def normal(self, shape: tuple[int, ...]) -> Tensor:
+        return self.full(shape, 0) if self._device == "meta" else normal(shape, 0, 1, self._dtype, device=self._device)
+
+
+def probability(value: Any, name: str) -> float:
+    if not (isinstance(value, int | float) and 0 <= value <= 1):
+        raise invalid(ValueError, f"{name} must be from 0 to 1, but got {brief(value)}. Give the share to drop.")
+    return float(value)
+
+
+def divisor(value: Any, name: str, **multiples: int) -> int:
+    if (number := check.whole_number(value, name)) < 1 or any(each % number for each in multiples.values()):
+        given = " and ".join(f"{key} ({each})" for key, each in multiples.items())
+        raise invalid(ValueError, f"{name} ({number}) must be positive and divide {given}. Choose one that does.")
+    return number

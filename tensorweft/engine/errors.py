@@ -31,7 +31,9 @@ def sign(error: Exception, op_name: str) -> None:
     message = error.__dict__.get("_unsigned")
     if message is not None:
         # Not `args`: NumPy's AxisError keeps its message elsewhere.
-        type(error).__init__(error, f"{SCOPE.get()}{op_name}: {message}")
+        type(error).__init__(error, text := f"{SCOPE.get()}{op_name}: {message}")
+        if isinstance(error, OSError):  # which takes its message in __new__
+            error.args = (text,)
 
 
 def brief(thing: object) -> str:

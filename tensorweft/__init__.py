@@ -81,12 +81,14 @@ if _typing.TYPE_CHECKING:
         debug as debug,
         fft as fft,
         graph as graph,
+        io as io,
         linalg as linalg,
         nn as nn,
         plugin as plugin,
         random as random,
         testing as testing,
     )
+    from tensorweft.io import load as load, load_async as load_async, save as save
     from tensorweft.ops.specialized import *
     from tensorweft.transforms.checkpoint import checkpoint as checkpoint
     from tensorweft.transforms.control import case as case, cond as cond, scan as scan, while_loop as while_loop
@@ -97,10 +99,11 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "graph", "linalg", "nn", "plugin", "random", "testing")
+    _NAMESPACES = ("browser", "debug", "fft", "graph", "io", "linalg", "nn", "plugin", "random", "testing")
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
+        **dict.fromkeys(["load", "load_async", "save"], "io"),
         "checkpoint": "transforms.checkpoint",
         "custom_vjp": "transforms.custom",
         "jvp": "transforms.forward",

@@ -1,0 +1,232 @@
+"""Telling a file's format from its bytes, and putting its tensors on a device one by one."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes, host
+from tensorweft.engine.devices import DeviceLike, find_backend, ready
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Tensor
+from tensorweft.io import _numpy, _safetensors, _trees
+from tensorweft.io._safetensors import Place
+from tensorweft.io._streams import FileStream, Progress, Source, Stream, finish, is_url, open_stream
+from tensorweft.ops import check
+from tensorweft.ops.convert import placed
+
+INDEX = ".index.json"
+_TELLING = 128  # bytes, which tell a format
+
+
+@op
+def load(
+    path: Source,
+    *,
+    device: DeviceLike | None = None,
+    dtype: DTypeLike | None = None,
+    progress: Progress | None = None,
+    cache: bool = True,
+) -> Any:
+    """The tree in a safetensors file, the tensor in a .npy, or the dict in a .npz. Nothing is unpickled.
+
+    `path` may also be bytes, a binary file, a model's folder, the index of a sharded checkpoint, or in a browser a URL,
+    which is kept in the browser's storage if `cache`. Floats are converted to `dtype`, if one is given.
+    ``progress(bytes_so_far, total)`` is called as it is read; the total may be None.
+
+    >>> import io
+    >>> file = io.BytesIO()
+    >>> tw.save(file, {"w": tw.ones(2), "epoch": 3})
+    >>> tree = tw.load(file.getvalue())
+    >>> tree["w"].tolist(), tree["epoch"]
+    ([1.0, 1.0], 3)
+    """
+    return finish(lambda: _Loader(device, dtype).load(path, progress, cache), path)
+
+
+async def load_async(
+    path: Source,
+    *,
+    device: DeviceLike | None = None,
+    dtype: DTypeLike | None = None,
+    progress: Progress | None = None,
+    cache: bool = True,
+) -> Any:
+    """`load`, to await. It downloads in browsers where Python cannot block, and takes a URL relative to the page.
+
+    >>> tree = await tw.load_async("model.safetensors", progress=print)  # doctest: +SKIP
+    """
+    try:
+        if sys.platform == "emscripten":
+            import js
+
+            await ready()
+            if (
+                isinstance(path, str)
+                and hasattr(js, "location")
+                and not (is_url(path) or os.path.exists(_checkpoint_at(path)))
+            ):
+                path = js.URL.new(path, js.location.href).href
+        return await _Loader(device, dtype).load(path, progress, cache)
+    except Exception as error:
+        sign(error, "load_async")
+        raise
+
+
+def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
+    """The file that a folder or the name of a sharded checkpoint stands for."""
+    place = Path(path)
+    if place.is_dir():
+        found = sorted(place.glob(f"*.safetensors{INDEX}")) or sorted(place.glob("*.safetensors"))
+        usual = [each for name in ("model.safetensors", f"model.safetensors{INDEX}") if (each := place / name).exists()]
+        if not usual and len(found) != 1:
+            message = f"the folder {str(place)!r} must hold one checkpoint, but has {brief([x.name for x in found])}."
+            raise invalid(ValueError if found else FileNotFoundError, f"{message} Name the file.")
+        return (usual or found)[0]
+    index = Path(f"{place}{INDEX}")
+    return index if index.exists() and not place.exists() else place
+
+
+@contextlib.asynccontextmanager
+async def _closing(stream: Stream) -> AsyncIterator[Stream]:
+    try:
+        yield stream
+    except BaseException:
+        await stream.close(is_sound=False)
+        raise
+    await stream.close(is_sound=True)
+
+
+class _Loader:
+    def __init__(self, device: DeviceLike | None, dtype: DTypeLike | None) -> None:
+        self.backend, self.dtype = find_backend(device), None if dtype is None else as_dtype(dtype)
+        if self.dtype:
+            check.kind(self.dtype, "f", "floating", "dtype")
+
+    def place(self, array: NDArray[Any]) -> Tensor:
+        stored = dtypes.BY_STORED[array.dtype]
+        wanted = self.dtype if self.dtype and stored.kind == "f" else dtypes.imported(stored)
+        return placed(host.cast(array, wanted), self.backend)
+
+    async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
+        if isinstance(source, str | os.PathLike) and not is_url(source):
+            source = _checkpoint_at(source)
+        async with _closing(await open_stream(source, progress, cache)) as stream:
+            start = await stream.peek(_TELLING)
+            if start.startswith(_numpy.NPY):
+                return self.place(await _numpy.read_npy(stream))
+            if start.startswith(_numpy.ZIPS):
+                return await _numpy.read_npz(stream, self.place)
+            if not _is_safetensors(start) and _text(start).startswith("{"):
+                return await self._shards(stream)
+            places, metadata = await _header(stream)
+            outline = _Outline(stream, metadata, [place.name for place in places])
+            return outline.tree(await self._tensors(stream, places, outline))
+
+    async def _tensors(self, stream: Stream, places: list[Place], outline: "_Outline") -> dict[str, Tensor]:
+        found: dict[str, Any] = dict.fromkeys(place.name for place in places)
+        for place in sorted(places):
+            array = await _safetensors.read_array(stream, place)
+            if place.name in outline.complex:
+                if place.dtype is not dtypes.float64 or place.shape[-1:] != (2,):
+                    raise stream.fault(f"has a false outline: {place.name!r} does not hold pairs of float64")
+                array = array.view(np.complex128)[..., 0]
+            found[place.name] = self.place(array)
+            del array  # before the next is read
+        if not await stream.is_at_end():
+            raise stream.fault("has bytes after its last tensor")
+        return found
+
+    async def _shards(self, stream: Stream) -> Any:
+        progress, stream.progress = stream.progress, None
+        index = _safetensors.parse_json(stream, await stream.rest(), "an index")
+        files, metadata = index.get("weight_map"), each if isinstance(each := index.get("metadata"), dict) else {}
+        if not (isinstance(files, dict) and all(isinstance(each, str) for each in files.values())):
+            raise stream.fault("is JSON, but no index of shards: it has no weight_map", "Name the checkpoint.")
+        outline, shards = _Outline(stream, metadata, files), list(dict.fromkeys(files.values()))
+
+        @contextlib.asynccontextmanager
+        async def opened(file: str) -> AsyncIterator[tuple[Stream, list[Place]]]:
+            if file in ("", "..") or "\0" in file or PureWindowsPath(file).name != file:
+                raise stream.fault(f"names the shard {brief(file)}, which does not lie beside it", "Correct the index.")
+            async with _closing(await stream.sibling(file)) as shard:
+                places = (await _header(shard))[0]
+                if absent := {name for name in files if files[name] == file} - {place.name for place in places}:
+                    raise stream.fault(f"says that {min(absent)!r} is in {file!r}, where it is not")
+                yield shard, places
+
+        for file in shards if isinstance(stream, FileStream) else ():  # a fault in the last need not wait for the rest
+            async with opened(file):
+                pass
+        tensors, done, total = {}, 0, size if type(size := metadata.get("total_size")) is int else None
+        for file in shards:
+            async with opened(file) as (shard, places):
+                shard.progress, shard.skipped, shard.expected = progress, shard.position - done, total
+                found = await self._tensors(shard, places, outline)
+                tensors.update({name: x for name, x in found.items() if files.get(name) == file})
+                done = shard.position - shard.skipped
+        return outline.tree({name: tensors[name] for name in files})
+
+
+class _Outline:
+    """How a file's tensors make a tree. It is checked before they are read."""
+
+    def __init__(self, stream: Stream, metadata: dict[str, Any], names: Iterable[str]) -> None:
+        self.complex: set[str] = set()
+        self._outline, known = None, set(names)
+        if not isinstance(text := metadata.get(_trees.OUTLINE), str):
+            return
+        self._outline = outline = _safetensors.parse_json(stream, text, "an outline")
+        if outline.get("format") != _trees.FORMAT:
+            problem = f"has format {brief(outline.get('format'))}, but this release reads format {_trees.FORMAT}"
+            raise stream.fault(problem, "Upgrade tensorweft.")
+
+        def note(name: str, is_complex: bool) -> list[Any]:
+            if name not in known:
+                raise ValueError(f"there is no {name!r}")
+            self.complex.update([name] * is_complex)
+            return []  # which, like a tensor, cannot be a key
+
+        try:
+            _trees.put_together(outline.get("tree", outline), note)
+        except (TypeError, ValueError, OverflowError) as error:
+            remedy = "The safetensors package still reads its tensors."
+            raise stream.fault(f"has an outline that does not fit its tensors ({error})", remedy) from None
+
+    def tree(self, tensors: dict[str, Tensor]) -> Any:
+        return _trees.put_together(self._outline["tree"], lambda name, _: tensors[name]) if self._outline else tensors
+
+
+def _is_safetensors(start: bytes) -> bool:
+    return start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{")
+
+
+def _text(start: bytes) -> str:
+    return start.decode(json.detect_encoding(start), "replace").lstrip().lower()
+
+
+async def _header(stream: Stream) -> tuple[list[Place], dict[str, Any]]:
+    """That of a safetensors file, or an error that names what people get in place of one."""
+    if not _is_safetensors(start := await stream.peek(_TELLING)):
+        if not start:
+            raise stream.fault("is empty")
+        if _text(start).startswith("version https://git-lfs"):
+            raise stream.fault("is a Git LFS pointer, not the file itself", "Run 'git lfs pull', or download it.")
+        if _text(start).startswith(("<!doctype", "<html", "<?xml")):
+            raise stream.fault(
+                "is a web page, not a file of tensors", "Check the address: on a hub, use resolve/ for blob/."
+            )
+        if b".pkl" in start or (re.match(rb"\x80[\2-\5]", start) and any(start[2:8])):
+            raise stream.fault("is a pickle", _numpy.NO_PICKLES)
+        if len(start) > 8 and start[8:9] != b"{":
+            raise stream.fault(f"is not safetensors, .npy or .npz: it starts with {start[:16]!r}", "Convert it.")
+    return await _safetensors.read_header(stream)

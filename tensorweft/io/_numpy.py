@@ -1,0 +1,79 @@
+"""NumPy's .npy and .npz, less the pickles."""
+
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from tokenize import TokenError
+from typing import IO, Any
+
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.io._streams import FileStream, Stream
+from tensorweft.io._trees import Entry
+
+NPY, ZIPS = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+NO_PICKLES = "Nothing is unpickled, since that can run code: save it again as safetensors."
+
+
+async def read_npy(stream: Stream) -> NDArray[Any]:
+    start = (await stream.read(8, "the magic number")).tobytes()
+    if not start.startswith(NPY) or start[6] not in (1, 2, 3):
+        raise stream.fault(f"is no .npy of version 1 to 3: it starts with {start!r}")
+    length = (await stream.read(2 if start[6] == 1 else 4, "the header's length")).tobytes()
+    header = io.BytesIO(length + (await stream.read(int.from_bytes(length, "little"), "the header")).tobytes())
+    try:
+        shape, is_fortran, dtype = (npy.read_array_header_1_0 if start[6] == 1 else npy.read_array_header_2_0)(header)
+    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
+        raise stream.fault(f"has a false header ({str(error)[:200]})") from None
+    if dtype.hasobject:
+        raise stream.fault("holds pickled Python objects", NO_PICKLES)
+    if dtype.names or (native := dtype.newbyteorder("=")) not in dtypes.BY_STORED:
+        raise stream.fault(f"holds {dtype}, which is no dtype of tensorweft", "Read it with NumPy, and convert it.")
+    if min(shape, default=0) < 0:
+        raise stream.fault(f"has a false header, with the shape {shape}")
+    data = await stream.read(math.prod(shape) * dtype.itemsize, f"the array of shape {shape}")
+    array = data != 0 if dtype.kind == "b" else data.view(dtype).astype(native, copy=False)
+    return array.reshape(shape, order="F" if is_fortran else "C")
+
+
+async def read_npz(stream: Stream, place: Callable[[NDArray[Any]], Tensor]) -> dict[str, Tensor]:
+    tensors, file = {}, await stream.seekable()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if any(name.endswith(".pkl") for name in archive.namelist()):
+                raise stream.fault("is a PyTorch checkpoint, which is a pickle", NO_PICKLES)
+            for entry in archive.infolist():
+                if entry.header_offset < 0 or entry.flag_bits & 1:
+                    raise zipfile.BadZipFile("an entry is encrypted, or lies before the start")
+                with archive.open(entry) as member:
+                    part = FileStream(member, f"{entry.filename!r} in {stream.name}", None)
+                    tensors[entry.filename.removesuffix(".npy")] = place(await read_npy(part))
+                    await part.is_at_end()  # where its checksum is compared
+                stream.advance(min(entry.compress_size, (stream.size or stream.position) - stream.position))
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
+        raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
+    stream.advance((stream.size or stream.position) - stream.position)
+    return tensors
+
+
+def check_writable(entries: Mapping[str, Entry]) -> None:
+    for name, entry in entries.items():
+        if entry.dtype is dtypes.bfloat16:
+            raise invalid(TypeError, f"NumPy's files have no bfloat16, which {name!r} is. Save it as safetensors.")
+
+
+def write_npy(file: IO[bytes], entry: Entry) -> None:
+    npy.write_array(file, entry.fetch(), allow_pickle=False)
+
+
+def write_npz(file: IO[bytes], entries: Mapping[str, Entry]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, entry in entries.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write_npy(member, entry)

@@ -1,0 +1,108 @@
+"""The safetensors format: 8 bytes that count those of a JSON header, the header, and the elements with no gaps."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief
+from tensorweft.io._streams import Stream
+from tensorweft.io._trees import Entry
+from tensorweft.ops.check import MAX_RANK
+
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_METADATA = "__metadata__"
+_CODES = {
+    **{each: f"{each.kind.upper()}{8 * each.itemsize}" for each in dtypes.ALL if each is not dtypes.complex128},
+    dtypes.bool_: "BOOL",
+    dtypes.bfloat16: "BF16",
+}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+
+
+class Place(NamedTuple):
+    start: int
+    stop: int
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+def pieces(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> Iterator[Any]:
+    """The file's bytes, a tensor at a time. The widest elements come first, so that all are aligned."""
+    order = sorted(entries, key=lambda name: -entries[name].dtype.itemsize)
+    header: dict[str, Any] = {**({_METADATA: metadata} if metadata else {}), **dict.fromkeys(entries)}
+    end = 0
+    for name in order:
+        entry, start = entries[name], end
+        end += entry.nbytes
+        header[name] = {"dtype": _CODES[entry.dtype], "shape": entry.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    for name in order:
+        yield np.ascontiguousarray(entries[name].fetch()).reshape(-1).view(np.uint8).data
+
+
+def parse_json(stream: Stream, text: bytes | str, what: str) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError("a name comes twice")
+        return found
+
+    try:
+        parsed = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise stream.fault(f"has {what} that is not sound JSON ({error})") from None
+    if not isinstance(parsed, dict):
+        raise stream.fault(f"has {what} that is no JSON object, but {brief(parsed)}")
+    return parsed
+
+
+async def read_header(stream: Stream) -> tuple[list[Place], dict[str, Any]]:
+    """The tensors in the header's order, checked against each other and the file's size, and the metadata."""
+    length = int.from_bytes((await stream.read(8, "the header's length")).tobytes(), "little")
+    if length > _LONGEST_HEADER:
+        raise stream.fault(f"claims a header of {length:,} bytes, but safetensors allows {_LONGEST_HEADER:,}")
+    header = parse_json(stream, (await stream.read(length, "the header")).tobytes(), "a header")
+    metadata = header.pop(_METADATA, None)
+    places = [_place(stream, name, fields) for name, fields in header.items()]
+    end = 0
+    for place in sorted(places):
+        if place.start != end:
+            problem = "overlaps the tensor before it" if place.start < end else "leaves a gap"
+            raise stream.fault(f"has a false header: {place.name!r} starts at byte {place.start:,}, which {problem}")
+        end = place.stop
+    if stream.size is not None and (end := stream.position + end) != stream.size:
+        problem = "is truncated" if stream.size < end else "has bytes after its last tensor"
+        raise stream.fault(f"{problem}: its header describes {end:,} bytes, but there are {stream.size:,}")
+    return places, metadata if isinstance(metadata, dict) else {}
+
+
+def _are_counts(values: Any) -> TypeGuard[list[int]]:
+    return isinstance(values, list) and all(type(each) is int and each >= 0 for each in values)
+
+
+def _place(stream: Stream, name: str, fields: Any) -> Place:
+    code, shape, offsets = map((fields if isinstance(fields, dict) else {}).get, ("dtype", "shape", "data_offsets"))
+    if not (isinstance(code, str) and _are_counts(shape) and _are_counts(offsets) and len(offsets) == 2):
+        raise stream.fault(f"has a false header: {name!r} needs a dtype, a shape and two offsets, not {brief(fields)}")
+    if code not in _DTYPES:
+        remedy = f"Convert it to one of {', '.join(_DTYPES)}."
+        raise stream.fault(f"holds {name!r} as {brief(code)}, which is no dtype of tensorweft", remedy)
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * _DTYPES[code].itemsize >= 2**63:
+        raise stream.fault(f"has a false header: no tensor has the shape {brief(shape)} of {name!r}")
+    if (due := math.prod(shape) * _DTYPES[code].itemsize) != offsets[1] - offsets[0]:
+        problem = f"{name!r} (shape {tuple(shape)} of {code}) takes {due:,} bytes, but its offsets are {offsets}"
+        raise stream.fault(f"has a false header: {problem}")
+    return Place(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
+
+
+async def read_array(stream: Stream, place: Place) -> NDArray[Any]:
+    data = await stream.read(place.stop - place.start, f"the tensor {place.name!r}")
+    return (data != 0 if place.dtype is dtypes.bool_ else data.view(place.dtype._stored)).reshape(place.shape)

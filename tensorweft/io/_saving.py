@@ -1,0 +1,136 @@
+"""Writing a tree so that a reader, or a crash, finds either the old checkpoint or the new."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.tensor import Tensor
+from tensorweft.io import _numpy, _safetensors
+from tensorweft.io._loading import INDEX
+from tensorweft.io._trees import Entry, entry_of, take_apart
+from tensorweft.ops import check
+
+
+@op
+def save(path: str | os.PathLike[str] | IO[bytes], tree: Any, *, max_shard_size: int | None = None) -> None:
+    """Write a tree of tensors, numbers and strings as safetensors. A module or an optimizer counts as its `state_dict`.
+
+    A file is replaced only once the new one is whole. A path that ends in .npy takes a tensor, and one in .npz a dict.
+    With `max_shard_size`, in bytes, shards and an index are written beside `path`, under whose name `load` finds them.
+
+    >>> import io
+    >>> tw.save(file := io.BytesIO(), [tw.ones(2), {"name": "ones"}])
+    >>> tw.load(file.getvalue())[1]
+    {'name': 'ones'}
+    """
+    if not isinstance(path, str | os.PathLike):
+        if not hasattr(path, "write") or hasattr(path, "encoding") or max_shard_size is not None:
+            message = f"path must be a path or, for one shard, a binary file, but got {brief(path)}."
+            raise invalid(TypeError, f"{message} Write save(path, tree), and open files with 'wb'.")
+        return _write(path, _safetensors.pieces(*take_apart(tree)))
+    place = Path(path)
+    if place.suffix.lower() in (".npy", ".npz"):
+        return _save_for_numpy(place, tree, max_shard_size)
+    entries, metadata = take_apart(tree)
+    if max_shard_size is not None:
+        return _save_shards(place, entries, metadata, check.length(max_shard_size, "max_shard_size"))
+    with _replacing(place) as file:
+        _write(file, _safetensors.pieces(entries, metadata))
+    if shards := _own_shards(place):
+        _remove([Path(f"{place}{INDEX}"), *shards])
+
+
+def _write(file: IO[bytes], pieces: Iterable[Any]) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest and (count := file.write(rest)) is not None:  # a raw file may take only a part
+            rest = rest[count:]
+        del piece, rest
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    path = Path(os.path.realpath(path))
+    if not path.parent.is_dir():
+        raise invalid(FileNotFoundError, f"there is no folder {str(path.parent)!r}. Make it first.")
+    if path.exists() and not path.is_file():
+        kind = IsADirectoryError if path.is_dir() else ValueError
+        raise invalid(kind, f"{str(path)!r} is not a regular file, so it cannot be replaced. Name a file, or open it.")
+    draft = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _save_for_numpy(path: Path, tree: Any, max_shard_size: int | None) -> None:
+    is_one, tree = path.suffix.lower() == ".npy", tree.state_dict() if hasattr(tree, "state_dict") else tree
+    named = {"the tensor": tree} if is_one else tree
+    is_flat = isinstance(named, dict) and all(
+        isinstance(name, str) and isinstance(x, Tensor | np.ndarray | np.generic) for name, x in named.items()
+    )
+    if not is_flat or max_shard_size is not None:
+        rule = "a .npy holds one tensor" if is_one else "a .npz holds a dict from names to tensors"
+        raise invalid(TypeError, f"{rule}, in one shard, but got {brief(tree)}. Save it as .safetensors.")
+    _numpy.check_writable(entries := {name: entry_of(x, name) for name, x in named.items()})
+    with _replacing(path) as file:
+        _numpy.write_npy(file, *entries.values()) if is_one else _numpy.write_npz(file, entries)
+
+
+def _save_shards(path: Path, entries: dict[str, Entry], metadata: dict[str, str], limit: int) -> None:
+    """Each save's shards have names of their own, so the old index stays true until the new one replaces it."""
+    if path.is_dir():
+        raise invalid(IsADirectoryError, f"{str(path)!r} is a folder. Name a file in it, such as model.safetensors.")
+    shards: list[dict[str, Entry]] = []
+    room = 0
+    for name, entry in entries.items():
+        if not shards or entry.nbytes > room:
+            shards.append({})
+            room = limit
+        shards[-1][name] = entry
+        room -= entry.nbytes
+    before, mark = _own_shards(path), os.urandom(4).hex()
+    files = [f"{path.stem}-{i + 1:05}-of-{len(shards):05}-{mark}{path.suffix}" for i in range(len(shards))]
+    index = {
+        "metadata": {"total_size": sum(entry.nbytes for entry in entries.values()), **metadata},
+        "weight_map": {name: file for file, shard in zip(files, shards, strict=True) for name in shard},
+    }
+    text, place = json.dumps(index, indent=1).encode(), Path(f"{path}{INDEX}")
+    try:
+        for name, shard in zip(files, shards, strict=True):
+            with _replacing(path.with_name(name)) as file:
+                _write(file, _safetensors.pieces(shard, {}))
+        with _replacing(place) as file:
+            file.write(text)
+    except BaseException:
+        if not place.is_file() or place.read_bytes() != text:  # Ctrl-C may come just after the index is in place
+            _remove(map(path.with_name, files))
+        raise
+    _remove([path, *before])
+
+
+def _own_shards(path: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(path.stem)}-\d{{5}}-of-\d{{5}}-[0-9a-f]{{8}}{re.escape(path.suffix)}")
+    if not Path(f"{path}{INDEX}").exists():
+        return []
+    return [each for each in path.parent.iterdir() if pattern.fullmatch(each.name)]
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

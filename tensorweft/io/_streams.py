@@ -1,0 +1,166 @@
+"""Where bytes come from.
+
+Readers are coroutines, so that one serves for files and for downloads. On a file it never suspends.
+"""
+
+import io
+import os
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine.errors import brief, invalid
+
+T = TypeVar("T")
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+Progress: TypeAlias = Callable[[int, int | None], object]
+
+_CHUNK, _TRUSTED = 2**19, 2**24  # bytes that are asked for at once, and made room for before they come
+_URL = re.compile(r"https?://|blob:", re.IGNORECASE)
+
+
+class Stream(ABC):
+    """Bytes that are read once, from front to back."""
+
+    def __init__(self, name: str, size: int | None, progress: Progress | None) -> None:
+        self.name, self.size, self.position = name, size, 0
+        self.progress, self.expected, self.skipped = progress, size, 0
+        """Progress counts from `skipped` to `expected`, which unlike `size` may be wrong."""
+        self._ahead = b""
+
+    @abstractmethod
+    async def _fill(self, buffer: memoryview) -> int:
+        """Put the next bytes at the front of `buffer`, and count them. At the end there are none."""
+
+    @abstractmethod
+    async def sibling(self, name: str) -> "Stream":
+        """The file of that name in the same folder."""
+
+    async def close(self, is_sound: bool) -> None:  # noqa: B027
+        """Let go. `is_sound` tells whether the contents were good."""
+
+    def fault(self, problem: str, remedy: str = "Download or save it again.") -> ValueError:
+        return invalid(ValueError, f"{self.name} {problem}. {remedy}")
+
+    async def peek(self, count: int) -> bytes:
+        """Up to so many of the first bytes."""
+        buffer = memoryview(bytearray(count))
+        while len(self._ahead) < count and (got := await self._fill(buffer[len(self._ahead) :])):
+            self._ahead += buffer[len(self._ahead) :][:got]
+        return self._ahead
+
+    async def _read_into(self, buffer: memoryview) -> int:
+        done = min(len(buffer), len(self._ahead))
+        buffer[:done], self._ahead = self._ahead[:done], self._ahead[done:]
+        self.advance(done)
+        while done < len(buffer) and (got := await self._fill(buffer[done : done + _CHUNK])):
+            done += got
+            self.advance(got)
+        return done
+
+    def advance(self, count: int) -> None:
+        self.position += count
+        if count and self.progress:
+            done = self.position - self.skipped
+            self.progress(done, self.expected if self.expected and done <= self.expected else None)
+
+    async def read(self, count: int, what: str) -> NDArray[np.uint8]:
+        """Exactly so many bytes. Where the size is unknown the room grows as they come, so a lie costs no memory."""
+        start, done = self.position, 0
+        if self.size is None or start + count <= self.size:
+            data = np.empty(min(count, _TRUSTED) if self.size is None else count, np.uint8)
+            while (done := done + await self._read_into(data.data[done:])) == len(data) < count:
+                data.resize(min(count, 2 * done), refcheck=False)
+            if done == count:
+                return data
+        end = self.position if self.size is None else self.size
+        raise self.fault(f"is truncated: {what} ends at byte {start + count:,}, but there are only {end:,}")
+
+    async def is_at_end(self) -> bool:
+        return not await self._read_into(memoryview(bytearray(1)))
+
+    async def rest(self) -> bytes:
+        parts, buffer = [], memoryview(bytearray(_CHUNK))
+        while got := await self._read_into(buffer):
+            parts.append(bytes(buffer[:got]))
+        return b"".join(parts)
+
+    async def seekable(self) -> IO[bytes]:
+        """All of it, for formats that are read from the end."""
+        return io.BytesIO(await self.rest())
+
+
+class FileStream(Stream):
+    def __init__(self, file: IO[bytes], name: str, progress: Progress | None, path: Path | None = None) -> None:
+        self._file, self._path, size = file, path, None
+        if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():  # others seek slowly
+            self._start = file.tell()
+            size = file.seek(0, os.SEEK_END) - self._start
+            file.seek(self._start)
+        super().__init__(name, size, progress)
+
+    async def _fill(self, buffer: memoryview) -> int:
+        if hasattr(self._file, "readinto"):
+            return int(self._file.readinto(buffer) or 0)
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    async def sibling(self, name: str) -> Stream:
+        if self._path is None:
+            raise self.fault("is the index of a sharded checkpoint, whose shards lie beside it", "Pass its path.")
+        return await open_stream(self._path.parent / name, None)
+
+    async def seekable(self) -> IO[bytes]:
+        if self.size is None:
+            return await super().seekable()
+        self._file.seek(self._start)
+        return self._file
+
+    async def close(self, is_sound: bool) -> None:
+        if self._path:
+            self._file.close()
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(_URL.match(source))
+
+
+async def open_stream(source: Any, progress: Progress | None, cache: bool = True) -> Stream:
+    if is_url(source):
+        if sys.platform != "emscripten":
+            message = f"a URL ({brief(source)}) loads only in a browser."
+            raise invalid(ValueError, f"{message} Download the file, or pass urllib.request.urlopen(url).")
+        from tensorweft.io._downloads import Download
+
+        return await Download.start(source, progress, cache)
+    if isinstance(source, str | os.PathLike):
+        if not (path := Path(source)).exists():
+            raise invalid(FileNotFoundError, f"there is no file {str(path)!r}. Check the path, or download it.")
+        return FileStream(path.open("rb"), repr(str(path)), progress, path)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return FileStream(io.BytesIO(source), "the data", progress)
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        message = f"the source must be a path, bytes or a binary file, but got {brief(source)}. Open files with 'rb'."
+        raise invalid(TypeError, message)
+    return FileStream(source, "the file", progress)
+
+
+def finish(reader: Callable[[], Coroutine[Any, Any, T]], source: object) -> T:
+    """Run a reader of `source` to its end."""
+    if is_url(source) and sys.platform == "emscripten":
+        from tensorweft.io._downloads import block_on
+
+        return block_on(reader)
+    try:
+        reader().send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise AssertionError("a file's reader suspended")

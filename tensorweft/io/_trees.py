@@ -1,0 +1,151 @@
+"""A tree as named tensors and an outline, which is JSON.
+
+The format is promised to open for ever: docs/files.md defines it, and tests/data/format_1.safetensors is in it.
+"""
+
+import collections
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes, host
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import classify
+from tensorweft.ops.weights import QuantizedWeight
+from tensorweft.transforms.structs import StateDict
+
+OUTLINE = "tensorweft"
+"""Its key among a file's metadata."""
+FORMAT = 1
+
+_DEEPEST = 100
+
+
+class Entry(NamedTuple):
+    """A tensor to save. Its elements come to the host only when it is their turn."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    fetch: Callable[[], NDArray[Any]]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def entry_of(leaf: Any, name: str) -> Entry:
+    source = classify(leaf, name or "the tree")
+    if isinstance(source, Tensor):
+        if source.device == "meta":
+            raise invalid(ValueError, f"{name!r} is on meta, so it has no elements. Make it on another device.")
+        value = source._current().concrete().alias()
+        return Entry(value.shape, value.dtype, lambda: host.fetch(value))
+    return Entry(source.data.shape, dtypes.BY_STORED[source.data.dtype], lambda: source.data)
+
+
+def take_apart(tree: Any) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The tensors by name, and the metadata that makes a tree of them again."""
+    entries: dict[str, Entry] = {}
+
+    def state(tensors: StateDict, path: tuple[Any, ...]) -> Any:
+        nodes: dict[int, Any] = {}
+        for key, x in tensors.items():
+            if id(x) not in nodes:
+                nodes[id(x)] = node(x, (*path, key))
+        return {"dict": [[key_node(key, path), nodes[id(x)]] for key, x in tensors.items()]}
+
+    def tensor(leaf: Any, name: str) -> dict[str, str]:
+        entry = entry_of(leaf, name)
+        while name in entries or name == "__metadata__":
+            name += "_"
+        if entry.dtype is not dtypes.complex128:
+            entries[name] = entry
+            return {"tensor": name}
+        pairs = lambda: np.ascontiguousarray(entry.fetch()).view(np.float64)  # noqa: E731
+        entries[name] = Entry((*entry.shape, 2), dtypes.float64, pairs)
+        return {"complex128": name}
+
+    def key_node(key: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(key, tuple):
+            return {"tuple": [key_node(part, path) for part in key]}
+        if not isinstance(
+            key := key.item() if isinstance(key, np.generic) else key, str | int | float | complex | None
+        ):
+            raise invalid(TypeError, f"keys must be strings, numbers or tuples, but one is {brief(key)}. Convert it.")
+        return node(key, path)
+
+    def node(thing: Any, path: tuple[Any, ...]) -> Any:
+        name = ".".join(map(str, path))
+        if len(path) > _DEEPEST:
+            raise invalid(ValueError, f"the tree is more than {_DEEPEST} deep, or holds itself. Flatten it.")
+        if isinstance(thing, Tensor | np.ndarray | np.generic) and not isinstance(thing, str):
+            return tensor(thing, name if path else "tensor")
+        if isinstance(thing, float) and not math.isfinite(thing):
+            return {"float": repr(float(thing))}
+        if thing is None or isinstance(thing, int | float | str):
+            return thing
+        if isinstance(thing, complex):
+            return {"complex": [node(thing.real, path), node(thing.imag, path)]}
+        if isinstance(thing, StateDict):
+            return state(thing, path)
+        if isinstance(thing, Mapping):
+            return {"dict": [[key_node(key, path), node(each, (*path, key))] for key, each in thing.items()]}
+        if isinstance(thing, list | tuple):
+            keys = getattr(thing, "_fields", range(len(thing)))
+            nodes = [node(each, (*path, key)) for key, each in zip(keys, thing, strict=True)]
+            if isinstance(thing, QuantizedWeight):
+                return {"quantized": nodes}
+            if hasattr(thing, "_fields"):
+                return {"namedtuple": [type(thing).__name__, list(zip(keys, nodes, strict=True))]}
+            return {"list" if isinstance(thing, list) else "tuple": nodes}
+        if hasattr(thing, "state_dict") and not isinstance(thing, type):
+            return node(thing.state_dict(), path)
+        message = f"a tree holds tensors, numbers, strings and modules, but {name or 'this'!r} is {brief(thing)}."
+        raise invalid(TypeError, f"{message} Nothing is pickled: convert it to those.")
+
+    outline = node(tree, ())
+    if outline == {"dict": [[name, {"tensor": name}] for name in entries]}:
+        return entries, {}
+    return entries, {OUTLINE: json.dumps({"format": FORMAT, "tree": outline}, separators=(",", ":"))}
+
+
+def put_together(node: Any, tensor: Callable[[str, bool], Any]) -> Any:
+    """`tensor` gives what has that name, and is complex128 or not. A false outline is a TypeError or a ValueError."""
+
+    def build(node: Any, depth: int) -> Any:
+        def each(nodes: Any) -> list[Any]:
+            return [build(part, depth + 1) for part in nodes]
+
+        match node:
+            case _ if depth > _DEEPEST + 1:
+                raise ValueError("it is nested too deeply")
+            case None | int() | float() | str():
+                return node
+            case {"tensor": str(name)}:
+                return tensor(name, False)
+            case {"complex128": str(name)}:
+                return tensor(name, True)
+            case {"float": str(text)}:
+                return float(text)
+            case {"complex": parts}:
+                return complex(*each(parts))
+            case {"list": parts}:
+                return each(parts)
+            case {"tuple": parts}:
+                return tuple(each(parts))
+            case {"quantized": parts}:
+                return QuantizedWeight(*each(parts))
+            case {"dict": pairs}:
+                return dict(map(each, pairs))
+            case {"namedtuple": [name, pairs]}:
+                fields = dict(map(each, pairs))
+                return collections.namedtuple(name, list(fields), rename=True)(*fields.values())
+        raise ValueError(f"{brief(node)} is no node")
+
+    return build(node, 0)

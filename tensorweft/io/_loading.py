@@ -63,7 +63,10 @@ async def load_async(
 ) -> Any:
     """`load`, to await. It downloads in browsers where Python cannot block, and takes a URL relative to the page.
 
-    >>> tree = await tw.load_async("model.safetensors", progress=print)  # doctest: +SKIP
+    >>> import asyncio, io
+    >>> tw.save(file := io.BytesIO(), {"epoch": 3})
+    >>> asyncio.run(tw.load_async(file.getvalue()))
+    {'epoch': 3}
     """
     try:
         if sys.platform == "emscripten":

@@ -162,6 +162,20 @@ Attention = _kernel("Attention", "q k v mask lengths", "scale")
 # apart, with zeros between them and a pair of `padding` around each axis, which cuts where it is negative.
 Conv = _kernel("Conv", "x weight", "stride padding dilation spread groups")
 
+# pooling: over as many last axes as `window` has, which are not empty. Padding is no part of a window, but an average
+# counts the `counted` pair of it as zeros. With `positions` the result is where the first maximum is in the flattened
+# axes, in int32, and their size for a window that holds nothing.
+AvgPool = _kernel("AvgPool", "x", "window stride padding dilation counted")
+MaxPool = _kernel("MaxPool", "x", "window stride padding dilation positions")
+LARGEST_WINDOW = 4096
+"""In elements. Beyond it the ops gather and reduce."""
+
+# normalization: ``(x - mean) / sqrt(variance + eps) * weight + bias`` along the last axis, in x's dtype. The mean is 0
+# unless `centered`. The weight and the bias are float vectors no wider than x, or None.
+LayerNorm = _kernel("LayerNorm", "x weight bias", "eps centered")
+LONGEST_ROW = 16384
+"""In elements. Beyond it the ops use reductions."""
+
 # weights: ``x @ weight.T`` in x's dtype. The weight has 16-bit floats, or all three make a QuantizedWeight.
 Linear = _kernel("Linear", "x weight scales offsets")
 

@@ -40,6 +40,24 @@ MORE = {
     **each("nn.conv1d nn.conv_transpose1d", lambda f, x: f(x, x[..., None], x[0])),
     **each("nn.conv2d nn.conv_transpose2d", lambda f, x: f(x[None], x[None, None, :2])),
     **each("nn.conv3d nn.conv_transpose3d", lambda f, x: f(x[None, None], x[None, None, None, :2])),
+    **each(
+        """nn.celu nn.elu nn.gelu nn.glu nn.hardsigmoid nn.hardswish nn.hardtanh nn.leaky_relu nn.logsigmoid nn.mish
+        nn.normalize nn.relu6 nn.rotary_embedding nn.selu nn.silu nn.softplus nn.softsign""",
+        lambda f, x: f(x),
+    ),
+    **{
+        f"nn.{kind}_pool{rank}d": lambda f, x, rank=rank: f(
+            x.reshape(-1, *[4 if rank < 3 else 2] * rank), 5 - max(rank, 2)
+        )
+        for kind in ("max", "avg", "adaptive_max", "adaptive_avg")
+        for rank in (1, 2, 3)
+    },
+    **each("nn.layer_norm nn.rms_norm nn.group_norm", lambda f, x: f(x, 4, x[0])),
+    "nn.batch_norm": lambda f, x: f(x, x[0], x[1], x[2], x[3]),
+    "nn.dropout": lambda f, x: f(x, key=1),
+    "nn.local_response_norm": lambda f, x: f(x, 3),
+    "nn.one_hot": lambda f, x: f(x.astype("int32"), 5),
+    "nn.prelu": lambda f, x: f(x - 2, x[0]),
     "nn.dequantize": lambda f, x: f(tw.nn.quantize(x, 4, 4)),
     "nn.embedding": lambda f, x: f(x.astype("int32") % 4, x),
     "nn.linear": lambda f, x: f(x, x.T, x[0]),

@@ -64,6 +64,11 @@ def conv_shape(x: Shape, weight: Shape, stride: Shape, padding: Pairs, dilation:
     return (x[0], weight[0], *((length + sum(sides) - span) // step + 1 for length, span, sides, step in axes))
 
 
+def pool_shape(x: Shape, window: Shape, stride: Shape, padding: Pairs, dilation: Shape) -> Shape:
+    rank = len(window)
+    return (*x[:-rank], *conv_shape((1, 1, *x[-rank:]), (1, 1, *window), stride, padding, dilation, (1,) * rank)[2:])
+
+
 def stretched_axes(shape: Shape, result: Shape) -> list[int]:
     """The axes of `result` that broadcasting added to `shape`, or repeated."""
     extra = len(result) - len(shape)

@@ -1,12 +1,23 @@
 """Activation functions, public as `tw.nn`."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import inexact
+from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.elementwise import abs, clip, erf, expm1, logaddexp, sigmoid, tanh, where
+from tensorweft.ops.manipulation import part, reshaped
+
+_GELU_SLOPE = math.sqrt(8 / math.pi)
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @op
@@ -41,7 +52,203 @@ def log_softmax(x: TensorLike, /, axis: Axes | None = -1) -> Tensor:
     return _normalize(LogSoftmax, x, axis)
 
 
-def _normalize(name: str, x: TensorLike, axis: Axes | None) -> Tensor:
+@op
+def relu6(x: TensorLike, /) -> Tensor:
+    """`x` kept between 0 and 6, with gradient 0 at both.
+
+    >>> tw.nn.relu6([-1, 2, 9]).tolist()
+    [0, 2, 6]
+    """
+    return hardtanh(x, 0, 6)
+
+
+@op
+def hardtanh(x: TensorLike, /, min_val: float = -1, max_val: float = 1) -> Tensor:
+    """`x` kept between the bounds, with gradient 0 at both.
+
+    >>> tw.nn.hardtanh([-3.0, 0.5]).tolist()
+    [-1.0, 0.5]
+    """
     x = convert_to_tensor(x, "x")
     check.kind(x.dtype, "biuf", "real", "x")
-    return ENGINE.run_kernel(name, {"x": cast(x, inexact(x.dtype))}, {"axes": check.axes(axis, x.ndim)})
+    return where(x >= max_val, max_val, where(x <= min_val, min_val, x))
+
+
+@op
+def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01) -> Tensor:
+    """`x` where it is positive, and ``negative_slope * x`` elsewhere.
+
+    >>> tw.nn.leaky_relu([-2.0, 3.0], 0.25).tolist()
+    [-0.5, 3.0]
+    """
+    return _widely(x, lambda x: where(x > 0, x, x * negative_slope))
+
+
+@op
+def prelu(x: TensorLike, /, weight: TensorLike) -> Tensor:
+    """`leaky_relu` with a slope for each channel of `x` (batch, channels, ...), or one for all.
+
+    >>> tw.nn.prelu([[-2.0, -2.0]], [0.5, 2.0]).tolist()
+    [[-1.0, -4.0]]
+    """
+    x, weight = (floating(each) for each in common_operands({"x": x, "weight": weight}).values())
+    if weight.ndim > 1 or weight.size not in (1, *x.shape[1:2]):
+        message = f"weight (shape {weight.shape}) must have one slope, or one for each channel of x (shape {x.shape})."
+        raise invalid(ValueError, f"{message} Put the channels on the second axis.")
+    return where(x > 0, x, x * reshaped(weight, () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))))
+
+
+@op
+def elu(x: TensorLike, /, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere.
+
+    >>> tw.nn.elu([-100.0, 2.0]).tolist()
+    [-1.0, 2.0]
+    """
+    return _widely(x, lambda x: where(x > 0, x, expm1(_negative_part(x)) * alpha))
+
+
+@op
+def celu(x: TensorLike, /, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and ``alpha * (exp(x / alpha) - 1)`` elsewhere.
+
+    >>> tw.nn.celu([-100.0, 1.0], 2.0).tolist()
+    [-2.0, 1.0]
+    """
+    return _widely(x, lambda x: where(x > 0, x, expm1(_negative_part(x) / alpha) * alpha))
+
+
+@op
+def selu(x: TensorLike, /) -> Tensor:
+    """`elu` with the alpha and the scale that keep a mean of 0 and a variance of 1.
+
+    >>> tw.nn.selu([0.0]).tolist()
+    [0.0]
+    """
+    return _widely(x, lambda x: elu(x, _SELU_ALPHA) * _SELU_SCALE)
+
+
+@op
+def gelu(x: TensorLike, /, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution's CDF at `x`. With ``approximate="tanh"`` it is GPT-2's formula.
+
+    >>> tw.nn.gelu([0.0, 10.0]).tolist()
+    [0.0, 10.0]
+    """
+    check.one_of(approximate, ("none", "tanh"), "approximate")
+    if approximate == "none":
+        return _widely(x, lambda x: x * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5))
+
+    def formula(x: Tensor) -> Tensor:
+        near = clip(x, -20, 20)  # beyond, the sigmoid is 0 or 1, and the cube may overflow
+        return x * sigmoid(near * (near * near * (0.044715 * _GELU_SLOPE) + _GELU_SLOPE))
+
+    return _widely(x, formula)
+
+
+@op
+def silu(x: TensorLike, /) -> Tensor:
+    """``x * sigmoid(x)``, also called swish.
+
+    >>> tw.nn.silu([0.0, 100.0]).tolist()
+    [0.0, 100.0]
+    """
+    return _widely(x, lambda x: x * sigmoid(x))
+
+
+@op
+def mish(x: TensorLike, /) -> Tensor:
+    """``x * tanh(softplus(x))``.
+
+    >>> tw.nn.mish([0.0, 100.0]).tolist()
+    [0.0, 100.0]
+    """
+    return _widely(x, lambda x: x * tanh(logaddexp(x, 0)))
+
+
+@op
+def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """``log(1 + exp(beta * x)) / beta``, and `x` itself where ``beta * x`` is above `threshold`.
+
+    >>> tw.nn.softplus([-1000.0, 1000.0]).tolist()
+    [0.0, 1000.0]
+    """
+    return _widely(x, lambda x: where(x * beta > threshold, x, logaddexp(x * beta, 0) / beta))
+
+
+@op
+def logsigmoid(x: TensorLike, /) -> Tensor:
+    """``log(sigmoid(x))``, which stays finite where the sigmoid underflows.
+
+    >>> tw.nn.logsigmoid([-1000.0]).tolist()
+    [-1000.0]
+    """
+    return _widely(x, lambda x: -logaddexp(-x, 0))
+
+
+@op
+def softsign(x: TensorLike, /) -> Tensor:
+    """``x / (1 + abs(x))``.
+
+    >>> tw.nn.softsign([-1.0, 3.0]).tolist()
+    [-0.5, 0.75]
+    """
+    return _widely(x, lambda x: x / (abs(x) + 1))
+
+
+@op
+def hardsigmoid(x: TensorLike, /) -> Tensor:
+    """``relu6(x + 3) / 6``.
+
+    >>> tw.nn.hardsigmoid([-4.0, 0.0, 4.0]).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    return _widely(x, lambda x: relu6(x + 3) / 6)
+
+
+@op
+def hardswish(x: TensorLike, /) -> Tensor:
+    """``x * hardsigmoid(x)``.
+
+    >>> tw.nn.hardswish([0.0, 4.0]).tolist()
+    [0.0, 4.0]
+    """
+    return _widely(x, lambda x: x * hardsigmoid(x))
+
+
+@op
+def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
+    """The first half of `x` along `axis`, times the sigmoid of the second.
+
+    >>> tw.nn.glu([4.0, 0.0]).tolist()
+    [2.0]
+    """
+    x = floating(x)
+    axis = check.axis(axis, x.ndim)
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise invalid(ValueError, f"axis {axis} of x (shape {x.shape}) must have an even length. Choose another.")
+    return _widely(x, lambda x: part(x, axis, slice(half)) * sigmoid(part(x, axis, slice(half, None))))
+
+
+def floating(x: Any, name: str = "x", backend: Backend | None = None) -> Tensor:
+    """Real numbers, as floats."""
+    tensor = convert_to_tensor(x, name, backend=backend)
+    check.kind(tensor.dtype, "biuf", "real", name)
+    return cast(tensor, inexact(tensor.dtype))
+
+
+def _widely(x: TensorLike, formula: Callable[[Tensor], Tensor]) -> Tensor:
+    """16-bit floats are rounded once."""
+    x = floating(x)
+    return cast(formula(cast(x, working_dtype(x.dtype))), x.dtype)
+
+
+def _negative_part(x: Tensor) -> Tensor:
+    """For a branch that is not taken, whose overflow would still spoil the gradient."""
+    return where(x > 0, 0, x)
+
+
+def _normalize(name: str, x: TensorLike, axis: Axes | None) -> Tensor:
+    x = floating(x)
+    return ENGINE.run_kernel(name, {"x": x}, {"axes": check.axes(axis, x.ndim)})

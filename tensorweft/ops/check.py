@@ -27,6 +27,17 @@ def whole_number(value: Any, name: str) -> int:
     raise invalid(TypeError, f"{name} must be an integer, but got {brief(value)}. Convert it with int().")
 
 
+def real_number(value: Any, name: str) -> float:
+    if not isinstance(value, str | bytes):
+        try:
+            return float(value)
+        except UnknownValueError:
+            raise
+        except (TypeError, ValueError):
+            pass
+    raise invalid(TypeError, f"{name} must be a real number, but got {brief(value)}. Convert it with float().")
+
+
 def is_unknown(value: Any) -> TypeGuard[Tensor]:
     """Whether it is a tensor whose elements a transform keeps from being read."""
     return isinstance(value, Tensor) and not value._current().readable

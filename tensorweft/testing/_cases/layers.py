@@ -8,7 +8,7 @@ import numpy as np
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.shapes import Shape
-from tensorweft.testing._case import Case, Row, Tolerance, largest, of_kinds
+from tensorweft.testing._case import EITHER_ZERO, Case, Row, Tolerance, largest, of_kinds
 from tensorweft.testing._cases.reductions import tolerance_of_sums
 from tensorweft.testing._data import Array, Data, widened
 
@@ -98,7 +98,60 @@ def _attention_shapes(name: str, data: Data) -> Iterator[Case]:
         yield _attending("{} queries and {} keys of {}".format(*sizes), data, *sizes)
 
 
+def _pooling(name: str, label: str, x: Array, window: Shape, **given: Any) -> Iterator[Case]:
+    none = ((0, 0),) * len(window)
+    attrs = {"window": window, "stride": window, "padding": none, "dilation": (1,) * len(window)} | given
+    if name == names.AvgPool:
+        for counted in dict.fromkeys([none, attrs["padding"]]):
+            yield Case(f"{label}, counting {counted}", {"x": x}, {**attrs, "counted": counted}, tolerance_of_sums(name))
+    else:
+        yield Case(label, {"x": x}, {**attrs, "positions": False}, EITHER_ZERO)
+        yield Case(f"{label}, positions", {"x": x}, {**attrs, "positions": True})
+
+
+def _poolings(name: str, data: Data) -> Iterator[Case]:
+    geometry = {"stride": (2, 1), "padding": ((1, 2), (0, 3)), "dilation": (1, 2)}
+    yield from _pooling(name, "every attr", data.ties(2, 3, 7, 5), (3, 2), **geometry)
+    if data.kind == "f":
+        yield from _pooling(name, "NaN and infinities", data.spoiled(data.random(9, 9)), (2,))
+
+
+def _pooling_shapes(name: str, data: Data) -> Iterator[Case]:
+    yield from next(_pooling(name, "two images", data.random(2, 3, 7, 5), (3, 2))).as_views()
+    yield from _pooling(name, "three axes", data.random(2, 2, 3, 4, 5, 6), (2, 3, 2), stride=(1, 2, 3))
+    yield from _pooling(name, "a long window", data.random(1, 1030), (1025,), stride=(2,))
+    yield from _pooling(name, "no images", data.random(0, 2, 4), (2,))
+
+
+def _layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float, centered: bool) -> Array:
+    x, count = widened(x), max(x.shape[-1], 1)
+    x = x - x.sum(-1, keepdims=True) / count if centered else x
+    y: Array = x / np.sqrt((x * x).sum(-1, keepdims=True) / count + eps)
+    return y * (1 if weight is None else widened(weight)) + (0 if bias is None else widened(bias))
+
+
+def _normalizing(label: str, x: Array, centered: bool, **vectors: Array) -> Case:
+    inputs = {"x": x, "weight": None, "bias": None, **vectors}
+    return Case(label, inputs, {"eps": 0.125, "centered": centered}, Tolerance(16, largest, signed_zeros=False))
+
+
+def _layer_norms(name: str, data: Data) -> Iterator[Case]:
+    yield _normalizing("centered", data.random(2, 3, 7), True, weight=data.random(7), bias=data.random(7))
+    yield _normalizing("NaN and infinities", data.spoiled(data.random(9, 9)), False)
+
+
+def _layer_norm_shapes(name: str, data: Data) -> Iterator[Case]:
+    yield from _normalizing(
+        "a narrow weight", data.random(70, 9), True, weight=Data(dtypes.float16).random(9)
+    ).as_views()
+    for shape in ((2, 1001), (5,), (0, 3), (3, 0)):
+        yield _normalizing(f"shape {shape}", data.random(*shape), True)
+
+
 ROWS = {
+    names.AvgPool: Row(of_kinds("f"), _poolings, _pooling_shapes),
+    names.LayerNorm: Row(of_kinds("f"), _layer_norms, _layer_norm_shapes, _layer_norm),
+    names.MaxPool: Row(of_kinds("iuf"), _poolings, _pooling_shapes),
     names.Attention: Row(of_kinds("f"), _attentions, _attention_shapes, _attention),
     names.Conv: Row((*of_kinds("f"), dtypes.int32, dtypes.int64), _convolutions, _convolution_shapes),
     names.Linear: Row(of_kinds("f"), _linears, _linear_shapes, _linear),

@@ -1,0 +1,27 @@
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.promotion import working_dtype
+from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import LayerNorm
+from tensorweft.ops.convert import cast
+from tensorweft.ops.elementwise import rsqrt
+from tensorweft.ops.normalization import affine, moments
+
+
+@register_gradient(LayerNorm)
+def layer_norm(
+    dy: Tensor, y: Tensor, /, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, centered: bool
+) -> Thunks:
+    wide, attrs = working_dtype(x.dtype), {"eps": eps, "centered": centered}
+
+    def of_x() -> Tensor:
+        deviations, _, variance = moments(x, (-1,), centered)
+        factor, pull = rsqrt(variance + eps), affine(cast(dy, wide), weight, None)
+        standard = deviations * factor
+        across = pull - standard * (pull * standard).mean(-1, keepdims=True)
+        return (across - pull.mean(-1, keepdims=True) if centered else across) * factor
+
+    def of_weight() -> Tensor:
+        return dy * ENGINE.run_kernel(LayerNorm, {"x": cast(x, wide), "weight": None, "bias": None}, attrs)
+
+    return {"x": of_x, "weight": of_weight, "bias": lambda: dy}

@@ -1,0 +1,49 @@
+import math
+from typing import Any
+
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.promotion import working_dtype
+from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.shapes import Pairs, Shape, dilated
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import AvgPool, MaxPool, ScatterAdd
+from tensorweft.ops.convert import cast
+from tensorweft.ops.elementwise import maximum, where
+from tensorweft.ops.manipulation import broadcast_to, reshaped
+from tensorweft.ops.taps import counted_bounds, indices, sliding_taps, summed, window_sizes
+
+
+@register_gradient(MaxPool)
+def max_pool(dy: Tensor, y: Tensor, /, x: Tensor, positions: bool, **geometry: Any) -> Thunks:
+    rank = len(geometry["window"])
+    outer, size = x.shape[:-rank], math.prod(x.shape[-rank:])
+
+    def of_x() -> Tensor:
+        found = ENGINE.run_kernel(MaxPool, {"x": x}, {**geometry, "positions": True})
+        planes = reshaped(indices(math.prod(outer), x), (*outer, *[1] * rank))
+        inputs = {"updates": dy.ravel(), "indices": where(found < size, planes * size + found, x.size).ravel()}
+        return reshaped(ENGINE.run_kernel(ScatterAdd, inputs, {"axis": 0, "size": x.size}), x.shape)
+
+    return {} if positions else {"x": of_x}
+
+
+@register_gradient(AvgPool)
+def avg_pool(
+    dy: Tensor, y: Tensor, /, x: Tensor, window: Shape, stride: Shape, padding: Pairs, dilation: Shape, counted: Pairs
+) -> Thunks:
+    """Each element gathers from the few windows that it lies in."""
+    shape = x.shape
+
+    def of_x() -> Tensor:
+        like_x = broadcast_to(indices(1, dy), shape)
+        sizes = window_sizes(sliding_taps(like_x, window, stride, padding, dilation), counted_bounds(shape, counted))
+        covering = []
+        axes = zip(shape[-len(window) :], dilated(window, dilation), stride, padding, dilation, strict=True)
+        for length, span, step, (before, _), gap in axes:
+            at = indices(length, dy)[:, None] + before
+            windows = at // step - indices(-(-span // step), dy)
+            within = at - windows * step
+            covering.append(where((within < span) & (within % gap == 0), windows, -1))
+        return summed(cast(dy, working_dtype(dy.dtype)) / maximum(sizes, 1), covering)
+
+    return {"x": of_x}

@@ -1,0 +1,52 @@
+"""An invocation walks one window, in place. Every window has three axes here, so one shader serves all ranks."""
+
+import math
+from typing import Any
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import Pairs, Shape, pool_shape
+from tensorweft.kernel_names import Add, AvgPool, Maximum, MaxPool
+from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.steps import Step, grid, regrouped, relaid
+from tensorweft.kernels.webgpu.totals import Totals
+
+_AXES = "dhw"
+_OPERANDS = "=out:bcijk x:bcdhw d_start:i h_start:j w_start:k"
+
+
+@register_kernel(MaxPool, "webgpu")
+def max_pool(x: GpuArray, positions: bool, **geometry: Any) -> GpuArray:
+    holes = {**Totals(Maximum, x.dtype).holes(x.dtype, finds=positions), "averages": False}
+    return _pool(x, dtypes.int32 if positions else x.dtype, holes, counted=geometry["padding"], **geometry)
+
+
+@register_kernel(AvgPool, "webgpu")
+def avg_pool(x: GpuArray, **geometry: Any) -> GpuArray:
+    return _pool(x, x.dtype, {**Totals(Add, x.dtype).holes(x.dtype, compensates=True), "averages": True}, **geometry)
+
+
+def _pool(
+    x: GpuArray,
+    dtype: DType,
+    holes: dict[str, Any],
+    window: Shape,
+    stride: Shape,
+    padding: Pairs,
+    dilation: Shape,
+    counted: Pairs,
+) -> GpuArray:
+    out, rank = allocate(x.device, pool_shape(x.shape, window, stride, padding, dilation), dtype), len(window)
+    if not out.size:
+        return out
+    planes, missing = (math.prod(x.shape[: -rank - 1]), x.shape[-rank - 1]), (1,) * (3 - rank)
+    counts, starts, uniforms = missing + out.shape[-rank:], [], dict[str, int]()
+    axes = [(1, 1, (0, 0), 1, (0, 0))] * len(missing) + [*zip(window, stride, padding, dilation, counted, strict=True)]
+    for axis, count, (size, step, sides, gap, (before, after)) in zip(_AXES, counts, axes, strict=True):
+        starts.append(relaid(counter(x.device, ()), dtypes.int32, (count,), (step,), -sides[0]))
+        uniforms |= {f"{axis}_taps": size, f"{axis}_gap": gap, f"{axis}_before": before, f"{axis}_after": after}
+    filled = (*holes.items(), ("axes", tuple(_AXES)))
+    pool = Step("pool total", _OPERANDS, grid(b=1, c=1, i=1, j=1, k=1), filled, 16 * math.prod(window))
+    pool(out.with_shape(planes + counts), regrouped(x, planes + missing + x.shape[-rank:]), *starts, **uniforms)
+    return out

@@ -12,11 +12,12 @@ from helpers import IN_PAGE, run_python
 import tensorweft as tw
 
 ROOT = Path(__file__).parent.parent
+NAMESPACES = [tw, tw.debug, tw.fft, tw.graph, tw.linalg, tw.nn, tw.nn.initializers, tw.random, tw.testing]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (tw, tw.debug, tw.fft, tw.graph, tw.linalg, tw.nn, tw.random, tw.testing, *[tw.browser] * IN_PAGE)
+    for module in (*NAMESPACES, *[tw.browser] * IN_PAGE)
     for name in module.__all__
-    if inspect.isfunction(getattr(module, name)) or name == "Tensor"
+    if inspect.isfunction(thing := getattr(module, name)) or (inspect.isclass(thing) and ">>>" in (thing.__doc__ or ""))
 }
 
 

@@ -1,10 +1,38 @@
 """Building blocks of neural networks. Names, arguments and layouts are PyTorch's."""
 
+from tensorweft.nn import initializers
+from tensorweft.nn._attention import MultiHeadAttention, MultiheadAttention
 from tensorweft.nn._containers import ModuleList, Sequential
 from tensorweft.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from tensorweft.nn._linear import Embedding, Linear, quantize_weights
 from tensorweft.nn._module import Module
+from tensorweft.nn._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
 from tensorweft.nn._parameters import shapes_only
+from tensorweft.nn._recurrent import GRU, LSTM
+from tensorweft.nn._stateless import (
+    ELU,
+    GELU,
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    Dropout,
+    Flatten,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Tanh,
+)
 from tensorweft.ops.activation import (
     celu,
     elu,
@@ -48,18 +76,50 @@ from tensorweft.ops.pooling import (
 from tensorweft.ops.weights import QuantizedWeight, dequantize, embedding, linear, quantize
 
 __all__ = [
+    "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "Dropout",
     "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Identity",
+    "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
     "Module",
     "ModuleList",
+    "MultiHeadAttention",
+    "MultiheadAttention",
     "QuantizedWeight",
+    "RMSNorm",
+    "ReLU",
+    "ReLU6",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Tanh",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -87,6 +147,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "initializers",
     "layer_norm",
     "leaky_relu",
     "linear",

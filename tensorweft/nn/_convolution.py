@@ -8,7 +8,7 @@ from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import Maker, divisor
+from tensorweft.nn._parameters import Maker, divisor, making
 from tensorweft.ops import check, convolution
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.padding import pad
@@ -46,7 +46,7 @@ class _Conv(_Filters):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with Maker(self, device, dtype) as make:
+        with making(self, device, dtype) as make:
             check.one_of(padding_mode, _PADDING_MODES, "padding_mode")
             self._make(make, in_channels, out_channels, kernel_size, groups, bias)
             self.stride = per_axis(stride, self._rank, "stride")
@@ -80,7 +80,7 @@ class _ConvTranspose(_Filters):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with Maker(self, device, dtype) as make:
+        with making(self, device, dtype) as make:
             self._make(make, in_channels, out_channels, kernel_size, groups, bias)
             self.stride = per_axis(stride, self._rank, "stride")
             self.dilation = per_axis(dilation, self._rank, "dilation")

@@ -9,7 +9,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module, Weight, identity
-from tensorweft.nn._parameters import Maker
+from tensorweft.nn._parameters import making
 from tensorweft.ops import check
 from tensorweft.ops.weights import embedding, linear, quantize
 
@@ -31,7 +31,7 @@ class Linear(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with Maker(self, device, dtype) as make:
+        with making(self, device, dtype) as make:
             self.in_features = check.length(in_features, "in_features")
             self.out_features = check.length(out_features, "out_features")
             self.weight: Weight = make.uniform((out_features, in_features), in_features)
@@ -57,7 +57,7 @@ class Embedding(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with Maker(self, device, dtype) as make:
+        with making(self, device, dtype) as make:
             self.num_embeddings = check.length(num_embeddings, "num_embeddings")
             self.embedding_dim = check.length(embedding_dim, "embedding_dim")
             self.padding_idx = padding_idx

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tensorweft.engine.devices import DeviceLike
-from tensorweft.engine.dtypes import DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
@@ -37,22 +37,28 @@ def shapes_only() -> Iterator[None]:
         _SHAPES_ONLY.reset(token)
 
 
+@contextlib.contextmanager
+def signed(layer: object) -> Iterator[None]:
+    """Errors within carry the layer's name."""
+    try:
+        yield
+    except Exception as error:
+        sign(error, type(layer).__name__)
+        raise
+
+
+@contextlib.contextmanager
+def making(layer: object, device: DeviceLike | None, dtype: DTypeLike | None) -> Iterator["Maker"]:
+    with signed(layer):
+        check.kind(wanted := as_dtype(float if dtype is None else dtype), "f", "floating", "dtype")
+        yield Maker("meta" if _SHAPES_ONLY.get() else device, wanted)
+
+
 class Maker:
-    """Makes a layer's parameters. Errors within it, as a context, carry the layer's name."""
-
-    def __init__(self, layer: object, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> None:
-        self._name, self._dtype = type(layer).__name__, float if dtype is None else dtype
-        self._device = "meta" if _SHAPES_ONLY.get() else device
-
-    def __enter__(self) -> "Maker":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception):
-            sign(error, self._name)
+    def __init__(self, device: DeviceLike | None, dtype: DType) -> None:
+        self._device, self._dtype = device, dtype
 
     def full(self, shape: tuple[int, ...], value: float) -> Tensor:
-        check.kind(as_dtype(self._dtype), "f", "floating", "dtype")
         return full(shape, value, self._dtype, device=self._device)
 
     def uniform(self, shape: tuple[int, ...], fan: float) -> Tensor:

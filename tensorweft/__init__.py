@@ -81,6 +81,7 @@ if _typing.TYPE_CHECKING:
         debug as debug,
         fft as fft,
         graph as graph,
+        image as image,
         io as io,
         linalg as linalg,
         nn as nn,
@@ -99,7 +100,7 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "graph", "io", "linalg", "nn", "plugin", "random", "testing")
+    _NAMESPACES = ("browser", "debug", "fft", "graph", "image", "io", "linalg", "nn", "plugin", "random", "testing")
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),

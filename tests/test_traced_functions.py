@@ -58,6 +58,29 @@ MORE = {
     "nn.local_response_norm": lambda f, x: f(x, 3),
     "nn.one_hot": lambda f, x: f(x.astype("int32"), 5),
     "nn.prelu": lambda f, x: f(x - 2, x[0]),
+    **each(
+        """nn.cosine_similarity nn.huber_loss nn.kl_div nn.l1_loss nn.mse_loss nn.smooth_l1_loss
+        nn.binary_cross_entropy_with_logits""",
+        lambda f, x: f(x, x.T),
+    ),
+    **each("nn.cross_entropy nn.nll_loss", lambda f, x: f(x, x[0].astype("int32") % 4, x[1])),
+    **each(
+        "nn.depth_to_space nn.pixel_shuffle nn.pixel_unshuffle nn.space_to_depth", lambda f, x: f(x.reshape(4, 2, 2), 2)
+    ),
+    **each("nn.batch_to_space nn.space_to_batch", lambda f, x: f(x, [2], 1)),
+    **each("image.flip_left_right image.flip_up_down", lambda f, x: f(x)),
+    **each("image.resize nn.interpolate", lambda f, x: f(x[None, None], (3, 5))),
+    "gather_nd": lambda f, x: f(x, x[:, :2].astype("int32") % 4),
+    "image.crop_and_resize": lambda f, x: f(x[None, None], x / 16, [0] * 4, 2),
+    "image.non_max_suppression": lambda f, x: f(x, x[0]),
+    "image.non_max_suppression_padded": lambda f, x: f(x, x[0], 3),
+    "image.rotate": lambda f, x: f(x[None], x[0, 0]),
+    "image.transform": lambda f, x: f(x[None], x[:2].ravel() / 8),
+    "nn.binary_cross_entropy": lambda f, x: f(tw.sigmoid(x / 8), x > 2),
+    "nn.dilation2d": lambda f, x: f(x[None], x[None, :2, :2]),
+    "nn.grid_sample": lambda f, x: f(x[None, None], x.reshape(1, 2, 4, 2) / 8),
+    "scatter_nd": lambda f, x: f(x[:, :1].astype("int32") % 4, x, (4, 4)),
+    "segment_sum": lambda f, x: f(x, x[0].astype("int32") % 3, 3),
     "nn.dequantize": lambda f, x: f(tw.nn.quantize(x, 4, 4)),
     "nn.embedding": lambda f, x: f(x.astype("int32") % 4, x),
     "nn.linear": lambda f, x: f(x, x.T, x[0]),
@@ -70,6 +93,7 @@ MORE = {
     "strided_slice": lambda f, x: f(x, [3], [0], [-2]),
 }
 FROM_DATA = {*SIZE_FROM_DATA, "list_diff", "setdiff1d", "repeat by counts"} | {n for n in MORE if "unique" in n}
+FROM_DATA.add("image.non_max_suppression")
 ALL = CALLS | MORE
 
 
@@ -86,7 +110,7 @@ def agree(got, wanted):
 
 
 def test_no_function_is_left_out():
-    namespaces = {"": tw, "fft.": tw.fft, "linalg.": tw.linalg, "nn.": tw.nn}
+    namespaces = {"": tw, "fft.": tw.fft, "image.": tw.image, "linalg.": tw.linalg, "nn.": tw.nn}
     tested = {name.split()[0].split(".")[-1] for name in (*ALL, *PARAMETERS)}
     no_operands = """arange bartlett blackman broadcast_gradient_args broadcast_shapes can_cast empty eye finfo hamming
         hanning identity iinfo isdtype ndim ones size tri vectorize zeros"""

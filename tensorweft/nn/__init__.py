@@ -55,9 +55,30 @@ from tensorweft.ops.activation import (
     softsign,
 )
 from tensorweft.ops.attention import scaled_dot_product_attention
+from tensorweft.ops.blocks import (
+    batch_to_space,
+    depth_to_space,
+    pixel_shuffle,
+    pixel_unshuffle,
+    space_to_batch,
+    space_to_depth,
+)
 from tensorweft.ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from tensorweft.ops.elementwise import sigmoid, tanh
 from tensorweft.ops.encodings import dropout, one_hot, rotary_embedding
+from tensorweft.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cosine_similarity,
+    cross_entropy,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+    smooth_l1_loss,
+)
+from tensorweft.ops.morphology import dilation2d
 from tensorweft.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm, normalize, rms_norm
 from tensorweft.ops.pooling import (
     adaptive_avg_pool1d,
@@ -73,6 +94,8 @@ from tensorweft.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
+from tensorweft.ops.resizing import interpolate
+from tensorweft.ops.warping import grid_sample
 from tensorweft.ops.weights import QuantizedWeight, dequantize, embedding, linear, quantize
 
 __all__ = [
@@ -130,6 +153,9 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "batch_to_space",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "celu",
     "conv1d",
     "conv2d",
@@ -137,17 +163,26 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_similarity",
+    "cross_entropy",
+    "depth_to_space",
     "dequantize",
+    "dilation2d",
     "dropout",
     "elu",
     "embedding",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "huber_loss",
     "initializers",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
@@ -158,8 +193,12 @@ __all__ = [
     "max_pool2d",
     "max_pool3d",
     "mish",
+    "mse_loss",
+    "nll_loss",
     "normalize",
     "one_hot",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "quantize",
     "quantize_weights",
@@ -172,8 +211,11 @@ __all__ = [
     "shapes_only",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
     "softsign",
+    "space_to_batch",
+    "space_to_depth",
     "tanh",
 ]

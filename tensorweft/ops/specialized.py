@@ -9,6 +9,7 @@ from tensorweft.ops.padding import *
 from tensorweft.ops.quantiles import *
 from tensorweft.ops.ranges import *
 from tensorweft.ops.searching import *
+from tensorweft.ops.segments import *
 from tensorweft.ops.sets import *
 from tensorweft.ops.signal import *
 from tensorweft.ops.sorting import *

@@ -70,11 +70,6 @@ def greatest(x: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     outer, lengths = x.shape[: -len(taps)], x.shape[-len(taps) :]
     table, size = flat_taps(lengths, taps), math.prod(lengths)
     values = take(reshaped(x, (*outer, size)), table, -1)
-    return first_largest(values, table, size)
-
-
-def first_largest(values: Tensor, table: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Along the last axis, of the values whose entry in `table` is not `size`: the value, and that entry."""
     lowest = -math.inf if values.dtype.kind == "f" else iinfo(values.dtype).min
     values = where(table < size, values, lowest)
     wins = (values == values.max(-1, keepdims=True)) | isnan(values)

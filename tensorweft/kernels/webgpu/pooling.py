@@ -19,6 +19,8 @@ _OPERANDS = "=out:bcijk x:bcdhw d_start:i h_start:j w_start:k"
 @register_kernel(MaxPool, "webgpu")
 def max_pool(x: GpuArray, positions: bool, **geometry: Any) -> GpuArray:
     holes = {**Totals(Maximum, x.dtype).holes(x.dtype, finds=positions), "averages": False}
+    if x.dtype.kind == "i" and x.dtype.itemsize < 4:  # what a window that holds nothing stores
+        holes["identity"] = str(-(2 ** (8 * x.dtype.itemsize - 1)))
     return _pool(x, dtypes.int32 if positions else x.dtype, holes, counted=geometry["padding"], **geometry)
 
 

@@ -1,0 +1,106 @@
+"""Gathering and scattering by coordinates, and summing by segment. Indices are checked as for `take`."""
+
+import math
+from typing import Any
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import accumulated
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.kernel_names import ScatterAdd
+from tensorweft.ops import check
+from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops.creation import arange
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.gathering import take
+from tensorweft.ops.keys import checked_positions, on_host_or_device, position_dtype
+from tensorweft.ops.manipulation import broadcast_to, reshaped
+
+__all__ = ["gather_nd", "scatter_nd", "segment_sum"]
+
+
+@op
+def gather_nd(x: TensorLike, /, indices: TensorLike, batch_dims: int = 0) -> Tensor:
+    """The elements or blocks of `x` at the coordinates that lie along the last axis of `indices`.
+
+    The first `batch_dims` axes of both go together, and the coordinates are for the axes after them.
+
+    >>> tw.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).tolist()
+    [3, 2]
+    """
+    x = convert_to_tensor(x, "x", backend=backend_of([indices]))
+    positions, depth = _flattened(indices, x.shape, check.length(batch_dims, "batch_dims"), x)
+    return take(reshaped(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), positions, 0)
+
+
+@op
+def scatter_nd(indices: TensorLike, updates: TensorLike, shape: ShapeLike) -> Tensor:
+    """Zeros of this shape, with `updates` added at the coordinates along the last axis of `indices`.
+
+    It is the gradient of `gather_nd`. To replace elements instead, write ``x.at[tw.unstack(indices, axis=-1)].set``.
+
+    >>> tw.scatter_nd([[2], [0], [2]], [1, 10, 100], 4).tolist()
+    [10, 0, 101, 0]
+    """
+    updates, shape = convert_to_tensor(updates, "updates", backend=backend_of([indices])), check.shape(shape)
+    positions, depth = _flattened(indices, shape, 0, updates)
+    check.broadcasts_to(updates.shape, wanted := positions.shape + shape[depth:], "updates")
+    return reshaped(_added(broadcast_to(updates, wanted), positions, math.prod(shape[:depth])), shape)
+
+
+@op
+def segment_sum(x: TensorLike, /, segment_ids: TensorLike, num_segments: int | None = None) -> Tensor:
+    """The sum of the rows of `x` that have each id. Ids come in any order, and negative or too large ones are dropped.
+
+    `segment_ids` has the shape of the first axes of `x`. Without `num_segments` the largest is read back to find it.
+
+    >>> tw.segment_sum([1, 2, 4, 8], [1, 0, 1, -1], 3).tolist()
+    [2, 5, 0]
+    """
+    x = convert_to_tensor(x, "x", backend=backend_of([segment_ids]))
+    ids = convert_to_tensor(_integers(segment_ids, "segment_ids"), "segment_ids", backend=x.device)
+    if ids.shape != x.shape[: ids.ndim]:
+        message = f"segment_ids (shape {ids.shape}) must have the shape of the first axes of x (shape {x.shape})."
+        raise invalid(ValueError, f"{message} Give an id for each row.")
+    if num_segments is None:
+        num_segments = max(int(ids.max()) + 1, 0) if ids.size else 0
+    count = check.length(num_segments, "num_segments")
+    positions = where((ids >= 0) & (ids < count), cast(ids, dtypes.int32), count)
+    return _added(cast(x, accumulated(x.dtype)), positions, count)
+
+
+def _added(updates: Tensor, positions: Tensor, size: int) -> Tensor:
+    rows = reshaped(updates, (positions.size, *updates.shape[positions.ndim :]))
+    inputs = {"updates": rows, "indices": reshaped(positions, (positions.size,))}
+    return ENGINE.run_kernel(ScatterAdd, inputs, {"axis": 0, "size": size})
+
+
+def _integers(indices: Any, name: str) -> Any:
+    given = on_host_or_device(indices, name)
+    if given.size:
+        check.kind(given.dtype, "iu", "of an integer dtype", name)
+    return given if given.dtype.kind in "iu" else given.astype("int32")
+
+
+def _flattened(indices: Any, shape: Shape, batch: int, beside: Tensor) -> tuple[Tensor, int]:
+    """Positions in the first axes, merged into one, and how many those are. Stray coordinates go past the end."""
+    given = _integers(indices, "indices")
+    if given.ndim <= batch or batch + given.shape[-1] > len(shape) or given.shape[:batch] != shape[:batch]:
+        message = f"indices (shape {given.shape}) must share {batch} batch axes with shape {shape}, and end in"
+        raise invalid(ValueError, f"{message} coordinates for the axes after those. Put them on the last axis.")
+    depth, outer = batch + given.shape[-1], given.shape[:-1]
+    size = math.prod(shape[:depth])
+    dtype = position_dtype(size)
+    inside: Tensor | bool = True
+    examples = arange(math.prod(outer[:batch]), dtype=dtype, device=beside.device)
+    flat = broadcast_to(reshaped(examples, outer[:batch] + (1,) * (len(outer) - batch)), outer)
+    for axis, length in enumerate(shape[batch:depth], batch):
+        at = convert_to_tensor(
+            checked_positions(given[..., axis - batch], length, axis), "indices", backend=beside.device
+        )
+        inside = (at >= -length) & (at < length) & inside
+        flat = flat * length + where(at < 0, length, 0) + cast(at, dtype)
+    return where(inside, flat, size), depth

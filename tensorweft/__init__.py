@@ -85,6 +85,7 @@ if _typing.TYPE_CHECKING:
         io as io,
         linalg as linalg,
         nn as nn,
+        optim as optim,
         plugin as plugin,
         random as random,
         testing as testing,
@@ -100,7 +101,20 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
-    _NAMESPACES = ("browser", "debug", "fft", "graph", "image", "io", "linalg", "nn", "plugin", "random", "testing")
+    _NAMESPACES = (
+        "browser",
+        "debug",
+        "fft",
+        "graph",
+        "image",
+        "io",
+        "linalg",
+        "nn",
+        "optim",
+        "plugin",
+        "random",
+        "testing",
+    )
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),

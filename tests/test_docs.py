@@ -12,7 +12,19 @@ from helpers import IN_PAGE, run_python
 import tensorweft as tw
 
 ROOT = Path(__file__).parent.parent
-NAMESPACES = [tw, tw.debug, tw.fft, tw.graph, tw.image, tw.linalg, tw.nn, tw.nn.initializers, tw.random, tw.testing]
+NAMESPACES = [
+    tw,
+    tw.debug,
+    tw.fft,
+    tw.graph,
+    tw.image,
+    tw.linalg,
+    tw.nn,
+    tw.nn.initializers,
+    tw.optim,
+    tw.random,
+    tw.testing,
+]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (*NAMESPACES, *[tw.browser] * IN_PAGE)

@@ -1,0 +1,54 @@
+"""Bounding a tree of gradients."""
+
+import math
+from typing import Any
+
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, working_dtype
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import cast, convert_to_tensor, convert_together
+from tensorweft.ops.creation import zeros
+from tensorweft.ops.elementwise import clip, minimum, sqrt
+from tensorweft.ops.joining import stack
+from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+
+
+def _check_positive(value: Any, name: str) -> None:
+    if not isinstance(value, Tensor) and not (isinstance(value, int | float) and value > 0):
+        raise invalid(ValueError, f"{name} must be a positive number, but got {brief(value)}. Correct it.")
+
+
+@op
+def clip_grad_norm(grads: Any, max_norm: float, norm_type: float = 2.0) -> tuple[Any, Tensor]:
+    """The gradients, scaled alike so that the norm of all together is at most `max_norm`, and their norm before.
+
+    >>> clipped, norm = tw.optim.clip_grad_norm([tw.array([3.0]), tw.array([4.0])], 1.0)
+    >>> round(clipped[0].item(), 4), norm.item()
+    (0.6, 5.0)
+    """
+    _check_positive(max_norm, "max_norm")
+    _check_positive(norm_type, "norm_type")
+    xs = [cast(x, inexact(x.dtype)) for x in convert_together(leaves(grads), "grads")]
+    sizes = [abs(cast(x, working_dtype(x.dtype))) for x in xs if x.size]
+    if not sizes:
+        return grads, zeros(())
+    if norm_type == math.inf:
+        norm = stack([x.max() for x in sizes]).max()
+    elif norm_type == 2:
+        norm = sqrt(stack([(x * x).sum() for x in sizes]).sum())
+    else:
+        norm = stack([(x**norm_type).sum() for x in sizes]).sum() ** (1 / norm_type)
+    factor = minimum(max_norm / (norm + 1e-6), 1)
+    return with_leaves(grads, [cast(x * factor, x.dtype) for x in xs]), norm
+
+
+@op
+def clip_grad_value(grads: Any, clip_value: float) -> Any:
+    """The gradients, with each element kept within ``±clip_value``.
+
+    >>> tw.optim.clip_grad_value({"w": tw.array([-3.0, 0.5])}, 1.0)["w"].tolist()
+    [-1.0, 0.5]
+    """
+    _check_positive(clip_value, "clip_value")
+    return tree_map(lambda x: clip(convert_to_tensor(x, "grads"), -clip_value, clip_value), grads)

@@ -1,0 +1,86 @@
+"""Learning rates as functions of the count of steps. They are written in ops, so a jitted step follows them."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact
+from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import check
+from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.elementwise import cos, exp, maximum, minimum
+from tensorweft.optim._optimizer import Schedule, bounded
+
+Rates: TypeAlias = Callable[[TensorLike], Tensor]
+
+
+def _count(step: TensorLike) -> Tensor:
+    x = convert_to_tensor(step, "step")
+    return cast(x, inexact(x.dtype))
+
+
+def _span(steps: int, name: str) -> int:
+    if (number := check.whole_number(steps, name)) < 1:
+        raise invalid(ValueError, f"{name} must be at least 1, but got {steps}. Give a number of steps.")
+    return number
+
+
+@op
+def step_decay(lr: float, step_size: int, gamma: float = 0.1) -> Rates:
+    """`lr`, multiplied by `gamma` after every `step_size` steps.
+
+    >>> tw.optim.step_decay(1.0, 2, 0.5)([0, 1, 2, 5]).tolist()
+    [1.0, 1.0, 0.5, 0.25]
+    """
+    lr, gamma, span = bounded(lr, "lr"), bounded(gamma, "gamma"), _span(step_size, "step_size")
+    return lambda step: lr * gamma ** (_count(step) // span)
+
+
+@op
+def exponential_decay(lr: float, gamma: float) -> Rates:
+    """`lr`, multiplied by `gamma` after every step.
+
+    >>> round(tw.optim.exponential_decay(1.0, 0.5)(3).item(), 4)
+    0.125
+    """
+    lr, gamma = bounded(lr, "lr"), bounded(gamma, "gamma")
+    if not gamma:
+        return step_decay(lr, 1, 0)
+    return lambda step: lr * exp(_count(step) * math.log(gamma))  # rounding a gamma near 1 first would lose its digits
+
+
+@op
+def linear_schedule(start: float, end: float, steps: int) -> Rates:
+    """From `start` to `end` in a straight line over `steps` steps, and `end` from then on.
+
+    >>> tw.optim.linear_schedule(1.0, 0.0, 4)([0, 1, 9]).tolist()
+    [1.0, 0.75, 0.0]
+    """
+    start, end, span = bounded(start, "start"), bounded(end, "end"), _span(steps, "steps")
+    return lambda step: start + (end - start) * minimum(_count(step) / span, 1)
+
+
+@op
+def cosine_decay(lr: float, steps: int, end: float = 0.0) -> Rates:
+    """From `lr` to `end` along half a cosine over `steps` steps, and `end` from then on.
+
+    >>> [round(each, 4) for each in tw.optim.cosine_decay(1.0, 4)([0, 2, 9]).tolist()]
+    [1.0, 0.5, 0.0]
+    """
+    lr, end, span = bounded(lr, "lr"), bounded(end, "end"), _span(steps, "steps")
+    return lambda step: end + (lr - end) * cos(minimum(_count(step) / span, 1) * (math.pi / 2)) ** 2
+
+
+@op
+def warmup(schedule: float | Schedule, steps: int, start_factor: float = 0.0) -> Rates:
+    """A straight rise over `steps` steps, from `start_factor` times the first rate of `schedule`, which then begins.
+
+    >>> tw.optim.warmup(tw.optim.step_decay(1.0, 1, 0.5), 2)([0, 1, 2, 3]).tolist()
+    [0.0, 0.5, 1.0, 0.5]
+    """
+    span = _span(steps, "steps")
+    rise = linear_schedule(bounded(start_factor, "start_factor"), 1, span)
+    then = schedule if callable(schedule) else linear_schedule(bounded(schedule, "schedule"), schedule, 1)
+    return lambda step: rise(step) * then(maximum(_count(step) - span, 0))

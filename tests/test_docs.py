@@ -27,7 +27,7 @@ NAMESPACES = [
 ]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (*NAMESPACES, *[tw.browser] * IN_PAGE)
+    for module in (*NAMESPACES, tw.onnx, *[tw.browser] * IN_PAGE)
     for name in module.__all__
     if inspect.isfunction(thing := getattr(module, name)) or (inspect.isclass(thing) and ">>>" in (thing.__doc__ or ""))
 }

@@ -1,0 +1,7 @@
+"""ONNX models as functions made of ordinary ops, which `jit`, `grad` and `vmap` take as they are."""
+
+from tensorweft.onnx._loading import load, load_async
+from tensorweft.onnx._model import Model
+from tensorweft.onnx._reading import ValueInfo
+
+__all__ = ["Model", "ValueInfo", "load", "load_async"]

@@ -1,0 +1,148 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tensorweft as tw
+from tensorweft.engine import host
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._registry import Array, choose, dtype_in, on_device, operator
+from tensorweft.onnx._types import converted, dtype_of
+from tensorweft.ops.convert import cast
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return a / b if a.dtype.kind == "f" else (a - tw.fmod(a, b)) // b
+
+
+_NAMESAKES = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Sigmoid"
+_UNARY = {name: getattr(tw, name.lower()) for name in f"{_NAMESAKES} Sign Sin Sinh Sqrt Tan Tanh".split()} | {
+    "BitwiseNot": tw.invert,
+    "Neg": tw.negative,
+    "Not": tw.logical_not,
+    "Relu": tw.nn.relu,
+    "Round": tw.rint,
+}
+_BINARY: dict[str, Any] = {
+    "Add": tw.add,
+    "And": tw.logical_and,
+    "BitwiseAnd": tw.bitwise_and,
+    "BitwiseOr": tw.bitwise_or,
+    "BitwiseXor": tw.bitwise_xor,
+    "Div": _divide,
+    "Equal": tw.equal,
+    "Greater": tw.greater,
+    "GreaterOrEqual": tw.greater_equal,
+    "Less": tw.less,
+    "LessOrEqual": tw.less_equal,
+    "Mul": tw.multiply,
+    "Or": tw.logical_or,
+    "Sub": tw.subtract,
+    "Xor": tw.logical_xor,
+}
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "Celu": lambda x, *, alpha=1.0: tw.nn.celu(x, alpha),
+    "Elu": lambda x, *, alpha=1.0: tw.nn.elu(x, alpha),
+    "Gelu": lambda x, *, approximate="none": tw.nn.gelu(x, approximate=approximate),
+    "HardSigmoid": lambda x, *, alpha=0.2, beta=0.5: tw.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x: tw.nn.hardswish(x),
+    "LeakyRelu": lambda x, *, alpha=0.01: tw.nn.leaky_relu(x, alpha),
+    "Mish": lambda x: tw.nn.mish(x),
+    "Selu": lambda x, *, alpha=1.6732632423543772, gamma=1.0507009873554805: gamma * tw.nn.elu(x, alpha),
+    "Softplus": lambda x: tw.nn.softplus(x),
+    "Softsign": lambda x: tw.nn.softsign(x),
+    "Swish": lambda x, *, alpha=1.0: x * tw.sigmoid(alpha * x),
+    "ThresholdedRelu": lambda x, *, alpha=1.0: tw.where(x > alpha, x, 0),
+}
+
+
+def _unary(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda x: function(x)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda a, b, *, axis=None, broadcast=0: function(a, _aligned(b, a.ndim, axis))
+
+
+def _aligned(b: Any, rank: int, axis: int | None) -> Any:
+    """Before opset 7, the second operand could start at an `axis` of the first."""
+    return b if axis is None else b.reshape(*b.shape, *[1] * (rank - axis % rank - b.ndim))
+
+
+for _name, _function in _UNARY.items():
+    operator(_name)(_unary(_function))
+for _name, _function in _BINARY.items():
+    operator(_name)(_binary(_function))
+for _name, _function in ACTIVATIONS.items():
+    operator(_name, wide=True)(_function)
+
+operator("Max")(lambda *xs: functools.reduce(tw.maximum, xs))
+operator("Min")(lambda *xs: functools.reduce(tw.minimum, xs))
+operator("Sum", wide=True)(lambda *xs: functools.reduce(tw.add, xs))
+operator("Mean", wide=True)(lambda *xs: functools.reduce(tw.add, xs) / len(xs))
+operator("Mod")(lambda a, b, *, fmod=0: tw.fmod(a, b) if fmod else a % b)
+operator("BitShift")(lambda a, b, *, direction: a << b if direction == "LEFT" else a >> b)
+operator("Where")(lambda condition, a, b: tw.where(condition, a, b))
+operator("GeGLU", wide=True)(lambda a, b, *, approximate="none": tw.nn.gelu(a, approximate=approximate) * b)
+operator("SwiGLU", wide=True)(lambda a, b, *, alpha=1.0: a * tw.sigmoid(alpha * a) * b)
+operator("ai.onnx.ml.Binarizer")(lambda x, *, threshold=0.0: cast(x > threshold, x.dtype))
+operator("BitCast")(lambda x, *, to: tw.view(x, dtype_of(to)))
+
+
+@operator("Pow", raw="b")
+def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
+    if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" and not b.ndim and b == 2:
+        return a * a
+    exponent = _aligned(on_device(b, a._value.backend), a.ndim, axis)
+    return cast(a**exponent, a.dtype)
+
+
+@operator("PRelu")
+def prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
+    return tw.where(x < 0, x * _aligned(slope, x.ndim, 1 if opset < 7 and slope.ndim < x.ndim else None), x)
+
+
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    return cast(tw.where(x < -lambd, x + bias, tw.where(x > lambd, x - bias, 0)), x.dtype)
+
+
+@operator("Clip")
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    return tw.clip(x, *(each.reshape(()) if isinstance(each, Tensor) else each for each in (min, max)))
+
+
+@operator("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return tw.isposinf(x) & bool(detect_positive) | tw.isneginf(x) & bool(detect_negative)
+
+
+@operator("Cast")
+def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return converted(x, to, saturate, round_mode)
+
+
+@operator("CastLike", raw="x like")
+def cast_like(
+    x: Array, like: Array, *, output_dtype: int = 0, saturate: int = 1, round_mode: str = "up", backend: Backend
+) -> Array:
+    if output_dtype:
+        return converted(on_device(x, backend), output_dtype, saturate, round_mode)
+    return cast(x, dtype_in(like)) if isinstance(x, Tensor) else host.cast(x, dtype_in(like))
+
+
+def activation(name: str, *parameters: float | None) -> Callable[[Tensor], Tensor]:
+    """One that another operator names in an attribute."""
+    others = {
+        **{name: _UNARY[name] for name in ("Relu", "Sigmoid", "Tanh")},
+        "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+        "ScaledTanh": lambda x, alpha=1.0, beta=1.0: alpha * tw.tanh(beta * x),
+        "Clip": lambda x, alpha, beta: tw.clip(x, alpha, beta),
+    }
+    function = choose({key.lower(): each for key, each in (ACTIVATIONS | others).items()}, name.lower(), "activation")
+    given = zip(("alpha", "beta"), parameters, strict=False)
+    return functools.partial(function, **{key: each for key, each in given if each is not None})

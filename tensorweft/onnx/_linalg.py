@@ -1,0 +1,47 @@
+"""Products."""
+
+import tensorweft as tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._registry import operator
+from tensorweft.ops.convert import cast
+
+operator("Einsum")(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
+operator("Det", wide=True)(lambda x: tw.linalg.det(x))
+
+
+@operator("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+@operator("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Tensor:
+    y = scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
+    return cast(y if c is None or not beta else y + scaled(c, beta), a.dtype)
+
+
+def scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+@operator("GroupedMatMul")
+def grouped_matmul(
+    x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
+) -> Tensor:
+    """For a few rows it gathers their matrices. Else it multiplies by all, since sorting the rows needs a read-back."""
+    weights = weights.mT if transB else weights
+    if groups.size <= len(weights):
+        y = (x[:, None, None] @ tw.take(weights, groups, 0))[:, :, 0]
+    else:
+        y = tw.take_along_axis((x @ weights).swapaxes(0, 1), groups[..., None], 1)
+    return y if bias is None else y + tw.take(bias, groups, 0)

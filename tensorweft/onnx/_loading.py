@@ -1,0 +1,138 @@
+"""Finding the bytes of a model and of its external data."""
+
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine.devices import DeviceLike, find_backend, ready
+from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.interpreter import tracing
+from tensorweft.io._loading import _closing as closing
+from tensorweft.io._streams import Progress, Source, finish, is_url, open_stream
+from tensorweft.onnx import _analysis
+from tensorweft.onnx._model import Model
+from tensorweft.onnx._reading import Fetch, ModelFile
+
+
+def load(file: Source, device: DeviceLike | None = None) -> Model:
+    """An ONNX model as a function from a dict of inputs to a dict of outputs, with its weights on `device`.
+
+    `file` is a path, the bytes or an open file. External data is read from the model's folder, and from nowhere else.
+    Everything in the model that is not supported is listed in one NotImplementedError.
+
+    >>> relu = bytes.fromhex("3a180a0c0a0178120179220452656c755a030a017862030a01794202100e")
+    >>> tw.onnx.load(relu)({"x": [-1.0, 2.0]})["y"].tolist()
+    [0.0, 2.0]
+    """
+    try:
+        if is_url(file):
+            return finish(lambda: _downloaded(file, device, None, True), file)
+        data: Any = file
+        path = getattr(file, "name", None)
+        if isinstance(file, str | os.PathLike):
+            path, data = file, _mapped(Path(file))
+        elif hasattr(file, "read"):
+            data = file.read()
+        if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
+            message = f"file must be a path, bytes or a binary file, but got {brief(type(file))}."
+            raise invalid(TypeError, f"{message} Open a file with 'rb', and call SerializeToString() on a ModelProto.")
+        beside = functools.partial(_beside, Path(path) if isinstance(path, str | os.PathLike) else None)
+        return _built(_parsed(data), device, functools.cache(beside))
+    except Exception as error:
+        sign(error, "onnx.load")
+        raise
+
+
+async def load_async(
+    file: Source, device: DeviceLike | None = None, *, progress: Progress | None = None, cache: bool = True
+) -> Model:
+    """`load`, to await. In a browser it downloads a URL, which may be relative to the page, and its external data.
+
+    They are kept in the browser's storage if `cache`. ``progress(bytes_so_far, total)`` is called for each file.
+
+    >>> import asyncio
+    >>> relu = bytes.fromhex("3a180a0c0a0178120179220452656c755a030a017862030a01794202100e")
+    >>> list(asyncio.run(tw.onnx.load_async(relu)).outputs)
+    ['y']
+    """
+    try:
+        if sys.platform == "emscripten":
+            import js
+
+            await ready()
+            if isinstance(file, str) and hasattr(js, "location") and not os.path.exists(file):
+                file = js.URL.new(file, js.location.href).href
+        return await _downloaded(file, device, progress, cache) if is_url(file) else load(file, device)
+    except Exception as error:
+        sign(error, "onnx.load_async")
+        raise
+
+
+async def _downloaded(url: Any, device: DeviceLike | None, progress: Progress | None, cache: bool) -> Model:
+    """Nothing stays in the cache unless the whole model loads."""
+    async with contextlib.AsyncExitStack() as streams:
+        stream = await streams.enter_async_context(closing(await open_stream(url, progress, cache)))
+        file, parts = _parsed(await stream.rest()), {}
+        for location in dict.fromkeys(each.external.get("location", "") for each in file.tensors if each.external):
+            part = await streams.enter_async_context(closing(await stream.sibling(_relative(location))))
+            part.progress = progress
+            parts[location] = _real(np.frombuffer(await part.rest(), np.uint8), location)
+        return _built(file, device, parts.__getitem__)
+
+
+def _parsed(data: Any) -> ModelFile:
+    file = ModelFile(memoryview(data).cast("B"))
+    _analysis.order(file.graph, set())
+    _analysis.resolve_narrow_types(file)
+    _analysis.check_support(file)
+    return file
+
+
+def _built(file: ModelFile, device: DeviceLike | None, fetch: Fetch) -> Model:
+    with tracing(None):  # the weights outlive a trace that loads them
+        return Model(file, find_backend(device), fetch)
+
+
+def _mapped(path: Path) -> NDArray[np.uint8]:
+    """Mapped where that is possible, so that the host holds no second copy of the weights."""
+    if sys.platform == "emscripten" or not path.stat().st_size:
+        return np.frombuffer(path.read_bytes(), np.uint8)
+    return np.asarray(np.memmap(path, np.uint8, "r"))
+
+
+def _outside(location: str) -> ValueError:
+    message = f"external data must lie in the model's folder, but the model names {location!r}."
+    return invalid(ValueError, f"{message} Save it again with its data beside it.")
+
+
+def _relative(location: str) -> str:
+    path = PureWindowsPath(location)  # which knows both kinds of slash
+    if path.anchor or not path.parts or ".." in path.parts:
+        raise _outside(location)
+    return path.as_posix()
+
+
+def _beside(model: Path | None, location: str) -> NDArray[np.uint8]:
+    if model is None:
+        raise invalid(ValueError, f"the model's weights are in another file, {location!r}. Load it by its path.")
+    path = (model.parent / _relative(location)).resolve()
+    # In Hugging Face's cache the model and its data are both links into another folder.
+    if not (path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent):
+        raise _outside(location)
+    if not path.is_file():
+        message = f"the model's weights are in {location!r}, which is not in {str(model.parent)!r}."
+        raise invalid(FileNotFoundError, f"{message} Put that file beside the model.")
+    return _real(_mapped(path), location)
+
+
+def _real(data: NDArray[np.uint8], location: str) -> NDArray[np.uint8]:
+    if data[:24].tobytes() == b"version https://git-lfs.":
+        message = f"{location!r} is a Git LFS pointer, and not the data that it points to."
+        raise invalid(ValueError, f"{message} Fetch that with `git lfs pull`.")
+    return data

@@ -1,0 +1,146 @@
+"""Making, reshaping, joining and cutting tensors. What only moves elements leaves a host value on the host."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tensorweft as tw
+from tensorweft.engine import host
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._registry import Array, Ints, dtype_in, numbers, operator, positions, scalar
+from tensorweft.onnx._types import dtype_of
+from tensorweft.ops import check
+
+operator("Identity", raw="x")(lambda x: x)
+operator("Shape", raw="x")(lambda x, *, start=0, end=None: np.array(x.shape[start:end], np.int64))
+operator("Size", raw="x")(lambda x: np.array(x.size, np.int64))
+operator("Concat")(lambda *xs, axis=1: tw.concatenate([x for x in xs if x.shape != (0,)] or xs, axis))
+operator("Tile", known="repeats")(lambda x, repeats: tw.tile(x, repeats))
+operator("Transpose", raw="x")(lambda x, *, perm=None: x.transpose(perm or tuple(range(x.ndim))[::-1]))
+operator("Flatten", raw="x")(lambda x, *, axis=1: flattened(x, axis))
+
+
+def flattened(x: Any, axis: int) -> Any:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: Any = None,
+    sparse_value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> NDArray[Any]:
+    forms = {None: (value, sparse_value), "f4": (value_float, value_floats), "i8": (value_int, value_ints)}
+    (array,) = (np.asarray(each, dtype) for dtype, given in forms.items() for each in given if each is not None)
+    return array
+
+
+@operator("ConstantOfShape", known="shape")
+def constant_of_shape(shape: Ints, *, value: Any = None) -> NDArray[Any]:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
+
+
+@operator("Range", raw="start", known="limit delta")
+def arange(start: Array, limit: Any, delta: Any) -> NDArray[Any]:
+    first, limit, delta = map(scalar, (numbers(start, "start"), limit, delta))
+    count = -((first - limit) // delta) if type(first) is int else math.ceil((limit - first) / delta)
+    return host.cast(first + np.arange(count, dtype=np.int64) * delta, dtype_in(start))
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    return tw.eye(x.shape[0], x.shape[1], k, dtype_of(dtype) if dtype else x.dtype, device=x.device)
+
+
+@operator("Reshape", raw="x", known="shape")
+def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
+    return x.reshape([length if length or allowzero else x.shape[i] for i, length in enumerate(shape)])
+
+
+@operator("Squeeze", raw="x", known="axes")
+def squeeze(x: Array, axes: Any = None) -> Array:
+    return x.squeeze(None if axes is None or axes == [] else tuple(np.ravel(axes).tolist()))
+
+
+@operator("Unsqueeze", raw="x", known="axes")
+def unsqueeze(x: Array, axes: Any) -> Array:
+    expand: Any = tw.expand_dims if isinstance(x, Tensor) else np.expand_dims
+    result: Array = expand(x, tuple(axes) if isinstance(axes, list) else axes)
+    return result
+
+
+@operator("Expand", raw="x", known="shape")
+def expand(x: Array, shape: Ints) -> Array:
+    wanted = tw.broadcast_shapes(x.shape, tuple(shape))
+    return tw.broadcast_to(x, wanted) if isinstance(x, Tensor) else np.broadcast_to(x, wanted)
+
+
+@operator("Slice", raw="x", known="starts ends axes steps")
+def sliced(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
+    key = [slice(None)] * x.ndim
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
+        length = x.shape[check.axis(axis, x.ndim)]
+        # Clamped here, since a page's indices have 32 bits. Going backwards, ONNX starts at 0 at the least.
+        key[axis] = slice(min(max(start, -length), length), min(max(end, -length - 1), length), step)
+    return x[(*key, ...)]
+
+
+@operator("Split", known="split")
+def split(x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> Any:
+    if split:
+        return tuple(tw.split_sizes(x, split, axis))
+    size = -(-x.shape[axis] // (count := num_outputs or outputs))
+    return tuple(tw.split(x, [size * i for i in range(1, count)], axis))
+
+
+@operator("Pad", known="pads axes")
+def pad(x: Tensor, pads: Ints, value: Any = None, axes: Ints | None = None, *, mode: str = "constant") -> Tensor:
+    widths = [(0, 0)] * x.ndim
+    for axis, pair in zip(range(x.ndim) if axes is None else axes, pairs(pads), strict=True):
+        widths[axis] = pair
+    if mode != "constant":  # which repeats only what is left after cropping
+        x = _cropped(x, widths)
+    if isinstance(value, Tensor):
+        value = value.reshape(()) if value.size else None
+    y = tw.pad(x, [(max(a, 0), max(b, 0)) for a, b in widths], mode, value if mode == "constant" else None)
+    return _cropped(y, widths) if mode == "constant" else y
+
+
+def _cropped(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+    return x[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in widths)]
+
+
+def pairs(pads: list[Any]) -> list[tuple[Any, Any]]:
+    """From all the beginnings, followed by all the ends."""
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+@operator("CenterCropPad", known="shape")
+def center_crop_pad(x: Tensor, shape: Ints, *, axes: Ints | None = None) -> Tensor:
+    gaps = [length - x.shape[axis] for axis, length in zip(axes or range(x.ndim), shape, strict=True)]
+    return pad(x, [int(gap / 2) for gap in gaps] + [gap - int(gap / 2) for gap in gaps], None, axes)
+
+
+@operator("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    offsets = positions(x.shape[-1], x) - positions(x.shape[-2], x)[:, None]
+    limit = 0 if k is None else k.reshape(())
+    return tw.where(offsets >= limit if upper else offsets <= limit, x, False)
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return (tw.nn.depth_to_space if mode == "DCR" else tw.nn.pixel_shuffle)(x, blocksize)
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return (tw.nn.space_to_depth if mode == "DCR" else tw.nn.pixel_unshuffle)(x, blocksize)

@@ -1,0 +1,216 @@
+"""The fused operators that onnxruntime's optimizers write. The quantized ones are with their family."""
+
+from typing import Any
+
+import tensorweft as tw
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._attention import after, attend, heads_first, heads_last, restricted, rotary_embedding
+from tensorweft.onnx._convolution import convolve
+from tensorweft.onnx._elementwise import activation as named
+from tensorweft.onnx._indexing import tensor_scatter
+from tensorweft.onnx._linalg import gemm, scaled
+from tensorweft.onnx._normalization import layer_norm, rms_norm
+from tensorweft.onnx._registry import Ints, operator, positions, scalar, takes_attributes_of
+from tensorweft.ops.convert import cast
+
+
+def _plus(x: Tensor, *others: Tensor | None) -> Tensor:
+    return sum((each for each in others if each is not None), x)
+
+
+operator("com.microsoft.Gelu com.microsoft.BiasGelu", wide=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias)))
+operator("com.microsoft.FastGelu", wide=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias), approximate="tanh"))
+operator("com.microsoft.QuickGelu", wide=True)(lambda x, *, alpha=1.702: x * tw.sigmoid(alpha * x))
+
+
+@operator("com.microsoft.SkipLayerNormalization", wide=True)
+def skip_layer_norm(
+    x: Tensor, skip: Tensor, scale: Tensor, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12, outputs: int
+) -> tuple[Any, ...]:
+    total = _plus(x, skip, bias)
+    y, *statistics = layer_norm(total, scale, shift, epsilon=epsilon, outputs=outputs)
+    return y, *(statistics or [None, None]), total
+
+
+@operator("com.microsoft.SkipSimplifiedLayerNormalization", wide=True)
+def skip_rms_norm(
+    x: Tensor, skip: Tensor, scale: Tensor, bias: Any = None, *, epsilon: float = 1e-12
+) -> tuple[Any, ...]:
+    return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), None, None, total
+
+
+@operator("com.microsoft.EmbedLayerNormalization")
+def embed_layer_norm(
+    ids: Tensor,
+    segments: Tensor | None,
+    words: Tensor,
+    by_place: Tensor,
+    by_segment: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    mask: Tensor | None = None,
+    places: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Tensor, ...]:
+    total = tw.take(words, ids, 0) + (by_place[: ids.shape[1]] if places is None else tw.take(by_place, places, 0))
+    total = total if segments is None else total + tw.take(by_segment, segments, 0)
+    lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
+    return layer_norm(total, scale, shift, epsilon=epsilon, outputs=1)[0], lengths, total
+
+
+@operator("com.microsoft.FusedMatMul")
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    a, b = tw.moveaxis(a, 0, -2) if transBatchA else a, tw.moveaxis(b, 0, -2) if transBatchB else b
+    return scaled((a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b), alpha)
+
+
+@takes_attributes_of("Gemm")
+@operator("com.microsoft.FusedGemm")
+def fused_gemm(
+    *inputs: Any, activation: str, activation_alpha: Any = None, activation_beta: Any = None, **attributes: Any
+) -> Tensor:
+    return named(activation, activation_alpha, activation_beta)(gemm(*inputs, **attributes))
+
+
+@takes_attributes_of("Conv")
+@operator("com.microsoft.FusedConv")
+def fused_conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Any = None,
+    z: Any = None,
+    *,
+    activation: str,
+    activation_params: Any = (),
+    **attributes: Any,
+) -> Tensor:
+    return named(activation, *activation_params)(_plus(convolve(x, w, bias, **attributes), z))
+
+
+@operator("com.microsoft.RotaryEmbedding", frozen="cos sin")
+def rotary(
+    x: Tensor,
+    places: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    if places.size == 1:
+        places = places.reshape(1, 1) + positions(x.shape[-2], x)
+    options = {"interleaved": interleaved, "num_heads": num_heads, "rotary_embedding_dim": rotary_embedding_dim}
+    return rotary_embedding(x, cos, sin, places, **options)
+
+
+@operator("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    q: Tensor,
+    k: Any = None,
+    v: Any = None,
+    bias: Tensor | None = None,
+    padding: Tensor | None = None,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> tuple[Tensor, ...]:
+    if v is None:  # packed as (batch, length, heads, 3 or 2, width)
+        q, k, v = [q] * (k is not None) + [
+            x.reshape(*x.shape[:2], -1) for x in tw.unstack(q if k is None else k, axis=3)
+        ]
+    if bias is not None:
+        biases = tw.split(bias, [q.shape[2], 2 * q.shape[2]])
+        q, k, v = (x + each if x.ndim == 3 else x for x, each in zip((q, k, v), biases, strict=True))
+    q, k, v = (heads_first(x, num_heads) for x in (q, k, v))
+    k, v = after(past_key, k), after(past_value, v)
+    if padding is not None:
+        if padding.ndim == 1:  # where each row's keys end, and perhaps after those where they start
+            limits, keys = padding.reshape(-1, len(q), 1), positions(k.shape[2], k)
+            if len(limits) > 2:
+                raise invalid(NotImplementedError, "masks of packed rows are not supported. Export with a 2-D mask.")
+            padding = (keys < limits[0]) & (keys >= (limits[1] if len(limits) > 1 else 0))
+        padding = padding.reshape(len(padding), 1, -1, padding.shape[-1])
+        mask = _plus(tw.where(padding > 0, 0.0, mask_filter_value), mask)
+    lengths = positions(q.shape[2], q) + (k.shape[2] - q.shape[2] + 1) if unidirectional else None
+    return heads_last(attend(q, k, v, mask, lengths, scale or None)[0]), k, v
+
+
+@takes_attributes_of("com.microsoft.MultiHeadAttention")
+@operator("com.microsoft.Attention")
+def projected_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Any = None,
+    padding: Any = None,
+    past: Any = None,
+    mask: Any = None,
+    *,
+    qkv_hidden_sizes: Ints | None = None,
+    outputs: int,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    q, k, v = tw.split_sizes(_plus(x @ weights, bias), qkv_hidden_sizes or [weights.shape[1] // 3] * 3, 2)
+    y, *present = multi_head_attention(q, k, v, None, padding, mask, *(() if past is None else past), **attributes)
+    return (y, tw.stack(present)) if outputs > 1 else (y,)
+
+
+@operator("com.microsoft.GroupQueryAttention", known="total", frozen="cos sin")
+def group_query_attention(
+    q: Tensor,
+    k: Any,
+    v: Any,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    lasts: Tensor,
+    total: Any,
+    cos: Any = None,
+    sin: Any = None,
+    given_places: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+) -> tuple[Tensor, ...]:
+    """The cache grows to `total` positions, unless it has that many. `lasts` is each row's last one."""
+    if k is None:
+        q, k, v = tw.split(heads_first(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
+    q, k, v = heads_first(q, num_heads), heads_first(k, kv_num_heads), heads_first(v, kv_num_heads)
+    total, filled = scalar(total), lasts.reshape(-1, 1) + 1
+    starts = tw.maximum(filled - q.shape[2], 0)
+    places = starts + positions(q.shape[2], q)
+    if do_rotary:
+        options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
+        q, k = (rotary(x, places if given_places is None else given_places, cos, sin, **options) for x in (q, k))
+    k, v = (
+        x if past is None else tensor_scatter(tw.pad(past, {2: (0, max(total - past.shape[2], 0))}), x, starts)
+        for past, x in [(past_key, k), (past_value, v)]
+    )
+    if mask is not None:
+        mask = tw.pad(mask, {3: (0, k.shape[2] - mask.shape[3])})
+    if local_window_size >= 0:
+        mask = restricted(mask, positions(k.shape[2], k) > places[:, None, :, None] - local_window_size)
+    return heads_last(attend(q, k, v, mask, tw.minimum(places + 1, filled)[:, None], scale or None, softcap)[0]), k, v

@@ -1,0 +1,146 @@
+"""A loaded model, and the checks on what it is fed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import tensorweft as tw
+from tensorweft.engine.backend import Backend, Device
+from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx import (  # noqa: F401, for the operators that they register
+    _analysis,
+    _attention,
+    _control,
+    _convolution,
+    _elementwise,
+    _indexing,
+    _linalg,
+    _manipulation,
+    _microsoft,
+    _normalization,
+    _quantization,
+    _random,
+    _recurrent,
+    _reduction,
+    _sampling,
+    _signal,
+)
+from tensorweft.onnx._reading import Fetch, ModelFile, ValueInfo
+from tensorweft.onnx._registry import on_device
+from tensorweft.onnx._running import Program, constant
+from tensorweft.onnx._types import NARROW, dtype_of
+from tensorweft.ops.convert import HostData, Weak, classify, host_array, realize
+
+
+class Model:
+    """A function from a dict of inputs to a dict of outputs, which `tw.onnx.load` makes.
+
+    The dict may also replace any initializer by name. So ``model(inputs | weights)`` is a function of the weights.
+    """
+
+    inputs: dict[str, ValueInfo]
+    """What a call needs."""
+    outputs: dict[str, ValueInfo]
+    """What it gives."""
+    weights: dict[str, Tensor]
+    """The float initializers that can be trained. Each call reads them afresh."""
+    metadata: dict[str, str]
+    """The file's ``metadata_props``."""
+    device: Device
+    """Where it runs."""
+
+    def __init__(self, file: ModelFile, backend: Backend, fetch: Fetch) -> None:
+        graph = file.graph
+        self.inputs = {name: info for name, info in file.inputs.items() if name not in graph.initializers}
+        self.outputs, self.metadata, self.device, self.weights = file.outputs, file.metadata, backend.device, {}
+        self._declared, self._codes, self._on_host = dict(file.inputs), file.codes, _analysis.wanted_on_host(file)
+        self._constants: dict[str, Any] = {}
+        fixed = self._on_host | _analysis.frozen(graph)
+        for name, stored in graph.initializers.items():
+            dtype = dtype_of(stored.code)
+            self._declared.setdefault(name, ValueInfo(dtype, stored.shape))
+            trains = dtype.kind == "f" and bool(stored.shape) and stored.code not in NARROW and name not in fixed
+            on_host = name in self._on_host or not (stored.shape and dtype.kind == "f")
+            (self.weights if trains else self._constants)[name] = constant(stored.array(fetch), backend, on_host)
+        self._program = Program(replace(graph, initializers={}), backend, fetch)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {_described(info)}" for name, info in each.items())
+            for each in (self.inputs, self.outputs)
+        )
+        return f"<ONNX model ({inputs}) -> ({outputs}) on {self.device}>"
+
+    def __call__(self, inputs: Mapping[str, Any], /) -> dict[str, Any]:
+        """Inputs are tensors, NumPy arrays or lists. Outputs are tensors, or lists of them for sequences."""
+        try:
+            self._check_names(inputs)
+            program, values = self._program, dict.fromkeys(self.inputs) | self._constants | self.weights
+            values.update((name, self._fed(name, x)) for name, x in inputs.items())
+            results = program.run(values)
+            return dict(zip(program.outputs, map(_own, on_device(results, program.backend)), strict=True))
+        except Exception as error:
+            sign(error, "onnx")
+            raise
+
+    def _check_names(self, inputs: Mapping[str, Any]) -> None:
+        if not isinstance(inputs, Mapping):
+            message = f"a model takes a dict, but got {type(inputs).__name__}. Pass one with {list(self.inputs)}."
+            raise invalid(TypeError, message)
+        missing = [name for name, info in self.inputs.items() if name not in inputs and not info.optional]
+        unknown = [name for name in inputs if name not in self._declared]
+        if missing or unknown:
+            faults = [f"{brief(unknown)} are neither inputs nor initializers"] * bool(unknown)
+            faults += [f"the inputs {missing} are missing"] * bool(missing)
+            raise invalid(ValueError, f"{', and '.join(faults)}. Pass {list(self.inputs)}.")
+
+    def _fed(self, name: str, x: Any) -> Any:
+        info = self._declared[name]
+        if x is None and info.optional:
+            return None
+        if not info.sequence:
+            return self._checked(name, x, info)
+        if not isinstance(x, list | tuple):
+            raise invalid(TypeError, f"input {name!r} is a sequence, but got {brief(x)}. Pass a list of tensors.")
+        return [self._checked(name, each, info._replace(shape=None)) for each in x]
+
+    def _checked(self, name: str, x: Any, info: ValueInfo) -> Any:
+        label, backend, narrow = f"input {name!r}", self._program.backend, NARROW.get(self._codes.get(name, 0))
+        if narrow and isinstance(x, np.ndarray | np.generic) and x.dtype.name == narrow.name:
+            x = x.astype(narrow.holder._stored)
+        source = classify(x, label)
+        given, wanted = source.dtype, info.dtype or source.dtype
+        like = x._like.data if isinstance(x, Weak) else x
+        if isinstance(like, list | tuple | range | int | float) and not isinstance(like, np.generic):
+            fits = given.kind in {"b": "b", "i": "biu", "u": "biu"}.get(wanted.kind, "biuf") or not np.size(x)
+        else:
+            fits = (given.kind == "f") == (wanted.kind == "f") and tw.can_cast(given, wanted)
+        if not fits:
+            raise invalid(TypeError, f"{label} must be {wanted}, but is {given}. Convert it with astype.")
+        if isinstance(source, HostData):
+            value: Any = host_array(source, label, wanted)
+            value = constant(value, backend, name in self._on_host)
+        elif isinstance(source, Weak) or source is not x or source._value.backend is backend:
+            value = tw.asarray(realize(source, label, wanted, backend), device=backend.device)
+        else:
+            message = f"{label} is on {source.device}, but the model is on {self.device}."
+            raise invalid(ValueError, f"{message} Move it with to_device({backend.name!r}).")
+        shape = info.shape
+        if shape is not None and (
+            len(shape) != value.ndim or any(type(a) is int and a != b for a, b in zip(shape, value.shape, strict=True))
+        ):
+            raise invalid(ValueError, f"{label} must have shape {shape}, but has {value.shape}. Reshape it.")
+        return value
+
+
+def _described(info: ValueInfo) -> str:
+    lengths = "..." if info.shape is None else ", ".join("?" if each is None else str(each) for each in info.shape)
+    return f"{'optional ' * info.optional}{'list of ' * info.sequence}{info.dtype or ''}[{lengths}]"
+
+
+def _own(result: Any) -> Any:
+    """In a cell of its own, so that a write to it reaches no input or weight."""
+    return list(map(_own, result)) if isinstance(result, list) else result if result is None else result._snapshot()

@@ -1,0 +1,83 @@
+"""Normalization. Statistics are always computed in float32 or wider."""
+
+from typing import Any
+
+import tensorweft as tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._registry import operator, widened
+from tensorweft.ops.convert import cast
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, outputs: int = 1
+) -> tuple[Tensor, ...]:
+    shape = x.shape[axis:]
+    if all(each is None or each.shape == shape for each in (scale, bias)):
+        y = tw.nn.layer_norm(x, shape, scale, bias, epsilon)
+    else:
+        y = tw.nn.layer_norm(widened(x), shape, eps=epsilon) * scale + (0 if bias is None else bias)
+    if outputs < 2:
+        return (cast(y, x.dtype),)
+    axes, wide = tuple(range(-len(shape), 0)), widened(x)
+    statistics = wide.mean(axes, keepdims=True), tw.rsqrt(wide.var(axes, keepdims=True) + epsilon)
+    return cast(y, x.dtype), *(cast(each, tw.float32) for each in statistics)
+
+
+@operator("RMSNormalization SimplifiedLayerNormalization")
+def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
+    if scale.shape == x.shape[axis:]:
+        return cast(tw.nn.rms_norm(x, scale.shape, scale, epsilon), scale.dtype)
+    return cast(tw.nn.rms_norm(widened(x), x.shape[axis:], eps=epsilon) * scale, scale.dtype)
+
+
+@operator("BatchNormalization", frozen="mean variance")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    training, channels = (
+        bool(training_mode or outputs > 1),
+        x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
+    )
+    running = [None, None] if training else [mean.ravel(), variance.ravel()]
+    y = cast(tw.nn.batch_norm(channels, *running, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
+    if not training:
+        return (y.reshape(x.shape),)
+    axes, wide = (0, *range(2, channels.ndim)), widened(channels)
+    changes = (mean, wide.mean(axes)), (variance, wide.var(axes))
+    return y.reshape(x.shape), *(cast(old * momentum + new * (1 - momentum), old.dtype) for old, new in changes)
+
+
+@operator("GroupNormalization InstanceNormalization")
+def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, epsilon: float = 1e-5) -> Tensor:
+    scale, bias = (
+        tw.repeat(each, x.shape[1] // len(each)) for each in (scale, bias)
+    )  # one for each group, in opset 18
+    return tw.nn.group_norm(x, num_groups or x.shape[1], scale, bias, epsilon)
+
+
+@operator("LRN")
+def response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    """Flipped, for here an even window reaches further ahead."""
+    return tw.nn.local_response_norm(x[:, ::-1], size, alpha, beta, bias)[:, ::-1]
+
+
+@operator("LpNormalization", wide=True)
+def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norms = tw.linalg.vector_norm(x, axis=axis, keepdims=True, ord=p)
+    return x / tw.where(norms == 0, 1, norms)
+
+
+@operator("MeanVarianceNormalization", wide=True)
+def standardized(x: Tensor, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    return (x - x.mean(axes or None, keepdims=True)) / (x.std(axes or None, keepdims=True) + epsilon)

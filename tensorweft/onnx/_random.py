@@ -1,0 +1,70 @@
+"""Random tensors, from the global stream. The numbers are not onnxruntime's, and `seed` makes every call alike."""
+
+from typing import Any
+
+import numpy as np
+
+import tensorweft as tw
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._registry import Array, dtype_in, operator, scalar
+from tensorweft.onnx._types import dtype_of
+from tensorweft.ops.convert import cast
+
+
+def _options(like: Array | None, shape: Any, dtype: int, seed: float | None, backend: Backend) -> dict[str, Any]:
+    return {
+        "shape": tuple(shape) if like is None else like.shape,
+        "dtype": dtype_of(dtype or 1) if dtype or like is None else dtype_in(like),
+        "seed": seed if seed is None else int(np.float32(seed).view(np.uint32)),
+        "device": backend.device,
+    }
+
+
+@operator("RandomNormal RandomNormalLike", raw="like")
+def normal(
+    like: Any = None,
+    *,
+    shape: Any = (),
+    dtype: int = 0,
+    seed: Any = None,
+    mean: float = 0,
+    scale: float = 1,
+    backend: Any,
+) -> Tensor:
+    return tw.random.normal(mean=mean, stddev=scale, **_options(like, shape, dtype, seed, backend))
+
+
+@operator("RandomUniform RandomUniformLike", raw="like")
+def uniform(
+    like: Any = None,
+    *,
+    shape: Any = (),
+    dtype: int = 0,
+    seed: Any = None,
+    low: float = 0,
+    high: float = 1,
+    backend: Any,
+) -> Tensor:
+    return tw.random.uniform(minval=low, maxval=high, **_options(like, shape, dtype, seed, backend))
+
+
+@operator("Bernoulli", folds=False)
+def bernoulli(p: Tensor, *, dtype: int = 0, seed: Any = None, backend: Backend) -> Tensor:
+    return cast(uniform(p, dtype=1, seed=seed, backend=backend) < p, dtype_of(dtype) if dtype else p.dtype)
+
+
+@operator("Multinomial", folds=False)
+def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: Any = None, backend: Backend) -> Tensor:
+    noise = uniform(shape=(len(logits), sample_size, logits.shape[1]), seed=seed, backend=backend)
+    return cast(tw.argmax(logits[:, None] - tw.log(-tw.log(noise)), -1), dtype_of(dtype))
+
+
+@operator("Dropout", known="ratio training", folds=False)
+def dropout(
+    x: Tensor, ratio: Any = None, training: Any = None, *, seed: Any = None, opset: int, backend: Backend
+) -> tuple[Array, Array]:
+    if not (scalar(training) and (ratio := 0.5 if ratio is None else scalar(ratio))):
+        return x, np.broadcast_to(np.ones((), x.dtype if opset < 10 else bool), x.shape)
+    kept = uniform(x, dtype=1, seed=seed, backend=backend) >= ratio
+    return tw.where(kept, x / (1 - ratio), 0), kept

@@ -1,0 +1,230 @@
+"""From the messages of onnx.proto to graphs. Calls of the model's own functions are inlined on the way."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import host
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import invalid
+from tensorweft.onnx._protobuf import Message, damaged
+from tensorweft.onnx._types import DTYPES, NARROW, STRING, decoded, dtype_of
+
+Fetch = Callable[[str], NDArray[np.uint8]]
+"""Gives the bytes of a file of external data."""
+
+_DEEPEST = 40  # subgraphs and functions within each other
+
+
+class ValueInfo(NamedTuple):
+    """What a model declares of an input or an output."""
+
+    dtype: DType | None
+    """Of the tensor, or of those in the sequence. None if it is not declared."""
+    shape: tuple[int | str | None, ...] | None
+    """A length that may vary is its name, or None. The whole is None if the rank may vary."""
+    sequence: bool = False
+    """Whether it is a list of tensors."""
+    optional: bool = False
+    """Whether it may be None."""
+
+
+class Stored:
+    """A tensor in the file, which is not decoded until it is wanted. A sparse one has `indices`."""
+
+    def __init__(self, message: Message, sparse: bool = False) -> None:
+        self.indices = Stored(message.child(2)) if sparse else None
+        self.message = message.child(1) if sparse else message
+        self.name, self.code = self.message.text(8), self.message.number(2)
+        self.shape = tuple(message.integers(3 if sparse else 1).tolist())
+        self.external = self.message.pairs(13) if self.message.number(14) else {}
+
+    def array(self, fetch: Fetch) -> NDArray[Any]:
+        if min(self.shape, default=0) < 0:
+            raise damaged(f"tensor {self.name!r} has shape {self.shape}")
+        if self.indices is None:
+            return host.cast(self._elements(fetch), dtype_of(self.code)).reshape(self.shape)
+        values, indices = Stored(self.message).array(fetch), self.indices.array(fetch)
+        dense = np.zeros(self.shape, values.dtype)
+        dense[tuple(indices.T) if indices.ndim > 1 else np.unravel_index(indices, self.shape)] = values
+        return dense
+
+    def _elements(self, fetch: Fetch) -> NDArray[Any]:
+        message, dtype, count = self.message, DTYPES[self.code], math.prod(self.shape)
+        bits = NARROW[self.code].bits if self.code in NARROW else 8 * dtype.itemsize
+        if self.external:
+            start, data = int(self.external.get("offset", 0)), fetch(self.external.get("location", ""))
+            data = data[start : start + int(self.external.get("length", -(-count * bits // 8)))]
+        elif fixed := next((each for each in (9, 4, 10) if each in message.spans), 0):
+            data = np.frombuffer(message.joined(fixed), np.uint8)
+        else:
+            bits = 8 if bits == 6 else bits
+            data = np.concatenate([message.integers(each) for each in (5, 7, 11)])
+            data = data.astype(f"u{min(-(-bits // 8), 8)}").view(np.uint8)
+        if len(data) != (size := -(-count * bits // 8)):
+            where = f" in {self.external['location']!r}, which may be truncated" if self.external else ""
+            raise damaged(
+                f"tensor {self.name!r} of shape {self.shape} takes {size:,} bytes, but has {len(data):,}{where}"
+            )
+        return decoded(data, self.code, count, bits) if self.code in NARROW else data.view(dtype._stored)
+
+
+@dataclass
+class Node:
+    operator: str
+    """With its domain in front, unless that is the default one."""
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    opset: int = 1
+
+    @property
+    def graphs(self) -> list["Graph"]:
+        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and the values from outside that its subgraphs use."""
+        return [*filter(None, self.inputs), *(name for graph in self.graphs for name in graph.free())]
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    inputs: list[str]
+    outputs: list[str]
+    initializers: dict[str, Stored]
+
+    def free(self) -> set[str]:
+        own = {*self.inputs, *self.initializers, *(name for node in self.nodes for name in node.outputs)}
+        return {*self.outputs, *(name for node in self.nodes for name in node.reads)} - own
+
+
+class _Scope(NamedTuple):
+    """The main graph, or one call of a function."""
+
+    opsets: dict[str, int]
+    arguments: dict[str, str]
+    attributes: dict[str, Any]
+    prefix: str = ""
+    depth: int = 0
+
+    def renamed(self, names: list[str]) -> list[str]:
+        return [self.arguments.get(name, name and self.prefix + name) for name in names]
+
+
+class ModelFile:
+    def __init__(self, data: memoryview) -> None:
+        if data[:24] == b"version https://git-lfs.":
+            message = "this is a Git LFS pointer, and not the model that it points to. Fetch that with `git lfs pull`."
+            raise invalid(ValueError, message)
+        if bytes(data[:64]).lstrip()[:1] in (b"<", b"{"):
+            raise damaged(f"it is text, which starts with {bytes(data[:24])!r}")
+        model = Message(data)
+        if 7 not in model.spans or (8 not in model.spans and model.number(1) > 2):
+            raise damaged(f"its {len(data):,} bytes hold no graph or no opset, so it is truncated or of another format")
+        self.metadata = model.pairs(14)
+        self.tensors: list[Stored] = []
+        self.unsupported: set[str] = set()
+        self._functions = {(_qualified(f.text(10), f.text(1)), f.text(13)): f for f in model.children(25)}
+        self._calls = itertools.count()
+        main = model.child(7)
+        self.graph = self._graph(main, _Scope(_opsets(model, 8), {}, {}))
+        self.codes: dict[str, int] = {}
+        """The element types of the inputs and outputs."""
+        self.inputs, self.outputs = ({x.text(1): self._info(x) for x in main.children(each)} for each in (11, 12))
+
+    def _info(self, value: Message) -> ValueInfo:
+        kind, wrappers = value.child(2), []
+        while wrapper := next((each for each in (4, 9) if each in kind.spans), 0):
+            kind, wrappers = kind.child(wrapper).child(1), [*wrappers, wrapper]
+        if 5 in kind.spans:
+            self.unsupported.add("maps")
+        tensor = kind.child(1)
+        self.codes[value.text(1)] = code = self._supported(tensor.number(1))
+        lengths = [(x.numbers.get(1, [-1])[-1], x.text(2)) for x in tensor.child(2).children(1)]
+        shape = tuple(length if length >= 0 else name or None for length, name in lengths)
+        dtype = dtype_of(code) if code in DTYPES else None
+        return ValueInfo(dtype, shape if 2 in tensor.spans else None, 4 in wrappers, 9 in wrappers)
+
+    def _supported(self, code: int) -> int:
+        if code and code not in DTYPES:
+            self.unsupported.add("strings" if code == STRING else f"element type {code}")
+        return code
+
+    def _tensor(self, message: Message, sparse: bool = False) -> Stored:
+        self.tensors.append(tensor := Stored(message, sparse))
+        if not self._supported(tensor.code):
+            raise damaged(f"tensor {tensor.name!r} has no element type")
+        return tensor
+
+    def _graph(self, graph: Message, scope: _Scope) -> Graph:
+        tensors = [self._tensor(each, part == 15) for part in (5, 15) for each in graph.children(part)]
+        inputs, outputs = (scope.renamed([each.text(1) for each in graph.children(part)]) for part in (11, 12))
+        initializers = {scope.prefix + each.name: each for each in tensors}
+        return Graph(self._nodes(graph.children(1), scope), inputs, outputs, initializers)
+
+    def _nodes(self, messages: list[Message], scope: _Scope) -> list[Node]:
+        if scope.depth > _DEEPEST:
+            raise damaged(f"its functions call themselves, or its graphs are nested more than {_DEEPEST} deep")
+        nodes, scope = [], scope._replace(depth=scope.depth + 1)
+        for message in messages:
+            operator, opset = _qualified(message.text(7), message.text(4)), scope.opsets.get(message.text(7), 1)
+            inputs, outputs = scope.renamed(message.texts(1)), scope.renamed(message.texts(2))
+            name = scope.prefix + message.text(3) if message.text(3) else next(iter(outputs), "")
+            node = Node(operator, name, inputs, outputs, self._attributes(message.children(5), scope), opset)
+            if operator == "Cast" and isinstance(code := node.attributes.get("to"), int):
+                self._supported(code)
+            function = self._functions.get((operator, message.text(8)))
+            nodes += self._inlined(function, node, scope) if function else [node]
+        return nodes
+
+    def _inlined(self, function: Message, call: Node, outer: _Scope) -> list[Node]:
+        arguments = dict(zip(function.texts(4), itertools.chain(call.inputs, itertools.repeat("")), strict=False))
+        attributes = self._attributes(function.children(11), outer) | call.attributes
+        prefix = f"{function.text(1)}#{next(self._calls)}/"
+        scope = _Scope(outer.opsets | _opsets(function, 9), arguments, attributes, prefix, outer.depth)
+        results = zip(scope.renamed(function.texts(5)), call.outputs, strict=False)
+        return self._nodes(function.children(7), scope) + [Node("Identity", call.name, [a], [b]) for a, b in results]
+
+    def _attributes(self, messages: list[Message], scope: _Scope) -> dict[str, Any]:
+        found = {x.text(1): scope.attributes.get(x.text(21)) if x.text(21) else self._value(x, scope) for x in messages}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _value(self, attribute: Message, scope: _Scope) -> Any:
+        match attribute.number(20):
+            case 1:
+                return (attribute.floats(2) or [0.0])[-1]
+            case 2:
+                return attribute.number(3)
+            case 3:
+                return attribute.text(4)
+            case 4:
+                return self._tensor(attribute.child(5))
+            case 5:
+                return self._graph(attribute.child(6), scope)
+            case 6:
+                return attribute.floats(7)
+            case 7:
+                return attribute.integers(8).tolist()
+            case 8:
+                return attribute.texts(9)
+            case 11:
+                return self._tensor(attribute.child(22), sparse=True)
+        return None
+
+
+def _qualified(domain: str, name: str) -> str:
+    return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
+
+
+def _opsets(message: Message, part: int) -> dict[str, int]:
+    versions = {each.text(1): each.number(2) for each in message.children(part)}
+    default = versions.get("") or versions.get("ai.onnx")
+    return versions | dict.fromkeys(("", "ai.onnx"), default) if default else versions

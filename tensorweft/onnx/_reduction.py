@@ -1,0 +1,122 @@
+"""Reductions, scans, softmax and losses."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorweft as tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._manipulation import flattened
+from tensorweft.onnx._registry import along, operator, positions, scalar, widened
+from tensorweft.ops.convert import cast
+
+
+def _extreme(x: Tensor, highest: bool) -> Any:
+    """What the minimum or maximum of nothing is."""
+    if x.size or x.dtype.kind == "b":
+        return None if x.size else highest
+    if x.dtype.kind == "f":
+        return math.inf if highest else -math.inf
+    return tw.iinfo(x.dtype).max if highest else tw.iinfo(x.dtype).min
+
+
+def _mean(x: Tensor, **how: Any) -> Tensor:
+    if x.dtype.kind == "f":
+        return x.mean(**how)
+    total = cast(x, tw.int64).sum(**how)
+    return tw.sign(total) * (abs(total) // (x.size // max(total.size, 1)))
+
+
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    "L1": lambda x, **how: abs(x).sum(**how),
+    "L2": lambda x, **how: tw.sqrt((x * x).sum(**how)),
+    "LogSum": lambda x, **how: tw.log(x.sum(**how)),
+    "LogSumExp": tw.logsumexp,
+    "Max": lambda x, **how: x.max(initial=_extreme(x, False), **how),
+    "Mean": _mean,
+    "Min": lambda x, **how: x.min(initial=_extreme(x, True), **how),
+    "Prod": tw.prod,
+    "Sum": tw.sum,
+    "SumSquare": lambda x, **how: (x * x).sum(**how),
+}
+
+
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def reduce(x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+        axis = axes if axes not in (None, []) else () if noop_with_empty_axes else None
+        return cast(function(x, axis=axis, keepdims=bool(keepdims)), x.dtype)
+
+    return reduce
+
+
+def _position(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def find(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        found = function(tw.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
+        return cast(x.shape[axis] - 1 - found if select_last_index else found, tw.int64)
+
+    return find
+
+
+def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def scan(x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        return function(x, scalar(axis), exclusive=bool(exclusive), reverse=bool(reverse))
+
+    return scan
+
+
+def _softmax(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
+    def normalize(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+        if opset < 13:  # over all the axes from `axis` on
+            return function(flattened(x, 1 if axis is None else axis), -1).reshape(x.shape)
+        return function(x, -1 if axis is None else axis)
+
+    return normalize
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The logarithm of a probability near 1 comes from the sum of the others, so that it does not round to 0."""
+    logs = tw.nn.log_softmax(widened(x), axis)
+    others = tw.where(likely := logs > -0.5, 0, tw.exp(logs)).sum(axis, keepdims=True)
+    return cast(tw.where(likely, tw.log1p(-tw.minimum(others, 0.5)), logs), x.dtype)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return cast(tw.argmax(x, axis, keepdims=True) == along(positions(x.shape[axis], x), axis, x.ndim), x.dtype)
+
+
+for _name, _function in _REDUCTIONS.items():
+    operator(f"Reduce{_name}", known="axes", wide=_name not in ("Max", "Min"))(_reduction(_function))
+operator("ArgMax")(_position(tw.argmax))
+operator("ArgMin")(_position(tw.argmin))
+operator("CumSum", known="axis")(_scan(tw.cumsum))
+operator("CumProd", known="axis")(_scan(tw.cumprod))
+operator("Softmax")(_softmax(tw.nn.softmax))
+operator("LogSoftmax")(_softmax(_log_softmax))
+operator("Hardmax")(_softmax(_hardmax))
+
+
+@operator("LogCumSumExp", wide=True)
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    x, step = tw.moveaxis(x, axis, 0), 1
+    while step < len(x):
+        x, step = tw.concatenate([x[:step], tw.logaddexp(x[step:], x[:-step])]), 2 * step
+    return tw.moveaxis(x, 0, axis)
+
+
+@operator("NegativeLogLikelihoodLoss", wide=True, frozen="weight")
+def likelihood_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
+) -> Tensor:
+    weights = tw.ones_like(target, x.dtype) if weight is None else tw.take(weight, target)
+    losses = -tw.take_along_axis(x, target[:, None], 1)[:, 0] * weights
+    if ignore_index is not None:
+        losses, weights = (tw.where(target == ignore_index, 0, each) for each in (losses, weights))
+    return losses if reduction == "none" else losses.sum() / (weights.sum() if reduction == "mean" else 1)
+
+
+@operator("SoftmaxCrossEntropyLoss", wide=True, frozen="weight")
+def cross_entropy_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
+) -> tuple[Tensor, Tensor]:
+    logs = _log_softmax(x, 1)
+    return likelihood_loss(logs, target, weight, ignore_index=ignore_index, reduction=reduction), logs

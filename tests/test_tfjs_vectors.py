@@ -75,8 +75,7 @@ def records():
 
 @pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
 def test_records_agree(backend):
-    total, dense, unmapped, differing = 0, 0, collections.Counter(), []
-    dense_agreeing = 0
+    total, dense, dense_agreeing, unmapped, differing = 0, 0, 0, collections.Counter(), []
     for place, record in records():
         is_dense, reason = not record["kernel"].startswith(NOT_DENSE), disagreement(record, backend)
         total, dense, dense_agreeing = total + 1, dense + is_dense, dense_agreeing + (is_dense and not reason)

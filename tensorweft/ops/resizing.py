@@ -93,12 +93,12 @@ def _resized(
     if 0 in lengths:
         raise invalid(ValueError, f"the last {len(counts)} axes of shape {x.shape} must not be empty. Pad them.")
     dtype = inexact(x.dtype) if radius else x.dtype
-    y = cast(x, working_dtype(dtype)) if radius else x._snapshot()
+    y = cast(x._snapshot(), working_dtype(dtype) if radius else dtype)
     # What shrinks most goes first, which leaves the least work for the others.
     for i in sorted(range(len(counts)), key=lambda i: counts[i] / lengths[i]):
         axis, length, count = x.ndim - len(counts) + i, lengths[i], counts[i]
         step = (length - 1) / max(count - 1, 1) if corners else steps[i] if steps else length / count
-        if count == length and step == 1:
+        if count == length:
             continue
         half = 0.5 * (centres and not corners)
         at = (np.arange(count) + half) * step - half

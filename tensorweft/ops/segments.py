@@ -79,7 +79,7 @@ def _added(updates: Tensor, positions: Tensor, size: int) -> Tensor:
 
 
 def _integers(indices: Any, name: str) -> Any:
-    given = on_host_or_device(indices, name)
+    given: Any = on_host_or_device(indices, name)
     if given.size:
         check.kind(given.dtype, "iu", "of an integer dtype", name)
     return given if given.dtype.kind in "iu" else given.astype("int32")

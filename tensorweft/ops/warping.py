@@ -105,8 +105,8 @@ def transform(
     a, b, c, d, e, f, g, h = (reshaped(numbers[..., i], (numbers.size // 8, 1, 1)) for i in range(8))
     down, across = indices(height, x)[:, None], indices(width, x)
     depth = g * across + h * down + 1
-    depth = where(depth == 0, math.nan, depth)
-    points = (d * across + e * down + f) / depth, (a * across + b * down + c) / depth
+    numerators, divisor = (d * across + e * down + f, a * across + b * down + c), where(depth == 0, 1, depth)
+    points = (where(depth == 0, math.nan, each / divisor) for each in numerators)
     rows, columns = (_folded(at, length, fill_mode) for at, length in zip(points, x.shape[-2:], strict=True))
     y = _sampled(batch, indices(len(batch), x), rows, columns, method, fill_value, wraps=fill_mode == "wrap")
     return reshaped(y, y.shape[4 - x.ndim :])
@@ -206,7 +206,8 @@ def _sampled(
         row, column = (row % height, column % width) if wraps else (row, column)
         inside = (which >= 0) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
         row, column = (cast(each, dtypes.int32) for each in (row, column))
-        return where(inside, take(pixels, where(inside, (which * height + row) * width + column, size), 1), fill)
+        found = take(pixels, where(inside, (which * height + row) * width + column, size), 1)
+        return where(inside, found if method == "nearest" else cast(found, rows.dtype), fill)
 
     if method == "nearest":
         return swapaxes(read(floor(rows + 0.5), floor(columns + 0.5)), 0, 1)

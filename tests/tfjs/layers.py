@@ -106,7 +106,11 @@ POOLS = {
 }
 KERNELS = {
     **{name: functools.partial(pool, function) for name, function in POOLS.items()},
-    **{f"{name}Grad": functools.partial(of_pooled, function) for name, function in POOLS.items()},
+    # The gradients of averages count the padding, though the averages do not.
+    "AvgPool3DGrad": functools.partial(of_pooled, tw.nn.avg_pool3d),
+    "AvgPoolGrad": functools.partial(of_pooled, tw.nn.avg_pool2d),
+    "MaxPool3DGrad": functools.partial(of_pooled, tw.nn.max_pool3d),
+    "MaxPoolGrad": functools.partial(of_pooled, tw.nn.max_pool2d),
     "BatchMatMul": matmul,
     "BatchToSpaceND": lambda x, block_shape, crops: of_blocks(tw.nn.batch_to_space, x, block_shape, crops),
     "Conv2D": conv,

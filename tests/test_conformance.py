@@ -171,8 +171,9 @@ def test_selftest_names_the_kernels_that_it_has_no_cases_for(cpu, monkeypatch, c
 
 def test_selftest_tries_every_dtype_of_the_gpu(gpu):
     backend = devices.find_backend("webgpu")
-    cases = [case for cases in _selftest._selection(backend).values() for case in cases if "x" in case.inputs]
-    assert {dtypes.BY_STORED[case.inputs["x"].dtype] for case in cases} == backend.dtypes
+    cases = [case for cases in _selftest._selection(backend).values() for case in cases]
+    operands = [case.inputs[name] for case in cases for name in ("x", "a") if name in case.inputs]
+    assert {dtypes.BY_STORED[x.dtype] for x in operands} == backend.dtypes
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,12 @@ def test_the_catalogue_runs_with_the_required_dtypes_alone(lean, name):
 def test_selftest(lean):
     lean("complex64")
     report = tw.testing.selftest("minimal", quiet=True)
+    assert (report.failures, report.untested) == ({}, ["Linear"])  # whose weights are never of a required dtype
+
+
+def test_selftest_of_narrow_weights(lean):
+    lean("float16", "int8", "uint8")
+    report = tw.testing.selftest("minimal", kernels=["Linear"], quiet=True)
     assert (report.failures, report.untested) == ({}, [])
 
 

@@ -311,6 +311,7 @@ FALSE_FILES = {
     "is a Git LFS pointer": POINTER,
     "is a web page": b"\n<!DOCTYPE html><title>Sign in</title>",
     "is not safetensors, .npy or .npz: it starts with b'GGUF": b"GGUF\3\0\0\0" + bytes(30),
+    "is not safetensors.*```json": b"```json\n{}\n```",
     "is JSON, but no index": b'{"error": "Entry not found"}',
     "is a pickle": pickle.dumps(Trap(), 2),
     "is a pickle.": pickle.dumps(Trap(), 5),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign
@@ -22,7 +22,7 @@ from tensorweft.io import _numpy, _safetensors, _trees
 from tensorweft.io._safetensors import Place
 from tensorweft.io._streams import FileStream, Progress, Source, Stream, finish, is_url, open_stream
 from tensorweft.ops import check
-from tensorweft.ops.convert import placed
+from tensorweft.ops.convert import HostData, host_array, placed
 
 INDEX = ".index.json"
 _TELLING = 128  # bytes, which tell a format
@@ -118,7 +118,7 @@ class _Loader:
     def place(self, array: NDArray[Any]) -> Tensor:
         stored = dtypes.BY_STORED[array.dtype]
         wanted = self.dtype if self.dtype and stored.kind == "f" else dtypes.imported(stored)
-        return placed(host.cast(array, wanted), self.backend)
+        return placed(host_array(HostData(array, dtypes.imported(stored)), "each tensor", wanted), self.backend)
 
     async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
         if isinstance(source, str | os.PathLike) and not is_url(source):
@@ -230,6 +230,6 @@ async def _header(stream: Stream) -> tuple[list[Place], dict[str, Any]]:
             )
         if b".pkl" in start or (re.match(rb"\x80[\2-\5]", start) and any(start[2:8])):
             raise stream.fault("is a pickle", _numpy.NO_PICKLES)
-        if len(start) > 8 and start[8:9] != b"{":
+        if len(start) > 8 and (start[8:9] != b"{" or 0 not in start[:8]):
             raise stream.fault(f"is not safetensors, .npy or .npz: it starts with {start[:16]!r}", "Convert it.")
     return await _safetensors.read_header(stream)

@@ -100,3 +100,8 @@ def test_demo_without_an_adapter():
     output = run_python("import sys; sys.modules['wgpu'] = None; " + DEMO)
     assert "Going on with the CPU" in output
     assert held_out_accuracy(output) >= 95
+
+
+def test_a_small_cnn_learns_the_digits():
+    output = run_python(DEMO.replace("digits.py", "digits_cnn.py"), TENSORWEFT_BACKEND="cpu")
+    assert held_out_accuracy(output) >= 98

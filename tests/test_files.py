@@ -6,7 +6,6 @@ import io
 import json
 import os
 import pickle
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -261,9 +260,11 @@ def test_a_failed_save_leaves_the_old_checkpoint(cpu, tmp_path, monkeypatch, nam
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
-@pytest.mark.skipif(IN_PAGE, reason="Pyodide's tracemalloc does not see NumPy's arrays")
+@pytest.mark.skipif(IN_PAGE, reason="a browser holds uploads where tracemalloc cannot see")
 @pytest.mark.parametrize("name", ["m.safetensors", "m.npz"])
 def test_the_host_holds_one_tensor_at_a_time(gpu, tmp_path, name):
+    import tracemalloc
+
     size, tree = 2**22, {str(i): tw.full(2**20, float(i)) for i in range(8)}
     tracemalloc.start()
     try:

@@ -144,6 +144,30 @@ def test_each_mode_is_traced_once(cpu):
     assert len(traces) == 2
 
 
+@pytest.mark.parametrize("way", ["captured", "passed"])
+def test_a_jitted_function_sets_the_mode(cpu, way):
+    model, traces = nn.Sequential(nn.Dropout(1.0)), []
+
+    def run(given, during, after):
+        traces.append(None)
+        y = (given or model).train(during)(tw.ones(()))
+        (given or model).train(after)
+        return y
+
+    jitted, modes = tw.jit(run, static_argnums=(1, 2)), [(False, False), (True, True), (False, True)]
+    for during, after in modes * 3:
+        assert jitted(model if way == "passed" else None, during, after).item() == (not during)
+        assert model.training is model[0].training is after
+    assert len(traces) == 3
+
+
+@both_ways
+def test_a_stored_method_is_that_of_the_copy(cpu, transform):
+    model = Net().eval()
+    model.chosen = model.forward
+    check_gradients(transform(tw.grad(lambda model: loss(model.chosen, X)))(model), model, X)
+
+
 def test_jit_keeps_no_model_alive(cpu):
     run, model = tw.jit(loss), Net()
     run(model, X)

@@ -16,7 +16,15 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation import ones_like
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import differentiable, leaves, matching_leaves, ties, tree_map, with_leaves
+from tensorweft.transforms.tree import (
+    differentiable,
+    holds_structs,
+    leaves,
+    matching_leaves,
+    ties,
+    tree_map,
+    with_leaves,
+)
 
 
 @contextlib.contextmanager
@@ -39,12 +47,15 @@ class Differentiation:
 
     def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
         self.name, self._call, self._has_aux = name, call, has_aux
-        found, flags, self._whole = leaves(primals), differentiable(primals), skeleton(primals)
-        self._ties = ties(primals)
-        for repeat, first in self._ties.items():  # one gradient, under the first name, unless any name is frozen
-            flags[first], flags[repeat] = flags[first] and flags[repeat], False
+        found = leaves(primals)
+        self.pattern = self._whole = skeleton(primals)
+        flags, self._ties = [True] * len(found), {}
+        if holds_structs(primals):
+            flags, self._ties = differentiable(primals), ties(primals)
+            for repeat, first in self._ties.items():  # one gradient, under the first name, unless any name is frozen
+                flags[first], flags[repeat] = flags[first] and flags[repeat], False
+            self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
         self._given = [None if flag else leaf for leaf, flag in zip(found, flags, strict=True)]
-        self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
         backend = backend_of(found) or backend_of(leaves(others))
         with _signed(name):
             self.primals = [_differentiable(x, backend) for x in itertools.compress(found, flags)]

@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Hashable, Iterable
-from typing import Any, ClassVar
+from types import MethodType
+from typing import Any, ClassVar, NamedTuple
 
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
@@ -21,16 +22,24 @@ class Struct:
     """The branches that have no gradient."""
 
     def __setattr__(self, name: str, value: Any) -> None:
+        watch(self)
         Struct._edits += 1
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
+        watch(self)
         Struct._edits += 1
         super().__delattr__(name)
 
 
 class StateDict(dict[str, Any]):
     """A struct's tensors by name. One that has several names is tied, so a file holds it once."""
+
+
+class _OwnMethod(NamedTuple):
+    """Stands for a setting that is a method of the struct itself, which a copy must have of itself."""
+
+    function: Any
 
 
 class Form:
@@ -51,9 +60,15 @@ class Form:
 
     def build(self, branches: Iterable[Any]) -> Struct:
         struct = object.__new__(self.kind)
-        vars(struct).update(self.attributes)
-        vars(struct).update(zip(self.names, branches, strict=True), _branches=frozenset(self.names))
+        self.impose(struct, branches)
+        vars(struct)["_branches"] = frozenset(self.names)
         return struct
+
+    def impose(self, struct: Struct, branches: Iterable[Any]) -> None:
+        inside = vars(struct)
+        for name, each in self.attributes.items():
+            inside[name] = MethodType(each.function, struct) if type(each) is _OwnMethod else each
+        inside.update(zip(self.names, branches, strict=True))
 
 
 def branches_of(struct: Struct) -> dict[str, Any]:
@@ -67,7 +82,11 @@ def branches_of(struct: Struct) -> dict[str, Any]:
 
 def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
     branches = branches_of(struct)
-    settings = {name: None if name in branches else each for name, each in vars(struct).items() if name != "_branches"}
+    settings = {**vars(struct), **dict.fromkeys(branches)}
+    settings.pop("_branches", None)
+    for name, each in settings.items():
+        if type(each) is MethodType and each.__self__ is struct:
+            settings[name] = _OwnMethod(each.__func__)
     form = Form(type(struct), settings, tuple(branches))
     if trace := TRACE.get():
         while trace.parent:
@@ -84,11 +103,22 @@ def watch(struct: Struct) -> None:
 
 
 class Watched:
-    """The structs that a trace used, and their forms at that time."""
+    """The structs that a trace used, and their forms before it."""
 
     def __init__(self, structs: Iterable[tuple[weakref.ref[Struct], Form]]) -> None:
         self.structs = [(reference, form) for reference, form in structs if reference() is not None]
         self._known: tuple[int, tuple[Hashable, ...]] = -1, ()
+        ends = [(found, then, split(each)[0]) for found, then in self.structs if (each := found()) is not None]
+        self.effects = [(found, now) for found, then, now in ends if now != then and now.names == then.names]
+        """The settings that the function left changed, as by ``model.eval()``."""
+
+    def repeat_effects(self) -> None:
+        for found, form in self.effects:
+            if (struct := found()) is not None:
+                for name in vars(struct).keys() - {*form.attributes, "_branches"}:
+                    del vars(struct)[name]
+                form.impose(struct, [vars(struct)[name] for name in form.names])
+                Struct._edits += 1
 
     def changes(self) -> tuple[Hashable, ...]:
         if self._known[0] != (edits := Struct._edits):

@@ -53,6 +53,12 @@ def named_leaves(tree: Any, path: tuple[Any, ...] = (), keep_none: bool = False)
         yield ".".join(map(str, path)), tree
 
 
+def holds_structs(tree: Any) -> bool:
+    if isinstance(tree, dict | list | tuple):
+        return any(map(holds_structs, tree.values() if isinstance(tree, dict) else tree))
+    return isinstance(tree, Struct)
+
+
 def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
     """For each leaf, whether it has a gradient. In a struct only float tensors do, unless they are its constants."""
     if (branches := children(tree)) is None:

@@ -155,6 +155,8 @@ class Program:
                     views.replace(cell, output)
         else:
             outputs = self._execute(cells)
+        if self.watched.effects:
+            self.watched.repeat_effects()
         if self._escaped:
             for cell, output in zip(self._escaped, outputs[len(self._computed) :], strict=False):
                 cell._value, cell._base = output._value, None
@@ -197,7 +199,8 @@ class Program:
         if self._changed:
             containers = list(_containers(tree))
             for i, position in self._passed:
-                leaves[i] = given[position] if position < len(given) else containers[position - len(given)]
+                leaf = given[position] if position < len(given) else containers[position - len(given)]
+                leaves[i] = leaf.value if type(leaf) is Static else leaf
             changed = unflatten(self._structures[1], leaves[self._returned :])
             for i, contents in zip(self._changed, changed, strict=True):
                 (inside := _inside(containers[i])).clear()

@@ -22,6 +22,7 @@ KNOWN_FAILURES = {
     "they expect NumPy's random numbers": "bernoulli.*|training_dropout(_default)?(_mask)?",
     "the graph's own steps round the answer to 0": "logsoftmax_small_log_probability.*_expanded.*",
     "float16 is rounded at other steps": "attention_4d_causal_fp16_expanded",
+    "a float32 FFT misses an exact 0 by 2e-7": "dft_inverse(_opset19)?",
     "we agree with onnxruntime instead": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 
@@ -107,4 +108,12 @@ def test_on_cpu(cpu):
 
 
 def test_on_webgpu(gpu):
-    replay(1 if EXHAUSTIVE else 60 if IN_PAGE else 10, "webgpu")
+    replay(1 if EXHAUSTIVE else 60 if IN_PAGE else 4, "webgpu")
+
+
+def test_jitted_on_cpu(cpu):
+    replay(1 if EXHAUSTIVE else 60 if IN_PAGE else 3, "cpu, jitted", tw.jit)
+
+
+def test_jitted_on_webgpu(gpu):
+    replay(1 if EXHAUSTIVE else 120 if IN_PAGE else 15, "webgpu, jitted", tw.jit)

@@ -82,7 +82,7 @@ async def _downloaded(url: Any, device: DeviceLike | None, progress: Progress | 
         for location in dict.fromkeys(each.external.get("location", "") for each in file.tensors if each.external):
             part = await streams.enter_async_context(closing(await stream.sibling(_relative(location))))
             part.progress = progress
-            parts[location] = _real(np.frombuffer(await part.rest(), np.uint8), location)
+            parts[location] = np.frombuffer(await part.rest(), np.uint8)
         return _built(file, device, parts.__getitem__)
 
 
@@ -128,11 +128,4 @@ def _beside(model: Path | None, location: str) -> NDArray[np.uint8]:
     if not path.is_file():
         message = f"the model's weights are in {location!r}, which is not in {str(model.parent)!r}."
         raise invalid(FileNotFoundError, f"{message} Put that file beside the model.")
-    return _real(_mapped(path), location)
-
-
-def _real(data: NDArray[np.uint8], location: str) -> NDArray[np.uint8]:
-    if data[:24].tobytes() == b"version https://git-lfs.":
-        message = f"{location!r} is a Git LFS pointer, and not the data that it points to."
-        raise invalid(ValueError, f"{message} Fetch that with `git lfs pull`.")
-    return data
+    return _mapped(path)

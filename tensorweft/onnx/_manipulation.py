@@ -83,14 +83,14 @@ def expand(x: Array, shape: Ints) -> Array:
 
 @operator("Slice", raw="x", known="starts ends axes steps")
 def sliced(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
-    key = [slice(None)] * x.ndim
+    key: list[Any] = [slice(None)] * x.ndim + [...]
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         length = x.shape[check.axis(axis, x.ndim)]
         # Clamped here, since a page's indices have 32 bits. Going backwards, ONNX starts at 0 at the least.
-        key[axis] = slice(min(max(start, -length), length), min(max(end, -length - 1), length), step)
-    return x[(*key, ...)]
+        key[axis % x.ndim] = slice(min(max(start, -length), length), min(max(end, -length - 1), length), step)
+    return x[tuple(key)]
 
 
 @operator("Split", known="split")

@@ -26,18 +26,16 @@ operator("com.microsoft.QuickGelu", wide=True)(lambda x, *, alpha=1.702: x * tw.
 
 @operator("com.microsoft.SkipLayerNormalization", wide=True)
 def skip_layer_norm(
-    x: Tensor, skip: Tensor, scale: Tensor, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12, outputs: int
+    x: Tensor, skip: Tensor, scale: Tensor, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
-    total = _plus(x, skip, bias)
-    y, *statistics = layer_norm(total, scale, shift, epsilon=epsilon, outputs=outputs)
-    return y, *(statistics or [None, None]), total
+    return layer_norm(total := _plus(x, skip, bias), scale, shift, epsilon=epsilon)[0], ..., ..., total
 
 
 @operator("com.microsoft.SkipSimplifiedLayerNormalization", wide=True)
 def skip_rms_norm(
     x: Tensor, skip: Tensor, scale: Tensor, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
-    return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), None, None, total
+    return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), ..., ..., total
 
 
 @operator("com.microsoft.EmbedLayerNormalization")
@@ -58,7 +56,7 @@ def embed_layer_norm(
     total = tw.take(words, ids, 0) + (by_place[: ids.shape[1]] if places is None else tw.take(by_place, places, 0))
     total = total if segments is None else total + tw.take(by_segment, segments, 0)
     lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
-    return layer_norm(total, scale, shift, epsilon=epsilon, outputs=1)[0], lengths, total
+    return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
 
 
 @operator("com.microsoft.FusedMatMul")

@@ -143,4 +143,6 @@ def _described(info: ValueInfo) -> str:
 
 def _own(result: Any) -> Any:
     """In a cell of its own, so that a write to it reaches no input or weight."""
-    return list(map(_own, result)) if isinstance(result, list) else result if result is None else result._snapshot()
+    if isinstance(result, list):
+        return list(map(_own, result))
+    return None if result is None else result._snapshot()

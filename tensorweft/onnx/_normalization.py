@@ -49,7 +49,7 @@ def batch_norm(
         bool(training_mode or outputs > 1),
         x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
     )
-    running = [None, None] if training else [mean.ravel(), variance.ravel()]
+    running = (None, None) if training else (mean.ravel(), variance.ravel())
     y = cast(tw.nn.batch_norm(channels, *running, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
     if not training:
         return (y.reshape(x.shape),)

@@ -1,5 +1,6 @@
 """Quantized tensors. Integer products are exact, and sum in 32 bits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,13 @@ def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _saturated(x / scale, zero), scale, zero
 
 
-def _per_row(x: Any) -> Any:
-    return x[:, None] if x is not None and x.ndim == 1 and x.size > 1 else x
+def _per_row(x: Tensor) -> Tensor:
+    return x[:, None] if x.ndim == 1 and x.size > 1 else x
 
 
 @operator("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    a, b = _centered(a, _per_row(a_zero)), _centered(b, b_zero)
+    a, b = _centered(a, a_zero if a_zero is None else _per_row(a_zero)), _centered(b, b_zero)
     if a.device == "cpu":  # where BLAS multiplies only floats, and these are exact
         return cast(cast(a, tw.float64) @ cast(b, tw.float64), a.dtype)
     return a @ b
@@ -103,7 +104,7 @@ def quantized_matmul(
 
 @takes_attributes_of("Conv")
 @operator("ConvInteger")
-def conv_integer(x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None, **attributes: Any) -> Tensor:
+def conv_integer(x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Tensor | None = None, **attributes: Any) -> Tensor:
     w = _centered(w, w_zero if w_zero is None else along(w_zero, 0, w.ndim))
     if x.device == "cpu":
         return cast(convolve(cast(_centered(x, x_zero), tw.float64), cast(w, tw.float64), **attributes), tw.int32)
@@ -208,12 +209,53 @@ def dynamic_matmul(x: Tensor, b: Tensor, b_scale: Tensor, b_zero: Any = None, bi
     return matmul_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
+def _on_real_numbers(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def apply(
+        a: Tensor, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, scale: Any, zero: Any = None
+    ) -> Any:
+        y = function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+        return quantize(y, scale, zero, output_dtype=_CODES[a.dtype])
+
+    return apply
+
+
+operator("com.microsoft.QLinearAdd", frozen="a_scale b_scale scale")(_on_real_numbers(tw.add))
+operator("com.microsoft.QLinearMul", frozen="a_scale b_scale scale")(_on_real_numbers(tw.multiply))
+
+
+@operator("com.microsoft.QLinearGlobalAveragePool", frozen="x_scale scale")
+def quantized_mean(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, channels_last: int = 0) -> Tensor:
+    axes = tuple(range(2 - channels_last, x.ndim - channels_last))
+    return quantize(dequantize(x, x_scale, x_zero).mean(axes, keepdims=True), scale, zero)
+
+
+@operator("com.microsoft.QGemm", frozen="a_scale b_scale scale")
+def quantized_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    sums = matmul_integer(a.T if transA else a, b.T if transB else b, a_zero, b_zero)
+    y = (sums if bias is None else sums + bias) * (alpha * a_scale * b_scale)
+    return y if scale is None else quantize(y, scale, zero)
+
+
 def _regrouped(x: Tensor, axis: int, given: tuple[int, int], wanted: tuple[int, int], count: int) -> Tensor:
     """Digits in groups of a (radix, size), as the first `count` of the other kind that have the same bits."""
     (radix, size), (new_radix, new_size) = given, wanted
     width, new_width = (radix**size - 1).bit_length(), (new_radix**new_size - 1).bit_length()
 
-    def powers(base: int, length: int) -> Any:
+    def powers(base: int, length: int) -> Tensor:
         return tw.asarray(base ** np.arange(length, dtype=np.int64), tw.int64, device=x.device)
 
     def numbers(digits: Tensor, base: int, length: int) -> Tensor:

@@ -59,6 +59,7 @@ class Stored:
         bits = NARROW[self.code].bits if self.code in NARROW else 8 * dtype.itemsize
         if self.external:
             start, data = int(self.external.get("offset", 0)), fetch(self.external.get("location", ""))
+            refuse_pointer(data, repr(self.external["location"]))
             data = data[start : start + int(self.external.get("length", -(-count * bits // 8)))]
         elif fixed := next((each for each in (9, 4, 10) if each in message.spans), 0):
             data = np.frombuffer(message.joined(fixed), np.uint8)
@@ -121,9 +122,7 @@ class _Scope(NamedTuple):
 
 class ModelFile:
     def __init__(self, data: memoryview) -> None:
-        if data[:24] == b"version https://git-lfs.":
-            message = "this is a Git LFS pointer, and not the model that it points to. Fetch that with `git lfs pull`."
-            raise invalid(ValueError, message)
+        refuse_pointer(data, "this")
         if bytes(data[:64]).lstrip()[:1] in (b"<", b"{"):
             raise damaged(f"it is text, which starts with {bytes(data[:24])!r}")
         model = Message(data)
@@ -141,7 +140,7 @@ class ModelFile:
         self.inputs, self.outputs = ({x.text(1): self._info(x) for x in main.children(each)} for each in (11, 12))
 
     def _info(self, value: Message) -> ValueInfo:
-        kind, wrappers = value.child(2), []
+        kind, wrappers = value.child(2), list[int]()
         while wrapper := next((each for each in (4, 9) if each in kind.spans), 0):
             kind, wrappers = kind.child(wrapper).child(1), [*wrappers, wrapper]
         if 5 in kind.spans:
@@ -218,6 +217,12 @@ class ModelFile:
             case 11:
                 return self._tensor(attribute.child(22), sparse=True)
         return None
+
+
+def refuse_pointer(data: Any, name: str) -> None:
+    if bytes(data[:24]) == b"version https://git-lfs.":
+        message = f"{name} is a Git LFS pointer, and not the data that it points to. Fetch that with `git lfs pull`."
+        raise invalid(ValueError, message)
 
 
 def _qualified(domain: str, name: str) -> str:

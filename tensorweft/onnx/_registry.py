@@ -2,7 +2,7 @@
 
 It is a function whose positional parameters are the inputs, in order, and whose keywords are the attributes. So an
 attribute of an old opset finds the input that it became. The keywords `opset`, `outputs` (their count) and `backend`
-come from the interpreter. It returns a value, or a tuple of them.
+come from the interpreter. It returns a value, or a tuple of them with ``...`` for one that it cannot give.
 
 A value is a tensor, a NumPy array if it is known on the host, a list for a sequence, or None for an empty optional.
 """
@@ -123,8 +123,8 @@ def scalar(known: Any) -> Any:
     return np.asarray(known).item()
 
 
-def widened(x: Any) -> Any:
-    return cast(x, working_dtype(x.dtype)) if isinstance(x, Tensor) and x.dtype.kind == "f" else x
+def widened(x: Tensor) -> Tensor:
+    return cast(x, working_dtype(x.dtype)) if x.dtype.kind == "f" else x
 
 
 def along(x: A, axis: int, rank: int) -> A:

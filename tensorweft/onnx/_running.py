@@ -93,7 +93,7 @@ class Program:
 
 
 def _run(step: Step, values: dict[str, Any], backend: Backend) -> Sequence[Any]:
-    given = [values[name] if name else None for name in step.inputs]
+    given: list[Any] = [values[name] if name else None for name in step.inputs]
     try:
         arguments, folds = list(given), step.entry.folds and "tensor" in step.roles
         for i, (role, x) in enumerate(zip(step.roles, given, strict=True)):
@@ -126,11 +126,12 @@ def _folded(step: Step, given: list[Any]) -> list[Any]:
 def _call(step: Step, given: list[Any], bodies: dict[str, Body], backend: Backend) -> Sequence[Any]:
     entry = step.entry
     arguments = [on_device(x, backend) if role == "tensor" else x for role, x in zip(step.roles, given, strict=True)]
-    results = entry.function(*(map(widened, arguments) if entry.wide else arguments), **step.attributes, **bodies)
+    operands = [widened(x) if isinstance(x, Tensor) else x for x in arguments] if entry.wide else arguments
+    results = entry.function(*operands, **step.attributes, **bodies)
     results = results if type(results) is tuple else (results,)
-    if any(step.outputs[len(results) :]):
-        message = f"only its first {len(results)} outputs are supported. Export the model without the others."
-        raise invalid(NotImplementedError, message)
+    for i, name in enumerate(step.outputs):
+        if name and (i >= len(results) or results[i] is ...):
+            raise invalid(NotImplementedError, f"its output {i} is not supported. Export the model without {name!r}.")
     if entry.wide:
-        return [cast(x, arguments[0].dtype) if x is not None and x.dtype.kind == "f" else x for x in results]
+        return [cast(x, arguments[0].dtype) if x is not ... and x.dtype.kind == "f" else x for x in results]
     return results

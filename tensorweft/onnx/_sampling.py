@@ -110,7 +110,10 @@ def _terms(
     for axis, (point, length) in enumerate(zip(points, x.shape[2:], strict=True)):
         offsets = along(positions(2 * radius or 1, x) - max(radius - 1, 0), axis, len(points) + rank)
         taps = (tw.floor if radius else tw.rint)(point) + offsets
-        weight = weight * _weights(taps - point, radius) if radius else weight
+        if radius == 1:  # without abs, whose gradient would vanish on a pixel, where training starts
+            weight = weight * (1 - (taps - point) * (2 * offsets - 1))
+        elif radius:
+            weight = weight * _weights(taps - point, radius)
         if edge == "reflection":
             period = max(2 * (length - corners), 1)
             taps = tw.minimum(taps % period, period - 1 + corners - taps % period)
@@ -137,7 +140,7 @@ def grid_sample(
 def affine_grid(theta: Tensor, size: Ints, *, align_corners: int = 0) -> Tensor:
     lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in size[2:]]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size[2:])], -1)
-    return (points.reshape(-1, len(size) - 1) @ theta.mT).reshape(len(theta), *size[2:], len(lines))
+    return tw.matmul(points.reshape(-1, len(size) - 1), theta.mT).reshape(len(theta), *size[2:], len(lines))
 
 
 @operator("RoiAlign", wide=True)
@@ -161,7 +164,7 @@ def roi_align(
         start, end = (rois[:, i - axis, None, None] * spatial_scale - 0.5 * centered for i in (1, 3))
         size = (end - start if centered else tw.maximum(end - start, 1)) / bins
         counts.append(tw.full_like(size, sampling_ratio) if sampling_ratio > 0 else tw.maximum(tw.ceil(size), 1))
-        most = sampling_ratio or int(numbers(counts[axis].max(initial=1), "the size of a region"))
+        most = max(sampling_ratio, 0) or int(numbers(counts[axis].max(initial=1), "the size of a region"))
         samples = along(positions(most, x), axis, 5)
         points.append(start + size * (along(positions(bins, x), axis, 2) + (samples + 0.5) / counts[axis]))
         used.append(samples < counts[axis])

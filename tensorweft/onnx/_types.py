@@ -60,7 +60,8 @@ def decoded(data: NDArray[np.uint8], code: int, count: int, stride: int) -> NDAr
         data = np.packbits(data, 1, bitorder="little")
     else:
         data = data[:, None] >> np.arange(0, 8, stride, dtype=np.uint8)
-    return _values(code).astype(narrow.holder._stored)[data.ravel()[:count] & 2**narrow.bits - 1]
+    values: NDArray[Any] = _values(code).astype(narrow.holder._stored)[data.ravel()[:count] & 2**narrow.bits - 1]
+    return values
 
 
 def _values(code: int) -> NDArray[Any]:

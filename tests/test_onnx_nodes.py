@@ -25,6 +25,7 @@ KNOWN_FAILURES = {
     "a float32 FFT misses an exact 0 by 2e-7": "dft_inverse(_opset19)?",
     "we agree with onnxruntime instead": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
+REFUSED_BY_JIT = {"the result's shape depends on data": "(nonmaxsuppression|nonzero|unique)_.*"}
 
 
 def plain(value):
@@ -78,8 +79,12 @@ def run(case, transform):
     _, data, inputs, outputs, rtol, atol = case
     model = tw.onnx.load(data)
     feeds = dict(zip(model.inputs, inputs, strict=True))
+    # Data goes in as tensors, since jit would fold a closed-over array. What decides a shape has to stay one.
+    tensors = {
+        name: tw.array(x) for name, x in feeds.items() if isinstance(x, np.ndarray) and name not in model._on_host
+    }
     with tw.profile() as profile:
-        results = transform(lambda: model(feeds))()
+        results = transform(lambda tensors: model(feeds | tensors))(tensors)
     compare(list(results.values()), outputs, rtol, atol)
     return profile.fallbacks
 
@@ -93,8 +98,9 @@ def replay(one_in, label, transform=lambda function: function):
         except (AssertionError, IndexError, NotImplementedError, TypeError, ValueError) as error:
             failures[case[0].removeprefix("test_")] = error
     passed, by_reason = len(cases) - len(failures), collections.defaultdict(list)
+    known = KNOWN_FAILURES | (REFUSED_BY_JIT if transform is tw.jit else {})
     for name in failures:
-        by_reason[next((why for why, names in KNOWN_FAILURES.items() if re.fullmatch(names, name)), None)].append(name)
+        by_reason[next((why for why, names in known.items() if re.fullmatch(names, name)), None)].append(name)
     print(f"\n{label}: {passed}/{len(cases)} node tests on numeric tensors pass ({passed / len(cases):.1%})")
     print(f"  {fell_back} of those fall back to the CPU for float64" * bool(fell_back))
     for reason, names in by_reason.items():

@@ -49,8 +49,8 @@ def batch_norm(
         bool(training_mode or outputs > 1),
         x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
     )
-    running = (None, None) if training else (mean.ravel(), variance.ravel())
-    y = cast(tw.nn.batch_norm(channels, *running, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
+    center, spread = (None, None) if training else (mean.ravel(), variance.ravel())
+    y = cast(tw.nn.batch_norm(channels, center, spread, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
     if not training:
         return (y.reshape(x.shape),)
     axes, wide = (0, *range(2, channels.ndim)), widened(channels)

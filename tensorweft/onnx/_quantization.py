@@ -133,7 +133,7 @@ def quantized_conv(
 def _unpacked(x: Tensor, bits: int, count: int) -> Tensor:
     """The first `count` numbers of each row of bytes, low bits first."""
     parts = x[..., None] >> tw.arange(0, 8, bits, dtype=tw.uint8, device=x.device) & 2**bits - 1
-    return parts.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)[..., :count]
+    return tw.reshape(parts, (*x.shape[:-1], x.shape[-1] * 8 // bits))[..., :count]
 
 
 @operator("com.microsoft.MatMulNBits", frozen="scales zeros")

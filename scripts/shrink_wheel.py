@@ -19,7 +19,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SHADERS = "tensorweft/kernels/webgpu/wgsl/"
 INTERNAL = re.compile(r"tensorweft/(batching|decompositions|gradients|kernels|testing/_cases|transforms/staging)/")
-NAMESPACE = re.compile(r"tensorweft/((browser|graph|io|nn|optim|testing)/)?[a-z_]+\.py")
+NAMESPACE = re.compile(r"tensorweft/((browser|graph|io|nn|optim|testing)/)?[a-z_]+\.py|tensorweft/onnx/__init__\.py")
 
 
 class ShrinkWheel(BuildHookInterface):

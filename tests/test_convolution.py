@@ -21,6 +21,8 @@ LIKE_TORCH = {
     "depthwise": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, padding=1, groups=3),
     "pointwise": case("conv2d", (3, 8, 4, 4), (5, 8, 1, 1), stride=2),
     "large tiles": case("conv2d", (5, 5, 8, 7), (35, 5, 3, 3), 35, padding=1),
+    "channels in quads": case("conv2d", (22, 8, 6, 7), (60, 4, 3, 3), 60, stride=2, padding=1, groups=2),
+    "channels in quads, 1-d": case("conv1d", (1, 4, 270), (33, 4, 8), dilation=2),
     "1-d": case("conv1d", (2, 4, 19), (6, 2, 4), 6, stride=3, padding=2, dilation=2, groups=2),
     "3-d": case("conv3d", (2, 2, 5, 4, 6), (3, 2, 2, 3, 2), 3, stride=(1, 2, 2), padding=(0, 1, 1)),
     "transposed 1-d": case("conv_transpose1d", (4, 7), (4, 3, 2), 3, stride=3),
@@ -41,7 +43,7 @@ LIKE_TORCH = {
 
 @pytest.mark.parametrize("name", LIKE_TORCH)
 def test_like_torch(any_tuning, name):
-    check_like_torch(__name__, name, atol=1e-4 if name == "large tiles" else 1e-5)
+    check_like_torch(__name__, name, atol=1e-4 if name.startswith(("large", "channels")) else 1e-5)
 
 
 @pytest.mark.parametrize("transform", [tw.jit, as_one_of_two])

@@ -3,26 +3,34 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv
 from tensorweft.kernels.padding import placement
-from tensorweft.kernels.webgpu.array import GpuArray
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.linalg import Contraction, Panel, Product, contract
 from tensorweft.kernels.webgpu.mapping import COPY
 from tensorweft.kernels.webgpu.program import Axis, Shader
-from tensorweft.kernels.webgpu.steps import part, regrouped, relaid
+from tensorweft.kernels.webgpu.steps import part, permuted, regrouped, relaid
 from tensorweft.kernels.webgpu.tuning import Tuning
+
+_REUSE = 256
+"""Operands whose elements are each used so often are worth copying with their channels last, to be loaded in quads."""
 
 
 @dataclass(frozen=True)
 class Convolution(Product):
     """Launch it with the output (images, groups, parts, filters, positions), a (groups, filters, depth), and
-    b (images, groups, *positions, channels, *window). A tile's columns run on from one image into the next."""
+    b (images, groups, *positions, *cells), whose cells are the channels and the window in the order of a's depth.
+    A tile's columns run on from one image into the next."""
+
+    runs: ClassVar[bool] = False
+    """Whether the last axis of b is whole quads of channels, side by side."""
 
     def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
         out, a, b = layouts
@@ -41,8 +49,10 @@ class Convolution(Product):
         holes = {
             "windows": True,
             "position_axes": range(1 + rank, 1, -1),
-            "channel_axis": 2 + rank,
-            "window_axes": range(2 + 2 * rank, 2 + rank, -1),
+            "first_cell_axis": 2 + rank,
+            "cell_axes": range(2 + 2 * rank, 2 + rank, -1),
+            "has_runs": self.runs,
+            "run": 4 if self.runs else 1,
         }
         return shader._replace(
             template=f"{shader.template} matmul_windows",
@@ -51,7 +61,7 @@ class Convolution(Product):
         )
 
     def right_panel(self, b: Layout) -> Panel:
-        return Panel("b", along_depth=not self.tile.shared, quads=False, loader="windows")
+        return Panel("b", along_depth=self.runs or not self.tile.shared, quads=self.runs, loader="windows")
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         shape = layouts[2].shape
@@ -63,6 +73,11 @@ class Convolution(Product):
         ]
 
 
+@dataclass(frozen=True)
+class ConvolutionOfRuns(Convolution):
+    runs: ClassVar[bool] = True
+
+
 def as_contraction(
     x: GpuArray, weight: GpuArray, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
 ) -> Contraction:
@@ -70,17 +85,24 @@ def as_contraction(
     channels, window, everything = weight.shape[1], weight.shape[2:], (slice(None), slice(None))
     covered, sources, targets = placement(x.shape[2:], tuple(results), window, stride, padding, dilation, spread)
     x = part(x, *everything, *sources)
-    if x.shape[2:] != covered or x.layout.source != "buffer":
-        padded = full(x.device, (*x.shape[:2], *covered), 0, x.dtype)
-        launch(COPY, part(padded, *everything, *targets), x)
-        x = padded
+    positions, axes = math.prod(results), range(2, x.ndim)
+    runs = channels % 4 == 0 and x.dtype.itemsize == 4 and min(images * positions, weight.size // x.shape[1]) >= _REUSE
+    if runs or x.shape[2:] != covered or x.layout.source != "buffer":
+        order = (0, *axes, 1) if runs else range(x.ndim)
+        shape = tuple((*x.shape[:2], *covered)[axis] for axis in order)
+        copy = allocate(x.device, shape, x.dtype) if x.shape[2:] == covered else full(x.device, shape, 0, x.dtype)
+        copy = permuted(copy, *map(order.index, range(x.ndim)))
+        launch(COPY, part(copy, *everything, *targets), x)
+        x = copy
     image, channel, *cells = x.layout.strides
     moves, taps = ([cell * step for cell, step in zip(cells, steps, strict=True)] for steps in (stride, dilation))
-    shape, strides = (images, groups, *results, channels, *window), (image, channel * channels, *moves, channel, *taps)
-    a = regrouped(weight, (groups, filters // groups, weight.size // filters))
-    b = relaid(x, x.dtype, shape, strides, x.layout.offset)
-    positions = math.prod(results)
-    return Contraction(Convolution, a, b, (images, *a.shape[:2], positions), images * positions)
+    depth, steps = ((*window, channels), (*taps, channel)) if runs else ((channels, *window), (channel, *taps))
+    a = regrouped(permuted(weight, 0, *axes, 1) if runs else weight, (groups, filters // groups, math.prod(depth)))
+    b = relaid(
+        x, x.dtype, (images, groups, *results, *depth), (image, channel * channels, *moves, *steps), x.layout.offset
+    )
+    kind = ConvolutionOfRuns if runs else Convolution
+    return Contraction(kind, a, b, (images, *a.shape[:2], positions), images * positions)
 
 
 @register_kernel(Conv, "webgpu")

@@ -46,8 +46,8 @@ class Tuning(NamedTuple):
 
 
 SOFTWARE = Tuning(
-    matmul=((128, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
-    attention=((4096, 8), (512, 4)),
+    matmul=((64, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
+    attention=((8192, 12), (512, 4)),
     busy=1024,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     indexed_span=32,

@@ -17,7 +17,7 @@ fn b_start(line: u32) -> u32 {
 struct Cursor {
   k: u32,
   offset: u32,
-  #for axis in window_axes
+  #for axis in cell_axes
   cell_${axis}: u32,
   #end
 }
@@ -28,7 +28,7 @@ fn seek(k: u32) {
   cursor.k = k;
   cursor.offset = 0u;
   var rest = k;
-  #for axis in window_axes
+  #for axis in cell_axes
   {
     let outer = rest / params.b_length_${axis};
     cursor.cell_${axis} = rest - outer * params.b_length_${axis};
@@ -36,14 +36,14 @@ fn seek(k: u32) {
     rest = outer;
   }
   #end
-  cursor.offset += rest * params.b_step_${channel_axis};
+  cursor.offset += rest * params.b_step_${first_cell_axis};
 }
 
 // Gives the offset that it leaves.
 fn advance() -> u32 {
   let offset = cursor.offset;
-  var carry = 1u;
-  #for axis in window_axes
+  var carry = ${run}u;
+  #for axis in cell_axes
   {
     let wraps = cursor.cell_${axis} + carry == params.b_length_${axis};
     let cell = select(cursor.cell_${axis} + carry, 0u, wraps);
@@ -52,11 +52,22 @@ fn advance() -> u32 {
     carry = u32(wraps);
   }
   #end
-  cursor.offset += carry * params.b_step_${channel_axis};
-  cursor.k++;
+  cursor.offset += carry * params.b_step_${first_cell_axis};
+  cursor.k += ${run}u;
   return offset;
 }
 
+#if has_runs
+// The next four cells of every window lie side by side.
+fn next_cells() -> u32 { return advance(); }
+
+fn b_cells(start: u32, cells: u32) -> array<${type}, 4> { return b_load4(start + cells); }
+
+fn b_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
+  seek(first_of_part + k);
+  return b_load4(base + b_start(line) + cursor.offset);
+}
+#else
 // The next four cells of every window.
 struct Cells { offsets: vec4u, present: vec4<bool> }
 
@@ -86,3 +97,4 @@ fn b_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
     #end
   );
 }
+#end

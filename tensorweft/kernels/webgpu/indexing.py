@@ -116,12 +116,14 @@ def scatter(
     if x.size == 0 or updates.size == 0:
         return out
     device, length, count = x.device, shape[axis], indices.size
-    positions, numbers = counter(device, (length,)), counter(device, (count + 1,))[(range(1, count + 1),)]
-    last, zero = allocate(device, (length,), dtypes.uint32), constant(device, 0, dtypes.uint32)
-    launch(Indexed("set", 0, length), last, zero.view(broadcast(zero.layout, (count,))), indices, positions)
-    launch(Indexed("max", 0, length), last, numbers, indices, positions)
-    winners = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
-    launch(Indexed("set", axis, length), out.with_shape(shape), updates, winners, positions)
+    positions = counter(device, (length,))
+    if count > 1:  # one alone, such as a new row of a cache, has no rival
+        numbers = counter(device, (count + 1,))[(range(1, count + 1),)]
+        last, zero = allocate(device, (length,), dtypes.uint32), constant(device, 0, dtypes.uint32)
+        launch(Indexed("set", 0, length), last, zero.view(broadcast(zero.layout, (count,))), indices, positions)
+        launch(Indexed("max", 0, length), last, numbers, indices, positions)
+        indices = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
+    launch(Indexed("set", axis, length), out.with_shape(shape), updates, indices, positions)
     return out
 
 

@@ -10,6 +10,7 @@ from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 
 from tensorweft import ops as ops
+from tensorweft.engine import packed as _packed
 from tensorweft.engine.backend import Device as Device
 from tensorweft.engine.devices import (
     get_backend as get_backend,
@@ -73,6 +74,8 @@ ndarray = Tensor  # for NumPy programs' annotations and isinstance checks
 newaxis = None
 
 __version__ = "0.1.0"
+
+_packed.install()
 
 # The rest loads on first use. In a browser there are no compiled files, so every line imported delays the start.
 if _typing.TYPE_CHECKING:

@@ -1,7 +1,11 @@
 """The wheel, and the recipe for Pyodide distributions. `make recipe` gives the latter to pyodide-build's own loader."""
 
 import ast
+import bz2
+import json
 import re
+import subprocess
+import sys
 import zipfile
 from email import message_from_bytes
 from textwrap import dedent
@@ -60,8 +64,12 @@ def test_shrinking_keeps_the_code_its_lines_and_the_public_docstrings(wheel):
         return [(each.lineno, type(each)) for each in acting]
 
     with zipfile.ZipFile(wheel) as archive:
-        for name in (name for name in files(wheel) if name.endswith(".py")):
-            assert code(archive.read(name)) == code((ROOT / name).read_bytes())
+        header, _, stream = archive.read("tensorweft/modules.pack").partition(b"\n")
+        names = [f"tensorweft/{name}" for name in json.loads(header)["files"]]
+        sources = dict(zip(names, bz2.decompress(stream).split(b"\0"), strict=True))
+        sources |= {name: archive.read(name) for name in files(wheel) if name.endswith(".py")}
+    for path in (ROOT / "tensorweft").rglob("*.py"):
+        assert code(sources[path.relative_to(ROOT).as_posix()]) == code(path.read_bytes())
     script = """
         import sys
         sys.path[:0] = {path}
@@ -69,13 +77,57 @@ def test_shrinking_keeps_the_code_its_lines_and_the_public_docstrings(wheel):
         from tensorweft.kernels.webgpu import template
         assert tw.__file__.startswith(tuple({path})) or not {path}
         spaces = [tw, *(each for each in (getattr(tw, name) for name in tw.__all__) if type(each) is type(tw))]
+        spaces.append(tw.nn.initializers)
         things = [getattr(space, name) for space in spaces for name in getattr(space, "__all__", [])]
         classes = [each for each in things if isinstance(each, type)]
         things += [getattr(each, name) for each in classes for name in dir(each) if name[0] != "_"]
-        print([each.__doc__ for each in things])
-        print([template._parse(name[:-5]) for name in sorted(template._files())])
+        print([(each.__doc__, list(getattr(each, "__annotations__", ()))) for each in things])
+        print([each.__doc__ for each in spaces])
+        print(repr([template._parse(name[:-5]) for name in sorted(template._files())]).replace(" ", ""))
     """
     assert run_python(dedent(script).format(path=[str(wheel)])) == run_python(dedent(script).format(path=[]))
+
+
+@pytest.fixture
+def installed(wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def test_packed_modules_are_cached_and_quoted_in_tracebacks(installed):
+    script = f"""
+        import sys, traceback
+        sys.dont_write_bytecode, sys.pycache_prefix = False, None
+        sys.path.insert(0, {str(installed)!r})
+        import tensorweft as tw
+        from tensorweft.engine import packed
+        assert not packed._archive.cache_info().misses, "the import itself waits for the stream"
+        assert tw.fft.fft([1.0, 1.0]).tolist() == [2, 0]
+        print(packed._sources.cache_info().misses)
+        try:
+            tw.nn.relu("text")
+        except Exception:
+            frames = traceback.extract_tb(sys.exc_info()[2])
+        assert next(frame for frame in frames if frame.name == "relu").line
+    """
+    assert [run_python(dedent(script)).strip() for _ in range(2)] == ["1", "0"]
+
+
+def test_a_type_checker_finds_every_public_name_in_the_wheel(installed):
+    spaces = {
+        "tw": tw,
+        **{f"tw.{name}": getattr(tw, name) for name in tw.__all__ if type(getattr(tw, name)) is type(tw)},
+    }
+    names = [f"{prefix}.{name}" for prefix, space in spaces.items() for name in space.__all__]
+    (installed / "use.py").write_text(
+        "\n".join(["import tensorweft as tw", *(f"reveal_type({name})" for name in names)])
+    )
+    command = [sys.executable, "-m", "mypy", "use.py"]
+    lines = subprocess.run(command, cwd=installed, capture_output=True, text=True).stdout.splitlines()
+    revealed = [line.partition("Revealed type is ")[2] for line in lines if line.startswith("use.py")]
+    assert [name for name, found in zip(names, revealed, strict=True) if found in ("", '"Any"')] == []
+    assert [line for line in lines if ".pyi:" in line and "error" in line] == []
 
 
 @pytest.mark.parametrize(("platform", "expected"), [("emscripten", ["numpy"]), ("linux", ["numpy", "wgpu"])])

@@ -6,7 +6,7 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: demo test test-native test-pages test-browser test-plugins test-exhaustive array-api accuracy lint docs
+.PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: bench bench-browser playground lite recipe clean
 .PHONY: test-sample sample-chromium sample-firefox
 .PHONY: vulkan node chromium firefox
@@ -41,6 +41,9 @@ test-browser: test-pages vulkan firefox
 test-plugins: vulkan
 	PYTHON=$(PYTHON) sh scripts/example-plugins.sh
 
+test-models: .venv/test-models.installed vulkan node chromium
+	$(PYTEST) -m large_model tests/models tests/pages $(ARGS)
+
 test-exhaustive: .venv/dev.installed vulkan
 	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py $(ARGS)
 
@@ -60,11 +63,11 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/reference.py --check
 
-bench: .venv/demo.installed vulkan
+bench: .venv/bench.installed vulkan
 	$(BIN)/python -m benchmarks
 
 bench-browser: .venv/bench-browser.installed node chromium
-	$(BIN)/python -m benchmarks.browser
+	$(BIN)/python -m benchmarks.browser $(ARGS)
 
 playground: .venv/web.installed node
 	$(BIN)/python -m webtools.playground $(ARGS)

@@ -1,0 +1,18 @@
+"""Finding a model's files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+
+def fetch(model: str, *patterns: str) -> Path:
+    """The folder `model`, or else the one that the files of that model on the Hugging Face Hub are downloaded to."""
+    if Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(model, allow_patterns=["*.json", *patterns]))
+
+
+def config(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "config.json").read_text(encoding="utf-8"))

@@ -16,17 +16,18 @@ from sklearn.datasets import load_digits
 from webtools import BUILD, ROOT, browsers, packages, readme_script, server
 
 SOURCE = ROOT / "examples" / "playground"
+HUB = "https://huggingface.co"
 
 
-def build(site: Path) -> Path:
-    """Make the folder `site` hold all that the playground loads, and nothing else."""
+def build(site: Path, hub: str = HUB) -> Path:
+    """Make the folder `site` hold all that the playground loads but the models, which come from `hub`."""
     shutil.rmtree(site, ignore_errors=True)
     shutil.copytree(packages.pyodide(), site / "pyodide", ignore=shutil.ignore_patterns(".*"))
     for name in ("index.html", "style.css"):
         shutil.copyfile(SOURCE / "page" / name, site / name)
     bundled = _bundle(site)
     _export_data(site / "data")
-    contents = {"wheel": packages.build_wheel(site).name, "examples": _examples()}
+    contents = {"wheel": packages.build_wheel(site).name, "hub": hub, "examples": _examples()}
     (site / "site.json").write_text(json.dumps(contents), encoding="utf-8")
     (site / "licenses.txt").write_text(_licenses(bundled), encoding="utf-8")
     return site
@@ -78,10 +79,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m webtools.playground", description=__doc__)
     parser.add_argument("--build-only", action="store_true", help="build the site, to copy to a static host")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 picks a free one")
+    parser.add_argument("--hub", default=HUB, help="the URL that models come from; default: %(default)s")
     arguments = parser.parse_args()
 
     print("Building the playground...", flush=True)
-    site = build(BUILD / "playground")
+    site = build(BUILD / "playground", arguments.hub)
     print(f"Built {site}, which any static host can serve.", flush=True)
     if arguments.build_only:
         return

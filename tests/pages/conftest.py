@@ -1,5 +1,6 @@
 import textwrap
 
+import hub
 import pytest
 from helpers import missing
 from playwright.sync_api import sync_playwright
@@ -80,3 +81,23 @@ def boot(chromium, site, wheel):
         return run
 
     return open_page
+
+
+@pytest.fixture(scope="module")
+def mirror(tmp_path_factory):
+    """A folder to serve in place of the Hugging Face Hub."""
+    return tmp_path_factory.mktemp("hub")
+
+
+@pytest.fixture(scope="module")
+def offer(mirror):
+    """Puts a model into the mirror, and gives its folder."""
+
+    def link(name):
+        folder = mirror / name / "resolve" / "main"
+        if not folder.exists():
+            folder.parent.mkdir(parents=True)
+            folder.symlink_to(hub.fetch(name, "model.safetensors"))
+        return folder
+
+    return link

@@ -92,10 +92,10 @@ class Visitor:
 
 
 @pytest.fixture(scope="module")
-def url(playwright, tmp_path_factory):
+def url(playwright, mirror, tmp_path_factory):
     expect.set_options(timeout=PATIENCE)
-    site = playground.build(tmp_path_factory.mktemp("playground"))
-    with server.serve({"/some/where/": site}) as root:
+    site = playground.build(tmp_path_factory.mktemp("playground"), hub="hub")
+    with server.serve({"/some/where/": site, "/some/where/hub/": mirror}) as root:
         yield f"{root}some/where/"
     expect.set_options(timeout=None)
 
@@ -261,6 +261,35 @@ def test_the_edges_example(visitor):
     chooser.set_input_files({"name": "step.bmp", "mimeType": "image/bmp", "buffer": bitmap_file(picture)})
     np.testing.assert_array_equal(visitor.pixels("Picture", until=lambda pixels: len(pixels) == 6), picture)
     np.testing.assert_allclose(visitor.pixels("Edges", until=lambda pixels: len(pixels) == 4), edges, atol=1)
+
+
+def send(visitor, label, text):
+    visitor.page.get_by_label(label).fill(text)
+    visitor.click("Send")
+
+
+def test_the_search_example(visitor, offer):
+    offer("sentence-transformers/all-MiniLM-L6-v2")
+    visitor.start_example("search")
+    visitor.wait_for(".text[aria-busy=false]")
+    send(visitor, "Search for", "Which <b>pets</b> nap a lot?")
+    visitor.wait_for("#output:has-text('<b>pets</b>')")
+    visitor.wait_for(".text[aria-busy=false]")
+    best = re.findall(r"\?\n *[\d.]+  (\w+ \w+)", visitor.page.text_content("#output"))
+    assert best == ["Knead the", "A cat"]
+    assert visitor.page.locator(".bars .row").inner_text().endswith("100%")
+
+
+@pytest.mark.large_model
+def test_the_chat_example_writes_pytorchs_tokens(visitor, offer):
+    from models.test_generate import QUESTION, Tokenizer, greedy
+
+    tokenizer = Tokenizer.from_file(str(offer("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json"))
+    code = (playground.SOURCE / "examples" / "chat.py").read_text(encoding="utf-8")
+    visitor.start(code.replace("= 0.3", "= 0").replace("= 128", "= 32"))
+    visitor.wait_for(f"#output:has-text('> {QUESTION}')")
+    visitor.page.wait_for_selector(".text[aria-busy=false], #status[data-state=failed]", timeout=5 * PATIENCE)
+    assert visitor.page.text_content("#output") == f"> {QUESTION}\n{tokenizer.decode(greedy(QUESTION, 32))}\n\n"
 
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])

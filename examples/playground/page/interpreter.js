@@ -4,7 +4,7 @@
 const GRACE_MILLISECONDS = 1500;
 
 export class Interpreter {
-  #wheel;
+  #site;
   #listener;
   #worker = null;
   #ready = false;
@@ -16,8 +16,8 @@ export class Interpreter {
    * `listener` has the methods `loading(text)`, `ready(backends)`, `broken(reason)`, `started()`, `printed(transcript)`,
    * `called(call)`, `ended(outcome)` and `restarted(reason)`.
    */
-  constructor(wheel, listener) {
-    this.#wheel = wheel;
+  constructor(site, listener) {
+    this.#site = site;
     this.#listener = listener;
     this.#start();
   }
@@ -47,7 +47,7 @@ export class Interpreter {
     this.#worker = worker;
     worker.onmessage = ({ data }) => this.#receive(data);
     worker.onerror = (event) => this.#fail(event.message ?? "worker.js could not be loaded.");
-    worker.postMessage({ type: "start", wheel: this.#wheel });
+    worker.postMessage({ type: "start", ...this.#site });
   }
 
   #receive(message) {
@@ -72,7 +72,8 @@ export class Interpreter {
   async #answer(call) {
     const worker = this.#worker;
     const value = await this.#listener.called(call);
-    if (call.question) worker.postMessage({ type: "answer", question: call.question, value }, [value]);
+    const transferred = typeof value === "object" ? [value] : [];
+    if (call.question) worker.postMessage({ type: "answer", question: call.question, value }, transferred);
   }
 
   #runWaiting() {

@@ -39,12 +39,12 @@ async function main() {
   if (location.protocol === "file:") throw new Error("Serve this folder over HTTP: `python -m http.server` will do.");
   const response = await fetch("site.json");
   if (!response.ok) throw new Error(`The request for site.json gave status ${response.status}.`);
-  const { wheel, examples } = await response.json();
+  const { examples, ...site } = await response.json();
 
   const picker = new Picker(examples, { select: page.example, reset: page.reset, editor: page.editor });
   const output = new Output(page.output);
   const figures = new Figures(page.figures);
-  const interpreter = new Interpreter(wheel, {
+  const interpreter = new Interpreter(site, {
     loading: (text) => showStatus("loading", text),
     ready(backends) {
       showBackends(backends);

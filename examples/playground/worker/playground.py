@@ -1,6 +1,7 @@
 """What a program in the playground can add to the page. Figures appear in the order in which they are made."""
 
 import io
+import json
 from collections.abc import Iterable
 from typing import Any, Self, SupportsFloat
 
@@ -10,7 +11,7 @@ from pyodide.http import pyfetch
 
 import tensorweft as tw
 
-__all__ = ["Bars", "Pad", "Pictures", "Plot", "canvas", "load", "next_frame"]
+__all__ = ["Bars", "Pad", "Pictures", "Plot", "Text", "Tokenizer", "canvas", "download_model", "load", "next_frame"]
 
 _MOST_FIGURES = 50
 
@@ -80,6 +81,13 @@ class Pictures(_Input):
         super().__init__("pictures", title, str(sample), int(longest_side))
 
 
+class Text(_Input):
+    """A line to type in. ``async for`` gives `sample`, then each text that is sent."""
+
+    def __init__(self, title: str, sample: str = "") -> None:
+        super().__init__("text", title, str(sample))
+
+
 async def canvas(title: str) -> Any:
     """An empty OffscreenCanvas for `tw.browser.draw`. A drawing shows when the program next awaits, or ends."""
     return await _Figure("canvas", title)._ask("control")
@@ -96,3 +104,33 @@ async def load(name: str) -> io.BytesIO:
     response = await pyfetch(f"data/{name}")
     response.raise_for_status()
     return io.BytesIO(await response.bytes())
+
+
+class Tokenizer:
+    """Hugging Face's tokenizer for JavaScript, from the texts of tokenizer.json and tokenizer_config.json."""
+
+    def __init__(self, vocabulary: str, config: str) -> None:
+        self._tokenizer = _page.tokenizer(vocabulary, config)
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of `text`, with the special ones that the model expects around them."""
+        return self._tokenizer.encode(text).ids.to_py()
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        """The text of `tokens`."""
+        return self._tokenizer.decode(to_js(list(tokens)))
+
+
+async def download_model(name: str) -> tuple[dict[str, Any], dict[str, tw.Tensor], Tokenizer]:
+    """The configuration, weights and tokenizer of a model on the Hugging Face Hub. A bar shows the progress."""
+    folder, texts = f"{_page.hub.rstrip('/')}/{name}/resolve/main", []
+    bar = Bars(name, ["loaded"])
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        response = await pyfetch(f"{folder}/{file}")
+        response.raise_for_status()
+        texts.append(await response.text())
+    weights = await tw.load_async(
+        f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / total if total else 0])
+    )
+    bar.show([1])
+    return json.loads(texts[0]), weights, Tokenizer(*texts[1:])

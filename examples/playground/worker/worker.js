@@ -1,10 +1,19 @@
 // The worker that holds Python. page/interpreter.js is the other end of its messages.
 
+import { Tokenizer } from "@huggingface/tokenizers";
+import bertSource from "../../networks/bert.py";
+import llamaSource from "../../networks/llama.py";
 import playgroundSource from "./playground.py";
 import runnerSource from "./runner.py";
 import { Outbox } from "./outbox.js";
 
 const MODULES = "/playground";
+const SOURCES = {
+  "networks/bert.py": bertSource,
+  "networks/llama.py": llamaSource,
+  "playground.py": playgroundSource,
+  "runner.py": runnerSource,
+};
 
 const outbox = new Outbox();
 const questions = new Map();
@@ -21,6 +30,7 @@ const page = {
       outbox.call({ figure, method, values: [], question: questionCount });
     }),
   frame: () => new Promise((resolve) => requestAnimationFrame(resolve)),
+  tokenizer: (...files) => new Tokenizer(...files.map((text) => JSON.parse(text))),
 };
 
 function writer(stream) {
@@ -50,7 +60,7 @@ async function install(packages) {
 }
 
 const handlers = {
-  async start({ wheel }) {
+  async start({ wheel, hub }) {
     postMessage({ type: "loading", text: "Loading Python…" });
     await checkWebAssembly("pyodide/pyodide.asm.wasm");
     const { loadPyodide } = await import(new URL("pyodide/pyodide.mjs", location.href).href);
@@ -61,10 +71,9 @@ const handlers = {
     pyodide.setStdin({ stdin: () => null });
     pyodide.setStdout(writer("stdout"));
     pyodide.setStderr(writer("stderr"));
-    pyodide.registerJsModule("_page", page);
-    pyodide.FS.mkdir(MODULES);
-    pyodide.FS.writeFile(`${MODULES}/playground.py`, playgroundSource);
-    pyodide.FS.writeFile(`${MODULES}/runner.py`, runnerSource);
+    pyodide.registerJsModule("_page", { ...page, hub: new URL(hub, location.href).href });
+    pyodide.FS.mkdirTree(`${MODULES}/networks`);
+    for (const [name, source] of Object.entries(SOURCES)) pyodide.FS.writeFile(`${MODULES}/${name}`, source);
     pyodide.runPython(`import sys; sys.path.append("${MODULES}")`);
     runner = pyodide.pyimport("runner");
 

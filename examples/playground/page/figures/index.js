@@ -6,8 +6,9 @@ import { Canvas } from "./canvas.js";
 import { Pad } from "./pad.js";
 import { Pictures } from "./pictures.js";
 import { Plot } from "./plot.js";
+import { Text } from "./text.js";
 
-const KINDS = { bars: Bars, canvas: Canvas, pad: Pad, pictures: Pictures, plot: Plot };
+const KINDS = { bars: Bars, canvas: Canvas, pad: Pad, pictures: Pictures, plot: Plot, text: Text };
 
 export class Figures {
   #container;

@@ -1,0 +1,65 @@
+"""examples/web/embed.js, used as a web app would."""
+
+import numpy as np
+import pytest
+from embed import MODEL
+from models.test_embed import TEXTS, check_vectors, reference
+
+from webtools import ROOT, packages, playground
+from webtools.server import serve
+
+
+@pytest.fixture(scope="module")
+def page(chromium, wheel, mirror, offer):
+    """It has the module's exports and `options` as globals."""
+    offer(MODEL)
+    (wheel.parent / "index.html").write_text("<!doctype html>")
+    folders = {
+        "/": wheel.parent,
+        "/examples/": ROOT / "examples",
+        "/hub/": mirror,
+        "/npm/": packages.node_modules(playground.SOURCE),
+        "/pyodide/": packages.pyodide(),
+    }
+    options = {
+        "backend": "webgpu",
+        "model": f"hub/{MODEL}/resolve/main",
+        "pyodide": "pyodide/",
+        "tokenizers": "npm/@huggingface/tokenizers/dist/tokenizers.min.mjs",
+        "wheel": wheel.name,
+    }
+    with serve(folders) as url, chromium.new_context() as context:
+        page = context.new_page()
+        page.goto(url)
+        script = (
+            "async (options) => void Object.assign(globalThis, await import('/examples/web/embed.js'), { options })"
+        )
+        page.evaluate(script, options)
+        yield page
+
+
+def failure(page, call):
+    return page.evaluate(f"async () => {call}.then(() => 'no error', (error) => error.message)")
+
+
+def test_from_texts_to_vectors_after_a_failed_start(page):
+    assert "nowhere/config.json could not be loaded (404)" in failure(
+        page, "embed(['a'], { ...options, network: 'nowhere/config.json' })"
+    )
+    script = """async (texts) => {
+        const shares = [];
+        const first = embed(texts, { ...options, onProgress: (bytes, total) => shares.push(bytes / total) });
+        const [vectors, again, none] = await Promise.all([first, embed(texts), embed([])]);
+        const lists = [vectors, again].map((each) => each.map((vector) => [...vector]));
+        return [...lists, none, vectors[0].constructor.name, shares.at(-1)];
+    }"""
+    vectors, again, *rest = page.evaluate(script, TEXTS)
+    check_vectors(np.array(vectors), reference(*TEXTS))
+    assert again == vectors
+    assert rest == [[], "Float32Array", 1]
+    assert "must be an array of strings" in failure(page, "embed('one text')")
+
+
+def test_closing_rejects_what_is_open(page):
+    call = "((embedder) => [embedder.embed(['a']), embedder.close()][0])(new Embedder(options))"
+    assert failure(page, call) == "The embedder was closed."

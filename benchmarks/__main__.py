@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import tensorweft as tw
-from benchmarks import bare_wgpu, jit, plugins, scaling, training
+from benchmarks import bare_wgpu, jit, layers, models, plugins, scaling, training
 from benchmarks.report import Row, in_words, report
 from examples import digits
 
@@ -81,6 +81,8 @@ def rows() -> Iterator[Row]:
     yield cpu_add(LARGE, "2^24", 1.05, calls=3)
     yield import_time()
     yield from jit.rows()
+    yield from layers.rows()
+    yield from models.rows()
     yield from plugins.rows()
     yield from training.rows(digits.load())
     yield from scaling.rows()

@@ -1,5 +1,6 @@
 """Measure every browser target in one Chromium, and exit with 1 if one is missed."""
 
+import argparse
 import json
 import statistics
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from benchmarks.browser import models
 from benchmarks.report import Row, in_words, report
 from examples import digits
 from webtools import ROOT, browsers, packages
@@ -20,6 +22,7 @@ from webtools.server import serve
 HERE = Path(__file__).parent
 MATMUL_ROUNDS = {512: 9, 1024: 5}
 STARTS = 3
+SOURCES = "benchmarks/*.py", "benchmarks/browser/*.py", "examples/digits.py", "examples/networks/*.py"
 
 
 def build(folder: Path) -> Path:
@@ -29,8 +32,9 @@ def build(folder: Path) -> Path:
         graph = f"matmul ({matrix} x, {matrix} y) => ({matrix} product) {{ product = MatMul(x, y) }}"
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> {graph}')
         onnx.save(model, folder / f"matmul-{size}.onnx")
+    models.build(folder)
     with zipfile.ZipFile(folder / "benchmarks.zip", "w") as archive:
-        for file in [*ROOT.glob("benchmarks/*.py"), *HERE.glob("*.py"), ROOT / "examples" / "digits.py"]:
+        for file in (file for pattern in SOURCES for file in ROOT.glob(pattern)):
             archive.write(file, file.relative_to(ROOT))
         with archive.open("digits.npz", "w") as file:
             np.savez(file, **dict(zip(["pixels", "digits"], digits.load(), strict=True)))
@@ -48,12 +52,18 @@ def python(page: Page, code: str) -> str:
     return page.evaluate("(code) => bench.pyodide.runPythonAsync(code)", code)
 
 
-def race(page: Page, title: str, job: str, size: int, warmups: int, rounds: int) -> Iterator[Row]:
+def race(page: Page, title: str, job: str, size: int | None, warmups: int, rounds: int) -> Iterator[Row]:
     seconds = page.evaluate("(options) => bench.race(...options)", [job, size, warmups, rounds])
     ours = statistics.median(seconds.pop("tensorweft"))
     for peer, times in seconds.items():
         theirs = statistics.median(times)
         yield Row(f"{title}: speed / {peer}'s", theirs / ours, ">=", 1, in_words(ours, theirs))
+
+
+def model_rows(page: Page) -> Iterator[Row]:
+    yield from race(page, "MiniLM", "minilm", None, warmups=2, rounds=5)
+    yield from race(page, "MiniLM from its ONNX file", "minilmOnnx", None, warmups=2, rounds=5)
+    yield from race(page, "ResNet-18", "resnet", None, warmups=2, rounds=5)
 
 
 def rows(browser: Browser, url: str, wheel: Path) -> Iterator[Row]:
@@ -75,15 +85,19 @@ def rows(browser: Browser, url: str, wheel: Path) -> Iterator[Row]:
     yield from (Row(*row) for row in json.loads(python(page, "jobs.against_eager()")))
     for size, rounds in MATMUL_ROUNDS.items():
         yield from race(page, f"matmul {size}^3", "matmul", size, warmups=1, rounds=rounds)
+    yield from model_rows(page)
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.browser", description=__doc__)
+    parser.add_argument("--models", action="store_true", help="race only the whole models")
+    only_models = parser.parse_args().models
     packages.node_modules(HERE)
     with tempfile.TemporaryDirectory() as built, sync_playwright() as playwright:
         wheel = build(Path(built))
         folders = {"/": HERE, "/built/": Path(built), "/pyodide/": packages.pyodide()}
         with serve(folders) as url, browsers.chromium(playwright) as browser:
-            return report(rows(browser, url, wheel))
+            return report(model_rows(start(browser, url, wheel)[0]) if only_models else rows(browser, url, wheel))
 
 
 if __name__ == "__main__":

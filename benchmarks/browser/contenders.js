@@ -1,6 +1,6 @@
-// Each library as an object of jobs. A job takes its operands as Float32Arrays and puts them on the GPU. It gives a
-// function that promises {result, seconds}: the time, on a clock in the library's own language, from the first op
-// until the whole result is on the host.
+// Each library as an object of jobs. A job takes its operands as Float32Arrays and puts them on the GPU; a model's
+// input stays on the host. It gives a function that promises {result, seconds}: the time, on a clock in the library's
+// own language, from the first op until the whole result is on the host.
 
 const timed = (compute) => async () => {
   const start = performance.now();
@@ -10,8 +10,8 @@ const timed = (compute) => async () => {
 
 export async function tensorweft(pyodide) {
   const jobs = pyodide.pyimport("benchmarks.browser.jobs");
-  const wrap = (name) => (...operands) => {
-    const job = jobs[name](...operands);
+  const wrap = (name) => async (...operands) => {
+    const job = await jobs[name].callPromising(...operands);
     return () => job.callPromising();
   };
   return {
@@ -19,6 +19,9 @@ export async function tensorweft(pyodide) {
     chain: wrap("chain"),
     jittedChain: wrap("jitted_chain"),
     jittedStep: wrap("jitted_step"),
+    minilm: wrap("minilm"),
+    minilmOnnx: wrap("minilm_onnx"),
+    resnet: wrap("resnet18"),
   };
 }
 
@@ -110,10 +113,21 @@ export async function jaxJs() {
 export async function onnxruntime() {
   const ort = await import("./node_modules/onnxruntime-web/dist/ort.webgpu.bundle.min.mjs");
   ort.env.logLevel = "error";
+  const open = (name) => ort.InferenceSession.create(`built/${name}.onnx`, { executionProviders: ["webgpu"] });
+  const model = async (name, feeds) => {
+    const session = await open(name);
+    return timed(async () => (await session.run(feeds))[session.outputNames[0]].data);
+  };
+  const minilm = (ids) => {
+    const row = (each) => new ort.Tensor("int64", BigInt64Array.from(ids, each), [1, ids.length]);
+    return model("minilm", { input_ids: row(BigInt), attention_mask: row(() => 1n), token_type_ids: row(() => 0n) });
+  };
   return {
+    minilm,
+    minilmOnnx: minilm,
+    resnet: (pixels) => model("resnet", { images: new ort.Tensor("float32", pixels, [1, 3, 224, 224]) }),
     async matmul(a, b, size) {
-      const options = { executionProviders: ["webgpu"] };
-      const session = await ort.InferenceSession.create(`built/matmul-${size}.onnx`, options);
+      const session = await open(`matmul-${size}`);
       const device = await ort.env.webgpu.device;
       const [x, y] = [a, b].map((data) => {
         const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;

@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import js
 import numpy as np
 import pyodide_js
-from pyodide.ffi import to_js
+from pyodide.ffi import run_sync, to_js
+from pyodide.http import open_url
 
 import tensorweft as tw
 from benchmarks import jit, training
 from examples import digits
+from examples.networks import bert, resnet
 
 
 def timed(compute: Callable[[], tw.Tensor]) -> Callable[[], Any]:
@@ -53,6 +56,30 @@ def jitted_step(images: Any, labels: Any, w1: Any, w2: Any) -> Callable[[], Any]
     velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
     batch = tw.array(images).reshape(digits.BATCH, -1), tw.array(labels)
     return timed(lambda: digits.train_step(parameters, velocities, batch))
+
+
+def _built(name: str) -> str:
+    return js.URL.new(f"built/{name}", js.location.href).href
+
+
+def _files(name: str) -> tuple[dict[str, Any], dict[str, tw.Tensor]]:
+    return json.load(open_url(_built(f"{name}/config.json"))), tw.load(_built(f"{name}/model.safetensors"), cache=False)
+
+
+def minilm(ids: Any) -> Callable[[], Any]:
+    model, tokens = tw.jit(bert.load(*_files("minilm"))), np.array(ids.to_py())[None]
+    return timed(lambda: model(tokens, np.array([tokens.size], np.int32)))
+
+
+def minilm_onnx(ids: Any) -> Callable[[], Any]:
+    model, tokens = tw.jit(run_sync(tw.onnx.load_async(_built("minilm.onnx")))), np.array(ids.to_py(), np.int64)[None]
+    inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
+    return timed(lambda: model(inputs)["last_hidden_state"])
+
+
+def resnet18(pixels: Any) -> Callable[[], Any]:
+    model, images = tw.jit(resnet.load(*_files("resnet"))), np.array(pixels.to_py()).reshape(1, 3, 224, 224)
+    return timed(lambda: model(images))
 
 
 def against_eager() -> str:

@@ -20,6 +20,12 @@ export async function start(wheel) {
 
 const random = (length) => Float32Array.from({ length }, Math.random);
 
+/** Native onnxruntime has answered for this input. A sum near 0 has an error far above its own size. */
+async function model(name, Type) {
+  const { input, want } = await (await fetch(`built/${name}.json`)).json();
+  return { operands: [Type.from(input)], length: want.length, element: (i) => want[i], floor: 1 };
+}
+
 /** A job's operands, and the value of one element of its result, in float64. */
 const PROBLEMS = {
   matmul(size) {
@@ -46,13 +52,17 @@ const PROBLEMS = {
     const element = (_, run, got) => (losses[run] ??= got);
     return { operands: [random(batch * 64), labels, weights(64 * 128), weights(128 * 10)], length: 1, element };
   },
+  minilm: () => model("minilm", Int32Array),
+  minilmOnnx: () => model("minilm", Int32Array),
+  resnet: () => model("resnet", Float32Array),
 };
 
-function check(library, got, { length, element }, run) {
+function check(library, got, { length, element, floor = 0 }, run) {
   if (got.length !== length) throw new Error(`${library} gave ${got.length} elements, not ${length}`);
   for (let i = length - 1; i >= 0; i -= Math.floor(length / 1021) + 1) {
     const want = element(i, run, got[i]);
-    if (!(Math.abs(got[i] / want - 1) < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${want}`);
+    const error = Math.abs(got[i] - want) / Math.max(Math.abs(want), floor);
+    if (!(error < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${want}`);
   }
 }
 
@@ -64,7 +74,7 @@ export async function race(job, size, warmups, rounds) {
     "jax-js": await contenders.jaxJs(),
     "onnxruntime-web": await contenders.onnxruntime(),
   };
-  const problem = PROBLEMS[job](size);
+  const problem = await PROBLEMS[job](size);
   const runners = [];
   for (const [library, jobs] of Object.entries(libraries).filter(([, jobs]) => job in jobs)) {
     const run = await jobs[job](...problem.operands);

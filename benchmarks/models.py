@@ -1,0 +1,69 @@
+"""The device memory of the examples' models. `python -m benchmarks.models` runs these alone."""
+
+import itertools
+import multiprocessing
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+import tensorweft as tw
+from benchmarks.report import Row, report
+from examples import hub
+from examples.networks import bert, llama, resnet
+
+MINILM, RESNET, SMOLLM = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "timm/resnet18.a1_in1k",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+)
+BATCH, TOKENS = 8, 128
+
+
+def run_minilm(model: bert.Bert) -> int:
+    """Each of these gives the floats in its two largest activations."""
+    bert.embed(model, [range(1000, 1000 + TOKENS)] * BATCH).numpy()
+    return 2 * BATCH * TOKENS * model.layers[0].up.out_features
+
+
+def run_resnet(model: resnet.ResNet) -> int:
+    tw.jit(model)(np.ones((BATCH, 3, 224, 224), np.float32)).numpy()
+    return BATCH * 64 * (112**2 + 56**2)  # the first convolution's result, and the next largest
+
+
+def run_smollm(model: llama.Llama) -> int:
+    """The cache, of 47 MB, is not counted among them."""
+    for token in itertools.islice(llama.Generator(model)(range(1000, 1040)), 4):
+        token.item()
+    return 2 * llama.CHUNK * model.layers[0].up_proj.out_features
+
+
+MODELS = {
+    "MiniLM": (MINILM, bert.load, run_minilm),
+    "ResNet-18": (RESNET, resnet.load, run_resnet),
+    "SmolLM2": (SMOLLM, llama.load, run_smollm),
+}
+
+
+def memory(title: str) -> Row:
+    """All the buffers that loading and running have made, at their allocated sizes, whether in use or in the pool."""
+    tw.set_backend("webgpu")
+    tw.set_fallback("raise")
+    name, load, run = MODELS[title]
+    folder = hub.fetch(name, "model.safetensors")
+    model = load(hub.config(folder), tw.load(folder))
+    weights = sum({id(x): x.nbytes for x in model.state_dict().values()}.values())
+    activations = 4 * run(model)
+    del model
+    held = sum(tw.memory()[:2])
+    detail = f"{held / 1e6:.0f} MB, for {weights / 1e6:.0f} of weights and {activations / 1e6:.1f} of activations"
+    return Row(f"{title}: memory / (weights + two activations)", held / (weights + activations), "<=", 1.3, detail)
+
+
+def rows() -> Iterator[Row]:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh_processes:
+        yield from fresh_processes.imap(memory, MODELS)
+
+
+if __name__ == "__main__":
+    sys.exit(report(rows()))

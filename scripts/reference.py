@@ -19,7 +19,7 @@ def heading(thing: Any) -> str:
     """A function's chapter is named after its module."""
     _, layer, *rest = thing.__module__.split(".")
     if layer != "ops":
-        return {"engine": "Backends and settings", "transforms": "Transforms"}[layer]
+        return {"engine": "Backends and settings", "io": "Files", "transforms": "Transforms"}[layer]
     return ": ".join(rest).replace("_", " ").capitalize().replace("Nan ", "NaN ")
 
 
@@ -44,6 +44,10 @@ def functions(module: Any) -> dict[str, Any]:
     return {name: thing for name in sorted(module.__all__) if inspect.isfunction(thing := getattr(module, name))}
 
 
+def classes(module: Any) -> dict[str, Any]:
+    return {name: thing for name in sorted(module.__all__) if inspect.isclass(thing := getattr(module, name))}
+
+
 def members(owner: type) -> dict[str, Any]:
     return {name: getattr(owner, name) for name in dir(owner) if not name.startswith("_")}
 
@@ -60,6 +64,10 @@ def reference() -> Iterator[str]:
     for name in tw.__all__:
         if inspect.ismodule(module := getattr(tw, name)):
             yield from table(f"tw.{name}", functions(module))
+    yield from table("tw.nn: layers", classes(tw.nn))
+    yield from table("tw.nn.Module", members(tw.nn.Module))
+    yield from table("tw.nn.initializers", functions(tw.nn.initializers))
+    yield from table("tw.optim: optimizers", classes(tw.optim))
     yield from table("tw.random.Generator", members(tw.random.Generator))
 
 

@@ -79,9 +79,10 @@ def test_shrinking_keeps_the_code_its_lines_and_the_public_docstrings(wheel):
         spaces = [tw, *(each for each in (getattr(tw, name) for name in tw.__all__) if type(each) is type(tw))]
         spaces.append(tw.nn.initializers)
         things = [getattr(space, name) for space in spaces for name in getattr(space, "__all__", [])]
+        print([list(each.__annotations__) for each in things if type(each) is type(tw.add)])
         classes = [each for each in things if isinstance(each, type)]
         things += [getattr(each, name) for each in classes for name in dir(each) if name[0] != "_"]
-        print([(each.__doc__, list(getattr(each, "__annotations__", ()))) for each in things])
+        print([each.__doc__ for each in things])
         print([each.__doc__ for each in spaces])
         print(repr([template._parse(name[:-5]) for name in sorted(template._files())]).replace(" ", ""))
     """

@@ -44,7 +44,7 @@ class Interface:
                 if isinstance(node, Function):
                     summary = (ast.get_docstring(node) or "").partition("\n\n")[0]
                     node.body = [ast.Expr(ast.Constant(summary or ...))]
-                elif isinstance(node, ast.Import | ast.ImportFrom):
+                elif isinstance(node, ast.Import | ast.ImportFrom) and node.names[0].name != "*":
                     used = [each for each in node.names if _bound_by(each) in self._names[file]]
                     node.names = [
                         ast.alias(each.name, each.asname or ("." not in each.name and each.name)) for each in used
@@ -108,10 +108,12 @@ class Interface:
                 for each in _visible(node):
                     if isinstance(each, ast.Name):
                         self._reach(file, each.id)
-                    elif isinstance(each, ast.Attribute) and isinstance(each.value, ast.Name):
-                        if owner := self._reach(file, each.value.id):
-                            self._reach(owner, each.attr)
+                    elif isinstance(each, ast.Attribute) and (owner := self._module_in(file, each.value)):
+                        self._reach(owner, each.attr)
         return module
+
+    def _module_in(self, file: str, node: ast.expr) -> str | None:
+        return self._reach(file, node.id) if isinstance(node, ast.Name) else None
 
 
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -120,7 +122,7 @@ def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _visible(node: ast.AST) -> Iterator[ast.AST]:
-    """All within but private methods and the bodies of functions, though of `__init__` what it gives to public attributes."""
+    """All within, less private methods and functions' bodies. Of `__init__`, what sets public attributes stays."""
     yield node
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.ClassDef):

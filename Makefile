@@ -45,7 +45,8 @@ test-models: .venv/test-models.installed vulkan node chromium
 	$(PYTEST) -m large_model tests/models tests/pages $(ARGS)
 
 test-exhaustive: .venv/dev.installed vulkan
-	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py $(ARGS)
+	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py \
+		tests/test_onnx_nodes.py $(ARGS)
 
 array-api: .venv/array-api.installed vulkan
 	@sh scripts/array-api.sh "$(CHECKOUT)" $(ARGS)

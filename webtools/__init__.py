@@ -1,4 +1,4 @@
-"""Running tensorweft in browsers, for the tests, the examples and the benchmarks. Pages load nothing from a CDN."""
+"""Running tensorweft in browsers, for the tests, the examples and the benchmarks. Pages load no code from a CDN."""
 
 from pathlib import Path
 

@@ -27,7 +27,7 @@ class _Filters(Module):
         self.groups = divisor(groups, "groups", in_channels=inputs, out_channels=outputs)
         first, second = (outputs, inputs) if isinstance(self, _Conv) else (inputs, outputs)
         shape = first, second // groups, *self.kernel_size
-        self.weight = make.uniform(shape, math.prod(shape[1:]))
+        self.weight: Tensor = make.uniform(shape, math.prod(shape[1:]))
         self.bias = make.uniform((outputs,), math.prod(shape[1:])) if bias else None
 
 

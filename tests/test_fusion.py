@@ -143,6 +143,19 @@ def test_the_n_body_example_needs_memory_linear_in_n(gpu, monkeypatch):
             check(each, want.numpy(), atol=2e-5 * abs(want).max().item())
 
 
+def test_large_temporaries_of_different_sizes_take_turns_in_the_same_buffers(fresh_gpu):
+    def shrink(x):
+        for _ in range(6):
+            x = tw.nn.max_pool1d(x, 2, 1)[:, 40_000:]
+        return x[:, ::1000].sum(0)
+
+    (x,) = tensors((1, 2**19 + 2**14))
+    want, jitted = shrink(x.to_device("cpu")).numpy(), tw.jit(shrink)
+    for _ in range(2):
+        check(jitted(x), want)
+    assert tw.memory().pooled_bytes < 2.5 * x.nbytes
+
+
 def test_a_stencil_updates_in_place(gpu):
     want = sample((40, 40))
     u, step = tw.array(want), tw.jit(heat)

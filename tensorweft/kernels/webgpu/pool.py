@@ -18,7 +18,7 @@ POOL_CAP = 512 * 2**20
 MOST_IDLE = 4096
 """The most buffers that are kept. wgpu's time for each submission grows with the number that exist."""
 
-_LARGE = 2**20
+LARGE = 2**20
 
 
 class Buffer:
@@ -75,17 +75,17 @@ class Pool:
         # The numbers of destroyed buffers stay until they come to the top.
         self._heaps: dict[int, list[int]] = {}
 
-    def lease(self, nbytes: int, unused_by: int | None = None) -> Lease:
-        """A buffer for `nbytes`; with `unused_by`, one that this batch does not refer to."""
+    def lease(self, nbytes: int, unused_by: int | None = None, room: int = 0) -> Lease:
+        """A buffer for `nbytes`, or as large as `room`; with `unused_by`, one that this batch does not refer to."""
         if self._returns:
             self.collect()
-        size = self._size_for(nbytes)
+        size = self._size_for(room or nbytes)
         heap = self._heaps.get(size)
         if heap and unused_by is None and (buffer := self._idle.pop(heap[0], None)):  # `_reuse`, cut short
             heapq.heappop(heap)
             self.idle_bytes -= size
         elif (buffer := self._reuse(size, unused_by)) is None:
-            if size >= _LARGE:
+            if size >= LARGE:
                 self._flush()  # a browser that runs out of memory drops the whole batch
             handle = self.with_room(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)

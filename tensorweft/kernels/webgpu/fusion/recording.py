@@ -2,6 +2,7 @@
 
 A buffer whose contents are dead serves the next array of its size. A replay goes in stages, each of which takes some
 buffers from the pool and returns others; a new stage begins where holding on would raise the peak, or a batch is full.
+Large arrays of different sizes take turns in one buffer too, by way of the pool, which would else keep one of each size.
 """
 
 import collections
@@ -13,13 +14,14 @@ from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
 from tensorweft.kernels.webgpu.layout import Layout, dense
+from tensorweft.kernels.webgpu.pool import LARGE, POOL_CAP
 from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Device, Run
 
 
 class _Stage:
     def __init__(self) -> None:
-        self.leases: list[tuple[int, int]] = []
-        """Places among the replay's storages, and their bytes."""
+        self.leases: list[tuple[int, int, int]] = []
+        """Places among the replay's storages, their bytes, and those of their buffers."""
         self.returns: list[int] = []
         self.places: dict[int, int] = {}
         """Those that the dispatches use, each with its position among the run's buffers."""
@@ -71,32 +73,36 @@ class Recording:
             changes[i] += each.nbytes
             changes[last[each] + 1] -= each.nbytes
         peak, held, stages = max(itertools.accumulate(changes)), 0, [_Stage()]
-        free: dict[int, list[int]] = collections.defaultdict(list)
+        rooms = _rooms({each: (i, last[each]) for each, i in first.items() if last[each] < len(dispatches)})
+        size = {each: (each.nbytes, rooms.get(each, each.nbytes)) for each in first}
+        free: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
 
         def end_stage() -> int:
             stages[-1].returns = [place for each in free.values() for place in each]
-            returned = sum(nbytes * len(each) for nbytes, each in free.items())
+            returned = sum(nbytes * len(each) for (nbytes, _), each in free.items())
             free.clear()
             return returned
 
         for i, slots in enumerate(scratch):
             new = [each for each in slots if first[each] == i]
-            sizes = collections.Counter(each.nbytes for each in new)
-            lacking = sum(nbytes * max(count - len(free[nbytes]), 0) for nbytes, count in sizes.items())
-            if i < len(dispatches) and (stages[-1].is_full or held + lacking > peak + peak // 64):
+            counts = collections.Counter(size[each] for each in new)
+            lacking = [key for key, count in counts.items() for _ in range(count - len(free[key]))]
+            is_over = held + sum(nbytes for nbytes, _ in lacking) > peak + peak // 64
+            changes_hands = any(room == key[1] and free[key] for _, room in lacking if room >= LARGE for key in free)
+            if i < len(dispatches) and (stages[-1].is_full or is_over or changes_hands):
                 held -= end_stage()
                 stages.append(_Stage())
             for each in new:
-                if free[each.nbytes]:
-                    places[each] = free[each.nbytes].pop()
+                if free[size[each]]:
+                    places[each] = free[size[each]].pop()
                 else:
                     places[each], held = self._new_place(), held + each.nbytes
-                    stages[-1].leases.append((places[each], each.nbytes))
+                    stages[-1].leases.append((places[each], *size[each]))
             if i < len(dispatches):
                 stages[-1].add(self._device, dispatches[i], [places[each] for each in dispatches[i].slots])
                 for each in slots:
                     if last[each] == i:
-                        free[each.nbytes].append(places[each])
+                        free[size[each]].append(places[each])
         return stages
 
     def replay(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
@@ -104,8 +110,8 @@ class Recording:
         with device.lock:
             lease = device.pool.lease
             for stage, uniforms in zip(self._stages, self._uniforms, strict=True):
-                for place, nbytes in stage.leases:
-                    storages[place] = lease(nbytes)
+                for place, nbytes, room in stage.leases:
+                    storages[place] = lease(nbytes, None, room)
                 if stage.patches:
                     patched = bytearray(uniforms)
                     for at, position in stage.patches:
@@ -116,6 +122,22 @@ class Recording:
                 for place in stage.returns:
                     storages[place] = None
         return [GpuArray(device, storages[place], layout) for place, layout in self._outputs]
+
+
+def _rooms(spans: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:
+    """The bytes of each large array's buffer. From the largest down, each takes the smallest that is free for its span."""
+    sizes: list[int] = []
+    busy: list[int] = []  # a bit for each dispatch
+    rooms = {}
+    for each in sorted((each for each in spans if each.nbytes >= LARGE), key=lambda each: -each.nbytes):
+        span = (2 << spans[each][1]) - (1 << spans[each][0])
+        at = next((i for i in reversed(range(len(busy))) if not busy[i] & span), len(busy))
+        if at == len(busy):
+            sizes.append(each.nbytes)
+            busy.append(0)
+        busy[at] |= span
+        rooms[each] = sizes[at]
+    return rooms if sum(sizes) <= POOL_CAP else {}  # beyond that the pool lets buffers go, and exact ones need less
 
 
 def _usual(layout: Layout) -> Layout:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, rounded, sample, widened
+from helpers import check, check_mistake, rounded, run_python, sample, widened
 
 import tensorweft as tw
 
@@ -92,3 +92,13 @@ def test_quantizing_beats_rounding_within_the_range(backend, bits):
 )
 def test_mistakes(cpu, mistake, kind, pattern):
     check_mistake(mistake, kind, pattern)
+
+
+@pytest.mark.parametrize(("backend", "dtype"), [("cpu", "bfloat16"), ("webgpu", "float64")], indirect=["backend"])
+def test_the_first_decomposed_call_of_a_process_may_be_in_a_dtype_that_the_backend_lacks(backend, dtype):
+    code = f"""
+        import tensorweft as tw
+        tw.set_fallback("allow")
+        print(tw.nn.linear(tw.ones((1, 4), "{dtype}"), tw.ones((2, 4), "{dtype}")).tolist())
+    """
+    assert run_python(code, TENSORWEFT_BACKEND=backend) == "[[4.0, 4.0]]"

@@ -87,6 +87,8 @@ def can_donate(values: list[Concrete], holder: Backend) -> bool:
 
 def decompose(name: str, inputs: Inputs, attrs: Attrs, backend: Backend | None = None) -> Any:
     """A kernel's result from its decomposition. NotImplemented if there is none, or it declines."""
+    if name not in DECOMPOSITIONS and name in kernel_names.PORTABLE:
+        DECOMPOSITIONS.load_built_ins()
     for entry in DECOMPOSITIONS.stack(name):
         result = _foreign_decomposition(entry, inputs, attrs, backend) if entry.foreign else entry(**inputs, **attrs)
         if result is not NotImplemented:
@@ -117,8 +119,6 @@ def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate
     """Serve a call that the backend has no kernel for."""
     types = dtypes_of(values, attrs)
     supported = backend.dtypes.issuperset(types)
-    if supported and name not in DECOMPOSITIONS and name in kernel_names.PORTABLE:
-        DECOMPOSITIONS.load_built_ins()
     if supported or name not in find_backend("cpu")._kernels:
         result = decompose(name, inputs, attrs, backend)
         if result is not NotImplemented:

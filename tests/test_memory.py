@@ -86,3 +86,18 @@ def test_the_buffer_of_a_tensor_in_a_cycle_can_be_used_again(fresh_gpu):
     del cycle
     gc.collect()
     assert (tw.ones(2) + 1).tolist() == [2, 2]
+
+
+def test_models_and_files_need_no_cycle_collector(backend, tmp_path):
+    def use():
+        model = tw.nn.Sequential(tw.nn.Linear(32, 4), tw.nn.BatchNorm1d(4)).to(tw.float32)
+        optimizer = tw.optim.Adam(model)
+        optimizer.step(tw.grad(lambda model: model(tw.ones((2, 32))).sum())(model))
+        tw.save(tmp_path / "run.safetensors", {"model": model, "optimizer": optimizer})
+        model.load_state_dict(tw.load(tmp_path / "run.safetensors")["model"], assign=True)
+        tw.nn.quantize_weights(model, 4)
+
+    use()
+    before = tw.memory().live_bytes
+    use()
+    assert tw.memory().live_bytes == before

@@ -49,103 +49,106 @@ def entry_of(leaf: Any, name: str) -> Entry:
     return Entry(source.data.shape, dtypes.BY_STORED[source.data.dtype], lambda: source.data)
 
 
-def take_apart(tree: Any) -> tuple[dict[str, Entry], dict[str, str]]:
-    """The tensors by name, and the metadata that makes a tree of them again."""
-    entries: dict[str, Entry] = {}
+class _Outliner:
+    """Gives the nodes of the outline, and collects the tensors that they name."""
 
-    def state(tensors: StateDict, path: tuple[Any, ...]) -> Any:
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+
+    def state(self, tensors: StateDict, path: tuple[Any, ...]) -> Any:
         nodes: dict[int, Any] = {}
         for key, x in tensors.items():
             if id(x) not in nodes:
-                nodes[id(x)] = node(x, (*path, key))
-        return {"dict": [[key_node(key, path), nodes[id(x)]] for key, x in tensors.items()]}
+                nodes[id(x)] = self.node(x, (*path, key))
+        return {"dict": [[self.key_node(key, path), nodes[id(x)]] for key, x in tensors.items()]}
 
-    def tensor(leaf: Any, name: str) -> dict[str, str]:
+    def tensor(self, leaf: Any, name: str) -> dict[str, str]:
         entry = entry_of(leaf, name)
-        while name in entries or name == "__metadata__":
+        while name in self.entries or name == "__metadata__":
             name += "_"
         if entry.dtype is not dtypes.complex128:
-            entries[name] = entry
+            self.entries[name] = entry
             return {"tensor": name}
         pairs = lambda: np.ascontiguousarray(entry.fetch()).view(np.float64)  # noqa: E731
-        entries[name] = Entry((*entry.shape, 2), dtypes.float64, pairs)
+        self.entries[name] = Entry((*entry.shape, 2), dtypes.float64, pairs)
         return {"complex128": name}
 
-    def key_node(key: Any, path: tuple[Any, ...]) -> Any:
+    def key_node(self, key: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(key, tuple):
-            return {"tuple": [key_node(part, path) for part in key]}
+            return {"tuple": [self.key_node(part, path) for part in key]}
         if not isinstance(
             key := key.item() if isinstance(key, np.generic) else key, str | int | float | complex | None
         ):
             raise invalid(TypeError, f"keys must be strings, numbers or tuples, but one is {brief(key)}. Convert it.")
-        return node(key, path)
+        return self.node(key, path)
 
-    def node(thing: Any, path: tuple[Any, ...]) -> Any:
+    def node(self, thing: Any, path: tuple[Any, ...]) -> Any:
         name = ".".join(map(str, path))
         if len(path) > _DEEPEST:
             raise invalid(ValueError, f"the tree is more than {_DEEPEST} deep, or holds itself. Flatten it.")
         if isinstance(thing, Tensor | np.ndarray | np.generic) and not isinstance(thing, str):
-            return tensor(thing, name if path else "tensor")
+            return self.tensor(thing, name if path else "tensor")
         if isinstance(thing, float) and not math.isfinite(thing):
             return {"float": repr(float(thing))}
         if thing is None or isinstance(thing, int | float | str):
             return thing
         if isinstance(thing, complex):
-            return {"complex": [node(thing.real, path), node(thing.imag, path)]}
+            return {"complex": [self.node(thing.real, path), self.node(thing.imag, path)]}
         if isinstance(thing, StateDict):
-            return state(thing, path)
+            return self.state(thing, path)
         if isinstance(thing, Mapping):
-            return {"dict": [[key_node(key, path), node(each, (*path, key))] for key, each in thing.items()]}
+            return {"dict": [[self.key_node(key, path), self.node(each, (*path, key))] for key, each in thing.items()]}
         if isinstance(thing, list | tuple):
             keys = getattr(thing, "_fields", range(len(thing)))
-            nodes = [node(each, (*path, key)) for key, each in zip(keys, thing, strict=True)]
+            nodes = [self.node(each, (*path, key)) for key, each in zip(keys, thing, strict=True)]
             if isinstance(thing, QuantizedWeight):
                 return {"quantized": nodes}
             if hasattr(thing, "_fields"):
                 return {"namedtuple": [type(thing).__name__, list(zip(keys, nodes, strict=True))]}
             return {"list" if isinstance(thing, list) else "tuple": nodes}
         if hasattr(thing, "state_dict") and not isinstance(thing, type):
-            return node(thing.state_dict(), path)
+            return self.node(thing.state_dict(), path)
         message = f"a tree holds tensors, numbers, strings and modules, but {name or 'this'!r} is {brief(thing)}."
         raise invalid(TypeError, f"{message} Nothing is pickled: convert it to those.")
 
-    outline = node(tree, ())
+
+def take_apart(tree: Any) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The tensors by name, and the metadata that makes a tree of them again."""
+    outliner = _Outliner()
+    outline, entries = outliner.node(tree, ()), outliner.entries
     if outline == {"dict": [[name, {"tensor": name}] for name in entries]}:
         return entries, {}
     return entries, {OUTLINE: json.dumps({"format": FORMAT, "tree": outline}, separators=(",", ":"))}
 
 
-def put_together(node: Any, tensor: Callable[[str, bool], Any]) -> Any:
+def put_together(node: Any, tensor: Callable[[str, bool], Any], depth: int = 0) -> Any:
     """`tensor` gives what has that name, and is complex128 or not. A false outline is a TypeError or a ValueError."""
 
-    def build(node: Any, depth: int) -> Any:
-        def each(nodes: Any) -> list[Any]:
-            return [build(part, depth + 1) for part in nodes]
+    def each(nodes: Any) -> list[Any]:
+        return [put_together(part, tensor, depth + 1) for part in nodes]
 
-        match node:
-            case _ if depth > _DEEPEST + 1:
-                raise ValueError("it is nested too deeply")
-            case None | int() | float() | str():
-                return node
-            case {"tensor": str(name)}:
-                return tensor(name, False)
-            case {"complex128": str(name)}:
-                return tensor(name, True)
-            case {"float": str(text)}:
-                return float(text)
-            case {"complex": parts}:
-                return complex(*each(parts))
-            case {"list": parts}:
-                return each(parts)
-            case {"tuple": parts}:
-                return tuple(each(parts))
-            case {"quantized": parts}:
-                return QuantizedWeight(*each(parts))
-            case {"dict": pairs}:
-                return dict(map(each, pairs))
-            case {"namedtuple": [name, pairs]}:
-                fields = dict(map(each, pairs))
-                return collections.namedtuple(name, list(fields), rename=True)(*fields.values())
-        raise ValueError(f"{brief(node)} is no node")
-
-    return build(node, 0)
+    match node:
+        case _ if depth > _DEEPEST + 1:
+            raise ValueError("it is nested too deeply")
+        case None | int() | float() | str():
+            return node
+        case {"tensor": str(name)}:
+            return tensor(name, False)
+        case {"complex128": str(name)}:
+            return tensor(name, True)
+        case {"float": str(text)}:
+            return float(text)
+        case {"complex": parts}:
+            return complex(*each(parts))
+        case {"list": parts}:
+            return each(parts)
+        case {"tuple": parts}:
+            return tuple(each(parts))
+        case {"quantized": parts}:
+            return QuantizedWeight(*each(parts))
+        case {"dict": pairs}:
+            return dict(map(each, pairs))
+        case {"namedtuple": [name, pairs]}:
+            fields = dict(map(each, pairs))
+            return collections.namedtuple(name, list(fields), rename=True)(*fields.values())
+    raise ValueError(f"{brief(node)} is no node")

@@ -164,20 +164,14 @@ class Module(Struct):
         """Put other weights in place of those within. What was tied stays so."""
         made: dict[int, tuple[Weight, Weight]] = {}
 
-        def replaced(thing: Any) -> Any:
-            if isinstance(thing, Weight):
-                if identity(thing) not in made:
-                    made[identity(thing)] = thing, function(thing)
-                return made[identity(thing)][1]
-            if isinstance(thing, tuple):
-                return getattr(thing, "_make", type(thing))(map(replaced, thing))
-            for key, branch in ({} if isinstance(thing, Module) else children(thing) or {}).items():
-                thing[key] = replaced(branch)
-            return thing
+        def once(weight: Weight) -> Weight:
+            if identity(weight) not in made:
+                made[identity(weight)] = weight, function(weight)
+            return made[identity(weight)][1]
 
         for module in {id(each): each for each in self.modules()}.values():
             for attribute, branch in branches_of(module).items():
-                Struct.__setattr__(module, attribute, new := replaced(branch))
+                Struct.__setattr__(module, attribute, new := _replaced(branch, once))
                 if isinstance(new, QuantizedWeight):
                     module._constants |= {attribute}
                 elif isinstance(branch, QuantizedWeight):
@@ -243,6 +237,17 @@ class Module(Struct):
 def identity(weight: Weight) -> int:
     """Equal for weights that are tied."""
     return id(weight.values if isinstance(weight, QuantizedWeight) else weight)
+
+
+def _replaced(thing: Any, function: Callable[[Weight], Weight]) -> Any:
+    """Lists and dicts are changed in place. Modules are left alone."""
+    if isinstance(thing, Weight):
+        return function(thing)
+    if isinstance(thing, tuple):
+        return getattr(thing, "_make", type(thing))(_replaced(each, function) for each in thing)
+    for key, branch in ({} if isinstance(thing, Module) else children(thing) or {}).items():
+        thing[key] = _replaced(branch, function)
+    return thing
 
 
 def _shape(entry: Any, name: str) -> tuple[int, ...]:

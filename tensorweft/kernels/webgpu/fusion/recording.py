@@ -2,7 +2,7 @@
 
 A buffer whose contents are dead serves the next array of its size. A replay goes in stages, each of which takes some
 buffers from the pool and returns others; a new stage begins where holding on would raise the peak, or a batch is full.
-Large arrays of different sizes take turns in one buffer too, by way of the pool, which would else keep one of each size.
+Large arrays of different sizes take turns in one buffer too, by way of the pool, which would else keep one of each.
 """
 
 import collections
@@ -125,7 +125,7 @@ class Recording:
 
 
 def _rooms(spans: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:
-    """The bytes of each large array's buffer. From the largest down, each takes the smallest that is free for its span."""
+    """The bytes of each large array's buffer. Largest first, each takes the smallest that is free for its span."""
     sizes: list[int] = []
     busy: list[int] = []  # a bit for each dispatch
     rooms = {}

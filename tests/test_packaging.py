@@ -71,7 +71,7 @@ def test_shrinking_keeps_the_code_its_lines_and_the_public_docstrings(wheel):
     for path in (ROOT / "tensorweft").rglob("*.py"):
         assert code(sources[path.relative_to(ROOT).as_posix()]) == code(path.read_bytes())
     script = """
-        import sys
+        import re, sys
         sys.path[:0] = {path}
         import tensorweft as tw
         from tensorweft.kernels.webgpu import template
@@ -85,6 +85,7 @@ def test_shrinking_keeps_the_code_its_lines_and_the_public_docstrings(wheel):
         print([each.__doc__ for each in things])
         print([each.__doc__ for each in spaces])
         print(repr([template._parse(name[:-5]) for name in sorted(template._files())]).replace(" ", ""))
+        print({{name: re.sub(r"//.*|\\s", "", text) for name, text in sorted(template._library().items())}})
     """
     assert run_python(dedent(script).format(path=[str(wheel)])) == run_python(dedent(script).format(path=[]))
 

@@ -19,6 +19,7 @@ from shrink_wheel.interface import Interface
 from shrink_wheel.stripping import stripped
 
 SHADERS = "tensorweft/kernels/webgpu/wgsl/"
+WGSL_PADDING = re.compile(r"(?m)^ *//.*\n|^ +(?!})")  # a brace at the start of a line ends a library function
 ARCHIVE = "tensorweft/modules.pack"
 FOUND_BY_PATH = re.compile(r"[^/]*|.*/(__init__|__main__|conftest|test_\w+)\.py")
 
@@ -46,7 +47,7 @@ def shrunk(files: dict[str, bytes]) -> dict[str, bytes]:
     for name in [name for name in files if name.endswith(".js")]:
         files[name] = re.sub(rb"(?m)^ *(//|/\*\*| \*).*", b"", files[name])
     shaders = {name: files.pop(name).decode() for name in sorted(files) if name.startswith(SHADERS)}
-    bundle = {name.removeprefix(SHADERS): re.sub(r"(?m)^ *(//.*\n)?", "", text) for name, text in shaders.items()}
+    bundle = {name.removeprefix(SHADERS): WGSL_PADDING.sub("", text) for name, text in shaders.items()}
     files = packed({f"{SHADERS.rstrip('/')}.json": json.dumps(bundle).encode(), **files}, interface)
 
     record = next(name for name in files if name.endswith(".dist-info/RECORD"))

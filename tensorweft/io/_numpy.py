@@ -56,7 +56,7 @@ async def read_npz(stream: Stream, place: Callable[[NDArray[Any]], Tensor]) -> d
                     tensors[entry.filename.removesuffix(".npy")] = place(await read_npy(part))
                     await part.is_at_end()  # where its checksum is compared
                 stream.advance(min(entry.compress_size, (stream.size or stream.position) - stream.position))
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
         raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
     stream.advance((stream.size or stream.position) - stream.position)
     return tensors

@@ -17,7 +17,6 @@ from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, tracing
-from tensorweft.engine.registry import DECOMPOSITIONS
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.serving import decompose, dtypes_of
 from tensorweft.engine.shapes import Shape, broadcast_shapes
@@ -73,8 +72,6 @@ class _Lowering(Trace):
         if name not in backend._kernels and name != names.Transfer:
             look_for(name, backend)
             if name not in backend._kernels and backend.dtypes.issuperset(dtypes_of([x._value for x in xs], attrs)):
-                if name not in DECOMPOSITIONS and name in names.PORTABLE:
-                    DECOMPOSITIONS.load_built_ins()
                 with contextlib.suppress(UnknownValueError):  # it reads its inputs, so it has to wait for them
                     if (result := decompose(name, inputs, attrs, backend)) is not NotImplemented:
                         return result

@@ -1,6 +1,7 @@
 """Loading ONNX files, feeding models, and transforming them."""
 
 import asyncio
+import copy
 import functools
 import io
 import warnings
@@ -56,6 +57,27 @@ def test_what_a_model_tells(cpu):
     assert model.inputs == {"x": tw.onnx.ValueInfo(tw.float32, ("batch", 2))}
     assert (list(model.outputs), list(model.weights), model.metadata) == (["y"], ["w"], {"author": "nobody"})
     assert repr(model) == "<ONNX model (x: float32[batch, 2]) -> (y: float32[batch, 2]) on cpu>"
+
+
+def test_a_copy_has_its_own_weights(backend):
+    other = copy.deepcopy(model := load(AFFINE))
+    other.weights["w"] *= 2
+    assert other({"x": tw.array([[1.0, 10.0]])})["y"].tolist() == [[31, 42]]
+    check_affine(model)
+
+
+def test_weights_of_another_model_are_refused(cpu):
+    (model := load(AFFINE)).weights.update(v=tw.ones(2))
+    with pytest.raises(ValueError, match=r"weights holds \['v'\]"):
+        check_affine(model)
+
+
+def test_the_scales_of_a_dynamic_product_are_no_weights(cpu):
+    model = load("""main(float[1, 2] x) => (float[1, 2] y)
+        <uint8[2, 2] w = {1, 2, 3, 4}, float[2] scales = {1, 2}, float[2] bias = {1, 2}>
+        { q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)  wide = Cast<to = 1>(p)
+          both = Mul(s, scales)  real = Mul(wide, both)  y = Add(real, bias) }""")
+    assert list(model.weights) == ["bias"]
 
 
 def test_devices(gpu):

@@ -176,6 +176,43 @@ NODES = {
     "DynamicQuantizeMatMul": ms("DynamicQuantizeMatMul", f(3, 9), u8(9, 4), scales(), ZERO, f(4)),
     "QLinearAdd": ms("QLinearAdd", u8(3, 4), scales(), ZERO, u8(4), 3.1 * scales(), ZERO, 2.37 * scales(), ZERO),
     "QLinearMul": ms("QLinearMul", u8(3, 4), scales(), ZERO, u8(4), 3.1 * scales(), ZERO, 2.37 * scales(), ZERO),
+    "QLinearSigmoid": ms("QLinearSigmoid", u8(3, 9), scales(), ZERO, scales() / 3, None),
+    "QLinearLeakyRelu": ms("QLinearLeakyRelu", u8(3, 9), scales(), ZERO, 1.37 * scales(), ZERO, alpha=0.3),
+    "QLinearSoftmax": (
+        *ms("QLinearSoftmax", u8(3, 2, 5), scales(), ZERO, np.float32(1 / 256), np.uint8(0))[:4],
+        {"axis": 1, "opset": 11},
+    ),
+    "QLinearConcat": ms(
+        "QLinearConcat", 1.37 * scales(), ZERO, u8(3, 2), scales(), ZERO, u8(3, 4), 3.1 * scales(), ZERO, axis=1
+    ),
+    "QLinearWhere": ms(
+        "QLinearWhere", f(3, 4) > 0, u8(3, 4), scales(), ZERO, u8(4), 3.1 * scales(), ZERO, 2.37 * scales(), ZERO
+    ),
+    "QLinearAveragePool": ms(
+        "QLinearAveragePool",
+        u8(1, 5, 5, 2),
+        scales(),
+        ZERO,
+        scales() / 1.37,
+        ZERO,
+        channels_last=1,
+        kernel_shape=[3, 2],
+    ),
+    "DynamicQuantizeLSTM": ms(
+        "DynamicQuantizeLSTM",
+        f(5, 1, 4),
+        u8(2, 4, 12),
+        u8(2, 3, 12),
+        f(2, 24),
+        *[None] * 4,
+        scales(2),
+        u8(2),
+        scales(2, 12),
+        np.full((2, 12), ZERO),
+        hidden_size=3,
+        direction="bidirectional",
+        outputs="y h c",
+    ),
     "QLinearGlobalAveragePool": ms(
         "QLinearGlobalAveragePool", u8(2, 3, 3, 5), scales(), ZERO, scales() / 2, ZERO, channels_last=0
     ),

@@ -112,5 +112,9 @@ def wanted_on_host(file: ModelFile) -> set[str]:
 
 
 def frozen(graph: Graph) -> set[str]:
-    uses = ((OPERATORS[node.operator], i, name) for node in all_nodes(graph) for i, name in enumerate(node.inputs))
-    return {name for entry, i, name in uses if entry.parameter(i) in entry.frozen}
+    """What operators take as statistics or scales, and the scales that multiply one found at run time."""
+    nodes = list(all_nodes(graph))
+    uses = ((OPERATORS[node.operator], i, name) for node in nodes for i, name in enumerate(node.inputs))
+    found = {name for node in nodes if node.operator == "DynamicQuantizeLinear" for name in node.outputs}
+    scales = {name for node in nodes if node.operator == "Mul" and found & {*node.inputs} for name in node.inputs}
+    return scales | {name for entry, i, name in uses if entry.parameter(i) in entry.frozen}

@@ -25,6 +25,7 @@ from tensorweft.onnx import (  # noqa: F401, for the operators that they registe
     _random,
     _recurrent,
     _reduction,
+    _requantizing,
     _sampling,
     _signal,
 )
@@ -92,6 +93,8 @@ class Model:
             raise invalid(TypeError, message)
         missing = [name for name, info in self.inputs.items() if name not in inputs and not info.optional]
         unknown = [name for name in inputs if name not in self._declared]
+        if stray := self.weights.keys() - self._declared.keys():
+            raise invalid(ValueError, f"weights holds {brief(sorted(stray))}, which the model lacks. Rename them.")
         if missing or unknown:
             faults = [f"{brief(unknown)} are neither inputs nor initializers"] * bool(unknown)
             faults += [f"the inputs {missing} are missing"] * bool(missing)

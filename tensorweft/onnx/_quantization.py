@@ -1,6 +1,5 @@
 """Quantized tensors. Integer products are exact, and sum in 32 bits."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tensorweft.onnx._registry import along, operator, scalar, takes_attributes_
 from tensorweft.onnx._types import DTYPES, NARROW, converted, dtype_of
 from tensorweft.ops.convert import cast
 
-_CODES = {dtype: code for code, dtype in DTYPES.items() if code not in NARROW}
+CODES = {dtype: code for code, dtype in DTYPES.items() if code not in NARROW}
 
 
 def _spread(x: Tensor, like: Tensor, axis: int, block_size: int) -> Tensor:
@@ -31,7 +30,7 @@ def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def _saturated(x: Tensor, zero: Tensor | None, code: int = 0, saturate: int = 1) -> Tensor:
-    code = code or _CODES[tw.uint8 if zero is None else zero.dtype]
+    code = code or CODES[tw.uint8 if zero is None else zero.dtype]
     dtype, x, offset = DTYPES[code], widened(x), 0 if zero is None else cast(zero, tw.float32)
     if dtype.kind == "f":
         return converted(x + offset, code, saturate)
@@ -207,26 +206,6 @@ def matmul_to_float(
 def dynamic_matmul(x: Tensor, b: Tensor, b_scale: Tensor, b_zero: Any = None, bias: Any = None) -> Tensor:
     a, a_scale, a_zero = quantize_dynamically(x)
     return matmul_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-def _on_real_numbers(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    def apply(
-        a: Tensor, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, scale: Any, zero: Any = None
-    ) -> Any:
-        y = function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
-        return quantize(y, scale, zero, output_dtype=_CODES[a.dtype])
-
-    return apply
-
-
-operator("com.microsoft.QLinearAdd", frozen="a_scale b_scale scale")(_on_real_numbers(tw.add))
-operator("com.microsoft.QLinearMul", frozen="a_scale b_scale scale")(_on_real_numbers(tw.multiply))
-
-
-@operator("com.microsoft.QLinearGlobalAveragePool", frozen="x_scale scale")
-def quantized_mean(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, channels_last: int = 0) -> Tensor:
-    axes = tuple(range(2 - channels_last, x.ndim - channels_last))
-    return quantize(dequantize(x, x_scale, x_zero).mean(axes, keepdims=True), scale, zero)
 
 
 @operator("com.microsoft.QGemm", frozen="a_scale b_scale scale")

@@ -24,7 +24,9 @@ def _gru(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, _: Any, f: lis
     return [(1 - kept) * f[1](x[:, cut:] + recalled) + kept * h]
 
 
-def _lstm(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, peep: Any, f: list[Any], tied: int) -> list[Tensor]:
+def lstm_cell(
+    x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, peep: Any, f: list[Any], tied: int
+) -> list[Tensor]:
     def gate(z: Tensor, number: int, cell: Tensor) -> Any:
         return f[0](z if peep is None else z + peep.reshape(3, -1)[number] * cell)
 
@@ -35,7 +37,7 @@ def _lstm(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, peep: Any, f:
     return [gate(leave, 1, cell) * f[2](cell), cell]
 
 
-def _layer(cell: Callable[..., list[Tensor]], *defaults: str) -> Callable[..., tuple[Tensor, ...]]:
+def recurrent_layer(cell: Callable[..., list[Tensor]], *defaults: str) -> Callable[..., tuple[Tensor, ...]]:
     def layer(
         x: Tensor,
         w: Tensor,
@@ -58,7 +60,7 @@ def _layer(cell: Callable[..., list[Tensor]], *defaults: str) -> Callable[..., t
     ) -> tuple[Tensor, ...]:
         x = x.swapaxes(0, layout)
         blank = tw.zeros((len(w), x.shape[1], r.shape[2]), x.dtype, device=x.device)
-        starts = [blank if each is None else each.swapaxes(0, layout) for each in (h, c)[: 1 + (cell is _lstm)]]
+        starts = [blank if each is None else each.swapaxes(0, layout) for each in (h, c)[: 1 + (len(defaults) == 3)]]
         biases = tw.zeros_like(w, shape=(len(w), 2, w.shape[1])) if bias is None else bias.reshape(len(w), 2, -1)
         functions = _activations(activations or defaults * len(w), [iter(activation_alpha), iter(activation_beta)])
         if clip is not None:  # but not the last of an LSTM, which acts on the cell
@@ -90,9 +92,9 @@ def _activations(names: Any, supplies: list[Any]) -> list[Any]:
     return [activation(name, *xs) for name, xs in zip(names, taken, strict=True)]
 
 
-operator("RNN", wide=True)(_layer(_rnn, "Tanh"))
-operator("GRU", wide=True)(_layer(_gru, "Sigmoid", "Tanh"))
-operator("LSTM", wide=True)(_layer(_lstm, "Sigmoid", "Tanh", "Tanh"))
+operator("RNN", wide=True)(recurrent_layer(_rnn, "Tanh"))
+operator("GRU", wide=True)(recurrent_layer(_gru, "Sigmoid", "Tanh"))
+operator("LSTM", wide=True)(recurrent_layer(lstm_cell, "Sigmoid", "Tanh", "Tanh"))
 
 
 @operator("LinearAttention")

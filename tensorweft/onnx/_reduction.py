@@ -64,7 +64,7 @@ def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return scan
 
 
-def _softmax(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
+def along_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def normalize(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
         if opset < 13:  # over all the axes from `axis` on
             return function(flattened(x, 1 if axis is None else axis), -1).reshape(x.shape)
@@ -90,9 +90,9 @@ operator("ArgMax")(_position(tw.argmax))
 operator("ArgMin")(_position(tw.argmin))
 operator("CumSum", known="axis")(_scan(tw.cumsum))
 operator("CumProd", known="axis")(_scan(tw.cumprod))
-operator("Softmax")(_softmax(tw.nn.softmax))
-operator("LogSoftmax")(_softmax(_log_softmax))
-operator("Hardmax")(_softmax(_hardmax))
+operator("Softmax")(along_axis(tw.nn.softmax))
+operator("LogSoftmax")(along_axis(_log_softmax))
+operator("Hardmax")(along_axis(_hardmax))
 
 
 @operator("LogCumSumExp", wide=True)

@@ -60,6 +60,9 @@ class Program:
         for name in last.keys() - {*self.outputs, ""}:
             self.steps[last[name]].finished.append(name)
 
+    def __deepcopy__(self, memo: object) -> "Program":
+        return self
+
     def _step(self, node: Node, fetch: Fetch) -> Step:
         entry, bodies = OPERATORS[node.operator], {}
         extras = {"opset": node.opset, "backend": self.backend}

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import re
 import zipfile
 from pathlib import Path
 
@@ -221,6 +222,13 @@ def sharded(folder, **files):
     return folder
 
 
+def test_a_folder_with_a_sharded_and_a_whole_checkpoint(cpu, tmp_path):
+    tw.save(tmp_path / "first.safetensors", {"a": tw.ones(8), "b": tw.ones(8)}, max_shard_size=32)
+    assert list(tw.load(tmp_path)) == ["a", "b"]
+    tw.save(tmp_path / "second.safetensors", {"c": tw.ones(1)})
+    check_mistake(lambda x: tw.load(tmp_path), ValueError, "load: .* one checkpoint, .*first.*second")
+
+
 def test_hugging_faces_shards(cpu, tmp_path):
     assert [(name, x.item()) for name, x in tw.load(sharded(tmp_path)).items()] == [("b", 98), ("a", 97)]
 
@@ -322,6 +330,8 @@ FALSE_FILES = {
     "holds <U1": numpys(np.save, np.array(["a"])),
     "is truncated: the array of shape": HUGE_NPY,
     "'x.npy' in .* is truncated": zipped("x.npy", HUGE_NPY),
+    "has bytes after its array": numpys(np.save, np.zeros(2)).replace(b"(2,)", b"(1,)"),
+    "compressed as NumPy never does": re.sub(rb"(?s)(PK\x01\x02.{6}).", b"\\1\x0c", numpys(np.savez, x=np.zeros(2))),
     "claims a header of 1,099,511,627,776": (2**40).to_bytes(8, "little") + b"{}",
     "is truncated: the header": (10**7).to_bytes(8, "little") + b"{}",
     "not sound JSON": crafted(b'{"x":'),

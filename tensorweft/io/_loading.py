@@ -25,6 +25,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, host_array, placed
 
 INDEX = ".index.json"
+_SHARD = re.compile(r"\d-of-\d")
 _TELLING = 128  # bytes, which tell a format
 
 
@@ -89,7 +90,8 @@ def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
     """The file that a folder or the name of a sharded checkpoint stands for."""
     place = Path(path)
     if place.is_dir():
-        found = sorted(place.glob(f"*.safetensors{INDEX}")) or sorted(place.glob("*.safetensors"))
+        found = sorted(place.glob(f"*.safetensors{INDEX}"))
+        found += [x for x in sorted(place.glob("*.safetensors")) if not (found and _SHARD.search(x.name))]
         usual = [each for name in ("model.safetensors", f"model.safetensors{INDEX}") if (each := place / name).exists()]
         if not usual and len(found) != 1:
             message = f"the folder {str(place)!r} must hold one checkpoint, but has {brief([x.name for x in found])}."

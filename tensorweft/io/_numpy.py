@@ -38,6 +38,8 @@ async def read_npy(stream: Stream) -> NDArray[Any]:
     if min(shape, default=0) < 0:
         raise stream.fault(f"has a false header, with the shape {shape}")
     data = await stream.read(math.prod(shape) * dtype.itemsize, f"the array of shape {shape}")
+    if not await stream.is_at_end():
+        raise stream.fault(f"has bytes after its array of shape {shape}", "If it holds several, read them with NumPy.")
     array = data != 0 if dtype.kind == "b" else data.view(dtype).astype(native, copy=False)
     return array.reshape(shape, order="F" if is_fortran else "C")
 
@@ -51,10 +53,11 @@ async def read_npz(stream: Stream, place: Callable[[NDArray[Any]], Tensor]) -> d
             for entry in archive.infolist():
                 if entry.header_offset < 0 or entry.flag_bits & 1:
                     raise zipfile.BadZipFile("an entry is encrypted, or lies before the start")
+                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise zipfile.BadZipFile("an entry is compressed as NumPy never does")
                 with archive.open(entry) as member:
                     part = FileStream(member, f"{entry.filename!r} in {stream.name}", None)
                     tensors[entry.filename.removesuffix(".npy")] = place(await read_npy(part))
-                    await part.is_at_end()  # where its checksum is compared
                 stream.advance(min(entry.compress_size, (stream.size or stream.position) - stream.position))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
         raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None

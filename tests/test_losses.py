@@ -86,3 +86,8 @@ def test_half_floats_are_summed_widely(backend):
 )
 def test_mistakes(cpu, mistake, kind, pattern):
     check_mistake(mistake, kind, pattern)
+
+
+def test_a_certain_mistake_has_pytorchs_steep_gradient(backend):
+    slopes = tw.grad(lambda x: tw.nn.binary_cross_entropy(x, [1, 0]))(tw.array([0.0, 1.0]))
+    check(slopes, np.float32([-5e11, 5e11]), 1e-6)

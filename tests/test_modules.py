@@ -307,7 +307,60 @@ def test_containers(cpu):
     assert list(layers[10:].state_dict()) == ["0.weight", "1.weight"]
 
 
+def test_named_layers(cpu):
+    model = nn.Sequential({"first": nn.Linear(3, 2), "bend": tw.abs}).append(nn.Tanh())
+    model.last = nn.Linear(2, 1, False)
+    assert list(model.state_dict()) == ["first.weight", "first.bias", "last.weight"]
+    check(model(X), model.last(tw.tanh(abs(model.first(X)))).numpy())
+    assert list(model[2:].state_dict()) == ["last.weight"]
+    delattr(model, "2")
+    check(model.append(tw.negative)(X), -model.last(abs(model.first(X))).numpy())
+
+
+def test_a_layer_may_have_its_own_train(cpu):
+    class Settled(nn.Dropout):
+        def train(self, mode=True):
+            return super().train(False)
+
+    assert [each.training for each in nn.Sequential(Settled(), nn.Dropout()).train().modules()] == [True, False, True]
+
+
+def test_an_entry_that_cannot_be_converted_leaves_all_as_they_were(cpu):
+    model = nn.Linear(1, 1)
+    before = model.weight.item()
+    with pytest.raises(TypeError):
+        model.load_state_dict({"weight": [[5.0]], "bias": np.array(["a"])})
+    assert model.weight.item() == before
+
+
+def test_numpys_numbers_and_names_of_dtypes(cpu):
+    assert nn.Dropout(np.float32(0.5)).p == 0.5
+    assert [Net().to(each).scale.dtype for each in ("float16", np.float16, "cpu")] == [
+        tw.float16,
+        tw.float16,
+        tw.float32,
+    ]
+
+
+def regrow(model):
+    model.calls = tw.ones(2)
+    return model.scale.sum()
+
+
+def hold_the_parent(model):
+    model.body[0].parent = [model]
+
+
+def unloaded():
+    with nn.shapes_only():
+        return nn.Linear(3, 1)
+
+
 MISTAKES = [
+    (lambda x: tw.grad(regrow)(Net()), ValueError, r"Net: .* 'calls' .* float32\[\] and was given float32\[2\]"),
+    (lambda x: tw.jit(regrow)(Net()), ValueError, "Net: a transform calls a copy"),
+    (lambda x: hold_the_parent(Net()), ValueError, "Linear: .* within itself"),
+    (lambda x: unloaded()(x), ValueError, "linear: .* load them first"),
     (lambda x: nn.Module()(x), NotImplementedError, "Module: .* forward"),
     (lambda x: nn.Sequential([nn.relu]), TypeError, "Sequential: each layer"),
     (lambda x: Net().load_state_dict("model.safetensors"), TypeError, "load_state_dict: state_dict must map"),

@@ -1,7 +1,9 @@
 """Optimizers, clipping and schedules take the steps that PyTorch's do, and a checkpoint resumes them exactly."""
 
+import copy
 import functools
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -220,7 +222,39 @@ def stepped(optimizer):
     return optimizer.state_dict()
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
+def test_a_copy_goes_on_alone(cpu, duplicate):
+    stepped(first := optim.Adam([tw.ones(2)], 0.25))
+    stepped(second := duplicate(first))
+    check(first.params[0], np.float32([0.75, 0.75]), 1e-6)
+    stepped(first)
+    assert first.params[0].tolist() == second.params[0].tolist()
+
+
+def test_a_schedule_saves_its_rate(cpu):
+    plain = optim.SGD([tw.ones(2)])
+    plain.load_state_dict(stepped(optim.SGD([tw.ones(2)], optim.exponential_decay(0.5, 0.5))))
+    assert plain.lr.item() == 0.25
+
+
+def test_clipping_takes_numpys_numbers(cpu):
+    x = tw.array([3, 4], "float16")
+    check(optim.clip_grad_norm(x, np.float32(2.5))[0], np.float16([1.5, 2]))
+    check(optim.clip_grad_value(x, np.float32(3.5)), np.float16([3, 3.5]))
+
+
+def narrowed(state):
+    tw.save(file := io.BytesIO(), state)
+    return tw.load(file.getvalue(), dtype="float16")
+
+
 MISTAKES = [
+    (lambda x: optim.Adam([x]).load_state_dict(stepped(optim.SGD([-x]))), ValueError, "load_state_dict: .* 'exp_avg'"),
+    (
+        lambda x: optim.Adam([x]).load_state_dict(narrowed(stepped(optim.Adam([-x])))),
+        ValueError,
+        "load_state_dict: .* narrowed to float16",
+    ),
     (lambda x: optim.SGD(nn.Linear(1, 1).parameters()), TypeError, "SGD: .* Pass the module"),
     (lambda x: optim.SGD([np.ones(2)]), TypeError, "SGD: each parameter"),
     (lambda x: optim.SGD({}), ValueError, "SGD: .* no float tensor"),

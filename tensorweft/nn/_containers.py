@@ -1,7 +1,7 @@
 """Modules that hold others."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, overload
 
 from tensorweft.engine.errors import brief, invalid
@@ -11,48 +11,59 @@ from tensorweft.nn._module import Module
 class ModuleList(Module):
     """Modules named by their positions. A plain list of modules has the same names."""
 
+    _functions: frozenset[str] = frozenset()
+    """The names of the layers that are no modules."""
+
     def __init__(self, modules: Iterable[Callable[..., Any]] = ()) -> None:
         for module in modules:
             self.append(module)
 
     def append(self, module: Callable[..., Any]) -> Self:
         """Add one at the end."""
-        if not callable(module):
-            message = f"each layer must be a module or a function, but got {brief(module)}. Unpack a list with *."
-            raise invalid(TypeError, message, type(self).__name__)
-        setattr(self, str(len(self)), module)
+        self._put(next(name for name in map(str, itertools.count(len(self))) if name not in vars(self)), module)
         return self
 
+    def _put(self, name: str, layer: Callable[..., Any]) -> None:
+        if not callable(layer):
+            message = f"each layer must be a module or a function, but got {brief(layer)}. Unpack a list with *."
+            raise invalid(TypeError, message, type(self).__name__)
+        setattr(self, name, layer)
+        if not (name.isdigit() or isinstance(layer, Module)):
+            self._functions |= {name}
+
+    def _layers(self) -> dict[str, Any]:
+        return {k: x for k, x in vars(self).items() if k.isdigit() or isinstance(x, Module) or k in self._functions}
+
     def __iter__(self) -> Iterator[Any]:
-        names = itertools.takewhile(vars(self).__contains__, map(str, itertools.count()))
-        return map(vars(self).__getitem__, names)
+        return iter(self._layers().values())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._layers())
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
     @overload
     def __getitem__(self, index: slice) -> "ModuleList": ...
     def __getitem__(self, index: int | slice) -> Any:
-        found = list(iter(self))[index]
-        if not isinstance(index, slice):
-            return found
-        return Sequential(*found) if isinstance(self, Sequential) else ModuleList(found)
+        if isinstance(index, slice) and isinstance(self, Sequential):
+            return Sequential(dict([*self._layers().items()][index]))
+        return ModuleList([*self][index]) if isinstance(index, slice) else [*self][index]
 
     def __setitem__(self, index: int, module: Callable[..., Any]) -> None:
-        setattr(self, str(range(len(self))[index]), module)
+        self._put([*self._layers()][index], module)
 
 
 class Sequential(ModuleList):
-    """Modules and functions, each called on the result of the one before.
+    """Modules and functions, each called on the result of the one before. One dict of them gives them names.
 
     >>> list(tw.nn.Sequential(tw.nn.Linear(4, 8), tw.nn.relu, tw.nn.Linear(8, 2)).state_dict())
     ['0.weight', '0.bias', '2.weight', '2.bias']
     """
 
-    def __init__(self, *layers: Callable[..., Any]) -> None:
-        super().__init__(layers)
+    def __init__(self, *layers: Callable[..., Any] | Mapping[str, Callable[..., Any]]) -> None:
+        named: Any = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else dict(enumerate(layers))
+        for name, layer in named.items():
+            self._put(str(name), layer)
 
     def forward(self, x: Any) -> Any:
         for layer in self:

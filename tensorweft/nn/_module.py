@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
@@ -14,12 +16,13 @@ from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.views import replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.reverse import stop_gradient
-from tensorweft.transforms.structs import StateDict, Struct, branches_of, watch
+from tensorweft.transforms.structs import StateDict, Struct, branches_of, is_lent, watch
 from tensorweft.transforms.tree import children, named_leaves, tree_map
 
 Weight: TypeAlias = Tensor | QuantizedWeight
 
 _MOST_LISTED = 8
+_FLOATS = "float16", "bfloat16", "float32", "float64"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -60,6 +63,15 @@ class Module(Struct):
         old = vars(self).get(name) if name in self._buffers else None
         if isinstance(old, Tensor) and isinstance(value, Tensor) and _kind(old) == _kind(value):
             old[...] = stop_gradient(value)  # `self` may be a transform's copy, which shares only the buffer's cell
+        elif name in self._buffers and value is not old and is_lent(self):
+            message = (
+                f"a transform calls a copy, so the buffer {name!r} must keep its shape and dtype, but is "
+                f"{_described(old)} and was given {_described(value)}. Register it as it will be, or convert the value."
+            )
+            raise invalid(ValueError, message, _name(self))
+        elif any(each is self for _, child in _modules_in(value, "") for each in child.modules()):
+            message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
+            raise invalid(ValueError, message, _name(self))
         else:
             super().__setattr__(name, value)
             if isinstance(value, QuantizedWeight):
@@ -120,8 +132,9 @@ class Module(Struct):
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in all modules within. A jitted function keeps a trace for each mode."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        for _, child in _modules_in(branches_of(self), ""):
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -146,10 +159,12 @@ class Module(Struct):
         return self.requires_grad_(True)
 
     @op
-    def to(self, device: DeviceLike | DType | None = None, dtype: DTypeLike | None = None) -> Self:
+    def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Self:
         """Move all tensors to `device`, and convert the floats to `dtype`. Do it before making an optimizer."""
-        place, dtype = (None, device) if isinstance(device, DType) else (device, dtype)
-        wanted = None if dtype is None else as_dtype(dtype)
+        is_dtype = isinstance(device, DType | type | np.dtype) or device in _FLOATS
+        given: tuple[Any, Any] = (None, device) if is_dtype else (device, dtype)
+        place, kind = given
+        wanted = None if kind is None else as_dtype(kind)
         if wanted:
             check.kind(wanted, "f", "floating", "dtype")
 
@@ -221,7 +236,7 @@ class Module(Struct):
             found = "; ".join(f"{len(each)} {kind} ({_listed(each)})" for kind, each in faults.items() if each)
             remedy = "Check the model's sizes." if faults["misshapen"] else "Rename them, or pass strict=False."
             raise invalid(ValueError, f"the entries must match those of {_name(self)}, but there are {found}. {remedy}")
-        entries = {key: _snapshot(given[name]) for key, name in names.items()}
+        entries = {key: _fitted(_snapshot(given[name]), own[name], assign) for key, name in names.items()}
         self._replace(lambda x: _loaded(x, entries.pop(identity(x)), assign) if identity(x) in entries else x)
         return report
 
@@ -261,8 +276,8 @@ def _snapshot(entry: Any) -> Any:
     return entry._snapshot() if isinstance(entry, Tensor) else entry
 
 
-def _loaded(weight: Weight, entry: Any, assign: bool) -> Weight:
-    """What stands for `weight` afterwards: itself, written to, wherever that can hold the entry."""
+def _fitted(entry: Any, weight: Weight, assign: bool) -> Weight:
+    """An entry with the device and dtype that it will have in the place of `weight`."""
     device = (weight.values if isinstance(weight, QuantizedWeight) else weight).device
     place = None if device == "meta" else device
 
@@ -272,11 +287,14 @@ def _loaded(weight: Weight, entry: Any, assign: bool) -> Weight:
 
     if isinstance(entry, QuantizedWeight):
         return QuantizedWeight(*map(placed, entry))
-    if assign or isinstance(weight, QuantizedWeight):
-        return placed(entry)
-    if place is None:
-        return placed(entry, weight.dtype)
-    replace(weight, placed(entry, weight.dtype))
+    return placed(entry, None if assign or isinstance(weight, QuantizedWeight) else weight.dtype)
+
+
+def _loaded(weight: Weight, entry: Weight, assign: bool) -> Weight:
+    """What stands for `weight` afterwards: itself, written to, wherever that can hold the entry."""
+    if assign or isinstance(weight, QuantizedWeight) or isinstance(entry, QuantizedWeight) or weight.device == "meta":
+        return entry
+    replace(weight, entry)
     return weight
 
 

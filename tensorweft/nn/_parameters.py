@@ -1,6 +1,7 @@
 """Making the parameters of layers."""
 
 import contextlib
+import numbers
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -72,7 +73,7 @@ class Maker:
 
 
 def probability(value: Any, name: str) -> float:
-    if not (isinstance(value, int | float) and 0 <= value <= 1):
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise invalid(ValueError, f"{name} must be from 0 to 1, but got {brief(value)}. Give the share to drop.")
     return float(value)
 

@@ -15,14 +15,15 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.activation import floating, log_softmax
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
-from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, maximum, square, where
+from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, square, where
 from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import broadcast_to, reshaped
 from tensorweft.ops.normalization import normalize
 from tensorweft.ops.random import known_numbers
 from tensorweft.ops.taps import indices
 
-_LEAST_LOG = -100
+_LEAST_LOG, _STEEPEST = -100, 1e12
+"""Where the logarithm of a probability stops, and its slope there, which lets a certain mistake be unlearned."""
 
 
 @op
@@ -188,8 +189,9 @@ def binary_cross_entropy(
     """
 
     def formula(x: Tensor, target: Tensor, weight: Tensor | int = 1) -> Tensor:
-        of_yes = where(x == 0, _LEAST_LOG, maximum(log(where(x == 0, 1, x)), _LEAST_LOG))
-        of_no = where(x == 1, _LEAST_LOG, log1p(-where(x == 1, 0, x)))
+        is_least = abs(x) <= math.exp(_LEAST_LOG)
+        of_yes = where(is_least, _LEAST_LOG + _STEEPEST * x, log(where(is_least, 1, x)))
+        of_no = where(x == 1, _LEAST_LOG + _STEEPEST * (1 - x), log1p(-where(x == 1, 0, x)))
         return (0 - (target * of_yes + (1 - target) * of_no)) * weight
 
     return _pointwise(formula, reduction, x, target=target, weight=weight)

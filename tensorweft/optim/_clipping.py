@@ -1,7 +1,10 @@
 """Bounding a tree of gradients."""
 
 import math
+import numbers
 from typing import Any
+
+import numpy as np
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
@@ -15,7 +18,7 @@ from tensorweft.transforms.tree import leaves, tree_map, with_leaves
 
 
 def _check_positive(value: Any, name: str) -> None:
-    if not isinstance(value, Tensor) and not (isinstance(value, int | float) and value > 0):
+    if not isinstance(value, Tensor) and not (isinstance(value, numbers.Real) and float(value) > 0):
         raise invalid(ValueError, f"{name} must be a positive number, but got {brief(value)}. Correct it.")
 
 
@@ -51,4 +54,5 @@ def clip_grad_value(grads: Any, clip_value: float) -> Any:
     [-1.0, 0.5]
     """
     _check_positive(clip_value, "clip_value")
-    return tree_map(lambda x: clip(convert_to_tensor(x, "grads"), -clip_value, clip_value), grads)
+    bound = clip_value.item() if isinstance(clip_value, np.generic) else clip_value  # which widens no gradient
+    return tree_map(lambda x: clip(convert_to_tensor(x, "grads"), -bound, bound), grads)

@@ -48,23 +48,23 @@ class Optimizer(ABC):
             message = "params must be a tree like the gradients, but got an iterator. Pass the module itself."
             raise invalid(TypeError, message, self._name)
         self.params = params
-        self._names: dict[int, list[str]] = {}
+        names: dict[int, list[str]] = {}
         self._params: list[Tensor] = []
         for name, leaf in named_leaves(params):
             if isinstance(leaf, Tensor) and leaf.device == "meta":
                 raise invalid(ValueError, f"{name!r} is on meta, so it has no elements. Load it first.", self._name)
             if isinstance(leaf, Tensor) and leaf.dtype.kind == "f":
-                self._params += [] if id(leaf) in self._names else [leaf]
-                self._names.setdefault(id(leaf), []).append(name)
+                self._params += [] if id(leaf) in names else [leaf]
+                names.setdefault(id(leaf), []).append(name)
             elif isinstance(leaf, np.ndarray | float) or (isinstance(leaf, Tensor) and leaf.dtype.kind == "c"):
                 message = f"each parameter must be a real tensor, to be written to, but {name!r} is {brief(leaf)}."
                 raise invalid(TypeError, f"{message} Convert it with tw.array.", self._name)
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
-        self._device = self._params[0].device
+        self._names, device = list(names.values()), self._params[0].device
         is_double = any(x.dtype is dtypes.float64 for x in self._params)
-        self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=self._device)
-        self._counts = zeros(len(self._params) + 1, dtypes.int32, device=self._device)
+        self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=device)
+        self._counts = zeros(len(self._params) + 1, dtypes.int32, device=device)
         """The steps that each parameter has taken, and then those of the optimizer."""
         self._state: dict[int, dict[str, Tensor]] = {}
         self._pace = _Pace()
@@ -77,7 +77,8 @@ class Optimizer(ABC):
         if self._pace.schedule is None:
             return self._rate._snapshot()
         rate = self._pace.schedule(cast(self._counts[-1], self._rate.dtype))
-        return convert_to_tensor(rate, "the schedule's rate", self._name, dtype=self._rate.dtype, backend=self._device)
+        like = self._rate
+        return convert_to_tensor(rate, "the schedule's rate", self._name, dtype=like.dtype, backend=like.device)
 
     @lr.setter
     def lr(self, rate: float | Tensor | Schedule) -> None:
@@ -107,7 +108,7 @@ class Optimizer(ABC):
         given, now = dict(named_leaves(grads, keep_none=True)), dict(named_leaves(self.params))
         found: dict[int, Tensor] = {}
         for i, x in enumerate(self._params):
-            for name in self._names[id(x)]:
+            for name in self._names[i]:
                 if (leaf := self._entry(given, name)) is None:
                     continue
                 if now.get(name) is not x:
@@ -143,10 +144,13 @@ class Optimizer(ABC):
         return self._state[i]
 
     def _key(self, i: int, slot: str) -> str:
-        return f"{slot}.{self._names[id(self._params[i])][0]}"
+        return f"{slot}.{self._names[i][0]}"
 
     def state_dict(self) -> dict[str, Tensor]:
         """The counts of steps, the rate, and each slot of each parameter that has taken a step. They are not copies."""
+        return self._cells() | ({"lr": self.lr} if self._pace.schedule else {})
+
+    def _cells(self) -> dict[str, Tensor]:
         slots = {self._key(i, slot): x for i, state in sorted(self._state.items()) for slot, x in state.items()}
         return {"steps": self._counts, "lr": self._rate, **slots}
 
@@ -161,10 +165,16 @@ class Optimizer(ABC):
                 faults.append(f"{key!r} has shape {got} for {shape}")
             elif key not in state_dict and (key not in places or places[key][0] in stepped):
                 faults.append(f"{key!r} is missing")
+            elif isinstance(x := state_dict.get(key), Tensor) and x.dtype.itemsize < 4:
+                faults.append(f"{key!r} has been narrowed to {x.dtype}")
+        if places and not (faults or stepped) and np.any(np.asarray(state_dict["steps"])[:-1]):
+            faults.append(f"it took steps without {self._slots[0]!r}")
         if faults:
             message = f"the state must be that of such an optimizer, but {', '.join(faults[:8])}."
-            raise invalid(ValueError, f"{message} Make it with the same model and options.", "load_state_dict")
+            remedy = "Make it with the same model and options, and load the file with no dtype."
+            raise invalid(ValueError, f"{message} {remedy}", "load_state_dict")
+        given = {key: convert_to_tensor(x, key, backend=self._rate.device) for key, x in state_dict.items()}
         for i in stepped:
             self._state_of(i)
-        for key, x in self.state_dict().items():
-            x[...] = convert_to_tensor(state_dict.get(key, 0), key, backend=x.device).to_device(x.device)
+        for key, x in self._cells().items():
+            x[...] = given[key].to_device(x.device) if key in given else 0

@@ -15,6 +15,7 @@ from tensorweft.kernel_names import StopGradient
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation import ones_like
+from tensorweft.transforms.structs import DIFFERENTIATING
 from tensorweft.transforms.tape import Recording, filled
 from tensorweft.transforms.tree import (
     differentiable,
@@ -63,7 +64,11 @@ class Differentiation:
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
         remaining = iter(xs)
         given = [next(remaining) if leaf is None else leaf for leaf in self._given]
-        result = self._call(with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given)))))
+        token = DIFFERENTIATING.set(True)
+        try:
+            result = self._call(with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given)))))
+        finally:
+            DIFFERENTIATING.reset(token)
         with _signed(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."

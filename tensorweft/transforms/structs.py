@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Iterable
+from contextvars import ContextVar
 from types import MethodType
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,6 +10,8 @@ from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
 
 _PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
+
+DIFFERENTIATING = ContextVar("tensorweft_differentiating", default=False)
 
 
 class Struct:
@@ -94,6 +97,11 @@ def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
         if id(struct) not in trace.structs or trace.structs[id(struct)][0]() is not struct:
             trace.structs[id(struct)] = weakref.ref(struct), form
     return form, branches
+
+
+def is_lent(struct: Struct) -> bool:
+    """Whether it may be a copy that a running transform made, and will drop."""
+    return "_branches" in vars(struct) and bool(DIFFERENTIATING.get() or TRACE.get())
 
 
 def watch(struct: Struct) -> None:

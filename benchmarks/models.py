@@ -10,7 +10,7 @@ import numpy as np
 import tensorweft as tw
 from benchmarks.report import Row, report
 from examples import hub
-from examples.networks import bert, llama, resnet
+from examples.networks import bert, generation, resnet
 
 MINILM, RESNET, SMOLLM = (
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -31,17 +31,18 @@ def run_resnet(model: resnet.ResNet) -> int:
     return BATCH * 64 * (112**2 + 56**2)  # the first convolution's result, and the next largest
 
 
-def run_smollm(model: llama.Llama) -> int:
-    """The cache, of 47 MB, is not counted among them."""
-    for token in itertools.islice(llama.Generator(model)(range(1000, 1040)), 4):
+def run_language_model(model: generation.Model) -> int:
+    """The cache of keys and values is not counted among them."""
+    for token in itertools.islice(generation.Generator(model)(range(1000, 1040)), 4):
         token.item()
-    return 2 * llama.CHUNK * model.layers[0].up_proj.out_features
+    return 2 * generation.CHUNK * max(len(x) for x in model.layers[0].parameters())
 
 
 MODELS = {
     "MiniLM": (MINILM, bert.load, run_minilm),
     "ResNet-18": (RESNET, resnet.load, run_resnet),
-    "SmolLM2": (SMOLLM, llama.load, run_smollm),
+    "SmolLM2": (SMOLLM, generation.load, run_language_model),
+    "distilgpt2": ("distilbert/distilgpt2", generation.load, run_language_model),
 }
 
 
@@ -62,7 +63,13 @@ def memory(title: str) -> Row:
 
 def rows() -> Iterator[Row]:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh_processes:
-        yield from fresh_processes.imap(memory, MODELS)
+        for title, (name, *_) in MODELS.items():
+            try:
+                hub.fetch(name, "model.safetensors")
+            except OSError as error:
+                print(f"{title} is not measured, since it could not be downloaded: {error}", file=sys.stderr)
+            else:
+                yield fresh_processes.apply(memory, [title])
 
 
 if __name__ == "__main__":

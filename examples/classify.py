@@ -20,7 +20,10 @@ def prepared(photograph: Path, settings: dict[str, Any]) -> tw.Tensor:
     """The middle of the picture, as a batch of one."""
     side = settings["input_size"][-1]
     with Image.open(photograph) as opened:
-        picture = ImageOps.exif_transpose(opened).convert("RGB")
+        picture = ImageOps.exif_transpose(opened)
+    if picture.mode.startswith("I;16"):  # which `convert` would clip
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    picture = picture.convert("RGB")
     box = int(side / settings["crop_pct"])
     pixels = np.asarray(ImageOps.cover(picture, (box, box), Image.Resampling.BICUBIC))
     top, left = ((length - side) // 2 for length in pixels.shape[:2])

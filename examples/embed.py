@@ -38,7 +38,8 @@ def embedder(name: str = MODEL, onnx: bool = False) -> Callable[[list[str]], tw.
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    return lambda texts: bert.embed(model, [each.ids for each in tokenizer.encode_batch(texts)])
+    longest = min(256, hub.config(folder)["max_position_embeddings"])
+    return lambda texts: bert.embed(model, [each.ids for each in tokenizer.encode_batch(texts)], longest)
 
 
 def main() -> None:

@@ -3,37 +3,47 @@
 import argparse
 import itertools
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import hub
 import numpy as np
-from networks import llama
+from networks import generation
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import tensorweft as tw
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL, OTHER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
+
+
+def default_model() -> Path:
+    try:
+        return hub.fetch(MODEL, "model.safetensors")
+    except OSError:  # not every mirror of the hub has it
+        print(f"{MODEL} could not be downloaded. Trying {OTHER_MODEL}.", file=sys.stderr)
+        return hub.fetch(OTHER_MODEL, "model.safetensors")
 
 
 def answer(
-    generator: llama.Generator, tokenizer: Tokenizer, prompt: str, stops: list[int], temperature: float
+    generator: generation.Generator, tokenizer: Tokenizer, prompt: list[int], stops: list[int], temperature: float
 ) -> Iterator[str]:
     stream = DecodeStream(skip_special_tokens=True)  # a character may take several tokens
-    for token in generator(tokenizer.encode(prompt).ids, temperature):
+    for token in generator(prompt, temperature):
         if (number := token.item()) in stops:
             return
         yield stream.step(tokenizer, number) or ""
 
 
-def quantize(model: llama.Llama, bits: int) -> None:
-    """The embedding keeps 8 bits, since it also scores the next token."""
-    tw.nn.quantize_weights(model, bits, skip=["embed_tokens", "lm_head"])
+def quantize(model: generation.Model, bits: int) -> None:
+    """The embeddings keep 8 bits, since that of the tokens also scores the next one."""
+    for layer in model.layers:
+        tw.nn.quantize_weights(layer, bits)
     tw.nn.quantize_weights(model, 8)
 
 
-def save(model: llama.Llama, source: Path, folder: Path) -> None:
+def save(model: generation.Model, source: Path, folder: Path) -> None:
     """Make `folder` a model of its own."""
     folder.mkdir(parents=True, exist_ok=True)
     tw.save(folder / "model.safetensors", model.state_dict())
@@ -44,7 +54,7 @@ def save(model: llama.Llama, source: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
-    parser.add_argument("--model", default=MODEL, help="a hub name or a folder; default: %(default)s")
+    parser.add_argument("--model", help=f"a hub name or a folder; default: {MODEL}, else {OTHER_MODEL}")
     parser.add_argument("--raw", action="store_true", help="continue the prompt, and do not take it as a question")
     parser.add_argument("--tokens", type=int, default=128, help="the most to write; default: %(default)s")
     parser.add_argument("--temperature", type=float, default=0.3, help="0 is greedy; default: %(default)s")
@@ -53,19 +63,22 @@ def main() -> None:
     parser.add_argument("--bits", type=int, choices=[4, 8], help="quantize the weights")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="write the model there, for --model")
     options = parser.parse_args()
+    if options.tokens < 0:
+        parser.error("--tokens must be 0 or more")
 
-    folder = hub.fetch(options.model, "model*.safetensors")
+    folder = hub.fetch(options.model, "model*.safetensors") if options.model else default_model()
     config, tokenizer = hub.config(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    model = llama.load(config, tw.load(folder, dtype=options.dtype))
+    model = generation.load(config, tw.load(folder, dtype=options.dtype))
     if options.bits:
         quantize(model, options.bits)
     if options.save:
         save(model, folder, options.save)
 
     tw.random.seed(options.seed)
-    prompt = options.prompt if options.raw else llama.chat(options.prompt)
+    encode = lambda text: tokenizer.encode(text).ids  # noqa: E731
+    prompt = encode(options.prompt) if options.raw else generation.chat(options.prompt, encode)
     stops = np.ravel(config["eos_token_id"]).tolist()
-    pieces = answer(llama.Generator(model), tokenizer, prompt, stops, options.temperature)
+    pieces = answer(generation.Generator(model), tokenizer, prompt, stops, options.temperature)
     for piece in itertools.islice(pieces, options.tokens):
         print(piece, end="", flush=True)
     print()

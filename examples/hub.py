@@ -9,6 +9,8 @@ def fetch(model: str, *patterns: str) -> Path:
     """The folder `model`, or else the one that the files of that model on the Hugging Face Hub are downloaded to."""
     if Path(model).is_dir():
         return Path(model)
+    if model.startswith((".", "/")) or model.count("/") > 1:
+        raise FileNotFoundError(f"There is no folder {model}, and a hub name looks like owner/model.")
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(model, allow_patterns=["*.json", *patterns]))

@@ -85,7 +85,8 @@ def embed(model: Encoder, sentences: Sequence[Sequence[int]], longest: int = 256
     for start in range(0, len(sentences), batch):
         rows = [[*row[:-1][: longest - 1], row[-1]] for row in sentences[start : start + batch]]
         lengths = np.array([len(row) for row in rows], np.int32)
-        tokens = np.zeros((len(rows), -(-lengths.max() // 16) * 16), np.int32)  # few widths, so few traces
+        width = min(-(-lengths.max() // 16) * 16, longest)  # few widths, so few traces
+        tokens = np.zeros((len(rows), width), np.int32)
         for padded, row in zip(tokens, rows, strict=True):
             padded[: len(row)] = row
         vectors.append(pooled(model, tokens, lengths))

@@ -1,15 +1,9 @@
 """A language model of Llama's kind, such as SmolLM2. It computes in float32, however its weights are stored."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 import tensorweft as tw
 from tensorweft import nn
-
-CHUNK = 32
-"""A prompt is read so many tokens at a time, so that every length shares one trace."""
 
 Cache = list[tuple[tw.Tensor, tw.Tensor]]
 """Each layer's keys and values, as (tokens, heads, size)."""
@@ -18,9 +12,10 @@ Cache = list[tuple[tw.Tensor, tw.Tensor]]
 class Layer(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         width, inner = config["hidden_size"], config["intermediate_size"]
-        self.size, self.base = width // config["num_attention_heads"], config["rope_theta"]
-        self.heads = config["num_key_value_heads"]
-        self.q_proj, self.o_proj = (nn.Linear(width, width, bias=False) for _ in range(2))
+        self.size = config.get("head_dim") or width // config["num_attention_heads"]
+        self.heads, attended = config["num_key_value_heads"], config["num_attention_heads"] * self.size
+        self.base = (config.get("rope_parameters") or config).get("rope_theta", 10_000)
+        self.q_proj, self.o_proj = nn.Linear(width, attended, bias=False), nn.Linear(attended, width, bias=False)
         self.k_proj, self.v_proj = (nn.Linear(width, self.heads * self.size, bias=False) for _ in range(2))
         self.gate_proj, self.up_proj = (nn.Linear(width, inner, bias=False) for _ in range(2))
         self.down_proj = nn.Linear(inner, width, bias=False)
@@ -35,13 +30,14 @@ class Layer(nn.Module):
         keys[start : start + count], values[start : start + count] = k.swapaxes(0, 1), v
         k, v = keys.swapaxes(0, 1), values.swapaxes(0, 1)
         attended = nn.scaled_dot_product_attention(q, k, v, enable_gqa=True, key_lengths=positions + 1)
-        x = x + self.o_proj(attended.swapaxes(0, 1).reshape(x.shape))
+        x = x + self.o_proj(attended.swapaxes(0, 1).reshape(count, -1))
         normed = self.post_attention_layernorm(x)
         return x + self.down_proj(nn.silu(self.gate_proj(normed)) * self.up_proj(normed))
 
 
 class Llama(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
+        self.longest = config["max_position_embeddings"]
         self.embed_tokens = nn.Embedding(config["vocab_size"], config["hidden_size"])
         self.layers = [Layer(config) for _ in range(config["num_hidden_layers"])]
         self.norm = nn.RMSNorm(config["hidden_size"], config["rms_norm_eps"])
@@ -61,8 +57,9 @@ class Llama(nn.Module):
 
 
 def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Llama:
-    if config.get("model_type") != "llama" or config.get("rope_scaling"):
-        raise ValueError(f"This is a {config.get('model_type')} model. Choose a Llama with no rope_scaling.")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {"rope_type": "default"}
+    if rope.get("rope_type") != "default" or config["hidden_act"] != "silu":
+        raise ValueError("This Llama scales its rotary embedding, or has another activation. Choose one like SmolLM2.")
     with nn.shapes_only():
         model = Llama(config)
     short = {
@@ -70,41 +67,3 @@ def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Llama:
     }
     model.load_state_dict(short, assign=True)
     return model.eval()
-
-
-def chat(question: str) -> str:
-    """A question in ChatML, as SmolLM2's instruction models were trained on."""
-    return f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-
-
-def sample(logits: tw.Tensor, temperature: float, top_k: int = 50) -> tw.Tensor:
-    """The largest logit after Gumbel noise is a draw from their softmax. At temperature 0 it is the greedy choice."""
-    best, tokens = tw.top_k(logits, top_k)
-    noise = -tw.log(-tw.log(tw.random.uniform(top_k, minval=1e-20)))
-    return tokens[tw.argmax(best + temperature * noise, keepdims=True)]
-
-
-class Generator:
-    """Continues prompts, in a cache for `context` tokens. After the first prompt it compiles nothing."""
-
-    def __init__(self, model: Llama, context: int = 1024) -> None:
-        self.model, self.context, self.cache = model, context, model.new_cache(context)
-        self._read, self._step = tw.jit(self._read), tw.jit(self._step)
-
-    def _read(self, tokens: tw.Tensor, start: tw.Tensor) -> None:
-        self.model(tokens, start, self.cache)
-
-    def _step(self, token: tw.Tensor, position: tw.Tensor, temperature: float) -> tuple[tw.Tensor, tw.Tensor]:
-        return sample(self.model.lm_head(self.model(token, position, self.cache))[0], temperature), position + 1
-
-    def __call__(self, prompt: Sequence[int], temperature: float = 0.0) -> Iterator[tw.Tensor]:
-        """Tokens until the context is full, each a tensor on the device. It reads nothing back."""
-        if not 0 < len(prompt) <= self.context:
-            raise ValueError(f"The prompt has {len(prompt)} tokens, and must have from 1 to {self.context}.")
-        padded = np.array([*prompt, *[0] * CHUNK], np.int32)  # later tokens overwrite what the padding leaves
-        for start in range(0, max(len(prompt) - 1, 1), CHUNK):
-            self._read(padded[start : start + CHUNK], tw.array(start))
-        token, position = tw.array([prompt[-1]]), tw.array(len(prompt) - 1)
-        for _ in range(len(prompt), self.context + 1):
-            token, position = self._step(token, position, float(temperature))
-            yield token

@@ -93,11 +93,11 @@ def mirror(tmp_path_factory):
 def offer(mirror):
     """Puts a model into the mirror, and gives its folder."""
 
-    def link(name):
+    def link(name, source=None):
         folder = mirror / name / "resolve" / "main"
         if not folder.exists():
             folder.parent.mkdir(parents=True)
-            folder.symlink_to(hub.fetch(name, "model.safetensors"))
+            folder.symlink_to(source or hub.fetch(name, "model.safetensors"))
         return folder
 
     return link

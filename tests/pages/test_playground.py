@@ -282,14 +282,16 @@ def test_the_search_example(visitor, offer):
 
 @pytest.mark.large_model
 def test_the_chat_example_writes_pytorchs_tokens(visitor, offer):
-    from models.test_generate import QUESTION, Tokenizer, greedy
+    from generate import MODEL, default_model
+    from models.test_generate import QUESTION, asked, greedy, pytorchs, tokenizer_in
 
-    tokenizer = Tokenizer.from_file(str(offer("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json"))
+    offer(MODEL, folder := default_model())
+    want = tokenizer_in(folder).decode(greedy(pytorchs(folder), asked(folder, QUESTION), 32))
     code = (playground.SOURCE / "examples" / "chat.py").read_text(encoding="utf-8")
     visitor.start(code.replace("= 0.3", "= 0").replace("= 128", "= 32"))
     visitor.wait_for(f"#output:has-text('> {QUESTION}')")
     visitor.page.wait_for_selector(".text[aria-busy=false], #status[data-state=failed]", timeout=5 * PATIENCE)
-    assert visitor.page.text_content("#output") == f"> {QUESTION}\n{tokenizer.decode(greedy(QUESTION, 32))}\n\n"
+    assert visitor.page.text_content("#output") == f"> {QUESTION}\n{want}\n\n"
 
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])

@@ -6,18 +6,18 @@ The first run downloads 269 MB from the Hugging Face Hub, which the browser keep
 from itertools import islice
 
 import playground
-from networks import llama
+from networks import generation
 
 TEMPERATURE = 0.3
 MOST_TOKENS = 128
 
-name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+name = "HuggingFaceTB/SmolLM2-135M-Instruct"  # or "distilbert/distilgpt2"
 config, weights, tokenizer = await playground.download_model(name)
-generate = llama.Generator(llama.load(config, weights))
+generate = generation.Generator(generation.load(config, weights))
 
 async for question in playground.Text("Question", sample="Why is the sky blue?"):
     print(f"> {question}")
-    prompt, waiting = tokenizer.encode(llama.chat(question)), []
+    prompt, waiting = generation.chat(question, tokenizer.encode), []
     for token in islice(generate(prompt, TEMPERATURE), MOST_TOKENS):
         waiting += (await token.read()).tolist()
         if waiting[-1] == config["eos_token_id"]:

@@ -2,6 +2,8 @@
 
 import { Tokenizer } from "@huggingface/tokenizers";
 import bertSource from "../../networks/bert.py";
+import generationSource from "../../networks/generation.py";
+import gpt2Source from "../../networks/gpt2.py";
 import llamaSource from "../../networks/llama.py";
 import playgroundSource from "./playground.py";
 import runnerSource from "./runner.py";
@@ -10,6 +12,8 @@ import { Outbox } from "./outbox.js";
 const MODULES = "/playground";
 const SOURCES = {
   "networks/bert.py": bertSource,
+  "networks/generation.py": generationSource,
+  "networks/gpt2.py": gpt2Source,
   "networks/llama.py": llamaSource,
   "playground.py": playgroundSource,
   "runner.py": runnerSource,

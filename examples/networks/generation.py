@@ -1,0 +1,62 @@
+"""Writing text with a language model, a token at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import tensorweft as tw
+
+from . import gpt2, llama
+
+CHUNK = 32
+"""A prompt is read so many tokens at a time, so that every length shares one trace."""
+
+Model = llama.Llama | gpt2.Gpt2
+
+
+def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Model:
+    if (network := {"llama": llama, "gpt2": gpt2}.get(config.get("model_type"))) is None:
+        raise ValueError(f"This is a {config.get('model_type')} model. Choose a Llama or a GPT-2.")
+    return network.load(config, weights)
+
+
+def chat(question: str, encode: Callable[[str], list[int]]) -> list[int]:
+    """A question's tokens: in ChatML if the tokenizer has its markers, as SmolLM2's does, else as a text to go on."""
+    if len(encode("<|im_start|>")) == len(encode("")) + 1:
+        return encode(f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n")
+    return encode(f"Question: {question}\nAnswer:")
+
+
+def sample(logits: tw.Tensor, temperature: float, top_k: int = 50) -> tw.Tensor:
+    """The largest logit after Gumbel noise is a draw from their softmax. At temperature 0 it is the greedy choice."""
+    best, tokens = tw.top_k(logits, top_k)
+    noise = -tw.log(-tw.log(tw.random.uniform(top_k, minval=1e-20)))
+    return tokens[tw.argmax(best + temperature * noise, keepdims=True)]
+
+
+class Generator:
+    """Continues prompts, in a cache for `context` tokens. After the first prompt it compiles nothing."""
+
+    def __init__(self, model: Model, context: int = 1024) -> None:
+        self.model, self.context = model, min(context, model.longest)
+        self.cache = model.new_cache(self.context)
+        self._read, self._step = tw.jit(self._read), tw.jit(self._step)
+
+    def _read(self, tokens: tw.Tensor, start: tw.Tensor) -> None:
+        self.model(tokens, start, self.cache)
+
+    def _step(self, token: tw.Tensor, position: tw.Tensor, temperature: float) -> tuple[tw.Tensor, tw.Tensor]:
+        return sample(self.model.lm_head(self.model(token, position, self.cache))[0], temperature), position + 1
+
+    def __call__(self, prompt: Sequence[int], temperature: float = 0.0) -> Iterator[tw.Tensor]:
+        """Tokens until the context is full, each a tensor on the device. It reads nothing back."""
+        if not 0 < len(prompt) <= self.context:
+            raise ValueError(f"The prompt has {len(prompt)} tokens, and must have from 1 to {self.context}.")
+        padded = np.array([*prompt, *[0] * CHUNK], np.int32)  # later tokens overwrite what the padding leaves
+        for start in range(0, max(len(prompt) - 1, 1), CHUNK):
+            self._read(padded[start : start + CHUNK], tw.array(start))
+        token, position = tw.array([prompt[-1]]), tw.array(len(prompt) - 1)
+        for _ in range(len(prompt), self.context + 1):
+            token, position = self._step(token, position, float(temperature))
+            yield token

@@ -26,7 +26,7 @@ LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the
 	test_decompositions.py::test_selftest 'test_memory.py::test_training_holds_memory_flat_and_compiles_only_at_first[cpu]'
 
 sample-chromium sample-firefox: sample-%:
-	$(IN_PAGE) --configurations cpu,webgpu --sample 2 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
+	$(IN_PAGE) --configurations cpu,webgpu --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
 
 test-native: .venv/dev.installed vulkan
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)

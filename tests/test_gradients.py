@@ -30,12 +30,12 @@ def positive(x):
     return abs(x) + 0.5
 
 
-# name: (function, the shape of each argument)
 def quantized_linear(x, scales, offsets):
-    values = tw.array(sample((3, 2, 2), "uint8"))
+    values = tw.array(sample((3, 2, 2), "uint8"), device=x.device)
     return tw.nn.linear(x, tw.nn.QuantizedWeight(values, scales / 16, offsets)) ** 2
 
 
+# name: (function, the shape of each argument)
 CASES = {
     "discrete results": (lambda x: x * x * tw.gcd(x.argmax() + 1, x.argmin() + 1), (3, 4)),
     "add": (tw.add, (3, 1), (4,)),

@@ -33,15 +33,16 @@ def _combined(combiner: np.ufunc, taps: Iterator[Array]) -> Array:
 
 
 @register_kernel(MaxPool, "cpu")
-def max_pool(x: Array, positions: bool, **geometry: Any) -> Array:
+def max_pool(x: Array, window: Shape, stride: Shape, padding: Pairs, dilation: Shape, positions: bool) -> Array:
+    geometry = window, stride, padding, dilation
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    y = _combined(np.maximum, _taps(x, lowest, **geometry))
+    y = _combined(np.maximum, _taps(x, lowest, *geometry))
     if not positions:
         return y
-    lengths = x.shape[-len(geometry["window"]) :]
+    lengths = x.shape[-len(window) :]
     size = math.prod(lengths)
-    numbers = _taps(np.arange(size, dtype=np.int32).reshape(lengths), size, **geometry)
-    pairs = zip(_taps(x, lowest, **geometry), numbers, strict=True)
+    numbers = _taps(np.arange(size, dtype=np.int32).reshape(lengths), size, *geometry)
+    pairs = zip(_taps(x, lowest, *geometry), numbers, strict=True)
     return _combined(np.minimum, (np.where((tap == y) | (tap != tap), at, size) for tap, at in pairs))
 
 

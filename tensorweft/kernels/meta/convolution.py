@@ -1,5 +1,9 @@
+from tensorweft.engine.backend import Spec
 from tensorweft.engine.registry import register_shape
-from tensorweft.engine.shapes import conv_shape
+from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv
 
-register_shape(Conv)(lambda x, weight, groups, **geometry: (conv_shape(x.shape, weight.shape, **geometry), x.dtype))
+
+@register_shape(Conv)
+def conv(x: Spec, weight: Spec, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int) -> Spec:
+    return Spec(conv_shape(x.shape, weight.shape, stride, padding, dilation, spread), x.dtype)

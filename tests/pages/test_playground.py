@@ -281,7 +281,7 @@ def test_the_search_example(visitor, offer):
 
 
 @pytest.mark.large_model
-def test_the_chat_example_writes_pytorchs_tokens(visitor, offer):
+def test_the_chat_example(visitor, offer):
     from generate import MODEL, default_model
     from models.test_generate import QUESTION, asked, greedy, pytorchs, tokenizer_in
 

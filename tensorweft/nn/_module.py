@@ -161,10 +161,10 @@ class Module(Struct):
     @op
     def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Self:
         """Move all tensors to `device`, and convert the floats to `dtype`. Do it before making an optimizer."""
-        is_dtype = isinstance(device, DType | type | np.dtype) or device in _FLOATS
-        given: tuple[Any, Any] = (None, device) if is_dtype else (device, dtype)
-        place, kind = given
-        wanted = None if kind is None else as_dtype(kind)
+        place: Any = device
+        if isinstance(place, DType | type | np.dtype) or place in _FLOATS:
+            place, dtype = None, place
+        wanted = None if dtype is None else as_dtype(dtype)
         if wanted:
             check.kind(wanted, "f", "floating", "dtype")
 

@@ -37,7 +37,7 @@ def lstm_cell(
     return [gate(leave, 1, cell) * f[2](cell), cell]
 
 
-def recurrent_layer(cell: Callable[..., list[Tensor]], *defaults: str) -> Callable[..., tuple[Tensor, ...]]:
+def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -> Callable[..., tuple[Tensor, ...]]:
     def layer(
         x: Tensor,
         w: Tensor,
@@ -60,7 +60,7 @@ def recurrent_layer(cell: Callable[..., list[Tensor]], *defaults: str) -> Callab
     ) -> tuple[Tensor, ...]:
         x = x.swapaxes(0, layout)
         blank = tw.zeros((len(w), x.shape[1], r.shape[2]), x.dtype, device=x.device)
-        starts = [blank if each is None else each.swapaxes(0, layout) for each in (h, c)[: 1 + (len(defaults) == 3)]]
+        starts = [blank if each is None else each.swapaxes(0, layout) for each in (h, c)[:states]]
         biases = tw.zeros_like(w, shape=(len(w), 2, w.shape[1])) if bias is None else bias.reshape(len(w), 2, -1)
         functions = _activations(activations or defaults * len(w), [iter(activation_alpha), iter(activation_beta)])
         if clip is not None:  # but not the last of an LSTM, which acts on the cell
@@ -92,9 +92,13 @@ def _activations(names: Any, supplies: list[Any]) -> list[Any]:
     return [activation(name, *xs) for name, xs in zip(names, taken, strict=True)]
 
 
-operator("RNN", wide=True)(recurrent_layer(_rnn, "Tanh"))
-operator("GRU", wide=True)(recurrent_layer(_gru, "Sigmoid", "Tanh"))
-operator("LSTM", wide=True)(recurrent_layer(lstm_cell, "Sigmoid", "Tanh", "Tanh"))
+def lstm_with(cell: Callable[..., list[Tensor]]) -> Callable[..., tuple[Tensor, ...]]:
+    return _layer(cell, "Sigmoid", "Tanh", "Tanh", states=2)
+
+
+operator("RNN", wide=True)(_layer(_rnn, "Tanh"))
+operator("GRU", wide=True)(_layer(_gru, "Sigmoid", "Tanh"))
+operator("LSTM", wide=True)(lstm_with(lstm_cell))
 
 
 @operator("LinearAttention")

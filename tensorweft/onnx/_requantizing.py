@@ -7,7 +7,7 @@ import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._convolution import averaged
 from tensorweft.onnx._quantization import CODES, dequantize, quantize, quantize_dynamically
-from tensorweft.onnx._recurrent import lstm_cell, recurrent_layer
+from tensorweft.onnx._recurrent import lstm_cell, lstm_with
 from tensorweft.onnx._reduction import along_axis
 from tensorweft.onnx._registry import F, operator, takes_attributes_of
 
@@ -104,8 +104,7 @@ def dynamic_lstm(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     def real(q: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        return (q.mT.astype(scale.dtype) - zero.reshape(len(q), -1, 1)) * scale.reshape(len(q), -1, 1)
+        return tw.stack([dequantize(*direction) for direction in zip(q, scale, zero, strict=True)]).mT
 
-    layer = recurrent_layer(_rounding_cell, "Sigmoid", "Tanh", "Tanh")
     weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
-    return layer(_rounded(x), *weights, bias, lengths, h, c, peep, **attributes)
+    return lstm_with(_rounding_cell)(_rounded(x), *weights, bias, lengths, h, c, peep, **attributes)

@@ -4,8 +4,6 @@ import math
 import numbers
 from typing import Any
 
-import numpy as np
-
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
@@ -54,5 +52,4 @@ def clip_grad_value(grads: Any, clip_value: float) -> Any:
     [-1.0, 0.5]
     """
     _check_positive(clip_value, "clip_value")
-    bound = clip_value.item() if isinstance(clip_value, np.generic) else clip_value  # which widens no gradient
-    return tree_map(lambda x: clip(convert_to_tensor(x, "grads"), -bound, bound), grads)
+    return tree_map(lambda x: clip(convert_to_tensor(x, "grads"), -clip_value, clip_value), grads)

@@ -103,7 +103,7 @@ def test_a_llama_of_another_kind_is_refused(cpu, tmp_path, options):
 def test_16_bits_stay_so_and_later_tokens_compile_and_copy_nothing(fresh_gpu, name):
     folder = folder_of(name)
     short, long, theirs = asked(folder, QUESTION), asked(folder, LONG_QUESTION), pytorchs(folder, "bfloat16")
-    generator = generation.Generator(load(folder, "bfloat16"))
+    generator = generation.Generator(load(folder, None if name == generate.MODEL else "bfloat16"))  # SmolLM2's are so
     assert continued(generator, short, 2) == greedy(theirs, short, 2)
     with tw.profile() as profile:
         assert continued(generator, long, 8) == greedy(theirs, long, 8)
@@ -168,3 +168,10 @@ def test_the_command_streams_an_answer(cpu, monkeypatch, capsys):
     folder = generate.default_model()
     want = tokenizer_in(folder).decode(greedy(pytorchs(folder), asked(folder, QUESTION), 12))
     assert capsys.readouterr().out == f"{want}\n"
+
+
+def test_a_question_is_put_as_the_model_expects(cpu, monkeypatch, capsys):
+    options = ["--model", str(folder_of(generate.MODEL)), "--temperature", "0", "--tokens", "12"]
+    monkeypatch.setattr("sys.argv", ["generate.py", "What is the capital of France?", *options])
+    generate.main()
+    assert "Paris" in capsys.readouterr().out

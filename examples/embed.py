@@ -6,7 +6,6 @@ from pathlib import Path
 
 import hub
 from networks import bert
-from tokenizers import Tokenizer
 
 import tensorweft as tw
 
@@ -35,9 +34,7 @@ def embedder(name: str = MODEL, onnx: bool = False) -> Callable[[list[str]], tw.
     """A function from texts to unit vectors."""
     folder = hub.fetch(name, "onnx/model.onnx" if onnx else "model*.safetensors")
     model = from_onnx(folder / "onnx" / "model.onnx") if onnx else bert.load(hub.config(folder), tw.load(folder))
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    tokenizer = hub.tokenizer(folder)
     longest = min(256, hub.config(folder)["max_position_embeddings"])
     return lambda texts: bert.embed(model, [each.ids for each in tokenizer.encode_batch(texts)], longest)
 

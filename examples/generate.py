@@ -4,14 +4,12 @@ import argparse
 import itertools
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import hub
 import numpy as np
 from networks import generation
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 import tensorweft as tw
 
@@ -26,14 +24,14 @@ def default_model() -> Path:
         return hub.fetch(OTHER_MODEL, "model.safetensors")
 
 
-def answer(
-    generator: generation.Generator, tokenizer: Tokenizer, prompt: list[int], stops: list[int], temperature: float
-) -> Iterator[str]:
-    stream = DecodeStream(skip_special_tokens=True)  # a character may take several tokens
-    for token in generator(prompt, temperature):
-        if (number := token.item()) in stops:
-            return
-        yield stream.step(tokenizer, number) or ""
+def pieces(tokens: Iterable[int], decode: Callable[[list[int]], str]) -> Iterator[str]:
+    """The text as it grows. How a token reads depends on those before it, and a character may take several."""
+    seen, shown = [], 0
+    for token in tokens:
+        seen.append(token)
+        text = decode(seen).rstrip("\ufffd")  # half a character
+        yield text[shown:]
+        shown = max(shown, len(text))
 
 
 def quantize(model: generation.Model, bits: int) -> None:
@@ -67,7 +65,7 @@ def main() -> None:
         parser.error("--tokens must be 0 or more")
 
     folder = hub.fetch(options.model, "model*.safetensors") if options.model else default_model()
-    config, tokenizer = hub.config(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    config, tokenizer = hub.config(folder), hub.tokenizer(folder)
     model = generation.load(config, tw.load(folder, dtype=options.dtype))
     if options.bits:
         quantize(model, options.bits)
@@ -78,8 +76,9 @@ def main() -> None:
     encode = lambda text: tokenizer.encode(text).ids  # noqa: E731
     prompt = encode(options.prompt) if options.raw else generation.chat(options.prompt, encode)
     stops = np.ravel(config["eos_token_id"]).tolist()
-    pieces = answer(generation.Generator(model), tokenizer, prompt, stops, options.temperature)
-    for piece in itertools.islice(pieces, options.tokens):
+    tokens = (token.item() for token in generation.Generator(model)(prompt, options.temperature))
+    answer = itertools.takewhile(lambda token: token not in stops, tokens)
+    for piece in pieces(itertools.islice(answer, options.tokens), tokenizer.decode):
         print(piece, end="", flush=True)
     print()
 

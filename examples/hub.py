@@ -1,4 +1,4 @@
-"""Finding a model's files."""
+"""Finding a model's files, and reading those that are not weights."""
 
 import json
 from pathlib import Path
@@ -18,3 +18,13 @@ def fetch(model: str, *patterns: str) -> Path:
 
 def config(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "config.json").read_text(encoding="utf-8"))
+
+
+def tokenizer(folder: Path) -> Any:
+    """The model's tokenizer, set neither to pad nor to truncate."""
+    from tokenizers import Tokenizer
+
+    settings = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    made = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+    # From tokenizers 1.0 on, only a compiled one encodes. transformers still installs an earlier version.
+    return made.compile() if hasattr(made, "compile") else made

@@ -5,7 +5,6 @@ import hub
 import numpy as np
 import onnxruntime
 import pytest
-from tokenizers import Tokenizer
 
 import tensorweft as tw
 
@@ -18,12 +17,11 @@ def reference(*texts):
     """onnxruntime's vectors, for one text at a time, so with no padding."""
     folder = hub.fetch(embed.ONNX_MODEL, "onnx/model.onnx")
     session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
+    tokenizer = hub.tokenizer(folder)
     vectors = []
     for text in texts:
-        ids = np.array([tokenizer.encode(text).ids], np.int64)
+        *tokens, separator = tokenizer.encode(text).ids
+        ids = np.array([[*tokens[:255], separator]], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vectors.append(session.run(None, inputs)[0][0].mean(0))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

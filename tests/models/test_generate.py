@@ -7,7 +7,6 @@ import hub
 import numpy as np
 import pytest
 from networks import generation
-from tokenizers import Tokenizer
 
 import tensorweft as tw
 
@@ -30,8 +29,7 @@ def folder_of(name):
         pytest.skip(f"this hub lacks {name}, so {generate.OTHER_MODEL} stands in: {error}")
 
 
-def tokenizer_in(folder):
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+tokenizer_in = functools.cache(hub.tokenizer)
 
 
 def asked(folder, question):

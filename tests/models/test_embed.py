@@ -59,7 +59,7 @@ def test_the_gradient_through_the_onnx_file_is_pytorchs(gpu):
     import transformers
 
     ids = np.array([[101, 2129, 2079, 1045, 8670, 3489, 7852, 102]])
-    theirs = transformers.AutoModel.from_pretrained(hub.fetch(embed.MODEL, "model.safetensors"))
+    theirs = transformers.AutoModel.from_pretrained(hub.fetch(embed.MODEL, "model.safetensors"), use_kernels=False)
     theirs(torch.tensor(ids)).last_hidden_state[..., 0].sum().backward()
 
     graph = tw.onnx.load(hub.fetch(embed.ONNX_MODEL, "onnx/model.onnx") / "onnx" / "model.onnx")

@@ -46,7 +46,7 @@ def pytorchs(folder, stored="float32"):
     import torch
     import transformers
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
     for weight in model.parameters():
         weight.data = weight.data.to(getattr(torch, stored)).float()
     return model

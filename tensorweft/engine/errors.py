@@ -1,7 +1,9 @@
 """Errors that read ``op: the rule, with the actual values. The remedy.``"""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -34,6 +36,16 @@ def sign(error: Exception, op_name: str) -> None:
         type(error).__init__(error, text := f"{SCOPE.get()}{op_name}: {message}")
         if isinstance(error, OSError):  # which takes its message in __new__
             error.args = (text,)
+
+
+@contextlib.contextmanager
+def signing(name: str) -> Iterator[None]:
+    """Sign errors as `op` does. That cannot wrap a transform: errors in the user's function keep their own op."""
+    try:
+        yield
+    except Exception as error:
+        sign(error, name)
+        raise
 
 
 def brief(thing: object) -> str:

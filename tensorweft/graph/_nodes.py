@@ -12,10 +12,10 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from tensorweft.engine import dtypes
+from tensorweft.engine import dtypes, errors
 from tensorweft.engine.backend import Backend, Device
 from tensorweft.engine.devices import find_backend
-from tensorweft.engine.errors import SCOPE, brief, invalid, sign
+from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
@@ -153,14 +153,11 @@ class Node(Operators, NumPyMethods, BurnMethods):
 @contextlib.contextmanager
 def signing(name: str, *, only_outside: bool = False) -> Iterator[None]:
     """Sign errors, as an op does."""
-    try:
+    with errors.signing(name):
         if only_outside and VALUE_OF.get():
             message = f"{name} cannot be called in a branch, a loop or an applied function. Call it outside."
             raise invalid(RuntimeError, message)
         yield
-    except Exception as error:
-        sign(error, name)
-        raise
 
 
 def nodes_in(tree: Any, name: str) -> list[Node]:

@@ -4,11 +4,11 @@ import math
 
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._linear import Linear
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import divisor, making, probability, signed
+from tensorweft.nn._parameters import divisor, making, probability
 from tensorweft.ops import check
 from tensorweft.ops.attention import scaled_dot_product_attention, weights_of
 from tensorweft.ops.convert import cast, convert_to_tensor
@@ -77,7 +77,7 @@ class MultiHeadAttention(Module):
         key = query if key is None else key
         value = key if value is None else value
         place = (self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight).device
-        with signed(self):
+        with signing(type(self).__name__):
             xs = [convert_to_tensor(x, "each input", backend=place) for x in (query, key, value)]
             q, k, v = self._heads(xs)
             mask = self._mask(key_padding_mask, attn_mask, q, k.shape[-2])

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.creation import full
@@ -39,18 +39,8 @@ def shapes_only() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def signed(layer: object) -> Iterator[None]:
-    """Errors within carry the layer's name."""
-    try:
-        yield
-    except Exception as error:
-        sign(error, type(layer).__name__)
-        raise
-
-
-@contextlib.contextmanager
 def making(layer: object, device: DeviceLike | None, dtype: DTypeLike | None) -> Iterator["Maker"]:
-    with signed(layer):
+    with signing(type(layer).__name__):
         check.kind(wanted := as_dtype(float if dtype is None else dtype), "f", "floating", "dtype")
         yield Maker("meta" if _SHAPES_ONLY.get() else device, wanted)
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import making, probability, signed
+from tensorweft.nn._parameters import making, probability
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import arange, zeros
@@ -64,7 +64,7 @@ class _Recurrent(Module):
 
     def _run(self, given: TensorLike, starts: Any, lengths: TensorLike | None) -> tuple[Tensor, list[Tensor]]:
         place = vars(self)["weight_ih_l0"].device
-        with signed(self):
+        with signing(type(self).__name__):
             x = convert_to_tensor(given, "x", backend=place)
             if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
                 layout = "batch, length" if self.batch_first else "length, batch"

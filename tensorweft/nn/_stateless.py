@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from tensorweft.engine.errors import signing
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import probability, signed
+from tensorweft.nn._parameters import probability
 from tensorweft.ops import activation, elementwise, pooling
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.encodings import dropout
@@ -20,7 +21,7 @@ class Dropout(Module):
     """
 
     def __init__(self, p: float = 0.5) -> None:
-        with signed(self):
+        with signing(type(self).__name__):
             self.p = probability(p, "p")
 
     def forward(self, x: TensorLike) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS
-from tensorweft.engine.errors import sign
+from tensorweft.engine.errors import signing
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import convert_to_tensor
@@ -41,11 +41,8 @@ class Callback(Routine):
         for example in itertools.product(*(range(size) for size, _ in self.batches)):
             keys = [tuple(itertools.compress(example, [has[i] for _, has in self.batches])) for i in range(len(xs))]
             if not self.guarded or flags[keys[0]]:
-                try:
+                with signing(self.name):
                     self.function([x[key] if key else x for x, key in zip(xs, keys, strict=True)][self.guarded :])
-                except Exception as error:
-                    sign(error, self.name)
-                    raise
         return []
 
     def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Any, wanted: list[bool]) -> list[None]:

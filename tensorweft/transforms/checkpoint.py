@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.creation import array
-from tensorweft.transforms.reverse import _check_callable, _signed
+from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.staging import evaluate, trace
 from tensorweft.transforms.staging.call import Call, call_closure
 from tensorweft.transforms.tree import leaves, tree_map
@@ -32,7 +32,7 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
     2.0
     """
     _check_callable(fun, "checkpoint")
-    with _signed("checkpoint"):
+    with signing("checkpoint"):
         numbers = check.whole_numbers(static_argnums, "static_argnums")
 
     @functools.wraps(fun, updated=())

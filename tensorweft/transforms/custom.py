@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tensorweft.batching.axes import repeated
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
@@ -26,7 +26,7 @@ from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random import is_split
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
-from tensorweft.transforms.reverse import _signed, stop_gradient
+from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
 from tensorweft.transforms.staging.operands import HostOperand
@@ -60,7 +60,7 @@ class custom_vjp:
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         check_functions("custom_vjp", fun=fun)
         functools.update_wrapper(self, fun, updated=())
-        with _signed("custom_vjp"):
+        with signing("custom_vjp"):
             self.nondiff_argnums = check.whole_numbers(nondiff_argnums, "nondiff_argnums")
         self.fun = fun
         self.fwd: Callable[..., Any] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of
 from tensorweft.engine.registry import GRADIENTS
 from tensorweft.engine.routine import Routine, Sparse
@@ -19,7 +19,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.manipulation import broadcast_to
-from tensorweft.transforms.reverse import Differentiation, _check_callable, _signed, matching
+from tensorweft.transforms.reverse import Differentiation, _check_callable, matching
 from tensorweft.transforms.tape import (
     Flat,
     Recording,
@@ -156,7 +156,7 @@ def jvp(
         message = f"primals and tangents must be tuples, but are {brief(primals)} and {brief(tangents)}."
         raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")
     function = Differentiation("jvp", lambda given: fun(*given), primals, tangents, has_aux)
-    with _signed("jvp"):
+    with signing("jvp"):
         directions = matching(with_leaves(function.pattern, function.primals), tangents, "a tangent", "its primal")
     ys, dys = pushed("jvp", function, function.primals, directions)
     results = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))

@@ -1,13 +1,12 @@
 """`grad` and its family. Arguments and results may be nested lists, tuples and dicts of tensors."""
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
@@ -26,16 +25,6 @@ from tensorweft.transforms.tree import (
     tree_map,
     with_leaves,
 )
-
-
-@contextlib.contextmanager
-def _signed(name: str) -> Iterator[None]:
-    """Sign errors as `op` does. That cannot wrap a transform: errors in the user's function keep their own op."""
-    try:
-        yield
-    except Exception as error:
-        sign(error, name)
-        raise
 
 
 def skeleton(tree: Any) -> Any:
@@ -58,7 +47,7 @@ class Differentiation:
             self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
         self._given = [None if flag else leaf for leaf, flag in zip(found, flags, strict=True)]
         backend = backend_of(found) or backend_of(leaves(others))
-        with _signed(name):
+        with signing(name):
             self.primals = [_differentiable(x, backend) for x in itertools.compress(found, flags)]
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
@@ -69,7 +58,7 @@ class Differentiation:
             result = self._call(with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given)))))
         finally:
             DIFFERENTIATING.reset(token)
-        with _signed(self.name):
+        with signing(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
                 raise invalid(TypeError, f"{message} Return (result, aux).")
@@ -117,7 +106,7 @@ def _check_callable(fun: object, name: str) -> None:
 def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Differentiation]:
     """For each call of `fun`, its differentiation in one argument, or in a tuple of them."""
     _check_callable(fun, name)
-    with _signed(name):
+    with signing(name):
         numbers = check.whole_numbers(argnums, "argnums")
     several = check.holds_several(argnums)
 
@@ -204,7 +193,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
     def pull_back(cotangent: Any) -> Any:
-        with _signed("vjp"):
+        with signing("vjp"):
             cotangents = matching(pattern, cotangent, "the cotangent", "the result")
         return recording.pull_back(cotangents, once=False)
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
@@ -13,7 +13,7 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.random import split_stream
 from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
-from tensorweft.transforms.reverse import _check_callable, _signed
+from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.staging.reach import survey
 from tensorweft.transforms.structs import Struct
 from tensorweft.transforms.tree import children, leaves, tree_map, with_leaves
@@ -32,7 +32,7 @@ def vmap(
     [12, 34]
     """
     _check_callable(fun, "vmap")
-    with _signed("vmap"):
+    with signing("vmap"):
         if isinstance(in_axes, dict):
             message = f"in_axes is for the positional arguments, but is the dict {brief(in_axes)}."
             raise invalid(TypeError, f"{message} Put it in a tuple.")
@@ -42,7 +42,7 @@ def vmap(
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        with _signed("vmap"):
+        with signing("vmap"):
             given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
             call = _Call(given, axis_size)
         try:
@@ -124,7 +124,7 @@ class _Call:
         args, kwargs = with_leaves(arguments, self.examples)
         with split_stream(self.batch.size, self.batch.wrap):
             result = fun(*args, **kwargs)
-        with _signed("vmap"):
+        with signing("vmap"):
             return with_leaves(result, map(self._gathered, list(_leaves(out_axes, result, "out_axes", "result"))))
 
     def _stack(self, leaf: _Leaf) -> Tensor:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.shapes import Index
@@ -23,7 +23,7 @@ from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
 from tensorweft.transforms.forward import pushed, total
-from tensorweft.transforms.reverse import _signed, skeleton
+from tensorweft.transforms.reverse import skeleton
 from tensorweft.transforms.staging import execute, pruned, trace
 from tensorweft.transforms.staging.call import function_of, recomputed
 from tensorweft.transforms.tape import filled, presence, present, spread
@@ -206,7 +206,7 @@ def scan(
     """
     values.check_functions("scan", f=f)
     backend = backend_of(leaves((init, xs)))
-    with _signed("scan"):
+    with signing("scan"):
         sequences = [convert_to_tensor(x, "xs", backend=backend) for x in leaves(xs)]
         length = _length(sequences, length)
     carry = Carry("scan", init, backend)
@@ -233,7 +233,7 @@ def scan(
             if len(state) > count:
                 steps.append(state[count:])
                 del state[count:]
-        with _signed("scan"):
+        with signing("scan"):
             state += [_stacked(column, reverse) for column in zip(*steps, strict=True)]
     else:
         state = scanned(step, state, sequences, length, reverse)

@@ -4,7 +4,6 @@ import argparse
 import itertools
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import hub
@@ -22,16 +21,6 @@ def default_model() -> Path:
     except OSError:  # not every mirror of the hub has it
         print(f"{MODEL} could not be downloaded. Trying {OTHER_MODEL}.", file=sys.stderr)
         return hub.fetch(OTHER_MODEL, "model.safetensors")
-
-
-def pieces(tokens: Iterable[int], decode: Callable[[list[int]], str]) -> Iterator[str]:
-    """The text as it grows. How a token reads depends on those before it, and a character may take several."""
-    seen, shown = [], 0
-    for token in tokens:
-        seen.append(token)
-        text = decode(seen).rstrip("\ufffd")  # half a character
-        yield text[shown:]
-        shown = max(shown, len(text))
 
 
 def quantize(model: generation.Model, bits: int) -> None:
@@ -76,10 +65,11 @@ def main() -> None:
     encode = lambda text: tokenizer.encode(text).ids  # noqa: E731
     prompt = encode(options.prompt) if options.raw else generation.chat(options.prompt, encode)
     stops = np.ravel(config["eos_token_id"]).tolist()
-    tokens = (token.item() for token in generation.Generator(model)(prompt, options.temperature))
-    answer = itertools.takewhile(lambda token: token not in stops, tokens)
-    for piece in pieces(itertools.islice(answer, options.tokens), tokenizer.decode):
-        print(piece, end="", flush=True)
+    stream = generation.Stream(tokenizer.decode)
+    for token in itertools.islice(generation.Generator(model)(prompt, options.temperature), options.tokens):
+        if (number := token.item()) in stops:
+            break
+        print(stream.add(number), end="", flush=True)
     print()
 
 

@@ -60,3 +60,17 @@ class Generator:
         for _ in range(len(prompt), self.context + 1):
             token, position = self._step(token, position, float(temperature))
             yield token
+
+
+class Stream:
+    """A text that grows by tokens. How one reads depends on those before it, and a character may take several."""
+
+    def __init__(self, decode: Callable[[list[int]], str]) -> None:
+        self.decode, self.tokens, self.shown = decode, [], 0
+
+    def add(self, token: int) -> str:
+        """The characters that the token completes."""
+        self.tokens.append(token)
+        piece = self.decode(self.tokens).rstrip("\ufffd")[self.shown :]  # less half a character
+        self.shown += len(piece)
+        return piece

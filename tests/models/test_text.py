@@ -3,6 +3,7 @@
 import embed
 import generate
 import hub
+from networks import generation
 
 
 def test_the_tokenizer_neither_pads_nor_truncates():
@@ -15,7 +16,7 @@ def test_the_tokenizer_neither_pads_nor_truncates():
 
 def test_text_is_streamed_in_whole_characters():
     tokenizer, text = hub.tokenizer(hub.fetch(generate.OTHER_MODEL)), "Tea in 東京, at 5 🍵."
-    pieces = list(generate.pieces(tokenizer.encode(text).ids, tokenizer.decode))
+    pieces = list(map(generation.Stream(tokenizer.decode).add, tokenizer.encode(text).ids))
     assert "".join(pieces) == text
     assert "" in pieces  # the first token of a character that takes several
     assert pieces[-1] == "."

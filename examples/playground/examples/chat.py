@@ -17,12 +17,10 @@ generate = generation.Generator(generation.load(config, weights))
 
 async for question in playground.Text("Question", sample="Why is the sky blue?"):
     print(f"> {question}")
-    prompt, waiting = generation.chat(question, tokenizer.encode), []
+    prompt = generation.chat(question, tokenizer.encode)
+    stream = generation.Stream(tokenizer.decode)
     for token in islice(generate(prompt, TEMPERATURE), MOST_TOKENS):
-        waiting += (await token.read()).tolist()
-        if waiting[-1] == config["eos_token_id"]:
+        if (number := (await token.read()).item()) == config["eos_token_id"]:
             break
-        if not (text := tokenizer.decode(waiting)).endswith("\ufffd"):  # half a letter
-            print(text, end="", flush=True)
-            waiting = []
+        print(stream.add(number), end="", flush=True)
     print("\n")

@@ -33,9 +33,9 @@ def from_onnx(file: Path) -> bert.Encoder:
 def embedder(name: str = MODEL, onnx: bool = False) -> Callable[[list[str]], tw.Tensor]:
     """A function from texts to unit vectors."""
     folder = hub.fetch(name, "onnx/model.onnx" if onnx else "model*.safetensors")
-    model = from_onnx(folder / "onnx" / "model.onnx") if onnx else bert.load(hub.config(folder), tw.load(folder))
-    tokenizer = hub.tokenizer(folder)
-    longest = min(256, hub.config(folder)["max_position_embeddings"])
+    config, tokenizer = hub.config(folder), hub.tokenizer(folder)
+    model = from_onnx(folder / "onnx" / "model.onnx") if onnx else bert.load(config, tw.load(folder))
+    longest = min(256, config["max_position_embeddings"])
     return lambda texts: bert.embed(model, [each.ids for each in tokenizer.encode_batch(texts)], longest)
 
 

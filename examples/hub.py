@@ -20,11 +20,11 @@ def config(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "config.json").read_text(encoding="utf-8"))
 
 
-def tokenizer(folder: Path) -> Any:
-    """The model's tokenizer, set neither to pad nor to truncate."""
+def tokenizer(folder: Path, truncation: dict[str, Any] | None = None) -> Any:
+    """The model's tokenizer, which does not pad, and truncates only if told to, in the terms of tokenizer.json."""
     from tokenizers import Tokenizer
 
     settings = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
-    made = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+    made = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": truncation}))
     # From tokenizers 1.0 on, only a compiled one encodes. transformers still installs an earlier version.
     return made.compile() if hasattr(made, "compile") else made

@@ -17,11 +17,11 @@ def reference(*texts):
     """onnxruntime's vectors, for one text at a time, so with no padding."""
     folder = hub.fetch(embed.ONNX_MODEL, "onnx/model.onnx")
     session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
-    tokenizer = hub.tokenizer(folder)
+    truncation = {"max_length": 256, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    tokenizer = hub.tokenizer(folder, truncation)
     vectors = []
     for text in texts:
-        *tokens, separator = tokenizer.encode(text).ids
-        ids = np.array([[*tokens[:255], separator]], np.int64)
+        ids = np.array([tokenizer.encode(text).ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vectors.append(session.run(None, inputs)[0][0].mean(0))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -327,6 +327,34 @@ def test_every_read_in_flight_hears_of_a_failure(too_much):
     assert (early.tolist(), list(map(type, late))) == ([0, 1], [MemoryError] * 2)
 
 
+@pytest.mark.parametrize("size", [2, 2**15], ids=["spare staging", "new staging"])
+def test_a_slow_read_is_not_failed_by_work_that_came_after_it(fresh_gpu, size):
+    held = asyncio.Event()
+    run_js("globalThis.gate = Promise.withResolvers()")
+    until_released = "(original, ...args) => Promise.all([original(...args), gate.promise]).then(() => {})"
+
+    async def read_slowly(x):
+        with patched("GPUBuffer.mapAsync", until_released):
+            asyncio.get_running_loop().call_soon(held.set)
+            return await x.read()
+
+    async def main():
+        tw.ones(1).numpy()  # leaves a staging buffer to spare
+        early = asyncio.ensure_future(read_slowly(tw.arange(size) * 2))
+        await held.wait()
+        with patched("GPUComputePassEncoder.dispatchWorkgroups", "(original) => original(2 ** 31)"):
+            spoiled = tw.ones(4) * 2
+            fresh_gpu.flush()
+        await fresh_gpu.driver._gpu.verdicts
+        run_js("gate.resolve(); delete globalThis.gate")
+        return await early, spoiled
+
+    early, spoiled = asyncio.run(main())
+    assert early.tolist() == list(range(0, 2 * size, 2))
+    with pytest.raises(RuntimeError, match=r"^read: the browser rejected GPU work"):
+        spoiled.numpy()
+
+
 @each_way
 @pytest.mark.parametrize(
     "renew", [lambda: asyncio.run(tw.ready()), lambda: tw.set_backend("webgpu")], ids=["ready", "set"]

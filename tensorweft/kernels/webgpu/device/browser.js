@@ -248,8 +248,10 @@ class Gpu {
     if (!spare) this.judge();
     if (POLLS_RARELY) this.hurry(staging);
 
-    const [refusal] = await Promise.all([mapping, this.verdicts]);
-    const failure = era.failure?.step <= step ? era.failure : refusal && { kind: "unread", message: refusal.message };
+    // Take the verdict as it arrives. By the time the bytes do, later work in this step may have failed.
+    const verdict = Promise.resolve(this.verdicts).then(() => era.failure?.step <= step && era.failure);
+    const [refusal, dropped] = await Promise.all([mapping, verdict]);
+    const failure = dropped || (refusal && { kind: "unread", message: refusal.message });
     if (failure || this.lost()) {
       staging.destroy();
       await Promise.race([this.gone, pause(200)]); // news of a loss may come second

@@ -21,6 +21,10 @@ def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Model:
     return network.load(config, weights)
 
 
+def new_cache(model: Model, tokens: int) -> llama.Cache:
+    return [tuple(tw.zeros((tokens, layer.heads, layer.size)) for _ in "kv") for layer in model.layers]
+
+
 def chat(question: str, encode: Callable[[str], list[int]]) -> list[int]:
     """A question's tokens: in ChatML if the tokenizer has its markers, as SmolLM2's does, else as a text to go on."""
     if len(encode("<|im_start|>")) == len(encode("")) + 1:
@@ -40,7 +44,7 @@ class Generator:
 
     def __init__(self, model: Model, context: int = 1024) -> None:
         self.model, self.context = model, min(context, model.longest)
-        self.cache = model.new_cache(self.context)
+        self.cache = new_cache(model, self.context)
         self._read, self._step = tw.jit(self._read), tw.jit(self._step)
 
     def _read(self, tokens: tw.Tensor, start: tw.Tensor) -> None:

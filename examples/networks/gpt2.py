@@ -57,9 +57,6 @@ class Gpt2(nn.Module):
             x = layer(x, start, keys, values)
         return self.ln_f(x)
 
-    def new_cache(self, tokens: int) -> Cache:
-        return [tuple(tw.zeros((tokens, layer.heads, layer.size)) for _ in "kv") for layer in self.layers]
-
 
 def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Gpt2:
     scaling = config.get("scale_attn_weights", True), config.get("scale_attn_by_inverse_layer_idx", False)

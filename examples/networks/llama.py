@@ -52,9 +52,6 @@ class Llama(nn.Module):
             x = layer(x, start, keys, values)
         return self.norm(x)
 
-    def new_cache(self, tokens: int) -> Cache:
-        return [tuple(tw.zeros((tokens, layer.heads, layer.size)) for _ in "kv") for layer in self.layers]
-
 
 def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Llama:
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {"rope_type": "default"}

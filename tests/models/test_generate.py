@@ -133,7 +133,7 @@ def prose(folder):
 
 
 def perplexity(model, rows):
-    logits = (model.lm_head(model(tw.array(row), tw.array(0), model.new_cache(len(row)))) for row in rows)
+    logits = (model.lm_head(model(tw.array(row), tw.array(0), generation.new_cache(model, len(row)))) for row in rows)
     return np.exp(np.mean([tw.nn.cross_entropy(x[:-1], row[1:]).item() for x, row in zip(logits, rows, strict=True)]))
 
 

@@ -40,6 +40,31 @@ async def _is_current(kept: Any, url: str) -> bool:
     return any(_version(now)) and _version(now) == _version(kept)
 
 
+class _Copy:
+    """Bytes on their way into the cache, which keeps nothing until it is told that they have ended.
+
+    Deleting a bad file afterwards would not do: a write that is aborted fails at once, and may still land later.
+    """
+
+    def __init__(self, cache: Any, url: str, response: Any) -> None:
+        feeds: list[Any] = []
+        body = js.ReadableStream.new(start=feeds.append)
+        self._feed, self._storing = feeds[0], cache.put(url, js.Response.new(body, headers=response.headers))
+
+    def add(self, chunk: Any) -> None:
+        with contextlib.suppress(JsException):  # a full cache costs only another download
+            self._feed.enqueue(chunk)
+
+    async def end(self, is_wanted: bool) -> None:
+        with contextlib.suppress(JsException):
+            if is_wanted:
+                self._feed.close()
+            else:
+                self._feed.error(js.Error.new("the file did not load"))
+        with contextlib.suppress(JsException):
+            await self._storing
+
+
 class Download(Stream):
     @classmethod
     async def start(cls, url: str, progress: Progress | None, is_cached: bool) -> "Download":
@@ -57,14 +82,14 @@ class Download(Stream):
         if not response.ok:
             kind = FileNotFoundError if response.status in _GONE else OSError
             raise invalid(kind, f"{url!r} answered {response.status} {response.statusText}. Check the address.")
-        return cls(url, response, progress, control, cache, cache.put(url, response.clone()) if cache else None)
+        return cls(url, response, progress, control, cache, _Copy(cache, url, response) if cache else None)
 
     def __init__(
-        self, url: str, response: Any, progress: Progress | None, control: Any, cache: Any, storing: Any
+        self, url: str, response: Any, progress: Progress | None, control: Any, cache: Any, copy: _Copy | None
     ) -> None:
         super().__init__(repr(url), None, progress)
         self.expected = int(response.headers.get("content-length") or 0) or None
-        self._url, self._control, self._cache, self._storing = url, control, cache, storing
+        self._url, self._control, self._cache, self._copy = url, control, cache, copy
         self._reader, self._chunk = response.body.getReader(), memoryview(b"")
 
     async def _fill(self, buffer: memoryview) -> int:
@@ -77,6 +102,8 @@ class Download(Stream):
             if arrived.done:
                 return 0
             self._chunk = arrived.value.to_memoryview()
+            if self._copy:
+                self._copy.add(arrived.value)
         count = min(len(buffer), len(self._chunk))
         buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
         return count
@@ -86,9 +113,8 @@ class Download(Stream):
 
     async def close(self, is_sound: bool) -> None:
         if not is_sound:
-            self._control.abort()  # or the cache would take all the rest first
-        if self._storing:
-            with contextlib.suppress(JsException):  # a full cache costs only another download
-                await self._storing
+            self._control.abort()
+        if self._copy:
+            await self._copy.end(is_sound)
         if self._cache and not is_sound:
             await self._cache.delete(self._url)

@@ -43,7 +43,7 @@ class Stream(ABC):
         """The file of that name in the same folder."""
 
     async def close(self, is_sound: bool) -> None:  # noqa: B027
-        """Let go. `is_sound` tells whether the contents were good."""
+        """Let go. `is_sound` tells whether the contents were read to their end, and were good."""
 
     def fault(self, problem: str, remedy: str = "Download or save it again.") -> ValueError:
         return invalid(ValueError, f"{self.name} {problem}. {remedy}")

@@ -22,6 +22,20 @@ START = """
         print(tree["w"].device, await tree["w"][-1].read(), *calls[-1])
 """
 
+# Lists the files whose end the cache has been given.
+WATCH_THE_CACHE = """{
+  const put = Cache.prototype.put, bodies = [];
+  Cache.prototype.put = async function (url, response) {
+    bodies.push(response.clone().arrayBuffer().then(() => [url], () => []));
+    return put.call(this, url, response);
+  };
+  globalThis.offered = async () => (await Promise.all(bodies)).flat().join();
+}"""
+FULL_CACHE = """Cache.prototype.put = async (url, response) => {
+  await response.body.cancel();
+  throw new DOMException("full", "QuotaExceededError");
+};"""
+
 
 def test_downloads(boot, site, wheel, monkeypatch):
     requests, answer = [], SimpleHTTPRequestHandler.send_head
@@ -66,3 +80,21 @@ def test_downloads(boot, site, wheel, monkeypatch):
     assert attempt("'m.safetensors.index.json'") == ("webgpu 1.0 16 16", ["GET"] * 3)
     assert attempt("'m.safetensors.index.json'") == ("webgpu 1.0 16 16", ["HEAD"] * 3)
     assert "load_async" in run(f"try: tw.load('{site}m.safetensors')\nexcept RuntimeError as error: print(error)")
+
+
+def test_the_cache_never_sees_the_end_of_a_bad_file(boot, site, wheel):
+    whole = wheel.parent / "whole.safetensors"
+    tw.save(whole, {"w": np.ones(2, np.float32)})
+    (wheel.parent / "short.safetensors").write_bytes(whole.read_bytes()[:-1])
+    run = boot(WATCH_THE_CACHE)
+    run(START)
+    assert "is truncated" in run("await attempt('short.safetensors')")
+    assert run("await attempt('whole.safetensors')").startswith("webgpu 1.0")
+    assert run("import js; print(await js.offered())") == f"{site}whole.safetensors"
+
+
+def test_a_full_cache_does_not_stop_a_load(boot, wheel):
+    tw.save(wheel.parent / "large.safetensors", {"w": np.ones(2**20, np.float32)})
+    run = boot(FULL_CACHE)
+    run(START)
+    assert run("await attempt('large.safetensors')").startswith("webgpu 1.0")

@@ -62,10 +62,15 @@ class Visitor:
         assert self.page.get_attribute("#status", "data-state") == outcome, output
         return output
 
-    def wait_for(self, selector):
+    def wait_for(self, selector, timeout=PATIENCE):
         """Wait for something that the running program should show, but no longer than it lives."""
-        self.page.wait_for_selector(f"{selector}, #status[data-state=failed]", state="attached")
+        self.page.wait_for_selector(f"{selector}, #status[data-state=failed]", state="attached", timeout=timeout)
         assert self.page.locator(selector).count(), self.page.text_content("#output")
+
+    def wait_until_idle(self, figure, timeout=PATIENCE):
+        """Until the program has dealt with the figure's input, and the frame that shows its answer is drawn."""
+        self.wait_for(f"{figure}[aria-busy=false]", timeout)
+        self.page.evaluate("new Promise(requestAnimationFrame)")
 
     def pixels(self, title, until=np.any):
         """The RGB pixels of a figure, once they satisfy `until`: a worker's drawing arrives some frames late."""
@@ -224,8 +229,7 @@ def test_the_digits_example(visitor):
     for digit, scale, corner in [*((digit, 1, 0) for digit in range(10)), *small_in_a_corner]:
         visitor.draw(STROKES[digit], scale, corner)
         # Half a stroke may look like the digit too, so wait until the program has caught up with the pen.
-        visitor.wait_for(".pad[aria-busy=false]")
-        page.evaluate("new Promise(requestAnimationFrame)")
+        visitor.wait_until_idle(".pad")
         assert best.all_text_contents() == [str(digit)]
         visitor.click("Clear")
         expect(best).to_have_count(0)
@@ -271,10 +275,10 @@ def send(visitor, label, text):
 def test_the_search_example(visitor, offer):
     offer("sentence-transformers/all-MiniLM-L6-v2")
     visitor.start_example("search")
-    visitor.wait_for(".text[aria-busy=false]")
+    visitor.wait_until_idle(".text")
     send(visitor, "Search for", "Which <b>pets</b> nap a lot?")
     visitor.wait_for("#output:has-text('<b>pets</b>')")
-    visitor.wait_for(".text[aria-busy=false]")
+    visitor.wait_until_idle(".text")
     best = re.findall(r"\?\n *[\d.]+  (\w+ \w+)", visitor.page.text_content("#output"))
     assert best == ["Knead the", "A cat"]
     assert visitor.page.locator(".bars .row").inner_text().endswith("100%")
@@ -290,7 +294,7 @@ def test_the_chat_example(visitor, offer):
     code = (playground.SOURCE / "examples" / "chat.py").read_text(encoding="utf-8")
     visitor.start(code.replace("= 0.3", "= 0").replace("= 128", "= 32"))
     visitor.wait_for(f"#output:has-text('> {QUESTION}')")
-    visitor.page.wait_for_selector(".text[aria-busy=false], #status[data-state=failed]", timeout=5 * PATIENCE)
+    visitor.wait_until_idle(".text", 5 * PATIENCE)
     assert visitor.page.text_content("#output") == f"> {QUESTION}\n{want}\n\n"
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 
 from tensorweft.engine import discovery, registry
 from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
+from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.op import op
 
@@ -70,15 +70,12 @@ def register_backend(
     """
     registry.check_name(name, "backend", "register_backend")
     module = registry.calling_module()
-    try:
+    with signing("register_backend"):
         if not callable(create):
             raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
         if registry.is_foreign(module):
             registry.KERNELS[name].load_built_ins()
         BACKENDS.add(name, _Starter(create, preferred, prepare), module)
-    except Exception as error:
-        sign(error, "register_backend")
-        raise
 
 
 def backend_names() -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.kernel_names import SIGNATURES
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -172,11 +172,8 @@ def _decorator(op_name: str, table: Table, name: str, module: str, *options: boo
     check_name(name, "kernel", op_name)
 
     def register(function: F) -> F:
-        try:
+        with signing(op_name):
             table.add(name, function, module, *options)
-        except Exception as error:
-            sign(error, op_name)
-            raise
         return function
 
     return register

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _trees
@@ -69,7 +69,7 @@ async def load_async(
     >>> asyncio.run(tw.load_async(file.getvalue()))
     {'epoch': 3}
     """
-    try:
+    with signing("load_async"):
         if sys.platform == "emscripten":
             import js
 
@@ -81,9 +81,6 @@ async def load_async(
             ):
                 path = js.URL.new(path, js.location.href).href
         return await _Loader(device, dtype).load(path, progress, cache)
-    except Exception as error:
-        sign(error, "load_async")
-        raise
 
 
 def _checkpoint_at(path: str | os.PathLike[str]) -> Path:

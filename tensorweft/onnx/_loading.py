@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.interpreter import tracing
 from tensorweft.io._loading import _closing as closing
 from tensorweft.io._streams import Progress, Source, finish, is_url, open_stream
@@ -30,7 +30,7 @@ def load(file: Source, device: DeviceLike | None = None) -> Model:
     >>> tw.onnx.load(relu)({"x": [-1.0, 2.0]})["y"].tolist()
     [0.0, 2.0]
     """
-    try:
+    with signing("onnx.load"):
         if is_url(file):
             return finish(lambda: _downloaded(file, device, None, True), file)
         data: Any = file
@@ -44,9 +44,6 @@ def load(file: Source, device: DeviceLike | None = None) -> Model:
             raise invalid(TypeError, f"{message} Open a file with 'rb', and call SerializeToString() on a ModelProto.")
         beside = functools.partial(_beside, Path(path) if isinstance(path, str | os.PathLike) else None)
         return _built(_parsed(data), device, functools.cache(beside))
-    except Exception as error:
-        sign(error, "onnx.load")
-        raise
 
 
 async def load_async(
@@ -61,7 +58,7 @@ async def load_async(
     >>> list(asyncio.run(tw.onnx.load_async(relu)).outputs)
     ['y']
     """
-    try:
+    with signing("onnx.load_async"):
         if sys.platform == "emscripten":
             import js
 
@@ -69,9 +66,6 @@ async def load_async(
             if isinstance(file, str) and hasattr(js, "location") and not os.path.exists(file):
                 file = js.URL.new(file, js.location.href).href
         return await _downloaded(file, device, progress, cache) if is_url(file) else load(file, device)
-    except Exception as error:
-        sign(error, "onnx.load_async")
-        raise
 
 
 async def _downloaded(url: Any, device: DeviceLike | None, progress: Progress | None, cache: bool) -> Model:

@@ -8,7 +8,7 @@ import numpy as np
 
 import tensorweft as tw
 from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx import (  # noqa: F401, for the operators that they register
     _analysis,
@@ -77,15 +77,12 @@ class Model:
 
     def __call__(self, inputs: Mapping[str, Any], /) -> dict[str, Any]:
         """Inputs are tensors, NumPy arrays or lists. Outputs are tensors, or lists of them for sequences."""
-        try:
+        with signing("onnx"):
             self._check_names(inputs)
             program, values = self._program, dict.fromkeys(self.inputs) | self._constants | self.weights
             values.update((name, self._fed(name, x)) for name, x in inputs.items())
             results = program.run(values)
             return dict(zip(program.outputs, map(_own, on_device(results, program.backend)), strict=True))
-        except Exception as error:
-            sign(error, "onnx")
-            raise
 
     def _check_names(self, inputs: Mapping[str, Any]) -> None:
         if not isinstance(inputs, Mapping):

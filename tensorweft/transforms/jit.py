@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
+from tensorweft.engine.errors import brief, invalid, signing, user_stacklevel
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import OVERRIDES
@@ -158,10 +158,7 @@ def jit(fun: Any = None, *, static_argnums: Any = None, static_argnames: Any = N
     """
     if fun is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
-    try:
+    with signing("jit"):
         if not callable(fun):
             raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write jit(f)(x).")
         return Jitted(fun, Parameters(fun, static_argnums, static_argnames))
-    except Exception as error:
-        sign(error, "jit")
-        raise

@@ -95,6 +95,7 @@ if _typing.TYPE_CHECKING:
         testing as testing,
     )
     from tensorweft.io import load as load, load_async as load_async, save as save
+    from tensorweft.measuring.tuner import tune as tune
     from tensorweft.ops.specialized import *
     from tensorweft.sparse._counting import bincount as bincount
     from tensorweft.transforms.checkpoint import checkpoint as checkpoint
@@ -131,10 +132,21 @@ else:
         "custom_vjp": "transforms.custom",
         "jvp": "transforms.forward",
         "jit": "transforms.jit",
+        "tune": "measuring.tuner",
         "vectorize": "transforms.vectorizing",
         "vmap": "transforms.vmap",
     }
-    _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
+    _LAYERS = {
+        "batching",
+        "decompositions",
+        "engine",
+        "gradients",
+        "kernel_names",
+        "kernels",
+        "measuring",
+        "ops",
+        "transforms",
+    }
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:

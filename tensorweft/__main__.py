@@ -1,4 +1,4 @@
-"""``python -m tensorweft``: what is installed, who provides each kernel, and whether the GPU agrees with the CPU."""
+"""``python -m tensorweft``: what is installed, who provides each kernel, and how right and fast the GPU is."""
 
 import argparse
 import os
@@ -119,6 +119,21 @@ def check(backend: str, kernels: list[str] | None) -> int:
     return 0 if report else _DISAGREEMENT
 
 
+def measure(command: str) -> int:
+    from tensorweft.measuring import table
+
+    try:
+        if command == "tune":
+            tw.tune()
+        else:
+            for line in table.lines():
+                print(line, flush=True)
+    except (MemoryError, RuntimeError) as error:
+        print(f"python -m tensorweft {command}: {str(error).removeprefix(f'{command}: ')}", file=sys.stderr)
+        return _UNUSABLE
+    return 0
+
+
 def main(arguments: list[str] | None = None) -> int:
     description = "With no command, print versions, adapters, backends and plugins."
     parser = argparse.ArgumentParser(prog="python -m tensorweft", description=description)
@@ -127,7 +142,11 @@ def main(arguments: list[str] | None = None) -> int:
     checking = commands.add_parser("check", help="compare every kernel of a backend with the CPU")
     checking.add_argument("--backend", default="webgpu", metavar="NAME", help="webgpu by default")
     checking.add_argument("kernels", nargs="*", metavar="KERNEL", help="compare only these")
+    commands.add_parser("bench", help="time some kernels on the GPU, beside its peaks")
+    commands.add_parser("tune", help="find the fastest kernel variants for the GPU, and keep them")
     options = parser.parse_args(arguments)
+    if options.command in ("bench", "tune"):
+        return measure(options.command)
     if options.command == "check":
         return check(options.backend, options.kernels or None)
     (show_kernels if options.command else show_installation)()

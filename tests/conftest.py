@@ -1,6 +1,7 @@
 """One suite for every backend: a test that asks for `backend` runs once for each configuration below."""
 
 import functools
+import os
 import zlib
 from collections import defaultdict
 
@@ -9,6 +10,8 @@ from helpers import IN_PAGE, missing
 
 import tensorweft as tw
 from tensorweft.engine import devices, fallback, registry
+
+os.environ["TENSORWEFT_TUNING"] = "off"  # whatever tw.tune() has kept on this machine
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
 

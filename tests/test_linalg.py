@@ -67,12 +67,12 @@ def test_infinity_stays_in_its_row_and_column(any_tuning):
     check(tw.matmul(a, b), (a[:, :, None] * b).sum(axis=1))
 
 
-TILES = {Tile(4, 4), *(tile for tuning in (SOFTWARE, HARDWARE) for *_, tile in tuning.matmul)}
+TILES = {Tile(4, 4), *(tile for tuning in (SOFTWARE, HARDWARE) for tile in (tuning.large_tile, tuning.small_tile))}
 
 
 @pytest.mark.parametrize("tile", sorted(TILES), ids=str)
 def test_every_tile(use, tile):
-    use(new_gpu(tuning=SOFTWARE._replace(matmul=((0, 0, tile),))))
+    use(new_gpu(tuning=SOFTWARE._replace(large_tile=tile, large_from=(0, 0))))
     for rows, depth, columns in [(132, 20, 140), (131, 19, 141), (4, 1100, 4)]:
         a, b = sample((2, rows, depth)), sample((2, depth, columns), seed=1)
         agree(tw.array(a), tw.array(b), a, b)

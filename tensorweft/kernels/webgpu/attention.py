@@ -18,9 +18,10 @@ from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Panel, padded
+from tensorweft.kernels.webgpu.linalg import padded
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.steps import Step, float_bits, grid, part, permuted, stretched
+from tensorweft.kernels.webgpu.tiles import Panel
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _MERGE = Step("merge_attention", "=out:ble sums:bple weights:bplw", grid(b=1, l=1, e=1))

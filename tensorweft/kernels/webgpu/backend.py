@@ -1,6 +1,7 @@
 """The webgpu backend as the engine sees it."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from tensorweft.engine.graph import Graph
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, upload
+from tensorweft.kernels.webgpu.choices import tuning_for
 from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
 from tensorweft.kernels.webgpu.elementwise import compact, packed
 from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch that would pick out the wanted ones
 
@@ -26,14 +29,26 @@ class WebGpuBackend(Backend):
     dtypes = frozenset(TYPES)
     downloads_are_copies = True
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         super().__init__("webgpu", driver.description)
-        self.gpu = Device(driver, self.ledger)
+        self.gpu = Device(driver, self.ledger, tuning or tuning_for(driver))
         self.placement = {"device": self.gpu}
 
     @property
     def lost(self) -> bool:
         return self.gpu.driver.lost
+
+    @contextlib.contextmanager
+    def twin(self) -> Iterator["WebGpuBackend"]:
+        """A backend on the same GPU, whose tuning can change with no effect on this one."""
+        self.synchronize()
+        twin = WebGpuBackend(self.gpu.driver, self.gpu.tuning)
+        twin.gpu.lock = self.gpu.lock
+        try:
+            yield twin
+        finally:
+            with self.gpu.lock:
+                twin.gpu.pool.empty()
 
     def has_lost(self, data: GpuArray) -> bool:
         return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.spoiled)

@@ -13,10 +13,11 @@ from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Contraction, Panel, Product, contract
+from tensorweft.kernels.webgpu.linalg import Contraction, Product, contract
 from tensorweft.kernels.webgpu.mapping import COPY
 from tensorweft.kernels.webgpu.program import Axis, Shader
 from tensorweft.kernels.webgpu.steps import part, permuted, regrouped, relaid
+from tensorweft.kernels.webgpu.tiles import Panel
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _REUSE = 256

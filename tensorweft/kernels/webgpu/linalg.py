@@ -1,16 +1,14 @@
 """The matmul generator.
 
 A *line* is a row of `a` or a column of `b`, so that one loader serves both. The variants differ in their tile:
-in registers, with one row or column for a matrix-vector product, or fed through workgroup memory. Any of them can
-split the contraction into parts, whose products are then summed.
+in registers, with one row or column for a matrix-vector product, or fed through workgroup memory, to ordinary
+arithmetic or to matrix units. Any of them can split the contraction into parts, whose products are then summed.
 
 A large tile is slow to compile, so it has one way of loading, in whole quads: an operand that does not fit is copied.
 """
 
-import functools
-import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -21,51 +19,18 @@ from tensorweft.kernel_names import Add, MatMul
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.expressions import MULTIPLY_ADD
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.reduction import reduce
 from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
+from tensorweft.kernels.webgpu.tiles import SIDE, Panel, variant_of
 from tensorweft.kernels.webgpu.tuning import Tile, Tuning
 from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
-_SIDE = 16  # invocations along each side of a workgroup that shares its loads
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
-_SHORTEST_PART = 512
 _LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
-
-
-class Panel(NamedTuple):
-    """How an operand is loaded: in quads that run along the contraction or across lines, and whether as vectors."""
-
-    name: str
-    along_depth: bool
-    quads: bool
-    loader: str = ""
-    """If another template than the generator's own loads it."""
-
-    @staticmethod
-    def of(name: str, layout: Layout, line_axis: int, depth_axis: int, tile_lines: int) -> "Panel":
-        along_depth = tile_lines % 4 != 0 or abs(layout.strides[line_axis]) != 1
-        run = depth_axis if along_depth else line_axis
-        others = [stride for axis, stride in enumerate(layout.strides) if axis != run % len(layout.shape)]
-        aligned = all(each % 4 == 0 for each in (layout.offset, layout.shape[depth_axis], *others))
-        return Panel(name, along_depth, layout.source == "buffer" and layout.strides[run] == 1 and aligned)
-
-    def limited(self, quads: bool) -> "Panel":
-        return self._replace(quads=self.quads and quads)
-
-    def element(self, line: int, k: int) -> tuple[tuple[str, str], str]:
-        """The variable and the call that bring an element into registers, and its expression."""
-        first_line, first_k, lane = (line, 0, k) if self.along_depth else (line - line % 4, k, line % 4)
-        name, variable = self.name, f"{self.name}_{first_line}_{first_k}"
-        call = f"{name}_quad(task.place.{name}, {name}_line + {first_line}u, k + {first_k}u, task.depth)"
-        return (
-            variable,
-            f"b_cells(b_start_{line}, cells)" if self.loader == "windows" else call,
-        ), f"{variable}[{lane}]"
 
 
 @dataclass(frozen=True)
@@ -83,7 +48,7 @@ class Product:
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
         panels = Panel.of("a", a, -2, -1, self.tile.rows).limited(self.quads), self.right_panel(b)
-        side = _SIDE if self.tile.shared else 1
+        side = SIDE if self.tile.shared else 1
         down, across = ceil_divide(rows, self.tile.rows * side), ceil_divide(columns, self.tile.columns * side)
         walk = Walk.over(
             (*batch, parts),
@@ -122,17 +87,19 @@ class Product:
             "rows": self.tile.rows,
             "columns": self.tile.columns,
             "lower_elements": range(self.tile.columns, self.tile.rows * self.tile.columns),
-            **(_shared_holes if self.tile.shared else _register_holes)(self.tile, panels, value_type),
         }
+        variant = variant_of(self.tile, panels, value_type)
+        members = variant.workgroup if self.tile.shared else 1
         return Shader(
-            "matmul matmul_shared" if self.tile.shared else "matmul matmul_registers",
-            holes,
+            f"matmul {variant.template}",
+            {**holes, **variant.holes},
             operands,
             walk,
             params,
-            invocations=math.prod(batch) * parts * down * across * side**2,
-            work=self.tile.rows * self.tile.columns * min(self.part, a.shape[-1]),
-            workgroup=side**2 if self.tile.shared else WORKGROUP,
+            invocations=math.prod(batch) * parts * down * across * members,
+            work=self.tile.rows * self.tile.columns * side**2 // members * min(self.part, a.shape[-1]),
+            workgroup=variant.workgroup,
+            extensions=variant.extensions,
         )
 
     def right_panel(self, b: Layout) -> Panel:
@@ -157,37 +124,6 @@ class Product:
         ]
 
 
-def _update(value_type: str, row: int, column: int, factors: Iterable[tuple[str, str]]) -> tuple[str, str]:
-    """A total's variable, and its value once the products of `factors` are added."""
-    total = value = f"total_{row}_{column}"
-    for a, b in factors:
-        value = MULTIPLY_ADD[value_type].format(total=value, a=a, b=b)
-    return total, value
-
-
-@functools.cache
-def _register_holes(tile: Tile, panels: tuple[Panel, Panel], value_type: str) -> dict[str, Hashable]:
-    """Four steps along the contraction. A total takes all four at once, since a large tile spills to memory."""
-    a, b = (
-        [[panel.element(line, k) for k in range(4)] for line in range(lines)]
-        for panel, lines in zip(panels, tile[:2], strict=True)
-    )
-    loads = tuple(dict.fromkeys(load for line in a + b for load, _ in line))
-    updates = tuple(
-        _update(value_type, row, column, ((x, y) for (_, x), (_, y) in zip(a[row], b[column], strict=True)))
-        for row, column in itertools.product(range(tile.rows), range(tile.columns))
-    )
-    return {"loads": loads, "updates": updates}
-
-
-@functools.cache
-def _shared_holes(tile: Tile, panels: tuple[Panel, Panel], value_type: str) -> dict[str, Hashable]:
-    """The tile is square, and a slab is as deep as gives each invocation one quad of each operand to load."""
-    pairs = itertools.product(range(tile.rows), repeat=2)
-    updates = tuple(_update(value_type, row, column, [(f"a_{row}", f"b_{column}")]) for row, column in pairs)
-    return {"side": _SIDE, "slab_depth": 4 * _SIDE // tile.rows, "updates": updates}
-
-
 class Contraction(NamedTuple):
     """A job for the generator."""
 
@@ -208,10 +144,9 @@ class Contraction(NamedTuple):
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
-            fitting = (t for lines, work, t in tuning.matmul if min(rows, columns) >= lines and outputs * depth >= work)
-            tile = next(fitting, tile)
+            tile = tuning.tile_for(min(rows, columns), outputs * depth, self.a.dtype, self.b.dtype) or tile
         parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
-        length = min(max(ceil_divide(depth, parts), _SHORTEST_PART), _LONGEST_PART)
+        length = min(max(ceil_divide(depth, parts), tuning.shortest_part), _LONGEST_PART)
         return self.kind(tile, ceil_divide(length, 16) * 16, quads=tile.is_large or outputs * depth >= _SMALL_WORK)
 
 

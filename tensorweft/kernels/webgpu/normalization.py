@@ -9,7 +9,7 @@ from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.steps import float_bits
 from tensorweft.kernels.webgpu.tuning import Tuning
 
@@ -29,11 +29,11 @@ class Normalizing:
         walk = Walk([1, *outer], {name: [0, *named[name].strides[:-1]] for name in ("out", "x")})
         params = {f"{name}_step": x.strides[-1] for name, x in named.items()}
         params |= {"length": length, "eps": float_bits(self.eps)}
-        holes = {"team": team, "teams": team > 1, "centered": self.centered}
+        holes = {"centered": self.centered}
         holes |= {f"has_{name}": name in named for name in ("weight", "bias")}
         operands = [Operand(name, x.dtype, "write" if name == "out" else "read") for name, x in named.items()]
         invocations, work = layouts[0].size // length * team, 64 * ceil_divide(length, team)
-        return Shader("layer_norm", holes, operands, walk, params, invocations, work, max(WORKGROUP, team))
+        return Shader("layer_norm", holes, operands, walk, params, invocations, work).in_teams(team, tuning, "f32")
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [[*aligned_axes(x.shape, 1), None] for x in layouts]

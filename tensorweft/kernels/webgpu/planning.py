@@ -54,13 +54,14 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
     places = tuple((place, start) for place, i in enumerate(buffers) for start in starts[i])
     source = _source(
         shader.template,
-        (*shader.holes.items(), ("workgroup", shader.workgroup)),
+        (*shader.holes.items(), ("workgroup", shader.workgroup), ("subgroups", "subgroups" in shader.extensions)),
         tuple((o, layout.source, len(w)) for o, layout, w in zip(shader.operands, layouts, starts, strict=True)),
         (len(shader.walk.lengths), tuple(shader.walk.strides)),
         tuple(params),
         limits.binding_size,
         device.tuning.widest_word,
         shader.preamble,
+        "".join(device.extensions[name] for name in shader.extensions),
     )
     return Plan(
         device.pipeline(source, writable),
@@ -100,14 +101,15 @@ def _source(
     window_bytes: int,
     widest_word: int,
     preamble: Preamble | None,
+    directives: str,
 ) -> str:
     rank, walked = walk
     constants = [operand.name for operand, source, _ in operands if source == "constant"]
     filled = dict(holes)
     frame = {"params": params, "constants": constants, "walked": walked, "inner_axes": range(rank - 1, 0, -1)}
-    parts, binding = [render("frame", **frame, workgroup=filled["workgroup"])], 1
+    parts, binding = [render("frame", **frame, workgroup=filled["workgroup"], subgroups=filled["subgroups"])], 1
     for operand, source, windows in operands:
         parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes, widest_word))
         binding += windows
     parts += [render(each, **filled) for each in template.split()]
-    return link("\n".join(parts), preamble)
+    return directives + link("\n".join(parts), preamble)

@@ -44,6 +44,18 @@ class Shader(NamedTuple):
     """What one invocation costs, in multiply-adds or their like."""
     workgroup: int = WORKGROUP
     preamble: Preamble | None = None
+    extensions: tuple[str, ...] = ()
+    """Those of the driver's that it needs. The hole `subgroups` tells of that one."""
+
+    def in_teams(self, team: int, tuning: Tuning, value_type: str) -> "Shader":
+        """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""
+        shuffles = team > 1 and tuning.subgroups and value_type != "bool"
+        return self._replace(
+            template=f"{self.template} team",
+            holes={**self.holes, "team": team, "teams": team > 1},
+            workgroup=team if team > 1 else WORKGROUP,
+            extensions=("subgroups",) * shuffles,
+        )
 
 
 class Axis(NamedTuple):

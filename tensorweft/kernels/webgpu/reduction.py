@@ -19,7 +19,7 @@ from tensorweft.kernels.webgpu.elementwise import apply, cast
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, Strides, axis_last, broadcast, for_reduction
 from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
 from tensorweft.kernels.webgpu.warmup import is_first_use
@@ -79,11 +79,13 @@ class Reduce:
             operands += [Operand("found", dtypes.int32, "write"), Operand("positions", dtypes.int32)]
             params["positions_step"] = positions[1].strides[-1]
         holes = self.totals.holes(x.dtype, finds=bool(positions), compensates=True)
-        holes.update(quads=self.quads, teams=self.quads and tuning.team > 1)
+        holes["quads"] = self.quads
         holes["unrolled"] = self.quads and holes["compensated"]
         walk, work = walk_chunks(x, self.chunk, self.rank, chunked, per_chunk), 32 * self.chunk // self.team
-        workgroup = max(WORKGROUP, tuning.team)
-        return Shader("total reduce", holes, operands, walk, params, out.size * self.team, work, workgroup)
+        shader = Shader("total reduce", holes, operands, walk, params, out.size * self.team, work)
+        return shader.in_teams(
+            self.team if self.team > 1 or not self.quads else tuning.team, tuning, str(holes["type"])
+        )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [chunk_axes(layout, self.chunk if i % 2 else 1) for i, layout in enumerate(layouts)]

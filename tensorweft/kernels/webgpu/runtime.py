@@ -24,7 +24,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Readback,
 )
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
-from tensorweft.kernels.webgpu.tuning import tuning_for
+from tensorweft.kernels.webgpu.tuning import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 BATCH_WORK = 2**33
@@ -78,10 +78,11 @@ class Run:
 class Device:
     warms_up = True
 
-    def __init__(self, driver: Driver, ledger: Ledger) -> None:
+    def __init__(self, driver: Driver, ledger: Ledger, tuning: Tuning) -> None:
         self.driver = driver
         self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)
-        self.tuning = tuning_for(driver)
+        self.extensions = driver.extensions
+        self.tuning = tuning
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver, ledger, self.flush)
         self.plans = Cache(8192)
@@ -89,7 +90,7 @@ class Device:
         self._bind_groups = Cache(16384)
         self._bound_runs = Cache(1024)
         self.epoch = 0
-        """Counts the failures, after each of which what was recorded before is in doubt."""
+        """Counts failures and changes of tuning, after each of which what was recorded before is recorded again."""
         self._batch: list[Dispatch] = []
         self._batch_number = 0
         self._uniforms = bytearray()
@@ -142,6 +143,13 @@ class Device:
                 self.plans.clear()
         error: Exception = invalid(kind, message, "read")
         return error
+
+    def retune(self, tuning: Tuning) -> None:
+        """Use other kernel variants from now on, in what `jit` has recorded too."""
+        with self.lock:
+            self.tuning = tuning
+            self.plans.clear()
+            self.epoch += 1
 
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         with self.lock:

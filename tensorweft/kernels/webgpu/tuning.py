@@ -1,12 +1,17 @@
 """Which variant of a kernel suits which class of adapter.
 
-A fixed table, so that a cold start is quick and results repeat. Software adapters punish barriers and workgroup
+The defaults are a fixed table, so a cold start is quick and results repeat. Software adapters punish barriers and workgroup
 memory, and have registers to spare; real GPUs are the other way round.
 """
 
+import sys
 from typing import NamedTuple
 
-from tensorweft.kernels.webgpu.device.driver import Driver
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.kernels.webgpu.device.driver import Driver, MatrixUnit
+
+VERSION = sys.modules["tensorweft"].__version__
 
 
 class Tile(NamedTuple):
@@ -16,6 +21,15 @@ class Tile(NamedTuple):
     columns: int
     shared: bool = False
     """Whether 16 by 16 invocations load their operands together, through workgroup memory."""
+    in_halves: bool = False
+    """Whether a shared tile multiplies and adds each slab in f16, which rounds more and can overflow."""
+    unit: MatrixUnit | None = None
+    """What multiplies in the place of a shared tile of 4 by 4."""
+
+    def suits(self, a: DType, b: DType) -> bool:
+        if self.in_halves or (self.unit and self.unit.factors == "f16"):
+            return a is b is dtypes.float16
+        return self.unit is None or a.kind == "f"
 
     @property
     def is_large(self) -> bool:
@@ -23,18 +37,23 @@ class Tile(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    matmul: tuple[tuple[int, int, Tile], ...]
-    """The first tile is used whose product has so many rows and columns, and so many multiply-adds."""
+    large_tile: Tile
+    large_from: tuple[int, int]
+    """The rows and columns, and the multiply-adds, that a product needs to get that tile."""
+    small_tile: Tile
+    small_from: tuple[int, int]
     attention: tuple[tuple[int, int], ...]
     """From so many queries on, over all heads, an invocation of an attention takes so many. Else it takes one."""
     busy: int
     """Invocations that keep the adapter busy. A matmul with fewer splits its contraction."""
+    shortest_part: int
+    """It splits it into parts no shorter than this."""
     spans: tuple[tuple[int, int], ...]
     """From so many elements on, an invocation of an elementwise kernel computes so many in a row."""
     indexed_span: int
     """The elements that an invocation of a gather or a scatter moves."""
     team: int
-    """Invocations that reduce a long contiguous run together, through workgroup memory."""
+    """Invocations that reduce a long contiguous run together: one, or a workgroup."""
     team_chunk: int
     """The elements of that run that a team takes."""
     sort_chunk: int
@@ -45,14 +64,31 @@ class Tuning(NamedTuple):
     """The entries of a sparse or ragged tensor that one invocation reduces."""
     segment_tiles: tuple[int, ...]
     """The columns that it takes at once: the first that suits their number, else one."""
+    half_tile: Tile | None = None
+    """If so, it takes the place of both tiles for float16."""
+    subgroups: bool = False
+    """Whether a team combines within its subgroups first, with no barriers."""
     widest_word: int = 4
     """The bytes in each word of a quad."""
 
+    def tile_for(self, lines: int, work: int, a: DType, b: DType) -> Tile | None:
+        """None for a product that is too small for any."""
+        fitting = [
+            tile
+            for tile, (fewest, least) in ((self.large_tile, self.large_from), (self.small_tile, self.small_from))
+            if lines >= fewest and work >= least
+        ]
+        return next((tile for tile in fitting and [self.half_tile, *fitting] if tile and tile.suits(a, b)), None)
+
 
 SOFTWARE = Tuning(
-    matmul=((64, 2**27, Tile(16, 16)), (32, 2**18, Tile(8, 8))),
+    large_tile=Tile(16, 16),
+    large_from=(64, 2**27),
+    small_tile=Tile(8, 8),
+    small_from=(32, 2**18),
     attention=((8192, 12), (512, 4)),
     busy=1024,
+    shortest_part=512,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     indexed_span=32,
     team=1,
@@ -65,9 +101,13 @@ SOFTWARE = Tuning(
 SOFTWARE_WITH_INT64 = SOFTWARE._replace(widest_word=8)
 """lavapipe loads and stores word by word, at one price for either size."""
 HARDWARE = Tuning(
-    matmul=((1024, 0, Tile(8, 8, shared=True)), (32, 0, Tile(4, 4, shared=True))),
+    large_tile=Tile(8, 8, shared=True),
+    large_from=(1024, 0),
+    small_tile=Tile(4, 4, shared=True),
+    small_from=(32, 0),
     attention=(),
     busy=65536,
+    shortest_part=128,
     spans=((0, 4),),
     indexed_span=1,
     team=64,
@@ -77,9 +117,12 @@ HARDWARE = Tuning(
     segment_chunk=32,
     segment_tiles=(4,),
 )
+TILE_BASED = HARDWARE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), busy=16384)
+"""The GPUs of Apple and of phones, which have few cores, and caches about as quick as their workgroup memory."""
 
 
-def tuning_for(driver: Driver) -> Tuning:
-    if not driver.is_software:
-        return HARDWARE
-    return SOFTWARE_WITH_INT64 if driver.has_int64 else SOFTWARE
+def default_tuning(driver: Driver) -> Tuning:
+    if driver.is_software:
+        return SOFTWARE_WITH_INT64 if driver.has_int64 else SOFTWARE
+    is_tile_based = not {"apple", "arm", "img", "img-tec", "qualcomm"}.isdisjoint(driver.vendor.split())
+    return (TILE_BASED if is_tile_based else HARDWARE)._replace(subgroups="subgroups" in driver.extensions)

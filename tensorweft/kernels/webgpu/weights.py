@@ -12,9 +12,10 @@ from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.elementwise import packed
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Contraction, Panel, Product, contract
+from tensorweft.kernels.webgpu.linalg import Contraction, Product, contract
 from tensorweft.kernels.webgpu.program import Axis, Shader
 from tensorweft.kernels.webgpu.steps import permuted, relaid
+from tensorweft.kernels.webgpu.tiles import Panel
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 

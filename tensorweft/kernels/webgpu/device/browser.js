@@ -8,6 +8,9 @@ const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
 const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
 
+const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
+const TUNINGS = "tensorweft-tuning"; // the name of a Cache
+
 const COUNT_STEP = `
   struct Progress { finished: u32, running: u32 }
   @group(0) @binding(0) var<storage, read_write> progress: Progress;
@@ -38,6 +41,8 @@ class Gpu {
     this.name = description || [vendor, architecture].filter(Boolean).join(" ");
     const isFallback = isFallbackAdapter ?? adapter.isFallbackAdapter;
     this.isSoftware = isFallback || /swiftshader|llvmpipe/i.test(this.name);
+    this.identity = identityOf(adapter);
+    this.matrixUnits = JSON.stringify(matrixUnitsOf(adapter, device));
     this.device = device;
     this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));
     for (const scope of SCOPES) device.pushErrorScope(scope);
@@ -61,6 +66,13 @@ class Gpu {
     } finally {
       view.release();
     }
+  }
+
+  /** Promises the reason, if the browser will not store it. */
+  keepTuning(bytes) {
+    this.tuning = this.text(bytes);
+    const put = async (text) => (await caches.open(TUNINGS)).put(tuningKey(this.identity), new Response(text));
+    return put(this.tuning).catch(({ message }) => message);
   }
 
   createBuffer(id, size) {
@@ -286,12 +298,37 @@ function pause(milliseconds) {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
+function identityOf({ info = {} }) {
+  return [info.vendor, info.architecture, info.device, info.description, navigator.userAgent].filter(Boolean).join(" ");
+}
+
+/** A Cache takes only URLs as keys. This one is never fetched. */
+const tuningKey = (identity) => `https://tensorweft.invalid/${encodeURIComponent(identity)}`;
+
+async function keptTuning(identity) {
+  return (await caches.match(tuningKey(identity), { cacheName: TUNINGS }))?.text();
+}
+
+/** Those that sum in f32, and whose shader fits: the arguments of driver.py's MatrixUnit. */
+function matrixUnitsOf({ info }, { features, limits }) {
+  if (!features.has(FEATURES[2]) || !features.has("subgroups") || limits.maxComputeWorkgroupStorageSize < 32768) return [];
+  return [...info.subgroupMatrixConfigs]
+    .filter(({ resultComponentType, M, N, K }) => resultComponentType === "f32" && [M, N, K].every((n) => 32 % n === 0))
+    .map(({ componentType, M, N, K }) => [componentType, M, N, K, info.subgroupMaxSize]);
+}
+
 async function open(...sizes) {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw new Error("it offers no adapter");
   const requiredLimits = {};
   for (const name in adapter.limits) requiredLimits[name] = adapter.limits[name];
-  return new Gpu(adapter, await adapter.requestDevice({ requiredLimits }), ...sizes);
+  const numbersSubgroups = navigator.gpu.wgslLanguageFeatures?.has("subgroup_id");
+  const requiredFeatures = FEATURES.filter((name) => adapter.features.has(name) && (numbersSubgroups || !/subgroup/.test(name)));
+  const [device, tuning] = await Promise.all([
+    adapter.requestDevice({ requiredLimits, requiredFeatures }),
+    keptTuning(identityOf(adapter)).catch(() => {}),
+  ]);
+  return Object.assign(new Gpu(adapter, device, ...sizes), { tuning });
 }
 
 /** An attempt to open a device. Once `settled` resolves, it has a `gpu` or a `problem`. */

@@ -24,12 +24,22 @@ from tensorweft.kernels.webgpu.device.driver import (
     Dispatch,
     DroppedWorkError,
     Limits,
+    MatrixUnit,
     Problem,
     Window,
     check_copy_source,
 )
 
 _NUMBERS = itertools.count(1)
+# The compiler cannot see that what we know of a subgroup is the same in all its lanes.
+_EXTENSIONS = {
+    "f16": ("shader-f16", "enable f16;\n"),
+    "subgroups": ("subgroups", "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n"),
+    "matrices": (
+        "chromium-experimental-subgroup-matrix",
+        "enable chromium_experimental_subgroup_matrix;\ndiagnostic(off, chromium.subgroup_matrix_uniformity);\n",
+    ),
+}
 _SINCE = "Tensors made or changed since then are lost, and older ones are intact."
 _FAILURES: dict[str, tuple[type[Exception], str]] = {
     "memory": (MemoryError, f"the GPU ran out of memory ({{}}). {_SINCE} Free some tensors, or work in smaller parts."),
@@ -91,6 +101,11 @@ class BrowserDriver:
         self.is_software: bool = gpu.isSoftware
         kind = "software" if self.is_software else "hardware"
         self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
+        self.identity: str = gpu.identity
+        self.vendor: str = gpu.name.lower()
+        features = gpu.device.features
+        self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
+        self.matrix_units = [MatrixUnit(*each) for each in json.loads(gpu.matrixUnits)]
         offered = gpu.device.limits
         self.limits = limits or Limits(
             offered.maxBufferSize,
@@ -109,6 +124,14 @@ class BrowserDriver:
 
     def abandon(self) -> None:
         """Nothing forks here."""
+
+    def kept_tuning(self) -> str | None:
+        return self._gpu.tuning or None
+
+    def keep_tuning(self, text: str) -> None:
+        outcome = self._gpu.keepTuning(text.encode())
+        if can_run_sync() and (problem := run_sync(outcome)):
+            raise OSError(problem)
 
     def create_buffer(self, size: int) -> int:
         buffer = next(_NUMBERS)

@@ -1,6 +1,6 @@
 """What a WebGPU implementation provides. Buffers, pipelines and bind groups are handles that only it understands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -35,6 +35,17 @@ class Limits(NamedTuple):
     """Storage buffers in one shader."""
     workgroups: int
     """In one dispatch, along x."""
+
+
+class MatrixUnit(NamedTuple):
+    """The product of matrices that a subgroup computes in one step, with sums in f32."""
+
+    factors: str
+    """Their WGSL type."""
+    rows: int
+    columns: int
+    depth: int
+    widest_subgroup: int
 
 
 def check_copy_source(size: int, usage: int, map_state: str, needed: int) -> None:
@@ -72,9 +83,16 @@ class Driver(Protocol):
     """Calls are made under the Device's lock, and none of them waits for a result."""
 
     description: str
+    identity: str
+    """The adapter, and the versions of what compiles shaders for it."""
+    vendor: str
+    """Words in lower case, among them the maker's name."""
     is_software: bool
     has_int64: bool
     """Whether shaders may use `u64`, which is an extension of native wgpu."""
+    extensions: Mapping[str, str]
+    """Those of "f16", "subgroups" and "matrices" that it has, each with the lines that a shader then starts with."""
+    matrix_units: Sequence[MatrixUnit]
     limits: Limits
 
     @property
@@ -118,6 +136,12 @@ class Driver(Protocol):
 
     def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
         """Copy from the start of one of the platform's buffers, after all submitted work. Raises if that cannot be."""
+
+    def kept_tuning(self) -> str | None:
+        """The text that `keep_tuning` was last given for this identity, in any process, or what has become of it."""
+
+    def keep_tuning(self, text: str) -> None:
+        """Replace it in one step. This one waits, and is called with no lock held. May raise OSError."""
 
     def abandon(self) -> None:
         """Called in a forked child, which will make no other call, and must be able to exit."""

@@ -17,7 +17,7 @@ import wgpu
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.kernels.webgpu.device import naga
+from tensorweft.kernels.webgpu.device import keeping, naga
 from tensorweft.kernels.webgpu.device.driver import (
     NO_BUFFER_OF_OURS,
     UNIFORM_ARENA,
@@ -37,6 +37,8 @@ _LIMIT_NAMES = (
     "max-compute-workgroups-per-dimension",
 )
 _INT64 = "shader-int64"
+_EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
+_VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
 _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
@@ -80,6 +82,7 @@ def _mapped(staging: Any, size: int) -> Bytes:
 
 class NativeDriver:
     lost = False
+    matrix_units = ()  # wgpu lists them as experimental, and its C layer opens no device with such a feature
 
     def __init__(self, limits: Limits | None = None) -> None:
         """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
@@ -89,8 +92,12 @@ class NativeDriver:
         self.description = f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
         self.limits = limits or Limits(*(adapter.limits[name] for name in _LIMIT_NAMES))
         self.has_int64 = _INT64 in adapter.features
+        self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}
+        info = adapter.info
+        self.identity = f"{self.description}; {info['vendor']} {info['description']}; wgpu {wgpu.__version__}"
+        self.vendor = _VENDORS.get(info["vendor_id"], f"{info['vendor']} {info['device']}".lower())
         self._device = adapter.request_device_sync(
-            required_features=[_INT64] if self.has_int64 else [],
+            required_features=sorted({_INT64, *(feature for feature, _ in _EXTENSIONS.values())} & adapter.features),
             required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)),
         )
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
@@ -111,6 +118,12 @@ class NativeDriver:
         # The child lacks the driver's threads. Releasing these as it exits would wait for them for ever.
         for each in (self._device.adapter, self._device, self._device.queue):
             each._internal = None
+
+    def kept_tuning(self) -> str | None:
+        return keeping.read(self.identity)
+
+    def keep_tuning(self, text: str) -> None:
+        keeping.write(self.identity, text)
 
     def _create(self, size: int, usage: int, mapped: bool = False) -> Any:
         try:

@@ -14,7 +14,7 @@ from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.linalg import Product
 from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
 from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
@@ -99,8 +99,6 @@ class FusedReduce:
         filled = {
             **self.totals.holes(self.dtype, compensates=True),
             **holes(self.code, self.epilogue),
-            "team": self.team,
-            "teams": self.team > 1,
             "steady": tuple((name, f"place.{name}" if name in strides else "0u") for name in steady),
             "in_quads": tuple(in_quads),
             "calls": tuple((lane, ", ".join(argument(name, lane) for name in xs)) for lane in range(4)),
@@ -110,8 +108,8 @@ class FusedReduce:
         operands += [Operand(name, x.dtype, quads=name in in_quads) for name, x in {**xs, **later}.items()]
         operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
         work = (32 + 4 * self.code.cost) * min(self.chunk, before[0].shape[-1]) // self.team + 1
-        template, workgroup = "fused total fused_reduce", max(WORKGROUP, self.team)
-        return Shader(template, filled, operands, walk, params, out.size * self.team, work, workgroup)
+        shader = Shader("fused total fused_reduce", filled, operands, walk, params, out.size * self.team, work)
+        return shader.in_teams(self.team, tuning, str(filled["type"]))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         out, before, after, *tables = self._parts(layouts)

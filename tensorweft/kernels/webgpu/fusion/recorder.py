@@ -54,7 +54,7 @@ class Recorder(Device):
 
     def __init__(self, device: Device) -> None:
         self.real, self.limits, self.tuning, self.pool = device, device.limits, device.tuning, device.pool
-        self.lock = contextlib.nullcontext()
+        self.extensions, self.lock = device.extensions, contextlib.nullcontext()
         self.plans = Cache(1024)
         self.dispatches: list[Recorded] = []
         self.inputs: list[Storage] = []

@@ -44,8 +44,24 @@ fn locate(task: u32) -> Place {
 }
 #end
 
+#if subgroups
+struct Subgroup {
+  @builtin(subgroup_id) number: u32,
+  @builtin(num_subgroups) count: u32,
+  @builtin(subgroup_size) size: u32,
+  @builtin(subgroup_invocation_id) lane: u32,
+}
+
+var<private> subgroup: Subgroup;
+#end
+
 @compute @workgroup_size(${workgroup})
+#if subgroups
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32, own: Subgroup) {
+  subgroup = own;
+#else
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32) {
+#end
   params = uniforms;
   run(uniforms.first_group + group.x, member);
 }

@@ -1,9 +1,5 @@
 // A team of invocations, often of one, reduces a formula over one chunk of the last axis.
 
-#if teams
-var<workgroup> totals: array<Total, ${workgroup}>;
-#end
-
 fn run(group: u32, member: u32) {
   let task = group * (${workgroup}u / ${team}u) + member / ${team}u;
   let rank = member % ${team}u;
@@ -23,17 +19,7 @@ fn run(group: u32, member: u32) {
     if (i + ${lane}u < count) { total_${lane} = combine(total_${lane}, element(formula(${arguments}))); }
     #end
   }
-  var total = combine(combine(total_0, total_1), combine(total_2, total_3));
-
-  #if teams
-  for (var distance = ${team}u / 2u; distance > 0u; distance /= 2u) {
-    totals[member] = total;
-    workgroupBarrier();
-    if (rank < distance) { total = combine(total, totals[member + distance]); }
-    workgroupBarrier();
-  }
-  #end
-
+  let total = across_team(combine(combine(total_0, total_1), combine(total_2, total_3)), member);
   if (task < params.tasks && rank == 0u) {
     out_store(place.out, epilogue(finished(total), ${after}));
   }

@@ -1,25 +1,12 @@
 // A team of invocations, often of one, normalizes a row.
 
-#if teams
-var<workgroup> shares: array<vec2f, ${workgroup}>;
-#end
+alias Total = vec2f;
 
-// The sum over the team, for each of its members.
-fn team_sum(share: vec2f, member: u32) -> vec2f {
-  #if teams
-  let rank = member % ${team}u;
-  workgroupBarrier();
-  shares[member] = share;
-  for (var distance = ${team}u / 2u; distance > 0u; distance /= 2u) {
-    workgroupBarrier();
-    if (rank < distance) { shares[member] += shares[member + distance]; }
-  }
-  workgroupBarrier();
-  return shares[member - rank];
-  #else
-  return share;
-  #end
-}
+fn combine(a: Total, b: Total) -> Total { return a + b; }
+
+#if subgroups
+fn shuffled(total: Total, distance: u32) -> Total { return subgroupShuffleXor(total, distance); }
+#end
 
 // A member's share of the sums of x - shift and of its square. Adding in runs keeps the rounding errors small.
 fn sums(row: u32, rank: u32, count: u32, shift: f32) -> vec2f {
@@ -43,14 +30,14 @@ fn run(group: u32, member: u32) {
   let length = f32(params.length);
   #if centered
   // The second pass also finds what the first one's mean has rounded away.
-  let mean = team_sum(sums(place.x, rank, count, 0.0), member).x / length;
-  let moments = team_sum(sums(place.x, rank, count, mean), member) / length;
+  let mean = across_team(sums(place.x, rank, count, 0.0), member).x / length;
+  let moments = across_team(sums(place.x, rank, count, mean), member) / length;
   let rest = moments.x;
   let variance = magnitude(moments.y - rest * rest);
   #else
   let mean = 0.0;
   let rest = 0.0;
-  let variance = team_sum(sums(place.x, rank, count, 0.0), member).y / length;
+  let variance = across_team(sums(place.x, rank, count, 0.0), member).y / length;
   #end
   let factor = divide_f32(1.0, square_root(variance + bitcast<f32>(params.eps)));
 

@@ -76,15 +76,16 @@ fn ${name}_at(place: Place, row: u32, spot: vec2u) -> u32 {
 }
 #end
 
-// Store a tile whose rows and columns lie `spacing` apart. Each turn stores the top row and moves the others up:
-// indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to compile.
+// Store a tile whose quads of rows and columns lie `spacing` apart. Each turn stores the top row and moves the others
+// up: indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to compile.
 fn finish(place: Place, first_row: u32, first_column: u32, spacing: u32, totals: array<${type}, ${rows} * ${columns}>) {
   var tile = totals;
   #for i in columns
-  let column_${i} = first_column + ${i}u * spacing;
+  let column_${i} = first_column + ${i}u / 4u * spacing + ${i}u % 4u;
   let spot_${i} = spot_of(column_${i});
   #end
-  for (var row = first_row; row < min(first_row + ${rows}u * spacing, params.a_lines); row += spacing) {
+  let last_row = min(first_row + (${rows}u - 1u) / 4u * spacing + (${rows}u - 1u) % 4u, params.a_lines - 1u);
+  for (var row = first_row; row <= last_row; row += select(1u, spacing - 3u, row % 4u == 3u)) {
     #for i in columns
     if (column_${i} < params.b_lines) {
       #if has_epilogue

@@ -30,7 +30,7 @@ fn run(group: u32, member: u32) {
     #end
   }
 
-  finish(task.place, a_line, b_line, 1u, array(
+  finish(task.place, a_line, b_line, 4u, array(
     #for row in rows
       #for column in columns
     total_${row}_${column},

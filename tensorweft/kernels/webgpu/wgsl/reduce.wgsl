@@ -1,9 +1,5 @@
 // A team of invocations, often of one, reduces one chunk of the last axis.
 
-#if teams
-var<workgroup> totals: array<Total, ${workgroup}>;
-#end
-
 fn run(group: u32, member: u32) {
   #if teams
   let team = params.team;
@@ -60,14 +56,8 @@ fn run(group: u32, member: u32) {
   }
   #end
   var total = combine(combine(total_0, total_1), combine(total_2, total_3));
-
   #if teams
-  for (var distance = uniforms.team / 2u; distance > 0u; distance /= 2u) {
-    totals[member] = total;
-    workgroupBarrier();
-    if (rank < distance) { total = combine(total, totals[member + distance]); }
-    workgroupBarrier();
-  }
+  if (uniforms.team > 1u) { total = across_team(total, member); }
   #end
 
   if (task < params.tasks && rank == 0u) {

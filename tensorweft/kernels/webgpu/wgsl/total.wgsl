@@ -73,3 +73,18 @@ fn combine(a: Total, b: Total) -> Total { return operation(a, b); }
 
 fn finished(total: Total) -> ${type} { return total; }
 #end
+
+#if subgroups
+// The Total of another lane.
+fn shuffled(total: Total, distance: u32) -> Total {
+  #if plain
+  return subgroupShuffleXor(total, distance);
+  #end
+  #if compensated
+  return Total(subgroupShuffleXor(total.value, distance), subgroupShuffleXor(total.lost, distance));
+  #end
+  #if finds
+  return Total(subgroupShuffleXor(total.value, distance), subgroupShuffleXor(total.position, distance));
+  #end
+}
+#end

@@ -1,0 +1,79 @@
+"""A stopwatch for queued work, and the limits of an adapter."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Concrete
+from tensorweft.kernels.webgpu.backend import WebGpuBackend
+from tensorweft.kernels.webgpu.peaks import microkernels
+from tensorweft.ops.creation import arange
+
+_LONG_ENOUGH = 0.02  # seconds, against which the wait for a result counts for little
+_MOST_CALLS = 200
+
+
+def gpu_of(device: DeviceLike) -> WebGpuBackend:
+    if not isinstance(backend := find_backend(device), WebGpuBackend):
+        raise invalid(ValueError, f"the device must be a webgpu one, but got {backend.name}. Pass 'webgpu'.")
+    return backend
+
+
+def patterned(backend: WebGpuBackend, shape: Shape, seed: int = 0) -> Tensor:
+    """Floats in [-0.5, 0.5) that are the same on every run, and leave the random stream alone."""
+    numbers = arange(seed, seed + math.prod(shape), dtype="uint32", device=backend.device)
+    return (((numbers * numbers * 40503 + numbers) % 1021).astype("float32") / 1021 - 0.5).reshape(shape)
+
+
+def seconds_of(backend: WebGpuBackend, job: Callable[[], object], calls: int = 1) -> float:
+    """For each of so many calls in a row, until the device has finished."""
+    start = time.perf_counter()
+    for _ in range(calls):
+        job()
+    backend.synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def calls_for(seconds: float) -> int:
+    """How often to call a job of this length in one measurement."""
+    return min(math.ceil(_LONG_ENOUGH / max(seconds, 1e-6)), _MOST_CALLS)
+
+
+def times_of(backend: WebGpuBackend, job: Callable[[], object], rounds: int) -> list[float]:
+    """After a call that compiles, and one that tells the job's length."""
+    seconds_of(backend, job)
+    calls = calls_for(seconds_of(backend, job))
+    return [seconds_of(backend, job, calls) for _ in range(rounds)]
+
+
+class Peaks(NamedTuple):
+    """The most that an adapter does in a second."""
+
+    flops: float
+    exponentials: float
+    copied_bytes: float
+    """Those read and those written."""
+    read_bytes: float
+
+    def least_seconds(self, flops: float = 0, read: float = 0, written: float = 0, exponentials: float = 0) -> float:
+        """The roofline: a kernel takes as long as its arithmetic or its memory traffic, whichever is longer."""
+        copied = min(read, written)
+        traffic = (copied + written) / self.copied_bytes + (read - copied) / self.read_bytes
+        return max(flops / self.flops + exponentials / self.exponentials, traffic)
+
+
+def measure_peaks(backend: WebGpuBackend, rounds: int = 5) -> Peaks:
+    """A GPU gets 128 MiB to read, which is more than its caches hold."""
+    is_software, best = backend.gpu.driver.is_software, dict.fromkeys(Peaks._fields, 0.0)
+    size = 2**22 if is_software else 2**25
+    x = cast(Concrete, (patterned(backend, (size,)) + 0.5)._current()).data
+    for kernel in microkernels(backend.gpu.tuning, is_software):
+        seconds = min(times_of(backend, functools.partial(kernel, x), rounds))
+        best[kernel.limit] = max(best[kernel.limit], kernel.amount(size) / seconds)
+    return Peaks(**best)

@@ -8,7 +8,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: bench bench-browser playground lite recipe clean
-.PHONY: test-sample sample-chromium sample-firefox
+.PHONY: test-matrix-units test-sample sample-chromium sample-firefox
 .PHONY: vulkan node chromium firefox
 
 demo: .venv/demo.installed vulkan
@@ -37,6 +37,14 @@ test-pages: .venv/dev.installed node chromium
 test-browser: test-pages vulkan firefox
 	$(IN_PAGE) $(ARGS)
 	$(IN_PAGE) --browser firefox $(ARGS)
+
+# Debian's lavapipe has no matrix units, and its Node.js cannot wait for a GPU. This takes both from conda-forge.
+test-matrix-units: .venv/dev.installed build/conda node
+	NODE=$(CURDIR)/build/conda/bin/node VK_ICD_FILENAMES=$$(ls $(CURDIR)/build/conda/share/vulkan/icd.d/lvp_*) \
+		$(BIN)/python -m webtools.dawn -q tests/test_variants.py --demand "float16 matmul: matrix units" $(ARGS)
+
+build/conda:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'mesa-lavapipe>=26' 'nodejs>=25'
 
 test-plugins: vulkan
 	PYTHON=$(PYTHON) sh scripts/example-plugins.sh
@@ -81,7 +89,7 @@ recipe: .venv/web.installed
 
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist
-	rm -rf webtools/node_modules benchmarks/browser/node_modules examples/playground/node_modules
+	rm -rf webtools/node_modules webtools/dawn/node_modules benchmarks/browser/node_modules examples/playground/node_modules
 
 vulkan:
 	@sh scripts/ensure-vulkan.sh

@@ -22,6 +22,7 @@ collect_ignore_glob = (
 
 def pytest_addoption(parser):
     parser.addoption("--configurations", help="run only these, separated by commas")
+    parser.addoption("--demand", action="append", default=[], help="fail if the adapter lacks this 'choice: option'")
     parser.addoption("--sample", type=int, help="run at most so many cases of each test in each configuration")
 
 

@@ -4,7 +4,7 @@ from conftest import new_gpu
 from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, check, dtype_name, rounded, sample, strided_views, widened
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu.tuning import HARDWARE, SOFTWARE, Tile
+from tensorweft.kernels.webgpu.tuning import SOFTWARE
 
 
 def agree(x, y, a, b):
@@ -65,18 +65,6 @@ def test_infinity_stays_in_its_row_and_column(any_tuning):
     a, b = np.ones((35, 7), np.float32), np.ones((7, 33), np.float32)
     a[-1, -1], b[-1, -1] = INF, INF
     check(tw.matmul(a, b), (a[:, :, None] * b).sum(axis=1))
-
-
-TILES = {Tile(4, 4), *(tile for tuning in (SOFTWARE, HARDWARE) for tile in (tuning.large_tile, tuning.small_tile))}
-
-
-@pytest.mark.parametrize("tile", sorted(TILES), ids=str)
-def test_every_tile(use, tile):
-    use(new_gpu(tuning=SOFTWARE._replace(large_tile=tile, large_from=(0, 0))))
-    for rows, depth, columns in [(132, 20, 140), (131, 19, 141), (4, 1100, 4)]:
-        a, b = sample((2, rows, depth)), sample((2, depth, columns), seed=1)
-        agree(tw.array(a), tw.array(b), a, b)
-        agree(tw.array(a.mT).mT, tw.array(b.mT).mT, a, b)
 
 
 def test_long_contraction_when_the_output_alone_fills_the_device(use):

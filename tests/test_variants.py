@@ -1,0 +1,131 @@
+"""Every option that `tw.tune` can choose on this adapter, forced, against NumPy."""
+
+import numpy as np
+import pytest
+from conftest import new_gpu
+from helpers import INF, NAN, check, sample
+
+import tensorweft as tw
+from tensorweft.kernels.webgpu import tuning
+from tensorweft.kernels.webgpu.choices import ROUNDING, choices_for
+
+TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
+TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("barriers", "subgroups"))]
+OTHERS = ["matrix-vector", "elementwise", "attention", "sort"]
+
+
+@pytest.fixture
+def force(use, request):
+    """Switches to a device with one option, whose tiles serve every size. Gives the shaders that it compiles."""
+
+    def switch(choice, option):
+        backend, sources = new_gpu(), []
+        driver, compile_ = backend.gpu.driver, backend.gpu.driver.compile
+        if option not in choices_for(driver)[choice]:
+            if f"{choice}: {option}" in request.config.getoption("demand"):
+                pytest.fail(f"the adapter must offer {option}")
+            pytest.skip(f"{backend.device.description} does not offer {option}")
+        backend.gpu.retune(tuning.HARDWARE._replace(large_from=(0, 0), **choices_for(driver)[choice][option]))
+        driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
+        use(backend)
+        return sources
+
+    return switch
+
+
+def test_no_option_lacks_a_test(gpu):
+    offered = choices_for(gpu.driver)
+    assert set(offered) == {"large matmul", "small matmul", "float16 matmul", "reductions", *OTHERS}
+    assert set(offered["small matmul"]) <= set(offered["large matmul"]) <= set(TILES)
+    assert set(offered["float16 matmul"]) <= {ROUNDING, "matrix units"}
+    assert set(offered["reductions"]) <= set(TEAMS)
+
+
+def products(dtype):
+    """With edges in every direction, every order in memory, a split contraction, and an epilogue."""
+    for rows, depth, columns in [(132, 40, 140), (131, 19, 141), (4, 1100, 4)]:
+        a, b = sample((2, rows, depth), dtype), sample((2, depth, columns), dtype, seed=1)
+        want, scale = a.astype(float) @ b, abs(a).astype(float) @ abs(b)
+        yield tw.array(a) @ tw.array(b), want, scale
+        yield tw.array(a.mT).mT @ tw.array(b.mT).mT, want, scale
+    yield tw.jit(lambda a, b: -(a @ b))(a, b), -want, scale
+
+
+@pytest.mark.parametrize("option", TILES)
+def test_tiles(force, option):
+    force("large matmul", option)
+    for got, want, scale in products("float32"):
+        assert (abs(got.numpy() - want) <= 1e-6 * scale).all()
+
+
+@pytest.mark.parametrize("option", TILES[3:5])
+def test_shared_tiles_of_integers_and_booleans(force, option):
+    force("large matmul", option)
+    a, b = (np.random.default_rng(seed).integers(-9, 9, (37, 37), np.int32) for seed in (0, 1))
+    check(tw.array(a) @ tw.array(b), a @ b)
+    check(tw.array(a > 6) @ tw.array(b > 6), (a > 6) @ (b > 6))
+
+
+@pytest.mark.parametrize(("option", "mark"), [(ROUNDING, "vec4<f16>"), ("matrix units", "subgroupMatrixLoad")])
+def test_float16_tiles(force, option, mark):
+    sources = force("float16 matmul", option)
+    for got, want, scale in products("float16"):
+        # A slab's 16 additions in float16 each round by up to 2**-11. Matrix units round only the result.
+        allowed = 2**-11 * abs(want) + (2**-7 if option == ROUNDING else 1e-6) * scale
+        assert got.dtype == tw.float16 and (abs(got.numpy() - want) <= allowed).all()
+    x, weight = sample((2, 3, 9, 9), "float16"), sample((5, 3, 3, 3), "float16", seed=1)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))
+    want, scale = (np.einsum("nchwij,fcij->nfhw", f(windows), f(weight)) for f in (np.asarray, abs))
+    assert (abs(tw.nn.conv2d(x, weight).numpy() - want) <= (2**-7 if option == ROUNDING else 2**-10) * scale).all()
+    assert any(mark in source for source in sources)
+    sources.clear()
+    check(tw.array(np.full((40, 40), 1e10, np.float32)) @ tw.eye(40), np.full((40, 40), 1e10, np.float32))
+    assert not any(mark in source for source in sources)
+
+
+@pytest.mark.parametrize("option", TEAMS)
+def test_teams(force, option):
+    sources = force("reductions", option)
+    x, whole = sample((3, 9001)), np.random.default_rng(0).integers(-(2**40), 2**40, (2, 700))
+    check(tw.sum(x, 1), x.sum(1, float).astype(np.float32), 1e-6)
+    check(tw.jit(lambda x: (x * x).sum(1))(x), (x * x).sum(1, float).astype(np.float32), 1e-6)
+    check(tw.sum(x + 2j * x, 1), (x.sum(1, float) * (1 + 2j)).astype(np.complex64), 1e-6)
+    check(tw.sum(tw.array(whole), 1), whole.sum(1))
+    check(tw.max(x > x[1].max() - 1e-3, 1), (x > x[1].max() - 1e-3).any(1))
+    normal = (x - x.mean(1, float, keepdims=True)) / np.sqrt(x.var(1, float, keepdims=True) + 1e-5)
+    check(tw.nn.layer_norm(x, 9001), normal.astype(np.float32), 1e-5, 1e-6)
+    x[0, [77, 4000]], x[1, [8999, 9000]] = INF, NAN
+    check(tw.max(x, 1), x.max(1))
+    check(tw.argmax(x, 1), x.argmax(1).astype(np.int32))
+    assert any("subgroupShuffleXor" in source for source in sources) == option.endswith("subgroups")
+
+
+@pytest.mark.parametrize("choice", OTHERS)
+def test_the_other_choices(gpu, force, choice):
+    x, q = sample((300, 1100)), sample((4, 130, 16))
+    weights = np.exp(q.astype(float) @ q.mT / 4)
+    job, want, atol = {
+        "matrix-vector": (lambda: tw.array(x) @ x[0], x.astype(float) @ x[0], 1e-3),
+        "elementwise": (lambda: tw.array(x) * x[0], x * x[0], 0),
+        "attention": (
+            lambda: tw.nn.scaled_dot_product_attention(q, q, q),
+            weights @ q / weights.sum(2)[..., None],
+            1e-5,
+        ),
+        "sort": (lambda: tw.sort(x[:5], None), np.sort(x[:5], None), 0),
+    }[choice]
+    for option in choices_for(gpu.driver)[choice]:
+        force(choice, option)
+        check(job(), want.astype(np.float32), atol=atol)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "table"),
+    [("nvidia ampere", "HARDWARE"), ("apple metal-3", "TILE_BASED"), ("qualcomm", "TILE_BASED"), ("", "HARDWARE")],
+)
+def test_defaults_follow_the_class_of_adapter(fresh_gpu, vendor, table):
+    driver = fresh_gpu.driver
+    driver.is_software, driver.vendor, driver.extensions = False, vendor, {}
+    assert tuning.default_tuning(driver) == getattr(tuning, table)
+    driver.extensions = {"subgroups": ""}
+    assert tuning.default_tuning(driver).subgroups

@@ -1,0 +1,1 @@
+"""Chromium's WebGPU outside Chromium, which lets it use any Vulkan driver."""

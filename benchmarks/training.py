@@ -32,7 +32,7 @@ def rows(
     epoch()
     readings = {name: [] for name in gauges}
     steps, start = 0, time.perf_counter()
-    with tw.profile() as profile:
+    with tw.profile(timed=False) as profile:
         while steps < STEPS:
             steps += epoch()
             for name, gauge in gauges.items():

@@ -136,17 +136,8 @@ else:
         "vectorize": "transforms.vectorizing",
         "vmap": "transforms.vmap",
     }
-    _LAYERS = {
-        "batching",
-        "decompositions",
-        "engine",
-        "gradients",
-        "kernel_names",
-        "kernels",
-        "measuring",
-        "ops",
-        "transforms",
-    }
+    _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
+    _LAYERS |= {"measuring"}
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:

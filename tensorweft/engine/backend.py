@@ -54,6 +54,7 @@ class Backend(ABC):
     """What its kernels compute on, as dtypes or their names. Tensors of other dtypes stay on the host."""
     downloads_are_copies = False
     """Whether `download` gives memory of its own. If not, the engine copies it."""
+    _reports_dispatches = False
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name

@@ -1,5 +1,6 @@
 """The engine: the one door that every kernel call goes through."""
 
+import math
 from typing import Any, cast
 
 from tensorweft import kernel_names
@@ -8,7 +9,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Interpreter, Traced, Tracer, each_tensor
-from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.profile import PROFILES, is_timing, timing
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.serving import as_tensors, can_donate, dtypes_of, run_from, run_on_host
 from tensorweft.engine.tensor import Tensor
@@ -39,11 +40,9 @@ class Engine:
             arguments[key] = value.data
             values.append(value)
         else:
-            # The short way: plain tensors, whose backend has the kernel.
-            entry = backend._kernels.get(name) if values and backend and not TRACE.get() else None
+            # The short way: plain tensors, whose backend has the kernel, and nobody watching.
+            entry = backend._kernels.get(name) if values and backend and not (TRACE.get() or PROFILES.get()) else None
             if backend and entry and ("dtype" not in attrs or _has_dtype(backend, attrs["dtype"])):
-                for profile in PROFILES.get():
-                    profile.kernels.append(SCOPE.get() + name)
                 try:
                     if donate and entry.in_place and can_donate(values, backend):
                         arguments["out"] = values[0].data
@@ -78,6 +77,18 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
 
     for profile in PROFILES.get():
         profile.kernels.append(SCOPE.get() + name)
+    if not (PROFILES.get() and is_timing()):
+        return _serve(name, inputs, values, attrs, donate, backend)
+    with timing(name) as call:
+        made = _serve(name, inputs, values, attrs, donate, backend)
+    results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
+    is_reported = backend._reports_dispatches and all(each.direct for each in results)
+    if not (is_reported or call.inner or name in kernel_names.VIEWS):
+        call.nbytes = sum(math.prod(each.shape) * each.dtype.itemsize for each in (*values, *results))
+    return made
+
+
+def _serve(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
     if _stays_parked(name, values, attrs, backend):
         return run_on_host(name, inputs, values, attrs, donate, backend)
     if name not in backend._kernels:

@@ -1,14 +1,74 @@
-"""Seeing what runs."""
+"""Seeing what runs, and how long it takes."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from typing import IO, NamedTuple, Protocol
+
+from tensorweft.engine.errors import SCOPE
+
+
+class KernelTime(NamedTuple):
+    """One call of a kernel. Under `jit` on a GPU it is one shader, named after the kernels that were fused into it."""
+
+    name: str
+    scope: str
+    """The name scopes around it, such as ``"encoder/"``."""
+    nbytes: int
+    """Read and written, counting each element of each dispatch's operands once."""
+    dispatches: int
+    gpu_seconds: float | None
+    """None if it was dispatched and the GPU's clock has not told."""
+    host_seconds: float
+    """Python's, less that of the parts of a decomposed kernel."""
+
+
+class Clock(Protocol):
+    """The times of one batch of dispatches."""
+
+    device: object
+    """Equal for batches whose times compare."""
+    submitted: float
+    """When, on the host's clock."""
+
+    def nanoseconds(self) -> Sequence[int] | None:
+        """The start and end of each dispatch in turn, on the GPU's clock. It waits for them if it can."""
+
+
+class Call:
+    """A KernelTime in the making."""
+
+    __slots__ = ("dispatches", "end", "inner", "name", "nbytes", "scope", "start", "thread")
+
+    def __init__(self, name: str, scope: str = "") -> None:
+        self.name, self.scope, self.thread = name, SCOPE.get() + scope, threading.get_ident()
+        self.start = self.end = time.perf_counter()
+        self.nbytes, self.inner = 0, 0.0
+        self.dispatches: list[tuple[Clock | None, int]] = []
+        for profile in PROFILES.get():
+            if profile._timed:
+                profile._calls.append(self)
+
+    def spans(self) -> list[tuple[Clock, int, int]] | None:
+        """The start and end of each dispatch, if all are known."""
+        known = [(clock, clock.nanoseconds(), 2 * i) for clock, i in self.dispatches if clock]
+        spans = [(clock, times[at], max(times[at], times[at + 1])) for clock, times, at in known if times]
+        return spans if len(spans) == len(self.dispatches) else None
+
+    def summary(self) -> KernelTime:
+        spans = self.spans()
+        seconds = None if spans is None else sum(end - start for _, start, end in spans) / 1e9
+        own = max(self.end - self.start - self.inner, 0.0)
+        return KernelTime(self.name, self.scope, self.nbytes, len(self.dispatches), seconds, own)
 
 
 class Profile:
-    """What ran inside a `with tw.profile()` block."""
+    """What ran inside a `with tw.profile()` block. It prints as a table."""
 
-    def __init__(self) -> None:
+    def __init__(self, timed: bool = True) -> None:
         self.kernels: list[str] = []
         """Kernel names, in order, each after its name scopes. A decomposed kernel is followed by its parts."""
         self.fallbacks: list[str] = []
@@ -17,6 +77,27 @@ class Profile:
         """GPU dispatches."""
         self.compiles = 0
         """Shaders compiled."""
+        self._timed, self._calls = timed, list[Call]()
+
+    @property
+    def times(self) -> list[KernelTime]:
+        """Each call in order. This waits for the GPU to finish them."""
+        return [call.summary() for call in self._calls]
+
+    def table(self, rows: int | None = 30) -> str:
+        """The totals of each kernel in each scope, longest first. Those beyond `rows` share a last line."""
+        from tensorweft.engine.reports import table
+
+        return table(self, rows)
+
+    def save_trace(self, file: str | os.PathLike[str] | IO[str]) -> None:
+        """Write a timeline of Python and the GPU as Chrome's trace events, which https://ui.perfetto.dev opens."""
+        from tensorweft.engine.reports import save_trace
+
+        save_trace(self._calls, file)
+
+    def __str__(self) -> str:
+        return self.table()
 
     def __repr__(self) -> str:
         counts = f"{len(self.kernels)} kernels, {self.dispatches} dispatches, {self.compiles} compiles"
@@ -26,19 +107,41 @@ class Profile:
 PROFILES: ContextVar[tuple[Profile, ...]] = ContextVar("tensorweft_profiles", default=())
 running_profiles = PROFILES.get
 """The profiles that are recording in this thread or task. A backend adds to their `dispatches` and `compiles`."""
+CALL: ContextVar[Call | None] = ContextVar("tensorweft_call", default=None)
+
+
+def is_timing() -> bool:
+    return any(profile._timed for profile in PROFILES.get())
 
 
 @contextlib.contextmanager
-def profile() -> Iterator[Profile]:
+def timing(name: str) -> Iterator[Call]:
+    outer, call = CALL.get(), Call(name)
+    token = CALL.set(call)
+    try:
+        yield call
+    finally:
+        CALL.reset(token)
+        call.end = time.perf_counter()
+        if outer:
+            outer.inner += call.end - call.start
+
+
+@contextlib.contextmanager
+def profile(*, timed: bool = True) -> Iterator[Profile]:
     """Record what this thread or task runs. Profiles may nest.
+
+    Timing slows small kernels down, and takes memory for each call. With ``timed=False`` they are only listed.
 
     >>> x = tw.ones(3)
     >>> with tw.profile() as p:
     ...     y = tw.exp(x + x)
     >>> p.kernels, p.fallbacks
     (['Add', 'Exp'], [])
+    >>> [each.nbytes for each in p.times if each.name == "Exp"]
+    [24]
     """
-    record = Profile()
+    record = Profile(timed)
     token = PROFILES.set((*PROFILES.get(), record))
     try:
         yield record

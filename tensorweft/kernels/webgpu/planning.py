@@ -24,8 +24,8 @@ class Plan(NamedTuple):
     """Which operands are buffers."""
     constants: tuple[int, ...]
     """Which operands are constants. Their bytes follow the other uniforms."""
-    steps: tuple[tuple[bytes, int, int], ...]
-    """For each dispatch its uniforms, its workgroups and its work."""
+    steps: tuple[tuple[bytes, int, int, int], ...]
+    """For each dispatch its uniforms, its workgroups, its work and its share of the operands' bytes."""
 
 
 def window_starts(layout: Layout, binding_size: int) -> range:
@@ -35,6 +35,15 @@ def window_starts(layout: Layout, binding_size: int) -> range:
     low, high = (address * layout.dtype.itemsize for address in layout.reach())
     # Starting at 0 where that reaches lets all views of a buffer share bind groups.
     return range(0 if high <= binding_size else low // ALIGNMENT * ALIGNMENT, high, binding_size)
+
+
+def bytes_in(layout: Layout) -> int:
+    """Those of its elements in memory, which broadcasting and overlapping windows do not add to."""
+    if layout.source != "buffer" or not layout.size:
+        return 0
+    low, high = layout.reach()
+    distinct = math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    return min(distinct, high - low) * layout.dtype.itemsize
 
 
 def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Plan | None:
@@ -68,7 +77,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         Bindings(writable, places, repr((writable, places))),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
-        _steps(shader, params, limits.workgroups),
+        _steps(shader, params, limits.workgroups, sum(map(bytes_in, layouts))),
     )
 
 
@@ -82,13 +91,18 @@ def _params(shader: Shader) -> dict[str, int]:
     }
 
 
-def _steps(shader: Shader, params: dict[str, int], most_groups: int) -> tuple[tuple[bytes, int, int], ...]:
+def _steps(
+    shader: Shader, params: dict[str, int], most_groups: int, nbytes: int
+) -> tuple[tuple[bytes, int, int, int], ...]:
     """Cut the grid into dispatches that exceed neither the workgroup limit nor a batch's work."""
     groups, group_work = ceil_divide(shader.invocations, shader.workgroup), shader.work * shader.workgroup
     most = max(1, min(most_groups, BATCH_WORK // group_work))
     words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
-    counts = ((first, min(most, groups - first)) for first in range(0, groups, most))
-    return tuple((struct.pack("<I", first) + words, count, count * group_work) for first, count in counts)
+    bounds = ((first, min(first + most, groups)) for first in range(0, groups, most))
+    return tuple(
+        (struct.pack("<I", a) + words, b - a, (b - a) * group_work, nbytes * b // groups - nbytes * a // groups)
+        for a, b in bounds
+    )
 
 
 @functools.lru_cache(maxsize=2048)

@@ -83,9 +83,8 @@ class Reduce:
         holes["unrolled"] = self.quads and holes["compensated"]
         walk, work = walk_chunks(x, self.chunk, self.rank, chunked, per_chunk), 32 * self.chunk // self.team
         shader = Shader("total reduce", holes, operands, walk, params, out.size * self.team, work)
-        return shader.in_teams(
-            self.team if self.team > 1 or not self.quads else tuning.team, tuning, str(holes["type"])
-        )
+        widest = self.team if self.team > 1 or not self.quads else tuning.team
+        return shader.in_teams(widest, tuning, str(holes["type"]))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [chunk_axes(layout, self.chunk if i % 2 else 1) for i, layout in enumerate(layouts)]

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from tensorweft.engine.errors import invalid, sign
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.profile import running_profiles
+from tensorweft.kernels.webgpu.clocks import BatchClock, Label, report
 from tensorweft.kernels.webgpu.device.driver import (
     ALIGNMENT,
     UNIFORM_ARENA,
@@ -64,6 +66,7 @@ class Run:
         self.bindings: list[tuple[Bindings, list[int]]] = []
         self.offsets: list[int] = []
         self.groups: list[int] = []
+        self.notes: list[tuple[Label | None, int]] = []
         self.work = 0
 
     def add(self, pipeline: Any, bindings: Bindings, buffers: list[int], offset: int, groups: int, work: int) -> None:
@@ -96,6 +99,7 @@ class Device:
         self._uniforms = bytearray()
         self._uniform_offsets: dict[bytes, int] = {}
         self._work = self._uploaded = 0
+        self._clock: BatchClock | None = None
         _DEVICES.add(self)
 
     def allocate(self, nbytes: int) -> Lease:
@@ -178,9 +182,10 @@ class Device:
         uniforms: bytes,
         groups: int,
         work: int,
+        nbytes: int,
         constants: Sequence[Any] = (),
     ) -> None:
-        """Append to the open batch. The bits of `constants` follow the other uniforms."""
+        """Append to the open batch. It moves `nbytes`, and the bits of `constants` follow the other uniforms."""
         for each in constants:
             uniforms += each.bits
         with self.lock:
@@ -194,10 +199,10 @@ class Device:
                 buffer.batch = self._batch_number
             self._batch.append((pipeline, group, offset, groups))
             self._work += work
+            if running_profiles():
+                report(self._open_clock, len(self._batch) - 1, [(None, nbytes)])
             if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
                 self.flush()
-        for profile in running_profiles():
-            profile.dispatches += 1
 
     def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
@@ -217,10 +222,16 @@ class Device:
             buffer.batch = self._batch_number
         self._batch += zip(run.pipelines, groups, map(start.__add__, run.offsets), run.groups, strict=True)
         self._work += run.work
+        if running_profiles():
+            report(self._open_clock, len(self._batch) - len(groups), run.notes)
         if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
             self.flush()
-        for profile in running_profiles():
-            profile.dispatches += len(groups)
+
+    def _open_clock(self) -> BatchClock | None:
+        """From now on the open batch is timed."""
+        if self._clock is None and self.driver.has_timestamps:
+            self._clock = BatchClock(self.driver, self.flush)
+        return self._clock
 
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
         most = self.limits.binding_size
@@ -233,10 +244,14 @@ class Device:
         with self.lock:
             if self._batch or self._uploaded:
                 try:
-                    self.driver.submit(self._batch, self._uniforms)
+                    if clock := self._clock:
+                        clock.submitted = time.perf_counter()
+                        clock.timestamps = self.driver.submit_timed(self._batch, self._uniforms)
+                    else:
+                        self.driver.submit(self._batch, self._uniforms)
                 finally:
                     if not self._batch:  # after Ctrl-C it is either queued or still whole
-                        self._uniforms, self._uniform_offsets = bytearray(), {}
+                        self._uniforms, self._uniform_offsets, self._clock = bytearray(), {}, None
                         self._batch_number += 1
                         self._work = self._uploaded = 0
 

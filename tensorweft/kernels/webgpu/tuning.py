@@ -1,7 +1,7 @@
 """Which variant of a kernel suits which class of adapter.
 
-The defaults are a fixed table, so a cold start is quick and results repeat. Software adapters punish barriers and workgroup
-memory, and have registers to spare; real GPUs are the other way round.
+The defaults are a fixed table, so a cold start is quick and results repeat. Software adapters punish barriers and
+workgroup memory, and have registers to spare; real GPUs are the other way round.
 """
 
 import sys

@@ -9,7 +9,7 @@ from typing import Any
 from tensorweft.engine.backend import Backend, StrayResultError
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.profile import PROFILES, is_timing, timing
 from tensorweft.engine.registry import Table
 from tensorweft.engine.serving import dtypes_of
 from tensorweft.engine.tensor import Tensor
@@ -171,7 +171,13 @@ class Segment:
 
     def call(self, values: list[Any]) -> list[Tensor]:
         """The Values are the segment's own, and not parked."""
-        arrays = NotImplemented if self.function is NotImplemented else self.function(*[v.data for v in values])
+        if self.function is NotImplemented:
+            arrays = NotImplemented
+        elif PROFILES.get() and is_timing():
+            with timing("jit"):
+                arrays = self.function(*[v.data for v in values])
+        else:
+            arrays = self.function(*[v.data for v in values])
         if arrays is NotImplemented:
             self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
             return self._one_by_one(list(map(Tensor, values)))

@@ -110,8 +110,10 @@ class ShaderKernel:
                 arrays.append(GpuArray(device, device.allocate(4 * layout.size), layout))
         leases = [x.storage if x.layout.size else device.allocate(4) for x in arrays]  # a binding cannot be empty
         buffers = [lease.buffer for lease in leases]
+        nbytes = sum([x.layout.size * x.layout.dtype.itemsize for x in arrays])
         for uniforms, groups in steps:
-            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, groups * _GROUP_WORK)
+            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, groups * _GROUP_WORK, nbytes)
+            nbytes = 0
         if len(outputs) == 1:
             return cast(arrays[-1], outputs[0].dtype)
         return tuple(cast(x, output.dtype) for x, output in zip(arrays[len(conversions) :], outputs, strict=True))

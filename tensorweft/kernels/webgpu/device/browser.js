@@ -8,7 +8,7 @@ const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
 const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
 
-const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
+const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix", "timestamp-query"];
 const TUNINGS = "tensorweft-tuning"; // the name of a Cache
 
 const COUNT_STEP = `
@@ -154,13 +154,14 @@ class Gpu {
   }
 
   /** The words are the lengths of three sections, those sections, and the uniforms. `browser.py` writes them. */
-  submit(message) {
+  submit(message, clock) {
     this.borrow(message, "u32", (words) => {
       let end = 3;
       const [groups, dispatches, unused] = [0, 1, 2].map((i) => words.subarray(end, (end += words[i])));
       this.createGroups(groups);
       this.device.queue.writeBuffer(this.uniforms.buffer, 0, words, end);
-      this.finishStep(this.device.createCommandEncoder(), dispatches);
+      if (clock) this.finishTimedStep(dispatches, clock);
+      else this.finishStep(this.device.createCommandEncoder(), dispatches);
       for (const id of unused) this.objects.delete(id);
     });
   }
@@ -182,9 +183,8 @@ class Gpu {
     }
   }
 
-  /** Submit what `encoder` holds, then the dispatches: a pipeline, a group, a uniform offset and workgroups each. */
-  finishStep(encoder, dispatches = []) {
-    const pass = encoder.beginComputePass();
+  /** A dispatch is a pipeline, a group, a uniform offset and workgroups. */
+  encode(pass, dispatches) {
     for (let at = 0; at < dispatches.length; at += 4) {
       if (dispatches[at] !== dispatches[at - 4]) pass.setPipeline(this.objects.get(dispatches[at]));
       const { group, outputs } = this.objects.get(dispatches[at + 1]);
@@ -192,6 +192,37 @@ class Gpu {
       pass.setBindGroup(0, group, dispatches, at + 2, 1);
       pass.dispatchWorkgroups(dispatches[at + 3]);
     }
+    return pass;
+  }
+
+  /** Once the object `id` has `settled`, its `times` are the nanoseconds around each dispatch, as text. */
+  finishTimedStep(dispatches, id) {
+    const { QUERY_RESOLVE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
+    const [encoder, count] = [this.device.createCommandEncoder(), dispatches.length / 2];
+    const querySet = this.device.createQuerySet({ type: "timestamp", count });
+    const usages = [QUERY_RESOLVE | COPY_SRC, MAP_READ | COPY_DST];
+    const [results, staging] = usages.map((usage) => this.device.createBuffer({ size: 8 * count, usage }));
+    for (let i = 0; i < count; i += 2) {
+      const timestampWrites = { querySet, beginningOfPassWriteIndex: i, endOfPassWriteIndex: i + 1 };
+      this.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
+    }
+    encoder.resolveQuerySet(querySet, 0, count, results, 0);
+    encoder.copyBufferToBuffer(results, 0, staging, 0, 8 * count);
+    this.finishStep(encoder);
+    const record = { times: "" };
+    record.settled = staging
+      .mapAsync(GPUMapMode.READ)
+      .then(() => void (record.times = new BigUint64Array(staging.getMappedRange()).join(" ")))
+      .catch(() => {}) // the next read tells of the failure
+      .finally(() => [querySet, results, staging].forEach((each) => each.destroy()));
+    if (POLLS_RARELY) this.hurry(staging);
+    this.objects.set(id, record);
+    this.lastTimes = record.settled;
+  }
+
+  /** Submit what `encoder` holds, and then the dispatches. */
+  finishStep(encoder, dispatches = []) {
+    const pass = this.encode(encoder.beginComputePass(), dispatches);
     pass.setPipeline(this.counter);
     pass.setBindGroup(0, this.counterGroup);
     pass.dispatchWorkgroups(1);
@@ -262,7 +293,7 @@ class Gpu {
 
     // Take the verdict as it arrives. By the time the bytes do, later work in this step may have failed.
     const verdict = Promise.resolve(this.verdicts).then(() => era.failure?.step <= step && era.failure);
-    const [refusal, dropped] = await Promise.all([mapping, verdict]);
+    const [refusal, dropped] = await Promise.all([mapping, verdict, this.lastTimes]);
     const failure = dropped || (refusal && { kind: "unread", message: refusal.message });
     if (failure || this.lost()) {
       staging.destroy();

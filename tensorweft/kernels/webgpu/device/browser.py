@@ -26,6 +26,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Limits,
     MatrixUnit,
     Problem,
+    Timestamps,
     Window,
     check_copy_source,
 )
@@ -82,7 +83,7 @@ def _problem(verdict: Any) -> Problem | None:
 
 
 class _Handle(int):
-    """The number of a pipeline or bind group, which JavaScript may forget once Python has."""
+    """The number of a pipeline, a bind group or a batch's times, which JavaScript may forget once Python has."""
 
     unused: collections.deque[int]
 
@@ -105,6 +106,7 @@ class BrowserDriver:
         self.vendor: str = gpu.name.lower()
         features = gpu.device.features
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
+        self.has_timestamps: bool = features.has("timestamp-query")
         self.matrix_units = [MatrixUnit(*each) for each in json.loads(gpu.matrixUnits)]
         offered = gpu.device.limits
         self.limits = limits or Limits(
@@ -209,13 +211,27 @@ class BrowserDriver:
         self._new_groups += words
         return group
 
-    def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
+    def submit(self, batch: list[Dispatch], uniforms: bytearray, clock: int = 0) -> None:
         unused = [self._unused.popleft() for _ in range(len(self._unused))]
         lengths = len(self._new_groups), 4 * len(batch), len(unused)
         message = array("I", [*lengths, *self._new_groups, *itertools.chain(*batch), *unused])
         message.frombytes(uniforms)
         del batch[:], self._new_groups[:]  # no signal is handled between this and the call
-        self._submit(message)
+        self._submit(message, clock)
+
+    def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
+        clock, times = self._handle(), list[int]()
+        self.submit(batch, uniforms, int(clock))
+
+        def timestamps() -> list[int] | None:
+            if not times:
+                record = self._gpu.objects.get(int(clock))
+                if can_run_sync():
+                    run_sync(record.settled)
+                times[:] = map(int, record.times.split())
+            return times or None
+
+        return timestamps
 
     def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
         self._raise_if(self._canvases.draw(buffer, width, height, context))

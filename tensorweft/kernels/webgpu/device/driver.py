@@ -17,8 +17,14 @@ UNIFORM_BLOCK = 1024
 UNIFORM_ARENA = 256 * 1024
 """The most bytes of uniforms that one batch has."""
 
+MOST_TIMESTAMPS = 4096
+"""What WebGPU allows in a query set, and more than twice the dispatches of any batch."""
+
 Dispatch: TypeAlias = tuple[Any, Any, int, int]
 """A pipeline, a bind group, the offset of the uniforms in the batch's arena, and a number of workgroups."""
+
+Timestamps: TypeAlias = Callable[[], Sequence[int] | None]
+"""Gives the nanosecond at which each dispatch of a batch began and ended, or None. It waits where it can."""
 
 Window: TypeAlias = tuple[Any, int, int]
 """A buffer, and the offset and size of the bytes to bind."""
@@ -90,6 +96,7 @@ class Driver(Protocol):
     is_software: bool
     has_int64: bool
     """Whether shaders may use `u64`, which is an extension of native wgpu."""
+    has_timestamps: bool
     extensions: Mapping[str, str]
     """Those of "f16", "subgroups" and "matrices" that it has, each with the lines that a shader then starts with."""
     matrix_units: Sequence[MatrixUnit]
@@ -130,6 +137,9 @@ class Driver(Protocol):
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         """Run the dispatches in order. Empty `batch` as it is queued, so that an interrupt cannot make it run twice."""
+
+    def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
+        """The same with a pass for each dispatch, if it `has_timestamps`."""
 
     def expose(self, buffer: Any) -> tuple[Any, Any]:
         """The platform's own objects for a buffer and the device."""

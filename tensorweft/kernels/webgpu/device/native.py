@@ -8,6 +8,7 @@ import atexit
 import collections
 import functools
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.device import keeping, naga
 from tensorweft.kernels.webgpu.device.driver import (
+    MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,
     UNIFORM_ARENA,
     UNIFORM_BLOCK,
@@ -26,6 +28,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Dispatch,
     Limits,
     Problem,
+    Timestamps,
     Window,
     check_copy_source,
 )
@@ -36,7 +39,7 @@ _LIMIT_NAMES = (
     "max-storage-buffers-per-shader-stage",
     "max-compute-workgroups-per-dimension",
 )
-_INT64 = "shader-int64"
+_INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
 _EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
 _VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
 _USAGE = wgpu.BufferUsage
@@ -80,6 +83,18 @@ def _mapped(staging: Any, size: int) -> Bytes:
     return np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(staging._internal, 0, size), size), np.uint8)
 
 
+def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
+    raw, current, dynamic_offset = compute._internal, None, ffi.new("uint32_t[1]")
+    set_group, dispatch = lib.wgpuComputePassEncoderSetBindGroup, lib.wgpuComputePassEncoderDispatchWorkgroups
+    for pipeline, group, dynamic_offset[0], workgroups in batch:
+        if pipeline is not current:
+            lib.wgpuComputePassEncoderSetPipeline(raw, pipeline._internal)
+            current = pipeline
+        set_group(raw, 0, group._internal, 1, dynamic_offset)
+        dispatch(raw, workgroups, 1, 1)
+    compute.end()
+
+
 class NativeDriver:
     lost = False
     matrix_units = ()  # wgpu lists them as experimental, and its C layer opens no device with such a feature
@@ -91,13 +106,14 @@ class NativeDriver:
         kind = "software" if self.is_software else "hardware"
         self.description = f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
         self.limits = limits or Limits(*(adapter.limits[name] for name in _LIMIT_NAMES))
-        self.has_int64 = _INT64 in adapter.features
+        self.has_int64, self.has_timestamps = _INT64 in adapter.features, _TIMESTAMPS in adapter.features
+        wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}
         info = adapter.info
         self.identity = f"{self.description}; {info['vendor']} {info['description']}; wgpu {wgpu.__version__}"
         self.vendor = _VENDORS.get(info["vendor_id"], f"{info['vendor']} {info['device']}".lower())
         self._device = adapter.request_device_sync(
-            required_features=sorted({_INT64, *(feature for feature, _ in _EXTENSIONS.values())} & adapter.features),
+            required_features=sorted(wanted & adapter.features),
             required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)),
         )
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
@@ -106,6 +122,7 @@ class NativeDriver:
         self._most_in_flight = _MOST_IN_FLIGHT
         self._spare_staging: list[Any] = []
         self._last_large_write: int | None = None
+        self._unread: collections.deque[Timestamps] = collections.deque()
         _DRIVERS.add(self)
 
     def wind_down(self) -> None:
@@ -220,17 +237,32 @@ class NativeDriver:
         encoder = self._device.create_command_encoder()
         if batch:
             self._device.queue.write_buffer(self._uniforms, 0, uniforms)
-            compute = encoder.begin_compute_pass()
-            raw, current, dynamic_offset = compute._internal, None, ffi.new("uint32_t[1]")
-            set_group, dispatch = lib.wgpuComputePassEncoderSetBindGroup, lib.wgpuComputePassEncoderDispatchWorkgroups
-            for pipeline, group, dynamic_offset[0], workgroups in batch:
-                if pipeline is not current:
-                    lib.wgpuComputePassEncoderSetPipeline(raw, pipeline._internal)
-                    current = pipeline
-                set_group(raw, 0, group._internal, 1, dynamic_offset)
-                dispatch(raw, workgroups, 1, 1)
-            compute.end()
+            _encode(encoder.begin_compute_pass(), batch)
         self._submit(encoder, batch)
+
+    @functools.cached_property
+    def _queries(self) -> tuple[Any, Any]:
+        """A set, and a buffer for its results. Every batch uses them, since the queue runs in order."""
+        results = self._create(8 * MOST_TIMESTAMPS, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+        return self._device.create_query_set(type="timestamp", count=MOST_TIMESTAMPS), results
+
+    def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
+        encoder, (queries, results), count = self._device.create_command_encoder(), self._queries, 2 * len(batch)
+        self._device.queue.write_buffer(self._uniforms, 0, uniforms)
+        for i, dispatch in enumerate(batch):
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": 2 * i,
+                "end_of_pass_write_index": 2 * i + 1,
+            }
+            _encode(encoder.begin_compute_pass(timestamp_writes=writes), [dispatch])
+        encoder.resolve_query_set(queries, 0, count, results, 0)
+        self._submit(encoder, batch)
+        period = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
+        self._unread.append(timestamps := _Timestamps(self.read_buffer(results, 0, 8 * count), period))
+        if len(self._unread) > _MOST_IN_FLIGHT:  # each holds a staging buffer
+            self._unread.popleft()()
+        return timestamps
 
     def _submit(self, encoder: Any, batch: list[Dispatch]) -> int:
         commands = encoder.finish()  # raises on a validation error, which the submission would turn into an abort
@@ -294,6 +326,19 @@ class _Readback:
         import asyncio  # slow to import, and loaded already by whoever awaits
 
         return await asyncio.to_thread(self.wait)
+
+
+class _Timestamps:
+    def __init__(self, readback: _Readback, period: float) -> None:
+        self._readback: _Readback | None = readback
+        self._period, self._lock, self._times = period, threading.Lock(), list[int]()
+
+    def __call__(self) -> list[int] | None:
+        with self._lock:
+            readback, self._readback = self._readback, None
+            if readback:
+                self._times = [round(ticks * self._period) for ticks in readback.wait().view(np.uint64).tolist()]
+        return self._times or None
 
 
 class Adapter(NamedTuple):

@@ -12,6 +12,7 @@ from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.shapes import along
 from tensorweft.kernels.webgpu import convolution, layout as layouts, weights
 from tensorweft.kernels.webgpu.array import Constant, GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.clocks import Label
 from tensorweft.kernels.webgpu.fusion import producers
 from tensorweft.kernels.webgpu.fusion.code import bindings_needed, fits, words_needed
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
@@ -50,8 +51,9 @@ class Fuser(Values):
         for var, number in self.graph.constants.items():
             self.keep(var, constant(self.device, number, var.dtype))
         for node in self.graph.nodes:
-            self.busy = node.operands
+            self.busy, self.device.label = node.operands, self.label(node)
             made = self._compute(node)
+            self.labels[node.results[0]] = self.label(node)
             self.busy = ()
             self.left.subtract(node.operands)
             for var, value in zip(node.results, made if node.several else [made], strict=True):
@@ -71,6 +73,7 @@ class Fuser(Values):
 
     def _kernel(self, node: Node) -> Any:
         arrays, attrs = [self.array(var) for var in node.operands], dict(node.attrs)
+        self.device.label = self.label(node)
         if node.kernel not in names.VIEWS:
             self.make_room(arrays)
         in_place = all(entry.in_place for entry in self.backend._kernels.stack(node.kernel))
@@ -184,11 +187,13 @@ class Fuser(Values):
                 )
         left, right = arrays = [self.array(var) for var in node.operands]
         self.make_room(arrays)
+        self.device.label = self.label(node)
         return producers.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
 
     def _contraction(self, node: Node) -> Formula:
         arrays, (result,) = [self.array(var) for var in node.operands], node.results
         self.make_room(arrays)
+        self.device.label = self.label(node)
         return producers.product(
             self.algebra, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
         )
@@ -210,6 +215,7 @@ class Fuser(Values):
             formula = self.formula(update)
             self.drop(update)
             self.keep(update, formula)
+            self.labels[update] = Label((names.Assign,), node.scope)
         out = self.overwritable(node, update)
         if out is None:
             self.make_room(self.formula(update).arrays())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.engine.value import Storage
 from tensorweft.kernels.webgpu.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.clocks import Label
 from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.pool import Lease
@@ -47,6 +48,7 @@ class Recorded(NamedTuple):
     groups: int
     work: int
     constants: Sequence[Constant]
+    note: tuple[Label | None, int]
 
 
 class Recorder(Device):
@@ -57,6 +59,7 @@ class Recorder(Device):
         self.extensions, self.lock = device.extensions, contextlib.nullcontext()
         self.plans = Cache(1024)
         self.dispatches: list[Recorded] = []
+        self.label: Label | None = None
         self.inputs: list[Storage] = []
         self.uploads: dict[Slot, Lease] = {}
 
@@ -92,6 +95,9 @@ class Recorder(Device):
         uniforms: bytes,
         groups: int,
         work: int,
+        nbytes: int,
         constants: Sequence[Any] = (),
     ) -> None:
-        self.dispatches.append(Recorded(pipeline, bindings, buffers, uniforms, groups, work, constants))
+        self.dispatches.append(
+            Recorded(pipeline, bindings, buffers, uniforms, groups, work, constants, (self.label, nbytes))
+        )

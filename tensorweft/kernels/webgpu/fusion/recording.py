@@ -37,6 +37,7 @@ class _Stage:
         buffers = [self.places.setdefault(place, len(self.places)) for place in places]
         pipeline = device.pipeline(*dispatch.shader)
         self.run.add(pipeline, dispatch.bindings, buffers, len(self.uniforms), dispatch.groups, dispatch.work)
+        self.run.notes.append(dispatch.note)
         self.uniforms += dispatch.uniforms
         for each in dispatch.constants:
             if isinstance(each, GivenConstant):

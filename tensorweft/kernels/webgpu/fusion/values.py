@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.kernel_names import VIEWS
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.clocks import Label
 from tensorweft.kernels.webgpu.fusion import producers
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder, Scratch
 from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula
@@ -29,6 +31,16 @@ class Values:
         """The uses that are still to come."""
         self.busy: Sequence[Var] = ()
         """The operands of the node at hand."""
+        self.labels: dict[Var, Label] = {}
+        """For profiles, the kernels that each formula stands for."""
+
+    def label(self, node: Node) -> Label:
+        """A shader is in the scope of its producer, if it has one, and else in that of its last kernel."""
+        fused = [var for var in node.operands if var in self.waiting]
+        kernels = [kernel for var in fused for kernel in self.labels[var].kernels]
+        scopes = (self.labels[var].scope for var in fused if self.waiting[var].term.producer)
+        own = [] if kernels and node.kernel in VIEWS else [node.kernel]
+        return Label(tuple(dict.fromkeys(kernels + own)), next(scopes, node.scope))
 
     def keep(self, var: Var, value: GpuArray | Formula) -> None:
         if isinstance(value, Formula):
@@ -47,6 +59,7 @@ class Values:
     def array(self, var: Var) -> GpuArray:
         """The value in memory: over an operand that nobody needs any more, if there is one."""
         if var in self.waiting:
+            outer, self.device.label = self.device.label, self.labels[var]
             formula = self.alone(self.waiting.pop(var))
             read = [x.storage for x in formula.arrays()]
             self.holders.update(read)  # so that nothing which is stored first goes over them
@@ -55,6 +68,7 @@ class Values:
             self.holders.subtract(read)
             producers.store(self.algebra, formula, out)
             self.keep(var, out)
+            self.device.label = outer
         return self.arrays[var]
 
     def alone(self, formula: Formula) -> Formula:

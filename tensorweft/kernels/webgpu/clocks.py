@@ -1,0 +1,38 @@
+"""Telling profiles of dispatches, and of the GPU's timestamps for them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorweft.engine.profile import CALL, Call, is_timing, running_profiles
+from tensorweft.kernels.webgpu.device.driver import Timestamps
+
+
+class Label(NamedTuple):
+    """What a dispatch that jit recorded stands for. Those of one call share the object."""
+
+    kernels: tuple[str, ...]
+    scope: str
+
+
+class BatchClock:
+    def __init__(self, device: object, flush: Callable[[], None]) -> None:
+        self.device, self.submitted, self._flush = device, 0.0, flush
+        self.timestamps: Timestamps | None = None
+
+    def nanoseconds(self) -> Sequence[int] | None:
+        if self.timestamps is None:
+            self._flush()
+        return self.timestamps() if self.timestamps else None
+
+
+def report(clock: Callable[[], BatchClock | None], first: int, notes: Sequence[tuple[Label | None, int]]) -> None:
+    """For dispatches that join the open batch from its position `first` on, each with its bytes."""
+    for profile in running_profiles():
+        profile.dispatches += len(notes)
+    if is_timing():
+        call, last = CALL.get(), None
+        for position, (label, nbytes) in enumerate(notes, first):
+            if label is not last or call is None:
+                call, last = Call("+".join(label.kernels), label.scope) if label else Call("Copy"), label
+            call.dispatches.append((clock(), position))
+            call.nbytes += nbytes

@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -150,7 +151,7 @@ def test_the_microkernels_do_the_work_that_they_count(gpu):
     x = np.random.default_rng(0).random(2**16, np.float32)
     on_gpu = tw.array(x)
     for kernel in microkernels(gpu.tuning, is_software=True):
-        got = on_gpu.device._backend.download(kernel(on_gpu._value.data))
+        got = on_gpu.device._backend.download(kernel.run(on_gpu._value.data))
         if kernel.limit == "copied_bytes":
             assert (got == x).all() and kernel.amount(x.size) == 2 * x.nbytes
         elif kernel.limit == "read_bytes":
@@ -174,7 +175,7 @@ def test_the_short_benchmark(gpu, monkeypatch):
         for name, job in table._JOBS.items()
     }
     monkeypatch.setattr(table, "_JOBS", jobs)
-    monkeypatch.setattr(table, "measure_peaks", lambda *_: timing.Peaks(1e10, 1e9, 2e9, 3e9))
+    monkeypatch.setattr(table, "Gauge", lambda *_: SimpleNamespace(peaks=timing.Peaks(1e10, 1e9, 2e9, 3e9)))
     monkeypatch.setattr(timing, "_MOST_CALLS", 1)
     lines = list(table.lines())
     assert gpu.driver.description in lines[0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conftest import new_gpu
+from conftest import new_gpu, shared_backend
 from helpers import INF, NAN, check, sample
 
 import tensorweft as tw
@@ -11,7 +11,9 @@ from tensorweft.kernels.webgpu.choices import ROUNDING, choices_for
 
 TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
 TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("barriers", "subgroups"))]
-OTHERS = ["matrix-vector", "elementwise", "attention", "sort"]
+TILES += ["8x8 in crews"]
+VECTORS = ["single quads", "whole lines", "crews"]
+OTHERS = ["split products", "elementwise", "attention", "sort"]
 
 
 @pytest.fixture
@@ -25,7 +27,9 @@ def force(use, request):
             if f"{choice}: {option}" in request.config.getoption("demand"):
                 pytest.fail(f"the adapter must offer {option}")
             pytest.skip(f"{backend.device.description} does not offer {option}")
-        backend.gpu.retune(tuning.HARDWARE._replace(large_from=(0, 0), **choices_for(driver)[choice][option]))
+        table = tuning.HARDWARE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
+        crews = tuple((0, tile) for _, tile in table.crews)
+        backend.gpu.retune(table._replace(crews=crews, widest_word=backend.gpu.tuning.widest_word))
         driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
         use(backend)
         return sources
@@ -33,9 +37,15 @@ def force(use, request):
     return switch
 
 
+@pytest.fixture(params=["webgpu", "webgpu-hardware-tuning"])
+def defaults(request, use):
+    use(shared_backend(request.param))
+
+
 def test_no_option_lacks_a_test(gpu):
     offered = choices_for(gpu.driver)
-    assert set(offered) == {"large matmul", "small matmul", "float16 matmul", "reductions", *OTHERS}
+    assert set(offered) == {"large matmul", "small matmul", "float16 matmul", "matrix-vector", "reductions", *OTHERS}
+    assert set(offered["matrix-vector"]) <= set(VECTORS)
     assert set(offered["small matmul"]) <= set(offered["large matmul"]) <= set(TILES)
     assert set(offered["float16 matmul"]) <= {ROUNDING, "matrix units"}
     assert set(offered["reductions"]) <= set(TEAMS)
@@ -53,9 +63,53 @@ def products(dtype):
 
 @pytest.mark.parametrize("option", TILES)
 def test_tiles(force, option):
-    force("large matmul", option)
+    sources = force("large matmul", option)
     for got, want, scale in products("float32"):
         assert (abs(got.numpy() - want) <= 1e-6 * scale).all()
+    assert any("subgroupShuffle(" in source for source in sources) == option.endswith("crews")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "bool"])
+def test_products_that_are_large_enough_for_crews(gpu, dtype):
+    """Whole numbers, so that every order of adding is exact."""
+    for rows, depth, columns in [(13, 2050, 101), (35, 4100, 260)]:
+        a, b = (np.random.default_rng(0).integers(-60, 3, s).clip(0) for s in [(rows, depth), (depth, columns)])
+        a, b = a.astype(dtype), b.astype(dtype)
+        want = (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype)
+        check(tw.array(a) @ tw.array(b), want, 0)
+        check(tw.array(a.T).T @ tw.array(b.T).T, want, 0)
+
+
+def test_crews_in_a_launch_that_is_cut_into_pieces(gpu, use):
+    use(new_gpu(tiny=True, tuning=gpu.tuning._replace(crews=tuple((0, tile) for _, tile in gpu.tuning.crews[1:]))))
+    a, b = sample((30, 44)), sample((44, 150), seed=1)
+    check(tw.array(a) @ tw.array(b), (a.astype(float) @ b).astype(np.float32), atol=1e-4)
+
+
+@pytest.mark.parametrize(("queries", "depth", "width"), [(131, 20, 44), (24, 128, 4)])
+def test_attention_in_crews(gpu, queries, depth, width):
+    """Each query sees another number of keys, and a crew's last lanes have no query."""
+    q, k, v = sample((22, queries, depth)), sample((22, 70, depth), seed=1), sample((22, 70, width), seed=2)
+    scores = q.astype(float) @ k.mT / depth**0.5
+    for options, seen in [({}, True), ({"is_causal": True}, np.tri(queries, 70, dtype=bool))]:
+        weights = np.exp(scores) * seen
+        want = (weights @ v / weights.sum(2, keepdims=True)).astype(np.float32)
+        check(tw.nn.scaled_dot_product_attention(q, k, v, **options), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("option", VECTORS)
+def test_vectors_times_large_matrices(force, option):
+    force("matrix-vector", option)
+    for lines, depth, first in [(264, 1056, 0), (260, 1056, 4), (259, 1056, 8), (264, 1060, 0)]:
+        matrix, v = sample((2, lines, depth + 8))[..., first : first + depth], sample((2, depth, 1), seed=1)
+        matrix[0, -1, -1] = INF
+        want = (matrix.astype(float) @ v).astype(np.float32)
+        x = tw.pad(matrix, [(0, 0), (0, 0), (first, 8 - first)], constant_values=NAN)[..., first : first + depth]
+        check(x @ v, want, atol=1e-3)
+        check(tw.array(v).mT @ tw.array(matrix.mT), want.mT, atol=1e-3)
+        check(tw.jit(lambda x, v: x @ v - v[:, :1])(x, v), want - v[:, :1], atol=1e-3)
+    mask = sample((512, 512)) > 2.5
+    check(tw.array(mask) @ mask[0], mask @ mask[0])
 
 
 @pytest.mark.parametrize("option", TILES[3:5])
@@ -94,10 +148,24 @@ def test_teams(force, option):
     check(tw.max(x > x[1].max() - 1e-3, 1), (x > x[1].max() - 1e-3).any(1))
     normal = (x - x.mean(1, float, keepdims=True)) / np.sqrt(x.var(1, float, keepdims=True) + 1e-5)
     check(tw.nn.layer_norm(x, 9001), normal.astype(np.float32), 1e-5, 1e-6)
+    check(tw.nn.softmax(x), (np.exp(x, dtype=float) / np.exp(x, dtype=float).sum(1)[:, None]).astype(np.float32), 2e-6)
     x[0, [77, 4000]], x[1, [8999, 9000]] = INF, NAN
     check(tw.max(x, 1), x.max(1))
+    assert np.isnan(tw.nn.softmax(x).numpy()).mean(1).tolist() == [1, 1, 0]
     check(tw.argmax(x, 1), x.argmax(1).astype(np.int32))
     assert any("subgroupShuffleXor" in source for source in sources) == option.endswith("subgroups")
+
+
+@pytest.mark.parametrize(("shape", "first"), [((2, 1025, 528), 0), ((4100, 272), 4), ((130, 8192), 8)])
+def test_reductions_of_neighbouring_columns(defaults, shape, first):
+    whole = sample((*shape[:-1], shape[-1] + 8))
+    whole[..., 7, 20], whole[..., -1, 21], whole[..., :3, 22] = NAN, INF, [1e8, 1, -1e8]
+    x, columns = whole[..., first : first + shape[-1]], tw.array(whole)[..., first : first + shape[-1]]
+    want = x.sum(-2, float).astype(np.float32)
+    check(columns.sum(-2), want, 1e-6, 1e-5)
+    check(tw.jit(lambda x: -x.sum(-2))(columns), -want, 1e-6, 1e-5)
+    check(columns.max(-2), x.max(-2))
+    check((columns > 1).sum(-2), (x > 1).sum(-2).astype(np.int32))
 
 
 @pytest.mark.parametrize("choice", OTHERS)
@@ -105,7 +173,7 @@ def test_the_other_choices(gpu, force, choice):
     x, q = sample((300, 1100)), sample((4, 130, 16))
     weights = np.exp(q.astype(float) @ q.mT / 4)
     job, want, atol = {
-        "matrix-vector": (lambda: tw.array(x) @ x[0], x.astype(float) @ x[0], 1e-3),
+        "split products": (lambda: tw.array(x) @ x[0], x.astype(float) @ x[0], 1e-3),
         "elementwise": (lambda: tw.array(x) * x[0], x * x[0], 0),
         "attention": (
             lambda: tw.nn.scaled_dot_product_attention(q, q, q),

@@ -31,7 +31,7 @@ def test_a_chain_is_one_batch_and_reuses_everything(fresh_gpu, count):
     x = tw.zeros(100)
     tw.synchronize()
     submits, binds, buffers, writes = (count(fresh_gpu, m) for m in ("submit", "bind", "create_buffer", "write_buffer"))
-    with tw.profile() as profile:
+    with tw.profile(timed=False) as profile:
         for step in range(50):
             x = x + step
     assert (profile.dispatches, profile.compiles, len(submits), len(writes)) == (50, 1, 0, 0)

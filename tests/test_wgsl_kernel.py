@@ -66,7 +66,7 @@ def test_attrs_compile_nothing_and_calls_join_the_batch(gpu, monkeypatch):
     run, x = as_op(wgsl_kernel("x + shift")), tw.zeros(7)
     run(x=x, shift=0.0).numpy()
     live = tw.memory().live_bytes
-    with monkeypatch.context() as patch, tw.profile() as profile:
+    with monkeypatch.context() as patch, tw.profile(timed=False) as profile:
         patch.setattr(gpu.driver, "submit", None)
         for step in range(10):
             x = run(x=x, shift=step + 0.5)
@@ -144,7 +144,7 @@ def test_a_shader_sees_plain_arrays(backend):
 def test_a_shader_joins_the_batch_and_the_pool(gpu, monkeypatch):
     run, x = as_op(outer_sum()), tw.ones(3)
     run(a=x, b=x, scale=0).numpy()
-    with monkeypatch.context() as patch, tw.profile() as profile:
+    with monkeypatch.context() as patch, tw.profile(timed=False) as profile:
         patch.setattr(gpu.driver, "submit", None)
         patch.setattr(gpu.driver, "create_buffer", None)
         for step in range(10):

@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.tuning import VERSION, default_tuning
-from tensorweft.measuring.timing import gpu_of, measure_peaks, patterned, times_of
+from tensorweft.measuring.timing import Gauge, gpu_of, patterned, times_of
 from tensorweft.ops.elementwise import add
 from tensorweft.ops.linalg import matmul
 from tensorweft.ops.sorting import sort
@@ -58,7 +58,7 @@ def lines(device: DeviceLike = "webgpu") -> Iterator[str]:
     yield f"tensorweft {VERSION}, {'tuned' if is_tuned else 'with default kernels'}, on {backend.device.description}"
     if backend.gpu.driver.is_software:
         yield "A software adapter runs on the CPU, so these figures say nothing of a GPU."
-    peaks = measure_peaks(backend, _ROUNDS)
+    peaks = Gauge(backend, _ROUNDS).peaks
     rates = f"{peaks.copied_bytes / 1e9:,.1f} GB/s copying, {peaks.read_bytes / 1e9:,.1f} GB/s reading"
     yield f"Peaks: {peaks.flops / 1e9:,.1f} GFLOP/s, {rates}"
     yield f"{'':22}{'ms':>10}{'GFLOP/s':>10}{'GB/s':>10}{'of peak':>9}"

@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.peaks import microkernels
+from tensorweft.kernels.webgpu.peaks import Microkernel, microkernels
 from tensorweft.ops.creation import arange
 
 _LONG_ENOUGH = 0.02  # seconds, against which the wait for a result counts for little
@@ -68,12 +68,26 @@ class Peaks(NamedTuple):
         return max(flops / self.flops + exponentials / self.exponentials, traffic)
 
 
-def measure_peaks(backend: WebGpuBackend, rounds: int = 5) -> Peaks:
-    """A GPU gets 128 MiB to read, which is more than its caches hold."""
-    is_software, best = backend.gpu.driver.is_software, dict.fromkeys(Peaks._fields, 0.0)
-    size = 2**22 if is_software else 2**25
-    x = cast(Concrete, (patterned(backend, (size,)) + 0.5)._current()).data
-    for kernel in microkernels(backend.gpu.tuning, is_software):
-        seconds = min(times_of(backend, functools.partial(kernel, x), rounds))
-        best[kernel.limit] = max(best[kernel.limit], kernel.amount(size) / seconds)
-    return Peaks(**best)
+class Gauge:
+    """Finds the fastest microkernel for each limit. A GPU gets 128 MiB to read, which is more than its caches hold."""
+
+    def __init__(self, backend: WebGpuBackend, rounds: int = 5) -> None:
+        is_software = backend.gpu.driver.is_software
+        self._backend, size = backend, 2**22 if is_software else 2**25
+        self._x = cast(Concrete, (patterned(backend, (size,)) + 0.5)._current()).data
+        rates = {kernel: self._rate(kernel, rounds) for kernel in microkernels(backend.gpu.tuning, is_software)}
+        self._fastest = {kernel.limit: kernel for kernel in sorted(rates, key=rates.__getitem__)}
+        self.peaks = Peaks(**{limit: rates[kernel] for limit, kernel in self._fastest.items()})
+
+    def _rate(self, kernel: Microkernel, rounds: int) -> float:
+        job = functools.partial(kernel.run, self._x)
+        return kernel.amount(self._x.size) / min(times_of(self._backend, job, rounds))
+
+    def again(self) -> Peaks:
+        """From one short run of each, since the speed of a shared or a hot machine changes by the second."""
+        rates = {}
+        for limit, kernel in self._fastest.items():
+            job = functools.partial(kernel.run, self._x)
+            calls = 1 if self._backend.gpu.driver.is_software else 10
+            rates[limit] = kernel.amount(self._x.size) / seconds_of(self._backend, job, calls)
+        return Peaks(**rates)

@@ -35,9 +35,10 @@ class _Trial(NamedTuple):
 
 _TRIALS = {
     "large matmul": _Trial(matmul, [(2048, 2048)] * 2, [(512, 512)] * 2),
-    "small matmul": _Trial(matmul, [(512, 512)] * 2, [(256, 256)] * 2),
+    "small matmul": _Trial(matmul, [(512, 512)] * 2, [(96, 96)] * 2),
     "float16 matmul": _Trial(matmul, [(2048, 2048)] * 2, [(256, 256)] * 2, "float16"),
     "matrix-vector": _Trial(matmul, [(4096, 4096), (4096,)], [(1024, 2048), (2048,)]),
+    "split products": _Trial(matmul, [(64, 16384), (16384, 64)], [(8, 16384), (16384, 32)]),
     "reductions": _Trial(lambda x: x.sum(-1), [(4096, 4096)], [(256, 4096)]),
     "elementwise": _Trial(add, [(2**24,)] * 2, [(2**21,)] * 2),
     "attention": _Trial(scaled_dot_product_attention, [(16, 1024, 64)] * 3, [(4, 256, 64)] * 3),

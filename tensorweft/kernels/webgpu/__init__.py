@@ -2,6 +2,7 @@
 
 from tensorweft.engine.devices import register_backend
 from tensorweft.kernels.webgpu import (
+    activation,
     attention,
     convolution,
     creation,
@@ -25,6 +26,7 @@ from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare
 
 __all__ = [
+    "activation",
     "attention",
     "convolution",
     "creation",

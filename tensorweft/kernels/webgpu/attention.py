@@ -40,6 +40,8 @@ class Attending:
     masks: tuple[str, ...]
     is_partial: bool
     """If so, the output has a quad more in each row, for the largest score and the total weight."""
+    crew: int = 1
+    """So many invocations with the same keys load each key and value together."""
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         named = dict(zip(("out", "q", "k", "v", *self.masks), layouts, strict=True))
@@ -54,7 +56,7 @@ class Attending:
             strides[name][-3] = named[name].strides[-1 if name == "mask" else -2] * self.part
         for position, (name, step) in enumerate({"start": self.part, "column": 4 * held, "row": self.rows}.items()):
             strides[name] = [*[0] * len(batch), *(step * (position == each) for each in range(3))]
-        lengths = (*batch, parts, width // held, ceil_divide(queries, self.rows))
+        lengths = (*batch, parts, width // held, ceil_divide(queries, self.rows * self.crew) * self.crew)
         params = {f"{name}_row_step": x.strides[-2] for name, x in named.items()}
         params |= {"queries": queries, "keys": k.shape[-2], "part": self.part, "scale": float_bits(self.scale)}
         params |= {"depth": 4 * depth, "width": 4 * width, "mask_key_step": named.get("mask", k).strides[-1]}
@@ -64,6 +66,12 @@ class Attending:
             "row_pairs": tuple(itertools.pairwise(range(self.rows))),
             "held_queries": depth * (depth <= _HELD_QUADS),
             "held_sums": held,
+            "crew": self.crew,
+            "shares": tuple(
+                (name, count - 1, range(0, count, self.crew), range(count))
+                for name, count in (("k", depth * (depth <= _HELD_QUADS)), ("v", held))
+                if count
+            ),
             "is_partial": self.is_partial,
             "has_lengths": "lengths" in named,
             "has_mask": "mask" in named,
@@ -75,7 +83,8 @@ class Attending:
         ]
         work = 4 * self.rows * (depth + held) * min(self.part, k.shape[-2])
         # No axes are merged, so that a length of 1 compiles nothing new.
-        return Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
+        shader = Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
+        return shader._replace(workgroup=self.crew, extensions=("subgroups",)) if self.crew > 1 else shader
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         query, can_cut = Axis("query"), "lengths" not in self.masks  # lengths count from the first key
@@ -113,7 +122,8 @@ def attention(
     longest = _MOST_TURNS // (1 if depth <= _HELD_QUADS else ceil_divide(depth, 8))
     length = max(min(max(ceil_divide(keys, wanted), _SHORTEST_PART), longest), 1)
     parts = ceil_divide(keys, length)
-    program = Attending(rows, length, scale, tuple(masks), is_partial=parts > 1)
+    crew = device.tuning.attention_crew if rows > 1 and queries >= 0.75 * rows * device.tuning.attention_crew else 1
+    program = Attending(rows, length, scale, tuple(masks), parts > 1, crew)
     if parts == 1:
         # In q's order, so that putting the heads side by side again copies nothing.
         order = [*sorted(range(len(shape) - 1), key=lambda axis: -abs(q.layout.strides[axis])), len(shape) - 1]

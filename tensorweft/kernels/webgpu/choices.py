@@ -33,11 +33,18 @@ def choices_for(driver: Driver) -> dict[str, Options]:
     for team in (64, 256):
         for name in ("barriers", "subgroups")[: 1 + ("subgroups" in driver.extensions)]:
             teams[f"{team} with {name}"] = {"team": team, "team_chunk": 32 * team, "subgroups": name == "subgroups"}
+    large: Options = {name: {"large_tile": tile, "crews": ()} for name, tile in tiles.items()}
+    vectors = {"whole lines": (Tile(1, 32), Tile(1, 4, steps=4)), "single quads": (Tile(1, 4), Tile(1, 4))}
+    if "subgroups" in driver.extensions:
+        crew = min(driver.narrowest_subgroup, 8)
+        large["8x8 in crews"] = {"crews": ((2**21, Tile(8, 8, crew=crew)),)}
+        vectors["crews"] = Tile(1, 32), Tile(1, 2, crew=crew, steps=8)
     return {
-        "large matmul": {name: {"large_tile": tile} for name, tile in tiles.items()},
+        "large matmul": large,
         "small matmul": {name: {"small_tile": tile} for name, tile in tiles.items() if tile.rows < 16},
         "float16 matmul": {name: {"half_tile": tile} for name, tile in halves.items()},
-        "matrix-vector": {
+        "matrix-vector": {name: {"vector_tiles": pair} for name, pair in vectors.items()},
+        "split products": {
             f"parts of {length}": {"busy": busy, "shortest_part": length}
             for busy, length in ((1024, 512), (16384, 256), (65536, 128), (262144, 64))
         },

@@ -1,9 +1,10 @@
 """Telling profiles of dispatches, and of the GPU's timestamps for them."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorweft.engine.profile import CALL, Call, is_timing, running_profiles
+from tensorweft.engine.profile import report_dispatches
 from tensorweft.kernels.webgpu.device.driver import Timestamps
 
 
@@ -27,12 +28,8 @@ class BatchClock:
 
 def report(clock: Callable[[], BatchClock | None], first: int, notes: Sequence[tuple[Label | None, int]]) -> None:
     """For dispatches that join the open batch from its position `first` on, each with its bytes."""
-    for profile in running_profiles():
-        profile.dispatches += len(notes)
-    if is_timing():
-        call, last = CALL.get(), None
-        for position, (label, nbytes) in enumerate(notes, first):
-            if label is not last or call is None:
-                call, last = Call("+".join(label.kernels), label.scope) if label else Call("Copy"), label
-            call.dispatches.append((clock(), position))
-            call.nbytes += nbytes
+    for _, group in itertools.groupby(notes, lambda note: id(note[0])):
+        (label, *_), sizes = zip(*group, strict=True)
+        name, scope = ("+".join(label.kernels), label.scope) if label else (None, "")
+        report_dispatches(sizes, clock, first, name=name, scope=scope)
+        first += len(sizes)

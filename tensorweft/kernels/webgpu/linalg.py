@@ -21,7 +21,7 @@ from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
 from tensorweft.kernels.webgpu.reduction import reduce
 from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
 from tensorweft.kernels.webgpu.tiles import SIDE, Panel, variant_of
@@ -30,6 +30,7 @@ from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
+_LONGEST_TURN = 32
 _LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
 
 
@@ -48,8 +49,12 @@ class Product:
         out, a, b = layouts
         *batch, parts, rows, columns = out.shape
         panels = Panel.of("a", a, -2, -1, self.tile.rows).limited(self.quads), self.right_panel(b)
+        run = 4 * self.tile.steps if panels[1].along_depth else self.tile.columns
+        if self.tile.rows == 1 and panels[1].quads and run % 8 == 0 and is_in_pairs(b, tuning):
+            panels = panels[0], panels[1]._replace(width=8)
         side = SIDE if self.tile.shared else 1
-        down, across = ceil_divide(rows, self.tile.rows * side), ceil_divide(columns, self.tile.columns * side)
+        down = ceil_divide(rows, self.tile.rows * side)
+        across = ceil_divide(columns, self.tile.columns * side * self.tile.crew)
         walk = Walk.over(
             (*batch, parts),
             {
@@ -74,7 +79,8 @@ class Product:
         for name, each in {"out": out, **after}.items():
             params[f"{name}_row_step"], params[f"{name}_column_step"] = each.strides[-2:]
         operands = [Operand("out", out.dtype, "write")]
-        operands += [Operand(panel.name, x.dtype, quads=panel.quads) for panel, x in zip(panels, (a, b), strict=True)]
+        for panel, x in zip(panels, (a, b), strict=True):
+            operands.append(Operand(panel.name, x.dtype, quads=panel.quads, paired=panel.width == 8))
         operands += [Operand(name, each.dtype) for name, each in after.items()]
         value_type = wgsl_type(a.dtype)
         holes = {
@@ -83,13 +89,14 @@ class Product:
             "windows": False,
             "results": ("out", *after),
             "panels": tuple(panel[:3] for panel in panels),
-            "plain_panels": tuple(panel[:3] for panel in panels if not panel.loader),
+            "plain_panels": tuple(panel for panel in panels if not panel.loader),
+            "crew": self.tile.crew,
             "rows": self.tile.rows,
             "columns": self.tile.columns,
             "lower_elements": range(self.tile.columns, self.tile.rows * self.tile.columns),
         }
         variant = variant_of(self.tile, panels, value_type)
-        members = variant.workgroup if self.tile.shared else 1
+        members = variant.workgroup if self.tile.shared else self.tile.crew
         return Shader(
             f"matmul {variant.template}",
             {**holes, **variant.holes},
@@ -97,7 +104,7 @@ class Product:
             walk,
             params,
             invocations=math.prod(batch) * parts * down * across * members,
-            work=self.tile.rows * self.tile.columns * side**2 // members * min(self.part, a.shape[-1]),
+            work=self.tile.rows * self.tile.columns * side**2 * self.tile.crew // members * min(self.part, a.shape[-1]),
             workgroup=variant.workgroup,
             extensions=variant.extensions,
         )
@@ -137,6 +144,9 @@ class Contraction(NamedTuple):
 
     @staticmethod
     def of(a: GpuArray, b: GpuArray) -> "Contraction":
+        """A matrix times a vector is computed as the vector times its transpose, which has the same elements."""
+        if b.shape[-1] == 1:
+            a, b = _transposed(b), _transposed(a)
         return Contraction(Product, a, b, matmul_shape(a.shape, b.shape), b.shape[-1])
 
     def program(self) -> Product:
@@ -144,10 +154,23 @@ class Contraction(NamedTuple):
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
-            tile = tuning.tile_for(min(rows, columns), outputs * depth, self.a.dtype, self.b.dtype) or tile
+            tile = tuning.tile_for(rows, columns, outputs * depth, self.a.dtype, self.b.dtype) or tile
+        if rows == 1 and self.kind is Product and outputs * depth >= _SMALL_WORK and depth % _LONGEST_TURN == 0:
+            panel = Panel.of("b", self.b.layout, -1, -2, 4)
+            wanted = tuning.vector_tiles[panel.along_depth]
+            tile = wanted if panel.quads and wanted.suits(self.a.dtype, self.b.dtype) else tile
         parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
         length = min(max(ceil_divide(depth, parts), tuning.shortest_part), _LONGEST_PART)
-        return self.kind(tile, ceil_divide(length, 16) * 16, quads=tile.is_large or outputs * depth >= _SMALL_WORK)
+        return self.kind(tile, in_turns(length), quads=tile.is_large or outputs * depth >= _SMALL_WORK)
+
+
+def in_turns(length: int) -> int:
+    """The length of a part that covers so much, which every tile takes in whole turns."""
+    return ceil_divide(length, _LONGEST_TURN) * _LONGEST_TURN
+
+
+def _transposed(x: GpuArray) -> GpuArray:
+    return permuted(x, *range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
 def padded(x: GpuArray) -> GpuArray:
@@ -166,11 +189,7 @@ def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
     if panel.quads:
         return x
     x = part(x, *(slice(None if stride else 1) for stride in x.layout.strides[:-2]))  # copy a broadcast batch once
-    if (depth_axis if panel.along_depth else line_axis) == -1:
-        copy = padded(x)
-    else:
-        swap = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-        copy = permuted(padded(permuted(x, *swap)), *swap)
+    copy = padded(x) if (depth_axis if panel.along_depth else line_axis) == -1 else _transposed(padded(_transposed(x)))
     return copy[along(copy.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
 
 
@@ -187,5 +206,9 @@ def contract(job: Contraction, dtype: DType) -> GpuArray:
 
 @register_kernel(MatMul, "webgpu")
 def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
-    job = Contraction.of(a, b)
-    return contract(job, dtype) if a.size and b.size else full(a.device, job.shape, 0, dtype)
+    shape = matmul_shape(a.shape, b.shape)
+    return (
+        contract(Contraction.of(a, b), dtype).with_shape(shape)
+        if a.size and b.size
+        else full(a.device, shape, 0, dtype)
+    )

@@ -15,7 +15,7 @@ _REPEATS = 16
 
 
 class Microkernel(NamedTuple):
-    """Call it with float32s in [0, 1), whose number is a power of two from 2**16 on."""
+    """Run it on float32s in [0, 1), whose number is a power of two from 2**16 on."""
 
     limit: str
     """"flops", "exponentials", "copied_bytes" or "read_bytes"."""
@@ -35,7 +35,7 @@ class Microkernel(NamedTuple):
             return self.tasks(size) * self.turns * _REPEATS * self.chains * (8 if self.limit == "flops" else 4)
         return size * (8 if self.limit == "copied_bytes" else 4)
 
-    def __call__(self, x: GpuArray) -> GpuArray:
+    def run(self, x: GpuArray) -> GpuArray:
         out = allocate(x.device, (x.size if self.limit == "copied_bytes" else self.tasks(x.size),), dtypes.float32)
         launch(self, out, x)
         return out

@@ -80,5 +80,13 @@ def aligned_axes(shape: Shape, inner: int = 0) -> list[Axis | None]:
     return [Axis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
 
 
+def is_in_pairs(x: Layout, tuning: Tuning) -> bool:
+    """Whether `x` lies in whole pairs of quads along some axis, on an adapter that loads a pair at once."""
+    if tuning.widest_word < 8 or x.dtype.itemsize != 4 or x.source != "buffer" or x.strides.count(1) != 1:
+        return False
+    steps = (length if stride == 1 else stride for length, stride in zip(x.shape, x.strides, strict=True))
+    return all(each % 8 == 0 for each in (x.offset, *steps))
+
+
 def ceil_divide(a: int, b: int) -> int:
     return -(-a // b)

@@ -11,15 +11,16 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import Shape, without_axes
+from tensorweft.engine.shapes import Shape, along, without_axes
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.elementwise import apply, cast
 from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, Strides, axis_last, broadcast, for_reduction
+from tensorweft.kernels.webgpu.layout import Layout, Strides, axis_last, broadcast, for_reduction, sliced
 from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.planning import window_starts
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
 from tensorweft.kernels.webgpu.warmup import is_first_use
@@ -27,6 +28,7 @@ from tensorweft.kernels.webgpu.warmup import is_first_use
 CHUNK = 256
 """The elements that one invocation takes of a short or strided run."""
 
+_MANY = 2**20  # elements: fewer are not worth a shader of their own
 _FROM_SCALED = Map(("x",), {"complex64": "from_scaled(x)"}, typed=True)
 
 
@@ -90,6 +92,47 @@ class Reduce:
         return [chunk_axes(layout, self.chunk if i % 2 else 1) for i, layout in enumerate(layouts)]
 
 
+@dataclass(frozen=True)
+class ReduceColumns:
+    """Launch it with the output and x, whose last axis but one is contiguous, and a multiple of `columns` long."""
+
+    totals: Totals
+    columns: int
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        axis = len(layouts[0].shape) - 2
+        out, x = (sliced(each, along(each.shape, axis, range(0, each.shape[axis], self.columns))) for each in layouts)
+        loaded = 8 if self.columns % 8 == 0 and is_in_pairs(layouts[1], tuning) else 4
+        holes = self.totals.holes(x.dtype, compensates=True) | {"columns": self.columns, "loaded": loaded}
+        holes["loads"] = tuple((first, range(first, first + loaded)) for first in range(0, self.columns, loaded))
+        operands = [Operand("out", out.dtype, "write"), Operand("x", x.dtype, quads=True, paired=loaded == 8)]
+        params = {"length": x.shape[-1], "chunk": CHUNK, "x_step": x.strides[-1], "out_step": layouts[0].strides[-2]}
+        walk = walk_chunks(x, CHUNK, len(x.shape), {}, {"out": out})
+        return Shader("total reduce_columns", holes, operands, walk, params, out.size, 32 * CHUNK * self.columns)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        return [
+            [*aligned_axes(x.shape, inner=2), Axis("column", self.columns), Axis("chunk", unit)]
+            for x, unit in zip(layouts, (1, CHUNK), strict=True)
+        ]
+
+
+def by_columns(totals: Totals, x: GpuArray) -> GpuArray | None:
+    """The first pass over the last axis, if `x` is large and has whole quads along the axis before.
+
+    It must also need few bindings, or the launcher might copy it into another order.
+    """
+    columns, strides = x.device.tuning.columns, x.layout.strides
+    if x.size < _MANY or x.ndim < 2 or x.shape[-2] % columns or x.shape[-1] < 16 or strides[-2] != 1:
+        return None
+    is_aligned = all(each % 4 == 0 for each in (x.layout.offset, *strides[:-2], strides[-1]))
+    if not (is_aligned and 1 <= len(window_starts(x.layout, x.device.limits.binding_size)) <= 3):
+        return None
+    out = allocate(x.device, chunked_shape(x.shape, CHUNK), totals.partial)
+    launch(ReduceColumns(totals, columns), out, x)
+    return out
+
+
 def _reads_quads(x: GpuArray, innermost: bool) -> bool:
     """An axis of length 1 has no stride. It goes the way that a longer one in its place would."""
     return x.layout.source == "buffer" and (x.layout.strides[-1] == 1 or (x.shape[-1] == 1 and innermost))
@@ -113,10 +156,10 @@ def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> G
     rank, quads = x.ndim, _reads_quads(x, innermost)
     once_more = x.dtype is not partial and is_first_use(x.device, totals, rank, quads)
     while True:
-        program, left = _next_pass(totals, rank, quads, x)
-        out = allocate(x.device, left, partial)
-        launch(program, out, x)
-        if left == (*shape, 1) and not once_more:
+        if not (out := by_columns(totals, x)):
+            program, left = _next_pass(totals, rank, quads, x)
+            launch(program, out := allocate(x.device, left, partial), x)
+        if out.shape == (*shape, 1) and not once_more:
             out = out.with_shape(shape)
             return apply(_FROM_SCALED, shape, dtype, out) if totals.scaled else cast(out, dtype)
         x, once_more = out.view(for_reduction(out.layout, tuple(range(len(shape), out.ndim)))), False

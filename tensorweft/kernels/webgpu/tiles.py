@@ -23,6 +23,8 @@ class Panel(NamedTuple):
     quads: bool
     loader: str = ""
     """If another template than the generator's own loads it."""
+    width: int = 4
+    """The elements of a load: 8 where quads are paired."""
 
     @staticmethod
     def of(name: str, layout: Layout, line_axis: int, depth_axis: int, tile_lines: int) -> "Panel":
@@ -35,15 +37,26 @@ class Panel(NamedTuple):
     def limited(self, quads: bool) -> "Panel":
         return self._replace(quads=self.quads and quads)
 
-    def element(self, line: int, k: int) -> tuple[tuple[str, str], str]:
-        """The variable and the call that bring an element into registers, and its expression."""
-        first_line, first_k, lane = (line, 0, k) if self.along_depth else (line - line % 4, k, line % 4)
-        name, variable = self.name, f"{self.name}_{first_line}_{first_k}"
-        call = f"{name}_quad(task.place.{name}, {name}_line + {first_line}u, k + {first_k}u, task.depth)"
-        return (
-            variable,
-            f"b_cells(b_start_{line}, cells)" if self.loader == "windows" else call,
-        ), f"{variable}[{lane}]"
+    def loads(self, lines: int, steps: int, crew: int) -> tuple[list[tuple[str, str]], list[list[str]]]:
+        """The variables and calls that bring a turn's elements into registers, and those by line and depth.
+
+        The loads are numbered, and the lanes of a crew take turns at them.
+        """
+        name, width, depth, loads = self.name, self.width, 4 * steps, []
+        for first in range(0, lines * depth // width, crew):
+            n = f"({first}u + lane)" if crew > 1 else f"{first}u"
+            line, k = f"{n} * {width}u / {depth}u", f"{n} * {width}u % {depth}u"
+            if not self.along_depth:
+                line, k = f"{n} / {depth}u * {width}u", f"{n} % {depth}u"
+            call = f"{name}_quad(task.place.{name}, {name}_line + {line}, k + {k}, task.depth)"
+            loads.append((f"{name}_{first}", f"b_cells(b_start_{first}, cells)" if self.loader == "windows" else call))
+
+        def element(line: int, k: int) -> str:
+            n, lane = divmod(line * depth + k, width) if self.along_depth else (line // width * depth + k, line % width)
+            own = f"{name}_{n - n % crew}[{lane}]"
+            return f"subgroupShuffle({own}, {n % crew}u)" if crew > 1 else own
+
+        return loads, [[element(line, k) for k in range(depth)] for line in range(lines)]
 
 
 class Variant(NamedTuple):
@@ -69,17 +82,23 @@ def _update(value_type: str, row: int, column: int, factors: Iterable[tuple[str,
 
 
 def _in_registers(tile: Tile, panels: tuple[Panel, Panel], value_type: str) -> Variant:
-    """Four steps along the contraction. A total takes all four at once, since a large tile spills to memory."""
-    a, b = (
-        [[panel.element(line, k) for k in range(4)] for line in range(lines)]
-        for panel, lines in zip(panels, tile[:2], strict=True)
+    """A total takes all the products of a turn at once, since a large tile spills to memory."""
+    a_loads, a = panels[0].loads(tile.rows, tile.steps, tile.crew)
+    b_loads, b = panels[1].loads(tile.columns, tile.steps, 1)
+    rows = tuple(
+        (
+            tuple(enumerate(a[row])),
+            tuple(
+                _update(value_type, row, column, ((f"factor_{k}", y) for k, y in enumerate(b[column])))
+                for column in range(tile.columns)
+            ),
+        )
+        for row in range(tile.rows)
     )
-    loads = tuple(dict.fromkeys(load for line in a + b for load, _ in line))
-    updates = tuple(
-        _update(value_type, row, column, ((x, y) for (_, x), (_, y) in zip(a[row], b[column], strict=True)))
-        for row, column in itertools.product(range(tile.rows), range(tile.columns))
-    )
-    return Variant("matmul_registers", {"loads": loads, "updates": updates})
+    holes: dict[str, Hashable] = {"loads": (*a_loads, *b_loads), "row_updates": rows, "steps": tile.steps}
+    if tile.crew > 1:
+        return Variant("matmul_registers", holes, tile.crew, ("subgroups",))
+    return Variant("matmul_registers", holes)
 
 
 def _shared(tile: Tile, value_type: str) -> Variant:

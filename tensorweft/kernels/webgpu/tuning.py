@@ -25,8 +25,14 @@ class Tile(NamedTuple):
     """Whether a shared tile multiplies and adds each slab in f16, which rounds more and can overflow."""
     unit: MatrixUnit | None = None
     """What multiplies in the place of a shared tile of 4 by 4."""
+    crew: int = 1
+    """So many invocations of one subgroup have the same rows. Each loads a share of them, and they swap by shuffles."""
+    steps: int = 1
+    """The quads along the contraction that a tile in registers takes in each turn."""
 
     def suits(self, a: DType, b: DType) -> bool:
+        if self.crew > 1:
+            return a.kind != "b"
         if self.in_halves or (self.unit and self.unit.factors == "f16"):
             return a is b is dtypes.float16
         return self.unit is None or a.kind == "f"
@@ -35,6 +41,10 @@ class Tile(NamedTuple):
     def is_large(self) -> bool:
         return self.shared or self.rows > 4
 
+    def is_filled_by(self, rows: int, columns: int) -> bool:
+        """Whether a product has most of the rows and columns that a crew computes."""
+        return min(rows / self.rows, columns / (self.columns * self.crew)) >= 0.75
+
 
 class Tuning(NamedTuple):
     large_tile: Tile
@@ -42,6 +52,8 @@ class Tuning(NamedTuple):
     """The rows and columns, and the multiply-adds, that a product needs to get that tile."""
     small_tile: Tile
     small_from: tuple[int, int]
+    vector_tiles: tuple[Tile, Tile]
+    """For a vector times a large matrix whose quads run across its lines, and along them."""
     attention: tuple[tuple[int, int], ...]
     """From so many queries on, over all heads, an invocation of an attention takes so many. Else it takes one."""
     busy: int
@@ -56,6 +68,8 @@ class Tuning(NamedTuple):
     """Invocations that reduce a long contiguous run together: one, or a workgroup."""
     team_chunk: int
     """The elements of that run that a team takes."""
+    columns: int
+    """The neighbouring columns of a large array that one invocation reduces."""
     sort_chunk: int
     """The elements that one invocation counts and moves in a pass of a radix sort."""
     ranked_row: int
@@ -66,19 +80,25 @@ class Tuning(NamedTuple):
     """The columns that it takes at once: the first that suits their number, else one."""
     half_tile: Tile | None = None
     """If so, it takes the place of both tiles for float16."""
+    crews: tuple[tuple[int, Tile], ...] = ()
+    """From so many multiply-adds on, the first of these that a product fills takes the place of both."""
+    attention_crew: int = 1
     subgroups: bool = False
     """Whether a team combines within its subgroups first, with no barriers."""
     widest_word: int = 4
     """The bytes in each word of a quad."""
 
-    def tile_for(self, lines: int, work: int, a: DType, b: DType) -> Tile | None:
+    def tile_for(self, rows: int, columns: int, work: int, a: DType, b: DType) -> Tile | None:
         """None for a product that is too small for any."""
-        fitting = [
+        fitting = [tile for least, tile in self.crews if work >= least and tile.is_filled_by(rows, columns)]
+        fitting += [
             tile
             for tile, (fewest, least) in ((self.large_tile, self.large_from), (self.small_tile, self.small_from))
-            if lines >= fewest and work >= least
+            if min(rows, columns) >= fewest and work >= least
         ]
-        return next((tile for tile in fitting and [self.half_tile, *fitting] if tile and tile.suits(a, b)), None)
+        if fitting and self.half_tile:
+            fitting.insert(0, self.half_tile)
+        return next((tile for tile in fitting if tile.suits(a, b)), None)
 
 
 SOFTWARE = Tuning(
@@ -86,25 +106,26 @@ SOFTWARE = Tuning(
     large_from=(64, 2**27),
     small_tile=Tile(8, 8),
     small_from=(32, 2**18),
+    vector_tiles=(Tile(1, 32), Tile(1, 4, steps=4)),
     attention=((8192, 12), (512, 4)),
     busy=1024,
     shortest_part=512,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
     indexed_span=32,
     team=1,
-    team_chunk=1024,
-    sort_chunk=500,  # no power of two: neighbouring invocations would meet in one set of the cache
+    team_chunk=4112,  # no powers of two: neighbouring invocations would meet in one set of the cache
+    columns=16,
+    sort_chunk=500,
     ranked_row=128,
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
 )
-SOFTWARE_WITH_INT64 = SOFTWARE._replace(widest_word=8)
-"""lavapipe loads and stores word by word, at one price for either size."""
 HARDWARE = Tuning(
     large_tile=Tile(8, 8, shared=True),
     large_from=(1024, 0),
     small_tile=Tile(4, 4, shared=True),
     small_from=(32, 0),
+    vector_tiles=(Tile(1, 4), Tile(1, 2, steps=8)),
     attention=(),
     busy=65536,
     shortest_part=128,
@@ -112,6 +133,7 @@ HARDWARE = Tuning(
     indexed_span=1,
     team=64,
     team_chunk=2048,
+    columns=4,
     sort_chunk=64,
     ranked_row=256,
     segment_chunk=32,
@@ -123,6 +145,16 @@ TILE_BASED = HARDWARE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), bus
 
 def default_tuning(driver: Driver) -> Tuning:
     if driver.is_software:
-        return SOFTWARE_WITH_INT64 if driver.has_int64 else SOFTWARE
+        # lavapipe loads and stores word by word, at one price for either size.
+        tuning = SOFTWARE._replace(widest_word=8 if driver.has_int64 else 4)
+        if "subgroups" not in driver.extensions:
+            return tuning
+        crew = min(driver.narrowest_subgroup, 8)
+        return tuning._replace(
+            crews=((2**25, Tile(16, 16, crew=crew)), (2**21, Tile(16, 8, crew=crew))),
+            vector_tiles=(Tile(1, 32), Tile(1, 2, crew=crew, steps=8)),
+            attention=((512, 4),),
+            attention_crew=crew,
+        )
     is_tile_based = not {"apple", "arm", "img", "img-tec", "qualcomm"}.isdisjoint(driver.vendor.split())
     return (TILE_BASED if is_tile_based else HARDWARE)._replace(subgroups="subgroups" in driver.extensions)

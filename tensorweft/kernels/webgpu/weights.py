@@ -63,6 +63,7 @@ def as_contraction(
 
 @register_kernel(Linear, "webgpu")
 def linear(x: GpuArray, weight: GpuArray, scales: GpuArray | None, offsets: GpuArray | None) -> GpuArray:
+    shape = x.shape[0], weight.shape[0]
     if not (x.size and weight.size):
-        return full(x.device, (x.shape[0], weight.shape[0]), 0, x.dtype)
-    return contract(as_contraction(x, weight, scales, offsets), x.dtype)
+        return full(x.device, shape, 0, x.dtype)
+    return contract(as_contraction(x, weight, scales, offsets), x.dtype).with_shape(shape)

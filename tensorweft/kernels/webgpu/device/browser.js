@@ -42,6 +42,7 @@ class Gpu {
     const isFallback = isFallbackAdapter ?? adapter.isFallbackAdapter;
     this.isSoftware = isFallback || /swiftshader|llvmpipe/i.test(this.name);
     this.identity = identityOf(adapter);
+    this.narrowestSubgroup = adapter.info?.subgroupMinSize ?? 4;
     this.matrixUnits = JSON.stringify(matrixUnitsOf(adapter, device));
     this.device = device;
     this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));

@@ -107,6 +107,7 @@ class BrowserDriver:
         features = gpu.device.features
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
         self.has_timestamps: bool = features.has("timestamp-query")
+        self.narrowest_subgroup: int = gpu.narrowestSubgroup
         self.matrix_units = [MatrixUnit(*each) for each in json.loads(gpu.matrixUnits)]
         offered = gpu.device.limits
         self.limits = limits or Limits(

@@ -1,6 +1,6 @@
 """What a WebGPU implementation provides. Buffers, pipelines and bind groups are handles that only it understands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -97,9 +97,10 @@ class Driver(Protocol):
     has_int64: bool
     """Whether shaders may use `u64`, which is an extension of native wgpu."""
     has_timestamps: bool
-    extensions: Mapping[str, str]
+    narrowest_subgroup: int
+    extensions: dict[str, str]
     """Those of "f16", "subgroups" and "matrices" that it has, each with the lines that a shader then starts with."""
-    matrix_units: Sequence[MatrixUnit]
+    matrix_units: list[MatrixUnit]
     limits: Limits
 
     @property

@@ -27,6 +27,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Bytes,
     Dispatch,
     Limits,
+    MatrixUnit,
     Problem,
     Timestamps,
     Window,
@@ -97,7 +98,6 @@ def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
 
 class NativeDriver:
     lost = False
-    matrix_units = ()  # wgpu lists them as experimental, and its C layer opens no device with such a feature
 
     def __init__(self, limits: Limits | None = None) -> None:
         """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
@@ -109,9 +109,12 @@ class NativeDriver:
         self.has_int64, self.has_timestamps = _INT64 in adapter.features, _TIMESTAMPS in adapter.features
         wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}
+        self.matrix_units: list[MatrixUnit] = []  # to wgpu they are experimental, and its C layer refuses such features
         info = adapter.info
         self.identity = f"{self.description}; {info['vendor']} {info['description']}; wgpu {wgpu.__version__}"
         self.vendor = _VENDORS.get(info["vendor_id"], f"{info['vendor']} {info['device']}".lower())
+        # wgpu-py does not report it. lavapipe's name has the width of its vectors, and WebGPU promises 4.
+        self.narrowest_subgroup = 8 if info["device"].endswith(("256 bits)", "512 bits)")) else 4
         self._device = adapter.request_device_sync(
             required_features=sorted(wanted & adapter.features),
             required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)),

@@ -19,7 +19,7 @@ from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import broadcast, merge_axes, reshaped, transposed
 from tensorweft.kernels.webgpu.mapping import COPY
 from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.reduction import CHUNK, chunked_shape
+from tensorweft.kernels.webgpu.reduction import CHUNK, by_columns, chunked_shape
 from tensorweft.kernels.webgpu.runtime import Device
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tile
@@ -95,6 +95,9 @@ def reduction(
     totals, shape = Totals(combiner, dtype), without_axes(x.shape, axes)
     while True:
         x = _with_axes_last(algebra, x, axes)
+        if x.term.array and x.term.array.shape == x.shape and (passed := by_columns(totals, x.term.array)):
+            x, axes = algebra.of(passed), tuple(range(len(shape), passed.ndim))
+            continue
         step = _Reduction(device, algebra, totals, x)
         if step.shape == (*shape, 1):
             return Formula(step.formula(dtype).term, shape)
@@ -161,7 +164,7 @@ def product(algebra: Algebra, job: linalg.Contraction, result: Shape, dtype: DTy
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
     program, shape, depth = job.program(), job.shape, job.a.shape[-1]
     if depth <= _UNSPLIT_DEPTH:
-        program = dataclasses.replace(program, part=max(program.part, ceil_divide(depth, 16) * 16))
+        program = dataclasses.replace(program, part=max(program.part, linalg.in_turns(depth)))
     if math.prod(shape) * depth < _UNPADDED_WORK and program.would_copy(job.a, job.b):
         program = dataclasses.replace(program, tile=Tile(4, 4))
     step = _Product(algebra, program, [*program.prepared(job.a, job.b), *job.extras], shape, TYPES[dtype].computed_as)

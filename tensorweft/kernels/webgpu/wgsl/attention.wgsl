@@ -9,6 +9,12 @@ fn ${name}_quad(at: u32) -> vec4f {
 
 fn put(at: u32, quad: vec4f) { out_store4(at, array(quad.x, quad.y, quad.z, quad.w)); }
 
+#if subgroups
+fn from_lane(quad: vec4f, lane: u32) -> vec4f { return subgroupShuffle(quad, lane); }
+#else
+fn from_lane(quad: vec4f, lane: u32) -> vec4f { return quad; }
+#end
+
 // Takes in a score. Gives the factor for the sums so far, and the score's own weight; one of them is 1.
 fn admit(score: f32, top: ptr<function, f32>, total: ptr<function, f32>) -> vec2f {
   let rises = score > *top;
@@ -21,7 +27,12 @@ fn admit(score: f32, top: ptr<function, f32>, total: ptr<function, f32>) -> vec2
 
 fn run(group: u32, member: u32) {
   let task = group * ${workgroup}u + member;
+  #if subgroups
+  let lane = subgroup.lane;
+  #else
+  let lane = 0u;
   if (task >= params.tasks) { return; }
+  #end
   let place = locate(task);
   let available = min(params.part, params.keys - place.start);
   var count = 0u;
@@ -44,11 +55,22 @@ fn run(group: u32, member: u32) {
   var top_${row} = -0x1.fffffep127f;
   var total_${row} = 0.0;
   #end
+  #if subgroups
+  count = subgroupMax(count);
+  #end
 
   for (var key = 0u; key < count; key++) {
     let k_at = place.k + key * params.k_row_step;
-    #for quad in held_queries
-    let k_${quad} = k_quad(k_at + 4u * ${quad}u);
+    let v_at = place.v + key * params.v_row_step;
+    #for name, last, firsts, quads in shares
+    let ${name}_share = array(
+      #for first in firsts
+      ${name}_quad(${name}_at + 4u * min(${first}u + lane, ${last}u)),
+      #end
+    );
+      #for quad in quads
+    let ${name}_${quad} = from_lane(${name}_share[${quad} / ${crew}], ${quad}u % ${crew}u);
+      #end
     #end
     #for row in rows
     var products_${row} = vec4f();
@@ -70,9 +92,7 @@ fn run(group: u32, member: u32) {
       #end
     let factors_${row} = admit(select(-infinity(), score_${row}, key < seen_${row}), &top_${row}, &total_${row});
     #end
-    let v_at = place.v + key * params.v_row_step;
     #for quad in held_sums
-    let v_${quad} = v_quad(v_at + 4u * ${quad}u);
       #for row in rows
     sum_${row}_${quad} = sum_${row}_${quad} * factors_${row}.x + v_${quad} * factors_${row}.y;
       #end

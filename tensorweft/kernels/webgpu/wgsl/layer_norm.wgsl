@@ -1,54 +1,45 @@
-// A team of invocations, often of one, normalizes a row.
-
-alias Total = vec2f;
+// Passes for the mean, the variance and the result.
 
 fn combine(a: Total, b: Total) -> Total { return a + b; }
 
-#if subgroups
-fn shuffled(total: Total, distance: u32) -> Total { return subgroupShuffleXor(total, distance); }
-#end
-
-// A member's share of the sums of x - shift and of its square. Adding in runs keeps the rounding errors small.
-fn sums(row: u32, rank: u32, count: u32, shift: f32) -> vec2f {
+// The means of x - shift and of its square. Adding in runs keeps the rounding errors small.
+fn moments(row: Row, shift: f32) -> vec2f {
   var total = vec2f();
-  for (var first = rank; first < count; first += 64u * ${team}u) {
-    var part = vec2f();
-    for (var i = first; i < min(first + 64u * ${team}u, count); i += ${team}u) {
-      let deviation = opaque(x_load(row + i * params.x_step) - shift);
-      part += vec2f(deviation, deviation * deviation);
+  for (var first = row.first; first < row.count; first += 32u * STRIDE) {
+    var sums = vec4f();
+    var squares = vec4f();
+    for (var i = first; i < min(first + 32u * STRIDE, row.count); i += STRIDE) {
+      let deviations = select(vec4f(), opaque4(x_quad(row, i) - shift), present(row, i));
+      sums += deviations;
+      squares += deviations * deviations;
     }
-    total += part;
+    total += vec2f(sum_of(sums), sum_of(squares));
   }
-  return total;
+  return across_team(total, row.member) / f32(params.length);
 }
 
-fn run(group: u32, member: u32) {
-  let task = group * (${workgroup}u / ${team}u) + member / ${team}u;
-  let rank = member % ${team}u;
-  let place = locate(task);
-  let count = select(0u, params.length, task < params.tasks);
-  let length = f32(params.length);
+fn each_row(row: Row) {
   #if centered
   // The second pass also finds what the first one's mean has rounded away.
-  let mean = across_team(sums(place.x, rank, count, 0.0), member).x / length;
-  let moments = across_team(sums(place.x, rank, count, mean), member) / length;
-  let rest = moments.x;
-  let variance = magnitude(moments.y - rest * rest);
+  let mean = moments(row, 0.0).x;
+  let about_mean = moments(row, mean);
+  let rest = about_mean.x;
+  let variance = magnitude(about_mean.y - rest * rest);
   #else
   let mean = 0.0;
   let rest = 0.0;
-  let variance = across_team(sums(place.x, rank, count, 0.0), member).y / length;
+  let variance = moments(row, 0.0).y;
   #end
   let factor = divide_f32(1.0, square_root(variance + bitcast<f32>(params.eps)));
 
-  for (var i = rank; i < count; i += ${team}u) {
-    var y = opaque(opaque(x_load(place.x + i * params.x_step) - mean) - rest) * factor;
+  for (var i = row.first; i < row.count; i += STRIDE) {
+    var y = opaque4(opaque4(x_quad(row, i) - mean) - rest) * factor;
     #if has_weight
-    y *= weight_load(i * params.weight_step);
+    y *= weight_quad(row, i);
     #end
     #if has_bias
-    y += bias_load(i * params.bias_step);
+    y += bias_quad(row, i);
     #end
-    out_store(place.out + i * params.out_step, y);
+    put(row, i, y);
   }
 }

@@ -10,7 +10,7 @@ struct Task {
 }
 
 // Tiles are numbered row by row within bands of columns, so that a band of b stays in the cache.
-const BAND = 8u;
+const BAND = 8u / ${crew}u;
 
 var<private> first_of_part: u32;
 
@@ -24,15 +24,16 @@ fn task_at(number: u32) -> Task {
   return Task(place, within / width, band + within % width, min(params.part, params.depth - place.start));
 }
 
-#for name, along_depth, quads in plain_panels
+#for name, along_depth, quads, loader, width in plain_panels
   // A quad of ${name}. Lines past the edge hold anything, and their results are never stored.
   #if quads
 // `k` is below `depth`, which is a multiple of 4.
-fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
+fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, ${width}> {
     #if along_depth
-  return ${name}_load4(base + min(line, params.${name}_lines - 1u) * params.${name}_line_step + k);
+  return ${name}_load${width}(base + min(line, params.${name}_lines - 1u) * params.${name}_line_step + k);
     #else
-  return ${name}_load4(base + min(line, (params.${name}_lines - 1u) & ~3u) + k * params.${name}_depth_step);
+  let last = (params.${name}_lines - 1u) / ${width}u * ${width}u;
+  return ${name}_load${width}(base + min(line, last) + k * params.${name}_depth_step);
     #end
 }
   #else

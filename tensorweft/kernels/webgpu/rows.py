@@ -1,0 +1,58 @@
+"""Softmax and layer norm in one dispatch, in which a team of invocations passes over a row several times."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from tensorweft.kernels.webgpu.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.codec import Operand
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.planning import make_plan
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.steps import float_bits
+from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.warmup import is_first_use
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A template on top of `rows.wgsl`. Launch it with the output, x, and then what `vectors` names."""
+
+    template: str
+    holes: tuple[tuple[str, Hashable], ...]
+    vectors: tuple[str, ...] = ()
+    eps: float = 0.0
+    quads: bool | None = None
+    """Whether to load and store vectors. By default that is done where all rows are whole quads."""
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        named = dict(zip(("out", "x", *self.vectors), layouts, strict=True))
+        (*outer, length), team = layouts[0].shape, tuning.team
+        quads = all(map(_is_in_quads, layouts)) if self.quads is None else self.quads
+        # No axes are merged, so that a length of 1 compiles nothing new.
+        walk = Walk([1, *outer], {name: [0, *x.strides_in(layouts[0].shape)[:-1]] for name, x in named.items()})
+        params = {f"{name}_step": x.strides[-1] for name, x in named.items()}
+        params |= {"length": length, "eps": float_bits(self.eps)}
+        holes = {**dict(self.holes), "quads": quads, "loaded": ("x", *self.vectors)}
+        operands = [Operand(name, x.dtype, "write" if name == "out" else "read", quads) for name, x in named.items()]
+        invocations, work = layouts[0].size // length * team, 64 * ceil_divide(length, team)
+        shader = Shader(f"rows {self.template}", holes, operands, walk, params, invocations, work)
+        return shader.in_teams(team, tuning, "f32")
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        return [[*aligned_axes(x.shape, 1), None] for x in layouts]
+
+    def __call__(self, x: GpuArray, *vectors: GpuArray) -> GpuArray:
+        out = allocate(x.device, x.shape, x.dtype)
+        layouts = [each.layout for each in (out, x, *vectors)]
+        kind = self.template, self.holes, x.ndim, *(each.dtype for each in layouts)
+        if x.size and all(each.source == "buffer" for each in layouts) and is_first_use(x.device, *kind):
+            for quads in (False, True):
+                make_plan(x.device, replace(self, quads=quads), layouts)
+        launch(self, out, x, *vectors)
+        return out
+
+
+def _is_in_quads(x: Layout) -> bool:
+    others = x.offset, x.shape[-1], *x.strides[:-1]
+    return x.source == "buffer" and x.strides[-1] == 1 and all(each % 4 == 0 for each in others)

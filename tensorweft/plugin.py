@@ -10,7 +10,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.op import op
-from tensorweft.engine.profile import running_profiles
+from tensorweft.engine.profile import Clock, report_dispatches, running_profiles
 from tensorweft.engine.registry import (
     Kernel,
     register_batching,
@@ -34,6 +34,7 @@ __all__ = [
     "REQUIRED_DTYPES",
     "REQUIRED_KERNELS",
     "Backend",
+    "Clock",
     "DType",
     "Graph",
     "Kernel",
@@ -59,6 +60,7 @@ __all__ = [
     "register_gradient",
     "register_kernel",
     "register_shape",
+    "report_dispatches",
     "require_api_version",
     "running_profiles",
     "to_primitive",

@@ -15,6 +15,7 @@ import pytest
 from helpers import IN_PAGE, check, sample
 
 import tensorweft as tw
+from tensorweft.engine import devices
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, unregister
 
 Point = collections.namedtuple("Point", "x y")
@@ -471,3 +472,25 @@ def test_kernels_of_plugins(cpu):
     assert f(tw.full(1, 2.0)).item() == 7
     unregister(wrong)
     assert f(tw.full(1, 2.0)).item() == 9
+
+
+def test_the_order_of_a_kernels_inputs_means_nothing(backend):
+    def backwards(kernel, a, b):
+        return ENGINE.run_kernel(kernel, {"b": b, "a": a}, {"dtype": a.dtype} if kernel == "MatMul" else {})
+
+    a, b = sample((3, 3)), sample((3, 3), seed=1)
+    for kernel, want in {"Subtract": a - b, "Divide": a / b, "MatMul": a @ b}.items():
+        check(tw.jit(functools.partial(backwards, kernel))(tw.array(a), tw.array(b)), want, rtol=1e-5)
+
+
+def test_a_dead_operand_of_any_elementwise_kernel(backend):
+    a = sample(5)
+    for name in ("add", "maximum", "minimum", "multiply", "subtract"):
+        check(tw.jit(lambda x, name=name: getattr(tw, name)(x + 1, 0.5))(a), getattr(np, name)(a + 1, 0.5))
+
+
+def test_the_peak_counts_intermediates(cpu):
+    x = tw.ones((100, 100))
+    before = devices.find_backend("cpu").ledger.peak = tw.memory().live_bytes
+    tw.jit(lambda x: ((tw.exp(x).T @ x) @ x).sum())(x)
+    assert tw.memory().peak_bytes - before == 2 * x.nbytes

@@ -71,7 +71,8 @@ def test_training_holds_memory_flat_and_compiles_only_at_first(gpu, device):
     def epoch():
         return len([digits.train_step(parameters, velocities, batch) for batch in digits.batches(training, rng)])
 
-    done = epoch()
+    with tw.profile():  # under which the cpu replays kernel by kernel, with constants of its own
+        done = epoch()
     live = tw.memory().live_bytes
     with tw.profile() as profile:
         while done < 2000:

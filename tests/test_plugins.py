@@ -510,3 +510,11 @@ def test_the_built_in_backends_use_what_plugins_can():
                 for name in node.names:
                     module = f"{node.module}.{name.name}".split(".")[2]
                     assert module in helpers or name.name in plugin.__all__, f"{path.name} imports {name.name}"
+
+
+@pytest.mark.parametrize("kernel", ["Softmax", "LogSoftmax"])
+def test_a_kernel_that_is_younger_than_the_api_gives_way_once(backend, kernel):
+    register_kernel(kernel, backend)(lambda x, axes: x)
+    assert {"Softmax": tw.nn.softmax, "LogSoftmax": tw.nn.log_softmax}[kernel](tw.full(2, 3.0)).tolist() == [3, 3]
+    with pytest.raises(ValueError, match="override=True"):
+        register_kernel(kernel, backend)(lambda x, axes: x)

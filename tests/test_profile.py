@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import time
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_the_table(backend):
     assert shares == sorted(shares, reverse=True) and abs(sum(shares) - 100) <= 2
     assert total[:3] == ["total", "8", f"{p.dispatches:,}"]
     assert " ".join(counts) == "0 shaders compiled, 0 fallbacks"
-    assert p.table(1).splitlines()[2].split()[:3] == ["3", "others", "6"]
+    assert p.table(1).splitlines()[2].split()[:3] == ["3", "more", "6"]
 
 
 def test_the_trace_nests_and_keeps_names_as_text(gpu, tmp_path):
@@ -145,3 +146,11 @@ def test_mistakes(cpu, mistake, kind, pattern):
     with tw.profile() as p:
         tw.ones(2)
     check_mistake(lambda _: mistake(p), kind, pattern)
+
+
+def test_a_profile_can_be_pickled(backend):
+    x = tw.ones(300)
+    with tw.profile() as p:
+        tw.exp(x + x)
+    again = pickle.loads(pickle.dumps(p))
+    assert (again.times, again.table(), again.kernels) == (p.times, p.table(), ["Add", "Exp"])

@@ -11,7 +11,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange, eye, ones, zeros
 from tensorweft.ops.elementwise import copysign, imag, log, real, sign, sqrt, where
-from tensorweft.ops.factorization import adjoint, conjugated, identity_beside
+from tensorweft.ops.elementwise.complex_numbers import conjugated
+from tensorweft.ops.factorization import adjoint, identity_beside
 from tensorweft.ops.gathering import take
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 

@@ -1,7 +1,7 @@
 """The engine: the one door that every kernel call goes through."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes
@@ -27,7 +27,7 @@ class Engine:
         places a kernel that has no inputs. With `donate` the caller promises to drop the first input's Value, which
         has the result's shape and dtype; the kernel may then overwrite it.
         """
-        arguments = {**attrs}
+        arguments = {}
         values: list[Any] = []
         for key, tensor in inputs.items():
             if type(tensor) is not Tensor:
@@ -43,6 +43,8 @@ class Engine:
             # The short way: plain tensors, whose backend has the kernel, and nobody watching.
             entry = backend._kernels.get(name) if values and backend and not (TRACE.get() or PROFILES.get()) else None
             if backend and entry and ("dtype" not in attrs or _has_dtype(backend, attrs["dtype"])):
+                if attrs:
+                    arguments |= attrs
                 try:
                     if donate and entry.in_place and can_donate(values, backend):
                         arguments["out"] = values[0].data
@@ -55,10 +57,12 @@ class Engine:
                         verify(entry, made, inputs, values, attrs)
                     return Tensor(made) if type(made) is Concrete else as_tensors(made)
                 return run_from(entry.replaced, name, inputs, values, attrs, donate, backend)
-        return cast(Tensor, _route(name, inputs, attrs, donate, backend))
+        result: Tensor = _route(name, inputs, attrs, donate, backend)
+        return result
 
 
 ENGINE = Engine()
+_JUST_TENSORS = frozenset([Tensor])
 
 
 def _has_dtype(backend: Backend, attr: object) -> bool:
@@ -82,7 +86,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     with timing(name) as call:
         made = _serve(name, inputs, values, attrs, donate, backend)
     results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
-    is_reported = backend._reports_dispatches and all(each.direct for each in results)
+    is_reported = (backend._reports_dispatches or call.dispatches) and all(each.direct for each in results)
     if not (is_reported or call.inner or name in kernel_names.VIEWS):
         call.nbytes = sum(math.prod(each.shape) * each.dtype.itemsize for each in (*values, *results))
     return made
@@ -98,8 +102,9 @@ def _serve(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: b
 
 
 def _values(name: str, inputs: Inputs) -> list[Any]:
+    tensors: Any = inputs.values() if _JUST_TENSORS.issuperset(map(type, inputs.values())) else each_tensor(inputs)
     try:
-        return [tensor._current() for tensor in each_tensor(inputs)]
+        return [tensor._current() for tensor in tensors]
     except AttributeError:
         for stray in each_tensor(inputs):
             if not isinstance(stray, Tensor):

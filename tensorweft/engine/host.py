@@ -73,11 +73,12 @@ class HostBackend(Backend):
 
     def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
         result = self.call(kernel, arguments)
-        if type(result) is ndarray and result.base is None and (dtype := _COMPUTED.get(result.dtype)):
-            for source in sources:  # `hold`, cut short for a new array
-                if source.data is result:
-                    break
-            else:
+        if type(result) is ndarray and (dtype := _COMPUTED.get(result.dtype)):  # `hold`, cut short
+            base = result.base
+            for source in sources:
+                if source.data is result or source.data is base:
+                    return Concrete(result.shape, dtype, self, result, source.storage, self)
+            if base is None:
                 return Concrete(result.shape, dtype, self, result, HostStorage(result.nbytes, self.ledger), self)
         return self._hold_all(result, sources) if isinstance(result, tuple) else self._hold(result, sources)
 
@@ -118,7 +119,7 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
         if data is array or data is base or (base is not None and np.may_share_memory(array, data)):
             storage = source.storage
     dtype = BY_STORED[array.dtype]
-    direct = backend if type(backend) is HostBackend and dtype is not dtypes.bfloat16 else None
+    direct = backend if isinstance(backend, HostBackend) and dtype is not dtypes.bfloat16 else None
     return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
 
 

@@ -1,10 +1,12 @@
 """Seeing what runs, and how long it takes."""
 
 import contextlib
+import copy
+import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import IO, NamedTuple, Protocol
 
@@ -36,6 +38,17 @@ class Clock(Protocol):
 
     def nanoseconds(self) -> Sequence[int] | None:
         """The start and end of each dispatch in turn, on the GPU's clock. It waits for them if it can."""
+
+
+class _StoppedClock:
+    """What a clock has told, without its device."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.device: object = hash(clock.device)
+        self.submitted, self._times = clock.submitted, clock.nanoseconds()
+
+    def nanoseconds(self) -> Sequence[int] | None:
+        return self._times
 
 
 class Call:
@@ -96,6 +109,13 @@ class Profile:
 
         save_trace(self._calls, file)
 
+    def __getstate__(self) -> dict[str, object]:
+        calls = list(map(copy.copy, self._calls))
+        stopped = {clock: _StoppedClock(clock) for clock in {c for call in calls for c, _ in call.dispatches if c}}
+        for call in calls:
+            call.dispatches = [(clock and stopped[clock], i) for clock, i in call.dispatches]
+        return {**vars(self), "_calls": calls}
+
     def __str__(self) -> str:
         return self.table()
 
@@ -114,6 +134,27 @@ def is_timing() -> bool:
     return any(profile._timed for profile in PROFILES.get())
 
 
+def report_dispatches(
+    sizes: Sequence[int],
+    clock: Callable[[], Clock | None] | None = None,
+    first: int = 0,
+    *,
+    name: str | None = None,
+    scope: str = "",
+) -> None:
+    """Tell the running profiles of dispatches, each with the bytes that it moves.
+
+    They belong to the kernel that is running, or to a line called `name`. `clock` is called if times are wanted, and
+    gives the Clock of the batch in which they stand from position `first` on.
+    """
+    for profile in PROFILES.get():
+        profile.dispatches += len(sizes)
+    if is_timing():
+        call = (None if name else CALL.get()) or Call(name or "Copy", scope)
+        call.dispatches += [(clock() if clock else None, first + i) for i in range(len(sizes))]
+        call.nbytes += sum(sizes)
+
+
 @contextlib.contextmanager
 def timing(name: str) -> Iterator[Call]:
     outer, call = CALL.get(), Call(name)
@@ -122,7 +163,7 @@ def timing(name: str) -> Iterator[Call]:
         yield call
     finally:
         CALL.reset(token)
-        call.end = time.perf_counter()
+        call.end = max(time.perf_counter(), math.nextafter(call.start, math.inf))  # a browser's clock is coarse
         if outer:
             outer.inner += call.end - call.start
 

@@ -23,6 +23,9 @@ DISTRIBUTIONS: dict[str, str] = {}
 VERIFIED: dict[Hashable, object] = {}
 """The calls of plugins' kernels whose results agreed with the rules that are in force."""
 
+_YIELDING = {"cpu kernel": ("LogSoftmax", "Relu", "Softmax"), "webgpu kernel": ("LogSoftmax", "Softmax")}
+"""Built-ins younger than the plugin API. Like the batching rules, they give way to a plugin's with no `override`."""
+
 _RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", default=None)
 
 
@@ -101,8 +104,8 @@ class Table(dict[str, Registration]):
                 if earlier.module == module and earlier not in record:
                     earlier.function, earlier.in_place = function, in_place
                     return record.append(earlier)
-        # A plugin's batching rule for a built-in kernel takes the place of ours unasked, as the plugin API promises.
-        if name in self and not (override or (self is BATCHING and is_foreign(module) and not self[name].foreign)):
+        yields = self is BATCHING or name in _YIELDING.get(self.what, ())
+        if name in self and not (override or (yields and is_foreign(module) and not self[name].foreign)):
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
         self[name] = entry = Registration(self, name, function, module, in_place)

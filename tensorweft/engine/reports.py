@@ -43,7 +43,7 @@ def table(profile: Profile, most: int | None) -> str:
         groups[each.scope + each.name].append(each)
     ranked = sorted(groups.items(), key=lambda group: -seconds(group[1]))
     if rest := ranked[len(ranked) if most is None else most :]:
-        ranked[most:] = [(f"{len(rest)} others", [each for _, calls in rest for each in calls])]
+        ranked[most:] = [(f"{len(rest)} more", [each for _, calls in rest for each in calls])]
     rows = [list(_HEADINGS), *itertools.starmap(cells, ranked), cells("total", times)]
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([name.ljust(name_width), *map(str.rjust, figures, widths)]).rstrip() for name, *figures in rows]

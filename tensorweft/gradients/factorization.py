@@ -9,7 +9,8 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import from_parts, imag, real, where
-from tensorweft.ops.factorization import adjoint, conjugated, factors, identity_beside, inverted, solved
+from tensorweft.ops.elementwise.complex_numbers import conjugated
+from tensorweft.ops.factorization import adjoint, factors, identity_beside, inverted, solved
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.matrices import diagonal, tril, triu
 

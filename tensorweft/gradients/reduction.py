@@ -16,7 +16,7 @@ from tensorweft.ops.manipulation import broadcast_to, reshaped
 @register_gradient(Sum)
 def sum_(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
     shape = x.shape
-    return {"x": lambda: broadcast_to(reshaped(dy, with_unit_axes(shape, axes)), shape)}
+    return {"x": lambda: broadcast_to(reshaped(dy, with_unit_axes(shape, axes)) if dy.shape else dy, shape)}
 
 
 @register_gradient(Max)

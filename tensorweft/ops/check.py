@@ -138,6 +138,8 @@ def axes(values: Any, ndim: int) -> tuple[int, ...]:
     """The sorted axes that a reduction runs over. None means all, and so do 0 and -1 for a 0-d tensor, as in NumPy."""
     if values is None or (ndim == 0 and type(values) is int and values in (0, -1)):
         return tuple(range(ndim))
+    if type(values) is int:
+        return (axis(values, ndim),)
     return tuple(sorted(distinct_axes(values, ndim)))
 
 

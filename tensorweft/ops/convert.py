@@ -90,6 +90,9 @@ def common_operands(
 
     Python scalars are weak, and so is a NumPy float beside a float tensor.
     """
+    kinds = {type(x) is Tensor and x._value.dtype for x in operands.values()}
+    if len(kinds) == 1 and (kind := kinds.pop()) and backend is None and (adjust is None or adjust(kind) is kind):
+        return dict(operands)
     sources = {name: classify(operand, name) for name, operand in operands.items()}
     place, beside_float = None if backend is None else find_backend(backend), False
     for source in sources.values():

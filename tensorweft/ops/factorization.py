@@ -16,7 +16,7 @@ from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, 
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import eye
 from tensorweft.ops.effects import call_back
-from tensorweft.ops.elementwise import conj
+from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped
 
 
@@ -44,11 +44,6 @@ class SVDResult(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
-
-
-def conjugated(x: Tensor) -> Tensor:
-    """`x` itself, if it is real."""
-    return conj(x) if x.dtype.kind == "c" else x
 
 
 def adjoint(x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from tensorweft.kernel_names import FFT, IRFFT, RFFT, Concatenate, Slice
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import array, zeros
-from tensorweft.ops.factorization import conjugated
+from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.repetition import roll
 from tensorweft.ops.views import deliver

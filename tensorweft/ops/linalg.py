@@ -17,12 +17,12 @@ from tensorweft.kernel_names import MatMul
 from tensorweft.ops import check
 from tensorweft.ops.contraction import contract
 from tensorweft.ops.convert import cast, common_operands
-from tensorweft.ops.factorization import conjugated, slogdet
+from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import moveaxis, reshaped
 from tensorweft.ops.views import deliver
 
-__all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "slogdet", "tensordot", "vdot", "vecdot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 
 
 @op
@@ -34,7 +34,11 @@ def matmul(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor
     >>> tw.matmul([[1, 2], [3, 4]], [10, 1]).tolist()
     [12, 34]
     """
-    a, b = common_operands({"a": a, "b": b}).values()
+    if not (type(a) is type(b) is Tensor and a._value.dtype is b._value.dtype):
+        a, b = common_operands({"a": a, "b": b}).values()
+    attrs = {"dtype": dtypes.int32 if a.dtype is dtypes.int8 else a.dtype}
+    if len(left := a.shape) == len(right := b.shape) == 2 and left[1] == right[0]:
+        return deliver(ENGINE.run_kernel(MatMul, {"a": a, "b": b}, attrs), out)
     if not a.shape or not b.shape:
         raise invalid(ValueError, f"a (shape {a.shape}) and b (shape {b.shape}) must each have an axis. Use a * b.")
     depth = a.shape[-1]
@@ -52,8 +56,7 @@ def matmul(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor
         b = reshaped(b, (depth, 1))
     if a.ndim == 1 or b.ndim == 2:
         a = reshaped(a, (math.prod(a.shape[:-1]), depth))  # one tall product beats a batch of short ones
-    dtype = dtypes.int32 if a.dtype is dtypes.int8 else a.dtype
-    return deliver(reshaped(ENGINE.run_kernel(MatMul, {"a": a, "b": b}, {"dtype": dtype}), shape), out)
+    return deliver(reshaped(ENGINE.run_kernel(MatMul, {"a": a, "b": b}, attrs), shape), out)
 
 
 @op

@@ -181,8 +181,9 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     (2, 4, 3)
     """
     x = convert_to_tensor(x, "x")
-    check.rank(x=x, at_least=2)
-    return ENGINE.run_kernel(Transpose, {"x": x}, {"axes": (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)})
+    if (rank := x.ndim) < 2:
+        check.rank(x=x, at_least=2)
+    return ENGINE.run_kernel(Transpose, {"x": x}, {"axes": (*range(rank - 2), rank - 1, rank - 2)})
 
 
 @op

@@ -104,7 +104,7 @@ def _accumulate(
     axes = check.axes(axis, x.ndim)
     wanted = total_dtype(accumulated(x.dtype), dtype, out)
     # The kernels widen as they read. Any other conversion may change the elements, so it comes first.
-    terms = x if promote([x.dtype, wanted]) is wanted else cast(x, wanted)
+    terms = x if x.dtype is wanted or promote([x.dtype, wanted]) is wanted else cast(x, wanted)
     if where is not True:
         terms = masked(terms, mask_for(x, where), int(name == names.Prod))
     if initial is None:

@@ -18,7 +18,7 @@ from tensorweft.kernel_names import Correlate
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands
 from tensorweft.ops.creation import array
-from tensorweft.ops.factorization import conjugated
+from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import flip, reshaped
 

@@ -1,7 +1,9 @@
 """The families that many programs never use. `tensorweft` imports them when one of their names is first asked for."""
 
 from tensorweft.ops.calculus import *
+from tensorweft.ops.counting import *
 from tensorweft.ops.einsum import *
+from tensorweft.ops.factorization import slogdet as slogdet
 from tensorweft.ops.histograms import *
 from tensorweft.ops.matrices import *
 from tensorweft.ops.nan_reduction import *

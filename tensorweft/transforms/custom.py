@@ -57,14 +57,19 @@ class custom_vjp:
     1.0
     """
 
+    fun: Callable[..., Any]
+    fwd: Callable[..., Any] | None
+    bwd: Callable[..., Any] | None
+    nondiff_argnums: Sequence[int]
+
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         check_functions("custom_vjp", fun=fun)
         functools.update_wrapper(self, fun, updated=())
         with signing("custom_vjp"):
             self.nondiff_argnums = check.whole_numbers(nondiff_argnums, "nondiff_argnums")
         self.fun = fun
-        self.fwd: Callable[..., Any] | None = None
-        self.bwd: Callable[..., Any] | None = None
+        self.fwd = None
+        self.bwd = None
 
     def defvjp(self, fwd: Callable[..., tuple[Any, Any]], bwd: Callable[..., tuple[Any, ...]]) -> None:
         """Set the rule."""

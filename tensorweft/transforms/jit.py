@@ -27,11 +27,13 @@ _RETRACES_TO_WARN = 8
 class Lowered:
     """What a call of a jitted function runs. It prints as its graph, followed by its shaders."""
 
+    graph: Graph
+    """The kernel calls that are left once dead, repeated and constant work is gone."""
+    wgsl: str
+    """The shaders into which webgpu fuses them."""
+
     def __init__(self, graph: Graph, shaders: list[str]) -> None:
-        self.graph = graph
-        """The kernel calls that are left once dead, repeated and constant work is gone."""
-        self.wgsl = "\n".join(shaders)
-        """The shaders into which webgpu fuses them."""
+        self.graph, self.wgsl = graph, "\n".join(shaders)
 
     def __repr__(self) -> str:
         return f"{self.graph}\n\n{self.wgsl}".rstrip()

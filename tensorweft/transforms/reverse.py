@@ -10,10 +10,9 @@ from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
-from tensorweft.kernel_names import StopGradient
+from tensorweft.kernel_names import Fill, StopGradient
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.creation import ones_like
+from tensorweft.ops.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.transforms.structs import DIFFERENTIATING, Composite
 from tensorweft.transforms.tape import Recording, filled
 from tensorweft.transforms.tree import (
@@ -143,7 +142,8 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             message = f"the function must return a float scalar, but returned {got}."
             raise invalid(TypeError, f"{message} Reduce it with sum or mean, or use vjp or has_aux=True.", name)
-        return value, recording.aux, recording.pull_back([ones_like(value)], once=True, compact=True)
+        one = ENGINE.run_kernel(Fill, {"x": scalar_beside(value, 1, "one")}, {"shape": ()})
+        return value, recording.aux, recording.pull_back([one], once=True, compact=True)
 
     return differentiate
 

@@ -11,14 +11,15 @@ import heapq
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
 from tensorweft.engine.core import ENGINE, latest_interpreter
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced
+from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.serving import decompose
@@ -26,7 +27,7 @@ from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.engine.verifying import checked_rule
-from tensorweft.kernel_names import SIGNATURES
+from tensorweft.kernel_names import SIGNATURES, Sum
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
@@ -51,7 +52,7 @@ class Node:
         self.back: Back | None = None
         """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
         self.order = next(_sequence)
-        self.cotangents = tuple(Tensor(_Unknown(result._value)) for result in results)
+        self.cotangents = tuple([Tensor(_Unknown(result._value)) for result in results])
         """The cells that the thunks know as `dy`. They are filled for as long as the thunks run."""
 
     def pull(self, totals: list[Tensor | None], deliver: Callable[[Node, int, Tensor], None]) -> None:
@@ -67,8 +68,8 @@ class Node:
         try:
             for cell, total in zip(self.cotangents, totals, strict=True):
                 cell._value = (zeros_like(cell) if total is None else total)._value
-            for edge in self.edges:
-                deliver(edge.node, edge.position, _fit(edge.thunk(), edge.shape, edge.dtype))
+            for thunk, node, position, shape, dtype in self.edges:
+                deliver(node, position, _fit(thunk(), shape, dtype))
         finally:
             for cell, placeholder in zip(self.cotangents, unknown, strict=True):
                 cell._value = placeholder
@@ -100,9 +101,9 @@ class Taped(Traced):
     __slots__ = ("node", "position")
 
     def __init__(self, tape: Tape, inner: Value, node: Node, position: int) -> None:
-        super().__init__(tape, inner)
-        self.node = node
-        self.position = position
+        self.shape, self.dtype, self.backend = inner.shape, inner.dtype, inner.backend
+        self.data = self.direct = None
+        self.interpreter, self.inner, self.node, self.position = tape, inner, node, position
 
     def concrete(self) -> Concrete:
         if isinstance(self.interpreter, Transposing):
@@ -127,33 +128,35 @@ class Tape(Interpreter):
 
     def unwrap(self, x: Tensor) -> Tensor:
         """`x` as the next interpreter sees it, in a cell that nobody writes to."""
-        if taped := self.taped(x):
-            return Tensor(taped.inner.alias())
         value = x._current()
-        return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else x._snapshot()
+        if type(value) is Taped and value.interpreter is self:
+            return Tensor(value.inner.alias())
+        return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else Tensor(value.alias())
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
             return decomposed
-        inner = map_tensors(self.unwrap, inputs)
+        inner, sources = self._opened(inputs)
         result: Any = ENGINE.run_kernel(name, inner, attrs)
-        results: tuple[Tensor, ...] = result if type(result) is tuple else (result,)
-        if not any(each.dtype.kind in "fc" for each in results):
+        is_single = type(result) is not tuple
+        if not (result._value.dtype.kind in "fc" if is_single else any(each.dtype.kind in "fc" for each in result)):
             return result
 
-        node = Node(results)
-        dy = node.cotangents if type(result) is tuple else node.cotangents[0]
-        thunk_for = self._apply_rule(name, dy, result, {**inner, **attrs})
-        for key, item, source in self._sources(inputs):
+        node = Node((result,) if is_single else result)
+        thunk_for = self._apply_rule(
+            name, node.cotangents[0] if is_single else node.cotangents, result, {**inner, **attrs}
+        )
+        for key, item, source in sources:
             if thunk := thunk_for(key, item):
                 node.edges.append(Edge(thunk, source.node, source.position, source.shape, source.dtype))
         if not node.edges:
             return result
-        wrapped = tuple(
+        if is_single:
+            return Tensor(Taped(self, result._value.alias(), node, 0))
+        return tuple(
             Tensor(Taped(self, each._value.alias(), node, i)) if each.dtype.kind in "fc" else each._snapshot()
-            for i, each in enumerate(results)
+            for i, each in enumerate(result)
         )
-        return wrapped if type(result) is tuple else wrapped[0]
 
     def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
         sources = list(map(self.taped, xs))
@@ -190,13 +193,21 @@ class Tape(Interpreter):
         node.back = lambda dys: [back(dys[0])]  # type: ignore[arg-type, list-item]
         return Tensor(Taped(self, y._value, node, 0))
 
-    def _sources(self, inputs: Inputs) -> Iterator[tuple[str, int | None, Taped]]:
-        """The inputs on this tape: their key, their place in a list, and their Value."""
+    def _opened(self, inputs: Inputs) -> tuple[dict[str, Any], list[tuple[str, int | None, Taped]]]:
+        """The inputs unwrapped; and for those on this tape their key, their place in a list, and their Value."""
+        inner: dict[str, Any] = {}
+        sources: list[tuple[str, int | None, Taped]] = []
         for key, given in inputs.items():
-            items: Any = enumerate(given) if isinstance(given, list | tuple) else [(None, given)]
-            for item, tensor in items:
-                if tensor is not None and (taped := self.taped(tensor)):
-                    yield key, item, taped
+            if isinstance(given, Tensor):
+                if type(value := given._current()) is Taped and value.interpreter is self:
+                    sources.append((key, None, value))
+                    inner[key] = Tensor(value.inner.alias())
+                else:
+                    inner[key] = self.unwrap(given)
+            else:
+                inner[key] = given if given is None else list(map(self.unwrap, given))
+                sources += [(key, i, taped) for i, x in enumerate(given or ()) if (taped := self.taped(x))]
+        return inner, sources
 
     def _apply_rule(
         self, name: str, dy: Any, y: Any, arguments: dict[str, Any]
@@ -204,10 +215,11 @@ class Tape(Interpreter):
         """Call the rule now, before `dy` is known, so that all but the needed thunks can be dropped."""
         if name not in GRADIENTS:
             return self._refusal(f"kernel {name} has no gradient. Add one with register_gradient")
-        rule = functools.partial(checked_rule(GRADIENTS[name]), dy, y, **arguments)
+        function = checked_rule(GRADIENTS[name])
         try:
-            return functools.partial(_thunk, rule())
+            return functools.partial(_thunk, function(dy, y, **arguments))
         except _TooEarly:  # this rule computes outside its thunks, so all of it has to wait
+            rule = functools.partial(function, dy, y, **arguments)
             return lambda key, item: lambda: (_thunk(rule(), key, item) or (lambda: _zero(arguments, key, item)))()
 
     def _refusal(self, message: str) -> Callable[[str, int | None], Callable[[], Tensor]]:
@@ -231,15 +243,14 @@ class Tape(Interpreter):
 
         def add(node: Node, position: int, cotangent: Any) -> None:
             if isinstance(cotangent, Tensor):
-                cotangent = cotangent._snapshot()
+                cotangent = Tensor(cotangent._current().alias())
             elif node.edges or not compact:
                 cotangent = cotangent.to_dense()
-            if node.order not in totals:
-                totals[node.order] = [None] * len(node.cotangents)
+            if (own := totals.get(node.order)) is None:
+                own = totals[node.order] = [None] * len(node.cotangents)
                 if node.edges:
                     heapq.heappush(waiting, (-node.order, node))
-            before = totals[node.order][position]
-            totals[node.order][position] = cotangent if before is None else before + cotangent
+            own[position] = cotangent if (before := own[position]) is None else before + cotangent
 
         for value, cotangent in seeds:
             add(value.node, value.position, cotangent)
@@ -287,7 +298,9 @@ def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None
 
 
 def has_rule(name: str) -> bool:
-    if name not in GRADIENTS and name not in SIGNATURES:
+    if name in GRADIENTS:
+        return True
+    if name not in SIGNATURES:
         discovery.find_once(name, "gradient", lambda: name in GRADIENTS or name in DECOMPOSITIONS)
     return name in GRADIENTS
 
@@ -323,10 +336,18 @@ def _zero(arguments: dict[str, Any], key: str, item: int | None) -> Tensor:
 
 def _fit(cotangent: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Undo the broadcasting and the promotion of an input."""
+    if (value := cotangent._value).shape == shape and value.dtype is dtype:
+        return cotangent
     if cotangent.shape != shape:
-        check.broadcasts_to(shape, cotangent.shape, "an input of a gradient rule")
-        cotangent = reshaped(cotangent.sum(stretched_axes(shape, cotangent.shape)), shape)
+        attrs = {"axes": _stretched(shape, cotangent.shape), "dtype": accumulated(cotangent.dtype)}
+        cotangent = reshaped(ENGINE.run_kernel(Sum, {"x": cotangent}, attrs), shape)
     return cast(real(cotangent) if cotangent.dtype.kind == "c" and dtype.kind != "c" else cotangent, dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _stretched(shape: Shape, broadcast: Shape) -> tuple[int, ...]:
+    check.broadcasts_to(shape, broadcast, "an input of a gradient rule")
+    return tuple(stretched_axes(shape, broadcast))
 
 
 class _TooEarly(BaseException):
@@ -348,8 +369,8 @@ class _Unknown(Traced):
     __slots__ = ()
 
     def __init__(self, like: Value) -> None:
-        Value.__init__(self, like)
-        self.interpreter = _WAITING
+        self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
+        self.data, self.direct, self.interpreter = None, None, _WAITING
 
     def alias(self) -> NoReturn:
         raise _TooEarly

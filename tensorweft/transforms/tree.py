@@ -21,6 +21,8 @@ def children(tree: Any) -> dict[Any, Any] | None:
 
 def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
     """The same structure, with `function` applied to each leaf in order. With `whole` a composite is a leaf."""
+    if type(tree) is Tensor:
+        return function(tree)
     if tree is None:
         return None
     if isinstance(tree, dict):
@@ -28,7 +30,7 @@ def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> 
         for key, branch in tree.items():
             mapped[key] = tree_map(function, branch, whole)
         return mapped
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, _SEQUENCES):
         branches = [tree_map(function, branch, whole) for branch in tree]
         return getattr(tree, "_make", type(tree))(branches)
     if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
@@ -113,7 +115,7 @@ def named_leaves(
 
 
 def holds_structs(tree: Any) -> bool:
-    if isinstance(tree, dict | list | tuple):
+    if isinstance(tree, (dict, *_SEQUENCES)):
         return any(map(holds_structs, tree.values() if isinstance(tree, dict) else tree))
     return isinstance(tree, Struct)
 

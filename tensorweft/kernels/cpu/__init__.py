@@ -4,8 +4,8 @@ Kernels that compute never see bfloat16: the engine hands them float32, and roun
 """
 
 from tensorweft.engine.devices import register_backend
-from tensorweft.engine.host import HostBackend
 from tensorweft.kernels.cpu import (
+    activation,
     convolution,
     counting,
     creation,
@@ -23,8 +23,10 @@ from tensorweft.kernels.cpu import (
     signal,
     sorting,
 )
+from tensorweft.kernels.cpu.replay import CpuBackend
 
 __all__ = [
+    "activation",
     "convolution",
     "counting",
     "creation",
@@ -43,4 +45,4 @@ __all__ = [
     "sorting",
 ]
 
-register_backend("cpu", lambda: HostBackend("cpu", "NumPy"))
+register_backend("cpu", lambda: CpuBackend("cpu", "NumPy"))

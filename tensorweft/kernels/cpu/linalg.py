@@ -8,6 +8,8 @@ from tensorweft.kernels.cpu.arrays import Array, accumulator
 
 @register_kernel(MatMul, "cpu")
 def matmul(a: Array, b: Array, dtype: DType) -> Array:
+    if a.dtype is b.dtype is dtype._stored and dtype.kind == "f" and dtype.itemsize >= 4:
+        return a @ b
     wide = accumulator(dtype._stored)
     product: Array = np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
     return product.astype(dtype._stored, copy=False)

@@ -1,15 +1,26 @@
+import math
+
 import numpy as np
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.engine.shapes import bitcast_shape
+from tensorweft.engine.shapes import Shape, bitcast_shape
 from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Transpose
 from tensorweft.kernels.cpu.arrays import Array
 
-register_kernel(BroadcastTo, "cpu")(lambda x, shape: np.broadcast_to(x, shape))
 register_kernel(Concatenate, "cpu")(lambda xs, axis: np.concatenate(xs, axis))
 register_kernel(Reshape, "cpu")(lambda x, shape: x.reshape(shape))
 register_kernel(Transpose, "cpu")(lambda x, axes: x.transpose(axes))
+
+
+@register_kernel(BroadcastTo, "cpu")
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    """The gradient of every sum spreads one element, for which NumPy's function takes five times as long."""
+    if x.size != 1 or not 0 < math.prod(shape) < 2**24:
+        return np.broadcast_to(x, shape)
+    spread = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    spread.setflags(write=False)
+    return spread
 
 
 @register_kernel(Bitcast, "cpu")

@@ -60,6 +60,8 @@ def _widened(name: str, side: int, number: Tensor, other: Tensor) -> Tensor:
 
 def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:
     """Compare exactly, even integers that have no common dtype."""
+    if type(a) is Tensor and a._value.dtype.kind == "f" and (type(b) is float or (type(b) is int and b == 0)):
+        return binary(name, a, b, out)
     a, b = _as_whole(name, 0, a, b), _as_whole(name, 1, b, a)
     types = [getattr(each, "dtype", None) for each in (a, b)]
     if {getattr(dtype, "kind", None) for dtype in types} == {"i", "u"} and dtypes.uint64 in types:

@@ -73,3 +73,8 @@ def isreal(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
 
 
 conjugate = conj
+
+
+def conjugated(x: Tensor) -> Tensor:
+    """`x` itself, if it is real."""
+    return conj(x) if x.dtype.kind == "c" else x

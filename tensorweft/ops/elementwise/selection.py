@@ -16,7 +16,14 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, common_operands, convert_to_tensor, scalar_beside
+from tensorweft.ops.convert import (
+    absorbs,
+    backend_of,
+    cast,
+    common_operands,
+    convert_to_tensor,
+    scalar_beside,
+)
 from tensorweft.ops.elementwise.operands import binary, deliver, listed
 from tensorweft.ops.host_operands import as_given, on_host
 
@@ -39,6 +46,9 @@ def where(
             given = "a" if b is None else "b"
             raise invalid(ValueError, f"a and b go together, but only {given} is given. Pass both, or neither.")
         return convert_to_tensor(condition, "condition").nonzero()
+    if type(condition) is type(a) is Tensor and absorbs(a, b) and condition.shape == a.shape:  # as in a gradient
+        mask = cast(condition, dtypes.bool_)
+        return ENGINE.run_kernel(names.Where, {"condition": mask, "a": a, "b": scalar_beside(a, b, "b")}, {})
     backend = backend_of([condition, a, b])
     mask = convert_to_tensor(condition, "condition", dtype=dtypes.bool_, backend=backend)
     inputs = {"condition": mask, **common_operands({"a": a, "b": b}, backend=backend)}

@@ -36,6 +36,9 @@ class Key(NamedTuple):
 class Parameters:
     """The names of a function's arguments, and which of them are static."""
 
+    numbers: set[int]
+    names: set[str]
+
     def __init__(self, function: Callable[..., Any], numbers: Any, names: Any) -> None:
         try:
             parameters = list(inspect.signature(function).parameters.values())

@@ -214,6 +214,9 @@ class Trace(Tracer):
 
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
         """Add a node, unless there is one for the same call."""
+        if name in names.SIGNATURES and tuple(inputs) != (declared := names.SIGNATURES[name][0]):
+            # Compilers take a built-in kernel's operands by position.
+            inputs, donate = {**{key: inputs[key] for key in declared if key in inputs}, **inputs}, False
         operands = tuple(map(self.var_of, each_tensor(inputs)))
         given = in_place_of(inputs, list(operands))
         try:

@@ -1,0 +1,120 @@
+"""What jit compiles a graph to on the cpu: its NumPy calls in a row, with no tensors between them."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.host import HostBackend, quietly
+from tensorweft.engine.profile import running_profiles
+from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu.elementwise import UFUNCS
+
+_LARGE = 2**16  # elements. From here on a write in place saves more than the engine's bookkeeping costs.
+_PLAIN = {names.Add, names.Exp, names.Greater, names.Log, names.Multiply, names.Negative, names.Subtract}
+
+
+class CpuBackend(HostBackend):
+    def compile(self, graph: Graph) -> Any:
+        """The engine keeps a graph that has a plugin's kernel to check, or a large tensor of the caller's to write."""
+        for node in graph.nodes:
+            if self._kernels[node.kernel].foreign or (node.donates and math.prod(node.results[0].shape) >= _LARGE):
+                return NotImplemented
+        return _Calls(self, graph)
+
+
+class _Calls:
+    def __init__(self, backend: HostBackend, graph: Graph) -> None:
+        made = [var for node in graph.nodes for var in node.results]
+        slots = {var: i for i, var in enumerate([*graph.inputs, *graph.constants, *made])}
+        # A result may be a view of a constant, which must then not be written to.
+        self._blank = [*(np.broadcast_to(each, ()) for each in graph.constants.values()), *[None] * len(made)]
+        self._outputs = [slots[var] for var in graph.outputs]
+        last = {var: node for node in graph.nodes for var in node.operands if var not in graph.outputs}
+        own = {var for node in graph.nodes if node.kernel in (*UFUNCS, names.MatMul) for var in node.results}
+        own -= {var for node in graph.nodes if node.kernel not in (*UFUNCS, names.MatMul) for var in node.operands}
+        self._steps, self._ledger, self._peak = [], backend.ledger, _peak_bytes(graph)
+        for node in graph.nodes:
+            ends = {var for var in node.operands if last.get(var) is node}
+            places = [slots[var] for var in node.operands]
+            function, first = _function(backend, node), slots[node.results[0]]
+            if isinstance(function, np.ufunc):  # whose last argument may be where its result goes
+                places += [slots[var] for var in node.operands if var in ends & own and _alike(var, node)][:1]
+            given = operator.itemgetter(*places) if len(places) > 1 else operator.itemgetter(slice(*_around(places)))
+            target = slice(first, first + len(node.results)) if node.several else first
+            self._steps.append((function, given, target, [slots[var] for var in ends if math.prod(var.shape) > 1]))
+
+    def __call__(self, *arrays: Array) -> Any:
+        """The engine runs the graph for a profile, and again to word an error."""
+        if running_profiles():
+            return NotImplemented
+        try:
+            results = quietly().run(self._run, [*arrays, *self._blank])
+        except (MemoryError, OverflowError, ValueError):
+            return NotImplemented
+        if (peak := self._ledger.live + self._peak) > self._ledger.peak:
+            self._ledger.peak = peak
+        return results
+
+    def _run(self, slots: list[Any]) -> list[Array]:
+        for function, given, target, ends in self._steps:
+            slots[target] = function(*given(slots))
+            for i in ends:
+                slots[i] = None
+        return [slots[i] for i in self._outputs]
+
+
+def _peak_bytes(graph: Graph) -> int:
+    """The most that the graph's own arrays take at once, which no tensor tells the ledger."""
+    bases: dict[Var, Var] = {}
+    for node in graph.nodes:
+        if node.kernel in names.VIEWS:
+            bases[node.results[0]] = bases.get(node.operands[0], node.operands[0])
+    last: dict[Var, Node | None] = {bases.get(var, var): node for node in graph.nodes for var in node.operands}
+    last |= {bases.get(var, var): None for var in graph.outputs}
+    held: dict[Var, int] = {}
+    live = peak = 0
+    for node in graph.nodes:
+        for var in (var for var in node.results if var not in bases):
+            live += held.setdefault(var, math.prod(var.shape) * var.dtype.itemsize)
+        peak = max(peak, live)
+        live -= sum(held.pop(var, 0) for var in (bases.get(x, x) for x in node.operands) if last[var] is node)
+    return peak
+
+
+def _around(places: list[int]) -> tuple[int, int]:
+    return (places[0], places[0] + 1) if places else (0, 0)
+
+
+def _alike(var: Var, node: Node) -> bool:
+    return (var.shape, var.dtype) == (node.results[0].shape, node.results[0].dtype)
+
+
+def _function(backend: HostBackend, node: Node) -> Callable[..., Any]:
+    """Of the operands in order. NumPy gives a scalar for no axes, where the next kernel expects an array."""
+    dtypes = {var.dtype for var in (*node.operands, *node.results)}
+    if node.results[0].shape:
+        if node.kernel in _PLAIN:
+            return UFUNCS[node.kernel]
+        if node.kernel == names.MatMul and [(each.kind, each.itemsize >= 4) for each in dtypes] == [("f", True)]:
+            return operator.matmul
+    kernel = functools.partial(backend._kernels[node.kernel].function, **node.attrs)
+    if list(node.inputs.values()) == list(node.operands) and all(var.shape for var in node.results):
+        return kernel
+
+    def call(*arrays: Array) -> Any:
+        given = iter(arrays)
+        result = kernel(
+            **{
+                key: each and ([next(given) for _ in each] if isinstance(each, list) else next(given))
+                for key, each in node.inputs.items()
+            }
+        )
+        return tuple(map(np.asarray, result)) if node.several else np.asarray(result)
+
+    return call

@@ -19,7 +19,7 @@ def heading(thing: Any) -> str:
     """A function's chapter is named after its module."""
     _, layer, *rest = thing.__module__.replace("sparse._", "ops.").split(".")
     if layer != "ops":
-        return {"engine": "Backends and settings", "io": "Files", "transforms": "Transforms"}[layer]
+        return {"io": "Files", "transforms": "Transforms"}.get(layer, "Backends and settings")
     return ": ".join(rest).replace("_", " ").capitalize().replace("Nan ", "NaN ")
 
 

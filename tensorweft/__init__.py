@@ -43,7 +43,6 @@ from tensorweft.engine.printing import set_printoptions as set_printoptions
 from tensorweft.engine.profile import profile as profile
 from tensorweft.engine.scopes import name_scope as name_scope
 from tensorweft.engine.tensor import Tensor as Tensor
-from tensorweft.ops.counting import *
 from tensorweft.ops.creation import *
 from tensorweft.ops.data_types import *
 from tensorweft.ops.elementwise import *
@@ -61,12 +60,6 @@ from tensorweft.ops.reduction import *
 from tensorweft.ops.repetition import *
 from tensorweft.ops.scan import *
 from tensorweft.ops.shapes import *
-from tensorweft.transforms.reverse import (
-    grad as grad,
-    stop_gradient as stop_gradient,
-    value_and_grad as value_and_grad,
-    vjp as vjp,
-)
 
 bool = _bool
 ndarray = Tensor  # for NumPy programs' annotations and isinstance checks
@@ -104,6 +97,12 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.forward import jvp as jvp
     from tensorweft.transforms.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
     from tensorweft.transforms.jit import jit as jit
+    from tensorweft.transforms.reverse import (
+        grad as grad,
+        stop_gradient as stop_gradient,
+        value_and_grad as value_and_grad,
+        vjp as vjp,
+    )
     from tensorweft.transforms.vectorizing import vectorize as vectorize
     from tensorweft.transforms.vmap import vmap as vmap
 else:
@@ -125,6 +124,7 @@ else:
     )
     _LAZY = {
         **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
+        **dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "transforms.reverse"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
         **dict.fromkeys(["load", "load_async", "save"], "io"),
         "bincount": "sparse._counting",

@@ -94,8 +94,16 @@ def test_without_an_adapter(run):
     hidden = {"VK_ICD_FILENAMES": "none.json", "VK_DRIVER_FILES": "none.json"}
     status, output = run("tensorweft", **hidden)
     assert (status, "none that webgpu can use" in output) == (0, True)
-    status, output = run("tensorweft", "check", **hidden)
-    assert (status, "Install your GPU's driver" in output) == (2, True)
+    for command in ("check", "bench", "tune"):
+        status, output = run("tensorweft", command, **hidden)
+        assert (status, "Install your GPU's driver" in output) == (2, True)
+        assert output.count(f"python -m tensorweft {command}: ") == 1
+
+
+def test_bench(gpu, run):
+    status, output = run("tensorweft", "bench", TENSORWEFT_PLUGINS="0", TENSORWEFT_TUNING="off")
+    assert (status, f"with default kernels, on {gpu.driver.description}" in output) == (0, True), output
+    assert re.search(r"^matmul 1024( +[\d,.]+){3} +\d+%$", output, re.MULTILINE)
 
 
 def test_the_table_of_kernels(run):

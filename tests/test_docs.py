@@ -32,6 +32,7 @@ PUBLIC = {
     for name in module.__all__
     if inspect.isfunction(thing := getattr(module, name)) or (inspect.isclass(thing) and ">>>" in (thing.__doc__ or ""))
 }
+del PUBLIC["tensorweft.tune"]  # which takes a minute. test_tuning.py runs it on small trials.
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -143,7 +143,8 @@ def test_a_type_checker_sees_the_same_members_of_classes_in_the_wheel(installed)
     def revealed(folder):
         command = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "-c", "\n".join(lines)]
         command += ["--cache-dir", str(installed / f"cache of {folder.name}")]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.splitlines()
+        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+        return re.sub(r"\btensorweft(\.\w+)*\.", "", output).splitlines()  # a stub defines its package's classes
 
     want = revealed(ROOT)
     assert len(want) > 1000

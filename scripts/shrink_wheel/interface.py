@@ -22,9 +22,10 @@ class Interface:
         """Whether a stub will not do, since the type of a public attribute must be inferred from a method."""
         for node in (each for each in self.statements[file] if isinstance(each, ast.ClassDef)):
             declared = {ast.unparse(each.target) for each in node.body if isinstance(each, ast.AnnAssign)}
+            declared |= {each.name for each in node.body if isinstance(each, Function)}  # properties
             for each in ast.walk(node):
                 is_set = isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)
-                if is_set and each.attr[0] != "_" and each.attr not in declared:
+                if is_set and ast.unparse(each.value) == "self" and each.attr[0] != "_" and each.attr not in declared:
                     return True
         return False
 

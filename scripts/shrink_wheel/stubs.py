@@ -22,10 +22,15 @@ def stubs(interface: Interface, packed: set[str]) -> dict[str, bytes]:
         else:
             for source, names in imports:
                 wanted[source] |= names
-    for file in packed:
-        if classes := {each.name for each in interface.statements[file] if isinstance(each, ast.ClassDef)}:
-            wanted[file] |= classes
-    return {f"{file}i": _Stub(interface, packed, file, wanted[file]).text().encode() for file in sorted(wanted)}
+    homes = {}  # the stub that defines a packed module's classes: its package's, where that will do
+    for file in sorted(packed):
+        package = f"{file.rpartition('/')[0]}/__init__.py"
+        homes[file] = package if package in wanted and file not in wanted else file
+    made = {file: _Stub(interface, homes, file, names) for file, names in wanted.items()}
+    for file, home in homes.items():
+        for name in sorted(each.name for each in interface.statements[file] if isinstance(each, ast.ClassDef)):
+            made.setdefault(home, _Stub(interface, homes, home, set())).add(file, name)
+    return {f"{file}i": made[file].text().encode() for file in sorted(made)}
 
 
 def _packed_imports(interface: Interface, packed: set[str], file: str, name: str) -> list[tuple[str, set[str]]]:
@@ -41,8 +46,8 @@ def _packed_imports(interface: Interface, packed: set[str], file: str, name: str
 
 
 class _Stub:
-    def __init__(self, interface: Interface, packed: set[str], file: str, names: set[str]) -> None:
-        self.interface, self.packed, self.file, self.names = interface, packed, file, sorted(names)
+    def __init__(self, interface: Interface, homes: dict[str, str], file: str, names: set[str]) -> None:
+        self.interface, self.homes, self.file, self.names = interface, homes, file, sorted(names)
         self.definitions: dict[str, str] = {}
         for name in self.names:
             self.add(file, name)
@@ -57,10 +62,11 @@ class _Stub:
         nodes = []
         for node, original in self.interface.bound[file].get(name, ()):
             source = self.interface.file_of(node.module) if isinstance(node, ast.ImportFrom) else None
-            if source in self.packed and original == name:
+            if source in self.homes and original == name:
                 return self.add(source, name)
-            if isinstance(node, ast.ClassDef) and file != self.file:  # a copy would be another type
-                node = ast.ImportFrom(file.removesuffix(".py").replace("/", "."), [ast.alias(name)], 0)
+            if isinstance(node, ast.ClassDef) and (home := self.homes.get(file, file)) != self.file:
+                module = home.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                node = ast.ImportFrom(module, [ast.alias(name)], 0)  # a copy would be another type
             nodes.append(node)
         text = "\n".join(map(ast.unparse, _declarations(nodes, name)))
         text = text.replace("__hash__ = None", "__hash__ = None  # type: ignore[assignment]")
@@ -75,7 +81,7 @@ class _Stub:
 
 
 def _declarations(nodes: list[ast.stmt], name: str) -> Iterator[ast.stmt]:
-    """Of a function, the signature and the first paragraph of the docstring. Of an import, that of `name` alone."""
+    """Signatures, and the first paragraph of each docstring. Of an import, that of `name` alone."""
     overloaded = {node.name for node in nodes if _is_overload(node)}
     for node in map(copy.copy, nodes):
         if is_private(node):  # its name stays, since it may implement an abstract method
@@ -87,6 +93,8 @@ def _declarations(nodes: list[ast.stmt], name: str) -> Iterator[ast.stmt]:
             node.body = [ast.Expr(ast.Constant(summary or ...))]
         elif isinstance(node, ast.ClassDef):
             node.body = list(_declarations(node.body, name))
+        elif isinstance(node, ast.Expr) and isinstance(text := getattr(node.value, "value", None), str):
+            node.value = ast.Constant(text.partition("\n\n")[0])
         elif isinstance(node, ast.Import | ast.ImportFrom):
             node.names = [each for each in node.names if bound_by(each) == name] or [ast.alias(name)]
         yield node

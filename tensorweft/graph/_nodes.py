@@ -45,6 +45,16 @@ class Like(NamedTuple):
 class Operation:
     """A function from the values of `inputs` to a list of values. A placeholder's has none."""
 
+    name: str
+    scope: str
+    order: int
+    run: Callable[..., list[Any]] | None
+    inputs: Sequence[Node]
+    pure: bool
+    """Whether it can run twice: it has no effects, and no state such as a random stream."""
+    forward: Operation | None
+    """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
+
     _unfreed: ClassVar[list[Any]] = []
     _freeing = threading.Lock()
 
@@ -59,10 +69,7 @@ class Operation:
     ) -> None:
         self.name, self.run, self.inputs = name, run, inputs
         self.scope, self.order = SCOPE.get(), next(_sequence)
-        self.pure = pure
-        """Whether it can run twice: it has no effects, and no state such as a random stream."""
-        self.forward = forward
-        """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
+        self.pure, self.forward = pure, forward
 
     def __del__(self) -> None:
         # One at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
@@ -84,6 +91,10 @@ class Node(Operators, NumPyMethods, BurnMethods):
     <Node 'sum': float32 (None, 1)>
     """
 
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: Any
+
     __hash__ = object.__hash__
 
     def __init__(self, operation: Operation, position: int, likes: Sequence[Any]) -> None:
@@ -91,8 +102,8 @@ class Node(Operators, NumPyMethods, BurnMethods):
         self._likes = likes
         """For each probe a `Like`, or the value itself if that is a Python number or None."""
         self.name = operation.scope + operation.name + f":{position}" * bool(position)
-        self.shape: tuple[int | None, ...] = ()
-        self.dtype: Any = dtypes.PYTHON_DEFAULTS.get(type(likes[0]))
+        self.shape = ()
+        self.dtype = dtypes.PYTHON_DEFAULTS.get(type(likes[0]))
         if self._is_tensor:
             axes = zip(*(like.shape for like in likes), strict=True)
             self.shape, self.dtype = tuple(each[0] if len(set(each)) == 1 else None for each in axes), likes[0].dtype
@@ -141,13 +152,13 @@ class Node(Operators, NumPyMethods, BurnMethods):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)  # type: ignore[arg-type]
 
-    def _only(self, *_: Any, **__: Any) -> NoReturn:
+    def item(self, *_: Any, **__: Any) -> NoReturn:
         if value_of := VALUE_OF.get():
             value_of(self)  # a loop that was not known to use nodes starts again, as a node
         remedy = "Fetch it with Session.run, branch with tw.cond, or pass it to a function with tw.graph.apply."
         raise invalid(TypeError, f"{self} has no value while the graph is built. {remedy}", "graph")
 
-    __array__ = __bool__ = __float__ = __int__ = item = numpy = tolist = _only
+    __array__ = __bool__ = __float__ = __int__ = _only = numpy = tolist = item
 
 
 @contextlib.contextmanager

@@ -66,6 +66,8 @@ class Variable(Node):
     ([2, 0], 2)
     """
 
+    trainable: bool
+
     def __init__(
         self, initial_value: Any, dtype: DTypeLike | None = None, name: str | None = None, trainable: bool = True
     ) -> None:

@@ -28,6 +28,19 @@ class MultiHeadAttention(Module):
     ((3, 5, 8), (3, 5, 5))
     """
 
+    embed_dim: int
+    num_heads: int
+    kdim: int
+    vdim: int
+    dropout: float
+    batch_first: bool
+    in_proj_weight: Tensor | None
+    in_proj_bias: Tensor | None
+    q_proj_weight: Tensor
+    k_proj_weight: Tensor
+    v_proj_weight: Tensor
+    out_proj: Linear
+
     def __init__(
         self,
         embed_dim: int,

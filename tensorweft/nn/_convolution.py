@@ -18,6 +18,13 @@ _PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge"
 
 
 class _Filters(Module):
+    in_channels: int
+    out_channels: int
+    groups: int
+    kernel_size: tuple[int, ...]
+    weight: Tensor
+    bias: Tensor | None
+
     _rank: ClassVar[int]
 
     def _make(self, make: Maker, inputs: int, outputs: int, size: PerAxis, groups: int, bias: bool) -> None:
@@ -27,11 +34,16 @@ class _Filters(Module):
         self.groups = divisor(groups, "groups", in_channels=inputs, out_channels=outputs)
         first, second = (outputs, inputs) if isinstance(self, _Conv) else (inputs, outputs)
         shape = first, second // groups, *self.kernel_size
-        self.weight: Tensor = make.uniform(shape, math.prod(shape[1:]))
+        self.weight = make.uniform(shape, math.prod(shape[1:]))
         self.bias = make.uniform((outputs,), math.prod(shape[1:])) if bias else None
 
 
 class _Conv(_Filters):
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Padding
+    padding_mode: str
+
     def __init__(
         self,
         in_channels: int,
@@ -65,6 +77,11 @@ class _Conv(_Filters):
 
 
 class _ConvTranspose(_Filters):
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Padding
+    output_padding: PerAxis
+
     def __init__(
         self,
         in_channels: int,

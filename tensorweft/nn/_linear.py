@@ -23,6 +23,11 @@ class Linear(Module):
     (5, 2)
     """
 
+    in_features: int
+    out_features: int
+    weight: Weight
+    bias: Tensor | None
+
     def __init__(
         self,
         in_features: int,
@@ -34,7 +39,7 @@ class Linear(Module):
         with making(self, device, dtype) as make:
             self.in_features = check.length(in_features, "in_features")
             self.out_features = check.length(out_features, "out_features")
-            self.weight: Weight = make.uniform((out_features, in_features), in_features)
+            self.weight = make.uniform((out_features, in_features), in_features)
             self.bias = make.uniform((out_features,), in_features) if bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -69,7 +74,11 @@ class Embedding(Module):
     (1, 3, 4)
     """
 
-    sparse = False  # for a pickle that lacks it
+    num_embeddings: int
+    embedding_dim: int
+    weight: Weight
+    padding_idx: int | None
+    sparse: bool = False  # for a pickle that lacks it
 
     def __init__(
         self,
@@ -88,7 +97,7 @@ class Embedding(Module):
             table = make.normal((num_embeddings, embedding_dim))
             if padding_idx is not None:
                 table[check.whole_number(padding_idx, "padding_idx")] = 0
-            self.weight: Weight = table
+            self.weight = table
 
     def forward(self, indices: TensorLike) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx, sparse=self.sparse)

@@ -22,6 +22,11 @@ class LayerNorm(Module):
     [-1.0, 1.0]
     """
 
+    normalized_shape: tuple[int, ...]
+    eps: float
+    weight: Tensor | None
+    bias: Tensor | None
+
     def __init__(
         self,
         normalized_shape: ShapeLike,
@@ -47,6 +52,10 @@ class RMSNorm(Module):
     [1.0, -1.0]
     """
 
+    normalized_shape: tuple[int, ...]
+    eps: float | None
+    weight: Tensor | None
+
     def __init__(
         self,
         normalized_shape: ShapeLike,
@@ -70,6 +79,12 @@ class GroupNorm(Module):
     [[-1.0, 1.0, 1.0, -1.0]]
     """
 
+    num_groups: int
+    num_channels: int
+    eps: float
+    weight: Tensor | None
+    bias: Tensor | None
+
     def __init__(
         self,
         num_groups: int,
@@ -89,6 +104,12 @@ class GroupNorm(Module):
 
 
 class _BatchNorm(Module):
+    num_features: int
+    eps: float
+    momentum: float | None
+    weight: Tensor | None
+    bias: Tensor | None
+
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None = None
     running_var: Tensor | None = None

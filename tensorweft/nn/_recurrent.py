@@ -21,6 +21,14 @@ from tensorweft.transforms.control import scan
 
 
 class _Recurrent(Module):
+    input_size: int
+    hidden_size: int
+    num_layers: int
+    dropout: float
+    bias: bool
+    batch_first: bool
+    bidirectional: bool
+
     _gates: ClassVar[int]
 
     def __init__(

@@ -20,6 +20,8 @@ class Dropout(Module):
     [1.0, 2.0]
     """
 
+    p: float
+
     def __init__(self, p: float = 0.5) -> None:
         with signing(type(self).__name__):
             self.p = probability(p, "p")
@@ -41,6 +43,9 @@ class Flatten(Module):
     >>> tw.nn.Flatten()(tw.ones((2, 3, 4))).shape
     (2, 12)
     """
+
+    start_dim: int
+    end_dim: int
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim

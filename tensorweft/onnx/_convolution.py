@@ -13,6 +13,7 @@ from tensorweft.onnx._manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, operator, positions, takes_attributes_of, widened
 from tensorweft.ops.convert import cast
 from tensorweft.ops.convolution import convolution, spread_back
+from tensorweft.ops.norms import vector_norm
 from tensorweft.ops.pooling import avg_pool, max_pool
 from tensorweft.ops.sliding import paddings, per_axis
 
@@ -117,7 +118,7 @@ def lp_pooled(x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, p: float = 2
 operator("GlobalAveragePool")(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
 operator("GlobalMaxPool")(lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True))
 operator("GlobalLpPool", wide=True)(
-    lambda x, *, p=2: tw.linalg.vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True, ord=p)
+    lambda x, *, p=2: vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True, ord=p)
 )
 
 

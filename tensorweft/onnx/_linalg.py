@@ -4,9 +4,10 @@ import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator
 from tensorweft.ops.convert import cast
+from tensorweft.ops.factorization import det
 
 operator("Einsum")(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
-operator("Det", wide=True)(lambda x: tw.linalg.det(x))
+operator("Det", wide=True)(lambda x: det(x))
 
 
 @operator("MatMul")

@@ -17,11 +17,14 @@ def damaged(reason: str) -> ValueError:
 class Message:
     """The fields of one message, by their numbers. Those with a length are views of `data`."""
 
+    numbers: dict[int, list[int]]
+    spans: dict[int, list[memoryview]]
+
     __slots__ = ("numbers", "spans")
 
     def __init__(self, data: memoryview) -> None:
-        self.numbers: dict[int, list[int]] = {}
-        self.spans: dict[int, list[memoryview]] = {}
+        self.numbers = {}
+        self.spans = {}
         at, end = 0, len(data)
         while at < end:
             key, at = _varint(data, at)

@@ -37,6 +37,13 @@ class ValueInfo(NamedTuple):
 class Stored:
     """A tensor in the file, which is not decoded until it is wanted. A sparse one has `indices`."""
 
+    message: Message
+    name: str
+    code: int
+    shape: tuple[int, ...]
+    external: dict[str, str]
+    indices: "Stored | None"
+
     def __init__(self, message: Message, sparse: bool = False) -> None:
         self.indices = Stored(message.child(2)) if sparse else None
         self.message = message.child(1) if sparse else message
@@ -121,6 +128,14 @@ class _Scope(NamedTuple):
 
 
 class ModelFile:
+    metadata: dict[str, str]
+    graph: Graph
+    tensors: list[Stored]
+    unsupported: set[str]
+    codes: dict[str, int]
+    inputs: dict[str, ValueInfo]
+    outputs: dict[str, ValueInfo]
+
     def __init__(self, data: memoryview) -> None:
         refuse_pointer(data, "this")
         if bytes(data[:64]).lstrip()[:1] in (b"<", b"{"):
@@ -129,13 +144,13 @@ class ModelFile:
         if 7 not in model.spans or (8 not in model.spans and model.number(1) > 2):
             raise damaged(f"its {len(data):,} bytes hold no graph or no opset, so it is truncated or of another format")
         self.metadata = model.pairs(14)
-        self.tensors: list[Stored] = []
-        self.unsupported: set[str] = set()
+        self.tensors = []
+        self.unsupported = set()
         self._functions = {(_qualified(f.text(10), f.text(1)), f.text(13)): f for f in model.children(25)}
         self._calls = itertools.count()
         main = model.child(7)
         self.graph = self._graph(main, _Scope(_opsets(model, 8), {}, {}))
-        self.codes: dict[str, int] = {}
+        self.codes = {}
         """The element types of the inputs and outputs."""
         self.inputs, self.outputs = ({x.text(1): self._info(x) for x in main.children(each)} for each in (11, 12))
 

@@ -43,6 +43,8 @@ class Optimizer(ABC):
     `lr` is a number, or a function from the count of steps so far to one. The state of 16-bit parameters is float32.
     """
 
+    params: Any
+
     def __init__(self, params: Any, lr: float | Schedule, slots: list[str]) -> None:
         self._name, self._slots = type(self).__name__, slots
         if isinstance(params, Iterator):

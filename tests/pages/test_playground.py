@@ -177,6 +177,14 @@ def test_the_selector_chooses_the_backend_whose_adapter_is_named(visitor):
         assert output == f"{backend} {visitor.page.inner_text('#adapter')}\n"
 
 
+def test_the_benchmark_button(visitor):
+    visitor.click("Benchmark")
+    expect(visitor.page.locator("#output")).to_contain_text(re.compile(r"matmul 1024 +[\d,.]+"), timeout=PATIENCE)
+    assert re.search(r"Peaks: [\d,.]+ GFLOP/s", visitor.page.text_content("#output"))
+    visitor.click("Stop")
+    visitor.page.wait_for_selector("#status:is([data-state=stopped], [data-state=ready])")
+
+
 def test_every_example_has_a_test(visitor):
     names = visitor.page.locator("#example option").evaluate_all("options => options.map(option => option.value)")
     assert {*names} == {"readme"} | {file.stem for file in (playground.SOURCE / "examples").glob("*.py")}

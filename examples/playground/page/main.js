@@ -7,6 +7,17 @@ import { Picker } from "./picker.js";
 
 const OUTCOMES = { finished: "Finished", failed: "Failed", stopped: "Stopped" };
 
+const BENCHMARK = {
+  name: "benchmark",
+  code: `import asyncio
+from tensorweft.measuring import table
+
+for line in table.lines():
+    print(line)
+    await asyncio.sleep(0)  # here Stop can end it
+`,
+};
+
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
 
 function showStatus(state, text) {
@@ -31,6 +42,7 @@ function showBackends(backends) {
   if (reason) page.backend.value = "cpu";
   showNotice(reason ? `Running on the CPU. ${reason}` : "");
   page.backend.disabled = false;
+  page.bench.disabled = Boolean(reason);
   page.backend.onchange = () => (page.adapter.textContent = backends[page.backend.value].description);
   page.backend.onchange();
 }
@@ -75,10 +87,10 @@ async function main() {
     if (interpreter.busy) showStatus("stopping", "Stopping…");
   }
 
-  function run() {
+  function run(program = picker.program) {
     stop();
     // Until Python has looked for an adapter, the selector's value means nothing.
-    interpreter.run({ ...picker.program, backend: page.backend.disabled ? null : page.backend.value });
+    interpreter.run({ ...program, backend: page.backend.disabled ? null : page.backend.value });
     page.stop.disabled = false;
     page.status.scrollIntoView({ block: "nearest" });
   }
@@ -90,7 +102,8 @@ async function main() {
     if (!event.repeat) run();
   }
 
-  page.run.addEventListener("click", run);
+  page.run.addEventListener("click", () => run());
+  page.bench.addEventListener("click", () => run(BENCHMARK));
   page.stop.addEventListener("click", stop);
   addEventListener("keydown", runOnShortcut, { capture: true });
   page.run.disabled = false;

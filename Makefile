@@ -7,9 +7,9 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
-.PHONY: bench bench-browser playground lite recipe clean
+.PHONY: bench bench-browser bench-docs playground lite recipe clean
 .PHONY: test-matrix-units test-sample sample-chromium sample-firefox
-.PHONY: vulkan node chromium firefox
+.PHONY: vulkan node chromium firefox clang
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
@@ -72,11 +72,16 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/reference.py --check
 
-bench: .venv/bench.installed vulkan
+# tinygrad needs a C compiler to read MiniLM.
+bench: .venv/bench.installed vulkan clang
 	$(BIN)/python -m benchmarks
 
 bench-browser: .venv/bench-browser.installed node chromium
 	$(BIN)/python -m benchmarks.browser $(ARGS)
+
+# After both of those.
+bench-docs: .venv/bench.installed
+	$(BIN)/python -m benchmarks.race.publish
 
 playground: .venv/web.installed node
 	$(BIN)/python -m webtools.playground $(ARGS)
@@ -94,7 +99,7 @@ clean:
 vulkan:
 	@sh scripts/ensure-vulkan.sh
 
-node chromium firefox:
+node chromium firefox clang:
 	@sh scripts/ensure-programs.sh $@
 
 $(BIN)/pip:

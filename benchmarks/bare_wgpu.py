@@ -1,19 +1,19 @@
 """The peers: shaders written by hand for one shape, run through wgpu-py with no library in between.
 
-Each function sets up a job and returns it. A job runs the work, and gives a function that reads floats of the result.
+Each function sets up a job and returns it. A job runs the work, and gives its result.
 """
 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
-Job = Callable[[], Callable[[int], Floats]]
+Job = Callable[[], "Result"]
 Launch = tuple[Any, Any, tuple[int, int]]
 
 
@@ -54,14 +54,24 @@ def submit(*launches: Launch) -> None:
     device().queue.submit([commands.finish()])
 
 
-def reader(result: Any) -> Callable[[int], Floats]:
-    return lambda count: np.frombuffer(device().queue.read_buffer(result, 0, 4 * count), np.float32)
+class Result(NamedTuple):
+    buffer: Any
+
+    def read(self, count: int | None = None) -> Floats:
+        return np.frombuffer(device().queue.read_buffer(self.buffer, 0, count and 4 * count), np.float32)
+
+    def finished(self) -> "Result":
+        self.read(1)
+        return self
+
+    def __array__(self, *_: object, **__: object) -> Floats:
+        return self.read()
 
 
 def job(result: Any, *launches: Launch) -> Job:
-    def run() -> Callable[[int], Floats]:
+    def run() -> Result:
         submit(*launches)
-        return reader(result)
+        return Result(result)
 
     return run
 
@@ -74,16 +84,16 @@ def add(a: Floats, b: Floats) -> Job:
 
 
 def total(a: Floats) -> Job:
-    """Passes with no barriers, each of which shrinks the data 64-fold. The size is a power of 64."""
+    """Passes with no barriers, each of which shrinks the data 64-fold. The size is a power of 4."""
     body = """
         if (id.x >= arrayLength(&out)) { return; }
         var lanes = vec4f();
-        for (var i = 16 * id.x; i < 16 * id.x + 16; i++) { lanes += a[i]; }
+        for (var i = 16 * id.x; i < min(16 * id.x + 16, arrayLength(&a)); i++) { lanes += a[i]; }
         out[id.x] = dot(lanes, vec4f(1));
     """
     shader, launches, partial, size = pipeline(body, "a", "64", out="f32"), [], buffer(a), a.size
     while size > 1:
-        size //= 64
+        size = max(size // 64, 1)
         source, partial = partial, buffer(size)
         launches.append((shader, bound(shader, partial, source), (-(-size // 64), 1)))
     return job(partial, *launches)
@@ -113,11 +123,20 @@ def chain(start: Floats, step: Floats, length: int) -> Job:
     shader, first, increment = pipeline("out[id.x] = a[id.x] + b[id.x];", "a b", "64"), buffer(start), buffer(step)
     layout = shader.get_bind_group_layout(0)
 
-    def run() -> Callable[[int], Floats]:
+    def run() -> Result:
         x = first
         for _ in range(length):
             previous, x = x, buffer(start.size)
             submit((shader, bound(shader, x, previous, increment, layout=layout), (1, 1)))
-        return reader(x)
+        return Result(x)
 
     return run
+
+
+def batched_chain(start: Floats, step: Floats, length: int) -> Job:
+    """The same in one pass, between two buffers whose bind groups are kept."""
+    shader, increment = pipeline("out[id.x] = a[id.x] + b[id.x];", "a b", "64"), buffer(step)
+    buffers = buffer(start), buffer(start.size), buffer(start.size)
+    groups = [bound(shader, buffers[to], buffers[source], increment) for source, to in ((0, 1), (1, 2), (2, 1))]
+    launches = [(shader, groups[i and 2 - i % 2], (1, 1)) for i in range(length)]
+    return job(buffers[2 - length % 2], *launches)

@@ -32,7 +32,7 @@ def convolution(channels: int, side: int, rounds: int) -> Row:
     times = race(rounds, lambda: tw.nn.conv2d(x, weight, padding=1), lambda: a @ b)
     rates = [2e-9 * work / time for work, time in zip((IMAGES * side**2 * weight.size, SIDE**3), times, strict=True)]
     name, detail = f"conv2d, {channels} x {side} x {side}", f"{rates[0]:.3g} GFLOP/s against {rates[1]:.3g}"
-    return Row(f"{name}: FLOP rate / matmul's", rates[0] / rates[1], ">=", 0.7, detail)
+    return Row(f"{name}: FLOP rate / matmul's", rates[0] / rates[1], ">=", 0.8, detail)
 
 
 @functools.partial(tw.jit, static_argnames="is_causal")

@@ -17,6 +17,7 @@ MINILM, RESNET, SMOLLM = (
     "timm/resnet18.a1_in1k",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 )
+DISTILGPT2 = "distilbert/distilgpt2"
 BATCH, TOKENS = 8, 128
 
 
@@ -42,7 +43,7 @@ MODELS = {
     "MiniLM": (MINILM, bert.load, run_minilm),
     "ResNet-18": (RESNET, resnet.load, run_resnet),
     "SmolLM2": (SMOLLM, generation.load, run_language_model),
-    "distilgpt2": ("distilbert/distilgpt2", generation.load, run_language_model),
+    "distilgpt2": (DISTILGPT2, generation.load, run_language_model),
 }
 
 

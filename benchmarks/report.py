@@ -33,6 +33,6 @@ def report(rows: Iterable[Row]) -> int:
     missed = 0
     for row in rows:
         verdict = "ok" if row.met else "MISSED"
-        print(f"{row.name:56}{row.figure:7.2f}  {row.bound} {row.target:<5} {verdict:7}{row.detail}", flush=True)
+        print(f"{row.name:60}{row.figure:7.2f}  {row.bound} {row.target:<5} {verdict:7}{row.detail}", flush=True)
         missed += not row.met
     return int(missed > 0)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: ensure-programs.sh PROGRAM...   where each is chromium, firefox or node.
+# Usage: ensure-programs.sh PROGRAM...   where each is chromium, clang, firefox or node.
 # Install the missing ones from Debian's packages as root, or else say how.
 
 has() {
@@ -13,6 +13,7 @@ packages=
 for program in "$@"; do
     case $program in
         chromium) has "$CHROMIUM" chromium chromium-browser google-chrome || packages="$packages chromium fonts-dejavu-core" ;;
+        clang) has clang || packages="$packages clang" ;;
         firefox) has "$FIREFOX" firefox-esr firefox || packages="$packages firefox-esr" ;;
         node) has npm || packages="$packages nodejs npm" ;;
     esac

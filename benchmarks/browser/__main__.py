@@ -6,98 +6,104 @@ import statistics
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from benchmarks.browser import models
-from benchmarks.report import Row, in_words, report
+from benchmarks.browser.races import Site, cold_rows, race
+from benchmarks.race.results import FOLDER, Results
+from benchmarks.race.workloads import WORKLOADS
+from benchmarks.report import Row, report
 from examples import digits
+from tensorweft.measuring.timing import Peaks
 from webtools import ROOT, browsers, packages
 from webtools.server import serve
 
 HERE = Path(__file__).parent
-MATMUL_ROUNDS = {512: 9, 1024: 5}
 STARTS = 3
-SOURCES = "benchmarks/*.py", "benchmarks/browser/*.py", "examples/digits.py", "examples/networks/*.py"
+ARCHIVES = {
+    "benchmarks.zip": ("benchmarks/**/*.py", "examples/digits.py", "examples/networks/*.py"),
+    "networks.zip": ("examples/networks/__init__.py", "examples/networks/bert.py"),
+}
 
 
 def build(folder: Path) -> Path:
-    """Write what the page loads, and give the wheel."""
-    for size in MATMUL_ROUNDS:
-        matrix = f"float[{size}, {size}]"
-        graph = f"matmul ({matrix} x, {matrix} y) => ({matrix} product) {{ product = MatMul(x, y) }}"
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> {graph}')
-        onnx.save(model, folder / f"matmul-{size}.onnx")
-    models.build(folder)
-    with zipfile.ZipFile(folder / "benchmarks.zip", "w") as archive:
-        for file in (file for pattern in SOURCES for file in ROOT.glob(pattern)):
-            archive.write(file, file.relative_to(ROOT))
-        with archive.open("digits.npz", "w") as file:
-            np.savez(file, **dict(zip(["pixels", "digits"], digits.load(), strict=True)))
+    """Write what every page loads, and give the wheel."""
+    for name, patterns in ARCHIVES.items():
+        with zipfile.ZipFile(folder / name, "w") as archive:
+            for file in (file for each in patterns for file in ROOT.glob(each) if "node_modules" not in file.parts):
+                archive.write(file, file.relative_to(ROOT))
+    with zipfile.ZipFile(folder / "benchmarks.zip", "a") as archive, archive.open("digits.npz", "w") as file:
+        np.savez(file, **dict(zip(["pixels", "digits"], digits.load(), strict=True)))
     return packages.build_wheel(folder)
 
 
-def start(browser: Browser, url: str, wheel: Path) -> tuple[Page, float]:
+def start(browser: Browser, site: Site) -> tuple[Page, float]:
     page = browser.new_page()
-    page.goto(url)
+    page.goto(site.url)
     script = "async (wheel) => (globalThis.bench = await import('./race.js')).start(wheel)"
-    return page, page.evaluate(script, wheel.name)
+    return page, page.evaluate(script, site.wheel.name)
 
 
 def python(page: Page, code: str) -> str:
-    return page.evaluate("(code) => bench.pyodide.runPythonAsync(code)", code)
+    return page.evaluate("(code) => bench.pyodide.runPythonAsync(code)", f"from benchmarks.browser import jobs\n{code}")
 
 
-def race(page: Page, title: str, job: str, size: int | None, warmups: int, rounds: int) -> Iterator[Row]:
-    seconds = page.evaluate("(options) => bench.race(...options)", [job, size, warmups, rounds])
-    ours = statistics.median(seconds.pop("tensorweft"))
-    for peer, times in seconds.items():
-        theirs = statistics.median(times)
-        yield Row(f"{title}: speed / {peer}'s", theirs / ours, ">=", 1, in_words(ours, theirs))
-
-
-def model_rows(page: Page) -> Iterator[Row]:
-    yield from race(page, "MiniLM", "minilm", None, warmups=2, rounds=5)
-    yield from race(page, "MiniLM from its ONNX file", "minilmOnnx", None, warmups=2, rounds=5)
-    yield from race(page, "ResNet-18", "resnet", None, warmups=2, rounds=5)
-
-
-def rows(browser: Browser, url: str, wheel: Path) -> Iterator[Row]:
+def own_rows(browser: Browser, site: Site) -> Iterator[Row]:
+    """Those with no peer."""
     starts = []
     for remaining in reversed(range(STARTS)):
-        page, seconds = start(browser, url, wheel)
+        page, seconds = start(browser, site)
         starts.append(seconds)
         if remaining:
             page.close()
-    print(f"Chromium {browser.version}. Adapter: {python(page, 'tw.zeros(0).device.description')}")
-    yield Row("wheel: KB", wheel.stat().st_size / 1000, "<=", 500, "")
+    yield Row("wheel: KB", site.wheel.stat().st_size / 1000, "<=", 500, "")
     each = ", ".join(f"{seconds:.2f}" for seconds in starts)
     yield Row("import and ready() after NumPy: s", statistics.median(starts), "<=", 1, f"{each} in new pages")
-    yield from (Row(*row) for row in json.loads(python(page, "from benchmarks.browser import jobs; jobs.train()")))
-    yield from race(page, "100 small ops", "chain", 100, warmups=20, rounds=301)
-    yield from race(page, "100 small ops, jitted", "jittedChain", 1, warmups=20, rounds=301)
-    yield from race(page, "the same, 20 calls to a read", "jittedChain", 20, warmups=5, rounds=101)
-    yield from race(page, "training step, jitted", "jittedStep", digits.BATCH, warmups=20, rounds=301)
-    yield from (Row(*row) for row in json.loads(python(page, "jobs.against_eager()")))
-    for size, rounds in MATMUL_ROUNDS.items():
-        yield from race(page, f"matmul {size}^3", "matmul", size, warmups=1, rounds=rounds)
-    yield from model_rows(page)
+    for call in ("jobs.train()", "jobs.against_eager()"):
+        yield from (Row(*row) for row in json.loads(python(page, call)))
+    page.close()
+
+
+def rows(browser: Browser, site: Site, only: Sequence[str]) -> Iterator[Row]:
+    page, _ = start(browser, site)
+    versions = json.loads((HERE / "package.json").read_text(encoding="utf-8"))["dependencies"]
+    versions |= {"Chromium": browser.version, "Pyodide": page.evaluate("bench.pyodide.version")}
+    peaks = Peaks(*json.loads(python(page, "jobs.peaks()")))
+    results = Results(python(page, "tw.zeros(0).device.description"), "make bench-browser", versions, peaks)
+    print(results.heading())
+    path = FOLDER / ("some-browser.json" if only else "browser.json")
+    for workload in (each for each in WORKLOADS if not only or any(text in each.name for text in only)):
+        if not workload.shapes:  # a model, which needs the memory that the others still hold
+            page.close()
+            page, _ = start(browser, site)
+        results.outcomes[workload.name] = race(page, site, workload)
+        results.save(path)
+        yield from results.rows_of(workload.name)
+    page.close()
+    yield from results.overall()
+    for name, more in {"cold": cold_rows, "own": own_rows}.items():
+        for row in more(browser, site) if not only or name in only else ():
+            results.others.append(row)
+            results.save(path)
+            yield row
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.browser", description=__doc__)
+    parser.add_argument("only", nargs="*", metavar="TEXT", help="part of a workload's name, 'cold' or 'own'")
     parser.add_argument("--models", action="store_true", help="race only the whole models")
-    only_models = parser.parse_args().models
+    options = parser.parse_args()
+    only = [*options.only, *(each.name for each in WORKLOADS if options.models and not each.shapes)]
     packages.node_modules(HERE)
-    with tempfile.TemporaryDirectory() as built, sync_playwright() as playwright:
-        wheel = build(Path(built))
-        folders = {"/": HERE, "/built/": Path(built), "/pyodide/": packages.pyodide()}
-        with serve(folders) as url, browsers.chromium(playwright) as browser:
-            return report(model_rows(start(browser, url, wheel)[0]) if only_models else rows(browser, url, wheel))
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        built, posted = Path(scratch), []
+        folders = {"/": HERE, "/built/": built, "/pyodide/": packages.pyodide()}
+        posts = {"/result": lambda body: posted.append(body) or b""}
+        with serve(folders, posts=posts) as url, browsers.chromium(playwright) as browser:
+            return report(rows(browser, Site(url, built, build(built), posted), only))
 
 
 if __name__ == "__main__":

@@ -1,27 +1,36 @@
-// Each library as an object of jobs. A job takes its operands as Float32Arrays and puts them on the GPU; a model's
-// input stays on the host. It gives a function that promises {result, seconds}: the time, on a clock in the library's
-// own language, from the first op until the whole result is on the host.
+// Each library as a function of a workload and its operands, which are {data, shape}. It puts them on the GPU and gives
+// a job, or else the reason why it cannot. A job's `run` promises the seconds of one run, on a clock in the library's
+// own language, and its `result` what the last run gave.
+import { attention, chain, CHAIN_PAIRS, LEARNING_RATE, LOSSES, SMALL_PAIRS } from "./programs.js";
 
-const timed = (compute) => async () => {
-  const start = performance.now();
-  const result = await compute();
-  return { result, seconds: (performance.now() - start) / 1000 };
-};
+const NO_HALVES = "it needs shader-f16";
+
+/** `compute` starts the work, `finish` waits for it, `read` downloads its result and `free` releases that. */
+function job({ reads_result }, { compute, finish, read, free, close }) {
+  let last;
+  return {
+    async run() {
+      if (last && !reads_result) free(last);
+      const start = performance.now();
+      last = await compute();
+      await (reads_result ? read(last).then((data) => (last = data)) : finish(last));
+      return (performance.now() - start) / 1000;
+    },
+    async result() {
+      const data = reads_result ? last : await read(last);
+      last = undefined;
+      return data;
+    },
+    close,
+  };
+}
 
 export async function tensorweft(pyodide) {
   const jobs = pyodide.pyimport("benchmarks.browser.jobs");
-  const wrap = (name) => async (...operands) => {
-    const job = await jobs[name].callPromising(...operands);
-    return () => job.callPromising();
-  };
-  return {
-    matmul: wrap("matmul"),
-    chain: wrap("chain"),
-    jittedChain: wrap("jitted_chain"),
-    jittedStep: wrap("jitted_step"),
-    minilm: wrap("minilm"),
-    minilmOnnx: wrap("minilm_onnx"),
-    resnet: wrap("resnet18"),
+  return async ({ name }) => {
+    const prepared = await jobs.Job.callPromising(name);
+    const call = (method) => () => prepared[method].callPromising();
+    return { run: call("run"), result: call("result"), close: call("close") };
   };
 }
 
@@ -29,113 +38,146 @@ export async function tfjs() {
   const { tf } = globalThis;
   await tf.setBackend("webgpu");
   tf.env().set("WEBGPU_CPU_FORWARD", false); // or small tensors would never reach the GPU
-  const read = async (compute) => {
-    const result = tf.tidy(compute);
-    const data = await result.data();
-    result.dispose();
-    return data;
+  const normalize = (x) => {
+    const { mean, variance } = tf.moments(x, -1, true);
+    return tf.mul(tf.sub(x, mean), tf.rsqrt(tf.add(variance, 1e-5)));
   };
-  return {
-    matmul(a, b, size) {
-      const [x, y] = [a, b].map((data) => tf.tensor(data, [size, size]));
-      return timed(() => read(() => tf.matMul(x, y)));
-    },
-    chain(a, b, c, pairs) {
-      const [start, factor, term] = [a, b, c].map((data) => tf.tensor(data));
-      const compute = () => {
-        let x = start;
-        for (let i = 0; i < pairs; i++) x = tf.add(tf.mul(x, factor), term);
-        return x;
-      };
-      return timed(() => read(compute));
-    },
+  const o = { ...tf, matmul: tf.matMul, matmulTransposed: (a, b) => tf.matMul(a, b, false, true), normalize, again: (x) => x };
+  const ops = {
+    matmul: tf.matMul,
+    matmul_at: (a, b) => tf.matMul(a, b, true),
+    matmul_bt: o.matmulTransposed,
+    conv2d: (x, weight) => tf.conv2d(x, weight, 1, "same"),
+    attention: (...qkv) => attention(o, ...qkv),
+    softmax: tf.softmax,
+    layer_norm: (x, weight, bias) => tf.add(tf.mul(normalize(x), weight), bias),
+    sum_0: (x) => tf.sum(x, 0),
+    sum_1: (x) => tf.sum(x, 1),
+    sum: tf.sum,
+    add: tf.add,
+    chain: (...xs) => chain(o, CHAIN_PAIRS, ...xs),
+    sort: (x) => tf.reverse(tf.topk(x, x.size).values),
+    cumsum: (x) => tf.cumsum(x, 1),
+    small_eager: (...xs) => chain(o, SMALL_PAIRS, ...xs),
+  };
+  const step = (loss) => (x, labels, ...parameters) => {
+    const { value, grads } = tf.valueAndGrads((...each) => loss(o, each, x, labels))(parameters);
+    parameters.forEach((each, i) => each.assign(tf.sub(each, tf.mul(grads[i], LEARNING_RATE))));
+    return value;
+  };
+  return async (workload, operands) => {
+    const { op, dtype } = workload;
+    if (dtype !== "float32") return "it has no float16";
+    if (!(op in ops || op in LOSSES)) return "it compiles nothing, and runs no ONNX";
+    let xs = operands.map(({ data, shape }) => tf.tensor(data, shape));
+    if (op in LOSSES) xs = xs.map((x, i) => (i < 2 ? x : tf.variable(x)));
+    if (op === "conv2d") xs = [tf.transpose(xs[0], [0, 2, 3, 1]), tf.transpose(xs[1], [2, 3, 1, 0])]; // as it prefers
+    return job(workload, {
+      compute: () => tf.tidy(() => (ops[op] ?? step(LOSSES[op]))(...xs)),
+      finish() {
+        tf.backend().endComputePassEncoder();
+        tf.backend().ensureCommandEncoderReady();
+        tf.backend().submitQueue();
+        return tf.backend().queue.onSubmittedWorkDone();
+      },
+      read: (y) => (op === "conv2d" ? tf.transpose(y, [0, 3, 1, 2]) : y).data().finally(() => y.dispose()),
+      free: tf.dispose,
+      close: () => tf.dispose(xs),
+    });
   };
 }
 
 export async function jaxJs() {
-  const library = await import("./node_modules/@jax-js/jax/dist/index.js");
-  const { init, defaultDevice, jit, nn, numpy: np, valueAndGrad } = library;
-  await init("webgpu");
-  defaultDevice("webgpu");
-  return {
-    matmul(a, b, size) {
-      const [x, y] = [a, b].map((data) => np.array(data, { shape: [size, size] }));
-      return timed(() => np.matmul(x.ref, y.ref).data());
-    },
-    chain(a, b, c, pairs) {
-      const [start, factor, term] = [a, b, c].map((data) => np.array(data));
-      return timed(() => {
-        let x = start.ref;
-        for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
-        return x.data();
+  const jax = await import("@jax-js/jax");
+  const { ONNXModel } = await import("@jax-js/onnx");
+  const { jit, lax, nn, numpy: np } = jax;
+  await jax.init("webgpu");
+  jax.defaultDevice("webgpu");
+  const o = {
+    ...{ add: np.add, mul: np.multiply, sum: np.sum, reshape: np.reshape, transpose: np.transpose, matmul: np.matmul },
+    ...{ relu: nn.relu, softmax: nn.softmax, logSoftmax: nn.logSoftmax, again: (x) => x.ref },
+    matmulTransposed: (a, b) => np.matmul(a, np.matrixTranspose(b)),
+    normalize: (x) => nn.standardize(x, -1, { epsilon: 1e-5 }),
+  };
+  const ops = {
+    matmul: (a, b) => np.matmul(a, b),
+    matmul_at: (a, b) => np.matmul(np.transpose(a), b),
+    matmul_bt: o.matmulTransposed,
+    conv2d: (x, weight) => lax.convGeneralDilated(x, weight, [1, 1], "SAME"),
+    attention: (...qkv) => attention(o, ...qkv),
+    softmax: (x) => nn.softmax(x),
+    layer_norm: (x, weight, bias) => o.normalize(x).mul(weight).add(bias),
+    sum_0: (x) => x.sum(0),
+    sum_1: (x) => x.sum(1),
+    sum: (x) => x.sum(),
+    add: (a, b) => a.add(b),
+    chain: (...xs) => chain(o, CHAIN_PAIRS, ...xs),
+    sort: (x) => np.sort(x),
+    cumsum: (x) => np.cumsum(x, 1),
+    small_eager: (...xs) => chain(o, SMALL_PAIRS, ...xs),
+    small_compiled: (...xs) => chain(o, SMALL_PAIRS, ...xs),
+  };
+  const kept = (xs) => xs.map((x) => x.ref);
+  return async (workload, operands) => {
+    const { op, dtype } = workload;
+    if (dtype !== "float32" && !jax.getWebGPUDevice().features.has("shader-f16")) return NO_HALVES;
+    const narrow = (data) => (data instanceof BigInt64Array ? Int32Array.from(data, Number) : data);
+    let xs = operands.map(({ data, shape }) => np.array(narrow(data), { shape }));
+    let compute, model;
+    if (op in LOSSES) {
+      const step = jit((parameters, x, labels) => {
+        const [loss, gradients] = jax.valueAndGrad((...all) => LOSSES[op](o, ...all))(kept(parameters), x, labels);
+        return [loss, parameters.map((each, i) => each.sub(gradients[i].mul(LEARNING_RATE)))];
       });
-    },
-    jittedChain(a, b, c, pairs, calls) {
-      const [start, factor, term] = [a, b, c].map((data) => np.array(data));
-      const chain = jit((x, factor, term) => {
-        for (let i = 0; i < pairs; i++) x = x.mul(factor.ref).add(term.ref);
-        for (const each of [factor, term]) each.dispose();
-        return x;
-      });
-      return timed(() => {
-        let x = start.ref;
-        for (let i = 0; i < calls; i++) x = chain(x, factor.ref, term.ref);
-        return x.data();
-      });
-    },
-    /** The step of examples/digits.py. */
-    jittedStep(pixels, digits, first, second) {
-      const count = digits.length;
-      const [images, labels] = [np.array(pixels, { shape: [count, 64] }), np.array(digits)];
-      const [w1, w2] = [np.array(first, { shape: [64, 128] }), np.array(second, { shape: [128, 10] })];
-      const parameters = [w1, np.zeros([128]), w2, np.zeros([10])];
-      let state = [parameters, parameters.map((each) => np.zeros(each.shape))];
-      const crossEntropy = ([w1, b1, w2, b2], images, labels) => {
-        const scores = np.matmul(nn.relu(np.matmul(images, w1).add(b1)), w2).add(b2);
-        const isLabel = np.equal(labels.reshape([count, 1]), np.arange(10));
-        return np.where(isLabel, nn.logSoftmax(scores), 0).sum().div(-count);
+      compute = () => {
+        const [loss, parameters] = step(xs.slice(2), xs[0].ref, xs[1].ref);
+        xs = [xs[0], xs[1], ...parameters];
+        return loss;
       };
-      const step = jit(([parameters, velocities], images, labels) => {
-        const [loss, gradients] = valueAndGrad(crossEntropy)(parameters.map((each) => each.ref), images, labels);
-        const faster = velocities.map((each, i) => each.mul(0.9).add(gradients[i]));
-        return [loss, [parameters.map((each, i) => each.sub(faster[i].ref.mul(0.1))), faster]];
-      });
-      return timed(() => {
-        let loss;
-        [loss, state] = step(state, images.ref, labels.ref);
-        return loss.data();
-      });
-    },
+    } else if (op in ops) {
+      const compiled = op === "small_eager" ? ops[op] : jit(ops[op]);
+      compute = () => compiled(...kept(xs));
+    } else {
+      model = new ONNXModel(new Uint8Array(await (await fetch(`built/${op}.onnx`)).arrayBuffer()));
+      const compiled = jit(model.run);
+      compute = () => Object.values(compiled(Object.fromEntries(operands.map(({ name }, i) => [name, xs[i].ref]))))[0];
+    }
+    return job(workload, {
+      compute,
+      finish: (y) => y.blockUntilReady(),
+      read: (y) => y.data(),
+      free: (y) => y.dispose(),
+      close: () => [...xs, model].forEach((each) => each?.dispose()),
+    });
   };
 }
 
-/** It runs graphs, so it has no eager ops to race. */
 export async function onnxruntime() {
-  const ort = await import("./node_modules/onnxruntime-web/dist/ort.webgpu.bundle.min.mjs");
+  const ort = await import("onnxruntime-web");
   ort.env.logLevel = "error";
-  const open = (name) => ort.InferenceSession.create(`built/${name}.onnx`, { executionProviders: ["webgpu"] });
-  const model = async (name, feeds) => {
-    const session = await open(name);
-    return timed(async () => (await session.run(feeds))[session.outputNames[0]].data);
-  };
-  const minilm = (ids) => {
-    const row = (each) => new ort.Tensor("int64", BigInt64Array.from(ids, each), [1, ids.length]);
-    return model("minilm", { input_ids: row(BigInt), attention_mask: row(() => 1n), token_type_ids: row(() => 0n) });
-  };
-  return {
-    minilm,
-    minilmOnnx: minilm,
-    resnet: (pixels) => model("resnet", { images: new ort.Tensor("float32", pixels, [1, 3, 224, 224]) }),
-    async matmul(a, b, size) {
-      const session = await open(`matmul-${size}`);
-      const device = await ort.env.webgpu.device;
-      const [x, y] = [a, b].map((data) => {
-        const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
-        const buffer = device.createBuffer({ size: data.byteLength, usage });
-        device.queue.writeBuffer(buffer, 0, data);
-        return ort.Tensor.fromGpuBuffer(buffer, { dataType: "float32", dims: [size, size] });
-      });
-      return timed(async () => (await session.run({ x, y })).product.data);
-    },
+  const types = { Float16Array: "float16", Float32Array: "float32", Int32Array: "int32", BigInt64Array: "int64" };
+  return async (workload, operands) => {
+    const { graph, dtype, reads_result, shapes } = workload;
+    if (!graph) return "it has no such op on the GPU, no eager ops and no training";
+    if (dtype !== "float32" && !(await navigator.gpu.requestAdapter()).features.has("shader-f16")) return NO_HALVES;
+    const preferredOutputLocation = reads_result ? "cpu" : "gpu-buffer";
+    const options = { executionProviders: ["webgpu"], preferredOutputLocation };
+    const session = await ort.InferenceSession.create(`built/${graph}`, options);
+    const [device, buffers] = [await ort.env.webgpu.device, []];
+    const tensor = ({ data, shape }) => {
+      if (!shapes.length) return new ort.Tensor(types[data.constructor.name], data, shape); // a model's input
+      const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+      buffers.push(device.createBuffer({ size: Math.ceil(data.byteLength / 16) * 16, usage }));
+      device.queue.writeBuffer(buffers.at(-1), 0, data);
+      return ort.Tensor.fromGpuBuffer(buffers.at(-1), { dataType: dtype, dims: shape });
+    };
+    const feeds = Object.fromEntries(operands.map((each) => [each.name, tensor(each)]));
+    return job(workload, {
+      compute: async () => (await session.run(feeds))[session.outputNames[0]],
+      finish: () => device.queue.onSubmittedWorkDone(),
+      read: (y) => y.getData(true),
+      free: (y) => y.dispose(),
+      close: () => session.release().then(() => buffers.forEach((each) => each.destroy())),
+    });
   };
 }

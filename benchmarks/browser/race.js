@@ -2,8 +2,11 @@
 import { loadPyodide } from "./pyodide/pyodide.mjs";
 import * as contenders from "./contenders.js";
 
+const TYPES = { float16: globalThis.Float16Array, float32: Float32Array, int32: Int32Array, int64: BigInt64Array };
+
 export let pyodide;
 let libraries;
+let jobs = {};
 
 /** Gives the seconds that the import and `ready()` take, with NumPy loaded and the wheel installed. */
 export async function start(wheel) {
@@ -18,74 +21,46 @@ export async function start(wheel) {
   return seconds;
 }
 
-const random = (length) => Float32Array.from({ length }, Math.random);
-
-/** Native onnxruntime has answered for this input. A sum near 0 has an error far above its own size. */
-async function model(name, Type) {
-  const { input, want } = await (await fetch(`built/${name}.json`)).json();
-  return { operands: [Type.from(input)], length: want.length, element: (i) => want[i], floor: 1 };
+export async function operandsOf({ operands }) {
+  const bytes = (file) => fetch(`built/${file}`).then((response) => response.arrayBuffer());
+  return Promise.all(operands.map(async (each) => ({ ...each, data: new TYPES[each.dtype](await bytes(each.file)) })));
 }
 
-/** A job's operands, and the value of one element of its result, in float64. */
-const PROBLEMS = {
-  matmul(size) {
-    const [a, b] = [random(size * size), random(size * size)];
-    const row = (i) => a.subarray(i - (i % size), i - (i % size) + size);
-    const element = (i) => row(i).reduce((sum, x, k) => sum + x * b[k * size + (i % size)], 0);
-    return { operands: [a, b, size], length: size * size, element };
-  },
-  chain(ops, length = 256) {
-    const [a, b, c] = [random(length), random(length).map((x) => 0.99 + x / 50), random(length)];
-    const element = (i) => Array.from({ length: ops / 2 }).reduce((x) => x * b[i] + c[i], a[i]);
-    return { operands: [a, b, c, ops / 2], length, element };
-  },
-  /** Calls of a function of 100 ops, each on the result of the last. */
-  jittedChain(calls) {
-    const problem = PROBLEMS.chain(100 * calls);
-    return { ...problem, operands: [...problem.operands.slice(0, 3), 50, calls] };
-  },
-  /** Each run is one more step, and gives its loss. In place of a formula, the libraries must agree with each other. */
-  jittedStep(batch) {
-    const labels = Int32Array.from({ length: batch }, (_, i) => i % 10);
-    const weights = (length) => random(length).map((x) => (x - 0.5) / 4);
-    const losses = [];
-    const element = (_, run, got) => (losses[run] ??= got);
-    return { operands: [random(batch * 64), labels, weights(64 * 128), weights(128 * 10)], length: 1, element };
-  },
-  minilm: () => model("minilm", Int32Array),
-  minilmOnnx: () => model("minilm", Int32Array),
-  resnet: () => model("resnet", Float32Array),
-};
-
-function check(library, got, { length, element, floor = 0 }, run) {
-  if (got.length !== length) throw new Error(`${library} gave ${got.length} elements, not ${length}`);
-  for (let i = length - 1; i >= 0; i -= Math.floor(length / 1021) + 1) {
-    const want = element(i, run, got[i]);
-    const error = Math.abs(got[i] - want) / Math.max(Math.abs(want), floor);
-    if (!(error < 1e-4)) throw new Error(`${library} gave ${got[i]}, not ${want}`);
-  }
-}
-
-/** Each library's seconds in each round. They take turns, after `warmups` checked runs each. */
-export async function race(job, size, warmups, rounds) {
+/** Set a library up, run it so often, and post its result. Gives the reason if it takes no part. */
+export async function enter(library, workload, runs) {
   libraries ??= {
     tensorweft: await contenders.tensorweft(pyodide),
-    tfjs: await contenders.tfjs(),
+    "TensorFlow.js": await contenders.tfjs(),
     "jax-js": await contenders.jaxJs(),
     "onnxruntime-web": await contenders.onnxruntime(),
   };
-  const problem = await PROBLEMS[job](size);
-  const runners = [];
-  for (const [library, jobs] of Object.entries(libraries).filter(([, jobs]) => job in jobs)) {
-    const run = await jobs[job](...problem.operands);
-    for (let i = 0; i < warmups; i++) check(library, (await run()).result, problem, i);
-    runners.push({ library, run, seconds: [] });
-  }
+  const job = await libraries[library](workload, await operandsOf(workload));
+  if (typeof job === "string") return job;
+  jobs[library] = job;
+  for (let i = 0; i < runs; i++) await job.run();
+  await fetch("result", { method: "POST", body: Float32Array.from(await job.result()) });
+}
+
+/** Add the yardsticks of a workload, and give their names. */
+export async function enterYardsticks(name, written) {
+  const found = await pyodide.pyimport("benchmarks.browser.jobs").yardsticks_of.callPromising(name, written);
+  for (const each of found) jobs[each] = { run: () => found.get(each).callPromising(), close: () => found.pop(each) };
+  return [...found];
+}
+
+/** The seconds of each in so many rounds. */
+export async function race(names, rounds) {
+  const seconds = Object.fromEntries(names.map((name) => [name, []]));
   for (let round = 0; round < rounds; round++) {
     // Browsers clean up after a job while the next one runs, so each library follows each other one in turn.
-    for (const { run, seconds } of round % 2 ? runners : [runners[0], ...runners.slice(1).reverse()]) {
-      seconds.push((await run()).seconds);
+    for (const name of round % 2 ? [names[0], ...names.slice(1).reverse()] : names) {
+      seconds[name].push(await jobs[name].run());
     }
   }
-  return Object.fromEntries(runners.map(({ library, seconds }) => [library, seconds]));
+  return seconds;
+}
+
+export async function finish() {
+  for (const job of Object.values(jobs)) await job.close();
+  jobs = {};
 }

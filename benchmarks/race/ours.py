@@ -1,0 +1,64 @@
+"""tensorweft's side of the races. It also runs in a page, where the files are behind URLs."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tensorweft as tw
+from benchmarks.race import programs
+from benchmarks.race.workloads import CONTEXT, LEARNING_RATE, MODELS, STEPS, TOKENS, Workload, operands
+from examples.networks import bert, generation, resnet
+from tensorweft import nn
+
+LAYERS = programs.Layers(nn.relu, nn.softmax, nn.log_softmax, lambda x: nn.layer_norm(x, x.shape[-1]), tw.swapaxes)
+_OPS = {
+    **programs.COMMON,
+    "conv2d": functools.partial(nn.conv2d, padding=1),
+    "attention": nn.scaled_dot_product_attention,
+    "softmax": nn.softmax,
+    "layer_norm": lambda x, weight, bias: nn.layer_norm(x, x.shape[-1], weight, bias),
+    "sort": tw.sort,
+}
+_JITTED = {"chain", "small_compiled"}
+
+
+def _step(op: str, x: tw.Tensor, labels: tw.Tensor, *parameters: tw.Tensor) -> tw.Tensor:
+    loss, gradients = tw.value_and_grad(programs.LOSSES[op])(parameters, LAYERS, x, labels)
+    for each, gradient in zip(parameters, gradients, strict=True):
+        each -= LEARNING_RATE * gradient
+    return loss
+
+
+def _model(op: str, place: str, read_text: Callable[[str], str]) -> Callable[[], tw.Tensor]:
+    config, load = json.loads(read_text(f"{place}/{op}/config.json")), functools.partial(tw.load, cache=False)
+    weights, inputs = load(f"{place}/{op}/model.safetensors"), load(f"{place}/{op}.npz", device="cpu")
+    first = next(iter(inputs.values())).numpy()
+    if op == "minilm":
+        return functools.partial(tw.jit(bert.load(config, weights)), first.astype(np.int32), np.int32([TOKENS]))
+    if op == "resnet":
+        return functools.partial(tw.jit(resnet.load(config, weights)), first)
+    model, cache = generation.load(config, weights), load(f"{place}/cache.safetensors")
+    step = tw.jit(lambda token, position: model.lm_head(model(token, position, cache)))
+    return functools.partial(step, first, tw.array(CONTEXT - 1))
+
+
+def prepare(workload: Workload, place: str, read_text: Callable[[str], str]) -> Callable[[], Any]:
+    """A function that runs the workload once, waits as the workload says, and gives what `np.asarray` takes."""
+    if (op := workload.op) in MODELS:
+        compute = _model(op, place, read_text)
+    else:
+        function = functools.partial(_step, op) if op in STEPS else _OPS[op]
+        function = tw.jit(function) if op in (*STEPS, *_JITTED) else function
+        compute = functools.partial(function, *map(tw.array, operands(workload)))
+
+    def run() -> Any:
+        result = compute()
+        if workload.reads_result:
+            return result.numpy()
+        tw.synchronize()
+        return result
+
+    return run

@@ -38,16 +38,19 @@ class _Calls:
         last = {var: node for node in graph.nodes for var in node.operands if var not in graph.outputs}
         own = {var for node in graph.nodes if node.kernel in (*UFUNCS, names.MatMul) for var in node.results}
         own -= {var for node in graph.nodes if node.kernel not in (*UFUNCS, names.MatMul) for var in node.operands}
-        self._steps, self._ledger, self._peak = [], backend.ledger, _peak_bytes(graph)
+        self._steps, self._ledger, overwritten = [], backend.ledger, dict[Var, Var]()
         for node in graph.nodes:
             ends = {var for var in node.operands if last.get(var) is node}
             places = [slots[var] for var in node.operands]
             function, first = _function(backend, node), slots[node.results[0]]
             if isinstance(function, np.ufunc):  # whose last argument may be where its result goes
-                places += [slots[var] for var in node.operands if var in ends & own and _alike(var, node)][:1]
+                for var in [var for var in node.operands if var in ends & own and _alike(var, node)][:1]:
+                    places.append(slots[var])
+                    overwritten[node.results[0]] = var
             given = operator.itemgetter(*places) if len(places) > 1 else operator.itemgetter(slice(*_around(places)))
             target = slice(first, first + len(node.results)) if node.several else first
             self._steps.append((function, given, target, [slots[var] for var in ends if math.prod(var.shape) > 1]))
+        self._peak = _peak_bytes(graph, overwritten)
 
     def __call__(self, *arrays: Array) -> Any:
         """The engine runs the graph for a profile, and again to word an error."""
@@ -69,12 +72,12 @@ class _Calls:
         return [slots[i] for i in self._outputs]
 
 
-def _peak_bytes(graph: Graph) -> int:
+def _peak_bytes(graph: Graph, overwritten: dict[Var, Var]) -> int:
     """The most that the graph's own arrays take at once, which no tensor tells the ledger."""
     bases: dict[Var, Var] = {}
     for node in graph.nodes:
-        if node.kernel in names.VIEWS:
-            bases[node.results[0]] = bases.get(node.operands[0], node.operands[0])
+        if under := node.operands[0] if node.kernel in names.VIEWS else overwritten.get(node.results[0]):
+            bases[node.results[0]] = bases.get(under, under)
     last: dict[Var, Node | None] = {bases.get(var, var): node for node in graph.nodes for var in node.operands}
     last |= {bases.get(var, var): None for var in graph.outputs}
     held: dict[Var, int] = {}

@@ -383,3 +383,13 @@ def test_mistakes(cpu, tmp_path, monkeypatch, mistake, kind, pattern):
     monkeypatch.chdir(tmp_path)
     check_mistake(mistake, kind, pattern)
     assert not os.listdir()
+
+
+def test_deep_nesting_is_refused_before_it_overflows_a_browsers_stack(cpu):
+    header = b'{"\\\\":' + b"[" * 10**5
+    with pytest.raises(ValueError, match="nested more than 500 deep"):
+        tw.load(len(header).to_bytes(8, "little") + header)
+    tree = '\\"' + "[" * 1000
+    for _ in range(100):
+        tree = Point(tree, 0)
+    assert tw.load(saved(tree)) == tree

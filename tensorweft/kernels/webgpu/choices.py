@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from tensorweft.engine import json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
 from tensorweft.kernels.webgpu.tuning import VERSION, Tile, Tuning, default_tuning
 
@@ -72,10 +73,10 @@ def tuning_for(driver: Driver) -> Tuning:
     is_off = os.environ.get("TENSORWEFT_TUNING", "").strip().lower() in ("0", "off", "false", "no")
     if text := None if is_off else driver.kept_tuning():
         try:
-            table = json.loads(text)
+            table = json_text.parse(text)
             if (table["adapter"], table["version"]) == (driver.identity, VERSION):
                 return tuning_with(driver, table["choices"])
-        except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             message = "the tuning table of this GPU is damaged, so the defaults are used. Run tw.tune() to replace it."
             warnings.warn(f"webgpu: {message}", RuntimeWarning, stacklevel=2)
     return default_tuning(driver)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine import json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
-from tensorweft.kernels.webgpu.tuning import VERSION, Tile, Tuning, default_tuning
+from tensorweft.kernels.webgpu.tuning import VERSION, Tile, Tuning, crew_for, default_tuning, vector_tiles_in
 
 DEFAULT, ROUNDING = "default", "f16 arithmetic"
 
@@ -37,9 +37,9 @@ def choices_for(driver: Driver) -> dict[str, Options]:
     large: Options = {name: {"large_tile": tile, "crews": ()} for name, tile in tiles.items()}
     vectors = {"whole lines": (Tile(1, 32), Tile(1, 4, steps=4)), "single quads": (Tile(1, 4), Tile(1, 4))}
     if "subgroups" in driver.extensions:
-        crew = min(driver.narrowest_subgroup, 8)
+        crew = crew_for(driver)
         large["8x8 in crews"] = {"crews": ((2**21, Tile(8, 8, crew=crew)),)}
-        vectors["crews"] = Tile(1, 32), Tile(1, 2, crew=crew, steps=8)
+        vectors["crews"] = vector_tiles_in(crew)
     return {
         "large matmul": large,
         "small matmul": {name: {"small_tile": tile} for name, tile in tiles.items() if tile.rows < 16},

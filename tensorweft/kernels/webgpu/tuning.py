@@ -143,16 +143,24 @@ TILE_BASED = HARDWARE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), bus
 """The GPUs of Apple and of phones, which have few cores, and caches about as quick as their workgroup memory."""
 
 
+def crew_for(driver: Driver) -> int:
+    return min(driver.narrowest_subgroup, 8)
+
+
+def vector_tiles_in(crew: int) -> tuple[Tile, Tile]:
+    return Tile(1, 32), Tile(1, 2, crew=crew, steps=8)
+
+
 def default_tuning(driver: Driver) -> Tuning:
     if driver.is_software:
         # lavapipe loads and stores word by word, at one price for either size.
         tuning = SOFTWARE._replace(widest_word=8 if driver.has_int64 else 4)
         if "subgroups" not in driver.extensions:
             return tuning
-        crew = min(driver.narrowest_subgroup, 8)
+        crew = crew_for(driver)
         return tuning._replace(
             crews=((2**25, Tile(16, 16, crew=crew)), (2**21, Tile(16, 8, crew=crew))),
-            vector_tiles=(Tile(1, 32), Tile(1, 2, crew=crew, steps=8)),
+            vector_tiles=vector_tiles_in(crew),
             attention=((512, 4),),
             attention_crew=crew,
         )

@@ -16,4 +16,7 @@ def parse(text: str | bytes, **options: Any) -> Any:
     brackets = np.frombuffer(_NO_BRACKETS.sub(b"", text.encode(errors="replace")), np.int8)
     if np.cumsum((brackets & 2) - 1, dtype=np.int32).max(initial=0) > _DEEPEST:  # that bit is set in [ and {
         raise ValueError(f"it is nested more than {_DEEPEST} deep")
-    return json.loads(text, **options)
+    try:
+        return json.loads(text, **options)
+    except RecursionError as error:  # the caller was deep in its stack already
+        raise ValueError(str(error)) from None

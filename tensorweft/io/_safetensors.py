@@ -57,7 +57,7 @@ def parse_json(stream: Stream, text: bytes | str, what: str) -> dict[str, Any]:
 
     try:
         parsed = json_text.parse(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise stream.fault(f"has {what} that is not sound JSON ({error})") from None
     if not isinstance(parsed, dict):
         raise stream.fault(f"has {what} that is no JSON object, but {brief(parsed)}")

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, json_text
+from tensorweft import _json_text
+from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.io._streams import Stream
@@ -56,7 +57,7 @@ def parse_json(stream: Stream, text: bytes | str, what: str) -> dict[str, Any]:
         return found
 
     try:
-        parsed = json_text.parse(text, object_pairs_hook=without_repeats)
+        parsed = _json_text.parse(text, object_pairs_hook=without_repeats)
     except ValueError as error:
         raise stream.fault(f"has {what} that is not sound JSON ({error})") from None
     if not isinstance(parsed, dict):

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from tensorweft.engine import json_text
+from tensorweft import _json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
 from tensorweft.kernels.webgpu.tuning import VERSION, Tile, Tuning, crew_for, default_tuning, vector_tiles_in
 
@@ -73,7 +73,7 @@ def tuning_for(driver: Driver) -> Tuning:
     is_off = os.environ.get("TENSORWEFT_TUNING", "").strip().lower() in ("0", "off", "false", "no")
     if text := None if is_off else driver.kept_tuning():
         try:
-            table = json_text.parse(text)
+            table = _json_text.parse(text)
             if (table["adapter"], table["version"]) == (driver.identity, VERSION):
                 return tuning_with(driver, table["choices"])
         except (AttributeError, KeyError, TypeError, ValueError):

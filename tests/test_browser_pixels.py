@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import INF, NAN, check, rounded, sample, strided_views
 from test_browser_driver import in_callback, patched
+from test_profile import check_gpu_time_is_the_kernels_own
 
 import tensorweft as tw
 
@@ -97,6 +98,11 @@ def test_pixels_stay_on_the_gpu(gpu, monkeypatch):
         in_callback(lambda: tw.browser.draw(255 - tw.browser.from_pixels(source), target))
     assert reads.calls == 0
     check(tw.browser.from_pixels(target, device="cpu"), 255 - pixels[..., :3])
+
+
+def test_a_device_that_has_drawn_still_times_its_kernels(gpu):
+    tw.browser.draw(tw.array(sample((64, 64), "uint8")), js.OffscreenCanvas.new(1, 1))
+    check_gpu_time_is_the_kernels_own(gpu)
 
 
 SOURCES = {

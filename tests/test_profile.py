@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake
+from helpers import check, check_mistake, sample
 
 import tensorweft as tw
 
@@ -44,17 +44,21 @@ def test_a_broadcast_operand_counts_once(gpu):
     assert [each.nbytes for each in on_gpu(p)] == [512 + 64 + 512, 512 + 512]
 
 
-def test_gpu_time_is_the_kernels_own(gpu):
-    """Both are queued in the same moment, and one has 30,000 times the other's work."""
-    large, small = tw.random.normal((256, 256)), tw.random.normal((8, 8))
+def check_gpu_time_is_the_kernels_own(gpu):
+    """Both are queued in the same moment, and one has 260,000 times the other's work. A real GPU hides most of that."""
+    large, small = (tw.array(sample((n, n), "int8"), "float32") for n in (512, 8))
     (large @ large).numpy(), (small @ small).numpy()
     start = time.perf_counter()
     with tw.profile() as p:
         results = [x @ x for x in (small, large, small) * 3]
     seconds = np.array([each.gpu_seconds for each in p.times]).reshape(3, 3)
     assert 0 < seconds.sum() <= time.perf_counter() - start
-    assert seconds[:, 1].min() > seconds[:, ::2].min()
-    check(results[1], large.numpy() @ large.numpy(), atol=1e-4)
+    assert np.median(seconds[:, 1]) > (20 if gpu.driver.is_software else 1) * seconds[:, ::2].min()
+    check(results[1], large.numpy() @ large.numpy())
+
+
+def test_gpu_time_is_the_kernels_own(fresh_gpu):
+    check_gpu_time_is_the_kernels_own(fresh_gpu)
 
 
 def test_more_batches_than_can_be_in_flight(gpu):

@@ -204,7 +204,11 @@ class Gpu {
     const usages = [QUERY_RESOLVE | COPY_SRC, MAP_READ | COPY_DST];
     const [results, staging] = usages.map((usage) => this.device.createBuffer({ size: 8 * count, usage }));
     for (let i = 0; i < count; i += 2) {
-      const timestampWrites = { querySet, beginningOfPassWriteIndex: i, endOfPassWriteIndex: i + 1 };
+      const end = { querySet, endOfPassWriteIndex: i + 1 };
+      const both = { ...end, beginningOfPassWriteIndex: i };
+      // Once lavapipe has drawn, it takes a timestamp only when the next is asked for. An empty pass forces the first.
+      if (this.isSoftware) encoder.beginComputePass({ timestampWrites: both }).end();
+      const timestampWrites = this.isSoftware ? end : both;
       this.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
     }
     encoder.resolveQuerySet(querySet, 0, count, results, 0);

@@ -57,6 +57,13 @@ def test_the_real_thing_on_small_trials(driver, monkeypatch, capsys):
     check(tw.random.get_state(), state.numpy())
 
 
+def test_a_job_shorter_than_the_clocks_tick_is_repeated(gpu, monkeypatch):
+    calls = []
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: len(calls) // 12 * 3.0))
+    assert timing.seconds_of(timing.gpu_of("webgpu"), lambda: calls.append(1), calls=2) == 0.25
+    assert len(calls) == 12
+
+
 def test_the_faster_option_is_used_at_once_and_in_later_runs(driver, fresh_gpu, rigged):
     rigged(0.5)
     a, jitted, seen = sample((8, 8)), tw.jit(lambda x: x @ x), []

@@ -32,12 +32,14 @@ def patterned(backend: WebGpuBackend, shape: Shape, seed: int = 0) -> Tensor:
 
 
 def seconds_of(backend: WebGpuBackend, job: Callable[[], object], calls: int = 1) -> float:
-    """For each of so many calls in a row, until the device has finished."""
-    start = time.perf_counter()
-    for _ in range(calls):
-        job()
-    backend.synchronize()
-    return (time.perf_counter() - start) / calls
+    """For each of so many calls in a row, until the device has finished. Never zero: a browser's clock is coarse."""
+    start, elapsed, made = time.perf_counter(), 0.0, 0
+    while not elapsed:
+        for _ in range(calls):
+            job()
+        backend.synchronize()
+        elapsed, made = time.perf_counter() - start, made + calls
+    return elapsed / made
 
 
 def calls_for(seconds: float) -> int:

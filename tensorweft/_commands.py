@@ -10,7 +10,7 @@ from importlib import metadata
 
 import tensorweft as tw
 from tensorweft.engine import discovery, registry
-from tensorweft.engine.devices import BACKENDS, backend_names, find_backend
+from tensorweft.engine.devices import BACKENDS, backend_names, find_backend, split_name
 from tensorweft.engine.registry import BUILT_IN_BACKENDS, DECOMPOSITIONS, KERNELS, Table
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, list_adapters
@@ -35,10 +35,11 @@ def _adapters() -> Iterator[str]:
         yield f"none, since wgpu did not load ({error}). Run 'pip install wgpu'."
         return
     for adapter in adapters:
-        yield adapter.description + (" (webgpu uses this one)" if adapter.chosen else "")
+        name = f"webgpu:{adapter.number}" if adapter.number else "webgpu"
+        yield adapter.description + (f" ({name} uses this one)" if adapter.number is not None else "")
         yield f"  driver: {adapter.driver or 'not named'}"
         yield from (f"  {name}: {limit:,}" for name, limit in adapter.limits.items())
-    if not any(adapter.chosen for adapter in adapters):
+    if all(adapter.number is None for adapter in adapters):
         yield "none that webgpu can use. Install your GPU's Vulkan, Metal or Direct3D 12 driver."
 
 
@@ -46,7 +47,9 @@ def _backends() -> Iterator[str]:
     """No plugin's backend is started, since that may take seconds."""
     yield from _aligned([[name, BACKENDS.owner(name)] for name in backend_names()])
     if asked := os.environ.get("TENSORWEFT_BACKEND"):
-        yield f"TENSORWEFT_BACKEND asks for {asked!r}" + ("" if asked in BACKENDS else ", which is none of these")
+        yield f"TENSORWEFT_BACKEND asks for {asked!r}" + (
+            "" if split_name(asked)[0] in BACKENDS else ", which is none of these"
+        )
     else:
         yield f"The default is {'webgpu' if has_hardware_adapter() else 'cpu, since there is no hardware adapter'}"
 

@@ -2,7 +2,9 @@
 
 import sys
 import textwrap
+import tomllib
 import warnings
+from pathlib import Path
 
 import pytest
 from helpers import run_python
@@ -234,3 +236,11 @@ def test_one_thread_imports_a_plugin_while_another_needs_it(install, tmp_path):
         print(tw.exp(5.0).item())
     """
     assert run_python(code, TENSORWEFT_BACKEND="cpu") == "5.0"
+
+
+def test_the_entry_point_in_the_docs(cpu, install):
+    text = (Path(__file__).parent.parent / "docs" / "plugins.md").read_text(encoding="utf-8")
+    groups = tomllib.loads(text.partition("```toml\n")[2].partition("```")[0])["project"]["entry-points"]
+    ((kernel, module),) = groups["tensorweft.plugins"].items()
+    install("a", f"{kernel} = {module.replace('my_plugin', 'plugin_a')}", CUBE.replace("Cube", kernel))
+    assert ENGINE.run_kernel(kernel, {"x": tw.array(2.0)}, {}).item() == 8

@@ -1,10 +1,14 @@
-"""The driver for wgpu-py: exhaustion, interrupts, forks and exits."""
+"""The driver for wgpu-py: exhaustion, loss, interrupts, processes, exits and several adapters."""
 
+import glob
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 from conftest import new_gpu
-from helpers import run_python, sample
+from helpers import missing, run_python, sample
 
 import tensorweft as tw
 
@@ -77,6 +81,24 @@ def test_an_interrupt_neither_repeats_nor_loses_a_batch(fresh_gpu, monkeypatch, 
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
     assert (x + 100).tolist() == [145] * 4
+
+
+def test_ctrl_c_during_a_long_read(gpu):
+    code = """
+        import signal, tensorweft as tw
+
+        x = tw.full((1024, 1024), 2.0**-10)
+        (x @ x)[0, 0].item()
+        y = (x @ x @ x)[0, 0]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            while True:
+                y.item()
+        except KeyboardInterrupt:
+            print(y.item() * 1024)
+    """
+    assert run_python(code, TENSORWEFT_BACKEND="webgpu") == "1.0"
 
 
 def test_wgpu_enforces_the_tiny_limits(use):
@@ -173,3 +195,92 @@ def test_a_missing_adapter_says_what_to_install(sabotage, remedy):
     assert error.startswith("set_backend: ")
     assert remedy in error
     assert device == "cpu"
+
+
+def test_a_lost_device_raises_one_error_and_a_new_one_opens(gpu):
+    code = """
+        import asyncio, logging, numpy as np, tensorweft as tw
+        from tensorweft.plugin import to_primitive
+
+        logging.disable()
+        double = tw.jit(lambda x: x * 2)
+        for destroy in (lambda device: type(device).destroy(device), lambda device: device.destroy()):
+            for use in (
+                lambda x: x.numpy(),
+                lambda x: asyncio.run(x.read()),
+                lambda x: double(x).numpy(),
+                lambda x: tw.exp(x).numpy(),
+                lambda x: tw.array(np.ones(2**21)[::-1], "float32").numpy(),
+                lambda x: tw.synchronize(),
+            ):
+                x = double(tw.ones(3))
+                device = to_primitive(x).device
+                queued = x + 1
+                destroy(device)
+                for _ in range(2):
+                    try:
+                        print(use(x))
+                    except RuntimeError as error:
+                        print(str(error).split(": ")[1])
+                tw.set_backend("webgpu")
+        assert double(tw.ones(3)).tolist() == [2, 2, 2]
+        device = to_primitive(tw.ones(3)).device
+        type(device).destroy(device)  # and Python still exits
+    """
+    errors = run_python(code, TENSORWEFT_BACKEND="webgpu").splitlines()
+    assert (
+        errors == ["the GPU device was lost, and its tensors with it. tw.set_backend('webgpu') opens a new one."] * 24
+    )
+
+
+def test_a_lent_buffer_cannot_be_destroyed(fresh_gpu):
+    x = tw.ones(3)
+    with pytest.raises(RuntimeError, match="holds a tensor"):
+        tw.plugin.to_primitive(x).buffer.destroy()
+    assert (x + 1).tolist() == [2, 2, 2]
+
+
+def test_a_spawned_process_takes_and_gives_tensors(gpu):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        y = pool.submit(tw.cumsum, tw.arange(4)).result()
+    assert (y.device, y.tolist()) == ("webgpu", [0, 1, 3, 6])
+
+
+def test_a_loop_that_never_reads_is_bounded(fresh_gpu):
+    x, deepest = tw.zeros(64), 0
+    for step in range(12_000):
+        x = x + (tw.array(np.ones(64, np.float32)) if step % 4 == 0 else 1)
+        deepest = max(deepest, len(fresh_gpu.driver._in_flight))
+    memory = tw.memory()
+    assert (deepest, memory.peak_bytes <= 1024, memory.pooled_bytes <= 256 * 256) == (32, True, True)
+    assert x.tolist() == [12_000] * 64
+
+
+def test_two_adapters(gpu, tmp_path):
+    drivers = glob.glob("/usr/share/vulkan/icd.d/lvp_icd*.json") + glob.glob(
+        "/usr/lib/chromium/vk_swiftshader_icd.json"
+    )
+    if len(drivers) < 2:
+        missing("two adapters are made of lavapipe and Chromium's SwiftShader")
+    code = """
+        import pickle, pytest, tensorweft as tw
+
+        a, b = tw.arange(3.0, device="webgpu:0"), tw.arange(3.0, device="webgpu:1")
+        assert a.device == "webgpu" and a.device == "webgpu:0" and a.device.description != b.device.description
+        with pytest.raises(ValueError, match="webgpu and webgpu:1.*to_device"):
+            a + b
+        with pytest.raises(ValueError, match="no adapter webgpu:7.*webgpu:1"):
+            tw.set_backend("webgpu:7")
+        square = tw.jit(lambda x: x * x)
+        tw.set_backend("webgpu:1")
+        for y in (square(a), square(b), tw.grad(lambda a: a.to_device(b.device) @ b)(a), pickle.loads(pickle.dumps(b))):
+            print(y.device, y.tolist())
+        print(tw.get_backend(), tw.random.normal(2).device)
+    """
+    assert run_python(code, VK_ICD_FILENAMES=":".join(drivers)).splitlines() == [
+        "webgpu [0.0, 1.0, 4.0]",
+        "webgpu:1 [0.0, 1.0, 4.0]",
+        "webgpu [0.0, 1.0, 2.0]",
+        "webgpu:1 [0.0, 1.0, 2.0]",
+        "webgpu:1 webgpu:1",
+    ]

@@ -151,3 +151,15 @@ def test_scatter_add_does_not_depend_on_the_order(gpu):
     weights, bins = sample(10_000) * 10.0 ** (np.arange(10_000) % 9), np.arange(10_000) % 3
     forwards, backwards = (tw.dense_bincount(bins[::s], weights[::s].astype(np.float32), 3) for s in (1, -1))
     assert forwards.tolist() == backwards.tolist()
+
+
+def test_products_sorts_and_copies_of_tensors_larger_than_a_binding(gpu):
+    rows, columns = 2**22 + 5, 8
+    array = np.random.default_rng(0).integers(-99, 99, (rows, columns), np.int8).astype(np.float32)
+    x, picked = tw.array(array), np.s_[::-4099]
+    assert x.nbytes > 2**27
+    check((x @ array[:columns, :2])[picked], array[picked] @ array[:columns, :2])
+    check((tw.ones(rows) @ tw.sign(x)), np.sign(array).sum(0))
+    check(tw.sort(x)[picked], np.sort(array[picked]))
+    check(x.T.copy().T[picked], array[picked])
+    check(x, array)

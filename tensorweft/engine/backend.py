@@ -195,20 +195,20 @@ class Backend(ABC):
 
 
 class Device:
-    """Where a tensor lives. It prints as its name, and equals it."""
+    """Where a tensor lives. It prints as its name, and equals it: its backend's, and after the first one a number."""
 
-    __slots__ = ("_backend", "description")
+    __slots__ = ("_backend", "_number", "description")
 
     def __init__(self, backend: Backend, description: str) -> None:
-        self._backend = backend
+        self._backend, self._number = backend, 0
         self.description = description
         """The hardware, in words."""
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, str) and other == self._backend.name)
+        return self is other or (isinstance(other, str) and other.removesuffix(":0") == str(self))
 
     def __hash__(self) -> int:
-        return hash(self._backend.name)
+        return hash(str(self))
 
     def __copy__(self) -> "Device":
         return self
@@ -217,7 +217,12 @@ class Device:
         return self
 
     def __str__(self) -> str:
-        return self._backend.name
+        return f"{self._backend.name}:{self._number}" if self._number else self._backend.name
 
     def __repr__(self) -> str:
-        return f"Device({self._backend.name!r})"
+        return f"Device({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tensorweft.engine.pickling import restore_device
+
+        return restore_device, (str(self),)

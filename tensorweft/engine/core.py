@@ -154,8 +154,8 @@ def common_backend(values: list[Value]) -> Backend:
         if value.backend is not backend:
             if backend.lost or value.backend.lost:
                 raise invalid(RuntimeError, "a tensor is on a device that was lost. Make it again on the new one.")
-            names = backend.name, value.backend.name
-            remedy = f"Move one with x.to_device({backend.name!r})."
+            names = str(backend.device), str(value.backend.device)
+            remedy = f"Move one with x.to_device({names[0]!r})."
             remedy += " Weights on meta have no elements: load them first." * ("meta" in names)
             raise invalid(ValueError, f"all tensors must be on one device, but got {' and '.join(names)}. {remedy}")
     return backend

@@ -27,8 +27,9 @@ class _Starter:
         create: Callable[[], Backend],
         preferred: Callable[[], bool] | None,
         prepare: Callable[[], Awaitable[None]] | None,
+        numbered: Callable[[int], Backend] | None,
     ) -> None:
-        self.create, self.preferred, self.prepare = create, preferred, prepare
+        self.create, self.preferred, self.prepare, self.numbered = create, preferred, prepare, numbered
 
     def __call__(self) -> Backend:
         return self.create()
@@ -43,8 +44,9 @@ class _Backends(registry.Table):
         kernels = registry.KERNELS[entry.name]  # it may have registered some as it started
         found = [each for name in kernels for each in kernels.stack(name)]
         registry.undo(each for each in found if registry.same_package(each.module, entry.module))
-        if LOADED.pop(entry.name, None) is _current:
-            _current = None
+        for name in [name for name, backend in LOADED.items() if backend.name == entry.name]:
+            if LOADED.pop(name) is _current:
+                _current = None
 
 
 BACKENDS = _Backends("backend")
@@ -62,11 +64,13 @@ def register_backend(
     *,
     preferred: Callable[[], bool] | None = None,
     prepare: Callable[[], Awaitable[None]] | None = None,
+    numbered: Callable[[int], Backend] | None = None,
 ) -> None:
     """Register a backend. `create` runs on its first use, and may register kernels; if it fails, they are undone.
 
     `preferred` tells whether this machine should use the backend unasked, if its module has been imported. Both may
-    raise NotReadyError until ``tw.ready()`` has awaited `prepare`.
+    raise NotReadyError until ``tw.ready()`` has awaited `prepare`. `numbered` creates it for a further device: it is
+    called with 1 for ``"name:1"``, and raises ValueError if there is none.
     """
     registry.check_name(name, "backend", "register_backend")
     module = registry.calling_module()
@@ -75,7 +79,7 @@ def register_backend(
             raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
         if registry.is_foreign(module):
             registry.KERNELS[name].load_built_ins()
-        BACKENDS.add(name, _Starter(create, preferred, prepare), module)
+        BACKENDS.add(name, _Starter(create, preferred, prepare, numbered), module)
 
 
 def backend_names() -> list[str]:
@@ -85,8 +89,8 @@ def backend_names() -> list[str]:
 def _look_up(name: str | None) -> None:
     """Load the plugins that starting a backend takes. Hold no lock, since another thread may be importing one."""
     discovery.load_overrides()
-    if name and name not in backend_names():
-        discovery.find(name, lambda: name in BACKENDS)
+    if name and (wanted := split_name(name)[0]) not in backend_names():
+        discovery.find(wanted, lambda: wanted in BACKENDS)
 
 
 def _starter(name: str) -> _Starter:
@@ -99,13 +103,22 @@ def _starter(name: str) -> _Starter:
     return cast(_Starter, BACKENDS[name].function)
 
 
-def _start(name: str) -> Backend:
+def split_name(device: str) -> tuple[str, int]:
+    """The backend's name and the device's number."""
+    name, _, number = device.rpartition(":")
+    return (name, int(number)) if name and number.isdecimal() and device not in BACKENDS else (device, 0)
+
+
+def _start(name: str, number: int) -> Backend:
     starter = _starter(name)
+    if number and not starter.numbered:
+        raise invalid(ValueError, f"{name} has one device, but number {number} was asked for. Use {name!r}.")
     with discovery.all_or_nothing():
-        backend = starter()
+        backend = starter.numbered(number) if number and starter.numbered else starter()
         if not isinstance(backend, Backend) or getattr(backend, "name", None) != name:
             message = f"{BACKENDS[name]} must be a Backend of that name, but its function gave {brief(backend)}."
             raise invalid(TypeError, f"{message} Call Backend.__init__ with {name!r}.")
+    backend.device._number = number
     return backend
 
 
@@ -121,10 +134,12 @@ def find_backend(device: Backend | DeviceLike | None) -> Backend:
         raise invalid(TypeError, f"a device must be a name or a Device, but got {brief(device)}. Try 'cpu'.")
     if device not in LOADED:
         _look_up(device)
+        name, number = split_name(device)
+        device = f"{name}:{number}" if number else name
         with _starting:
             if device not in LOADED:
                 # In a browser another task may get here while this one blocks, and locks do not part tasks.
-                LOADED.setdefault(device, _start(device))
+                LOADED.setdefault(device, _start(name, number))
     return LOADED[device]
 
 
@@ -138,7 +153,7 @@ def call_on(backend: Backend, function: registry.Kernel, arguments: dict[str, An
 
 
 def _asked_for() -> str | None:
-    return _awaited or (_current.name if _current else os.environ.get("TENSORWEFT_BACKEND"))
+    return _awaited or (str(_current.device) if _current else os.environ.get("TENSORWEFT_BACKEND"))
 
 
 def _choose_default() -> Backend:
@@ -169,10 +184,16 @@ def _default() -> Backend:
         return find_backend("cpu")
 
 
+def _forget_the_lost() -> None:
+    for name in [name for name, backend in list(LOADED.items()) if backend.lost]:
+        LOADED.pop(name, None)
+
+
 @op
 def set_backend(name: DeviceLike) -> None:
     """Choose where new tensors go: ``"cpu"``, ``"webgpu"`` or a plugin's backend. Existing tensors stay put.
 
+    Further GPUs are ``"webgpu:1"`` and so on. In place of a device that was lost, this opens a new one.
     In a browser that cannot block, the choice takes effect at ``await tw.ready()``.
 
     >>> tw.set_backend("cpu")
@@ -180,8 +201,9 @@ def set_backend(name: DeviceLike) -> None:
     Device('cpu')
     """
     global _current, _awaited, _standing_in
-    if isinstance(name, str) and name in LOADED and LOADED[name].lost:
-        del LOADED[name]
+    _forget_the_lost()
+    if isinstance(name, Device) and name._backend.lost:
+        name = str(name)
     try:
         _current, _awaited = find_backend(name), None
     except NotReadyError:
@@ -198,7 +220,7 @@ def get_backend() -> str:
     >>> tw.get_backend() == tw.zeros(2).device
     True
     """
-    return find_backend(None).name
+    return str(find_backend(None).device)
 
 
 async def ready() -> None:
@@ -215,14 +237,13 @@ async def ready() -> None:
         _starter("webgpu")
     for name in list(BACKENDS):
         starter = _starter(name)
-        if starter.prepare and (starter.preferred or name == wanted):
+        if starter.prepare and (starter.preferred or name == split_name(wanted or "")[0]):
             await starter.prepare()
     if _standing_in:
         _current, _standing_in = None, False
-    for name in [name for name, backend in LOADED.items() if backend.lost]:
-        del LOADED[name]
+    _forget_the_lost()
     if _current and _current.lost:
-        _awaited, _current = _current.name, None
+        _awaited, _current = str(_current.device), None
     try:
         get_backend()
     except Exception as error:

@@ -28,10 +28,10 @@ def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
     return error
 
 
-def sign(error: Exception, op_name: str) -> None:
-    """Put `op_name` in front of the message, if `invalid` made the error."""
+def sign(error: Exception, op_name: str, again: bool = True) -> None:
+    """Put `op_name` in front of the message, if `invalid` made the error; with `again`, in place of another name."""
     message = error.__dict__.get("_unsigned")
-    if message is not None:
+    if message is not None and (again or str(error) == message):
         # Not `args`: NumPy's AxisError keeps its message elsewhere.
         type(error).__init__(error, text := f"{SCOPE.get()}{op_name}: {message}")
         if isinstance(error, OSError):  # which takes its message in __new__
@@ -50,7 +50,10 @@ def signing(name: str) -> Iterator[None]:
 
 def brief(thing: object) -> str:
     """A repr short enough for a message."""
-    text = repr(thing)
+    try:
+        text = repr(thing)
+    except RecursionError:
+        return f"a deeply nested {type(thing).__name__}"
     return text if len(text) <= 60 else text[:57] + "..."
 
 

@@ -62,7 +62,7 @@ class HostBackend(Backend):
         try:
             return quietly().run(kernel, **arguments)
         except (MemoryError, ValueError, OverflowError) as error:
-            raise_if_too_large(error, arguments)
+            raise_if_too_large(error, arguments, self)
             raise
 
     def can_overwrite(self, data: NDArray[Any]) -> bool:
@@ -97,7 +97,7 @@ def checked(result: Any, cpu: Backend) -> NDArray[Any]:
     return np.asarray(result)
 
 
-def raise_if_too_large(error: Exception, arguments: dict[str, Any]) -> None:
+def raise_if_too_large(error: Exception, arguments: dict[str, Any], cpu: Backend) -> None:
     """Put a kernel's error in our form, if it is about size. With 32-bit addresses NumPy has several for that."""
     if isinstance(error, MemoryError) or any(phrase in str(error) for phrase in _TOO_LARGE):
         sizes = [
@@ -106,7 +106,7 @@ def raise_if_too_large(error: Exception, arguments: dict[str, Any]) -> None:
             if name in ("shape", "size") or (isinstance(value, ndarray) and value.ndim)
         ]
         message = f"the host has no room for the result ({'; '.join([*sizes, str(error).rstrip('.')])})."
-        raise invalid(MemoryError, f"{message} Work on it in parts.") from None
+        raise invalid(MemoryError, f"{message} Work on it in parts. {cpu.ledger.report()}") from None
 
 
 def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | None = None) -> Concrete:
@@ -128,6 +128,11 @@ def hold_all(arrays: Sequence[Any], backend: Backend, sources: list[Concrete]) -
     for array in arrays:
         values.append(hold(array, backend, sources + values))
     return tuple(values)
+
+
+def lend(value: Concrete) -> None:
+    """From now on somebody outside may write to its memory."""
+    value.storage.__class__ = _BorrowedHostStorage
 
 
 def on_host(value: Concrete) -> bool:

@@ -1,8 +1,10 @@
 """Counting the bytes that tensors hold."""
 
+import gc
+import math
 from typing import NamedTuple
 
-from tensorweft.engine.value import Storage
+from tensorweft.engine.value import Concrete, Storage
 
 
 class MemoryInfo(NamedTuple):
@@ -28,6 +30,15 @@ class Ledger:
         self.live += nbytes
         if self.live > self.peak:
             self.peak = self.live
+
+    def report(self) -> str:
+        """A sentence on what holds the memory. It searches the heap, so that tensors need enter no list."""
+        ours = [each for each in gc.get_objects() if type(each) is Concrete and each.backend.ledger is self]
+        ours.sort(key=lambda each: math.prod(each.shape))
+        whole = {each.storage: each for each in ours if getattr(each.storage, "nbytes", 0)}  # and not a slice of it
+        sizes = sorted((getattr(storage, "nbytes", 0), f"{x.dtype} {x.shape}") for storage, x in whole.items())
+        largest = ", ".join(f"{kind} with {nbytes:,}" for nbytes, kind in reversed(sizes[-5:]))
+        return f"Tensors hold {self.live:,} bytes" + (f", the largest being {largest}." if largest else ".")
 
 
 class CountedStorage(Storage):

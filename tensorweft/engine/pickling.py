@@ -1,7 +1,7 @@
 """Pickles of tensors.
 
-A pickle names `restore` and its module, so neither may ever move. Format 1 passes it the number 1, the dtype's name,
-the shape, the backend's name, and the elements' little-endian bytes in row-major order: None for a meta tensor.
+A pickle names this module and its functions, so none may move. Format 1 passes `restore` a 1, the dtype's name,
+the shape, the device's name, and the elements' little-endian bytes in row-major order: None for a meta tensor.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorweft.engine import host
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backend import Device
+from tensorweft.engine.devices import LOADED, find_backend, split_name
 from tensorweft.engine.dtypes import as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw
@@ -31,7 +32,6 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
 
 
 def restore(version: int, *fields: Any) -> Tensor:
-    """A tensor goes back to its backend where that can start, and else to the current one."""
     if version != _FORMAT:
         message = (
             f"this release reads format {_FORMAT}, but the tensor has format {brief(version)}. Upgrade tensorweft."
@@ -40,10 +40,15 @@ def restore(version: int, *fields: Any) -> Tensor:
     name, shape, device, data = fields
     if data is None:
         return tw.empty(shape, name, device=device)
-    try:
-        backend = find_backend(device)
-    except (ImportError, RuntimeError, ValueError):
-        backend = find_backend(None)
     stored = as_dtype(name)._stored
     array = np.frombuffer(data, stored.newbyteorder("<")).astype(stored).reshape(shape)
-    return tw.Tensor(host.place(array, backend))
+    return tw.Tensor(host.place(array, restore_device(device)._backend))
+
+
+def restore_device(name: str) -> Device:
+    """The same one where that can start, and else the current one. A worker that has chosen its GPU opens no other."""
+    try:
+        opened = [each for each in list(LOADED.values()) if each.name == split_name(name)[0] and not each.lost]
+        return opened[0].device if opened and name not in LOADED else find_backend(name).device
+    except (ImportError, RuntimeError, ValueError):
+        return find_backend(None).device

@@ -127,7 +127,7 @@ class Model:
             value = tw.asarray(realize(source, label, wanted, backend), device=backend.device)
         else:
             message = f"{label} is on {source.device}, but the model is on {self.device}."
-            raise invalid(ValueError, f"{message} Move it with to_device({backend.name!r}).")
+            raise invalid(ValueError, f"{message} Move it with to_device({str(backend.device)!r}).")
         shape = info.shape
         if shape is not None and (
             len(shape) != value.ndim or any(type(a) is int and a != b for a, b in zip(shape, value.shape, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 
 import tensorweft as tw
 from pages.conftest import WITHOUT_JSPI
+from webtools import ROOT
 
 START = """
     import tensorweft as tw
@@ -98,3 +99,11 @@ def test_a_full_cache_does_not_stop_a_load(boot, wheel):
     run = boot(FULL_CACHE)
     run(START)
     assert run("await attempt('large.safetensors')").startswith("webgpu 1.0")
+
+
+def test_the_line_in_the_docs(boot, wheel):
+    line = (ROOT / "docs" / "files.md").read_text(encoding="utf-8").partition("```py\n")[2].partition("\n")[0]
+    (path := wheel.parent / "models" / "model.safetensors").parent.mkdir(exist_ok=True)
+    tw.save(path, {"w": np.ones(2, np.float32)})
+    output = boot()(f"import tensorweft as tw\n{line}\nprint(await weights['w'].read())")
+    assert output.endswith(f"{path.stat().st_size}\n[1. 1.]")

@@ -47,4 +47,9 @@ __all__ = [
     "weights",
 ]
 
-register_backend("webgpu", lambda: WebGpuBackend(open_driver()), preferred=has_hardware_adapter, prepare=prepare)
+
+def _open(number: int = 0) -> WebGpuBackend:
+    return WebGpuBackend(open_driver(number))
+
+
+register_backend("webgpu", _open, preferred=has_hardware_adapter, prepare=prepare, numbered=_open)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.memory import Ledger
 from tensorweft.engine.value import Storage
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, Driver
@@ -128,7 +129,10 @@ class Pool:
             return action(*arguments)
         except MemoryError:
             self.empty()
-        return action(*arguments)
+        try:
+            return action(*arguments)
+        except MemoryError as error:
+            raise invalid(MemoryError, f"{error} {self.ledger.report()}") from None
 
     def empty(self) -> None:
         self.collect()

@@ -120,8 +120,8 @@ class Device:
 
     def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
         with self.lock:
-            self.flush()
             try:
+                self.flush()
                 return self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size)
             except (MemoryError, RuntimeError) as error:
                 sign(error, "read")
@@ -145,6 +145,8 @@ class Device:
             if kind is not MemoryError:  # a pipeline may be what failed
                 self._pipelines.clear()
                 self.plans.clear()
+            else:
+                message += f" {self.pool.ledger.report()}"
         error: Exception = invalid(kind, message, "read")
         return error
 

@@ -7,7 +7,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import Driver
 
 if TYPE_CHECKING:
-    from tensorweft.kernels.webgpu.device.native import Adapter
+    from tensorweft.kernels.webgpu.device.adapters import Adapter
 
 _IN_PYODIDE = sys.platform == "emscripten"
 
@@ -20,8 +20,10 @@ async def prepare() -> None:
         await connection.shared(retry=True).settled()
 
 
-def open_driver() -> Driver:
-    """A driver for the best adapter. If there is none, a RuntimeError says what to install."""
+def open_driver(number: int = 0) -> Driver:
+    """A driver for the best adapter, or the next best and so on. With none, a RuntimeError says what to install."""
+    if _IN_PYODIDE and number:
+        raise invalid(ValueError, f"a browser offers one adapter, but webgpu:{number} was asked for. Use 'webgpu'.")
     if _IN_PYODIDE:
         from tensorweft.kernels.webgpu.device import browser, connection
 
@@ -31,7 +33,7 @@ def open_driver() -> Driver:
     except ImportError as error:
         message = f"the webgpu backend needs the wgpu package, which did not load ({error})."
         raise invalid(RuntimeError, f"{message} Run 'pip install wgpu', or use the 'cpu' backend.") from None
-    return native.NativeDriver()
+    return native.NativeDriver(number=number)
 
 
 def has_hardware_adapter() -> bool:
@@ -40,15 +42,15 @@ def has_hardware_adapter() -> bool:
 
         return connection.shared().is_hardware()
     try:
-        from tensorweft.kernels.webgpu.device import native
+        from tensorweft.kernels.webgpu.device import adapters
 
-        return not native.is_software(native.find_adapter())
+        return not adapters.is_software(adapters.find_adapter())
     except (ImportError, RuntimeError):
         return False
 
 
 def list_adapters() -> "list[Adapter]":
     """The machine's adapters. Raises ImportError where there is no wgpu, as in a page."""
-    from tensorweft.kernels.webgpu.device import native
+    from tensorweft.kernels.webgpu.device import adapters
 
-    return native.list_adapters()
+    return adapters.list_adapters()

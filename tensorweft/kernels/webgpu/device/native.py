@@ -6,19 +6,21 @@ time per dispatch, and its polling thread would triple the time of a small read.
 
 import atexit
 import collections
+import contextlib
 import functools
 import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, sign
 from tensorweft.kernels.webgpu.device import keeping, naga
+from tensorweft.kernels.webgpu.device.adapters import LIMIT_NAMES, description_of, find_adapter, is_software
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,
@@ -33,13 +35,8 @@ from tensorweft.kernels.webgpu.device.driver import (
     Window,
     check_copy_source,
 )
+from tensorweft.kernels.webgpu.device.loss import Watch
 
-_LIMIT_NAMES = (
-    "max-buffer-size",
-    "max-storage-buffer-binding-size",
-    "max-storage-buffers-per-shader-stage",
-    "max-compute-workgroups-per-dimension",
-)
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
 _EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
 _VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
@@ -49,6 +46,7 @@ _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory
 _MOST_IN_FLIGHT = 32  # submissions; beyond that the host waits, so a loop that never reads holds bounded memory
 
 _map_status: dict[int, int] = {}
+_interrupts: dict[int, BaseException] = {}
 _tickets = itertools.count(1)
 
 
@@ -56,27 +54,20 @@ def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> N
     _map_status[int(ffi.cast("uintptr_t", ticket))] = status
 
 
-_on_mapped = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _record_map_status)
+def _keep_interrupt(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """Ctrl-C during a wait strikes the first Python to run: the callback. cffi would drop it, and the status."""
+    _record_map_status(**traceback.tb_frame.f_locals)
+    _interrupts[threading.get_ident()] = error.with_traceback(None)
 
 
-@functools.cache
-def find_adapter() -> Any:
-    try:
-        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
-    except RuntimeError:
-        adapter = None
-    # With no Vulkan driver wgpu falls back to OpenGL without a word. It supports that only in part.
-    if adapter is None or adapter.info["backend_type"].startswith("OpenGL"):
-        raise invalid(
-            RuntimeError,
-            "webgpu needs a Vulkan, Metal or Direct3D 12 adapter, and found none. Install your GPU's driver (on "
-            "Debian or Ubuntu: 'sudo apt-get install mesa-vulkan-drivers libvulkan1'), or use the 'cpu' backend.",
-        )
-    return adapter
+def _raise_kept_interrupt() -> None:
+    if _interrupts and threading.get_ident() in _interrupts:
+        raise _interrupts.pop(threading.get_ident())
 
 
-def is_software(adapter: Any) -> bool:
-    return bool(adapter.info["adapter_type"] == "CPU")
+_on_mapped = ffi.callback(
+    "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _record_map_status, onerror=_keep_interrupt
+)
 
 
 def _mapped(staging: Any, size: int) -> Bytes:
@@ -96,16 +87,18 @@ def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
     compute.end()
 
 
-class NativeDriver:
-    lost = False
+def _refuse_to_destroy() -> NoReturn:
+    message = "this buffer holds a tensor, and returns to the pool by itself. Drop the tensor and the primitive."
+    raise invalid(RuntimeError, message, "destroy")
 
-    def __init__(self, limits: Limits | None = None) -> None:
+
+class NativeDriver:
+    def __init__(self, limits: Limits | None = None, number: int = 0) -> None:
         """Open a device with the adapter's full limits, or with lower ones, which wgpu then enforces."""
-        adapter = find_adapter()
+        adapter = find_adapter(number)
         self.is_software = is_software(adapter)
-        kind = "software" if self.is_software else "hardware"
-        self.description = f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
-        self.limits = limits or Limits(*(adapter.limits[name] for name in _LIMIT_NAMES))
+        self.description = description_of(adapter)
+        self.limits = limits or Limits(*(adapter.limits[name] for name in LIMIT_NAMES))
         self.has_int64, self.has_timestamps = _INT64 in adapter.features, _TIMESTAMPS in adapter.features
         wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}
@@ -117,8 +110,10 @@ class NativeDriver:
         self.narrowest_subgroup = 8 if info["device"].endswith(("256 bits)", "512 bits)")) else 4
         self._device = adapter.request_device_sync(
             required_features=sorted(wanted & adapter.features),
-            required_limits=dict(zip(_LIMIT_NAMES, self.limits, strict=True)),
+            required_limits=dict(zip(LIMIT_NAMES, self.limits, strict=True)),
         )
+        self._watch = Watch()
+        self._device.destroy = self._watch.mark  # for `expose`. Done at once, it would abort a thread that is waiting.
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._in_flight: collections.deque[int] = collections.deque()
@@ -128,10 +123,15 @@ class NativeDriver:
         self._unread: collections.deque[Timestamps] = collections.deque()
         _DRIVERS.add(self)
 
+    @property
+    def lost(self) -> bool:
+        return self._watch.lost
+
     def wind_down(self) -> None:
         """Wait for all submitted work, and from now on for each submission: other exit handlers may yet compute."""
         self._most_in_flight = 0
-        self._drain()
+        with contextlib.suppress(RuntimeError):  # it is lost
+            self._drain()
 
     def abandon(self) -> None:
         _DRIVERS.discard(self)
@@ -147,7 +147,7 @@ class NativeDriver:
 
     def _create(self, size: int, usage: int, mapped: bool = False) -> Any:
         try:
-            return self._device.create_buffer(size=size, usage=usage, mapped_at_creation=mapped)
+            return self._watch.call(self._device.create_buffer, size=size, usage=usage, mapped_at_creation=mapped)
         except wgpu.GPUError as error:
             if not isinstance(error, wgpu.GPUOutOfMemoryError) and "memory" not in str(error):
                 raise
@@ -162,14 +162,15 @@ class NativeDriver:
         return self._create(size, _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
 
     def destroy_buffer(self, buffer: Any) -> None:
-        buffer.destroy()
+        type(buffer).destroy(buffer)
 
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
         size = len(data)
         if size <= _SMALL_WRITE:
-            self._device.queue.write_buffer(buffer, 0, data)
+            self._watch.call(self._device.queue.write_buffer, buffer, 0, data)
             return
         if self._last_large_write is not None:
+            self._encoder()  # which notices a loss
             self._poll(self._last_large_write)  # one large staging buffer at a time
         staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
         _mapped(staging, size)[:] = data
@@ -187,8 +188,11 @@ class NativeDriver:
     def write_off(self) -> Sequence[Any]:
         return ()  # wgpu raises at the call that fails
 
+    def _encoder(self) -> Any:
+        return self._watch.call(self._device.create_command_encoder)
+
     def _copy(self, source: Any, offset: int, target: Any, size: int) -> int:
-        encoder = self._device.create_command_encoder()
+        encoder = self._encoder()
         encoder.copy_buffer_to_buffer(source, offset, target, 0, size)
         return self._submit(encoder, [])
 
@@ -202,7 +206,7 @@ class NativeDriver:
         return self._layouts[writable]
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
-        module = self._device.create_shader_module(code=source)
+        module = self._watch.call(self._device.create_shader_module, code=source)
         layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writable)])
         return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
 
@@ -216,6 +220,7 @@ class NativeDriver:
         return lambda: problem
 
     def expose(self, buffer: Any) -> tuple[Any, Any]:
+        buffer.destroy = _refuse_to_destroy  # a submission that used it afterwards would abort
         return buffer, self._device
 
     def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
@@ -234,12 +239,16 @@ class NativeDriver:
             {"binding": i, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *windows])
         ]
-        return self._device.create_bind_group(layout=self._layout(writable), entries=entries)
+        return self._watch.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
+
+    def _write_uniforms(self, uniforms: bytearray) -> None:
+        """From a copy: after Ctrl-C a traceback may hold wgpu's view, and a viewed array cannot grow."""
+        self._watch.call(self._device.queue.write_buffer, self._uniforms, 0, bytes(uniforms))
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
-        encoder = self._device.create_command_encoder()
+        encoder = self._encoder()
         if batch:
-            self._device.queue.write_buffer(self._uniforms, 0, uniforms)
+            self._write_uniforms(uniforms)
             _encode(encoder.begin_compute_pass(), batch)
         self._submit(encoder, batch)
 
@@ -250,8 +259,8 @@ class NativeDriver:
         return self._device.create_query_set(type="timestamp", count=MOST_TIMESTAMPS), results
 
     def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
-        encoder, (queries, results), count = self._device.create_command_encoder(), self._queries, 2 * len(batch)
-        self._device.queue.write_buffer(self._uniforms, 0, uniforms)
+        encoder, (queries, results), count = self._encoder(), self._queries, 2 * len(batch)
+        self._write_uniforms(uniforms)
         for i, dispatch in enumerate(batch):
             writes = {
                 "query_set": queries,
@@ -268,7 +277,7 @@ class NativeDriver:
         return timestamps
 
     def _submit(self, encoder: Any, batch: list[Dispatch]) -> int:
-        commands = encoder.finish()  # raises on a validation error, which the submission would turn into an abort
+        commands = self._watch.call(encoder.finish)  # raises for what the submission would turn into an abort
         submit, queue, handles = lib.wgpuQueueSubmitForIndex, self._device.queue._internal, [commands._internal]
         del batch[:]  # Python handles signals only at calls and loops, so none comes between this and the submission
         index: int = submit(queue, 1, handles)
@@ -279,10 +288,13 @@ class NativeDriver:
 
     def _poll(self, until: int) -> None:
         """Wait for submission `until`, and run the callbacks of finished work."""
+        self._watch.check()
         lib.wgpuDevicePoll(self._device._internal, True, ffi.new("WGPUSubmissionIndex *", until))
+        _raise_kept_interrupt()
 
     def _drain(self) -> None:
         """Wait for every submission."""
+        self._encoder()  # which notices a loss
         lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
         self._in_flight.clear()
 
@@ -310,12 +322,16 @@ class _Readback:
         lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, size, info[0])
 
     def wait(self) -> Bytes:
-        while self._ticket not in _map_status:
-            self._driver._poll(self._submission)
-        status, raw = _map_status.pop(self._ticket), self._staging._internal
-        if status != lib.WGPUMapAsyncStatus_Success:
-            message = f"the GPU did not return a result (status {status}); it may have been reset. Restart Python."
-            raise invalid(RuntimeError, message, "read")
+        raw, watch = self._staging._internal, self._driver._watch
+        try:
+            while self._ticket not in _map_status:
+                self._driver._poll(self._submission)
+            if _map_status.pop(self._ticket) != lib.WGPUMapAsyncStatus_Success:
+                watch.mark()
+            watch.check()
+        except RuntimeError as error:
+            sign(error, "read")
+            raise
         try:
             return _mapped(self._staging, self._size).copy()
         finally:
@@ -342,27 +358,3 @@ class _Timestamps:
             if readback:
                 self._times = [round(ticks * self._period) for ticks in readback.wait().view(np.uint64).tolist()]
         return self._times or None
-
-
-class Adapter(NamedTuple):
-    description: str
-    driver: str
-    limits: dict[str, int]
-    chosen: bool
-
-
-def list_adapters() -> list[Adapter]:
-    """Every adapter that wgpu finds, also those that the backend refuses."""
-    try:
-        chosen = dict(find_adapter().info)
-    except RuntimeError:
-        chosen = None
-    listed = []
-    for adapter in wgpu.gpu.enumerate_adapters_sync():
-        info = dict(adapter.info)
-        kind = "software" if is_software(adapter) else "hardware"
-        description = f"{info['device']}, a {kind} adapter, through {info['backend_type']}"
-        limits = {name: adapter.limits[name] for name in _LIMIT_NAMES}
-        listed.append(Adapter(description, info["description"], limits, info == chosen))
-        chosen = None if info == chosen else chosen  # of two equal GPUs, only one is used
-    return listed

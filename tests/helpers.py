@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -160,6 +161,17 @@ def strided_views(array):
         (x[..., ::2], array[..., ::2]),
         (tw.broadcast_to(x[:1], array.shape), np.broadcast_to(array[:1], array.shape)),
     ]
+
+
+def in_threads(work, count):
+    """Call `work(0)`, `work(1)` and so on at once, in threads that switch often enough to show a race."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(work, range(count)))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def run_python(code, **environment):

@@ -1,11 +1,10 @@
 import inspect
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, needs_threads, run_python, sample
+from helpers import check, in_threads, needs_threads, run_python, sample
 from test_gradients import CASES
 
 import tensorweft as tw
@@ -151,20 +150,6 @@ def test_profiles_nest_and_stay_in_their_thread(backend):
 
 
 @needs_threads
-def test_two_threads_compute_at_once(backend):
-    shared = tw.arange(300.0)
-
-    def work(scale):
-        for step in range(60):
-            x = tw.array(np.full(300, step, np.float32))
-            x += scale
-            check(tw.grad(lambda x: (x * x * shared).sum())(x), 2 * (step + scale) * np.arange(300, dtype=np.float32))
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(work, [1, 1000]))
-
-
-@needs_threads
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_threads_write_to_their_own_rows_of_one_tensor(backend, dtype):
     table = tw.zeros((4, 2, 200), dtype)
@@ -175,13 +160,7 @@ def test_threads_write_to_their_own_rows_of_one_tensor(backend, dtype):
             row += 1
             table[i, 1, step] = row[0]
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(work, range(4)))
-    finally:
-        sys.setswitchinterval(interval)
+    in_threads(work, 4)
     assert table[..., :100].tolist() == [[[100] * 100, list(range(1, 101))]] * 4
 
 
@@ -203,7 +182,7 @@ def test_default_backend_is_webgpu_only_on_hardware(gpu):
     code = "import tensorweft as tw; print(tw.get_backend())"
     assert run_python(code) == ("cpu" if gpu.driver.is_software else "webgpu")
     assert run_python(code, TENSORWEFT_BACKEND="webgpu") == "webgpu"
-    pretend = "from tensorweft.kernels.webgpu.device import native; native.is_software = lambda _: False; "
+    pretend = "from tensorweft.kernels.webgpu.device import adapters; adapters.is_software = lambda _: False; "
     assert run_python(pretend + code) == "webgpu"
 
 

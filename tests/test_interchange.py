@@ -66,6 +66,10 @@ def test_dlpack_both_ways(backend, dtype):
     np.testing.assert_array_equal(exported, array.T[::-1])
 
 
+def test_dlpack_cannot_share_a_gpus_memory(gpu):
+    check_mistake(lambda x: x.__dlpack__(copy=False), BufferError, "to_dlpack: only a tensor in host memory is shared")
+
+
 def test_dlpack_shares_host_memory(cpu):
     array = np.zeros(3, np.float32)
     shared, copied = tw.from_dlpack(array), tw.from_dlpack(array, copy=True)
@@ -84,9 +88,7 @@ def test_dlpack_shares_host_memory(cpu):
         (lambda x: tw.isdtype(x.dtype, "whole"), ValueError, "isdtype: kind cannot be 'whole'"),
         (lambda x: tw.result_type(), ValueError, "result_type: .*no arguments"),
         (lambda x: x.__array_namespace__(api_version="1999"), ValueError, "__array_namespace__: .*'1999'"),
-        (lambda x: x.__dlpack__(copy=False), BufferError, "to_dlpack: only a cpu tensor is shared"),
         (lambda x: x.__dlpack__(dl_device=(2, 0)), BufferError, r"to_dlpack: .*\(2, 0\)"),
-        (lambda x: x.astype("bfloat16").__dlpack__(), BufferError, "to_dlpack: bfloat16"),
         (lambda x: tw.from_dlpack([1]), AttributeError, r"from_dlpack: .*\[1\]"),
     ],
 )

@@ -6,13 +6,12 @@ import dataclasses
 import functools
 import gc
 import sys
-import threading
 import types
 import weakref
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, sample
+from helpers import IN_PAGE, check, in_threads, sample
 
 import tensorweft as tw
 from tensorweft.engine import devices
@@ -126,7 +125,7 @@ def test_mistakes(cpu, mistake, kind, pattern):
         lambda x, n: x if x.sum() > 0 else -x,
         lambda x, n: x[x > 0],
         lambda x, n: float(x[0]),
-        lambda x, n: np.sort(x),
+        lambda x, n: np.polyfit(x, x, 1),
         lambda x, n: x.reshape(n, -1),
         lambda x, n: [x for _ in range(n)],
     ],
@@ -390,16 +389,7 @@ def test_random_numbers_differ_and_repeat_as_in_eager(device):
 def test_threads_lose_no_update(device):
     total = tw.zeros(3, "int32")
     f = tw.jit(lambda x: total.__iadd__(x))
-    threads = [threading.Thread(target=lambda: [f(tw.ones(3, "int32")) for _ in range(100)]) for _ in range(4)]
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
+    in_threads(lambda _: [f(tw.ones(3, "int32")) for _ in range(100)], 4)
     assert total.tolist() == [400] * 3
 
 

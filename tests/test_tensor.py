@@ -3,7 +3,7 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import check, sample
+from helpers import sample
 
 import tensorweft as tw
 
@@ -93,18 +93,3 @@ def test_a_single_number_behaves_as_numpys_scalars_do(backend):
         view /= 2
     with pytest.raises(ValueError, match=r"^add: "):
         total += counts
-
-
-def test_numpy_ufuncs(backend):
-    x, array = tw.array([1.0, 2.0]), np.float32([5, 7])
-    alias = array
-    array += x
-    assert array is alias
-    assert alias.tolist() == [6, 9]
-    check(np.remainder(array, x + 3), np.float32([2, 4]))
-    check(tw.grad(lambda x: (array * np.negative(x)).sum())(x), -array)
-    assert np.array_equal(np.hypot(x, array), np.hypot(x.numpy(), array))
-    assert np.add.reduce(x, where=x > 1) == 2
-    for write in (lambda: np.add(array, 1, out=x), lambda: np.add.at(x, [0], 1)):
-        with pytest.raises(TypeError):
-            write()

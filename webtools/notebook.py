@@ -18,7 +18,7 @@ _PATIENCE = 180_000
 # By cell id: a pattern for all that the cell shows. The other cells must show nothing, so a warning fails too.
 _EXPECTED = {
     "adapter": r"Backend: webgpu\nAdapter: .+",
-    "tensors": r"Tensor\(\[\[ 5\., 17\.\],\s+\[14\., 53\.\]\], dtype=float32, device='webgpu'\)",
+    "tensors": r"Tensor shape=\(2, 2\), dtype=float32, device=webgpu\[\[ 5\., 17\.\],\s+\[14\., 53\.\]\]",
     "gradients": r"first derivative at 3: 27\.0\nsecond derivative at 3: 18\.0",
     # The seeds fix these, up to rounding. The cpu backend gives 0.0468 and 98.5%.
     "training": r"step   0  loss 0\.2500\n(step .+\n){3}step 100  loss 0\.04[67]\d",

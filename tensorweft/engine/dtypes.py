@@ -25,6 +25,11 @@ class DType:
         """The dtype of `Tensor.numpy()`. NumPy looks here when it is given this object as a dtype."""
         return public_dtype() if self is bfloat16 else self._stored
 
+    @property
+    def type(self) -> Any:
+        """The class of NumPy's scalars."""
+        return self.dtype.type
+
     def __call__(self, value: Any = 0, /) -> Any:
         """A NumPy scalar of this type, as ``np.float32(0.1)`` gives."""
         return self.dtype.type(value)

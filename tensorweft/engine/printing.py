@@ -80,9 +80,17 @@ def _corners(tensor: Tensor, edge: int) -> NDArray[Any]:
     return array
 
 
-def describe(tensor: Tensor) -> str:
+def describe(tensor: Tensor, with_shape: bool = False) -> str:
     details = f"dtype={tensor.dtype}, device='{tensor.device}'"
-    has_data = tensor._readable()
-    if not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
+    has_data = tensor._readable() and not tensor._value.backend.lost
+    if with_shape or not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
         details = f"shape={tensor.shape}, {details}"
     return f"Tensor({elements_text(tensor, ', ', 'Tensor(') if has_data else '...'}, {details})"
+
+
+def as_html(tensor: Tensor) -> str:
+    from html import escape
+
+    heading = escape(f"shape={tensor.shape}, dtype={tensor.dtype}, device={tensor.device}")
+    elements = f"<pre>{escape(elements_text(tensor, ', '))}</pre>" if tensor._readable() else ""
+    return f"<div><strong>Tensor</strong> <code>{heading}</code>{elements}</div>"

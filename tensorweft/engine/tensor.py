@@ -65,6 +65,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     """
 
     __slots__ = ("__weakref__", "_base", "_family", "_value")
+    __array_priority__ = 0.0  # ndarray's. Dask reads it of each chunk.
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Value, /) -> None:
@@ -166,6 +167,10 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         """The elements as a NumPy array: a read-only view of host memory, or a copy from the GPU."""
         return _export(host.fetch(self._current().concrete()))
 
+    def to_numpy(self) -> NDArray[Any]:
+        """`numpy` by pandas's name, which matplotlib looks for."""
+        return self.numpy()
+
     def read(self) -> Coroutine[Any, Any, NDArray[Any]]:
         """`numpy`, to await without blocking the event loop. It gives the elements as they are at this call."""
         return _read(self._current().concrete().alias())
@@ -206,13 +211,16 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """A plain call, as in ``ndarray + x``, goes to the op of that name. NumPy does the rest: ``ndarray += x``."""
         if function := op_for_ufunc(ufunc, method, options):
             return function(*inputs)
-        if any(isinstance(each, Tensor) for each in (inputs[:1] if method == "at" else options.get("out", ()))):
-            return NotImplemented
-        options = {key: _for_numpy(each) for key, each in options.items()}
-        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
+        from tensorweft.engine.numpy_calls import call_ufunc
+
+        return call_ufunc(self, ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from tensorweft.engine.numpy_calls import call_function
+
+        return call_function(self, function, args, kwargs)
 
     def __bool__(self) -> bool:
         return bool(self._only("bool", ValueError, "Use x.any() or x.all()."))
@@ -242,6 +250,12 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     def __repr__(self) -> str:
         return printing.describe(self)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(printing.describe(self, with_shape=True))
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self)
+
     def __str__(self) -> str:
         return printing.elements_text(self, " ") if self._readable() else repr(self)
 
@@ -250,6 +264,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes * (self.device != "meta")  # Dask plans its transfers by this
 
     def __copy__(self) -> Tensor:
         return tw.copy(self)
@@ -328,16 +345,13 @@ TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | complex | Sequence[
 INERT.add(Tensor)
 
 _UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod"}
+_UFUNC_NAMES |= {"degrees": "rad2deg", "radians": "deg2rad"}
 
 
 def op_for_ufunc(ufunc: np.ufunc, method: str, options: dict[str, Any]) -> Any:
     """The op that serves this call, or None."""
     is_plain = method == "__call__" and not options and vars(np).get(ufunc.__name__) is ufunc
     return getattr(tw, _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__), None) if is_plain else None
-
-
-def _for_numpy(argument: Any) -> Any:
-    return np.asarray(argument) if isinstance(argument, Tensor) else argument
 
 
 async def _read(value: Concrete) -> NDArray[Any]:

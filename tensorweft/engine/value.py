@@ -18,8 +18,10 @@ LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
 class Storage:
     """A block of memory, and the number of Values that lie in it."""
 
-    __slots__ = ("owners",)
+    __slots__ = ("kept", "owners")
 
+    kept: bool
+    """Set once a tape or a compiled graph has taken one of its Values."""
     borrowed = False
     """Whether somebody outside can write to this memory."""
 

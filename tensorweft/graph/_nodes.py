@@ -20,7 +20,7 @@ from tensorweft.engine.late import tw
 from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tensor import Tensor, op_for_ufunc
 from tensorweft.transforms.tree import leaves
 
 PROBES = (5040, 6720, 1)
@@ -150,7 +150,7 @@ class Node(Operators, NumPyMethods, BurnMethods):
         raise invalid(TypeError, f"{self} cannot be written to. Use x.at[key].set, or a Variable's assign.", "setitem")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return Tensor.__array_ufunc__(self, ufunc, method, *inputs, **options)  # type: ignore[arg-type]
+        return (op_for_ufunc(ufunc, method, options) or self.item)(*inputs)
 
     def item(self, *_: Any, **__: Any) -> NoReturn:
         if value_of := VALUE_OF.get():

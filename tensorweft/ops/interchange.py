@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Device
 from tensorweft.engine.devices import LOADED, DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
@@ -55,15 +53,9 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
     if stream is not None or (dl_device is not None and tuple(map(int, dl_device)) != DLPACK_CPU):
         message = f"a tensor is exported to the host with no stream, but got {dl_device=} and {stream=}."
         raise invalid(BufferError, f"{message} Import it on the CPU, then move it.")
-    if x.dtype is dtypes.bfloat16:
-        raise invalid(BufferError, "bfloat16 cannot be exported. Convert it with astype('float32').")
-    # Only version 1 can tell the consumer not to write to our memory.
-    shares = host.on_host(x._current().concrete()) and not copy and max_version is not None and max_version[0] >= 1
-    if copy is False and not shares:
-        message = f"only a cpu tensor is shared, and from DLPack 1 on, but got {x.device} and {max_version=}."
-        raise invalid(BufferError, f"{message} Leave out copy=False.")
-    array = np.asarray(x)
-    return array.__dlpack__(max_version=max_version) if shares else array.copy().__dlpack__()
+    from tensorweft.ops.dlpack import capsule_of
+
+    return capsule_of(x, max_version, copy)
 
 
 @op
@@ -77,7 +69,11 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise invalid(AttributeError, f"x must have a __dlpack__ method, but got {brief(x)}. Use asarray.")
-    array, backend = np.from_dlpack(x), find_backend(device or "cpu")
+    from tensorweft.ops.dlpack import array_of
+
+    array, backend = array_of(x), find_backend(device or "cpu")
     if copy is False and backend.name != "cpu":
         raise invalid(BufferError, f"host memory cannot be shared with {backend.name}. Leave out copy=False.")
-    return asarray(array, array.dtype, device=backend.device, copy=bool(copy) or backend.name != "cpu")
+    if copy or backend.name != "cpu":
+        return asarray(array, dtypes.BY_STORED.get(array.dtype, array.dtype), device=backend.device, copy=True)
+    return Tensor(backend._hold(array, borrowed=True))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from tensorweft.engine.errors import brief, invalid, signing, user_stacklevel
+from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import OVERRIDES
@@ -64,7 +64,11 @@ class Jitted(Generic[P, R]):
         if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):
             return self._function(*args, **kwargs)
         program, cells = self._prepare(tree, leaves, key)
-        result: R = program.run(cells, tree, leaves)
+        try:
+            result: R = program.run(cells, tree, leaves)
+        except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
+            sign(error, "jit", again=False)
+            raise
         return result
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:

@@ -130,8 +130,12 @@ class Tape(Interpreter):
         """`x` as the next interpreter sees it, in a cell that nobody writes to."""
         value = x._current()
         if type(value) is Taped and value.interpreter is self:
-            return Tensor(value.inner.alias())
-        return x.copy() if isinstance(value, Concrete) and value.storage.borrowed else Tensor(value.alias())
+            value = value.inner
+        if type(value) is Concrete:
+            if value.storage.borrowed:
+                return Tensor(value.alias()).copy()
+            value.storage.kept = True
+        return Tensor(value.alias())
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
@@ -201,7 +205,9 @@ class Tape(Interpreter):
             if isinstance(given, Tensor):
                 if type(value := given._current()) is Taped and value.interpreter is self:
                     sources.append((key, None, value))
-                    inner[key] = Tensor(value.inner.alias())
+                    inner[key] = Tensor(kept := value.inner.alias())
+                    if type(kept) is Concrete:
+                        kept.storage.kept = True
                 else:
                     inner[key] = self.unwrap(given)
             else:

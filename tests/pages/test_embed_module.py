@@ -63,3 +63,14 @@ def test_from_texts_to_vectors_after_a_failed_start(page):
 def test_closing_rejects_what_is_open(page):
     call = "((embedder) => [embedder.embed(['a']), embedder.close()][0])(new Embedder(options))"
     assert failure(page, call) == "The embedder was closed."
+
+
+def test_the_lines_in_the_docs(page):
+    text = (ROOT / "docs" / "models.md").read_text(encoding="utf-8").partition("```js\n")[2].partition("```")[0]
+    script = """async (text) => {
+        await embed([], options);  // or it would start from the public hosts
+        const source = text.replace("./web/", `${location.origin}/examples/web/`) + "export { a, b };";
+        const { a, b } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
+        return [[...a], [...b]];
+    }"""
+    check_vectors(np.array(page.evaluate(script, text)), reference("A cat sleeps.", "A kitten naps."))

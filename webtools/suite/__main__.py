@@ -24,7 +24,7 @@ from playwright.sync_api import sync_playwright
 from webtools import ROOT, browsers, packages
 from webtools.server import serve
 
-PROJECT_FILES = ("pyproject.toml", "README.md", "docs/*.md", "examples/*.py", "tests/*.py", "tests/data/*")
+PROJECT_FILES = ("pyproject.toml", "*.md", "docs/*.md", "examples/*.py", "tests/*.py", "tests/data/*")
 LONGEST_SILENCE = 300  # seconds
 
 

@@ -34,12 +34,17 @@ def compiled(graph: Graph) -> "Executable":
     return made
 
 
+def _kept(constant: Tensor) -> Tensor:
+    constant._value.concrete().storage.kept = True
+    return constant
+
+
 class Executable:
     """Call it with a list of cells, which it empties. It may overwrite a Value that nobody else has an alias of."""
 
     def __init__(self, source: Graph) -> None:
         prelude, self.graph = folded(lowered(source))
-        self._folded = evaluate(prelude, [])
+        self._folded = list(map(_kept, evaluate(prelude, [])))
         self.steps = list(_steps(self.graph))
         self._run = _Sequence(self.graph, self.steps)
         self.whole = self._short_way()
@@ -82,7 +87,7 @@ class _Sequence:
         for var in [*(var for step in steps for var in step.operands), *graph.outputs]:
             if var not in slots:
                 slots[var] = len(slots)
-                self._blank.append(placed(graph.constants[var], var.backend, operand=True))
+                self._blank.append(_kept(placed(graph.constants[var], var.backend, operand=True)))
         self._steps: list[Any] = []
         outside = set(graph.inputs)  # what may lie in the caller's memory, and changes only as eager code would
         for step, ends in zip(steps, last_uses(steps, [*graph.outputs, *graph.constants]), strict=True):

@@ -1,0 +1,199 @@
+"""NumPy's functions and ufuncs, when they are given tensors. Ours of the same name serves, else NumPy's, visibly."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine.devices import call_on
+from tensorweft.engine.errors import invalid, signing
+from tensorweft.engine.fallback import report_fallback
+from tensorweft.engine.late import tw
+from tensorweft.engine.tensor import Tensor, op_for_ufunc
+
+Function = Callable[..., Any]
+
+_OUR_NAMES = {"asanyarray": "asarray", "ascontiguousarray": "asarray", "fix": "trunc"}
+_OUR_ARGUMENTS = {"a_min": "min", "a_max": "max"}
+_METHODS = {
+    "reduce": {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+    | {"logical_and": "all", "logical_or": "any"},
+    "accumulate": {"add": "cumsum", "multiply": "cumprod"},
+}
+_NEED_NO_ELEMENTS = {"can_cast", "common_type", "einsum_path", "iscomplexobj", "isrealobj", "ndim", "result_type"}
+_NEED_NO_ELEMENTS |= {"diag_indices_from", "shape", "size", "tril_indices_from", "triu_indices_from"}
+_ARE_READS = {"array2string", "array_repr", "array_str", "may_share_memory", "shares_memory"}
+_ARE_READS |= {"save", "savetxt", "savez", "savez_compressed"}
+_WRITE_THE_FIRST = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_COMPUTE_IN_THEIR_DTYPE = {"add", "maximum", "minimum", "multiply", "subtract"}
+_WIDEN_INTEGERS = {"cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum", "nanprod", "nansum", "vander"}
+_GIVE_A_BOOL = {"allclose", "array_equal"}
+
+
+def call_function(like: Tensor, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`like` is among the arguments, or else was passed as ``like=``."""
+    name, tensors = function.__name__, list(_tensors([*args, *kwargs.values()]))
+    undispatched = getattr(function, "_implementation", function)
+    if name in _NEED_NO_ELEMENTS:
+        return undispatched(*_replaced(args, _outline), **kwargs)
+    if name == "rollaxis" or type(like) is not Tensor:  # NumPy calls its methods, also of jit's stand-in for an array
+        return undispatched(*args, **kwargs)
+    if name in _ARE_READS:
+        return _in_numpy(undispatched, args, kwargs)
+    space = {"numpy": tw, "numpy.fft": tw.fft, "numpy.linalg": tw.linalg}.get(function.__module__)
+    ours = getattr(space, _OUR_NAMES.get(name, name), None)
+    args, kwargs = _by_name(function, args, kwargs)
+    ours = functools.partial(_call_ours, like, ours) if ours and not _need_64_bits([*args, *kwargs.values()]) else None
+    result = _serve(f"{function.__module__}.{name}", ours, function if tensors else undispatched, like, args, kwargs)
+    if not tensors and undispatched is function and isinstance(result, np.ndarray):
+        return tw.asarray(result, device=like.device)
+    return bool(result) if name in _GIVE_A_BOOL and isinstance(result, Tensor) and result._readable() else result
+
+
+def call_ufunc(like: Tensor, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    plain = op_for_ufunc(ufunc, "__call__", {})
+    ours = plain if method == "__call__" else None
+    if ours and "dtype" in options and ufunc.__name__ in _COMPUTE_IN_THEIR_DTYPE:
+        ours = functools.partial(_in_dtype, plain)
+    elif plain and method == "outer":
+        ours = functools.partial(_outer, plain)
+    elif plain and (name := _METHODS.get(method, {}).get(ufunc.__name__)):
+        ours = functools.partial(getattr(tw, name), axis=0)
+    if len(options.get("out", ())) == 1:
+        options = {**options, "out": options["out"][0]}
+    name = f"numpy.{ufunc.__name__}" + (f".{method}" if method != "__call__" else "")
+    return _serve(name, ours, getattr(ufunc, method), like, inputs, options)
+
+
+def _in_dtype(function: Function, *inputs: Any, dtype: Any, **options: Any) -> Any:
+    if dtype is not None:
+        dtype, device = np.dtype(dtype), next(_tensors([inputs, options.get("out")])).device
+        if not tw.can_cast(common := tw.result_type(*inputs), dtype, "same_kind"):
+            raise invalid(TypeError, f"operands of {common} do not cast to {dtype}. Convert them with astype.")
+        inputs = tuple(tw.asarray(x, dtype, device=None if isinstance(x, Tensor) else device) for x in inputs)
+    return function(*inputs, **options)
+
+
+def _outer(function: Function, a: Any, b: Any, **options: Any) -> Any:
+    return function(np.reshape(a, (*np.shape(a), *[1] * np.ndim(b))), b, **options)
+
+
+def _need_64_bits(things: Any) -> bool:
+    """Whether there is a NumPy array, as of timestamps, of which float32 would lose whole units."""
+    for thing in things:
+        if isinstance(thing, np.ndarray) and thing.dtype == np.float64:
+            if np.abs(thing[np.isfinite(thing)]).max(initial=0) > 2**24:
+                return True
+        elif isinstance(thing, list | tuple) and _need_64_bits(thing):
+            return True
+    return False
+
+
+def _call_ours(like: Tensor, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
+    options = {_OUR_ARGUMENTS.get(key, key): each for key, each in kwargs.items()}
+    if isinstance(options.get("dtype"), type):  # to NumPy, `float` is 64 bits wide
+        options["dtype"] = np.dtype(options["dtype"])
+    if ours.__name__ in _WIDEN_INTEGERS and args[0] is like and like.dtype.kind in "biu" and "dtype" not in options:
+        args = like.astype("uint64" if like.dtype.kind == "u" else "int64"), *args[1:]
+    return call_on(like._value.backend, functools.partial(ours, *args), options)
+
+
+def _serve(name: str, ours: Function | None, theirs: Function, like: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+    targets = [*args[: name.rpartition(".")[2] in _WRITE_THE_FIRST], kwargs.get("out")]
+    written = list(_tensors(targets))
+    if not written and any(isinstance(each, np.ndarray) for each in targets):  # the result is wanted on the host
+        return _in_numpy(theirs, args, kwargs)
+
+    def report() -> None:
+        if like.device != "cpu":
+            with signing(name):
+                report_fallback(name, like._value.backend, [like.dtype])
+
+    if ours is None:
+        report()
+        return _in_numpy(theirs, args, kwargs, written)
+    try:
+        return ours(*args, **kwargs)
+    except (NotImplementedError, TypeError, ValueError) as error:  # NumPy may have an option or a dtype that we lack
+        try:
+            result, copies = _on_copies(theirs, args, kwargs, written)
+        except Exception:
+            raise error from None
+    if not _holds_objects(result):  # which is no work for a device, as where matplotlib broadcasts a tensor with None
+        report()
+    return _written_back(result, written, copies)
+
+
+def _holds_objects(result: Any) -> bool:
+    parts = result if isinstance(result, list | tuple) else [result]
+    return any(isinstance(each, np.ndarray) and each.dtype.kind in "OSUV" for each in parts)
+
+
+def _in_numpy(function: Function, args: Any, kwargs: dict[str, Any], written: list[Tensor] | None = None) -> Any:
+    result, copies = _on_copies(function, args, kwargs, written or [])
+    return _written_back(result, written or [], copies)
+
+
+def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> tuple[Any, Any]:
+    copies = {id(x): np.array(x) for x in written}
+
+    def array(x: Tensor) -> Any:
+        return copies[id(x)] if id(x) in copies else np.asarray(x)
+
+    return function(*_replaced(args, array), **{key: _replaced(each, array) for key, each in kwargs.items()}), copies
+
+
+def _written_back(result: Any, written: list[Tensor], copies: dict[int, Any]) -> Any:
+    for x in written:
+        x[...] = copies[id(x)]
+    tensors = {id(copies[id(x)]): x for x in written}
+    if type(result) is tuple:
+        return tuple(tensors.get(id(each), each) for each in result)
+    return tensors.get(id(result), result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: Function) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # before NumPy 2.4, those written in C have none
+        return None
+
+
+def _by_name(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The required arguments by position, and by name the others that differ from NumPy's defaults."""
+    if (signature := _signature(function)) is None:
+        return args, kwargs
+    required: list[Any] = []
+    options: dict[str, Any] = {}
+    for key, given in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[key]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            required += given
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            options |= given
+        elif parameter.kind is parameter.POSITIONAL_ONLY or parameter.default is parameter.empty:
+            required.append(given)
+        elif not (given is parameter.default or (type(given) is str and given == parameter.default)):
+            options[key] = given
+    return required, options
+
+
+def _tensors(things: Any) -> Iterator[Tensor]:
+    for thing in things:
+        if isinstance(thing, list | tuple):
+            yield from _tensors(thing)
+        elif isinstance(thing, Tensor):
+            yield thing
+
+
+def _replaced(thing: Any, function: Callable[[Tensor], Any]) -> Any:
+    if isinstance(thing, list | tuple):
+        return (list if isinstance(thing, list) else tuple)(_replaced(each, function) for each in thing)
+    return function(thing) if isinstance(thing, Tensor) else thing
+
+
+def _outline(x: Tensor) -> Any:
+    return np.broadcast_to(np.zeros((), x.dtype.dtype), x.shape)

@@ -137,7 +137,7 @@ def test_external_data(cpu, tmp_path):
     check_affine(tw.onnx.load(path))
 
 
-@pytest.mark.parametrize("location", ["../w.bin", "a/../../w.bin", "..\\w.bin", "{}/w.bin", "link"])
+@pytest.mark.parametrize("location", ["../w.bin", "a/../../w.bin", "..\\w.bin", "{}/w.bin", "link", "w\0.bin"])
 def test_external_data_stays_in_the_folder(cpu, tmp_path, location):
     data, weights = model_bytes(AFFINE, location.format(tmp_path))
     (tmp_path / "w.bin").write_bytes(weights)
@@ -146,6 +146,14 @@ def test_external_data_stays_in_the_folder(cpu, tmp_path, location):
     (folder / "model.onnx").write_bytes(data)
     with pytest.raises(ValueError, match="must lie in the model's folder"):
         tw.onnx.load(folder / "model.onnx")
+
+
+@pytest.mark.parametrize("location", ["w" * 5000, "loop"], ids=["too long", "a loop of links"])
+def test_external_data_that_can_be_no_file(cpu, tmp_path, location):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    (tmp_path / "model.onnx").write_bytes(model_bytes(AFFINE, location)[0])
+    with pytest.raises(FileNotFoundError, match="Put that file beside the model"):
+        tw.onnx.load(tmp_path / "model.onnx")
 
 
 def test_a_cache_of_links(cpu, tmp_path):

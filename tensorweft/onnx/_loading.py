@@ -107,7 +107,7 @@ def _outside(location: str) -> ValueError:
 
 def _relative(location: str) -> str:
     path = PureWindowsPath(location)  # which knows both kinds of slash
-    if path.anchor or not path.parts or ".." in path.parts:
+    if path.anchor or not path.parts or ".." in path.parts or "\0" in location:
         raise _outside(location)
     return path.as_posix()
 
@@ -115,11 +115,11 @@ def _relative(location: str) -> str:
 def _beside(model: Path | None, location: str) -> NDArray[np.uint8]:
     if model is None:
         raise invalid(ValueError, f"the model's weights are in another file, {location!r}. Load it by its path.")
-    path = (model.parent / _relative(location)).resolve()
+    path = Path(os.path.realpath(model.parent / _relative(location)))
     # In Hugging Face's cache the model and its data are both links into another folder.
     if not (path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent):
         raise _outside(location)
-    if not path.is_file():
+    if not os.path.isfile(path):  # which takes a name that is too long, as pathlib does not
         message = f"the model's weights are in {location!r}, which is not in {str(model.parent)!r}."
         raise invalid(FileNotFoundError, f"{message} Put that file beside the model.")
     return _mapped(path)

@@ -12,6 +12,7 @@ from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_lin
 from tensorweft.engine.shapes import Shape, broadcast_shapes, fits as fits
 from tensorweft.engine.tensor import Tensor
 
+_MANY = 10**6
 MAX_RANK = 64  # NumPy's
 _MOST_ELEMENTS = 2**59  # NumPy counts bytes in 63 bits, and an element has up to 16
 
@@ -87,6 +88,22 @@ def length(value: Any, name: str) -> int:
     return number
 
 
+def room(number: int, bytes_each: int, what: str) -> None:
+    """Before Python goes through so many things one by one, which would take long to run out of memory."""
+    if number > _MANY:
+        try:
+            np.empty(number * bytes_each, np.uint8)
+        except (MemoryError, OverflowError, ValueError):
+            raise invalid(
+                MemoryError, f"the host has no room for {number:,} {what}. Work on fewer at a time."
+            ) from None
+
+
+def count(items: Any) -> int:
+    """`len`, also of a range that is too long for it."""
+    return max(0, -((items.start - items.stop) // items.step)) if type(items) is range else len(items)
+
+
 def holds_several(values: Any) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0
 
@@ -102,6 +119,8 @@ def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     if holds_several(values):
         if isinstance(values, Tensor):
             values = values.tolist()  # one read
+        elif type(values) is range:
+            room(count(values), 40, f"numbers in {name}")
         return tuple(value if type(value) is int else whole_number(value, f"each of {name}") for value in values)
     return (whole_number(values, name),)
 

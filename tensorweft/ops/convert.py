@@ -19,7 +19,7 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Cast, Concatenate, Reshape
-from tensorweft.ops.check import MAX_RANK
+from tensorweft.ops import check
 
 _SEQUENCES = (list, tuple, range)
 _JS_MODULE = "pyodide.ffi"
@@ -161,6 +161,7 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
     if type(x) in PYTHON_DEFAULTS:
         return HostData(x, PYTHON_DEFAULTS[type(x)])
     if isinstance(x, _SEQUENCES):
+        _check_room(x, name)
         types = set(_leaf_types(x, name))
         if any(each.__module__ == _JS_MODULE for each in types):
             x = _from_javascript(x)
@@ -175,6 +176,16 @@ def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData
     if type(x).__module__ == _JS_MODULE and (items := _from_javascript(x)) is not x:
         return classify(items, name, dtype)
     return _through_numpy(x, name)
+
+
+def _check_room(x: Any, name: str) -> None:
+    """A range, or lists that repeat one list, can stand for more elements than could ever be visited."""
+    size = 1
+    for _ in range(check.MAX_RANK):
+        if not (isinstance(x, _SEQUENCES) and x):
+            break
+        size, x = size * check.count(x), x[0]
+    check.room(size, 4, f"elements of {name}")
 
 
 def _from_javascript(x: Any) -> Any:
@@ -195,7 +206,14 @@ def _through_numpy(x: Any, name: str) -> HostData:
         array = np.asarray(x)
     except ValueError:
         raise _ragged(x, name) from None
-    if array.dtype.name == "bfloat16":
+    if array.dtype == object and hasattr(x, "iloc"):
+        if array.ndim == 2:
+            array = _from_columns(x, name)
+        elif x.dtype.kind in "biuf":  # with missing values
+            array = x.to_numpy(np.float64, na_value=np.nan)
+    if array.dtype == bool and array is not x:
+        array = np.asarray(array.view(np.uint8) != 0)  # Pillow's True is 255
+    elif array.dtype.name == "bfloat16":
         array = array.view(dtypes.bfloat16._stored)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
@@ -205,6 +223,12 @@ def _through_numpy(x: Any, name: str) -> HostData:
         message = f"{name} must hold numbers of a supported dtype, but got {brief(x)} (dtype {array.dtype})."
         raise invalid(TypeError, f"{message} Pass a tensor, a NumPy array, a number or nested lists of numbers.")
     return HostData(array, dtypes.imported(dtypes.BY_STORED[array.dtype]))
+
+
+def _from_columns(frame: Any, name: str) -> NDArray[Any]:
+    """pandas gives objects for a frame with nullable columns, or with bools beside numbers."""
+    columns = [_through_numpy(column, f"column {label!r} of {name}").data for label, column in frame.items()]
+    return np.stack(columns, axis=1) if columns else np.empty(frame.shape)
 
 
 def _holds_python_int(x: Any) -> bool:
@@ -256,8 +280,10 @@ def host_array(source: HostData, name: str, dtype: DType) -> NDArray[Any]:
 
 
 def _leaf_types(sequence: Any, name: str, depth: int = 1) -> Iterator[type]:
-    if depth > MAX_RANK:
-        raise invalid(ValueError, f"a tensor has at most {MAX_RANK} axes, but {name} is nested deeper. Flatten it.")
+    if depth > check.MAX_RANK:
+        raise invalid(ValueError, f"a tensor has at most {depth - 1} axes, but {name} is nested deeper. Flatten it.")
+    if type(sequence) is range:
+        check.room(check.count(sequence), 4, f"elements of {name}")
     types = set(map(type, sequence))
     leaves = {each for each in types if not issubclass(each, _SEQUENCES)}
     yield from leaves - {np.ndarray}

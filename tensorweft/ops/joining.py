@@ -32,6 +32,8 @@ __all__ = [
     "vstack",
 ]
 
+_BYTES_OF_A_VIEW = 256
+
 
 @op
 def concatenate(
@@ -179,6 +181,7 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
         raise invalid(
             ValueError, f"num ({num}) must be the length of axis {axis} of x (shape {x.shape}). Leave it out."
         )
+    check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
     whole = tuple(map(range, x.shape))
     return tuple(sliced(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
 
@@ -197,6 +200,7 @@ def _split(x: TensorLike, sections: ShapeLike, axis: int, *, evenly: bool) -> li
     if count <= 0:
         kind = ZeroDivisionError if evenly and count == 0 else ValueError
         raise invalid(kind, f"there must be at least one section, but got {count}. Pass a positive number.")
+    check.room(count, _BYTES_OF_A_VIEW, "parts")
     size, longer = divmod(length, count)
     if evenly and longer:
         raise invalid(ValueError, f"{count} equal sections do not make an axis of length {length}. Use array_split.")

@@ -10,6 +10,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, split
 
 _SEQUENCES = (list, tuple)
+_SURELY_FINE = 100  # levels
 
 
 def children(tree: Any) -> dict[Any, Any] | None:
@@ -21,6 +22,24 @@ def children(tree: Any) -> dict[Any, Any] | None:
 
 def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
     """The same structure, with `function` applied to each leaf in order. With `whole` a composite is a leaf."""
+    try:
+        return _mapped(function, tree, whole)
+    except RecursionError:
+        check_depth(tree)
+        raise
+
+
+def check_depth(tree: Any) -> None:
+    """After a RecursionError: raise a plainer error, if the tree is to blame."""
+    level = [tree]
+    for _ in range(_SURELY_FINE):
+        level = list({id(each): each for branch in level for each in (children(branch) or {}).values()}.values())
+    if level:
+        message = "a tree is nested deeper than Python's recursion limit allows, or holds itself. Flatten it."
+        raise invalid(ValueError, message) from None
+
+
+def _mapped(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
     if type(tree) is Tensor:
         return function(tree)
     if tree is None:
@@ -28,14 +47,14 @@ def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> 
     if isinstance(tree, dict):
         mapped = copy.copy(tree)  # keeps the type, and a defaultdict's factory
         for key, branch in tree.items():
-            mapped[key] = tree_map(function, branch, whole)
+            mapped[key] = _mapped(function, branch, whole)
         return mapped
     if isinstance(tree, _SEQUENCES):
-        branches = [tree_map(function, branch, whole) for branch in tree]
+        branches = [_mapped(function, branch, whole) for branch in tree]
         return getattr(tree, "_make", type(tree))(branches)
     if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
         form, named = split(tree)
-        return form.build([tree_map(function, branch, whole) for branch in named.values()])
+        return form.build([_mapped(function, branch, whole) for branch in named.values()])
     return function(tree)
 
 
@@ -104,12 +123,20 @@ def named_leaves(
     tree: Any, path: tuple[Any, ...] = (), keep_none: bool = False, keep_composites: bool = False
 ) -> Iterator[tuple[str, Any]]:
     """Each leaf, with the keys, fields or positions that lead to it joined by dots."""
+    try:
+        yield from _named(tree, path, keep_none, keep_composites)
+    except RecursionError:
+        check_depth(tree)
+        raise
+
+
+def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: bool) -> Iterator[tuple[str, Any]]:
     if keep_composites and _is_composite(tree):
         yield ".".join(map(str, path)), tree
     if (branches := children(tree)) is not None:
         keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
         for key, branch in zip(keys, branches.values(), strict=True):
-            yield from named_leaves(branch, (*path, key), keep_none, keep_composites)
+            yield from _named(branch, (*path, key), keep_none, keep_composites)
     elif tree is not None or keep_none:
         yield ".".join(map(str, path)), tree
 
@@ -178,7 +205,11 @@ def flatten(tree: Any, whole: Container[int] = ()) -> tuple[list[Any], Hashable]
     A branch whose id is in `whole` counts as a leaf.
     """
     found: list[Any] = []
-    return found, _structure(tree, found, whole)
+    try:
+        return found, _structure(tree, found, whole)
+    except RecursionError:
+        check_depth(tree)
+        raise
 
 
 def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:

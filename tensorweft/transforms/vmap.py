@@ -16,7 +16,7 @@ from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.staging.reach import survey
 from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import children, leaves, refuse_composites, tree_map, with_leaves
+from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
 
 
 def vmap(
@@ -43,7 +43,11 @@ def vmap(
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         with signing("vmap"):
-            given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
+            try:
+                given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
+            except RecursionError:
+                check_depth((args, kwargs))
+                raise
             call = _Call(given, axis_size)
         try:
             result = call.run(fun, (args, kwargs), out_axes)

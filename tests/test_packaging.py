@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -149,6 +150,21 @@ def test_a_type_checker_sees_the_same_members_of_classes_in_the_wheel(installed)
     want = revealed(ROOT)
     assert len(want) > 1000
     assert sorted(set(revealed(installed)) ^ set(want)) == []
+
+
+@pytest.mark.parametrize(
+    "checker", [["mypy", "--strict", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]]
+)
+def test_a_users_script_passes(installed, checker):
+    script = (ROOT / "tests" / "ecosystem" / "users_script.py").read_text(encoding="utf-8")
+    (installed / "use.py").write_text(script + 'tw.zeros(3).sum(axis="rows")\n')
+    done = subprocess.run([sys.executable, "-m", *checker, "use.py"], cwd=installed, capture_output=True, text=True)
+    faulty_lines = re.findall(r"use\.py:(\d+)\S* (?:- )?error", done.stdout)
+    assert faulty_lines == [str(script.count("\n") + 1)], done.stdout + done.stderr
+
+
+def test_that_script_runs(gpu):
+    runpy.run_path(str(ROOT / "tests" / "ecosystem" / "users_script.py"))
 
 
 @pytest.mark.parametrize(("platform", "expected"), [("emscripten", ["numpy"]), ("linux", ["numpy", "wgpu"])])

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,9 +20,17 @@ from tensorweft.transforms.structs import Composite, StateDict, Struct, branches
 from tensorweft.transforms.tree import children, composites, named_leaves, structure_of, tree_map
 
 Weight: TypeAlias = Tensor | QuantizedWeight
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 _MOST_LISTED = 8
 _FLOATS = "float16", "bfloat16", "float32", "float64"
+
+
+class _HasForward(Protocol[P, R]):
+    """Through which type checkers give a module's call the signature of its `forward`."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class IncompatibleKeys(NamedTuple):
@@ -55,8 +63,8 @@ class Module(Struct):
         """What a call computes. Each subclass defines it."""
         raise invalid(NotImplementedError, "a module that is called needs a forward method. Define one.", _name(self))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        watch(self)
+    def __call__(self: _HasForward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        watch(self)  # type: ignore[arg-type]
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:

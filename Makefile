@@ -8,8 +8,8 @@ export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: bench bench-browser bench-docs playground lite recipe clean
-.PHONY: test-matrix-units test-sample sample-chromium sample-firefox
 .PHONY: vulkan node chromium firefox clang
+.PHONY: test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
@@ -28,7 +28,7 @@ LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the
 sample-chromium sample-firefox: sample-%:
 	$(IN_PAGE) --configurations cpu,webgpu --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
 
-test-native: .venv/dev.installed vulkan
+test-native: .venv/dev.installed vulkan chromium
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)
 
 test-pages: .venv/dev.installed node chromium
@@ -49,6 +49,19 @@ build/conda:
 test-plugins: vulkan
 	PYTHON=$(PYTHON) sh scripts/example-plugins.sh
 
+test-installs: vulkan
+	sh scripts/clean-installs.sh
+
+soak: .venv/demo.installed vulkan
+	$(BIN)/python scripts/soak.py $(ARGS)
+
+FUZZ_SECONDS ?= 120
+
+fuzz: .venv/fuzz.installed
+	for target in checkpoint einsum onnx; do \
+		$(BIN)/python scripts/fuzz.py $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS) || exit; \
+	done
+
 test-models: .venv/test-models.installed vulkan node chromium
 	$(PYTEST) -m large_model tests/models tests/pages $(ARGS)
 
@@ -64,6 +77,7 @@ accuracy: .venv/dev.installed vulkan chromium
 
 docs: .venv/dev.installed
 	$(BIN)/python scripts/reference.py
+	$(BIN)/mkdocs build
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -71,6 +85,7 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/reference.py --check
+	$(BIN)/mkdocs build
 
 # tinygrad needs a C compiler to read MiniLM.
 bench: .venv/bench.installed vulkan clang

@@ -3,6 +3,10 @@
 import doctest
 import inspect
 import re
+import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +47,71 @@ def test_docstring_example(backend, name):
     assert not result.failed
 
 
-pages = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+natively = pytest.mark.skipif(IN_PAGE, reason="a page lacks the files and programs, so the native run checks them")
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 @pages
 def test_page(gpu, page):
-    text, namespace = page.read_text(encoding="utf-8"), {"tw": tw, "np": np, "__name__": page.stem}
-    for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        exec(block, namespace)
+    namespace = {"tw": tw, "np": np, "__name__": page.stem}
+    for block in blocks(page, "python"):
+        if not (IN_PAGE and "import dask" in block):
+            exec(block, namespace)
 
 
-@pytest.mark.skipif(IN_PAGE, reason="a page lacks the linked files, so the native run checks them")
+def test_no_block_is_left_out():
+    others = {(page.name, kind) for page in PAGES for kind in re.findall(r"^```(\w+)", page.read_text("utf-8"), re.M)}
+    assert {each for each in others if each[1] not in ("python", "sh")} == {
+        ("CONTRIBUTING.md", "py"),  # below
+        ("browser.md", "html"),  # pages/test_pyodide.py
+        ("files.md", "py"),  # pages/test_downloads.py
+        ("models.md", "js"),  # pages/test_embed_module.py
+        ("plugins.md", "text"),  # an error, and no code
+        ("plugins.md", "toml"),  # test_discovery.py
+    }
+
+
+@natively
+def test_the_walk_through_quotes_the_source():
+    quotes = [block.split("\n", 1) for block in blocks(ROOT / "CONTRIBUTING.md", "py")]
+    assert quotes
+    for heading, code in quotes:
+        assert code in (ROOT / "tensorweft" / heading.removeprefix("# ")).read_text(encoding="utf-8")
+
+
+@natively
+@pytest.mark.parametrize(
+    "line", [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+)
+def test_a_shell_line_names_what_exists(line):
+    """These take minutes, and each has a test or a make target of its own. So here they only parse their arguments."""
+    program, *arguments = (word for word in shlex.split(line, comments=True) if "=" not in word)
+    if program == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
+        assert arguments[1] in [".", *(f".[{name}]" for name in extras)]
+        return
+    commands = {
+        "make": ["make", "--dry-run", *arguments],
+        "pytest": [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--collect-only",
+            *(word.replace("NAME", "cpu") for word in arguments),
+        ],
+        "python": [sys.executable, *arguments, "--help"],
+    }
+    done = subprocess.run(commands[program], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 or "skipped" in done.stdout, done.stderr  # for want of outside data
+    assert program != "python" or all(option in done.stdout for option in re.findall(r"--[a-z-]+", line))
+
+
+@natively
 @pages
 def test_links(page):
     text = page.read_text(encoding="utf-8")

@@ -69,6 +69,13 @@ def onnx_seeds() -> Iterator[bytes]:
         helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(np.array(True))),
         helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch),
     ]
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("my", 1)]
+    function = helper.make_function("my", "F", ["x", "w"], ["y"], nodes, opsets)
+    for indices in ([0, 3], [[0, 0], [1, 1]]):
+        values, at = numpy_helper.from_array(np.ones(2, "f4"), "w"), numpy_helper.from_array(np.array(indices))
+        graph = helper.make_graph([helper.make_node("F", ["x", "w"], ["y"], domain="my")], "seed", [x], [y])
+        graph.sparse_initializer.append(helper.make_sparse_tensor(values, at, (2, 2)))
+        yield helper.make_model(graph, opset_imports=opsets, functions=[function]).SerializeToString()
     for location in (None, "w", "link", "../outside", str(OUTSIDE)):
         w = (
             helper.make_tensor("w", TensorProto.FLOAT, (2, 2), [] if location else [1, 2, 3, 4])
@@ -78,7 +85,7 @@ def onnx_seeds() -> Iterator[bytes]:
         for key, value in {"location": location, "offset": "0", "length": "16"}.items() if location else ():
             w.external_data.add(key=key, value=value)
         graph = helper.make_graph(nodes, "seed", [x], [y], [w])
-        yield helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString()
+        yield helper.make_model(graph, opset_imports=opsets).SerializeToString()
 
 
 def onnx(data: bytes) -> None:

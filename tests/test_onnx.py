@@ -17,7 +17,7 @@ AFFINE = """main(float[batch, 2] x) => (float[batch, 2] y) <float[2, 2] w = {1, 
 
 
 @on_host
-def model_bytes(text, location=None):
+def model_bytes(text, location=None, **entries):
     """With a `location`, also the bytes of the external data."""
     import onnx
 
@@ -29,7 +29,7 @@ def model_bytes(text, location=None):
     weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight), weight.name))
     data, weight.data_location = b"\0" * 3 + weight.raw_data, onnx.TensorProto.EXTERNAL
     weight.ClearField("raw_data")
-    for key, value in {"location": location, "offset": "3", "length": str(len(data) - 3)}.items():
+    for key, value in ({"location": location, "offset": "3", "length": str(len(data) - 3)} | entries).items():
         weight.external_data.add(key=key, value=value)
     return model.SerializeToString(), data
 
@@ -154,6 +154,63 @@ def test_external_data_that_can_be_no_file(cpu, tmp_path, location):
     (tmp_path / "model.onnx").write_bytes(model_bytes(AFFINE, location)[0])
     with pytest.raises(FileNotFoundError, match="Put that file beside the model"):
         tw.onnx.load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("key", ["offset", "length"])
+@pytest.mark.parametrize("text", ["%6", "", "-19", "1.5", "²", pytest.param("9" * 5000, id="long")])
+def test_external_data_at_no_position(cpu, tmp_path, key, text):
+    for name, data in zip(["model.onnx", "w.bin"], model_bytes(AFFINE, "w.bin", **{key: text}), strict=True):
+        (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=f"onnx.load: .* the {key} of tensor 'w' in its external data is '"):
+        tw.onnx.load(tmp_path / "model.onnx")
+
+
+@on_host
+def with_sparse_weight(shape, indices, code):
+    import onnx
+
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]> main() => (float y) { y = Abs(w) }')
+    values, at = onnx.numpy_helper.from_array(np.float32([5, 7]), "w"), onnx.numpy_helper.from_array(np.array(indices))
+    at.data_type = code
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, at, shape))
+    return model.SerializeToString()
+
+
+def test_a_sparse_weight_with_either_kind_of_index(cpu):
+    for indices in ([1, 5], [[0, 1], [1, 2]]):
+        assert tw.onnx.load(with_sparse_weight([2, 3], indices, 7))({})["y"].tolist() == [[0, 5, 0], [0, 0, 7]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "indices", "code", "kind", "message"),
+    [
+        ([2, 3], [1, 6], 7, ValueError, "an index outside"),
+        ([2, 3], [[0, -1], [1, 2]], 7, ValueError, "an index outside"),
+        ([2, 3], [1, 2, 3], 7, ValueError, r"indices of shape \(3,\)"),
+        ([2, 3], [[0], [1]], 7, ValueError, r"indices of shape \(2, 1\)"),
+        ([2, 3], [1.0, 2.0], 11, ValueError, "float64 indices"),
+        ([2, 3], [1, 2], 0, ValueError, "no element type"),
+        ([2, 3], [1, 2], 99, NotImplementedError, "element type 99"),
+        ([1] * 65, [0, 0], 7, ValueError, "at most 64 axes"),
+        ([2**40, 2**40], [1, 2], 7, ValueError, "more elements than can be addressed"),
+        ([2**28, 2**28], [1, 2], 7, MemoryError, "no room for"),
+    ],
+)
+def test_sparse_weights_that_make_no_sense(cpu, shape, indices, code, kind, message):
+    with pytest.raises(kind, match=f"onnx.load: .*{message}"):
+        tw.onnx.load(with_sparse_weight(shape, indices, code))
+
+
+def test_functions_that_unfold_without_measure(cpu):
+    def doubling(levels):
+        head = '<domain: "my", opset_import: ["" : 21, "my" : 1]>'
+        calls = [f"{head} F{i + 1}(x) => (y) {{ h = my.F{i}(x)  y = my.F{i}(h) }}" for i in range(levels)]
+        main = f"main(float x) => (float y) {{ y = my.F{levels}(x) }}"
+        return load(" ".join([main, head, "F0(x) => (y) { y = Add(x, x) }", *calls]))
+
+    assert doubling(3)({"x": 1})["y"].item() == 2**8
+    with pytest.raises(ValueError, match=f"onnx.load: .* these make {3 * 2**35 - 1:,}"):
+        doubling(35)
 
 
 def test_a_cache_of_links(cpu, tmp_path):

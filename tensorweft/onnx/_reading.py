@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import host
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid
 from tensorweft.onnx._protobuf import Message, damaged
 from tensorweft.onnx._types import DTYPES, NARROW, STRING, decoded, dtype_of
+from tensorweft.ops import check
 
 Fetch = Callable[[str], NDArray[np.uint8]]
 """Gives the bytes of a file of external data."""
 
 _DEEPEST = 40  # subgraphs and functions within each other
+_MOST_NODES = 10**6  # once functions are inlined, by which a few bytes can ask for any number
 
 
 class ValueInfo(NamedTuple):
@@ -54,20 +56,38 @@ class Stored:
     def array(self, fetch: Fetch) -> NDArray[Any]:
         if min(self.shape, default=0) < 0:
             raise damaged(f"tensor {self.name!r} has shape {self.shape}")
+        check.shape(self.shape)
         if self.indices is None:
             return host.cast(self._elements(fetch), dtype_of(self.code)).reshape(self.shape)
-        values, indices = Stored(self.message).array(fetch), self.indices.array(fetch)
-        dense = np.zeros(self.shape, values.dtype)
-        dense[tuple(indices.T) if indices.ndim > 1 else np.unravel_index(indices, self.shape)] = values
-        return dense
+        return self._dense(Stored(self.message).array(fetch), self.indices.array(fetch))
+
+    def _dense(self, values: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
+        """An index is a row of coordinates, or one position in the flattened tensor."""
+        shape = (math.prod(self.shape),) if indices.ndim == 1 else self.shape
+        rows = indices[:, None] if indices.ndim == 1 else indices
+        if not shape or rows.dtype.kind != "i" or (values.shape, rows.shape[1:]) != (rows.shape[:1], (len(shape),)):
+            parts = f"values of shape {values.shape} and {indices.dtype} indices of shape {indices.shape}"
+            raise damaged(f"sparse tensor {self.name!r} of shape {self.shape} has {parts}")
+        if ((rows < 0) | (rows >= shape)).any():
+            raise damaged(f"sparse tensor {self.name!r} has an index outside its shape {self.shape}")
+        check.room(math.prod(shape), values.itemsize, f"elements of sparse tensor {self.name!r}")
+        dense = np.zeros(shape, values.dtype)
+        dense[tuple(rows.T)] = values
+        return dense.reshape(self.shape)
+
+    def _byte_count(self, key: str, default: int) -> int:
+        text = self.external.get(key, str(default)).strip()
+        if not text.isdecimal() or len(text) > 20:
+            raise damaged(f"the {key} of tensor {self.name!r} in its external data is {brief(text)}")
+        return int(text)
 
     def _elements(self, fetch: Fetch) -> NDArray[Any]:
         message, dtype, count = self.message, DTYPES[self.code], math.prod(self.shape)
         bits = NARROW[self.code].bits if self.code in NARROW else 8 * dtype.itemsize
         if self.external:
-            start, data = int(self.external.get("offset", 0)), fetch(self.external.get("location", ""))
+            start, data = self._byte_count("offset", 0), fetch(self.external.get("location", ""))
             refuse_pointer(data, repr(self.external["location"]))
-            data = data[start : start + int(self.external.get("length", -(-count * bits // 8)))]
+            data = data[start : start + self._byte_count("length", -(-count * bits // 8))]
         elif fixed := next((each for each in (9, 4, 10) if each in message.spans), 0):
             data = np.frombuffer(message.joined(fixed), np.uint8)
         else:
@@ -149,6 +169,9 @@ class ModelFile:
         self._functions = {(_qualified(f.text(10), f.text(1)), f.text(13)): f for f in model.children(25)}
         self._calls = itertools.count()
         main = model.child(7)
+        if self._functions and (count := self._node_count(main.children(1), {})) > _MOST_NODES:
+            message = f"a model's functions may unfold into {_MOST_NODES:,} nodes, but these make {count:,}."
+            raise invalid(ValueError, f"{message} Export what repeats as a Loop.")
         self.graph = self._graph(main, _Scope(_opsets(model, 8), {}, {}))
         self.codes = {}
         """The element types of the inputs and outputs."""
@@ -173,9 +196,11 @@ class ModelFile:
         return code
 
     def _tensor(self, message: Message, sparse: bool = False) -> Stored:
-        self.tensors.append(tensor := Stored(message, sparse))
-        if not self._supported(tensor.code):
-            raise damaged(f"tensor {tensor.name!r} has no element type")
+        tensor = Stored(message, sparse)
+        for part in filter(None, (tensor, tensor.indices)):
+            self.tensors.append(part)
+            if not self._supported(part.code):
+                raise damaged(f"tensor {tensor.name!r} has no element type")
         return tensor
 
     def _graph(self, graph: Message, scope: _Scope) -> Graph:
@@ -184,9 +209,24 @@ class ModelFile:
         initializers = {scope.prefix + each.name: each for each in tensors}
         return Graph(self._nodes(graph.children(1), scope), inputs, outputs, initializers)
 
+    def _function(self, node: Message) -> Message | None:
+        return self._functions.get((_qualified(node.text(7), node.text(4)), node.text(8)))
+
+    def _node_count(self, messages: list[Message], counts: dict[Message, int], depth: int = 0) -> int:
+        """How many nodes inlining would make. `counts` keeps those of the functions, so each is read once."""
+        _check_depth(depth)
+        total = len(messages)
+        for message in messages:
+            graphs = [each.child(6) for each in message.children(5) if 6 in each.spans]
+            total += sum(self._node_count(graph.children(1), counts, depth + 1) for graph in graphs)
+            if function := self._function(message):
+                if function not in counts:
+                    counts[function] = self._node_count(function.children(7), counts, depth + 1)
+                total += counts[function]
+        return total
+
     def _nodes(self, messages: list[Message], scope: _Scope) -> list[Node]:
-        if scope.depth > _DEEPEST:
-            raise damaged(f"its functions call themselves, or its graphs are nested more than {_DEEPEST} deep")
+        _check_depth(scope.depth)
         nodes, scope = [], scope._replace(depth=scope.depth + 1)
         for message in messages:
             operator, opset = _qualified(message.text(7), message.text(4)), scope.opsets.get(message.text(7), 1)
@@ -195,7 +235,7 @@ class ModelFile:
             node = Node(operator, name, inputs, outputs, self._attributes(message.children(5), scope), opset)
             if operator == "Cast" and isinstance(code := node.attributes.get("to"), int):
                 self._supported(code)
-            function = self._functions.get((operator, message.text(8)))
+            function = self._function(message)
             nodes += self._inlined(function, node, scope) if function else [node]
         return nodes
 
@@ -238,6 +278,11 @@ def refuse_pointer(data: Any, name: str) -> None:
     if bytes(data[:24]) == b"version https://git-lfs.":
         message = f"{name} is a Git LFS pointer, and not the data that it points to. Fetch that with `git lfs pull`."
         raise invalid(ValueError, message)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _DEEPEST:
+        raise damaged(f"its functions call themselves, or its graphs are nested more than {_DEEPEST} deep")
 
 
 def _qualified(domain: str, name: str) -> str:

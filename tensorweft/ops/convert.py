@@ -281,7 +281,8 @@ def host_array(source: HostData, name: str, dtype: DType) -> NDArray[Any]:
 
 def _leaf_types(sequence: Any, name: str, depth: int = 1) -> Iterator[type]:
     if depth > check.MAX_RANK:
-        raise invalid(ValueError, f"a tensor has at most {depth - 1} axes, but {name} is nested deeper. Flatten it.")
+        message = f"a tensor has at most {check.MAX_RANK} axes, but {name} is nested deeper."
+        raise invalid(ValueError, f"{message} Flatten it.")
     if type(sequence) is range:
         check.room(check.count(sequence), 4, f"elements of {name}")
     types = set(map(type, sequence))

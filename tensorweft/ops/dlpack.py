@@ -53,9 +53,10 @@ def capsule_of(x: Tensor, max_version: Any, copy: bool | None) -> Any:
         raise invalid(BufferError, f"{message} Leave out copy=False.")
     else:
         array = np.array(host.fetch(value), order="C")
+    options = {"max_version": max_version} if tells_read_only else {}
     if x.dtype is not dtypes.bfloat16:
-        return array.__dlpack__(max_version=max_version) if tells_read_only else array.__dlpack__()
-    capsule = array.view(np.uint16).__dlpack__(**{"max_version": max_version} if tells_read_only else {})
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
     _head(capsule).code = _BRAIN_FLOAT
     return capsule
 

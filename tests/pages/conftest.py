@@ -49,6 +49,20 @@ def chromium(playwright):
         yield browser
 
 
+@pytest.fixture(autouse=True)
+def close_pages(request):
+    """Closes the pages that a test opens, since each holds a Pyodide. Those of a module's fixtures stay."""
+    if "chromium" not in request.fixturenames:
+        yield
+        return
+    browser = request.getfixturevalue("chromium")
+    older = browser.contexts
+    yield
+    for context in browser.contexts:
+        if context not in older:
+            context.close()
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     return packages.build_wheel(tmp_path_factory.mktemp("site"))

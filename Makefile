@@ -23,7 +23,8 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
 LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
-	test_decompositions.py::test_selftest 'test_memory.py::test_training_holds_memory_flat_and_compiles_only_at_first[cpu]'
+	test_decompositions.py::test_selftest 'test_memory.py::test_training_holds_memory_flat_and_compiles_only_at_first[cpu]' \
+	test_interrupts.py
 
 sample-chromium sample-firefox: sample-%:
 	$(IN_PAGE) --configurations cpu,webgpu --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*

@@ -9,7 +9,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Interpreter, Traced, Tracer, each_tensor
-from tensorweft.engine.profile import PROFILES, is_timing, timing
+from tensorweft.engine.profile import PROFILES, is_timing, timed_call
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.serving import as_tensors, can_donate, dtypes_of, run_from, run_on_host
 from tensorweft.engine.tensor import Tensor
@@ -83,8 +83,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
         profile.kernels.append(SCOPE.get() + name)
     if not (PROFILES.get() and is_timing()):
         return _serve(name, inputs, values, attrs, donate, backend)
-    with timing(name) as call:
-        made = _serve(name, inputs, values, attrs, donate, backend)
+    made, call = timed_call(name, _serve, name, inputs, values, attrs, donate, backend)
     results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
     is_reported = (backend._reports_dispatches or call.dispatches) and all(each.direct for each in results)
     if not (is_reported or call.inner or name in kernel_names.VIEWS):

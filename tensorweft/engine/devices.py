@@ -13,6 +13,7 @@ from tensorweft.engine.backend import Backend, Device
 from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.op import op
+from tensorweft.engine.unwinding import call_with
 
 DeviceLike: TypeAlias = Device | str
 
@@ -145,11 +146,7 @@ def find_backend(device: Backend | DeviceLike | None) -> Backend:
 
 def call_on(backend: Backend, function: registry.Kernel, arguments: dict[str, Any]) -> Any:
     """Call a plugin's function, whose new tensors go to `backend`."""
-    token = _LOCAL.set(backend)
-    try:
-        return function(**arguments)
-    finally:
-        _LOCAL.reset(token)
+    return call_with(_LOCAL, backend, lambda: function(**arguments))
 
 
 def _asked_for() -> str | None:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorweft.engine import registry
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
+from tensorweft.engine.unwinding import call_with
 from tensorweft.kernel_names import SIGNATURES
 
 if TYPE_CHECKING:
@@ -159,8 +160,8 @@ def _load(entry: EntryPoint, call: bool) -> str | None:
 
     Threads take turns at Python's own lock for the module. One of ours, held meanwhile, could deadlock with that.
     """
-    token = _UNDER_WAY.set((*_UNDER_WAY.get(), entry.value))
-    try:
+
+    def load() -> None:
         importlib.invalidate_caches()  # it may have been installed a moment ago
         with all_or_nothing():
             target = entry.load()
@@ -169,10 +170,11 @@ def _load(entry: EntryPoint, call: bool) -> str | None:
                     if entry.value not in _failures:
                         target()
                         _failures[entry.value] = None
+
+    try:
+        call_with(_UNDER_WAY, (*_UNDER_WAY.get(), entry.value), load)
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {str(error).rstrip('.')}"
-    finally:
-        _UNDER_WAY.reset(token)
     return None
 
 

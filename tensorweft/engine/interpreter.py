@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -81,13 +80,18 @@ class Tracer(Interpreter):
 TRACE: ContextVar[Tracer | None] = ContextVar("tensorweft_trace", default=None)
 
 
-@contextlib.contextmanager
-def tracing(tracer: Tracer | None) -> Iterator[None]:
-    token = TRACE.set(tracer)
-    try:
-        yield
-    finally:
-        TRACE.reset(token)
+class Untraced:
+    """A block whose calls run at once, also during a trace.
+
+    No generator, which after Ctrl-C could be closed late and bring back a trace that has ended.
+    """
+
+    def __enter__(self) -> None:
+        self._tracer = TRACE.get()
+        TRACE.set(None)
+
+    def __exit__(self, *_: object) -> None:
+        TRACE.set(self._tracer)
 
 
 class Traced(Value):

@@ -49,11 +49,14 @@ class CountedStorage(Storage):
     def __init__(self, nbytes: int, ledger: Ledger) -> None:
         self.owners = 0
         self.nbytes = nbytes
-        self.ledger = ledger
         ledger.charge(nbytes)
+        self.ledger = ledger
 
     def __del__(self) -> None:
-        self.ledger.live -= self.nbytes
+        try:
+            self.ledger.live -= self.nbytes
+        except AttributeError:  # Ctrl-C came while it was being made
+            return
 
 
 class BorrowedStorage(CountedStorage):

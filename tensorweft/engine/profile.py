@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import IO, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from tensorweft.engine.errors import SCOPE
+from tensorweft.engine.unwinding import call_with
 
 
 class KernelTime(NamedTuple):
@@ -155,14 +156,11 @@ def report_dispatches(
         call.nbytes += sum(sizes)
 
 
-@contextlib.contextmanager
-def timing(name: str) -> Iterator[Call]:
+def timed_call(name: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Call]:
     outer, call = CALL.get(), Call(name)
-    token = CALL.set(call)
     try:
-        yield call
+        return call_with(CALL, call, function, *args), call
     finally:
-        CALL.reset(token)
         call.end = max(time.perf_counter(), math.nextafter(call.start, math.inf))  # a browser's clock is coarse
         if outer:
             outer.inner += call.end - call.start

@@ -85,7 +85,10 @@ class Concrete(Value):
         storage.owners += 1
 
     def __del__(self) -> None:
-        self.storage.owners -= 1
+        try:
+            self.storage.owners -= 1
+        except AttributeError:  # Ctrl-C came while it was being made
+            return
 
     def alias(self) -> Concrete:
         return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.direct)

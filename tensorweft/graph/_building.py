@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import OVERRIDES, is_function
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import LinearForm, Value
 from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, signing
 from tensorweft.ops import elementwise
@@ -43,8 +44,8 @@ def take_over(kind: type[Node]) -> None:
 def _override(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, given = op.__wrapped__, _parts((args, kwargs))
     if not (VALUE_OF.get() or any(isinstance(each, Node) for each in given)):
-        with contextlib.suppress(_NodeUsed), _values(_interrupt):  # a loop, say, whose body may close over nodes
-            return function(*args, **kwargs)
+        with contextlib.suppress(_NodeUsed):  # a loop, say, whose body may close over nodes
+            return call_with(VALUE_OF, _interrupt, lambda: function(*args, **kwargs))
     if op in _ON_LENGTHS and all(type(each._likes[0] if isinstance(each, Node) else each) is int for each in args):
         function = _ON_LENGTHS[op]  # so that they can still be lengths
     return build(op.__name__, function, args, kwargs, may_write=False)
@@ -56,15 +57,6 @@ class _NodeUsed(BaseException):
 
 def _interrupt(node: Node) -> None:
     raise _NodeUsed
-
-
-@contextlib.contextmanager
-def _values(value_of: Callable[[Node], Any]) -> Iterator[None]:
-    token = VALUE_OF.set(value_of)
-    try:
-        yield
-    finally:
-        VALUE_OF.reset(token)
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -133,8 +125,8 @@ class _Call:
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         known = dict(zip(self.inputs, values, strict=True))
-        with _values(lambda node: x._snapshot() if isinstance(x := known[node], Tensor) else x):
-            return flatten(self())[0] or [None]
+        result = call_with(VALUE_OF, lambda node: x._snapshot() if isinstance(x := known[node], Tensor) else x, self)
+        return flatten(result)[0] or [None]
 
     def probe(self, like_of: Callable[[Node], Any]) -> tuple[list[Any], Any]:
         """The leaves of the result, with a `Like` for each tensor, and its structure."""
@@ -148,8 +140,7 @@ class _Call:
             return cells.setdefault(node, Tensor(_Awaited(node, like_of(node))))._snapshot()
 
         def record(_: list[Tensor]) -> list[Tensor]:
-            with _values(stand_in):
-                results, structure = flatten(self())
+            results, structure = flatten(call_with(VALUE_OF, stand_in, self))
             found.extend(([_like(x) if isinstance(x, Tensor) else x for x in results], structure))
             return []
 

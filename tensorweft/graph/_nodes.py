@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tensorweft.engine import dtypes, errors
 from tensorweft.engine.backend import Backend, Device
@@ -21,6 +20,7 @@ from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.engine.unwinding import UNFREED, free_links
 from tensorweft.transforms.tree import leaves
 
 PROBES = (5040, 6720, 1)
@@ -55,9 +55,6 @@ class Operation:
     forward: Operation | None
     """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
 
-    _unfreed: ClassVar[list[Any]] = []
-    _freeing = threading.Lock()
-
     def __init__(
         self,
         name: str,
@@ -72,14 +69,9 @@ class Operation:
         self.pure, self.forward = pure, forward
 
     def __del__(self) -> None:
-        # One at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
-        self._unfreed.append((self.run, self.inputs, self.forward))
-        del self.run, self.inputs, self.forward
-        while self._unfreed and self._freeing.acquire(blocking=False):
-            try:
-                self._unfreed.clear()
-            finally:
-                self._freeing.release()
+        UNFREED.append(vars(self).copy())
+        vars(self).clear()
+        free_links()
 
 
 class Node(Operators, NumPyMethods, BurnMethods):

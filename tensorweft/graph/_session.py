@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from tensorweft.engine.errors import SCOPE, brief, invalid, sign
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
 from tensorweft.ops.convert import classify, realize, shape_of
 from tensorweft.ops.creation import asarray
@@ -96,11 +97,11 @@ def _program(fetches: list[Node], fed: list[Node]) -> Any:
             function: Any = operation.run
             if operation.forward:
                 function = functools.partial(function, repeats[operation.forward])
-            token = SCOPE.set(SCOPE.get() + operation.scope)
+            scoped = functools.partial(call_with, SCOPE, SCOPE.get() + operation.scope)
             try:
                 if operation in differentiated:
-                    repeats[operation] = function if operation.pure else _repeat(function, xs, operation.name)
-                for position, y in enumerate(function(xs)):
+                    repeats[operation] = function if operation.pure else scoped(_repeat, function, xs, operation.name)
+                for position, y in enumerate(scoped(function, xs)):
                     values.setdefault((operation.order, position), y)
             except Exception as error:
                 if fed and "_unsigned" in vars(error):
@@ -108,8 +109,6 @@ def _program(fetches: list[Node], fed: list[Node]) -> Any:
                     vars(error)["_unsigned"] += f" Among the feeds, {shapes}."
                 sign(error, operation.name)
                 raise
-            finally:
-                SCOPE.reset(token)
         return [None if (y := values[node._key]) is None else asarray(y) for node in fetches]
 
     return jit(run)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import tracing
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.io._loading import _closing as closing
 from tensorweft.io._streams import Progress, Source, finish, is_url, open_stream
 from tensorweft.onnx import _analysis
@@ -89,7 +89,7 @@ def _parsed(data: Any) -> ModelFile:
 
 
 def _built(file: ModelFile, device: DeviceLike | None, fetch: Fetch) -> Model:
-    with tracing(None):  # the weights outlive a trace that loads them
+    with Untraced():  # the weights outlive a trace that loads them
         return Model(file, find_backend(device), fetch)
 
 

@@ -11,9 +11,10 @@ from tensorweft.engine import host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import UnknownValueError, invalid
-from tensorweft.engine.interpreter import tracing
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.profile import PROFILES
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.onnx._analysis import IGNORED
 from tensorweft.onnx._fusion import fuse
 from tensorweft.onnx._reading import Fetch, Graph, Node, Stored
@@ -117,13 +118,12 @@ def _run(step: Step, values: dict[str, Any], backend: Backend) -> Sequence[Any]:
 
 
 def _folded(step: Step, given: list[Any]) -> list[Any]:
-    token = PROFILES.set(())
-    try:
-        with tracing(None):
+    def fold() -> list[Any]:
+        with Untraced():
             results = _call(step, given, {}, find_backend("cpu"))
             return [host.fetch(x._current().concrete()) if isinstance(x, Tensor) else x for x in results]
-    finally:
-        PROFILES.reset(token)
+
+    return call_with(PROFILES, (), fold)
 
 
 def _call(step: Step, given: list[Any], bodies: dict[str, Body], backend: Backend) -> Sequence[Any]:

@@ -4,10 +4,9 @@ Element i is a pure function of a key and i (Threefry-2x32), and only exact oper
 same on every backend.
 """
 
-import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -19,10 +18,11 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import TRACE, Traced, tracing
+from tensorweft.engine.interpreter import TRACE, Traced, Untraced
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.kernel_names import NormalFromBits, RandomBits
 from tensorweft.ops import check, views
@@ -52,7 +52,7 @@ class Stream:
     def cell(self, backend: Backend) -> Tensor:
         """The state, moved to `backend` unless a transform has hold of it."""
         trace = TRACE.get()
-        with self.lock, tracing(None):
+        with self.lock, Untraced():
             if self.state is None or _is_lost(self.state._value):
                 self.state = _key(int.from_bytes(os.urandom(8)), backend)
             while (state := self.state)._value.backend is not backend:
@@ -115,14 +115,9 @@ _GLOBAL = Stream()
 _STREAM: ContextVar[Stream] = ContextVar("tensorweft_stream", default=_GLOBAL)
 
 
-@contextlib.contextmanager
-def split_stream(size: int, wrap: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def with_split_stream(size: int, wrap: Callable[[Tensor], Tensor], function: Callable[[], Any]) -> Any:
     """For vmap: each of `size` examples draws its own numbers. `wrap` hides the first axis of a tensor."""
-    token = _STREAM.set(_SplitStream(size, wrap))
-    try:
-        yield
-    finally:
-        _STREAM.reset(token)
+    return call_with(_STREAM, _SplitStream(size, wrap), function)
 
 
 def is_split() -> bool:

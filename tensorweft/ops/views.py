@@ -5,8 +5,7 @@ A base knows the views that hold its present Value. A write makes them let go, s
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorweft.engine.core import ENGINE, common_backend
@@ -113,20 +112,6 @@ def holds_kind(out: Tensor, result: Tensor) -> bool:
 def locked(x: Tensor) -> AbstractContextManager[Any]:
     """For a write that depends on what `x` holds: other threads write to its base before or after."""
     return _family(x._base[0] if x._base else x).lock
-
-
-@contextmanager
-def all_locked(xs: list[Tensor]) -> Iterator[None]:
-    """`locked`, in an order that every thread agrees on."""
-    taken = []
-    try:
-        for lock in sorted(map(locked, xs), key=id):
-            lock.__enter__()
-            taken.append(lock)
-        yield
-    finally:
-        for lock in taken:
-            lock.__exit__(None, None, None)
 
 
 def _family(base: Tensor) -> Family:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import tracing
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
@@ -157,7 +157,7 @@ class Optimizer(ABC):
         """It is made at a parameter's first step, outside any trace, so that frozen ones have none."""
         if i not in self._state:
             x = self._params[i]
-            with tracing(None):
+            with Untraced():
                 self._state[i] = {slot: zeros(x.shape, working_dtype(x.dtype), device=x.device) for slot in self._slots}
         return self._state[i]
 

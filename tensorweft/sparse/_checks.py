@@ -9,7 +9,7 @@ from typing import Any
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Device
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import tracing
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
@@ -67,7 +67,7 @@ def same_count(**counts: int) -> None:
 def where_they_are(function: Callable[[Tensor], Any], given: Any, device: Device) -> Any:
     """``function(given)``, a tree of tensors on `device`. What is on the host is worked on there, even under jit."""
     is_tensor = isinstance(given, Tensor)
-    with contextlib.nullcontext() if is_tensor else tracing(None):
+    with contextlib.nullcontext() if is_tensor else Untraced():
         made = function(convert_to_tensor(given, "indices", dtype=given.dtype, backend=device if is_tensor else "cpu"))
 
     def moved(x: Any) -> Any:
@@ -75,7 +75,7 @@ def where_they_are(function: Callable[[Tensor], Any], given: Any, device: Device
             return getattr(x, "_make", type(x))(map(moved, x))
         if not isinstance(x, Tensor):
             return x
-        with tracing(None):
+        with Untraced():
             array = x.numpy()
         return convert_to_tensor(array, "indices", dtype=x.dtype, backend=device)
 

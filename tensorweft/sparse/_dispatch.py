@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tensorweft.engine.backend import Spec
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import tracing
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise.operands import deliver
@@ -55,7 +55,7 @@ def looks(x: Any) -> Tensor:
 
 def shape_after(function: Callable[..., Tensor], *args: Any, **options: Any) -> Spec:
     """For the `looks` of the operands: the shape and dtype that the dense function would give, or its error."""
-    with tracing(None):
+    with Untraced():
         result = function(*args, **options)
     return Spec(result.shape, result.dtype)
 

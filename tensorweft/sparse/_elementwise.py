@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorweft.engine.errors import UnknownValueError, invalid
-from tensorweft.engine.interpreter import Traced, tracing
+from tensorweft.engine.interpreter import Traced, Untraced
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import activation, check, creation, data_types, elementwise, encodings, shapes
@@ -62,7 +62,7 @@ rule(ENTRIES, shapes.size)(lambda function, x, axis=None: math.prod(x.shape[i] f
 def _keeps_zeros(call: Function, given: list[Any]) -> bool:
     """Whether `call` takes zeros to zero, and still would if a traced argument changed a little."""
     if not any(isinstance(each, Tensor) for each in given):
-        with tracing(None):
+        with Untraced():
             return not call(*_at_zero(given, "cpu"))
     args = _at_zero(given, None)
     results = [call(*args)]

@@ -20,6 +20,7 @@ from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
@@ -319,14 +320,13 @@ def _traced_rule(call: _Call) -> _Rule:
         found.extend([len(ys), backward])
         return ys + kept
 
-    token = _IN_RULE.set(True)
-    try:
+    def both() -> _Rule:
         first, made = traced(forward, call.likes, "custom_vjp")
         count, backward = found
         second, dxs = traced(lambda given: backward(given[count:], given[:count]), made, "custom_vjp")
-    finally:
-        _IN_RULE.reset(token)
-    return _Rule(first, second, presence(dxs))
+        return _Rule(first, second, presence(dxs))
+
+    return call_with(_IN_RULE, True, both)
 
 
 def _staged(call: _Call, xs: list[Tensor]) -> list[Tensor]:

@@ -9,6 +9,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Fill, StopGradient
 from tensorweft.ops import check
@@ -57,11 +58,8 @@ class Differentiation:
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
         remaining = iter(xs)
         given = [next(remaining) if leaf is None else leaf for leaf in self._given]
-        token = DIFFERENTIATING.set(True)
-        try:
-            result = self._call(with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given)))))
-        finally:
-            DIFFERENTIATING.reset(token)
+        arguments = with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given))))
+        result = call_with(DIFFERENTIATING, True, self._call, arguments)
         with signing(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."

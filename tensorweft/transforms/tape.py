@@ -12,7 +12,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
 from tensorweft.engine.core import ENGINE, latest_interpreter
@@ -25,6 +25,7 @@ from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.serving import decompose
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import UNFREED, free_links
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.engine.verifying import checked_rule
 from tensorweft.kernel_names import SIGNATURES, Sum
@@ -44,8 +45,6 @@ class Node:
     """One call of a kernel or a routine, or one argument of the function."""
 
     __slots__ = ("back", "cotangents", "edges", "order")
-    _unfreed: ClassVar[list[list[Edge]]] = []
-    _freeing = threading.Lock()
 
     def __init__(self, results: Sequence[Tensor]) -> None:
         self.edges: list[Edge] = []
@@ -75,15 +74,10 @@ class Node:
                 cell._value = placeholder
 
     def __del__(self) -> None:
-        # One node at a time. Left to itself CPython frees a chain by recursion, which overflows a browser's stack.
-        if self.edges:
-            self._unfreed.append(self.edges)
+        if getattr(self, "edges", None):  # Ctrl-C may have come while it was being made
+            UNFREED.append(self.edges)
             self.edges = []
-            while self._unfreed and self._freeing.acquire(blocking=False):
-                try:
-                    self._unfreed.clear()
-                finally:
-                    self._freeing.release()
+            free_links()
 
 
 class Edge(NamedTuple):

@@ -10,7 +10,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.random import split_stream
+from tensorweft.ops.random import with_split_stream
 from tensorweft.ops.views import replace
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable
@@ -128,8 +128,7 @@ class _Call:
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
         args, kwargs = with_leaves(arguments, self.examples)
-        with split_stream(self.batch.size, self.batch.wrap):
-            result = fun(*args, **kwargs)
+        result = with_split_stream(self.batch.size, self.batch.wrap, lambda: fun(*args, **kwargs))
         with signing("vmap"):
             return with_leaves(result, map(self._gathered, list(_leaves(out_axes, result, "out_axes", "result"))))
 

@@ -45,7 +45,10 @@ class Lease(Storage):
         self.returns = returns
 
     def __del__(self) -> None:
-        self.returns.append((self.buffer, self.nbytes))
+        try:
+            self.returns.append((self.buffer, self.nbytes))
+        except AttributeError:  # Ctrl-C came while it was being made
+            return
 
 
 def size_class(largest: int, nbytes: int) -> int:

@@ -135,26 +135,29 @@ class _Halves:
             self.forward = None
 
     def _trace(self, given: tuple[bool, ...]) -> None:
-        graph, tracer = self._graph, Trace("jit")
-        with tracer.running():
-            xs = list(map(tracer.stand_in, graph.inputs))
-            recording = Recording("grad", function_of(graph), xs, self._wanted)
-            inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
-            early = tracer.nodes.copy()
-            dys = list(map(tracer.stand_in, itertools.compress(graph.outputs, given)))
-            dxs = recording.pull_back(spread(dys, given))
-            if tracer.captures:
-                raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
-            # What follows from constants is made again, not kept.
-            late = [node for node in early if node.results and node.results[0] in tracer.known]
-            late += tracer.nodes[len(early) :]
-            backward = pruned(Graph([], late, list(map(tracer.var_of, present(dxs))), tracer.constants))
-            made = [*inputs, *(var for node in early for var in node.results if var not in tracer.known)]
-            if self.forward is None:
-                used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
-                self._kept = [i for i, var in enumerate(made) if var in used]
-                self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._kept], tracer.constants))
-            backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
+        tracer = Trace("jit")
+        tracer.run(self._record, tracer, given)
+
+    def _record(self, tracer: Trace, given: tuple[bool, ...]) -> None:
+        graph = self._graph
+        xs = list(map(tracer.stand_in, graph.inputs))
+        recording = Recording("grad", function_of(graph), xs, self._wanted)
+        inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
+        early = tracer.nodes.copy()
+        dys = list(map(tracer.stand_in, itertools.compress(graph.outputs, given)))
+        dxs = recording.pull_back(spread(dys, given))
+        if tracer.captures:
+            raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
+        # What follows from constants is made again, not kept.
+        late = [node for node in early if node.results and node.results[0] in tracer.known]
+        late += tracer.nodes[len(early) :]
+        backward = pruned(Graph([], late, list(map(tracer.var_of, present(dxs))), tracer.constants))
+        made = [*inputs, *(var for node in early for var in node.results if var not in tracer.known)]
+        if self.forward is None:
+            used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
+            self._kept = [i for i, var in enumerate(made) if var in used]
+            self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._kept], tracer.constants))
+        backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
         self._backward[given] = backward, presence(dxs)
 
     def pull_back(self, kept: list[Tensor], dys: Sparse) -> Sparse:

@@ -10,6 +10,7 @@ from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.interpreter import TRACE, in_place_of
 from tensorweft.engine.routine import Routine, Sparse
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.ops.convert import placed
 
@@ -29,19 +30,18 @@ def evaluate(graph: Graph, xs: Sequence[Tensor], backend: Backend | None = None)
 
 
 def run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | None = None) -> Sequence[Tensor]:
-    token = SCOPE.set(SCOPE.get() + node.scope) if node.scope else None
-    try:
-        if node.routine:
-            return node.routine(xs)
-        backend = None if xs else backend or node.results[0].backend
-        made: Any = ENGINE.run_kernel(
-            node.kernel, in_place_of(node.inputs, xs), node.attrs, donate=donate, backend=backend
-        )
-        results: Sequence[Tensor] = made if node.several else (made,)
-        return results
-    finally:
-        if token:
-            SCOPE.reset(token)
+    if node.scope:
+        return call_with(SCOPE, SCOPE.get() + node.scope, _run_node, node, xs, donate, backend)
+    return _run_node(node, xs, donate, backend)
+
+
+def _run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | None) -> Sequence[Tensor]:
+    if node.routine:
+        return node.routine(xs)
+    backend = None if xs else backend or node.results[0].backend
+    made: Any = ENGINE.run_kernel(node.kernel, in_place_of(node.inputs, xs), node.attrs, donate=donate, backend=backend)
+    results: Sequence[Tensor] = made if node.several else (made,)
+    return results
 
 
 def last_uses(steps: Sequence[Any], outputs: Sequence[Var]) -> list[list[Var]]:

@@ -16,7 +16,7 @@ from tensorweft.engine.core import look_for
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, tracing
+from tensorweft.engine.interpreter import Attrs, Inputs, Untraced, each_tensor
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.serving import decompose, dtypes_of
 from tensorweft.engine.shapes import Shape, broadcast_shapes
@@ -87,7 +87,7 @@ class _Lowering(Trace):
             return None
         if places not in self.known or next(itertools.islice(self.ancestors(places), _FEW_STEPS, None), None):
             return None
-        with tracing(None):
+        with Untraced():
             positions = self.compute(places, find_backend("cpu")).numpy().astype("int64")
         first, step, last = int(positions[0]), int(positions[1] - positions[0]), int(positions[-1])
         if first < 0 or step <= 0 or last >= x.size or (positions[1:] - positions[:-1] != step).any():

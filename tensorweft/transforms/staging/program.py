@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_holding
 from tensorweft.engine.value import Concrete
 from tensorweft.ops import views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
@@ -37,7 +38,8 @@ class Program:
         self._statics = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, (Tensor, *HOST_TYPES))]
         self._terms, tracer = Terms(), Trace("jit")
         links, reached = survey(root := self._root(function, leaves))
-        with tracer.running():
+
+        def record() -> list[Tensor]:
             given = self._stand_ins(tracer, leaves, shared)
             given = [given[repeats.get(i, i)] for i in range(len(given))]
             arguments = [given[i] for i in self._arguments]
@@ -56,9 +58,11 @@ class Program:
             tracer.settle_constants(results)
             self._written += [len(inputs) + i for i in written]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
-        self.watched = Watched(tracer.structs.values())
-        self.kept: list[Tensor] | None = captured
+            return captured
+
+        self.kept: list[Tensor] | None = tracer.run(record)
         """Holds the captured cells for the first call."""
+        self.watched = Watched(tracer.structs.values())
 
     def _watch(self, tracer: Trace, links: list[Link], reached: dict[int, Tensor]) -> None:
         """Note the names of the captured tensors."""
@@ -149,10 +153,7 @@ class Program:
     def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:
         if self._written:
             written = [cells[i] for i in self._written]
-            with views.all_locked(written):
-                outputs = self._execute(cells)
-                for cell, output in zip(written, outputs[self._result_count :], strict=True):
-                    views.replace(cell, output)
+            outputs = call_holding(map(views.locked, written), self._execute_and_write, cells, written)
         else:
             outputs = self._execute(cells)
         if self.watched.effects:
@@ -162,6 +163,12 @@ class Program:
                 cell._value, cell._base = output._value, None
             self._escaped = []
         return self._result(outputs, tree, leaves)
+
+    def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
+        outputs = self._execute(cells)
+        for cell, output in zip(written, outputs[self._result_count :], strict=True):
+            views.replace(cell, output)
+        return outputs
 
     def _execute(self, cells: list[Tensor]) -> list[Tensor]:
         """A cell that is about to get another Value does not count as an owner, so its memory may be overwritten."""

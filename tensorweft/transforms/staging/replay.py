@@ -9,7 +9,7 @@ from typing import Any
 from tensorweft.engine.backend import Backend, StrayResultError
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.profile import PROFILES, is_timing, timing
+from tensorweft.engine.profile import PROFILES, is_timing, timed_call
 from tensorweft.engine.registry import Table
 from tensorweft.engine.serving import dtypes_of
 from tensorweft.engine.tensor import Tensor
@@ -179,8 +179,7 @@ class Segment:
         if self.function is NotImplemented:
             arrays = NotImplemented
         elif PROFILES.get() and is_timing():
-            with timing("jit"):
-                arrays = self.function(*[v.data for v in values])
+            arrays, _ = timed_call("jit", self.function, *[v.data for v in values])
         else:
             arrays = self.function(*[v.data for v in values])
         if arrays is NotImplemented:

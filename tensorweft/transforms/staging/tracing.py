@@ -6,11 +6,10 @@ an input to the graph, and what is written to it is kept aside and becomes an ou
 
 from __future__ import annotations
 
-import contextlib
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from numpy.typing import NDArray
 
@@ -22,14 +21,17 @@ from tensorweft.engine.core import ENGINE, escaped, latest_interpreter
 from tensorweft.engine.dtypes import BY_STORED
 from tensorweft.engine.errors import SCOPE, UnknownValueError, invalid, user_line
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import Attrs, Inputs, Traced, Tracer, each_tensor, in_place_of, tracing
+from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Traced, Tracer, Untraced, each_tensor, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.tensor import Outdated, Tensor
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, LinearForm, Value
 from tensorweft.engine.verifying import result_specs
 from tensorweft.transforms.staging.graphs import evaluate, pruned
 from tensorweft.transforms.staging.linear import combined
+
+_Result = TypeVar("_Result")
 
 _DEEPEST_FORM = 12
 _LARGE, _RECENT = 2**16, 12  # bytes, and nodes
@@ -108,11 +110,10 @@ class Trace(Tracer):
         self._known_cells: list[weakref.ref[Tensor]] = []
         self._seen: dict[Hashable, Any] = {}
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        """Record `function`, and end."""
         try:
-            with tracing(self):
-                yield
+            return call_with(TRACE, self, function, *args)
         finally:
             self.ended = True
             for held in (self.nodes, self.known, self.makers, self.captures, self.views, self.sources, self._seen):
@@ -183,7 +184,7 @@ class Trace(Tracer):
         nodes = [self.nodes[position] for position in sorted(self.ancestors(var))]
         used = {var, *(each for node in nodes for each in node.operands)}
         constants = {each: self.constants[each] for each in used if each in self.constants}
-        with tracing(None):
+        with Untraced():
             return evaluate(Graph([], nodes, [var], constants), [], backend)[0]
 
     # Calls
@@ -310,7 +311,9 @@ def trace(
 def record(
     tracer: Trace, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value]
 ) -> Closure:
-    with tracer.running():
+    def body() -> Closure:
         xs = [tracer.stand_in(like._value if isinstance(like, Tensor) else like) for like in likes]
         arguments = [tracer.var_of(x) for x in xs]
         return tracer.close(arguments, function(xs))
+
+    return tracer.run(body)

@@ -88,7 +88,10 @@ class _Handle(int):
     unused: collections.deque[int]
 
     def __del__(self) -> None:
-        self.unused.append(int(self))
+        try:
+            self.unused.append(int(self))
+        except AttributeError:  # Ctrl-C came while it was being made
+            return
 
 
 class BrowserDriver:

@@ -85,6 +85,7 @@ def test_tapes_are_still_freed_after_an_interrupt(cpu):
 
 
 @needs_threads
+@pytest.mark.xfail(sys.version_info >= (3, 14), reason="`with lock:` itself can keep the lock", strict=True)
 def test_other_threads_can_write_after_an_interrupt(cpu):
     xs = tw.zeros(2), tw.zeros(2)
 

@@ -17,7 +17,7 @@ from tensorweft.kernel_names import Assign, Fill, Slice
 from tensorweft.ops.convert import cast
 
 _KIND_ORDER = "buifc"
-_founding = threading.Lock()
+_founding = threading.RLock()
 
 
 def cut(x: Tensor, index: Index) -> Tensor:

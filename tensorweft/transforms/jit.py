@@ -44,7 +44,7 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, parameters
         self._programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._last_key: Key | None = None
         self._causes: collections.Counter[str] = collections.Counter()
 

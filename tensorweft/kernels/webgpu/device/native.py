@@ -350,7 +350,7 @@ class _Readback:
 class _Timestamps:
     def __init__(self, readback: _Readback, period: float) -> None:
         self._readback: _Readback | None = readback
-        self._period, self._lock, self._times = period, threading.Lock(), list[int]()
+        self._period, self._lock, self._times = period, threading.RLock(), list[int]()
 
     def __call__(self) -> list[int] | None:
         with self._lock:

@@ -154,7 +154,7 @@ def test_what_a_transform_makes_of_a_jitted_function_is_derived_once(transform, 
 
     transformed, x = transform(tw.jit(f)), tw.arange(4.0).reshape(2, 2)
     transformed(x)
-    monkeypatch.setattr("tensorweft.transforms.staging.tracing.Trace.running", None)
+    monkeypatch.setattr("tensorweft.transforms.staging.tracing.Trace.run", None)
     check(transformed(x + 1), transform(f)(x + 1).numpy(), 1e-5)
 
 

@@ -72,7 +72,7 @@ def shared_backend(configuration):
 
     if configuration == "cpu":
         return devices.find_backend("cpu")
-    table = {"webgpu-hardware-tuning": tuning.HARDWARE, "webgpu-tiny": tuning.SOFTWARE}.get(configuration)
+    table = {"webgpu-hardware-tuning": tuning.DISCRETE, "webgpu-tiny": tuning.SOFTWARE}.get(configuration)
     return new_gpu(tiny=configuration == "webgpu-tiny", tuning=table)
 
 

@@ -30,7 +30,7 @@ def test_sums_of_ten_million_are_as_accurate_as_numpys(backend, kind):
             assert error <= max(numpys, np.spacing(np.float32(abs(exact).max())))  # NumPy may be right by luck
 
 
-@pytest.mark.parametrize("table", ["SOFTWARE", "HARDWARE"])
+@pytest.mark.parametrize("table", ["SOFTWARE", "DISCRETE"])
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [

@@ -27,7 +27,7 @@ def force(use, request):
             if f"{choice}: {option}" in request.config.getoption("demand"):
                 pytest.fail(f"the adapter must offer {option}")
             pytest.skip(f"{backend.device.description} does not offer {option}")
-        table = tuning.HARDWARE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
+        table = tuning.DISCRETE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
         crews = tuple((0, tile) for _, tile in table.crews)
         backend.gpu.retune(table._replace(crews=crews, widest_word=backend.gpu.tuning.widest_word))
         driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
@@ -189,7 +189,7 @@ def test_the_other_choices(gpu, force, choice):
 
 @pytest.mark.parametrize(
     ("vendor", "table"),
-    [("nvidia ampere", "HARDWARE"), ("apple metal-3", "TILE_BASED"), ("qualcomm", "TILE_BASED"), ("", "HARDWARE")],
+    [("nvidia ampere", "DISCRETE"), ("apple metal-3", "TILE_BASED"), ("qualcomm", "TILE_BASED"), ("", "DISCRETE")],
 )
 def test_defaults_follow_the_class_of_adapter(fresh_gpu, vendor, table):
     driver = fresh_gpu.driver

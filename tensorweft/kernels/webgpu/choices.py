@@ -11,7 +11,16 @@ from typing import Any, TypeAlias
 
 from tensorweft import _json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
-from tensorweft.kernels.webgpu.tuning import VERSION, Tile, Tuning, crew_for, default_tuning, vector_tiles_in
+from tensorweft.kernels.webgpu.tuning import (
+    VERSION,
+    Tile,
+    Tuning,
+    chosen_class,
+    crew_for,
+    default_tuning,
+    own_class,
+    vector_tiles_in,
+)
 
 DEFAULT, ROUNDING = "default", "f16 arithmetic"
 
@@ -65,16 +74,23 @@ def tuning_with(driver: Driver, chosen: Mapping[str, object]) -> Tuning:
 
 
 def as_table(driver: Driver, chosen: Mapping[str, str]) -> str:
-    return json.dumps({"adapter": driver.identity, "version": VERSION, "choices": chosen}, indent=1)
+    return json.dumps({"adapter": _subject(driver), "version": VERSION, "choices": chosen}, indent=1)
+
+
+def _subject(driver: Driver) -> str:
+    """What a table was timed on. Its choices beat the defaults of one class, and say nothing of another's."""
+    name = chosen_class(driver)
+    return driver.identity if name == own_class(driver) else f"{driver.identity}; as {name}"
 
 
 def tuning_for(driver: Driver) -> Tuning:
     """What a device starts with."""
     is_off = os.environ.get("TENSORWEFT_TUNING", "").strip().lower() in ("0", "off", "false", "no")
+    subject = _subject(driver)
     if text := None if is_off else driver.kept_tuning():
         try:
             table = _json_text.parse(text)
-            if (table["adapter"], table["version"]) == (driver.identity, VERSION):
+            if (table["adapter"], table["version"]) == (subject, VERSION):
                 return tuning_with(driver, table["choices"])
         except (AttributeError, KeyError, TypeError, ValueError):
             message = "the tuning table of this GPU is damaged, so the defaults are used. Run tw.tune() to replace it."

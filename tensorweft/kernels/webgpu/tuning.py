@@ -4,11 +4,13 @@ The defaults are a fixed table, so a cold start is quick and results repeat. Sof
 workgroup memory, and have registers to spare; real GPUs are the other way round.
 """
 
+import os
 import sys
 from typing import NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import Driver, MatrixUnit
 
 VERSION = sys.modules["tensorweft"].__version__
@@ -120,7 +122,7 @@ SOFTWARE = Tuning(
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
 )
-HARDWARE = Tuning(
+DISCRETE = Tuning(
     large_tile=Tile(8, 8, shared=True),
     large_from=(1024, 0),
     small_tile=Tile(4, 4, shared=True),
@@ -139,8 +141,12 @@ HARDWARE = Tuning(
     segment_chunk=32,
     segment_tiles=(4,),
 )
-TILE_BASED = HARDWARE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), busy=16384)
+"""The GPUs of NVIDIA, AMD and Intel, integrated ones too."""
+TILE_BASED = DISCRETE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), busy=16384)
 """The GPUs of Apple and of phones, which have few cores, and caches about as quick as their workgroup memory."""
+
+CLASSES = {"discrete": DISCRETE, "tile-based": TILE_BASED, "software": SOFTWARE}
+_TILE_BASED_VENDORS = {"apple", "arm", "img", "img-tec", "qualcomm"}
 
 
 def crew_for(driver: Driver) -> int:
@@ -151,18 +157,35 @@ def vector_tiles_in(crew: int) -> tuple[Tile, Tile]:
     return Tile(1, 32), Tile(1, 2, crew=crew, steps=8)
 
 
-def default_tuning(driver: Driver) -> Tuning:
+def own_class(driver: Driver) -> str:
     if driver.is_software:
-        # lavapipe loads and stores word by word, at one price for either size.
-        tuning = SOFTWARE._replace(widest_word=8 if driver.has_int64 else 4)
-        if "subgroups" not in driver.extensions:
-            return tuning
-        crew = crew_for(driver)
-        return tuning._replace(
-            crews=((2**25, Tile(16, 16, crew=crew)), (2**21, Tile(16, 8, crew=crew))),
-            vector_tiles=vector_tiles_in(crew),
-            attention=((512, 4),),
-            attention_crew=crew,
-        )
-    is_tile_based = not {"apple", "arm", "img", "img-tec", "qualcomm"}.isdisjoint(driver.vendor.split())
-    return (TILE_BASED if is_tile_based else HARDWARE)._replace(subgroups="subgroups" in driver.extensions)
+        return "software"
+    return "discrete" if _TILE_BASED_VENDORS.isdisjoint(driver.vendor.split()) else "tile-based"
+
+
+def chosen_class(driver: Driver) -> str:
+    """The class of adapter whose kernels this one runs."""
+    asked = os.environ.get("TENSORWEFT_ADAPTER_CLASS", "")
+    name = asked.strip().lower().replace("_", "-")
+    if name and name not in CLASSES:
+        message = f"TENSORWEFT_ADAPTER_CLASS must be one of {', '.join(CLASSES)}, but is {asked!r}."
+        raise invalid(ValueError, f"{message} Unset it to get the adapter's own class.")
+    return name or own_class(driver)
+
+
+def default_tuning(driver: Driver, adapter_class: str | None = None) -> Tuning:
+    """The table of a class, by default the chosen one, with the extensions that the driver has."""
+    tuning, has_subgroups = CLASSES[adapter_class or chosen_class(driver)], "subgroups" in driver.extensions
+    if tuning is not SOFTWARE:
+        return tuning._replace(subgroups=has_subgroups)
+    # lavapipe loads and stores word by word, at one price for either size.
+    tuning = tuning._replace(widest_word=8 if driver.has_int64 else 4)
+    if not has_subgroups:
+        return tuning
+    crew = crew_for(driver)
+    return tuning._replace(
+        crews=((2**25, Tile(16, 16, crew=crew)), (2**21, Tile(16, 8, crew=crew))),
+        vector_tiles=vector_tiles_in(crew),
+        attention=((512, 4),),
+        attention_crew=crew,
+    )

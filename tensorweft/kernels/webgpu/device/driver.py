@@ -86,7 +86,7 @@ class Readback(Protocol):
 
 
 class Driver(Protocol):
-    """Calls are made under the Device's lock, and none of them waits for a result."""
+    """Calls are made under the Device's lock, and only `drain` waits for the GPU."""
 
     description: str
     identity: str
@@ -141,6 +141,12 @@ class Driver(Protocol):
 
     def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
         """The same with a pass for each dispatch, if it `has_timestamps`."""
+
+    def drain(self) -> bool:
+        """Block until all submitted work has finished. False where there is no way to wait.
+
+        It is called between batches. Work that was dropped is reported by the next read, and not here.
+        """
 
     def expose(self, buffer: Any) -> tuple[Any, Any]:
         """The platform's own objects for a buffer and the device."""

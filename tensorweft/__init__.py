@@ -9,7 +9,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from tensorweft import _packed, ops as ops
+from tensorweft import ops as ops
 from tensorweft.engine.backend import Device as Device
 from tensorweft.engine.devices import (
     get_backend as get_backend,
@@ -66,8 +66,6 @@ ndarray = Tensor  # for NumPy programs' annotations and isinstance checks
 newaxis = None
 
 __version__ = "0.1.0"
-
-_packed.install()
 
 # The rest loads on first use. In a browser there are no compiled files, so every line imported delays the start.
 if _typing.TYPE_CHECKING:

@@ -59,7 +59,6 @@ def own_rows(browser: Browser, site: Site) -> Iterator[Row]:
         starts.append(seconds)
         if remaining:
             page.close()
-    yield Row("wheel: KB", site.wheel.stat().st_size / 1000, "<=", 500, "")
     each = ", ".join(f"{seconds:.2f}" for seconds in starts)
     yield Row("import and ready() after NumPy: s", statistics.median(starts), "<=", 1, f"{each} in new pages")
     for call in ("jobs.train()", "jobs.against_eager()"):

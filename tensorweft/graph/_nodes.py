@@ -144,13 +144,13 @@ class Node(Operators, NumPyMethods, BurnMethods):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return (op_for_ufunc(ufunc, method, options) or self.item)(*inputs)
 
-    def item(self, *_: Any, **__: Any) -> NoReturn:
+    def _only(self, *_: Any, **__: Any) -> NoReturn:
         if value_of := VALUE_OF.get():
             value_of(self)  # a loop that was not known to use nodes starts again, as a node
         remedy = "Fetch it with Session.run, branch with tw.cond, or pass it to a function with tw.graph.apply."
         raise invalid(TypeError, f"{self} has no value while the graph is built. {remedy}", "graph")
 
-    __array__ = __bool__ = __float__ = __int__ = _only = numpy = tolist = item
+    __array__ = __bool__ = __float__ = __int__ = item = numpy = tolist = _only
 
 
 @contextlib.contextmanager

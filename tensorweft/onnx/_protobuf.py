@@ -17,14 +17,11 @@ def damaged(reason: str) -> ValueError:
 class Message:
     """The fields of one message, by their numbers. Those with a length are views of `data`."""
 
-    numbers: dict[int, list[int]]
-    spans: dict[int, list[memoryview]]
-
     __slots__ = ("numbers", "spans")
 
     def __init__(self, data: memoryview) -> None:
-        self.numbers = {}
-        self.spans = {}
+        self.numbers: dict[int, list[int]] = {}
+        self.spans: dict[int, list[memoryview]] = {}
         at, end = 0, len(data)
         while at < end:
             key, at = _varint(data, at)

@@ -12,12 +12,12 @@ The files of `wgsl/library/` have no holes. A shader gets just the functions fro
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from importlib import resources
 from typing import Any, NamedTuple
 
-from tensorweft._packed import Pack
 from tensorweft.engine.errors import invalid
 
+_FOLDER = resources.files(__package__) / "wgsl"
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
 _DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
@@ -30,19 +30,10 @@ class _Block(NamedTuple):
 
 
 @functools.cache
-def _files() -> dict[str, str]:
-    """By their paths within `wgsl/`. The wheel has them all in one file."""
-    if (pack := Pack("shaders")).files:
-        return {name.partition("/wgsl/")[2]: pack.read(name).decode() for name in pack.files}
-    folder = Path(__file__).with_name("wgsl")
-    return {path.relative_to(folder).as_posix(): path.read_text(encoding="utf-8") for path in folder.rglob("*.wgsl")}
-
-
-@functools.cache
 def _parse(name: str) -> list[Any]:
     top: list[Any] = []
     open_lists = [top]
-    for line in _files()[f"{name}.wgsl"].splitlines():
+    for line in (_FOLDER / f"{name}.wgsl").read_text(encoding="utf-8").splitlines():
         words = line.replace(",", " ").split() or [""]
         if words[0] in ("#for", "#if"):
             open_lists[-1].append(block := _Block(words, [], []))
@@ -77,7 +68,8 @@ def render(template: str, /, **holes: Any) -> str:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    text = "".join(text for path, text in _files().items() if path.startswith("library/"))
+    files = [file for file in (_FOLDER / "library").iterdir() if file.name.endswith(".wgsl")]
+    text = "".join(file.read_text(encoding="utf-8") for file in files)
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
 
 

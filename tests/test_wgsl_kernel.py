@@ -98,6 +98,32 @@ def test_our_kernels_can_be_called(gpu):
     check(run(x=tw.array(array)), np.nan_to_num(np.tanh(array) + np.maximum(array, 0), nan=7), rtol=1e-6)
 
 
+def test_aliases_are_written_out_and_their_namesakes_are_not(fresh_gpu, monkeypatch):
+    functions = """
+        alias Pair =
+            array<Number, 2>;
+        alias Number = T;
+        struct Box { Pair: Pair, T: vec2<T> }
+        fn first(pair: ptr<function, Pair>) -> Number { return (*pair)[0]; }
+        fn mixed(x: T) -> T {
+            var box = Box(Pair(x, T(2)), vec2<Number>(bitcast<T>(x)));
+            var pair: Pair= box.Pair;
+            let Number = first(&pair) * box.T.y;
+            return select(pair[1], Number, x < Number);
+        }
+    """
+    sources, compile_ = [], fresh_gpu.driver.compile
+    monkeypatch.setattr(fresh_gpu.driver, "compile", lambda *given: sources.append(given[0]) or compile_(*given))
+    run = as_op(wgsl_kernel("mixed(x) + int64", functions=functions))
+    check(run(x=tw.array([3, 1]), int64=10), np.int32([19, 12]))
+    assert sources and not any("alias" in source for source in sources)
+
+
+def test_a_compile_error_after_an_alias_points_at_its_column(gpu):
+    with pytest.raises(ValueError, match=r"\n    T\(1\) \+ T\(2\) \+ bta\n {18}\^\n"):
+        as_op(wgsl_kernel("T(1) + T(2) + bta"))(x=tw.ones(2))
+
+
 def test_an_authors_names_never_meet_ours(gpu):
     functions = """
         const params = 2.0;  /* a /* nested */ comment: } */

@@ -21,6 +21,11 @@ _FOLDER = resources.files(__package__) / "wgsl"
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
 _DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
+_ALIAS = re.compile(r"\balias\s+(\w+)\s*=([^;{}]*);")
+_BEFORE_TYPE = (
+    r"(?::|->|\balias\s+\w+\s*=|\bptr\s*<\s*\w+\s*,"
+    r"|\b(?:array|atomic|bitcast|mat\dx\d|vec\d|subgroupMatrixLoad)\s*<)\s*"
+)
 
 
 class _Block(NamedTuple):
@@ -90,8 +95,23 @@ def declared(source: str) -> set[str]:
     return set(_DECLARATION.findall(" ".join(outside)))
 
 
+def _without_aliases(module: str) -> str:
+    """With each alias written out wherever a type can stand. Elsewhere its name is a variable's or a member's.
+
+    naga takes an alias for a type of its own, and then defines its HLSL helpers twice. Safari 26 miscompiles an array
+    that is constructed through one.
+    """
+    while alias := _ALIAS.search(module):
+        name, meaning = alias[1], " ".join(alias[2].split())
+        module = module[: alias.start()] + "\n" * alias[0].count("\n") + module[alias.end() :]
+        if name in module:
+            uses = re.compile(rf"({_BEFORE_TYPE}){name}\b|(?<![\w@]){name}(?=\s*\()")
+            module = uses.sub(r"\g<1>" + meaning.replace("\\", r"\\"), module)
+    return module
+
+
 def link(source: str, preamble: Preamble | None = None) -> str:
-    """`source`, followed by the library functions that it needs, and the aliases of types.
+    """`source`, followed by the library functions that it needs, with no aliases left. Lines keep their numbers.
 
     Beside a preamble, a ``$`` in `source` marks a name as the preamble's. Our own names yield to those.
     """
@@ -103,11 +123,11 @@ def link(source: str, preamble: Preamble | None = None) -> str:
                 texts.append(library[name])
     ours = "\n".join([*texts, render("aliases")])
     if preamble is None:
-        return ours
+        return _without_aliases(ours)
     theirs = declared(preamble.code) | set(re.findall(r"\$(\w+)", ours))
     if hidden := sorted(theirs & set(_CALL.findall(ours)) - declared(ours)):
         message = f"the WGSL declares {hidden[0]}, and so hides a built-in function that our part of the shader calls."
         raise invalid(ValueError, f"{message} Rename it.")
     for name in theirs & declared(ours) - {"main", "uniforms"}:
         ours = re.sub(rf"(?<![\w.$]){name}\b", f"tensorweft_{name}", ours)
-    return f"{preamble.code}\n{ours.replace('$', '')}"
+    return _without_aliases(f"{preamble.code}\n{ours.replace('$', '')}")

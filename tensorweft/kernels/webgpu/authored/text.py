@@ -1,5 +1,6 @@
 """An author's WGSL: where it stands in their files, and what it may call."""
 
+import difflib
 import linecache
 import re
 from collections.abc import Sequence
@@ -96,6 +97,15 @@ def _quoted(where: str, text: str, column: int) -> str:
     return f"  {where}\n    {text.strip()}\n    {' ' * (column - 1 - indent)}^"
 
 
+def _column_in(written: str, compiled: str, column: int) -> int:
+    """Where a column of the compiled line lies in the author's, whose aliases are not written out."""
+    ours, theirs = (re.findall(r"\w+|.", line) for line in (compiled, written))
+    for tag, start, stop, own_start, _ in difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
+        if column <= len("".join(ours[:stop])):
+            return len("".join(theirs[:own_start])) + (column - len("".join(ours[:start])) if tag == "equal" else 1)
+    return column
+
+
 def check_name(name: object) -> str:
     if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
         raise invalid(ValueError, f"a name in a shader must be an identifier, but got {brief(name)}. Rename it.")
@@ -107,7 +117,9 @@ def explain(problem: Problem, module: str, texts: Sequence[tuple[int, Text]], co
     lines, quotes, generated = module.split("\n"), [], []
     for line, column in problem.places:
         inside = [
-            text.quote(line - skip, column) for skip, text in texts if 0 < line - skip <= text.code.count("\n") + 1
+            text.quote(line - skip, _column_in(text.code.split("\n")[line - skip - 1], lines[line - 1], column))
+            for skip, text in texts
+            if 0 < line - skip <= text.code.count("\n") + 1
         ]
         quotes += inside
         if not inside and 0 < line <= len(lines):

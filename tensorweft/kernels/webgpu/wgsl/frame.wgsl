@@ -46,10 +46,10 @@ fn locate(task: u32) -> Place {
 
 #if subgroups
 struct Subgroup {
-  @builtin(subgroup_id) number: u32,
-  @builtin(num_subgroups) count: u32,
-  @builtin(subgroup_size) size: u32,
-  @builtin(subgroup_invocation_id) lane: u32,
+  number: u32,
+  count: u32,
+  size: u32,
+  lane: u32,
 }
 
 var<private> subgroup: Subgroup;
@@ -57,8 +57,16 @@ var<private> subgroup: Subgroup;
 
 @compute @workgroup_size(${workgroup})
 #if subgroups
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32, own: Subgroup) {
-  subgroup = own;
+// In a struct, naga would give these built-ins no value in HLSL.
+fn main(
+  @builtin(workgroup_id) group: vec3u,
+  @builtin(local_invocation_index) member: u32,
+  @builtin(subgroup_id) number: u32,
+  @builtin(num_subgroups) count: u32,
+  @builtin(subgroup_size) size: u32,
+  @builtin(subgroup_invocation_id) lane: u32,
+) {
+  subgroup = Subgroup(number, count, size, lane);
 #else
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32) {
 #end

@@ -11,6 +11,7 @@ from conftest import new_gpu
 from helpers import missing, run_python, sample
 
 import tensorweft as tw
+from tensorweft.kernels.webgpu.pacing import QUEUE_SUBMISSIONS
 
 
 def driver_reports_exhaustion():
@@ -76,7 +77,6 @@ def test_an_interrupt_neither_repeats_nor_loses_a_batch(fresh_gpu, monkeypatch, 
     for step in range(10):
         x += step
     with monkeypatch.context() as patch:
-        patch.setattr(fresh_gpu.driver, "_most_in_flight", 0)
         patch.setattr(fresh_gpu.driver if owner == "driver" else fresh_gpu.driver._device, method, interrupt)
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
@@ -248,12 +248,12 @@ def test_a_spawned_process_takes_and_gives_tensors(gpu):
 
 def test_a_loop_that_never_reads_is_bounded(fresh_gpu):
     x, deepest = tw.zeros(64), 0
-    for step in range(12_000):
+    for step in range(20_000):
         x = x + (tw.array(np.ones(64, np.float32)) if step % 4 == 0 else 1)
-        deepest = max(deepest, len(fresh_gpu.driver._in_flight))
+        deepest = max(deepest, fresh_gpu._backlog.submissions)
     memory = tw.memory()
-    assert (deepest, memory.peak_bytes <= 1024, memory.pooled_bytes <= 256 * 256) == (32, True, True)
-    assert x.tolist() == [12_000] * 64
+    assert (deepest, memory.peak_bytes <= 1024, memory.pooled_bytes <= 256 * 256) == (QUEUE_SUBMISSIONS, True, True)
+    assert x.tolist() == [20_000] * 64
 
 
 def test_two_adapters(gpu, tmp_path):

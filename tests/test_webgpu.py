@@ -41,18 +41,12 @@ def test_a_chain_is_one_batch_and_reuses_everything(fresh_gpu, count):
     assert len(buffers) <= 1
 
 
-def test_batches_are_bounded_in_length_and_work(fresh_gpu, count, monkeypatch):
+def test_batches_are_bounded_in_length(fresh_gpu, count):
     submits = count(fresh_gpu, "submit")
     x = tw.zeros(4)
     for _ in range(3 * runtime.BATCH_DISPATCHES):
         x += 1
     assert [len(batch) for batch, _ in submits] == [runtime.BATCH_DISPATCHES] * 3
-    for module in ("runtime", "planning"):
-        monkeypatch.setattr(f"tensorweft.kernels.webgpu.{module}.BATCH_WORK", 2**16)
-    a = tw.ones((256, 256))
-    submits.clear()
-    check(a @ a, np.full((256, 256), 256, np.float32))
-    assert len(submits) >= 4  # a single product is cut up too
 
 
 def test_views_copy_nothing(gpu):

@@ -37,8 +37,8 @@ def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
     pipeline, bindings, buffer_operands, constant_operands, steps = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
     constants = constant_operands and [arrays[i].storage for i in constant_operands]
-    for uniforms, groups, work, nbytes in steps:
-        device.dispatch(pipeline, bindings, buffers, uniforms, groups, work, nbytes, constants)
+    for uniforms, groups, cost in steps:
+        device.dispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants)
 
 
 def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:

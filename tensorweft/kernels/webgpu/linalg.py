@@ -107,6 +107,7 @@ class Product:
             work=self.tile.rows * self.tile.columns * side**2 * self.tile.crew // members * min(self.part, a.shape[-1]),
             workgroup=variant.workgroup,
             extensions=variant.extensions,
+            is_counted=True,
         )
 
     def right_panel(self, b: Layout) -> Panel:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from tensorweft.kernels.webgpu.array import MOST_ELEMENTS
 from tensorweft.kernels.webgpu.codec import Operand, accessors
+from tensorweft.kernels.webgpu.costs import operations_in
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.layout import Layout, Source
+from tensorweft.kernels.webgpu.pacing import Cost
 from tensorweft.kernels.webgpu.program import Program, Shader, ceil_divide
-from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Bindings, Device
+from tensorweft.kernels.webgpu.runtime import Bindings, Device
 from tensorweft.kernels.webgpu.template import Preamble, link, render
 
 
@@ -24,8 +26,8 @@ class Plan(NamedTuple):
     """Which operands are buffers."""
     constants: tuple[int, ...]
     """Which operands are constants. Their bytes follow the other uniforms."""
-    steps: tuple[tuple[bytes, int, int, int], ...]
-    """For each dispatch its uniforms, its workgroups, its work and its share of the operands' bytes."""
+    steps: tuple[tuple[bytes, int, Cost], ...]
+    """For each dispatch its uniforms, its workgroups and its cost."""
 
 
 def window_starts(layout: Layout, binding_size: int) -> range:
@@ -72,12 +74,15 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         shader.preamble,
         "".join(device.extensions[name] for name in shader.extensions),
     )
+    work = shader.work + sum(count * operations_in(source, function) for function, count in shader.calls)
+    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.is_counted, shader.overwrites)
+    words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
     return Plan(
         device.pipeline(source, writable),
         Bindings(writable, places, repr((writable, places))),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
-        _steps(shader, params, limits.workgroups, sum(map(bytes_in, layouts))),
+        dispatches(words, ceil_divide(shader.invocations, shader.workgroup), cost, limits.workgroups),
     )
 
 
@@ -91,18 +96,10 @@ def _params(shader: Shader) -> dict[str, int]:
     }
 
 
-def _steps(
-    shader: Shader, params: dict[str, int], most_groups: int, nbytes: int
-) -> tuple[tuple[bytes, int, int, int], ...]:
-    """Cut the grid into dispatches that exceed neither the workgroup limit nor a batch's work."""
-    groups, group_work = ceil_divide(shader.invocations, shader.workgroup), shader.work * shader.workgroup
-    most = max(1, min(most_groups, BATCH_WORK // group_work))
-    words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
+def dispatches(uniforms: bytes, groups: int, cost: Cost, most: int) -> tuple[tuple[bytes, int, Cost], ...]:
+    """Cut a grid at the limit of `most` workgroups. The number of the first goes before the other `uniforms`."""
     bounds = ((first, min(first + most, groups)) for first in range(0, groups, most))
-    return tuple(
-        (struct.pack("<I", a) + words, b - a, (b - a) * group_work, nbytes * b // groups - nbytes * a // groups)
-        for a, b in bounds
-    )
+    return tuple((struct.pack("<I", a) + uniforms, b - a, cost.part(a, b, groups)) for a, b in bounds)
 
 
 @functools.lru_cache(maxsize=2048)

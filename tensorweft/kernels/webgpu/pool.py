@@ -4,7 +4,7 @@ import collections
 import functools
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tensorweft.engine.errors import invalid
@@ -136,6 +136,9 @@ class Pool:
             return action(*arguments)
         except MemoryError as error:
             raise invalid(MemoryError, f"{error} {self.ledger.report()}") from None
+
+    def spoil(self, handles: Iterable[Any]) -> None:
+        self.spoiled |= {buffer.handle for buffer in self._existing}.intersection(handles)
 
     def empty(self) -> None:
         self.collect()

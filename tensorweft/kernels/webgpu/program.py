@@ -46,6 +46,12 @@ class Shader(NamedTuple):
     preamble: Preamble | None = None
     extensions: tuple[str, ...] = ()
     """Those of the driver's that it needs. The hole `subgroups` tells of that one."""
+    calls: tuple[tuple[str, int], ...] = ()
+    """Functions of the source whose cost comes on top of `work`, and how often an invocation calls each."""
+    is_counted: bool = False
+    """Whether `work` is a count of multiply-adds, and no guess."""
+    overwrites: bool = False
+    """Whether such a shader stores over a tensor that exists already."""
 
     def in_teams(self, team: int, tuning: Tuning, value_type: str) -> "Shader":
         """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""

@@ -1,6 +1,9 @@
 """The state of one GPU: its pool, its open batch, its caches, and the lock over them."""
 
+import itertools
+import math
 import os
+import struct
 import threading
 import time
 import weakref
@@ -25,12 +28,11 @@ from tensorweft.kernels.webgpu.device.driver import (
     Problem,
     Readback,
 )
+from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SLOWEST, SUBMISSION_SECONDS, Backlog, Cost, measured_speed
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
-BATCH_WORK = 2**33
-"""In multiply-adds, or their like: a fraction of a second on a weak GPU. Drivers reset one that is busy for 2 s."""
 _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission
 
 
@@ -66,16 +68,31 @@ class Run:
         self.bindings: list[tuple[Bindings, list[int]]] = []
         self.offsets: list[int] = []
         self.groups: list[int] = []
+        self.costs: list[Cost] = []
         self.notes: list[tuple[Label | None, int]] = []
-        self.work = 0
+        self.work = self.sure_work = 0
+        self.latency = 0.0
 
-    def add(self, pipeline: Any, bindings: Bindings, buffers: list[int], offset: int, groups: int, work: int) -> None:
+    def add(
+        self,
+        pipeline: Any,
+        bindings: Bindings,
+        buffers: list[int],
+        offset: int,
+        groups: int,
+        cost: Cost,
+        label: Label | None,
+    ) -> None:
         """`buffers` are positions among the run's buffers, and `offset` one in its uniforms."""
         self.pipelines.append(pipeline)
         self.bindings.append((bindings, buffers))
         self.offsets.append(offset)
         self.groups.append(groups)
-        self.work += work
+        self.costs.append(cost)
+        self.notes.append((label, cost.nbytes))
+        self.work += cost.work
+        self.sure_work += cost.sure_work
+        self.latency += cost.latency
 
 
 class Device:
@@ -98,7 +115,12 @@ class Device:
         self._batch_number = 0
         self._uniforms = bytearray()
         self._uniform_offsets: dict[bytes, int] = {}
-        self._work = self._uploaded = 0
+        self._sure_work = self._uploaded = 0
+        self._seconds = 0.0
+        self.speed = SLOWEST
+        """In multiply-adds a second."""
+        self._backlog = Backlog()
+        self._must_wait = False
         self._clock: BatchClock | None = None
         _DEVICES.add(self)
 
@@ -113,6 +135,8 @@ class Device:
         with self.lock:
             if self._uploaded + len(data) > _BATCH_UPLOAD_BYTES:
                 self.flush()
+            if self._must_wait:
+                self._drain()
             lease = self.pool.lease(len(data), unused_by=self._batch_number)
             self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, padded)
             self._uploaded += lease.buffer.size
@@ -122,10 +146,27 @@ class Device:
         with self.lock:
             try:
                 self.flush()
-                return self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size)
+                readback = self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size)
             except (MemoryError, RuntimeError) as error:
                 sign(error, "read")
                 raise
+            return _Wait(self, readback, self._take_backlog())
+
+    def _take_backlog(self) -> Backlog:
+        backlog, self._backlog, self._must_wait = self._backlog, Backlog(), False
+        return backlog
+
+    def _drain(self) -> None:
+        """Let the GPU catch up."""
+        self.flush()
+        since = time.perf_counter()
+        try:
+            has_waited = self.driver.drain()
+        except DroppedWorkError as dropped:
+            raise self.recover(dropped) from None
+        backlog = self._take_backlog()
+        if has_waited:
+            self.speed = measured_speed(self.speed, backlog, since)
 
     def intact(self, buffer: Buffer) -> Any:
         """The handle of a buffer, unless its contents have been written off."""
@@ -138,7 +179,8 @@ class Device:
         kind, message = dropped.args
         with self.lock:
             self.pool.empty()
-            self.pool.spoiled.update(self.driver.write_off())
+            self.pool.spoil(self.driver.write_off())
+            self._take_backlog()
             self._bind_groups.clear()  # so that each buffer is checked again
             self._bound_runs.clear()
             self.epoch += 1
@@ -183,37 +225,72 @@ class Device:
         buffers: Sequence[Buffer],
         uniforms: bytes,
         groups: int,
-        work: int,
-        nbytes: int,
+        cost: Cost,
         constants: Sequence[Any] = (),
+        label: Label | None = None,
     ) -> None:
-        """Append to the open batch. It moves `nbytes`, and the bits of `constants` follow the other uniforms."""
+        """Append to the open batch.
+
+        The uniforms begin with the number of the first workgroup, and the bits of `constants` follow them.
+        """
         for each in constants:
             uniforms += each.bits
         with self.lock:
-            group = self._bind_groups.get((bindings.key, *buffers)) or self._bind(bindings, buffers)
-            offset = self._uniform_offsets.get(uniforms)
-            if offset is None:
-                offset = len(self._uniforms)
-                self._uniforms += uniforms + bytes(-len(uniforms) % ALIGNMENT)
-                self._uniform_offsets[uniforms] = offset
-            for buffer in buffers:
-                buffer.batch = self._batch_number
-            self._batch.append((pipeline, group, offset, groups))
-            self._work += work
-            if running_profiles():
-                report(self._open_clock, len(self._batch) - 1, [(None, nbytes)])
-            if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
-                self.flush()
+            if self._must_wait:
+                self._drain()
+            if cost.work <= self.speed * SUBMISSION_SECONDS:
+                return self._append(pipeline, bindings, buffers, uniforms, groups, cost, label)
+            (first,), start = struct.unpack_from("<I", uniforms), 0
+            while start < groups:
+                if self._must_wait and cost.can_pause:
+                    self._drain()
+                rest = groups - start
+                parts = math.ceil(cost.work * rest / groups / (self.speed * SUBMISSION_SECONDS))
+                stop = start + max(rest // parts, 1)
+                moved = struct.pack("<I", first + start) + uniforms[4:]
+                self._append(pipeline, bindings, buffers, moved, stop - start, cost.part(start, stop, groups), label)
+                start = stop
+
+    def _append(
+        self,
+        pipeline: Any,
+        bindings: Bindings,
+        buffers: Sequence[Buffer],
+        uniforms: bytes,
+        groups: int,
+        cost: Cost,
+        label: Label | None,
+    ) -> None:
+        group = self._bind_groups.get((bindings.key, *buffers)) or self._bind(bindings, buffers)
+        offset = self._uniform_offsets.get(uniforms)
+        if offset is None:
+            offset = len(self._uniforms)
+            self._uniforms += uniforms + bytes(-len(uniforms) % ALIGNMENT)
+            self._uniform_offsets[uniforms] = offset
+        for buffer in buffers:
+            buffer.batch = self._batch_number
+        self._batch.append((pipeline, group, offset, groups))
+        work, sure_work, latency, nbytes, _ = cost
+        self._seconds += work / self.speed + latency
+        self._sure_work += sure_work
+        if running_profiles():
+            report(self._open_clock, len(self._batch) - 1, [(label, nbytes)])
+        if len(self._batch) >= BATCH_DISPATCHES or self._seconds >= BATCH_SECONDS:
+            self.flush()
 
     def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
+        if self._must_wait:
+            self._drain()
+        seconds = run.work / self.speed + run.latency
+        if seconds > SUBMISSION_SECONDS:
+            return self._replay_singly(run, buffers, uniforms)
         groups = self._bound_runs.get(key := (run, *buffers))
         if groups is None:
             chosen = [(bindings, [buffers[i] for i in places]) for bindings, places in run.bindings]
             groups = [self._bind_groups.get((each.key, *its)) or self._bind(each, its) for each, its in chosen]
             self._bound_runs.keep(key, groups)
-        if len(self._uniforms) + len(uniforms) > UNIFORM_ARENA or self._work + run.work > BATCH_WORK:
+        if len(self._uniforms) + len(uniforms) > UNIFORM_ARENA:
             self.flush()
         start = self._uniform_offsets.get(uniforms)
         if start is None:
@@ -223,11 +300,22 @@ class Device:
         for buffer in buffers:
             buffer.batch = self._batch_number
         self._batch += zip(run.pipelines, groups, map(start.__add__, run.offsets), run.groups, strict=True)
-        self._work += run.work
+        self._seconds += seconds
+        self._sure_work += run.sure_work
         if running_profiles():
             report(self._open_clock, len(self._batch) - len(groups), run.notes)
-        if len(self._batch) >= BATCH_DISPATCHES or self._work >= BATCH_WORK:
+        if len(self._batch) >= BATCH_DISPATCHES or self._seconds >= BATCH_SECONDS:
             self.flush()
+
+    def _replay_singly(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
+        """A run that is too long for one submission. Beside the GPU's time, Python's counts for little."""
+        bounds = itertools.pairwise([*run.offsets, len(uniforms)])
+        for pipeline, (bindings, places), (start, stop), groups, cost, (label, _) in zip(
+            run.pipelines, run.bindings, bounds, run.groups, run.costs, run.notes, strict=True
+        ):
+            self.dispatch(
+                pipeline, bindings, [buffers[i] for i in places], uniforms[start:stop], groups, cost, (), label
+            )
 
     def _open_clock(self) -> BatchClock | None:
         """From now on the open batch is timed."""
@@ -245,6 +333,9 @@ class Device:
         """Submit the open batch."""
         with self.lock:
             if self._batch or self._uploaded:
+                self._backlog.add(self._seconds, self._sure_work)
+                self._must_wait = self._backlog.is_full
+                self._seconds, self._sure_work = 0.0, 0
                 try:
                     if clock := self._clock:
                         clock.submitted = time.perf_counter()
@@ -255,7 +346,7 @@ class Device:
                     if not self._batch:  # after Ctrl-C it is either queued or still whole
                         self._uniforms, self._uniform_offsets, self._clock = bytearray(), {}, None
                         self._batch_number += 1
-                        self._work = self._uploaded = 0
+                        self._uploaded = 0
 
     @property
     def forked(self) -> bool:
@@ -265,6 +356,23 @@ class Device:
         with self.lock:
             self.pool.collect()
             return MemoryInfo(self.pool.ledger.live, self.pool.idle_bytes, self.pool.ledger.peak)
+
+
+class _Wait:
+    """A readback that tells the device how long the work before it took."""
+
+    def __init__(self, device: Device, readback: Readback, backlog: Backlog) -> None:
+        self._device, self._readback, self._backlog, self._since = device, readback, backlog, time.perf_counter()
+
+    def _measure(self, data: Bytes) -> Bytes:
+        self._device.speed = measured_speed(self._device.speed, self._backlog, self._since)
+        return data
+
+    def wait(self) -> Bytes:
+        return self._measure(self._readback.wait())
+
+    async def arrival(self) -> Bytes:
+        return self._measure(await self._readback.arrival())
 
 
 class _Forked:

@@ -17,11 +17,14 @@ from tensorweft.kernels.webgpu.authored.calls import signature
 from tensorweft.kernels.webgpu.authored.entry_point import demote
 from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.costs import operations_in
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
 from tensorweft.kernels.webgpu.elementwise import cast, packed
 from tensorweft.kernels.webgpu.layout import Layout, dense
-from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Bindings, Device
+from tensorweft.kernels.webgpu.pacing import Cost
+from tensorweft.kernels.webgpu.planning import dispatches
+from tensorweft.kernels.webgpu.runtime import Bindings, Device
 from tensorweft.kernels.webgpu.template import Preamble, link, render
 
 _SCALARS = {"f32": dtypes.float32, "i32": dtypes.int32, "u32": dtypes.uint32}
@@ -34,7 +37,7 @@ _ATOMICS = {"atomic<i32>": dtypes.int32, "atomic<u32>": dtypes.uint32}
 _FORMATS = {"f32": "f", "i32": "i", "u32": "I"}
 _WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtypes.bool_: dtypes.uint32}
 _MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
-_GROUP_WORK = 2**16  # a guess, which bounds how many workgroups are submitted at once
+_WORKGROUP, _LEAST_WORK = 64, 1024  # guesses, of the invocations in a workgroup and the work of each
 
 Rule = Callable[[dict[str, Any]], Any]
 
@@ -53,8 +56,8 @@ class _Launch(NamedTuple):
     conversions: list[tuple[str, DType | None]]
     """For each input, the dtype of the copy that is bound, if it takes one."""
     outputs: list[_Output]
-    steps: list[tuple[bytes, int]]
-    """For each dispatch, its uniforms and its workgroups."""
+    steps: tuple[tuple[bytes, int, Cost], ...]
+    """For each dispatch its uniforms, its workgroups and its cost."""
 
 
 class ShaderKernel:
@@ -110,10 +113,8 @@ class ShaderKernel:
                 arrays.append(GpuArray(device, device.allocate(4 * layout.size), layout))
         leases = [x.storage if x.layout.size else device.allocate(4) for x in arrays]  # a binding cannot be empty
         buffers = [lease.buffer for lease in leases]
-        nbytes = sum([x.layout.size * x.layout.dtype.itemsize for x in arrays])
-        for uniforms, groups in steps:
-            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, groups * _GROUP_WORK, nbytes)
-            nbytes = 0
+        for uniforms, groups, cost in steps:
+            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, cost)
         if len(outputs) == 1:
             return cast(arrays[-1], outputs[0].dtype)
         return tuple(cast(x, output.dtype) for x, output in zip(arrays[len(conversions) :], outputs, strict=True))
@@ -128,14 +129,17 @@ class ShaderKernel:
             if dtype not in TYPES:
                 return None
             outputs.append(_Output(dense(shape, stored), cleared, dtype))
-        for layout in [*(x.layout for _, x, _ in inputs), *(output.layout for output in outputs)]:
+        layouts = [*(x.layout for _, x, _ in inputs), *(output.layout for output in outputs)]
+        for layout in layouts:
             if 4 * layout.size > (most := min(device.limits.binding_size, device.pool.largest)):
                 message = f"an array of a whole shader has at most {most:,} bytes on this GPU, but shape {layout.shape}"
                 raise invalid(MemoryError, f"{message} takes {4 * layout.size:,}. Run the kernel on parts.")
 
         groups, uniforms = _groups(self._grid(arguments)), self._packed_uniforms(arguments)
-        total, most = math.prod(groups), min(device.limits.workgroups, BATCH_WORK // _GROUP_WORK)
-        steps = [(struct.pack("<4I", *groups, at) + uniforms, min(most, total - at)) for at in range(0, total, most)]
+        total, work = math.prod(groups), max(operations_in(self._source, "main"), _LEAST_WORK)
+        cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts))
+        cost = cost._replace(sure_work=0)  # it may touch little of its arrays
+        steps = dispatches(struct.pack("<3I", *groups) + uniforms, total, cost, device.limits.workgroups)
         conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
         return _Launch(self._compile(device), conversions, outputs, steps)
 

@@ -145,7 +145,7 @@ class Driver(Protocol):
     def drain(self) -> bool:
         """Block until all submitted work has finished. False where there is no way to wait.
 
-        It is called between batches. Work that was dropped is reported by the next read, and not here.
+        It is called between batches. Work that was dropped raises DroppedWorkError, here or at the next read.
         """
 
     def expose(self, buffer: Any) -> tuple[Any, Any]:

@@ -5,11 +5,12 @@ time per dispatch, and its polling thread would triple the time of a small read.
 """
 
 import atexit
-import collections
 import contextlib
 import functools
 import itertools
+import struct
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -36,6 +37,8 @@ from tensorweft.kernels.webgpu.device.driver import (
     check_copy_source,
 )
 from tensorweft.kernels.webgpu.device.loss import Watch
+from tensorweft.kernels.webgpu.device.progress import COUNTING, Progress
+from tensorweft.kernels.webgpu.device.timestamps import QuerySlots
 
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
 _EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
@@ -43,7 +46,8 @@ _VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
 _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
-_MOST_IN_FLIGHT = 32  # submissions; beyond that the host waits, so a loop that never reads holds bounded memory
+_COUNT = 8  # bytes before the data in a read's staging buffer, for the count of finished batches
+_SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 2e-3  # a sleep can take a millisecond, and a small read a tenth of that
 
 _map_status: dict[int, int] = {}
 _interrupts: dict[int, BaseException] = {}
@@ -87,6 +91,10 @@ def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
     compute.end()
 
 
+def _timestamp_writes(queries: Any, slot: int) -> dict[str, Any]:
+    return {"query_set": queries, "beginning_of_pass_write_index": slot, "end_of_pass_write_index": slot + 1}
+
+
 def _refuse_to_destroy() -> NoReturn:
     message = "this buffer holds a tensor, and returns to the pool by itself. Drop the tensor and the primitive."
     raise invalid(RuntimeError, message, "destroy")
@@ -116,11 +124,14 @@ class NativeDriver:
         self._device.destroy = self._watch.mark  # for `expose`. Done at once, it would abort a thread that is waiting.
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
-        self._in_flight: collections.deque[int] = collections.deque()
-        self._most_in_flight = _MOST_IN_FLIGHT
         self._spare_staging: list[Any] = []
-        self._last_large_write: int | None = None
-        self._unread: collections.deque[Timestamps] = collections.deque()
+        self._is_exiting = False
+        self._last_large_write: _Readback | None = None
+        self._progress, self._finished, self._last_read = Progress(), self.create_buffer(8), 0
+        self._counting = self.compile(COUNTING, (True,)), self.bind((True,), [(self._finished, 0, 8)])
+        self.runs_nothing = info["device"].startswith("Null hardware")
+        """Mesa's null device, which only compiles."""
+        self._slots = QuerySlots()
         _DRIVERS.add(self)
 
     @property
@@ -129,9 +140,9 @@ class NativeDriver:
 
     def wind_down(self) -> None:
         """Wait for all submitted work, and from now on for each submission: other exit handlers may yet compute."""
-        self._most_in_flight = 0
+        self._is_exiting = True
         with contextlib.suppress(RuntimeError):  # it is lost
-            self._drain()
+            self._wait_until_idle()
 
     def abandon(self) -> None:
         _DRIVERS.discard(self)
@@ -145,16 +156,16 @@ class NativeDriver:
     def keep_tuning(self, text: str) -> None:
         keeping.write(self.identity, text)
 
-    def _create(self, size: int, usage: int, mapped: bool = False) -> Any:
+    def _create(self, size: int, usage: int, mapped: bool = False, is_retry: bool = False) -> Any:
         try:
             return self._watch.call(self._device.create_buffer, size=size, usage=usage, mapped_at_creation=mapped)
         except wgpu.GPUError as error:
             if not isinstance(error, wgpu.GPUOutOfMemoryError) and "memory" not in str(error):
                 raise
             error.__traceback__ = None  # wgpu's frame holds the error, and that cycle would keep our callers' tensors
-        if self._in_flight:  # unfinished work holds on to destroyed buffers
-            self._drain()
-            return self._create(size, usage, mapped)
+        if not is_retry:  # unfinished work holds on to destroyed buffers
+            self._wait_until_idle()
+            return self._create(size, usage, mapped, is_retry=True)
         message = f"the GPU has no room for {size:,} more bytes. Free some tensors, or work in smaller parts."
         raise invalid(MemoryError, message)
 
@@ -167,34 +178,60 @@ class NativeDriver:
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
         size = len(data)
         if size <= _SMALL_WRITE:
+            self._progress.note_writes([[buffer]])
             self._watch.call(self._device.queue.write_buffer, buffer, 0, data)
             return
-        if self._last_large_write is not None:
+        earlier, self._last_large_write = self._last_large_write, None
+        if earlier:  # one large staging buffer at a time
             self._encoder()  # which notices a loss
-            self._poll(self._last_large_write)  # one large staging buffer at a time
+            earlier.wait()
         staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
         _mapped(staging, size)[:] = data
         staging.unmap()
-        self._last_large_write = self._copy(staging, 0, buffer, size)
+        self._copy(staging, buffer, size)
         staging.destroy()
+        self._last_large_write = self._read(self._encoder(), self._finished, 0, 4, None)
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
-        if size <= _SMALL_READ and self._spare_staging:
-            staging = self._spare_staging.pop()
-        else:
-            staging = self._create(max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
-        return _Readback(self, staging, size, self._copy(buffer, offset, staging, size))
+        if (
+            self._last_read == self._progress.submitted
+        ):  # else a staging buffer may hold this count from an earlier read
+            self.submit([], bytearray())
+        self._last_read = self._progress.submitted
+        return self._read(self._encoder(), buffer, offset, size, self._last_read)
+
+    def _read(self, encoder: Any, buffer: Any, offset: int, size: int, expected: int | None) -> "_Readback":
+        try:
+            staging = self._spare_staging.pop() if size <= _SMALL_READ else None
+        except IndexError:
+            staging = None
+        staging = staging or self._create(_COUNT + max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
+        encoder.copy_buffer_to_buffer(buffer, offset, staging, _COUNT, size)
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            encoder._internal, self._finished._internal, 0, staging._internal, 0, 4
+        )
+        self._submit(encoder, [])
+        return _Readback(self, staging, size, expected)
+
+    def drain(self) -> bool:
+        self.read_buffer(self._finished, 0, 4).wait()
+        return True
 
     def write_off(self) -> Sequence[Any]:
-        return ()  # wgpu raises at the call that fails
+        spoiled = self._progress.write_off()
+        if spoiled is not None:
+            count = struct.pack("<2I", self._progress.submitted % 2**32, 0)
+            self._watch.call(self._device.queue.write_buffer, self._finished, 0, count)
+        return spoiled or ()
 
     def _encoder(self) -> Any:
         return self._watch.call(self._device.create_command_encoder)
 
-    def _copy(self, source: Any, offset: int, target: Any, size: int) -> int:
+    def _copy(self, source: Any, target: Any, size: int) -> None:
         encoder = self._encoder()
-        encoder.copy_buffer_to_buffer(source, offset, target, 0, size)
-        return self._submit(encoder, [])
+        encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
+        self._progress.note_writes([[target]])
+        self._submit_batch(encoder, [], bytearray())
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
         if writable not in self._layouts:
@@ -232,71 +269,81 @@ class NativeDriver:
         except wgpu.GPUError as error:
             message = f"wgpu cannot copy from the buffer ({str(error).splitlines()[-1].strip()}). Pass a live one."
             raise invalid(ValueError, message) from None
-        self._copy(foreign, 0, buffer, size)
+        self._copy(foreign, buffer, size)
 
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
         entries = [
             {"binding": i, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *windows])
         ]
-        return self._watch.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
-
-    def _write_uniforms(self, uniforms: bytearray) -> None:
-        """From a copy: after Ctrl-C a traceback may hold wgpu's view, and a viewed array cannot grow."""
-        self._watch.call(self._device.queue.write_buffer, self._uniforms, 0, bytes(uniforms))
+        group = self._watch.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
+        group.outputs = [window[0] for window, is_written in zip(windows, writable, strict=True) if is_written]
+        return group
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
-        encoder = self._encoder()
-        if batch:
-            self._write_uniforms(uniforms)
-            _encode(encoder.begin_compute_pass(), batch)
-        self._submit(encoder, batch)
+        self._submit_batch(self._encoder(), batch, uniforms)
+
+    def _submit_batch(
+        self, encoder: Any, batch: list[Dispatch], uniforms: bytearray, first_slot: int | None = None
+    ) -> None:
+        """In one pass, or with timestamps in one for each dispatch. Metal gets a command buffer for each pass."""
+        number, passes = self._progress.submitted + 1, [batch] if first_slot is None else [[each] for each in batch]
+        # From a copy: after Ctrl-C a traceback may hold wgpu's view, and a viewed array cannot grow.
+        words = bytes(uniforms) + struct.pack("<2I", number % 2**32, len(passes))
+        self._watch.call(self._device.queue.write_buffer, self._uniforms, 0, words)
+        counting = [] if self.runs_nothing else [(*self._counting, len(uniforms), 1)]
+        for i, dispatches in enumerate(passes):
+            writes = None if first_slot is None else _timestamp_writes(self._queries[0], first_slot + 2 * i)
+            _encode(encoder.begin_compute_pass(timestamp_writes=writes), [*dispatches, *counting])
+        self._progress.note_writes([group.outputs for _, group, _, _ in batch])
+        self._submit(encoder, batch, number)
 
     @functools.cached_property
     def _queries(self) -> tuple[Any, Any]:
-        """A set, and a buffer for its results. Every batch uses them, since the queue runs in order."""
+        """A set, and a buffer for its results."""
         results = self._create(8 * MOST_TIMESTAMPS, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
         return self._device.create_query_set(type="timestamp", count=MOST_TIMESTAMPS), results
 
     def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
-        encoder, (queries, results), count = self._encoder(), self._queries, 2 * len(batch)
-        self._write_uniforms(uniforms)
-        for i, dispatch in enumerate(batch):
-            writes = {
-                "query_set": queries,
-                "beginning_of_pass_write_index": 2 * i,
-                "end_of_pass_write_index": 2 * i + 1,
-            }
-            _encode(encoder.begin_compute_pass(timestamp_writes=writes), [dispatch])
-        encoder.resolve_query_set(queries, 0, count, results, 0)
-        self._submit(encoder, batch)
-        period = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
-        self._unread.append(timestamps := _Timestamps(self.read_buffer(results, 0, 8 * count), period))
-        if len(self._unread) > _MOST_IN_FLIGHT:  # each holds a staging buffer
-            self._unread.popleft()()
-        return timestamps
+        return self._slots.record(
+            2 * len(batch), lambda slot: self._submit_batch(self._encoder(), batch, uniforms, slot), self._resolve
+        )
 
-    def _submit(self, encoder: Any, batch: list[Dispatch]) -> int:
+    def _resolve(self, count: int) -> list[int]:
+        self._wait_until_idle()
+        encoder, (queries, results) = self._encoder(), self._queries
+        encoder.resolve_query_set(queries, 0, count, results, 0)
+        period = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
+        ticks = self._read(encoder, results, 0, 8 * count, None).wait().view(np.uint64)
+        return [round(each * period) for each in ticks.tolist()]
+
+    def _submit(self, encoder: Any, batch: list[Dispatch], number: int = 0) -> None:
         commands = self._watch.call(encoder.finish)  # raises for what the submission would turn into an abort
         submit, queue, handles = lib.wgpuQueueSubmitForIndex, self._device.queue._internal, [commands._internal]
+        if number:
+            self._progress.submitted = number
         del batch[:]  # Python handles signals only at calls and loops, so none comes between this and the submission
-        index: int = submit(queue, 1, handles)
-        self._in_flight.append(index)
-        if len(self._in_flight) > self._most_in_flight:
-            self._poll(self._in_flight.popleft())
-        return index
+        submit(queue, 1, handles)
+        if self._is_exiting:
+            self._wait_until_idle()
 
-    def _poll(self, until: int) -> None:
-        """Wait for submission `until`, and run the callbacks of finished work."""
+    def _poll(self) -> bool:
+        """Run the callbacks of finished work. True if that is all there was."""
         self._watch.check()
-        lib.wgpuDevicePoll(self._device._internal, True, ffi.new("WGPUSubmissionIndex *", until))
+        is_idle = lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL) & 0xFF  # wgpu sets only the low byte
         _raise_kept_interrupt()
+        return bool(is_idle)
 
-    def _drain(self) -> None:
-        """Wait for every submission."""
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
+        """wgpu's own wait is deaf to Ctrl-C, and never ends for a command buffer that Metal has killed."""
+        began, spin = time.perf_counter(), 0 if self.is_software else _SPIN_SECONDS  # software needs the processor
+        while not is_done():
+            if (waited := time.perf_counter() - began) > spin:
+                time.sleep(min(waited / 64, _LONGEST_SLEEP))
+
+    def _wait_until_idle(self) -> None:
         self._encoder()  # which notices a loss
-        lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
-        self._in_flight.clear()
+        self._wait_until(self._poll)
 
 
 _DRIVERS: weakref.WeakSet[NativeDriver] = weakref.WeakSet()
@@ -310,8 +357,9 @@ def _wind_down() -> None:
 
 
 class _Readback:
-    def __init__(self, driver: NativeDriver, staging: Any, size: int, submission: int) -> None:
-        self._driver, self._staging, self._size, self._submission = driver, staging, size, submission
+    def __init__(self, driver: NativeDriver, staging: Any, size: int, expected: int | None) -> None:
+        """`expected` is the count of finished batches that must come with the bytes."""
+        self._driver, self._staging, self._size, self._expected = driver, staging, size, expected
         self._ticket = next(_tickets)
         callback = {
             "mode": lib.WGPUCallbackMode_AllowProcessEvents,
@@ -319,13 +367,16 @@ class _Readback:
             "userdata1": ffi.cast("void *", self._ticket),
         }
         info = ffi.new("WGPUBufferMapCallbackInfo *", callback)
-        lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, size, info[0])
+        lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, _COUNT + size, info[0])
+
+    def _has_arrived(self) -> bool:
+        self._driver._poll()
+        return self._ticket in _map_status
 
     def wait(self) -> Bytes:
         raw, watch = self._staging._internal, self._driver._watch
         try:
-            while self._ticket not in _map_status:
-                self._driver._poll(self._submission)
+            self._driver._wait_until(self._has_arrived)
             if _map_status.pop(self._ticket) != lib.WGPUMapAsyncStatus_Success:
                 watch.mark()
             watch.check()
@@ -333,7 +384,11 @@ class _Readback:
             sign(error, "read")
             raise
         try:
-            return _mapped(self._staging, self._size).copy()
+            data = _mapped(self._staging, _COUNT + self._size)
+            if self._expected is not None:
+                finished = int(data[:4].view(np.uint32)[0])
+                self._driver._progress.check(self._expected if self._driver.runs_nothing else finished, self._expected)
+            return data[_COUNT:].copy()
         finally:
             lib.wgpuBufferUnmap(raw)
             if self._size <= _SMALL_READ:
@@ -345,16 +400,3 @@ class _Readback:
         import asyncio  # slow to import, and loaded already by whoever awaits
 
         return await asyncio.to_thread(self.wait)
-
-
-class _Timestamps:
-    def __init__(self, readback: _Readback, period: float) -> None:
-        self._readback: _Readback | None = readback
-        self._period, self._lock, self._times = period, threading.RLock(), list[int]()
-
-    def __call__(self) -> list[int] | None:
-        with self._lock:
-            readback, self._readback = self._readback, None
-            if readback:
-                self._times = [round(ticks * self._period) for ticks in readback.wait().view(np.uint64).tolist()]
-        return self._times or None

@@ -14,7 +14,7 @@ from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.linalg import Product
 from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
@@ -50,7 +50,6 @@ class FusedMap:
             template="fused map",
             holes={**shader.holes, **holes(code), "rolled": rolled},
             operands=[*shader.operands, *table_operands(code, tables)],
-            work=shader.work * (1 + code.cost // 16),
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
@@ -107,9 +106,11 @@ class FusedReduce:
         operands = [Operand("out", out.dtype, "write")]
         operands += [Operand(name, x.dtype, quads=name in in_quads) for name, x in {**xs, **later}.items()]
         operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
-        work = (32 + 4 * self.code.cost) * min(self.chunk, before[0].shape[-1]) // self.team + 1
-        shader = Shader("fused total fused_reduce", filled, operands, walk, params, out.size * self.team, work)
-        return shader.in_teams(self.team, tuning, str(filled["type"]))
+        each = ceil_divide(min(self.chunk, before[0].shape[-1]), self.team)
+        shader = Shader("fused total fused_reduce", filled, operands, walk, params, out.size * self.team, 32 * each)
+        return shader._replace(calls=(("formula", each), ("epilogue", 1))).in_teams(
+            self.team, tuning, str(filled["type"])
+        )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         out, before, after, *tables = self._parts(layouts)
@@ -142,6 +143,7 @@ class FusedProduct:
             template=f"fused {shader.template}",
             holes={**shader.holes, **holes(self.epilogue), "has_epilogue": True, "after": loaded},
             operands=[*shader.operands, *table_operands(self.epilogue, tables)],
+            overwrites=self.in_place,
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

@@ -9,6 +9,7 @@ from tensorweft.kernels.webgpu.array import Constant, GpuArray
 from tensorweft.kernels.webgpu.clocks import Label
 from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
 from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.pacing import Cost
 from tensorweft.kernels.webgpu.pool import Lease
 from tensorweft.kernels.webgpu.runtime import Bindings, Cache, Device
 
@@ -46,9 +47,9 @@ class Recorded(NamedTuple):
     slots: Sequence[Slot]
     uniforms: bytes
     groups: int
-    work: int
+    cost: Cost
     constants: Sequence[Constant]
-    note: tuple[Label | None, int]
+    label: Label | None
 
 
 class Recorder(Device):
@@ -94,10 +95,8 @@ class Recorder(Device):
         buffers: Sequence[Any],
         uniforms: bytes,
         groups: int,
-        work: int,
-        nbytes: int,
+        cost: Cost,
         constants: Sequence[Any] = (),
+        label: Label | None = None,
     ) -> None:
-        self.dispatches.append(
-            Recorded(pipeline, bindings, buffers, uniforms, groups, work, constants, (self.label, nbytes))
-        )
+        self.dispatches.append(Recorded(pipeline, bindings, buffers, uniforms, groups, cost, constants, self.label))

@@ -14,8 +14,9 @@ from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
 from tensorweft.kernels.webgpu.layout import Layout, dense
+from tensorweft.kernels.webgpu.pacing import SUBMISSION_SECONDS
 from tensorweft.kernels.webgpu.pool import LARGE, POOL_CAP
-from tensorweft.kernels.webgpu.runtime import BATCH_WORK, Device, Run
+from tensorweft.kernels.webgpu.runtime import Device, Run
 
 
 class _Stage:
@@ -31,13 +32,12 @@ class _Stage:
 
     @property
     def is_full(self) -> bool:
-        return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or self.run.work >= BATCH_WORK
+        return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or 2 * self.run.latency >= SUBMISSION_SECONDS
 
     def add(self, device: Device, dispatch: Recorded, places: list[int]) -> None:
         buffers = [self.places.setdefault(place, len(self.places)) for place in places]
-        pipeline = device.pipeline(*dispatch.shader)
-        self.run.add(pipeline, dispatch.bindings, buffers, len(self.uniforms), dispatch.groups, dispatch.work)
-        self.run.notes.append(dispatch.note)
+        pipeline, offset = device.pipeline(*dispatch.shader), len(self.uniforms)
+        self.run.add(pipeline, dispatch.bindings, buffers, offset, dispatch.groups, dispatch.cost, dispatch.label)
         self.uniforms += dispatch.uniforms
         for each in dispatch.constants:
             if isinstance(each, GivenConstant):

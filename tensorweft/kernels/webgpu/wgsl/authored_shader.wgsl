@@ -2,8 +2,10 @@
 // Workgroups are dispatched in a row and in parts, so that no grid is too large. The author's function sees their grid.
 
 struct Uniforms {
-  tensorweft_groups: vec3u,
   tensorweft_first: u32,
+  tensorweft_groups_x: u32,
+  tensorweft_groups_y: u32,
+  tensorweft_groups_z: u32,
   tensorweft_zero: u32,
   #for name, type in uniforms
   ${name}: ${type},
@@ -27,7 +29,7 @@ fn main(
   @builtin(local_invocation_index) local_invocation_index: u32,
 ) {
   params.zero = uniforms.tensorweft_zero;
-  let num_workgroups = uniforms.tensorweft_groups;
+  let num_workgroups = vec3u(uniforms.tensorweft_groups_x, uniforms.tensorweft_groups_y, uniforms.tensorweft_groups_z);
   let tensorweft_group = uniforms.tensorweft_first + tensorweft_id.x;
   let tensorweft_row = tensorweft_group / num_workgroups.x;
   let workgroup_id = vec3u(

@@ -1,0 +1,37 @@
+"""Estimating from its text what a call of a WGSL function costs, so that `power` is charged more than an addition."""
+
+import functools
+import re
+
+_TURNS = 32  # that a loop is taken to make: the library's go over the bits of a word
+
+_COMMENT = re.compile(r"//.*")
+_FUNCTION = re.compile(r"\bfn\s+(\w+)[^{]*\{")
+_TOKEN = re.compile(r"\b(?P<loop>for|while|loop)\b|(?P<call>\w+)\s*\(|[{}]|[-+*/%&|^<>]+|[=!]=")
+
+
+@functools.lru_cache(maxsize=2048)
+def operations_in(source: str, function: str) -> int:
+    """The operators and built-in calls that it goes through, with both sides of every branch."""
+    source = _COMMENT.sub("", source)
+    bodies = {match[1]: match.end() for match in _FUNCTION.finditer(source)}
+    known: dict[str, int] = {}
+
+    def count(name: str) -> int:
+        if name in bodies and name not in known:
+            known[name] = 1  # WGSL has no recursion, but a plugin's mistake may
+            total, turns, is_loop = 0, [1], False
+            for token in _TOKEN.finditer(source, bodies[name]):
+                if token["loop"]:
+                    is_loop = True
+                elif token[0] == "{":
+                    turns.append(turns[-1] * (_TURNS if is_loop else 1))
+                    is_loop = False
+                elif token[0] != "}":
+                    total += turns[-1] * count(token["call"])
+                elif turns.pop() and not turns:
+                    break
+            known[name] = total
+        return known.get(name, 1)
+
+    return count(function)

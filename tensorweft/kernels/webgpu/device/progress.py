@@ -1,0 +1,70 @@
+"""Noticing natively that a batch did not run.
+
+When Metal kills a command buffer, wgpu goes on as if it had finished. So each pass ends with a dispatch that counts
+it. A batch is counted once all its passes and all earlier batches are, and every read brings that count back.
+"""
+
+import collections
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from tensorweft.kernels.webgpu.device.driver import DroppedWorkError
+
+COUNTING = """
+struct Count { batches: u32, passes: u32 }
+
+@group(0) @binding(0) var<uniform> submitted: Count;
+@group(0) @binding(1) var<storage, read_write> finished: Count;
+
+@compute @workgroup_size(1)
+fn main() {
+  finished.passes++;
+  if (finished.batches + 1u == submitted.batches && finished.passes == submitted.passes) {
+    finished = Count(submitted.batches, 0u);
+  }
+}
+"""
+
+_MESSAGE = (
+    "the GPU did not finish some work: the system stops a shader that runs too long, or faults. Tensors made or "
+    "changed since then are lost, and older ones are intact. Compute them again, in smaller parts."
+)
+
+
+class Progress:
+    """The batches whose outcome is not known yet, by their numbers from 1."""
+
+    def __init__(self) -> None:
+        self.submitted = 0
+        self._writes: collections.deque[tuple[int, Sequence[Sequence[Any]]]] = collections.deque()
+        self._first_dropped: int | None = None
+        self._written_off = 0
+        self._lock = threading.RLock()  # reads end in any thread
+
+    def note_writes(self, buffers: Sequence[Sequence[Any]]) -> None:
+        """Those of the next batch, dispatch by dispatch."""
+        with self._lock:
+            self._writes.append((self.submitted + 1, buffers))
+
+    def check(self, finished: int, expected: int) -> None:
+        """`finished` is the GPU's count, in 32 bits, when `expected` batches had been submitted."""
+        missing = (expected - finished) % 2**32
+        with self._lock:
+            if not missing:
+                while self._writes and self._writes[0][0] <= expected:
+                    self._writes.popleft()
+                return
+            if expected > self._written_off:
+                self._first_dropped = min(expected - missing + 1, self._first_dropped or expected)
+        raise DroppedWorkError(RuntimeError, _MESSAGE)
+
+    def write_off(self) -> list[Any] | None:
+        """The buffers written since the first dropped batch. None if another read has dealt with it."""
+        with self._lock:
+            if (first := self._first_dropped) is None:
+                return None
+            spoiled = [each for number, lists in self._writes if number >= first for its in lists for each in its]
+            self._writes.clear()
+            self._first_dropped, self._written_off = None, self.submitted
+            return spoiled

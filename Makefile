@@ -7,7 +7,7 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
-.PHONY: bench bench-browser bench-docs playground lite recipe clean
+.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe clean
 .PHONY: vulkan node chromium firefox clang
 .PHONY: test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
@@ -91,6 +91,10 @@ lint: .venv/dev.installed
 # tinygrad needs a C compiler to read MiniLM.
 bench: .venv/bench.installed vulkan clang
 	$(BIN)/python -m benchmarks
+
+# With PyTorch beside it, if that is installed in .venv and finds a GPU.
+gpu-report: .venv/gpu-report.installed vulkan
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 bench-browser: .venv/bench-browser.installed node chromium
 	$(BIN)/python -m benchmarks.browser $(ARGS)

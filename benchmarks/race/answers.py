@@ -7,7 +7,6 @@ from typing import Any
 import autograd
 import autograd.numpy as anp
 import numpy as np
-import onnxruntime
 
 from benchmarks.race import programs
 from benchmarks.race.workloads import CHECKED_RUN, LEARNING_RATE, MODELS, STEPS, Workload, operands
@@ -48,6 +47,8 @@ _OPS: dict[str, Callable[..., np.ndarray]] = {
 def answer(workload: Workload, folder: Path) -> np.ndarray:
     """`folder` has what `graphs.build` writes."""
     if workload.op in MODELS:
+        import onnxruntime  # the GPU report does without it
+
         with np.load(folder / f"{workload.op}.npz") as inputs:
             return onnxruntime.InferenceSession(folder / f"{workload.op}.onnx").run(None, dict(inputs))[0]
     arrays = [x.astype(float) for x in operands(workload)]

@@ -45,14 +45,18 @@ def _model(op: str, place: str, read_text: Callable[[str], str]) -> Callable[[],
     return functools.partial(step, first, tw.array(CONTEXT - 1))
 
 
+def computation(workload: Workload, place: str, read_text: Callable[[str], str]) -> Callable[[], tw.Tensor]:
+    """A function that queues the workload once."""
+    if (op := workload.op) in MODELS:
+        return _model(op, place, read_text)
+    function = functools.partial(_step, op) if op in STEPS else _OPS[op]
+    function = tw.jit(function) if op in (*STEPS, *_JITTED) else function
+    return functools.partial(function, *map(tw.array, operands(workload)))
+
+
 def prepare(workload: Workload, place: str, read_text: Callable[[str], str]) -> Callable[[], Any]:
     """A function that runs the workload once, waits as the workload says, and gives what `np.asarray` takes."""
-    if (op := workload.op) in MODELS:
-        compute = _model(op, place, read_text)
-    else:
-        function = functools.partial(_step, op) if op in STEPS else _OPS[op]
-        function = tw.jit(function) if op in (*STEPS, *_JITTED) else function
-        compute = functools.partial(function, *map(tw.array, operands(workload)))
+    compute = computation(workload, place, read_text)
 
     def run() -> Any:
         result = compute()

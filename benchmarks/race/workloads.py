@@ -91,6 +91,19 @@ WORKLOADS = [
     Workload("ResNet-18, one picture", "resnet", ()),
     Workload("distilgpt2, one token", "decode", (), is_memory_bound=True),
 ]
+_LARGE = 8192, 8192
+LARGE_WORKLOADS = [
+    _matmul("4096", 4096, 4096, 4096),
+    _matmul("4096, float16", 4096, 4096, 4096, dtype="float16"),
+    _matmul("8192 x 8192 x 1", *_LARGE, 1, is_memory_bound=True),
+    _matmul("1 x 8192 x 8192", 1, *_LARGE, is_memory_bound=True),
+    _streaming("softmax, 8192 x 8192", "softmax", _LARGE, exponentials=math.prod(_LARGE)),
+    _streaming("layer norm, 8192 x 8192", "layer_norm", _LARGE, _LARGE[1:], _LARGE[1:]),
+    _streaming("sum of each column, 8192 x 8192", "sum_0", _LARGE),
+    _streaming("sum of each row, 8192 x 8192", "sum_1", _LARGE),
+    _streaming("add, 8192 x 8192", "add", _LARGE, _LARGE),
+]
+"""For real GPUs, whose caches hold the others' operands, and which finish those sooner than Python calls them."""
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 
 

@@ -4,7 +4,7 @@ import functools
 import math
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tensorweft.engine.devices import DeviceLike
@@ -62,9 +62,7 @@ def tune(
             raise invalid(RuntimeError, "a function that jit is tracing runs nothing to time. Call it outside.")
         backend = gpu_of(device)
         driver, chosen, done = backend.gpu.driver, dict[str, str](), 0
-        offered = {name: [DEFAULT, *options] for name, options in choices_for(driver).items()}
-        offered = {name: [each for each in names if not exact or each != ROUNDING] for name, names in offered.items()}
-        total = sum(map(len, offered.values()))
+        total = sum(map(len, _offered(backend, exact).values()))
 
         def advance() -> None:
             nonlocal done
@@ -72,15 +70,11 @@ def tune(
             if callable(progress):
                 progress(done, total)
 
-        with backend.twin() as bench:
-            for name, options in offered.items():
-                tunings = {option: tuning_with(driver, {**chosen, name: option}) for option in options}
-                times = _race(bench, _TRIALS[name], tunings, advance)
-                best = min(times, key=times.__getitem__)
-                chosen[name] = best if times[best] < _MARGIN * times[DEFAULT] else DEFAULT
-                if progress is True:
-                    gain = times[DEFAULT] / times[chosen[name]]
-                    print(f"[{done}/{total}] {name}: {chosen[name]}, {gain:.2f}x", file=sys.stderr, flush=True)
+        for name, option, times in trials(backend, exact, advance):
+            chosen[name] = option
+            if progress is True:
+                gain = times[DEFAULT] / times[chosen[name]]
+                print(f"[{done}/{total}] {name}: {chosen[name]}, {gain:.2f}x", file=sys.stderr, flush=True)
         backend.gpu.retune(tuning_with(driver, chosen))
         try:
             driver.keep_tuning(as_table(driver, chosen))
@@ -89,6 +83,25 @@ def tune(
             remedy = "" if sys.platform == "emscripten" else " Set TENSORWEFT_CACHE to a folder that can be written."
             warnings.warn(f"tune: {message}{remedy}", RuntimeWarning, stacklevel=user_stacklevel())
         return chosen
+
+
+def _offered(backend: WebGpuBackend, exact: bool) -> dict[str, list[str]]:
+    offered = {name: [DEFAULT, *options] for name, options in choices_for(backend.gpu.driver).items()}
+    return {name: [each for each in names if not exact or each != ROUNDING] for name, names in offered.items()}
+
+
+def trials(
+    backend: WebGpuBackend, exact: bool = True, advance: Callable[[], None] = lambda: None
+) -> Iterator[tuple[str, str, dict[str, float]]]:
+    """Each choice, the option that wins it, and the options' seconds. The backend's own tuning stays as it is."""
+    chosen: dict[str, str] = {}
+    with backend.twin() as bench:
+        for name, options in _offered(backend, exact).items():
+            tunings = {option: tuning_with(backend.gpu.driver, {**chosen, name: option}) for option in options}
+            times = _race(bench, _TRIALS[name], tunings, advance)
+            best = min(times, key=times.__getitem__)
+            chosen[name] = best if times[best] < _MARGIN * times[DEFAULT] else DEFAULT
+            yield name, chosen[name], times
 
 
 def _race(

@@ -1,0 +1,1 @@
+"""`make gpu-report`: whether tensorweft is right on this GPU, and how fast beside PyTorch. It needs no network."""

@@ -89,7 +89,7 @@ def main() -> None:
     parameters = initial_parameters()
     velocities = {name: tw.zeros_like(value) for name, value in parameters.items()}
     rng, step_times = np.random.default_rng(0), []
-    with tw.profile() as profile:
+    with tw.profile(timed=False) as profile:
         for epoch in range(1, EPOCHS + 1):
             start = time.perf_counter()
             losses = [train_step(parameters, velocities, batch) for batch in batches(training, rng)]

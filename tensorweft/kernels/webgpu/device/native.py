@@ -107,7 +107,10 @@ class NativeDriver:
         self.is_software = is_software(adapter)
         self.description = description_of(adapter)
         self.limits = limits or Limits(*(adapter.limits[name] for name in LIMIT_NAMES))
-        self.has_int64, self.has_timestamps = _INT64 in adapter.features, _TIMESTAMPS in adapter.features
+        self.runs_nothing = adapter.info["device"].startswith("Null hardware")
+        """Mesa's null device, which only compiles."""
+        self.has_int64 = _INT64 in adapter.features
+        self.has_timestamps = _TIMESTAMPS in adapter.features and not self.runs_nothing
         wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}
         self.matrix_units: list[MatrixUnit] = []  # to wgpu they are experimental, and its C layer refuses such features
@@ -129,8 +132,6 @@ class NativeDriver:
         self._last_large_write: _Readback | None = None
         self._progress, self._finished, self._last_read = Progress(), self.create_buffer(8), 0
         self._counting = self.compile(COUNTING, (True,)), self.bind((True,), [(self._finished, 0, 8)])
-        self.runs_nothing = info["device"].startswith("Null hardware")
-        """Mesa's null device, which only compiles."""
         self._slots = QuerySlots()
         _DRIVERS.add(self)
 

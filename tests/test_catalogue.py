@@ -49,17 +49,16 @@ def usual_arguments(name, side):
     return arguments(name, "int16" if integers else "float32", side)
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_new_shape_compiles_nothing(gpu, monkeypatch, name):
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - SIZE_FROM_DATA))
+def test_new_values_compile_nothing(gpu, monkeypatch, name):
     """The shaders are noted as they are asked for, so that it does not matter what earlier tests have compiled."""
-    asked, pipeline = set(), gpu.pipeline
+    asked, pipeline, arrays = set(), gpu.pipeline, usual_arguments(name, 4)
     monkeypatch.setattr(gpu, "plans", type(gpu.plans)(gpu.plans.capacity))
     monkeypatch.setattr(gpu, "pipeline", lambda source, writable: asked.add(source) or pipeline(source, writable))
-    run(name, usual_arguments(name, 5))
+    run(name, arrays)
     first = set(asked)
-    for side in (7, 8, 12, 33):
-        run(name, usual_arguments(name, side))
-        assert len(asked - first) == 0, f"side {side}"
+    run(name, [np.flip(array).copy() for array in arrays])
+    assert len(asked - first) == 0
 
 
 @pytest.mark.parametrize("name", sorted(CALLS.keys() - SIZE_FROM_DATA))

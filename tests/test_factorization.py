@@ -134,18 +134,6 @@ def test_other_dtypes_are_cast(backend, dtype):
         check(getattr(tw.linalg, name)(a), want, 4 * EPSILON.get(dtype, 2.0**-23))
 
 
-def test_a_new_shape_compiles_nothing(fresh_gpu):
-    def run(*shape):
-        a = tw.array(definite(shape))
-        return tw.linalg.solve(a, a), tw.linalg.det(a), tw.linalg.cholesky(a), tw.linalg.qr(a)
-
-    run(2, 2, 2)
-    with tw.profile() as profile:
-        for shape in [(1, 1, 1), (500, 3, 3), (1, 70, 70)]:
-            run(*shape)
-    assert profile.compiles == 0
-
-
 @both_kinds
 @pytest.mark.parametrize("order", [None, 0, 1, 2, 3, 0.5, -1, -2.5, INF, -INF])
 def test_vector_norms(backend, order, dtype):

@@ -92,16 +92,6 @@ def test_meta(cpu, name):
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
 
 
-def test_a_new_length_compiles_nothing(fresh_gpu):
-    tw.fft.fft(np.zeros((2, 4), "complex64"))
-    with tw.profile() as profile:
-        for shape in [(1, 1), (3, 2), (1, 37), (5, 77), (2, 1000), (1, 4096), (2, 202)]:
-            tw.fft.ifft2(np.zeros(shape, "complex64"))
-            for axis, length in enumerate(shape):
-                tw.fft.irfft(tw.fft.rfft(np.zeros(shape, "float32"), axis=axis), length, axis)
-    assert profile.compiles == 0
-
-
 def case(name, *args):
     return lambda xp, x: getattr(xp.fft, name)(x, *args), data_for(name)
 

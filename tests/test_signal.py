@@ -60,14 +60,6 @@ def test_strided(backend):
     check(tw.convolve(2, [1, 2]), np.array([2, 4], "float32"))
 
 
-def test_new_lengths_compile_nothing(fresh_gpu):
-    tw.correlate(whole(5), whole(3))
-    with tw.profile() as profile:
-        for n, m in [(1, 1), (3, 900), (20_000, 20_000)]:
-            tw.correlate(whole(n), whole(m))
-    assert profile.compiles == 0
-
-
 @pytest.mark.parametrize("points", [-1, 0, 1, 2, 9, 64])
 def test_windows(backend, points):
     for name, args in [("bartlett", ()), ("blackman", ()), ("hamming", ()), ("hanning", ()), ("kaiser", (8.6,))]:

@@ -175,17 +175,6 @@ def test_second_derivatives(backend):
     tw.testing.check_grads(lambda x: tw.sort(x, 0) ** 3 + tw.top_k(x)[0] ** 2, [sample((3, 4))])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
-@pytest.mark.parametrize("function", [tw.sort, tw.argsort, lambda x: tw.searchsorted(x[0], x)])
-def test_a_new_shape_compiles_nothing(fresh_gpu, function, dtype):
-    first, *others = (tw.array(sample(shape, dtype)) for shape in [(3, 50), (2, 5001), (70, 5)])
-    function(first)
-    with tw.profile() as profile:
-        for x in others:
-            function(x)
-    assert profile.compiles == 0
-
-
 @pytest.mark.parametrize(
     ("mistake", "kind", "pattern"),
     [

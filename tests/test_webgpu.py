@@ -57,10 +57,24 @@ def test_views_copy_nothing(gpu):
     assert profile.dispatches == 0
 
 
-def test_new_shapes_and_scalars_compile_nothing(fresh_gpu):
-    def work(rows, columns):
-        x = tw.ones((rows, columns))
-        return (tw.exp(x * rows + x[0]).sum(axis=1) / columns).numpy()
+@pytest.mark.parametrize(
+    "function", [tw.sum, tw.argmax, tw.cumsum, tw.sort, tw.fft.fft, tw.nn.softmax, lambda x: x[None] @ x[:, None]]
+)
+def test_a_first_call_runs_and_compiles_only_what_it_needs(fresh_gpu, function):
+    x, profiles = tw.array(np.arange(8, dtype="float16")), []
+    for _ in range(2):
+        with tw.profile() as profile:
+            function(x)
+        profiles.append(profile)
+    first, second = profiles
+    assert 0 < first.compiles <= first.dispatches == second.dispatches
+    assert second.compiles == 0
+
+
+def test_new_scalars_compile_nothing(fresh_gpu):
+    def work(factor, divisor):
+        x = tw.ones((8, 16))
+        return (tw.exp(x * factor + x[0]).sum(axis=1) / divisor).numpy()
 
     work(8, 16)
     with tw.profile() as profile:

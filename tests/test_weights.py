@@ -58,7 +58,6 @@ def test_narrow_weights_under_transforms(backend, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_narrow_weights_are_not_copied(gpu, form):
     (weight, _), x = stored(form, (64, 256)), tw.ones((1, 256))
-    tw.nn.linear(x, weight)  # a kernel's first use also takes the steps that other sizes need
     with tw.profile() as profile:
         tw.jit(lambda x: tw.nn.relu(tw.nn.linear(x, weight, 1.0)))(x)
         tw.nn.linear(x, weight)

@@ -82,7 +82,6 @@ class Attending:
             for name, x in named.items()
         ]
         work = 4 * self.rows * (depth + held) * min(self.part, k.shape[-2])
-        # No axes are merged, so that a length of 1 compiles nothing new.
         shader = Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
         return shader._replace(workgroup=self.crew, extensions=("subgroups",)) if self.crew > 1 else shader
 

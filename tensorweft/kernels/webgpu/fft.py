@@ -15,9 +15,7 @@ from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
 from tensorweft.kernels.webgpu.layout import dense
-from tensorweft.kernels.webgpu.runtime import Device
 from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
 """Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""
@@ -83,26 +81,6 @@ def _padded_length(least: int) -> int:
     return min(lengths, key=lambda length: length * (len(_radices(length) or ()) + 1))
 
 
-def _prepare(device: Device) -> None:
-    """Compile every step at the first transform, since which of them a later one needs depends on its length."""
-    if not is_first_use(device, _prepare):
-        return
-    z, real, position = (
-        allocate(device, (1,) * 3, complex64),
-        allocate(device, (1,) * 3, float32),
-        counter(device, (1,)),
-    )
-    line, split = z.with_shape((1,)), z.with_shape((1,) * 5)
-    for radix in _RADICES:
-        _butterfly_pass(radix).prepare(split, split, position, period=1, inverse=0, scale=0)
-    _DIRECT.prepare(split, split, position.with_shape((1, 1)), period=1, inverse=0, scale=0)
-    _CHIRP.prepare(line, position, length=1, padded=1)
-    _MULTIPLY.prepare(z, z, line, conjugate=0)
-    _JOIN.prepare(z, real, real, keep_real=0, keep_imaginary=0, conjugate=0)
-    _MOVE.prepare(real, real)
-    _UNTANGLE.prepare(z, z, z, position, period=1, inverse=0, scale=0, ends=0)
-
-
 def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     before, length, after = x.shape
     radices = _radices(length)
@@ -145,7 +123,6 @@ def _parts(z: GpuArray) -> list[GpuArray]:
 
 
 def _lines(x: GpuArray, axis: int) -> GpuArray:
-    _prepare(x.device)
     return regrouped(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 

@@ -26,7 +26,6 @@ from tensorweft.kernels.webgpu.reduction import reduce
 from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
 from tensorweft.kernels.webgpu.tiles import SIDE, Panel, variant_of
 from tensorweft.kernels.webgpu.tuning import Tile, Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
@@ -184,8 +183,6 @@ def padded(x: GpuArray) -> GpuArray:
 
 def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
     """`x`, or a copy that runs the same way in memory, can be loaded in quads, and has a contraction of whole quads."""
-    if is_first_use(x.device, padded, x.dtype):
-        padded(allocate(x.device, (1, 1), x.dtype))
     panel = Panel.of("x", x.layout, line_axis, depth_axis, 4)
     if panel.quads:
         return x
@@ -197,12 +194,10 @@ def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
 def contract(job: Contraction, dtype: DType) -> GpuArray:
     program, shape = job.program(), job.shape
     a, b = program.prepared(job.a, job.b)
-    parts, partial, sum_axes = ceil_divide(a.shape[-1], program.part), TYPES[dtype].computed_as, (len(shape) - 2,)
-    if is_first_use(a.device, contract, dtype, small := tuple(min(length, 2) for length in shape)):
-        reduce(Add, allocate(a.device, (*small[:-2], 2, *small[-2:]), partial), sum_axes, dtype)
+    parts, partial = ceil_divide(a.shape[-1], program.part), TYPES[dtype].computed_as
     out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
     launch(program, out, a, b, *job.extras)
-    return out.with_shape(shape) if parts == 1 else reduce(Add, out, sum_axes, dtype)
+    return out.with_shape(shape) if parts == 1 else reduce(Add, out, (len(shape) - 2,), dtype)
 
 
 @register_kernel(MatMul, "webgpu")

@@ -23,7 +23,6 @@ from tensorweft.kernels.webgpu.planning import window_starts
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 CHUNK = 256
 """The elements that one invocation takes of a short or strided run."""
@@ -154,15 +153,14 @@ def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> G
     totals, innermost = Totals(combiner, dtype), x.ndim - 1 in axes
     x, partial = x.view(for_reduction(x.layout, axes)), totals.partial
     rank, quads = x.ndim, _reads_quads(x, innermost)
-    once_more = x.dtype is not partial and is_first_use(x.device, totals, rank, quads)
     while True:
         if not (out := by_columns(totals, x)):
             program, left = _next_pass(totals, rank, quads, x)
             launch(program, out := allocate(x.device, left, partial), x)
-        if out.shape == (*shape, 1) and not once_more:
+        if out.shape == (*shape, 1):
             out = out.with_shape(shape)
             return apply(_FROM_SCALED, shape, dtype, out) if totals.scaled else cast(out, dtype)
-        x, once_more = out.view(for_reduction(out.layout, tuple(range(len(shape), out.ndim)))), False
+        x = out.view(for_reduction(out.layout, tuple(range(len(shape), out.ndim))))
 
 
 def _find(combiner: str, x: GpuArray, axis: int) -> GpuArray:
@@ -171,14 +169,13 @@ def _find(combiner: str, x: GpuArray, axis: int) -> GpuArray:
     positions = counter(x.device, x.shape[-1:], dtypes.int32)
     positions = positions.view(broadcast(positions.layout, x.shape))
     quads = _reads_quads(x, innermost)
-    once_more = x.size > 0 and is_first_use(x.device, _find, totals, x.ndim, quads)
     while True:
         program, left = _next_pass(totals, x.ndim, quads, x)
         out, found = allocate(x.device, left, x.dtype), allocate(x.device, left, dtypes.int32)
         launch(program, out, x, found, positions)
-        if left[-1] == 1 and not once_more:
+        if left[-1] == 1:
             return found.with_shape(left[:-1])
-        x, positions, once_more = out, found, False
+        x, positions = out, found
 
 
 register_kernel(names.Sum, "webgpu")(lambda x, axes, dtype: reduce(names.Add, x, axes, dtype))

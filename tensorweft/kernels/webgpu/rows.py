@@ -1,17 +1,15 @@
 """Softmax and layer norm in one dispatch, in which a team of invocations passes over a row several times."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.planning import make_plan
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.steps import float_bits
 from tensorweft.kernels.webgpu.tuning import Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 
 @dataclass(frozen=True)
@@ -22,14 +20,11 @@ class Rows:
     holes: tuple[tuple[str, Hashable], ...]
     vectors: tuple[str, ...] = ()
     eps: float = 0.0
-    quads: bool | None = None
-    """Whether to load and store vectors. By default that is done where all rows are whole quads."""
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         named = dict(zip(("out", "x", *self.vectors), layouts, strict=True))
         (*outer, length), team = layouts[0].shape, tuning.team
-        quads = all(map(_is_in_quads, layouts)) if self.quads is None else self.quads
-        # No axes are merged, so that a length of 1 compiles nothing new.
+        quads = all(map(_is_in_quads, layouts))
         walk = Walk([1, *outer], {name: [0, *x.strides_in(layouts[0].shape)[:-1]] for name, x in named.items()})
         params = {f"{name}_step": x.strides[-1] for name, x in named.items()}
         params |= {"length": length, "eps": float_bits(self.eps)}
@@ -44,11 +39,6 @@ class Rows:
 
     def __call__(self, x: GpuArray, *vectors: GpuArray) -> GpuArray:
         out = allocate(x.device, x.shape, x.dtype)
-        layouts = [each.layout for each in (out, x, *vectors)]
-        kind = self.template, self.holes, x.ndim, *(each.dtype for each in layouts)
-        if x.size and all(each.source == "buffer" for each in layouts) and is_first_use(x.device, *kind):
-            for quads in (False, True):
-                make_plan(x.device, replace(self, quads=quads), layouts)
         launch(self, out, x, *vectors)
         return out
 

@@ -96,8 +96,6 @@ class Run:
 
 
 class Device:
-    warms_up = True
-
     def __init__(self, driver: Driver, ledger: Ledger, tuning: Tuning) -> None:
         self.driver = driver
         self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)

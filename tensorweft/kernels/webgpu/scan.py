@@ -1,6 +1,6 @@
 """Running sums and products, by reduce-then-scan: total each chunk, scan the totals, then scan each chunk.
 
-One shader takes both steps, so a short axis, which needs only the second, compiles all that a long one does.
+One shader takes both steps. A short axis needs only the second.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from tensorweft.kernels.webgpu.program import Axis, Shader
 from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape, walk_chunks
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _CHUNK = 64
 
@@ -72,7 +71,7 @@ class Scan:
 
 def _scan_last_axis(totals: Totals, quads: bool, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
     device, shape, partial = x.device, chunked_shape(x.shape, _CHUNK), totals.partial
-    if shape[-1] > 1 or (x.dtype is not partial and is_first_use(device, Scan, totals, quads, x.ndim)):
+    if shape[-1] > 1:
         sums, carries = allocate(device, shape, partial), allocate(device, shape, partial)
         launch(Scan(totals, quads, exclusive, "totals"), out, x, sums)
         _scan_last_axis(totals, quads, True, carries, sums)

@@ -21,7 +21,6 @@ from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
 from tensorweft.kernels.webgpu.steps import part
 from tensorweft.kernels.webgpu.totals import Totals
 from tensorweft.kernels.webgpu.tuning import Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _NAMES = "out", "carries", "positions", "segments", "x", "sources", "columns", "values"
 
@@ -101,7 +100,7 @@ def _reduce(combiner: str, size: int, segments: GpuArray, x: GpuArray, *factors:
     out = full(device, (size, x.shape[1]), identity, x.dtype)
     operands = [x, counter(device, x.shape[:1]), *factors] if factors else [x]
     while True:
-        carried = segments.size > chunk or (bool(factors) and is_first_use(device, Runs, tile, x.dtype))
+        carried = segments.size > chunk
         carries = full(device, (ceil_divide(segments.size, chunk), x.shape[1]), identity, x.dtype)
         launch(Runs(combiner, tile, chunk, carried), out, carries, counter(device, (size,)), segments, *operands)
         if not carried:

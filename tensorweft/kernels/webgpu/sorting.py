@@ -26,7 +26,6 @@ from tensorweft.kernels.webgpu.mapping import COPY, Map
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.scan import scan
 from tensorweft.kernels.webgpu.tuning import Tuning
-from tensorweft.kernels.webgpu.warmup import is_first_use
 
 _DIGIT_BITS = 4
 _DIGITS = 2**_DIGIT_BITS
@@ -140,8 +139,6 @@ def _sorted(records: GpuArray, order: Order) -> GpuArray:
     """The records are contiguous, and not empty."""
     device, shape = records.device, records.shape
     records = records.with_shape((records.size // shape[-1], shape[-1]))
-    if is_first_use(device, order.key, order.bits > 32, as_bits(records.dtype)):
-        _by_rank(_by_digit(records[range(1), range(1)], order, 0), order)
     if shape[-1] <= device.tuning.ranked_row:
         return _by_rank(records, order).with_shape(shape)
     for shift in range(0, order.bits, _DIGIT_BITS):

@@ -1,6 +1,6 @@
 """Programs for algorithms of many small steps, which describe their operands' axes by letters.
 
-A step's shader depends on the dtypes alone. No axes are merged, so no length ever makes it compile again.
+A step's shader depends on the dtypes alone.
 """
 
 import functools
@@ -16,7 +16,6 @@ from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, Strides, broadcast, reshaped, transposed
-from tensorweft.kernels.webgpu.planning import make_plan
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
 from tensorweft.kernels.webgpu.tuning import Tuning
 
@@ -40,10 +39,6 @@ class Step(NamedTuple):
 
     def __call__(self, *arrays: GpuArray, **uniforms: int) -> None:
         launch(self._replace(uniforms=tuple(uniforms.items())) if uniforms else self, *arrays)
-
-    def prepare(self, *arrays: GpuArray, **uniforms: int) -> None:
-        """Compile what this call would need."""
-        make_plan(arrays[0].device, self._replace(uniforms=tuple(uniforms.items())), [x.layout for x in arrays])
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         operands, params = [], dict(self.uniforms)

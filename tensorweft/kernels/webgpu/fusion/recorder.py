@@ -53,8 +53,6 @@ class Recorded(NamedTuple):
 
 
 class Recorder(Device):
-    warms_up = False
-
     def __init__(self, device: Device) -> None:
         self.real, self.limits, self.tuning, self.pool = device, device.limits, device.tuning, device.pool
         self.extensions, self.lock = device.extensions, contextlib.nullcontext()

@@ -84,8 +84,7 @@ class Reduce:
         holes["unrolled"] = self.quads and holes["compensated"]
         walk, work = walk_chunks(x, self.chunk, self.rank, chunked, per_chunk), 32 * self.chunk // self.team
         shader = Shader("total reduce", holes, operands, walk, params, out.size * self.team, work)
-        widest = self.team if self.team > 1 or not self.quads else tuning.team
-        return shader.in_teams(widest, tuning, str(holes["type"]))
+        return shader.in_teams(self.team, tuning, str(holes["type"]))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [chunk_axes(layout, self.chunk if i % 2 else 1) for i, layout in enumerate(layouts)]
@@ -132,9 +131,8 @@ def by_columns(totals: Totals, x: GpuArray) -> GpuArray | None:
     return out
 
 
-def _reads_quads(x: GpuArray, innermost: bool) -> bool:
-    """An axis of length 1 has no stride. It goes the way that a longer one in its place would."""
-    return x.layout.source == "buffer" and (x.layout.strides[-1] == 1 or (x.shape[-1] == 1 and innermost))
+def _reads_quads(x: GpuArray) -> bool:
+    return x.layout.source == "buffer" and x.layout.strides[-1] == 1
 
 
 def _next_pass(totals: Totals, rank: int, quads: bool, x: GpuArray) -> tuple[Reduce, Shape]:
@@ -150,9 +148,9 @@ def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> G
     shape = without_axes(x.shape, axes)
     if x.size == 0:
         return full(x.device, shape, int(combiner == names.Multiply), dtype)
-    totals, innermost = Totals(combiner, dtype), x.ndim - 1 in axes
+    totals = Totals(combiner, dtype)
     x, partial = x.view(for_reduction(x.layout, axes)), totals.partial
-    rank, quads = x.ndim, _reads_quads(x, innermost)
+    rank, quads = x.ndim, _reads_quads(x)
     while True:
         if not (out := by_columns(totals, x)):
             program, left = _next_pass(totals, rank, quads, x)
@@ -164,11 +162,11 @@ def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> G
 
 
 def _find(combiner: str, x: GpuArray, axis: int) -> GpuArray:
-    totals, innermost = Totals(combiner, x.dtype), axis == x.ndim - 1
+    totals = Totals(combiner, x.dtype)
     x = x.view(axis_last(x.layout, axis))
     positions = counter(x.device, x.shape[-1:], dtypes.int32)
     positions = positions.view(broadcast(positions.layout, x.shape))
-    quads = _reads_quads(x, innermost)
+    quads = _reads_quads(x)
     while True:
         program, left = _next_pass(totals, x.ndim, quads, x)
         out, found = allocate(x.device, left, x.dtype), allocate(x.device, left, dtypes.int32)

@@ -14,7 +14,8 @@ _LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger o
 
 
 def can_draw(words: GpuArray) -> bool:
-    return max(words.shape) <= _LONGEST_SIDE and 4 * words.size <= words.device.limits.binding_size
+    fits = max(words.shape) <= _LONGEST_SIDE and 4 * words.size <= words.device.limits.binding_size
+    return fits and cast(PageDriver, words.device.driver).can_draw
 
 
 def draw(words: GpuArray, context: Any) -> None:

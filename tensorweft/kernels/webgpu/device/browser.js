@@ -10,6 +10,7 @@ const LONGEST_PAUSE = 16; // milliseconds
 
 const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix", "timestamp-query"];
 const TUNINGS = "tensorweft-tuning"; // the name of a Cache
+const NO_CANVAS = "tensorweft-no-canvas"; // the name of a Web Lock
 
 const COUNT_STEP = `
   struct Progress { finished: u32, running: u32 }
@@ -33,6 +34,7 @@ class Gpu {
   era = {};
   /** Why the device is gone, once it is. */
   loss;
+  canvasLosesDevice = false;
   spareStaging = [];
   newShaders = [];
 
@@ -367,10 +369,41 @@ async function open(...sizes) {
   return Object.assign(new Gpu(adapter, device, ...sizes), { tuning });
 }
 
+/**
+ * On SwiftShader, Chromium draws to a canvas only if it was started with certain flags. Otherwise the attempt loses
+ * every device of the page, and nothing tells beforehand. So try it before there is a tensor to lose, and after a
+ * failure hold a lock, which keeps the page's other workers from trying.
+ */
+async function openAndTryCanvas(Canvases, ...sizes) {
+  const gpu = await open(...sizes);
+  if (!/swiftshader/i.test(gpu.name) || !globalThis.OffscreenCanvas) return gpu;
+  const locks = await navigator.locks?.query().catch(() => {});
+  if (locks?.held.some(({ name }) => name === NO_CANVAS)) return Object.assign(gpu, { canvasLosesDevice: true });
+  if (new Canvases(gpu).wait() !== undefined) return gpu;
+  await Promise.race([gpu.gone, pause(1000)]);
+  if (!gpu.lost()) return gpu;
+  navigator.locks?.request(NO_CANVAS, { mode: "shared" }, () => new Promise(() => {})).catch(() => {});
+  return Object.assign(await reopen(...sizes), { canvasLosesDevice: true });
+}
+
+/** For a moment after it has lost a page's devices, Chromium offers no adapter, or one that is lost too. */
+async function reopen(...sizes) {
+  for (let attempts = 1; ; attempts++) {
+    try {
+      const gpu = await open(...sizes);
+      await gpu.device.queue.onSubmittedWorkDone();
+      return gpu;
+    } catch (error) {
+      if (attempts === 50) throw error;
+      await pause(100);
+    }
+  }
+}
+
 /** An attempt to open a device. Once `settled` resolves, it has a `gpu` or a `problem`. */
-function connect(uniformBlock, uniformArena) {
+function connect(Canvases, uniformBlock, uniformArena) {
   const attempt = { gpu: undefined, problem: undefined };
-  attempt.settled = open(uniformBlock, uniformArena).then(
+  attempt.settled = openAndTryCanvas(Canvases, uniformBlock, uniformArena).then(
     (gpu) => void (attempt.gpu = gpu),
     (error) => void (attempt.problem = error.message),
   );

@@ -102,6 +102,7 @@ class BrowserDriver:
         self._gpu = gpu = connection.gpu()
         self._submit, self._write, self._read = gpu.submit, gpu.writeBuffer, gpu.read  # each lookup makes a proxy
         self._canvases = script("canvas").new(gpu)
+        self.can_draw: bool = not gpu.canvasLosesDevice
         self.is_software: bool = gpu.isSoftware
         kind = "software" if self.is_software else "hardware"
         self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
@@ -236,6 +237,10 @@ class BrowserDriver:
             return times or None
 
         return timestamps
+
+    def drain(self) -> bool:
+        """Through a canvas even with JSPI, since a suspension would let other tasks run in the middle of an op."""
+        return self._canvases.wait() is not None
 
     def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
         self._raise_if(self._canvases.draw(buffer, width, height, context))

@@ -1,14 +1,18 @@
-// Moving pixels between buffers and canvases. That includes the one way to read a buffer without waiting for a
-// promise: draw its bytes, and ask a 2D canvas for the pixels. Like browser.js, a script with a value.
+// Moving pixels between buffers and canvases. That includes the one way to wait for the GPU, or to read a buffer,
+// without a promise: draw, and ask a 2D canvas for the pixels. Like browser.js, a script with a value.
 "use strict";
 
 const ROW = 1024; // pixels
 const CHUNK = 2 ** 21; // bytes that one picture carries
 const HEADER = 4; // bytes before them: the number of finished steps
+// Safari waits 500 ms for a drawing, and then hands over what the canvas held before.
+const TIMED_OUT = 400; // milliseconds
+const MOST_TIMEOUTS = 120;
 
 const SHADERS = `
+  struct Picture { width: u32, serial: u32 }
   @group(0) @binding(0) var<storage> words: array<u32>;
-  @group(0) @binding(1) var<uniform> width: u32;
+  @group(0) @binding(1) var<uniform> picture: Picture;
 
   @vertex
   fn cover(@builtin(vertex_index) corner: u32) -> @builtin(position) vec4f {
@@ -17,33 +21,50 @@ const SHADERS = `
 
   @fragment
   fn colors(@builtin(position) at: vec4f) -> @location(0) vec4f {
-    let color = unpack4x8unorm(words[u32(at.y) * width + u32(at.x)]);
+    let color = unpack4x8unorm(words[u32(at.y) * picture.width + u32(at.x)]);
     return vec4f(color.rgb * color.a, color.a);
   }
 
-  // Two bytes a pixel, since canvases round what is not opaque. Blue checks them: against fingerprinting, some
-  // browsers add noise to what a page reads.
+  // Two bytes a pixel, since canvases round what is not opaque. Blue checks them, and that they are of this picture:
+  // against fingerprinting, some browsers add noise to what a page reads.
   @fragment
   fn bytes(@builtin(position) at: vec4f) -> @location(0) vec4f {
-    let i = u32(at.y) * width + u32(at.x);
+    let i = u32(at.y) * picture.width + u32(at.x);
     let pair = extractBits(words[i / 2u], i % 2u * 16u, 16u);
-    let check = (i + 37u * (pair & 0xffu) + 101u * (pair >> 8u)) & 0xffu;
+    let check = (picture.serial + i + 37u * (pair & 0xffu) + 101u * (pair >> 8u)) & 0xffu;
     return unpack4x8unorm(pair | (check << 16u) | 0xff000000u);
+  }
+
+  // A row for the first word and one for the serial number, in black and white, which such noise leaves readable.
+  @fragment
+  fn bits(@builtin(position) at: vec4f) -> @location(0) vec4f {
+    let word = select(picture.serial, words[0], at.y < 1.0);
+    return vec4f(vec3f(f32((word >> u32(at.x)) & 1u)), 1.0);
   }`;
 
 /** Unpack what the `bytes` shader drew. False if a pixel fails its check. */
-function decode(pixels, first, target) {
+function decode(pixels, serial, first, target) {
   let wrong = 0;
   for (let at = 0, i = first; at < target.length; i++) {
     const low = (target[at++] = pixels[4 * i]);
     const high = (target[at++] = pixels[4 * i + 1]);
-    wrong |= ((i + 37 * low + 101 * high) & 0xff) ^ pixels[4 * i + 2];
+    wrong |= (((serial + i + 37 * low + 101 * high) & 0xff) ^ pixels[4 * i + 2]) | (pixels[4 * i + 3] ^ 0xff);
   }
   return wrong === 0;
 }
 
+/** The word in one row of what the `bits` shader drew. */
+function decodeBits(pixels, row) {
+  let word = 0;
+  for (let bit = 31; bit >= 0; bit--) word = 2 * word + (pixels[4 * (32 * row + bit)] >> 7);
+  return word;
+}
+
 /** A WebGPU canvas, and the fragment shader that fills it from a buffer. */
 class Easel {
+  /** The number of the last picture. */
+  serial = 0;
+
   constructor(device, entryPoint) {
     this.device = device;
     this.canvas = new OffscreenCanvas(1, 1);
@@ -53,19 +74,30 @@ class Easel {
     const module = device.createShaderModule({ code: SHADERS });
     const fragment = { module, entryPoint, targets: [{ format }] };
     this.pipeline = device.createRenderPipeline({ layout: "auto", vertex: { module }, fragment });
-    this.width = device.createBuffer({ size: 4, usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST });
+    this.uniforms = device.createBuffer({ size: 8, usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST });
   }
 
   paint(encoder, binding, width, height) {
     if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, { width, height });
-    this.device.queue.writeBuffer(this.width, 0, Uint32Array.of(width));
+    this.device.queue.writeBuffer(this.uniforms, 0, Uint32Array.of(width, ++this.serial));
     const view = this.context.getCurrentTexture().createView();
     const pass = encoder.beginRenderPass({ colorAttachments: [{ view, loadOp: "clear", storeOp: "store" }] });
-    const entries = [binding, { buffer: this.width }].map((resource, binding) => ({ binding, resource }));
+    const entries = [binding, { buffer: this.uniforms }].map((resource, binding) => ({ binding, resource }));
     pass.setPipeline(this.pipeline);
     pass.setBindGroup(0, this.device.createBindGroup({ layout: this.pipeline.getBindGroupLayout(0), entries }));
     pass.draw(3);
     pass.end();
+  }
+
+  /** Draw after all submitted work, and give the pixels. */
+  pixels(buffer, width, height) {
+    const reader = (this.reader ??= new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true }));
+    const encoder = this.device.createCommandEncoder();
+    this.paint(encoder, { buffer }, width, height);
+    this.device.queue.submit([encoder.finish()]);
+    Object.assign(reader.canvas, { width, height }); // which also clears it
+    reader.drawImage(this.canvas, 0, 0);
+    return reader.getImageData(0, 0, width, height).data;
   }
 }
 
@@ -75,12 +107,28 @@ class Canvases {
     this.device = gpu.device;
   }
 
+  /** Block until all submitted work is done. Gives how many steps in a row have run, or nothing if it cannot wait. */
+  wait() {
+    if (this.gpu.canvasLosesDevice) return;
+    try {
+      const easel = (this.bitEasel ??= new Easel(this.device, "bits"));
+      for (let timeouts = 0; timeouts < MOST_TIMEOUTS; timeouts++) {
+        const start = performance.now();
+        const pixels = easel.pixels(this.gpu.progress, 32, 2);
+        if (decodeBits(pixels, 1) === easel.serial) return decodeBits(pixels, 0);
+        if (performance.now() < start + TIMED_OUT) return;
+      }
+    } catch {
+      return; // there is no canvas here
+    }
+  }
+
   /** Fill `bytes`, a Python buffer, at once. Gives a failure, if there is one. */
   read(id, offset, bytes) {
     const { gpu, device } = this;
+    if (gpu.canvasLosesDevice) return { kind: "blind", message: "on SwiftShader, Chromium needs flags to draw" };
     try {
       this.byteEasel ??= new Easel(device, "bytes");
-      this.reader ??= new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
       this.chunk ??= device.createBuffer({
         size: HEADER + CHUNK,
         usage: GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_DST,
@@ -98,26 +146,25 @@ class Canvases {
   }
 
   readChunk(buffer, offset, target) {
-    const { gpu, device, reader } = this;
-    const count = (HEADER + target.length) / 2;
-    const [width, height] = [ROW, Math.ceil(count / ROW)];
+    const { gpu, device, byteEasel } = this;
     // A step of its own, so that the count says whether this copy ran too.
     const copying = device.createCommandEncoder();
     copying.copyBufferToBuffer(buffer, offset, this.chunk, HEADER, target.length);
     const step = gpu.step;
     gpu.finishStep(copying);
-
-    const encoder = device.createCommandEncoder();
-    encoder.copyBufferToBuffer(gpu.progress, 0, this.chunk, 0, HEADER);
-    this.byteEasel.paint(encoder, { buffer: this.chunk }, width, height);
-    device.queue.submit([encoder.finish()]);
-    Object.assign(reader.canvas, { width, height }); // which also clears it
-    reader.drawImage(this.byteEasel.canvas, 0, 0);
-    const pixels = reader.getImageData(0, 0, width, height).data;
+    const counting = device.createCommandEncoder();
+    counting.copyBufferToBuffer(gpu.progress, 0, this.chunk, 0, HEADER);
+    device.queue.submit([counting.finish()]);
 
     const finished = new Uint32Array(1);
-    if (!decode(pixels, 0, new Uint8Array(finished.buffer)) || !decode(pixels, HEADER / 2, target)) {
-      return { kind: "blind", message: "it gave back other pixels than were drawn" };
+    const arrives = () => {
+      const pixels = byteEasel.pixels(this.chunk, ROW, Math.ceil((HEADER + target.length) / 2 / ROW));
+      const { serial } = byteEasel;
+      return decode(pixels, serial, 0, new Uint8Array(finished.buffer)) && decode(pixels, serial, HEADER / 2, target);
+    };
+    // The first picture may have timed out.
+    if (!arrives() && (this.wait() === undefined || !arrives())) {
+      return { kind: "blind", message: "it gave back other pixels than were drawn, as it does against fingerprinting" };
     }
     if (finished[0] !== step) return gpu.fail(finished[0] + 1, "unexplained", "");
   }

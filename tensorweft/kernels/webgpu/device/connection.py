@@ -28,7 +28,7 @@ class Connection:
         self._obstacle = _obstacle()
         if not self._obstacle:
             try:
-                self._attempt = script("browser")(UNIFORM_BLOCK, UNIFORM_ARENA)
+                self._attempt = script("browser")(script("canvas"), UNIFORM_BLOCK, UNIFORM_ARENA)
             except JsException as error:
                 if error.name != "EvalError":
                     raise

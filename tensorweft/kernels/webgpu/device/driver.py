@@ -167,6 +167,8 @@ class Driver(Protocol):
 class PageDriver(Driver, Protocol):
     """What a driver in a browser adds. Pixels are RGBA bytes, and move after all submitted work."""
 
+    can_draw: bool
+
     def draw(self, buffer: Any, width: int, height: int, context: Any) -> None:
         """Draw on a canvas's 2D context. May raise DroppedWorkError."""
 

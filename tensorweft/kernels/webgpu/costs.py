@@ -4,6 +4,7 @@ import functools
 import re
 
 _TURNS = 32  # that a loop is taken to make: the library's go over the bits of a word
+_OPERATIONS_PER_WORK = 3  # a matmul spends some two on each multiply-add, and many that are counted cost nothing
 
 _COMMENT = re.compile(r"//.*")
 _FUNCTION = re.compile(r"\bfn\s+(\w+)[^{]*\{")
@@ -11,8 +12,8 @@ _TOKEN = re.compile(r"\b(?P<loop>for|while|loop)\b|(?P<call>\w+)\s*\(|[{}]|[-+*/
 
 
 @functools.lru_cache(maxsize=2048)
-def operations_in(source: str, function: str) -> int:
-    """The operators and built-in calls that it goes through, with both sides of every branch."""
+def work_of(source: str, function: str) -> int:
+    """In multiply-adds, from the operators and built-in calls that it goes through, on both sides of every branch."""
     source = _COMMENT.sub("", source)
     bodies = {match[1]: match.end() for match in _FUNCTION.finditer(source)}
     known: dict[str, int] = {}
@@ -34,4 +35,4 @@ def operations_in(source: str, function: str) -> int:
             known[name] = total
         return known.get(name, 1)
 
-    return count(function)
+    return count(function) // _OPERATIONS_PER_WORK

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.kernels.webgpu.array import MOST_ELEMENTS
 from tensorweft.kernels.webgpu.codec import Operand, accessors
-from tensorweft.kernels.webgpu.costs import operations_in
+from tensorweft.kernels.webgpu.costs import work_of
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.layout import Layout, Source
 from tensorweft.kernels.webgpu.pacing import Cost
@@ -74,7 +74,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         shader.preamble,
         "".join(device.extensions[name] for name in shader.extensions),
     )
-    work = shader.work + sum(count * operations_in(source, function) for function, count in shader.calls)
+    work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
     cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.is_counted, shader.overwrites)
     words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
     return Plan(

@@ -234,7 +234,7 @@ class Device:
         for each in constants:
             uniforms += each.bits
         with self.lock:
-            if self._must_wait:
+            if self._must_wait and _may_wait_before(uniforms, cost):
                 self._drain()
             if cost.work <= self.speed * SUBMISSION_SECONDS:
                 return self._append(pipeline, bindings, buffers, uniforms, groups, cost, label)
@@ -278,7 +278,7 @@ class Device:
 
     def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
-        if self._must_wait:
+        if self._must_wait and _may_wait_before(uniforms, run.costs[0]):
             self._drain()
         seconds = run.work / self.speed + run.latency
         if seconds > SUBMISSION_SECONDS:
@@ -354,6 +354,11 @@ class Device:
         with self.lock:
             self.pool.collect()
             return MemoryInfo(self.pool.ledger.live, self.pool.idle_bytes, self.pool.ledger.peak)
+
+
+def _may_wait_before(uniforms: bytes, cost: Cost) -> bool:
+    """A dispatch that does not begin with workgroup 0 goes on with an earlier one's output."""
+    return cost.can_pause or not any(uniforms[:4])
 
 
 class _Wait:

@@ -17,7 +17,7 @@ from tensorweft.kernels.webgpu.authored.calls import signature
 from tensorweft.kernels.webgpu.authored.entry_point import demote
 from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.codec import TYPES
-from tensorweft.kernels.webgpu.costs import operations_in
+from tensorweft.kernels.webgpu.costs import work_of
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
 from tensorweft.kernels.webgpu.elementwise import cast, packed
@@ -136,7 +136,7 @@ class ShaderKernel:
                 raise invalid(MemoryError, f"{message} takes {4 * layout.size:,}. Run the kernel on parts.")
 
         groups, uniforms = _groups(self._grid(arguments)), self._packed_uniforms(arguments)
-        total, work = math.prod(groups), max(operations_in(self._source, "main"), _LEAST_WORK)
+        total, work = math.prod(groups), max(work_of(self._source, "main"), _LEAST_WORK)
         cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts))
         cost = cost._replace(sure_work=0)  # it may touch little of its arrays
         steps = dispatches(struct.pack("<3I", *groups) + uniforms, total, cost, device.limits.workgroups)

@@ -1,0 +1,75 @@
+"""The harness of `make gpu-report`: what is found is written at once, and a stage that fails costs only itself."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import IN_PAGE
+
+pytestmark = pytest.mark.skipif(IN_PAGE, reason="Pyodide starts no processes")
+
+SCRIPT = """
+    import os, sys, time
+    from benchmarks.gpu_report import __main__ as report, stages
+    from benchmarks.race.workloads import BY_NAME
+
+    def crashes():
+        yield "all kernels", {"cases": 7}
+        os._exit(9)
+
+    def hangs():
+        yield "discrete", {"accuracy": 0.97, "seconds": 0.001}
+        time.sleep(600)
+
+    class Gauge:
+        def __init__(self, backend):
+            from tensorweft.measuring.timing import Peaks
+            self.peaks = Peaks(1e12, 1e12, 1e11, 1e11)
+
+    stages.Gauge, stages.LARGE_WORKLOADS = Gauge, []
+    stages.WORKLOADS = [BY_NAME["MLP step 64-128-10"], BY_NAME["add"]._replace(name="uneven", shapes=((99,), (98,))), BY_NAME["add"]]
+    stages.STAGES |= {"self-check": stages.Stage(crashes, 60), "workloads": stages.Stage(stages.workloads, 200)}
+    stages.STAGES |= {"demo": stages.Stage(hangs, 0)}
+    del stages.STAGES["variants"]
+    sys.modules["torch"] = None
+
+    if __name__ == "__main__":
+        findings_of = report.findings_of
+
+        def hurried(stage, deadline):
+            for finding in findings_of(stage, deadline):
+                yield finding
+                if stage == "demo":
+                    time.monotonic = lambda now=time.monotonic: now() + 1000
+            if stage == "demo":
+                time.monotonic = time.monotonic.__defaults__[0]
+
+        report.findings_of = hurried
+        sys.exit(report.main())
+"""
+
+
+def test_a_crash_a_hang_and_a_failed_workload_leave_the_rest_of_the_report(gpu, tmp_path):
+    (script := tmp_path / "report_with_faults.py").write_text(textwrap.dedent(SCRIPT))
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, script, "--folder", tmp_path], env=environment, capture_output=True, timeout=400
+    )
+    assert done.returncode == 1, done.stderr
+    found, text = json.loads((tmp_path / "report.json").read_text()), (tmp_path / "report.md").read_text()
+    assert gpu.driver.description in text
+    assert found["self-check"] == {
+        "all kernels": {"cases": 7},
+        "the rest": {"error": "its process ended with status 9"},
+    }
+    assert "| discrete | 97.0% | 1.00 |" in text
+    assert "- demo, the rest: its time ran out" in text
+    assert found["workloads"]["MLP step 64-128-10"]["tensorweft"] > 0
+    assert "ValueError" in found["workloads"]["uneven"]["error"]
+    assert found["workloads"]["add"]["roofline"] == pytest.approx(
+        12 * 2048**2 / 1e11 / found["workloads"]["add"]["tensorweft"]
+    )

@@ -9,7 +9,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: gpu-report bench bench-browser bench-docs playground lite recipe clean
 .PHONY: vulkan node chromium firefox clang
-.PHONY: test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
+.PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
@@ -31,6 +31,10 @@ sample-chromium sample-firefox: sample-%:
 
 test-native: .venv/dev.installed vulkan chromium
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)
+
+test-configurations: .venv/dev.installed vulkan
+	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages --everywhere \
+		--configurations webgpu-tile-based,webgpu-software,webgpu-tiny $(ARGS)
 
 test-pages: .venv/dev.installed node chromium
 	$(PYTEST) tests/pages

@@ -1,4 +1,7 @@
-"""One suite for every backend: a test that asks for `backend` runs once for each configuration below."""
+"""One suite for every backend: a test that asks for `backend` runs on cpu and on webgpu, and `gpu` gives webgpu alone.
+
+Whatever the adapter, webgpu runs the kernels of the discrete class. The mark `also_on` adds other configurations.
+"""
 
 import functools
 import os
@@ -12,8 +15,9 @@ import tensorweft as tw
 from tensorweft.engine import devices, fallback, registry
 
 os.environ["TENSORWEFT_TUNING"] = "off"  # whatever tw.tune() has kept on this machine
+os.environ["TENSORWEFT_ADAPTER_CLASS"] = "discrete"
 
-CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tiny"]
+CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tile-based", "webgpu-software", "webgpu-tiny"]
 
 collect_ignore_glob = (
     ["test_native_driver.py", "test_packaging.py", "test_result_dtypes.py"] if IN_PAGE else ["test_browser_*.py"]
@@ -21,17 +25,41 @@ collect_ignore_glob = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--configurations", help="run only these, separated by commas")
+    parser.addoption("--configurations", help="run only these, separated by commas; 'none' is tests with no backend")
+    parser.addoption("--everywhere", action="store_true", help="run each test of `backend` in every configuration")
     parser.addoption("--demand", action="append", default=[], help="fail if the adapter lacks this 'choice: option'")
     parser.addoption("--sample", type=int, help="run at most so many cases of each test in each configuration")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that parametrizes the fixture itself gets just what it names."""
+    marks = metafunc.definition.iter_markers
+    fixture = next((name for name in ("backend", "gpu") if name in metafunc.fixturenames), None)
+    added = {configuration for mark in marks("also_on") for configuration in mark.args}
+    assert added <= set(CONFIGURATIONS)
+    if not fixture or any(fixture in mark.args[0] for mark in marks("parametrize")):
+        return
+    if fixture == "backend":
+        added.update(CONFIGURATIONS if metafunc.config.getoption("everywhere") else ["cpu"])
+    if added:
+        metafunc.parametrize(fixture, sorted({"webgpu", *added}, key=CONFIGURATIONS.index), indirect=True)
+
+
+def configuration_of(item):
+    """None for a test that has no backend."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if chosen := parameters.get("backend") or parameters.get("gpu"):
+        return chosen
+    if "cpu" in item.fixturenames and not {"gpu", "fresh_gpu"} & set(item.fixturenames):
+        return "cpu"
+    return "webgpu" if "use" in item.fixturenames or item.path.name.startswith("test_browser_") else None
 
 
 def pytest_collection_modifyitems(config, items):
     groups, kept, wanted = defaultdict(list), set(), config.getoption("configurations")
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        configuration = parameters.get("backend") or parameters.get("any_tuning")
-        if not (wanted and configuration) or configuration in wanted.split(","):
+        configuration = configuration_of(item)
+        if not wanted or (configuration or "none") in wanted.split(","):
             groups[item.path, item.originalname, configuration].append(item)
     for group in groups.values():
         group.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))  # spread over the cases, and alike on every run
@@ -72,8 +100,12 @@ def shared_backend(configuration):
 
     if configuration == "cpu":
         return devices.find_backend("cpu")
-    table = {"webgpu-hardware-tuning": tuning.DISCRETE, "webgpu-tiny": tuning.SOFTWARE}.get(configuration)
-    return new_gpu(tiny=configuration == "webgpu-tiny", tuning=table)
+    if configuration == "webgpu-tiny":
+        return new_gpu(tiny=True, tuning=tuning.DISCRETE)  # with no subgroups, as in Firefox and Safari
+    created = new_gpu()
+    if adapter_class := configuration.partition("-")[2]:
+        created.gpu.tuning = tuning.default_tuning(created.gpu.driver, adapter_class)
+    return created
 
 
 @pytest.fixture(autouse=True)
@@ -99,14 +131,8 @@ def use(monkeypatch):
     tw.set_narrowing(False)
 
 
-@pytest.fixture(params=CONFIGURATIONS)
+@pytest.fixture
 def backend(request, use):
-    return use(shared_backend(request.param)).name
-
-
-@pytest.fixture(params=[*CONFIGURATIONS, "webgpu-hardware-tuning"])
-def any_tuning(request, use):
-    """`backend`, and also the kernel variants that real GPUs get."""
     return use(shared_backend(request.param)).name
 
 
@@ -116,9 +142,9 @@ def cpu(use):
 
 
 @pytest.fixture
-def gpu(use):
-    """The Device of the webgpu backend, with the adapter's real limits."""
-    return use(shared_backend("webgpu")).gpu
+def gpu(request, use):
+    """The Device of the webgpu backend."""
+    return use(shared_backend(getattr(request, "param", "webgpu"))).gpu
 
 
 @pytest.fixture

@@ -20,6 +20,12 @@ IN_PAGE = sys.platform == "emscripten"
 EXHAUSTIVE = bool(os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE"))
 needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")
 
+in_every_class = pytest.mark.also_on("webgpu-tile-based", "webgpu-software")
+"""For products, attention and fused reductions, which the tile-based class computes in its own way."""
+in_software_class = pytest.mark.also_on("webgpu-software")
+with_tiny_limits = pytest.mark.also_on("webgpu-tiny")
+"""For the launcher's tests: their operands exceed a binding of 4 KiB."""
+
 SIGNED = ["int8", "int16", "int32", "int64"]
 INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32"]

@@ -10,6 +10,7 @@ from helpers import (
     check,
     check_mistake,
     edge_values,
+    in_software_class,
     rounded,
     sample,
     scipy_call,
@@ -28,6 +29,7 @@ def test_relu(dtype):
     check(tw.nn.relu(x), rounded(np.maximum(widened(x), 0), dtype))
 
 
+@in_software_class
 @softmaxes
 @pytest.mark.parametrize("axis", [-1, 0, (0, 2), None])
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -5,7 +5,19 @@ import operator
 import numpy as np
 import pytest
 from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, INF, INTEGERS, NAN, check, check_mistake, rounded, sample, strided_views, widened
+from helpers import (
+    ALL_GPU_DTYPES,
+    INF,
+    INTEGERS,
+    NAN,
+    check,
+    check_mistake,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 
 import tensorweft as tw
 
@@ -85,6 +97,7 @@ def test_a_tensor_may_be_its_own_index_and_value():
     assert x.tolist() == [0, 1, 2]
 
 
+@with_tiny_limits
 def test_the_last_of_many_writes_wins():
     positions, values = np.random.default_rng(0).integers(-50, 50, 100_003), np.arange(100_003, dtype=np.int32)
     x, array = tw.zeros(3000, "int32"), np.zeros(3000, np.int32)
@@ -101,6 +114,7 @@ def test_strays_in_a_tensor_read_zero_and_write_nothing(dtype):
     assert x.tolist() == [[1, 5, 1, 1], [3, 1, 1, 0], [1, 9, 1, 1]]
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("shape", [(0,), (1,), (9001,), (3, 0), (70, 1, 67)])
 def test_nonzero(shape):
     array = sample(shape) * sample(shape, "bool", 1)
@@ -130,6 +144,7 @@ def test_only_sizes_are_read_back(backend, monkeypatch):
     assert reads == ([] if backend == "cpu" else [1, 1])
 
 
+@with_tiny_limits
 def test_assignment_runs_in_place():
     x = tw.zeros((300, 300))
     storage = x._value.storage

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, rounded, sample, widened
+from helpers import check, check_mistake, in_every_class, rounded, sample, widened, with_tiny_limits
 
 import tensorweft as tw
 
@@ -30,11 +30,14 @@ LIKE_TORCH = {
 }
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize("name", LIKE_TORCH)
-def test_like_torch(any_tuning, name):
+def test_like_torch(backend, name):
     check_like_torch(__name__, name, atol=1e-5)
 
 
+@in_every_class
 @pytest.mark.parametrize("transform", [tw.jit, as_one_of_two])
 @pytest.mark.parametrize("name", ["causal", "grouped heads", "keys in parts"])
 def test_under_transforms(backend, name, transform):
@@ -46,6 +49,8 @@ def plainly(q, k, v, visible=True):
     return weights @ widened(v) / np.maximum(weights.sum(-1, keepdims=True), 1e-30)
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("keys", [9, 200])
 def test_key_lengths(backend, keys, dtype):

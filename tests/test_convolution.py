@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, on_host, sample
+from helpers import check, check_mistake, in_every_class, on_host, sample, with_tiny_limits
 
 import tensorweft as tw
 
@@ -41,11 +41,14 @@ LIKE_TORCH = {
 }
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize("name", LIKE_TORCH)
-def test_like_torch(any_tuning, name):
+def test_like_torch(backend, name):
     check_like_torch(__name__, name, atol=1e-4 if name.startswith(("large", "channels")) else 1e-5)
 
 
+@in_every_class
 @pytest.mark.parametrize("transform", [tw.jit, as_one_of_two])
 @pytest.mark.parametrize("name", ["groups", "transposed", "no batch"])
 def test_under_transforms(backend, name, transform):

@@ -3,7 +3,7 @@ import collections
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, NAN, check, rounded, sample
+from helpers import GPU_DTYPES, NAN, check, rounded, sample, with_tiny_limits
 
 import tensorweft as tw
 
@@ -106,6 +106,7 @@ def test_numpys_keywords():
     check(tw.arange(stop=2), np.int32([0, 1]))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize(
     ("arguments", "dtype"),
     [

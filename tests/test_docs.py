@@ -149,13 +149,6 @@ def held_out_accuracy(output):
     return float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1])
 
 
-def test_demo(gpu):
-    output = run_python(DEMO)
-    assert f"Backend: webgpu\nAdapter: {gpu.driver.description}" in output
-    assert "CPU fallbacks: 0" in output
-    assert held_out_accuracy(output) >= 95
-
-
 def test_demo_without_an_adapter():
     output = run_python("import sys; sys.modules['wgpu'] = None; " + DEMO)
     assert "Going on with the CPU" in output

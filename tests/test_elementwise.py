@@ -16,6 +16,7 @@ from helpers import (
     check_mistake,
     dtype_name,
     edge_values,
+    in_software_class,
     numpy_dtype,
     on_host,
     rounded,
@@ -23,6 +24,7 @@ from helpers import (
     scipy_call,
     strided_views,
     widened,
+    with_tiny_limits,
 )
 
 import tensorweft as tw
@@ -170,6 +172,7 @@ def test_cast(source, target):
     check(tw.array(x).astype(target), rounded(rounded(x, "float32") if source == "bfloat16" else x, target))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_16_bit_float_converts_exactly(dtype):
     halves = np.arange(2**16, dtype=np.uint16).view(numpy_dtype(dtype))
@@ -189,6 +192,8 @@ def test_large_floats_to_wide_integers():
     check(tw.astype(x[:2], "uint32"), x[:2].astype(np.uint32))
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 @pytest.mark.parametrize(
     "shapes",
@@ -199,6 +204,8 @@ def test_broadcasting(shapes, dtype):
     check(tw.array(a) * tw.array(b), reference(np.multiply, a, b))
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 def test_strided_operands(dtype):
     for x, array in strided_views(sample((5, 31, 18), dtype)):
@@ -206,6 +213,8 @@ def test_strided_operands(dtype):
         check(x + other, array + other)
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 4095, 4097, 2**18 + 3])
 def test_sizes_around_quads_and_spans(size):
     x = sample(size, "int8")
@@ -319,6 +328,7 @@ def test_exact_points():
     check(tw.logaddexp2(n, n), n + 1)
 
 
+@in_software_class
 @pytest.mark.parametrize(("dtype", "bits"), [("uint32", 32), ("uint64", 64)])
 def test_the_longest_loops_in_the_longest_spans(dtype, bits):
     ones, fibonacci = np.iinfo(dtype).max, [1, 2]

@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 from against_jax import check_gradients
-from helpers import EPSILON, GPU_DTYPES, INF, NAN, check, check_mistake, rounded, sample, strided_views, widened
+from helpers import (
+    EPSILON,
+    GPU_DTYPES,
+    INF,
+    NAN,
+    check,
+    check_mistake,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 from numpy.linalg import LinAlgError
 
 import tensorweft as tw
@@ -53,6 +65,7 @@ def test_square_matrices(backend, name, shape, dtype):
     agree(ON_THE_GPU[name], definite(shape, dtype))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("name", ["cholesky", "inv", "slogdet", "qr"])
 def test_more_than_a_binding(backend, name):
     agree(ON_THE_GPU[name], definite((36, 36)))
@@ -83,6 +96,7 @@ def test_qr_has_numpys_signs(backend, shape, mode, dtype):
     agree(lambda la, a: la.qr(a, mode), sample(shape, dtype))
 
 
+@with_tiny_limits
 def test_qr_of_a_tall_matrix(backend, request):
     a = sample((2000 if "tiny" in request.node.name else 100_000, 4))
     for got, want in zip(tw.linalg.qr(a), np.linalg.qr(a), strict=True):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, sample, strided_views, widened
+from helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, sample, strided_views, widened, with_tiny_limits
 
 import tensorweft as tw
 
@@ -22,6 +22,7 @@ def agree(name, array, *args, x=None, error=3e-7):
     assert np.linalg.norm(got.numpy() - want) <= error * np.linalg.norm(want)
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 20, 25, 31, 32, 37, 74, 77, 360, 1024], ids=str)
 def test_lengths(backend, length):
     for name in OVER_ONE:

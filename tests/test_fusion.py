@@ -7,7 +7,7 @@ import nbody
 import numpy as np
 import pytest
 from conftest import new_driver
-from helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, sample
+from helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, in_every_class, sample
 
 import tensorweft as tw
 from tensorweft.engine.devices import find_backend
@@ -74,6 +74,7 @@ CASES = {
 }
 
 
+@in_every_class
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_cpu_in_few_dispatches(gpu, name):
     function, shapes, most = CASES[name]
@@ -87,8 +88,8 @@ def test_agrees_with_cpu_in_few_dispatches(gpu, name):
 
 
 @pytest.mark.parametrize("name", ["dense", "layer norm", "views", "around a reduction", "long sum", "split product"])
-@pytest.mark.parametrize("any_tuning", ["webgpu-tiny", "webgpu-hardware-tuning"], indirect=True)
-def test_on_other_devices(any_tuning, name):
+@pytest.mark.parametrize("backend", ["webgpu-tiny"], indirect=True)
+def test_with_tiny_limits(backend, name):
     function, shapes, _ = CASES[name]
     xs = tensors(*shapes)
     want = function(*(x.to_device("cpu") for x in xs)).numpy()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import regression
 from catalogue import CALLS, function, results
-from helpers import EXHAUSTIVE, check, check_mistake, run_python, sample
+from helpers import EXHAUSTIVE, check, check_mistake, run_python, sample, with_tiny_limits
 from test_catalogue import SIZE_FROM_DATA, usual_arguments
 
 import tensorweft as tw
@@ -140,6 +140,7 @@ def test_variables(backend):
     assert [each.tolist() for each in session.run([v, other])] == [[1, 2], 0]
 
 
+@with_tiny_limits
 def test_a_variable_is_updated_in_place(backend):
     v, session = Variable(tw.ones(100_000)), Session()
     step, places = group(v.assign_sub(0.5 * v.mean())), []

@@ -9,10 +9,12 @@ from helpers import (
     NAN,
     ONE_OF_EACH_SIZE,
     check,
+    in_software_class,
     rounded,
     sample,
     strided_views,
     widened,
+    with_tiny_limits,
 )
 
 import tensorweft as tw
@@ -29,6 +31,7 @@ KEYS = [
 ]
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("key", KEYS, ids=repr)
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 def test_reading_and_assigning(dtype, key):
@@ -168,6 +171,8 @@ def test_take(indices, axis):
         check(tw.take(x, indices, axis), np.take(array, indices, axis))
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
 def test_take_dtypes(dtype):
     array, indices = sample((3000, 3), dtype), np.random.default_rng(0).integers(-3000, 3000, 50)
@@ -187,6 +192,8 @@ def scatter_add(updates, indices, size, axis=0):
     return ENGINE.run_kernel(ScatterAdd, inputs, {"axis": axis, "size": size})
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("size", [7, 900])
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
 def test_scatter_add(dtype, size):
@@ -196,6 +203,7 @@ def test_scatter_add(dtype, size):
     check(scatter_add(updates, indices, size, axis=1), rounded(want, dtype), EPSILON[dtype] if dtype in FLOATS else 0)
 
 
+@in_software_class
 def test_a_million_updates_to_one_index():
     updates = np.abs(sample(10**6))
     gradient = tw.grad(lambda x: (tw.take(x, np.ones(10**6, np.int32)) * updates).sum())(tw.zeros(3))

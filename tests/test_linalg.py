@@ -1,7 +1,20 @@
 import numpy as np
 import pytest
 from conftest import new_gpu
-from helpers import EPSILON, FLOATS, GPU_DTYPES, INF, check, dtype_name, rounded, sample, strided_views, widened
+from helpers import (
+    EPSILON,
+    FLOATS,
+    GPU_DTYPES,
+    INF,
+    check,
+    dtype_name,
+    in_every_class,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.tuning import SOFTWARE
@@ -21,6 +34,8 @@ def agree_on_shapes(a_shape, b_shape, dtype="float32"):
     agree(tw.array(a), tw.array(b), a, b)
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize(
     "shapes",
     [
@@ -45,23 +60,27 @@ def agree_on_shapes(a_shape, b_shape, dtype="float32"):
     ],
     ids=str,
 )
-def test_shapes(any_tuning, shapes):
+def test_shapes(backend, shapes):
     agree_on_shapes(*shapes)
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
-def test_dtypes(any_tuning, dtype):
+def test_dtypes(backend, dtype):
     agree_on_shapes((33, 3), (3, 35), dtype)
     agree_on_shapes((4, 600), (600, 8), dtype)
 
 
-def test_strided(any_tuning):
+@in_every_class
+def test_strided(backend):
     for (x, a), (y, b) in zip(strided_views(sample((24, 24))), strided_views(sample((24, 24), seed=1)), strict=True):
         agree(x, y.T, a, b.T)
         agree(x.T, y, a.T, b)
 
 
-def test_infinity_stays_in_its_row_and_column(any_tuning):
+@in_every_class
+def test_infinity_stays_in_its_row_and_column(backend):
     a, b = np.ones((35, 7), np.float32), np.ones((7, 33), np.float32)
     a[-1, -1], b[-1, -1] = INF, INF
     check(tw.matmul(a, b), (a[:, :, None] * b).sum(axis=1))

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, ONE_OF_EACH_SIZE, check, sample, strided_views
+from helpers import GPU_DTYPES, ONE_OF_EACH_SIZE, check, sample, strided_views, with_tiny_limits
 
 import tensorweft as tw
 
@@ -20,6 +20,7 @@ def test_reshape_of_little(old, new):
     check(tw.array(sample(old)).reshape(new), sample(old).reshape(new))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("axes", [None, (0, 1, 2), (1, 2, 0), (-1, 0, 1)])
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 def test_transpose(dtype, axes):
@@ -39,6 +40,7 @@ def test_broadcast_to(old, new):
     check(tw.broadcast_to(sample(old), new), np.broadcast_to(sample(old), new))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("axis", [0, 1, -1, None])
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
 def test_concatenate(dtype, axis):
@@ -46,6 +48,7 @@ def test_concatenate(dtype, axis):
     check(tw.concatenate([tw.array(array) for array in arrays], axis), np.concatenate(arrays, axis))
 
 
+@with_tiny_limits
 def test_more_inputs_than_bindings():
     arrays = [sample((2, n + 1), seed=n) for n in range(48)]
     check(tw.concatenate(arrays, axis=1), np.concatenate(arrays, axis=1))

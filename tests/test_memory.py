@@ -3,7 +3,7 @@ import gc
 import digits
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, on_host
+from helpers import GPU_DTYPES, on_host, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine import devices
@@ -29,6 +29,7 @@ def test_a_tensor_takes_its_numpy_size_until_the_last_view_goes(backend, dtype):
     assert tw.memory().live_bytes == before
 
 
+@with_tiny_limits
 def test_updates_run_in_place(backend):
     x = tw.zeros((100, 100))
     row, element = x[3], x[5, 5]

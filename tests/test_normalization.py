@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, on_host, rounded, sample, strided_views, widened
+from helpers import (
+    check,
+    check_mistake,
+    in_software_class,
+    on_host,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 
 import tensorweft as tw
 
@@ -29,8 +39,9 @@ LIKE_TORCH = {
 }
 
 
+@in_software_class
 @pytest.mark.parametrize("name", LIKE_TORCH)
-def test_like_torch(any_tuning, name):
+def test_like_torch(backend, name):
     check_like_torch(__name__, name, atol=1e-5)
 
 
@@ -44,7 +55,9 @@ def standardized(x):
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
 
 
-def test_views(any_tuning):
+@with_tiny_limits
+@in_software_class
+def test_views(backend):
     for x, array in strided_views(sample((70, 50))):
         check(tw.nn.layer_norm(x, x.shape[-1]), np.float32(standardized(array)), atol=2e-6)
 

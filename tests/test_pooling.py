@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import INF, NAN, check, check_mistake, sample, strided_views
+from helpers import INF, NAN, check, check_mistake, sample, strided_views, with_tiny_limits
 
 import tensorweft as tw
 
@@ -56,6 +56,7 @@ def test_under_transforms(backend, name, transform):
     check_like_torch(__name__, name, transform=transform)
 
 
+@with_tiny_limits
 def test_views(backend):
     for x, array in strided_views(sample((5, 9, 9, 12))):
         blocks = array[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].reshape(

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, INF, NAN, check, check_mistake, sample
+from helpers import GPU_DTYPES, INF, NAN, check, check_mistake, in_software_class, sample, with_tiny_limits
 from sparse_helpers import as_stored, check_entries, holed, narrowed, padded, sparse
 
 import tensorweft as tw
@@ -143,8 +143,10 @@ def test_reductions_in_every_dtype(backend, dtype):
     assert (x.max(1)[1].item(), x.min(1)[1].item()) == ends
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("seed", range(6))
-def test_random_rows_of_very_different_lengths(any_tuning, seed):
+def test_random_rows_of_very_different_lengths(backend, seed):
     rng = np.random.default_rng(seed)
     lengths = (rng.pareto(0.6, rng.integers(1, 50)) % 3000).astype(int)
     values = rng.integers(-9, 9, (lengths.sum(), *[(), (3,), (8,)][seed % 3]), np.int32)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import FLOATS, check, on_host, sample, scipy_call, widened
+from helpers import FLOATS, check, on_host, sample, scipy_call, widened, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine.core import ENGINE
@@ -35,6 +35,7 @@ def test_normal_is_the_quantile_of_its_bits():
     check(ENGINE.run_kernel(NormalFromBits, {"bits": tw.array(bits)}, {}), want.astype(np.float32), atol=3e-6)
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("parameters", [(), (-1.3, 2.7)])
 @pytest.mark.parametrize("draw", [tw.random.uniform, tw.random.normal])

@@ -9,15 +9,17 @@ from helpers import (
     check,
     dtype_name,
     edge_values,
+    in_software_class,
     rounded,
     sample,
     strided_views,
     widened,
+    with_tiny_limits,
 )
 
 import tensorweft as tw
 
-pytestmark = pytest.mark.usefixtures("any_tuning")
+pytestmark = [pytest.mark.usefixtures("backend"), in_software_class]
 
 NAMES = ["sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all"]
 SUMS_TO = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
@@ -69,6 +71,7 @@ def test_axes(name, axis):
         agree(name, tw.array(array), array, axis=axis, keepdims=keepdims)
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("axis", [None, 0, 1])
 @pytest.mark.parametrize("name", ["sum", "argmin"])
 def test_strided(name, axis):
@@ -76,6 +79,7 @@ def test_strided(name, axis):
         agree(name, x, array, axis=axis, keepdims=True)
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("shape", [(100_003,), (2, 100_003), (100_003, 2)])
 @pytest.mark.parametrize("name", ["sum", "max", "argmax"])
 def test_axes_longer_than_a_shader_loop(name, shape):
@@ -89,6 +93,7 @@ def test_long_float_sums_do_not_drift():
     check(tw.mean(tw.full(1000, 60_000, "float16")), np.float16(60_000))
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("name", NAMES)
 def test_nan_infinity_and_ties(name):
     array = np.ones((7, 600), np.float32)

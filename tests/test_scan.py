@@ -10,10 +10,12 @@ from helpers import (
     NAN,
     check,
     check_mistake,
+    in_software_class,
     rounded,
     sample,
     strided_views,
     widened,
+    with_tiny_limits,
 )
 
 import tensorweft as tw
@@ -32,6 +34,8 @@ GRADIENTS = {
 }
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("axis", [None, 0, -1])
 @pytest.mark.parametrize("dtype", GPU_DTYPES)
 def test_dtypes(dtype, axis):
@@ -43,12 +47,15 @@ def test_dtypes(dtype, axis):
         check(tw.cumsum(x, axis), np.cumsum(x, axis, "int32" if dtype == "bool" else dtype))
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (3, 0), (1,), (64,), (65,), (4097,), (300_001,), (100_001, 2)])
 def test_lengths(shape):
     x = sample(shape, "int32")
     check(tw.cumsum(x, 0), np.cumsum(x, 0, np.int32))
 
 
+@in_software_class
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_strided(axis):
     for x, array in strided_views(sample((3, 66, 20), "int16")):

@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
 from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, EPSILON, INF, NAN, check, check_mistake, rounded, sample, strided_views, widened
+from helpers import (
+    ALL_GPU_DTYPES,
+    EPSILON,
+    INF,
+    NAN,
+    check,
+    check_mistake,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 
 import tensorweft as tw
 
@@ -14,6 +26,7 @@ def whole(length, seed=0):
     return np.round(sample(length, seed=seed) * 2)
 
 
+@with_tiny_limits
 @each_function
 @pytest.mark.parametrize(
     "lengths", [(1, 1), (5, 1), (5, 2), (2, 5), (4, 6), (6, 4), (3, 3), (40, 19), (300, 270)], ids=str

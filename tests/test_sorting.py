@@ -8,9 +8,11 @@ from helpers import (
     check,
     check_mistake,
     edge_values,
+    in_software_class,
     sample,
     strided_views,
     widened,
+    with_tiny_limits,
 )
 from numpy.exceptions import AxisError
 
@@ -57,6 +59,7 @@ def agree(x, array, axis=-1, descending=False):
         assert got.numpy().tobytes() == want.tobytes()
 
 
+@in_software_class
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("shape", [(7, 13), (2, 601)])
 @pytest.mark.parametrize("dtype", ALL_GPU_DTYPES)
@@ -65,8 +68,10 @@ def test_dtypes(backend, dtype, shape, descending):
     agree(tw.array(array), array, descending=descending)
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0), (1,), (128,), (129,), (3, 256), (257,), (1501,), (3000, 5)])
-def test_lengths(any_tuning, shape):
+def test_lengths(backend, shape):
     array = awkward(shape, "float32")
     agree(tw.array(array), array)
 
@@ -78,11 +83,15 @@ def test_a_row_longer_than_a_shader_loop(backend, dtype):
     agree(tw.array(array), array)
 
 
-def test_a_row_far_longer_than_the_bindings(any_tuning):
+@with_tiny_limits
+@in_software_class
+def test_a_row_far_longer_than_the_bindings(backend):
     array = sample(100_003, "bool")
     check(tw.argsort(array), stable_order(array))
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_strided(backend, axis):
     for x, array in strided_views(awkward((3, 140, 4), "int16")):
@@ -126,6 +135,7 @@ def test_searchsorted(backend, dtype, side):
     check(tw.searchsorted(tw.array(table), tw.array(values.T).T, side, sorter=order), want)
 
 
+@with_tiny_limits
 @pytest.mark.parametrize("length", [0, 1, 100_003])
 def test_searchsorted_lengths(backend, length):
     table, values = np.sort(sample(length)), sample(50, seed=1)

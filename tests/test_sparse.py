@@ -5,7 +5,18 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import ALL_GPU_DTYPES, INF, NAN, check, check_mistake, on_host, sample, widened
+from helpers import (
+    ALL_GPU_DTYPES,
+    INF,
+    NAN,
+    check,
+    check_mistake,
+    in_software_class,
+    on_host,
+    sample,
+    widened,
+    with_tiny_limits,
+)
 from sparse_helpers import as_stored, check_entries, holed, narrowed, padded, slices, sparse
 
 import tensorweft as tw
@@ -327,6 +338,8 @@ def test_of_slices(backend, case, form):
     check_entries(function(tw, form(slices(ROWS)), form(slices(OTHER_ROWS))), kind, want, 1e-5, 1e-6)
 
 
+@with_tiny_limits
+@in_software_class
 @with_and_without_padding
 @pytest.mark.parametrize(
     "shapes",
@@ -346,7 +359,7 @@ def test_of_slices(backend, case, form):
     ],
     ids=str,
 )
-def test_matmul(any_tuning, shapes, form):
+def test_matmul(backend, shapes, form):
     a, b = (holed(shape, seed=seed, density=0.6) for seed, shape in enumerate(shapes))
     want, x, y = a @ b, form(sparse(a)), form(sparse(b))
     check(x @ b, want, 1e-5, 1e-6)
@@ -354,9 +367,11 @@ def test_matmul(any_tuning, shapes, form):
     check_entries(x @ y, SPARSE if want.ndim else DENSE, want, 1e-5, 1e-6)
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 @pytest.mark.parametrize(("width", "start"), [(32, 0), (32, 8), (32, 4), (32, 1), (20, 0)])
-def test_a_product_with_columns_cut_from_a_tall_matrix(any_tuning, dtype, width, start):
+def test_a_product_with_columns_cut_from_a_tall_matrix(backend, dtype, width, start):
     """Their alignment chooses how they are loaded, and a tiny GPU takes their rows in pieces."""
     rng = np.random.default_rng(0)
     a, b = rng.integers(-3, 4, (9, 300)).astype(dtype), rng.integers(-9, 9, (300, width)).astype(dtype)
@@ -413,8 +428,10 @@ def by_scipy(first, second, shape, dense):
     return [each.toarray() for each in results], [a @ dense, dense.T @ a.T, a.sum(0), a.max(1).toarray()]
 
 
+@with_tiny_limits
+@in_software_class
 @pytest.mark.parametrize("seed", range(8))
-def test_random_matrices_agree_with_scipy(any_tuning, seed):
+def test_random_matrices_agree_with_scipy(backend, seed):
     """Small whole numbers, so that every sum is exact. The rows' lengths follow a power law."""
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(1, 60, 2).tolist())

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from conftest import new_gpu, shared_backend
-from helpers import INF, NAN, check, sample
+from conftest import new_gpu
+from helpers import INF, NAN, check, in_every_class, in_software_class, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu import tuning
@@ -14,6 +14,8 @@ TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("b
 TILES += ["8x8 in crews"]
 VECTORS = ["single quads", "whole lines", "crews"]
 OTHERS = ["split products", "elementwise", "attention", "sort"]
+
+with_crews = pytest.mark.parametrize("gpu", ["webgpu-software"], indirect=True)
 
 
 @pytest.fixture
@@ -29,17 +31,13 @@ def force(use, request):
             pytest.skip(f"{backend.device.description} does not offer {option}")
         table = tuning.DISCRETE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
         crews = tuple((0, tile) for _, tile in table.crews)
-        backend.gpu.retune(table._replace(crews=crews, widest_word=backend.gpu.tuning.widest_word))
+        widest_word = tuning.default_tuning(driver, tuning.own_class(driver)).widest_word
+        backend.gpu.retune(table._replace(crews=crews, widest_word=widest_word))
         driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
         use(backend)
         return sources
 
     return switch
-
-
-@pytest.fixture(params=["webgpu", "webgpu-hardware-tuning"])
-def defaults(request, use):
-    use(shared_backend(request.param))
 
 
 def test_no_option_lacks_a_test(gpu):
@@ -69,6 +67,7 @@ def test_tiles(force, option):
     assert any("subgroupShuffle(" in source for source in sources) == option.endswith("crews")
 
 
+@in_every_class
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "bool"])
 def test_products_that_are_large_enough_for_crews(gpu, dtype):
     """Whole numbers, so that every order of adding is exact."""
@@ -80,12 +79,14 @@ def test_products_that_are_large_enough_for_crews(gpu, dtype):
         check(tw.array(a.T).T @ tw.array(b.T).T, want, 0)
 
 
+@with_crews
 def test_crews_in_a_launch_that_is_cut_into_pieces(gpu, use):
     use(new_gpu(tiny=True, tuning=gpu.tuning._replace(crews=tuple((0, tile) for _, tile in gpu.tuning.crews[1:]))))
     a, b = sample((30, 44)), sample((44, 150), seed=1)
     check(tw.array(a) @ tw.array(b), (a.astype(float) @ b).astype(np.float32), atol=1e-4)
 
 
+@in_every_class
 @pytest.mark.parametrize(("queries", "depth", "width"), [(131, 20, 44), (24, 128, 4)])
 def test_attention_in_crews(gpu, queries, depth, width):
     """Each query sees another number of keys, and a crew's last lanes have no query."""
@@ -156,8 +157,9 @@ def test_teams(force, option):
     assert any("subgroupShuffleXor" in source for source in sources) == option.endswith("subgroups")
 
 
+@in_software_class
 @pytest.mark.parametrize(("shape", "first"), [((2, 1025, 528), 0), ((4100, 272), 4), ((130, 8192), 8)])
-def test_reductions_of_neighbouring_columns(defaults, shape, first):
+def test_reductions_of_neighbouring_columns(gpu, shape, first):
     whole = sample((*shape[:-1], shape[-1] + 8))
     whole[..., 7, 20], whole[..., -1, 21], whole[..., :3, 22] = NAN, INF, [1e8, 1, -1e8]
     x, columns = whole[..., first : first + shape[-1]], tw.array(whole)[..., first : first + shape[-1]]
@@ -185,15 +187,3 @@ def test_the_other_choices(gpu, force, choice):
     for option in choices_for(gpu.driver)[choice]:
         force(choice, option)
         check(job(), want.astype(np.float32), atol=atol)
-
-
-@pytest.mark.parametrize(
-    ("vendor", "table"),
-    [("nvidia ampere", "DISCRETE"), ("apple metal-3", "TILE_BASED"), ("qualcomm", "TILE_BASED"), ("", "DISCRETE")],
-)
-def test_defaults_follow_the_class_of_adapter(fresh_gpu, vendor, table):
-    driver = fresh_gpu.driver
-    driver.is_software, driver.vendor, driver.extensions = False, vendor, {}
-    assert tuning.default_tuning(driver) == getattr(tuning, table)
-    driver.extensions = {"subgroups": ""}
-    assert tuning.default_tuning(driver).subgroups

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import check, sample
+from helpers import check, in_software_class, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu import pool, runtime
@@ -148,6 +148,7 @@ def test_more_workgroups_than_a_dispatch_holds(gpu):
     check(tw.take(tw.array([3, 4], "int8"), tw.arange(size) % 2)[-3:], np.int8([3, 4, 3]))
 
 
+@in_software_class
 def test_long_spans_of_looping_functions(gpu):
     """lavapipe ends an invocation's loops after 65,535 iterations in all."""
     a, b = sample(2**18, "int64"), sample(2**18, "int64", seed=1) >> 20

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, rounded, run_python, sample, widened
+from helpers import check, check_mistake, in_every_class, rounded, run_python, sample, widened, with_tiny_limits
 
 import tensorweft as tw
 
@@ -38,9 +38,11 @@ def stored(form, shape):
 FORMS = ["float16", "bfloat16", 8, 4]
 
 
+@with_tiny_limits
+@in_every_class
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("shape", [(1, 37, 640), (70, 67, 64)])
-def test_narrow_weights(any_tuning, form, shape):
+def test_narrow_weights(backend, form, shape):
     x, (weight, matrix), bias = sample(shape[::2]), stored(form, shape[1:]), sample(shape[1:2])
     for function in (tw.nn.linear, tw.jit(tw.nn.linear)):
         check(function(tw.array(x), weight, bias), x @ matrix.T + bias, 1e-5, 1e-4)

@@ -1,0 +1,89 @@
+"""Which class of kernels an adapter gets, and TENSORWEFT_ADAPTER_CLASS, which gives it another."""
+
+import re
+from pathlib import Path
+
+import pytest
+from conftest import new_gpu
+from helpers import run_python
+
+from tensorweft.kernels.webgpu import choices, tuning
+
+SETTING = "TENSORWEFT_ADAPTER_CLASS"
+DEMO = Path(__file__).parent.parent / "examples" / "digits.py"
+
+
+@pytest.mark.parametrize("name", tuning.CLASSES)
+def test_the_demo_trains(gpu, name):
+    code = f"""
+        import runpy
+        from tensorweft.engine.devices import find_backend
+        runpy.run_path({str(DEMO)!r}, run_name="__main__")
+        print(find_backend(None).gpu.tuning)
+    """
+    output = run_python(code, TENSORWEFT_TUNING="off", **{SETTING: name})
+    assert f"Backend: webgpu\nAdapter: {gpu.driver.description}" in output
+    assert "CPU fallbacks: 0" in output
+    assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 95
+    assert output.endswith(str(tuning.default_tuning(gpu.driver, name)))
+
+
+@pytest.mark.parametrize(
+    ("is_software", "vendor", "asked", "table"),
+    [
+        (False, "nvidia ampere", "", tuning.DISCRETE),
+        (False, "", "", tuning.DISCRETE),
+        (False, "apple metal-3", "", tuning.TILE_BASED),
+        (False, "qualcomm", "", tuning.TILE_BASED),
+        (True, "mesa", "", tuning.SOFTWARE),
+        (True, "mesa", "discrete", tuning.DISCRETE),
+        (False, "nvidia", " Tile_Based ", tuning.TILE_BASED),
+        (False, "apple", "software", tuning.SOFTWARE),
+    ],
+    ids=lambda value: "" if isinstance(value, tuple) else None,
+)
+def test_the_class_is_the_adapters_own_unless_one_is_asked_for(
+    fresh_gpu, monkeypatch, is_software, vendor, asked, table
+):
+    driver = fresh_gpu.driver
+    driver.is_software, driver.vendor, driver.extensions, driver.has_int64 = is_software, vendor, {}, False
+    monkeypatch.setenv(SETTING, asked)
+    assert tuning.default_tuning(driver) == table
+    driver.extensions, driver.narrowest_subgroup = {"subgroups": ""}, 4
+    assert tuning.default_tuning(driver).subgroups == (table is not tuning.SOFTWARE)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "tw.set_backend('webgpu')",
+        "tw.zeros(1, device='webgpu')",
+        "os.environ['TENSORWEFT_BACKEND'] = 'webgpu'; tw.zeros(1)",
+        "adapters.is_software = lambda _: False; tw.zeros(1)",
+    ],
+    ids=["set_backend", "device", "environment", "by default"],
+)
+def test_an_unknown_class_is_an_error(gpu, start):
+    code = f"""
+        import os, tensorweft as tw
+        from tensorweft.kernels.webgpu.device import adapters
+        try:
+            {start}
+        except ValueError as error:
+            print(error)
+    """
+    message = run_python(code, **{SETTING: "integrated"})
+    assert f"{SETTING} must be one of discrete, tile-based, software, but is 'integrated'. Unset it" in message
+
+
+@pytest.mark.parametrize("tuned", tuning.CLASSES)
+def test_a_tuning_table_serves_the_class_that_was_tuned(fresh_gpu, monkeypatch, tuned):
+    driver = fresh_gpu.driver
+    monkeypatch.delenv("TENSORWEFT_TUNING")
+    monkeypatch.setenv(SETTING, tuned)
+    table = choices.as_table(driver, {"sort": "chunks of 32"})
+    monkeypatch.setattr(type(driver), "kept_tuning", lambda self: table)
+    for name in tuning.CLASSES:
+        monkeypatch.setenv(SETTING, name)
+        changes = {"sort_chunk": 32} if name == tuned else {}
+        assert new_gpu().gpu.tuning == tuning.default_tuning(driver, name)._replace(**changes)

@@ -13,7 +13,7 @@ from helpers import IN_PAGE
 pytestmark = pytest.mark.skipif(IN_PAGE, reason="Pyodide starts no processes")
 
 SCRIPT = """
-    import os, sys, time
+    import os, sys, time, types
     from benchmarks.gpu_report import __main__ as report, stages
     from benchmarks.race.workloads import BY_NAME
 
@@ -31,24 +31,20 @@ SCRIPT = """
             self.peaks = Peaks(1e12, 1e12, 1e11, 1e11)
 
     stages.Gauge, stages.LARGE_WORKLOADS = Gauge, []
-    stages.WORKLOADS = [BY_NAME["MLP step 64-128-10"], BY_NAME["add"]._replace(name="uneven", shapes=((99,), (98,))), BY_NAME["add"]]
-    stages.STAGES |= {"self-check": stages.Stage(crashes, 60), "workloads": stages.Stage(stages.workloads, 200)}
-    stages.STAGES |= {"demo": stages.Stage(hangs, 0)}
+    uneven = BY_NAME["add"]._replace(name="uneven", shapes=((99,), (98,)))
+    stages.WORKLOADS = [BY_NAME["MLP step 64-128-10"], uneven, BY_NAME["add"]]
+    stages.STAGES |= {"self-check": stages.Stage(crashes, 100), "demo": stages.Stage(hangs, 100)}
+    stages.STAGES["demo"] = stages.STAGES.pop("demo")  # last, since it moves the clock on
     del stages.STAGES["variants"]
     sys.modules["torch"] = None
 
+    def save(found, folder, save=report.save):
+        save(found, folder)
+        if "demo" in found:
+            report.time = types.SimpleNamespace(monotonic=lambda: time.monotonic() + 1000)
+
     if __name__ == "__main__":
-        findings_of = report.findings_of
-
-        def hurried(stage, deadline):
-            for finding in findings_of(stage, deadline):
-                yield finding
-                if stage == "demo":
-                    time.monotonic = lambda now=time.monotonic: now() + 1000
-            if stage == "demo":
-                time.monotonic = time.monotonic.__defaults__[0]
-
-        report.findings_of = hurried
+        report.save = save
         sys.exit(report.main())
 """
 

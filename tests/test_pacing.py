@@ -68,7 +68,7 @@ def test_submissions_stay_short_and_the_queue_shallow(fresh_gpu, monkeypatch, tr
 def test_a_fast_gpu_gets_a_large_product_whole(fresh_gpu, monkeypatch, transform):
     simulation, function = Simulation(fresh_gpu, monkeypatch, 1e13), transform(tw.matmul)
     assert len(simulation.multiply(function)) < 30
-    for _ in range(3):
+    for _ in range(8):
         simulation.multiply(function)
     assert [groups for groups, _ in simulation.multiply(function)] == [[SIDE**3 // simulation.work_of_group]]
 
@@ -107,14 +107,14 @@ def plugin(kernel):
 
 
 def test_a_costly_expression_is_cut_finer_than_a_cheap_one(gpu, monkeypatch):
-    x = tw.array(sample(2**14))
+    x = tw.array(sample((1024, 16)))
     looping = "fn climb(x: f32) -> f32 { var y = x; for (var i = 0; i < 32; i++) { y = %s; } return y; }"
     looping %= " + ".join(["y * 0.01"] * 10)
     costly = [lambda x: x**x, tw.jit(lambda x: x**x + 1), plugin(wgsl_kernel("climb(x)", functions=looping))]
     pin_speed(gpu, monkeypatch, 2**14 * 64 / pacing.SUBMISSION_SECONDS)
     assert counted(tw.negative, x)[1] == counted(tw.jit(lambda x: x * 2 + 1), x)[1] == 1
     assert all(counted(function, x)[1] > 3 for function in costly)
-    assert counted(tw.jit(lambda x: (x**x).sum()), x)[1] > counted(tw.jit(lambda x: (x * x).sum()), x)[1] + 3
+    assert counted(tw.jit(lambda x: (x**x).sum(1)), x)[1] > counted(tw.jit(lambda x: (x * x).sum(1)), x)[1] + 3
 
 
 def test_work_is_counted_through_calls_and_loops():

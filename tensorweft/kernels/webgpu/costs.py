@@ -3,6 +3,12 @@
 import functools
 import re
 
+from tensorweft.kernels.webgpu.template import Preamble, link
+
+MOST_INLINED = 5000
+"""The operations that a shader should hold once its calls are inlined. FXC, the default compiler on Windows, takes as
+long for so many as for a matmul, and its time grows with nearly their square."""
+
 _TURNS = 32  # that a loop is taken to make: the library's go over the bits of a word
 _OPERATIONS_PER_WORK = 3  # a matmul spends some two on each multiply-add, and many that are counted cost nothing
 
@@ -13,7 +19,19 @@ _TOKEN = re.compile(r"\b(?P<loop>for|while|loop)\b|(?P<call>\w+)\s*\(|[{}]|[-+*/
 
 @functools.lru_cache(maxsize=2048)
 def work_of(source: str, function: str) -> int:
-    """In multiply-adds, from the operators and built-in calls that it goes through, on both sides of every branch."""
+    """In multiply-adds."""
+    return _operations_in(source, function, _TURNS) // _OPERATIONS_PER_WORK
+
+
+@functools.lru_cache(maxsize=2048)
+def inlined_size(expression: str, preamble: Preamble | None = None) -> int:
+    """The operations that a compiler sees in an expression once it has inlined every call."""
+    module = link(f"fn tensorweft_inlined() {{ {expression} }}", preamble)
+    return _operations_in(module, "tensorweft_inlined", loop_turns=1)
+
+
+def _operations_in(source: str, function: str, loop_turns: int) -> int:
+    """The operators and built-in calls that it goes through, on both sides of every branch."""
     source = _COMMENT.sub("", source)
     bodies = {match[1]: match.end() for match in _FUNCTION.finditer(source)}
     known: dict[str, int] = {}
@@ -26,7 +44,7 @@ def work_of(source: str, function: str) -> int:
                 if token["loop"]:
                     is_loop = True
                 elif token[0] == "{":
-                    turns.append(turns[-1] * (_TURNS if is_loop else 1))
+                    turns.append(turns[-1] * (loop_turns if is_loop else 1))
                     is_loop = False
                 elif token[0] != "}":
                     total += turns[-1] * count(token["call"])
@@ -35,4 +53,4 @@ def work_of(source: str, function: str) -> int:
             known[name] = total
         return known.get(name, 1)
 
-    return count(function) // _OPERATIONS_PER_WORK
+    return count(function)

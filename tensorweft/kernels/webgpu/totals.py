@@ -18,7 +18,7 @@ _IDENTITIES = {
         "bool": "false",
         "f32": "-infinity()",
         "complex64": "vec2f(-infinity())",
-        "i32": "-2147483648",
+        "i32": "lowest_i32()",
         "u32": "0",
         "int64": "vec2u(0u, 0x80000000u)",
         "uint64": "vec2u()",

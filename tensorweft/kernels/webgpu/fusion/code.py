@@ -24,6 +24,7 @@ class Code(NamedTuple):
     tables: tuple[str, ...]
     """Whole buffers, for which some of the inputs are addresses. So views of one buffer can share a binding."""
     cost: int
+    inlined: int
 
 
 class Bound(NamedTuple):
@@ -92,7 +93,7 @@ def bind(device: Device, formula: Formula, name: str, room: int, first: GpuArray
     kernels = dict.fromkeys(term.operation.function for term in terms if term.operation)
     definition = name, ", ".join(parameters), wgsl_type(formula.dtype), tuple(steps), variables[formula.term]
     names = tuple(table for table, _ in tables.values())
-    code = Code(tuple(kernels), definition, tuple(inputs), names, formula.term.cost)
+    code = Code(tuple(kernels), definition, tuple(inputs), names, formula.term.cost, formula.term.inlined)
     return Bound(code, list(inputs.values()), [whole for _, whole in tables.values()])
 
 

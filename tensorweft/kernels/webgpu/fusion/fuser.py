@@ -13,6 +13,7 @@ from tensorweft.engine.shapes import along
 from tensorweft.kernels.webgpu import convolution, layout as layouts, weights
 from tensorweft.kernels.webgpu.array import Constant, GpuArray, allocate, constant, counter
 from tensorweft.kernels.webgpu.clocks import Label
+from tensorweft.kernels.webgpu.costs import MOST_INLINED
 from tensorweft.kernels.webgpu.fusion import producers
 from tensorweft.kernels.webgpu.fusion.code import bindings_needed, fits, words_needed
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
@@ -124,7 +125,8 @@ class Fuser(Values):
     def _fits(self, formula: Formula) -> bool:
         term = formula.term
         bindings = 1 + bindings_needed(self.device, term.leaves) + bool(term.producer)
-        return term.cost <= _MOST_COST and fits(self.device, words_needed(term.leaves, len(formula.shape)), bindings)
+        is_short = term.cost <= _MOST_COST and term.inlined <= MOST_INLINED
+        return is_short and fits(self.device, words_needed(term.leaves, len(formula.shape)), bindings)
 
     def _view(self, node: Node) -> Formula | None:
         (var,), (result,), (how,) = node.operands, node.results, node.attrs.values()
@@ -141,7 +143,7 @@ class Fuser(Values):
     def _settled(self, var: Var) -> Formula:
         """An operand's formula, as a reduction can take it."""
         term = self.formula(var).term
-        if term.producer or term.loops:
+        if term.producer or term.loops or 4 * term.inlined > MOST_INLINED:  # it has a copy for each element of a quad
             self.array(var)
         return self.formula(var)
 

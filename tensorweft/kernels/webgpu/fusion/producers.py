@@ -12,6 +12,7 @@ from tensorweft.engine.shapes import Shape, without_axes
 from tensorweft.kernels.webgpu import linalg
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.costs import MOST_INLINED
 from tensorweft.kernels.webgpu.fusion.code import Bound, bind, bindings_needed, fits, most_bindings, words_needed
 from tensorweft.kernels.webgpu.fusion.programs import FusedMap, FusedProduct, FusedReduce
 from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula, Term, buffers_of, is_within, place_of
@@ -55,6 +56,9 @@ def _bind_beside(device: Device, formula: Formula, name: str, out: GpuArray, tak
 
 
 class Producer(ABC):
+    epilogue_copies = 1
+    """How often a shader holds it."""
+
     def __init__(self, device: Device, algebra: Algebra, shape: Shape, dtype: DType) -> None:
         self.device, self.algebra, self.shape, self.dtype = device, algebra, shape, dtype
         self.result: GpuArray | None = None
@@ -72,7 +76,8 @@ class Producer(ABC):
         term = epilogue.term
         words = words_needed(self.arrays(), self.rank()) + len(term.leaves) * (self.rank() + 4)
         bindings = 1 + self.bindings() + bindings_needed(self.device, term.leaves)
-        return fits(self.device, words, bindings) and term.cost <= _EPILOGUE_COST and not term.loops
+        is_short = term.cost <= _EPILOGUE_COST and self.epilogue_copies * term.inlined <= MOST_INLINED
+        return fits(self.device, words, bindings) and is_short and not term.loops
 
     @abstractmethod
     def arrays(self) -> list[GpuArray]:
@@ -177,6 +182,8 @@ def product(algebra: Algebra, job: linalg.Contraction, result: Shape, dtype: DTy
 
 
 class _Product(Producer):
+    epilogue_copies = 8  # the columns of a GPU's largest tile
+
     def __init__(
         self, algebra: Algebra, program: linalg.Product, operands: list[GpuArray], shape: Shape, dtype: DType
     ) -> None:

@@ -14,6 +14,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
+from tensorweft.kernels.webgpu.costs import inlined_size
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, NEXT_AFTER, conversion
 from tensorweft.kernels.webgpu.layout import Layout, broadcast
 from tensorweft.kernels.webgpu.random import THREEFRY
@@ -40,6 +41,8 @@ class Operation(NamedTuple):
     cost: int
     """About 1 for an addition. It follows the length of the code, and so the time to compile as well as to run."""
     loops: bool
+    inlined: int
+    """Its operations, with every call inlined."""
 
 
 @functools.cache
@@ -60,7 +63,8 @@ def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> Operati
     code = link(f"{expression} {settled}")
     cost = 1 + (len(code) - len(link(""))) // _CHARACTERS_PER_COST
     function = Function(name, declared, codec.type, expression, HIDING.get(codec.type, "{0}").format(settled))
-    return Operation(function, cost, re.search(r"\b(for|while) \(", code) is not None)
+    loops = re.search(r"\b(for|while) \(", code) is not None
+    return Operation(function, cost, loops, inlined_size(f"{expression} {function.settled}"))
 
 
 class Term:
@@ -90,6 +94,10 @@ class Term:
     @property
     def loops(self) -> int:
         return sum(each.operation.loops for each in (*self.below, self) if each.operation)
+
+    @property
+    def inlined(self) -> int:
+        return sum(each.operation.inlined for each in (*self.below, self) if each.operation)
 
 
 class Formula(NamedTuple):

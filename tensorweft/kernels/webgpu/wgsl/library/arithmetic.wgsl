@@ -20,7 +20,7 @@ fn divide_f32(a: f32, b: f32) -> f32 {
   let divisor = opaque(b * factor);
   let first = rough_quotient(dividend, divisor);
   let second = rough_quotient(pair_excess(pair_of(dividend), exact_product(first, divisor)), divisor);
-  return select(first, first + second, !is_below(first, 0x1p-90f) & is_finite(second));
+  return select(first, opaque(first + second), !is_below(first, 0x1p-90f) & is_finite(second));
 }
 
 fn square_root(x: f32) -> f32 {

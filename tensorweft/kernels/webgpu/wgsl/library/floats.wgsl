@@ -25,12 +25,14 @@ fn not_a_number() -> f32 {
   return bitcast<f32>(0x7fc00000u | params.zero);
 }
 
+// The mask is hidden, or LLVM would see a test of floats in a test of these bits, and Metal's fast math would fold it.
+// That costs nothing for each element, since the mask is computed once.
 fn magnitude_bits(x: f32) -> u32 {
-  return bitcast<u32>(x) & 0x7fffffffu;
+  return bitcast<u32>(x) & (0x7fffffffu ^ params.zero);
 }
 
 fn magnitude(x: f32) -> f32 {
-  return bitcast<f32>(magnitude_bits(x));
+  return bitcast<f32>(bitcast<u32>(x) & 0x7fffffffu);
 }
 
 fn is_nan(x: f32) -> bool {
@@ -124,7 +126,7 @@ fn to_bfloat16(x: f32) -> u32 {
 // To and from integers. A float with no integer part that fits gives the most negative integer.
 
 fn f32_to_i32(x: f32) -> i32 {
-  return select(-2147483647 - 1, i32(x), magnitude_bits(x) < 0x4f000000u);
+  return select(lowest_i32(), i32(x), magnitude_bits(x) < 0x4f000000u);
 }
 
 // m * 2^shift, truncated.

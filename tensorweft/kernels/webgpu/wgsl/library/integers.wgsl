@@ -1,6 +1,11 @@
 // Integer arithmetic with NumPy's results: division rounds down, x / 0 and x % 0 are 0, and overflow wraps.
 // A 64-bit integer is a vec2u of the low word and the high.
 
+// Safari would write the constant in a way that Metal reads as a 64-bit integer.
+fn lowest_i32() -> i32 {
+  return bitcast<i32>(0x80000000u | params.zero);
+}
+
 // The quotient and the remainder. Drivers disagree on signed %, so this divides magnitudes.
 fn divide_i32(a: i32, b: i32) -> vec2i {
   let size = u32(abs(a)) / u32(abs(b));

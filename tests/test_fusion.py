@@ -67,6 +67,8 @@ CASES = {
     "views": (lambda x, y: (x.T[::-1] * 2 + y)[1:, None].reshape(2, 2, 3) - x[0, 0], [(3, 5), (3,)], 1),
     "around a reduction": (lambda x, y: tw.sqrt(((x - y) ** 2).sum(0)), [(300, 7), (7,)], 1),
     "long sum": (lambda x: abs(x).sum(), [(17_000,)], 2),
+    "sum of a long formula": (lambda x, y: (abs(x) ** abs(y)).sum(1), [(3, 1001), (1001,)], 1),
+    "long formula": (lambda x: tw.arcsinh(tw.arcsinh(tw.arcsinh(tw.arcsinh(x)))), [(33, 31)], 2),
     "split product": (lambda a, b: tw.tanh(a @ b / 50), [(2, 2500), (2500, 3)], 2),
     "joined": (lambda x: tw.concatenate([x + 1, -x], 1), [(3, 5)], 2),
     "mask": (lambda x: tw.triu(x) * (tw.random.uniform(x.shape, seed=1, device=x.device) < 0.5), [(40, 40)], 1),

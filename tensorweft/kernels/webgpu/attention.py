@@ -116,7 +116,8 @@ def attention(
     masks = {name: stretched(x, (*x.shape[:-2], queries, length)) for name, (x, length) in given.items() if x}
     depth, width = q.shape[-1] // 4, v.shape[-1]
     fitting = (rows for least, rows in device.tuning.attention if queries >= rows and math.prod(shape[:-1]) >= least)
-    rows = next(fitting, 1) if max(depth, width // 4) <= _HELD_QUADS else 1
+    most_rows = device.tuning.attention_quads // (depth + width // 4) if max(depth, width // 4) <= _HELD_QUADS else 1
+    rows = min(next(fitting, 1), most_rows)
     wanted = ceil_divide(device.tuning.busy // 8 * rows, math.prod(batch) * queries)
     longest = _MOST_TURNS // (1 if depth <= _HELD_QUADS else ceil_divide(depth, 8))
     length = max(min(max(ceil_divide(keys, wanted), _SHORTEST_PART), longest), 1)

@@ -85,6 +85,8 @@ class Tuning(NamedTuple):
     crews: tuple[tuple[int, Tile], ...] = ()
     """From so many multiply-adds on, the first of these that a product fills takes the place of both."""
     attention_crew: int = 1
+    attention_quads: int = 64
+    """The most quads of queries and sums in an invocation. More would spill, and take FXC long to compile."""
     subgroups: bool = False
     """Whether a team combines within its subgroups first, with no barriers."""
     widest_word: int = 4
@@ -121,6 +123,7 @@ SOFTWARE = Tuning(
     ranked_row=128,
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
+    attention_quads=768,
 )
 DISCRETE = Tuning(
     large_tile=Tile(8, 8, shared=True),

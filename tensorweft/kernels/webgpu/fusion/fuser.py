@@ -125,7 +125,8 @@ class Fuser(Values):
     def _fits(self, formula: Formula) -> bool:
         term = formula.term
         bindings = 1 + bindings_needed(self.device, term.leaves) + bool(term.producer)
-        is_short = term.cost <= _MOST_COST and term.inlined <= MOST_INLINED
+        # To store a formula that expands would cost more than to wait for the compiler.
+        is_short = term.cost <= _MOST_COST and (term.inlined <= MOST_INLINED or expands(formula))
         return is_short and fits(self.device, words_needed(term.leaves, len(formula.shape)), bindings)
 
     def _view(self, node: Node) -> Formula | None:
@@ -143,7 +144,7 @@ class Fuser(Values):
     def _settled(self, var: Var) -> Formula:
         """An operand's formula, as a reduction can take it."""
         term = self.formula(var).term
-        if term.producer or term.loops or 4 * term.inlined > MOST_INLINED:  # it has a copy for each element of a quad
+        if term.producer or term.loops:
             self.array(var)
         return self.formula(var)
 

@@ -81,12 +81,13 @@ class FusedReduce:
         xs = dict(zip(self.code.inputs, before, strict=True))
         later = dict(zip(self.epilogue.inputs[self.in_place :], after, strict=True))
         steady = [name for name, x in xs.items() if not x.strides[-1]]
-        in_quads = [name for name, x in xs.items() if _is_aligned(x)]
+        rolled = 4 * self.code.inlined > MOST_INLINED
+        in_quads = [name for name, x in xs.items() if _is_aligned(x) and not rolled]
 
-        def argument(name: str, lane: int) -> str:
+        def argument(name: str, lane: str) -> str:
             if name in steady or name in in_quads:
                 return f"{name}_value" if name in steady else f"{name}_quad[{lane}]"
-            return f"{name}_load(place.{name} + (i + {lane}u) * params.{name}_step)"
+            return f"{name}_load(place.{name} + (i + {lane}) * params.{name}_step)"
 
         strides = {
             name: (*x.strides[:-1], x.strides[-1] * self.chunk) for name, x in xs.items() if x.source != "constant"
@@ -102,7 +103,9 @@ class FusedReduce:
             **holes(self.code, self.epilogue),
             "steady": tuple((name, f"place.{name}" if name in strides else "0u") for name in steady),
             "in_quads": tuple(in_quads),
-            "calls": tuple((lane, ", ".join(argument(name, lane) for name in xs)) for lane in range(4)),
+            "calls": tuple((lane, ", ".join(argument(name, f"{lane}u") for name in xs)) for lane in range(4)),
+            "rolled": rolled,
+            "rolled_arguments": ", ".join(argument(name, "lane") for name in xs),
             "after": ", ".join(f"{name}_load(place.{name})" for name in [*["out"] * self.in_place, *later]),
         }
         operands = [Operand("out", out.dtype, "write")]

@@ -15,8 +15,15 @@ fn run(group: u32, member: u32) {
     #for name in in_quads
     let ${name}_quad = ${name}_load4(place.${name} + i);
     #end
-    #for lane, arguments in calls
+    #if rolled
+    // The bound is hidden, or the compiler would unroll the loop and compile a long formula four times.
+    for (var lane = 0u; lane < min(4u + params.zero, count - i); lane++) {
+      total_0 = combine(total_0, element(formula(${rolled_arguments})));
+    }
+    #else
+      #for lane, arguments in calls
     if (i + ${lane}u < count) { total_${lane} = combine(total_${lane}, element(formula(${arguments}))); }
+      #end
     #end
   }
   let total = across_team(combine(combine(total_0, total_1), combine(total_2, total_3)), member);

@@ -8,7 +8,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: gpu-report bench bench-browser bench-docs playground lite recipe clean
-.PHONY: vulkan node chromium firefox clang
+.PHONY: vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
 .PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
 demo: .venv/demo.installed vulkan
@@ -42,6 +42,12 @@ test-pages: .venv/dev.installed node chromium
 test-browser: test-pages vulkan firefox
 	$(IN_PAGE) $(ARGS)
 	$(IN_PAGE) --browser firefox $(ARGS)
+
+test-compilers: .venv/dev.installed vulkan node radv wine clang-19
+	$(BIN)/python -m shadertools $(ARGS)
+
+test-compilers-quick: .venv/dev.installed vulkan node radv wine
+	$(BIN)/python -m shadertools --quick
 
 # Debian's lavapipe has no matrix units, and its Node.js cannot wait for a GPU. This takes both from conda-forge.
 test-matrix-units: .venv/dev.installed build/conda node
@@ -119,11 +125,12 @@ recipe: .venv/web.installed
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist
 	rm -rf webtools/node_modules webtools/dawn/node_modules benchmarks/browser/node_modules examples/playground/node_modules
+	rm -rf shadertools/node_modules
 
 vulkan:
 	@sh scripts/ensure-vulkan.sh
 
-node chromium firefox clang:
+node chromium firefox clang clang-19 radv wine:
 	@sh scripts/ensure-programs.sh $@
 
 $(BIN)/pip:

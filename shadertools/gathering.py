@@ -1,0 +1,68 @@
+"""A plugin for pytest that keeps each shader of the tests that it runs, with subgroups and without."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from shadertools import BUILD, Sample
+from tensorweft.kernels.webgpu import launcher
+from tensorweft.kernels.webgpu.device.native import NativeDriver
+from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.planning import Plan, make_plan
+from tensorweft.kernels.webgpu.program import Program
+from tensorweft.kernels.webgpu.runtime import Device
+
+FOLDER = BUILD / "shaders"
+
+
+def keep(source: str, origin: str = "") -> Path:
+    """The file's first line names the origin, by default the running test."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    path = FOLDER / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.wgsl"
+    if not path.exists():
+        origin = origin or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+        path.write_text(f"// {origin}\n{source}", encoding="utf-8")
+    return path
+
+
+def kept() -> list[Sample]:
+    texts = (path.read_text(encoding="utf-8").split("\n", 1) for path in sorted(FOLDER.glob("*.wgsl")))
+    return [Sample(heading.removeprefix("// "), source) for heading, source in texts]
+
+
+class _Twin:
+    """What planning needs of a device that has subgroups if `device` has none, and the other way round."""
+
+    def __init__(self, device: Device) -> None:
+        self.limits, self.extensions = device.limits, {**device.extensions, "subgroups": ""}
+        self.tuning = device.tuning._replace(subgroups=not device.tuning.subgroups)
+
+    def pipeline(self, source: str, writable: tuple[bool, ...]) -> None:
+        keep(source)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def gather() -> Iterator[None]:
+    open_driver, pipeline = NativeDriver.__init__, Device.pipeline
+
+    def open_as_hardware(driver: NativeDriver, *arguments: Any, **options: Any) -> None:
+        open_driver(driver, *arguments, **options)
+        driver.is_software = False
+
+    def kept_pipeline(device: Device, source: str, writable: tuple[bool, ...]) -> Any:
+        keep(source)
+        return pipeline(device, source, writable)
+
+    def plan_both(device: Device, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+        make_plan(_Twin(device), program, layouts)
+        return make_plan(device, program, layouts)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(NativeDriver, "__init__", open_as_hardware)
+        patch.setattr(Device, "pipeline", kept_pipeline)
+        patch.setattr(launcher, "make_plan", plan_both)
+        yield

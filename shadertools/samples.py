@@ -1,0 +1,183 @@
+"""Shaders of every kernel, variant and template, gathered in seconds because none is compiled or run."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import tensorweft as tw
+from shadertools import ROOT, Sample
+from shadertools.direct3d import suits_fxc
+from tensorweft import kernel_names as names
+from tensorweft.engine import devices
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.fallback import fallbacks_allowed
+from tensorweft.engine.interpreter import map_tensors
+from tensorweft.kernels.webgpu import planning, template
+from tensorweft.kernels.webgpu.backend import WebGpuBackend
+from tensorweft.kernels.webgpu.choices import choices_for
+from tensorweft.kernels.webgpu.device.driver import MatrixUnit
+from tensorweft.kernels.webgpu.device.native import NativeDriver
+from tensorweft.kernels.webgpu.device.progress import COUNTING
+from tensorweft.kernels.webgpu.peaks import microkernels
+from tensorweft.kernels.webgpu.tuning import DISCRETE, TILE_BASED
+from tensorweft.plugin import wgsl_kernel
+from tensorweft.testing._cases import ROWS, value_cases
+from tensorweft.testing._operands import place
+
+MATMUL = "a large float32 matmul"
+ONLY_IN_DAWN = "matmul_matrices"  # naga cannot read Chromium's matrix units
+
+_EMPTY = "@compute @workgroup_size(1) fn main() {}"
+_DTYPES = (tw.float32, tw.int32, tw.uint32, tw.int64, tw.uint64, tw.complex64, tw.bool)
+_MOVES = (names.Cast, names.NextAfter, names.Sort)  # these tell the narrow dtypes apart
+
+
+def all_parts() -> set[str]:
+    folder = Path(template.__file__).with_name("wgsl")
+    files = {path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.wgsl")}
+    return {name for name in files if not name.startswith("library/")} | {*template._library()}
+
+
+def handwritten() -> list[Sample]:
+    """The drivers' own shaders."""
+    found = [Sample("progress.py", COUNTING)]
+    for script in sorted((ROOT / "tensorweft").rglob("*.js")):
+        texts = script.read_text(encoding="utf-8").split("`")[1::2]
+        found += [Sample(script.name, each) for each in texts if re.search("@(compute|fragment)", each)]
+    return found
+
+
+def samples() -> list[Sample]:
+    """Those that hardware gets."""
+    driver = NativeDriver()
+    driver.is_software, driver.matrix_units = False, [MatrixUnit("f16", 16, 16, 16, 32)]
+    driver.extensions = {"f16": "enable f16;\n", "subgroups": "", "matrices": ""}
+    backend, found, rendered = WebGpuBackend(driver), {}, set()
+    parse, pipeline, library = template._parse, backend.gpu.pipeline, template._library()
+
+    def note(source: str, writable: tuple[bool, ...]) -> Any:
+        functions = library.keys() & re.findall(r"\bfn (\w+)", source)
+        found.setdefault(source, Sample(origin, source, frozenset(functions | rendered)))
+        rendered.clear()
+        return pipeline(_EMPTY + f" // {writable}", writable)
+
+    with (
+        mock.patch.object(template, "_parse", lambda name: rendered.add(name) or parse(name)),
+        mock.patch.object(planning, "_source", planning._source.__wrapped__),
+        mock.patch.multiple(backend.gpu, pipeline=note, vet=lambda source, writable, _: note(source, writable)),
+        mock.patch.dict(devices.LOADED, webgpu=backend),
+        mock.patch.object(devices, "_current", backend),
+    ):
+        for origin, job in _jobs(backend):  # noqa: B007
+            with contextlib.suppress(tw.linalg.LinAlgError):  # results are garbage
+                job()
+    return [*found.values()]
+
+
+def covering(shaders: Sequence[Sample]) -> list[Sample]:
+    """A shader or more of each template and library function, and every one with subgroups or f16."""
+    chosen = [each for each in shaders if not suits_fxc(each.source)]
+    missing = all_parts() - {ONLY_IN_DAWN}.union(*(each.parts for each in chosen))
+    while missing:
+        chosen.append(max(shaders, key=lambda each: len(each.parts & missing)))
+        if not chosen[-1].parts & missing:
+            sys.exit(f"No sample has {', '.join(sorted(missing))}. Add a job to shadertools/samples.py.")
+        missing -= chosen[-1].parts
+    return chosen
+
+
+def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
+    """It sets the tuning as it goes."""
+    gpu = backend.gpu
+    gpu.retune(DISCRETE)
+    yield MATMUL, partial(_product, 1024)
+    for name, row in ROWS.items():
+        for dtype in row.dtypes if name not in names.HOST_ONLY else ():
+            if dtype in _DTYPES or (dtype in backend.dtypes and name in _MOVES):
+                yield f"{name} of {dtype}", partial(_run_cases, name, dtype, backend)
+    for kernel in microkernels(gpu.tuning, is_software=False):
+        yield "a microkernel", partial(kernel.run, backend.upload(np.zeros(2**16, np.float32)))
+    yield from _LARGE.items()
+    yield "a plugin's kernels", partial(_authored, backend)
+    gpu.retune(DISCRETE._replace(subgroups=True))
+    yield from ((f"{name}, with subgroups", job) for name, job in _TEAMS.items())
+    gpu.retune(TILE_BASED)
+    yield "a tile-based matmul", partial(_product, 1024)
+    yield "a tile-based convolution", _LARGE["a convolution"]
+    for choice, job in _TUNED.items():
+        for option, fields in choices_for(gpu.driver)[choice].items():
+            gpu.retune(DISCRETE._replace(**fields))
+            yield f"{choice}: {option}", job
+
+
+def _run_cases(name: str, dtype: tw.DType, backend: WebGpuBackend) -> None:
+    for case in value_cases(name, dtype):
+        with fallbacks_allowed():
+            ENGINE.run_kernel(name, map_tensors(lambda x: place(x, backend), case.inputs), case.attrs, backend=backend)
+
+
+def _zeros(*shape: int, dtype: str = "float32") -> tw.Tensor:
+    return tw.array(np.zeros(shape, dtype))
+
+
+def _product(side: int, dtype: str = "float32") -> tw.Tensor:
+    return _zeros(side, side, dtype=dtype) @ _zeros(side, side, dtype=dtype)
+
+
+def _attention(depth: int) -> tw.Tensor:
+    return tw.nn.scaled_dot_product_attention(*(_zeros(1, 4, 512, depth) for _ in "qkv"), is_causal=True)
+
+
+def _authored(backend: WebGpuBackend) -> None:
+    expression = wgsl_kernel(
+        {"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"},
+        functions="alias Pair = array<T, 2>;",
+    )
+    whole = wgsl_kernel(
+        "@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { out[id.x] = Tanh(x[id.x]); }",
+        inputs={"x": "f32"},
+        outputs={"out": ("f32", lambda x: (x.shape, x.dtype))},
+        grid=lambda: 1,
+    )
+    whole(x=backend.upload(np.zeros(64, np.float32)))
+    for dtype in ("float32", "int64"):
+        expression(x=backend.upload(np.zeros(64, dtype)))
+
+
+_TEAMS = {
+    "a sum": lambda: _zeros(2, 5000).sum(1),
+    "a maximum": lambda: _zeros(2, 5000, dtype="int64").max(1),
+    "an argmax": lambda: _zeros(2, 5000).argmax(1),
+    "a softmax": lambda: tw.nn.softmax(_zeros(2, 5000)),
+    "a layer norm": lambda: tw.nn.layer_norm(_zeros(2, 5000), 5000),
+    "a fused sum": lambda: tw.jit(lambda x: tw.sqrt((x * x).sum(1)))(_zeros(2, 5000)),
+}
+_LARGE = {
+    **_TEAMS,
+    "a sum of columns": lambda: _zeros(1024, 1024).sum(0),
+    "a sort": lambda: tw.sort(_zeros(5000)),
+    "a complex matmul": partial(_product, 1024, "complex64"),
+    "an int64 matmul": partial(_product, 1024, "int64"),
+    "a convolution": lambda: tw.nn.conv2d(_zeros(4, 64, 18, 18), _zeros(64, 64, 3, 3)),
+    "an attention": partial(_attention, 64),
+    "an attention of depth 128": partial(_attention, 128),
+    "Fourier transforms": lambda: [tw.fft.rfft(_zeros(2, length)) for length in (30, 62, 74, 4096)],
+    "a fused formula": lambda: tw.jit(lambda x: tw.nn.gelu(x) * tw.sin(x) / tw.logaddexp(x, 1) ** x)(_zeros(2**16)),
+    "a fused sum of a long formula": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),
+    "a fused matmul of a long epilogue": lambda: tw.jit(lambda x: tw.sigmoid(tw.sigmoid(x @ x)))(_zeros(1024, 1024)),
+    "a fused matmul": lambda: tw.jit(lambda x: tw.nn.gelu(x @ x + x[0]))(_zeros(1024, 1024)),
+}
+_TUNED = {
+    "large matmul": partial(_product, 1024),
+    "float16 matmul": partial(_product, 1024, "float16"),
+    "matrix-vector": lambda: (_zeros(1024, 1024) @ _zeros(1024), _zeros(1024) @ _zeros(1024, 1024)),
+    "reductions": _TEAMS["a sum"],
+    "attention": partial(_attention, 64),
+}

@@ -1,0 +1,1 @@
+"""The tools of `make test-compilers`, which do not run in a page."""

@@ -23,8 +23,9 @@ _HARDWARE = "--configurations=webgpu,webgpu-tile-based,none"
 _TESTS = """activation advanced_indexing attention complex convolution counting creation elementwise factorization fft
     fusion indexing jit_programs linalg manipulation normalization pooling products programs random reduction
     reduction_at_scale scan segments signal sorting sparse variants webgpu weights wgsl_kernel"""
-_SPECIAL_FILES = "accuracy activation attention complex fusion normalization reduction scan"
-_SPECIAL = "nan special overflow zeros far_from log_sums ulps"
+_SPECIAL_FILES = """accuracy activation attention complex factorization fusion normalization reduction
+    reduction_at_scale scan variants"""
+_SPECIAL = "extremes far_from log_sums nan neighbouring non_finite overflow special ten_million ulps zeros"
 """Words in the names of the tests of special values and exact steps."""
 
 

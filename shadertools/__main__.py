@@ -5,7 +5,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
@@ -45,25 +45,18 @@ def _to_metal(source: str) -> Outcome:
     return Outcome()
 
 
-def _outcomes(compiler: Callable[[str], Outcome], shaders: Sequence[Sample]) -> Iterator[Outcome]:
-    for shader in shaders:
-        try:
-            yield compiler(shader.source)
-        except TranslationError as error:
-            yield Outcome(f"naga: {error}")
-
-
-def _report(name: str, shader: Sample, problem: str) -> None:
-    print(f"FAILED in {name}: {shader.origin}, kept as {gathering.keep(shader.source, shader.origin)}\n  {problem}")
-
-
 def check(name: str, compiler: Callable[[str], Outcome], shaders: Sequence[Sample]) -> bool:
     failures = seconds = 0
-    for shader, outcome in zip(shaders, _outcomes(compiler, shaders), strict=True):
+    for shader in shaders:
+        try:
+            outcome = compiler(shader.source)
+        except TranslationError as error:
+            outcome = Outcome(f"naga: {error}")
         seconds += outcome.seconds
         if outcome.error:
             failures += 1
-            _report(name, shader, outcome.error)
+            path = gathering.keep(shader.source, shader.origin)
+            print(f"FAILED in {name}: {shader.origin}, kept as {path}\n  {outcome.error}")
     print(f"{name}: {len(shaders) - failures} of {len(shaders)} shaders pass{f', in {seconds:.0f} s' * bool(seconds)}")
     return not failures
 

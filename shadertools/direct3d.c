@@ -40,8 +40,9 @@ static const char *with_fxc(HMODULE library, size_t size) {
 }
 
 static double processor_seconds(void) {
-  ULONGLONG created, ended, kernel, user;
-  GetProcessTimes(GetCurrentProcess(), (FILETIME *)&created, (FILETIME *)&ended, (FILETIME *)&kernel, (FILETIME *)&user);
+  FILETIME created, ended, kernel;
+  ULONGLONG user;
+  GetProcessTimes(GetCurrentProcess(), &created, &ended, &kernel, (FILETIME *)&user);
   return user / 1e7;
 }
 

@@ -49,8 +49,10 @@ template <class T, int N> struct vec : parts<T, N> {
     return result;
   }
 #define UNARY(op) friend vec operator op(vec a) { return each([&](int i) { return T(op a[i]); }); }
-#define BINARY(op, R) friend vec<R, N> operator op(vec a, vec b) { return each([&](int i) { return R(a[i] op b[i]); }); }
-#define SHIFT(op) friend vec operator op(vec a, vec<uint, N> b) { return each([&](int i) { return a[i] op b[i] % 32; }); }
+#define BINARY(op, R) \
+  friend vec<R, N> operator op(vec a, vec b) { return each([&](int i) { return R(a[i] op b[i]); }); }
+#define SHIFT(op) \
+  friend vec operator op(vec a, vec<uint, N> b) { return each([&](int i) { return a[i] op b[i] % 32; }); }
   UNARY(-) UNARY(~) UNARY(!) SHIFT(<<) SHIFT(>>)
   BINARY(+, T) BINARY(-, T) BINARY(*, T) BINARY(/, T) BINARY(%, T) BINARY(&, T) BINARY(|, T) BINARY(^, T)
   BINARY(==, bool) BINARY(!=, bool) BINARY(<, bool) BINARY(<=, bool) BINARY(>, bool) BINARY(>=, bool)

@@ -63,7 +63,7 @@ def samples() -> list[Sample]:
     parse, pipeline, library = template._parse, backend.gpu.pipeline, template._library()
 
     def note(source: str, writable: tuple[bool, ...]) -> Any:
-        functions = library.keys() & re.findall(r"\bfn (\w+)", source)
+        functions = library.keys() & _called_in(source)
         found.setdefault(source, Sample(origin, source, frozenset(functions | rendered)))
         rendered.clear()
         return pipeline(_EMPTY + f" // {writable}", writable)
@@ -79,6 +79,15 @@ def samples() -> list[Sample]:
             with contextlib.suppress(tw.linalg.LinAlgError):  # results are garbage
                 job()
     return [*found.values()]
+
+
+def _called_in(source: str) -> set[str]:
+    """The functions that the entry point reaches. A compiler only parses the others."""
+    bodies = dict(re.findall(r"\bfn (\w+)(.*?)(?=\bfn |\Z)", source, re.DOTALL))
+    called = ["main"]
+    for name in called:
+        called += (bodies.keys() & re.findall(r"(\w+)\(", bodies[name])) - {*called}
+    return {*called}
 
 
 def covering(shaders: Sequence[Sample]) -> list[Sample]:
@@ -136,10 +145,7 @@ def _attention(depth: int) -> tw.Tensor:
 
 
 def _authored(backend: WebGpuBackend) -> None:
-    expression = wgsl_kernel(
-        {"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"},
-        functions="alias Pair = array<T, 2>;",
-    )
+    expression = wgsl_kernel({"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"}, functions="alias Pair = array<T, 2>;")
     whole = wgsl_kernel(
         "@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { out[id.x] = Tanh(x[id.x]); }",
         inputs={"x": "f32"},

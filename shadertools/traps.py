@@ -45,13 +45,13 @@ TRAPS = [
     Trap(
         r"(?m)(^|[;{])\s*[\w.]+\[[^\]]*\b(?!(?:[iu]32|min|max|select)\()\w+\([^\]]*\][\w.]*\s*([^\s=]{0,2}=|\+\+|--)",
         "counts[advance()] += 1u;",
-        "Safari 26 makes a call in an assignment's target after the value, and twice in a compound assignment",
+        "WebKit has made a call in an assignment's target after the value, and twice in a compound assignment",
         "WebKit's EvaluationOrderRewriter.cpp",
     ),
     Trap(
         r"\bvar\s*<\s*(storage|uniform)[^;]*\bmat\dx3",
         "var<storage> turn: mat3x3f;",
-        "Safari 26 writes invalid Metal for a column of a matrix of three rows in a buffer",
+        "WebKit has written invalid Metal for a column of a matrix of three rows in a buffer",
         "WebKit pull request 70346",
     ),
     Trap(

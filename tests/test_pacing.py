@@ -117,6 +117,17 @@ def test_a_costly_expression_is_cut_finer_than_a_cheap_one(gpu, monkeypatch):
     assert counted(tw.jit(lambda x: (x**x).sum(1)), x)[1] > counted(tw.jit(lambda x: (x * x).sum(1)), x)[1] + 3
 
 
+def test_a_lookup_and_a_short_cache_do_not_make_the_gpu_look_fast(gpu):
+    table, cache = tw.zeros((2**12, 256)), tw.zeros((1, 2**12, 64))
+    lookup = lambda: tw.take(table, tw.array([3]), axis=0)  # noqa: E731
+    attend = lambda: tw.nn.scaled_dot_product_attention(cache[:, :1], cache, cache, key_lengths=2)  # noqa: E731
+    for job in (lookup, attend):
+        tw.synchronize()
+        job()
+        gpu.flush()
+        assert 0 < gpu._backlog.sure_work < cache.nbytes // 4
+
+
 def test_work_is_counted_through_calls_and_loops():
     source = """
         fn twice(x: f32) -> f32 { return x + x - 1.0 * x; }  // + + +

@@ -82,7 +82,10 @@ class Attending:
             for name, x in named.items()
         ]
         work = 4 * self.rows * (depth + held) * min(self.part, k.shape[-2])
+        # Keys past a length are skipped. In causal use a query sees as many as come before it, at least.
+        counted = work * min(queries, k.shape[-2]) // (2 * k.shape[-2]) if "lengths" in named else work
         shader = Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
+        shader = shader._replace(counted_work=counted, can_pause=True)
         return shader._replace(workgroup=self.crew, extensions=("subgroups",)) if self.crew > 1 else shader
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

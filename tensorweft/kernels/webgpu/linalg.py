@@ -96,17 +96,19 @@ class Product:
         }
         variant = variant_of(self.tile, panels, value_type)
         members = variant.workgroup if self.tile.shared else self.tile.crew
+        invocations = math.prod(batch) * parts * down * across * members
         return Shader(
             f"matmul {variant.template}",
             {**holes, **variant.holes},
             operands,
             walk,
             params,
-            invocations=math.prod(batch) * parts * down * across * members,
+            invocations,
             work=self.tile.rows * self.tile.columns * side**2 * self.tile.crew // members * min(self.part, a.shape[-1]),
             workgroup=variant.workgroup,
             extensions=variant.extensions,
-            is_counted=True,
+            counted_work=math.prod(out.shape) // parts * a.shape[-1] // invocations,
+            can_pause=True,
         )
 
     def right_panel(self, b: Layout) -> Panel:

@@ -77,7 +77,7 @@ class Map:
         rows, across = ceil_divide(out.size + 3 * out_is_part, width), ceil_divide(width, span)
         params = {"span": span, "width": width, "across": across, "rows": rows} if strides else {"span": span}
         invocations = ceil_divide(rows, WORKGROUP) * WORKGROUP * across
-        work, calls = 32 * span * max(len(strides), 1), (("apply", span),)
+        work, calls = 16 * span * (len(layouts) + len(strides)), (("apply", span),)
         return Shader("map", holes, operands, walk, params, invocations, work, preamble=self.preamble, calls=calls)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

@@ -38,12 +38,14 @@ class Cost(NamedTuple):
     """Whether the host may wait between its parts, where Ctrl-C would leave the output half written."""
 
     @staticmethod
-    def of(invocations: int, each: int, nbytes: int, is_counted: bool = False, overwrites: bool = True) -> "Cost":
-        """`each` is one invocation's work: multiply-adds that were counted, or else a guess."""
-        traffic = _WORK_PER_BYTE * nbytes
-        work = max(invocations * each, traffic, 1)
-        latency = _DISPATCH_SECONDS + each / _INVOCATION_SPEED
-        return Cost(work, work if is_counted else traffic, latency, nbytes, is_counted and not overwrites)
+    def of(invocations: int, each: int, nbytes: int, counted: int | None = None, can_pause: bool = False) -> "Cost":
+        """`each` is one invocation's work, of which `counted` is certain.
+
+        With no count the bytes tell, as far as the work can reach them: a lookup touches little of its table.
+        """
+        work = max(invocations * each, 1)
+        sure_work = min(work, _WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
+        return Cost(work, sure_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, can_pause)
 
     def part(self, start: int, stop: int, groups: int) -> "Cost":
         """Of the workgroups from `start` to `stop`, among `groups`."""

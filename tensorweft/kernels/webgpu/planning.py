@@ -75,7 +75,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         "".join(device.extensions[name] for name in shader.extensions),
     )
     work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
-    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.is_counted, shader.overwrites)
+    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.can_pause)
     words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
     return Plan(
         device.pipeline(source, writable),

@@ -48,10 +48,10 @@ class Shader(NamedTuple):
     """Those of the driver's that it needs. The hole `subgroups` tells of that one."""
     calls: tuple[tuple[str, int], ...] = ()
     """Functions of the source whose cost comes on top of `work`, and how often an invocation calls each."""
-    is_counted: bool = False
-    """Whether `work` is a count of multiply-adds, and no guess."""
-    overwrites: bool = False
-    """Whether such a shader stores over a tensor that exists already."""
+    counted_work: int | None = None
+    """The multiply-adds that an invocation is known to do."""
+    can_pause: bool = False
+    """Whether the output is always a new array, so that an interrupt may abandon it half written."""
 
     def in_teams(self, team: int, tuning: Tuning, value_type: str) -> "Shader":
         """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""

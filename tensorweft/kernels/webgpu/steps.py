@@ -64,7 +64,7 @@ class Step(NamedTuple):
             Walk(lengths, strides),
             params,
             math.prod(lengths),
-            self.work,
+            max(self.work, 16 * len(layouts) * math.prod(tile for _, tile in self.grid)),
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

@@ -138,7 +138,6 @@ class ShaderKernel:
         groups, uniforms = _groups(self._grid(arguments)), self._packed_uniforms(arguments)
         total, work = math.prod(groups), max(work_of(self._source, "main"), _LEAST_WORK)
         cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts))
-        cost = cost._replace(sure_work=0)  # it may touch little of its arrays
         steps = dispatches(struct.pack("<3I", *groups) + uniforms, total, cost, device.limits.workgroups)
         conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
         return _Launch(self._compile(device), conversions, outputs, steps)

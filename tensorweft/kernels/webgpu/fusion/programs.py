@@ -148,7 +148,7 @@ class FusedProduct:
             template=f"fused {shader.template}",
             holes={**shader.holes, **holes(self.epilogue), "has_epilogue": True, "after": loaded},
             operands=[*shader.operands, *table_operands(self.epilogue, tables)],
-            overwrites=self.in_place,
+            can_pause=not self.in_place,
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

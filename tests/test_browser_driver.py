@@ -1,8 +1,9 @@
-"""The driver for navigator.gpu, from inside a page: each way to read, each kind of failure, and leaks."""
+"""The driver for navigator.gpu, from inside a page: each way to read and wait, each kind of failure, and leaks."""
 
 import asyncio
 import contextlib
 import gc
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,8 +16,10 @@ from pyodide.ffi import can_run_sync, create_once_callable
 
 import tensorweft as tw
 from tensorweft.engine import devices
+from tensorweft.kernels.webgpu import pacing, tuning
 from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device import connection
+from tensorweft.kernels.webgpu.device.driver import MOST_TIMESTAMPS
 from tensorweft.kernels.webgpu.layout import dense
 
 
@@ -43,6 +46,10 @@ WAYS = {
     "await": lambda x: asyncio.run(x.read()),
 }
 each_way = pytest.mark.parametrize("way", WAYS)
+with_and_without_jspi = pytest.mark.parametrize(
+    "run", [lambda function: function(), in_callback], ids=["jspi", "canvas"]
+)
+GET_PIXELS = "OffscreenCanvasRenderingContext2D.getImageData"
 
 _PATCH = """(name, method, replacement) => {
   const owner = globalThis[name].prototype, original = owner[method], record = { calls: 0 };
@@ -94,7 +101,7 @@ def test_every_bit_arrives(gpu, way, size):
     assert np.array_equal(WAYS[way](tw.array(array)), array)
 
 
-@pytest.mark.parametrize("run", [lambda function: function(), in_callback], ids=["jspi", "canvas"])
+@with_and_without_jspi
 def test_blocking_code(gpu, run):
     def script():
         tw.set_fallback("allow")
@@ -112,10 +119,7 @@ def test_blocking_code(gpu, run):
     [
         ("OffscreenCanvas.getContext", "() => null"),
         ("OffscreenCanvasRenderingContext2D.drawImage", "() => {}"),
-        (
-            "OffscreenCanvasRenderingContext2D.getImageData",
-            "(original, ...args) => { const image = original(...args); image.data[41] ^= 1; return image; }",
-        ),
+        (GET_PIXELS, "(original, ...args) => { const image = original(...args); image.data[41] ^= 1; return image; }"),
     ],
     ids=["no canvas", "blank", "noise against fingerprinting"],
 )
@@ -125,6 +129,235 @@ def test_with_no_way_left_the_error_names_read(fresh_gpu, sabotage):
         with pytest.raises(RuntimeError, match=r"^read: Python cannot wait .* 'await x.read\(\)'\.$"):
             in_callback(x.numpy)
         assert asyncio.run(x.read()).tolist() == list(range(1, 101))
+
+
+def noisy(offsets, pixels="true"):
+    """Adds to the four channels of each pixel `i` that is chosen."""
+    return f"""(original, ...args) => {{
+      const image = original(...args);
+      for (let i = 0; 4 * i < image.data.length; i++) {{
+        if ({pixels}) {list(offsets)}.forEach((offset, channel) => (image.data[4 * i + channel] += offset));
+      }}
+      return image;
+    }}"""
+
+
+def test_no_noise_of_a_private_window_passes_for_numbers(fresh_gpu):
+    """Safari moves each channel by up to 3. The last offsets are what rounding may make of that in a lowered alpha."""
+    x = tw.full(4, 100, "uint8")
+    for offsets in [*itertools.product(range(-3, 4), range(-3, 4), range(-3, 4), [0]), (3, 4, 3, -3)]:
+        if any(offsets):
+            with patched(GET_PIXELS, noisy(offsets, "i === 2")), pytest.raises(RuntimeError, match="other pixels"):
+                in_callback(x.numpy)
+    assert in_callback(x.tolist) == [100] * 4
+
+
+@pytest.mark.parametrize("offset", [-3, 3])
+def test_noise_does_not_spoil_a_wait(fresh_gpu, offset):
+    with patched(GET_PIXELS, noisy([offset] * 4)):
+        assert fresh_gpu.driver.drain()
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [("OffscreenCanvas.getContext", "() => null"), ("OffscreenCanvasRenderingContext2D.drawImage", "() => {}")],
+    ids=["no canvas", "blank"],
+)
+def test_with_no_way_to_wait_work_goes_on(fresh_gpu, sabotage):
+    with patched(*sabotage):
+        assert not fresh_gpu.driver.drain()
+        x = count_in_batches(fresh_gpu, 2 * pacing.QUEUE_SUBMISSIONS)
+    assert x.item() == 2 * pacing.QUEUE_SUBMISSIONS
+
+
+def test_a_drawing_that_times_out_is_not_taken_for_the_result(fresh_gpu):
+    """Safari then hands over the picture before."""
+    late = """(() => {
+      const [earlier, late] = [new Map(), new Set([3, 4])];
+      let calls = 0;
+      return (original, x, y, width, height) => {
+        if (!late.has(++calls)) earlier.set(width, original(x, y, width, height));
+        else for (const end = performance.now() + 500; performance.now() < end; );
+        return earlier.get(width);
+      };
+    })()"""
+    first, second = tw.arange(3), tw.arange(3) + 10
+    with patched(GET_PIXELS, late) as pictures:
+        assert fresh_gpu.driver.drain()
+        assert in_callback(lambda: [first.tolist(), second.tolist()]) == [[0, 1, 2], [10, 11, 12]]
+    assert pictures.calls == 6
+
+
+def count_in_batches(gpu, batches):
+    x = tw.zeros(1)
+    for _ in range(batches):
+        x += 1
+        gpu.flush()
+    return x
+
+
+def most_workgroups_queued(work):
+    """Between two waits for the GPU."""
+    queue = run_js("globalThis.queued = { now: 0, most: 0 }")
+    dispatch = "(original, count) => { queued.most = Math.max(queued.most, (queued.now += count)); original(count); }"
+    wait = "(original, ...args) => { queued.now = 0; return original(...args); }"
+    with patched("GPUComputePassEncoder.dispatchWorkgroups", dispatch), patched(GET_PIXELS, wait):
+        work()
+    return queue.most
+
+
+@with_and_without_jspi
+def test_a_loop_queues_a_bounded_number_of_submissions(fresh_gpu, run):
+    most = most_workgroups_queued(lambda: run(lambda: count_in_batches(fresh_gpu, 5 * pacing.QUEUE_SUBMISSIONS)))
+    assert 0 < most <= 2 * pacing.QUEUE_SUBMISSIONS + 1  # each has the addition, and the dispatch that counts it
+
+
+def test_a_wait_lets_no_other_task_in(fresh_gpu, monkeypatch):
+    monkeypatch.setattr(pacing, "QUEUE_SUBMISSIONS", 1)
+    total, order = tw.zeros(4), []
+
+    @tw.jit
+    def add_to_the_end(x):
+        total[2:] += x
+
+    async def work(name):
+        for _ in range(5):
+            for update in (total.__iadd__, total[1:].__iadd__, add_to_the_end):
+                update(tw.ones(()))
+                fresh_gpu.flush()
+                order.append(name)
+
+    async def main():
+        await asyncio.gather(work("a"), work("b"))
+
+    with patched(GET_PIXELS) as waits:
+        asyncio.run(main())
+    assert waits.calls >= 29
+    assert (total.tolist(), order) == ([10, 20, 30, 30], sorted(order))
+
+
+@with_and_without_jspi
+def test_ctrl_c_during_a_wait_ends_a_huge_product(fresh_gpu, monkeypatch, run):
+    huge, kept = tw.ones((4096, 4096)), tw.arange(3) * 2
+    tw.synchronize()
+    monkeypatch.setattr(pacing, "QUEUE_SUBMISSIONS", 1)
+    pyodide_js.setInterruptBuffer(run_js("globalThis.signals = new Uint8Array(1)"))
+    try:
+        with (
+            patched(GET_PIXELS, "(original, ...args) => { signals[0] = 2; return original(...args); }") as waits,
+            pytest.raises(KeyboardInterrupt),
+        ):
+            run(lambda: huge @ huge)
+    finally:
+        pyodide_js.setInterruptBuffer(None)
+    assert waits.calls <= 3  # Pyodide looks for a signal only now and then
+    assert run((kept + 1).tolist) == [1, 3, 5]
+
+
+def test_a_loop_that_never_yields_asks_for_a_bounded_number_of_verdicts(fresh_gpu):
+    x = count_in_batches(fresh_gpu, 300)
+    with patched("GPUDevice.popErrorScope") as verdicts:
+        for _ in range(100):
+            x += 1
+            fresh_gpu.flush()
+    assert (verdicts.calls, x.item()) == (0, 400)
+
+
+@each_way
+def test_work_rejected_late_in_such_a_loop_gives_no_stale_numbers(fresh_gpu, way):
+    kept = tw.arange(3) * 2
+    tw.synchronize()
+    x = count_in_batches(fresh_gpu, 300)
+    with patched("GPUComputePassEncoder.dispatchWorkgroups", "(original) => original(2 ** 31)"):
+        x += 1
+        fresh_gpu.flush()
+    with pytest.raises(RuntimeError, match=r"^read: the (browser rejected|GPU dropped)"):
+        WAYS[way](x)
+    assert WAYS[way](kept + 1).tolist() == [1, 3, 5]
+    if way == "canvas":  # the verdict is still to come, and may be of an upload earlier in the loop
+        with pytest.raises(RuntimeError, match="the browser rejected"):
+            tw.synchronize()
+
+
+def test_exhaustion_after_such_a_loop_spares_its_results(fresh_gpu, too_much):
+    x = count_in_batches(fresh_gpu, 300)
+    with pytest.raises(MemoryError):
+        tw.ones(too_much, "int8")[0].item()
+    assert x.item() == 300
+
+
+def timed_additions(gpu, batches, each=1):
+    x = tw.array([0.0])
+    with tw.profile() as profile:
+        for _ in range(batches):
+            for _ in range(each):
+                x += 1
+            gpu.flush()
+    return profile
+
+
+def are_timed(profile):
+    return [each.gpu_seconds is not None for each in profile.times]
+
+
+@with_and_without_jspi
+def test_a_profile_reuses_one_query_set_and_resolves_only_what_has_completed(fresh_gpu, run):
+    record = run_js("globalThis.queries = { running: new Set(), early: 0 }")
+    write = """(original, options) => {
+      if (options) queries.running.add(options.timestampWrites.endOfPassWriteIndex);
+      return original(options);
+    }"""
+    wait = "(original, ...args) => { queries.running.clear(); return original(...args); }"
+    done = """(original) => {
+      const before = [...queries.running];
+      return original().then(() => before.forEach((index) => queries.running.delete(index)));
+    }"""
+    resolve = """(original, set, first, ...rest) => {
+      queries.early += queries.running.has(first + 1);
+      original(set, first, ...rest);
+    }"""
+    batches, each = 40, MOST_TIMESTAMPS // 64
+    with (
+        patched("GPUDevice.createQuerySet") as sets,
+        patched("GPUCommandEncoder.beginComputePass", write),
+        patched(GET_PIXELS, wait),
+        patched("GPUQueue.onSubmittedWorkDone", done),
+        patched("GPUCommandEncoder.resolveQuerySet", resolve),
+    ):
+        profile = run(lambda: timed_additions(fresh_gpu, batches, each))
+        asyncio.run(tw.zeros(1).read())
+        assert run(lambda: are_timed(profile)) == [True] * (batches * each)
+    assert (sets.calls, record.early) == (1, 0)
+
+
+@pytest.mark.parametrize("times", [[0, 0], [0, 7], [7, 0], [7, 5], [7, 2**64 - 1]], ids=str)
+def test_timestamps_that_were_not_taken_are_no_times(fresh_gpu, times):
+    with patched("GPUBuffer.getMappedRange", f"() => BigUint64Array.from({list(map(str, times))}).buffer"):
+        assert are_timed(timed_additions(fresh_gpu, 1)) == [False]
+    assert are_timed(timed_additions(fresh_gpu, 1)) == [True]
+
+
+def test_timestamps_from_the_last_turn_of_the_query_set_are_no_times(fresh_gpu):
+    fresh_gpu.driver._timer.capacity = 2
+    with patched("GPUBuffer.getMappedRange", "() => BigUint64Array.of(1000n, 3000n).buffer"):
+        assert [each.gpu_seconds for each in timed_additions(fresh_gpu, 2).times] == [2e-6, None]
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [
+        ("GPUComputePassEncoder.dispatchWorkgroups", "(original) => original(2 ** 31)"),
+        ("GPUDevice.createQuerySet", "(original, options) => original({ ...options, count: 2 ** 20 })"),
+    ],
+    ids=["dispatch", "query set"],
+)
+def test_a_dropped_batch_has_no_times_and_the_next_has(fresh_gpu, sabotage):
+    fresh_gpu.driver._timer.capacity = 2
+    with patched(*sabotage), patched("GPUCommandEncoder.resolveQuerySet") as resolves:
+        assert (are_timed(timed_additions(fresh_gpu, 2)), resolves.calls) == ([False] * 2, 0)
+    with pytest.raises(RuntimeError, match="the browser rejected"):
+        tw.synchronize()
+    assert are_timed(timed_additions(fresh_gpu, 2)) == [True] * 2
 
 
 def test_tasks_interleave_at_blocking_reads(gpu):
@@ -411,6 +644,44 @@ def test_ready_is_optional_with_jspi_even_for_tasks_that_race(unopened):
     x, y = asyncio.run(main())
     assert (x + y).tolist() == [2, 2]
     assert (x.device.description, unopened.calls) == ("acme anvil, a hardware adapter, through the browser's WebGPU", 1)
+
+
+MAC, ANDROID, LINUX = "(Macintosh; Intel Mac OS X 10.15)", "(Android 15; Mobile)", "(X11; Linux x86_64)"
+
+
+@pytest.mark.parametrize(
+    ("info", "system", "has_astc", "want"),
+    [
+        ({"vendor": "apple", "architecture": "apple", "description": "apple"}, MAC, True, "tile-based"),
+        ({"vendor": "qualcomm", "description": "Adreno (TM) 740"}, ANDROID, True, "tile-based"),
+        ({"vendor": "amd", "architecture": "rdna-1"}, MAC, False, "discrete"),
+        ({}, MAC, True, "tile-based"),
+        ({}, MAC, False, "discrete"),
+        ({}, ANDROID, True, "tile-based"),
+        ({}, LINUX, True, "discrete"),
+    ],
+)
+def test_the_class_of_an_adapter_as_browsers_describe_it(unopened, info, system, has_astc, want):
+    described = f"""async (original, options) => Object.defineProperties(await original(options), {{
+      info: {{ value: {{ ...{info}, isFallbackAdapter: false }} }},
+      features: {{ value: new Set({["texture-compression-astc"] * has_astc}) }},
+    }})"""
+    run_js(f"Object.defineProperty(navigator, 'userAgent', {{ value: '{system}', configurable: true }})")
+    try:
+        with patched("GPU.requestAdapter", described):
+            asyncio.run(tw.ready())
+    finally:
+        run_js("delete navigator.userAgent")
+    assert tuning.own_class(devices.find_backend("webgpu").gpu.driver) == want
+
+
+@pytest.mark.parametrize("name", ["discrete", "tile-based"])
+def test_the_environment_chooses_the_class_of_kernels(unopened, monkeypatch, name):
+    monkeypatch.setenv("TENSORWEFT_ADAPTER_CLASS", name)
+    asyncio.run(tw.ready())
+    a = sample((64, 64), "int8").astype("float32")
+    assert devices.find_backend(None).gpu.tuning.small_tile == tuning.CLASSES[name].small_tile
+    check((tw.array(a) @ tw.array(a)).max(axis=1), (a @ a).max(axis=1))
 
 
 def test_without_jspi_the_cpu_stands_in_until_ready(unopened):

@@ -401,6 +401,16 @@ def test_the_page_responds_while_python_spins_and_stop_ends_it(visitor):
     assert visitor.output_when("finished") == "typed meanwhile\n"
 
 
+def test_after_stop_the_gpu_is_free_for_the_next_program(visitor):
+    """With no bound on the queue, these seconds of Python are many minutes of a software adapter."""
+    visitor.start("import tensorweft as tw\na = tw.ones((512, 512))\nprint('looping')\nwhile True: b = a @ a")
+    visitor.wait_for("#output:has-text('looping')")
+    visitor.page.wait_for_timeout(3000)
+    visitor.click("Stop")
+    visitor.wait_for("#output:has-text('Python was restarted')")
+    assert visitor.run("import tensorweft as tw\nprint(tw.ones(2).sum().item(), tw.get_backend())") == "2.0 webgpu\n"
+
+
 def test_run_replaces_an_endless_flood(visitor):
     visitor.start("import sys\nwhile True: print('out' * 99); print('error', file=sys.stderr)")
     visitor.wait_for("#output:has-text('Earlier output was dropped')")

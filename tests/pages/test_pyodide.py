@@ -6,8 +6,10 @@ import shutil
 import subprocess
 
 import pytest
+from playwright.sync_api import Error
 
 from pages.conftest import AS_HARDWARE, BOOT, WITHOUT_JSPI, WITHOUT_WEBGPU, require
+from tensorweft.kernels.webgpu.pacing import QUEUE_SUBMISSIONS
 from webtools import ROOT, browsers, packages, readme_script
 from webtools.server import serve
 
@@ -117,11 +119,69 @@ def test_an_image_from_another_origin_is_refused_in_our_words(main_thread, tmp_p
         assert re.match("from_pixels: the browser does not give out .*crossOrigin", main_thread(code))
 
 
+def check_products_wait_for_the_gpu(run):
+    code = """
+        import tensorweft as tw
+        from pyodide.code import run_js
+
+        counts = run_js('''{
+          const counts = { queued: 0, most: 0, all: 0 };
+          const [queue, context] = [GPUQueue.prototype, OffscreenCanvasRenderingContext2D.prototype];
+          const [{ submit }, { getImageData }] = [queue, context];
+          queue.submit = function (...args) {
+            counts.all++;
+            counts.most = Math.max(counts.most, ++counts.queued);
+            return submit.apply(this, args);
+          };
+          context.getImageData = function (...args) {
+            counts.queued = 0;
+            return getImageData.apply(this, args);
+          };
+          counts;
+        }''')
+        a = tw.ones((4, 4), device="webgpu")
+        while counts.all < 80:
+            b = a @ a
+        print(counts.most, await b[0, 0].read())
+    """
+    most, element = run(code).split()
+    assert (int(most) <= QUEUE_SUBMISSIONS + 1, element) == (True, "4.0")  # the wait submits a drawing
+
+
+def test_a_loop_on_the_main_thread_waits_for_the_gpu(main_thread):
+    check_products_wait_for_the_gpu(main_thread)
+
+
+def test_chromium_that_cannot_draw_from_swiftshader_keeps_its_device(boot, playwright):
+    code = """
+        import js, tensorweft as tw
+        from tensorweft.engine.devices import find_backend
+        from tensorweft.kernels.webgpu.device.connection import Connection
+
+        tw.set_backend("webgpu")
+        x = tw.zeros((1, 1), "int32")
+        for _ in range(200):
+            x += 1
+            find_backend(None).gpu.flush()
+        await Connection().settled()  # as another worker would
+        canvas = js.OffscreenCanvas.new(1, 1)
+        tw.browser.draw(x, canvas)
+        print(x.item(), list(canvas.getContext("2d").getImageData(0, 0, 1, 1).data))
+    """
+    with browsers.chromium(playwright, [*browsers.WEBGPU, "--use-webgpu-adapter=swiftshader"]) as plain:
+        run = boot(browser=plain)
+        assert run(code) == "200 [200, 200, 200, 255]"
+        with pytest.raises(Error, match=r"Chromium needs flags to draw\). Use 'await x.read\(\)'"):
+            run("x.item()", "runPython")
+        assert run("print(await x.read())") == "[[200]]"
+
+
 def test_without_jspi(boot):
     run = boot(AS_HARDWARE + WITHOUT_JSPI)
     assert run("import pyodide.ffi, tensorweft as tw; await tw.ready(); print(pyodide.ffi.can_run_sync())") == "False"
     check_readme_output(run(README_SCRIPT), "webgpu")
     assert run("print(await tw.arange(3).read())") == "[0 1 2]"
+    check_products_wait_for_the_gpu(run)
 
 
 def test_a_software_adapter_is_used_only_by_name(boot):

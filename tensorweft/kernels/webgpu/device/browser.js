@@ -7,6 +7,9 @@ const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
 // Firefox looks for finished work at each submission, and otherwise every 100 ms. Chromium is slower when hurried.
 const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
+// No verdict arrives while Python does not yield, and each that was asked for holds some 9 KB until then.
+const MOST_UNANSWERED = 256;
+const MOST_UNANSWERED_AT_RISK = 2048;
 
 const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix", "timestamp-query"];
 const TUNINGS = "tensorweft-tuning"; // the name of a Cache
@@ -26,6 +29,7 @@ const COUNT_STEP = `
  *
  * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each step has its own
  * error scopes, each buffer remembers the last step that wrote it, and a read waits for the verdict on earlier steps.
+ * When too many verdicts are outstanding, steps share scopes, and an error counts against the first of them.
  */
 class Gpu {
   objects = new Map();
@@ -37,14 +41,20 @@ class Gpu {
   canvasLosesDevice = false;
   spareStaging = [];
   newShaders = [];
+  /** The first step that the open error scopes cover, and how many earlier scopes have yet to give their verdict. */
+  unjudged = 1;
+  unanswered = 0;
+  awaited = 0;
+  polls = 0;
 
   constructor(adapter, device, uniformBlock, uniformArena) {
     const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
     this.name = description || [vendor, architecture].filter(Boolean).join(" ");
     const isFallback = isFallbackAdapter ?? adapter.isFallbackAdapter;
     this.isSoftware = isFallback || /swiftshader|llvmpipe/i.test(this.name);
+    this.vendor = [vendor, architecture, description].filter(Boolean).join(" ") || likelyVendor(adapter);
     this.identity = identityOf(adapter);
-    this.narrowestSubgroup = adapter.info?.subgroupMinSize ?? 4;
+    this.narrowestSubgroup = adapter.info?.subgroupMinSize || 4;
     this.matrixUnits = JSON.stringify(matrixUnitsOf(adapter, device));
     this.device = device;
     this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));
@@ -79,6 +89,7 @@ class Gpu {
   }
 
   createBuffer(id, size) {
+    this.beforeRisk();
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     this.objects.set(id, { buffer: this.device.createBuffer({ size, usage }), written: this.step });
   }
@@ -117,6 +128,7 @@ class Gpu {
   }
 
   compile(id, source, layoutId) {
+    this.beforeRisk();
     const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
     const module = this.device.createShaderModule({ code: this.text(source) });
     this.newShaders.push(module);
@@ -157,14 +169,19 @@ class Gpu {
   }
 
   /** The words are the lengths of three sections, those sections, and the uniforms. `browser.py` writes them. */
-  submit(message, clock) {
+  submit(message, timer, timesId) {
     this.borrow(message, "u32", (words) => {
       let end = 3;
       const [groups, dispatches, unused] = [0, 1, 2].map((i) => words.subarray(end, (end += words[i])));
       this.createGroups(groups);
       this.device.queue.writeBuffer(this.uniforms.buffer, 0, words, end);
-      if (clock) this.finishTimedStep(dispatches, clock);
-      else this.finishStep(this.device.createCommandEncoder(), dispatches);
+      if (timer) {
+        const record = timer.submit(dispatches);
+        this.objects.set(timesId, record);
+        this.lastTimes = Promise.all([this.lastTimes, record.settled]).then(() => {});
+      } else {
+        this.finishStep(this.device.createCommandEncoder(), dispatches);
+      }
       for (const id of unused) this.objects.delete(id);
     });
   }
@@ -198,35 +215,6 @@ class Gpu {
     return pass;
   }
 
-  /** Once the object `id` has `settled`, its `times` are the nanoseconds around each dispatch, as text. */
-  finishTimedStep(dispatches, id) {
-    const { QUERY_RESOLVE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-    const [encoder, count] = [this.device.createCommandEncoder(), dispatches.length / 2];
-    const querySet = this.device.createQuerySet({ type: "timestamp", count });
-    const usages = [QUERY_RESOLVE | COPY_SRC, MAP_READ | COPY_DST];
-    const [results, staging] = usages.map((usage) => this.device.createBuffer({ size: 8 * count, usage }));
-    for (let i = 0; i < count; i += 2) {
-      const end = { querySet, endOfPassWriteIndex: i + 1 };
-      const both = { ...end, beginningOfPassWriteIndex: i };
-      // Once lavapipe has drawn, it takes a timestamp only when the next is asked for. An empty pass forces the first.
-      if (this.isSoftware) encoder.beginComputePass({ timestampWrites: both }).end();
-      const timestampWrites = this.isSoftware ? end : both;
-      this.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
-    }
-    encoder.resolveQuerySet(querySet, 0, count, results, 0);
-    encoder.copyBufferToBuffer(results, 0, staging, 0, 8 * count);
-    this.finishStep(encoder);
-    const record = { times: "" };
-    record.settled = staging
-      .mapAsync(GPUMapMode.READ)
-      .then(() => void (record.times = new BigUint64Array(staging.getMappedRange()).join(" ")))
-      .catch(() => {}) // the next read tells of the failure
-      .finally(() => [querySet, results, staging].forEach((each) => each.destroy()));
-    if (POLLS_RARELY) this.hurry(staging);
-    this.objects.set(id, record);
-    this.lastTimes = record.settled;
-  }
-
   /** Submit what `encoder` holds, and then the dispatches. */
   finishStep(encoder, dispatches = []) {
     const pass = this.encode(encoder.beginComputePass(), dispatches);
@@ -236,16 +224,29 @@ class Gpu {
     pass.end();
     this.device.queue.writeBuffer(this.progress, 4, Uint32Array.of(this.step));
     this.device.queue.submit([encoder.finish()]);
-    this.judge();
+    if (this.unanswered < MOST_UNANSWERED) this.judge(this.step + 1);
     this.step++;
   }
 
-  /** Ask for the errors of this step so far. `verdicts` resolves once they, and all earlier ones, are on record. */
-  judge() {
-    const [step, era, earlier, shaders] = [this.step, this.era, this.verdicts, this.newShaders.splice(0)];
+  judgeEarlierSteps() {
+    if (this.unjudged < this.step) this.judge();
+  }
+
+  /** Before an allocation or a compilation, whose failure should not cost the work so far. */
+  beforeRisk() {
+    if (this.unanswered < MOST_UNANSWERED_AT_RISK) this.judgeEarlierSteps();
+  }
+
+  /** Ask for the errors so far, and open scopes for the step `next`. `verdicts` resolves once all are on record. */
+  judge(next = this.step) {
+    const [step, era, earlier, shaders] = [this.unjudged, this.era, this.verdicts, this.newShaders.splice(0)];
     const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     for (const scope of SCOPES) this.device.pushErrorScope(scope);
+    this.unjudged = next;
+    this.unanswered++;
     this.verdicts = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
+      this.unanswered--;
+      this.judgeEarlierSteps();
       const error = found.find(Boolean); // out of memory comes first, since validation errors follow from it
       if (error instanceof GPUOutOfMemoryError) this.fail(step, "memory", error.message, era);
       else if (error) this.fail(step, "rejected", await withCompilerMessages(error.message, shaders), era);
@@ -264,6 +265,7 @@ class Gpu {
   writeOff() {
     const { failure } = this.era;
     if (!failure) return [];
+    this.judgeEarlierSteps();
     this.era = {};
     this.device.queue.writeBuffer(this.progress, 0, Uint32Array.of(this.step - 1));
     return [...this.objects].filter(([, entry]) => entry.written >= failure.step).map(([id]) => id);
@@ -287,6 +289,7 @@ class Gpu {
   }
 
   async download(id, offset, size, bytes) {
+    this.judgeEarlierSteps();
     const { step, era } = this;
     const spare = size <= SMALL_READ && this.spareStaging.pop();
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
@@ -294,9 +297,8 @@ class Gpu {
     const encoder = this.device.createCommandEncoder();
     encoder.copyBufferToBuffer(this.objects.get(id).buffer, offset, staging, 0, size);
     this.device.queue.submit([encoder.finish()]);
-    const mapping = staging.mapAsync(GPUMapMode.READ, 0, size).catch((error) => error);
+    const mapping = this.hurried(staging.mapAsync(GPUMapMode.READ, 0, size)).catch((error) => error);
     if (!spare) this.judge();
-    if (POLLS_RARELY) this.hurry(staging);
 
     // Take the verdict as it arrives. By the time the bytes do, later work in this step may have failed.
     const verdict = Promise.resolve(this.verdicts).then(() => era.failure?.step <= step && era.failure);
@@ -313,8 +315,18 @@ class Gpu {
     else staging.destroy();
   }
 
-  async hurry(staging) {
-    for (let wait = 0; staging.mapState === "pending"; wait = Math.min(wait + 1, LONGEST_PAUSE)) {
+  /** The same promise, which the browser is made to look into often. */
+  hurried(promise) {
+    if (!POLLS_RARELY) return promise;
+    this.awaited++;
+    this.poll();
+    return promise.finally(() => this.awaited--);
+  }
+
+  /** Until nothing is awaited, or a later call takes over. */
+  async poll() {
+    const call = ++this.polls;
+    for (let wait = 0; this.awaited && call === this.polls; wait = Math.min(wait + 1, LONGEST_PAUSE)) {
       this.device.queue.submit([]);
       await pause(wait);
     }
@@ -334,6 +346,12 @@ async function withCompilerMessages(message, shaders) {
 
 function pause(milliseconds) {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
+}
+
+/** Firefox and Brave name no adapter. Of the GPUs in Macs only Apple's decode ASTC, and phones' GPUs are like Arm's. */
+function likelyVendor({ features }) {
+  if (!features.has("texture-compression-astc")) return "";
+  return /Mac OS X/.test(navigator.userAgent) ? "apple" : /Android/.test(navigator.userAgent) ? "arm" : "";
 }
 
 function identityOf({ info = {} }) {

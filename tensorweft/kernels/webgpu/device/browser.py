@@ -19,6 +19,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.connection import Connection, script
 from tensorweft.kernels.webgpu.device.driver import (
+    MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,
     Bytes,
     Dispatch,
@@ -102,12 +103,13 @@ class BrowserDriver:
         self._gpu = gpu = connection.gpu()
         self._submit, self._write, self._read = gpu.submit, gpu.writeBuffer, gpu.read  # each lookup makes a proxy
         self._canvases = script("canvas").new(gpu)
+        self._timer = script("timer").new(gpu, self._canvases, MOST_TIMESTAMPS)
         self.can_draw: bool = not gpu.canvasLosesDevice
         self.is_software: bool = gpu.isSoftware
         kind = "software" if self.is_software else "hardware"
         self.description = f"{gpu.name or 'unnamed'}, a {kind} adapter, through the browser's WebGPU"
         self.identity: str = gpu.identity
-        self.vendor: str = gpu.name.lower()
+        self.vendor: str = gpu.vendor.lower()
         features = gpu.device.features
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
         self.has_timestamps: bool = features.has("timestamp-query")
@@ -216,17 +218,17 @@ class BrowserDriver:
         self._new_groups += words
         return group
 
-    def submit(self, batch: list[Dispatch], uniforms: bytearray, clock: int = 0) -> None:
+    def submit(self, batch: list[Dispatch], uniforms: bytearray, *timing: Any) -> None:
         unused = [self._unused.popleft() for _ in range(len(self._unused))]
         lengths = len(self._new_groups), 4 * len(batch), len(unused)
         message = array("I", [*lengths, *self._new_groups, *itertools.chain(*batch), *unused])
         message.frombytes(uniforms)
         del batch[:], self._new_groups[:]  # no signal is handled between this and the call
-        self._submit(message, clock)
+        self._submit(message, *timing)
 
     def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
         clock, times = self._handle(), list[int]()
-        self.submit(batch, uniforms, int(clock))
+        self.submit(batch, uniforms, self._timer, int(clock))
 
         def timestamps() -> list[int] | None:
             if not times:

@@ -1,0 +1,100 @@
+// Timing dispatches with timestamp queries. Like browser.js, a script with a value.
+"use strict";
+
+const UNAVAILABLE = 2n ** 63n; // Metal writes all ones for a sample that it did not take
+
+/**
+ * Metal allows a process 32 query sets, so batches take turns in one. On macOS 26 a resolve that is queued before the
+ * queries' command buffer has completed gives zeros, or what they held before. So a batch's are resolved once it has.
+ */
+class Timer {
+  /** The batches that have yet to be resolved. */
+  unresolved = new Set();
+  used = 0;
+
+  constructor(gpu, canvases, capacity) {
+    Object.assign(this, { gpu, canvases, capacity, device: gpu.device });
+    /** What each query held when it was last read. */
+    this.seen = new BigUint64Array(capacity);
+  }
+
+  /** Once the record that it gives has `settled`, its `times` are the nanoseconds around each dispatch, as text. */
+  submit(dispatches) {
+    const { gpu, device } = this;
+    const count = dispatches.length / 2;
+    if (!this.queries || wasDropped(this.queries)) this.createQueries();
+    if (this.used + count > this.capacity) this.startOver();
+    const [querySet, first, encoder] = [this.queries.set, this.used, device.createCommandEncoder()];
+    this.used += count;
+    for (let i = 0; i < count; i += 2) {
+      const end = { querySet, endOfPassWriteIndex: first + i + 1 };
+      const both = { ...end, beginningOfPassWriteIndex: first + i };
+      // Once lavapipe has drawn, it takes a timestamp only when the next is asked for. An empty pass forces the first.
+      if (gpu.isSoftware) encoder.beginComputePass({ timestampWrites: both }).end();
+      const timestampWrites = gpu.isSoftware ? end : both;
+      gpu.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
+    }
+    const batch = { first, count, step: gpu.step, era: gpu.era, times: "" };
+    gpu.finishStep(encoder);
+    this.unresolved.add(batch);
+    batch.settled = this.resolveWhenDone(batch).catch(() => {}); // the next read tells of the failure
+    return batch;
+  }
+
+  createQueries() {
+    const { device, gpu, capacity } = this;
+    this.queries?.set.destroy();
+    gpu.beforeRisk();
+    const set = device.createQuerySet({ type: "timestamp", count: capacity });
+    const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
+    this.queries = { set, results: device.createBuffer({ size: 8 * capacity, usage }), step: gpu.step, era: gpu.era };
+  }
+
+  /** Free all queries. A program that never yields still has every batch here. */
+  startOver() {
+    const finished = this.canvases.wait() ?? Infinity;
+    for (const batch of this.unresolved) if (batch.step <= finished) this.resolve(batch);
+    this.unresolved.clear();
+    this.canvases.wait(); // nor may a query be written again before its resolve has completed
+    this.used = 0;
+  }
+
+  async resolveWhenDone(batch) {
+    await this.gpu.hurried(this.device.queue.onSubmittedWorkDone());
+    this.gpu.judgeEarlierSteps();
+    await this.gpu.verdicts;
+    if (this.unresolved.delete(batch)) this.resolve(batch);
+    await batch.arrival;
+  }
+
+  resolve(batch) {
+    if (wasDropped(batch)) return; // on Vulkan, wgpu would wait for queries that were never written
+    const { first, count } = batch;
+    const { set, results } = this.queries;
+    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+    const staging = this.device.createBuffer({ size: 8 * count, usage });
+    const encoder = this.device.createCommandEncoder();
+    encoder.resolveQuerySet(set, first, count, results, 0);
+    encoder.copyBufferToBuffer(results, 0, staging, 0, 8 * count);
+    this.device.queue.submit([encoder.finish()]);
+    batch.arrival = this.gpu
+      .hurried(staging.mapAsync(GPUMapMode.READ))
+      .then(() => this.accept(batch, new BigUint64Array(staging.getMappedRange())))
+      .catch(() => {})
+      .finally(() => staging.destroy());
+  }
+
+  /** A batch has no times unless each was really taken. */
+  accept(batch, times) {
+    const before = this.seen.subarray(batch.first);
+    const isFresh = (time, i) => time > 0n && time < UNAVAILABLE && time !== before[i];
+    if (times.every((time, i) => isFresh(time, i) && time >= times[i - (i % 2)])) batch.times = times.join(" ");
+    before.set(times);
+  }
+}
+
+function wasDropped({ step, era }) {
+  return era.failure?.step <= step;
+}
+
+Timer;

@@ -111,10 +111,19 @@ def test_a_costly_expression_is_cut_finer_than_a_cheap_one(gpu, monkeypatch):
     looping = "fn climb(x: f32) -> f32 { var y = x; for (var i = 0; i < 32; i++) { y = %s; } return y; }"
     looping %= " + ".join(["y * 0.01"] * 10)
     costly = [lambda x: x**x, tw.jit(lambda x: x**x + 1), plugin(wgsl_kernel("climb(x)", functions=looping))]
-    pin_speed(gpu, monkeypatch, 2**14 * 64 / pacing.SUBMISSION_SECONDS)
+    pin_speed(gpu, monkeypatch, 2**14 * 80 / pacing.SUBMISSION_SECONDS)
     assert counted(tw.negative, x)[1] == counted(tw.jit(lambda x: x * 2 + 1), x)[1] == 1
     assert all(counted(function, x)[1] > 3 for function in costly)
     assert counted(tw.jit(lambda x: (x**x).sum(1)), x)[1] > counted(tw.jit(lambda x: (x * x).sum(1)), x)[1] + 3
+
+
+def test_a_product_costs_more_in_a_wide_dtype_and_with_a_vector(gpu, monkeypatch):
+    x, large = tw.ones((128, 128)), tw.ones((1024, 1024))
+    wide = [x.astype(dtype) for dtype in ("complex64", "int64")]
+    pin_speed(gpu, monkeypatch, 2 * 128**3 / pacing.SUBMISSION_SECONDS)
+    assert counted(tw.matmul, x, x)[1] == 1
+    assert all(counted(tw.matmul, each, each)[1] > 1 for each in wide)
+    assert counted(tw.matmul, large, large[0])[1] > 4
 
 
 def test_a_lookup_and_a_short_cache_do_not_make_the_gpu_look_fast(gpu):

@@ -21,6 +21,8 @@ from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout
+from tensorweft.kernels.webgpu.pacing import WORK_PER_BYTE
+from tensorweft.kernels.webgpu.planning import bytes_in
 from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
 from tensorweft.kernels.webgpu.reduction import reduce
 from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
@@ -29,6 +31,7 @@ from tensorweft.kernels.webgpu.tuning import Tile, Tuning
 
 _MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
+_WIDE_WORK = {"complex64": 4, "int64": 16, "uint64": 16}  # of one multiply-add
 _LONGEST_TURN = 32
 _LONGEST_PART = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
 
@@ -97,6 +100,8 @@ class Product:
         variant = variant_of(self.tile, panels, value_type)
         members = variant.workgroup if self.tile.shared else self.tile.crew
         invocations = math.prod(batch) * parts * down * across * members
+        outputs = self.tile.rows * self.tile.columns * side**2 * self.tile.crew // members
+        streamed = WORK_PER_BYTE * sum(map(bytes_in, layouts)) // invocations  # what bounds a vector times a matrix
         return Shader(
             f"matmul {variant.template}",
             {**holes, **variant.holes},
@@ -104,10 +109,10 @@ class Product:
             walk,
             params,
             invocations,
-            work=self.tile.rows * self.tile.columns * side**2 * self.tile.crew // members * min(self.part, a.shape[-1]),
+            work=max(outputs * min(self.part, a.shape[-1]) * _WIDE_WORK.get(value_type, 1), streamed),
             workgroup=variant.workgroup,
             extensions=variant.extensions,
-            counted_work=math.prod(out.shape) // parts * a.shape[-1] // invocations,
+            counted_work=max(out.size // parts * a.shape[-1] // invocations, streamed),
             can_pause=True,
         )
 

@@ -18,7 +18,9 @@ QUEUE_SECONDS, QUEUE_SUBMISSIONS = 0.25, 64
 SLOWEST = 2**28 / SUBMISSION_SECONDS
 """Multiply-adds a second: below a phone's GPU, and near a software adapter. Every device starts there."""
 
-_WORK_PER_BYTE = 6
+WORK_PER_BYTE = 6
+"""The multiply-adds that a GPU does in the time that it moves a byte."""
+
 _DISPATCH_SECONDS = 5e-6
 _CLOCK_TICK = 1e-3  # Firefox and Safari round their clocks to this
 _INVOCATION_SPEED = 2e8  # multiply-adds a second. GPUs differ in how many invocations run at once, and little in this.
@@ -44,7 +46,7 @@ class Cost(NamedTuple):
         With no count the bytes tell, as far as the work can reach them: a lookup touches little of its table.
         """
         work = max(invocations * each, 1)
-        sure_work = min(work, _WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
+        sure_work = min(work, WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
         return Cost(work, sure_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, can_pause)
 
     def part(self, start: int, stop: int, groups: int) -> "Cost":

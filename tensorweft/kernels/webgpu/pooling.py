@@ -50,6 +50,6 @@ def _pool(
         starts.append(relaid(counter(x.device, ()), dtypes.int32, (count,), (step,), -sides[0]))
         uniforms |= {f"{axis}_taps": size, f"{axis}_gap": gap, f"{axis}_before": before, f"{axis}_after": after}
     filled = (*holes.items(), ("axes", tuple(_AXES)))
-    pool = Step("pool total", _OPERANDS, grid(b=1, c=1, i=1, j=1, k=1), filled, 16 * math.prod(window))
+    pool = Step("pool total", _OPERANDS, grid(b=1, c=1, i=1, j=1, k=1), filled, 64 * math.prod(window))
     pool(out.with_shape(planes + counts), regrouped(x, planes + missing + x.shape[-rank:]), *starts, **uniforms)
     return out

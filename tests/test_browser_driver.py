@@ -629,6 +629,7 @@ def unopened(cpu, monkeypatch):
     monkeypatch.setattr(devices, "LOADED", {"cpu": devices.find_backend("cpu")})
     hardware = """async (original, options) => Object.defineProperty(await original(options), "info", {
       value: { vendor: "acme", architecture: "anvil", isFallbackAdapter: false },
+      configurable: true,
     })"""
     with patched("GPU.requestAdapter", hardware) as requests:
         yield requests

@@ -50,6 +50,7 @@ with_and_without_jspi = pytest.mark.parametrize(
     "run", [lambda function: function(), in_callback], ids=["jspi", "canvas"]
 )
 GET_PIXELS = "OffscreenCanvasRenderingContext2D.getImageData"
+UNTIL_RELEASED = "(original, ...args) => Promise.all([original(...args), globalThis.gate?.promise]).then(() => {})"
 
 _PATCH = """(name, method, replacement) => {
   const owner = globalThis[name].prototype, original = owner[method], record = { calls: 0 };
@@ -210,6 +211,23 @@ def most_workgroups_queued(work):
 def test_a_loop_queues_a_bounded_number_of_submissions(fresh_gpu, run):
     most = most_workgroups_queued(lambda: run(lambda: count_in_batches(fresh_gpu, 5 * pacing.QUEUE_SUBMISSIONS)))
     assert 0 < most <= 2 * pacing.QUEUE_SUBMISSIONS + 1  # each has the addition, and the dispatch that counts it
+
+
+def test_reads_that_nobody_waits_for_do_not_lift_the_bound(fresh_gpu):
+    run_js("globalThis.gate = Promise.withResolvers()")
+    steps = 3 * pacing.QUEUE_SUBMISSIONS
+
+    async def main():
+        x, reads = tw.zeros(1), []
+        for _ in range(steps):
+            x = x + 1
+            reads.append(asyncio.ensure_future(x.read()))
+            await asyncio.sleep(0)
+        run_js("gate.resolve(); delete globalThis.gate")
+        assert np.ravel(await asyncio.gather(*reads)).tolist() == list(range(1, steps + 1))
+
+    with patched("GPUBuffer.mapAsync", UNTIL_RELEASED):
+        assert 0 < most_workgroups_queued(lambda: asyncio.run(main())) <= 2 * (pacing.QUEUE_SUBMISSIONS + 1) + 1
 
 
 def test_a_wait_lets_no_other_task_in(fresh_gpu, monkeypatch):
@@ -564,10 +582,9 @@ def test_every_read_in_flight_hears_of_a_failure(too_much):
 def test_a_slow_read_is_not_failed_by_work_that_came_after_it(fresh_gpu, size):
     held = asyncio.Event()
     run_js("globalThis.gate = Promise.withResolvers()")
-    until_released = "(original, ...args) => Promise.all([original(...args), gate.promise]).then(() => {})"
 
     async def read_slowly(x):
-        with patched("GPUBuffer.mapAsync", until_released):
+        with patched("GPUBuffer.mapAsync", UNTIL_RELEASED):
             asyncio.get_running_loop().call_soon(held.set)
             return await x.read()
 

@@ -119,6 +119,7 @@ class Device:
         """In multiply-adds a second."""
         self._backlog = Backlog()
         self._must_wait = False
+        self._waits: weakref.WeakSet[_Wait] = weakref.WeakSet()
         self._clock: BatchClock | None = None
         _DEVICES.add(self)
 
@@ -148,7 +149,11 @@ class Device:
             except (MemoryError, RuntimeError) as error:
                 sign(error, "read")
                 raise
-            return _Wait(self, readback, self._take_backlog())
+            if self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
+                return readback
+            wait = _Wait(self, readback, self._take_backlog())
+            self._waits.add(wait)
+            return wait
 
     def _take_backlog(self) -> Backlog:
         backlog, self._backlog, self._must_wait = self._backlog, Backlog(), False

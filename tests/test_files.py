@@ -1,5 +1,6 @@
 """Files that we write are read by NumPy and the safetensors package, and the reverse. False ones fail at once."""
 
+import ast
 import collections
 import gzip
 import io
@@ -270,6 +271,50 @@ def test_a_failed_save_leaves_the_old_checkpoint(cpu, tmp_path, monkeypatch, nam
     with pytest.raises(failure):
         tw.save(tmp_path / name, {"a": tw.zeros(1), "b": tw.zeros(1)}, max_shard_size=shards)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+def hold(monkeypatch, paths):
+    """As on Windows while a reader has them open, these can be neither replaced nor deleted."""
+    held, replace, unlink = set(paths), Path.replace, Path.unlink
+
+    def refuse(path):
+        if path in held:
+            raise PermissionError(13, "Access is denied")
+
+    monkeypatch.setattr(Path, "replace", lambda self, target: refuse(target) or replace(self, target))
+    monkeypatch.setattr(Path, "unlink", lambda self, **options: refuse(self) or unlink(self, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "old_shards", "new_shards"),
+    [("m.safetensors", None, None), ("m.safetensors", 4, 4), ("m.safetensors", None, 4), ("m.npz", None, None)],
+)
+def test_a_save_over_an_open_file_keeps_both_checkpoints(cpu, tmp_path, monkeypatch, name, old_shards, new_shards):
+    tw.save(tmp_path / name, {"a": tw.array(1), "b": tw.array(2)}, max_shard_size=old_shards)
+    hold(monkeypatch, tmp_path.iterdir())
+    with pytest.raises(PermissionError, match=r"^save: .*could not be replaced \(Access is denied\)") as caught:
+        tw.save(tmp_path / name, {"a": tw.array(3), "b": tw.array(4)}, max_shard_size=new_shards)
+    kept = ast.literal_eval(re.search(r"is kept as ('.*')\. Close", str(caught.value))[1])
+    assert [[x.item() for x in tw.load(path).values()] for path in (tmp_path / name, kept)] == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("new_shards", [None, 4])
+def test_an_open_shard_does_not_fail_a_save(cpu, tmp_path, monkeypatch, new_shards):
+    tw.save(path := tmp_path / "m.safetensors", [tw.array(1), tw.array(2)], max_shard_size=4)
+    first, second = sorted(tmp_path.glob("m-*"))
+    hold(monkeypatch, [first])
+    with pytest.warns(RuntimeWarning, match=f"^save: the checkpoint is saved, but .*{first.name}"):
+        tw.save(path, [tw.array(3), tw.array(4)], max_shard_size=new_shards)
+    assert ([x.item() for x in tw.load(path)], second.exists()) == ([3, 4], False)
+
+
+@pytest.mark.parametrize(("name", "shards"), [("m.safetensors", None), ("m.safetensors", 4), ("m.npz", None)])
+def test_load_leaves_no_file_open(cpu, tmp_path, monkeypatch, name, shards):
+    tw.save(tmp_path / name, {"a": tw.ones(1), "b": tw.ones(1)}, max_shard_size=shards)
+    files, open_ = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda *arguments: files.append(open_(*arguments)) or files[-1])
+    loaded = tw.load(tmp_path / name)
+    assert files and all(file.closed for file in files) and loaded["b"].tolist() == [1]
 
 
 @pytest.mark.skipif(IN_PAGE, reason="a browser holds uploads where tracemalloc cannot see")

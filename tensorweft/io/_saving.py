@@ -5,13 +5,14 @@ import json
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors
@@ -24,7 +25,8 @@ from tensorweft.ops import check
 def save(path: str | os.PathLike[str] | IO[bytes], tree: Any, *, max_shard_size: int | None = None) -> None:
     """Write a tree of tensors, numbers and strings as safetensors. A module or an optimizer counts as its `state_dict`.
 
-    A file is replaced only once the new one is whole. A path that ends in .npy takes a tensor, and one in .npz a dict.
+    A file is replaced only once the new one is whole; if it cannot be, the error says where the new one is kept.
+    A path that ends in .npy takes a tensor, and one in .npz a dict.
     With `max_shard_size`, in bytes, shards and an index are written beside `path`, under whose name `load` finds them.
 
     >>> import io
@@ -46,7 +48,7 @@ def save(path: str | os.PathLike[str] | IO[bytes], tree: Any, *, max_shard_size:
     with _replacing(place) as file:
         _write(file, _safetensors.pieces(entries, metadata))
     if shards := _own_shards(place):
-        _remove([Path(f"{place}{INDEX}"), *shards])
+        _remove_old([Path(f"{place}{INDEX}"), *shards])
 
 
 def _write(file: IO[bytes], pieces: Iterable[Any]) -> None:
@@ -58,24 +60,43 @@ def _write(file: IO[bytes], pieces: Iterable[Any]) -> None:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    path = Path(os.path.realpath(path))
+def _creating(path: Path) -> Iterator[IO[bytes]]:
     if not path.parent.is_dir():
         raise invalid(FileNotFoundError, f"there is no folder {str(path.parent)!r}. Make it first.")
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, parts: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
+    """`parts` are the new files that this one refers to. They go if it is not written to its end."""
+    path = Path(os.path.realpath(path))
     if path.exists() and not path.is_file():
         kind = IsADirectoryError if path.is_dir() else ValueError
         raise invalid(kind, f"{str(path)!r} is not a regular file, so it cannot be replaced. Name a file, or open it.")
     draft = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with _creating(draft) as file:
             if path.exists():
                 shutil.copymode(path, draft)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+    except BaseException:
+        for each in (draft, *parts):
+            with contextlib.suppress(OSError):
+                each.unlink()
+        raise
+    try:
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _held(error, path, draft, "rename the new one") from error
+
+
+def _held(error: OSError, old: Path, new: Path, remedy: str) -> OSError:
+    """Windows neither replaces nor deletes a file that is open."""
+    message = f"{str(old)!r} could not be replaced ({error.strerror or error}), so the new checkpoint is kept as"
+    return invalid(type(error), f"{message} {str(new)!r}. Close any program that has the old one open, and {remedy}.")
 
 
 def _save_for_numpy(path: Path, tree: Any, max_shard_size: int | None) -> None:
@@ -110,18 +131,17 @@ def _save_shards(path: Path, entries: dict[str, Entry], metadata: dict[str, str]
         "metadata": {"total_size": sum(entry.nbytes for entry in entries.values()), **metadata},
         "weight_map": {name: file for file, shard in zip(files, shards, strict=True) for name in shard},
     }
-    text, place = json.dumps(index, indent=1).encode(), Path(f"{path}{INDEX}")
-    try:
+    place = Path(f"{path}{INDEX}")
+    with _replacing(place, map(path.with_name, files)) as index_file:
         for name, shard in zip(files, shards, strict=True):
-            with _replacing(path.with_name(name)) as file:
+            with _creating(path.with_name(name)) as file:
                 _write(file, _safetensors.pieces(shard, {}))
-        with _replacing(place) as file:
-            file.write(text)
-    except BaseException:
-        if not place.is_file() or place.read_bytes() != text:  # Ctrl-C may come just after the index is in place
-            _remove(map(path.with_name, files))
-        raise
-    _remove([path, *before])
+        index_file.write(json.dumps(index, indent=1).encode())
+    try:
+        path.unlink(missing_ok=True)  # `load` would prefer it to the index
+    except OSError as error:
+        raise _held(error, path, place, "delete the old one") from error
+    _remove_old(before)
 
 
 def _own_shards(path: Path) -> list[Path]:
@@ -131,6 +151,14 @@ def _own_shards(path: Path) -> list[Path]:
     return [each for each in path.parent.iterdir() if pattern.fullmatch(each.name)]
 
 
-def _remove(paths: Iterable[Path]) -> None:
+def _remove_old(paths: Iterable[Path]) -> None:
+    """The new checkpoint is in place, so a file that stays is no reason to fail."""
+    stuck = []
     for path in paths:
-        path.unlink(missing_ok=True)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError:
+            stuck.append(str(path))
+    if stuck:
+        message = f"save: the checkpoint is saved, but {stuck} of the old one could not be deleted."
+        warnings.warn(f"{message} Delete them once no program has them open.", RuntimeWarning, user_stacklevel())

@@ -19,9 +19,8 @@ os.environ["TENSORWEFT_ADAPTER_CLASS"] = "discrete"
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tile-based", "webgpu-software", "webgpu-tiny"]
 
-collect_ignore_glob = (
-    ["test_native_driver.py", "test_packaging.py", "test_result_dtypes.py"] if IN_PAGE else ["test_browser_*.py"]
-)
+NATIVE_ONLY = ["test_adapters.py", "test_native_driver.py", "test_packaging.py", "test_result_dtypes.py"]
+collect_ignore_glob = NATIVE_ONLY if IN_PAGE else ["test_browser_*.py"]
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,8 @@
 """The adapters that wgpu-py finds, and their numbers."""
 
 import functools
+import os
+import sys
 from typing import Any, NamedTuple
 
 import wgpu
@@ -14,6 +16,7 @@ LIMIT_NAMES = (
     "max-compute-workgroups-per-dimension",
 )
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_SETTINGS = ("WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE")  # with which users tell wgpu-py what to choose
 
 
 class Adapter(NamedTuple):
@@ -24,24 +27,60 @@ class Adapter(NamedTuple):
     """None if the backend does not use it."""
 
 
-@functools.cache
-def _best() -> Any:
+def _is_usable(adapter: Any) -> bool:
+    """wgpu supports OpenGL only in part."""
+    return adapter is not None and not adapter.info["backend_type"].startswith("OpenGL")
+
+
+def _rank(adapter: Any) -> int:
+    return (*_KINDS, adapter.info["adapter_type"]).index(adapter.info["adapter_type"])
+
+
+def _settings() -> list[str]:
+    return [f"{name}={value!r}" for name in _SETTINGS if (value := os.environ.get(name))]
+
+
+def _preferred() -> Any:
+    """wgpu's choice, or None. It ranks hardware OpenGL above software Vulkan, so then we choose."""
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
     except RuntimeError:
-        adapter = None
-    # With no Vulkan driver wgpu falls back to OpenGL without a word. It supports that only in part.
-    if adapter is None or adapter.info["backend_type"].startswith("OpenGL"):
-        raise invalid(
-            RuntimeError,
-            "webgpu needs a Vulkan, Metal or Direct3D 12 adapter, and found none. Install your GPU's driver (on "
-            "Debian or Ubuntu: 'sudo apt-get install mesa-vulkan-drivers libvulkan1'), or use the 'cpu' backend.",
-        )
-    return adapter
+        return None
+    if _is_usable(adapter) or _settings():
+        return adapter
+    return min(filter(_is_usable, wgpu.gpu.enumerate_adapters_sync()), key=_rank, default=adapter)
+
+
+def _is_direct3d(adapter: Any) -> bool:
+    return adapter is not None and adapter.info["backend_type"] == "D3D12"
+
+
+@functools.cache
+def _direct3d_compiler() -> str | None:
+    """Call it before wgpu is asked for adapters."""
+    if sys.platform == "win32":
+        from tensorweft.kernels.webgpu.device import direct3d
+
+        return direct3d.choose_compiler(lambda: _is_direct3d(_preferred()))
+    return None
+
+
+@functools.cache
+def _best() -> Any:
+    _direct3d_compiler()
+    if _is_usable(adapter := _preferred()):
+        return adapter
+    found = "none" if adapter is None else f"only {adapter.info['device']} through OpenGL"
+    remedy = "Install your GPU's driver (on Debian or Ubuntu: 'sudo apt-get install mesa-vulkan-drivers libvulkan1')"
+    if settings := _settings():
+        found, remedy = f"{found} with {' and '.join(settings)}", "Unset that"
+    message = f"webgpu needs a Vulkan, Metal or Direct3D 12 adapter, and found {found}."
+    raise invalid(RuntimeError, f"{message} {remedy}, or use the 'cpu' backend.")
 
 
 @functools.cache
 def _all() -> list[Any]:
+    _direct3d_compiler()
     return list(wgpu.gpu.enumerate_adapters_sync())
 
 
@@ -50,11 +89,7 @@ def _numbered() -> list[Any]:
     best = dict(_best().info)
     usable = [each for each in _all() if each.info["backend_type"] == best["backend_type"]]
     first = next((each for each in usable if dict(each.info) == best), _best())
-    others = (each for each in usable if each is not first)
-    return [
-        first,
-        *sorted(others, key=lambda each: (*_KINDS, each.info["adapter_type"]).index(each.info["adapter_type"])),
-    ]
+    return [first, *sorted((each for each in usable if each is not first), key=_rank)]
 
 
 def find_adapter(number: int = 0) -> Any:
@@ -72,7 +107,8 @@ def is_software(adapter: Any) -> bool:
 
 def description_of(adapter: Any) -> str:
     kind = "software" if is_software(adapter) else "hardware"
-    return f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}"
+    compiler = f" with {name}" if _is_direct3d(adapter) and (name := _direct3d_compiler()) else ""
+    return f"{adapter.info['device']}, a {kind} adapter, through {adapter.info['backend_type']}{compiler}"
 
 
 def list_adapters() -> list[Adapter]:

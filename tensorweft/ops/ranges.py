@@ -14,7 +14,17 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, elementwise
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_together, host_array
+from tensorweft.ops.convert import (
+    HostData,
+    Weak,
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    convert_to_tensor,
+    convert_together,
+    host_array,
+)
 from tensorweft.ops.creation import array, asarray, finite_number, progression
 from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, reshape
 
@@ -33,6 +43,12 @@ def _dtype_for(dtype: DTypeLike | None, *ends: Any) -> DType:
 def _ends(dtype: DTypeLike | None, device: DeviceLike | None, **ends: Any) -> tuple[DType, list[Tensor]]:
     """The result's dtype, and the ends of the ranges, broadcast together in the dtype to compute in."""
     backend = (device is None and backend_of(ends.values())) or find_backend(device)
+    if all(_are_numbers(end) or (isinstance(end, Weak) and not end.ndim) for end in ends.values()):
+        # jit's stand-ins for numbers. As in eager code, their own precision does not count.
+        is_complex = any(classify(end, name).dtype.kind == "c" for name, end in ends.items())
+        if (asked := as_dtype((complex if is_complex else float) if dtype is None else dtype)).kind in "fc":
+            working = working_dtype(promote([asked, complex if is_complex else float]))
+            ends = {name: convert_to_tensor(end, name, dtype=working, backend=backend) for name, end in ends.items()}
     tensors = [asarray(x, device=backend.device) for x in common_operands(ends, inexact, backend).values()]
     wanted = tensors[0].dtype if dtype is None else as_dtype(dtype)
     check.broadcastable(dict(zip(ends, tensors, strict=True)))

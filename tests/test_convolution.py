@@ -97,6 +97,7 @@ def test_a_layer_is_one_dispatch_under_jit(gpu):
 
 
 def test_windows_are_not_copied(fresh_gpu):
+    fresh_gpu.retune(fresh_gpu.tuning._replace(busy=1))  # or the partial sums of a split contraction would count
     x, weight = tw.ones((1, 16, 64, 64)), tw.ones((16, 16, 5, 5))
     assert tw.nn.conv2d(x, weight, padding=2)[0, 0, 9, 9].item() == 400
     assert tw.memory().peak_bytes < 4 * x.nbytes

@@ -9,6 +9,16 @@ import tensorweft as tw
 
 DTYPES = ALL_GPU_DTYPES if EXHAUSTIVE else ["int16", "float32"]
 SIZE_FROM_DATA = {"argwhere", "bincount", "bincount with weights", "flatnonzero", "nonzero", "unique"}
+FOR_INTEGERS = """bincount bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+    bitwise_xor gcd lcm left_shift right_shift unravel_index"""
+FOR_REALS = """arctan2 cbrt ceil copysign deg2rad digitize floor floor_divide fmod heaviside histogram hypot interp
+    isneginf isposinf ldexp logaddexp logaddexp2 mod nextafter percentile quantile rad2deg signbit trunc"""
+REFUSED = {
+    "b": {"cross", "gcd", "gradient", "lcm", "negative", "positive", "ptp", "sign", "subtract", "unravel_index"},
+    "f": set(FOR_INTEGERS.split()),
+    "c": {*FOR_INTEGERS.split(), *FOR_REALS.split(), "bincount with weights"},
+}
+"""By kind of dtype, the functions that raise on every backend."""
 
 
 def run(name, arrays, device=None):
@@ -29,12 +39,12 @@ def arguments(name, dtype, side):
 def test_runs_on_the_gpu_and_agrees_with_the_cpu(gpu, name, dtype):
     """The cpu's own values are checked against NumPy in each family's tests."""
     arrays = arguments(name, dtype, 4)
-    try:
-        wanted = run(name, arrays, "cpu")
-    except (TypeError, ValueError) as refusal:
-        with pytest.raises(type(refusal)):
-            run(name, arrays)
+    if name in REFUSED.get(tw.result_type(dtype).kind, ()):
+        for device in ("cpu", "webgpu"):
+            with pytest.raises(TypeError, match=r"^\w+: .*(bool|float|complex)"):
+                run(name, arrays, device)
         return
+    wanted = run(name, arrays, "cpu")
     for got, want in zip(run(name, arrays), wanted, strict=True):
         assert (got.device, got.shape, got.dtype) == ("webgpu", want.shape, want.dtype)
         if got.dtype.kind in "biu":

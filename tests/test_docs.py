@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import os
 import re
 import shlex
 import subprocess
@@ -88,7 +89,7 @@ def test_the_walk_through_quotes_the_source():
 @pytest.mark.parametrize(
     "line", [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
 )
-def test_a_shell_line_names_what_exists(line):
+def test_a_shell_line_names_what_exists(line, tmp_path):
     """These take minutes, and each has a test or a make target of its own. So here they only parse their arguments."""
     program, *arguments = (word for word in shlex.split(line, comments=True) if "=" not in word)
     if program == "pip":
@@ -106,8 +107,9 @@ def test_a_shell_line_names_what_exists(line):
         ],
         "python": [sys.executable, *arguments, "--help"],
     }
-    done = subprocess.run(commands[program], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 or "skipped" in done.stdout, done.stderr  # for want of outside data
+    environment = os.environ | {"TFJS_VECTORS": str(tmp_path)}  # with no folder, that replay is not collected
+    done = subprocess.run(commands[program], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
     assert program != "python" or all(option in done.stdout for option in re.findall(r"--[a-z-]+", line))
 
 

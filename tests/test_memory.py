@@ -55,10 +55,11 @@ def test_errors_leak_nothing(backend):
     x = tw.ones(1000)
     before = tw.memory().live_bytes
     for mistake in (lambda: (x + x) @ (x + x)[1:], lambda: tw.grad(lambda x: tw.exp(x) * x)(x)):
-        try:  # noqa: SIM105 (`suppress` and `raises` keep the traceback in a cycle)
+        try:  # `pytest.raises` would keep the traceback in a cycle
             mistake()
         except (TypeError, ValueError):
-            pass
+            continue
+        pytest.fail("that was no mistake")
     assert tw.memory().live_bytes == before
 
 

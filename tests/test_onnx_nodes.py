@@ -106,7 +106,7 @@ def replay(one_in, label, transform=lambda function: function):
     for reason, names in by_reason.items():
         print(f"  {len(names)} fail: {reason} ({', '.join(names)})")
     assert not {name: failures[name] for name in by_reason[None]}
-    assert passed - fell_back >= 0.9 * len(cases) or one_in > 1
+    assert passed - fell_back >= (0.9 if one_in == 1 else 0.75) * len(cases) > 0  # a small sample strays
 
 
 def test_on_cpu(cpu):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import (
     ALL_GPU_DTYPES,
+    IN_PAGE,
     INF,
     NAN,
     check,
@@ -120,9 +121,11 @@ def test_repr(cpu):
     assert repr(x.to_device("meta")) == "SparseTensor(..., shape=(2, 3), dtype=float32, device='meta')"
 
 
+@pytest.mark.skipif(IN_PAGE, reason="a page has no SciPy")
 @pytest.mark.parametrize("layout", ["coo_array", "csr_array", "csc_matrix", "lil_array", "dok_matrix", "dia_array"])
 def test_to_and_from_scipy(backend, layout):
-    scipy_sparse = pytest.importorskip("scipy.sparse")
+    import scipy.sparse as scipy_sparse
+
     x = SparseTensor.from_scipy(getattr(scipy_sparse, layout)(A))
     check_entries(x, SPARSE, A)
     for each, want in [(x, A), (padded(x), A), (slices(ROWS), ROWS), (x.astype("float16"), A.astype("float16"))]:

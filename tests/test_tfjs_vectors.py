@@ -16,7 +16,8 @@ if "TFJS_VECTORS" not in os.environ and not FOLDER.is_dir():
 
 from tfjs import KERNELS  # noqa: E402
 
-SHARE = 0.99
+# docs/nn-functions.md says why.
+KNOWN = {"AvgPool3D.jsonl:11": "ValueError: avg_pool3d: the window spans", "Transform.jsonl:5": "3 of 16 values differ"}
 
 
 def snake_case(name):
@@ -82,5 +83,5 @@ def test_records_agree(backend):
     differing = {place: reason for place, reason in reasons.items() if reason}
     print(f"\n{backend}: {len(reasons) - len(differing)}/{len(reasons)} records agree")
     print(*(f"  {place}: {reason}" for place, reason in differing.items()), sep="\n")
-    assert len(differing) <= (1 - SHARE) * len(reasons)
-    assert [place for place in differing if place.startswith(("Ragged", "Sparse"))] == []
+    assert differing.keys() == KNOWN.keys()
+    assert all(differing[place].startswith(reason) for place, reason in KNOWN.items())

@@ -1,6 +1,7 @@
 """Under jit and vmap every function gives what it gives in eager code, whatever kind its arguments are of."""
 
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -139,21 +140,82 @@ def test_tensors_and_arrays(name):
     agree(tw.vmap(function)(*stacks), wanted)
 
 
-NUMBERS = [2, 0.5, np.float64(1.5), np.int16(3), True, 1 + 2j] if EXHAUSTIVE else [2]
+NUMBERS = [2, 0.5, np.float64(1.5), np.int16(3), True, 1 + 2j]
 
 
-@pytest.mark.parametrize("name", sorted((CALLS if EXHAUSTIVE else BINARY).keys() - FROM_DATA))
+WHOLE = "bitwise|shift|gcd|lcm|ldexp"
+# The catalogue's calls index their operands, or ask for their length. Here a number goes in as it is.
+WITH_NUMBERS = {
+    **each("convolve correlate", lambda f, a, b: f(tw.ravel(a), tw.ravel(b))),
+    "digitize": lambda f, a, b: f(a, tw.sort(b, None)),
+    "searchsorted": lambda f, a, b: f(tw.sort(a, None), b),
+    **each("geomspace linspace logspace", lambda f, a, b: f(a, b, 3)),
+    "interp": lambda f, a, b: f(a, [0, 4], [1, 3]) + f([-1, 9], [0, 4], [1, 3], tw.max(b)),
+    "einsum": lambda f, a, b: f("...,...", a, b),
+    "select": lambda f, a, b: f([np.eye(2, dtype=bool)], [a], b),
+    "tensordot": lambda f, a, b: f(a, b, 0),
+    "where": lambda f, a, b: f(np.eye(2, dtype=bool), a, b),
+}
+NEED_AXES = {"concatenate", "cross", "matmul", "vecdot"}
+UNARY_NEED_AXES = """argpartition array_split broadcast_to diag diagonal diff expand_dims histogram hsplit meshgrid
+    moveaxis pad rot90 slogdet sort split swapaxes take take_along_axis trace trapezoid tril triu unravel_index
+    vander vsplit"""
+
+
+def outcome(function, given):
+    try:
+        return results(function(*given))
+    except (TypeError, ValueError, IndexError, RuntimeWarning) as error:
+        return error
+
+
+@pytest.mark.parametrize("name", sorted(BINARY.keys() - FROM_DATA - NEED_AXES))
 def test_numbers(name):
-    function, cases = bound(name), [(number,) for number in NUMBERS]
-    if name in BINARY:
-        xs = [tw.array([[1, 2], [3, 1]], dtype) for dtype in ["float16", *["int8"] * EXHAUSTIVE]]
-        cases = [case for n in NUMBERS for case in [(n, n), *((x, n) for x in xs), *((n, x) for x in xs)]]
+    """What eager code refuses, jit refuses alike. But each function takes some of the cases."""
+    call, chosen = WITH_NUMBERS.get(name, BINARY[name]), getattr(tw, name.split()[0])
+    dtypes = ["float16", "int8"] if EXHAUSTIVE else ["int8" if re.search(WHOLE, name) else "float16"]
+    xs = [tw.array([[1, 2], [3, 1]], dtype) for dtype in dtypes]
+    cases = [case for n in NUMBERS for case in [(n, n), *((x, n) for x in xs), *((n, x) for x in xs)]]
+    assert agreeing(lambda a, b: call(chosen, a, b), cases)
+
+
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - BINARY.keys() - FROM_DATA - set(UNARY_NEED_AXES.split())))
+def test_a_number_alone(name):
+    assert agreeing(bound(name), [(number,) for number in NUMBERS])
+
+
+@pytest.mark.parametrize("name", ["geomspace", "linspace", "logspace"])
+def test_samples_between_numbers_have_the_precision_that_is_asked_for(name):
+    check(
+        tw.jit(lambda a, b: getattr(tw, name)(a, b, 4, dtype="float64"))(0.1, 0.7),
+        getattr(np, name)(0.1, 0.7, 4),
+        1e-14,
+    )
+
+
+@pytest.mark.parametrize("name", sorted(NEED_AXES))
+def test_a_number_where_axes_are_needed(name):
+    def function(a, b):
+        return tw.concatenate([a, b]) if name == "concatenate" else getattr(tw, name)(a, b)
+
+    for given in [(2, 2), (tw.ones((3, 3)), 2), (2, tw.ones((3, 3)))]:
+        for each_way in (function, tw.jit(function)):
+            with pytest.raises(ValueError, match=rf"^{name}: .*\(\)"):
+                each_way(*given)
+
+
+def agreeing(function, cases):
+    """The number of cases that give a result."""
+    count = 0
     for given in cases:
-        try:
-            wanted = function(*given)
-        except (TypeError, ValueError, IndexError, AttributeError, RuntimeWarning):
-            continue
-        agree(tw.jit(lambda *xs: function(*xs))(*given), wanted)
+        wanted, got = outcome(function, given), outcome(tw.jit(function), given)
+        if isinstance(wanted, Exception):
+            assert type(got) is type(wanted), (given, wanted)
+        else:
+            assert not isinstance(got, Exception), (given, got)
+            agree(got, wanted)
+            count += 1
+    return count
 
 
 def draws(method):

@@ -104,9 +104,9 @@ def main() -> int:
     passed.append(check("Known traps", lambda source: Outcome("; ".join(traps_in(source))), shaders + handwritten()))
     shaders = [each for each in shaders if ONLY_IN_DAWN not in each.parts]
     cover = covering(shaders)
-    shaders = cover if options.quick else shaders
-    passed.append(check("naga to Metal", _to_metal, shaders + handwritten()))
-    jobs = [partial(check_with, "DXC", partial(direct3d.Compiler, "dxc"), shaders)]
+    translated = cover if options.quick else shaders
+    passed.append(check("naga to Metal", _to_metal, translated + handwritten()))
+    jobs = [partial(check_with, "DXC", partial(direct3d.Compiler, "dxc"), translated)]
     jobs += [partial(check_with, "RADV", radv.compiler, shaders)]
     jobs += [partial(check_fxc, shaders, matmul), check_fast_math] * (not options.quick)
     direct3d.prepare()

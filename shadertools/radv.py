@@ -1,11 +1,14 @@
 """Mesa's compiler for AMD GPUs, through wgpu on the dry GPU."""
 
 import re
+import resource
 import sys
 import time
 
 from shadertools import HERE
 from shadertools.worker import Worker
+
+_MOST_BYTES = 2**31  # a compiler that runs away then crashes, and leaves the machine its memory
 
 
 def compiler() -> Worker:
@@ -15,6 +18,7 @@ def compiler() -> Worker:
 def _serve() -> None:
     from tensorweft.kernels.webgpu.device.native import NativeDriver
 
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     driver, source = NativeDriver(), ""
     if "RADV" not in driver.description:
         sys.exit(f"The dry GPU must be RADV, but wgpu opened {driver.description}.")

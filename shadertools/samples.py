@@ -170,6 +170,7 @@ _LARGE = {
     "a sum of columns": lambda: _zeros(1024, 1024).sum(0),
     "a sort": lambda: tw.sort(_zeros(5000)),
     "a complex matmul": partial(_product, 1024, "complex64"),
+    "a bool matmul": partial(_product, 1024, "bool"),
     "an int64 matmul": partial(_product, 1024, "int64"),
     "a convolution": lambda: tw.nn.conv2d(_zeros(4, 64, 18, 18), _zeros(64, 64, 3, 3)),
     "an attention": partial(_attention, 64),

@@ -37,6 +37,8 @@ class Tile(NamedTuple):
             return a.kind != "b"
         if self.in_halves or (self.unit and self.unit.factors == "f16"):
             return a is b is dtypes.float16
+        if self.shared and self.rows > 4:
+            return a.kind != "b"  # for so many booleans, Mesa's compiler for AMD takes all of the machine's memory
         return self.unit is None or a.kind == "f"
 
     @property

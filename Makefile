@@ -6,8 +6,11 @@ IN_PAGE := $(BIN)/python -m webtools.suite -q
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
+# Tests run side by side, and OpenBLAS's threads spin while they wait for a core.
+test-native test-configurations test-exhaustive test-sample test-plugins test-installs: export OMP_NUM_THREADS = 1
+
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
-.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe clean
+.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe check-recipe ci-programs ci-packages clean
 .PHONY: vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
 .PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
@@ -23,8 +26,7 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
 LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
-	test_decompositions.py::test_selftest 'test_memory.py::test_training_holds_memory_flat_and_compiles_only_at_first[cpu]' \
-	test_interrupts.py
+	test_decompositions.py::test_selftest test_interrupts.py
 
 sample-chromium sample-firefox: sample-%:
 	$(IN_PAGE) --configurations cpu,webgpu --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
@@ -78,7 +80,7 @@ test-models: .venv/test-models.installed vulkan node chromium
 
 test-exhaustive: .venv/dev.installed vulkan
 	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py \
-		tests/test_onnx_nodes.py $(ARGS)
+		tests/test_onnx_nodes.py tests/test_memory.py $(ARGS)
 
 array-api: .venv/array-api.installed vulkan
 	@sh scripts/array-api.sh "$(CHECKOUT)" $(ARGS)
@@ -121,6 +123,17 @@ lite: .venv/lite.installed node chromium
 
 recipe: .venv/web.installed
 	$(BIN)/python -m webtools.recipe $(ARGS)
+
+check-recipe: .venv/web.installed
+	$(BIN)/python -m webtools.recipe --check-only
+
+# The set-up of .ci/run, in two halves that can run at once.
+ci-programs: vulkan
+	@sh scripts/ensure-programs.sh node chromium firefox radv wine
+
+ci-packages: $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev,lite]'
+	touch .venv/dev.installed .venv/lite.installed .venv/web.installed
 
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist

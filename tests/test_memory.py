@@ -3,7 +3,7 @@ import gc
 import digits
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, on_host, with_tiny_limits
+from helpers import EXHAUSTIVE, GPU_DTYPES, on_host, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine import devices
@@ -11,7 +11,6 @@ from tensorweft.engine import devices
 
 @pytest.fixture(autouse=True)
 def no_cycle_collector():
-    gc.collect()
     gc.disable()
     yield
     gc.enable()
@@ -77,7 +76,7 @@ def test_training_holds_memory_flat_and_compiles_only_at_first(gpu, device):
         done = epoch()
     live = tw.memory().live_bytes
     with tw.profile() as profile:
-        while done < 2000:
+        while done < (2000 if EXHAUSTIVE else 300):
             done += epoch()
             assert tw.memory().live_bytes == live
     assert (profile.compiles, profile.fallbacks) == (0, [])

@@ -44,6 +44,7 @@ class Gpu {
   /** The first step that the open error scopes cover, and how many earlier scopes have yet to give their verdict. */
   unjudged = 1;
   unanswered = 0;
+  /** The promises that `poll` is hurrying, and its calls so far. */
   awaited = 0;
   polls = 0;
 

@@ -34,7 +34,7 @@ class Timer {
       const timestampWrites = gpu.isSoftware ? end : both;
       gpu.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
     }
-    const batch = { first, count, step: gpu.step, era: gpu.era, times: "" };
+    const batch = { queries: this.queries, first, count, step: gpu.step, era: gpu.era, times: "" };
     gpu.finishStep(encoder);
     this.unresolved.add(batch);
     batch.settled = this.resolveWhenDone(batch).catch(() => {}); // the next read tells of the failure
@@ -68,7 +68,8 @@ class Timer {
   }
 
   resolve(batch) {
-    if (wasDropped(batch)) return; // on Vulkan, wgpu would wait for queries that were never written
+    // On Vulkan, wgpu would wait for queries that were never written.
+    if (wasDropped(batch) || batch.queries !== this.queries) return;
     const { first, count } = batch;
     const { set, results } = this.queries;
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;

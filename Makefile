@@ -26,13 +26,19 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
 LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
-	test_decompositions.py::test_selftest test_interrupts.py
+	test_decompositions.py::test_selftest test_interrupts.py test_onnx_nodes.py test_onnx.py::test_an_export_from_pytorch \
+	test_jit_programs.py::test_on_the_cpu test_programs.py::test_writes_through_a_family_of_views test_pacing.py \
+	test_factorization.py::test_gradients test_factorization.py::test_backward_errors_of_a_large_matrix \
+	test_tuning.py::test_a_gain_within_the_noise_changes_nothing test_tuning.py::test_rounding_is_offered_only_on_request
 
+# Both run the same Pyodide, so one of them is enough for cpu.
+sample-chromium: CONFIGURATIONS := webgpu
+sample-firefox: CONFIGURATIONS := cpu,webgpu
 sample-chromium sample-firefox: sample-%:
-	$(IN_PAGE) --configurations cpu,webgpu --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
+	$(IN_PAGE) --configurations $(CONFIGURATIONS) --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
 
 test-native: .venv/dev.installed vulkan chromium
-	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages $(ARGS)
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal --ignore tests/pages $(ARGS)
 
 test-configurations: .venv/dev.installed vulkan
 	$(PYTEST) -n auto --maxprocesses 4 --ignore tests/pages --everywhere \

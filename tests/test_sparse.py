@@ -490,6 +490,7 @@ def test_memory_follows_the_entries(fresh_gpu):
     assert tw.memory().peak_bytes < 6 * x.nbytes + vector.nbytes
 
 
+@in_software_class
 def test_the_work_is_the_same_however_long_the_rows_are(gpu):
     def dispatches(rows):
         x, vector = SparseTensor(np.c_[rows, np.arange(10**5)], np.ones(10**5, "f4"), (10**5, 10**5)), tw.ones(10**5)
@@ -498,7 +499,8 @@ def test_the_work_is_the_same_however_long_the_rows_are(gpu):
             check(x @ vector, np.bincount(rows, minlength=10**5).astype(np.float32))
         return profile.dispatches
 
-    assert dispatches(np.arange(10**5)) == dispatches(np.zeros(10**5, int)) <= 8
+    passes = np.ceil(np.log(10**5) / np.log(gpu.tuning.segment_chunk))  # each fills its carries first
+    assert dispatches(np.arange(10**5)) == dispatches(np.zeros(10**5, int)) == 1 + 2 * passes
 
 
 @pytest.mark.parametrize("has_scipy", [True, False])

@@ -59,7 +59,7 @@ def test_narrow_weights_under_transforms(backend, form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_narrow_weights_are_not_copied(gpu, form):
-    (weight, _), x = stored(form, (64, 256)), tw.ones((1, 256))
+    (weight, _), x = stored(form, (64, 128)), tw.ones((1, 128))  # too short for the contraction to be split
     with tw.profile() as profile:
         tw.jit(lambda x: tw.nn.relu(tw.nn.linear(x, weight, 1.0)))(x)
         tw.nn.linear(x, weight)

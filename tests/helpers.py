@@ -16,6 +16,8 @@ import pytest
 import tensorweft as tw
 from tensorweft.engine.bfloat16 import BITS
 
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # its answers are small, and compiling them is not
+
 IN_PAGE = sys.platform == "emscripten"
 EXHAUSTIVE = bool(os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE"))
 needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")

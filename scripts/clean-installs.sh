@@ -51,6 +51,6 @@ try $NEWEST_PYTHON
 cp "$root"/tests/conftest.py "$root"/tests/helpers.py "$root"/tests/test_interchange.py "$root"/tests/test_numpy_calls.py .
 for version in $OLDEST_PYTHON $NEWEST_PYTHON; do
     $version/bin/python -m pip install --quiet --no-compile pytest ml_dtypes "$($version/bin/python -m pip freeze | grep ^numpy)"
-    $version/bin/python -m pytest -q --configurations cpu test_*.py
+    $version/bin/python -m pytest -q --configurations cpu,none test_*.py
     $version/bin/python -m pytest -q --pyargs tensorweft.testing --backend cpu
 done

@@ -29,6 +29,7 @@ nav:
   - What to expect:
       - dtypes: dtypes.md
       - Numerics: numerics.md
+      - Platforms: platforms.md
       - Limits and faults: limits.md
       - Profiling: profiling.md
       - Performance: performance.md

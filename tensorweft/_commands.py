@@ -131,7 +131,7 @@ def measure(command: str) -> int:
         else:
             for line in table.lines():
                 print(line, flush=True)
-    except (MemoryError, RuntimeError) as error:
+    except (MemoryError, RuntimeError, ValueError) as error:
         print(f"python -m tensorweft {command}: {str(error).removeprefix(f'{command}: ')}", file=sys.stderr)
         return _UNUSABLE
     return 0

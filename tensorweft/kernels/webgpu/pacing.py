@@ -16,7 +16,8 @@ QUEUE_SECONDS, QUEUE_SUBMISSIONS = 0.25, 64
 """With either queued, the host waits. That bounds memory, and the time that an interrupted program runs on."""
 
 SLOWEST = 2**28 / SUBMISSION_SECONDS
-"""Multiply-adds a second: below a phone's GPU, and near a software adapter. Every device starts there."""
+"""Multiply-adds a second: our guess for a weak phone's GPU. Every device starts there, and none is taken for slower,
+so small work is never cut."""
 
 WORK_PER_BYTE = 6
 """The multiply-adds that a GPU does in the time that it moves a byte."""

@@ -1,5 +1,9 @@
 """Submissions are sized by the device's speed and the work's cost, and the queue is bounded."""
 
+import asyncio
+import contextlib
+import itertools
+import sys
 import types
 
 import numpy as np
@@ -24,7 +28,7 @@ class Simulation:
         gpu.retune(gpu.tuning._replace(crews=()))
         self.a = tw.broadcast_to(tw.array(np.ones(SIDE, np.float32)), (SIDE, SIDE))
         tw.synchronize()
-        gpu.speed = pacing.SLOWEST
+        gpu.pace = pacing.Pace()
         for module in (pacing, runtime):
             monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: self.now))
         monkeypatch.setattr(gpu.driver, "submit", self.submit)
@@ -77,21 +81,42 @@ def test_a_gpu_that_slows_down_gets_less_and_an_idle_host_changes_nothing(fresh_
     simulation = Simulation(fresh_gpu, monkeypatch, 1e12)
     for _ in range(10):
         simulation.multiply()
-    before = fresh_gpu.speed
+    before = fresh_gpu.pace.speed
     for _ in range(10):
         simulation.multiply()
         simulation.now += 60
-    assert fresh_gpu.speed == pytest.approx(before, rel=0.1)
+    assert fresh_gpu.pace.speed == pytest.approx(before, rel=0.1)
     simulation.speed /= 10
     for _ in range(5):
         simulation.multiply()
     assert max(seconds for _, seconds in simulation.multiply()) < 0.05
 
 
+def test_a_fast_gpu_gets_a_formula_whole_though_its_cost_is_a_guess(fresh_gpu, monkeypatch):
+    x, pairs = tw.ones(2**14), tw.jit(lambda x: (1 / tw.sqrt((x[:, None] - x) ** 2 + 0.1)).sum(1))
+    simulation = Simulation(fresh_gpu, monkeypatch, 1e30)
+    calls = [simulation.multiply(lambda *_: pairs(x)) for _ in range(20)]
+    assert len(calls[0]) < 30
+    assert len(calls[-1]) == 1
+    assert fresh_gpu.pace.speed < 1e12
+
+
+def test_a_read_that_is_held_up_does_not_make_the_gpu_look_slow(fresh_gpu, monkeypatch):
+    small, large = tw.ones(4), tw.ones(2**19)
+    tw.synchronize()
+    fresh_gpu.pace.speed, clock = 1e13, types.SimpleNamespace(perf_counter=itertools.count().__next__)
+    for module in (pacing, runtime):
+        monkeypatch.setattr(module, "time", clock)
+    asyncio.run((small + 1).read()), (large + 1).numpy()
+    assert fresh_gpu.pace.speed == 1e13
+    (small + 1).numpy()
+    assert fresh_gpu.pace.speed == 1e13 / 4
+
+
 def pin_speed(gpu, monkeypatch, speed):
     tw.synchronize()
-    monkeypatch.setattr(runtime, "measured_speed", lambda *_: speed)
-    monkeypatch.setattr(gpu, "speed", speed)
+    monkeypatch.setattr(gpu, "pace", pace := pacing.Pace())
+    pace.speed, pace.measure = speed, lambda *_: None
 
 
 def counted(function, *operands):
@@ -126,15 +151,15 @@ def test_a_product_costs_more_in_a_wide_dtype_and_with_a_vector(gpu, monkeypatch
     assert counted(tw.matmul, large, large[0])[1] > 4
 
 
-def test_a_lookup_and_a_short_cache_do_not_make_the_gpu_look_fast(gpu):
+def test_a_lookup_and_a_short_cache_do_not_make_the_gpu_look_fast(fresh_gpu):
     table, cache = tw.zeros((2**12, 256)), tw.zeros((1, 2**12, 64))
     lookup = lambda: tw.take(table, tw.array([3]), axis=0)  # noqa: E731
     attend = lambda: tw.nn.scaled_dot_product_attention(cache[:, :1], cache, cache, key_lengths=2)  # noqa: E731
     for job in (lookup, attend):
         tw.synchronize()
         job()
-        gpu.flush()
-        assert 0 < gpu._backlog.sure_work < cache.nbytes // 4
+        fresh_gpu.flush()
+        assert 0 < fresh_gpu._backlog.sure_work < cache.nbytes // 4
 
 
 def test_work_is_counted_through_calls_and_loops():
@@ -142,9 +167,12 @@ def test_work_is_counted_through_calls_and_loops():
         fn twice(x: f32) -> f32 { return x + x - 1.0 * x; }  // + + +
         fn looping(x: f32) -> f32 { var y = x; loop { if (y > 9.0) { break; } y = twice(abs(-y)); } return y; }
         fn both(x: f32) -> f32 { return twice(twice(twice(x))); }
+        fn short() { for (var i = 0u; i < 3u; i++) { for (var j = 0; j < 2; j++) { twice(1.0); } } }
+        fn deep() { loop { loop { loop { loop { twice(1.0); } } } } }
     """
     assert [work_of(source, name) for name in ("twice", "both")] == [1, 3]
     assert work_of(source, "looping") == 32 * (2 + 3 + 2) // 3
+    assert [work_of(source, name) for name in ("short", "deep")] == [(2 + 3 * 2 + 6 * 3) // 3, 1024]
 
 
 def overwritten(x):
@@ -193,21 +221,42 @@ def test_results_do_not_depend_on_where_work_is_cut(gpu, monkeypatch, transform,
     check(cut, whole.numpy())
 
 
-@pytest.mark.parametrize("update", [lambda y, x: y.__iadd__(x), tw.jit(lambda y, x: y.__iadd__(x @ tw.eye(128)))])
-@pytest.mark.parametrize("workgroups", [3, 65535])
-def test_ctrl_c_in_a_wait_leaves_no_tensor_half_written(fresh_gpu, monkeypatch, update, workgroups):
-    def interrupt():
-        raise KeyboardInterrupt
-
+@pytest.mark.parametrize("update", [lambda y, x: y.__iadd__(x), tw.jit(lambda y, x: y.__iadd__(x @ tw.eye(16)))])
+@pytest.mark.parametrize(("workgroups", "speed"), [(1, 1e15), (65535, 1e5)])
+def test_ctrl_c_anywhere_in_a_launch_leaves_no_tensor_half_written(fresh_gpu, monkeypatch, update, workgroups, speed):
     fresh_gpu.limits = fresh_gpu.limits._replace(workgroups=workgroups)
-    x, y = tw.ones((512, 128)), tw.zeros((512, 128))
+    x, y, struck = tw.ones((192, 16)), tw.zeros((192, 16)), set()
     update(y, x)
-    pin_speed(fresh_gpu, monkeypatch, 1e6)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fresh_gpu.driver, "drain", interrupt)
-        for _ in range(10):
+    pin_speed(fresh_gpu, monkeypatch, speed)
+    before = fresh_gpu._groups_queued
+
+    def strike(frame, event, _):
+        place = frame.f_code, frame.f_lasti
+        is_ours = frame.f_code.co_filename in (runtime.__file__, pacing.__file__)
+        if event in ("call", "c_return") and is_ours and fresh_gpu._groups_queued > before and place not in struck:
+            struck.add(place)
+            raise KeyboardInterrupt
+
+    count = None
+    while count != len(struck):
+        count, before, old = len(struck), fresh_gpu._groups_queued, y[0, 0].item()
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(strike)
             update(y, x)
-    assert len(np.unique(y.numpy())) == 1
+        sys.setprofile(None)
+        assert np.unique(y.numpy()).tolist() in ([old], [old + 1])
+    assert count > 5
+
+
+def test_the_queue_is_bounded_within_one_launch(fresh_gpu, monkeypatch):
+    x, depths, submit = tw.ones(2**16), [], fresh_gpu.driver.submit
+    pin_speed(fresh_gpu, monkeypatch, 5e5)
+    monkeypatch.setattr(
+        fresh_gpu.driver, "submit", lambda *args: depths.append(fresh_gpu._backlog.submissions) or submit(*args)
+    )
+    x += 1
+    assert (len(depths) > 100, max(depths) < 20) == (True, True)
+    assert x.sum().item() == 2**17
 
 
 def test_a_loop_that_only_uploads_waits_too(fresh_gpu, monkeypatch):

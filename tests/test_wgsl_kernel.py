@@ -362,3 +362,10 @@ def test_a_bad_call(gpu, declare, changes, kind, rule):
     arguments = {"a": np.float32([1, 1]), "b": tw.ones(3), "scale": 1} | changes
     with pytest.raises(kind, match=rule):
         as_op(declare())(**arguments | {"a": tw.array(arguments["a"])})
+
+
+def test_an_alias_that_a_local_name_would_change_is_refused(gpu):
+    functions = "const N = 4; alias V = array<f32, N>; fn f(x: f32) -> f32 { %s var v: V; v[3] = x; return v[3]; }"
+    assert as_op(wgsl_kernel("f(x)", functions=functions % ""))(x=tw.ones(2)).tolist() == [1, 1]
+    with pytest.raises(ValueError, match=r"alias V .* Rename the local N"):
+        as_op(wgsl_kernel("f(x)", functions=functions % "const N = 5;"))(x=tw.ones(2))

@@ -1,10 +1,9 @@
 """The parts of the report. Each runs in a process of its own, and gives its findings one by one."""
 
 import contextlib
-import os
+import io
 import platform
 import re
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 import tensorweft as tw
 from benchmarks.gpu_report.workloads import measure
 from benchmarks.race.workloads import LARGE_WORKLOADS, WORKLOADS
-from tensorweft.kernels.webgpu.tuning import CLASSES, chosen_class
+from examples import digits
+from tensorweft.kernels.webgpu.tuning import CLASSES, chosen_class, default_tuning
 from tensorweft.measuring.timing import Gauge, gpu_of
 from tensorweft.measuring.tuner import trials
 
@@ -38,15 +38,15 @@ def self_check() -> Findings:
 
 
 def demo() -> Findings:
+    gpu = gpu_of("webgpu").gpu
     for name in CLASSES:
-        settings = os.environ | {"TENSORWEFT_ADAPTER_CLASS": name}
-        done = subprocess.run([sys.executable, "-m", "examples.digits"], env=settings, capture_output=True, text=True)
-        if figures := re.search(r"accuracy: ([\d.]+)%.*step: ([\d.]+) ms.*fallbacks: 0", done.stdout, re.DOTALL):
-            accuracy, milliseconds = map(float, figures.groups())
-            failure = {"error": f"it reached only {accuracy}%"} if accuracy < _LEAST_ACCURACY else {}
-            yield name, {"accuracy": accuracy / 100, "seconds": milliseconds / 1e3, **failure}
-        else:
-            yield name, {"error": (done.stderr or done.stdout).strip().rpartition("\n")[2]}
+        gpu.retune(default_tuning(gpu.driver, name))
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            digits.main()  # for which a fallback is an error
+        figures = re.findall(r"(?:accuracy|step): ([\d.]+)", output.getvalue())
+        accuracy, milliseconds = map(float, figures)
+        failure = {"error": f"it reached only {accuracy}%"} if accuracy < _LEAST_ACCURACY else {}
+        yield name, {"accuracy": accuracy / 100, "seconds": milliseconds / 1e3, **failure}
 
 
 def workloads() -> Findings:

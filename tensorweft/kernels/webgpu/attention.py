@@ -85,7 +85,7 @@ class Attending:
         # Keys past a length are skipped. In causal use a query sees as many as come before it, at least.
         counted = work * min(queries, k.shape[-2]) // (2 * k.shape[-2]) if "lengths" in named else work
         shader = Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
-        shader = shader._replace(counted_work=counted, can_pause=True)
+        shader = shader._replace(counted_work=counted, is_output_new=True)
         return shader._replace(workgroup=self.crew, extensions=("subgroups",)) if self.crew > 1 else shader
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

@@ -43,7 +43,7 @@ class WebGpuBackend(Backend):
         """A backend on the same GPU, whose tuning can change with no effect on this one."""
         self.synchronize()
         twin = WebGpuBackend(self.gpu.driver, self.gpu.tuning)
-        twin.gpu.lock, twin.gpu.speed = self.gpu.lock, self.gpu.speed
+        twin.gpu.lock, twin.gpu.pace = self.gpu.lock, self.gpu.pace
         try:
             yield twin
         finally:

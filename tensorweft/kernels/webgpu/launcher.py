@@ -34,10 +34,10 @@ def launch(program: Program, *arrays: GpuArray) -> None:
 
 def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
     """`launch`, for arrays with the layouts that `plan` was made for."""
-    pipeline, bindings, buffer_operands, constant_operands, steps = plan
+    pipeline, bindings, buffer_operands, constant_operands, uniforms, groups, cost = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
     constants = constant_operands and [arrays[i].storage for i in constant_operands]
-    for uniforms, groups, cost in steps:
+    if groups:
         device.dispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants)
 
 

@@ -113,7 +113,7 @@ class Product:
             workgroup=variant.workgroup,
             extensions=variant.extensions,
             counted_work=max(out.size // parts * a.shape[-1] // invocations, streamed),
-            can_pause=True,
+            is_output_new=True,
         )
 
     def right_panel(self, b: Layout) -> Panel:

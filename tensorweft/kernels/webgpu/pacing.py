@@ -5,7 +5,9 @@ a fast GPU needs large dispatches. So work is estimated in multiply-adds, and tu
 which is measured whenever the host waits for it anyway.
 """
 
+import collections
 import time
+from collections.abc import Hashable
 from typing import NamedTuple
 
 SUBMISSION_SECONDS = 0.025
@@ -22,6 +24,8 @@ so small work is never cut."""
 WORK_PER_BYTE = 6
 """The multiply-adds that a GPU does in the time that it moves a byte."""
 
+_MOST_SLOWDOWN = 4  # in one measurement, which a compiler or another program may have held up
+_MOST_OWN_SPEEDS = 1024
 _DISPATCH_SECONDS = 5e-6
 _CLOCK_TICK = 1e-3  # Firefox and Safari round their clocks to this
 _INVOCATION_SPEED = 2e8  # multiply-adds a second. GPUs differ in how many invocations run at once, and little in this.
@@ -37,25 +41,25 @@ class Cost(NamedTuple):
     latency: float
     """The seconds that it takes however few its workgroups are, and however many the GPU runs at once."""
     nbytes: int
-    can_pause: bool
-    """Whether the host may wait between its parts, where Ctrl-C would leave the output half written."""
+    is_output_new: bool
+    """Whether Ctrl-C may abandon it half done, since no tensor has its output yet."""
 
     @staticmethod
-    def of(invocations: int, each: int, nbytes: int, counted: int | None = None, can_pause: bool = False) -> "Cost":
+    def of(invocations: int, each: int, nbytes: int, counted: int | None = None, is_output_new: bool = False) -> "Cost":
         """`each` is one invocation's work, of which `counted` is certain.
 
         With no count the bytes tell, as far as the work can reach them: a lookup touches little of its table.
         """
         work = max(invocations * each, 1)
         sure_work = min(work, WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
-        return Cost(work, sure_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, can_pause)
+        return Cost(work, sure_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, is_output_new)
 
     def part(self, start: int, stop: int, groups: int) -> "Cost":
         """Of the workgroups from `start` to `stop`, among `groups`."""
         work, sure_work, nbytes = (
             each * stop // groups - each * start // groups for each in (self.work, self.sure_work, self.nbytes)
         )
-        return Cost(work, sure_work, self.latency, nbytes, self.can_pause)
+        return Cost(work, sure_work, self.latency, nbytes, self.is_output_new)
 
 
 class Backlog:
@@ -64,6 +68,8 @@ class Backlog:
     def __init__(self) -> None:
         self.submissions = self.sure_work = 0
         self.began = self.seconds = self.longest = 0.0
+        self.cut_work = collections.Counter[Hashable]()
+        """The work of each launch that was large enough to be cut."""
 
     def add(self, seconds: float, sure_work: int) -> None:
         if not self.submissions:
@@ -78,16 +84,33 @@ class Backlog:
         return self.seconds >= QUEUE_SECONDS or self.submissions >= QUEUE_SUBMISSIONS
 
 
-def measured_speed(speed: float, backlog: Backlog, waiting_since: float) -> float:
-    """The speed to assume, now that `backlog` has finished.
+class Pace:
+    """A device's speed, in multiply-adds a second."""
 
-    The GPU took at most the time since the first submission, and at least the time that the host has waited. The first
-    bound can only raise the speed, and the second only lower it, so a host that is busy or idle misleads neither.
-    """
-    now = time.perf_counter()
-    if not backlog.seconds:
-        return speed
-    slowdown = (now - waiting_since) / backlog.seconds
-    if slowdown * backlog.longest > 2 * SUBMISSION_SECONDS:
-        speed /= slowdown
-    return max(speed, backlog.sure_work / (now - backlog.began + _CLOCK_TICK), SLOWEST)
+    def __init__(self) -> None:
+        self.speed = SLOWEST
+        self._own_speeds: dict[Hashable, float] = {}
+
+    def speed_of(self, launch: Hashable) -> float:
+        """A launch whose work was guessed tells nothing of the device's speed, but it does tell its own."""
+        return max(self.speed, self._own_speeds.get(launch, 0))
+
+    def measure(self, backlog: Backlog, waiting_since: float | None) -> None:
+        """Learn from `backlog`, which has just finished.
+
+        The GPU took at most the time since the first submission, which can only raise a speed. And it took at least
+        the time that the host has waited for nothing else, if it has, which can only lower one.
+        """
+        if not backlog.seconds:
+            return
+        now = time.perf_counter()
+        slowdown = 0 if waiting_since is None else (now - waiting_since) / backlog.seconds
+        if slowdown * backlog.longest > 2 * SUBMISSION_SECONDS:
+            self.speed /= min(slowdown, _MOST_SLOWDOWN)
+            self._own_speeds.clear()
+        if len(self._own_speeds) > _MOST_OWN_SPEEDS:
+            self._own_speeds.clear()
+        elapsed = now - backlog.began + _CLOCK_TICK
+        self.speed = max(self.speed, backlog.sure_work / elapsed, SLOWEST)
+        for launch, work in backlog.cut_work.items():
+            self._own_speeds[launch] = max(self._own_speeds.get(launch, 0), work / elapsed)

@@ -1,4 +1,4 @@
-"""From a program and its operands' layouts to dispatches that keep within the device's limits."""
+"""From a program and its operands' layouts to a dispatch whose bindings keep within the device's limits."""
 
 import functools
 import math
@@ -26,8 +26,9 @@ class Plan(NamedTuple):
     """Which operands are buffers."""
     constants: tuple[int, ...]
     """Which operands are constants. Their bytes follow the other uniforms."""
-    steps: tuple[tuple[bytes, int, Cost], ...]
-    """For each dispatch its uniforms, its workgroups and its cost."""
+    uniforms: bytes
+    groups: int
+    cost: Cost
 
 
 def window_starts(layout: Layout, binding_size: int) -> range:
@@ -75,14 +76,16 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         "".join(device.extensions[name] for name in shader.extensions),
     )
     work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
-    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.can_pause)
-    words = struct.pack(f"<{len(params) + 1}I", 0, *(value % 2**32 for value in params.values()))
+    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.is_output_new)
+    words = struct.pack(f"<{len(params) + 2}I", 0, 0, *(value % 2**32 for value in params.values()))
     return Plan(
         device.pipeline(source, writable),
         Bindings(writable, places, repr((writable, places))),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
-        dispatches(words, ceil_divide(shader.invocations, shader.workgroup), cost, limits.workgroups),
+        words,
+        ceil_divide(shader.invocations, shader.workgroup),
+        cost,
     )
 
 
@@ -94,12 +97,6 @@ def _params(shader: Shader) -> dict[str, int]:
         **{f"{name}_stride_{axis}": step for name, steps in strides.items() for axis, step in enumerate(steps)},
         **shader.params,
     }
-
-
-def dispatches(uniforms: bytes, groups: int, cost: Cost, most: int) -> tuple[tuple[bytes, int, Cost], ...]:
-    """Cut a grid at the limit of `most` workgroups. The number of the first goes before the other `uniforms`."""
-    bounds = ((first, min(first + most, groups)) for first in range(0, groups, most))
-    return tuple((struct.pack("<I", a) + uniforms, b - a, cost.part(a, b, groups)) for a, b in bounds)
 
 
 @functools.lru_cache(maxsize=2048)

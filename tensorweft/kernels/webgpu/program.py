@@ -50,8 +50,8 @@ class Shader(NamedTuple):
     """Functions of the source whose cost comes on top of `work`, and how often an invocation calls each."""
     counted_work: int | None = None
     """The multiply-adds that an invocation is known to do."""
-    can_pause: bool = False
-    """Whether the output is always a new array, so that an interrupt may abandon it half written."""
+    is_output_new: bool = False
+    """Whether the output is always a new array. If not, Ctrl-C lets a launch that has begun run to its end."""
 
     def in_teams(self, team: int, tuning: Tuning, value_type: str) -> "Shader":
         """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""

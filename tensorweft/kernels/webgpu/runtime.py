@@ -28,12 +28,13 @@ from tensorweft.kernels.webgpu.device.driver import (
     Problem,
     Readback,
 )
-from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SLOWEST, SUBMISSION_SECONDS, Backlog, Cost, measured_speed
+from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission
+_QUICK_READ = 2**20  # bytes: a longer read says too little of the work before it
 
 
 class Cache(OrderedDict[Hashable, Any]):
@@ -70,7 +71,7 @@ class Run:
         self.groups: list[int] = []
         self.costs: list[Cost] = []
         self.notes: list[tuple[Label | None, int]] = []
-        self.work = self.sure_work = 0
+        self.work = self.sure_work = self.most_groups = 0
         self.latency = 0.0
 
     def add(
@@ -90,6 +91,7 @@ class Run:
         self.groups.append(groups)
         self.costs.append(cost)
         self.notes.append((label, cost.nbytes))
+        self.most_groups = max(self.most_groups, groups)
         self.work += cost.work
         self.sure_work += cost.sure_work
         self.latency += cost.latency
@@ -115,8 +117,8 @@ class Device:
         self._uniform_offsets: dict[bytes, int] = {}
         self._sure_work = self._uploaded = 0
         self._seconds = 0.0
-        self.speed = SLOWEST
-        """In multiply-adds a second."""
+        self.pace = Pace()
+        self._groups_queued = 0
         self._backlog = Backlog()
         self._must_wait = False
         self._waits: weakref.WeakSet[_Wait] = weakref.WeakSet()
@@ -151,7 +153,7 @@ class Device:
                 raise
             if self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
                 return readback
-            wait = _Wait(self, readback, self._take_backlog())
+            wait = _Wait(self.pace, readback, self._take_backlog(), size)
             self._waits.add(wait)
             return wait
 
@@ -169,7 +171,7 @@ class Device:
             raise self.recover(dropped) from None
         backlog = self._take_backlog()
         if has_waited:
-            self.speed = measured_speed(self.speed, backlog, since)
+            self.pace.measure(backlog, since)
 
     def intact(self, buffer: Buffer) -> Any:
         """The handle of a buffer, unless its contents have been written off."""
@@ -234,25 +236,36 @@ class Device:
     ) -> None:
         """Append to the open batch.
 
-        The uniforms begin with the number of the first workgroup, and the bits of `constants` follow them.
+        One that has too many workgroups, or would take too long, goes in parts. So the uniforms begin with a zero, for
+        the number of the first workgroup. The bits of `constants` follow them.
         """
         for each in constants:
             uniforms += each.bits
         with self.lock:
-            if self._must_wait and _may_wait_before(uniforms, cost):
+            if self._must_wait:
                 self._drain()
-            if cost.work <= self.speed * SUBMISSION_SECONDS:
-                return self._append(pipeline, bindings, buffers, uniforms, groups, cost, label)
-            (first,), start = struct.unpack_from("<I", uniforms), 0
-            while start < groups:
-                if self._must_wait and cost.can_pause:
-                    self._drain()
-                rest = groups - start
-                parts = math.ceil(cost.work * rest / groups / (self.speed * SUBMISSION_SECONDS))
-                stop = start + max(rest // parts, 1)
-                moved = struct.pack("<I", first + start) + uniforms[4:]
-                self._append(pipeline, bindings, buffers, moved, stop - start, cost.part(start, stop, groups), label)
-                start = stop
+            seconds = cost.work / self.pace.speed
+            if seconds <= SUBMISSION_SECONDS and groups <= self.limits.workgroups:
+                return self._append(pipeline, bindings, buffers, uniforms, groups, cost, seconds, label)
+            launch, before = (pipeline, cost), self._groups_queued
+
+            def append_parts(may_wait: bool) -> None:
+                while (start := self._groups_queued - before) < groups:
+                    if self._must_wait and may_wait:
+                        self._drain()
+                    rest, speed = groups - start, self.pace.speed_of(launch)
+                    parts = max(cost.work * rest / groups / speed / SUBMISSION_SECONDS, rest / self.limits.workgroups)
+                    count = max(rest // math.ceil(parts), 1)
+                    part, moved = cost.part(start, start + count, groups), struct.pack("<I", start) + uniforms[4:]
+                    self._backlog.cut_work[launch] += part.work
+                    self._append(pipeline, bindings, buffers, moved, count, part, part.work / speed, label)
+
+            try:
+                append_parts(may_wait=True)
+            except KeyboardInterrupt:
+                if not cost.is_output_new:  # else a tensor would be left half written
+                    append_parts(may_wait=False)
+                raise
 
     def _append(
         self,
@@ -262,6 +275,7 @@ class Device:
         uniforms: bytes,
         groups: int,
         cost: Cost,
+        seconds: float,
         label: Label | None,
     ) -> None:
         group = self._bind_groups.get((bindings.key, *buffers)) or self._bind(bindings, buffers)
@@ -272,9 +286,10 @@ class Device:
             self._uniform_offsets[uniforms] = offset
         for buffer in buffers:
             buffer.batch = self._batch_number
-        self._batch.append((pipeline, group, offset, groups))
-        work, sure_work, latency, nbytes, _ = cost
-        self._seconds += work / self.speed + latency
+        self._batch += [(pipeline, group, offset, groups)]  # with no call, so that no signal comes before the count
+        self._groups_queued += groups
+        _, sure_work, latency, nbytes, _ = cost
+        self._seconds += seconds + latency
         self._sure_work += sure_work
         if running_profiles():
             report(self._open_clock, len(self._batch) - 1, [(label, nbytes)])
@@ -283,10 +298,10 @@ class Device:
 
     def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
-        if self._must_wait and _may_wait_before(uniforms, run.costs[0]):
+        if self._must_wait:
             self._drain()
-        seconds = run.work / self.speed + run.latency
-        if seconds > SUBMISSION_SECONDS:
+        seconds = run.work / self.pace.speed + run.latency
+        if seconds > SUBMISSION_SECONDS or run.most_groups > self.limits.workgroups:
             return self._replay_singly(run, buffers, uniforms)
         groups = self._bound_runs.get(key := (run, *buffers))
         if groups is None:
@@ -311,7 +326,7 @@ class Device:
             self.flush()
 
     def _replay_singly(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
-        """A run that is too long for one submission. Beside the GPU's time, Python's counts for little."""
+        """A run that must be cut. Beside the GPU's time, Python's counts for little."""
         bounds = itertools.pairwise([*run.offsets, len(uniforms)])
         for pipeline, (bindings, places), (start, stop), groups, cost, (label, _) in zip(
             run.pipelines, run.bindings, bounds, run.groups, run.costs, run.notes, strict=True
@@ -361,26 +376,22 @@ class Device:
             return MemoryInfo(self.pool.ledger.live, self.pool.idle_bytes, self.pool.ledger.peak)
 
 
-def _may_wait_before(uniforms: bytes, cost: Cost) -> bool:
-    """A dispatch that does not begin with workgroup 0 goes on with an earlier one's output."""
-    return cost.can_pause or not any(uniforms[:4])
-
-
 class _Wait:
-    """A readback that tells the device how long the work before it took."""
+    """A readback that tells how long the work before it took."""
 
-    def __init__(self, device: Device, readback: Readback, backlog: Backlog) -> None:
-        self._device, self._readback, self._backlog, self._since = device, readback, backlog, time.perf_counter()
-
-    def _measure(self, data: Bytes) -> Bytes:
-        self._device.speed = measured_speed(self._device.speed, self._backlog, self._since)
-        return data
+    def __init__(self, pace: Pace, readback: Readback, backlog: Backlog, size: int) -> None:
+        self._pace, self._readback, self._backlog, self._size = pace, readback, backlog, size
 
     def wait(self) -> Bytes:
-        return self._measure(self._readback.wait())
+        since = time.perf_counter() if self._size <= _QUICK_READ else None
+        data = self._readback.wait()
+        self._pace.measure(self._backlog, since)
+        return data
 
     async def arrival(self) -> Bytes:
-        return self._measure(await self._readback.arrival())
+        data = await self._readback.arrival()
+        self._pace.measure(self._backlog, None)  # other tasks have had their turn too
+        return data
 
 
 class _Forked:

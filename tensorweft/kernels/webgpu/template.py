@@ -105,9 +105,18 @@ def _without_aliases(module: str) -> str:
         name, meaning = alias[1], " ".join(alias[2].split())
         module = module[: alias.start()] + "\n" * alias[0].count("\n") + module[alias.end() :]
         if name in module:
+            _refuse_shadowing(name, meaning, module)
             uses = re.compile(rf"({_BEFORE_TYPE}){name}\b|(?<![\w@]){name}(?=\s*\()")
             module = uses.sub(r"\g<1>" + meaning.replace("\\", r"\\"), module)
     return module
+
+
+def _refuse_shadowing(alias: str, meaning: str, module: str) -> None:
+    """Written out in a function, a name in an alias's meaning would be taken for a local one."""
+    for name in set(re.findall(r"\w+", meaning)) & set(re.findall(r"\bconst\s+(\w+)", module)):
+        if len(re.findall(rf"\b(?:const|let|var)\s+{name}\b", re.sub("//.*", "", module))) > 1:
+            message = f"the WGSL's alias {alias} is written out where it is used, but {name} in it is declared twice."
+            raise invalid(ValueError, f"{message} Rename the local {name}.")
 
 
 def link(source: str, preamble: Preamble | None = None) -> str:

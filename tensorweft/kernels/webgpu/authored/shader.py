@@ -23,7 +23,6 @@ from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
 from tensorweft.kernels.webgpu.elementwise import cast, packed
 from tensorweft.kernels.webgpu.layout import Layout, dense
 from tensorweft.kernels.webgpu.pacing import Cost
-from tensorweft.kernels.webgpu.planning import dispatches
 from tensorweft.kernels.webgpu.runtime import Bindings, Device
 from tensorweft.kernels.webgpu.template import Preamble, link, render
 
@@ -56,8 +55,9 @@ class _Launch(NamedTuple):
     conversions: list[tuple[str, DType | None]]
     """For each input, the dtype of the copy that is bound, if it takes one."""
     outputs: list[_Output]
-    steps: tuple[tuple[bytes, int, Cost], ...]
-    """For each dispatch its uniforms, its workgroups and its cost."""
+    uniforms: bytes
+    groups: int
+    cost: Cost
 
 
 class ShaderKernel:
@@ -102,7 +102,7 @@ class ShaderKernel:
                 with device.lock:
                     device.plans.keep(key, launch)
 
-        pipeline, conversions, outputs, steps = launch
+        pipeline, conversions, outputs, uniforms, groups, cost = launch
         arrays = [
             arguments[name] if dtype is None else packed(cast(arguments[name], dtype)) for name, dtype in conversions
         ]
@@ -113,7 +113,7 @@ class ShaderKernel:
                 arrays.append(GpuArray(device, device.allocate(4 * layout.size), layout))
         leases = [x.storage if x.layout.size else device.allocate(4) for x in arrays]  # a binding cannot be empty
         buffers = [lease.buffer for lease in leases]
-        for uniforms, groups, cost in steps:
+        if groups:
             device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, cost)
         if len(outputs) == 1:
             return cast(arrays[-1], outputs[0].dtype)
@@ -137,10 +137,11 @@ class ShaderKernel:
 
         groups, uniforms = _groups(self._grid(arguments)), self._packed_uniforms(arguments)
         total, work = math.prod(groups), max(work_of(self._source, "main"), _LEAST_WORK)
-        cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts))
-        steps = dispatches(struct.pack("<3I", *groups) + uniforms, total, cost, device.limits.workgroups)
+        cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts), is_output_new=True)
         conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
-        return _Launch(self._compile(device), conversions, outputs, steps)
+        return _Launch(
+            self._compile(device), conversions, outputs, struct.pack("<4I", 0, *groups) + uniforms, total, cost
+        )
 
     def _compile(self, device: Device) -> Any:
         writable = self._bindings.writable

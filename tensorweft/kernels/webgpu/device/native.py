@@ -191,7 +191,7 @@ class NativeDriver:
         staging.unmap()
         self._copy(staging, buffer, size)
         staging.destroy()
-        self._last_large_write = self._read(self._encoder(), self._finished, 0, 4, None)
+        self._last_large_write = self._marker()
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
         if (
@@ -213,6 +213,10 @@ class NativeDriver:
         )
         self._submit(encoder, [])
         return _Readback(self, staging, size, expected)
+
+    def _marker(self) -> "_Readback":
+        """A read that arrives once all the work so far has finished."""
+        return self._read(self._encoder(), self._finished, 0, 4, None)
 
     def drain(self) -> bool:
         self.read_buffer(self._finished, 0, 4).wait()
@@ -311,7 +315,7 @@ class NativeDriver:
         )
 
     def _resolve(self, count: int) -> list[int]:
-        self._wait_until_idle()
+        self._marker().wait()
         encoder, (queries, results) = self._encoder(), self._queries
         encoder.resolve_query_set(queries, 0, count, results, 0)
         period = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)

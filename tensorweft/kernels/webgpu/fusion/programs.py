@@ -113,9 +113,8 @@ class FusedReduce:
         operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
         each = ceil_divide(min(self.chunk, before[0].shape[-1]), self.team)
         shader = Shader("fused total fused_reduce", filled, operands, walk, params, out.size * self.team, 32 * each)
-        return shader._replace(calls=(("formula", each), ("epilogue", 1))).in_teams(
-            self.team, tuning, str(filled["type"])
-        )
+        shader = shader._replace(calls=(("formula", each), ("epilogue", 1)), is_output_new=not self.in_place)
+        return shader.in_teams(self.team, tuning, str(filled["type"]))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         out, before, after, *tables = self._parts(layouts)
@@ -148,7 +147,7 @@ class FusedProduct:
             template=f"fused {shader.template}",
             holes={**shader.holes, **holes(self.epilogue), "has_epilogue": True, "after": loaded},
             operands=[*shader.operands, *table_operands(self.epilogue, tables)],
-            can_pause=not self.in_place,
+            is_output_new=not self.in_place,
         )
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

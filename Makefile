@@ -11,7 +11,7 @@ test-native test-configurations test-exhaustive test-sample test-plugins test-in
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
 .PHONY: gpu-report bench bench-browser bench-docs playground lite recipe check-recipe ci-programs ci-packages clean
-.PHONY: vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
+.PHONY: pyodide vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
 .PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
 demo: .venv/demo.installed vulkan
@@ -20,9 +20,11 @@ demo: .venv/demo.installed vulkan
 test: test-native test-pages test-sample
 
 # In browsers the tests run on both backends, but only some cases of each. A page keeps one core busy, so two run at once.
-test-sample: .venv/dev.installed vulkan node chromium firefox
-	$(IN_PAGE) --prepare
+test-sample: pyodide vulkan firefox
 	$(MAKE) -j2 sample-chromium sample-firefox
+
+pyodide: .venv/dev.installed node chromium
+	$(IN_PAGE) --prepare
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
 LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \

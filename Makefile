@@ -10,21 +10,31 @@ export XDG_RUNTIME_DIR ?= /tmp
 test-native test-configurations test-exhaustive test-sample test-plugins test-installs: export OMP_NUM_THREADS = 1
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
-.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe check-recipe ci-programs ci-packages clean
-.PHONY: pyodide vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
+.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe check-recipe ci-programs clean
+.PHONY: test-slow test-release vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
 .PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
 demo: .venv/demo.installed vulkan
 	$(BIN)/python examples/digits.py
 
-test: test-native test-pages test-sample
+# CI times each part.
+STAGE = $(MAKE)
+
+test:
+	$(STAGE) test-native
+	$(STAGE) test-pages
+	$(STAGE) test-sample
+
+test-slow: .venv/dev.installed vulkan
+	$(PYTEST) -n auto --maxprocesses 4 -m slow $(ARGS)
+
+# What CI has no time for, and a release needs.
+test-release: test-slow test-installs check-recipe lite
 
 # In browsers the tests run on both backends, but only some cases of each. A page keeps one core busy, so two run at once.
-test-sample: pyodide vulkan firefox
-	$(MAKE) -j2 sample-chromium sample-firefox
-
-pyodide: .venv/dev.installed node chromium
+test-sample: .venv/dev.installed vulkan node chromium firefox
 	$(IN_PAGE) --prepare
+	$(MAKE) -j2 sample-chromium sample-firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
 LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
@@ -87,7 +97,7 @@ test-models: .venv/test-models.installed vulkan node chromium
 	$(PYTEST) -m large_model tests/models tests/pages $(ARGS)
 
 test-exhaustive: .venv/dev.installed vulkan
-	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 tests/test_catalogue.py tests/test_programs.py \
+	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 -m 'not large_model' tests/test_catalogue.py tests/test_programs.py \
 		tests/test_onnx_nodes.py tests/test_memory.py $(ARGS)
 
 array-api: .venv/array-api.installed vulkan
@@ -135,13 +145,9 @@ recipe: .venv/web.installed
 check-recipe: .venv/web.installed
 	$(BIN)/python -m webtools.recipe --check-only
 
-# The set-up of .ci/run, in two halves that can run at once.
+# What .ci/run needs, installed in one go.
 ci-programs: vulkan
 	@sh scripts/ensure-programs.sh node chromium firefox radv wine
-
-ci-packages: $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,lite]'
-	touch .venv/dev.installed .venv/lite.installed .venv/web.installed
 
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist

@@ -100,6 +100,7 @@ def test_without_an_adapter(run):
         assert output.count(f"python -m tensorweft {command}: ") == 1
 
 
+@pytest.mark.slow
 def test_bench(gpu, run):
     status, output = run("tensorweft", "bench", TENSORWEFT_PLUGINS="0", TENSORWEFT_TUNING="off")
     assert (status, f"with default kernels, on {gpu.driver.description}" in output) == (0, True), output

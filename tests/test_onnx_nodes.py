@@ -10,6 +10,7 @@ import warnings
 import zlib
 
 import numpy as np
+import pytest
 from helpers import EXHAUSTIVE, IN_PAGE, on_host
 
 import tensorweft as tw
@@ -121,5 +122,6 @@ def test_jitted_on_cpu(cpu):
     replay(1 if EXHAUSTIVE else 60 if IN_PAGE else 3, "cpu, jitted", tw.jit)
 
 
+@pytest.mark.slow
 def test_jitted_on_webgpu(gpu):
     replay(1 if EXHAUSTIVE else 120 if IN_PAGE else 15, "webgpu, jitted", tw.jit)

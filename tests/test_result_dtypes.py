@@ -82,6 +82,7 @@ def refused(namespace, name, arguments):
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_result_dtypes(cpu, references, name):
     wrong, compared = [], 0
     for dtypes in itertools.product(NAMES, repeat=2 if name in BINARY else 1):

@@ -51,6 +51,7 @@ def test_a_dask_array_stays_lazy_beside_a_tensor(gpu):
         check(result.compute(), 2 * array)
 
 
+@pytest.mark.slow
 def test_the_example_and_a_worker_that_is_killed_midway(gpu, tmp_path):
     code = f"""
         import os, signal, sys

@@ -32,6 +32,11 @@ def inlined_size(expression: str, preamble: Preamble | None = None) -> int:
     return _operations_in(module, "tensorweft_inlined", most_turns=1)
 
 
+def is_too_long_to_unroll(inlined: int) -> bool:
+    """Whether an expression of this size must be looped over the four lanes of a quad, and so compiled once."""
+    return 4 * inlined > MOST_INLINED
+
+
 def _operations_in(source: str, function: str, most_turns: int) -> int:
     """The operators and built-in calls that it goes through, on both sides of every branch."""
     source = _COMMENT.sub("", source)

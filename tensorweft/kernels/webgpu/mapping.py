@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tensorweft.kernel_names import Cast
 from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
-from tensorweft.kernels.webgpu.costs import MOST_INLINED, inlined_size
+from tensorweft.kernels.webgpu.costs import inlined_size, is_too_long_to_unroll
 from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
@@ -62,7 +62,7 @@ class Map:
                 for each in inputs
             ),
             "out_is_part": out_is_part,
-            "rolled": 4 * inlined_size(self.expressions[last_type], self.preamble) > MOST_INLINED,
+            "rolled": is_too_long_to_unroll(inlined_size(self.expressions[last_type], self.preamble)),
             "walks": bool(strides),
             "expression": self.expressions[last_type],
             "conversion": "x" if self.typed else conversion(last_type, out_type),

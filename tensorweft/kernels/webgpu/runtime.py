@@ -120,7 +120,6 @@ class Device:
         self.pace = Pace()
         self._groups_queued = 0
         self._backlog = Backlog()
-        self._must_wait = False
         self._waits: weakref.WeakSet[_Wait] = weakref.WeakSet()
         self._clock: BatchClock | None = None
         _DEVICES.add(self)
@@ -136,7 +135,7 @@ class Device:
         with self.lock:
             if self._uploaded + len(data) > _BATCH_UPLOAD_BYTES:
                 self.flush()
-            if self._must_wait:
+            if self._backlog.is_full:
                 self._drain()
             lease = self.pool.lease(len(data), unused_by=self._batch_number)
             self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, padded)
@@ -158,7 +157,7 @@ class Device:
             return wait
 
     def _take_backlog(self) -> Backlog:
-        backlog, self._backlog, self._must_wait = self._backlog, Backlog(), False
+        backlog, self._backlog = self._backlog, Backlog()
         return backlog
 
     def _drain(self) -> None:
@@ -242,7 +241,7 @@ class Device:
         for each in constants:
             uniforms += each.bits
         with self.lock:
-            if self._must_wait:
+            if self._backlog.is_full:
                 self._drain()
             seconds = cost.work / self.pace.speed
             if seconds <= SUBMISSION_SECONDS and groups <= self.limits.workgroups:
@@ -251,7 +250,7 @@ class Device:
 
             def append_parts(may_wait: bool) -> None:
                 while (start := self._groups_queued - before) < groups:
-                    if self._must_wait and may_wait:
+                    if self._backlog.is_full and may_wait:
                         self._drain()
                     rest, speed = groups - start, self.pace.speed_of(launch)
                     parts = max(cost.work * rest / groups / speed / SUBMISSION_SECONDS, rest / self.limits.workgroups)
@@ -298,7 +297,7 @@ class Device:
 
     def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
-        if self._must_wait:
+        if self._backlog.is_full:
             self._drain()
         seconds = run.work / self.pace.speed + run.latency
         if seconds > SUBMISSION_SECONDS or run.most_groups > self.limits.workgroups:
@@ -352,7 +351,6 @@ class Device:
         with self.lock:
             if self._batch or self._uploaded:
                 self._backlog.add(self._seconds, self._sure_work)
-                self._must_wait = self._backlog.is_full
                 self._seconds, self._sure_work = 0.0, 0
                 try:
                     if clock := self._clock:

@@ -86,7 +86,7 @@ class Readback(Protocol):
 
 
 class Driver(Protocol):
-    """Calls are made under the Device's lock, and only `drain` waits for the GPU."""
+    """Calls are made under the Device's lock, so none of them may suspend Python in a page."""
 
     description: str
     identity: str

@@ -194,9 +194,8 @@ class NativeDriver:
         self._last_large_write = self._marker()
 
     def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
-        if (
-            self._last_read == self._progress.submitted
-        ):  # else a staging buffer may hold this count from an earlier read
+        # Each read needs a count of its own, or one that did not run could pass for an earlier one.
+        if self._last_read == self._progress.submitted:
             self.submit([], bytearray())
         self._last_read = self._progress.submitted
         return self._read(self._encoder(), buffer, offset, size, self._last_read)

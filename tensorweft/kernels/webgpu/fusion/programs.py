@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.codec import TYPES, Operand
-from tensorweft.kernels.webgpu.costs import MOST_INLINED
+from tensorweft.kernels.webgpu.costs import is_too_long_to_unroll
 from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
 from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.linalg import Product
@@ -47,7 +47,7 @@ class FusedMap:
             tuning = tuning._replace(spans=tuple((least, min(span, most)) for least, span in tuning.spans))
         shader = Map(code.inputs, call, typed=True, in_place=self.in_place).shader(tuning, *mapped)
         rolled = code.cost > _UNROLLED_COST and layouts[0].size < _UNROLLED_SIZE  # slower to run, quicker to compile
-        rolled |= 4 * code.inlined > MOST_INLINED
+        rolled |= is_too_long_to_unroll(code.inlined)
         return shader._replace(
             template="fused map",
             holes={**shader.holes, **holes(code), "rolled": rolled},
@@ -81,7 +81,7 @@ class FusedReduce:
         xs = dict(zip(self.code.inputs, before, strict=True))
         later = dict(zip(self.epilogue.inputs[self.in_place :], after, strict=True))
         steady = [name for name, x in xs.items() if not x.strides[-1]]
-        rolled = 4 * self.code.inlined > MOST_INLINED
+        rolled = is_too_long_to_unroll(self.code.inlined)
         in_quads = [name for name, x in xs.items() if _is_aligned(x) and not rolled]
 
         def argument(name: str, lane: str) -> str:

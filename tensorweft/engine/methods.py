@@ -24,7 +24,7 @@ class NumPyMethods:
 
     @real.setter
     def real(self: Any, values: TensorLike) -> None:
-        tw.ops.updates.set_part(self, "real", values)
+        tw.ops.flat.set_part(self, "real", values)
 
     @property
     def imag(self: Any) -> Tensor:
@@ -33,7 +33,7 @@ class NumPyMethods:
 
     @imag.setter
     def imag(self: Any, values: TensorLike) -> None:
-        tw.ops.updates.set_part(self, "imag", values)
+        tw.ops.flat.set_part(self, "imag", values)
 
     def astype(self: Any, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
         """See `tw.astype`. `casting` is as in `tw.can_cast`."""
@@ -122,7 +122,7 @@ class NumPyMethods:
 
     def put(self: Any, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:
         """Write `values`, repeated as needed, to these positions of the flattened tensor."""
-        tw.ops.updates.put(self, indices, values, mode)
+        tw.ops.flat.put(self, indices, values, mode)
 
     def fill(self: Any, value: TensorLike) -> None:
         """Write `value` to every element."""

@@ -299,9 +299,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return tw.ops.updates.At(self)
 
     @property
-    def flat(self) -> tw.ops.updates.Flat:
+    def flat(self) -> tw.ops.flat.Flat:
         """The elements in row-major order, to index, assign or iterate over."""
-        return tw.ops.updates.Flat(self)
+        return tw.ops.flat.Flat(self)
 
     @flat.setter
     def flat(self, values: TensorLike) -> None:

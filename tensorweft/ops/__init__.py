@@ -1,11 +1,12 @@
 """The public functions, a module for each family. They validate and promote, and know no backend."""
 
-from tensorweft.ops import check, creation, dims, gathering, indexing, interchange, updates, views
+from tensorweft.ops import check, creation, dims, flat, gathering, indexing, interchange, updates, views
 
 __all__ = [
     "check",
     "creation",
     "dims",
+    "flat",
     "gathering",
     "indexing",
     "interchange",

@@ -16,7 +16,7 @@ from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_te
 from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.joining import concatenate, stack
 from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, with_rank
-from tensorweft.ops.windows import counted_from
+from tensorweft.ops.offsets import counted_from
 
 __all__ = ["repeat", "roll", "tile"]
 

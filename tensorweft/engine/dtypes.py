@@ -76,6 +76,7 @@ PYTHON_DEFAULTS: dict[type, DType] = {bool: bool_, int: int32, float: float32, c
 """The dtype that each kind of Python number gets."""
 
 _NARROWER = {float64: float32, complex128: complex64, int64: int32, uint64: uint32}
+_WIDE: dict[type, DType] = {int: int64, float: float64, complex: complex128}
 _narrowing = False
 
 
@@ -93,10 +94,19 @@ def _lookup(spec: Any) -> DType | None:
     return BY_STORED.get(dtype) or _BY_NAME.get(dtype.name)
 
 
-def as_dtype(spec: DTypeLike) -> DType:
-    """The dtype that a user means by `spec`. Python's `float` and `int` mean the defaults."""
+def as_dtype(spec: DTypeLike, *inputs: DType) -> DType:
+    """The dtype that a user means by `spec`, for converting data of the dtypes `inputs`.
+
+    Python's `int`, `float` and `complex` mean the defaults, or 64 bits where an input needs them.
+    """
     if isinstance(spec, DType):
         return spec
+    if (
+        isinstance(spec, type)
+        and spec in _WIDE
+        and any(x in _NARROWER or (spec is int and x is uint32) for x in inputs)
+    ):
+        return _WIDE[spec]
     dtype = (isinstance(spec, type) and PYTHON_DEFAULTS.get(spec)) or _lookup(spec)
     if dtype is None:
         raise invalid(TypeError, f"{brief(spec)} is not a supported dtype. Use one of {', '.join(_BY_NAME)}.")

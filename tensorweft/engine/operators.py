@@ -23,7 +23,7 @@ def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> 
     if type(x) in OVERRIDES or type(other) in OVERRIDES:
         made: Any = function(x, other)
         return tw.ops.views.deliver(made, x) if isinstance(made, tw.Tensor) and isinstance(x, tw.Tensor) else made
-    if x.shape or x._base or tw.ops.check.holds_several(other):
+    if x.shape or x._base is not None or tw.ops.check.holds_several(other):
         return function(x, other, x)
     result = function(x, other)
     return tw.ops.views.deliver(result, x) if tw.ops.views.holds_kind(x, result) else result

@@ -50,6 +50,27 @@ def test_streams_advance_apart(rng):
     assert tw.random.default_rng(rng) is rng
 
 
+@pytest.mark.parametrize("wrap", [tw.vmap, lambda f: tw.vmap(tw.jit(f)), lambda f: tw.jit(tw.vmap(f))])
+def test_each_example_draws_its_own(rng, wrap):
+    noisy = wrap(lambda row: tw.vmap(lambda x: x + rng.random() - rng.random())(row))
+    first, second = (noisy(tw.zeros((2, 3))).numpy() for _ in range(2))
+    assert len(np.unique([first, second])) == 12
+    rng = tw.random.default_rng(0)
+    check(noisy(tw.zeros((2, 3))), first)
+    seeded = wrap(lambda x: x + tw.random.default_rng(1).random())(tw.zeros(2))
+    assert seeded.tolist() == [tw.random.default_rng(1).random().item()] * 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_trace_serves_inside_and_outside_vmap(order):
+    def draws(wrap):
+        rng = tw.random.default_rng(0)
+        f = wrap(lambda x: x + rng.random())
+        return [call().tolist() for call in [lambda: f(tw.zeros(())), lambda: tw.vmap(f)(tw.zeros(3))][::order] * 2]
+
+    assert draws(tw.jit) == draws(lambda f: f)
+
+
 def test_numpys_seeds(rng):
     seeds = [[1, 2], (1, 2), [2, 1], 2**70, 2**71]
     first, same, *others = (tw.random.default_rng(seed).random().item() for seed in seeds)
@@ -116,7 +137,7 @@ def test_rearranging_keeps_every_element(rng):
         (lambda rng: rng.integers(3, dtype="float32"), TypeError, "integers: dtype must be"),
         (lambda rng: rng.normal(0, [1, -1]), ValueError, "normal: scale"),
         (lambda rng: rng.uniform([0, 1], 2, 3), ValueError, r"uniform: low \(shape \(2,\)\)"),
-        (lambda rng: rng.uniform([0, 3], 2), ValueError, "uniform: minval .*must not be above"),
+        (lambda rng: rng.uniform([0, 3], 2), ValueError, "uniform: low .*must not be above"),
         (lambda rng: rng.uniform(0, np.inf), OverflowError, "uniform: the bounds must be finite"),
         (lambda rng: rng.choice(3, 4, False), ValueError, "choice: 4 cannot be drawn from 3"),
         (lambda rng: rng.choice(4, 4, False, P), ValueError, "choice: 4 cannot be drawn from 3"),

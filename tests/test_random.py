@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import FLOATS, check, on_host, sample, scipy_call, widened, with_tiny_limits
+from helpers import FLOATS, check, check_mistake, on_host, sample, scipy_call, widened, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine.core import ENGINE
@@ -62,6 +62,99 @@ def test_uniform_never_reaches_maxval(dtype):
 
 def test_parameters_broadcast():
     check(tw.random.normal((2, 2), [1.0, 2.0], 0), np.float32([[1, 2], [1, 2]]))
+
+
+NUMPYS_CALLS = [
+    ((), {}),
+    ((0.5,), {}),
+    ((0.5, 2), {}),
+    ((-1, 1, 100), {}),
+    ((0.0, 1.0, 100), {}),
+    ((0, 2, (3, 4)), {}),
+    ((0, 1), {"size": 100}),
+    ((2, 3), {"size": None}),
+    ((1,), {"size": (2, 3)}),
+    ((), {"size": 0}),
+    (([0.0, 1.0], [[2], [3]]), {}),
+    (((0, 0), (1, 2)), {}),
+    (([0, 1], 2, (5, 2)), {}),
+    ((np.float32([0, 1]), 2, None), {}),
+]
+
+
+@pytest.mark.parametrize(("name", "keywords"), [("normal", ("loc", "scale")), ("uniform", ("low", "high"))])
+@pytest.mark.parametrize(("args", "kwargs"), NUMPYS_CALLS)
+def test_numpys_arguments_have_numpys_meaning(name, keywords, args, kwargs):
+    draw, shape = getattr(tw.random, name), np.shape(getattr(np.random, name)(*args, **kwargs))
+    first, second = map(np.float32, [*args[:2], *(0, 1)[len(args) :]])
+    tw.random.seed(0)
+    want = draw(shape).numpy() * (second if name == "normal" else second - first) + first
+    named = dict(zip([*keywords, "size"], args, strict=False))
+    for call in (lambda: draw(*args, **kwargs), lambda: draw(**named, **kwargs)):
+        tw.random.seed(0)
+        check(call(), want, atol=1e-6)
+
+
+@pytest.mark.parametrize("draw", [tw.random.normal, tw.random.uniform])
+@pytest.mark.parametrize(
+    ("args", "kwargs", "shape"),
+    [
+        ((5,), {}, (5,)),
+        ((0,), {}, (0,)),
+        (([2, 3],), {}, (2, 3)),
+        (((2, 3), 1), {}, (2, 3)),
+        (((3,), 0, 1), {}, (3,)),
+        (([2, 3], 0, 1), {}, (2, 3)),
+        ((5, 0, 0.5), {}, (5,)),
+        ((5, 0, 2), {"seed": 0}, (5,)),
+        ((5, 0, 2, "float32"), {}, (5,)),
+        ((), {"shape": 5}, (5,)),
+    ],
+)
+def test_the_shape_comes_first(draw, args, kwargs, shape):
+    assert draw(*args, **kwargs).shape == shape
+
+
+def test_numpys_arguments_under_transforms():
+    def draw(loc):
+        return tw.random.normal(loc, 0, 3)
+
+    assert tw.jit(draw)(2.0).tolist() == [2, 2, 2]
+    assert tw.vmap(draw)(tw.array([1.0, 2])).tolist() == [[1, 1, 1], [2, 2, 2]]
+    assert tw.grad(lambda loc: draw(loc).sum())(2.0).item() == 3
+    for transformed, loc in [(tw.jit(draw), 2), (tw.vmap(draw), tw.arange(2))]:
+        with pytest.raises(TypeError, match="may be the shape"):
+            transformed(loc)
+
+
+def test_float64_parameters_are_not_narrowed(cpu):
+    times = np.array([1.7e9, 1.7e9 + 1])
+    for source in (tw.random, tw.random.default_rng(0)):
+        check(source.normal(loc=times, scale=0), times)
+        check(source.uniform(times, times), times)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "pattern"),
+    [
+        (
+            lambda x: tw.random.normal(0, 1, 100),
+            r"normal: .*normal\(loc=0, scale=1, size=100\).*normal\(shape=0, mean=1, stddev=100\)",
+        ),
+        (lambda x: tw.random.uniform(2, 5), r"uniform: .*uniform\(low=2, high=5\).*uniform\(shape=2, minval=5\)"),
+        (lambda x: tw.random.uniform(1, 0, 9), "uniform: .*may be the shape"),
+        (lambda x: tw.random.normal(0, 1, 100, seed=0), "normal: .*may be the shape"),
+        (lambda x: tw.random.normal(2, 1, (2, 3)), "normal: .*may be the shape"),
+        (lambda x: tw.random.normal([1, 2], 0.5), "normal: .*may be the shape"),
+        (lambda x: tw.random.normal((1, 2), (3, 4)), "normal: .*may be the shape"),
+        (lambda x: tw.random.normal(np.array([1, 2])), "normal: .*may be the shape"),
+        (lambda x: tw.random.normal((2, 3), scale=2), r"normal: .*normal\(shape=\(2, 3\), stddev=2\)"),
+        (lambda x: tw.random.normal(3, loc=1), "normal: the arguments are either"),
+        (lambda x: tw.random.uniform(size=3, maxval=1), "uniform: the arguments are either"),
+    ],
+)
+def test_a_call_with_two_readings_is_refused(mistake, pattern):
+    check_mistake(mistake, TypeError, pattern)
 
 
 def test_global_stream_repeats_and_advances_alike_on_every_device():

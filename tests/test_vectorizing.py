@@ -1,4 +1,6 @@
+import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -58,6 +60,39 @@ def test_functions_that_need_each_element_get_it():
     draws = [tw.random.uniform(()).item() for _ in x]
     tw.random.seed(3)
     assert tw.vectorize(lambda v: tw.random.uniform(()))(x).tolist() == draws
+
+
+def counting():
+    total = 0
+
+    def function(v):
+        nonlocal total
+        total += 1
+        return v + total
+
+    return function
+
+
+def adding(draw):
+    return lambda v: v + draw()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        counting,
+        lambda: adding(itertools.count().__next__),
+        lambda: (lambda ids: lambda v: v + next(ids))(itertools.count()),
+        lambda: random.seed(0) or (lambda v: v + random.randrange(9)),
+        lambda: np.random.seed(0) or (lambda v: v + np.random.randint(9)),  # noqa: NPY002
+        lambda: adding(random.Random(0).random),
+        lambda: adding(np.random.default_rng(0).random),
+        lambda: (lambda rng: lambda v: v + rng.normal())(np.random.default_rng(0)),
+    ],
+)
+def test_pythons_state_advances_for_each_element(cpu, make):
+    x = np.arange(8.0)
+    check(tw.vectorize(make())(x), np.vectorize(make())(x), rtol=1e-6)
 
 
 def test_arguments_stay_as_they_are_and_a_singular_matrix_raises(cpu):

@@ -17,7 +17,7 @@ from tensorweft.engine.devices import find_backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import inexact, promote, working_dtype
+from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check
@@ -25,10 +25,9 @@ from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import log
 from tensorweft.ops.gathering import take
-from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.random import Stream, draw_normal, draw_uniform, known_numbers
-from tensorweft.ops.shapes import broadcast_shapes
+from tensorweft.ops.random import draw_normal, draw_uniform, float_dtype, known_numbers, layout
+from tensorweft.ops.streams import Stream, draw_from
 from tensorweft.ops.views import deliver
 
 _LOW_WORD = 2**32 - 1
@@ -59,23 +58,11 @@ def _condensed(seed: Any) -> int | None:
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])
 
 
-def _layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
-    """The result's shape, which the parameters broadcast to, and its backend."""
-    shapes = {name: shape_of(each, name) for name, each in parameters.items()}
-    shape = broadcast_shapes(*shapes.values()) if size is None else check.shape(size)
-    for name, each in shapes.items():
-        check.broadcasts_to(each, shape, name)
-    return shape, backend_of(parameters.values()) or find_backend(None)
-
-
-def _float_dtype(*parameters: Any) -> dtypes.DType:
-    return inexact(promote(each.dtype for each in parameters if is_placed(each)))
-
-
 class Generator:
     """Draws with the signatures of NumPy's Generator, on the device of their parameters or else the current one.
 
-    Floats default to float32 and integers to int32. The numbers are not NumPy's for the same seed.
+    Floats default to float32 and integers to int32. The numbers are not NumPy's for the same seed. Under `vmap` each
+    example draws its own.
 
     >>> tw.random.Generator(1).normal(size=3).tolist() == tw.random.default_rng(1).normal(size=3).tolist()
     True
@@ -88,6 +75,9 @@ class Generator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self._stream.as_seed(),)
+
+    def _draw(self, shape: Shape, backend: Backend) -> Tensor:
+        return draw_from(self._stream, shape, backend)
 
     @op
     def random(
@@ -107,21 +97,17 @@ class Generator:
         device = None
         if isinstance(out, Tensor):
             size, dtype, device = out.shape if size is None else size, out.dtype if dtype is None else dtype, out.device
-        return deliver(draw(self._stream.draw, () if size is None else size, 0, 1, dtype, device), out)
+        return deliver(draw(self._draw, size, {"first": 0, "second": 1}, dtype, device), out)
 
     @op
     def uniform(self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Floats spread evenly over ``[low, high)``."""
-        shape, _ = _layout(size, low=low, high=high)
-        return draw_uniform(self._stream.draw, shape, low, high, _float_dtype(low, high), None)
+        return draw_uniform(self._draw, size, {"low": low, "high": high}, float_dtype(low, high), None)
 
     @op
     def normal(self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Normal floats with mean `loc` and deviation `scale`."""
-        shape, _ = _layout(size, loc=loc, scale=scale)
-        if np.any(known_numbers(scale, "scale") < 0):
-            raise invalid(ValueError, f"scale must not be negative, but got {brief(scale)}. Pass its absolute value.")
-        return draw_normal(self._stream.draw, shape, loc, scale, _float_dtype(loc, scale), None)
+        return draw_normal(self._draw, size, {"loc": loc, "scale": scale}, float_dtype(loc, scale), None)
 
     @op
     def integers(
@@ -136,7 +122,7 @@ class Generator:
         wanted = as_dtype(dtype)
         check.kind(wanted, "biu", "an integer dtype", "dtype")
         low, high = (0, low) if high is None else (low, high)
-        shape, backend = _layout(size, low=low, high=high)
+        shape, backend = layout(size, low=low, high=high)
         if 0 in shape:
             return zeros(shape, wanted, device=backend.device)
         first, last = _bound(low, 0, wanted), _bound(high, int(not endpoint), wanted)
@@ -148,7 +134,7 @@ class Generator:
 
     def _up_to(self, top: Tensor, shape: Shape, *, wide: bool) -> Tensor:
         """From 0 to `top`, which has 32 bits unless `wide`: the whole part of top + 1 times a fraction of 96 bits."""
-        words: list[Tensor] = list(cast(self._stream.draw((3, *shape), top._value.backend), dtypes.uint64))
+        words: list[Tensor] = list(cast(self._draw((3, *shape), top._value.backend), dtypes.uint64))
         low, digits = (top & _LOW_WORD) + 1, []
         carry: Any = 0
         for word in words:
@@ -174,7 +160,7 @@ class Generator:
         return take(x, self._order(x.shape[axis], x._value.backend), axis)
 
     def _order(self, count: int, backend: Backend) -> Tensor:
-        return self._stream.draw(check.shape(2 * count), backend).view(dtypes.uint64).argsort()
+        return self._draw(check.shape(2 * count), backend).view(dtypes.uint64).argsort()
 
     @op
     def shuffle(self, x: Any, axis: int = 0) -> None:
@@ -227,18 +213,18 @@ class Generator:
         return ends.searchsorted(self._up_to(ends[-1] - 1, shape, wide=True), "right")
 
     def _gumbel(self, shape: Shape, backend: Backend) -> Tensor:
-        inside = (cast(self._stream.draw(shape, backend) >> 9, dtypes.float32) + 0.5) * 2.0**-23  # never 0 or 1
+        inside = (cast(self._draw(shape, backend) >> 9, dtypes.float32) + 0.5) * 2.0**-23  # never 0 or 1
         return -log(-log(inside))
 
     @op
     def bernoulli(self, p: TensorLike = 0.5, size: ShapeLike | None = None) -> Tensor:
         """Bools, each true with probability `p`."""
-        shape, backend = _layout(size, p=p)
+        shape, backend = layout(size, p=p)
         known = known_numbers(p, "p")
         if not np.all((known >= 0) & (known <= 1)):
             raise invalid(ValueError, f"p must be from 0 to 1, but got {brief(p)}. Pass a probability.")
-        chance = convert_to_tensor(p, "p", dtype=working_dtype(_float_dtype(p)), backend=backend)
-        return cast(self._stream.draw(shape, backend), dtypes.int64) < cast(chance * 2.0**32, dtypes.int64)
+        chance = convert_to_tensor(p, "p", dtype=working_dtype(float_dtype(p)), backend=backend)
+        return cast(self._draw(shape, backend), dtypes.int64) < cast(chance * 2.0**32, dtypes.int64)
 
     @op
     def categorical(self, logits: TensorLike, size: ShapeLike | None = None, axis: int = -1) -> Tensor:

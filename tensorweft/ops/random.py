@@ -5,9 +5,6 @@ same on every backend.
 """
 
 import os
-import threading
-from collections.abc import Callable
-from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -18,144 +15,64 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import TRACE, Traced, Untraced
 from tensorweft.engine.op import op
+from tensorweft.engine.promotion import inexact, promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Concrete, Value
-from tensorweft.kernel_names import NormalFromBits, RandomBits
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, common_operands, convert_to_tensor, host_array
-from tensorweft.ops.creation import array, asarray
+from tensorweft.kernel_names import NormalFromBits
+from tensorweft.ops import check
+from tensorweft.ops.convert import (
+    HostData,
+    backend_of,
+    cast,
+    classify,
+    common_operands,
+    convert_to_tensor,
+    host_array,
+    shape_of,
+)
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.host_operands import on_host
+from tensorweft.ops.host_operands import as_given, is_placed
+from tensorweft.ops.random_arguments import also_numpys
+from tensorweft.ops.shapes import broadcast_shapes
+from tensorweft.ops.streams import (
+    STREAM,
+    Draw,
+    bits_of,
+    key_of,
+    with_split_stream as with_split_stream,
+)
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
-Draw = Callable[[Shape, Backend], Tensor]
-"""A source of random uint32 words."""
-
-
-class Stream:
-    """A key, from which each draw derives its own key and the next state.
-
-    The state is a cell that draws write to, so a trace captures it like any other.
-    """
-
-    def __init__(self, seed: int | None = None) -> None:
-        self.state = None if seed is None else _key(seed, find_backend("cpu"))
-        self.lock = threading.RLock()
-
-    def cell(self, backend: Backend) -> Tensor:
-        """The state, moved to `backend` unless a transform has hold of it."""
-        trace = TRACE.get()
-        with self.lock, Untraced():
-            if self.state is None or _is_lost(self.state._value):
-                self.state = _key(int.from_bytes(os.urandom(8)), backend)
-            while (state := self.state)._value.backend is not backend:
-                if isinstance(state._value, Traced) or (trace and trace.has_captured(state)):
-                    break
-                moved = state.to_device(backend.device)
-                if self.state is state:  # in a browser, other tasks run during the read
-                    self.state = moved
-            state = self.state
-        if trace and self is _STREAM.get():
-            trace.follow(state, lambda _: _STREAM.get().cell(backend))
-        return state
-
-    def restart(self, words: Tensor) -> None:
-        with self.lock:
-            if TRACE.get() is None and type(words._current()) is Concrete:
-                self.state = words.to_device("cpu")
-            else:
-                state = self.cell(find_backend(None))
-                views.replace(state, words.to_device(state.device))
-
-    def next_key(self, backend: Backend) -> Tensor:
-        if backend.name == "meta":
-            return _key(0, backend)  # no data: the state could not come back from there
-        with self.lock:
-            state = self.cell(backend)
-            with views.locked(state):
-                keys = _bits(state, (2, 2))
-                views.replace(state, keys[0])
-        return asarray(keys[1], device=backend.device)
-
-    def draw(self, shape: Shape, backend: Backend) -> Tensor:
-        return _bits(self.next_key(backend), shape)
-
-    def as_seed(self) -> int:
-        """The seed of a stream that goes on as this one will."""
-        high, low = self.cell(find_backend("cpu")).tolist()
-        return int(high << 32 | low)
-
-
-class _SplitStream(Stream):
-    """A state for each example of a batch. It takes one key from the stream around it, at its first draw."""
-
-    def __init__(self, size: int, wrap: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self._outside = copy_context()
-        self._split = lambda backend: wrap(_STREAM.get().draw((size, 2), backend))
-
-    def cell(self, backend: Backend) -> Tensor:
-        if self.state is None:
-            self.state = self._outside.run(self._split, backend)
-        return super().cell(backend)
-
-    def restart(self, words: Tensor) -> None:
-        state = self.cell(find_backend(None))
-        views.replace(state, words.to_device(state.device))
-
-
-_GLOBAL = Stream()
-_STREAM: ContextVar[Stream] = ContextVar("tensorweft_stream", default=_GLOBAL)
-
-
-def with_split_stream(size: int, wrap: Callable[[Tensor], Tensor], function: Callable[[], Any]) -> Any:
-    """For vmap: each of `size` examples draws its own numbers. `wrap` hides the first axis of a tensor."""
-    return call_with(_STREAM, _SplitStream(size, wrap), function)
-
-
-def is_split() -> bool:
-    """Whether a vmap is running."""
-    return isinstance(_STREAM.get(), _SplitStream)
-
-
-def _is_lost(value: Value) -> bool:
-    return type(value) is Concrete and value.direct is not None and value.backend.has_lost(value.data)
-
-
-def _key(seed: Any, backend: Backend) -> Tensor:
-    if type(seed) is Tensor and seed.dtype.kind in "iu" and not seed.shape and not seed._readable():
-        high = seed >> 32 if seed.itemsize == 8 else seed * 0
-        return array([cast(high, dtypes.uint32), cast(seed, dtypes.uint32)], device=backend.device)
-    return array(on_host(_words, seed), dtypes.uint32, device=backend.device)
-
-
-def _words(seed: Any) -> Any:
-    number = check.whole_number(seed, "seed")
-    if not 0 <= number < 2**64:
-        raise invalid(ValueError, f"seed must be from 0 to 2**64 - 1, but got {number}. Take it modulo 2**64.")
-    return np.array(divmod(number, 2**32), np.uint32)
-
-
-def _bits(key: Tensor, shape: Shape) -> Tensor:
-    return ENGINE.run_kernel(RandomBits, {"key": key}, {"shape": shape})
-
-
 def _source(seed: int | None) -> Draw:
-    return _STREAM.get().draw if seed is None else lambda shape, backend: _bits(_key(seed, backend), shape)
+    return STREAM.get().draw if seed is None else lambda shape, backend: bits_of(key_of(seed, backend), shape)
+
+
+def layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
+    """The result's shape, which the parameters broadcast to, and its backend."""
+    shapes = {name: shape_of(each, name) for name, each in parameters.items()}
+    shape = broadcast_shapes(*shapes.values()) if size is None else check.shape(size)
+    for name, each in shapes.items():
+        check.broadcasts_to(each, shape, name)
+    return shape, backend_of(parameters.values()) or find_backend(None)
+
+
+def float_dtype(*parameters: Any) -> DType:
+    """Of numbers that are drawn with these parameters. Tensors and NumPy arrays keep theirs, as operands do."""
+    arrays = (each for each in parameters if is_placed(each) or isinstance(as_given(each), np.ndarray))
+    return inexact(promote(classify(each, "each parameter").dtype for each in arrays))
 
 
 def _prepare(
-    shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None, **parameters: TensorLike
+    shape: ShapeLike | None, dtype: DTypeLike | None, device: DeviceLike | None, parameters: dict[str, Any]
 ) -> tuple[Shape, DType, Backend, list[Tensor]]:
-    lengths = check.shape(shape)
+    lengths = layout(None, **parameters)[0] if shape is None else check.shape(shape)
     wanted = as_dtype(float if dtype is None else dtype)
+    if dtype is None and any(type(each) not in (int, float) for each in parameters.values()):
+        wanted = promote([wanted, float_dtype(*parameters.values())])
     check.kind(wanted, "f", "a float dtype", "dtype")
     backend = (device is None and backend_of(parameters.values())) or find_backend(device)
     tensors = common_operands(parameters, lambda _: wanted, backend)
@@ -170,18 +87,26 @@ def known_numbers(x: Any, name: str) -> Any:
     return host_array(source, name, dtypes.float64) if isinstance(source, HostData) else np.empty(0)
 
 
-def _check_bounds(minval: Any, maxval: Any) -> None:
-    low, high = known_numbers(minval, "minval"), known_numbers(maxval, "maxval")
+def _check_bounds(bounds: dict[str, Any]) -> None:
+    (first, minval), (second, maxval) = bounds.items()
+    low, high = known_numbers(minval, first), known_numbers(maxval, second)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         message = f"the bounds must be finite, but got {brief(minval)} and {brief(maxval)}."
         raise invalid(OverflowError, f"{message} Pass ordinary numbers.")
     if low.size and high.size and (low > high).any():
         least, most = (brief(np.asarray(each).tolist()) for each in (minval, maxval))
-        raise invalid(ValueError, f"minval ({least}) must not be above maxval ({most}). Swap them.")
+        raise invalid(ValueError, f"{first} ({least}) must not be above {second} ({most}). Swap them.")
 
 
-def _are(given: tuple[Any, ...], defaults: tuple[int, ...]) -> bool:
-    return all(isinstance(each, int | float) for each in given) and given == defaults
+def _given(**synonyms: Any) -> dict[str, Any]:
+    """A parameter under NumPy's name if the call has that, so that errors use the caller's word."""
+    (numpys, given), (ours, default) = synonyms.items()
+    return {ours: default} if given is None else {numpys: given}
+
+
+def _is_standard(parameters: dict[str, Any]) -> bool:
+    first, second = parameters.values()
+    return isinstance(first, int | float) and isinstance(second, int | float) and (first, second) == (0, 1)
 
 
 @op
@@ -196,7 +121,7 @@ def seed(seed: int | None = None) -> None:
     >>> tw.random.uniform(3).tolist() == first
     True
     """
-    _STREAM.get().restart(_key(int.from_bytes(os.urandom(8)) if seed is None else seed, find_backend("cpu")))
+    STREAM.get().restart(key_of(int.from_bytes(os.urandom(8)) if seed is None else seed, find_backend("cpu")))
 
 
 @op
@@ -207,7 +132,7 @@ def get_state() -> Tensor:
     (2,)
     """
     backend = find_backend(None)
-    return _STREAM.get().cell(find_backend("cpu") if backend.name == "meta" else backend).to_device(backend.device)
+    return STREAM.get().cell(find_backend("cpu") if backend.name == "meta" else backend).to_device(backend.device)
 
 
 @op
@@ -223,39 +148,43 @@ def set_state(state: TensorLike) -> None:
     words = convert_to_tensor(state, "state", dtype=dtypes.uint32)
     if words.shape != (2,):
         raise invalid(ValueError, f"state must have shape (2,), but has {words.shape}. Take it from get_state().")
-    _STREAM.get().restart(words)
+    STREAM.get().restart(words)
 
 
 @op
+@also_numpys(("shape", "minval", "maxval"), ("low", "high", "size"))
 def uniform(
-    shape: ShapeLike,
+    shape: ShapeLike | TensorLike | None = None,
     minval: TensorLike = 0,
     maxval: TensorLike = 1,
     dtype: DTypeLike | None = None,
     seed: int | None = None,
     *,
+    low: TensorLike | None = None,
+    high: TensorLike | None = None,
+    size: ShapeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Floats spread evenly over ``[minval, maxval)``. With a `seed` the result is always the same.
 
+    It also takes NumPy's arguments, ``(low, high, size)``, as `normal` explains.
+
     >>> x = tw.random.uniform((2, 3), -1, 1, seed=0)
     >>> x.shape, bool(tw.all(tw.abs(x) <= 1))
     ((2, 3), True)
+    >>> tw.random.uniform(0, 10, size=4).shape
+    (4,)
     """
-    return draw_uniform(_source(seed), shape, minval, maxval, dtype, device)
+    bounds = _given(low=low, minval=minval) | _given(high=high, maxval=maxval)
+    return draw_uniform(_source(seed), shape if size is None else size, bounds, dtype, device)
 
 
 def draw_uniform(
-    draw: Draw,
-    shape: ShapeLike,
-    minval: TensorLike,
-    maxval: TensorLike,
-    dtype: DTypeLike | None,
-    device: DeviceLike | None,
+    draw: Draw, shape: Any, bounds: dict[str, Any], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, minval=minval, maxval=maxval)
-    if not _are((minval, maxval), (0, 1)):
-        _check_bounds(minval, maxval)
+    lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, bounds)
+    if not (is_standard := _is_standard(bounds)):
+        _check_bounds(bounds)
     width = _FRACTION_BITS[wanted]
     if width > 32:
         words = cast(draw((2, *lengths), backend), dtypes.uint64)
@@ -263,7 +192,7 @@ def draw_uniform(
     else:
         whole = draw(lengths, backend) >> 32 - width
     unit = cast(whole, wanted) * 2.0**-width
-    if _are((minval, maxval), (0, 1)):
+    if is_standard:
         return unit
     half = low * 0.5  # halving is exact, and the whole span may be too large for the dtype
     values = (unit * (high * 0.5 - half) + half) * 2
@@ -271,22 +200,33 @@ def draw_uniform(
 
 
 @op
+@also_numpys(("shape", "mean", "stddev"), ("loc", "scale", "size"))
 def normal(
-    shape: ShapeLike,
+    shape: ShapeLike | TensorLike | None = None,
     mean: TensorLike = 0,
     stddev: TensorLike = 1,
     dtype: DTypeLike | None = None,
     seed: int | None = None,
     *,
+    loc: TensorLike | None = None,
+    scale: TensorLike | None = None,
+    size: ShapeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Normally distributed floats. Each is made from 32 random bits, so it lies within 6.4 deviations of the mean.
 
+    It also takes NumPy's arguments, ``(loc, scale, size)``: where one of them is named, or the first argument is no
+    shape. A lone integer, or a tuple of integers before plain numbers, is the shape. Any other call that suits both
+    orders, such as ``normal(0, 1, 100)``, is a TypeError. With no shape or size, the parameters' shape is used.
+
     >>> x = tw.random.normal(10_000, mean=5, seed=0)
     >>> round(float(x.mean()), 1)
     5.0
+    >>> tw.random.normal(0, 1, size=100).shape, tw.random.normal(loc=[1, 2], scale=0).tolist()
+    ((100,), [1.0, 2.0])
     """
-    return draw_normal(_source(seed), shape, mean, stddev, dtype, device)
+    parameters = _given(loc=loc, mean=mean) | _given(scale=scale, stddev=stddev)
+    return draw_normal(_source(seed), shape if size is None else size, parameters, dtype, device)
 
 
 @op
@@ -311,19 +251,15 @@ def truncated_normal(
         tail = (cast(bits & (2**31 - 1), dtypes.uint64) * (2**31 - _TWO_DEVIATIONS)) >> 31
         return (bits & 2**31) | (cast(tail, dtypes.uint32) + _TWO_DEVIATIONS)
 
-    return draw_normal(draw, shape, mean, stddev, dtype, device)
+    return draw_normal(draw, shape, {"mean": mean, "stddev": stddev}, dtype, device)
 
 
 def draw_normal(
-    draw: Draw,
-    shape: ShapeLike,
-    mean: TensorLike,
-    stddev: TensorLike,
-    dtype: DTypeLike | None,
-    device: DeviceLike | None,
+    draw: Draw, shape: Any, parameters: dict[str, Any], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, mean=mean, stddev=stddev)
-    if np.any(known_numbers(stddev, "stddev") < 0):
-        raise invalid(ValueError, f"stddev must not be negative, but got {brief(stddev)}. Pass its absolute value.")
+    lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, parameters)
+    _, (name, stddev) = parameters.items()
+    if np.any(known_numbers(stddev, name) < 0):
+        raise invalid(ValueError, f"{name} must not be negative, but got {brief(stddev)}. Pass its absolute value.")
     standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": draw(lengths, backend)}, {}), wanted)
-    return standard if _are((mean, stddev), (0, 1)) else standard * spread + centre
+    return standard if _is_standard(parameters) else standard * spread + centre

@@ -24,7 +24,7 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.random import is_split
+from tensorweft.ops.streams import is_split
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
 from tensorweft.transforms.reverse import stop_gradient

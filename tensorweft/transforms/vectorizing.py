@@ -3,8 +3,12 @@
 import functools
 import itertools
 import math
+import numbers
+import pickle
+import random
 import re
-from collections.abc import Callable, Collection, Iterable
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +26,7 @@ from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, reshaped, sliced
 from tensorweft.ops.shapes import broadcast_shapes
 from tensorweft.transforms.staging import evaluate, trace
+from tensorweft.transforms.staging.reach import bindings
 from tensorweft.transforms.tree import leaves
 from tensorweft.transforms.vmap import vmap
 
@@ -43,8 +48,8 @@ def vectorize(
 ) -> Callable[..., Any]:
     """Turn a function of single elements into one of tensors that broadcast.
 
-    It goes through `vmap`. If it reads its arguments, as a Python branch does, or writes to a tensor from outside, or
-    returns no tensor, it is called again for each element.
+    It goes through `vmap`. If it reads its arguments, as a Python branch does, or returns no tensor, or has state, it
+    is called again for each element. State is a tensor or a number that it changes, an iterator, or a random stream.
 
     With a `signature` such as ``"(m,n),(n)->(m)"`` it gets whole last axes. The arguments whose positions or names are
     `excluded` reach it as they are. `otypes` has a dtype for each result.
@@ -128,10 +133,10 @@ class _Flat:
     several = has_tensors = False
 
     def __init__(self, call: Callable[..., Any], otypes: list[DType] | None, backend: Backend) -> None:
-        self._call, self._otypes, self._backend = call, otypes, backend
+        self.call, self._otypes, self._backend = call, otypes, backend
 
     def __call__(self, blocks: list[Tensor]) -> list[Tensor]:
-        result = self._call(*blocks)
+        result = self.call(*blocks)
         self.several, self.has_tensors = isinstance(result, tuple), any(isinstance(y, Tensor) for y in leaves(result))
         results = result if self.several else (result,)
         otypes = [None] * len(results) if self._otypes is None else self._otypes
@@ -145,13 +150,33 @@ class _Flat:
 def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
     """The function for `vmap`, or None if one call cannot stand for all. A trace finds that out and changes no cell."""
     likes = [Var(block, x.dtype, x._value.backend) for x, block in zip(xs, blocks, strict=True)]
+    before = _python_state(function.call)
     try:
         graph, captured, written = trace(function, likes, "vectorize")
     except Exception:  # a real mistake comes again in the loop
         return None
     if written or not function.has_tensors:
         return None
+    after = _python_state(function.call)
+    if any(after.get(key) != state for key, state in before.items()):
+        return None
     return lambda examples: evaluate(graph, [*examples, *captured])
+
+
+def _python_state(function: Callable[..., Any]) -> dict[Any, Any]:
+    """What could make a second call differ from the first: the numbers and random streams that it reaches."""
+    states: dict[Any, Any] = {"random": random.getstate()}
+    states["numpy.random"] = pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
+    for key, thing in bindings(function).items():
+        if isinstance(thing, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
+            thing = thing.__self__
+        if isinstance(thing, numbers.Number | str | np.generic):
+            states[key] = repr(thing)
+        elif isinstance(thing, random.SystemRandom | Iterator):
+            states[key] = object()  # their state cannot be seen, so it counts as changed
+        elif isinstance(thing, random.Random | np.random.Generator | np.random.RandomState):
+            states[key] = pickle.dumps(thing)
+    return states
 
 
 def _all_at_once(function: Callable[..., Any], xs: list[Tensor], outers: list[Shape], batch: Shape) -> list[Tensor]:

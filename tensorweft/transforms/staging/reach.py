@@ -47,6 +47,18 @@ def survey(root: Any) -> tuple[list[Link], dict[int, Tensor]]:
     return links, tensors
 
 
+def bindings(root: Any) -> dict[tuple[int, Any], Any]:
+    """All that `root` reaches, numbers and strings too, by the id of its holder and its key there."""
+    links, _ = survey(root)
+    found = {}
+    for thing in Routes(links, list(range(len(links)))).follow(root):
+        if not issubclass(type(thing), Tensor):
+            with contextlib.suppress(Exception):
+                for get, key in _ways(thing):
+                    found[id(thing), key] = _follow(get, thing, key)
+    return found
+
+
 def _ways(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Any], Any]]:
     if type(thing) is types.FunctionType:
         yield from ((_enclosed, (i, name)) for i, name in enumerate(thing.__code__.co_freevars))

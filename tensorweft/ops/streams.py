@@ -1,0 +1,172 @@
+"""Streams of random bits: the global one, a Generator's, and those that vmap splits them into."""
+
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.devices import find_backend
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.interpreter import TRACE, Traced, Untraced
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.value import Concrete, Value
+from tensorweft.kernel_names import RandomBits
+from tensorweft.ops import check, views
+from tensorweft.ops.convert import cast
+from tensorweft.ops.creation import array, asarray
+from tensorweft.ops.host_operands import on_host
+
+_SERIALS = itertools.count()
+
+Draw = Callable[[Shape, Backend], Tensor]
+"""A source of random uint32 words."""
+
+
+class Stream:
+    """A key, from which each draw derives its own key and the next state.
+
+    The state is a cell that draws write to, so a trace captures it like any other.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.state = None if seed is None else key_of(seed, find_backend("cpu"))
+        self.lock = threading.RLock()
+        self._serial = next(_SERIALS)
+
+    def of_each_example(self) -> "Stream":
+        """What stands for this stream in the running vmap, or else the stream itself."""
+        return STREAM.get()._share_of(self)
+
+    def _share_of(self, stream: "Stream") -> "Stream":
+        return stream
+
+    def cell(self, backend: Backend) -> Tensor:
+        """The state, moved to `backend` unless a transform has hold of it."""
+        trace = TRACE.get()
+        with self.lock, Untraced():
+            if self.state is None or _is_lost(self.state._value):
+                self.state = key_of(int.from_bytes(os.urandom(8)), backend)
+            while (state := self.state)._value.backend is not backend:
+                if isinstance(state._value, Traced) or (trace and trace.has_captured(state)):
+                    break
+                moved = state.to_device(backend.device)
+                if self.state is state:  # in a browser, other tasks run during the read
+                    self.state = moved
+            state = self.state
+        if trace and self is STREAM.get():
+            trace.follow(state, lambda _: STREAM.get().cell(backend))
+        return state
+
+    def restart(self, words: Tensor) -> None:
+        with self.lock:
+            if TRACE.get() is None and type(words._current()) is Concrete:
+                self.state = words.to_device("cpu")
+            else:
+                state = self.cell(find_backend(None))
+                views.replace(state, words.to_device(state.device))
+
+    def next_key(self, backend: Backend) -> Tensor:
+        if backend.name == "meta":
+            return key_of(0, backend)  # no data: the state could not come back from there
+        with self.lock:
+            state = self.cell(backend)
+            with views.locked(state):
+                keys = bits_of(state, (2, 2))
+                views.replace(state, keys[0])
+        return asarray(keys[1], device=backend.device)
+
+    def draw(self, shape: Shape, backend: Backend) -> Tensor:
+        return bits_of(self.next_key(backend), shape)
+
+    def as_seed(self) -> int:
+        """The seed of a stream that goes on as this one will."""
+        high, low = self.cell(find_backend("cpu")).tolist()
+        return int(high << 32 | low)
+
+
+class _SplitStream(Stream):
+    """A state for each example of a batch. It takes one key from the stream around it, at its first draw."""
+
+    def __init__(
+        self, size: int, wrap: Callable[[Tensor], Tensor], outside: Context, around: Callable[[], Stream]
+    ) -> None:
+        super().__init__()
+        self._size, self._wrap, self._outside = size, wrap, outside
+        self._split = lambda backend: wrap(around().draw((size, 2), backend))
+        self._shares: dict[Stream, Stream] = {}
+
+    def _share_of(self, stream: Stream) -> Stream:
+        if stream._serial > self._serial:  # made inside, as each step of a loop would make it afresh
+            return stream
+        if stream not in self._shares:
+            self._shares[stream] = _SplitStream(self._size, self._wrap, self._outside, stream.of_each_example)
+        return self._shares[stream]
+
+    def cell(self, backend: Backend) -> Tensor:
+        if self.state is None:
+            self.state = self._outside.run(self._split, backend)
+        return super().cell(backend)
+
+    def restart(self, words: Tensor) -> None:
+        state = self.cell(find_backend(None))
+        views.replace(state, words.to_device(state.device))
+
+
+_GLOBAL = Stream()
+STREAM: ContextVar[Stream] = ContextVar("tensorweft_stream", default=_GLOBAL)
+
+
+def with_split_stream(size: int, wrap: Callable[[Tensor], Tensor], function: Callable[[], Any]) -> Any:
+    """For vmap: each of `size` examples draws its own numbers. `wrap` hides the first axis of a tensor."""
+    return call_with(STREAM, _SplitStream(size, wrap, copy_context(), STREAM.get), function)
+
+
+def is_split() -> bool:
+    """Whether a vmap is running."""
+    return isinstance(STREAM.get(), _SplitStream)
+
+
+def draw_from(stream: Stream, shape: Shape, backend: Backend) -> Tensor:
+    """From a Generator's stream, which vmap splits as it does the global one."""
+    current = stream.of_each_example()
+    if (trace := TRACE.get()) and backend.name != "meta":
+        stream.cell(backend)._current()  # captured, so that jit notices when its name means another Generator
+        held = weakref.ref(stream)
+        trace.follow(current.cell(backend), lambda _: _cell_of(held(), backend))
+    return current.draw(shape, backend)
+
+
+def _cell_of(stream: Stream | None, backend: Backend) -> Any:
+    return None if stream is None else stream.of_each_example().cell(backend)
+
+
+def _is_lost(value: Value) -> bool:
+    return type(value) is Concrete and value.direct is not None and value.backend.has_lost(value.data)
+
+
+def key_of(seed: Any, backend: Backend) -> Tensor:
+    if type(seed) is Tensor and seed.dtype.kind in "iu" and not seed.shape and not seed._readable():
+        high = seed >> 32 if seed.itemsize == 8 else seed * 0
+        return array([cast(high, dtypes.uint32), cast(seed, dtypes.uint32)], device=backend.device)
+    return array(on_host(_words, seed), dtypes.uint32, device=backend.device)
+
+
+def _words(seed: Any) -> Any:
+    number = check.whole_number(seed, "seed")
+    if not 0 <= number < 2**64:
+        raise invalid(ValueError, f"seed must be from 0 to 2**64 - 1, but got {number}. Take it modulo 2**64.")
+    return np.array(divmod(number, 2**32), np.uint32)
+
+
+def bits_of(key: Tensor, shape: Shape) -> Tensor:
+    return ENGINE.run_kernel(RandomBits, {"key": key}, {"shape": shape})

@@ -85,8 +85,9 @@ class FastMathDriver:
     def write_buffer(self, buffer: _Buffer, data: Bytes) -> None:
         buffer.data[: len(data)] = data
 
-    def read_buffer(self, buffer: _Buffer, offset: int, size: int) -> _Readback:
-        return _Readback(buffer.data[offset : offset + size].copy())
+    def read_buffer(self, buffer: _Buffer, offset: int, size: int, *more: Window) -> _Readback:
+        windows = [(buffer, offset, size), *more]
+        return _Readback(np.concatenate([each.data[start : start + length] for each, start, length in windows]))
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         code = _for_the_host(source)

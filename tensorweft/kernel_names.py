@@ -13,6 +13,11 @@ def _kernel(name: str, inputs: str = "", attrs: str = "") -> str:
     return name
 
 
+# assertions: raise `failure.error(element)`, now or at the next read, for an element of x that lies outside `bounds`,
+# the least and greatest integer allowed. With None for bounds, x has any dtype and no element is allowed. If a `mask`
+# is passed the two broadcast, and only the elements under it count. The result, a 0-d bool, means nothing.
+Assert = _kernel("Assert", "x mask", "bounds failure")
+
 # creation
 Arange = _kernel("Arange", attrs="start step size dtype")
 Fill = _kernel("Fill", "x", "shape")  # x broadcast to shape, in memory of its own

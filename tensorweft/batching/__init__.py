@@ -5,6 +5,7 @@ to kernels whose results are integers.
 """
 
 from tensorweft.batching import (
+    assertions,
     attention,
     convolution,
     counting,
@@ -23,6 +24,7 @@ from tensorweft.batching import (
 )
 
 __all__ = [
+    "assertions",
     "attention",
     "convolution",
     "counting",

@@ -1,13 +1,14 @@
 """Each kernel that a backend need not have, written in the ones that it must have.
 
-A decomposition reads no data back, stays on its operands' device, and uses no dtype but theirs, their parts' and the
-required ones. It may use a kernel that is decomposed in turn, so a backend gains from every kernel that it adds.
+A decomposition stays on its operands' device, and uses no dtype but theirs, their parts' and the required ones. Only
+Assert's reads data back. It may use a kernel that is decomposed in turn, so a backend gains from every kernel it adds.
 
 They are written for their values: many work on bits, so each kernel here has a gradient rule of its own.
 """
 
 from tensorweft.decompositions import (
     activation,
+    assertions,
     attention,
     convolution,
     creation,
@@ -28,6 +29,7 @@ from tensorweft.decompositions import (
 
 __all__ = [
     "activation",
+    "assertions",
     "attention",
     "convolution",
     "creation",

@@ -161,9 +161,10 @@ def common_backend(values: list[Value]) -> Backend:
 
 
 def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
-    """Whether the host serves a call unreported: a view or copy of parked data, or a cast that fits it for upload."""
+    """Whether the host serves a call unreported: a view, copy or check of parked data, or a cast to upload it."""
     if not values or values[0].direct is not None:
         return False
     if name == kernel_names.Cast:
         return values[0].dtype not in backend.dtypes and attrs["dtype"] in backend.dtypes
-    return name in kernel_names.VIEWS or (name == kernel_names.Fill and attrs["shape"] == values[0].shape)
+    is_copy = name == kernel_names.Fill and attrs["shape"] == values[0].shape
+    return is_copy or name in kernel_names.VIEWS or name == kernel_names.Assert

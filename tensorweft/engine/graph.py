@@ -11,6 +11,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.engine.interpreter import map_tensors
 from tensorweft.engine.shapes import Shape
+from tensorweft.kernel_names import Assert
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Backend
@@ -46,6 +47,11 @@ class Node(NamedTuple):
     """Whether the result takes the place of the first operand, as in ``x += 1``."""
     routine: Routine | None = None
     """What runs in place of a kernel. A backend never sees one."""
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it must run on every call, even if nobody needs its results."""
+        return self.routine.has_effects if self.routine else self.kernel == Assert
 
 
 class Graph:

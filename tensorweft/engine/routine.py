@@ -36,7 +36,7 @@ class Routine(ABC):
     @property
     def has_effects(self) -> bool:
         """Whether it must run on every call, even if nobody needs its results."""
-        return any(node.routine and node.routine.has_effects for graph in self.graphs for node in graph.nodes)
+        return any(node.has_effects for graph in self.graphs for node in graph.nodes)
 
     def without_effects(self) -> Routine | None:
         """For running it a second time. None if nothing is left."""

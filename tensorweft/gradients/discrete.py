@@ -6,5 +6,5 @@ from tensorweft.engine.registry import register_gradient
 _OF_INTEGERS = {names.BitwiseInvert, names.BitwiseOr, names.Gcd, names.NormalFromBits, names.RandomBits}
 _POSITIONS = {names.ArgMax, names.ArgMin, names.SearchSorted}
 
-for name in sorted(names.PREDICATES | _OF_INTEGERS | _POSITIONS):
+for name in sorted({names.Assert} | names.PREDICATES | _OF_INTEGERS | _POSITIONS):
     register_gradient(name)(lambda dy, y, /, **_: {})

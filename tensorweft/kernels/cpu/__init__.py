@@ -6,6 +6,7 @@ Kernels that compute never see bfloat16: the engine hands them float32, and roun
 from tensorweft.engine.devices import register_backend
 from tensorweft.kernels.cpu import (
     activation,
+    assertions,
     convolution,
     counting,
     creation,
@@ -27,6 +28,7 @@ from tensorweft.kernels.cpu.replay import CpuBackend
 
 __all__ = [
     "activation",
+    "assertions",
     "convolution",
     "counting",
     "creation",

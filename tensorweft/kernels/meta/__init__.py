@@ -15,6 +15,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.value import Storage
 from tensorweft.kernels.meta import (
+    assertions,
     attention,
     convolution,
     elementwise,
@@ -31,6 +32,7 @@ from tensorweft.kernels.meta import (
 )
 
 __all__ = [
+    "assertions",
     "attention",
     "convolution",
     "elementwise",

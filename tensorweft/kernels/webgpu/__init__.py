@@ -3,6 +3,7 @@
 from tensorweft.engine.devices import register_backend
 from tensorweft.kernels.webgpu import (
     activation,
+    assertions,
     attention,
     convolution,
     creation,
@@ -27,6 +28,7 @@ from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, 
 
 __all__ = [
     "activation",
+    "assertions",
     "attention",
     "convolution",
     "creation",

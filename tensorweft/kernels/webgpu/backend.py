@@ -131,6 +131,8 @@ class WebGpuBackend(Backend):
 
     def synchronize(self) -> None:
         if not self.gpu.forked:
+            with self.gpu.lock:
+                self.gpu.statuses.take_over()
             self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
 
     def memory(self) -> MemoryInfo:

@@ -80,7 +80,7 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
     words = struct.pack(f"<{len(params) + 2}I", 0, 0, *(value % 2**32 for value in params.values()))
     return Plan(
         device.pipeline(source, writable),
-        Bindings(writable, places, repr((writable, places))),
+        Bindings.of(writable, places),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
         words,

@@ -20,10 +20,11 @@ MOST_IDLE = 4096
 """The most buffers that are kept. wgpu's time for each submission grows with the number that exist."""
 
 LARGE = 2**20
+_NOTHING: frozenset[Any] = frozenset()
 
 
 class Buffer:
-    __slots__ = ("batch", "handle", "number", "size")
+    __slots__ = ("batch", "depends_on", "handle", "number", "size")
 
     def __init__(self, number: int, handle: Any, size: int) -> None:
         self.number = number
@@ -31,6 +32,8 @@ class Buffer:
         self.size = size
         self.batch = -1
         """The last batch that refers to it."""
+        self.depends_on: frozenset[Any] = _NOTHING
+        """The statuses that tell whether its contents can be trusted."""
 
 
 class Lease(Storage):
@@ -116,6 +119,7 @@ class Pool:
         while self._returns:
             buffer, nbytes = self._returns.popleft()
             self.ledger.live -= nbytes
+            buffer.depends_on = _NOTHING
             if self.spoiled and buffer.handle in self.spoiled:
                 self.spoiled.remove(buffer.handle)
                 self._destroy(buffer)

@@ -1,5 +1,6 @@
 """The state of one GPU: its pool, its open batch, its caches, and the lock over them."""
 
+import functools
 import itertools
 import math
 import os
@@ -16,6 +17,7 @@ import numpy as np
 from tensorweft.engine.errors import invalid, sign
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.profile import running_profiles
+from tensorweft.kernels.webgpu import status
 from tensorweft.kernels.webgpu.clocks import BatchClock, Label, report
 from tensorweft.kernels.webgpu.device.driver import (
     ALIGNMENT,
@@ -30,6 +32,7 @@ from tensorweft.kernels.webgpu.device.driver import (
 )
 from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
+from tensorweft.kernels.webgpu.status import Failures, Judged, Statuses
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
@@ -59,6 +62,13 @@ class Bindings(NamedTuple):
     """For each binding, a place in the list and a byte offset."""
     key: str
     """Equal for equal bindings. A string, since that remembers its hash."""
+    written: tuple[int, ...]
+    """Places in the list."""
+
+    @staticmethod
+    def of(writable: tuple[bool, ...], windows: tuple[tuple[int, int], ...]) -> "Bindings":
+        written = {place for place, _ in itertools.compress(windows, writable)}
+        return Bindings(writable, windows, repr((writable, windows)), tuple(written))
 
 
 class Run:
@@ -67,6 +77,7 @@ class Run:
     def __init__(self) -> None:
         self.pipelines: list[Any] = []
         self.bindings: list[tuple[Bindings, list[int]]] = []
+        self.written: set[int] = set()
         self.offsets: list[int] = []
         self.groups: list[int] = []
         self.costs: list[Cost] = []
@@ -87,6 +98,7 @@ class Run:
         """`buffers` are positions among the run's buffers, and `offset` one in its uniforms."""
         self.pipelines.append(pipeline)
         self.bindings.append((bindings, buffers))
+        self.written.update(buffers[place] for place in bindings.written)
         self.offsets.append(offset)
         self.groups.append(groups)
         self.costs.append(cost)
@@ -105,6 +117,7 @@ class Device:
         self.tuning = tuning
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver, ledger, self.flush)
+        self.statuses = Statuses(self.pool, self.lock)
         self.plans = Cache(8192)
         self._pipelines = Cache(2048)
         self._bind_groups = Cache(16384)
@@ -142,19 +155,30 @@ class Device:
             self._uploaded += lease.buffer.size
             return lease
 
+    def status(self, failures: Failures) -> Lease:
+        """The caller's status words, for assertions with these failures. Hold the lock until they are queued."""
+        return self.statuses.lease(failures, self._cleared_words)
+
+    def _cleared_words(self) -> Lease:
+        lease = self.pool.lease(0, unused_by=self._batch_number, room=status.SIZE)  # no tensor's bytes, so not counted
+        self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, np.zeros(status.SIZE, np.uint8))
+        return lease
+
     def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
+        """The readback raises for an assertion that has failed, if that is the caller's or `buffer` depends on it."""
         with self.lock:
+            due = self.statuses.due(buffer) if self.statuses.pending else []
+            words = [(each.lease.buffer.handle, 0, status.SIZE) for each in due if each.lease]
             try:
                 self.flush()
-                readback = self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size)
+                readback = self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size, *words)
             except (MemoryError, RuntimeError) as error:
                 sign(error, "read")
                 raise
-            if self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
-                return readback
-            wait = _Wait(self.pace, readback, self._take_backlog(), size)
-            self._waits.add(wait)
-            return wait
+            if not self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
+                readback = _Wait(self.pace, readback, self._take_backlog(), size)
+                self._waits.add(readback)
+            return Judged(readback, functools.partial(self.statuses.judge, due)) if due else readback
 
     def _take_backlog(self) -> Backlog:
         backlog, self._backlog = self._backlog, Backlog()
@@ -184,6 +208,7 @@ class Device:
         with self.lock:
             self.pool.empty()
             self.pool.spoil(self.driver.write_off())
+            self.statuses.write_off()
             self._take_backlog()
             self._bind_groups.clear()  # so that each buffer is checked again
             self._bound_runs.clear()
@@ -243,6 +268,8 @@ class Device:
         with self.lock:
             if self._backlog.is_full:
                 self._drain()
+            if self.statuses.pending:
+                self.statuses.follow(buffers, bindings.written)
             seconds = cost.work / self.pace.speed
             if seconds <= SUBMISSION_SECONDS and groups <= self.limits.workgroups:
                 return self._append(pipeline, bindings, buffers, uniforms, groups, cost, seconds, label)
@@ -302,6 +329,8 @@ class Device:
         seconds = run.work / self.pace.speed + run.latency
         if seconds > SUBMISSION_SECONDS or run.most_groups > self.limits.workgroups:
             return self._replay_singly(run, buffers, uniforms)
+        if self.statuses.pending:
+            self.statuses.follow(buffers, run.written)
         groups = self._bound_runs.get(key := (run, *buffers))
         if groups is None:
             chosen = [(bindings, [buffers[i] for i in places]) for bindings, places in run.bindings]

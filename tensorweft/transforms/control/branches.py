@@ -9,9 +9,10 @@ from typing import Any
 from tensorweft.batching.axes import repeated
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
 from tensorweft.ops.convert import backend_of, cast, convert_together
 from tensorweft.ops.effects import Callback
 from tensorweft.ops.elementwise import where
@@ -99,7 +100,8 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
     """The same, where only the results of the examples that are `taken` count.
 
     The graph may not be meant for the others: it may give them NaN slopes, fail a check or never end. So they repeat
-    an example that is taken, and pass on no gradient. If none is, a graph with checks or loops does not run at all.
+    an example that is taken, and pass on no gradient. If none is, assertions are off, and a graph with callbacks or
+    loops does not run at all.
     """
     if _prints(graph):  # which goes example by example anyway
         Callback("cond", functools.partial(_for_effects, graph), True).batch([taken, *xs], [True, *batched], size)
@@ -114,11 +116,34 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
         return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" else x
 
     def run() -> list[Tensor]:
-        return for_all(graph, list(map(guarded, xs, batched)), batched, size)
+        given = list(map(guarded, xs, batched))
+        if any(node.kernel == Assert for node in graph.nodes):
+            return for_all(with_switch(graph, anyone), [anyone, *given], [False, *batched], size)
+        return for_all(graph, given, batched, size)
 
     if any(node.routine for node in graph.nodes):
         return branched(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
     return run()
+
+
+def with_switch(graph: Graph, like: Tensor) -> Graph:
+    """The graph with one more input in front, a 0-d bool, without which its assertions cannot fail."""
+    switch, nodes = Var((), dtypes.bool_, like._value.backend), []
+
+    def add(kernel: str, inputs: dict[str, Var], attrs: dict[str, Any], result: Var) -> Var:
+        nodes.append(Node(kernel, inputs, attrs, tuple(inputs.values()), (result,)))
+        return result
+
+    for node in graph.nodes:
+        if node.kernel == Assert:
+            (x, *masks), mask = node.operands, switch
+            if x.backend is not switch.backend:
+                mask = add(Transfer, {"x": mask}, {"target": x.backend}, Var((), mask.dtype, x.backend))
+            for own in masks:
+                mask = add(BitwiseAnd, {"a": own, "b": mask}, {}, Var(own.shape, own.dtype, own.backend))
+            node = node._replace(inputs={"x": x, "mask": mask}, operands=(x, mask))
+        nodes.append(node)
+    return Graph([switch, *graph.inputs], nodes, graph.outputs, graph.constants)
 
 
 def _prints(graph: Graph) -> bool:

@@ -15,7 +15,7 @@ from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import broadcast_to
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import Step, settled, widest
-from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis
+from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.reverse import skeleton
 from tensorweft.transforms.staging import execute, pruned
@@ -117,7 +117,7 @@ class While(Loop):
                 if any(node.routine for node in self.graph.nodes):
                     ys = for_some(self.graph, going, inputs, flags, size)
                 else:
-                    ys = for_all(self.graph, inputs, flags, size)
+                    ys = for_all(with_switch(self.graph, going), [going, *inputs], [True, *flags], size)
                 ys = [chosen(going, y, broadcast_to(x, y.shape)) for x, y in zip(state, ys, strict=True)]
             return [ys[0].any(), *ys]
 

@@ -57,8 +57,7 @@ def pruned(graph: Graph, effects: bool = True) -> Graph:
     """Without the nodes that no output depends on. Those with effects stay, unless `effects` is false."""
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
-        acts = node.routine is not None and node.routine.has_effects
-        if (acts and effects) or not needed.isdisjoint(node.results):
+        if (effects and node.has_effects) or not needed.isdisjoint(node.results):
             kept.append(node._replace(routine=node.routine.without_effects()) if node.routine and not effects else node)
             needed.update(node.operands)
     constants = {var: array for var, array in graph.constants.items() if var in needed}

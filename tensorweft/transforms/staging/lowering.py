@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from tensorweft import kernel_names as names
@@ -61,10 +62,19 @@ def compiles(backend: Backend) -> bool:
 
 
 class _Lowering(Trace):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._asserted: dict[Hashable, Var] = {}
+
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
         xs = list(each_tensor(inputs))
         if name == names.StopGradient or (xs and _changes_nothing(name, xs[0], attrs)):
             return xs[0]._snapshot()
+        if name == names.Assert:  # one that repeats another cannot be the first to fail
+            claim = *map(self.var_of, xs), attrs["bounds"]
+            if claim not in self._asserted:
+                self._asserted[claim] = self.var_of(super().stage(name, inputs, attrs, donate, backend))
+            return Tensor(Staged(self, self._asserted[claim]))
         if name == names.Where and self.var_of(xs[1]) is self.var_of(xs[2]):
             name, inputs, attrs = names.BroadcastTo, {"x": xs[1]}, {"shape": broadcast_shapes(xs[0].shape, xs[1].shape)}
         if name == names.Scatter and compiles(backend) and (masked := self._as_mask(xs, attrs["shape"])) is not None:
@@ -122,7 +132,7 @@ def folded(graph: Graph) -> tuple[Graph, Graph]:
     known, rest = set(graph.constants), []
     settled: set[Var] = set()
     for node in graph.nodes:
-        if not node.routine and known.issuperset(node.operands):
+        if not (node.routine or node.has_effects) and known.issuperset(node.operands):
             sizes = [math.prod(var.shape) for var in node.operands if var in graph.constants or var in settled]
             if node.kernel in _FREE:
                 known.update(node.results)

@@ -86,7 +86,7 @@ class ShaderKernel:
         arrays += [("read_write", name, each) for name, (each, _) in written.items()]
         writable = tuple(mode != "read" for mode, _, _ in arrays)
         windows = tuple((i, 0) for i in range(len(arrays)))
-        self._bindings = Bindings(writable, windows, repr((writable, windows)))
+        self._bindings = Bindings.of(writable, windows)
         self._text, self._source = text, _module(text, arrays, {name: each for name, (each, _) in fields.items()})
 
     def __call__(self, /, **arguments: Any) -> Any:

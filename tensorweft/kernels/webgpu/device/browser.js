@@ -272,10 +272,13 @@ class Gpu {
     return [...this.objects].filter(([, entry]) => entry.written >= failure.step).map(([id]) => id);
   }
 
-  /** Fill `bytes`, a Python buffer, and then call `done` with the failure, if there is one. */
-  read(id, offset, size, bytes, done) {
+  /**
+   * Fill `bytes`, a Python buffer of that size, and then call `done` with the failure, if there is one.
+   * `parts` are a buffer's number, an offset and a size, once or more.
+   */
+  read(bytes, done, size, ...parts) {
     const [target, callback] = [bytes.copy(), done.copy()]; // Pyodide destroys the arguments when the call returns
-    this.download(id, offset, size, target)
+    this.download(parts, size, target)
       .catch(({ message }) => ({ kind: "unread", message }))
       .then((failure) => {
         target.destroy();
@@ -289,14 +292,16 @@ class Gpu {
       });
   }
 
-  async download(id, offset, size, bytes) {
+  async download(parts, size, bytes) {
     this.judgeEarlierSteps();
     const { step, era } = this;
     const spare = size <= SMALL_READ && this.spareStaging.pop();
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     const staging = spare || this.device.createBuffer({ size: Math.max(size, SMALL_READ), usage });
     const encoder = this.device.createCommandEncoder();
-    encoder.copyBufferToBuffer(this.objects.get(id).buffer, offset, staging, 0, size);
+    for (let i = 0, at = 0; i < parts.length; at += parts[i + 2], i += 3) {
+      encoder.copyBufferToBuffer(this.objects.get(parts[i]).buffer, parts[i + 1], staging, at, parts[i + 2]);
+    }
     this.device.queue.submit([encoder.finish()]);
     const mapping = this.hurried(staging.mapAsync(GPUMapMode.READ, 0, size)).catch((error) => error);
     if (!spare) this.judge();

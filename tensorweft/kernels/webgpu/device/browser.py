@@ -155,8 +155,8 @@ class BrowserDriver:
     def write_buffer(self, buffer: int, data: Bytes) -> None:
         self._write(buffer, data)
 
-    def read_buffer(self, buffer: int, offset: int, size: int) -> "_Readback":
-        return _Readback(self, buffer, offset, np.empty(size, np.uint8))
+    def read_buffer(self, buffer: int, offset: int, size: int, *more: Window) -> "_Readback":
+        return _Readback(self, [(buffer, offset, size), *more])
 
     def write_off(self) -> list[int]:
         return list(self._gpu.writeOff())
@@ -267,14 +267,18 @@ _AT_ONCE: Any = _AtOnce()
 class _Readback:
     """The read starts only once the way is chosen. With one thread, nothing can come between."""
 
-    def __init__(self, driver: BrowserDriver, buffer: int, offset: int, target: Bytes) -> None:
-        self._driver, self._buffer, self._offset, self._target = driver, buffer, offset, target
+    def __init__(self, driver: BrowserDriver, windows: list[Window]) -> None:
+        self._driver, self._windows = driver, windows
+        self._target = np.empty(sum(size for _, _, size in windows), np.uint8)
 
     def wait(self) -> Bytes:
         if can_run_sync():
             self._driver._raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
         else:
-            self._driver._raise_if(self._driver._canvases.read(self._buffer, self._offset, self._target))
+            at = 0
+            for buffer, offset, size in self._windows:
+                self._driver._raise_if(self._driver._canvases.read(buffer, offset, self._target[at : at + size]))
+                at += size
         return self._target
 
     async def arrival(self) -> Bytes:
@@ -286,5 +290,5 @@ class _Readback:
             if not outcome.done():
                 outcome.set_result(failure)
 
-        self._driver._read(self._buffer, self._offset, len(self._target), self._target, finish)
+        self._driver._read(self._target, finish, len(self._target), *itertools.chain(*self._windows))
         return outcome

@@ -116,8 +116,8 @@ class Driver(Protocol):
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
         """The write lands after all submitted work, and before the next submission. May raise MemoryError."""
 
-    def read_buffer(self, buffer: Any, offset: int, size: int) -> Readback:
-        """The bytes as they are after all submitted work. May raise MemoryError."""
+    def read_buffer(self, buffer: Any, offset: int, size: int, *more: Window) -> Readback:
+        """The bytes as they are after all submitted work, and after them those of `more`. May raise MemoryError."""
 
     def write_off(self) -> Sequence[Any]:
         """After a DroppedWorkError: the buffers whose contents are in doubt. Later work is judged afresh."""

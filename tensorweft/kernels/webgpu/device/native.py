@@ -193,23 +193,30 @@ class NativeDriver:
         staging.destroy()
         self._last_large_write = self._marker()
 
-    def read_buffer(self, buffer: Any, offset: int, size: int) -> "_Readback":
+    def read_buffer(self, buffer: Any, offset: int, size: int, *more: Window) -> "_Readback":
         # Each read needs a count of its own, or one that did not run could pass for an earlier one.
         if self._last_read == self._progress.submitted:
             self.submit([], bytearray())
         self._last_read = self._progress.submitted
-        return self._read(self._encoder(), buffer, offset, size, self._last_read)
+        return self._read(self._encoder(), buffer, offset, size, self._last_read, more)
 
-    def _read(self, encoder: Any, buffer: Any, offset: int, size: int, expected: int | None) -> "_Readback":
+    def _read(
+        self, encoder: Any, buffer: Any, offset: int, length: int, expected: int | None, more: Sequence[Window] = ()
+    ) -> "_Readback":
+        ours, size = [(self._finished, 0, 0, 4)], length  # which need none of wgpu-py's checks
+        for other, start, count in more:
+            ours.append((other, start, _COUNT + size, count))
+            size += count
         try:
             staging = self._spare_staging.pop() if size <= _SMALL_READ else None
         except IndexError:
             staging = None
         staging = staging or self._create(_COUNT + max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
-        encoder.copy_buffer_to_buffer(buffer, offset, staging, _COUNT, size)
-        lib.wgpuCommandEncoderCopyBufferToBuffer(
-            encoder._internal, self._finished._internal, 0, staging._internal, 0, 4
-        )
+        encoder.copy_buffer_to_buffer(buffer, offset, staging, _COUNT, length)
+        for other, start, at, count in ours:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder._internal, other._internal, start, staging._internal, at, count
+            )
         self._submit(encoder, [])
         return _Readback(self, staging, size, expected)
 

@@ -233,6 +233,16 @@ class Fuser(Values):
         self._store(update, part)
         return out
 
+    def _assert(self, node: Node) -> GpuArray | None:
+        terms = [self._settled(var).term for var in node.operands]
+        rank = max(len(var.shape) for var in node.operands)
+        words, bindings = words_needed([x for term in terms for x in term.leaves], rank), 1
+        bindings += sum(bindings_needed(self.device, term.leaves) for term in terms)
+        if not fits(self.device, words, bindings) or sum(term.inlined for term in terms) > MOST_INLINED:
+            return None
+        self.device.label = self.label(node)
+        return producers.assertion(self.device, list(map(self.formula, node.operands)), **node.attrs)
+
     def _join(self, node: Node) -> GpuArray:
         (result,), axis, start = node.results, node.attrs["axis"], 0
         self.make_room([x for var in node.operands for x in self.formula(var).arrays()])
@@ -248,6 +258,7 @@ _RULES: dict[str, Callable[[Fuser, Node], Formula | GpuArray | None]] = {
     **dict.fromkeys(COMBINERS, Fuser._reduce),
     **dict.fromkeys(_CONTRACTIONS, Fuser._contraction),
     names.Arange: Fuser._arange,
+    names.Assert: Fuser._assert,
     names.Assign: Fuser._assign,
     names.Concatenate: Fuser._join,
     names.Fill: Fuser._fill,

@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import DType
+from tensorweft.engine.failures import Failure
 from tensorweft.engine.shapes import Shape, without_axes
-from tensorweft.kernels.webgpu import linalg
+from tensorweft.kernels.webgpu import assertions, linalg
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.costs import MOST_INLINED
 from tensorweft.kernels.webgpu.fusion.code import Bound, bind, bindings_needed, fits, most_bindings, words_needed
-from tensorweft.kernels.webgpu.fusion.programs import FusedMap, FusedProduct, FusedReduce
+from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, FusedProduct, FusedReduce
 from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula, Term, buffers_of, is_within, place_of
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import broadcast, merge_axes, reshaped, transposed
@@ -53,6 +54,21 @@ def store(algebra: Algebra, formula: Formula, out: GpuArray) -> None:
 def _bind_beside(device: Device, formula: Formula, name: str, out: GpuArray, taken: int) -> tuple[Bound, bool]:
     own = next((x for x in formula.term.leaves if x.storage is out.storage), None)
     return bind(device, formula, name, most_bindings(device) - taken, own), own is not None
+
+
+def assertion(device: Device, formulas: list[Formula], bounds: tuple[int, int] | None, failure: Failure) -> GpuArray:
+    """Of the elements' formula, and a mask's if there is one."""
+    parts = [
+        bind(device, x, name, bindings_needed(device, x.term.leaves))
+        for x, name in zip(formulas, ("element", "mask"), strict=False)
+    ]
+    codes = tuple(part.code for part in parts)
+    calls = [f"{code.definition[0]}({', '.join(f'{x}_load(place.{x})' for x in code.inputs)})" for code in codes]
+    number, status = assertions.status_for(device, failure, formulas[0].dtype)
+    plain = assertions.Assertion(number, bounds, formulas[0].dtype, sum((code.inputs for code in codes), ()), *calls)
+    inputs, tables = [x for part in parts for x in part.inputs], [x for part in parts for x in part.tables]
+    launch(FusedAssertion(plain, codes), status, *inputs, *tables)
+    return assertions.unused_result(device)
 
 
 class Producer(ABC):

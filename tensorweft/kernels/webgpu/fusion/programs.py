@@ -1,4 +1,4 @@
-"""The programs that run formulas: by themselves, inside a reduction, and after a reduction or a matmul.
+"""The programs that run formulas: by themselves, inside a reduction or an assertion, and after a reduction or a matmul.
 
 Each is launched with the output, then its inputs, and last its tables. With `in_place` the output stands for the first
 input of the formula that is stored.
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweft.engine.dtypes import DType
+from tensorweft.kernels.webgpu.assertions import Assertion
 from tensorweft.kernels.webgpu.codec import TYPES, Operand
 from tensorweft.kernels.webgpu.costs import is_too_long_to_unroll
 from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
@@ -57,6 +58,29 @@ class FusedMap:
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         mapped, tables = _split(layouts, len(layouts) - len(self.code.tables))
         return [*(aligned_axes(layout.shape) for layout in mapped), *([None] for _ in tables)]
+
+
+@dataclass(frozen=True)
+class FusedAssertion:
+    """Its inputs are those of `codes`: the formula of the elements, and maybe that of a mask."""
+
+    assertion: Assertion
+    codes: tuple[Code, ...]
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        mapped, *tables = _split(layouts, 1 + len(self.assertion.inputs), len(self.codes[0].tables))
+        shader = self.assertion.shader(tuning, *mapped)
+        operands = [each for code, its in zip(self.codes, tables, strict=False) for each in table_operands(code, its)]
+        return shader._replace(
+            template="fused assert",
+            holes={**shader.holes, **holes(*self.codes)},
+            operands=[*shader.operands, *operands],
+            calls=tuple((code.definition[0], tuning.indexed_span) for code in self.codes),
+        )
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        mapped, tables = _split(layouts, 1 + len(self.assertion.inputs))
+        return [*self.assertion.axes(*mapped), *([None] for _ in tables)]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tensorweft.kernels.webgpu.layout import Layout
 from tensorweft.kernels.webgpu.pacing import Cost
 from tensorweft.kernels.webgpu.pool import Lease
 from tensorweft.kernels.webgpu.runtime import Bindings, Cache, Device
+from tensorweft.kernels.webgpu.status import Failures
 
 
 class Slot(Storage):
@@ -61,6 +62,8 @@ class Recorder(Device):
         self.label: Label | None = None
         self.inputs: list[Storage] = []
         self.uploads: dict[Slot, Lease] = {}
+        self.status_words = Slot(0)
+        self.failures: dict[int, Any] = {}
 
     def stand_in(self, layout: Layout) -> GpuArray:
         """For the next input."""
@@ -79,6 +82,11 @@ class Recorder(Device):
         slot = Slot(len(data))
         self.uploads[slot] = self.real.upload(data)
         return slot
+
+    def status(self, failures: Failures) -> Any:
+        """Each replay takes those of its own caller."""
+        self.failures.update(failures)
+        return self.status_words
 
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         return source, writable

@@ -53,6 +53,8 @@ class Recording:
         """What follows the inputs' storages: uploads, constants that are outputs, and places for scratch buffers."""
         self._first = len(recorder.inputs)
         places = {each: i for i, each in enumerate([*recorder.inputs, *recorder.uploads])}
+        self._failures = recorder.failures
+        self._status = places[recorder.status_words] = self._new_place()
         for x in outputs:
             if x.storage not in places and x.layout.source != "buffer":
                 places[x.storage] = self._new_place(x.storage)
@@ -110,6 +112,8 @@ class Recording:
         device, storages = self._device, [x.storage for x in arrays] + self._storages
         with device.lock:
             lease = device.pool.lease
+            if self._failures:
+                storages[self._status] = device.status(self._failures)
             for stage, uniforms in zip(self._stages, self._uniforms, strict=True):
                 for place, nbytes, room in stage.leases:
                     storages[place] = lease(nbytes, None, room)

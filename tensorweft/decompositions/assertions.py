@@ -1,0 +1,16 @@
+"""The one decomposition that reads data back: a backend that cannot report late waits for a flag."""
+
+from tensorweft.engine.failures import Failure
+from tensorweft.engine.registry import register_decomposition
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Assert
+from tensorweft.ops.manipulation import broadcast_arrays
+
+
+@register_decomposition(Assert)
+def assert_(x: Tensor, mask: Tensor | None = None, *, bounds: tuple[int, int] | None, failure: Failure) -> Tensor:
+    is_bad = (x < bounds[0]) | (x > bounds[1]) if bounds else (x == x) | True
+    x, is_bad = broadcast_arrays(x, is_bad if mask is None else is_bad & mask)
+    if has_failed := is_bad.any():
+        raise failure.error(x.numpy()[is_bad.numpy()][0])
+    return has_failed

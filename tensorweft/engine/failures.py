@@ -1,0 +1,46 @@
+"""What to raise for bad data, in a form that can wait for a trace to be replayed or a GPU to be read."""
+
+import os
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorweft.engine.errors import SCOPE, invalid
+from tensorweft.engine.op import op
+
+_LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep
+_OP = op(len).__code__
+
+
+class Failure(NamedTuple):
+    """An error that has yet to happen. In `message`, ``{value}`` stands for the element at fault."""
+
+    kind: type[Exception]
+    message: str
+    op_name: str = ""
+    file: str = ""
+    line: int = 0
+
+    def error(self, value: object, note: str = "") -> Exception:
+        """One that knows its op is left unsigned by the ops that it passes through, which only happened to read."""
+        message = self.message.replace("{value}", str(value))
+        if not self.file:
+            return invalid(self.kind, message)
+        return self.kind(f"{self.op_name}{message} The call is at {self.file}:{self.line}.{note}")
+
+    def __str__(self) -> str:
+        return f"{self.op_name}{self.kind.__name__}"
+
+
+def located(kind: type[Exception], message: str) -> Failure:
+    """With the op that the user has called, and the line of that call."""
+    frame, name = sys._getframe(2), None
+    code = frame.f_code
+    while caller := frame.f_back:
+        if caller.f_code is _OP:
+            name = code.co_name
+        elif not code.co_filename.startswith(_LIBRARIES):
+            break
+        frame, code = caller, caller.f_code
+    return Failure(kind, message, f"{SCOPE.get()}{name}: " if name else SCOPE.get(), code.co_filename, frame.f_lineno)

@@ -1,0 +1,77 @@
+"""The kernel that looks for bad data, and leaves what it finds in the status words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.failures import Failure
+from tensorweft.engine.registry import register_kernel
+from tensorweft.engine.shapes import broadcast_shapes
+from tensorweft.kernel_names import Assert
+from tensorweft.kernels.webgpu.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
+from tensorweft.kernels.webgpu.expressions import conversion
+from tensorweft.kernels.webgpu.launcher import launch
+from tensorweft.kernels.webgpu.layout import Layout, dense
+from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.status import WORDS
+from tensorweft.kernels.webgpu.tuning import Tuning
+
+_STATUS, _RESULT = dense((WORDS,), dtypes.uint32), dense((), dtypes.bool_, "constant")
+_FLOAT_BITS = {"f32": "uint64(bitcast<u32>(x), 0u)", "complex64": "bitcast<vec2u>(x)"}
+
+
+class Assertion(NamedTuple):
+    """Launch it with the status words, and then the `inputs`, which broadcast."""
+
+    number: int
+    bounds: tuple[int, int] | None
+    dtype: DType
+    inputs: tuple[str, ...]
+    element: str = "x_load(place.x)"
+    mask: str = "true"
+
+    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+        given = dict(zip(self.inputs, layouts[1:], strict=True))
+        shape, kind = broadcast_shapes(*(each.shape for each in given.values())), wgsl_type(self.dtype)
+        operands = [Operand("status", dtypes.uint32, "atomic"), *(Operand(name, x.dtype) for name, x in given.items())]
+        to_bits = _FLOAT_BITS.get(kind) or conversion(kind, "int64")
+        holes = {"element": self.element, "mask": self.mask, "to_bits": to_bits, "bounded": bool(self.bounds)}
+        params = {"number": self.number, "span": tuning.indexed_span}
+        if self.bounds:
+            low, high = self.bounds
+            for name, number in (("shift", -low), ("width", high - low)):
+                params |= {f"{name}_low": number, f"{name}_high": number >> 32}
+        walk = Walk.over(shape, {name: x.strides_in(shape) for name, x in given.items()})
+        invocations = ceil_divide(dense(shape, self.dtype).size, tuning.indexed_span)
+        return Shader("assert", holes, operands, walk, params, invocations, work=64 * tuning.indexed_span)
+
+    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+        return [[None], *(aligned_axes(layout.shape) for layout in layouts[1:])]
+
+
+def status_for(device: Device, failure: Failure, dtype: DType) -> tuple[int, GpuArray]:
+    """The number that a shader writes for this failure, and where. Hold the lock until that is queued."""
+    report = failure, TYPES[dtype].computed_as
+    number = hash(report) % 2**32
+    return number, GpuArray(device, device.status({number: report}), _STATUS)
+
+
+def unused_result(device: Device) -> GpuArray:
+    return GpuArray(device, Constant(), _RESULT)
+
+
+@register_kernel(Assert, "webgpu")
+def assert_(x: GpuArray, mask: GpuArray | None = None, *, bounds: tuple[int, int] | None, failure: Failure) -> GpuArray:
+    device = x.device
+    if not x.size or (mask and not mask.size):  # as in an empty batch
+        return unused_result(device)
+    with device.lock:
+        number, status = status_for(device, failure, x.dtype)
+        if mask is None:
+            launch(Assertion(number, bounds, x.dtype, ("x",)), status, x)
+        else:
+            launch(Assertion(number, bounds, x.dtype, ("x", "mask"), mask="mask_load(place.mask)"), status, x, mask)
+    return unused_result(device)

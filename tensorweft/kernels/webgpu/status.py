@@ -1,0 +1,170 @@
+"""Status words: where shaders report bad data, for a later read to raise.
+
+Each thread and each asyncio task has its own, so that a failure is not raised in another's work. That work may use its
+results, though. So a buffer that is written after an assertion remembers the status, until a read has found out about
+it; and whoever computes on such a buffer takes the status over.
+"""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.failures import Failure
+from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
+from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
+
+WORDS = 4
+"""Whether an assertion has failed, its number, and the element at fault in two words."""
+SIZE = 4 * WORDS
+
+Failures: TypeAlias = Mapping[int, tuple[Failure, DType]]
+"""By number, the failure of each assertion, and the dtype in which it reports an element."""
+
+_LATE = " The GPU reports this late, so results computed since then may be wrong."
+_MOST_SPARE = 16
+
+
+class Status:
+    """The words for one owner's assertions between two reads."""
+
+    __slots__ = ("__weakref__", "failures", "is_open", "lease", "owner", "thread")
+
+    def __init__(self, lease: Lease, owner: Any) -> None:
+        self.lease: Lease | None = lease
+        """None once the outcome is known."""
+        self.owner, self.thread = weakref.ref(owner), threading.get_ident()
+        self.failures: dict[int, tuple[Failure, DType]] = {}
+        self.is_open = True
+
+    def error(self, words: Bytes) -> Exception | None:
+        has_failed, number = words[:8].view(np.uint32).tolist()
+        if not has_failed or number not in self.failures:  # a GPU that only compiles gives back anything
+            return None
+        failure, dtype = self.failures[number]
+        return failure.error(words[8 : 8 + dtype.itemsize].view(dtype._stored)[0], _LATE)
+
+
+class _Work:
+    """That of one thread or task."""
+
+    __slots__ = ("depends_on", "status")
+
+    def __init__(self) -> None:
+        self.status: Status | None = None
+        self.depends_on: frozenset[Status] = frozenset()
+
+
+def _owner() -> Any:
+    asyncio: Any = sys.modules.get("asyncio")  # slow to import, and loaded by whoever has tasks
+    loop = hasattr(asyncio, "current_task") and asyncio._get_running_loop()
+    return (loop and asyncio.current_task(loop)) or threading.current_thread()
+
+
+def _unsettled(statuses: Iterable[Status]) -> frozenset[Status]:
+    return frozenset(status for status in statuses if status.lease)
+
+
+class Statuses:
+    """Those of one device. Use it under the Device's lock."""
+
+    def __init__(self, pool: Pool, lock: Any) -> None:
+        self.pending: set[weakref.ref[Status]] = set()
+        """Those whose outcome is not known. While there is none, dispatches and reads have nothing to do here."""
+        self._pool, self._lock = pool, lock
+        self._works: weakref.WeakKeyDictionary[Any, _Work] = weakref.WeakKeyDictionary()
+        self._spare: list[Lease] = []
+
+    def _work(self) -> _Work:
+        owner = _owner()
+        return self._works.get(owner) or self._works.setdefault(owner, _Work())
+
+    def lease(self, failures: Failures, cleared: Callable[[], Lease]) -> Lease:
+        """The caller's words, for assertions that it is about to queue. `cleared` makes new ones."""
+        work = self._work()
+        status = work.status
+        if not (status and status.is_open and status.lease):
+            status = Status(self._spare.pop() if self._spare else cleared(), _owner())
+            self.pending.add(weakref.ref(status, self.pending.discard))
+            work.depends_on, work.status = _unsettled([*work.depends_on, status]), status
+        status.failures.update(failures)
+        assert status.lease
+        return status.lease
+
+    def follow(self, buffers: Sequence[Buffer], written: Iterable[int]) -> None:
+        """The caller queues work on these buffers, which writes to those at the positions `written`."""
+        work = self._work()
+        own = work.depends_on
+        for buffer in buffers:
+            if (theirs := buffer.depends_on) and theirs is not own:
+                buffer.depends_on = theirs = _unsettled(theirs)
+                if not theirs <= own:
+                    work.depends_on = own = _unsettled(own | theirs)
+        for position in written:
+            buffers[position].depends_on = own
+
+    def due(self, buffer: Buffer) -> list[Status]:
+        """Those that must come with a read of `buffer`. Later assertions go to new ones."""
+        statuses = list(_unsettled(self._work().depends_on | buffer.depends_on))
+        for status in statuses:
+            status.is_open = False
+        return statuses
+
+    def take_over(self) -> None:
+        """Make the caller answer for all of its thread's work, but for that of tasks which are still running."""
+        work, thread = self._work(), threading.get_ident()
+        for status in self._alive():
+            owner = status.owner()
+            if status.thread == thread and (owner is None or not hasattr(owner, "done") or owner.done()):
+                work.depends_on |= {status}
+
+    def write_off(self) -> None:
+        """Give up those that a failure of the GPU has spoiled."""
+        self._spare.clear()
+        for status in self._alive():
+            if status.lease and status.lease.buffer.handle in self._pool.spoiled:
+                self._settle(status, is_clear=False)
+
+    def _alive(self) -> list[Status]:
+        return [status for each in list(self.pending) if (status := each())]
+
+    def _settle(self, status: Status, is_clear: bool) -> None:
+        lease, status.lease = status.lease, None
+        self.pending.discard(weakref.ref(status))
+        if lease and is_clear and len(self._spare) < _MOST_SPARE:
+            self._spare.append(lease)
+
+    def judge(self, statuses: list[Status], data: Bytes) -> Bytes:
+        """`data` without the words at its end. A second failure waits for a read of a result that depends on it."""
+        size, first = len(data) - SIZE * len(statuses), None
+        with self._lock:
+            for at, status in zip(range(size, len(data), SIZE), statuses, strict=True):
+                error = status.error(data[at : at + SIZE])
+                if not (error and first):
+                    self._settle(status, is_clear=not error)
+                first = first or error
+            work = self._work()
+            work.depends_on = work.depends_on.difference(statuses)
+        try:
+            if first:
+                raise first
+        finally:
+            first = error = None  # or this frame and the traceback would keep each other, and the caller's tensors
+        return data[:size]
+
+
+class Judged:
+    """A readback that ends in the words of some statuses."""
+
+    def __init__(self, readback: Readback, judge: Callable[[Bytes], Bytes]) -> None:
+        self._readback, self._judge = readback, judge
+
+    def wait(self) -> Bytes:
+        return self._judge(self._readback.wait())
+
+    async def arrival(self) -> Bytes:
+        return self._judge(await self._readback.arrival())

@@ -1,0 +1,56 @@
+"""Checks of the elements of tensors, for which no op waits.
+
+On cpu one that fails raises at once, and on a GPU at the next read. Under jit it is made on every call. So an op has to
+go on safely with bad data. Check before computing: a GPU holds back only the results that are queued after a check.
+"""
+
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dtypes import ALL
+from tensorweft.engine.failures import Failure, located
+from tensorweft.engine.host import HostBackend
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Assert, StopGradient
+
+RANGES = {
+    dtype: (-(2 ** (8 * dtype.itemsize - 1)), 2 ** (8 * dtype.itemsize - 1) - 1)
+    if dtype.kind == "i"
+    else (0, 2 ** (8 * dtype.itemsize) - 1)
+    for dtype in ALL
+    if dtype.kind in "iu"
+}
+"""The least and the greatest value of each integer dtype."""
+
+
+def within(x: Tensor, low: int, high: int, kind: type[Exception], message: str, where: Tensor | None = None) -> None:
+    """The integers in `x` must be from `low` to `high`, at least `where` that is true.
+
+    In `message`, ``{value}`` stands for one that is not.
+    """
+    least, greatest = RANGES[x._value.dtype]
+    if low > least or high < greatest:
+        low, high = max(low, least), min(high, greatest)
+        _assert(x, where, (low, high) if low <= high else None, kind, message)
+
+
+def forbid(bad: Tensor, kind: type[Exception], message: str, value: Tensor | None = None) -> None:
+    """No element of the mask `bad` may be true.
+
+    In `message`, ``{value}`` stands for the element of `value` at one that is. The two broadcast.
+    """
+    if value is None:
+        return _assert(bad, None, (0, 0), kind, message)
+    _assert(
+        ENGINE.run_kernel(StopGradient, {"x": value}, {}) if value._transform() else value, bad, None, kind, message
+    )
+
+
+def _assert(
+    x: Tensor, mask: Tensor | None, bounds: tuple[int, int] | None, kind: type[Exception], message: str
+) -> None:
+    value = x._value
+    if 0 not in value.shape and (mask is None or mask.size):
+        raises_now = isinstance(value.backend, HostBackend) and not TRACE.get()
+        failure = Failure(kind, message) if raises_now else located(kind, message)
+        inputs = {"x": x} if mask is None else {"x": x, "mask": mask}
+        ENGINE.run_kernel(Assert, inputs, {"bounds": bounds, "failure": failure})

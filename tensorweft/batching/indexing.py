@@ -6,10 +6,10 @@ from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.keys import position_dtype
 from tensorweft.ops.manipulation import moveaxis, reshaped
 
 

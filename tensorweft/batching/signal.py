@@ -4,6 +4,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Correlate
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import flip, ravel
 from tensorweft.ops.signal import correlated
@@ -30,6 +31,6 @@ def _sums(signal: Tensor, taps: Tensor, start: int, stop: int) -> list[Tensor]:
     for first in range(start, stop, block):
         positions = arange(first, min(first + block, stop), device=taps.device)[:, None] - delays
         overlaps = (positions >= 0) & (positions < length)
-        windows = signal.take(where(overlaps, positions, length), -1)
+        windows = unchecked_take(signal, where(overlaps, positions, length), -1)
         sums.append((windows * where(overlaps, taps[..., None, :], 0)).sum(-1))
     return sums

@@ -7,7 +7,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Conv
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.manipulation import reshaped, transpose
 
 
@@ -21,7 +21,7 @@ def conv(
     for i in reversed(range(rank)):
         taps, starts = (arange(each[2 + i], device=x.device) for each in (weight.shape, shape))
         at = taps[:, None] * dilation[i] + (starts * stride[i] - padding[i][0])
-        x = take(x, where((at > -1) & (at % spread[i] == 0), at // spread[i], x.shape[2 + i]), 2 + i)
+        x = unchecked_take(x, where((at > -1) & (at % spread[i] == 0), at // spread[i], x.shape[2 + i]), 2 + i)
     windows = transpose(x, (0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)))
     depth = math.prod(weight.shape[1:])
     filters = reshaped(weight, (groups, len(weight) // groups, depth))

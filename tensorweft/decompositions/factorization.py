@@ -13,7 +13,7 @@ from tensorweft.ops.creation import arange, eye, ones, zeros
 from tensorweft.ops.elementwise import copysign, imag, log, real, sign, sqrt, where
 from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.factorization import adjoint, identity_beside
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 
 
@@ -52,7 +52,7 @@ def _eliminate(x: Tensor) -> _Elimination:
     rows, pivots = [], [zeros((count, 0), x.dtype, device=x.device)]
     for left in range(size, 0, -1):
         best = reshaped(abs(part(x, 2, slice(1))).argmax(1), (count,))
-        chosen = take(reshaped(x, (count * left, x.shape[2])), reshaped(members * left + best, (count, 1)), 0)
+        chosen = unchecked_take(reshaped(x, (count * left, x.shape[2])), reshaped(members * left + best, (count, 1)), 0)
         top, others = _cut(x, 1)
         is_vacated = reshaped(arange(1, left, device=x.device), (left - 1, 1)) == reshaped(best, (count, 1, 1))
         (pivot, row), (column, rest) = _cut(chosen, 2), _cut(where(is_vacated, top, others), 2)

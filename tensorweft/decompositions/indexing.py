@@ -3,8 +3,8 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.creation import arange
-from tensorweft.ops.keys import position_dtype
 from tensorweft.ops.manipulation import broadcast_to, ravel, reshaped, sliced
 
 

@@ -11,7 +11,7 @@ from tensorweft.kernel_names import NormalFromBits, RandomBits
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import minimum, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.manipulation import reshaped, sliced
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -55,7 +55,7 @@ def normal_from_bits(bits: Tensor) -> Tensor:
     fraction, rows = tail << zeros << 1, cast(zeros, dtypes.int32)
     total = constant(0, bits)
     for coefficients in quantile_table().T[::-1]:
-        term = take(constant(coefficients, bits), rows)
+        term = unchecked_take(constant(coefficients, bits), rows)
         total = term - minimum(term, _upper_product(fraction, total))
     excess = 8 - _leading_zeros(total | 1 << 23)  # cut to 24 bits, which any backend converts exactly
     size = cast(total >> excess << excess, dtypes.float32) * 2.0**-SCALE_BITS

@@ -4,7 +4,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Correlate
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.manipulation import flip
 
 _PRODUCTS_AT_ONCE = 2**20
@@ -20,5 +20,5 @@ def correlate(a: Tensor, b: Tensor, start: int, size: int) -> Tensor:
     for first in range(start, start + size, block):
         positions = with_last_axis(arange(first, min(first + block, start + size), device=a.device)) - delays
         overlaps = (positions > -1) & (positions < signal.size)
-        sums.append(where(overlaps, take(signal, positions) * taps, 0).sum(1, a.dtype))
+        sums.append(where(overlaps, unchecked_take(signal, positions) * taps, 0).sum(1, a.dtype))
     return joined(sums, 0)

@@ -6,7 +6,7 @@ from tensorweft.kernel_names import SearchSorted, Sort
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import imag, isnan, real, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.lanes import picked
 from tensorweft.ops.sorting import argsort
 
@@ -32,7 +32,7 @@ def searchsorted(table: Tensor, values: Tensor, side: str) -> Tensor:
     """A bisection for all values at once. Each answer is among the `candidates` places from `first` on."""
     first, candidates = zeros(values.shape, dtypes.int32, device=values.device), table.size + 1
     while half := candidates // 2:
-        probe = take(table, first + (half - 1))
+        probe = unchecked_take(table, first + (half - 1))
         is_later = _sorts_before(probe, values) if side == "left" else ~_sorts_before(values, probe)
         first, candidates = where(is_later, first + half, first), candidates - half
     return first

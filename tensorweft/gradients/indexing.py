@@ -5,6 +5,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import isnan, where
+from tensorweft.ops.gathering import unchecked_take
+from tensorweft.ops.keys import unchecked
 from tensorweft.ops.manipulation import broadcast_to
 
 
@@ -49,9 +51,9 @@ def scatter(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tenso
 
     def collect() -> Tensor:
         numbers, last = arange(indices.size, device=dy.device), zeros(shape[axis], "int32", device=dy.device)
-        last[indices] = numbers
-        survives = (last[indices] == numbers).reshape(-1, *[1] * (len(shape) - axis - 1))
-        return where(survives, dy.reshape(shape).take(indices, axis), 0)
+        last[unchecked(indices, last)] = numbers
+        survives = (unchecked_take(last, indices) == numbers).reshape(-1, *[1] * (len(shape) - axis - 1))
+        return where(survives, unchecked_take(dy.reshape(shape), indices, axis), 0)
 
     return {"x": erase, "updates": collect if indices.size and x.size else lambda: zeros(written, device=dy.device)}
 
@@ -60,8 +62,8 @@ def scatter(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tenso
 @register_gradient(ScatterMin)
 def scatter_extreme(dy: Tensor, y: Tensor, /, x: Tensor, updates: Tensor, indices: Tensor) -> Thunks:
     def shares() -> tuple[Tensor, Tensor]:
-        kept, chosen = (x == y) | isnan(x), (updates == y[indices]) | isnan(updates)
-        share = dy / kept.astype("int32").at[indices].add(chosen)
-        return where(kept, share, 0), where(chosen, share[indices], 0)
+        kept, chosen = (x == y) | isnan(x), (updates == unchecked_take(y, indices)) | isnan(updates)
+        share = dy / kept.astype("int32").at[indices].add(chosen, mode="drop")
+        return where(kept, share, 0), where(chosen, unchecked_take(share, indices), 0)
 
     return {"x": lambda: shares()[0], "updates": lambda: shares()[1]}

@@ -1,4 +1,4 @@
-"""Gathering, scattering, sorting and selecting. Indices on the host are checked, and those on a device are not."""
+"""Gathering, scattering, sorting and selecting."""
 
 from typing import Any
 

@@ -53,8 +53,9 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    total = tw.take(words, ids, 0) + (by_place[: ids.shape[1]] if places is None else tw.take(by_place, places, 0))
-    total = total if segments is None else total + tw.take(by_segment, segments, 0)
+    total = tw.nn.embedding(ids, words)
+    total = total + (by_place[: ids.shape[1]] if places is None else tw.nn.embedding(places, by_place))
+    total = total if segments is None else total + tw.nn.embedding(segments, by_segment)
     lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
     return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
 

@@ -8,6 +8,7 @@ import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._manipulation import flattened
 from tensorweft.onnx._registry import along, operator, positions, scalar, widened
+from tensorweft.ops import assertions
 from tensorweft.ops.convert import cast
 
 
@@ -107,10 +108,13 @@ def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
 def likelihood_loss(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
 ) -> Tensor:
-    weights = tw.ones_like(target, x.dtype) if weight is None else tw.take(weight, target)
-    losses = -tw.take_along_axis(x, target[:, None], 1)[:, 0] * weights
-    if ignore_index is not None:
-        losses, weights = (tw.where(target == ignore_index, 0, each) for each in (losses, weights))
+    counts, classes = None if ignore_index is None else target != ignore_index, x.shape[1]
+    message = f"target {{value}} is out of range for {classes} classes. Count them from 0."
+    assertions.within(target, 0, classes - 1, IndexError, message, where=counts)
+    weights = tw.ones_like(target, x.dtype) if weight is None else tw.take(weight, target, mode="clip")
+    losses = -tw.take_along_axis(x, target[:, None], 1, mode="clip")[:, 0] * weights
+    if counts is not None:
+        losses, weights = (tw.where(counts, each, 0) for each in (losses, weights))
     return losses if reduction == "none" else losses.sum() / (weights.sum() if reduction == "mean" else 1)
 
 

@@ -121,7 +121,7 @@ def _terms(
             inside = inside & (taps >= 0) & (taps < length)
         index = index * length + cast(tw.clip(taps, 0, length - 1), tw.int32)
     pixels = tw.moveaxis(x, 1, -1).reshape(-1, x.shape[1])
-    terms = tw.take(pixels, tw.where(inside, index, len(pixels)), 0) * weight[..., None]
+    terms = tw.take(pixels, tw.where(inside, index, len(pixels)), 0, mode="fill", fill_value=0) * weight[..., None]
     return terms.reshape(math.prod(terms.shape[: len(points)]), *terms.shape[len(points) :])
 
 

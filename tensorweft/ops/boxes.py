@@ -15,7 +15,7 @@ from tensorweft.ops.activation import floating
 from tensorweft.ops.convert import backend_of, cast
 from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import exp, maximum, minimum, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.random import known_numbers
 from tensorweft.ops.taps import indices
@@ -96,8 +96,8 @@ def _picks(boxes: Tensor, scores: Tensor, overlap: Any, least: Any, sigma: Any) 
     for _ in range(len(scores)):
         left = where(left > least, left, -math.inf)
         best = left.argmax(keepdims=True)
-        yield best, take(left, best)
-        box = take(table, best, 0)
+        yield best, unchecked_take(left, best)
+        box = unchecked_take(table, best, 0)
         shared = _area(maximum(minimum(high, box[:, 2:4]) - maximum(low, box[:, :2]), 0))
         iou = shared / where(shared > 0, table[:, 4] + box[:, 4] - shared, 1)
         if known.any() or not known.size:

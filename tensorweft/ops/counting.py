@@ -7,7 +7,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import DenseBincount, ScatterAdd
-from tensorweft.ops import check
+from tensorweft.ops import check, overflow
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.elementwise import where
@@ -65,8 +65,14 @@ def dense_bincount(x: TensorLike, weights: TensorLike | None, size: int, binary_
             raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
     shape = x.shape or (1,)
     weights = reshaped(weights, shape) if weights is not None and weights.size and not binary_output else None
-    inputs = {"x": reshaped(x, shape), "weights": weights}
-    return cast(ENGINE.run_kernel(DenseBincount, inputs, {"size": size, "binary_output": bool(binary_output)}), dtype)
+    bins, attrs = reshaped(x, shape), {"size": size, "binary_output": bool(binary_output)}
+    if weights is None:
+        return cast(ENGINE.run_kernel(DenseBincount, {"x": bins, "weights": None}, attrs), dtype)
+
+    def counts_in(dtype: dtypes.DType) -> Tensor:
+        return ENGINE.run_kernel(DenseBincount, {"x": bins, "weights": cast(weights, dtype)}, attrs)
+
+    return overflow.checked_sum(counts_in, weights, shape[-1], dtype, 'Give the weights dtype="int64".')
 
 
 @register_decomposition(DenseBincount)

@@ -8,11 +8,13 @@ from numpy.linalg import LinAlgError
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, Solve
+from tensorweft.ops import assertions
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import eye
 from tensorweft.ops.effects import call_back
@@ -92,20 +94,27 @@ def inverted(x: Tensor) -> tuple[Tensor, Tensor]:
     return solved(x, identity_beside(x, x.shape[-1]))
 
 
-def _refuse(message: str) -> None:
-    raise invalid(LinAlgError, message)
+def _refuse(op_name: str, flag: Tensor, message: str) -> None:
+    """An eager call waits for the flag, so that the caller can catch the error. A trace does not."""
+    if TRACE.get():
+        return assertions.forbid(flag, LinAlgError, message)
+
+    def fail() -> None:
+        raise invalid(LinAlgError, message)
+
+    call_back(op_name, fail, when=flag)
 
 
 def _refuse_singular(op_name: str, flag: Tensor, name: str, x: Tensor) -> None:
     message = f"{name} (shape {x.shape}) must be invertible, but holds a singular matrix. Use lstsq or pinv."
-    call_back(op_name, _refuse, message, when=flag)
+    _refuse(op_name, flag, message)
 
 
 @op
 def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     """The lower triangular L with ``L @ conj(L).mT == x``, from the lower triangle of `x`; or the upper counterparts.
 
-    It waits for the device, to raise LinAlgError if a matrix is not positive definite.
+    Outside jit it waits for the device, to raise LinAlgError if a matrix is not positive definite.
 
     >>> tw.linalg.cholesky([[4, 2], [2, 10]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
@@ -113,7 +122,7 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     x, dtype = matrices(x, square=True)
     lower, failed = factors(Cholesky, x.mT if upper else x)
     message = f"x (shape {x.shape}) holds a matrix that is not positive definite."
-    call_back("cholesky", _refuse, f"{message} Add a small multiple of the identity, or use eigh.", when=failed)
+    _refuse("cholesky", failed, f"{message} Add a small multiple of the identity, or use eigh.")
     return cast(lower.mT if upper else lower, dtype)
 
 
@@ -121,7 +130,7 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
 def solve(a: TensorLike, b: TensorLike, /) -> Tensor:
     """The x with ``a @ x == b``. `b` is a vector if it has one axis, and else a stack of matrices.
 
-    It waits for the device, to raise LinAlgError if a matrix is singular.
+    Outside jit it waits for the device, to raise LinAlgError if a matrix is singular.
 
     >>> tw.linalg.solve([[2, 1], [0, 4]], [4, 8]).tolist()
     [1.0, 2.0]
@@ -144,7 +153,7 @@ def solve(a: TensorLike, b: TensorLike, /) -> Tensor:
 
 @op
 def inv(x: TensorLike, /) -> Tensor:
-    """The inverse of each matrix. It waits for the device, to raise LinAlgError if one is singular.
+    """The inverse of each matrix. Outside jit it waits for the device, to raise LinAlgError if one is singular.
 
     >>> tw.linalg.inv([[2, 1], [1, 1]]).tolist()
     [[1.0, -1.0], [-1.0, 2.0]]

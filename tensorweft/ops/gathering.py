@@ -1,8 +1,4 @@
-"""Picking elements with functions.
-
-Indices in a list or NumPy array are checked. Those in a tensor are not, since that would wait for the GPU: on every
-backend one that is out of range gives zero, and gets no gradient.
-"""
+"""Picking elements with functions. An index out of range is an IndexError, unless `mode` says otherwise."""
 
 import builtins
 from collections.abc import Sequence
@@ -10,25 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Take
-from tensorweft.ops import check, views, windows
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import arange, zeros_like
-from tensorweft.ops.elementwise import maximum, minimum
+from tensorweft.ops import assertions, check, views, windows
+from tensorweft.ops.bounds import as_mode, check_no_filler, check_within, filled, in_mode
+from tensorweft.ops.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import arange, copy, zeros_like
 from tensorweft.ops.joining import stack
-from tensorweft.ops.keys import checked_positions, on_host_or_device
+from tensorweft.ops.keys import on_host_or_device, unchecked
 from tensorweft.ops.manipulation import broadcast_arrays, reshaped
 
 __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
 
 
-def _integers(indices: Any, name: str, kind: type[Exception] = TypeError, *, bools: bool = False) -> Any:
+def integers(
+    indices: Any, name: str, beside: Tensor | None, kind: type[Exception] = TypeError, *, bools: bool = False
+) -> Any:
+    """A NumPy array or a tensor. What jit is passed from the host goes `beside` a tensor."""
     array = on_host_or_device(indices, name)
+    if isinstance(array, Weak):
+        array = convert_to_tensor(array, name, backend=backend_of([beside]))
     if bools and array.dtype.kind == "b":
         return array.astype(np.int32)
     if array.dtype.kind not in "iu" and (array.size or isinstance(array, Tensor)):
@@ -40,49 +40,79 @@ def _integers(indices: Any, name: str, kind: type[Exception] = TypeError, *, boo
 
 @op
 def take(
-    x: TensorLike, /, indices: TensorLike, axis: int | None = None, out: Tensor | None = None, mode: str = "raise"
+    x: TensorLike,
+    /,
+    indices: TensorLike,
+    axis: int | None = None,
+    out: Tensor | None = None,
+    mode: str = "raise",
+    *,
+    fill_value: TensorLike | None = None,
 ) -> Tensor:
     """Pick positions along an axis, or from the flattened tensor. Negative ones count from the end.
 
-    One that is out of range is an error in a list or NumPy array, and gives zero in a tensor. The modes "wrap" and
-    "clip" bring it into range instead.
+    One that is out of range is an IndexError. The modes "wrap" and "clip" bring it into range instead, as in NumPy.
+    With "fill" it gives `fill_value`, by default NaN, the least signed or the greatest unsigned integer, or True.
 
     >>> tw.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
     [[5, 6], [1, 2]]
+    >>> tw.take([1, 2], [1, 5], mode="fill", fill_value=0).tolist()
+    [2, 0]
     """
     x = convert_to_tensor(x, "x", backend=backend_of([indices]))
     if axis is None or x.ndim == 0:
         x, axis = reshaped(x, (x.size,)), axis or 0
-    axis = check.axis(axis, x.ndim)
+    axis, mode = check.axis(axis, x.ndim), as_mode(mode)
+    check_no_filler(mode, fill_value)
     positions = in_range(indices, x, axis, mode)
+    picked = unchecked_take(x, positions, axis)
+    if mode == "fill":
+        is_inside = (positions >= -x.shape[axis]) & (positions < x.shape[axis])
+        picked = filled(picked, reshaped(is_inside, positions.shape + (1,) * (x.ndim - 1 - axis)), fill_value)
+    return views.deliver(picked, out)
+
+
+def unchecked_take(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    """`take`, for positions that are known to be in range, or are to give zero where they are not."""
+    shape, axis = x.shape, axis % x.ndim
+    if positions.ndim == 1:
+        return ENGINE.run_kernel(Take, {"x": x, "indices": positions}, {"axis": axis})
     picked = ENGINE.run_kernel(Take, {"x": x, "indices": reshaped(positions, (positions.size,))}, {"axis": axis})
-    return views.deliver(reshaped(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])), out)
+    return reshaped(picked, (*shape[:axis], *positions.shape, *shape[axis + 1 :]))
 
 
 def in_range(indices: TensorLike, x: Tensor, axis: int, mode: str) -> Tensor:
     """Positions on an axis of `x`, after `take`'s `mode`."""
-    check.one_of(mode, ("raise", "wrap", "clip"), "mode")
-    given, length = _integers(indices, "indices", bools=True), x.shape[axis]
-    if mode == "raise" or not length:
-        return convert_to_tensor(checked_positions(given, length, axis), "indices", backend=x._value.backend)
-    wide = dtypes.uint64 if given.dtype.kind == "u" else dtypes.int64
-    positions = convert_to_tensor(given, "indices", dtype=wide, backend=x._value.backend)
-    return positions % length if mode == "wrap" else minimum(maximum(positions, 0), length - 1)
+    backend = x._value.backend
+    positions = in_mode(integers(indices, "indices", x, bools=True), x.shape[axis], axis, as_mode(mode), backend, 0)
+    return positions if type(positions) is Tensor else convert_to_tensor(positions, "indices", backend=backend)
 
 
 @op
-def gather(x: TensorLike, /, indices: TensorLike, axis: int = 0) -> Tensor:
+def gather(
+    x: TensorLike, /, indices: TensorLike, axis: int = 0, *, mode: str = "raise", fill_value: TensorLike | None = None
+) -> Tensor:
     """`take`, by default along the first axis.
 
     >>> tw.gather([[1, 2], [3, 4]], [1, 1]).tolist()
     [[3, 4], [3, 4]]
     """
-    return take(x, indices, check.whole_number(axis, "axis"))
+    return take(x, indices, check.whole_number(axis, "axis"), mode=mode, fill_value=fill_value)
 
 
 @op
-def take_along_axis(x: TensorLike, /, indices: TensorLike, axis: int | None = -1) -> Tensor:
+def take_along_axis(
+    x: TensorLike,
+    /,
+    indices: TensorLike,
+    axis: int | None = -1,
+    *,
+    mode: str = "raise",
+    fill_value: TensorLike | None = None,
+) -> Tensor:
     """Pick other positions along `axis` for each line of `x`, such as those that `argsort` gives.
+
+    `mode` and `fill_value` are those of ``x.at[...].get``.
 
     >>> tw.take_along_axis([[1, 2, 3], [4, 5, 6]], [[2], [0]], axis=1).tolist()
     [[3], [4]]
@@ -90,14 +120,15 @@ def take_along_axis(x: TensorLike, /, indices: TensorLike, axis: int | None = -1
     x = convert_to_tensor(x, "x", backend=backend_of([indices]))
     if axis is None:
         x, axis = reshaped(x, (x.size,)), 0
-    axis, positions = check.axis(axis, x.ndim), _integers(indices, "indices", IndexError)
+    axis, positions = check.axis(axis, x.ndim), integers(indices, "indices", x, IndexError)
     if positions.ndim != x.ndim:
         message = f"indices (shape {positions.shape}) must have as many axes as x (shape {x.shape})."
         raise invalid(ValueError, f"{message} Add axes with expand_dims, or use take.")
-    if x.ndim == 1:
-        return x[positions]
     lines = [np.arange(length).reshape(-1, *[1] * (x.ndim - 1 - i)) for i, length in enumerate(x.shape) if i != axis]
-    return x[(*lines[:axis], positions, *lines[axis:])]
+    key = (*lines[:axis], positions, *lines[axis:])
+    return (
+        x[key] if as_mode(mode) == "raise" and fill_value is None else x.at[key].get(mode=mode, fill_value=fill_value)
+    )
 
 
 @op
@@ -113,25 +144,33 @@ def choose(x: Tensor, choices: Sequence[TensorLike], out: Tensor | None, mode: s
     operands = {f"choices[{i}]": each for i, each in enumerate(check.sequence(choices, "choices"))}
     x, *options = broadcast_arrays(x, *common_operands(operands, backend=x._value.backend).values())
     stacked = stack(options)
-    positions = in_range(x, stacked, 0, mode)
+    check.one_of(mode, ("raise", "wrap", "clip"), "mode")
+    if mode == "raise":
+        message = f"x holds {{value}}, but there are {len(options)} choices. Count them from 0, or pass mode=."
+        check_within(integers(x, "x", None, bools=True), 0, len(options) - 1, message, ValueError)
+    positions = in_range(x, stacked, 0, "clip" if mode == "raise" else mode)
     return views.deliver(take_along_axis(stacked, positions[None], 0).squeeze(0), out)
 
 
 @op
 def invert_permutation(x: TensorLike, /) -> Tensor:
-    """The `y` with ``y[x[i]] == i``. A list or NumPy array is checked to hold each of 0 to n - 1.
+    """The `y` with ``y[x[i]] == i``. `x` must hold each of 0 to n - 1 once.
 
     >>> tw.invert_permutation([2, 0, 1]).tolist()
     [1, 2, 0]
     """
-    given = _integers(x, "x")
+    given = integers(x, "x", None)
     order = convert_to_tensor(x if given.size else given, "x")
     check.rank(x=order, at_least=1, at_most=1)
     if isinstance(given, np.ndarray) and not np.array_equal(np.sort(given), np.arange(given.size)):
         raise invalid(ValueError, f"x must hold each of 0 to {given.size - 1} once, but is {brief(x)}. Use argsort.")
-    inverse = zeros_like(order)
-    inverse[order] = cast(arange(order.size, device=order.device), order.dtype)
-    return inverse
+    numbers, inverse = arange(order.size, device=order.device), zeros_like(order)
+    inverse[unchecked(order, inverse)] = cast(numbers, order.dtype)
+    if isinstance(given, np.ndarray):
+        return inverse
+    message = f"x must hold each of 0 to {order.size - 1} once, but lacks {{value}}. Use argsort."
+    assertions.forbid(unchecked_take(order, inverse) != numbers, ValueError, message, numbers)
+    return copy(inverse)  # which comes after the assertion
 
 
 @op

@@ -12,12 +12,12 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
 from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.host_operands import is_placed, on_host
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import part, ravel, reshaped
@@ -51,6 +51,9 @@ def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
         numbers = host_array(source, "bins", dtypes.float64)
         if (numbers[1:] < numbers[:-1]).any():
             raise invalid(ValueError, f"the edges in bins must rise, but are {brief(numbers.tolist())}. Sort them.")
+    else:
+        later, message = part(edges, 0, slice(1, None)), "the edges in bins must rise, but fall to {value}. Sort them."
+        assertions.forbid(later < part(edges, 0, slice(-1)), ValueError, message, later)
     return _Binned(_among_edges(x, bins, exact and not placed), edges)
 
 
@@ -64,10 +67,13 @@ def _even_edges(low: Tensor, high: Tensor, count: int, dtype: DType) -> Tensor:
 
 
 def _over_the_data(x: Tensor, count: int) -> _Binned:
+    if x.dtype.kind == "f":
+        message = "the data must be finite to give a range, but holds {value}. Pass range=."
+        assertions.forbid(~isfinite(x), ValueError, message, x)
     low, high = x.min(), x.max()
     edges = _even_edges(low, high, count, inexact(x.dtype))
     if x.dtype.kind == "f":
-        return _Binned(where(isfinite(low) & isfinite(high), _among_edges(x, edges), -1), edges)
+        return _Binned(_among_edges(x, edges), edges)
     start = cast(low, dtypes.uint64)
     span = cast(high, dtypes.uint64) - start
     firsts = part(_first_integers(start, span, count), 0, slice(1, -1))
@@ -89,7 +95,7 @@ def _first_integers(start: Tensor, span: Tensor, count: int) -> Tensor:
 
     step_bits = bits((span << 31) // count) - 31
     scales = array([pow(2, bit, count) for bit in range(96)], dtypes.uint64, device=device)
-    dropped = rest * take(scales, 53 - step_bits) % count  # by the step's 53 bits, in counts of a last place
+    dropped = rest * unchecked_take(scales, 53 - step_bits) % count  # by the step's 53 bits, in counts of a last place
     excess = where(2 * dropped > count, count - dropped, 0)
     grown = cast(maximum(bits(firsts) - step_bits, 0), dtypes.uint64)
     survives_product = (2 * steps * excess) > (count << grown)
@@ -121,6 +127,8 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
         ends = array(limits, device=x.device)
         if ends.shape != (2,):
             raise invalid(ValueError, f"range must be two numbers, but has shape {ends.shape}. Pass (low, high).")
+        message = "range must be two finite numbers in order, but holds {value}. Correct it."
+        assertions.forbid(~isfinite(ends) | (ends[0] > ends[1]), ValueError, message, ends)
         edges = _even_edges(ends[0], ends[1], count, inexact(x.dtype))
         return _Binned(_among_edges(x, edges), edges)
     bounds = limits if check.holds_several(limits) else _bounds((0, 1) if limits is None else limits)
@@ -182,8 +190,8 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """How many elements fall in each bin, and the edges. A bin holds its left edge, and the last its right one too.
 
-    `bins` is the edges, or a number of even bins over `range`, which defaults to that of `x`; if a tensor's is not
-    finite, nothing is counted. Counts are int32, or sums of `weights`, or with `density` scaled to an integral of 1.
+    `bins` is the edges, or a number of even bins over `range`, which defaults to that of `x`. Counts are int32,
+    or sums of `weights`, or with `density` scaled to an integral of 1.
 
     >>> counts, edges = tw.histogram([1, 2, 2, 5], bins=2)
     >>> counts.tolist(), edges.tolist()

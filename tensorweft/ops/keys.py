@@ -18,7 +18,14 @@ from tensorweft.engine.core import common_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, windows
+from tensorweft.ops import check, offsets
+from tensorweft.ops.bounds import (
+    Mode,
+    checked_position,
+    checked_positions as checked_positions,
+    in_mode,
+    position_dtype as position_dtype,
+)
 from tensorweft.ops.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.masks import flatnonzero
@@ -28,7 +35,7 @@ _BASIC = (int, slice, type(None), type(Ellipsis))
 
 class Pick(NamedTuple):
     array: Tensor | NDArray[Any]
-    """Integers or a mask. Those in a NumPy array have been checked."""
+    """Integers or a mask. Those in a NumPy array are in range."""
     axes: tuple[int, ...]
     """Of the basic index's result."""
 
@@ -56,12 +63,22 @@ class Key(NamedTuple):
         return (*others[: self.place], *middle, *others[self.place :])
 
 
-def parse(key: Any, x: Tensor) -> Key:
+def unchecked(key: Any, x: Tensor) -> Key:
+    """A key for `x` whose indices are known to be in range, or else are to read zero and write nothing."""
+    return parse(key, x, "fill")
+
+
+def parse(key: Any, x: Tensor, mode: Mode = "raise") -> Key:
+    """A key that has been parsed for x's shape can stand between the brackets too."""
+    if type(key) is Key:
+        return key
     parts = key if isinstance(key, tuple) else (key,)
-    picking = False
+    picking, backend = False, x._value.backend
     if not all(type(part) in _BASIC for part in parts):
         parts = tuple(part if type(part) in _BASIC else _as_array(part, x) for part in parts)
         picking = any(type(part) not in _BASIC and _is_pick(part) for part in parts)
+    if mode != "raise":
+        picking = any(type(part) is int or type(part) not in _BASIC for part in parts)
     shape, ellipses = x.shape, sum(part is Ellipsis for part in parts)
     named = sum(map(_axes_taken, parts)) if picking else sum(part is not None for part in parts) - ellipses
     if ellipses > 1:
@@ -81,30 +98,28 @@ def parse(key: Any, x: Tensor) -> Key:
             axis += len(skipped)
         elif type(part) is slice:
             if check.is_unknown(part.start) or check.is_unknown(part.stop):
-                moving[axis] = windows.positions_of(part, shape[axis], x._value.backend)
+                moving[axis] = offsets.positions_of(part, shape[axis], axis, mode, backend)
             index.append(range(moving[axis].size) if axis in moving else check.span(part, shape[axis]))
             axis += 1
         elif not picking and check.is_unknown(part):
-            moving[axis] = windows.counted_from(windows.checked(part, shape[axis]), 1, 1, x._value.backend)
+            moving[axis] = offsets.position_of(part, shape[axis], axis, backend)
             index.append(0)
             axis += 1
         elif not picking:
-            index.append(_position(operator.index(part), shape[axis], axis))
+            index.append(checked_position(operator.index(part), shape[axis], axis))
             axis += 1
         else:
             lengths = shape[axis : axis + _axes_taken(part)]
-            if isinstance(part, Weak):
-                part = convert_to_tensor(windows.checked(part, lengths[0]), "an index", backend=x._value.backend)
             added: list[range | None] = (
                 [*map(range, lengths)] if lengths else [None]
             )  # a 0-d mask picks from a new axis
-            picks[number] = Pick(_checked(part, lengths, axis), tuple(range(len(index), len(index) + len(added))))
+            picks[number] = Pick(
+                _checked(part, lengths, axis, mode, backend), tuple(range(len(index), len(index) + len(added)))
+            )
             index += added
             axis += len(lengths)
     if len(index) > check.MAX_RANK:
         check.shape(indexed_shape(tuple(index)))
-    for axis, positions in moving.items():
-        checked_positions(positions, shape[axis], axis)
     if not picks:
         return Key(tuple(index), moving=moving)
     together = max(picks) - min(picks) + 1 == len(picks)
@@ -156,38 +171,22 @@ def _axes_taken(part: Any) -> int:
     return int(part.ndim) if part.dtype.kind == "b" else 1
 
 
-def _checked(part: Any, lengths: Shape, axis: int) -> Tensor | NDArray[Any]:
+def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend) -> Tensor | NDArray[Any]:
     if type(part) is int:
-        return np.array(_position(part, lengths[0], axis))
+        if mode == "raise":
+            return np.array(checked_position(part, lengths[0], axis))
+        part = on_host_or_device(part, "an index")
+    elif isinstance(part, Weak):
+        if mode == "raise":
+            return offsets.position_of(part, lengths[0], axis, backend).reshape(())
+        part = convert_to_tensor(part, "an index", backend=backend)
     if part.dtype.kind != "b":
-        return checked_positions(part, lengths[0], axis)
+        return in_mode(part, lengths[0], axis, mode, backend, -lengths[0])
     if part.shape != lengths:
         message = f"a mask (shape {part.shape}) must have the lengths of the axes it picks from ({lengths})."
         raise invalid(IndexError, f"{message} Reshape or broadcast it.")
     mask: Tensor | NDArray[Any] = part
     return mask
-
-
-def checked_positions(positions: Tensor | NDArray[Any], length: int, axis: int) -> Tensor | NDArray[Any]:
-    """Those in a tensor are not looked at, since that would wait for the GPU."""
-    if isinstance(positions, Tensor):
-        if positions.size and not length:
-            _position(0, length, axis)
-        return positions
-    for extreme in (positions.min(), positions.max()) if positions.size else ():
-        _position(int(extreme), length, axis)
-    return positions.astype(position_dtype(length)._stored)
-
-
-def position_dtype(length: int) -> dtypes.DType:
-    return dtypes.int32 if length < 2**31 else dtypes.int64
-
-
-def _position(position: int, length: int, axis: int) -> int:
-    if not -length <= position < length:
-        remedy = f"Use an index from {-length} to {length - 1}." if length else "An empty axis has no elements to pick."
-        raise invalid(IndexError, f"index {position} is out of range for axis {axis} of length {length}. {remedy}")
-    return position % length
 
 
 def merged_positions(key: Key, backend: Backend) -> Tensor:
@@ -215,7 +214,7 @@ def merged_positions(key: Key, backend: Backend) -> Tensor:
         else:
             if not pick.is_mask:
                 valid.append((array >= -length) & (array < length))
-            unknown.append(cast(array, dtype) % length * stride)
+            unknown.append(cast(array, dtype) % max(length, 1) * stride)
         stride *= length
     positions = sum(unknown, convert_to_tensor(known, "the index", dtype=dtype, backend=backend))
     for each in valid:

@@ -12,8 +12,9 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
 from tensorweft.ops.activation import floating, log_softmax
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, square, where
 from tensorweft.ops.keys import on_host_or_device
@@ -40,7 +41,7 @@ def cross_entropy(
 
     `target` holds class indices (batch, ...), or probabilities in the shape of `x`. `weight` has one for each class.
     The mean is over the weights of the indices, less those that equal `ignore_index`. Another index that is out of
-    range is an error in a list or NumPy array, and gives NaN in a tensor.
+    range is an IndexError.
 
     >>> round(tw.nn.cross_entropy([[0.0, 0.0], [9.0, 1.0]], [1, -100]).item(), 4)
     0.6931
@@ -109,15 +110,15 @@ def _picked(
         raise invalid(ValueError, f"{message} Put the classes on the second axis of x.")
     if labels.size:
         check.kind(labels.dtype, "iu", "of an integer dtype", "target")
-    if (
-        isinstance(labels, np.ndarray)
-        and (stray := labels[(labels != ignored) & ((labels < 0) | (labels >= classes))]).size
-    ):
-        raise invalid(IndexError, f"target {stray[0]} is out of range for {classes} classes. Count them from 0.")
+    message = f"target {{value}} is out of range for {classes} classes. Count them from 0."
+    if is_known := isinstance(labels, np.ndarray):
+        check_within(labels[labels != ignored], 0, classes - 1, message)
     labels = convert_to_tensor(labels if labels.size else np.zeros(wanted, np.int32), "target", backend=terms.device)
     counts, numbers = labels != ignored, reshaped(indices(classes, terms), (classes, *[1] * (len(wanted) - axis)))
+    if not is_known:
+        assertions.within(labels, 0, classes - 1, IndexError, message, where=counts)
     chosen = reshaped(labels, (*wanted[:axis], 1, *wanted[axis:])) == numbers
-    losses = where((labels >= 0) & (labels < classes), -where(chosen, terms, 0).sum(axis), math.nan)
+    losses = -where(chosen, terms, 0).sum(axis)
 
     def total() -> Tensor:
         return counts.sum() if weights is None else where(counts, where(chosen, weights, 0).sum(axis), 0).sum()

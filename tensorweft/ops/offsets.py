@@ -1,6 +1,6 @@
 """The positions that ``x[i]`` and ``x[i : i + n]`` pick, where jit traces `i` or vmap batches it.
 
-As with any tensor of indices, a position that is out of range reads zero and writes nothing, unless the host knows it.
+Such a slice has a fixed length, so it is an error wherever NumPy's would be shorter.
 """
 
 from typing import Any
@@ -10,46 +10,71 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
+from tensorweft.ops.bounds import Mode, checked_position, checked_positions, in_mode
 from tensorweft.ops.convert import Weak, convert_to_tensor
 from tensorweft.ops.creation import asarray, progression
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import reshaped
 
+_REMEDY = "Pad the tensor, or name the argument in static_argnums, to trace for each value."
 
-def counted_from(start: Any, count: int, step: int, backend: Backend) -> Tensor:
-    """A vector of `count` positions."""
+
+def _first(start: Any, backend: Backend) -> Tensor:
+    """As a vector of one signed integer."""
     first = convert_to_tensor(start, "an index", backend=backend)
     dtype = dtypes.int32 if first.dtype.itemsize < 4 or first.dtype is dtypes.int32 else dtypes.int64
-    first = reshaped(asarray(first, dtype, device=backend.device), (1,))
-    return first if count == 1 else first + progression(0, step, count, dtype, backend.device)
+    return reshaped(asarray(first, dtype, device=backend.device), (1,))
 
 
-def positions_of(part: slice, length: int, backend: Backend) -> Tensor:
+def _is_on_host(start: Any, *others: Any) -> bool:
+    """Whether the host knows these at each call, and can check them: the use is in no branch or loop."""
+    trace = TRACE.get()
+    always_runs = trace is not None and trace.parent is None
+    return always_runs and isinstance(start, Weak) and not any(type(each) is Tensor for each in others)
+
+
+def position_of(index: Any, length: int, axis: int, backend: Backend) -> Tensor:
+    """A vector of one position."""
+    if length and _is_on_host(index):
+        on_host(checked_position, index, length, axis)
+    else:
+        checked_positions(convert_to_tensor(index, "an index", backend=backend), length, axis)
+    return _first(index, backend)
+
+
+def positions_of(part: slice, length: int, axis: int, mode: Mode, backend: Backend) -> Tensor:
     """Of a slice with an unknown bound."""
     step = 1 if part.step is None else check.whole_number(part.step, "a step")
     check.span(slice(None, None, step), 0)
-    count = len(range(0, check.distance(part.start, part.stop), step))
-    positions = counted_from(checked(part.start, length, part.stop, step, count), count, step, backend)
-    if count < 2:
+    distance = check.distance(part.start, part.stop)
+    count, first = len(range(0, distance, step)), _first(part.start, backend)
+    positions = first if count == 1 else first + progression(0, step, count, first.dtype, backend.device)
+    if not count:
         return positions
-    highest = positions[-1:] if step > 0 else positions[:1]  # only a window that is all negative counts from the end
-    return where((positions < 0) & (highest >= 0), length, positions)
+    reach = (count - 1) * step
+    if mode != "raise":
+        if mode != "wrap":  # only a window that is all negative counts from the end
+            positions = where((positions < 0) & (first >= -max(reach, 0)), length if mode == "fill" else 0, positions)
+        return convert_to_tensor(in_mode(positions, length, axis, mode, backend, -length), "an index")
+    if _is_on_host(part.start, part.stop):
+        on_host(_check_inside, part.start, part.stop, step, count, length)
+        return positions
+    # Both bounds count from the start, or both from the end.
+    from_start = (first >= max(-distance, 0)) & (first < length - max(reach, 0))
+    from_end = (first >= -length - min(reach, 0)) & (first < -max(distance, 0))
+    is_outside = ~(from_start | from_end)
+    message = f"a slice of {count} from index {{value}} must lie within axis {axis} of length {length}."
+    assertions.forbid(is_outside, IndexError, f'{message} Pad the tensor, or use x.at[...] with mode="fill".', first)
+    return where(is_outside, length, positions)  # so that a write changes nothing
 
 
-def checked(start: Any, length: int, *window: Any) -> Any:
-    """A Python int is known on the host at each call, so there it is an error for a window to leave the axis."""
-    trace = TRACE.get()
-    always_runs = trace is not None and trace.parent is None  # and is in no branch or loop
-    if always_runs and isinstance(start, Weak) and not any(type(each) is Tensor for each in window):
-        on_host(_check_inside, start, length, *window)
-    return start
-
-
-def _check_inside(start: int, length: int, stop: int | None = None, step: int = 1, count: int = 1) -> bool:
-    if not (-length <= start < length if stop is None else len(range(length)[start:stop:step]) == count):
-        key, rule = (start, "is out of range for") if stop is None else (f"{start}:{stop}", "must lie within")
-        remedy = "Pad the tensor, or name the argument in static_argnums, to trace for each value."
-        raise invalid(IndexError, f"index {key} {rule} an axis of length {length}. {remedy}")
+def _check_inside(start: int, stop: int, step: int, count: int, length: int) -> bool:
+    picked = range(length)[start:stop:step]
+    if len(picked) != count or picked[0] not in (start, start + length):
+        raise invalid(IndexError, f"index {start}:{stop} must lie within an axis of length {length}. {_REMEDY}")
     return True
+
+
+checked = counted_from = position_of  # until windows.py drops its imports

@@ -1,6 +1,5 @@
 """Medians and quantiles, which sort and then pick."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,10 +15,10 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import Partition
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
 from tensorweft.ops.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
 from tensorweft.ops.elementwise import isnan, minimum, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.host_operands import from_host
 from tensorweft.ops.lanes import detached, merged_last
 from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
@@ -87,7 +86,7 @@ class _Places(NamedTuple):
     below: Tensor
     """For each quantile, the position at or below it."""
     fraction: Tensor
-    """Of the way to the next position. It is NaN for a `q` out of range."""
+    """Of the way to the next position."""
     needed: list[int] | None
     """All those positions, if the host knows them."""
 
@@ -109,10 +108,11 @@ def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Pla
         return _Places(below, realize(classify(rest, "q"), "q", dtype, backend), needed)
     levels = cast(source, promote([source.dtype, dtype])) / scale
     valid = (levels >= 0) & (levels <= 1)
+    assertions.forbid(~valid, ValueError, f"q must lie from 0 to {scale}, but holds {{value}}. Rescale it.", source)
     position = _POSITIONS[method](where(valid, levels, 0), count)
     position = where(position < 0, 0, where(position > count - 1, count - 1, position))
     floor = detached(position) // 1
-    fraction = cast(where(valid, position - floor, math.nan), dtype)
+    fraction = cast(position - floor, dtype)
     return _Places(minimum(cast(floor, dtypes.int32), count - 1), fraction, None)
 
 
@@ -131,11 +131,11 @@ def _quantile(x: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
     ordered = _selected(rows, needed)
     shape = (*below.shape, *(with_unit_axes if keepdims else without_axes)(x.shape, axes))
     below, fraction = ravel(below), ravel(fraction)
-    low = cast(take(ordered, below, -1), dtype)
+    low = cast(unchecked_take(ordered, below, -1), dtype)
     if method in _PICKING:
-        result = where(isnan(fraction), math.nan, low)
+        result = low
     else:
-        high = cast(take(ordered, minimum(below + 1, ordered.shape[-1] - 1), -1), dtype)
+        high = cast(unchecked_take(ordered, minimum(below + 1, ordered.shape[-1] - 1), -1), dtype)
         # From the nearer end, so that the result rises with q and meets both ends exactly.
         gap = high - low
         result = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))

@@ -5,6 +5,7 @@
 """
 
 import builtins
+import functools
 import math
 from typing import Any
 
@@ -19,7 +20,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated, inexact, promote, working_dtype
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check, elementwise
+from tensorweft.ops import check, elementwise, overflow
 from tensorweft.ops.convert import (
     backend_of,
     cast,
@@ -102,17 +103,29 @@ def _accumulate(
 ) -> Tensor:
     x = beside(x, out, initial, where, dtype=dtype)
     axes = check.axes(axis, x.ndim)
-    wanted = total_dtype(accumulated(x.dtype), dtype, out)
+    wanted = total_dtype(default := accumulated(x.dtype), dtype, out)
     # The kernels widen as they read. Any other conversion may change the elements, so it comes first.
     terms = x if x.dtype is wanted or promote([x.dtype, wanted]) is wanted else cast(x, wanted)
     if where is not True:
         terms = masked(terms, mask_for(x, where), int(name == names.Prod))
-    if initial is None:
-        return _finish(ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": wanted}), x, axes, out, keepdims)
-    wide = promote([wanted, dtypes.float32]) if wanted.kind == "f" else wanted
+    start = None if initial is None else _initial(initial, wanted, x)
+    if wanted.kind == "f" or not overflow.is_watched(default, wanted, dtype):
+        return _finish(_total(name, terms, axes, start, wanted), x, axes, out, keepdims)
+    total_in = functools.partial(_total, name, terms, axes, start)
+    if name == names.Prod:
+        total = overflow.checked_by_estimate(total_in, wanted)
+    else:
+        count = math.prod([x.shape[axis] for axis in axes]) + (start is not None)
+        total = overflow.checked_sum(total_in, terms if start is None else start, count, wanted)
+    return _finish(total, x, axes, out, keepdims)
+
+
+def _total(name: str, terms: Tensor, axes: tuple[int, ...], start: Tensor | None, dtype: DType) -> Tensor:
+    if start is None:
+        return ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": dtype})
+    wide = promote([dtype, dtypes.float32]) if dtype.kind == "f" else dtype
     total = ENGINE.run_kernel(name, {"x": terms}, {"axes": axes, "dtype": wide})
-    total = ENGINE.run_kernel(_COMBINERS[name], {"a": total, "b": cast(_initial(initial, wanted, x), wide)}, {})
-    return _finish(cast(total, wanted), x, axes, out, keepdims)
+    return cast(ENGINE.run_kernel(_COMBINERS[name], {"a": total, "b": cast(start, wide)}, {}), dtype)
 
 
 def _extreme(name: str, x: Any, axis: Any, out: Tensor | None, keepdims: bool, initial: Any, where: Any) -> Tensor:

@@ -14,7 +14,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import take, unchecked_take
 from tensorweft.ops.pooling import adaptive_avg_pool
 from tensorweft.ops.sliding import PerAxis, per_axis
 
@@ -104,7 +104,7 @@ def _resized(
         at = (np.arange(count) + half) * step - half
         if radius:
             taps, weights = _filter(at, length, radius, max(step, 1) if antialias else None)
-            terms = take(y, convert_to_tensor(taps, "taps", dtype=dtypes.int32, backend=x.device), axis)
+            terms = unchecked_take(y, convert_to_tensor(taps, "taps", dtype=dtypes.int32, backend=x.device), axis)
             y = (terms * weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))).sum(axis)
         else:
             nearest = np.floor(at + 0.5 * (corners or centres) + _ROUNDING_ERROR)

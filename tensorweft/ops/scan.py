@@ -1,16 +1,17 @@
 """Running sums and products."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DTypeLike
+from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.promotion import accumulated, numeric
+from tensorweft.engine.promotion import accumulated, numeric, promote
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import CumProd, CumSum
-from tensorweft.ops import check
+from tensorweft.ops import check, overflow
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import full
 from tensorweft.ops.joining import concatenate
@@ -27,17 +28,37 @@ def _after_identity(name: str, totals: Tensor, axis: int) -> Tensor:
 
 
 def _scan(
-    name: str, x: Any, axis: Any, dtype: DTypeLike | None, out: Tensor | None, exclusive: bool, reverse: bool
+    name: str,
+    x: Any,
+    axis: Any,
+    dtype: DTypeLike | None,
+    out: Tensor | None,
+    exclusive: bool,
+    reverse: bool,
+    rule: Callable[[DType], DType] = numeric,
 ) -> Tensor:
+    """`rule` gives the result's dtype for that of `x`."""
     x = beside(x, out, dtype=dtype)
     if axis is None or x.ndim == 0:
         x, axis = ravel(x), axis or 0
     axis = check.axis(axis, x.ndim)
-    x = cast(x, total_dtype(numeric(x.dtype), dtype, out))
+    wanted = total_dtype(default := rule(x.dtype), dtype, out)
+    if promote([x.dtype, wanted]) is not wanted:
+        x = cast(x, wanted)
     if reverse:
         x = flip(x, axis)
     shifted = exclusive and x.shape[axis] > 0
-    totals = ENGINE.run_kernel(name, {"x": part(x, axis, slice(-1)) if shifted else x}, {"axis": axis})
+    terms = part(x, axis, slice(-1)) if shifted else x
+
+    def totals_in(dtype: DType) -> Tensor:
+        return ENGINE.run_kernel(name, {"x": cast(terms, dtype)}, {"axis": axis})
+
+    if not overflow.is_watched(default, wanted, dtype):
+        totals = totals_in(wanted)
+    elif name == CumProd:
+        totals = overflow.checked_by_estimate(totals_in, wanted)
+    else:
+        totals = overflow.checked_sum(totals_in, terms, terms.shape[axis], wanted)
     if shifted:
         totals = _after_identity(name, totals, axis)
     return flip(totals, axis) if reverse else totals
@@ -50,7 +71,7 @@ def _cumulative(
     if axis is None and x.ndim > 1:
         raise invalid(ValueError, f"x (shape {x.shape}) has several axes to run along. Name one with axis=.")
     axis = check.axis(0 if axis is None else axis, max(x.ndim, 1))
-    totals = _scan(name, x, axis, total_dtype(accumulated(x.dtype), dtype, out), None, False, False)
+    totals = _scan(name, x, axis, dtype, out, False, False, accumulated)
     return _after_identity(name, totals, axis) if include_initial else totals
 
 
@@ -67,6 +88,7 @@ def cumsum(
 ) -> Tensor:
     """The running sum along an axis, or of the flattened tensor. The dtype is kept, but bools count as int32.
 
+    An integer result that does not fit is an OverflowError, unless `dtype` names one to wrap around in.
     With `exclusive` each sum leaves out its own element. With `reverse` the sums run from the end.
 
     >>> tw.cumsum([[1, 2], [3, 4]], axis=0).tolist()

@@ -13,7 +13,8 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import SearchSorted
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import (
     HostData,
     Weak,
@@ -26,7 +27,7 @@ from tensorweft.ops.convert import (
     shape_of,
 )
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import integers, take, unchecked_take
 from tensorweft.ops.host_operands import as_given, from_host, is_placed
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import flip, part
@@ -124,11 +125,10 @@ def searchsorted(
         if (shape := shape_of(sorter, "sorter")) != table.shape:
             message = f"sorter (shape {shape}) must have the shape of a ({table.shape})."
             raise invalid(ValueError, f"{message} Pass argsort(a).")
-        try:
-            table = take(table, sorter)
-        except IndexError:
-            message = f"sorter must hold positions below {table.size}, but is {brief(sorter)}."
-            raise invalid(ValueError, f"{message} Pass argsort(a).") from None
+        order = integers(sorter, "sorter", table)
+        message = f"sorter must hold positions from 0 to {table.size - 1}, but holds {{value}}. Pass argsort(a)."
+        check_within(order, 0, table.size - 1, message, ValueError)
+        table = unchecked_take(table, order) if isinstance(order, Tensor) else take(table, order)
     return search(table, values, side)
 
 
@@ -136,7 +136,7 @@ def searchsorted(
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     """The bin, as int32, that each element falls in. Bins hold their left edge, or with `right` their right one.
 
-    The edges `bins` rise or fall. Those in a tensor are not checked for that, since it would wait for the GPU.
+    The edges `bins` rise or fall.
 
     >>> tw.digitize([0.5, 1.0, 9.0], [0, 1, 2]).tolist()
     [1, 2, 3]
@@ -152,7 +152,10 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
             return edges.size - search(flip(edges, 0), values, side)
     elif edges.size > 1:
         falls = (part(edges, 0, slice(1)) > part(edges, 0, slice(-1, None))).reshape(())
-        places = search(where(falls, flip(edges, 0), edges), values, side)
+        rising = where(falls, flip(edges, 0), edges)
+        message = "bins must rise or fall throughout, but turn back. Sort them."
+        assertions.forbid(part(rising, 0, slice(1, None)) < part(rising, 0, slice(-1)), ValueError, message)
+        places = search(rising, values, side)
         return where(falls, edges.size - places, places)
     return search(edges, values, side)
 

@@ -10,7 +10,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import full, ones, zeros
 from tensorweft.ops.elementwise import imag, isnan, minimum, real
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import concatenate, stack
 from tensorweft.ops.lanes import detached, merged_last, picked, unsorted
 from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
@@ -94,18 +94,18 @@ def unique(
         if not (return_index or return_inverse):
             ordered = sort(items)
             starts = flatnonzero(_changes(ordered, equal_nan))
-            values = take(ordered, starts)
+            values = unchecked_take(ordered, starts)
             return (values, _run_lengths(starts, x.size)) if return_counts else values
         order = argsort(items)
-        changes = _changes(take(detached(items), order), equal_nan)
+        changes = _changes(unchecked_take(detached(items), order), equal_nan)
     else:
         items, along = x, axis
         columns = moveaxis(merged_last(detached(x), tuple(each for each in range(x.ndim) if each != axis)), 0, 1)
         order = _lexical_order(columns)
-        changes = _changes(take(columns, order, 1), False).any(0) if len(columns) else order == 0
+        changes = _changes(unchecked_take(columns, order, 1), False).any(0) if len(columns) else order == 0
     starts = flatnonzero(changes)
-    firsts = take(order, starts)
-    results = [take(items, firsts, along)]
+    firsts = unchecked_take(order, starts)
+    results = [unchecked_take(items, firsts, along)]
     if return_index:
         results.append(firsts)
     if return_inverse:
@@ -185,7 +185,7 @@ def isin(
     if members.size == 0:
         return full(values.shape, bool(invert), device=values.device)
     table = sort(members, axis=None)
-    nearest = take(table, minimum(search(table, values, "left"), table.size - 1))
+    nearest = unchecked_take(table, minimum(search(table, values, "left"), table.size - 1))
     return nearest != values if invert else nearest == values
 
 
@@ -199,7 +199,7 @@ def setdiff1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> 
     x = ravel(convert_to_tensor(ar1, "ar1", backend=backend_of([ar2])))
     x = x if assume_unique else sort(x)
     kept = isin(x, ar2, invert=True)
-    return take(x, flatnonzero(kept if assume_unique else kept & _changes(x, True)))
+    return unchecked_take(x, flatnonzero(kept if assume_unique else kept & _changes(x, True)))
 
 
 @op
@@ -214,4 +214,4 @@ def list_diff(x: TensorLike, y: TensorLike, index_dtype: DTypeLike = "int32") ->
     check.rank(x=x, at_least=1, at_most=1)
     check.kind(dtype, "iu", "an integer dtype", "index_dtype")
     positions = flatnonzero(isin(x, y, invert=True))
-    return take(x, positions), cast(positions, dtype)
+    return unchecked_take(x, positions), cast(positions, dtype)

@@ -14,7 +14,7 @@ from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange
 from tensorweft.ops.data_types import iinfo
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.manipulation import reshaped
 
 
@@ -32,7 +32,7 @@ def summed(x: Tensor, taps: Sequence[Tensor]) -> Tensor:
     """The sum of each window, in float32 or wider."""
     x = cast(x, working_dtype(x.dtype))
     for axis, at in enumerate(taps, x.ndim - len(taps)):
-        x = take(x, where(at < 0, x.shape[axis], at), axis).sum(axis + 1)
+        x = unchecked_take(x, where(at < 0, x.shape[axis], at), axis).sum(axis + 1)
     return x
 
 
@@ -69,7 +69,7 @@ def greatest(x: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The first of the largest elements of each window, and its position in the flattened axes."""
     outer, lengths = x.shape[: -len(taps)], x.shape[-len(taps) :]
     table, size = flat_taps(lengths, taps), math.prod(lengths)
-    values = take(reshaped(x, (*outer, size)), table, -1)
+    values = unchecked_take(reshaped(x, (*outer, size)), table, -1)
     lowest = -math.inf if values.dtype.kind == "f" else iinfo(values.dtype).min
     values = where(table < size, values, lowest)
     wins = (values == values.max(-1, keepdims=True)) | isnan(values)

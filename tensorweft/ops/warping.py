@@ -13,7 +13,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.elementwise import clip, cos, floor, isfinite, minimum, rint, sin, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import flip, reshaped, swapaxes
 from tensorweft.ops.sliding import PerAxis, per_axis
@@ -206,7 +206,7 @@ def _sampled(
         row, column = (row % height, column % width) if wraps else (row, column)
         inside = (which >= 0) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
         row, column = (cast(each, dtypes.int32) for each in (row, column))
-        found = take(pixels, where(inside, (which * height + row) * width + column, size), 1)
+        found = unchecked_take(pixels, where(inside, (which * height + row) * width + column, size), 1)
         return where(inside, found if method == "nearest" else cast(found, rows.dtype), fill)
 
     if method == "nearest":

@@ -12,9 +12,10 @@ from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Linear, StopGradient
 from tensorweft.ops import check
+from tensorweft.ops.bounds import check_within, position_dtype
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor, convert_together
 from tensorweft.ops.elementwise import clip, rint, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import integers, unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
 
@@ -89,18 +90,29 @@ def _is_half(dtype: DType) -> bool:
 def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding_idx: int | None = None) -> Tensor:
     """`tw.nn.embedding`, with a dense gradient."""
     if isinstance(weight, QuantizedWeight):
-        count = len(checked(weight).values)
-        rows = expanded(*(take(each, indices, 0) for each in checked(weight)), dtype=dtypes.float32)
+        table = checked(weight).values
+        ids = checked_ids(indices, table)
+        rows = expanded(*(unchecked_take(each, ids) for each in checked(weight)), dtype=dtypes.float32)
     else:
         table = convert_to_tensor(weight, "weight", backend=backend_of([indices]))
         check.rank(weight=table, at_least=2, at_most=2)
-        count, rows = len(table), take(table, indices, 0)
+        ids = checked_ids(indices, table)
+        rows = unchecked_take(table, ids)
     if padding_idx is None:
         return rows
+    count = len(table)
     if not -count <= check.whole_number(padding_idx, "padding_idx") < count:
         raise invalid(IndexError, f"padding_idx {padding_idx} is out of range for {count} rows. Name one of them.")
-    positions = convert_to_tensor(indices, "indices", dtype=dtypes.int32, backend=rows.device)[..., None]
-    return where(positions % count == padding_idx % count, ENGINE.run_kernel(StopGradient, {"x": rows}, {}), rows)
+    return where(ids[..., None] == padding_idx % count, ENGINE.run_kernel(StopGradient, {"x": rows}, {}), rows)
+
+
+def checked_ids(indices: TensorLike, table: Tensor) -> Tensor:
+    """Rows of an embedding's table. Unlike an index, an id does not count from the end."""
+    ids, count = integers(indices, "indices", table, bools=True), len(table)
+    check_within(ids, 0, count - 1, f"id {{value}} is out of range for a table of {count} rows. Count them from 0.")
+    if isinstance(ids, Tensor):
+        return ids
+    return convert_to_tensor(ids.astype(position_dtype(count)._stored), "indices", backend=table._value.backend)
 
 
 @op

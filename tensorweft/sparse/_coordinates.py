@@ -12,11 +12,11 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.elementwise import maximum, where
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.keys import position_dtype
 from tensorweft.ops.manipulation import part
 from tensorweft.ops.runs import added_at, order_of, reduce_runs, rows_at
 from tensorweft.ops.searching import search

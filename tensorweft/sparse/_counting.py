@@ -8,11 +8,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.counting import as_bins, bins_needed, check_weights, dense_bincount
 from tensorweft.ops.creation import arange, ones_like, zeros_like
 from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.keys import position_dtype
 from tensorweft.ops.manipulation import ravel
 from tensorweft.ops.masks import flatnonzero
 from tensorweft.ops.runs import added_at

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
+from tensorweft.ops.bounds import as_mode, check_no_filler, checked_positions, in_mode, position_dtype
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.gathering import gather, take
 from tensorweft.ops.indexing import getitem
-from tensorweft.ops.keys import checked_positions, on_host_or_device, position_dtype
+from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, ravel, reshaped
 from tensorweft.ops.runs import rows_at
 from tensorweft.ops.searching import search
@@ -27,16 +29,15 @@ from tensorweft.sparse._manipulation import sorted_entries, with_shape
 Function = Callable[..., Any]
 
 
-def counted_from_zero(indices: Any, x: Any, axis: int) -> Tensor:
-    """Positions on an axis, checked as for `take`. In a tensor, one that is out of range becomes the axis's length."""
-    length = x.shape[axis]
-    given, dtype = checked_positions(integers(indices, "indices"), length, axis), position_dtype(length)
+def counted_from_zero(indices: Any, x: Any, axis: int, mode: str = "raise") -> Tensor:
+    """Positions on an axis, after `take`'s mode. One that is still out of range becomes the axis's length."""
+    length, dtype = x.shape[axis], position_dtype(x.shape[axis])
+    given = in_mode(integers(indices, "indices"), length, axis, as_mode(mode), find_backend(x.device), 0)
     at = convert_to_tensor(given, "indices", dtype=given.dtype, backend=x.device)
     return where((at >= -length) & (at < length), cast(at, dtype) + cast(at < 0, dtype) * length, length)
 
 
-def _taken(x: Any, indices: Any, axis: int) -> Any:
-    positions = counted_from_zero(indices, x, axis)
+def _taken(x: Any, positions: Tensor, axis: int) -> Any:
     x, wanted = moveaxis(x, axis, 0), ravel(positions)
     starts = search(x._coords[0], wanted, "left")
     lengths = where(wanted < x.shape[0], search(x._coords[0], wanted, "right") - starts, 0)
@@ -48,14 +49,19 @@ def _taken(x: Any, indices: Any, axis: int) -> Any:
 
 
 @rule(SparseTensor, gather, take)
-def _take(function: Function, x: Any, indices: Any, /, axis: int | None = None, mode: str = "raise") -> Any:
+def _take(
+    function: Function, x: Any, indices: Any, /, axis: int | None = None, mode: str = "raise", fill_value: Any = None
+) -> Any:
     if not is_compact(x):  # the result has an element for each zero too
-        return take(x, indices.to_dense(), 0 if axis is None and function is gather else axis, mode=mode)
-    if is_compact(indices) or mode != "raise":
-        raise no_rule("sparse indices, or a mode, with a SparseTensor")
+        axis = 0 if axis is None and function is gather else axis
+        return take(x, indices.to_dense(), axis, mode=mode, fill_value=fill_value)
+    check_no_filler(as_mode(mode), fill_value)
+    if is_compact(indices) or (as_mode(mode) == "fill" and not (type(fill_value) in (int, float) and fill_value == 0)):
+        raise no_rule("sparse indices, or a fill_value other than 0, with a SparseTensor")
     if axis is None and function is take:
         x = with_shape(x, (x.size,))
-    return _taken(x, indices, check.axis(axis or 0, x.ndim))
+    axis = check.axis(axis or 0, x.ndim)
+    return _taken(x, counted_from_zero(indices, x, axis, mode), axis)
 
 
 @rule(SparseTensor, embedding)

@@ -18,14 +18,19 @@ def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:
     if not isinstance(weight, Tensor):
         return embedding(indices, weight, padding_idx)
     if isinstance(indices, RaggedTensor):
-        return indices._with_elements(sparse_embedding(indices._flat_indices(len(weight)), weight, padding_idx))
+        places = indices._flat_indices(len(weight))
+        return indices._with_elements(_looked_up(indices._flat_indices(0), places, weight, padding_idx))
+    return _looked_up(indices, indices, weight, padding_idx)
+
+
+def _looked_up(indices: Any, places: Any, weight: Tensor, padding_idx: int | None) -> Any:
+    """`places` are the indices again, but past the table's end for padding, which gets no gradient."""
     tape = latest_interpreter([x._current() for x in (weight, indices) if isinstance(x, Tensor)])
     if not (isinstance(tape, Tape) and tape.taped(weight)):
         return embedding(indices, weight, padding_idx)
     rows, shape = embedding(indices, tape.unwrap(weight), padding_idx), weight.shape
-    given = integers(indices, "indices").reshape(-1)
+    given = integers(places, "indices").reshape(-1)
     positions = given.astype("int32" if given.itemsize <= 4 and given.dtype != "uint32" else "int64")
-    positions = positions + (positions < 0) * shape[0]
     if padding_idx is not None:
         positions = positions + (positions == padding_idx % shape[0]) * shape[0]
     return tape.link(

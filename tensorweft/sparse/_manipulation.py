@@ -11,10 +11,10 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, joining, manipulation
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.keys import position_dtype
 from tensorweft.ops.runs import rows_at
 from tensorweft.sparse._coordinates import (
     Coords,

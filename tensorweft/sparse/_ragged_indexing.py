@@ -8,13 +8,14 @@ from typing import Any
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, joining
+from tensorweft.ops.bounds import checked_positions
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import clip, maximum, where
 from tensorweft.ops.gathering import gather, take
 from tensorweft.ops.indexing import getitem
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.keys import checked_positions, on_host_or_device
+from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import part, ravel, reshaped
 from tensorweft.ops.repetition import tile
 from tensorweft.ops.runs import rows_at
@@ -54,34 +55,39 @@ def _only_row(x: RaggedTensor) -> Any:
 
 
 @rule(RaggedTensor, gather, take)
-def _take(function: Function, x: Any, indices: Any, /, axis: int | None = None, mode: str = "raise") -> Any:
+def _take(
+    function: Function, x: Any, indices: Any, /, axis: int | None = None, mode: str = "raise", fill_value: Any = None
+) -> Any:
+    """With the mode "fill", a row that is out of range is empty."""
+    options: dict[str, Any] = {"mode": mode, "fill_value": fill_value}
     axis = 0 if axis is None and function is gather else axis
     if is_compact(x) and axis is None:
         x = x.trim().flat_values
     if is_compact(indices):
-        return _take_ragged(x, indices, axis, mode)
+        return _take_ragged(x, indices, axis, options)
     if not is_compact(x):
-        return take(x, indices, mode=mode)
+        return take(x, indices, **options)
     if (axis := check.axis(axis, x.ndim)) > x.ragged_rank:
-        return x._with_elements(take(x.flat_values, indices, axis - x.ragged_rank, mode=mode))
-    if axis or mode != "raise":
-        raise no_rule("a ragged axis or a mode, only for whole rows")
-    positions = counted_from_zero(indices, x, 0)
+        return x._with_elements(take(x.flat_values, indices, axis - x.ragged_rank, **options))
+    if axis or fill_value is not None:
+        raise no_rule("a ragged axis or a fill_value, only for whole rows")
+    positions = counted_from_zero(indices, x, 0, mode)
     rows = _rows_at(x, ravel(positions))
     return _grouped(rows, positions.shape) if positions.ndim else _only_row(rows)
 
 
-def _take_ragged(x: Any, indices: RaggedTensor, axis: int | None, mode: str) -> Any:
+def _take_ragged(x: Any, indices: RaggedTensor, axis: int | None, options: dict[str, Any]) -> Any:
     x = x if is_compact(x) else convert_to_tensor(x, "x", backend=indices.device)
     axis = None if axis is None else check.axis(axis, x.ndim)
-    if not axis:
-        return indices._with_elements(
-            take(x, indices._flat_indices(len(x)) if is_compact(x) else indices.flat_values, axis, mode=mode)
-        )
     if is_compact(x):
-        raise no_rule("ragged indices into a later axis of a RaggedTensor")
+        if axis or options["fill_value"] is not None:
+            raise no_rule("ragged indices into a later axis of a RaggedTensor, or with a fill_value")
+        rows = indices._with_elements(counted_from_zero(indices._flat_indices(0), x, 0, options["mode"]))
+        return indices._with_elements(take(x, rows._flat_indices(len(x)), 0, mode="fill"))  # padding picks nothing
+    if not axis:
+        return indices._with_elements(take(x, indices._flat_indices(0), axis, **options))
     outer, indices = x.shape[:axis], indices.trim()
-    picked = take(x, indices.flat_values, axis, mode=mode)
+    picked = take(x, indices.flat_values, axis, **options)
     copies = _repeated(indices, math.prod(outer))
     picked = reshaped(picked, (len(copies.flat_values), *picked.shape[axis + 1 :]))
     return _grouped(copies._with_elements(picked), (*outer, len(indices)))

@@ -49,7 +49,7 @@ from tensorweft.ops.elementwise import (
     sqrt,
     where,
 )
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 
 LN2 = Fraction("0.693147180559945309417232121458176568")
 _LOG10_OF_2 = Fraction("0.301029995663981195213738894724493027")
@@ -153,7 +153,7 @@ def _precise_power(x: Tensor, log_of_base: float, less: int = 0) -> Pair:
 
     def entry(table: NDArray[np.float64]) -> Pair:
         both = Pair.of(table, x)
-        return Pair(take(both.head, places), take(both.tail, places))
+        return Pair(unchecked_take(both.head, places), unchecked_take(both.tail, places))
 
     terms = [_LIFT * log_of_base**k / math.factorial(k) for k in range(1, 8)]
     series = Pair(rest * polynomial(rest, terms[4:]), constant(0, x))
@@ -224,9 +224,9 @@ def _erf(size: Tensor) -> Tensor:
     piece = floor(size * _ERF_PIECES_PER_UNIT)
     offset, pieces = size - piece / _ERF_PIECES_PER_UNIT, cast(piece, dtypes.int32)
     *rows, last = _erf_table(7 if size.dtype is dtypes.float32 else 12)
-    total = take(constant(last, size), pieces)
+    total = unchecked_take(constant(last, size), pieces)
     for row in reversed(rows):  # not `polynomial`, which would hold every coefficient at once
-        total = total * offset + take(constant(row, size), pieces)
+        total = total * offset + unchecked_take(constant(row, size), pieces)
     return total
 
 

@@ -7,6 +7,8 @@ from tensorweft.engine.shapes import Index, Shape, with_length
 from tensorweft.kernel_names import Assign, NonZero, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
 from tensorweft.kernels.cpu.arrays import Array
 
+_POINTER = np.dtype(np.intp).itemsize
+
 
 def _key(index: Index) -> Any:
     # A slice would count a negative stop from the end. The ellipsis makes a 0-d result an array.
@@ -36,6 +38,11 @@ def _in_range(indices: Array, length: int) -> Array:
     return (indices >= -length) & (indices < length)
 
 
+def _is_intp(indices: Array) -> bool:
+    """Whether NumPy takes them unchanged, and so makes the check for strays itself."""
+    return indices.dtype.kind == "i" and indices.itemsize <= _POINTER
+
+
 def _without_strays(updates: Array, indices: Array, axis: int, length: int) -> tuple[Array, Array]:
     valid = _in_range(indices, length)
     if not valid.all():
@@ -45,9 +52,14 @@ def _without_strays(updates: Array, indices: Array, axis: int, length: int) -> t
 
 @register_kernel(Take, "cpu")
 def take(x: Array, indices: Array, axis: int) -> Array:
+    if _is_intp(indices):
+        try:
+            return x.take(indices, axis)
+        except IndexError:
+            pass
     valid = _in_range(indices, x.shape[axis])
     if valid.all():
-        return np.take(x, indices.astype(np.intp, copy=False), axis)
+        return np.take(x, indices.astype(np.intp), axis)
     result = np.zeros(with_length(x.shape, axis, len(indices)), x.dtype)
     result[_on_axis(axis, valid)] = np.take(x, indices[valid].astype(np.intp), axis)
     return result
@@ -65,8 +77,14 @@ def scatter_add(updates: Array, indices: Array, axis: int, size: int) -> Array:
 
 @register_kernel(Scatter, "cpu", in_place=True)
 def scatter(x: Array, updates: Array, indices: Array, shape: Shape, axis: int, out: Array | None = None) -> Array:
-    updates, indices = _without_strays(updates, indices, axis, shape[axis])
     table = (x.copy() if out is None else out).reshape(shape)
+    try:
+        if _is_intp(indices):
+            table[_on_axis(axis, indices)] = updates
+            return table.reshape(x.shape)
+    except IndexError:  # before anything is written
+        pass
+    updates, indices = _without_strays(updates, indices, axis, shape[axis])
     table[_on_axis(axis, indices)] = updates
     return table.reshape(x.shape)
 

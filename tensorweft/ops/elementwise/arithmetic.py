@@ -11,7 +11,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops import assertions, check
 from tensorweft.ops.convert import HostData, cast, classify, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.operands import (
     binary,
@@ -175,14 +175,18 @@ def _refuse_negative(b: Any) -> Any:
 def power(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
     """``a ** b``.
 
-    An integer to a negative integer power is an error, unless the exponent is in a tensor: then it is truncated.
+    An integer to a negative integer power is a ValueError.
 
     >>> tw.power([2, 3], 3).tolist()
     [8, 27]
     """
     inputs = common_operands({"a": a, "b": b}, numeric)
-    if inputs["b"].dtype.kind == "i" and not is_placed(source := classify(b, "b")):
-        on_host(_refuse_negative, source.data if isinstance(source, HostData) else source)
+    if inputs["b"].dtype.kind == "i":
+        if not is_placed(source := classify(b, "b")):
+            on_host(_refuse_negative, source.data if isinstance(source, HostData) else source)
+        elif source.dtype.kind == "i" and inputs["a"].size:
+            message = "integers have no negative powers, but b holds {value}. Make a or b a float."
+            assertions.within(inputs["b"], 0, 2**63, ValueError, message)
     if type(b) in (int, float) and b == 2:
         return binary(names.Multiply, inputs["a"], inputs["a"], out)
     return binary(names.Power, inputs["a"], inputs["b"], out)

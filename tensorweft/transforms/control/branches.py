@@ -16,6 +16,7 @@ from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
 from tensorweft.ops.convert import backend_of, cast, convert_together
 from tensorweft.ops.effects import Callback
 from tensorweft.ops.elementwise import where
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.transforms.control import values
@@ -112,7 +113,7 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
 
     def guarded(x: Tensor, flag: bool) -> Tensor:
         if flag:
-            return chosen(taken, x, stop_gradient(x).take(first.to_device(x.device), 0))
+            return chosen(taken, x, unchecked_take(stop_gradient(x), first.to_device(x.device)))
         return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" else x
 
     def run() -> list[Tensor]:

@@ -1,0 +1,101 @@
+"""Indices that may be out of range: refusing them, or doing with them what a `mode` says."""
+
+import math
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import assertions, check
+from tensorweft.ops.convert import cast, classify, convert_to_tensor, realize
+from tensorweft.ops.elementwise import maximum, minimum, where
+
+Mode: TypeAlias = Literal["raise", "clip", "wrap", "fill", "drop"]
+"""The last two are one, as in JAX: reads give a filler, and writes are dropped."""
+
+Positions: TypeAlias = Tensor | NDArray[Any]
+
+
+def as_mode(mode: Any) -> Mode:
+    if mode is None or (type(mode) is str and mode == "raise"):
+        return "raise"
+    check.one_of(mode, ("raise", "clip", "wrap", "fill", "drop"), "mode")
+    known: Mode = "fill" if mode == "drop" else mode
+    return known
+
+
+def position_dtype(length: int) -> dtypes.DType:
+    return dtypes.int32 if length < 2**31 else dtypes.int64
+
+
+def _out_of_range(length: int, axis: int) -> str:
+    remedy = f"Use an index from {-length} to {length - 1}." if length else "An empty axis has no elements to pick."
+    return f"index {{value}} is out of range for axis {axis} of length {length}. {remedy}"
+
+
+def checked_position(position: int, length: int, axis: int) -> int:
+    """Counted from the start."""
+    if not -length <= position < length:
+        raise invalid(IndexError, _out_of_range(length, axis).replace("{value}", str(position)))
+    return position % length
+
+
+def check_within(numbers: Positions, low: int, high: int, message: str, kind: type[Exception] = IndexError) -> None:
+    """`assertions.within`, for integers that may also be in a NumPy array."""
+    if isinstance(numbers, Tensor):
+        return assertions.within(numbers, low, high, kind, message)
+    for extreme in (int(numbers.min()), int(numbers.max())) if numbers.size else ():
+        if not low <= extreme <= high:
+            raise invalid(kind, message.replace("{value}", str(extreme)))
+
+
+def checked_positions(positions: Positions, length: int, axis: int) -> Positions:
+    """They may count from the end."""
+    if isinstance(positions, Tensor) and not length and positions.size:
+        checked_position(0, length, axis)
+    check_within(positions, -length, length - 1, _out_of_range(length, axis))
+    return positions if isinstance(positions, Tensor) else positions.astype(position_dtype(length)._stored)
+
+
+def in_mode(positions: Positions, length: int, axis: int, mode: Mode, backend: Backend, least: int) -> Positions:
+    """Positions for a kernel, which reads zero and writes nothing at those that "fill" leaves out of range.
+
+    Only a tensor holds any such. "clip" makes none lower than `least`.
+    """
+    if mode == "raise" or (not length and mode != "fill"):
+        return checked_positions(positions, length, axis)
+    if mode == "fill" and isinstance(positions, Tensor):
+        return positions
+    least, dtype = 0 if positions.dtype.kind == "u" else least, position_dtype(length)
+    is_narrow = positions.dtype.itemsize < dtype.itemsize
+    if isinstance(positions, Tensor):
+        positions = cast(positions, dtype) if is_narrow else positions
+        return positions % length if mode == "wrap" else minimum(maximum(positions, least), length - 1)
+    wide = positions.astype(np.int64) if is_narrow or positions.dtype.kind != "u" else positions
+    if mode != "fill":
+        return np.asarray(wide % length if mode == "wrap" else wide.clip(least, length - 1)).astype(dtype._stored)
+    marked = np.where((wide >= -length) & (wide < length), wide, length).astype(dtype._stored)
+    return convert_to_tensor(marked, "indices", backend=backend) if (marked == length).any() else marked
+
+
+def filled(picked: Tensor, is_inside: Tensor, fill_value: Any) -> Tensor:
+    """With `fill_value` outside. JAX's default is NaN, the least signed integer, the greatest unsigned one, or True."""
+    dtype = picked.dtype
+    if fill_value is None:
+        limits = assertions.RANGES.get(dtype)
+        fill_value = limits[dtype.kind == "u"] if limits else True if dtype.kind == "b" else math.nan
+    filler = realize(
+        classify(fill_value, "fill_value", dtype), "fill_value", dtype, picked._value.backend, operand=True
+    )
+    if filler.ndim:
+        raise invalid(ValueError, f"fill_value must be one number, but has shape {filler.shape}. Use tw.where.")
+    return where(is_inside, picked, filler)
+
+
+def check_no_filler(mode: Mode, fill_value: Any) -> None:
+    if fill_value is not None and mode != "fill":
+        raise invalid(ValueError, f'fill_value has no use with mode="{mode}". Pass mode="fill" too.')

@@ -1,0 +1,45 @@
+"""Integer totals that do not fit their dtype. NumPy computes them in 64 bits, so here they must not wrap around."""
+
+from collections.abc import Callable
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import assertions, elementwise
+from tensorweft.ops.convert import cast
+from tensorweft.ops.creation import copy
+
+_REMEDY = 'Pass dtype="int64".'
+
+
+def is_watched(default: DType, dtype: DType, asked: object) -> bool:
+    """Whether a total in `dtype` must not wrap. It may if the caller has named a width, which `int` does not."""
+    return dtype.kind in "iu" and dtype.itemsize < 8 and (asked is int or (asked is None and dtype is default))
+
+
+def _fits(terms: DType, count: int, dtype: DType) -> bool:
+    (low, high), (least, greatest) = assertions.RANGES.get(terms, (0, 1)), assertions.RANGES[dtype]
+    return least <= count * low and count * high <= greatest
+
+
+def checked_sum(
+    total_in: Callable[[DType], Tensor], terms: Tensor, count: int, dtype: DType, remedy: str = _REMEDY
+) -> Tensor:
+    """Sums of up to `count` of the `terms`, in `dtype`. `total_in` computes them in the dtype that it is given."""
+    if dtype.kind not in "iu" or dtype.itemsize == 8 or _fits(terms.dtype, count, dtype):
+        return total_in(dtype)
+    wide = dtypes.int32 if _fits(terms.dtype, count, dtypes.int32) else dtypes.int64
+    if wide not in terms._value.backend.dtypes:
+        return checked_by_estimate(total_in, dtype, remedy)
+    total, (least, greatest) = total_in(wide), assertions.RANGES[dtype]
+    assertions.within(total, least, greatest, OverflowError, f"the sum {{value}} does not fit in {dtype}. {remedy}")
+    return cast(total, dtype)
+
+
+def checked_by_estimate(total_in: Callable[[DType], Tensor], dtype: DType, remedy: str = _REMEDY) -> Tensor:
+    """For totals that no integer dtype is sure to hold. One that has wrapped is far from the same total in floats."""
+    estimate, total = total_in(dtypes.float32), total_in(dtype)
+    has_wrapped = elementwise.abs(estimate - total) > 2.0 ** (8 * dtype.itemsize - 1)
+    message = f"the result, about {{value}}, does not fit in {dtype}. {remedy}"
+    assertions.forbid(has_wrapped, OverflowError, message, estimate)
+    return copy(total)  # which comes after the assertion

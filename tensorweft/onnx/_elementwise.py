@@ -10,9 +10,11 @@ import tensorweft as tw
 from tensorweft.engine import host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Power
 from tensorweft.onnx._registry import Array, choose, dtype_in, on_device, operator
 from tensorweft.onnx._types import converted, dtype_of
 from tensorweft.ops.convert import cast
+from tensorweft.ops.elementwise.operands import binary
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
@@ -98,6 +100,8 @@ def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -
     if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" and not b.ndim and b == 2:
         return a * a
     exponent = _aligned(on_device(b, a._value.backend), a.ndim, axis)
+    if a.dtype.kind == exponent.dtype.kind == "i":  # where `power` refuses a negative exponent, the result is truncated
+        return cast(binary(Power, a, exponent, None), a.dtype)
     return cast(a**exponent, a.dtype)
 
 

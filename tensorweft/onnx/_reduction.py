@@ -28,17 +28,17 @@ def _mean(x: Tensor, **how: Any) -> Tensor:
     return tw.sign(total) * (abs(total) // (x.size // max(total.size, 1)))
 
 
-_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "L1": lambda x, **how: abs(x).sum(**how),
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {  # integers wrap around in the model's dtype
+    "L1": lambda x, **how: abs(x).sum(dtype=x.dtype, **how),
     "L2": lambda x, **how: tw.sqrt((x * x).sum(**how)),
     "LogSum": lambda x, **how: tw.log(x.sum(**how)),
     "LogSumExp": tw.logsumexp,
     "Max": lambda x, **how: x.max(initial=_extreme(x, False), **how),
     "Mean": _mean,
     "Min": lambda x, **how: x.min(initial=_extreme(x, True), **how),
-    "Prod": tw.prod,
-    "Sum": tw.sum,
-    "SumSquare": lambda x, **how: (x * x).sum(**how),
+    "Prod": lambda x, **how: x.prod(dtype=x.dtype, **how),
+    "Sum": lambda x, **how: x.sum(dtype=x.dtype, **how),
+    "SumSquare": lambda x, **how: (x * x).sum(dtype=x.dtype, **how),
 }
 
 
@@ -60,7 +60,7 @@ def _position(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def scan(x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-        return function(x, scalar(axis), exclusive=bool(exclusive), reverse=bool(reverse))
+        return function(x, scalar(axis), x.dtype, exclusive=bool(exclusive), reverse=bool(reverse))
 
     return scan
 

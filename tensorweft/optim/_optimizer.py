@@ -16,6 +16,7 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
+from tensorweft.ops.keys import unchecked
 from tensorweft.transforms.structs import Composite, Struct, watch
 from tensorweft.transforms.tree import check_same_structures, named_leaves
 
@@ -109,7 +110,7 @@ class Optimizer(ABC):
             if isinstance(gradient, Tensor):
                 x[...] = cast(rule(cast(x, gradient.dtype), gradient, state, i), x.dtype)
             elif x.size:
-                rows = gradient.indices
+                rows = unchecked(gradient.indices, x)  # padding lies past the end. Each state has x's shape.
                 parts = {slot: each[rows] for slot, each in state.items()}
                 x[rows] = cast(rule(cast(x[rows], gradient.dtype), gradient.values, parts, i), x.dtype)
                 for slot, each in state.items():

@@ -125,10 +125,10 @@ def union(a: Coords, b: Coords, shape: Shape) -> tuple[list[Tensor], Tensor, Ten
     places, is_there = _looked_up(a, b, shape)
     in_b = b[0] < shape[0]
     news = cast(in_b & ~is_there, dtypes.int32)
-    count = (a[0] < shape[0]).sum() + news.sum()
+    count = (a[0] < shape[0]).sum() + news.sum(dtype=dtypes.int32)
     size, padded = room(count, len(a[0]) + len(b[0]))
-    from_a = sources(numbered(a[0]) + added_at(news, places, len(a[0])).cumsum(), size)
-    from_b = sources(where(in_b, places + news.cumsum() - news, size), size)
+    from_a = sources(numbered(a[0]) + added_at(news, places, len(a[0])).cumsum(dtype=dtypes.int32), size)
+    from_b = sources(where(in_b, places + news.cumsum(dtype=dtypes.int32) - news, size), size)
     del places, news
     either = (maximum(rows_at(one, from_a), rows_at(other, from_b)) for one, other in zip(a, b, strict=True))
     stored = arange(size, device=count.device) < count if padded else None

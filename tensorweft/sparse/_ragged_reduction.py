@@ -5,9 +5,10 @@ from typing import Any
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import identity_of, working_dtype
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, reduction
+from tensorweft.ops import check, overflow, reduction
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import full, ones_like, zeros
 from tensorweft.ops.elementwise import maximum, multiply, where
@@ -77,10 +78,24 @@ def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, 
         terms = function(x.flat_values, (), dtype)
     elif (terms := x.flat_values).dtype.kind == "c":
         raise no_rule("the order of complex numbers in a RaggedTensor")
-    x = x._with_elements(cast(terms, working_dtype(terms.dtype)) if terms.dtype.kind == "f" else terms)
-    for each in reversed(check.axes(axis, x.ndim)):
-        x = _along(function, x, each, keepdims)
-    return x.astype(terms.dtype)
+    axes, results = check.axes(axis, x.ndim), []
+
+    def total_in(wide: DType) -> Tensor:
+        """The elements of a result that may be ragged."""
+        result = x._with_elements(cast(terms, wide))
+        for each in reversed(axes):
+            result = _along(function, result, each, keepdims)
+        results.append(result)
+        elements: Tensor = result if isinstance(result, Tensor) else result.flat_values
+        return elements
+
+    if function not in (reduction.prod, reduction.sum) or not overflow.is_watched(terms.dtype, terms.dtype, dtype):
+        total = cast(total_in(working_dtype(terms.dtype) if terms.dtype.kind == "f" else terms.dtype), terms.dtype)
+    elif function is reduction.prod:
+        total = overflow.checked_by_estimate(total_in, terms.dtype)
+    else:
+        total = overflow.checked_sum(total_in, x.flat_values, terms.size, terms.dtype)
+    return total if isinstance(results[-1], Tensor) else results[-1]._with_elements(total)
 
 
 @rule(RaggedTensor, reduction.mean)

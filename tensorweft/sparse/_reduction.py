@@ -9,7 +9,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, reduction
+from tensorweft.ops import check, overflow, reduction
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import ones
 from tensorweft.ops.elementwise import maximum, minimum, where
@@ -42,7 +42,13 @@ def _sum(function: Function, x: SparseTensor, /, axis: Any = None, dtype: Any = 
     if len(check.axes(axis, x.ndim)) == x.ndim and not keepdims:
         return function(x.values, dtype=dtype)
     terms = function(x.values, (), dtype)
-    return _reduced(x, axis, keepdims, lambda way: way(terms))
+    if not overflow.is_watched(terms.dtype, terms.dtype, dtype):
+        return _reduced(x, axis, keepdims, lambda way: way(terms))
+
+    def checked(way: Merger) -> Tensor:
+        return overflow.checked_sum(lambda wide: way(cast(terms, wide)), x.values, len(terms), terms.dtype)
+
+    return _reduced(x, axis, keepdims, checked)
 
 
 @rule(IndexedSlices, reduction.sum)

@@ -196,6 +196,38 @@ def test_lstsq_fits_an_ill_conditioned_system(cpu):
     check(a @ tw.linalg.lstsq(a, b).solution, b, atol=2e-6)
 
 
+def designs():
+    """Matrices in float64. Those that lack full rank have it once they are rounded to float32."""
+    u, v = np.random.default_rng(0).normal(size=(2, 20_000))
+    years = np.c_[np.ones(21), np.arange(2000, 2021)]
+    units = np.c_[u, v * 1e-5][:50]
+    return {
+        "years": years,
+        "wide": years.T,
+        "many rows": np.c_[np.ones_like(u), u + 30],
+        "diagonal": np.diag([1, 1e-8]),
+        "normal equations": units.T @ units,
+        "dependent columns": np.c_[u, v, 0.3 * u + 0.7 * v][:50],
+        "dependent, in other units": np.c_[u * 1e3, v, 0.3 * v][:50],
+        "rank one": np.outer(u[:6], v[:6]),
+        "zero": np.zeros((3, 2)),
+    }
+
+
+@pytest.mark.parametrize("name", designs())
+def test_default_tolerances_give_numpys_answers_in_float64(cpu, name):
+    a = designs()[name]
+    b = a @ np.linalg.lstsq(a, np.cos(np.arange(len(a))) + 2)[0]
+    solution, _, rank, _ = np.linalg.lstsq(a, b)
+    for wrap in (lambda f: f, tw.jit):
+        got = wrap(tw.linalg.lstsq)(tw.array(a, "float32"), tw.array(b, "float32"))
+        assert got.rank.item() == rank
+        check(got.solution, np.float32(solution), atol=2e-4 * abs(solution).max())
+    inverse = np.float32(np.linalg.pinv(a))
+    check(tw.vmap(tw.linalg.pinv)(tw.array([a], "float32"))[0], inverse, atol=2e-4 * abs(inverse).max())
+    check(tw.linalg.pinv(a), np.linalg.pinv(a), rtol=1e-9)
+
+
 @pytest.mark.parametrize("name", [*ON_THE_GPU, "eig", "eigh", "svd", "pinv", "norms"])
 def test_meta(cpu, name):
     function, a = (ON_THE_GPU[name], definite((2, 3, 3))) if name in ON_THE_GPU else (ON_THE_CPU[name], sample((5, 3)))

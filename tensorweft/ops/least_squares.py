@@ -14,10 +14,15 @@ from tensorweft.kernel_names import PseudoInverse
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import zeros
-from tensorweft.ops.elementwise import where
-from tensorweft.ops.factorization import matrices, svd
+from tensorweft.ops.elementwise import maximum, where
+from tensorweft.ops.factorization import adjoint, matrices, svd
+from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.norms import squared_magnitude
+from tensorweft.ops.matrices import tril
+from tensorweft.ops.norms import squared_magnitude, vector_norm
+
+_EPSILON = 2.0**-52
+_NOISE = 2.0**-21  # a few roundings to float32
 
 
 class LstsqResult(NamedTuple):
@@ -33,15 +38,18 @@ def pinv(
 ) -> Tensor:
     """The Moore-Penrose pseudo-inverse of each matrix. It runs on the CPU.
 
-    Singular values up to `rtol` (or `rcond`) times the largest count as zero. The default is the longer side times
-    the machine epsilon.
+    Singular values up to `rtol` (or `rcond`) times the largest count as zero. The default is NumPy's, 1e-15. In
+    32 bits it also drops those that rounding the elements can explain, whatever the units of the columns.
 
     >>> tw.linalg.pinv(tw.array([[2, 0, 0], [0, 0, 0]], device="cpu")).tolist()
     [[0.5, 0.0], [0.0, 0.0], [0.0, 0.0]]
     """
     _refuse_both("rcond", rcond, rtol)
     x, dtype = matrices(x, square=hermitian)
-    return cast(_pseudo_inverse(x, _tolerance(x, rtol if rcond is None else rcond), hermitian), dtype)
+    given = rtol if rcond is None else rcond
+    if given is None:
+        given = _above_noise(tril(x) + adjoint(tril(x, -1)) if hermitian else x, 1e-15)
+    return cast(_pseudo_inverse(x, _tolerance(x, given), hermitian), dtype)
 
 
 @op
@@ -71,7 +79,8 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
     """The shortest x that minimises ``norm(a @ x - b)``, the squared residuals, and a's rank and singular values.
 
     The residuals are empty unless `a` has more rows than columns, and full rank, which jit and vmap assume. `rcond` is
-    as in `pinv`, and a negative one means the machine epsilon. It runs on the CPU.
+    as in `pinv`, but its default is float64's epsilon times the longer side, and a negative one means that epsilon.
+    It runs on the CPU.
 
     >>> tw.linalg.lstsq(tw.array([[1], [1]], device="cpu"), [1, 3]).solution.tolist()
     [2.0]
@@ -82,9 +91,13 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
         raise invalid(np.linalg.LinAlgError, f"{message} Transpose one, or use pinv for stacks.")
     dtype = inexact(a.dtype)
     a, b = cast(a, working_dtype(dtype)), cast(b, working_dtype(dtype))
-    tolerance = _tolerance(a, rcond)
-    tolerance = where(tolerance < 0, np.finfo(a.dtype._stored).eps, tolerance)
-    inverse, values = _pseudo_inverse(a, tolerance, False), svd(a, compute_uv=False)
+    values = svd(a, compute_uv=False)
+    if rcond is None:
+        tolerance = _tolerance(a, _above_noise(a, max(a.shape) * _EPSILON, values))
+    else:
+        tolerance = _tolerance(a, rcond)
+        tolerance = where(tolerance < 0, _above_noise(a, _EPSILON, values), tolerance)
+    inverse = _pseudo_inverse(a, tolerance, False)
     solution = inverse @ b
     solution = solution + inverse @ (b - a @ solution)  # else the residual grows with a's condition number
     rank, (rows, columns) = _rank(values, tolerance), a.shape
@@ -102,6 +115,31 @@ def _pseudo_inverse(x: Tensor, tolerance: Tensor, hermitian: bool) -> Tensor:
 
 def _rank(values: Tensor, tolerance: Tensor) -> Tensor:
     return (values > values[..., :1] * tolerance[..., None]).sum(-1)
+
+
+def _above_noise(x: Tensor, least: float, values: Tensor | None = None) -> Tensor | float:
+    """A tolerance of `least`, or more where rounding to float32 has made dependent columns independent.
+
+    The kernels work in float64. A tolerance of float32's epsilon would also drop what is small only because of its
+    units, such as the intercept beside a column of years. So the rank is judged with the columns brought to one size.
+    """
+    if real_dtype(x.dtype) is dtypes.float64 or not x.size:
+        return least
+    x = detached(x)
+    values = svd(x, compute_uv=False) if values is None else detached(values)
+    if values._readable() and ((known := values.numpy())[..., -1] / _NOISE > known.sum(-1)).all():
+        return least
+    rows, columns = x.shape[-2:]
+    for axis in [-2] * (rows >= columns) + [-1] * (rows <= columns):
+        largest = abs(x).max(axis, keepdims=True)
+        x = x / where(largest > 0, largest, 1)
+    noise = where(_are_noise(values) & _are_noise(svd(x, compute_uv=False)), values, 0).max(-1)
+    return maximum(2 * noise / where(noise > 0, values[..., 0], 1), least)
+
+
+def _are_noise(values: Tensor) -> Tensor:
+    """Rounding the elements moves a singular value by at most their relative error times the Frobenius norm."""
+    return values <= _NOISE * vector_norm(values, axis=-1, keepdims=True)
 
 
 def _tolerance(x: Tensor, given: TensorLike | None) -> Tensor:

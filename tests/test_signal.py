@@ -54,7 +54,7 @@ def test_dtypes(backend, name, dtype):
     a_wide, v_wide = widened(a) * 1.0, widened(v) * 1.0
     if dtype.endswith("int64"):
         a, v, a_wide, v_wide = a >> 32, v >> 32, (a >> 32) * 1.0, (v >> 32) * 1.0
-    want = getattr(np, name)(a_wide, v_wide)
+    want = getattr(np, name)(a, v) * 1.0 if dtype == "bool" else getattr(np, name)(a_wide, v_wide)
     check(getattr(tw, name)(a, v), rounded(want, result), EPSILON.get(dtype, 0), 1e-6 * np.abs(want).max())
 
 

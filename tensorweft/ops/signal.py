@@ -68,7 +68,8 @@ def _slide(a: Tensor, v: Tensor, mode: str, late: bool) -> Tensor:
         kind = ValueError if isinstance(mode, str | int) else TypeError
         raise invalid(kind, f"{brief(mode)} is no mode. Use 'full', 'same' or 'valid'.")
     wide = working_dtype(a.dtype)
-    return cast(correlated(cast(a, wide), cast(v, wide), *windows[mode]), inexact(a.dtype))
+    sums = correlated(cast(a, wide), cast(v, wide), *windows[mode])
+    return cast(sums > 0 if a.dtype.kind == "b" else sums, inexact(a.dtype))  # the sum of bools is their "or"
 
 
 def correlated(a: Tensor, b: Tensor, start: int, size: int) -> Tensor:

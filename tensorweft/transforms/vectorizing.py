@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.graph import Var
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import convert_to_tensor, convert_together
+from tensorweft.ops.convert import classify, convert_to_tensor, convert_together
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, reshaped, sliced
@@ -60,9 +60,9 @@ def vectorize(
     if not callable(pyfunc):
         raise invalid(TypeError, f"pyfunc must be a function, but got {brief(pyfunc)}. Write vectorize(f)(x).")
     skipped, (inputs, outputs) = frozenset(excluded or ()), _parse(signature)
-    wanted = (
-        None if otypes is None else [as_dtype(np.dtype(each) if isinstance(otypes, str) else each) for each in otypes]
-    )
+    wanted = None if otypes is None else [np.dtype(each) if isinstance(otypes, str) else each for each in otypes]
+    for each in wanted or ():
+        as_dtype(each)
 
     @op
     @functools.wraps(pyfunc, updated=())
@@ -110,7 +110,7 @@ def _map(
     xs: list[Tensor],
     inputs: list[Core] | None,
     outputs: list[Core] | None,
-    otypes: list[DType] | None,
+    otypes: list[DTypeLike] | None,
 ) -> Any:
     lengths: dict[str, int] = {}
     outers = [_outer_shape(x, core, lengths) for x, core in zip(xs, _cores(inputs, len(xs), "arguments"), strict=True)]
@@ -132,7 +132,7 @@ class _Flat:
 
     several = has_tensors = False
 
-    def __init__(self, call: Callable[..., Any], otypes: list[DType] | None, backend: Backend) -> None:
+    def __init__(self, call: Callable[..., Any], otypes: list[DTypeLike] | None, backend: Backend) -> None:
         self.call, self._otypes, self._backend = call, otypes, backend
 
     def __call__(self, blocks: list[Tensor]) -> list[Tensor]:
@@ -144,7 +144,11 @@ class _Flat:
             message = f"otypes has {len(otypes)} dtypes, but there are {len(results)} results. Correct it."
             raise invalid(ValueError, message)
         pairs = zip(results, otypes, strict=True)
-        return [convert_to_tensor(y, "a result", dtype=dtype, backend=self._backend) for y, dtype in pairs]
+        return [self._converted(y, otype) for y, otype in pairs]
+
+    def _converted(self, y: Any, otype: DTypeLike | None) -> Tensor:
+        dtype = None if otype is None else as_dtype(otype, classify(y, "a result").dtype)
+        return convert_to_tensor(y, "a result", dtype=dtype, backend=self._backend)
 
 
 def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:

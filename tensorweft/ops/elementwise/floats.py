@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
@@ -93,11 +95,15 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with numbers in place of NaN and the infinities, which by default become the dtype's extremes.
 
-    With ``copy=False`` a tensor `x` is overwritten.
+    With ``copy=False`` a tensor or a NumPy array `x` is overwritten.
 
     >>> tw.nan_to_num([float("nan"), float("inf"), 2.0], posinf=9).tolist()
     [0.0, 9.0, 2.0]
     """
+    if out is None and not copy and isinstance(x, np.ndarray):
+        result = nan_to_num(x, True, nan, posinf, neginf)
+        np.copyto(x, result.numpy(), where=~np.isfinite(x))
+        return result
     if out is None and not copy and isinstance(x, Tensor):
         out = x
     x = convert_to_tensor(x, "x", backend=backend_of([nan, posinf, neginf, out]))

@@ -48,7 +48,23 @@ def test_one_trace_serves_every_structure_of_a_size(backend):
     assert len(traces) == 1
     indices[5, 1] = 4
     with pytest.raises(ValueError, match=r"SparseTensor: .*position 5 has"):
-        product(indices, values, sparse(other))
+        product(indices, values, sparse(other)).values.numpy()
+
+
+@pytest.mark.parametrize(
+    ("make", "good", "bad", "pattern"),
+    [
+        (RaggedTensor, [0, 1, 3], [1, 1, 3], "must start at 0, but .* 1"),
+        (RaggedTensor, [0, 1, 3], [0, 4, 3], "must not decrease, but .* 3"),
+        (RaggedTensor.from_row_lengths, [1, 2], [1, 1], "must add up .* make 2"),
+        (RaggedTensor.from_row_lengths, [1, 2], [-1, 4], "must be from 0 to 3"),
+    ],
+)
+def test_rows_are_checked_on_every_call(backend, make, good, bad, pattern):
+    sums = tw.jit(lambda rows: make([1.0, 2, 4], rows).sum(1))
+    with pytest.raises(ValueError, match=pattern):
+        sums(tw.array(bad)).numpy()
+    assert sums(tw.array(good)).tolist() == [1, 6]
 
 
 def test_capacity(backend):
@@ -58,8 +74,8 @@ def test_capacity(backend):
         small = compress(x)
         assert (small.values.tolist(), small.indices.tolist(), small.nnz) == ([3, 4, 0], [[1], [3], [5]], 2)
         assert sparse(x + 1).nnz == 5
-        with pytest.raises(ValueError, match="capacity: a result needs 5 entries, but has room for 3"):
-            compress(x + 1)
+        with pytest.raises(ValueError, match="a result needs 5 entries, but has room for 3"):
+            compress(x + 1).values.numpy()
     assert compress(x + 1).nnz == 5
 
 

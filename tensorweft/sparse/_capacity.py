@@ -10,9 +10,9 @@ from tensorweft.engine.errors import UnknownValueError, invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import NonZero
 from tensorweft.ops import check
+from tensorweft.ops.assertions import within
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import arange, ones_like, zeros
-from tensorweft.ops.effects import call_back
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import part
@@ -57,13 +57,9 @@ def room(count: Tensor, bound: int, *, is_loose: bool = False) -> tuple[int, boo
         raise invalid(UnknownValueError, f"{message} Under jit or vmap, bound it with tw.sparse.capacity.")
     size = bound if chosen is None else min(bound, chosen)
     if size < bound:
-        call_back("capacity", _overflow, count, size, when=count > size)
+        message = f"a result needs {{value}} entries, but has room for {size}. Raise tw.sparse.capacity."
+        within(count, 0, size, ValueError, message)
     return size, size > 0
-
-
-def _overflow(count: Tensor, size: int) -> None:
-    message = f"a result needs {count.item():,} entries, but has room for {size:,}. Raise the capacity."
-    raise invalid(ValueError, message)
 
 
 def numbered(x: Tensor) -> Tensor:

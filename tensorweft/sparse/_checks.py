@@ -9,14 +9,17 @@ from typing import Any
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Device
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.host import HostBackend
 from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.effects import call_back
 from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import part
+from tensorweft.sparse._capacity import numbered
 from tensorweft.sparse._coordinates import Merger, keys_of, merger, padded_unless
 
 
@@ -29,6 +32,19 @@ def refuse(name: str, bad: Tensor, describe: Callable[..., str], *shown: Tensor)
 
     if bad.size:
         call_back(name, report, bad, *shown, when=bad.any())
+
+
+def reports_late(x: Tensor) -> bool:
+    """Whether a check goes through the GPU's status words. They hold one number, but a jitted call need not wait."""
+    return not x._readable() and not isinstance(x._value.backend, HostBackend)
+
+
+def refuse_element(x: Tensor, bad: Tensor, rule: str, remedy: str, first: int = 0) -> None:
+    """For the vector that describes a RaggedTensor's rows. `x` is the part of it from position `first` on."""
+    if reports_late(bad):
+        forbid(bad, ValueError, f"RaggedTensor: {rule}, but found {{value}}. {remedy}", x)
+    else:
+        refuse("RaggedTensor", bad, lambda at, found: f"{rule}, but position {first + at} has {found}. {remedy}", x)
 
 
 def lengths_of(dense_shape: Any) -> Shape:
@@ -92,7 +108,11 @@ def arranged(name: str, indices: Tensor, shape: Sequence[int], checks: bool) -> 
         rule = f"indices must lie within {tuple(shape)}, but position {at} has {row if len(row) > 1 else row[0]}."
         return f"{rule} Count from 0, or enlarge dense_shape."
 
-    if checks:
+    if checks and reports_late(indices):
+        message = f"{name}: indices must lie within {tuple(shape)}, but position {{value}} has one outside."
+        forbid(~inside, ValueError, f"{message} Count from 0, or enlarge dense_shape.", numbered(inside))
+        checks = False  # the work goes on until the next read, without those entries
+    elif checks:
         refuse(name, ~inside, describe, indices)
     coords = [each.copy() for each in padded_unless(None if checks else inside, coords, shape)]
     is_sorted = False
@@ -108,21 +128,21 @@ def check_rising(name: str, x: Tensor) -> None:
     def describe(at: int, before: int, after: int) -> str:
         return f"{name} must not decrease, but position {at + 1} has {after}, after {before}. Put the rows in order."
 
-    refuse("RaggedTensor", after < before, describe, before, after)
+    if reports_late(x):
+        refuse_element(after, after < before, f"{name} must not decrease", "Put the rows in order.")
+    else:
+        refuse("RaggedTensor", after < before, describe, before, after)
 
 
 def check_within(name: str, x: Tensor, most: int) -> Tensor:
-    def describe(at: int, number: int) -> str:
-        return f"{name} must be from 0 to {most}, but position {at} has {number}. Correct it."
-
-    refuse("RaggedTensor", (x < 0) | (x > most), describe, x)
+    refuse_element(x, (x < 0) | (x > most), f"{name} must be from 0 to {most}", "Correct it.")
     return x
 
 
 def checked_splits(splits: Tensor, count: int, checks: bool) -> Tensor:
     def is_not(number: int, at: int, rule: str) -> None:
         found, remedy = splits[at : at + 1], "Give the start of each row, and then the number of values."
-        refuse("RaggedTensor", found != number, lambda _, x: f"{rule}, but position {at} has {x}. {remedy}", found)
+        refuse_element(found, found != number, rule, remedy, at)
 
     if checks:
         is_not(0, 0, "row_splits must start at 0")

@@ -145,7 +145,7 @@ class SparseTensor(Entries):
     """A tensor of `dense_shape` that is zero but for ``values[i]`` at the coordinates ``indices[i]``.
 
     Indices come in any order, and the values of equal ones are added. With ``check=False`` those out of range are
-    dropped, which under `jit` spares a wait for the device.
+    dropped.
 
     >>> x = tw.sparse.SparseTensor([[1, 2], [0, 0], [1, 2]], [1, 2, 4], (2, 3))
     >>> x.indices.tolist(), x.values.tolist()

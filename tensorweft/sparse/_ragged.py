@@ -29,8 +29,7 @@ from tensorweft.sparse._entries import SparseTensor
 class RaggedTensor(Compact):
     """Rows of different lengths: row i is ``values[row_splits[i] : row_splits[i + 1]]``.
 
-    `values` may have more axes, or be ragged too. ``check=False`` trusts `row_splits`, which under `jit` spares a wait
-    for the device.
+    `values` may have more axes, or be ragged too. ``check=False`` trusts `row_splits`.
 
     >>> x = tw.sparse.RaggedTensor([3, 1, 4], [0, 2, 2, 3])
     >>> x.shape, x.tolist(), x.sum(axis=1).tolist()

@@ -11,6 +11,7 @@ from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import arange, array, full
 from tensorweft.ops.elementwise import isnan, where
@@ -19,7 +20,15 @@ from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.runs import by_row, rows_at
 from tensorweft.ops.searching import search
 from tensorweft.sparse._capacity import spans, splits_of
-from tensorweft.sparse._checks import check_rising, check_within, integers, refuse, same_count, where_they_are
+from tensorweft.sparse._checks import (
+    check_rising,
+    check_within,
+    integers,
+    refuse,
+    reports_late,
+    same_count,
+    where_they_are,
+)
 from tensorweft.sparse._coordinates import unflattened
 
 
@@ -46,8 +55,11 @@ def taken_apart(rows: Any, depth: int | None, dtype: Any, device: Any) -> tuple[
 def splits_by_lengths(lengths: Tensor, count: int) -> Tensor:
     check_within("row_lengths", lengths, count)
     total = lengths.sum(dtype=dtypes.int64, keepdims=True)
-    message = f"row_lengths must add up to the number of values ({count}), but make"
-    refuse("RaggedTensor", total != count, lambda _, total: f"{message} {total}. Correct the lengths.", total)
+    message = f"row_lengths must add up to the number of values ({count}), but make {{value}}. Correct the lengths."
+    if reports_late(total):
+        forbid(total != count, ValueError, f"RaggedTensor: {message}", total)
+    else:
+        refuse("RaggedTensor", total != count, lambda _, total: message.format(value=total), total)
     return splits_of(lengths)
 
 

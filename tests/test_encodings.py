@@ -28,6 +28,7 @@ def test_dropout_draws_afresh_under_jit(backend):
 def test_one_hot(backend):
     check(tw.nn.one_hot([[2], [0]]), np.eye(3, dtype=np.int32)[[[2], [0]]])
     check(tw.nn.one_hot(np.uint8([1, 255]), 300, dtype="float16"), np.eye(300, dtype=np.float16)[[1, 255]])
+    check(tw.nn.one_hot(tw.array([1, -1, 2]), 2, mode="fill"), np.int32([[0, 1], [0, 0], [0, 0]]))
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
@@ -59,6 +60,7 @@ def test_queries_and_keys_share_their_angles(gpu):
     ("mistake", "kind", "pattern"),
     [
         (lambda x: tw.nn.dropout(x, 1.5), ValueError, "dropout: p .*1.5"),
+        (lambda x: tw.nn.one_hot([3], 3), IndexError, "one_hot: index 3 is out of range"),
         (lambda x: tw.nn.one_hot(x, 3), TypeError, "one_hot: indices .*float32"),
         (lambda x: tw.nn.rotary_embedding(x), ValueError, "rotary_embedding: the 3 elements"),
         (lambda x: tw.nn.rotary_embedding(x.T, [0, 1]), ValueError, r"rotary_embedding: positions \(shape \(2,\)\)"),

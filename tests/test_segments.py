@@ -32,12 +32,12 @@ def test_stray_coordinates_in_a_tensor(backend):
 def test_segment_sum(backend, dtype):
     x, ids = sample((3, 4, 2), dtype), np.arange(12).reshape(3, 4) % 5 - 1
     want = np.stack([x[ids == i].sum(0, "float32" if dtype == "float32" else "int32") for i in range(4)])
-    check(tw.segment_sum(x, ids), want, rtol=1e-6)
-    check(tw.segment_sum(x, tw.array(ids), 2), want[:2], rtol=1e-6)
+    check(tw.segment_sum(x, ids, mode="drop"), want, rtol=1e-6)
+    check(tw.segment_sum(x, tw.array(ids), 2, mode="drop"), want[:2], rtol=1e-6)
 
 
 def test_gradient_of_segment_sum(backend):
-    gradient = tw.grad(lambda x: tw.segment_sum(x, [1, -1, 0, 2], 2) @ tw.array([3.0, 5.0]))(tw.ones(4))
+    gradient = tw.grad(lambda x: tw.segment_sum(x, [1, -1, 0, 2], 2, mode="drop") @ tw.array([3.0, 5.0]))(tw.ones(4))
     check(gradient, np.float32([5, 0, 3, 0]))
 
 
@@ -48,6 +48,7 @@ def test_gradient_of_segment_sum(backend):
         (lambda x: tw.gather_nd(x, [[0, 0, 0]]), ValueError, r"gather_nd: indices \(shape \(1, 3\)\)"),
         (lambda x: tw.scatter_nd([[0]], x, (2, 2)), ValueError, r"scatter_nd: updates \(shape \(2, 3\)\)"),
         (lambda x: tw.segment_sum(x, [0, 1, 2]), ValueError, r"segment_sum: segment_ids \(shape \(3,\)\)"),
+        (lambda x: tw.segment_sum(x, [0, -1]), IndexError, "segment_sum: id -1 is out of range"),
         (lambda x: tw.segment_sum(x, x), TypeError, "segment_sum: .*float32"),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
@@ -17,6 +17,7 @@ from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import cos, sin, where
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import expand_dims, flip, part, reshaped
+from tensorweft.ops.parameters import check_ids, is_no_probability, refuse
 from tensorweft.ops.random import known_numbers, uniform
 
 
@@ -30,8 +31,7 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True, key: int | Non
     [0.0, 4.0]
     """
     x, known = floating(x), known_numbers(p, "p")
-    if not ((known >= 0) & (known <= 1)).all():
-        raise invalid(ValueError, f"p must be from 0 to 1, but got {brief(p)}. Use 0 for no dropout.")
+    refuse(p, "p", is_no_probability, "must be from 0 to 1", "Use 0 for no dropout.", x)
     if not training or (known.size and not known.any()):
         return x._snapshot()
     kept = uniform(x.shape, dtype=dtypes.float32, seed=key, device=x.device) >= p
@@ -39,19 +39,26 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True, key: int | Non
 
 
 @op
-def one_hot(indices: TensorLike, num_classes: int = -1, *, dtype: DTypeLike = dtypes.int32) -> Tensor:
-    """A new last axis, with 1 at each index and 0 elsewhere. A negative index, or one too large, gives only zeros.
+def one_hot(
+    indices: TensorLike, num_classes: int = -1, *, dtype: DTypeLike = dtypes.int32, mode: str = "raise"
+) -> Tensor:
+    """A new last axis, with 1 at each index and 0 elsewhere.
 
+    An index that is negative or too large is an IndexError, or with ``mode="fill"`` gives only zeros.
     Without `num_classes` the largest index is read back to find it.
 
-    >>> tw.nn.one_hot([2, 0, -1], 3).tolist()
+    >>> tw.nn.one_hot([2, 0, -1], 3, mode="fill").tolist()
     [[0, 0, 1], [1, 0, 0], [0, 0, 0]]
     """
-    indices = convert_to_tensor(indices, "indices")
+    check.one_of(mode, ("raise", "fill"), "mode")
+    given, indices = indices, convert_to_tensor(indices, "indices")
     check.integer(indices=indices)
     if check.whole_number(num_classes, "num_classes") == -1:
         num_classes = max(int(indices.max()) + 1, 0) if indices.size else 0
     classes = arange(check.length(num_classes, "num_classes"), dtype=dtypes.int32, device=indices.device)
+    if mode == "raise":
+        remedy = "Raise num_classes, or pass mode='fill' for a row of zeros."
+        check_ids(given, indices, len(classes), f"index {{value}} is out of range for {len(classes)} classes. {remedy}")
     return cast(indices[..., None] == classes, as_dtype(dtype))
 
 

@@ -21,11 +21,15 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check
+from tensorweft.ops.assertions import RANGES, forbid, within
 from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
+from tensorweft.ops.data_types import finfo
 from tensorweft.ops.elementwise import log
 from tensorweft.ops.gathering import take
+from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import moveaxis
+from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
 from tensorweft.ops.random import draw_normal, draw_uniform, float_dtype, known_numbers, layout
 from tensorweft.ops.streams import Stream, draw_from
 from tensorweft.ops.views import deliver
@@ -125,11 +129,15 @@ class Generator:
         shape, backend = layout(size, low=low, high=high)
         if 0 in shape:
             return zeros(shape, wanted, device=backend.device)
-        first, last = _bound(low, 0, wanted), _bound(high, int(not endpoint), wanted)
+        first, last = _bound(low, 0, wanted, backend), _bound(high, int(not endpoint), wanted, backend)
         if not isinstance(first, Tensor) and not isinstance(last, Tensor) and np.any(first > last):
             message = f"there is no integer from low ({brief(low)}) up to high ({brief(high)})."
             raise invalid(ValueError, f"{message} Make high larger.")
         start, stop = _as_uint64(first, backend), _as_uint64(last, backend)
+        if isinstance(first, Tensor) or isinstance(last, Tensor):
+            shift = -_limits(wanted)[0]  # so that signed numbers are in order as uint64
+            message = "there is no integer from low ({value}) up to high. Make high larger."
+            forbid(start + shift > stop + shift, ValueError, message, cast(start, wanted))
         return cast(start + self._up_to(stop - start, shape, wide=wanted.itemsize == 8), wanted)
 
     def _up_to(self, top: Tensor, shape: Shape, *, wide: bool) -> Tensor:
@@ -198,6 +206,8 @@ class Generator:
         if count == 0:
             picks = zeros(shape, dtypes.int32, device=backend.device)
         elif p is not None:
+            if isinstance(source := classify(p, "p"), Tensor):
+                _check_probabilities(convert_to_tensor(source, "p", backend=backend), 1 if replace else count)
             picks = self._weighted(convert_to_tensor(p, "p", dtype=dtypes.float32, backend=backend), shape, replace)
         elif replace:
             picks = cast(self._up_to(_as_uint64(length - 1, backend), shape, wide=False), dtypes.int32)
@@ -220,9 +230,7 @@ class Generator:
     def bernoulli(self, p: TensorLike = 0.5, size: ShapeLike | None = None) -> Tensor:
         """Bools, each true with probability `p`."""
         shape, backend = layout(size, p=p)
-        known = known_numbers(p, "p")
-        if not np.all((known >= 0) & (known <= 1)):
-            raise invalid(ValueError, f"p must be from 0 to 1, but got {brief(p)}. Pass a probability.")
+        refuse(p, "p", is_no_probability, "must be from 0 to 1", "Pass a probability.")
         chance = convert_to_tensor(p, "p", dtype=working_dtype(float_dtype(p)), backend=backend)
         return cast(self._draw(shape, backend), dtypes.int64) < cast(chance * 2.0**32, dtypes.int64)
 
@@ -234,8 +242,11 @@ class Generator:
         scores = moveaxis(cast(logits, working_dtype(logits.dtype)), axis, -1)
         shape = scores.shape[:-1] if size is None else check.shape(size)
         check.broadcasts_to(scores.shape[:-1], shape, "logits without its axis of categories")
+        peak = scores.max(-1, keepdims=True)
+        message = "the largest of each row of logits must be a number above -inf, but is {value}. Allow a category."
+        forbid(~(peak > -math.inf), ValueError, message, peak)
         noise = self._gumbel(check.shape((*shape, scores.shape[-1])), logits._value.backend)
-        return (scores - scores.max(-1, keepdims=True) + noise).argmax(-1)
+        return (scores - peak + noise).argmax(-1)
 
 
 def _possible(p: TensorLike, length: int) -> int:
@@ -249,14 +260,35 @@ def _possible(p: TensorLike, length: int) -> int:
     return int(np.count_nonzero(known)) if known.size else length
 
 
-def _bound(given: Any, less: int, dtype: dtypes.DType) -> Any:
+def _check_probabilities(p: Tensor, needed: int) -> None:
+    """Of a tensor, from which so many different elements are to be drawn."""
+    remedy = "Divide non-negative weights by their sum."
+    refuse(p, "p", is_negative, "must hold probabilities", remedy)
+    tolerance = max(_SUM_TOLERANCE, finfo(p.dtype).eps ** 0.5 if p.dtype.kind == "f" else 0)
+    total = p.sum(dtype=working_dtype(p.dtype))
+    forbid(~(abs(total - 1) <= tolerance), ValueError, f"p must sum to 1, but has sum {{value}}. {remedy}", total)
+    if needed > 1:
+        message = f"{needed} cannot be drawn from {{value}} with replace=False. Draw fewer, or offer more."
+        within((p > 0).sum(), needed, p.size, ValueError, message)
+
+
+def _limits(dtype: dtypes.DType) -> tuple[int, int]:
+    return RANGES.get(dtype, (0, 1))
+
+
+def _bound(given: Any, less: int, dtype: dtypes.DType, backend: Backend) -> Any:
     """``given - less``: in a tensor, or as Python integers that fit in `dtype`."""
+    least, most = _limits(dtype)
     if isinstance(source := classify(given, "the bounds"), Tensor):
         check.kind(source.dtype, "biu", "integers", "the bounds")
+        if not is_placed(source) or source.dtype.kind == "b":
+            wide = dtypes.uint64 if dtypes.uint64 in (source.dtype, dtype) else dtypes.int64
+            source = convert_to_tensor(source, "the bounds", dtype=wide, backend=backend)
+        message = f"the bounds must leave integers of {dtype} ({least} to {most}), but one is {{value}}."
+        within(source, least + less, most + less, ValueError, f"{message} Widen the range or the dtype.")
         return cast(source, dtypes.int64) - less
     numbers = np.array(given, object)
     bounds = np.array([int(each) - less for each in numbers.flat], object).reshape(numbers.shape)
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype._stored).min, np.iinfo(dtype._stored).max)
     if not all(least - less <= each <= most for each in bounds.flat):
         message = f"the bounds must fit in {dtype} ({least} to {most}), but got {brief(given)}."
         raise invalid(ValueError, f"{message} Choose a wider dtype.")

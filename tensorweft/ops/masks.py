@@ -2,22 +2,22 @@
 
 import math
 
-import numpy as np
-
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import register_decomposition
+from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NonZero, ScatterAdd
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.convert import cast, classify, convert_to_tensor, realize
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.parameters import check_ids
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "unravel_index"]
 
@@ -52,7 +52,7 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     """
     x = convert_to_tensor(x, "x")
     check.rank(x=x, at_least=1)
-    return unravel_index(flatnonzero(x), x.shape)
+    return _unraveled(flatnonzero(x), x.shape, "C")
 
 
 @op
@@ -70,8 +70,6 @@ def argwhere(x: TensorLike, /) -> Tensor:
 def unravel_index(indices: TensorLike, /, shape: ShapeLike, order: str = "C") -> tuple[Tensor, ...]:
     """Turn positions in a flattened tensor of this shape into a position on each axis.
 
-    Lists and NumPy arrays are checked. In a tensor, a position that is too large is too large on the slowest axis.
-
     >>> [positions.tolist() for positions in tw.unravel_index([1, 5], (2, 3))]
     [[0, 1], [1, 2]]
     """
@@ -79,13 +77,13 @@ def unravel_index(indices: TensorLike, /, shape: ShapeLike, order: str = "C") ->
     lengths, source = check.shape(shape), classify(indices, "indices")
     check.kind(source.dtype, "iu", "of an integer dtype", "indices")
     size, flat = math.prod(lengths), realize(source, "indices", source.dtype, None)
-    if isinstance(source, HostData) or not size:
-        given = host_array(source, "indices", source.dtype) if isinstance(source, HostData) else [0] * bool(flat.size)
-        for position in (np.min(given), np.max(given)) if flat.size else ():
-            if not 0 <= int(position) < size:
-                message = f"position {position} is out of range for shape {lengths}, which has {size} elements."
-                raise invalid(ValueError, f"{message} Count from 0.")
-    rest = cast(flat, accumulated(flat.dtype) if size < 2**31 else dtypes.uint64)
+    message = f"position {{value}} is out of range for shape {lengths}, which has {size} elements. Count from 0."
+    check_ids(indices, flat, size, message, ValueError)
+    return _unraveled(flat, lengths, order)
+
+
+def _unraveled(flat: Tensor, lengths: Shape, order: str) -> tuple[Tensor, ...]:
+    rest = cast(flat, accumulated(flat.dtype) if math.prod(lengths) < 2**31 else dtypes.uint64)
     positions = []
     for length in (lengths[::-1] if order == "C" else lengths)[:-1]:
         positions.append(cast(rest % length, flat.dtype))

@@ -7,6 +7,7 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check, elementwise, reduction
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.reduction import beside, mask_for, masked
 from tensorweft.ops.scan import cumprod, cumsum
@@ -63,8 +64,9 @@ def _position(largest: bool, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
         return (reduction.argmax if largest else reduction.argmin)(x, axis, keepdims=keepdims)
     # Not the position in a filled tensor: an infinite element would tie with the filler.
     best = _extreme(largest, x, axis, True)
-    first = reduction.argmax(x == best, axis, keepdims=keepdims)
-    return elementwise.where(elementwise.isnan(best).reshape(first.shape), -1, first)
+    message = f"each slice must hold a number, but one of x (shape {x.shape}) is all NaN."
+    forbid(elementwise.isnan(best), ValueError, f"{message} Leave it out, or fill it with nan_to_num.")
+    return reduction.argmax(x == best, axis, keepdims=keepdims)
 
 
 @op
@@ -220,7 +222,7 @@ def nanmax(
 def nanargmax(
     x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The position, as int32, of the first largest element that is not NaN, or -1 if there is none.
+    """The position, as int32, of the first largest element that is not NaN. With none it is a ValueError.
 
     >>> tw.nanargmax([2.0, float("nan"), 4.0]).tolist()
     2
@@ -250,7 +252,7 @@ def nanmin(
 def nanargmin(
     x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The position, as int32, of the first smallest element that is not NaN, or -1 if there is none.
+    """The position, as int32, of the first smallest element that is not NaN. With none it is a ValueError.
 
     >>> tw.nanargmin([2.0, float("nan"), 4.0]).tolist()
     0

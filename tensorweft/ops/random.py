@@ -21,6 +21,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NormalFromBits
 from tensorweft.ops import check
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import (
     HostData,
     backend_of,
@@ -31,8 +32,9 @@ from tensorweft.ops.convert import (
     host_array,
     shape_of,
 )
-from tensorweft.ops.elementwise import where
+from tensorweft.ops.elementwise import isfinite, where
 from tensorweft.ops.host_operands import as_given, is_placed
+from tensorweft.ops.parameters import is_negative, refuse
 from tensorweft.ops.random_arguments import also_numpys
 from tensorweft.ops.shapes import broadcast_shapes
 from tensorweft.ops.streams import (
@@ -87,7 +89,7 @@ def known_numbers(x: Any, name: str) -> Any:
     return host_array(source, name, dtypes.float64) if isinstance(source, HostData) else np.empty(0)
 
 
-def _check_bounds(bounds: dict[str, Any]) -> None:
+def _check_bounds(bounds: dict[str, Any], tensors: list[Tensor]) -> None:
     (first, minval), (second, maxval) = bounds.items()
     low, high = known_numbers(minval, first), known_numbers(maxval, second)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
@@ -96,6 +98,13 @@ def _check_bounds(bounds: dict[str, Any]) -> None:
     if low.size and high.size and (low > high).any():
         least, most = (brief(np.asarray(each).tolist()) for each in (minval, maxval))
         raise invalid(ValueError, f"{first} ({least}) must not be above {second} ({most}). Swap them.")
+    if not (low.size and high.size):
+        start, stop = tensors
+        for name, known, bound in ((first, low, start), (second, high, stop)):
+            if not known.size:
+                message = f"{name} must be finite, but got {{value}}. Pass ordinary numbers."
+                forbid(~isfinite(bound), OverflowError, message, bound)
+        forbid(start > stop, ValueError, f"{first} ({{value}}) must not be above {second}. Swap them.", start)
 
 
 def _given(**synonyms: Any) -> dict[str, Any]:
@@ -184,7 +193,7 @@ def draw_uniform(
 ) -> Tensor:
     lengths, wanted, backend, (low, high) = _prepare(shape, dtype, device, bounds)
     if not (is_standard := _is_standard(bounds)):
-        _check_bounds(bounds)
+        _check_bounds(bounds, [low, high])
     width = _FRACTION_BITS[wanted]
     if width > 32:
         words = cast(draw((2, *lengths), backend), dtypes.uint64)
@@ -259,7 +268,6 @@ def draw_normal(
 ) -> Tensor:
     lengths, wanted, backend, (centre, spread) = _prepare(shape, dtype, device, parameters)
     _, (name, stddev) = parameters.items()
-    if np.any(known_numbers(stddev, name) < 0):
-        raise invalid(ValueError, f"{name} must not be negative, but got {brief(stddev)}. Pass its absolute value.")
+    refuse(stddev, name, is_negative, "must not be negative", "Pass its absolute value.", spread)
     standard = cast(ENGINE.run_kernel(NormalFromBits, {"bits": draw(lengths, backend)}, {}), wanted)
     return standard if _is_standard(parameters) else standard * spread + centre

@@ -23,13 +23,14 @@ def also_numpys(ours: tuple[str, ...], numpys: tuple[str, ...]) -> Callable[[Cal
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         spellings = _Spellings(function.__name__, ours, numpys)
 
-        @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> R:
             if spellings.is_numpys(args, kwargs):
                 args, kwargs = (), spellings.by_name(args, kwargs)
             return function(*args, **kwargs)
 
-        return wrapper
+        # An error that a GPU reports late takes the op's name from this frame.
+        wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
+        return functools.wraps(function)(wrapper)
 
     return decorate
 

@@ -18,6 +18,7 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.gathering import take
 from tensorweft.ops.keys import checked_positions, on_host_or_device, position_dtype
 from tensorweft.ops.manipulation import broadcast_to, reshaped
+from tensorweft.ops.parameters import check_ids
 
 __all__ = ["gather_nd", "scatter_nd", "segment_sum"]
 
@@ -52,22 +53,29 @@ def scatter_nd(indices: TensorLike, updates: TensorLike, shape: ShapeLike) -> Te
 
 
 @op
-def segment_sum(x: TensorLike, /, segment_ids: TensorLike, num_segments: int | None = None) -> Tensor:
-    """The sum of the rows of `x` that have each id. Ids come in any order, and negative or too large ones are dropped.
+def segment_sum(
+    x: TensorLike, /, segment_ids: TensorLike, num_segments: int | None = None, *, mode: str = "raise"
+) -> Tensor:
+    """The sum of the rows of `x` that have each id. Ids come in any order.
 
+    One that is negative or too large is an IndexError, or with ``mode="drop"`` leaves its row out.
     `segment_ids` has the shape of the first axes of `x`. Without `num_segments` the largest is read back to find it.
 
-    >>> tw.segment_sum([1, 2, 4, 8], [1, 0, 1, -1], 3).tolist()
+    >>> tw.segment_sum([1, 2, 4, 8], [1, 0, 1, -1], 3, mode="drop").tolist()
     [2, 5, 0]
     """
+    check.one_of(mode, ("raise", "drop"), "mode")
     x = convert_to_tensor(x, "x", backend=backend_of([segment_ids]))
-    ids = convert_to_tensor(_integers(segment_ids, "segment_ids"), "segment_ids", backend=x.device)
+    ids = convert_to_tensor(given := _integers(segment_ids, "segment_ids"), "segment_ids", backend=x.device)
     if ids.shape != x.shape[: ids.ndim]:
         message = f"segment_ids (shape {ids.shape}) must have the shape of the first axes of x (shape {x.shape})."
         raise invalid(ValueError, f"{message} Give an id for each row.")
     if num_segments is None:
         num_segments = max(int(ids.max()) + 1, 0) if ids.size else 0
     count = check.length(num_segments, "num_segments")
+    if mode == "raise":
+        remedy = "Raise num_segments, or pass mode='drop' to leave such rows out."
+        check_ids(given, ids, count, f"id {{value}} is out of range for {count} segments. {remedy}")
     positions = where((ids >= 0) & (ids < count), cast(ids, dtypes.int32), count)
     return _added(cast(x, accumulated(x.dtype)), positions, count)
 

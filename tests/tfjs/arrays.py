@@ -48,7 +48,7 @@ def coordinates(indices):
 
 
 def one_hot(indices, depth, on_value=1, off_value=0, dtype="int32"):
-    return tw.where(tw.nn.one_hot(indices, depth, dtype="bool"), on_value, off_value).astype(dtype)
+    return tw.where(tw.nn.one_hot(indices, depth, dtype="bool", mode="fill"), on_value, off_value).astype(dtype)
 
 
 def bincount(x, weights, size, binary_output=False):
@@ -105,5 +105,7 @@ KERNELS = {
     "Transpose": lambda x, perm=None: tw.transpose(x, perm),
     "Unique": unique,
     "Unpack": lambda value, axis=0: tw.unstack(value, axis=axis),
-    "UnsortedSegmentSum": lambda x, segment_ids, num_segments: tw.segment_sum(x, segment_ids, num_segments),
+    "UnsortedSegmentSum": lambda x, segment_ids, num_segments: tw.segment_sum(
+        x, segment_ids, num_segments, mode="drop"
+    ),
 }

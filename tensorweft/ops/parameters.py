@@ -1,0 +1,65 @@
+"""Checks of numeric parameters, which may be numbers, NumPy arrays or tensors."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.assertions import forbid, within
+from tensorweft.ops.convert import HostData, classify, convert_to_tensor, host_array
+
+_WITHIN_INT32 = {
+    dtypes.float16: (-65504.0, 65504.0),
+    dtypes.bfloat16: (-(2.0**31), 2.0**31 - 2**23),
+    dtypes.float32: (-(2.0**31), 2.0**31 - 2**7),
+    dtypes.float64: (-(2.0**31), math.nextafter(2.0**31, 0)),
+}
+"""The extreme floats that int32 can hold."""
+
+
+def refuse(
+    given: Any, name: str, is_bad: Callable[[Any], Any], rule: str, remedy: str, beside: Tensor | None = None
+) -> None:
+    """Raise a ValueError where `is_bad`, which uses operators alone, is true. No op waits for a tensor's verdict.
+
+    Under jit a Python number is checked on the device of `beside`.
+    """
+    source = classify(given, name)
+    if isinstance(source, HostData):
+        if np.any(is_bad(given if type(given) in (int, float) else host_array(source, name, dtypes.float64))):
+            raise invalid(ValueError, f"{name} {rule}, but got {brief(given)}. {remedy}")
+    else:
+        x = convert_to_tensor(source, name, backend=None if beside is None else beside._value.backend)
+        forbid(is_bad(x), ValueError, f"{name} {rule}, but got {{value}}. {remedy}", x)
+
+
+def is_negative(x: Any) -> Any:
+    return x < 0
+
+
+def is_no_probability(x: Any) -> Any:
+    return (x < 0) | (x > 1) | (x != x)
+
+
+def check_ids(given: Any, ids: Tensor, count: int, message: str, kind: type[Exception] = IndexError) -> None:
+    """Integers must be from 0 to ``count - 1``. `ids` is `given` as a tensor, and `message` is as for `within`."""
+    if isinstance(source := classify(given, "the indices"), Tensor):
+        within(ids, 0, count - 1, kind, message)
+    elif ids.size:
+        numbers = host_array(source, "the indices", ids.dtype)
+        for extreme in (int(numbers.min()), int(numbers.max())):
+            if not 0 <= extreme < count:
+                raise invalid(kind, message.replace("{value}", str(extreme)))
+
+
+def check_fits_default_int(x: Tensor, spec: Any, wanted: DType) -> None:
+    """Before floats are cast to Python's `int`, which in NumPy has 64 bits."""
+    if spec is int and x.dtype.kind == "f" and wanted is dtypes.int32:
+        low, high = _WITHIN_INT32[x.dtype]
+        message = "the elements must fit in int32, but one is {value}. Use 'int64', and replace NaN with nan_to_num."
+        forbid(x.clip(low, high) != x, OverflowError, message, x)  # true of NaN too

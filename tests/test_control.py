@@ -339,8 +339,10 @@ def test_a_branch_changes_its_own_containers(cpu, wrap):
     assert (f(tw.ones(1)).item(), f(-tw.ones(1)).item()) == (1, 0)
 
 
-def test_a_generator_survives_a_draw_that_only_some_examples_make(cpu):
+def test_only_some_examples_draw_from_a_generator(cpu):
     generator = tw.random.default_rng(0)
-    with pytest.raises(ValueError, match="vmap: "):
-        tw.vmap(lambda x: tw.cond(x > 0, lambda: generator.normal(size=()), lambda: x))(tw.array([1.0, -1.0]))
-    assert generator.random(2).tolist() == tw.random.default_rng(0).random(2).tolist()
+    got = tw.vmap(lambda x: tw.cond(x > 0, lambda: generator.normal(size=()), lambda: x))(tw.array([1.0, -1.0, 1.0]))
+    other = tw.random.default_rng(0)
+    first, _, last = tw.vmap(other.normal, axis_size=3)().tolist()
+    assert got.tolist() == [first, -1, last]
+    assert generator.random(2).tolist() == other.random(2).tolist()

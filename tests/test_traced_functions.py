@@ -57,7 +57,7 @@ MORE = {
     "nn.batch_norm": lambda f, x: f(x, x[0], x[1], x[2], x[3]),
     "nn.dropout": lambda f, x: f(x, key=1),
     "nn.local_response_norm": lambda f, x: f(x, 3),
-    "nn.one_hot": lambda f, x: f(x.astype("int32"), 5),
+    "nn.one_hot": lambda f, x: f(x.astype("int32") % 5, 5),
     "nn.prelu": lambda f, x: f(x - 2, x[0]),
     **each(
         """nn.cosine_similarity nn.huber_loss nn.kl_div nn.l1_loss nn.mse_loss nn.smooth_l1_loss

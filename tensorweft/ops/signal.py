@@ -10,6 +10,7 @@ import numpy as np
 from tensorweft.engine import host
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.dtypes import as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
@@ -138,5 +139,7 @@ def _window(function: Callable[..., Any], device: DeviceLike | None, **arguments
         raise invalid(ValueError, f"M must be finite, but got {points}. Pass the number of points.")
     check.shape(max(int(points), 0))
     return array(
-        on_host(lambda *xs: host.quietly().run(function, points, *map(float, xs)), *others), float, device=device
+        on_host(lambda *xs: host.quietly().run(function, points, *map(float, xs)), *others),
+        as_dtype(float),
+        device=device,
     )

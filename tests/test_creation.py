@@ -134,7 +134,7 @@ def test_arange(arguments, dtype):
 
 
 def test_arange_dtypes():
-    assert [tw.arange(3).dtype, tw.arange(3.0).dtype, tw.arange(np.int64(3)).dtype] == ["int32", "float32", "int32"]
+    assert [tw.arange(3).dtype, tw.arange(3.0).dtype, tw.arange(np.int64(3)).dtype] == ["int32", "float32", "int64"]
 
 
 @pytest.mark.parametrize("endpoint", [True, False])

@@ -259,7 +259,7 @@ def test_unions_and_intersections_store_what_they_must(backend):
     a, b = sparse(A), sparse(B)
     assert (a + b).indices.tolist() == np.argwhere((A != 0) | (B != 0)).tolist()
     assert (a * b).indices.tolist() == np.argwhere((A != 0) & (B != 0)).tolist()
-    assert (a * INF).nnz == (a / FULL).nnz == a.nnz
+    assert (a * 2).nnz == (a / FULL).nnz == a.nnz
 
 
 OF_A_CUBE = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.dtypes import DType, complex128, float64
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, complex128, float64
 from tensorweft.engine.errors import SCOPE, brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.profile import PROFILES
@@ -31,7 +31,8 @@ def _checked(policy: str, source: str) -> str:
 def set_fallback(policy: Literal["warn", "raise", "allow"]) -> None:
     """Choose what happens when a kernel has to run on the CPU. This overrides ``TENSORWEFT_FALLBACK``.
 
-    ``"warn"``, the default, warns once for each kernel and dtype; ``"raise"`` raises RuntimeError.
+    ``"warn"``, the default, warns once for each kernel and dtype, and just once for all that is in float64 or
+    complex128, unless float64 is the default dtype. ``"raise"`` raises RuntimeError.
 
     >>> tw.set_fallback("allow")
     >>> (tw.asarray(np.ones(2)) / 3).dtype
@@ -58,16 +59,27 @@ def report_fallback(name: str, backend: Backend, dtypes: list[DType]) -> None:
     if policy == "raise":
         reason, remedy = _explain(name, backend, dtype)
         raise invalid(RuntimeError, f"{reason}, and the fallback policy is 'raise'. {remedy}")
-    if policy == "warn" and (name, dtype) not in _warned:
+    lacks_doubles = _lacks_doubles(backend, dtype)
+    cause = (backend.name, float64) if lacks_doubles else (name, dtype)
+    if policy == "warn" and cause not in _warned and not (lacks_doubles and PYTHON_DEFAULTS[float] is float64):
         reason, remedy = _explain(name, backend, dtype)
-        warnings.warn(f"{reason}, so it runs on the CPU. {remedy}", FallbackWarning, stacklevel=user_stacklevel())
-        _warned.add((name, dtype))
+        effect = "it runs on the CPU, as will all such work" if lacks_doubles else "it runs on the CPU"
+        warnings.warn(f"{reason}, so {effect}. {remedy}", FallbackWarning, stacklevel=user_stacklevel())
+        _warned.add(cause)
     for profile in PROFILES.get():
         profile.fallbacks.append(SCOPE.get() + name)
 
 
+def _lacks_doubles(backend: Backend, dtype: DType | None) -> bool:
+    return (dtype is float64 or dtype is complex128) and dtype not in backend.dtypes
+
+
 def _explain(name: str, backend: Backend, dtype: DType | None) -> tuple[str, str]:
     remedy = "Call tw.set_fallback('allow') to accept the CPU."
-    if dtype is float64 or dtype is complex128:
-        remedy = f"Pass a 32-bit dtype= where the tensor is made, or call tw.set_narrowing(True). {remedy}"
+    if _lacks_doubles(backend, dtype):
+        remedy = (
+            'For NumPy\'s precision throughout, on the CPU, call tw.set_default_dtype("float64"). To stay on '
+            f'{backend.name}, convert 64-bit data with dtype="float32", as in tw.asarray(data, dtype="float32"), or '
+            "call tw.set_narrowing(True)."
+        )
     return f"{backend.name} has no {name} kernel for {dtype}", remedy

@@ -29,6 +29,7 @@ _ARE_READS |= {"save", "savetxt", "savez", "savez_compressed"}
 _WRITE_THE_FIRST = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _COMPUTE_IN_THEIR_DTYPE = {"add", "maximum", "minimum", "multiply", "subtract"}
 _WIDEN_INTEGERS = {"cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum", "nanprod", "nansum", "vander"}
+_FOLLOW_THE_LAYOUT = {"numpy.ravel", "numpy.reshape"}
 _GIVE_A_BOOL = {"allclose", "array_equal"}
 
 
@@ -45,7 +46,7 @@ def call_function(like: Tensor, function: Function, args: tuple[Any, ...], kwarg
     space = {"numpy": tw, "numpy.fft": tw.fft, "numpy.linalg": tw.linalg}.get(function.__module__)
     ours = getattr(space, _OUR_NAMES.get(name, name), None)
     args, kwargs = _by_name(function, args, kwargs)
-    ours = functools.partial(_call_ours, like, ours) if ours and not _need_64_bits([*args, *kwargs.values()]) else None
+    ours = functools.partial(_call_ours, like, ours) if ours else None
     result = _serve(f"{function.__module__}.{name}", ours, function if tensors else undispatched, like, args, kwargs)
     if not tensors and undispatched is function and isinstance(result, np.ndarray):
         return tw.asarray(result, device=like.device)
@@ -80,18 +81,9 @@ def _outer(function: Function, a: Any, b: Any, **options: Any) -> Any:
     return function(np.reshape(a, (*np.shape(a), *[1] * np.ndim(b))), b, **options)
 
 
-def _need_64_bits(things: Any) -> bool:
-    """Whether there is a NumPy array, as of timestamps, of which float32 would lose whole units."""
-    for thing in things:
-        if isinstance(thing, np.ndarray) and thing.dtype == np.float64:
-            if np.abs(thing[np.isfinite(thing)]).max(initial=0) > 2**24:
-                return True
-        elif isinstance(thing, list | tuple) and _need_64_bits(thing):
-            return True
-    return False
-
-
 def _call_ours(like: Tensor, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if ours.__name__ == "astype" and isinstance(args[-1], type):
+        args = *args[:-1], np.dtype(args[-1])
     options = {_OUR_ARGUMENTS.get(key, key): each for key, each in kwargs.items()}
     if isinstance(options.get("dtype"), type):  # to NumPy, `float` is 64 bits wide
         options["dtype"] = np.dtype(options["dtype"])
@@ -117,6 +109,8 @@ def _serve(name: str, ours: Function | None, theirs: Function, like: Tensor, arg
     try:
         return ours(*args, **kwargs)
     except (NotImplementedError, TypeError, ValueError) as error:  # NumPy may have an option or a dtype that we lack
+        if name in _FOLLOW_THE_LAYOUT and str(kwargs.get("order")).upper() in ("A", "K"):
+            raise  # a copy is laid out in another way
         try:
             result, copies = _on_copies(theirs, args, kwargs, written)
         except Exception:

@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from tensorweft.engine.errors import SCOPE, brief, invalid, sign
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
-from tensorweft.ops.convert import classify, realize, shape_of
+from tensorweft.ops.convert import HostData, classify, realize, shape_of
 from tensorweft.ops.creation import asarray
 from tensorweft.transforms.jit import jit
 from tensorweft.transforms.staging import evaluate, pruned, trace
@@ -78,6 +80,8 @@ def fitted(value: Any, node: Node, role: str, *, or_number: bool = False) -> Ten
         raise invalid(ValueError, f"{name} must have shape {node.shape}, but has shape {shape}. Reshape it.")
     if _BREADTH[source.dtype.kind] > _BREADTH[node.dtype.kind] and 0 not in shape:
         raise invalid(TypeError, f"{name} must fit in {node.dtype}, but is {source.dtype}. Convert it with astype.")
+    if isinstance(source, HostData) and isinstance(source.data, np.ndarray) and node.dtype.kind in "iu":
+        source = HostData(source.data, node.dtype) if source.dtype.kind in "iu" else source  # to raise, and not wrap
     backend = node._likes[0].backend
     return asarray(realize(source, name, node.dtype, backend), device=backend.device)
 

@@ -110,14 +110,15 @@ async def _closing(stream: Stream) -> AsyncIterator[Stream]:
 
 class _Loader:
     def __init__(self, device: DeviceLike | None, dtype: DTypeLike | None) -> None:
-        self.backend, self.dtype = find_backend(device), None if dtype is None else as_dtype(dtype)
-        if self.dtype:
-            check.kind(self.dtype, "f", "floating", "dtype")
+        self.backend, self.dtype = find_backend(device), dtype
+        if dtype is not None:
+            check.kind(as_dtype(dtype), "f", "floating", "dtype")
 
     def place(self, array: NDArray[Any]) -> Tensor:
         stored = dtypes.BY_STORED[array.dtype]
-        wanted = self.dtype if self.dtype and stored.kind == "f" else dtypes.imported(stored)
-        return placed(host_array(HostData(array, dtypes.imported(stored)), "each tensor", wanted), self.backend)
+        own = dtypes.imported(stored)
+        wanted = as_dtype(self.dtype, own) if self.dtype is not None and stored.kind == "f" else own
+        return placed(host_array(HostData(array, own), "each tensor", wanted), self.backend)
 
     async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
         if isinstance(source, str | os.PathLike) and not is_url(source):

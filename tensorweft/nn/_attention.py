@@ -11,7 +11,7 @@ from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import divisor, making, probability
 from tensorweft.ops import check
 from tensorweft.ops.attention import scaled_dot_product_attention, weights_of
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.convert import cast, cast_host_floats, convert_to_tensor
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.encodings import dropout
@@ -89,9 +89,10 @@ class MultiHeadAttention(Module):
         """
         key = query if key is None else key
         value = key if value is None else value
-        place = (self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight).device
+        weight = self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight
         with signing(type(self).__name__):
-            xs = [convert_to_tensor(x, "each input", backend=place) for x in (query, key, value)]
+            given = (cast_host_floats(x, "each input", weight) for x in (query, key, value))
+            xs = [convert_to_tensor(x, "each input", backend=weight.device) for x in given]
             q, k, v = self._heads(xs)
             mask = self._mask(key_padding_mask, attn_mask, q, k.shape[-2])
         weights, drops = None, self.training and self.dropout
@@ -146,7 +147,7 @@ class MultiHeadAttention(Module):
         total = None
         for name, given, shapes in (("key_padding_mask", padding, of_padding), ("attn_mask", pairs, of_pairs)):
             if given is not None:
-                mask = convert_to_tensor(given, name, backend=q.device)
+                mask = convert_to_tensor(cast_host_floats(given, name, q), name, backend=q.device)
                 check.kind(mask.dtype, "bf", "boolean or floating", name)
                 if mask.shape not in shapes:
                     due = " or ".join(map(str, shapes))

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, overload
 
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.nn import _stateless
 from tensorweft.nn._module import Module
+from tensorweft.ops.convert import cast_host_floats
 
 
 class ModuleList(Module):
@@ -66,6 +69,15 @@ class Sequential(ModuleList):
             self._put(str(name), layer)
 
     def forward(self, x: Any) -> Any:
+        if type(x) is not Tensor:
+            x = self._batch(x)
         for layer in self:
             x = layer(x)
         return x
+
+    def _batch(self, x: Any) -> Any:
+        """Our layers without parameters, such as `Flatten`, pass a NumPy batch on as a tensor, which no layer casts."""
+        first = next(iter(self), None)
+        if type(first).__module__ != _stateless.__name__:
+            return x
+        return cast_host_floats(x, "x", next(self.parameters(), None))

@@ -10,7 +10,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import Maker, divisor, making
 from tensorweft.ops import check, convolution
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.convert import cast_host_floats, convert_to_tensor
 from tensorweft.ops.padding import pad
 from tensorweft.ops.sliding import Padding, PerAxis, paddings, per_axis
 
@@ -66,7 +66,7 @@ class _Conv(_Filters):
             self.padding, self.padding_mode = padding, padding_mode
 
     def forward(self, x: TensorLike) -> Tensor:
-        rank, padding = self._rank, self.padding
+        x, rank, padding = cast_host_floats(x, "x", self.weight), self._rank, self.padding
         if self.padding_mode != "zeros":
             x = convert_to_tensor(x, "x", backend=self.weight.device)
             if x.ndim > rank:
@@ -106,7 +106,7 @@ class _ConvTranspose(_Filters):
     def forward(self, x: TensorLike) -> Tensor:
         functions = convolution.conv_transpose1d, convolution.conv_transpose2d, convolution.conv_transpose3d
         options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return functions[self._rank - 1](x, self.weight, self.bias, *options)
+        return functions[self._rank - 1](cast_host_floats(x, "x", self.weight), self.weight, self.bias, *options)
 
 
 class Conv1d(_Conv):

@@ -7,10 +7,12 @@ from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
+from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module, Weight, identity
 from tensorweft.nn._parameters import making
 from tensorweft.ops import check
+from tensorweft.ops.convert import cast_host_floats
 from tensorweft.ops.weights import QuantizedWeight, embedding as dense_embedding, linear, quantize
 
 M = TypeVar("M", bound=Module)
@@ -43,7 +45,10 @@ class Linear(Module):
             self.bias = make.uniform((out_features,), in_features) if bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
-        return linear(x, self.weight, self.bias)
+        weight = self.weight
+        if isinstance(weight, Tensor):
+            return linear(cast_host_floats(x, "x", weight), weight, self.bias)
+        return linear(cast_host_floats(x, "x", weight.scales, working_dtype), weight, self.bias)
 
 
 @op

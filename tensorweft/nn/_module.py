@@ -173,12 +173,11 @@ class Module(Struct):
         place: Any = device
         if isinstance(place, DType | type | np.dtype) or place in _FLOATS:
             place, dtype = None, place
-        wanted = None if dtype is None else as_dtype(dtype)
-        if wanted:
-            check.kind(wanted, "f", "floating", "dtype")
+        if dtype is not None:
+            check.kind(as_dtype(dtype), "f", "floating", "dtype")
 
         def converted(x: Tensor) -> Tensor:
-            x = cast(x, wanted) if wanted and x.dtype.kind == "f" else x
+            x = cast(x, as_dtype(dtype, x.dtype)) if dtype is not None and x.dtype.kind == "f" else x
             return x if place is None or x.device == place else x.to_device(place)
 
         self._replace(lambda weight: tree_map(converted, weight))

@@ -6,11 +6,12 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
+from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import divisor, making
 from tensorweft.ops import check
-from tensorweft.ops.convert import shape_of
+from tensorweft.ops.convert import cast_host_floats, shape_of
 from tensorweft.ops.creation import ones, zeros
 from tensorweft.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
 
@@ -42,7 +43,9 @@ class LayerNorm(Module):
             self.bias = make.full(self.normalized_shape, 0) if elementwise_affine and bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
-        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+        return layer_norm(
+            cast_host_floats(x, "x", self.weight), self.normalized_shape, self.weight, self.bias, self.eps
+        )
 
 
 class RMSNorm(Module):
@@ -69,7 +72,7 @@ class RMSNorm(Module):
             self.weight = make.full(self.normalized_shape, 1) if elementwise_affine else None
 
     def forward(self, x: TensorLike) -> Tensor:
-        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+        return rms_norm(cast_host_floats(x, "x", self.weight), self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(Module):
@@ -100,7 +103,7 @@ class GroupNorm(Module):
             self.weight, self.bias = (make.full((num_channels,), start) if affine else None for start in (1, 0))
 
     def forward(self, x: TensorLike) -> Tensor:
-        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        return group_norm(cast_host_floats(x, "x", self.weight), self.num_groups, self.weight, self.bias, self.eps)
 
 
 class _BatchNorm(Module):
@@ -141,7 +144,8 @@ class _BatchNorm(Module):
         count, training = self.num_batches_tracked, self.training or self.running_mean is None
         momentum: Any = self.momentum
         if training and count is not None and momentum is None:
-            momentum = 1 / (count + 1).astype(float)
+            momentum = 1 / (count + 1).astype(inexact(count.dtype))
+        x = cast_host_floats(x, "x", self.running_mean if self.weight is None else self.weight)
         y = batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, training, momentum, self.eps)
         if training and count is not None:
             count += 1

@@ -10,7 +10,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import making, probability
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.convert import cast, cast_host_floats, convert_to_tensor
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import sigmoid, tanh, where
 from tensorweft.ops.encodings import dropout
@@ -71,9 +71,10 @@ class _Recurrent(Module):
         raise NotImplementedError
 
     def _run(self, given: TensorLike, starts: Any, lengths: TensorLike | None) -> tuple[Tensor, list[Tensor]]:
-        place = vars(self)["weight_ih_l0"].device
+        weight = vars(self)["weight_ih_l0"]
+        place = weight.device
         with signing(type(self).__name__):
-            x = convert_to_tensor(given, "x", backend=place)
+            x = convert_to_tensor(cast_host_floats(given, "x", weight), "x", backend=place)
             if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
                 layout = "batch, length" if self.batch_first else "length, batch"
                 message = f"x must be ({layout}, {self.input_size}), or have no batch, but has shape {x.shape}."

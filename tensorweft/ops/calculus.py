@@ -26,7 +26,7 @@ from tensorweft.ops.convert import (
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
 from tensorweft.ops.gathering import take
-from tensorweft.ops.host_operands import from_host, is_placed, on_host
+from tensorweft.ops.host_operands import as_given, from_host, is_placed, on_host
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.searching import search
@@ -89,7 +89,7 @@ def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor, 
 
 
 def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
-    """Data from the host is weak here: coordinates in float64 do not make the result so."""
+    """Data from the host is weak here. As in NumPy's `gradient`, coordinates in float64 do not make the result so."""
     weak = {"c": complex, "f": float}
     others = [each.dtype if is_placed(each) else weak.get(each.dtype.kind, int) for each in sources]
     return inexact(promote([x.dtype, *others]))
@@ -177,7 +177,8 @@ def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, 
     axis_of_y = check.axis(axis, y.ndim)
     from_end = axis_of_y - y.ndim
     source = classify(dx, "dx") if x is None else classify(x, "x")
-    dtype = _result_dtype(y, source)
+    is_array = isinstance(as_given(dx if x is None else x), np.ndarray)
+    dtype = inexact(promote([y.dtype, source.dtype])) if is_array else _result_dtype(y, source)
     y = cast(y, working_dtype(dtype))
     if x is None:
         widths = convert_to_tensor(dx, "dx", dtype=y.dtype, backend=y._value.backend)

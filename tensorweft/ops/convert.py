@@ -3,6 +3,7 @@
 import warnings
 from array import array as TypedArray
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
 from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
@@ -34,6 +36,13 @@ class HostData(NamedTuple):
     data: Any
     """A NumPy array, or Python numbers, bare or in nested sequences."""
     dtype: DType
+    is_numpy_scalar: bool = False
+    """Whether `data`, a 0-d array, was given as one of NumPy's scalars."""
+
+    @property
+    def given(self) -> Any:
+        """`data` in a form that promotes as the original did."""
+        return self.data[()] if self.is_numpy_scalar else self.data
 
 
 class Weak(Tensor):
@@ -61,9 +70,8 @@ def convert_to_tensor(
     if type(x) is Tensor and dtype is None:
         return x
     try:
-        dtype = None if dtype is None else as_dtype(dtype)
-        source = classify(x, name, dtype)
-        return realize(source, name, dtype or source.dtype, None if backend is None else find_backend(backend))
+        source, wanted = classify_toward(x, name, dtype)
+        return realize(source, name, wanted, None if backend is None else find_backend(backend))
     except Exception as error:
         if op_name:
             sign(error, op_name)
@@ -74,11 +82,29 @@ def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend 
     """`x` for an op that computes in `dtype`. Python numbers are cast from 64 bits, not from their default dtype."""
     if dtype is None or (isinstance(x, Tensor) and not isinstance(x, Weak)):
         return convert_to_tensor(x, name, backend=backend)
-    wanted = as_dtype(dtype)
-    source = classify(x, name, wanted)
-    if isinstance(source, HostData):
+    source, wanted = classify_toward(x, name, dtype)
+    if isinstance(source, HostData) and dtype is not int:  # which is to raise for what it cannot hold, and not wrap
         source = _through_numpy(source.data, name)
     return realize(source, name, wanted, backend)
+
+
+def classify_toward(x: Any, name: str, dtype: DTypeLike | None) -> tuple[Tensor | HostData, DType]:
+    """`classify`, and the dtype that a user's `dtype` means for that data: by default its own."""
+    source = classify(x, name, dtype)
+    return source, source.dtype if dtype is None else as_dtype(dtype, source.dtype)
+
+
+def cast_host_floats(x: Any, name: str, like: Any, adjust: Callable[[DType], DType] | None = None) -> Any:
+    """A NumPy array of floats, in the dtype and on the device of `like` if that is a float tensor. Else `x` as it is.
+
+    This is how layers take a batch, and losses a target. `adjust` makes another dtype of that of `like`.
+    """
+    if type(x) is Tensor or not (isinstance(x, Weak) or (hasattr(x, "__array__") and not isinstance(x, Tensor))):
+        return x
+    if not isinstance(like, Tensor) or isinstance(like, Weak) or like.dtype.kind != "f" or type(x) in OVERRIDES:
+        return x
+    source, dtype = classify(x, name), adjust(like.dtype) if adjust else like.dtype
+    return realize(source, name, dtype, like._value.backend) if source.dtype.kind == "f" else x
 
 
 def common_operands(
@@ -125,7 +151,7 @@ def scalar_beside(x: Tensor, number: Any, name: str) -> Tensor:
 
 def shape_of(x: Any, name: str = "x") -> Shape:
     """Of anything that converts to a tensor, or of what `classify` gave, without converting it."""
-    source = x if isinstance(x, HostData) else classify(x, name)
+    source = classify(x, name)
     if isinstance(source, Tensor):
         return source.shape
     return (source.data if isinstance(source.data, np.ndarray) else host_array(source, name, dtypes.bool_)).shape
@@ -154,12 +180,14 @@ def _strength(source: Tensor | HostData, beside_float: bool) -> DType | type:
     return source.dtype
 
 
-def classify(x: Any, name: str, dtype: DType | None = None) -> Tensor | HostData:
+def classify(x: Any, name: str, dtype: DTypeLike | None = None) -> Tensor | HostData:
     """Find the dtype of `x` without converting it. A list that holds tensors is stacked, as `dtype` if given."""
     if isinstance(x, Tensor):
         return x
     if type(x) in PYTHON_DEFAULTS:
         return HostData(x, PYTHON_DEFAULTS[type(x)])
+    if type(x) is HostData:
+        return x
     if isinstance(x, _SEQUENCES):
         _check_room(x, name)
         types = set(_leaf_types(x, name))
@@ -222,7 +250,7 @@ def _through_numpy(x: Any, name: str) -> HostData:
     if array.dtype not in dtypes.BY_STORED:
         message = f"{name} must hold numbers of a supported dtype, but got {brief(x)} (dtype {array.dtype})."
         raise invalid(TypeError, f"{message} Pass a tensor, a NumPy array, a number or nested lists of numbers.")
-    return HostData(array, dtypes.imported(dtypes.BY_STORED[array.dtype]))
+    return HostData(array, dtypes.imported(dtypes.BY_STORED[array.dtype]), isinstance(x, np.generic | float | complex))
 
 
 def _from_columns(frame: Any, name: str) -> NDArray[Any]:
@@ -296,10 +324,9 @@ def _leaf_types(sequence: Any, name: str, depth: int = 1) -> Iterator[type]:
                 yield from _leaf_types(item, name, depth + 1)
 
 
-def _stack(items: Any, name: str, dtype: DType | None) -> Tensor:
+def _stack(items: Any, name: str, dtype: DTypeLike | None) -> Tensor:
     operands = {f"{name}[{i}]": classify(item, name, dtype) for i, item in enumerate(items)}
-    plain = {key: each.data if isinstance(each, HostData) else each for key, each in operands.items()}
-    rows = list(common_operands(plain, lambda promoted: dtype or promoted).values())
+    rows = list(common_operands(operands, None if dtype is None else partial(as_dtype, dtype)).values())
     if any(row.shape != rows[0].shape for row in rows):
         raise _ragged(items, name)
     xs = [ENGINE.run_kernel(Reshape, {"x": row}, {"shape": (1, *row.shape)}) for row in rows]

@@ -13,14 +13,24 @@ from tensorweft.engine import dtypes, host
 from tensorweft.engine.backend import Backend, Spec
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
-from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
+from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
 from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_toward, host_array, realize
+from tensorweft.ops.convert import (
+    HostData,
+    backend_of,
+    cast,
+    classify,
+    classify_toward,
+    convert_toward,
+    host_array,
+    realize,
+)
+from tensorweft.ops.host_operands import as_given, is_placed
 from tensorweft.ops.views import own_copy
 
 __all__ = [
@@ -85,9 +95,7 @@ def asarray(
     True
     """
     check.layout(order)
-    wanted = None if dtype is None else as_dtype(dtype)
-    source = classify(data, "data", wanted)
-    wanted = wanted or source.dtype
+    source, wanted = classify_toward(data, "data", dtype)
     backend = (device is None and backend_of([source])) or find_backend(device)
     if copy is False:
         return _shared(data, source, wanted, backend)
@@ -124,12 +132,14 @@ def copy(x: TensorLike, /, order: str = "K") -> Tensor:
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Tensor:
     """Convert to another dtype, as NumPy does: floats are truncated to integers, and integers wrap around.
 
-    With ``copy=False`` a tensor that needs no conversion is returned as it is.
+    Python's `int` and `float` mean the default dtypes, but 64 bits for 64-bit data. With ``copy=False`` a tensor that
+    needs no conversion is returned as it is.
 
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
-    result = cast(convert_toward(x, "x", dtype), as_dtype(dtype))
+    result = convert_toward(x, "x", dtype)
+    result = cast(result, as_dtype(dtype, result.dtype))
     return asarray(result, device=device, copy=(copy and result is x) or None)
 
 
@@ -164,7 +174,7 @@ def full(
     check.layout(order)
     lengths = check.shape(shape)
     source = classify(fill_value, "fill_value")
-    wanted = source.dtype if dtype is None else as_dtype(dtype)
+    wanted = source.dtype if dtype is None else as_dtype(dtype, source.dtype)
     backend = (device is None and backend_of([source])) or find_backend(device)
     if isinstance(source, Tensor) and source._value.backend is not backend:
         source = to_device(source, backend.device)
@@ -230,7 +240,8 @@ def full_like(
         shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
     if device is None and isinstance(like, Tensor):
         device = like.device
-    return full(shape, fill_value, like.dtype if dtype is None else dtype, order, device=device)
+    wanted = like.dtype if dtype is None else as_dtype(dtype, like.dtype, classify(fill_value, "fill_value").dtype)
+    return full(shape, fill_value, wanted, order, device=device)
 
 
 @op
@@ -298,6 +309,8 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `stop`. With one argument they start at 0.
 
+    The dtype defaults to that of Python's numbers, or has 64 bits if an argument does.
+
     >>> tw.arange(1, 8, 3).tolist()
     [1, 4, 7]
     """
@@ -308,6 +321,7 @@ def arange(
     if check.is_unknown(start) and start.dtype.kind in "iu":
         steps = arange(0, check.distance(start, stop), step, device=device) + start
         return steps if dtype is None else astype(steps, dtype)
+    given = number_dtypes(start, stop, step)
     start, stop, step = (
         0 if start is None else finite_number(start, "start"),
         finite_number(stop, "stop"),
@@ -317,7 +331,9 @@ def arange(
         raise invalid(ZeroDivisionError, f"step must not be 0, with start {start} and stop {stop}. Use tw.full.")
     whole = all(isinstance(each, int) for each in (start, stop, step))
     size = max(0, -int((start - stop) // step) if whole else math.ceil((stop - start) / step))
-    wanted = PYTHON_DEFAULTS[int if whole else float] if dtype is None else as_dtype(dtype)
+    if dtype is None and not whole:  # as in promotion, an integer does not widen a float
+        given = [each for each in given if each.kind == "f"]
+    wanted = as_dtype((int if whole else float) if dtype is None else dtype, *given)
     check.kind(wanted, "iufc", "a numeric dtype", "dtype")
     if wanted.kind in "iu":
         start, step = int(start), int(start + step) - int(start)  # as NumPy does with fractions
@@ -370,6 +386,13 @@ def progression(start: float, step: float, size: int, dtype: DType, device: Back
     check.shape(size)
     attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
     return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))
+
+
+def number_dtypes(*things: Any) -> list[DType]:
+    """Of the numbers that have a dtype of their own. NumPy's float scalars are weak beside a float tensor."""
+    typed = [x for x in things if isinstance(x, Tensor | np.ndarray | np.number)]
+    is_beside = any(is_placed(x) and x.dtype.kind == "f" for x in typed)
+    return [classify(x, "a number").dtype for x in typed if not (is_beside and isinstance(as_given(x), np.floating))]
 
 
 def finite_number(value: Any, name: str) -> float:

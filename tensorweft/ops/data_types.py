@@ -105,7 +105,8 @@ def can_cast(
     (True, False)
     """
     check.one_of(casting, ("no", "equiv", "safe", "same_kind", "unsafe"), "casting")
-    source, target = _dtype_of(from_), as_dtype(to)
+    source = _dtype_of(from_)
+    target = as_dtype(to, source)
     if source is target or casting in ("no", "equiv"):
         return source is target
     # bfloat16 fits where float32 does, and holds the same whole dtypes as float16, but for float16 itself.
@@ -145,7 +146,7 @@ def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool)
     """With the arguments of ndarray's method."""
     check.layout(order)
     if casting != "unsafe":
-        check_cast(x.dtype, as_dtype(dtype), casting)
+        check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
     return creation.astype(x, dtype, copy=copy)
 
 
@@ -163,7 +164,7 @@ def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
     [0, 0, 128, 63]
     """
     x = convert_to_tensor(x, "x")
-    wanted = x.dtype if dtype is None else as_dtype(dtype)
+    wanted = x.dtype if dtype is None else as_dtype(dtype, x.dtype)
     if wanted is x.dtype:
         return x._snapshot()
     if wanted.itemsize != x.dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.dtype.itemsize % wanted.itemsize):

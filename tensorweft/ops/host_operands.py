@@ -12,7 +12,7 @@ from tensorweft.ops.convert import HostData, Weak, classify, host_array
 
 def as_given(thing: Any) -> Any:
     """For asking what type it is: of a stand-in, the value in the call that is traced."""
-    return thing._like.data if isinstance(thing, Weak) else thing
+    return thing._like.given if isinstance(thing, Weak) else thing
 
 
 def is_placed(thing: Any) -> TypeGuard[Tensor]:
@@ -24,7 +24,7 @@ def from_host(function: Callable[[NDArray[Any]], Any], source: Tensor | HostData
     """`on_host` for the numbers of something that is not placed, as an array of `dtype`."""
 
     def apply(given: Any) -> Any:
-        data: Any = given if isinstance(given, HostData) else classify(given, name)
+        data: Any = classify(given, name)
         return function(host_array(data, name, dtype))
 
     return on_host(apply, source)

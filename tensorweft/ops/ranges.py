@@ -25,7 +25,8 @@ from tensorweft.ops.convert import (
     convert_together,
     host_array,
 )
-from tensorweft.ops.creation import array, asarray, finite_number, progression
+from tensorweft.ops.creation import array, asarray, finite_number, number_dtypes, progression
+from tensorweft.ops.host_operands import as_given
 from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, reshape
 
 __all__ = ["geomspace", "linspace", "logspace", "meshgrid"]
@@ -36,21 +37,22 @@ def _are_numbers(*things: object) -> bool:
 
 
 def _dtype_for(dtype: DTypeLike | None, *ends: Any) -> DType:
-    """The dtype of samples between Python or NumPy numbers."""
-    return as_dtype((complex if any(map(np.iscomplexobj, ends)) else float) if dtype is None else dtype)
+    """The dtype of samples between Python or NumPy numbers, or jit's stand-ins for them."""
+    is_complex = any(np.iscomplexobj(as_given(end)) for end in ends)
+    return as_dtype((complex if is_complex else float) if dtype is None else dtype, *number_dtypes(*ends))
 
 
 def _ends(dtype: DTypeLike | None, device: DeviceLike | None, **ends: Any) -> tuple[DType, list[Tensor]]:
     """The result's dtype, and the ends of the ranges, broadcast together in the dtype to compute in."""
     backend = (device is None and backend_of(ends.values())) or find_backend(device)
     if all(_are_numbers(end) or (isinstance(end, Weak) and not end.ndim) for end in ends.values()):
-        # jit's stand-ins for numbers. As in eager code, their own precision does not count.
-        is_complex = any(classify(end, name).dtype.kind == "c" for name, end in ends.items())
-        if (asked := as_dtype((complex if is_complex else float) if dtype is None else dtype)).kind in "fc":
-            working = working_dtype(promote([asked, complex if is_complex else float]))
-            ends = {name: convert_to_tensor(end, name, dtype=working, backend=backend) for name, end in ends.items()}
+        dtype = _dtype_for(dtype, *ends.values())  # jit's stand-ins for numbers get what the numbers would
+        own = _dtype_for(None, *ends.values())
+        working = working_dtype(promote([dtype, complex if own.kind == "c" else float]) if dtype.kind in "fc" else own)
+        ends = {name: convert_to_tensor(end, name, dtype=working, backend=backend) for name, end in ends.items()}
     tensors = [asarray(x, device=backend.device) for x in common_operands(ends, inexact, backend).values()]
-    wanted = tensors[0].dtype if dtype is None else as_dtype(dtype)
+    given = [classify(end, name).dtype for name, end in ends.items()] if dtype is int else []
+    wanted = tensors[0].dtype if dtype is None else as_dtype(dtype, tensors[0].dtype, *given)
     check.broadcastable(dict(zip(ends, tensors, strict=True)))
     return wanted, list(broadcast_arrays(*(cast(x, working_dtype(promote([x.dtype, wanted]))) for x in tensors)))
 
@@ -76,6 +78,8 @@ def _between_numbers(
         return _from_numpy(np.linspace, dtype, 0, device, num, endpoint, start=start, stop=stop)
     start, stop = finite_number(start, "start"), finite_number(stop, "stop")
     if dtype.kind != "f":  # which integer each value falls to is decided by float64's last bit
+        if dtype.kind in "iu":
+            host_array(HostData([math.floor(start), math.floor(stop)][: 1 + endpoint], dtype), "the range", dtype)
         return array(np.linspace(start, stop, num, endpoint, dtype=dtype._stored), dtype, device=device)
     shrink = 4 if max(abs(start), abs(stop)) > 2.0**120 else 1  # else the span may be too large for the dtype
     step = (stop / shrink - start / shrink) / max(num - endpoint, 1)
@@ -102,7 +106,8 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down.
 
-    If the ends are tensors, the samples run along a new `axis`. With `retstep` the spacing is returned too.
+    Ends of 64 bits, such as NumPy's ``t.min()``, give float64. If the ends are tensors, the samples run along a new
+    `axis`. With `retstep` the spacing is returned too.
 
     >>> tw.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]

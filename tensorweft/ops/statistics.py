@@ -1,6 +1,7 @@
 """Weighted means, spreads and covariances."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,7 +113,7 @@ def spread(
         raise invalid(ValueError, f"ddof ({ddof}) and correction ({correction}) mean the same. Give only one.")
     ddof = on_host(float, ddof if correction is None else correction)
     axes = check.axes(axis, x.ndim)
-    wanted = real_dtype(inexact(x.dtype)) if dtype is None else as_dtype(dtype)
+    wanted = real_dtype(inexact(x.dtype)) if dtype is None else as_dtype(dtype, x.dtype)
     unit = 2.0**24 if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else 1  # or their squares might overflow
     x = cast(_from_least(x, axes, mask) if mean is None else x, promote([working_dtype(x.dtype), wanted]))
     if mean is None:
@@ -193,7 +194,7 @@ def _unrounded(dtype: DType) -> DType:
 def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike | None, *others: Any) -> tuple[Tensor, DType]:
     """A matrix to compute with, which has a variable in each row, and the dtype of results."""
     given = {"m": m} if y is None else {"m": m, "y": y}
-    operands = common_operands(given, _unrounded if dtype is None else lambda _: as_dtype(dtype), backend_of(others))
+    operands = common_operands(given, _unrounded if dtype is None else partial(as_dtype, dtype), backend_of(others))
     check.rank(at_least=0, at_most=2, **operands)
     matrices = []
     for name, x in operands.items():

@@ -6,12 +6,15 @@ from typing import Any
 
 from tensorweft.engine.errors import UnknownValueError, invalid
 from tensorweft.engine.interpreter import Traced, Untraced
+from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import activation, check, creation, data_types, elementwise, encodings, shapes
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import classify, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import add, divide, isnan, maximum, minimum, multiply, subtract
+from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import broadcast_to, ravel, reshaped, with_rank
 from tensorweft.ops.runs import by_row, rows_at
 from tensorweft.ops.searching import digitize
@@ -142,13 +145,18 @@ def _union(function: Function, a: Any, b: Any, /) -> Any:
     return function(*(x.to_dense() if is_compact(x) else x for x in (a, b)))
 
 
+def dense_beside(x: Any, other: Any) -> Tensor:
+    """The operand as a tensor. Data from the host is converted once, as it is beside a dense tensor."""
+    source = classify(other, "b")
+    dtype = None if is_placed(source) else promote([x.dtype, source.dtype])
+    return convert_to_tensor(source, "b", dtype=dtype, backend=x.device)
+
+
 def _beside(x: Entries, other: Any) -> tuple[Entries, Any]:
     """`x` with the shape of the result, and the elements of the dense `other` at its entries."""
     if not shape_of(other, "b"):
         return x, other
-    source = classify(other, "b")
-    follows = not isinstance(source, Tensor) and source.dtype.kind == x.dtype.kind == "f"  # as beside a dense tensor
-    dense = convert_to_tensor(other, "b", dtype=x.dtype if follows else None, backend=x.device)
+    dense = dense_beside(x, other)
     shape = _common_shape(x, dense)
     x, dense = stretched(x if shape == x.shape else x._plainer(), shape), with_rank(dense, len(shape))
     depth = len(x._coords)
@@ -164,6 +172,8 @@ def _intersection(function: Function, a: Any, b: Any, /) -> Any:
     if not is_compact(a) or (is_compact(b) and (a.size, len(b.values)) < (b.size, len(a.values))):
         a, b = b, a  # these functions commute, and the work follows the entries of a
     if not is_compact(b):
+        if function is multiply and not shape_of(b, "b"):
+            a = _with_entries_for_scalar(function, a, b)
         a, factors = _beside(a, b)
         return a._like(function(a.values, factors))
     if _shares_structure(a, b):
@@ -183,21 +193,46 @@ def _divide(function: Function, a: Any, b: Any, /) -> Any:
     if is_compact(b):  # its zeros leave no zeros
         return function(a.to_dense() if is_compact(a) else a, b.to_dense())
     if shape_of(b, "b"):
-        a = _with_entries_at(a, convert_to_tensor(b, "b", backend=a.device))
+        divisor = dense_beside(a, b)
+        a = _with_entries_at(a, (divisor == 0) | isnan(divisor))
+    else:
+        a = _with_entries_for_scalar(function, a, b)
     a, divisors = _beside(a, b)
     if a._padded and isinstance(divisors, Tensor) and divisors.shape[:1] == a.values.shape[:1]:
         divisors = elementwise.where(by_row(a._stored(), divisors), divisors, True)
     return a._like(function(a.values, divisors))
 
 
-def _with_entries_at(x: Entries, divisor: Tensor) -> Entries:
-    """`x`, with zeros stored where dividing them gives NaN."""
-    shape, spoils = _common_shape(x, divisor), (divisor == 0) | isnan(divisor)
+def _with_entries_for_scalar(function: Function, x: Entries, scalar: Any) -> Entries:
+    """`x`, with all its zeros stored if `function` of 0 and `scalar` is NaN, as for 0 / 0 and 0 * inf."""
+    if _is_ordinary(scalar) or not x.size or (function is multiply and classify(scalar, "b").dtype.kind in "biu"):
+        return x
+    if not isinstance(scalar, Tensor):
+        with Untraced():
+            if not isnan(function(zeros((), x.dtype, device="cpu"), scalar)):
+                return x
+    spoils = isnan(function(zeros((), x.dtype, device=x.device), scalar))
+    if spoils._readable() or CAPACITY.get() is not None:
+        return _with_entries_at(x, spoils)
+    forbid(
+        spoils, ValueError, _needs_room("the divisor is 0 or NaN" if function is divide else "the factor is not finite")
+    )
+    return x
+
+
+def _is_ordinary(number: Any) -> bool:
+    """Whether it is a Python number that is finite and not 0 in every float dtype."""
+    return isinstance(number, int | float) and 1e-4 < abs(number) < 6e4
+
+
+def _with_entries_at(x: Entries, spoils: Tensor) -> Entries:
+    """`x`, with zeros stored where `spoils` is true, since they are to become NaN."""
+    shape = _common_shape(x, spoils)
     if spoils._readable() and not spoils.any():
         return x
     if not spoils._readable() and CAPACITY.get() is None and spoils.size < math.prod(shape):
-        refuse("divide", ravel(spoils), _needs_room)  # and do not pad to the dense size, just in case
-        return x
+        refuse("divide", ravel(spoils), lambda at: _needs_room(f"the divisor has 0 or NaN at position {at}"))
+        return x  # and do not pad to the dense size, just in case
     spoils = with_rank(spoils, len(shape))
     marks: Entries
     if isinstance(x, IndexedSlices) and shape == x.shape:
@@ -208,6 +243,6 @@ def _with_entries_at(x: Entries, divisor: Tensor) -> Entries:
     return _united(x, marks)[0]
 
 
-def _needs_room(at: int) -> str:
-    message = f"the divisor has 0 or NaN at position {at}, so zeros become NaN, for which jit or vmap left no room."
-    return f"{message} Avoid such divisors, or make room with tw.sparse.capacity."
+def _needs_room(cause: str) -> str:
+    message = f"{cause}, so zeros become NaN, for which jit or vmap left no room."
+    return f"{message} Avoid such values, or make room with tw.sparse.capacity."

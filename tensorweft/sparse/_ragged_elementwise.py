@@ -5,9 +5,8 @@ from typing import Any
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import inexact, working_dtype
-from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import activation, check
-from tensorweft.ops.convert import convert_to_tensor, shape_of
+from tensorweft.ops.convert import shape_of
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import exp, log
 from tensorweft.ops.lanes import detached
@@ -17,7 +16,7 @@ from tensorweft.ops.searching import digitize
 from tensorweft.ops.weights import embedding, linear
 from tensorweft.sparse._checks import refuse
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
-from tensorweft.sparse._elementwise import FUNCTIONS
+from tensorweft.sparse._elementwise import FUNCTIONS, dense_beside
 from tensorweft.sparse._ragged import RaggedTensor
 
 Function = Callable[..., Any]
@@ -44,8 +43,7 @@ def values_along(x: RaggedTensor, other: Any) -> Any:
         return other.values if is_alike else other.values.take(arange(len(x.values), device=x.device), 0)
     if not check.holds_several(other) or len(shape_of(other)) < x.ndim - 1:
         return other
-    follows = not isinstance(other, Tensor) and x.dtype.kind == "f" == convert_to_tensor(other, "b").dtype.kind
-    dense = with_rank(convert_to_tensor(other, "b", dtype=x.dtype if follows else None, backend=x.device), x.ndim)
+    dense = with_rank(dense_beside(x, other), x.ndim)
     if dense.ndim > x.ndim or dense.shape[1] != 1 or len(dense) not in (1, len(x)):
         message = f"shape {shape_of(other)} cannot be broadcast to the ragged shape {x.shape}."
         raise invalid(ValueError, f"{message} Give it length 1 on each ragged axis, as keepdims does.")

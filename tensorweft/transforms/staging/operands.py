@@ -6,6 +6,7 @@ them in the dtype and on the device that it would take a number in.
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -14,7 +15,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
+from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, complex128, float64
 from tensorweft.engine.errors import invalid, user_line
 from tensorweft.engine.graph import Var
 from tensorweft.engine.interpreter import Tracer
@@ -32,7 +33,9 @@ _NUMBER = "a number or an array among the arguments"
 
 def kind_of(thing: Any) -> Any:
     """What a trace depends on."""
-    return type(thing) if type(thing) in PYTHON_DEFAULTS else (np.shape(thing), np.asarray(thing).dtype)
+    if type(thing) in PYTHON_DEFAULTS:
+        return type(thing)
+    return np.shape(thing), np.asarray(thing).dtype, isinstance(thing, np.ndarray)
 
 
 class Terms:
@@ -79,6 +82,27 @@ def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
         return self._put(self._value) if isinstance(self._sample, np.ndarray) else plain(self, other)
 
     return plain, _operator(function, f"__r{name}__", reflected=True), in_place
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """A method that runs on the host for an array of doubles, so that its result is NumPy's, as in eager code.
+
+    ``t.std()`` is then a weak scalar, and ``t.reshape(-1, 2)`` a batch that a layer casts.
+    """
+
+    def apply(self: HostOperand, *args: Any, **options: Any) -> Any:
+        has_doubles = isinstance(self._sample, np.ndarray) and self.dtype in (float64, complex128)
+        if has_doubles and not self._trace.ended and all(map(_is_static, (*args, *options.values()))):
+            return self._derive(operator.methodcaller(name, *copy.deepcopy(args), **copy.deepcopy(options)), [self])
+        return getattr(Tensor, name)(self, *args, **options)
+
+    return apply
+
+
+def _is_static(thing: Any) -> bool:
+    return (
+        all(map(_is_static, thing)) if isinstance(thing, tuple | list) else thing is None or type(thing) in (int, bool)
+    )
 
 
 class HostOperand(Weak):
@@ -137,6 +161,9 @@ class HostOperand(Weak):
 
     real = property(lambda self: self._derive(np.real, [self]))
     imag = property(lambda self: self._derive(np.imag, [self]))
+    T = property(lambda self: self.transpose())
+    sum, prod, mean, std, var, min, max = map(_method, ("sum", "prod", "mean", "std", "var", "min", "max"))
+    reshape, ravel, squeeze, transpose = map(_method, ("reshape", "ravel", "squeeze", "transpose"))
     __add__, __radd__, __iadd__ = _operators(operator.add)
     __sub__, __rsub__, __isub__ = _operators(operator.sub)
     __mul__, __rmul__, __imul__ = _operators(operator.mul)

@@ -78,8 +78,9 @@ def agree(name, *arrays, **options):
         want, *want_edges = getattr(np, name)(*arrays, **options)
     weighted = "weights" in options or "density" in options
     check(counts, want.astype("float32" if weighted else "int32"), 1e-5 * weighted)
+    floats = getattr(options.get("bins"), "dtype", "float32")  # an array of edges keeps its dtype
     for got, each in zip(edges, want_edges, strict=True):
-        check(got, each.astype("int32" if each.dtype.kind == "i" else "float32"), 1e-6, 1e-7 * abs(each).max())
+        check(got, each.astype("int32" if each.dtype.kind == "i" else floats), 1e-6, 1e-7 * abs(each).max())
 
 
 @pytest.mark.parametrize(
@@ -127,9 +128,10 @@ def test_histogram_with_edges_or_a_range_in_tensors():
     check(tw.histogram(X, 4, (tw.array(-1.0), 1))[0], want)
 
 
-def test_numpy_operands_follow_the_tensor_into_a_histogram():
+def test_numpy_operands_keep_their_dtype_in_a_histogram():
+    tw.set_fallback("allow")
     x, doubles = tw.array([0.0, 1.0, 1.0]), np.float64([1, 2, 4])
-    check(tw.histogram(x, 2, weights=doubles)[0], np.float32([1, 6]))
+    check(tw.histogram(x, 2, weights=doubles)[0], np.float64([1, 6]))
     check(tw.histogram2d(doubles, x, 2)[0], np.int32([[1, 1], [0, 1]]))
     assert tw.histogram2d([1], [1], [tw.arange(3, device="cpu"), 2])[0].device == "cpu"
 

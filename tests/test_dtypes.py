@@ -40,10 +40,10 @@ def test_promotion_is_jaxs():
         assert ours.dtype == jax_product_dtype(a, b), (a, b)
 
 
-def test_numpy_floats_follow_a_float_tensor(backend):
-    x = tw.ones(2, "float16")
-    for result in (x * np.ones(2), np.float64(2) * x, tw.where(x > 0, x, np.zeros(2)), x @ np.ones((2, 2))):
-        assert result.dtype == "float16"
+def test_numpy_scalars_follow_a_float_tensor_and_arrays_do_not(backend):
+    x, ones = tw.ones(2, "float16"), np.ones(2, np.float32)
+    assert {(np.float64(2) * x).dtype, tw.where(x > 0, x, ones[0]).dtype} == {tw.float16}
+    assert {(x * ones).dtype, tw.where(x > 0, x, ones).dtype, (x @ ones).dtype} == {tw.float32}
     assert (tw.ones(2, "int8") + np.ones(2, np.int64)).dtype == "int64"
 
 
@@ -126,5 +126,5 @@ def test_the_width_of_numpys_default_integer_changes_nothing(backend):
     assert tw.arange(2**33, 2**33 + 2, dtype="int64").tolist() == [2**33, 2**33 + 1]
     assert (x[: 2**40 : 2**35].tolist(), x.argmax().dtype) == ([2**31 - 1], "int32")
     beyond = tw.array([2**32 + 1, 1], "int64")  # cut to 32 bits, both would be 1
-    assert tw.take([5, 6], beyond).tolist() == [0, 6]
+    assert tw.take([5, 6], beyond, mode="fill", fill_value=0).tolist() == [0, 6]
     assert tw.dense_bincount(beyond, None, 2).tolist() == [0, 1]

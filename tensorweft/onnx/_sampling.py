@@ -88,7 +88,8 @@ def resize(
             weights = weights / np.where(total := weights.sum(0), total, 1)
             y = y if y.dtype.kind == "f" else cast(y, tw.float32)
             terms = (tw.take(y, at.astype(np.int32), axis) for at in taps.clip(0, old - 1))
-            y = tw.add_n([term * along(weight, axis, x.ndim) for term, weight in zip(terms, weights, strict=True)])
+            shares = (tw.asarray(along(weight, axis, x.ndim), y.dtype, device=y.device) for weight in weights)
+            y = tw.add_n([term * share for term, share in zip(terms, shares, strict=True)])
         else:
             rounding = nearest_mode if opset > 10 else "ceil" if scale < 1 else "floor"
             y = tw.take(
@@ -140,7 +141,8 @@ def grid_sample(
 def affine_grid(theta: Tensor, size: Ints, *, align_corners: int = 0) -> Tensor:
     lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in size[2:]]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size[2:])], -1)
-    return tw.matmul(points.reshape(-1, len(size) - 1), theta.mT).reshape(len(theta), *size[2:], len(lines))
+    rows = tw.asarray(points.reshape(-1, len(size) - 1), theta.dtype, device=theta.device)
+    return tw.matmul(rows, theta.mT).reshape(len(theta), *size[2:], len(lines))
 
 
 @operator("RoiAlign", wide=True)
@@ -196,7 +198,7 @@ def deform_conv(
     window, places = (np.indices(each).reshape(rank, -1) for each in (w.shape[2:], out))
     window = window * np.reshape(dilations or 1, (-1, 1)) - np.reshape(pads[:rank] if pads else 0, (-1, 1))
     regular = window.T[..., None] + places * np.reshape(strides or 1, (-1, 1))
-    points = tw.unstack(offsets.reshape(images, taps, rank, -1) + regular.astype(float), axis=2)
+    points = tw.unstack(offsets.reshape(images, taps, rank, -1) + regular.astype(np.int32), axis=2)
     columns = _terms(x.reshape(images, -1, *x.shape[2:]), along(positions(images, x), 0, 3), list(points)).sum(0)
     columns = columns if mask is None else columns * mask.reshape(images, taps, -1, 1)
     columns = tw.moveaxis(columns, -1, 1).reshape(len(x), group, -1, math.prod(out))

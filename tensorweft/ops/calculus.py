@@ -25,7 +25,7 @@ from tensorweft.ops.convert import (
 )
 from tensorweft.ops.creation import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
-from tensorweft.ops.gathering import take
+from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.host_operands import as_given, from_host, is_placed, on_host
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
@@ -199,12 +199,12 @@ def _between(x: Tensor, xp: Tensor, fp: Tensor, below: Tensor) -> Tensor:
     if fp.dtype.kind == "c":
         return from_parts(_between(x, xp, real(fp), below), _between(x, xp, imag(fp), below))
     widths = _rises(xp, 0, fp.dtype)
-    slope = take(_steps(fp, 0) / where(widths == 0, 1, widths), minimum(below, xp.size - 2))
+    slope = unchecked_take(_steps(fp, 0) / where(widths == 0, 1, widths), minimum(below, xp.size - 2))
     above = minimum(below + 1, xp.size - 1)
-    offset, start, end = _difference(x, take(xp, below), fp.dtype), take(fp, below), take(fp, above)
+    offset, start, end = _difference(x, unchecked_take(xp, below), fp.dtype), unchecked_take(fp, below), unchecked_take(fp, above)
     line = slope * offset + start
     # Beside an infinite value, go from the other point, or stay level.
-    other = where(start == end, start, slope * _difference(x, take(xp, above), fp.dtype) + end)
+    other = where(start == end, start, slope * _difference(x, unchecked_take(xp, above), fp.dtype) + end)
     return where(isnan(line) & ~isnan(x), where(offset == 0, start, other), line)
 
 
@@ -248,7 +248,7 @@ def interp(
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period
         order = argsort(xp)
-        xp, fp = take(xp, order), take(fp, order)
+        xp, fp = unchecked_take(xp, order), unchecked_take(fp, order)
         xp = concatenate([part(xp, 0, slice(-1, None)) - period, xp, part(xp, 0, slice(1)) + period])
         fp = concatenate([part(fp, 0, slice(-1, None)), fp, part(fp, 0, slice(1))])
     before, after = x < xp[0], x > xp[-1]

@@ -114,7 +114,7 @@ def common_operands(
 ) -> dict[str, Tensor]:
     """Convert operands to their promoted dtype, or what `adjust` makes of it, beside the tensors among them.
 
-    Python scalars are weak, and so is a NumPy float beside a float tensor.
+    Python scalars are weak, and so is a NumPy float scalar beside a float tensor. An array keeps its dtype.
     """
     kinds = {type(x) is Tensor and x._value.dtype for x in operands.values()}
     if len(kinds) == 1 and (kind := kinds.pop()) and backend is None and (adjust is None or adjust(kind) is kind):
@@ -175,7 +175,7 @@ def _strength(source: Tensor | HostData, beside_float: bool) -> DType | type:
     if isinstance(source, HostData):
         if type(source.data) in PYTHON_DEFAULTS:
             return type(source.data)
-        if beside_float and source.dtype.kind in "fc" and isinstance(source.data, np.ndarray):
+        if beside_float and source.is_numpy_scalar and source.dtype.kind in "fc":
             return float if source.dtype.kind == "f" else complex
     return source.dtype
 

@@ -13,7 +13,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import assertions, check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.counting import dense_bincount
 from tensorweft.ops.creation import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
@@ -37,11 +37,12 @@ def _among_edges(x: Tensor, edges: Any, exact: bool = False) -> Tensor:
     return where(values == part(table, 0, slice(-1, None)), table.size - 2, search(table, values, "right") - 1)
 
 
-def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
+def _given_edges(x: Tensor, bins: Any, exact: bool, keeps_dtype: bool = False) -> _Binned:
+    """Float edges from the host get the dtype of `x`, unless `keeps_dtype`."""
     source = classify(bins, "bins")
     check.kind(source.dtype, "biuf", "real", "bins")
     placed = is_placed(source)
-    dtype = inexact(x.dtype) if not placed and source.dtype.kind == "f" else None
+    dtype = inexact(x.dtype) if not (placed or keeps_dtype) and source.dtype.kind == "f" else None
     edges = array(source) if placed else array(bins, dtype, device=x.device)
     if edges.ndim != 1 or edges.size == 0:
         raise invalid(
@@ -54,6 +55,8 @@ def _given_edges(x: Tensor, bins: Any, exact: bool) -> _Binned:
     else:
         later, message = part(edges, 0, slice(1, None)), "the edges in bins must rise, but fall to {value}. Sort them."
         assertions.forbid(later < part(edges, 0, slice(-1)), ValueError, message, later)
+    if not (exact or placed) and x.dtype.kind == source.dtype.kind == "f":
+        bins = array(bins, x.dtype, device=x.device)
     return _Binned(_among_edges(x, bins, exact and not placed), edges)
 
 
@@ -117,7 +120,7 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
     if isinstance(bins, str):
         raise invalid(ValueError, f"bins={bins!r} would read the data to choose a number. Pass a number or edges.")
     if check.holds_several(bins):
-        return _given_edges(x, bins, exact)
+        return _given_edges(x, bins, exact, keeps_dtype=hasattr(bins, "dtype"))
     count = check.whole_number(bins, "bins")
     if count < 1:
         raise invalid(ValueError, f"bins must be positive, but got {count}. Use 1 or more.")
@@ -134,14 +137,6 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
     bounds = limits if check.holds_several(limits) else _bounds((0, 1) if limits is None else limits)
     edges = on_host(lambda *ends: np.linspace(*_bounds(ends), count + 1), *bounds)
     return _given_edges(x, edges, exact and not rounds_range)
-
-
-def _beside(other: Any, x: Any, name: str, backend: Backend | None = None) -> Tensor:
-    """`x` as a tensor. Beside a float tensor NumPy's float64 takes the dtype that the tensor is computed in."""
-    source = classify(x, name)
-    follows = not is_placed(source) and source.dtype is dtypes.float64 and is_placed(other)
-    dtype = working_dtype(other.dtype) if follows and other.dtype.kind == "f" else source.dtype
-    return realize(source, name, dtype, backend_of([other]) or backend)
 
 
 def _backend_among(*arguments: Any) -> Backend | None:
@@ -162,7 +157,7 @@ def _check_finite(x: Any, name: str, bins: Any, limits: Any) -> None:
 def _counts(bins: Tensor, weights: Any, data: Tensor, size: int) -> Tensor:
     if weights is None:
         return dense_bincount(bins, None, size)
-    weights = _beside(data, weights, "weights")
+    weights = convert_to_tensor(weights, "weights", backend=data.device)
     if weights.shape != data.shape:
         message = f"weights (shape {weights.shape}) must have the shape of the data ({data.shape})."
         raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
@@ -221,7 +216,7 @@ def histogram2d(
     [[1, 1], [0, 1]]
     """
     backend = _backend_among(x, y, bins, range, weights)
-    xs, ys = _beside(y, x, "x", backend), _beside(x, y, "y", backend)
+    xs, ys = convert_to_tensor(x, "x", backend=backend), convert_to_tensor(y, "y", backend=backend)
     if xs.shape != ys.shape or xs.ndim != 1:
         message = f"x and y must be vectors of one length, but have shapes {xs.shape} and {ys.shape}."
         raise invalid(ValueError, f"{message} Flatten them.")

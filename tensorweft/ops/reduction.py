@@ -90,7 +90,7 @@ def _initial(initial: Any, dtype: DType, x: Tensor) -> Tensor:
 def total_dtype(default: DType, dtype: DTypeLike | None, out: Tensor | None) -> DType:
     """What a sum or product is computed in. As in NumPy, integers wrap around only where an integer `out` does."""
     if dtype is not None:
-        return as_dtype(dtype)
+        return as_dtype(dtype, default)
     return out.dtype if isinstance(out, Tensor) and {default.kind, out.dtype.kind} <= {"i", "u"} else default
 
 
@@ -215,7 +215,7 @@ def mean(
     """
     x = beside(x, out, where, dtype=dtype)
     axes = check.axes(axis, x.ndim)
-    wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype)
+    wanted = inexact(x.dtype) if dtype is None else as_dtype(dtype, x.dtype)
     mask = mask_for(x, where)
     count = math.prod(x.shape[each] for each in axes) if mask is None else sum(mask, axes, keepdims=keepdims)
     x = masked(x, mask, 0)
@@ -363,7 +363,7 @@ def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tens
     """
     backend = backend_of([a1, a2])
     sources = [classify(a1, "a1"), classify(a2, "a2")]
-    first, second = (each if isinstance(each, Tensor) else each.data for each in sources)
+    first, second = (each if isinstance(each, Tensor) else each.given for each in sources)
     if shape_of(sources[0]) != shape_of(sources[1]):
         return realize(classify(False, "result"), "result", dtypes.bool_, backend)
     same = elementwise.equal(first, second)

@@ -105,7 +105,8 @@ def _resized(
         if radius:
             taps, weights = _filter(at, length, radius, max(step, 1) if antialias else None)
             terms = unchecked_take(y, convert_to_tensor(taps, "taps", dtype=dtypes.int32, backend=x.device), axis)
-            y = (terms * weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))).sum(axis)
+            weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
+            y = (terms * convert_to_tensor(weights, "weights", dtype=y.dtype, backend=x.device)).sum(axis)
         else:
             nearest = np.floor(at + 0.5 * (corners or centres) + _ROUNDING_ERROR)
             y = take(y, nearest.clip(0, length - 1).astype(np.int32), axis)

@@ -39,7 +39,7 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
     """Two operands in one dtype, each in the order that it had, and comparing with the other as the numbers do.
 
     Promotion alone would round large integers to float32. A Python integer takes the dtype of a float tensor, as it
-    does everywhere, and so do floats from the host unless `exact`.
+    does everywhere, and so do NumPy's scalars and Python's floats unless `exact`.
     """
     backend = backend_of(operands.values()) or backend
     first, second = operands.values()
@@ -54,14 +54,21 @@ def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exac
         tensors = [realize(source, name, source.dtype, backend) for name, source in sources.items()]
         return [_as_uint64(x) if dtype.kind == "f" else cast(x, dtype) for x in tensors]
     in_float64 = any(is_placed(each) and each.dtype is dtypes.float64 for each in sources.values())
+    exact = exact or (any(map(is_placed, sources.values())) and any(map(_is_float64_array, sources.values())))
     if "c" in kinds or in_float64 or (kinds == {"f"} and not exact):
-        plain = {name: each if isinstance(each, Tensor) else each.data for name, each in sources.items()}
-        return list(common_operands(plain, backend=backend).values())
+        return list(common_operands(sources, backend=backend).values())
     return [_rounded_and_rest(source, name, backend) for name, source in sources.items()]
 
 
 def _is_float_tensor(x: Any) -> bool:
     return is_placed(x) and x.dtype.kind == "f"
+
+
+def _is_float64_array(source: Tensor | HostData) -> bool:
+    """Whether it is one on the host. A tensor is compared with that exactly, and without leaving its device."""
+    given = source._like if isinstance(source, Weak) else source
+    is_array = isinstance(given, HostData) and isinstance(given.data, np.ndarray) and not given.is_numpy_scalar
+    return is_array and source.dtype is dtypes.float64
 
 
 def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:

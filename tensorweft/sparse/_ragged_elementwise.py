@@ -9,6 +9,7 @@ from tensorweft.ops import activation, check
 from tensorweft.ops.convert import shape_of
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import exp, log
+from tensorweft.ops.gathering import take
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import with_rank
 from tensorweft.ops.runs import rows_at
@@ -39,8 +40,10 @@ def values_along(x: RaggedTensor, other: Any) -> Any:
     """What another operand has for each of ``x.values``."""
     if isinstance(other, RaggedTensor):
         check_same_rows(x, other)
-        is_alike = len(other.values) == len(x.values)  # their padding may differ
-        return other.values if is_alike else other.values.take(arange(len(x.values), device=x.device), 0)
+        if len(other.values) == len(x.values):  # their padding may differ
+            return other.values
+        options: dict[str, Any] = {} if is_compact(other.values) else {"fill_value": 0}
+        return take(other.values, arange(len(x.values), device=x.device), 0, mode="fill", **options)
     if not check.holds_several(other) or len(shape_of(other)) < x.ndim - 1:
         return other
     dense = with_rank(dense_beside(x, other), x.ndim)
@@ -67,7 +70,7 @@ def _elementwise(function: Function, /, *operands: Any, **options: Any) -> Ragge
 def _of_each(function: Function, x: Any, other: Any, /, **options: Any) -> Any:
     if is_compact(other) or not is_compact(x) or (function is linear and x.flat_values.ndim < 2):
         raise no_rule("a ragged axis in this place")
-    return x._with_elements(function(x.flat_values, other, **options))
+    return x._with_elements(function(x._flat_indices(0) if function is embedding else x.flat_values, other, **options))
 
 
 @rule(RaggedTensor, activation.log_softmax, activation.softmax)

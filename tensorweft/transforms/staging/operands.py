@@ -159,6 +159,10 @@ class HostOperand(Weak):
             return self._derive(ufunc, list(inputs))
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """NumPy asks a subclass first, but in eager code a tensor among the arguments would take the call."""
+        return NotImplemented if Tensor in types else super().__array_function__(function, types, args, kwargs)
+
     real = property(lambda self: self._derive(np.real, [self]))
     imag = property(lambda self: self._derive(np.imag, [self]))
     T = property(lambda self: self.transpose())

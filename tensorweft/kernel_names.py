@@ -13,9 +13,9 @@ def _kernel(name: str, inputs: str = "", attrs: str = "") -> str:
     return name
 
 
-# assertions: raise `failure.error(element)`, now or at the next read, for an element of x that lies outside `bounds`,
-# the least and greatest integer allowed. With None for bounds, x has any dtype and no element is allowed. If a `mask`
-# is passed the two broadcast, and only the elements under it count. The result, a 0-d bool, means nothing.
+# assertions: raise `failure.error(element)`, now or at the next read, for an element of x outside `bounds`, the least
+# and greatest integer allowed. With None for bounds, x has any dtype and no element is allowed. A `mask`, which may be
+# left out, broadcasts with x, and only the elements under it count. The result is a 0-d False.
 Assert = _kernel("Assert", "x mask", "bounds failure")
 
 # creation

@@ -85,6 +85,10 @@ def test_as_a_decorator_and_a_method(cpu):
 
 def test_a_window_at_a_tensor_offset_does_not_wrap_around(cpu):
     window = tw.jit(lambda x, i: x[i : i + 3])
+    assert window(tw.arange(1, 7), tw.array(-5)).tolist() == [2, 3, 4]
+    with pytest.raises(IndexError, match="a slice of 3 from index -1 must lie within axis 0 of length 6"):
+        window(tw.arange(1, 7), tw.array(-1))
+    window = tw.jit(lambda x, i: x.at[i : i + 3].get(mode="fill", fill_value=0))
     got = [window(tw.arange(1, 7), tw.array(i)).tolist() for i in (-5, -1, 4)]
     assert got == [[2, 3, 4], [0, 1, 2], [5, 6, 0]]
 

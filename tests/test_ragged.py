@@ -137,8 +137,9 @@ def test_reductions(backend, name, form):
 def test_reductions_in_every_dtype(backend, dtype):
     dense = tw.array(sample((3, 4), dtype))
     x = RaggedTensor.from_dense(dense, [4, 0, 4])
-    for name in ("sum", "max", "min"):
-        check(getattr(x, name)(1)[::2], as_stored(getattr(dense, name)(1)[::2]), 1e-2 * (x.dtype.kind == "f"))
+    for name, options in (("sum", {"dtype": dtype} if dtype in ("int32", "uint32") else {}), ("max", {}), ("min", {})):
+        want = as_stored(getattr(dense, name)(1, **options)[::2])
+        check(getattr(x, name)(1, **options)[::2], want, 1e-2 * (x.dtype.kind == "f"))
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (0, 1) if dtype == "bool" else (-INF, INF)
     assert (x.max(1)[1].item(), x.min(1)[1].item()) == ends
 
@@ -189,7 +190,7 @@ def test_indexing(backend, form):
         assert x[[2, 0, -2, 2]].tolist() == [rows[i] for i in (2, 0, -2, 2)]
         assert x[np.arange(len(rows)) != 1].tolist() == rows[:1] + rows[2:]
         assert tw.gather(x, [[0, 1], [3, 3]]).tolist() == [rows[:2], [rows[3]] * 2]
-        assert tw.gather(x, tw.array([9, 0])).tolist() == [[], rows[0]]
+        assert tw.gather(x, tw.array([9, 0]), mode="fill").tolist() == [[], rows[0]]
         assert tw.gather(x, form(ragged([[2], [], [0, 0]]))).tolist() == [[rows[2]], [], [rows[0]] * 2]
         for bounds in [(1,), (-1,), (1, None), (-2, 2**40), (None, None, -1), (2, -9, -2), (None, None, 2), (3, 1)]:
             key = slice(*bounds)
@@ -214,7 +215,7 @@ def test_ragged_indices(backend, form):
     assert tw.take(table, indices, -1).tolist() == [
         [[v[row].tolist() for row in picks] for v in block] for block in table
     ]
-    check(tw.nn.embedding(indices, table[0]).sum(1), narrowed([table[0][row].sum(0) for row in picks]))
+    check(tw.nn.embedding(indices % 4, table[0]).sum(1), narrowed([table[0][row].sum(0) for row in picks]))
 
 
 @with_and_without_padding

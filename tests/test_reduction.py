@@ -36,6 +36,9 @@ def agree(name, x, array, **options):
     }.get(name, dtype)
     with np.errstate(all="ignore"):
         want = rounded(getattr(np, name)(widened(array), **options), result_dtype)
+        may_wrap = name in ("sum", "prod") and result_dtype in ("int32", "uint32")
+        if may_wrap and (getattr(np, name)(rounded(array, "float64"), **options) != want).any():
+            options["dtype"] = result_dtype  # without which it raises
     got = getattr(tw, name)(x, **options)
     if result_dtype not in FLOATS or name in ("max", "min"):
         check(got, want)

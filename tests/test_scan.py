@@ -34,6 +34,11 @@ GRADIENTS = {
 }
 
 
+def wrapping(dtype):
+    """The argument that lets totals wrap around, where they would else raise."""
+    return [] if dtype in ("bool", "int64", "uint64") else [dtype]
+
+
 @with_tiny_limits
 @in_software_class
 @pytest.mark.parametrize("axis", [None, 0, -1])
@@ -44,7 +49,7 @@ def test_dtypes(dtype, axis):
         sizes = abs(widened(x))
         check(tw.cumsum(rounded(sizes, dtype), axis), rounded(np.cumsum(sizes, axis), dtype), max(EPSILON[dtype], 1e-5))
     else:
-        check(tw.cumsum(x, axis), np.cumsum(x, axis, "int32" if dtype == "bool" else dtype))
+        check(tw.cumsum(x, axis, *wrapping(dtype)), np.cumsum(x, axis, "int32" if dtype == "bool" else dtype))
 
 
 @with_tiny_limits
@@ -52,14 +57,14 @@ def test_dtypes(dtype, axis):
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (3, 0), (1,), (64,), (65,), (4097,), (300_001,), (100_001, 2)])
 def test_lengths(shape):
     x = sample(shape, "int32")
-    check(tw.cumsum(x, 0), np.cumsum(x, 0, np.int32))
+    check(tw.cumsum(x, 0, "int32"), np.cumsum(x, 0, np.int32))
 
 
 @in_software_class
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_strided(axis):
     for x, array in strided_views(sample((3, 66, 20), "int16")):
-        check(x.cumsum(axis), array.cumsum(axis, np.int16))
+        check(x.cumsum(axis, "int16"), array.cumsum(axis, np.int16))
 
 
 def test_non_finite_values_reach_only_later_elements():
@@ -92,7 +97,7 @@ def test_cumprod(dtype, axis):
         check(tw.cumprod(x, axis), rounded(np.cumprod(widened(x), axis), dtype), max(EPSILON.get(dtype, 0), 1e-5))
     else:
         x = x if dtype == "bool" else x | 1
-        check(tw.cumprod(x, axis), np.cumprod(x, axis, "int32" if dtype == "bool" else dtype))
+        check(tw.cumprod(x, axis, *wrapping(dtype)), np.cumprod(x, axis, "int32" if dtype == "bool" else dtype))
 
 
 @pytest.mark.parametrize(
@@ -118,8 +123,8 @@ def test_exclusive_and_reverse(name, identity, shape):
     x, step = sample(shape, "int32") | 1, {False: 1, True: -1}
     for reverse in (False, True):
         totals = getattr(np, name)(np.insert(x[:, :: step[reverse]], 0, identity, 1), 1, np.int32)
-        check(getattr(tw, name)(x, 1, reverse=reverse), totals[:, 1:][:, :: step[reverse]])
-        check(getattr(tw, name)(x, 1, exclusive=True, reverse=reverse), totals[:, :-1][:, :: step[reverse]])
+        check(getattr(tw, name)(x, 1, "int32", reverse=reverse), totals[:, 1:][:, :: step[reverse]])
+        check(getattr(tw, name)(x, 1, "int32", exclusive=True, reverse=reverse), totals[:, :-1][:, :: step[reverse]])
 
 
 @pytest.mark.parametrize(("dtype", "result"), [("bool", "int32"), ("uint8", "uint32"), ("int64", "int64")])

@@ -115,8 +115,8 @@ def test_gradients_for_each_example(any_backend):
 
 def test_a_stray_index_does_not_reach_the_next_example():
     x, at = tw.array([[1, 2], [3, 4], [5, 6]]), tw.array([2, -3, -1])
-    assert tw.vmap(operator.getitem)(x, at).tolist() == [0, 0, 6]
-    assert tw.vmap(lambda row, i: row.at[i].set(9))(x, at).tolist() == [[1, 2], [3, 4], [5, 9]]
+    assert tw.vmap(lambda row, i: row.at[i].get(mode="fill", fill_value=0))(x, at).tolist() == [0, 0, 6]
+    assert tw.vmap(lambda row, i: row.at[i].set(9, mode="drop"))(x, at).tolist() == [[1, 2], [3, 4], [5, 9]]
 
 
 def test_an_infinite_tap_spoils_only_its_own_sums():

@@ -81,12 +81,12 @@ def test_writes_go_through_windows_both_ways(backend):
     check(x, array, rtol=1e-6)
 
 
-def test_out_of_range_reads_zero_and_writes_nothing():
+def test_with_a_mode_what_is_out_of_range_reads_a_filler_and_writes_nothing():
     @tw.jit
     def swap(x, i):
-        old = x[i : i + 2].copy()
-        x[i : i + 2] = 9
-        return old, x[i + 1]
+        old = x.at[i : i + 2].get(mode="fill", fill_value=0)
+        x[...] = x.at[i : i + 2].set(9, mode="drop")
+        return old, x.at[i + 1].get(mode="fill", fill_value=0)
 
     x = tw.array([1, 2, 3])
     assert [each.tolist() for each in swap(x, tw.array(2, "uint32"))] == [[3, 0], 0]

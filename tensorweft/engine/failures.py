@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from tensorweft.engine.op import op
 
 _LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep
 _OP = op(len).__code__
+
+IS_IN_REPR = ContextVar("tensorweft_is_in_repr", default=False)
+"""Debuggers, loggers and asyncio call `repr` and swallow its errors. So a late one counts as not yet raised there."""
 
 
 class Failure(NamedTuple):
@@ -22,12 +26,17 @@ class Failure(NamedTuple):
     file: str = ""
     line: int = 0
 
-    def error(self, value: object, note: str = "") -> Exception:
+    def error(self, value: object, is_late: bool = False) -> Exception:
         """One that knows its op is left unsigned by the ops that it passes through, which only happened to read."""
         message = self.message.replace("{value}", str(value))
         if not self.file:
             return invalid(self.kind, message)
-        return self.kind(f"{self.op_name}{message} The call is at {self.file}:{self.line}.{note}")
+        place = f"The call is at {self.file}:{self.line}."
+        if is_late:
+            return self.kind(f"{self.op_name}{message} {place} Results that were computed since then may be wrong.")
+        error = self.kind(f"{self.op_name}{message}")
+        error.add_note(place)  # the traceback of a replay lacks it
+        return error
 
     def __str__(self) -> str:
         return f"{self.op_name}{self.kind.__name__}"

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes, host
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.failures import IS_IN_REPR
 from tensorweft.engine.op import op
+from tensorweft.engine.unwinding import call_with
 
 if TYPE_CHECKING:
     from tensorweft.engine.tensor import Tensor
@@ -85,7 +87,8 @@ def describe(tensor: Tensor, with_shape: bool = False) -> str:
     has_data = tensor._readable() and not tensor._value.backend.lost
     if with_shape or not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
         details = f"shape={tensor.shape}, {details}"
-    return f"Tensor({elements_text(tensor, ', ', 'Tensor(') if has_data else '...'}, {details})"
+    elements = call_with(IS_IN_REPR, True, elements_text, tensor, ", ", "Tensor(") if has_data else "..."
+    return f"Tensor({elements}, {details})"
 
 
 def as_html(tensor: Tensor) -> str:

@@ -19,7 +19,7 @@ from tensorweft.engine.promotion import complex_dtype, real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
 from tensorweft.testing._case import Case
-from tensorweft.testing._cases import ROWS, elementwise
+from tensorweft.testing._cases import ROWS, assertions, elementwise
 from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits
 from tensorweft.testing._data import Array, dtype_of, widened
 from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
@@ -73,7 +73,7 @@ def run_cases(name: str, cases: Iterable[Case], backend: Backend) -> Outcome:
             continue
         count += 1
         try:
-            problem = _problem(name, case, expected, backend)
+            problem = _problem(name, case, expected, backend) or (name == names.Assert and _silence(case, backend))
         except Exception as error:
             problem = f"it raised {type(error).__name__}: {error}"
         if problem:
@@ -128,6 +128,20 @@ def _problem(name: str, case: Case, expected: Reference, backend: Backend) -> st
         _erase(result)
     if changed := changed_inputs(inputs, case.inputs):
         return f"a write to its result reached its input {changed[0]}"
+    return None
+
+
+def _silence(passing: Case, backend: Backend) -> str | None:
+    """An assertion has to fail too, by the next read, and to name an element at fault."""
+    for case, elements in assertions.provoked(passing):
+        inputs = map_tensors(lambda x: place(x, backend, passing.layout), case.inputs)
+        try:
+            read(ENGINE.run_kernel(names.Assert, inputs, case.attrs))
+        except assertions.FAILURE.kind as error:
+            if str(error) in {str(assertions.FAILURE.error(each)) for each in np.ravel(elements)}:
+                continue
+            return f"with the bounds {case.attrs['bounds']} it said that {error}"
+        return f"with the bounds {case.attrs['bounds']} it raised nothing"
     return None
 
 

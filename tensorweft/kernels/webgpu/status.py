@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.failures import Failure
+from tensorweft.engine.failures import IS_IN_REPR, Failure
 from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 
@@ -25,7 +25,6 @@ SIZE = 4 * WORDS
 Failures: TypeAlias = Mapping[int, tuple[Failure, DType]]
 """By number, the failure of each assertion, and the dtype in which it reports an element."""
 
-_LATE = " The GPU reports this late, so results computed since then may be wrong."
 _MOST_SPARE = 16
 
 
@@ -46,7 +45,7 @@ class Status:
         if not has_failed or number not in self.failures:  # a GPU that only compiles gives back anything
             return None
         failure, dtype = self.failures[number]
-        return failure.error(words[8 : 8 + dtype.itemsize].view(dtype._stored)[0], _LATE)
+        return failure.error(words[8:].view(dtype._stored)[0], is_late=True)
 
 
 class _Work:
@@ -144,7 +143,7 @@ class Statuses:
         with self._lock:
             for at, status in zip(range(size, len(data), SIZE), statuses, strict=True):
                 error = status.error(data[at : at + SIZE])
-                if not (error and first):
+                if not (error and (first or IS_IN_REPR.get())):
                     self._settle(status, is_clear=not error)
                 first = first or error
             work = self._work()

@@ -6,10 +6,10 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.testing._case import Case, Row
-from tensorweft.testing._cases import elementwise, layers, linalg, moves, reductions, segments
+from tensorweft.testing._cases import assertions, elementwise, layers, linalg, moves, reductions, segments
 from tensorweft.testing._data import Data
 
-_FAMILIES = elementwise, layers, linalg, moves, reductions, segments
+_FAMILIES = assertions, elementwise, layers, linalg, moves, reductions, segments
 ROWS: dict[str, Row] = dict(sorted(row for family in _FAMILIES for row in family.ROWS.items()))
 
 _ONE_OF_EACH_SIZE = (dtypes.bool_, dtypes.int16, dtypes.int64, dtypes.complex64)

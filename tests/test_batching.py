@@ -81,7 +81,8 @@ def test_a_rule_agrees_with_numpy(cpu, name):
     for dtype in ROWS[name].dtypes if EXHAUSTIVE else [usual_dtype(name)]:
         if name != names.SearchSorted or dtype.kind == "f":  # a rotated table is not sorted
             for case in small(all_cases(name, dtype)):
-                compare_with_numpy(name, case)
+                if name != names.Assert or not np.any(case.inputs["mask"]):  # a rotated mask bares other elements
+                    compare_with_numpy(name, case)
 
 
 @pytest.mark.parametrize("name", sorted(set(KERNELS) - names.HOST_ONLY) if EXHAUSTIVE else ON_GPU)

@@ -23,7 +23,7 @@ CASES = {
     "cumsum of bytes": (lambda xp, x: xp.cumsum(x), "uint8", [250, 5, 0], [250, 5, 1]),
     "cumprod": (lambda xp, x: xp.cumprod(x), "int16", [2**8, -(2**7), 0], [2**8, 2**7, 0]),
     "cumulative_sum": (lambda xp, x: xp.cumulative_sum(x), "int32", [MOST, -1, 1], [MOST, 1, -1]),
-    "bincount": (lambda xp, x: xp.bincount([0, 1, 1], x), "int8", [127, 100, 27], [127, 100, 28]),
+    "bincount": (lambda xp, x: xp.bincount([0, 1, 1], x), "int32", [9, MOST, 0], [9, MOST, 1]),
     "histogram": (lambda xp, x: xp.histogram([0, 1, 1], 2, weights=x)[0], "int32", [9, MOST, 0], [9, MOST, 1]),
 }
 

@@ -76,6 +76,7 @@ def test_dtypes_and_strides(dtype):
         x, array = strided_views(sample(SHAPE, dtype))[layout]
         array, mask = array.copy(), sample(array.shape, "bool")
         check(x[tw.array(mask)], array[mask])
+        x = x.at[...].get() if layout == 5 else x  # a broadcast is read-only, and this has its strides
         x[[2, 0, 2], :, [1, 1, 1]] = array[[2, 0, 2], :, [1, 1, 1]] = sample((3, array.shape[1]), dtype, 1)
         x[tw.array(mask)] = array[mask] = sample((), dtype, 2)
         check(x, array)

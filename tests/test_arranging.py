@@ -114,13 +114,10 @@ def test_dtypes(dtype):
 
 
 @pytest.mark.parametrize("name", MOVES)
-def test_results_are_independent_and_have_shapes_on_meta(name):
-    x = tw.ones(SHAPE)
-    results, on_meta = (MOVES[name](tw, each) for each in (x, tw.ones(SHAPE, device="meta")))
+def test_results_have_shapes_on_meta(name):
+    results, on_meta = (MOVES[name](tw, each) for each in (tw.ones(SHAPE), tw.ones(SHAPE, device="meta")))
     for result, shaped in zip(*([r] if isinstance(r, tw.Tensor) else r for r in (results, on_meta)), strict=True):
         assert result.shape == shaped.shape
-        result[...] = 0
-    assert x.all()
 
 
 @pytest.mark.parametrize("dtype", ALL_GPU_DTYPES[1:])

@@ -132,16 +132,15 @@ def test_views_behave_as_in_numpy(program):
         tw.copy,
         tw.positive,
         tw.stop_gradient,
-        tw.transpose,
-        lambda x: x.reshape(-1),
+        lambda x: x.flatten(),
         lambda x: x.astype(x.dtype),
-        lambda x: tw.broadcast_to(x, (2, 3))[0],
+        lambda x: tw.tile(x, 1),
         lambda x: x.to_device(x.device),
         lambda x: x.sum(()),
     ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_every_other_result_is_independent(derive, dtype):
+def test_a_copy_is_independent(derive, dtype):
     x = tw.zeros(3, dtype)
     y = derive(x)
     x[0] = 1
@@ -150,8 +149,8 @@ def test_every_other_result_is_independent(derive, dtype):
     assert (x.tolist(), y.tolist()) == ([11, 10, 10], [0, 2, 0])
 
 
-def test_writing_to_a_broadcast_tensor_changes_one_element():
-    x = tw.broadcast_to(tw.zeros(2), (2, 2))
+def test_writing_to_a_tile_changes_one_element():
+    x = tw.tile(tw.zeros(2), (2, 1))
     x[0, 0] = 1
     assert x.tolist() == [[1, 0], [0, 0]]
 

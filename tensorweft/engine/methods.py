@@ -70,9 +70,9 @@ class NumPyMethods:
         return tw.ravel(self, order)
 
     def flatten(self: Any, start: int | str = 0, end: int = -1, *, order: str | None = None) -> Tensor:
-        """Merge the axes from `start` to `end`, which is included. With NumPy's `order` it is `ravel`."""
+        """A copy with the axes from `start` to `end`, which is included, merged. NumPy's `order` is as in `ravel`."""
         if order is not None or isinstance(start, str):
-            return tw.ravel(self, order or str(start))
+            return tw.ops.dims.flatten(tw.ravel(self, order or str(start)), 0, -1)
         return tw.ops.dims.flatten(self, start, end)
 
     def squeeze(self: Any, axis: Axes | None = None) -> Tensor:
@@ -262,12 +262,12 @@ class NumPyMethods:
         return tw.round(self, decimals, out)
 
     def conj(self: Any) -> Tensor:
-        """See `tw.conj`."""
-        return tw.conj(self)
+        """See `tw.conj`. As in NumPy, a real tensor gives a view of itself."""
+        return tw.conj(self) if self.dtype.kind == "c" else tw.real(self)
 
     def conjugate(self: Any) -> Tensor:
-        """See `tw.conj`."""
-        return tw.conj(self)
+        """The same as `conj`."""
+        return NumPyMethods.conj(self)
 
     def dot(self: Any, other: TensorLike, /, out: Tensor | None = None) -> Tensor:
         """See `tw.dot`."""
@@ -304,7 +304,7 @@ class BurnMethods:
         return tw.ops.dims.unsqueeze_to(self, rank)
 
     def expand(self: Any, shape: ShapeLike, *more: SupportsIndex) -> Tensor:
-        """Broadcast to `shape`, in which -1 keeps a length."""
+        """A read-only view, broadcast to `shape`, in which -1 keeps a length."""
         lengths: Any = (shape, *more) if more else shape
         return tw.ops.dims.expand(self, lengths)
 
@@ -313,19 +313,19 @@ class BurnMethods:
         return tw.ops.dims.repeat_dim(self, dim, times)
 
     def narrow(self: Any, dim: int, start: int, length: int) -> Tensor:
-        """`length` elements of an axis, from `start` on."""
+        """A view of `length` elements of an axis, from `start` on."""
         return tw.ops.dims.narrow(self, dim, start, length)
 
     def chunk(self: Any, chunks: int, dim: int = 0) -> list[Tensor]:
-        """Cut into at most `chunks` parts of one length, but for a shorter last one."""
+        """Cut into at most `chunks` views of one length, but for a shorter last one."""
         return tw.ops.dims.chunk(self, chunks, dim)
 
     def iter_dim(self: Any, dim: int) -> tw.ops.dims.Layers:
-        """An iterator over the slices of length 1 along an axis. It can be reversed."""
+        """An iterator over the views of length 1 along an axis. It can be reversed."""
         return tw.ops.dims.iter_dim(self, dim)
 
     def slice(self: Any, ranges: Sequence[Any]) -> Tensor:
-        """The block with these ranges of the first axes. Each is a slice, a range or a pair."""
+        """A view of the block with these ranges of the first axes. Each is a slice, a range or a pair."""
         return tw.ops.dims.slice(self, ranges)
 
     def slice_assign(self: Any, ranges: Sequence[Any], values: TensorLike) -> Tensor:

@@ -1,6 +1,7 @@
 """The wrapper around every public function."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -23,7 +24,19 @@ _DEEPEST = 6  # a list may hold itself
 
 
 def op(function: Callable[P, R]) -> Callable[P, R]:
-    """Make `function` an op: other array types can override it, and errors from inside it carry its name."""
+    """Make `function` an op: other array types can override it, and errors from inside it carry its name.
+
+    Its results are tensors of their own, also where its last step is a reshape, a transpose or a slice.
+    """
+    return _wrapped(function, gives_views=False)
+
+
+def view_op(function: Callable[P, R]) -> Callable[P, R]:
+    """`op`, for a function whose results may be views."""
+    return _wrapped(function, gives_views=True)
+
+
+def _wrapped(function: Callable[P, R], gives_views: bool) -> Callable[P, R]:
     name = function.__name__
 
     @functools.wraps(function)
@@ -31,13 +44,27 @@ def op(function: Callable[P, R]) -> Callable[P, R]:
         try:
             if OVERRIDES and (handler := _override(*args, *kwargs.values())):
                 result: R = handler(wrapper, *args, **kwargs)
-                return result
-            return function(*args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
+            if not gives_views and getattr(result, "_geometry", ()) is not None:
+                result = _independent(result, (*args, *kwargs.values()))
+            return result
         except Exception as error:
             sign(error, name)
             raise
 
     return wrapper
+
+
+def _independent(result: Any, arguments: tuple[Any, ...]) -> Any:
+    """An argument that comes back, as ``out=`` does, stays what it is."""
+    if getattr(result, "_geometry", None) is not None:
+        return result if any(result is each for each in arguments) else result._snapshot()
+    if isinstance(result, tuple | list):
+        parts = [_independent(each, arguments) for each in result]
+        if any(map(operator.is_not, parts, result)):
+            return getattr(result, "_make", type(result))(parts)
+    return result
 
 
 def is_function(thing: object) -> bool:

@@ -95,7 +95,7 @@ def decompose(name: str, inputs: Inputs, attrs: Attrs, backend: Backend | None =
             results = result if type(result) is tuple else (result,)
             # A result is a cell of its own, even where there was nothing to compute.
             given = set(map(id, each_tensor(inputs)))
-            results = tuple(each._snapshot() if each._base or id(each) in given else each for each in results)
+            results = tuple(each._snapshot() if each._geometry or id(each) in given else each for each in results)
             return results if type(result) is tuple else results[0]
     return NotImplemented
 

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tensorweft.engine.backend import Device
     from tensorweft.engine.devices import DeviceLike
     from tensorweft.engine.dtypes import DType
-    from tensorweft.engine.shapes import Index, Shape
+    from tensorweft.engine.geometry import Geometry
+    from tensorweft.engine.shapes import Shape
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -43,16 +44,32 @@ class Outdated(Value):
 
 
 class Family:
-    """The views that hold a base's present Value.
+    """What a base and its views share: a lock, and the list of those views that hold the base's present Value.
 
     A write to any part replaces the whole Value, so threads that write to different parts take turns at the lock.
     """
 
-    __slots__ = ("lock", "views")
+    __slots__ = ("_room", "lock", "views")
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.views: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self.views: list[ref[Tensor]] = []
+        self._room = 8
+
+    def add(self, view: Tensor) -> None:
+        """Views that have died are swept out now and then, which costs far less than a callback for each."""
+        if len(self.views) >= self._room:
+            self.views = [each for each in self.views if each() is not None]
+            self._room = 2 * len(self.views) + 8
+        self.views.append(ref(view))
+
+    def release(self) -> None:
+        """Make the views let go of their Values, ahead of a write."""
+        if self.views:
+            for each in self.views:
+                if (view := each()) is not None and view._family is self and type(view._value) is not Outdated:
+                    view._value = Outdated(view._value)
+            self.views.clear()
 
 
 class Tensor(Operators, NumPyMethods, BurnMethods):
@@ -64,7 +81,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     [[265.0, 81.0], [81.0, 25.0]]
     """
 
-    __slots__ = ("__weakref__", "_base", "_family", "_value")
+    __slots__ = ("__weakref__", "_base", "_family", "_geometry", "_value")
     __array_priority__ = 0.0  # ndarray's. Dask reads it of each chunk.
     __hash__ = None  # type: ignore[assignment]
 
@@ -72,8 +89,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         if not isinstance(value, Value):
             raise invalid(TypeError, f"the class takes no data, but got {brief(value)}. Use tw.array(data).", "Tensor")
         self._value = value
-        self._base: tuple[Tensor, Index] | None = None
+        self._base: Tensor | None = None
         self._family: Family | None = None
+        self._geometry: Geometry | None = None  # for a base that is row-major and writeable
 
     def _current(self) -> Value:
         if trace := TRACE.get():
@@ -153,12 +171,12 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
 
     @property
     def T(self) -> Tensor:
-        """The tensor with its axes reversed."""
+        """A view with the axes reversed."""
         return tw.transpose(self)
 
     @property
     def mT(self) -> Tensor:
-        """The tensor with its last two axes swapped."""
+        """A view with the last two axes swapped."""
         return tw.matrix_transpose(self)
 
     # Reading

@@ -191,7 +191,7 @@ def one_of(value: Any, choices: Collection[str], name: str) -> None:
 
 
 def layout(order: Any) -> None:
-    """NumPy's choice of a layout in memory, which changes nothing that a tensor shows."""
+    """NumPy's choice of a layout in memory."""
     if order is not None:
         one_of(order, ("C", "F", "A", "K"), "order")
 

@@ -1,6 +1,6 @@
 """Making tensors. Each function takes ``device=``, which defaults to the current backend or to that of its tensor.
 
-NumPy's ``order=`` is accepted and changes nothing, since a tensor's layout in memory cannot be seen.
+NumPy's ``order=`` decides which reshapes of the result are views. It says nothing of a backend's memory.
 """
 
 import math
@@ -15,7 +15,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
@@ -31,6 +31,7 @@ from tensorweft.ops.convert import (
     realize,
 )
 from tensorweft.ops.host_operands import as_given, is_placed
+from tensorweft.ops.memory_order import laid_out, satisfies
 from tensorweft.ops.views import own_copy
 
 __all__ = [
@@ -52,7 +53,7 @@ __all__ = [
 ]
 
 
-@op
+@view_op
 def array(
     data: TensorLike,
     /,
@@ -75,7 +76,7 @@ def array(
     return x[(None,) * missing] if missing > 0 else x
 
 
-@op
+@view_op
 def asarray(
     data: TensorLike,
     /,
@@ -98,26 +99,33 @@ def asarray(
     source, wanted = classify_toward(data, "data", dtype)
     backend = (device is None and backend_of([source])) or find_backend(device)
     if copy is False:
-        return _shared(data, source, wanted, backend)
+        return _shared(data, source, wanted, backend, order)
     x = realize(source, "data", wanted, backend)
     if x._value.backend is not backend:
-        return to_device(x, backend.device)
-    return own_copy(x) if copy and isinstance(data, Tensor) and x.dtype is data.dtype else x
+        x = to_device(x, backend.device)
+    elif x is data and not copy and satisfies(x, order):
+        return x
+    elif x is data or (copy and isinstance(data, Tensor) and x.dtype is data.dtype):
+        x = own_copy(x)
+    return laid_out(x, order, data)
 
 
-def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend) -> Tensor:
+def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend, order: str) -> Tensor:
     if isinstance(source, Tensor):
+        if not satisfies(source, order):
+            message = f"copy=False cannot give order {order!r} to a tensor (shape {source.shape}) that has another."
+            raise invalid(ValueError, f"{message} Leave out copy=False.")
         if isinstance(data, Tensor) and source.dtype is dtype and source._value.backend is backend:
             return source
     elif isinstance(data, np.ndarray) and data.dtype == dtype and backend.name == "cpu":
-        return Tensor(backend._hold(source.data.view(), borrowed=True))
+        return laid_out(Tensor(backend._hold(source.data.view(), borrowed=True)), order, data)
     message = f"copy=False cannot turn {type(data).__name__} data of {source.dtype} into {dtype} on {backend.name}."
     raise invalid(ValueError, f"{message} Only a NumPy array on cpu can be shared; leave out copy=False.")
 
 
-@op
+@view_op
 def copy(x: TensorLike, /, order: str = "K") -> Tensor:
-    """An independent tensor with the same elements, laid out in row-major order.
+    """An independent tensor with the same elements.
 
     >>> x = tw.zeros(2)
     >>> y = tw.copy(x)
@@ -128,7 +136,7 @@ def copy(x: TensorLike, /, order: str = "K") -> Tensor:
     return array(x, order=order)
 
 
-@op
+@view_op
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Tensor:
     """Convert to another dtype, as NumPy does: floats are truncated to integers, and integers wrap around.
 
@@ -140,6 +148,8 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     """
     result = convert_toward(x, "x", dtype)
     result = cast(result, as_dtype(dtype, result.dtype))
+    if result is not x:
+        laid_out(result, "K", x)
     return asarray(result, device=device, copy=(copy and result is x) or None)
 
 
@@ -157,7 +167,7 @@ def _transfer(x: Tensor, target: Backend) -> Tensor:
     return Tensor(host.place(host.fetch(value), target, copy=host.on_host(value)))
 
 
-@op
+@view_op
 def full(
     shape: ShapeLike,
     fill_value: TensorLike,
@@ -180,10 +190,10 @@ def full(
         source = to_device(source, backend.device)
     value = realize(source, "fill_value", wanted, backend, operand=True)
     check.broadcasts_to(value.shape, lengths, "fill_value")
-    return ENGINE.run_kernel(Fill, {"x": value}, {"shape": lengths})
+    return laid_out(ENGINE.run_kernel(Fill, {"x": value}, {"shape": lengths}), order)
 
 
-@op
+@view_op
 def zeros(
     shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
 ) -> Tensor:
@@ -195,7 +205,7 @@ def zeros(
     return full(shape, 0, float if dtype is None else dtype, order, device=device)
 
 
-@op
+@view_op
 def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
 ) -> Tensor:
@@ -207,7 +217,7 @@ def ones(
     return full(shape, 1, float if dtype is None else dtype, order, device=device)
 
 
-@op
+@view_op
 def empty(
     shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike | None = None
 ) -> Tensor:
@@ -219,7 +229,7 @@ def empty(
     return zeros(shape, dtype, order, device=device)
 
 
-@op
+@view_op
 def full_like(
     x: TensorLike,
     /,
@@ -241,10 +251,10 @@ def full_like(
     if device is None and isinstance(like, Tensor):
         device = like.device
     wanted = like.dtype if dtype is None else as_dtype(dtype, like.dtype, classify(fill_value, "fill_value").dtype)
-    return full(shape, fill_value, wanted, order, device=device)
+    return laid_out(full(shape, fill_value, wanted, order, device=device), order, x)
 
 
-@op
+@view_op
 def zeros_like(
     x: TensorLike,
     /,
@@ -262,7 +272,7 @@ def zeros_like(
     return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
-@op
+@view_op
 def ones_like(
     x: TensorLike,
     /,
@@ -280,7 +290,7 @@ def ones_like(
     return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
-@op
+@view_op
 def empty_like(
     x: TensorLike,
     /,
@@ -342,7 +352,7 @@ def arange(
     return progression(start, step, size, wanted, device)
 
 
-@op
+@view_op
 def eye(
     N: int,
     M: int | None = None,
@@ -361,7 +371,7 @@ def eye(
     rows = check.length(N, "N")
     columns = rows if M is None else check.length(M, "M")
     wanted, row = as_dtype(float if dtype is None else dtype), diagonal_columns(rows, columns, k, device)
-    return cast(row[:, None] == progression(0, 1, columns, dtypes.int32, row.device), wanted)
+    return laid_out(cast(row[:, None] == progression(0, 1, columns, dtypes.int32, row.device), wanted), order)
 
 
 def diagonal_columns(rows: int, columns: int, k: Any, device: DeviceLike | None) -> Tensor:

@@ -8,13 +8,15 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.geometry import retyped
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import promote, real_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Bitcast
-from tensorweft.ops import check, creation
+from tensorweft.ops import check, creation, views
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.host_operands import as_given
+from tensorweft.ops.memory_order import laid_out
 
 __all__ = ["can_cast", "cast", "finfo", "iinfo", "isdtype", "result_type", "view"]
 
@@ -141,13 +143,14 @@ def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
     return creation.astype(x, dtype)
 
 
-@op
+@view_op
 def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool) -> Tensor:
     """With the arguments of ndarray's method."""
     check.layout(order)
     if casting != "unsafe":
         check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
-    return creation.astype(x, dtype, copy=copy)
+    result = creation.astype(x, dtype, copy=copy)
+    return creation.asarray(x, order=order) if result is x else laid_out(result, order, x)
 
 
 def check_cast(source: DType, target: DType, casting: Any) -> None:
@@ -156,9 +159,11 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
         raise invalid(TypeError, f"{message} Choose another dtype, or pass casting='unsafe'.")
 
 
-@op
+@view_op
 def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
-    """The same bytes as another dtype. If that has another size, the last axis changes its length.
+    """A view of the same bytes as another dtype. If that has another size, the last axis changes its length.
+
+    For that the last axis must be contiguous. If it is not, the result is a read-only copy.
 
     >>> tw.view(tw.ones(1), "uint8").tolist()
     [0, 0, 128, 63]
@@ -166,8 +171,10 @@ def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
     x = convert_to_tensor(x, "x")
     wanted = x.dtype if dtype is None else as_dtype(dtype, x.dtype)
     if wanted is x.dtype:
-        return x._snapshot()
+        return views.whole_view(x)
     if wanted.itemsize != x.dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.dtype.itemsize % wanted.itemsize):
         message = f"the last axis of x ({x.dtype} of shape {x.shape}) must hold a whole number of {wanted} elements."
         raise invalid(ValueError, f"{message} Reshape x, or convert its values with astype.")
-    return ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": wanted})
+    if found := retyped(views.geometry_of(x), wanted.itemsize):
+        return views.view_by(Bitcast, x, {"dtype": wanted}, found)
+    return views.sealed(ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": wanted}))

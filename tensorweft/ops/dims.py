@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import indexed_shape, with_length
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.ops import check, elementwise, manipulation, windows
@@ -16,10 +16,10 @@ from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.host_operands import as_given
 from tensorweft.ops.indexing import value_for
 from tensorweft.ops.keys import parse
-from tensorweft.ops.manipulation import broadcast_to, part, with_rank
+from tensorweft.ops.manipulation import broadcast_to, view_along, with_rank
 
 
-@op
+@view_op
 def reshape(x: Tensor, shape: ShapeLike, order: str, *, copy: bool | None) -> Tensor:
     """With 0 for a length that stays."""
     lengths = check.whole_numbers(shape, "shape")
@@ -38,14 +38,14 @@ def flatten(x: Tensor, start: int, end: int) -> Tensor:
     return x.reshape((*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
-@op
+@view_op
 def unsqueeze_to(x: Tensor, rank: int) -> Tensor:
     if check.whole_number(rank, "rank") < x.ndim:
         raise invalid(ValueError, f"rank ({rank}) must not be below that of x (shape {x.shape}). Use squeeze.")
     return with_rank(x, rank)
 
 
-@op
+@view_op
 def unsqueeze_dims(x: Tensor, axes: Axes) -> Tensor:
     given, shape = check.whole_numbers(axes, "axes"), list(x.shape)
     for axis in sorted(check.axis(each, x.ndim + len(given)) for each in given):
@@ -53,7 +53,7 @@ def unsqueeze_dims(x: Tensor, axes: Axes) -> Tensor:
     return x.reshape(shape)
 
 
-@op
+@view_op
 def expand(x: Tensor, shape: ShapeLike) -> Tensor:
     asked = check.whole_numbers(shape, "shape")
     extra = len(asked) - x.ndim
@@ -71,20 +71,20 @@ def repeat_dim(x: Tensor, dim: int, times: int) -> Tensor:
     return broadcast_to(x, with_length(x.shape, axis, check.length(times, "times")))
 
 
-@op
+@view_op
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     axis, first = check.axis(dim, x.ndim), check.offset(start, "start")
     stop = first + check.length(length, "length")
     return windows.block(x, [*map(range, x.shape[:axis]), windows.span(first, stop, x.shape, axis)])
 
 
-@op
+@view_op
 def chunk(x: Tensor, chunks: int, dim: int) -> list[Tensor]:
     axis = check.axis(dim, x.ndim)
     if check.whole_number(chunks, "chunks") < 1:
         raise invalid(ValueError, f"there must be at least one chunk, but got {chunks}. Pass a positive number.")
     size = max(-(-x.shape[axis] // chunks), 1)
-    return [part(x, axis, builtins.slice(start, start + size)) for start in range(0, x.shape[axis], size)]
+    return [view_along(x, axis, builtins.slice(start, start + size)) for start in range(0, x.shape[axis], size)]
 
 
 class Layers(Iterator[Tensor]):
@@ -106,7 +106,7 @@ class Layers(Iterator[Tensor]):
 @op
 def iter_dim(x: Tensor, dim: int) -> Layers:
     axis = check.axis(dim, x.ndim)
-    return Layers(x._snapshot(), axis, range(x.shape[axis]))
+    return Layers(x, axis, range(x.shape[axis]))
 
 
 def _block(x: Tensor, ranges: Sequence[Any]) -> tuple[Any, ...]:
@@ -135,7 +135,7 @@ def _range(given: Any, x: Tensor, axis: int) -> range | builtins.slice:
     return check.span(builtins.slice(within.start, within.stop, step), length)
 
 
-@op
+@view_op
 def slice(x: Tensor, ranges: Sequence[Any]) -> Tensor:
     return windows.block(x, _block(x, ranges))
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import view_op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.ops import check, views
 from tensorweft.ops.contraction import Term, contract
 from tensorweft.ops.convert import common_operands
+from tensorweft.ops.creation import zeros
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.matrices import diagonal
-from tensorweft.ops.views import deliver
 
 __all__ = ["einsum"]
 
@@ -34,7 +34,7 @@ class _Equation(NamedTuple):
     result: Shape
 
 
-@op
+@view_op
 def einsum(
     *operands: Any,
     out: Tensor | None = None,
@@ -47,6 +47,7 @@ def einsum(
     Pass ``"ij,jk->ik", a, b`` or ``a, [0, 1], b, [1, 2], [0, 2]``. With no output given, it has the labels that appear
     once, in order. ``...`` stands for axes that broadcast. Operands that are all int8 give int32. The order of the
     products is always optimised, whatever `optimize` says. A `dtype` of a lower kind needs ``casting="unsafe"``.
+    One operand of which nothing is summed gives a view.
 
     >>> tw.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).tolist()
     [12, 34]
@@ -60,9 +61,26 @@ def einsum(
     named = {f"operand {i}": x for i, x in enumerate(arrays)}
     xs = tuple(common_operands(named, lambda promoted: _computed_as(promoted, wanted, casting)).values())
     equation = _parse(subscripts, tuple(x.shape for x in xs))
+    if len(xs) == 1 and out is None and dtype is None and set(equation.terms[0]) == set(equation.output):
+        return _rearranged(xs[0], equation)
     xs, terms = zip(*map(_without_repeats, map(reshaped, xs, equation.shapes), equation.terms), strict=True)
     wanted = wanted or (dtypes.int32 if xs[0].dtype is dtypes.int8 else xs[0].dtype)
-    return deliver(reshaped(contract(xs, terms, equation.output, wanted), equation.result), out)
+    result = reshaped(contract(xs, terms, equation.output, wanted), equation.result)
+    return result._snapshot() if out is None else views.deliver(result, out)
+
+
+def _rearranged(x: Tensor, equation: _Equation) -> Tensor:
+    """Where nothing is summed the result is a view, to which NumPy allows writes even if it is a diagonal."""
+    if x.size == 0:
+        return zeros(equation.result, x.dtype, device=x.device)
+    given = views.geometry_of(x)
+    strides = dict.fromkeys(equation.output, 0)
+    long_axes = (axis for axis, length in enumerate(x.shape) if length != 1)
+    for label, axis in zip(equation.terms[0], long_axes, strict=True):
+        strides[label] += given.strides[axis]
+    remaining = iter(strides.values())
+    found = given.with_axes(equation.result, [0 if length == 1 else next(remaining) for length in equation.result])
+    return views.view_at(x, found, x.dtype)
 
 
 def _computed_as(promoted: DType, wanted: DType | None, casting: str) -> DType:

@@ -1,11 +1,14 @@
 """Reading and assigning with square brackets."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
 
+from tensorweft.engine import geometry
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.op import op
+from tensorweft.engine.geometry import Geometry, dense
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter, Take
@@ -31,7 +34,7 @@ class _Part:
         ]
 
 
-@op
+@view_op
 def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
     parsed = parse(key, x)
@@ -46,8 +49,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         return reshaped(picked, check.shape(parsed.around(positions.shape)))
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = all(type(part) is int for part in index) and all(part is not Ellipsis for part in parts)
-    if parsed.moving or type(x) is windows.Window:
-        window = windows.Window(x, _parts(parsed), indexed_shape(index))
+    if parsed.moving:
+        window = windows.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
         return window._snapshot() if is_element else window
     return views.element(x, index) if is_element else views.cut(x, index)
 
@@ -56,6 +59,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     """``x[key] = update``. Where an index repeats, the last value stays."""
     parsed, value = parse(key, x), value_for(x, update)
+    if parsed.picks or parsed.moving:
+        views.check_writeable(x)
     if not parsed.picks:
         shape = indexed_shape(parsed.basic)
         if parsed.moving:
@@ -71,7 +76,7 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     updates = reshaped(broadcast_to(fitted(value, shape), shape), parsed.around((positions.size,)))
     inputs = {"x": x, "updates": updates, "indices": _flat(positions)._snapshot()}
     attrs = {"shape": _merged(parsed), "axis": parsed.place}
-    if x._base is None and parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):
+    if parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):
         views.overwrite(Scatter, inputs, attrs)
     else:
         with views.locked(x):
@@ -103,7 +108,18 @@ def _window_for_picks(x: Tensor, key: Key) -> Tensor:
     if not key.moving:
         return x
     parts = [key.moving.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-    return windows.Window(x, parts, tuple(map(len, parts)))
+    return windows.Window(x, parts, dense(tuple(map(len, parts)), x.dtype.itemsize))
+
+
+def _window_geometry(x: Tensor, key: Key, parts: tuple[Any, ...]) -> Geometry:
+    """But for its offset. The key has a slice with an unknown bound as one from 0, in steps of 1."""
+    moving = (part for part in parts if type(part) is slice and any(map(check.is_unknown, (part.start, part.stop))))
+    axes, index = itertools.count(), list(key.basic)
+    for i, span in enumerate(index):
+        if span is not None and next(axes) in key.moving and isinstance(span, range):
+            step = int(next(moving, slice(None)).step or 1)
+            index[i] = range(0, step * len(span), step)
+    return geometry.sliced(views.geometry_of(x), tuple(index))
 
 
 def _flat(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Joining tensors, and splitting one into several."""
+"""Joining tensors, and splitting one into several views."""
 
 import itertools
 from collections.abc import Iterable
@@ -7,14 +7,14 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Concatenate
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import classify, common_operands, convert_to_tensor
 from tensorweft.ops.data_types import check_cast
-from tensorweft.ops.manipulation import atleast_3d, part, reshaped, sliced, with_rank
+from tensorweft.ops.manipulation import atleast_3d, reshaped, view_along, with_rank
 
 __all__ = [
     "append",
@@ -32,7 +32,7 @@ __all__ = [
     "vstack",
 ]
 
-_BYTES_OF_A_VIEW = 256
+_BYTES_OF_A_VIEW = 512
 
 
 @op
@@ -167,7 +167,7 @@ def dstack(arrays: Iterable[TensorLike], /) -> Tensor:
     return concatenate([atleast_3d(x) for x in _tensors_to_join(arrays)], 2)
 
 
-@op
+@view_op
 def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join along `axis`. If `num` is given there must be so many.
 
@@ -183,11 +183,12 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
         )
     check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
     whole = tuple(map(range, x.shape))
-    return tuple(sliced(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
+    cut = views.cut if x.ndim > 1 else views.element
+    return tuple(cut(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
 
 
 def _between(x: Tensor, axis: int, bounds: Iterable[int]) -> list[Tensor]:
-    return [part(x, axis, slice(start, stop)) for start, stop in itertools.pairwise(bounds)]
+    return [view_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise(bounds)]
 
 
 def _split(x: TensorLike, sections: ShapeLike, axis: int, *, evenly: bool) -> list[Tensor]:
@@ -207,7 +208,7 @@ def _split(x: TensorLike, sections: ShapeLike, axis: int, *, evenly: bool) -> li
     return _between(x, axis, (i * size + min(i, longer) for i in range(count + 1)))
 
 
-@op
+@view_op
 def split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
     """Cut into so many equal parts, or before each of these positions.
 
@@ -217,7 +218,7 @@ def split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0) -> li
     return _split(x, indices_or_sections, axis, evenly=True)
 
 
-@op
+@view_op
 def array_split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
     """Like `split`, but the first parts may be longer by one.
 
@@ -227,7 +228,7 @@ def array_split(x: TensorLike, /, indices_or_sections: ShapeLike, axis: int = 0)
     return _split(x, indices_or_sections, axis, evenly=False)
 
 
-@op
+@view_op
 def vsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
     """`split` along the first of two or more axes.
 
@@ -239,7 +240,7 @@ def vsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
     return split(x, indices_or_sections)
 
 
-@op
+@view_op
 def hsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
     """`split` along the second axis, or along a vector.
 
@@ -251,7 +252,7 @@ def hsplit(x: TensorLike, /, indices_or_sections: ShapeLike) -> list[Tensor]:
     return split(x, indices_or_sections, int(x.ndim > 1))
 
 
-@op
+@view_op
 def split_sizes(x: TensorLike, /, sizes: ShapeLike, axis: int = 0) -> list[Tensor]:
     """Cut into parts of these lengths. One may be -1: whatever is left.
 

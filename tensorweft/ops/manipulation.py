@@ -1,12 +1,13 @@
-"""Rearranging elements. Results are independent of their inputs, though most share memory until one is written to."""
+"""Rearranging elements. The ops give views where NumPy's do, and `reshaped`, `sliced` and `part` do not."""
 
+import functools
 import math
 from typing import Any
 
+from tensorweft.engine import geometry
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import TRACE
-from tensorweft.engine.op import op
+from tensorweft.engine.op import view_op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
@@ -33,6 +34,8 @@ __all__ = [
     "transpose",
 ]
 
+_REVERSED = [tuple(reversed(range(rank))) for rank in range(check.MAX_RANK + 1)]
+
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """For a shape known to be right. It is `x` itself if nothing changes."""
@@ -49,48 +52,66 @@ def part(x: Tensor, axis: int, positions: slice) -> Tensor:
     return sliced(x, along(x.shape, axis, check.span(positions, x.shape[axis])))
 
 
-@op
+def view_along(x: Tensor, axis: int, positions: slice) -> Tensor:
+    """`part`, as a view."""
+    return views.cut(x, along(x.shape, axis, check.span(positions, x.shape[axis])))
+
+
+@view_op
 def reshape(x: TensorLike, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, in row-major order, or column-major for "F". One length may be -1.
 
-    With ``copy=False`` it is an error if the elements have to be moved.
+    It is a view where strides can give that shape, and else a copy, or with ``copy=False`` an error.
 
     >>> tw.reshape(tw.arange(6), (2, -1)).tolist()
     [[0, 1, 2], [3, 4, 5]]
     """
     x = convert_to_tensor(x, "x")
-    asked = lengths = check.whole_numbers(shape, "shape")
+    lengths = _lengths(x._value.shape, check.whole_numbers(shape, "shape"))
+    if order != "C":
+        check.one_of(order, ("C", "F"), "order")
+        return transpose(reshape(transpose(x), lengths[::-1], copy=copy))
+    if not copy and (found := geometry.reshaped(views.geometry_of(x), lengths)):
+        return views.view_by(Reshape, x, {"shape": lengths}, found)
+    if copy is False:
+        message = f"the strides of x (shape {x.shape}) do not give shape {lengths} without a copy."
+        raise invalid(ValueError, f"{message} Leave out copy=False.")
+    result = ENGINE.run_kernel(Reshape, {"x": x}, {"shape": lengths})
+    return views.own_copy(result) if copy else result
+
+
+@functools.lru_cache(maxsize=4096)
+def _lengths(shape: Shape, asked: Shape) -> Shape:
+    """`asked` with its -1 filled in."""
+    size, lengths = math.prod(shape), asked
     if asked.count(-1) > 1:
         raise invalid(ValueError, f"only one length may be -1, but got shape {asked}. Spell out the others.")
     known = math.prod(check.shape([length for length in asked if length != -1]))
     if -1 in asked and known:
-        lengths = tuple(x.size // known if length == -1 else length for length in asked)
-    if -1 in lengths or math.prod(lengths) != x.size:
-        message = f"the {x.size} elements of x (shape {x.shape}) do not make shape {asked}."
-        raise invalid(ValueError, f"{message} Choose lengths whose product is {x.size}.")
-    if order != "C":
-        check.one_of(order, ("C", "F"), "order")
-        return transpose(reshape(transpose(x), lengths[::-1], copy=copy))
-    result = ENGINE.run_kernel(Reshape, {"x": x}, {"shape": lengths})
-    has_strides = copy is False and x.size and not TRACE.get() and x._readable()
-    if has_strides and not views.share_storage(x._detached(), result._detached()):
-        message = f"the strides of x (shape {x.shape}) do not give shape {lengths} without a copy."
-        raise invalid(ValueError, f"{message} Leave out copy=False.")
-    return views.own_copy(result) if copy else result
+        lengths = tuple(size // known if length == -1 else length for length in asked)
+    if -1 in lengths or math.prod(lengths) != size:
+        message = f"the {size} elements of x (shape {shape}) do not make shape {asked}."
+        raise invalid(ValueError, f"{message} Choose lengths whose product is {size}.")
+    return lengths
 
 
-@op
+@view_op
 def ravel(x: TensorLike, /, order: str = "C") -> Tensor:
-    """The elements as a vector.
+    """The elements as a vector: a view if they are contiguous in that order, and else a copy.
 
     >>> tw.ravel([[1, 2], [3, 4]]).tolist()
     [1, 2, 3, 4]
     """
     x = convert_to_tensor(x, "x")
-    return reshape(x, x.size, order)
+    if order != "C":
+        check.one_of(order, ("C", "F"), "order")
+        x = transpose(x)
+    if x._geometry is None or x._geometry.contiguous:
+        return reshape(x, x.size)
+    return ENGINE.run_kernel(Reshape, {"x": x}, {"shape": (x.size,)})
 
 
-@op
+@view_op
 def expand_dims(x: TensorLike, /, axis: Axes = 0) -> Tensor:
     """Add axes of length 1, at these places in the result.
 
@@ -104,7 +125,7 @@ def expand_dims(x: TensorLike, /, axis: Axes = 0) -> Tensor:
     return reshape(x, [1 if each in added else next(lengths) for each in range(rank)])
 
 
-@op
+@view_op
 def squeeze(x: TensorLike, /, axis: Axes | None = None) -> Tensor:
     """Remove these axes of length 1; by default, all.
 
@@ -128,7 +149,7 @@ def _each_or_only(results: list[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@op
+@view_op
 def atleast_1d(*arrays: TensorLike) -> Any:
     """Each tensor with at least one axis. Several give a tuple.
 
@@ -138,7 +159,7 @@ def atleast_1d(*arrays: TensorLike) -> Any:
     return _each_or_only([with_rank(x, 1) for x in convert_together(arrays)])
 
 
-@op
+@view_op
 def atleast_2d(*arrays: TensorLike) -> Any:
     """Each tensor with at least two axes: a vector becomes a row. Several give a tuple.
 
@@ -148,7 +169,7 @@ def atleast_2d(*arrays: TensorLike) -> Any:
     return _each_or_only([with_rank(x, 2) for x in convert_together(arrays)])
 
 
-@op
+@view_op
 def atleast_3d(*arrays: TensorLike) -> Any:
     """Each tensor with at least three axes: a row or a matrix gets a last axis. Several give a tuple.
 
@@ -159,7 +180,7 @@ def atleast_3d(*arrays: TensorLike) -> Any:
     return _each_or_only([expand_dims(x, -1) if x.ndim == 2 else x for x in matrices])
 
 
-@op
+@view_op
 def transpose(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
     """Reorder the axes; by default, reverse them.
 
@@ -167,13 +188,19 @@ def transpose(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
     (3, 4, 2)
     """
     x = convert_to_tensor(x, "x")
-    order = tuple(reversed(range(x.ndim))) if axes is None else check.distinct_axes(axes, x.ndim)
+    if axes is None:
+        return _transposed(x, _REVERSED[len(x._value.shape)])
+    order = check.distinct_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise invalid(ValueError, f"axes {order} must name every axis of x (shape {x.shape}). Give all {x.ndim}.")
-    return ENGINE.run_kernel(Transpose, {"x": x}, {"axes": order})
+    return _transposed(x, order)
 
 
-@op
+def _transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return views.view_by(Transpose, x, {"axes": axes}, geometry.transposed(views.geometry_of(x), axes))
+
+
+@view_op
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """Swap the last two axes.
 
@@ -183,12 +210,12 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     x = convert_to_tensor(x, "x")
     if (rank := x.ndim) < 2:
         check.rank(x=x, at_least=2)
-    return ENGINE.run_kernel(Transpose, {"x": x}, {"axes": (*range(rank - 2), rank - 1, rank - 2)})
+    return _transposed(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
-@op
+@view_op
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
-    """Repeat `x` along new leading axes and along axes of length 1, without copying.
+    """A read-only view that repeats `x` along new leading axes and along axes of length 1.
 
     >>> tw.broadcast_to([1, 2], (2, 2)).tolist()
     [[1, 2], [1, 2]]
@@ -196,22 +223,22 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     x = convert_to_tensor(x, "x")
     target = check.shape(shape)
     check.broadcasts_to(x.shape, target, "x")
-    return ENGINE.run_kernel(BroadcastTo, {"x": x}, {"shape": target})
+    return views.view_by(BroadcastTo, x, {"shape": target}, geometry.broadcast(views.geometry_of(x), target))
 
 
-@op
+@view_op
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
-    """The tensors, broadcast to their common shape. Each keeps its dtype.
+    """Views of the tensors in their common shape, read-only where that is new. Each keeps its dtype.
 
     >>> [x.shape for x in tw.broadcast_arrays([[1], [2]], [1, 2, 3])]
     [(2, 3), (2, 3)]
     """
     xs = convert_together(arrays)
     shape = check.broadcastable({f"arrays[{i}]": x for i, x in enumerate(xs)})
-    return tuple(broadcast_to(x, shape) for x in xs)
+    return tuple(views.whole_view(x) if x.shape == shape else broadcast_to(x, shape) for x in xs)
 
 
-@op
+@view_op
 def permute_dims(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
     """The Array API's name for `transpose`.
 
@@ -221,7 +248,7 @@ def permute_dims(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
     return transpose(x, axes)
 
 
-@op
+@view_op
 def moveaxis(x: TensorLike, /, source: Axes, destination: Axes) -> Tensor:
     """Move axes to new places. The others keep their order.
 
@@ -237,7 +264,7 @@ def moveaxis(x: TensorLike, /, source: Axes, destination: Axes) -> Tensor:
     return transpose(x, [moved[place] if place in moved else next(others) for place in range(x.ndim)])
 
 
-@op
+@view_op
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes.
 
@@ -249,7 +276,7 @@ def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
     return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@op
+@view_op
 def flip(x: TensorLike, /, axis: Axes | None = None) -> Tensor:
     """Reverse the order of the elements along these axes; by default, along all.
 
@@ -258,10 +285,10 @@ def flip(x: TensorLike, /, axis: Axes | None = None) -> Tensor:
     """
     x = convert_to_tensor(x, "x")
     axes = range(x.ndim) if axis is None else check.distinct_axes(axis, x.ndim)
-    return sliced(x, tuple(range(n)[:: -1 if i in axes and n > 1 else 1] for i, n in enumerate(x.shape)))
+    return views.cut(x, tuple(range(n)[:: -1 if i in axes and n > 1 else 1] for i, n in enumerate(x.shape)))
 
 
-@op
+@view_op
 def rot90(x: TensorLike, /, k: int = 1, axes: Axes = (0, 1)) -> Tensor:
     """Turn by `k` right angles, from the first of `axes` towards the second.
 

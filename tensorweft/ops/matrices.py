@@ -1,16 +1,17 @@
 """Diagonals and triangles."""
 
+from tensorweft.engine import geometry
 from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops import check, views
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import arange, diagonal_columns, ones, zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part, ravel, reshape
+from tensorweft.ops.manipulation import broadcast_to, flip, ravel, reshaped
 
 __all__ = ["diag", "diagflat", "diagonal", "trace", "tri", "tril", "triu", "vander"]
 
@@ -22,19 +23,20 @@ def _flat_diagonal(rows: int, columns: int, k: int) -> slice:
     return slice(start, start + count * (columns + 1), columns + 1)
 
 
-@op
+@view_op
 def diagonal(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The diagonal of two axes, `offset` above the main one. It becomes the last axis.
+    """A read-only view of the diagonal of two axes, `offset` above the main one. It becomes the last axis.
 
     >>> tw.diagonal([[1, 2, 3], [4, 5, 6]], 1).tolist()
     [2, 6]
     """
     x = convert_to_tensor(x, "x")
     check.rank(x=x, at_least=2)
-    matrices = moveaxis(x, (axis1, axis2), (-2, -1))
-    *batch, rows, columns = matrices.shape
-    positions = _flat_diagonal(rows, columns, check.whole_number(offset, "offset"))
-    return part(reshape(matrices, (*batch, rows * columns)), len(batch), positions)
+    first, second = check.distinct_axes((axis1, axis2), x.ndim)
+    found = geometry.diagonal(views.geometry_of(x), first, second, check.whole_number(offset, "offset"))
+    if 0 in found.shape:
+        return zeros(found.shape, x.dtype, device=x.device)
+    return views.view_at(x, geometry.read_only(found), x.dtype)
 
 
 @op
@@ -66,12 +68,12 @@ def diagflat(x: TensorLike, /, k: int = 0) -> Tensor:
     side = x.size + abs(k)
     flat = zeros(side * side, x.dtype, device=x.device)
     flat[_flat_diagonal(side, side, k)] = x
-    return reshape(flat, (side, side))
+    return reshaped(flat, (side, side))
 
 
-@op
+@view_op
 def diag(x: TensorLike, /, k: int = 0) -> Tensor:
-    """Diagonal `k` of a matrix, or the matrix that has a vector there.
+    """The `diagonal` `k` of a matrix, or the matrix that has a vector there.
 
     >>> tw.diag([1, 2]).tolist()
     [[1, 0], [0, 2]]

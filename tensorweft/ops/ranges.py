@@ -10,7 +10,7 @@ from tensorweft.engine import dtypes, host
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, elementwise
@@ -194,11 +194,11 @@ def _from_numpy(
     return array(host.quietly().run(space, num=num, endpoint=endpoint, **wide), wanted, device=device)
 
 
-@op
+@view_op
 def meshgrid(*arrays: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Each vector repeated along the axes of the others. With "xy" the first two axes are swapped.
 
-    With `sparse` they are left to broadcast. The results are independent whatever `copy` is.
+    With `sparse` they are left to broadcast. With ``copy=False`` they are views, read-only where they repeat.
 
     >>> [grid.tolist() for grid in tw.meshgrid([1, 2], [3, 4])]
     [[[1, 2], [1, 2]], [[3, 3], [4, 4]]]
@@ -207,4 +207,5 @@ def meshgrid(*arrays: TensorLike, copy: bool = True, sparse: bool = False, index
     xs = convert_together(arrays)
     axes = [1, 0, *range(2, len(xs))] if indexing == "xy" and len(xs) > 1 else list(range(len(xs)))
     lines = [reshape(x, [x.size if i == axis else 1 for i in range(len(xs))]) for x, axis in zip(xs, axes, strict=True)]
-    return tuple(lines) if sparse else broadcast_arrays(*lines)
+    grids = lines if sparse else broadcast_arrays(*lines)
+    return tuple(grid._snapshot() if copy else grid for grid in grids)

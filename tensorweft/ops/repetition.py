@@ -13,10 +13,9 @@ from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd, Take
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array
-from tensorweft.ops.creation import arange, ones
+from tensorweft.ops.creation import arange, asarray, ones
 from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, with_rank
-from tensorweft.ops.offsets import counted_from
+from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, reshaped, with_rank
 
 __all__ = ["repeat", "roll", "tile"]
 
@@ -71,7 +70,7 @@ def repeat(x: TensorLike, /, repeats: TensorLike, axis: int | None = None) -> Te
     # A mark where each run ends. The number of marks so far tells which element is being repeated.
     ends = convert_to_tensor(counts, "repeats", backend=x._value.backend).cumsum(dtype=dtypes.int64)
     marks = {"updates": broadcast_to(ones((), dtypes.int32, device=x.device), ends.shape), "indices": ends}
-    sources = ENGINE.run_kernel(ScatterAdd, marks, {"axis": 0, "size": total}).cumsum()
+    sources = ENGINE.run_kernel(ScatterAdd, marks, {"axis": 0, "size": total}).cumsum(dtype=dtypes.int32)
     return ENGINE.run_kernel(Take, {"x": x, "indices": sources}, {"axis": axis})
 
 
@@ -94,7 +93,9 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes | None = None) -> Tensor
         along = axes[i % len(axes)]
         by, length = shifts[i % len(shifts)], max(x.shape[along], 1)
         if isinstance(by, Tensor):  # a position below 0 counts from the end
-            first = -(counted_from(by, 1, 1, x._value.backend) % length)
+            steps = convert_to_tensor(by, "shift", backend=x._value.backend)
+            wide = dtypes.int32 if steps.dtype.itemsize < 4 or steps.dtype is dtypes.int32 else dtypes.int64
+            first = -(reshaped(asarray(steps, wide, device=x.device), (1,)) % length)
             sources = first + arange(x.shape[along], device=x.device)
             x = ENGINE.run_kernel(Take, {"x": x, "indices": sources}, {"axis": along})
         elif cut := -by % length:

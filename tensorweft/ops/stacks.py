@@ -3,7 +3,7 @@
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import MatMul
@@ -13,7 +13,7 @@ from tensorweft.ops.factorization import check_matrices, identity_beside, inv
 from tensorweft.ops.manipulation import broadcast_to
 
 
-@op
+@view_op
 def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     """Each matrix multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it first.
 
@@ -24,10 +24,12 @@ def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     check_matrices(x, square=True)
     n = check.whole_number(n, "n")
     if n == 0:
-        return broadcast_to(identity_beside(x, x.shape[-1]), x.shape)
+        return broadcast_to(identity_beside(x, x.shape[-1]), x.shape)._snapshot()
+    if n == 1:
+        return x[...]  # as in NumPy
     dtype = inexact(x.dtype) if n < 0 else x.dtype
     base = cast(x, working_dtype(dtype) if dtype.kind == "f" else dtype)
-    result = base = inv(base) if n < 0 else base._snapshot()
+    result = base = inv(base) if n < 0 else base
     for bit in f"{abs(n):b}"[1:]:
         result = ENGINE.run_kernel(MatMul, {"a": result, "b": result}, {"dtype": base.dtype})
         if bit == "1":
@@ -61,7 +63,7 @@ def outer(a: TensorLike, b: TensorLike, /) -> Tensor:
     return linalg.outer(a, b)
 
 
-@op
+@view_op
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix in the last two axes. A positive `offset` is above the main one.
 

@@ -1,75 +1,197 @@
 """Writing to tensors, and keeping a tensor and the views cut from it in step.
 
-A view remembers its base cell and one index into it; a view of a view is linked straight to the first base.
+A view remembers its base cell and its geometry there; a view of a view is linked straight to the first base.
 A base knows the views that hold its present Value. A write makes them let go, so that it can run in place.
 """
 
 import threading
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE, common_backend
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.geometry import Geometry, dense, read_only, sliced, unrelated
+from tensorweft.engine.interpreter import TRACE, Attrs
+from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Index, indexed_shape
 from tensorweft.engine.tensor import Family, Outdated, Tensor
-from tensorweft.engine.value import Concrete, Value
-from tensorweft.kernel_names import Assign, Fill, Slice
+from tensorweft.engine.value import Concrete, Storage, Value
+from tensorweft.kernel_names import Assign, Bitcast, BroadcastTo, Fill, Reshape, Slice, Where
 from tensorweft.ops.convert import cast
+from tensorweft.ops.view_steps import Chain, Step, backward, chain, forward
 
 _KIND_ORDER = "buifc"
 _founding = threading.RLock()
 
 
+# Making views
+
+
+def geometry_of(x: Tensor) -> Geometry:
+    return x._geometry or dense(x._value.shape, x._value.dtype.itemsize)
+
+
+def base_of(x: Tensor) -> Tensor:
+    """`x` itself, if it is no view."""
+    base = x._base
+    return x if base is None else base
+
+
+def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
+    """The view of `x` that has this geometry, and whose elements the kernel gives."""
+    family = x._family or _family(x)
+    with family.lock:
+        return _linked(ENGINE.run_kernel(kernel, {"x": x}, attrs), x, geometry, family)
+
+
+def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
+    """The view of `x` that has this geometry, which is not empty."""
+    family = _family(x)
+    with family.lock:
+        _note_use(x)
+        return _linked(_read(base_of(x), geometry, dtype), x, geometry, family)
+
+
+def whole_view(x: Tensor) -> Tensor:
+    """``x[...]``."""
+    family = _family(x)
+    with family.lock:
+        return _linked(x._snapshot(), x, geometry_of(x), family)
+
+
 def cut(x: Tensor, index: Index) -> Tensor:
     """The view ``x[index]``."""
-    if 0 in indexed_shape(index):
-        return ENGINE.run_kernel(Slice, {"x": x}, {"index": index})
-    base, index = _locate(x, index)
-    family = _family(base)
-    with family.lock:
-        view = ENGINE.run_kernel(Slice, {"x": base}, {"index": index})
-        view._base = base, index
-        family.views[id(view)] = view
-    return view
+    geometry = sliced(geometry_of(x), index)
+    if type(x._value) is Outdated and 0 not in geometry.shape:  # to cut all of `x` again may take a copy
+        return view_at(x, geometry, x.dtype)
+    return view_by(Slice, x, {"index": index}, geometry)
 
 
 def element(x: Tensor, index: Index) -> Tensor:
     """``x[index]`` as a copy, which neither sees writes to `x` nor keeps its memory alive."""
+    if type(x._value) is Outdated:
+        return own_copy(cut(x, index))
     return own_copy(ENGINE.run_kernel(Slice, {"x": x}, {"index": index}))
+
+
+def sealed(x: Tensor) -> Tensor:
+    """A read-only view of all of `x`."""
+    view = whole_view(x)
+    view._geometry = read_only(geometry_of(x))
+    return view
+
+
+def like_view(x: Tensor, geometry: Geometry | None) -> Tensor:
+    """Have the new cell `x` reshape, and refuse writes, as a view with this geometry does."""
+    x._geometry = geometry and unrelated(geometry)
+    return x
+
+
+def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tensor:
+    if 0 in geometry.shape:
+        return view
+    view._base = base = x if x._base is None else x._base
+    view._geometry, view._family = geometry, family
+    if type(base) is Tensor:
+        family.add(view)
+    else:  # such a base is worked out when it is read, and tells nobody that it has changed
+        view._value = Outdated(view._value)
+    return view
+
+
+# Reading
 
 
 def refresh(view: Tensor) -> Value:
     """Cut an outdated view again."""
-    assert view._base
-    base, index = view._base
-    family = _family(base)
+    family = _family(view)
     with family.lock:
-        view._value = ENGINE.run_kernel(Slice, {"x": base}, {"index": index})._value
-        family.views[id(view)] = view
-        return view._value
+        value = view._value
+        if type(value) is Outdated:  # else another thread has just done it
+            value = cut_again(view)
+            if type(view._base) is Tensor:
+                view._value = value
+                family.add(view)
+        return value
+
+
+def cut_again(view: Tensor) -> Value:
+    """What the view's part of its base holds now."""
+    return _read(base_of(view), geometry_of(view), view.dtype)._value
+
+
+def _read(base: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
+    steps = _chain(base, geometry, dtype)
+    x = forward(steps.before, base)
+    if isinstance(steps.selection, Geometry):
+        return forward(steps.after, x[steps.positions()]._snapshot())
+    return forward(steps.after, ENGINE.run_kernel(Slice, {"x": x}, {"index": steps.selection}))
+
+
+def _chain(base: Tensor, geometry: Geometry, dtype: DType) -> Chain:
+    return chain(geometry_of(base), base._value.dtype, geometry, dtype)
+
+
+def _note_use(x: Tensor) -> None:
+    """A trace must know each view from outside that it depends on, also where only the base is read."""
+    if x._base is not None and TRACE.get():
+        x._current()
+
+
+# Writing
 
 
 def assign(x: Tensor, index: Index, update: Tensor) -> None:
     """``x[index] = update``, for an update of x's dtype that broadcasts."""
     common_backend([x._value, update._value])
+    if x._geometry is not None:
+        _prepare_write(x)
     if 0 in indexed_shape(index):
         return
-    base, index = _locate(x, index)
-    if update._base and update._base[0] is base and update._base[1] == index:
-        return  # the second half of `x[i] += v`
-    if (share_storage(base, update) or (update._base and update._base[0] is base)) and update.size < base.size:
-        update = own_copy(update)  # cheaper than the copy of `base` that it would force
-    overwrite(Assign, {"x": base, "update": update}, {"index": index})
+    if x._base is None and update._base is None:
+        overwrite(Assign, {"x": x, "update": _apart_from(x, update)}, {"index": index})
+        return
+    geometry = sliced(geometry_of(x), index)
+    if update._base is base_of(x) and update._geometry == geometry:
+        return _note_use(update)  # the second half of `x[i] += v`
+    if x._base is None:
+        overwrite(Assign, {"x": x, "update": _apart_from(x, update)}, {"index": index})
+    else:
+        _write(x, geometry, update)
 
 
-def overwrite(name: str, inputs: dict[str, Tensor], attrs: dict[str, Any]) -> Tensor:
-    """Replace the first input, which is no view, with a kernel's result: in place, unless somebody else holds it."""
+def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
+    """Replace the first input with a kernel's result: in place, unless somebody else holds it or it is only a part."""
     target = next(iter(inputs.values()))
-    inputs = {key: tensor._snapshot() if tensor._base else tensor for key, tensor in inputs.items()}
-    family = _family(target)
+    if target._geometry is not None:
+        _prepare_write(target)
+        if target._base is not None:
+            return _overwrite_view(name, inputs, attrs)
+    inputs = {key: tensor if tensor._base is None else tensor._snapshot() for key, tensor in inputs.items()}
+    family = target._family or _family(target)
     with family.lock:
-        _release_views(family)
+        family.release()
         target._put(ENGINE.run_kernel(name, inputs, attrs, donate=True)._value)
+    return target
+
+
+def _overwrite_view(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
+    (_, target), *rest = inputs.items()
+    others = {key: tensor._snapshot() for key, tensor in rest if tensor is not target}
+    with locked(target):
+        base = base_of(target)
+        if not _is_whole(target):
+            _write(target, geometry_of(target), ENGINE.run_kernel(name, {**inputs, **others}, attrs))
+            return target
+
+        def write(x: Tensor) -> None:
+            x._put(ENGINE.run_kernel(name, {**dict.fromkeys(inputs, x), **others}, attrs, donate=True)._value)
+
+        _rewrite(base, _chain(base, geometry_of(target), target.dtype).whole(), write)
     return target
 
 
@@ -92,17 +214,140 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
 
 def replace(x: Tensor, update: Tensor) -> None:
     """``x[...] = update``, for an update with the shape, dtype and device of `x`."""
-    if x._base:
-        return assign(*x._base, update)
+    if x._geometry is not None:
+        _prepare_write(x)
+    if x._base is not None and not _is_whole(x):
+        return _write(x, geometry_of(x), update)
     value, family = update._current().alias(), _family(x)
     with family.lock:
-        _release_views(family)
-        x._put(value)
+        if (base := base_of(x)) is not x:
+            value = backward(_chain(base, geometry_of(x), x.dtype).whole(), Tensor(value))._value
+        family.release()
+        base._put(value)
 
 
-def release(base: Tensor) -> None:
-    """Make the views let go, ahead of a write. Hold the lock."""
-    _release_views(_family(base))
+def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
+    """Write to the part of a view's base that has this geometry."""
+    update = _apart_from(base_of(view), update)._snapshot()
+    with locked(view):
+        base = base_of(view)
+        steps = _chain(base, geometry, view.dtype)
+        if steps.after and (update.shape or view.dtype is not base.dtype):
+            if update.shape != geometry.shape:
+                update = ENGINE.run_kernel(BroadcastTo, {"x": update}, {"shape": geometry.shape})
+            update = backward(steps.after, update)
+
+        def write(x: Tensor) -> None:
+            if isinstance(steps.selection, Geometry):
+                x[steps.positions()] = update
+            else:
+                inputs = {"x": x, "update": update}
+                x._put(ENGINE.run_kernel(Assign, inputs, {"index": steps.selection}, donate=True)._value)
+
+        old = base._snapshot() if _drops_gradient(base, steps.before) else None
+        _rewrite(base, steps.before, write)
+        if old is not None:
+            base._put(_where_bits_differ(base, old)._value)
+
+
+def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None]) -> None:
+    """Call `write` on what the steps make of the base, and give the base the outcome. Hold the lock."""
+    _family(base).release()
+    if not steps:
+        return write(base)
+    x = forward(steps, base)
+    lent = _common_storage(base._value, x._value) or Storage()
+    try:
+        lent.owners -= 1  # the base is about to get another Value
+        write(x)
+    finally:
+        lent.owners += 1
+    base._put(backward(steps, x)._value)
+
+
+def _drops_gradient(base: Tensor, steps: Sequence[Step]) -> bool:
+    """Whether the steps read as other numbers what a transform may be following, the untouched elements too."""
+    if not steps or base.dtype.kind not in "fc":
+        return False
+    read_as = [step.attrs["dtype"] for step in steps if step.kernel == Bitcast]
+    return any(each is not real_dtype(base.dtype) for each in read_as) and type(base._current()) is not Concrete
+
+
+def _where_bits_differ(new: Tensor, old: Tensor) -> Tensor:
+    rows = (ENGINE.run_kernel(Reshape, {"x": x}, {"shape": (*x.shape, 1)}) for x in (new, old))
+    first, second = (ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": dtypes.uint8}) for x in rows)
+    return ENGINE.run_kernel(Where, {"condition": (first != second).any(-1), "a": new, "b": old}, {})
+
+
+def _apart_from(base: Tensor, update: Tensor) -> Tensor:
+    if (update._base is base or share_storage(base, update)) and update.size < base.size:
+        return own_copy(update)  # cheaper than the copy of `base` that it would force
+    return update
+
+
+def _prepare_write(x: Tensor) -> None:
+    check_writeable(x)
+    if x._base is not None:
+        unlink_if_alone(x)
+        _note_use(x)
+
+
+def check_writeable(x: Tensor) -> None:
+    if x._geometry is not None and not x._geometry.writeable:
+        message = f"the tensor (shape {x.shape}) is read-only, as a broadcast, a diagonal or a view of one is."
+        raise invalid(ValueError, f"{message} Write to the tensor that it comes from, or to its .copy().")
+
+
+def _is_whole(view: Tensor) -> bool:
+    """Whether a writeable view has all the elements of its base."""
+    base = base_of(view)
+    return view.size == base.size and view._value.dtype is base._value.dtype
+
+
+def unlink_if_alone(view: Tensor) -> None:
+    """Make a base of a view that has all of its base and is its last holder, as ``arange(6).reshape(2, 3)`` is.
+
+    Nobody can tell, and writes to it take the short way from then on.
+    """
+    if type(view._base) is not Tensor or not (geometry_of(view).writeable and _is_whole(view)):
+        return
+    family = _family(view)
+    with family.lock:
+        if view._base is None or (type(view._value) is Outdated and TRACE.get()):
+            return
+        if type(view._value) is Outdated:
+            refresh(view)
+        base = weakref.ref(view._base)
+        try:
+            view._base = None
+        finally:
+            view._base = base()
+        if view._base is None:
+            family.views.clear()
+            view._geometry = unrelated(geometry_of(view))
+
+
+def give_up(x: Tensor, value: Concrete) -> Storage | None:
+    """Ahead of `replace`, make the views let go. It gives the storage of `value` if the base's hold on it may be
+    discounted, since that holds nothing but `x`. Hold the lock."""
+    if x._base is None:
+        _family(x).release()
+        return value.storage
+    if not _is_whole(x):
+        return None
+    _family(x).release()
+    return _common_storage(x._base._value, value)
+
+
+def settle(cell: Tensor, value: Value) -> None:
+    """Give its elements to a cell that a trace made and left behind."""
+    if cell._base is not None and type(cell._base._value) is Concrete:
+        cell._value = Outdated(value)
+    else:
+        if cell._base is not None:
+            cell._base = cell._family = None
+            like_view(cell, cell._geometry)
+        cell._value = value
 
 
 def holds_kind(out: Tensor, result: Tensor) -> bool:
@@ -111,52 +356,23 @@ def holds_kind(out: Tensor, result: Tensor) -> bool:
 
 def locked(x: Tensor) -> AbstractContextManager[Any]:
     """For a write that depends on what `x` holds: other threads write to its base before or after."""
-    return _family(x._base[0] if x._base else x).lock
+    return _family(x).lock
 
 
-def _family(base: Tensor) -> Family:
-    if base._family is None:
+def _family(x: Tensor) -> Family:
+    if x._family is None:
         with _founding:
-            base._family = base._family or Family()
-    return base._family
+            x._family = x._family or Family()
+    return x._family
 
 
-def _release_views(family: Family) -> None:
-    if family.views:
-        for view in list(family.views.values()):
-            view._value = Outdated(view._value)
-        family.views.clear()
+def _common_storage(a: Value, b: Value) -> Storage | None:
+    return a.storage if isinstance(a, Concrete) and isinstance(b, Concrete) and a.storage is b.storage else None
 
 
 def share_storage(a: Tensor, b: Tensor) -> bool:
-    first, second = a._current(), b._current()
-    return isinstance(first, Concrete) and isinstance(second, Concrete) and first.storage is second.storage
+    return _common_storage(a._current(), b._current()) is not None
 
 
 def own_copy(x: Tensor) -> Tensor:
     return ENGINE.run_kernel(Fill, {"x": x}, {"shape": x.shape})
-
-
-def _locate(x: Tensor, index: Index) -> tuple[Tensor, Index]:
-    """The cell that holds ``x[index]``, which is not empty, and the index into that cell."""
-    if x._base is None:
-        return x, index
-    base, outer = x._base
-    remaining = list(reversed(outer))
-    composed: list[int | range | None] = []
-    for part in index:
-        if part is None:
-            composed.append(None)
-            continue
-        while isinstance(span := remaining.pop(), int):
-            composed.append(span)
-        if isinstance(part, range):
-            composed.append(None if span is None else _pick(span, part))
-        elif span is not None:
-            composed.append(span[part])
-    return base, (*composed, *reversed(remaining))
-
-
-def _pick(span: range, positions: range) -> range:
-    step = span.step * positions.step
-    return range(span[positions.start], span[positions.start] + step * len(positions), step)

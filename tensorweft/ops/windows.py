@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.core import ENGINE
+from tensorweft.engine.geometry import Geometry, dense, unrelated
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Slice, Take
 from tensorweft.ops import check
+from tensorweft.ops.keys import unchecked
 from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.offsets import checked as checked, counted_from as counted_from, positions_of as positions_of
 
 
 def as_key(parts: Sequence[range | slice]) -> tuple[slice, ...]:
@@ -26,8 +27,8 @@ def span(start: Any, stop: Any, shape: Shape, axis: int) -> range | slice:
 
 
 def block(x: Tensor, parts: Sequence[range | slice]) -> Tensor:
-    """Those parts of the first axes, as an independent tensor."""
-    return x[as_key(parts)]._snapshot()
+    """A view of those parts of the first axes."""
+    return x[(*as_key(parts), ...)]
 
 
 class Window(Tensor):
@@ -35,9 +36,10 @@ class Window(Tensor):
 
     __slots__ = ("_parts", "_seen", "_source")
 
-    def __init__(self, source: Tensor, parts: Sequence[range | Tensor], shape: Shape) -> None:
+    def __init__(self, source: Tensor, parts: Sequence[range | Tensor], geometry: Geometry) -> None:
         self._source, self._parts, self._seen = source, parts, source._current()
-        super().__init__(self._gather(shape))
+        super().__init__(self._gather(geometry.shape))
+        self._geometry = unrelated(geometry) or dense(geometry.shape, geometry.itemsize)
 
     def _gather(self, shape: Shape) -> Value:
         x = self._source._snapshot()
@@ -77,4 +79,4 @@ def scatter(x: Tensor, parts: Sequence[range | Tensor], values: Tensor) -> None:
         (part if isinstance(part, Tensor) else np.array(part, np.int64)).reshape(-1, *[1] * (last - axis))
         for axis, part in enumerate(parts[first : last + 1], first)
     ]
-    x[(*[slice(None)] * first, *mesh)] = reshaped(values, lengths)
+    x[unchecked((*[slice(None)] * first, *mesh), x)] = reshaped(values, lengths)

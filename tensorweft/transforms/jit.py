@@ -13,6 +13,7 @@ from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.views import base_of
 from tensorweft.transforms.staging.program import Program
 from tensorweft.transforms.staging.replay import Segment, compiled
 from tensorweft.transforms.staging.signature import Key, Parameters
@@ -82,8 +83,7 @@ class Jitted(Generic[P, R]):
         shared: frozenset[int] = frozenset()
         while more := program.overlaps(cells):
             shared |= more
-            places = [(i, *(x._base or (x, None))) for i in sorted(shared) for x in [leaves[i]]]
-            variant = key, *((i, id(base), index) for i, base, index in places)
+            variant = key, *((i, id(base_of(leaves[i])), leaves[i]._geometry) for i in sorted(shared))
             program, cells = self._program(variant, key, tree, leaves, shared)
         return program, cells
 
@@ -95,6 +95,8 @@ class Jitted(Generic[P, R]):
             if (variant, changes) not in self._programs:
                 self._note_cause("a module that it captures", "changes a setting. Keep what changes in a tensor")
             return self._program((variant, changes), key, tree, leaves, shared)
+        if program and (strides := program.other_strides(leaves)):
+            return self._program((variant, strides), key, tree, leaves, shared)
         found = program.bind(self._function, leaves) if program else None
         if program and isinstance(found, list):
             if len(self._programs) > 1:

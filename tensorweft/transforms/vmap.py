@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.geometry import overlap
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.random import with_split_stream
-from tensorweft.ops.views import replace
+from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.staging.reach import survey
@@ -82,8 +82,9 @@ class _Leaf(NamedTuple):
     @property
     def place(self) -> Hashable:
         """Equal for leaves whose examples are the same elements of one tensor."""
-        base, index = (isinstance(self.value, Tensor) and self.value._base) or (self.value, None)
-        return id(base), index, self.axis
+        if not isinstance(x := self.value, Tensor):
+            return id(x), self.axis
+        return id(views.base_of(x)), views.geometry_of(x), x.dtype, self.axis
 
     def axis_among(self, rank: int, shape: tuple[int, ...], remedy: str) -> int:
         assert self.axis is not None
@@ -122,7 +123,7 @@ class _Call:
         stacks = {leaf.place: (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
         self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
-        cells = {key: self.batch.wrap(stack) for key, (_, stack) in stacks.items()}
+        cells = {key: self._example(stack) for key, (_, stack) in stacks.items()}
         self.examples = [leaf.value if leaf.axis is None else cells[leaf.place] for leaf in given]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
 
@@ -137,6 +138,11 @@ class _Call:
         axis = leaf.axis_among(x.ndim, x.shape, "Pass a tensor with that axis, or None in in_axes.")
         return moveaxis(x, axis, 0) if axis else x
 
+    def _example(self, stack: Tensor) -> Tensor:
+        """It reshapes, and refuses writes, as ``stack[0]`` does."""
+        whole = stack._geometry
+        return views.like_view(self.batch.wrap(stack), whole and whole.with_axes(whole.shape[1:], whole.strides[1:]))
+
     def _gathered(self, leaf: _Leaf) -> Any:
         if leaf.axis is None:
             if isinstance(leaf.value, Tensor) and self.batch.holds(leaf.value):
@@ -145,7 +151,7 @@ class _Call:
             return leaf.value
         y = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
         axis = leaf.axis_among(y.ndim + 1, y.shape, f"Use out_axes from {-y.ndim - 1} to {y.ndim}.")
-        return moveaxis(self.batch.stacked(y), 0, axis) if axis else self.batch.stacked(y)
+        return (moveaxis(self.batch.stacked(y), 0, axis) if axis else self.batch.stacked(y))._snapshot()
 
     def write_back(self) -> None:
         written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
@@ -155,24 +161,20 @@ class _Call:
                 message = f"the function wrote to {a.name} and to {b.name}, which overlap. Pass a copy for one."
                 raise invalid(ValueError, message, "vmap")
         for leaf, cell in written:
-            replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
+            views.replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
 
 
 def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any) -> list[Tensor]:
     """Undo the writes to cells that the caller can reach, and give those. The others were made by the function."""
-    reached = {id(x._base[0] if x._base else x) for x in survey(outside)[1].values()} if written else set()
+    reached = {id(views.base_of(x)) for x in survey(outside)[1].values()} if written else set()
     shared = [(cell, old) for cell, old in written if id(cell) in reached]
     for cell, old in shared:
-        replace(cell, old)
+        views.replace(cell, old)
     return [cell for cell, _ in shared]
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:
-    (base, first), (other, second) = (x._base or (x, tuple(map(range, x.shape))) for x in (a, b))
-    spans = (
-        [[part] if isinstance(part, int) else part for part in index if part is not None] for index in (first, second)
-    )
-    return base is other and all(not set(one).isdisjoint(two) for one, two in zip(*spans, strict=True))
+    return views.base_of(a) is views.base_of(b) and overlap([views.geometry_of(a), views.geometry_of(b)])
 
 
 def _size(sizes: dict[str, int]) -> int:

@@ -1,10 +1,11 @@
 """The parts of complex numbers."""
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.op import op
+from tensorweft.engine.geometry import half
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.ops import views
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros_like
 from tensorweft.ops.elementwise.operands import binary, deliver, unary
@@ -16,26 +17,30 @@ def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
     return binary(names.Complex, real, imag, None, working_dtype)
 
 
-@op
+@view_op
 def real(x: TensorLike, /) -> Tensor:
-    """The real part.
+    """A view of the real part.
 
     >>> tw.real([1 + 2j]).tolist()
     [1.0]
     """
     x = convert_to_tensor(x, "x")
-    return ENGINE.run_kernel(names.Real, {"x": x}, {}) if x.dtype.kind == "c" else x.copy()
+    return (
+        views.view_by(names.Real, x, {}, half(views.geometry_of(x), 0)) if x.dtype.kind == "c" else views.whole_view(x)
+    )
 
 
-@op
+@view_op
 def imag(x: TensorLike, /) -> Tensor:
-    """The imaginary part.
+    """A view of the imaginary part. Of a real tensor it is read-only zeros.
 
     >>> tw.imag([1 + 2j]).tolist()
     [2.0]
     """
     x = convert_to_tensor(x, "x")
-    return ENGINE.run_kernel(names.Imag, {"x": x}, {}) if x.dtype.kind == "c" else zeros_like(x)
+    if x.dtype.kind != "c":
+        return views.sealed(zeros_like(x))
+    return views.view_by(names.Imag, x, {}, half(views.geometry_of(x), 1))
 
 
 @op

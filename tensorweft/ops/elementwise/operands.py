@@ -39,7 +39,7 @@ def binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None
         shape = check.broadcastable(inputs)
     if out is None:
         return ENGINE.run_kernel(name, inputs, {})
-    if out is a and a._base is None and a.shape == shape and name not in names.PREDICATES:
+    if out is a and a.shape == shape and name not in names.PREDICATES:
         return views.overwrite(name, inputs, {})
     return deliver(ENGINE.run_kernel(name, inputs, {}), out)
 

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tensorweft.engine.unwinding import call_holding
 from tensorweft.engine.value import Concrete
 from tensorweft.ops import views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.transforms.staging.aliases import Aliases, strides_of
 from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HOST_TYPES, HostOperand, Terms
 from tensorweft.transforms.staging.reach import Link, Routes, survey
@@ -51,11 +52,15 @@ class Program:
             self._watch(tracer, links, reached)
             self._find_escapes(tracer, root)
             self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
-            results = self._plan_results(result, given, [each for each, _ in containers]) + self._escaped
+            returned = self._plan_results(result, given, [each for each, _ in containers])
+            self._aliases = Aliases(tracer, returned, arguments)
+            results, self._aliases.outputs = self._aliases.outputs + self._escaped, []
+            minded = (i for i in self._arguments if given[i]._family or given[i]._geometry)
+            self._strides = [(i, strides_of(leaves[i])) for i in minded]
             self._result_count = len(results)
             self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
-            tracer.settle_constants(results)
+            tracer.settle_constants(results + returned)
             self._written += [len(inputs) + i for i in written]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
             return captured
@@ -89,12 +94,13 @@ class Program:
         given = [leaf.value if type(leaf) is Static else leaf for leaf in leaves]
         backend = backend_of(leaves) or find_backend(None)
         for i in self._arguments:
-            given[i] = tracer.stand_in(leaves[i]._value)
+            given[i] = views.like_view(tracer.stand_in(leaves[i]._value), leaves[i]._geometry)
         for i in self._numbers:
             place = backend if isinstance(leaves[i], np.ndarray) else find_backend(None)
             given[i] = HostOperand(tracer, self._terms, leaves[i], place)
         for i in shared:
-            given[i] = views.cut(*leaves[i]._base) if leaves[i]._base else leaves[i]
+            if (x := leaves[i])._base is not None:
+                given[i] = views.view_at(x._base, x._geometry, x.dtype)
         return given
 
     def _plan_results(self, result: Any, given: list[Any], containers: list[Any]) -> list[Tensor]:
@@ -121,6 +127,13 @@ class Program:
                 return f"the captured tensor {self._routes.name(end)}"
         return None
 
+    def other_strides(self, leaves: list[Any]) -> Hashable:
+        """Those of the arguments, if the trace depends on others: a reshape is a view for some, and else a copy."""
+        for i, strides in self._strides:
+            if (strides or leaves[i]._geometry) and strides_of(leaves[i]) != strides:
+                return tuple(strides_of(leaves[i]) for i, _ in self._strides)
+        return None
+
     def bind(self, function: Callable[..., Any], leaves: list[Any]) -> list[Tensor] | str:
         """The cell for each input of the graph, or else what has been replaced since the trace."""
         cells: list[Any] = [leaves[i] for i in self._arguments]
@@ -144,7 +157,7 @@ class Program:
         """The positions of the arguments that share a base with another input, where one of them is written to."""
         if not self._written:
             return frozenset()
-        bases = [id(cell._base[0] if cell._base else cell) for cell in cells]
+        bases = [id(cell if cell._base is None else cell._base) for cell in cells]
         if len(set(bases)) == len(bases):
             return frozenset()
         contested = {bases[i] for i in self._written if bases.count(bases[i]) > 1}
@@ -159,9 +172,11 @@ class Program:
         if self.watched.effects:
             self.watched.repeat_effects()
         if self._escaped:
-            for cell, output in zip(self._escaped, outputs[len(self._computed) :], strict=False):
-                cell._value, cell._base = output._value, None
+            for cell, output in zip(self._escaped, outputs[self._aliases.count :], strict=False):
+                views.settle(cell, output._value)
             self._escaped = []
+        if not self._aliases.is_plain:
+            outputs = self._aliases.results(cells, outputs)
         return self._result(outputs, tree, leaves)
 
     def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
@@ -186,9 +201,8 @@ class Program:
         xs, lent = [Tensor(value.alias()) for value in values], []
         try:
             for i in self._written:
-                if cells[i]._base is None:
-                    views.release(cells[i])
-                    lent.append(storage := values[i].storage)
+                if storage := views.give_up(cells[i], values[i]):
+                    lent.append(storage)
                     storage.owners -= 1
             values.clear()
             return executable(xs)

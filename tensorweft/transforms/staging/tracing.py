@@ -17,7 +17,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import discovery
 from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.core import ENGINE, escaped, latest_interpreter
+from tensorweft.engine.core import escaped, latest_interpreter
 from tensorweft.engine.dtypes import BY_STORED
 from tensorweft.engine.errors import SCOPE, UnknownValueError, invalid, user_line
 from tensorweft.engine.graph import Graph, Node, Var
@@ -28,6 +28,7 @@ from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, LinearForm, Value
 from tensorweft.engine.verifying import result_specs
+from tensorweft.ops import views
 from tensorweft.transforms.staging.graphs import evaluate, pruned
 from tensorweft.transforms.staging.linear import combined
 
@@ -133,10 +134,11 @@ class Trace(Tracer):
     def read(self, cell: Tensor) -> Value:
         if self.owns(cell._value):
             return cell._value
-        if cell._base:
+        views.unlink_if_alone(cell)
+        if cell._base is not None:
             if type(cell._value) is not Outdated or cell._value.level < self.level:
                 self.views[id(cell)] = cell
-            return ENGINE.run_kernel(names.Slice, {"x": cell._base[0]}, {"index": cell._base[1]})._value
+            return views.cut_again(cell)
         capture = self._capture(cell)
         return capture.written or Staged(self, capture.var)
 
@@ -208,7 +210,7 @@ class Trace(Tracer):
         returned = set(map(id, results))
         for cell in [cell for reference in self._known_cells if (cell := reference()) is not None]:
             if id(cell) not in returned and type(value := cell._value) is Staged and value.readable:
-                cell._value, cell._base = self.compute(value.var)._value, None
+                views.settle(cell, self.compute(value.var)._value)
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         return self.stage(name, inputs, attrs, False, next(each_tensor(inputs))._value.backend)

@@ -12,7 +12,8 @@ COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Mi
 MANY = 8
 
 _PASSING = FUSIBLE | names.VIEWS | {names.Fill}
-_ABSORBING = {*COMBINERS, names.Concatenate}
+_RELABELLING = {names.Bitcast, names.Reshape}  # around a write through a view
+_ABSORBING = {*COMBINERS, names.Assert, names.Concatenate}
 
 
 class Uses:
@@ -27,7 +28,7 @@ class Uses:
         self.origins = {var: var for var in graph.inputs}
         """For an input, and what takes its place through writes: that input."""
         for node in graph.nodes:
-            if node.donates and node.operands[0] in self.origins:
+            if (node.donates or node.kernel in _RELABELLING) and node.operands[0] in self.origins:
                 self.origins[node.results[0]] = self.origins[node.operands[0]]
         for node in reversed(graph.nodes):
             self._visit(node, node.kernel if is_built_in(node) else "")

@@ -1,0 +1,185 @@
+"""Where NumPy would keep a tensor's elements.
+
+A geometry says nothing of a backend's memory. It tells, the same on every backend and under every transform, which
+elements of its base a view holds, and whether a reshape is a view or a copy.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.engine.shapes import Index, Shape, bitcast_shape
+
+_cached = functools.lru_cache(maxsize=4096)
+
+
+class Geometry(NamedTuple):
+    """Strides and offset count bytes, and an axis of length 1 has stride 0."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int
+    itemsize: int
+    writeable: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @property
+    def contiguous(self) -> bool:
+        return self.strides == dense(self.shape, self.itemsize).strides
+
+    def with_axes(self, shape: Shape, strides: Iterable[int]) -> "Geometry":
+        steps = tuple([stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)])
+        return Geometry(shape, steps, self.offset, self.itemsize, self.writeable)
+
+    def moving_axes(self) -> list[int]:
+        """Those along which the address changes, from the largest stride to the smallest."""
+        strides = self.strides
+        return sorted([axis for axis, stride in enumerate(strides) if stride], key=lambda axis: -abs(strides[axis]))
+
+    def lowest(self) -> int:
+        """The lowest address of an element."""
+        return self.offset + sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if step < 0])
+
+
+@_cached
+def dense(shape: Shape, itemsize: int) -> Geometry:
+    """Row-major, as a new tensor is."""
+    strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return Geometry((), (), 0, itemsize, True).with_axes(shape, strides)
+
+
+@_cached
+def ordered(shape: Shape, itemsize: int, order: tuple[int, ...]) -> Geometry:
+    """Without gaps, and with the axes in this order from the slowest to the fastest."""
+    stored = dense(tuple(shape[axis] for axis in order), itemsize)
+    return transposed(stored, tuple(map(order.index, range(len(order)))))
+
+
+@_cached
+def transposed(geometry: Geometry, axes: tuple[int, ...]) -> Geometry:
+    return geometry.with_axes(tuple(geometry.shape[axis] for axis in axes), [geometry.strides[axis] for axis in axes])
+
+
+def sliced(geometry: Geometry, index: Index) -> Geometry:
+    _, outer, offset, itemsize, writeable = geometry
+    shape, strides, axis = [], [], 0
+    for part in index:
+        if part is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        if isinstance(part, int):
+            offset += part * outer[axis]
+        else:
+            offset += part.start * outer[axis]
+            shape.append(length := len(part))
+            strides.append(part.step * outer[axis] if length > 1 else 0)
+        axis += 1
+    return Geometry(tuple(shape), tuple(strides), offset, itemsize, writeable)
+
+
+@_cached
+def reshaped(geometry: Geometry, shape: Shape) -> Geometry | None:
+    """None if no strides give that shape."""
+    if 0 in shape:
+        return geometry.with_axes(shape, [0] * len(shape))
+    runs, strides, left, stride = merged(zip(geometry.shape, geometry.strides, strict=True)), [], 1, 0
+    for length in reversed(shape):  # cut the new axes from the merged ones, innermost first
+        if left == 1 and length > 1:
+            left, stride = runs.pop()
+        if left % length:
+            return None
+        strides.append(stride)
+        left, stride = left // length, stride * length
+    return geometry.with_axes(shape, reversed(strides))
+
+
+def merged(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Pairs of a length and a stride, less those of length 1, with neighbours joined that one stride steps through."""
+    runs: list[tuple[int, int]] = []
+    for length, stride in axes:
+        if length > 1:
+            outer = runs.pop()[0] if runs and runs[-1][1] == length * stride else 1
+            runs.append((outer * length, stride))
+    return runs
+
+
+@_cached
+def broadcast(geometry: Geometry, shape: Shape) -> Geometry:
+    strides = (0,) * (len(shape) - len(geometry.shape)) + geometry.strides
+    return read_only(geometry.with_axes(shape, strides))
+
+
+def read_only(geometry: Geometry) -> Geometry:
+    return geometry._replace(writeable=False)
+
+
+def diagonal(geometry: Geometry, first: int, second: int, offset: int = 0) -> Geometry:
+    """That of two axes, as the last axis."""
+    shape, strides = geometry.shape, geometry.strides
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(shape[first] - row, shape[second] - column), 0)
+    others = [axis for axis in range(len(shape)) if axis not in (first, second)]
+    moved = geometry._replace(offset=geometry.offset + row * strides[first] + column * strides[second])
+    steps = [*(strides[axis] for axis in others), strides[first] + strides[second]]
+    return moved.with_axes((*(shape[axis] for axis in others), length), steps)
+
+
+def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
+    """The same bytes as elements of this size. None if that differs, and the last axis is not contiguous."""
+    if itemsize == geometry.itemsize:
+        return geometry
+    if geometry.shape[-1] > 1 and geometry.strides[-1] != geometry.itemsize:
+        return None
+    shape = bitcast_shape(geometry.shape, geometry.itemsize, itemsize)
+    return geometry._replace(itemsize=itemsize).with_axes(shape, [*geometry.strides[:-1], itemsize])
+
+
+def half(geometry: Geometry, which: int) -> Geometry:
+    """The first (0) or second (1) half of each element: the real or imaginary part."""
+    itemsize = geometry.itemsize // 2
+    return geometry._replace(offset=geometry.offset + which * itemsize, itemsize=itemsize)
+
+
+def interleaves(geometry: Geometry) -> bool:
+    """Whether an axis steps through what the faster ones span, as in sliding windows. No base can be like that."""
+    inner = geometry.itemsize
+    for axis in reversed(geometry.moving_axes()):
+        if abs(geometry.strides[axis]) < inner:
+            return True
+        inner += (geometry.shape[axis] - 1) * abs(geometry.strides[axis])
+    return False
+
+
+@_cached
+def unrelated(geometry: Geometry) -> Geometry | None:
+    """For a tensor that is no view, but must reshape and refuse writes as that view does. None for row-major."""
+    if interleaves(geometry):
+        geometry = dense(geometry.shape, geometry.itemsize)._replace(writeable=geometry.writeable)
+    return None if geometry.writeable and geometry.contiguous else geometry._replace(offset=0)
+
+
+def overlap(geometries: Sequence[Geometry]) -> bool:
+    """Whether any two views of one base have a byte in common."""
+    start = min(each.lowest() for each in geometries)
+    arrays = [np.asarray(_Addresses(each, start)) for each in geometries]
+    return any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+class _Addresses:
+    """Looks to NumPy like an array, of which it may compare the addresses and must read nothing."""
+
+    def __init__(self, geometry: Geometry, start: int) -> None:
+        self.__array_interface__: dict[str, Any] = {
+            "version": 3,
+            "shape": geometry.shape,
+            "strides": geometry.strides,
+            "typestr": f"|V{geometry.itemsize}",
+            "data": (geometry.offset - start + 16, True),  # never the null pointer
+        }

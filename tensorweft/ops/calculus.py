@@ -201,7 +201,11 @@ def _between(x: Tensor, xp: Tensor, fp: Tensor, below: Tensor) -> Tensor:
     widths = _rises(xp, 0, fp.dtype)
     slope = unchecked_take(_steps(fp, 0) / where(widths == 0, 1, widths), minimum(below, xp.size - 2))
     above = minimum(below + 1, xp.size - 1)
-    offset, start, end = _difference(x, unchecked_take(xp, below), fp.dtype), unchecked_take(fp, below), unchecked_take(fp, above)
+    offset, start, end = (
+        _difference(x, unchecked_take(xp, below), fp.dtype),
+        unchecked_take(fp, below),
+        unchecked_take(fp, above),
+    )
     line = slope * offset + start
     # Beside an infinite value, go from the other point, or stay level.
     other = where(start == end, start, slope * _difference(x, unchecked_take(xp, above), fp.dtype) + end)

@@ -32,6 +32,7 @@ from tensorweft.ops.convert import (
 )
 from tensorweft.ops.host_operands import as_given, is_placed
 from tensorweft.ops.memory_order import laid_out, satisfies
+from tensorweft.ops.parameters import check_fits_default_int
 from tensorweft.ops.views import own_copy
 
 __all__ = [
@@ -100,6 +101,8 @@ def asarray(
     backend = (device is None and backend_of([source])) or find_backend(device)
     if copy is False:
         return _shared(data, source, wanted, backend, order)
+    if dtype is int:
+        source = _checked_for_int(source, wanted, backend)
     x = realize(source, "data", wanted, backend)
     if x._value.backend is not backend:
         x = to_device(x, backend.device)
@@ -108,6 +111,15 @@ def asarray(
     elif x is data or (copy and isinstance(data, Tensor) and x.dtype is data.dtype):
         x = own_copy(x)
     return laid_out(x, order, data)
+
+
+def _checked_for_int(source: Tensor | HostData, wanted: DType, backend: Backend | None) -> Tensor | HostData:
+    """NumPy's `int` holds floats that int32 does not. Python's own are checked as they are converted."""
+    given = source.data if isinstance(source, HostData) else as_given(source)
+    if wanted is dtypes.int32 and source.dtype.kind == "f" and isinstance(given, Tensor | np.ndarray | np.generic):
+        source = realize(source, "data", source.dtype, backend)
+        check_fits_default_int(source, int, wanted)
+    return source
 
 
 def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend, order: str) -> Tensor:
@@ -146,7 +158,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
-    result = convert_toward(x, "x", dtype)
+    result = asarray(x, int, device=device) if dtype is int else convert_toward(x, "x", dtype)
     result = cast(result, as_dtype(dtype, result.dtype))
     if result is not x:
         laid_out(result, "K", x)

@@ -14,7 +14,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, views
 from tensorweft.ops.contraction import Term, contract
-from tensorweft.ops.convert import common_operands
+from tensorweft.ops.convert import classify, common_operands
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.matrices import diagonal
@@ -57,8 +57,8 @@ def einsum(
         raise invalid(ValueError, f"{message} Call it as einsum('ij->i', x).")
     subscripts, arrays = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_lists(operands)
     check.one_of(casting, ("no", "equiv", "safe", "same_kind", "unsafe"), "casting")
-    wanted = None if dtype is None else as_dtype(dtype)
     named = {f"operand {i}": x for i, x in enumerate(arrays)}
+    wanted = None if dtype is None else as_dtype(dtype, *(classify(x, name).dtype for name, x in named.items()))
     xs = tuple(common_operands(named, lambda promoted: _computed_as(promoted, wanted, casting)).values())
     equation = _parse(subscripts, tuple(x.shape for x in xs))
     if len(xs) == 1 and out is None and dtype is None and set(equation.terms[0]) == set(equation.output):

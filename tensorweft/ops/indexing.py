@@ -25,13 +25,11 @@ class _Part:
     """A function that equals any other for the same index."""
 
     basic: Index
+    is_element: bool
 
     def __call__(self, array: Any) -> Any:
-        return array[
-            tuple(
-                slice(i.start, i.stop if i.stop >= 0 else None, i.step) if type(i) is range else i for i in self.basic
-            )
-        ]
+        key = [slice(i.start, i.stop if i.stop >= 0 else None, i.step) if type(i) is range else i for i in self.basic]
+        return array[(*key,) if self.is_element else (*key, ...)]
 
 
 @view_op
@@ -39,7 +37,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
     parsed = parse(key, x)
     if isinstance(x, Weak) and x.shape and not (parsed.picks or parsed.moving):  # a part of a NumPy array is one too
-        part: Tensor = on_host(_Part(parsed.basic), x)
+        part: Tensor = on_host(_Part(parsed.basic, _is_element(parsed, key)), x)
         return part
     if parsed.picks:
         x = _window_for_picks(x, parsed)
@@ -48,11 +46,17 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         picked = ENGINE.run_kernel(Take, inputs, {"axis": parsed.place})
         return reshaped(picked, check.shape(parsed.around(positions.shape)))
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
-    is_element = all(type(part) is int for part in index) and all(part is not Ellipsis for part in parts)
+    is_element = _is_element(parsed, key)
     if parsed.moving:
         window = windows.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
         return window._snapshot() if is_element else window
     return views.element(x, index) if is_element else views.cut(x, index)
+
+
+def _is_element(parsed: Key, key: Any) -> bool:
+    """For a key without picks: whether NumPy gives a scalar."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return all(type(part) is int for part in parsed.basic) and all(part is not Ellipsis for part in parts)
 
 
 @op

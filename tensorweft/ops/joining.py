@@ -98,7 +98,7 @@ def _tensors_to_join(
         raise invalid(ValueError, "arrays must hold a tensor to give the shape, but is empty. Pass at least one.")
 
     def joined_as(promoted: DType) -> DType:
-        wanted = promoted if dtype is None else dtypes.as_dtype(dtype)
+        wanted = promoted if dtype is None else dtypes.as_dtype(dtype, promoted)
         if dtype is not None or casting != "same_kind":
             for x in operands.values():
                 if type(x) not in dtypes.PYTHON_DEFAULTS:

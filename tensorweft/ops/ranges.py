@@ -50,9 +50,15 @@ def _ends(dtype: DTypeLike | None, device: DeviceLike | None, **ends: Any) -> tu
         own = _dtype_for(None, *ends.values())
         working = working_dtype(promote([dtype, complex if own.kind == "c" else float]) if dtype.kind in "fc" else own)
         ends = {name: convert_to_tensor(end, name, dtype=working, backend=backend) for name, end in ends.items()}
-    tensors = [asarray(x, device=backend.device) for x in common_operands(ends, inexact, backend).values()]
-    given = [classify(end, name).dtype for name, end in ends.items()] if dtype is int else []
-    wanted = tensors[0].dtype if dtype is None else as_dtype(dtype, tensors[0].dtype, *given)
+
+    def computed_as(promoted: DType) -> DType:
+        """Integers must not pass through float32 on their way to a result of 64 bits."""
+        if promoted.kind in "fc" or dtype is None:
+            return inexact(promoted)
+        return as_dtype(float, as_dtype(dtype, promoted))
+
+    tensors = [asarray(x, device=backend.device) for x in common_operands(ends, computed_as, backend).values()]
+    wanted = tensors[0].dtype if dtype is None else as_dtype(dtype, tensors[0].dtype)
     check.broadcastable(dict(zip(ends, tensors, strict=True)))
     return wanted, list(broadcast_arrays(*(cast(x, working_dtype(promote([x.dtype, wanted]))) for x in tensors)))
 

@@ -12,6 +12,7 @@ from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import absorbs, cast, common_operands, convert_to_tensor, scalar_beside
+from tensorweft.ops.elementwise.wide_operands import float32_parts
 
 DTypeRule = Callable[[DType], DType]
 
@@ -32,6 +33,9 @@ def unary(name: str, x: TensorLike, out: Tensor | None, rule: DTypeRule | None =
 
 def binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
     if not (type(a) is type(b) is Tensor and a._value.dtype is b._value.dtype and (not rule or _keeps(rule, a))):
+        if out is a and (parts := float32_parts(name, a, b)):
+            with views.locked(a):
+                return deliver(binary(name, binary(name, a, parts[0], None), parts[1], None), a)
         a, b = _promoted(a, b, out, rule)
     inputs = {"a": a, "b": b}
     shape = a._value.shape

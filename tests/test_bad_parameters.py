@@ -31,6 +31,22 @@ CASES = {  # the function, a good argument, a bad one, and the error
     "one_hot": (lambda i: tw.nn.one_hot(i, 3), [0, 2], [0, 3], IndexError, "one_hot: index 3 .*3 classes"),
     "negative class": (lambda i: tw.nn.one_hot(i, 3), [0, 2], [0, -1], IndexError, "one_hot: index -1"),
     "segment": (lambda i: tw.segment_sum([1.0, 2], i, 3), [0, 2], [0, 3], IndexError, "segment_sum: id 3 .*3 segments"),
+    "total": (
+        lambda x: tw.segment_sum(x, [0, 0], 1),
+        [2**30, 1],
+        [2**30, 2**30],
+        OverflowError,
+        "segment_sum: .*int64",
+    ),
+    "gather": (lambda i: tw.gather_nd(np.eye(2, dtype="f"), i), [1, -2], [0, 2], IndexError, "gather_nd: index 2"),
+    "scatter": (lambda i: tw.scatter_nd(i, 1.0, (2, 2)), [1, -2], [0, 2], IndexError, "scatter_nd: index 2"),
+    "box": (lambda i: tw.image.crop_and_resize([[[[1.0]]]], [[0, 0, 1, 1]], i, 1), [0], [1], IndexError, "box index 1"),
+    "delta": (lambda d: tw.nn.huber_loss([1.0], 0.0, delta=d), 1.0, -1.0, ValueError, "delta must not be negative"),
+    "smoothing": (lambda s: tw.nn.cross_entropy([1.0, 2], 0, label_smoothing=s), 0.5, 2.0, ValueError, "label_smooth"),
+    "average": (lambda w: tw.average([1.0, 2], weights=w), [1.0, 2], [1.0, -1], ZeroDivisionError, "average: weights"),
+    "fweights": (lambda w: tw.cov([1.0, 2], fweights=w), [1.0, 2], [1.0, 1.5], TypeError, r"cov: fweights .*1\.5"),
+    "aweights": (lambda w: tw.cov([1.0, 2], aweights=w), [1.0, 2], [2.0, -1], ValueError, "cov: aweights .*negative"),
+    "no weights": (lambda w: tw.cov([1.0, 2], aweights=w), [1.0, 2], [0.0, 0], ZeroDivisionError, "cov: aweights"),
     "unravel": (lambda i: tw.unravel_index(i, (2, 3))[0], [0, 5], [0, 6], ValueError, "unravel_index: position 6"),
 }
 
@@ -44,11 +60,17 @@ def test_eager(backend, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_transformed(backend, name):
-    function, good, bad, kind, pattern = CASES[name]
-    transforms = [(tw.vmap(function), [good, good], [good, bad])]
-    if backend == "cpu" or name in ("normal", "sum", "one_hot"):  # the others would only compile more shaders
-        transforms.append((tw.jit(function), good, bad))
+def test_transformed(cpu, name):
+    check_transformed(*CASES[name])
+
+
+@pytest.mark.parametrize("name", ["normal", "sum", "one_hot"])
+def test_transformed_on_the_gpu(gpu, name):
+    check_transformed(*CASES[name])
+
+
+def check_transformed(function, good, bad, kind, pattern):
+    transforms = [(tw.jit(function), good, bad), (tw.vmap(function), [good, good], [good, bad])]
     for transformed, passes, fails in transforms:
         transformed(tw.array(passes)).numpy()
         with pytest.raises(kind, match=pattern):

@@ -105,12 +105,12 @@ def test_rotate_and_flip(backend):
 
 
 def test_crop_and_resize(backend):
-    boxes, which = np.float32([[0.1, 0.9, 0.8, 0.2], [-0.5, 0, 1, 1], [0, 0, 1, 1]]), tw.array([1, 0, 2])
+    boxes, which = np.float32([[0.1, 0.9, 0.8, 0.2], [-0.5, 0, 1, 1]]), tw.array([1, 0])
     got = tw.image.crop_and_resize(IMAGES, boxes, which, (4, 5), fill_value=7)
     rows, columns = np.meshgrid(np.linspace(0.1, 0.8, 4) * 6, np.linspace(0.9, 0.2, 5) * 4, indexing="ij")
     check(got[0, 0], scipys(IMAGES[1, 0], rows, columns, "bilinear", "nearest"), atol=1e-5)
     check(got[1, :, 1:], IMAGES[0, :, ::3])
-    assert {*got[1, :, 0].ravel().tolist(), *got[2].ravel().tolist()} == {7}
+    assert set(got[1, :, 0].ravel().tolist()) == {7}
     assert tw.image.crop_and_resize(IMAGES, tw.zeros((0, 4)), [], 3).shape == (0, 2, 3, 3)
 
 

@@ -24,8 +24,12 @@ def test_scatter_nd_is_its_gradient(backend):
 
 def test_stray_coordinates_in_a_tensor(backend):
     at = tw.array([[0, 2], [-3, 0], [2**32, 0], [1, 1]], "int64")
-    check(tw.gather_nd([[1, 2], [3, 4]], at), np.int32([0, 0, 0, 4]))
-    check(tw.scatter_nd(at, 5, (2, 2)), np.int32([[0, 0], [0, 5]]))
+    x = np.int32([[1, 2], [3, 4]])
+    check(tw.gather_nd(x, at, mode="fill", fill_value=0), np.int32([0, 0, 0, 4]))
+    near = np.int32([[0, 2], [-3, 0], [1, 1]])
+    for mode in ("clip", "wrap"):
+        check(tw.gather_nd(x, tw.array(near), mode=mode), x.ravel()[np.ravel_multi_index(near.T, (2, 2), mode)])
+    check(tw.scatter_nd(at, 5, (2, 2), mode="drop"), np.int32([[0, 0], [0, 5]]))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])

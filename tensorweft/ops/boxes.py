@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
@@ -17,6 +17,7 @@ from tensorweft.ops.creation import full, zeros
 from tensorweft.ops.elementwise import exp, maximum, minimum, where
 from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import concatenate
+from tensorweft.ops.parameters import is_negative, refuse
 from tensorweft.ops.random import known_numbers
 from tensorweft.ops.taps import indices
 
@@ -88,8 +89,7 @@ def _checked(boxes: Any, scores: Any) -> tuple[Tensor, Tensor]:
 def _picks(boxes: Tensor, scores: Tensor, overlap: Any, least: Any, sigma: Any) -> Iterator[tuple[Tensor, Tensor]]:
     """For each step an index and a score, both of shape (1,). The score is -inf once no box is left."""
     known = known_numbers(sigma, "soft_nms_sigma")
-    if (known < 0).any():
-        raise invalid(ValueError, f"soft_nms_sigma must not be negative, but got {brief(sigma)}. Use 0 for none.")
+    refuse(sigma, "soft_nms_sigma", is_negative, "must not be negative", "Use 0 for none.", scores)
     low, high = minimum(boxes[:, :2], boxes[:, 2:]), maximum(boxes[:, :2], boxes[:, 2:])
     table = concatenate([low, high, _area(high - low)[:, None]], 1)
     left, numbers = cast(scores, working_dtype(scores.dtype)), indices(len(scores), scores)

@@ -12,12 +12,14 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.activation import floating
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import cos, sin, where
 from tensorweft.ops.joining import concatenate
+from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import expand_dims, flip, part, reshaped
-from tensorweft.ops.parameters import check_ids, is_no_probability, refuse
+from tensorweft.ops.parameters import is_no_probability, refuse
 from tensorweft.ops.random import known_numbers, uniform
 
 
@@ -58,7 +60,8 @@ def one_hot(
     classes = arange(check.length(num_classes, "num_classes"), dtype=dtypes.int32, device=indices.device)
     if mode == "raise":
         remedy = "Raise num_classes, or pass mode='fill' for a row of zeros."
-        check_ids(given, indices, len(classes), f"index {{value}} is out of range for {len(classes)} classes. {remedy}")
+        message = f"index {{value}} is out of range for {len(classes)} classes. {remedy}"
+        check_within(on_host_or_device(given, "indices"), 0, len(classes) - 1, message)
     return cast(indices[..., None] == classes, as_dtype(dtype))
 
 

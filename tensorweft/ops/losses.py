@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import with_length
@@ -20,6 +20,7 @@ from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, square, 
 from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import broadcast_to, reshaped
 from tensorweft.ops.normalization import normalize
+from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
 from tensorweft.ops.random import known_numbers
 from tensorweft.ops.taps import indices
 
@@ -47,9 +48,7 @@ def cross_entropy(
     0.6931
     """
     known = known_numbers(label_smoothing, "label_smoothing")
-    if not ((known >= 0) & (known <= 1)).all():
-        message = f"label_smoothing must be from 0 to 1, but got {brief(label_smoothing)}."
-        raise invalid(ValueError, f"{message} Use 0 for none.")
+    refuse(label_smoothing, "label_smoothing", is_no_probability, "must be from 0 to 1", "Use 0 for none.")
     x, weights, axis = _scores(x, target, weight)
     logs, labels = log_softmax(cast(x, working_dtype(x.dtype)), axis), on_host_or_device(target, "target")
     terms, classes = logs if weights is None else logs * weights, max(x.shape[axis], 1)
@@ -169,8 +168,7 @@ def smooth_l1_loss(x: TensorLike, target: TensorLike, *, reduction: str = "mean"
 
 
 def _check_threshold(value: Any, name: str) -> None:
-    if (known_numbers(value, name) < 0).any():
-        raise invalid(ValueError, f"{name} must not be negative, but got {brief(value)}. Pass its absolute value.")
+    refuse(value, name, is_negative, "must not be negative", "Pass its absolute value.")
 
 
 def _smoothed(difference: Tensor, width: float) -> Tensor:

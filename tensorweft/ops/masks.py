@@ -12,12 +12,12 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NonZero, ScatterAdd
 from tensorweft.ops import check
-from tensorweft.ops.convert import cast, classify, convert_to_tensor, realize
+from tensorweft.ops.bounds import check_within
+from tensorweft.ops.convert import cast, classify, convert_to_tensor, host_array, realize
 from tensorweft.ops.creation import arange, zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.parameters import check_ids
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "unravel_index"]
 
@@ -78,7 +78,8 @@ def unravel_index(indices: TensorLike, /, shape: ShapeLike, order: str = "C") ->
     check.kind(source.dtype, "iu", "of an integer dtype", "indices")
     size, flat = math.prod(lengths), realize(source, "indices", source.dtype, None)
     message = f"position {{value}} is out of range for shape {lengths}, which has {size} elements. Count from 0."
-    check_ids(indices, flat, size, message, ValueError)
+    given = flat if isinstance(source, Tensor) else host_array(source, "indices", flat.dtype)
+    check_within(given, 0, size - 1, message, ValueError)
     return _unraveled(flat, lengths, order)
 
 

@@ -10,7 +10,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.assertions import forbid, within
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import HostData, classify, convert_to_tensor, host_array
 
 _WITHIN_INT32 = {
@@ -44,17 +44,6 @@ def is_negative(x: Any) -> Any:
 
 def is_no_probability(x: Any) -> Any:
     return (x < 0) | (x > 1) | (x != x)
-
-
-def check_ids(given: Any, ids: Tensor, count: int, message: str, kind: type[Exception] = IndexError) -> None:
-    """Integers must be from 0 to ``count - 1``. `ids` is `given` as a tensor, and `message` is as for `within`."""
-    if isinstance(source := classify(given, "the indices"), Tensor):
-        within(ids, 0, count - 1, kind, message)
-    elif ids.size:
-        numbers = host_array(source, "the indices", ids.dtype)
-        for extreme in (int(numbers.min()), int(numbers.max())):
-            if not 0 <= extreme < count:
-                raise invalid(kind, message.replace("{value}", str(extreme)))
 
 
 def check_fits_default_int(x: Tensor, spec: Any, wanted: DType) -> None:

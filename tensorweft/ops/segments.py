@@ -12,42 +12,52 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd
 from tensorweft.ops import check
+from tensorweft.ops.bounds import Mode, as_mode, check_no_filler, check_within, filled, in_mode, position_dtype
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import take
-from tensorweft.ops.keys import checked_positions, on_host_or_device, position_dtype
+from tensorweft.ops.gathering import unchecked_take
+from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import broadcast_to, reshaped
-from tensorweft.ops.parameters import check_ids
+from tensorweft.ops.overflow import checked_sum
 
 __all__ = ["gather_nd", "scatter_nd", "segment_sum"]
 
 
 @op
-def gather_nd(x: TensorLike, /, indices: TensorLike, batch_dims: int = 0) -> Tensor:
+def gather_nd(
+    x: TensorLike, /, indices: TensorLike, batch_dims: int = 0, *, mode: str = "raise", fill_value: Any = None
+) -> Tensor:
     """The elements or blocks of `x` at the coordinates that lie along the last axis of `indices`.
 
-    The first `batch_dims` axes of both go together, and the coordinates are for the axes after them.
+    The first `batch_dims` axes of both go together, and the coordinates are for the axes after them. `mode` and
+    `fill_value` are as for `take`.
 
     >>> tw.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).tolist()
     [3, 2]
     """
     x = convert_to_tensor(x, "x", backend=backend_of([indices]))
-    positions, depth = _flattened(indices, x.shape, check.length(batch_dims, "batch_dims"), x)
-    return take(reshaped(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), positions, 0)
+    check_no_filler(known := as_mode(mode), fill_value)
+    positions, depth = _flattened(indices, x.shape, check.length(batch_dims, "batch_dims"), x, known)
+    rows = reshaped(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
+    picked = unchecked_take(rows, positions, 0)
+    if known != "fill":
+        return picked
+    return filled(picked, reshaped(positions < len(rows), positions.shape + (1,) * (rows.ndim - 1)), fill_value)
 
 
 @op
-def scatter_nd(indices: TensorLike, updates: TensorLike, shape: ShapeLike) -> Tensor:
+def scatter_nd(indices: TensorLike, updates: TensorLike, shape: ShapeLike, *, mode: str = "raise") -> Tensor:
     """Zeros of this shape, with `updates` added at the coordinates along the last axis of `indices`.
 
     It is the gradient of `gather_nd`. To replace elements instead, write ``x.at[tw.unstack(indices, axis=-1)].set``.
+    Coordinates out of range are an IndexError, unless `mode` is "drop", "clip" or "wrap".
 
     >>> tw.scatter_nd([[2], [0], [2]], [1, 10, 100], 4).tolist()
     [10, 0, 101, 0]
     """
     updates, shape = convert_to_tensor(updates, "updates", backend=backend_of([indices])), check.shape(shape)
-    positions, depth = _flattened(indices, shape, 0, updates)
+    positions, depth = _flattened(indices, shape, 0, updates, as_mode(mode))
     check.broadcasts_to(updates.shape, wanted := positions.shape + shape[depth:], "updates")
     return reshaped(_added(broadcast_to(updates, wanted), positions, math.prod(shape[:depth])), shape)
 
@@ -75,9 +85,17 @@ def segment_sum(
     count = check.length(num_segments, "num_segments")
     if mode == "raise":
         remedy = "Raise num_segments, or pass mode='drop' to leave such rows out."
-        check_ids(given, ids, count, f"id {{value}} is out of range for {count} segments. {remedy}")
+        check_within(
+            ids if isinstance(given, Tensor) else given,
+            0,
+            count - 1,
+            f"id {{value}} is out of range for {count} segments. {remedy}",
+        )
     positions = where((ids >= 0) & (ids < count), cast(ids, dtypes.int32), count)
-    return _added(cast(x, accumulated(x.dtype)), positions, count)
+    remedy = 'Convert x with astype("int64").'
+    return checked_sum(
+        lambda dtype: _added(cast(x, dtype), positions, count), x, ids.size, accumulated(x.dtype), remedy
+    )
 
 
 def _added(updates: Tensor, positions: Tensor, size: int) -> Tensor:
@@ -93,8 +111,8 @@ def _integers(indices: Any, name: str) -> Any:
     return given if given.dtype.kind in "iu" else given.astype("int32")
 
 
-def _flattened(indices: Any, shape: Shape, batch: int, beside: Tensor) -> tuple[Tensor, int]:
-    """Positions in the first axes, merged into one, and how many those are. Stray coordinates go past the end."""
+def _flattened(indices: Any, shape: Shape, batch: int, beside: Tensor, mode: Mode) -> tuple[Tensor, int]:
+    """Positions in the first axes, merged into one, and how many those are. Those to "fill" go past the end."""
     given = _integers(indices, "indices")
     if given.ndim <= batch or batch + given.shape[-1] > len(shape) or given.shape[:batch] != shape[:batch]:
         message = f"indices (shape {given.shape}) must share {batch} batch axes with shape {shape}, and end in"
@@ -106,9 +124,9 @@ def _flattened(indices: Any, shape: Shape, batch: int, beside: Tensor) -> tuple[
     examples = arange(math.prod(outer[:batch]), dtype=dtype, device=beside.device)
     flat = broadcast_to(reshaped(examples, outer[:batch] + (1,) * (len(outer) - batch)), outer)
     for axis, length in enumerate(shape[batch:depth], batch):
-        at = convert_to_tensor(
-            checked_positions(given[..., axis - batch], length, axis), "indices", backend=beside.device
-        )
-        inside = (at >= -length) & (at < length) & inside
+        checked = in_mode(given[..., axis - batch], length, axis, mode, beside._value.backend, 0)
+        at = convert_to_tensor(checked, "indices", backend=beside.device)
+        if mode == "fill":
+            inside = (at >= -length) & (at < length) & inside
         flat = flat * length + where(at < 0, length, 0) + cast(at, dtype)
-    return where(inside, flat, size), depth
+    return flat if inside is True else where(inside, flat, size), depth

@@ -14,6 +14,7 @@ from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dt
 from tensorweft.engine.shapes import with_unit_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.ops import check, elementwise, reduction
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import (
     HostData,
     backend_of,
@@ -31,6 +32,7 @@ from tensorweft.ops.joining import concatenate
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.manipulation import broadcast_to, part, reshaped
 from tensorweft.ops.norms import scale_for_squares
+from tensorweft.ops.parameters import is_negative, refuse
 from tensorweft.ops.reduction import beside, mask_for, masked
 from tensorweft.ops.views import deliver
 
@@ -48,8 +50,6 @@ def average(
     keepdims: bool = False,
 ) -> Any:
     """The weighted mean, and with `returned` also the sum of the weights. They have the shape of `x`, or of its `axis`.
-
-    Weights in a tensor are not checked for summing to zero, since that would wait for the GPU.
 
     >>> tw.average([1, 5], weights=[3, 1]).tolist()
     2.0
@@ -71,6 +71,8 @@ def average(
     if isinstance(source, HostData) and not np.all(host_array(source, "weights", dtypes.complex128).sum(summed)):
         raise invalid(ZeroDivisionError, f"weights must not sum to zero, but are {brief(source.data)}. Change one.")
     total = reduction.sum(weights, axes, keepdims=keepdims)
+    if isinstance(source, Tensor):
+        forbid(total == 0, ZeroDivisionError, f"weights must not sum to zero over axes {axes}, but do. Change one.")
     mean = cast(reduction.sum(x * weights, axes, keepdims=keepdims) / total, dtype)
     return (mean, broadcast_to(cast(total, dtype), mean.shape)) if returned else mean
 
@@ -218,6 +220,11 @@ def _observation_weights(weights: Any, name: str, x: Tensor) -> Tensor:
     if vector.shape != x.shape[1:]:
         message = f"{name} (shape {vector.shape}) must be a vector with one of each of {x.shape[1]} observations."
         raise invalid(RuntimeError, f"{message} Reshape them, or change rowvar.")
+    if isinstance(source, Tensor):
+        if name == "fweights" and source.dtype.kind == "f":
+            message = "fweights must be whole, but one is {value}. Pass them as aweights."
+            forbid(vector != vector.round(), TypeError, message, vector)
+        refuse(vector, name, is_negative, "must not be negative", "Use 0 to skip one.")
     return vector
 
 
@@ -231,6 +238,7 @@ def _covariance(x: Tensor, ddof: int, fweights: Any = None, aweights: Any = None
     first, *rest = factors.values()
     weights = math.prod(rest, start=first)
     total = weights.sum()
+    forbid(total == 0, ZeroDivisionError, f"{' times '.join(factors)} must not sum to zero, but do. Change one.")
     lost = ddof * (weights * factors["aweights"]).sum() / total if "aweights" in factors else ddof
     distances = x - reduction.sum(x * weights, 1, keepdims=True) / total
     return distances @ conj(distances * weights).T / maximum(total - lost, 0)

@@ -11,10 +11,12 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.elementwise import clip, cos, floor, isfinite, minimum, rint, sin, where
 from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import stack
+from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import flip, reshaped, swapaxes
 from tensorweft.ops.sliding import PerAxis, per_axis
 from tensorweft.ops.taps import indices
@@ -66,6 +68,8 @@ def crop_and_resize(
         raise invalid(ValueError, f"{message} Reshape them.")
     if which.size:
         check.integer(box_indices=which)
+        message = f"box index {{value}} is out of range for {len(x)} images. Count them from 0."
+        check_within(on_host_or_device(box_indices, "box_indices"), 0, len(x) - 1, message)
     points = []
     for axis, (count, length) in enumerate(zip(per_axis(size, 2, "size"), x.shape[2:], strict=True)):
         # Whole weights and one division, so that points on a pixel, or half way to the next, are exact.

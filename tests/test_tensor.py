@@ -83,13 +83,13 @@ def test_a_single_number_behaves_as_numpys_scalars_do(backend):
     counts = tw.array([7, 9])
     total = alias = counts.sum()
     total += 1
-    assert total is alias
+    assert total is not alias
     total /= 2
     counts[0] /= 2
-    assert (total.item(), alias.item(), counts.tolist()) == (8.5, 17, [3, 9])
+    assert (total.item(), alias.item(), counts.tolist()) == (8.5, 16, [3, 9])
     assert (round(total), type(round(total)), round(total / 4, 2).item()) == (8, int, np.float32(2.12))
     view = counts[0, ...]
     with pytest.raises(TypeError, match=r"^divide: "):
         view /= 2
     with pytest.raises(ValueError, match=r"^add: "):
-        total += counts
+        view += counts

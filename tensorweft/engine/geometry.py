@@ -159,7 +159,12 @@ def interleaves(geometry: Geometry) -> bool:
 
 @_cached
 def unrelated(geometry: Geometry) -> Geometry | None:
-    """For a tensor that is no view, but must reshape and refuse writes as that view does. None for row-major."""
+    """For a tensor that is no view, but must reshape and refuse writes as that view does. None for row-major.
+
+    A 0-d array keeps one, which tells it from a scalar.
+    """
+    if not geometry.shape and geometry.writeable:
+        return dense((), geometry.itemsize)
     if interleaves(geometry):
         geometry = dense(geometry.shape, geometry.itemsize)._replace(writeable=geometry.writeable)
     return None if geometry.writeable and geometry.contiguous else geometry._replace(offset=0)

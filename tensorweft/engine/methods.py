@@ -40,8 +40,8 @@ class NumPyMethods:
         return tw.ops.data_types.astype(self, dtype, order, casting, copy=copy)
 
     def copy(self: Any, order: str = "C") -> Tensor:
-        """See `tw.copy`."""
-        return tw.copy(self, order)
+        """See `tw.copy`. That of a scalar is a scalar."""
+        return tw.ops.scalars.same_kind(tw.copy(self, order), self)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> Tensor:
         """See `tw.view`."""

@@ -19,11 +19,16 @@ def _is_comparable(other: object) -> bool:
 
 
 def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> Tensor:
-    """A 0-d tensor stands for NumPy's scalars too, so ``count /= n`` gives a new one if it cannot hold the result."""
+    """A scalar is never written to. Nor is a 0-d array that cannot hold the result, as in ``count /= n``."""
     if type(x) in OVERRIDES or type(other) in OVERRIDES:
         made: Any = function(x, other)
-        return tw.ops.views.deliver(made, x) if isinstance(made, tw.Tensor) and isinstance(x, tw.Tensor) else made
-    if x.shape or x._base is not None or tw.ops.check.holds_several(other):
+        writes = isinstance(made, tw.Tensor) and isinstance(x, tw.Tensor) and (x.shape or tw.ops.scalars.is_array(x))
+        return tw.ops.views.deliver(made, x) if writes else made
+    if x.shape or x._base is not None:
+        return function(x, other, x)
+    if not tw.ops.scalars.is_array(x):
+        return function(x, other)
+    if tw.ops.check.holds_several(other) or x.dtype.kind == getattr(getattr(other, "dtype", None), "kind", "") == "f":
         return function(x, other, x)
     result = function(x, other)
     return tw.ops.views.deliver(result, x) if tw.ops.views.holds_kind(x, result) else result

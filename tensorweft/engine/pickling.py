@@ -2,6 +2,7 @@
 
 A pickle names this module and its functions, so none may move. Format 1 passes `restore` a 1, the dtype's name,
 the shape, the device's name, and the elements' little-endian bytes in row-major order: None for a meta tensor.
+It passes `restore_scalar` the same.
 """
 
 from __future__ import annotations
@@ -28,10 +29,19 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     if x.device != "meta":
         array = host.fetch(x._current().concrete())
         data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    return restore, (_FORMAT, x.dtype.name, x.shape, str(x.device), data)
+    function = restore_scalar if not x.shape and x._geometry is None else restore
+    return function, (_FORMAT, x.dtype.name, x.shape, str(x.device), data)
 
 
 def restore(version: int, *fields: Any) -> Tensor:
+    return tw.ops.scalars.as_array(_restored(version, *fields))
+
+
+def restore_scalar(version: int, *fields: Any) -> Tensor:
+    return _restored(version, *fields)._snapshot()
+
+
+def _restored(version: int, *fields: Any) -> Tensor:
     if version != _FORMAT:
         message = (
             f"this release reads format {_FORMAT}, but the tensor has format {brief(version)}. Upgrade tensorweft."

@@ -91,7 +91,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         self._value = value
         self._base: Tensor | None = None
         self._family: Family | None = None
-        self._geometry: Geometry | None = None  # for a base that is row-major and writeable
+        self._geometry: Geometry | None = None  # for a scalar, and a base that is row-major and writeable
 
     def _current(self) -> Value:
         if trace := TRACE.get():
@@ -287,10 +287,10 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return object.__sizeof__(self) + self.nbytes * (self.device != "meta")  # Dask plans its transfers by this
 
     def __copy__(self) -> Tensor:
-        return tw.copy(self)
+        return self.copy("K")
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return tw.copy(self)
+        return self.copy("K")
 
     # Indexing
 

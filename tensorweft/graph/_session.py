@@ -10,7 +10,7 @@ from tensorweft.engine.errors import SCOPE, brief, invalid, sign
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
-from tensorweft.ops.convert import HostData, classify, realize, shape_of
+from tensorweft.ops.convert import HostData, classify, convert_to_tensor, realize, shape_of
 from tensorweft.ops.creation import asarray
 from tensorweft.transforms.jit import jit
 from tensorweft.transforms.staging import evaluate, pruned, trace
@@ -113,7 +113,10 @@ def _program(fetches: list[Node], fed: list[Node]) -> Any:
                     vars(error)["_unsigned"] += f" Among the feeds, {shapes}."
                 sign(error, operation.name)
                 raise
-        return [None if (y := values[node._key]) is None else asarray(y) for node in fetches]
+        return [
+            None if (y := values[node._key]) is None else convert_to_tensor(y, "a fetch")._snapshot()
+            for node in fetches
+        ]
 
     return jit(run)
 

@@ -16,20 +16,21 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.op import op
+from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _trees
 from tensorweft.io._safetensors import Place
 from tensorweft.io._streams import FileStream, Progress, Source, Stream, finish, is_url, open_stream
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, host_array, placed
+from tensorweft.ops.scalars import as_array
 
 INDEX = ".index.json"
 _SHARD = re.compile(r"\d-of-\d")
 _TELLING = 128  # bytes, which tell a format
 
 
-@op
+@view_op
 def load(
     path: Source,
     *,
@@ -118,7 +119,7 @@ class _Loader:
         stored = dtypes.BY_STORED[array.dtype]
         own = dtypes.imported(stored)
         wanted = as_dtype(self.dtype, own) if self.dtype is not None and stored.kind == "f" else own
-        return placed(host_array(HostData(array, own), "each tensor", wanted), self.backend)
+        return as_array(placed(host_array(HostData(array, own), "each tensor", wanted), self.backend))
 
     async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
         if isinstance(source, str | os.PathLike) and not is_url(source):

@@ -13,6 +13,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
+from tensorweft.ops.scalars import as_parameter
 from tensorweft.ops.views import replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.reverse import stop_gradient
@@ -81,6 +82,8 @@ class Module(Struct):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
             raise invalid(ValueError, message, _name(self))
         else:
+            for _, each in _within(value, ""):
+                as_parameter(each)
             super().__setattr__(name, value)
             if isinstance(value, QuantizedWeight):
                 self._constants |= {name}
@@ -88,7 +91,9 @@ class Module(Struct):
     def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
         """Add state that has no gradient, and is in `state_dict` if `persistent`. Assigning its like writes to it."""
         is_ready = tensor is None or isinstance(tensor, Composite)
-        super().__setattr__(name, tensor if is_ready else convert_to_tensor(tensor, name, "register_buffer"))
+        super().__setattr__(
+            name, tensor if is_ready else as_parameter(convert_to_tensor(tensor, name, "register_buffer"))
+        )
         self._buffers |= {name}
         self._constants |= {name}
         self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
@@ -111,7 +116,7 @@ class Module(Struct):
             for attribute, branch in branches_of(module).items():
                 for name, weight in _within(branch, _joined(path, attribute)):
                     if isinstance(weight, Weight):
-                        yield name, weight, module, attribute
+                        yield name, as_parameter(weight), module, attribute
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """The parameters, frozen ones too, but not quantized ones. One that is tied comes once."""
@@ -189,7 +194,7 @@ class Module(Struct):
 
         def once(weight: Weight) -> Weight:
             if identity(weight) not in made:
-                made[identity(weight)] = weight, function(weight)
+                made[identity(weight)] = weight, as_parameter(function(weight))
             return made[identity(weight)][1]
 
         for module in {id(each): each for each in self.modules()}.values():

@@ -33,6 +33,7 @@ from tensorweft.ops.convert import (
 from tensorweft.ops.host_operands import as_given, is_placed
 from tensorweft.ops.memory_order import laid_out, satisfies
 from tensorweft.ops.parameters import check_fits_default_int
+from tensorweft.ops.scalars import as_array, is_array, same_kind
 from tensorweft.ops.views import own_copy
 
 __all__ = [
@@ -87,7 +88,7 @@ def asarray(
     device: DeviceLike | None = None,
     copy: bool | None = None,
 ) -> Tensor:
-    """Like `array`, but a tensor that needs no conversion is returned as it is.
+    """Like `array`, but a tensor that needs no conversion is returned as it is, unless it is a scalar.
 
     With ``copy=False`` a cpu tensor shares a NumPy array's memory and sees writes to it, and so do its slices,
     reshapes and transposes. A write to the tensor never reaches the array, and ends the sharing.
@@ -107,7 +108,7 @@ def asarray(
     if x._value.backend is not backend:
         x = to_device(x, backend.device)
     elif x is data and not copy and satisfies(x, order):
-        return x
+        return x if x.shape or is_array(x) else as_array(x._snapshot())
     elif x is data or (copy and isinstance(data, Tensor) and x.dtype is data.dtype):
         x = own_copy(x)
     return laid_out(x, order, data)
@@ -158,17 +159,25 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
-    result = asarray(x, int, device=device) if dtype is int else convert_toward(x, "x", dtype)
+    given: Any = x
+    if dtype is int:
+        source, wanted = classify_toward(x, "x", int)
+        given = _checked_for_int(source, wanted, None if device is None else find_backend(device))
+    result = convert_toward(given, "x", dtype)
     result = cast(result, as_dtype(dtype, result.dtype))
+    if result is x and not copy and device is None:
+        return result
     if result is not x:
         laid_out(result, "K", x)
-    return asarray(result, device=device, copy=(copy and result is x) or None)
+    result = asarray(result, device=device, copy=(copy and result is x) or None)
+    return same_kind(result, x) if isinstance(x, Tensor) else result
 
 
-@op
+@view_op
 def to_device(x: Tensor, device: DeviceLike) -> Tensor:
     target = find_backend(device)
-    return copy(x) if target is x._value.backend else ENGINE.run_kernel(Transfer, {"x": x}, {"target": target})
+    moved = copy(x) if target is x._value.backend else ENGINE.run_kernel(Transfer, {"x": x}, {"target": target})
+    return same_kind(moved._snapshot(), x)
 
 
 @register_decomposition(Transfer)

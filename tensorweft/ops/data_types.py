@@ -133,7 +133,7 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     return any(dtype.kind in _KINDS[each] if isinstance(each, str) else dtype is as_dtype(each) for each in kinds)
 
 
-@op
+@view_op
 def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
     """TensorStream's name for `astype`.
 
@@ -150,6 +150,8 @@ def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool)
     if casting != "unsafe":
         check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
     result = creation.astype(x, dtype, copy=copy)
+    if not x.shape:
+        return result
     return creation.asarray(x, order=order) if result is x else laid_out(result, order, x)
 
 

@@ -83,4 +83,6 @@ def set_part(x: Tensor, name: str, values: TensorLike) -> None:
     """``x.real = values`` or ``x.imag = values``."""
     if x.dtype.kind != "c" and name == "imag":
         raise invalid(TypeError, f"a tensor of dtype {x.dtype} has no imaginary part to set. Convert it with astype.")
-    getattr(x, name)[...] = values
+    whole = x[...]
+    getattr(whole, name)[...] = values
+    x[...] = whole  # which is no view if x is a scalar

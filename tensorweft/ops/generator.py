@@ -31,6 +31,7 @@ from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
 from tensorweft.ops.random import draw_normal, draw_uniform, float_dtype, known_numbers, layout
+from tensorweft.ops.scalars import draws_arrays
 from tensorweft.ops.streams import Stream, draw_from
 from tensorweft.ops.views import deliver
 
@@ -83,6 +84,7 @@ class Generator:
     def _draw(self, shape: Shape, backend: Backend) -> Tensor:
         return draw_from(self._stream, shape, backend)
 
+    @draws_arrays
     @op
     def random(
         self, size: ShapeLike | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None
@@ -90,6 +92,7 @@ class Generator:
         """Floats spread evenly over ``[0, 1)``."""
         return self._standard(draw_uniform, size, dtype, out)
 
+    @draws_arrays
     @op
     def standard_normal(
         self, size: ShapeLike | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None
@@ -103,16 +106,19 @@ class Generator:
             size, dtype, device = out.shape if size is None else size, out.dtype if dtype is None else dtype, out.device
         return deliver(draw(self._draw, size, {"first": 0, "second": 1}, dtype, device), out)
 
+    @draws_arrays
     @op
     def uniform(self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Floats spread evenly over ``[low, high)``."""
         return draw_uniform(self._draw, size, {"low": low, "high": high}, float_dtype(low, high), None)
 
+    @draws_arrays
     @op
     def normal(self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Normal floats with mean `loc` and deviation `scale`."""
         return draw_normal(self._draw, size, {"loc": loc, "scale": scale}, float_dtype(loc, scale), None)
 
+    @draws_arrays
     @op
     def integers(
         self,
@@ -184,6 +190,7 @@ class Generator:
             message = f"x must be a tensor, a NumPy array, or a list with axis 0, but got {brief(x)} and axis {axis}."
             raise invalid(TypeError, f"{message} Use permutation.")
 
+    @draws_arrays
     @op
     def choice(
         self,
@@ -226,6 +233,7 @@ class Generator:
         inside = (cast(self._draw(shape, backend) >> 9, dtypes.float32) + 0.5) * 2.0**-23  # never 0 or 1
         return -log(-log(inside))
 
+    @draws_arrays
     @op
     def bernoulli(self, p: TensorLike = 0.5, size: ShapeLike | None = None) -> Tensor:
         """Bools, each true with probability `p`."""
@@ -234,6 +242,7 @@ class Generator:
         chance = convert_to_tensor(p, "p", dtype=working_dtype(float_dtype(p)), backend=backend)
         return cast(self._draw(shape, backend), dtypes.int64) < cast(chance * 2.0**32, dtypes.int64)
 
+    @draws_arrays
     @op
     def categorical(self, logits: TensorLike, size: ShapeLike | None = None, axis: int = -1) -> Tensor:
         """Positions along `axis`, drawn with probabilities ``softmax(logits)``. The other axes broadcast to `size`."""

@@ -18,6 +18,7 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.keys import Key, merged_positions, parse
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
+from tensorweft.ops.scalars import as_array
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if parsed.moving:
         window = windows.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
         return window._snapshot() if is_element else window
-    return views.element(x, index) if is_element else views.cut(x, index)
+    return views.element(x, index) if is_element else as_array(views.cut(x, index))
 
 
 def _is_element(parsed: Key, key: Any) -> bool:

@@ -7,11 +7,12 @@ from tensorweft.engine.backend import Device
 from tensorweft.engine.devices import LOADED, DeviceLike, find_backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.creation import asarray
 from tensorweft.ops.data_types import isdtype
+from tensorweft.ops.scalars import as_array
 
 __all__ = ["from_dlpack"]
 
@@ -58,7 +59,7 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
     return capsule_of(x, max_version, copy)
 
 
-@op
+@view_op
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from another library's array in host memory. On cpu, the default, it sees later writes to that array.
 
@@ -76,4 +77,4 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         raise invalid(BufferError, f"host memory cannot be shared with {backend.name}. Leave out copy=False.")
     if copy or backend.name != "cpu":
         return asarray(array, dtypes.BY_STORED.get(array.dtype, array.dtype), device=backend.device, copy=True)
-    return Tensor(backend._hold(array, borrowed=True))
+    return as_array(Tensor(backend._hold(array, borrowed=True)))

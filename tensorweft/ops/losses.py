@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import assertions, check
 from tensorweft.ops.activation import floating, log_softmax
 from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.convert import backend_of, cast, cast_host_floats, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, square, where
 from tensorweft.ops.keys import on_host_or_device
 from tensorweft.ops.manipulation import broadcast_to, reshaped
@@ -255,7 +255,8 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
 
 
 def _pointwise(formula: Callable[..., Tensor], reduction: str, x: Any, **others: Any) -> Tensor:
-    operands = common_operands({"x": x, **{name: each for name, each in others.items() if each is not None}}, inexact)
+    given = {name: cast_host_floats(each, name, x) for name, each in others.items() if each is not None}
+    operands = common_operands({"x": x, **given}, inexact)
     shape, dtype = operands["x"].shape, operands["x"].dtype
     check.kind(dtype, "f", "real", "x and target")
     for name, each in operands.items():

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.geometry import Geometry, ordered
+from tensorweft.engine.geometry import Geometry, dense, ordered
 from tensorweft.engine.tensor import Tensor
 
 
 def laid_out(x: Tensor, order: str | None, like: Any = None) -> Tensor:
     """Give the new tensor `x` this order. "K" keeps that of the tensor or array `like`, and "A" does if it is "F"."""
-    x._geometry = None
+    x._geometry = None if x._value.shape else dense((), x._value.dtype.itemsize)  # a 0-d array, and no scalar
     if order == "C" or len(shape := x._value.shape) < 2:
         return x
     axes = tuple(reversed(range(len(shape))))

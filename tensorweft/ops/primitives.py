@@ -7,9 +7,10 @@ from tensorweft.engine.backend import Spec, StrayResultError
 from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import ShapeLike, Tensor
 from tensorweft.ops import check
+from tensorweft.ops.scalars import as_array
 
 
 @op
@@ -35,7 +36,7 @@ def to_primitive(x: Tensor) -> Any:
     return value.backend.to_primitive(value.data)
 
 
-@op
+@view_op
 def from_primitive(
     primitive: Any, device: DeviceLike | None = None, *, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -54,4 +55,4 @@ def from_primitive(
     if spec and spec != (value.shape, value.dtype):
         message = f"the array has shape {value.shape} of {value.dtype}, not {spec.shape} of {spec.dtype}."
         raise invalid(ValueError, f"{message} Leave out shape and dtype.")
-    return Tensor(value)
+    return as_array(Tensor(value))

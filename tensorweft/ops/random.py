@@ -36,6 +36,7 @@ from tensorweft.ops.elementwise import isfinite, where
 from tensorweft.ops.host_operands import as_given, is_placed
 from tensorweft.ops.parameters import is_negative, refuse
 from tensorweft.ops.random_arguments import also_numpys
+from tensorweft.ops.scalars import draws_arrays
 from tensorweft.ops.shapes import broadcast_shapes
 from tensorweft.ops.streams import (
     STREAM,
@@ -160,6 +161,7 @@ def set_state(state: TensorLike) -> None:
     STREAM.get().restart(words)
 
 
+@draws_arrays
 @op
 @also_numpys(("shape", "minval", "maxval"), ("low", "high", "size"))
 def uniform(
@@ -208,6 +210,7 @@ def draw_uniform(
     return where(values == high, low, values)  # rounding can reach the open end
 
 
+@draws_arrays
 @op
 @also_numpys(("shape", "mean", "stddev"), ("loc", "scale", "size"))
 def normal(
@@ -238,6 +241,7 @@ def normal(
     return draw_normal(_source(seed), shape if size is None else size, parameters, dtype, device)
 
 
+@draws_arrays
 @op
 def truncated_normal(
     shape: ShapeLike,

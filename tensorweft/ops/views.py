@@ -94,6 +94,8 @@ def like_view(x: Tensor, geometry: Geometry | None) -> Tensor:
 def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tensor:
     if 0 in geometry.shape:
         return view
+    if x._geometry is None and not x._value.shape:  # a scalar has no views, and its `real` is a scalar too
+        return like_view(view, geometry) if geometry.shape or not geometry.writeable else view
     view._base = base = x if x._base is None else x._base
     view._geometry, view._family = geometry, family
     if type(base) is Tensor:

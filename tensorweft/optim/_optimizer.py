@@ -17,6 +17,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.keys import unchecked
+from tensorweft.ops.scalars import as_parameter
 from tensorweft.transforms.structs import Composite, Struct, watch
 from tensorweft.transforms.tree import check_same_structures, named_leaves
 
@@ -58,7 +59,7 @@ class Optimizer(ABC):
             if isinstance(leaf, Tensor) and leaf.device == "meta":
                 raise invalid(ValueError, f"{name!r} is on meta, so it has no elements. Load it first.", self._name)
             if isinstance(leaf, Tensor) and leaf.dtype.kind == "f":
-                self._params += [] if id(leaf) in names else [leaf]
+                self._params += [] if id(leaf) in names else [as_parameter(leaf)]
                 names.setdefault(id(leaf), []).append(name)
             elif isinstance(leaf, np.ndarray | float) or (isinstance(leaf, Tensor) and leaf.dtype.kind == "c"):
                 message = f"each parameter must be a real tensor, to be written to, but {name!r} is {brief(leaf)}."

@@ -8,6 +8,7 @@ from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
 from tensorweft.ops.creation import array
+from tensorweft.ops.scalars import same_kind
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.staging import evaluate, trace
 from tensorweft.transforms.staging.call import Call, call_closure
@@ -50,6 +51,6 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
 
         closure = trace(flat, [], "checkpoint")
         ys = iter(call_closure(closure, [], Checkpoint(closure.graph)))
-        return tree_map(lambda leaf: next(ys) if isinstance(leaf, Tensor) else leaf, returned[0])
+        return tree_map(lambda leaf: same_kind(next(ys), leaf) if isinstance(leaf, Tensor) else leaf, returned[0])
 
     return checkpointed

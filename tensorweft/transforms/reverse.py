@@ -7,13 +7,15 @@ from typing import Any
 
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Fill, StopGradient
-from tensorweft.ops import check
+from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor, scalar_beside
+from tensorweft.ops.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.structs import DIFFERENTIATING, Composite
 from tensorweft.transforms.tape import Recording, filled
 from tensorweft.transforms.tree import (
@@ -38,7 +40,10 @@ def skeleton(tree: Any) -> Any:
 class Differentiation:
     """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
 
-    def __init__(self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool) -> None:
+    def __init__(
+        self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool, several: bool = True
+    ) -> None:
+        """`primals` is a sequence of `several` arguments, or else one. Tensors within an argument are parameters."""
         self.name, self._call, self._has_aux = name, call, has_aux
         found = leaves(primals)
         self.pattern = self._whole = skeleton(primals)
@@ -52,14 +57,29 @@ class Differentiation:
             self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
         self._given = [None if flag else leaf for leaf, flag in zip(found, flags, strict=True)]
         backend = backend_of(found) or backend_of(leaves(others))
+        chosen = list(itertools.compress(found, flags))
         with signing(name):
-            self.primals = [_differentiable(x, backend) for x in itertools.compress(found, flags)]
+            self.primals = [_differentiable(x, backend) for x in chosen]
+        for x in chosen:
+            if (
+                type(x) is Tensor
+                and not x._value.shape
+                and all(x is not y for y in (primals if several else [primals]))
+            ):
+                as_parameter(x)
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
+        for x, primal in zip(xs, self.primals, strict=True):
+            if primal._geometry:  # it reshapes as the primal does, and is a 0-d array if that is
+                views.like_view(x, primal._geometry._replace(writeable=True))
         remaining = iter(xs)
         given = [next(remaining) if leaf is None else leaf for leaf in self._given]
         arguments = with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given))))
         result = call_with(DIFFERENTIATING, True, self._call, arguments)
+        if TRACE.get():
+            for x, primal in zip(xs, self.primals, strict=True):
+                if x._family:  # the function depends on its geometry, which jit minds in an argument with a family
+                    views.locked(primal)
         with signing(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
@@ -69,12 +89,16 @@ class Differentiation:
         self.count = len(ys)
         self._result = skeleton(result)
         self._aux = tree_map(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, aux)
-        return ys + [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
+        ys += [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
+        self._arrays = [i for i, y in enumerate(ys) if i >= self.count and is_array(y)]
+        return ys
 
     def result(self, ys: Iterable[Any]) -> Any:
         return with_leaves(self._result, ys)
 
     def aux(self, ys: Sequence[Tensor]) -> Any:
+        for i in self._arrays:
+            as_array(ys[i])
         remaining = iter(ys[self.count :])
         return tree_map(lambda leaf: next(remaining) if leaf is Tensor else leaf, self._aux)
 
@@ -91,7 +115,11 @@ class _Recording:
     def pull_back(self, cotangents: list[Tensor], *, once: bool, compact: bool = False) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
-        return with_derivatives(self._pattern, self._composites, filled(found, self._likes))
+        gradients = filled(found, self._likes)
+        if self._pattern is ...:
+            return as_scalar(gradients[0])
+        # Those in a tree can be scaled in a loop over it.
+        return with_derivatives(self._pattern, self._composites, map(as_array, gradients))
 
 
 def _differentiable(leaf: Any, backend: Any) -> Tensor:
@@ -125,7 +153,7 @@ def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool
             return fun(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
 
         primals = tuple(args[i] for i in positions)
-        return Differentiation(name, call, primals if several else primals[0], (args, kwargs), has_aux)
+        return Differentiation(name, call, primals if several else primals[0], (args, kwargs), has_aux, several)
 
     return choose
 

@@ -11,6 +11,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import moveaxis
+from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.reverse import _check_callable
@@ -48,7 +49,10 @@ def vmap(
             except RecursionError:
                 check_depth((args, kwargs))
                 raise
-            call = _Call(given, axis_size)
+            whole = set(map(id, (*args, *kwargs.values())))
+            call = _Call(
+                [leaf._replace(is_argument=True) if id(leaf.value) in whole else leaf for leaf in given], axis_size
+            )
         try:
             result = call.run(fun, (args, kwargs), out_axes)
         finally:
@@ -78,6 +82,8 @@ class _Leaf(NamedTuple):
     name: str
     value: Any
     axis: int | None
+    is_argument: bool = False
+    """Whether it is a whole argument, and no part of one."""
 
     @property
     def place(self) -> Hashable:
@@ -123,7 +129,7 @@ class _Call:
         stacks = {leaf.place: (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
         self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
-        cells = {key: self._example(stack) for key, (_, stack) in stacks.items()}
+        cells = {key: self._example(leaf, stack) for key, (leaf, stack) in stacks.items()}
         self.examples = [leaf.value if leaf.axis is None else cells[leaf.place] for leaf in given]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
 
@@ -138,10 +144,14 @@ class _Call:
         axis = leaf.axis_among(x.ndim, x.shape, "Pass a tensor with that axis, or None in in_axes.")
         return moveaxis(x, axis, 0) if axis else x
 
-    def _example(self, stack: Tensor) -> Tensor:
-        """It reshapes, and refuses writes, as ``stack[0]`` does."""
+    def _example(self, leaf: _Leaf, stack: Tensor) -> Tensor:
+        """It reshapes, and refuses writes, as ``stack[0]`` does.
+
+        So an element of a vector is a scalar, unless it lies in a tree, where ``state["t"] += 1`` has to be a write.
+        """
         whole = stack._geometry
-        return views.like_view(self.batch.wrap(stack), whole and whole.with_axes(whole.shape[1:], whole.strides[1:]))
+        x = views.like_view(self.batch.wrap(stack), whole and whole.with_axes(whole.shape[1:], whole.strides[1:]))
+        return as_scalar(x) if leaf.is_argument else as_array(x)
 
     def _gathered(self, leaf: _Leaf) -> Any:
         if leaf.axis is None:

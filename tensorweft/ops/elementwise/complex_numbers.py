@@ -10,6 +10,7 @@ from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros_like
 from tensorweft.ops.elementwise.operands import binary, deliver, unary
 from tensorweft.ops.elementwise.trigonometric import arctan2, rad2deg
+from tensorweft.ops.scalars import is_array
 
 
 def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
@@ -39,7 +40,7 @@ def imag(x: TensorLike, /) -> Tensor:
     """
     x = convert_to_tensor(x, "x")
     if x.dtype.kind != "c":
-        return views.sealed(zeros_like(x))
+        return views.sealed(zeros_like(x)) if x.shape or is_array(x) else zeros_like(x)._snapshot()
     return views.view_by(names.Imag, x, {}, half(views.geometry_of(x), 1))
 
 

@@ -33,7 +33,7 @@ def unary(name: str, x: TensorLike, out: Tensor | None, rule: DTypeRule | None =
 
 def binary(name: str, a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None = None) -> Tensor:
     if not (type(a) is type(b) is Tensor and a._value.dtype is b._value.dtype and (not rule or _keeps(rule, a))):
-        if out is a and (parts := float32_parts(name, a, b)):
+        if out is not None and out is a and (parts := float32_parts(name, a, b)):
             with views.locked(a):
                 return deliver(binary(name, binary(name, a, parts[0], None), parts[1], None), a)
         a, b = _promoted(a, b, out, rule)

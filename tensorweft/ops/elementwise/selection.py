@@ -13,7 +13,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.convert import (
@@ -26,13 +26,14 @@ from tensorweft.ops.convert import (
 )
 from tensorweft.ops.elementwise.operands import binary, deliver, listed
 from tensorweft.ops.host_operands import as_given, on_host
+from tensorweft.ops.scalars import as_array
 
 
 @overload
 def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: TensorLike, a: TensorLike, b: TensorLike, /) -> Tensor: ...
-@op
+@view_op
 def where(
     condition: TensorLike, a: TensorLike | None = None, b: TensorLike | None = None, /
 ) -> Tensor | tuple[Tensor, ...]:
@@ -48,12 +49,12 @@ def where(
         return convert_to_tensor(condition, "condition").nonzero()
     if type(condition) is type(a) is Tensor and absorbs(a, b) and condition.shape == a.shape:  # as in a gradient
         mask = cast(condition, dtypes.bool_)
-        return ENGINE.run_kernel(names.Where, {"condition": mask, "a": a, "b": scalar_beside(a, b, "b")}, {})
+        return as_array(ENGINE.run_kernel(names.Where, {"condition": mask, "a": a, "b": scalar_beside(a, b, "b")}, {}))
     backend = backend_of([condition, a, b])
     mask = convert_to_tensor(condition, "condition", dtype=dtypes.bool_, backend=backend)
     inputs = {"condition": mask, **common_operands({"a": a, "b": b}, backend=backend)}
     check.broadcastable(inputs)
-    return ENGINE.run_kernel(names.Where, inputs, {})
+    return as_array(ENGINE.run_kernel(names.Where, inputs, {}))  # as in NumPy
 
 
 @op

@@ -19,6 +19,7 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.scalars import as_array, is_array
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import alternatives
 from tensorweft.transforms.forward import pushed
@@ -216,6 +217,10 @@ def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any
         return values.paired(earlier[0], result) or []
 
     ys = branched(index, [functools.partial(flat, function) for function in functions], name)
+    for result in earlier:  # if any branch gives a 0-d array, a write to it must not be lost
+        for y, given in zip(ys, values.paired(earlier[0], result) or [], strict=True):
+            if is_array(given):
+                as_array(y)
     return with_leaves(earlier[0], ys)
 
 

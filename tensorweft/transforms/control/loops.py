@@ -13,6 +13,7 @@ from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops.scalars import as_array, as_scalar, is_array
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
@@ -30,8 +31,12 @@ class Carry:
     def __init__(self, name: str, init: Any, backend: Backend | None = None) -> None:
         self.name, self._pattern = name, skeleton(init)
         self.start = values.adopted(init, "the initial carry", name, backend)
+        self._without_axes = [(i, is_array(x)) for i, x in enumerate(self.start) if not x.shape]
 
     def tree(self, xs: Sequence[Tensor]) -> Any:
+        """A leaf stays the scalar or the 0-d array that it started as, since a traced step runs only once."""
+        for i, was_array in self._without_axes:
+            (as_array if was_array else as_scalar)(xs[i])
         return with_leaves(self._pattern, xs)
 
     def result(self, xs: Sequence[Any]) -> Any:

@@ -18,6 +18,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.convert import HostData, Weak, backend_of, cast, convert_to_tensor
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.scalars import same_kind
 from tensorweft.transforms.tree import children, leaves, matching_leaves, tree_map
 
 P = ParamSpec("P")
@@ -86,7 +87,7 @@ def adopted(tree: Any, what: str, name: str, backend: Backend | None = None) -> 
     def adopt(leaf: Any) -> Tensor:
         x = convert_to_tensor(leaf, what, name, backend=backend)
         if not is_weak(leaf):
-            return x._snapshot()
+            return same_kind(x._snapshot(), leaf)
         return Number(x, getattr(leaf, "_exact", None) if isinstance(leaf, Tensor) else leaf)
 
     return list(map(adopt, found))

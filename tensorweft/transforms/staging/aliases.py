@@ -12,9 +12,9 @@ from tensorweft.transforms.staging.tracing import Trace
 
 
 def strides_of(x: Tensor) -> Hashable:
-    """What a trace can learn of an argument's geometry. None for that of a new tensor."""
+    """What a trace can learn of an argument's geometry. None for that of a new tensor, and for a scalar."""
     geometry = x._geometry
-    if geometry is None or (geometry.writeable and geometry.contiguous):
+    if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
         return None
     return geometry.strides, geometry.writeable
 

@@ -13,6 +13,7 @@ from tensorweft.engine.unwinding import call_holding
 from tensorweft.engine.value import Concrete
 from tensorweft.ops import views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.scalars import as_parameter, is_parameter
 from tensorweft.transforms.staging.aliases import Aliases, strides_of
 from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HOST_TYPES, HostOperand, Terms
@@ -55,8 +56,9 @@ class Program:
             returned = self._plan_results(result, given, [each for each, _ in containers])
             self._aliases = Aliases(tracer, returned, arguments)
             results, self._aliases.outputs = self._aliases.outputs + self._escaped, []
-            minded = (i for i in self._arguments if given[i]._family or given[i]._geometry)
+            minded = (i for i in self._arguments if given[i]._family or (given[i]._geometry and given[i].shape))
             self._strides = [(i, strides_of(leaves[i])) for i in minded]
+            self._parameters = [i for i in self._arguments if is_parameter(given[i])]
             self._result_count = len(results)
             self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
@@ -164,6 +166,8 @@ class Program:
         return frozenset(at for at, base in zip(self._arguments, bases, strict=False) if base in contested)
 
     def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:
+        for i in self._parameters:
+            as_parameter(leaves[i])
         if self._written:
             written = [cells[i] for i in self._written]
             outputs = call_holding(map(views.locked, written), self._execute_and_write, cells, written)

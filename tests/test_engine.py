@@ -30,7 +30,7 @@ def test_every_kernel_is_served_with_its_declared_signature(name):
     for kernel, entry in [*kernels.items(), *registry.DECOMPOSITIONS.items()]:
         inputs, attrs = SIGNATURES[kernel]
         parameters = inspect.signature(entry.function).parameters
-        assert [p for p in parameters if p not in ("out", "device")] == [*inputs, *attrs]
+        assert [p for p in parameters if p not in ("out", "device", "assertion")] == [*inputs, *attrs]
 
 
 def test_a_kernel_comes_before_its_decomposition_and_that_before_the_cpu(gpu):

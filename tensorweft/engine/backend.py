@@ -55,6 +55,8 @@ class Backend(ABC):
     downloads_are_copies = False
     """Whether `download` gives memory of its own. If not, the engine copies it."""
     _reports_dispatches = False
+    _asserts_in_take = False
+    """Whether its own Take has the keyword `assertion`."""
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name

@@ -10,7 +10,7 @@ from tensorweft.engine.failures import Failure, located
 from tensorweft.engine.host import HostBackend
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Assert, StopGradient
+from tensorweft.kernel_names import Assert, StopGradient, Take
 
 RANGES = {
     dtype: (-(2 ** (8 * dtype.itemsize - 1)), 2 ** (8 * dtype.itemsize - 1) - 1)
@@ -43,6 +43,25 @@ def forbid(bad: Tensor, kind: type[Exception], message: str, value: Tensor | Non
     _assert(
         ENGINE.run_kernel(StopGradient, {"x": value}, {}) if value._transform() else value, bad, None, kind, message
     )
+
+
+def take_within(x: Tensor, indices: Tensor, axis: int, from_end: bool, message: str) -> Tensor:
+    """Take, with an IndexError for indices out of range. Only with `from_end` may they be negative.
+
+    Eagerly, a backend whose kernel can report those itself is spared a call that would double the op's time.
+    """
+    table, backend, inputs = x._value, x._value.direct, {"x": x, "indices": indices}
+    is_eager = backend and indices._value.direct is backend and not TRACE.get()
+    if (
+        backend
+        and is_eager
+        and backend._asserts_in_take
+        and 0 not in table.shape
+        and not backend._kernels[Take].foreign
+    ):
+        return ENGINE.run_kernel(Take, inputs, {"axis": axis, "assertion": (from_end, located(IndexError, message))})
+    within(indices, -table.shape[axis] * from_end, table.shape[axis] - 1, IndexError, message)
+    return ENGINE.run_kernel(Take, inputs, {"axis": axis})
 
 
 def _assert(

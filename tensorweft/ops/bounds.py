@@ -1,5 +1,6 @@
 """Indices that may be out of range: refusing them, or doing with them what a `mode` says."""
 
+import functools
 import math
 from typing import Any, Literal, TypeAlias
 
@@ -32,7 +33,8 @@ def position_dtype(length: int) -> dtypes.DType:
     return dtypes.int32 if length < 2**31 else dtypes.int64
 
 
-def _out_of_range(length: int, axis: int) -> str:
+@functools.lru_cache(maxsize=256)
+def out_of_range(length: int, axis: int) -> str:
     remedy = f"Use an index from {-length} to {length - 1}." if length else "An empty axis has no elements to pick."
     return f"index {{value}} is out of range for axis {axis} of length {length}. {remedy}"
 
@@ -40,7 +42,7 @@ def _out_of_range(length: int, axis: int) -> str:
 def checked_position(position: int, length: int, axis: int) -> int:
     """Counted from the start."""
     if not -length <= position < length:
-        raise invalid(IndexError, _out_of_range(length, axis).replace("{value}", str(position)))
+        raise invalid(IndexError, out_of_range(length, axis).replace("{value}", str(position)))
     return position % length
 
 
@@ -57,7 +59,7 @@ def checked_positions(positions: Positions, length: int, axis: int) -> Positions
     """They may count from the end."""
     if isinstance(positions, Tensor) and not length and positions.size:
         checked_position(0, length, axis)
-    check_within(positions, -length, length - 1, _out_of_range(length, axis))
+    check_within(positions, -length, length - 1, out_of_range(length, axis))
     return positions if isinstance(positions, Tensor) else positions.astype(position_dtype(length)._stored)
 
 

@@ -12,7 +12,15 @@ from tensorweft.engine.op import op
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Take
 from tensorweft.ops import assertions, check, views, windows
-from tensorweft.ops.bounds import as_mode, check_no_filler, check_within, filled, in_mode
+from tensorweft.ops.bounds import (
+    as_mode,
+    check_no_filler,
+    check_within,
+    checked_position,
+    filled,
+    in_mode,
+    out_of_range,
+)
 from tensorweft.ops.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation import arange, copy, zeros_like
 from tensorweft.ops.joining import stack
@@ -59,10 +67,13 @@ def take(
     >>> tw.take([1, 2], [1, 5], mode="fill", fill_value=0).tolist()
     [2, 0]
     """
-    x = convert_to_tensor(x, "x", backend=backend_of([indices]))
-    if axis is None or x.ndim == 0:
+    x = x if type(x) is Tensor else convert_to_tensor(x, "x", backend=backend_of([indices]))
+    if axis is None or not x.shape:
         x, axis = reshaped(x, (x.size,)), axis or 0
-    axis, mode = check.axis(axis, x.ndim), as_mode(mode)
+    axis = check.axis(axis, x.ndim)
+    if type(indices) is Tensor and indices.dtype.kind in "iu" and mode == "raise" and fill_value is None:
+        return views.deliver(checked_take(x, indices, axis), out)
+    mode = as_mode(mode)
     check_no_filler(mode, fill_value)
     positions = in_range(indices, x, axis, mode)
     picked = unchecked_take(x, positions, axis)
@@ -74,11 +85,24 @@ def take(
 
 def unchecked_take(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
     """`take`, for positions that are known to be in range, or are to give zero where they are not."""
-    shape, axis = x.shape, axis % x.ndim
-    if positions.ndim == 1:
-        return ENGINE.run_kernel(Take, {"x": x, "indices": positions}, {"axis": axis})
-    picked = ENGINE.run_kernel(Take, {"x": x, "indices": reshaped(positions, (positions.size,))}, {"axis": axis})
-    return reshaped(picked, (*shape[:axis], *positions.shape, *shape[axis + 1 :]))
+    return _picked(x, positions, axis % x.ndim, None)
+
+
+def checked_take(x: Tensor, positions: Tensor, axis: int, message: str | None = None) -> Tensor:
+    """`take`, for a tensor of integers. With a `message` of the caller's, negative ones are refused too."""
+    if not (length := x.shape[axis]) and positions.size:
+        checked_position(0, length, axis)
+    return _picked(x, positions, axis, (message is None, message or out_of_range(length, axis)))
+
+
+def _picked(x: Tensor, positions: Tensor, axis: int, rule: tuple[bool, str] | None) -> Tensor:
+    is_flat = len(positions.shape) == 1
+    indices = positions if is_flat else reshaped(positions, (positions.size,))
+    if rule:
+        picked = assertions.take_within(x, indices, axis, *rule)
+    else:
+        picked = ENGINE.run_kernel(Take, {"x": x, "indices": indices}, {"axis": axis})
+    return picked if is_flat else reshaped(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
 
 
 def in_range(indices: TensorLike, x: Tensor, axis: int, mode: str) -> Tensor:

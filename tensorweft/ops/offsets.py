@@ -75,6 +75,3 @@ def _check_inside(start: int, stop: int, step: int, count: int, length: int) -> 
     if len(picked) != count or picked[0] not in (start, start + length):
         raise invalid(IndexError, f"index {start}:{stop} must lie within an axis of length {length}. {_REMEDY}")
     return True
-
-
-checked = counted_from = position_of  # until windows.py drops its imports

@@ -1,5 +1,6 @@
 """Integer totals that do not fit their dtype. NumPy computes them in 64 bits, so here they must not wrap around."""
 
+import functools
 from collections.abc import Callable
 
 from tensorweft.engine import dtypes
@@ -17,7 +18,9 @@ def is_watched(default: DType, dtype: DType, asked: object) -> bool:
     return dtype.kind in "iu" and dtype.itemsize < 8 and (asked is int or (asked is None and dtype is default))
 
 
+@functools.lru_cache(maxsize=256)
 def _fits(terms: DType, count: int, dtype: DType) -> bool:
+    """Whether `dtype` holds any sum of so many terms."""
     (low, high), (least, greatest) = assertions.RANGES.get(terms, (0, 1)), assertions.RANGES[dtype]
     return least <= count * low and count * high <= greatest
 

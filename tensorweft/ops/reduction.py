@@ -109,7 +109,12 @@ def _accumulate(
     if where is not True:
         terms = masked(terms, mask_for(x, where), int(name == names.Prod))
     start = None if initial is None else _initial(initial, wanted, x)
-    if wanted.kind == "f" or not overflow.is_watched(default, wanted, dtype) or (not axes and start is None):
+    is_count = terms.dtype is dtypes.bool_ and start is None and x.size < 2**31
+    if (
+        wanted.kind == "f"
+        or is_count
+        or not (overflow.is_watched(default, wanted, dtype) and (axes or initial is not None))
+    ):
         return _finish(_total(name, terms, axes, start, wanted), x, axes, out, keepdims)
     total_in = functools.partial(_total, name, terms, axes, start)
     if name == names.Prod:

@@ -43,7 +43,7 @@ def _scan(
         x, axis = ravel(x), axis or 0
     axis = check.axis(axis, x.ndim)
     wanted = total_dtype(default := rule(x.dtype), dtype, out)
-    if promote([x.dtype, wanted]) is not wanted:
+    if x.dtype is not wanted and promote([x.dtype, wanted]) is not wanted:
         x = cast(x, wanted)
     if reverse:
         x = flip(x, axis)

@@ -15,7 +15,7 @@ from tensorweft.ops import check
 from tensorweft.ops.bounds import check_within, position_dtype
 from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor, convert_together
 from tensorweft.ops.elementwise import clip, rint, where
-from tensorweft.ops.gathering import integers, unchecked_take
+from tensorweft.ops.gathering import checked_take, integers, unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
 
@@ -90,14 +90,13 @@ def _is_half(dtype: DType) -> bool:
 def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding_idx: int | None = None) -> Tensor:
     """`tw.nn.embedding`, with a dense gradient."""
     if isinstance(weight, QuantizedWeight):
-        table = checked(weight).values
-        ids = checked_ids(indices, table)
-        rows = expanded(*(unchecked_take(each, ids) for each in checked(weight)), dtype=dtypes.float32)
+        table, *others = checked(weight)
+        rows, ids = _rows_of(table, indices)
+        rows = expanded(rows, *(unchecked_take(each, ids) for each in others), dtype=dtypes.float32)
     else:
         table = convert_to_tensor(weight, "weight", backend=backend_of([indices]))
         check.rank(weight=table, at_least=2, at_most=2)
-        ids = checked_ids(indices, table)
-        rows = unchecked_take(table, ids)
+        rows, ids = _rows_of(table, indices)
     if padding_idx is None:
         return rows
     count = len(table)
@@ -106,13 +105,15 @@ def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding
     return where(ids[..., None] == padding_idx % count, ENGINE.run_kernel(StopGradient, {"x": rows}, {}), rows)
 
 
-def checked_ids(indices: TensorLike, table: Tensor) -> Tensor:
-    """Rows of an embedding's table. Unlike an index, an id does not count from the end."""
+def _rows_of(table: Tensor, indices: TensorLike) -> tuple[Tensor, Tensor]:
+    """The rows, and the ids as a tensor. Unlike an index, an id does not count from the end."""
     ids, count = integers(indices, "indices", table, bools=True), len(table)
-    check_within(ids, 0, count - 1, f"id {{value}} is out of range for a table of {count} rows. Count them from 0.")
+    message = f"id {{value}} is out of range for a table of {count} rows. Count them from 0."
     if isinstance(ids, Tensor):
-        return ids
-    return convert_to_tensor(ids.astype(position_dtype(count)._stored), "indices", backend=table._value.backend)
+        return checked_take(table, ids, 0, message), ids
+    check_within(ids, 0, count - 1, message)
+    ids = convert_to_tensor(ids.astype(position_dtype(count)._stored), "indices", backend=table._value.backend)
+    return unchecked_take(table, ids), ids
 
 
 @op

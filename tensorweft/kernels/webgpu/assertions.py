@@ -20,6 +20,7 @@ from tensorweft.kernels.webgpu.status import WORDS
 from tensorweft.kernels.webgpu.tuning import Tuning
 
 _STATUS, _RESULT = dense((WORDS,), dtypes.uint32), dense((), dtypes.bool_, "constant")
+STATUS_OPERAND = Operand("status", dtypes.uint32, "atomic")
 _FLOAT_BITS = {"f32": "uint64(bitcast<u32>(x), 0u)", "complex64": "bitcast<vec2u>(x)"}
 
 
@@ -36,7 +37,7 @@ class Assertion(NamedTuple):
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         given = dict(zip(self.inputs, layouts[1:], strict=True))
         shape, kind = broadcast_shapes(*(each.shape for each in given.values())), wgsl_type(self.dtype)
-        operands = [Operand("status", dtypes.uint32, "atomic"), *(Operand(name, x.dtype) for name, x in given.items())]
+        operands = [STATUS_OPERAND, *(Operand(name, x.dtype) for name, x in given.items())]
         to_bits = _FLOAT_BITS.get(kind) or conversion(kind, "int64")
         holes = {"element": self.element, "mask": self.mask, "to_bits": to_bits, "bounded": bool(self.bounds)}
         params = {"number": self.number, "span": tuning.indexed_span}
@@ -46,7 +47,7 @@ class Assertion(NamedTuple):
                 params |= {f"{name}_low": number, f"{name}_high": number >> 32}
         walk = Walk.over(shape, {name: x.strides_in(shape) for name, x in given.items()})
         invocations = ceil_divide(dense(shape, self.dtype).size, tuning.indexed_span)
-        return Shader("assert", holes, operands, walk, params, invocations, work=64 * tuning.indexed_span)
+        return Shader("assert status", holes, operands, walk, params, invocations, work=64 * tuning.indexed_span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [[None], *(aligned_axes(layout.shape) for layout in layouts[1:])]

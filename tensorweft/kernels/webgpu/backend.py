@@ -27,7 +27,7 @@ _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch 
 
 class WebGpuBackend(Backend):
     dtypes = frozenset(TYPES)
-    downloads_are_copies = _reports_dispatches = True
+    downloads_are_copies = _reports_dispatches = _asserts_in_take = True
 
     def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         super().__init__("webgpu", driver.description)

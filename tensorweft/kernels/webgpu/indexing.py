@@ -5,14 +5,15 @@ so floats are added as 64-bit integers: each destination first finds its largest
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Index, Shape, along, with_length
 from tensorweft.kernel_names import Assign, Complex, Imag, Real, Scatter, ScatterAdd, Slice, Take
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.assertions import STATUS_OPERAND, status_for
 from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.elementwise import PROGRAMS, apply, cast, compact
@@ -27,12 +28,12 @@ _FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point
 _IF_LAST = Map(("last", "number", "x"), {"int64": "select(int64(0u, 1u), x, last == number)"})  # else out of range
 
 
-@dataclass(frozen=True)
-class Indexed:
+class Indexed(NamedTuple):
     """Moves elements between a *list*, with an entry for each index along `axis`, and the *table* they point into.
 
     Launch it with the written one of the two, the other, the indices, a counter along the table's axis, and for
     "add_scaled" the largest update of each destination. A piece of the table ignores the indices outside it.
+    With the `number` of a failure, the status words come last.
     """
 
     action: Literal["gather", "set", "add", "max", "add_scaled"]
@@ -40,9 +41,12 @@ class Indexed:
     length: int
     """Of the whole table."""
     spare_bits: int = 0
+    number: int | None = None
+    counts_from_end: bool = True
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
-        out, x, indices, positions, *scales = layouts
+        asserts = self.number is not None
+        out, x, indices, positions, *scales = layouts[: len(layouts) - asserts]
         gathers = self.action == "gather"
         entries, table = (out, x) if gathers else (x, out)
         tables = dict(zip(("table", "largest"), (table, *scales), strict=False))
@@ -58,7 +62,7 @@ class Indexed:
         else:
             operands = [Operand("table", out.dtype, "atomic"), Operand("entries", x.dtype)]
         operands += [Operand("indices", indices.dtype), Operand("positions", positions.dtype)]
-        operands += [Operand("largest", each.dtype) for each in scales]
+        operands += [Operand("largest", each.dtype) for each in scales] + [STATUS_OPERAND] * asserts
         entry_type = wgsl_type(operands[0 if gathers else 1].dtype)
         holes = {
             **{action: action == self.action for action in ("gather", "set", "add", "max", "add_scaled")},
@@ -67,18 +71,22 @@ class Indexed:
             if entry_type == "f32"
             else conversion(entry_type, wgsl_type(as_bits(out.dtype))),
             "widen_index": conversion(wgsl_type(indices.dtype), "int64"),
+            "asserts": asserts,
             "signed_index": indices.dtype.kind == "i",
         }
         span = tuning.indexed_span
         params = {
             "span": span,
             "length": self.length,
+            "end": self.length * self.counts_from_end,
+            "number": self.number or 0,
             "held": table.shape[self.axis],
             "spare_bits": self.spare_bits,
             **{f"{name}_step": each.strides[self.axis] for name, each in tables.items()},
         }
         walk = Walk.over(entries.shape, strides)
-        return Shader("indexed", holes, operands, walk, params, ceil_divide(entries.size, span), work=128 * span)
+        template = "indexed status" if asserts else "indexed"
+        return Shader(template, holes, operands, walk, params, ceil_divide(entries.size, span), work=128 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         entries, table = (
@@ -86,7 +94,8 @@ class Indexed:
             for label in ("entries", "table")
         )
         pair = [entries, table] if self.action == "gather" else [table, entries]
-        return [*pair, [Axis("entries")], [Axis("table")], table][: len(layouts)]
+        last: Sequence[Axis | None] = table if self.number is None else [None]
+        return [*pair, [Axis("entries")], [Axis("table")], last][: len(layouts)]
 
 
 register_kernel(Slice, "webgpu")(lambda x, index: x[index])
@@ -101,9 +110,16 @@ def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = N
 
 
 @register_kernel(Take, "webgpu")
-def take(x: GpuArray, indices: GpuArray, axis: int) -> GpuArray:
-    out, length = allocate(x.device, with_length(x.shape, axis, indices.size), x.dtype), x.shape[axis]
-    launch(Indexed("gather", axis, length), out, x, indices, counter(x.device, (length,)))
+def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failure] | None = None) -> GpuArray:
+    """`assertion` saves an Assert its dispatch: whether indices may be negative, and the failure for a stray one."""
+    device, length = x.device, x.shape[axis]
+    out, positions = allocate(device, with_length(x.shape, axis, indices.shape[0]), x.dtype), counter(device, (length,))
+    if assertion is None:
+        launch(Indexed("gather", axis, length), out, x, indices, positions)
+        return out
+    with device.lock:
+        number, status = status_for(device, assertion[1], indices.dtype)
+        launch(Indexed("gather", axis, length, 0, number, assertion[0]), out, x, indices, positions, status)
     return out
 
 

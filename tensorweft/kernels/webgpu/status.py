@@ -29,14 +29,14 @@ _MOST_SPARE = 16
 
 
 class Status:
-    """The words for one owner's assertions between two reads."""
+    """The words for one thread's or task's assertions between two reads."""
 
-    __slots__ = ("__weakref__", "failures", "is_open", "lease", "owner", "thread")
+    __slots__ = ("__weakref__", "failures", "is_open", "lease", "task", "thread")
 
-    def __init__(self, lease: Lease, owner: Any) -> None:
+    def __init__(self, lease: Lease, task: Any) -> None:
         self.lease: Lease | None = lease
         """None once the outcome is known."""
-        self.owner, self.thread = weakref.ref(owner), threading.get_ident()
+        self.task, self.thread = task and weakref.ref(task), threading.get_ident()
         self.failures: dict[int, tuple[Failure, DType]] = {}
         self.is_open = True
 
@@ -58,14 +58,19 @@ class _Work:
         self.depends_on: frozenset[Status] = frozenset()
 
 
-def _owner() -> Any:
+class _ThreadsWork(threading.local):
+    def __init__(self) -> None:
+        self.work = _Work()
+
+
+def _current_task() -> Any:
     asyncio: Any = sys.modules.get("asyncio")  # slow to import, and loaded by whoever has tasks
     loop = hasattr(asyncio, "current_task") and asyncio._get_running_loop()
-    return (loop and asyncio.current_task(loop)) or threading.current_thread()
+    return asyncio.current_task(loop) if loop else None
 
 
 def _unsettled(statuses: Iterable[Status]) -> frozenset[Status]:
-    return frozenset(status for status in statuses if status.lease)
+    return frozenset([status for status in statuses if status.lease])
 
 
 class Statuses:
@@ -75,19 +80,21 @@ class Statuses:
         self.pending: set[weakref.ref[Status]] = set()
         """Those whose outcome is not known. While there is none, dispatches and reads have nothing to do here."""
         self._pool, self._lock = pool, lock
-        self._works: weakref.WeakKeyDictionary[Any, _Work] = weakref.WeakKeyDictionary()
+        self._of_thread = _ThreadsWork()
+        self._of_tasks: weakref.WeakKeyDictionary[Any, _Work] = weakref.WeakKeyDictionary()
         self._spare: list[Lease] = []
 
     def _work(self) -> _Work:
-        owner = _owner()
-        return self._works.get(owner) or self._works.setdefault(owner, _Work())
+        if (task := _current_task()) is None:
+            return self._of_thread.work
+        return self._of_tasks.get(task) or self._of_tasks.setdefault(task, _Work())
 
     def lease(self, failures: Failures, cleared: Callable[[], Lease]) -> Lease:
         """The caller's words, for assertions that it is about to queue. `cleared` makes new ones."""
         work = self._work()
         status = work.status
         if not (status and status.is_open and status.lease):
-            status = Status(self._spare.pop() if self._spare else cleared(), _owner())
+            status = Status(self._spare.pop() if self._spare else cleared(), _current_task())
             self.pending.add(weakref.ref(status, self.pending.discard))
             work.depends_on, work.status = _unsettled([*work.depends_on, status]), status
         status.failures.update(failures)
@@ -117,8 +124,8 @@ class Statuses:
         """Make the caller answer for all of its thread's work, but for that of tasks which are still running."""
         work, thread = self._work(), threading.get_ident()
         for status in self._alive():
-            owner = status.owner()
-            if status.thread == thread and (owner is None or not hasattr(owner, "done") or owner.done()):
+            task = status.task and status.task()
+            if status.thread == thread and (task is None or task.done()):
                 work.depends_on |= {status}
 
     def write_off(self) -> None:

@@ -72,7 +72,7 @@ class FusedAssertion:
         shader = self.assertion.shader(tuning, *mapped)
         operands = [each for code, its in zip(self.codes, tables, strict=False) for each in table_operands(code, its)]
         return shader._replace(
-            template="fused assert",
+            template="fused assert status",
             holes={**shader.holes, **holes(*self.codes)},
             operands=[*shader.operands, *operands],
             calls=tuple((code.definition[0], tuning.indexed_span) for code in self.codes),

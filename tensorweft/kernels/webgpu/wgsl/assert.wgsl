@@ -1,4 +1,4 @@
-// The first invocation to find an element at fault writes it to the status words.
+// Each invocation looks for an element at fault in its span.
 
 fn run(group: u32, member: u32) {
   let first = (group * ${workgroup}u + member) * params.span;
@@ -13,11 +13,7 @@ fn run(group: u32, member: u32) {
     is_bad &= less_uint64(uint64(params.width_low, params.width_high), difference);
     #end
     if (is_bad) {
-      if (status_atomicOr(0u, 1u) == 0u) {
-        status_add(1u, params.number);
-        status_add(2u, bits.x);
-        status_add(3u, bits.y);
-      }
+      report(bits);
       return;
     }
   }

@@ -4,11 +4,16 @@ const NOWHERE = 0xffffffffu;
 
 fn row_of(place: Place) -> u32 {
   let x = indices_load(place.indices);
-  var index: int64 = ${widen_index};
+  let given: int64 = ${widen_index};
+  var index = given;
   #if signed_index
-  index = add64(index, int64(select(0u, params.length, is_negative64(index)), 0u));
+  index = add64(index, int64(select(0u, params.end, is_negative64(index)), 0u));
   #end
-  return select(NOWHERE, index.x, index.y == 0u && index.x < params.length);
+  let is_inside = index.y == 0u && index.x < params.length;
+  #if asserts
+  if (!is_inside) { report(given); }
+  #end
+  return select(NOWHERE, index.x, is_inside);
 }
 
 fn move_entry(place: Place) {

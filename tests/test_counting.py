@@ -35,6 +35,7 @@ def test_counts(dtype, shape, size):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int16"])
 def test_weights(dtype):
     x, weights = np.random.default_rng(0).integers(-3, 12, (3, 50)), sample((3, 50), dtype)
+    weights = weights // 16 if dtype == "int16" else weights  # so that their sums fit
     want = bincount(x, weights, 9)
     check(
         tw.dense_bincount(x, weights, 9),
@@ -136,9 +137,10 @@ def test_numpy_operands_keep_their_dtype_in_a_histogram():
     assert tw.histogram2d([1], [1], [tw.arange(3, device="cpu"), 2])[0].device == "cpu"
 
 
-def test_nothing_is_counted_over_a_range_that_is_not_finite():
+def test_data_that_is_not_finite_gives_no_range():
     for special in (NAN, INF):
-        check(tw.histogram(tw.array([1, special]), 2)[0], np.int32([0, 0]))
+        with pytest.raises(ValueError, match=f"histogram: the data must be finite .* holds {special}"):
+            tw.histogram(tw.array([1, special]), 2)[0].numpy()
 
 
 def test_histograms_need_no_data():

@@ -179,11 +179,11 @@ def test_take_dtypes(dtype):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_tensor_indices_out_of_range_give_zero(dtype):
+def test_tensor_indices_out_of_range_can_give_a_filler(dtype):
     limits = np.iinfo(dtype)
     indices = tw.array([2, 3, limits.max, limits.max // 2 + 2, limits.min or 9], dtype)
-    assert tw.take([10, 20, 30], indices).tolist() == [30, 0, 0, 0, 0]
-    assert tw.grad(lambda x: tw.take(x, indices).sum())(tw.ones(3)).tolist() == [0, 0, 1]
+    assert tw.take([10, 20, 30], indices, mode="fill", fill_value=0).tolist() == [30, 0, 0, 0, 0]
+    assert tw.grad(lambda x: tw.take(x, indices, mode="fill").sum())(tw.ones(3)).tolist() == [0, 0, 1]
 
 
 def scatter_add(updates, indices, size, axis=0):

@@ -19,18 +19,13 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, offsets
-from tensorweft.ops.bounds import (
-    Mode,
-    checked_position,
-    checked_positions as checked_positions,
-    in_mode,
-    position_dtype as position_dtype,
-)
+from tensorweft.ops.bounds import Mode, checked_position, in_mode, out_of_range, position_dtype
 from tensorweft.ops.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.masks import flatnonzero
 
-_BASIC = (int, slice, type(None), type(Ellipsis))
+_NO_AXIS = (type(None), type(Ellipsis))
+_BASIC = (int, slice, *_NO_AXIS)
 
 
 class Pick(NamedTuple):
@@ -51,6 +46,8 @@ class Key(NamedTuple):
     """Where the picks' shape goes among the other axes: where they stand if they stand together, else in front."""
     moving: Mapping[int, Tensor] = {}
     """By axis of the tensor, the positions of an integer or a slice that cannot be read. The rest indexes those."""
+    stray: str | None = None
+    """For a lone tensor of indices whose check is left to the gather: what to say of one that is out of range."""
 
     @property
     def axes(self) -> list[int]:
@@ -58,8 +55,9 @@ class Key(NamedTuple):
 
     def around(self, middle: Shape) -> Shape:
         """The shape of the result, with `middle` for the picks' axes."""
-        axes = self.axes
-        others = [length for axis, length in enumerate(indexed_shape(self.basic)) if axis not in axes]
+        others = list(indexed_shape(self.basic))
+        for axis in reversed(self.axes):
+            del others[axis]
         return (*others[: self.place], *middle, *others[self.place :])
 
 
@@ -68,8 +66,8 @@ def unchecked(key: Any, x: Tensor) -> Key:
     return parse(key, x, "fill")
 
 
-def parse(key: Any, x: Tensor, mode: Mode = "raise") -> Key:
-    """A key that has been parsed for x's shape can stand between the brackets too."""
+def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False) -> Key:
+    """A key that has been parsed for x's shape can stand between the brackets too. See `Key.stray` for `to_gather`."""
     if type(key) is Key:
         return key
     parts = key if isinstance(key, tuple) else (key,)
@@ -77,6 +75,7 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise") -> Key:
     if not all(type(part) in _BASIC for part in parts):
         parts = tuple(part if type(part) in _BASIC else _as_array(part, x) for part in parts)
         picking = any(type(part) not in _BASIC and _is_pick(part) for part in parts)
+    stray, is_lone = None, to_gather and picking and sum(type(part) not in (slice, *_NO_AXIS) for part in parts) == 1
     if mode != "raise":
         picking = any(type(part) is int or type(part) not in _BASIC for part in parts)
     shape, ellipses = x.shape, sum(part is Ellipsis for part in parts)
@@ -113,9 +112,11 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise") -> Key:
             added: list[range | None] = (
                 [*map(range, lengths)] if lengths else [None]
             )  # a 0-d mask picks from a new axis
-            picks[number] = Pick(
-                _checked(part, lengths, axis, mode, backend), tuple(range(len(index), len(index) + len(added)))
-            )
+            if is_lone and type(part) is Tensor and part.dtype.kind != "b" and lengths[0]:
+                stray = out_of_range(lengths[0], axis)
+            else:
+                part = _checked(part, lengths, axis, mode, backend)
+            picks[number] = Pick(part, tuple(range(len(index), len(index) + len(added))))
             index += added
             axis += len(lengths)
     if len(index) > check.MAX_RANK:
@@ -123,7 +124,7 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise") -> Key:
     if not picks:
         return Key(tuple(index), moving=moving)
     together = max(picks) - min(picks) + 1 == len(picks)
-    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving)
+    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving, stray)
 
 
 def _as_array(part: Any, x: Tensor) -> Any:

@@ -10,7 +10,7 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.kernel_names import Assert
 from tensorweft.kernels.webgpu.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
+from tensorweft.kernels.webgpu.codec import Operand, wgsl_type
 from tensorweft.kernels.webgpu.expressions import conversion
 from tensorweft.kernels.webgpu.launcher import launch
 from tensorweft.kernels.webgpu.layout import Layout, dense
@@ -55,9 +55,8 @@ class Assertion(NamedTuple):
 
 def status_for(device: Device, failure: Failure, dtype: DType) -> tuple[int, GpuArray]:
     """The number that a shader writes for this failure, and where. Hold the lock until that is queued."""
-    report = failure, TYPES[dtype].computed_as
-    number = hash(report) % 2**32
-    return number, GpuArray(device, device.status({number: report}), _STATUS)
+    number = hash((failure, dtype.name)) % 2**32
+    return number, GpuArray(device, device.status({number: (failure, dtype)}), _STATUS)
 
 
 def unused_result(device: Device) -> GpuArray:

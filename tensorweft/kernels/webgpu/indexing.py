@@ -113,7 +113,8 @@ def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = N
 def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failure] | None = None) -> GpuArray:
     """`assertion` saves an Assert its dispatch: whether indices may be negative, and the failure for a stray one."""
     device, length = x.device, x.shape[axis]
-    out, positions = allocate(device, with_length(x.shape, axis, indices.shape[0]), x.dtype), counter(device, (length,))
+    out = allocate(device, with_length(x.shape, axis, indices.shape[0]), x.dtype)
+    positions = counter(device, (length,))
     if assertion is None:
         launch(Indexed("gather", axis, length), out, x, indices, positions)
         return out

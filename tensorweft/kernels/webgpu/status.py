@@ -15,6 +15,7 @@ import numpy as np
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.failures import IS_IN_REPR, Failure
+from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 
@@ -23,7 +24,7 @@ WORDS = 4
 SIZE = 4 * WORDS
 
 Failures: TypeAlias = Mapping[int, tuple[Failure, DType]]
-"""By number, the failure of each assertion, and the dtype in which it reports an element."""
+"""By number, the failure of each assertion, and the dtype of its elements."""
 
 _MOST_SPARE = 16
 
@@ -45,7 +46,7 @@ class Status:
         if not has_failed or number not in self.failures:  # a GPU that only compiles gives back anything
             return None
         failure, dtype = self.failures[number]
-        return failure.error(words[8:].view(dtype._stored)[0], is_late=True)
+        return failure.error(words[8:].view(TYPES[dtype].computed_as._stored)[0], is_late=True)
 
 
 class _Work:

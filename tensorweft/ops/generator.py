@@ -32,7 +32,7 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
 from tensorweft.ops.random import draw_normal, draw_uniform, float_dtype, known_numbers, layout
 from tensorweft.ops.scalars import draws_arrays
-from tensorweft.ops.streams import Stream, draw_from
+from tensorweft.ops.streams import OwnStream
 from tensorweft.ops.views import deliver
 
 _LOW_WORD = 2**32 - 1
@@ -76,13 +76,13 @@ class Generator:
     __module__ = "tensorweft.random"  # where pickles look for it
 
     def __init__(self, seed: int | Sequence[int] | None = None) -> None:
-        self._stream = Stream(_condensed(seed))
+        self._stream = OwnStream(_condensed(seed))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self._stream.as_seed(),)
 
     def _draw(self, shape: Shape, backend: Backend) -> Tensor:
-        return draw_from(self._stream, shape, backend)
+        return self._stream.draw_for_each_example(shape, backend)
 
     @draws_arrays
     @op

@@ -38,13 +38,7 @@ from tensorweft.ops.parameters import is_negative, refuse
 from tensorweft.ops.random_arguments import also_numpys
 from tensorweft.ops.scalars import draws_arrays
 from tensorweft.ops.shapes import broadcast_shapes
-from tensorweft.ops.streams import (
-    STREAM,
-    Draw,
-    bits_of,
-    key_of,
-    with_split_stream as with_split_stream,
-)
+from tensorweft.ops.streams import STREAM, Draw, bits_of, key_of
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}

@@ -139,7 +139,7 @@ def test_only_sizes_are_read_back(backend, monkeypatch):
     fetch = type(x._value.backend).download
     monkeypatch.setattr(type(x._value.backend), "download", lambda *args: reads.append(args[1].size) or fetch(*args))
     rows = x.argmax(0)
-    x[rows, tw.arange(40)] = x[rows].at[rows].add(1)[0]
+    x[rows, tw.arange(40)] = x[rows].at[rows % 40].add(1)[0]
     x[x < 0] = 0
     assert reads == []
     x[x > 1] = -x[x > 1]

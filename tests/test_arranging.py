@@ -76,7 +76,7 @@ OTHERS = {
     "pad a ramp": lambda xp, x: xp.pad(x[0] % 100, (4, 2), "linear_ramp", end_values=(-3, 50)),
     "trace": lambda xp, x: [xp.trace(x, dtype="int32"), x.trace(-1, 2, 1, "int32")],
     "vander": lambda xp, x: [
-        xp.vander(x[0, 0], n, up).astype("int32") for n in (None, 0, 1, 3) for up in (True, False)
+        xp.vander(x[0, 0] % 50, n, up).astype("int32") for n in (None, 0, 1, 3) for up in (True, False)
     ],
     "compress": lambda xp, x: [x.compress([0, 1, 1], 1), x.compress(x[0, 0] > 0)],
     "choose": lambda xp, x: [

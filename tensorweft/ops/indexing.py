@@ -12,7 +12,7 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter, Take
-from tensorweft.ops import check, views, windows
+from tensorweft.ops import assertions, check, views, windows
 from tensorweft.ops.convert import Weak, classify, realize
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.host_operands import on_host
@@ -36,16 +36,19 @@ class _Part:
 @view_op
 def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
-    parsed = parse(key, x)
+    parsed = parse(key, x, to_gather=True)
     if isinstance(x, Weak) and x.shape and not (parsed.picks or parsed.moving):  # a part of a NumPy array is one too
         part: Tensor = on_host(_Part(parsed.basic, _is_element(parsed, key)), x)
         return part
     if parsed.picks:
         x = _window_for_picks(x, parsed)
         positions = merged_positions(parsed, x._value.backend)
-        inputs = {"x": reshaped(_gathered_axes(x, parsed), _merged(parsed)), "indices": _flat(positions)}
-        picked = ENGINE.run_kernel(Take, inputs, {"axis": parsed.place})
-        return reshaped(picked, check.shape(parsed.around(positions.shape)))
+        table, shape = reshaped(_gathered_axes(x, parsed), _merged(parsed)), check.shape(parsed.around(positions.shape))
+        if parsed.stray:
+            return reshaped(assertions.take_within(table, _flat(positions), parsed.place, True, parsed.stray), shape)
+        return reshaped(
+            ENGINE.run_kernel(Take, {"x": table, "indices": _flat(positions)}, {"axis": parsed.place}), shape
+        )
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = _is_element(parsed, key)
     if parsed.moving:

@@ -192,6 +192,8 @@ def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend)
 
 def merged_positions(key: Key, backend: Backend) -> Tensor:
     """The picks as positions in their merged axes. One that is out of range on any axis is so in the merged one."""
+    if len(key.picks) == 1 and isinstance(only := key.picks[0].array, Tensor) and only.dtype.kind != "b":
+        return only
     shape = indexed_shape(key.basic)
     lengths = [math.prod(shape[axis] for axis in pick.axes) for pick in key.picks]
     arrays: list[Any] = [

@@ -6,7 +6,7 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
+from tensorweft.ops import check, overflow, views
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import arange, diagonal_columns, ones, zeros
 from tensorweft.ops.elementwise import where
@@ -136,6 +136,10 @@ def vander(x: TensorLike, /, N: int | None = None, increasing: bool = False) -> 
     x = convert_to_tensor(x, "x")
     check.rank(x=x, at_least=1, at_most=1)
     x, count = cast(x, numeric(x.dtype)), x.size if N is None else check.length(N, "N")
-    higher = broadcast_to(x[:, None], (x.size, max(count - 1, 0))).cumprod(1)
+    factors = broadcast_to(x[:, None], (x.size, max(count - 1, 0)))
+    if overflow.is_watched(x.dtype, x.dtype, None):
+        higher = overflow.checked_by_estimate(lambda wide: factors.cumprod(1, wide), x.dtype, 'Give x dtype="int64".')
+    else:
+        higher = factors.cumprod(1)
     powers = concatenate([ones((x.size, min(count, 1)), x.dtype, device=x.device), higher], 1)
     return powers if increasing else flip(powers, 1)

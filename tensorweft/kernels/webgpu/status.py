@@ -125,7 +125,7 @@ class Statuses:
         """Make the caller answer for all of its thread's work, but for that of tasks which are still running."""
         work, thread = self._work(), threading.get_ident()
         for status in self._alive():
-            task = status.task and status.task()
+            task = status.task() if status.task else None
             if status.thread == thread and (task is None or task.done()):
                 work.depends_on |= {status}
 

@@ -11,6 +11,7 @@ from tensorweft.engine.devices import call_on
 from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.fallback import report_fallback
 from tensorweft.engine.late import tw
+from tensorweft.engine.numpy_views import VIEW_FUNCTIONS
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
 
 Function = Callable[..., Any]
@@ -39,7 +40,9 @@ def call_function(like: Tensor, function: Function, args: tuple[Any, ...], kwarg
     undispatched = getattr(function, "_implementation", function)
     if name in _NEED_NO_ELEMENTS:
         return undispatched(*_replaced(args, _outline), **kwargs)
-    if name == "rollaxis" or type(like) is not Tensor:  # NumPy calls its methods, also of jit's stand-in for an array
+    if name in VIEW_FUNCTIONS and (result := VIEW_FUNCTIONS[name](*args, **kwargs)) is not NotImplemented:
+        return result
+    if name in ("dsplit", "rollaxis") or isinstance(like, tw.ops.convert.Weak):  # NumPy calls their methods
         return undispatched(*args, **kwargs)
     if name in _ARE_READS:
         return _in_numpy(undispatched, args, kwargs)
@@ -134,7 +137,11 @@ def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: l
     copies = {id(x): np.array(x) for x in written}
 
     def array(x: Tensor) -> Any:
-        return copies[id(x)] if id(x) in copies else np.asarray(x)
+        if id(x) in copies:
+            return copies[id(x)]
+        elements = np.asarray(x)
+        elements.flags.writeable = False  # as on cpu, since a write to a view of it would be lost
+        return elements
 
     return function(*_replaced(args, array), **{key: _replaced(each, array) for key, each in kwargs.items()}), copies
 

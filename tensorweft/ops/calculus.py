@@ -8,7 +8,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.host import quietly
-from tensorweft.engine.op import op
+from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
@@ -40,7 +40,7 @@ def _steps(x: Tensor, axis: int) -> Tensor:
     return later != earlier if x.dtype.kind == "b" else later - earlier
 
 
-@op
+@view_op
 def diff(
     x: TensorLike, /, n: int = 1, axis: int = -1, prepend: TensorLike | None = None, append: TensorLike | None = None
 ) -> Tensor:
@@ -52,7 +52,7 @@ def diff(
     [1, 3, 5]
     """
     if check.length(n, "n") == 0:
-        return array(x)
+        return convert_to_tensor(x, "x")[...]  # a view, as in NumPy
     given = {"prepend": prepend, "x": x, "append": append}
     pieces = common_operands({name: each for name, each in given.items() if each is not None or name == "x"})
     x = pieces["x"]

@@ -10,7 +10,7 @@ from tensorweft.engine import bfloat16, dtypes, host
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
-from tensorweft.ops.views import own_copy
+from tensorweft.ops.views import own_copy, unlink_if_alone
 
 _UNSIGNED, _BRAIN_FLOAT = 1, 4  # DLPack's type codes
 
@@ -71,6 +71,7 @@ def _suits(value: Concrete, is_versioned: bool) -> bool:
 
 def _lent(x: Tensor, read_only: bool) -> NDArray[Any]:
     """Consumers may write, whatever they are told. What a gradient or jit still needs is left to it, and `x` moves."""
+    unlink_if_alone(x)
     value = x._current().concrete()
     if value.storage.owners > 1 and getattr(value.storage, "kept", False):
         value = own_copy(x)._current().concrete()

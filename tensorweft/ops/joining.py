@@ -14,7 +14,7 @@ from tensorweft.kernel_names import Concatenate
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import classify, common_operands, convert_to_tensor
 from tensorweft.ops.data_types import check_cast
-from tensorweft.ops.manipulation import atleast_3d, reshaped, view_along, with_rank
+from tensorweft.ops.manipulation import atleast_3d, reshaped, sliced, view_along, with_rank
 
 __all__ = [
     "append",
@@ -183,7 +183,7 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
         )
     check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
     whole = tuple(map(range, x.shape))
-    cut = views.cut if x.ndim > 1 else views.element
+    cut = views.cut if x.ndim > 1 else sliced  # as in NumPy, the elements of a vector are copies
     return tuple(cut(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
 
 

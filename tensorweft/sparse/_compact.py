@@ -14,6 +14,7 @@ from tensorweft.engine.methods import NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.printing import elements_text
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.ops import views
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.lanes import detached
 from tensorweft.ops.runs import by_row
@@ -156,6 +157,15 @@ class Compact(Composite, Operators):
             return f"{name}(..., shape={self.shape}, {details})"
         parts = [f"{key}={_text(each)}" for key, each in self._arguments().items()]
         return f"{name}({', '.join(parts)}, {details})"
+
+
+def read_only(x: Any) -> Any:
+    """For a part of a sparse or ragged tensor that is handed out as a copy, where a write would be lost."""
+    if isinstance(x, Tensor):
+        return views.sealed(x._snapshot()) if x.shape else x
+    part = x._like(x.values)
+    vars(part)["values"] = read_only(part.values)
+    return part
 
 
 def _zeroed(values: Tensor, kept: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from tensorweft.ops.repetition import repeat, tile
 from tensorweft.ops.runs import rows_at
 from tensorweft.sparse._capacity import positions_of
 from tensorweft.sparse._checks import arranged, integers, lengths_of, same_count, values_beside, where_they_are
-from tensorweft.sparse._compact import Compact
+from tensorweft.sparse._compact import Compact, read_only
 from tensorweft.sparse._coordinates import Coords, flattened, padded_unless, unflattened
 
 
@@ -61,8 +61,8 @@ class Entries(Compact):
 
     @property
     def coords(self) -> tuple[Tensor, ...]:
-        """A vector of the entries' coordinates for each indexed axis."""
-        return tuple(each._snapshot() for each in self._coords)
+        """A read-only vector of the entries' coordinates for each indexed axis."""
+        return tuple(map(read_only, self._coords))
 
     @property
     def _indexed(self) -> Shape:
@@ -187,8 +187,8 @@ class SparseTensor(Entries):
 
     @property
     def indices(self) -> Tensor:
-        """A row of coordinates for each stored entry, in row-major order."""
-        return stack(self._coords, 1) if self._coords else zeros((1, 0), dtypes.int32, device=self.device)
+        """A row of coordinates for each stored entry, in row-major order. It is read-only."""
+        return read_only(stack(self._coords, 1) if self._coords else zeros((1, 0), dtypes.int32, device=self.device))
 
     @property
     def nnz(self) -> int:
@@ -231,8 +231,8 @@ class IndexedSlices(Entries):
 
     @property
     def indices(self) -> Tensor:
-        """The stored rows, in rising order."""
-        return self._coords[0]._snapshot()
+        """The stored rows, in rising order. They are read-only."""
+        return read_only(self._coords[0])
 
     def to_sparse(self) -> SparseTensor:
         """A `SparseTensor` with an entry for each element of the stored rows."""

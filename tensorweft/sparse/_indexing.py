@@ -21,6 +21,7 @@ from tensorweft.ops.searching import search
 from tensorweft.ops.weights import embedding
 from tensorweft.sparse._capacity import positions_of, spans
 from tensorweft.sparse._checks import integers
+from tensorweft.sparse._compact import read_only
 from tensorweft.sparse._coordinates import find, padded_unless, picked
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
 from tensorweft.sparse._entries import SparseTensor
@@ -143,4 +144,5 @@ def _getitem(function: Function, x: Any, key: Any, /) -> Any:
         positions = counted_from_zero(named[axis], x, axis)
         x, lengths[axis] = _taken(x, ravel(positions), axis), positions.shape
     remaining = iter(lengths)
-    return with_shape(x, tuple(n for part in parts for n in ((1,) if part is None else next(remaining))))
+    picked = with_shape(x, tuple(n for part in parts for n in ((1,) if part is None else next(remaining))))
+    return picked if arrays else read_only(picked)

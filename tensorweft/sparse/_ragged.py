@@ -21,7 +21,7 @@ from tensorweft.ops.runs import by_row, rows_at, widened
 from tensorweft.sparse import _rows
 from tensorweft.sparse._capacity import numbered, owners_of
 from tensorweft.sparse._checks import checked_splits, integers, same_count, values_beside, where_they_are
-from tensorweft.sparse._compact import Compact
+from tensorweft.sparse._compact import Compact, read_only
 from tensorweft.sparse._coordinates import padded_unless
 from tensorweft.sparse._entries import SparseTensor
 
@@ -104,8 +104,8 @@ class RaggedTensor(Compact):
 
     @property
     def row_splits(self) -> Tensor:
-        """Where each row starts in `values`, and then where the last one ends."""
-        return self._splits._snapshot()
+        """Where each row starts in `values`, and then where the last one ends. They are read-only."""
+        return read_only(self._splits)
 
     @property
     def shape(self) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, joining
+from tensorweft.ops import check, joining, views
 from tensorweft.ops.bounds import checked_positions
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.creation import arange
@@ -21,6 +21,7 @@ from tensorweft.ops.repetition import tile
 from tensorweft.ops.runs import rows_at
 from tensorweft.sparse._capacity import Spans, spans, splits_of
 from tensorweft.sparse._checks import integers
+from tensorweft.sparse._compact import read_only
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
 from tensorweft.sparse._indexing import counted_from_zero, spelled_out, unmasked
 from tensorweft.sparse._ragged import RaggedTensor
@@ -136,7 +137,7 @@ def _getitem(function: Function, x: Any, key: Any, /) -> Any:
         if (span := check.span(first, len(x))) != range(len(x)):
             x = _rows_at(x, arange(span.start, span.stop, span.step, device=x.device), True)
     elif not check.holds_several(first):
-        row = _only_row(_rows_at(x, ravel(counted_from_zero(first, x, 0)), True))
+        row = _row(x, counted_from_zero(first, x, 0))
         if type(rest[0]) is int:
             checked_positions(integers(rest[0], "an index"), len(row), 1)
         return row[tuple(rest)]
@@ -148,7 +149,16 @@ def _getitem(function: Function, x: Any, key: Any, /) -> Any:
         message = f"the rows differ in length, so a ragged axis takes only slices, but got {brief(rest[0])}."
         raise invalid(IndexError, f"{message} Pick a row first, or convert with .to_dense().")
     x = x if rest[0] == slice(None) else _within_rows(x, rest[0])
-    return x._like(x.values[(slice(None), *rest[1:])])
+    picked = x._like(x.values[(slice(None), *rest[1:])])
+    return read_only(picked) if isinstance(first, slice) else picked
+
+
+def _row(x: RaggedTensor, position: Tensor) -> Any:
+    """It is read-only. If it is dense it is a view of the values, and so sees writes to those."""
+    if not (isinstance(x.values, Tensor) and position._readable() and x._splits._readable()):
+        return read_only(_only_row(_rows_at(x, ravel(position), True)))
+    start, stop = rows_at(x._splits, concatenate([ravel(position), ravel(position) + 1])).tolist()
+    return views.sealed(x.values[start:stop])
 
 
 def _joined(xs: list[Any], axis: int) -> Any:

@@ -83,7 +83,7 @@ def _jacobian(
         ys, blocks = mode(function, holomorphic)
         if holomorphic:
             _check_kinds(name, function.primals + ys[: function.count], "arguments and results", "c")
-        tree = function.result(with_leaves(function.pattern, row) for row in blocks)
+        tree = function.result(with_leaves(function.pattern, map(Tensor._snapshot, row)) for row in blocks)
         return (tree, function.aux(ys)) if has_aux else tree
 
     return jacobian

@@ -21,7 +21,9 @@ from tensorweft.engine.graph import Var
 from tensorweft.engine.interpreter import Tracer
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import LinearForm, Value
+from tensorweft.ops import views
 from tensorweft.ops.convert import HostData, Weak, classify, realize
+from tensorweft.ops.manipulation import matrix_transpose
 from tensorweft.transforms.staging.linear import combined
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
@@ -105,6 +107,11 @@ def _is_static(thing: Any) -> bool:
     )
 
 
+def _viewing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """In eager code it gives a view of the caller's array, so a write to that is refused as one to the array is."""
+    return lambda self, *args, **options: method(views.whole_view(self), *args, **options)
+
+
 class HostOperand(Weak):
     __slots__ = ("_cells", "_form", "_number", "_sample", "_terms", "_trace")
 
@@ -163,6 +170,9 @@ class HostOperand(Weak):
         """NumPy asks a subclass first, but in eager code a tensor among the arguments would take the call."""
         return NotImplemented if Tensor in types else super().__array_function__(function, types, args, kwargs)
 
+    T, mT = property(_viewing(Tensor.transpose)), property(_viewing(matrix_transpose))
+    ravel, reshape, squeeze = _viewing(Tensor.ravel), _viewing(Tensor.reshape), _viewing(Tensor.squeeze)
+    swapaxes, transpose, view = _viewing(Tensor.swapaxes), _viewing(Tensor.transpose), _viewing(Tensor.view)
     real = property(lambda self: self._derive(np.real, [self]))
     imag = property(lambda self: self._derive(np.imag, [self]))
     T = property(lambda self: self.transpose())

@@ -1,0 +1,57 @@
+"""NumPy's functions that give views, or ask about them, and that have no op of their name.
+
+A fallback would give views of a copy, so that a write to them was lost.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.geometry import overlap
+from tensorweft.engine.late import tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Concrete
+
+
+def _flipped(name: str, m: Tensor, axis: int) -> Tensor:
+    if m.ndim <= axis:
+        raise invalid(ValueError, f"m (shape {m.shape}) must have at least {axis + 1} axes. Use flip.", name)
+    return tw.flip(m, axis)
+
+
+def _trim_zeros(filt: Tensor, *args: Any, **options: Any) -> Tensor:
+    mask = np.array(filt != 0, order="C")
+    kept = np.trim_zeros(mask, *args, **options)
+    first = kept.__array_interface__["data"][0] - mask.__array_interface__["data"][0] if kept.size else 0
+    starts = np.unravel_index(first, mask.shape) if first else (0,) * mask.ndim
+    return filt[(*(slice(int(start), int(start) + n) for start, n in zip(starts, kept.shape, strict=True)), ...)]
+
+
+def _real_if_close(a: Tensor, tol: float = 100) -> Tensor:
+    return a.real if a.dtype.kind != "c" or np.real_if_close(a.numpy(), tol).dtype.kind != "c" else a
+
+
+def _shares_memory(a: Any, b: Any, /, *_: Any, **__: Any) -> Any:
+    """Whether a write to one tensor shows in the other. Copies may share a backend's memory until then."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or any(map(_is_borrowed, (a, b))):
+        return NotImplemented
+    views = tw.ops.views
+    related = bool(a.size and b.size) and views.base_of(a) is views.base_of(b)
+    return related and overlap([views.geometry_of(a), views.geometry_of(b)])
+
+
+def _is_borrowed(x: Tensor) -> bool:
+    return isinstance(value := x._current(), Concrete) and value.storage.borrowed
+
+
+VIEW_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "fliplr": lambda m: _flipped("fliplr", m, 1),
+    "flipud": lambda m: _flipped("flipud", m, 0),
+    "may_share_memory": _shares_memory,
+    "real_if_close": _real_if_close,
+    "shares_memory": _shares_memory,
+    "trim_zeros": _trim_zeros,
+}
+"""One that gives NotImplemented leaves the call to NumPy."""

@@ -100,8 +100,21 @@ JUMPS = {
     "modulo": ("iu", 1, lambda xp, n, a: a % (n % 7 + 2) + a // 3),
     "cast": ("biuf", 1, lambda xp, n, a: a.astype(DTYPES[n % len(DTYPES)])),
 }
+VIEWS = [
+    lambda xp, n, a: a[key(a, n)],
+    lambda xp, n, a: a[key(a, n)],
+    lambda xp, n, a: xp.moveaxis(xp.atleast_1d(a), 0, n % max(a.ndim, 1)),
+    lambda xp, n, a: xp.flip(xp.atleast_1d(a), axes(a, n)),
+    lambda xp, n, a: xp.array_split(xp.atleast_1d(a), 2, -1)[0],
+    lambda xp, n, a: a.reshape((*a.shape[:-1], -1, 1 if a.shape[-1] % 2 else 2)) if a.ndim else a[None],
+]
+"""Each is a view whatever its operand's strides. The results of `MOVES` are copied."""
 WRITES = {"assign": ("biuf", 2, None), "assign a part": ("biuf", 2, None), "add in place": ("iuf", 2, None)}
 STEPS = {**ARITHMETIC, **SUMS, **SMOOTH, **JUMPS, **MOVES, **WRITES, "view": ("biuf", 1, None)}
+
+
+def view(xp, n, a):
+    return VIEWS[n % len(VIEWS)](xp, n, a)
 
 
 def is_int(x):
@@ -171,8 +184,8 @@ class Cells:
     def step(self, name, n, *positions):
         i, (a, *others) = positions[0], map(self.read, positions)
         if name == "view":
-            self.parents[len(self.values)] = i, key(a, n)
-            self.values.append(a[key(a, n)])
+            self.parents[len(self.values)] = i, n
+            self.values.append(view(self.xp, n, a))
         elif name == "add in place":
             self.add(i, others[0])
         elif name == "assign":
@@ -180,7 +193,8 @@ class Cells:
         elif name == "assign a part":
             self.write(i, key(a, n), self.xp.flip(self.xp.broadcast_to(others[0], a.shape))[key(a, n)])
         else:
-            self.values.append(STEPS[name][2](self.xp, n, a, *others))
+            result = STEPS[name][2](self.xp, n, a, *others)
+            self.values.append(result.copy() if name in MOVES else result)
 
 
 class Values(Cells):
@@ -189,13 +203,16 @@ class Values(Cells):
     def read(self, i):
         from jax.lax import optimization_barrier  # XLA aborts the process if it simplifies a flip of a scatter
 
-        parent, index = self.parents.get(i, (None, None))
-        return optimization_barrier(self.values[i] if parent is None else self.read(parent)[index])
+        parent, n = self.parents.get(i, (None, None))
+        return optimization_barrier(self.values[i] if parent is None else view(self.xp, n, self.read(parent)))
 
     def write(self, i, index, update):
         whole = self.read(i).at[index].set(update)
         if i in self.parents:
-            return self.write(*self.parents[i], whole)
+            parent, n = self.parents[i]
+            old = self.read(parent)
+            positions = view(np, n, np.arange(old.size).reshape(old.shape))
+            return self.write(parent, ..., old.ravel().at[positions].set(whole).reshape(old.shape))
         self.values[i] = whole
 
     def add(self, i, update):

@@ -1,6 +1,12 @@
 """Random chains of ops, views and writes, against NumPy. Whole numbers make every result exact."""
 
+import contextlib
+import functools
+import math
+import random
+
 import numpy as np
+import pytest
 from helpers import ALL_GPU_DTYPES, EXHAUSTIVE, check, sample
 from hypothesis import HealthCheck, given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
@@ -99,20 +105,118 @@ def test_chains_of_ops(backend, data, shape, dtype):
             break
 
 
-@quickly(80)
-@given(data=st.data(), shape=shapes)
-def test_writes_through_a_family_of_views(backend, data, shape):
-    array = sample(shape, "int16")
-    family = [(tw.array(array), array)]
-    for step in range(1, 7):
-        x, array = data.draw(st.sampled_from(family))
-        key, action = draw_index(data, array.shape), data.draw(st.sampled_from(["view", "view", "assign", "add"]))
-        if action == "view":
-            family.append((x[key], array[key]))
-        elif action == "assign":
-            x[key] = array[key] = sample(array[key].shape, "int16", step)
-        else:
-            x += step
-            array += step
-        for pair in family:
-            check(*pair)
+def some_shape(rng, size):
+    lengths = []
+    for _ in range(rng.randint(0, 3)):
+        lengths.append(rng.choice([n for n in range(1, size + 1) if size % n == 0]))
+        size //= lengths[-1]
+    return tuple(rng.sample([*lengths, size], len(lengths) + 1))
+
+
+def some_key(rng, shape):
+    def part(n):
+        start = rng.randrange(min(n, 3))
+        span = slice(start, rng.randint(max(start + 1, n - 2), n), rng.choice([1, 1, 2, 3]))
+        return rng.choice([rng.randrange(n), slice(None), slice(None), slice(None, None, -1), span, span])
+
+    return (*[None] * (rng.random() < 0.1), *map(part, shape), ...)
+
+
+def some_view(rng, array):
+    """A function of a namespace and an array, which NumPy may answer with a view or with a copy."""
+    key, shape, order = some_key(rng, array.shape), some_shape(rng, array.size), rng.choice("CCF")
+    axes = rng.sample(range(array.ndim), array.ndim)
+    steps = [lambda xp, x: x[key], lambda xp, x: x.transpose(axes), lambda xp, x: x.reshape(shape, order=order)] * 3
+    steps += [lambda xp, x: x.ravel(order), lambda xp, x: xp.squeeze(x), lambda xp, x: xp.expand_dims(x, 0)]
+    if array.ndim:
+        parts = min(array.shape[axes[0]], 2)
+        steps += [lambda xp, x: xp.flip(x, axes[0]), lambda xp, x: xp.array_split(x, parts, axes[0])[-1]]
+    if array.ndim > 1:
+        side = slice(min(array.shape[-2:]))
+        steps += [lambda xp, x: x.diagonal(0, *axes[:2]), lambda xp, x: xp.rot90(x, 1, axes[:2])]
+        steps += [lambda xp, x: xp.einsum("...ii->...i", x[..., side, side]), lambda xp, x: xp.unstack(x)[-1]]
+    if array.size < 100:
+        steps += [lambda xp, x: xp.broadcast_to(x, (2, *x.shape))]
+    if array.dtype.kind == "c":
+        steps += [lambda xp, x: x.real, lambda xp, x: x.imag] * 2
+    dtype = rng.choice(["uint8", "int16", "int32"] if array.dtype.kind in "iu" else ["float32", "complex64"])
+    with contextlib.suppress(ValueError):
+        array.view(dtype)
+        steps += [lambda xp, x: x.view(dtype)] * 3
+    return rng.choice(steps)
+
+
+def some_write(rng, array):
+    key, number = some_key(rng, array.shape), rng.randint(1, 9)
+    values = np.arange(array[key].size).reshape(array[key].shape).astype(array.dtype)
+    steps = [lambda xp, x: x.__setitem__(key, values), lambda xp, x: x[key].fill(number)]
+    if array.ndim:
+        steps += [lambda xp, x: x.__iadd__(number), lambda xp, x: x.__setitem__([0, -1], number)]
+        steps += [lambda xp, x: xp.negative(xp.flip(x), out=x), lambda xp, x: x.flat.__setitem__(slice(0, None, 2), 1)]
+    return rng.choice(steps)
+
+
+def some_program(rng, dtype):
+    """An array, and steps that each take a member of its family, and add a view of that or write to it."""
+    shape = some_shape(rng, rng.choice([1, 12, 24, 35, 36, 60]))
+    array = np.arange(math.prod(shape)).reshape(shape).astype(dtype)
+    family, steps = [array.copy()], []
+    for _ in range(12):
+        i = rng.choice([-1, rng.randrange(len(family))])
+        is_view = rng.random() < 0.6 or not family[i].flags.writeable
+        steps.append((i, is_view, (some_view if is_view else some_write)(rng, family[i])))
+        family = run(np, family, steps[-1:])
+    return array, steps
+
+
+def run(xp, family, steps):
+    family = list(family)
+    for i, is_view, function in steps:
+        result = function(xp, family[i])
+        family += [result] * is_view
+    return family
+
+
+def seeds(on_cpu, on_gpu):
+    return map(random.Random, range((on_cpu if tw.get_backend() == "cpu" else on_gpu) * (10 if EXHAUSTIVE else 1)))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "complex64"])
+def test_writes_through_a_family_of_views(backend, dtype):
+    for rng in seeds(100, 8):
+        array, steps = some_program(rng, dtype)
+        tensors, arrays = [tw.array(array)], [array]
+        for step in steps:
+            tensors, arrays = run(tw, tensors, [step]), run(np, arrays, [step])
+            for pair in zip(tensors, arrays, strict=True) if not step[1] else ():
+                check(*pair)
+
+
+@pytest.mark.parametrize("passed", [True, False], ids=["passed", "captured"])
+def test_a_family_of_views_goes_into_jit_and_comes_out(backend, passed):
+    for rng in seeds(40, 3):
+        array, steps = some_program(rng, rng.choice(["int32", "complex64"]))
+        first, last = rng.randint(0, 4), rng.randint(6, 10)
+        tensors, arrays = run(tw, [tw.array(array)], steps[:first]), run(np, [array], steps[:last])
+        middle = functools.partial(run, tw, steps=steps[first:last])
+        tensors = tw.jit(middle)(tensors) if passed else tw.jit(functools.partial(middle, tensors))()
+        for rest in ([], steps[last:]):
+            tensors, arrays = run(tw, tensors, rest), run(np, arrays, rest)
+            for pair in zip(tensors, arrays, strict=True):
+                check(*pair)
+
+
+def test_gradients_through_writes_to_views(backend):
+    """Each program is affine, so NumPy finds its gradient exactly by differences."""
+    for rng in seeds(25, 2):
+        array, steps = some_program(rng, "float32")
+
+        def loss(xp, x, steps=steps):
+            parts = [y.real + 2 * y.imag for y in run(xp, [x.copy()], steps)]
+            return sum((y * (np.arange(y.size, dtype=np.float32).reshape(y.shape) % 5)).sum() for y in parts)
+
+        units = np.eye(array.size, dtype=np.float32).reshape(-1, *array.shape)
+        want = np.float32([loss(np, unit) - loss(np, 0 * unit) for unit in units]).reshape(array.shape)
+        gradient = tw.grad(functools.partial(loss, tw))
+        check(gradient(tw.array(array)), want)
+        check(tw.jit(tw.vmap(gradient))(tw.array(array[None])), want[None])

@@ -54,7 +54,7 @@ _OF_INTEGERS = ("bincount", "gcd", "lcm", "ldexp", "shift", "unravel_index")
 def base_for(name):
     if any(part in name for part in _OF_INTEGERS):
         return np.arange(32, dtype=np.int32).reshape(8, 4) % 7
-    return np.arange(32, dtype=np.float32).reshape(8, 4) % 7
+    return np.arange(32, dtype=np.float32).reshape(8, 4) % 7 + (name == "tw.geomspace")
 
 
 def check_writes(got, want, x, array):
@@ -263,7 +263,7 @@ def test_a_slice_at_a_traced_offset_has_views(backend):
 
 
 def test_a_write_to_a_view_of_a_numpy_argument_raises_under_jit(cpu):
-    for view in (lambda a: a.T, lambda a: a.reshape(-1), np.ravel):
+    for view in (lambda a: a.T, lambda a: a.reshape(-1), np.transpose):
         with pytest.raises(TypeError, match="writes to a NumPy array"):
             tw.jit(lambda a, view=view: view(a).fill(1))(np.zeros((2, 2), np.float32))
 

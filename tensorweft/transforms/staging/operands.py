@@ -23,13 +23,13 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import LinearForm, Value
 from tensorweft.ops import views
 from tensorweft.ops.convert import HostData, Weak, classify, realize
-from tensorweft.ops.manipulation import matrix_transpose
 from tensorweft.transforms.staging.linear import combined
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 
 _LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
 _MOST_UNKNOWNS = 16
+_VIEWING = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
 _NUMBER = "a number or an array among the arguments"
 
 
@@ -96,7 +96,8 @@ def _method(name: str) -> Callable[..., Any]:
         has_doubles = isinstance(self._sample, np.ndarray) and self.dtype in (float64, complex128)
         if has_doubles and not self._trace.ended and all(map(_is_static, (*args, *options.values()))):
             return self._derive(operator.methodcaller(name, *copy.deepcopy(args), **copy.deepcopy(options)), [self])
-        return getattr(Tensor, name)(self, *args, **options)
+        # In eager code a view is one of the caller's array, so a write to it is refused as one to the array is.
+        return getattr(Tensor, name)(views.whole_view(self) if name in _VIEWING else self, *args, **options)
 
     return apply
 
@@ -105,11 +106,6 @@ def _is_static(thing: Any) -> bool:
     return (
         all(map(_is_static, thing)) if isinstance(thing, tuple | list) else thing is None or type(thing) in (int, bool)
     )
-
-
-def _viewing(method: Callable[..., Any]) -> Callable[..., Any]:
-    """In eager code it gives a view of the caller's array, so a write to that is refused as one to the array is."""
-    return lambda self, *args, **options: method(views.whole_view(self), *args, **options)
 
 
 class HostOperand(Weak):
@@ -170,14 +166,12 @@ class HostOperand(Weak):
         """NumPy asks a subclass first, but in eager code a tensor among the arguments would take the call."""
         return NotImplemented if Tensor in types else super().__array_function__(function, types, args, kwargs)
 
-    T, mT = property(_viewing(Tensor.transpose)), property(_viewing(matrix_transpose))
-    ravel, reshape, squeeze = _viewing(Tensor.ravel), _viewing(Tensor.reshape), _viewing(Tensor.squeeze)
-    swapaxes, transpose, view = _viewing(Tensor.swapaxes), _viewing(Tensor.transpose), _viewing(Tensor.view)
     real = property(lambda self: self._derive(np.real, [self]))
     imag = property(lambda self: self._derive(np.imag, [self]))
     T = property(lambda self: self.transpose())
     sum, prod, mean, std, var, min, max = map(_method, ("sum", "prod", "mean", "std", "var", "min", "max"))
-    reshape, ravel, squeeze, transpose = map(_method, ("reshape", "ravel", "squeeze", "transpose"))
+    mT = property(lambda self: self.swapaxes(-1, -2))
+    reshape, ravel, squeeze, swapaxes, transpose, view = map(_method, _VIEWING)
     __add__, __radd__, __iadd__ = _operators(operator.add)
     __sub__, __rsub__, __isub__ = _operators(operator.sub)
     __mul__, __rmul__, __imul__ = _operators(operator.mul)

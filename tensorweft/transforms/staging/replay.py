@@ -162,20 +162,22 @@ class Segment:
 
     def runner(self, needed_later: list[bool]) -> Callable[[list[Tensor]], Sequence[Any]]:
         kept = [i for i, needed in enumerate(needed_later) if needed]
+        given_up = [i for i, needed in enumerate(needed_later) if not needed and self.function is NotImplemented]
 
         def run(xs: list[Tensor]) -> list[Tensor]:
             values: list[Any] = [x._value for x in xs]
-            for value in values:
-                if value.direct is None:
-                    value.unpark()
+            for i in [i for i, value in enumerate(values) if value.direct is None]:
+                values[i].unpark()
             for i in kept:
                 values[i] = values[i].alias()
+            for i in given_up:
+                del xs[i]._value  # so that a reshape of it can be written to in place
             return self.call(values)
 
         return run
 
     def call(self, values: list[Any]) -> list[Tensor]:
-        """The Values are the segment's own, and not parked."""
+        """The Values and their list are the segment's own, and none is parked."""
         if self.function is NotImplemented:
             arrays = NotImplemented
         elif PROFILES.get() and is_timing():
@@ -184,7 +186,9 @@ class Segment:
             arrays = self.function(*[v.data for v in values])
         if arrays is NotImplemented:
             self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
-            return self._one_by_one(list(map(Tensor, values)))
+            xs = list(map(Tensor, values))
+            values.clear()
+            return self._one_by_one(xs)
         for profile in PROFILES.get():
             profile.kernels += [scope + name for name in self._kernels] if (scope := SCOPE.get()) else self._kernels
         return self._held(arrays, values)

@@ -93,7 +93,6 @@ def test_it_keeps_no_tie_to_its_arguments(backend):
     x = SparseTensor(indices, values, (3,))
     twin = x.reshape(3)
     indices[1], values[0] = 2, 9
-    x.indices[0] = 2
     x.values *= 2
     assert (x.tolist(), twin.tolist()) == ([2, 4, 0], [1, 2, 0])
 

@@ -350,9 +350,11 @@ def test_a_module_refuses_a_structure_that_does_not_suit_it(backend, name, wrong
     assert (module.x.tolist(), module.rows.tolist()) == (eye(0).tolist(), [[1], [2]])
 
 
-def test_writing_to_the_structure_changes_nothing(backend):
+def test_writing_to_the_structure_raises(backend):
     x, rows = eye(0), RaggedTensor([1, 2], [0, 1, 2])
-    x.coords[0][0] = rows.row_splits[1] = 2
+    for part in (x.coords[0], rows.row_splits):
+        with pytest.raises(ValueError, match="read-only"):
+            part[1] = 2
     assert (x.indices.tolist(), rows.tolist()) == ([[0, 0], [1, 1]], [[1], [2]])
 
 

@@ -209,7 +209,7 @@ def test_views_keep_nothing_alive_and_make_no_cycle(cpu):
             assert x.T.shape == (4, 4)
         x += 1
         views[0] += 1
-        assert len(x._family.views) < 20
+        assert len(x._family.views) < 40
         references = list(map(weakref.ref, [x, *views]))
         del x, views
         assert all(each() is None for each in references)
@@ -220,14 +220,16 @@ def test_views_keep_nothing_alive_and_make_no_cycle(cpu):
 @pytest.mark.skipif(IN_PAGE, reason="needs threads")
 def test_threads_write_through_their_own_views(backend):
     x = tw.zeros((4, 4), "int32")
+    flat = x.ravel()
 
     def work(i):
         for _ in range(50):
             x.T[i] += 1
             x.reshape(-1)[i::4] += 1
+            tw.add(flat, 1, out=flat)
 
     in_threads(work, 4)
-    assert x.tolist() == [[100] * 4] * 4
+    assert x.tolist() == [[300] * 4] * 4
 
 
 def test_jit_follows_a_captured_view_that_is_replaced(cpu):
@@ -239,6 +241,13 @@ def test_jit_follows_a_captured_view_that_is_replaced(cpu):
     kept, view = view, x[::-1]
     write()
     assert (read().tolist(), kept.tolist()) == ([9, 9], [[0, 9], [1, 9]])
+
+
+def test_jit_traces_once_for_crops_of_any_image(cpu):
+    traces = []
+    total = tw.jit(lambda crop: traces.append(crop.shape) or crop.reshape(-1).sum())
+    assert [total(tw.ones((4, width))[1:3, :2]).item() for width in range(3, 9)] == [4] * 6
+    assert len(traces) == 1
 
 
 def test_results_of_jit_that_overlap_stay_one(backend):

@@ -81,7 +81,7 @@ def sliced(geometry: Geometry, index: Index) -> Geometry:
             shape.append(length := len(part))
             strides.append(part.step * outer[axis] if length > 1 else 0)
         axis += 1
-    return Geometry(tuple(shape), tuple(strides), offset, itemsize, writeable)
+    return tuple.__new__(Geometry, (tuple(shape), tuple(strides), offset, itemsize, writeable))  # in half the time
 
 
 @_cached
@@ -116,21 +116,29 @@ def broadcast(geometry: Geometry, shape: Shape) -> Geometry:
     return read_only(geometry.with_axes(shape, strides))
 
 
+def moved(geometry: Geometry, distance: int) -> Geometry:
+    shape, strides, offset, itemsize, writeable = geometry
+    return tuple.__new__(Geometry, (shape, strides, offset + distance, itemsize, writeable))
+
+
+@_cached
 def read_only(geometry: Geometry) -> Geometry:
     return geometry._replace(writeable=False)
 
 
+@_cached
 def diagonal(geometry: Geometry, first: int, second: int, offset: int = 0) -> Geometry:
     """That of two axes, as the last axis."""
     shape, strides = geometry.shape, geometry.strides
     row, column = max(-offset, 0), max(offset, 0)
     length = max(min(shape[first] - row, shape[second] - column), 0)
     others = [axis for axis in range(len(shape)) if axis not in (first, second)]
-    moved = geometry._replace(offset=geometry.offset + row * strides[first] + column * strides[second])
+    corner = moved(geometry, row * strides[first] + column * strides[second])
     steps = [*(strides[axis] for axis in others), strides[first] + strides[second]]
-    return moved.with_axes((*(shape[axis] for axis in others), length), steps)
+    return corner.with_axes((*(shape[axis] for axis in others), length), steps)
 
 
+@_cached
 def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
     """The same bytes as elements of this size. None if that differs, and the last axis is not contiguous."""
     if itemsize == geometry.itemsize:
@@ -141,6 +149,7 @@ def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
     return geometry._replace(itemsize=itemsize).with_axes(shape, [*geometry.strides[:-1], itemsize])
 
 
+@_cached
 def half(geometry: Geometry, which: int) -> Geometry:
     """The first (0) or second (1) half of each element: the real or imaginary part."""
     itemsize = geometry.itemsize // 2
@@ -168,6 +177,17 @@ def unrelated(geometry: Geometry) -> Geometry | None:
     if interleaves(geometry):
         geometry = dense(geometry.shape, geometry.itemsize)._replace(writeable=geometry.writeable)
     return None if geometry.writeable and geometry.contiguous else geometry._replace(offset=0)
+
+
+@_cached
+def pattern(shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[tuple[int, bool, bool], ...]:
+    """What crops of images of different widths have in common: the moving axes from the fastest, each with whether it
+    goes backwards and whether it continues the one before without a gap."""
+    found, span = [], itemsize
+    for axis in reversed(Geometry(shape, strides, 0, itemsize, True).moving_axes()):
+        found.append((axis, strides[axis] < 0, abs(strides[axis]) == span))
+        span = abs(strides[axis]) * shape[axis]
+    return tuple(found)
 
 
 def overlap(geometries: Sequence[Geometry]) -> bool:

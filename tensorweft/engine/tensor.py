@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import threading
 import warnings
+from _thread import RLock  # threading.RLock is a function around it, and views are made often
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 from weakref import ref
@@ -49,19 +49,22 @@ class Family:
     A write to any part replaces the whole Value, so threads that write to different parts take turns at the lock.
     """
 
-    __slots__ = ("_room", "lock", "views")
+    __slots__ = ("lock", "room", "views")
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self.views: list[ref[Tensor]] = []
-        self._room = 8
+        self.room = 32
 
     def add(self, view: Tensor) -> None:
-        """Views that have died are swept out now and then, which costs far less than a callback for each."""
-        if len(self.views) >= self._room:
-            self.views = [each for each in self.views if each() is not None]
-            self._room = 2 * len(self.views) + 8
+        if len(self.views) >= self.room:
+            self.sweep()
         self.views.append(ref(view))
+
+    def sweep(self) -> None:
+        """Forget the views that have died. To do so now and then costs far less than a callback for each."""
+        self.views = [each for each in self.views if each() is not None]
+        self.room = 2 * len(self.views) + 32
 
     def release(self) -> None:
         """Make the views let go of their Values, ahead of a write."""
@@ -172,12 +175,13 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return tw.transpose(self)
+        return tw.ops.manipulation.reverse_axes(self) if type(self) is Tensor else tw.transpose(self)
 
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
-        return tw.matrix_transpose(self)
+        is_matrix = type(self) is Tensor and len(self._value.shape) == 2
+        return tw.ops.manipulation.reverse_axes(self) if is_matrix else tw.matrix_transpose(self)
 
     # Reading
 

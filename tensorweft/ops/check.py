@@ -1,5 +1,6 @@
 """Validating arguments. Checks of tensors take them by keyword, so that a message can name the argument."""
 
+import functools
 import math
 import operator
 from collections.abc import Collection, Iterable
@@ -13,6 +14,7 @@ from tensorweft.engine.shapes import Shape, broadcast_shapes, fits as fits
 from tensorweft.engine.tensor import Tensor
 
 _MANY = 10**6
+_JUST_INT = frozenset([int])
 MAX_RANK = 64  # NumPy's
 _MOST_ELEMENTS = 2**59  # NumPy counts bytes in 63 bits, and an element has up to 16
 
@@ -116,6 +118,10 @@ def sequence(values: Any, name: str) -> list[Any]:
 
 def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     """One integer, or a sequence of them."""
+    if type(values) is int:
+        return (values,)
+    if type(values) in (tuple, list) and _JUST_INT.issuperset(map(type, values)):
+        return tuple(values)
     if holds_several(values):
         if isinstance(values, Tensor):
             values = values.tolist()  # one read
@@ -146,7 +152,11 @@ def axis(value: Any, ndim: int) -> int:
 
 
 def distinct_axes(values: Any, ndim: int) -> tuple[int, ...]:
-    given = whole_numbers(values, "axis")
+    return _distinct_axes(whole_numbers(values, "axis"), ndim)
+
+
+@functools.lru_cache(maxsize=1024)
+def _distinct_axes(given: tuple[int, ...], ndim: int) -> tuple[int, ...]:
     result = tuple(axis(value, ndim) for value in given)
     if len(set(result)) != len(result):
         raise invalid(ValueError, f"axes must differ, but got {given} for {ndim} axes. Name each axis once.")

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import indexed_shape, with_length
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.kernel_names import Reshape
 from tensorweft.ops import check, elementwise, manipulation, windows
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.ops.host_operands import as_given
@@ -35,7 +37,8 @@ def flatten(x: Tensor, start: int, end: int) -> Tensor:
     first, last = check.axis(start, len(shape)), check.axis(end, len(shape))
     if first > last:
         raise invalid(ValueError, f"start ({start}) must not come after end ({end}) in shape {shape}. Swap them.")
-    return x.reshape((*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    merged = (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+    return ENGINE.run_kernel(Reshape, {"x": x}, {"shape": merged})
 
 
 @view_op
@@ -84,7 +87,7 @@ def chunk(x: Tensor, chunks: int, dim: int) -> list[Tensor]:
     if check.whole_number(chunks, "chunks") < 1:
         raise invalid(ValueError, f"there must be at least one chunk, but got {chunks}. Pass a positive number.")
     size = max(-(-x.shape[axis] // chunks), 1)
-    return [view_along(x, axis, builtins.slice(start, start + size)) for start in range(0, x.shape[axis], size)]
+    return [view_along(x, axis, start, start + size) for start in range(0, x.shape[axis], size)]
 
 
 class Layers(Iterator[Tensor]):

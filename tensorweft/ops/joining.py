@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterable
 
-from tensorweft.engine import dtypes
+from tensorweft.engine import dtypes, geometry
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
-from tensorweft.kernel_names import Concatenate
+from tensorweft.kernel_names import Concatenate, Slice
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import classify, common_operands, convert_to_tensor
 from tensorweft.ops.data_types import check_cast
@@ -183,12 +183,18 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
         )
     check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
     whole = tuple(map(range, x.shape))
-    cut = views.cut if x.ndim > 1 else sliced  # as in NumPy, the elements of a vector are copies
-    return tuple(cut(x, (*whole[:axis], i, *whole[axis + 1 :])) for i in whole[axis])
+    indices = [(*whole[:axis], i, *whole[axis + 1 :]) for i in whole[axis]]
+    if x.ndim == 1 or not indices:  # as in NumPy, the elements of a vector are copies
+        return tuple(sliced(x, index) for index in indices)
+    given = views.geometry_of(x)
+    first, step = geometry.sliced(given, indices[0]), given.strides[axis]
+    return tuple(
+        [views.view_by(Slice, x, {"index": index}, geometry.moved(first, i * step)) for i, index in enumerate(indices)]
+    )
 
 
 def _between(x: Tensor, axis: int, bounds: Iterable[int]) -> list[Tensor]:
-    return [view_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise(bounds)]
+    return [view_along(x, axis, start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
 def _split(x: TensorLike, sections: ShapeLike, axis: int, *, evenly: bool) -> list[Tensor]:

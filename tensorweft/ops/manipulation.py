@@ -2,11 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.engine import geometry
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import invalid, sign
+from tensorweft.engine.geometry import Geometry
+from tensorweft.engine.interpreter import Attrs
 from tensorweft.engine.op import view_op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
@@ -34,8 +37,6 @@ __all__ = [
     "transpose",
 ]
 
-_REVERSED = [tuple(reversed(range(rank))) for rank in range(check.MAX_RANK + 1)]
-
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """For a shape known to be right. It is `x` itself if nothing changes."""
@@ -52,9 +53,15 @@ def part(x: Tensor, axis: int, positions: slice) -> Tensor:
     return sliced(x, along(x.shape, axis, check.span(positions, x.shape[axis])))
 
 
-def view_along(x: Tensor, axis: int, positions: slice) -> Tensor:
-    """`part`, as a view."""
-    return views.cut(x, along(x.shape, axis, check.span(positions, x.shape[axis])))
+def view_along(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    """A view of a slice of one axis."""
+    return views.view_by(Slice, x, *_cutting(views.geometry_of(x), axis, start, stop))
+
+
+@functools.lru_cache(maxsize=4096)
+def _cutting(given: Geometry, axis: int, start: int, stop: int) -> tuple[Attrs, Geometry]:
+    index = along(given.shape, axis, check.span(slice(start, stop), given.shape[axis]))
+    return {"index": index}, geometry.sliced(given, index)
 
 
 @view_op
@@ -187,13 +194,30 @@ def transpose(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
     >>> tw.transpose(tw.zeros((2, 3, 4)), (1, 2, 0)).shape
     (3, 4, 2)
     """
-    x = convert_to_tensor(x, "x")
+    x = x if type(x) is Tensor else convert_to_tensor(x, "x")
     if axes is None:
-        return _transposed(x, _REVERSED[len(x._value.shape)])
+        return reverse_axes(x)
     order = check.distinct_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise invalid(ValueError, f"axes {order} must name every axis of x (shape {x.shape}). Give all {x.ndim}.")
     return _transposed(x, order)
+
+
+def reverse_axes(x: Tensor) -> Tensor:
+    """``x.T``, which is so common that it does without an op's wrapper, and finds its geometry in one lookup."""
+    attrs, found = _reversal(x._geometry or x._value.shape, x._value.dtype.itemsize)
+    try:
+        return views.view_by(Transpose, x, attrs, found)
+    except Exception as error:
+        sign(error, "transpose")
+        raise
+
+
+@functools.lru_cache(maxsize=4096)
+def _reversal(given: Geometry | Shape, itemsize: int) -> tuple[Attrs, Geometry]:
+    before = given if isinstance(given, Geometry) else geometry.dense(given, itemsize)
+    axes = tuple(reversed(range(len(before.shape))))
+    return {"axes": axes}, geometry.transposed(before, axes)
 
 
 def _transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -207,8 +231,8 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     >>> tw.matrix_transpose(tw.zeros((2, 3, 4))).shape
     (2, 4, 3)
     """
-    x = convert_to_tensor(x, "x")
-    if (rank := x.ndim) < 2:
+    x = x if type(x) is Tensor else convert_to_tensor(x, "x")
+    if (rank := len(x._value.shape)) < 2:
         check.rank(x=x, at_least=2)
     return _transposed(x, (*range(rank - 2), rank - 1, rank - 2))
 
@@ -285,7 +309,13 @@ def flip(x: TensorLike, /, axis: Axes | None = None) -> Tensor:
     """
     x = convert_to_tensor(x, "x")
     axes = range(x.ndim) if axis is None else check.distinct_axes(axis, x.ndim)
-    return views.cut(x, tuple(range(n)[:: -1 if i in axes and n > 1 else 1] for i, n in enumerate(x.shape)))
+    return views.view_by(Slice, x, *_flipping(views.geometry_of(x), axes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _flipping(given: Geometry, axes: Sequence[int]) -> tuple[Attrs, Geometry]:
+    index = tuple(range(n)[:: -1 if i in axes and n > 1 else 1] for i, n in enumerate(given.shape))
+    return {"index": index}, geometry.sliced(given, index)
 
 
 @view_op

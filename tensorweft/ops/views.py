@@ -4,6 +4,7 @@ A view remembers its base cell and its geometry there; a view of a view is linke
 A base knows the views that hold its present Value. A write makes them let go, so that it can run in place.
 """
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -35,6 +36,13 @@ def geometry_of(x: Tensor) -> Geometry:
     return x._geometry or dense(x._value.shape, x._value.dtype.itemsize)
 
 
+def geometry_for_choice(x: Tensor) -> Geometry:
+    """For choosing between a view and a copy. jit minds the geometry of each argument that has a family."""
+    if x._family is None and TRACE.get():
+        _family(x)
+    return geometry_of(x)
+
+
 def base_of(x: Tensor) -> Tensor:
     """`x` itself, if it is no view."""
     base = x._base
@@ -45,7 +53,15 @@ def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
     """The view of `x` that has this geometry, and whose elements the kernel gives."""
     family = x._family or _family(x)
     with family.lock:
-        return _linked(ENGINE.run_kernel(kernel, {"x": x}, attrs), x, geometry, family)
+        view = ENGINE.run_kernel(kernel, {"x": x}, attrs)
+        base = x if x._base is None else x._base
+        if type(base) is not Tensor or 0 in geometry.shape or not x._value.shape:
+            return _linked(view, x, geometry, family)
+        view._base, view._geometry, view._family = base, geometry, family  # the same, cut short
+        if len(family.views) >= family.room:
+            family.sweep()
+        family.views.append(weakref.ref(view))
+        return view
 
 
 def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
@@ -65,7 +81,7 @@ def whole_view(x: Tensor) -> Tensor:
 
 def cut(x: Tensor, index: Index) -> Tensor:
     """The view ``x[index]``."""
-    geometry = sliced(geometry_of(x), index)
+    geometry = sliced(x._geometry or dense(x._value.shape, x._value.dtype.itemsize), index)
     if type(x._value) is Outdated and 0 not in geometry.shape:  # to cut all of `x` again may take a copy
         return view_at(x, geometry, x.dtype)
     return view_by(Slice, x, {"index": index}, geometry)
@@ -163,7 +179,7 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
     if x._base is None:
         overwrite(Assign, {"x": x, "update": _apart_from(x, update)}, {"index": index})
     else:
-        _write(x, geometry, update)
+        _write(x, geometry, _apart_from(base_of(x), update)._snapshot())
 
 
 def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
@@ -171,30 +187,31 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
     target = next(iter(inputs.values()))
     if target._geometry is not None:
         _prepare_write(target)
-        if target._base is not None:
-            return _overwrite_view(name, inputs, attrs)
-    inputs = {key: tensor if tensor._base is None else tensor._snapshot() for key, tensor in inputs.items()}
+    inputs = {key: x if x._base is None or x is target else x._snapshot() for key, x in inputs.items()}
     family = target._family or _family(target)
     with family.lock:
-        family.release()
-        target._put(ENGINE.run_kernel(name, inputs, attrs, donate=True)._value)
+        if target._base is None:
+            family.release()
+            target._put(ENGINE.run_kernel(name, inputs, attrs, donate=True)._value)
+        elif _is_whole(target):
+            _overwrite_whole(target, name, inputs, attrs)
+        else:
+            _write(target, geometry_of(target), ENGINE.run_kernel(name, inputs, attrs))
     return target
 
 
-def _overwrite_view(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
-    (_, target), *rest = inputs.items()
-    others = {key: tensor._snapshot() for key, tensor in rest if tensor is not target}
-    with locked(target):
-        base = base_of(target)
-        if not _is_whole(target):
-            _write(target, geometry_of(target), ENGINE.run_kernel(name, {**inputs, **others}, attrs))
-            return target
-
-        def write(x: Tensor) -> None:
-            x._put(ENGINE.run_kernel(name, {**dict.fromkeys(inputs, x), **others}, attrs, donate=True)._value)
-
-        _rewrite(base, _chain(base, geometry_of(target), target.dtype).whole(), write)
-    return target
+def _overwrite_whole(view: Tensor, name: str, inputs: dict[str, Tensor], attrs: Attrs) -> None:
+    base, family, x = base_of(view), _family(view), view._snapshot()
+    inputs = {key: x if each is view else each._snapshot() if each is base else each for key, each in inputs.items()}
+    family.release()
+    storage = _common_storage(base._value, x._value)
+    result = _call_discounting(storage, lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True))
+    if storage and _common_storage(base._value, result._value):  # it ran in place, so the base lies where it lay
+        base._put(base._value.alias())
+        view._value = result._value
+        family.add(view)
+    else:
+        base._put(backward(_whole_steps(view), result)._value)
 
 
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:
@@ -219,18 +236,17 @@ def replace(x: Tensor, update: Tensor) -> None:
     if x._geometry is not None:
         _prepare_write(x)
     if x._base is not None and not _is_whole(x):
-        return _write(x, geometry_of(x), update)
+        return _write(x, geometry_of(x), _apart_from(base_of(x), update)._snapshot())
     value, family = update._current().alias(), _family(x)
     with family.lock:
         if (base := base_of(x)) is not x:
-            value = backward(_chain(base, geometry_of(x), x.dtype).whole(), Tensor(value))._value
+            value = backward(_whole_steps(x), Tensor(value))._value
         family.release()
         base._put(value)
 
 
 def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
-    """Write to the part of a view's base that has this geometry."""
-    update = _apart_from(base_of(view), update)._snapshot()
+    """Write to the part of a view's base that has this geometry. `update` is no view."""
     with locked(view):
         base = base_of(view)
         steps = _chain(base, geometry, view.dtype)
@@ -258,13 +274,23 @@ def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None
     if not steps:
         return write(base)
     x = forward(steps, base)
-    lent = _common_storage(base._value, x._value) or Storage()
-    try:
-        lent.owners -= 1  # the base is about to get another Value
-        write(x)
-    finally:
-        lent.owners += 1
+    _call_discounting(_common_storage(base._value, x._value), lambda: write(x))
     base._put(backward(steps, x)._value)
+
+
+def _call_discounting(storage: Storage | None, function: Callable[[], Any]) -> Any:
+    """A base that is about to get another Value does not count as an owner of its storage."""
+    if storage is None:
+        return function()
+    try:
+        storage.owners -= 1
+        return function()
+    finally:
+        storage.owners += 1
+
+
+def _whole_steps(view: Tensor) -> list[Step]:
+    return _chain(base_of(view), geometry_of(view), view.dtype).whole()
 
 
 def _drops_gradient(base: Tensor, steps: Sequence[Step]) -> bool:
@@ -296,20 +322,23 @@ def _prepare_write(x: Tensor) -> None:
 
 def check_writeable(x: Tensor) -> None:
     if x._geometry is not None and not x._geometry.writeable:
-        message = f"the tensor (shape {x.shape}) is read-only, as a broadcast, a diagonal or a view of one is."
+        message = (
+            f"the tensor (shape {x.shape}) is read-only, like a broadcast, a diagonal or a sparse row."
+        )
         raise invalid(ValueError, f"{message} Write to the tensor that it comes from, or to its .copy().")
 
 
 def _is_whole(view: Tensor) -> bool:
     """Whether a writeable view has all the elements of its base."""
-    base = base_of(view)
-    return view.size == base.size and view._value.dtype is base._value.dtype
+    part, whole = view._value, base_of(view)._value
+    return part.dtype is whole.dtype and math.prod(part.shape) == math.prod(whole.shape)
 
 
 def unlink_if_alone(view: Tensor) -> None:
     """Make a base of a view that has all of its base and is its last holder, as ``arange(6).reshape(2, 3)`` is.
 
-    Nobody can tell, and writes to it take the short way from then on.
+    Nobody can tell, and writes to it take the short way from then on. To find out, it lets go of the base for a moment,
+    so only who holds the lock can trust that `_base` is None.
     """
     if type(view._base) is not Tensor or not (geometry_of(view).writeable and _is_whole(view)):
         return
@@ -326,7 +355,7 @@ def unlink_if_alone(view: Tensor) -> None:
             view._base = base()
         if view._base is None:
             family.views.clear()
-            view._geometry = unrelated(geometry_of(view))
+            view._geometry = unrelated(geometry_of(view)) and view._geometry
 
 
 def give_up(x: Tensor, value: Concrete) -> Storage | None:

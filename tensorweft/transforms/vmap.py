@@ -10,6 +10,7 @@ from tensorweft.engine.geometry import overlap
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.host_operands import is_placed
 from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
@@ -165,11 +166,11 @@ class _Call:
 
     def write_back(self) -> None:
         written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
-        written = [(leaf, cell) for leaf, cell in written if type(leaf.value) is Tensor]
-        for (a, _), (b, _) in itertools.combinations(written, 2):
-            if _overlap(a.value, b.value):
-                message = f"the function wrote to {a.name} and to {b.name}, which overlap. Pass a copy for one."
-                raise invalid(ValueError, message, "vmap")
+        written = [(leaf, cell) for leaf, cell in written if is_placed(leaf.value)]
+        for (a, _), (b, *_) in itertools.product(written, self._mapped):
+            if a is not b and is_placed(b.value) and _overlap(a.value, b.value):
+                message = f"the function wrote to {a.name}, and both that and {b.name} are mapped, but they overlap."
+                raise invalid(ValueError, f"{message} Pass a copy for one.", "vmap")
         for leaf, cell in written:
             views.replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
 

@@ -25,10 +25,10 @@ def real(x: TensorLike, /) -> Tensor:
     >>> tw.real([1 + 2j]).tolist()
     [1.0]
     """
-    x = convert_to_tensor(x, "x")
-    return (
-        views.view_by(names.Real, x, {}, half(views.geometry_of(x), 0)) if x.dtype.kind == "c" else views.whole_view(x)
-    )
+    x = x if type(x) is Tensor else convert_to_tensor(x, "x")
+    if x._value.dtype.kind != "c":
+        return views.whole_view(x)
+    return views.view_by(names.Real, x, {}, half(views.geometry_of(x), 0))
 
 
 @view_op
@@ -38,8 +38,8 @@ def imag(x: TensorLike, /) -> Tensor:
     >>> tw.imag([1 + 2j]).tolist()
     [2.0]
     """
-    x = convert_to_tensor(x, "x")
-    if x.dtype.kind != "c":
+    x = x if type(x) is Tensor else convert_to_tensor(x, "x")
+    if x._value.dtype.kind != "c":
         return views.sealed(zeros_like(x)) if x.shape or is_array(x) else zeros_like(x)._snapshot()
     return views.view_by(names.Imag, x, {}, half(views.geometry_of(x), 1))
 

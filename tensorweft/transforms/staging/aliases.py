@@ -4,19 +4,20 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.geometry import Geometry, interleaves, overlap, read_only
+from tensorweft.engine.geometry import Geometry, interleaves, overlap, pattern, read_only
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import views
 from tensorweft.ops.windows import Window
 from tensorweft.transforms.staging.tracing import Trace
 
 
-def strides_of(x: Tensor) -> Hashable:
+def strides_of(x: Tensor, exact: bool) -> Hashable:
     """What a trace can learn of an argument's geometry. None for that of a new tensor, and for a scalar."""
     geometry = x._geometry
     if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
         return None
-    return geometry.strides, geometry.writeable
+    shape, strides, _, itemsize, writeable = geometry
+    return strides if exact else pattern(shape, strides, itemsize), writeable
 
 
 class _Origin(NamedTuple):
@@ -61,6 +62,8 @@ class Aliases:
                 geometry = read_only(geometry)
             self._origins.append(_Origin(False, positions[id(base)], geometry, y.dtype))
         self.count = len(self.outputs)
+        self.viewed = {origin.position for origin in self._origins if origin.is_input and origin.geometry}
+        """The inputs of which views are returned."""
         self.is_plain = self.count == len(results) and not self._geometries and not joint
 
     def results(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:

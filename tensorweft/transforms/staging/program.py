@@ -56,11 +56,10 @@ class Program:
             returned = self._plan_results(result, given, [each for each, _ in containers])
             self._aliases = Aliases(tracer, returned, arguments)
             results, self._aliases.outputs = self._aliases.outputs + self._escaped, []
-            minded = (i for i in self._arguments if given[i]._family or (given[i]._geometry and given[i].shape))
-            self._strides = [(i, strides_of(leaves[i])) for i in minded]
             self._parameters = [i for i in self._arguments if is_parameter(given[i])]
             self._result_count = len(results)
             self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
+            self._note_strides(leaves, arguments)
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
             tracer.settle_constants(results + returned)
             self._written += [len(inputs) + i for i in written]
@@ -70,6 +69,15 @@ class Program:
         self.kept: list[Tensor] | None = tracer.run(record)
         """Holds the captured cells for the first call."""
         self.watched = Watched(tracer.structs.values())
+
+    def _note_strides(self, leaves: list[Any], arguments: list[Tensor]) -> None:
+        """Of the arguments whose geometry the function has used. Where it only reads, their pattern is enough."""
+        exact = self._aliases.viewed.union(self._written)
+        self._strides = [
+            (i, n in exact, strides_of(leaves[i], n in exact))
+            for n, (i, x) in enumerate(zip(self._arguments, arguments, strict=True))
+            if x._family or (x._geometry and x.shape)
+        ]
 
     def _watch(self, tracer: Trace, links: list[Link], reached: dict[int, Tensor]) -> None:
         """Note the names of the captured tensors."""
@@ -131,9 +139,9 @@ class Program:
 
     def other_strides(self, leaves: list[Any]) -> Hashable:
         """Those of the arguments, if the trace depends on others: a reshape is a view for some, and else a copy."""
-        for i, strides in self._strides:
-            if (strides or leaves[i]._geometry) and strides_of(leaves[i]) != strides:
-                return tuple(strides_of(leaves[i]) for i, _ in self._strides)
+        for i, exact, strides in self._strides:
+            if (strides or leaves[i]._geometry) and strides_of(leaves[i], exact) != strides:
+                return tuple(strides_of(leaves[at], is_exact) for at, is_exact, _ in self._strides)
         return None
 
     def bind(self, function: Callable[..., Any], leaves: list[Any]) -> list[Tensor] | str:

@@ -8,7 +8,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op, view_op
-from tensorweft.engine.shapes import without_axes
+from tensorweft.engine.shapes import Index, without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Concatenate, Slice
 from tensorweft.ops import check, views
@@ -183,7 +183,7 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
         )
     check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
     whole = tuple(map(range, x.shape))
-    indices = [(*whole[:axis], i, *whole[axis + 1 :]) for i in whole[axis]]
+    indices: list[Index] = [(*whole[:axis], i, *whole[axis + 1 :]) for i in whole[axis]]
     if x.ndim == 1 or not indices:  # as in NumPy, the elements of a vector are copies
         return tuple(sliced(x, index) for index in indices)
     given = views.geometry_of(x)

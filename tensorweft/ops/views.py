@@ -322,9 +322,7 @@ def _prepare_write(x: Tensor) -> None:
 
 def check_writeable(x: Tensor) -> None:
     if x._geometry is not None and not x._geometry.writeable:
-        message = (
-            f"the tensor (shape {x.shape}) is read-only, like a broadcast, a diagonal or a sparse row."
-        )
+        message = f"the tensor (shape {x.shape}) is read-only, like a broadcast, a diagonal or a sparse row."
         raise invalid(ValueError, f"{message} Write to the tensor that it comes from, or to its .copy().")
 
 

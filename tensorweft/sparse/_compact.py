@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from tensorweft.engine.backend import Device
     from tensorweft.engine.devices import DeviceLike
     from tensorweft.engine.dtypes import DType
+
+Part = TypeVar("Part", bound=Any)
 
 
 class Compact(Composite, Operators):
@@ -159,11 +161,11 @@ class Compact(Composite, Operators):
         return f"{name}({', '.join(parts)}, {details})"
 
 
-def read_only(x: Any) -> Any:
+def read_only(x: Part) -> Part:
     """For a part of a sparse or ragged tensor that is handed out as a copy, where a write would be lost."""
     if isinstance(x, Tensor):
-        return views.sealed(x._snapshot()) if x.shape else x
-    part = x._like(x.values)
+        return cast(Part, views.sealed(x._snapshot())) if x.shape else x
+    part: Part = x._like(x.values)
     vars(part)["values"] = read_only(part.values)
     return part
 

@@ -169,8 +169,9 @@ class _Call:
         written = [(leaf, cell) for leaf, cell in written if is_placed(leaf.value)]
         for (a, _), (b, *_) in itertools.product(written, self._mapped):
             if a is not b and is_placed(b.value) and _overlap(a.value, b.value):
-                message = f"the function wrote to {a.name}, and both that and {b.name} are mapped, but they overlap."
-                raise invalid(ValueError, f"{message} Pass a copy for one.", "vmap")
+                other = "and to" if any(leaf is b for leaf, _ in written) else "but is also mapped over"
+                message = f"the function wrote to {a.name} {other} {b.name}, which overlap. Pass a copy for one."
+                raise invalid(ValueError, message, "vmap")
         for leaf, cell in written:
             views.replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
 

@@ -149,6 +149,7 @@ RANGES = {
     "geomspace": lambda xp, a, b: xp.geomspace(a, b, 3),
     "logspace": lambda xp, a, b: xp.logspace(a / a, b / a, 3),
     "full": lambda xp, a, b: xp.full(2, b),
+    "fftfreq": lambda xp, a, b: xp.fft.fftfreq(4, b / a),
 }
 
 
@@ -269,15 +270,19 @@ def test_files_and_modules_keep_doubles_as_float(cpu, tmp_path):
     assert nn.Linear(1, 1, dtype="float64").to(float).weight.dtype == "float64"
 
 
+@pytest.mark.parametrize(("kind", "number"), [(int, 2**40 + 1), (int, -(2**31) - 1), (float, 2**24 + 1)])
+def test_large_python_integers_get_64_bits(cpu, kind, number):
+    made = [tw.array([number], kind), tw.astype(number, kind), tw.sum([number], dtype=kind), tw.full(1, number, kind)]
+    made += [tw.full_like([0], number, kind), tw.arange(number, number + 1, dtype=kind)]
+    made += [tw.linspace(number, number, 1, dtype=kind)]
+    assert [(x.item(), x.dtype) for x in made] == [(number, f"{kind.__name__}64")] * len(made)
+
+
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: tw.array([2**40], int),
-        lambda: tw.astype([2**40], int),
-        lambda: tw.sum([2**40], dtype=int),
-        lambda: tw.full(1, 2**40, int),
-        lambda: tw.arange(2**40, 2**40 + 2, dtype=int),
-        lambda: tw.linspace(0, 2**40, 3, dtype=int),
+        lambda: tw.array([2**40]),
+        lambda: tw.astype([3e9], int),
         lambda: tw.array([3e9]).astype(int),
         lambda: tw.asarray(tw.array([3e9]), int),
         lambda: tw.array(np.float32([3e9]), int),

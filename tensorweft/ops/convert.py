@@ -91,7 +91,18 @@ def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend 
 def classify_toward(x: Any, name: str, dtype: DTypeLike | None) -> tuple[Tensor | HostData, DType]:
     """`classify`, and the dtype that a user's `dtype` means for that data: by default its own."""
     source = classify(x, name, dtype)
-    return source, source.dtype if dtype is None else as_dtype(dtype, source.dtype)
+    return source, source.dtype if dtype is None else as_dtype(dtype, needed_dtype(source, name, dtype))
+
+
+def needed_dtype(source: Tensor | HostData, name: str, spec: DTypeLike | None) -> DType:
+    """That of the data, but int64 for Python integers that the default for `spec`, `int` or `float`, would change."""
+    if type(source) is not HostData or source.dtype is not dtypes.int32 or not (spec is int or spec is float):
+        return source.dtype
+    low, high = (-(2**31), 2**31 - 1) if spec is int else (-(2**24), 2**24)
+    if isinstance(source.data, np.ndarray) or (type(source.data) is int and low <= source.data <= high):
+        return source.dtype
+    numbers = host_array(source, name, dtypes.float64)
+    return dtypes.int64 if ((numbers < low) | (numbers > high)).any() else source.dtype
 
 
 def cast_host_floats(x: Any, name: str, like: Any, adjust: Callable[[DType], DType] | None = None) -> Any:

@@ -28,9 +28,10 @@ from tensorweft.ops.convert import (
     classify_toward,
     convert_toward,
     host_array,
+    needed_dtype,
     realize,
 )
-from tensorweft.ops.host_operands import as_given, is_placed
+from tensorweft.ops.host_operands import as_given, number_dtypes
 from tensorweft.ops.memory_order import laid_out, satisfies
 from tensorweft.ops.parameters import check_fits_default_int
 from tensorweft.ops.scalars import as_array, is_array, same_kind
@@ -159,6 +160,10 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
+    if type(x) is Tensor and x._value.shape and device is None and dtype is not int:  # the short way
+        result = cast(x, as_dtype(dtype, x._value.dtype))
+        if result is not x:
+            return laid_out(result, "K", x)
     given: Any = x
     if dtype is int:
         source, wanted = classify_toward(x, "x", int)
@@ -205,7 +210,7 @@ def full(
     check.layout(order)
     lengths = check.shape(shape)
     source = classify(fill_value, "fill_value")
-    wanted = source.dtype if dtype is None else as_dtype(dtype, source.dtype)
+    wanted = source.dtype if dtype is None else as_dtype(dtype, needed_dtype(source, "fill_value", dtype))
     backend = (device is None and backend_of([source])) or find_backend(device)
     if isinstance(source, Tensor) and source._value.backend is not backend:
         source = to_device(source, backend.device)
@@ -271,7 +276,7 @@ def full_like(
         shape = like.shape if isinstance(like, Tensor) else host_array(like, "x", like.dtype).shape
     if device is None and isinstance(like, Tensor):
         device = like.device
-    wanted = like.dtype if dtype is None else as_dtype(dtype, like.dtype, classify(fill_value, "fill_value").dtype)
+    wanted = like.dtype if dtype is None else as_dtype(dtype, like.dtype, *number_dtypes(dtype, fill_value))
     return laid_out(full(shape, fill_value, wanted, order, device=device), order, x)
 
 
@@ -352,7 +357,7 @@ def arange(
     if check.is_unknown(start) and start.dtype.kind in "iu":
         steps = arange(0, check.distance(start, stop), step, device=device) + start
         return steps if dtype is None else astype(steps, dtype)
-    given = number_dtypes(start, stop, step)
+    given = number_dtypes(dtype, start, stop, step)
     start, stop, step = (
         0 if start is None else finite_number(start, "start"),
         finite_number(stop, "stop"),
@@ -417,13 +422,6 @@ def progression(start: float, step: float, size: int, dtype: DType, device: Back
     check.shape(size)
     attrs = {"start": start, "step": step, "size": size, "dtype": dtype}
     return ENGINE.run_kernel(Arange, {}, attrs, backend=find_backend(device))
-
-
-def number_dtypes(*things: Any) -> list[DType]:
-    """Of the numbers that have a dtype of their own. NumPy's float scalars are weak beside a float tensor."""
-    typed = [x for x in things if isinstance(x, Tensor | np.ndarray | np.number)]
-    is_beside = any(is_placed(x) and x.dtype.kind == "f" for x in typed)
-    return [classify(x, "a number").dtype for x in typed if not (is_beside and isinstance(as_given(x), np.floating))]
 
 
 def finite_number(value: Any, name: str) -> float:

@@ -150,7 +150,7 @@ def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool)
     if casting != "unsafe":
         check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
     result = creation.astype(x, dtype, copy=copy)
-    if not x.shape:
+    if order == "K" or not x.shape:
         return result
     return creation.asarray(x, order=order) if result is x else laid_out(result, order, x)
 

@@ -20,7 +20,7 @@ from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import array, zeros
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.host_operands import is_placed
+from tensorweft.ops.host_operands import is_placed, number_dtypes
 from tensorweft.ops.repetition import roll
 from tensorweft.ops.views import deliver
 
@@ -336,7 +336,7 @@ def _samples(n: Any) -> int:
 
 
 def _frequencies(cycles: Any, n: int, d: TensorLike, dtype: DTypeLike | None, device: DeviceLike | None) -> Tensor:
-    wanted = as_dtype(float if dtype is None else dtype)
+    wanted = as_dtype(float if dtype is None else dtype, *(x for x in number_dtypes(None, d) if x.kind == "f"))
     if wanted.kind != "f":
         raise invalid(ValueError, f"dtype must be a real float, but got {wanted}. Leave it out, or use float32.")
     spacing = d if isinstance(d, numbers.Real) else 1

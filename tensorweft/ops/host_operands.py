@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
+import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine.dtypes import DType
+from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import HostData, Weak, classify, host_array
+from tensorweft.ops.convert import HostData, Weak, classify, host_array, needed_dtype
 
 
 def as_given(thing: Any) -> Any:
@@ -18,6 +19,16 @@ def as_given(thing: Any) -> Any:
 def is_placed(thing: Any) -> TypeGuard[Tensor]:
     """Whether it is a tensor, and no stand-in."""
     return isinstance(thing, Tensor) and not isinstance(thing, Weak)
+
+
+def number_dtypes(spec: DTypeLike | None, *things: Any) -> list[DType]:
+    """What `as_dtype` is to know of these numbers. NumPy's float scalars are weak beside a float tensor."""
+    numbers = [
+        x for x in things if isinstance(x, Tensor | np.ndarray | np.number) or (spec is not None and type(x) is int)
+    ]
+    if any(is_placed(x) and x.dtype.kind == "f" for x in numbers):
+        numbers = [x for x in numbers if not isinstance(as_given(x), np.floating)]
+    return [needed_dtype(classify(x, "a number"), "a number", spec) for x in numbers]
 
 
 def from_host(function: Callable[[NDArray[Any]], Any], source: Tensor | HostData, name: str, dtype: DType) -> Any:

@@ -25,8 +25,8 @@ from tensorweft.ops.convert import (
     convert_together,
     host_array,
 )
-from tensorweft.ops.creation import array, asarray, finite_number, number_dtypes, progression
-from tensorweft.ops.host_operands import as_given
+from tensorweft.ops.creation import array, asarray, finite_number, progression
+from tensorweft.ops.host_operands import as_given, number_dtypes
 from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, reshape
 
 __all__ = ["geomspace", "linspace", "logspace", "meshgrid"]
@@ -39,7 +39,7 @@ def _are_numbers(*things: object) -> bool:
 def _dtype_for(dtype: DTypeLike | None, *ends: Any) -> DType:
     """The dtype of samples between Python or NumPy numbers, or jit's stand-ins for them."""
     is_complex = any(np.iscomplexobj(as_given(end)) for end in ends)
-    return as_dtype((complex if is_complex else float) if dtype is None else dtype, *number_dtypes(*ends))
+    return as_dtype((complex if is_complex else float) if dtype is None else dtype, *number_dtypes(dtype, *ends))
 
 
 def _ends(dtype: DTypeLike | None, device: DeviceLike | None, **ends: Any) -> tuple[DType, list[Tensor]]:

@@ -365,7 +365,7 @@ def test_writes_to_what_was_read_do_not_reach_the_backend(boxes):
 def test_an_upload_shares_nothing_with_a_view_that_stays_on_the_host(boxes):
     tw.set_fallback("allow")
     a = tw.array([1.0, 2.0]) * 2
-    b = a.reshape(2, 1)
+    b = a.flatten()
     a + 1
     b *= 10
     assert a.tolist() == [2, 4]

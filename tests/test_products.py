@@ -102,7 +102,7 @@ def test_order_avoids_large_intermediates(fresh_gpu, count):
 
 def test_results_are_independent_and_out_is_honoured(backend):
     x, out = tw.ones((2, 2)), tw.zeros((2, 2))
-    for result in (tw.einsum("ij->ij", x), tw.linalg.matrix_power(x, 1)):
+    for result in (tw.einsum("ij,->ij", x, 1), tw.einsum("ijk->ij", x[..., None])):
         result += 1
     assert tw.einsum("ij,jk", x, x, out=out) is tw.dot(x, x, out) is out
     check(out, np.full((2, 2), 2, "float32"))

@@ -32,6 +32,8 @@ class _Equation(NamedTuple):
     terms: tuple[Term, ...]
     output: Term
     result: Shape
+    sums: bool
+    """Whether the output lacks a label, if only one of length 1."""
 
 
 @view_op
@@ -61,7 +63,7 @@ def einsum(
     wanted = None if dtype is None else as_dtype(dtype, *(classify(x, name).dtype for name, x in named.items()))
     xs = tuple(common_operands(named, lambda promoted: _computed_as(promoted, wanted, casting)).values())
     equation = _parse(subscripts, tuple(x.shape for x in xs))
-    if len(xs) == 1 and out is None and dtype is None and set(equation.terms[0]) == set(equation.output):
+    if len(xs) == 1 and out is None and wanted in (None, xs[0].dtype) and not equation.sums:
         return _rearranged(xs[0], equation)
     xs, terms = zip(*map(_without_repeats, map(reshaped, xs, equation.shapes), equation.terms), strict=True)
     wanted = wanted or (dtypes.int32 if xs[0].dtype is dtypes.int8 else xs[0].dtype)
@@ -146,6 +148,7 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> _Equation:
         ),
         tuple(label for label in output if lengths[label] != 1),
         tuple(lengths[label] for label in output),
+        len(output) < len(lengths),
     )
 
 

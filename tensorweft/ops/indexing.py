@@ -85,11 +85,23 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     inputs = {"x": x, "updates": updates, "indices": _flat(positions)._snapshot()}
     attrs = {"shape": _merged(parsed), "axis": parsed.place}
     if parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):
+        if x._base is not None and len(parsed.axes) == 1:
+            inputs, attrs = _in_stored_order(inputs, attrs)
         views.overwrite(Scatter, inputs, attrs)
     else:
         with views.locked(x):
             written = ENGINE.run_kernel(Scatter, {**inputs, "x": _gathered_axes(x, parsed)}, attrs)
             views.assign(x, parsed.basic, moveaxis(written, _destinations(parsed), parsed.axes))
+
+
+def _in_stored_order(inputs: dict[str, Tensor], attrs: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A Scatter along one axis of a transposed view, with that transposition undone, so that it can run in place."""
+    strides = views.geometry_of(inputs["x"]).strides
+    if (moving := [abs(stride) for stride in strides if stride]) == sorted(moving, reverse=True):
+        return inputs, attrs
+    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    x, updates = (inputs[name].transpose(order) for name in ("x", "updates"))
+    return {**inputs, "x": x, "updates": updates}, {**attrs, "shape": x.shape, "axis": order.index(attrs["axis"])}
 
 
 def value_for(x: Tensor, update: TensorLike) -> Tensor:

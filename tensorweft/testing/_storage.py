@@ -68,8 +68,9 @@ def check_writes(backend: Backend, dtype: DType) -> None:
     data = Data(dtype)
     before, update = data.ties(6, 6), data.of(data.rng.integers(1, 9, (6, 6)))
     relatives: dict[str, Callable[[Tensor], Tensor]] = {
-        "a reshaped tensor": lambda x: x.reshape(-1),
-        "a transposed tensor": lambda x: x.T,
+        # These two are no views, but share the backend's memory until the write.
+        "a reshaped tensor": lambda x: x.flatten(),
+        "a transposed tensor": lambda x: x.T._snapshot(),
         "a copy": lambda x: x.copy(),
         "a copy of a part": lambda x: x[1:].copy(),
     }

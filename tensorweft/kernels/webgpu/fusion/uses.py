@@ -12,7 +12,7 @@ COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Mi
 MANY = 8
 
 _PASSING = FUSIBLE | names.VIEWS | {names.Fill}
-_RELABELLING = {names.Bitcast, names.Reshape}  # around a write through a view
+_RELABELLING = {names.Bitcast, names.Reshape, names.Transpose}  # around a write through a view
 _ABSORBING = {*COMBINERS, names.Assert, names.Concatenate}
 
 

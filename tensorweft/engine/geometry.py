@@ -140,9 +140,7 @@ def diagonal(geometry: Geometry, first: int, second: int, offset: int = 0) -> Ge
 
 @_cached
 def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
-    """The same bytes as elements of this size. None if that differs, and the last axis is not contiguous."""
-    if itemsize == geometry.itemsize:
-        return geometry
+    """The same bytes as elements of another size. None if the last axis is not contiguous."""
     if geometry.shape[-1] > 1 and geometry.strides[-1] != geometry.itemsize:
         return None
     shape = bitcast_shape(geometry.shape, geometry.itemsize, itemsize)

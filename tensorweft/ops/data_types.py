@@ -171,10 +171,13 @@ def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
     [0, 0, 128, 63]
     """
     x = convert_to_tensor(x, "x")
-    wanted = x.dtype if dtype is None else as_dtype(dtype, x.dtype)
-    if wanted is x.dtype:
+    given = x._value.dtype
+    wanted = given if dtype is None else as_dtype(dtype, given)
+    if wanted is given:
         return views.whole_view(x)
-    if wanted.itemsize != x.dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.dtype.itemsize % wanted.itemsize):
+    if wanted.itemsize == given.itemsize:
+        return views.view_by(Bitcast, x, {"dtype": wanted}, views.geometry_of(x))
+    if x.ndim == 0 or x.shape[-1] * given.itemsize % wanted.itemsize:
         message = f"the last axis of x ({x.dtype} of shape {x.shape}) must hold a whole number of {wanted} elements."
         raise invalid(ValueError, f"{message} Reshape x, or convert its values with astype.")
     if found := retyped(views.geometry_of(x), wanted.itemsize):

@@ -1,5 +1,6 @@
 """Joining tensors, and splitting one into several views."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 
@@ -7,8 +8,10 @@ from tensorweft.engine import dtypes, geometry
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
+from tensorweft.engine.geometry import Geometry
+from tensorweft.engine.interpreter import Attrs
 from tensorweft.engine.op import op, view_op
-from tensorweft.engine.shapes import Index, without_axes
+from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Concatenate, Slice
 from tensorweft.ops import check, views
@@ -33,6 +36,7 @@ __all__ = [
 ]
 
 _BYTES_OF_A_VIEW = 512
+_FEW = 128
 
 
 @op
@@ -182,15 +186,20 @@ def unstack(x: TensorLike, /, axis: int = 0, *, num: int | None = None) -> tuple
             ValueError, f"num ({num}) must be the length of axis {axis} of x (shape {x.shape}). Leave it out."
         )
     check.room(x.shape[axis], _BYTES_OF_A_VIEW, "parts")
-    whole = tuple(map(range, x.shape))
-    indices: list[Index] = [(*whole[:axis], i, *whole[axis + 1 :]) for i in whole[axis]]
-    if x.ndim == 1 or not indices:  # as in NumPy, the elements of a vector are copies
-        return tuple(sliced(x, index) for index in indices)
-    given = views.geometry_of(x)
-    first, step = geometry.sliced(given, indices[0]), given.strides[axis]
-    return tuple(
-        [views.view_by(Slice, x, {"index": index}, geometry.moved(first, i * step)) for i, index in enumerate(indices)]
-    )
+    if x.ndim == 1:  # as in NumPy, the elements of a vector are copies
+        return tuple([sliced(x, (i,)) for i in range(x.shape[0])])
+    layers = (_few_layers if x.shape[axis] <= _FEW else _layers)(views.geometry_of(x), axis)
+    return tuple([views.view_by(Slice, x, attrs, found) for attrs, found in layers])
+
+
+def _layers(given: Geometry, axis: int) -> list[tuple[Attrs, Geometry]]:
+    whole = tuple(map(range, given.shape))
+    before, after, step = whole[:axis], whole[axis + 1 :], given.strides[axis]
+    first = geometry.sliced(given, (*before, 0, *after))
+    return [({"index": (*before, i, *after)}, geometry.moved(first, i * step)) for i in whole[axis]]
+
+
+_few_layers = functools.lru_cache(maxsize=64)(_layers)
 
 
 def _between(x: Tensor, axis: int, bounds: Iterable[int]) -> list[Tensor]:

@@ -147,6 +147,8 @@ def _read(base: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
     x = forward(steps.before, base)
     if isinstance(steps.selection, Geometry):
         return forward(steps.after, x[steps.positions()]._snapshot())
+    if steps.after and steps.selection == tuple(map(range, x._value.shape)):
+        return forward(steps.after, x)
     return forward(steps.after, ENGINE.run_kernel(Slice, {"x": x}, {"index": steps.selection}))
 
 

@@ -199,7 +199,7 @@ def test_every_real_dtype_gives_a_float_rounded_once(backend, dtype):
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "bfloat16"])
 def test_dtypes_that_stay(backend, dtype):
-    x = tw.array(sample((3, 8), dtype))
+    x = tw.array(sample((3, 8), dtype) // 32 if dtype == "uint8" else sample((3, 8), dtype))  # so that totals fit
     for name in ("sum", "prod", "max", "min", "cumsum", "argmax", "argmin"):
         want = getattr(tw, name)(x, 1)
         got = getattr(tw, "nan" + name)(x, 1)
@@ -240,9 +240,10 @@ def test_a_whole_quantile_is_not_interpolated(backend):
     check(tw.quantile([-np.inf, 2, np.inf], [0, 1]), np.float32([-np.inf, np.inf]))
 
 
-def test_a_quantile_out_of_range_in_a_tensor_is_nan(backend):
-    for method in ("linear", "lower"):
-        check(tw.quantile([1, 2], tw.array([-0.1, 1, 1.1, NAN]), method=method), np.float32([NAN, 2, NAN, NAN]))
+def test_a_quantile_out_of_range_in_a_tensor_is_refused(backend):
+    for q in (-0.1, 1.1, NAN):
+        with pytest.raises(ValueError, match=f"quantile: q must lie from 0 to 1, but holds {q}"):
+            tw.quantile([1, 2], tw.array([1, q])).numpy()
 
 
 def test_positions_are_exact_on_a_long_axis(cpu):

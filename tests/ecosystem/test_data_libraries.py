@@ -17,7 +17,8 @@ def test_pandas(backend):
     frame = pd.DataFrame({"count": pd.array([1, None], "Int64"), "flag": [True, False], "size": [0.5, 2.0]})
     check(tw.array(frame, "float32"), np.float32([[1, 1, 0.5], [np.nan, 0, 2]]))
     check(tw.array(pd.Series([True, None], dtype="boolean"), "float32"), np.float32([1, np.nan]))
-    check(tw.ones(2) + frame["size"], np.float32([1.5, 3]))
+    check(tw.ones(2) + frame["size"].astype("float32"), np.float32([1.5, 3]))
+    assert (tw.ones(2, device="cpu") + frame["size"]).dtype == "float64"
     check(tw.arange(3.0)[pd.Series([2, 0])], np.float32([2, 0]))
     x = tw.array([[1.0, 2.0], [3.0, 4.0]])
     assert (pd.DataFrame(x.numpy()).sum().tolist(), pd.Series(x[0].numpy()).tolist()) == ([4, 6], [1, 2])

@@ -29,6 +29,7 @@ nav:
   - What to expect:
       - dtypes: dtypes.md
       - Numerics: numerics.md
+      - Bad data: bad-data.md
       - Platforms: platforms.md
       - Limits and faults: limits.md
       - Profiling: profiling.md
@@ -41,3 +42,4 @@ nav:
   - Reference:
       - Functions: reference.md
       - Kernels: kernels.md
+      - Changelog: changelog.md

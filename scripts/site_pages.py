@@ -1,4 +1,4 @@
-"""MkDocs hooks: the README and CONTRIBUTING.md become pages, and so does each source file that a page links to."""
+"""MkDocs hooks: the Markdown files at the root become pages, and so does each source file that a page links to."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,11 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
-MOVED = {ROOT / "README.md": "index.md", ROOT / "CONTRIBUTING.md": "contributing.md"}
+MOVED = {
+    ROOT / "README.md": "index.md",
+    ROOT / "CONTRIBUTING.md": "contributing.md",
+    ROOT / "CHANGELOG.md": "changelog.md",
+}
 LINK = re.compile(r"(?<=\]\()(?!https?:)[^)#\s]+(?=[)#])")
 LEFT_OUT = {"__pycache__", "node_modules"}
 

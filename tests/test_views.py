@@ -379,6 +379,36 @@ def test_a_write_to_a_part_of_a_sparse_or_ragged_tensor_raises(cpu, part):
         part(ragged, sparse)[0] = 9
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, tw.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tw.sparse.SparseTensor.from_dense([[1.0, 0], [2, 3]]),
+        lambda: tw.sparse.RaggedTensor.from_list([[1.0], [2, 3]]),
+        lambda: tw.sparse.RaggedTensor.from_list([[[1.0], [2, 3]], [[4]]]),
+    ],
+    ids=["sparse", "ragged", "nested"],
+)
+def test_an_operator_writes_to_a_sparse_tensor_and_refuses_a_part(cpu, make, transform):
+    x, scale = make(), transform(lambda x: [x.__imul__(2)][1:])
+    before, scaled = x.to_dense().numpy(), x * 1
+    for part in (x[1], x[1:], next(iter(x))):
+        with pytest.raises(ValueError, match="read-only"):
+            scale(part)
+        scale(part.copy())
+    scale(x)
+    check(x.to_dense(), before * 2)
+    check(scaled.to_dense(), before)
+
+
+def test_a_sum_of_sparse_tensors_leaves_its_terms_alone(cpu):
+    total = first = tw.sparse.SparseTensor.from_dense([[1, 0]])
+    total += first.with_values([5])
+    half = first
+    half /= 2
+    assert (first.tolist(), total.tolist(), half.tolist()) == ([[1, 0]], [[6, 0]], [[0.5, 0]])
+
+
 def test_a_ragged_row_sees_writes_to_the_values(backend):
     ragged = tw.sparse.RaggedTensor.from_list([[1, 2], [3]])
     row = ragged[-1]

@@ -22,7 +22,9 @@ def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> 
     """A scalar is never written to. Nor is a 0-d array that cannot hold the result, as in ``count /= n``."""
     if type(x) in OVERRIDES or type(other) in OVERRIDES:
         made: Any = function(x, other)
-        writes = isinstance(made, tw.Tensor) and isinstance(x, tw.Tensor) and (x.shape or tw.ops.scalars.is_array(x))
+        if not isinstance(x, tw.Tensor):
+            return x._updated(made, other)
+        writes = isinstance(made, tw.Tensor) and (x.shape or tw.ops.scalars.is_array(x))
         return tw.ops.views.deliver(made, x) if writes else made
     if x.shape or x._base is not None:
         return function(x, other, x)
@@ -36,6 +38,10 @@ def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> 
 
 class Operators:
     __slots__ = ()
+
+    def _updated(self, result: Any, operand: Any) -> Any:
+        """What ``self += operand`` and its like give, for a type that overrides ops."""
+        return result
 
     def __neg__(self: Any) -> Tensor:
         return tw.negative(self)

@@ -90,6 +90,21 @@ class Compact(Composite, Operators):
             return operand
         return where(by_row(self._stored(), self.values), operand, detached(operand))
 
+    def _updated(self, result: Any, operand: Any) -> Any:
+        """The values are written to if the structure stays. Else the name gets another tensor, as in SciPy."""
+        views.check_writeable(values := self._elements())
+        if type(result) is not type(self) or result.shape != self.shape or self._merges_with(operand):
+            return result
+        same_structure = all(a is b for a, b in zip(structure_of(self), structure_of(result), strict=True))
+        if not (same_structure and views.holds_kind(values, result._elements())):
+            return result
+        views.deliver(result._elements(), values)
+        return self
+
+    def _merges_with(self, operand: Any) -> bool:
+        """Whether the structure of a result may depend on that of the operand."""
+        return False
+
     @property
     def dtype(self) -> DType:
         """The type of the elements."""

@@ -64,6 +64,9 @@ class Entries(Compact):
         """A read-only vector of the entries' coordinates for each indexed axis."""
         return tuple(map(read_only, self._coords))
 
+    def _merges_with(self, operand: Any) -> bool:
+        return isinstance(operand, Entries)
+
     @property
     def _indexed(self) -> Shape:
         return self.shape[: len(self._coords)]

@@ -206,6 +206,31 @@ def test_tied_weights_have_one_gradient(cpu, transform):
     assert not transform(tw.grad(loss))(model, TOKENS).state_dict()
 
 
+@pytest.mark.parametrize("target", ["float16", "float64", "cpu"])
+def test_weights_that_are_views_stay_tied(backend, target):
+    model, array = nn.Module(), np.arange(6, dtype=np.float32).reshape(2, 3)
+    model.weight = tw.array(array).T
+    model.head, model.row, model.wide = model.weight.T, model.weight[::-1, 1], model.weight.expand(2, 3, 2)
+    model.to("cpu").to(target)
+    model.load_state_dict(model.state_dict())
+    model.row += 10
+    array[1] += 10
+    wanted = array.T, array, array[1, ::-1], np.stack([array.T] * 2)
+    assert [x.tolist() for x in model.parameters()] == [each.tolist() for each in wanted]
+
+
+def test_broadcasts_in_a_module(cpu):
+    model = nn.Linear(2, 2)
+    model.register_buffer("positions", tw.arange(2).expand(1, -1))
+    model.bias = tw.broadcast_to(tw.zeros(()), (2,))
+    model.positions = tw.array([[3, 4]])
+    before = model.weight.copy()
+    with pytest.raises(ValueError, match="'bias' is read-only"):
+        tw.optim.SGD(model, 0.1).step(tw.grad(lambda model: model(tw.ones(2)).sum())(model))
+    model.load_state_dict({**model.state_dict(), "bias": [1, 2]})
+    assert (model.positions.tolist(), model.bias.tolist(), model.weight.tolist()) == ([[3, 4]], [1, 2], before.tolist())
+
+
 def test_jit_tells_tied_from_untied(cpu):
     model, run, same = Tied(), tw.jit(loss), tw.jit(lambda model: model)
     run(model, TOKENS)

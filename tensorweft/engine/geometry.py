@@ -46,6 +46,11 @@ class Geometry(NamedTuple):
         """The lowest address of an element."""
         return self.offset + sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if step < 0])
 
+    def end(self) -> int:
+        """The address past the highest element."""
+        reach = sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if step > 0])
+        return self.offset + reach + self.itemsize
+
 
 @_cached
 def dense(shape: Shape, itemsize: int) -> Geometry:
@@ -154,6 +159,13 @@ def half(geometry: Geometry, which: int) -> Geometry:
     return geometry._replace(offset=geometry.offset + which * itemsize, itemsize=itemsize)
 
 
+def rescaled(geometry: Geometry, itemsize: int) -> Geometry:
+    """The same elements of a base that has been cast to another size. Both have the base's dtype."""
+    shape, strides, offset, before, writeable = geometry
+    steps = tuple(stride * itemsize // before for stride in strides)
+    return Geometry(shape, steps, offset * itemsize // before, itemsize, writeable)
+
+
 def interleaves(geometry: Geometry) -> bool:
     """Whether an axis steps through what the faster ones span, as in sliding windows. No base can be like that."""
     inner = geometry.itemsize
@@ -190,9 +202,20 @@ def pattern(shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[tupl
 
 def overlap(geometries: Sequence[Geometry]) -> bool:
     """Whether any two views of one base have a byte in common."""
-    start = min(each.lowest() for each in geometries)
-    arrays = [np.asarray(_Addresses(each, start)) for each in geometries]
-    return any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+    return _overlap(tuple(geometries))
+
+
+@functools.lru_cache(maxsize=256)
+def _overlap(geometries: tuple[Geometry, ...]) -> bool:
+    reaching: list[tuple[int, Geometry]] = []
+    for start, geometry in sorted([(each.lowest(), each) for each in geometries]):
+        reaching = [(end, other) for end, other in reaching if end > start]
+        for _, other in reaching:
+            first, second = (np.asarray(_Addresses(each, other.lowest())) for each in (geometry, other))
+            if np.shares_memory(first, second):
+                return True
+        reaching.append((geometry.end(), geometry))
+    return False
 
 
 class _Addresses:

@@ -11,10 +11,11 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.nn._ties import keeping_ties
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.scalars import as_parameter
-from tensorweft.ops.views import replace
+from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, is_lent, watch
@@ -84,16 +85,15 @@ class Module(Struct):
         else:
             for _, each in _within(value, ""):
                 as_parameter(each)
-            super().__setattr__(name, value)
+            super().__setattr__(name, _writeable(value) if name in self._buffers else value)
             if isinstance(value, QuantizedWeight):
                 self._constants |= {name}
 
     def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
         """Add state that has no gradient, and is in `state_dict` if `persistent`. Assigning its like writes to it."""
         is_ready = tensor is None or isinstance(tensor, Composite)
-        super().__setattr__(
-            name, tensor if is_ready else as_parameter(convert_to_tensor(tensor, name, "register_buffer"))
-        )
+        buffer = tensor if is_ready else convert_to_tensor(tensor, name, "register_buffer")
+        super().__setattr__(name, _writeable(buffer))
         self._buffers |= {name}
         self._constants |= {name}
         self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
@@ -185,7 +185,8 @@ class Module(Struct):
             x = cast(x, as_dtype(dtype, x.dtype)) if dtype is not None and x.dtype.kind == "f" else x
             return x if place is None or x.device == place else x.to_device(place)
 
-        self._replace(lambda weight: tree_map(converted, weight))
+        convert = keeping_ties(converted, [x for _, x, _, _ in self._entries() if isinstance(x, Tensor)])
+        self._replace(lambda weight: tree_map(convert, weight))
         return self
 
     def _replace(self, function: Callable[[Weight], Weight]) -> None:
@@ -255,6 +256,12 @@ class Module(Struct):
                 new._validate()
         # Others may share the structure of a sparse tensor, so that is never written to.
         fixed = {id(x) for each in composites(self) for x in structure_of(each)}
+        tensors = [x for x in own.values() if isinstance(x, Tensor) and id(x) in entries]
+        written = {id(base_of(x)) for x in tensors if not (is_read_only(x) or assign or x.device == "meta")}
+        for x in filter(is_read_only, tensors):
+            if id(base_of(x)) in written:  # it shows what another weight is given
+                entries.pop(id(x), None)
+            fixed.add(id(x))
 
         def loaded(x: Weight) -> Weight:
             return _loaded(x, entries.pop(identity(x)), assign or id(x) in fixed) if identity(x) in entries else x
@@ -274,6 +281,11 @@ class Module(Struct):
 def identity(weight: Weight) -> int:
     """Equal for weights that are tied."""
     return id(weight.values if isinstance(weight, QuantizedWeight) else weight)
+
+
+def _writeable(buffer: Any) -> Any:
+    """Assignment writes to a buffer, so a broadcast is copied."""
+    return as_parameter(buffer.copy() if isinstance(buffer, Tensor) and is_read_only(buffer) else buffer)
 
 
 def _replaced(thing: Any, function: Callable[[Weight], Weight]) -> Any:

@@ -322,8 +322,12 @@ def _prepare_write(x: Tensor) -> None:
         _note_use(x)
 
 
+def is_read_only(x: Tensor) -> bool:
+    return x._geometry is not None and not x._geometry.writeable
+
+
 def check_writeable(x: Tensor) -> None:
-    if x._geometry is not None and not x._geometry.writeable:
+    if is_read_only(x):
         message = f"the tensor (shape {x.shape}) is read-only, like a broadcast, a diagonal or a sparse row."
         raise invalid(ValueError, f"{message} Write to the tensor that it comes from, or to its .copy().")
 

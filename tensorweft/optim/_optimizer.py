@@ -18,6 +18,7 @@ from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.keys import unchecked
 from tensorweft.ops.scalars import as_parameter
+from tensorweft.ops.views import is_read_only
 from tensorweft.transforms.structs import Composite, Struct, watch
 from tensorweft.transforms.tree import check_same_structures, named_leaves
 
@@ -131,6 +132,9 @@ class Optimizer(ABC):
                     raise invalid(
                         RuntimeError, f"{message} Write to it in place, or make another optimizer.", self._name
                     )
+                if is_read_only(x):
+                    message = f"a parameter is written to, but {name!r} is read-only, like a broadcast or a diagonal."
+                    raise invalid(ValueError, f"{message} Use its .copy(), or freeze it.", self._name)
                 gradient = self._converted(leaf, name, x)
                 if gradient.shape != x.shape or gradient.device != x.device:
                     message = (

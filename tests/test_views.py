@@ -252,6 +252,28 @@ def test_jit_traces_once_for_crops_of_any_image(cpu):
     assert len(traces) == 1
 
 
+def test_jit_traces_once_for_parts_that_do_not_overlap(backend):
+    traces = []
+
+    def step(before, after):
+        traces.append(type(before))
+        after += before
+        before *= 2
+
+    jitted = tw.jit(step)
+    for _ in range(2):
+        x, array = tw.arange(16).reshape(4, 4), np.arange(16, dtype=np.int32).reshape(4, 4)
+        for i in range(3):
+            for part in (lambda y, i: y[i], lambda y, i: y.T[i]):
+                jitted(part(x, i), part(x, i + 1))
+                step(part(array, i), part(array, i + 1))
+        check(x, array)
+    assert traces.count(tw.Tensor) == 2  # for rows, and for columns
+    jitted(x[1], x.T[1])
+    step(array[1], array.T[1])
+    check(x, array)
+
+
 def test_results_of_jit_that_overlap_stay_one(backend):
     a, b, c = tw.jit(lambda x: (y := x + 1, y.T, y))(tw.zeros((2, 2)))
     b[0] = 5
@@ -304,10 +326,34 @@ def test_writes_through_views_under_vmap_and_control_flow(backend, transposed):
     check(x, array)
 
 
+def test_vmap_under_jit_maps_a_captured_view_whose_base_has_no_name(cpu):
+    x = tw.arange(4).reshape(2, 2).T
+    step = tw.jit(lambda: tw.vmap(lambda a, b: a.__iadd__(1) + b)(x, x))
+    assert [step().tolist(), step().tolist(), x.tolist()] == [[[2, 6], [4, 8]], [[4, 8], [6, 10]], [[2, 4], [3, 5]]]
+
+
 def test_vmap_refuses_a_write_that_another_argument_would_miss(cpu):
     x = tw.zeros((2, 3))
     with pytest.raises(ValueError, match="overlap"):
         tw.vmap(lambda a, b: a.__iadd__(1) + b)(x, tw.flip(x, 1))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, tw.jit], ids=["eager", "jit"])
+def test_vmap_loses_no_write_to_what_is_mapped_and_shared(cpu, transform):
+    def write(row, shared):
+        row += 1
+        shared += 5
+
+    x = tw.zeros((2, 3))
+    transform(lambda x: tw.vmap(write, (0, None))(x[:, :2], x[:, 2]))(x)
+    transform(lambda x: tw.vmap(lambda row: row.__iadd__(x[0]))(x))(x)
+    assert x.tolist() == [[2, 2, 10]] * 2
+    for clash in (
+        lambda x: tw.vmap(write, (0, None))(x[:, 1:], x.T),
+        lambda x: tw.vmap(lambda row: write(row, x[0]))(x),
+    ):
+        with pytest.raises(ValueError, match="not mapped"):
+            transform(clash)(x)
 
 
 def test_gradients_keep_what_a_view_held(backend):

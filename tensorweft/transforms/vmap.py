@@ -127,12 +127,15 @@ class _Call:
 
     def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
         self.backend = backend_of(leaf.value for leaf in given)
-        stacks = {leaf.place: (leaf, self._stack(leaf)) for leaf in given if leaf.axis is not None}
+        placed = [(leaf.place, leaf) for leaf in given]  # before any is read, which can make a base of a view
+        stacks = {key: (leaf, self._stack(leaf)) for key, leaf in placed if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
         self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
         cells = {key: self._example(leaf, stack) for key, (leaf, stack) in stacks.items()}
-        self.examples = [leaf.value if leaf.axis is None else cells[leaf.place] for leaf in given]
+        self.examples = [leaf.value if leaf.axis is None else cells[key] for key, leaf in placed]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
+        self._shared = [leaf for leaf in given if leaf.axis is None and is_placed(leaf.value)]
+        self._before = {id(leaf): _version(leaf.value) for leaf, _ in stacks.values() if is_placed(leaf.value)}
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
         args, kwargs = with_leaves(arguments, self.examples)
@@ -172,8 +175,22 @@ class _Call:
                 other = "and to" if any(leaf is b for leaf, _ in written) else "but is also mapped over"
                 message = f"the function wrote to {a.name} {other} {b.name}, which overlap. Pass a copy for one."
                 raise invalid(ValueError, message, "vmap")
+        for leaf, _ in written:
+            if _version(leaf.value) is not self._before[id(leaf)] and self._has_other_name(leaf.value):
+                message = f"the function wrote to {leaf.name}, and to the same tensor where it is not mapped."
+                raise invalid(ValueError, f"{message} Pass a copy for one.", "vmap")
         for leaf, cell in written:
             views.replace(leaf.value, moveaxis(self.batch.stacked(cell), 0, leaf.axis or 0))
+
+    def _has_other_name(self, x: Tensor) -> bool:
+        """Whether a write to the base of `x` may have reached `x`."""
+        return x.size == views.base_of(x).size or any(_overlap(x, leaf.value) for leaf in self._shared)
+
+
+def _version(x: Tensor) -> object:
+    """It is another object after a write to the base of `x`."""
+    value = views.base_of(x)._current()
+    return getattr(value, "var", value)
 
 
 def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any) -> list[Tensor]:

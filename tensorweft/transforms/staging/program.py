@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.devices import find_backend
+from tensorweft.engine.geometry import Geometry, overlap
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_holding
 from tensorweft.engine.value import Concrete
@@ -164,13 +165,17 @@ class Program:
         return cells
 
     def overlaps(self, cells: list[Tensor]) -> frozenset[int]:
-        """The positions of the arguments that share a base with another input, where one of them is written to."""
+        """The positions of the arguments that share a base, where inputs overlap in it and one is written to."""
         if not self._written:
             return frozenset()
         bases = [id(cell if cell._base is None else cell._base) for cell in cells]
         if len(set(bases)) == len(bases):
             return frozenset()
-        contested = {bases[i] for i in self._written if bases.count(bases[i]) > 1}
+        families: dict[int, list[Geometry]] = {bases[i]: [] for i in self._written}
+        for cell, base in zip(cells, bases, strict=True):
+            if base in families:
+                families[base].append(views.geometry_of(cell))
+        contested = {base for base, parts in families.items() if len(parts) > 1 and overlap(parts)}
         return frozenset(at for at, base in zip(self._arguments, bases, strict=False) if base in contested)
 
     def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:

@@ -127,14 +127,14 @@ class _Call:
 
     def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
         self.backend = backend_of(leaf.value for leaf in given)
-        placed = [(leaf.place, leaf) for leaf in given]  # before any is read, which can make a base of a view
+        # Before any is read, which can make a base of a view.
+        placed = [(None if leaf.axis is None else leaf.place, leaf) for leaf in given]
         stacks = {key: (leaf, self._stack(leaf)) for key, leaf in placed if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
         self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
         cells = {key: self._example(leaf, stack) for key, (leaf, stack) in stacks.items()}
         self.examples = [leaf.value if leaf.axis is None else cells[key] for key, leaf in placed]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
-        self._shared = [leaf for leaf in given if leaf.axis is None and is_placed(leaf.value)]
         self._before = {id(leaf): _version(leaf.value) for leaf, _ in stacks.values() if is_placed(leaf.value)}
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
@@ -169,7 +169,8 @@ class _Call:
 
     def write_back(self) -> None:
         written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
-        written = [(leaf, cell) for leaf, cell in written if is_placed(leaf.value)]
+        if not (written := [(leaf, cell) for leaf, cell in written if is_placed(leaf.value)]):
+            return
         for (a, _), (b, *_) in itertools.product(written, self._mapped):
             if a is not b and is_placed(b.value) and _overlap(a.value, b.value):
                 other = "and to" if any(leaf is b for leaf, _ in written) else "but is also mapped over"
@@ -184,7 +185,7 @@ class _Call:
 
     def _has_other_name(self, x: Tensor) -> bool:
         """Whether a write to the base of `x` may have reached `x`."""
-        return x.size == views.base_of(x).size or any(_overlap(x, leaf.value) for leaf in self._shared)
+        return x.size == views.base_of(x).size or any(is_placed(y) and _overlap(x, y) for y in self.examples)
 
 
 def _version(x: Tensor) -> object:

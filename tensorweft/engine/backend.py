@@ -151,6 +151,9 @@ class Backend(ABC):
 
     # The engine's side
 
+    def _trust(self, data: Any) -> None:  # noqa: B027
+        """`Value.trust`, for a backend that reports failures late."""
+
     def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
         result = self.call(kernel, arguments) if self._wraps_calls else kernel(**arguments)
         return self._hold_all(result, sources) if type(result) is tuple else self._hold(result, sources)

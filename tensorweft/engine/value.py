@@ -60,6 +60,11 @@ class Value:
         """For an integer that is being traced."""
         return None
 
+    def trust(self) -> None:
+        """No bad data can have gone into it, so a thread that shares it is not to get another's failure."""
+        if self.direct:
+            self.direct._trust(self.data)
+
     def concrete(self) -> Concrete:
         """The Value that holds the elements."""
         raise TypeError(f"a {type(self).__name__} value holds no data")

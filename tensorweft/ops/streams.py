@@ -63,6 +63,7 @@ class Stream:
                 if self.state is state:  # in a browser, other tasks run during the read
                     self.state = moved
             state = self.state
+            state._value.trust()
         if trace and self is STREAM.get():
             trace.follow(state, lambda _: STREAM.get().cell(backend))
         return state
@@ -81,6 +82,7 @@ class Stream:
         with self.lock:
             state = self.cell(backend)
             with views.locked(state):
+                state._value.trust()  # a jitted call in another thread may have drawn since
                 keys = bits_of(state, (2, 2))
                 views.replace(state, keys[0])
         return asarray(keys[1], device=backend.device)

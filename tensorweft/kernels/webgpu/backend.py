@@ -53,6 +53,10 @@ class WebGpuBackend(Backend):
     def has_lost(self, data: GpuArray) -> bool:
         return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.spoiled)
 
+    def _trust(self, data: GpuArray) -> None:
+        if data.layout.source == "buffer":
+            data.storage.buffer.depends_on = frozenset()
+
     def upload(self, array: NDArray[Any]) -> GpuArray:
         return upload(self.gpu, array)
 

@@ -27,6 +27,7 @@ Failures: TypeAlias = Mapping[int, tuple[Failure, DType]]
 """By number, the failure of each assertion, and the dtype of its elements."""
 
 _MOST_SPARE = 16
+_NONE: frozenset[Any] = frozenset()
 
 
 class Status:
@@ -113,6 +114,8 @@ class Statuses:
                     work.depends_on = own = _unsettled(own | theirs)
         for position in written:
             buffers[position].depends_on = own
+        if (status := work.status) and status.lease:  # or one that nobody can read would be kept by its own words
+            status.lease.buffer.depends_on = _NONE
 
     def due(self, buffer: Buffer) -> list[Status]:
         """Those that must come with a read of `buffer`. Later assertions go to new ones."""

@@ -64,6 +64,7 @@ class Program:
             self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
             tracer.settle_constants(results + returned)
             self._written += [len(inputs) + i for i in written]
+            self._random_states = [len(inputs) + i for i in written if id(captured[i]) in tracer.sources]
             self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
             return captured
 
@@ -197,6 +198,8 @@ class Program:
         return self._result(outputs, tree, leaves)
 
     def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
+        for i in self._random_states:  # another thread may have drawn since `bind`
+            cells[i]._value.trust()
         outputs = self._execute(cells)
         for cell, output in zip(written, outputs[self._result_count :], strict=True):
             views.replace(cell, output)

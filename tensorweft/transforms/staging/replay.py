@@ -45,6 +45,8 @@ class Executable:
     def __init__(self, source: Graph) -> None:
         prelude, self.graph = folded(lowered(source))
         self._folded = list(map(_kept, evaluate(prelude, [])))
+        for x in self._folded:
+            x._value.trust()
         self.steps = list(_steps(self.graph))
         self._run = _Sequence(self.graph, self.steps)
         self.whole = self._short_way()

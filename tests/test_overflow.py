@@ -66,3 +66,24 @@ def test_sparse_and_ragged_sums(cpu, kind):
     assert x.sum(0).tolist() == [MOST - 1, 1]
     with pytest.raises(OverflowError, match="sum: the sum 2147483648"):
         x.sum(1)
+
+
+def test_a_mean_in_int_does_not_wrap(backend):
+    assert tw.array([MOST, MOST]).mean(dtype=int).item() == np.int32([MOST, MOST]).mean(dtype=np.int64)
+
+
+def assigned(x, value):
+    x = x.copy()
+    x[:] = value
+    return x
+
+
+WRITES = [assigned, lambda x, value: tw.cond(x[0] == 0, lambda: x.at[:].set(value), lambda: x)]
+
+
+@pytest.mark.parametrize("form", [np.int64, lambda n: np.int64([0, n]), lambda n: tw.array([0, n], "int64")])
+@pytest.mark.parametrize("write", [assigned, *map(tw.jit, WRITES)])
+def test_a_write_does_not_wrap_64_bit_integers(backend, write, form):
+    assert write(tw.zeros(2, int), form(MOST))[1].item() == MOST
+    with pytest.raises(OverflowError, match="the value 1700000000000 does not fit in int32"):
+        write(tw.zeros(2, int), form(1_700_000_000_000)).numpy()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine.dtypes import DType, DTypeLike
+from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import HostData, Weak, classify, host_array, needed_dtype
 
@@ -19,6 +20,11 @@ def as_given(thing: Any) -> Any:
 def is_placed(thing: Any) -> TypeGuard[Tensor]:
     """Whether it is a tensor, and no stand-in."""
     return isinstance(thing, Tensor) and not isinstance(thing, Weak)
+
+
+def is_conditional(thing: Any) -> bool:
+    """Whether it is a stand-in inside a branch or a loop. The host cannot check that, since the use may not happen."""
+    return isinstance(thing, Weak) and (trace := TRACE.get()) is not None and trace.parent is not None
 
 
 def number_dtypes(spec: DTypeLike | None, *things: Any) -> list[DType]:

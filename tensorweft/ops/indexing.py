@@ -5,20 +5,22 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tensorweft.engine import geometry
+from tensorweft.engine import dtypes, geometry
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.geometry import Geometry, dense
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter, Take
-from tensorweft.ops import assertions, check, views, windows
+from tensorweft.ops import assertions, check, overflow, views, windows
 from tensorweft.ops.convert import Weak, classify, realize
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.keys import Key, merged_positions, parse
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
 from tensorweft.ops.scalars import as_array
+
+_BEYOND_INT32 = {dtypes.int64, dtypes.uint64}
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,10 @@ def _in_stored_order(inputs: dict[str, Tensor], attrs: dict[str, Any]) -> tuple[
 
 def value_for(x: Tensor, update: TensorLike) -> Tensor:
     """What is to be written to `x`, in its dtype."""
-    return realize(classify(update, "the value", x.dtype), "the value", x.dtype, x._value.backend, operand=True)
+    source = classify(update, "the value", x.dtype)
+    if x.dtype is dtypes.int32 and source.dtype in _BEYOND_INT32 and x.size:
+        overflow.check_fits_int32(source, x._value.backend)
+    return realize(source, "the value", x.dtype, x._value.backend, operand=True)
 
 
 def fitted(value: Tensor, shape: Shape) -> Tensor:

@@ -1,14 +1,20 @@
-"""Integer totals that do not fit their dtype. NumPy computes them in 64 bits, so here they must not wrap around."""
+"""Integers that do not fit their dtype. NumPy has 64 bits for them, so here they must not wrap around."""
 
 import functools
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import assertions, elementwise
-from tensorweft.ops.convert import cast
+from tensorweft.ops.bounds import check_within
+from tensorweft.ops.convert import HostData, cast, realize
 from tensorweft.ops.creation import copy
+from tensorweft.ops.host_operands import is_conditional, is_placed, on_host
 
 _REMEDY = 'Pass dtype="int64".'
 
@@ -46,3 +52,24 @@ def checked_by_estimate(total_in: Callable[[DType], Tensor], dtype: DType, remed
     message = f"the result, about {{value}}, does not fit in {dtype}. {remedy}"
     assertions.forbid(has_wrapped, OverflowError, message, estimate)
     return copy(total)  # which comes after the assertion
+
+
+def check_fits_int32(value: Tensor | HostData, backend: Backend) -> None:
+    """Before 64-bit integers are written to int32, which is what ``zeros(n, int)`` and ``arange(n)`` have."""
+    if isinstance(value, HostData):
+        numbers = np.asarray(value.data)
+        if np.count_nonzero(numbers.astype(np.int32) != numbers) if numbers.ndim else abs(numbers.item()) >= 2**31:
+            _check_fits_int32(numbers)  # which takes several times as long
+    elif is_placed(value):
+        _check_fits_int32(value)
+    elif is_conditional(value):
+        _check_fits_int32(realize(value, "the value", value.dtype, backend))
+    else:
+        on_host(_check_fits_int32, value)
+
+
+def _check_fits_int32(numbers: Any) -> bool:
+    numbers = numbers if isinstance(numbers, Tensor) else np.asarray(numbers)
+    message = 'the value {value} does not fit in int32. Make the tensor with dtype="int64".'
+    check_within(numbers, -(2**31), 2**31 - 1, message, OverflowError)
+    return True

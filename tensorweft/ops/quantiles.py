@@ -19,7 +19,7 @@ from tensorweft.ops import assertions, check
 from tensorweft.ops.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
 from tensorweft.ops.elementwise import isnan, minimum, where
 from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.host_operands import from_host
+from tensorweft.ops.host_operands import from_host, is_conditional, is_placed
 from tensorweft.ops.lanes import detached, merged_last
 from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction import mean
@@ -96,10 +96,18 @@ def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Pla
     check.kind(source.dtype, "biuf", "real", "q")
 
     def locate(given: Any) -> Any:
-        if not ((given >= 0) & (given <= scale)).all():
+        if not checks_on_host:
+            given = np.nan_to_num(given).clip(0, scale)
+        elif not ((given >= 0) & (given <= scale)).all():
             raise invalid(ValueError, f"q must lie from 0 to {scale}, but is {brief(given.tolist())}. Rescale it.")
         return np.stack(np.modf(np.clip(_POSITIONS[method](given / scale, count), 0, count - 1)))
 
+    checks_on_host = not (is_placed(source) or is_conditional(source))
+    if not checks_on_host:
+        levels = convert_to_tensor(source, "q", backend=rows._value.backend)
+        valid = (levels >= 0) & (levels <= scale)
+        message = f"q must lie from 0 to {scale}, but holds {{value}}. Rescale it."
+        assertions.forbid(~valid, ValueError, message, levels)
     if isinstance(source, HostData | Weak):
         (rest, whole), backend, needed = from_host(locate, source, "q", dtypes.float64), rows._value.backend, None
         below = realize(classify(whole, "q"), "q", dtypes.int32, backend)
@@ -107,8 +115,6 @@ def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Pla
             needed = np.union1d(whole, np.minimum(whole + 1, count - 1)).astype(np.int32).tolist()
         return _Places(below, realize(classify(rest, "q"), "q", dtype, backend), needed)
     levels = cast(source, promote([source.dtype, dtype])) / scale
-    valid = (levels >= 0) & (levels <= 1)
-    assertions.forbid(~valid, ValueError, f"q must lie from 0 to {scale}, but holds {{value}}. Rescale it.", source)
     position = _POSITIONS[method](where(valid, levels, 0), count)
     position = where(position < 0, 0, where(position > count - 1, count - 1, position))
     floor = detached(position) // 1

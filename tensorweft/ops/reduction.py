@@ -227,7 +227,8 @@ def mean(
     if wanted.kind in "fc":
         average = sum(x, axes, promote([wanted, dtypes.float32]), keepdims=keepdims) / count
     else:  # NumPy truncates, and a float32 quotient would lose digits
-        total = cast(sum(x, axes, wanted, keepdims=keepdims), dtypes.uint64 if wanted.kind == "u" else dtypes.int64)
+        wide = dtypes.uint64 if wanted.kind == "u" else dtypes.int64
+        total = cast(sum(x, axes, wide if dtype is int else wanted, keepdims=keepdims), wide)
         count = count if isinstance(count, int) else cast(count, total.dtype)
         average = total // count + ((total < 0) & (total % count != 0))
     return deliver(cast(average, wanted), out)

@@ -23,7 +23,7 @@ from tensorweft.ops.elementwise.operands import (
     unary,
 )
 from tensorweft.ops.elementwise.selection import where
-from tensorweft.ops.host_operands import is_placed, on_host
+from tensorweft.ops.host_operands import is_conditional, is_placed, on_host
 
 
 @op
@@ -182,7 +182,7 @@ def power(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor:
     """
     inputs = common_operands({"a": a, "b": b}, numeric)
     if inputs["b"].dtype.kind == "i":
-        if not is_placed(source := classify(b, "b")):
+        if not (is_placed(source := classify(b, "b")) or is_conditional(source)):
             on_host(_refuse_negative, source.data if isinstance(source, HostData) else source)
         elif source.dtype.kind == "i" and inputs["a"].size:
             message = "integers have no negative powers, but b holds {value}. Make a or b a float."

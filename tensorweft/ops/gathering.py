@@ -68,11 +68,13 @@ def take(
     [2, 0]
     """
     x = x if type(x) is Tensor else convert_to_tensor(x, "x", backend=backend_of([indices]))
-    if axis is None or not x.shape:
+    if axis is None or not x._value.shape:
         x, axis = reshaped(x, (x.size,)), axis or 0
-    axis = check.axis(axis, x.ndim)
-    if type(indices) is Tensor and indices.dtype.kind in "iu" and mode == "raise" and fill_value is None:
-        return views.deliver(checked_take(x, indices, axis), out)
+    if type(axis) is not int or not 0 <= axis < len(x._value.shape):
+        axis = check.axis(axis, x.ndim)
+    if type(indices) is Tensor and indices._value.dtype.kind in "iu" and mode == "raise" and fill_value is None:
+        picked = checked_take(x, indices, axis)
+        return picked if out is None else views.deliver(picked, out)
     mode = as_mode(mode)
     check_no_filler(mode, fill_value)
     positions = in_range(indices, x, axis, mode)
@@ -90,13 +92,13 @@ def unchecked_take(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
 
 def checked_take(x: Tensor, positions: Tensor, axis: int, message: str | None = None) -> Tensor:
     """`take`, for a tensor of integers. With a `message` of the caller's, negative ones are refused too."""
-    if not (length := x.shape[axis]) and positions.size:
+    if not (length := x._value.shape[axis]) and positions.size:
         checked_position(0, length, axis)
     return _picked(x, positions, axis, (message is None, message or out_of_range(length, axis)))
 
 
 def _picked(x: Tensor, positions: Tensor, axis: int, rule: tuple[bool, str] | None) -> Tensor:
-    is_flat = len(positions.shape) == 1
+    is_flat = len(positions._value.shape) == 1
     indices = positions if is_flat else reshaped(positions, (positions.size,))
     if rule:
         picked = assertions.take_within(x, indices, axis, *rule)

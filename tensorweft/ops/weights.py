@@ -89,7 +89,10 @@ def _is_half(dtype: DType) -> bool:
 @op
 def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding_idx: int | None = None) -> Tensor:
     """`tw.nn.embedding`, with a dense gradient."""
-    if isinstance(weight, QuantizedWeight):
+    if type(weight) is Tensor and len(weight._value.shape) == 2:
+        table = weight
+        rows, ids = _rows_of(table, indices)
+    elif isinstance(weight, QuantizedWeight):
         table, *others = checked(weight)
         rows, ids = _rows_of(table, indices)
         rows = expanded(rows, *(unchecked_take(each, ids) for each in others), dtype=dtypes.float32)
@@ -107,8 +110,10 @@ def embedding(indices: TensorLike, weight: TensorLike | QuantizedWeight, padding
 
 def _rows_of(table: Tensor, indices: TensorLike) -> tuple[Tensor, Tensor]:
     """The rows, and the ids as a tensor. Unlike an index, an id does not count from the end."""
-    ids, count = integers(indices, "indices", table, bools=True), len(table)
+    count = table._value.shape[0]
     message = f"id {{value}} is out of range for a table of {count} rows. Count them from 0."
+    is_plain = type(indices) is Tensor and indices._value.dtype.kind in "iu"
+    ids: Any = indices if is_plain else integers(indices, "indices", table, bools=True)
     if isinstance(ids, Tensor):
         return checked_take(table, ids, 0, message), ids
     check_within(ids, 0, count - 1, message)

@@ -4,6 +4,7 @@ Scatter-add gives the same bits on every run. WGSL has no float atomics, and the
 so floats are added as 64-bit integers: each destination first finds its largest update, which fixes the scale.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -109,6 +110,11 @@ def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = N
     return out
 
 
+@functools.lru_cache(maxsize=256)
+def _asserting_gather(axis: int, length: int, number: int, from_end: bool) -> Indexed:
+    return Indexed("gather", axis, length, 0, number, from_end)
+
+
 @register_kernel(Take, "webgpu")
 def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failure] | None = None) -> GpuArray:
     """`assertion` saves an Assert its dispatch: whether indices may be negative, and the failure for a stray one."""
@@ -120,7 +126,7 @@ def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failu
         return out
     with device.lock:
         number, status = status_for(device, assertion[1], indices.dtype)
-        launch(Indexed("gather", axis, length, 0, number, assertion[0]), out, x, indices, positions, status)
+        launch(_asserting_gather(axis, length, number, assertion[0]), out, x, indices, positions, status)
     return out
 
 

@@ -35,6 +35,7 @@ CASES = {
     "negative id": (lambda x, i: tw.nn.embedding(i, x), [2, 0], [-1, 0], "IndexError: embedding: id -1"),
     "label": (lambda x, i: tw.nn.cross_entropy(x[:2], i), [3, -100], [4, -100], "IndexError: cross_entropy: target 4"),
     "negative label": (lambda x, i: tw.nn.nll_loss(x[:2], i), [3, 0], [0, -1], "IndexError: nll_loss: target -1"),
+    "binary label": (lambda x, i: tw.nn.binary_cross_entropy(x[0, :2] / 4, i), [1, 0], [1, -1], "ValueError: .* -1"),
     "choose": (lambda x, i: i.choose(x[:, :2]), [2, 0], [-1, 0], "ValueError: choose: x holds -1"),
     "permutation": (lambda x, i: x[0, tw.invert_permutation(i)], [1, 0], [1, 1], "ValueError: invert_permutation: "),
     "sorter": (lambda x, i: x[0, tw.searchsorted(x[0, :2], 1, sorter=i)], [0, 1], [0, 2], "ValueError: searchsorted"),
@@ -125,6 +126,21 @@ def test_a_traced_slice_is_numpys_or_an_error(cpu, length, step):
                 assert failure(function, tw.array(array), given).startswith("IndexError")
 
 
+def test_an_unsigned_offset_does_not_count_from_the_end(cpu):
+    assert failure(tw.jit(lambda x, i: x[i : i + 2]), tw.ones(5), tw.array(2**64 - 3, "uint64")).startswith("Index")
+
+
+def test_a_late_error_names_the_op_of_a_sparse_tensor(cpu):
+    x = tw.sparse.SparseTensor.from_dense(TABLE)
+    assert failure(tw.jit(lambda x, i: x[i].sum()), x, tw.array(7)).startswith("IndexError: getitem: index 7")
+
+
+def test_a_late_error_names_the_op_of_a_graph(cpu):
+    i = tw.graph.placeholder("int32", (1,))
+    with pytest.raises(IndexError, match=r"^take: index 5"):
+        tw.graph.Session().run(tw.take(tw.ones(2), i), {i: [5]})
+
+
 def test_a_write_past_the_end_of_a_cache_changes_nothing(backend):
     cache = tw.zeros(4)
 
@@ -212,6 +228,14 @@ def test_what_is_not_taken_under_other_transforms(cpu):
     assert tw.jit(lambda i, flag: tw.cond(flag, lambda: x[i], lambda: x[0]))(9, tw.array(False))[1].item() == 1
 
 
+@pytest.mark.parametrize("branch", [lambda x, n: x**n, lambda x, n: tw.quantile(x, n).astype(int) + x])
+def test_a_number_that_jit_is_passed_is_checked_only_in_a_branch_that_is_taken(cpu, branch):
+    x, function = tw.array([1, 2]), tw.jit(lambda x, n, flag: tw.cond(flag, lambda: branch(x, n), lambda: x))
+    assert function(x, -1, tw.array(False)).tolist() == [1, 2]
+    assert function(x, 1, tw.array(True)).tolist() == branch(x, 1).tolist()
+    assert failure(function, x, -1, tw.array(True)).startswith("ValueError")
+
+
 # The GPU's status words
 
 
@@ -278,6 +302,29 @@ def test_a_failure_stays_in_its_thread_unless_another_uses_the_result(gpu):
             with pytest.raises(IndexError):
                 use(y).numpy()
             assert worker.submit(shared.tolist).result() == [2, 2, 2]
+
+
+@needs_threads
+def test_constants_and_random_streams_pass_no_failure_on(gpu):
+    x, generator = tw.ones(3), tw.random.default_rng(0)
+    with_constant, with_draw = tw.jit(lambda: x + tw.arange(3.0).cumsum()), tw.jit(lambda: tw.random.uniform(3))
+    with ThreadPoolExecutor(1) as worker:
+        for shared in (with_constant, with_draw, lambda: tw.random.uniform(3), lambda: generator.random(3)):
+            worker.submit(generator.random).result(), worker.submit(tw.random.uniform).result()
+            y, _ = worker.submit(lambda shared=shared: (stray(), shared())).result()
+            assert shared().numpy().shape == (3,)
+            with pytest.raises(IndexError):
+                worker.submit(y.numpy).result()
+
+
+@needs_threads
+def test_a_thread_that_never_reads_leaves_no_status(gpu):
+    tw.synchronize()
+    with ThreadPoolExecutor(1) as worker:
+        worker.submit(lambda: stray().shape).result()
+    gc.collect()
+    tw.memory()  # which takes back the buffers
+    assert not gpu.statuses.pending
 
 
 def test_a_failure_stays_in_its_task(gpu):

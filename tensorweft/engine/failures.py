@@ -11,7 +11,9 @@ from tensorweft.engine.errors import SCOPE, invalid
 from tensorweft.engine.op import op
 
 _LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep
+_OPS = os.path.join(_LIBRARIES[0], "ops", "")
 _OP = op(len).__code__
+_IN_PLACE_OF_OPS = ("_override", "wrapper")  # the handlers of other array types, and decorators
 
 IS_IN_REPR = ContextVar("tensorweft_is_in_repr", default=False)
 """Debuggers, loggers and asyncio call `repr` and swallow its errors. So a late one counts as not yet raised there."""
@@ -49,7 +51,22 @@ def located(kind: type[Exception], message: str) -> Failure:
     while caller := frame.f_back:
         if caller.f_code is _OP:
             name = code.co_name
+            if name in _IN_PLACE_OF_OPS:
+                name = caller.f_locals["name"]  # which takes too long to do for all
         elif not code.co_filename.startswith(_LIBRARIES):
             break
         frame, code = caller, caller.f_code
-    return Failure(kind, message, f"{SCOPE.get()}{name}: " if name else SCOPE.get(), code.co_filename, frame.f_lineno)
+    op_name = f"{SCOPE.get()}{name}: " if name else SCOPE.get() + _unwrapped_op()
+    return Failure(kind, message, op_name, code.co_filename, frame.f_lineno)
+
+
+def _unwrapped_op() -> str:
+    """The start of the message, for an op that a graph calls without its wrapper."""
+    frame, name = sys._getframe(2), ""
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        if frame.f_code.co_filename.startswith(_OPS) and hasattr(
+            frame.f_globals.get(frame.f_code.co_name), "__wrapped__"
+        ):
+            name = f"{frame.f_code.co_name}: "
+        frame = frame.f_back
+    return name

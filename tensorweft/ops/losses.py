@@ -183,15 +183,20 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The loss of the probabilities `x`. Logarithms stop at -100, so it is finite at 0 and 1, and NaN beyond them.
 
+    A target that is not from 0 to 1 is a ValueError.
+
     >>> tw.nn.binary_cross_entropy([0.0, 1.0], [1, 1], reduction="none").tolist()
     [100.0, 0.0]
     """
 
-    def formula(x: Tensor, target: Tensor, weight: Tensor | int = 1) -> Tensor:
-        is_least = abs(x) <= math.exp(_LEAST_LOG)
+    def formula(x: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        rest, message = 1 - target, "target must be from 0 to 1, but holds {value}. Label the classes 0 and 1."
+        assertions.forbid(target * rest < 0, ValueError, message, target)
+        is_least, is_one = abs(x) <= math.exp(_LEAST_LOG), x == 1
         of_yes = where(is_least, _LEAST_LOG + _STEEPEST * x, log(where(is_least, 1, x)))
-        of_no = where(x == 1, _LEAST_LOG + _STEEPEST * (1 - x), log1p(-where(x == 1, 0, x)))
-        return (0 - (target * of_yes + (1 - target) * of_no)) * weight
+        of_no = where(is_one, _LEAST_LOG + _STEEPEST * (1 - x), log1p(-where(is_one, 0, x)))
+        losses = 0 - (target * of_yes + rest * of_no)
+        return losses if weight is None else losses * weight
 
     return _pointwise(formula, reduction, x, target=target, weight=weight)
 

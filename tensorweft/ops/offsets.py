@@ -14,7 +14,7 @@ from tensorweft.ops import assertions, check
 from tensorweft.ops.bounds import Mode, checked_position, checked_positions, in_mode
 from tensorweft.ops.convert import Weak, convert_to_tensor
 from tensorweft.ops.creation import asarray, progression
-from tensorweft.ops.elementwise import where
+from tensorweft.ops.elementwise import minimum, where
 from tensorweft.ops.host_operands import on_host
 from tensorweft.ops.manipulation import reshaped
 
@@ -24,6 +24,8 @@ _REMEDY = "Pad the tensor, or name the argument in static_argnums, to trace for 
 def _first(start: Any, backend: Backend) -> Tensor:
     """As a vector of one signed integer."""
     first = convert_to_tensor(start, "an index", backend=backend)
+    if first.dtype is dtypes.uint64:  # or one that has wrapped below 0 would count from the end
+        first = minimum(first, 2**62)
     dtype = dtypes.int32 if first.dtype.itemsize < 4 or first.dtype is dtypes.int32 else dtypes.int64
     return reshaped(asarray(first, dtype, device=backend.device), (1,))
 

@@ -132,6 +132,10 @@ def test_float64_parameters_are_not_narrowed(cpu):
     for source in (tw.random, tw.random.default_rng(0)):
         check(source.normal(loc=times, scale=0), times)
         check(source.uniform(times, times), times)
+        check(source.normal(times[1], 0, 1), times[1:])
+        check(source.uniform(times[1], times[1], 1), times[1:])
+        assert source.normal(0.0, np.sqrt(2), 3).dtype == source.uniform(tw.zeros(2), np.sqrt(2)).dtype == tw.float32
+    assert tw.random.uniform((2,), -np.sqrt(2), np.sqrt(2)).dtype == tw.float32
 
 
 @pytest.mark.parametrize(
@@ -144,6 +148,8 @@ def test_float64_parameters_are_not_narrowed(cpu):
         (lambda x: tw.random.uniform(2, 5), r"uniform: .*uniform\(low=2, high=5\).*uniform\(shape=2, minval=5\)"),
         (lambda x: tw.random.uniform(1, 0, 9), "uniform: .*may be the shape"),
         (lambda x: tw.random.normal(0, 1, 100, seed=0), "normal: .*may be the shape"),
+        (lambda x: tw.random.uniform(1, 7, (100,), dtype="float32"), "uniform: .*may be the shape"),
+        (lambda x: tw.random.normal((0, 0), 1), "normal: .*may be the shape"),
         (lambda x: tw.random.normal(2, 1, (2, 3)), "normal: .*may be the shape"),
         (lambda x: tw.random.normal([1, 2], 0.5), "normal: .*may be the shape"),
         (lambda x: tw.random.normal((1, 2), (3, 4)), "normal: .*may be the shape"),

@@ -110,13 +110,13 @@ class Generator:
     @op
     def uniform(self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Floats spread evenly over ``[low, high)``."""
-        return draw_uniform(self._draw, size, {"low": low, "high": high}, float_dtype(low, high), None)
+        return draw_uniform(self._draw, size, {"low": low, "high": high}, float_dtype(low=low, high=high), None)
 
     @draws_arrays
     @op
     def normal(self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
         """Normal floats with mean `loc` and deviation `scale`."""
-        return draw_normal(self._draw, size, {"loc": loc, "scale": scale}, float_dtype(loc, scale), None)
+        return draw_normal(self._draw, size, {"loc": loc, "scale": scale}, float_dtype(loc=loc, scale=scale), None)
 
     @draws_arrays
     @op
@@ -239,7 +239,7 @@ class Generator:
         """Bools, each true with probability `p`."""
         shape, backend = layout(size, p=p)
         refuse(p, "p", is_no_probability, "must be from 0 to 1", "Pass a probability.")
-        chance = convert_to_tensor(p, "p", dtype=working_dtype(float_dtype(p)), backend=backend)
+        chance = convert_to_tensor(p, "p", dtype=working_dtype(float_dtype(p=p)), backend=backend)
         return cast(self._draw(shape, backend), dtypes.int64) < cast(chance * 2.0**32, dtypes.int64)
 
     @draws_arrays

@@ -41,6 +41,7 @@ from tensorweft.ops.shapes import broadcast_shapes
 from tensorweft.ops.streams import STREAM, Draw, bits_of, key_of
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
+_LOCATIONS = ("loc", "low", "high")
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
@@ -57,10 +58,15 @@ def layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
     return shape, backend_of(parameters.values()) or find_backend(None)
 
 
-def float_dtype(*parameters: Any) -> DType:
-    """Of numbers that are drawn with these parameters. Tensors and NumPy arrays keep theirs, as operands do."""
-    arrays = (each for each in parameters if is_placed(each) or isinstance(as_given(each), np.ndarray))
-    return inexact(promote(classify(each, "each parameter").dtype for each in arrays))
+def float_dtype(**parameters: Any) -> DType:
+    """Of numbers that are drawn with these parameters. Tensors and NumPy arrays keep theirs, as operands do.
+
+    So does a NumPy float64 as `loc`, `low` or `high`, unless a float tensor is beside it: it may be a timestamp.
+    """
+    kept = [each for each in parameters.values() if is_placed(each) or isinstance(as_given(each), np.ndarray)]
+    if not any(is_placed(each) and each.dtype.kind == "f" for each in kept):
+        kept += [x for name, x in parameters.items() if name in _LOCATIONS and type(as_given(x)) is np.float64]
+    return inexact(promote(classify(each, "each parameter").dtype for each in kept))
 
 
 def _prepare(
@@ -69,7 +75,7 @@ def _prepare(
     lengths = layout(None, **parameters)[0] if shape is None else check.shape(shape)
     wanted = as_dtype(float if dtype is None else dtype)
     if dtype is None and any(type(each) not in (int, float) for each in parameters.values()):
-        wanted = promote([wanted, float_dtype(*parameters.values())])
+        wanted = promote([wanted, float_dtype(**parameters)])
     check.kind(wanted, "f", "a float dtype", "dtype")
     backend = (device is None and backend_of(parameters.values())) or find_backend(device)
     tensors = common_operands(parameters, lambda _: wanted, backend)

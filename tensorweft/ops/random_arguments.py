@@ -23,14 +23,13 @@ def also_numpys(ours: tuple[str, ...], numpys: tuple[str, ...]) -> Callable[[Cal
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         spellings = _Spellings(function.__name__, ours, numpys)
 
+        @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> R:
             if spellings.is_numpys(args, kwargs):
                 args, kwargs = (), spellings.by_name(args, kwargs)
             return function(*args, **kwargs)
 
-        # An error that a GPU reports late takes the op's name from this frame.
-        wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
-        return functools.wraps(function)(wrapper)
+        return wrapper
 
     return decorate
 
@@ -53,8 +52,9 @@ class _Spellings:
         shape = _as_shape(first)
         if shape is None or not all(fits(shape_of(each), shape) for each in parameters):
             return True
-        # NumPy has no seed, dtype or device, so with those the shape comes first, unless that would draw nothing.
-        if kwargs and not (parameters and shape == (0,)):
+        # NumPy has no seed, dtype or device, so with those the shape comes first, unless that would draw nothing
+        # or a tuple of integers comes last.
+        if kwargs and not (parameters and (set(shape) == {0} or (len(args) == 3 and type(args[2]) is tuple))):
             return False
         raise self._ambiguous(args, kwargs)
 
@@ -84,6 +84,8 @@ def _is_written_as_shape(first: Any, parameters: Sequence[Any]) -> bool:
         return False
     if not parameters:
         return isinstance(first, tuple | list) or not check.holds_several(first)
+    if len(parameters) == 1 and set(_as_shape(first) or ()) == {0}:
+        return False  # more likely the origin
     return isinstance(first, tuple) and all(type(x) in (int, float) or not check.holds_several(x) for x in parameters)
 
 

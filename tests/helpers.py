@@ -139,6 +139,7 @@ def check_mistake(mistake, kind, pattern):
     x = tw.ones((2, 3))
     with pytest.raises(kind) as caught:
         mistake(x)
+        tw.synchronize()  # by when the GPU reports bad data
     assert caught.type is kind
     assert re.match(pattern, str(caught.value), re.DOTALL), str(caught.value)
     assert re.search(r"\. [A-Z].*\.$", str(caught.value)), "no remedy follows the rule"

@@ -27,6 +27,8 @@ def run(name, arrays, device=None):
 
 def arguments(name, dtype, side):
     arrays = operands([dtype] * (2 if name in BINARY else 1), side)
+    if name == "cumprod" and "int" in dtype:
+        arrays[0] = arrays[0][:1]  # whose product fits
     if name == "ldexp":
         arrays[1] = rounded(widened(arrays[1]).real, "int8")
     if name == "bincount with weights":

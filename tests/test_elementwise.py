@@ -134,14 +134,9 @@ def test_integer_power_wraps(dtype):
 
 
 @pytest.mark.parametrize("dtype", SIGNED)
-def test_negative_integer_power_in_a_tensor_truncates(dtype):
-    assert tw.power(tw.array([1, -1, -1, 2, 0], dtype), tw.array([-3, -3, -2, -1, -1], dtype)).tolist() == [
-        1,
-        -1,
-        1,
-        0,
-        0,
-    ]
+def test_a_negative_integer_power_in_a_tensor_is_refused(dtype):
+    with pytest.raises(ValueError, match="power: integers have no negative powers, but b holds -3"):
+        tw.power(tw.array([1, 2], dtype), tw.array([0, -3], dtype)).numpy()
 
 
 def test_remainder_is_exact_for_huge_quotients():

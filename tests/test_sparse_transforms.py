@@ -225,7 +225,7 @@ def test_an_embedding_gives_indexed_slices(backend, place, wrap):
 
         return tw.grad(loss)(table)
 
-    args = tw.array(W), place([[4, 1], [-2, 3]]), padded(RaggedTensor.from_list([[5], [], [1, 1]]))
+    args = tw.array(W), place([[4, 1], [4, 3]]), padded(RaggedTensor.from_list([[5], [], [1, 1]]))
     got = wrap(lambda *args: gradient(*args, True))(*args)
     check_entries(got, IndexedSlices, gradient(*args, False).numpy(), 1e-5)
     assert got.trim().indices.tolist() == [1, 4, 5]

@@ -77,7 +77,12 @@ def test_refusals_on_cpu(cpu, name, way):
 
 @pytest.mark.parametrize(
     ("name", "way"),
-    [*((name, "eager") for name in CASES), *((name, "jit of grad") for name in ("index", "label", "sum"))],
+    [
+        *((name, "eager") for name in CASES),
+        *((name, "jit of grad") for name in ("index", "label", "sum")),
+        ("negative id", "jit"),
+        ("take", "jit"),
+    ],
 )
 def test_refusals_on_the_gpu(gpu, name, way):
     check_refusal(name, way)
@@ -273,7 +278,7 @@ def test_a_singular_matrix_under_jit(backend):
     assert "LinAlgError: solve: " in failure(tw.jit(tw.linalg.solve), tw.ones((2, 2)), tw.ones(2))
 
 
-def test_good_data_costs_one_dispatch_and_no_memory(gpu):
+def test_checks_of_a_gather_cost_no_dispatch_and_no_memory(gpu):
     x, labels = tw.ones((4, 3)), tw.array([0, 1, 2, 0])
     twice = tw.jit(lambda x, i: x[i] + x.T[:, i].T)
     twice(x, labels).numpy()
@@ -281,7 +286,7 @@ def test_good_data_costs_one_dispatch_and_no_memory(gpu):
     live = tw.memory().live_bytes
     with tw.profile(timed=False) as profile:
         twice(x, labels)
-    assert (profile.kernels.count("Assert"), profile.dispatches, tw.memory().live_bytes) == (1, 4, live)
+    assert (profile.kernels.count("Assert"), profile.dispatches, tw.memory().live_bytes) == (1, 3, live)
     tw.synchronize()
     assert not gpu.statuses.pending
 

@@ -48,6 +48,7 @@ class Key(NamedTuple):
     """By axis of the tensor, the positions of an integer or a slice that cannot be read. The rest indexes those."""
     stray: str | None = None
     """For a lone tensor of indices whose check is left to the gather: what to say of one that is out of range."""
+    is_asserted_read: bool = False
 
     @property
     def axes(self) -> list[int]:
@@ -67,7 +68,7 @@ def unchecked(key: Any, x: Tensor) -> Key:
 
 
 def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False) -> Key:
-    """A key that has been parsed for x's shape can stand between the brackets too. See `Key.stray` for `to_gather`."""
+    """A key that has been parsed for x's shape can stand between the brackets too. `to_gather` is for a plain read."""
     if type(key) is Key:
         return key
     parts = key if isinstance(key, tuple) else (key,)
@@ -124,7 +125,9 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False)
     if not picks:
         return Key(tuple(index), moving=moving)
     together = max(picks) - min(picks) + 1 == len(picks)
-    return Key(tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving, stray)
+    return Key(
+        tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving, stray, to_gather
+    )
 
 
 def _as_array(part: Any, x: Tensor) -> Any:
@@ -191,7 +194,10 @@ def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend)
 
 
 def merged_positions(key: Key, backend: Backend) -> Tensor:
-    """The picks as positions in their merged axes. One that is out of range on any axis is so in the merged one."""
+    """The picks as positions in their merged axes.
+
+    One that is out of range on any axis is so in the merged one, unless it is only read and has been asserted.
+    """
     if len(key.picks) == 1 and isinstance(only := key.picks[0].array, Tensor) and only.dtype.kind != "b":
         return only
     shape = indexed_shape(key.basic)
@@ -215,7 +221,7 @@ def merged_positions(key: Key, backend: Backend) -> Tensor:
         if not isinstance(array, Tensor):
             known = known + array.astype(np.int64) % max(length, 1) * stride
         else:
-            if not pick.is_mask:
+            if not (pick.is_mask or key.is_asserted_read):
                 valid.append((array >= -length) & (array < length))
             unknown.append(cast(array, dtype) % max(length, 1) * stride)
         stride *= length

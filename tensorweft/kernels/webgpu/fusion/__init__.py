@@ -9,6 +9,7 @@ from tensorweft.engine.graph import Graph
 from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
+from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
 from tensorweft.kernels.webgpu.fusion.recording import Recording
 from tensorweft.kernels.webgpu.fusion.uses import Uses
@@ -20,6 +21,7 @@ _MOST_LAYOUTS = 8
 
 class Compiled:
     def __init__(self, backend: Backend, device: Device, graph: Graph) -> None:
+        graph = with_asserting_gathers(graph, functools.partial(is_built_in, backend))
         self._backend, self._device, self._graph = backend, device, graph
         self._uses = Uses(graph, functools.partial(is_built_in, backend))
         written = {origin for var, origin in self._uses.origins.items() if var is not origin}

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.report import Row, in_words, report
 
 ROOT = Path(__file__).parent.parent
-TURNS = 3
+TURNS = 5
 
 
 def times(tree: Path, backend: str) -> dict[str, float]:

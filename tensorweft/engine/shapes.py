@@ -22,6 +22,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(reversed(lengths))
 
 
+@functools.lru_cache(maxsize=1024)
 def fits(given: Shape, target: Shape) -> bool:
     """Whether one shape broadcasts to the other."""
     pairs = zip(reversed(given), reversed(target), strict=False)

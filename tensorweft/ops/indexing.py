@@ -11,7 +11,7 @@ from tensorweft.engine.geometry import Geometry, dense
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.kernel_names import Scatter, Take
+from tensorweft.kernel_names import BroadcastTo, Scatter, Take
 from tensorweft.ops import assertions, check, overflow, views, windows
 from tensorweft.ops.convert import Weak, classify, realize
 from tensorweft.ops.elementwise import where
@@ -83,7 +83,9 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
         return _fill_masked(x, parsed, value)
     positions = merged_positions(parsed, x._value.backend)
     shape = parsed.around(positions.shape)
-    updates = reshaped(broadcast_to(fitted(value, shape), shape), parsed.around((positions.size,)))
+    updates = ENGINE.run_kernel(BroadcastTo, {"x": fitted(value, shape)}, {"shape": shape})
+    if positions.ndim != 1:
+        updates = reshaped(updates, parsed.around((positions.size,)))
     inputs = {"x": x, "updates": updates, "indices": _flat(positions)._snapshot()}
     attrs = {"shape": _merged(parsed), "axis": parsed.place}
     if parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):

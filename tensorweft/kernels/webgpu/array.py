@@ -78,7 +78,7 @@ def upload(device: Device, array: NDArray[Any]) -> GpuArray:
 
 
 def constant(device: Device, value: Any, dtype: DType) -> GpuArray:
-    bits = host.cast(np.asarray(value), dtype).tobytes()
+    bits = b"" if type(value) is int and not value else host.cast(np.asarray(value), dtype).tobytes()
     return GpuArray(device, Constant(bits), layouts.dense((), dtype, "constant"))
 
 

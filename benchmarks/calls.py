@@ -12,7 +12,7 @@ import numpy as np
 import tensorweft as tw
 from examples import digits
 
-CALLS, ROUNDS = 16, 25
+CALLS, ROUNDS = 8, 50
 
 
 def eager_calls() -> dict[str, Callable[[], object]]:
@@ -69,7 +69,7 @@ def jitted_calls() -> dict[str, Callable[[], object]]:
 
 
 def seconds(call: Callable[[], object]) -> float:
-    """The GPU is idle when a round begins, and a round of eager calls fits in one batch."""
+    """The GPU is idle when a round begins, and a round fits in one batch."""
     call()
     return min(timeit.repeat(call, tw.synchronize, number=CALLS, repeat=ROUNDS)) / CALLS
 

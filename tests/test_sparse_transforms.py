@@ -372,7 +372,7 @@ MISTAKES = [
     (lambda x: tw.scan(lambda c, row: (c, sparse(row)), 0, x), TypeError, "scan: y cannot hold"),
     (lambda x: tw.jit(tw.power)(sparse(x), 2), UnknownValueError, "power: whether zeros stay zero"),
     (lambda x: tw.jit(RaggedTensor.to_dense)(RaggedTensor(x, [0, 2])), UnknownValueError, "to_dense: the longest row"),
-    (lambda x: tw.jit(RaggedTensor)(x, tw.array([0, 3, 2])), ValueError, "RaggedTensor: .*position 2 has 2"),
+    (lambda x: tw.jit(RaggedTensor)(x, tw.array([0, 3, 2])), ValueError, "RaggedTensor: .*decrease.* position 2 has"),
     (lambda x: tw.optim.SGD(x).step(slices(x.T)), ValueError, r"SGD: the gradient .*\(3, 2\)"),
     (lambda x: tw.optim.SGD(x).step(sparse(x)), TypeError, r"SGD: .*\.to_dense\(\)"),
     (lambda x: tw.jvp(tw.sum, [eye(0)], [eye(1)]), ValueError, "jvp: a derivative .* differs at position 0"),

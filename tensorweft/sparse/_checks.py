@@ -42,7 +42,8 @@ def reports_late(x: Tensor) -> bool:
 def refuse_element(x: Tensor, bad: Tensor, rule: str, remedy: str, first: int = 0) -> None:
     """For the vector that describes a RaggedTensor's rows. `x` is the part of it from position `first` on."""
     if reports_late(bad):
-        forbid(bad, ValueError, f"RaggedTensor: {rule}, but found {{value}}. {remedy}", x)
+        message = f"RaggedTensor: {rule}, but position {{value}} has a number that breaks this. {remedy}"
+        forbid(bad, ValueError, message, numbered(bad) + first)
     else:
         refuse("RaggedTensor", bad, lambda at, found: f"{rule}, but position {first + at} has {found}. {remedy}", x)
 
@@ -129,7 +130,7 @@ def check_rising(name: str, x: Tensor) -> None:
         return f"{name} must not decrease, but position {at + 1} has {after}, after {before}. Put the rows in order."
 
     if reports_late(x):
-        refuse_element(after, after < before, f"{name} must not decrease", "Put the rows in order.")
+        refuse_element(after, after < before, f"{name} must not decrease", "Put the rows in order.", 1)
     else:
         refuse("RaggedTensor", after < before, describe, before, after)
 

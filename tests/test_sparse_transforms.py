@@ -55,7 +55,7 @@ def test_one_trace_serves_every_structure_of_a_size(backend):
     ("make", "good", "bad", "pattern"),
     [
         (RaggedTensor, [0, 1, 3], [1, 1, 3], "must start at 0, but .* 1"),
-        (RaggedTensor, [0, 1, 3], [0, 4, 3], "must not decrease, but .* 3"),
+        (RaggedTensor, [0, 1, 3], [0, 4, 3], "must not decrease, but position 2 has"),
         (RaggedTensor.from_row_lengths, [1, 2], [1, 1], "must add up .* make 2"),
         (RaggedTensor.from_row_lengths, [1, 2], [-1, 4], "must be from 0 to 3"),
     ],

@@ -41,7 +41,9 @@ def reports_late(x: Tensor) -> bool:
 
 def refuse_element(x: Tensor, bad: Tensor, rule: str, remedy: str, first: int = 0) -> None:
     """For the vector that describes a RaggedTensor's rows. `x` is the part of it from position `first` on."""
-    if reports_late(bad):
+    if reports_late(bad) and bad.size == 1:
+        forbid(bad, ValueError, f"RaggedTensor: {rule}, but position {first} has {{value}}. {remedy}", x)
+    elif reports_late(bad):
         message = f"RaggedTensor: {rule}, but position {{value}} has a number that breaks this. {remedy}"
         forbid(bad, ValueError, message, numbered(bad) + first)
     else:

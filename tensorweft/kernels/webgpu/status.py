@@ -106,9 +106,10 @@ class Statuses:
     def follow(self, buffers: Sequence[Buffer], written: Iterable[int]) -> None:
         """The caller queues work on these buffers, which writes to those at the positions `written`."""
         work = self._work()
-        own = work.depends_on
+        own = seen = work.depends_on
         for buffer in buffers:
-            if (theirs := buffer.depends_on) and theirs is not own:
+            if (theirs := buffer.depends_on) and theirs is not own and theirs is not seen:
+                seen = theirs  # which most of a replay's buffers share
                 buffer.depends_on = theirs = _unsettled(theirs)
                 if not theirs <= own:
                     work.depends_on = own = _unsettled(own | theirs)

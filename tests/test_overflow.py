@@ -87,3 +87,9 @@ def test_a_write_does_not_wrap_64_bit_integers(backend, write, form):
     assert write(tw.zeros(2, int), form(MOST))[1].item() == MOST
     with pytest.raises(OverflowError, match="the value 1700000000000 does not fit in int32"):
         write(tw.zeros(2, int), form(1_700_000_000_000)).numpy()
+
+
+def test_sparse_weighted_counts(cpu):
+    assert tw.bincount([0, 1, 1], tw.array([9, MOST, 0]), sparse=True).tolist() == [9, MOST]
+    with pytest.raises(OverflowError, match="bincount: the sum 2147483648"):
+        tw.bincount([0, 1, 1], tw.array([9, MOST, 1]), sparse=True)

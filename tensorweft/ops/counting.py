@@ -15,6 +15,8 @@ from tensorweft.ops.manipulation import broadcast_to, reshaped
 
 __all__ = ["dense_bincount"]
 
+WEIGHTS_REMEDY = 'Give the weights dtype="int64".'
+
 
 def check_weights(x: Tensor, weights: Tensor) -> None:
     check.kind(weights.dtype, "biuf", "real", "weights")
@@ -72,7 +74,7 @@ def dense_bincount(x: TensorLike, weights: TensorLike | None, size: int, binary_
     def counts_in(dtype: dtypes.DType) -> Tensor:
         return ENGINE.run_kernel(DenseBincount, {"x": bins, "weights": cast(weights, dtype)}, attrs)
 
-    return overflow.checked_sum(counts_in, weights, shape[-1], dtype, 'Give the weights dtype="int64".')
+    return overflow.checked_sum(counts_in, weights, shape[-1], dtype, WEIGHTS_REMEDY)
 
 
 @register_decomposition(DenseBincount)

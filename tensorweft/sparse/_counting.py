@@ -10,12 +10,14 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import check
 from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.counting import as_bins, bins_needed, check_weights, dense_bincount
+from tensorweft.ops.counting import WEIGHTS_REMEDY, as_bins, bins_needed, check_weights, dense_bincount
 from tensorweft.ops.creation import arange, ones_like, zeros_like
 from tensorweft.ops.joining import concatenate, stack
 from tensorweft.ops.manipulation import ravel
 from tensorweft.ops.masks import flatnonzero
+from tensorweft.ops.overflow import checked_sum
 from tensorweft.ops.runs import added_at
+from tensorweft.sparse._checks import arranged
 from tensorweft.sparse._dispatch import is_compact
 from tensorweft.sparse._entries import SparseTensor
 from tensorweft.sparse._ragged import RaggedTensor
@@ -56,7 +58,16 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = 
         return dense_bincount(x, weights, size)
     rows, bins, amounts = _occurrences(x, weights)
     indices = stack([rows, cast(bins, position_dtype(size))][2 - x.ndim :], 1)
-    counts = SparseTensor(indices, amounts, (*x.shape[:-1], size), check=False)
+    way = arranged("bincount", indices, shape := (*x.shape[:-1], size), False)
+
+    def counts_in(dtype: dtypes.DType) -> Tensor:
+        return way(cast(amounts, dtype))
+
+    if weights is None:
+        totals = way(amounts)
+    else:
+        totals = checked_sum(counts_in, amounts, len(amounts), amounts.dtype, WEIGHTS_REMEDY)
+    counts = SparseTensor._of(way.coords, totals, shape, way.padded)
     return counts if sparse or is_sparse else counts.to_dense()
 
 

@@ -247,8 +247,6 @@ CONVERSIONS = {
 
 @pytest.mark.parametrize("name", CONVERSIONS)
 def test_pythons_types_do_not_narrow(cpu, name):
-    if name == "NumPy's astype" and not hasattr(np, "astype"):
-        pytest.skip("this NumPy has no astype")
     for data in (TIMES + 2**32, MILLISECONDS):
         for kind, wide in ((int, np.int64), (float, np.float64), (complex, np.complex128)):
             wanted = CONVERSIONS[name](np, data, wide)

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from catalogue import CALLS, UNARY, function, results
-from helpers import IN_PAGE, check, in_threads
+from helpers import check, in_threads, needs_threads
 
 import tensorweft as tw
 from tensorweft.plugin import op
@@ -219,7 +219,7 @@ def test_views_keep_nothing_alive_and_make_no_cycle(cpu):
         gc.enable()
 
 
-@pytest.mark.skipif(IN_PAGE, reason="needs threads")
+@needs_threads
 def test_threads_write_through_their_own_views(backend):
     x = tw.zeros((4, 4), "int32")
     flat = x.ravel()

@@ -50,15 +50,9 @@ def take_within(x: Tensor, indices: Tensor, axis: int, from_end: bool, message: 
 
     Eagerly, a backend whose kernel can report those itself is spared a call that would double the op's time.
     """
-    table, backend, inputs = x._value, x._value.direct, {"x": x, "indices": indices}
-    is_eager = backend and indices._value.direct is backend and not TRACE.get()
-    if (
-        backend
-        and is_eager
-        and backend._asserts_in_take
-        and 0 not in table.shape
-        and not backend._kernels[Take].foreign
-    ):
+    table, backend, inputs = x._value, x._value.backend, {"x": x, "indices": indices}
+    is_eager = table.direct is indices._value.direct is backend and not TRACE.get()
+    if is_eager and backend._asserts_in_take and 0 not in table.shape and not backend._kernels[Take].foreign:
         return ENGINE.run_kernel(Take, inputs, {"axis": axis, "assertion": (from_end, located(IndexError, message))})
     within(indices, -table.shape[axis] * from_end, table.shape[axis] - 1, IndexError, message)
     return ENGINE.run_kernel(Take, inputs, {"axis": axis})

@@ -198,8 +198,8 @@ def merged_positions(key: Key, backend: Backend) -> Tensor:
 
     One that is out of range on any axis is so in the merged one, unless it is only read and has been asserted.
     """
-    if len(key.picks) == 1 and isinstance(only := key.picks[0].array, Tensor) and only.dtype.kind != "b":
-        return only
+    if len(key.picks) == 1 and isinstance(only := key.picks[0].array, Tensor):
+        return flatnonzero(only) if key.picks[0].is_mask else only
     shape = indexed_shape(key.basic)
     lengths = [math.prod(shape[axis] for axis in pick.axes) for pick in key.picks]
     arrays: list[Any] = [
@@ -214,8 +214,6 @@ def merged_positions(key: Key, backend: Backend) -> Tensor:
         raise invalid(IndexError, f"{message} For every combination add axes, as in x[i[:, None], j].") from None
     total = math.prod(lengths)
     dtype = position_dtype(total)
-    if len(arrays) == 1 and isinstance(arrays[0], Tensor):
-        return arrays[0]
     known, unknown, valid, stride = np.zeros((), np.int64), [], [], 1
     for pick, array, length in reversed(list(zip(key.picks, arrays, lengths, strict=True))):
         if not isinstance(array, Tensor):

@@ -8,14 +8,13 @@ from typing import Any
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import assertions, check
 from tensorweft.ops.bounds import Mode, checked_position, checked_positions, in_mode
 from tensorweft.ops.convert import Weak, convert_to_tensor
 from tensorweft.ops.creation import asarray, progression
 from tensorweft.ops.elementwise import minimum, where
-from tensorweft.ops.host_operands import on_host
+from tensorweft.ops.host_operands import is_conditional, on_host
 from tensorweft.ops.manipulation import reshaped
 
 _REMEDY = "Pad the tensor, or name the argument in static_argnums, to trace for each value."
@@ -32,9 +31,7 @@ def _first(start: Any, backend: Backend) -> Tensor:
 
 def _is_on_host(start: Any, *others: Any) -> bool:
     """Whether the host knows these at each call, and can check them: the use is in no branch or loop."""
-    trace = TRACE.get()
-    always_runs = trace is not None and trace.parent is None
-    return always_runs and isinstance(start, Weak) and not any(type(each) is Tensor for each in others)
+    return isinstance(start, Weak) and not is_conditional(start) and not any(type(each) is Tensor for each in others)
 
 
 def position_of(index: Any, length: int, axis: int, backend: Backend) -> Tensor:

@@ -11,10 +11,10 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.nn._ties import keeping_ties
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.scalars import as_parameter
+from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.reverse import stop_gradient

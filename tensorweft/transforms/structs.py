@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
+from tensorweft.transforms.owners import note
 
 _PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
 
@@ -29,7 +30,15 @@ class Struct:
     def __setattr__(self, name: str, value: Any) -> None:
         watch(self)
         Struct._edits += 1
+        note(self)
         super().__setattr__(name, value)
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes or {})
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        note(self)
 
     def __delattr__(self, name: str) -> None:
         watch(self)
@@ -93,6 +102,7 @@ class Form:
         struct = object.__new__(self.kind)
         self.impose(struct, branches)
         vars(struct)["_branches"] = frozenset(self.names)
+        note(struct)
         return struct
 
     def impose(self, struct: Struct, branches: Iterable[Any]) -> None:

@@ -1,0 +1,17 @@
+"""The structs that are alive. A tensor does not know which modules hold it, so an optimizer looks among these."""
+
+import functools
+import weakref
+from typing import Any
+
+_ALIVE: dict[int, weakref.ref[Any]] = {}
+
+
+def note(struct: object) -> None:
+    if (key := id(struct)) not in _ALIVE:
+        # The callback runs no Python, in which Ctrl-C would be lost.
+        _ALIVE[key] = weakref.ref(struct, functools.partial(_ALIVE.pop, key))
+
+
+def alive() -> list[Any]:
+    return [struct for reference in _ALIVE.copy().values() if (struct := reference()) is not None]

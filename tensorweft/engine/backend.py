@@ -179,14 +179,22 @@ class Backend(ABC):
                     math.prod(shape) * dtype.itemsize, self.ledger
                 )
         elif borrowed:
-            storage.owners += 1  # for good, so that it is never overwritten
+            storage._extra_owners += 1  # for good, so that it is never overwritten
         return Concrete(shape, dtype, self, data, storage, self)
 
     def _hold_all(self, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
-        values: list[Concrete] = []
+        """In linear time, unless the backend has to be asked about each pair of arrays."""
+        if type(self).shares_memory is Backend.shares_memory:
+            known = {id(source.data): [source] for source in sources}
+            made = []
+            for array in arrays:
+                made.append(value := self._hold(array, same := known.setdefault(id(array), [])))
+                same[:] = [value]
+            return tuple(made)
+        earlier = list(sources)
         for array in arrays:
-            values.append(self._hold(array, sources + values))
-        return tuple(values)
+            earlier.append(self._hold(array, earlier))
+        return tuple(earlier[len(sources) :])
 
     def _download(self, value: Concrete) -> NDArray[Any]:
         return self._downloaded(self.download(value.data), value)

@@ -95,13 +95,15 @@ def explain_absence() -> str:
     return "".join(f" The plugin {name} did not load ({failure})." for name, failure in broken.items())
 
 
-def _entry_point_files() -> Iterator[bytes]:
+def _entry_point_files() -> list[bytes]:
     """Every program takes this quick look. Importing `importlib.metadata` would delay the start of a page."""
+    texts = []
     for folder in sys.path:
         with contextlib.suppress(OSError, TypeError):
             for info in [os.path.join(folder, name) for name in os.listdir(folder or ".") if name.endswith("-info")]:
                 with contextlib.suppress(OSError), open(os.path.join(info, "entry_points.txt"), "rb") as file:
-                    yield file.read()
+                    texts.append(file.read())
+    return texts
 
 
 def _entry_points() -> list[EntryPoint]:

@@ -1,5 +1,6 @@
 """Values in NumPy arrays: the cpu backend's, and those that other backends park on the host."""
 
+import bisect
 import contextvars
 import math
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, dtypes
@@ -25,6 +27,7 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 quietly = _QUIET.copy
 
+_FEW = 4  # results, which are quicker to compare with each source than to look up
 _NUMPY_TYPES = (ndarray, np.generic)
 _TOO_LARGE = (
     "Maximum allowed",
@@ -86,6 +89,10 @@ class HostBackend(Backend):
         array = data if type(data) is ndarray and data.dtype in BY_STORED else checked(data, self)
         return hold(array, self, sources, _BorrowedHostStorage(array.nbytes, self.ledger) if borrowed else None)
 
+    def _hold_all(self, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
+        given = [each if type(each) is ndarray and each.dtype in BY_STORED else checked(each, self) for each in arrays]
+        return hold_all(given, self, sources)
+
 
 _COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
 
@@ -123,11 +130,59 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
     return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
 
 
-def hold_all(arrays: Sequence[Any], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
+def hold_all(arrays: Sequence[NDArray[Any]], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
+    """`hold` for each array, which may also be a view of an earlier one. A jitted step may give thousands."""
     values: list[Concrete] = []
+    if len(arrays) <= _FEW:
+        for array in arrays:
+            values.append(hold(array, backend, sources + values))
+        return tuple(values)
+    storages = {id(source.data): source.storage for source in sources}
+    blocks: dict[int, list[Concrete]] = {}
+    for source in sources:
+        blocks.setdefault(_block_of(source.data), []).append(source)
+    spans: dict[int, _Spans] = {}
     for array in arrays:
-        values.append(hold(array, backend, sources + values))
+        block = _block_of(array)
+        storage, neighbours = storages.get(id(array)) or storages.get(id(array.base)), blocks.setdefault(block, [])
+        if storage is None and neighbours and array.base is not None:
+            storage = spans.setdefault(block, _Spans()).find(array, neighbours)
+        values.append(value := hold(array, backend, (), storage))
+        neighbours.append(value)
+        storages[id(array)] = value.storage
     return tuple(values)
+
+
+def _block_of(array: Any) -> int:
+    """Equal for arrays that may share memory: the id of its owner, or 0 for all memory that is not NumPy's."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return id(array) if isinstance(array, ndarray) else 0
+
+
+class _Spans:
+    """The ranges of addresses that the Values in one block take, in order, and merged where they overlap."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._stops: list[int] = []
+        self._storages: list[Storage] = []
+        self._entered = 0
+
+    def find(self, array: NDArray[Any], values: list[Concrete]) -> Storage | None:
+        """The storage of one of `values` that overlaps with `array`. That list only grows from call to call."""
+        for value in values[self._entered :]:
+            if value.data.size:
+                start, stop = byte_bounds(value.data)
+                met = self._met(start, stop)
+                self._starts[met] = [min([start, *self._starts[met]])]
+                self._stops[met] = [max([stop, *self._stops[met]])]
+                self._storages[met] = [value.storage]
+        self._entered = len(values)
+        return next(iter(self._storages[self._met(*byte_bounds(array))]), None) if array.size else None
+
+    def _met(self, start: int, stop: int) -> slice:
+        return slice(bisect.bisect_right(self._stops, start), bisect.bisect_left(self._starts, stop))
 
 
 def lend(value: Concrete) -> None:

@@ -2,7 +2,9 @@
 
 import gc
 import math
+from itertools import repeat, starmap
 from typing import NamedTuple
+from weakref import ref
 
 from tensorweft.engine.value import Concrete, Storage
 
@@ -21,15 +23,41 @@ class MemoryInfo(NamedTuple):
 class Ledger:
     """The bytes in use on a device. Whoever has charged some takes them off `live` again."""
 
-    __slots__ = ("live", "peak")
+    __slots__ = ("_charges", "_end", "_ended", "_live", "_refunds", "peak")
 
     def __init__(self) -> None:
-        self.live = self.peak = 0
+        self._live = self.peak = 0
+        self._charges: dict[ref[Storage], int] = {}
+        self._ended: list[ref[Storage]] = []
+        self._end = self._ended.append  # a callback in Python would swallow a Ctrl-C that came while it ran
+        self._refunds = map(self._charges.pop, starmap(self._ended.pop, repeat(())))
+
+    @property
+    def live(self) -> int:
+        if self._ended:
+            self._refund()
+        return self._live
+
+    @live.setter
+    def live(self, nbytes: int) -> None:
+        self._live = nbytes
 
     def charge(self, nbytes: int) -> None:
-        self.live += nbytes
-        if self.live > self.peak:
-            self.peak = self.live
+        if self._ended:
+            self._refund()
+        self._live += nbytes
+        if self._live > self.peak:
+            self.peak = self._live
+
+    def _refund(self) -> None:
+        """Take off the bytes of the counted storages that have died."""
+        try:
+            for nbytes in self._refunds:  # after a call, unlike here, a signal or another thread could come between
+                self._live -= nbytes
+                if not self._ended:
+                    return
+        except IndexError:  # another thread has taken the last
+            return
 
     def report(self) -> str:
         """A sentence on what holds the memory. It searches the heap, so that tensors need enter no list."""
@@ -44,19 +72,16 @@ class Ledger:
 class CountedStorage(Storage):
     """Memory that is freed as soon as nothing refers to it."""
 
-    __slots__ = ("ledger", "nbytes")
+    __slots__ = ("nbytes",)
 
     def __init__(self, nbytes: int, ledger: Ledger) -> None:
-        self.owners = 0
-        self.nbytes = nbytes
-        ledger.charge(nbytes)
-        self.ledger = ledger
-
-    def __del__(self) -> None:
-        try:
-            self.ledger.live -= self.nbytes
-        except AttributeError:  # Ctrl-C came while it was being made
-            return
+        self._token, self._extra_owners, self.nbytes = object(), 0, nbytes
+        if ledger._ended:  # `charge`, cut short
+            ledger._refund()
+        ledger._charges[ref(self, ledger._end)] = nbytes
+        ledger._live = live = ledger._live + nbytes
+        if live > ledger.peak:
+            ledger.peak = live
 
 
 class BorrowedStorage(CountedStorage):

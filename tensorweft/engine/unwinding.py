@@ -2,20 +2,21 @@
 
 Python takes Ctrl-C on entering a function, on return from one written in C, and at the end of a loop's body. So a
 change must be made inside the `try`, and undone by the first call in the `finally`. An ``__exit__`` that is written in
-Python can be interrupted before its first line.
+Python can be interrupted before its first line, and Python 3.14 takes Ctrl-C between any ``__enter__`` and its block.
 """
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from operator import methodcaller
+from itertools import repeat
+from operator import attrgetter, methodcaller
 from typing import Any, TypeVar
+
+from tensorweft.engine.value import Storage
 
 _Setting = TypeVar("_Setting")
 _Result = TypeVar("_Result")
 
-UNFREED: list[Any] = []
-"""What the links of a chain have let go of. See `free_links`."""
-_is_freeing = False
+_extra_owners = attrgetter("_extra_owners")
 
 
 def call_with(variable: ContextVar[_Setting], value: _Setting, function: Callable[..., _Result], *args: Any) -> _Result:
@@ -39,12 +40,14 @@ def call_holding(locks: Iterable[Any], function: Callable[..., _Result], *args: 
         list(releases)
 
 
-def free_links() -> None:
-    """Empty `UNFREED` in a loop. CPython alone frees a chain by recursion, which overflows a browser's stack."""
-    global _is_freeing
-    while UNFREED and not _is_freeing:
-        try:
-            _is_freeing = True
-            UNFREED.clear()
-        finally:
-            _is_freeing = False
+def call_discounting(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
+    """Call `function` while each of `storages` counts one owner less: a cell that is about to get another Value."""
+    lent: list[Storage] = []
+    restores = map(setattr, lent, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lent)))
+    try:
+        for storage in storages:
+            lent += [storage]  # with no call, so that no signal comes between the two
+            storage._extra_owners -= 1
+        return function(*args)
+    finally:
+        list(restores)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -16,9 +17,12 @@ LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
 
 
 class Storage:
-    """A block of memory, and the number of Values that lie in it."""
+    """A block of memory, and the number of Values that lie in it.
 
-    __slots__ = ("kept", "owners")
+    Each of them refers to its token, and nothing else does. So CPython keeps the count, and no finalizer has to.
+    """
+
+    __slots__ = ("__weakref__", "_extra_owners", "_token", "kept")
 
     kept: bool
     """Set once a tape or a compiled graph has taken one of its Values."""
@@ -26,7 +30,20 @@ class Storage:
     """Whether somebody outside can write to this memory."""
 
     def __init__(self) -> None:
-        self.owners = 0
+        self._token, self._extra_owners = object(), 0
+
+    @property
+    def owners(self) -> int:
+        """Its memory is overwritten only for the last one."""
+        return getrefcount(self._token) - _UNOWNED + self._extra_owners
+
+    @owners.setter
+    def owners(self, count: int) -> None:
+        self._extra_owners += count - self.owners
+
+
+_UNOWNED = 0
+_UNOWNED = Storage().owners  # measured, since what getrefcount adds is up to the interpreter
 
 
 class Value:
@@ -76,7 +93,7 @@ class Concrete(Value):
     Parked are the results of fallbacks, until a kernel of the backend needs them, and dtypes that the backend lacks.
     """
 
-    __slots__ = ("storage",)
+    __slots__ = ("_token", "storage")
 
     def __init__(
         self, shape: Shape, dtype: DType, backend: Backend, data: Any, storage: Storage, direct: Backend | None
@@ -87,13 +104,7 @@ class Concrete(Value):
         self.data = data
         self.direct = direct
         self.storage = storage
-        storage.owners += 1
-
-    def __del__(self) -> None:
-        try:
-            self.storage.owners -= 1
-        except AttributeError:  # Ctrl-C came while it was being made
-            return
+        self._token = storage._token
 
     def alias(self) -> Concrete:
         return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.direct)
@@ -106,5 +117,5 @@ class Concrete(Value):
         array = self.data
         if self.direct is None:
             moved = self.backend._hold(self.backend.upload_copy(array))  # views may still write to it
-            self.storage, moved.storage = moved.storage, self.storage
+            self.storage, self._token = moved.storage, moved._token
             self.data, self.direct = moved.data, moved.direct

@@ -9,10 +9,11 @@ import contextlib
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from tensorweft.engine import dtypes, errors
 from tensorweft.engine.backend import Backend, Device
+from tensorweft.engine.chains import Link
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.late import tw
@@ -20,7 +21,6 @@ from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
-from tensorweft.engine.unwinding import UNFREED, free_links
 from tensorweft.transforms.tree import leaves
 
 PROBES = (5040, 6720, 1)
@@ -42,18 +42,14 @@ class Like(NamedTuple):
     """Of a 0-d integer, its linear form, which tells the length of ``x[i : i + 2]``."""
 
 
-class Operation:
+class Operation(Link):
     """A function from the values of `inputs` to a list of values. A placeholder's has none."""
 
     name: str
     scope: str
     order: int
-    run: Callable[..., list[Any]] | None
-    inputs: Sequence[Node]
     pure: bool
     """Whether it can run twice: it has no effects, and no state such as a random stream."""
-    forward: Operation | None
-    """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
 
     def __init__(
         self,
@@ -64,14 +60,25 @@ class Operation:
         pure: bool = True,
         forward: Operation | None = None,
     ) -> None:
-        self.name, self.run, self.inputs = name, run, inputs
+        self.name, self.pure = name, pure
         self.scope, self.order = SCOPE.get(), next(_sequence)
-        self.pure, self.forward = pure, forward
+        self._references = self._holding([run, inputs, forward])
 
-    def __del__(self) -> None:
-        UNFREED.append(vars(self).copy())
-        vars(self).clear()
-        free_links()
+    def __deepcopy__(self, memo: object) -> Operation:
+        return self  # it never changes, and its finalizer cannot be copied
+
+    @property
+    def run(self) -> Callable[..., list[Any]] | None:
+        return cast("Callable[..., list[Any]] | None", self._references[0])
+
+    @property
+    def inputs(self) -> Sequence[Node]:
+        return cast("Sequence[Node]", self._references[1])
+
+    @property
+    def forward(self) -> Operation | None:
+        """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
+        return cast("Operation | None", self._references[2])
 
 
 class Node(Operators, NumPyMethods, BurnMethods):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
@@ -19,7 +19,12 @@ from tensorweft.ops.manipulation import broadcast_to
 from tensorweft.transforms.reverse import stop_gradient
 
 _numbers = itertools.count()
-_VARIABLES: "WeakValueDictionary[int, Variable]" = WeakValueDictionary()
+_VARIABLES: "dict[ref[Variable], None]" = {}
+"""In the order in which they were made. The callback of a WeakValueDictionary is Python, and would swallow Ctrl-C."""
+
+
+def _variables() -> "list[Variable]":
+    return [variable for each in _VARIABLES.copy() if (variable := each()) is not None]
 
 
 def _name(given: str | None, kind: str) -> str:
@@ -77,7 +82,7 @@ class Variable(Node):
             likes = [Like(cell.shape, cell.dtype, cell._value.backend)] * len(PROBES)
             super().__init__(Operation(_name(name, "variable"), lambda _: [cell._snapshot()]), 0, likes)
         self.trainable = trainable
-        _VARIABLES[self._operation.order] = self
+        _VARIABLES[ref(self, _VARIABLES.pop)] = None
         take_over(type(self))
 
     @property
@@ -125,7 +130,7 @@ def global_variables_initializer() -> Any:
     >>> session.run(v).item()
     1
     """
-    return group([variable.initializer for variable in list(_VARIABLES.values())])
+    return group([variable.initializer for variable in _variables()])
 
 
 def trainable_variables() -> list[Variable]:
@@ -135,4 +140,4 @@ def trainable_variables() -> list[Variable]:
     >>> tw.graph.trainable_variables()[-1] is v
     True
     """
-    return [variable for variable in list(_VARIABLES.values()) if variable.trainable]
+    return [variable for variable in _variables() if variable.trainable]

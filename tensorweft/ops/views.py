@@ -285,10 +285,10 @@ def _call_discounting(storage: Storage | None, function: Callable[[], Any]) -> A
     if storage is None:
         return function()
     try:
-        storage.owners -= 1
+        storage._extra_owners -= 1
         return function()
     finally:
-        storage.owners += 1
+        storage._extra_owners += 1
 
 
 def _whole_steps(view: Tensor) -> list[Step]:

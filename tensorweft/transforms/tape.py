@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
+from tensorweft.engine.chains import Link, resume_freeing
 from tensorweft.engine.core import ENGINE, latest_interpreter
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
@@ -25,7 +26,6 @@ from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.serving import decompose
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import UNFREED, free_links
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.engine.verifying import checked_rule
 from tensorweft.kernel_names import SIGNATURES, Sum
@@ -41,13 +41,13 @@ Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 _sequence = itertools.count()
 
 
-class Node:
+class Node(Link):
     """One call of a kernel or a routine, or one argument of the function."""
 
     __slots__ = ("back", "cotangents", "edges", "order")
 
     def __init__(self, results: Sequence[Tensor]) -> None:
-        self.edges: list[Edge] = []
+        self.edges: list[Edge] = self._holding([])
         self.back: Back | None = None
         """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
         self.order = next(_sequence)
@@ -72,12 +72,6 @@ class Node:
         finally:
             for cell, placeholder in zip(self.cotangents, unknown, strict=True):
                 cell._value = placeholder
-
-    def __del__(self) -> None:
-        if getattr(self, "edges", None):  # Ctrl-C may have come while it was being made
-            UNFREED.append(self.edges)
-            self.edges = []
-            free_links()
 
 
 class Edge(NamedTuple):
@@ -109,6 +103,7 @@ class Taped(Traced):
 class Tape(Interpreter):
     def __init__(self, name: str) -> None:
         GRADIENTS.load_built_ins()
+        resume_freeing()
         super().__init__(name)
         self._going_back = threading.RLock()  # the cotangent cells serve one backward pass at a time
 
@@ -259,7 +254,9 @@ class Tape(Interpreter):
                 _, node = heapq.heappop(waiting)
                 node.pull(totals.pop(node.order), add)
                 if once:
-                    node.edges, node.back = [], None
+                    node.edges.clear()
+                    node.back = None
+                    del node.__del__  # which has nothing left to do
         return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
 
 

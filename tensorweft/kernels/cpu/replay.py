@@ -16,6 +16,7 @@ from tensorweft.kernels.cpu.arrays import Array
 from tensorweft.kernels.cpu.elementwise import UFUNCS
 
 _LARGE = 2**16  # elements. From here on a write in place saves more than the engine's bookkeeping costs.
+_ALLOCATING = {*UFUNCS, names.MatMul}
 _PLAIN = {names.Add, names.Exp, names.Greater, names.Log, names.Multiply, names.Negative, names.Subtract}
 
 
@@ -35,9 +36,10 @@ class _Calls:
         # A result may be a view of a constant, which must then not be written to.
         self._blank = [*(np.broadcast_to(each, ()) for each in graph.constants.values()), *[None] * len(made)]
         self._outputs = [slots[var] for var in graph.outputs]
-        last = {var: node for node in graph.nodes for var in node.operands if var not in graph.outputs}
-        own = {var for node in graph.nodes if node.kernel in (*UFUNCS, names.MatMul) for var in node.results}
-        own -= {var for node in graph.nodes if node.kernel not in (*UFUNCS, names.MatMul) for var in node.operands}
+        outputs = set(graph.outputs)
+        last = {var: node for node in graph.nodes for var in node.operands if var not in outputs}
+        own = {var for node in graph.nodes if node.kernel in _ALLOCATING for var in node.results}
+        own -= {var for node in graph.nodes if node.kernel not in _ALLOCATING for var in node.operands}
         self._steps, self._ledger, overwritten = [], backend.ledger, dict[Var, Var]()
         for node in graph.nodes:
             ends = {var for var in node.operands if last.get(var) is node}

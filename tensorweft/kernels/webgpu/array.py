@@ -25,7 +25,7 @@ class Constant(Storage):
     __slots__ = ("bits",)
 
     def __init__(self, bits: bytes = b"") -> None:
-        self.owners = 0
+        self._token, self._extra_owners = object(), 0
         self.bits = bits.ljust(8, b"\0")
 
 

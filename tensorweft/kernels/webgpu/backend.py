@@ -71,6 +71,9 @@ class WebGpuBackend(Backend):
     def storage_of(self, data: GpuArray) -> Any:
         return data.storage
 
+    def _hold_all(self, arrays: tuple[Any, ...], sources: list[Any]) -> tuple[Any, ...]:
+        return tuple(map(self._hold, arrays))  # each knows its storage
+
     def download(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)
         try:

@@ -6,6 +6,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
+from weakref import ref
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.memory import Ledger
@@ -37,21 +38,14 @@ class Buffer:
 
 
 class Lease(Storage):
-    """A buffer in use. The finalizer may run in any thread at any moment, so it only queues the buffer's return."""
+    """A buffer in use."""
 
-    __slots__ = ("buffer", "nbytes", "returns")
+    __slots__ = ("buffer", "nbytes")
 
-    def __init__(self, buffer: Buffer, nbytes: int, returns: collections.deque[tuple[Buffer, int]]) -> None:
-        self.owners = 0
+    def __init__(self, buffer: Buffer, nbytes: int) -> None:
+        self._token, self._extra_owners = object(), 0
         self.buffer = buffer
         self.nbytes = nbytes
-        self.returns = returns
-
-    def __del__(self) -> None:
-        try:
-            self.returns.append((self.buffer, self.nbytes))
-        except AttributeError:  # Ctrl-C came while it was being made
-            return
 
 
 def size_class(largest: int, nbytes: int) -> int:
@@ -76,7 +70,11 @@ class Pool:
         # Else the cycle collector would release the handle of a tensor in a cycle, just as its lease hands it back.
         self._existing: set[Buffer] = set()
         self._numbers = itertools.count()
-        self._returns: collections.deque[tuple[Buffer, int]] = collections.deque()
+        # A lease may end in any thread at any moment, so that only queues the buffer's return. It does so in C, since
+        # a callback in Python would swallow a Ctrl-C that came while it ran.
+        self._leased: dict[ref[Lease], tuple[Buffer, int]] = {}
+        self._returns: collections.deque[ref[Lease]] = collections.deque()
+        self._return = self._returns.append
         self._idle: collections.OrderedDict[int, Buffer] = collections.OrderedDict()  # by number, longest idle first
         # Lowest number first: a loop then gets the same buffers each time round, and finds its bind groups cached.
         # The numbers of destroyed buffers stay until they come to the top.
@@ -97,8 +95,11 @@ class Pool:
             handle = self.with_room(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)
             self._existing.add(buffer)
+        lease = Lease(buffer, nbytes)
+        self._leased[reference := ref(lease, self._return)] = buffer, 0  # if Ctrl-C comes before the charge
         self.ledger.charge(nbytes)
-        return Lease(buffer, nbytes, self._returns)
+        self._leased[reference] = buffer, nbytes
+        return lease
 
     def _reuse(self, size: int, unused_by: int | None) -> Buffer | None:
         heap, found, passed = self._heaps.get(size, []), None, []
@@ -117,8 +118,9 @@ class Pool:
     def collect(self) -> None:
         """Take back the buffers whose leases have ended."""
         while self._returns:
-            buffer, nbytes = self._returns.popleft()
-            self.ledger.live -= nbytes
+            buffer, nbytes = self._leased[reference := self._returns[0]]
+            del self._leased[reference], self._returns[0]  # with no call, so that no signal comes before the refund
+            self.ledger._live -= nbytes
             buffer.depends_on = _NOTHING
             if self.spoiled and buffer.handle in self.spoiled:
                 self.spoiled.remove(buffer.handle)

@@ -7,7 +7,6 @@ import os
 import struct
 import threading
 import time
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -30,6 +29,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Problem,
     Readback,
 )
+from tensorweft.kernels.webgpu.device.weak import WeakMembers
 from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 from tensorweft.kernels.webgpu.status import Failures, Judged, Statuses
@@ -133,7 +133,7 @@ class Device:
         self.pace = Pace()
         self._groups_queued = 0
         self._backlog = Backlog()
-        self._waits: weakref.WeakSet[_Wait] = weakref.WeakSet()
+        self._waits: WeakMembers[_Wait] = WeakMembers()
         self._clock: BatchClock | None = None
         _DEVICES.add(self)
 
@@ -434,7 +434,7 @@ class _Forked:
     def __exit__(self, *error: object) -> None: ...
 
 
-_DEVICES: weakref.WeakSet[Device] = weakref.WeakSet()
+_DEVICES: WeakMembers[Device] = WeakMembers()
 
 
 def _disable_devices() -> None:

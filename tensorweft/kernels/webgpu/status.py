@@ -17,6 +17,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.failures import IS_IN_REPR, Failure
 from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
+from tensorweft.kernels.webgpu.device.weak import WeakKeys
 from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
 
 WORDS = 4
@@ -83,7 +84,7 @@ class Statuses:
         """Those whose outcome is not known. While there is none, dispatches and reads have nothing to do here."""
         self._pool, self._lock = pool, lock
         self._of_thread = _ThreadsWork()
-        self._of_tasks: weakref.WeakKeyDictionary[Any, _Work] = weakref.WeakKeyDictionary()
+        self._of_tasks: WeakKeys[Any, _Work] = WeakKeys()
         self._spare: list[Lease] = []
 
     def _work(self) -> _Work:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.geometry import Geometry, overlap
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_holding
+from tensorweft.engine.unwinding import call_discounting, call_holding
 from tensorweft.engine.value import Concrete
 from tensorweft.ops import views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
@@ -218,17 +218,10 @@ class Program:
         executable = compiled(self.graph)
         if executable.whole and not self._written:
             return executable.whole(values)
-        xs, lent = [Tensor(value.alias()) for value in values], []
-        try:
-            for i in self._written:
-                if storage := views.give_up(cells[i], values[i]):
-                    lent.append(storage)
-                    storage.owners -= 1
-            values.clear()
-            return executable(xs)
-        finally:
-            for storage in lent:
-                storage.owners += 1
+        xs = [Tensor(value.alias()) for value in values]
+        lent = [storage for i in self._written if (storage := views.give_up(cells[i], values[i]))]
+        values.clear()
+        return call_discounting(lent, executable, xs)
 
     def _result(self, outputs: list[Tensor], tree: Any, given: list[Any]) -> Any:
         if self._structures[0] == "*" and self._computed and not self._changed:

@@ -6,8 +6,10 @@ bind groups that it is first to use.
 
 import asyncio
 import collections
+import functools
 import itertools
 import json
+import operator
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -86,13 +88,10 @@ def _problem(verdict: Any) -> Problem | None:
 class _Handle(int):
     """The number of a pipeline, a bind group or a batch's times, which JavaScript may forget once Python has."""
 
-    unused: collections.deque[int]
+    # An int takes no weak reference. What this finds runs in C: a finalizer in Python would swallow Ctrl-C.
+    __del__ = property(operator.attrgetter("forget"))
 
-    def __del__(self) -> None:
-        try:
-            self.unused.append(int(self))
-        except AttributeError:  # Ctrl-C came while it was being made
-            return
+    forget: Callable[[], None]
 
 
 class BrowserDriver:
@@ -163,7 +162,7 @@ class BrowserDriver:
 
     def _handle(self) -> _Handle:
         handle = _Handle(next(_NUMBERS))
-        handle.unused = self._unused
+        handle.forget = functools.partial(self._unused.append, int(handle))
         return handle
 
     def _layout(self, writable: tuple[bool, ...]) -> int:

@@ -11,7 +11,6 @@ import itertools
 import struct
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -39,6 +38,7 @@ from tensorweft.kernels.webgpu.device.driver import (
 from tensorweft.kernels.webgpu.device.loss import Watch
 from tensorweft.kernels.webgpu.device.progress import COUNTING, Progress
 from tensorweft.kernels.webgpu.device.timestamps import QuerySlots
+from tensorweft.kernels.webgpu.device.weak import WeakMembers
 
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
 _EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
@@ -79,6 +79,16 @@ def _mapped(staging: Any, size: int) -> Bytes:
     return np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(staging._internal, 0, size), size), np.uint8)
 
 
+class _Released:
+    """What is left of one of wgpu-py's objects."""
+
+
+def _release(wrapper: Any) -> None:
+    """Finalize one of wgpu-py's objects now. Its `__del__` is Python, so as a finalizer it would swallow Ctrl-C."""
+    wrapper.__del__()
+    wrapper.__class__ = _Released
+
+
 def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
     raw, current, dynamic_offset = compute._internal, None, ffi.new("uint32_t[1]")
     set_group, dispatch = lib.wgpuComputePassEncoderSetBindGroup, lib.wgpuComputePassEncoderDispatchWorkgroups
@@ -89,6 +99,7 @@ def _encode(compute: Any, batch: Sequence[Dispatch]) -> None:
         set_group(raw, 0, group._internal, 1, dynamic_offset)
         dispatch(raw, workgroups, 1, 1)
     compute.end()
+    _release(compute)
 
 
 def _timestamp_writes(queries: Any, slot: int) -> dict[str, Any]:
@@ -184,13 +195,14 @@ class NativeDriver:
             return
         earlier, self._last_large_write = self._last_large_write, None
         if earlier:  # one large staging buffer at a time
-            self._encoder()  # which notices a loss
+            _release(self._encoder())  # which notices a loss
             earlier.wait()
         staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
         _mapped(staging, size)[:] = data
         staging.unmap()
         self._copy(staging, buffer, size)
         staging.destroy()
+        _release(staging)
         self._last_large_write = self._marker()
 
     def read_buffer(self, buffer: Any, offset: int, size: int, *more: Window) -> "_Readback":
@@ -335,6 +347,8 @@ class NativeDriver:
             self._progress.submitted = number
         del batch[:]  # Python handles signals only at calls and loops, so none comes between this and the submission
         submit(queue, 1, handles)
+        _release(commands)
+        _release(encoder)
         if self._is_exiting:
             self._wait_until_idle()
 
@@ -353,17 +367,17 @@ class NativeDriver:
                 time.sleep(min(waited / 64, _LONGEST_SLEEP))
 
     def _wait_until_idle(self) -> None:
-        self._encoder()  # which notices a loss
+        _release(self._encoder())  # which notices a loss
         self._wait_until(self._poll)
 
 
-_DRIVERS: weakref.WeakSet[NativeDriver] = weakref.WeakSet()
+_DRIVERS: WeakMembers[NativeDriver] = WeakMembers()
 
 
 @atexit.register
 def _wind_down() -> None:
     """A process that ends with work in flight destroys the shader compiler under the driver's threads, and crashes."""
-    for driver in list(_DRIVERS):
+    for driver in _DRIVERS:
         driver.wind_down()
 
 
@@ -406,6 +420,7 @@ class _Readback:
                 self._driver._spare_staging.append(self._staging)
             else:
                 self._staging.destroy()
+                _release(self._staging)
 
     async def arrival(self) -> Bytes:
         import asyncio  # slow to import, and loaded already by whoever awaits

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import re
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -232,6 +233,110 @@ def test_a_folder_with_a_sharded_and_a_whole_checkpoint(cpu, tmp_path):
     assert list(tw.load(tmp_path)) == ["a", "b"]
     tw.save(tmp_path / "second.safetensors", {"c": tw.ones(1)})
     check_mistake(lambda x: tw.load(tmp_path), ValueError, "load: .* one checkpoint, .*first.*second")
+
+
+def save_pair(path, value, shards=4):
+    tw.save(path, [tw.array(value), tw.array(-value)], max_shard_size=shards)
+
+
+def shards_in(folder):
+    return {each.name for each in folder.glob("*-of-*")}
+
+
+@pytest.mark.parametrize("later", [(4, 4), (None, 4, None), (4, None)], ids=str)
+@pytest.mark.parametrize("move", [os.rename, shutil.copy], ids=["renamed", "copied"])
+@pytest.mark.parametrize("name", ["best.safetensors.index.json", "best.safetensors", "last.safetensors.index.json.1"])
+def test_the_shards_of_another_index_stay(cpu, tmp_path, name, move, later):
+    save_pair(last := tmp_path / "läst.safetensors", 9)
+    move(f"{last}.index.json", best := tmp_path / name)
+    kept = shards_in(tmp_path)
+    for i, shards in enumerate(later):
+        save_pair(last, i, shards)
+        assert [tw.load(each)[0].item() for each in (best, last)] == [9, i]
+        assert len(shards_in(tmp_path) - kept) == (2 if shards else 0)
+
+
+@pytest.mark.parametrize(
+    ("move", "damage"),
+    [
+        (os.rename, lambda text: b""),
+        (os.rename, lambda text: b'{"weight_map": []}'),
+        (shutil.copy, lambda text: text[: text.index(b"-00002-of")]),
+        (shutil.copy, lambda text: text.decode().encode("utf-16")),
+    ],
+)
+def test_the_shards_of_a_damaged_index_stay(cpu, tmp_path, move, damage):
+    save_pair(last := tmp_path / "last.safetensors", 9)
+    move(f"{last}.index.json", best := tmp_path / "best.safetensors.index.json")
+    best.write_bytes(damage(text := best.read_bytes()))
+    for i in range(3):
+        save_pair(last, i)
+    best.write_bytes(text)
+    assert (tw.load(best)[0].item(), len(shards_in(tmp_path))) == (9, 4)
+
+
+def test_the_shards_of_an_unreadable_index_stay(cpu, tmp_path, monkeypatch):
+    save_pair(last := tmp_path / "last.safetensors", 9)
+    shutil.copy(f"{last}.index.json", best := tmp_path / "best.safetensors.index.json")
+    open_ = Path.open
+
+    def refuse(path, *arguments):
+        if path == best:
+            raise PermissionError(13, "Access is denied", str(path))
+        return open_(path, *arguments)
+
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="old shards are kept.*best"):
+        patch.setattr(Path, "open", refuse)
+        save_pair(last, 1)
+    assert [tw.load(each)[0].item() for each in (best, last)] == [9, 1]
+
+
+@pytest.mark.parametrize("shards", [None, 4])
+def test_a_save_over_a_renamed_index_leaves_nothing_of_it(cpu, tmp_path, shards):
+    save_pair(tmp_path / "last.safetensors", 9)
+    (tmp_path / "last.safetensors.index.json").rename(tmp_path / "best.safetensors.index.json")
+    save_pair(tmp_path / "best.safetensors", 1, shards)
+    assert (tw.load(tmp_path)[0].item(), len(os.listdir(tmp_path))) == (1, 3 if shards else 1)
+
+
+def test_another_programs_shards_stay(cpu, tmp_path):
+    before = {each: each.read_bytes() for each in sharded(tmp_path).iterdir()}
+    check_mistake(lambda _: save_pair(tmp_path / "a.safetensors", 1), FileExistsError, "save: .* names as a shard")
+    save_pair(tmp_path / "model.safetensors", 1, None)
+    assert {each: each.read_bytes() for each in before} == before
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["model-00001-of-00002"],
+        ["model-00002-of-00002"],
+        ["model-00001-of-00002", "model-00002-of-00002"],
+        ["model-1-of-10"],
+        ["model-00001-of-00001-0123abcd"],
+    ],
+    ids=str,
+)
+def test_shards_with_no_index_are_no_checkpoint(cpu, tmp_path, names):
+    for name in names:
+        tw.save(shard := tmp_path / f"{name}.safetensors", {"a": tw.ones(1)})
+    check_mistake(lambda _: tw.load(tmp_path), ValueError, "load: .* but not their index")
+    assert list(tw.load(shard)) == ["a"]
+    save_pair(tmp_path / "other.safetensors", 1, None)
+    check_mistake(lambda _: tw.load(tmp_path), ValueError, "load: .* one checkpoint")
+
+
+def test_another_programs_only_shard_is_a_checkpoint(cpu, tmp_path):
+    tw.save(tmp_path / "model-00001-of-00001.safetensors", {"a": tw.ones(1)})
+    assert list(tw.load(tmp_path)) == ["a"]
+
+
+def test_a_missing_shard_of_ours(cpu, tmp_path):
+    save_pair(path := tmp_path / "last.safetensors", 1)
+    (tmp_path / max(shards_in(tmp_path))).unlink()
+    for source in (tmp_path, path, f"{path}.index.json"):
+        with pytest.raises(FileNotFoundError, match=r"load: there is no file .*00002-of"):
+            tw.load(source)
 
 
 def test_hugging_faces_shards(cpu, tmp_path):

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import AsyncIterator, Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,17 @@ from numpy.typing import NDArray
 from tensorweft.engine import dtypes
 from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, signing
 from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _trees
 from tensorweft.io._safetensors import Place
+from tensorweft.io._shards import checkpoint_at
 from tensorweft.io._streams import FileStream, Progress, Source, Stream, finish, is_url, open_stream
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, host_array, placed
 from tensorweft.ops.scalars import as_array
 
-INDEX = ".index.json"
-_SHARD = re.compile(r"\d-of-\d")
 _TELLING = 128  # bytes, which tell a format
 
 
@@ -78,25 +77,10 @@ async def load_async(
             if (
                 isinstance(path, str)
                 and hasattr(js, "location")
-                and not (is_url(path) or os.path.exists(_checkpoint_at(path)))
+                and not (is_url(path) or os.path.exists(checkpoint_at(path)))
             ):
                 path = js.URL.new(path, js.location.href).href
         return await _Loader(device, dtype).load(path, progress, cache)
-
-
-def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
-    """The file that a folder or the name of a sharded checkpoint stands for."""
-    place = Path(path)
-    if place.is_dir():
-        found = sorted(place.glob(f"*.safetensors{INDEX}"))
-        found += [x for x in sorted(place.glob("*.safetensors")) if not (found and _SHARD.search(x.name))]
-        usual = [each for name in ("model.safetensors", f"model.safetensors{INDEX}") if (each := place / name).exists()]
-        if not usual and len(found) != 1:
-            message = f"the folder {str(place)!r} must hold one checkpoint, but has {brief([x.name for x in found])}."
-            raise invalid(ValueError if found else FileNotFoundError, f"{message} Name the file.")
-        return (usual or found)[0]
-    index = Path(f"{place}{INDEX}")
-    return index if index.exists() and not place.exists() else place
 
 
 @contextlib.asynccontextmanager
@@ -123,7 +107,7 @@ class _Loader:
 
     async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
         if isinstance(source, str | os.PathLike) and not is_url(source):
-            source = _checkpoint_at(source)
+            source = checkpoint_at(source)
         async with _closing(await open_stream(source, progress, cache)) as stream:
             start = await stream.peek(_TELLING)
             if start.startswith(_numpy.NPY):

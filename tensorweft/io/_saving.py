@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors
-from tensorweft.io._loading import INDEX
+from tensorweft.io._shards import INDEX, Index, indexes_beside, is_ours, read_index, shard_names, unused_shards
 from tensorweft.io._trees import Entry, entry_of, take_apart
 from tensorweft.ops import check
 
@@ -47,8 +46,8 @@ def save(path: str | os.PathLike[str] | IO[bytes], tree: Any, *, max_shard_size:
         return _save_shards(place, entries, metadata, check.length(max_shard_size, "max_shard_size"))
     with _replacing(place) as file:
         _write(file, _safetensors.pieces(entries, metadata))
-    if shards := _own_shards(place):
-        _remove_old([Path(f"{place}{INDEX}"), *shards])
+    if (old := _old_index(place)) and (old.saves or is_ours(old)):  # another program's stays, with its shards
+        _remove_old(place, old, [Path(f"{place}{INDEX}")])
 
 
 def _write(file: IO[bytes], pieces: Iterable[Any]) -> None:
@@ -125,13 +124,16 @@ def _save_shards(path: Path, entries: dict[str, Entry], metadata: dict[str, str]
             room = limit
         shards[-1][name] = entry
         room -= entry.nbytes
-    before, mark = _own_shards(path), os.urandom(4).hex()
-    files = [f"{path.stem}-{i + 1:05}-of-{len(shards):05}-{mark}{path.suffix}" for i in range(len(shards))]
+    old, files = _old_index(path), shard_names(path, len(shards))
     index = {
         "metadata": {"total_size": sum(entry.nbytes for entry in entries.values()), **metadata},
         "weight_map": {name: file for file, shard in zip(files, shards, strict=True) for name in shard},
     }
     place = Path(f"{path}{INDEX}")
+    for other, each in indexes_beside(place).items() if path.exists() else ():
+        if path.name in (each.files or ()):
+            message = f"shards would take the place of {str(path)!r}, which {other.name!r} names as a shard of its own."
+            raise invalid(FileExistsError, f"{message} Save under another name.")
     with _replacing(place, map(path.with_name, files)) as index_file:
         for name, shard in zip(files, shards, strict=True):
             with _creating(path.with_name(name)) as file:
@@ -141,24 +143,36 @@ def _save_shards(path: Path, entries: dict[str, Entry], metadata: dict[str, str]
         path.unlink(missing_ok=True)  # `load` would prefer it to the index
     except OSError as error:
         raise _held(error, path, place, "delete the old one") from error
-    _remove_old(before)
+    if old:
+        _remove_old(path, old, [])
 
 
-def _own_shards(path: Path) -> list[Path]:
-    pattern = re.compile(rf"{re.escape(path.stem)}-\d{{5}}-of-\d{{5}}-[0-9a-f]{{8}}{re.escape(path.suffix)}")
-    if not Path(f"{path}{INDEX}").exists():
-        return []
-    return [each for each in path.parent.iterdir() if pattern.fullmatch(each.name)]
+def _old_index(path: Path) -> Index | None:
+    try:
+        return read_index(place) if (place := Path(f"{path}{INDEX}")).exists() else None
+    except OSError:
+        return Index(None, set())
 
 
-def _remove_old(paths: Iterable[Path]) -> None:
-    """The new checkpoint is in place, so a file that stays is no reason to fail."""
+def _remove_old(path: Path, old: Index, first: list[Path]) -> None:
+    """Delete `first`, then the unused shards. The new checkpoint is in place, so what stays is no reason to fail."""
+    stuck = _delete(first)
+    try:
+        stuck += _delete(unused_shards(path, old))
+    except OSError as error:
+        message = f"save: the checkpoint is saved, but the old shards are kept, since an index may name them ({error})."
+        warnings.warn(f"{message} Make that file readable.", RuntimeWarning, user_stacklevel())
+    if stuck:
+        message = f"save: the checkpoint is saved, but {stuck} of the old one could not be deleted."
+        warnings.warn(f"{message} Delete them once no program has them open.", RuntimeWarning, user_stacklevel())
+
+
+def _delete(paths: list[Path]) -> list[str]:
+    """It gives those that could not be."""
     stuck = []
     for path in paths:
         try:
             path.unlink(missing_ok=True)
         except OSError:
             stuck.append(str(path))
-    if stuck:
-        message = f"save: the checkpoint is saved, but {stuck} of the old one could not be deleted."
-        warnings.warn(f"{message} Delete them once no program has them open.", RuntimeWarning, user_stacklevel())
+    return stuck

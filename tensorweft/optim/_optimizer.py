@@ -1,26 +1,33 @@
 """What all optimizers share: pairing gradients with parameters, counting steps, and keeping state."""
 
+import inspect
 import math
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import Untraced
+from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.interpreter import Traced, Untraced
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
+from tensorweft.ops.assertions import forbid
+from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros
+from tensorweft.ops.elementwise import where
 from tensorweft.ops.keys import unchecked
-from tensorweft.ops.scalars import as_parameter
-from tensorweft.ops.views import is_read_only
+from tensorweft.ops.scalars import as_array, as_parameter
+from tensorweft.ops.ties import keeping_ties
+from tensorweft.ops.views import base_of, is_read_only
+from tensorweft.optim import _stored
+from tensorweft.optim._holders import buffers_in, displaced, find_owners, is_layer, nodes
+from tensorweft.optim._stored import MASTER, STEP
 from tensorweft.transforms.structs import Composite, Struct, watch
-from tensorweft.transforms.tree import check_same_structures, named_leaves
+from tensorweft.transforms.tree import check_same_structures, elements, named_leaves
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
 Rule: TypeAlias = Callable[[Tensor, Tensor, dict[str, Tensor], int], Tensor]
@@ -43,10 +50,12 @@ class _Pace(Struct):
 class Optimizer(ABC):
     """Updates `params`, a module or another tree of tensors, in place. A jitted function can capture it.
 
-    `lr` is a number, or a function from the count of steps so far to one. The state of 16-bit parameters is float32.
+    `lr` is a number, or a function from the count of steps so far to one. A 16-bit parameter has float32 state and
+    a float32 master copy, in which small updates add up. `step` raises once the model has replaced a parameter.
     """
 
     params: Any
+    _guarded = ("_pace", "_params", "_owners")
 
     def __init__(self, params: Any, lr: float | Schedule, slots: list[str]) -> None:
         self._name, self._slots = type(self).__name__, slots
@@ -55,26 +64,56 @@ class Optimizer(ABC):
             raise invalid(TypeError, message, self._name)
         self.params = params
         names: dict[int, list[str]] = {}
-        self._params: list[Tensor] = []
+        floats: dict[str, Tensor] = {}
         for name, leaf in named_leaves(params):
             if isinstance(leaf, Tensor) and leaf.device == "meta":
                 raise invalid(ValueError, f"{name!r} is on meta, so it has no elements. Load it first.", self._name)
             if isinstance(leaf, Tensor) and leaf.dtype.kind == "f":
-                self._params += [] if id(leaf) in names else [as_parameter(leaf)]
+                if floats.setdefault(name, as_parameter(leaf)) is not leaf:
+                    message = f"each parameter needs a name of its own, but two are {name!r}. Rename one."
+                    raise invalid(ValueError, message, self._name)
                 names.setdefault(id(leaf), []).append(name)
             elif isinstance(leaf, np.ndarray | float) or (isinstance(leaf, Tensor) and leaf.dtype.kind == "c"):
                 message = f"each parameter must be a real tensor, to be written to, but {name!r} is {brief(leaf)}."
                 raise invalid(TypeError, f"{message} Convert it with tw.array.", self._name)
+        self._names = list(names.values())
+        """Those of each float tensor. Its place in this list is its position."""
+        self._adopt([floats[first] for first, *_ in self._names])
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
-        self._names, device = list(names.values()), self._params[0].device
-        is_double = any(x.dtype is dtypes.float64 for x in self._params)
+        self._owners, self._is_restored = find_owners(params), False
+        device = next(iter(self._params.values())).device
+        is_double = any(x.dtype is dtypes.float64 for x in self._params.values())
         self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=device)
-        self._counts = zeros(len(self._params) + 1, dtypes.int32, device=device)
+        self._counts = zeros(len(self._names) + 1, dtypes.int32, device=device)
         """The steps that each parameter has taken, and then those of the optimizer."""
         self._state: dict[int, dict[str, Tensor]] = {}
         self._pace = _Pace()
         self.lr = lr
+
+    def _adopt(self, floats: list[Tensor]) -> None:
+        buffers = buffers_in(self.params)  # which a module rebinds as it runs
+        self._params = {i: x for i, x in enumerate(floats) if id(x) not in buffers}
+        self._layers = {name for name, each in nodes(self.params) if is_layer(each)}
+        self._masters: dict[int, Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_owners": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_masters" not in state:  # pickled with the first format of state
+            self._adopt(state["_params"])
+        self._owners, self._is_restored = find_owners(self.params), True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name != "params" and not hasattr(type(self), name):
+            ours = next(each for each in type(self).__mro__ if each.__module__.startswith("tensorweft."))
+            if ours is type(self) or (ours is not Optimizer and name in inspect.signature(ours).parameters):
+                message = f"of its options only lr can be assigned, so {name!r} would have no effect."
+                remedy = "Make another optimizer with the new options, and load this one's state_dict() into it."
+                raise invalid(AttributeError, f"{message} {remedy}", type(self).__name__)
+        super().__setattr__(name, value)
 
     @property
     def lr(self) -> Tensor:
@@ -105,33 +144,48 @@ class Optimizer(ABC):
         """
         gradients = self._paired(grads)
         lr = self.lr
-        self._counts += np.array([*(i in gradients for i in range(len(self._params))), True], np.int32)
+        self._counts += np.array([*(i in gradients for i in range(len(self._names))), True], np.int32)
         rule = self._rule(lr, cast(self._counts, lr.dtype))
+        self._make_masters(gradients)
         for i, gradient in gradients.items():
-            x, state = self._params[i], self._state_of(i)
+            x, state, master = self._params[i], self._state_of(i), self._masters.get(i)
             if isinstance(gradient, Tensor):
-                x[...] = cast(rule(cast(x, gradient.dtype), gradient, state, i), x.dtype)
+                new = rule(_precise(x, master), gradient, state, i)
+                rows: Any = ...
             elif x.size:
                 rows = unchecked(gradient.indices, x)  # padding lies past the end. Each state has x's shape.
                 parts = {slot: each[rows] for slot, each in state.items()}
-                x[rows] = cast(rule(cast(x[rows], gradient.dtype), gradient.values, parts, i), x.dtype)
+                new = rule(_precise(x[rows], None if master is None else master[rows]), gradient.values, parts, i)
                 for slot, each in state.items():
                     each[rows] = parts[slot]
+            else:
+                continue
+            if master is not None:
+                master[rows] = new = cast(new, master.dtype)
+            x[rows] = cast(new, x.dtype)
 
     def _paired(self, grads: Any) -> dict[int, Any]:
         given, now = dict(named_leaves(grads, keep_none=True, keep_composites=True)), dict(named_leaves(self.params))
         if any(isinstance(each, Composite) for each in given.values()):
             check_same_structures(self.params, grads, self._name)
+        if self._is_restored:  # its model may have been restored after it
+            self._is_restored = False
+            if not self._owners and (owners := find_owners(self.params)):
+                self._owners = owners
+        lost = displaced(self._owners)
         found: dict[int, Any] = {}
-        for i, x in enumerate(self._params):
+        for i, x in self._params.items():
             for name in self._names[i]:
+                is_replaced = now.pop(name, None) is not x or (lost and id(base_of(x)) in lost)
                 if (leaf := self._entry(given, name)) is None:
                     continue
-                if now.get(name) is not x:
-                    message = f"the parameter {name!r} has been replaced since the optimizer was made."
-                    raise invalid(
-                        RuntimeError, f"{message} Write to it in place, or make another optimizer.", self._name
-                    )
+                if is_replaced:
+                    message = f"the parameter {name!r} has been replaced or removed since the optimizer was made."
+                    remedy = "Write to it in place, or make another optimizer. If it is no parameter, make it a buffer."
+                    raise invalid(RuntimeError, f"{message} {remedy}", self._name)
+                if leaf is ...:
+                    message = f"grads must have an entry for {name!r}, but has {brief(list(given))}."
+                    raise invalid(ValueError, f"{message} Nest it as params is, with None for what stays.", self._name)
                 if is_read_only(x):
                     message = f"a parameter is written to, but {name!r} is read-only, like a broadcast or a diagonal."
                     raise invalid(ValueError, f"{message} Use its .copy(), or freeze it.", self._name)
@@ -143,7 +197,29 @@ class Optimizer(ABC):
                     )
                     raise invalid(ValueError, message, self._name)
                 found[i] = found[i] + gradient if i in found else gradient
+        for name, x in now.items():
+            if given.get(name) is not None and isinstance(x, Tensor) and x.dtype.kind in "fc":
+                self._refuse_added(name, x, given[name])
         return found
+
+    def _refuse_added(self, name: str, x: Tensor, gradient: Any) -> None:
+        """Unless it is a buffer, or an activation that a layer keeps and never reads, whose gradient is zero."""
+        if id(x) in buffers_in(self.params):
+            return None
+        message = (
+            f"the parameter {name!r} has been added since the optimizer was made, and would not be trained. "
+            "Make another optimizer. If it is no parameter, make it a buffer."
+        )
+        layers = {
+            path for path, each in nodes(self.params) if is_layer(each) and (not path or name.startswith(f"{path}."))
+        }
+        if layers and layers <= self._layers:
+            is_used = (convert_to_tensor(elements(gradient)[0], name, self._name) != 0).any()
+            if not is_used._readable():
+                return forbid(is_used, RuntimeError, f"{self._name}: {message}")
+            if not is_used:
+                return None
+        raise invalid(RuntimeError, message, self._name)
 
     def _converted(self, leaf: Any, name: str, x: Tensor) -> Any:
         if isinstance(leaf, Composite) and isinstance(leaf, tw.sparse.IndexedSlices):
@@ -151,13 +227,11 @@ class Optimizer(ABC):
         return convert_to_tensor(leaf, name, self._name, dtype=working_dtype(x.dtype), backend=x.device)
 
     def _entry(self, given: dict[str, Any], name: str) -> Any:
+        """None also if a branch that holds it is None, and ``...`` if it is missing."""
         branch = name
         while branch and branch not in given:
             branch = branch.rpartition(".")[0]
-        if branch not in given or (branch != name and given[branch] is not None):
-            message = f"grads must have an entry for {name!r}, but has {brief(list(given))}."
-            raise invalid(ValueError, f"{message} Nest it as params is, with None for what stays.", self._name)
-        return given[branch]
+        return given[branch] if branch == name in given or given.get(branch, ...) is None else ...
 
     def _state_of(self, i: int) -> dict[str, Tensor]:
         """It is made at a parameter's first step, outside any trace, so that frozen ones have none."""
@@ -167,38 +241,59 @@ class Optimizer(ABC):
                 self._state[i] = {slot: zeros(x.shape, working_dtype(x.dtype), device=x.device) for slot in self._slots}
         return self._state[i]
 
-    def _key(self, i: int, slot: str) -> str:
-        return f"{slot}.{self._names[i][0]}"
+    def _make_masters(self, positions: Iterable[int]) -> None:
+        """Likewise. Parameters that are views of one base get the same views of one master copy."""
+        new = [x for i in positions if (x := self._params[i]).itemsize == 2 and i not in self._masters]
+        if bases := {id(base_of(x)) for x in new}:
+            kin = {i: x for i, x in self._params.items() if id(base_of(x)) in bases and not is_read_only(x)}
+            with Untraced():
+                widened = keeping_ties(_widened, list(kin.values()))
+                self._masters |= {i: widened(x) for i, x in kin.items() if x.itemsize == 2}
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The counts of steps, the rate, and each slot of each parameter that has taken a step. They are not copies."""
-        return self._cells() | ({"lr": self.lr} if self._pace.schedule else {})
+        """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
+        state = {"steps": self._counts[-1, ...], "lr": self.lr if self._pace.schedule else self._rate}
+        for i in self._params:
+            own = {STEP: self._counts[i, ...], **self._cells(i)}
+            state |= {f"{kind}.{self._names[i][0]}": x for kind, x in own.items()}
+        return state
 
-    def _cells(self) -> dict[str, Tensor]:
-        slots = {self._key(i, slot): x for i, state in sorted(self._state.items()) for slot, x in state.items()}
-        return {"steps": self._counts, "lr": self._rate, **slots}
+    def _cells(self, i: int) -> dict[str, Tensor]:
+        return self._state.get(i, {}) | ({MASTER: self._masters[i]} if i in self._masters else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from where an optimizer of the same kind, options and parameters was. On an error nothing changes."""
-        places = {self._key(i, slot): (i, slot) for i in range(len(self._params)) for slot in self._slots}
-        shapes = {"steps": self._counts.shape, "lr": (), **{k: self._params[i].shape for k, (i, _) in places.items()}}
-        faults = [f"{key!r} is unexpected" for key in state_dict if key not in shapes]
-        stepped = {places[key][0] for key in state_dict if key in places}
-        for key, shape in shapes.items():
-            if key in state_dict and (got := shape_of(state_dict[key], key)) != shape:
-                faults.append(f"{key!r} has shape {got} for {shape}")
-            elif key not in state_dict and (key not in places or places[key][0] in stepped):
-                faults.append(f"{key!r} is missing")
-            elif isinstance(x := state_dict.get(key), Tensor) and x.dtype.itemsize < 4:
-                faults.append(f"{key!r} has been narrowed to {x.dtype}")
-        if places and not (faults or stepped) and np.any(np.asarray(state_dict["steps"])[:-1]):
-            faults.append(f"it took steps without {self._slots[0]!r}")
-        if faults:
-            message = f"the state must be that of such an optimizer, but {', '.join(faults[:8])}."
-            remedy = "Make it with the same model and options, and load the file with no dtype."
-            raise invalid(ValueError, f"{message} {remedy}", "load_state_dict")
-        given = {key: convert_to_tensor(x, key, backend=self._rate.device) for key, x in state_dict.items()}
-        for i in stepped:
-            self._state_of(i)
-        for key, x in self._cells().items():
-            x[...] = given[key].to_device(x.device) if key in given else 0
+        """Go on from where an optimizer of the same kind, options and names was. On an error nothing changes."""
+
+        def fitted(entry: Any, like: Tensor) -> Tensor:
+            x = convert_to_tensor(entry, "each entry", dtype=working_dtype(like.dtype), backend=like.device)
+            return x.to_device(like.device)._snapshot()  # it may be one of this optimizer's own
+
+        with signing("load_state_dict"):
+            counts, entries = _stored.read(state_dict, self._names, self._params, self._slots)
+            rate = fitted(state_dict["lr"], self._rate)
+            given = {(i, kind): fitted(x, self._params[i]) for (i, kind), x in entries.items()}
+            self._counts[...] = np.array(counts, np.int32)
+        self._rate[...] = rate
+        for i, x in self._params.items():
+            for kind, cell in self._cells(i).items():
+                if (i, kind) not in given:
+                    cell[...] = x if kind == MASTER else 0
+        self._make_masters(i for i, kind in given if kind == MASTER)
+        for (i, kind), entry in given.items():
+            if kind != MASTER:
+                self._state_of(i)[kind][...] = entry
+            elif i in self._masters:  # else the parameter has been widened since
+                self._masters[i][...] = entry
+
+
+def _widened(x: Tensor) -> Tensor:
+    """A first master copy. If the elements are not known yet any will do, since `_precise` checks them."""
+    is_known = not isinstance(base_of(x)._value, Traced)
+    return as_array(cast(x, dtypes.float32)) if is_known else zeros(x.shape, dtypes.float32, device=x.device)
+
+
+def _precise(x: Tensor, master: Tensor | None) -> Tensor:
+    """The master copy, but for the elements that somebody else has changed: there it no longer rounds to `x`."""
+    if master is None:
+        return cast(x, working_dtype(x.dtype))
+    return where(cast(master, x.dtype) == x, master, cast(x, master.dtype))

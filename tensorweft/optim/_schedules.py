@@ -1,7 +1,11 @@
-"""Learning rates as functions of the count of steps. They are written in ops, so a jitted step follows them."""
+"""Learning rates as functions of the count of steps. They are written in ops, so a jitted step follows them.
+
+Each is a partial function, so that an optimizer can be pickled. Pickles name those functions, so none may move.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from tensorweft.engine.errors import invalid
@@ -35,7 +39,11 @@ def step_decay(lr: float, step_size: int, gamma: float = 0.1) -> Rates:
     [1.0, 1.0, 0.5, 0.25]
     """
     lr, gamma, span = bounded(lr, "lr"), bounded(gamma, "gamma"), _span(step_size, "step_size")
-    return lambda step: lr * gamma ** (_count(step) // span)
+    return partial(_stepwise, lr, gamma, span)
+
+
+def _stepwise(lr: float, gamma: float, span: int, step: TensorLike) -> Tensor:
+    return lr * gamma ** (_count(step) // span)
 
 
 @op
@@ -48,7 +56,11 @@ def exponential_decay(lr: float, gamma: float) -> Rates:
     lr, gamma = bounded(lr, "lr"), bounded(gamma, "gamma")
     if not gamma:
         return step_decay(lr, 1, 0)
-    return lambda step: lr * exp(_count(step) * math.log(gamma))  # rounding a gamma near 1 first would lose its digits
+    return partial(_exponential, lr, gamma)
+
+
+def _exponential(lr: float, gamma: float, step: TensorLike) -> Tensor:
+    return lr * exp(_count(step) * math.log(gamma))  # rounding a gamma near 1 first would lose its digits
 
 
 @op
@@ -59,7 +71,11 @@ def linear_schedule(start: float, end: float, steps: int) -> Rates:
     [1.0, 0.75, 0.0]
     """
     start, end, span = bounded(start, "start"), bounded(end, "end"), _span(steps, "steps")
-    return lambda step: start + (end - start) * minimum(_count(step) / span, 1)
+    return partial(_linear, start, end, span)
+
+
+def _linear(start: float, end: float, span: int, step: TensorLike) -> Tensor:
+    return start + (end - start) * minimum(_count(step) / span, 1)
 
 
 @op
@@ -70,7 +86,11 @@ def cosine_decay(lr: float, steps: int, end: float = 0.0) -> Rates:
     [1.0, 0.5, 0.0]
     """
     lr, end, span = bounded(lr, "lr"), bounded(end, "end"), _span(steps, "steps")
-    return lambda step: end + (lr - end) * cos(minimum(_count(step) / span, 1) * (math.pi / 2)) ** 2
+    return partial(_cosine, lr, end, span)
+
+
+def _cosine(lr: float, end: float, span: int, step: TensorLike) -> Tensor:
+    return end + (lr - end) * cos(minimum(_count(step) / span, 1) * (math.pi / 2)) ** 2
 
 
 @op
@@ -83,4 +103,8 @@ def warmup(schedule: float | Schedule, steps: int, start_factor: float = 0.0) ->
     span = _span(steps, "steps")
     rise = linear_schedule(bounded(start_factor, "start_factor"), 1, span)
     then = schedule if callable(schedule) else linear_schedule(bounded(schedule, "schedule"), schedule, 1)
-    return lambda step: rise(step) * then(maximum(_count(step) - span, 0))
+    return partial(_warming, rise, then, span)
+
+
+def _warming(rise: Rates, then: Schedule, span: int, step: TensorLike) -> Tensor:
+    return rise(step) * then(maximum(_count(step) - span, 0))

@@ -1,0 +1,85 @@
+"""The models that hold an optimizer's parameters.
+
+Given a dict of tensors or one layer, an optimizer would not see the model put others in their place.
+"""
+
+import collections
+import weakref
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.views import base_of
+from tensorweft.transforms.owners import alive
+from tensorweft.transforms.structs import Composite, Struct
+from tensorweft.transforms.tree import children
+
+Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
+"""A model, and by its names for them the tensors and layers that an optimizer was given."""
+
+
+def nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The tree, and each branch and leaf within it, with their dotted names."""
+    yield name, tree
+    if type(tree) is not Tensor and (branches := children(tree)):
+        keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
+        for key, branch in zip(keys, branches.values(), strict=True):
+            yield from nodes(branch, f"{name}.{key}" if name else str(key))
+
+
+def buffers_in(tree: Any) -> set[int]:
+    """Their ids."""
+    held = [vars(x).get(name) for _, x in nodes(tree) if is_layer(x) for name in getattr(x, "_buffers", ())]
+    return {id(x) for _, x in nodes(held)}
+
+
+def is_layer(thing: Any) -> bool:
+    return isinstance(thing, Struct) and not isinstance(thing, Composite)
+
+
+def _contents(tree: Any) -> list[Any]:
+    """The tensors and structs in containers. Each is copied first, since it may be another thread's."""
+    found, pending, seen = [], [tree], set()
+    while pending:
+        if isinstance(thing := pending.pop(), Tensor | Struct):
+            found.append(thing)
+        elif isinstance(thing, dict | list | tuple) and id(thing) not in seen:
+            seen.add(id(thing))
+            pending += list(thing.values() if isinstance(thing, dict) else thing)
+    return found
+
+
+def find_owners(params: Any) -> list[Owner]:
+    """The outermost modules around the tensors and layers in `params`."""
+    parents = collections.defaultdict(list)
+    for struct in alive():
+        for each in _contents(vars(struct)):
+            parents[id(each)].append(struct)
+
+    def outermost(thing: Any) -> dict[int, Struct]:
+        found, pending = {}, list(parents[id(thing)])
+        while pending:
+            if id(struct := pending.pop()) not in found:
+                found[id(struct)] = struct
+                pending += parents[id(struct)]
+        return {key: struct for key, struct in found.items() if not parents[key]}
+
+    parts = [base_of(x) if isinstance(x, Tensor) and not parents[id(x)] else x for x in _contents(params)]
+    models = {id(part): outermost(part) for part in parts}
+    shares = collections.Counter(key for each in models.values() for key in each)
+    # A model that holds fewer of the parts than another only shares some weights with the one that is trained.
+    chosen = {
+        key: x for each in models.values() for key, x in each.items() if all(shares[key] >= shares[k] for k in each)
+    }
+    return [(weakref.ref(x), {name: part for name, part in nodes(x) if id(part) in models}) for x in chosen.values()]
+
+
+def displaced(owners: list[Owner]) -> set[int]:
+    """The ids of the bases of the tensors that a model no longer holds where it did."""
+    found = set()
+    for reference, parts in owners:
+        if (model := reference()) is not None:
+            now = dict(nodes(model))
+            lost = [part for name, part in parts.items() if now.get(name) is not part]
+            found |= {id(base_of(x)) for _, x in nodes(lost) if isinstance(x, Tensor)}
+    return found

@@ -1,0 +1,89 @@
+"""Reading an optimizer's stored state. Both formats are promised to load for ever, and tests/data has files of each.
+
+Both have the rate as ``lr``, and each slot of each parameter that has taken a step as ``<slot>.<name>``.
+In format 2 ``steps`` counts the optimizer's steps, ``step.<name>`` a parameter's, and ``master.<name>`` is the float32
+copy of a 16-bit one. In format 1 ``steps`` is a vector: a count for each float tensor in order, then the optimizer's.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import shape_of
+
+STEP, MASTER = "step", "master"
+_MOST_LISTED = 8
+
+
+class Stored(NamedTuple):
+    counts: list[int]
+    entries: dict[tuple[int, str], Any]
+    """By the parameter's position and the slot, in the order in which they were stored."""
+
+
+def read(state: Mapping[str, Any], names: list[list[str]], params: dict[int, Tensor], slots: list[str]) -> Stored:
+    """`state`, checked against `params`, which have these `names` at their positions. The other names are buffers'."""
+    if not isinstance(state, Mapping):
+        raise invalid(TypeError, f"the state must map names to tensors, but got {brief(state)}. Pass tw.load(path).")
+    is_first_format = "steps" in state and len(shape_of(state["steps"], "steps")) == 1
+    kinds = slots if is_first_format else [STEP, *slots, MASTER]
+    places = {f"{kind}.{name}": (i, kind) for i, each in enumerate(names) for name in each for kind in kinds}
+    shapes: dict[str, tuple[int, ...]] = {"steps": (len(names) + 1,) if is_first_format else (), "lr": ()}
+    faults, entries = [f"{key!r} is missing" for key in shapes if key not in state], {}
+    for key, x in state.items():
+        if key in places and places[key] not in entries:
+            (i, kind), entries[places[key]] = places[key], x
+            shapes[key] = () if kind == STEP else params[i].shape if i in params else shape_of(x, key)
+        if key not in shapes:
+            faults.append(f"{key!r} is unexpected")
+        elif (shape := shape_of(x, key)) != shapes[key]:
+            faults.append(f"{key!r} has shape {shape} for {shapes[key]}")
+        elif isinstance(x, Tensor | np.ndarray) and x.dtype.itemsize < 4:
+            faults.append(f"{key!r} has been narrowed to {x.dtype}")
+    stepped = list(dict.fromkeys(i for i, kind in entries if kind in slots))
+    due = [(i, slot) for i in stepped for slot in slots]
+    counted = [] if is_first_format else [(i, STEP) for i in params]
+    _refuse(faults + [f"'{kind}.{names[i][0]}' is missing" for i, kind in counted + due if (i, kind) not in entries])
+
+    total = np.asarray(state["steps"]).tolist()
+    counts = total if is_first_format else [*(int(entries.pop((i, STEP), 0)) for i in range(len(names))), total]
+    if slots and sum(map(bool, counts[:-1])) > sum(is_first_format or bool(counts[i]) for i in stepped):
+        _refuse([f"it took steps without {slots[0]!r}"])
+    if is_first_format and slots:
+        is_in_order = list(state)[:2] == ["steps", "lr"] and list(entries) == due
+        counts = _by_name(counts, stepped, is_in_order)
+    return Stored(counts, {(i, kind): x for (i, kind), x in entries.items() if i in params})
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        message = f"the state must be that of such an optimizer, but {', '.join(faults[:_MOST_LISTED])}."
+        raise invalid(
+            ValueError, f"{message} Make it with the same model and options, and load the file with no dtype."
+        )
+
+
+def _by_name(counts: list[int], stepped: list[int], is_in_order: bool) -> list[int]:
+    """Format 1's counts, at this optimizer's positions.
+
+    The slots were written in the order of the counts, so they tell whose each is. `stepped` has their positions here.
+    They are too many if an earlier state had been loaded, which left slots of zeros.
+    """
+    *own, total = counts
+    taken = own if len(stepped) == len(own) else [count for count in own if count]
+    if len(taken) == len(stepped):
+        found = dict(zip(stepped, taken, strict=True))
+        named = [*(found.get(i, 0) for i in range(len(own))), total]
+        if is_in_order or len(set(taken)) == 1 or named == counts:
+            return named
+    if not any(own) or (stepped == sorted(stepped) and {i for i, count in enumerate(own) if count} <= set(stepped)):
+        return counts
+    message = (
+        f"this state, of an earlier release, counts steps by position ({brief(own)}), and the order of its entries "
+        "does not tell whose each count is. Give the optimizer its parameters, and the state its entries, in the "
+        "order that they had when it was saved."
+    )
+    raise invalid(ValueError, message)

@@ -33,7 +33,7 @@ def read_index(path: Path) -> Index:
     if path.is_file() and path.stat().st_size <= _LONGEST_INDEX:
         with path.open("rb") as file:
             start = file.read(128)
-            if path.name.endswith(INDEX) or start.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
+            if ".json" in path.name or start.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
                 text = start + file.read()
     saves = set(_OURS.findall(text.replace(b"\0", b"").decode("latin-1")))  # the zeros are UTF-16's
     try:

@@ -105,17 +105,44 @@ def test_an_added_layer_is_an_error_unless_it_is_frozen(backend, transform):
 
 
 @both_ways
-def test_an_added_tensor_is_an_error_if_it_has_a_gradient(backend, transform):
+def test_an_added_tensor_is_an_error(cpu, transform):
     model = nn.Linear(4, 2, bias=False)
-    optimizer = optim.SGD(model, 1)
+    optimizer = optim.SGD(model)
     step = transform(lambda: optimizer.step(gradient_of(model)))
-    model.last_output, before = model(tw.ones(4)), model.weight.numpy().copy()
     step()
-    check(model.weight, before - 1)
     model.bias = tw.zeros(2)
     with pytest.raises(RuntimeError, match="'bias' has been added"):
         step()
-        tw.synchronize()
+
+
+@pytest.mark.parametrize("given", ["the model", "a dict"])
+def test_a_buffer_that_was_a_parameter_can_be_rebound(cpu, given):
+    model = nn.Linear(4, 2)
+    model.register_buffer("state", model.bias)
+    optimizer = optim.SGD(GIVEN[given](model), 1)
+    model.register_buffer("state", tw.ones(2))
+    optimizer.step({"weight": None, "bias": model.bias.copy()})
+    assert (model.bias.tolist(), model.state.tolist()) == ([0, 0], [1, 1])
+
+
+@pytest.mark.parametrize("second", [lambda x: x, lambda x: x.copy()], ids=["tied", "mapped"])
+def test_a_tied_weight_of_a_module_takes_its_gradient_once(cpu, second):
+    model, grads, x = nn.Module(), nn.Module(), tw.ones(2)
+    model.a = model.b = x
+    grads.a = tw.array([3.0, 4.0])
+    grads.b = second(grads.a)
+    optim.SGD(model, 1).step(grads)
+    assert x.tolist() == [-2, -3]
+    optim.SGD({"a": x, "b": x}, 1).step({"a": grads.a, "b": grads.a})
+    assert x.tolist() == [-8, -11]
+
+
+def test_clipping_counts_a_tied_gradient_once(cpu):
+    grads = nn.Module()
+    grads.a = grads.b = tw.array([3.0, 4.0])
+    clipped, norm = optim.clip_grad_norm(grads, 1.0)
+    assert norm.item() == 5 and clipped.a is clipped.b
+    assert optim.clip_grad_norm([grads.a] * 4, 1.0)[1].item() == 10
 
 
 @pytest.mark.parametrize("given", ["the model", "a dict"])

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
@@ -12,12 +13,26 @@ from tensorweft.ops.convert import cast, convert_to_tensor, convert_together
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import clip, minimum, sqrt
 from tensorweft.ops.joining import stack
-from tensorweft.transforms.tree import elements, map_elements
+from tensorweft.transforms.tree import elements, holds_structs, map_elements
 
 
 def _check_positive(value: Any, name: str) -> None:
     if not isinstance(value, Tensor) and not (isinstance(value, numbers.Real) and float(value) > 0):
         raise invalid(ValueError, f"{name} must be a positive number, but got {brief(value)}. Correct it.")
+
+
+def _distinct(grads: Any) -> list[Any]:
+    """The leaves. A module's gradient has that of a tied weight under each name, and it counts once."""
+    found = elements(grads)
+    return list({id(x): x for x in found}.values()) if holds_structs(grads) else found
+
+
+def _with_distinct(grads: Any, replacements: Iterable[Tensor]) -> Any:
+    if not holds_structs(grads):
+        remaining = iter(replacements)
+        return map_elements(lambda _: next(remaining), grads)
+    new = dict(zip(map(id, _distinct(grads)), replacements, strict=True))
+    return map_elements(lambda x: new[id(x)], grads)
 
 
 @op
@@ -30,7 +45,7 @@ def clip_grad_norm(grads: Any, max_norm: float, norm_type: float = 2.0) -> tuple
     """
     _check_positive(max_norm, "max_norm")
     _check_positive(norm_type, "norm_type")
-    xs = [cast(x, inexact(x.dtype)) for x in convert_together(elements(grads), "grads")]
+    xs = [cast(x, inexact(x.dtype)) for x in convert_together(_distinct(grads), "grads")]
     sizes = [abs(cast(x, working_dtype(x.dtype))) for x in xs if x.size]
     if not sizes:
         return grads, zeros(())
@@ -41,8 +56,7 @@ def clip_grad_norm(grads: Any, max_norm: float, norm_type: float = 2.0) -> tuple
     else:
         norm = stack([(x**norm_type).sum() for x in sizes]).sum() ** (1 / norm_type)
     factor = minimum(max_norm / (norm + 1e-6), 1)
-    scaled = (cast(x * factor, x.dtype) for x in xs)
-    return map_elements(lambda _: next(scaled), grads), norm
+    return _with_distinct(grads, (cast(x * factor, x.dtype) for x in xs)), norm
 
 
 @op
@@ -53,4 +67,5 @@ def clip_grad_value(grads: Any, clip_value: float) -> Any:
     [-1.0, 0.5]
     """
     _check_positive(clip_value, "clip_value")
-    return map_elements(lambda x: clip(convert_to_tensor(x, "grads"), -clip_value, clip_value), grads)
+    clipped = (clip(convert_to_tensor(x, "grads"), -clip_value, clip_value) for x in _distinct(grads))
+    return _with_distinct(grads, clipped)

@@ -19,22 +19,20 @@ Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
 
 
 def nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """The tree, and each branch and leaf within it, with their dotted names."""
+    """The tree, and each branch and leaf within it, with their dotted names. Buffers are left out."""
     yield name, tree
     if type(tree) is not Tensor and (branches := children(tree)):
         keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
+        buffers = getattr(tree, "_buffers", ())
         for key, branch in zip(keys, branches.values(), strict=True):
-            yield from nodes(branch, f"{name}.{key}" if name else str(key))
+            if key not in buffers:
+                yield from nodes(branch, f"{name}.{key}" if name else str(key))
 
 
-def buffers_in(tree: Any) -> set[int]:
-    """Their ids."""
-    held = [vars(x).get(name) for _, x in nodes(tree) if is_layer(x) for name in getattr(x, "_buffers", ())]
-    return {id(x) for _, x in nodes(held)}
-
-
-def is_layer(thing: Any) -> bool:
-    return isinstance(thing, Struct) and not isinstance(thing, Composite)
+def module_around(tree: Any, name: str) -> str | None:
+    """The name of the outermost module in which `name` lies."""
+    modules = (path for path, x in nodes(tree) if isinstance(x, Struct) and not isinstance(x, Composite))
+    return next((path for path in modules if not path or name.startswith(f"{path}.")), None)
 
 
 def _contents(tree: Any) -> list[Any]:

@@ -15,7 +15,6 @@ from tensorweft.engine.interpreter import Traced, Untraced
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops.assertions import forbid
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import where
@@ -24,10 +23,10 @@ from tensorweft.ops.scalars import as_array, as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
-from tensorweft.optim._holders import buffers_in, displaced, find_owners, is_layer, nodes
+from tensorweft.optim._holders import displaced, find_owners, module_around, nodes
 from tensorweft.optim._stored import MASTER, STEP
 from tensorweft.transforms.structs import Composite, Struct, watch
-from tensorweft.transforms.tree import check_same_structures, elements, named_leaves
+from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
 Rule: TypeAlias = Callable[[Tensor, Tensor, dict[str, Tensor], int], Tensor]
@@ -92,9 +91,11 @@ class Optimizer(ABC):
         self.lr = lr
 
     def _adopt(self, floats: list[Tensor]) -> None:
-        buffers = buffers_in(self.params)  # which a module rebinds as it runs
-        self._params = {i: x for i, x in enumerate(floats) if id(x) not in buffers}
-        self._layers = {name for name, each in nodes(self.params) if is_layer(each)}
+        """Buffers are left out, since a module rebinds them as it runs."""
+        buffers = dict(named_leaves(self.params)).keys() - dict(nodes(self.params)).keys()
+        kept = [[name for name in names if name not in buffers] for names in self._names]
+        self._params = {i: x for i, x in enumerate(floats) if kept[i]}
+        self._names = [own or names for own, names in zip(kept, self._names, strict=True)]
         self._masters: dict[int, Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -139,8 +140,8 @@ class Optimizer(ABC):
     def step(self, grads: Any) -> None:
         """Update each parameter by the entry of `grads` that has its name, unless that is None.
 
-        The gradients of a tensor that has several names are added. For `IndexedSlices`, only their rows of the
-        parameter and of its state change.
+        A tensor with several names in a module takes one of their entries, and in a plain tree their sum.
+        For `IndexedSlices`, only their rows of the parameter and of its state change.
         """
         gradients = self._paired(grads)
         lr = self.lr
@@ -175,13 +176,13 @@ class Optimizer(ABC):
         lost = displaced(self._owners)
         found: dict[int, Any] = {}
         for i, x in self._params.items():
-            for name in self._names[i]:
+            for n, name in enumerate(self._names[i]):
                 is_replaced = now.pop(name, None) is not x or (lost and id(base_of(x)) in lost)
                 if (leaf := self._entry(given, name)) is None:
                     continue
                 if is_replaced:
                     message = f"the parameter {name!r} has been replaced or removed since the optimizer was made."
-                    remedy = "Write to it in place, or make another optimizer. If it is no parameter, make it a buffer."
+                    remedy = "Write to it in place, or make another optimizer. For state, use register_buffer."
                     raise invalid(RuntimeError, f"{message} {remedy}", self._name)
                 if leaf is ...:
                     message = f"grads must have an entry for {name!r}, but has {brief(list(given))}."
@@ -189,6 +190,8 @@ class Optimizer(ABC):
                 if is_read_only(x):
                     message = f"a parameter is written to, but {name!r} is read-only, like a broadcast or a diagonal."
                     raise invalid(ValueError, f"{message} Use its .copy(), or freeze it.", self._name)
+                if i in found and self._repeats(grads, given, name, self._names[i][:n]):
+                    continue
                 gradient = self._converted(leaf, name, x)
                 if gradient.shape != x.shape or gradient.device != x.device:
                     message = (
@@ -199,27 +202,23 @@ class Optimizer(ABC):
                 found[i] = found[i] + gradient if i in found else gradient
         for name, x in now.items():
             if given.get(name) is not None and isinstance(x, Tensor) and x.dtype.kind in "fc":
-                self._refuse_added(name, x, given[name])
+                self._refuse_added(name, x)
         return found
 
-    def _refuse_added(self, name: str, x: Tensor, gradient: Any) -> None:
-        """Unless it is a buffer, or an activation that a layer keeps and never reads, whose gradient is zero."""
-        if id(x) in buffers_in(self.params):
-            return None
-        message = (
-            f"the parameter {name!r} has been added since the optimizer was made, and would not be trained. "
-            "Make another optimizer. If it is no parameter, make it a buffer."
-        )
-        layers = {
-            path for path, each in nodes(self.params) if is_layer(each) and (not path or name.startswith(f"{path}."))
-        }
-        if layers and layers <= self._layers:
-            is_used = (convert_to_tensor(elements(gradient)[0], name, self._name) != 0).any()
-            if not is_used._readable():
-                return forbid(is_used, RuntimeError, f"{self._name}: {message}")
-            if not is_used:
-                return None
-        raise invalid(RuntimeError, message, self._name)
+    def _refuse_added(self, name: str, x: Tensor) -> None:
+        """Unless it is a buffer, or another name for a parameter."""
+        if name in dict(nodes(self.params)) and all(x is not each for each in self._params.values()):
+            message = f"the parameter {name!r} has been added since the optimizer was made, and would not be trained."
+            raise invalid(RuntimeError, f"{message} Make another optimizer, or freeze it.", self._name)
+
+    def _repeats(self, grads: Any, given: dict[str, Any], name: str, earlier: list[str]) -> bool:
+        """A module's gradient has all of a tied weight's under each name, where a plain tree's has a part."""
+        if not holds_structs(grads):
+            return False
+        others = [each for each in earlier if given.get(each) is not None]
+        if (module := module_around(grads, name)) is not None and module in [module_around(grads, x) for x in others]:
+            return True
+        return any(given[each] is given[name] for each in others)
 
     def _converted(self, leaf: Any, name: str, x: Tensor) -> Any:
         if isinstance(leaf, Composite) and isinstance(leaf, tw.sparse.IndexedSlices):

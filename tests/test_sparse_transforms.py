@@ -239,8 +239,6 @@ def test_other_uses_of_a_table_make_its_gradient_dense(backend):
     want[2] = 2
     check(tw.grad(lambda table: look_up(table) + table.sum())(W), want + 1)
     check(tw.grad(lambda table: look_up(3 * table))(W), 3 * want)
-    check(tw.grad(tw.jit(look_up))(tw.array(W)), want)
-    check(tw.grad(lambda table: tw.vmap(lambda word: look_up(table, word))(tw.array([2, 2])).sum())(W), want)
     check(tw.vjp(look_up, W)[1](1.0)[0], want)
     check(tw.hessian(lambda table: look_up(table) ** 2)(W), 2 * np.multiply.outer(want, want))
 

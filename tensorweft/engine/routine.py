@@ -28,6 +28,8 @@ class Routine(ABC):
     graphs: Sequence[Graph] = ()
     body: Graph | None = None
     """A graph that the compiler may put in its place."""
+    takes_rows = False
+    """Whether its way back takes the `Rows` of sparse lookups as cotangents. Any may give them."""
 
     def __call__(self, xs: Sequence[Tensor]) -> list[Tensor]:
         interpreter = latest_interpreter([x._current() for x in xs]) or TRACE.get()

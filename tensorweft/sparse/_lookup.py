@@ -1,18 +1,30 @@
 """An embedding lookup whose gradient holds only the rows that were used."""
 
+import math
 from typing import Any
 
-from tensorweft.engine.core import latest_interpreter
+from tensorweft.batching.axes import repeated
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.kernel_names import StopGradient
+from tensorweft.ops.bounds import position_dtype
+from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops.creation import arange
+from tensorweft.ops.elementwise import where
+from tensorweft.ops.gathering import unchecked_take
+from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.weights import embedding
 from tensorweft.sparse._checks import integers
 from tensorweft.sparse._entries import IndexedSlices, SparseTensor
 from tensorweft.sparse._ragged import RaggedTensor
-from tensorweft.transforms.tape import Tape
+from tensorweft.transforms.rows import LOOKUP, Rows
 
 
 def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:
-    """Where the latest transform is no tape that follows `weight`, it is the ordinary lookup."""
+    """Where no transform follows `weight`, it is the ordinary lookup."""
     if isinstance(indices, SparseTensor | IndexedSlices):
         indices = indices.to_dense()
     if not isinstance(weight, Tensor):
@@ -25,14 +37,68 @@ def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:
 
 def _looked_up(indices: Any, places: Any, weight: Tensor, padding_idx: int | None) -> Any:
     """`places` are the indices again, but past the table's end for padding, which gets no gradient."""
-    tape = latest_interpreter([x._current() for x in (weight, indices) if isinstance(x, Tensor)])
-    if not (isinstance(tape, Tape) and tape.taped(weight)):
+    if not (weight.dtype.kind in "fc" and weight._transform()):
         return embedding(indices, weight, padding_idx)
-    rows, shape = embedding(indices, tape.unwrap(weight), padding_idx), weight.shape
-    given = integers(places, "indices").reshape(-1)
+    rows = embedding(indices, ENGINE.run_kernel(StopGradient, {"x": weight}, {}), padding_idx)
+    given, count = integers(places, "indices").reshape(-1), len(weight)
     positions = given.astype("int32" if given.itemsize <= 4 and given.dtype != "uint32" else "int64")
     if padding_idx is not None:
-        positions = positions + (positions == padding_idx % shape[0]) * shape[0]
-    return tape.link(
-        weight, rows, lambda dy: IndexedSlices(dy.reshape(len(positions), shape[1]), positions, shape, check=False)
-    )
+        positions = positions + (positions == padding_idx % count) * count
+    return _tied(rows, weight, positions)
+
+
+def _tied(rows: Tensor, table: Tensor, positions: Any) -> Tensor:
+    xs, on_host = ([rows, table, positions], None) if isinstance(positions, Tensor) else ([rows, table], positions)
+    return SparseLookup(xs, on_host)(xs)[0]
+
+
+class SparseLookup(Routine):
+    """Ties rows that were looked up with no gradient to their table. To a compiler it is nothing but those rows.
+
+    Its inputs are the rows, the table, and a vector of positions unless that is `on_host`.
+    """
+
+    name = LOOKUP
+
+    def __init__(self, xs: list[Tensor], on_host: Any) -> None:
+        inputs = [Var(x.shape, x.dtype, x._value.backend) for x in xs]
+        self.body, self._on_host = Graph(inputs, [], inputs[:1], {}), on_host
+
+    def _positions(self, xs: list[Tensor]) -> Any:
+        return xs[2] if self._on_host is None else self._on_host
+
+    def _positions_on_device(self, xs: list[Tensor]) -> Tensor:
+        positions = self._positions(xs)
+        return convert_to_tensor(positions, "indices", dtype=positions.dtype, backend=xs[0]._value.backend)
+
+    def results(self, xs: list[Tensor]) -> list[Value]:
+        return [xs[0]._value]
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [xs[0]._snapshot()]
+
+    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+        positions, shape, others = self._positions(xs), xs[1].shape, [None] * len(xs[2:])
+
+        def back(dys: Any) -> Any:
+            return [None, Rows(shape, [(reshaped(dys[0], (len(positions), shape[-1])), positions)]), *others]
+
+        return self(xs), back
+
+    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+        if (table := tangents[1]) is None:
+            return self(xs), [None]
+        constant = ENGINE.run_kernel(StopGradient, {"x": table}, {})
+        flat = reshaped(constant, (math.prod(table.shape[:-1]), table.shape[-1]))
+        rows = reshaped(unchecked_take(flat, self._positions_on_device(xs)), xs[0].shape)
+        return self(xs), [_tied(rows, table, self._positions(xs))]
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        rows, table, positions = xs[0] if batched[0] else repeated(xs[0], size), xs[1], self._positions_on_device(xs)
+        if not any(batched[2:]):
+            positions = repeated(positions, size)
+        if batched[1]:
+            count = math.prod(table.shape[1:-1])
+            starts = arange(size, dtype=position_dtype(size * count), device=table.device)[:, None] * count
+            positions = where(positions < count, positions + starts, size * count)
+        return [_tied(rows, table, reshaped(positions, (positions.size,)))], [True]

@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
+from tensorweft.engine.backend import Backend
 from tensorweft.engine.chains import Link, resume_freeing
 from tensorweft.engine.core import ENGINE, latest_interpreter
 from tensorweft.engine.dtypes import DType
@@ -34,7 +36,7 @@ from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation import reshaped
-from tensorweft.transforms.structs import Composite
+from tensorweft.transforms.rows import KEEP_ROWS, Rows, added, dense
 
 Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -44,9 +46,10 @@ _sequence = itertools.count()
 class Node(Link):
     """One call of a kernel or a routine, or one argument of the function."""
 
-    __slots__ = ("back", "cotangents", "edges", "order")
+    __slots__ = ("back", "cotangents", "edges", "kernel", "order")
 
-    def __init__(self, results: Sequence[Tensor]) -> None:
+    def __init__(self, results: Sequence[Tensor], kernel: str = "") -> None:
+        self.kernel = kernel
         self.edges: list[Edge] = self._holding([])
         self.back: Back | None = None
         """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
@@ -54,11 +57,12 @@ class Node(Link):
         self.cotangents = tuple([Tensor(_Unknown(result._value)) for result in results])
         """The cells that the thunks know as `dy`. They are filled for as long as the thunks run."""
 
-    def pull(self, totals: list[Tensor | None], deliver: Callable[[Node, int, Tensor], None]) -> None:
+    def pull(self, totals: list[Tensor | None], deliver: Callable[[Node, int, Any], None]) -> None:
         """From the cotangents of the results, hand on those of the inputs."""
         if self.back:
-            for edge, cotangent in zip(self.edges, self.back(totals), strict=True):
-                if isinstance(cotangent, Composite):
+            found: Sequence[Any] = self.back(totals)
+            for edge, cotangent in zip(self.edges, found, strict=True):
+                if type(cotangent) is Rows:
                     deliver(edge.node, edge.position, cotangent)
                 elif cotangent is not None:
                     deliver(edge.node, edge.position, _fit(cotangent, edge.shape, edge.dtype))
@@ -67,11 +71,19 @@ class Node(Link):
         try:
             for cell, total in zip(self.cotangents, totals, strict=True):
                 cell._value = (zeros_like(cell) if total is None else total)._value
-            for thunk, node, position, shape, dtype in self.edges:
+            for thunk, node, position, shape, dtype, _ in self.edges:
                 deliver(node, position, _fit(thunk(), shape, dtype))
         finally:
             for cell, placeholder in zip(self.cotangents, unknown, strict=True):
                 cell._value = placeholder
+
+    def pull_rows(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
+        """`pull`, where a cotangent may be rows. They pass through a copy or a cast, and any other kernel takes all."""
+        edge = self.edges[0]
+        if self.kernel in KEEP_ROWS and type(totals[0]) is Rows and totals[0].shape == edge.shape:
+            deliver(edge.node, edge.position, totals[0].like(edge))
+        else:
+            self.pull(totals if self.back else list(map(dense, totals)), deliver)
 
 
 class Edge(NamedTuple):
@@ -83,6 +95,7 @@ class Edge(NamedTuple):
     position: int
     shape: Shape
     dtype: DType
+    backend: Backend
 
 
 class Taped(Traced):
@@ -135,13 +148,13 @@ class Tape(Interpreter):
         if not (result._value.dtype.kind in "fc" if is_single else any(each.dtype.kind in "fc" for each in result)):
             return result
 
-        node = Node((result,) if is_single else result)
+        node = Node((result,) if is_single else result, name)
         thunk_for = self._apply_rule(
             name, node.cotangents[0] if is_single else node.cotangents, result, {**inner, **attrs}
         )
         for key, item, source in sources:
             if thunk := thunk_for(key, item):
-                node.edges.append(Edge(thunk, source.node, source.position, source.shape, source.dtype))
+                node.edges.append(Edge(thunk, source.node, source.position, source.shape, source.dtype, source.backend))
         if not node.edges:
             return result
         if is_single:
@@ -161,30 +174,30 @@ class Tape(Interpreter):
         positions = list(enclosed)
         ys = list(map(self.unwrap, made))
 
+        takes_rows = routine.takes_rows
+
         def shared(dys: Sparse) -> Sparse:
+            dys = dys if takes_rows else list(map(dense, dys))
             ended, self.ended = self.ended, False
             try:
                 found = [*itertools.compress(back(dys), wanted), *(dys[i] for i in positions)]
             finally:
                 self.ended = ended
-            return [None if each is None else self.unwrap(each) for each in found]
+            return list(map(self._unwrap_cotangent, found))
 
         node = Node(ys)
         node.back = shared
         for source in filter(None, [*sources, *enclosed.values()]):
-            node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype))
+            node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype, source.backend))
         return [
             Tensor(Taped(self, y._value, node, i)) if y.dtype.kind in "fc" and (reaches or i in enclosed) else y
             for i, (y, reaches) in enumerate(zip(ys, routine.reach(wanted), strict=False))
         ]
 
-    def link(self, x: Tensor, y: Tensor, back: Callable[[Tensor], Composite]) -> Tensor:
-        """`y`, made from the unwrapped `x`, with a way back that gives a composite."""
-        source, node = self.taped(x), Node([y])
-        assert source
-        node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype))
-        node.back = lambda dys: [back(dys[0])]  # type: ignore[arg-type, list-item]
-        return Tensor(Taped(self, y._value, node, 0))
+    def _unwrap_cotangent(self, cotangent: Any) -> Any:
+        if cotangent is None:
+            return None
+        return cotangent.map(self.unwrap) if type(cotangent) is Rows else self.unwrap(cotangent)
 
     def _opened(self, inputs: Inputs) -> tuple[dict[str, Any], list[tuple[str, int | None, Taped]]]:
         """The inputs unwrapped; and for those on this tape their key, their place in a list, and their Value."""
@@ -226,33 +239,34 @@ class Tape(Interpreter):
 
         return lambda key, item: refuse
 
-    def backward(
-        self, seeds: list[tuple[Taped, Tensor]], wanted: list[Taped | None], *, once: bool, compact: bool
-    ) -> list[Tensor | None]:
+    def backward(self, seeds: list[tuple[Taped, Any]], wanted: list[Taped | None], *, once: bool) -> list[Any]:
         """Carry cotangents from `seeds` back to `wanted`. With `once`, free the tape on the way.
 
-        With `compact`, a cotangent whose shares are all composites is one too.
+        A cotangent whose shares are all `Rows` is that too.
         """
-        totals: dict[int, list[Tensor | None]] = {}
+        totals: dict[int, list[Any]] = {}
         waiting: list[tuple[int, Node]] = []
+        pull: Callable[..., None] = Node.pull
+        plus = operator.add
 
         def add(node: Node, position: int, cotangent: Any) -> None:
+            nonlocal pull, plus
             if isinstance(cotangent, Tensor):
                 cotangent = Tensor(cotangent._current().alias())
-            elif node.edges or not compact:
-                cotangent = cotangent.to_dense()
+            else:
+                pull, plus = Node.pull_rows, added
             if (own := totals.get(node.order)) is None:
                 own = totals[node.order] = [None] * len(node.cotangents)
                 if node.edges:
                     heapq.heappush(waiting, (-node.order, node))
-            own[position] = cotangent if (before := own[position]) is None else before + cotangent
+            own[position] = cotangent if (before := own[position]) is None else plus(before, cotangent)
 
         for value, cotangent in seeds:
             add(value.node, value.position, cotangent)
         with self._going_back:
             while waiting:
                 _, node = heapq.heappop(waiting)
-                node.pull(totals.pop(node.order), add)
+                pull(node, totals.pop(node.order), add)
                 if once:
                     node.edges.clear()
                     node.back = None
@@ -283,8 +297,14 @@ class Recording:
             tape.ended = True
 
     def pull_back(self, dys: Sparse, *, once: bool = True, compact: bool = False) -> list[Tensor | None]:
+        """With `compact`, the cotangent of a table that has only sparse lookups is `IndexedSlices`."""
+        finish = Rows.to_slices if compact else Rows.to_dense
+        return [finish(each) if type(each) is Rows else each for each in self.pull_back_rows(dys, once=once)]
+
+    def pull_back_rows(self, dys: Sparse, *, once: bool = True) -> list[Any]:
+        """For the way back of a routine, which leaves `Rows` as they are."""
         seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
-        return self._tape.backward(seeds, self._inputs, once=once, compact=compact)
+        return self._tape.backward(seeds, self._inputs, once=once)
 
 
 def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None:

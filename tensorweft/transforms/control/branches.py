@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,9 @@ from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
+from tensorweft.ops.bounds import position_dtype
 from tensorweft.ops.convert import backend_of, cast, convert_together
+from tensorweft.ops.creation import arange, ones
 from tensorweft.ops.effects import Callback
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.gathering import unchecked_take
@@ -24,6 +27,7 @@ from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import alternatives
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.reverse import stop_gradient
+from tensorweft.transforms.rows import Rows, has_lookups
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
 from tensorweft.transforms.tape import presence, spread
@@ -35,6 +39,7 @@ class Branch(Routine):
     """Its first input is the position of the graph that runs on the others."""
 
     name = "Branch"
+    takes_rows = True
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         self.graphs = graphs
@@ -55,10 +60,35 @@ class Branch(Routine):
         return branched(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
 
     def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
-        return self(xs), lambda dys: [
-            None,
-            *self._again(xs[0], lambda graph: recomputed(graph, xs[1:], wanted[1:], dys)),
-        ]
+        def back(dys: Sparse) -> Sparse:
+            rule = functools.partial(recomputed, xs=xs[1:], wanted=wanted[1:], dys=dys)
+            if Rows in map(type, dys) or has_lookups(self.graphs):
+                return [None, *self._back_with_rows(xs, rule)]
+            return [None, *self._again(xs[0], rule)]
+
+        return self(xs), back
+
+    def _back_with_rows(self, xs: list[Tensor], rule: Callable[[Graph], list[Any]]) -> list[Any]:
+        """Branches differ in how many rows they give, so each has results of its own, which the others leave zero.
+
+        An input has a pair of them for each branch, and one more: a dense cotangent, and whether there is one.
+        """
+        width = 2 * len(self.graphs) + 2
+
+        def spaced(branch: int) -> Sparse:
+            results: list[Any] = []
+            for dx in rule(self.graphs[branch]):
+                own: list[Any] = [None] * width
+                if type(dx) is Rows:
+                    found, positions = dx.pair()
+                    own[2 * branch : 2 * branch + 2] = found, math.prod(dx.shape[:-1]) - positions  # 0 is past the end
+                elif dx is not None:
+                    own[-2:] = dx, ones((), dtypes.bool_, device=dx.device)
+                results += own
+            return results
+
+        made = branched(xs[0], [functools.partial(spaced, i) for i in range(len(self.graphs))], "cond")
+        return [_gathered(x, *made[i * width : (i + 1) * width]) for i, x in enumerate(xs[1:])]
 
     def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
         def both(graph: Graph) -> Sparse:
@@ -79,6 +109,17 @@ class Branch(Routine):
         else:
             ys = self._again(index, lambda graph: batched_call(function_of(graph), operands, batched[1:], size)[0])
         return ys, has_axis(ys, self.graphs[0].outputs)
+
+
+def _gathered(table: Tensor, *results: Any) -> Any:
+    """One input's cotangent in `_back_with_rows`. Where some branch gives rows, a dense one counts as all rows."""
+    *pairs, whole, is_whole = results
+    count = math.prod(table.shape[:-1])
+    parts = [(found, count - at) for found, at in zip(pairs[::2], pairs[1::2], strict=True) if found is not None]
+    if parts and whole is not None:
+        every = arange(count, dtype=position_dtype(count), device=table.device)
+        parts.append((reshaped(whole, (count, table.shape[-1])), where(is_whole, every, count)))
+    return Rows(table.shape, parts) if parts else whole
 
 
 def has_axis(xs: Sequence[Tensor], examples: Sequence[Var]) -> list[bool]:
@@ -111,11 +152,12 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
     if not size:
         return for_all(graph, xs, batched, size)
     anyone, first = taken.any(), taken.argmax(keepdims=True)
+    is_skipped = any(node.routine for node in graph.nodes)  # if none is taken
 
     def guarded(x: Tensor, flag: bool) -> Tensor:
         if flag:
             return chosen(taken, x, unchecked_take(stop_gradient(x), first.to_device(x.device)))
-        return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" else x
+        return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" and not is_skipped else x
 
     def run() -> list[Tensor]:
         given = list(map(guarded, xs, batched))
@@ -123,7 +165,7 @@ def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool],
             return for_all(with_switch(graph, anyone), [anyone, *given], [False, *batched], size)
         return for_all(graph, given, batched, size)
 
-    if any(node.routine for node in graph.nodes):
+    if is_skipped:
         return branched(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
     return run()
 

@@ -17,13 +17,14 @@ from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation import empty, zeros
 from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import broadcast_to, moveaxis, sliced
+from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
 from tensorweft.transforms.forward import pushed, total
 from tensorweft.transforms.reverse import skeleton
+from tensorweft.transforms.rows import Rows, added, dense, packed, tables_behind
 from tensorweft.transforms.staging import execute, pruned, trace
 from tensorweft.transforms.staging.call import function_of, recomputed
 from tensorweft.transforms.tape import filled, presence, present, spread
@@ -43,6 +44,7 @@ class Scan(Loop):
     """Its inputs are the carries, `sequences` tensors that give a row to each step, and constants."""
 
     name = "Scan"
+    takes_rows = True
 
     def __init__(self, graph: Graph, carried: int, sequences: int, length: int, reverse: bool) -> None:
         super().__init__(graph, carried)
@@ -74,7 +76,10 @@ class Scan(Loop):
         return state + stacks
 
     def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
-        """Keep each step's carries. The way back is a scan in the other direction, which runs each step again."""
+        """Keep each step's carries. The way back is a scan in the other direction, which runs each step again.
+
+        The rows of sparse lookups cannot be a running total, so each step gives its own, and they are stacked.
+        """
         graph, count, followed = self.graph, self.carried, self.followed(wanted)
         needed = self._needed_carries(followed)
         outputs = [*graph.outputs, *itertools.compress(graph.inputs, needed)]
@@ -86,16 +91,38 @@ class Scan(Loop):
             pairs = zip(spread(kept, needed), graph.inputs, strict=False)
             carries = [_nothing(like) if x is None else x for x, like in pairs]
             found = recomputed(graph, carries + rows + constants, followed, state[:count] + dys)
-            of_carries, of_rows, shares = self._split(found)
-            return [*of_carries, *map(total, state[count:], shares), *of_rows]
+            looked_up: list[Tensor | None] = [None] * (2 * len(found))
+            for i, dx in enumerate(found):
+                if type(dx) is Rows and self._is_one_table(i):
+                    looked_up[2 * i : 2 * i + 2], found[i] = dx.pair(), None
+            of_carries, of_rows, shares = self._split(list(map(dense, found)))
+            return [*of_carries, *map(total, state[count:], shares), *of_rows, *looked_up]
 
-        def back(dys: Sparse) -> Sparse:
+        def back(dys: Any) -> Sparse:
+            direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is Rows and self._is_one_table(i)}
+            dys = [None if i in direct else dense(dy) for i, dy in enumerate(dys)]
             init = [*dys[:count], *[None] * len(constants)]
             found = scanned(step, init, [*history, *sequences, *dys[count:]], self.length, not self.reverse)
-            return found[:count] + found[len(init) :] + found[count : len(init)]
+            end = len(graph.inputs)
+            dxs = found[:count] + found[len(init) : end] + found[count : len(init)]
+            for i, (rows, positions) in enumerate(zip(found[end::2], found[end + 1 :: 2], strict=True)):
+                if rows is not None:
+                    pair = reshaped(rows, (positions.size, rows.shape[-1])), reshaped(positions, (positions.size,))
+                    dxs[i] = _plus(dxs[i], Rows(graph.inputs[i].shape, [pair]))
+            return [_plus(dx, direct[i]) if i in direct else dx for i, dx in enumerate(dxs)]
 
         others = len(graph.outputs) - count
         return made[: len(graph.outputs)], back
+
+    def _is_one_table(self, position: int) -> bool:
+        """Whether an input of the graph is the scan's own in every step: a constant, or a carry that is handed on."""
+        if position >= self.carried:
+            return position >= self.carried + self.sequences
+        sources = tables_behind(self.graph).get(self.graph.outputs[position])
+        if sources and sources != {position} and not all(0 <= i - self.carried < self.sequences for i in sources):
+            message = "a table with sparse=True lookups must keep its place in the carry, but another takes it."
+            raise invalid(TypeError, f"{message} Let f close over the tables, or use sparse=False.", "scan")
+        return sources == {position}
 
     def _needed_carries(self, followed: list[bool]) -> list[bool]:
         """Those that the way back looks at: not a running total, say, or a buffer that is being filled."""
@@ -103,7 +130,7 @@ class Scan(Loop):
         places = reached(graph, followed)
 
         def back(xs: list[Tensor]) -> list[Tensor]:
-            return present(recomputed(graph, xs[:count], followed, spread(xs[count:], places)))
+            return packed(recomputed(graph, xs[:count], followed, spread(xs[count:], places)))[0]
 
         with contextlib.suppress(Exception):  # a missing gradient is an error only once a cotangent gets there
             found = trace(back, [*graph.inputs, *itertools.compress(graph.outputs, places)], "scan").graph
@@ -134,6 +161,10 @@ class Scan(Loop):
         ys = scanned(step, start, list(map(_swapped, sequences, self._split(batched)[1])), self.length, self.reverse)
         flags = has_axis(ys, self.results(xs))
         return ys[: self.carried] + list(map(_swapped, ys[self.carried :], flags[self.carried :])), flags
+
+
+def _plus(dx: Any, rows: Rows) -> Any:
+    return rows if dx is None else added(dx, rows)
 
 
 def _nothing(like: Var) -> Tensor:

@@ -13,6 +13,7 @@ from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import views
 from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.rows import Form, packed, unpacked
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.replay import execute
 from tensorweft.transforms.staging.tracing import Closure, Trace, trace
@@ -37,15 +38,16 @@ def call_closure(closure: Closure, xs: Sequence[Tensor], function: Flat | None =
     return ys[:count]
 
 
-def recomputed(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Tensor | None]:
+def recomputed(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Any]:
     """Cotangents, from running again as much of the graph as they need, without its effects."""
     needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
-    return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back(present(dys))
+    return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
 
 
 class Call(Routine):
     name = "Call"
     body: Graph
+    takes_rows = True
 
     def __init__(self, graph: Graph) -> None:
         self.body, self.graphs = graph, [graph]
@@ -125,43 +127,47 @@ class _Halves:
     def __init__(self, graph: Graph, wanted: list[bool]) -> None:
         # Not the graph itself, which holds this object.
         self._graph, self._wanted = Graph(graph.inputs, graph.nodes, graph.outputs, graph.constants), wanted
-        self._backward: dict[tuple[bool, ...], tuple[Graph, tuple[bool, ...]]] = {}
+        self._backward: dict[Hashable, tuple[Graph, Form]] = {}
         self._kept: list[int] = []
         self.forward: Graph | None = None
         """None if there is no whole way back. That is an error only once a cotangent takes the missing part."""
         try:
-            self._trace(tuple(reached(graph, wanted)))
+            given = tuple(reached(graph, wanted))
+            self._trace(given, given, list(itertools.compress(graph.outputs, given)))
         except Exception:
             self.forward = None
 
-    def _trace(self, given: tuple[bool, ...]) -> None:
+    def _trace(self, key: Hashable, given: Form, likes: Sequence[Any]) -> None:
         tracer = Trace("jit")
-        tracer.run(self._record, tracer, given)
+        self._backward[key] = tracer.run(self._record, tracer, given, likes)
 
-    def _record(self, tracer: Trace, given: tuple[bool, ...]) -> None:
+    def _record(self, tracer: Trace, given: Form, likes: Sequence[Any]) -> tuple[Graph, Form]:
         graph = self._graph
         xs = list(map(tracer.stand_in, graph.inputs))
         recording = Recording("grad", function_of(graph), xs, self._wanted)
         inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
         early = tracer.nodes.copy()
-        dys = list(map(tracer.stand_in, itertools.compress(graph.outputs, given)))
-        dxs = recording.pull_back(spread(dys, given))
+        dys = list(map(tracer.stand_in, likes))
+        dxs, found = packed(recording.pull_back_rows(unpacked(dys, given)))
         if tracer.captures:
             raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
         # What follows from constants is made again, not kept.
         late = [node for node in early if node.results and node.results[0] in tracer.known]
         late += tracer.nodes[len(early) :]
-        backward = pruned(Graph([], late, list(map(tracer.var_of, present(dxs))), tracer.constants))
+        backward = pruned(Graph([], late, list(map(tracer.var_of, dxs)), tracer.constants))
         made = [*inputs, *(var for node in early for var in node.results if var not in tracer.known)]
         if self.forward is None:
             used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
             self._kept = [i for i, var in enumerate(made) if var in used]
             self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._kept], tracer.constants))
         backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
-        self._backward[given] = backward, presence(dxs)
+        return backward, found
 
     def pull_back(self, kept: list[Tensor], dys: Sparse) -> Sparse:
-        if (given := presence(dys)) not in self._backward:
-            self._trace(given)
-        graph, places = self._backward[given]
-        return spread(Call(graph)(kept + present(dys)), places)
+        tensors, given = packed(dys)
+        has_rows = len(tensors) != given.count(True)  # whose number the graph does not settle
+        key = (given, *((x.shape, x.dtype) for x in tensors)) if has_rows else given
+        if key not in self._backward:
+            self._trace(key, given, [x._value for x in tensors])
+        graph, found = self._backward[key]
+        return unpacked(Call(graph)(kept + tensors), found)

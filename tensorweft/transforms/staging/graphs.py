@@ -66,6 +66,7 @@ def pruned(graph: Graph, effects: bool = True) -> Graph:
 
 class Barrier(Routine):
     name = "Barrier"
+    takes_rows = True
 
     def results(self, xs: list[Tensor]) -> list[Value]:
         return [x._value for x in xs]

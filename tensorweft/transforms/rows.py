@@ -1,0 +1,135 @@
+"""The cotangent of a table from lookups with ``sparse=True``: some of its rows, on their way to `IndexedSlices`.
+
+They are neither sorted nor added up on the way, so their number is known when tracing. Graphs and loops carry only
+tensors, so there they travel as a pair of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.graph import Graph, Var
+from tensorweft.engine.late import tw
+from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.elementwise import real
+from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation import reshaped
+
+LOOKUP = "SparseLookup"
+"""The name of the routine that gives rows."""
+KEEP_ROWS = frozenset({names.BroadcastTo, names.Cast, names.Fill, names.Reshape, names.Transfer})
+"""The kernels whose result is still the table, if it has the table's shape."""
+
+
+class Rows:
+    """Zeros of `shape`, plus each part's values at its positions. Those past the last row count for nothing.
+
+    Positions are a tensor, or a NumPy array if they came from the host. Under vmap there may be a stack of tables,
+    whose rows are numbered through.
+    """
+
+    __slots__ = ("parts", "shape")
+
+    def __init__(self, shape: Shape, parts: Iterable[tuple[Tensor, Any]]) -> None:
+        self.shape, self.parts = shape, tuple(parts)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Rows:
+        return Rows(self.shape, ((function(values), positions) for values, positions in self.parts))
+
+    def like(self, table: Any) -> Rows:
+        """In the dtype and on the device of what this one's table was made from."""
+
+        def converted(values: Tensor) -> Tensor:
+            values = cast(real(values) if values.dtype.kind == "c" != table.dtype.kind else values, table.dtype)
+            return _on(values, table.backend)
+
+        return self.map(converted)
+
+    def pair(self) -> tuple[Tensor, Tensor]:
+        """All the values, and their positions."""
+        values = _joined([values for values, _ in self.parts])
+        return values, _joined([_on(positions, values._value.backend) for _, positions in self.parts])
+
+    def to_dense(self) -> Tensor:
+        values, positions = self.pair()
+        attrs = {"axis": 0, "size": math.prod(self.shape[:-1])}
+        total = ENGINE.run_kernel(names.ScatterAdd, {"updates": values, "indices": positions}, attrs)
+        return reshaped(total, self.shape)
+
+    def to_slices(self) -> Any:
+        if len(self.shape) != 2:
+            message = f"the rows that sparse=True gives lie in one table, but vmap maps a stack of shape {self.shape}."
+            raise invalid(TypeError, f"{message} Use sparse=False, or differentiate each table on its own.", "grad")
+        values, positions = zip(*self.parts, strict=True)
+        on_host = all(type(each) is np.ndarray for each in positions)  # where sorting them waits for no device
+        rows, indices = (_joined(values), np.concatenate(positions)) if on_host else self.pair()
+        return tw.sparse.IndexedSlices(rows, indices, self.shape, check=False)
+
+
+def _joined(xs: Sequence[Tensor]) -> Tensor:
+    return xs[0] if len(xs) == 1 else concatenate(xs)
+
+
+def _on(x: Any, backend: Any) -> Tensor:
+    if not isinstance(x, Tensor):
+        return convert_to_tensor(x, "indices", dtype=x.dtype, backend=backend)
+    return x if x._value.backend is backend else x.to_device(backend.device)
+
+
+def dense(cotangent: Any) -> Any:
+    return cotangent.to_dense() if type(cotangent) is Rows else cotangent
+
+
+def added(a: Any, b: Any) -> Any:
+    """The sum of two cotangents, which has rows only if both have."""
+    return Rows(a.shape, a.parts + b.parts) if type(a) is type(b) is Rows else dense(a) + dense(b)
+
+
+Form: TypeAlias = tuple[bool | Shape, ...]
+"""For each cotangent False if it is None, True if it is a tensor, and for rows the shape of their table."""
+
+
+def packed(cotangents: Sequence[Any]) -> tuple[list[Tensor], Form]:
+    """As tensors alone."""
+    tensors: list[Tensor] = []
+    for each in cotangents:
+        tensors += each.pair() if type(each) is Rows else [] if each is None else [each]
+    return tensors, tuple(each.shape if type(each) is Rows else each is not None for each in cotangents)
+
+
+def unpacked(tensors: Sequence[Tensor], form: Form) -> list[Any]:
+    take = iter(tensors).__next__
+    return [Rows(kind, [(take(), take())]) if isinstance(kind, tuple) else take() if kind else None for kind in form]
+
+
+def has_lookups(graphs: Iterable[Graph]) -> bool:
+    routines = [node.routine for graph in graphs for node in graph.nodes if node.routine]
+    return any(each.name == LOOKUP or has_lookups(each.graphs) for each in routines)
+
+
+def tables_behind(graph: Graph) -> dict[Var, set[int]]:
+    """For each Var that is one of the graph's inputs, but for copies and casts, the positions of those it may be."""
+    found = {var: {i} for i, var in enumerate(graph.inputs)}
+    for node in graph.nodes:
+        sources: list[list[Var | None]] = []
+        if node.kernel in KEEP_ROWS:
+            sources = [[node.operands[0]]]
+        elif node.routine and node.routine.graphs:
+            sources = [[] for _ in node.results]
+            for inner in node.routine.graphs:
+                behind, operands = tables_behind(inner), node.operands[len(node.operands) - len(inner.inputs) :]
+                for those, var in zip(sources, inner.outputs, strict=True):
+                    those += [operands[i] for i in behind[var]] if var in behind else [None]
+        for result, those in zip(node.results, sources, strict=False):
+            if all(var in found and var.shape == result.shape for var in those):
+                found[result] = set().union(*(found[var] for var in those if var))
+    return found

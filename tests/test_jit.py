@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import gc
+import queue
 import sys
 import types
 import weakref
@@ -149,11 +150,12 @@ def test_constants_can_be_read(device):
 
 
 def test_a_tensor_that_escapes_raises(cpu):
-    kept = []
-    tw.jit(lambda x: kept.append(x * 2))(tw.ones(2))
+    outbox = queue.SimpleQueue()
+    tw.jit(lambda x: outbox.put(x * 2))(tw.ones(2))
+    kept = outbox.get()
     for use in (lambda x: x + 1, tw.Tensor.numpy, tw.jit(tw.exp)):
         with pytest.raises(RuntimeError, match="escaped from a jit call"):
-            use(kept[0])
+            use(kept)
 
 
 # Numbers and NumPy arrays
@@ -195,12 +197,12 @@ def test_captured_tensors_are_read_afresh(device):
 
 def test_a_rebound_name_is_followed_even_if_the_old_tensor_lives(cpu):
     model = {"layers": [Point(tw.ones(1), None)]}
-    f, old = tw.jit(lambda: model["layers"][0].x * 2), []
-    with pytest.warns(RuntimeWarning, match=r"captured tensor model\['layers'\]\[0\]\[0\] is replaced"):
-        for value in range(10):
-            old.append(model["layers"])
-            model["layers"] = [Point(tw.full(1, value, "float32"), None)]
-            assert f().item() == 2 * value
+    (f, traces), old = counted(lambda: model["layers"][0].x * 2), []
+    for value in range(10):
+        old.append(model["layers"])
+        model["layers"] = [Point(tw.full(1, value, "float32"), None)]
+        assert f().item() == 2 * value
+    assert len(traces) == 1
 
 
 def test_names_behind_classes_modules_slots_and_growing_lists(cpu):
@@ -246,16 +248,16 @@ def test_rebinding_inside_loses_nothing(cpu):
     assert state["w"].tolist() == [3, 3]
 
 
-def test_state_that_is_made_inside_is_an_error_and_not_reset_on_each_call(cpu):
+def test_state_that_is_made_inside_is_not_reset_on_each_call(cpu):
     state = {}
 
     @tw.jit
     def step(x):
         state.setdefault("total", tw.zeros(2)).__iadd__(x)
 
-    step(tw.ones(2))
-    with pytest.raises(RuntimeError, match="escaped from a jit call"):
+    for _ in range(3):
         step(tw.ones(2))
+    assert state["total"].tolist() == [3, 3]
 
 
 def test_a_constant_may_be_cached_on_first_use(device):

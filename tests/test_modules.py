@@ -383,7 +383,6 @@ def unloaded():
 
 MISTAKES = [
     (lambda x: tw.grad(regrow)(Net()), ValueError, r"Net: .* 'calls' .* float32\[\] and was given float32\[2\]"),
-    (lambda x: tw.jit(regrow)(Net()), ValueError, "Net: a transform calls a copy"),
     (lambda x: hold_the_parent(Net()), ValueError, "Linear: .* within itself"),
     (lambda x: unloaded()(x), ValueError, "linear: .* load them first"),
     (lambda x: nn.Module()(x), NotImplementedError, "Module: .* forward"),

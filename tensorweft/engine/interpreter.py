@@ -50,8 +50,6 @@ class Tracer(Interpreter):
         super().__init__(name)
         self.parent = TRACE.get()
         self.sources: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
-        self.structs: dict[int, Any] = {}
-        """The modules whose settings were used: see `transforms/structs.py`."""
 
     def follow(self, cell: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
         """If `cell` is captured, each call takes what `source` gives for the numbers among its arguments instead."""

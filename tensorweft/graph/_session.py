@@ -118,7 +118,17 @@ def _program(fetches: list[Node], fed: list[Node]) -> Any:
             for node in fetches
         ]
 
-    return jit(run)
+    return jit(_Finished(run))
+
+
+class _Finished:
+    """Operations never change once they are made, so this keeps them from jit's guards."""
+
+    def __init__(self, run: Callable[..., list[Any]]) -> None:
+        self._run = run
+
+    def __call__(self, *feeds: Tensor) -> list[Any]:
+        return self._run(*feeds)
 
 
 def _repeat(function: Callable[..., list[Any]], xs: Sequence[Any], name: str) -> Callable[..., list[Any]]:

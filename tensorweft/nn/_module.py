@@ -18,7 +18,7 @@ from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.reverse import stop_gradient
-from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, is_lent, watch
+from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, is_lent
 from tensorweft.transforms.tree import children, composites, named_leaves, structure_of, tree_map
 
 Weight: TypeAlias = Tensor | QuantizedWeight
@@ -66,7 +66,6 @@ class Module(Struct):
         raise invalid(NotImplementedError, "a module that is called needs a forward method. Define one.", _name(self))
 
     def __call__(self: _HasForward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        watch(self)  # type: ignore[arg-type]
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -135,7 +134,6 @@ class Module(Struct):
     @property
     def training(self) -> bool:
         """Whether dropout drops, and batch norm uses and tracks the batch's statistics."""
-        watch(self)
         return self._training
 
     @training.setter

@@ -141,15 +141,9 @@ def is_split() -> bool:
 class OwnStream(Stream):
     """A Generator's stream, which vmap splits as it does the global one."""
 
-    def __init__(self, seed: int | None) -> None:
-        super().__init__(seed)
-        self.identity = array(False, device="cpu")
-        """A trace captures it, and so notices when a name means another Generator. `state` changes as it moves."""
-
     def draw_for_each_example(self, shape: Shape, backend: Backend) -> Tensor:
         current = self.of_each_example()
         if (trace := TRACE.get()) and backend.name != "meta":
-            self.identity._current()
             held = weakref.ref(self)
             trace.follow(current.cell(backend), lambda _: _cell_of(held(), backend))
         return current.draw(shape, backend)

@@ -25,7 +25,7 @@ from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
 from tensorweft.optim._holders import displaced, find_owners, module_around, nodes
 from tensorweft.optim._stored import MASTER, STEP
-from tensorweft.transforms.structs import Composite, Struct, watch
+from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
@@ -119,7 +119,6 @@ class Optimizer(ABC):
     @property
     def lr(self) -> Tensor:
         """The rate of the next step. Assign a number or a schedule, which jitted steps then use."""
-        watch(self._pace)
         if self._pace.schedule is None:
             return self._rate._snapshot()
         rate = self._pace.schedule(cast(self._counts[-1], self._rate.dtype))

@@ -12,9 +12,7 @@ from tensorweft.engine.errors import brief, invalid, sign, signing, user_stackle
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import OVERRIDES
-from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.views import base_of
-from tensorweft.transforms.staging.program import Program
+from tensorweft.transforms.staging.program import Binding, Program
 from tensorweft.transforms.staging.replay import Segment, compiled
 from tensorweft.transforms.staging.signature import Key, Parameters
 
@@ -22,6 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_TRACES = 64
+_MOST_LARGE = 4  # traces with large constants that have served only one call
 _RETRACES_TO_WARN = 8
 
 
@@ -44,7 +43,10 @@ class Jitted(Generic[P, R]):
     def __init__(self, function: Callable[P, R], parameters: Parameters) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, parameters
-        self._programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()
+        self._programs: dict[Hashable, tuple[Program, ...]] = {}
+        """For each signature, those whose guards differ. The last to be used comes first."""
+        self._recent: collections.OrderedDict[Program, Hashable] = collections.OrderedDict()
+        self._has_warned_of_cost = False
         self._lock = threading.RLock()
         self._last_key: Key | None = None
         self._causes: collections.Counter[str] = collections.Counter()
@@ -64,9 +66,9 @@ class Jitted(Generic[P, R]):
         tree, leaves, key = self._parameters.read(args, kwargs)
         if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):
             return self._function(*args, **kwargs)
-        program, cells = self._prepare(tree, leaves, key)
+        program, binding = self._prepare(tree, leaves, key)
         try:
-            result: R = program.run(cells, tree, leaves)
+            result: R = program.run(binding, tree, leaves)
         except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
             sign(error, "jit", again=False)
             raise
@@ -78,46 +80,63 @@ class Jitted(Generic[P, R]):
         functions = [step.function for step in executable.steps if isinstance(step, Segment)]
         return Lowered(executable.graph, [text for each in functions for text in getattr(each, "shaders", list)()])
 
-    def _prepare(self, tree: Any, leaves: list[Any], key: Key) -> tuple[Program, list[Tensor]]:
-        program, cells = self._program(key, key, tree, leaves, frozenset())
+    def _prepare(self, tree: Any, leaves: list[Any], key: Key) -> tuple[Program, Binding]:
         shared: frozenset[int] = frozenset()
-        while more := program.overlaps(cells):
+        while True:
+            program, binding = self._find((key, shared), leaves) or self._trace(key, shared, tree, leaves)
+            if (more := program.overlaps(binding.cells)) <= shared:
+                return program, binding
             shared |= more
-            variant = key, *((i, id(base_of(leaves[i])), leaves[i]._geometry) for i in sorted(shared))
-            program, cells = self._program(variant, key, tree, leaves, shared)
-        return program, cells
 
-    def _program(
-        self, variant: Hashable, key: Key, tree: Any, leaves: list[Any], shared: frozenset[int]
-    ) -> tuple[Program, list[Tensor]]:
-        program = self._programs.get(variant)
-        if program and program.watched.structs and (changes := program.watched.changes()):
-            if (variant, changes) not in self._programs:
-                self._note_cause("a module that it captures", "changes a setting. Keep what changes in a tensor")
-            return self._program((variant, changes), key, tree, leaves, shared)
-        if program and (strides := program.other_strides(leaves)):
-            return self._program((variant, strides), key, tree, leaves, shared)
-        found = program.bind(self._function, leaves) if program else None
-        if program and isinstance(found, list):
-            if len(self._programs) > 1:
-                with self._lock:
-                    self._programs[variant] = self._programs.pop(variant, program)
-            return program, found
-        self._note_retrace(key, found)
-        program = Program(self._function, tree, leaves, shared)
-        cells = program.bind(self._function, leaves)
-        assert isinstance(cells, list)
-        program.kept = None
-        with self._lock:
-            self._programs[variant] = program
-            if len(self._programs) > _MOST_TRACES:
-                self._programs.popitem(last=False)
-        return program, cells
+    def _find(self, variant: Hashable, leaves: list[Any]) -> tuple[Program, Binding] | None:
+        for program in (programs := self._programs.get(variant, ())):
+            if binding := program.bind(self._function, leaves):
+                program.is_replayed = True
+                if len(self._recent) > 1:
+                    with self._lock:
+                        if program in self._recent:
+                            self._recent.move_to_end(program)
+                            if program is not programs[0]:
+                                self._programs[variant] = (program, *self._others(variant, program))
+                return program, binding
+        return None
 
-    def _note_retrace(self, key: Key, replaced: Any) -> None:
+    def _trace(self, key: Key, shared: frozenset[int], tree: Any, leaves: list[Any]) -> tuple[Program, Binding]:
+        known = self._programs.get(variant := (key, shared), ())
+        with self._lock:  # until it ends, the function's state may hold stand-ins
+            if self._programs.get(variant, ()) is not known and (found := self._find(variant, leaves)):
+                return found
+            self._note_retrace(key, known[0].culprit(self._function, leaves) if known else None)
+            program = Program(self._function, tree, leaves, self._parameters.names_of(tree), shared)
+            binding, program.first = program.first, None
+            if program.doubt:
+                self._note_cause(program.doubt, "cannot be guarded. Move that out of the function")
+            else:
+                self._keep(variant, program)
+            if program.costly and not self._has_warned_of_cost:
+                self._has_warned_of_cost = True
+                self._warn(f"looks through {program.costly} for changes on each call. A tensor would be faster")
+        assert binding
+        return program, binding
+
+    def _keep(self, variant: Hashable, program: Program) -> None:
+        programs = self._programs[variant] = (program, *self._programs.get(variant, ()))
+        self._recent[program] = variant
+        # A captured batch that is another on each call would else be kept many times over.
+        dropped = [each for each in programs if each.is_large and not each.is_replayed][_MOST_LARGE:]
+        for each in dropped or list(self._recent)[:-_MOST_TRACES]:
+            variant = self._recent.pop(each)
+            self._programs[variant] = self._others(variant, each)
+            if not self._programs[variant]:
+                del self._programs[variant]
+
+    def _others(self, variant: Hashable, program: Program) -> tuple[Program, ...]:
+        return tuple(each for each in self._programs[variant] if each is not program)
+
+    def _note_retrace(self, key: Key, culprit: str | None) -> None:
         before, self._last_key = self._last_key, key
-        if replaced:
-            self._note_cause(replaced, "is replaced. Update it in place, as in x[...] = new, or pass it as an argument")
+        if culprit:
+            self._note_cause(culprit, "changes. Keep what changes in a tensor of one shape, or pass it as an argument")
         elif before:
             reason = "changes its shape, dtype, structure or static value. Pad it, or make it a tensor"
             for argument in self._parameters.changes(before, key):
@@ -126,9 +145,11 @@ class Jitted(Generic[P, R]):
     def _note_cause(self, cause: str, reason: str) -> None:
         self._causes[cause] += 1
         if self._causes[cause] == _RETRACES_TO_WARN:
-            name = getattr(self._function, "__name__", "the function")
-            message = f"jit: {name} has been traced {_RETRACES_TO_WARN} more times because {cause} {reason}."
-            warnings.warn(message, RuntimeWarning, stacklevel=user_stacklevel())
+            self._warn(f"has been traced {_RETRACES_TO_WARN} more times because {cause} {reason}")
+
+    def _warn(self, message: str) -> None:
+        name = getattr(self._function, "__name__", "the function")
+        warnings.warn(f"jit: {name} {message}.", RuntimeWarning, stacklevel=user_stacklevel())
 
 
 class _Method(functools.partial[Any]):
@@ -153,8 +174,9 @@ def jit(fun: Any = None, *, static_argnums: Any = None, static_argnames: Any = N
     """`fun`, traced once for each signature, fused, and replayed without running its Python again.
 
     The signature is the structure of the arguments, their shapes, dtypes and devices, and the values of the static
-    ones. Tensors that `fun` captures are read afresh on each call, and writes to them and to arguments reach the
-    caller. ``jit(f).lower(*args)`` shows the graph and its WGSL.
+    ones. Tensors that `fun` captures are read afresh on each call, and it is traced again if anything else that it
+    reads has changed. Its writes and assignments reach the caller.
+    ``jit(f).lower(*args)`` shows the graph and its WGSL.
 
     >>> total = tw.zeros(2)
     >>> @tw.jit

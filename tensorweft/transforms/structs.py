@@ -1,10 +1,9 @@
 """Objects that are trees, as the modules of a network are."""
 
-import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from contextvars import ContextVar
 from types import MethodType
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
@@ -20,16 +19,12 @@ CAPACITY: ContextVar[int | None] = ContextVar("tensorweft_capacity", default=Non
 class Struct:
     """Its attributes that hold tensors or structs, bare or in containers, are branches. The others are settings."""
 
-    _edits: ClassVar[int] = 0
-    """How often an attribute of any struct has changed, so that jit need not look at each on every call."""
     _branches: frozenset[str] = frozenset()
     """In a mapped copy, whose leaves may be anything."""
     _constants: frozenset[str] = frozenset()
     """The branches that have no gradient."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        watch(self)
-        Struct._edits += 1
         note(self)
         super().__setattr__(name, value)
 
@@ -39,11 +34,6 @@ class Struct:
         for name, value in slots.items():
             object.__setattr__(self, name, value)
         note(self)
-
-    def __delattr__(self, name: str) -> None:
-        watch(self)
-        Struct._edits += 1
-        super().__delattr__(name)
 
 
 class Composite(Struct):
@@ -100,16 +90,13 @@ class Form:
 
     def build(self, branches: Iterable[Any]) -> Struct:
         struct = object.__new__(self.kind)
-        self.impose(struct, branches)
-        vars(struct)["_branches"] = frozenset(self.names)
-        note(struct)
-        return struct
-
-    def impose(self, struct: Struct, branches: Iterable[Any]) -> None:
         inside = vars(struct)
         for name, each in self.attributes.items():
             inside[name] = MethodType(each.function, struct) if type(each) is _OwnMethod else each
         inside.update(zip(self.names, branches, strict=True))
+        inside["_branches"] = frozenset(self.names)
+        note(struct)
+        return struct
 
 
 def branches_of(struct: Struct) -> dict[str, Any]:
@@ -128,49 +115,12 @@ def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
     for name, each in settings.items():
         if type(each) is MethodType and each.__self__ is struct:
             settings[name] = _OwnMethod(each.__func__)
-    form = Form(type(struct), settings, tuple(branches))
-    if trace := TRACE.get():
-        while trace.parent:
-            trace = trace.parent
-        if id(struct) not in trace.structs or trace.structs[id(struct)][0]() is not struct:
-            trace.structs[id(struct)] = weakref.ref(struct), form
-    return form, branches
+    return Form(type(struct), settings, tuple(branches)), branches
 
 
 def is_lent(struct: Struct) -> bool:
     """Whether it may be a copy that a running transform made, and will drop."""
     return "_branches" in vars(struct) and bool(DIFFERENTIATING.get() or TRACE.get())
-
-
-def watch(struct: Struct) -> None:
-    """Tell the running trace that it depends on these settings."""
-    if TRACE.get():
-        split(struct)
-
-
-class Watched:
-    """The structs that a trace used, and their forms before it."""
-
-    def __init__(self, structs: Iterable[tuple[weakref.ref[Struct], Form]]) -> None:
-        self.structs = [(reference, form) for reference, form in structs if reference() is not None]
-        self._known: tuple[int, tuple[Hashable, ...]] = -1, ()
-        ends = [(found, then, split(each)[0]) for found, then in self.structs if (each := found()) is not None]
-        self.effects = [(found, now) for found, then, now in ends if now != then and now.names == then.names]
-        """The settings that the function left changed, as by ``model.eval()``."""
-
-    def repeat_effects(self) -> None:
-        for found, form in self.effects:
-            if (struct := found()) is not None:
-                for name in vars(struct).keys() - {*form.attributes, "_branches"}:
-                    del vars(struct)[name]
-                form.impose(struct, [vars(struct)[name] for name in form.names])
-                Struct._edits += 1
-
-    def changes(self) -> tuple[Hashable, ...]:
-        if self._known[0] != (edits := Struct._edits):
-            alive = [(i, each, then) for i, (found, then) in enumerate(self.structs) if (each := found()) is not None]
-            self._known = edits, tuple((i, now) for i, each, then in alive if (now := split(each)[0]) != then)
-        return self._known[1]
 
 
 def _holds_tensors(thing: Any) -> bool:

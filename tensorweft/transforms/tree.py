@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
@@ -10,6 +10,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, split
 
 _SEQUENCES = (list, tuple)
+_BUILT_IN = frozenset([list, tuple, dict])
 _SURELY_FINE = 100  # levels
 
 
@@ -199,29 +200,32 @@ def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
     raise invalid(TypeError, f"{name} must have the structure {wanted}, but has {got}. Nest it the same way.")
 
 
-def flatten(tree: Any, whole: Container[int] = ()) -> tuple[list[Any], Hashable]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Hashable]:
     """The leaves, and the structure, which is equal for trees that differ only in their leaves.
 
-    A branch whose id is in `whole` counts as a leaf.
+    `is_leaf` can make a leaf of a struct, or of an instance of a subclass of list or dict.
     """
     found: list[Any] = []
     try:
-        return found, _structure(tree, found, whole)
+        return found, _structure(tree, found, is_leaf)
     except RecursionError:
         check_depth(tree)
         raise
 
 
-def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
+def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
     parts: list[Hashable]
-    if isinstance(tree, _SEQUENCES) and id(tree) not in whole:
+    if type(tree) not in _BUILT_IN and is_leaf and is_leaf(tree):
+        found.append(tree)
+        return "*"
+    if isinstance(tree, _SEQUENCES):
         parts = [type(tree), None]
-    elif isinstance(tree, dict) and id(tree) not in whole:
+    elif isinstance(tree, dict):
         parts, tree = [type(tree), (tuple(tree), getattr(tree, "default_factory", None))], tree.values()
     elif tree is None:
         return None
-    elif isinstance(tree, Struct) and id(tree) not in whole:
-        return _structure_of_struct(tree, found, whole)
+    elif isinstance(tree, Struct):
+        return _structure_of_struct(tree, found, is_leaf)
     else:
         found.append(tree)
         return "*"
@@ -230,14 +234,14 @@ def _structure(tree: Any, found: list[Any], whole: Container[int]) -> Hashable:
             found.append(branch)
             parts.append("*")
         else:
-            parts.append(_structure(branch, found, whole))
+            parts.append(_structure(branch, found, is_leaf))
     return tuple(parts)
 
 
-def _structure_of_struct(struct: Struct, found: list[Any], whole: Container[int]) -> Hashable:
+def _structure_of_struct(struct: Struct, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
     """Its ties are a part of it."""
     (form, named), start = split(struct), len(found)
-    parts = [_structure(branch, found, whole) for branch in named.values()]
+    parts = [_structure(branch, found, is_leaf) for branch in named.values()]
     own, firsts = found[start:], None
     if len(set(map(id, own))) < len(own):
         seen: dict[int, int] = {}

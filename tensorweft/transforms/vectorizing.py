@@ -3,12 +3,8 @@
 import functools
 import itertools
 import math
-import numbers
-import pickle
-import random
 import re
-import types
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,8 +21,8 @@ from tensorweft.ops.creation import zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, reshaped, sliced
 from tensorweft.ops.shapes import broadcast_shapes
+from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.staging import evaluate, trace
-from tensorweft.transforms.staging.reach import bindings
 from tensorweft.transforms.tree import leaves
 from tensorweft.transforms.vmap import vmap
 
@@ -154,33 +150,19 @@ class _Flat:
 def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
     """The function for `vmap`, or None if one call cannot stand for all. A trace finds that out and changes no cell."""
     likes = [Var(block, x.dtype, x._value.backend) for x, block in zip(xs, blocks, strict=True)]
-    before = _python_state(function.call)
+    survey = Survey(function.call)
     try:
-        graph, captured, written = trace(function, likes, "vectorize")
+        graph, captured, written = survey.hidden.watch(trace, function, likes, "vectorize")
     except Exception:  # a real mistake comes again in the loop
         return None
-    if written or not function.has_tensors:
-        return None
-    after = _python_state(function.call)
-    if any(after.get(key) != state for key, state in before.items()):
+    finally:
+        edits = survey.mutations.undo()
+        for at, (edit, arguments) in edits:  # NumPy too makes one call more, and a counter shows it
+            if not any(isinstance(each, Tensor) for each in leaves(arguments)):
+                edit(survey.links.things[at], *arguments)
+    if edits or survey.hidden.use or survey.hidden.doubt or written or not function.has_tensors:
         return None
     return lambda examples: evaluate(graph, [*examples, *captured])
-
-
-def _python_state(function: Callable[..., Any]) -> dict[Any, Any]:
-    """What could make a second call differ from the first: the numbers and random streams that it reaches."""
-    states: dict[Any, Any] = {"random": random.getstate()}
-    states["numpy.random"] = pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
-    for key, thing in bindings(function).items():
-        if isinstance(thing, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
-            thing = thing.__self__
-        if isinstance(thing, numbers.Number | str | np.generic):
-            states[key] = repr(thing)
-        elif isinstance(thing, random.SystemRandom | Iterator):
-            states[key] = object()  # their state cannot be seen, so it counts as changed
-        elif isinstance(thing, random.Random | np.random.Generator | np.random.RandomState):
-            states[key] = pickle.dumps(thing)
-    return states
 
 
 def _all_at_once(function: Callable[..., Any], xs: list[Tensor], outers: list[Shape], batch: Shape) -> list[Tensor]:

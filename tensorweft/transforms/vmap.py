@@ -15,8 +15,8 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
+from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.reverse import _check_callable
-from tensorweft.transforms.staging.reach import survey
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
 
@@ -196,7 +196,7 @@ def _version(x: Tensor) -> object:
 
 def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any) -> list[Tensor]:
     """Undo the writes to cells that the caller can reach, and give those. The others were made by the function."""
-    reached = {id(views.base_of(x)) for x in survey(outside)[1].values()} if written else set()
+    reached = {id(views.base_of(x)) for x in Survey(outside).tensors()} if written else set()
     shared = [(cell, old) for cell, old in written if id(cell) in reached]
     for cell, old in shared:
         views.replace(cell, old)

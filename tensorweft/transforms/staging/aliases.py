@@ -37,7 +37,8 @@ class Aliases:
         self._origins: list[_Origin] = []
         families: dict[int, list[Geometry]] = {}
         for y in results:
-            y._current()  # which captures a base from outside
+            y._current()
+            views.base_of(y)._current()  # which captures a base from outside
             families.setdefault(id(views.base_of(y)), []).append(views.geometry_of(y))
         inputs = {id(x): i for i, x in enumerate([*arguments, *(each.cell for each in tracer.captures.values())])}
         joint = {key for key, geometries in families.items() if len(geometries) > 1 and overlap(geometries)}

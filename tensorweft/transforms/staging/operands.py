@@ -7,6 +7,7 @@ them in the dtype and on the device that it would take a number in.
 from __future__ import annotations
 
 import copy
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -27,10 +28,16 @@ from tensorweft.transforms.staging.linear import combined
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 
+_FLAGS = (bool, np.bool_, enum.Enum)
 _LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
 _MOST_UNKNOWNS = 16
 _VIEWING = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
 _NUMBER = "a number or an array among the arguments"
+
+
+def is_operand(thing: Any) -> bool:
+    """A flag or a member of an enum is none: it has few values, and code tests it with ``if`` and ``is``."""
+    return isinstance(thing, HOST_TYPES) and not isinstance(thing, _FLAGS)
 
 
 def kind_of(thing: Any) -> Any:

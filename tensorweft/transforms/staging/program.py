@@ -1,76 +1,124 @@
-"""One trace of a jitted function, and what ties its graph to the cells and containers of each call."""
+"""One trace of a jitted function, and what ties its graph to the tensors and objects of each call."""
 
 import copy
-import weakref
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorweft.engine.devices import find_backend
 from tensorweft.engine.geometry import Geometry, overlap
+from tensorweft.engine.graph import Graph
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_discounting, call_holding
 from tensorweft.engine.value import Concrete
 from tensorweft.ops import views
-from tensorweft.ops.convert import backend_of, convert_to_tensor
+from tensorweft.ops.convert import backend_of
 from tensorweft.ops.scalars import as_parameter, is_parameter
+from tensorweft.transforms.guards.links import Guards, Links, name_of
+from tensorweft.transforms.guards.mutations import Edit, contents, edits
+from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.staging.aliases import Aliases, strides_of
 from tensorweft.transforms.staging.call import Call
-from tensorweft.transforms.staging.operands import HOST_TYPES, HostOperand, Terms
-from tensorweft.transforms.staging.reach import Link, Routes, survey
+from tensorweft.transforms.staging.operands import HostOperand, Terms, is_operand
 from tensorweft.transforms.staging.replay import compiled
-from tensorweft.transforms.staging.signature import Static
+from tensorweft.transforms.staging.results import CONTAINERS, NUMBERS, OUTPUTS, THINGS, Planner
+from tensorweft.transforms.staging.signature import Static, is_object
 from tensorweft.transforms.staging.tracing import Trace
-from tensorweft.transforms.structs import Struct, Watched
-from tensorweft.transforms.tree import children, flatten, ties, unflatten, with_leaves
+from tensorweft.transforms.structs import Struct
+from tensorweft.transforms.tree import children, with_leaves
+
+CAPTURED = -1
+"""Among the positions of the arguments that overlap, it stands for a captured tensor."""
+
+_MUCH = 2**20  # bytes
+
+
+class Binding(NamedTuple):
+    """What one call gives a program."""
+
+    cells: list[Tensor]
+    """One for each input of the graph."""
+    things: list[Any]
+    numbers: list[Any]
 
 
 class Program:
-    """The graph's inputs are the tensors among the arguments, then what `_sources` give.
+    """The graph's inputs are the tensors among the arguments, then the captured ones.
 
-    Its outputs are the tensors among the results, then the new values of the inputs that are written to. The leaves at
-    the positions `shared` overlap with another input, so they are captured instead of passed.
+    Its outputs are the tensors that the function returns or assigns, then the new values of the inputs that are written
+    to. The leaves at the positions `shared` overlap with another input, so they are captured instead of passed.
     """
 
-    def __init__(self, function: Callable[..., Any], tree: Any, leaves: list[Any], shared: frozenset[int]) -> None:
-        repeats = ties(tree)
-        passed = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        self._arguments = [i for i in passed if i not in shared and i not in repeats]
-        self._numbers = [i for i, leaf in enumerate(leaves) if isinstance(leaf, HOST_TYPES)]
-        self._statics = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, (Tensor, *HOST_TYPES))]
+    graph: Graph
+    doubt: str | None
+    """What it depends on and cannot guard. Then it serves one call."""
+    is_replayed = False
+    _captured: dict[int, int]
+    """From the position of an input to its position among the guards' things."""
+
+    def __init__(self, function: Any, tree: Any, leaves: list[Any], names: list[str], shared: frozenset[int]) -> None:
+        """`names` has a parameter or a description for each leaf."""
+        self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
+        self._numbers = [i for i, leaf in enumerate(leaves) if is_operand(leaf)]
+        self._objects = sorted(set(range(len(leaves))).difference(self._arguments, self._numbers))
         self._terms, tracer = Terms(), Trace("jit")
-        links, reached = survey(root := self._root(function, leaves))
+        roots = self._roots(function, leaves)
+        survey = Survey(function, roots[1:], [names[i] for i in self._objects])
+        links = survey.links
+        if not shared:
+            tracer.whole = {id(x) for x in survey.tensors() if id(x._base) not in links.positions}
+        exact = tracer.run(self._record, tracer, survey, tree, leaves)
+        self._guards = Guards(links, set(links.tensors) if shared else exact)
+        self._inexact = [] if shared else [i for i, at in self._captured.items() if at not in exact]
+        self.doubt = self.doubt or survey.hidden.doubt
+        if not self.doubt and self._guards.follow(roots) is None:
+            self.doubt = self._guards.culprit(roots)
+        largest = max(survey.sizes, key=survey.sizes.__getitem__, default=0)
+        self.costly = name_of(links.links, largest) if sum(survey.sizes.values()) > _MUCH else None
+        """The largest thing that the guards compare, if they take real time."""
+        self.is_large = sum(array.nbytes for array in self.graph.constants.values()) > _MUCH
+        self.first: Binding | None = self._binding(links.things, leaves)
 
-        def record() -> list[Tensor]:
-            given = self._stand_ins(tracer, leaves, shared)
-            given = [given[repeats.get(i, i)] for i in range(len(given))]
-            arguments = [given[i] for i in self._arguments]
-            inputs = list(map(tracer.var_of, arguments))
-            args, kwargs = with_leaves(tree, given)
-            containers = [(each, _contents(each)) for each in _containers((args, kwargs))]
-            result = function(*args, **kwargs)
+    def _record(self, tracer: Trace, survey: Survey, tree: Any, leaves: list[Any]) -> set[int]:
+        """It gives the positions among the links of the tensors whose places in their bases count."""
+        links, given = survey.links, self._stand_ins(tracer, leaves)
+        arguments = [given[i] for i in self._arguments]
+        inputs = list(map(tracer.var_of, arguments))
+        args, kwargs = copies = _substituted(tree, iter(given))
+        containers = list(_containers(copies))
+        before = [contents(_inside(each)) for each in containers]
+        try:
+            result = survey.hidden.watch(lambda: links.things[1](*args, **kwargs))
+        finally:
+            made = survey.mutations.undo()
+        survey.hidden.refuse()
 
-            self._watch(tracer, links, reached)
-            self._find_escapes(tracer, root)
-            self._changed = [i for i, (each, before) in enumerate(containers) if _contents(each) != before]
-            returned = self._plan_results(result, given, [each for each, _ in containers])
-            self._aliases = Aliases(tracer, returned, arguments)
-            results, self._aliases.outputs = self._aliases.outputs + self._escaped, []
-            self._parameters = [i for i in self._arguments if is_parameter(given[i])]
-            self._result_count = len(results)
-            self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
-            self._note_strides(leaves, arguments)
-            self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
-            tracer.settle_constants(results + returned)
-            self._written += [len(inputs) + i for i in written]
-            self._random_states = [len(inputs) + i for i in written if id(captured[i]) in tracer.sources]
-            self._sources = [tracer.sources.get(id(cell), (None, _weakly(cell)))[1] for cell in captured]
-            return captured
+        changes = [((THINGS, at), edit) for at, edit in made]
+        for i, (each, then) in enumerate(zip(containers, before, strict=True)):
+            changes += [((CONTAINERS, i), edit) for edit in _edits(each, then)]
+        planner = Planner(links, containers, backend_of(given))
+        self._recipe, self._needs = planner.recipe(result, changes), planner.sources
+        self.doubt = planner.unrepeatable and f"the {planner.unrepeatable} that it makes"
+        survey.mutations.guard_targets(made)
+        for at in survey.settings if planner.builds_module else ():
+            links.pin(at)
 
-        self.kept: list[Tensor] | None = tracer.run(record)
-        """Holds the captured cells for the first call."""
-        self.watched = Watched(tracer.structs.values())
+        self._aliases = Aliases(tracer, planner.tensors, arguments)
+        results, self._aliases.outputs = self._aliases.outputs, []
+        self._parameters = [i for i in self._arguments if is_parameter(given[i])]
+        self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
+        self._note_strides(leaves, arguments)
+        self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
+        tracer.settle_constants(results + planner.tensors)
+        self._written += [len(inputs) + i for i in written]
+        followed = {i: tracer.sources.get(id(x)) for i, x in enumerate(captured, len(inputs))}
+        self._sources = [(i, found[1]) for i, found in followed.items() if found]
+        self._random_states = [i for i in self._written if followed.get(i)]
+        self._captured = {i: links.position_of(x) for i, x in enumerate(captured, len(inputs)) if not followed[i]}
+        self._positions = [self._captured.get(i, 0) for i in followed]
+        exact = {self._captured[i] for i in self._aliases.viewed.union(self._written) if i in self._captured}
+        return exact | _link_bases(links, tracer)
 
     def _note_strides(self, leaves: list[Any], arguments: list[Tensor]) -> None:
         """Of the arguments whose geometry the function has used. Where it only reads, their pattern is enough."""
@@ -81,28 +129,12 @@ class Program:
             if x._family or (x._geometry and x.shape)
         ]
 
-    def _watch(self, tracer: Trace, links: list[Link], reached: dict[int, Tensor]) -> None:
-        """Note the names of the captured tensors."""
-        used = tracer.captures.keys() | tracer.views.keys()
-        ends = [position for position, cell in reached.items() if id(cell) in used]
-        self._routes, self._named = Routes(links, ends), [weakref.ref(reached[position]) for position in ends]
-        self._held = list(map(weakref.ref, tracer.views.values()))
+    def _roots(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
+        if not self._objects:
+            return [function]
+        return [function, *[x.value if type(x := leaves[i]) is Static else x for i in self._objects]]
 
-    def _find_escapes(self, tracer: Trace, root: list[Any]) -> None:
-        """A function that leaves a traced tensor under a name cannot be replayed, since it may read that next time.
-
-        If that took the place of a captured tensor it gets its value, so that the user loses nothing.
-        """
-        links, reached = survey(root)
-        escaped = {position: x for position, x in reached.items() if tracer.owns(x._value)}
-        self._escaped = list(escaped.values()) if self._rebound(root) else []
-        named = [position for position in escaped if type(links[position].key) is not int]
-        self._assigns = f"the captured tensor {Routes(links, named).name(0)}" if named else None
-
-    def _root(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
-        return [function, *(x.value if type(x := leaves[i]) is Static else x for i in self._statics)]
-
-    def _stand_ins(self, tracer: Trace, leaves: list[Any], shared: frozenset[int]) -> list[Any]:
+    def _stand_ins(self, tracer: Trace, leaves: list[Any]) -> list[Any]:
         given = [leaf.value if type(leaf) is Static else leaf for leaf in leaves]
         backend = backend_of(leaves) or find_backend(None)
         for i in self._arguments:
@@ -110,60 +142,32 @@ class Program:
         for i in self._numbers:
             place = backend if isinstance(leaves[i], np.ndarray) else find_backend(None)
             given[i] = HostOperand(tracer, self._terms, leaves[i], place)
-        for i in shared:
-            if (x := leaves[i])._base is not None:
-                given[i] = views.view_at(x._base, x._geometry, x.dtype)
         return given
 
-    def _plan_results(self, result: Any, given: list[Any], containers: list[Any]) -> list[Tensor]:
-        """Note where each leaf comes from: from the outputs, from the arguments, or as it is."""
-        positions = {id(each): i for i, each in enumerate([*given, *containers])}
-        leaves, structure = flatten(result)
-        contents, changes = flatten([copy.copy(_inside(containers[i])) for i in self._changed], whole=positions)
-        self._returned, leaves, self._structures = len(leaves), leaves + contents, (structure, changes)
-        self._leaves: list[Any] = [None] * len(leaves)
-        self._computed: list[int] = []
-        self._passed: list[tuple[int, int]] = []
-        for i, leaf in enumerate(leaves):
-            if i >= self._returned and id(leaf) in positions:
-                self._passed.append((i, positions[id(leaf)]))
-            elif isinstance(leaf, Tensor) or (i < self._returned and isinstance(leaf, HOST_TYPES)):
-                self._computed.append(i)
-            else:
-                self._leaves[i] = leaf
-        return [convert_to_tensor(leaves[i], "a result", "jit", backend=backend_of(given)) for i in self._computed]
-
-    def _rebound(self, root: list[Any]) -> str | None:
-        for end, (now, then) in enumerate(zip(self._routes.follow(root), self._named, strict=True)):
-            if now is not then() or now is None:
-                return f"the captured tensor {self._routes.name(end)}"
-        return None
-
-    def other_strides(self, leaves: list[Any]) -> Hashable:
-        """Those of the arguments, if the trace depends on others: a reshape is a view for some, and else a copy."""
-        for i, exact, strides in self._strides:
+    def bind(self, function: Callable[..., Any], leaves: list[Any]) -> Binding | None:
+        """None if the trace does not hold for this call."""
+        for i, exact, strides in self._strides:  # a reshape is a view for some, and else a copy
             if (strides or leaves[i]._geometry) and strides_of(leaves[i], exact) != strides:
-                return tuple(strides_of(leaves[at], is_exact) for at, is_exact, _ in self._strides)
-        return None
+                return None
+        things = self._guards.follow(self._roots(function, leaves))
+        return None if things is None else self._binding(things, leaves)
 
-    def bind(self, function: Callable[..., Any], leaves: list[Any]) -> list[Tensor] | str:
-        """The cell for each input of the graph, or else what has been replaced since the trace."""
-        cells: list[Any] = [leaves[i] for i in self._arguments]
-        if self.kept is None:
-            if self._assigns:
-                return self._assigns
-            if self._named and (name := self._rebound(self._root(function, leaves))):
-                return name
-            if self._held and any(view() is None for view in self._held):
-                return "a captured tensor"
-        if self._sources:
+    def _binding(self, things: list[Any], leaves: list[Any]) -> Binding | None:
+        cells = [*map(leaves.__getitem__, self._arguments), *map(things.__getitem__, self._positions)]
+        numbers = []
+        if self._sources or NUMBERS in self._needs:
             numbers = [leaves[i] for i in self._numbers]
             self._terms.evaluate(numbers)
-            for source in self._sources:
-                if (cell := source(numbers)) is None:
-                    return "a captured tensor"
-                cells.append(cell)
-        return cells
+            for i, source in self._sources:
+                cells[i] = source(numbers)
+                if cells[i] is None:
+                    return None
+        return Binding(cells, things, numbers)
+
+    def culprit(self, function: Callable[..., Any], leaves: list[Any]) -> str | None:
+        """The name of what has changed since the trace."""
+        roots = self._roots(function, leaves)
+        return self._guards.culprit(roots) if self._guards.follow(roots) is None else None
 
     def overlaps(self, cells: list[Tensor]) -> frozenset[int]:
         """The positions of the arguments that share a base, where inputs overlap in it and one is written to."""
@@ -177,9 +181,11 @@ class Program:
             if base in families:
                 families[base].append(views.geometry_of(cell))
         contested = {base for base, parts in families.items() if len(parts) > 1 and overlap(parts)}
-        return frozenset(at for at, base in zip(self._arguments, bases, strict=False) if base in contested)
+        found = {at for at, base in zip(self._arguments, bases, strict=False) if base in contested}
+        return frozenset(found | {CAPTURED for i in self._inexact if bases[i] in contested})
 
-    def run(self, cells: list[Tensor], tree: Any, leaves: list[Any]) -> Any:
+    def run(self, binding: Binding, tree: Any, leaves: list[Any]) -> Any:
+        cells, things, numbers = binding
         for i in self._parameters:
             as_parameter(leaves[i])
         if self._written:
@@ -187,21 +193,18 @@ class Program:
             outputs = call_holding(map(views.locked, written), self._execute_and_write, cells, written)
         else:
             outputs = self._execute(cells)
-        if self.watched.effects:
-            self.watched.repeat_effects()
-        if self._escaped:
-            for cell, output in zip(self._escaped, outputs[self._aliases.count :], strict=False):
-                views.settle(cell, output._value)
-            self._escaped = []
         if not self._aliases.is_plain:
             outputs = self._aliases.results(cells, outputs)
-        return self._result(outputs, tree, leaves)
+        if not self._recipe.steps and self._recipe.result[0] == OUTPUTS:
+            return outputs[0]
+        containers = list(_containers(tree)) if CONTAINERS in self._needs else []
+        return self._recipe.follow(things, containers, numbers, outputs)
 
     def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
         for i in self._random_states:  # another thread may have drawn since `bind`
             cells[i]._value.trust()
         outputs = self._execute(cells)
-        for cell, output in zip(written, outputs[self._result_count :], strict=True):
+        for cell, output in zip(written, outputs[self._aliases.count :], strict=True):
             views.replace(cell, output)
         return outputs
 
@@ -223,33 +226,37 @@ class Program:
         values.clear()
         return call_discounting(lent, executable, xs)
 
-    def _result(self, outputs: list[Tensor], tree: Any, given: list[Any]) -> Any:
-        if self._structures[0] == "*" and self._computed and not self._changed:
-            return outputs[0]
-        leaves = self._leaves.copy()
-        for i, output in zip(self._computed, outputs, strict=False):
-            leaves[i] = output
-        result = unflatten(self._structures[0], leaves)
-        if self._changed:
-            containers = list(_containers(tree))
-            for i, position in self._passed:
-                leaf = given[position] if position < len(given) else containers[position - len(given)]
-                leaves[i] = leaf.value if type(leaf) is Static else leaf
-            changed = unflatten(self._structures[1], leaves[self._returned :])
-            for i, contents in zip(self._changed, changed, strict=True):
-                (inside := _inside(containers[i])).clear()
-                (inside.update if isinstance(contents, dict) else inside.extend)(contents)
-        return result
+
+def _link_bases(links: Links, tracer: Trace) -> set[int]:
+    """The positions of the views that the trace may have read through their bases, and those of the bases."""
+    for view in tracer.views.values():
+        links.position_of(view)
+    exact = set()
+    for at in list(links.tensors):
+        if (base := links.things[at]._base) is not None and id(base) in tracer.captures:
+            exact |= {at, links.pin(links.add(at, getattr, "_base"))}
+    return exact
 
 
-def _weakly(cell: Tensor) -> Callable[[list[Any]], Tensor | None]:
-    reference = weakref.ref(cell)
-    return lambda numbers: reference()
+def _substituted(tree: Any, leaves: Iterator[Any]) -> Any:
+    """A copy of the arguments' containers, with other leaves."""
+    if tree is None:
+        return None
+    if is_object(tree) or (branches := children(tree)) is None:
+        return next(leaves)
+    if isinstance(tree, Struct):
+        return with_leaves(tree, leaves)
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", type(tree))([_substituted(each, leaves) for each in tree])
+    copied = copy.copy(tree)
+    for key, branch in branches.items():
+        copied[key] = _substituted(branch, leaves)
+    return copied
 
 
 def _containers(tree: Any) -> Iterator[Any]:
-    """The lists, dicts and structs in a tree, inner ones first."""
-    if (branches := children(tree)) is not None:
+    """The lists, dicts and sparse tensors among the arguments, inner ones first."""
+    if not is_object(tree) and (branches := children(tree)) is not None:
         for branch in branches.values():
             yield from _containers(branch)
         if not isinstance(tree, tuple):
@@ -260,5 +267,6 @@ def _inside(container: Any) -> Any:
     return vars(container) if isinstance(container, Struct) else container
 
 
-def _contents(container: Any) -> list[Any]:
-    return [(key, id(x)) for key, x in (children(_inside(container)) or {}).items()]
+def _edits(container: Any, before: Any) -> Iterator[Edit]:
+    for function, arguments in edits(inside := _inside(container), before, contents(inside)):
+        yield Edit(lambda holder, *given, edit=function: edit(_inside(holder), *given), arguments)

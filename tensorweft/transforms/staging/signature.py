@@ -1,21 +1,26 @@
 """What a trace depends on: the structure of the arguments, their shapes, dtypes and devices, and the static values."""
 
+import enum
 import inspect
-import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.devices import find_backend
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import check
-from tensorweft.transforms.staging.operands import HOST_TYPES, kind_of
-from tensorweft.transforms.structs import CAPACITY
+from tensorweft.ops.convert import classify
+from tensorweft.transforms.staging.operands import is_operand, kind_of
+from tensorweft.transforms.structs import CAPACITY, Composite, Struct
 from tensorweft.transforms.tree import flatten, unflatten
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_VALUES = (int, complex, str, bytes, enum.Enum, np.number, np.bool_, dtypes.DType)
 
 
 class Static:
@@ -67,18 +72,21 @@ class Parameters:
             static = self.numbers
             args = tuple(Static(x) if i in static or i - len(args) in static else x for i, x in enumerate(args))
             kwargs = {name: Static(x) if name in self.names else x for name, x in kwargs.items()}
-        leaves, structure = flatten(tree := (args, kwargs))
+        leaves, structure = flatten(tree := (args, kwargs), is_object)
         kinds: list[Hashable] = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 value = leaf._value
                 kinds.append((value.shape, value.dtype.name, value.backend))
-            elif isinstance(leaf, HOST_TYPES):
+            elif is_operand(leaf):
                 kinds.append(kind_of(leaf))
+            elif type(leaf) is Static:
+                kinds.append(self._by_value(leaf.value, len(kinds), structure, leaves))
+            elif hasattr(type(leaf), "__dlpack__") and type(leaf) not in OVERRIDES:  # of PyTorch, JAX and their like
+                leaves[len(kinds)] = array = _as_array(leaf)
+                kinds.append(kind_of(array))
             else:
-                kinds.append(
-                    self._by_value(leaf.value if type(leaf) is Static else leaf, len(kinds), structure, leaves)
-                )
+                kinds.append((Static, _typed(leaf)))
         defaults = dtypes.PYTHON_DEFAULTS[float].name, dtypes.imported(dtypes.int64).name
         return tree, leaves, Key(structure, tuple(kinds), (find_backend(None), defaults, CAPACITY.get()))
 
@@ -87,17 +95,21 @@ class Parameters:
             hash(thing)
         except TypeError:
             name = self._name_of(position, structure, len(leaves))
-            message = (
-                f"{name} must be a tensor, a number, a tree of them or else hashable, and hashable if it is static"
-            )
-            remedy = "Put tensors in lists, tuples or dicts, and make what is static a tuple."
-            raise invalid(TypeError, f"{message}, but got {brief(thing)}. {remedy}", "jit") from None
+            message = f"{name} is static, so it must be hashable, but got {brief(thing)}. Make it a tuple or a number."
+            raise invalid(TypeError, message, "jit") from None
         return Static, _typed(thing)
 
-    def _arguments(self, structure: Hashable, leaves: Iterable[Any]) -> dict[str, Any]:
-        args, kwargs = unflatten(structure, leaves)
+    def names_of(self, tree: Any) -> list[str]:
+        """For each leaf, its parameter if it is all of one, and else a description."""
+        found = [(name, x, flatten(x, is_object)[0]) for name, x in self._named(*tree)]
+        return [name if leaf is x else f"a part of {name}" for name, x, leaves in found for leaf in leaves]
+
+    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         names = [*self._positional, *map(str, range(len(self._positional), len(args)))]
-        return {f"argument {name}": x for name, x in [*zip(names, args, strict=False), *kwargs.items()]}
+        return [*zip(names, args, strict=False), *kwargs.items()]
+
+    def _arguments(self, structure: Hashable, leaves: Iterable[Any]) -> dict[str, Any]:
+        return {f"argument {name}": x for name, x in self._named(*unflatten(structure, leaves))}
 
     def _name_of(self, position: int, structure: Hashable, count: int) -> str:
         return next(name for name, x in self._arguments(structure, range(count)).items() if position in flatten(x)[0])
@@ -113,10 +125,23 @@ class Parameters:
         return [name for name in {**old, **new} if facts(old.get(name)) != facts(new.get(name))]
 
 
+def is_object(tree: Any) -> bool:
+    """Whether it is a tree that the function gets as it is, and not as a copy: a module, or a dict with attributes."""
+    if isinstance(tree, Struct):
+        return not isinstance(tree, Composite)
+    return isinstance(tree, dict | list) and bool(getattr(tree, "__dict__", None))
+
+
+def _as_array(thing: Any) -> Any:
+    with signing("jit"):
+        source: Any = classify(thing, "each array among the arguments")
+    return source.data
+
+
 def _typed(thing: Any) -> Any:
-    """Tells 1 from 1.0 and from True."""
+    """Tells 1 from 1.0 and from True. What an object holds is left to the guards."""
     if isinstance(thing, tuple):
         return type(thing), *map(_typed, thing)
-    if type(thing).__eq__ is object.__eq__ and hasattr(thing, "__weakref__"):  # type: ignore[comparison-overlap]
-        return weakref.ref(thing)  # a model whose method is jitted can still be freed
-    return fingerprint(thing) if type(thing) is float else (type(thing), thing)
+    if type(thing) is float:
+        return fingerprint(thing)
+    return (type(thing), thing) if isinstance(thing, _VALUES) else type(thing)

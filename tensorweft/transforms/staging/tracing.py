@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from numpy.typing import NDArray
@@ -108,6 +108,8 @@ class Trace(Tracer):
         self.captures: dict[int, Capture] = {}
         self.views: dict[int, Tensor] = {}
         """Those from outside, which are read through their captured bases."""
+        self.whole: Container[int] = ()
+        """The ids of the views to capture as they are, until their bases are, so that another can take their place."""
         self._known_cells: list[weakref.ref[Tensor]] = []
         self._seen: dict[Hashable, Any] = {}
 
@@ -135,7 +137,7 @@ class Trace(Tracer):
         if self.owns(cell._value):
             return cell._value
         views.unlink_if_alone(cell)
-        if cell._base is not None:
+        if cell._base is not None and (id(cell) not in self.whole or id(cell._base) in self.captures):
             if type(cell._value) is not Outdated or cell._value.level < self.level:
                 self.views[id(cell)] = cell
             return views.cut_again(cell)

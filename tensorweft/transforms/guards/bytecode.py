@@ -1,0 +1,190 @@
+"""Which variables, attributes and items a function's code may use, read from its bytecode.
+
+``self.config["rate"]`` is a *path* from a variable. An attribute of anything else, such as a loop's variable or the
+result of a call, is known only by its name. An instruction that is not understood ends a path, so that all of what the
+path has reached counts as used.
+"""
+
+import dis
+import functools
+import inspect
+import types
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Scope: TypeAlias = Literal["global", "closure", "local"]
+
+_SKIPPED = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "RESUME"}
+_KINDS = {
+    **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"], "load global"),
+    **dict.fromkeys(["STORE_GLOBAL", "DELETE_GLOBAL"], "store global"),
+    **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "load"),
+    **dict.fromkeys(["STORE_DEREF", "DELETE_DEREF", "STORE_FAST", "DELETE_FAST"], "store"),
+    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"], "attribute"),
+    **dict.fromkeys(["STORE_ATTR", "DELETE_ATTR"], "store attribute"),
+    **dict.fromkeys(["STORE_SUBSCR", "DELETE_SUBSCR"], "store item"),
+    **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT"], "constant"),
+    "BINARY_SUBSCR": "item",
+}
+_ACTIONS = {"LOAD", "STORE", "DELETE"}
+_BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+
+
+class Step(NamedTuple):
+    is_attribute: bool
+    key: Any
+
+
+class Path(NamedTuple):
+    scope: Scope
+    name: str
+    steps: tuple[Step, ...]
+    is_store: bool
+    """Whether its end is only assigned to, or deleted."""
+
+
+class Uses(NamedTuple):
+    """Of a function and those defined within it."""
+
+    paths: frozenset[Path]
+    """The local ones start at parameters."""
+    loaded: frozenset[str]
+    """The attributes that are read from anything else."""
+    stored: frozenset[Any]
+    """All variables, attributes and literal keys that are assigned to, but for local variables."""
+    imported: frozenset[tuple[str, int]]
+    """Modules, each with the number of dots before its name."""
+
+
+class _Instruction(NamedTuple):
+    kind: str
+    argument: Any
+    is_target: bool
+
+
+def codes_within(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for each in code.co_consts:
+        if type(each) is types.CodeType:
+            yield from codes_within(each)
+
+
+@functools.lru_cache(maxsize=4096)
+def uses_of(code: types.CodeType) -> Uses:
+    paths, loaded, stored, imported = _scanned(code)
+    for inner in (uses_of(each) for each in code.co_consts if type(each) is types.CodeType):
+        paths += [_seen_from(code, path) for path in inner.paths if path.scope != "local"]
+        loaded |= inner.loaded | {name for path in inner.paths if path.scope == "local" for name in attributes(path)}
+        stored |= inner.stored
+        imported |= inner.imported
+    count = code.co_argcount + code.co_kwonlyargcount
+    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    reassigned = {path.name for path in paths if path.scope == "local" and path.is_store and not path.steps}
+    kept = set()
+    for path in paths:
+        if path.scope == "local" and (path.name in reassigned or path.name not in code.co_varnames[:count]):
+            loaded.update(attributes(path))
+            path = Path("local", path.name, (), False)
+        if path.scope != "local" or path.name in code.co_varnames[:count]:
+            kept.add(path)
+    return Uses(frozenset(kept), frozenset(loaded), frozenset(stored), frozenset(imported))
+
+
+def attributes(path: Path, start: int = 0) -> list[str]:
+    """Those that are read along it."""
+    steps = path.steps[start : len(path.steps) - path.is_store]
+    return [step.key for step in steps if step.is_attribute]
+
+
+def _seen_from(outer: types.CodeType, path: Path) -> Path:
+    return path._replace(scope="local") if path.scope == "closure" and path.name not in outer.co_freevars else path
+
+
+def _scanned(code: types.CodeType) -> tuple[list[Path], set[str], set[Any], set[tuple[str, int]]]:
+    instructions = list(_instructions(code))
+    paths: list[Path] = []
+    loaded: set[str] = set()
+    stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
+    imported: set[tuple[str, int]] = set()
+    at = 0
+    while at < len(instructions):
+        kind, name, _ = instructions[at]
+        at += 1
+        scope: Scope = "global" if kind.endswith("global") else "closure" if name in code.co_freevars else "local"
+        if kind == "load global" and name in _BY_NAME and (literal := _literal_name(instructions, at)):
+            loaded.add(literal)
+            stored.update([literal] if name in ("setattr", "delattr") else [])
+        elif kind == "load global" and name == "super":
+            paths += [Path("local", first, (), False) for first in code.co_varnames[: min(code.co_argcount, 1)]]
+        elif kind in ("load", "load global"):
+            at, steps, is_store = _steps(instructions, at)
+            paths.append(Path(scope, name, steps, is_store))
+            is_updated = steps and instructions[at - 2].kind == "COPY"
+            stored.update([steps[-1].key] if is_store or is_updated else [])
+        elif kind in ("store", "store global"):
+            paths.append(Path(scope, name, (), True))
+            stored.update([name] if scope == "closure" else [])
+        elif kind == "attribute":
+            loaded.add(name)
+        elif kind == "IMPORT_NAME":
+            imported.add((name, instructions[at - 3].argument))
+        elif kind == "MATCH_CLASS":
+            loaded.add("__getattribute__")
+    return paths, loaded, stored, imported
+
+
+def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, ...], bool]:
+    """Those from this position on. It gives the position after them, and whether the last is a store."""
+    steps: list[Step] = []
+    while True:
+        ahead = _unbranched(instructions[at : at + 4])
+        kinds = [each.kind for each in ahead]
+        if kinds[:1] in (["attribute"], ["store attribute"]):
+            length, step = 1, Step(True, ahead[0].argument)
+        elif kinds[:2] == ["COPY", "attribute"] and ahead[0].argument == 1:  # x.name += ...
+            length, step = 2, Step(True, ahead[1].argument)
+        elif kinds == ["constant", "COPY", "COPY", "item"] and type(ahead[0].argument) in (int, str):  # x["key"] += ...
+            length, step = 4, Step(False, ahead[0].argument)
+        elif kinds[:2] in (["constant", "item"], ["constant", "store item"]) and type(ahead[0].argument) in (int, str):
+            length, step = 2, Step(False, ahead[0].argument)
+        else:
+            return at, tuple(steps), False
+        at += length
+        steps.append(step)
+        if kinds[length - 1].startswith("store"):
+            return at, tuple(steps), True
+
+
+def _literal_name(instructions: list[_Instruction], at: int) -> str | None:
+    """The second argument of a call like ``getattr(x.y, "name", default)`` whose first starts here."""
+    if instructions[at].kind not in ("load", "load global"):
+        return None
+    name, *rest = _unbranched(instructions[(end := _steps(instructions, at + 1)[0]) : end + 3]) or [instructions[at]]
+    if name.kind != "constant" or type(name.argument) is not str:
+        return None
+    has_third = bool(rest) and rest[0].kind in ("constant", "load", "load global")
+    return name.argument if [each[:2] for each in rest[has_third:]][:1] == [("CALL", 2 + has_third)] else None
+
+
+def _unbranched(instructions: list[_Instruction]) -> list[_Instruction]:
+    """Up to the first that a jump leads to, which may find something else on the stack."""
+    return instructions[: next((i for i, each in enumerate(instructions) if each.is_target), None)]
+
+
+def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
+    """In terms that all versions of Python share."""
+    cells, is_target = {*code.co_cellvars, *code.co_freevars}, False
+    for each in dis.get_instructions(code):
+        is_target |= each.is_jump_target
+        if each.opname in _SKIPPED:
+            continue
+        if "_FAST" in each.opname:  # one instruction may store or load two variables
+            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+            kinds = ["load" if word == "LOAD" else "store" for word in each.opname.split("_") if word in _ACTIONS]
+            for kind, name in zip(kinds, names, strict=True):
+                yield _Instruction("cell" if kind == "load" and name in cells else kind, name, is_target)
+                is_target = False
+        else:
+            is_item = each.opname == "BINARY_OP" and each.argrepr == "[]"
+            yield _Instruction("item" if is_item else _KINDS.get(each.opname, each.opname), each.argval, is_target)
+        is_target = False

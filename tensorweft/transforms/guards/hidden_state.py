@@ -1,0 +1,97 @@
+"""State that no guard can see: random generators that are not ours, iterators, the clock and files."""
+
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorweft.engine.errors import invalid
+from tensorweft.transforms.guards.libraries import package_of
+
+T = TypeVar("T")
+
+_DRAW = "Draw with tw.random, or outside the function and pass the numbers as an argument."
+_PASS = "Do that outside the function, and pass the result as an argument."
+_CLOCKS = {"datetime.now", "datetime.today", "datetime.utcnow", "date.today"}
+_GO_BETWEENS = {"random", "secrets", "uuid", "numpy", "pathlib", "os", "codecs", "gzip", "zipfile", "contextlib"}
+
+
+def is_generator(thing: Any) -> bool:
+    kinds: Any = random.Random
+    if "numpy.random" in sys.modules:
+        kinds = kinds, np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    return issubclass(type(thing), kinds)
+
+
+def _state(generator: Any) -> Any:
+    return None if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def _global_states() -> list[Any]:
+    numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
+    states = [random.getstate(), numpy and pickle.dumps(numpy.get_state(legacy=False))]
+    return [*states, hasattr(torch, "get_rng_state") and torch.get_rng_state().numpy().tobytes()]  # type: ignore[union-attr]
+
+
+class HiddenState:
+    """What a survey has met of it. That the code names it does not show that it is used, so the trace is watched."""
+
+    def __init__(self) -> None:
+        self.generators: list[tuple[str, Any]] = []
+        self.iterators: list[tuple[str, Any]] = []
+        self.codes: set[int] = set()
+        """The ids of the user's code objects."""
+        self.has_libraries = False
+        """Whether the code can call one that is not ours."""
+        self.use: str | None = None
+        """What the function was seen to do, with the remedy."""
+        self.doubt: str | None = None
+        """What it may have used. Then its trace serves one call."""
+
+    def watch(self, function: Callable[..., T], *args: Any) -> T:
+        if not (self.has_libraries or self.generators or self.iterators):
+            return function(*args)
+        shared, states = _global_states(), [_state(each) for _, each in self.generators]
+        self._frames = {each.gi_frame: name for name, each in self.iterators if type(each) is types.GeneratorType}
+        self._opaque = next((name for name, each in self.iterators if type(each) is not types.GeneratorType), None)
+        profiler: Any = sys.getprofile()
+        try:
+            sys.setprofile(self._notice)
+            result = function(*args)
+        finally:
+            sys.setprofile(profiler if callable(profiler) else None)
+            if profiler and not callable(profiler):  # cProfile's, before Python 3.12
+                profiler.enable()
+        for (name, each), state in zip(self.generators, states, strict=True):
+            if _state(each) != state:
+                self.use = f"draws from {name}, so each call would get the same numbers. {_DRAW}"
+        if _global_states() != shared:  # a library has drawn, or else another thread
+            self.doubt = "the random state of Python, NumPy or PyTorch"
+        self.doubt = self.doubt or self._opaque
+        return result
+
+    def _notice(self, frame: Any, event: str, callee: Any) -> None:
+        if event == "call" and frame in self._frames:
+            self.use = f"advances {self._frames[frame]}, so each call would get the same item. {_PASS}"
+        elif event == "c_call" and id(frame.f_code) in self.codes:
+            line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            if (callee.__module__ == "time" and callee.__name__ != "sleep") or callee.__qualname__ in _CLOCKS:
+                self.use = f"reads the clock at {line}, so each call would get the same time. {_PASS}"
+            elif callee is next and self._opaque:
+                self.use = f"advances {self._opaque} at {line}, so each call would get the same item. {_PASS}"
+        if event == "c_call" and callee.__name__ in ("urandom", "open", "input"):
+            while frame.f_back and package_of(frame.f_globals.get("__name__")) in _GO_BETWEENS:
+                frame = frame.f_back
+            line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            if id(frame.f_code) in self.codes and callee.__name__ == "urandom":
+                self.use = f"asks the system for random bits at {line}, so each call would get the same. {_DRAW}"
+            elif id(frame.f_code) in self.codes:
+                self.doubt = f"what it reads or writes at {line}"
+
+    def refuse(self) -> None:
+        if self.use:
+            raise invalid(RuntimeError, f"the function's Python runs once, but it {self.use}", "jit")

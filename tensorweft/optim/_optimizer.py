@@ -25,7 +25,7 @@ from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
 from tensorweft.optim._holders import displaced, find_owners, module_around, nodes
 from tensorweft.optim._stored import MASTER, STEP
-from tensorweft.transforms.structs import Composite, Struct
+from tensorweft.transforms.structs import Composite
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
@@ -39,11 +39,8 @@ def bounded(value: Any, name: str, caller: str | None = None, below: float = mat
     return float(value)
 
 
-class _Pace(Struct):
-    """Holds the schedule, so that jit notices another."""
-
-    def __init__(self) -> None:
-        self.schedule: Schedule | None = None
+class _Pace:
+    """Pickles with the first format of state keep their schedule in one."""
 
 
 class Optimizer(ABC):
@@ -54,7 +51,7 @@ class Optimizer(ABC):
     """
 
     params: Any
-    _guarded = ("_pace", "_params", "_owners")
+    _guarded = ("_schedule", "_params", "_owners")
 
     def __init__(self, params: Any, lr: float | Schedule, slots: list[str]) -> None:
         self._name, self._slots = type(self).__name__, slots
@@ -87,7 +84,7 @@ class Optimizer(ABC):
         self._counts = zeros(len(self._names) + 1, dtypes.int32, device=device)
         """The steps that each parameter has taken, and then those of the optimizer."""
         self._state: dict[int, dict[str, Tensor]] = {}
-        self._pace = _Pace()
+        self._schedule: Schedule | None = None
         self.lr = lr
 
     def _adopt(self, floats: list[Tensor]) -> None:
@@ -104,6 +101,7 @@ class Optimizer(ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_masters" not in state:  # pickled with the first format of state
+            self._schedule = vars(self).pop("_pace").schedule
             self._adopt(state["_params"])
         self._owners, self._is_restored = find_owners(self.params), True
 
@@ -119,9 +117,9 @@ class Optimizer(ABC):
     @property
     def lr(self) -> Tensor:
         """The rate of the next step. Assign a number or a schedule, which jitted steps then use."""
-        if self._pace.schedule is None:
+        if self._schedule is None:
             return self._rate._snapshot()
-        rate = self._pace.schedule(cast(self._counts[-1], self._rate.dtype))
+        rate = self._schedule(cast(self._counts[-1], self._rate.dtype))
         like = self._rate
         return convert_to_tensor(rate, "the schedule's rate", self._name, dtype=like.dtype, backend=like.device)
 
@@ -129,8 +127,7 @@ class Optimizer(ABC):
     def lr(self, rate: float | Tensor | Schedule) -> None:
         if not callable(rate):
             self._rate[...] = rate if isinstance(rate, Tensor) else bounded(rate, "lr", self._name)
-        if (schedule := rate if callable(rate) else None) is not self._pace.schedule:
-            self._pace.schedule = schedule
+        self._schedule = rate if callable(rate) else None
 
     @abstractmethod
     def _rule(self, lr: Tensor, counts: Tensor) -> Rule:
@@ -250,7 +247,7 @@ class Optimizer(ABC):
 
     def state_dict(self) -> dict[str, Tensor]:
         """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
-        state = {"steps": self._counts[-1, ...], "lr": self.lr if self._pace.schedule else self._rate}
+        state = {"steps": self._counts[-1, ...], "lr": self.lr if self._schedule else self._rate}
         for i in self._params:
             own = {STEP: self._counts[i, ...], **self._cells(i)}
             state |= {f"{kind}.{self._names[i][0]}": x for kind, x in own.items()}

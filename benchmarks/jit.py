@@ -1,4 +1,4 @@
-"""jit against eager on webgpu, and how its compile time grows. `python -m benchmarks.jit` runs these alone."""
+"""jit against eager on webgpu, and how its costs grow. `python -m benchmarks.jit` runs these alone."""
 
 import statistics
 import sys
@@ -71,10 +71,45 @@ def growth() -> Row:
     return Row("jit, first call: 10,000 ops / 1,000", times[0] / times[1], "<=", 13, in_words(*times))
 
 
+def many_parameters(count: int, captured: bool) -> Callable[[], object]:
+    """A jitted step with momentum. It updates a module that it captures, or returns new tensors for its arguments."""
+    if captured:
+        model = tw.nn.Sequential(*(tw.nn.Linear(4, 4) for _ in range(count // 2)))
+        optimizer, x = tw.optim.SGD(model, 0.01, momentum=0.9), tw.ones((2, 4))
+        return tw.jit(lambda: optimizer.step(tw.grad(lambda model: (model(x) ** 2).mean())(model)))
+
+    @tw.jit
+    def step(weights: list[tw.Tensor], velocities: list[tw.Tensor]) -> tuple[list[tw.Tensor], list[tw.Tensor]]:
+        grads = tw.grad(lambda weights: sum((w * w).sum() for w in weights))(weights)
+        velocities = [0.9 * v + g for v, g in zip(velocities, grads, strict=True)]
+        return [w - 0.01 * v for w, v in zip(weights, velocities, strict=True)], velocities
+
+    state = [[tw.ones(4) for _ in range(count)] for _ in range(2)]
+    return lambda: state.__setitem__(slice(None), step(*state))
+
+
+def scaling(device: str, captured: bool, rounds: int = 15) -> Row:
+    """In the calling thread's own time, with the submission of the last batch."""
+    before = tw.get_backend()
+    tw.set_backend(device)
+    try:
+        steps = [many_parameters(count, captured) for count in (2000, 200)]
+
+        def measure(step: Callable[[], object]) -> float:
+            return timeit.timeit(lambda: (step(), tw.synchronize()), timer=time.thread_time, number=1)
+
+        times = np.min([[measure(step) for step in steps] for _ in range(rounds)], axis=0).tolist()
+    finally:
+        tw.set_backend(before)
+    name = f"jit, {device}: 2,000 {'captured' if captured else 'passed'} parameters / 200"
+    return Row(name, times[0] / times[1], "<=", 13, in_words(*times))
+
+
 def rows() -> Iterator[Row]:
     yield long_chain()
     yield from training_step()
     yield growth()
+    yield from (scaling(device, captured) for device in ("cpu", "webgpu") for captured in (True, False))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,10 @@ T = TypeVar("T")
 POOL_CAP = 512 * 2**20
 """The most bytes that are kept for reuse. Beyond it the buffers idle longest are destroyed."""
 MOST_IDLE = 4096
-"""The most buffers that are kept. wgpu's time for each submission grows with the number that exist."""
+"""The most buffers that are kept, or else four for each in use: a step that replaces all its tensors needs more.
+
+wgpu's time for each submission grows with the number that exist.
+"""
 
 LARGE = 2**20
 _NOTHING: frozenset[Any] = frozenset()
@@ -130,7 +133,9 @@ class Pool:
             self._idle[buffer.number] = buffer
             heapq.heappush(self._heaps.setdefault(buffer.size, []), buffer.number)
         if self.idle_bytes > self.cap or len(self._idle) > MOST_IDLE:
-            self._trim(self.cap, MOST_IDLE * 3 // 4)
+            most = max(MOST_IDLE, 4 * len(self._leased))
+            if self.idle_bytes > self.cap or len(self._idle) > most:
+                self._trim(self.cap, most * 3 // 4)
 
     def with_room(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call a method of the driver. If memory runs out, empty the pool and call it again."""

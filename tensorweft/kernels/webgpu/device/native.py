@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import wgpu
+from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from tensorweft.engine.errors import brief, invalid, sign
@@ -38,7 +39,7 @@ from tensorweft.kernels.webgpu.device.driver import (
 from tensorweft.kernels.webgpu.device.loss import Watch
 from tensorweft.kernels.webgpu.device.progress import COUNTING, Progress
 from tensorweft.kernels.webgpu.device.timestamps import QuerySlots
-from tensorweft.kernels.webgpu.device.weak import WeakMembers
+from tensorweft.kernels.webgpu.device.weak import WeakKeys, WeakMembers
 
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
 _EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
@@ -52,6 +53,10 @@ _SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 2e-3  # a sleep can take a millisecond, an
 _map_status: dict[int, int] = {}
 _interrupts: dict[int, BaseException] = {}
 _tickets = itertools.count(1)
+
+# wgpu-py keeps the fields of each C struct alive in a WeakKeyDictionary, whose callback would swallow Ctrl-C.
+# The structs that exist already still need the old one.
+_earlier_fields, _api._refs_per_struct = _api._refs_per_struct, WeakKeys[Any, Any]()
 
 
 def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> None:

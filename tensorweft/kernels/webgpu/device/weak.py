@@ -14,8 +14,11 @@ class WeakKeys(Generic[K, V]):
     def __init__(self) -> None:
         self._values: dict[ref[K], V] = {}
 
-    def get(self, key: K) -> V | None:
-        return self._values.get(ref(key))
+    def __setitem__(self, key: K, value: V) -> None:
+        self._values[ref(key, self._values.pop)] = value
+
+    def get(self, key: K, default: V | None = None) -> V | None:
+        return self._values.get(ref(key), default)
 
     def setdefault(self, key: K, value: V) -> V:
         return self._values.setdefault(ref(key, self._values.pop), value)

@@ -18,6 +18,7 @@ _ABSORBING = {*COMBINERS, names.Assert, names.Concatenate}
 
 class Uses:
     def __init__(self, graph: Graph, is_built_in: Callable[[Node], bool]) -> None:
+        self.outputs = frozenset(graph.outputs)
         self.stored = set(graph.outputs)
         """What somebody needs in memory."""
         self.broadcast: set[Var] = set()

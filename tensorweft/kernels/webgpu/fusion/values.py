@@ -84,7 +84,7 @@ class Values:
         if term.producer:
             return shaders == 1 and var not in uses.stored and var not in uses.broadcast
         if expands(formula) and (shaders < MANY or not term.cost):
-            return var not in self.graph.outputs
+            return var not in uses.outputs
         if var in uses.stored or (var in uses.broadcast and term.cost > _CHEAP_TO_REPEAT and formula.bytes_read):
             return False
         return shaders == 1 or not term.cost or (shaders <= 3 and _is_cheap(formula))

@@ -162,7 +162,7 @@ def test_a_jitted_function_sets_the_mode(cpu, way):
 
 
 @both_ways
-def test_a_stored_method_is_that_of_the_copy(cpu, transform):
+def test_a_stored_method(cpu, transform):
     model = Net().eval()
     model.chosen = model.forward
     check_gradients(transform(tw.grad(lambda model: loss(model.chosen, X)))(model), model, X)
@@ -200,7 +200,8 @@ def test_tied_weights_have_one_gradient(cpu, transform):
     gradients = transform(tw.grad(loss))(model, TOKENS)
     want = tw.grad(lambda w: ((w[TOKENS] @ w.T) ** 2).sum())(model.embed.weight)
     check(gradients.embed.weight, want.numpy(), 1e-5, 1e-3)
-    assert gradients.head.weight is None
+    assert gradients.head.weight is gradients.embed.weight
+    assert list(gradients.state_dict()) == ["embed.weight"]
     assert len(list(model.parameters())) == 1
     model.head.freeze()
     assert not transform(tw.grad(loss))(model, TOKENS).state_dict()
@@ -367,11 +368,6 @@ def test_numpys_numbers_and_names_of_dtypes(cpu):
     ]
 
 
-def regrow(model):
-    model.calls = tw.ones(2)
-    return model.scale.sum()
-
-
 def hold_the_parent(model):
     model.body[0].parent = [model]
 
@@ -382,7 +378,6 @@ def unloaded():
 
 
 MISTAKES = [
-    (lambda x: tw.grad(regrow)(Net()), ValueError, r"Net: .* 'calls' .* float32\[\] and was given float32\[2\]"),
     (lambda x: hold_the_parent(Net()), ValueError, "Linear: .* within itself"),
     (lambda x: unloaded()(x), ValueError, "linear: .* load them first"),
     (lambda x: nn.Module()(x), NotImplementedError, "Module: .* forward"),

@@ -16,6 +16,7 @@ from tensorweft.engine import bfloat16, host, pickling, printing
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.interpreter import TRACE, Traced
 from tensorweft.engine.late import tw
+from tensorweft.engine.loans import Lent
 from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.op import INERT
 from tensorweft.engine.operators import Operators
@@ -41,6 +42,9 @@ class Outdated(Value):
         super().__init__(before)
         self.level = before.interpreter.level if isinstance(before, Traced) else -1
         """Of the transform in which the view was cut."""
+
+
+_RELEASED = Outdated, Lent
 
 
 class Family:
@@ -70,7 +74,7 @@ class Family:
         """Make the views let go of their Values, ahead of a write."""
         if self.views:
             for each in self.views:
-                if (view := each()) is not None and view._family is self and type(view._value) is not Outdated:
+                if (view := each()) is not None and view._family is self and type(view._value) not in _RELEASED:
                     view._value = Outdated(view._value)
             self.views.clear()
 
@@ -97,9 +101,11 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         self._geometry: Geometry | None = None  # for a scalar, and a base that is row-major and writeable
 
     def _current(self) -> Value:
+        value = self._value
+        if type(value) is Lent:
+            return value.read(self)
         if trace := TRACE.get():
             return trace.read(self)
-        value = self._value
         return tw.ops.views.refresh(self) if type(value) is Outdated else value
 
     def _put(self, value: Value) -> None:
@@ -107,7 +113,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         while isinstance(layer, Traced):
             layer.interpreter.before_write(self)
             layer = getattr(layer, "inner", None)
-        if trace := TRACE.get():
+        if type(held := self._value) is Lent:
+            held.write(self, value)
+        elif trace := TRACE.get():
             trace.write(self, value)
         else:
             self._value = value

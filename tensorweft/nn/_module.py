@@ -1,5 +1,6 @@
 """The base of all layers."""
 
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar
@@ -17,8 +18,9 @@ from tensorweft.ops.scalars import as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
-from tensorweft.transforms.reverse import stop_gradient
-from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, is_lent
+from tensorweft.transforms.journal import JOURNAL, Change, Stateful
+from tensorweft.transforms.lending import hide
+from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of
 from tensorweft.transforms.tree import children, composites, named_leaves, structure_of, tree_map
 
 Weight: TypeAlias = Tensor | QuantizedWeight
@@ -42,7 +44,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module(Struct):
+class Module(Stateful):
     """A tree of parameters with a `forward`, so `grad`, `jit`, `vmap` and `tw.save` take it as it is.
 
     Every float tensor among its attributes, bare or in lists, tuples and dicts, is a parameter unless it is a buffer.
@@ -58,8 +60,6 @@ class Module(Struct):
     """
 
     _training = True
-    _buffers: frozenset[str] = frozenset()
-    _unsaved: frozenset[str] = frozenset()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call computes. Each subclass defines it."""
@@ -69,33 +69,46 @@ class Module(Struct):
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name) if name in self._buffers else None
-        if isinstance(old, Tensor) and isinstance(value, Tensor) and _kind(old) == _kind(value):
-            old[...] = stop_gradient(value)  # `self` may be a transform's copy, which shares only the buffer's cell
-        elif name in self._buffers and value is not old and is_lent(self):
-            message = (
-                f"a transform calls a copy, so the buffer {name!r} must keep its shape and dtype, but is "
-                f"{_described(old)} and was given {_described(value)}. Register it as it will be, or convert the value."
-            )
-            raise invalid(ValueError, message, _name(self))
-        elif any(each is self for _, child in _modules_in(value, "") for each in child.modules()):
+        if any(each is self for _, child in _modules_in(value, "") for each in child.modules()):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
             raise invalid(ValueError, message, _name(self))
-        else:
-            for _, each in _within(value, ""):
-                as_parameter(each)
-            super().__setattr__(name, _writeable(value) if name in self._buffers else value)
-            if isinstance(value, QuantizedWeight):
-                self._constants |= {name}
+        old, value = vars(self).get(name), _writeable(value) if name in self._buffers else value
+        tensors, journal = _bare_tensors(value), JOURNAL.get()
+        for _, each in _within(value, ""):
+            as_parameter(each)
+        if journal and journal.modules.get(id(self)) is not None:
+            for x in tensors:
+                hide(x)
+        super().__setattr__(name, value)
+        if isinstance(value, QuantizedWeight):
+            self._constants |= {name}
+        elif tensors and not journal and value is not old and name not in self._buffers:
+            # What `forward` assigns once may be a weight that had to wait for the input's shape.
+            if name in self._late and _is_in_forward():
+                self._mark_as_buffer(name, persistent=False)
+            elif not _tensors_in(old) and _is_in_forward():
+                self._late |= {name}
 
     def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
-        """Add state that has no gradient, and is in `state_dict` if `persistent`. Assigning its like writes to it."""
+        """Add state that is no parameter, and is in `state_dict` if `persistent`. Assigning to it rebinds it."""
         is_ready = tensor is None or isinstance(tensor, Composite)
         buffer = tensor if is_ready else convert_to_tensor(tensor, name, "register_buffer")
         super().__setattr__(name, _writeable(buffer))
+        self._mark_as_buffer(name, persistent)
+
+    def _mark_as_buffer(self, name: str, persistent: bool) -> None:
         self._buffers |= {name}
         self._constants |= {name}
         self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+
+    def _classify(self, name: str, changes: list[Change]) -> None:
+        """Tensors that a transform's function puts where there were no parameters are state, as they are in PyTorch."""
+        if name in self._buffers or not (now := _bare_tensors(vars(self).get(name))):
+            return
+        added = [change for change in changes if not _tensors_in(change.before) and _tensors_in(change.after)]
+        has_grown = any(isinstance(change.holder, list) for change in added)
+        if name in self._late or has_grown or sum(len(_tensors_in(change.after)) for change in added) == len(now):
+            self._mark_as_buffer(name, persistent=False)
 
     # Walking
 
@@ -282,7 +295,7 @@ def identity(weight: Weight) -> int:
 
 
 def _writeable(buffer: Any) -> Any:
-    """Assignment writes to a buffer, so a broadcast is copied."""
+    """Layers update their buffers in place, so a broadcast is copied."""
     return as_parameter(buffer.copy() if isinstance(buffer, Tensor) and is_read_only(buffer) else buffer)
 
 
@@ -346,8 +359,21 @@ def _name(module: Module) -> str:
     return type(module).__name__
 
 
-def _kind(x: Tensor) -> tuple[Any, ...]:
-    return x.shape, x.dtype, x.device
+def _tensors_in(thing: Any) -> list[Tensor]:
+    return [leaf for _, leaf in named_leaves(thing) if isinstance(leaf, Tensor)]
+
+
+def _bare_tensors(thing: Any) -> list[Tensor]:
+    """Those in an attribute that holds no modules."""
+    return [] if any(_modules_in(thing, "")) else _tensors_in(thing)
+
+
+def _is_in_forward() -> bool:
+    """Whether the caller runs within a `forward`, and not in a constructor. Calls are too frequent to keep a flag."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name not in ("forward", "__init__"):
+        frame = frame.f_back
+    return bool(frame) and frame.f_code.co_name == "forward"
 
 
 def _joined(prefix: str, key: object) -> str:

@@ -41,7 +41,7 @@ class Stream:
     def __init__(self, seed: int | None = None) -> None:
         self.state = None if seed is None else key_of(seed, find_backend("cpu"))
         self.lock = threading.RLock()
-        self._serial = next(_SERIALS)
+        self._serial, self._is_seeded = next(_SERIALS), seed is not None
 
     def of_each_example(self) -> "Stream":
         """What stands for this stream in the running vmap, or else the stream itself."""
@@ -109,7 +109,7 @@ class _SplitStream(Stream):
 
     def _share_of(self, stream: Stream) -> Stream:
         if stream._serial > self._serial:  # made inside, as each step of a loop would make it afresh
-            return stream
+            return stream if stream._is_seeded else self
         if stream not in self._shares:
             self._shares[stream] = _SplitStream(self._size, self._wrap, self._outside, stream.of_each_example)
         return self._shares[stream]
@@ -144,12 +144,14 @@ class OwnStream(Stream):
     def draw_for_each_example(self, shape: Shape, backend: Backend) -> Tensor:
         current = self.of_each_example()
         if (trace := TRACE.get()) and backend.name != "meta":
-            held = weakref.ref(self)
-            trace.follow(current.cell(backend), lambda _: _cell_of(held(), backend))
+            held, is_seeded = weakref.ref(self), self._is_seeded
+            trace.follow(current.cell(backend), lambda _: _cell_of(held(), is_seeded, backend))
         return current.draw(shape, backend)
 
 
-def _cell_of(stream: Stream | None, backend: Backend) -> Any:
+def _cell_of(stream: Stream | None, is_seeded: bool, backend: Backend) -> Any:
+    if stream is None and not is_seeded:  # the function made it, and each call would make another
+        stream = Stream()
     return None if stream is None else stream.of_each_example().cell(backend)
 
 

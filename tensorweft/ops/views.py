@@ -17,6 +17,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.geometry import Geometry, dense, read_only, sliced, unrelated
 from tensorweft.engine.interpreter import TRACE, Attrs
+from tensorweft.engine.loans import Lent
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Index, indexed_shape
 from tensorweft.engine.tensor import Family, Outdated, Tensor
@@ -39,7 +40,7 @@ def geometry_of(x: Tensor) -> Geometry:
 def geometry_for_choice(x: Tensor) -> Geometry:
     """For choosing between a view and a copy. jit minds the geometry of each argument that has a family."""
     if x._family is None and TRACE.get():
-        _family(x)
+        family_of(x)
     return geometry_of(x)
 
 
@@ -51,11 +52,11 @@ def base_of(x: Tensor) -> Tensor:
 
 def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
     """The view of `x` that has this geometry, and whose elements the kernel gives."""
-    family = x._family or _family(x)
+    family = x._family or family_of(x)
     with family.lock:
         view = ENGINE.run_kernel(kernel, {"x": x}, attrs)
         base = x if x._base is None else x._base
-        if type(base) is not Tensor or 0 in geometry.shape or not x._value.shape:
+        if type(base) is not Tensor or 0 in geometry.shape or not x._value.shape or type(x._value) is Lent:
             return _linked(view, x, geometry, family)
         view._base, view._geometry, view._family = base, geometry, family  # the same, cut short
         if len(family.views) >= family.room:
@@ -66,15 +67,15 @@ def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
 
 def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
     """The view of `x` that has this geometry, which is not empty."""
-    family = _family(x)
+    family = family_of(x)
     with family.lock:
         _note_use(x)
-        return _linked(_read(base_of(x), geometry, dtype), x, geometry, family)
+        return _linked(_read(x if _has_stand_in(x) else base_of(x), geometry, dtype), x, geometry, family)
 
 
 def whole_view(x: Tensor) -> Tensor:
     """``x[...]``."""
-    family = _family(x)
+    family = family_of(x)
     with family.lock:
         return _linked(x._snapshot(), x, geometry_of(x), family)
 
@@ -110,6 +111,8 @@ def like_view(x: Tensor, geometry: Geometry | None) -> Tensor:
 def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tensor:
     if 0 in geometry.shape:
         return view
+    if x._base is not None and _has_stand_in(x):  # cut again from the base, it would miss that
+        return like_view(view, read_only(geometry))
     if x._geometry is None and not x._value.shape:  # a scalar has no views, and its `real` is a scalar too
         return like_view(view, geometry) if geometry.shape or not geometry.writeable else view
     view._base = base = x if x._base is None else x._base
@@ -121,17 +124,22 @@ def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tens
     return view
 
 
+def _has_stand_in(x: Tensor) -> bool:
+    return type(value := x._value) is Lent and value.loan(x) is not None
+
+
 # Reading
 
 
 def refresh(view: Tensor) -> Value:
     """Cut an outdated view again."""
-    family = _family(view)
+    family = family_of(view)
     with family.lock:
         value = view._value
-        if type(value) is Outdated:  # else another thread has just done it
+        if type(value) in (Outdated, Lent):  # else another thread has just done it
             value = cut_again(view)
-            if type(view._base) is Tensor:
+            # What a lent cell holds depends on who asks.
+            if type(view._base) is Tensor and Lent not in (type(view._value), type(view._base._value)):
                 view._value = value
                 family.add(view)
         return value
@@ -190,7 +198,7 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
     if target._geometry is not None:
         _prepare_write(target)
     inputs = {key: x if x._base is None or x is target else x._snapshot() for key, x in inputs.items()}
-    family = target._family or _family(target)
+    family = target._family or family_of(target)
     with family.lock:
         if target._base is None:
             family.release()
@@ -203,7 +211,7 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
 
 
 def _overwrite_whole(view: Tensor, name: str, inputs: dict[str, Tensor], attrs: Attrs) -> None:
-    base, family, x = base_of(view), _family(view), view._snapshot()
+    base, family, x = base_of(view), family_of(view), view._snapshot()
     inputs = {key: x if each is view else each._snapshot() if each is base else each for key, each in inputs.items()}
     family.release()
     storage = _common_storage(base._value, x._value)
@@ -239,7 +247,7 @@ def replace(x: Tensor, update: Tensor) -> None:
         _prepare_write(x)
     if x._base is not None and not _is_whole(x):
         return _write(x, geometry_of(x), _apart_from(base_of(x), update)._snapshot())
-    value, family = update._current().alias(), _family(x)
+    value, family = update._current().alias(), family_of(x)
     with family.lock:
         if (base := base_of(x)) is not x:
             value = backward(_whole_steps(x), Tensor(value))._value
@@ -272,7 +280,7 @@ def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
 
 def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None]) -> None:
     """Call `write` on what the steps make of the base, and give the base the outcome. Hold the lock."""
-    _family(base).release()
+    family_of(base).release()
     if not steps:
         return write(base)
     x = forward(steps, base)
@@ -318,6 +326,9 @@ def _apart_from(base: Tensor, update: Tensor) -> Tensor:
 def _prepare_write(x: Tensor) -> None:
     check_writeable(x)
     if x._base is not None:
+        if _has_stand_in(x):
+            message = f"a parameter (shape {x.shape}) that is a view cannot be written to while it is differentiated."
+            raise invalid(ValueError, f"{message} Write to it outside, or make the parameter a .copy().")
         unlink_if_alone(x)
         _note_use(x)
 
@@ -346,7 +357,7 @@ def unlink_if_alone(view: Tensor) -> None:
     """
     if type(view._base) is not Tensor or not (geometry_of(view).writeable and _is_whole(view)):
         return
-    family = _family(view)
+    family = family_of(view)
     with family.lock:
         if view._base is None or (type(view._value) is Outdated and TRACE.get()):
             return
@@ -366,11 +377,11 @@ def give_up(x: Tensor, value: Concrete) -> Storage | None:
     """Ahead of `replace`, make the views let go. It gives the storage of `value` if the base's hold on it may be
     discounted, since that holds nothing but `x`. Hold the lock."""
     if x._base is None:
-        _family(x).release()
+        family_of(x).release()
         return value.storage
     if not _is_whole(x):
         return None
-    _family(x).release()
+    family_of(x).release()
     return _common_storage(x._base._value, value)
 
 
@@ -391,10 +402,10 @@ def holds_kind(out: Tensor, result: Tensor) -> bool:
 
 def locked(x: Tensor) -> AbstractContextManager[Any]:
     """For a write that depends on what `x` holds: other threads write to its base before or after."""
-    return _family(x).lock
+    return family_of(x).lock
 
 
-def _family(x: Tensor) -> Family:
+def family_of(x: Tensor) -> Family:
     if x._family is None:
         with _founding:
             x._family = x._family or Family()

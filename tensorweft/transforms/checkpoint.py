@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft.engine.errors import invalid, signing
-from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.engine.tensor import Outdated, Tensor
+from tensorweft.ops import check, views
 from tensorweft.ops.creation import array
 from tensorweft.ops.scalars import same_kind
+from tensorweft.transforms.control.bodies import distinct
+from tensorweft.transforms.copies import map_tensors
+from tensorweft.transforms.journal import Journal
+from tensorweft.transforms.lending import hide
 from tensorweft.transforms.reverse import _check_callable
-from tensorweft.transforms.staging import evaluate, trace
+from tensorweft.transforms.staging import evaluate
 from tensorweft.transforms.staging.call import Call, call_closure
-from tensorweft.transforms.tree import leaves, tree_map
+from tensorweft.transforms.staging.tracing import Trace, record
+from tensorweft.transforms.tree import leaves
 
 
 class Checkpoint(Call):
@@ -42,15 +47,38 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
             message = f"static_argnums ({static_argnums}) must name positional arguments, but the call has {len(args)}."
             raise invalid(ValueError, f"{message} Pass those by position.", "checkpoint")
         static = {number % len(args): x.numpy() for number in numbers if type(x := args[number]) is Tensor}
-        returned = []
 
-        def flat(_: list[Tensor]) -> list[Tensor]:
+        def call() -> Any:
             given = [array(static[i], x.dtype, device=x.device) if i in static else x for i, x in enumerate(args)]
-            returned.append(fun(*given, **kwargs))
-            return [leaf for leaf in leaves(returned) if isinstance(leaf, Tensor)]
+            return fun(*given, **kwargs)
 
-        closure = trace(flat, [], "checkpoint")
-        ys = iter(call_closure(closure, [], Checkpoint(closure.graph)))
-        return tree_map(lambda leaf: same_kind(next(ys), leaf) if isinstance(leaf, Tensor) else leaf, returned[0])
+        journal = Journal()
+        try:
+            result = _staged(call, journal)
+        except BaseException:
+            journal.undo()
+            raise
+        journal.keep()
+        return result
 
     return checkpointed
+
+
+def _staged(function: Callable[[], Any], journal: Journal) -> Any:
+    """The tensors that the function leaves in modules are more results, which get their elements where they lie."""
+    tracer = Trace("checkpoint")
+    returned: list[Any] = []
+    left: list[Tensor] = []
+
+    def flat(_: list[Tensor]) -> list[Tensor]:
+        returned.append(journal.run(function))
+        cells = journal.cells()
+        left.extend(x for x in distinct([*map(views.base_of, cells), *cells]) if tracer.owns(x._value))
+        return [*(x for x in left if x._base is None), *(x for x in leaves(returned) if isinstance(x, Tensor))]
+
+    closure = record(tracer, flat, [])
+    ys = iter(call_closure(closure, [], Checkpoint(closure.graph)))
+    for cell in left:
+        cell._value = next(ys)._value if cell._base is None else Outdated(cell._value)
+        hide(cell)
+    return map_tensors(lambda x: same_kind(next(ys), x), returned[0])

@@ -12,7 +12,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.batching.axes import repeated
 from tensorweft.engine.errors import brief, invalid, signing
@@ -25,15 +25,21 @@ from tensorweft.engine.value import Value
 from tensorweft.ops import check
 from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.streams import is_split
+from tensorweft.transforms.arguments import places
+from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
+from tensorweft.transforms.copies import Copy, copied, map_tensors, modules_in, template
+from tensorweft.transforms.lending import Lending
 from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
 from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.tape import filled, presence, present, spread
-from tensorweft.transforms.tree import children, leaves, tree_map, with_leaves
+from tensorweft.transforms.tree import children, leaves, ties, tree_map, with_leaves
 from tensorweft.transforms.vmap import batched_call
+
+T = TypeVar("T")
 
 Backward = Callable[[list[Tensor], list[Tensor]], Sparse]
 """From the residuals and the results' cotangents, to those of the arguments."""
@@ -84,8 +90,9 @@ class custom_vjp:
         if TRACE.get() is None and not in_vmap and all(x._current().readable for x in xs):
             ys = _Plain(call)(xs)
         else:
-            ys = _staged(call, xs)
-        return with_leaves(call.result, ys)
+            assignments = Assignments("custom_vjp")
+            ys = assignments.run(lambda: _staged(call, xs, assignments))
+        return copied(call.result, ys)
 
 
 def _positional(fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -107,11 +114,11 @@ def _taken_apart(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any
     """The tensors in a tree, and a function that puts others in their places. It holds none of them."""
     found = leaves(tree)
     places = list(map(_is_tensor, found))
-    rest = with_leaves(tree, (... if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True)))
+    rest = copied(tree, (_looks(leaf) if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True)))
 
     def rebuild(xs: Sequence[Any]) -> Any:
         pairs = zip(spread(xs, places), leaves(rest), strict=True)
-        return with_leaves(rest, (leaf if x is None else x for x, leaf in pairs))
+        return copied(rest, (leaf if x is None else x for x, leaf in pairs))
 
     return list(itertools.compress(found, places)), rebuild
 
@@ -132,7 +139,9 @@ class _Call:
             message = f"nondiff_argnums {custom.nondiff_argnums} must name arguments, but the call has {len(args)}."
             raise self.error(TypeError, f"{message} Correct it.")
         self.fixed = {i: _constant(args[i]) for i in sorted(number % len(args) for number in custom.nondiff_argnums)}
-        self.xs, self._arguments = _taken_apart([x for i, x in enumerate(args) if i not in self.fixed])
+        covered = [x for i, x in enumerate(args) if i not in self.fixed]
+        self.xs, self._arguments = _taken_apart(covered)
+        self._with_modules = _lent(covered) if modules_in(covered) else None
         self.likes = list(map(_looks, self.xs))
         self.result: Any = ...
         """The result's looks, once one of the functions has run."""
@@ -140,17 +149,26 @@ class _Call:
     def error(self, kind: type[Exception], message: str) -> Exception:
         return invalid(kind, f"for {self.name}, {message}", "custom_vjp")
 
-    def _apply(self, function: Callable[..., Any], xs: list[Tensor]) -> Any:
-        args = self._arguments([x._snapshot() for x in xs])
-        for i, x in self.fixed.items():
-            args.insert(i, x)
-        return function(*args)
+    def _apply(self, function: Callable[..., Any], xs: list[Tensor], finish: Callable[[Any], T]) -> T:
+        """`finish` takes snapshots of what the function returns."""
+
+        def call(args: list[Any]) -> T:
+            for i, x in self.fixed.items():
+                args.insert(i, x)
+            return finish(function(*args))
+
+        xs = [x._snapshot() for x in xs]
+        if self._with_modules is None:
+            return call(self._arguments(xs))
+        result: T = self._with_modules(call, xs)
+        return result
 
     def _flat(self, result: Any) -> list[Tensor]:
         backend = backend_of(self.likes)
-        result = tree_map(lambda y: convert_to_tensor(y, "a result", "custom_vjp", backend=backend)._snapshot(), result)
+        made = [convert_to_tensor(y, "a result", "custom_vjp", backend=backend)._snapshot() for y in leaves(result)]
+        result = copied(result, made)
         if self.result is ...:
-            self.result = tree_map(_looks, result)
+            self.result = template(result)
         ys = paired(self.result, result)
         if ys is None or described([ys]) != described([leaves(self.result)]):
             due, got = described([self.result, result])
@@ -158,10 +176,12 @@ class _Call:
         return ys
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        return self._flat(self._apply(self.fun, xs))
+        return self._apply(self.fun, xs, self._flat)
 
     def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Backward]:
-        pair = self._apply(self.fwd, xs)
+        return self._apply(self.fwd, xs, self._with_way_back)
+
+    def _with_way_back(self, pair: Any) -> tuple[list[Tensor], list[Tensor], Backward]:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             message = f"fwd must return a pair, but returned {brief(pair)}."
             raise self.error(TypeError, f"{message} Return (result, residuals).")
@@ -175,7 +195,10 @@ class _Call:
                 got = f"a tuple of {len(found)}" if isinstance(found, tuple | list) else described([found])[0]
                 message = f"bwd must return a tuple with a cotangent for each of {len(arguments)} arguments"
                 raise self.error(TypeError, f"{message}, but returned {got}. For one, write (dx,); for zeros, None.")
-            return list(self._cotangents(arguments, found))
+            dxs = list(self._cotangents(arguments, found))
+            # The gradient of a module has that of a tied weight under each name.
+            repeats = ties(_only_tensors(arguments))
+            return [None if i in repeats and dx is dxs[repeats[i]] else dx for i, dx in enumerate(dxs)]
 
         return self._flat(pair[0]), [x._snapshot() for x in kept], backward
 
@@ -199,10 +222,31 @@ class _Call:
         raise self.error(ValueError, f"{message} Nest it alike, and sum over the axes that were broadcast.")
 
 
+def _only_tensors(tree: Any) -> Any:
+    return tree_map(lambda leaf: leaf if _is_tensor(leaf) else None, tree)
+
+
+def _lent(tree: Any) -> Callable[..., Any]:
+    """For calling a function on the tree with other tensors. Its modules are passed themselves, and lend theirs."""
+    found = list(places(tree))
+
+    def call(function: Callable[[Any], T], xs: list[Tensor]) -> T:
+        remaining = iter(xs)
+        given = [next(remaining) if _is_tensor(place.leaf) else place.leaf for place in found]
+        pairs: dict[int, tuple[Tensor, Tensor]] = {}
+        for place, x in zip(found, given, strict=True):
+            if place.outermost is not None and type(place.leaf) is Tensor:
+                pairs.setdefault(id(place.leaf), (place.leaf, x))
+        arguments = Copy(tree, given, set(map(id, modules_in(tree)))).tree
+        return Lending(None).run(pairs.values(), lambda: function(arguments))
+
+    return call
+
+
 def _constant(tree: Any) -> Any:
     if not any(map(_is_tensor, leaves(tree))):
         return tree
-    return tree_map(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
+    return map_tensors(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
 
 
 class _Plain(Routine):
@@ -312,7 +356,7 @@ class _Rule(NamedTuple):
     """Which arguments get a cotangent."""
 
 
-def _traced_rule(call: _Call) -> _Rule:
+def _traced_rule(call: _Call, assignments: Assignments) -> _Rule:
     found: list[Any] = []
 
     def forward(xs: list[Tensor]) -> list[Tensor]:
@@ -321,16 +365,18 @@ def _traced_rule(call: _Call) -> _Rule:
         return ys + kept
 
     def both() -> _Rule:
-        first, made = traced(forward, call.likes, "custom_vjp")
+        first, made = traced(assignments.tracked(forward), call.likes, "custom_vjp")
         count, backward = found
-        second, dxs = traced(lambda given: backward(given[count:], given[:count]), made, "custom_vjp")
+        way_back = assignments.tracked(lambda given: backward(given[count:], given[:count]), is_branch=False)
+        second, dxs = traced(way_back, made, "custom_vjp")
         return _Rule(first, second, presence(dxs))
 
     return call_with(_IN_RULE, True, both)
 
 
-def _staged(call: _Call, xs: list[Tensor]) -> list[Tensor]:
-    body, rule = trace(call.run, xs, "custom_vjp"), functools.cache(functools.partial(_traced_rule, call))
+def _staged(call: _Call, xs: list[Tensor], assignments: Assignments) -> list[Tensor]:
+    body = trace(assignments.tracked(call.run), xs, "custom_vjp")
+    rule = functools.cache(functools.partial(_traced_rule, call, assignments))
     arguments, count, cells, changed = len(xs), len(leaves(call.result)), body.captured, written(body)
     # A call inside a rule, such as fwd's of the function itself, waits until its own rule is needed. So does an error.
     if not _IN_RULE.get():

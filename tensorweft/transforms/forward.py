@@ -155,11 +155,12 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         message = f"primals and tangents must be tuples, but are {brief(primals)} and {brief(tangents)}."
         raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")
-    function = Differentiation("jvp", lambda given: fun(*given), primals, tangents, has_aux)
+    function = Differentiation("jvp", lambda given, _: fun(*given), primals, [tangents], has_aux)
     if function.composites:
         check_same_structures(primals, tangents, "jvp")
     with signing("jvp"):
-        directions = matching(with_leaves(function.pattern, function.primals), tangents, "a tangent", "its primal")
+        pattern = with_leaves(function.gradients.pattern, function.primals)
+        directions = matching(pattern, tangents, "a tangent", "its primal")
     ys, dys = pushed("jvp", function, function.primals, directions)
     result, slopes = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))
     results = result, with_derivatives(result, composites(result), elements(slopes))

@@ -13,7 +13,7 @@ from tensorweft.ops.manipulation import moveaxis, part
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.reverse import Differentiation, in_arguments
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import refuse_composites, with_leaves
+from tensorweft.transforms.tree import refuse_composites
 from tensorweft.transforms.vmap import batched_call
 
 Blocks = list[list[Tensor]]
@@ -83,7 +83,7 @@ def _jacobian(
         ys, blocks = mode(function, holomorphic)
         if holomorphic:
             _check_kinds(name, function.primals + ys[: function.count], "arguments and results", "c")
-        tree = function.result(with_leaves(function.pattern, map(Tensor._snapshot, row)) for row in blocks)
+        tree = function.result(function.gradients.tree([y._snapshot() for y in row]) for row in blocks)
         return (tree, function.aux(ys)) if has_aux else tree
 
     return jacobian

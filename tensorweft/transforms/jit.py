@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.loans import lends_views
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.transforms.staging.program import Binding, Program
 from tensorweft.transforms.staging.replay import Segment, compiled
@@ -61,7 +62,7 @@ class Jitted(Generic[P, R]):
         return name if is_global else (Jitted, (self._function, self._parameters))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if TRACE.get() is not None:
+        if TRACE.get() is not None or lends_views():
             return self._function(*args, **kwargs)
         tree, leaves, key = self._parameters.read(args, kwargs)
         if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):

@@ -1,7 +1,6 @@
 """`grad` and its family. Arguments and results may be nested lists, tuples and dicts of tensors."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,26 +9,15 @@ from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Fill, StopGradient
 from tensorweft.ops import check, views
 from tensorweft.ops.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.ops.scalars import as_array, as_parameter, as_scalar, is_array
-from tensorweft.transforms.structs import DIFFERENTIATING, Composite
+from tensorweft.transforms.arguments import Arguments
+from tensorweft.transforms.copies import copied, map_tensors, template
 from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import (
-    check_same_structures,
-    composites,
-    differentiable,
-    holds_structs,
-    leaves,
-    matching_leaves,
-    ties,
-    tree_map,
-    with_derivatives,
-    with_leaves,
-)
+from tensorweft.transforms.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
 
 
 def skeleton(tree: Any) -> Any:
@@ -41,26 +29,22 @@ class Differentiation:
     """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
 
     def __init__(
-        self, name: str, call: Callable[[Any], Any], primals: Any, others: Any, has_aux: bool, several: bool = True
+        self,
+        name: str,
+        call: Callable[[Any, Sequence[Any]], Any],
+        primals: Any,
+        others: Sequence[Any],
+        has_aux: bool,
+        several: bool = True,
     ) -> None:
         """`primals` is a sequence of `several` arguments, or else one. Tensors within an argument are parameters."""
-        self.name, self._call, self._has_aux = name, call, has_aux
-        found = leaves(primals)
-        self.pattern = self._whole = skeleton(primals)
-        self.composites: list[Composite] = []
-        flags, self._ties = [True] * len(found), {}
-        if holds_structs(primals):
-            self.composites = composites(primals)
-            flags, self._ties = differentiable(primals), ties(primals)
-            for repeat, first in self._ties.items():  # one gradient, under the first name, unless any name is frozen
-                flags[first], flags[repeat] = flags[first] and flags[repeat], False
-            self.pattern = with_leaves(primals, (... if flag else None for flag in flags))
-        self._given = [None if flag else leaf for leaf, flag in zip(found, flags, strict=True)]
-        backend = backend_of(found) or backend_of(leaves(others))
-        chosen = list(itertools.compress(found, flags))
+        self.name, self._call, self._others, self._has_aux = name, call, others, has_aux
+        self._arguments = arguments = Arguments(primals)
+        self.gradients, self.composites = arguments.gradients, arguments.composites
+        backend = backend_of(arguments.leaves) or backend_of(leaves(others))
         with signing(name):
-            self.primals = [_differentiable(x, backend) for x in chosen]
-        for x in chosen:
+            self.primals = [_differentiable(x, backend) for x in arguments.chosen]
+        for x in arguments.chosen:
             if (
                 type(x) is Tensor
                 and not x._value.shape
@@ -72,26 +56,26 @@ class Differentiation:
         for x, primal in zip(xs, self.primals, strict=True):
             if primal._geometry:  # it reshapes as the primal does, and is a 0-d array if that is
                 views.like_view(x, primal._geometry._replace(writeable=True))
-        remaining = iter(xs)
-        given = [next(remaining) if leaf is None else leaf for leaf in self._given]
-        arguments = with_leaves(self._whole, (given[self._ties.get(i, i)] for i in range(len(given))))
-        result = call_with(DIFFERENTIATING, True, self._call, arguments)
+        backend = backend_of(xs)
+        ys = self._arguments.call(self.name, lambda *given: self._flat(self._call(*given), backend), xs, self._others)
         if TRACE.get():
             for x, primal in zip(xs, self.primals, strict=True):
                 if x._family:  # the function depends on its geometry, which jit minds in an argument with a family
                     views.locked(primal)
+        return ys
+
+    def _flat(self, result: Any, backend: Any) -> list[Tensor]:
         with signing(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
                 raise invalid(TypeError, f"{message} Return (result, aux).")
             result, aux = result if self._has_aux else (result, None)
-            ys = [convert_to_tensor(y, "the result", backend=backend_of(xs)) for y in leaves(result)]
+            ys = [convert_to_tensor(y, "the result", backend=backend) for y in leaves(result)]
         self.count = len(ys)
-        self._result = skeleton(result)
-        self._aux = tree_map(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, aux)
+        self._result, self._aux = skeleton(result), template(aux, keep_others=True)
         ys += [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
         self._arrays = [i for i, y in enumerate(ys) if i >= self.count and is_array(y)]
-        return ys
+        return [y._snapshot() for y in ys]
 
     def result(self, ys: Iterable[Any]) -> Any:
         return with_leaves(self._result, ys)
@@ -100,15 +84,14 @@ class Differentiation:
         for i in self._arrays:
             as_array(ys[i])
         remaining = iter(ys[self.count :])
-        return tree_map(lambda leaf: next(remaining) if leaf is Tensor else leaf, self._aux)
+        return map_tensors(lambda _: next(remaining), self._aux)
 
 
 class _Recording:
     """One run of a user's function on a tape."""
 
     def __init__(self, function: Differentiation) -> None:
-        self._pattern, self._likes = function.pattern, [Tensor(Value(x._value)) for x in function.primals]
-        self._composites = function.composites
+        self._gradients, self._likes = function.gradients, [Tensor(Value(x._value)) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
 
@@ -116,10 +99,10 @@ class _Recording:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
         gradients = filled(found, self._likes)
-        if self._pattern is ...:
+        if self._gradients.pattern is ...:
             return as_scalar(gradients[0])
         # Those in a tree can be scaled in a loop over it.
-        return with_derivatives(self._pattern, self._composites, map(as_array, gradients))
+        return self._gradients.tree(list(map(as_array, gradients)))
 
 
 def _differentiable(leaf: Any, backend: Any) -> Tensor:
@@ -148,12 +131,14 @@ def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool
             message = f"argnums ({argnums}) must name different positional arguments, but the call has {len(args)}."
             raise invalid(TypeError, f"{message} Pass those arguments by position, or correct argnums.", name)
 
-        def call(chosen: Any) -> Any:
+        def call(chosen: Any, others: Sequence[Any]) -> Any:
             replaced = dict(zip(positions, chosen if several else [chosen], strict=True))
-            return fun(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
+            given = [replaced.get(i, other) for i, other in enumerate(others)]
+            return fun(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
 
         primals = tuple(args[i] for i in positions)
-        return Differentiation(name, call, primals if several else primals[0], (args, kwargs), has_aux, several)
+        others = [None if i in positions else each for i, each in enumerate([*args, *kwargs.values()])]
+        return Differentiation(name, call, primals if several else primals[0], others, has_aux, several)
 
     return choose
 
@@ -222,7 +207,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     [2.0, 40.0]
     """
     _check_callable(fun, "vjp")
-    recording = _Recording(Differentiation("vjp", lambda watched: fun(*watched), primals, None, has_aux))
+    recording = _Recording(Differentiation("vjp", lambda watched, _: fun(*watched), primals, (), has_aux))
     pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
     def pull_back(cotangent: Any) -> Any:
@@ -255,4 +240,4 @@ def stop_gradient(x: Any) -> Any:
     >>> tw.grad(lambda x: x * tw.stop_gradient(x))(3.0).item()
     3.0
     """
-    return tree_map(lambda leaf: ENGINE.run_kernel(StopGradient, {"x": convert_to_tensor(leaf, "x")}, {}), x)
+    return copied(x, [ENGINE.run_kernel(StopGradient, {"x": convert_to_tensor(leaf, "x")}, {}) for leaf in leaves(x)])

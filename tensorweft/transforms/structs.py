@@ -1,17 +1,16 @@
 """Objects that are trees, as the modules of a network are."""
 
+import copy
 from collections.abc import Iterable
 from contextvars import ContextVar
 from types import MethodType
 from typing import Any, NamedTuple, Self
 
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.owners import note
 
 _PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
 
-DIFFERENTIATING = ContextVar("tensorweft_differentiating", default=False)
 CAPACITY: ContextVar[int | None] = ContextVar("tensorweft_capacity", default=None)
 """The most entries that a trace pads a composite to."""
 
@@ -23,6 +22,10 @@ class Struct:
     """In a mapped copy, whose leaves may be anything."""
     _constants: frozenset[str] = frozenset()
     """The branches that have no gradient."""
+
+    @classmethod
+    def _blank(cls) -> Self:
+        return object.__new__(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
         note(self)
@@ -89,7 +92,7 @@ class Form:
         return type(other) is Form and self._key == other._key
 
     def build(self, branches: Iterable[Any]) -> Struct:
-        struct = object.__new__(self.kind)
+        struct = self.kind._blank()
         inside = vars(struct)
         for name, each in self.attributes.items():
             inside[name] = MethodType(each.function, struct) if type(each) is _OwnMethod else each
@@ -115,12 +118,16 @@ def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
     for name, each in settings.items():
         if type(each) is MethodType and each.__self__ is struct:
             settings[name] = _OwnMethod(each.__func__)
+        elif isinstance(each, list | dict):
+            settings[name] = _unshared(each if type(each) in (list, dict) else copy.copy(each))
     return Form(type(struct), settings, tuple(branches)), branches
 
 
-def is_lent(struct: Struct) -> bool:
-    """Whether it may be a copy that a running transform made, and will drop."""
-    return "_branches" in vars(struct) and bool(DIFFERENTIATING.get() or TRACE.get())
+def _unshared(setting: Any) -> Any:
+    """A list that gets a tensor later must not change the structure of a copy."""
+    if type(setting) is list:
+        return list(map(_unshared, setting))
+    return {key: _unshared(each) for key, each in setting.items()} if type(setting) is dict else setting
 
 
 def _holds_tensors(thing: Any) -> bool:

@@ -182,18 +182,20 @@ def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
     return tree_map(lambda _: next(remaining), tree)
 
 
-def matching_leaves(pattern: Any, tree: Any, name: str) -> list[Any]:
-    """What `tree` has in the place of each leaf of `pattern`."""
+def matching_leaves(pattern: Any, tree: Any, name: str, in_struct: bool = False) -> list[Any]:
+    """What `tree` has in the place of each leaf of `pattern`. A struct may have more."""
+    if in_struct and pattern is None:
+        return []
     if isinstance(pattern, dict):
         if isinstance(tree, dict) and tree.keys() == pattern.keys():
-            return [leaf for key in pattern for leaf in matching_leaves(pattern[key], tree[key], name)]
+            return [leaf for key in pattern for leaf in matching_leaves(pattern[key], tree[key], name, in_struct)]
     elif isinstance(pattern, list | tuple):
         if isinstance(tree, list | tuple) and len(tree) == len(pattern):
-            return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name)]
+            return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name, in_struct)]
     elif isinstance(pattern, Struct):
         due = {key: branch for key, branch in branches_of(pattern).items() if leaves(branch)}
         if type(tree) is type(pattern) and due.keys() <= vars(tree).keys():
-            return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name)]
+            return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name, True)]
     elif (pattern is None) == (tree is None):
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))

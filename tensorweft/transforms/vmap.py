@@ -15,10 +15,12 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
+from tensorweft.transforms.copies import Copy, copied, modules_in
 from tensorweft.transforms.guards.survey import Survey
+from tensorweft.transforms.journal import Change, Journal, Stateful
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
+from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map
 
 
 def vmap(
@@ -46,22 +48,29 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         with signing("vmap"):
             try:
-                given = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
+                found = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
             except RecursionError:
                 check_depth((args, kwargs))
                 raise
             whole = set(map(id, (*args, *kwargs.values())))
             call = _Call(
-                [leaf._replace(is_argument=True) if id(leaf.value) in whole else leaf for leaf in given], axis_size
+                [leaf._replace(is_argument=True) if id(leaf.value) in whole else leaf for leaf in found], axis_size
             )
+
+        def restore() -> list[Tensor]:
+            return _restore_shared(call.batch.end(), (fun, args, kwargs), call.journal)
+
         try:
             result = call.run(fun, (args, kwargs), out_axes)
-        finally:
-            shared = _restore_shared(call.batch.end(), (fun, args, kwargs))
-        if shared:
-            message = f"the function wrote what differs between the examples to a tensor (shape {shared[0].shape}) that"
-            raise invalid(ValueError, f"{message} they share. Write to a copy and return that, or map it.", "vmap")
-        call.write_back()
+            if shared := restore():
+                message = f"the function wrote what differs between the examples to a tensor (shape {shared[0].shape})"
+                remedy = "Write to a copy and return that, or map it."
+                raise invalid(ValueError, f"{message} that they share. {remedy}", "vmap")
+            call.write_back()
+        except BaseException:
+            call.journal.undo()
+            restore()
+            raise
         return result
 
     return mapped
@@ -101,11 +110,16 @@ class _Leaf(NamedTuple):
 
 
 def _leaves(axes: Any, tree: Any, option: str, name: str, in_struct: bool = False) -> Iterator[_Leaf]:
-    """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it. A struct maps only tensors."""
+    """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it. A struct maps only tensors.
+
+    A module that is mapped comes too, ahead of its leaves.
+    """
     if tree is None and not leaves(axes):
         return
     if isinstance(tree, Composite) and leaves(axes):
         refuse_composites(tree, f"{name}, which is mapped,", f"Give it None in {option} and map its values")
+    if isinstance(tree, Stateful) and (own := leaves(axes)):
+        yield _Leaf(name, tree, own[0])
     branches, in_struct = children(tree), in_struct or isinstance(tree, Struct)
     if (given := children(axes)) is not None:
         is_alike = isinstance(axes, list | tuple) == isinstance(tree, list | tuple)
@@ -126,6 +140,11 @@ class _Call:
     """The arguments of one call, as the function sees them and as the caller does."""
 
     def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
+        self.journal = Journal()
+        self._axes = {id(leaf.value): leaf.axis for leaf in given if isinstance(leaf.value, Stateful)}
+        """Of the modules that are mapped."""
+        self._assigned: list[Change] = []
+        given = [leaf for leaf in given if not isinstance(leaf.value, Stateful)]
         self.backend = backend_of(leaf.value for leaf in given)
         # Before any is read, which can make a base of a view.
         placed = [(None if leaf.axis is None else leaf.place, leaf) for leaf in given]
@@ -138,10 +157,32 @@ class _Call:
         self._before = {id(leaf): _version(leaf.value) for leaf, _ in stacks.values() if is_placed(leaf.value)}
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
-        args, kwargs = with_leaves(arguments, self.examples)
-        result = with_split_stream(self.batch.size, self.batch.wrap, lambda: fun(*args, **kwargs))
+        shared = {id(module) for module in modules_in(arguments, nested=True)} - self._axes.keys()
+        copy = Copy(arguments, self.examples, shared)
+        args, kwargs = copy.watched()
+        result = self.journal.run(with_split_stream, self.batch.size, self.batch.wrap, lambda: fun(*args, **kwargs))
         with signing("vmap"):
-            return with_leaves(result, map(self._gathered, list(_leaves(out_axes, result, "out_axes", "result"))))
+            for change in self.journal.keep():
+                if copy.original(change.holder) is change.holder:
+                    self._check_shared(change)
+            self._assigned = [self._stacked(change, copy) for change in copy.changes()]
+            self.journal.modules |= dict.fromkeys(map(id, copy.modules))  # the examples do not share those
+            found = list(_leaves(out_axes, result, "out_axes", "result"))
+            return copied(result, [self._gathered(leaf) for leaf in found if not isinstance(leaf.value, Stateful)])
+
+    def _check_shared(self, change: Change) -> None:
+        if any(map(self.batch.holds, self.journal.cells(change.after))):
+            message = f"the function assigned what differs between the examples to {change.label}, which they share."
+            raise invalid(ValueError, f"{message} Return it, or map a stack of such modules.")
+
+    def _stacked(self, change: Change, copy: Copy) -> Change:
+        """What a member was assigned, for all of them. It has the axis of the tensor before it, or of the module."""
+        axes = {id(cell): leaf.axis for leaf, cell, _ in self._mapped}
+        before = self.journal.cells(change.before)
+        axis = axes.get(id(before[0])) if before else self._axes.get(id(change.module))
+        if axis is None:
+            self._check_shared(change)
+        return change._replace(after=copy.outside(change.after, lambda x: self._gathered(_Leaf(change.label, x, axis))))
 
     def _stack(self, leaf: _Leaf) -> Tensor:
         x = convert_to_tensor(leaf.value, leaf.name, backend=self.backend)
@@ -168,6 +209,11 @@ class _Call:
         return (moveaxis(self.batch.stacked(y), 0, axis) if axis else self.batch.stacked(y))._snapshot()
 
     def write_back(self) -> None:
+        self._write_cells()
+        for change in self._assigned:
+            change.put(change.after)
+
+    def _write_cells(self) -> None:
         written = [(leaf, cell) for leaf, cell, before in self._mapped if cell._current() is not before]
         if not (written := [(leaf, cell) for leaf, cell in written if is_placed(leaf.value)]):
             return
@@ -194,9 +240,9 @@ def _version(x: Tensor) -> object:
     return getattr(value, "var", value)
 
 
-def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any) -> list[Tensor]:
+def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any, journal: Journal) -> list[Tensor]:
     """Undo the writes to cells that the caller can reach, and give those. The others were made by the function."""
-    reached = {id(views.base_of(x)) for x in Survey(outside).tensors()} if written else set()
+    reached = {id(views.base_of(x)) for x in [*Survey(outside).tensors(), *journal.cells()]} if written else set()
     shared = [(cell, old) for cell, old in written if id(cell) in reached]
     for cell, old in shared:
         views.replace(cell, old)

@@ -24,14 +24,16 @@ from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.scalars import as_array, is_array
 from tensorweft.transforms.control import values
+from tensorweft.transforms.control.assignments import Assignments, undone
 from tensorweft.transforms.control.bodies import alternatives
+from tensorweft.transforms.copies import Copy, copied, modules_in, tied
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.rows import Rows, has_lookups
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
 from tensorweft.transforms.tape import presence, spread
-from tensorweft.transforms.tree import leaves, with_leaves
+from tensorweft.transforms.tree import leaves, ties, tree_map, with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 
@@ -243,12 +245,12 @@ def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any
     backend = backend_of(beside)
     if isinstance(index, int) and values.decided([]):
         result = functions[index]()
-        return with_leaves(result, values.adopted(result, "a branch's result", name, backend))
+        return copied(result, values.adopted(result, "a branch's result", name, backend))
     earlier: list[Any] = []
 
     def flat(function: Callable[[], Any]) -> list[Tensor]:
         result = function()
-        result = with_leaves(result, values.adopted(result, "a branch's result", name, backend))
+        result = copied(result, values.adopted(result, "a branch's result", name, backend))
         for other in earlier:
             found = values.paired(other, result)
             if found is None or not all(map(values.agree, leaves(other), found)):
@@ -258,12 +260,25 @@ def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any
         earlier.append(result)
         return values.paired(earlier[0], result) or []
 
-    ys = branched(index, [functools.partial(flat, function) for function in functions], name)
+    def attempt() -> list[Any]:
+        earlier.clear()
+        return branched(index, branches, name)
+
+    assignments = Assignments(name)
+    branches = [
+        functools.partial(undone, branch) if isinstance(index, int) and i != index else assignments.tracked(branch)
+        for i, branch in enumerate(functools.partial(flat, function) for function in functions)
+    ]
+    ys = assignments.run(attempt)
     for result in earlier:  # if any branch gives a 0-d array, a write to it must not be lost
         for y, given in zip(ys, values.paired(earlier[0], result) or [], strict=True):
             if is_array(given):
                 as_array(y)
-    return with_leaves(earlier[0], ys)
+    if not modules_in(earlier[0]):
+        return with_leaves(earlier[0], ys)
+    found = [values.paired(earlier[0], result) or [] for result in earlier]
+    repeats = {i: first for i, first in ties(earlier[0]).items() if all(each[i] is each[first] for each in found)}
+    return Copy(earlier[0], tied(ys, repeats)).tree
 
 
 @values.overridable
@@ -280,7 +295,9 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     index = int(not truth) if isinstance(truth, bool) or values.decided([truth]) else cast(~truth, dtypes.int32)
 
     def call(function: Callable[..., Any]) -> Any:
-        return function(*with_leaves(operands, leaves(operands)))  # in lists and dicts of its own, to change at will
+        """With lists and dicts of its own, to change at will."""
+        kept = set(map(id, modules_in(operands)))
+        return function(*(Copy(operands, leaves(operands), kept).tree if kept else tree_map(lambda x: x, operands)))
 
     return _choose("cond", index, [lambda: call(true_fun), lambda: call(false_fun)], [pred, *operands])
 

@@ -15,13 +15,14 @@ from tensorweft.ops.convert import backend_of, convert_to_tensor
 from tensorweft.ops.manipulation import broadcast_to
 from tensorweft.ops.scalars import as_array, as_scalar, is_array
 from tensorweft.transforms.control import values
+from tensorweft.transforms.control.assignments import Assignments, described, paired_tensors
 from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
+from tensorweft.transforms.copies import Copy, modules_in, template, tied
 from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.reverse import skeleton
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import function_of
-from tensorweft.transforms.tree import with_leaves
+from tensorweft.transforms.tree import named_leaves, ties, with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 
@@ -29,15 +30,27 @@ class Carry:
     """Between the tree that a user's loop carries and its leaves. Those are the loop's own cells."""
 
     def __init__(self, name: str, init: Any, backend: Backend | None = None) -> None:
-        self.name, self._pattern = name, skeleton(init)
-        self.start = values.adopted(init, "the initial carry", name, backend)
-        self._without_axes = [(i, is_array(x)) for i, x in enumerate(self.start) if not x.shape]
+        self.name = name
+        self.assignments: Assignments | None = None
+        """While the step is traced."""
+        self.start = self._begin(init, backend)
+
+    def _begin(self, tree: Any, backend: Backend | None) -> list[Tensor]:
+        xs = values.adopted(tree, "the initial carry", self.name, backend)
+        self._pattern, self._ties, self.count = template(tree), ties(tree), len(xs)
+        self._has_modules = bool(modules_in(tree))
+        self._copy: Copy | None = None
+        self._without_axes = [(i, is_array(x)) for i, x in enumerate(xs) if not x.shape]
+        return xs
 
     def tree(self, xs: Sequence[Tensor]) -> Any:
         """A leaf stays the scalar or the 0-d array that it started as, since a traced step runs only once."""
         for i, was_array in self._without_axes:
             (as_array if was_array else as_scalar)(xs[i])
-        return with_leaves(self._pattern, xs)
+        if not self._has_modules:
+            return with_leaves(self._pattern, xs)
+        self._copy = Copy(self._pattern, tied(xs, self._ties))
+        return self._copy.watched()
 
     def result(self, xs: Sequence[Any]) -> Any:
         return self.tree([convert_to_tensor(x, "the carry") for x in xs])
@@ -45,6 +58,8 @@ class Carry:
     def after(self, before: list[Tensor], tree: Any) -> list[Tensor]:
         """The leaves of the next carry. A number stays weak until a tensor gives it another dtype."""
         found = values.paired(self._pattern, tree)
+        if self._copy and self._has_other_form(self._copy, found):
+            return self._begin(tree, backend_of(before))
         xs = values.adopted(found, "the carry", self.name, backend_of(before))
         if found is None or not all(map(values.agree, before, xs)):
             first, second = values.described([self.tree(before), tree])
@@ -55,6 +70,18 @@ class Carry:
                 new = values.converted(new, old)
                 xs[i] = values.Number(new) if isinstance(old, values.Number) else new
         return xs
+
+    def _has_other_form(self, copy: Copy, found: list[Any] | None) -> bool:
+        """Whether the step changed a carried module in more than the elements of its tensors, as only Python can."""
+        self._copy = None
+        edits = [change for change in copy.changes() if paired_tensors(change.before, change.after) is None]
+        untied = [i for i, first in self._ties.items() if found is not None and found[i] is not found[first]]
+        if self.assignments and edits:
+            raise self.assignments.refusal(described(edits[0]))
+        if self.assignments and untied:
+            name = [name for name, _ in named_leaves(self._pattern)][untied[0]]
+            raise self.assignments.refusal(f"the carry's {name!r} is tied before the step, and not after it")
+        return bool(edits or untied)
 
 
 class Loop(Routine):
@@ -172,4 +199,5 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         state = advance(carries[1:])
         return flagged(test(state), state)
 
-    return carry.result(looped(step, flagged(going, state))[1:])
+    carry.assignments = assignments = Assignments("while_loop", is_loop=True)
+    return carry.result(assignments.run(lambda: looped(assignments.tracked(step), flagged(going, state)))[1:])

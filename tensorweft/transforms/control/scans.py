@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,11 +20,13 @@ from tensorweft.ops.creation import empty, zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
 from tensorweft.transforms.control import values
+from tensorweft.transforms.control.assignments import Assignments, undone
 from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
+from tensorweft.transforms.control.members import Members
+from tensorweft.transforms.copies import copied, modules_in, template
 from tensorweft.transforms.forward import pushed, total
-from tensorweft.transforms.reverse import skeleton
 from tensorweft.transforms.rows import Rows, added, dense, packed, tables_behind
 from tensorweft.transforms.staging import execute, pruned, trace
 from tensorweft.transforms.staging.call import function_of, recomputed
@@ -242,33 +245,55 @@ def scan(
         sequences = [convert_to_tensor(x, "xs", backend=backend) for x in leaves(xs)]
         length = _length(sequences, length)
     carry = Carry("scan", init, backend)
+    members = Members(xs) if modules_in(xs) else None
     patterns: list[Any] = []
 
     def step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
-        result = f(carry.tree(state), with_leaves(xs, rows))
+        body = functools.partial(f, carry.tree(state))
+        result, assigned = members.call(body, rows) if members else (body(with_leaves(xs, rows)), [])
         if not (isinstance(result, tuple | list) and len(result) == 2):
             message = f"f must return a pair, but returned {brief(result)}. Return (carry, y), where y may be None."
             raise invalid(TypeError, message, "scan")
         if not patterns:
             with signing("scan"):
                 refuse_composites(result[1], "y", "Return its values")
-            patterns.append(skeleton(result[1]))
+            patterns.append(template(result[1]))
         if (ys := values.paired(patterns[0], result[1])) is None:
             message = f"y must have one structure in every step, but is {brief(patterns[0])} and then"
             raise invalid(TypeError, f"{message} {values.described([result[1]])[0]}. Nest it the same way.", "scan")
-        return carry.after(state, result[0]) + values.adopted(ys, "y", "scan", backend_of(state) or backend)
+        return carry.after(state, result[0]) + values.adopted(ys, "y", "scan", backend_of(state) or backend) + assigned
 
-    count, state, carry.start = len(carry.start), carry.start, []
-    if length and values.decided([]):
-        columns = [Unstack()([x])[:: 1 if reverse else -1] for x in sequences]
+    def traced_step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
+        if members:
+            members.forget()
+        return step(state, rows)
+
+    state, carry.start = carry.start, []
+    is_eager = length and values.decided([])
+    if not length:
+        state = scanned(lambda *given: undone(lambda: traced_step(*given)), state, sequences, length, reverse)
+    elif not is_eager:
+        carry.assignments = assignments = Assignments("scan", is_loop=True)
+        tracked = assignments.tracked(traced_step)
+        try:
+            state = assignments.run(lambda: scanned(tracked, state, sequences, length, reverse))
+        except TypeError:
+            if not assignments.has_refused:
+                raise
+            # The length is known, so Python can run the steps, also in a trace.
+            carry.assignments, is_eager, members = None, True, members and Members(xs)
+    if is_eager:
+        unstack = Unstack() if values.decided([]) else Unstack().run
+        columns = [unstack([x])[:: 1 if reverse else -1] for x in sequences]
         steps = []
         for _ in range(length):
             state = step(state, [column.pop() for column in columns])
-            if len(state) > count:
-                steps.append(state[count:])
-                del state[count:]
+            if len(state) > carry.count:
+                steps.append(state[carry.count :])
+                del state[carry.count :]
         with signing("scan"):
             state += [_stacked(column, reverse) for column in zip(*steps, strict=True)]
-    else:
-        state = scanned(step, state, sequences, length, reverse)
-    return carry.result(state[:count]), with_leaves(patterns[0], state[count:])
+    end = carry.count + len(leaves(patterns[0]))
+    if members and length:
+        members.put_back(state[end:])
+    return carry.result(state[: carry.count]), copied(patterns[0], state[carry.count : end])

@@ -1,0 +1,96 @@
+"""Cells that are lent to a transform: its function sees another Value in them than other threads do."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.late import tw
+from tensorweft.engine.value import Value
+
+if TYPE_CHECKING:
+    from tensorweft.engine.interpreter import Interpreter
+    from tensorweft.engine.tensor import Tensor
+
+
+class Loan:
+    """The cells that one call of a transform has borrowed. Its reads and writes go to their stand-ins."""
+
+    def __init__(self, interpreter: Interpreter | None) -> None:
+        self.interpreter, self.parent, self.trace = interpreter, LOAN.get(), TRACE.get()
+        self.stand_ins: dict[int, Tensor] = {}
+        """By the ids of the cells, as are the sets."""
+        self.read: set[int] = set()
+        self.read_by_others: set[int] = set()
+        """In another thread, which the function's own may have been waiting for."""
+        self.has_views = False
+        self._thread = threading.get_ident()
+
+    def is_waiting(self) -> bool:
+        frame = sys._current_frames().get(self._thread)
+        return frame is not None and frame.f_globals is vars(threading)
+
+
+LOAN: ContextVar[Loan | None] = ContextVar("tensorweft_loan", default=None)
+
+
+def running_loans() -> Iterator[Loan]:
+    """Those of this thread or task, the innermost first."""
+    loan = LOAN.get()
+    while loan is not None:
+        yield loan
+        loan = loan.parent
+
+
+def lends_views() -> bool:
+    """Whether a view has a stand-in, which a graph that reads the view's base would miss."""
+    return LOAN.get() is not None and any(loan.has_views for loan in running_loans())
+
+
+class Lent(Value):
+    """In a cell that is lent, to any number of threads."""
+
+    __slots__ = ("base", "loans", "plain")
+
+    def __init__(self, plain: Value, base: Tensor | None) -> None:
+        super().__init__(plain)
+        self.plain = plain
+        """What the cell holds for everybody else."""
+        self.base = base
+        """Of a view. It is held so that the view stays one."""
+        self.loans: tuple[Loan, ...] = ()
+
+    def loan(self, cell: Tensor) -> Loan | None:
+        """The innermost one, if this thread has borrowed the cell."""
+        loan, is_traced = LOAN.get(), TRACE.get() is not None
+        while loan is not None and (id(cell) not in loan.stand_ins or (loan.trace is not None and not is_traced)):
+            loan = loan.parent
+        return loan
+
+    def read(self, cell: Tensor) -> Value:
+        trace = TRACE.get()
+        if loan := self.loan(cell):
+            loan.read.add(id(cell))
+            # A trace that began later captures the cell itself, so that its graph also serves once the loan is over.
+            if loan.trace is trace or self.base is not None:
+                return loan.stand_ins[id(cell)]._current()
+        else:
+            for other in self.loans:
+                if id(cell) not in other.read and other.is_waiting():
+                    other.read_by_others.add(id(cell))
+        if trace:
+            return trace.read(cell)
+        return self.plain if self.base is None else tw.ops.views.refresh(cell)
+
+    def write(self, cell: Tensor, value: Value) -> None:
+        loan, trace = self.loan(cell), TRACE.get()
+        if loan and loan.trace is trace:
+            loan.stand_ins[id(cell)]._put(value)
+        elif trace:
+            trace.write(cell, value)
+        else:
+            self.plain = value

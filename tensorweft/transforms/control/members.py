@@ -1,0 +1,59 @@
+"""Scanning over stacked modules: each step calls one member, and what it assigns there is stacked in its turn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops import views
+from tensorweft.transforms.arguments import places
+from tensorweft.transforms.control.assignments import paired_tensors
+from tensorweft.transforms.copies import Copy, tied
+from tensorweft.transforms.journal import Change, Journal
+from tensorweft.transforms.tree import ties
+
+
+class Members:
+    def __init__(self, xs: Any) -> None:
+        self._xs, self._ties = xs, ties(xs)
+        self._cells = {i: leaf for i, (leaf, module, *_) in enumerate(places(xs)) if module is not None}
+        self._last: tuple[Copy, list[Change], list[int]] | None = None
+
+    def call(self, function: Callable[[Any], Any], rows: list[Tensor]) -> tuple[Any, list[Tensor]]:
+        """The function's result for the tree of these rows, and the tensors that it has left in the members."""
+        copy, before = Copy(self._xs, tied(rows, self._ties)), {i: rows[i]._value for i in self._cells}
+        result = function(copy.watched())
+        changes, written = copy.changes(), [i for i, value in before.items() if rows[i]._value is not value]
+        made = [rows[i]._snapshot() for i in written]
+
+        def collect(x: Tensor) -> Tensor:
+            made.append(x._snapshot())
+            return x
+
+        for change in changes:
+            copy.outside(change.after, collect)
+        if self._last and not self._is_like_last(changes, written):
+            message = "each step must change its member of the modules in xs alike, since those are stacked again."
+            raise invalid(TypeError, f"{message} Assign the same attributes in every step, with tw.where.", "scan")
+        self._last = copy, changes, written
+        return result, made
+
+    def _is_like_last(self, changes: list[Change], written: list[int]) -> bool:
+        assert self._last
+        _, earlier, was_written = self._last
+        if written != was_written or [each.place for each in changes] != [each.place for each in earlier]:
+            return False
+        return all(paired_tensors(a.after, b.after) is not None for a, b in zip(earlier, changes, strict=True))
+
+    def forget(self) -> None:
+        """Ahead of a trace, in which a number among the carries may have got another dtype."""
+        self._last = None
+
+    def put_back(self, stacks: list[Tensor]) -> None:
+        assert self._last
+        (copy, changes, written), remaining, journal = self._last, iter(stacks), Journal()
+        for i in written:
+            views.replace(self._cells[i], next(remaining))
+        for change in changes:
+            journal.run(change.put, copy.outside(change.after, lambda _: next(remaining)))
+        journal.keep()

@@ -1,0 +1,229 @@
+"""Copies of modules with other tensors, for where a module itself cannot serve: a member of an ensemble, say."""
+
+import copy
+import functools
+import operator
+import types
+import weakref
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.transforms.journal import PLAIN, Change, Journal, Stateful
+from tensorweft.transforms.structs import Struct, branches_of, split
+from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
+
+Memo = dict[int, Any]
+"""By the id of each thing, what takes its place."""
+
+
+def modules_in(tree: Any, nested: bool = False) -> list[Stateful]:
+    """The outermost ones, or also those within them."""
+    if isinstance(tree, Stateful):
+        return [tree, *modules_in(branches_of(tree), True)] if nested else [tree]
+    if not isinstance(tree, dict | list | tuple):
+        return []
+    branches = tree.values() if isinstance(tree, dict) else tree
+    return [module for branch in branches if type(branch) is not Tensor for module in modules_in(branch, nested)]
+
+
+def copied(tree: Any, replacements: Iterable[Any]) -> Any:
+    """`with_leaves`, where a module keeps its ties, and its stored functions use the copy."""
+    if not holds_structs(tree):
+        return with_leaves(tree, replacements)
+    return Copy(tree, tied(list(replacements), ties(tree))).tree
+
+
+def tied(found: Sequence[Any], repeats: dict[int, int]) -> list[Any]:
+    """The leaves, where each that `ties` gives as a repeat is the first one."""
+    return [found[repeats.get(i, i)] for i in range(len(found))]
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """A copy with `function` applied to each tensor in order, and the other leaves as they are."""
+    return copied(tree, [function(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)])
+
+
+def template(tree: Any, keep_others: bool = False) -> Any:
+    """For `copied`: the same tree, which holds no elements. Leaves that are no tensors are dropped, or kept."""
+    looks = [Tensor(Value(x._value)) if isinstance(x, Tensor) else x if keep_others else ... for x in leaves(tree)]
+    return copied(tree, looks)
+
+
+class Copy:
+    """A tree with other leaves. The modules whose ids are `kept` are in it themselves."""
+
+    def __init__(self, tree: Any, replacements: Iterable[Any], kept: Container[int] = ()) -> None:
+        self._remaining, self._kept = iter(replacements), kept
+        self._originals: Memo = {}
+        self._held: list[Any] = []  # so that no id is used again
+        self.modules: list[Stateful] = []
+        self.tree = self._copied(tree, None)
+        self._journal = Journal()
+        self._journal.parent = None
+
+    def _copied(self, thing: Any, memo: Memo | None) -> Any:
+        """Each outermost module has a memo of its own, since one that is passed twice may get different leaves."""
+        if thing is None:
+            return None
+        if (branches := children(thing)) is None:
+            leaf = next(self._remaining)
+            if memo is not None and isinstance(thing, Tensor):
+                self._paired(thing, leaf, memo)
+            return leaf
+        if id(thing) in self._kept or (memo and id(thing) in memo):
+            for _ in leaves(thing):
+                next(self._remaining)
+            return (memo or {}).get(id(thing), thing)
+        is_outermost, first = memo is None and isinstance(thing, Stateful), len(self.modules)
+        memo = {} if is_outermost else memo
+        twin = _with_branches(thing, [self._copied(branch, memo) for branch in branches.values()])
+        if memo is not None:
+            self._paired(thing, twin, memo)
+            self.modules += [twin] * isinstance(twin, Stateful)
+            if is_outermost:
+                self._redirect(self.modules[first:], memo)
+        return twin
+
+    def _paired(self, original: Any, twin: Any, memo: Memo) -> Any:
+        twin = memo.setdefault(id(original), twin)
+        self._held += [original, twin]
+        if twin is not original and twin is not None:
+            self._originals[id(twin)] = original
+            if isinstance(twin, Stateful):
+                self._originals[id(vars(twin))] = vars(original)
+        return twin
+
+    def _redirect(self, twins: list[Stateful], memo: Memo) -> None:
+        """Have the functions among their settings use the copies, in place of the originals."""
+        redirected = functools.partial(self._redirected, memo)
+        for twin in twins:
+            attributes, original = vars(twin), self._originals[id(twin)]
+            branches = branches_of(original)
+            for name, each in vars(original).items():
+                if name not in branches:
+                    attributes[name] = attributes[name] if name == "_branches" else redirected(each, True)
+                elif isinstance(each, dict | list | tuple):
+                    attributes[name] = _with_functions(attributes[name], redirected)
+
+    def _redirected(self, memo: Memo, thing: Any, is_setting: bool = False) -> Any:
+        if type(thing) in PLAIN or isinstance(thing, Tensor | Struct) or id(thing) in memo:
+            return memo.get(id(thing), thing)
+        memo[id(thing)] = thing  # it may lead back to itself
+        is_own = is_setting and type(thing) in (list, dict)
+        twin = _with_parts(thing, functools.partial(self._redirected, memo, is_setting=is_own), memo, is_own)
+        del memo[id(thing)]
+        return self._paired(thing, twin, memo)
+
+    def watched(self) -> Any:
+        """The tree, of which `changes` tells from now on."""
+        for twin in self.modules:
+            self._journal.note(twin)
+        return self.tree
+
+    def original(self, twin: Any) -> Any:
+        return self._originals.get(id(twin), twin)
+
+    def changes(self) -> list[Change]:
+        """What was assigned in the copies, as changes to the originals. Their values are still those of the copies."""
+        found = [change for change in self._journal.changes() if id(change.holder) in self._originals]
+        return [each._replace(module=self.original(each.module), holder=self.original(each.holder)) for each in found]
+
+    def outside(self, value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+        """A value that was assigned in a copy, as the original is to hold it. New tensors are converted."""
+        if id(value) in self._originals:
+            return self.original(value)
+        if isinstance(value, Tensor):
+            return convert(value)
+        if isinstance(value, dict | list | tuple):
+            return _with_branches(value, [self.outside(each, convert) for each in (children(value) or {}).values()])
+        if not isinstance(value, Struct):
+            return value
+        new = [self.outside(leaf, convert) for leaf in leaves(value)]
+        return value if all(map(operator.is_, new, leaves(value))) else copied(value, new)
+
+    def put_back(self) -> None:
+        """For a copy whose tensors are like the original's."""
+        for change in self.changes():
+            change.put(self.outside(change.after, lambda x: x))
+
+
+def _with_branches(thing: Any, branches: list[Any]) -> Any:
+    if isinstance(thing, Struct):
+        return split(thing)[0].build(branches)
+    if not isinstance(thing, dict):
+        return getattr(thing, "_make", type(thing))(branches)
+    twin = copy.copy(thing)
+    for key, branch in zip(thing, branches, strict=True):
+        twin[key] = branch
+    return twin
+
+
+def _with_functions(branch: Any, redirected: Callable[[Any], Any]) -> Any:
+    """For the functions that lie beside layers, in a container that is already a copy."""
+    if isinstance(branch, tuple):
+        return _with_branches(branch, [_with_functions(each, redirected) for each in branch])
+    if not isinstance(branch, dict | list):
+        return redirected(branch)
+    for key, each in [*(children(branch) or {}).items()]:
+        branch[key] = _with_functions(each, redirected)
+    return branch
+
+
+def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always: bool) -> Any:
+    """The thing with what it refers to redirected. It is itself if that changes nothing, unless `always`."""
+
+    def parts(old: Iterable[Any]) -> list[Any] | None:
+        new = list(map(redirected, old := list(old)))
+        return new if always or any(a is not b for a, b in zip(old, new, strict=True)) else None
+
+    if isinstance(thing, dict | list | tuple):
+        if (new := parts(thing.values() if isinstance(thing, dict) else thing)) is not None:
+            return _with_branches(thing, new)
+    elif type(thing) is types.FunctionType:
+        return _with_variables(thing, redirected, memo)
+    elif type(thing) is types.MethodType:
+        if new := parts([thing.__func__, thing.__self__]):
+            return types.MethodType(*new)
+    elif isinstance(thing, functools.partial):
+        if new := parts([thing.func, thing.args, thing.keywords]):
+            return type(thing)(new[0], *new[1], **new[2])
+    elif type(thing) is weakref.ref:
+        return weakref.ref(memo[id(thing())]) if id(thing()) in memo else thing
+    elif callable(thing) and not isinstance(thing, type):
+        return _with_attributes(thing, redirected)
+    return thing
+
+
+def _with_attributes(thing: Any, redirected: Callable[[Any], Any]) -> Any:
+    attributes = getattr(thing, "__dict__", {})
+    changed = {name: new for name, old in attributes.items() if (new := redirected(old)) is not old}
+    if not changed or (twin := copy.copy(thing)) is thing:
+        return thing
+    vars(twin).update(changed)
+    return twin
+
+
+def _with_variables(function: types.FunctionType, redirected: Callable[[Any], Any], memo: Memo) -> Any:
+    def cell(old: types.CellType) -> types.CellType:
+        try:
+            contents = old.cell_contents
+        except ValueError:  # its variable has no value
+            return old
+        return old if (new := redirected(contents)) is contents else types.CellType(new)
+
+    code, scope, closure = function.__code__, function.__globals__, function.__closure__ or ()
+    cells = tuple(map(cell, closure))
+    defaults = redirected(before := (function.__defaults__, function.__kwdefaults__))
+    named = {name: memo[key] for name in _names(code) if memo.get(key := id(x := scope.get(name)), x) is not x}
+    if defaults is before and not named and all(a is b for a, b in zip(cells, closure, strict=True)):
+        return function
+    twin = types.FunctionType(code, scope | named if named else scope, function.__name__, defaults[0], cells)
+    twin.__kwdefaults__ = defaults[1]
+    vars(twin).update(redirected(dict(vars(function))))
+    return twin
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(each) for each in code.co_consts if type(each) is types.CodeType))

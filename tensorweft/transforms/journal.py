@@ -1,0 +1,221 @@
+"""What a transform's function does to modules: the attributes that it assigns, and the containers that it changes.
+
+A module enters the running journals when the function first touches it, however it was reached. So nothing has to be
+searched beforehand, and a journal costs only as much as the modules that are used.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+
+from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.loans import Lent
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.value import Value
+from tensorweft.transforms.structs import Composite, Struct
+
+T = TypeVar("T")
+
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
+PLAIN = frozenset([bool, int, float, complex, str, bytes, frozenset, type(None)])
+
+_CONTAINERS = (list, dict, deque, set)
+_FLAT = PLAIN | {Tensor}
+_attribute = object.__getattribute__
+
+
+class Stateful(Struct):
+    """A struct that the function of a transform may assign to, as it could in eager code."""
+
+    _buffers: frozenset[str] = frozenset()
+    """The branches that are state, and no parameters."""
+    _unsaved: frozenset[str] = frozenset()
+    _late: frozenset[str] = frozenset()
+    """The parameters that a call of the module made. They turn into state if they are assigned again."""
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        return cls._blank()
+
+    @classmethod
+    def _blank(cls) -> Self:
+        module, journal = object.__new__(cls), JOURNAL.get()
+        while journal is not None:
+            journal.modules[id(module)] = None
+            journal = journal.parent
+        return module
+
+    if not TYPE_CHECKING:  # a type checker would allow any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            if (journal := _running()) is not None and id(self) not in journal.modules:
+                journal.note(self)
+            return _attribute(self, name)
+
+    def __delattr__(self, name: str) -> None:
+        if journal := JOURNAL.get():
+            journal.note(self)
+        super().__delattr__(name)
+
+    def _classify(self, name: str, changes: list[Change]) -> None:
+        """A transform's function has made these changes to an attribute, and they stay."""
+
+
+class Change(NamedTuple):
+    """Of one entry of `holder`, which is the attributes of `module` or a container within its attribute `name`."""
+
+    module: Stateful
+    name: str
+    holder: Any
+    key: Any
+    before: Any
+    after: Any
+
+    @property
+    def place(self) -> tuple[int, Any]:
+        return id(self.holder), self.key
+
+    @property
+    def label(self) -> str:
+        name = f"{type(self.module).__name__}.{self.name}"
+        return name if self.holder is vars(self.module) else f"{name}[{self.key!r}]"
+
+    def put(self, value: Any) -> None:
+        """Give the entry this value. A sequence's entries must be put in order."""
+        holder, key = self.holder, self.key
+        if journal := JOURNAL.get():
+            journal.note(self.module)
+        if isinstance(holder, set):
+            (holder.discard if value is ABSENT else holder.add)(key)
+        elif isinstance(holder, dict):
+            holder.pop(key, None) if value is ABSENT else holder.update({key: value})
+        elif value is ABSENT:
+            for _ in range(key, len(holder)):
+                holder.pop()
+        elif key < len(holder):
+            holder[key] = value
+        else:
+            holder.append(value)
+
+
+class Journal:
+    """The modules that a function has touched, and what they held before."""
+
+    def __init__(self) -> None:
+        self.parent = JOURNAL.get()
+        self.modules: dict[int, Stateful | None] = {}
+        """By id. None stands for one that the function made, and that is its own affair."""
+        self._before: dict[int, tuple[Stateful, str | None, Any, Any]] = {}
+
+    def note(self, module: Stateful) -> None:
+        if id(module) in self.modules:
+            return
+        if self.parent:
+            self.parent.note(module)
+        attributes = _attribute(module, "__dict__")
+        self._before[id(attributes)] = module, None, attributes, (before := attributes.copy())
+        for name, each in before.items():
+            if type(each) not in _FLAT:
+                self._note_within(module, name, each)
+        self.modules[id(module)] = module
+
+    def _note_within(self, module: Stateful, name: str, thing: Any) -> None:
+        if (holder := _holder(thing)) is None or id(holder) in self._before:
+            return
+        if not isinstance(holder, tuple):
+            self._before[id(holder)] = module, name, holder, dict(holder) if isinstance(holder, dict) else [*holder]
+        if not _FLAT.issuperset(map(type, items := _items(holder))):
+            for each in items:
+                self._note_within(module, name, each)
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        return call_with(JOURNAL, self, function, *args)
+
+    def changes(self) -> list[Change]:
+        found = []
+        for module, name, holder, before in self._before.values():
+            if len(holder) == len(before) and all(map(operator.is_, _keys_and_items(holder), _keys_and_items(before))):
+                continue
+            old, new = _entries(before, type(holder)), _entries(holder, type(holder))
+            for key in old | new:
+                if not is_same(was := old.get(key, ABSENT), now := new.get(key, ABSENT)):
+                    found.append(Change(module, key if name is None else name, holder, key, was, now))
+        return found
+
+    def undo(self) -> None:
+        for change in self.changes():
+            change.put(change.before)
+
+    def keep(self) -> list[Change]:
+        """The changes, which stay. Each module learns of them from the outermost transform that it outlives."""
+        changes = self.changes()
+        groups: dict[tuple[int, str], list[Change]] = {}
+        for change in changes:
+            if not (self.parent and self.parent.modules.get(id(change.module)) is not None):
+                groups.setdefault((id(change.module), change.name), []).append(change)
+        for (_, name), group in groups.items():
+            group[0].module._classify(name, group)
+        return changes
+
+    def cells(self, *values: Any) -> list[Tensor]:
+        """The tensors that the modules hold now, or else those in `values`, which were assigned there."""
+        found: dict[int, Tensor] = {}
+        seen: set[int] = set()
+        modules = (each for each in self.modules.values() if each is not None)
+        pending: list[Any] = [values] if values else [_attribute(each, "__dict__") for each in modules]
+        for holder in pending:
+            for each in _items(holder):
+                if (kind := type(each)) in PLAIN:
+                    continue
+                if issubclass(kind, Tensor):
+                    found[id(each)] = each
+                elif id(each) not in seen:
+                    seen.add(id(each))
+                    is_new = issubclass(kind, Composite) or self.modules.get(id(each), ABSENT) is None
+                    if (inner := vars(each) if is_new and isinstance(each, Struct) else _holder(each)) is not None:
+                        pending.append(inner)
+        return list(found.values())
+
+
+JOURNAL: ContextVar[Journal | None] = ContextVar("tensorweft_journal", default=None)
+_running = JOURNAL.get
+
+
+def peek(cell: Tensor) -> Value:
+    """Its Value, where that is not a reason for a trace to capture it."""
+    is_elsewhere = type(cell._value) is Lent or ((trace := TRACE.get()) and trace.has_captured(cell))
+    return cell._current() if is_elsewhere else cell._value
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if type(a) is tuple and type(b) is tuple and len(a) == len(b):
+        return all(map(is_same, a, b))
+    return a is b or (type(a) is type(b) and type(a) in PLAIN and a == b)
+
+
+def _holder(thing: Any) -> Any:
+    """The container that it is, or the attributes of an object that is only a record. None for anything else."""
+    if issubclass(kind := type(thing), (*_CONTAINERS, tuple)):
+        return thing
+    is_record = kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and not issubclass(kind, Struct))
+    return getattr(thing, "__dict__", None) if is_record else None
+
+
+def _items(holder: Any) -> list[Any]:
+    return list(holder.values() if isinstance(holder, dict) else holder)
+
+
+def _keys_and_items(holder: Any) -> Iterator[Any]:
+    return iter([*holder, *holder.values()] if isinstance(holder, dict) else [*holder])
+
+
+def _entries(contents: Any, kind: type) -> dict[Any, Any]:
+    if issubclass(kind, dict):
+        return dict(contents)
+    return dict.fromkeys(contents, True) if issubclass(kind, set) else dict(enumerate([*contents]))

@@ -1,0 +1,104 @@
+"""Calling a transform's function on modules themselves, whose tensors are lent to it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from tensorweft.engine.interpreter import TRACE, Interpreter, Traced
+from tensorweft.engine.loans import LOAN, Lent, Loan, running_loans
+from tensorweft.engine.tensor import Outdated, Tensor
+from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.value import Value
+from tensorweft.ops import views
+from tensorweft.ops.windows import Window
+from tensorweft.transforms.journal import Change, Journal, peek
+
+T = TypeVar("T")
+
+
+class Lending(Loan):
+    """Afterwards the modules hold what the function left in them, as the next interpreter sees it."""
+
+    def __init__(self, interpreter: Interpreter | None) -> None:
+        super().__init__(interpreter)
+        self.journal = Journal()
+        self.changes: list[Change] = []
+        self._cells: list[tuple[Tensor, Value | None]] = []
+        """Each with the Value of its stand-in for which nothing has to be written back."""
+
+    def run(self, pairs: Iterable[tuple[Tensor, Tensor]], function: Callable[[], T]) -> T:
+        """Call `function` while each cell has its stand-in. The tensors that it returns must be snapshots."""
+        try:
+            for cell, stand_in in pairs:
+                self._lend(cell, stand_in, stand_in._value)
+            result: T = call_with(LOAN, self, self.journal.run, function)
+            self._end()
+        except BaseException:  # no `finally`, since Ctrl-C may also come during the first `_end`
+            self._end()
+            raise
+        return result
+
+    def _lend(self, cell: Tensor, stand_in: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
+        views.unlink_if_alone(cell)
+        family = views.family_of(cell)
+        with family.lock:
+            self._cells.append((cell, unchanged))
+            if type(lent := cell._value) is not Lent:
+                lent = Lent(lent if cell._base is None or type(lent) is Outdated else Outdated(lent), cell._base)
+            lent.plain = plain or lent.plain
+            lent.loans += (self,)
+            self.stand_ins[id(cell)] = stand_in
+            self.has_views |= cell._base is not None
+            cell._value = lent
+            family.release()
+
+    def _end(self) -> None:
+        while self._cells:
+            cell, unchanged = self._cells[-1]
+            self._give_back(cell, unchanged)
+            self._cells.pop()
+        if self.interpreter:
+            for cell in self.journal.cells():
+                self._lower(cell)
+        self.changes = self.journal.keep()
+
+    def _give_back(self, cell: Tensor, unchanged: Value | None) -> None:
+        family = views.family_of(cell)
+        with family.lock:
+            if type(lent := cell._value) is Lent:
+                lent.loans = tuple(loan for loan in lent.loans if loan is not self)
+                if not lent.loans:
+                    cell._value = lent.plain
+            family.release()
+            if (stand_in := self.stand_ins.get(id(cell))) is not None and stand_in._value is not unchanged:
+                views.replace(cell, Tensor(self._inner(stand_in._value)))
+                hide(cell)
+            self.stand_ins.pop(id(cell), None)
+
+    def _inner(self, value: Value) -> Value:
+        return value.inner if isinstance(value, Traced) and value.interpreter is self.interpreter else value
+
+    def _lower(self, cell: Tensor) -> None:
+        if isinstance(base := views.base_of(cell), Window):
+            self._lower(base._source)
+            if self._inner(base._value) is not base._value:
+                base._current()  # which gathers it again
+        elif (inner := self._inner(value := peek(base))) is not value:
+            with views.locked(base):
+                views.family_of(base).release()
+                base._put(inner.alias())
+        if cell is not base and self._inner(cell._value) is not cell._value:
+            cell._value = Outdated(cell._value)
+
+
+def hide(x: Tensor) -> None:
+    """`x` is put in a module, where other threads may find it. Those get its elements, and not its derivative."""
+    if LOAN.get() is None or TRACE.get() or type(cell := views.base_of(x)) is not Tensor:
+        return
+    if not (isinstance(value := cell._current(), Traced) and value.readable):
+        return
+    plain: Any = value
+    while isinstance(plain, Traced):
+        plain = plain.inner
+    for loan in running_loans():
+        if loan.interpreter is value.interpreter and id(cell) not in loan.stand_ins and isinstance(loan, Lending):
+            loan._lend(cell, Tensor(value), value if value.inner is plain else None, plain.alias())

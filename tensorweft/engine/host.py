@@ -27,7 +27,6 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 quietly = _QUIET.copy
 
-_FEW = 4  # results, which are quicker to compare with each source than to look up
 _NUMPY_TYPES = (ndarray, np.generic)
 _TOO_LARGE = (
     "Maximum allowed",
@@ -90,8 +89,7 @@ class HostBackend(Backend):
         return hold(array, self, sources, _BorrowedHostStorage(array.nbytes, self.ledger) if borrowed else None)
 
     def _hold_all(self, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
-        given = [each if type(each) is ndarray and each.dtype in BY_STORED else checked(each, self) for each in arrays]
-        return hold_all(given, self, sources)
+        return hold_all(arrays, self, sources, on_cpu=True)
 
 
 _COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
@@ -130,27 +128,40 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
     return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
 
 
-def hold_all(arrays: Sequence[NDArray[Any]], backend: Backend, sources: list[Concrete]) -> tuple[Concrete, ...]:
+def hold_all(
+    arrays: Sequence[Any], backend: Backend, sources: list[Concrete], on_cpu: bool = False
+) -> tuple[Concrete, ...]:
     """`hold` for each array, which may also be a view of an earlier one. A jitted step may give thousands."""
-    values: list[Concrete] = []
-    if len(arrays) <= _FEW:
-        for array in arrays:
-            values.append(hold(array, backend, sources + values))
-        return tuple(values)
-    storages = {id(source.data): source.storage for source in sources}
-    blocks: dict[int, list[Concrete]] = {}
+    values, storages, blocks = sources.copy(), {}, None
     for source in sources:
-        blocks.setdefault(_block_of(source.data), []).append(source)
-    spans: dict[int, _Spans] = {}
+        storages[id(source.data)] = source.storage
     for array in arrays:
-        block = _block_of(array)
-        storage, neighbours = storages.get(id(array)) or storages.get(id(array.base)), blocks.setdefault(block, [])
-        if storage is None and neighbours and array.base is not None:
-            storage = spans.setdefault(block, _Spans()).find(array, neighbours)
-        values.append(value := hold(array, backend, (), storage))
-        neighbours.append(value)
-        storages[id(array)] = value.storage
-    return tuple(values)
+        if type(array) is not ndarray or (dtype := BY_STORED.get(array.dtype)) is None:
+            dtype = BY_STORED[(array := checked(array, backend)).dtype]
+        storage = storages.get(id(array))
+        if storage is None and array.base is not None and (storage := storages.get(id(array.base))) is None:
+            storage = (blocks := blocks or _Blocks(values)).find(array)
+        storages[id(array)] = storage = storage or HostStorage(array.nbytes, backend.ledger)
+        direct = backend if on_cpu and dtype is not dtypes.bfloat16 else None
+        values.append(Concrete(array.shape, dtype, backend, array, storage, direct))
+    return tuple(values[len(sources) :])
+
+
+class _Blocks:
+    """A list of Values that only grows, by the blocks of memory that they lie in."""
+
+    def __init__(self, values: list[Concrete]) -> None:
+        self._values, self._entered = values, 0
+        self._members: dict[int, list[Concrete]] = {}
+        self._spans: dict[int, _Spans] = {}
+
+    def find(self, array: NDArray[Any]) -> Storage | None:
+        """The storage of one that overlaps with `array`."""
+        for value in self._values[self._entered :]:
+            self._members.setdefault(_block_of(value.data), []).append(value)
+        self._entered = len(self._values)
+        members = self._members.get(block := _block_of(array))
+        return self._spans.setdefault(block, _Spans()).find(array, members) if members else None
 
 
 def _block_of(array: Any) -> int:

@@ -2,11 +2,13 @@
 
 import gc
 import math
+from functools import lru_cache, partial
 from itertools import repeat, starmap
 from typing import NamedTuple
-from weakref import ref
 
 from tensorweft.engine.value import Concrete, Storage
+
+_MOST_FREED = 64
 
 
 class MemoryInfo(NamedTuple):
@@ -23,19 +25,19 @@ class MemoryInfo(NamedTuple):
 class Ledger:
     """The bytes in use on a device. Whoever has charged some takes them off `live` again."""
 
-    __slots__ = ("_charges", "_end", "_ended", "_live", "_refunds", "peak")
+    __slots__ = ("_finalizer", "_freed", "_live", "_refunds", "peak")
 
     def __init__(self) -> None:
         self._live = self.peak = 0
-        self._charges: dict[ref[Storage], int] = {}
-        self._ended: list[ref[Storage]] = []
-        self._end = self._ended.append  # a callback in Python would swallow a Ctrl-C that came while it ran
-        self._refunds = map(self._charges.pop, starmap(self._ended.pop, repeat(())))
+        self._freed: list[int] = []
+        """The sizes of the counted storages that have died, and are still in `_live`."""
+        self._finalizer = lru_cache(maxsize=1024)(partial(partial, self._freed.append))
+        """For a storage of some size. It runs in C, since one in Python would swallow a Ctrl-C that struck it."""
+        self._refunds = starmap(self._freed.pop, repeat(()))
 
     @property
     def live(self) -> int:
-        if self._ended:
-            self._refund()
+        self._settle()
         return self._live
 
     @live.setter
@@ -43,21 +45,21 @@ class Ledger:
         self._live = nbytes
 
     def charge(self, nbytes: int) -> None:
-        if self._ended:
-            self._refund()
         self._live += nbytes
         if self._live > self.peak:
-            self.peak = self._live
+            self._settle()
 
-    def _refund(self) -> None:
-        """Take off the bytes of the counted storages that have died."""
+    def _settle(self) -> None:
+        """Take off what has been freed, and note a new peak."""
         try:
-            for nbytes in self._refunds:  # after a call, unlike here, a signal or another thread could come between
+            for nbytes in self._refunds if self._freed else ():  # a call would let a signal come before the next line
                 self._live -= nbytes
-                if not self._ended:
-                    return
+                if not self._freed:
+                    break
         except IndexError:  # another thread has taken the last
-            return
+            pass
+        if self._live > self.peak:
+            self.peak = self._live
 
     def report(self) -> str:
         """A sentence on what holds the memory. It searches the heap, so that tensors need enter no list."""
@@ -72,16 +74,17 @@ class Ledger:
 class CountedStorage(Storage):
     """Memory that is freed as soon as nothing refers to it."""
 
-    __slots__ = ("nbytes",)
+    __slots__ = ("__del__", "nbytes")  # CPython calls what it finds in the first
 
     def __init__(self, nbytes: int, ledger: Ledger) -> None:
         self._token, self._extra_owners, self.nbytes = object(), 0, nbytes
-        if ledger._ended:  # `charge`, cut short
-            ledger._refund()
-        ledger._charges[ref(self, ledger._end)] = nbytes
-        ledger._live = live = ledger._live + nbytes
-        if live > ledger.peak:
-            ledger.peak = live
+        self.__del__ = ledger._finalizer(nbytes)
+        if (freed := ledger._freed) and freed[-1] == nbytes:  # it takes that one's place
+            del freed[-1]
+        else:
+            ledger._live += nbytes
+            if ledger._live > ledger.peak or len(freed) > _MOST_FREED:
+                ledger._settle()
 
 
 class BorrowedStorage(CountedStorage):

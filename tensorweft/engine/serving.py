@@ -182,7 +182,7 @@ def _park_result(
     for (i, array), narrowed in zip(enumerate(arrays), narrow, strict=False):
         if narrowed and array.dtype == "float32":
             arrays[i] = host.cast(array, dtypes.bfloat16)
-    held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)])
+    held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)], backend is cpu)
     return held if isinstance(result, tuple) else held[0]
 
 

@@ -62,8 +62,8 @@ class _Calls:
             results = quietly().run(self._run, [*arrays, *self._blank])
         except (MemoryError, OverflowError, ValueError):
             return NotImplemented
-        if (peak := self._ledger.live + self._peak) > self._ledger.peak:
-            self._ledger.peak = peak
+        if (ledger := self._ledger)._live + self._peak > ledger.peak:  # which is quicker to read, and never less
+            ledger.peak = max(ledger.live + self._peak, ledger.peak)
         return results
 
     def _run(self, slots: list[Any]) -> list[Array]:

@@ -98,6 +98,9 @@ class Edge(NamedTuple):
     backend: Backend
 
 
+_edge = functools.partial(tuple.__new__, Edge)  # whose own constructor is written in Python
+
+
 class Taped(Traced):
     __slots__ = ("node", "position")
 
@@ -154,7 +157,9 @@ class Tape(Interpreter):
         )
         for key, item, source in sources:
             if thunk := thunk_for(key, item):
-                node.edges.append(Edge(thunk, source.node, source.position, source.shape, source.dtype, source.backend))
+                node.edges.append(
+                    _edge((thunk, source.node, source.position, source.shape, source.dtype, source.backend))
+                )
         if not node.edges:
             return result
         if is_single:
@@ -269,8 +274,7 @@ class Tape(Interpreter):
                 pull(node, totals.pop(node.order), add)
                 if once:
                     node.edges.clear()
-                    node.back = None
-                    del node.__del__  # which has nothing left to do
+                    node.back, node.__del__ = None, bool  # the finalizer has nothing left to do
         return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
 
 

@@ -1,5 +1,6 @@
 """The base of all layers."""
 
+import copy
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
@@ -12,16 +13,20 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.nn._arrays import check_containers, check_replacement, weight_names
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops.scalars import as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
+from tensorweft.transforms.copies import redirect
+from tensorweft.transforms.hidden import check_assignment, check_tree, functions_in
 from tensorweft.transforms.journal import JOURNAL, Change, Stateful
 from tensorweft.transforms.lending import hide
-from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of
-from tensorweft.transforms.tree import children, composites, named_leaves, structure_of, tree_map
+from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, wraps
+from tensorweft.transforms.tree import children, composites, joined, named_leaves, structure_of, tree_map
+from tensorweft.transforms.wrappers import is_wrapper, layer_in
 
 Weight: TypeAlias = Tensor | QuantizedWeight
 P = ParamSpec("P")
@@ -48,6 +53,7 @@ class Module(Stateful):
     """A tree of parameters with a `forward`, so `grad`, `jit`, `vmap` and `tw.save` take it as it is.
 
     Every float tensor among its attributes, bare or in lists, tuples and dicts, is a parameter unless it is a buffer.
+    A layer may be wrapped in `jit`, `checkpoint`, `vmap` or a partial function. One in any other object is an error.
     A module's gradient is a module of the same class, with None for buffers and frozen parameters.
 
     >>> class Scale(tw.nn.Module):
@@ -59,7 +65,10 @@ class Module(Stateful):
     [3.0, 4.0]
     """
 
+    _is_layer = True
     _training = True
+    _listed: frozenset[str] = frozenset()
+    """The dotted names of the tensors that its lists and dicts had when they were assigned."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call computes. Each subclass defines it."""
@@ -69,7 +78,9 @@ class Module(Stateful):
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if any(each is self for _, child in _modules_in(value, "") for each in child.modules()):
+        check_replacement(self, name, value)
+        check_assignment(self, name, value)
+        if not wraps(value, self) and any(x is self for _, child in _modules_in(value, "") for x in child.modules()):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
             raise invalid(ValueError, message, _name(self))
         old, value = vars(self).get(name), _writeable(value) if name in self._buffers else value
@@ -80,6 +91,8 @@ class Module(Stateful):
             for x in tensors:
                 hide(x)
         super().__setattr__(name, value)
+        if self._listed or (tensors and isinstance(value, dict | list)):
+            self._list_weights(name, value)
         if isinstance(value, QuantizedWeight):
             self._constants |= {name}
         elif tensors and not journal and value is not old and name not in self._buffers:
@@ -88,6 +101,22 @@ class Module(Stateful):
                 self._mark_as_buffer(name, persistent=False)
             elif not _tensors_in(old) and _is_in_forward():
                 self._late |= {name}
+
+    def _list_weights(self, name: str, value: Any) -> None:
+        is_kept = isinstance(value, dict | list) and not _is_in_forward()  # state changes from call to call
+        listed = {each for each in self._listed if each.partition(".")[0] != name}
+        if (listed := listed | (weight_names(name, value) if is_kept else set())) != self._listed:
+            vars(self)["_listed"] = frozenset(listed)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """The functions that the copy stores use its own layers and tensors."""
+        is_outermost = memo.setdefault(Module, self) is self
+        twin = memo[id(self)] = self._blank()
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        if is_outermost:
+            del memo[Module]
+            redirect(functions_in(twin), memo)
+        return twin
 
     def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
         """Add state that is no parameter, and is in `state_dict` if `persistent`. Assigning to it rebinds it."""
@@ -122,11 +151,14 @@ class Module(Stateful):
         """This module and all within it."""
         return (module for _, module in self.named_modules())
 
+    def _check_contents(self) -> None:
+        check_containers(self)
+
     def _entries(self) -> Iterator[tuple[str, Weight, "Module", str]]:
         """Each weight with its dotted name, and the module and attribute that hold it."""
         for path, module in self.named_modules():
             for attribute, branch in branches_of(module).items():
-                for name, weight in _within(branch, _joined(path, attribute)):
+                for name, weight in _within(branch, joined(path, attribute)):
                     if isinstance(weight, Weight):
                         yield name, as_parameter(weight), module, attribute
 
@@ -168,6 +200,7 @@ class Module(Stateful):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Thaw or freeze all parameters within. A frozen one has no gradient, so optimizers leave it alone."""
+        check_tree(self)
         for _, weight, owner, attribute in list(self._entries()):
             if requires_grad and isinstance(weight, Tensor) and attribute not in owner._buffers:
                 owner._constants -= {attribute}
@@ -186,6 +219,7 @@ class Module(Stateful):
     @op
     def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Self:
         """Move all tensors to `device`, and convert the floats to `dtype`. Do it before making an optimizer."""
+        check_tree(self)
         place: Any = device
         if isinstance(place, DType | type | np.dtype) or place in _FLOATS:
             place, dtype = None, place
@@ -216,10 +250,13 @@ class Module(Stateful):
                     module._constants |= {attribute}
                 elif isinstance(branch, QuantizedWeight):
                     module._constants -= {attribute}
+        if replaced := {id(old): new for old, new in made.values() if new is not old}:
+            redirect(functions_in(self), replaced)
 
     # State
 
     def _saved(self) -> dict[str, Weight]:
+        check_tree(self)
         return {name: x for name, x, owner, attribute in self._entries() if attribute not in owner._unsaved}
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -307,7 +344,7 @@ def _replaced(thing: Any, function: Callable[[Weight], Weight]) -> Any:
         return tree_map(function, thing)
     if isinstance(thing, tuple):
         return getattr(thing, "_make", type(thing))(_replaced(each, function) for each in thing)
-    for key, branch in ({} if isinstance(thing, Module) else children(thing) or {}).items():
+    for key, branch in ({} if isinstance(thing, Module) or is_wrapper(thing) else children(thing) or {}).items():
         thing[key] = _replaced(branch, function)
     return thing
 
@@ -350,8 +387,8 @@ class _Shown(str):
 
 
 def _described(branch: Any) -> str:
-    if isinstance(branch, Module):
-        return repr(branch)
+    if (layer := layer_in(branch)) is not None:
+        return repr(layer)
     return repr(tree_map(lambda x: _Shown(f"{x.dtype}{list(x.shape)}") if isinstance(x, Tensor) else x, branch))
 
 
@@ -376,10 +413,6 @@ def _is_in_forward() -> bool:
     return bool(frame) and frame.f_code.co_name == "forward"
 
 
-def _joined(prefix: str, key: object) -> str:
-    return f"{prefix}.{key}" if prefix else str(key)
-
-
 def _listed(names: list[str]) -> str:
     return ", ".join([*map(str, names[:_MOST_LISTED]), *["..."] * (len(names) > _MOST_LISTED)])
 
@@ -390,7 +423,7 @@ def _within(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
     else:
         for key, branch in zip(getattr(tree, "_fields", branches), branches.values(), strict=True):
-            yield from _within(branch, _joined(name, key))
+            yield from _within(branch, joined(name, key))
 
 
 def _modules_in(tree: Any, prefix: str) -> Iterator[tuple[str, Module]]:

@@ -23,8 +23,9 @@ from tensorweft.ops.scalars import as_array, as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
-from tensorweft.optim._holders import displaced, find_owners, module_around, nodes
+from tensorweft.optim._owners import buffer_names, displaced, find_owners, module_around, nodes
 from tensorweft.optim._stored import MASTER, STEP
+from tensorweft.transforms.hidden import check_tree
 from tensorweft.transforms.structs import Composite
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
@@ -74,6 +75,7 @@ class Optimizer(ABC):
                 raise invalid(TypeError, f"{message} Convert it with tw.array.", self._name)
         self._names = list(names.values())
         """Those of each float tensor. Its place in this list is its position."""
+        check_tree(params)
         self._adopt([floats[first] for first, *_ in self._names])
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
@@ -89,7 +91,7 @@ class Optimizer(ABC):
 
     def _adopt(self, floats: list[Tensor]) -> None:
         """Buffers are left out, since a module rebinds them as it runs."""
-        buffers = dict(named_leaves(self.params)).keys() - dict(nodes(self.params)).keys()
+        buffers = buffer_names(self.params)
         kept = [[name for name in names if name not in buffers] for names in self._names]
         self._params = {i: x for i, x in enumerate(floats) if kept[i]}
         self._names = [own or names for own, names in zip(kept, self._names, strict=True)]
@@ -248,10 +250,15 @@ class Optimizer(ABC):
     def state_dict(self) -> dict[str, Tensor]:
         """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
         state = {"steps": self._counts[-1, ...], "lr": self.lr if self._schedule else self._rate}
-        for i in self._params:
+        for i in self._trained():
             own = {STEP: self._counts[i, ...], **self._cells(i)}
             state |= {f"{kind}.{self._names[i][0]}": x for kind, x in own.items()}
         return state
+
+    def _trained(self) -> dict[int, Tensor]:
+        """The parameters, but for those that have since turned out to be buffers."""
+        buffers = buffer_names(self.params)
+        return {i: x for i, x in self._params.items() if not buffers.issuperset(self._names[i])}
 
     def _cells(self, i: int) -> dict[str, Tensor]:
         return self._state.get(i, {}) | ({MASTER: self._masters[i]} if i in self._masters else {})
@@ -264,7 +271,7 @@ class Optimizer(ABC):
             return x.to_device(like.device)._snapshot()  # it may be one of this optimizer's own
 
         with signing("load_state_dict"):
-            counts, entries = _stored.read(state_dict, self._names, self._params, self._slots)
+            counts, entries = _stored.read(state_dict, self._names, self._trained(), self._slots)
             rate = fitted(state_dict["lr"], self._rate)
             given = {(i, kind): fitted(x, self._params[i]) for (i, kind), x in entries.items()}
             self._counts[...] = np.array(counts, np.int32)

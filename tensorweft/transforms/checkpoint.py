@@ -18,6 +18,7 @@ from tensorweft.transforms.staging import evaluate
 from tensorweft.transforms.staging.call import Call, call_closure
 from tensorweft.transforms.staging.tracing import Trace, record
 from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.wrappers import wraps_layers
 
 
 class Checkpoint(Call):
@@ -28,6 +29,7 @@ class Checkpoint(Call):
         return evaluate(self.body, xs)  # each call has a new graph, so compiling would not pay
 
 
+@wraps_layers
 def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] = ()) -> Callable[..., Any]:
     """`fun`, but differentiating it keeps only its inputs, and computes the rest again on the way back.
 

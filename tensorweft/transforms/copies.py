@@ -13,6 +13,7 @@ from tensorweft.engine.value import Value
 from tensorweft.transforms.journal import PLAIN, Change, Journal, Stateful
 from tensorweft.transforms.structs import Struct, branches_of, split
 from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
+from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
 
 Memo = dict[int, Any]
 """By the id of each thing, what takes its place."""
@@ -23,7 +24,7 @@ def modules_in(tree: Any, nested: bool = False) -> list[Stateful]:
     if isinstance(tree, Stateful):
         return [tree, *modules_in(branches_of(tree), True)] if nested else [tree]
     if not isinstance(tree, dict | list | tuple):
-        return []
+        return modules_in(inner(tree), nested) if is_wrapper(tree) else []
     branches = tree.values() if isinstance(tree, dict) else tree
     return [module for branch in branches if type(branch) is not Tensor for module in modules_in(branch, nested)]
 
@@ -49,6 +50,13 @@ def template(tree: Any, keep_others: bool = False) -> Any:
     """For `copied`: the same tree, which holds no elements. Leaves that are no tensors are dropped, or kept."""
     looks = [Tensor(Value(x._value)) if isinstance(x, Tensor) else x if keep_others else ... for x in leaves(tree)]
     return copied(tree, looks)
+
+
+def redirect(places: Iterable[tuple[Struct, str]], replacements: Memo) -> None:
+    """Have the functions in these attributes use the replacements."""
+    redirected = functools.partial(Copy((), ())._redirected, dict(replacements))
+    for module, name in places:
+        vars(module)[name] = _with_functions(vars(module)[name], redirected)
 
 
 class Copy:
@@ -152,6 +160,8 @@ class Copy:
 def _with_branches(thing: Any, branches: list[Any]) -> Any:
     if isinstance(thing, Struct):
         return split(thing)[0].build(branches)
+    if is_wrapper(thing):
+        return rewrapped(thing, *branches)
     if not isinstance(thing, dict):
         return getattr(thing, "_make", type(thing))(branches)
     twin = copy.copy(thing)

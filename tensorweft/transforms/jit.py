@@ -16,6 +16,7 @@ from tensorweft.engine.op import OVERRIDES
 from tensorweft.transforms.staging.program import Binding, Program
 from tensorweft.transforms.staging.replay import Segment, compiled
 from tensorweft.transforms.staging.signature import Key, Parameters
+from tensorweft.transforms.wrappers import Wrapper, Wrapping
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,10 +41,11 @@ class Lowered:
         return f"{self.graph}\n\n{self.wgsl}".rstrip()
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Wrapper, Generic[P, R]):
     def __init__(self, function: Callable[P, R], parameters: Parameters) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, parameters
+        self._wrapping = Wrapping(Jitted, (parameters,), {})
         self._programs: dict[Hashable, tuple[Program, ...]] = {}
         """For each signature, those whose guards differ. The last to be used comes first."""
         self._recent: collections.OrderedDict[Program, Hashable] = collections.OrderedDict()

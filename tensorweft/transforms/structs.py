@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.owners import note
+from tensorweft.transforms.wrappers import around, is_wrapper, layer_in
 
 _PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
 
@@ -26,6 +27,9 @@ class Struct:
     @classmethod
     def _blank(cls) -> Self:
         return object.__new__(cls)
+
+    def _check_contents(self) -> None:
+        """Raise if something has taken the place of a tensor in one of its containers."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         note(self)
@@ -75,6 +79,12 @@ class _OwnMethod(NamedTuple):
     function: Any
 
 
+class _OwnWrapper(NamedTuple):
+    """Likewise for one such as ``jit(self)``."""
+
+    wrapper: Any
+
+
 class Form:
     """All of a struct but its branches. Forms are equal if the class, the settings and the branches' names are."""
 
@@ -82,7 +92,7 @@ class Form:
 
     def __init__(self, kind: type[Struct], attributes: dict[str, Any], names: tuple[str, ...]) -> None:
         self.kind, self.attributes, self.names = kind, attributes, names
-        self._key: Any = kind, names, tuple(attributes), *map(_by_value, attributes.values())
+        self._key: Any = kind, names, tuple(attributes), *map(by_value, attributes.values())
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -95,7 +105,9 @@ class Form:
         struct = self.kind._blank()
         inside = vars(struct)
         for name, each in self.attributes.items():
-            inside[name] = MethodType(each.function, struct) if type(each) is _OwnMethod else each
+            if type(each) is _OwnMethod:
+                each = MethodType(each.function, struct)
+            inside[name] = around(each.wrapper, struct) if type(each) is _OwnWrapper else each
         inside.update(zip(self.names, branches, strict=True))
         inside["_branches"] = frozenset(self.names)
         note(struct)
@@ -107,8 +119,14 @@ def branches_of(struct: Struct) -> dict[str, Any]:
     return {
         name: each
         for name, each in vars(struct).items()
-        if type(each) is Tensor or name in fixed or (type(each) not in _PLAIN and _holds_tensors(each))
+        if type(each) is Tensor
+        or name in fixed
+        or (type(each) not in _PLAIN and _holds_tensors(each) and not wraps(each, struct))
     }
+
+
+def wraps(thing: Any, struct: Struct) -> bool:
+    return is_wrapper(thing) and layer_in(thing) is struct
 
 
 def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
@@ -120,6 +138,8 @@ def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
             settings[name] = _OwnMethod(each.__func__)
         elif isinstance(each, list | dict):
             settings[name] = _unshared(each if type(each) in (list, dict) else copy.copy(each))
+        elif callable(each) and wraps(each, struct):
+            settings[name] = _OwnWrapper(each)
     return Form(type(struct), settings, tuple(branches)), branches
 
 
@@ -133,7 +153,7 @@ def _unshared(setting: Any) -> Any:
 def _holds_tensors(thing: Any) -> bool:
     if isinstance(thing, dict | list | tuple):
         return any(map(_holds_tensors, thing.values() if isinstance(thing, dict) else thing))
-    return isinstance(thing, Tensor | Struct)
+    return isinstance(thing, Tensor | Struct) or is_wrapper(thing)
 
 
 class _Identity:
@@ -149,11 +169,11 @@ class _Identity:
         return type(other) is _Identity and self.thing is other.thing
 
 
-def _by_value(thing: Any) -> Any:
+def by_value(thing: Any) -> Any:
     if type(thing) in _PLAIN:
         return type(thing), thing
     if isinstance(thing, dict | list | tuple | set):
-        return type(thing), *map(_by_value, thing.items() if isinstance(thing, dict) else thing)
+        return type(thing), *map(by_value, thing.items() if isinstance(thing, dict) else thing)
     try:
         hash(thing)
     except TypeError:

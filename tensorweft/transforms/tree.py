@@ -1,4 +1,4 @@
-"""Nested lists, tuples, dicts and structs. None is an empty tree; everything else is a leaf."""
+"""Nested lists, tuples, dicts, structs and wrapped layers. None is an empty tree; everything else is a leaf."""
 
 import copy
 import itertools
@@ -7,7 +7,8 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, split
+from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, split
+from tensorweft.transforms.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
 
 _SEQUENCES = (list, tuple)
 _BUILT_IN = frozenset([list, tuple, dict])
@@ -18,7 +19,16 @@ def children(tree: Any) -> dict[Any, Any] | None:
     """The branches by key, position or attribute. A leaf has None."""
     if isinstance(tree, Struct):
         return branches_of(tree)
-    return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, _SEQUENCES) else None
+    if isinstance(tree, dict):
+        return tree
+    if isinstance(tree, _SEQUENCES):
+        return dict(enumerate(tree))
+    return {UNNAMED: inner(tree)} if type(tree) is not Tensor and is_wrapper(tree) else None
+
+
+def joined(prefix: str, key: object) -> str:
+    """The dotted name of a branch."""
+    return prefix if key is UNNAMED else f"{prefix}.{key}" if prefix else str(key)
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
@@ -56,7 +66,7 @@ def _mapped(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
     if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
         form, named = split(tree)
         return form.build([_mapped(function, branch, whole) for branch in named.values()])
-    return function(tree)
+    return rewrapped(tree, _mapped(function, inner(tree), whole)) if is_wrapper(tree) else function(tree)
 
 
 def leaves(tree: Any, whole: bool = False) -> list[Any]:
@@ -137,7 +147,7 @@ def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: b
     if (branches := children(tree)) is not None:
         keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
         for key, branch in zip(keys, branches.values(), strict=True):
-            yield from _named(branch, (*path, key), keep_none, keep_composites)
+            yield from _named(branch, path if key is UNNAMED else (*path, key), keep_none, keep_composites)
     elif tree is not None or keep_none:
         yield ".".join(map(str, path)), tree
 
@@ -145,7 +155,7 @@ def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: b
 def holds_structs(tree: Any) -> bool:
     if isinstance(tree, (dict, *_SEQUENCES)):
         return any(map(holds_structs, tree.values() if isinstance(tree, dict) else tree))
-    return isinstance(tree, Struct)
+    return isinstance(tree, Struct) or (type(tree) is not Tensor and is_wrapper(tree))
 
 
 def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
@@ -196,6 +206,9 @@ def matching_leaves(pattern: Any, tree: Any, name: str, in_struct: bool = False)
         due = {key: branch for key, branch in branches_of(pattern).items() if leaves(branch)}
         if type(tree) is type(pattern) and due.keys() <= vars(tree).keys():
             return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name, True)]
+    elif is_wrapper(pattern):
+        if is_wrapper(tree):
+            return matching_leaves(inner(pattern), inner(tree), name, in_struct)
     elif (pattern is None) == (tree is None):
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
@@ -228,6 +241,8 @@ def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | Non
         return None
     elif isinstance(tree, Struct):
         return _structure_of_struct(tree, found, is_leaf)
+    elif callable(tree) and is_wrapper(tree):
+        parts, tree = [_Wrapped(tree), None], [inner(tree)]
     else:
         found.append(tree)
         return "*"
@@ -238,6 +253,23 @@ def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | Non
         else:
             parts.append(_structure(branch, found, is_leaf))
     return tuple(parts)
+
+
+class _Wrapped:
+    """A wrapper's part in a structure."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapping = wrapping_of(wrapper)
+        self._key = by_value(self._wrapping)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Wrapped and self._key == other._key
+
+    def _make(self, branches: list[Any]) -> Any:
+        return self._wrapping.apply(*branches)
 
 
 def _structure_of_struct(struct: Struct, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:

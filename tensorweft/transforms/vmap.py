@@ -21,8 +21,10 @@ from tensorweft.transforms.journal import Change, Journal, Stateful
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map
+from tensorweft.transforms.wrappers import wraps_layers
 
 
+@wraps_layers
 def vmap(
     fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Callable[..., Any]:

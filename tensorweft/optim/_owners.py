@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
-from tensorweft.transforms.owners import alive
+from tensorweft.transforms.holders import Holders, contents
 from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import children
+from tensorweft.transforms.tree import children, joined, named_leaves
 
 Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
 """A model, and by its names for them the tensors and layers that an optimizer was given."""
@@ -26,7 +26,11 @@ def nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         buffers = getattr(tree, "_buffers", ())
         for key, branch in zip(keys, branches.values(), strict=True):
             if key not in buffers:
-                yield from nodes(branch, f"{name}.{key}" if name else str(key))
+                yield from nodes(branch, joined(name, key))
+
+
+def buffer_names(tree: Any) -> set[str]:
+    return dict(named_leaves(tree)).keys() - dict(nodes(tree)).keys()
 
 
 def module_around(tree: Any, name: str) -> str | None:
@@ -35,35 +39,11 @@ def module_around(tree: Any, name: str) -> str | None:
     return next((path for path in modules if not path or name.startswith(f"{path}.")), None)
 
 
-def _contents(tree: Any) -> list[Any]:
-    """The tensors and structs in containers. Each is copied first, since it may be another thread's."""
-    found, pending, seen = [], [tree], set()
-    while pending:
-        if isinstance(thing := pending.pop(), Tensor | Struct):
-            found.append(thing)
-        elif isinstance(thing, dict | list | tuple) and id(thing) not in seen:
-            seen.add(id(thing))
-            pending += list(thing.values() if isinstance(thing, dict) else thing)
-    return found
-
-
 def find_owners(params: Any) -> list[Owner]:
     """The outermost modules around the tensors and layers in `params`."""
-    parents = collections.defaultdict(list)
-    for struct in alive():
-        for each in _contents(vars(struct)):
-            parents[id(each)].append(struct)
-
-    def outermost(thing: Any) -> dict[int, Struct]:
-        found, pending = {}, list(parents[id(thing)])
-        while pending:
-            if id(struct := pending.pop()) not in found:
-                found[id(struct)] = struct
-                pending += parents[id(struct)]
-        return {key: struct for key, struct in found.items() if not parents[key]}
-
-    parts = [base_of(x) if isinstance(x, Tensor) and not parents[id(x)] else x for x in _contents(params)]
-    models = {id(part): outermost(part) for part in parts}
+    holders = Holders()
+    parts = [base_of(x) if isinstance(x, Tensor) and not holders.direct(x) else x for x in contents(params)]
+    models = {id(part): holders.outermost(part) for part in parts}
     shares = collections.Counter(key for each in models.values() for key in each)
     # A model that holds fewer of the parts than another only shares some weights with the one that is trained.
     chosen = {

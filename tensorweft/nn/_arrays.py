@@ -1,0 +1,72 @@
+"""Refusing another library's array in the place of a weight or a buffer: it would be neither trained nor saved."""
+
+import numbers
+from collections.abc import Iterator, Set
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.weights import QuantizedWeight
+from tensorweft.transforms.hidden import is_basic
+from tensorweft.transforms.structs import Composite
+
+_WEIGHTS = Tensor, QuantizedWeight, Composite
+
+
+def check_replacement(module: Any, name: str, value: Any) -> None:
+    """Ahead of ``module.name = value``. An array or a number in a place of its own is a setting."""
+    if value is None or isinstance(value, _WEIGHTS):
+        return
+    old = vars(module).get(name, ...)
+    is_weight = name in ("weight", "bias") and (old is None or isinstance(old, _WEIGHTS)) and is_basic(module)
+    if is_weight or (name in module._buffers and name not in module._unsaved):
+        if _is_data(value) or isinstance(value, numbers.Number):
+            _refuse(module, name, value)
+    elif name not in module._late and isinstance(old, (*_WEIGHTS, dict, list, tuple)):
+        _check(module, name, value, weight_names(name, old))
+
+
+def check_containers(module: Any) -> None:
+    """For what has been put in its lists and dicts since they were assigned."""
+    for name, value in vars(module).items():
+        if type(value) is list and any(type(x) is Tensor and x.dtype.kind == "f" for x in value):
+            _check(module, name, value, {f"{name}.{i}" for i, x in enumerate(value) if hasattr(x, "shape")})
+    for name in {each.partition(".")[0] for each in module._listed}:
+        _check(module, name, vars(module).get(name), module._listed)
+
+
+def weight_names(name: str, value: Any) -> frozenset[str]:
+    return frozenset(key for key, x in _entries(name, value) if isinstance(x, _WEIGHTS))
+
+
+def _check(module: Any, name: str, value: Any, weights: Set[str]) -> None:
+    for key, x in _entries(name, value) if weights else ():
+        if key in weights and _is_data(x):
+            _refuse(module, key, x)
+
+
+def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if isinstance(value, dict | list | tuple) and not isinstance(value, QuantizedWeight):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(each) not in (int, float, str):
+                yield from _entries(f"{name}.{key}", each)
+
+
+def _is_data(thing: Any) -> bool:
+    """An array that is no tensor, or nested lists of numbers."""
+    if isinstance(thing, list | tuple):
+        return bool(thing) and all(isinstance(x, numbers.Number) or _is_data(x) for x in thing)
+    is_array = hasattr(type(thing), "__array__") or hasattr(type(thing), "__dlpack__")
+    return is_array and not isinstance(thing, (*_WEIGHTS, np.generic))
+
+
+def _refuse(module: Any, name: str, value: Any) -> NoReturn:
+    kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+    message = f"{name!r} is a weight or a buffer, but was given a {kind}, which would be neither trained nor saved."
+    remedy = (
+        "Convert it with tw.array, or write it into the tensor with [...] =. For a setting, del the attribute first."
+    )
+    raise invalid(TypeError, f"{message} {remedy}", type(module).__name__)

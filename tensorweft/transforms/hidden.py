@@ -1,0 +1,206 @@
+"""Refusing layers that a module holds outside its tree: in a closure, a bound method, a dataclass or another object.
+
+They would be left out of its gradient, its state, `to` and `eval`.
+"""
+
+import collections
+import dataclasses
+import dis
+import functools
+import gc
+import sys
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import Tensor
+from tensorweft.transforms.holders import Holders, attributes, contents
+from tensorweft.transforms.structs import Struct
+from tensorweft.transforms.wrappers import inner, is_wrapper, layer_in
+
+_INERT = frozenset([bool, int, float, complex, str, bytes, type(None), Tensor])
+_OURS = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}
+_FUNCTIONS = types.FunctionType, types.MethodType, functools.partial
+_RECORDS = {"argparse", "queue", "types"}
+"""The standard library's modules whose objects keep what they are given."""
+_CLOSED = {*sys.stdlib_module_names, "jax", "jaxlib", "numpy", "tensorweft", "torch"} - _RECORDS
+_DEFINED_IN_PYTHON = 1 << 9  # a class's flag
+
+
+def check_assignment(module: Struct, name: str, value: Any) -> None:
+    """Raise if `value` surely hides something. A module that may yet come to hold `module` is left to `check_tree`."""
+    if type(value) in _INERT or issubclass(type(value), Struct):
+        return
+    visible = {id(module), *map(id, contents(value))}
+    layers = [x for x in _reached(value, _parts) if id(x) not in visible and layer_in(x) is not None]
+    tensors = [x for x in _reached(value, _fields) if id(x) not in visible and type(x) is Tensor]
+    if any(x.dtype.kind == "f" for x in tensors):
+        message = f"{name!r} keeps float tensors in a {type(value).__name__}, where they are neither trained nor saved."
+        remedy = "Use a dict, a list or a named tuple, and register_buffer if they are no parameters."
+        raise invalid(TypeError, f"{message} {remedy}", type(module).__name__)
+    if not layers:
+        return
+    own = _Walk([value, *(x for key, x in attributes(module).items() if key != name)])
+    stored = {id(x) for x in _reached(value, lambda x: () if callable(x) else _parts(x))}
+    for layer in layers:
+        is_sure = is_basic(layer) or (id(layer) in stored and not _is_being_made(layer))
+        if is_sure and own.misses(layer, module) and all(each is module for each in Holders().direct(layer)):
+            _refuse(module, name, layer)
+
+
+def check_tree(tree: Any) -> None:
+    """Raise if a module in `tree` hides a layer, unless that is a part of the model around it."""
+    if type(tree) is Tensor:
+        return
+    own = _Walk(tree)
+    for struct in own.structs.values():
+        if "_branches" not in attributes(struct):
+            struct._check_contents()
+    classes = {type(each): each for each in own.structs.values() if "_branches" not in attributes(each)}
+    shared = [(x, *item) for kind, x in classes.items() for item in _class_layers(kind) if item[0] not in attributes(x)]
+    for holder, name, thing in own.objects + shared:
+        for layer in _reached(thing, _parts):
+            if layer_in(layer) is not None and own.misses(layer, holder):
+                around = _Walk(list(Holders().outermost(holder).values()))
+                if around.misses(layer, holder):
+                    _refuse(holder, name, layer)
+
+
+def _is_being_made(layer: Struct) -> bool:
+    frame: Any = sys._getframe()
+    while frame and not (frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is layer):
+        frame = frame.f_back
+    return bool(frame)
+
+
+def _class_layers(kind: type) -> Iterator[tuple[str, Any]]:
+    for each in kind.__mro__:
+        if each is not object and not each.__module__.startswith("tensorweft."):
+            yield from ((name, x) for name, x in vars(each).items() if issubclass(type(x), Struct))
+
+
+def is_basic(layer: Struct) -> bool:
+    """Whether it is one of our layers, such as `Linear`, and no container or model of the user's."""
+    package, _, file = type(layer).__module__.rpartition(".")
+    return package == "tensorweft.nn" and file not in ("_containers", "_module")
+
+
+def functions_in(tree: Any) -> list[tuple[Struct, str]]:
+    """The modules and attributes that have a function, or another object that can be called."""
+    return [(holder, name) for holder, name, thing in _Walk(tree).objects if callable(thing)]
+
+
+def _refuse(module: Struct, name: str, layer: Struct) -> NoReturn:
+    message = (
+        f"{name!r} refers to a {type(layer).__name__} that is no part of the model, and would be left out of training, "
+        "state_dict, to and eval. Assign that layer to an attribute first, or keep it in a list, a tuple or a dict. "
+        "To leave it out, keep a weakref.ref to it."
+    )
+    raise invalid(TypeError, message, type(module).__name__)
+
+
+class _Walk:
+    """The structs and tensors in a tree, and the other objects in its modules, each with its module and attribute."""
+
+    def __init__(self, tree: Any) -> None:
+        self.structs: dict[int, Struct] = {}
+        self.objects: list[tuple[Struct, str, Any]] = []
+        self._tree = tree
+        pending: list[tuple[Any, str, Any]] = [(None, "", tree)]
+        seen = set()
+        while pending:
+            holder, name, thing = pending.pop()
+            if (place := id(thing) if issubclass(type(thing), Struct) else (id(holder), name, id(thing))) in seen:
+                continue
+            seen.add(place)
+            if issubclass(kind := type(thing), Struct):
+                self.structs[id(thing)] = thing
+                # The settings of a copy, such as a gradient, refer to the layers of its original.
+                holder = None if "_branches" in (inside := attributes(thing)) else thing
+                pending += [(holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _OURS]
+            elif issubclass(kind, dict | list | tuple):
+                pending += [(holder, name, x) for x in filter(_may_hold, _items(thing))]
+            elif is_wrapper(thing):
+                pending.append((holder, name, inner(thing)))
+                if holder is not None and kind is functools.partial:
+                    self.objects.append((holder, name, (thing.args, thing.keywords)))
+            elif holder is not None and not issubclass(kind, Tensor):
+                self.objects.append((holder, name, thing))
+
+    @functools.cached_property
+    def tensors(self) -> set[int]:
+        found = contents([self._tree, *map(attributes, self.structs.values())])
+        return {id(x) for x in found if isinstance(x, Tensor)}
+
+    def misses(self, layer: Struct, holder: Struct) -> bool:
+        """Whether the layer has tensors or a mode that this tree lacks, and is not one of the holder's parents."""
+        if id(layer) in self.structs or id(holder) in (other := _Walk(layer)).structs:
+            return False
+        others = [x for key, x in other.structs.items() if key not in self.structs]
+        return bool(other.tensors - self.tensors) or any(map(_has_modes, others))
+
+
+def _has_modes(layer: Struct) -> bool:
+    code = getattr(getattr(type(layer), "forward", None), "__code__", None)
+    return code is not None and "training" in code.co_names
+
+
+def _may_hold(thing: Any) -> bool:
+    return type(thing) not in _INERT
+
+
+def _items(thing: Any) -> Iterable[Any]:
+    return thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
+
+
+def _fields(thing: Any) -> Iterable[Any]:
+    """Those of a container or a record. Other objects, such as a cache, keep their tensors for themselves."""
+    if issubclass(kind := type(thing), collections.deque | types.SimpleNamespace) or dataclasses.is_dataclass(kind):
+        return gc.get_referents(thing)
+    return _items(thing)
+
+
+def _parts(thing: Any) -> Iterable[Any]:
+    """What it refers to. A weak reference refers to nothing, and neither does a library's object, such as a logger."""
+    kind = type(thing)
+    if kind is types.FunctionType:
+        return _variables(thing)
+    if kind is np.ndarray:
+        return thing.ravel().tolist() if thing.dtype.hasobject else ()
+    if issubclass(kind, type | types.ModuleType):
+        return ()
+    package = str(kind.__module__).partition(".")[0]
+    is_open = package not in _CLOSED or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
+    if is_open or issubclass(kind, (Collection, types.CellType, *_FUNCTIONS)):
+        return filter(_may_hold, gc.get_referents(thing))
+    return [getattr(thing, "__dict__", {}).get("__wrapped__")] if package == "tensorweft" else ()
+
+
+def _variables(function: types.FunctionType) -> list[Any]:
+    """Of the globals it has those that it names, but for functions: what they use is the program's, not the model's."""
+    scope = function.__globals__
+    if str(scope.get("__name__")).partition(".")[0] == "tensorweft":
+        return [vars(function).get("__wrapped__")]
+    named = [x for name in _global_names(function.__code__) if type(x := scope.get(name)) is not types.FunctionType]
+    return [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function), *named]
+
+
+@functools.lru_cache(256)
+def _global_names(code: types.CodeType) -> frozenset[str]:
+    own = frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return own.union(*(_global_names(each) for each in code.co_consts if type(each) is types.CodeType))
+
+
+def _reached(start: Any, parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """The structs and tensors that it leads to, without looking into them."""
+    pending, seen = [start], {}
+    while pending:
+        if id(thing := pending.pop()) not in seen:
+            seen[id(thing)] = thing
+            if issubclass(type(thing), Struct | Tensor):
+                yield thing
+            else:
+                pending += parts(thing)

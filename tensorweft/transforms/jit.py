@@ -49,6 +49,8 @@ class Jitted(Wrapper, Generic[P, R]):
         self._programs: dict[Hashable, tuple[Program, ...]] = {}
         """For each signature, those whose guards differ. The last to be used comes first."""
         self._recent: collections.OrderedDict[Program, Hashable] = collections.OrderedDict()
+        self._assigns: bool | None = None
+        """Whether any trace has changed the Python state around it. None before the first."""
         self._has_warned_of_cost = False
         self._lock = threading.RLock()
         self._last_key: Key | None = None
@@ -69,6 +71,12 @@ class Jitted(Wrapper, Generic[P, R]):
         tree, leaves, key = self._parameters.read(args, kwargs)
         if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):
             return self._function(*args, **kwargs)
+        if self._assigns is False:
+            return self._run(tree, leaves, key)
+        with self._lock:  # else two threads could start from the same state
+            return self._run(tree, leaves, key)
+
+    def _run(self, tree: Any, leaves: list[Any], key: Key) -> R:
         program, binding = self._prepare(tree, leaves, key)
         try:
             result: R = program.run(binding, tree, leaves)
@@ -112,6 +120,7 @@ class Jitted(Wrapper, Generic[P, R]):
             self._note_retrace(key, known[0].culprit(self._function, leaves) if known else None)
             program = Program(self._function, tree, leaves, self._parameters.names_of(tree), shared)
             binding, program.first = program.first, None
+            self._assigns = self._assigns or program.assigns
             if program.doubt:
                 self._note_cause(program.doubt, "cannot be guarded. Move that out of the function")
             else:

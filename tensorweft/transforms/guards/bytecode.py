@@ -1,13 +1,12 @@
 """Which variables, attributes and items a function's code may use, read from its bytecode.
 
-``self.config["rate"]`` is a *path* from a variable. An attribute of anything else, such as a loop's variable or the
-result of a call, is known only by its name. An instruction that is not understood ends a path, so that all of what the
-path has reached counts as used.
+``self.config["rate"]`` is a *path* from a variable. Others start at an unknown object, such as a loop's variable or the
+result of a call. An instruction that is not understood ends a path, so that all of what the path has reached counts as
+used.
 """
 
 import dis
 import functools
-import inspect
 import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -20,7 +19,7 @@ _KINDS = {
     **dict.fromkeys(["STORE_GLOBAL", "DELETE_GLOBAL"], "store global"),
     **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "load"),
     **dict.fromkeys(["STORE_DEREF", "DELETE_DEREF", "STORE_FAST", "DELETE_FAST"], "store"),
-    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"], "attribute"),
+    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"], "attribute"),
     **dict.fromkeys(["STORE_ATTR", "DELETE_ATTR"], "store attribute"),
     **dict.fromkeys(["STORE_SUBSCR", "DELETE_SUBSCR"], "store item"),
     **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT"], "constant"),
@@ -36,20 +35,29 @@ class Step(NamedTuple):
 
 
 class Path(NamedTuple):
-    scope: Scope
-    name: str
     steps: tuple[Step, ...]
-    is_store: bool
+    is_store: bool = False
     """Whether its end is only assigned to, or deleted."""
+
+    def suffixes(self, start: int = 0) -> list["Path"]:
+        """What is left from each attribute on. They cover the path, if nothing is known of the objects along it."""
+        steps = self.steps
+        return [Path(steps[i:], self.is_store) for i in range(start, len(steps)) if steps[i].is_attribute]
+
+
+class Use(NamedTuple):
+    scope: Scope
+    variable: str
+    path: Path
 
 
 class Uses(NamedTuple):
     """Of a function and those defined within it."""
 
-    paths: frozenset[Path]
+    rooted: frozenset[Use]
     """The local ones start at parameters."""
-    loaded: frozenset[str]
-    """The attributes that are read from anything else."""
+    unrooted: frozenset[Path]
+    """Those from unknown objects."""
     stored: frozenset[Any]
     """All variables, attributes and literal keys that are assigned to, but for local variables."""
     imported: frozenset[tuple[str, int]]
@@ -71,39 +79,37 @@ def codes_within(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(maxsize=4096)
 def uses_of(code: types.CodeType) -> Uses:
-    paths, loaded, stored, imported = _scanned(code)
+    uses, unrooted, stored, imported = _scanned(code)
     for inner in (uses_of(each) for each in code.co_consts if type(each) is types.CodeType):
-        paths += [_seen_from(code, path) for path in inner.paths if path.scope != "local"]
-        loaded |= inner.loaded | {name for path in inner.paths if path.scope == "local" for name in attributes(path)}
+        for use in inner.rooted:
+            if use.scope == "local":
+                unrooted.update(use.path.suffixes())
+            else:
+                is_own = use.scope == "closure" and use.variable not in code.co_freevars
+                uses.append(use._replace(scope="local") if is_own else use)
+        unrooted |= inner.unrooted
         stored |= inner.stored
         imported |= inner.imported
     count = code.co_argcount + code.co_kwonlyargcount
-    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    reassigned = {path.name for path in paths if path.scope == "local" and path.is_store and not path.steps}
-    kept = set()
-    for path in paths:
-        if path.scope == "local" and (path.name in reassigned or path.name not in code.co_varnames[:count]):
-            loaded.update(attributes(path))
-            path = Path("local", path.name, (), False)
-        if path.scope != "local" or path.name in code.co_varnames[:count]:
-            kept.add(path)
-    return Uses(frozenset(kept), frozenset(loaded), frozenset(stored), frozenset(imported))
+    parameters = set(code.co_varnames[:count])
+    reassigned = {use.variable for use in uses if use.scope == "local" and use.path == Path((), True)}
+    rooted = {Use("local", name, Path(())) for name in parameters & reassigned}
+    for use in uses:
+        if use.scope != "local" or use.variable in parameters - reassigned:
+            rooted.add(use)
+        else:
+            unrooted.update(use.path.suffixes())
+    return Uses(frozenset(rooted), frozenset(unrooted), frozenset(stored), frozenset(imported))
 
 
-def attributes(path: Path, start: int = 0) -> list[str]:
-    """Those that are read along it."""
-    steps = path.steps[start : len(path.steps) - path.is_store]
-    return [step.key for step in steps if step.is_attribute]
+def attribute(name: str, is_store: bool = False) -> Path:
+    return Path((Step(True, name),), is_store)
 
 
-def _seen_from(outer: types.CodeType, path: Path) -> Path:
-    return path._replace(scope="local") if path.scope == "closure" and path.name not in outer.co_freevars else path
-
-
-def _scanned(code: types.CodeType) -> tuple[list[Path], set[str], set[Any], set[tuple[str, int]]]:
+def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[tuple[str, int]]]:
     instructions = list(_instructions(code))
-    paths: list[Path] = []
-    loaded: set[str] = set()
+    uses: list[Use] = []
+    unrooted: set[Path] = set()
     stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
     imported: set[tuple[str, int]] = set()
     at = 0
@@ -112,25 +118,30 @@ def _scanned(code: types.CodeType) -> tuple[list[Path], set[str], set[Any], set[
         at += 1
         scope: Scope = "global" if kind.endswith("global") else "closure" if name in code.co_freevars else "local"
         if kind == "load global" and name in _BY_NAME and (literal := _literal_name(instructions, at)):
-            loaded.add(literal)
-            stored.update([literal] if name in ("setattr", "delattr") else [])
+            unrooted.add(attribute(literal, is_store := name in ("setattr", "delattr")))
+            stored.update([literal] if is_store else [])
         elif kind == "load global" and name == "super":
-            paths += [Path("local", first, (), False) for first in code.co_varnames[: min(code.co_argcount, 1)]]
-        elif kind in ("load", "load global"):
+            uses += [Use("local", first, Path(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
+        elif kind in ("load", "load global", "attribute"):
             at, steps, is_store = _steps(instructions, at)
-            paths.append(Path(scope, name, steps, is_store))
-            is_updated = steps and instructions[at - 2].kind == "COPY"
-            stored.update([steps[-1].key] if is_store or is_updated else [])
+            if kind == "attribute":
+                unrooted.update(Path((Step(True, name), *steps), is_store).suffixes())
+            else:
+                uses.append(Use(scope, name, Path(steps, is_store)))
+            if steps and (is_store or instructions[at - 2].kind == "COPY"):
+                stored.add(steps[-1].key)
         elif kind in ("store", "store global"):
-            paths.append(Path(scope, name, (), True))
+            uses.append(Use(scope, name, Path((), True)))
             stored.update([name] if scope == "closure" else [])
-        elif kind == "attribute":
-            loaded.add(name)
+        elif kind == "store attribute":
+            unrooted.add(attribute(name, True))
         elif kind == "IMPORT_NAME":
             imported.add((name, instructions[at - 3].argument))
+        elif kind == "IMPORT_FROM":
+            unrooted.add(attribute(name))
         elif kind == "MATCH_CLASS":
-            loaded.add("__getattribute__")
-    return paths, loaded, stored, imported
+            unrooted.add(attribute("__getattribute__"))
+    return uses, unrooted, stored, imported
 
 
 def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, ...], bool]:
@@ -151,8 +162,8 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, 
             return at, tuple(steps), False
         at += length
         steps.append(step)
-        if kinds[length - 1].startswith("store"):
-            return at, tuple(steps), True
+        if (is_store := kinds[length - 1].startswith("store")) or "COPY" in kinds[:length]:
+            return at, tuple(steps), is_store
 
 
 def _literal_name(instructions: list[_Instruction], at: int) -> str | None:
@@ -178,6 +189,7 @@ def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
         is_target |= each.is_jump_target
         if each.opname in _SKIPPED:
             continue
+        is_target |= each.opname == "LOAD_SUPER_ATTR"  # it is no attribute of what was loaded last
         if "_FAST" in each.opname:  # one instruction may store or load two variables
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
             kinds = ["load" if word == "LOAD" else "store" for word in each.opname.split("_") if word in _ACTIONS]

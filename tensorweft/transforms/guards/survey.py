@@ -1,8 +1,8 @@
 """Following the names that a function uses through the live objects, to all that it could read or change.
 
 Along a path such as ``self.config.rate`` only those attributes count, so a counter beside them can change freely. What
-a path ends at *escapes* into an expression. Then all its items count, and those of its attributes whose names some
-code reads from an unknown object.
+a path ends at *escapes* into an expression. Then all its items count, and it may be the unknown object at which any
+other path starts.
 """
 
 import builtins
@@ -24,7 +24,7 @@ import numpy as np
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
-from tensorweft.transforms.guards.bytecode import Path, attributes, codes_within, uses_of
+from tensorweft.transforms.guards.bytecode import Path, Use, attribute, codes_within, uses_of
 from tensorweft.transforms.guards.hidden_state import HiddenState, is_generator
 from tensorweft.transforms.guards.libraries import is_ours, package_of
 from tensorweft.transforms.guards.links import Getter, Links, applied, given, name_of
@@ -42,7 +42,6 @@ _REFLECTIVE_FUNCTIONS = [getattr, hasattr, setattr, delattr, vars, dir, operator
 _REFLECTIVE_PACKAGES = {"attr", "copy", "dataclasses", "inspect", "pickle", "_pickle"}
 _STATELESS_PACKAGES = {"tensorweft", "builtins", "math", "functools", "_functools", "itertools", "typing"}
 _APPENDING = ("append", "extend")
-_REFERENT = operator.attrgetter("__repr__.__self__")  # of a weak proxy
 _VALUE = operator.methodcaller("get", None)  # of a context variable
 _FEW = 8  # items, which a warning can name one by one
 
@@ -60,14 +59,17 @@ class Survey:
         self._things, self._libraries = self.links.things, self.links.libraries
         self._pending: collections.deque[Any] = collections.deque()
         self._done: set[Any] = set()
-        self._loaded: set[str] = set()
         self._stored = self.mutations.stored
         self._computed: set[str] = set()
         """The attributes that a property or the like may give."""
-        self._beyond: dict[Any, set[str]] = collections.defaultdict(set)
-        """The attributes that follow each name on a path. If that is stored or computed, their object is unknown."""
-        self._escaped: dict[int, set[str]] = {}
-        """Objects, each with the attributes that have not been followed."""
+        self._beyond: dict[Any, set[Path]] = collections.defaultdict(set)
+        """What follows each name on a path. If that is stored or computed, it starts at an unknown object."""
+        self._unrooted: set[Path] = set()
+        """The paths from unknown objects that have just been found."""
+        self._paths: dict[str, list[Path]] = collections.defaultdict(list)
+        """Those that are being followed, by their first attributes."""
+        self._owners: dict[str, list[int]] = collections.defaultdict(list)
+        """The objects that have escaped, by the names of their attributes."""
         self._foreign: set[int] = set()
         """What lies within a library's object."""
         self._indexed: set[int] = set()
@@ -86,7 +88,7 @@ class Survey:
             while self._pending:
                 method, *rest = self._pending.popleft()
                 method(self, *rest)
-            self._follow_names()
+            self._follow_unrooted()
 
     def tensors(self) -> list[Tensor]:
         return [self._things[at] for at in self.links.tensors]
@@ -107,15 +109,18 @@ class Survey:
         if at not in self._foreign:
             self.mutations.watch(at, is_whole)
 
-    def _follow_names(self) -> None:
+    def _follow_unrooted(self) -> None:
         for name in self._beyond.keys() & (self._stored | self._computed):
-            self._loaded |= self._beyond.pop(name)
-        self.mutations.is_reflective = is_reflective = not self._loaded.isdisjoint(_REFLECTIVE_NAMES)
-        for at, names in self._escaped.items():
-            for name in sorted(names if is_reflective else names & self._loaded):
-                self._later(self._read, at, name)
-            for name in names & self._stored:
-                self._later(self._attribute, at, name, True)
+            self._unrooted |= self._beyond.pop(name)
+        paths, self._unrooted = sorted(self._unrooted - self._done, key=repr), set()
+        self.mutations.is_reflective |= any(path.steps[0].key in _REFLECTIVE_NAMES for path in paths)
+        if self.mutations.is_reflective:
+            paths += [path for path in map(attribute, self._owners) if path not in self._done]
+        self._done.update(paths)
+        for path in paths:
+            self._paths[name := path.steps[0].key].append(path)
+            for at in self._owners.get(name, ()):
+                self._later(self._follow, at, path, 0)
         for at in self._indexed & self.mutations.growing.keys():  # an append changes what an index means
             self._escape(at)
 
@@ -130,7 +135,7 @@ class Survey:
         uses, known = uses_of(code := function.__code__), dict(bound)
         self._foreign.discard(at)
         self.hidden.codes.update(map(id, codes_within(code)))
-        self._loaded |= uses.loaded
+        self._unrooted |= uses.unrooted
         self._stored |= uses.stored
         self.links.pin_value(at, getattr, "__code__")
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
@@ -138,13 +143,13 @@ class Survey:
                 self._escape(self._link(at, getattr, name))
         for name, level in uses.imported:
             self._import(name, level, function.__globals__.get("__package__"))
-        for path in sorted(uses.paths, key=repr):
-            for i, (is_attribute, key) in enumerate([(True, path.name), *path.steps]):
-                (self._beyond[key] if is_attribute else self._loaded).update(attributes(path, i))
-            if path.scope == "local" and path.name not in known:
-                self._loaded.update(attributes(path))
-            elif path.name != "__class__":  # which super() brings along
-                for start in [known[path.name]] if path.scope == "local" else self._variable(at, path):
+        for scope, variable, path in sorted(uses.rooted, key=repr):
+            for i, (is_attribute, key) in enumerate([(True, variable), *path.steps]):
+                (self._beyond[key] if is_attribute else self._unrooted).update(path.suffixes(i))
+            if scope == "local" and variable not in known:
+                self._unrooted.update(path.suffixes())
+            elif variable != "__class__":  # which super() brings along
+                for start in [known[variable]] if scope == "local" else self._variable(at, Use(scope, variable, path)):
                     self._later(self._follow, start, path, 0)
 
     def _call_method(self, at: int, owner: int) -> None:
@@ -168,14 +173,14 @@ class Survey:
             self._escape(each)
 
     def _meet_library(self, module: object) -> None:
-        self.hidden.has_libraries |= package_of(module) not in _STATELESS_PACKAGES
+        is_library = module is None or module in self._libraries
+        self.hidden.has_libraries |= is_library and package_of(module) not in _STATELESS_PACKAGES
 
     def _meet_constant(self, thing: Any) -> None:
-        if not callable(thing):
-            return
-        self._meet_library(module := "io" if thing is input else getattr(thing, "__module__", None))
+        owner = thing if callable(thing) else type(thing)
+        self._meet_library(module := "io" if thing is input else getattr(owner, "__module__", None))
         if package_of(module) in _REFLECTIVE_PACKAGES or any(thing is each for each in _REFLECTIVE_FUNCTIONS):
-            self._loaded |= _REFLECTIVE_NAMES
+            self.mutations.is_reflective = True
         elif thing is os.getenv:
             self._escape(self._link(0, given, os.environ, "os.environ"))
 
@@ -186,9 +191,9 @@ class Survey:
             if each not in self._libraries:
                 self._escape(self._link(self._link(0, given, sys.modules), dict.get, each, each))
 
-    def _variable(self, at: int, path: Path) -> list[int]:
-        function, name, is_store = self._things[at], path.name, path.is_store and not path.steps
-        if path.scope == "closure":
+    def _variable(self, at: int, use: Use) -> list[int]:
+        function, name, is_store = self._things[at], use.variable, use.path == Path((), True)
+        if use.scope == "closure":
             index = function.__code__.co_freevars.index(name)
             cell = self._link(self._link(at, getattr, "__closure__"), tuple.__getitem__, index)
             return self._slot(self.links.pin(cell), "cell_contents", name, is_store)
@@ -223,7 +228,7 @@ class Survey:
             ends = self._attribute(at, key, is_store)
         else:
             self._escape(at)
-            self._loaded.update(attributes(path, start))
+            self._unrooted.update(path.suffixes(start))
         for end in ends:
             self._later(self._follow, end, path, start + 1)
 
@@ -258,7 +263,8 @@ class Survey:
         if name == "__dict__":
             return [self._link(at, getattr, name)]
         if issubclass(kind, types.ModuleType):
-            self._meet_library(thing.__name__ if thing.__name__ in self._libraries else "builtins")
+            self._meet_library(thing.__name__)
+            _load_lazy_part(thing, name)
         if not is_class and hasattr(thing, "__dict__"):
             inside = self._inside(at)
             ends = self._entry(inside, inside, name, f".{name}", is_store)
@@ -270,7 +276,7 @@ class Survey:
                     self._member(at, each, hook, False)
             elif name in vars(each) or classes.intercepts(each, is_store):
                 self._computed.add(name)
-                self._loaded |= {name} & _REFLECTIVE_NAMES
+                self.mutations.is_reflective |= name in _REFLECTIVE_NAMES
                 self._escape(at)
         return ends
 
@@ -305,10 +311,6 @@ class Survey:
                 self._stored.update([] if member is types.FunctionType else [name])  # as a cached property is
                 self._call_method(end, at)
         return []
-
-    def _read(self, at: int, name: str) -> None:
-        for end in self._attribute(at, name, False):
-            self._escape(end)
 
     # What escapes
 
@@ -347,7 +349,7 @@ class Survey:
         if issubclass(kind, weakref.ref):
             return [self._link(at, applied, operator.call)]
         if kind in weakref.ProxyTypes:
-            return [self._link(at, applied, _REFERENT)]
+            return [self._link(at, applied, _referent)]
         if kind is contextvars.ContextVar:
             return [self._link(at, applied, _VALUE)]
         return self._slot(at, "cell_contents", "", False) if kind is types.CellType else None
@@ -416,9 +418,10 @@ class Survey:
             self._watch(self._inside(at), is_whole=issubclass(kind, Struct))
             own = [name for name in vars(thing) if type(name) is str]
             used |= self._used_by_library(at, own, users)
-        self._escaped[at] = {*own, *classes.member_names(users)} - used
-        for name in sorted(used):
-            self._later(self._read, at, name)
+        for name in sorted({*own, *classes.member_names(users), *used}):
+            self._owners[name].append(at)
+            for path in [attribute(name)] if name in used else self._paths.get(name, ()):
+                self._later(self._follow, at, path, 0)
 
     def _used_by_library(self, at: int, names: Iterable[str], users: list[type]) -> set[str]:
         """The attributes of an object that the methods of its library classes may read."""
@@ -429,8 +432,7 @@ class Survey:
             self._stored.update(guarded)
             self.links.pin_identity(at)
             return {name for name in names if name[:1] != "_" or name in (*guarded, "__wrapped__")}
-        if not issubclass(kind, types.ModuleType):
-            self.links.pin_value(self._inside(at), applied, tuple)
+        self.links.pin_value(self._inside(at), applied, tuple)
         if not issubclass(kind, Struct) or issubclass(kind, Composite):
             return set(names if bases else ())
         used = {*branches_of(thing), *classes.names_in(bases)}
@@ -450,6 +452,20 @@ class Survey:
             self.settings.append(at)
         else:
             self.links.pin(at)
+
+
+def _load_lazy_part(package: types.ModuleType, name: str) -> None:
+    """As NumPy has ``np.random``, which the function would else be the first to load."""
+    is_lazy = name not in vars(package) and vars(package).keys() >= {"__getattr__", "__path__"}
+    if is_lazy and importlib.util.find_spec(part := f"{package.__name__}.{name}"):
+        importlib.import_module(part)
+
+
+def _referent(proxy: Any) -> Any:
+    try:
+        return proxy.__repr__.__self__
+    except ReferenceError:
+        return None
 
 
 def _branch_names(struct: Struct, _: None) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import enum
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -24,11 +25,13 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import LinearForm, Value
 from tensorweft.ops import views
 from tensorweft.ops.convert import HostData, Weak, classify, realize
+from tensorweft.transforms.guards.libraries import package_of
 from tensorweft.transforms.staging.linear import combined
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 
 _FLAGS = (bool, np.bool_, enum.Enum)
+_LIBRARIES = {"tensorweft", "numpy", *sys.stdlib_module_names}
 _LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
 _MOST_UNKNOWNS = 16
 _VIEWING = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
@@ -127,6 +130,15 @@ class HostOperand(Weak):
         self._number, terms.count = terms.count, terms.count + 1
         self._form: Any = form or ({(terms, self._number): 1}, 0)
         self._cells: dict[tuple[DType, Backend], Tensor] = {}
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` in the user's code answers as it does eagerly. Ours, and NumPy's, must not be misled."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in ("abc", "functools"):
+            frame = frame.f_back
+        is_users = package_of(frame.f_globals.get("__name__")) not in _LIBRARIES
+        return type(self._sample if is_users or frame.f_code.co_name == "isscalar" else self)
 
     def _realized(self, name: str, dtype: DType, backend: Backend | None) -> Tensor:
         if self._trace.ended:

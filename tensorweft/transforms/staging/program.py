@@ -53,6 +53,7 @@ class Program:
     graph: Graph
     doubt: str | None
     """What it depends on and cannot guard. Then it serves one call."""
+    assigns: bool
     is_replayed = False
     _captured: dict[int, int]
     """From the position of an input to its position among the guards' things."""
@@ -100,6 +101,11 @@ class Program:
         planner = Planner(links, containers, backend_of(given))
         self._recipe, self._needs = planner.recipe(result, changes), planner.sources
         self.doubt = planner.unrepeatable and f"the {planner.unrepeatable} that it makes"
+        for at, edit in made:  # the function cannot have got such a tensor from anywhere that is guarded
+            for x in edit.arguments:
+                if type(x) is Tensor and not (id(x) in links.positions or x._base is not None or tracer.owns(x._value)):
+                    self.doubt = f"what another thread assigns to {name_of(links.links, at)}"
+        self.assigns = bool(made)
         survey.mutations.guard_targets(made)
         for at in survey.settings if planner.builds_module else ():
             links.pin(at)

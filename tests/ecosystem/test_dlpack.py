@@ -88,18 +88,18 @@ def test_a_jitted_functions_constant_stays(cpu):
             torch.from_dlpack(y).zero_()
 
 
-@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+@pytest.mark.parametrize("library", [torch, jnp], ids=["torch", "jax"])
 def test_another_librarys_array_as_an_argument_of_a_jitted_function(backend, library):
-    module, traces = pytest.importorskip(library), []
+    traces = []
     f = tw.jit(lambda x, tree: traces.append(None) or tw.sum(x) + tw.ones(2) * tree["y"])
     for i in range(3):
-        x = module.asarray([i, 1.0], dtype=module.float32)
+        x = library.asarray([i, 1.0])
         assert f(x, {"y": x}).tolist() == [2 * i + 1, i + 2]
     assert len(traces) == 1
 
 
 def test_a_captured_array_of_pytorch_is_guarded(cpu):
-    k = pytest.importorskip("torch").ones(2)
+    k = torch.ones(2)
     f = tw.jit(lambda x: x * tw.asarray(k))
     for k[0] in (1, 2, 3):
         assert f(tw.ones(2)).tolist() == k.tolist()

@@ -1,4 +1,4 @@
-"""Training with random edits between the steps: the jitted step does what the eager one does, and that what PyTorch does."""
+"""Training with random edits between steps: the jitted step does as the eager one, and that as PyTorch."""
 
 import copy
 import io

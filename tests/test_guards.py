@@ -164,6 +164,8 @@ holding("user dict", lambda: collections.UserDict(k=1.0), lambda entries: entrie
 holding("long list", lambda: [1.0] * 5000, lambda items: max(items), set_item(4321))
 holding("growing list", lambda: [1.0], lambda items: items[-1], list.append)
 holding("deque", lambda: collections.deque([1.0], 2), lambda items: items[-1], collections.deque.append)
+holding("length", lambda: [Box()], lambda items: len(items), lambda items, k: items.append(Box()))
+holding("function", lambda: lambda: None, lambda function: getattr(function, "k", 1.0), set_k)
 holding("set", lambda: {1.0}, max, set.add)
 holding("array", lambda: np.ones(3, np.float32), lambda array: array.max(), set_item(1))
 holding("strided array", lambda: np.ones(6, np.float32)[::2], lambda array: array[1], set_item(1))
@@ -476,6 +478,7 @@ def keep_arguments(s, x, t):
 def append(s, x, t):
     s.items.append({"sum": x.sum(), "t": t})
     s.recent.append(x * 2)
+    s.log["x"].append(x)
 
 
 def rotate(s, x, t):
@@ -524,6 +527,7 @@ def test_assignments_are_repeated(cpu, step, most, way):
     def history(is_jitted):
         s = Box(h=tw.zeros(2), entries={"h": tw.ones(2), "n": 0}, items=[], recent=collections.deque(maxlen=2), n=0)
         s.window, s.state, s.array, s.t = [tw.zeros(2), tw.ones(2)], Box(h=tw.zeros(2)), np.zeros(2, np.float32), None
+        s.log = collections.defaultdict(list, x=[])
         data, traces, found = tw.arange(12.0).reshape(6, 2), [], []
 
         def captured(x, t):
@@ -559,6 +563,16 @@ def test_variables_and_classes_are_assigned_too(cpu, monkeypatch):
         f(1.0)
     assert plain([total, RATE, slotted.k, kind.k]) == [4, 8, 12, 16]
     assert len(traces) == 2  # sums are scalars, and tw.zeros gives arrays
+
+
+def test_a_container_that_is_passed_and_also_reached_otherwise(cpu):
+    def step(given, again):
+        given["w"] = given["w"] + 1
+        return [state["w"] * 1, again["w"] * 1]
+
+    state, other, f = {"w": tw.zeros(())}, {"w": tw.zeros(())}, tw.jit(step)
+    calls = [(other, {"w": tw.zeros(())}), (other, other), (state, other), (state, state), (state, state)]
+    assert [plain(f(*each)) for each in calls] == [[0, 0], [0, 2], [1, 2], [2, 2], [3, 3]]
 
 
 def test_a_failed_or_lowered_trace_assigns_nothing(cpu):

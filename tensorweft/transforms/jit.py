@@ -78,6 +78,8 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _run(self, tree: Any, leaves: list[Any], key: Key) -> R:
         program, binding = self._prepare(tree, leaves, key)
+        if others := program.without_aliases(binding, tree):
+            return self._run(*self._parameters.read_tree(others))
         try:
             result: R = program.run(binding, tree, leaves)
         except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen

@@ -34,6 +34,10 @@ class Step(NamedTuple):
     key: Any
 
 
+LENGTH = Step(True, "__len__")
+"""The end of a path that is given to `len`."""
+
+
 class Path(NamedTuple):
     steps: tuple[Step, ...]
     is_store: bool = False
@@ -123,7 +127,10 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
         elif kind == "load global" and name == "super":
             uses += [Use("local", first, Path(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
         elif kind in ("load", "load global", "attribute"):
+            is_measured = at > 1 and instructions[at - 2][:2] == ("load global", "len")
             at, steps, is_store = _steps(instructions, at)
+            if is_measured and kind != "attribute" and instructions[at] == ("CALL", 1, False):
+                steps += (LENGTH,)
             if kind == "attribute":
                 unrooted.update(Path((Step(True, name), *steps), is_store).suffixes())
             else:

@@ -24,7 +24,7 @@ import numpy as np
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
-from tensorweft.transforms.guards.bytecode import Path, Use, attribute, codes_within, uses_of
+from tensorweft.transforms.guards.bytecode import LENGTH, Path, Use, attribute, codes_within, uses_of
 from tensorweft.transforms.guards.hidden_state import HiddenState, is_generator
 from tensorweft.transforms.guards.libraries import is_ours, package_of
 from tensorweft.transforms.guards.links import Getter, Links, applied, given, name_of
@@ -50,12 +50,12 @@ class Survey:
     """Take one before a call of `function`. `names` has the parameter, or else a description, for each argument."""
 
     def __init__(self, function: Any, arguments: Sequence[Any] = (), names: Sequence[str] = ()) -> None:
-        self.links = Links([function, *arguments], [getattr(function, "__name__", "the function"), *names])
+        self.links = Links([function, *arguments], [getattr(function, "__name__", type(function).__name__), *names])
         self.hidden, self.mutations = HiddenState(), Mutations(self.links)
         self.settings: list[int] = []
         """The constants in modules that no code names. They matter only if the function returns a copy of a module."""
         self.sizes: dict[int, int] = {}
-        """The bytes that each call has to compare, by position."""
+        """What each call has to compare, by position, as the bytes that take as long to hash."""
         self._things, self._libraries = self.links.things, self.links.libraries
         self._pending: collections.deque[Any] = collections.deque()
         self._done: set[Any] = set()
@@ -100,9 +100,9 @@ class Survey:
             self._pending.append(task)
 
     def _link(self, parent: int, get: Getter, key: Any, label: str = "") -> int:
-        at = self.links.add(parent, get, key, label)
-        if parent in self._foreign:
-            self._foreign.add(at)
+        if parent not in self._foreign:
+            return self.links.add(parent, get, key, label)
+        self._foreign.add(at := self.links.add(parent, get, key))
         return at
 
     def _watch(self, at: int, is_whole: bool = False) -> None:
@@ -139,11 +139,13 @@ class Survey:
         self._stored |= uses.stored
         self.links.pin_value(at, getattr, "__code__")
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
-            if getattr(function, name):
+            if getattr(function, name) is not None:
                 self._escape(self._link(at, getattr, name))
         for name, level in uses.imported:
             self._import(name, level, function.__globals__.get("__package__"))
         for scope, variable, path in sorted(uses.rooted, key=repr):
+            if path.steps[-1:] == (LENGTH,) and "len" in function.__globals__:
+                path = Path(path.steps[:-1])
             for i, (is_attribute, key) in enumerate([(True, variable), *path.steps]):
                 (self._beyond[key] if is_attribute else self._unrooted).update(path.suffixes(i))
             if scope == "local" and variable not in known:
@@ -215,7 +217,13 @@ class Survey:
         is_store, ends = path.is_store and is_last, []
         if at in self.links.constants or issubclass(kind, Tensor):
             self._escape(at)
-        elif not is_attribute and kind is dict:
+        elif path.steps[start] == LENGTH:
+            if kind in (*contents.CONTAINERS, np.ndarray):
+                self.links.pin_value(at, operator.length_hint, 0)
+                self._indexed.add(at)
+            else:
+                self._escape(at)
+        elif not is_attribute and (kind is dict or (kind is collections.defaultdict and key in thing)):
             ends = self._entry(at, at, key, f"[{key!r}]", is_store)
         elif not (is_attribute or is_store) and kind in (list, tuple) and key in range(-len(thing), len(thing)):
             ends = [self._link(at, kind.__getitem__, key, f"[{key}]")]
@@ -373,6 +381,8 @@ class Survey:
             return
         for part in self._items(at):
             self._escape(part)
+            if not issubclass(type(self._things[part]), Tensor | Struct):
+                self.sizes[at] = self.sizes.get(at, 0) + 64
         if issubclass(type(thing), collections.defaultdict):
             self._escape(self._link(at, getattr, "default_factory"))
 

@@ -1,5 +1,6 @@
 """One trace of a jitted function, and what ties its graph to the tensors and objects of each call."""
 
+import collections
 import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HostOperand, Terms, is_operand
 from tensorweft.transforms.staging.replay import compiled
 from tensorweft.transforms.staging.results import CONTAINERS, NUMBERS, OUTPUTS, THINGS, Planner
-from tensorweft.transforms.staging.signature import Static, is_object
+from tensorweft.transforms.staging.signature import Static, Whole, is_object
 from tensorweft.transforms.staging.tracing import Trace
 from tensorweft.transforms.structs import Struct
 from tensorweft.transforms.tree import children, with_leaves
@@ -138,10 +139,10 @@ class Program:
     def _roots(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
         if not self._objects:
             return [function]
-        return [function, *[x.value if type(x := leaves[i]) is Static else x for i in self._objects]]
+        return [function, *[x.value if isinstance(x := leaves[i], Static) else x for i in self._objects]]
 
     def _stand_ins(self, tracer: Trace, leaves: list[Any]) -> list[Any]:
-        given = [leaf.value if type(leaf) is Static else leaf for leaf in leaves]
+        given = [leaf.value if isinstance(leaf, Static) else leaf for leaf in leaves]
         backend = backend_of(leaves) or find_backend(None)
         for i in self._arguments:
             given[i] = views.like_view(tracer.stand_in(leaves[i]._value), leaves[i]._geometry)
@@ -189,6 +190,20 @@ class Program:
         contested = {base for base, parts in families.items() if len(parts) > 1 and overlap(parts)}
         found = {at for at, base in zip(self._arguments, bases, strict=False) if base in contested}
         return frozenset(found | {CAPTURED for i in self._inexact if bases[i] in contested})
+
+    def without_aliases(self, binding: Binding, tree: Any) -> Any:
+        """Other arguments, if the function edits containers and also reaches one of theirs, which it got a copy of."""
+        if not (self.assigns or CONTAINERS in self._needs):
+            return None
+        counts = collections.Counter(map(id, _containers(tree)))
+        aliased = {key for key, count in counts.items() if count > 1} | (counts.keys() & map(id, binding.things))
+        if not aliased:
+            return None
+
+        def wrapped(argument: Any) -> Any:
+            return argument if aliased.isdisjoint(map(id, _containers(argument))) else Whole(argument)
+
+        return tuple(map(wrapped, tree[0])), {name: wrapped(each) for name, each in tree[1].items()}
 
     def run(self, binding: Binding, tree: Any, leaves: list[Any]) -> Any:
         cells, things, numbers = binding

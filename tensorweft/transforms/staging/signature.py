@@ -32,6 +32,12 @@ class Static:
         self.value = value
 
 
+class Whole(Static):
+    """A container that the function gets as it is, like an object."""
+
+    __slots__ = ()
+
+
 class Key(NamedTuple):
     structure: Hashable
     kinds: tuple[Hashable, ...]
@@ -72,7 +78,10 @@ class Parameters:
             static = self.numbers
             args = tuple(Static(x) if i in static or i - len(args) in static else x for i, x in enumerate(args))
             kwargs = {name: Static(x) if name in self.names else x for name, x in kwargs.items()}
-        leaves, structure = flatten(tree := (args, kwargs), is_object)
+        return self.read_tree((args, kwargs))
+
+    def read_tree(self, tree: Any) -> tuple[Any, list[Any], Key]:
+        leaves, structure = flatten(tree, is_object)
         kinds: list[Hashable] = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):

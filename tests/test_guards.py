@@ -696,7 +696,7 @@ def test_hidden_state_that_is_not_used_does_no_harm(cpu):
 
 
 def test_a_file_is_read_on_each_call(cpu, tmp_path):
-    lines, path = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"1\n2\n3\n"))), tmp_path / "k"
+    lines, path = io.StringIO("1\n2\n3\n"), tmp_path / "k"
     f, g = tw.jit(lambda x: x * float(path.read_text())), tw.jit(lambda x: x * float(lines.readline()))
     for k in (1, 2, 3):
         path.write_text(str(k))

@@ -79,7 +79,6 @@ TAKE_TREES = {
     "vjp": lambda tree: tw.vjp(lambda tree: 0.0, tree),
     "vmap": lambda tree: tw.vmap(lambda tree: 0.0)(tree),
     "jit": lambda tree: tw.jit(lambda tree: 0.0)(tree),
-    "jit's result": lambda tree: tw.jit(lambda: tree)(),
     "scan": lambda tree: tw.scan(lambda carry, x: (carry, x), tree, tw.ones(2)),
     "stop_gradient": tw.stop_gradient,
     "optimizer": lambda tree: tw.optim.SGD(tree, 0.1),

@@ -166,6 +166,7 @@ holding("growing list", lambda: [1.0], lambda items: items[-1], list.append)
 holding("deque", lambda: collections.deque([1.0], 2), lambda items: items[-1], collections.deque.append)
 holding("length", lambda: [Box()], lambda items: len(items), lambda items, k: items.append(Box()))
 holding("function", lambda: lambda: None, lambda function: getattr(function, "k", 1.0), set_k)
+holding("wrapped layer", lambda: tw.checkpoint(nn.Identity()), lambda layer: getattr(layer, "k", 1.0), set_k)
 holding("set", lambda: {1.0}, max, set.add)
 holding("array", lambda: np.ones(3, np.float32), lambda array: array.max(), set_item(1))
 holding("strided array", lambda: np.ones(6, np.float32)[::2], lambda array: array[1], set_item(1))
@@ -277,6 +278,12 @@ def behind_a_library():
             return x * k
 
     return read, functools.partial(set_k, box)
+
+
+@reader
+def through_a_wrapper():
+    set_k(layer := tw.jit(nn.Identity()), 1.0)
+    return (lambda x: x * layer.k), functools.partial(set_k, layer)
 
 
 @reader
@@ -573,6 +580,23 @@ def test_a_container_that_is_passed_and_also_reached_otherwise(cpu):
     state, other, f = {"w": tw.zeros(())}, {"w": tw.zeros(())}, tw.jit(step)
     calls = [(other, {"w": tw.zeros(())}), (other, other), (state, other), (state, state), (state, state)]
     assert [plain(f(*each)) for each in calls] == [[0, 0], [0, 2], [1, 2], [2, 2], [3, 3]]
+
+
+@pytest.mark.parametrize("way", ["captured", "passed"])
+def test_a_replay_within_grad_leaves_plain_tensors(cpu, way):
+    class Leaky(nn.Module):
+        def __init__(self):
+            self.register_buffer("h", tw.zeros(2))
+
+        def forward(self, x):
+            self.h = 0.5 * self.h + x
+            return self.h.sum()
+
+    model = Leaky()
+    f = tw.jit(lambda x: model(x)) if way == "captured" else functools.partial(tw.jit(Leaky.forward), model)
+    for level in (1, 1.5, 1.75):
+        assert tw.grad(f)(tw.ones(2)).tolist() == [1, 1]
+        assert (model.h + 0).tolist() == [level] * 2
 
 
 def test_a_failed_or_lowered_trace_assigns_nothing(cpu):

@@ -27,10 +27,11 @@ def has_open_attributes(kind: type, libraries: Libraries) -> bool:
 
 
 def intercepts(library_class: type, is_store: bool) -> bool:
-    """Whether it may do more with an attribute than to read or store it. Ours read as `object` does."""
-    if library_class in PLAIN or (is_ours(library_class.__module__) and not is_store):
-        return False
-    return not vars(library_class).keys().isdisjoint(HOOKS[is_store])
+    """Whether it may do more with an attribute than to read or store it."""
+    hooks = vars(library_class).keys() & HOOKS[is_store]
+    if is_ours(library_class.__module__):
+        hooks.discard("__getattribute__")  # which only notes that a module is in use
+    return bool(hooks) and library_class not in PLAIN
 
 
 def is_neutral(kind: type) -> bool:

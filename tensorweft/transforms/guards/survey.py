@@ -282,7 +282,8 @@ class Survey:
                 for hook in () if is_class else vars(each).keys() & classes.HOOKS[is_store]:
                     self._computed.add(name)
                     self._member(at, each, hook, False)
-            elif name in vars(each) or classes.intercepts(each, is_store):
+            elif (may_forward := classes.intercepts(each, is_store)) or name in vars(each):
+                self._unrooted.update([attribute(name, is_store)] if may_forward else [])
                 self._computed.add(name)
                 self.mutations.is_reflective |= name in _REFLECTIVE_NAMES
                 self._escape(at)

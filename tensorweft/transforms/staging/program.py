@@ -19,6 +19,7 @@ from tensorweft.ops.scalars import as_parameter, is_parameter
 from tensorweft.transforms.guards.links import Guards, Links, name_of
 from tensorweft.transforms.guards.mutations import Edit, contents, edits
 from tensorweft.transforms.guards.survey import Survey
+from tensorweft.transforms.journal import JOURNAL, Stateful
 from tensorweft.transforms.staging.aliases import Aliases, strides_of
 from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HostOperand, Terms, is_operand
@@ -218,6 +219,9 @@ class Program:
             outputs = self._aliases.results(cells, outputs)
         if not self._recipe.steps and self._recipe.result[0] == OUTPUTS:
             return outputs[0]
+        if self.assigns and (journal := JOURNAL.get()):  # the edits go past the modules' own hooks
+            for module in filter(lambda thing: issubclass(type(thing), Stateful), things):
+                journal.note(module)
         containers = list(_containers(tree)) if CONTAINERS in self._needs else []
         return self._recipe.follow(things, containers, numbers, outputs)
 

@@ -13,9 +13,11 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.transforms.guards.links import Links
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
+from tensorweft.transforms.journal import Stateful
 from tensorweft.transforms.owners import note
 from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.structs import Composite, Struct
+from tensorweft.transforms.wrappers import inner, is_wrapper, wrapping_of
 
 THINGS, CONTAINERS, NUMBERS, OUTPUTS, _CONSTANTS, _MADE = range(6)
 """Where an operand comes from: the guards, the arguments' containers, the arithmetic on the host, or the graph."""
@@ -102,6 +104,8 @@ class Planner:
             return self._step(kind, self._operand(thing.__func__), self._operand(thing.__self__))
         elif kind is functools.partial:
             return self._step(_partial, *map(self._operand, (thing.func, thing.args, (*thing.keywords.items(),))))
+        elif is_wrapper(thing):
+            return self._step(wrapping_of(thing).apply, self._operand(inner(thing)))
         elif kind is types.FunctionType and thing.__globals__.get("__name__") not in libraries:
             parts = thing.__defaults__, thing.__closure__, thing.__kwdefaults__, vars(thing)
             define = functools.partial(_function, thing.__code__, thing.__globals__, thing.__name__)
@@ -143,6 +147,8 @@ def _maker(thing: Any, is_users: bool) -> Callable[[], Any] | None:
         return kind
     if kind in (collections.deque, collections.defaultdict):
         return functools.partial(kind, *([(), thing.maxlen] if kind is collections.deque else [thing.default_factory]))
+    if isinstance(thing, Stateful):
+        return type(thing)._blank
     base = base_class(thing, collections.OrderedDict, dict, *SEQUENCES)
     if base or is_users or isinstance(thing, Struct) or kind.__module__ in ("collections", "argparse"):
         return functools.partial((base or object).__new__, kind) if _can_make(base or object, kind) else None

@@ -18,6 +18,7 @@ from tensorweft.ops.convert import classify
 from tensorweft.transforms.staging.operands import is_operand, kind_of
 from tensorweft.transforms.structs import CAPACITY, Composite, Struct
 from tensorweft.transforms.tree import flatten, unflatten
+from tensorweft.transforms.wrappers import is_wrapper
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _VALUES = (int, complex, str, bytes, enum.Enum, np.number, np.bool_, dtypes.DType)
@@ -138,7 +139,7 @@ def is_object(tree: Any) -> bool:
     """Whether it is a tree that the function gets as it is, and not as a copy: a module, or a dict with attributes."""
     if isinstance(tree, Struct):
         return not isinstance(tree, Composite)
-    return isinstance(tree, dict | list) and bool(getattr(tree, "__dict__", None))
+    return bool(getattr(tree, "__dict__", None)) if isinstance(tree, dict | list) else is_wrapper(tree)
 
 
 def _as_array(thing: Any) -> Any:

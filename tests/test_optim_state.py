@@ -92,6 +92,36 @@ def test_a_quantized_or_removed_parameter_is_an_error(cpu, given, change, transf
 
 
 @both_ways
+@pytest.mark.parametrize("given", ["a dict", "a layer"])
+def test_a_step_that_is_given_only_gradients_notices_too(cpu, given, transform):
+    model, part = Net(), GIVEN[given]
+    step = transform(optim.SGD(part(model)).step)
+    step(grads := part(gradient_of(model)))
+    model.rest[0] = nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match="has been replaced"):
+        step(grads)
+
+
+@both_ways
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_what_forward_assigns_is_no_parameter(cpu, calls_before, transform):
+    class Keeping(Net):
+        def forward(self, x):
+            self.last = super().forward(x)
+            return self.last
+
+    model = Keeping()
+    for _ in range(calls_before):
+        model(tw.ones(4))
+    optimizer, before = optim.Adam(model, 0.25), model.rest[0].bias.numpy().copy()
+    step = transform(lambda: optimizer.step(gradient_of(model)))
+    for _ in range(4):
+        step()
+    check(model.rest[0].bias, before - 1, 1e-5)
+    optim.Adam(Keeping()).load_state_dict(optimizer.state_dict())
+
+
+@both_ways
 def test_an_added_layer_is_an_error_unless_it_is_frozen(backend, transform):
     model = Net()
     optimizer = optim.SGD(model)
@@ -214,6 +244,13 @@ def test_a_write_to_the_weight_wins_over_the_master_copy(backend, transform):
     x[0] = 0
     step()
     assert x[0].item() == -(2**-10)
+
+
+@both_ways
+def test_master_copies_in_control_flow(cpu, transform):
+    optimizer = optim.SGD(x := tw.ones(2, "bfloat16"), 2**-10)
+    transform(lambda: tw.scan(lambda carry, gradient: (carry, optimizer.step(gradient)), 0, tw.ones((16, 2))))()
+    check(x, rounded([1 - 2**-6] * 2, "bfloat16"))
 
 
 def test_views_of_one_weight_share_a_master_copy(cpu):

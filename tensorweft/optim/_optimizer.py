@@ -11,10 +11,11 @@ import numpy as np
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import Traced, Untraced
+from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.value import Concrete
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import where
@@ -95,6 +96,7 @@ class Optimizer(ABC):
         kept = [[name for name in names if name not in buffers] for names in self._names]
         self._params = {i: x for i, x in enumerate(floats) if kept[i]}
         self._names = [own or names for own, names in zip(kept, self._names, strict=True)]
+        self._needs_masters = any(x.itemsize == 2 for x in floats)
         self._masters: dict[int, Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -145,16 +147,18 @@ class Optimizer(ABC):
         lr = self.lr
         self._counts += np.array([*(i in gradients for i in range(len(self._names))), True], np.int32)
         rule = self._rule(lr, cast(self._counts, lr.dtype))
-        self._make_masters(gradients)
+        if self._needs_masters:
+            self._make_masters(gradients)
         for i, gradient in gradients.items():
             x, state, master = self._params[i], self._state_of(i), self._masters.get(i)
             if isinstance(gradient, Tensor):
-                new = rule(_precise(x, master), gradient, state, i)
+                new = rule(cast(x, gradient.dtype) if master is None else _precise(x, master), gradient, state, i)
                 rows: Any = ...
             elif x.size:
                 rows = unchecked(gradient.indices, x)  # padding lies past the end. Each state has x's shape.
                 parts = {slot: each[rows] for slot, each in state.items()}
-                new = rule(_precise(x[rows], None if master is None else master[rows]), gradient.values, parts, i)
+                old = cast(x[rows], gradient.dtype) if master is None else _precise(x[rows], master[rows])
+                new = rule(old, gradient.values, parts, i)
                 for slot, each in state.items():
                     each[rows] = parts[slot]
             else:
@@ -176,7 +180,7 @@ class Optimizer(ABC):
         for i, x in self._params.items():
             for n, name in enumerate(self._names[i]):
                 is_replaced = now.pop(name, None) is not x or (lost and id(base_of(x)) in lost)
-                if (leaf := self._entry(given, name)) is None:
+                if (leaf := given[name] if name in given else self._missing(given, name)) is None:
                     continue
                 if is_replaced:
                     message = f"the parameter {name!r} has been replaced or removed since the optimizer was made."
@@ -223,12 +227,11 @@ class Optimizer(ABC):
             return leaf.astype(working_dtype(x.dtype))
         return convert_to_tensor(leaf, name, self._name, dtype=working_dtype(x.dtype), backend=x.device)
 
-    def _entry(self, given: dict[str, Any], name: str) -> Any:
-        """None also if a branch that holds it is None, and ``...`` if it is missing."""
-        branch = name
-        while branch and branch not in given:
-            branch = branch.rpartition(".")[0]
-        return given[branch] if branch == name in given or given.get(branch, ...) is None else ...
+    def _missing(self, given: dict[str, Any], name: str) -> Any:
+        """None if a branch that would hold it is None, and else ``...``."""
+        while name and name not in given:
+            name = name.rpartition(".")[0]
+        return None if given.get(name, ...) is None else ...
 
     def _state_of(self, i: int) -> dict[str, Tensor]:
         """It is made at a parameter's first step, outside any trace, so that frozen ones have none."""
@@ -290,12 +293,10 @@ class Optimizer(ABC):
 
 def _widened(x: Tensor) -> Tensor:
     """A first master copy. If the elements are not known yet any will do, since `_precise` checks them."""
-    is_known = not isinstance(base_of(x)._value, Traced)
+    is_known = isinstance(base_of(x)._value, Concrete)
     return as_array(cast(x, dtypes.float32)) if is_known else zeros(x.shape, dtypes.float32, device=x.device)
 
 
-def _precise(x: Tensor, master: Tensor | None) -> Tensor:
+def _precise(x: Tensor, master: Tensor) -> Tensor:
     """The master copy, but for the elements that somebody else has changed: there it no longer rounds to `x`."""
-    if master is None:
-        return cast(x, working_dtype(x.dtype))
     return where(cast(master, x.dtype) == x, master, cast(x, master.dtype))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
-from tensorweft.transforms.holders import Holders, contents
+from tensorweft.transforms.holders import Holders, attributes, contents
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.tree import children, joined, named_leaves
 
@@ -52,11 +52,21 @@ def find_owners(params: Any) -> list[Owner]:
     return [(weakref.ref(x), {name: part for name, part in nodes(x) if id(part) in models}) for x in chosen.values()]
 
 
+def _at(tree: Any, name: str) -> Any:
+    """A quick look that follows only attributes and lists, to spare most steps the walk."""
+    try:
+        for key in name.split("."):
+            tree = tree[int(key)] if type(tree) is list else attributes(tree)[key]
+    except (AttributeError, LookupError, ValueError):
+        return None
+    return tree
+
+
 def displaced(owners: list[Owner]) -> set[int]:
     """The ids of the bases of the tensors that a model no longer holds where it did."""
     found = set()
     for reference, parts in owners:
-        if (model := reference()) is not None:
+        if (model := reference()) is not None and any(_at(model, name) is not x for name, x in parts.items()):
             now = dict(nodes(model))
             lost = [part for name, part in parts.items() if now.get(name) is not part]
             found |= {id(base_of(x)) for _, x in nodes(lost) if isinstance(x, Tensor)}

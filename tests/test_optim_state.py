@@ -135,6 +135,21 @@ def test_an_added_layer_is_an_error_unless_it_is_frozen(backend, transform):
 
 
 @both_ways
+@pytest.mark.parametrize("part", [GIVEN["a dict"], lambda model: list(model.parameters())], ids=["dict", "list"])
+def test_a_layer_added_to_all_the_parameters_needs_an_optimizer(cpu, part, transform):
+    model = Net()
+    optimizer = optim.SGD(part(model))
+    step = transform(lambda: optimizer.step(part(gradient_of(model))))
+    step()
+    model.rest.append(nn.Linear(2, 2))
+    with pytest.raises(RuntimeError, match=r"SGD: the parameter 'rest\.1\.weight' has been added"):
+        step()
+    second = optim.SGD(model.rest[1])
+    step()
+    second.step(gradient_of(model).rest[1])
+
+
+@both_ways
 def test_an_added_tensor_is_an_error(cpu, transform):
     model = nn.Linear(4, 2, bias=False)
     optimizer = optim.SGD(model)

@@ -5,7 +5,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from tensorweft.ops.scalars import as_array, as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
-from tensorweft.optim._owners import buffer_names, displaced, find_owners, module_around, nodes
+from tensorweft.optim._owners import buffer_names, displaced, find_owners, left_out, module_around, nodes
 from tensorweft.optim._stored import MASTER, STEP
 from tensorweft.transforms.hidden import check_tree
+from tensorweft.transforms.owners import alive, note
 from tensorweft.transforms.structs import Composite
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
@@ -81,6 +82,9 @@ class Optimizer(ABC):
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
         self._owners, self._is_restored = find_owners(params), False
+        self._has_all = bool(self._owners) and not left_out(self._owners, self._params.values())
+        """Whether `params` is no selection from the model, so that a new layer would be missed."""
+        note(self)
         device = next(iter(self._params.values())).device
         is_double = any(x.dtype is dtypes.float64 for x in self._params.values())
         self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=device)
@@ -107,6 +111,8 @@ class Optimizer(ABC):
         if "_masters" not in state:  # pickled with the first format of state
             self._schedule = vars(self).pop("_pace").schedule
             self._adopt(state["_params"])
+            self._has_all = False
+        note(self)
         self._owners, self._is_restored = find_owners(self.params), True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -203,15 +209,18 @@ class Optimizer(ABC):
                     raise invalid(ValueError, message, self._name)
                 found[i] = found[i] + gradient if i in found else gradient
         for name, x in now.items():
-            if given.get(name) is not None and isinstance(x, Tensor) and x.dtype.kind in "fc":
-                self._refuse_added(name, x)
+            has_gradient = given.get(name) is not None and isinstance(x, Tensor) and x.dtype.kind in "fc"
+            if has_gradient and name in dict(nodes(self.params)) and id(x) not in map(id, self._params.values()):
+                self._refuse_added(name)  # it is neither a buffer nor another name for a parameter
+        if self._has_all and sum(each is not None for each in given.values()) > len(found):
+            trained = (x for each in alive() if issubclass(type(each), Optimizer) for x in each._params.values())
+            if left_out(self._owners, self._params.values()) and (names := left_out(self._owners, trained)):
+                self._refuse_added(names[0])
         return found
 
-    def _refuse_added(self, name: str, x: Tensor) -> None:
-        """Unless it is a buffer, or another name for a parameter."""
-        if name in dict(nodes(self.params)) and all(x is not each for each in self._params.values()):
-            message = f"the parameter {name!r} has been added since the optimizer was made, and would not be trained."
-            raise invalid(RuntimeError, f"{message} Make another optimizer, or freeze it.", self._name)
+    def _refuse_added(self, name: str) -> NoReturn:
+        message = f"the parameter {name!r} has been added since the optimizer was made, and would not be trained."
+        raise invalid(RuntimeError, f"{message} Make another optimizer, or freeze it.", self._name)
 
     def _repeats(self, grads: Any, given: dict[str, Any], name: str, earlier: list[str]) -> bool:
         """A module's gradient has all of a tied weight's under each name, where a plain tree's has a part."""

@@ -5,14 +5,14 @@ Given a dict of tensors or one layer, an optimizer would not see the model put o
 
 import collections
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
 from tensorweft.transforms.holders import Holders, attributes, contents
 from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import children, joined, named_leaves
+from tensorweft.transforms.tree import children, differentiable, joined, named_leaves
 
 Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
 """A model, and by its names for them the tensors and layers that an optimizer was given."""
@@ -50,6 +50,16 @@ def find_owners(params: Any) -> list[Owner]:
         key: x for each in models.values() for key, x in each.items() if all(shares[key] >= shares[k] for k in each)
     }
     return [(weakref.ref(x), {name: part for name, part in nodes(x) if id(part) in models}) for x in chosen.values()]
+
+
+def left_out(owners: list[Owner], params: Iterable[Tensor]) -> list[str]:
+    """The names of the models' parameters that are not frozen, and not among `params`."""
+    known, found = set(map(id, params)), []
+    for reference, _ in owners:
+        named, flags = list(named_leaves(model := reference())), differentiable(model)
+        known |= {id(x) for (_, x), flag in zip(named, flags, strict=True) if not flag}
+        found += [name for name, x in named if id(x) not in known]
+    return found
 
 
 def _at(tree: Any, name: str) -> Any:

@@ -35,7 +35,7 @@ class Holders:
     def __init__(self) -> None:
         self._parents = collections.defaultdict(list)
         for struct in alive():
-            for each in contents(attributes(struct)):
+            for each in contents(attributes(struct)) if issubclass(type(struct), Struct) else ():
                 if each is not struct:
                     self._parents[id(each)].append(struct)
 

@@ -1,4 +1,4 @@
-"""The structs that are alive. A tensor does not know which modules hold it, so an optimizer looks among these."""
+"""The structs and optimizers that are alive. A tensor does not know which of them hold it."""
 
 import functools
 import weakref

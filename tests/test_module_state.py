@@ -371,6 +371,58 @@ def test_stored_functions_in_an_ensemble(cpu, outer, way):
         check(outer(tw.vmap(tw.grad(lambda m: m(x))))(models).gain, 2 * XS * W, 1e-5)
 
 
+class Helper:
+    def __init__(self, owner):
+        self.owner = owner
+
+    def total(self):
+        return self.owner.gain.sum()
+
+
+OVER_COPIES = {
+    "vmap": lambda f, m: tw.vmap(f)(m),
+    "rows": lambda f, m: tw.scan(lambda _, m: (None, f(m)), None, m)[1],
+    "carry": lambda f, m: tw.scan(lambda m, _: (m, f(m)), m, length=3)[1],
+}
+
+
+@both_ways
+@pytest.mark.parametrize("name", OVER_COPIES)
+def test_a_copy_that_reaches_the_original_is_refused(cpu, outer, name):
+    model, over = nn.Module(), OVER_COPIES[name]
+    model.gain = tw.array(XS)
+    check(outer(lambda: over(lambda _: model.gain.sum(), model))(), np.full(3, XS.sum()), 1e-5)
+    model.helper, column = Helper(model), model.gain[:, 0]
+    model.first = lambda: column.sum()
+    for function in (lambda m: m.helper.total(), lambda m: m.first()):
+        with pytest.raises(ValueError, match="reaches the original's"):
+            outer(functools.partial(over, function, model))()
+
+
+@both_ways
+@pytest.mark.parametrize("inner", [lambda f: f, tw.checkpoint])
+def test_a_kept_window(cpu, outer, inner):
+    def loss(m, i):
+        m.h = (m.w[0] * tw.arange(6.0))[i : i + 2]
+        return m.h.sum()
+
+    cell = Cell(False)
+    assert outer(tw.grad(inner(loss)))(cell, tw.array(2)).w.tolist() == [5, 0]
+    assert (cell.h * 1).tolist() == [1, 1.5]
+
+
+def test_a_rule_leaves_no_made_up_cotangent(cpu):
+    cell, same = Cell(False), tw.custom_vjp(lambda x: x * 1)
+    same.defvjp(lambda x: (x * 1, None), lambda _, dy: (setattr(cell, "h", dy * 1), dy)[1:])
+    tw.grad(lambda x: (3 * same(x)).sum())(W), tw.jacrev(same)(W), tw.jacfwd(same)(W)
+    assert (cell.h * 1).tolist() == [3, 3]
+
+
+def test_a_module_without_a_constructor_takes_no_arguments():
+    with pytest.raises(TypeError, match="takes no arguments"):
+        nn.Tanh(3)
+
+
 def test_the_function_gets_the_module_itself(cpu):
     model, seen = nn.Linear(2, 1), []
     note = lambda m, *_: (seen.append(m), m.bias.sum())[1]  # noqa: E731
@@ -436,22 +488,28 @@ def test_threads_share_a_model(cpu):
     class Averaging(Storing):
         def forward(self, x):
             y = super().forward(x)
-            self.mean = 0.5 * self.mean + y
+            self.mean, self.last = 0.5 * self.mean + y, y
+            self.history.append(y * 2)
+            self.calls[threading.get_ident()] = self.calls.get(threading.get_ident(), 0) + 1
             return y
 
     model = Averaging("a lambda", W)
+    model.history, model.calls, model.unused = [], {}, tw.ones(3)
     model.register_buffer("mean", tw.zeros(()))
 
     def work(i):
         x = tw.array(XS[i])
-        for _ in range(60):
+        for _ in range(30):
             if i:
-                check(tw.grad(lambda m: m(x))(model).gain, 2 * W * XS[i], 1e-5)
+                gradients = tw.grad(lambda models: models[0](x))([model])[0]
+                check(gradients.gain, 2 * W * XS[i], 1e-5)
+                assert gradients.unused.tolist() == [0, 0, 0]
             else:
                 check(tw.array(np.asarray(model(x))), (W**2 * XS[0]).sum(), 1e-5)
 
     in_threads(work, 3)
-    assert type(model.gain._value) is type(model.mean._value) is Concrete
+    assert {type(x._value) for x in (model.gain, model.mean, model.last, *model.history)} == {Concrete}
+    assert len(model.history) == sum(model.calls.values()) == 90
 
 
 @needs_threads

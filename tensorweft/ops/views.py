@@ -56,7 +56,12 @@ def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
     with family.lock:
         view = ENGINE.run_kernel(kernel, {"x": x}, attrs)
         base = x if x._base is None else x._base
-        if type(base) is not Tensor or 0 in geometry.shape or not x._value.shape or type(x._value) is Lent:
+        if (
+            type(base) is not Tensor
+            or 0 in geometry.shape
+            or not x._value.shape
+            or (base is not x and _has_stand_in(x))
+        ):
             return _linked(view, x, geometry, family)
         view._base, view._geometry, view._family = base, geometry, family  # the same, cut short
         if len(family.views) >= family.room:

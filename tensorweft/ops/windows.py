@@ -65,6 +65,11 @@ class Window(Tensor):
             self._value, self._seen = self._gather(self.shape), now
         return self._value
 
+    def settle(self, value: Value) -> None:
+        """Give its elements to a window that a trace left behind. It is then all of a source of its own."""
+        self._source, self._parts = Tensor(value), tuple(map(range, self.shape))
+        self._value = self._seen = value
+
     def _put(self, value: Value) -> None:
         scatter(self._source, self._parts, Tensor(value))
 

@@ -1,15 +1,17 @@
 """The arguments of a function that is differentiated: which leaves have a gradient, and how it is given them."""
 
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
 from tensorweft.ops.views import base_of
-from tensorweft.transforms.copies import Copy, modules_in
+from tensorweft.transforms.copies import Copy, modules_in, themselves
 from tensorweft.transforms.journal import Stateful
 from tensorweft.transforms.lending import Lending
 from tensorweft.transforms.structs import Composite
@@ -20,6 +22,7 @@ from tensorweft.transforms.tree import (
     holds_structs,
     leaves,
     ties,
+    tree_map,
     with_derivatives,
     with_leaves,
 )
@@ -56,20 +59,44 @@ class Arguments:
     """A tensor in a module is lent, so that every way to it has its gradient. Any other is passed in a new cell."""
 
     def __init__(self, primals: Any) -> None:
-        self._primals, self.leaves = primals, leaves(primals)
+        self._primals = primals
         self.composites: list[Composite] = []
         self._places: list[Place] = []
+        self._copy: Copy | None = None
+        if holds_structs(primals):
+            form = self._read(primals)
+            self._flags = differentiable(form)
+        else:
+            form, self.leaves = tree_map(lambda _: ..., primals), leaves(primals)
+            self._flags = [True] * len(self.leaves)
         self._firsts = list(range(len(self.leaves)))
         """For each leaf, the position of the one that it is tied to."""
-        self._flags = [True] * len(self.leaves)
-        if holds_structs(primals):
-            self.composites, self._places = composites(primals), list(places(primals))
-            self._flags = differentiable(primals)
-            self._tie(ties(primals))
+        if self._places and len(set(map(id, self.leaves))) < len(self.leaves):
+            self._tie(ties(form))
         self._positions = [i for i, flag in enumerate(self._flags) if flag and self._firsts[i] == i]
         self.chosen = [self.leaves[i] for i in self._positions]
         """The leaves that have gradients of their own."""
-        self.gradients = Gradients(primals, self._flags, self._firsts, self.composites)
+        self.gradients = Gradients(form, self._flags, self._firsts, self.composites)
+
+    def _read(self, primals: Any) -> Any:
+        """A copy with no elements, for all later walks: another thread's call of the model may add to it meanwhile."""
+        looks: dict[int, Any] = {}
+        real: dict[int, Any] = {}
+
+        def look(leaf: Any) -> Any:
+            if id(leaf) not in looks:
+                looks[id(leaf)] = made = Tensor(Value(leaf._value)) if isinstance(leaf, Tensor) else object()
+                real[id(made)] = leaf
+            return looks[id(leaf)]
+
+        self._copy = copy = Copy(primals, look)
+        self._places = [
+            Place(real.get(id(leaf), leaf), copy.original(outermost), copy.original(owner), attribute)
+            for leaf, outermost, owner, attribute in places(copy.tree)
+        ]
+        self.leaves = [place.leaf for place in self._places]
+        self.composites = composites(primals)
+        return copy.tree
 
     def _tie(self, repeats: dict[int, int]) -> None:
         """A frozen name freezes a tied weight. A buffer that holds a parameter is no name of it."""
@@ -84,22 +111,29 @@ class Arguments:
 
     def call(self, name: str, function: Callable[[Any, Any], T], xs: list[Tensor], others: Sequence[Any]) -> T:
         """``function(primals, others)``, with `xs` for the chosen leaves. What `others` hold is constant."""
+        lending = Lending(value.interpreter if xs and isinstance(value := xs[0]._value, Traced) else None)
+        if self._copy is None:
+            return lending.run((), lambda: function(with_leaves(self._primals, xs), others))
+
         stand_ins = dict(zip(self._positions, xs, strict=True))
         given = [stand_ins.get(first, leaf) for first, leaf in zip(self._firsts, self.leaves, strict=True)]
-        lending = Lending(value.interpreter if xs and isinstance(value := xs[0]._value, Traced) else None)
-        if not self._places:
-            return lending.run((), lambda: function(with_leaves(self._primals, given), others))
-
         held = [(self._places[i], x) for i, x in stand_ins.items() if self._places[i].outermost is not None]
         pairs = {id(place.leaf): (place.leaf, x) for place, x in reversed(held) if type(place.leaf) is Tensor}
         # A cell has one stand-in. So modules that share a parameter, which has a gradient in each, are copied.
         counts = Counter(id(place.leaf) for place, _ in held)
-        kept = set(map(id, modules_in(self._primals)))
-        kept -= {id(place.outermost) for place, _ in held if counts[key := id(place.leaf)] > 1 or key not in pairs}
-        primals, constants = Copy(self._primals, given, kept), [_as_constant(other, pairs) for other in others]
-        rest = [copy.watched() if copy else other for copy, other in zip(constants, others, strict=True)]
-        result = lending.run(pairs.values(), functools.partial(function, primals.watched(), rest))
-        for copy in filter(None, [primals, *constants]):
+        shared = {id(place.outermost) for place, _ in held if counts[key := id(place.leaf)] > 1 or key not in pairs}
+        copies = [_as_constant(other, pairs) for other in others]
+        rest = [copy.watched() if copy else other for copy, other in zip(copies, others, strict=True)]
+        if shared:
+            copies.append(copy := Copy(self._primals, given, themselves(modules_in(self._primals), shared)))
+            primals = copy.watched()
+        elif isinstance(self._primals, Stateful):
+            primals = self._primals
+        else:
+            form = self._copy.tree
+            primals = Copy(form, given, {id(twin): self._copy.original(twin) for twin in modules_in(form)}).tree
+        result = lending.run(pairs.values(), functools.partial(function, primals, rest))
+        for copy in filter(None, copies):
             copy.put_back()
         self._check_threads(lending, name)
         self._drop_state(lending)
@@ -134,47 +168,45 @@ def _as_constant(argument: Any, lent: dict[int, Any]) -> Copy | None:
     def is_lent(leaf: Any) -> bool:
         return isinstance(leaf, Tensor) and (id(leaf) in lent or id(base_of(leaf)) in lent)
 
-    found = list(places(argument))
-    if not (affected := {id(place.outermost) for place in found if is_lent(place.leaf)}):
+    if not any(map(is_lent, leaves(argument))):
         return None
+    found = list(places(argument))
+    affected = {id(place.outermost) for place in found if is_lent(place.leaf)}
     given = [place.leaf._snapshot() if is_lent(place.leaf) else place.leaf for place in found]
-    return Copy(argument, given, set(map(id, modules_in(argument))) - affected)
-
-
-def _pattern(tree: Any, flags: list[bool]) -> Any:
-    """A copy, so that no stored function leads back to the tensors in the tree."""
-    marks = (... if flag else None for flag in flags)
-    return Copy(tree, marks).tree if holds_structs(tree) else with_leaves(tree, marks)
+    return Copy(argument, given, themselves(modules_in(argument), affected))
 
 
 class Gradients:
     """Makes trees like the arguments from the derivatives in the chosen leaves. It holds none of the arguments."""
 
-    def __init__(self, primals: Any, flags: list[bool], firsts: list[int], likes: list[Composite]) -> None:
-        is_first = [flag and first == i for i, (flag, first) in enumerate(zip(flags, firsts, strict=True))]
-        self.pattern = _pattern(primals, is_first)
-        """It has a leaf for each chosen one."""
+    def __init__(self, form: Any, flags: list[bool], firsts: list[int], likes: list[Composite]) -> None:
+        self._form, self._likes, self.is_bare = form, likes, form is ...
+        self._is_first = [flag and firsts[i] == i for i, flag in enumerate(flags)]
+        counts = list(itertools.accumulate(self._is_first))
+        self._sources = [counts[firsts[i]] - 1 if flag else None for i, flag in enumerate(flags)]
+        """For each leaf, the position of its derivative."""
         self.dropped: set[int] = set()
-        self._likes, self._tied, self._sources = likes, self.pattern, None
-        if is_first != flags:
-            numbers = {i: n for n, i in enumerate(i for i, flag in enumerate(is_first) if flag)}
-            self._sources = [numbers[first] for flag, first in zip(flags, firsts, strict=True) if flag]
-            self._tied = _pattern(primals, flags)
+        if self._is_first != flags:
             self._list_once()
 
     def _list_once(self) -> None:
         """A tied weight's gradient is under each of its names, but a sum over `state_dict` must count it once."""
-        seen: set[int] = set()
-        attributes: dict[tuple[int, str], tuple[Stateful, bool]] = {}
-        for (_, _, owner, attribute), source in zip(places(self._tied), self._sources or (), strict=True):
-            if owner is not None:
-                repeats = attributes.get((id(owner), attribute), (owner, True))[1]
-                attributes[id(owner), attribute] = owner, repeats and source in seen
-            seen.add(source)
-        for (_, attribute), (owner, repeats) in attributes.items():
-            if repeats:
+        found = zip(places(self._form), self._sources, self._is_first, strict=True)
+        named = [(place, is_first) for place, source, is_first in found if source is not None]
+        listed = {(id(place.owner), place.attribute) for place, is_first in named if is_first}
+        for (_, _, owner, attribute), _ in named:
+            if owner is not None and (id(owner), attribute) not in listed:
                 vars(owner)["_unsaved"] = owner._unsaved | {attribute}
 
+    def pattern(self, chosen: Iterable[Any]) -> Any:
+        """The tree with these in the places of the chosen leaves, and None in the others."""
+        remaining = iter(chosen)
+        return with_leaves(self._form, (next(remaining) if flag else None for flag in self._is_first))
+
     def tree(self, derivatives: Sequence[Any]) -> Any:
-        found = [None if n in self.dropped else each for n, each in enumerate(derivatives)]
-        return with_derivatives(self._tied, self._likes, map(found.__getitem__, self._sources or range(len(found))))
+        found = [None if n is None or n in self.dropped else derivatives[n] for n in self._sources]
+        if not self._likes:
+            return with_leaves(self._form, found)
+        flags = [n is not None for n in self._sources]
+        marks = with_leaves(self._form, (... if flag else None for flag in flags))
+        return with_derivatives(marks, self._likes, itertools.compress(found, flags))

@@ -9,6 +9,7 @@ from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.ops import check, views
 from tensorweft.ops.creation import array
 from tensorweft.ops.scalars import same_kind
+from tensorweft.ops.windows import Window
 from tensorweft.transforms.control.bodies import distinct
 from tensorweft.transforms.copies import map_tensors
 from tensorweft.transforms.journal import Journal
@@ -81,6 +82,9 @@ def _staged(function: Callable[[], Any], journal: Journal) -> Any:
     closure = record(tracer, flat, [])
     ys = iter(call_closure(closure, [], Checkpoint(closure.graph)))
     for cell in left:
-        cell._value = next(ys)._value if cell._base is None else Outdated(cell._value)
+        if isinstance(cell, Window):
+            cell.settle(next(ys)._value)
+        else:
+            cell._value = next(ys)._value if cell._base is None else Outdated(cell._value)
         hide(cell)
     return map_tensors(lambda x: same_kind(next(ys), x), returned[0])

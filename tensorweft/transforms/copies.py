@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import operator
 import types
 import weakref
@@ -10,8 +11,9 @@ from typing import Any
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
+from tensorweft.transforms.guards.libraries import is_ours
 from tensorweft.transforms.journal import PLAIN, Change, Journal, Stateful
-from tensorweft.transforms.structs import Struct, branches_of, split
+from tensorweft.transforms.structs import Struct, branches_of, rebuilt
 from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
 from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
 
@@ -21,6 +23,8 @@ Memo = dict[int, Any]
 
 def modules_in(tree: Any, nested: bool = False) -> list[Stateful]:
     """The outermost ones, or also those within them."""
+    if type(tree) is Tensor or tree is None:
+        return []
     if isinstance(tree, Stateful):
         return [tree, *modules_in(branches_of(tree), True)] if nested else [tree]
     if not isinstance(tree, dict | list | tuple):
@@ -43,6 +47,8 @@ def tied(found: Sequence[Any], repeats: dict[int, int]) -> list[Any]:
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     """A copy with `function` applied to each tensor in order, and the other leaves as they are."""
+    if tree is None or type(tree) is Tensor:
+        return None if tree is None else function(tree)
     return copied(tree, [function(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)])
 
 
@@ -59,37 +65,48 @@ def redirect(places: Iterable[tuple[Struct, str]], replacements: Memo) -> None:
         vars(module)[name] = _with_functions(vars(module)[name], redirected)
 
 
-class Copy:
-    """A tree with other leaves. The modules whose ids are `kept` are in it themselves."""
+def themselves(modules: Iterable[Stateful], but: Container[int] = ()) -> Memo:
+    """For `Copy`: keep these modules, but for those with the given ids."""
+    return {id(module): module for module in modules if id(module) not in but}
 
-    def __init__(self, tree: Any, replacements: Iterable[Any], kept: Container[int] = ()) -> None:
-        self._remaining, self._kept = iter(replacements), kept
+
+def _one_by_one(replacements: Iterable[Any]) -> Callable[[Any], Any]:
+    remaining = iter(replacements)
+    return lambda _: next(remaining)
+
+
+class Copy:
+    """A tree with other leaves, given in order or by a function of each. What `kept` has for a module is not copied."""
+
+    def __init__(self, tree: Any, replacements: Iterable[Any] | Callable[[Any], Any], kept: Memo | None = None) -> None:
+        self._replace = replacements if callable(replacements) else _one_by_one(replacements)
+        self._kept = kept or {}
         self._originals: Memo = {}
         self._held: list[Any] = []  # so that no id is used again
         self.modules: list[Stateful] = []
         self.tree = self._copied(tree, None)
-        self._journal = Journal()
-        self._journal.parent = None
+        self._journal = Journal(None)
 
     def _copied(self, thing: Any, memo: Memo | None) -> Any:
         """Each outermost module has a memo of its own, since one that is passed twice may get different leaves."""
         if thing is None:
             return None
         if (branches := children(thing)) is None:
-            leaf = next(self._remaining)
+            leaf = self._replace(thing)
             if memo is not None and isinstance(thing, Tensor):
                 self._paired(thing, leaf, memo)
             return leaf
         if id(thing) in self._kept or (memo and id(thing) in memo):
-            for _ in leaves(thing):
-                next(self._remaining)
-            return (memo or {}).get(id(thing), thing)
+            for leaf in leaves(thing):
+                self._replace(leaf)
+            return memo[id(thing)] if memo and id(thing) in memo else self._kept[id(thing)]
         is_outermost, first = memo is None and isinstance(thing, Stateful), len(self.modules)
         memo = {} if is_outermost else memo
-        twin = _with_branches(thing, [self._copied(branch, memo) for branch in branches.values()])
+        made = {key: self._copied(branch, memo) for key, branch in [*branches.items()]}
+        twin = rebuilt(thing, made) if isinstance(thing, Struct) else _with_branches(thing, list(made.values()))
         if memo is not None:
             self._paired(thing, twin, memo)
-            self.modules += [twin] * isinstance(twin, Stateful)
+            self.modules += [twin] if isinstance(twin, Stateful) else []
             if is_outermost:
                 self._redirect(self.modules[first:], memo)
         return twin
@@ -108,10 +125,11 @@ class Copy:
         redirected = functools.partial(self._redirected, memo)
         for twin in twins:
             attributes, original = vars(twin), self._originals[id(twin)]
-            branches = branches_of(original)
-            for name, each in vars(original).items():
-                if name not in branches:
-                    attributes[name] = attributes[name] if name == "_branches" else redirected(each, True)
+            for name, each in vars(original).copy().items():
+                if type(each) in PLAIN or type(each) is Tensor or name not in attributes:
+                    continue
+                if name not in attributes["_branches"]:
+                    attributes[name] = redirected(each, True)
                 elif isinstance(each, dict | list | tuple):
                     attributes[name] = _with_functions(attributes[name], redirected)
 
@@ -159,13 +177,13 @@ class Copy:
 
 def _with_branches(thing: Any, branches: list[Any]) -> Any:
     if isinstance(thing, Struct):
-        return split(thing)[0].build(branches)
+        return rebuilt(thing, dict(zip(branches_of(thing), branches, strict=True)))
     if is_wrapper(thing):
         return rewrapped(thing, *branches)
     if not isinstance(thing, dict):
         return getattr(thing, "_make", type(thing))(branches)
     twin = copy.copy(thing)
-    for key, branch in zip(thing, branches, strict=True):
+    for key, branch in zip([*twin], branches, strict=False):  # another thread may have added one
         twin[key] = branch
     return twin
 
@@ -223,6 +241,9 @@ def _with_variables(function: types.FunctionType, redirected: Callable[[Any], An
             return old
         return old if (new := redirected(contents)) is contents else types.CellType(new)
 
+    inmost = inspect.unwrap(function)
+    if type(inmost) is types.FunctionType and not inmost.__closure__ and is_ours(inmost.__module__):
+        return function
     code, scope, closure = function.__code__, function.__globals__, function.__closure__ or ()
     cells = tuple(map(cell, closure))
     defaults = redirected(before := (function.__defaults__, function.__kwdefaults__))

@@ -29,7 +29,7 @@ from tensorweft.transforms.arguments import places
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
-from tensorweft.transforms.copies import Copy, copied, map_tensors, modules_in, template
+from tensorweft.transforms.copies import Copy, copied, map_tensors, modules_in, template, themselves
 from tensorweft.transforms.lending import Lending
 from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
@@ -237,7 +237,7 @@ def _lent(tree: Any) -> Callable[..., Any]:
         for place, x in zip(found, given, strict=True):
             if place.outermost is not None and type(place.leaf) is Tensor:
                 pairs.setdefault(id(place.leaf), (place.leaf, x))
-        arguments = Copy(tree, given, set(map(id, modules_in(tree)))).tree
+        arguments = Copy(tree, given, themselves(modules_in(tree))).tree
         return Lending(None).run(pairs.values(), lambda: function(arguments))
 
     return call

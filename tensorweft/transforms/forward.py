@@ -19,6 +19,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.convert import cast
 from tensorweft.ops.creation import zeros
 from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.transforms.journal import undone
 from tensorweft.transforms.reverse import Differentiation, _check_callable, matching
 from tensorweft.transforms.tape import (
     Flat,
@@ -31,7 +32,7 @@ from tensorweft.transforms.tape import (
     present,
     spread,
 )
-from tensorweft.transforms.tree import check_same_structures, composites, elements, with_derivatives, with_leaves
+from tensorweft.transforms.tree import check_same_structures, composites, elements, with_derivatives
 
 # Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
 # a linear kernel is its own derivative.
@@ -121,7 +122,7 @@ def _transposed(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -
     seeds: list[Tensor | None] = []
 
     def way_back(dys: list[Tensor]) -> list[Tensor]:
-        dxs = first.pull_back(spread(dys, places))
+        dxs = undone(first.pull_back, spread(dys, places))  # a custom rule must not leave made-up values behind
         seeds.extend(tangent for tangent, dx in zip(tangents, dxs, strict=True) if dx is not None)
         return present(dxs)
 
@@ -159,8 +160,7 @@ def jvp(
     if function.composites:
         check_same_structures(primals, tangents, "jvp")
     with signing("jvp"):
-        pattern = with_leaves(function.gradients.pattern, function.primals)
-        directions = matching(pattern, tangents, "a tangent", "its primal")
+        directions = matching(function.gradients.pattern(function.primals), tangents, "a tangent", "its primal")
     ys, dys = pushed("jvp", function, function.primals, directions)
     result, slopes = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))
     results = result, with_derivatives(result, composites(result), elements(slopes))

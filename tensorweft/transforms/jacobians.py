@@ -11,6 +11,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation import eye
 from tensorweft.ops.manipulation import moveaxis, part
 from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.journal import undone
 from tensorweft.transforms.reverse import Differentiation, in_arguments
 from tensorweft.transforms.tape import Recording, filled
 from tensorweft.transforms.tree import refuse_composites
@@ -50,7 +51,7 @@ def _reverse(function: Differentiation, holomorphic: bool) -> tuple[list[Tensor]
     ys, for_aux = recording.results[: function.count], [None] * (len(recording.results) - function.count)
     _refuse_composites(function.name, function.result(ys))
     _check_kinds(function.name, ys, "results", "c" if holomorphic else "f")
-    return recording.results, _over_basis(lambda dys: filled(recording.pull_back([*dys, *for_aux]), xs), ys)
+    return recording.results, _over_basis(lambda dys: filled(undone(recording.pull_back, [*dys, *for_aux]), xs), ys)
 
 
 def _refuse_composites(name: str, tree: Any) -> None:

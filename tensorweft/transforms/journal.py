@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -41,6 +41,8 @@ class Stateful(Struct):
     """The parameters that a call of the module made. They turn into state if they are assigned again."""
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        if (args or kwargs) and cls.__init__ is object.__init__:  # which lets them pass beside a `__new__`
+            raise TypeError(f"{cls.__name__}() takes no arguments")
         return cls._blank()
 
     @classmethod
@@ -107,8 +109,9 @@ class Change(NamedTuple):
 class Journal:
     """The modules that a function has touched, and what they held before."""
 
-    def __init__(self) -> None:
-        self.parent = JOURNAL.get()
+    def __init__(self, parent: Journal | None = ABSENT) -> None:
+        """By default it lies within the running one."""
+        self.parent = JOURNAL.get() if parent is ABSENT else parent
         self.modules: dict[int, Stateful | None] = {}
         """By id. None stands for one that the function made, and that is its own affair."""
         self._before: dict[int, tuple[Stateful, str | None, Any, Any]] = {}
@@ -121,7 +124,7 @@ class Journal:
         attributes = _attribute(module, "__dict__")
         self._before[id(attributes)] = module, None, attributes, (before := attributes.copy())
         for name, each in before.items():
-            if type(each) not in _FLAT:
+            if type(each) not in _FLAT and not isinstance(each, Stateful):
                 self._note_within(module, name, each)
         self.modules[id(module)] = module
 
@@ -140,7 +143,7 @@ class Journal:
     def changes(self) -> list[Change]:
         found = []
         for module, name, holder, before in self._before.values():
-            if len(holder) == len(before) and all(map(operator.is_, _keys_and_items(holder), _keys_and_items(before))):
+            if _is_unchanged(holder, before):
                 continue
             old, new = _entries(before, type(holder)), _entries(holder, type(holder))
             for key in old | new:
@@ -187,6 +190,18 @@ JOURNAL: ContextVar[Journal | None] = ContextVar("tensorweft_journal", default=N
 _running = JOURNAL.get
 
 
+def undone(function: Callable[..., T], *args: Any) -> T:
+    """Call a function whose assignments do not count, such as one that is only traced for the looks of its results."""
+    journal = Journal()
+    try:
+        result = journal.run(function, *args)
+        journal.undo()
+    except BaseException:
+        journal.undo()
+        raise
+    return result
+
+
 def peek(cell: Tensor) -> Value:
     """Its Value, where that is not a reason for a trace to capture it."""
     is_elsewhere = type(cell._value) is Lent or ((trace := TRACE.get()) and trace.has_captured(cell))
@@ -211,8 +226,9 @@ def _items(holder: Any) -> list[Any]:
     return list(holder.values() if isinstance(holder, dict) else holder)
 
 
-def _keys_and_items(holder: Any) -> Iterator[Any]:
-    return iter([*holder, *holder.values()] if isinstance(holder, dict) else [*holder])
+def _is_unchanged(holder: Any, before: Any) -> bool:
+    now, then = ([*x, *x.values()] if isinstance(x, dict) else [*x] for x in (holder, before))
+    return len(now) == len(then) and all(map(operator.is_, now, then))
 
 
 def _entries(contents: Any, kind: type) -> dict[Any, Any]:

@@ -7,7 +7,7 @@ from tensorweft.engine.interpreter import TRACE, Interpreter, Traced
 from tensorweft.engine.loans import LOAN, Lent, Loan, running_loans
 from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Value
+from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops import views
 from tensorweft.ops.windows import Window
 from tensorweft.transforms.journal import Change, Journal, peek
@@ -38,7 +38,8 @@ class Lending(Loan):
         return result
 
     def _lend(self, cell: Tensor, stand_in: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
-        views.unlink_if_alone(cell)
+        if cell._base is not None:
+            views.unlink_if_alone(cell)
         family = views.family_of(cell)
         with family.lock:
             self._cells.append((cell, unchanged))
@@ -56,16 +57,17 @@ class Lending(Loan):
             cell, unchanged = self._cells[-1]
             self._give_back(cell, unchanged)
             self._cells.pop()
-        if self.interpreter:
-            for cell in self.journal.cells():
-                self._lower(cell)
-        self.changes = self.journal.keep()
+        if self.journal.modules:
+            for cell in self.journal.cells() if self.interpreter else ():
+                if self.trace or type(cell._value) is not Concrete:
+                    self._lower(cell)
+            self.changes = self.journal.keep()
 
     def _give_back(self, cell: Tensor, unchanged: Value | None) -> None:
         family = views.family_of(cell)
         with family.lock:
             if type(lent := cell._value) is Lent:
-                lent.loans = tuple(loan for loan in lent.loans if loan is not self)
+                lent.loans = () if lent.loans == (self,) else tuple(loan for loan in lent.loans if loan is not self)
                 if not lent.loans:
                     cell._value = lent.plain
             family.release()

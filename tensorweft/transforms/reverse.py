@@ -74,7 +74,7 @@ class Differentiation:
             result, aux = result if self._has_aux else (result, None)
             ys = [convert_to_tensor(y, "the result", backend=backend) for y in leaves(result)]
         self.count = len(ys)
-        self._result, self._aux = skeleton(result), template(aux, keep_others=True)
+        self._result, self._aux = skeleton(result), None if aux is None else template(aux, keep_others=True)
         ys += [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
         self._arrays = [i for i, y in enumerate(ys) if i >= self.count and is_array(y)]
         return [y._snapshot() for y in ys]
@@ -101,7 +101,7 @@ class _Recording:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
         gradients = filled(found, self._likes)
-        if self._gradients.pattern is ...:
+        if self._gradients.is_bare:
             return as_scalar(gradients[0])
         # Those in a tree can be scaled in a loop over it.
         return self._gradients.tree(list(map(as_array, gradients)))
@@ -242,4 +242,6 @@ def stop_gradient(x: Any) -> Any:
     >>> tw.grad(lambda x: x * tw.stop_gradient(x))(3.0).item()
     3.0
     """
+    if type(x) is Tensor:
+        return ENGINE.run_kernel(StopGradient, {"x": x}, {})
     return copied(x, [ENGINE.run_kernel(StopGradient, {"x": convert_to_tensor(leaf, "x")}, {}) for leaf in leaves(x)])

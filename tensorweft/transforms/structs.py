@@ -102,23 +102,34 @@ class Form:
         return type(other) is Form and self._key == other._key
 
     def build(self, branches: Iterable[Any]) -> Struct:
-        struct = self.kind._blank()
-        inside = vars(struct)
-        for name, each in self.attributes.items():
-            if type(each) is _OwnMethod:
-                each = MethodType(each.function, struct)
-            inside[name] = around(each.wrapper, struct) if type(each) is _OwnWrapper else each
-        inside.update(zip(self.names, branches, strict=True))
-        inside["_branches"] = frozenset(self.names)
-        note(struct)
-        return struct
+        return _built(self.kind, self.attributes, dict(zip(self.names, branches, strict=True)))
+
+
+def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any]) -> Struct:
+    struct = kind._blank()
+    inside = vars(struct)
+    inside |= settings
+    for name, each in settings.items():
+        if type(each) is _OwnMethod:
+            inside[name] = MethodType(each.function, struct)
+        elif type(each) is _OwnWrapper:
+            inside[name] = around(each.wrapper, struct)
+    inside |= branches
+    inside["_branches"] = frozenset(branches)
+    note(struct)
+    return struct
+
+
+def rebuilt(struct: Struct, branches: dict[str, Any]) -> Struct:
+    """A copy with other branches."""
+    return _built(type(struct), _settings(struct, branches), branches)
 
 
 def branches_of(struct: Struct) -> dict[str, Any]:
     fixed = struct._branches
     return {
         name: each
-        for name, each in vars(struct).items()
+        for name, each in vars(struct).copy().items()  # another thread may add one
         if type(each) is Tensor
         or name in fixed
         or (type(each) not in _PLAIN and _holds_tensors(each) and not wraps(each, struct))
@@ -126,21 +137,28 @@ def branches_of(struct: Struct) -> dict[str, Any]:
 
 
 def wraps(thing: Any, struct: Struct) -> bool:
-    return is_wrapper(thing) and layer_in(thing) is struct
+    return not isinstance(thing, Struct) and is_wrapper(thing) and layer_in(thing) is struct
 
 
 def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
     branches = branches_of(struct)
+    return Form(type(struct), _settings(struct, branches), tuple(branches)), branches
+
+
+def _settings(struct: Struct, branches: Iterable[str]) -> dict[str, Any]:
+    """All attributes in order, with None for the branches."""
     settings = {**vars(struct), **dict.fromkeys(branches)}
     settings.pop("_branches", None)
     for name, each in settings.items():
+        if type(each) in _PLAIN:
+            continue
         if type(each) is MethodType and each.__self__ is struct:
             settings[name] = _OwnMethod(each.__func__)
         elif isinstance(each, list | dict):
             settings[name] = _unshared(each if type(each) in (list, dict) else copy.copy(each))
         elif callable(each) and wraps(each, struct):
             settings[name] = _OwnWrapper(each)
-    return Form(type(struct), settings, tuple(branches)), branches
+    return settings
 
 
 def _unshared(setting: Any) -> Any:
@@ -151,9 +169,11 @@ def _unshared(setting: Any) -> Any:
 
 
 def _holds_tensors(thing: Any) -> bool:
+    if isinstance(thing, Struct):
+        return True
     if isinstance(thing, dict | list | tuple):
-        return any(map(_holds_tensors, thing.values() if isinstance(thing, dict) else thing))
-    return isinstance(thing, Tensor | Struct) or is_wrapper(thing)
+        return any(map(_holds_tensors, [*thing.values()] if isinstance(thing, dict) else thing))
+    return isinstance(thing, Tensor) or is_wrapper(thing)
 
 
 class _Identity:

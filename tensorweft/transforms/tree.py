@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, split
+from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, rebuilt, split
 from tensorweft.transforms.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
 
 _SEQUENCES = (list, tuple)
@@ -17,13 +17,15 @@ _SURELY_FINE = 100  # levels
 
 def children(tree: Any) -> dict[Any, Any] | None:
     """The branches by key, position or attribute. A leaf has None."""
+    if type(tree) is Tensor:
+        return None
     if isinstance(tree, Struct):
         return branches_of(tree)
     if isinstance(tree, dict):
         return tree
     if isinstance(tree, _SEQUENCES):
         return dict(enumerate(tree))
-    return {UNNAMED: inner(tree)} if type(tree) is not Tensor and is_wrapper(tree) else None
+    return {UNNAMED: inner(tree)} if is_wrapper(tree) else None
 
 
 def joined(prefix: str, key: object) -> str:
@@ -55,6 +57,8 @@ def _mapped(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
         return function(tree)
     if tree is None:
         return None
+    if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
+        return rebuilt(tree, {name: _mapped(function, branch, whole) for name, branch in branches_of(tree).items()})
     if isinstance(tree, dict):
         mapped = copy.copy(tree)  # keeps the type, and a defaultdict's factory
         for key, branch in tree.items():
@@ -63,16 +67,27 @@ def _mapped(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
     if isinstance(tree, _SEQUENCES):
         branches = [_mapped(function, branch, whole) for branch in tree]
         return getattr(tree, "_make", type(tree))(branches)
-    if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
-        form, named = split(tree)
-        return form.build([_mapped(function, branch, whole) for branch in named.values()])
     return rewrapped(tree, _mapped(function, inner(tree), whole)) if is_wrapper(tree) else function(tree)
 
 
 def leaves(tree: Any, whole: bool = False) -> list[Any]:
     found: list[Any] = []
-    tree_map(found.append, tree, whole)
+    try:
+        _gather((tree,), whole, found)
+    except RecursionError:
+        check_depth(tree)
+        raise
     return found
+
+
+def _gather(branches: Iterable[Any], whole: bool, found: list[Any]) -> None:
+    for each in branches:
+        if type(each) is Tensor or (whole and isinstance(each, Composite)):
+            found.append(each)
+        elif type(each) in _SEQUENCES:
+            _gather(each, whole, found)
+        elif each is not None:
+            found.append(each) if (inside := children(each)) is None else _gather(inside.values(), whole, found)
 
 
 def map_elements(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -153,9 +168,11 @@ def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: b
 
 
 def holds_structs(tree: Any) -> bool:
+    if type(tree) is Tensor or tree is None:
+        return False
     if isinstance(tree, (dict, *_SEQUENCES)):
         return any(map(holds_structs, tree.values() if isinstance(tree, dict) else tree))
-    return isinstance(tree, Struct) or (type(tree) is not Tensor and is_wrapper(tree))
+    return isinstance(tree, Struct) or is_wrapper(tree)
 
 
 def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:

@@ -15,12 +15,13 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
-from tensorweft.transforms.copies import Copy, copied, modules_in
+from tensorweft.transforms.copies import Copy, copied, modules_in, themselves
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.journal import Change, Journal, Stateful
+from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map
+from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
 from tensorweft.transforms.wrappers import wraps_layers
 
 
@@ -159,16 +160,21 @@ class _Call:
         self._before = {id(leaf): _version(leaf.value) for leaf, _ in stacks.values() if is_placed(leaf.value)}
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
-        shared = {id(module) for module in modules_in(arguments, nested=True)} - self._axes.keys()
-        copy = Copy(arguments, self.examples, shared)
-        args, kwargs = copy.watched()
-        result = self.journal.run(with_split_stream, self.batch.size, self.batch.wrap, lambda: fun(*args, **kwargs))
+        modules = modules_in(arguments, nested=True)
+        copy = Copy(arguments, self.examples, themselves(modules, self._axes)) if modules else None
+        args, kwargs = copy.watched() if copy else with_leaves(arguments, self.examples)
+        call = functools.partial(fun, *args, **kwargs)
+        if copy and self._axes:
+            stacks = [leaf.value for leaf, cell, _ in self._mapped if copy.original(cell) is not cell]
+            call = functools.partial(call_without, stacks, copy, call, "vmap")
+        result = self.journal.run(with_split_stream, self.batch.size, self.batch.wrap, call)
         with signing("vmap"):
-            for change in self.journal.keep():
-                if copy.original(change.holder) is change.holder:
+            for change in self.journal.keep() if self.journal.modules else ():
+                if not copy or copy.original(change.holder) is change.holder:
                     self._check_shared(change)
-            self._assigned = [self._stacked(change, copy) for change in copy.changes()]
-            self.journal.modules |= dict.fromkeys(map(id, copy.modules))  # the examples do not share those
+            if copy and self._axes:
+                self._assigned = [self._stacked(change, copy) for change in copy.changes()]
+                self.journal.modules |= dict.fromkeys(map(id, copy.modules))  # the examples do not share those
             found = list(_leaves(out_axes, result, "out_axes", "result"))
             return copied(result, [self._gathered(leaf) for leaf in found if not isinstance(leaf.value, Stateful)])
 

@@ -116,18 +116,6 @@ def described(change: Change) -> str:
     return f"{change.label} goes from {_described(change.before)} to {_described(change.after)}"
 
 
-def undone(function: Callable[[], T]) -> T:
-    """Call a function that is only traced for the looks of its results."""
-    journal = Journal()
-    try:
-        result = journal.run(function)
-        journal.undo()
-    except BaseException:
-        journal.undo()
-        raise
-    return result
-
-
 def paired_tensors(a: Any, b: Any) -> list[tuple[Tensor, Tensor]] | None:
     """Their tensors side by side, if they differ in nothing but the elements of those."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):

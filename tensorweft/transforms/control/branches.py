@@ -24,10 +24,11 @@ from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import reshaped
 from tensorweft.ops.scalars import as_array, is_array
 from tensorweft.transforms.control import values
-from tensorweft.transforms.control.assignments import Assignments, undone
+from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import alternatives
-from tensorweft.transforms.copies import Copy, copied, modules_in, tied
+from tensorweft.transforms.copies import Copy, copied, modules_in, themselves, tied
 from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.journal import undone
 from tensorweft.transforms.reverse import stop_gradient
 from tensorweft.transforms.rows import Rows, has_lookups
 from tensorweft.transforms.staging import execute, pruned
@@ -296,7 +297,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     def call(function: Callable[..., Any]) -> Any:
         """With lists and dicts of its own, to change at will."""
-        kept = set(map(id, modules_in(operands)))
+        kept = themselves(modules_in(operands))
         return function(*(Copy(operands, leaves(operands), kept).tree if kept else tree_map(lambda x: x, operands)))
 
     return _choose("cond", index, [lambda: call(true_fun), lambda: call(false_fun)], [pred, *operands])

@@ -20,9 +20,10 @@ from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
 from tensorweft.transforms.copies import Copy, modules_in, template, tied
 from tensorweft.transforms.forward import pushed
+from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import function_of
-from tensorweft.transforms.tree import named_leaves, ties, with_leaves
+from tensorweft.transforms.tree import leaves, named_leaves, ties, with_leaves
 from tensorweft.transforms.vmap import batched_call
 
 
@@ -34,6 +35,7 @@ class Carry:
         self.assignments: Assignments | None = None
         """While the step is traced."""
         self.start = self._begin(init, backend)
+        self._originals = leaves(modules_in(init))
 
     def _begin(self, tree: Any, backend: Backend | None) -> list[Tensor]:
         xs = values.adopted(tree, "the initial carry", self.name, backend)
@@ -51,6 +53,13 @@ class Carry:
             return with_leaves(self._pattern, xs)
         self._copy = Copy(self._pattern, tied(xs, self._ties))
         return self._copy.watched()
+
+    def call(self, function: Callable[..., Any], xs: Sequence[Tensor], *args: Any) -> Any:
+        """``function(carry, *args)``"""
+        tree = self.tree(xs)
+        if self._copy is None:
+            return function(tree, *args)
+        return call_without(self._originals, self._copy, lambda: function(tree, *args), self.name)
 
     def result(self, xs: Sequence[Any]) -> Any:
         return self.tree([convert_to_tensor(x, "the carry") for x in xs])
@@ -181,10 +190,10 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     carry = Carry("while_loop", init_val)
 
     def test(state: list[Tensor]) -> Tensor | bool:
-        return values.predicate(cond_fun(carry.tree(state)), "the result of cond_fun", "while_loop")
+        return values.predicate(carry.call(cond_fun, state), "the result of cond_fun", "while_loop")
 
     def advance(state: list[Tensor]) -> list[Tensor]:
-        return carry.after(state, body_fun(carry.tree(state)))
+        return carry.after(state, carry.call(body_fun, state))
 
     state, carry.start = carry.start, []
     while values.decided([going := test(state)]):

@@ -1,5 +1,6 @@
 """Scanning over stacked modules: each step calls one member, and what it assigns there is stacked in its turn."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorweft.transforms.arguments import places
 from tensorweft.transforms.control.assignments import paired_tensors
 from tensorweft.transforms.copies import Copy, tied
 from tensorweft.transforms.journal import Change, Journal
+from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.tree import ties
 
 
@@ -22,7 +24,7 @@ class Members:
     def call(self, function: Callable[[Any], Any], rows: list[Tensor]) -> tuple[Any, list[Tensor]]:
         """The function's result for the tree of these rows, and the tensors that it has left in the members."""
         copy, before = Copy(self._xs, tied(rows, self._ties)), {i: rows[i]._value for i in self._cells}
-        result = function(copy.watched())
+        result = call_without([*self._cells.values()], copy, functools.partial(function, copy.watched()), "scan")
         changes, written = copy.changes(), [i for i, value in before.items() if rows[i]._value is not value]
         made = [rows[i]._snapshot() for i in written]
 

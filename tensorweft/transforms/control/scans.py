@@ -20,13 +20,14 @@ from tensorweft.ops.creation import empty, zeros
 from tensorweft.ops.joining import stack
 from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
 from tensorweft.transforms.control import values
-from tensorweft.transforms.control.assignments import Assignments, undone
+from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
 from tensorweft.transforms.control.members import Members
 from tensorweft.transforms.copies import copied, modules_in, template
 from tensorweft.transforms.forward import pushed, total
+from tensorweft.transforms.journal import undone
 from tensorweft.transforms.rows import Rows, added, dense, packed, tables_behind
 from tensorweft.transforms.staging import execute, pruned, trace
 from tensorweft.transforms.staging.call import function_of, recomputed
@@ -249,7 +250,7 @@ def scan(
     patterns: list[Any] = []
 
     def step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
-        body = functools.partial(f, carry.tree(state))
+        body = functools.partial(carry.call, f, state)
         result, assigned = members.call(body, rows) if members else (body(with_leaves(xs, rows)), [])
         if not (isinstance(result, tuple | list) and len(result) == 2):
             message = f"f must return a pair, but returned {brief(result)}. Return (carry, y), where y may be None."
@@ -271,7 +272,7 @@ def scan(
     state, carry.start = carry.start, []
     is_eager = length and values.decided([])
     if not length:
-        state = scanned(lambda *given: undone(lambda: traced_step(*given)), state, sequences, length, reverse)
+        state = scanned(functools.partial(undone, traced_step), state, sequences, length, reverse)
     elif not is_eager:
         carry.assignments = assignments = Assignments("scan", is_loop=True)
         tracked = assignments.tracked(traced_step)

@@ -221,3 +221,33 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_mistakes(cpu, name):
     check_mistake(*MISTAKES[name])
+
+
+class Tables(tw.nn.Module):
+    def __init__(self):
+        self.first, self.second = (tw.nn.Embedding(9, 3, sparse=True) for _ in range(2))
+        self.first.weight[...] = self.second.weight[...] = W
+
+    def forward(self, ids):
+        return tw.sin(tw.cond(ids.min() > 0, self.first, self.second, ids)).sum()
+
+
+OF_MODULES = {
+    "plain": lambda model, ids: model(ids),
+    "jit": lambda model, ids: tw.jit(model)(ids),
+    "jit, passed": tw.jit(lambda model, ids: model(ids)),
+    "checkpoint": lambda model, ids: tw.checkpoint(model)(ids),
+    "vmap": lambda model, ids: tw.vmap(model)(ids).sum(),
+    "vmap, passed": lambda model, ids: tw.vmap(lambda model, row: model(row), (None, 0))(model, ids).sum(),
+}
+
+
+@pytest.mark.parametrize("grad", GRADS)
+@pytest.mark.parametrize("name", OF_MODULES)
+def test_an_embedding_that_is_not_used_has_no_rows(cpu, name, grad):
+    ids = IDS % PADDING + 1
+    grads = GRADS[grad](OF_MODULES[name])(model := Tables(), tw.array(ids))
+    check_rows(grads.first.weight, *wanted(ids))
+    check_rows(grads.second.weight, [], 0 * W)
+    tw.optim.AdamW(model).step(tw.optim.clip_grad_norm(grads, 1.0)[0])
+    check(model.second.weight, W)

@@ -107,6 +107,9 @@ class Embedding(Module):
     def forward(self, indices: TensorLike) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx, sparse=self.sparse)
 
+    def _is_sparse_table(self, leaf: object) -> bool:
+        return self.sparse and leaf is self.weight
+
 
 @op
 def quantize_weights(module: M, bits: int = 8, block_size: int = 32, skip: str | Iterable[str] = ()) -> M:

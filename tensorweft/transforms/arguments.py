@@ -198,6 +198,11 @@ class Gradients:
             if owner is not None and (id(owner), attribute) not in listed:
                 vars(owner)["_unsaved"] = owner._unsaved | {attribute}
 
+    def sparse_tables(self) -> set[int | None]:
+        """Their positions among the derivatives."""
+        found = zip(places(self._form), self._sources, strict=True)
+        return {n for (leaf, _, owner, _), n in found if owner is not None and owner._is_sparse_table(leaf)}
+
     def pattern(self, chosen: Iterable[Any]) -> Any:
         """The tree with these in the places of the chosen leaves, and None in the others."""
         remaining = iter(chosen)

@@ -40,6 +40,10 @@ class Stateful(Struct):
     _late: frozenset[str] = frozenset()
     """The parameters that a call of the module made. They turn into state if they are assigned again."""
 
+    def _is_sparse_table(self, leaf: Any) -> bool:
+        """Whether it looks up rows in that leaf with ``sparse=True``."""
+        return False
+
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         if (args or kwargs) and cls.__init__ is object.__init__:  # which lets them pass beside a `__new__`
             raise TypeError(f"{cls.__name__}() takes no arguments")

@@ -17,7 +17,8 @@ from tensorweft.ops.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.arguments import Arguments
 from tensorweft.transforms.copies import copied, map_tensors, template
 from tensorweft.transforms.hidden import check_tree
-from tensorweft.transforms.tape import Recording, filled
+from tensorweft.transforms.rows import no_rows
+from tensorweft.transforms.tape import Recording, filled, presence
 from tensorweft.transforms.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
 
 
@@ -100,6 +101,9 @@ class _Recording:
     def pull_back(self, cotangents: list[Tensor], *, once: bool, compact: bool = False) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
+        if compact and not all(presence(found)):  # zeros would move all the rows of a table that was not used
+            tables = self._gradients.sparse_tables()
+            found = [no_rows(self._likes[n]) if dx is None and n in tables else dx for n, dx in enumerate(found)]
         gradients = filled(found, self._likes)
         if self._gradients.is_bare:
             return as_scalar(gradients[0])

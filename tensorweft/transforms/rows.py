@@ -20,6 +20,7 @@ from tensorweft.engine.late import tw
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops.creation import zeros
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.joining import concatenate
 from tensorweft.ops.manipulation import reshaped
@@ -73,6 +74,12 @@ class Rows:
         on_host = all(type(each) is np.ndarray for each in positions)  # where sorting them waits for no device
         rows, indices = (_joined(values), np.concatenate(positions)) if on_host else self.pair()
         return tw.sparse.IndexedSlices(rows, indices, self.shape, check=False)
+
+
+def no_rows(table: Tensor) -> Any:
+    """The gradient of a table in which nothing was looked up. None for a stack of them."""
+    nothing = zeros((0, table.shape[-1]), table.dtype, device=table.device)
+    return Rows(table.shape, [(nothing, np.zeros(0, np.int32))]).to_slices() if table.ndim == 2 else None
 
 
 def _joined(xs: Sequence[Tensor]) -> Tensor:

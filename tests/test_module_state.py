@@ -418,6 +418,14 @@ def test_a_rule_leaves_no_made_up_cotangent(cpu):
     assert (cell.h * 1).tolist() == [3, 3]
 
 
+@both_ways
+def test_the_tensors_of_a_model_that_is_used_in_their_place(cpu, outer):
+    model = nn.Linear(2, 1)
+    with pytest.raises(ValueError, match=r"grad: .* Differentiate in the module itself"):
+        outer(lambda: tw.grad(lambda _: model(W).sum())(model.state_dict()))()
+    assert outer(lambda: tw.grad(lambda _: tw.ones(()))(model.bias))().tolist() == [0]
+
+
 def test_a_module_without_a_constructor_takes_no_arguments():
     with pytest.raises(TypeError, match="takes no arguments"):
         nn.Tanh(3)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.engine.errors import invalid
@@ -12,6 +12,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops.views import base_of
 from tensorweft.transforms.copies import Copy, modules_in, themselves
+from tensorweft.transforms.guards.survey import Survey
+from tensorweft.transforms.holders import Holders
 from tensorweft.transforms.journal import Stateful
 from tensorweft.transforms.lending import Lending
 from tensorweft.transforms.structs import Composite
@@ -43,16 +45,22 @@ class Place(NamedTuple):
         return self.owner is not None and self.attribute in self.owner._buffers
 
 
-def places(tree: Any, around: Place = Place(None)) -> Iterator[Place]:  # noqa: B008
+def places(tree: Any) -> list[Place]:
     """One for each leaf."""
-    _, outermost, owner, attribute = around
-    if (branches := None if type(tree) is Tensor else children(tree)) is None:
-        if tree is not None:
-            yield Place(tree, outermost, owner, attribute)
-        return
-    is_module, outermost = isinstance(tree, Stateful), tree if outermost is None else outermost
-    for key, branch in branches.items():
-        yield from places(branch, Place(None, outermost, tree, key) if is_module else around)
+    found: list[Place] = []
+    _visit(tree, None, None, "", found)
+    return found
+
+
+def _visit(tree: Any, outermost: Stateful | None, owner: Stateful | None, attribute: str, found: list[Place]) -> None:
+    if type(tree) is Tensor or (branches := children(tree)) is None:
+        found += [] if tree is None else [Place(tree, outermost, owner, attribute)]
+    elif isinstance(tree, Stateful):
+        for key, branch in branches.items():
+            _visit(branch, tree if outermost is None else outermost, tree, key, found)
+    else:
+        for branch in branches.values():
+            _visit(branch, outermost, owner, attribute, found)
 
 
 class Arguments:
@@ -95,7 +103,7 @@ class Arguments:
             for leaf, outermost, owner, attribute in places(copy.tree)
         ]
         self.leaves = [place.leaf for place in self._places]
-        self.composites = composites(primals)
+        self.composites = composites(primals) if copy.has_composites else []
         return copy.tree
 
     def _tie(self, repeats: dict[int, int]) -> None:
@@ -136,8 +144,22 @@ class Arguments:
         for copy in filter(None, copies):
             copy.put_back()
         self._check_threads(lending, name)
-        self._drop_state(lending)
+        if lending.changes or any(module._late for module in self._copy.modules):
+            self._drop_state(lending)
         return result
+
+    def check_unused(self, function: Callable[..., Any], name: str) -> None:
+        """For a result that depends on no argument: raise if the function went to their module for the same tensors."""
+        bare = [place.leaf for place in places(self._primals) if place.outermost is None and type(place.leaf) is Tensor]
+        holders = Holders() if bare else None
+        if holders and (held := {id(x) for x in bare if any(isinstance(m, Stateful) for m in holders.direct(x))}):
+            for x in Survey(function).tensors():
+                if id(x) in held:
+                    message = (
+                        f"the result does not depend on the argument, whose tensor (shape {x.shape}) the function "
+                        "reaches through its module, where it is a constant. Differentiate in the module itself."
+                    )
+                    raise invalid(ValueError, message, name)
 
     def _check_threads(self, lending: Lending, name: str) -> None:
         """A worker cannot be told from a thread that only runs the model, so neither gets the stand-ins."""
@@ -156,7 +178,7 @@ class Arguments:
         replaced = {id(x) for change in lending.changes for x in lending.journal.cells(change.before)}
         for n, i in enumerate(self._positions):
             leaf, _, owner, attribute = place = self._places[i]
-            if owner is not None and (lending.changes or owner._late):
+            if owner is not None:
                 is_assigned = id(leaf) in replaced or attribute in owner._late
                 if place.is_buffer or (is_assigned and id(leaf) not in lending.read):
                     self.gradients.dropped.add(n)
@@ -170,7 +192,7 @@ def _as_constant(argument: Any, lent: dict[int, Any]) -> Copy | None:
 
     if not any(map(is_lent, leaves(argument))):
         return None
-    found = list(places(argument))
+    found = places(argument)
     affected = {id(place.outermost) for place in found if is_lent(place.leaf)}
     given = [place.leaf._snapshot() if is_lent(place.leaf) else place.leaf for place in found]
     return Copy(argument, given, themselves(modules_in(argument), affected))

@@ -13,7 +13,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.transforms.guards.libraries import is_ours
 from tensorweft.transforms.journal import PLAIN, Change, Journal, Stateful
-from tensorweft.transforms.structs import Struct, branches_of, rebuilt
+from tensorweft.transforms.structs import Composite, Struct, branches_of, rebuilt
 from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
 from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
 
@@ -84,6 +84,7 @@ class Copy:
         self._originals: Memo = {}
         self._held: list[Any] = []  # so that no id is used again
         self.modules: list[Stateful] = []
+        self.has_composites = False
         self.tree = self._copied(tree, None)
         self._journal = Journal(None)
 
@@ -91,7 +92,7 @@ class Copy:
         """Each outermost module has a memo of its own, since one that is passed twice may get different leaves."""
         if thing is None:
             return None
-        if (branches := children(thing)) is None:
+        if type(thing) is Tensor or (branches := children(thing)) is None:
             leaf = self._replace(thing)
             if memo is not None and isinstance(thing, Tensor):
                 self._paired(thing, leaf, memo)
@@ -104,6 +105,7 @@ class Copy:
         memo = {} if is_outermost else memo
         made = {key: self._copied(branch, memo) for key, branch in [*branches.items()]}
         twin = rebuilt(thing, made) if isinstance(thing, Struct) else _with_branches(thing, list(made.values()))
+        self.has_composites |= issubclass(type(thing), Composite)
         if memo is not None:
             self._paired(thing, twin, memo)
             self.modules += [twin] if isinstance(twin, Stateful) else []

@@ -228,7 +228,7 @@ def _only_tensors(tree: Any) -> Any:
 
 def _lent(tree: Any) -> Callable[..., Any]:
     """For calling a function on the tree with other tensors. Its modules are passed themselves, and lend theirs."""
-    found = list(places(tree))
+    found = places(tree)
 
     def call(function: Callable[[Any], T], xs: list[Tensor]) -> T:
         remaining = iter(xs)

@@ -42,7 +42,7 @@ class Differentiation:
         """`primals` is a sequence of `several` arguments, or else one. Tensors within an argument are parameters."""
         self.name, self._call, self._others, self._has_aux = name, call, others, has_aux
         check_tree(primals)
-        self._arguments = arguments = Arguments(primals)
+        self.arguments = arguments = Arguments(primals)
         self.gradients, self.composites = arguments.gradients, arguments.composites
         backend = backend_of(arguments.leaves) or backend_of(leaves(others))
         with signing(name):
@@ -60,7 +60,7 @@ class Differentiation:
             if primal._geometry:  # it reshapes as the primal does, and is a 0-d array if that is
                 views.like_view(x, primal._geometry._replace(writeable=True))
         backend = backend_of(xs)
-        ys = self._arguments.call(self.name, lambda *given: self._flat(self._call(*given), backend), xs, self._others)
+        ys = self.arguments.call(self.name, lambda *given: self._flat(self._call(*given), backend), xs, self._others)
         if TRACE.get():
             for x, primal in zip(xs, self.primals, strict=True):
                 if x._family:  # the function depends on its geometry, which jit minds in an argument with a family
@@ -97,6 +97,7 @@ class _Recording:
         self._gradients, self._likes = function.gradients, [Tensor(Value(x._value)) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
+        self.is_constant = not any(self._flat.outputs[: function.count])
 
     def pull_back(self, cotangents: list[Tensor], *, once: bool, compact: bool = False) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
@@ -153,12 +154,14 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
     choose = in_arguments(name, fun, argnums, has_aux)
 
     def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        recording = _Recording(choose(*args, **kwargs))
+        recording = _Recording(function := choose(*args, **kwargs))
         value = recording.result
         if not isinstance(value, Tensor) or value.shape or value.dtype.kind != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             message = f"the function must return a float scalar, but returned {got}."
             raise invalid(TypeError, f"{message} Reduce it with sum or mean, or use vjp or has_aux=True.", name)
+        if recording.is_constant:
+            function.arguments.check_unused(fun, name)
         one = ENGINE.run_kernel(Fill, {"x": scalar_beside(value, 1, "one")}, {"shape": ()})
         return value, recording.aux, recording.pull_back([one], once=True, compact=True)
 

@@ -177,12 +177,13 @@ def holds_structs(tree: Any) -> bool:
 
 def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
     """For each leaf, whether it has a gradient. In a struct only float tensors do, unless they are its constants."""
-    if (branches := children(tree)) is None:
+    if type(tree) is Tensor or (branches := children(tree)) is None:
         return [] if tree is None else [not in_struct or (isinstance(tree, Tensor) and tree.dtype.kind in "fc")]
     flags: list[bool] = []
+    constants, in_struct = (tree._constants, True) if isinstance(tree, Struct) else ((), in_struct)
     for key, branch in branches.items():
-        found = differentiable(branch, in_struct or isinstance(tree, Struct))
-        flags += [False] * len(found) if isinstance(tree, Struct) and key in tree._constants else found
+        found = differentiable(branch, in_struct)
+        flags += [False] * len(found) if key in constants else found
     return flags
 
 

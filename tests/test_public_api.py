@@ -10,6 +10,7 @@ import pytest
 import tensorweft as tw
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
+HOOK = re.compile("annotate|(set|del)attr|getattribute|[gs]etstate|__new__")  # what works as well without our own
 NAMESPACES = [tw, tw.nn.initializers, *filter(inspect.ismodule, (getattr(tw, name) for name in tw.__all__))]
 
 
@@ -26,7 +27,7 @@ def members(kind):
         if owner.__module__.startswith("tensorweft"):
             for name, each in vars(owner).items():
                 is_ours = inspect.isfunction(each) and each.__module__.startswith("tensorweft")
-                if not name.startswith("_") or (name.endswith("__") and is_ours and "annotate" not in name):
+                if not name.startswith("_") or (name.endswith("__") and is_ours and not HOOK.search(name)):
                     yield name
 
 

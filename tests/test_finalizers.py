@@ -10,6 +10,7 @@ import signal
 import sys
 import weakref
 
+import numpy as np
 import pytest
 from helpers import needs_threads
 
@@ -130,6 +131,18 @@ def test_every_signal_arrives_and_memory_stays_counted(cpu):
     work()
     gc.collect()
     assert tw.memory().live_bytes == before
+
+
+def test_numpy_runs_none_of_our_code_to_compare_dtypes():
+    """It would drop a Ctrl-C that struck there."""
+    ours, theirs, events = tw.float32, np.dtype("float32"), []
+    try:
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        is_equal = theirs == ours
+    finally:
+        sys.setprofile(None)
+    assert is_equal
+    assert "call" not in events
 
 
 class Probe:

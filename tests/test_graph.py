@@ -345,3 +345,14 @@ def test_the_regression_example(backend):
     found = regression.fit(inputs, targets)
     np.testing.assert_allclose([*found["weights"].tolist(), found["bias"].item()], best, atol=0.03)
     assert found["loss"].item() < 0.012
+
+
+def test_control_flow_on_tensors_gets_modules_themselves_once_there_are_nodes(cpu):
+    tw.graph.constant(1.0)
+    layer, given = tw.nn.Linear(2, 2), []
+
+    def step(carry, x):
+        return carry, tw.cond(True, lambda module: given.append(module) or x, lambda _: x, layer)
+
+    tw.scan(step, None, tw.ones(1))
+    assert given[0] is layer

@@ -1,6 +1,8 @@
 """The element types, and the defaults for data that names none."""
 
-from typing import Any, TypeAlias
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -8,22 +10,31 @@ from tensorweft.engine.bfloat16 import BITS, public_dtype
 from tensorweft.engine.errors import brief, invalid
 
 
+class _PublicBfloat16:
+    dtype = property(lambda _: public_dtype())
+
+
 class DType:
     """An element type. It equals NumPy's dtype of the same name, and NumPy accepts it as one."""
 
-    __slots__ = ("_hash", "_stored", "itemsize", "kind", "name")
+    __slots__ = ("_hash", "_public", "_stored", "itemsize", "kind", "name")
 
     def __init__(self, name: str) -> None:
         self._stored: np.dtype[Any] = BITS if name == "bfloat16" else np.dtype(name)
+        self._public = _PublicBfloat16() if name == "bfloat16" else SimpleNamespace(dtype=self._stored)
         self._hash = hash(self._stored)
         self.name = name
         self.kind: str = "f" if name == "bfloat16" else self._stored.kind
         self.itemsize: int = self._stored.itemsize
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The dtype of `Tensor.numpy()`. NumPy looks here when it is given this object as a dtype."""
-        return public_dtype() if self is bfloat16 else self._stored
+    if TYPE_CHECKING:
+
+        @property
+        def dtype(self) -> np.dtype[Any]: ...
+
+    else:  # in C, since NumPy drops whatever this raises when it compares dtypes, also a Ctrl-C
+        dtype = property(attrgetter("_public.dtype"))
+        dtype.__doc__ = "The dtype of `Tensor.numpy()`. NumPy looks here when it is given this object as a dtype."
 
     @property
     def type(self) -> Any:

@@ -43,7 +43,9 @@ def take_over(kind: type[Node]) -> None:
 
 def _override(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, given = op.__wrapped__, _parts((args, kwargs))
-    if not (VALUE_OF.get() or any(isinstance(each, Node) for each in given)):
+    if VALUE_OF.get() in (None, _interrupt) and not any(isinstance(each, Node) for each in given):
+        if VALUE_OF.get():  # within the attempt below. `build` would pass on copies of modules.
+            return function(*args, **kwargs)
         with contextlib.suppress(_NodeUsed):  # a loop, say, whose body may close over nodes
             return call_with(VALUE_OF, _interrupt, lambda: function(*args, **kwargs))
     if op in _ON_LENGTHS and all(type(each._likes[0] if isinstance(each, Node) else each) is int for each in args):

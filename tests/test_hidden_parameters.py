@@ -175,7 +175,7 @@ def test_a_hidden_layer_is_an_error(cpu, hider):
         check_mistake(lambda _, layer=layer: setattr(model, "extra", hide(layer)), TypeError, pattern)
     model.extra = []
     model.extra.append(hide(layer := nn.Linear(2, 2)))
-    for use in USES:
+    for use in [*USES, nn.Module.eval]:
         check_mistake(lambda _, use=use: use(nn.Sequential(model)), TypeError, ".* 'extra' refers to a Linear")
     model.own = layer
     model.more = hide(layer)
@@ -195,9 +195,21 @@ def test_a_layer_of_the_class(cpu):
     check_mistake(lambda _: model.state_dict(), TypeError, "Net: 'head' refers to a Linear")
 
 
-@pytest.mark.parametrize("hider", ["dataclass", "namespace", "deque"])
-def test_tensors_in_a_record_are_an_error(cpu, hider):
-    check_mistake(lambda x: setattr(nn.Module(), "w", HIDERS[hider](x)), TypeError, "Module: 'w' keeps float tensors")
+@pytest.mark.parametrize("hider", ["dataclass", "namespace", "deque", "object", "argument", "argument of a layer"])
+def test_tensors_in_an_object_are_an_error(cpu, hider):
+    model, hide, pattern = nn.Module(), HIDERS[hider], "Module: 'w' keeps float tensors"
+    check_mistake(lambda x: setattr(model, "w", hide(x)), TypeError, pattern)
+    check_mistake(lambda x: setattr(model, "w", [tw.jit(Holder({"a": hide(x)}))]), TypeError, pattern)
+    model.gain, model.child = tw.ones(2), nn.Module()
+    model.w, model.child.w, model.ids = hide(model.gain), hide(model.gain), hide(tw.arange(2))
+    model.trainer = types.SimpleNamespace(model=model, data=tw.array(X))
+    assert list(model.state_dict()) == ["gain"]
+
+
+class Child(nn.Module):
+    def __init__(self, parent):
+        self.gain = lambda: parent.gain
+        self.eval()
 
 
 class Closures(nn.Module):
@@ -207,6 +219,7 @@ class Closures(nn.Module):
         self.body = nn.Sequential(lambda x: gain * x * mask, self.scaled, lambda x: shared(x), nn.Linear(2, 2))
         self.settings = types.SimpleNamespace(activation=nn.GELU(), table=np.ones(3), log=logging.getLogger("test"))
         self.body.context = types.SimpleNamespace(parent=self)
+        self.child = Child(self)
         self.teacher, self.fast = weakref.ref(teacher), tw.jit(self)
         self.optimizer = optim.SGD(self)
 

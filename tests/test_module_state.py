@@ -2,6 +2,8 @@
 
 import collections
 import contextvars
+import copy
+import dataclasses
 import functools
 import gc
 import random
@@ -277,6 +279,54 @@ def test_kept_activations_are_no_parameters(cpu, outer, first_call):
     Keeper(None).load_state_dict(model.state_dict())
 
 
+@dataclasses.dataclass
+class Output:
+    mean: object
+
+
+class Distribution:
+    def __init__(self, mean):
+        self.mean = mean
+
+
+@both_ways
+@pytest.mark.parametrize("inner", [lambda f: f, tw.checkpoint])
+@pytest.mark.parametrize("kind", [Output, Distribution])
+def test_an_activation_within_an_object_stays(cpu, outer, inner, kind):
+    class Policy(nn.Linear):
+        def forward(self, x):
+            self.output = kind(super().forward(x))
+            return self.output.mean.sum()
+
+    model = Policy(2, 1)
+    gradient = outer(tw.grad(lambda m, x: inner(m)(x)))
+    for x in tw.array(XS):
+        check(gradient(model, x).weight, x.numpy()[None])
+        check(model.output.mean * 1, model.weight.numpy() @ x.numpy() + model.bias.numpy(), 1e-5, 1e-6)
+    model(W)
+    assert list(model.state_dict()) == ["weight", "bias"]
+
+
+def test_a_call_method_keeps_state_as_forward_does(cpu):
+    class Calling(nn.Module):
+        def __call__(self, x):
+            self.last = tw.array(x)
+
+    model = Calling()
+    model(W), model(W)
+    assert not model.state_dict()
+
+
+@pytest.mark.parametrize("mark", [lambda m: m.register_buffer("bias", m.bias, False), nn.Module.freeze])
+def test_what_takes_a_name_is_trained(cpu, mark):
+    first, second = nn.Linear(2, 1), nn.Linear(2, 1)
+    mark(first), mark(second)
+    del first.bias
+    first.bias, second.bias = tw.ones(1), nn.Linear(2, 1)
+    assert "bias" in tw.grad(lambda m: m(W).sum())(first).state_dict()
+    assert "bias.weight" in tw.grad(lambda m: m.bias(W).sum())(second).state_dict()
+
+
 def test_a_placeholder_that_is_never_read_has_no_gradient(cpu):
     assert tw.grad(lambda m: m(XS))(Keeper(tw.zeros(()))).last is None
 
@@ -423,6 +473,8 @@ def test_the_tensors_of_a_model_that_is_used_in_their_place(cpu, outer):
     model = nn.Linear(2, 1)
     with pytest.raises(ValueError, match=r"grad: .* Differentiate in the module itself"):
         outer(lambda: tw.grad(lambda _: model(W).sum())(model.state_dict()))()
+    with pytest.raises(ValueError, match=r"vjp: .* Differentiate in the module itself"):
+        outer(lambda: tw.vjp(lambda _: model(W), model.state_dict())[0])()
     assert outer(lambda: tw.grad(lambda _: tw.ones(()))(model.bias))().tolist() == [0]
 
 
@@ -541,10 +593,44 @@ def test_a_worker_gives_the_gradient_or_an_error(cpu):
         check(gradients.weight, W[None])
         try:
             sys.setswitchinterval(10)
-            with pytest.raises(RuntimeError, match=r"grad: only another thread used Linear\.weight"):
+            with pytest.raises(RuntimeError, match=r"grad: another thread used Linear\.weight"):
                 tw.grad(lambda m: pool.submit(m, W).result().sum())(model)
         finally:
             sys.setswitchinterval(interval)
+
+
+def by_pool(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def by_thread(function):
+    results = []
+    (thread := threading.Thread(target=lambda: results.append(function()))).start()
+    thread.join()
+    return results[0]
+
+
+@needs_threads
+@pytest.mark.parametrize("in_worker", [by_pool, by_thread])
+@pytest.mark.parametrize("inner", [lambda f: f, tw.jit])
+def test_a_workers_share_is_not_lost(cpu, in_worker, inner):
+    model, x, kept, interval = nn.Linear(2, 1), tw.array(W), [], sys.getswitchinterval()
+    (forward := inner(model))(x)
+
+    def gradient(outer, use):
+        return outer(tw.grad(lambda m: m(x).sum() + use(in_worker(lambda: forward(x)).sum() * 2)))(model).weight
+
+    try:
+        sys.setswitchinterval(10)
+        for outer in (lambda f: f, tw.jit):
+            with pytest.raises(RuntimeError, match=r"grad: another thread used Linear\.weight"):
+                gradient(outer, lambda y: y)
+        check(gradient(lambda f: f, tw.stop_gradient), W[None])
+        check(gradient(lambda f: f, lambda y: kept.append(y) or 0), W[None])
+    finally:
+        sys.setswitchinterval(interval)
+    check(tw.jit(tw.grad(lambda y: y * y))(kept[0]), 4 * model(x).numpy().sum(), 1e-5)
 
 
 # Ties and random numbers
@@ -583,6 +669,16 @@ def test_either_owner_updates_a_tied_weight_once(cpu, outer, owner):
     optimizer, w = optim.SGD(model[owner], 0.1), model[0].weight.copy()
     outer(lambda: optimizer.step(tw.grad(lambda m: m(XS).sum())(model)[owner]))()
     check(model[1].weight, (w - 0.1 * tw.grad(lambda w: (XS @ w.T @ w.T).sum())(w)).numpy(), 1e-5, 1e-6)
+
+
+def test_a_copy_keeps_a_tie_through_a_view(backend):
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 3))
+    model[0].weight = tw.array(XS).T.copy()
+    model[1].weight = model[0].weight.T
+    twin = copy.deepcopy(model)
+    twin[0].weight += 1
+    check(twin[1].weight, XS + 1)
+    check(model[1].weight, XS)
 
 
 class Noisy(nn.Module):

@@ -217,6 +217,23 @@ def test_a_copy_follows_the_copy_of_its_model(cpu, duplicate, given, order):
         optimizer.step(gradient_of(model.to("float32")))
 
 
+@duplicates
+@pytest.mark.parametrize("given", ["a dict", "a list", "a layer"])
+@pytest.mark.parametrize("replacement", ["assign", "item"])
+def test_a_copy_that_precedes_its_model_notices_from_the_start(cpu, duplicate, given, replacement):
+    optimizer, model = duplicate((optim.SGD(GIVEN[given](first := Net())), first))
+    REPLACEMENTS[replacement](model)
+    with pytest.raises(RuntimeError, match="has been replaced"):
+        optimizer.step(GIVEN[given](gradient_of(model)))
+
+
+def test_the_state_of_a_tied_gradient_is_enough(cpu):
+    model = nn.Module()
+    model.a = model.b = tw.ones(2)
+    optim.SGD(model, 1).step(tw.grad(lambda m: (m.a + 2 * m.b).sum())(model).state_dict())
+    assert model.a.tolist() == [-2, -2]
+
+
 # Master copies
 
 
@@ -266,6 +283,27 @@ def test_master_copies_in_control_flow(cpu, transform):
     optimizer = optim.SGD(x := tw.ones(2, "bfloat16"), 2**-10)
     transform(lambda: tw.scan(lambda carry, gradient: (carry, optimizer.step(gradient)), 0, tw.ones((16, 2))))()
     check(x, rounded([1 - 2**-6] * 2, "bfloat16"))
+
+
+@both_ways
+@pytest.mark.parametrize("head_start", [0, 16])
+def test_two_optimizers_of_one_weight_lose_no_update(cpu, transform, head_start):
+    first, gradient = optim.SGD(x := tw.ones(2, "bfloat16"), 2**-12), tw.ones(2)
+    for _ in range(head_start):
+        first.step(gradient)
+    second = optim.SGD(x, 3 * 2**-12)
+    step = transform(lambda: (second.step(gradient), first.step(gradient)))
+    for _ in range(12):
+        step()
+    check(second.state_dict()["master."], np.full(2, 1 - (head_start + 48) * 2**-12, "float32"), 0, 0)
+
+
+@both_ways
+def test_a_later_optimizer_starts_from_the_weight(cpu, transform):
+    (first := optim.SGD(x := tw.ones(2, "bfloat16"), 2**-12)).step(tw.ones(2))
+    step = transform((second := optim.SGD(x, 2**-14)).step)
+    step(tw.ones(2)), step(tw.ones(2))
+    assert first.state_dict()["master."].tolist() == second.state_dict()["master."].tolist() == [1 - 2**-13] * 2
 
 
 def test_views_of_one_weight_share_a_master_copy(cpu):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -25,14 +23,11 @@ class Loan:
         self.stand_ins: dict[int, Tensor] = {}
         """By the ids of the cells, as are the sets."""
         self.read: set[int] = set()
-        self.read_by_others: set[int] = set()
-        """In another thread, which the function's own may have been waiting for."""
         self.has_views = False
-        self._thread = threading.get_ident()
 
-    def is_waiting(self) -> bool:
-        frame = sys._current_frames().get(self._thread)
-        return frame is not None and frame.f_globals is vars(threading)
+    def for_other_thread(self, cell: Tensor, value: Value) -> Value:
+        """What a thread that has not borrowed the cell gets, when it reads that plain Value there."""
+        return value
 
 
 LOAN: ContextVar[Loan | None] = ContextVar("tensorweft_loan", default=None)
@@ -78,13 +73,12 @@ class Lent(Value):
             # A trace that began later captures the cell itself, so that its graph also serves once the loan is over.
             if loan.trace is trace or self.base is not None:
                 return loan.stand_ins[id(cell)]._current()
-        else:
-            for other in self.loans:
-                if id(cell) not in other.read and other.is_waiting():
-                    other.read_by_others.add(id(cell))
         if trace:
             return trace.read(cell)
-        return self.plain if self.base is None else tw.ops.views.refresh(cell)
+        value: Value = self.plain if self.base is None else tw.ops.views.refresh(cell)
+        for other in () if loan else self.loans:
+            value = other.for_other_thread(cell, value)
+        return value
 
     def write(self, cell: Tensor, value: Value) -> None:
         loan, trace = self.loan(cell), TRACE.get()

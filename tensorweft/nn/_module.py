@@ -21,7 +21,7 @@ from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.copies import redirect
-from tensorweft.transforms.hidden import check_assignment, check_tree, functions_in
+from tensorweft.transforms.hidden import check_assignment, check_tree, functions_in, has_objects, hidden_tensors
 from tensorweft.transforms.journal import JOURNAL, Change, Stateful
 from tensorweft.transforms.lending import hide
 from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, wraps
@@ -80,9 +80,19 @@ class Module(Stateful):
     def __setattr__(self, name: str, value: Any) -> None:
         check_replacement(self, name, value)
         check_assignment(self, name, value)
-        if not wraps(value, self) and any(x is self for _, child in _modules_in(value, "") for x in child.modules()):
+        if (hidden := hidden_tensors(self, value)) and not (JOURNAL.get() or _is_in_forward()):
+            message = (
+                f"{name!r} keeps float tensors (one of shape {hidden[0].shape}) in a {type(value).__name__}, where "
+                "they are neither trained nor saved. Assign them to the module first, with register_buffer if they are "
+                "no parameters, or keep them in a dict, a list or another Module."
+            )
+            raise invalid(TypeError, message, _name(self))
+        layers = [child for _, child in _modules_in(value, "")]
+        if not wraps(value, self) and any(x is self for child in layers for x in child.modules()):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
             raise invalid(ValueError, message, _name(self))
+        if layers and not any(isinstance(each, Weight) for _, each in _within(value, "")):
+            self._forget(name)
         old, value = vars(self).get(name), _writeable(value) if name in self._buffers else value
         tensors, journal = _bare_tensors(value), JOURNAL.get()
         for _, each in _within(value, ""):
@@ -102,6 +112,17 @@ class Module(Stateful):
             elif not _tensors_in(old) and _is_in_forward():
                 self._late |= {name}
 
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._forget(name)
+        self._list_weights(name, None)
+
+    def _forget(self, name: str) -> None:
+        """What takes the name next is not frozen, nor a buffer."""
+        for mark in ("_buffers", "_constants", "_late", "_unsaved"):
+            if name in (names := getattr(self, mark)):
+                vars(self)[mark] = names - {name}
+
     def _list_weights(self, name: str, value: Any) -> None:
         is_kept = isinstance(value, dict | list) and not _is_in_forward()  # state changes from call to call
         listed = {each for each in self._listed if each.partition(".")[0] != name}
@@ -109,8 +130,12 @@ class Module(Stateful):
             vars(self)["_listed"] = frozenset(listed)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
-        """The functions that the copy stores use its own layers and tensors."""
+        """Ties through views last, and the functions that the copy stores use its own layers and tensors."""
         is_outermost = memo.setdefault(Module, self) is self
+        if is_outermost:
+            weights = [x for _, x, _, _ in self._entries() if isinstance(x, Tensor) and id(x) not in memo]
+            tied = keeping_ties(lambda x: copy.deepcopy(x, memo), weights)
+            memo.update({id(x): tied(x) for x in weights})
         twin = memo[id(self)] = self._blank()
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         if is_outermost:
@@ -189,6 +214,8 @@ class Module(Stateful):
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in all modules within. A jitted function keeps a trace for each mode."""
+        if has_objects(self):
+            check_tree(self)
         self.training = mode
         for _, child in _modules_in(branches_of(self), ""):
             child.train(mode)
@@ -408,9 +435,11 @@ def _bare_tensors(thing: Any) -> list[Tensor]:
 def _is_in_forward() -> bool:
     """Whether the caller runs within a `forward`, and not in a constructor. Calls are too frequent to keep a flag."""
     frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name not in ("forward", "__init__"):
+    while frame and (name := frame.f_code.co_name) != "__init__":
+        if name == "forward" or (name == "__call__" and isinstance(frame.f_locals.get("self"), Module)):
+            return True
         frame = frame.f_back
-    return bool(frame) and frame.f_code.co_name == "forward"
+    return False
 
 
 def _listed(names: list[str]) -> str:

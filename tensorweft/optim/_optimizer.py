@@ -1,8 +1,10 @@
 """What all optimizers share: pairing gradients with parameters, counting steps, and keeping state."""
 
+import functools
 import inspect
 import math
 import numbers
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, TypeAlias
@@ -24,11 +26,20 @@ from tensorweft.ops.scalars import as_array, as_parameter
 from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only
 from tensorweft.optim import _stored
-from tensorweft.optim._owners import buffer_names, displaced, find_owners, left_out, module_around, nodes
+from tensorweft.optim._owners import (
+    buffer_names,
+    displaced,
+    find_owners,
+    left_out,
+    module_around,
+    nodes,
+    part_ids,
+    with_owner,
+)
 from tensorweft.optim._stored import MASTER, STEP
 from tensorweft.transforms.hidden import check_tree
 from tensorweft.transforms.owners import alive, note
-from tensorweft.transforms.structs import Composite
+from tensorweft.transforms.structs import RESTORE_LISTENERS, Composite, Struct
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
@@ -81,7 +92,7 @@ class Optimizer(ABC):
         self._adopt([floats[first] for first, *_ in self._names])
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
-        self._owners, self._is_restored = find_owners(params), False
+        self._owners = find_owners(params)
         self._has_all = bool(self._owners) and not left_out(self._owners, self._params.values())
         """Whether `params` is no selection from the model, so that a new layer would be missed."""
         note(self)
@@ -102,6 +113,9 @@ class Optimizer(ABC):
         self._names = [own or names for own, names in zip(kept, self._names, strict=True)]
         self._needs_masters = any(x.itemsize == 2 for x in floats)
         self._masters: dict[int, Tensor] = {}
+        earlier = _live_masters() if self._needs_masters else {}
+        self._inherited = {i for i, x in self._params.items() if id(x) in earlier}
+        """The positions of the weights that had a master copy already. This optimizer starts from the weights."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_owners": []}
@@ -113,7 +127,8 @@ class Optimizer(ABC):
             self._adopt(state["_params"])
             self._has_all = False
         note(self)
-        self._owners, self._is_restored = find_owners(self.params), True
+        self._owners = find_owners(self.params)
+        _RESTORED[id(self)] = weakref.ref(self, functools.partial(_RESTORED.pop, id(self))), part_ids(self.params)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] != "_" and name != "params" and not hasattr(type(self), name):
@@ -177,10 +192,7 @@ class Optimizer(ABC):
         given, now = dict(named_leaves(grads, keep_none=True, keep_composites=True)), dict(named_leaves(self.params))
         if any(isinstance(each, Composite) for each in given.values()):
             check_same_structures(self.params, grads, self._name)
-        if self._is_restored:  # its model may have been restored after it
-            self._is_restored = False
-            if not self._owners and (owners := find_owners(self.params)):
-                self._owners = owners
+        _RESTORED.pop(id(self), None)
         lost = displaced(self._owners)
         found: dict[int, Any] = {}
         for i, x in self._params.items():
@@ -192,6 +204,8 @@ class Optimizer(ABC):
                     message = f"the parameter {name!r} has been replaced or removed since the optimizer was made."
                     remedy = "Write to it in place, or make another optimizer. For state, use register_buffer."
                     raise invalid(RuntimeError, f"{message} {remedy}", self._name)
+                if leaf is ... and holds_structs(self.params) and not given.keys().isdisjoint(self._names[i]):
+                    continue  # a gradient's state_dict lists a tied weight once
                 if leaf is ...:
                     message = f"grads must have an entry for {name!r}, but has {brief(list(given))}."
                     raise invalid(ValueError, f"{message} Nest it as params is, with None for what stays.", self._name)
@@ -213,14 +227,15 @@ class Optimizer(ABC):
             if has_gradient and name in dict(nodes(self.params)) and id(x) not in map(id, self._params.values()):
                 self._refuse_added(name)  # it is neither a buffer nor another name for a parameter
         if self._has_all and sum(each is not None for each in given.values()) > len(found):
-            trained = (x for each in alive() if issubclass(type(each), Optimizer) for x in each._params.values())
+            trained = (x for each in _optimizers() for x in each._params.values())
             if left_out(self._owners, self._params.values()) and (names := left_out(self._owners, trained)):
                 self._refuse_added(names[0])
         return found
 
     def _refuse_added(self, name: str) -> NoReturn:
         message = f"the parameter {name!r} has been added since the optimizer was made, and would not be trained."
-        raise invalid(RuntimeError, f"{message} Make another optimizer, or freeze it.", self._name)
+        remedy = "Make another optimizer, or freeze it. For state, such as a cache or a mask, use register_buffer."
+        raise invalid(RuntimeError, f"{message} {remedy}", self._name)
 
     def _repeats(self, grads: Any, given: dict[str, Any], name: str, earlier: list[str]) -> bool:
         """A module's gradient has all of a tied weight's under each name, where a plain tree's has a part."""
@@ -251,13 +266,18 @@ class Optimizer(ABC):
         return self._state[i]
 
     def _make_masters(self, positions: Iterable[int]) -> None:
-        """Likewise. Parameters that are views of one base get the same views of one master copy."""
+        """Likewise. A weight has one for all its optimizers, and views of one base get the same views of one."""
         new = [x for i in positions if (x := self._params[i]).itemsize == 2 and i not in self._masters]
         if bases := {id(base_of(x)) for x in new}:
             kin = {i: x for i, x in self._params.items() if id(base_of(x)) in bases and not is_read_only(x)}
+            shared = _live_masters()
             with Untraced():
                 widened = keeping_ties(_widened, list(kin.values()))
-                self._masters |= {i: widened(x) for i, x in kin.items() if x.itemsize == 2}
+                for i, x in kin.items():
+                    if x.itemsize == 2 and i not in self._masters:
+                        self._masters[i] = shared[id(x)] if id(x) in shared else widened(x)
+                        if id(x) in shared and i in self._inherited:
+                            self._masters[i][...] = widened(x)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
@@ -298,6 +318,28 @@ class Optimizer(ABC):
                 self._state_of(i)[kind][...] = entry
             elif i in self._masters:  # else the parameter has been widened since
                 self._masters[i][...] = entry
+
+
+_RESTORED: dict[int, tuple[weakref.ref[Optimizer], set[int]]] = {}
+"""Those that were unpickled or copied, until their first step: their models may be restored after them."""
+
+
+def _offer(struct: Struct) -> None:
+    for reference, parts in _RESTORED.copy().values():
+        if (optimizer := reference()) is not None:
+            optimizer._owners = with_owner(optimizer._owners, struct, parts)
+
+
+RESTORE_LISTENERS.append(_offer)
+
+
+def _optimizers() -> list[Optimizer]:
+    return [each for each in alive() if issubclass(type(each), Optimizer)]
+
+
+def _live_masters() -> dict[int, Tensor]:
+    """Those of all optimizers, by the ids of their weights."""
+    return {id(each._params[i]): master for each in _optimizers() for i, master in each._masters.copy().items()}
 
 
 def _widened(x: Tensor) -> Tensor:

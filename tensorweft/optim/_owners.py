@@ -5,13 +5,13 @@ Given a dict of tensors or one layer, an optimizer would not see the model put o
 
 import collections
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
-from tensorweft.transforms.holders import Holders, attributes, contents
-from tensorweft.transforms.structs import Composite, Struct
+from tensorweft.transforms.holders import Holders, contents
+from tensorweft.transforms.structs import Composite, Struct, attributes
 from tensorweft.transforms.tree import children, differentiable, joined, named_leaves
 
 Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
@@ -49,7 +49,23 @@ def find_owners(params: Any) -> list[Owner]:
     chosen = {
         key: x for each in models.values() for key, x in each.items() if all(shares[key] >= shares[k] for k in each)
     }
-    return [(weakref.ref(x), {name: part for name, part in nodes(x) if id(part) in models}) for x in chosen.values()]
+    return [_owner(x, models) for x in chosen.values()]
+
+
+def _owner(model: Struct, parts: Container[int]) -> Owner:
+    return weakref.ref(model), {name: part for name, part in nodes(model) if id(part) in parts}
+
+
+def part_ids(params: Any) -> set[int]:
+    """Those of the tensors and layers that a model may hold, to be an owner of `params`."""
+    return {id(each) for x in contents(params) for each in (x, base_of(x) if isinstance(x, Tensor) else x)}
+
+
+def with_owner(owners: list[Owner], struct: Struct, parts: set[int]) -> list[Owner]:
+    """`owners`, and `struct` if it holds one of the parts, or some of the owners. It takes the place of those."""
+    held = set(map(id, contents(attributes(struct))))
+    others = [owner for owner in owners if id(owner[0]()) not in held]
+    return owners if len(others) == len(owners) and held.isdisjoint(parts) else [*others, _owner(struct, parts)]
 
 
 def left_out(owners: list[Owner], params: Iterable[Tensor]) -> list[str]:

@@ -71,6 +71,7 @@ class Arguments:
         self.composites: list[Composite] = []
         self._places: list[Place] = []
         self._copy: Copy | None = None
+        self._lending: Lending | None = None
         if holds_structs(primals):
             form = self._read(primals)
             self._flags = differentiable(form)
@@ -117,7 +118,7 @@ class Arguments:
             for i in group:
                 self._firsts[i], self._flags[i] = names[0], flag and i in names
 
-    def call(self, name: str, function: Callable[[Any, Any], T], xs: list[Tensor], others: Sequence[Any]) -> T:
+    def call(self, function: Callable[[Any, Any], T], xs: list[Tensor], others: Sequence[Any]) -> T:
         """``function(primals, others)``, with `xs` for the chosen leaves. What `others` hold is constant."""
         lending = Lending(value.interpreter if xs and isinstance(value := xs[0]._value, Traced) else None)
         if self._copy is None:
@@ -143,7 +144,7 @@ class Arguments:
         result = lending.run(pairs.values(), functools.partial(function, primals, rest))
         for copy in filter(None, copies):
             copy.put_back()
-        self._check_threads(lending, name)
+        self._lending = lending if lending.read_by_others else None
         if lending.changes or any(module._late for module in self._copy.modules):
             self._drop_state(lending)
         return result
@@ -161,15 +162,20 @@ class Arguments:
                     )
                     raise invalid(ValueError, message, name)
 
-    def _check_threads(self, lending: Lending, name: str) -> None:
-        """A worker cannot be told from a thread that only runs the model, so neither gets the stand-ins."""
-        missed = lending.read_by_others - lending.read
-        for leaf, _, owner, attribute in self._places if missed else ():
+    def check_threads(self, results: list[Tensor], name: str) -> None:
+        """After `call`: raise if a worker thread, where the parameters are constants, had a share in the results."""
+        if (lending := self._lending) is None:
+            return
+        missed, taint = lending.read_by_others, lending.taint
+        # A trace takes a worker's result for a captured tensor, so the marks do not get through it.
+        if not (taint and (lending.trace or any(taint.is_on(y._value) for y in results))):
+            missed = missed - lending.read
+        for leaf, _, owner, attribute in self._places:
             if id(leaf) in missed:
                 message = (
-                    f"only another thread used {type(owner).__name__}.{attribute} while the function waited, and there "
-                    "it is a constant. Call the layer in this thread, or through contextvars.copy_context().run; or "
-                    "freeze it, if the result does not depend on it."
+                    f"another thread used {type(owner).__name__}.{attribute} while the function waited, and there it "
+                    "is a constant. Call the layer in this thread, or through contextvars.copy_context().run; or "
+                    "freeze it, if it needs no gradient."
                 )
                 raise invalid(RuntimeError, message, name)
 

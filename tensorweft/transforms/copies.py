@@ -7,16 +7,21 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
+from tensorweft.ops.views import base_of
 from tensorweft.transforms.guards.libraries import is_ours
-from tensorweft.transforms.journal import PLAIN, Change, Journal, Stateful
-from tensorweft.transforms.structs import Composite, Struct, branches_of, rebuilt
+from tensorweft.transforms.guards.survey import Survey
+from tensorweft.transforms.journal import Change, Journal, Stateful
+from tensorweft.transforms.lending import Lending
+from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, branches_of, items_of, rebuilt
 from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
 from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
 
+T = TypeVar("T")
 Memo = dict[int, Any]
 """By the id of each thing, what takes its place."""
 
@@ -29,8 +34,7 @@ def modules_in(tree: Any, nested: bool = False) -> list[Stateful]:
         return [tree, *modules_in(branches_of(tree), True)] if nested else [tree]
     if not isinstance(tree, dict | list | tuple):
         return modules_in(inner(tree), nested) if is_wrapper(tree) else []
-    branches = tree.values() if isinstance(tree, dict) else tree
-    return [module for branch in branches if type(branch) is not Tensor for module in modules_in(branch, nested)]
+    return [module for branch in items_of(tree) if type(branch) is not Tensor for module in modules_in(branch, nested)]
 
 
 def copied(tree: Any, replacements: Iterable[Any]) -> Any:
@@ -119,21 +123,21 @@ class Copy:
         if twin is not original and twin is not None:
             self._originals[id(twin)] = original
             if isinstance(twin, Stateful):
-                self._originals[id(vars(twin))] = vars(original)
+                self._originals[id(attributes(twin))] = attributes(original)
         return twin
 
     def _redirect(self, twins: list[Stateful], memo: Memo) -> None:
         """Have the functions among their settings use the copies, in place of the originals."""
         redirected = functools.partial(self._redirected, memo)
         for twin in twins:
-            attributes, original = vars(twin), self._originals[id(twin)]
-            for name, each in vars(original).copy().items():
-                if type(each) in PLAIN or type(each) is Tensor or name not in attributes:
+            inside, original = attributes(twin), self._originals[id(twin)]
+            for name, each in attributes(original).copy().items():
+                if type(each) in PLAIN or type(each) is Tensor or name not in inside:
                     continue
-                if name not in attributes["_branches"]:
-                    attributes[name] = redirected(each, True)
-                elif isinstance(each, dict | list | tuple):
-                    attributes[name] = _with_functions(attributes[name], redirected)
+                if name not in inside["_branches"]:
+                    inside[name] = redirected(each, True)
+                elif issubclass(type(each), dict | list | tuple):
+                    inside[name] = _with_functions(inside[name], redirected)
 
     def _redirected(self, memo: Memo, thing: Any, is_setting: bool = False) -> Any:
         if type(thing) in PLAIN or isinstance(thing, Tensor | Struct) or id(thing) in memo:
@@ -177,6 +181,24 @@ class Copy:
             change.put(self.outside(change.after, lambda x: x))
 
 
+def call_on_copy(originals: list[Any], twin: Copy, function: Callable[[], T], name: str) -> T:
+    """Call `function`, and raise if the modules of `twin` reach the `originals` by a way that was not redirected."""
+    bases = {id(base): base for x in originals if isinstance(x, Tensor) and type(base := base_of(x)) is Tensor}
+    if not bases:
+        return function()
+    lending = Lending(None)
+    result = lending.run([(base, base._snapshot()) for base in bases.values()], function)
+    if lending.read:  # which is rare, so the search can be thorough: with `vars` no attribute is ruled out
+        for x in Survey((twin.modules, vars)).tensors():
+            if id(base_of(x)) in lending.read:
+                message = (
+                    f"each call gets a copy of the module with tensors of its own, but one reaches the original's "
+                    f"(shape {x.shape}) through a global, a view or another object. Reach them through self."
+                )
+                raise invalid(ValueError, message, name)
+    return result
+
+
 def _with_branches(thing: Any, branches: list[Any]) -> Any:
     if isinstance(thing, Struct):
         return rebuilt(thing, dict(zip(branches_of(thing), branches, strict=True)))
@@ -209,7 +231,7 @@ def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always
         return new if always or any(a is not b for a, b in zip(old, new, strict=True)) else None
 
     if isinstance(thing, dict | list | tuple):
-        if (new := parts(thing.values() if isinstance(thing, dict) else thing)) is not None:
+        if (new := parts(items_of(thing))) is not None:
             return _with_branches(thing, new)
     elif type(thing) is types.FunctionType:
         return _with_variables(thing, redirected, memo)
@@ -227,8 +249,7 @@ def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always
 
 
 def _with_attributes(thing: Any, redirected: Callable[[Any], Any]) -> Any:
-    attributes = getattr(thing, "__dict__", {})
-    changed = {name: new for name, old in attributes.items() if (new := redirected(old)) is not old}
+    changed = {name: new for name, old in getattr(thing, "__dict__", {}).items() if (new := redirected(old)) is not old}
     if not changed or (twin := copy.copy(thing)) is thing:
         return thing
     vars(twin).update(changed)

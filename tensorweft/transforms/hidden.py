@@ -1,8 +1,9 @@
-"""Refusing layers that a module holds outside its tree: in a closure, a bound method, a dataclass or another object.
+"""Refusing layers and weights that a module holds outside its tree: in a closure, a dataclass or another object.
 
 They would be left out of its gradient, its state, `to` and `eval`.
 """
 
+import argparse
 import collections
 import dataclasses
 import dis
@@ -17,11 +18,13 @@ import numpy as np
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.holders import Holders, attributes, contents
-from tensorweft.transforms.structs import Struct
-from tensorweft.transforms.wrappers import inner, is_wrapper, layer_in
+from tensorweft.ops.views import base_of
+from tensorweft.transforms.holders import Holders, contents
+from tensorweft.transforms.journal import is_users_object
+from tensorweft.transforms.structs import SCALARS, Struct, attributes, items_of
+from tensorweft.transforms.wrappers import Wrapper, inner, is_wrapper, layer_in
 
-_INERT = frozenset([bool, int, float, complex, str, bytes, type(None), Tensor])
+_INERT = SCALARS | {Tensor}
 _OURS = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}
 _FUNCTIONS = types.FunctionType, types.MethodType, functools.partial
 _RECORDS = {"argparse", "queue", "types"}
@@ -31,16 +34,11 @@ _DEFINED_IN_PYTHON = 1 << 9  # a class's flag
 
 
 def check_assignment(module: Struct, name: str, value: Any) -> None:
-    """Raise if `value` surely hides something. A module that may yet come to hold `module` is left to `check_tree`."""
+    """Raise if `value` surely hides a layer. A module that may yet come to hold `module` is left to `check_tree`."""
     if type(value) in _INERT or issubclass(type(value), Struct):
         return
     visible = {id(module), *map(id, contents(value))}
     layers = [x for x in _reached(value, _parts) if id(x) not in visible and layer_in(x) is not None]
-    tensors = [x for x in _reached(value, _fields) if id(x) not in visible and type(x) is Tensor]
-    if any(x.dtype.kind == "f" for x in tensors):
-        message = f"{name!r} keeps float tensors in a {type(value).__name__}, where they are neither trained nor saved."
-        remedy = "Use a dict, a list or a named tuple, and register_buffer if they are no parameters."
-        raise invalid(TypeError, f"{message} {remedy}", type(module).__name__)
     if not layers:
         return
     own = _Walk([value, *(x for key, x in attributes(module).items() if key != name)])
@@ -51,22 +49,40 @@ def check_assignment(module: Struct, name: str, value: Any) -> None:
             _refuse(module, name, layer)
 
 
+def hidden_tensors(module: Struct, value: Any) -> list[Tensor]:
+    """The float tensors that `value` keeps in objects and partial functions, and that no module has."""
+    if type(value) in _INERT or issubclass(type(value), Struct):
+        return []
+    visible = set(map(id, contents([value, attributes(module)])))
+    # An object that refers to the module, as a trainer does, is around it, and has tensors of its own.
+    found = _reached(value, lambda x: () if any(each is module for each in _fields(x)) else _fields(x))
+    floats = [x for x in found if type(x) is Tensor and id(x) not in visible and x.dtype.kind == "f"]
+    holders = Holders() if floats else None
+    return [x for x in floats if holders and not holders.direct(x) and not holders.direct(base_of(x))]
+
+
 def check_tree(tree: Any) -> None:
     """Raise if a module in `tree` hides a layer, unless that is a part of the model around it."""
     if type(tree) is Tensor:
         return
     own = _Walk(tree)
-    for struct in own.structs.values():
-        if "_branches" not in attributes(struct):
-            struct._check_contents()
-    classes = {type(each): each for each in own.structs.values() if "_branches" not in attributes(each)}
+    originals = [each for each in own.structs.values() if "_branches" not in attributes(each)]
+    for struct in originals:
+        struct._check_contents()
+    classes = {type(each): each for each in originals if not type(each).__module__.startswith("tensorweft.")}
     shared = [(x, *item) for kind, x in classes.items() for item in _class_layers(kind) if item[0] not in attributes(x)]
     for holder, name, thing in own.objects + shared:
         for layer in _reached(thing, _parts):
-            if layer_in(layer) is not None and own.misses(layer, holder):
+            if layer_in(layer) is not None and own.misses(layer, holder) and not _is_being_made(layer):
                 around = _Walk(list(Holders().outermost(holder).values()))
                 if around.misses(layer, holder):
                     _refuse(holder, name, layer)
+
+
+def has_objects(module: Struct) -> bool:
+    """Whether its own attributes hold anything in which a layer could hide."""
+    own = [x for name, x in attributes(module).items() if type(x) not in _INERT and name not in _OURS]
+    return any(not issubclass(type(x), Struct) and _Walk(x, module).objects for x in own)
 
 
 def _is_being_made(layer: Struct) -> bool:
@@ -105,11 +121,11 @@ def _refuse(module: Struct, name: str, layer: Struct) -> NoReturn:
 class _Walk:
     """The structs and tensors in a tree, and the other objects in its modules, each with its module and attribute."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, holder: Any = None) -> None:
         self.structs: dict[int, Struct] = {}
         self.objects: list[tuple[Struct, str, Any]] = []
         self._tree = tree
-        pending: list[tuple[Any, str, Any]] = [(None, "", tree)]
+        pending: list[tuple[Any, str, Any]] = [(holder, "", tree)]
         seen = set()
         while pending:
             holder, name, thing = pending.pop()
@@ -122,7 +138,7 @@ class _Walk:
                 holder = None if "_branches" in (inside := attributes(thing)) else thing
                 pending += [(holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _OURS]
             elif issubclass(kind, dict | list | tuple):
-                pending += [(holder, name, x) for x in filter(_may_hold, _items(thing))]
+                pending += [(holder, name, x) for x in filter(_may_hold, items_of(thing))]
             elif is_wrapper(thing):
                 pending.append((holder, name, inner(thing)))
                 if holder is not None and kind is functools.partial:
@@ -152,15 +168,18 @@ def _may_hold(thing: Any) -> bool:
     return type(thing) not in _INERT
 
 
-def _items(thing: Any) -> Iterable[Any]:
-    return thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
-
-
 def _fields(thing: Any) -> Iterable[Any]:
-    """Those of a container or a record. Other objects, such as a cache, keep their tensors for themselves."""
-    if issubclass(kind := type(thing), collections.deque | types.SimpleNamespace) or dataclasses.is_dataclass(kind):
-        return gc.get_referents(thing)
-    return _items(thing)
+    """What a container, a partial function or an object of the user's holds. A closure's tensors are constants."""
+    if issubclass(kind := type(thing), dict | list | tuple | collections.deque):
+        return filter(lambda x: type(x) not in SCALARS, items_of(thing))
+    if issubclass(kind, functools.partial):
+        return [thing.func, *thing.args, *thing.keywords.values()]
+    if issubclass(kind, Wrapper):
+        return [inner(thing)]
+    is_record = kind in (types.SimpleNamespace, argparse.Namespace) or dataclasses.is_dataclass(kind)
+    if is_record or is_users_object(thing):
+        return [*getattr(thing, "__dict__", {}).values(), *gc.get_referents(thing)]  # the latter has the slots
+    return ()
 
 
 def _parts(thing: Any) -> Iterable[Any]:

@@ -5,32 +5,26 @@ from typing import Any
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.owners import alive
-from tensorweft.transforms.structs import Struct
+from tensorweft.transforms.structs import Struct, attributes, items_of
 from tensorweft.transforms.wrappers import is_wrapper, layer_in
 
 
 def contents(tree: Any) -> list[Any]:
-    """The tensors and structs in containers. Each is copied first, since it may be another thread's."""
+    """The tensors and structs in nested containers and wrappers. It does not look into the structs."""
     found, pending, seen = [], [tree], set()
     while pending:
         if issubclass(kind := type(thing := pending.pop()), Tensor | Struct):
             found.append(thing)
         elif issubclass(kind, dict | list | tuple) and id(thing) not in seen:
             seen.add(id(thing))
-            pending += list(thing.values() if isinstance(thing, dict) else thing)
+            pending += items_of(thing)
         elif is_wrapper(thing):
             found.append(layer_in(thing))
     return found
 
 
-def attributes(struct: Struct) -> dict[str, Any]:
-    """`vars`, such that a running transform does not take the struct to be in use."""
-    inside: dict[str, Any] = object.__getattribute__(struct, "__dict__")
-    return inside
-
-
 class Holders:
-    """As things are now. To make one takes a walk over all live modules."""
+    """A snapshot, for which all live modules are walked."""
 
     def __init__(self) -> None:
         self._parents = collections.defaultdict(list)
@@ -40,6 +34,7 @@ class Holders:
                     self._parents[id(each)].append(struct)
 
     def direct(self, thing: Any) -> list[Struct]:
+        """The modules that have it in an attribute of their own."""
         return self._parents[id(thing)]
 
     def outermost(self, thing: Any) -> dict[int, Struct]:

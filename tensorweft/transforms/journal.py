@@ -19,15 +19,16 @@ from tensorweft.engine.loans import Lent
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
-from tensorweft.transforms.structs import Composite, Struct
+from tensorweft.transforms.guards.libraries import Libraries
+from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, items_of
 
 T = TypeVar("T")
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
-PLAIN = frozenset([bool, int, float, complex, str, bytes, frozenset, type(None)])
 
 _CONTAINERS = (list, dict, deque, set)
 _FLAT = PLAIN | {Tensor}
+_LIBRARIES = Libraries()
 _attribute = object.__getattribute__
 
 
@@ -125,10 +126,10 @@ class Journal:
             return
         if self.parent:
             self.parent.note(module)
-        attributes = _attribute(module, "__dict__")
-        self._before[id(attributes)] = module, None, attributes, (before := attributes.copy())
+        inside = attributes(module)
+        self._before[id(inside)] = module, None, inside, (before := inside.copy())
         for name, each in before.items():
-            if type(each) not in _FLAT and not isinstance(each, Stateful):
+            if type(each) not in _FLAT and not issubclass(type(each), Stateful):
                 self._note_within(module, name, each)
         self.modules[id(module)] = module
 
@@ -137,7 +138,7 @@ class Journal:
             return
         if not isinstance(holder, tuple):
             self._before[id(holder)] = module, name, holder, dict(holder) if isinstance(holder, dict) else [*holder]
-        if not _FLAT.issuperset(map(type, items := _items(holder))):
+        if not _FLAT.issuperset(map(type, items := items_of(holder))):
             for each in items:
                 self._note_within(module, name, each)
 
@@ -175,18 +176,22 @@ class Journal:
         found: dict[int, Tensor] = {}
         seen: set[int] = set()
         modules = (each for each in self.modules.values() if each is not None)
-        pending: list[Any] = [values] if values else [_attribute(each, "__dict__") for each in modules]
+        pending: list[Any] = [values] if values else list(map(attributes, modules))
         for holder in pending:
-            for each in _items(holder):
+            for each in items_of(holder):
                 if (kind := type(each)) in PLAIN:
                     continue
                 if issubclass(kind, Tensor):
                     found[id(each)] = each
                 elif id(each) not in seen:
                     seen.add(id(each))
-                    is_new = issubclass(kind, Composite) or self.modules.get(id(each), ABSENT) is None
-                    if (inner := vars(each) if is_new and isinstance(each, Struct) else _holder(each)) is not None:
-                        pending.append(inner)
+                    if not issubclass(kind, Struct):
+                        if (inner := _holder(each)) is not None:
+                            pending.append(inner)
+                        elif is_users_object(each):
+                            pending.append(getattr(each, "__dict__", ()))
+                    elif issubclass(kind, Composite) or self.modules.get(id(each), ABSENT) is None:
+                        pending.append(attributes(each))
         return list(found.values())
 
 
@@ -226,13 +231,15 @@ def _holder(thing: Any) -> Any:
     return getattr(thing, "__dict__", None) if is_record else None
 
 
-def _items(holder: Any) -> list[Any]:
-    return list(holder.values() if isinstance(holder, dict) else holder)
+def is_users_object(thing: Any) -> bool:
+    """Whether its class is the user's own, as that of a cache or a distribution may be, and no library's."""
+    return not (type(thing).__module__ in _LIBRARIES or issubclass(type(thing), type))
 
 
 def _is_unchanged(holder: Any, before: Any) -> bool:
-    now, then = ([*x, *x.values()] if isinstance(x, dict) else [*x] for x in (holder, before))
-    return len(now) == len(then) and all(map(operator.is_, now, then))
+    if len(holder) != len(before) or not all(map(operator.is_, [*holder], before)):
+        return False
+    return not isinstance(holder, dict) or all(map(operator.is_, [*holder.values()], before.values()))
 
 
 def _entries(contents: Any, kind: type) -> dict[Any, Any]:

@@ -1,5 +1,6 @@
 """Calling a transform's function on modules themselves, whose tensors are lent to it."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops import views
 from tensorweft.ops.windows import Window
 from tensorweft.transforms.journal import Change, Journal, peek
+from tensorweft.transforms.workers import Taint, is_for_results, waits_in
 
 T = TypeVar("T")
 
@@ -24,6 +26,19 @@ class Lending(Loan):
         self.changes: list[Change] = []
         self._cells: list[tuple[Tensor, Value | None]] = []
         """Each with the Value of its stand-in for which nothing has to be written back."""
+        self.read_by_others: set[int] = set()
+        """The ids of the cells that other threads read while this one waited."""
+        self.taint: Taint | None = None
+        """On what they computed from those, if it waited for their results."""
+        self._thread = threading.get_ident()
+
+    def for_other_thread(self, cell: Tensor, value: Value) -> Value:
+        if self.interpreter and (waits := waits_in(self._thread)):
+            self.read_by_others.add(id(cell))
+            if is_for_results(waits):
+                self.taint = taint = self.taint or Taint()
+                return taint.mark(value)
+        return value
 
     def run(self, pairs: Iterable[tuple[Tensor, Tensor]], function: Callable[[], T]) -> T:
         """Call `function` while each cell has its stand-in. The tensors that it returns must be snapshots."""
@@ -53,6 +68,8 @@ class Lending(Loan):
             family.release()
 
     def _end(self) -> None:
+        if self.taint:
+            self.taint.spreads = False
         while self._cells:
             cell, unchanged = self._cells[-1]
             self._give_back(cell, unchanged)
@@ -69,7 +86,7 @@ class Lending(Loan):
             if type(lent := cell._value) is Lent:
                 lent.loans = () if lent.loans == (self,) else tuple(loan for loan in lent.loans if loan is not self)
                 if not lent.loans:
-                    cell._value = lent.plain
+                    cell._value = self.taint.unmark(lent.plain) if self.taint else lent.plain
             family.release()
             if (stand_in := self.stand_ins.get(id(cell))) is not None and stand_in._value is not unchanged:
                 views.replace(cell, Tensor(self._inner(stand_in._value)))

@@ -60,7 +60,8 @@ class Differentiation:
             if primal._geometry:  # it reshapes as the primal does, and is a 0-d array if that is
                 views.like_view(x, primal._geometry._replace(writeable=True))
         backend = backend_of(xs)
-        ys = self.arguments.call(self.name, lambda *given: self._flat(self._call(*given), backend), xs, self._others)
+        ys = self.arguments.call(lambda *given: self._flat(self._call(*given), backend), xs, self._others)
+        self.arguments.check_threads(ys[: self.count], self.name)
         if TRACE.get():
             for x, primal in zip(xs, self.primals, strict=True):
                 if x._family:  # the function depends on its geometry, which jit minds in an argument with a family
@@ -93,11 +94,12 @@ class Differentiation:
 class _Recording:
     """One run of a user's function on a tape."""
 
-    def __init__(self, function: Differentiation) -> None:
+    def __init__(self, function: Differentiation, fun: Callable[..., Any]) -> None:
         self._gradients, self._likes = function.gradients, [Tensor(Value(x._value)) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
-        self.is_constant = not any(self._flat.outputs[: function.count])
+        if not any(self._flat.outputs[: function.count]):
+            function.arguments.check_unused(fun, function.name)
 
     def pull_back(self, cotangents: list[Tensor], *, once: bool, compact: bool = False) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
@@ -154,14 +156,12 @@ def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: b
     choose = in_arguments(name, fun, argnums, has_aux)
 
     def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        recording = _Recording(function := choose(*args, **kwargs))
+        recording = _Recording(choose(*args, **kwargs), fun)
         value = recording.result
         if not isinstance(value, Tensor) or value.shape or value.dtype.kind != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             message = f"the function must return a float scalar, but returned {got}."
             raise invalid(TypeError, f"{message} Reduce it with sum or mean, or use vjp or has_aux=True.", name)
-        if recording.is_constant:
-            function.arguments.check_unused(fun, name)
         one = ENGINE.run_kernel(Fill, {"x": scalar_beside(value, 1, "one")}, {"shape": ()})
         return value, recording.aux, recording.pull_back([one], once=True, compact=True)
 
@@ -216,7 +216,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     [2.0, 40.0]
     """
     _check_callable(fun, "vjp")
-    recording = _Recording(Differentiation("vjp", lambda watched, _: fun(*watched), primals, (), has_aux))
+    recording = _Recording(Differentiation("vjp", lambda watched, _: fun(*watched), primals, (), has_aux), fun)
     pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
     def pull_back(cotangent: Any) -> Any:

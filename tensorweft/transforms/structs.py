@@ -1,7 +1,7 @@
 """Objects that are trees, as the modules of a network are."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import MethodType
 from typing import Any, NamedTuple, Self
@@ -10,10 +10,15 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.owners import note
 from tensorweft.transforms.wrappers import around, is_wrapper, layer_in
 
-_PLAIN = frozenset([bool, int, float, str, frozenset, type(None)])
+SCALARS = frozenset([bool, int, float, complex, str, bytes, type(None)])
+PLAIN = SCALARS | {frozenset}
+"""The types of the settings that cannot change, and that no walk looks into."""
 
 CAPACITY: ContextVar[int | None] = ContextVar("tensorweft_capacity", default=None)
 """The most entries that a trace pads a composite to."""
+
+RESTORE_LISTENERS: list[Callable[["Struct"], None]] = []
+"""Each is told of every struct that has been unpickled or copied."""
 
 
 class Struct:
@@ -36,11 +41,13 @@ class Struct:
         super().__setattr__(name, value)
 
     def __setstate__(self, state: Any) -> None:
-        attributes, slots = state if isinstance(state, tuple) else (state, {})
-        vars(self).update(attributes or {})
+        inside, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(inside or {})
         for name, value in slots.items():
             object.__setattr__(self, name, value)
         note(self)
+        for listener in RESTORE_LISTENERS:
+            listener(self)
 
 
 class Composite(Struct):
@@ -90,9 +97,9 @@ class Form:
 
     __slots__ = ("_hash", "_key", "attributes", "kind", "names")
 
-    def __init__(self, kind: type[Struct], attributes: dict[str, Any], names: tuple[str, ...]) -> None:
-        self.kind, self.attributes, self.names = kind, attributes, names
-        self._key: Any = kind, names, tuple(attributes), *map(by_value, attributes.values())
+    def __init__(self, kind: type[Struct], settings: dict[str, Any], names: tuple[str, ...]) -> None:
+        self.kind, self.attributes, self.names = kind, settings, names
+        self._key: Any = kind, names, tuple(settings), *map(by_value, settings.values())
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -105,9 +112,20 @@ class Form:
         return _built(self.kind, self.attributes, dict(zip(self.names, branches, strict=True)))
 
 
+def attributes(struct: Struct) -> dict[str, Any]:
+    """`vars`, such that a running transform does not take the struct to be in use."""
+    inside: dict[str, Any] = object.__getattribute__(struct, "__dict__")
+    return inside
+
+
+def items_of(container: Any) -> list[Any]:
+    """The values of a dict, or the items of another container. They are copied, since another thread may add one."""
+    return list(container.values() if isinstance(container, dict) else container)
+
+
 def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any]) -> Struct:
     struct = kind._blank()
-    inside = vars(struct)
+    inside = attributes(struct)
     inside |= settings
     for name, each in settings.items():
         if type(each) is _OwnMethod:
@@ -126,13 +144,14 @@ def rebuilt(struct: Struct, branches: dict[str, Any]) -> Struct:
 
 
 def branches_of(struct: Struct) -> dict[str, Any]:
-    fixed = struct._branches
+    inside = vars(struct).copy()  # another thread may add one
+    fixed = inside.get("_branches", ())
     return {
         name: each
-        for name, each in vars(struct).copy().items()  # another thread may add one
+        for name, each in inside.items()
         if type(each) is Tensor
         or name in fixed
-        or (type(each) not in _PLAIN and _holds_tensors(each) and not wraps(each, struct))
+        or (type(each) not in PLAIN and _holds_tensors(each) and not wraps(each, struct))
     }
 
 
@@ -147,10 +166,10 @@ def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
 
 def _settings(struct: Struct, branches: Iterable[str]) -> dict[str, Any]:
     """All attributes in order, with None for the branches."""
-    settings = {**vars(struct), **dict.fromkeys(branches)}
+    settings = vars(struct) | dict.fromkeys(branches)
     settings.pop("_branches", None)
     for name, each in settings.items():
-        if type(each) in _PLAIN:
+        if type(each) in PLAIN:
             continue
         if type(each) is MethodType and each.__self__ is struct:
             settings[name] = _OwnMethod(each.__func__)
@@ -172,7 +191,7 @@ def _holds_tensors(thing: Any) -> bool:
     if isinstance(thing, Struct):
         return True
     if isinstance(thing, dict | list | tuple):
-        return any(map(_holds_tensors, [*thing.values()] if isinstance(thing, dict) else thing))
+        return any(map(_holds_tensors, items_of(thing)))
     return isinstance(thing, Tensor) or is_wrapper(thing)
 
 
@@ -190,7 +209,7 @@ class _Identity:
 
 
 def by_value(thing: Any) -> Any:
-    if type(thing) in _PLAIN:
+    if type(thing) in PLAIN:
         return type(thing), thing
     if isinstance(thing, dict | list | tuple | set):
         return type(thing), *map(by_value, thing.items() if isinstance(thing, dict) else thing)

@@ -15,10 +15,9 @@ from tensorweft.ops.manipulation import moveaxis
 from tensorweft.ops.scalars import as_array, as_scalar
 from tensorweft.ops.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
-from tensorweft.transforms.copies import Copy, copied, modules_in, themselves
+from tensorweft.transforms.copies import Copy, call_on_copy, copied, modules_in, themselves
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.journal import Change, Journal, Stateful
-from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.reverse import _check_callable
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
@@ -166,7 +165,7 @@ class _Call:
         call = functools.partial(fun, *args, **kwargs)
         if copy and self._axes:
             stacks = [leaf.value for leaf, cell, _ in self._mapped if copy.original(cell) is not cell]
-            call = functools.partial(call_without, stacks, copy, call, "vmap")
+            call = functools.partial(call_on_copy, stacks, copy, call, "vmap")
         result = self.journal.run(with_split_stream, self.batch.size, self.batch.wrap, call)
         with signing("vmap"):
             for change in self.journal.keep() if self.journal.modules else ():

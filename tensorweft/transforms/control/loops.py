@@ -18,9 +18,8 @@ from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments, described, paired_tensors
 from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
-from tensorweft.transforms.copies import Copy, modules_in, template, tied
+from tensorweft.transforms.copies import Copy, call_on_copy, modules_in, template, tied
 from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.staging import execute, pruned
 from tensorweft.transforms.staging.call import function_of
 from tensorweft.transforms.tree import leaves, named_leaves, ties, with_leaves
@@ -59,7 +58,7 @@ class Carry:
         tree = self.tree(xs)
         if self._copy is None:
             return function(tree, *args)
-        return call_without(self._originals, self._copy, lambda: function(tree, *args), self.name)
+        return call_on_copy(self._originals, self._copy, lambda: function(tree, *args), self.name)
 
     def result(self, xs: Sequence[Any]) -> Any:
         return self.tree([convert_to_tensor(x, "the carry") for x in xs])

@@ -9,9 +9,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import views
 from tensorweft.transforms.arguments import places
 from tensorweft.transforms.control.assignments import paired_tensors
-from tensorweft.transforms.copies import Copy, tied
+from tensorweft.transforms.copies import Copy, call_on_copy, tied
 from tensorweft.transforms.journal import Change, Journal
-from tensorweft.transforms.originals import call_without
 from tensorweft.transforms.tree import ties
 
 
@@ -24,7 +23,7 @@ class Members:
     def call(self, function: Callable[[Any], Any], rows: list[Tensor]) -> tuple[Any, list[Tensor]]:
         """The function's result for the tree of these rows, and the tensors that it has left in the members."""
         copy, before = Copy(self._xs, tied(rows, self._ties)), {i: rows[i]._value for i in self._cells}
-        result = call_without([*self._cells.values()], copy, functools.partial(function, copy.watched()), "scan")
+        result = call_on_copy([*self._cells.values()], copy, functools.partial(function, copy.watched()), "scan")
         changes, written = copy.changes(), [i for i, value in before.items() if rows[i]._value is not value]
         made = [rows[i]._snapshot() for i in written]
 

@@ -1,0 +1,69 @@
+"""Following what a worker thread computes from lent parameters, which are constants there.
+
+That is harmless, as in logging, unless it goes into the result that is differentiated.
+"""
+
+import sys
+import threading
+from typing import Any
+
+from tensorweft.engine.core import ENGINE
+from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
+from tensorweft.engine.routine import Routine
+from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.value import Value
+from tensorweft.kernel_names import StopGradient
+
+_THREADING = {"concurrent", "multiprocessing", "queue", "threading"}
+_FOR_RESULTS = {"as_completed", "get", "join", "result", "start"}
+
+
+def waits_in(thread: int) -> set[str]:
+    """The names of the standard library's functions in which the thread waits for another. None if it runs."""
+    frame, names = sys._current_frames().get(thread), set()
+    if frame is not None and frame.f_globals is vars(threading):
+        while frame and (module := str(frame.f_globals.get("__name__"))).partition(".")[0] in _THREADING:
+            names.add("result" if module.startswith("concurrent.") else frame.f_code.co_name)
+            frame = frame.f_back
+    return names
+
+
+def is_for_results(waits: set[str]) -> bool:
+    """As `Future.result` and `Thread.join` are, and a barrier is not."""
+    return not _FOR_RESULTS.isdisjoint(waits)
+
+
+class Taint(Interpreter):
+    """Marks each float that is computed from a marked one, while it `spreads`. After that the marks mean nothing."""
+
+    def __init__(self) -> None:
+        super().__init__("thread")
+        self.level, self.spreads = -1, True  # beneath all transforms
+
+    def mark(self, value: Value) -> Value:
+        return Traced(self, value.alias()) if self.spreads and value.dtype.kind in "fc" else value
+
+    def unmark(self, value: Value) -> Value:
+        while isinstance(value, Traced) and value.interpreter is self:
+            value = value.inner
+        return value
+
+    def is_on(self, value: Any) -> bool:
+        while isinstance(value, Traced) and value.interpreter is not self:
+            value = getattr(value, "inner", None)
+        return isinstance(value, Traced)
+
+    def _unmarked(self, x: Tensor) -> Tensor:
+        return Tensor(self.unmark(x._current()).alias())
+
+    def _marked(self, x: Tensor) -> Tensor:
+        return Tensor(self.mark(x._value).alias())
+
+    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        made: Any = ENGINE.run_kernel(name, map_tensors(self._unmarked, inputs), attrs)
+        if name == StopGradient:
+            return made
+        return tuple(map(self._marked, made)) if type(made) is tuple else self._marked(made)
+
+    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+        return list(map(self._marked, routine(list(map(self._unmarked, xs)))))

@@ -27,7 +27,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import in_threads, needs_threads
+from helpers import IN_PAGE, in_threads, needs_threads
 
 import tensorweft as tw
 from tensorweft import nn, optim
@@ -141,6 +141,62 @@ class Mode(enum.IntEnum):
     ONE, TWO, THREE = 1, 2, 3
 
 
+class Shared(type):
+    def __call__(cls):
+        return cls.instances.setdefault(cls, super().__call__())
+
+
+class Looking(type):
+    def __getattr__(cls, name):
+        if name != "k":
+            raise AttributeError(name)
+        return cls.entries[name]
+
+
+class Sized(Computed):
+    def __len__(self):
+        return int(self.k)
+
+    def __repr__(self):
+        return str(self.k)
+
+
+class Around(Box):
+    def __len__(self):
+        return len(self.inner)
+
+
+class Label(str):
+    k = 1.0
+
+
+def singleton():
+    kind = Shared("Settings", (), {"instances": {}, "k": 1.0})
+    kind()
+    return kind
+
+
+def lazy_module():
+    module = types.ModuleType("settings")
+    module.entries = entries = {"k": 1.0}
+    module.__getattr__ = lambda name: entries[name] if name in entries else object.__getattribute__(module, name)
+    return module
+
+
+def set_entry(holder, k):
+    holder.entries["k"] = k
+
+
+holding("singleton", singleton, lambda kind: kind().k, lambda kind, k: set_k(kind(), k))
+holding("metaclass", lambda: Looking("Settings", (), {"entries": {"k": 1.0}}), lambda kind: kind.k, set_entry)
+holding("lazy module", lazy_module, lambda module: module.k, set_entry)
+holding("__len__", lambda: Around(inner=Sized()), lambda box: len(box), lambda box, k: set_k(box.inner, k))
+holding("__repr__", Sized, lambda sized: float(f"{sized}"), set_k)
+holding("__eq__", Slotted, lambda box: next(k for k in (1, 2, 3) if box == Slotted(k)), set_k)
+holding("string", Label, lambda label: label.k, set_k)
+holding(
+    "enum's value", lambda: enum.Enum("E", {"A": Box(k=1.0)}).A, lambda e: e.value.k, lambda e, k: set_k(e.value, k)
+)
 holding("attribute", lambda: Box(k=1.0), lambda box: box.k, set_k)
 holding("tensor", lambda: Box(k=tw.ones(())), lambda box: box.k, lambda box, k: set_k(box, tw.array(k)))
 holding("None", lambda: Box(k=None), lambda box: box.k or 1.0, set_k)
@@ -155,7 +211,8 @@ holding("forwarded", Forwarding, lambda box: box.k, lambda box, k: set_k(box.inn
 holding("class", lambda: type("Settings", (), {"k": 1.0}), lambda kind: kind().k, set_k)
 holding("module", lambda: types.ModuleType("settings"), lambda module: getattr(module, "k", 1.0), set_k)
 holding("namespace", lambda: argparse.Namespace(k=1.0), lambda box: box.k, set_k)
-holding("deep", lambda: nested(3000), lambda chain: innermost(chain).k, lambda chain, k: set_k(innermost(chain), k))
+DEPTH = 200 if IN_PAGE else 1500  # a browser's stack is too small to free a longer chain
+holding("deep", lambda: nested(DEPTH), lambda chain: innermost(chain).k, lambda chain, k: set_k(innermost(chain), k))
 holding("key", lambda: {"k": 1.0}, lambda entries: entries["k"], set_item("k"))
 holding("new key", dict, lambda entries: entries.get("k", 1.0), set_item("k"))
 holding("object key", lambda: {Box: 1.0}, lambda entries: entries[Box], set_item(Box))
@@ -302,6 +359,45 @@ def schedule():
 
 
 @reader
+def method_of_an_enum():
+    class Activation(enum.Enum):
+        LINEAR = 1
+
+        def apply(self, x):
+            return x * box.k
+
+    box = Box(k=1.0)
+    return (lambda x: Activation.LINEAR.apply(x)), functools.partial(set_k, box)
+
+
+@reader
+def constructor_of_an_instance():
+    class Scale:
+        def __init__(self):
+            self.factor = box.k
+
+    box = Box(k=1.0)
+    scale = Scale()
+    return (lambda x: x * type(scale)().factor), functools.partial(set_k, box)
+
+
+def named(box, name="k"):
+    return (lambda x: x * getattr(box, f"{name}", 1.0)), functools.partial(set_k, box)
+
+
+READERS["variable name"] = lambda: named(Box())
+READERS["variable name of a property"] = lambda: named(Computed())
+READERS["variable name in a wrapped layer"] = lambda: named(tw.jit(nn.Identity()))
+
+
+@reader
+def hashable_object_of_a_library():
+    flag = type("Flag", (), {"__module__": "json", "__eq__": lambda a, b: a is b, "__hash__": object.__hash__})()
+    set_k(flag, 1.0)
+    return (lambda x: x * flag.k), functools.partial(set_k, flag)
+
+
+@reader
 def pattern():
     box = Slotted()
 
@@ -395,6 +491,82 @@ def test_what_is_not_read_may_change_freely(cpu):
         trainer.model.losses.append(trainer.last.item())
     assert len(trainer.traces) == 1
     assert plain(trainer.history) == trainer.model.losses == sorted(set(trainer.model.losses), reverse=True)
+
+
+@dataclasses.dataclass
+class Loop:
+    """Its generated ``__eq__`` reads `step`, which is also the name of a method of the optimizers."""
+
+    optimizers: list
+    step: int = 0
+    activation: str = "tanh"
+
+    def __str__(self):
+        return f"step {self.step}"
+
+
+def test_a_count_is_not_read_by_what_only_seems_to(cpu):
+    def update(loop, x):
+        for each in loop.optimizers:
+            each.step(getattr(tw, loop.activation)(x))
+
+    loop, (f, traces) = Loop([optim.SGD(w := tw.zeros(()), lr=1.0)]), counted(update)
+    for loop.step in range(4):
+        f(loop, tw.ones(()))
+    assert (w.item(), len(traces)) == (pytest.approx(-4 * math.tanh(1)), 1)
+
+
+def test_guards_stay_out_of_the_traces_of_a_jitted_method(cpu):
+    class Scaler:
+        @tw.jit
+        def scale(self, x):
+            traces.append(None)
+            return x * sum(vars(self).values())
+
+    scaler, traces = Scaler(), []
+    for scaler.k in (1, 2, 1, 2):
+        assert scaler.scale(tw.ones(())).item() == scaler.k
+    assert len(traces) == 2
+
+
+def test_a_callable_that_a_module_does_not_call_may_change(cpu):
+    model = nn.Identity()
+    model.tokenizer = type("Tokenizer", (Box,), {"__call__": lambda self: self.k})(k=0)
+    f, traces = counted(lambda x: model(x))
+    for model.tokenizer.k in range(3):
+        f(tw.ones(1))
+    assert len(traces) == 1
+
+
+def test_hits_in_a_bounded_cache_are_no_change(cpu):
+    mask = functools.lru_cache(lambda n: tw.tril(tw.ones((n, n))))
+    f, traces = counted(lambda x: mask(len(x)) @ x)
+    for n in [2, 3] * 6:
+        assert f(tw.ones(n)).tolist() == list(range(1, n + 1))
+    assert len(traces) == 4  # for each length, the first fills the cache
+
+
+def test_a_jitted_model_keeps_its_traces_under_grad(cpu):
+    class Scale(nn.Module):
+        def __init__(self):
+            self.w = tw.ones(2)
+
+        def forward(self, x):
+            traces.append(None)
+            return (self.w * x).sum()
+
+    model, traces = tw.jit(Scale()), []
+    for k in range(3):
+        assert tw.grad(lambda model, x: model(x))(model, tw.full(2, k, "float32")).w.tolist() == [k, k]
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("base", [collections.namedtuple("Batch", "x"), dict])
+def test_the_methods_of_a_container_that_is_passed_are_guarded(cpu, base):
+    box, f = Box(), tw.jit(lambda batch: batch.scale())
+    batch = type("Batch", (base,), {"scale": lambda self: tw.array(box.k)})(x=tw.ones(1))
+    for box.k in (1, 2):
+        assert f(batch).item() == box.k
 
 
 def test_one_trace_serves_objects_and_models_that_are_built_alike(cpu):
@@ -516,6 +688,14 @@ def delete(s, x, t):
     s.entries["new"] = s.entries.pop("h", x) + 1
 
 
+def delay(s, x, t):
+    if not s.recent:
+        s.recent.extend([s.h] * 2)
+    else:
+        s.recent.append(s.h)
+        s.h = s.h + x
+
+
 def write_to_numpy(s, x, t):
     s.array += 1
     s.h = x * s.array
@@ -527,6 +707,7 @@ def write_to_numpy(s, x, t):
     [
         *((each, 1) for each in (rebind, swap, keep_arguments, append, rotate)),
         *((each, 2) for each in (set_a_flag, make_once, nest, delete)),
+        (delay, 4),
         *((each, 6) for each in (count, write_to_numpy)),
     ],
 )
@@ -639,6 +820,19 @@ def test_results_are_made_anew_or_are_the_callers_own(cpu):
         assert loop[1] is loop and list(map(id, same)) == list(map(id, (entries, own, box.items)))
 
 
+def test_what_has_state_of_its_own_is_not_shared_between_calls(cpu):
+    def f():
+        box.generator, box.part = tw.random.Generator(0), box.array[:1]
+        return zip("ab", "cd", strict=True), slice(1, 2)
+
+    box, jitted = Box(array=np.zeros(2)), tw.jit(f)
+    for _ in range(3):
+        pairs, part = jitted()
+        assert (list(pairs), part) == ([("a", "c"), ("b", "d")], slice(1, 2))
+        assert box.generator.normal().item() == tw.random.Generator(0).normal().item()
+        assert box.part.base is box.array
+
+
 @pytest.mark.parametrize("flag", [True, False, np.True_, Mode.TWO, None, "a"])
 def test_flags_are_real(cpu, flag):
     assert tw.jit(lambda given, tree: (given is flag, tree["flag"] is flag))(flag, {"flag": flag}) == (True, True)
@@ -725,6 +919,32 @@ def test_a_file_is_read_on_each_call(cpu, tmp_path):
     for k in (1, 2, 3):
         path.write_text(str(k))
         assert f(tw.ones(())).item() == g(tw.ones(())).item() == k
+
+
+def test_a_checkpoint_and_a_folder_are_read_on_each_call(cpu, tmp_path):
+    path = tmp_path / "1.safetensors"
+    f, g = tw.jit(lambda x: x * tw.load(path)["k"]), tw.jit(lambda x: x * len(os.listdir(tmp_path)))
+    for k in (1, 2, 3):
+        tw.save(path, {"k": tw.array(k)})
+        (tmp_path / f"{k}.safetensors").touch()
+        assert f(tw.ones(())).item() == g(tw.ones(())).item() == k
+
+
+@needs_threads
+def test_a_loader_may_draw_in_another_thread_during_a_trace(cpu):
+    def work(index):
+        while index and not finished:
+            random.random()
+            time.sleep(0.001)
+        if not index:
+            try:
+                results.extend(f(tw.ones(())).item() for _ in range(3))
+            finally:
+                finished.append(True)
+
+    (f, traces), results, finished = counted(lambda x: time.sleep(0.02) or x * np.pi), [], []
+    in_threads(work, 2)
+    assert (results, len(traces)) == (pytest.approx([np.pi] * 3), 1)
 
 
 def test_a_profiler_goes_on_after_a_trace(cpu):

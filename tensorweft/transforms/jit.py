@@ -41,72 +41,37 @@ class Lowered:
         return f"{self.graph}\n\n{self.wgsl}".rstrip()
 
 
-class Jitted(Wrapper, Generic[P, R]):
-    def __init__(self, function: Callable[P, R], parameters: Parameters) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._parameters = function, parameters
-        self._wrapping = Wrapping(Jitted, (parameters,), {})
+class _Traces:
+    """Those of one function. Copies of a jitted layer share them, as guards hold for any layer that is built alike."""
+
+    def __init__(self, name: str, parameters: Parameters) -> None:
+        self._name, self._parameters = name, parameters
         self._programs: dict[Hashable, tuple[Program, ...]] = {}
         """For each signature, those whose guards differ. The last to be used comes first."""
         self._recent: collections.OrderedDict[Program, Hashable] = collections.OrderedDict()
-        self._assigns: bool | None = None
+        self.assigns: bool | None = None
         """Whether any trace has changed the Python state around it. None before the first."""
         self._has_warned_of_cost = False
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._last_key: Key | None = None
         self._causes: collections.Counter[str] = collections.Counter()
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else _Method(self, instance)
-
-    def __reduce__(self) -> Any:
-        """By name, as a function is, or else without the traces."""
-        name = getattr(self, "__qualname__", "")
-        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_global else (Jitted, (self._function, self._parameters))
-
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if TRACE.get() is not None or lends_views():
-            return self._function(*args, **kwargs)
-        tree, leaves, key = self._parameters.read(args, kwargs)
-        if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):
-            return self._function(*args, **kwargs)
-        if self._assigns is False:
-            return self._run(tree, leaves, key)
-        with self._lock:  # else two threads could start from the same state
-            return self._run(tree, leaves, key)
-
-    def _run(self, tree: Any, leaves: list[Any], key: Key) -> R:
-        program, binding = self._prepare(tree, leaves, key)
-        if others := program.without_aliases(binding, tree):
-            return self._run(*self._parameters.read_tree(others))
-        try:
-            result: R = program.run(binding, tree, leaves)
-        except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
-            sign(error, "jit", again=False)
-            raise
-        return result
-
-    def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
-        """The graph and the WGSL for these arguments. Nothing runs but the work on constants."""
-        executable = compiled(self._prepare(*self._parameters.read(args, kwargs))[0].graph)
-        functions = [step.function for step in executable.steps if isinstance(step, Segment)]
-        return Lowered(executable.graph, [text for each in functions for text in getattr(each, "shaders", list)()])
-
-    def _prepare(self, tree: Any, leaves: list[Any], key: Key) -> tuple[Program, Binding]:
+    def prepare(self, function: Any, tree: Any, leaves: list[Any], key: Key) -> tuple[Program, Binding]:
         shared: frozenset[int] = frozenset()
         while True:
-            program, binding = self._find((key, shared), leaves) or self._trace(key, shared, tree, leaves)
+            program, binding = self._find(function, (key, shared), leaves) or self._trace(
+                function, key, shared, tree, leaves
+            )
             if (more := program.overlaps(binding.cells)) <= shared:
                 return program, binding
             shared |= more
 
-    def _find(self, variant: Hashable, leaves: list[Any]) -> tuple[Program, Binding] | None:
+    def _find(self, function: Any, variant: Hashable, leaves: list[Any]) -> tuple[Program, Binding] | None:
         for program in (programs := self._programs.get(variant, ())):
-            if binding := program.bind(self._function, leaves):
+            if binding := program.bind(function, leaves):
                 program.is_replayed = True
                 if len(self._recent) > 1:
-                    with self._lock:
+                    with self.lock:
                         if program in self._recent:
                             self._recent.move_to_end(program)
                             if program is not programs[0]:
@@ -114,15 +79,17 @@ class Jitted(Wrapper, Generic[P, R]):
                 return program, binding
         return None
 
-    def _trace(self, key: Key, shared: frozenset[int], tree: Any, leaves: list[Any]) -> tuple[Program, Binding]:
+    def _trace(
+        self, function: Any, key: Key, shared: frozenset[int], tree: Any, leaves: list[Any]
+    ) -> tuple[Program, Binding]:
         known = self._programs.get(variant := (key, shared), ())
-        with self._lock:  # until it ends, the function's state may hold stand-ins
-            if self._programs.get(variant, ()) is not known and (found := self._find(variant, leaves)):
+        with self.lock:  # until it ends, the function's state may hold stand-ins
+            if self._programs.get(variant, ()) is not known and (found := self._find(function, variant, leaves)):
                 return found
-            self._note_retrace(key, known[0].culprit(self._function, leaves) if known else None)
-            program = Program(self._function, tree, leaves, self._parameters.names_of(tree), shared)
+            self._note_retrace(key, known[0].culprit(function, leaves) if known else None)
+            program = Program(function, tree, leaves, self._parameters.names_of(tree), shared)
             binding, program.first = program.first, None
-            self._assigns = self._assigns or program.assigns
+            self.assigns = self.assigns or program.assigns
             if program.doubt:
                 self._note_cause(program.doubt, "cannot be guarded. Move that out of the function")
             else:
@@ -162,8 +129,53 @@ class Jitted(Wrapper, Generic[P, R]):
             self._warn(f"has been traced {_RETRACES_TO_WARN} more times because {cause} {reason}")
 
     def _warn(self, message: str) -> None:
-        name = getattr(self._function, "__name__", "the function")
-        warnings.warn(f"jit: {name} {message}.", RuntimeWarning, stacklevel=user_stacklevel())
+        warnings.warn(f"jit: {self._name} {message}.", RuntimeWarning, stacklevel=user_stacklevel())
+
+
+class Jitted(Wrapper, Generic[P, R]):
+    def __init__(self, function: Callable[P, R], parameters: Parameters, traces: _Traces | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._parameters = function, parameters
+        self._traces = traces or _Traces(getattr(function, "__name__", "the function"), parameters)
+        self._wrapping = Wrapping(Jitted, (parameters, self._traces), {})
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is, or else without the traces."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (Jitted, (self._function, self._parameters))
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if TRACE.get() is not None or lends_views():
+            return self._function(*args, **kwargs)
+        tree, leaves, key = self._parameters.read(args, kwargs)
+        if OVERRIDES and any(type(leaf) in OVERRIDES for leaf in leaves):
+            return self._function(*args, **kwargs)
+        if self._traces.assigns is False:
+            return self._run(tree, leaves, key)
+        with self._traces.lock:  # else two threads could start from the same state
+            return self._run(tree, leaves, key)
+
+    def _run(self, tree: Any, leaves: list[Any], key: Key) -> R:
+        program, binding = self._traces.prepare(self._function, tree, leaves, key)
+        if others := program.without_aliases(binding, tree):
+            return self._run(*self._parameters.read_tree(others))
+        try:
+            result: R = program.run(binding, tree, leaves)
+        except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
+            sign(error, "jit", again=False)
+            raise
+        return result
+
+    def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
+        """The graph and the WGSL for these arguments. Nothing runs but the work on constants."""
+        program, _ = self._traces.prepare(self._function, *self._parameters.read(args, kwargs))
+        executable = compiled(program.graph)
+        functions = [step.function for step in executable.steps if isinstance(step, Segment)]
+        return Lowered(executable.graph, [text for each in functions for text in getattr(each, "shaders", list)()])
 
 
 class _Method(functools.partial[Any]):

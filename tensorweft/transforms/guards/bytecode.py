@@ -34,8 +34,12 @@ class Step(NamedTuple):
     key: Any
 
 
-LENGTH = Step(True, "__len__")
+LENGTH = Step(True, "len()")
 """The end of a path that is given to `len`."""
+CALL = Step(True, "()")
+"""The end of a path that is called as a method. So ``each.step()`` is no use of a count with that name."""
+ANY = Step(True, "*")
+"""The end of a path that is given to `getattr` with a computed name."""
 
 
 class Path(NamedTuple):
@@ -45,8 +49,8 @@ class Path(NamedTuple):
 
     def suffixes(self, start: int = 0) -> list["Path"]:
         """What is left from each attribute on. They cover the path, if nothing is known of the objects along it."""
-        steps = self.steps
-        return [Path(steps[i:], self.is_store) for i in range(start, len(steps)) if steps[i].is_attribute]
+        starts = [i for i, step in enumerate(self.steps) if step.is_attribute and step not in (CALL, LENGTH)]
+        return [Path(self.steps[i:], self.is_store) for i in starts if i >= start]
 
 
 class Use(NamedTuple):
@@ -116,21 +120,26 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
     unrooted: set[Path] = set()
     stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
     imported: set[tuple[str, int]] = set()
-    at = 0
+    at, reflected = 0, None
     while at < len(instructions):
         kind, name, _ = instructions[at]
         at += 1
         scope: Scope = "global" if kind.endswith("global") else "closure" if name in code.co_freevars else "local"
-        if kind == "load global" and name in _BY_NAME and (literal := _literal_name(instructions, at)):
-            unrooted.add(attribute(literal, is_store := name in ("setattr", "delattr")))
-            stored.update([literal] if is_store else [])
+        given = _name_given(instructions, at) if kind == "load global" and name in _BY_NAME else None
+        if isinstance(given, str):
+            unrooted.add(attribute(given, is_store := name in ("setattr", "delattr")))
+            stored.update([given] if is_store else [])
+        elif given and name in ("getattr", "hasattr"):
+            reflected = at
         elif kind == "load global" and name == "super":
             uses += [Use("local", first, Path(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
         elif kind in ("load", "load global", "attribute"):
             is_measured = at > 1 and instructions[at - 2][:2] == ("load global", "len")
+            is_reflected = reflected == at - 1
             at, steps, is_store = _steps(instructions, at)
             if is_measured and kind != "attribute" and instructions[at] == ("CALL", 1, False):
                 steps += (LENGTH,)
+            steps += (ANY,) * is_reflected
             if kind == "attribute":
                 unrooted.update(Path((Step(True, name), *steps), is_store).suffixes())
             else:
@@ -147,7 +156,7 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
         elif kind == "IMPORT_FROM":
             unrooted.add(attribute(name))
         elif kind == "MATCH_CLASS":
-            unrooted.add(attribute("__getattribute__"))
+            unrooted.add(Path((ANY,)))
     return uses, unrooted, stored, imported
 
 
@@ -157,6 +166,8 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, 
     while True:
         ahead = _unbranched(instructions[at : at + 4])
         kinds = [each.kind for each in ahead]
+        if kinds[:1] == ["method"]:
+            return at + 1, (*steps, CALL), False
         if kinds[:1] in (["attribute"], ["store attribute"]):
             length, step = 1, Step(True, ahead[0].argument)
         elif kinds[:2] == ["COPY", "attribute"] and ahead[0].argument == 1:  # x.name += ...
@@ -173,15 +184,32 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, 
             return at, tuple(steps), is_store
 
 
-def _literal_name(instructions: list[_Instruction], at: int) -> str | None:
-    """The second argument of a call like ``getattr(x.y, "name", default)`` whose first starts here."""
+def _name_given(instructions: list[_Instruction], at: int) -> str | Step | None:
+    """For a call like ``getattr(x.y, name, default)`` whose arguments start here: a literal name, or else `ANY`.
+
+    It is None unless the first argument is a path, and the others are paths, constants or f-strings.
+    """
     if instructions[at].kind not in ("load", "load global"):
         return None
-    name, *rest = _unbranched(instructions[(end := _steps(instructions, at + 1)[0]) : end + 3]) or [instructions[at]]
-    if name.kind != "constant" or type(name.argument) is not str:
-        return None
-    has_third = bool(rest) and rest[0].kind in ("constant", "load", "load global")
-    return name.argument if [each[:2] for each in rest[has_third:]][:1] == [("CALL", 2 + has_third)] else None
+    at = _steps(instructions, at + 1)[0]
+    others: list[str | Step] = []
+    while not instructions[at].is_target:
+        kind, argument, _ = instructions[at]
+        at += 1
+        if kind == "CALL" and others and argument == len(others) + 1:
+            return others[0]
+        if kind == "constant":
+            others.append(argument if type(argument) is str else ANY)
+        elif kind in ("load", "load global"):
+            at = _steps(instructions, at)[0]
+            others.append(ANY)
+        elif kind == "BUILD_STRING" and argument <= len(others):
+            others[-argument:] = [ANY]
+        elif kind in ("FORMAT_VALUE", "FORMAT_SIMPLE") and others:
+            others[-1] = ANY
+        else:
+            break
+    return None
 
 
 def _unbranched(instructions: list[_Instruction]) -> list[_Instruction]:
@@ -206,4 +234,6 @@ def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
         else:
             is_item = each.opname == "BINARY_OP" and each.argrepr == "[]"
             yield _Instruction("item" if is_item else _KINDS.get(each.opname, each.opname), each.argval, is_target)
+            if each.opname == "LOAD_METHOD" or (each.opname == "LOAD_ATTR" and "NULL|self" in each.argrepr):
+                yield _Instruction("method", None, False)
         is_target = False

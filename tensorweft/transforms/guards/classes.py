@@ -17,13 +17,32 @@ HOOKS = {False: ("__getattr__", "__getattribute__"), True: ("__setattr__", "__de
 
 _NEUTRAL_PACKAGES = {"abc", "builtins", "typing"}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
-_NEVER_TRACED = {"__del__", "__init_subclass__", "__repr__", "__annotate__", "__annotate_func__", "_abc_impl"}
+_OBSERVERS = {f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "bool", "repr", "str")}
+_NEVER_TRACED = {"__del__", "__init_subclass__", "__annotate__", "__annotate_func__", "_abc_impl"}
 
 
 def has_open_attributes(kind: type, libraries: Libraries) -> bool:
     """Whether its instances are followed attribute by attribute."""
     is_users = kind.__module__ not in libraries or issubclass(kind, type)
     return is_users or is_ours(kind.__module__) or (kind is not object and kind in PLAIN)
+
+
+def lists_attributes(kind: type, libraries: Libraries) -> bool:
+    """Whether its instances' attributes can all be found: no library's hook makes up more."""
+    bases = [each for each in kind.__mro__ if each.__module__ in libraries and each is not type]
+    return has_open_attributes(kind, libraries) and not any(intercepts(each, is_store=False) for each in bases)
+
+
+def lineage(thing: object) -> list[type]:
+    """The classes that may define its attributes. For a class they are its bases, and then its metaclasses."""
+    if issubclass(type(thing), type):
+        return [*thing.__mro__, *(each for each in type(thing).__mro__ if each not in type.__mro__)]  # type: ignore[attr-defined]
+    return list(type(thing).__mro__)
+
+
+def private_names(kind: type) -> set[str]:
+    """Those that our own classes use, for such things as a jitted function's traces, which guards must keep out of."""
+    return {name for name in names_in(each for each in kind.__mro__ if is_ours(each.__module__)) if name[0] == "_"}
 
 
 def intercepts(library_class: type, is_store: bool) -> bool:
@@ -44,11 +63,16 @@ def member_names(users: Iterable[type]) -> set[str]:
     return {name for kind in users for name in vars(kind) if not _is_special(name)} - _NEVER_TRACED
 
 
-def implicitly_used(kind: type, users: list[type], is_class: bool) -> set[str]:
+def implicitly_used(kind: type, users: list[type]) -> set[str]:
     """The members of the user's classes that Python or a library's base class may call, as ours call `forward`."""
     special = {name for each in users for name, member in vars(each).items() if _is_special(name) and callable(member)}
     hooks = names_in(each for each in kind.__mro__ if each not in users) & member_names(users)
-    return special - _NEVER_TRACED - (set() if is_class else _CONSTRUCTORS) | hooks
+    return special - _NEVER_TRACED | hooks
+
+
+def seldom_called(is_class: bool) -> set[str]:
+    """The special methods that count only if they run. Else a dataclass's ``__eq__`` would guard every field."""
+    return _OBSERVERS if is_class else _OBSERVERS | _CONSTRUCTORS
 
 
 def _is_special(name: str) -> bool:

@@ -17,7 +17,10 @@ T = TypeVar("T")
 _DRAW = "Draw with tw.random, or outside the function and pass the numbers as an argument."
 _PASS = "Do that outside the function, and pass the result as an argument."
 _CLOCKS = {"datetime.now", "datetime.today", "datetime.utcnow", "date.today"}
-_GO_BETWEENS = {"random", "secrets", "uuid", "numpy", "pathlib", "os", "codecs", "gzip", "zipfile", "contextlib"}
+_STATELESS_PACKAGES = {"tensorweft", "builtins", "math", "functools", "_functools", "itertools", "typing"}
+_SYSTEM_CALLS = {"urandom", "open", "input", "stat", "listdir", "scandir"}
+_GO_BETWEENS = {"random", "secrets", "uuid", "numpy", "contextlib"}
+_GO_BETWEENS |= {"pathlib", "os", "genericpath", "glob", "codecs", "gzip", "zipfile"}
 
 
 def is_generator(thing: Any) -> bool:
@@ -25,6 +28,15 @@ def is_generator(thing: Any) -> bool:
     if "numpy.random" in sys.modules:
         kinds = kinds, np.random.Generator, np.random.RandomState, np.random.BitGenerator
     return issubclass(type(thing), kinds)
+
+
+def _is_our_io(module: object) -> bool:
+    return str(module).startswith("tensorweft.io")
+
+
+def _is_go_between(module: object) -> bool:
+    """Whether it calls the system only when it is asked to."""
+    return package_of(module) in _GO_BETWEENS or _is_our_io(module) or module == "tensorweft.engine.op"
 
 
 def _state(generator: Any) -> Any:
@@ -45,17 +57,29 @@ class HiddenState:
         self.iterators: list[tuple[str, Any]] = []
         self.codes: set[int] = set()
         """The ids of the user's code objects."""
-        self.has_libraries = False
-        """Whether the code can call one that is not ours."""
+        self.ran: set[int] = set()
+        """The ids of all code that was seen to run."""
+        self.is_needed = False
+        """Whether to watch the calls, which slows a trace."""
+        self.may_draw = False
+        """Whether a library may use a global generator which the code does not name."""
         self.use: str | None = None
         """What the function was seen to do, with the remedy."""
         self.doubt: str | None = None
         """What it may have used. Then its trace serves one call."""
 
+    def meet(self, module: object, is_whole: bool = False) -> None:
+        """A library's module, of which the code uses a known part, or else any."""
+        if (package := package_of(module)) not in _STATELESS_PACKAGES or _is_our_io(module):
+            is_familiar = package in ("tensorweft", "numpy") or package in sys.stdlib_module_names
+            self.is_needed = True
+            self.may_draw |= is_whole or not is_familiar or "random" in str(module)
+
     def watch(self, function: Callable[..., T], *args: Any) -> T:
-        if not (self.has_libraries or self.generators or self.iterators):
+        if not (self.is_needed or self.generators or self.iterators):
             return function(*args)
-        shared, states = _global_states(), [_state(each) for _, each in self.generators]
+        shared = self.may_draw and _global_states()
+        states = [_state(each) for _, each in self.generators]
         self._frames = {each.gi_frame: name for name, each in self.iterators if type(each) is types.GeneratorType}
         self._opaque = next((name for name, each in self.iterators if type(each) is not types.GeneratorType), None)
         profiler: Any = sys.getprofile()
@@ -69,22 +93,24 @@ class HiddenState:
         for (name, each), state in zip(self.generators, states, strict=True):
             if _state(each) != state:
                 self.use = f"draws from {name}, so each call would get the same numbers. {_DRAW}"
-        if _global_states() != shared:  # a library has drawn, or else another thread
+        if shared and _global_states() != shared:  # a library has drawn, or else another thread
             self.doubt = "the random state of Python, NumPy or PyTorch"
         self.doubt = self.doubt or self._opaque
         return result
 
     def _notice(self, frame: Any, event: str, callee: Any) -> None:
-        if event == "call" and frame in self._frames:
-            self.use = f"advances {self._frames[frame]}, so each call would get the same item. {_PASS}"
+        if event == "call":
+            self.ran.add(id(frame.f_code))
+            if frame in self._frames:
+                self.use = f"advances {self._frames[frame]}, so each call would get the same item. {_PASS}"
         elif event == "c_call" and id(frame.f_code) in self.codes:
             line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             if (callee.__module__ == "time" and callee.__name__ != "sleep") or callee.__qualname__ in _CLOCKS:
                 self.use = f"reads the clock at {line}, so each call would get the same time. {_PASS}"
             elif callee is next and self._opaque:
                 self.use = f"advances {self._opaque} at {line}, so each call would get the same item. {_PASS}"
-        if event == "c_call" and callee.__name__ in ("urandom", "open", "input"):
-            while frame.f_back and package_of(frame.f_globals.get("__name__")) in _GO_BETWEENS:
+        if event == "c_call" and callee.__name__ in _SYSTEM_CALLS:
+            while frame.f_back and _is_go_between(frame.f_globals.get("__name__")):
                 frame = frame.f_back
             line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             if id(frame.f_code) in self.codes and callee.__name__ == "urandom":

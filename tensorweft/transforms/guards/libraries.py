@@ -13,8 +13,10 @@ import numpy as np
 
 from tensorweft.engine.dtypes import DType
 
+SCALARS = (int, float, complex, str, bytes)
+
 _INSTALLED = {"site-packages", "dist-packages"}
-_IMMUTABLE = (int, float, complex, str, bytes, range, enum.Enum, types.NoneType, types.EllipsisType, types.CodeType)
+_IMMUTABLE = (*SCALARS, range, types.NoneType, types.EllipsisType, types.CodeType)
 _OPAQUE = (logging.Logger, logging.LoggerAdapter, types.FrameType, np.ufunc, np.dtype, np.number, np.bool_, DType)
 _COMPOUND = (tuple, frozenset, weakref.ref, types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
@@ -64,10 +66,14 @@ def _is_from_us(thing: Any) -> bool:
 def is_constant(thing: Any, libraries: Libraries) -> bool:
     """Whether equality says all about it: a number, a string, a dtype, a path, a library's function, a log."""
     kind: Any = type(thing)
+    if issubclass(kind, enum.Enum | enum.EnumType):
+        return _is_plain_enum(thing if issubclass(kind, type) else kind, libraries)
+    if kind not in SCALARS and issubclass(kind, SCALARS):
+        return kind.__module__ in libraries or not (getattr(thing, "__dict__", None) or _members(kind, libraries))
     if issubclass(kind, _IMMUTABLE + _OPAQUE):
         return True
     if issubclass(kind, type):
-        return issubclass(thing, enum.Enum) or thing.__module__ in libraries
+        return thing.__module__ in libraries
     if issubclass(kind, io.IOBase):
         return thing in (sys.stdout, sys.stderr) or bool(thing.closed or not thing.readable())
     if kind is types.BuiltinFunctionType:
@@ -78,4 +84,19 @@ def is_constant(thing: Any, libraries: Libraries) -> bool:
         return False
     if callable(thing) and isinstance(module := getattr(thing, "__module__", None), str) and module in libraries:
         return getattr(sys.modules.get(module), "__dict__", {}).get(getattr(thing, "__name__", None)) is thing
-    return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None and not hasattr(kind, "__len__")
+    has_state = kind.__dictoffset__ or hasattr(kind, "__len__")
+    return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None and not has_state
+
+
+def _is_plain_enum(kind: Any, libraries: Libraries) -> bool:
+    """Whether it has only names and constant values. Methods and other values may lead to state."""
+    if kind.__module__ in libraries:
+        return True
+    has_methods = _members(kind, libraries) - kind.__members__.keys()
+    return not has_methods and all(is_constant(member.value, libraries) for member in kind)
+
+
+def _members(kind: type, libraries: Libraries) -> set[str]:
+    """The public ones that the user has defined."""
+    names = [name for each in kind.__mro__ if each.__module__ not in libraries for name in vars(each)]
+    return {name for name in names if name[:1] != "_" or name in ("__call__", "__init__")}

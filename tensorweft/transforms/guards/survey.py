@@ -8,9 +8,11 @@ other path starts.
 import builtins
 import collections
 import contextvars
+import enum
 import functools
 import gc
 import importlib.util
+import inspect
 import operator
 import os
 import sys
@@ -24,9 +26,9 @@ import numpy as np
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
-from tensorweft.transforms.guards.bytecode import LENGTH, Path, Use, attribute, codes_within, uses_of
+from tensorweft.transforms.guards.bytecode import ANY, CALL, LENGTH, Path, Use, attribute, codes_within, uses_of
 from tensorweft.transforms.guards.hidden_state import HiddenState, is_generator
-from tensorweft.transforms.guards.libraries import is_ours, package_of
+from tensorweft.transforms.guards.libraries import SCALARS, is_ours, package_of
 from tensorweft.transforms.guards.links import Getter, Links, applied, given, name_of
 from tensorweft.transforms.guards.mutations import SEQUENCES, Mutations, base_class
 from tensorweft.transforms.structs import Composite, Struct, branches_of
@@ -37,19 +39,24 @@ _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
 }
 # With any of these in the code, no attribute can be ruled out by its name.
-_REFLECTIVE_NAMES = {"__dict__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
+_REFLECTIVE_NAMES = {ANY.key, "__dict__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
 _REFLECTIVE_FUNCTIONS = [getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, operator.methodcaller]
 _REFLECTIVE_PACKAGES = {"attr", "copy", "dataclasses", "inspect", "pickle", "_pickle"}
-_STATELESS_PACKAGES = {"tensorweft", "builtins", "math", "functools", "_functools", "itertools", "typing"}
 _APPENDING = ("append", "extend")
 _VALUE = operator.methodcaller("get", None)  # of a context variable
+_CACHE = type(functools.cache(len))
 _FEW = 8  # items, which a warning can name one by one
 
 
 class Survey:
-    """Take one before a call of `function`. `names` has the parameter, or else a description, for each argument."""
+    """Take one before a call of `function`. `names` has the parameter, or else a description, for each argument.
 
-    def __init__(self, function: Any, arguments: Sequence[Any] = (), names: Sequence[str] = ()) -> None:
+    `kinds` are the classes of the containers among its other arguments.
+    """
+
+    def __init__(
+        self, function: Any, arguments: Sequence[Any] = (), names: Sequence[str] = (), kinds: Iterable[type] = ()
+    ) -> None:
         self.links = Links([function, *arguments], [getattr(function, "__name__", type(function).__name__), *names])
         self.hidden, self.mutations = HiddenState(), Mutations(self.links)
         self.settings: list[int] = []
@@ -73,6 +80,8 @@ class Survey:
         self._foreign: set[int] = set()
         """What lies within a library's object."""
         self._indexed: set[int] = set()
+        self._deferred: dict[int, list[tuple[int, str]]] = collections.defaultdict(list)
+        """Objects and their methods that count only if they run, by the ids of the methods' code."""
 
         parameters: Sequence[str] = ()
         if type(function) is types.FunctionType and not vars(function):  # a wrapper has another's signature
@@ -84,6 +93,19 @@ class Survey:
             self._escape(1)
         for at, name in enumerate(names, 2):
             (self.links.pin if name in parameters else self._escape)(at)
+        for kind in kinds:
+            if kind.__module__ not in self._libraries:
+                self._escape(self._class(kind))
+        self._finish()
+
+    def follow_what_ran(self) -> None:
+        """After the call, once its edits are undone."""
+        while ran := self.hidden.ran & self._deferred.keys():
+            for at, name in [each for code in sorted(ran) for each in self._deferred.pop(code)]:
+                self._later(self._follow, at, attribute(name), 0)
+            self._finish()
+
+    def _finish(self) -> None:
         while self._pending:
             while self._pending:
                 method, *rest = self._pending.popleft()
@@ -121,8 +143,11 @@ class Survey:
             self._paths[name := path.steps[0].key].append(path)
             for at in self._owners.get(name, ()):
                 self._later(self._follow, at, path, 0)
-        for at in self._indexed & self.mutations.growing.keys():  # an append changes what an index means
-            self._escape(at)
+        for at, items in self.mutations.growing.items():
+            # An append changes what an index means. To a full deque, one of its own items may seem to change nothing.
+            is_full = len(items) == getattr(self._things[at], "maxlen", None)
+            if at in self._indexed or (is_full and not self.links.positions.keys().isdisjoint(map(id, items))):
+                self._escape(at)
 
     # Code
 
@@ -174,9 +199,9 @@ class Survey:
         for each in arguments:
             self._escape(each)
 
-    def _meet_library(self, module: object) -> None:
-        is_library = module is None or module in self._libraries
-        self.hidden.has_libraries |= is_library and package_of(module) not in _STATELESS_PACKAGES
+    def _meet_library(self, module: object, is_whole: bool = False) -> None:
+        if module is None or module in self._libraries:
+            self.hidden.meet(module, is_whole)
 
     def _meet_constant(self, thing: Any) -> None:
         owner = thing if callable(thing) else type(thing)
@@ -189,7 +214,7 @@ class Survey:
     def _import(self, name: str, level: int, package: str | None) -> None:
         whole = importlib.util.resolve_name("." * level + name, package) if level and package else name
         for each in {whole, package_of(whole)}:
-            self._meet_library(each)
+            self._meet_library(each, is_whole=True)
             if each not in self._libraries:
                 self._escape(self._link(self._link(0, given, sys.modules), dict.get, each, each))
 
@@ -212,17 +237,24 @@ class Survey:
         """The rest of a path."""
         if start == len(path.steps):
             return self._escape(at)
+        if path.steps[start] == CALL:
+            return self._escape(at) if callable(self._things[at]) else None
         thing, (is_attribute, key) = self._things[at := self.links.pin(at)], path.steps[start]
         kind, is_last = type(thing), start == len(path.steps) - 1
         is_store, ends = path.is_store and is_last, []
         if at in self.links.constants or issubclass(kind, Tensor):
             self._escape(at)
+            if kind is types.ModuleType and is_attribute:
+                self._meet_constant(getattr(thing, key, None))
         elif path.steps[start] == LENGTH:
             if kind in (*contents.CONTAINERS, np.ndarray):
                 self.links.pin_value(at, operator.length_hint, 0)
                 self._indexed.add(at)
             else:
                 self._escape(at)
+        elif path.steps[start] == ANY and classes.lists_attributes(kind, self._libraries):
+            self._escape(at)
+            self._later(self._open_object, at, True)
         elif not is_attribute and (kind is dict or (kind is collections.defaultdict and key in thing)):
             ends = self._entry(at, at, key, f"[{key!r}]", is_store)
         elif not (is_attribute or is_store) and kind in (list, tuple) and key in range(-len(thing), len(thing)):
@@ -232,7 +264,7 @@ class Survey:
             self.mutations.watch_appends(at)
         elif is_attribute and kind is np.ndarray and key in ("shape", "ndim", "size", "dtype") and not is_store:
             self.links.pin_value(at, getattr, key)
-        elif is_attribute and classes.has_open_attributes(kind, self._libraries):
+        elif is_attribute and key != ANY.key and classes.has_open_attributes(kind, self._libraries):
             ends = self._attribute(at, key, is_store)
         else:
             self._escape(at)
@@ -273,13 +305,16 @@ class Survey:
         if issubclass(kind, types.ModuleType):
             self._meet_library(thing.__name__)
             _load_lazy_part(thing, name)
+            if name not in vars(thing) and "__getattr__" in vars(thing):
+                self._computed.add(name)
+                self._escape(at)
         if not is_class and hasattr(thing, "__dict__"):
             inside = self._inside(at)
             ends = self._entry(inside, inside, name, f".{name}", is_store)
-        for each in (thing if is_class else kind).__mro__:
+        for each in classes.lineage(thing):
             if each.__module__ not in self._libraries:
                 ends += self._member(at, each, name, is_store)
-                for hook in () if is_class else vars(each).keys() & classes.HOOKS[is_store]:
+                for hook in vars(each).keys() & classes.HOOKS[is_store] if each in kind.__mro__ else ():
                     self._computed.add(name)
                     self._member(at, each, hook, False)
             elif (may_forward := classes.intercepts(each, is_store)) or name in vars(each):
@@ -300,7 +335,7 @@ class Survey:
     def _member(self, at: int, kind: type, name: str, is_store: bool) -> list[int]:
         """As `_attribute`, for what one class defines."""
         thing, holder = self._things[at], self._class(kind)
-        is_class = issubclass(type(thing), type)
+        is_class = kind not in type(thing).__mro__
         members = self._link(holder, getattr, "__dict__")
         for end in self._entry(holder, members, name, f".{name}", is_store and is_class):
             member = type(self._things[end])
@@ -335,6 +370,10 @@ class Survey:
             self._later(self._call, at, ())
         elif kind is types.MethodType:
             self._call_method(self._link(at, getattr, "__func__"), self._link(at, getattr, "__self__"))
+        elif issubclass(kind, enum.Enum):
+            self.links.pin_identity(at)
+        elif base := base_class(thing, *SCALARS):
+            self.links.pin_value(at, applied, base.__repr__)
         elif is_generator(thing):
             self.hidden.generators.append((name_of(self.links.links, at), thing))
         elif contents.is_array_like(thing, self._libraries):
@@ -405,33 +444,41 @@ class Survey:
         self.links.pin_identity(at)
         if not hasattr(kind, "__next__"):
             getattr(thing, "__dict__", None)  # CPython makes it on demand, which changes the referents
-            inside = self._link(at, applied, gc.get_referents)
+            inside = self._link(at, applied, _cached if kind is _CACHE else gc.get_referents)
             self._foreign.update([] if package_of(kind.__module__) == "collections" else [inside])
             self._escape(inside)
         elif at not in self._foreign:
             self.hidden.iterators.append((name_of(self.links.links, at), thing))
 
-    def _open_object(self, at: int) -> None:
+    def _open_object(self, at: int, is_all_used: bool = False) -> None:
         thing = self._things[at]
         is_class = issubclass(type(thing), type)
         kind = thing if is_class else type(thing)
         if issubclass(type(thing), types.ModuleType) and thing.__name__ in self._libraries:
-            self._meet_library(thing.__name__)
+            self._meet_library(thing.__name__, is_whole=True)
             return self.links.pin_identity(at)
-        users = [each for each in kind.__mro__ if each.__module__ not in self._libraries]
+        users = [each for each in classes.lineage(thing) if each.__module__ not in self._libraries]
         self._foreign.discard(at)
         for holder in map(self._class, users):
             self._watch(holder)
             self.links.pin_value(self._link(holder, getattr, "__dict__"), applied, tuple)
-        used = classes.implicitly_used(kind, users, is_class)
+        used = classes.implicitly_used(kind, users)
+        for name in sorted(used & classes.seldom_called(is_class)):
+            methods = [inspect.unwrap(vars(each)[name]) for each in users if name in vars(each)]
+            for code in [id(each.__code__) for each in methods if type(each) is types.FunctionType]:
+                used.discard(name)
+                self.hidden.is_needed = True
+                self._deferred[code].append((at, name))
         own: Iterable[str] = ()
         if not is_class and hasattr(thing, "__dict__"):
             self._watch(self._inside(at), is_whole=issubclass(kind, Struct))
             own = [name for name in vars(thing) if type(name) is str]
             used |= self._used_by_library(at, own, users)
+            used |= {"__getattr__"}.intersection(own)  # a module's
+            own = set(own) - classes.private_names(kind)
         for name in sorted({*own, *classes.member_names(users), *used}):
             self._owners[name].append(at)
-            for path in [attribute(name)] if name in used else self._paths.get(name, ()):
+            for path in [attribute(name)] if is_all_used or name in used else self._paths.get(name, ()):
                 self._later(self._follow, at, path, 0)
 
     def _used_by_library(self, at: int, names: Iterable[str], users: list[type]) -> set[str]:
@@ -449,7 +496,7 @@ class Survey:
         used = {*branches_of(thing), *classes.names_in(bases)}
         inside = self._inside(at)
         for name, each in vars(thing).items():
-            if callable(each):
+            if callable(each) and any(hasattr(base, "__iter__") for base in bases):  # as a Sequential calls its items
                 used.add(name)
             elif name not in used:
                 self._setting(self._link(inside, dict.get, name, f".{name}"))
@@ -470,6 +517,11 @@ def _load_lazy_part(package: types.ModuleType, name: str) -> None:
     is_lazy = name not in vars(package) and vars(package).keys() >= {"__getattr__", "__path__"}
     if is_lazy and importlib.util.find_spec(part := f"{package.__name__}.{name}"):
         importlib.import_module(part)
+
+
+def _cached(function: Any) -> list[Any]:
+    """What a cached function holds, in an order that a hit does not change."""
+    return sorted(gc.get_referents(function), key=id)
 
 
 def _referent(proxy: Any) -> Any:

@@ -67,7 +67,7 @@ class Program:
         self._objects = sorted(set(range(len(leaves))).difference(self._arguments, self._numbers))
         self._terms, tracer = Terms(), Trace("jit")
         roots = self._roots(function, leaves)
-        survey = Survey(function, roots[1:], [names[i] for i in self._objects])
+        survey = Survey(function, roots[1:], [names[i] for i in self._objects], map(type, _nodes(tree)))
         links = survey.links
         if not shared:
             tracer.whole = {id(x) for x in survey.tensors() if id(x._base) not in links.positions}
@@ -89,13 +89,14 @@ class Program:
         arguments = [given[i] for i in self._arguments]
         inputs = list(map(tracer.var_of, arguments))
         args, kwargs = copies = _substituted(tree, iter(given))
-        containers = list(_containers(copies))
+        containers = _containers(copies)
         before = [contents(_inside(each)) for each in containers]
         try:
             result = survey.hidden.watch(lambda: links.things[1](*args, **kwargs))
         finally:
             made = survey.mutations.undo()
         survey.hidden.refuse()
+        survey.follow_what_ran()
 
         changes = [((THINGS, at), edit) for at, edit in made]
         for i, (each, then) in enumerate(zip(containers, before, strict=True)):
@@ -222,7 +223,7 @@ class Program:
         if self.assigns and (journal := JOURNAL.get()):  # the edits go past the modules' own hooks
             for module in filter(lambda thing: issubclass(type(thing), Stateful), things):
                 journal.note(module)
-        containers = list(_containers(tree)) if CONTAINERS in self._needs else []
+        containers = _containers(tree) if CONTAINERS in self._needs else []
         return self._recipe.follow(things, containers, numbers, outputs)
 
     def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
@@ -279,13 +280,17 @@ def _substituted(tree: Any, leaves: Iterator[Any]) -> Any:
     return copied
 
 
-def _containers(tree: Any) -> Iterator[Any]:
-    """The lists, dicts and sparse tensors among the arguments, inner ones first."""
+def _nodes(tree: Any) -> Iterator[Any]:
+    """The tuples, lists, dicts and sparse tensors among the arguments, inner ones first."""
     if not is_object(tree) and (branches := children(tree)) is not None:
         for branch in branches.values():
-            yield from _containers(branch)
-        if not isinstance(tree, tuple):
-            yield tree
+            yield from _nodes(branch)
+        yield tree
+
+
+def _containers(tree: Any) -> list[Any]:
+    """Those that can be edited."""
+    return [node for node in _nodes(tree) if not isinstance(node, tuple)]
 
 
 def _inside(container: Any) -> Any:

@@ -1,6 +1,7 @@
 """Building what a traced function returned, and repeating what it assigned, from the tensors of each call."""
 
 import collections
+import enum
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -92,16 +93,19 @@ class Planner:
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
             return OUTPUTS, len(self.tensors) - 1
-        if self._links.is_constant(thing) or isinstance(thing, type | types.ModuleType):
+        if self._links.is_constant(thing) or isinstance(thing, type | types.ModuleType | enum.Enum | Backend):
             return self._constant(thing)
         if base := base_class(thing, tuple, frozenset):
             if _can_make(base, kind):
                 items = [self._operand(each, is_result) for each in base.__iter__(thing)]
                 return self._step(functools.partial(_immutable, base, kind), *items)
         elif isinstance(thing, np.ndarray):
-            return self._step(kind.copy, self._constant(thing.copy()))
+            if thing.base is None or id(thing.base) not in self._links.positions:  # a copy would be no view
+                return self._step(kind.copy, self._constant(thing.copy()))
         elif kind is types.MethodType:
             return self._step(kind, self._operand(thing.__func__), self._operand(thing.__self__))
+        elif kind is slice:
+            return self._step(slice, *map(self._operand, (thing.start, thing.stop, thing.step)))
         elif kind is functools.partial:
             return self._step(_partial, *map(self._operand, (thing.func, thing.args, (*thing.keywords.items(),))))
         elif is_wrapper(thing):
@@ -114,7 +118,7 @@ class Planner:
             self.builds_module |= isinstance(thing, Struct) and not isinstance(thing, Composite)
             self._empty.append((operand := self._step(make), thing, is_result))
             return operand
-        if kind.__hash__ is None:
+        if kind is not object and not callable(thing):
             self.unrepeatable = kind.__name__
         return self._constant(thing)
 

@@ -202,6 +202,15 @@ holding("tensor", lambda: Box(k=tw.ones(())), lambda box: box.k, lambda box, k: 
 holding("None", lambda: Box(k=None), lambda box: box.k or 1.0, set_k)
 holding("new attribute", Box, lambda box: getattr(box, "k", 1.0), set_k)
 holding("computed name", lambda: Box(k=1.0), lambda box: getattr(box, "K".lower()), set_k)
+holding("name after a call", lambda: Box(k=1.0), lambda box: getattr(max([box], key=id), "k", 2.0), set_k)
+holding("chosen name", lambda: Box(k=1.0), lambda box: getattr(box, "k" if box else "j"), set_k)
+holding("joined name", lambda: Box(k=1.0), lambda box, j="": getattr(box, j + "k"), set_k)
+holding(
+    "item's name",
+    lambda: [Box(k=1.0)],
+    lambda boxes, i=0, name="k": getattr(boxes[i], name),
+    lambda b, k: set_k(b[0], k),
+)
 holding("vars", lambda: Box(k=1.0), lambda box: sum(vars(box).values()), set_k)
 holding("slot", Slotted, lambda box: box.k, set_k)
 holding("astuple", Slotted, lambda box: dataclasses.astuple(box)[0], set_k)
@@ -516,6 +525,48 @@ def test_a_count_is_not_read_by_what_only_seems_to(cpu):
     assert (w.item(), len(traces)) == (pytest.approx(-4 * math.tanh(1)), 1)
 
 
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    k: float = 1.0
+    items: list = dataclasses.field(default_factory=list)
+
+
+class Entries(dict):
+    def __getattr__(self, name):
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name, value):
+        self[name] = value
+
+
+def matched(box, *_):
+    match box.frozen:
+        case Frozen(k=k):
+            return k
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda box, *_: Frozen(box.frozen.k).k,
+        lambda box, *_: dataclasses.replace(box.frozen).k,
+        lambda box, *_: vars(box.frozen)["k"],
+        lambda box, *_: getattr(box.frozen, "K".lower()),
+        lambda box, *_: getattr(max([box.frozen]), "k", []),
+        lambda box, *_: max([box.entries]).k,
+        matched,
+    ],
+)
+def test_reflection_on_one_object_guards_no_other(cpu, read):
+    box, other, f = Box(), Box(), tw.jit(read)
+    for other.count, k in enumerate([1, 2] * 6):  # a trace for each count would warn
+        box.frozen, box.entries = Frozen(k), Entries(k=k)
+        assert f(box, other) == k
+
+
 def test_guards_stay_out_of_the_traces_of_a_jitted_method(cpu):
     class Scaler:
         @tw.jit
@@ -688,6 +739,15 @@ def delete(s, x, t):
     s.entries["new"] = s.entries.pop("h", x) + 1
 
 
+def bypass_hooks(s, x, t):
+    object.__setattr__(s, "h", s.h + x)
+    object.__setattr__(s, "flag", True)
+
+
+def assign_by_name(s, x, t):
+    object.__setattr__(s, "H".lower(), s.h + x)
+
+
 def delay(s, x, t):
     if not s.recent:
         s.recent.extend([s.h] * 2)
@@ -708,6 +768,8 @@ def write_to_numpy(s, x, t):
         *((each, 1) for each in (rebind, swap, keep_arguments, append, rotate)),
         *((each, 2) for each in (set_a_flag, make_once, nest, delete)),
         (delay, 4),
+        (bypass_hooks, 2),
+        (assign_by_name, 2),
         *((each, 6) for each in (count, write_to_numpy)),
     ],
 )

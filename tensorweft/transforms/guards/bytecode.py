@@ -26,7 +26,8 @@ _KINDS = {
     "BINARY_SUBSCR": "item",
 }
 _ACTIONS = {"LOAD", "STORE", "DELETE"}
-_BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+_BY_NAME = {"getattr": False, "hasattr": False, "setattr": True, "delattr": True, "__setattr__": True}
+"""The functions that take an object and an attribute's name, and whether they store."""
 
 
 class Step(NamedTuple):
@@ -40,6 +41,8 @@ CALL = Step(True, "()")
 """The end of a path that is called as a method. So ``each.step()`` is no use of a count with that name."""
 ANY = Step(True, "*")
 """The end of a path that is given to `getattr` with a computed name."""
+
+_ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Step(True, "__dict__")}
 
 
 class Path(NamedTuple):
@@ -76,6 +79,8 @@ class _Instruction(NamedTuple):
     kind: str
     argument: Any
     is_target: bool
+    depth: int
+    """Of the stack after it. Only differences count, between instructions with no jump between them."""
 
 
 def codes_within(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -120,27 +125,30 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
     unrooted: set[Path] = set()
     stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
     imported: set[tuple[str, int]] = set()
-    at, reflected = 0, None
+    endings: dict[int, Step] = {}  # for the paths that start at these positions
+    at = 0
     while at < len(instructions):
-        kind, name, _ = instructions[at]
+        kind, name, *_ = instructions[start := at]
         at += 1
         scope: Scope = "global" if kind.endswith("global") else "closure" if name in code.co_freevars else "local"
-        given = _name_given(instructions, at) if kind == "load global" and name in _BY_NAME else None
-        if isinstance(given, str):
-            unrooted.add(attribute(given, is_store := name in ("setattr", "delattr")))
-            stored.update([given] if is_store else [])
-        elif given and name in ("getattr", "hasattr"):
-            reflected = at
-        elif kind == "load global" and name == "super":
+        if kind == "load global" and name == "super":
             uses += [Use("local", first, Path(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
         elif kind in ("load", "load global", "attribute"):
-            is_measured = at > 1 and instructions[at - 2][:2] == ("load global", "len")
-            is_reflected = reflected == at - 1
             at, steps, is_store = _steps(instructions, at)
-            if is_measured and kind != "attribute" and instructions[at] == ("CALL", 1, False):
-                steps += (LENGTH,)
-            steps += (ANY,) * is_reflected
-            if kind == "attribute":
+            steps += (endings[start],) if start in endings else ()
+            is_bypass = name == "object" and steps[1:] == (CALL,)  # such as object.__setattr__(self, "name", value)
+            callee = steps[0].key if is_bypass else name if kind == "load global" and not steps else ""
+            if callee in _ENDINGS or callee in _BY_NAME:
+                is_path, literal = _arguments(instructions, at)
+                if callee in _BY_NAME and literal:
+                    unrooted.add(attribute(literal, _BY_NAME[callee]))
+                    stored.update([literal] if _BY_NAME[callee] else [])
+                    continue
+                if callee in _ENDINGS and is_path:
+                    endings[at] = _ENDINGS[callee]
+                    if callee != "len":  # which may be the user's own
+                        continue
+            if kind == "attribute" or is_bypass:
                 unrooted.update(Path((Step(True, name), *steps), is_store).suffixes())
             else:
                 uses.append(Use(scope, name, Path(steps, is_store)))
@@ -155,8 +163,8 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
             imported.add((name, instructions[at - 3].argument))
         elif kind == "IMPORT_FROM":
             unrooted.add(attribute(name))
-        elif kind == "MATCH_CLASS":
-            unrooted.add(Path((ANY,)))
+        elif kind == "MATCH_CLASS":  # its argument counts the patterns that go by position
+            unrooted.update([Path((ANY,))] if name else map(attribute, instructions[at - 2].argument))
     return uses, unrooted, stored, imported
 
 
@@ -184,32 +192,23 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, 
             return at, tuple(steps), is_store
 
 
-def _name_given(instructions: list[_Instruction], at: int) -> str | Step | None:
-    """For a call like ``getattr(x.y, name, default)`` whose arguments start here: a literal name, or else `ANY`.
-
-    It is None unless the first argument is a path, and the others are paths, constants or f-strings.
-    """
-    if instructions[at].kind not in ("load", "load global"):
-        return None
-    at = _steps(instructions, at + 1)[0]
-    others: list[str | Step] = []
-    while not instructions[at].is_target:
-        kind, argument, _ = instructions[at]
-        at += 1
-        if kind == "CALL" and others and argument == len(others) + 1:
-            return others[0]
-        if kind == "constant":
-            others.append(argument if type(argument) is str else ANY)
-        elif kind in ("load", "load global"):
-            at = _steps(instructions, at)[0]
-            others.append(ANY)
-        elif kind == "BUILD_STRING" and argument <= len(others):
-            others[-argument:] = [ANY]
-        elif kind in ("FORMAT_VALUE", "FORMAT_SIMPLE") and others:
-            others[-1] = ANY
-        else:
+def _arguments(instructions: list[_Instruction], at: int) -> tuple[bool, str | None]:
+    """For a call whose arguments start here: whether the first is a path, and the second if it is a literal string."""
+    base = instructions[at - 1].depth
+    last: dict[int, int] = {}  # for each count of arguments, the last instruction to leave so many
+    for i, (kind, argument, is_target, depth) in enumerate(instructions[at:], at):
+        if is_target or "JUMP" in kind:
             break
-    return None
+        if depth <= base:
+            if kind != "CALL" or depth != base - 1 or instructions[i - 1].depth != base + argument or not argument:
+                break
+            is_variable = instructions[at].kind in ("load", "load global")
+            second = instructions[last.get(2, i)]
+            is_literal = argument > 1 and second.kind == "constant" and type(second.argument) is str
+            is_path = is_variable and last.get(1) == _steps(instructions, at + 1)[0] - 1
+            return is_path, second.argument if is_literal else None
+        last[depth - base] = i
+    return False, None
 
 
 def _unbranched(instructions: list[_Instruction]) -> list[_Instruction]:
@@ -219,9 +218,10 @@ def _unbranched(instructions: list[_Instruction]) -> list[_Instruction]:
 
 def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
     """In terms that all versions of Python share."""
-    cells, is_target = {*code.co_cellvars, *code.co_freevars}, False
+    cells, is_target, depth = {*code.co_cellvars, *code.co_freevars}, False, 0
     for each in dis.get_instructions(code):
         is_target |= each.is_jump_target
+        before, depth = depth, depth + dis.stack_effect(each.opcode, each.arg, jump=False)
         if each.opname in _SKIPPED:
             continue
         is_target |= each.opname == "LOAD_SUPER_ATTR"  # it is no attribute of what was loaded last
@@ -229,11 +229,13 @@ def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
             kinds = ["load" if word == "LOAD" else "store" for word in each.opname.split("_") if word in _ACTIONS]
             for kind, name in zip(kinds, names, strict=True):
-                yield _Instruction("cell" if kind == "load" and name in cells else kind, name, is_target)
+                before += 1 if kind == "load" else -1
+                yield _Instruction("cell" if kind == "load" and name in cells else kind, name, is_target, before)
                 is_target = False
         else:
             is_item = each.opname == "BINARY_OP" and each.argrepr == "[]"
-            yield _Instruction("item" if is_item else _KINDS.get(each.opname, each.opname), each.argval, is_target)
+            kind = "item" if is_item else _KINDS.get(each.opname, each.opname)
+            yield _Instruction(kind, each.argval, is_target, depth)
             if each.opname == "LOAD_METHOD" or (each.opname == "LOAD_ATTR" and "NULL|self" in each.argrepr):
-                yield _Instruction("method", None, False)
+                yield _Instruction("method", None, False, depth)
         is_target = False

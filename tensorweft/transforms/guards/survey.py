@@ -8,6 +8,7 @@ other path starts.
 import builtins
 import collections
 import contextvars
+import dataclasses
 import enum
 import functools
 import gc
@@ -41,7 +42,8 @@ _PARTS: dict[type, tuple[str, ...]] = {
 # With any of these in the code, no attribute can be ruled out by its name.
 _REFLECTIVE_NAMES = {ANY.key, "__dict__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
 _REFLECTIVE_FUNCTIONS = [getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, operator.methodcaller]
-_REFLECTIVE_PACKAGES = {"attr", "copy", "dataclasses", "inspect", "pickle", "_pickle"}
+_REFLECTIVE_PACKAGES = {"attr", "copy", "inspect", "pickle", "_pickle"}
+_FIELDS = attribute("__dataclass_fields__")  # the path to all the attributes of a dataclass
 _APPENDING = ("append", "extend")
 _VALUE = operator.methodcaller("get", None)  # of a context variable
 _CACHE = type(functools.cache(len))
@@ -208,6 +210,8 @@ class Survey:
         self._meet_library(module := "io" if thing is input else getattr(owner, "__module__", None))
         if package_of(module) in _REFLECTIVE_PACKAGES or any(thing is each for each in _REFLECTIVE_FUNCTIONS):
             self.mutations.is_reflective = True
+        elif module == "dataclasses":
+            self._unrooted.add(_FIELDS)
         elif thing is os.getenv:
             self._escape(self._link(0, given, os.environ, "os.environ"))
 
@@ -252,6 +256,8 @@ class Survey:
                 self._indexed.add(at)
             else:
                 self._escape(at)
+        elif path == _FIELDS:
+            self._later(self._open_object, at, True)
         elif path.steps[start] == ANY and classes.lists_attributes(kind, self._libraries):
             self._escape(at)
             self._later(self._open_object, at, True)
@@ -296,7 +302,7 @@ class Survey:
 
     def _attribute(self, at: int, name: str, is_store: bool) -> list[int]:
         """The positions of what the attribute may be. Its methods and properties are followed here."""
-        thing, ends = self._things[at], []
+        thing, ends, is_overridden = self._things[at], [], False
         is_class = issubclass(kind := type(thing), type)
         if name == "__class__":
             return [self._class(kind)]
@@ -314,13 +320,14 @@ class Survey:
         for each in classes.lineage(thing):
             if each.__module__ not in self._libraries:
                 ends += self._member(at, each, name, is_store)
+                is_overridden |= name in vars(each)
                 for hook in vars(each).keys() & classes.HOOKS[is_store] if each in kind.__mro__ else ():
                     self._computed.add(name)
                     self._member(at, each, hook, False)
             elif (may_forward := classes.intercepts(each, is_store)) or name in vars(each):
-                self._unrooted.update([attribute(name, is_store)] if may_forward else [])
+                if not is_overridden if name in _REFLECTIVE_NAMES else may_forward:
+                    self._unrooted.add(attribute(name, is_store))
                 self._computed.add(name)
-                self.mutations.is_reflective |= name in _REFLECTIVE_NAMES
                 self._escape(at)
         return ends
 
@@ -334,6 +341,8 @@ class Survey:
 
     def _member(self, at: int, kind: type, name: str, is_store: bool) -> list[int]:
         """As `_attribute`, for what one class defines."""
+        if name in classes.HOOKS[True] and getattr(vars(kind).get("__dataclass_params__"), "frozen", False):
+            return []  # they only refuse
         thing, holder = self._things[at], self._class(kind)
         is_class = kind not in type(thing).__mro__
         members = self._link(holder, getattr, "__dict__")
@@ -463,23 +472,29 @@ class Survey:
             self._watch(holder)
             self.links.pin_value(self._link(holder, getattr, "__dict__"), applied, tuple)
         used = classes.implicitly_used(kind, users)
-        for name in sorted(used & classes.seldom_called(is_class)):
-            methods = [inspect.unwrap(vars(each)[name]) for each in users if name in vars(each)]
-            for code in [id(each.__code__) for each in methods if type(each) is types.FunctionType]:
-                used.discard(name)
-                self.hidden.is_needed = True
-                self._deferred[code].append((at, name))
+        used -= {name for name in sorted(used & classes.seldom_called(is_class)) if self._defer(at, name, users)}
         own: Iterable[str] = ()
+        fields = [_FIELDS.steps[0].key] if dataclasses.is_dataclass(kind) and not is_class else []
         if not is_class and hasattr(thing, "__dict__"):
             self._watch(self._inside(at), is_whole=issubclass(kind, Struct))
             own = [name for name in vars(thing) if type(name) is str]
             used |= self._used_by_library(at, own, users)
             used |= {"__getattr__"}.intersection(own)  # a module's
             own = set(own) - classes.private_names(kind)
-        for name in sorted({*own, *classes.member_names(users), *used}):
+        for name in sorted({*own, *fields, *classes.member_names(users), *used}):
             self._owners[name].append(at)
             for path in [attribute(name)] if is_all_used or name in used else self._paths.get(name, ()):
                 self._later(self._follow, at, path, 0)
+
+    def _defer(self, at: int, name: str, users: list[type]) -> bool:
+        """Leave a method for `follow_what_ran`. It gives False for one that cannot be seen to run."""
+        methods = [inspect.unwrap(vars(each)[name]) for each in users if name in vars(each)]
+        if any(type(each) is not types.FunctionType for each in methods):
+            return False
+        for each in methods:
+            self._deferred[id(each.__code__)].append((at, name))
+        self.hidden.is_needed = True
+        return True
 
     def _used_by_library(self, at: int, names: Iterable[str], users: list[type]) -> set[str]:
         """The attributes of an object that the methods of its library classes may read."""

@@ -33,8 +33,9 @@ def check_containers(module: Any) -> None:
     for name, value in vars(module).items():
         if type(value) is list and any(type(x) is Tensor and x.dtype.kind == "f" for x in value):
             _check(module, name, value, {f"{name}.{i}" for i, x in enumerate(value) if hasattr(x, "shape")})
-    for name in {each.partition(".")[0] for each in module._listed}:
-        _check(module, name, vars(module).get(name), module._listed)
+    if listed := module._listed:
+        for name in {each.partition(".")[0] for each in listed}:
+            _check(module, name, vars(module).get(name), listed)
 
 
 def weight_names(name: str, value: Any) -> frozenset[str]:

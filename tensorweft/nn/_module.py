@@ -208,9 +208,9 @@ class Module(Stateful):
 
     @training.setter
     def training(self, mode: bool) -> None:
-        self._training = False
+        vars(self)["_training"] = False
         if mode:
-            del self._training  # so that its form is again the one that it was made with
+            del vars(self)["_training"]  # so that its form is again the one that it was made with
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in all modules within. A jitted function keeps a trace for each mode."""

@@ -13,6 +13,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops.views import base_of
 from tensorweft.transforms.copies import Copy, modules_in, themselves
 from tensorweft.transforms.guards.survey import Survey
+from tensorweft.transforms.hidden import check_tree
 from tensorweft.transforms.holders import Holders
 from tensorweft.transforms.journal import Stateful
 from tensorweft.transforms.lending import Lending
@@ -73,6 +74,7 @@ class Arguments:
         self._copy: Copy | None = None
         self._lending: Lending | None = None
         if holds_structs(primals):
+            check_tree(primals)
             form = self._read(primals)
             self._flags = differentiable(form)
         else:
@@ -129,8 +131,10 @@ class Arguments:
         held = [(self._places[i], x) for i, x in stand_ins.items() if self._places[i].outermost is not None]
         pairs = {id(place.leaf): (place.leaf, x) for place, x in reversed(held) if type(place.leaf) is Tensor}
         # A cell has one stand-in. So modules that share a parameter, which has a gradient in each, are copied.
-        counts = Counter(id(place.leaf) for place, _ in held)
-        shared = {id(place.outermost) for place, _ in held if counts[key := id(place.leaf)] > 1 or key not in pairs}
+        shared: set[int] = set()
+        if len(pairs) < len(held):
+            counts = Counter(id(place.leaf) for place, _ in held)
+            shared = {id(place.outermost) for place, _ in held if counts[key := id(place.leaf)] > 1 or key not in pairs}
         copies = [_as_constant(other, pairs) for other in others]
         rest = [copy.watched() if copy else other for copy, other in zip(copies, others, strict=True)]
         if shared:
@@ -196,7 +200,7 @@ def _as_constant(argument: Any, lent: dict[int, Any]) -> Copy | None:
     def is_lent(leaf: Any) -> bool:
         return isinstance(leaf, Tensor) and (id(leaf) in lent or id(base_of(leaf)) in lent)
 
-    if not any(map(is_lent, leaves(argument))):
+    if argument is None or not any(map(is_lent, leaves(argument))):
         return None
     found = places(argument)
     affected = {id(place.outermost) for place in found if is_lent(place.leaf)}

@@ -82,7 +82,7 @@ def check_tree(tree: Any) -> None:
 def has_objects(module: Struct) -> bool:
     """Whether its own attributes hold anything in which a layer could hide."""
     own = [x for name, x in attributes(module).items() if type(x) not in _INERT and name not in _OURS]
-    return any(not issubclass(type(x), Struct) and _Walk(x, module).objects for x in own)
+    return any(_Walk(x, module).objects for x in own if not issubclass(type(x), Struct))
 
 
 def _is_being_made(layer: Struct) -> bool:

@@ -16,7 +16,6 @@ from tensorweft.ops.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.ops.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.arguments import Arguments
 from tensorweft.transforms.copies import copied, map_tensors, template
-from tensorweft.transforms.hidden import check_tree
 from tensorweft.transforms.rows import no_rows
 from tensorweft.transforms.tape import Recording, filled, presence
 from tensorweft.transforms.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
@@ -41,7 +40,6 @@ class Differentiation:
     ) -> None:
         """`primals` is a sequence of `several` arguments, or else one. Tensors within an argument are parameters."""
         self.name, self._call, self._others, self._has_aux = name, call, others, has_aux
-        check_tree(primals)
         self.arguments = arguments = Arguments(primals)
         self.gradients, self.composites = arguments.gradients, arguments.composites
         backend = backend_of(arguments.leaves) or backend_of(leaves(others))

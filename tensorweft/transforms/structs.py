@@ -128,6 +128,8 @@ def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any
     inside = attributes(struct)
     inside |= settings
     for name, each in settings.items():
+        if type(each) in PLAIN:
+            continue
         if type(each) is _OwnMethod:
             inside[name] = MethodType(each.function, struct)
         elif type(each) is _OwnWrapper:

@@ -182,8 +182,11 @@ def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
     flags: list[bool] = []
     constants, in_struct = (tree._constants, True) if isinstance(tree, Struct) else ((), in_struct)
     for key, branch in branches.items():
-        found = differentiable(branch, in_struct)
-        flags += [False] * len(found) if key in constants else found
+        if type(branch) is Tensor:  # the usual leaf, without a call
+            flags.append(key not in constants and (not in_struct or branch._value.dtype.kind in "fc"))
+        else:
+            found = differentiable(branch, in_struct)
+            flags += [False] * len(found) if key in constants else found
     return flags
 
 

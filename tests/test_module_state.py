@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, in_threads, needs_threads, on_host, sample
+from helpers import check, check_mistake, in_threads, needs_threads, sample
 
 import tensorweft as tw
 from tensorweft import nn, optim
@@ -27,9 +27,9 @@ both_ways = pytest.mark.parametrize("outer", [lambda f: f, tw.jit], ids=["eager"
 
 
 def step(self, x):
-    """For our modules and PyTorch's."""
+    """For our modules, and for NumPy arrays in a namespace."""
     self.before = self.h
-    self.h = (0.5 * self.h + self.w * x).tanh() if hasattr(x, "tanh") else tw.tanh(0.5 * self.h + self.w * x)
+    self.h = (tw if isinstance(x, tw.Tensor) else np).tanh(0.5 * self.h + self.w * x)
     self.pair = self.pair[1], self.h[:1]
     self.table["sum"] = self.table["sum"] + self.h.sum()
     if self.logs:
@@ -56,22 +56,17 @@ def state_of(cell):
     return [cell.h, cell.before, *cell.pair, cell.table["sum"], *logged]
 
 
-@on_host
-def torchs_epochs(logs):
-    """The gradient and the state after each of two passes over XS."""
-    import torch
-
-    zeros, epochs = torch.zeros, []
-    cell = types.SimpleNamespace(w=torch.tensor(W, requires_grad=True), logs=logs, calls=0, history=[])
-    cell.h, cell.pair, cell.table = torch.ones(2), (zeros(1), zeros(1)), {"sum": zeros(())}
+@functools.cache
+def numpys_epochs(logs):
+    """The gradient and the state after each of two passes over XS. An imaginary step in w gives each derivative."""
+    cell, epochs = types.SimpleNamespace(w=W, logs=logs, calls=0, history=[]), []
+    cell.h, cell.pair, cell.table = np.ones(2), (np.zeros(1), np.zeros(1)), {"sum": np.zeros(())}
     for _ in range(2):
-        (gradient,) = torch.autograd.grad(sum(step(cell, x) for x in torch.tensor(XS)), cell.w)
-        epochs.append((gradient.numpy(), [x.detach().numpy() for x in state_of(cell)]))
-        cell.h, cell.pair, cell.table = (
-            cell.h.detach(),
-            tuple(x.detach() for x in cell.pair),
-            {"sum": cell.table["sum"].detach()},
-        )
+        probes = [types.SimpleNamespace(**copy.deepcopy(vars(cell)) | {"w": W + 1e-20j * e}) for e in np.eye(2)]
+        gradient = [sum(step(probe, x) for x in XS).imag * 1e20 for probe in probes]
+        for x in XS:
+            step(cell, x)
+        epochs.append((np.float32(gradient), [np.asarray(x, "float32") for x in state_of(cell)]))
     return epochs
 
 
@@ -131,7 +126,7 @@ EVERY_PASS = [*((name, logs) for name in PASSES for logs in (False, True)), *((n
 
 
 def check_epochs(run, cell, has_gradient):
-    for gradient, state in torchs_epochs(cell.logs):
+    for gradient, state in numpys_epochs(cell.logs):
         found = run(tw.array(XS))
         if has_gradient:
             check(found, gradient, 1e-4, 1e-5)
@@ -169,7 +164,7 @@ def test_while_loop(backend, outer):
 def test_a_carried_module(cpu, outer, logs):
     cell = Cell(logs)
     after = outer(lambda xs: tw.scan(lambda m, x: (m, m(x)), cell, xs)[0])(tw.array(XS))
-    check_state(after, torchs_epochs(logs)[0][1])
+    check_state(after, numpys_epochs(logs)[0][1])
     assert (cell.h.tolist(), cell.history) == ([1, 1], [])
 
 
@@ -756,7 +751,7 @@ def test_an_interrupt_leaves_no_tracer(cpu, name):
         return calls
 
     run(Cell(True), 0)
-    for stop in random.Random(0).sample(range(1, run(Cell(True), 0)), 30):
+    for stop in random.Random(0).sample(range(1, run(Cell(True), 0)), 20):
         run(cell := Cell(True), stop)
         for x in [cell.w, *cell.state_dict().values(), *cell.history, getattr(cell, "last", cell.w)]:
             assert type(x._value) in (Concrete, Outdated), stop

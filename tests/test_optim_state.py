@@ -1,6 +1,7 @@
 """An optimizer never steps a tensor that its model has let go, loses no small update, and loads its state by name."""
 
 import copy
+import functools
 import io
 import pickle
 from pathlib import Path
@@ -237,15 +238,10 @@ def test_the_state_of_a_tied_gradient_is_enough(cpu):
 # Master copies
 
 
-@on_host
-def in_float32_by_torch(name, start, gradient, steps):
-    import torch
-
-    x = torch.tensor(start, requires_grad=True)
-    optimizer, x.grad = getattr(torch.optim, name)([x], lr=1e-4), torch.tensor(gradient)
-    for _ in range(steps):
-        optimizer.step()
-    return x.detach().numpy()
+def in_float32(name, start, gradient, steps):
+    """With a constant gradient, Adam's corrected moments are the gradient and its square."""
+    update = np.float32(1e-4) * (gradient / (abs(gradient) + np.float32(1e-8)) if name == "Adam" else gradient)
+    return functools.reduce(np.subtract, [update] * steps, start)
 
 
 @both_ways
@@ -258,7 +254,7 @@ def test_small_updates_add_up(backend, name, dtype, is_sparse, transform):
     step = transform(lambda grads: traces.append(optimizer.step(grads)))
     for _ in range(45):
         step(grads)
-    want = in_float32_by_torch(name, start, gradient, 45)
+    want = in_float32(name, start, gradient, 45)
     check(optimizer.state_dict()["master."], want, 1e-6)
     check(x, rounded(want, dtype))
     assert x[1, 0] < 1.5
@@ -418,7 +414,8 @@ def go_on(optimizer, tensors):
 def check_goes_on(run, optimizer, tensors):
     go_on(optimizer, tensors)
     for name, x in tensors.items():
-        check(x, run["after"][name].numpy(), 1e-6)
+        assert x.dtype == run["after"][name].dtype
+        check(x.astype("float32"), run["after"][name].astype("float32").numpy(), 1e-6)
 
 
 def resumed(run, names, keys=list):

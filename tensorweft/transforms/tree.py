@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, rebuilt, split
+from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, items_of, rebuilt, split
 from tensorweft.transforms.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
 
 _SEQUENCES = (list, tuple)
@@ -168,10 +168,18 @@ def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: b
 
 
 def holds_structs(tree: Any) -> bool:
+    try:
+        return _holds_structs(tree)
+    except RecursionError:
+        check_depth(tree)
+        raise
+
+
+def _holds_structs(tree: Any) -> bool:
     if type(tree) is Tensor or tree is None:
         return False
     if isinstance(tree, (dict, *_SEQUENCES)):
-        return any(map(holds_structs, tree.values() if isinstance(tree, dict) else tree))
+        return any(map(_holds_structs, items_of(tree)))
     return isinstance(tree, Struct) or is_wrapper(tree)
 
 

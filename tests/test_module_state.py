@@ -26,10 +26,10 @@ XS, W = sample((3, 2)), np.float32([0.5, -1.5])
 both_ways = pytest.mark.parametrize("outer", [lambda f: f, tw.jit], ids=["eager", "jit"])
 
 
-def step(self, x):
+def step(self, x, tanh=tw.tanh):
     """For our modules, and for NumPy arrays in a namespace."""
     self.before = self.h
-    self.h = (tw if isinstance(x, tw.Tensor) else np).tanh(0.5 * self.h + self.w * x)
+    self.h = tanh(0.5 * self.h + self.w * x)
     self.pair = self.pair[1], self.h[:1]
     self.table["sum"] = self.table["sum"] + self.h.sum()
     if self.logs:
@@ -63,9 +63,9 @@ def numpys_epochs(logs):
     cell.h, cell.pair, cell.table = np.ones(2), (np.zeros(1), np.zeros(1)), {"sum": np.zeros(())}
     for _ in range(2):
         probes = [types.SimpleNamespace(**copy.deepcopy(vars(cell)) | {"w": W + 1e-20j * e}) for e in np.eye(2)]
-        gradient = [sum(step(probe, x) for x in XS).imag * 1e20 for probe in probes]
+        gradient = [sum(step(probe, x, np.tanh) for x in XS).imag * 1e20 for probe in probes]
         for x in XS:
-            step(cell, x)
+            step(cell, x, np.tanh)
         epochs.append((np.float32(gradient), [np.asarray(x, "float32") for x in state_of(cell)]))
     return epochs
 
@@ -320,6 +320,13 @@ def test_what_takes_a_name_is_trained(cpu, mark):
     first.bias, second.bias = tw.ones(1), nn.Linear(2, 1)
     assert "bias" in tw.grad(lambda m: m(W).sum())(first).state_dict()
     assert "bias.weight" in tw.grad(lambda m: m.bias(W).sum())(second).state_dict()
+
+
+def test_a_checkpoint_need_not_have_what_one_call_made(cpu):
+    model, saved = Keeper(None), Keeper(None)
+    model(XS), model.history.clear()
+    model.load_state_dict(saved.state_dict())
+    check(model.weight, saved.weight.numpy())
 
 
 def test_a_placeholder_that_is_never_read_has_no_gradient(cpu):

@@ -10,7 +10,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.weights import QuantizedWeight
 from tensorweft.transforms.hidden import is_basic
-from tensorweft.transforms.structs import Composite
+from tensorweft.transforms.structs import Composite, is_flat
 
 _WEIGHTS = Tensor, QuantizedWeight, Composite
 
@@ -31,7 +31,7 @@ def check_replacement(module: Any, name: str, value: Any) -> None:
 def check_containers(module: Any) -> None:
     """For what has been put in its lists and dicts since they were assigned."""
     for name, value in vars(module).items():
-        if type(value) is list and any(type(x) is Tensor and x.dtype.kind == "f" for x in value):
+        if type(value) is list and not is_flat(value) and any(type(x) is Tensor and x.dtype.kind == "f" for x in value):
             _check(module, name, value, {f"{name}.{i}" for i, x in enumerate(value) if hasattr(x, "shape")})
     if listed := module._listed:
         for name in {each.partition(".")[0] for each in listed}:

@@ -313,7 +313,9 @@ class Module(Stateful):
             if all(f"{name}.{field}" in given for field in QuantizedWeight._fields):
                 given[name] = QuantizedWeight(*(given.pop(f"{name}.{field}") for field in QuantizedWeight._fields))
         names = {identity(x): name for name, x in own.items() if name in given}
-        missing = [name for name, x in own.items() if identity(x) not in names]
+        # What a call has made is as if the state had been loaded before that call.
+        late = {name for name, _, owner, attribute in self._entries() if attribute in owner._late}
+        missing = [name for name, x in own.items() if identity(x) not in names and name not in late]
         report = IncompatibleKeys(missing, [name for name in given if name not in own])
         shapes = {name: _shape(given[name], name) for name in own if name in given}
         faults = {

@@ -38,7 +38,7 @@ from tensorweft.optim._owners import (
 )
 from tensorweft.optim._stored import MASTER, STEP
 from tensorweft.transforms.hidden import check_tree
-from tensorweft.transforms.owners import alive, note
+from tensorweft.transforms.live import alive, track
 from tensorweft.transforms.structs import RESTORE_LISTENERS, Composite, Struct
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
@@ -95,7 +95,7 @@ class Optimizer(ABC):
         self._owners = find_owners(params)
         self._has_all = bool(self._owners) and not left_out(self._owners, self._params.values())
         """Whether `params` is no selection from the model, so that a new layer would be missed."""
-        note(self)
+        track(self)
         device = next(iter(self._params.values())).device
         is_double = any(x.dtype is dtypes.float64 for x in self._params.values())
         self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=device)
@@ -126,7 +126,7 @@ class Optimizer(ABC):
             self._schedule = vars(self).pop("_pace").schedule
             self._adopt(state["_params"])
             self._has_all = False
-        note(self)
+        track(self)
         self._owners = find_owners(self.params)
         _RESTORED[id(self)] = weakref.ref(self, functools.partial(_RESTORED.pop, id(self))), part_ids(self.params)
 

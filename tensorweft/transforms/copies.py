@@ -17,7 +17,7 @@ from tensorweft.transforms.guards.libraries import is_ours
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.journal import Change, Journal, Stateful
 from tensorweft.transforms.lending import Lending
-from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, branches_of, items_of, rebuilt
+from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, branches_of, is_flat, items_of, rebuilt
 from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
 from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
 
@@ -230,6 +230,8 @@ def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always
         new = list(map(redirected, old := list(old)))
         return new if always or any(a is not b for a, b in zip(old, new, strict=True)) else None
 
+    if type(thing) in (list, dict) and is_flat(thing):
+        return thing.copy() if always else thing
     if isinstance(thing, dict | list | tuple):
         if (new := parts(items_of(thing))) is not None:
             return _with_branches(thing, new)

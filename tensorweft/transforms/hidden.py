@@ -21,7 +21,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
 from tensorweft.transforms.holders import Holders, contents
 from tensorweft.transforms.journal import is_users_object
-from tensorweft.transforms.structs import SCALARS, Struct, attributes, items_of
+from tensorweft.transforms.structs import SCALARS, Struct, attributes, is_flat, items_of
 from tensorweft.transforms.wrappers import Wrapper, inner, is_wrapper, layer_in
 
 _INERT = SCALARS | {Tensor}
@@ -138,7 +138,7 @@ class _Walk:
                 holder = None if "_branches" in (inside := attributes(thing)) else thing
                 pending += [(holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _OURS]
             elif issubclass(kind, dict | list | tuple):
-                pending += [(holder, name, x) for x in filter(_may_hold, items_of(thing))]
+                pending += [(holder, name, x) for x in ([] if is_flat(thing) else _holding(items_of(thing)))]
             elif is_wrapper(thing):
                 pending.append((holder, name, inner(thing)))
                 if holder is not None and kind is functools.partial:
@@ -164,14 +164,15 @@ def _has_modes(layer: Struct) -> bool:
     return code is not None and "training" in code.co_names
 
 
-def _may_hold(thing: Any) -> bool:
-    return type(thing) not in _INERT
+def _holding(things: list[Any]) -> list[Any]:
+    """Those that may hold a layer."""
+    return [x for x in things if type(x) not in _INERT]
 
 
 def _fields(thing: Any) -> Iterable[Any]:
     """What a container, a partial function or an object of the user's holds. A closure's tensors are constants."""
     if issubclass(kind := type(thing), dict | list | tuple | collections.deque):
-        return filter(lambda x: type(x) not in SCALARS, items_of(thing))
+        return () if is_flat(thing) else items_of(thing)
     if issubclass(kind, functools.partial):
         return [thing.func, *thing.args, *thing.keywords.values()]
     if issubclass(kind, Wrapper):
@@ -189,12 +190,12 @@ def _parts(thing: Any) -> Iterable[Any]:
         return _variables(thing)
     if kind is np.ndarray:
         return thing.ravel().tolist() if thing.dtype.hasobject else ()
-    if issubclass(kind, type | types.ModuleType):
+    if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and is_flat(thing)):
         return ()
     package = str(kind.__module__).partition(".")[0]
     is_open = package not in _CLOSED or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
     if is_open or issubclass(kind, (Collection, types.CellType, *_FUNCTIONS)):
-        return filter(_may_hold, gc.get_referents(thing))
+        return _holding(gc.get_referents(thing))
     return [getattr(thing, "__dict__", {}).get("__wrapped__")] if package == "tensorweft" else ()
 
 

@@ -4,8 +4,8 @@ import collections
 from typing import Any
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.owners import alive
-from tensorweft.transforms.structs import Struct, attributes, items_of
+from tensorweft.transforms.live import alive
+from tensorweft.transforms.structs import Struct, attributes, is_flat, items_of
 from tensorweft.transforms.wrappers import is_wrapper, layer_in
 
 
@@ -17,7 +17,7 @@ def contents(tree: Any) -> list[Any]:
             found.append(thing)
         elif issubclass(kind, dict | list | tuple) and id(thing) not in seen:
             seen.add(id(thing))
-            pending += items_of(thing)
+            pending += [] if is_flat(thing) else items_of(thing)
         elif is_wrapper(thing):
             found.append(layer_in(thing))
     return found

@@ -20,7 +20,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.transforms.guards.libraries import Libraries
-from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, items_of
+from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, is_flat, items_of
 
 T = TypeVar("T")
 
@@ -178,7 +178,7 @@ class Journal:
         modules = (each for each in self.modules.values() if each is not None)
         pending: list[Any] = [values] if values else list(map(attributes, modules))
         for holder in pending:
-            for each in items_of(holder):
+            for each in () if is_flat(holder) else items_of(holder):
                 if (kind := type(each)) in PLAIN:
                     continue
                 if issubclass(kind, Tensor):

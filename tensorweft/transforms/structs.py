@@ -1,13 +1,14 @@
 """Objects that are trees, as the modules of a network are."""
 
 import copy
+import gc
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import MethodType
 from typing import Any, NamedTuple, Self
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.owners import note
+from tensorweft.transforms.live import track
 from tensorweft.transforms.wrappers import around, is_wrapper, layer_in
 
 SCALARS = frozenset([bool, int, float, complex, str, bytes, type(None)])
@@ -37,7 +38,7 @@ class Struct:
         """Raise if something has taken the place of a tensor in one of its containers."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        note(self)
+        track(self)
         super().__setattr__(name, value)
 
     def __setstate__(self, state: Any) -> None:
@@ -45,7 +46,7 @@ class Struct:
         vars(self).update(inside or {})
         for name, value in slots.items():
             object.__setattr__(self, name, value)
-        note(self)
+        track(self)
         for listener in RESTORE_LISTENERS:
             listener(self)
 
@@ -123,6 +124,11 @@ def items_of(container: Any) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
 
 
+def is_flat(container: Any) -> bool:
+    """Whether it surely holds no tensor, layer or function. This spares the walks a module's vocabulary, say."""
+    return not gc.is_tracked(container) or SCALARS.issuperset(map(type, items_of(container)))
+
+
 def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any]) -> Struct:
     struct = kind._blank()
     inside = attributes(struct)
@@ -136,7 +142,7 @@ def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any
             inside[name] = around(each.wrapper, struct)
     inside |= branches
     inside["_branches"] = frozenset(branches)
-    note(struct)
+    track(struct)
     return struct
 
 
@@ -184,16 +190,18 @@ def _settings(struct: Struct, branches: Iterable[str]) -> dict[str, Any]:
 
 def _unshared(setting: Any) -> Any:
     """A list that gets a tensor later must not change the structure of a copy."""
-    if type(setting) is list:
-        return list(map(_unshared, setting))
-    return {key: _unshared(each) for key, each in setting.items()} if type(setting) is dict else setting
+    if type(setting) not in (list, dict):
+        return setting
+    if is_flat(setting):
+        return setting.copy()
+    return list(map(_unshared, setting)) if type(setting) is list else {k: _unshared(x) for k, x in setting.items()}
 
 
 def _holds_tensors(thing: Any) -> bool:
     if isinstance(thing, Struct):
         return True
     if isinstance(thing, dict | list | tuple):
-        return any(map(_holds_tensors, items_of(thing)))
+        return not is_flat(thing) and any(map(_holds_tensors, items_of(thing)))
     return isinstance(thing, Tensor) or is_wrapper(thing)
 
 

@@ -15,7 +15,7 @@ from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.transforms.guards.links import Links
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
 from tensorweft.transforms.journal import Stateful
-from tensorweft.transforms.owners import note
+from tensorweft.transforms.live import track
 from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.wrappers import inner, is_wrapper, wrapping_of
@@ -170,7 +170,7 @@ def _extend(extend: Callable[[Any, Any], None], holder: Any, *items: Any) -> Non
 def _set_attributes(names: tuple[str, ...], thing: Any, *values: Any) -> None:
     vars(thing).update(zip(names, values, strict=True))
     if isinstance(thing, Struct):
-        note(thing)
+        track(thing)
 
 
 def _partial(function: Any, args: tuple[Any, ...], keywords: Any) -> Any:

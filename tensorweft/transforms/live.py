@@ -7,7 +7,7 @@ from typing import Any
 _ALIVE: dict[int, weakref.ref[Any]] = {}
 
 
-def note(struct: object) -> None:
+def track(struct: object) -> None:
     if (key := id(struct)) not in _ALIVE:
         # The callback runs no Python, in which Ctrl-C would be lost.
         _ALIVE[key] = weakref.ref(struct, functools.partial(_ALIVE.pop, key))

@@ -1009,6 +1009,16 @@ def test_a_loader_may_draw_in_another_thread_during_a_trace(cpu):
     assert (results, len(traces)) == (pytest.approx([np.pi] * 3), 1)
 
 
+def test_a_javascript_object_is_read_on_each_call(cpu):
+    if IN_PAGE:
+        slider = __import__("js").Object.new()
+    else:  # its attributes are its class's, where no guard looks
+        slider = type("JsProxy", (), {"__module__": "pyodide.ffi", "__setattr__": lambda s, *a: setattr(type(s), *a)})()
+    f = tw.jit(lambda x: x * slider.value)
+    for slider.value in (1, 2, 3):
+        assert f(tw.ones(())).item() == slider.value
+
+
 def test_a_profiler_goes_on_after_a_trace(cpu):
     with cProfile.Profile() as profiler:
         tw.jit(lambda x: x * np.pi)(1.0)

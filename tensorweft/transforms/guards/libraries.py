@@ -15,6 +15,7 @@ from tensorweft.engine.dtypes import DType
 
 SCALARS = (int, float, complex, str, bytes)
 
+_ALWAYS_LIBRARIES = {"tensorweft", "numpy", "pyodide", "_pyodide", "_pyodide_core"}
 _INSTALLED = {"site-packages", "dist-packages"}
 _IMMUTABLE = (*SCALARS, range, types.NoneType, types.EllipsisType, types.CodeType)
 _OPAQUE = (logging.Logger, logging.LoggerAdapter, types.FrameType, np.ufunc, np.dtype, np.number, np.bool_, DType)
@@ -27,6 +28,11 @@ def package_of(module: object) -> str:
 
 def is_ours(module: object) -> bool:
     return package_of(module) == "tensorweft"
+
+
+def is_javascript(kind: type) -> bool:
+    """Whether its instances are Pyodide's proxies, whose state lies outside Python."""
+    return kind.__module__ == "pyodide.ffi"
 
 
 class Libraries:
@@ -43,7 +49,7 @@ class Libraries:
 
 def _is_library(package: str) -> bool:
     folders = str(getattr(sys.modules.get(package), "__file__", "")).split(os.sep)
-    if package in ("tensorweft", "numpy") or (package in sys.stdlib_module_names and _is_standard(package)):
+    if package in _ALWAYS_LIBRARIES or (package in sys.stdlib_module_names and _is_standard(package)):
         return True
     if package == "__main__" or _INSTALLED.isdisjoint(folders):
         return False
@@ -66,6 +72,8 @@ def _is_from_us(thing: Any) -> bool:
 def is_constant(thing: Any, libraries: Libraries) -> bool:
     """Whether equality says all about it: a number, a string, a dtype, a path, a library's function, a log."""
     kind: Any = type(thing)
+    if is_javascript(kind):
+        return False
     if issubclass(kind, enum.Enum | enum.EnumType):
         return _is_plain_enum(thing if issubclass(kind, type) else kind, libraries)
     if kind not in SCALARS and issubclass(kind, SCALARS):

@@ -29,7 +29,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
 from tensorweft.transforms.guards.bytecode import ANY, CALL, LENGTH, Path, Use, attribute, codes_within, uses_of
 from tensorweft.transforms.guards.hidden_state import HiddenState, is_generator
-from tensorweft.transforms.guards.libraries import SCALARS, is_ours, package_of
+from tensorweft.transforms.guards.libraries import SCALARS, is_javascript, is_ours, package_of
 from tensorweft.transforms.guards.links import Getter, Links, applied, given, name_of
 from tensorweft.transforms.guards.mutations import SEQUENCES, Mutations, base_class
 from tensorweft.transforms.structs import Composite, Struct, branches_of
@@ -217,6 +217,8 @@ class Survey:
 
     def _import(self, name: str, level: int, package: str | None) -> None:
         whole = importlib.util.resolve_name("." * level + name, package) if level and package else name
+        if package_of(whole) == "js":  # Pyodide's name for JavaScript's globals
+            self.hidden.doubt = whole
         for each in {whole, package_of(whole)}:
             self._meet_library(each, is_whole=True)
             if each not in self._libraries:
@@ -379,6 +381,8 @@ class Survey:
             self._later(self._call, at, ())
         elif kind is types.MethodType:
             self._call_method(self._link(at, getattr, "__func__"), self._link(at, getattr, "__self__"))
+        elif is_javascript(kind):
+            self.hidden.doubt = name_of(self.links.links, at)
         elif issubclass(kind, enum.Enum):
             self.links.pin_identity(at)
         elif base := base_class(thing, *SCALARS):

@@ -92,7 +92,7 @@ class Parameters:
                 kinds.append(kind_of(leaf))
             elif type(leaf) is Static:
                 kinds.append(self._by_value(leaf.value, len(kinds), structure, leaves))
-            elif hasattr(type(leaf), "__dlpack__") and type(leaf) not in OVERRIDES:  # of PyTorch, JAX and their like
+            elif _is_foreign_array(leaf):
                 leaves[len(kinds)] = array = _as_array(leaf)
                 kinds.append(kind_of(array))
             else:
@@ -140,6 +140,11 @@ def is_object(tree: Any) -> bool:
     if isinstance(tree, Struct):
         return not isinstance(tree, Composite)
     return bool(getattr(tree, "__dict__", None)) if isinstance(tree, dict | list) else is_wrapper(tree)
+
+
+def _is_foreign_array(thing: Any) -> bool:
+    """Of PyTorch, JAX and their like."""
+    return hasattr(kind := type(thing), "__dlpack__") and kind not in OVERRIDES and not issubclass(kind, np.generic)
 
 
 def _as_array(thing: Any) -> Any:

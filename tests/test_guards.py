@@ -233,6 +233,7 @@ holding("deque", lambda: collections.deque([1.0], 2), lambda items: items[-1], c
 holding("length", lambda: [Box()], lambda items: len(items), lambda items, k: items.append(Box()))
 holding("function", lambda: lambda: None, lambda function: getattr(function, "k", 1.0), set_k)
 holding("wrapped layer", lambda: tw.checkpoint(nn.Identity()), lambda layer: getattr(layer, "k", 1.0), set_k)
+holding("format", lambda: Box(k=1.0), lambda box: float("{0.k}".format(box)), set_k)  # noqa: UP030, UP032
 holding("set", lambda: {1.0}, max, set.add)
 holding("array", lambda: np.ones(3, np.float32), lambda array: array.max(), set_item(1))
 holding("strided array", lambda: np.ones(6, np.float32)[::2], lambda array: array[1], set_item(1))
@@ -1017,6 +1018,14 @@ def test_a_javascript_object_is_read_on_each_call(cpu):
     f = tw.jit(lambda x: x * slider.value)
     for slider.value in (1, 2, 3):
         assert f(tw.ones(())).item() == slider.value
+
+
+def test_a_file_is_written_on_each_call(cpu, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        f, traces = counted(lambda x, is_logged: is_logged and print("step", file=log))
+        for is_logged in (False, False, True, True, True):
+            f(tw.ones(()), is_logged)
+    assert ((tmp_path / "log").read_text(), len(traces)) == ("step\n" * 3, 4)
 
 
 def test_a_profiler_goes_on_after_a_trace(cpu):

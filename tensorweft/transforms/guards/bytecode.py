@@ -7,6 +7,7 @@ used.
 
 import dis
 import functools
+import re
 import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -161,6 +162,8 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
             unrooted.add(attribute(name, True))
         elif kind == "IMPORT_NAME":
             imported.add((name, instructions[at - 3].argument))
+        elif kind == "constant" and type(name) is str:  # as in "{0.rate}".format(settings)
+            unrooted.update(map(attribute, re.findall(r"\.(\w+)(?=[^{}]*\})", name)))
         elif kind == "IMPORT_FROM":
             unrooted.add(attribute(name))
         elif kind == "MATCH_CLASS":  # its argument counts the patterns that go by position

@@ -55,6 +55,8 @@ class HiddenState:
     def __init__(self) -> None:
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[tuple[str, Any]] = []
+        self.logs: list[tuple[str, Any]] = []
+        """Files that are open for writing."""
         self.codes: set[int] = set()
         """The ids of the user's code objects."""
         self.ran: set[int] = set()
@@ -76,10 +78,11 @@ class HiddenState:
             self.may_draw |= is_whole or not is_familiar or "random" in str(module)
 
     def watch(self, function: Callable[..., T], *args: Any) -> T:
-        if not (self.is_needed or self.generators or self.iterators):
+        if not (self.is_needed or self.generators or self.iterators or self.logs):
             return function(*args)
         shared = self.may_draw and _global_states()
         states = [_state(each) for _, each in self.generators]
+        ends = [each.tell() for _, each in self.logs]
         self._frames = {each.gi_frame: name for name, each in self.iterators if type(each) is types.GeneratorType}
         self._opaque = next((name for name, each in self.iterators if type(each) is not types.GeneratorType), None)
         profiler: Any = sys.getprofile()
@@ -93,6 +96,9 @@ class HiddenState:
         for (name, each), state in zip(self.generators, states, strict=True):
             if _state(each) != state:
                 self.use = f"draws from {name}, so each call would get the same numbers. {_DRAW}"
+        for (name, each), end in zip(self.logs, ends, strict=True):
+            if each.closed or each.tell() != end:
+                self.doubt = f"what it writes to {name}"
         if shared and _global_states() != shared:  # a library has drawn, or else another thread
             self.doubt = "the random state of Python, NumPy or PyTorch"
         self.doubt = self.doubt or self._opaque

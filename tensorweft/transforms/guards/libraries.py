@@ -83,7 +83,7 @@ def is_constant(thing: Any, libraries: Libraries) -> bool:
     if issubclass(kind, type):
         return thing.__module__ in libraries
     if issubclass(kind, io.IOBase):
-        return thing in (sys.stdout, sys.stderr) or bool(thing.closed or not thing.readable())
+        return thing in (sys.stdout, sys.stderr) or bool(thing.closed or not (thing.readable() or thing.seekable()))
     if kind is types.BuiltinFunctionType:
         return thing.__self__ is None or issubclass(type(thing.__self__), type | types.ModuleType)
     if kind is types.ModuleType:

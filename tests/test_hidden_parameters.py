@@ -221,7 +221,7 @@ class Closures(nn.Module):
         self.body.context = types.SimpleNamespace(parent=self)
         self.child = Child(self)
         self.teacher, self.fast = weakref.ref(teacher), tw.jit(self)
-        self.optimizer = optim.SGD(self)
+        self.optimizer, self.other = optim.SGD(self), type("Mine", (optim.SGD,), {})(shared)
 
     def scaled(self, x):
         return self.gain * x

@@ -629,7 +629,7 @@ def test_a_workers_share_is_not_lost(cpu, in_worker, inner):
             with pytest.raises(RuntimeError, match=r"grad: another thread used Linear\.weight"):
                 gradient(outer, lambda y: y)
         check(gradient(lambda f: f, tw.stop_gradient), W[None])
-        check(gradient(lambda f: f, lambda y: kept.append(y) or 0), W[None])
+        check(gradient(lambda f: f, lambda y: kept.extend([y, np.asarray(y)]) or 0), W[None])
     finally:
         sys.setswitchinterval(interval)
     check(tw.jit(tw.grad(lambda y: y * y))(kept[0]), 4 * model(x).numpy().sum(), 1e-5)

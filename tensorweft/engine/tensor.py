@@ -130,6 +130,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         if (
             not isinstance(value, Traced)
             or value.interpreter.ended
+            or value.interpreter.level < 0  # a mark on a worker thread's result, which has no derivative to lose
             or (value.interpreter is TRACE.get() and value.readable)
         ):
             return None

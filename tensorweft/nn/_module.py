@@ -21,10 +21,10 @@ from tensorweft.ops.ties import keeping_ties
 from tensorweft.ops.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.copies import redirect
-from tensorweft.transforms.hidden import check_assignment, check_tree, functions_in, has_objects, hidden_tensors
+from tensorweft.transforms.hidden import check_assignment, check_tensors, check_tree, functions_in, has_objects
 from tensorweft.transforms.journal import JOURNAL, Change, Stateful
 from tensorweft.transforms.lending import hide
-from tensorweft.transforms.structs import Composite, StateDict, Struct, branches_of, wraps
+from tensorweft.transforms.structs import PLAIN, Composite, StateDict, Struct, branches_of, wraps
 from tensorweft.transforms.tree import children, composites, joined, named_leaves, structure_of, tree_map
 from tensorweft.transforms.wrappers import is_wrapper, layer_in
 
@@ -80,13 +80,8 @@ class Module(Stateful):
     def __setattr__(self, name: str, value: Any) -> None:
         check_replacement(self, name, value)
         check_assignment(self, name, value)
-        if (hidden := hidden_tensors(self, value)) and not (JOURNAL.get() or _is_in_forward()):
-            message = (
-                f"{name!r} keeps float tensors (one of shape {hidden[0].shape}) in a {type(value).__name__}, where "
-                "they are neither trained nor saved. Assign them to the module first, with register_buffer if they are "
-                "no parameters, or keep them in a dict, a list or another Module."
-            )
-            raise invalid(TypeError, message, _name(self))
+        if not (isinstance(value, Tensor | Struct) or type(value) in PLAIN or JOURNAL.get() or _is_in_forward()):
+            check_tensors(self, name, value)  # those of a call are state
         layers = [child for _, child in _modules_in(value, "")]
         if not wraps(value, self) and any(x is self for child in layers for x in child.modules()):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."

@@ -49,16 +49,21 @@ def check_assignment(module: Struct, name: str, value: Any) -> None:
             _refuse(module, name, layer)
 
 
-def hidden_tensors(module: Struct, value: Any) -> list[Tensor]:
-    """The float tensors that `value` keeps in objects and partial functions, and that no module has."""
-    if type(value) in _INERT or issubclass(type(value), Struct):
-        return []
+def check_tensors(module: Struct, name: str, value: Any) -> None:
+    """Raise if `value` keeps float tensors in objects or partial functions, and no module has them."""
     visible = set(map(id, contents([value, attributes(module)])))
     # An object that refers to the module, as a trainer does, is around it, and has tensors of its own.
     found = _reached(value, lambda x: () if any(each is module for each in _fields(x)) else _fields(x))
     floats = [x for x in found if type(x) is Tensor and id(x) not in visible and x.dtype.kind == "f"]
     holders = Holders() if floats else None
-    return [x for x in floats if holders and not holders.direct(x) and not holders.direct(base_of(x))]
+    for x in floats:
+        if holders and not (holders.direct(x) or holders.direct(base_of(x))):
+            message = (
+                f"{name!r} keeps float tensors (one of shape {x.shape}) in a {type(value).__name__}, where they are "
+                "neither trained nor saved. Assign them to the module first, with register_buffer if they are no "
+                "parameters, or keep them in a dict, a list or another Module."
+            )
+            raise invalid(TypeError, message, type(module).__name__)
 
 
 def check_tree(tree: Any) -> None:

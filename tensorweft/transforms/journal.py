@@ -19,7 +19,7 @@ from tensorweft.engine.loans import Lent
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
-from tensorweft.transforms.guards.libraries import Libraries
+from tensorweft.transforms.guards.libraries import Libraries, is_ours
 from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, is_flat, items_of
 
 T = TypeVar("T")
@@ -233,7 +233,9 @@ def _holder(thing: Any) -> Any:
 
 def is_users_object(thing: Any) -> bool:
     """Whether its class is the user's own, as that of a cache or a distribution may be, and no library's."""
-    return not (type(thing).__module__ in _LIBRARIES or issubclass(type(thing), type))
+    if (kind := type(thing)).__module__ in _LIBRARIES or issubclass(kind, type):
+        return False
+    return not any(is_ours(base.__module__) for base in kind.__mro__)  # as a user's optimizer is
 
 
 def _is_unchanged(holder: Any, before: Any) -> bool:

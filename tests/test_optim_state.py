@@ -341,6 +341,43 @@ def test_state_outlasts_a_change_of_dtype(cpu, old, new):
     check(model.bias, np.full(2, 1 - 0.25 * (1 + 1.5), new))
 
 
+# Optimizers that a trace makes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("in_scan", [False, True])
+def test_an_inner_loop_is_traced_once(cpu, dtype, in_scan):
+    traces = []
+
+    @tw.jit
+    def descended(gradient):
+        traces.append(None)
+        optimizer = optim.SGD(x := tw.ones(2, dtype), 0.25, 0.5)
+        if in_scan:
+            tw.scan(lambda *_: (None, optimizer.step(gradient)), None, length=2)
+        else:
+            optimizer.step(gradient), optimizer.step(gradient)
+        return x
+
+    for size in (1, 2, 3):
+        assert descended(tw.full(2, size, "float32")).tolist() == [1 - 0.625 * size] * 2
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_optimizer_outlasts_the_trace_that_made_it(cpu, dtype):
+    x, kept = tw.ones(2, dtype), {}
+
+    @tw.jit
+    def step(gradient):
+        if not kept:
+            kept["optimizer"] = optim.SGD(x, 0.25, 0.5)
+        kept["optimizer"].step(gradient)
+
+    step(tw.ones(2)), step(tw.ones(2)), kept["optimizer"].step(tw.ones(2))
+    assert x.tolist() == [1 - 0.25 * (1 + 1.5 + 1.75)] * 2
+
+
 # Names
 
 

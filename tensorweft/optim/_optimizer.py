@@ -7,16 +7,17 @@ import numbers
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import Untraced
+from tensorweft.engine.interpreter import TRACE, Traced, Tracer
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete
 from tensorweft.ops.convert import cast, convert_to_tensor
 from tensorweft.ops.creation import zeros
@@ -42,6 +43,7 @@ from tensorweft.transforms.live import alive, track
 from tensorweft.transforms.structs import RESTORE_LISTENERS, Composite, Struct
 from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
 
+T = TypeVar("T")
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
 Rule: TypeAlias = Callable[[Tensor, Tensor, dict[str, Tensor], int], Tensor]
 
@@ -257,27 +259,35 @@ class Optimizer(ABC):
             name = name.rpartition(".")[0]
         return None if given.get(name, ...) is None else ...
 
+    def _where_made(self, function: Callable[..., T], *args: Any) -> T:
+        """Call it in the running trace that made this optimizer, or else outside all, so that its results last."""
+        value: Any = self._counts._value
+        is_running = isinstance(value, Traced) and isinstance(value.interpreter, Tracer) and not value.interpreter.ended
+        return call_with(TRACE, value.interpreter if is_running else None, function, *args)
+
     def _state_of(self, i: int) -> dict[str, Tensor]:
-        """It is made at a parameter's first step, outside any trace, so that frozen ones have none."""
+        """It is made at a parameter's first step, so that frozen ones have none."""
         if i not in self._state:
             x = self._params[i]
-            with Untraced():
-                self._state[i] = {slot: zeros(x.shape, working_dtype(x.dtype), device=x.device) for slot in self._slots}
+            blank = functools.partial(zeros, x.shape, working_dtype(x.dtype), device=x.device)
+            self._state[i] = {slot: self._where_made(blank) for slot in self._slots}
         return self._state[i]
 
     def _make_masters(self, positions: Iterable[int]) -> None:
-        """Likewise. A weight has one for all its optimizers, and views of one base get the same views of one."""
+        """Likewise. Views of one base get the same views of one master copy."""
         new = [x for i in positions if (x := self._params[i]).itemsize == 2 and i not in self._masters]
         if bases := {id(base_of(x)) for x in new}:
             kin = {i: x for i, x in self._params.items() if id(base_of(x)) in bases and not is_read_only(x)}
-            shared = _live_masters()
-            with Untraced():
-                widened = keeping_ties(_widened, list(kin.values()))
-                for i, x in kin.items():
-                    if x.itemsize == 2 and i not in self._masters:
-                        self._masters[i] = shared[id(x)] if id(x) in shared else widened(x)
-                        if id(x) in shared and i in self._inherited:
-                            self._masters[i][...] = widened(x)
+            self._where_made(self._add_masters, kin)
+
+    def _add_masters(self, params: dict[int, Tensor]) -> None:
+        """A weight has one for all its optimizers."""
+        shared, widened = _live_masters(), keeping_ties(_widened, list(params.values()))
+        for i, x in params.items():
+            if x.itemsize == 2 and i not in self._masters:
+                self._masters[i] = shared[id(x)] if id(x) in shared else widened(x)
+                if id(x) in shared and i in self._inherited:
+                    self._masters[i][...] = widened(x)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
@@ -338,8 +348,9 @@ def _optimizers() -> list[Optimizer]:
 
 
 def _live_masters() -> dict[int, Tensor]:
-    """Those of all optimizers, by the ids of their weights."""
-    return {id(each._params[i]): master for each in _optimizers() for i, master in each._masters.copy().items()}
+    """Those of all optimizers, by the ids of their weights. One that a trace made has ended with it."""
+    found = [(id(each._params[i]), x) for each in _optimizers() for i, x in each._masters.copy().items()]
+    return {key: x for key, x in found if not (isinstance(x._value, Traced) and x._value.interpreter.ended)}
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -13,5 +13,9 @@ def track(struct: object) -> None:
         _ALIVE[key] = weakref.ref(struct, functools.partial(_ALIVE.pop, key))
 
 
+def is_tracked(thing: object) -> bool:
+    return id(thing) in _ALIVE
+
+
 def alive() -> list[Any]:
     return [struct for reference in _ALIVE.copy().values() if (struct := reference()) is not None]

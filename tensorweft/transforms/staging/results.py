@@ -15,7 +15,7 @@ from tensorweft.ops.convert import convert_to_tensor
 from tensorweft.transforms.guards.links import Links
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
 from tensorweft.transforms.journal import Stateful
-from tensorweft.transforms.live import track
+from tensorweft.transforms.live import is_tracked, track
 from tensorweft.transforms.staging.operands import HostOperand
 from tensorweft.transforms.structs import Composite, Struct
 from tensorweft.transforms.wrappers import inner, is_wrapper, wrapping_of
@@ -134,6 +134,8 @@ class Planner:
                 )
         if inside := getattr(thing, "__dict__", None):
             self._step(functools.partial(_set_attributes, tuple(inside)), operand, *map(self._operand, inside.values()))
+        if isinstance(thing, Struct) or is_tracked(thing):
+            self._step(track, operand)
 
 
 def _can_make(base: Any, kind: type) -> bool:
@@ -154,7 +156,13 @@ def _maker(thing: Any, is_users: bool) -> Callable[[], Any] | None:
     if isinstance(thing, Stateful):
         return type(thing)._blank
     base = base_class(thing, collections.OrderedDict, dict, *SEQUENCES)
-    if base or is_users or isinstance(thing, Struct) or kind.__module__ in ("collections", "argparse"):
+    if (
+        base
+        or is_users
+        or isinstance(thing, Struct)
+        or is_tracked(thing)
+        or kind.__module__ in ("collections", "argparse")
+    ):
         return functools.partial((base or object).__new__, kind) if _can_make(base or object, kind) else None
     return None
 
@@ -169,8 +177,6 @@ def _extend(extend: Callable[[Any, Any], None], holder: Any, *items: Any) -> Non
 
 def _set_attributes(names: tuple[str, ...], thing: Any, *values: Any) -> None:
     vars(thing).update(zip(names, values, strict=True))
-    if isinstance(thing, Struct):
-        track(thing)
 
 
 def _partial(function: Any, args: tuple[Any, ...], keywords: Any) -> Any:

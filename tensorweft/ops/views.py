@@ -260,6 +260,17 @@ def replace(x: Tensor, update: Tensor) -> None:
         base._put(value)
 
 
+def replace_all(xs: Sequence[Tensor], updates: Sequence[Tensor]) -> None:
+    """`replace` for each, outside any trace. Hold their locks, and use the updates no more."""
+    for x, update in zip(xs, updates, strict=True):
+        if x._geometry is None and type(x._value) is type(update._value) is Concrete:
+            if x._family and x._family.views:
+                x._family.release()
+            x._value = update._value
+        else:
+            replace(x, update)
+
+
 def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
     """Write to the part of a view's base that has this geometry. `update` is no view."""
     with locked(view):
@@ -382,7 +393,8 @@ def give_up(x: Tensor, value: Concrete) -> Storage | None:
     """Ahead of `replace`, make the views let go. It gives the storage of `value` if the base's hold on it may be
     discounted, since that holds nothing but `x`. Hold the lock."""
     if x._base is None:
-        family_of(x).release()
+        if x._family and x._family.views:
+            x._family.release()
         return value.storage
     if not _is_whole(x):
         return None

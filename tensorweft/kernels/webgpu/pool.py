@@ -98,10 +98,11 @@ class Pool:
             handle = self.with_room(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)
             self._existing.add(buffer)
-        lease = Lease(buffer, nbytes)
-        self._leased[reference := ref(lease, self._return)] = buffer, 0  # if Ctrl-C comes before the charge
-        self.ledger.charge(nbytes)
-        self._leased[reference] = buffer, nbytes
+        lease, ledger = Lease(buffer, nbytes), self.ledger
+        self._leased[ref(lease, self._return)] = buffer, nbytes
+        ledger._live += nbytes  # with no call, so that no signal comes between the entry and its charge
+        if ledger._live > ledger.peak:
+            ledger._settle()
         return lease
 
     def _reuse(self, size: int, unused_by: int | None) -> Buffer | None:

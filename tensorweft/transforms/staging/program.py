@@ -230,8 +230,7 @@ class Program:
         for i in self._random_states:  # another thread may have drawn since `bind`
             cells[i]._value.trust()
         outputs = self._execute(cells)
-        for cell, output in zip(written, outputs[self._aliases.count :], strict=True):
-            views.replace(cell, output)
+        views.replace_all(written, outputs[self._aliases.count :])
         return outputs
 
     def _execute(self, cells: list[Tensor]) -> list[Tensor]:

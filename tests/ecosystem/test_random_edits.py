@@ -172,7 +172,7 @@ def compare(seed, steps):
 
 
 @pytest.mark.filterwarnings("ignore:jit. .* has been traced")
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 100))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 100))])
 def test_on_cpu(cpu, seed):
     compare(seed, 30)
 

@@ -88,7 +88,8 @@ def test_result_dtypes(cpu, references, name):
     for dtypes in itertools.product(NAMES, repeat=2 if name in BINARY else 1):
         if (theirs := reference_dtypes(*references, name, dtypes)) is None:
             continue
-        ours = refused(tw, name, map(tw.array, operands(dtypes)))
+        make = tw.ones_like if name == "cumprod" else tw.array  # other products overflow 8 bits, which is an error
+        ours = refused(tw, name, map(make, operands(dtypes)))
         if ours is TypeError and function(np, name) and refused(np, name, operands(dtypes)) is TypeError:
             continue  # the reference is more lenient than NumPy
         compared += 1

@@ -102,7 +102,10 @@ def test_no_weak_reference_calls_back_into_python(backend):
     assert asyncio.run(in_a_task())[1] == []
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer") or sys.platform == "emscripten", reason="there is no timer")
+@pytest.mark.skipif(
+    not hasattr(signal, "setitimer") or sys.platform == "emscripten",
+    reason="Windows and Pyodide have no timer that sends a signal",
+)
 def test_every_signal_arrives_and_memory_stays_counted(cpu):
     work, draw, fired = varied_work(), random.Random(0), []
 

@@ -7,7 +7,7 @@ A base knows the views that hold its present Value. A write makes them let go, s
 import math
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,12 +15,13 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE, common_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.geometry import Geometry, dense, read_only, sliced, unrelated
+from tensorweft.engine.geometry import Geometry, dense, pattern, read_only, sliced, unrelated
 from tensorweft.engine.interpreter import TRACE, Attrs
 from tensorweft.engine.loans import Lent
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Index, indexed_shape
 from tensorweft.engine.tensor import Family, Outdated, Tensor
+from tensorweft.engine.unwinding import call_discounting
 from tensorweft.engine.value import Concrete, Storage, Value
 from tensorweft.kernel_names import Assign, Bitcast, BroadcastTo, Fill, Reshape, Slice, Where
 from tensorweft.ops.convert import cast
@@ -42,6 +43,15 @@ def geometry_for_choice(x: Tensor) -> Geometry:
     if x._family is None and TRACE.get():
         family_of(x)
     return geometry_of(x)
+
+
+def strides_of(x: Tensor, exact: bool) -> Hashable:
+    """What a trace can learn of an input's geometry. None for that of a new tensor, and for a scalar."""
+    geometry = x._geometry
+    if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
+        return None
+    shape, strides, _, itemsize, writeable = geometry
+    return strides if exact else pattern(shape, strides, itemsize), writeable
 
 
 def base_of(x: Tensor) -> Tensor:
@@ -220,7 +230,7 @@ def _overwrite_whole(view: Tensor, name: str, inputs: dict[str, Tensor], attrs: 
     inputs = {key: x if each is view else each._snapshot() if each is base else each for key, each in inputs.items()}
     family.release()
     storage = _common_storage(base._value, x._value)
-    result = _call_discounting(storage, lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True))
+    result = call_discounting([storage] if storage else (), lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True))
     if storage and _common_storage(base._value, result._value):  # it ran in place, so the base lies where it lay
         base._put(base._value.alias())
         view._value = result._value
@@ -300,19 +310,9 @@ def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None
     if not steps:
         return write(base)
     x = forward(steps, base)
-    _call_discounting(_common_storage(base._value, x._value), lambda: write(x))
+    storage = _common_storage(base._value, x._value)
+    call_discounting([storage] if storage else (), write, x)
     base._put(backward(steps, x)._value)
-
-
-def _call_discounting(storage: Storage | None, function: Callable[[], Any]) -> Any:
-    """A base that is about to get another Value does not count as an owner of its storage."""
-    if storage is None:
-        return function()
-    try:
-        storage._extra_owners -= 1
-        return function()
-    finally:
-        storage._extra_owners += 1
 
 
 def _whole_steps(view: Tensor) -> list[Step]:

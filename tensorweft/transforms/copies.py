@@ -13,13 +13,14 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops.views import base_of
+from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.journal import Change, Journal, Stateful
 from tensorweft.transforms.lending import Lending
 from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, branches_of, is_flat, items_of, rebuilt
-from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_leaves
-from tensorweft.transforms.wrappers import inner, is_wrapper, rewrapped
+from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_branches, with_leaves
+from tensorweft.transforms.wrappers import inner, is_wrapper
 
 T = TypeVar("T")
 Memo = dict[int, Any]
@@ -108,7 +109,7 @@ class Copy:
         is_outermost, first = memo is None and isinstance(thing, Stateful), len(self.modules)
         memo = {} if is_outermost else memo
         made = {key: self._copied(branch, memo) for key, branch in [*branches.items()]}
-        twin = rebuilt(thing, made) if isinstance(thing, Struct) else _with_branches(thing, list(made.values()))
+        twin = rebuilt(thing, made) if isinstance(thing, Struct) else with_branches(thing, list(made.values()))
         self.has_composites |= issubclass(type(thing), Composite)
         if memo is not None:
             self._paired(thing, twin, memo)
@@ -169,7 +170,7 @@ class Copy:
         if isinstance(value, Tensor):
             return convert(value)
         if isinstance(value, dict | list | tuple):
-            return _with_branches(value, [self.outside(each, convert) for each in (children(value) or {}).values()])
+            return with_branches(value, [self.outside(each, convert) for each in (children(value) or {}).values()])
         if not isinstance(value, Struct):
             return value
         new = [self.outside(leaf, convert) for leaf in leaves(value)]
@@ -199,23 +200,10 @@ def call_on_copy(originals: list[Any], twin: Copy, function: Callable[[], T], na
     return result
 
 
-def _with_branches(thing: Any, branches: list[Any]) -> Any:
-    if isinstance(thing, Struct):
-        return rebuilt(thing, dict(zip(branches_of(thing), branches, strict=True)))
-    if is_wrapper(thing):
-        return rewrapped(thing, *branches)
-    if not isinstance(thing, dict):
-        return getattr(thing, "_make", type(thing))(branches)
-    twin = copy.copy(thing)
-    for key, branch in zip([*twin], branches, strict=False):  # another thread may have added one
-        twin[key] = branch
-    return twin
-
-
 def _with_functions(branch: Any, redirected: Callable[[Any], Any]) -> Any:
     """For the functions that lie beside layers, in a container that is already a copy."""
     if isinstance(branch, tuple):
-        return _with_branches(branch, [_with_functions(each, redirected) for each in branch])
+        return with_branches(branch, [_with_functions(each, redirected) for each in branch])
     if not isinstance(branch, dict | list):
         return redirected(branch)
     for key, each in [*(children(branch) or {}).items()]:
@@ -234,7 +222,7 @@ def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always
         return thing.copy() if always else thing
     if isinstance(thing, dict | list | tuple):
         if (new := parts(items_of(thing))) is not None:
-            return _with_branches(thing, new)
+            return with_branches(thing, new)
     elif type(thing) is types.FunctionType:
         return _with_variables(thing, redirected, memo)
     elif type(thing) is types.MethodType:
@@ -272,14 +260,11 @@ def _with_variables(function: types.FunctionType, redirected: Callable[[Any], An
     code, scope, closure = function.__code__, function.__globals__, function.__closure__ or ()
     cells = tuple(map(cell, closure))
     defaults = redirected(before := (function.__defaults__, function.__kwdefaults__))
-    named = {name: memo[key] for name in _names(code) if memo.get(key := id(x := scope.get(name)), x) is not x}
+    names = {name for each in codes_within(code) for name in each.co_names}
+    named = {name: memo[key] for name in names if memo.get(key := id(x := scope.get(name)), x) is not x}
     if defaults is before and not named and all(a is b for a, b in zip(cells, closure, strict=True)):
         return function
     twin = types.FunctionType(code, scope | named if named else scope, function.__name__, defaults[0], cells)
     twin.__kwdefaults__ = defaults[1]
     vars(twin).update(redirected(dict(vars(function))))
     return twin
-
-
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(each) for each in code.co_consts if type(each) is types.CodeType))

@@ -19,6 +19,8 @@ import numpy as np
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.views import base_of
+from tensorweft.transforms.guards.bytecode import codes_within
+from tensorweft.transforms.guards.libraries import is_ours, package_of
 from tensorweft.transforms.holders import Holders, contents
 from tensorweft.transforms.journal import is_users_object
 from tensorweft.transforms.structs import SCALARS, Struct, attributes, is_flat, items_of
@@ -197,7 +199,7 @@ def _parts(thing: Any) -> Iterable[Any]:
         return thing.ravel().tolist() if thing.dtype.hasobject else ()
     if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and is_flat(thing)):
         return ()
-    package = str(kind.__module__).partition(".")[0]
+    package = package_of(kind.__module__)
     is_open = package not in _CLOSED or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
     if is_open or issubclass(kind, (Collection, types.CellType, *_FUNCTIONS)):
         return _holding(gc.get_referents(thing))
@@ -207,7 +209,7 @@ def _parts(thing: Any) -> Iterable[Any]:
 def _variables(function: types.FunctionType) -> list[Any]:
     """Of the globals it has those that it names, but for functions: what they use is the program's, not the model's."""
     scope = function.__globals__
-    if str(scope.get("__name__")).partition(".")[0] == "tensorweft":
+    if is_ours(scope.get("__name__")):
         return [vars(function).get("__wrapped__")]
     named = [x for name in _global_names(function.__code__) if type(x := scope.get(name)) is not types.FunctionType]
     return [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function), *named]
@@ -215,8 +217,8 @@ def _variables(function: types.FunctionType) -> list[Any]:
 
 @functools.lru_cache(256)
 def _global_names(code: types.CodeType) -> frozenset[str]:
-    own = frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    return own.union(*(_global_names(each) for each in code.co_consts if type(each) is types.CodeType))
+    instructions = (each for inner_code in codes_within(code) for each in dis.get_instructions(inner_code))
+    return frozenset(each.argval for each in instructions if each.opname == "LOAD_GLOBAL")
 
 
 def _reached(start: Any, parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:

@@ -216,6 +216,20 @@ def ties(tree: Any) -> dict[int, int]:
     return repeats
 
 
+def with_branches(thing: Any, branches: list[Any]) -> Any:
+    """A copy of one node of a tree, with these in the places of its `children`."""
+    if isinstance(thing, Struct):
+        return rebuilt(thing, dict(zip(branches_of(thing), branches, strict=True)))
+    if is_wrapper(thing):
+        return rewrapped(thing, *branches)
+    if not isinstance(thing, dict):
+        return getattr(thing, "_make", type(thing))(branches)
+    twin = copy.copy(thing)
+    for key, branch in zip([*twin], branches, strict=False):  # another thread may have added one
+        twin[key] = branch
+    return twin
+
+
 def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
     remaining = iter(replacements)
     return tree_map(lambda _: next(remaining), tree)

@@ -10,10 +10,9 @@ import numpy as np
 
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
 from tensorweft.transforms.guards.mutations import SEQUENCES, base_class
+from tensorweft.transforms.structs import SCALARS
 
 CONTAINERS = (collections.OrderedDict, dict, tuple, frozenset, *SEQUENCES)
-
-_PLAIN = frozenset([bool, int, float, complex, str, bytes, type(None)])
 
 
 def is_array_like(thing: Any, libraries: Libraries) -> bool:
@@ -38,8 +37,8 @@ def _hash(data: Any) -> bytes:
 
 def holds_plain_values(container: Any) -> bool:
     if type(container) is dict:
-        return _PLAIN.issuperset(map(type, [*container, *container.values()]))
-    return type(container) in (list, tuple, set, frozenset) and _PLAIN.issuperset(map(type, container))
+        return SCALARS.issuperset(map(type, [*container, *container.values()]))
+    return type(container) in (list, tuple, set, frozenset) and SCALARS.issuperset(map(type, container))
 
 
 serialized: Any = marshal.dumps

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweft.engine.geometry import pattern
 from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.views import strides_of
 from tensorweft.transforms.guards.libraries import Libraries, is_constant
 
 Getter = Callable[[Any, Any], Any]
@@ -135,7 +135,7 @@ class Guards:
         self._types, self._values = list(map(type, self._pick_typed(things))), self._pick_constants(things)
         tensors = [things[position] for position in self._tensors]
         self._kinds, self._places = list(map(_KIND, tensors)), list(map(_PLACE, tensors))
-        self._strides = list(map(_strides, tensors))
+        self._strides = [strides_of(x, exact=False) for x in tensors]
 
     def follow(self, roots: list[Any]) -> list[Any] | None:
         """The things as they are now, or None if a guard fails."""
@@ -167,7 +167,7 @@ class Guards:
         return [
             at
             for at, place, strides in zip(self._tensors, self._places, self._strides, strict=True)
-            if _PLACE(things[at]) != place and (at in self._exact or _strides(things[at]) != strides)
+            if _PLACE(things[at]) != place and (at in self._exact or strides_of(things[at], exact=False) != strides)
         ]
 
     def culprit(self, roots: list[Any]) -> str:
@@ -197,10 +197,3 @@ class Guards:
 
 
 _END = Link(0, given, None, "")
-
-
-def _strides(x: Tensor) -> Any:
-    """What decides whether a reshape of it is a view, and whether ``+=`` writes to it."""
-    if not (geometry := x._geometry) or (geometry.writeable and geometry.contiguous):
-        return bool(geometry or x.shape)
-    return pattern(geometry.shape, geometry.strides, geometry.itemsize), geometry.writeable

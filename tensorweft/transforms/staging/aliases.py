@@ -1,23 +1,14 @@
 """Results of a jitted function that are its inputs, or views of those or of each other, as they are in eager code."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.geometry import Geometry, interleaves, overlap, pattern, read_only
+from tensorweft.engine.geometry import Geometry, interleaves, overlap, read_only
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import views
 from tensorweft.ops.windows import Window
 from tensorweft.transforms.staging.tracing import Trace
-
-
-def strides_of(x: Tensor, exact: bool) -> Hashable:
-    """What a trace can learn of an argument's geometry. None for that of a new tensor, and for a scalar."""
-    geometry = x._geometry
-    if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
-        return None
-    shape, strides, _, itemsize, writeable = geometry
-    return strides if exact else pattern(shape, strides, itemsize), writeable
 
 
 class _Origin(NamedTuple):

@@ -1,7 +1,6 @@
 """One trace of a jitted function, and what ties its graph to the tensors and objects of each call."""
 
 import collections
-import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from tensorweft.transforms.guards.links import Guards, Links, name_of
 from tensorweft.transforms.guards.mutations import Edit, contents, edits
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.journal import JOURNAL, Stateful
-from tensorweft.transforms.staging.aliases import Aliases, strides_of
+from tensorweft.transforms.staging.aliases import Aliases
 from tensorweft.transforms.staging.call import Call
 from tensorweft.transforms.staging.operands import HostOperand, Terms, is_operand
 from tensorweft.transforms.staging.replay import compiled
@@ -28,7 +27,7 @@ from tensorweft.transforms.staging.results import CONTAINERS, NUMBERS, OUTPUTS, 
 from tensorweft.transforms.staging.signature import Static, Whole, is_object
 from tensorweft.transforms.staging.tracing import Trace
 from tensorweft.transforms.structs import Struct
-from tensorweft.transforms.tree import children, with_leaves
+from tensorweft.transforms.tree import children, with_branches
 
 CAPTURED = -1
 """Among the positions of the arguments that overlap, it stands for a captured tensor."""
@@ -133,7 +132,7 @@ class Program:
         """Of the arguments whose geometry the function has used. Where it only reads, their pattern is enough."""
         exact = self._aliases.viewed.union(self._written)
         self._strides = [
-            (i, n in exact, strides_of(leaves[i], n in exact))
+            (i, n in exact, views.strides_of(leaves[i], n in exact))
             for n, (i, x) in enumerate(zip(self._arguments, arguments, strict=True))
             if x._family or (x._geometry and x.shape)
         ]
@@ -156,7 +155,7 @@ class Program:
     def bind(self, function: Callable[..., Any], leaves: list[Any]) -> Binding | None:
         """None if the trace does not hold for this call."""
         for i, exact, strides in self._strides:  # a reshape is a view for some, and else a copy
-            if (strides or leaves[i]._geometry) and strides_of(leaves[i], exact) != strides:
+            if (strides or leaves[i]._geometry) and views.strides_of(leaves[i], exact) != strides:
                 return None
         things = self._guards.follow(self._roots(function, leaves))
         return None if things is None else self._binding(things, leaves)
@@ -269,14 +268,7 @@ def _substituted(tree: Any, leaves: Iterator[Any]) -> Any:
         return None
     if is_object(tree) or (branches := children(tree)) is None:
         return next(leaves)
-    if isinstance(tree, Struct):
-        return with_leaves(tree, leaves)
-    if isinstance(tree, tuple):
-        return getattr(tree, "_make", type(tree))([_substituted(each, leaves) for each in tree])
-    copied = copy.copy(tree)
-    for key, branch in branches.items():
-        copied[key] = _substituted(branch, leaves)
-    return copied
+    return with_branches(tree, [_substituted(each, leaves) for each in branches.values()])
 
 
 def _nodes(tree: Any) -> Iterator[Any]:

@@ -451,6 +451,39 @@ def entry(shape=(1,), offsets=(0, 4), dtype="F32"):
     return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
 
 
+NARROW_FLOATS = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
+}
+
+
+@pytest.mark.parametrize("code", NARROW_FLOATS)
+def test_every_value_of_a_narrow_float(backend, tmp_path, code):
+    bits = int(code[1])
+    data = sum(i << bits * i for i in range(2**bits)).to_bytes(2**bits * bits // 8, "little")
+    header = {"x": entry((2, 2 ** (bits - 1)), (0, len(data)), code), "none": entry((0, 2), (0, 0), code)}
+    (tmp_path / "part").write_bytes(crafted(header, data))
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": dict.fromkeys(header, "part")}))
+    want, holder = narrow_values(NARROW_FLOATS[code]).reshape(2, -1), "float32" if code == "F8_E8M0" else "float16"
+    for source in (tmp_path / "part", tmp_path):
+        for dtype in (None, "float32", "bfloat16"):
+            x, none = tw.load(source, dtype=dtype).values()
+            assert (x.dtype, x.device, none.shape) == (dtype or holder, backend, (0, 2))
+            assert repr(x.tolist()) == repr(want.tolist())  # which tells the zeros apart
+
+
+@on_host
+def narrow_values(name):
+    import ml_dtypes
+
+    dtype = getattr(ml_dtypes, name)
+    return np.arange(2 ** ml_dtypes.finfo(dtype).bits, dtype=np.uint8).view(dtype).astype(np.float64)
+
+
 def outlined(tree, version=1):
     outline = json.dumps({"format": version, "tree": tree})
     return crafted({"__metadata__": {"tensorweft": outline}, "x": entry()}, bytes(4))
@@ -491,7 +524,8 @@ FALSE_FILES = {
     "not sound JSON": crafted(b'{"x":'),
     "a name comes twice": crafted(b'{"x":{},"x":{}}'),
     "needs a dtype, a shape and two offsets": crafted({"x": entry((-1,))}, bytes(4)),
-    "as 'F8_E4M3', which is no dtype": crafted({"x": entry((4,), dtype="F8_E4M3")}, bytes(4)),
+    "as 'F6_E2M3', which is no dtype": crafted({"x": entry((4,), (0, 3), "F6_E2M3")}, bytes(3)),
+    "takes 1 bytes and 4 bits": crafted({"x": entry((3,), (0, 1), "F4")}, bytes(1)),
     "takes 8 bytes": crafted({"x": entry((2,))}, bytes(4)),
     "no tensor has the shape": crafted({"x": entry((0, 2**70), (0, 0))}),
     "overlaps": crafted({"x": entry(), "y": entry()}, bytes(4)),

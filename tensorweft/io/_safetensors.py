@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft import _json_text
-from tensorweft.engine import dtypes
+from tensorweft.engine import dtypes, narrow
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
+from tensorweft.engine.narrow import Narrow
 from tensorweft.io._streams import Stream
 from tensorweft.io._trees import Entry
 from tensorweft.ops.check import MAX_RANK
@@ -23,14 +24,22 @@ _CODES = {
     dtypes.bool_: "BOOL",
     dtypes.bfloat16: "BF16",
 }
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_DTYPES: dict[str, DType | Narrow] = {
+    **{code: dtype for dtype, code in _CODES.items()},
+    "F8_E4M3": narrow.E4M3,
+    "F8_E4M3FNUZ": narrow.E4M3_UZ,
+    "F8_E5M2": narrow.E5M2,
+    "F8_E5M2FNUZ": narrow.E5M2_UZ,
+    "F8_E8M0": narrow.E8M0,
+    "F4": narrow.E2M1,  # packed as PyTorch does. The format does not say how its 6-bit floats are.
+}
 
 
 class Place(NamedTuple):
     start: int
     stop: int
     name: str
-    dtype: DType
+    dtype: DType | Narrow
     shape: tuple[int, ...]
 
 
@@ -96,14 +105,20 @@ def _place(stream: Stream, name: str, fields: Any) -> Place:
     if code not in _DTYPES:
         remedy = f"Convert it to one of {', '.join(_DTYPES)}."
         raise stream.fault(f"holds {name!r} as {brief(code)}, which is no dtype of tensorweft", remedy)
-    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * _DTYPES[code].itemsize >= 2**63:
+    dtype = _DTYPES[code]
+    holder, bits = (dtype.holder, dtype.bits) if isinstance(dtype, Narrow) else (dtype, 8 * dtype.itemsize)
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * holder.itemsize >= 2**63:
         raise stream.fault(f"has a false header: no tensor has the shape {brief(shape)} of {name!r}")
-    if (due := math.prod(shape) * _DTYPES[code].itemsize) != offsets[1] - offsets[0]:
-        problem = f"{name!r} (shape {tuple(shape)} of {code}) takes {due:,} bytes, but its offsets are {offsets}"
+    due, odd = divmod(math.prod(shape) * bits, 8)
+    if odd or due != offsets[1] - offsets[0]:
+        size = f"{due:,} bytes and {odd} bits" if odd else f"{due:,} bytes"
+        problem = f"{name!r} (shape {tuple(shape)} of {code}) takes {size}, but its offsets are {offsets}"
         raise stream.fault(f"has a false header: {problem}")
-    return Place(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
+    return Place(offsets[0], offsets[1], name, dtype, tuple(shape))
 
 
 async def read_array(stream: Stream, place: Place) -> NDArray[Any]:
     data = await stream.read(place.stop - place.start, f"the tensor {place.name!r}")
+    if isinstance(place.dtype, Narrow):
+        return place.dtype.decode(data, math.prod(place.shape)).reshape(place.shape)
     return (data != 0 if place.dtype is dtypes.bool_ else data.view(place.dtype._stored)).reshape(place.shape)

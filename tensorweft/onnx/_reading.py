@@ -13,7 +13,7 @@ from tensorweft.engine import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.onnx._protobuf import Message, damaged
-from tensorweft.onnx._types import DTYPES, NARROW, STRING, decoded, dtype_of
+from tensorweft.onnx._types import DTYPES, NARROW, STRING, dtype_of
 from tensorweft.ops import check
 
 Fetch = Callable[[str], NDArray[np.uint8]]
@@ -99,7 +99,7 @@ class Stored:
             raise damaged(
                 f"tensor {self.name!r} of shape {self.shape} takes {size:,} bytes, but has {len(data):,}{where}"
             )
-        return decoded(data, self.code, count, bits) if self.code in NARROW else data.view(dtype._stored)
+        return NARROW[self.code].decode(data, count, bits) if self.code in NARROW else data.view(dtype._stored)
 
 
 @dataclass

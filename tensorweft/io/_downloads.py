@@ -1,20 +1,24 @@
 """A URL's bytes in a browser, kept in its Cache Storage."""
 
+import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urljoin, urlsplit
 
 import js
 from pyodide.ffi import JsException, can_run_sync, run_sync
 
 from tensorweft.engine.errors import invalid
-from tensorweft.io._streams import Progress, Stream
+from tensorweft.io._streams import DownloadOptions, Progress, Stream
 
 T = TypeVar("T")
 
 _CACHE = "tensorweft"
-_GONE = (404, 410)
+_KEPT_HEADERS = ("etag", "last-modified", "content-length", "content-type")
+_CHECK_SECONDS = 5  # the longest wait for a server, where there is a copy to use in its place
+_WAITS = 5
 
 
 def block_on(reader: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -25,19 +29,75 @@ def block_on(reader: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return result
 
 
-def _version(response: Any) -> list[str | None]:
-    return [response.headers.get(name) or None for name in ("etag", "last-modified")]
+async def _within(seconds: float | None, promise: Awaitable[Any]) -> Any:
+    """The promise's value, or a TimeoutError.
 
-
-async def _is_current(kept: Any, url: str) -> bool:
-    """A copy stands unless the server says that the file is another, so it also serves offline."""
+    It waits in parts. After another task has held the thread, a single timer would fire before the bytes that came.
+    """
+    future = asyncio.ensure_future(promise)
     try:
-        now = await js.fetch(url, method="HEAD", cache="no-store")
-    except JsException:
-        return True
-    if not now.ok:
-        return now.status not in _GONE
-    return any(_version(now)) and _version(now) == _version(kept)
+        for _ in range(_WAITS):
+            await asyncio.wait([future], timeout=seconds and seconds / _WAITS)
+            if future.done():
+                return future.result()
+        raise TimeoutError
+    finally:
+        future.cancel()
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2] or "the page"
+
+
+async def _request(url: str, method: str, token: str | None, seconds: float | None) -> Any:
+    """The response, whatever its status. A redirect to another origin does not get the token: browsers drop it."""
+    control, headers = js.AbortController.new(), js.Headers.new()
+    if token:
+        headers.set("Authorization", f"Bearer {token}")
+    cache = "no-store" if token or method == "HEAD" else "no-cache"
+    try:
+        return await _within(seconds, js.fetch(url, method=method, headers=headers, cache=cache, signal=control.signal))
+    except JsException:  # which never says why
+        remedy = "Check the connection and the address, and that the server allows CORS."
+        raise invalid(OSError, f"{_host(url)} could not be reached for {url!r}. {remedy}") from None
+    except TimeoutError:
+        control.abort()
+        message = f"{_host(url)} did not answer within {seconds:g} s for {url!r}."
+        raise invalid(TimeoutError, f"{message} Check the connection and try again, or raise timeout=.") from None
+    except asyncio.CancelledError:
+        control.abort()
+        raise
+
+
+def _discard(body: Any) -> None:
+    """Close the connection of a body, or of its reader. That of a broken one is closed already."""
+    if body:
+        asyncio.ensure_future(body.cancel()).add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+def _is_outage(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)  # 501 is a refusal of the method
+
+
+def _refusal(url: str, response: Any, has_token: bool) -> OSError:
+    status = response.status
+    answer = f"{_host(url)} answered {status} for {url!r}"
+    if status in (401, 403):
+        remedy = "Check the address, or get access and pass your access token as token=."
+        if has_token:
+            remedy = "The token was refused: check that it is valid, and that its account has been given access."
+        return invalid(PermissionError, f"{answer}: the model is gated or private. {remedy}")
+    if _is_outage(status):
+        return invalid(OSError, f"{answer}: the server is down or busy. Try again later.")
+    return invalid(FileNotFoundError if status in (404, 410) else OSError, f"{answer}. Check the address.")
+
+
+def _is_same(kept: Any, response: Any) -> bool | None:
+    """Whether two responses are of one version of a file, or None if their headers do not tell."""
+    for name in ("etag", "last-modified"):
+        if (old := kept.headers.get(name)) and (new := response.headers.get(name)):
+            return bool(old.removeprefix("W/") == new.removeprefix("W/"))  # compression makes an ETag weak
+    return None
 
 
 class _Copy:
@@ -48,8 +108,11 @@ class _Copy:
 
     def __init__(self, cache: Any, url: str, response: Any) -> None:
         feeds: list[Any] = []
-        body = js.ReadableStream.new(start=feeds.append)
-        self._feed, self._storing = feeds[0], cache.put(url, js.Response.new(body, headers=response.headers))
+        body, headers = js.ReadableStream.new(start=feeds.append), js.Headers.new()
+        for name in _KEPT_HEADERS:
+            if value := response.headers.get(name):
+                headers.set(name, value)
+        self._feed, self._storing = feeds[0], cache.put(url, js.Response.new(body, headers=headers))
 
     def add(self, chunk: Any) -> None:
         with contextlib.suppress(JsException):  # a full cache costs only another download
@@ -65,40 +128,96 @@ class _Copy:
             await self._storing
 
 
-class Download(Stream):
-    @classmethod
-    async def start(cls, url: str, progress: Progress | None, is_cached: bool) -> "Download":
-        cache, control = None, js.AbortController.new()
-        if is_cached and hasattr(js, "caches") and not url.startswith("blob:"):
-            with contextlib.suppress(JsException):  # a private window may have no storage
-                cache = await js.caches.open(_CACHE)
-        if cache and (kept := await cache.match(url)) and await _is_current(kept, url):
-            return cls(url, kept, progress, control, cache, None)
-        try:
-            response = await js.fetch(url, cache="no-cache", signal=control.signal)
-        except JsException as error:
-            message = f"{url!r} could not be fetched ({error}). Check the address, and that its server allows CORS."
-            raise invalid(OSError, message) from None
+@dataclass
+class _Model:
+    """What a file shares with those beside it that it names, so that old and new versions of them are never mixed."""
+
+    url: str
+    options: DownloadOptions
+    cache: Any
+    is_offline: bool = False
+    """A copy has been used unchecked, so the others are too."""
+    has_downloaded: bool = False
+    """A file has come from the server, so no copy is used unchecked."""
+    replacements: list[_Copy] = field(default_factory=list)
+    """These take the place of older copies once the whole model has loaded."""
+
+    async def open(self, url: str, progress: Progress | None) -> "Download":
+        kept = None
+        if self.cache:
+            with contextlib.suppress(JsException):
+                kept = await self.cache.match(url)
+        if kept:
+            response = await self._newer(url, kept)
+        else:
+            response = await _request(url, "GET", self.options.token, self.options.timeout)
+        if response is None:
+            return Download(self, url, kept, progress, is_kept=True)
         if not response.ok:
-            kind = FileNotFoundError if response.status in _GONE else OSError
-            raise invalid(kind, f"{url!r} answered {response.status} {response.statusText}. Check the address.")
-        return cls(url, response, progress, control, cache, _Copy(cache, url, response) if cache else None)
+            _discard(response.body)
+            raise _refusal(url, response, bool(self.options.token))
+        self.has_downloaded = True
+        copy = _Copy(self.cache, url, response) if self.cache else None
+        if copy and kept:
+            self.replacements.append(copy)
+        return Download(self, url, response, progress, copy=copy)
+
+    async def _newer(self, url: str, kept: Any) -> Any:
+        """The server's response, or None if the copy is to be used: it is current, or the server is out of order."""
+        if self.is_offline:
+            return None
+        token, timeout, must_know = self.options.token, self.options.timeout, self.has_downloaded
+        # Some servers refuse HEAD, and so do signed URLs. Then the headers of the GET tell.
+        for method, seconds in (("HEAD", min(timeout or _CHECK_SECONDS, _CHECK_SECONDS)), ("GET", timeout)):
+            try:
+                response = await _request(url, method, token, seconds)
+            except OSError as error:
+                if method == "GET" and must_know:
+                    raise
+                if method == "GET" or (isinstance(error, TimeoutError) and not must_know):
+                    break
+                continue
+            is_same = _is_same(kept, response) if response.ok else None
+            if is_same or (_is_outage(response.status) and not must_know):
+                _discard(response.body)
+                self.is_offline = not is_same
+                return None
+            if method == "GET":
+                return response
+            must_know |= is_same is False
+        self.is_offline = True
+        return None
+
+
+async def start(url: str, progress: Progress | None, options: DownloadOptions) -> Stream:
+    cache = None
+    if options.cache and not url.startswith("blob:"):
+        with contextlib.suppress(JsException, AttributeError):  # a private window or an insecure page has no storage
+            cache = await js.caches.open(_CACHE)
+    return await _Model(url, options, cache).open(url, progress)
+
+
+class Download(Stream):
+    """The body of a response, which is the server's or, if `is_kept`, the cache's."""
 
     def __init__(
-        self, url: str, response: Any, progress: Progress | None, control: Any, cache: Any, copy: _Copy | None
+        self,
+        model: _Model,
+        url: str,
+        response: Any,
+        progress: Progress | None,
+        is_kept: bool = False,
+        copy: _Copy | None = None,
     ) -> None:
         super().__init__(repr(url), None, progress)
         self.expected = int(response.headers.get("content-length") or 0) or None
-        self._url, self._control, self._cache, self._copy = url, control, cache, copy
-        self._reader, self._chunk = response.body.getReader(), memoryview(b"")
+        self._model, self._url, self._is_kept, self._copy = model, url, is_kept, copy
+        self._host = _host(response.url or url)  # after a redirect, the one that sends the bytes
+        self._reader, self._chunk = (response.body or js.Blob.new().stream()).getReader(), memoryview(b"")
 
     async def _fill(self, buffer: memoryview) -> int:
         while not self._chunk:
-            try:
-                arrived = await self._reader.read()
-            except JsException as error:
-                message = f"the download of {self.name} broke off after {self.position:,} bytes ({error}). Try again."
-                raise invalid(OSError, message) from None
+            arrived = await (self._read_copy() if self._is_kept else self._receive())
             if arrived.done:
                 return 0
             self._chunk = arrived.value.to_memoryview()
@@ -108,13 +227,40 @@ class Download(Stream):
         buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
         return count
 
-    async def sibling(self, name: str) -> Stream:
-        return await self.start(urljoin(self._url, quote(name)), None, self._cache is not None)
+    async def _read_copy(self) -> Any:
+        try:
+            return await self._reader.read()
+        except JsException:
+            await self._forget()
+            message = f"the browser could not read its copy of {self.name}."
+            raise invalid(OSError, f"{message} Try again, which downloads it.") from None
 
-    async def close(self, is_sound: bool) -> None:
-        if not is_sound:
-            self._control.abort()
-        if self._copy:
-            await self._copy.end(is_sound)
-        if self._cache and not is_sound:
-            await self._cache.delete(self._url)
+    async def _receive(self) -> Any:
+        seconds = self._model.options.timeout
+        try:
+            return await _within(seconds, self._reader.read())
+        except JsException:
+            message = f"the connection to {self._host} broke off after {self.position:,} bytes of {self.name}."
+            raise invalid(OSError, f"{message} Check the connection and try again.") from None
+        except TimeoutError:
+            message = f"{self._host} sent nothing for {seconds:g} s, after {self.position:,} bytes of {self.name}."
+            raise invalid(TimeoutError, f"{message} Check the connection and try again, or raise timeout=.") from None
+
+    async def _forget(self) -> None:
+        with contextlib.suppress(JsException):
+            await self._model.cache.delete(self._url)
+
+    async def sibling(self, name: str) -> Stream:
+        # Beside the address that was given, not the one that it led to, so the token stays with its origin.
+        return await self._model.open(urljoin(self._url, "./" + quote(name)), None)
+
+    async def close(self, error: BaseException | None) -> None:
+        model = self._model
+        _discard(self._reader)
+        if self._copy and self._copy not in model.replacements:
+            await self._copy.end(error is None)
+        while model.replacements and self._url == model.url:
+            await model.replacements.pop().end(error is None)
+        # A copy goes only if the fault may be in its contents, and the server is there to send another.
+        if self._is_kept and isinstance(error, ValueError) and not (model.has_downloaded or model.is_offline):
+            await self._forget()

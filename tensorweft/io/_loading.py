@@ -21,7 +21,18 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _trees
 from tensorweft.io._safetensors import Place
 from tensorweft.io._shards import checkpoint_at
-from tensorweft.io._streams import FileStream, Progress, Source, Stream, finish, is_url, open_stream
+from tensorweft.io._streams import (
+    TIMEOUT,
+    DownloadOptions,
+    FileStream,
+    Progress,
+    Source,
+    Stream,
+    finish,
+    in_page,
+    is_url,
+    open_stream,
+)
 from tensorweft.ops import check
 from tensorweft.ops.convert import HostData, host_array, placed
 from tensorweft.ops.scalars import as_array
@@ -37,12 +48,14 @@ def load(
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
     cache: bool = True,
+    token: str | None = None,
+    timeout: float | None = TIMEOUT,
 ) -> Any:
     """The tree in a safetensors file, the tensor in a .npy, or the dict in a .npz. Nothing is unpickled.
 
     `path` may also be bytes, a binary file, a model's folder, the index of a sharded checkpoint, or in a browser a URL,
-    which is kept in the browser's storage if `cache`. Floats are converted to `dtype`, if one is given.
-    ``progress(bytes_so_far, total)`` is called as it is read; the total may be None.
+    for which `cache`, `token` and `timeout` are as in `tw.io.download`. Floats are converted to `dtype`, if one is
+    given. ``progress(bytes_so_far, total)`` is called as it is read; the total may be None.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -51,7 +64,7 @@ def load(
     >>> tree["w"].tolist(), tree["epoch"]
     ([1.0, 1.0], 3)
     """
-    return finish(lambda: _Loader(device, dtype).load(path, progress, cache), path)
+    return finish(lambda: _Loader(device, dtype).load(path, progress, DownloadOptions(cache, token, timeout)), path)
 
 
 async def load_async(
@@ -61,6 +74,8 @@ async def load_async(
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
     cache: bool = True,
+    token: str | None = None,
+    timeout: float | None = TIMEOUT,
 ) -> Any:
     """`load`, to await. It downloads in browsers where Python cannot block, and takes a URL relative to the page.
 
@@ -70,27 +85,46 @@ async def load_async(
     {'epoch': 3}
     """
     with signing("load_async"):
+        options = DownloadOptions(cache, token, timeout)
         if sys.platform == "emscripten":
-            import js
-
             await ready()
-            if (
-                isinstance(path, str)
-                and hasattr(js, "location")
-                and not (is_url(path) or os.path.exists(checkpoint_at(path)))
-            ):
-                path = js.URL.new(path, js.location.href).href
-        return await _Loader(device, dtype).load(path, progress, cache)
+        return await _Loader(device, dtype).load(in_page(path, checkpoint_at), progress, options)
+
+
+async def download(
+    url: Source,
+    *,
+    progress: Progress | None = None,
+    cache: bool = True,
+    token: str | None = None,
+    timeout: float | None = TIMEOUT,
+) -> bytes:
+    """The bytes at a URL, in a browser: for a model's other files, such as its configuration and its tokenizer.
+
+    They are kept in the browser's storage if `cache`, and that copy serves while the server is down. `token` is an
+    access token for a gated or private model, and goes only to the URL's origin. A server that sends nothing for
+    `timeout` seconds is a TimeoutError. The URL may be relative to the page. A path is read as it is, anywhere.
+
+    >>> import asyncio, json, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "config.json").write_text('{"layers": 6}')
+    ...     json.loads(asyncio.run(tw.io.download(f"{folder}/config.json")))
+    {'layers': 6}
+    """
+    with signing("io.download"):
+        options = DownloadOptions(cache, token, timeout)
+        async with _closing(await open_stream(in_page(url), progress, options)) as stream:
+            return await stream.rest()
 
 
 @contextlib.asynccontextmanager
 async def _closing(stream: Stream) -> AsyncIterator[Stream]:
     try:
         yield stream
-    except BaseException:
-        await stream.close(is_sound=False)
+    except BaseException as error:
+        await stream.close(error)
         raise
-    await stream.close(is_sound=True)
+    await stream.close(None)
 
 
 class _Loader:
@@ -105,10 +139,10 @@ class _Loader:
         wanted = as_dtype(self.dtype, own) if self.dtype is not None and stored.kind == "f" else own
         return as_array(placed(host_array(HostData(array, own), "each tensor", wanted), self.backend))
 
-    async def load(self, source: Any, progress: Progress | None, cache: bool) -> Any:
+    async def load(self, source: Any, progress: Progress | None, options: DownloadOptions) -> Any:
         if isinstance(source, str | os.PathLike) and not is_url(source):
             source = checkpoint_at(source)
-        async with _closing(await open_stream(source, progress, cache)) as stream:
+        async with _closing(await open_stream(source, progress, options)) as stream:
             start = await stream.peek(_TELLING)
             if start.startswith(_numpy.NPY):
                 return self.place(await _numpy.read_npy(stream))

@@ -4,11 +4,14 @@ Readers are coroutines, so that one serves for files and for downloads. On a fil
 """
 
 import io
+import math
 import os
 import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
 
@@ -23,6 +26,32 @@ Progress: TypeAlias = Callable[[int, int | None], object]
 
 _CHUNK, _TRUSTED = 2**19, 2**24  # bytes that are asked for at once, and made room for before they come
 _URL = re.compile(r"https?://|blob:", re.IGNORECASE)
+
+TIMEOUT = 20
+"""The seconds for which a server may send nothing."""
+
+
+@dataclass
+class DownloadOptions:
+    cache: bool = True
+    token: str | None = field(default=None, repr=False)
+    timeout: float | None = TIMEOUT
+
+    def __post_init__(self) -> None:
+        if self.token is not None:  # which no message may show
+            if not isinstance(self.token, str):
+                raise invalid(TypeError, f"token must be a str or None, but got a {type(self.token).__name__}.")
+            self.token = self.token.strip()
+            if not re.fullmatch("[!-~]*", self.token):
+                raise invalid(
+                    ValueError, "token must be ASCII, with no spaces. Pass the token alone, without 'Bearer'."
+                )
+        if self.timeout is not None:
+            if not (isinstance(self.timeout, Real) and self.timeout > 0):
+                kind = ValueError if isinstance(self.timeout, Real) else TypeError
+                message = f"timeout must be a positive number of seconds, but got {brief(self.timeout)}."
+                raise invalid(kind, f"{message} Pass None to wait without limit.")
+            self.timeout = None if math.isinf(self.timeout) else float(self.timeout)
 
 
 class Stream(ABC):
@@ -42,8 +71,8 @@ class Stream(ABC):
     async def sibling(self, name: str) -> "Stream":
         """The file of that name in the same folder."""
 
-    async def close(self, is_sound: bool) -> None:  # noqa: B027
-        """Let go. `is_sound` tells whether the contents were read to their end, and were good."""
+    async def close(self, error: BaseException | None) -> None:  # noqa: B027
+        """Let go. With no `error`, the contents were read to their end, and were good."""
 
     def fault(self, problem: str, remedy: str = "Download or save it again.") -> ValueError:
         return invalid(ValueError, f"{self.name} {problem}. {remedy}")
@@ -123,7 +152,7 @@ class FileStream(Stream):
         self._file.seek(self._start)
         return self._file
 
-    async def close(self, is_sound: bool) -> None:
+    async def close(self, error: BaseException | None) -> None:
         if self._path:
             self._file.close()
 
@@ -132,14 +161,24 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and bool(_URL.match(source))
 
 
-async def open_stream(source: Any, progress: Progress | None, cache: bool = True) -> Stream:
+def in_page(source: Any, local: Callable[[str], Any] = str) -> Any:
+    """`source`, or in a page the URL that it is relative to that, if there is no file at ``local(source)``."""
+    if sys.platform == "emscripten" and isinstance(source, str):
+        import js
+
+        if hasattr(js, "location") and not (is_url(source) or os.path.exists(local(source))):
+            return js.URL.new(source, js.location.href).href
+    return source
+
+
+async def open_stream(source: Any, progress: Progress | None, options: DownloadOptions | None = None) -> Stream:
     if is_url(source):
         if sys.platform != "emscripten":
             message = f"a URL ({brief(source)}) loads only in a browser."
             raise invalid(ValueError, f"{message} Download the file, or pass urllib.request.urlopen(url).")
-        from tensorweft.io._downloads import Download
+        from tensorweft.io._downloads import start
 
-        return await Download.start(source, progress, cache)
+        return await start(source, progress, options or DownloadOptions())
     if isinstance(source, str | os.PathLike):
         if not (path := Path(source)).exists():
             raise invalid(FileNotFoundError, f"there is no file {str(path)!r}. Check the path, or download it.")

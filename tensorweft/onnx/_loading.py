@@ -14,17 +14,20 @@ from tensorweft.engine.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.interpreter import Untraced
 from tensorweft.io._loading import _closing as closing
-from tensorweft.io._streams import Progress, Source, finish, is_url, open_stream
+from tensorweft.io._streams import TIMEOUT, DownloadOptions, Progress, Source, finish, in_page, is_url, open_stream
 from tensorweft.onnx import _analysis
 from tensorweft.onnx._model import Model
 from tensorweft.onnx._reading import Fetch, ModelFile
 
 
-def load(file: Source, device: DeviceLike | None = None) -> Model:
+def load(
+    file: Source, device: DeviceLike | None = None, *, token: str | None = None, timeout: float | None = TIMEOUT
+) -> Model:
     """An ONNX model as a function from a dict of inputs to a dict of outputs, with its weights on `device`.
 
     `file` is a path, the bytes or an open file. External data is read from the model's folder, and from nowhere else.
     Everything in the model that is not supported is listed in one NotImplementedError.
+    In a browser `file` may be a URL, for which `token` and `timeout` are as in `tw.io.download`.
 
     >>> relu = bytes.fromhex("3a180a0c0a0178120179220452656c755a030a017862030a01794202100e")
     >>> tw.onnx.load(relu)({"x": [-1.0, 2.0]})["y"].tolist()
@@ -32,7 +35,7 @@ def load(file: Source, device: DeviceLike | None = None) -> Model:
     """
     with signing("onnx.load"):
         if is_url(file):
-            return finish(lambda: _downloaded(file, device, None, True), file)
+            return finish(lambda: _downloaded(file, device, None, DownloadOptions(True, token, timeout)), file)
         data: Any = file
         path = getattr(file, "name", None)
         if isinstance(file, str | os.PathLike):
@@ -47,11 +50,17 @@ def load(file: Source, device: DeviceLike | None = None) -> Model:
 
 
 async def load_async(
-    file: Source, device: DeviceLike | None = None, *, progress: Progress | None = None, cache: bool = True
+    file: Source,
+    device: DeviceLike | None = None,
+    *,
+    progress: Progress | None = None,
+    cache: bool = True,
+    token: str | None = None,
+    timeout: float | None = TIMEOUT,
 ) -> Model:
     """`load`, to await. In a browser it downloads a URL, which may be relative to the page, and its external data.
 
-    They are kept in the browser's storage if `cache`. ``progress(bytes_so_far, total)`` is called for each file.
+    ``progress(bytes_so_far, total)`` is called for each file. The other options are as in `tw.io.download`.
 
     >>> import asyncio
     >>> relu = bytes.fromhex("3a180a0c0a0178120179220452656c755a030a017862030a01794202100e")
@@ -59,19 +68,18 @@ async def load_async(
     ['y']
     """
     with signing("onnx.load_async"):
+        file, options = in_page(file), DownloadOptions(cache, token, timeout)
         if sys.platform == "emscripten":
-            import js
-
             await ready()
-            if isinstance(file, str) and hasattr(js, "location") and not os.path.exists(file):
-                file = js.URL.new(file, js.location.href).href
-        return await _downloaded(file, device, progress, cache) if is_url(file) else load(file, device)
+        return await _downloaded(file, device, progress, options) if is_url(file) else load(file, device)
 
 
-async def _downloaded(url: Any, device: DeviceLike | None, progress: Progress | None, cache: bool) -> Model:
+async def _downloaded(
+    url: Any, device: DeviceLike | None, progress: Progress | None, options: DownloadOptions
+) -> Model:
     """Nothing stays in the cache unless the whole model loads."""
     async with contextlib.AsyncExitStack() as streams:
-        stream = await streams.enter_async_context(closing(await open_stream(url, progress, cache)))
+        stream = await streams.enter_async_context(closing(await open_stream(url, progress, options)))
         file, parts = _parsed(await stream.rest()), {}
         for location in dict.fromkeys(each.external.get("location", "") for each in file.tensors if each.external):
             part = await streams.enter_async_context(closing(await stream.sibling(_relative(location))))

@@ -5,6 +5,7 @@ import pytest
 from helpers import missing
 from playwright.sync_api import sync_playwright
 
+from pages import faulty_hub
 from webtools import browsers, packages
 from webtools.server import serve
 
@@ -101,6 +102,20 @@ def boot(chromium, site, wheel):
 def mirror(tmp_path_factory):
     """A folder to serve in place of the Hugging Face Hub."""
     return tmp_path_factory.mktemp("hub")
+
+
+@pytest.fixture(scope="module")
+def running_hub(mirror):
+    with faulty_hub.serve(mirror) as started:
+        yield started
+
+
+@pytest.fixture
+def server(running_hub):
+    """The mirror on two origins of its own, with no faults yet."""
+    running_hub.reset()
+    yield running_hub
+    running_hub.reset()
 
 
 @pytest.fixture(scope="module")

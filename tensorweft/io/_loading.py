@@ -3,9 +3,8 @@
 import contextlib
 import json
 import os
-import re
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -18,7 +17,8 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, signing
 from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
-from tensorweft.io import _numpy, _safetensors, _trees
+from tensorweft.io import _numpy, _safetensors, _torch, _trees
+from tensorweft.io._archives import ZIPS, open_archive
 from tensorweft.io._safetensors import Place
 from tensorweft.io._shards import checkpoint_at
 from tensorweft.io._streams import (
@@ -38,6 +38,7 @@ from tensorweft.ops.convert import HostData, host_array, placed
 from tensorweft.ops.scalars import as_array
 
 _TELLING = 128  # bytes, which tell a format
+_Read = Callable[[], Awaitable[dict[str, Any]]]
 
 
 @view_op
@@ -51,11 +52,12 @@ def load(
     token: str | None = None,
     timeout: float | None = TIMEOUT,
 ) -> Any:
-    """The tree in a safetensors file, the tensor in a .npy, or the dict in a .npz. Nothing is unpickled.
+    """The tree in a safetensors file or a PyTorch checkpoint, the tensor in a .npy, or the dict in a .npz.
 
     `path` may also be bytes, a binary file, a model's folder, the index of a sharded checkpoint, or in a browser a URL,
     for which `cache`, `token` and `timeout` are as in `tw.io.download`. Floats are converted to `dtype`, if one is
-    given. ``progress(bytes_so_far, total)`` is called as it is read; the total may be None.
+    given. ``progress(bytes_so_far, total)`` is called as it is read; the total may be None. Nothing that the file
+    names is imported or called.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -146,8 +148,13 @@ class _Loader:
             start = await stream.peek(_TELLING)
             if start.startswith(_numpy.NPY):
                 return self.place(await _numpy.read_npy(stream))
-            if start.startswith(_numpy.ZIPS):
-                return await _numpy.read_npz(stream, self.place)
+            if start.startswith(ZIPS):
+                async with open_archive(stream) as archive:
+                    if any(name.endswith(".pkl") for name in archive.namelist()):
+                        return await _torch.Zipped(stream, archive).read(self.place)
+                    return await _numpy.read_npz(stream, archive, self.place)
+            if _is_pickle(start):
+                return await _torch.Legacy(stream, await stream.seekable()).read(self.place)
             if not _is_safetensors(start) and _text(start).startswith("{"):
                 return await self._shards(stream)
             places, metadata = await _header(stream)
@@ -175,28 +182,47 @@ class _Loader:
         if not (isinstance(files, dict) and all(isinstance(each, str) for each in files.values())):
             raise stream.fault("is JSON, but no index of shards: it has no weight_map", "Name the checkpoint.")
         outline, shards = _Outline(stream, metadata, files), list(dict.fromkeys(files.values()))
+        tensors, done, total = {}, 0, size if type(size := metadata.get("total_size")) is int else None
 
         @contextlib.asynccontextmanager
-        async def opened(file: str) -> AsyncIterator[tuple[Stream, list[Place]]]:
+        async def opened(file: str, progress: Progress | None) -> AsyncIterator[tuple[Stream, _Read]]:
             if file in ("", "..") or "\0" in file or PureWindowsPath(file).name != file:
                 raise stream.fault(f"names the shard {brief(file)}, which does not lie beside it", "Correct the index.")
             async with _closing(await stream.sibling(file)) as shard:
-                places = (await _header(shard))[0]
-                if absent := {name for name in files if files[name] == file} - {place.name for place in places}:
-                    raise stream.fault(f"says that {min(absent)!r} is in {file!r}, where it is not")
-                yield shard, places
+                shard.skipped, shard.expected = -done, total
+                async with self._shard(shard, outline, progress) as (names, read):
+                    if absent := {name for name in files if files[name] == file}.difference(names):
+                        raise stream.fault(f"says that {min(absent)!r} is in {file!r}, where it is not")
+                    yield shard, read
 
         for file in shards if isinstance(stream, FileStream) else ():  # a fault in the last need not wait for the rest
-            async with opened(file):
+            async with opened(file, None):
                 pass
-        tensors, done, total = {}, 0, size if type(size := metadata.get("total_size")) is int else None
         for file in shards:
-            async with opened(file) as (shard, places):
-                shard.progress, shard.skipped, shard.expected = progress, shard.position - done, total
-                found = await self._tensors(shard, places, outline)
-                tensors.update({name: x for name, x in found.items() if files.get(name) == file})
+            async with opened(file, progress) as (shard, read):
+                tensors.update({name: x for name, x in (await read()).items() if files.get(name) == file})
                 done = shard.position - shard.skipped
         return outline.tree({name: tensors[name] for name in files})
+
+    @contextlib.asynccontextmanager
+    async def _shard(
+        self, shard: Stream, outline: "_Outline", progress: Progress | None
+    ) -> AsyncIterator[tuple[Iterable[str], _Read]]:
+        """The names of its tensors, and what reads them. The total of its `progress` counts only their elements."""
+        start, total = await shard.peek(_TELLING), shard.expected
+        if not (start.startswith(ZIPS) or _is_pickle(start)):
+            places = (await _header(shard))[0]
+            shard.progress, shard.skipped = progress, shard.skipped + shard.position
+            yield [place.name for place in places], lambda: self._tensors(shard, places, outline)
+            return
+        shard.progress = (lambda done, _: progress(min(done, total), total)) if progress and total else progress
+        async with contextlib.AsyncExitStack() as stack:
+            checkpoint = (
+                _torch.Zipped(shard, await stack.enter_async_context(open_archive(shard)))
+                if start.startswith(ZIPS)
+                else _torch.Legacy(shard, await shard.seekable())
+            )
+            yield checkpoint.tree if isinstance(checkpoint.tree, dict) else (), lambda: checkpoint.read(self.place)
 
 
 class _Outline:
@@ -232,6 +258,10 @@ def _is_safetensors(start: bytes) -> bool:
     return start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{")
 
 
+def _is_pickle(start: bytes) -> bool:
+    return _torch.is_pickle(start) and not _is_safetensors(start)
+
+
 def _text(start: bytes) -> str:
     return start.decode(json.detect_encoding(start), "replace").lstrip().lower()
 
@@ -247,8 +277,11 @@ async def _header(stream: Stream) -> tuple[list[Place], dict[str, Any]]:
             raise stream.fault(
                 "is a web page, not a file of tensors", "Check the address: on a hub, use resolve/ for blob/."
             )
-        if b".pkl" in start or (re.match(rb"\x80[\2-\5]", start) and any(start[2:8])):
-            raise stream.fault("is a pickle", _numpy.NO_PICKLES)
+        if start.startswith((b"././@PaxHeader", b"sys_info\0")):
+            raise stream.fault(
+                "is a tar archive", "Unpack it. If PyTorch 0.1 wrote it, save it again with a later one."
+            )
         if len(start) > 8 and (start[8:9] != b"{" or 0 not in start[:8]):
-            raise stream.fault(f"is not safetensors, .npy or .npz: it starts with {start[:16]!r}", "Convert it.")
+            problem = f"is not safetensors, .npy, .npz or a PyTorch checkpoint: it starts with {start[:16]!r}"
+            raise stream.fault(problem, "Convert it.")
     return await _safetensors.read_header(stream)

@@ -3,7 +3,6 @@
 import io
 import math
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from tokenize import TokenError
 from typing import IO, Any
@@ -12,13 +11,13 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.errors import invalid
+from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.io._streams import FileStream, Stream
+from tensorweft.io._archives import open_entry
+from tensorweft.io._streams import Stream
 from tensorweft.io._trees import Entry
 
-NPY, ZIPS = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
-NO_PICKLES = "Nothing is unpickled, since that can run code: save it again as safetensors."
+NPY = b"\x93NUMPY"
 
 
 async def read_npy(stream: Stream) -> NDArray[Any]:
@@ -32,7 +31,7 @@ async def read_npy(stream: Stream) -> NDArray[Any]:
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
         raise stream.fault(f"has a false header ({str(error)[:200]})") from None
     if dtype.hasobject:
-        raise stream.fault("holds pickled Python objects", NO_PICKLES)
+        raise stream.fault("holds pickled Python objects, which could run code", "Save it as arrays of numbers.")
     if dtype.names or (native := dtype.newbyteorder("=")) not in dtypes.BY_STORED:
         raise stream.fault(f"holds {dtype}, which is no dtype of tensorweft", "Read it with NumPy, and convert it.")
     if min(shape, default=0) < 0:
@@ -44,24 +43,17 @@ async def read_npy(stream: Stream) -> NDArray[Any]:
     return array.reshape(shape, order="F" if is_fortran else "C")
 
 
-async def read_npz(stream: Stream, place: Callable[[NDArray[Any]], Tensor]) -> dict[str, Tensor]:
-    tensors, file = {}, await stream.seekable()
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if any(name.endswith(".pkl") for name in archive.namelist()):
-                raise stream.fault("is a PyTorch checkpoint, which is a pickle", NO_PICKLES)
-            for entry in archive.infolist():
-                if entry.header_offset < 0 or entry.flag_bits & 1:
-                    raise zipfile.BadZipFile("an entry is encrypted, or lies before the start")
-                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise zipfile.BadZipFile("an entry is compressed as NumPy never does")
-                with archive.open(entry) as member:
-                    part = FileStream(member, f"{entry.filename!r} in {stream.name}", None)
-                    tensors[entry.filename.removesuffix(".npy")] = place(await read_npy(part))
-                stream.advance(min(entry.compress_size, (stream.size or stream.position) - stream.position))
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
-        raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
-    stream.advance((stream.size or stream.position) - stream.position)
+async def read_npz(
+    stream: Stream, archive: zipfile.ZipFile, place: Callable[[NDArray[Any]], Tensor]
+) -> dict[str, Tensor]:
+    tensors, names = {}, archive.namelist()
+    if names and not any(name.endswith(".npy") for name in names):
+        problem = f"is a zip archive, but no .npz or file of torch.save: it has {brief(names)}"
+        raise stream.fault(problem, "Unpack it, or in PyTorch save the model's state_dict().")
+    for entry in archive.infolist():
+        with open_entry(stream, archive, entry) as part:
+            tensors[entry.filename.removesuffix(".npy")] = place(await read_npy(part))
+    stream.advance_to(stream.size or 0)
     return tensors
 
 

@@ -12,6 +12,10 @@ INDEX = ".index.json"
 _SHARD = re.compile(r"\d-of-(\d+)")
 _OURS = re.compile(r"-\d{5}-of-\d{5}-([0-9a-f]{8})")
 """The group is the suffix that the shards of one save share."""
+_FORMATS = {"model.safetensors": (".safetensors",), "pytorch_model.bin": (".bin", ".pt", ".pth", ".ckpt")}
+"""The usual name and the suffixes of each, in the order in which a folder is searched."""
+_NO_WEIGHTS = {"training_args.bin", "optimizer.pt", "optimizer.bin", "scheduler.pt", "scaler.pt", "rng_state.pth"}
+"""What Hugging Face's trainer leaves beside a model."""
 _LONGEST_INDEX = 100_000_000  # bytes, as for the header of a safetensors file
 
 
@@ -76,25 +80,33 @@ def unused_shards(path: Path, replaced: Index) -> list[Path]:
 def checkpoint_at(path: str | os.PathLike[str]) -> Path:
     """The file that a folder or the name of a sharded checkpoint stands for."""
     if (place := Path(path)).is_dir():
-        usual = [each for name in ("model.safetensors", f"model.safetensors{INDEX}") if (each := place / name).exists()]
-        return usual[0] if usual else _only_checkpoint(place)
+        return _checkpoint_in(place)
     index = Path(f"{place}{INDEX}")
     return index if index.exists() and not place.exists() else place
 
 
-def _only_checkpoint(folder: Path) -> Path:
-    indexes = sorted(folder.glob(f"*.safetensors{INDEX}"))
-    named = set().union(*(read_index(each).files or () for each in indexes))
-    files = [x for x in sorted(folder.glob("*.safetensors")) if x.name not in named]
-    files = [x for x in files if not (indexes and _OURS.search(x.name))]  # left by a save that was killed
-    if not indexes and files and all(map(_is_part, files)):
-        message = f"the folder {str(folder)!r} has the shards {brief([x.name for x in files])}, but not their index"
-        remedy = f"Download all the shards and the *.safetensors{INDEX}. To read one shard alone, name its file."
-        raise invalid(ValueError, f"{message}. {remedy}")
-    if len(found := indexes + files) != 1:
+def _checkpoint_in(folder: Path) -> Path:
+    found: list[Path] = []
+    for usual, suffixes in _FORMATS.items():
+        found = [each for name in (usual, f"{usual}{INDEX}") if (each := folder / name).exists()][:1]
+        if found := found or _checkpoints(folder, suffixes):
+            break
+    if len(found) != 1:
         message = f"the folder {str(folder)!r} must hold one checkpoint, but has {brief([x.name for x in found])}."
         raise invalid(ValueError if found else FileNotFoundError, f"{message} Name the file.")
     return found[0]
+
+
+def _checkpoints(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    indexes = sorted(x for suffix in suffixes for x in folder.glob(f"*{suffix}{INDEX}"))
+    named = set().union(*(read_index(each).files or () for each in indexes))
+    files = sorted(x for suffix in suffixes for x in folder.glob(f"*{suffix}") if x.name not in named | _NO_WEIGHTS)
+    files = [x for x in files if not (indexes and _OURS.search(x.name))]  # left by a save that was killed
+    if not indexes and files and all(map(_is_part, files)):
+        message = f"the folder {str(folder)!r} has the shards {brief([x.name for x in files])}, but not their index"
+        remedy = f"Download all the shards and the *{files[0].suffix}{INDEX}. To read one shard alone, name its file."
+        raise invalid(ValueError, f"{message}. {remedy}")
+    return indexes + files
 
 
 def _is_part(file: Path) -> bool:

@@ -99,6 +99,10 @@ class Stream(ABC):
             done = self.position - self.skipped
             self.progress(done, self.expected if self.expected and done <= self.expected else None)
 
+    def advance_to(self, position: int) -> None:
+        """For those who read what `seekable` gave. If the size is unknown, that has counted all of it already."""
+        self.advance(max(0, min(position, self.size or 0) - self.position))
+
     async def read(self, count: int, what: str) -> NDArray[np.uint8]:
         """Exactly so many bytes. Where the size is unknown the room grows as they come, so a lie costs no memory."""
         start, done = self.position, 0
@@ -115,10 +119,10 @@ class Stream(ABC):
         return not await self._read_into(memoryview(bytearray(1)))
 
     async def rest(self) -> bytes:
-        parts, buffer = [], memoryview(bytearray(_CHUNK))
+        whole, buffer = io.BytesIO(), memoryview(bytearray(_CHUNK))
         while got := await self._read_into(buffer):
-            parts.append(bytes(buffer[:got]))
-        return b"".join(parts)
+            whole.write(buffer[:got])
+        return whole.getvalue()  # which copies nothing, where joining parts would take the memory twice
 
     async def seekable(self) -> IO[bytes]:
         """All of it, for formats that are read from the end."""

@@ -1,0 +1,54 @@
+"""Zip archives, which NumPy and PyTorch both write."""
+
+import contextlib
+import os
+import zipfile
+import zlib
+from collections.abc import AsyncIterator, Iterator
+
+from tensorweft.io._streams import FileStream, Stream
+
+ZIPS = b"PK\x03\x04", b"PK\x05\x06"
+_MOST_INFLATED = 1032  # bytes that deflate can make of one
+
+
+@contextlib.asynccontextmanager
+async def open_archive(stream: Stream) -> AsyncIterator[zipfile.ZipFile]:
+    """The sizes that its entries claim are checked, and damage that shows while they are read is reported."""
+    file = await stream.seekable()
+    try:
+        size = file.seek(0, os.SEEK_END)
+        with zipfile.ZipFile(file) as archive:
+            _check_entries(archive.infolist(), size)
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
+        if hasattr(error, "_unsigned"):  # one of ours, about the elements
+            raise
+        raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
+
+
+def _check_entries(entries: list[zipfile.ZipInfo], size: int) -> None:
+    end = 0
+    for entry in sorted(entries, key=lambda entry: entry.header_offset):
+        if entry.header_offset < end or (end := entry.header_offset + entry.compress_size) > size:
+            raise zipfile.BadZipFile(f"{entry.filename!r} overlaps another entry, or lies outside the file")
+        if entry.flag_bits & 1:
+            raise zipfile.BadZipFile(f"{entry.filename!r} is encrypted")
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise zipfile.BadZipFile(f"{entry.filename!r} is compressed by a method other than deflate")
+        if entry.file_size > entry.compress_size * (_MOST_INFLATED if entry.compress_type else 1):
+            raise zipfile.BadZipFile(f"{entry.filename!r} claims {entry.file_size:,} bytes in {entry.compress_size:,}")
+
+
+@contextlib.contextmanager
+def open_entry(stream: Stream, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[Stream]:
+    """Reading it counts as progress in `stream`."""
+    start = stream.position
+
+    def progress(done: int, _: int | None) -> None:
+        stream.advance_to(start + done * entry.compress_size // entry.file_size)
+
+    with archive.open(entry) as member:
+        part = FileStream(member, f"{entry.filename!r} in {stream.name}", progress)
+        part.size = None if entry.compress_type else entry.file_size  # only inflating shows whether that is true
+        yield part

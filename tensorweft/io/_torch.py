@@ -1,0 +1,229 @@
+"""What `torch.save` writes: a pickle of a tree whose tensors are views of storages, and the bytes of each storage.
+
+Since PyTorch 1.6 those are the entries of a zip archive. In the legacy format they follow each other in one file.
+All of the pickle is checked before the first storage is read.
+"""
+
+import io
+import os
+import pickle
+import re
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorweft.engine.errors import brief
+from tensorweft.engine.late import tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.io._archives import open_entry
+from tensorweft.io._streams import FileStream, Stream
+from tensorweft.io._torch_objects import GLOBALS, NumpyArray, Sparse, Storage, View, storage_of
+from tensorweft.io._unpickling import DAMAGE, Global, RefusedError, Unpickler, leaves_of, unlisted, with_leaves
+
+_MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
+
+# A few bytes can describe a great deal, so each of these has a fixed allowance, and one in proportion to the file.
+_SPARE_NODES = 2**24  # of the tree, and one for each byte of the pickle
+_SPARE_BYTES, _COPIES = 2**28, 8  # of the tensors, and so many times their storages
+_SPARE_PICKLE, _PICKLE_RATIO = 2**22, 100  # of an inflated pickle, and so many times its compressed size
+
+
+def is_pickle(start: bytes) -> bool:
+    """Protocol 1 has no mark of its own, so there only PyTorch's magic number tells."""
+    return bool(re.match(rb"\x80[\2-\5]", start) and any(start[2:8])) or start.startswith(pickle.dumps(_MAGIC, 1)[:9])
+
+
+class Checkpoint(ABC):
+    """A checked pickle, and the way to its storages."""
+
+    tree: Any
+    """With records in place of the tensors."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._kind, self._is_big_endian = stream, "a PyTorch checkpoint", False
+        self._storages: dict[str, Storage] = {}
+        self._views: dict[str, dict[View, None]] = {}
+        self._leaves: list[Any] = []
+
+    def _damaged(self, problem: object) -> ValueError:
+        return self._stream.fault(f"is {self._kind} that is damaged ({str(problem)[:300]})")
+
+    def _refused(self, error: RefusedError) -> ValueError:
+        return self._stream.fault(f"is {self._kind} that holds {error.args[0]}", error.args[1])
+
+    def _storage(self, pid: Any) -> Storage:
+        storage = storage_of(pid)
+        if self._storages.setdefault(storage.key, storage).nbytes != storage.nbytes:
+            raise ValueError(f"the storage {brief(storage.key)} has two sizes")
+        return storage
+
+    def _unpickle(self, file: IO[bytes]) -> Any:
+        try:
+            return Unpickler(file, GLOBALS, self._storage).load()
+        except RefusedError as error:
+            raise self._refused(error) from None
+        except EOFError:
+            raise self._stream.fault("is truncated or damaged: its pickle goes on past the end") from None
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def _read_tree(self, file: IO[bytes]) -> None:
+        start, self.tree = file.tell(), self._unpickle(file)
+        try:
+            self._leaves = leaves_of(self.tree, _SPARE_NODES + file.tell() - start)
+        except RefusedError as error:
+            raise self._refused(error) from None
+        for leaf in self._leaves:
+            for view in self._views_of(leaf):
+                self._views.setdefault(view.key, {})[view] = None
+        stored = sum(storage.nbytes for storage in self._storages.values())
+        wanted = sum(view.nbytes for views in self._views.values() for view in views)
+        wanted += sum(view.nbytes for leaf in self._leaves if isinstance(leaf, Sparse) for view in leaf.parts)
+        if wanted > _SPARE_BYTES + _COPIES * stored:
+            problem = (
+                f"has expanded or overlapping tensors that would take {wanted:,} bytes, for {stored:,} in the file"
+            )
+            raise self._stream.fault(problem, "If that is meant, save the clone() of each in PyTorch.")
+
+    def _views_of(self, leaf: Any) -> tuple[View, ...]:
+        match leaf:
+            case View():
+                return (leaf,)
+            case Storage():
+                return (leaf.whole(),)
+            case Sparse():
+                return leaf.parts
+            case NumpyArray(array=np.ndarray()):
+                return ()
+            case NumpyArray():
+                raise self._damaged("an array has no elements")
+        raise self._refused(unlisted(leaf.name if isinstance(leaf, Global) else "numpy.dtype"))
+
+    @abstractmethod
+    async def _read_storage(self, key: str) -> NDArray[np.uint8]: ...
+
+    async def read(self, place: Callable[[NDArray[Any]], Tensor]) -> Any:
+        """The tree. Tensors that are the same view of one storage, as tied weights are, become one tensor."""
+        tensors: dict[View, Tensor] = {}
+        arrays: dict[View, NDArray[Any]] = {}
+        parts = {view for leaf in self._leaves if isinstance(leaf, Sparse) for view in leaf.parts}
+        dense = {view for leaf in self._leaves if not isinstance(leaf, Sparse) for view in self._views_of(leaf)}
+        for key in self._storages:
+            if views := self._views.get(key):
+                data = await self._read_storage(key)
+                for view in views:
+                    if view in parts:
+                        arrays[view] = view.array(data, self._is_big_endian, False)
+                    if view in dense:
+                        tensors[view] = place(view.array(data, self._is_big_endian, len(views) == 1))
+                del data  # before the next is read
+        self._stream.advance_to(self._stream.size or 0)
+
+        def loaded(leaf: Any) -> Any:
+            if isinstance(leaf, Sparse):
+                return self._sparse(leaf, [arrays[view] for view in leaf.parts], place)
+            if isinstance(leaf, NumpyArray) and leaf.array is not None:
+                return leaf.array.tolist() if leaf.array.dtype.kind == "U" else place(leaf.array)
+            return tensors[self._views_of(leaf)[0]]
+
+        return with_leaves(self.tree, {id(leaf): loaded(leaf) for leaf in self._leaves})
+
+    def _sparse(self, leaf: Sparse, arrays: list[NDArray[Any]], place: Callable[[NDArray[Any]], Tensor]) -> Any:
+        try:
+            coordinates, values = leaf.entries(*arrays)
+            if values.ndim > 1:
+                return tw.sparse.IndexedSlices(place(values.copy()), coordinates[:, 0], leaf.shape)
+            return tw.sparse.SparseTensor(coordinates, place(values.copy()), leaf.shape)
+        except (ValueError, TypeError, OverflowError) as error:
+            problem = f"has a sparse tensor of shape {brief(leaf.shape)} that cannot be made ({error})"
+            raise self._stream.fault(problem, "Check it in PyTorch.") from None
+
+
+class Zipped(Checkpoint):
+    """One folder of any name, with the tree in data.pkl and each storage in data/<key>."""
+
+    def __init__(self, stream: Stream, archive: zipfile.ZipFile) -> None:
+        super().__init__(stream)
+        self._archive = archive
+        entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
+        if len(entries) < len(archive.infolist()):
+            raise self._damaged("two entries have one name")
+        folders = [name.removesuffix("data.pkl") for name in entries if name.rpartition("/")[2] == "data.pkl"]
+        if len(folders) != 1:
+            problem = f"is a zip archive that has {len(folders)} entries named data.pkl, where torch.save writes one"
+            raise stream.fault(problem, "Unpack it, or in PyTorch save the model's state_dict().")
+        self._entries = {name.removeprefix(folders[0]): x for name, x in entries.items() if name.startswith(folders[0])}
+        if "constants.pkl" in self._entries:
+            remedy = "In PyTorch, save torch.jit.load(path).state_dict(), or export the model to ONNX."
+            raise stream.fault("is a TorchScript archive, which is a program", remedy)
+        for entry in entries.values():
+            archive.open(entry).close()  # which compares the two copies of its name, as no checksum covers those
+        if not any(entry.CRC for entry in entries.values()):  # after torch.serialization.set_crc32_options(False)
+            for entry in entries.values():
+                del entry.CRC
+        if "byteorder" in self._entries:
+            if (order := self._record("byteorder")) not in (b"little", b"big"):
+                raise self._damaged(f"its byte order is {brief(order)}")
+            self._is_big_endian = order == b"big"
+        self._read_tree(io.BytesIO(self._record("data.pkl")))
+        for key, storage in self._storages.items():
+            if (found := self._entries.get(f"data/{key}")) is None:
+                raise self._damaged(f"the storage {brief(key)} is missing")
+            if found.file_size != storage.nbytes:
+                raise self._damaged(f"the storage {brief(key)} has {found.file_size:,} bytes for {storage.nbytes:,}")
+
+    def _record(self, name: str) -> bytes:
+        entry = self._entries[name]
+        if entry.file_size > _SPARE_PICKLE + _PICKLE_RATIO * entry.compress_size:
+            problem = f"has a {name} that inflates from {entry.compress_size:,} bytes to {entry.file_size:,}"
+            raise self._stream.fault(problem, "If that is meant, store it without compression.")
+        with self._archive.open(entry) as member:
+            return member.read(entry.file_size)  # with no size, it would inflate all that there is
+
+    async def _read_storage(self, key: str) -> NDArray[np.uint8]:
+        with open_entry(self._stream, self._archive, self._entries[f"data/{key}"]) as part:
+            return await part.read(self._storages[key].nbytes, "the storage")
+
+
+class Legacy(Checkpoint):
+    """Five pickles: a magic number, a version, facts about the machine, the tree, and the order of the storages.
+
+    Each storage then has 8 bytes that count its elements. All is little-endian, and there is no checksum.
+    """
+
+    def __init__(self, stream: Stream, file: IO[bytes]) -> None:
+        super().__init__(stream)
+        self._file, kind, self._kind, start = file, self._kind, "a pickle", file.tell()
+        if self._unpickle(file) != _MAGIC:
+            raise stream.fault("is a pickle that torch.save did not write", "Save it with torch.save or tw.save.")
+        self._kind = kind
+        if self._unpickle(file) != _VERSION:
+            raise self._damaged(f"its version is not {_VERSION}")
+        self._unpickle(file)
+        self._read_tree(file)
+        keys = self._unpickle(file)
+        if not (
+            type(keys) is list and all(type(key) is str for key in keys) and sorted(keys) == sorted(self._storages)
+        ):
+            raise self._damaged("its list of storages is not that of its tensors")
+        self._storages = {key: self._storages[key] for key in keys}
+        self._starts, end, size = {}, file.tell(), file.seek(0, os.SEEK_END)
+        for key in keys:
+            self._starts[key], end = end + 8, end + 8 + self._storages[key].nbytes
+        if end != size:
+            problem = "is truncated" if size < end else "has bytes after its last tensor"
+            raise stream.fault(f"{problem}: its pickle describes {end - start:,} bytes, but there are {size - start:,}")
+        for key, storage in self._storages.items():
+            file.seek(self._starts[key] - 8)
+            if (count := int.from_bytes(file.read(8), "little")) * storage.itemsize != storage.nbytes:
+                raise self._damaged(f"the storage {brief(key)} has {count:,} elements in {storage.nbytes:,} bytes")
+
+    async def _read_storage(self, key: str) -> NDArray[np.uint8]:
+        stream, start = self._stream, self._stream.position
+        self._file.seek(self._starts[key])
+        part = FileStream(self._file, stream.name, lambda done, _: stream.advance_to(start + done))
+        return await part.read(self._storages[key].nbytes, "a storage")

@@ -89,7 +89,7 @@ soak: .venv/demo.installed vulkan
 FUZZ_SECONDS ?= 120
 
 fuzz: .venv/fuzz.installed
-	for target in checkpoint einsum onnx; do \
+	for target in checkpoint torch einsum onnx; do \
 		$(BIN)/python scripts/fuzz.py $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS) || exit; \
 	done
 

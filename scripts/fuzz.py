@@ -1,12 +1,16 @@
 """Fuzz one of our parsers with atheris. Any input must be taken, or refused with an error of ours.
 
-Usage: fuzz.py checkpoint|einsum|onnx FOLDER [libFuzzer's options]. The folder keeps the corpus and what fails.
+Usage: fuzz.py checkpoint|torch|einsum|onnx FOLDER [libFuzzer's options]. The folder keeps the corpus and what fails.
 """
 
+import collections
+import functools
 import io
 import os
+import pickle
 import sys
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,14 +23,16 @@ with atheris.instrument_imports(include=["tensorweft"], enable_loader_override=F
     import tensorweft.io
     import tensorweft.onnx
     import tensorweft.ops.einsum
+    import tensorweft.sparse
 
 TARGET, FOLDER = sys.argv[1], Path(sys.argv[2]).resolve()
 MODEL, OUTSIDE = FOLDER / "model" / "model.onnx", FOLDER / "outside"
+SAMPLES = Path(__file__).parents[1] / "tests" / "data"
 REFUSALS = ValueError, TypeError, NotImplementedError, MemoryError, FileNotFoundError
 
 
 def checkpoint_seeds() -> Iterator[bytes]:
-    yield from (path.read_bytes() for path in Path(__file__).parents[1].glob("tests/data/*.safetensors"))
+    yield from (path.read_bytes() for path in SAMPLES.glob("*.safetensors"))
     for write in (np.save, np.savez, np.savez_compressed):
         write(file := io.BytesIO(), np.eye(2))
         yield file.getvalue()
@@ -35,6 +41,36 @@ def checkpoint_seeds() -> Iterator[bytes]:
 def checkpoint(data: bytes) -> None:
     tw.load(data)
     tw.load(len(data).to_bytes(8, "little") + data + bytes(8))
+
+
+@functools.cache
+def torch_entries() -> dict[str, bytes]:
+    with zipfile.ZipFile(SAMPLES / "torch_zip.pt") as archive:
+        return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+
+
+def torch_seeds() -> Iterator[bytes]:
+    yield from (path.read_bytes() for path in SAMPLES.glob("*.pt"))
+    yield torch_entries()["data.pkl"]
+    shared = [(1, "a"), {2.5: None}, {b"b"}, frozenset([2**70]), bytearray(1), collections.OrderedDict(a=True)]
+    for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+        yield pickle.dumps([shared, shared], protocol)
+        yield pickle.dumps([np.ones((2, 1, 2), ">f2").transpose(1, 2, 0), np.int8(1)], protocol)
+
+
+def torch(data: bytes) -> None:
+    """As a file, and as the pickle of an archive, since a checksum would stop nearly every change to that."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in {**torch_entries(), "data.pkl": data}.items():
+            archive.writestr(f"archive/{name}", content)
+    for source in (data, file.getvalue()):
+        try:
+            tw.load(source)
+        except ValueError as error:
+            if not str(error).startswith("load: "):
+                raise
+        except REFUSALS as error:
+            raise AssertionError("damage must be a ValueError") from error
 
 
 def einsum_seeds() -> Iterator[bytes]:
@@ -96,6 +132,8 @@ def onnx(data: bytes) -> None:
 def forbid_the_outside(event: str, arguments: tuple) -> None:
     if event == "open" and isinstance(arguments[0], str | os.PathLike) and Path(arguments[0]).resolve() == OUTSIDE:
         raise AssertionError("a file outside the model's folder was opened")
+    if event == "pickle.find_class":
+        raise AssertionError(f"{arguments} was imported for a pickle")
 
 
 def strictly(target: Callable[[bytes], None]) -> Callable[[bytes], None]:
@@ -112,6 +150,7 @@ def strictly(target: Callable[[bytes], None]) -> Callable[[bytes], None]:
 def main() -> None:
     target, seeds = {
         "checkpoint": (checkpoint, checkpoint_seeds),
+        "torch": (torch, torch_seeds),
         "einsum": (einsum, einsum_seeds),
         "onnx": (onnx, onnx_seeds),
     }[TARGET]

@@ -110,6 +110,40 @@ def test_every_step_rounds_and_overflows_as_eager_does(gpu, dtype):
     check(tw.jit(f)(a, b), f(a, b).numpy())
 
 
+AROUND_CASTS = {
+    "matmul": lambda x: x[0] @ x[1].mT,
+    "convolution": lambda x: tw.nn.conv2d(x, x),
+    "attention": lambda x: tw.nn.scaled_dot_product_attention(x, x[::-1], x).mT,
+    "layer norm": lambda x: tw.nn.layer_norm(x, (8,), x[0, 0, 0]),
+    "softmax": lambda x: tw.nn.softmax(x[1:])[None],
+    "pooling": lambda x: tw.nn.avg_pool2d(x, 2),
+}
+
+
+@in_every_class
+@pytest.mark.parametrize("name", AROUND_CASTS)
+def test_a_kernel_takes_in_the_casts_around_it(gpu, name):
+    def f(x):
+        return AROUND_CASTS[name](x.astype("float32")).astype(x.dtype)
+
+    x = sample((2, 3, 4, 8), "bfloat16" if name in ("matmul", "softmax") else "float16")
+    jitted, want = tw.jit(f), f(tw.array(x, device="cpu")).numpy()
+    jitted(x := tw.array(x))
+    got, dispatches, _ = measured(jitted, x)
+    check(got, want, rtol=tw.finfo(x.dtype).eps, atol=1e-6)
+    assert dispatches == 1
+
+
+def test_a_wide_result_that_is_also_read_stays_wide(gpu):
+    def f(x):
+        y = tw.nn.softmax(wide := x.astype("float32"))
+        return y.astype("float16"), y, wide
+
+    x = tw.array(sample((3, 8), "float16"))
+    for got, want in zip(tw.jit(f)(x), f(x), strict=True):
+        check(got, want.numpy())
+
+
 def test_twenty_inputs_on_eight_bindings(use):
     use(WebGpuBackend(new_driver(Limits(2**28, 2**27, 8, 65535))))
     xs = [tw.full(5, i, "float32") for i in range(20)]

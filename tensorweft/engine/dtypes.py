@@ -77,6 +77,7 @@ complex64 = DType("complex64")
 complex128 = DType("complex128")
 
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+HALVES = frozenset({float16, bfloat16})
 FLOATS = (float16, bfloat16, float32, float64)
 ALL = (bool_, *INTEGERS, *FLOATS, complex64, complex128)
 BY_STORED = {dtype._stored: dtype for dtype in ALL}

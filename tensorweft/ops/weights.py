@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
-from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
+from tensorweft.engine.dtypes import HALVES, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
@@ -61,7 +61,7 @@ def linear(x: TensorLike, weight: TensorLike | QuantizedWeight, bias: TensorLike
         x = convert_to_tensor(x, "x", backend=backend_of(weight))
         check.kind(x.dtype, "biuf", "real", "x")
         x, shape = cast(x, inexact(x.dtype)), matrix.shape
-    elif isinstance(x, Tensor) and isinstance(weight, Tensor) and x.dtype is dtypes.float32 and _is_half(weight.dtype):
+    elif isinstance(x, Tensor) and isinstance(weight, Tensor) and x.dtype is dtypes.float32 and weight.dtype in HALVES:
         stored, shape = (weight, None, None), weight.shape
     else:
         x, weight = common_operands({"x": x, "weight": weight}).values()
@@ -80,10 +80,6 @@ def linear(x: TensorLike, weight: TensorLike | QuantizedWeight, bias: TensorLike
     result, bias = common_operands({"x": result, "bias": bias}).values()
     check.broadcasts_to(bias.shape, result.shape, "bias")
     return result + bias
-
-
-def _is_half(dtype: DType) -> bool:
-    return dtype.kind == "f" and dtype.itemsize == 2
 
 
 @op

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import attention_shape
 from tensorweft.kernel_names import Attention
@@ -108,7 +109,13 @@ def _in_quads(x: GpuArray) -> GpuArray:
 
 @register_kernel(Attention, "webgpu")
 def attention(
-    q: GpuArray, k: GpuArray, v: GpuArray, mask: GpuArray | None, lengths: GpuArray | None, scale: float
+    q: GpuArray,
+    k: GpuArray,
+    v: GpuArray,
+    mask: GpuArray | None,
+    lengths: GpuArray | None,
+    scale: float,
+    dtype: DType | None = None,
 ) -> GpuArray:
     *batch, queries, columns = shape = attention_shape(q, k, v, mask, lengths)
     device, keys, everything = q.device, k.shape[-2], [slice(None)] * (len(shape) - 1)
@@ -130,13 +137,13 @@ def attention(
     if parts == 1:
         # In q's order, so that putting the heads side by side again copies nothing.
         order = [*sorted(range(len(shape) - 1), key=lambda axis: -abs(q.layout.strides[axis])), len(shape) - 1]
-        out = allocate(device, tuple((*batch, queries, width)[axis] for axis in order), q.dtype)
+        out = allocate(device, tuple((*batch, queries, width)[axis] for axis in order), dtype or q.dtype)
         out = permuted(out, *map(order.index, range(len(shape))))
         launch(program, part(out, *everything[1:], None), q, k, v, *masks.values())
         return part(out, *everything, slice(columns))
     sums = allocate(device, (*batch, parts, queries, width + 4), dtypes.float32)
     launch(program, sums, q, k, v, *masks.values())
     sums = sums.with_shape((math.prod(batch), *sums.shape[-3:]))
-    out = allocate(device, (math.prod(batch), queries, columns), q.dtype)
+    out = allocate(device, (math.prod(batch), queries, columns), dtype or q.dtype)
     _MERGE(out, *(part(sums, *[slice(None)] * 3, each) for each in (slice(columns), slice(width, None))))
     return out.with_shape(shape)

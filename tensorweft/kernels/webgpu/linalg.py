@@ -156,16 +156,18 @@ class Contraction(NamedTuple):
             a, b = _transposed(b), _transposed(a)
         return Contraction(Product, a, b, matmul_shape(a.shape, b.shape), b.shape[-1])
 
-    def program(self) -> Product:
+    def program(self, dtype: DType) -> Product:
+        """Only a result of 16 bits may be computed in 16 bits."""
+        factors = dtype if dtype.kind == "f" else self.a.dtype, self.b.dtype
         tuning, rows, columns, depth = self.a.device.tuning, self.shape[-2], self.columns, self.a.shape[-1]
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
-            tile = tuning.tile_for(rows, columns, outputs * depth, self.a.dtype, self.b.dtype) or tile
+            tile = tuning.tile_for(rows, columns, outputs * depth, *factors) or tile
         if rows == 1 and self.kind is Product and outputs * depth >= _SMALL_WORK and depth % _LONGEST_TURN == 0:
             panel = Panel.of("b", self.b.layout, -1, -2, 4)
             wanted = tuning.vector_tiles[panel.along_depth]
-            tile = wanted if panel.quads and wanted.suits(self.a.dtype, self.b.dtype) else tile
+            tile = wanted if panel.quads and wanted.suits(*factors) else tile
         parts = ceil_divide(tuning.busy * tile.rows * tile.columns, outputs)
         length = min(max(ceil_divide(depth, parts), tuning.shortest_part), _LONGEST_PART)
         return self.kind(tile, in_turns(length), quads=tile.is_large or outputs * depth >= _SMALL_WORK)
@@ -199,7 +201,7 @@ def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
 
 
 def contract(job: Contraction, dtype: DType) -> GpuArray:
-    program, shape = job.program(), job.shape
+    program, shape = job.program(dtype), job.shape
     a, b = program.prepared(job.a, job.b)
     parts, partial = ceil_divide(a.shape[-1], program.part), TYPES[dtype].computed_as
     out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)

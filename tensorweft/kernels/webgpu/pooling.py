@@ -17,17 +17,33 @@ _OPERANDS = "=out:bcijk x:bcdhw d_start:i h_start:j w_start:k"
 
 
 @register_kernel(MaxPool, "webgpu")
-def max_pool(x: GpuArray, window: Shape, stride: Shape, padding: Pairs, dilation: Shape, positions: bool) -> GpuArray:
+def max_pool(
+    x: GpuArray,
+    window: Shape,
+    stride: Shape,
+    padding: Pairs,
+    dilation: Shape,
+    positions: bool,
+    dtype: DType | None = None,
+) -> GpuArray:
     holes = {**Totals(Maximum, x.dtype).holes(x.dtype, finds=positions), "averages": False}
     if x.dtype.kind == "i" and x.dtype.itemsize < 4:  # what a window that holds nothing stores
         holes["identity"] = str(-(2 ** (8 * x.dtype.itemsize - 1)))
-    return _pool(x, dtypes.int32 if positions else x.dtype, holes, window, stride, padding, dilation, padding)
+    return _pool(x, dtypes.int32 if positions else dtype or x.dtype, holes, window, stride, padding, dilation, padding)
 
 
 @register_kernel(AvgPool, "webgpu")
-def avg_pool(x: GpuArray, window: Shape, stride: Shape, padding: Pairs, dilation: Shape, counted: Pairs) -> GpuArray:
+def avg_pool(
+    x: GpuArray,
+    window: Shape,
+    stride: Shape,
+    padding: Pairs,
+    dilation: Shape,
+    counted: Pairs,
+    dtype: DType | None = None,
+) -> GpuArray:
     holes = {**Totals(Add, x.dtype).holes(x.dtype, compensates=True), "averages": True}
-    return _pool(x, x.dtype, holes, window, stride, padding, dilation, counted)
+    return _pool(x, dtype or x.dtype, holes, window, stride, padding, dilation, counted)
 
 
 def _pool(

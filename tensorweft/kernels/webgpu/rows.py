@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.launcher import launch
@@ -37,8 +38,8 @@ class Rows:
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [[*aligned_axes(x.shape, 1), None] for x in layouts]
 
-    def __call__(self, x: GpuArray, *vectors: GpuArray) -> GpuArray:
-        out = allocate(x.device, x.shape, x.dtype)
+    def __call__(self, x: GpuArray, *vectors: GpuArray, dtype: DType | None = None) -> GpuArray:
+        out = allocate(x.device, x.shape, dtype or x.dtype)
         launch(self, out, x, *vectors)
         return out
 

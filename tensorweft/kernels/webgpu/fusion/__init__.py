@@ -8,6 +8,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.graph import Graph
 from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.elementwise import compact
+from tensorweft.kernels.webgpu.fusion.casts import with_folded_casts
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
 from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
@@ -21,9 +22,10 @@ _MOST_LAYOUTS = 8
 
 class Compiled:
     def __init__(self, backend: Backend, device: Device, graph: Graph) -> None:
-        graph = with_asserting_gathers(graph, functools.partial(is_built_in, backend))
+        is_ours = functools.partial(is_built_in, backend)
+        graph = with_folded_casts(with_asserting_gathers(graph, is_ours), is_ours)
         self._backend, self._device, self._graph = backend, device, graph
-        self._uses = Uses(graph, functools.partial(is_built_in, backend))
+        self._uses = Uses(graph, is_ours)
         written = {origin for var, origin in self._uses.origins.items() if var is not origin}
         self._written = [i for i, var in enumerate(graph.inputs) if var in written]
         self._recordings = Cache(2 * _MOST_LAYOUTS)

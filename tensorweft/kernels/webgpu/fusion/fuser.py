@@ -174,10 +174,10 @@ class Fuser(Values):
     def _matmul(self, node: Node) -> Formula:
         (result,), depth = node.results, node.operands[0].shape[-1]
         lazy = [var for var in node.operands if var in self.waiting and expands(self.formula(var))]
-        if lazy and min(result.shape[-2:]) <= _FEW and node.operands[0].dtype is result.dtype is dtypes.float32:
+        if lazy and min(result.shape[-2:]) <= _FEW and result.dtype is dtypes.float32:
             for var in node.operands:
                 self._settled(var)
-            a, b = map(self.formula, node.operands)
+            a, b = (self.algebra.apply(names.Cast, result.dtype, self.formula(var)) for var in node.operands)
             shapes = (*a.shape, 1), (*b.shape[:-2], 1, depth, b.shape[-1])
             pair: list[Any] = [
                 self.algebra.viewed(x, s, functools.partial(layouts.reshaped, shape=s))

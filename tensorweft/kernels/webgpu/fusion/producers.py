@@ -183,7 +183,7 @@ def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
 
 def product(algebra: Algebra, job: linalg.Contraction, result: Shape, dtype: DType) -> Formula:
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
-    program, shape, depth = job.program(), job.shape, job.a.shape[-1]
+    program, shape, depth = job.program(dtype), job.shape, job.a.shape[-1]
     if depth <= _UNSPLIT_DEPTH:
         program = dataclasses.replace(program, part=max(program.part, linalg.in_turns(depth)))
     if math.prod(shape) * depth < _UNPADDED_WORK and program.would_copy(job.a, job.b):

@@ -1,0 +1,80 @@
+"""Folding casts between 16-bit floats and float32 into the kernels next to them, which saves a pass over memory each.
+
+These kernels compute in float32 whatever they load and store, so their results stay the same.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+
+from tensorweft import kernel_names as names
+from tensorweft.engine.dtypes import HALVES, float32
+from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.interpreter import in_place_of
+
+_STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
+"""They take the result's `dtype` as an attribute."""
+_LOAD_ANY = _STORE_ANY | {names.Conv, names.Linear, names.MatMul}
+"""A product takes a cast of its result as an epilogue."""
+
+
+def with_folded_casts(graph: Graph, is_built_in: Callable[[Node], bool]) -> Graph:
+    if not any(node.kernel == names.Cast for node in graph.nodes):
+        return graph
+    nodes = _storing_halves(_loading_halves(graph.nodes, graph.outputs, is_built_in), graph.outputs, is_built_in)
+    return Graph(graph.inputs, nodes, graph.outputs, graph.constants)
+
+
+def _reading(node: Node, operands: Sequence[Var]) -> Node:
+    return node._replace(inputs=in_place_of(node.inputs, list(operands)), operands=tuple(operands))
+
+
+def _giving(node: Node, result: Var) -> Node:
+    attrs = {**node.attrs, "dtype": result.dtype} if node.kernel in _STORE_ANY else node.attrs
+    return node._replace(attrs=attrs, results=(result,))
+
+
+def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: Callable[[Node], bool]) -> list[Node]:
+    halves: dict[Var, Var] = {}
+    """For a widened array or a view of one: the same in 16 bits."""
+    nodes = []
+    for node in given:
+        result = node.results[0]
+        if node.kernel == names.Cast and result.dtype is float32 and node.operands[0].dtype in HALVES:
+            halves |= {result: node.operands[0]} if is_built_in(node) else {}
+        elif not halves.keys().isdisjoint(node.operands) and is_built_in(node):
+            operands = [halves.get(var, var) for var in node.operands]
+            if node.kernel in names.VIEWS:
+                halves[result] = Var(result.shape, operands[0].dtype, result.backend)
+                nodes.append(_giving(_reading(node, operands), halves[result]))
+            elif node.kernel in _LOAD_ANY:
+                node = _giving(_reading(node, operands), result)
+        nodes.append(node)
+    needed, optional, kept = set(outputs), {*halves, *halves.values()}, []
+    for node in reversed(nodes):
+        if node.results[0] in needed or node.results[0] not in optional or node.several:
+            needed.update(node.operands)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _storing_halves(given: list[Node], outputs: Sequence[Var], is_built_in: Callable[[Node], bool]) -> list[Node]:
+    uses = collections.Counter([*outputs, *(var for node in given for var in node.operands)])
+    nodes: dict[Var, Node] = {}
+    """By the first result that each had."""
+    for node in given:
+        result, chain = node.results[0], [node]
+        nodes[result] = node
+        if node.kernel != names.Cast or result.dtype not in HALVES or node.operands[0].dtype is not float32:
+            continue
+        while (var := chain[0].operands[0]) in nodes and uses[var] == 1:
+            chain.insert(0, nodes[var])
+            if chain[0].kernel not in names.VIEWS:
+                break
+        if chain[0].kernel in _STORE_ANY and all(map(is_built_in, chain)):
+            del nodes[result]
+            operands = chain[0].operands
+            for step in chain[:-1]:
+                (old,) = step.results
+                new = result if step is chain[-2] else Var(old.shape, result.dtype, old.backend)
+                nodes[old], operands = _giving(_reading(step, operands), new), (new,)
+    return list(nodes.values())

@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from helpers import IN_PAGE, check, on_host, sample
+from onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 import tensorweft as tw
 
@@ -277,6 +278,20 @@ def test_all_that_is_unsupported_is_listed():
         load(text)
 
 
+def test_an_opset_from_the_future_is_refused():
+    with pytest.raises(NotImplementedError, match=r"onnx.load: .* of ai.onnx .* is 29, but the model has 30. Upgrade"):
+        tw.onnx.load(parsed(AFFINE, 30))
+
+
+def test_an_output_that_is_not_supported_matters_only_if_it_is_read(cpu):
+    text = """main(float[1, 1, 2] x, float[2] g) => ({})
+        {{ y, mean, spread, total = com.microsoft.SkipLayerNormalization(x, x, g) }}"""
+    results = tw.onnx.load(parsed(text.format("float[] y, float[] total")))({"x": [[[1, 3]]], "g": [1, 2]})
+    assert [x.tolist() for x in results.values()] == [[[[-1, 2]]], [[[2, 6]]]]
+    with pytest.raises(NotImplementedError, match=r"onnx.load: .*SkipLayerNormalization's output 1\."):
+        tw.onnx.load(parsed(text.format("float[] y, float[] mean")))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -332,6 +347,13 @@ def test_a_failing_node_is_named(cpu):
     model = load(AFFINE.replace("float[batch, 2] x", "float[] x"))
     with pytest.raises(ValueError, match=r"node 'product' \(MatMul\) failed on \[float32 \(3,\), .*: matmul: "):
         model({"x": [1, 2, 3]})
+
+
+@pytest.mark.parametrize("shape", [(1, 0), (0, 0), (1, 0, 1)])
+def test_concat_skips_an_empty_input_of_any_shape(cpu, shape):
+    data = parsed("main(float[] past, float[] x) => (float[] y) { y = Concat<axis = 1>(past, x, past, x) }")
+    feeds = {"past": sample(shape), "x": sample((2, 3))}
+    check_outputs(tw.onnx.load(data)(feeds), onnxruntime_outputs(data, feeds))
 
 
 def test_an_input_that_is_a_shape(cpu):

@@ -22,7 +22,6 @@ KNOWN_FAILURES = {
     "the operator is not supported": "(adagrad|adam|(nesterov_)?momentum|dequantizepacked|image_decoder|.*tree_ens).*",
     "they expect NumPy's random numbers": "bernoulli.*|training_dropout(_default)?(_mask)?",
     "the graph's own steps round the answer to 0": "logsoftmax_small_log_probability.*_expanded.*",
-    "float16 is rounded at other steps": "attention_4d_causal_fp16_expanded",
     "a float32 FFT misses an exact 0 by 2e-7": "dft_inverse(_opset19)?",
     "we agree with onnxruntime instead": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import check, on_host, sample
+from helpers import on_host, sample
+from onnx_models import check_outputs, onnxruntime_outputs
 
 import tensorweft as tw
 
@@ -87,6 +88,7 @@ NODES = {
     "Clip 7": node("Clip", IMAGE, opset=7, min=-0.5),
     "Pad 7": node("Pad", IMAGE, opset=7, pads=[0, 0, 1, -1, 0, 0, 2, 1], value=3.0),
     "Split 11": node("Split", IMAGE, opset=11, split=[1, 3], axis=1, outputs="a b"),
+    "Concat of nothing": node("Concat", f(0, 2), f(0, 3), axis=1),
     "Squeeze 11": node("Squeeze", f(1, 3, 1), opset=11, axes=[-1]),
     "Unsqueeze 11": node("Unsqueeze", f(3), opset=11, axes=[0, -1]),
     "ReduceSum 11": node("ReduceSum", IMAGE, opset=11, axes=[1, 3], keepdims=0),
@@ -291,15 +293,6 @@ NODES = {
 SIZED_BY_DATA = {"NonMaxSuppression"}
 
 
-def onnxruntime_outputs(data, feeds):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(data, options).run(None, feeds)
-
-
 @on_host
 def single_node(name):
     from onnx import TensorProto, helper, numpy_helper
@@ -327,12 +320,6 @@ def single_node(name):
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     data = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
     return data, feeds, onnxruntime_outputs(data, feeds)
-
-
-def check_outputs(got, want):
-    for x, expected in zip(got.values(), want, strict=True):
-        tolerance = {"float32": 2e-5, "float16": 4e-3}.get(expected.dtype.name, 0)
-        check(x, expected, tolerance, tolerance)
 
 
 @both
@@ -390,6 +377,7 @@ GRAPHS = {  # and the fused kernel that each becomes
                 m = ReduceMean<keepdims = 0>(x)  a = Mul(s, m)  t = Add(a, row)  u = Neg(t) }>(row, q)""",
         None,
     ),
+    "a part that nothing reads": ("y, unread = Split<axis = 2>(q)", None),
     "functions": ("a = local.Twice<alpha = 0.5>(q, row)  y = local.Leak(a)", None),
 }
 FUNCTIONS = """

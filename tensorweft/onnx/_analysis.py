@@ -11,6 +11,7 @@ from tensorweft.onnx._types import NARROW
 IGNORED = {"consumed_inputs", "is_test", "output_sequence", "stash_type", "chunk_size", "accuracy_level"}
 """Attributes that are hints."""
 
+_NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "com.microsoft": 1}
 _SHAPE_READERS = "Shape", "Size"
 _DECODERS = *_SHAPE_READERS, "Cast", "CastLike", "DequantizeLinear", "QLinearMatMul", "IsNaN", "IsInf"
 _READ_FIRST = {"If": 1, "Loop": 2, "Range": 1}
@@ -34,6 +35,7 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 def check_support(file: ModelFile) -> None:
     lacking = set(file.unsupported)
     for node in all_nodes(file.graph):
+        _check_opset(node)
         if (entry := OPERATORS.get(node.operator)) is None:
             lacking.add(node.operator)
             continue
@@ -42,13 +44,24 @@ def check_support(file: ModelFile) -> None:
         }
         extra = [] if entry.variadic else list(enumerate(node.inputs))[len(entry.inputs) :]
         lacking |= {f"{node.operator}'s input {position}" for position, name in extra if name}
+        lacking |= {f"{node.operator}'s output {i}" for i, name in enumerate(node.outputs) if name and i in entry.lacks}
     if lacking:
         message = f"the model uses what is not supported: {', '.join(sorted(lacking))}."
         raise invalid(NotImplementedError, f"{message} Export it with standard operators on numeric tensors.")
 
 
+def _check_opset(node: Node) -> None:
+    """A later one may give an operator that we know another meaning."""
+    domain = node.operator.rpartition(".")[0]
+    if node.opset > (newest := _NEWEST_OPSETS.get(domain, node.opset)):
+        message = (
+            f"the newest opset of {domain or 'ai.onnx'} that is supported is {newest}, but the model has {node.opset}."
+        )
+        raise invalid(NotImplementedError, f"{message} Upgrade tensorweft, or export it with opset {newest}.")
+
+
 def order(graph: Graph, outer: set[str]) -> None:
-    """Keep only the nodes that the outputs need, each after those that it needs. Most files are in order already."""
+    """Keep only the nodes and results that the outputs need, each node after those that it needs."""
     makers = {name: i for i, node in enumerate(graph.nodes) for name in node.outputs if name}
     given, reads = {*outer, *graph.inputs, *graph.initializers}, [node.reads for node in graph.nodes]
     needed, pending = set[int](), list(graph.outputs)
@@ -72,7 +85,9 @@ def order(graph: Graph, outer: set[str]) -> None:
         if later == waiting:
             raise damaged(f"node {graph.nodes[later[0]].name!r} depends on a cycle")
         waiting = later
-    graph.nodes = nodes
+    graph.nodes, read = nodes, {*graph.outputs, *(name for node in nodes for name in node.reads)}
+    for node in nodes:
+        node.outputs = [name if name in read else "" for name in node.outputs]
 
 
 def resolve_narrow_types(file: ModelFile) -> None:
@@ -88,7 +103,7 @@ def resolve_narrow_types(file: ModelFile) -> None:
         if node.operator == "com.microsoft.GatherBlockQuantized":
             attributes["narrow"], code = given[0] in NARROW, 0
         if code in NARROW:
-            codes |= dict.fromkeys(node.outputs, code)
+            codes |= dict.fromkeys(filter(None, node.outputs), code)
         if node.operator == "BitCast" and NARROW.keys() & {code, given[0]}:
             file.unsupported.add("BitCast of floats or integers that tensors lack")
 
@@ -102,7 +117,7 @@ def wanted_on_host(file: ModelFile) -> set[str]:
     nodes, wanted = list(all_nodes(file.graph)), set()
     for node in nodes:
         if node.operator in _SHAPE_READERS or small.issuperset(node.reads):
-            small.update(node.outputs)
+            small.update(filter(None, node.outputs))
     for node in reversed(nodes):
         entry, count = OPERATORS[node.operator], _READ_FIRST.get(node.operator, 0)
         wanted |= {name for i, name in enumerate(node.inputs) if entry.role(i) == "known" or i < count}

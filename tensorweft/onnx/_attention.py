@@ -20,7 +20,7 @@ def heads_last(x: Tensor) -> Tensor:
 
 
 def after(past: Tensor | None, x: Tensor) -> Tensor:
-    return x if past is None else tw.concatenate([past, x], 2)
+    return x if past is None else tw.concatenate([past, cast(x, past.dtype)], 2)
 
 
 def restricted(mask: Tensor | None, allowed: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def attend(
     )
 
 
-@operator("Attention")
+@operator("Attention", wide=True, stored="past_key past_value", types="query key value query")
 def attention(
     query: Tensor,
     key: Tensor,
@@ -113,7 +113,7 @@ def flex_attention(
     return y
 
 
-@operator("RotaryEmbedding", frozen="cos sin")
+@operator("RotaryEmbedding", frozen="cos sin", wide=True, stored="cos sin")
 def rotary_embedding(
     x: Tensor,
     cos: Tensor,

@@ -6,9 +6,12 @@ import numpy as np
 
 import tensorweft as tw
 from tensorweft.engine.backend import Backend
-from tensorweft.engine.errors import UnknownValueError, invalid
+from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Body, Ints, on_device, operator, scalar
+from tensorweft.onnx._manipulation import concatenated
+from tensorweft.onnx._registry import REMEDY, Body, Ints, on_device, operator, scalar
+from tensorweft.ops import assertions
+from tensorweft.transforms.tree import leaves
 
 _ENDLESS = 2**63 - 1
 
@@ -21,21 +24,44 @@ def _is_unknown(*values: Any) -> bool:
 def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Backend) -> tuple[Any, ...]:
     if not _is_unknown(condition):
         return tuple(then_branch() if condition.item() else else_branch())
-    branches = (lambda body=body: on_device(body(), backend) for body in (then_branch, else_branch))
-    return tuple(tw.cond(condition.reshape(()), *branches))
+    bodies, failures, shapes = (then_branch, else_branch), dict[int, Exception](), list[str]()
+
+    def traced(position: int) -> Any:
+        try:
+            results = on_device(bodies[position](), backend)
+        except (IndexError, TypeError, ValueError) as error:
+            failures[position] = error
+            raise
+        shapes.append(brief([x.shape for x in leaves(results)]))
+        return results
+
+    try:
+        return tuple(tw.cond(condition.reshape(()), lambda: traced(0), lambda: traced(1)))
+    except (IndexError, TypeError, ValueError) as error:
+        if not failures:
+            message = f"its condition is traced, so its branches must agree, but they give {' and '.join(shapes[:2])}."
+            raise invalid(UnknownValueError, f"{message} {REMEDY}") from error
+    # A model may have a branch for each shape of its inputs. One that does not fit is an error only if it is taken.
+    position, failure = failures.popitem()
+    message = f"If takes its {('then', 'else')[position]} branch, where {failure}"
+    assertions.forbid(~condition if position else condition, type(failure), message)
+    return tuple(bodies[1 - position]())
 
 
 @operator("Loop", raw="limit going state")
 def loop(
     limit: Any = None, going: Any = None, *state: Any, body: Body, outputs: int, backend: Backend
 ) -> tuple[Any, ...]:
-    """Unrolled for as long as the host knows whether to go on."""
-    limit, tested, count = np.array(_ENDLESS, np.int64) if limit is None else limit, going is not None, len(state)
-    going, carried, rows = going if tested else np.array(True), list(state), list[list[Any]]()
+    """Unrolled for as long as the host knows whether to go on.
+
+    The body's condition counts also where the loop is given none, as in onnxruntime. The standard ignores it then.
+    """
+    limit, count = np.array(_ENDLESS, np.int64) if limit is None else limit, len(state)
+    going, carried, rows = np.array(True) if going is None else going, list(state), list[list[Any]]()
 
     def step(i: Any, going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
         again, *results = body(i, going, *carried)
-        return again.reshape(going.shape) if tested else going, results[:count], results[count:]
+        return again.reshape(going.shape), results[:count], results[count:]
 
     most = None if _is_unknown(limit) else limit.item()
     while most is not None and not _is_unknown(going):
@@ -100,7 +126,9 @@ operator("SequenceEmpty")(lambda *, dtype=1: [])
 operator("SequenceConstruct", raw="xs")(lambda *xs: list(xs))
 operator("SequenceLength", raw="xs")(lambda xs: np.array(len(xs), np.int64))
 operator("SequenceAt", raw="xs", known="position")(lambda xs, position: xs[scalar(position)])
-operator("ConcatFromSequence")(lambda xs, *, axis, new_axis=0: (tw.stack if new_axis else tw.concatenate)(xs, axis))
+operator("ConcatFromSequence")(
+    lambda xs, *, axis, new_axis=0: tw.stack(xs, axis) if new_axis else concatenated(*xs, axis=axis)
+)
 
 
 @operator("SequenceInsert", raw="xs x", known="position")

@@ -29,7 +29,7 @@ def _window(
     return strides, [pair[::-1] if auto_pad == "SAME_LOWER" else pair for pair in sides], dilations
 
 
-@operator("Conv")
+@operator("Conv", wide=True)
 def convolve(
     x: Tensor,
     w: Tensor,
@@ -48,7 +48,7 @@ def convolve(
 
 
 @takes_attributes_of("Conv")
-@operator("ConvTranspose")
+@operator("ConvTranspose", wide=True)
 def convolve_transposed(
     x: Tensor,
     w: Tensor,
@@ -85,7 +85,7 @@ def causal_conv(
 
 
 @takes_attributes_of("Conv")
-@operator("MaxPool")
+@operator("MaxPool", exact=True)
 def max_pooled(
     x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **geometry: Any
 ) -> Any:
@@ -100,7 +100,7 @@ def max_pooled(
 
 
 @takes_attributes_of("Conv")
-@operator("AveragePool")
+@operator("AveragePool", wide=True)
 def averaged(
     x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
@@ -115,14 +115,14 @@ def lp_pooled(x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, p: float = 2
     return avg_pool(x.ndim - 2, abs(x) ** p, kernel_shape, *window, bool(ceil_mode), True, 1) ** (1 / p)
 
 
-operator("GlobalAveragePool")(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
-operator("GlobalMaxPool")(lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True))
+operator("GlobalAveragePool", wide=True)(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
+operator("GlobalMaxPool", exact=True)(lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True))
 operator("GlobalLpPool", wide=True)(
     lambda x, *, p=2: vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True, ord=p)
 )
 
 
-@operator("MaxUnpool", known="shape")
+@operator("MaxUnpool", known="shape", exact=True)
 def unpooled(
     x: Tensor, at: Tensor, shape: Any = None, *, kernel_shape: Ints, strides: Any = None, pads: Any = None
 ) -> Tensor:
@@ -132,7 +132,7 @@ def unpooled(
     return tw.zeros_like(x, shape=math.prod(shape)).at[at].set(x).reshape(shape)
 
 
-@operator("Col2Im", known="lengths block")
+@operator("Col2Im", known="lengths block", wide=True)
 def columns_to_image(
     x: Tensor, lengths: Ints, block: Ints, *, strides: Any = None, dilations: Any = None, pads: Any = None
 ) -> Tensor:

@@ -4,17 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import tensorweft as tw
 from tensorweft.engine import host
 from tensorweft.engine.backend import Backend
+from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Power
-from tensorweft.onnx._registry import Array, choose, dtype_in, on_device, operator
-from tensorweft.onnx._types import converted, dtype_of
+from tensorweft.onnx._registry import Array, Wide, choose, dtype_in, on_device, operator
+from tensorweft.onnx._types import NARROW, converted, dtype_of
 from tensorweft.ops.convert import cast
-from tensorweft.ops.elementwise.operands import binary
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
@@ -67,70 +64,62 @@ def _unary(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    return lambda a, b, *, axis=None, broadcast=0: function(a, _aligned(b, a.ndim, axis))
+    return lambda a, b, *, axis=None, broadcast=0: function(a, aligned(b, a.ndim, axis))
 
 
-def _aligned(b: Any, rank: int, axis: int | None) -> Any:
+def aligned(b: Any, rank: int, axis: int | None) -> Any:
     """Before opset 7, the second operand could start at an `axis` of the first."""
     return b if axis is None else b.reshape(*b.shape, *[1] * (rank - axis % rank - b.ndim))
 
 
 for _name, _function in _UNARY.items():
-    operator(_name)(_unary(_function))
+    operator(_name, wide=True)(_unary(_function))
 for _name, _function in _BINARY.items():
-    operator(_name)(_binary(_function))
+    operator(_name, wide=True)(_binary(_function))
 for _name, _function in ACTIVATIONS.items():
     operator(_name, wide=True)(_function)
 
-operator("Max")(lambda *xs: functools.reduce(tw.maximum, xs))
-operator("Min")(lambda *xs: functools.reduce(tw.minimum, xs))
+operator("Max", wide=True)(lambda *xs: functools.reduce(tw.maximum, xs))
+operator("Min", wide=True)(lambda *xs: functools.reduce(tw.minimum, xs))
 operator("Sum", wide=True)(lambda *xs: functools.reduce(tw.add, xs))
 operator("Mean", wide=True)(lambda *xs: functools.reduce(tw.add, xs) / len(xs))
-operator("Mod")(lambda a, b, *, fmod=0: tw.fmod(a, b) if fmod else a % b)
+operator("Mod", wide=True)(lambda a, b, *, fmod=0: tw.fmod(a, b) if fmod else a % b)
 operator("BitShift")(lambda a, b, *, direction: a << b if direction == "LEFT" else a >> b)
-operator("Where")(lambda condition, a, b: tw.where(condition, a, b))
+operator("Where", exact=True)(lambda condition, a, b: tw.where(condition, a, b))
 operator("GeGLU", wide=True)(lambda a, b, *, approximate="none": tw.nn.gelu(a, approximate=approximate) * b)
 operator("SwiGLU", wide=True)(lambda a, b, *, alpha=1.0: a * tw.sigmoid(alpha * a) * b)
-operator("ai.onnx.ml.Binarizer")(lambda x, *, threshold=0.0: cast(x > threshold, x.dtype))
+operator("ai.onnx.ml.Binarizer", wide=True)(lambda x, *, threshold=0.0: cast(x > threshold, x.dtype))
 operator("BitCast")(lambda x, *, to: tw.view(x, dtype_of(to)))
 
 
-@operator("Pow", raw="b")
-def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
-    if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" and not b.ndim and b == 2:
-        return a * a
-    exponent = _aligned(on_device(b, a._value.backend), a.ndim, axis)
-    if a.dtype.kind == exponent.dtype.kind == "i":  # where `power` refuses a negative exponent, the result is truncated
-        return cast(binary(Power, a, exponent, None), a.dtype)
-    return cast(a**exponent, a.dtype)
-
-
-@operator("PRelu")
+@operator("PRelu", wide=True)
 def prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
-    return tw.where(x < 0, x * _aligned(slope, x.ndim, 1 if opset < 7 and slope.ndim < x.ndim else None), x)
+    return tw.where(x < 0, x * aligned(slope, x.ndim, 1 if opset < 7 and slope.ndim < x.ndim else None), x)
 
 
-@operator("Shrink")
+@operator("Shrink", wide=True)
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return cast(tw.where(x < -lambd, x + bias, tw.where(x > lambd, x - bias, 0)), x.dtype)
 
 
-@operator("Clip")
+@operator("Clip", wide=True)
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return tw.clip(x, *(each.reshape(()) if isinstance(each, Tensor) else each for each in (min, max)))
 
 
-@operator("IsInf")
+@operator("IsInf", wide=True)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     return tw.isposinf(x) & bool(detect_positive) | tw.isneginf(x) & bool(detect_negative)
 
 
-@operator("Cast")
-def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+@operator("Cast", exact=True, types="-")
+def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor | Wide:
+    if to not in NARROW and dtype_of(to) in HALVES and x.dtype not in HALVES:
+        return Wide(cast(x, tw.float32), dtype_of(to))
     return converted(x, to, saturate, round_mode)
 
 
-@operator("CastLike", raw="x like")
+@operator("CastLike", raw="x like", exact=True, stored="like", types="like")
 def cast_like(
     x: Array, like: Array, *, output_dtype: int = 0, saturate: int = 1, round_mode: str = "up", backend: Backend
 ) -> Array:

@@ -1,4 +1,4 @@
-"""Finding attention and norms that an exporter has spelled out, to run each as one kernel.
+"""Finding attention, norms and atan2 that an exporter has spelled out, to run each as one kernel.
 
 Only a call's shapes tell whether a match is what it seems. So a fused node keeps the nodes that it stands for.
 """
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
+from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._reading import Graph, Node
 from tensorweft.onnx._registry import OPERATORS, Body, operator
 
@@ -51,7 +52,21 @@ def _is_plain(node: Node) -> bool:
     return node.operator == "Softmax" or not node.attributes
 
 
+def _with_angles(graph: Graph) -> list[Node]:
+    """The quotient stays as it is, for others who read it."""
+    quotients = {node.outputs[0]: node for node in graph.nodes if node.operator == "Div" and not node.attributes}
+    nodes = [
+        Node("angle", node.name, quotients[node.inputs[0]].inputs, node.outputs, {})
+        if node.operator == "Atan" and len(node.inputs) == 1 and node.inputs[0] in quotients
+        else node
+        for node in graph.nodes
+    ]
+    unread = quotients.keys() - {*graph.outputs, *(name for node in nodes for name in node.reads)}
+    return [node for node in nodes if unread.isdisjoint(node.outputs)]
+
+
 def fuse(graph: Graph) -> None:
+    graph.nodes = _with_angles(graph)
     uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.reads)])
     makers = {name: node for node in graph.nodes for name in node.outputs if name}
     order = {id(node): i for i, node in enumerate(graph.nodes)}
@@ -82,7 +97,17 @@ def _number(x: Any, default: float, rank: int) -> Any:
     return default if x is None else x.item() if known else None
 
 
-@operator("attention", raw="factor divisor", folds=False)
+@operator("angle", wide=True)
+def angle(y: Tensor, x: Tensor) -> Tensor:
+    """``Atan(Div(y, x))``, with which exporters begin atan2. At the origin that is 0, and not NaN.
+
+    onnxruntime's Fourier transforms leave rounding errors where ours give 0, so models rely on a phase for every bin.
+    """
+    is_left = tw.signbit(x)
+    return tw.atan2(tw.where(is_left, -y, y), tw.where(is_left, -x, x))
+
+
+@operator("attention", raw="factor divisor", folds=False, wide=True)
 def attention(
     q: Any, keys: Any, v: Any, mask: Any = None, factor: Any = None, divisor: Any = None, *, axis: int, unfused: Body
 ) -> Any:
@@ -94,7 +119,7 @@ def attention(
     return unfused()[0]
 
 
-@operator("norm", raw="epsilon power one axes mean_axes", folds=False)
+@operator("norm", raw="epsilon power one axes mean_axes", folds=False, wide=True)
 def norm(
     x: Any,
     scale: Any,

@@ -11,12 +11,14 @@ from tensorweft.onnx._registry import Array, Ints, along, choose, operator, posi
 from tensorweft.ops import check
 from tensorweft.ops.convert import cast
 
-operator("Gather", raw="indices")(lambda x, indices, *, axis=0: tw.take(x, indices, axis))
-operator("ai.onnx.ml.ArrayFeatureExtractor")(lambda x, indices: tw.take(tw.atleast_2d(x), indices.ravel(), -1))
-operator("GatherElements")(lambda x, indices, *, axis=0: x[_elements(indices, axis)])
-operator("GatherND")(lambda x, indices, *, batch_dims=0: tw.gather_nd(x, indices, batch_dims))
-operator("NonZero")(lambda x: cast(tw.argwhere(tw.atleast_1d(x)).T, tw.int64))
-operator("Compress", known="mask")(lambda x, mask, *, axis=None: tw.take(x, np.flatnonzero(mask), axis))
+operator("Gather", raw="indices", exact=True)(lambda x, indices, *, axis=0: tw.take(x, indices, axis))
+operator("ai.onnx.ml.ArrayFeatureExtractor", exact=True)(
+    lambda x, indices: tw.take(tw.atleast_2d(x), indices.ravel(), -1)
+)
+operator("GatherElements", exact=True)(lambda x, indices, *, axis=0: x[_elements(indices, axis)])
+operator("GatherND", exact=True)(lambda x, indices, *, batch_dims=0: tw.gather_nd(x, indices, batch_dims))
+operator("NonZero", exact=True)(lambda x: cast(tw.argwhere(tw.atleast_1d(x)).T, tw.int64))
+operator("Compress", known="mask", exact=True)(lambda x, mask, *, axis=None: tw.take(x, np.flatnonzero(mask), axis))
 
 
 def _grid(shape: tuple[int, ...], rank: int) -> list[Any]:
@@ -29,12 +31,12 @@ def _elements(indices: Tensor, axis: int) -> tuple[Any, ...]:
     return tuple(key)
 
 
-@operator("ScatterElements Scatter")
+@operator("ScatterElements Scatter", exact=True)
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
     return _scattered(x, _elements(indices, axis), updates, reduction)
 
 
-@operator("ScatterND")
+@operator("ScatterND", exact=True)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     return _scattered(x, tuple(tw.unstack(indices[None], axis=-1)), updates[None], reduction)
 
@@ -68,7 +70,7 @@ def tensor_scatter(
     return cache.at[key].set(update)
 
 
-@operator("ReverseSequence")
+@operator("ReverseSequence", exact=True)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     times, lengths = along(positions(x.shape[time_axis], x), time_axis, 2), along(lengths, batch_axis, 2)
     key = _grid(x.shape[:2], 2)
@@ -83,7 +85,7 @@ def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> T
     return tw.where((indices == classes) | (indices + depth == classes), values[1], values[0])
 
 
-@operator("TopK", known="k")
+@operator("TopK", known="k", exact=True)
 def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     if not 0 <= (k := scalar(k)) <= x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) must be from 0 to the length of axis {axis}.")
@@ -91,7 +93,7 @@ def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 
     return tw.take_along_axis(x, order, axis), cast(order, tw.int64)
 
 
-@operator("Unique")
+@operator("Unique", exact=True)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     values, firsts, inverse, counts = tw.unique(x, True, True, True, axis)
     if not sorted:

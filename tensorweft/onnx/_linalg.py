@@ -1,21 +1,24 @@
 """Products."""
 
 import tensorweft as tw
+from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator
 from tensorweft.ops.convert import cast
 from tensorweft.ops.factorization import det
 
-operator("Einsum")(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
+operator("Einsum", wide=True)(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
 operator("Det", wide=True)(lambda x: det(x))
 
 
-@operator("MatMul")
+@operator("MatMul", wide=True, stored="b")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype in HALVES and b.ndim == 2 and a.shape[-1:] == b.shape[:1]:
+        return tw.nn.linear(a, b.T)  # which makes no wider copy
     return a @ b
 
 
-@operator("Gemm")
+@operator("Gemm", wide=True, stored="b")
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -27,15 +30,17 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Tensor:
-    y = scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
+    y = scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
     return cast(y if c is None or not beta else y + scaled(c, beta), a.dtype)
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:
+    if x.dtype.kind != "f" and float(factor).is_integer():  # so that integers stay exact
+        factor = int(factor)
     return x if factor == 1 else x * factor
 
 
-@operator("GroupedMatMul")
+@operator("GroupedMatMul", wide=True, stored="weights")
 def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:

@@ -13,17 +13,27 @@ from tensorweft.onnx._registry import Array, Ints, dtype_in, numbers, operator, 
 from tensorweft.onnx._types import dtype_of
 from tensorweft.ops import check
 
-operator("Identity", raw="x")(lambda x: x)
-operator("Shape", raw="x")(lambda x, *, start=0, end=None: np.array(x.shape[start:end], np.int64))
-operator("Size", raw="x")(lambda x: np.array(x.size, np.int64))
-operator("Concat")(lambda *xs, axis=1: tw.concatenate([x for x in xs if x.shape != (0,)] or xs, axis))
-operator("Tile", known="repeats")(lambda x, repeats: tw.tile(x, repeats))
-operator("Transpose", raw="x")(lambda x, *, perm=None: x.transpose(perm or tuple(range(x.ndim))[::-1]))
-operator("Flatten", raw="x")(lambda x, *, axis=1: flattened(x, axis))
+operator("Identity", raw="x", exact=True)(lambda x: x)
+operator("Shape", raw="x", exact=True)(lambda x, *, start=0, end=None: np.array(x.shape[start:end], np.int64))
+operator("Size", raw="x", exact=True)(lambda x: np.array(x.size, np.int64))
+operator("Tile", known="repeats", exact=True)(lambda x, repeats: tw.tile(x, repeats))
+operator("Transpose", raw="x", exact=True)(lambda x, *, perm=None: x.transpose(perm or tuple(range(x.ndim))[::-1]))
+operator("Flatten", raw="x", exact=True)(lambda x, *, axis=1: flattened(x, axis))
 
 
 def flattened(x: Any, axis: int) -> Any:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@operator("Concat", exact=True)
+def concatenated(*xs: Tensor, axis: int = 1) -> Tensor:
+    """An empty input may have any shape: exporters write a placeholder for a cache that has yet to be filled."""
+    if filled := [x for x in xs if x.size]:
+        return tw.concatenate(filled, axis)
+    first = max(xs, key=lambda x: x.ndim)
+    shape = list(first.shape)
+    shape[check.axis(axis, first.ndim)] = sum(x.shape[axis] for x in xs if x.ndim == first.ndim)
+    return tw.zeros_like(first, shape=first.shape if all(shape) else shape)
 
 
 @operator("Constant")
@@ -58,30 +68,30 @@ def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
     return tw.eye(x.shape[0], x.shape[1], k, dtype_of(dtype) if dtype else x.dtype, device=x.device)
 
 
-@operator("Reshape", raw="x", known="shape")
+@operator("Reshape", raw="x", known="shape", exact=True)
 def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
     return x.reshape([length if length or allowzero else x.shape[i] for i, length in enumerate(shape)])
 
 
-@operator("Squeeze", raw="x", known="axes")
+@operator("Squeeze", raw="x", known="axes", exact=True)
 def squeeze(x: Array, axes: Any = None) -> Array:
     return x.squeeze(None if axes is None or axes == [] else tuple(np.ravel(axes).tolist()))
 
 
-@operator("Unsqueeze", raw="x", known="axes")
+@operator("Unsqueeze", raw="x", known="axes", exact=True)
 def unsqueeze(x: Array, axes: Any) -> Array:
     expand: Any = tw.expand_dims if isinstance(x, Tensor) else np.expand_dims
     result: Array = expand(x, tuple(axes) if isinstance(axes, list) else axes)
     return result
 
 
-@operator("Expand", raw="x", known="shape")
+@operator("Expand", raw="x", known="shape", exact=True)
 def expand(x: Array, shape: Ints) -> Array:
     wanted = tw.broadcast_shapes(x.shape, tuple(shape))
     return tw.broadcast_to(x, wanted) if isinstance(x, Tensor) else np.broadcast_to(x, wanted)
 
 
-@operator("Slice", raw="x", known="starts ends axes steps")
+@operator("Slice", raw="x", known="starts ends axes steps", exact=True)
 def sliced(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
     key: list[Any] = [slice(None)] * x.ndim + [...]
     for start, end, axis, step in zip(
@@ -93,15 +103,15 @@ def sliced(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: 
     return x[tuple(key)]
 
 
-@operator("Split", known="split")
-def split(x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> Any:
+@operator("Split", known="split", exact=True)
+def split(x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, slots: int) -> Any:
     if split:
         return tuple(tw.split_sizes(x, split, axis))
-    size = -(-x.shape[axis] // (count := num_outputs or outputs))
+    size = -(-x.shape[axis] // (count := num_outputs or slots))
     return tuple(tw.split(x, [size * i for i in range(1, count)], axis))
 
 
-@operator("Pad", known="pads axes")
+@operator("Pad", known="pads axes", exact=True)
 def pad(x: Tensor, pads: Ints, value: Any = None, axes: Ints | None = None, *, mode: str = "constant") -> Tensor:
     widths = [(0, 0)] * x.ndim
     for axis, pair in zip(range(x.ndim) if axes is None else axes, pairs(pads), strict=True):
@@ -123,24 +133,24 @@ def pairs(pads: list[Any]) -> list[tuple[Any, Any]]:
     return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 
-@operator("CenterCropPad", known="shape")
+@operator("CenterCropPad", known="shape", exact=True)
 def center_crop_pad(x: Tensor, shape: Ints, *, axes: Ints | None = None) -> Tensor:
     gaps = [length - x.shape[axis] for axis, length in zip(axes or range(x.ndim), shape, strict=True)]
     return pad(x, [int(gap / 2) for gap in gaps] + [gap - int(gap / 2) for gap in gaps], None, axes)
 
 
-@operator("Trilu")
+@operator("Trilu", exact=True)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     offsets = positions(x.shape[-1], x) - positions(x.shape[-2], x)[:, None]
     limit = 0 if k is None else k.reshape(())
     return tw.where(offsets >= limit if upper else offsets <= limit, x, False)
 
 
-@operator("DepthToSpace")
+@operator("DepthToSpace", exact=True)
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     return (tw.nn.depth_to_space if mode == "DCR" else tw.nn.pixel_shuffle)(x, blocksize)
 
 
-@operator("SpaceToDepth")
+@operator("SpaceToDepth", exact=True)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     return (tw.nn.space_to_depth if mode == "DCR" else tw.nn.pixel_unshuffle)(x, blocksize)

@@ -9,9 +9,9 @@ from tensorweft.onnx._attention import after, attend, heads_first, heads_last, r
 from tensorweft.onnx._convolution import convolve
 from tensorweft.onnx._elementwise import activation as named
 from tensorweft.onnx._indexing import tensor_scatter
-from tensorweft.onnx._linalg import gemm, scaled
+from tensorweft.onnx._linalg import gemm, matmul, scaled
 from tensorweft.onnx._normalization import layer_norm, rms_norm
-from tensorweft.onnx._registry import Ints, operator, positions, scalar, takes_attributes_of
+from tensorweft.onnx._registry import Ints, operator, positions, scalar, takes_attributes_of, widened
 from tensorweft.ops.convert import cast
 
 
@@ -24,21 +24,21 @@ operator("com.microsoft.FastGelu", wide=True)(lambda x, bias=None: tw.nn.gelu(_p
 operator("com.microsoft.QuickGelu", wide=True)(lambda x, *, alpha=1.702: x * tw.sigmoid(alpha * x))
 
 
-@operator("com.microsoft.SkipLayerNormalization", wide=True)
+@operator("com.microsoft.SkipLayerNormalization", wide=True, lacks=(1, 2))
 def skip_layer_norm(
     x: Tensor, skip: Tensor, scale: Tensor, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
-    return layer_norm(total := _plus(x, skip, bias), scale, shift, epsilon=epsilon)[0], ..., ..., total
+    return layer_norm(total := _plus(x, skip, bias), scale, shift, epsilon=epsilon)[0], None, None, total
 
 
-@operator("com.microsoft.SkipSimplifiedLayerNormalization", wide=True)
+@operator("com.microsoft.SkipSimplifiedLayerNormalization", wide=True, lacks=(1, 2))
 def skip_rms_norm(
     x: Tensor, skip: Tensor, scale: Tensor, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
-    return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), ..., ..., total
+    return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), None, None, total
 
 
-@operator("com.microsoft.EmbedLayerNormalization")
+@operator("com.microsoft.EmbedLayerNormalization", wide=True, stored="words by_place by_segment")
 def embed_layer_norm(
     ids: Tensor,
     segments: Tensor | None,
@@ -53,14 +53,14 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    total = tw.nn.embedding(ids, words)
+    total = widened(tw.nn.embedding(ids, words))
     total = total + (by_place[: ids.shape[1]] if places is None else tw.nn.embedding(places, by_place))
     total = total if segments is None else total + tw.nn.embedding(segments, by_segment)
     lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
     return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
 
 
-@operator("com.microsoft.FusedMatMul")
+@operator("com.microsoft.FusedMatMul", wide=True, stored="b")
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -72,19 +72,26 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> Tensor:
     a, b = tw.moveaxis(a, 0, -2) if transBatchA else a, tw.moveaxis(b, 0, -2) if transBatchB else b
-    return scaled((a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b), alpha)
+    return scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB and b.ndim > 1 else b), alpha)
 
 
 @takes_attributes_of("Gemm")
-@operator("com.microsoft.FusedGemm")
+@operator("com.microsoft.FusedGemm", wide=True, stored="b")
 def fused_gemm(
-    *inputs: Any, activation: str, activation_alpha: Any = None, activation_beta: Any = None, **attributes: Any
+    a: Tensor,
+    b: Tensor,
+    c: Any = None,
+    *,
+    activation: str,
+    activation_alpha: Any = None,
+    activation_beta: Any = None,
+    **attributes: Any,
 ) -> Tensor:
-    return named(activation, activation_alpha, activation_beta)(gemm(*inputs, **attributes))
+    return named(activation, activation_alpha, activation_beta)(gemm(a, b, c, **attributes))
 
 
 @takes_attributes_of("Conv")
-@operator("com.microsoft.FusedConv")
+@operator("com.microsoft.FusedConv", wide=True)
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -98,7 +105,7 @@ def fused_conv(
     return named(activation, *activation_params)(_plus(convolve(x, w, bias, **attributes), z))
 
 
-@operator("com.microsoft.RotaryEmbedding", frozen="cos sin")
+@operator("com.microsoft.RotaryEmbedding", frozen="cos sin", wide=True, stored="cos sin")
 def rotary(
     x: Tensor,
     places: Tensor,
@@ -116,7 +123,7 @@ def rotary(
     return rotary_embedding(x, cos, sin, places, **options)
 
 
-@operator("com.microsoft.MultiHeadAttention")
+@operator("com.microsoft.MultiHeadAttention", wide=True, stored="past_key past_value", lacks=(3,))
 def multi_head_attention(
     q: Tensor,
     k: Any = None,
@@ -154,7 +161,7 @@ def multi_head_attention(
 
 
 @takes_attributes_of("com.microsoft.MultiHeadAttention")
-@operator("com.microsoft.Attention")
+@operator("com.microsoft.Attention", wide=True, stored="weights past")
 def projected_attention(
     x: Tensor,
     weights: Tensor,
@@ -167,12 +174,12 @@ def projected_attention(
     outputs: int,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    q, k, v = tw.split_sizes(_plus(x @ weights, bias), qkv_hidden_sizes or [weights.shape[1] // 3] * 3, 2)
+    q, k, v = tw.split_sizes(_plus(matmul(x, weights), bias), qkv_hidden_sizes or [weights.shape[1] // 3] * 3, 2)
     y, *present = multi_head_attention(q, k, v, None, padding, mask, *(() if past is None else past), **attributes)
     return (y, tw.stack(present)) if outputs > 1 else (y,)
 
 
-@operator("com.microsoft.GroupQueryAttention", known="total", frozen="cos sin")
+@operator("com.microsoft.GroupQueryAttention", known="total", frozen="cos sin", lacks=(3,))
 def group_query_attention(
     q: Tensor,
     k: Any,

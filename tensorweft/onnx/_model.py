@@ -21,6 +21,7 @@ from tensorweft.onnx import (  # noqa: F401, for the operators that they registe
     _manipulation,
     _microsoft,
     _normalization,
+    _powers,
     _quantization,
     _random,
     _recurrent,

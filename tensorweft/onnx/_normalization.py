@@ -1,14 +1,14 @@
-"""Normalization. Statistics are always computed in float32 or wider."""
+"""Normalization."""
 
 from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import operator, widened
+from tensorweft.onnx._registry import operator
 from tensorweft.ops.convert import cast
 
 
-@operator("LayerNormalization")
+@operator("LayerNormalization", wide=True, types="x - -")
 def layer_norm(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, outputs: int = 1
 ) -> tuple[Tensor, ...]:
@@ -16,22 +16,22 @@ def layer_norm(
     if all(each is None or each.shape == shape for each in (scale, bias)):
         y = tw.nn.layer_norm(x, shape, scale, bias, epsilon)
     else:
-        y = tw.nn.layer_norm(widened(x), shape, eps=epsilon) * scale + (0 if bias is None else bias)
+        y = tw.nn.layer_norm(x, shape, eps=epsilon) * scale + (0 if bias is None else bias)
     if outputs < 2:
-        return (cast(y, x.dtype),)
-    axes, wide = tuple(range(-len(shape), 0)), widened(x)
-    statistics = wide.mean(axes, keepdims=True), tw.rsqrt(wide.var(axes, keepdims=True) + epsilon)
-    return cast(y, x.dtype), *(cast(each, tw.float32) for each in statistics)
+        return (y,)
+    axes = tuple(range(-len(shape), 0))
+    statistics = x.mean(axes, keepdims=True), tw.rsqrt(x.var(axes, keepdims=True) + epsilon)
+    return y, *(cast(each, tw.float32) for each in statistics)
 
 
-@operator("RMSNormalization SimplifiedLayerNormalization")
+@operator("RMSNormalization SimplifiedLayerNormalization", wide=True, types="scale", lacks=(1,))
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
     if scale.shape == x.shape[axis:]:
         return cast(tw.nn.rms_norm(x, scale.shape, scale, epsilon), scale.dtype)
-    return cast(tw.nn.rms_norm(widened(x), x.shape[axis:], eps=epsilon) * scale, scale.dtype)
+    return cast(tw.nn.rms_norm(x, x.shape[axis:], eps=epsilon) * scale, scale.dtype)
 
 
-@operator("BatchNormalization", frozen="mean variance")
+@operator("BatchNormalization", frozen="mean variance", wide=True, types="x mean variance", lacks=(3, 4))
 def batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -43,22 +43,23 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-    outputs: int,
+    opset: int,
+    slots: int,
 ) -> tuple[Tensor, ...]:
     training, channels = (
-        bool(training_mode or outputs > 1),
+        bool(training_mode or (opset < 14 and slots > 1)),
         x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
     )
     center, spread = (None, None) if training else (mean.ravel(), variance.ravel())
     y = cast(tw.nn.batch_norm(channels, center, spread, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
     if not training:
         return (y.reshape(x.shape),)
-    axes, wide = (0, *range(2, channels.ndim)), widened(channels)
-    changes = (mean, wide.mean(axes)), (variance, wide.var(axes))
+    axes = (0, *range(2, channels.ndim))
+    changes = (mean, channels.mean(axes)), (variance, channels.var(axes))
     return y.reshape(x.shape), *(cast(old * momentum + new * (1 - momentum), old.dtype) for old, new in changes)
 
 
-@operator("GroupNormalization InstanceNormalization")
+@operator("GroupNormalization InstanceNormalization", wide=True)
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, epsilon: float = 1e-5) -> Tensor:
     scale, bias = (
         tw.repeat(each, x.shape[1] // len(each)) for each in (scale, bias)
@@ -66,7 +67,7 @@ def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, e
     return tw.nn.group_norm(x, num_groups or x.shape[1], scale, bias, epsilon)
 
 
-@operator("LRN")
+@operator("LRN", wide=True)
 def response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     """Flipped, for here an even window reaches further ahead."""
     return tw.nn.local_response_norm(x[:, ::-1], size, alpha, beta, bias)[:, ::-1]

@@ -135,7 +135,7 @@ def _unpacked(x: Tensor, bits: int, count: int) -> Tensor:
     return tw.reshape(parts, (*x.shape[:-1], x.shape[-1] * 8 // bits))[..., :count]
 
 
-@operator("com.microsoft.MatMulNBits", frozen="scales zeros")
+@operator("com.microsoft.MatMulNBits", frozen="scales zeros", wide=True, stored="scales zeros")
 def matmul_n_bits(
     x: Tensor,
     packed: Tensor,

@@ -60,7 +60,7 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: A
     return cast(tw.argmax(logits[:, None] - tw.log(-tw.log(noise)), -1), dtype_of(dtype))
 
 
-@operator("Dropout", known="ratio training", folds=False)
+@operator("Dropout", known="ratio training", folds=False, exact=True)
 def dropout(
     x: Tensor, ratio: Any = None, training: Any = None, *, seed: Any = None, opset: int, backend: Backend
 ) -> tuple[Array, Array]:

@@ -7,7 +7,8 @@ from typing import Any
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._manipulation import flattened
-from tensorweft.onnx._registry import along, operator, positions, scalar, widened
+from tensorweft.onnx._powers import truncated_power
+from tensorweft.onnx._registry import along, operator, positions, scalar
 from tensorweft.ops import assertions
 from tensorweft.ops.convert import cast
 
@@ -28,11 +29,29 @@ def _mean(x: Tensor, **how: Any) -> Tensor:
     return tw.sign(total) * (abs(total) // (x.size // max(total.size, 1)))
 
 
+def _length(x: Tensor, **how: Any) -> Tensor:
+    if x.dtype.kind == "f":
+        return tw.sqrt((x * x).sum(**how))
+    return truncated_power(
+        (cast(x, tw.int64) ** 2).sum(dtype=tw.int64, **how), tw.full_like(x, 0.5, tw.float32, shape=())
+    )
+
+
+def _log_sum_exp(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    if x.dtype.kind == "f" or not x.size:
+        return tw.logsumexp(x, axis, keepdims=keepdims)
+    top = x.max(axis, keepdims=True)
+    excess = tw.logsumexp(-cast(tw.view(top - x, f"uint{8 * x.itemsize}"), tw.float32), axis, keepdims=keepdims)
+    top = top.reshape(excess.shape)
+    y = top + cast(excess, x.dtype)
+    return y + ((y < 0) & (excess > tw.floor(excess)))  # toward 0
+
+
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {  # integers wrap around in the model's dtype
     "L1": lambda x, **how: abs(x).sum(dtype=x.dtype, **how),
-    "L2": lambda x, **how: tw.sqrt((x * x).sum(**how)),
+    "L2": _length,
     "LogSum": lambda x, **how: tw.log(x.sum(**how)),
-    "LogSumExp": tw.logsumexp,
+    "LogSumExp": _log_sum_exp,
     "Max": lambda x, **how: x.max(initial=_extreme(x, False), **how),
     "Mean": _mean,
     "Min": lambda x, **how: x.min(initial=_extreme(x, True), **how),
@@ -76,9 +95,9 @@ def along_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tenso
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """The logarithm of a probability near 1 comes from the sum of the others, so that it does not round to 0."""
-    logs = tw.nn.log_softmax(widened(x), axis)
+    logs = tw.nn.log_softmax(x, axis)
     others = tw.where(likely := logs > -0.5, 0, tw.exp(logs)).sum(axis, keepdims=True)
-    return cast(tw.where(likely, tw.log1p(-tw.minimum(others, 0.5)), logs), x.dtype)
+    return tw.where(likely, tw.log1p(-tw.minimum(others, 0.5)), logs)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
@@ -86,14 +105,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 
 for _name, _function in _REDUCTIONS.items():
-    operator(f"Reduce{_name}", known="axes", wide=_name not in ("Max", "Min"))(_reduction(_function))
-operator("ArgMax")(_position(tw.argmax))
-operator("ArgMin")(_position(tw.argmin))
-operator("CumSum", known="axis")(_scan(tw.cumsum))
-operator("CumProd", known="axis")(_scan(tw.cumprod))
-operator("Softmax")(along_axis(tw.nn.softmax))
-operator("LogSoftmax")(along_axis(_log_softmax))
-operator("Hardmax")(along_axis(_hardmax))
+    operator(f"Reduce{_name}", known="axes", wide=True)(_reduction(_function))
+operator("ArgMax", exact=True)(_position(tw.argmax))
+operator("ArgMin", exact=True)(_position(tw.argmin))
+operator("CumSum", known="axis", wide=True)(_scan(tw.cumsum))
+operator("CumProd", known="axis", wide=True)(_scan(tw.cumprod))
+operator("Softmax", wide=True)(along_axis(tw.nn.softmax))
+operator("LogSoftmax", wide=True)(along_axis(_log_softmax))
+operator("Hardmax", exact=True)(along_axis(_hardmax))
 
 
 @operator("LogCumSumExp", wide=True)

@@ -1,14 +1,15 @@
 """How an operator is declared.
 
 It is a function whose positional parameters are the inputs, in order, and whose keywords are the attributes. So an
-attribute of an old opset finds the input that it became. The keywords `opset`, `outputs` (their count) and `backend`
-come from the interpreter. It returns a value, or a tuple of them with ``...`` for one that it cannot give.
+attribute of an old opset finds the input that it became. The interpreter gives the keywords `opset`, `backend`, `slots`
+(how many outputs the node has) and `outputs` (how many, up to the last that is read). It returns a value, or a tuple.
 
 A value is a tensor, a NumPy array if it is known on the host, a list for a sequence, or None for an empty optional.
 """
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,6 +32,21 @@ Body: TypeAlias = Callable[..., list[Any]]
 """A subgraph, as its operator gets it."""
 Role: TypeAlias = Literal["tensor", "known", "raw"]
 
+REMEDY = "If the elements come from an input, close over it as a NumPy array; else call the model outside jit and vmap."
+"""For elements that have to be known, but are traced."""
+
+
+@dataclass(slots=True, eq=False)
+class Wide:
+    """A value of a 16-bit `dtype`, which is held in float32."""
+
+    array: Array
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
 
 class Operator(NamedTuple):
     function: Callable[..., Any]
@@ -41,7 +57,11 @@ class Operator(NamedTuple):
     known: list[str]
     raw: list[str]
     frozen: list[str]
+    stored: list[str]
+    types: list[str]
+    lacks: tuple[int, ...]
     wide: bool
+    exact: bool
     folds: bool
 
     def parameter(self, position: int) -> str:
@@ -56,13 +76,27 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    names: str, *, known: str = "", raw: str = "", frozen: str = "", wide: bool = False, folds: bool = True
+    names: str,
+    *,
+    known: str = "",
+    raw: str = "",
+    frozen: str = "",
+    stored: str = "",
+    types: str = "",
+    lacks: tuple[int, ...] = (),
+    wide: bool = False,
+    exact: bool = False,
+    folds: bool = True,
 ) -> Callable[[F], F]:
     """Each string is a list of words. Inputs arrive as tensors, but for these:
 
     `known` ones decide a shape, and arrive as Python lists or numbers. `raw` ones arrive as whatever value they are.
-    `frozen` ones are statistics or scales, which are not for training. With `wide`, 16-bit floats are computed in
-    float32 and rounded once. Without `folds`, the operator never runs on the host.
+    `frozen` ones are statistics or scales, which are not for training. It `lacks` the outputs at those positions.
+    Without `folds`, the operator never runs on the host.
+
+    16-bit floats arrive as such, unless the operator is `wide`: then all but the `stored` inputs arrive in float32,
+    and the results stay so. One that is `exact` only moves or picks elements, and is wide if an input is. A float
+    result has the type of the first float input, or of the input that `types` names for it; "-" is a type of its own.
     """
 
     def register(function: F) -> F:
@@ -70,8 +104,8 @@ def operator(
         variadic = bool(code.co_flags & inspect.CO_VARARGS)
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + variadic]
         inputs = [*parameters[: code.co_argcount], *parameters[-1:] * variadic]
-        lists = known.split(), raw.split(), frozen.split()
-        entry = Operator(function, inputs, variadic, frozenset(parameters), *lists, wide, folds)
+        lists = known.split(), raw.split(), frozen.split(), stored.split(), types.split()
+        entry = Operator(function, inputs, variadic, frozenset(parameters), *lists, lacks, wide, exact, folds)
         OPERATORS.update(dict.fromkeys(names.split(), entry))
         return function
 
@@ -106,11 +140,8 @@ def numbers(value: Array, name: str) -> Any:
     if isinstance(value, np.ndarray):
         return (bfloat16.widen(value) if value.dtype == bfloat16.BITS else value).tolist()
     if not value._readable():
-        message = (
-            f"{name} decides a shape, but depends on elements that {value._transform()} does not know. If they come "
-            "from an input, close over it as a NumPy array; else call the model outside that transform."
-        )
-        raise invalid(UnknownValueError, message)
+        message = f"{name} decides a shape, but depends on elements that {value._transform()} does not know."
+        raise invalid(UnknownValueError, f"{message} {REMEDY}")
     return value.tolist()
 
 

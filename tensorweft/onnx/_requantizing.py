@@ -6,6 +6,7 @@ from typing import Any
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._convolution import averaged
+from tensorweft.onnx._manipulation import concatenated
 from tensorweft.onnx._quantization import CODES, dequantize, quantize, quantize_dynamically
 from tensorweft.onnx._recurrent import lstm_cell, lstm_with
 from tensorweft.onnx._reduction import along_axis
@@ -52,7 +53,7 @@ def softmax(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, axis
 @_quantized("Concat")
 def concatenate(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     parts = [dequantize(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
-    return quantize(tw.concatenate(parts, axis), scale, zero)
+    return quantize(concatenated(*parts, axis=axis), scale, zero)
 
 
 @_quantized("Where")

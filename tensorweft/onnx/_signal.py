@@ -11,13 +11,24 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator, scalar
 from tensorweft.onnx._types import dtype_of
 
+_TINY = 2.0**-126
+
 
 @operator("DFT", known="length axis", wide=True)
 def dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, opset: int) -> Tensor:
     axis = ((1 if opset < 20 else -2) if axis is None else scalar(axis)) % x.ndim
     signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
     y = getattr(tw.fft, f"{'i' * inverse}{'r' * onesided}fft")(signal, scalar(length), axis)
-    return tw.stack([y] if inverse and onesided else [y.real, y.imag], -1)
+    return tw.stack([y] if inverse and onesided else _parts(y), -1)
+
+
+def _parts(y: Tensor) -> list[Tensor]:
+    """With the zeros moved to the side on which an exported atan2 gives PyTorch's angle, which a vocoder has learned.
+
+    That atan2 turns a real part of -0 half round, and gives -π for a negative bin with an imaginary part of 0.
+    """
+    real, imaginary = y.real + 0.0, y.imag
+    return [real, tw.where((imaginary == 0) & (real < 0), imaginary + _TINY, imaginary)]
 
 
 @operator("STFT", known="step length", wide=True)

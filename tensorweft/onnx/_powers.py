@@ -1,0 +1,97 @@
+"""Powers. An integer's is exact, or for a fractional exponent as precise as in float64, which a GPU lacks."""
+
+import decimal
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tensorweft as tw
+from tensorweft.engine.tensor import Tensor
+from tensorweft.kernel_names import Power
+from tensorweft.onnx._elementwise import aligned
+from tensorweft.onnx._registry import Array, on_device, operator, widened
+from tensorweft.ops.convert import cast
+from tensorweft.ops.elementwise.operands import binary
+from tensorweft.ops.gathering import unchecked_take
+
+_EXACT = 2**24  # float32 holds the integers up to it, and only even ones beyond
+
+
+@operator("Pow", raw="b", wide=True)
+def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
+    known = b if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" else None
+    if known is not None and known.size == 1 and known.ndim <= a.ndim and known.item() == 2:
+        return a * a
+    exponent = widened(aligned(on_device(b, a._value.backend), a.ndim, axis))
+    if a.dtype.kind == "f":
+        y = cast(a**exponent, a.dtype)
+        if exponent.dtype.kind == "f" or (known is not None and (abs(known) <= _EXACT).all()):
+            return y
+        return tw.where((exponent & 1 == 1) & (a < 0) & (y > 0), -y, y)
+    if exponent.dtype.kind != "f":
+        return _whole_power(a, exponent)
+    is_whole = (tw.trunc(exponent) == exponent).all() if known is None else bool((np.trunc(known) == known).all())
+    whole = cast(tw.clip(exponent, -_EXACT, _EXACT), tw.int32)
+    result: Tensor = tw.cond(
+        is_whole,
+        lambda: _whole_power(a, whole),
+        lambda: tw.where(tw.trunc(exponent) == exponent, _whole_power(a, whole), truncated_power(a, exponent)),
+    )
+    return result
+
+
+def _whole_power(a: Tensor, exponent: Tensor) -> Tensor:
+    """Where `tw.power` refuses a negative exponent, the result is truncated."""
+    exponent = cast(exponent, tw.int64) if exponent.dtype.kind == "u" else exponent
+    return cast(binary(Power, a, exponent, None), a.dtype)
+
+
+def truncated_power(a: Tensor, b: Tensor) -> Tensor:
+    """The whole part of an integer to the power of a float."""
+    if a.device == "cpu" or b.dtype is tw.float64:
+        return cast(cast(a, tw.float64) ** cast(b, tw.float64), a.dtype)
+    estimate = cast(a, tw.float32) ** b
+    is_unsure = (a > 1) & (b > 0) & (estimate < 2.0**63)
+    precise = _in_fixed_point(cast(tw.where(is_unsure, a, 1), tw.int64), tw.where(is_unsure, b, 0))
+    return tw.where(is_unsure, cast(precise, a.dtype), cast(estimate, a.dtype))
+
+
+def _in_fixed_point(a: Tensor, b: Tensor) -> Tensor:
+    """``2 ** (b * log2(a))``. Logarithms have 56 bits after the point, and numbers near 1 have 62."""
+    rough = cast(tw.log2(cast(a, tw.float32)) * 2.0**16, tw.int64)
+    inverse, shift = _exp2(-rough << 40)
+    excess = _times(_shifted(a, shift + 62), inverse) - 2**62  # of a over 2**rough, which is under 2**-15
+    u = cast(excess, tw.float32) * 2.0**-62
+    rest = excess - (_times(excess, excess) >> 1) + cast(u * u * u * (2.0**62 / 3), tw.int64)  # log(1 + excess)
+    factor = cast(b * 2.0**40, tw.int64)
+    y, shift = _exp2(factor * rough + _times(_times(rest, round(2**62 / math.log(2))), factor << 16))
+    return _shifted((y >> 1) + (y >> 54), shift - 61)  # a little more, so that a whole result is not just missed
+
+
+def _times(a: Tensor, b: Any) -> Tensor:
+    """``a * b >> 62``, without the overflow."""
+    low = 2**31 - 1
+    product: Tensor = (a >> 31) * (b >> 31) + ((a >> 31) * (b & low) >> 31) + ((a & low) * (b >> 31) >> 31)
+    return product
+
+
+def _shifted(x: Tensor, count: Tensor) -> Tensor:
+    return x << tw.maximum(count, 0) >> tw.maximum(-count, 0)
+
+
+def _exp2(x: Tensor) -> tuple[Tensor, Tensor]:
+    """A number from 1 to 2, and the power of two to multiply it by."""
+    table = tw.asarray(_powers_of_two(), tw.int64, device=x.device)
+    factors = (unchecked_take(table, cast(x >> 48 - 8 * i & 255, tw.int32) + 256 * i) for i in range(7))
+    return functools.reduce(_times, factors), x >> 56
+
+
+@functools.cache
+def _powers_of_two() -> NDArray[np.int64]:
+    """For each byte after the point, and each value that it can have."""
+    with decimal.localcontext(decimal.Context(30)):
+        powers = [2 ** (62 + decimal.Decimal(byte) / 256**i) for i in range(1, 8) for byte in range(256)]
+    return np.array([round(each) for each in powers], np.int64)

@@ -1,0 +1,80 @@
+"""What a model declares as a 16-bit float stays in float32 from one operator to the next, as on onnxruntime's CPU.
+
+So a square or a sum may pass 65,504 on its way to a result that does not. Weights, inputs and outputs keep 16 bits.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft.engine import host
+from tensorweft.engine.dtypes import HALVES, DType, float32
+from tensorweft.engine.promotion import working_dtype
+from tensorweft.engine.tensor import Tensor
+from tensorweft.onnx._reading import Graph
+from tensorweft.onnx._registry import OPERATORS, Operator, Wide, dtype_in, widened
+from tensorweft.onnx._types import DTYPES
+from tensorweft.ops.convert import cast
+
+
+def declared(value: Any) -> DType | None:
+    if type(value) is Wide:
+        return value.dtype
+    return dtype_in(value) if isinstance(value, Tensor | np.ndarray) else None
+
+
+def held(value: Any) -> Any:
+    return value.array if type(value) is Wide else value
+
+
+def rounded(value: Any) -> Any:
+    if type(value) is not Wide:
+        return value
+    return cast(value.array, value.dtype) if isinstance(value.array, Tensor) else host.cast(value.array, value.dtype)
+
+
+def rounded_at_once(graph: Graph) -> set[str]:
+    """The results that are never wide.
+
+    One kind is an output that is only moved into place, such as a cache of keys, which would else be stored twice.
+    The other is a cast that is cast again, whose purpose is to round.
+    """
+    outputs, cast_again, found = set(graph.outputs), set[str](), set[str]()
+    for node in reversed(graph.nodes):
+        if node.operator == "Cast":
+            if DTYPES.get(node.attributes.get("to", 0)) in HALVES:
+                found |= cast_again.intersection(node.outputs)
+            cast_again.update(node.inputs)
+        elif OPERATORS[node.operator].exact and node.operator not in ("Shape", "Size"):
+            found |= outputs.intersection(node.outputs)
+            if node.operator == "Identity" and outputs.intersection(node.outputs):
+                outputs.update(node.inputs)
+            if cast_again.intersection(node.outputs):
+                cast_again.update(filter(None, node.inputs))
+    return found
+
+
+def operands(entry: Operator, arguments: Sequence[Any]) -> list[Any]:
+    """In float32, but for those that the operator reads as they are stored."""
+    return [
+        widened(x) if isinstance(x, Tensor) and entry.parameter(i) not in entry.stored else x
+        for i, x in enumerate(arguments)
+    ]
+
+
+def typed(entry: Operator, results: Sequence[Any], dtypes: Sequence[DType | None]) -> list[Any]:
+    """The results for widened operands, marked with the types that they have for inputs of these `dtypes`."""
+    by_name = {entry.parameter(i): dtype for i, dtype in enumerate(dtypes)}
+    first = next(dtype for dtype in dtypes if dtype and dtype.kind == "f")
+    wanted = [by_name.get(name) for name in entry.types] or [first] * len(results)
+    return [_typed(*pair) for pair in zip(results, wanted, strict=False)]
+
+
+def _typed(result: Any, dtype: DType | None) -> Any:
+    made = None if type(result) is Wide else declared(result)
+    if not (made and dtype) or made is dtype or (made.kind, dtype.kind) != ("f", "f"):
+        return result
+    if isinstance(result, Tensor):
+        result = cast(result, working_dtype(dtype))
+    return Wide(result, dtype) if dtype in HALVES and dtype_in(result) is float32 else result

@@ -1,19 +1,24 @@
-"""Reading images at computed points. There are gradients for the images and, unless "nearest", for the points."""
+"""Reading images at computed points. There are gradients for the images and, unless "nearest", for the points.
+
+As in PyTorch, a point on a pixel has the slope toward the next pixel, and none at a border that repeats or reflects.
+"""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.kernel_names import StopGradient
 from tensorweft.ops import check
 from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.elementwise import clip, cos, floor, isfinite, minimum, rint, sin, where
+from tensorweft.ops.elementwise import cos, floor, isfinite, minimum, rint, sin, where
 from tensorweft.ops.gathering import unchecked_take
 from tensorweft.ops.joining import stack
 from tensorweft.ops.keys import on_host_or_device
@@ -22,6 +27,8 @@ from tensorweft.ops.sliding import PerAxis, per_axis
 from tensorweft.ops.taps import indices
 
 _METHODS = ("bilinear", "nearest")
+_Tap: TypeAlias = tuple[Tensor, Tensor]
+"""Offsets into the pixels, and whether each lies in the image."""
 
 
 @op
@@ -70,15 +77,17 @@ def crop_and_resize(
         check.integer(box_indices=which)
         message = f"box index {{value}} is out of range for {len(x)} images. Count them from 0."
         check_within(on_host_or_device(box_indices, "box_indices"), 0, len(x) - 1, message)
-    points = []
+    points, inside = [], []
     for axis, (count, length) in enumerate(zip(per_axis(size, 2, "size"), x.shape[2:], strict=True)):
         # Whole weights and one division, so that points on a pixel, or half way to the next, are exact.
         later, parts = (np.arange(count), count - 1) if count > 1 else (np.ones(1), 2)
         first, last = corners[:, axis, None], corners[:, axis + 2, None]
-        at = (first * _numbers(parts - later, "size", x) + last * _numbers(later, "size", x)) * (length - 1) / parts
-        points.append(where((at >= 0) & (at <= length - 1), at, math.nan))
+        weighted = first * _numbers(parts - later, "size", x) + last * _numbers(later, "size", x)
+        inside.append((weighted >= 0) & (weighted <= parts))
+        points.append(clamped(weighted * (length - 1) / parts, length))
     which = where((which >= 0) & (which < len(x)), cast(which, dtypes.int32), -1)
-    return _sampled(x, which, points[0][:, :, None], points[1][:, None], method, fill_value)
+    y = _sampled(x, which, points[0][:, :, None], points[1][:, None], method, 0)
+    return where(inside[0][:, None, :, None] & inside[1][:, None, None], y, fill_value)
 
 
 @op
@@ -111,7 +120,7 @@ def transform(
     depth = g * across + h * down + 1
     numerators, divisor = (d * across + e * down + f, a * across + b * down + c), where(depth == 0, 1, depth)
     points = (where(depth == 0, math.nan, each / divisor) for each in numerators)
-    rows, columns = (_folded(at, length, fill_mode) for at, length in zip(points, x.shape[-2:], strict=True))
+    rows, columns = (folded(at, length, fill_mode) for at, length in zip(points, x.shape[-2:], strict=True))
     y = _sampled(batch, indices(len(batch), x), rows, columns, method, fill_value, wraps=fill_mode == "wrap")
     return reshaped(y, y.shape[4 - x.ndim :])
 
@@ -164,7 +173,7 @@ def grid_sample(
         )
     folding = {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
     rows, columns = (
-        _folded((grid[..., i] * (length - bool(align_corners)) + (length - 1)) / 2, length, folding[padding_mode])
+        folded(in_pixels(grid[..., i], length, align_corners), length, folding[padding_mode])
         for i, length in zip((1, 0), x.shape[2:], strict=True)
     )
     if mode == "nearest":
@@ -186,16 +195,26 @@ def _numbers(data: Any, name: str, beside: Tensor) -> Tensor:
     return convert_to_tensor(data, name, dtype=working_dtype(beside.dtype), backend=beside.device)
 
 
-def _folded(at: Tensor, length: int, mode: str) -> Tensor:
+def in_pixels(at: Tensor, length: int, align_corners: int) -> Tensor:
+    """From a grid's range of -1 to 1. The steps are PyTorch's, since rounding decides which side of a pixel is read."""
+    return (at + 1) * ((length - 1) / 2) if align_corners else (at + 1) * (length / 2) - 0.5
+
+
+def clamped(at: Tensor, length: int) -> Tensor:
+    """Like `clip`, but a point on the first or last pixel has no gradient, as in PyTorch."""
+    return where(at <= 0, 0, where(at >= length - 1, length - 1, at))
+
+
+def folded(at: Tensor, length: int, mode: str) -> Tensor:
     """Bring points into the image. It ends at its edges for "reflect", and at its last pixels' centres for "mirror"."""
     if mode in ("constant", "wrap"):
         return at % length if mode == "wrap" else at
     if mode != "nearest" and length > 1:
         margin = 0.5 * (mode == "reflect")
         period = 2 * (length - 1 + 2 * margin)
-        at = (at + margin) % period
+        at = abs(at + margin) % period
         at = minimum(at, period - at) - margin
-    return clip(at, 0, length - 1)
+    return clamped(at, length)
 
 
 def _sampled(
@@ -206,22 +225,31 @@ def _sampled(
     pixels = reshaped(swapaxes(x, 0, 1), (channels, size := batch * height * width))
     which = which[:, None, None]
 
-    def read(row: Tensor, column: Tensor) -> Tensor:
-        row, column = (row % height, column % width) if wraps else (row, column)
-        inside = (which >= 0) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        row, column = (cast(each, dtypes.int32) for each in (row, column))
-        found = unchecked_take(pixels, where(inside, (which * height + row) * width + column, size), 1)
+    def tap(at: Tensor, length: int) -> _Tap:
+        at = at % length if wraps else at
+        return cast(at, dtypes.int32), (at >= 0) & (at < length)
+
+    def row_tap(at: Tensor) -> _Tap:
+        row, inside = tap(at, height)
+        return (which * height + row) * width, inside & (which >= 0)
+
+    def read(row: _Tap, column: _Tap) -> Tensor:
+        inside = row[1] & column[1]
+        found = unchecked_take(pixels, where(inside, row[0] + column[0], size), 1)
         return where(inside, found if method == "nearest" else cast(found, rows.dtype), fill)
 
     if method == "nearest":
-        return swapaxes(read(floor(rows + 0.5), floor(columns + 0.5)), 0, 1)
+        return swapaxes(read(row_tap(floor(rows + 0.5)), tap(floor(columns + 0.5), width)), 0, 1)
     top, left = floor(rows), floor(columns)
-    down, across = (where(isfinite(at), at - floor(at), 0) for at in (rows, columns))
-    upper, lower = (_between(read(row, left), read(row, left + 1), across) for row in (top, top + 1))
+    down, across = where(isfinite(rows), rows - top, 0), where(isfinite(columns), columns - left, 0)
+    before, after = tap(left, width), tap(left + 1, width)
+    upper, lower = (_between(read(row, before), read(row, after), across) for row in map(row_tap, (top, top + 1)))
     return cast(swapaxes(_between(upper, lower, down), 0, 1), inexact(x.dtype))
 
 
 def _between(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    """A neighbour that has no share does not bring its NaN, but a finite one still gives the slope."""
-    second = where((share == 0) & ~isfinite(second), 0, second)
+    """A neighbour that has no share does not bring its NaN. There is a slope only between two finite pixels."""
+    is_finite = isfinite(second)
+    second = where(is_finite | (share != 0), second, 0)
+    share = where(is_finite & isfinite(first), share, ENGINE.run_kernel(StopGradient, {"x": share}, {}))
     return first * (1 - share) + second * share

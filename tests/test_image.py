@@ -48,6 +48,26 @@ def test_under_transforms(gpu, name, transform):
 
 
 @on_host
+def torchs_pixels(mode, cases):
+    import torch
+
+    def pixels(length, options):
+        # PyTorch's CPU kernels disagree on a few ties. That for channels last has the formula of its header.
+        x = torch.arange(float(length)).expand(1, 4, 1, -1).contiguous(memory_format=torch.channels_last)
+        return torch.nn.functional.interpolate(x, mode=mode, **options)[:, :1].contiguous().numpy()
+
+    return [pixels(*case) for case in cases]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_pixels_are_torchs(cpu, mode):
+    cases = [(length, {"size": (1, n)}) for length in (2, 14, 30, 62, 1000) for n in (2, 9, 23, 41, 46, 82, 97, 1920)]
+    cases += [(length, {"scale_factor": (1, i / 10)}) for length in (20, 27, 50, 1000) for i in range(1, 40)]
+    for (length, options), want in zip(cases, torchs_pixels(mode, cases), strict=True):
+        check(tw.nn.interpolate(tw.arange(float(length))[None, None, None], mode=mode, **options), want)
+
+
+@on_host
 def pillows(image, size, method):
     from PIL import Image
 

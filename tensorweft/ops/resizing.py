@@ -83,11 +83,19 @@ def interpolate(
     lengths = per_axis(size, rank, "size")
     if mode == "area":
         return adaptive_avg_pool(rank, x, lengths)
-    return _resized(x, lengths, steps, _MODES[mode], bool(align_corners), mode != "nearest", antialias)
+    return _resized(x, lengths, steps, _MODES[mode], bool(align_corners), mode != "nearest", antialias, like_torch=True)
 
 
 def _resized(
-    x: Tensor, counts: Shape, steps: list[float] | None, radius: int, corners: bool, centres: bool, antialias: bool
+    x: Tensor,
+    counts: Shape,
+    steps: list[float] | None,
+    radius: int,
+    corners: bool,
+    centres: bool,
+    antialias: bool,
+    *,
+    like_torch: bool = False,
 ) -> Tensor:
     lengths = x.shape[-len(counts) :]
     if 0 in lengths:
@@ -108,7 +116,10 @@ def _resized(
             weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
             y = (terms * convert_to_tensor(weights, "weights", dtype=y.dtype, backend=x.device)).sum(axis)
         else:
-            nearest = np.floor(at + 0.5 * (corners or centres) + _ROUNDING_ERROR)
+            if like_torch and not corners:  # its float32 step decides where a result lies on the edge of two pixels
+                nearest = np.floor((np.arange(count) + half).astype(np.float32) * np.float32(step))
+            else:
+                nearest = np.floor(at + 0.5 * (corners or centres) + _ROUNDING_ERROR)
             y = take(y, nearest.clip(0, length - 1).astype(np.int32), axis)
     return cast(y, dtype)
 

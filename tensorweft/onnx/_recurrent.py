@@ -8,6 +8,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._attention import heads_first
 from tensorweft.onnx._elementwise import activation
 from tensorweft.onnx._registry import operator, positions
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import cast
 
 _PARAMETERS = {"leakyrelu": 1, "thresholdedrelu": 1, "elu": 1, "affine": 2, "scaledtanh": 2, "hardsigmoid": 2}
@@ -59,8 +60,16 @@ def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -
         layout: int = 0,
     ) -> tuple[Tensor, ...]:
         x = x.swapaxes(0, layout)
+        if lengths is not None:
+            message = f"sequence_lens must be from 0 to {len(x)}, the length of X, but has {{value}}. Correct it."
+            check_within(lengths, 0, len(x), message, ValueError)
         blank = tw.zeros((len(w), x.shape[1], r.shape[2]), x.dtype, device=x.device)
         starts = [blank if each is None else each.swapaxes(0, layout) for each in (h, c)[:states]]
+        # An empty sequence ends in a state of zeros, as in onnxruntime. The standard does not say.
+        if not len(x):
+            starts = [blank] * states
+        elif lengths is not None:
+            starts = [each if each is blank else tw.where(lengths[:, None] > 0, each, 0) for each in starts]
         biases = tw.zeros_like(w, shape=(len(w), 2, w.shape[1])) if bias is None else bias.reshape(len(w), 2, -1)
         functions = _activations(activations or defaults * len(w), [iter(activation_alpha), iter(activation_beta)])
         if clip is not None:  # but not the last of an LSTM, which acts on the cell

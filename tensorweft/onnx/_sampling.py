@@ -7,42 +7,68 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, choose, numbers, operator, positions
+from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import cast
+from tensorweft.ops.warping import clamped, folded, in_pixels
 
+_TIE = 1e-6  # in onnxruntime, a position this close to the middle of two pixels is a tie
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
+_POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 
-def _weights(distance: Any, radius: int, a: float = -0.75) -> Any:
-    """Of a linear or cubic filter, for an array or a tensor."""
-    d = abs(distance)
-    if radius == 1:
-        return (d < 1) * (1 - d)
-    return (d < 1) * (((a + 2) * d - a - 3) * d * d + 1) + ((d >= 1) & (d < 2)) * a * (d - 1) * (d - 2) ** 2
+def _cubic(d: Any, near: Any, a: float = -0.75) -> Any:
+    """The cubic filter at distances of up to 2, in an array or a tensor. `near` marks those of up to 1."""
+    return near * (((a + 2) * d - a - 3) * d * d + 1) + ~near * a * (d - 1) * (d - 2) ** 2
 
 
-def _sources(mode: str, old: int, new: int, scale: float, start: float, end: float) -> Any:
-    """Where along an axis each result lies."""
-    steps = np.arange(new)
-    centers, fractions = (steps + 0.5) / scale - 0.5, steps / max(new - 1, 1)
+def _sources(mode: str, old: int, new: int, scale: Any, start: float, end: float) -> Any:
+    """Where along an axis each result lies.
+
+    Rounding decides which pixel is nearest. So these are onnxruntime's steps in its order, in the dtype of `scale`.
+    """
+    real = scale.dtype.type
+    steps, half, last, gaps = np.arange(new, dtype=real), real(0.5), real(old - 1), real(max(new - 1, 1))
+    start, end, centers = real(start), real(end), (steps + half) / scale
+    margin = real(old / 2) * (real(1) - real(new) / (scale * real(old)))
+    cropped = start * last + steps * (end - start) * last / gaps
     options = {
-        "half_pixel": centers,
-        "half_pixel_symmetric": centers + (old - new / scale) / 2,
-        "pytorch_half_pixel": centers * (new > 1),
-        "tf_half_pixel_for_nn": centers + 0.5,
+        "half_pixel": centers - half,
+        "half_pixel_symmetric": (float(margin) + (np.arange(new) + 0.5) / float(scale) - 0.5).astype(real),
+        "pytorch_half_pixel": centers - half if new > 1 else steps,
+        "tf_half_pixel_for_nn": centers,
         "asymmetric": steps / scale,
-        "align_corners": steps * (old - 1) / max(new - 1, 1),
-        "tf_crop_and_resize": (start + (fractions + 0.5 * (new == 1)) * (end - start)) * (old - 1),
+        "align_corners": steps * last / gaps,
+        "tf_crop_and_resize": cropped if new > 1 else np.full(1, half * (start + end) * last),
     }
-    return choose(options, mode, "coordinate_transformation_mode")
+    return choose(options, mode, "coordinate_transformation_mode").astype(np.float64)
+
+
+def _sizes_and_scales(olds: Ints, sizes: Any, scales: Any, policy: str, real: Any) -> tuple[Ints, Any]:
+    """Both, from the one that is given. The scales have the dtype `real`."""
+    name, given = ("sizes", sizes) if sizes else ("scales", scales or [])
+    if len(given) != len(olds) or not all(0 < each < math.inf or (sizes and each == 0) for each in given):
+        message = f"{name} must have a positive number for each of {len(olds)} axes, but is {given}."
+        raise invalid(ValueError, f"{message} Pass either scales or sizes, with one for each axis.")
+    if not sizes:
+        return (np.array(olds, np.float32) * np.array(scales, np.float32)).astype(int).tolist(), np.array(scales, real)
+    if any(new and not old for old, new in zip(olds, sizes, strict=True)):
+        raise invalid(ValueError, f"an empty axis must stay empty, but {olds} is to become {sizes}. Pad the input.")
+    lengths = np.array(olds, real)
+    scales = np.divide(np.array(sizes, real), lengths, out=np.ones_like(lengths), where=lengths > 0)
+    if pick := choose(_POLICIES, policy, "keep_aspect_ratio_policy"):
+        scales = np.full_like(scales, pick(scales))
+        sizes = [int(each + 0.5) for each in (scales * lengths).tolist()]
+    return sizes, scales
 
 
 @operator("Resize Upsample", known="roi scales sizes", wide=True)
@@ -67,23 +93,27 @@ def resize(
     mapping, radius, y = coordinate_transformation_mode, choose(_RADII, mode, "mode"), x
     if opset < 11:
         roi, scales, mapping = None, scales or roi, "asymmetric"
-    axes = axes or range(x.ndim)
-    olds = np.array([x.shape[axis] for axis in axes])
-    if not sizes:
-        sizes = (olds.astype(np.float32) * np.array(scales, np.float32)).astype(int)
-    elif pick := {"not_larger": min, "not_smaller": max}.get(keep_aspect_ratio_policy):
-        scales = np.full(len(olds), pick(sizes / olds))
-        sizes = (olds * scales + 0.5).astype(int)
-    else:
-        scales = sizes / np.maximum(olds, 1)
-    for axis, new, scale, span in zip(axes, sizes, scales, pairs(roi or []) or [(0, 1)] * len(olds), strict=True):
-        sources = _sources(mapping, old := x.shape[axis], new, scale or 1, *span)
-        if np.array_equal(sources, np.arange(old)) and scale >= 1:
+    axes, crops = axes or range(x.ndim), mapping == "tf_crop_and_resize"
+    olds, real = [x.shape[axis] for axis in axes], np.float64 if radius and x.dtype == tw.float64 else np.float32
+    sizes, scales = _sizes_and_scales(olds, sizes, scales, keep_aspect_ratio_policy, real)
+    if sizes == olds and not crops:  # whatever the scales, as in onnxruntime
+        return x
+    if crops and roi and len(roi) != 2 * len(olds):
+        message = f"roi must have a start and an end for each of {len(olds)} axes, but is {roi}."
+        raise invalid(ValueError, f"{message} List all the starts, then all the ends.")
+    spans, outside = pairs(roi) if crops and roi else [(0, 1)] * len(olds), []
+    for axis, old, new, scale, span in zip(axes, olds, sizes, scales, spans, strict=True):
+        if (new == old if antialias else scale == 1) and span == (0, 1):
             continue
+        if not new:
+            y = tw.take(y, np.zeros(0, np.int32), axis)
+            continue
+        sources = _sources(mapping, old, new, scale, *span)
         if radius:
-            stretch = min(scale, 1) if antialias else 1
+            stretch = min(float(scale), 1) if antialias else 1
             taps = np.floor(sources) + np.arange(1 - (reach := math.ceil(radius / stretch)), reach + 1)[:, None]
-            weights = _weights((taps - sources) * stretch, radius, cubic_coeff_a)
+            d = np.minimum(abs(taps - sources) * stretch, radius)
+            weights = 1 - d if radius == 1 else _cubic(d, d < 1, cubic_coeff_a)
             weights = weights * ((taps >= 0) & (taps < old)) if exclude_outside else weights
             weights = weights / np.where(total := weights.sum(0), total, 1)
             y = y if y.dtype.kind == "f" else cast(y, tw.float32)
@@ -92,13 +122,16 @@ def resize(
             y = tw.add_n([term * share for term, share in zip(terms, shares, strict=True)])
         else:
             rounding = nearest_mode if opset > 10 else "ceil" if scale < 1 else "floor"
-            y = tw.take(
-                y, choose(_ROUNDINGS, rounding, "nearest_mode")(sources).clip(0, old - 1).astype(np.int32), axis
-            )
-        if mapping == "tf_crop_and_resize":
-            y = tw.where(along((sources < 0) | (sources > old - 1), axis, x.ndim), extrapolation_value, y)
-    if y.dtype != x.dtype:
-        y = cast(tw.clip(tw.rint(y), tw.iinfo(x.dtype).min, tw.iinfo(x.dtype).max), x.dtype)
+            nearest = choose(_ROUNDINGS, rounding, "nearest_mode")(sources)
+            y = tw.take(y, nearest.clip(0, old - 1).astype(np.int32), axis)
+        if crops:
+            outside.append(along((sources < 0) | (sources > old - 1), axis, x.ndim))
+    if x.dtype.kind in "iu":
+        low, high = tw.iinfo(x.dtype).min, tw.iinfo(x.dtype).max
+        y = y if y.dtype == x.dtype else cast(tw.clip(tw.rint(y), low, high), x.dtype)
+        extrapolation_value = min(max(extrapolation_value, low), high)
+    for mask in outside:  # last, so that no filter reads the value
+        y = tw.where(mask, tw.full_like(y, extrapolation_value, shape=()), y)
     return y
 
 
@@ -110,11 +143,11 @@ def _terms(
     rank = max(each.ndim for each in (images, *points))
     for axis, (point, length) in enumerate(zip(points, x.shape[2:], strict=True)):
         offsets = along(positions(2 * radius or 1, x) - max(radius - 1, 0), axis, len(points) + rank)
-        taps = (tw.floor if radius else tw.rint)(point) + offsets
-        if radius == 1:  # without abs, whose gradient would vanish on a pixel, where training starts
-            weight = weight * (1 - (taps - point) * (2 * offsets - 1))
-        elif radius:
-            weight = weight * _weights(taps - point, radius)
+        pixel = (tw.floor if radius else tw.rint)(point)
+        taps = pixel + offsets
+        if radius:  # without abs, whose gradient would vanish on a pixel, where training starts
+            d = (point - pixel - offsets) * tw.where(offsets > 0, -1, 1)
+            weight = weight * (1 - d if radius == 1 else _cubic(d, (offsets == 0) | (offsets == 1)))
         if edge == "reflection":
             period = max(2 * (length - corners), 1)
             taps = tw.minimum(taps % period, period - 1 + corners - taps % period)
@@ -130,16 +163,20 @@ def _terms(
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
+    folds = {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
+    radius, fold, edge = choose(_RADII, mode, "mode"), choose(folds, padding_mode, "padding_mode"), padding_mode
     axes = zip(tw.unstack(grid, axis=-1)[::-1], x.shape[2:], strict=True)
-    points = [((each + 1) * (length - align_corners) - 1 + align_corners) / 2 for each, length in axes]
-    images = along(positions(len(x), x), 0, x.ndim - 1)
-    terms = _terms(x, images, points, choose(_RADII, mode, "mode"), padding_mode, align_corners)
+    points = [in_pixels(each, length, align_corners) for each, length in axes]
+    if radius == 1 and edge != "zeros":  # Folding the points, not the taps, gives PyTorch's gradients at the borders.
+        points, edge = [folded(at, length, fold) for at, length in zip(points, x.shape[2:], strict=True)], "border"
+    terms = _terms(x, along(positions(len(x), x), 0, x.ndim - 1), points, radius, edge, align_corners)
     return tw.moveaxis(cast(terms.sum(0), x.dtype), -1, 1)
 
 
 @operator("AffineGrid", known="size", wide=True)
 def affine_grid(theta: Tensor, size: Ints, *, align_corners: int = 0) -> Tensor:
-    lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in size[2:]]
+    """A lone row or column lies in the middle, as in PyTorch. The standard does not say where."""
+    lines = [np.linspace(-1, 1, n) * (1 if align_corners and n > 1 else 1 - 1 / n) for n in size[2:]]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size[2:])], -1)
     rows = tw.asarray(points.reshape(-1, len(size) - 1), theta.dtype, device=theta.device)
     return tw.matmul(rows, theta.mT).reshape(len(theta), *size[2:], len(lines))
@@ -160,22 +197,26 @@ def roi_align(
     opset: int,
 ) -> Tensor:
     """Points are laid out as (rows in a bin, columns in a bin, regions, height, width)."""
+    check_within(
+        images, 0, len(x) - 1, f"batch index {{value}} is out of range for {len(x)} images. Count them from 0."
+    )
     centered = opset > 15 and coordinate_transformation_mode == "half_pixel"
     points, used, inside, counts = [], [], [], []
     for axis, bins in enumerate([output_height, output_width]):
         start, end = (rois[:, i - axis, None, None] * spatial_scale - 0.5 * centered for i in (1, 3))
         size = (end - start if centered else tw.maximum(end - start, 1)) / bins
-        counts.append(tw.full_like(size, sampling_ratio) if sampling_ratio > 0 else tw.maximum(tw.ceil(size), 1))
+        counts.append(tw.full_like(size, sampling_ratio) if sampling_ratio > 0 else tw.ceil(size))
         most = max(sampling_ratio, 0) or int(numbers(counts[axis].max(initial=1), "the size of a region"))
         samples = along(positions(most, x), axis, 5)
-        points.append(start + size * (along(positions(bins, x), axis, 2) + (samples + 0.5) / counts[axis]))
-        used.append(samples < counts[axis])
+        used.append(samples < counts[axis])  # none, in a region of no size, which gives zeros
+        counts[axis] = tw.maximum(counts[axis], 1)
+        points.append(start + along(positions(bins, x), axis, 2) * size + (samples + 0.5) * size / counts[axis])
         inside.append((points[axis] >= -1) & (points[axis] <= x.shape[2 + axis]))
-        points[axis] = tw.clip(points[axis], 0, x.shape[2 + axis] - 1)
+        points[axis] = clamped(points[axis], x.shape[2 + axis])
     terms = _terms(x, cast(images, tw.int32)[:, None, None], points, edge="border")
     terms, counted = tw.where((inside[0] & inside[1])[..., None], terms, 0), (used[0] & used[1])[..., None]
     if mode == "max":
-        return tw.moveaxis(tw.where(counted, terms, -math.inf).max((0, 1, 2)), -1, 1)
+        return tw.moveaxis(tw.where(counted[0, 0], tw.where(counted, terms, -math.inf).max((0, 1, 2)), 0), -1, 1)
     return tw.moveaxis(tw.where(counted, terms, 0).sum((0, 1, 2)) / (counts[0] * counts[1])[..., None], -1, 1)
 
 

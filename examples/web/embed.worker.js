@@ -1,6 +1,7 @@
 // The other end of embed.js. It holds Python, the model and the tokenizer, and answers one message at a time.
 
 const PROGRAM = `
+import asyncio
 import json
 
 import bert
@@ -9,13 +10,18 @@ from pyodide.ffi import to_js
 import tensorweft as tw
 
 
-async def start(backend, config, weights, progress):
+async def start(backend, folder, options, progress):
     global model
     if backend:
         tw.set_backend(backend)
     await tw.ready()
-    model = bert.load(json.loads(config), await tw.load_async(weights, progress=progress))
-    return tw.zeros(0).device.description
+    options = json.loads(options)
+    # The weights come first. If their long download broke off after the rest, old ones would lie beside new files.
+    weights = await tw.load_async(f"{folder}model.safetensors", progress=progress, **options)
+    names = ("config", "tokenizer", "tokenizer_config")
+    config, *vocabulary = await asyncio.gather(*(tw.io.download(f"{folder}{name}.json", **options) for name in names))
+    model = bert.load(json.loads(config), weights)
+    return to_js([tw.zeros(0).device.description, *(each.decode("utf-8-sig") for each in vocabulary)])
 
 
 async def embed(sentences):
@@ -31,25 +37,31 @@ async function download(url) {
   return response;
 }
 
-const text = async (url) => (await download(url)).text();
 const folder = (url) => url.replace(/\/?$/, "/");
 
+/** The message of a Python error, without the traceback before it. */
+function describe(error) {
+  const text = String(error?.message ?? error);
+  return text.slice(text.lastIndexOf(`\n${error?.type}: `) + 1).trim();
+}
+
 const methods = {
-  async start({ backend, model, pyodide, tokenizers, wheel, network }) {
-    const [{ loadPyodide }, { Tokenizer }, source, config, ...vocabulary] = await Promise.all([
+  async start({ backend, token, timeout, model, pyodide, tokenizers, wheel, network }) {
+    const [{ loadPyodide }, { Tokenizer }, source, archive] = await Promise.all([
       import(`${folder(pyodide)}pyodide.mjs`),
       import(tokenizers),
-      text(network),
-      ...["config", "tokenizer", "tokenizer_config"].map((name) => text(`${folder(model)}${name}.json`)),
+      download(network).then((response) => response.text()),
+      download(wheel).then((response) => response.arrayBuffer()),
     ]);
-    tokenizer = new Tokenizer(...vocabulary.map((each) => JSON.parse(each)));
-    const archive = await (await download(wheel)).arrayBuffer();
     python = await loadPyodide({ packages: ["numpy"] });
     python.unpackArchive(archive, "wheel");
     python.FS.writeFile("bert.py", source);
     python.runPython(PROGRAM);
     const progress = (...progress) => postMessage({ progress });
-    return python.globals.get("start")(backend, config, `${folder(model)}model.safetensors`, progress);
+    const options = JSON.stringify({ token, timeout });
+    const [description, ...vocabulary] = await python.globals.get("start")(backend, folder(model), options, progress);
+    tokenizer = new Tokenizer(...vocabulary.map((each) => JSON.parse(each)));
+    return description;
   },
 
   embed: (texts) => python.globals.get("embed")(texts.map((each) => tokenizer.encode(each).ids)),
@@ -62,6 +74,6 @@ onmessage = ({ data: { id, method, argument } }) => {
     .then(() => methods[method](argument))
     .then(
       (result) => postMessage({ id, result }),
-      (error) => postMessage({ id, error: String(error?.message ?? error) }),
+      (error) => postMessage({ id, error: describe(error) }),
     );
 };

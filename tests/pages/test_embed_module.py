@@ -1,29 +1,32 @@
 """examples/web/embed.js, used as a web app would."""
 
+import re
+
 import numpy as np
 import pytest
 from embed import MODEL
 from models.test_embed import TEXTS, check_vectors, reference
 
+from pages.faulty_hub import TOKEN
 from webtools import ROOT, packages, playground
 from webtools.server import serve
 
 
 @pytest.fixture(scope="module")
-def page(chromium, wheel, mirror, offer):
+def page(chromium, wheel, running_hub, offer):
     """It has the module's exports and `options` as globals."""
     offer(MODEL)
     (wheel.parent / "index.html").write_text("<!doctype html>")
     folders = {
         "/": wheel.parent,
         "/examples/": ROOT / "examples",
-        "/hub/": mirror,
         "/npm/": packages.node_modules(playground.SOURCE),
         "/pyodide/": packages.pyodide(),
     }
     options = {
         "backend": "webgpu",
-        "model": f"hub/{MODEL}/resolve/main",
+        "model": f"{running_hub.url}{MODEL}/resolve/main",
+        "token": TOKEN,
         "pyodide": "pyodide/",
         "tokenizers": "npm/@huggingface/tokenizers/dist/tokenizers.min.mjs",
         "wheel": wheel.name,
@@ -42,10 +45,13 @@ def failure(page, call):
     return page.evaluate(f"async () => {call}.then(() => 'no error', (error) => error.message)")
 
 
-def test_from_texts_to_vectors_after_a_failed_start(page):
+def test_from_texts_to_vectors_after_a_failed_start(page, server):
+    server.reset({"*": "gated"})
     assert "nowhere/config.json could not be loaded (404)" in failure(
         page, "embed(['a'], { ...options, network: 'nowhere/config.json' })"
     )
+    refusal = failure(page, "embed(['a'], { ...options, token: undefined })")
+    assert re.fullmatch(f"PermissionError: load_async: {server.host} answered 401 .* gated .*", refusal), refusal
     script = """async (texts) => {
         const shares = [];
         const first = embed(texts, { ...options, onProgress: (bytes, total) => shares.push(bytes / total) });
@@ -58,6 +64,18 @@ def test_from_texts_to_vectors_after_a_failed_start(page):
     assert again == vectors
     assert rest == [[], "Float32Array", 1]
     assert "must be an array of strings" in failure(page, "embed('one text')")
+
+
+@pytest.mark.slow
+def test_a_model_that_was_downloaded_once_needs_no_host(page, server):
+    script = """async () => {
+        const embedder = new Embedder({ ...options, timeout: 2 });
+        return [...(await embedder.embed(["A cat sleeps."]).finally(() => embedder.close()))[0]];
+    }"""
+    online = page.evaluate(script)
+    for fault in ("drop", "hang"):
+        server.reset({"*": fault})
+        assert page.evaluate(script) == online
 
 
 def test_closing_rejects_what_is_open(page):

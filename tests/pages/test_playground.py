@@ -1,5 +1,6 @@
 """The playground, used as a visitor would: with clicks and keys, from a sub-path of a plain static server."""
 
+import json
 import re
 import struct
 
@@ -7,107 +8,27 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from webtools import ROOT, browsers, playground, server
+import tensorweft as tw
+from pages.faulty_hub import TOKEN
+from pages.visitor import PATIENCE, Visitor
+from webtools import ROOT, browsers, playground
+from webtools.server import serve
 
-PATIENCE = 120_000
-"""Milliseconds. It is only ever spent by a test that fails."""
-
-READ_CANVAS = """canvas => {
-    if (!canvas.width) return [[0, 0, 4], []];
-    const context = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-    context.drawImage(canvas, 0, 0);
-    const bytes = context.getImageData(0, 0, canvas.width, canvas.height).data;
-    return [[canvas.height, canvas.width, 4], bytes.join(" ")];
-}"""
-
-
-class Visitor:
-    def __init__(self, context, url):
-        self.requests, self.errors = [], []
-        context.on("request", lambda request: self.requests.append(request.url))
-        context.set_default_timeout(PATIENCE)
-        self.page = context.new_page()
-        self.page.on("pageerror", lambda error: self.errors.append(error))
-        self.page.goto(url)
-
-    def click(self, name):
-        self.page.get_by_role("button", name=name, exact=True).click()
-
-    def choose(self, example):
-        self.page.get_by_label("Example", exact=True).select_option(example)
-
-    def type(self, code):
-        self.page.get_by_label("Python code").click()
-        self.page.keyboard.press("ControlOrMeta+a")
-        self.page.keyboard.insert_text(code)
-
-    def start(self, code):
-        self.choose("readme")
-        self.type(code)
-        self.click("Run")
-
-    def start_example(self, example):
-        self.choose(example)
-        if self.page.is_enabled("#reset"):
-            self.click("Reset")
-        self.click("Run")
-
-    def run(self, code, outcome="finished"):
-        self.start(code)
-        return self.output_when(outcome)
-
-    def output_when(self, outcome):
-        self.page.wait_for_selector("#status:is([data-state=finished], [data-state=failed], [data-state=broken])")
-        output = self.page.text_content("#output")
-        assert self.page.get_attribute("#status", "data-state") == outcome, output
-        return output
-
-    def wait_for(self, selector, timeout=PATIENCE):
-        """Wait for something that the running program should show, but no longer than it lives."""
-        self.page.wait_for_selector(f"{selector}, #status[data-state=failed]", state="attached", timeout=timeout)
-        assert self.page.locator(selector).count(), self.page.text_content("#output")
-
-    def wait_until_idle(self, figure, timeout=PATIENCE):
-        """Until the program has dealt with the figure's input, and the frame that shows its answer is drawn."""
-        self.wait_for(f"{figure}[aria-busy=false]", timeout)
-        self.page.evaluate("new Promise(requestAnimationFrame)")
-
-    def pixels(self, title, until=np.any):
-        """The RGB pixels of a figure, once they satisfy `until`: a worker's drawing arrives some frames late."""
-        selector = f"figure:has(figcaption:text-is('{title}')) canvas"
-        self.wait_for(selector)
-        for _ in range(PATIENCE // 250):
-            shape, text = self.page.locator(selector).evaluate(READ_CANVAS)
-            pixels = np.array(text.split() if text else [], int).reshape(shape)[..., :3]
-            if pixels.size and until(pixels):
-                return pixels
-            self.page.wait_for_timeout(250)
-        pytest.fail(f"{title} still shows {pixels}, and the output is {self.page.text_content('#output')!r}")
-
-    def draw(self, strokes, scale=1.0, corner=0):
-        """Strokes are lists of points, in hundredths of the pad."""
-        box = self.page.get_by_label("Drawing pad").bounding_box()
-        for stroke in strokes:
-            first, *rest = (corner + scale * np.array(stroke)) * box["width"] / 100 + (box["x"], box["y"])
-            self.page.mouse.move(*first)
-            self.page.mouse.down()
-            for point in rest:
-                self.page.mouse.move(*point)
-            self.page.mouse.up()
+DESKTOP, PHONE = {"width": 1360, "height": 800}, {"width": 375, "height": 600}
 
 
 @pytest.fixture(scope="module")
-def url(playwright, mirror, tmp_path_factory):
+def url(playwright, running_hub, tmp_path_factory):
     expect.set_options(timeout=PATIENCE)
-    site = playground.build(tmp_path_factory.mktemp("playground"), hub="hub")
-    with server.serve({"/some/where/": site, "/some/where/hub/": mirror}) as root:
+    site = playground.build(tmp_path_factory.mktemp("playground"), hub=running_hub.url)
+    with serve({"/some/where/": site}) as root:
         yield f"{root}some/where/"
     expect.set_options(timeout=None)
 
 
 @pytest.fixture(scope="module")
 def shared_visitor(chromium, url):
-    with chromium.new_context(viewport={"width": 1360, "height": 800}) as context:
+    with chromium.new_context(viewport=DESKTOP, permissions=["clipboard-read", "clipboard-write"]) as context:
         visitor = Visitor(context, url)
         expect(visitor.page.locator("#status")).to_have_text(re.compile("Ready|Could not start"))
         assert visitor.page.text_content("#notice") == ""
@@ -115,12 +36,13 @@ def shared_visitor(chromium, url):
 
 
 @pytest.fixture
-def visitor(shared_visitor, url):
-    """Every test also checks that the page threw nothing, and asked for nothing outside its own folder."""
+def visitor(shared_visitor, url, server):
+    """Every test also checks that the page threw nothing, and asked for nothing but its own folder and the hub."""
     yield shared_visitor
+    shared_visitor.page.set_viewport_size(DESKTOP)
     shared_visitor.page.select_option("#backend", "webgpu")
     assert f"{url}pyodide/pyodide.asm.wasm" in shared_visitor.requests, "the worker's requests are not being seen"
-    assert [each for each in shared_visitor.requests if not each.startswith(url)] == []
+    assert [each for each in shared_visitor.requests if not each.startswith((url, server.url, server.cdn))] == []
     assert shared_visitor.errors == []
 
 
@@ -129,7 +51,8 @@ def test_without_webgpu_it_runs_on_the_cpu_and_says_why(playwright, url):
         visitor = Visitor(browser.new_context(), url)
         visitor.click("Run")  # while Python is still loading
         assert visitor.output_when("finished").endswith(" cpu\n")
-        assert "webgpu is not available, because" in visitor.page.inner_text("#notice")
+        notice = visitor.page.inner_text("#notice")
+        assert re.fullmatch(r"Running on the CPU, because the browser opened no device .* graphics driver\.", notice)
         assert visitor.page.input_value("#backend") == "cpu"
         assert visitor.page.locator("#backend option:disabled").all_text_contents() == ["webgpu"]
 
@@ -141,26 +64,6 @@ def test_a_missing_file_is_reported(chromium, url, missing):
         page = Visitor(context, url).page
         expect(page.locator("#status")).to_have_text("Could not start")
         assert missing.partition("-")[0] in page.inner_text("#notice")
-
-
-def test_edits_survive_switching_and_reloading_until_reset(chromium, url):
-    with chromium.new_context() as context:
-        context.route("**/worker.js", lambda route: route.abort())  # spares the time to start Python
-        visitor = Visitor(context, url)
-        page, code = visitor.page, visitor.page.get_by_label("Python code")
-        visitor.choose("edges")
-        visitor.type("mine = 1")
-        visitor.choose("julia")
-        expect(code).to_contain_text("Animate a Julia set")
-        visitor.choose("edges")
-        expect(code).to_have_text("mine = 1")
-        page.reload()
-        expect(code).to_have_text("mine = 1")
-        assert page.text_content("#example option:checked").endswith("(edited)")
-        visitor.click("Reset")
-        expect(code).to_contain_text("Sobel")
-        page.keyboard.press("ControlOrMeta+z")
-        expect(code).to_have_text("mine = 1")
 
 
 def test_the_site_carries_its_licences(visitor, url):
@@ -177,16 +80,46 @@ def test_the_selector_chooses_the_backend_whose_adapter_is_named(visitor):
         assert output == f"{backend} {visitor.page.inner_text('#adapter')}\n"
 
 
-def test_the_benchmark_button(visitor):
+def test_the_header_names_the_backend_that_runs(visitor):
+    adapter = visitor.page.locator("#adapter")
+    ask = "print(tw.zeros(1).device.description)\ninput()\n"
+    visitor.start(f"import tensorweft as tw\n{ask}tw.set_backend('cpu')\n{ask}")
+    visitor.wait_for("#prompt:not([hidden])")
+    gpu = visitor.page.text_content("#output").strip()
+    visitor.page.select_option("#backend", "cpu")
+    assert adapter.text_content() == f"Running on webgpu: {gpu}. The next run starts on cpu."
+    visitor.page.select_option("#backend", "webgpu")
+    assert adapter.text_content() == gpu
+    visitor.reply("")
+    expect(adapter).to_contain_text("Running on cpu: ")
+    visitor.reply("")
+    cpu = visitor.output_when("finished").split("\n")[2]
+    assert adapter.text_content() == gpu != cpu
+
+
+def test_the_benchmark_fits_a_phone_and_can_be_copied(visitor):
+    page = visitor.page
+    page.set_viewport_size(PHONE)
+    page.select_option("#backend", "cpu")
     visitor.click("Benchmark")
-    expect(visitor.page.locator("#output")).to_contain_text(re.compile(r"matmul 1024 +[\d,.]+"), timeout=PATIENCE)
-    assert re.search(r"Peaks: [\d,.]+ GFLOP/s", visitor.page.text_content("#output"))
+    expect(page.locator("#output")).to_contain_text(re.compile(r"matmul 1024 +[\d,.]+"))
+    assert page.text_content("#adapter").startswith("Running on webgpu")
     visitor.click("Stop")
-    visitor.page.wait_for_selector("#status:is([data-state=stopped], [data-state=ready])")
+    page.wait_for_selector("#status:is([data-state=stopped], [data-state=ready])")
+    rows = page.text_content(".table").splitlines()
+    height = page.locator(".table").evaluate(
+        "each => each.offsetHeight / parseFloat(getComputedStyle(each).lineHeight)"
+    )
+    assert round(height) == len(rows) > 1 and "GFLOP/s" in rows[0]
+    assert page.locator("#output").evaluate("pane => pane.scrollWidth <= pane.clientWidth")
+    visitor.click("Copy")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert re.search(r"Peaks: [\d,.]+ GFLOP/s", copied) and "\n".join(rows) in copied
 
 
 def test_every_example_has_a_test(visitor):
-    names = visitor.page.locator("#example option").evaluate_all("options => options.map(option => option.value)")
+    names = visitor.page.locator("#example > option").evaluate_all("options => options.map(option => option.value)")
     assert {*names} == {"readme"} | {file.stem for file in (playground.SOURCE / "examples").glob("*.py")}
     assert [name for name in names if f"test_the_{name}_example" not in globals()] == []
 
@@ -282,6 +215,7 @@ def send(visitor, label, text):
 
 def test_the_search_example(visitor, offer):
     offer("sentence-transformers/all-MiniLM-L6-v2")
+    visitor.page.set_viewport_size(PHONE)
     visitor.start_example("search")
     visitor.wait_until_idle(".text")
     send(visitor, "Search for", "Which <b>pets</b> nap a lot?")
@@ -290,6 +224,70 @@ def test_the_search_example(visitor, offer):
     best = re.findall(r"\?\n *[\d.]+  (\w+ \w+)", visitor.page.text_content("#output"))
     assert best == ["Knead the", "A cat"]
     assert visitor.page.locator(".bars .row").inner_text().endswith("100%")
+    assert visitor.sees(".text input") and visitor.sees("#output")
+
+    visitor.click("Stop")
+    expect(visitor.page.get_by_label("Search for")).to_be_disabled()
+    expect(visitor.page.get_by_role("button", name="Send")).to_be_disabled()
+
+
+@pytest.fixture
+def download(visitor, server):
+    """Runs `download_model` for a small model of this test's own, while the hub has `faults`."""
+    name = f"tests/{len([*server.folder.glob('tests/*')])}"
+    (folder := server.folder / name / "resolve" / "main").mkdir(parents=True)
+    tw.save(folder / "model.safetensors", {"w": np.arange(1000, dtype=np.float32)})
+    model = {"type": "WordPiece", "vocab": {"?": 0, "tea": 1}, "unk_token": "?"}
+    parts = dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor", "decoder"])
+    tokenizer = {"model": model, "added_tokens": [], **parts}
+    for file, contents in {"config": {"layers": 6}, "tokenizer": tokenizer, "tokenizer_config": {}}.items():
+        (folder / f"{file}.json").write_text(json.dumps(contents))
+
+    def start(faults, options=""):
+        server.reset(faults)
+        visitor.start(
+            "import getpass, playground\n"
+            f"config, weights, tokenizer = await playground.download_model('{name}', {options})\n"
+            "print(config, weights['w'][-1].item(), tokenizer.encode('tea'))"
+        )
+
+    return start
+
+
+LOADED = "{'layers': 6} 999.0 [1]\n"
+
+
+@pytest.mark.parametrize(
+    ("faults", "options", "sentence"),
+    [
+        ({"*": "drop"}, "", "{hub} could not be reached .* Check the connection"),
+        ({"*": "hang"}, "timeout=0.2", "{hub} did not answer within 0.2 s .* try again"),
+        ({"tokenizer.json": "stall"}, "timeout=1", "{hub} sent nothing for 1 s.* try again"),
+        ({"config.json": 503}, "", "{hub} answered 503 .* Try again later"),
+        ({"*": "gated"}, "", "{hub} answered 401 .* gated .* token="),
+        ({"*": "gated"}, "token='hf_wrong'", "{hub} answered 401 .* The token was refused"),
+    ],
+)
+def test_a_failed_download_is_one_sentence(visitor, server, download, faults, options, sentence):
+    download(faults, options)
+    output = visitor.output_when("failed")
+    sentence = sentence.format(hub=server.host)
+    assert re.fullmatch(f'File "readme.py", line 2\n\\w+Error: download_model: {sentence}.*\n', output), output
+    assert "hf_wrong" not in output
+
+
+def test_a_model_that_was_downloaded_once_needs_no_host(visitor, download):
+    for faults, options in [({}, ""), ({"*": "drop"}, ""), ({"*": 503}, ""), ({"*": "hang"}, "timeout=0.2")]:
+        download(faults, options)
+        assert visitor.output_when("finished") == LOADED
+
+
+def test_a_token_that_is_typed_in_is_neither_shown_nor_saved(visitor, download):
+    download({"*": "gated"}, "token=getpass.getpass('Token: ')")
+    visitor.wait_for("#prompt:not([hidden]) [type=password]")
+    visitor.reply(TOKEN)
+    assert visitor.output_when("finished") == f"Token: \n{LOADED}"
+    assert TOKEN not in visitor.page.evaluate("JSON.stringify([localStorage, location.href])")
 
 
 @pytest.mark.large_model
@@ -342,6 +340,77 @@ def test_an_error_shows_the_lines_of_the_program(visitor, code, expected):
     assert expected[-1] in visitor.page.locator("#output .stderr").last.text_content()
 
 
+MISTAKE = "import tensorweft as tw\ndef loss(w):\n    return (w @ tw.ones((5, 2))).sum()\n"
+CALL = "tw.jit(tw.grad(loss))(tw.ones((3, 4)))"
+
+
+@pytest.mark.parametrize(
+    ("code", "lines", "marked"),
+    [
+        (MISTAKE + "\n" * 80 + CALL, [84, 3], "w @ tw.ones"),
+        (f"{MISTAKE}try: {CALL}\nexcept ValueError as error: raise KeyError(1) from error", [4, 3, 5], "KeyError"),
+        (
+            f"{MISTAKE}import asyncio\nasync def f(): {CALL}\nasync with asyncio.TaskGroup() as g: g.create_task(f())",
+            [6, 5, 3],
+            "w @ tw.ones",
+        ),
+        ("x = 1\nx = = 2\nx = 3", [2], "= = 2"),
+        ("import json\njson.loads('')", [2], "loads"),
+    ],
+    ids=["transforms", "cause", "group", "syntax", "standard library"],
+)
+def test_an_error_has_the_visitors_frames_alone_and_marks_its_line(visitor, code, lines, marked):
+    output = visitor.run(code, "failed")
+    assert re.findall(r'File "(.*)", line (\d+)', output) == [("readme.py", str(line)) for line in lines], output
+    mark = visitor.page.locator(".cm-line.failed")
+    expect(mark).to_contain_text(marked)
+    expect(mark).to_be_in_viewport()
+    visitor.code.press("a")
+    expect(mark).to_have_count(0)
+
+
+def test_a_task_that_nothing_awaits_can_fail_and_exit(visitor):
+    tasks = "async def fail(): 1 / 0\nasync def leave(): exit()\nfor f in fail, leave: asyncio.create_task(f())"
+    output = visitor.run(f"import asyncio\n{tasks}\nawait asyncio.sleep(1e5)")
+    assert re.findall(r'File "(.*)", line (\d+)', output) == [("readme.py", "2")] and "ZeroDivisionError" in output
+
+
+def test_the_mark_stays_with_the_code_that_ran(visitor):
+    visitor.start("input()\n1 / 0")
+    visitor.choose("julia")
+    visitor.reply("")
+    visitor.output_when("failed")
+    assert visitor.page.locator(".cm-line.failed").count() == 0
+    visitor.choose("readme")
+    expect(visitor.page.locator(".cm-line.failed")).to_have_text("1 / 0")
+
+
+@pytest.mark.parametrize("ending", ["exit()", "import sys; sys.stdout.close(); sys.stderr.close(); sys.stdin = None"])
+def test_input_asks_whatever_the_last_program_did(visitor, ending):
+    assert visitor.run(ending) == ""
+    visitor.start("import sys\nprint(input('Name? ').upper(), repr(input()), sys.stdin.readlines())")
+    for line in ("Zoë <b>", "", "last"):
+        visitor.reply(line)
+    visitor.reply("", "Control+d")
+    assert visitor.output_when("finished") == "Name? Zoë <b>\n\nlast\n\nZOË <B> '' ['last\\n']\n"
+
+
+@pytest.mark.parametrize("call", ["ask()", "await asyncio.sleep(1e5, asyncio.get_running_loop().create_task(task()))"])
+def test_stop_ends_a_wait_for_input(visitor, call):
+    ask = "def ask():\n    try: input()\n    finally: print('tidy')\n"
+    visitor.start(f"import asyncio\n{ask}async def task(): ask()\n{call}")
+    visitor.wait_for("#prompt:not([hidden])")
+    visitor.click("Stop")
+    expect(visitor.page.locator("#status")).to_have_text("Stopped")
+    assert visitor.page.text_content("#output") == "tidy\n"
+    assert visitor.page.is_hidden("#prompt")
+
+
+def test_input_names_the_remedy_where_python_cannot_wait(visitor):
+    ask = "def ask(*_):\n    try: input()\n    except RuntimeError as error: print(error)\n"
+    assert "playground.Text" in visitor.run(f"import js\n{ask}js.Array.of(1).forEach(ask)")  # a plain callback
+
+
 def test_a_run_inherits_nothing(visitor):
     visitor.run(
         "import asyncio, tensorweft as tw\ntw.set_default_dtype('float16')\n"
@@ -360,17 +429,21 @@ def test_the_keyboard_runs_and_leaves_the_editor(visitor):
     assert visitor.page.locator(".cm-line").count() == 1
     visitor.page.keyboard.press("Escape")
     visitor.page.keyboard.press("Tab")
-    assert visitor.page.evaluate("document.activeElement.id") == "output"
+    assert visitor.page.evaluate("document.activeElement.id") == "copy"
 
 
-def test_a_narrow_screen_needs_no_sideways_scrolling(visitor):
-    visitor.run("import playground\nplayground.Pad('Pad'), playground.Plot('Plot').add(1, 2)\nprint('long' * 99)")
-    size = visitor.page.viewport_size
-    visitor.page.set_viewport_size({"width": 360, "height": 700})
-    width = visitor.page.evaluate("document.documentElement.scrollWidth")
+def test_on_a_phone_run_shows_the_output_and_nothing_scrolls_sideways(visitor):
+    visitor.page.set_viewport_size(PHONE)
+    figures = "playground.Pad('Pad'), playground.Plot('Plot').add(1, 2)"
+    visitor.run(f"import playground\nprint('long' * 999)\n{figures}\n1 / 0", "failed")
+    visitor.page.evaluate("new Promise(requestAnimationFrame)")
+    assert [each for each in ("#run", "#stop", "#status", "#output") if not visitor.sees(each)] == []
+    assert (
+        visitor.page.locator("#output").evaluate("pane => pane.scrollHeight - pane.scrollTop - pane.clientHeight") < 2
+    )
     editor, output = (visitor.page.locator(each).bounding_box() for each in ("#editor", "#output"))
-    visitor.page.set_viewport_size(size)
-    assert width == 360 and editor["width"] > 300 and output["width"] > 300
+    assert visitor.page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert editor["width"] > 300 and output["width"] > 300
 
 
 def test_a_flood_keeps_its_end(visitor):

@@ -13,8 +13,8 @@ export class Interpreter {
   #deadline = null;
 
   /**
-   * `listener` has the methods `loading(text)`, `ready(backends)`, `broken(reason)`, `started()`, `printed(transcript)`,
-   * `called(call)`, `ended(outcome)` and `restarted(reason)`.
+   * `listener` has the methods `loading(text)`, `ready(backends)`, `broken(reason)`, `started(program)`,
+   * `printed(transcript)`, `called(call)`, `ended(outcome)` and `restarted(reason)`.
    */
   constructor(site, listener) {
     this.#site = site;
@@ -78,10 +78,11 @@ export class Interpreter {
 
   #runWaiting() {
     if (!this.#ready || this.#running || !this.#waiting) return;
-    this.#worker.postMessage({ type: "run", ...this.#waiting });
+    const program = this.#waiting;
+    this.#worker.postMessage({ type: "run", ...program });
     this.#waiting = null;
     this.#running = true;
-    this.#listener.started();
+    this.#listener.started(program);
   }
 
   #end(outcome) {

@@ -1,19 +1,25 @@
 // Connects the controls to the interpreter.
 
 import { Figures } from "./figures/index.js";
+import { Header } from "./header.js";
 import { Interpreter } from "./interpreter.js";
 import { Output } from "./output.js";
 import { Picker } from "./picker.js";
+import { Prompt } from "./prompt.js";
 
 const OUTCOMES = { finished: "Finished", failed: "Failed", stopped: "Stopped" };
 
 const BENCHMARK = {
   name: "benchmark",
-  code: `import asyncio
+  backend: "webgpu",
+  code: `import asyncio, _page
 from tensorweft.measuring import table
 
+stream = "stdout"
 for line in table.lines():
-    print(line)
+    if line.startswith(" "):  # the headings
+        stream = "table"
+    _page.print(stream, line + "\\n")
     await asyncio.sleep(0)  # here Stop can end it
 `,
 };
@@ -35,16 +41,10 @@ function showFailure(reason) {
   showNotice(`The playground could not start. ${reason}`);
 }
 
-/** `backends` gives each backend's `description`, or the `reason` why it is missing. */
-function showBackends(backends) {
-  const { reason } = backends.webgpu;
-  for (const option of page.backend.options) option.disabled = "reason" in backends[option.value];
-  if (reason) page.backend.value = "cpu";
-  showNotice(reason ? `Running on the CPU. ${reason}` : "");
-  page.backend.disabled = false;
-  page.bench.disabled = Boolean(reason);
-  page.backend.onchange = () => (page.adapter.textContent = backends[page.backend.value].description);
-  page.backend.onchange();
+/** On a narrow screen they lie below the editor, and a phone's keyboard would cover them. */
+function showResults() {
+  if (matchMedia("(pointer: coarse)").matches) document.activeElement.blur();
+  page.results.scrollIntoView({ block: "nearest" });
 }
 
 async function main() {
@@ -53,46 +53,73 @@ async function main() {
   if (!response.ok) throw new Error(`The request for site.json gave status ${response.status}.`);
   const { examples, ...site } = await response.json();
 
-  const picker = new Picker(examples, { select: page.example, reset: page.reset, editor: page.editor });
-  const output = new Output(page.output);
+  const header = new Header({ select: page.backend, adapter: page.adapter, bench: page.bench });
+  const picker = new Picker(examples, {
+    select: page.example,
+    reset: page.reset,
+    remark: page.remark,
+    editor: page.editor,
+  });
+  const output = new Output(page.output, page.copy);
+  const prompt = new Prompt(page.prompt, output);
   const figures = new Figures(page.figures);
+  let lastProgram;
+
+  /** The worker's calls that are not for a figure. */
+  const services = {
+    readLine: (isSecret) => prompt.readLine(isSecret),
+    markLine: (line) => picker.mark({ code: lastProgram.code, line }),
+    showBackend: (name) => header.showRunning(name),
+  };
+
   const interpreter = new Interpreter(site, {
     loading: (text) => showStatus("loading", text),
     ready(backends) {
-      showBackends(backends);
+      const { reason } = backends.webgpu;
+      header.offer(backends);
+      showNotice(reason ? `Running on the CPU, because ${reason}` : "");
       showStatus("ready", "Ready");
     },
     broken(reason) {
       showFailure(`${reason} Press Run to try again.`);
       page.stop.disabled = true;
     },
-    started() {
+    started(program) {
+      lastProgram = program;
+      picker.mark(null);
       output.clear();
       figures.clear();
       showStatus("running", "Running…");
     },
     printed: (transcript) => output.extend(transcript),
-    called: (call) => figures.call(call),
+    called: (call) => (call.figure ? figures.call(call) : services[call.method](...call.values)),
     restarted: (reason) => output.write("note", `\n${reason}\n`),
     ended(outcome) {
+      closeInputs();
+      header.showRunning(null);
       output.render();
       showStatus(outcome, OUTCOMES[outcome]);
       page.stop.disabled = !interpreter.busy;
     },
   });
 
+  function closeInputs() {
+    prompt.close();
+    figures.disable();
+  }
+
   function stop() {
     interpreter.stop();
+    closeInputs();
     page.stop.disabled = true;
     if (interpreter.busy) showStatus("stopping", "Stopping…");
   }
 
   function run(program = picker.program) {
     stop();
-    // Until Python has looked for an adapter, the selector's value means nothing.
-    interpreter.run({ ...program, backend: page.backend.disabled ? null : page.backend.value });
+    interpreter.run({ backend: header.chosen, ...program });
     page.stop.disabled = false;
-    page.status.scrollIntoView({ block: "nearest" });
+    showResults();
   }
 
   function runOnShortcut(event) {
@@ -105,6 +132,7 @@ async function main() {
   page.run.addEventListener("click", () => run());
   page.bench.addEventListener("click", () => run(BENCHMARK));
   page.stop.addEventListener("click", stop);
+  page.figures.addEventListener("submit", showResults);
   addEventListener("keydown", runOnShortcut, { capture: true });
   page.run.disabled = false;
 }

@@ -1,15 +1,18 @@
 """What a program in the playground can add to the page. Figures appear in the order in which they are made."""
 
+import asyncio
 import io
 import json
 from collections.abc import Iterable
+from math import inf
 from typing import Any, Self, SupportsFloat
+from urllib.parse import urlsplit
 
 import _page
 from pyodide.ffi import to_js
-from pyodide.http import pyfetch
 
 import tensorweft as tw
+from tensorweft.engine.errors import signing
 
 __all__ = ["Bars", "Pad", "Pictures", "Plot", "Text", "Tokenizer", "canvas", "download_model", "load", "next_frame"]
 
@@ -101,9 +104,8 @@ async def next_frame() -> None:
 
 async def load(name: str) -> io.BytesIO:
     """The file `name` in the site's ``data/`` folder."""
-    response = await pyfetch(f"data/{name}")
-    response.raise_for_status()
-    return io.BytesIO(await response.bytes())
+    with signing("playground.load"):
+        return io.BytesIO(await tw.io.download(f"data/{name}"))
 
 
 class Tokenizer:
@@ -121,16 +123,21 @@ class Tokenizer:
         return self._tokenizer.decode(to_js(list(tokens)))
 
 
-async def download_model(name: str) -> tuple[dict[str, Any], dict[str, tw.Tensor], Tokenizer]:
-    """The configuration, weights and tokenizer of a model on the Hugging Face Hub. A bar shows the progress."""
-    folder, texts = f"{_page.hub.rstrip('/')}/{name}/resolve/main", []
-    bar = Bars(name, ["loaded"])
-    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
-        response = await pyfetch(f"{folder}/{file}")
-        response.raise_for_status()
-        texts.append(await response.text())
-    weights = await tw.load_async(
-        f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / total if total else 0])
-    )
+async def download_model(name: str, **options: Any) -> tuple[dict[str, Any], dict[str, tw.Tensor], Tokenizer]:
+    """The configuration, weights and tokenizer of a model on the Hugging Face Hub. A bar shows the progress.
+
+    `options` are `token`, `timeout` and `cache`, as in `tw.io.download`. ``token=getpass.getpass()`` asks for the
+    token, which keeps it out of the saved code.
+    """
+    folder = f"{_page.hub.rstrip('/')}/{name}/resolve/main"
+    bar = Bars(f"{name}, from {urlsplit(folder).hostname}", ["loaded"])
+    with signing("download_model"):
+        # The weights come first. If their long download broke off after the rest, old ones would lie beside new files.
+        weights = await tw.load_async(
+            f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / (total or inf)]), **options
+        )
+        files = ("config.json", "tokenizer.json", "tokenizer_config.json")
+        contents = await asyncio.gather(*(tw.io.download(f"{folder}/{file}", **options) for file in files))
+    config, *texts = (each.decode("utf-8-sig") for each in contents)
     bar.show([1])
-    return json.loads(texts[0]), weights, Tokenizer(*texts[1:])
+    return json.loads(config), weights, Tokenizer(*texts)

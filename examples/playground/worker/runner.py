@@ -2,20 +2,27 @@
 
 import ast
 import asyncio
+import functools
 import gc
 import inspect
+import io
 import json
 import linecache
-import sys
-import traceback
+import re
 import warnings
+from typing import Any
 
+import _page
 import playground
+import terminal
+import tracebacks
 
 import tensorweft as tw
 
 _found: list[str] = []
 _program: asyncio.Task[str] | None = None
+_outcome_if_cancelled = "stopped"
+_set_backend = tw.set_backend
 
 
 async def find_backends() -> str:
@@ -24,30 +31,36 @@ async def find_backends() -> str:
     backends = {}
     for name in ("webgpu", "cpu"):
         try:
-            await _select(name)
+            _set_backend(name)
+            await tw.ready()
             backends[name] = {"description": tw.zeros(0).device.description}
             _found.append(name)
         except RuntimeError as error:
-            backends[name] = {"reason": str(error)}
+            # A visitor has called no function, knows the API as WebGPU, and is given the CPU unasked.
+            reason = re.sub(r"^\w+: (webgpu is not available, because )?|, or use the 'cpu' backend", "", str(error))
+            backends[name] = {"reason": reason.replace("navigator.gpu", "WebGPU")}
     return json.dumps(backends)
 
 
 def run(filename: str, source: str, backend: str | None) -> asyncio.Task[str]:
     """Start a program, on the best backend if none is named. It ends as "finished", "failed" or "stopped"."""
-    global _program
+    global _program, _outcome_if_cancelled
+    _outcome_if_cancelled = "stopped"
     _program = asyncio.ensure_future(_execute(filename, source, backend or _found[0]))
     return asyncio.ensure_future(_supervise(_program))
 
 
 def cancel() -> None:
-    """Stop the program at its next `await`."""
+    """Stop the program at its next `await`, or in its `input`."""
     if _program:
         _program.cancel()
+        terminal.interrupt()
 
 
-async def _select(backend: str) -> None:
-    tw.set_backend(backend)
-    await tw.ready()
+@functools.wraps(_set_backend)
+def _set_and_show_backend(name: Any) -> None:
+    _set_backend(name)
+    _page.showBackend(str(name).partition(":")[0])
 
 
 async def _supervise(program: asyncio.Task[str]) -> str:
@@ -56,20 +69,20 @@ async def _supervise(program: asyncio.Task[str]) -> str:
     if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in leftovers:
             task.cancel()
+        terminal.interrupt()
         await asyncio.wait(leftovers)
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    sys.stdout.flush()
-    sys.stderr.flush()
+    terminal.flush()
     gc.collect()  # a namespace and its functions form a cycle, which holds the program's tensors
-    return "stopped" if program.cancelled() else program.result()
+    return _outcome_if_cancelled if program.cancelled() else program.result()
 
 
 async def _execute(filename: str, source: str, backend: str) -> str:
     # With no modification time, the entry is never checked against a file. Tracebacks quote their lines from it.
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    linecache.cache[filename] = (len(source), None, io.StringIO(source).readlines(), filename)
     try:
-        await _select(backend)  # this also replaces a device that was lost
         _restore_settings()
+        tw.set_backend(backend)
+        await tw.ready()  # this also replaces a device that was lost
         with warnings.catch_warnings():
             code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
             result = eval(code, {"__name__": "__main__"})
@@ -78,21 +91,43 @@ async def _execute(filename: str, source: str, backend: str) -> str:
     except asyncio.CancelledError:
         raise
     except SystemExit as request:
-        if request.code:
-            print(f"SystemExit: {request.code}", file=sys.__stderr__)
-            return "failed"
+        return _exited(request.code)
     except BaseException as error:
-        sys.__stdout__.flush()
-        without_this_frame = error.__traceback__.tb_next
-        traceback.print_exception(type(error), error, without_this_frame, file=sys.__stderr__)
+        terminal.print_error(tracebacks.describe(error))
+        if line := tracebacks.line_in(filename, error):
+            _page.markLine(line)
         return "failed"
     return "finished"
 
 
+def _exited(code: object) -> str:
+    if code:
+        terminal.print_error(f"SystemExit: {code}\n")
+    return "failed" if code else "finished"
+
+
+def _exit_from_task(code: object) -> None:
+    global _outcome_if_cancelled
+    _outcome_if_cancelled = _exited(code)
+    cancel()
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """For the errors of tasks and callbacks that nothing awaits."""
+    if (error := context.get("exception")) is None:
+        loop.default_exception_handler(context)
+    elif not isinstance(error, SystemExit):
+        terminal.print_error(tracebacks.describe(error))
+
+
 def _restore_settings() -> None:
     """Undo what the last program may have changed."""
+    tw.set_backend = _set_and_show_backend
     tw.set_default_dtype("float32")
     tw.set_narrowing(False)
     tw.set_fallback("warn")
     playground._Figure.count = 0
-    sys.stdout.reconfigure(line_buffering=True)
+    terminal.reopen()
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_report)
+    loop._system_exit_handler = _exit_from_task  # without it, Pyodide's loop goes on

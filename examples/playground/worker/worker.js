@@ -7,6 +7,8 @@ import gpt2Source from "../../networks/gpt2.py";
 import llamaSource from "../../networks/llama.py";
 import playgroundSource from "./playground.py";
 import runnerSource from "./runner.py";
+import terminalSource from "./terminal.py";
+import tracebacksSource from "./tracebacks.py";
 import { Outbox } from "./outbox.js";
 
 const MODULES = "/playground";
@@ -17,6 +19,8 @@ const SOURCES = {
   "networks/llama.py": llamaSource,
   "playground.py": playgroundSource,
   "runner.py": runnerSource,
+  "terminal.py": terminalSource,
+  "tracebacks.py": tracebacksSource,
 };
 
 const outbox = new Outbox();
@@ -24,15 +28,26 @@ const questions = new Map();
 let questionCount = 0;
 let pyodide;
 let runner;
+let shownBackend;
 
-/** What playground.py imports as `_page`. Values cross as arrays that `to_js` has converted. */
+function ask(call) {
+  return new Promise((resolve) => {
+    questions.set(++questionCount, resolve);
+    outbox.call({ ...call, question: questionCount });
+  });
+}
+
+/** What Python imports as `_page`. Values cross as arrays that `to_js` has converted. */
 const page = {
   tell: (figure, method, values) => outbox.call({ figure, method, values }),
-  ask: (figure, method) =>
-    new Promise((resolve) => {
-      questions.set(++questionCount, resolve);
-      outbox.call({ figure, method, values: [], question: questionCount });
-    }),
+  ask: (figure, method) => ask({ figure, method, values: [] }),
+  print: (stream, text) => outbox.print(stream, text),
+  readLine: (isSecret) => ask({ method: "readLine", values: [isSecret] }),
+  markLine: (line) => outbox.call({ method: "markLine", values: [line] }),
+  showBackend(name) {
+    if (name !== shownBackend) outbox.call({ method: "showBackend", values: [name] });
+    shownBackend = name;
+  },
   frame: () => new Promise((resolve) => requestAnimationFrame(resolve)),
   tokenizer: (...files) => new Tokenizer(...files.map((text) => JSON.parse(text))),
 };
@@ -86,6 +101,7 @@ const handlers = {
   },
 
   async run({ name, code, backend }) {
+    shownBackend = null;
     const outcome = await runner.run(`${name}.py`, code, backend ?? undefined);
     questions.clear();
     outbox.flush();

@@ -23,6 +23,15 @@ export class Figures {
     this.#container.replaceChildren();
   }
 
+  /** For when no program listens any more. */
+  disable() {
+    for (const frame of this.#container.children) {
+      frame.ariaBusy = null;
+      frame.classList.add("ended");
+      for (const control of frame.querySelectorAll("input, button")) control.disabled = true;
+    }
+  }
+
   /** Create the figure numbered `figure`, or call a method of it. */
   call({ figure, method, values }) {
     if (method !== "create") return this.#figures.get(figure)?.[method](...values);

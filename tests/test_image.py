@@ -68,6 +68,20 @@ def test_nearest_pixels_are_torchs(cpu, mode):
 
 
 @on_host
+def torchs_interpolation(x, **options):
+    import torch
+
+    return torch.nn.functional.interpolate(torch.tensor(x), **options).numpy()
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_a_scale_factor_that_keeps_or_doubles_a_length(cpu, mode):
+    for shape, factor in [((8, 8), 1.1), ((20, 8), 1.1), ((130, 8), 1.1), ((4, 4), 2.2), ((70, 4), 2.2)]:
+        x, options = sample((1, 1, *shape)), {"scale_factor": factor, "mode": mode}
+        check(tw.nn.interpolate(x, **options), torchs_interpolation(x, **options), atol=1e-4)
+
+
+@on_host
 def pillows(image, size, method):
     from PIL import Image
 

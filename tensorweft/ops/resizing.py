@@ -83,7 +83,18 @@ def interpolate(
     lengths = per_axis(size, rank, "size")
     if mode == "area":
         return adaptive_avg_pool(rank, x, lengths)
+    if steps:
+        multiples = _whole_ratios(mode, lengths, antialias)
+        axes = zip(x.shape[2:], lengths, steps, strict=True)
+        steps = [old / new if old and new / old in multiples else step for old, new, step in axes]
     return _resized(x, lengths, steps, _MODES[mode], bool(align_corners), mode != "nearest", antialias, like_torch=True)
+
+
+def _whole_ratios(mode: str, lengths: Shape, antialias: bool) -> tuple[int, ...]:
+    """Those of a new length to the old at which PyTorch's kernels for the CPU take the ratio for the scale factor."""
+    if mode == "nearest":
+        return (1, 2) if len(lengths) == 2 and sum(lengths) <= 128 else ()
+    return (1,) if antialias or _MODES[mode] == 1 else ()
 
 
 def _resized(
@@ -106,7 +117,7 @@ def _resized(
     for i in sorted(range(len(counts)), key=lambda i: counts[i] / lengths[i]):
         axis, length, count = x.ndim - len(counts) + i, lengths[i], counts[i]
         step = (length - 1) / max(count - 1, 1) if corners else steps[i] if steps else length / count
-        if count == length:
+        if count == length and (corners or step == 1):
             continue
         half = 0.5 * (centres and not corners)
         at = (np.arange(count) + half) * step - half

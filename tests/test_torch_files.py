@@ -323,6 +323,20 @@ def test_what_a_folder_stands_for(cpu, tmp_path):
     assert list(tw.load(tmp_path)) == ["c"]
 
 
+def test_a_trainers_other_files_are_no_checkpoints(cpu, tmp_path):
+    for name in ("optimizer.bin", "scheduler.bin", "rng_state_0.pth", "rng_state_1.pth"):
+        (tmp_path / name).write_bytes(shards("zip")[0])
+    check_mistake(lambda _: tw.load(tmp_path), FileNotFoundError, r"load: .* but has \[\] of .safetensors, .bin")
+    (tmp_path / "model_best.pth.tar").write_bytes(shards("zip")[1])
+    assert list(tw.load(tmp_path)) == ["b"]
+
+
+def test_an_optimizer_refuses_pytorchs_state(cpu):
+    state, optimizer = tw.load(written("training")[1])["optimizer"], tw.optim.Adam(tw.nn.Linear(3, 2))
+    with pytest.raises(ValueError, match="a PyTorch optimizer's"):
+        optimizer.load_state_dict(state)
+
+
 @pytest.mark.skipif(IN_PAGE, reason="a browser holds uploads where tracemalloc cannot see")
 @pytest.mark.parametrize("form", FORMATS)
 def test_the_host_holds_one_storage_at_a_time(gpu, tmp_path, form):
@@ -491,6 +505,10 @@ FALSE_FILES = {
     "repeats its own parts": archive(b"})" + DOUBLED + b"Ns"),
     "repeats its own parts.": archive(b"\x8f()" + DOUBLED + b"\x90"),
     "repeats its own parts..": archive(LONG_LIST + (call("builtins.frozenset", b"h\0") + b"0") * 500),
+    "repeats its own parts...": archive(
+        b"}(" + b"".join(value(i * sys.hash_info.modulus) + b"N" for i in range(2000)) + b"u"
+    ),
+    "repeats its own parts....": archive(b"}(" + value("a" * 10**5) + b"q\0N" + b"h\0N" * 10**4 + b"u"),
     "a shape is of type tuple": archive(call("torch.Size", b")" + DOUBLED)),
     "more than 100 deep": archive(b")" + b"\x85" * 5000),
     "more than 100 deep.": archive(b"()" + b"\x85" * 60 + b"2" + b"\x85" * 60 + b"t"),
@@ -505,7 +523,14 @@ FALSE_FILES = {
     "more than 64 axes": archive(tensor((1,) * 65, (1,) * 65)),
     "no tensor has the shape": archive(tensor((0, 2**62), (1, 1))),
     "would take 4,398,046,511,104 bytes": archive(tensor((2**20, 2**20), (0, 0))),
-    "expanded or overlapping": archive(b"(" + b"".join(tensor((2**24 + i,), (0,)) for i in range(50)) + b"t"),
+    "expanded, overlapping": archive(b"(" + b"".join(tensor((2**24 + i,), (0,)) for i in range(50)) + b"t"),
+    "would take 1,073,741,824 bytes": archive(
+        call("torch._utils._rebuild_tensor_v3", storage(), *map(value, (0, (2**28,), (0,), 0, 0, "float8_e8m0fnu")))
+    ),
+    "or compressed tensors": archive(
+        tensor((2**26 + 2**18,), (0,), of=storage(2**18)), zipfile.ZIP_DEFLATED, **{"data/0": bytes(2**20)}
+    ),
+    "protocol 0": archive(b"P0\n"),
     "unknown metadata": archive(tensor((4,), (1,), 0, None, {"zero": True})),
     "'0' has 16 bytes for 4,398,046,511,104": archive(tensor(of=storage(2**40))),
     "'1' is missing": archive(tensor(of=storage(key="1"))),

@@ -12,10 +12,10 @@ INDEX = ".index.json"
 _SHARD = re.compile(r"\d-of-(\d+)")
 _OURS = re.compile(r"-\d{5}-of-\d{5}-([0-9a-f]{8})")
 """The group is the suffix that the shards of one save share."""
-_FORMATS = {"model.safetensors": (".safetensors",), "pytorch_model.bin": (".bin", ".pt", ".pth", ".ckpt")}
+_FORMATS = {"model.safetensors": (".safetensors",), "pytorch_model.bin": (".bin", ".pt", ".pth", ".pth.tar", ".ckpt")}
 """The usual name and the suffixes of each, in the order in which a folder is searched."""
-_NO_WEIGHTS = {"training_args.bin", "optimizer.pt", "optimizer.bin", "scheduler.pt", "scaler.pt", "rng_state.pth"}
-"""What Hugging Face's trainer leaves beside a model."""
+_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|sampler|rng_state)(_\d+)?\.(bin|pth?)")
+"""What Hugging Face's trainer and Accelerate leave beside a model."""
 _LONGEST_INDEX = 100_000_000  # bytes, as for the header of a safetensors file
 
 
@@ -92,15 +92,17 @@ def _checkpoint_in(folder: Path) -> Path:
         if found := found or _checkpoints(folder, suffixes):
             break
     if len(found) != 1:
-        message = f"the folder {str(folder)!r} must hold one checkpoint, but has {brief([x.name for x in found])}."
-        raise invalid(ValueError if found else FileNotFoundError, f"{message} Name the file.")
+        message = f"the folder {str(folder)!r} must hold one checkpoint, but has {brief([x.name for x in found])}"
+        known = ", ".join(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+        raise invalid(ValueError if found else FileNotFoundError, f"{message} of {known}. Name the file.")
     return found[0]
 
 
 def _checkpoints(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     indexes = sorted(x for suffix in suffixes for x in folder.glob(f"*{suffix}{INDEX}"))
     named = set().union(*(read_index(each).files or () for each in indexes))
-    files = sorted(x for suffix in suffixes for x in folder.glob(f"*{suffix}") if x.name not in named | _NO_WEIGHTS)
+    files = sorted(x for suffix in suffixes for x in folder.glob(f"*{suffix}") if x.name not in named)
+    files = [x for x in files if not _NO_WEIGHTS.fullmatch(x.name)]
     files = [x for x in files if not (indexes and _OURS.search(x.name))]  # left by a save that was killed
     if not indexes and files and all(map(_is_part, files)):
         message = f"the folder {str(folder)!r} has the shards {brief([x.name for x in files])}, but not their index"

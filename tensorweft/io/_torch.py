@@ -28,8 +28,8 @@ _MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
 
 # A few bytes can describe a great deal, so each of these has a fixed allowance, and one in proportion to the file.
 _SPARE_NODES = 2**24  # of the tree, and one for each byte of the pickle
-_SPARE_BYTES, _COPIES = 2**28, 8  # of the tensors, and so many times their storages
-_SPARE_PICKLE, _PICKLE_RATIO = 2**22, 100  # of an inflated pickle, and so many times its compressed size
+_SPARE_BYTES, _COPIES = 2**28, 8  # of the tensors, and so many times their storages in the file
+_SPARE_PICKLE, _PICKLE_RATIO = 2**18, 32  # of an inflated pickle, and so many times its compressed size
 
 
 def is_pickle(start: bytes) -> bool:
@@ -71,7 +71,8 @@ class Checkpoint(ABC):
         except DAMAGE as error:
             raise self._damaged(error) from None
 
-    def _read_tree(self, file: IO[bytes]) -> None:
+    def _read_tree(self, file: IO[bytes], compressed: int | None = None) -> None:
+        """`compressed` counts the bytes of an archive's entries."""
         start, self.tree = file.tell(), self._unpickle(file)
         try:
             self._leaves = leaves_of(self.tree, _SPARE_NODES + file.tell() - start)
@@ -80,14 +81,14 @@ class Checkpoint(ABC):
         for leaf in self._leaves:
             for view in self._views_of(leaf):
                 self._views.setdefault(view.key, {})[view] = None
-        stored = sum(storage.nbytes for storage in self._storages.values())
+        stored = sum(storage.nbytes for storage in self._storages.values()) if compressed is None else compressed
         wanted = sum(view.nbytes for views in self._views.values() for view in views)
         wanted += sum(view.nbytes for leaf in self._leaves if isinstance(leaf, Sparse) for view in leaf.parts)
         if wanted > _SPARE_BYTES + _COPIES * stored:
-            problem = (
-                f"has expanded or overlapping tensors that would take {wanted:,} bytes, for {stored:,} in the file"
+            problem = f"has expanded, overlapping or compressed tensors that would take {wanted:,} bytes"
+            raise self._stream.fault(
+                f"{problem}, for {stored:,} in the file", "If that is meant, save the clone() of each in PyTorch."
             )
-            raise self._stream.fault(problem, "If that is meant, save the clone() of each in PyTorch.")
 
     def _views_of(self, leaf: Any) -> tuple[View, ...]:
         match leaf:
@@ -169,7 +170,7 @@ class Zipped(Checkpoint):
             if (order := self._record("byteorder")) not in (b"little", b"big"):
                 raise self._damaged(f"its byte order is {brief(order)}")
             self._is_big_endian = order == b"big"
-        self._read_tree(io.BytesIO(self._record("data.pkl")))
+        self._read_tree(io.BytesIO(self._record("data.pkl")), sum(x.compress_size for x in entries.values()))
         for key, storage in self._storages.items():
             if (found := self._entries.get(f"data/{key}")) is None:
                 raise self._damaged(f"the storage {brief(key)} is missing")

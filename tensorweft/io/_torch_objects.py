@@ -20,6 +20,7 @@ _NARROW = {
 }
 _ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_NARROW, 1), "complex32": 4}
 """By PyTorch's name for the dtype."""
+_WIDENED = {**dict.fromkeys(_NARROW, 2), narrow.E8M0.name: 4, "float4_e2m1fn_x2": 4, "complex32": 8}
 _TYPED_STORAGES = {
     "Bool": "bool",
     "Byte": "uint8",
@@ -106,7 +107,8 @@ class View:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * _ITEMSIZES[self.dtype]
+        """Once it is loaded."""
+        return math.prod(self.shape) * _WIDENED.get(self.dtype, _ITEMSIZES[self.dtype])
 
     def array(self, data: NDArray[np.uint8], is_big_endian: bool, is_alone: bool) -> NDArray[Any]:
         """Its elements, as our dtypes are stored. It takes over the storage's `data` only if it `is_alone` in that."""

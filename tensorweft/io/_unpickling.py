@@ -7,6 +7,7 @@ import collections
 import os
 import pickle
 import struct
+import sys
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar, TypeVar
@@ -109,7 +110,7 @@ class Unpickler(pickle._Unpickler):
 
     def __init__(self, file: IO[bytes], table: Mapping[str, Any], persistent: Callable[[Any], Any]) -> None:
         self._source, self._persistent, self._work = _Bounded(file), persistent, 0
-        self._table = table
+        self._table, self._by_hash = table, dict[int, set[Any]]()
         super().__init__(self._source, encoding="utf-8", errors="surrogateescape")
 
     def persistent_load(self, pid: Any) -> Any:
@@ -135,16 +136,23 @@ class Unpickler(pickle._Unpickler):
             self._charge(len(arguments) + sum(len(each) for each in arguments if isinstance(each, Sized)))
         return arguments
 
-    def _key(self, key: Any, depth: int = 0) -> Any:
+    def _key(self, key: Any) -> Any:
+        """A dict compares a key with every other of the same hash, and a file can choose numbers that share one."""
+        work = self._work
+        self._check_key(key, 0)
+        (alike := self._by_hash.setdefault(hash(key), set())).add(key)
+        self._charge((len(alike) - 1) * (self._work - work))
+        return key
+
+    def _check_key(self, key: Any, depth: int) -> None:
         """Hashing a tuple follows every path through it, with no limit on the depth."""
-        self._charge(1 + (key.bit_length() // 64 if type(key) is int else 0))
+        self._charge(1 + (sys.getsizeof(key) // 256 if type(key) in SCALARS else 0))
         if type(key) in (tuple, frozenset) and depth < DEEPEST:
             for part in key:
-                self._key(part, depth + 1)
+                self._check_key(part, depth + 1)
         elif type(key) not in SCALARS:
             problem = f"a key or a member of a set that is no number, string or tuple of at most {DEEPEST} levels"
             raise RefusedError(problem, "Save it with names for keys, as state_dict() has.")
-        return key
 
     def _members(self, items: Any) -> list[Any]:
         return list(map(self._key, expect(items, (list, tuple), "the content of a set")))
@@ -208,12 +216,16 @@ class Unpickler(pickle._Unpickler):
         members = self._members(self.pop_mark())
         self.stack.append(frozenset(members))
 
+    def _text_id(self) -> None:
+        raise RefusedError("a tensor in pickle's protocol 0, which loses it", "Save it with the default protocol.")
+
     def _bytearray(self) -> None:
         self.stack.append(bytearray(self.read(*struct.unpack("<Q", self.read(8)))))
 
     dispatch = _Opcodes(
         {
             **{code: pickle._Unpickler.dispatch[code] for name in _UNCHANGED.split() for code in getattr(pickle, name)},
+            pickle.PERSID[0]: _text_id,
             pickle.REDUCE[0]: _reduce,
             pickle.NEWOBJ[0]: _reduce,
             pickle.BUILD[0]: _build,

@@ -28,6 +28,9 @@ def read(state: Mapping[str, Any], names: list[list[str]], params: dict[int, Ten
     """`state`, checked against `params`, which have these `names` at their positions. The other names are buffers'."""
     if not isinstance(state, Mapping):
         raise invalid(TypeError, f"the state must map names to tensors, but got {brief(state)}. Pass tw.load(path).")
+    if "param_groups" in state:
+        message = "the state is a PyTorch optimizer's, which has positions and no names for its parameters."
+        raise invalid(ValueError, f"{message} Load only the model's weights, and start a new optimizer.")
     is_first_format = "steps" in state and len(shape_of(state["steps"], "steps")) == 1
     kinds = slots if is_first_format else [STEP, *slots, MASTER]
     places = {f"{kind}.{name}": (i, kind) for i, each in enumerate(names) for name in each for kind in kinds}

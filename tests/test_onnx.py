@@ -356,6 +356,17 @@ def test_concat_skips_an_empty_input_of_any_shape(cpu, shape):
     check_outputs(tw.onnx.load(data)(feeds), onnxruntime_outputs(data, feeds))
 
 
+def test_concat_refuses_an_empty_input_that_would_leave_a_gap(cpu):
+    model = load("main(float[] a, float[] b) => (float[] y) { y = Concat<axis = 1>(a, b) }")
+    with pytest.raises(ValueError, match=r"\(Concat\) failed on \[float32 \(0, 3\)"):
+        model({"a": tw.ones((0, 3)), "b": tw.ones((2, 3))})
+
+
+def test_outputs_with_no_name_do_not_make_batch_norm_train(cpu):
+    text = 'main(float[2, 1] x, float[1] g) => (float[] y) { y, "", "", "", "" = BatchNormalization(x, g, g, g, g) }'
+    check(tw.onnx.load(parsed(text, 9))({"x": [[1], [5]], "g": [1]})["y"], np.float32([[1], [5]]), 1e-4)
+
+
 def test_an_input_that_is_a_shape(cpu):
     model = load("main(float[6] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")
     assert model({"x": tw.ones(6), "shape": tw.array([3, 2])})["y"].shape == (3, 2)

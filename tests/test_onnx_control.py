@@ -24,6 +24,18 @@ def test_a_loop_with_no_condition_obeys_its_body(backend, count):
             check_outputs(function({key: tw.array(x) for key, x in feeds.items()}), onnxruntime_outputs(data, feeds))
 
 
+def test_a_counted_loop_has_a_gradient_and_scan_outputs_under_jit(backend):
+    model = tw.onnx.load(parsed(DOUBLING.format("most")))
+    slope = tw.jit(tw.grad(lambda start: model({"start": start, "most": np.array(3)})["y"]))
+    assert [slope(tw.array(start)).item() for start in (1.0, 3.0, 6.0)] == [8, 4, 2]
+    text = DOUBLING.replace("y = Loop", "last, y = Loop").replace("float z)", "float z, float row)")
+    model = tw.onnx.load(parsed(text.replace("again = Less", "row = Identity(z)  again = Less").format("most")))
+    rows = tw.jit(lambda start: model({"start": start, "most": np.array(3)})["y"])
+    assert rows(tw.array(1.0)).tolist() == [2, 4, 8]
+    with pytest.raises(ValueError, match="stops it early"):
+        rows(tw.array(3.0)).tolist()
+
+
 @pytest.mark.parametrize(("length", "rate", "wrong", "branch"), [(4, 16000, 8000, "else"), (2, 8000, 16000, "then")])
 def test_a_branch_that_does_not_fit_is_an_error_only_if_taken(backend, length, rate, wrong, branch):
     jitted = tw.jit(tw.onnx.load(data := parsed(BY_RATE)))

@@ -79,6 +79,15 @@ def test_halves_take_no_more_passes_than_float32(gpu, name):
     assert 0 < half <= single
 
 
+@pytest.mark.parametrize("last", ["Identity(all)", "Slice(all, one, end)", "Cast<to = 10>(all)", "Unsqueeze(all, one)"])
+def test_a_cache_is_never_widened(cpu, last):
+    text = f"""main(float16[n] past, float16[1] x) => (float16[] y) <int64[1] one = {{1}}, int64[1] end = {{9999}}>
+        {{ new = Add(x, x)  all = Concat<axis = 0>(past, new)  y = {last} }}"""
+    model = tw.onnx.load(parsed(text))
+    graph = tw.jit(model).lower({"past": tw.ones(2000, "float16"), "x": tw.ones(1, "float16")})
+    assert "float16[2001]" in str(graph) and "float32[200" not in str(graph)
+
+
 def test_halves_have_gradients_and_batches(cpu):
     name, x = "layer norm by a product", OUTLIERS.astype("float16")
     half, single = (tw.onnx.load(typed_graph(name, dtype)) for dtype in ("float16", "float32"))
@@ -98,6 +107,12 @@ HALVES = {
     "a cast upward keeps a wide value": "main(float16[3] h) => (float[] y) { s = Mul(h, h)  y = Cast<to = 1>(s) }",
     "an output overflows, and not what follows it": """main(float16[3] h) => (float16[] s, float16[] y)
         { s = Mul(h, h)  y = Sqrt(s) }""",
+    "a cast that changes nothing does not round": """main(float16[3] h) => (float[] y)
+        { s = Mul(h, h)  same = Cast<to = 10>(s)  y = Cast<to = 1>(same) }""",
+    "IsInf sees the overflow": "main(float[3] f) => (bool[] y) { h = Cast<to = 10>(f)  y = IsInf(h) }",
+    "the greatest is found before rounding": """main(float16[3] h) => (float16[] y, int64[] at, int64[] first)
+        <float16[3] big = {29000, 0, 29100}, int64[1] k = {1}>
+        { a = Add(h, big)  s = Mul(a, a)  top, at = TopK(s, k)  y = Sqrt(top)  first = ArgMax(s) }""",
     "FusedMatMul scales first": """main(float16[3] h) => (float16[] y)
         { y = com.microsoft.FusedMatMul<alpha = 0.0625>(h, h) }""",
     "statistics are float32": """main(float16[3] h) => (float16[] y, float[] mean)
@@ -152,6 +167,12 @@ def test_an_odd_exponent_that_float32_cannot_hold_keeps_the_sign(backend):
 def test_integers_do_not_pass_through_float32(backend, text, want):
     model = tw.onnx.load(parsed(f"main(int32[1, 2] x) => (int32[] y) <int32[1, 2] ones = {{1, 1}}> {{ {text} }}"))
     check(model({"x": tw.array([[2**25 + 1, 4]])})["y"], np.array(want, "int32"))
+
+
+def test_a_norm_of_integers_whose_squares_overflow_is_refused(backend):
+    model = tw.onnx.load(parsed("main(int64[2] x) => (int64[] y) { y = ReduceL2(x) }"))
+    with pytest.raises(OverflowError, match=r"ReduceL2: the sum .* is 2\.[45].*e\+19"):
+        model({"x": tw.array([3 * 10**9, 4 * 10**9], "int64")})["y"].numpy()
 
 
 def test_an_arctangent_of_a_quotient_has_a_value_at_the_origin(backend):

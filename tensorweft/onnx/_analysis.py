@@ -87,7 +87,8 @@ def order(graph: Graph, outer: set[str]) -> None:
         waiting = later
     graph.nodes, read = nodes, {*graph.outputs, *(name for node in nodes for name in node.reads)}
     for node in nodes:
-        node.outputs = [name if name in read else "" for name in node.outputs]
+        named = max(i + 1 for i, name in enumerate(node.outputs) if name)
+        node.outputs = [name if name in read else "" for name in node.outputs[:named]]
 
 
 def resolve_narrow_types(file: ModelFile) -> None:

@@ -14,6 +14,7 @@ from tensorweft.ops import assertions
 from tensorweft.transforms.tree import leaves
 
 _ENDLESS = 2**63 - 1
+_MOST_UNROLLED = 1024  # steps of a counted loop whose condition is traced. Only unrolled has it a gradient.
 
 
 def _is_unknown(*values: Any) -> bool:
@@ -24,6 +25,7 @@ def _is_unknown(*values: Any) -> bool:
 def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Backend) -> tuple[Any, ...]:
     if not _is_unknown(condition):
         return tuple(then_branch() if condition.item() else else_branch())
+    condition = condition.reshape(())
     bodies, failures, shapes = (then_branch, else_branch), dict[int, Exception](), list[str]()
 
     def traced(position: int) -> Any:
@@ -36,14 +38,14 @@ def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Bac
         return results
 
     try:
-        return tuple(tw.cond(condition.reshape(()), lambda: traced(0), lambda: traced(1)))
+        return tuple(tw.cond(condition, lambda: traced(0), lambda: traced(1)))
     except (IndexError, TypeError, ValueError) as error:
         if not failures:
             message = f"its condition is traced, so its branches must agree, but they give {' and '.join(shapes[:2])}."
             raise invalid(UnknownValueError, f"{message} {REMEDY}") from error
     # A model may have a branch for each shape of its inputs. One that does not fit is an error only if it is taken.
     position, failure = failures.popitem()
-    message = f"If takes its {('then', 'else')[position]} branch, where {failure}"
+    message = f"onnx: If takes its {('then', 'else')[position]} branch, where {failure}"
     assertions.forbid(~condition if position else condition, type(failure), message)
     return tuple(bodies[1 - position]())
 
@@ -52,10 +54,11 @@ def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Bac
 def loop(
     limit: Any = None, going: Any = None, *state: Any, body: Body, outputs: int, backend: Backend
 ) -> tuple[Any, ...]:
-    """Unrolled for as long as the host knows whether to go on.
+    """Unrolled if it has only a count, and else for as long as the host knows whether to go on.
 
     The body's condition counts also where the loop is given none, as in onnxruntime. The standard ignores it then.
     """
+    is_counted = going is None and limit is not None
     limit, count = np.array(_ENDLESS, np.int64) if limit is None else limit, len(state)
     going, carried, rows = np.array(True) if going is None else going, list(state), list[list[Any]]()
 
@@ -63,14 +66,26 @@ def loop(
         again, *results = body(i, going, *carried)
         return again.reshape(going.shape), results[:count], results[count:]
 
+    def step_if_going(i: Any, going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+        if not _is_unknown(going):
+            return step(i, going, carried)
+        if outputs > count:
+            message = "onnx: Loop's body stops it early, so the length of its scan outputs is traced."
+            assertions.forbid(~going, ValueError, f"{message} Call the model outside jit and vmap.")
+            return step(i, going, carried)
+        same = on_device([going, carried], backend)
+        going, carried = tw.cond(going, lambda: on_device(list(step(i, *same)[:2]), backend), lambda: same)
+        return going, carried, []
+
     most = None if _is_unknown(limit) else limit.item()
-    while most is not None and not _is_unknown(going):
-        if len(rows) >= most or not going.item():
+    unrolls = is_counted and most is not None and most <= _MOST_UNROLLED
+    while most is not None and (unrolls or not _is_unknown(going)):
+        if len(rows) >= most or not (_is_unknown(going) or going.item()):
             if not rows:  # one step shows the shapes of the scan outputs
                 empty = on_device(step(np.zeros((), np.int64), going, carried)[2], backend) if outputs > count else []
                 return *carried, *(x[None][:0] for x in empty)
             return *carried, *(tw.stack(on_device(list(column), backend)) for column in zip(*rows, strict=True))
-        going, carried, row = step(np.array(len(rows), np.int64), going, carried)
+        going, carried, row = step_if_going(np.array(len(rows), np.int64), going, carried)
         rows.append(row)
     if outputs > count:
         message = (

@@ -73,7 +73,7 @@ def aligned(b: Any, rank: int, axis: int | None) -> Any:
 
 
 for _name, _function in _UNARY.items():
-    operator(_name, wide=True)(_unary(_function))
+    operator(_name, wide=_name != "Sign")(_unary(_function))
 for _name, _function in _BINARY.items():
     operator(_name, wide=True)(_binary(_function))
 for _name, _function in ACTIVATIONS.items():
@@ -107,7 +107,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return tw.clip(x, *(each.reshape(()) if isinstance(each, Tensor) else each for each in (min, max)))
 
 
-@operator("IsInf", wide=True)
+@operator("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     return tw.isposinf(x) & bool(detect_positive) | tw.isneginf(x) & bool(detect_negative)
 

@@ -27,13 +27,10 @@ def flattened(x: Any, axis: int) -> Any:
 
 @operator("Concat", exact=True)
 def concatenated(*xs: Tensor, axis: int = 1) -> Tensor:
-    """An empty input may have any shape: exporters write a placeholder for a cache that has yet to be filled."""
-    if filled := [x for x in xs if x.size]:
-        return tw.concatenate(filled, axis)
-    first = max(xs, key=lambda x: x.ndim)
-    shape = list(first.shape)
-    shape[check.axis(axis, first.ndim)] = sum(x.shape[axis] for x in xs if x.ndim == first.ndim)
-    return tw.zeros_like(first, shape=first.shape if all(shape) else shape)
+    """What is empty along `axis`, or of another rank, may have any shape: it stands for a cache that is yet to fill."""
+    rank = max(xs, key=lambda x: (x.size > 0, x.ndim)).ndim
+    axis, ranked = check.axis(axis, rank), [x for x in xs if x.size or x.ndim == rank]
+    return tw.concatenate([x for x in ranked if x.size or x.shape[axis]] or ranked[:1], axis)
 
 
 @operator("Constant")

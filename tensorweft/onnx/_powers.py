@@ -1,4 +1,4 @@
-"""Powers. An integer's is exact, or for a fractional exponent as precise as in float64, which a GPU lacks."""
+"""Powers. An integer's is exact, or for a fractional exponent about as precise as float64, which a GPU lacks."""
 
 import decimal
 import functools

@@ -13,9 +13,13 @@ from tensorweft.engine.dtypes import HALVES, DType, float32
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._reading import Graph
-from tensorweft.onnx._registry import OPERATORS, Operator, Wide, dtype_in, widened
+from tensorweft.onnx._registry import Operator, Wide, dtype_in, widened
 from tensorweft.onnx._types import DTYPES
 from tensorweft.ops.convert import cast
+
+_UPDATES = {"Concat", "Scatter", "ScatterElements", "ScatterND"}
+_VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+_MOVES = {*_UPDATES, *_VIEWS, "Cast", "Gather"}
 
 
 def declared(value: Any) -> DType | None:
@@ -35,23 +39,23 @@ def rounded(value: Any) -> Any:
 
 
 def rounded_at_once(graph: Graph) -> set[str]:
-    """The results that are never wide.
+    """The results that are not wide if their first operand is not.
 
-    One kind is an output that is only moved into place, such as a cache of keys, which would else be stored twice.
+    One kind is an update of a cache that is moved to an output, since all of the cache would else be widened.
     The other is a cast that is cast again, whose purpose is to round.
     """
-    outputs, cast_again, found = set(graph.outputs), set[str](), set[str]()
+    returned, cast_again, found = set(graph.outputs), set[str](), set[str]()
     for node in reversed(graph.nodes):
+        if node.operator in _UPDATES:
+            found |= returned.intersection(node.outputs)
         if node.operator == "Cast":
             if DTYPES.get(node.attributes.get("to", 0)) in HALVES:
                 found |= cast_again.intersection(node.outputs)
             cast_again.update(node.inputs)
-        elif OPERATORS[node.operator].exact and node.operator not in ("Shape", "Size"):
-            found |= outputs.intersection(node.outputs)
-            if node.operator == "Identity" and outputs.intersection(node.outputs):
-                outputs.update(node.inputs)
-            if cast_again.intersection(node.outputs):
-                cast_again.update(filter(None, node.inputs))
+        if node.operator in _MOVES:
+            for names in (returned, cast_again):
+                if not names.isdisjoint(node.outputs):
+                    names.update(filter(None, node.inputs))
     return found
 
 

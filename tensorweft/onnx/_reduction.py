@@ -32,9 +32,11 @@ def _mean(x: Tensor, **how: Any) -> Tensor:
 def _length(x: Tensor, **how: Any) -> Tensor:
     if x.dtype.kind == "f":
         return tw.sqrt((x * x).sum(**how))
-    return truncated_power(
-        (cast(x, tw.int64) ** 2).sum(dtype=tw.int64, **how), tw.full_like(x, 0.5, tw.float32, shape=())
-    )
+    message = "ReduceL2: the sum of the integers' squares is {value}, which int64 cannot hold. Cast them to a float."
+    estimate = (cast(x, tw.float32) ** 2).sum(**how)
+    assertions.forbid(estimate > 0.9999 * 2.0**63, OverflowError, message, estimate)
+    squares = (cast(x, tw.int64) ** 2).sum(dtype=tw.int64, **how)
+    return truncated_power(squares, tw.full_like(x, 0.5, tw.float32, shape=()))
 
 
 def _log_sum_exp(x: Tensor, axis: Any, keepdims: bool) -> Tensor:

@@ -24,7 +24,7 @@ from tensorweft.onnx._registry import OPERATORS, Body, Operator, Role, Wide, num
 from tensorweft.ops.convert import placed
 
 SMALL = 1024  # elements
-_KINDS = UnknownValueError, NotImplementedError, IndexError, TypeError, MemoryError, RuntimeError, Exception
+_KINDS = UnknownValueError, NotImplementedError, IndexError, OverflowError, TypeError, MemoryError, RuntimeError
 
 
 class Step(NamedTuple):
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     attributes: dict[str, Any]
     bodies: dict[str, "Program"]
     rounds: bool
-    """Whether its 16-bit results must not be wide."""
+    """Whether its 16-bit results are wide only if its first operand is."""
     finished: list[str]
     """The values that nothing after this step uses."""
 
@@ -116,10 +116,10 @@ def _run(step: Step, values: dict[str, Any], backend: Backend) -> Sequence[Any]:
     except Warning:
         raise
     except Exception as error:
-        kind = next(each for each in _KINDS if isinstance(error, each))
+        kind = next((each for each in _KINDS if isinstance(error, each)), ValueError)
         inputs = ", ".join(f"{x.dtype} {x.shape}" if hasattr(x, "shape") else type(x).__name__ for x in given)
         message = f"node {step.label} failed on [{inputs}]: {error}"
-        raise invalid(ValueError if kind is Exception else kind, message) from error
+        raise invalid(kind, message) from error
 
 
 def _folded(step: Step, given: list[Any]) -> list[Any]:
@@ -137,8 +137,9 @@ def _folded(step: Step, given: list[Any]) -> list[Any]:
 
 def _call(step: Step, given: list[Any], bodies: dict[str, Body], backend: Backend) -> Sequence[Any]:
     entry, dtypes, widens = step.entry, list(map(precision.declared, given)), False
+    rounds = step.rounds and type(given[0]) is not Wide
     if not HALVES.isdisjoint(dtypes):
-        widens = entry.wide or (entry.exact and not step.rounds and Wide in map(type, given))
+        widens = entry.wide or (entry.exact and not rounds and Wide in map(type, given))
         given = list(map(precision.held if widens else precision.rounded, given))
     arguments = [on_device(x, backend) if role == "tensor" else x for role, x in zip(step.roles, given, strict=True)]
     results = entry.function(
@@ -148,4 +149,4 @@ def _call(step: Step, given: list[Any], bodies: dict[str, Body], backend: Backen
     if missing := next(filter(None, step.outputs[len(results) :]), ""):
         raise invalid(NotImplementedError, f"it gives {len(results)} outputs. Export the model without {missing!r}.")
     results = precision.typed(entry, results, dtypes) if widens else results
-    return list(map(precision.rounded, results)) if step.rounds else results
+    return list(map(precision.rounded, results)) if rounds else results

@@ -104,6 +104,7 @@ def test_halves_have_gradients_and_batches(cpu):
 
 HALVES = {
     "a cast there and back rounds": "main(float[3] f) => (float[] y) { h = Cast<to = 10>(f)  y = Cast<to = 1>(h) }",
+    "so does CastLike": "main(float[3] f) => (float[] y) { h = Cast<to = 10>(f)  y = CastLike(h, f) }",
     "a cast upward keeps a wide value": "main(float16[3] h) => (float[] y) { s = Mul(h, h)  y = Cast<to = 1>(s) }",
     "an output overflows, and not what follows it": """main(float16[3] h) => (float16[] s, float16[] y)
         { s = Mul(h, h)  y = Sqrt(s) }""",

@@ -48,10 +48,10 @@ def rounded_at_once(graph: Graph) -> set[str]:
     for node in reversed(graph.nodes):
         if node.operator in _UPDATES:
             found |= returned.intersection(node.outputs)
-        if node.operator == "Cast":
+        if node.operator in ("Cast", "CastLike"):
             if DTYPES.get(node.attributes.get("to", 0)) in HALVES:
                 found |= cast_again.intersection(node.outputs)
-            cast_again.update(node.inputs)
+            cast_again.update(node.inputs[:1])
         if node.operator in _MOVES:
             for names in (returned, cast_again):
                 if not names.isdisjoint(node.outputs):

@@ -20,9 +20,10 @@ export class Embedder {
   /**
    * Starts loading at once. `urls` replace those of DEFAULTS. `backend` is "webgpu" or "cpu", and by default the best.
    * `onProgress(bytes, total)` follows the weights' download. `token` is an access token for a gated model, and
-   * `timeout` the seconds for which its host may send nothing.
+   * `timeout` the seconds for which its host may send nothing. `startTimeout` is the seconds that Pyodide, and each
+   * of the other URLs, may take to load.
    */
-  constructor({ backend, onProgress, token, timeout, ...urls } = {}) {
+  constructor({ backend, onProgress, token, timeout, startTimeout = 120, ...urls } = {}) {
     this.#worker.onerror = ({ message }) => this.close(message ?? "embed.worker.js could not be loaded.");
     this.#worker.onmessage = ({ data: { id, result, error, progress } }) => {
       if (progress) return onProgress?.(...progress);
@@ -32,7 +33,7 @@ export class Embedder {
     };
     const absolute = Object.entries({ ...DEFAULTS, ...urls }).map(([key, url]) => [key, new URL(url, location).href]);
     /** Promises the description of the device, once the model is on it. */
-    this.ready = this.#ask("start", { backend, token, timeout, ...Object.fromEntries(absolute) });
+    this.ready = this.#ask("start", { backend, token, timeout, startTimeout, ...Object.fromEntries(absolute) });
     this.ready.catch((error) => this.close(error.message));
   }
 

@@ -1,13 +1,13 @@
 // The other end of embed.js. It holds Python, the model and the tokenizer, and answers one message at a time.
 
 const PROGRAM = `
-import asyncio
 import json
 
 import bert
 from pyodide.ffi import to_js
 
 import tensorweft as tw
+from tensorweft.io._downloads import one_model
 
 
 async def start(backend, folder, options, progress):
@@ -16,10 +16,10 @@ async def start(backend, folder, options, progress):
         tw.set_backend(backend)
     await tw.ready()
     options = json.loads(options)
-    # The weights come first. If their long download broke off after the rest, old ones would lie beside new files.
-    weights = await tw.load_async(f"{folder}model.safetensors", progress=progress, **options)
-    names = ("config", "tokenizer", "tokenizer_config")
-    config, *vocabulary = await asyncio.gather(*(tw.io.download(f"{folder}{name}.json", **options) for name in names))
+    async with one_model():  # the browser's copies are replaced all together, or not at all
+        weights = await tw.load_async(f"{folder}model.safetensors", progress=progress, **options)
+        names = ("config", "tokenizer", "tokenizer_config")
+        config, *vocabulary = [await tw.io.download(f"{folder}{name}.json", **options) for name in names]
     model = bert.load(json.loads(config), weights)
     return to_js([tw.zeros(0).device.description, *(each.decode("utf-8-sig") for each in vocabulary)])
 
@@ -32,9 +32,26 @@ let python;
 let tokenizer;
 
 async function download(url) {
-  const response = await fetch(url).catch((error) => ({ status: error.message }));
-  if (!response.ok) throw new Error(`${url} could not be loaded (${response.status}).`);
-  return response;
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(response.status);
+  return response.blob();
+}
+
+/** What `load(url)` promises, within a time: a host may hang, and Pyodide waits for ever if its WebAssembly fails. */
+function within(seconds, url, load) {
+  return new Promise((resolve, reject) => {
+    const fail = (problem) => reject(new Error(`${url} ${problem}.`));
+    const remedy = "Check the connection and the address";
+    if (Number.isFinite(seconds)) {
+      setTimeout(fail, 1000 * seconds, `did not load within ${seconds} s. ${remedy}, or raise startTimeout`);
+    }
+    load(url).then(resolve, (error) => fail(`could not be loaded (${error.message}). ${remedy}`));
+  });
+}
+
+async function startPython(url) {
+  const { loadPyodide } = await import(`${url}pyodide.mjs`);
+  return loadPyodide({ packages: ["numpy"] });
 }
 
 const folder = (url) => url.replace(/\/?$/, "/");
@@ -46,16 +63,15 @@ function describe(error) {
 }
 
 const methods = {
-  async start({ backend, token, timeout, model, pyodide, tokenizers, wheel, network }) {
-    const [{ loadPyodide }, { Tokenizer }, source, archive] = await Promise.all([
-      import(`${folder(pyodide)}pyodide.mjs`),
-      import(tokenizers),
-      download(network).then((response) => response.text()),
-      download(wheel).then((response) => response.arrayBuffer()),
+  async start({ backend, token, timeout, startTimeout, model, pyodide, tokenizers, wheel, network }) {
+    const [{ Tokenizer }, source, archive] = await Promise.all([
+      within(startTimeout, tokenizers, (url) => import(url)),
+      within(startTimeout, network, download),
+      within(startTimeout, wheel, download),
     ]);
-    python = await loadPyodide({ packages: ["numpy"] });
-    python.unpackArchive(archive, "wheel");
-    python.FS.writeFile("bert.py", source);
+    python = await within(startTimeout, folder(pyodide), startPython);
+    python.unpackArchive(await archive.arrayBuffer(), "wheel");
+    python.FS.writeFile("bert.py", await source.text());
     python.runPython(PROGRAM);
     const progress = (...progress) => postMessage({ progress });
     const options = JSON.stringify({ token, timeout });

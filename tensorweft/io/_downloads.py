@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
@@ -112,6 +113,7 @@ class _Copy:
         for name in _KEPT_HEADERS:
             if value := response.headers.get(name):
                 headers.set(name, value)
+        self._cache, self._url = cache, url
         self._feed, self._storing = feeds[0], cache.put(url, js.Response.new(body, headers=headers))
 
     def add(self, chunk: Any) -> None:
@@ -124,23 +126,54 @@ class _Copy:
                 self._feed.close()
             else:
                 self._feed.error(js.Error.new("the file did not load"))
-        with contextlib.suppress(JsException):
+        try:
             await self._storing
+        except JsException:
+            if is_wanted:  # there was no room, and an older copy would lie beside the model's new files
+                with contextlib.suppress(JsException):
+                    await self._cache.delete(self._url)
 
 
 @dataclass
 class _Model:
-    """What a file shares with those beside it that it names, so that old and new versions of them are never mixed."""
+    """What a model's files share, so that old and new versions of them are never mixed."""
 
-    url: str
-    options: DownloadOptions
-    cache: Any
+    url: str | None = None
+    """The file that names the others, if one does. The model has loaded when that has."""
     is_offline: bool = False
     """A copy has been used unchecked, so the others are too."""
     has_downloaded: bool = False
     """A file has come from the server, so no copy is used unchecked."""
     replacements: list[_Copy] = field(default_factory=list)
     """These take the place of older copies once the whole model has loaded."""
+
+    async def end(self, has_loaded: bool) -> None:
+        while self.replacements:
+            await self.replacements.pop().end(has_loaded)
+
+
+_current_model: ContextVar[_Model | None] = ContextVar("current_model", default=None)
+
+
+@contextlib.asynccontextmanager
+async def one_model() -> AsyncIterator[None]:
+    """Treat the block's downloads, which must come one after another, as an index and its shards are treated."""
+    previous = _current_model.set(model := _Model())
+    try:
+        yield
+        await model.end(True)
+    finally:
+        _current_model.reset(previous)
+        await model.end(False)
+
+
+@dataclass
+class _Client:
+    """Gets a model's files from the server or from the cache."""
+
+    model: _Model
+    options: DownloadOptions
+    cache: Any
 
     async def open(self, url: str, progress: Progress | None) -> "Download":
         kept = None
@@ -156,17 +189,17 @@ class _Model:
         if not response.ok:
             _discard(response.body)
             raise _refusal(url, response, bool(self.options.token))
-        self.has_downloaded = True
+        self.model.has_downloaded = True
         copy = _Copy(self.cache, url, response) if self.cache else None
         if copy and kept:
-            self.replacements.append(copy)
+            self.model.replacements.append(copy)
         return Download(self, url, response, progress, copy=copy)
 
     async def _newer(self, url: str, kept: Any) -> Any:
         """The server's response, or None if the copy is to be used: it is current, or the server is out of order."""
-        if self.is_offline:
+        if self.model.is_offline:
             return None
-        token, timeout, must_know = self.options.token, self.options.timeout, self.has_downloaded
+        token, timeout, must_know = self.options.token, self.options.timeout, self.model.has_downloaded
         # Some servers refuse HEAD, and so do signed URLs. Then the headers of the GET tell.
         for method, seconds in (("HEAD", min(timeout or _CHECK_SECONDS, _CHECK_SECONDS)), ("GET", timeout)):
             try:
@@ -180,12 +213,12 @@ class _Model:
             is_same = _is_same(kept, response) if response.ok else None
             if is_same or (_is_outage(response.status) and not must_know):
                 _discard(response.body)
-                self.is_offline = not is_same
+                self.model.is_offline = not is_same
                 return None
             if method == "GET":
                 return response
             must_know |= is_same is False
-        self.is_offline = True
+        self.model.is_offline = True
         return None
 
 
@@ -194,7 +227,7 @@ async def start(url: str, progress: Progress | None, options: DownloadOptions) -
     if options.cache and not url.startswith("blob:"):
         with contextlib.suppress(JsException, AttributeError):  # a private window or an insecure page has no storage
             cache = await js.caches.open(_CACHE)
-    return await _Model(url, options, cache).open(url, progress)
+    return await _Client(_current_model.get() or _Model(url), options, cache).open(url, progress)
 
 
 class Download(Stream):
@@ -202,7 +235,7 @@ class Download(Stream):
 
     def __init__(
         self,
-        model: _Model,
+        client: _Client,
         url: str,
         response: Any,
         progress: Progress | None,
@@ -211,7 +244,7 @@ class Download(Stream):
     ) -> None:
         super().__init__(repr(url), None, progress)
         self.expected = int(response.headers.get("content-length") or 0) or None
-        self._model, self._url, self._is_kept, self._copy = model, url, is_kept, copy
+        self._client, self._url, self._is_kept, self._copy = client, url, is_kept, copy
         self._host = _host(response.url or url)  # after a redirect, the one that sends the bytes
         self._reader, self._chunk = (response.body or js.Blob.new().stream()).getReader(), memoryview(b"")
 
@@ -236,7 +269,7 @@ class Download(Stream):
             raise invalid(OSError, f"{message} Try again, which downloads it.") from None
 
     async def _receive(self) -> Any:
-        seconds = self._model.options.timeout
+        seconds = self._client.options.timeout
         try:
             return await _within(seconds, self._reader.read())
         except JsException:
@@ -248,19 +281,19 @@ class Download(Stream):
 
     async def _forget(self) -> None:
         with contextlib.suppress(JsException):
-            await self._model.cache.delete(self._url)
+            await self._client.cache.delete(self._url)
 
     async def sibling(self, name: str) -> Stream:
         # Beside the address that was given, not the one that it led to, so the token stays with its origin.
-        return await self._model.open(urljoin(self._url, "./" + quote(name)), None)
+        return await self._client.open(urljoin(self._url, "./" + quote(name)), None)
 
     async def close(self, error: BaseException | None) -> None:
-        model = self._model
+        model = self._client.model
         _discard(self._reader)
         if self._copy and self._copy not in model.replacements:
             await self._copy.end(error is None)
-        while model.replacements and self._url == model.url:
-            await model.replacements.pop().end(error is None)
+        if error is not None or self._url == model.url:
+            await model.end(error is None)
         # A copy goes only if the fault may be in its contents, and the server is there to send another.
         if self._is_kept and isinstance(error, ValueError) and not (model.has_downloaded or model.is_offline):
             await self._forget()

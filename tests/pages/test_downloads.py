@@ -290,6 +290,20 @@ def test_a_failed_refresh_leaves_the_old_model_whole(load, server, publish, way,
     assert [load({}, name, way), load({"*": "drop"}, name, way)] == [old.replace("1", "3")] * 2
 
 
+def test_an_old_shard_goes_if_its_new_version_finds_no_room(run, load, publish):
+    assert load({}, INDEX) == "1.0 1.0"
+    publish(2)
+    full = """{
+      const put = Cache.prototype.put;
+      Cache.prototype.put = function (url, response) {
+        return url.endsWith("w.safetensors") ? Promise.reject(new Error("full")) : put.call(this, url, response);
+      };
+    }"""
+    run(f"run_js({full!r}); None")
+    assert load({}, INDEX) == "2.0 2.0"
+    assert "could not be reached" in load({"*": "drop"}, INDEX)
+
+
 def test_a_load_that_is_cancelled_keeps_the_copy(run, load, server):
     assert load() == "1.0"
     code = f"""

@@ -78,6 +78,14 @@ def test_a_model_that_was_downloaded_once_needs_no_host(page, server):
         assert page.evaluate(script) == online
 
 
+@pytest.mark.parametrize("part", ["pyodide", "tokenizers", "wheel"])
+@pytest.mark.parametrize(("fault", "problem"), [("hang", "did not load within 2 s"), ("drop", "could not be loaded")])
+def test_a_start_that_fails_names_the_address(page, server, part, fault, problem):
+    server.reset({"*": fault})
+    message = failure(page, f"new Embedder({{ ...options, {part}: '{server.url}', startTimeout: 2 }}).ready")
+    assert message.startswith(f"{server.url} {problem}") and "Check the connection" in message
+
+
 def test_closing_rejects_what_is_open(page):
     call = "((embedder) => [embedder.embed(['a']), embedder.close()][0])(new Embedder(options))"
     assert failure(page, call) == "The embedder was closed."

@@ -1,6 +1,5 @@
 """What a program in the playground can add to the page. Figures appear in the order in which they are made."""
 
-import asyncio
 import io
 import json
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from pyodide.ffi import to_js
 
 import tensorweft as tw
 from tensorweft.engine.errors import signing
+from tensorweft.io._downloads import one_model
 
 __all__ = ["Bars", "Pad", "Pictures", "Plot", "Text", "Tokenizer", "canvas", "download_model", "load", "next_frame"]
 
@@ -132,12 +132,12 @@ async def download_model(name: str, **options: Any) -> tuple[dict[str, Any], dic
     folder = f"{_page.hub.rstrip('/')}/{name}/resolve/main"
     bar = Bars(f"{name}, from {urlsplit(folder).hostname}", ["loaded"])
     with signing("download_model"):
-        # The weights come first. If their long download broke off after the rest, old ones would lie beside new files.
-        weights = await tw.load_async(
-            f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / (total or inf)]), **options
-        )
-        files = ("config.json", "tokenizer.json", "tokenizer_config.json")
-        contents = await asyncio.gather(*(tw.io.download(f"{folder}/{file}", **options) for file in files))
+        async with one_model():
+            weights = await tw.load_async(
+                f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / (total or inf)]), **options
+            )
+            files = ("config.json", "tokenizer.json", "tokenizer_config.json")
+            contents = [await tw.io.download(f"{folder}/{file}", **options) for file in files]
     config, *texts = (each.decode("utf-8-sig") for each in contents)
     bar.show([1])
     return json.loads(config), weights, Tokenizer(*texts)

@@ -66,6 +66,17 @@ def test_a_missing_file_is_reported(chromium, url, missing):
         assert missing.partition("-")[0] in page.inner_text("#notice")
 
 
+@pytest.mark.parametrize("stalled", ["site.json", "pyodide.asm.wasm"])
+def test_a_start_that_stalls_names_the_host(chromium, url, stalled):
+    with chromium.new_context() as context:
+        context.clock.install()
+        context.route(f"**/{stalled}", lambda route: None)
+        page = Visitor(context, url).page
+        expect(page.locator("#status")).to_have_text("Loading…" if stalled == "site.json" else "Loading Python…")
+        page.clock.fast_forward(20_000)
+        assert f"still loading from {url.split('/')[2]}" in page.inner_text("#notice")
+
+
 def test_the_site_carries_its_licences(visitor, url):
     text = visitor.page.request.get(url + visitor.page.get_attribute("footer a", "href")).text()
     for credit in ("Apache License", "@codemirror/view", "crelt", "Marijn Haverbeke", "Pyodide", "Alpaydin"):
@@ -251,6 +262,7 @@ def download(visitor, server):
             "print(config, weights['w'][-1].item(), tokenizer.encode('tea'))"
         )
 
+    start.folder = folder
     return start
 
 
@@ -280,6 +292,27 @@ def test_a_model_that_was_downloaded_once_needs_no_host(visitor, download):
     for faults, options in [({}, ""), ({"*": "drop"}, ""), ({"*": 503}, ""), ({"*": "hang"}, "timeout=0.2")]:
         download(faults, options)
         assert visitor.output_when("finished") == LOADED
+
+
+def test_an_update_that_breaks_off_leaves_the_old_model_whole(visitor, download):
+    def outcome(faults, state="finished"):
+        download(faults)
+        return visitor.output_when(state)
+
+    assert outcome({}) == LOADED
+    tw.save(download.folder / "model.safetensors", {"w": np.ones(2, np.float32)})
+    (download.folder / "config.json").write_text('{"layers": 7}')
+    for faults in ({"config.json": 503}, {"tokenizer_config.json": "drop"}):
+        assert "OSError: download_model" in outcome(faults, "failed")
+        assert outcome({"*": "drop"}) == LOADED
+    assert outcome({"model.safetensors": 503}) == LOADED
+    assert outcome({}) == outcome({"*": "drop"}) == "{'layers': 7} 1.0 [1]\n"
+
+
+def test_a_traceback_hides_a_token(visitor):
+    token = "hf_" + "aB3" * 11
+    output = visitor.run(f"try: dict(token='{token}')[0]\nexcept KeyError: raise ValueError('{token}')", "failed")
+    assert "aB3" not in output and output.endswith(f"ValueError: hf_{'*' * 33}\n")
 
 
 def test_a_token_that_is_typed_in_is_neither_shown_nor_saved(visitor, download):
@@ -356,8 +389,10 @@ CALL = "tw.jit(tw.grad(loss))(tw.ones((3, 4)))"
         ),
         ("x = 1\nx = = 2\nx = 3", [2], "= = 2"),
         ("import json\njson.loads('')", [2], "loads"),
+        ("import tensorweft as tw\nawait tw.io.download('a', timeout=0)", [2], "download"),
+        ("import tensorweft as tw\ny = tw.ones(3)[tw.array([7])]\nprint(y)", [3], "[7]"),
     ],
-    ids=["transforms", "cause", "group", "syntax", "standard library"],
+    ids=["transforms", "cause", "group", "syntax", "standard library", "dataclass", "found by the GPU"],
 )
 def test_an_error_has_the_visitors_frames_alone_and_marks_its_line(visitor, code, lines, marked):
     output = visitor.run(code, "failed")
@@ -373,6 +408,17 @@ def test_a_task_that_nothing_awaits_can_fail_and_exit(visitor):
     tasks = "async def fail(): 1 / 0\nasync def leave(): exit()\nfor f in fail, leave: asyncio.create_task(f())"
     output = visitor.run(f"import asyncio\n{tasks}\nawait asyncio.sleep(1e5)")
     assert re.findall(r'File "(.*)", line (\d+)', output) == [("readme.py", "2")] and "ZeroDivisionError" in output
+
+
+@pytest.mark.parametrize(
+    ("kind", "later"),
+    [("def", "asyncio.get_running_loop().call_soon"), ("def", "js.setTimeout"), ("async def", "js.setTimeout")],
+)
+def test_a_callback_that_fails_is_marked_and_the_program_goes_on(visitor, kind, later):
+    visitor.start(f"import asyncio, js, pyodide\n{kind} f(): 1 / 0\n{later}(pyodide.ffi.create_proxy(f))\ninput()")
+    expect(visitor.page.locator(".cm-line.failed")).to_contain_text("1 / 0")
+    visitor.reply("")
+    assert re.findall(r'File "(.*)", line (\d+)', visitor.output_when("finished")) == [("readme.py", "2")]
 
 
 def test_the_mark_stays_with_the_code_that_ran(visitor):

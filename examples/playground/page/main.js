@@ -9,6 +9,8 @@ import { Prompt } from "./prompt.js";
 
 const OUTCOMES = { finished: "Finished", failed: "Failed", stopped: "Stopped" };
 
+const SLOW_SECONDS = 20;
+
 const BENCHMARK = {
   name: "benchmark",
   backend: "webgpu",
@@ -26,7 +28,11 @@ for line in table.lines():
 
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
 
+let slowTimer;
+
 function showStatus(state, text) {
+  clearTimeout(slowTimer);
+  if (state === "loading") slowTimer = setTimeout(showSlowness, 1000 * SLOW_SECONDS);
   page.status.dataset.state = state;
   page.status.textContent = text;
 }
@@ -34,6 +40,12 @@ function showStatus(state, text) {
 function showNotice(text) {
   page.notice.textContent = text;
   page.notice.hidden = !text;
+}
+
+/** Pyodide tells no progress, so a stalled host looks like a slow one, and loading goes on. */
+function showSlowness() {
+  const remedy = "On a slow connection, wait. Otherwise check the connection and reload the page.";
+  showNotice(`After ${SLOW_SECONDS} s the playground is still loading from ${location.host}. ${remedy}`);
 }
 
 function showFailure(reason) {
@@ -49,6 +61,7 @@ function showResults() {
 
 async function main() {
   if (location.protocol === "file:") throw new Error("Serve this folder over HTTP: `python -m http.server` will do.");
+  showStatus("loading", "Loading…");
   const response = await fetch("site.json");
   if (!response.ok) throw new Error(`The request for site.json gave status ${response.status}.`);
   const { examples, ...site } = await response.json();

@@ -9,6 +9,7 @@ import io
 import json
 import linecache
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -20,6 +21,7 @@ import tracebacks
 import tensorweft as tw
 
 _found: list[str] = []
+_filename = ""
 _program: asyncio.Task[str] | None = None
 _outcome_if_cancelled = "stopped"
 _set_backend = tw.set_backend
@@ -44,8 +46,8 @@ async def find_backends() -> str:
 
 def run(filename: str, source: str, backend: str | None) -> asyncio.Task[str]:
     """Start a program, on the best backend if none is named. It ends as "finished", "failed" or "stopped"."""
-    global _program, _outcome_if_cancelled
-    _outcome_if_cancelled = "stopped"
+    global _filename, _program, _outcome_if_cancelled
+    _filename, _outcome_if_cancelled = filename, "stopped"
     _program = asyncio.ensure_future(_execute(filename, source, backend or _found[0]))
     return asyncio.ensure_future(_supervise(_program))
 
@@ -55,6 +57,14 @@ def cancel() -> None:
     if _program:
         _program.cancel()
         terminal.interrupt()
+
+
+def report_callback() -> None:
+    """For the error that a function has just raised into JavaScript, as from a timer."""
+    if isinstance(error := sys.last_exc, SystemExit):
+        _exit_from_task(error.code)
+    elif not isinstance(error, asyncio.CancelledError):
+        _show(error)
 
 
 @functools.wraps(_set_backend)
@@ -93,11 +103,15 @@ async def _execute(filename: str, source: str, backend: str) -> str:
     except SystemExit as request:
         return _exited(request.code)
     except BaseException as error:
-        terminal.print_error(tracebacks.describe(error))
-        if line := tracebacks.line_in(filename, error):
-            _page.markLine(line)
+        _show(error)
         return "failed"
     return "finished"
+
+
+def _show(error: BaseException) -> None:
+    terminal.print_error(tracebacks.describe(error))
+    if line := tracebacks.line_in(_filename, error):
+        _page.markLine(line)
 
 
 def _exited(code: object) -> str:
@@ -117,7 +131,7 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     if (error := context.get("exception")) is None:
         loop.default_exception_handler(context)
     elif not isinstance(error, SystemExit):
-        terminal.print_error(tracebacks.describe(error))
+        _show(error)
 
 
 def _restore_settings() -> None:

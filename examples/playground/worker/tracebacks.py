@@ -1,14 +1,21 @@
 """An error as a visitor needs it: with the frames of their own code, and none of a library's."""
 
+import re
 import traceback
 from pathlib import Path
 
 import playground
 
 _LIBRARIES = ("/lib/", f"{Path(__file__).parent}/", "<frozen ")
+_TOKEN = re.compile(r"(?<=\bhf_)[A-Za-z0-9]{30,}")
 
 
 def describe(error: BaseException) -> str:
+    """With stars for any access token of the Hub, since the output is what people copy into a bug report."""
+    return _TOKEN.sub(lambda token: "*" * len(token[0]), _format(error))
+
+
+def _format(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     _keep_own_frames(report)
     if not _is_of_a_download(error):
@@ -24,12 +31,21 @@ def line_in(filename: str, error: BaseException) -> int | None:
         return error.lineno
     if isinstance(error, BaseExceptionGroup) and (line := line_in(filename, error.exceptions[0])):
         return line
+    message = "".join(traceback.format_exception_only(error))
+    if call := re.search(rf"The call is at {re.escape(filename)}:(\d+)", message):
+        return int(call[1])  # the GPU found the fault, and a later line raised it
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == filename]
     return lines[-1] if lines else None
 
 
 def _keep_own_frames(report: traceback.TracebackException) -> None:
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_LIBRARIES)]
+    frames, is_own = [], True
+    for frame in report.stack:
+        if frame.filename != "<string>":  # generated code, such as a dataclass's, goes with its caller
+            is_own = not frame.filename.startswith(_LIBRARIES)
+        if is_own:
+            frames.append(frame)
+    report.stack[:] = frames
     for other in filter(None, [report.__cause__, report.__context__, *(report.exceptions or [])]):
         _keep_own_frames(other)
     if report.__context__ and not report.__context__.stack:  # a library raised it and caught it

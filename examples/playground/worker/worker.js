@@ -129,6 +129,16 @@ onmessage = async ({ data }) => {
   }
 };
 
+/** An error in a program's callback is printed. Left alone, it would count as a crash, or go unseen. */
+function reportCallback(event) {
+  if (!runner || !((event.error ?? event.reason) instanceof pyodide.ffi.PythonError)) return;
+  event.preventDefault();
+  runner.report_callback();
+}
+
+addEventListener("error", reportCallback);
+addEventListener("unhandledrejection", reportCallback);
+
 // When the interpreter dies inside a task, the promise of that task never settles.
 onunhandledrejection = ({ reason }) => {
   if (reason?.pyodide_fatal_error || reason?.name === "Exit") fail(reason);

@@ -144,6 +144,14 @@ def test_a_wide_result_that_is_also_read_stays_wide(gpu):
         check(got, want.numpy())
 
 
+@pytest.mark.parametrize("name", ["erf", "sinh"])
+def test_an_odd_function_after_a_large_product(gpu, name):
+    """Here lavapipe for AVX-512 miscompiles a copy of the sign that has a constant mask."""
+    x, w = sample((64, 384)) / 20, sample((384, 1536), seed=1)
+    want = getattr(tw, name)(tw.array(x @ w / 1.41, device="cpu")).numpy()
+    check(tw.jit(lambda x, w: getattr(tw, name)(x @ w / 1.41))(tw.array(x), tw.array(w)), want, 1e-4, 1e-5)
+
+
 def test_twenty_inputs_on_eight_bindings(use):
     use(WebGpuBackend(new_driver(Limits(2**28, 2**27, 8, 65535))))
     xs = [tw.full(5, i, "float32") for i in range(20)]

@@ -81,7 +81,7 @@ fn truncated_remainder(a: f32, b: f32, lift: i32) -> f32 {
   for (var left = dividend.y - divisor.y; left > 0; left -= 8) {
     rest = (rest << u32(min(left, 8))) % u32(divisor.x);
   }
-  return negate_if(scale(f32(rest), divisor.y + lift), has_sign(a));
+  return times_sign_of(scale(f32(rest), divisor.y + lift), a);
 }
 
 fn mod_f32(a: f32, b: f32) -> f32 {

@@ -121,7 +121,7 @@ fn complex_power(a: complex64, b: complex64) -> complex64 {
 fn hyperbolic_times(x: f32, factors: vec2f) -> vec2f {
   let both = sinh_and_cosh(x);
   let near = vec2f(vanishing_product(both.x, factors.x), vanishing_product(both.y, factors.y));
-  let far = exp_times(pair_of(magnitude(x)), -1, vec2f(negate_if(factors.x, has_sign(x)), factors.y));
+  let far = exp_times(pair_of(magnitude(x)), -1, vec2f(times_sign_of(factors.x, x), factors.y));
   return select(far, near, is_below(x, 20.0));
 }
 

@@ -63,8 +63,14 @@ fn negate_if(x: f32, flip: bool) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) ^ (u32(flip) << 31u));
 }
 
+// The masks of these two are hidden. With a constant one, LLVM 15 for AVX-512 can miscompile a `select` between the
+// result and `source`, and lavapipe then gives garbage.
+fn times_sign_of(x: f32, source: f32) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(source) & (0x80000000u | params.zero)));
+}
+
 fn with_sign_of(x: f32, source: f32) -> f32 {
-  return negate_if(magnitude(x), has_sign(source));
+  return times_sign_of(bitcast<f32>(magnitude_bits(x)), source);
 }
 
 // Whether |x| < limit, which NaN is not.

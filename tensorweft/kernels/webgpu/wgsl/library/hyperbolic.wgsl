@@ -25,7 +25,7 @@ fn hyperbolic_tangent(x: f32) -> f32 {
   let tail = opaque(z * (-1.0 / 3.0 + z * (2.0 / 15.0 + z * (-17.0 / 315.0 + z * (62.0 / 2835.0 + z * high)))));
   let far = 1.0 - rough_quotient(2.0, exponential(2.0 * size) + 1.0);
   let value = select(far, size + opaque(size * tail), size < 0.55);
-  return select(negate_if(value, has_sign(x)), x, is_nan(x));
+  return select(times_sign_of(value, x), x, is_nan(x));
 }
 
 // log(|x| + sqrt(x^2 + offset)), for an offset of 1 or -1.

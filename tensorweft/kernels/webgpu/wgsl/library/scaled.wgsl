@@ -3,7 +3,7 @@
 
 fn to_scaled(x: f32) -> vec2f {
   let parts = significand_and_exponent(x);
-  let significand = negate_if(f32(parts.x) * power_of_two(-23), has_sign(x));
+  let significand = times_sign_of(f32(parts.x) * power_of_two(-23), x);
   return select(vec2f(x, 0.0), vec2f(significand, f32(parts.y + 23)), is_finite(x) & !is_zero(x));
 }
 

@@ -37,16 +37,16 @@ fn turned_sine_and_cosine(r: vec2f, quarters: u32) -> vec4f {
 // (sin x, cos x) for a pair. Its low part counts for as long as it is small.
 fn sine_and_cosine(x: vec2f) -> vec2f {
   let turns = quarter_turns(x.x);
-  let low = select(0.0, negate_if(x.y, has_sign(x.x)), is_below(x.y, 0.0625));
+  let low = select(0.0, times_sign_of(x.y, x.x), is_below(x.y, 0.0625));
   let both = turned_sine_and_cosine(exact_sum(turns.x, turns.y + low), u32(turns.z));
-  let sine = select(negate_if(both.x, has_sign(x.x)), x.x, is_below(x.x, 0x1p-13f));
+  let sine = select(times_sign_of(both.x, x.x), x.x, is_below(x.x, 0x1p-13f));
   return select(vec2f(not_a_number()), vec2f(sine, both.z), is_finite(x.x));
 }
 
 fn tangent(x: f32) -> f32 {
   let turns = quarter_turns(x);
   let both = turned_sine_and_cosine(turns.xy, u32(turns.z));
-  let value = select(negate_if(pair_quotient(both.xy, both.zw).x, has_sign(x)), x, is_below(x, 0x1p-13f));
+  let value = select(times_sign_of(pair_quotient(both.xy, both.zw).x, x), x, is_below(x, 0x1p-13f));
   return select(not_a_number(), value, is_finite(x));
 }
 
@@ -80,7 +80,7 @@ fn pair_angle(y: f32, x: f32) -> vec2f {
   let eighths = select(in_quadrant, 4.0 - in_quadrant, has_sign(x));
   var angle = pair_sum(pair_product(pair_of(0.25 * eighths), pair_pi()), select(rest, -rest, is_steep != has_sign(x)));
   if ((eighths == 0.0) & (gap < -40)) { angle = pair_of(scale(rest.x, max(gap + 40, -200))); }
-  let signed = vec2f(with_sign_of(angle.x, y), negate_if(angle.y, has_sign(y)));
+  let signed = vec2f(with_sign_of(angle.x, y), times_sign_of(angle.y, y));
   return select(vec2f(not_a_number()), signed, are_ordered(x, y));
 }
 

@@ -13,6 +13,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import OVERRIDES, op
 from tensorweft.engine.registry import register_decomposition, register_gradient, register_kernel, register_shape
 from tensorweft.kernel_names import SIGNATURES
+from tensorweft.kernels.webgpu.fusion.casts import STORE_ANY
 from tensorweft.ops.convert import convert_to_tensor
 
 
@@ -30,7 +31,8 @@ def test_every_kernel_is_served_with_its_declared_signature(name):
     for kernel, entry in [*kernels.items(), *registry.DECOMPOSITIONS.items()]:
         inputs, attrs = SIGNATURES[kernel]
         parameters = inspect.signature(entry.function).parameters
-        assert [p for p in parameters if p not in ("out", "device", "assertion")] == [*inputs, *attrs]
+        for_fusion = {"out", "device", "assertion"} | ({"dtype"} if name == "webgpu" and kernel in STORE_ANY else set())
+        assert [p for p in parameters if p not in for_fusion] == [*inputs, *attrs]
 
 
 def test_a_kernel_comes_before_its_decomposition_and_that_before_the_cpu(gpu):

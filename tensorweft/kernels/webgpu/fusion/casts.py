@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import HALVES, float32
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import in_place_of
 
-_STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
+STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
 """They take the result's `dtype` as an attribute."""
-_LOAD_ANY = _STORE_ANY | {names.Conv, names.Linear, names.MatMul}
+_LOAD_ANY = STORE_ANY | {names.Conv, names.Linear, names.MatMul}
 """A product takes a cast of its result as an epilogue."""
 
 
@@ -25,11 +24,13 @@ def with_folded_casts(graph: Graph, is_built_in: Callable[[Node], bool]) -> Grap
 
 
 def _reading(node: Node, operands: Sequence[Var]) -> Node:
-    return node._replace(inputs=in_place_of(node.inputs, list(operands)), operands=tuple(operands))
+    replacements = dict(zip(node.operands, operands, strict=True))
+    inputs = {name: replacements.get(var) for name, var in node.inputs.items()}
+    return node._replace(inputs=inputs, operands=tuple(operands))
 
 
 def _giving(node: Node, result: Var) -> Node:
-    attrs = {**node.attrs, "dtype": result.dtype} if node.kernel in _STORE_ANY else node.attrs
+    attrs = {**node.attrs, "dtype": result.dtype} if node.kernel in STORE_ANY else node.attrs
     return node._replace(attrs=attrs, results=(result,))
 
 
@@ -70,7 +71,7 @@ def _storing_halves(given: list[Node], outputs: Sequence[Var], is_built_in: Call
             chain.insert(0, nodes[var])
             if chain[0].kernel not in names.VIEWS:
                 break
-        if chain[0].kernel in _STORE_ANY and all(map(is_built_in, chain)):
+        if chain[0].kernel in STORE_ANY and all(map(is_built_in, chain)):
             del nodes[result]
             operands = chain[0].operands
             for step in chain[:-1]:

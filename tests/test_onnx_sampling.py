@@ -192,10 +192,13 @@ def test_an_empty_sequence_ends_in_zeros(backend, operator):
     check_like_onnxruntime(node, feeds, feeds | {"lengths": np.int32([0, 0, 0])}, outputs=outputs)
 
 
-@pytest.mark.parametrize("operator", ["RNN", "LSTM"])  # onnxruntime's GRU aborts
-def test_no_steps_end_in_zeros(cpu, operator):
+@pytest.mark.parametrize("operator", ["RNN", "GRU", "LSTM"])
+def test_no_steps_end_as_lengths_of_zero_do(cpu, operator):
+    """With no steps, onnxruntime aborts or leaves its results uninitialized."""
+    node, feeds, outputs = recurrent(operator, 1, [0, 0, 0])
+    y, *states = onnxruntime_outputs(graph(node, feeds, outputs), feeds)
     node, feeds, outputs = recurrent(operator, 0, None)
-    check_like_onnxruntime(node, feeds, outputs=outputs)
+    check_outputs(tw.onnx.load(graph(node, feeds, outputs))(feeds), [y[:0], *states])
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _NARROW = {
 }
 _ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_NARROW, 1), "complex32": 4}
 """By PyTorch's name for the dtype."""
-_WIDENED = {**dict.fromkeys(_NARROW, 2), narrow.E8M0.name: 4, "float4_e2m1fn_x2": 4, "complex32": 8}
+_WIDENED = {**{name: each.holder.itemsize * 8 // each.bits for name, each in _NARROW.items()}, "complex32": 8}
 _TYPED_STORAGES = {
     "Bool": "bool",
     "Byte": "uint8",

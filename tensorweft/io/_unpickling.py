@@ -8,6 +8,7 @@ import os
 import pickle
 import struct
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar, TypeVar
@@ -46,11 +47,11 @@ class Global:
     function: Callable[..., Any] | None = None
 
 
-class Unfinished:
+class Unfinished(ABC):
     """An object of one pickle that takes its state in a second step. No other can be changed by the opcode BUILD."""
 
-    def finish(self, state: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def finish(self, state: Any) -> None: ...
 
 
 def expect(thing: Any, kind: type[T] | tuple[type[T], ...], what: str) -> T:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorweft as tw
-from tensorweft.engine import host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, Wide, choose, dtype_in, on_device, operator
+from tensorweft.onnx._registry import Array, Wide, as_type, choose, dtype_in, on_device, operator
 from tensorweft.onnx._types import NARROW, converted, dtype_of
 from tensorweft.ops.convert import cast
 
@@ -125,7 +124,7 @@ def cast_like(
 ) -> Array:
     if output_dtype:
         return converted(on_device(x, backend), output_dtype, saturate, round_mode)
-    return cast(x, dtype_in(like)) if isinstance(x, Tensor) else host.cast(x, dtype_in(like))
+    return as_type(x, dtype_in(like))
 
 
 def activation(name: str, *parameters: float | None) -> Callable[[Tensor], Tensor]:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine import host
 from tensorweft.engine.dtypes import HALVES, DType, float32
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._reading import Graph
-from tensorweft.onnx._registry import Operator, Wide, dtype_in, widened
+from tensorweft.onnx._registry import Operator, Wide, as_type, dtype_in, widened
 from tensorweft.onnx._types import DTYPES
 from tensorweft.ops.convert import cast
 
@@ -33,9 +32,7 @@ def held(value: Any) -> Any:
 
 
 def rounded(value: Any) -> Any:
-    if type(value) is not Wide:
-        return value
-    return cast(value.array, value.dtype) if isinstance(value.array, Tensor) else host.cast(value.array, value.dtype)
+    return as_type(value.array, value.dtype) if type(value) is Wide else value
 
 
 def rounded_at_once(graph: Graph) -> set[str]:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorweft as tw
-from tensorweft.engine import bfloat16
+from tensorweft.engine import bfloat16, host
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import UnknownValueError, invalid
@@ -147,6 +147,11 @@ def numbers(value: Array, name: str) -> Any:
 
 def dtype_in(x: Array) -> DType:
     return x.dtype if isinstance(x, Tensor) else BY_STORED[x.dtype]
+
+
+def as_type(x: Array, dtype: DType) -> Array:
+    """What is on the host stays there."""
+    return cast(x, dtype) if isinstance(x, Tensor) else host.cast(x, dtype)
 
 
 def scalar(known: Any) -> Any:

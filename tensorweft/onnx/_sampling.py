@@ -13,7 +13,7 @@ from tensorweft.onnx._manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, choose, numbers, operator, positions
 from tensorweft.ops.bounds import check_within
 from tensorweft.ops.convert import cast
-from tensorweft.ops.warping import clamped, folded, in_pixels
+from tensorweft.ops.warping import clamped, folded, foldings, in_pixels
 
 _TIE = 1e-6  # in onnxruntime, a position this close to the middle of two pixels is a tie
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
@@ -163,8 +163,8 @@ def _terms(
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    folds = {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
-    radius, fold, edge = choose(_RADII, mode, "mode"), choose(folds, padding_mode, "padding_mode"), padding_mode
+    radius, edge = choose(_RADII, mode, "mode"), padding_mode
+    fold = choose(foldings(align_corners), padding_mode, "padding_mode")
     axes = zip(tw.unstack(grid, axis=-1)[::-1], x.shape[2:], strict=True)
     points = [in_pixels(each, length, align_corners) for each, length in axes]
     if radius == 1 and edge != "zeros":  # Folding the points, not the taps, gives PyTorch's gradients at the borders.

@@ -21,7 +21,7 @@ VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 DLPACK_CPU = (1, 0)
 """What a tensor exports is always host memory: a GPU tensor is read first."""
 
-_STANDARD = [dtype for dtype in dtypes.ALL if dtype not in (dtypes.float16, dtypes.bfloat16)]
+_STANDARD = [dtype for dtype in dtypes.ALL if dtype not in dtypes.HALVES]
 
 
 class __array_namespace_info__:

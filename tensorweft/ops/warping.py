@@ -171,9 +171,8 @@ def grid_sample(
         raise invalid(
             ValueError, f"grid must have shape ({len(x)}, rows, columns, 2), but has {grid.shape}. Reshape it."
         )
-    folding = {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
     rows, columns = (
-        folded(in_pixels(grid[..., i], length, align_corners), length, folding[padding_mode])
+        folded(in_pixels(grid[..., i], length, align_corners), length, foldings(align_corners)[padding_mode])
         for i, length in zip((1, 0), x.shape[2:], strict=True)
     )
     if mode == "nearest":
@@ -203,6 +202,11 @@ def in_pixels(at: Tensor, length: int, align_corners: int) -> Tensor:
 def clamped(at: Tensor, length: int) -> Tensor:
     """Like `clip`, but a point on the first or last pixel has no gradient, as in PyTorch."""
     return where(at <= 0, 0, where(at >= length - 1, length - 1, at))
+
+
+def foldings(align_corners: int) -> dict[str, str]:
+    """The mode of `folded` for each `padding_mode` of a grid."""
+    return {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
 
 
 def folded(at: Tensor, length: int, mode: str) -> Tensor:

@@ -200,7 +200,7 @@ class _Check:
 
     def close(self, got: Array, want: Array, dtype: DType) -> Any:
         gap, least, _ = float_limits(dtype)
-        rtol = gap * (2 if dtype in (dtypes.float16, dtypes.bfloat16) else 100) if self.rtol is None else self.rtol
+        rtol = gap * (2 if dtype in dtypes.HALVES else 100) if self.rtol is None else self.rtol
         sizes = np.abs(want[np.isfinite(want)])
         atol = least + rtol * (np.median(sizes) if sizes.size else 0) if self.atol is None else self.atol
         return np.isclose(got, want, rtol, atol, equal_nan=True)

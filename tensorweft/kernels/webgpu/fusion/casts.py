@@ -52,7 +52,7 @@ def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: 
         nodes.append(node)
     needed, optional, kept = set(outputs), {*halves, *halves.values()}, []
     for node in reversed(nodes):
-        if node.results[0] in needed or node.results[0] not in optional or node.several:
+        if node.results[0] in needed or node.results[0] not in optional:
             needed.update(node.operands)
             kept.append(node)
     return kept[::-1]

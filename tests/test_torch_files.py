@@ -539,6 +539,7 @@ FALSE_FILES = {
     "lies outside it": legacy(storage(rest=value(("1", 2, 3)))),
     "is truncated: its pickle describes 4,398": legacy(tensor(of=storage(2**40))),
     "has bytes after its last tensor": legacy(tensor()) * 2,
+    "has more before its PyTorch checkpoint": archive(tensor()) + archive(b"N"),
     "has 5 elements in 16 bytes": legacy(tensor(), count=5),
     "its list of storages": legacy(tensor(), keys=()),
     "its byte order is b'middle'": archive(b"N", byteorder=b"middle"),

@@ -17,14 +17,21 @@ async def open_archive(stream: Stream) -> AsyncIterator[zipfile.ZipFile]:
     """The sizes that its entries claim are checked, and damage that shows while they are read is reported."""
     file = await stream.seekable()
     try:
-        size = file.seek(0, os.SEEK_END)
+        start, size = file.tell(), file.seek(0, os.SEEK_END)
         with zipfile.ZipFile(file) as archive:
             _check_entries(archive.infolist(), size)
+            # zipfile reads the last of several archives. So does NumPy, but PyTorch does not.
+            if is_pytorchs(archive) and min(entry.header_offset for entry in archive.infolist()) > start:
+                raise stream.fault("has more before its PyTorch checkpoint", "Call torch.save once for each file.")
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
         if hasattr(error, "_unsigned"):  # one of ours, about the elements
             raise
         raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
+
+
+def is_pytorchs(archive: zipfile.ZipFile) -> bool:
+    return any(name.endswith(".pkl") for name in archive.namelist())
 
 
 def _check_entries(entries: list[zipfile.ZipInfo], size: int) -> None:

@@ -18,7 +18,7 @@ from tensorweft.engine.errors import brief, signing
 from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _torch, _trees
-from tensorweft.io._archives import ZIPS, open_archive
+from tensorweft.io._archives import ZIPS, is_pytorchs, open_archive
 from tensorweft.io._safetensors import Place
 from tensorweft.io._shards import checkpoint_at
 from tensorweft.io._streams import (
@@ -150,7 +150,7 @@ class _Loader:
                 return self.place(await _numpy.read_npy(stream))
             if start.startswith(ZIPS):
                 async with open_archive(stream) as archive:
-                    if any(name.endswith(".pkl") for name in archive.namelist()):
+                    if is_pytorchs(archive):
                         return await _torch.Zipped(stream, archive).read(self.place)
                     return await _numpy.read_npz(stream, archive, self.place)
             if _is_pickle(start):

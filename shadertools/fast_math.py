@@ -5,6 +5,7 @@ so tests get Apple's kernels but for those with barriers.
 """
 
 import ctypes
+import functools
 import hashlib
 import os
 import re
@@ -97,7 +98,7 @@ class FastMathDriver:
             unfinished = library.with_suffix(f".{os.getpid()}")
             subprocess.run([_CLANG, *_FLAGS.split(), "-o", unfinished], input=code, text=True, check=True)
             unfinished.rename(library)
-        return ctypes.CDLL(str(library)).dispatch
+        return functools.partial(ctypes.CDLL(str(library)).dispatch)  # a pipeline must be hashable
 
     def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> list[Bytes]:
         return [buffer.data[offset : offset + size] for buffer, offset, size in windows]

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["tensorweft"], enable_loader_override=F
     import tensorweft as tw
     import tensorweft.io
     import tensorweft.onnx
-    import tensorweft.ops.einsum
+    import tensorweft.ops.linalg.einsum
     import tensorweft.sparse
 
 TARGET, FOLDER = sys.argv[1], Path(sys.argv[2]).resolve()

@@ -43,23 +43,23 @@ from tensorweft.engine.printing import set_printoptions as set_printoptions
 from tensorweft.engine.profile import profile as profile
 from tensorweft.engine.scopes import name_scope as name_scope
 from tensorweft.engine.tensor import Tensor as Tensor
-from tensorweft.ops.creation import *
-from tensorweft.ops.data_types import *
+from tensorweft.ops.creation.basic import *
+from tensorweft.ops.dtypes import *
 from tensorweft.ops.elementwise import *
-from tensorweft.ops.gathering import *
-from tensorweft.ops.interchange import *
-from tensorweft.ops.interchange import (
+from tensorweft.ops.indexing.gathering import *
+from tensorweft.ops.indexing.nonzero import *
+from tensorweft.ops.interchange.array_api import *
+from tensorweft.ops.interchange.array_api import (
     __array_api_version__ as __array_api_version__,
     __array_namespace_info__ as __array_namespace_info__,
 )
-from tensorweft.ops.joining import *
-from tensorweft.ops.linalg import *
-from tensorweft.ops.manipulation import *
-from tensorweft.ops.masks import *
-from tensorweft.ops.reduction import *
-from tensorweft.ops.repetition import *
+from tensorweft.ops.linalg.products import *
+from tensorweft.ops.manipulation.joining import *
+from tensorweft.ops.manipulation.repetition import *
+from tensorweft.ops.manipulation.reshaping import *
+from tensorweft.ops.manipulation.shapes import *
+from tensorweft.ops.reduction.basic import *
 from tensorweft.ops.scan import *
-from tensorweft.ops.shapes import *
 
 bool = _bool
 ndarray = Tensor  # for NumPy programs' annotations and isinstance checks
@@ -88,7 +88,7 @@ if _typing.TYPE_CHECKING:
     from tensorweft.io import load as load, load_async as load_async, save as save
     from tensorweft.measuring.tuner import tune as tune
     from tensorweft.ops.specialized import *
-    from tensorweft.sparse._counting import bincount as bincount
+    from tensorweft.sparse._coo.counting import bincount as bincount
     from tensorweft.transforms.checkpoint import checkpoint as checkpoint
     from tensorweft.transforms.control import case as case, cond as cond, scan as scan, while_loop as while_loop
     from tensorweft.transforms.custom import custom_vjp as custom_vjp
@@ -125,7 +125,7 @@ else:
         **dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "transforms.reverse"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
         **dict.fromkeys(["load", "load_async", "save"], "io"),
-        "bincount": "sparse._counting",
+        "bincount": "sparse._coo.counting",
         "checkpoint": "transforms.checkpoint",
         "custom_vjp": "transforms.custom",
         "jvp": "transforms.forward",

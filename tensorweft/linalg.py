@@ -2,7 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
-from tensorweft.ops.factorization import (
+from tensorweft.ops.factorization.basic import (
     cholesky,
     det,
     eig,
@@ -16,11 +16,11 @@ from tensorweft.ops.factorization import (
     svd,
     svdvals,
 )
-from tensorweft.ops.least_squares import lstsq, matrix_rank, pinv
-from tensorweft.ops.linalg import matmul, multi_dot, tensordot, vecdot
-from tensorweft.ops.manipulation import matrix_transpose
-from tensorweft.ops.norms import cond, matrix_norm, norm, vector_norm
-from tensorweft.ops.stacks import cross, diagonal, matrix_power, outer, trace
+from tensorweft.ops.factorization.least_squares import lstsq, matrix_rank, pinv
+from tensorweft.ops.linalg.array_api import cross, diagonal, matrix_power, outer, trace
+from tensorweft.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from tensorweft.ops.linalg.products import matmul, multi_dot, tensordot, vecdot
+from tensorweft.ops.manipulation.reshaping import matrix_transpose
 
 __all__ = [
     "LinAlgError",

@@ -24,8 +24,8 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.value import Storage
 from tensorweft.kernel_names import REQUIRED as REQUIRED_KERNELS
 from tensorweft.kernels.webgpu.authored import wgsl_kernel
-from tensorweft.ops.convert import common_operands, convert_to_tensor
-from tensorweft.ops.primitives import from_primitive, to_primitive
+from tensorweft.ops._shared.convert import common_operands, convert_to_tensor
+from tensorweft.ops.interchange.primitives import from_primitive, to_primitive
 
 __all__ = [
     "API_VERSION",

@@ -133,7 +133,7 @@ def test_the_promotion_table():
 def test_what_loads_on_first_use_is_there_however_it_is_asked_for():
     code = """
         import sys, tensorweft as tw
-        print([name for name in ("gradients", "linalg", "ops.sorting") if f"tensorweft.{name}" in sys.modules])
+        print([name for name in ("gradients", "linalg", "ops.sorting.basic") if f"tensorweft.{name}" in sys.modules])
         print(tw.array([2, 1], device="cpu").argsort(), hasattr(tw, "nonsense"), tw.fft.__name__)
     """
     assert run_python(code).splitlines() == ["[]", "[1 0] False tensorweft.fft"]

@@ -14,7 +14,7 @@ from tensorweft.engine.op import OVERRIDES, op
 from tensorweft.engine.registry import register_decomposition, register_gradient, register_kernel, register_shape
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.kernels.webgpu.fusion.casts import STORE_ANY
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
 
 
 @op

@@ -7,7 +7,7 @@ import pytest
 from helpers import in_threads, needs_threads
 
 import tensorweft as tw
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 
 
 def interrupts(work):

@@ -57,7 +57,7 @@ REGISTRARS = [
     (lambda: register_kernel("Exp", "webgpu"), "kernels.webgpu"),
     (lambda: register_shape("Exp"), "kernels.meta"),
     (lambda: register_gradient("Exp"), "gradients"),
-    (lambda: register_decomposition("Partition"), "ops.quantiles"),
+    (lambda: register_decomposition("Partition"), "ops.statistics.quantiles"),
 ]
 
 

@@ -6,7 +6,7 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import BroadcastTo
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 Names: TypeAlias = frozenset[str]
 """Of the inputs that have the batch's axis."""

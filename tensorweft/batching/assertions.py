@@ -1,6 +1,6 @@
 from typing import Any
 
-from tensorweft.batching.axes import Names, aligned, repeated
+from tensorweft.batching._shared import Names, aligned, repeated
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor

@@ -1,4 +1,4 @@
-from tensorweft.batching.axes import Names
+from tensorweft.batching._shared import Names
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor

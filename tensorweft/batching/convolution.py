@@ -1,11 +1,11 @@
 from typing import Any
 
-from tensorweft.batching.axes import Names, all_batched
+from tensorweft.batching._shared import Names, all_batched
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Conv
-from tensorweft.ops.convolution import convolved
-from tensorweft.ops.manipulation import reshaped, swapaxes
+from tensorweft.ops.convolution.conv import convolved
+from tensorweft.ops.manipulation.reshaping import reshaped, swapaxes
 
 
 @register_batching(Conv)

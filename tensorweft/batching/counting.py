@@ -1,11 +1,11 @@
 import math
 
-from tensorweft.batching.axes import Names, all_batched
+from tensorweft.batching._shared import Names, all_batched
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import DenseBincount
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 
 @register_batching(DenseBincount)

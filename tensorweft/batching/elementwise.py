@@ -1,7 +1,7 @@
 from typing import Any
 
 from tensorweft import kernel_names as names
-from tensorweft.batching.axes import Names, aligned
+from tensorweft.batching._shared import Names, aligned
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.tensor import Tensor

@@ -1,11 +1,11 @@
 """The flag of failure stays one for the whole batch. So an op can read it, and raises if a loop would."""
 
 from tensorweft import kernel_names as names
-from tensorweft.batching.axes import Names, one_axis_later, with_rank
+from tensorweft.batching._shared import Names, one_axis_later, with_rank
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.factorization import solved
+from tensorweft.ops.factorization.basic import solved
 
 for name in (names.Adjugate, names.Cholesky, names.Det, names.Eig, names.Eigh, names.QR, names.SlogDet, names.SVD):
     register_batching(name)(one_axis_later(name))

@@ -1,16 +1,16 @@
 """Where each example has indices of its own, the examples are laid end to end along the indexed axis."""
 
-from tensorweft.batching.axes import Names, all_batched, with_rank
+from tensorweft.batching._shared import Names, all_batched, with_rank
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import moveaxis, reshaped
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 
 def _joined(batch: Tensor, axis: int = 0) -> Tensor:

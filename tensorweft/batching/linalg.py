@@ -1,12 +1,12 @@
 import math
 
-from tensorweft.batching.axes import Names, aligned
+from tensorweft.batching._shared import Names, aligned
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MatMul
-from tensorweft.ops.manipulation import moveaxis, reshaped
+from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 
 @register_batching(MatMul)

@@ -1,5 +1,5 @@
 from tensorweft import kernel_names as names
-from tensorweft.batching.axes import Names, one_axis_later, with_rank
+from tensorweft.batching._shared import Names, one_axis_later, with_rank
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.shapes import Shape

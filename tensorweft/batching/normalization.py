@@ -1,12 +1,12 @@
 from typing import Any
 
-from tensorweft.batching.axes import Names, with_rank
+from tensorweft.batching._shared import Names, with_rank
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import LayerNorm
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.normalization import affine
 
 

@@ -1,4 +1,4 @@
-from tensorweft.batching.axes import one_axis_later
+from tensorweft.batching._shared import one_axis_later
 from tensorweft.engine.registry import register_batching
 from tensorweft.kernel_names import AvgPool, MaxPool
 

@@ -1,7 +1,7 @@
 """Reductions, and the other kernels that work along axes which they are told."""
 
 from tensorweft import kernel_names as names
-from tensorweft.batching.axes import one_axis_later
+from tensorweft.batching._shared import one_axis_later
 from tensorweft.engine.registry import register_batching
 
 _REDUCTIONS = names.ArgMax, names.ArgMin, names.Max, names.Min, names.Prod, names.Sum

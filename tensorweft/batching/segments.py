@@ -1,13 +1,13 @@
 """Examples that share their segments become more columns. Others are laid end to end."""
 
-from tensorweft.batching.axes import Names, all_batched
+from tensorweft.batching._shared import Names, all_batched
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import SegmentReduce, SparseMatMul
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import minimum, where
-from tensorweft.ops.manipulation import part, ravel, reshaped, swapaxes
-from tensorweft.ops.runs import reduce_runs, sparse_product
+from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped, swapaxes
+from tensorweft.ops.segments.sorted_segments import reduce_runs, sparse_product
 
 
 def _joined(segments: Tensor, size: int) -> Tensor:

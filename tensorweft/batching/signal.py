@@ -1,12 +1,12 @@
-from tensorweft.batching.axes import Names
+from tensorweft.batching._shared import Names
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Correlate
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import flip, ravel
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import flip, ravel
 from tensorweft.ops.signal import correlated
 
 _PRODUCTS_PER_ELEMENT = 16  # at one time, which bounds the memory

@@ -1,11 +1,11 @@
-from tensorweft.batching.axes import Names, all_batched
+from tensorweft.batching._shared import Names, all_batched
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Linear
-from tensorweft.ops.convert import cast
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.weights import widened_matrix
 
 

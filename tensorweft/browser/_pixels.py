@@ -10,9 +10,9 @@ from tensorweft.engine.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise import maximum, minimum, where
 
 _LONGEST_SIDE, _MOST_PIXELS = 2**15 - 1, 2**28  # beyond these some browsers draw nothing, and say nothing

@@ -3,7 +3,7 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise import exp, log, maximum
 
 

@@ -4,7 +4,7 @@ from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assert
-from tensorweft.ops.manipulation import broadcast_arrays
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays
 
 
 @register_decomposition(Assert)

@@ -1,9 +1,9 @@
-from tensorweft.decompositions.floats import joined, widened
+from tensorweft.decompositions._shared.floats import joined, widened
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Attention
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.attention import block_weights, query_blocks
-from tensorweft.ops.convert import cast
 
 
 @register_decomposition(Attention)

@@ -1,14 +1,14 @@
 import math
 
-from tensorweft.decompositions.floats import rounded_once
+from tensorweft.decompositions._shared.floats import rounded_once
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Conv
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import reshaped, transpose
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import reshaped, transpose
 
 
 @register_decomposition(Conv)

@@ -1,11 +1,11 @@
-from tensorweft.decompositions.floats import constant
+from tensorweft.decompositions._shared.floats import constant
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Fill
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 
 
 @register_decomposition(Fill)

@@ -4,17 +4,17 @@ import math
 from typing import Any, NamedTuple
 
 from tensorweft import kernel_names as names
-from tensorweft.decompositions.floats import constant, each_part, joined, larger_part
+from tensorweft.decompositions._shared.floats import constant, each_part, joined, larger_part
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, eye, ones, zeros
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, eye, ones, zeros
 from tensorweft.ops.elementwise import copysign, imag, log, real, sign, sqrt, where
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.factorization import adjoint, identity_beside
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import broadcast_to, part, reshaped
+from tensorweft.ops.factorization.basic import adjoint, identity_beside
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import broadcast_to, part, reshaped
 
 
 def _stack(x: Tensor) -> Tensor:

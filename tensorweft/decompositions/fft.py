@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.decompositions.floats import constant, each_part, has_complex, joined
+from tensorweft.decompositions._shared.floats import constant, each_part, has_complex, joined
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.promotion import complex_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, zeros
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import conj, from_parts, imag, real, where
-from tensorweft.ops.manipulation import flip, moveaxis, part, reshaped
+from tensorweft.ops.manipulation.reshaping import flip, moveaxis, part, reshaped
 
 _RADICES = (8, 4, 2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
 

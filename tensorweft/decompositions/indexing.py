@@ -3,9 +3,9 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.creation import arange
-from tensorweft.ops.manipulation import broadcast_to, ravel, reshaped, sliced
+from tensorweft.ops.creation.basic import arange
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.manipulation.reshaping import broadcast_to, ravel, reshaped, sliced
 
 
 @register_decomposition(Assign)

@@ -2,7 +2,7 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Pairs, Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import AvgPool, MaxPool
-from tensorweft.ops.taps import greatest, sliding_taps, window_means
+from tensorweft.ops._shared.window_gather import greatest, sliding_taps, window_means
 
 register_decomposition(AvgPool)(window_means)
 

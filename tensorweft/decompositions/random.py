@@ -2,17 +2,17 @@
 
 import math
 
-from tensorweft.decompositions.floats import constant
+from tensorweft.decompositions._shared.floats import constant
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import NormalFromBits, RandomBits
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import minimum, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import reshaped, sliced
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import reshaped, sliced
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
@@ -48,7 +48,7 @@ def _upper_product(a: Tensor, b: Tensor) -> Tensor:
 
 @register_decomposition(NormalFromBits)
 def normal_from_bits(bits: Tensor) -> Tensor:
-    from tensorweft.kernels.quantiles import SCALE_BITS, quantile_table  # imports `statistics`, which is slow
+    from tensorweft.kernels._shared.random import SCALE_BITS, quantile_table  # imports `statistics`, which is slow
 
     tail = (bits << 1) + 1
     zeros = _leading_zeros(tail)

@@ -1,16 +1,16 @@
-from tensorweft.decompositions.floats import joined
-from tensorweft.decompositions.products import Combine, multiplied
+from tensorweft.decompositions._shared.floats import joined
+from tensorweft.decompositions._shared.products import Combine, multiplied
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_length, without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import ArgMax, ArgMin, Min, Prod
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, ones
+from tensorweft.ops._shared.along_axis import merged_last
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, ones
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.lanes import merged_last
-from tensorweft.ops.manipulation import part, reshaped
+from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 
 def _reversed_order(x: Tensor) -> Tensor:

@@ -2,13 +2,13 @@
 
 import functools
 
-from tensorweft.decompositions.floats import joined, rounded_once
-from tensorweft.decompositions.products import Combine, multiplied, rounds_for
+from tensorweft.decompositions._shared.floats import joined, rounded_once
+from tensorweft.decompositions._shared.products import Combine, multiplied, rounds_for
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops.elementwise import add
-from tensorweft.ops.manipulation import part
+from tensorweft.ops.manipulation.reshaping import part
 
 
 def _double(x: Tensor, combine: Combine, number: int, axis: int) -> Tensor:

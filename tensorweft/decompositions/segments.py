@@ -3,7 +3,7 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add, Maximum, SegmentReduce, SparseMatMul
 from tensorweft.ops.elementwise import maximum, minimum
-from tensorweft.ops.runs import added_at, fold_runs, reduce_runs, rows_at
+from tensorweft.ops.segments.sorted_segments import added_at, fold_runs, reduce_runs, rows_at
 
 
 @register_decomposition(SegmentReduce)

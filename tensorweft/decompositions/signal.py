@@ -1,11 +1,11 @@
-from tensorweft.decompositions.floats import joined, rounded_once, with_last_axis
+from tensorweft.decompositions._shared.floats import joined, rounded_once, with_last_axis
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Correlate
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import flip
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import flip
 
 _PRODUCTS_AT_ONCE = 2**20
 

@@ -1,14 +1,14 @@
-from tensorweft.decompositions.floats import each_part
+from tensorweft.decompositions._shared.floats import each_part
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import SearchSorted, Sort
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared.along_axis import picked
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import imag, isnan, real, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.lanes import picked
-from tensorweft.ops.sorting import argsort
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.sorting.basic import argsort
 
 
 @register_decomposition(Sort)

@@ -1,8 +1,8 @@
-from tensorweft.decompositions.floats import widened
+from tensorweft.decompositions._shared.floats import widened
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Linear
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.weights import widened_matrix
 
 

@@ -75,7 +75,7 @@ class Lent(Value):
                 return loan.stand_ins[id(cell)]._current()
         if trace:
             return trace.read(cell)
-        value: Value = self.plain if self.base is None else tw.ops.views.refresh(cell)
+        value: Value = self.plain if self.base is None else tw.ops._shared.views.refresh(cell)
         for other in () if loan else self.loans:
             value = other.for_other_thread(cell, value)
         return value

@@ -24,7 +24,7 @@ class NumPyMethods:
 
     @real.setter
     def real(self: Any, values: TensorLike) -> None:
-        tw.ops.flat.set_part(self, "real", values)
+        tw.ops.indexing.flat.set_part(self, "real", values)
 
     @property
     def imag(self: Any) -> Tensor:
@@ -33,15 +33,15 @@ class NumPyMethods:
 
     @imag.setter
     def imag(self: Any, values: TensorLike) -> None:
-        tw.ops.flat.set_part(self, "imag", values)
+        tw.ops.indexing.flat.set_part(self, "imag", values)
 
     def astype(self: Any, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
         """See `tw.astype`. `casting` is as in `tw.can_cast`."""
-        return tw.ops.data_types.astype(self, dtype, order, casting, copy=copy)
+        return tw.ops.dtypes.astype(self, dtype, order, casting, copy=copy)
 
     def copy(self: Any, order: str = "C") -> Tensor:
         """See `tw.copy`. That of a scalar is a scalar."""
-        return tw.ops.scalars.same_kind(tw.copy(self, order), self)
+        return tw.ops._shared.scalars.same_kind(tw.copy(self, order), self)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> Tensor:
         """See `tw.view`."""
@@ -58,7 +58,9 @@ class NumPyMethods:
     ) -> Tensor:
         """See `tw.reshape`. The lengths may be given one by one. With `zero_keeps_dim` a 0 means the present length."""
         lengths: Any = (shape, *more) if more else shape
-        return (tw.ops.dims.reshape if zero_keeps_dim else tw.reshape)(self, lengths, order, copy=copy)
+        return (tw.ops.manipulation.burn_methods.reshape if zero_keeps_dim else tw.reshape)(
+            self, lengths, order, copy=copy
+        )
 
     def transpose(self: Any, axes: Axes | None = None, /, *more: SupportsIndex) -> Tensor:
         """See `tw.transpose`. The axes may be given one by one."""
@@ -72,8 +74,8 @@ class NumPyMethods:
     def flatten(self: Any, start: int | str = 0, end: int = -1, *, order: str | None = None) -> Tensor:
         """A copy with the axes from `start` to `end`, which is included, merged. NumPy's `order` is as in `ravel`."""
         if order is not None or isinstance(start, str):
-            return tw.ops.dims.flatten(tw.ravel(self, order or str(start)), 0, -1)
-        return tw.ops.dims.flatten(self, start, end)
+            return tw.ops.manipulation.burn_methods.flatten(tw.ravel(self, order or str(start)), 0, -1)
+        return tw.ops.manipulation.burn_methods.flatten(self, start, end)
 
     def squeeze(self: Any, axis: Axes | None = None) -> Tensor:
         """See `tw.squeeze`."""
@@ -114,15 +116,15 @@ class NumPyMethods:
 
     def compress(self: Any, condition: TensorLike, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """The slices along `axis` at which the vector `condition` is true."""
-        return tw.ops.gathering.compress(self, condition, axis, out)
+        return tw.ops.indexing.gathering.compress(self, condition, axis, out)
 
     def choose(self: Any, choices: Sequence[TensorLike], out: Tensor | None = None, mode: str = "raise") -> Tensor:
         """For each element i, the element of ``choices[i]`` in its place."""
-        return tw.ops.gathering.choose(self, choices, out, mode)
+        return tw.ops.indexing.gathering.choose(self, choices, out, mode)
 
     def put(self: Any, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:
         """Write `values`, repeated as needed, to these positions of the flattened tensor."""
-        tw.ops.flat.put(self, indices, values, mode)
+        tw.ops.indexing.flat.put(self, indices, values, mode)
 
     def fill(self: Any, value: TensorLike) -> None:
         """Write `value` to every element."""
@@ -231,11 +233,11 @@ class NumPyMethods:
 
     def sort(self: Any, axis: int = -1, kind: str | None = None, **options: Any) -> None:
         """Sort in place. See `tw.sort`."""
-        self[...] = tw.sort(self, tw.ops.check.whole_number(axis, "axis"), kind, **options)
+        self[...] = tw.sort(self, tw.ops._shared.check.whole_number(axis, "axis"), kind, **options)
 
     def partition(self: Any, kth: Axes, axis: int = -1, kind: str = "introselect") -> None:
         """Partition in place. See `tw.partition`."""
-        self[...] = tw.partition(self, kth, tw.ops.check.whole_number(axis, "axis"), kind)
+        self[...] = tw.partition(self, kth, tw.ops._shared.check.whole_number(axis, "axis"), kind)
 
     def argsort(self: Any, axis: int | None = -1, kind: str | None = None, **options: Any) -> Tensor:
         """See `tw.argsort`."""
@@ -297,40 +299,40 @@ class BurnMethods:
 
     def unsqueeze_dims(self: Any, axes: Axes) -> Tensor:
         """Add axes of length 1, at these places in the result. A place that repeats gets several."""
-        return tw.ops.dims.unsqueeze_dims(self, axes)
+        return tw.ops.manipulation.burn_methods.unsqueeze_dims(self, axes)
 
     def unsqueeze_to(self: Any, rank: int) -> Tensor:
         """Add axes of length 1 in front, until there are `rank`."""
-        return tw.ops.dims.unsqueeze_to(self, rank)
+        return tw.ops.manipulation.burn_methods.unsqueeze_to(self, rank)
 
     def expand(self: Any, shape: ShapeLike, *more: SupportsIndex) -> Tensor:
         """A read-only view, broadcast to `shape`, in which -1 keeps a length."""
         lengths: Any = (shape, *more) if more else shape
-        return tw.ops.dims.expand(self, lengths)
+        return tw.ops.manipulation.burn_methods.expand(self, lengths)
 
     def repeat_dim(self: Any, dim: int, times: int) -> Tensor:
         """Repeat an axis of length 1."""
-        return tw.ops.dims.repeat_dim(self, dim, times)
+        return tw.ops.manipulation.burn_methods.repeat_dim(self, dim, times)
 
     def narrow(self: Any, dim: int, start: int, length: int) -> Tensor:
         """A view of `length` elements of an axis, from `start` on."""
-        return tw.ops.dims.narrow(self, dim, start, length)
+        return tw.ops.manipulation.burn_methods.narrow(self, dim, start, length)
 
     def chunk(self: Any, chunks: int, dim: int = 0) -> list[Tensor]:
         """Cut into at most `chunks` views of one length, but for a shorter last one."""
-        return tw.ops.dims.chunk(self, chunks, dim)
+        return tw.ops.manipulation.burn_methods.chunk(self, chunks, dim)
 
-    def iter_dim(self: Any, dim: int) -> tw.ops.dims.Layers:
+    def iter_dim(self: Any, dim: int) -> tw.ops.manipulation.burn_methods.Layers:
         """An iterator over the views of length 1 along an axis. It can be reversed."""
-        return tw.ops.dims.iter_dim(self, dim)
+        return tw.ops.manipulation.burn_methods.iter_dim(self, dim)
 
     def slice(self: Any, ranges: Sequence[Any]) -> Tensor:
         """A view of the block with these ranges of the first axes. Each is a slice, a range or a pair."""
-        return tw.ops.dims.slice(self, ranges)
+        return tw.ops.manipulation.burn_methods.slice(self, ranges)
 
     def slice_assign(self: Any, ranges: Sequence[Any], values: TensorLike) -> Tensor:
         """A new tensor with `values` in that block, whose shape they must have."""
-        return tw.ops.dims.slice_assign(self, ranges, values)
+        return tw.ops.manipulation.burn_methods.slice_assign(self, ranges, values)
 
     def any_dim(self: Any, dim: int) -> Tensor:
         """`tw.any` along an axis, which stays with length 1."""
@@ -342,8 +344,8 @@ class BurnMethods:
 
     def equal(self: Any, other: TensorLike) -> Tensor:
         """``x == other``, for a number or a tensor of the same shape."""
-        return tw.ops.dims.equal(self, other)
+        return tw.ops.manipulation.burn_methods.equal(self, other)
 
     def not_equal(self: Any, other: TensorLike) -> Tensor:
         """``x != other``, for a number or a tensor of the same shape."""
-        return tw.ops.dims.not_equal(self, other)
+        return tw.ops.manipulation.burn_methods.not_equal(self, other)

@@ -37,7 +37,7 @@ def _shares_memory(a: Any, b: Any, /, *_: Any, **__: Any) -> Any:
     """Whether a write to one tensor shows in the other. Copies may share a backend's memory until then."""
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or any(map(_is_borrowed, (a, b))):
         return NotImplemented
-    views = tw.ops.views
+    views = tw.ops._shared.views
     related = bool(a.size and b.size) and views.base_of(a) is views.base_of(b)
     return related and overlap([views.geometry_of(a), views.geometry_of(b)])
 

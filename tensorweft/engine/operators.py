@@ -26,16 +26,19 @@ def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> 
         if not isinstance(x, tw.Tensor):
             with signing(function.__name__):
                 return x._updated(made, other)
-        writes = isinstance(made, tw.Tensor) and (x.shape or tw.ops.scalars.is_array(x))
-        return tw.ops.views.deliver(made, x) if writes else made
+        writes = isinstance(made, tw.Tensor) and (x.shape or tw.ops._shared.scalars.is_array(x))
+        return tw.ops._shared.views.deliver(made, x) if writes else made
     if x.shape or x._base is not None:
         return function(x, other, x)
-    if not tw.ops.scalars.is_array(x):
+    if not tw.ops._shared.scalars.is_array(x):
         return function(x, other)
-    if tw.ops.check.holds_several(other) or x.dtype.kind == getattr(getattr(other, "dtype", None), "kind", "") == "f":
+    if (
+        tw.ops._shared.check.holds_several(other)
+        or x.dtype.kind == getattr(getattr(other, "dtype", None), "kind", "") == "f"
+    ):
         return function(x, other, x)
     result = function(x, other)
-    return tw.ops.views.deliver(result, x) if tw.ops.views.holds_kind(x, result) else result
+    return tw.ops._shared.views.deliver(result, x) if tw.ops._shared.views.holds_kind(x, result) else result
 
 
 class Operators:

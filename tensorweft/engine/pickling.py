@@ -34,7 +34,7 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
 
 
 def restore(version: int, *fields: Any) -> Tensor:
-    return tw.ops.scalars.as_array(_restored(version, *fields))
+    return tw.ops._shared.scalars.as_array(_restored(version, *fields))
 
 
 def restore_scalar(version: int, *fields: Any) -> Tensor:

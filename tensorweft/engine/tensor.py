@@ -106,7 +106,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
             return value.read(self)
         if trace := TRACE.get():
             return trace.read(self)
-        return tw.ops.views.refresh(self) if type(value) is Outdated else value
+        return tw.ops._shared.views.refresh(self) if type(value) is Outdated else value
 
     def _put(self, value: Value) -> None:
         layer: Value | None = value
@@ -184,13 +184,13 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return tw.ops.manipulation.reverse_axes(self) if type(self) is Tensor else tw.transpose(self)
+        return tw.ops.manipulation.reshaping.reverse_axes(self) if type(self) is Tensor else tw.transpose(self)
 
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
         is_matrix = type(self) is Tensor and len(self._value.shape) == 2
-        return tw.ops.manipulation.reverse_axes(self) if is_matrix else tw.matrix_transpose(self)
+        return tw.ops.manipulation.reshaping.reverse_axes(self) if is_matrix else tw.matrix_transpose(self)
 
     # Reading
 
@@ -319,20 +319,20 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return bool(tw.any(self == element))
 
     def __getitem__(self, key: Any) -> Tensor:
-        return tw.ops.indexing.getitem(self, key)
+        return tw.ops.indexing.subscript.getitem(self, key)
 
     def __setitem__(self, key: Any, update: TensorLike) -> None:
-        tw.ops.indexing.setitem(self, key, update)
+        tw.ops.indexing.subscript.setitem(self, key, update)
 
     @property
-    def at(self) -> tw.ops.updates.At:
+    def at(self) -> tw.ops.indexing.at.At:
         """For updates that give a new tensor: ``x.at[key].set(values)``, and likewise `add`, `min`, `max` and `get`."""
-        return tw.ops.updates.At(self)
+        return tw.ops.indexing.at.At(self)
 
     @property
-    def flat(self) -> tw.ops.flat.Flat:
+    def flat(self) -> tw.ops.indexing.flat.Flat:
         """The elements in row-major order, to index, assign or iterate over."""
-        return tw.ops.flat.Flat(self)
+        return tw.ops.indexing.flat.Flat(self)
 
     @flat.setter
     def flat(self, values: TensorLike) -> None:
@@ -341,7 +341,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     # Other libraries
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        if api_version is not None and api_version not in tw.ops.interchange.VERSIONS:
+        if api_version is not None and api_version not in tw.ops.interchange.array_api.VERSIONS:
             message = (
                 f"there is no Array API {brief(api_version)} here. Ask for {tw.__array_api_version__!r} or earlier."
             )
@@ -357,10 +357,10 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return tw.ops.interchange.to_dlpack(self, stream, max_version, dl_device, copy)
+        return tw.ops.interchange.array_api.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return tw.ops.interchange.DLPACK_CPU
+        return tw.ops.interchange.array_api.DLPACK_CPU
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
         """The same elements on another device."""
@@ -368,7 +368,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
             raise invalid(
                 ValueError, f"a device has one queue, but got stream {brief(stream)}. Leave it out.", "to_device"
             )
-        return tw.ops.creation.to_device(self, device)
+        return tw.ops.creation.basic.to_device(self, device)
 
 
 TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | complex | Sequence[Any]

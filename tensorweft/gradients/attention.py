@@ -7,9 +7,9 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Attention
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.attention import block_weights, query_blocks
-from tensorweft.ops.convert import cast
-from tensorweft.ops.joining import concatenate
+from tensorweft.ops.manipulation.joining import concatenate
 
 
 @register_gradient(Attention)

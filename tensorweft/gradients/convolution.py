@@ -2,8 +2,8 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Conv
-from tensorweft.ops.convolution import convolved, spread_back, swap_within_groups
-from tensorweft.ops.manipulation import swapaxes
+from tensorweft.ops.convolution.conv import convolved, spread_back, swap_within_groups
+from tensorweft.ops.manipulation.reshaping import swapaxes
 
 
 @register_gradient(Conv)

@@ -7,8 +7,8 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Kernel, Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import ones_like
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import (
     abs,
     conj,

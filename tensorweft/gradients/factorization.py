@@ -8,11 +8,11 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
+from tensorweft.ops.creation.diagonals import diagonal, tril, triu
 from tensorweft.ops.elementwise import from_parts, imag, real, where
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.factorization import adjoint, factors, identity_beside, inverted, solved
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.matrices import diagonal, tril, triu
+from tensorweft.ops.factorization.basic import adjoint, factors, identity_beside, inverted, solved
+from tensorweft.ops.manipulation.joining import concatenate
 
 Several = tuple[Tensor, ...]
 

@@ -4,8 +4,8 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import conj, where
 from tensorweft.ops.fft import OPPOSITE
 

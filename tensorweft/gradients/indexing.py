@@ -3,11 +3,11 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
-from tensorweft.ops.creation import arange, zeros
+from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.keys import unchecked
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.indexing.parsing import unchecked
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 
 
 @register_gradient(Slice)

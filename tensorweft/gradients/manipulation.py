@@ -8,7 +8,7 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Shape, along
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Slice, StopGradient, Transpose
-from tensorweft.ops.data_types import view
+from tensorweft.ops.dtypes import view
 
 register_gradient(BroadcastTo)(lambda dy, y, /, x, shape: {"x": lambda: dy})
 register_gradient(StopGradient)(lambda dy, y, /, x: {})

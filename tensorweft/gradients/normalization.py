@@ -3,7 +3,7 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import LayerNorm
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise import rsqrt
 from tensorweft.ops.normalization import affine, moments
 

@@ -7,10 +7,10 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import AvgPool, MaxPool, ScatterAdd
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops._shared.window_gather import counted_bounds, indices, sliding_taps, summed, window_sizes
 from tensorweft.ops.elementwise import maximum, where
-from tensorweft.ops.manipulation import broadcast_to, reshaped
-from tensorweft.ops.taps import counted_bounds, indices, sliding_taps, summed, window_sizes
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
 
 @register_gradient(MaxPool)

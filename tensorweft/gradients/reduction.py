@@ -6,11 +6,11 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Max, Min, Prod, Sum
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import ones_like
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.manipulation import broadcast_to, reshaped
+from tensorweft.ops.manipulation.joining import concatenate, stack
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
 
 @register_gradient(Sum)

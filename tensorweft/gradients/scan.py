@@ -3,10 +3,10 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import scan
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import zeros_like
-from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.manipulation import moveaxis
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import zeros_like
+from tensorweft.ops.manipulation.joining import concatenate, stack
+from tensorweft.ops.manipulation.reshaping import moveaxis
 
 
 @register_gradient(CumSum)

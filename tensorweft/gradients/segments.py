@@ -1,9 +1,9 @@
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add, SegmentReduce, SparseMatMul
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.runs import reduce_runs, rows_at, unordered_product
+from tensorweft.ops.segments.sorted_segments import reduce_runs, rows_at, unordered_product
 
 
 @register_gradient(SegmentReduce)

@@ -1,7 +1,7 @@
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Correlate
-from tensorweft.ops.manipulation import flip
+from tensorweft.ops.manipulation.reshaping import flip
 from tensorweft.ops.signal import correlated
 
 

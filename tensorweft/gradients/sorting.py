@@ -1,8 +1,8 @@
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Sort
-from tensorweft.ops.lanes import unsorted
-from tensorweft.ops.sorting import argsort
+from tensorweft.ops._shared.along_axis import unsorted
+from tensorweft.ops.sorting.basic import argsort
 
 
 @register_gradient(Sort)

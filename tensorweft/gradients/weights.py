@@ -1,7 +1,7 @@
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Linear
-from tensorweft.ops.creation import ones_like, zeros_like
+from tensorweft.ops.creation.basic import ones_like, zeros_like
 from tensorweft.ops.weights import block_size_of, widened_matrix
 
 

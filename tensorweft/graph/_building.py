@@ -22,8 +22,8 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import LinearForm, Value
 from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, signing
 from tensorweft.ops import elementwise
-from tensorweft.ops.convert import shape_of
-from tensorweft.ops.creation import asarray
+from tensorweft.ops._shared.convert import shape_of
+from tensorweft.ops.creation.basic import asarray
 from tensorweft.transforms.staging import trace
 from tensorweft.transforms.tree import flatten, leaves, tree_map, unflatten
 

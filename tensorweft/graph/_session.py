@@ -10,8 +10,8 @@ from tensorweft.engine.errors import SCOPE, brief, invalid, sign
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
-from tensorweft.ops.convert import HostData, classify, convert_to_tensor, realize, shape_of
-from tensorweft.ops.creation import asarray
+from tensorweft.ops._shared.convert import HostData, classify, convert_to_tensor, realize, shape_of
+from tensorweft.ops.creation.basic import asarray
 from tensorweft.transforms.jit import jit
 from tensorweft.transforms.staging import evaluate, pruned, trace
 from tensorweft.transforms.tree import with_leaves

@@ -12,10 +12,10 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.graph._building import build, take_over
 from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, nodes_in, signing
 from tensorweft.graph._session import Session, fitted
-from tensorweft.ops import check, views
-from tensorweft.ops.creation import array
+from tensorweft.ops._shared import check, views
+from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise import add, subtract
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.reverse import stop_gradient
 
 _numbers = itertools.count()

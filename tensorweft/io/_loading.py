@@ -33,9 +33,9 @@ from tensorweft.io._streams import (
     is_url,
     open_stream,
 )
-from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, host_array, placed
-from tensorweft.ops.scalars import as_array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import HostData, host_array, placed
+from tensorweft.ops._shared.scalars import as_array
 
 _TELLING = 128  # bytes, which tell a format
 _Read = Callable[[], Awaitable[dict[str, Any]]]

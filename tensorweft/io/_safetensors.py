@@ -15,7 +15,7 @@ from tensorweft.engine.errors import brief
 from tensorweft.engine.narrow import Narrow
 from tensorweft.io._streams import Stream
 from tensorweft.io._trees import Entry
-from tensorweft.ops.check import MAX_RANK
+from tensorweft.ops._shared.check import MAX_RANK
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _METADATA = "__metadata__"

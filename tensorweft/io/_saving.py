@@ -17,7 +17,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors
 from tensorweft.io._shards import INDEX, Index, indexes_beside, is_ours, read_index, shard_names, unused_shards
 from tensorweft.io._trees import Entry, entry_of, take_apart
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 
 
 @op

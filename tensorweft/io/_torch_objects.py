@@ -12,7 +12,7 @@ from tensorweft.engine import dtypes, narrow
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.io._unpickling import Global, RefusedError, Unfinished, expect, raw_bytes
-from tensorweft.ops.check import MAX_RANK
+from tensorweft.ops._shared.check import MAX_RANK
 
 _NARROW = {
     **{each.name: each for each in (narrow.E4M3, narrow.E4M3_UZ, narrow.E5M2, narrow.E5M2_UZ, narrow.E8M0)},

@@ -17,7 +17,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import classify
+from tensorweft.ops._shared.convert import classify
 from tensorweft.ops.weights import QuantizedWeight
 from tensorweft.transforms.structs import Composite, StateDict
 

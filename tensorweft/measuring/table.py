@@ -14,8 +14,8 @@ from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.tuning import VERSION, default_tuning
 from tensorweft.measuring.timing import Gauge, gpu_of, patterned, times_of
 from tensorweft.ops.elementwise import add
-from tensorweft.ops.linalg import matmul
-from tensorweft.ops.sorting import sort
+from tensorweft.ops.linalg.products import matmul
+from tensorweft.ops.sorting.basic import sort
 from tensorweft.transforms.jit import jit
 
 _ROUNDS, _CHAIN = 3, 100

@@ -18,8 +18,8 @@ from tensorweft.kernels.webgpu.tuning import Tuning
 from tensorweft.measuring.timing import calls_for, gpu_of, patterned, seconds_of
 from tensorweft.nn import scaled_dot_product_attention
 from tensorweft.ops.elementwise import add
-from tensorweft.ops.linalg import matmul
-from tensorweft.ops.sorting import sort
+from tensorweft.ops.linalg.products import matmul
+from tensorweft.ops.sorting.basic import sort
 
 _ROUNDS = 5
 _MARGIN = 0.95  # of the default's time. A smaller gain may be noise.

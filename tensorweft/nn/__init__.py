@@ -55,17 +55,12 @@ from tensorweft.ops.activation import (
     softsign,
 )
 from tensorweft.ops.attention import scaled_dot_product_attention
-from tensorweft.ops.blocks import (
-    batch_to_space,
-    depth_to_space,
-    pixel_shuffle,
-    pixel_unshuffle,
-    space_to_batch,
-    space_to_depth,
-)
-from tensorweft.ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from tensorweft.ops.convolution.conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from tensorweft.ops.convolution.morphology import dilation2d
 from tensorweft.ops.elementwise import sigmoid, tanh
 from tensorweft.ops.encodings import dropout, one_hot, rotary_embedding
+from tensorweft.ops.image.resizing import interpolate
+from tensorweft.ops.image.warping import grid_sample
 from tensorweft.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -78,7 +73,14 @@ from tensorweft.ops.losses import (
     nll_loss,
     smooth_l1_loss,
 )
-from tensorweft.ops.morphology import dilation2d
+from tensorweft.ops.manipulation.space_to_depth import (
+    batch_to_space,
+    depth_to_space,
+    pixel_shuffle,
+    pixel_unshuffle,
+    space_to_batch,
+    space_to_depth,
+)
 from tensorweft.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm, normalize, rms_norm
 from tensorweft.ops.pooling import (
     adaptive_avg_pool1d,
@@ -94,8 +96,6 @@ from tensorweft.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from tensorweft.ops.resizing import interpolate
-from tensorweft.ops.warping import grid_sample
 from tensorweft.ops.weights import QuantizedWeight, dequantize, linear, quantize
 
 __all__ = [

@@ -9,13 +9,13 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._linear import Linear
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import divisor, making, probability
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, cast_host_floats, convert_to_tensor
 from tensorweft.ops.attention import scaled_dot_product_attention, weights_of
-from tensorweft.ops.convert import cast, cast_host_floats, convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.encodings import dropout
-from tensorweft.ops.manipulation import swapaxes
+from tensorweft.ops.manipulation.reshaping import swapaxes
 from tensorweft.ops.weights import linear
 
 

@@ -8,7 +8,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.nn import _stateless
 from tensorweft.nn._module import Module
-from tensorweft.ops.convert import cast_host_floats
+from tensorweft.ops._shared.convert import cast_host_floats
 
 
 class ModuleList(Module):

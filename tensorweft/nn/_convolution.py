@@ -9,10 +9,11 @@ from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import Maker, divisor, making
-from tensorweft.ops import check, convolution
-from tensorweft.ops.convert import cast_host_floats, convert_to_tensor
-from tensorweft.ops.padding import pad
-from tensorweft.ops.sliding import Padding, PerAxis, paddings, per_axis
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast_host_floats, convert_to_tensor
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis, paddings, per_axis
+from tensorweft.ops.convolution import conv
+from tensorweft.ops.manipulation.padding import pad
 
 _PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -72,7 +73,7 @@ class _Conv(_Filters):
             if x.ndim > rank:
                 sides = paddings(padding, x.shape[-rank:], dilated(self.kernel_size, self.dilation), self.stride)
                 x, padding = pad(x, [*[(0, 0)] * (x.ndim - rank), *sides], _PADDING_MODES[self.padding_mode]), 0
-        function = (convolution.conv1d, convolution.conv2d, convolution.conv3d)[rank - 1]
+        function = (conv.conv1d, conv.conv2d, conv.conv3d)[rank - 1]
         return function(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
@@ -104,7 +105,7 @@ class _ConvTranspose(_Filters):
             self.padding, self.output_padding = padding, output_padding
 
     def forward(self, x: TensorLike) -> Tensor:
-        functions = convolution.conv_transpose1d, convolution.conv_transpose2d, convolution.conv_transpose3d
+        functions = conv.conv_transpose1d, conv.conv_transpose2d, conv.conv_transpose3d
         options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return functions[self._rank - 1](cast_host_floats(x, "x", self.weight), self.weight, self.bias, *options)
 

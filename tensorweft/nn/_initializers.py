@@ -11,11 +11,12 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
-from tensorweft.ops import check, random
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import full
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import full
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.factorization import qr
+from tensorweft.ops.factorization.basic import qr
+from tensorweft.ops.random import samplers
 
 _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal within ±2
 
@@ -81,7 +82,7 @@ def random_uniform(
     >>> bool(tw.nn.initializers.random_uniform(5, 6)(9).min() >= 5)
     True
     """
-    return _drawn(random.uniform, minval, maxval, seed, dtype)
+    return _drawn(samplers.uniform, minval, maxval, seed, dtype)
 
 
 @op
@@ -93,7 +94,7 @@ def random_normal(
     >>> tw.nn.initializers.random_normal(stddev=0.02)((4, 2)).shape
     (4, 2)
     """
-    return _drawn(random.normal, mean, stddev, seed, dtype)
+    return _drawn(samplers.normal, mean, stddev, seed, dtype)
 
 
 @op
@@ -105,7 +106,7 @@ def truncated_normal(
     >>> bool(tw.nn.initializers.truncated_normal()(99).max() <= 2)
     True
     """
-    return _drawn(random.truncated_normal, mean, stddev, seed, dtype)
+    return _drawn(samplers.truncated_normal, mean, stddev, seed, dtype)
 
 
 @op
@@ -133,10 +134,10 @@ def variance_scaling(
         fan = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[mode]
         deviation = math.sqrt(scale / (fan or 1))
         if distribution == "uniform":
-            return random.uniform(shape, -(3**0.5) * deviation, 3**0.5 * deviation, dtype, seed, device=device)
+            return samplers.uniform(shape, -(3**0.5) * deviation, 3**0.5 * deviation, dtype, seed, device=device)
         if distribution == "normal":
-            return random.normal(shape, 0, deviation, dtype, seed, device=device)
-        return random.truncated_normal(shape, 0, deviation / _TRUNCATED_DEVIATION, dtype, seed, device=device)
+            return samplers.normal(shape, 0, deviation, dtype, seed, device=device)
+        return samplers.truncated_normal(shape, 0, deviation / _TRUNCATED_DEVIATION, dtype, seed, device=device)
 
     return _initializer(make, dtype)
 
@@ -218,7 +219,7 @@ def orthogonal(gain: float = 1.0, seed: int | None = None, dtype: DTypeLike | No
         rows, columns = shape[0], math.prod(shape[1:])
         check.kind(dtype, "f", "floating", "dtype")
         tall = max(rows, columns), min(rows, columns)
-        q, r = qr(random.normal(tall, 0, 1, working_dtype(dtype), seed, device=device))
+        q, r = qr(samplers.normal(tall, 0, 1, working_dtype(dtype), seed, device=device))
         q = where(r.diagonal() < 0, -q, q) * gain  # QR's own signs would favour some matrices
         return cast((q.T if rows < columns else q).reshape(shape), dtype)
 

@@ -11,8 +11,8 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module, Weight, identity
 from tensorweft.nn._parameters import making
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast_host_floats
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast_host_floats
 from tensorweft.ops.weights import QuantizedWeight, embedding as dense_embedding, linear, quantize
 
 M = TypeVar("M", bound=Module)
@@ -64,7 +64,7 @@ def embedding(
     """
     if not sparse:
         return dense_embedding(indices, weight, padding_idx)
-    from tensorweft.sparse._lookup import sparse_embedding  # which loads that namespace
+    from tensorweft.sparse._coo.embedding import sparse_embedding  # which loads that namespace
 
     rows: Tensor = sparse_embedding(indices, weight, padding_idx)
     return rows

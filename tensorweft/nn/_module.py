@@ -14,11 +14,11 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._arrays import check_containers, check_replacement, weight_names
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor, shape_of
-from tensorweft.ops.scalars import as_parameter
-from tensorweft.ops.ties import keeping_ties
-from tensorweft.ops.views import base_of, is_read_only, replace
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor, shape_of
+from tensorweft.ops._shared.scalars import as_parameter
+from tensorweft.ops._shared.tied_weights import keeping_ties
+from tensorweft.ops._shared.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
 from tensorweft.transforms.copies import redirect
 from tensorweft.transforms.hidden import check_assignment, check_tensors, check_tree, functions_in, has_objects

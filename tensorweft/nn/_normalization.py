@@ -10,9 +10,9 @@ from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import divisor, making
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast_host_floats, shape_of
-from tensorweft.ops.creation import ones, zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast_host_floats, shape_of
+from tensorweft.ops.creation.basic import ones, zeros
 from tensorweft.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
 
 

@@ -10,9 +10,9 @@ from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
-from tensorweft.ops.creation import full
-from tensorweft.ops.random import normal, uniform
+from tensorweft.ops._shared import check
+from tensorweft.ops.creation.basic import full
+from tensorweft.ops.random.samplers import normal, uniform
 
 _SHAPES_ONLY = ContextVar("tensorweft_shapes_only", default=False)
 

@@ -9,13 +9,13 @@ from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import making, probability
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, cast_host_floats, convert_to_tensor
-from tensorweft.ops.creation import arange, zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, cast_host_floats, convert_to_tensor
+from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import sigmoid, tanh, where
 from tensorweft.ops.encodings import dropout
-from tensorweft.ops.joining import concatenate, split, stack
-from tensorweft.ops.manipulation import swapaxes
+from tensorweft.ops.manipulation.joining import concatenate, split, stack
+from tensorweft.ops.manipulation.reshaping import swapaxes
 from tensorweft.ops.weights import linear
 from tensorweft.transforms.control import scan
 

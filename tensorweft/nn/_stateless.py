@@ -8,9 +8,9 @@ from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import probability
 from tensorweft.ops import activation, elementwise, pooling
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis
 from tensorweft.ops.encodings import dropout
-from tensorweft.ops.sliding import Padding, PerAxis
 
 
 class Dropout(Module):

@@ -2,6 +2,6 @@
 
 from tensorweft.onnx._loading import load, load_async
 from tensorweft.onnx._model import Model
-from tensorweft.onnx._reading import ValueInfo
+from tensorweft.onnx._parse.messages import ValueInfo
 
 __all__ = ["Model", "ValueInfo", "load", "load_async"]

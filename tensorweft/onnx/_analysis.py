@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tensorweft.engine.errors import invalid
-from tensorweft.onnx._protobuf import damaged
-from tensorweft.onnx._reading import Graph, ModelFile, Node, Stored
+from tensorweft.onnx._parse.messages import Graph, ModelFile, Node, Stored
+from tensorweft.onnx._parse.protobuf import damaged
 from tensorweft.onnx._registry import OPERATORS
 from tensorweft.onnx._types import NARROW
 

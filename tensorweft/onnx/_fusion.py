@@ -11,7 +11,7 @@ import numpy as np
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._reading import Graph, Node
+from tensorweft.onnx._parse.messages import Graph, Node
 from tensorweft.onnx._registry import OPERATORS, Body, operator
 
 # A pattern is an operator and the patterns of its inputs, a list of choices, or the name of a fused input.

@@ -17,7 +17,7 @@ from tensorweft.io._loading import _closing as closing
 from tensorweft.io._streams import TIMEOUT, DownloadOptions, Progress, Source, finish, in_page, is_url, open_stream
 from tensorweft.onnx import _analysis
 from tensorweft.onnx._model import Model
-from tensorweft.onnx._reading import Fetch, ModelFile
+from tensorweft.onnx._parse.messages import Fetch, ModelFile
 
 
 def load(

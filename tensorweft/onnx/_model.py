@@ -10,31 +10,31 @@ import tensorweft as tw
 from tensorweft.engine.backend import Backend, Device
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx import (  # noqa: F401, for the operators that they register
-    _analysis,
-    _attention,
-    _control,
-    _convolution,
-    _elementwise,
-    _indexing,
-    _linalg,
-    _manipulation,
-    _microsoft,
-    _normalization,
-    _powers,
-    _quantization,
-    _random,
-    _recurrent,
-    _reduction,
-    _requantizing,
-    _sampling,
-    _signal,
+from tensorweft.onnx import _analysis
+from tensorweft.onnx._operators import (  # noqa: F401 (they register their operators)
+    attention,
+    control,
+    convolution,
+    elementwise,
+    image,
+    indexing,
+    linalg,
+    manipulation,
+    microsoft,
+    normalization,
+    powers,
+    qlinear,
+    quantization,
+    random,
+    recurrent,
+    reduction,
+    signal,
 )
-from tensorweft.onnx._reading import Fetch, ModelFile, ValueInfo
+from tensorweft.onnx._parse.messages import Fetch, ModelFile, ValueInfo
 from tensorweft.onnx._registry import on_device
 from tensorweft.onnx._running import Program, constant
 from tensorweft.onnx._types import NARROW, dtype_of
-from tensorweft.ops.convert import HostData, Weak, classify, host_array, realize
+from tensorweft.ops._shared.convert import HostData, Weak, classify, host_array, realize
 
 
 class Model:

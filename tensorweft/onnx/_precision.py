@@ -11,10 +11,10 @@ import numpy as np
 from tensorweft.engine.dtypes import HALVES, DType, float32
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._reading import Graph
+from tensorweft.onnx._parse.messages import Graph
 from tensorweft.onnx._registry import Operator, Wide, as_type, dtype_in, widened
 from tensorweft.onnx._types import DTYPES
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 _UPDATES = {"Concat", "Scatter", "ScatterElements", "ScatterND"}
 _VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}

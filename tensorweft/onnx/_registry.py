@@ -22,7 +22,7 @@ from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import UnknownValueError, invalid
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast, placed
+from tensorweft.ops._shared.convert import cast, placed
 
 A = TypeVar("A", Tensor, NDArray[Any])
 F = TypeVar("F", bound=Callable[..., Any])

@@ -19,9 +19,9 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.onnx import _precision as precision
 from tensorweft.onnx._analysis import IGNORED
 from tensorweft.onnx._fusion import fuse
-from tensorweft.onnx._reading import Fetch, Graph, Node, Stored
+from tensorweft.onnx._parse.messages import Fetch, Graph, Node, Stored
 from tensorweft.onnx._registry import OPERATORS, Body, Operator, Role, Wide, numbers, on_device
-from tensorweft.ops.convert import placed
+from tensorweft.ops._shared.convert import placed
 
 SMALL = 1024  # elements
 _KINDS = UnknownValueError, NotImplementedError, IndexError, OverflowError, TypeError, MemoryError, RuntimeError

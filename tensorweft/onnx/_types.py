@@ -7,7 +7,7 @@ from tensorweft.engine import dtypes, narrow
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 STRING, E5M2, E8M0 = 8, 19, 24
 

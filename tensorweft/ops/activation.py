@@ -11,10 +11,10 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise import abs, clip, erf, expm1, logaddexp, sigmoid, tanh, where
-from tensorweft.ops.manipulation import part, reshaped
+from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 _GELU_SLOPE = math.sqrt(8 / math.pi)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

@@ -11,12 +11,12 @@ from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Attention, StopGradient
-from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import exp, minimum, where
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.random import uniform
+from tensorweft.ops.manipulation.reshaping import reshaped
+from tensorweft.ops.random.samplers import uniform
 
 __all__ = ["scaled_dot_product_attention"]
 

@@ -9,12 +9,12 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import convert_to_tensor, convert_together
-from tensorweft.ops.effects import call_back
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.callbacks import call_back
+from tensorweft.ops._shared.convert import convert_to_tensor, convert_together
 from tensorweft.ops.elementwise import isfinite, isnan, not_equal
-from tensorweft.ops.manipulation import broadcast_to
-from tensorweft.ops.masks import argwhere
+from tensorweft.ops.indexing.nonzero import argwhere
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 
 
 def _places(mask: Tensor, most: int) -> list[tuple[int, ...]]:

@@ -13,10 +13,11 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import promote, real_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Bitcast
-from tensorweft.ops import check, creation, views
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.host_operands import as_given
-from tensorweft.ops.memory_order import laid_out
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.host_operands import as_given
+from tensorweft.ops._shared.memory_order import laid_out
+from tensorweft.ops.creation import basic
 
 __all__ = ["can_cast", "cast", "finfo", "iinfo", "isdtype", "result_type", "view"]
 
@@ -140,7 +141,7 @@ def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
     >>> tw.cast([1.9, -1.9], "int32").tolist()
     [1, -1]
     """
-    return creation.astype(x, dtype)
+    return basic.astype(x, dtype)
 
 
 @view_op
@@ -149,10 +150,10 @@ def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool)
     check.layout(order)
     if casting != "unsafe":
         check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
-    result = creation.astype(x, dtype, copy=copy)
+    result = basic.astype(x, dtype, copy=copy)
     if order == "K" or not x.shape:
         return result
-    return creation.asarray(x, order=order) if result is x else laid_out(result, order, x)
+    return basic.asarray(x, order=order) if result is x else laid_out(result, order, x)
 
 
 def check_cast(source: DType, target: DType, casting: Any) -> None:

@@ -10,17 +10,17 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import is_no_probability, refuse
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.activation import floating
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import cos, sin, where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import expand_dims, flip, part, reshaped
-from tensorweft.ops.parameters import is_no_probability, refuse
-from tensorweft.ops.random import known_numbers, uniform
+from tensorweft.ops.indexing.bounds import check_within
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import expand_dims, flip, part, reshaped
+from tensorweft.ops.random.samplers import known_numbers, uniform
 
 
 @op

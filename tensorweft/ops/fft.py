@@ -16,13 +16,13 @@ from tensorweft.engine.promotion import complex_dtype, working_dtype
 from tensorweft.engine.shapes import along, with_length
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import FFT, IRFFT, RFFT, Concatenate, Slice
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import array, zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops._shared.host_operands import is_placed, number_dtypes
+from tensorweft.ops._shared.views import deliver
+from tensorweft.ops.creation.basic import array, zeros
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.host_operands import is_placed, number_dtypes
-from tensorweft.ops.repetition import roll
-from tensorweft.ops.views import deliver
+from tensorweft.ops.manipulation.repetition import roll
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 """Which direction is divided by the length; "ortho" divides both by its root. None means "backward"."""

@@ -12,17 +12,18 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import assertions, check
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import is_negative, is_no_probability, refuse
+from tensorweft.ops._shared.convert import backend_of, cast, cast_host_floats, common_operands, convert_to_tensor
+from tensorweft.ops._shared.window_gather import indices
 from tensorweft.ops.activation import floating, log_softmax
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import backend_of, cast, cast_host_floats, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise import abs, exp, log, log1p, logaddexp, square, where
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import broadcast_to, reshaped
+from tensorweft.ops.indexing.bounds import check_within
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 from tensorweft.ops.normalization import normalize
-from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
-from tensorweft.ops.random import known_numbers
-from tensorweft.ops.taps import indices
+from tensorweft.ops.random.samplers import known_numbers
 
 _LEAST_LOG, _STEEPEST = -100, 1e12
 """Where the logarithm of a probability stops, and its slope there, which lets a certain mistake be unlearned."""

@@ -10,13 +10,13 @@ from tensorweft.engine.promotion import promote, working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import LONGEST_ROW, LayerNorm, StopGradient
-from tensorweft.ops import check, views
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import backend_of, cast, common_operands
 from tensorweft.ops.activation import floating
-from tensorweft.ops.convert import backend_of, cast, common_operands
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops.dtypes import finfo
 from tensorweft.ops.elementwise import maximum, rsqrt
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.norms import vector_norm
+from tensorweft.ops.linalg.norms import vector_norm
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.pooling import avg_pool
 
 

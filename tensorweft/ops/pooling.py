@@ -14,10 +14,10 @@ from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import LARGEST_WINDOW, AvgPool, MaxPool
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.sliding import Padding, PerAxis, check_room, paddings, per_axis
-from tensorweft.ops.taps import greatest, sliding_taps, summed, window_means, window_sizes
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops._shared.window_gather import greatest, sliding_taps, summed, window_means, window_sizes
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis, check_room, paddings, per_axis
 
 Lengths: TypeAlias = int | Sequence[int | None]
 

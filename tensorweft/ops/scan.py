@@ -11,13 +11,13 @@ from tensorweft.engine.promotion import accumulated, numeric, promote
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import CumProd, CumSum
-from tensorweft.ops import check, overflow
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import full
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import flip, part, ravel
-from tensorweft.ops.reduction import beside, total_dtype
-from tensorweft.ops.views import deliver
+from tensorweft.ops._shared import check, overflow
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops._shared.views import deliver
+from tensorweft.ops.creation.basic import full
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import flip, part, ravel
+from tensorweft.ops.reduction.basic import beside, total_dtype
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 

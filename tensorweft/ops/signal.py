@@ -16,12 +16,12 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Correlate
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, common_operands
-from tensorweft.ops.creation import array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, common_operands
+from tensorweft.ops._shared.host_operands import on_host
+from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.host_operands import on_host
-from tensorweft.ops.manipulation import flip, reshaped
+from tensorweft.ops.manipulation.reshaping import flip, reshaped
 
 __all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "kaiser"]
 

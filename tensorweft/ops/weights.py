@@ -11,13 +11,13 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Linear, StopGradient
-from tensorweft.ops import check
-from tensorweft.ops.bounds import check_within, position_dtype
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor, convert_together
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, common_operands, convert_to_tensor, convert_together
 from tensorweft.ops.elementwise import clip, rint, where
-from tensorweft.ops.gathering import checked_take, integers, unchecked_take
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.indexing.bounds import check_within, position_dtype
+from tensorweft.ops.indexing.gathering import checked_take, integers, unchecked_take
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 __all__ = ["QuantizedWeight", "dequantize", "embedding", "linear", "quantize"]
 

@@ -9,10 +9,10 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast, convert_to_tensor, convert_together
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared.convert import cast, convert_to_tensor, convert_together
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import clip, minimum, sqrt
-from tensorweft.ops.joining import stack
+from tensorweft.ops.manipulation.joining import stack
 from tensorweft.transforms.tree import elements, holds_structs, map_elements
 
 

@@ -19,13 +19,13 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops._shared.scalars import as_array, as_parameter
+from tensorweft.ops._shared.tied_weights import keeping_ties
+from tensorweft.ops._shared.views import base_of, is_read_only
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.keys import unchecked
-from tensorweft.ops.scalars import as_array, as_parameter
-from tensorweft.ops.ties import keeping_ties
-from tensorweft.ops.views import base_of, is_read_only
+from tensorweft.ops.indexing.parsing import unchecked
 from tensorweft.optim import _stored
 from tensorweft.optim._owners import (
     buffer_names,

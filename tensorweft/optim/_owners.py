@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.views import base_of
+from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.holders import Holders, contents
 from tensorweft.transforms.structs import Composite, Struct, attributes
 from tensorweft.transforms.tree import children, differentiable, joined, named_leaves

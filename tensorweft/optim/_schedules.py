@@ -12,8 +12,8 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
 from tensorweft.ops.elementwise import cos, exp, maximum, minimum
 from tensorweft.optim._optimizer import Schedule, bounded
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import shape_of
+from tensorweft.ops._shared.convert import shape_of
 
 STEP, MASTER = "step", "master"
 _MOST_LISTED = 8

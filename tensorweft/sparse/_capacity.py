@@ -9,14 +9,14 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import UnknownValueError, invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import NonZero
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.assertions import within
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, ones_like, zeros
+from tensorweft.ops.creation.basic import arange, ones_like, zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import part
-from tensorweft.ops.runs import added_at, rows_at
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import part
+from tensorweft.ops.segments.sorted_segments import added_at, rows_at
 from tensorweft.transforms.structs import CAPACITY
 
 _MOST_ENTRIES = 2**31 - 1

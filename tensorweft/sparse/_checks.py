@@ -13,14 +13,14 @@ from tensorweft.engine.host import HostBackend
 from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.callbacks import call_back
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.effects import call_back
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import part
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.manipulation.reshaping import part
 from tensorweft.sparse._capacity import numbered
-from tensorweft.sparse._coordinates import Merger, keys_of, merger, padded_unless
+from tensorweft.sparse._coo.coordinates import Merger, keys_of, merger, padded_unless
 
 
 def refuse(name: str, bad: Tensor, describe: Callable[..., str], *shown: Tensor) -> None:

@@ -14,10 +14,10 @@ from tensorweft.engine.methods import NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.printing import elements_text
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
+from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.runs import by_row
+from tensorweft.ops.segments.sorted_segments import by_row
 from tensorweft.sparse._checks import refuse
 from tensorweft.sparse._dispatch import no_rule, take_over
 from tensorweft.transforms.structs import Composite
@@ -143,7 +143,7 @@ class Compact(Composite, Operators):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        return tw.ops.indexing.getitem(self, key)  # type: ignore[arg-type]
+        return tw.ops.indexing.subscript.getitem(self, key)  # type: ignore[arg-type]
 
     def _only(self, name: str) -> NoReturn:
         with signing(name):

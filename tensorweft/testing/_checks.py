@@ -9,7 +9,7 @@ from tensorweft.engine.devices import DeviceLike, find_backend, set_backend
 from tensorweft.engine.fallback import fallbacks_allowed
 from tensorweft.engine.profile import profile
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._conformance import listed_backends
 from tensorweft.transforms.reverse import vjp
 from tensorweft.transforms.tree import leaves, tree_map, with_leaves

@@ -22,7 +22,7 @@ from tensorweft.engine.profile import profile
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, KERNELS
 from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._case import LAYOUTS, Case, Operands
 from tensorweft.testing._compare import describe_call, describe_differences
 from tensorweft.testing._conformance import listed_backends, provider, reference

@@ -10,7 +10,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
-from tensorweft.ops.views import base_of
+from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.copies import Copy, modules_in, themselves
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.hidden import check_tree

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from typing import Any, NoReturn
 
-from tensorweft.batching.axes import Names, repeated
+from tensorweft.batching._shared import Names, repeated
 from tensorweft.engine import discovery
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
@@ -19,9 +19,9 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.engine.verifying import blame, verify
 from tensorweft.kernel_names import SIGNATURES
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import sliced
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import sliced
 from tensorweft.transforms.tape import Recording, has_rule
 from tensorweft.transforms.tree import leaves
 

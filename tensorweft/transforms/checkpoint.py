@@ -6,10 +6,10 @@ from typing import Any
 
 from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.ops import check, views
-from tensorweft.ops.creation import array
-from tensorweft.ops.scalars import same_kind
-from tensorweft.ops.windows import Window
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.scalars import same_kind
+from tensorweft.ops.creation.basic import array
+from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.control.bodies import distinct
 from tensorweft.transforms.copies import map_tensors
 from tensorweft.transforms.journal import Journal

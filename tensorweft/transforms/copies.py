@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
-from tensorweft.ops.views import base_of
+from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours
 from tensorweft.transforms.guards.survey import Survey

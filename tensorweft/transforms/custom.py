@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from tensorweft.batching.axes import repeated
+from tensorweft.batching._shared import repeated
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.interpreter import TRACE
@@ -22,9 +22,9 @@ from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
-from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.streams import is_split
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
+from tensorweft.ops.random.streams import is_split
 from tensorweft.transforms.arguments import places
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written

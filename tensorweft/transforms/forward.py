@@ -16,9 +16,9 @@ from tensorweft.engine.routine import Routine, Sparse
 from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.journal import undone
 from tensorweft.transforms.reverse import Differentiation, _check_callable, matching
 from tensorweft.transforms.tape import (

@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.views import base_of
+from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours, package_of
 from tensorweft.transforms.holders import Holders, contents

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.batching.axes import repeated
+from tensorweft.batching._shared import repeated
 from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.creation import eye
-from tensorweft.ops.manipulation import moveaxis, part
+from tensorweft.ops.creation.basic import eye
+from tensorweft.ops.manipulation.reshaping import moveaxis, part
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.journal import undone
 from tensorweft.transforms.reverse import Differentiation, in_arguments

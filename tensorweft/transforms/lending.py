@@ -9,8 +9,8 @@ from tensorweft.engine.loans import LOAN, Lent, Loan, running_loans
 from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, Value
-from tensorweft.ops import views
-from tensorweft.ops.windows import Window
+from tensorweft.ops._shared import views
+from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.journal import Change, Journal, peek
 from tensorweft.transforms.workers import Taint, is_for_results, waits_in
 

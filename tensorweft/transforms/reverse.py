@@ -11,9 +11,9 @@ from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Fill, StopGradient
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import backend_of, convert_to_tensor, scalar_beside
-from tensorweft.ops.scalars import as_array, as_parameter, as_scalar, is_array
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, scalar_beside
+from tensorweft.ops._shared.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.arguments import Arguments
 from tensorweft.transforms.copies import copied, map_tensors, template
 from tensorweft.transforms.rows import no_rows

@@ -19,11 +19,11 @@ from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.late import tw
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import real
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 LOOKUP = "SparseLookup"
 """The name of the routine that gives rows."""

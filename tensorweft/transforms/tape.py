@@ -31,11 +31,11 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.engine.verifying import checked_rule
 from tensorweft.kernel_names import SIGNATURES, Sum
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import zeros_like
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.elementwise import real
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.transforms.rows import KEEP_ROWS, Rows, added, dense
 
 Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]

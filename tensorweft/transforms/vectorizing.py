@@ -16,11 +16,11 @@ from tensorweft.engine.graph import Var
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import classify, convert_to_tensor, convert_together
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import broadcast_to, reshaped, sliced
-from tensorweft.ops.shapes import broadcast_shapes
+from tensorweft.ops._shared.convert import classify, convert_to_tensor, convert_together
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped, sliced
+from tensorweft.ops.manipulation.shapes import broadcast_shapes
 from tensorweft.transforms.guards.survey import Survey
 from tensorweft.transforms.staging import evaluate, trace
 from tensorweft.transforms.tree import leaves

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.geometry import overlap
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.host_operands import is_placed
-from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.scalars import as_array, as_scalar
-from tensorweft.ops.streams import with_split_stream
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
+from tensorweft.ops._shared.host_operands import is_placed
+from tensorweft.ops._shared.scalars import as_array, as_scalar
+from tensorweft.ops.manipulation.reshaping import moveaxis
+from tensorweft.ops.random.streams import with_split_stream
 from tensorweft.transforms.batch import Batch
 from tensorweft.transforms.copies import Copy, call_on_copy, copied, modules_in, themselves
 from tensorweft.transforms.guards.survey import Survey

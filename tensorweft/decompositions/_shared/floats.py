@@ -12,10 +12,10 @@ from tensorweft.engine.promotion import complex_dtype, working_dtype
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Bitcast, Concatenate
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.dtypes import finfo
 from tensorweft.ops.elementwise import floor, from_parts, imag, isfinite, log, maximum, real, where
-from tensorweft.ops.manipulation import part, reshaped
+from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 
 def constant(table: Any, beside: Tensor, dtype: DType | None = None) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from tensorweft.decompositions.floats import each_part, split_exponent
+from tensorweft.decompositions._shared.floats import each_part, split_exponent
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import add, ldexp, multiply
 

@@ -1,8 +1,8 @@
 """Elementwise kernels: those with exact results, then the functions of real and of complex numbers."""
 
 from tensorweft import kernel_names as names
+from tensorweft.decompositions._shared.floats import rounded_once
 from tensorweft.decompositions.elementwise import complex_functions, exact, real_functions
-from tensorweft.decompositions.floats import rounded_once
 from tensorweft.engine.registry import Kernel, register_decomposition
 
 

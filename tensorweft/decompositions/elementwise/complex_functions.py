@@ -5,13 +5,13 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from tensorweft import kernel_names as names
+from tensorweft.decompositions._shared.floats import constant, each_part, larger_part, scaled
 from tensorweft.decompositions.elementwise.pairs import Pair
 from tensorweft.decompositions.elementwise.real_functions import HUGE, LN2, SATURATED, split_exp2
-from tensorweft.decompositions.floats import constant, each_part, larger_part, scaled
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.dtypes import finfo
 from tensorweft.ops.elementwise import (
     arcsinh,
     arctan2,

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tensorweft import kernel_names as names
-from tensorweft.decompositions.floats import (
+from tensorweft.decompositions._shared.floats import (
     bitcast,
     bounded,
     constant,
@@ -24,8 +24,8 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import complex_dtype, real_dtype
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.data_types import finfo, iinfo
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.dtypes import finfo, iinfo
 from tensorweft.ops.elementwise import (
     ceil,
     copysign,
@@ -41,7 +41,7 @@ from tensorweft.ops.elementwise import (
     real,
     where,
 )
-from tensorweft.ops.manipulation import broadcast_arrays, part, reshaped, sliced
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays, part, reshaped, sliced
 
 
 def _invert(x: Tensor) -> Tensor:

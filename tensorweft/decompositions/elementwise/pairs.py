@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.decompositions.floats import constant
+from tensorweft.decompositions._shared.floats import constant
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops.dtypes import finfo
 
 
 @dataclass

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft import kernel_names as names
-from tensorweft.decompositions.elementwise.pairs import Pair
-from tensorweft.decompositions.floats import (
+from tensorweft.decompositions._shared.floats import (
     bounded,
     constant,
     largest_exponent,
@@ -24,12 +23,13 @@ from tensorweft.decompositions.floats import (
     scaled,
     split_exponent,
 )
+from tensorweft.decompositions.elementwise.pairs import Pair
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.dtypes import finfo
 from tensorweft.ops.elementwise import (
     arctan2,
     copysign,
@@ -49,7 +49,7 @@ from tensorweft.ops.elementwise import (
     sqrt,
     where,
 )
-from tensorweft.ops.gathering import unchecked_take
+from tensorweft.ops.indexing.gathering import unchecked_take
 
 LN2 = Fraction("0.693147180559945309417232121458176568")
 _LOG10_OF_2 = Fraction("0.301029995663981195213738894724493027")

@@ -2,7 +2,7 @@ import numpy as np
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
-from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 register_kernel(Relu, "cpu")(lambda x: np.maximum(x, False))  # False takes any dtype
 

@@ -3,7 +3,7 @@ import numpy as np
 from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Assert
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 _FEW = 32  # elements, whose extremes Python finds sooner than NumPy
 

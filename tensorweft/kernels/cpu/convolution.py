@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape, dilated
 from tensorweft.kernel_names import Conv
-from tensorweft.kernels.cpu.arrays import Array, accumulator
-from tensorweft.kernels.padding import placement
+from tensorweft.kernels._shared.convolution import placement
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 _COPIED_AT_ONCE = 2**20
 

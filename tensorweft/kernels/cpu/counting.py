@@ -2,7 +2,7 @@ import numpy as np
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import DenseBincount
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 from tensorweft.kernels.cpu.indexing import scatter_add
 
 

@@ -4,7 +4,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import Arange, Fill
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 
 @register_kernel(Fill, "cpu")

@@ -8,7 +8,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes, host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import Kernel, register_kernel
-from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 UFUNCS: dict[str, np.ufunc] = {
     names.Abs: np.absolute,

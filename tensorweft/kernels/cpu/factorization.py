@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 from tensorweft import kernel_names as names
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 register_kernel(names.Det, "cpu")(lambda x: np.linalg.det(x))
 register_kernel(names.SlogDet, "cpu")(lambda x: tuple(np.linalg.slogdet(x)))

@@ -5,7 +5,7 @@ import numpy as np
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import Index, Shape, with_length
 from tensorweft.kernel_names import Assign, NonZero, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 _POINTER = np.dtype(np.intp).itemsize
 

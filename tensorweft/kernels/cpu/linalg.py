@@ -3,7 +3,7 @@ import numpy as np
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import MatMul
-from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 
 @register_kernel(MatMul, "cpu")

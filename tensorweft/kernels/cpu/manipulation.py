@@ -6,7 +6,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, bitcast_shape
 from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Transpose
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 register_kernel(Concatenate, "cpu")(lambda xs, axis: np.concatenate(xs, axis))
 register_kernel(Reshape, "cpu")(lambda x, shape: x.reshape(shape))

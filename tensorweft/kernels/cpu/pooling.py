@@ -9,7 +9,7 @@ import numpy as np
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, pool_shape
 from tensorweft.kernel_names import AvgPool, MaxPool
-from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 
 def _taps(x: Array, fill: Any, window: Shape, stride: Shape, padding: Pairs, dilation: Shape) -> Iterator[Array]:

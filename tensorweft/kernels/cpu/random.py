@@ -5,7 +5,7 @@ import numpy as np
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import NormalFromBits, RandomBits
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
@@ -30,7 +30,7 @@ def random_bits(key: Array, shape: Shape) -> Array:
 
 @register_kernel(NormalFromBits, "cpu")
 def normal_from_bits(bits: Array) -> Array:
-    from tensorweft.kernels.quantiles import SCALE_BITS, quantile_table  # imports `statistics`, which is slow
+    from tensorweft.kernels._shared.random import SCALE_BITS, quantile_table  # imports `statistics`, which is slow
 
     words = bits.reshape(-1)
     tail = words << 1 | 1

@@ -12,7 +12,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.host import HostBackend, quietly
 from tensorweft.engine.profile import running_profiles
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 from tensorweft.kernels.cpu.elementwise import UFUNCS
 
 _LARGE = 2**16  # elements. From here on a write in place saves more than the engine's bookkeeping costs.

@@ -2,7 +2,7 @@ import numpy as np
 
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.kernel_names import CumProd, CumSum
-from tensorweft.kernels.cpu.arrays import Array, accumulator
+from tensorweft.kernels.cpu._shared import Array, accumulator
 
 
 def _running(ufunc: np.ufunc) -> Kernel:

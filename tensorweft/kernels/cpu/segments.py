@@ -9,7 +9,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import identity_of
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, Maximum, Minimum, SegmentReduce, SparseMatMul
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 _UFUNCS: dict[str, np.ufunc] = {Add: np.add, Maximum: np.maximum, Minimum: np.minimum}
 _WORTH_SCIPY = 2**16  # products. Importing it takes as long as NumPy needs for many small calls.

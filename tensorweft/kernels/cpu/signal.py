@@ -2,7 +2,7 @@ import numpy as np
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Correlate
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 
 @register_kernel(Correlate, "cpu")

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import ArgSort, Partition, SearchSorted, Sort
-from tensorweft.kernels.cpu.arrays import Array
+from tensorweft.kernels.cpu._shared import Array
 
 _LONG_ROW = 512  # from here on, packing keys with their positions pays
 

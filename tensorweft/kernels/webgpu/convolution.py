@@ -8,7 +8,7 @@ from typing import ClassVar
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv
-from tensorweft.kernels.padding import placement
+from tensorweft.kernels._shared.convolution import placement
 from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.creation import full
 from tensorweft.kernels.webgpu.launcher import launch

@@ -5,7 +5,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import NormalFromBits, RandomBits
-from tensorweft.kernels.quantiles import SCALE_BITS, TERMS, quantile_table
+from tensorweft.kernels._shared.random import SCALE_BITS, TERMS, quantile_table
 from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter, upload
 from tensorweft.kernels.webgpu.codec import Operand
 from tensorweft.kernels.webgpu.elementwise import apply

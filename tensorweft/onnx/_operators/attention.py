@@ -7,7 +7,7 @@ import tensorweft as tw
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Body, on_device, operator, positions, widened
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 def heads_first(x: Tensor, heads: int) -> Tensor:

@@ -8,7 +8,7 @@ import tensorweft as tw
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._manipulation import concatenated
+from tensorweft.onnx._operators.manipulation import concatenated
 from tensorweft.onnx._registry import REMEDY, Body, Ints, on_device, operator, scalar
 from tensorweft.ops import assertions
 from tensorweft.transforms.tree import leaves

@@ -9,13 +9,13 @@ import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._manipulation import pairs
+from tensorweft.onnx._operators.manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, operator, positions, takes_attributes_of, widened
-from tensorweft.ops.convert import cast
-from tensorweft.ops.convolution import convolution, spread_back
-from tensorweft.ops.norms import vector_norm
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops._shared.window_geometry import paddings, per_axis
+from tensorweft.ops.convolution.conv import convolution, spread_back
+from tensorweft.ops.linalg.norms import vector_norm
 from tensorweft.ops.pooling import avg_pool, max_pool
-from tensorweft.ops.sliding import paddings, per_axis
 
 
 def _window(

@@ -10,7 +10,7 @@ from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, Wide, as_type, choose, dtype_in, on_device, operator
 from tensorweft.onnx._types import NARROW, converted, dtype_of
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._manipulation import pairs
+from tensorweft.onnx._operators.manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, choose, numbers, operator, positions
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import cast
-from tensorweft.ops.warping import clamped, folded, foldings, in_pixels
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.image.warping import clamped, folded, foldings, in_pixels
+from tensorweft.ops.indexing.bounds import check_within
 
 _TIE = 1e-6  # in onnxruntime, a position this close to the middle of two pixels is a tie
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {

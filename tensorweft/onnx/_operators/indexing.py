@@ -8,8 +8,8 @@ import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, Ints, along, choose, operator, positions, scalar, widened
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast
 
 operator("Gather", raw="indices", exact=True)(lambda x, indices, *, axis=0: tw.take(x, indices, axis))
 operator("ai.onnx.ml.ArrayFeatureExtractor", exact=True)(

@@ -4,8 +4,8 @@ import tensorweft as tw
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator
-from tensorweft.ops.convert import cast
-from tensorweft.ops.factorization import det
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.factorization.basic import det
 
 operator("Einsum", wide=True)(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
 operator("Det", wide=True)(lambda x: det(x))

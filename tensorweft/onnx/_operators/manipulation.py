@@ -11,7 +11,7 @@ from tensorweft.engine import host
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, Ints, dtype_in, numbers, operator, positions, scalar
 from tensorweft.onnx._types import dtype_of
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 
 operator("Identity", raw="x", exact=True)(lambda x: x)
 operator("Shape", raw="x", exact=True)(lambda x, *, start=0, end=None: np.array(x.shape[start:end], np.int64))

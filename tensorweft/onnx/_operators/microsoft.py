@@ -5,14 +5,14 @@ from typing import Any
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._attention import after, attend, heads_first, heads_last, restricted, rotary_embedding
-from tensorweft.onnx._convolution import convolve
-from tensorweft.onnx._elementwise import activation as named
-from tensorweft.onnx._indexing import tensor_scatter
-from tensorweft.onnx._linalg import gemm, matmul, scaled
-from tensorweft.onnx._normalization import layer_norm, rms_norm
+from tensorweft.onnx._operators.attention import after, attend, heads_first, heads_last, restricted, rotary_embedding
+from tensorweft.onnx._operators.convolution import convolve
+from tensorweft.onnx._operators.elementwise import activation as named
+from tensorweft.onnx._operators.indexing import tensor_scatter
+from tensorweft.onnx._operators.linalg import gemm, matmul, scaled
+from tensorweft.onnx._operators.normalization import layer_norm, rms_norm
 from tensorweft.onnx._registry import Ints, operator, positions, scalar, takes_attributes_of, widened
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 def _plus(x: Tensor, *others: Tensor | None) -> Tensor:

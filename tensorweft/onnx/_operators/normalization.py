@@ -5,7 +5,7 @@ from typing import Any
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 @operator("LayerNormalization", wide=True, types="x - -")

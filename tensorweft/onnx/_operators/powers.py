@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Power
-from tensorweft.onnx._elementwise import aligned
+from tensorweft.onnx._operators.elementwise import aligned
 from tensorweft.onnx._registry import Array, on_device, operator, widened
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise.operands import binary
-from tensorweft.ops.gathering import unchecked_take
+from tensorweft.ops.indexing.gathering import unchecked_take
 
 _EXACT = 2**24  # float32 holds the integers up to it, and only even ones beyond
 

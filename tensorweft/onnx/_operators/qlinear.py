@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._convolution import averaged
-from tensorweft.onnx._manipulation import concatenated
-from tensorweft.onnx._quantization import CODES, dequantize, quantize, quantize_dynamically
-from tensorweft.onnx._recurrent import lstm_cell, lstm_with
-from tensorweft.onnx._reduction import along_axis
+from tensorweft.onnx._operators.convolution import averaged
+from tensorweft.onnx._operators.manipulation import concatenated
+from tensorweft.onnx._operators.quantization import CODES, dequantize, quantize, quantize_dynamically
+from tensorweft.onnx._operators.recurrent import lstm_cell, lstm_with
+from tensorweft.onnx._operators.reduction import along_axis
 from tensorweft.onnx._registry import F, operator, takes_attributes_of
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._convolution import convolve
+from tensorweft.onnx._operators.convolution import convolve
 from tensorweft.onnx._registry import along, operator, scalar, takes_attributes_of, widened
 from tensorweft.onnx._types import DTYPES, NARROW, converted, dtype_of
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 CODES = {dtype: code for code, dtype in DTYPES.items() if code not in NARROW}
 

@@ -9,7 +9,7 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, dtype_in, operator, scalar
 from tensorweft.onnx._types import dtype_of
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 def _options(like: Array | None, shape: Any, dtype: int, seed: float | None, backend: Backend) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._attention import heads_first
-from tensorweft.onnx._elementwise import activation
+from tensorweft.onnx._operators.attention import heads_first
+from tensorweft.onnx._operators.elementwise import activation
 from tensorweft.onnx._registry import operator, positions
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.indexing.bounds import check_within
 
 _PARAMETERS = {"leakyrelu": 1, "thresholdedrelu": 1, "elu": 1, "affine": 2, "scaledtanh": 2, "hardsigmoid": 2}
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._manipulation import flattened
-from tensorweft.onnx._powers import truncated_power
+from tensorweft.onnx._operators.manipulation import flattened
+from tensorweft.onnx._operators.powers import truncated_power
 from tensorweft.onnx._registry import along, operator, positions, scalar
 from tensorweft.ops import assertions
-from tensorweft.ops.convert import cast
+from tensorweft.ops._shared.convert import cast
 
 
 def _extreme(x: Tensor, highest: bool) -> Any:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tensorweft.engine import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.onnx._protobuf import Message, damaged
+from tensorweft.onnx._parse.protobuf import Message, damaged
 from tensorweft.onnx._types import DTYPES, NARROW, STRING, dtype_of
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 
 Fetch = Callable[[str], NDArray[np.uint8]]
 """Gives the bytes of a file of external data."""

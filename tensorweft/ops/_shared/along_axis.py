@@ -6,8 +6,8 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import ScatterAdd, StopGradient, Take, Transpose
-from tensorweft.ops.creation import arange
-from tensorweft.ops.manipulation import ravel, reshaped
+from tensorweft.ops.creation.basic import arange
+from tensorweft.ops.manipulation.reshaping import ravel, reshaped
 
 
 def detached(x: Tensor) -> Tensor:

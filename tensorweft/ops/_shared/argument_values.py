@@ -10,8 +10,8 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
+from tensorweft.ops._shared.convert import HostData, classify, convert_to_tensor, host_array
 from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import HostData, classify, convert_to_tensor, host_array
 
 _WITHIN_INT32 = {
     dtypes.float16: (-65504.0, 65504.0),

@@ -10,9 +10,9 @@ from tensorweft.engine.dtypes import PYTHON_DEFAULTS
 from tensorweft.engine.errors import signing
 from tensorweft.engine.routine import Routine
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.host_operands import as_given
-from tensorweft.ops.lanes import detached
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.host_operands import as_given
 
 _WIDEST = {int: "int64", float: "float64", complex: "complex128"}
 

@@ -21,7 +21,7 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Cast, Concatenate, Reshape
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 
 _SEQUENCES = (list, tuple, range)
 _JS_MODULE = "pyodide.ffi"

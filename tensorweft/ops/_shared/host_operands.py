@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import HostData, Weak, classify, host_array, needed_dtype
+from tensorweft.ops._shared.convert import HostData, Weak, classify, host_array, needed_dtype
 
 
 def as_given(thing: Any) -> Any:

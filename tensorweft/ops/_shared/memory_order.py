@@ -8,7 +8,7 @@ import numpy as np
 from tensorweft.engine.geometry import Geometry, dense, ordered
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.views import geometry_for_choice
+from tensorweft.ops._shared.views import geometry_for_choice
 
 
 def laid_out(x: Tensor, order: str | None, like: Any = None) -> Tensor:

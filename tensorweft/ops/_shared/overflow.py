@@ -11,10 +11,10 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import assertions, elementwise
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import HostData, cast, realize
-from tensorweft.ops.creation import copy
-from tensorweft.ops.host_operands import is_conditional, is_placed, on_host
+from tensorweft.ops._shared.convert import HostData, cast, realize
+from tensorweft.ops._shared.host_operands import is_conditional, is_placed, on_host
+from tensorweft.ops.creation.basic import copy
+from tensorweft.ops.indexing.bounds import check_within
 
 _REMEDY = 'Pass dtype="int64".'
 

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from tensorweft.engine.geometry import Geometry, dense
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=Any)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tensorweft.engine.geometry import Geometry, moved, overlap, rescaled
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 
 
 def keeping_ties(convert: Callable[[Tensor], Tensor], weights: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:

@@ -24,8 +24,8 @@ from tensorweft.engine.tensor import Family, Outdated, Tensor
 from tensorweft.engine.unwinding import call_discounting
 from tensorweft.engine.value import Concrete, Storage, Value
 from tensorweft.kernel_names import Assign, Bitcast, BroadcastTo, Fill, Reshape, Slice, Where
-from tensorweft.ops.convert import cast
-from tensorweft.ops.view_steps import Chain, Step, backward, chain, forward
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops._shared.view_steps import Chain, Step, backward, chain, forward
 
 _KIND_ORDER = "buifc"
 _founding = threading.RLock()

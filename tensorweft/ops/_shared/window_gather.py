@@ -10,12 +10,12 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Pairs, Shape, pool_shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange
-from tensorweft.ops.data_types import iinfo
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange
+from tensorweft.ops.dtypes import iinfo
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 
 def indices(count: int, beside: Tensor) -> Tensor:

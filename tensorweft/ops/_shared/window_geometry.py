@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Pairs, Shape
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]

@@ -10,10 +10,10 @@ from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Conv
-from tensorweft.ops import check
-from tensorweft.ops.convert import common_operands
-from tensorweft.ops.manipulation import flip, reshaped, swapaxes
-from tensorweft.ops.sliding import Padding, PerAxis, check_room, paddings, per_axis
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import common_operands
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis, check_room, paddings, per_axis
+from tensorweft.ops.manipulation.reshaping import flip, reshaped, swapaxes
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 

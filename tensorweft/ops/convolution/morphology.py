@@ -8,11 +8,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.shapes import dilated, pool_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import common_operands
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import common_operands
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis, check_room, paddings, per_axis
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.padding import pad
-from tensorweft.ops.sliding import Padding, PerAxis, check_room, paddings, per_axis
+from tensorweft.ops.manipulation.padding import pad
 
 
 @op

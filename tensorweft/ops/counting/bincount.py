@@ -7,11 +7,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import DenseBincount, ScatterAdd
-from tensorweft.ops import check, overflow
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.creation import arange, ones
+from tensorweft.ops._shared import check, overflow
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops.creation.basic import arange, ones
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import broadcast_to, reshaped
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
 __all__ = ["dense_bincount"]
 

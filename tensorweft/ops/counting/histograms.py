@@ -12,16 +12,17 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import assertions, check
-from tensorweft.ops.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
-from tensorweft.ops.counting import dense_bincount
-from tensorweft.ops.creation import arange, array
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import HostData, backend_of, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops._shared.host_operands import is_placed, on_host
+from tensorweft.ops.counting.bincount import dense_bincount
+from tensorweft.ops.creation.basic import arange, array
 from tensorweft.ops.elementwise import isfinite, maximum, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.host_operands import is_placed, on_host
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import part, ravel, reshaped
-from tensorweft.ops.searching import comparable, search
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
+from tensorweft.ops.sorting.searching import comparable, search
 
 __all__ = ["histogram", "histogram2d"]
 

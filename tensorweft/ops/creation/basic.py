@@ -19,8 +19,9 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
-from tensorweft.ops import check
-from tensorweft.ops.convert import (
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import check_fits_default_int
+from tensorweft.ops._shared.convert import (
     HostData,
     backend_of,
     cast,
@@ -31,11 +32,10 @@ from tensorweft.ops.convert import (
     needed_dtype,
     realize,
 )
-from tensorweft.ops.host_operands import as_given, number_dtypes
-from tensorweft.ops.memory_order import laid_out, satisfies
-from tensorweft.ops.parameters import check_fits_default_int
-from tensorweft.ops.scalars import as_array, is_array, same_kind
-from tensorweft.ops.views import own_copy
+from tensorweft.ops._shared.host_operands import as_given, number_dtypes
+from tensorweft.ops._shared.memory_order import laid_out, satisfies
+from tensorweft.ops._shared.scalars import as_array, is_array, same_kind
+from tensorweft.ops._shared.views import own_copy
 
 __all__ = [
     "arange",

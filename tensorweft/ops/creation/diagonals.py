@@ -6,12 +6,12 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, overflow, views
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import arange, diagonal_columns, ones, zeros
+from tensorweft.ops._shared import check, overflow, views
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import arange, diagonal_columns, ones, zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import broadcast_to, flip, ravel, reshaped
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import broadcast_to, flip, ravel, reshaped
 
 __all__ = ["diag", "diagflat", "diagonal", "trace", "tri", "tril", "triu", "vander"]
 

@@ -13,8 +13,9 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, elementwise
-from tensorweft.ops.convert import (
+from tensorweft.ops import elementwise
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import (
     HostData,
     Weak,
     backend_of,
@@ -25,9 +26,9 @@ from tensorweft.ops.convert import (
     convert_together,
     host_array,
 )
-from tensorweft.ops.creation import array, asarray, finite_number, progression
-from tensorweft.ops.host_operands import as_given, number_dtypes
-from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, reshape
+from tensorweft.ops._shared.host_operands import as_given, number_dtypes
+from tensorweft.ops.creation.basic import array, asarray, finite_number, progression
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays, moveaxis, reshape
 
 __all__ = ["geomspace", "linspace", "logspace", "meshgrid"]
 

@@ -11,8 +11,10 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import assertions, check
-from tensorweft.ops.convert import HostData, cast, classify, common_operands, convert_to_tensor
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import HostData, cast, classify, common_operands, convert_to_tensor
+from tensorweft.ops._shared.host_operands import is_conditional, is_placed, on_host
 from tensorweft.ops.elementwise.operands import (
     binary,
     deliver,
@@ -23,7 +25,6 @@ from tensorweft.ops.elementwise.operands import (
     unary,
 )
 from tensorweft.ops.elementwise.selection import where
-from tensorweft.ops.host_operands import is_conditional, is_placed, on_host
 
 
 @op

@@ -8,12 +8,12 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared.host_operands import as_given, is_placed, on_host
 from tensorweft.ops.elementwise.floats import isfinite, isnan
 from tensorweft.ops.elementwise.operands import binary, deliver
 from tensorweft.ops.elementwise.selection import maximum, minimum, where
-from tensorweft.ops.host_operands import as_given, is_placed, on_host
 
 _ROUNDINGS = {
     names.Less: (math.floor, math.ceil),

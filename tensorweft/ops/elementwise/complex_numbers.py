@@ -5,12 +5,12 @@ from tensorweft.engine.geometry import half
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import views
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import zeros_like
+from tensorweft.ops._shared import views
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops._shared.scalars import is_array
+from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.elementwise.operands import binary, deliver, unary
 from tensorweft.ops.elementwise.trigonometric import arctan2, rad2deg
-from tensorweft.ops.scalars import is_array
 
 
 def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:

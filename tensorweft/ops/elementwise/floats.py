@@ -9,8 +9,8 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.elementwise.complex_numbers import from_parts, imag, real
 from tensorweft.ops.elementwise.operands import binary, deliver, in_steps, real_float, unary
 from tensorweft.ops.elementwise.selection import where

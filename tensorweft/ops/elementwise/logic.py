@@ -6,7 +6,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
 from tensorweft.ops.elementwise.operands import binary, unary
 
 

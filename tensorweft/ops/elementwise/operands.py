@@ -10,8 +10,8 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import absorbs, cast, common_operands, convert_to_tensor, scalar_beside
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import absorbs, cast, common_operands, convert_to_tensor, scalar_beside
 from tensorweft.ops.elementwise.wide_operands import float32_parts
 
 DTypeRule = Callable[[DType], DType]

@@ -10,9 +10,9 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import zeros_like
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.elementwise.complex_numbers import from_parts, imag, real
 from tensorweft.ops.elementwise.floats import isfinite
 from tensorweft.ops.elementwise.operands import deliver, in_steps, real_float, unary

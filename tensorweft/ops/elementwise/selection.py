@@ -15,18 +15,11 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import (
-    absorbs,
-    backend_of,
-    cast,
-    common_operands,
-    convert_to_tensor,
-    scalar_beside,
-)
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import absorbs, backend_of, cast, common_operands, convert_to_tensor, scalar_beside
+from tensorweft.ops._shared.host_operands import as_given, on_host
+from tensorweft.ops._shared.scalars import as_array
 from tensorweft.ops.elementwise.operands import binary, deliver, listed
-from tensorweft.ops.host_operands import as_given, on_host
-from tensorweft.ops.scalars import as_array
 
 
 @overload

@@ -6,7 +6,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops.elementwise.operands import binary, deliver, in_steps, real_float, unary
 from tensorweft.ops.elementwise.selection import where
 

@@ -13,8 +13,8 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.host import quietly
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import HostData, Weak, classify
-from tensorweft.ops.host_operands import on_host
+from tensorweft.ops._shared.convert import HostData, Weak, classify
+from tensorweft.ops._shared.host_operands import on_host
 
 _LIMITS = np.finfo(np.float32)
 

@@ -15,11 +15,11 @@ from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, Solve
 from tensorweft.ops import assertions
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import eye
-from tensorweft.ops.effects import call_back
+from tensorweft.ops._shared.callbacks import call_back
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation.basic import eye
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped
+from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped
 
 
 class EigResult(NamedTuple):

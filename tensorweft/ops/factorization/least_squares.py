@@ -11,15 +11,15 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import PseudoInverse
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.creation.diagonals import tril
 from tensorweft.ops.elementwise import maximum, where
-from tensorweft.ops.factorization import adjoint, matrices, svd
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.matrices import tril
-from tensorweft.ops.norms import squared_magnitude, vector_norm
+from tensorweft.ops.factorization.basic import adjoint, matrices, svd
+from tensorweft.ops.linalg.norms import squared_magnitude, vector_norm
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 _EPSILON = 2.0**-52
 _NOISE = 2.0**-21  # a few roundings to float32

@@ -10,16 +10,16 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import is_negative, refuse
+from tensorweft.ops._shared.convert import backend_of, cast
+from tensorweft.ops._shared.window_gather import indices
 from tensorweft.ops.activation import floating
-from tensorweft.ops.convert import backend_of, cast
-from tensorweft.ops.creation import full, zeros
+from tensorweft.ops.creation.basic import full, zeros
 from tensorweft.ops.elementwise import exp, maximum, minimum, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.parameters import is_negative, refuse
-from tensorweft.ops.random import known_numbers
-from tensorweft.ops.taps import indices
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.random.samplers import known_numbers
 
 _STEPS_BETWEEN_READS = 16
 

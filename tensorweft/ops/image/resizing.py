@@ -12,11 +12,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.gathering import take, unchecked_take
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops._shared.window_geometry import PerAxis, per_axis
+from tensorweft.ops.indexing.gathering import take, unchecked_take
 from tensorweft.ops.pooling import adaptive_avg_pool
-from tensorweft.ops.sliding import PerAxis, per_axis
 
 _RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2}
 _MODES = {"nearest": 0, "nearest-exact": 0, "area": 0, "linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}

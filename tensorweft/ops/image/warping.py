@@ -15,16 +15,16 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import StopGradient
-from tensorweft.ops import check
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared.window_gather import indices
+from tensorweft.ops._shared.window_geometry import PerAxis, per_axis
 from tensorweft.ops.elementwise import cos, floor, isfinite, minimum, rint, sin, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.joining import stack
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import flip, reshaped, swapaxes
-from tensorweft.ops.sliding import PerAxis, per_axis
-from tensorweft.ops.taps import indices
+from tensorweft.ops.indexing.bounds import check_within
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import flip, reshaped, swapaxes
 
 _METHODS = ("bilinear", "nearest")
 _Tap: TypeAlias = tuple[Tensor, Tensor]

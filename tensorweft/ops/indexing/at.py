@@ -10,14 +10,14 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd, ScatterMax, ScatterMin
-from tensorweft.ops.bounds import as_mode, check_no_filler, filled, position_dtype
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, ones, zeros
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, ones, zeros
 from tensorweft.ops.elementwise import add, maximum, minimum, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.indexing import fitted, value_for
-from tensorweft.ops.keys import parse
-from tensorweft.ops.manipulation import broadcast_to, ravel
+from tensorweft.ops.indexing.bounds import as_mode, check_no_filler, filled, position_dtype
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.indexing.parsing import parse
+from tensorweft.ops.indexing.subscript import fitted, value_for
+from tensorweft.ops.manipulation.reshaping import broadcast_to, ravel
 
 
 class At:

@@ -11,8 +11,9 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import assertions, check
-from tensorweft.ops.convert import cast, classify, convert_to_tensor, realize
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, classify, convert_to_tensor, realize
 from tensorweft.ops.elementwise import maximum, minimum, where
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap", "fill", "drop"]

@@ -9,13 +9,14 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import assertions, check
-from tensorweft.ops.bounds import Mode, checked_position, checked_positions, in_mode
-from tensorweft.ops.convert import Weak, convert_to_tensor
-from tensorweft.ops.creation import asarray, progression
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import Weak, convert_to_tensor
+from tensorweft.ops._shared.host_operands import is_conditional, on_host
+from tensorweft.ops.creation.basic import asarray, progression
 from tensorweft.ops.elementwise import minimum, where
-from tensorweft.ops.host_operands import is_conditional, on_host
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.indexing.bounds import Mode, checked_position, checked_positions, in_mode
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 _REMEDY = "Pad the tensor, or name the argument in static_argnums, to trace for each value."
 

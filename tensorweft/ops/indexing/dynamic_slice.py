@@ -11,9 +11,9 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Slice, Take
-from tensorweft.ops import check
-from tensorweft.ops.keys import unchecked
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops._shared import check
+from tensorweft.ops.indexing.parsing import unchecked
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 
 def as_key(parts: Sequence[range | slice]) -> tuple[slice, ...]:

@@ -8,12 +8,12 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check, views
-from tensorweft.ops.gathering import in_range
-from tensorweft.ops.indexing import value_for
-from tensorweft.ops.keys import unchecked
-from tensorweft.ops.manipulation import ravel
-from tensorweft.ops.repetition import tile
+from tensorweft.ops._shared import check, views
+from tensorweft.ops.indexing.gathering import in_range
+from tensorweft.ops.indexing.parsing import unchecked
+from tensorweft.ops.indexing.subscript import value_for
+from tensorweft.ops.manipulation.repetition import tile
+from tensorweft.ops.manipulation.reshaping import ravel
 
 
 class Flat:

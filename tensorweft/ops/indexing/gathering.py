@@ -11,8 +11,12 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Take
-from tensorweft.ops import assertions, check, views, windows
-from tensorweft.ops.bounds import (
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation.basic import arange, copy, zeros_like
+from tensorweft.ops.indexing import dynamic_slice
+from tensorweft.ops.indexing.bounds import (
     as_mode,
     check_no_filler,
     check_within,
@@ -21,11 +25,9 @@ from tensorweft.ops.bounds import (
     in_mode,
     out_of_range,
 )
-from tensorweft.ops.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import arange, copy, zeros_like
-from tensorweft.ops.joining import stack
-from tensorweft.ops.keys import on_host_or_device, unchecked
-from tensorweft.ops.manipulation import broadcast_arrays, reshaped
+from tensorweft.ops.indexing.parsing import on_host_or_device, unchecked
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays, reshaped
 
 __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "take_along_axis"]
 
@@ -214,7 +216,9 @@ def slice(x: TensorLike, /, start: ShapeLike, size: ShapeLike) -> Tensor:
     stops = [
         length if count == -1 else first + count for first, count, length in zip(starts, sizes, x.shape, strict=True)
     ]
-    return windows.block(x, [windows.span(starts[axis], stops[axis], x.shape, axis) for axis in range(x.ndim)])
+    return dynamic_slice.block(
+        x, [dynamic_slice.span(starts[axis], stops[axis], x.shape, axis) for axis in range(x.ndim)]
+    )
 
 
 @op

@@ -11,13 +11,13 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NonZero, ScatterAdd
-from tensorweft.ops import check
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import cast, classify, convert_to_tensor, host_array, realize
-from tensorweft.ops.creation import arange, zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, classify, convert_to_tensor, host_array, realize
+from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.indexing.bounds import check_within
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "unravel_index"]
 

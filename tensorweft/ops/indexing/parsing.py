@@ -18,11 +18,12 @@ from tensorweft.engine.core import common_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, offsets
-from tensorweft.ops.bounds import Mode, checked_position, in_mode, out_of_range, position_dtype
-from tensorweft.ops.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.masks import flatnonzero
+from tensorweft.ops.indexing import dynamic_offsets
+from tensorweft.ops.indexing.bounds import Mode, checked_position, in_mode, out_of_range, position_dtype
+from tensorweft.ops.indexing.nonzero import flatnonzero
 
 _NO_AXIS = (type(None), type(Ellipsis))
 _BASIC = (int, slice, *_NO_AXIS)
@@ -98,11 +99,11 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False)
             axis += len(skipped)
         elif type(part) is slice:
             if check.is_unknown(part.start) or check.is_unknown(part.stop):
-                moving[axis] = offsets.positions_of(part, shape[axis], axis, mode, backend)
+                moving[axis] = dynamic_offsets.positions_of(part, shape[axis], axis, mode, backend)
             index.append(range(moving[axis].size) if axis in moving else check.span(part, shape[axis]))
             axis += 1
         elif not picking and check.is_unknown(part):
-            moving[axis] = offsets.position_of(part, shape[axis], axis, backend)
+            moving[axis] = dynamic_offsets.position_of(part, shape[axis], axis, backend)
             index.append(0)
             axis += 1
         elif not picking:
@@ -182,7 +183,7 @@ def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend)
         part = on_host_or_device(part, "an index")
     elif isinstance(part, Weak):
         if mode == "raise":
-            return offsets.position_of(part, lengths[0], axis, backend).reshape(())
+            return dynamic_offsets.position_of(part, lengths[0], axis, backend).reshape(())
         part = convert_to_tensor(part, "an index", backend=backend)
     if part.dtype.kind != "b":
         return in_mode(part, lengths[0], axis, mode, backend, -lengths[0])

@@ -12,13 +12,15 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import BroadcastTo, Scatter, Take
-from tensorweft.ops import assertions, check, overflow, views, windows
-from tensorweft.ops.convert import Weak, classify, realize
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check, overflow, views
+from tensorweft.ops._shared.convert import Weak, classify, realize
+from tensorweft.ops._shared.host_operands import on_host
+from tensorweft.ops._shared.scalars import as_array
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.host_operands import on_host
-from tensorweft.ops.keys import Key, merged_positions, parse
-from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
-from tensorweft.ops.scalars import as_array
+from tensorweft.ops.indexing import dynamic_slice
+from tensorweft.ops.indexing.parsing import Key, merged_positions, parse
+from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped, sliced
 
 _BEYOND_INT32 = {dtypes.int64, dtypes.uint64}
 
@@ -54,7 +56,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = _is_element(parsed, key)
     if parsed.moving:
-        window = windows.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
+        window = dynamic_slice.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
         return window._snapshot() if is_element else window
     return views.element(x, index) if is_element else as_array(views.cut(x, index))
 
@@ -74,9 +76,9 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     if not parsed.picks:
         shape = indexed_shape(parsed.basic)
         if parsed.moving:
-            if type(value) is windows.Window and value.is_cut_from(x, _parts(parsed)):
+            if type(value) is dynamic_slice.Window and value.is_cut_from(x, _parts(parsed)):
                 return None  # the second half of `x[i] += v`
-            return windows.scatter(x, _parts(parsed), broadcast_to(fitted(value, shape), shape))
+            return dynamic_slice.scatter(x, _parts(parsed), broadcast_to(fitted(value, shape), shape))
         return views.assign(x, parsed.basic, fitted(value, shape))
     x = _window_for_picks(x, parsed)
     if _is_masked_fill(parsed, value):
@@ -135,7 +137,7 @@ def _window_for_picks(x: Tensor, key: Key) -> Tensor:
     if not key.moving:
         return x
     parts = [key.moving.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-    return windows.Window(x, parts, dense(tuple(map(len, parts)), x.dtype.itemsize))
+    return dynamic_slice.Window(x, parts, dense(tuple(map(len, parts)), x.dtype.itemsize))
 
 
 def _window_geometry(x: Tensor, key: Key, parts: tuple[Any, ...]) -> Geometry:

@@ -9,10 +9,10 @@ from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
-from tensorweft.ops.creation import asarray
-from tensorweft.ops.data_types import isdtype
-from tensorweft.ops.scalars import as_array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.scalars import as_array
+from tensorweft.ops.creation.basic import asarray
+from tensorweft.ops.dtypes import isdtype
 
 __all__ = ["from_dlpack"]
 
@@ -54,7 +54,7 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
     if stream is not None or (dl_device is not None and tuple(map(int, dl_device)) != DLPACK_CPU):
         message = f"a tensor is exported to the host with no stream, but got {dl_device=} and {stream=}."
         raise invalid(BufferError, f"{message} Import it on the CPU, then move it.")
-    from tensorweft.ops.dlpack import capsule_of
+    from tensorweft.ops.interchange.dlpack import capsule_of
 
     return capsule_of(x, max_version, copy)
 
@@ -70,7 +70,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise invalid(AttributeError, f"x must have a __dlpack__ method, but got {brief(x)}. Use asarray.")
-    from tensorweft.ops.dlpack import array_of
+    from tensorweft.ops.interchange.dlpack import array_of
 
     array, backend = array_of(x), find_backend(device or "cpu")
     if copy is False and backend.name != "cpu":

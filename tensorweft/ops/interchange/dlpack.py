@@ -10,7 +10,7 @@ from tensorweft.engine import bfloat16, dtypes, host
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
-from tensorweft.ops.views import own_copy, unlink_if_alone
+from tensorweft.ops._shared.views import own_copy, unlink_if_alone
 
 _UNSIGNED, _BRAIN_FLOAT = 1, 4  # DLPack's type codes
 

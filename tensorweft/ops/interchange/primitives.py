@@ -9,8 +9,8 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.tensor import ShapeLike, Tensor
-from tensorweft.ops import check
-from tensorweft.ops.scalars import as_array
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.scalars import as_array
 
 
 @op

@@ -7,10 +7,12 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import MatMul
-from tensorweft.ops import check, linalg, matrices
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.factorization import check_matrices, identity_beside, inv
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation import diagonals
+from tensorweft.ops.factorization.basic import check_matrices, identity_beside, inv
+from tensorweft.ops.linalg import products
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 
 
 @view_op
@@ -48,7 +50,7 @@ def cross(a: TensorLike, b: TensorLike, /, *, axis: int = -1) -> Tensor:
     if any(x.shape[check.axis(axis, x.ndim)] != 3 for x in (a, b)):
         message = f"a (shape {a.shape}) and b (shape {b.shape}) must have length 3 on axis {axis}."
         raise invalid(ValueError, f"{message} Choose another axis, or use tw.cross for length 2.")
-    return linalg.cross(a, b, axis=axis)
+    return products.cross(a, b, axis=axis)
 
 
 @op
@@ -60,7 +62,7 @@ def outer(a: TensorLike, b: TensorLike, /) -> Tensor:
     """
     a, b = common_operands({"a": a, "b": b}).values()
     check.rank(a=a, b=b, at_least=1, at_most=1)
-    return linalg.outer(a, b)
+    return products.outer(a, b)
 
 
 @view_op
@@ -70,7 +72,7 @@ def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     >>> tw.linalg.diagonal([[1, 2], [3, 4]]).tolist()
     [1, 4]
     """
-    return matrices.diagonal(x, offset, -2, -1)
+    return diagonals.diagonal(x, offset, -2, -1)
 
 
 @op
@@ -80,4 +82,4 @@ def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) 
     >>> tw.linalg.trace([[1, 2], [3, 4]]).item()
     5
     """
-    return matrices.trace(x, offset, -2, -1, dtype)
+    return diagonals.trace(x, offset, -2, -1, dtype)

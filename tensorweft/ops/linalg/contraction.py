@@ -11,8 +11,8 @@ from tensorweft.engine.dtypes import DType, float32
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MatMul, Reshape, Sum, Transpose
-from tensorweft.ops.convert import cast
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 Term: TypeAlias = tuple[Hashable, ...]
 """The labels of a tensor's axes. They differ, and a label has one length wherever it appears."""

@@ -12,12 +12,12 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import view_op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, views
-from tensorweft.ops.contraction import Term, contract
-from tensorweft.ops.convert import classify, common_operands
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.matrices import diagonal
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import classify, common_operands
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.creation.diagonals import diagonal
+from tensorweft.ops.linalg.contraction import Term, contract
+from tensorweft.ops.manipulation.reshaping import reshaped
 
 __all__ = ["einsum"]
 

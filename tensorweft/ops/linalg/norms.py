@@ -14,12 +14,12 @@ from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import StopGradient
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import full
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import full
 from tensorweft.ops.elementwise import imag, real, sqrt, where
-from tensorweft.ops.factorization import check_matrices, inverted, matrices, svdvals
-from tensorweft.ops.manipulation import moveaxis, reshaped
+from tensorweft.ops.factorization.basic import check_matrices, inverted, matrices, svdvals
+from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 _RESCALING = {dtypes.float32: (2.0**40, 2.0**88), dtypes.float64: (2.0**400, 2.0**600)}
 """Beyond which magnitude squares are rescaled, and by what. A power of two changes no rounding."""

@@ -14,13 +14,13 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import MatMul
-from tensorweft.ops import check
-from tensorweft.ops.contraction import contract
-from tensorweft.ops.convert import cast, common_operands
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, common_operands
+from tensorweft.ops._shared.views import deliver
 from tensorweft.ops.elementwise.complex_numbers import conjugated
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import moveaxis, reshaped
-from tensorweft.ops.views import deliver
+from tensorweft.ops.linalg.contraction import contract
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 

@@ -13,12 +13,15 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import indexed_shape, with_length
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Reshape
-from tensorweft.ops import check, elementwise, manipulation, windows
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.host_operands import as_given
-from tensorweft.ops.indexing import value_for
-from tensorweft.ops.keys import parse
-from tensorweft.ops.manipulation import broadcast_to, view_along, with_rank
+from tensorweft.ops import elementwise
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.host_operands import as_given
+from tensorweft.ops.indexing import dynamic_slice
+from tensorweft.ops.indexing.parsing import parse
+from tensorweft.ops.indexing.subscript import value_for
+from tensorweft.ops.manipulation import reshaping
+from tensorweft.ops.manipulation.reshaping import broadcast_to, view_along, with_rank
 
 
 @view_op
@@ -28,7 +31,7 @@ def reshape(x: Tensor, shape: ShapeLike, order: str, *, copy: bool | None) -> Te
     if 0 in lengths[x.ndim :]:
         message = f"a 0 in shape {lengths} keeps a length of x, but x (shape {x.shape}) has no such axis."
         raise invalid(ValueError, f"{message} Spell that length out.")
-    return manipulation.reshape(x, [each or x.shape[axis] for axis, each in enumerate(lengths)], order, copy=copy)
+    return reshaping.reshape(x, [each or x.shape[axis] for axis, each in enumerate(lengths)], order, copy=copy)
 
 
 @op
@@ -78,7 +81,7 @@ def repeat_dim(x: Tensor, dim: int, times: int) -> Tensor:
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     axis, first = check.axis(dim, x.ndim), check.offset(start, "start")
     stop = first + check.length(length, "length")
-    return windows.block(x, [*map(range, x.shape[:axis]), windows.span(first, stop, x.shape, axis)])
+    return dynamic_slice.block(x, [*map(range, x.shape[:axis]), dynamic_slice.span(first, stop, x.shape, axis)])
 
 
 @view_op
@@ -140,12 +143,12 @@ def _range(given: Any, x: Tensor, axis: int) -> range | builtins.slice:
 
 @view_op
 def slice(x: Tensor, ranges: Sequence[Any]) -> Tensor:
-    return windows.block(x, _block(x, ranges))
+    return dynamic_slice.block(x, _block(x, ranges))
 
 
 @op
 def slice_assign(x: Tensor, ranges: Sequence[Any], values: TensorLike) -> Tensor:
-    key, value = windows.as_key(_block(x, ranges)), value_for(x, values)
+    key, value = dynamic_slice.as_key(_block(x, ranges)), value_for(x, values)
     if value.shape != (shape := indexed_shape(parse(key, x).basic)):
         message = f"values (shape {value.shape}) must have the shape of the ranges ({shape})."
         raise invalid(ValueError, f"{message} To broadcast them, use x.at[...].set.")

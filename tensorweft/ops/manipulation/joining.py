@@ -14,10 +14,10 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Concatenate, Slice
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import classify, common_operands, convert_to_tensor
-from tensorweft.ops.data_types import check_cast
-from tensorweft.ops.manipulation import atleast_3d, reshaped, sliced, view_along, with_rank
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import classify, common_operands, convert_to_tensor
+from tensorweft.ops.dtypes import check_cast
+from tensorweft.ops.manipulation.reshaping import atleast_3d, reshaped, sliced, view_along, with_rank
 
 __all__ = [
     "append",

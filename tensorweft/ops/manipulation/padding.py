@@ -10,15 +10,15 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, classify, convert_to_tensor
-from tensorweft.ops.creation import full
-from tensorweft.ops.gathering import take
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import broadcast_to, flip, moveaxis, part
-from tensorweft.ops.quantiles import median
-from tensorweft.ops.ranges import linspace
-from tensorweft.ops.sorting import sort
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, classify, convert_to_tensor
+from tensorweft.ops.creation.basic import full
+from tensorweft.ops.creation.ranges import linspace
+from tensorweft.ops.indexing.gathering import take
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import broadcast_to, flip, moveaxis, part
+from tensorweft.ops.sorting.basic import sort
+from tensorweft.ops.statistics.quantiles import median
 
 __all__ = ["pad"]
 

@@ -11,11 +11,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd, Take
-from tensorweft.ops import check
-from tensorweft.ops.convert import HostData, backend_of, classify, convert_to_tensor, host_array
-from tensorweft.ops.creation import arange, asarray, ones
-from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.manipulation import broadcast_to, expand_dims, part, ravel, reshape, reshaped, with_rank
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import HostData, backend_of, classify, convert_to_tensor, host_array
+from tensorweft.ops.creation.basic import arange, asarray, ones
+from tensorweft.ops.manipulation.joining import concatenate, stack
+from tensorweft.ops.manipulation.reshaping import broadcast_to, expand_dims, part, ravel, reshape, reshaped, with_rank
 
 __all__ = ["repeat", "roll", "tile"]
 

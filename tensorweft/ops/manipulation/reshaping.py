@@ -15,8 +15,8 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import BroadcastTo, Reshape, Slice, StopGradient, Transpose
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import convert_to_tensor, convert_together
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import convert_to_tensor, convert_together
 
 __all__ = [
     "atleast_1d",

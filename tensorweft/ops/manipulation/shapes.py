@@ -9,8 +9,8 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, convert_to_tensor, shape_of
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, shape_of
 
 __all__ = ["broadcast_gradient_args", "broadcast_shapes", "ndim", "shape_n", "size"]
 

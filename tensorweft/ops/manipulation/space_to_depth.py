@@ -7,11 +7,11 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.manipulation import moveaxis, part, reshaped
-from tensorweft.ops.padding import pad
-from tensorweft.ops.sliding import Padding, PerAxis, paddings, per_axis
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.window_geometry import Padding, PerAxis, paddings, per_axis
+from tensorweft.ops.manipulation.padding import pad
+from tensorweft.ops.manipulation.reshaping import moveaxis, part, reshaped
 
 
 @op

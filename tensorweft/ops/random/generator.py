@@ -20,20 +20,20 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import is_negative, is_no_probability, refuse
+from tensorweft.ops._shared.convert import backend_of, cast, classify, convert_to_tensor, shape_of
+from tensorweft.ops._shared.host_operands import is_placed
+from tensorweft.ops._shared.scalars import draws_arrays
+from tensorweft.ops._shared.views import deliver
 from tensorweft.ops.assertions import RANGES, forbid, within
-from tensorweft.ops.convert import backend_of, cast, classify, convert_to_tensor, shape_of
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.data_types import finfo
+from tensorweft.ops.creation.basic import zeros
+from tensorweft.ops.dtypes import finfo
 from tensorweft.ops.elementwise import log
-from tensorweft.ops.gathering import take
-from tensorweft.ops.host_operands import is_placed
-from tensorweft.ops.manipulation import moveaxis
-from tensorweft.ops.parameters import is_negative, is_no_probability, refuse
-from tensorweft.ops.random import draw_normal, draw_uniform, float_dtype, known_numbers, layout
-from tensorweft.ops.scalars import draws_arrays
-from tensorweft.ops.streams import OwnStream
-from tensorweft.ops.views import deliver
+from tensorweft.ops.indexing.gathering import take
+from tensorweft.ops.manipulation.reshaping import moveaxis
+from tensorweft.ops.random.samplers import draw_normal, draw_uniform, float_dtype, known_numbers, layout
+from tensorweft.ops.random.streams import OwnStream
 
 _LOW_WORD = 2**32 - 1
 _WEIGHT_BITS = 40  # a probability is counted in units of 2**-40

@@ -6,9 +6,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape, broadcast_shapes, fits
-from tensorweft.ops import check
-from tensorweft.ops.convert import shape_of
-from tensorweft.ops.host_operands import as_given, is_placed
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import shape_of
+from tensorweft.ops._shared.host_operands import as_given, is_placed
 
 P = ParamSpec("P")
 R = TypeVar("R")

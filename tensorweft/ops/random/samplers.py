@@ -20,9 +20,9 @@ from tensorweft.engine.promotion import inexact, promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import NormalFromBits
-from tensorweft.ops import check
-from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import (
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.argument_values import is_negative, refuse
+from tensorweft.ops._shared.convert import (
     HostData,
     backend_of,
     cast,
@@ -32,13 +32,13 @@ from tensorweft.ops.convert import (
     host_array,
     shape_of,
 )
+from tensorweft.ops._shared.host_operands import as_given, is_placed
+from tensorweft.ops._shared.scalars import draws_arrays
+from tensorweft.ops.assertions import forbid
 from tensorweft.ops.elementwise import isfinite, where
-from tensorweft.ops.host_operands import as_given, is_placed
-from tensorweft.ops.parameters import is_negative, refuse
-from tensorweft.ops.random_arguments import also_numpys
-from tensorweft.ops.scalars import draws_arrays
-from tensorweft.ops.shapes import broadcast_shapes
-from tensorweft.ops.streams import STREAM, Draw, bits_of, key_of
+from tensorweft.ops.manipulation.shapes import broadcast_shapes
+from tensorweft.ops.random.numpy_arguments import also_numpys
+from tensorweft.ops.random.streams import STREAM, Draw, bits_of, key_of
 
 _TWO_DEVIATIONS = 97_712_000  # 2**32 times the tail beyond 2, and a little more for the error of the quantiles
 _LOCATIONS = ("loc", "low", "high")

@@ -21,10 +21,10 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.kernel_names import RandomBits
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import array, asarray
-from tensorweft.ops.host_operands import on_host
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops._shared.host_operands import on_host
+from tensorweft.ops.creation.basic import array, asarray
 
 _SERIALS = itertools.count()
 

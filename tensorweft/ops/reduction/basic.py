@@ -20,8 +20,10 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated, inexact, promote, working_dtype
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check, elementwise, overflow
-from tensorweft.ops.convert import (
+from tensorweft.ops import elementwise
+from tensorweft.ops._shared import check, overflow
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import (
     backend_of,
     cast,
     classify,
@@ -32,10 +34,9 @@ from tensorweft.ops.convert import (
     scalar_beside,
     shape_of,
 )
-from tensorweft.ops.creation import full
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import broadcast_to, reshaped
-from tensorweft.ops.views import deliver
+from tensorweft.ops._shared.views import deliver
+from tensorweft.ops.creation.basic import full
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
 __all__ = [
     "all",

@@ -6,13 +6,15 @@ from typing import Any
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check, elementwise, reduction
+from tensorweft.ops import elementwise
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.views import deliver
 from tensorweft.ops.assertions import forbid
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.reduction import beside, mask_for, masked
+from tensorweft.ops.reduction import basic
+from tensorweft.ops.reduction.basic import beside, mask_for, masked
 from tensorweft.ops.scan import cumprod, cumsum
-from tensorweft.ops.statistics import spread
-from tensorweft.ops.views import deliver
+from tensorweft.ops.statistics.moments import spread
 
 __all__ = [
     "nanargmax",
@@ -49,24 +51,24 @@ def _may_hold_nan(x: Tensor, dtype: DTypeLike | None) -> bool:
 
 
 def _extreme(largest: bool, x: Tensor, axis: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Tensor:
-    reduce = reduction.max if largest else reduction.min
+    reduce = basic.max if largest else basic.min
     numbers, worst = _numbers(x), -math.inf if largest else math.inf
     filled = masked(x, numbers, complex(worst, worst) if x.dtype.kind == "c" else worst)
     result = reduce(filled, axis, None, keepdims, initial, where)
     if numbers is None or initial is not None:
         return result
-    return masked(result, reduction.any(numbers, axis, keepdims=keepdims), math.nan)
+    return masked(result, basic.any(numbers, axis, keepdims=keepdims), math.nan)
 
 
 def _position(largest: bool, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     x = detached(x)
     if x.dtype.kind not in "fc":
-        return (reduction.argmax if largest else reduction.argmin)(x, axis, keepdims=keepdims)
+        return (basic.argmax if largest else basic.argmin)(x, axis, keepdims=keepdims)
     # Not the position in a filled tensor: an infinite element would tie with the filler.
     best = _extreme(largest, x, axis, True)
     message = f"each slice must hold a number, but one of x (shape {x.shape}) is all NaN."
     forbid(elementwise.isnan(best), ValueError, f"{message} Leave it out, or fill it with nan_to_num.")
-    return reduction.argmax(x == best, axis, keepdims=keepdims)
+    return basic.argmax(x == best, axis, keepdims=keepdims)
 
 
 @op
@@ -85,7 +87,7 @@ def nansum(
     >>> tw.nansum([2.0, float("nan"), 4.0]).tolist()
     6.0
     """
-    return reduction.sum(_filled(beside(x, out, initial, where), 0), axis, dtype, out, keepdims, initial, where)
+    return basic.sum(_filled(beside(x, out, initial, where), 0), axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -104,7 +106,7 @@ def nanprod(
     >>> tw.nanprod([2.0, float("nan"), 4.0]).tolist()
     8.0
     """
-    return reduction.prod(_filled(beside(x, out, initial, where), 1), axis, dtype, out, keepdims, initial, where)
+    return basic.prod(_filled(beside(x, out, initial, where), 1), axis, dtype, out, keepdims, initial, where)
 
 
 @op
@@ -149,7 +151,7 @@ def nanmean(
     """
     x = beside(x, out, where)
     mask = _numbers(x, where) if _may_hold_nan(x, dtype) else where
-    return reduction.mean(x, axis, dtype, out, keepdims, where=True if mask is None else mask)
+    return basic.mean(x, axis, dtype, out, keepdims, where=True if mask is None else mask)
 
 
 @op

@@ -11,15 +11,15 @@ from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd
-from tensorweft.ops import check
-from tensorweft.ops.bounds import Mode, as_mode, check_no_filler, check_within, filled, in_mode, position_dtype
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared.overflow import checked_sum
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import broadcast_to, reshaped
-from tensorweft.ops.overflow import checked_sum
+from tensorweft.ops.indexing.bounds import Mode, as_mode, check_no_filler, check_within, filled, in_mode, position_dtype
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
 __all__ = ["gather_nd", "scatter_nd", "segment_sum"]
 

@@ -11,12 +11,12 @@ from tensorweft.engine.core import ENGINE
 from tensorweft.engine.promotion import accumulated, working_dtype
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add, ArgSort, ScatterAdd, SegmentReduce, SparseMatMul, Take
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, full
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, full
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.searching import search
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import reshaped
+from tensorweft.ops.sorting.searching import search
 
 _NARROW = 4  # up to this width, adding each product into its row is quicker than sorting them
 

@@ -7,11 +7,11 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import ArgSort, Sort
-from tensorweft.ops import check
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.lanes import picked
-from tensorweft.ops.manipulation import moveaxis, part, ravel
-from tensorweft.ops.views import own_copy
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import picked
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops._shared.views import own_copy
+from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel
 
 __all__ = ["argpartition", "argsort", "partition", "sort", "top_k"]
 

@@ -13,9 +13,10 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import SearchSorted
-from tensorweft.ops import assertions, check
-from tensorweft.ops.bounds import check_within
-from tensorweft.ops.convert import (
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import (
     HostData,
     Weak,
     backend_of,
@@ -26,11 +27,11 @@ from tensorweft.ops.convert import (
     realize,
     shape_of,
 )
+from tensorweft.ops._shared.host_operands import as_given, from_host, is_placed
 from tensorweft.ops.elementwise import from_parts, maximum, minimum, where
-from tensorweft.ops.gathering import integers, take, unchecked_take
-from tensorweft.ops.host_operands import as_given, from_host, is_placed
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import flip, part
+from tensorweft.ops.indexing.bounds import check_within
+from tensorweft.ops.indexing.gathering import integers, take, unchecked_take
+from tensorweft.ops.manipulation.reshaping import flip, part
 
 __all__ = ["digitize", "searchsorted"]
 

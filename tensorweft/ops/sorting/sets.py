@@ -6,18 +6,18 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.creation import full, ones, zeros
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached, merged_last, picked, unsorted
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops.creation.basic import full, ones, zeros
 from tensorweft.ops.elementwise import imag, isnan, minimum, real
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.lanes import detached, merged_last, picked, unsorted
-from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
-from tensorweft.ops.masks import flatnonzero
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.indexing.nonzero import flatnonzero
+from tensorweft.ops.manipulation.joining import concatenate, stack
+from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel, reshaped
 from tensorweft.ops.scan import cumsum
-from tensorweft.ops.searching import comparable, search
-from tensorweft.ops.sorting import argsort, sort
+from tensorweft.ops.sorting.basic import argsort, sort
+from tensorweft.ops.sorting.searching import comparable, search
 
 __all__ = ["isin", "list_diff", "setdiff1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 

@@ -12,8 +12,8 @@ from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.shapes import with_length
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import (
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import (
     HostData,
     Weak,
     backend_of,
@@ -23,14 +23,14 @@ from tensorweft.ops.convert import (
     convert_to_tensor,
     shape_of,
 )
-from tensorweft.ops.creation import array
+from tensorweft.ops._shared.host_operands import as_given, from_host, is_placed, on_host
+from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise import clip, from_parts, imag, isnan, maximum, minimum, real, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.host_operands import as_given, from_host, is_placed, on_host
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import broadcast_to, part, reshaped
-from tensorweft.ops.searching import search
-from tensorweft.ops.sorting import argsort
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import broadcast_to, part, reshaped
+from tensorweft.ops.sorting.basic import argsort
+from tensorweft.ops.sorting.searching import search
 
 __all__ = ["diff", "gradient", "interp", "trapezoid"]
 

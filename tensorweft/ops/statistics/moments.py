@@ -13,9 +13,11 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.shapes import with_unit_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.ops import check, elementwise, reduction
-from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import (
+from tensorweft.ops import elementwise
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.argument_values import is_negative, refuse
+from tensorweft.ops._shared.convert import (
     HostData,
     backend_of,
     cast,
@@ -25,16 +27,16 @@ from tensorweft.ops.convert import (
     host_array,
     shape_of,
 )
-from tensorweft.ops.creation import full, zeros
+from tensorweft.ops._shared.host_operands import on_host
+from tensorweft.ops._shared.views import deliver
+from tensorweft.ops.assertions import forbid
+from tensorweft.ops.creation.basic import full, zeros
 from tensorweft.ops.elementwise import clip, conj, from_parts, imag, maximum, real, sqrt
-from tensorweft.ops.host_operands import on_host
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import broadcast_to, part, reshaped
-from tensorweft.ops.norms import scale_for_squares
-from tensorweft.ops.parameters import is_negative, refuse
-from tensorweft.ops.reduction import beside, mask_for, masked
-from tensorweft.ops.views import deliver
+from tensorweft.ops.linalg.norms import scale_for_squares
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import broadcast_to, part, reshaped
+from tensorweft.ops.reduction import basic
+from tensorweft.ops.reduction.basic import beside, mask_for, masked
 
 __all__ = ["average", "corrcoef", "cov", "std", "var"]
 
@@ -56,7 +58,7 @@ def average(
     """
     if weights is None:
         x = convert_to_tensor(x, "x")
-        mean = reduction.mean(x, axis, keepdims=keepdims)
+        mean = basic.mean(x, axis, keepdims=keepdims)
         count = math.prod(x.shape[each] for each in check.axes(axis, x.ndim))
         return (mean, full(mean.shape, count, mean.dtype, device=x.device)) if returned else mean
     source = classify(weights, "weights")
@@ -70,10 +72,10 @@ def average(
         weights = _along_axes(weights, x, axis)
     if isinstance(source, HostData) and not np.all(host_array(source, "weights", dtypes.complex128).sum(summed)):
         raise invalid(ZeroDivisionError, f"weights must not sum to zero, but are {brief(source.data)}. Change one.")
-    total = reduction.sum(weights, axes, keepdims=keepdims)
+    total = basic.sum(weights, axes, keepdims=keepdims)
     if isinstance(source, Tensor):
         forbid(total == 0, ZeroDivisionError, f"weights must not sum to zero over axes {axes}, but do. Change one.")
-    mean = cast(reduction.sum(x * weights, axes, keepdims=keepdims) / total, dtype)
+    mean = cast(basic.sum(x * weights, axes, keepdims=keepdims) / total, dtype)
     return (mean, broadcast_to(cast(total, dtype), mean.shape)) if returned else mean
 
 
@@ -93,7 +95,7 @@ def _from_least(x: Tensor, axes: tuple[int, ...], mask: Tensor | None = None) ->
     """`x`, or if it holds large integers their distances from the least. Close ones would round to one float."""
     if x.dtype.kind not in "iu" or x.dtype.itemsize < 4 or not x.size:
         return x
-    least = reduction.min(masked(x, mask, np.iinfo(x.dtype.name).max), axes, keepdims=True)
+    least = basic.min(masked(x, mask, np.iinfo(x.dtype.name).max), axes, keepdims=True)
     return cast(x - least, dtypes.uint32 if x.dtype.itemsize == 4 else dtypes.uint64)
 
 
@@ -119,18 +121,18 @@ def spread(
     unit = 2.0**24 if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else 1  # or their squares might overflow
     x = cast(_from_least(x, axes, mask) if mean is None else x, promote([working_dtype(x.dtype), wanted]))
     if mean is None:
-        mean = reduction.mean(x, axes, keepdims=True, where=True if mask is None else mask)
+        mean = basic.mean(x, axes, keepdims=True, where=True if mask is None else mask)
     else:
         check.broadcasts_to(shape_of(mean, "mean"), x.shape, "mean")
     distances = masked(x - mean if unit == 1 else (x - mean) / unit, mask, 0)
     parts = [real(distances), imag(distances)] if distances.dtype.kind == "c" else [distances]
     squares = [each * each for each in parts]
-    total = reduction.sum(sum(squares[1:], squares[0]), axes, keepdims=keepdims)
+    total = basic.sum(sum(squares[1:], squares[0]), axes, keepdims=keepdims)
     if mask is None:
         freedom = math.prod(x.shape[each] for each in axes) - ddof
         variance = total / on_host(lambda left: left if left > 0 else math.nan if skips_nan else 0.0, freedom)
     else:
-        freedoms = cast(reduction.sum(mask, axes, keepdims=keepdims), total.dtype) - ddof
+        freedoms = cast(basic.sum(mask, axes, keepdims=keepdims), total.dtype) - ddof
         variance = total / elementwise.where(freedoms > 0, freedoms, math.nan if skips_nan else 0)
     if unit != 1:
         variance = variance * unit**2
@@ -232,7 +234,7 @@ def _covariance(x: Tensor, ddof: int, fweights: Any = None, aweights: Any = None
     given = {"fweights": fweights, "aweights": aweights}
     factors = {name: _observation_weights(each, name, x) for name, each in given.items() if each is not None}
     if not factors:
-        distances = x - reduction.mean(x, 1, keepdims=True)
+        distances = x - basic.mean(x, 1, keepdims=True)
         freedom: int = on_host(max, x.shape[1] - ddof, 0)
         return distances @ conj(distances).T / freedom
     first, *rest = factors.values()
@@ -240,7 +242,7 @@ def _covariance(x: Tensor, ddof: int, fweights: Any = None, aweights: Any = None
     total = weights.sum()
     forbid(total == 0, ZeroDivisionError, f"{' times '.join(factors)} must not sum to zero, but do. Change one.")
     lost = ddof * (weights * factors["aweights"]).sum() / total if "aweights" in factors else ddof
-    distances = x - reduction.sum(x * weights, 1, keepdims=True) / total
+    distances = x - basic.sum(x * weights, 1, keepdims=True) / total
     return distances @ conj(distances * weights).T / maximum(total - lost, 0)
 
 
@@ -291,8 +293,8 @@ def corrcoef(
     count = len(variables)
     if count == 0:
         return zeros((0, 0), wanted, device=variables.device)
-    distances = variables - reduction.mean(variables, 1, keepdims=True)
-    distances = distances * scale_for_squares(reduction.max(abs(detached(distances)), 1, keepdims=True, initial=0))
+    distances = variables - basic.mean(variables, 1, keepdims=True)
+    distances = distances * scale_for_squares(basic.max(abs(detached(distances)), 1, keepdims=True, initial=0))
     products = distances @ conj(distances).T
     deviations = sqrt(real(part(reshaped(products, (count * count,)), 0, slice(0, None, count + 1))))
     ratios = products / reshaped(deviations, (count, 1)) / deviations

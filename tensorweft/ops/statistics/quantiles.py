@@ -15,16 +15,17 @@ from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.kernel_names import Partition
-from tensorweft.ops import assertions, check
-from tensorweft.ops.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
+from tensorweft.ops import assertions
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached, merged_last
+from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
+from tensorweft.ops._shared.host_operands import from_host, is_conditional, is_placed
+from tensorweft.ops._shared.views import deliver
 from tensorweft.ops.elementwise import isnan, minimum, where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.host_operands import from_host, is_conditional, is_placed
-from tensorweft.ops.lanes import detached, merged_last
-from tensorweft.ops.manipulation import moveaxis, part, ravel, reshaped
-from tensorweft.ops.reduction import mean
-from tensorweft.ops.sorting import sort
-from tensorweft.ops.views import deliver
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel, reshaped
+from tensorweft.ops.reduction.basic import mean
+from tensorweft.ops.sorting.basic import sort
 
 __all__ = ["median", "percentile", "quantile"]
 

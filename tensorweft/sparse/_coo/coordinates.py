@@ -12,15 +12,15 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, ones
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, ones
 from tensorweft.ops.elementwise import maximum, where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import part
-from tensorweft.ops.runs import added_at, order_of, reduce_runs, rows_at
-from tensorweft.ops.searching import search
-from tensorweft.ops.sorting import sort
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import part
+from tensorweft.ops.segments.sorted_segments import added_at, order_of, reduce_runs, rows_at
+from tensorweft.ops.sorting.basic import sort
+from tensorweft.ops.sorting.searching import search
 from tensorweft.sparse._capacity import numbered, positions_of, room, sources
 
 Coords: TypeAlias = Sequence[Tensor]

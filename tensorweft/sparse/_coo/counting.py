@@ -7,21 +7,21 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.counting import WEIGHTS_REMEDY, as_bins, bins_needed, check_weights, dense_bincount
-from tensorweft.ops.creation import arange, ones_like, zeros_like
-from tensorweft.ops.joining import concatenate, stack
-from tensorweft.ops.manipulation import ravel
-from tensorweft.ops.masks import flatnonzero
-from tensorweft.ops.overflow import checked_sum
-from tensorweft.ops.runs import added_at
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared.overflow import checked_sum
+from tensorweft.ops.counting.bincount import WEIGHTS_REMEDY, as_bins, bins_needed, check_weights, dense_bincount
+from tensorweft.ops.creation.basic import arange, ones_like, zeros_like
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.indexing.nonzero import flatnonzero
+from tensorweft.ops.manipulation.joining import concatenate, stack
+from tensorweft.ops.manipulation.reshaping import ravel
+from tensorweft.ops.segments.sorted_segments import added_at
 from tensorweft.sparse._checks import arranged
+from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._dispatch import is_compact
-from tensorweft.sparse._entries import SparseTensor
-from tensorweft.sparse._ragged import RaggedTensor
-from tensorweft.sparse._ragged_elementwise import values_along
+from tensorweft.sparse._ragged.elementwise import values_along
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.tree import map_elements
 
 

@@ -7,17 +7,17 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops import check
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation import full, zeros_like
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
+from tensorweft.ops.creation.basic import full, zeros_like
 from tensorweft.ops.elementwise import ceil, isfinite, where
-from tensorweft.ops.manipulation import broadcast_arrays, ravel
-from tensorweft.ops.runs import added_at, rows_at
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays, ravel
+from tensorweft.ops.segments.sorted_segments import added_at, rows_at
 from tensorweft.sparse._capacity import positions_of, spans
 from tensorweft.sparse._checks import refuse
-from tensorweft.sparse._coordinates import padded_unless
-from tensorweft.sparse._entries import SparseTensor
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._coo.coordinates import padded_unless
+from tensorweft.sparse._coo.tensor import SparseTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 
 _LONGEST = 2**31 - 1
 

@@ -9,22 +9,25 @@ from tensorweft.engine.interpreter import Traced, Untraced
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import activation, check, creation, data_types, elementwise, encodings, shapes
+from tensorweft.ops import activation, dtypes, elementwise, encodings
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import classify, convert_to_tensor, shape_of
+from tensorweft.ops._shared.host_operands import is_placed
 from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import classify, convert_to_tensor, shape_of
-from tensorweft.ops.creation import zeros
+from tensorweft.ops.creation import basic
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import add, divide, isnan, maximum, minimum, multiply, subtract
-from tensorweft.ops.host_operands import is_placed
-from tensorweft.ops.manipulation import broadcast_to, ravel, reshaped, with_rank
-from tensorweft.ops.runs import by_row, rows_at
-from tensorweft.ops.searching import digitize
+from tensorweft.ops.manipulation import shapes
+from tensorweft.ops.manipulation.reshaping import broadcast_to, ravel, reshaped, with_rank
+from tensorweft.ops.segments.sorted_segments import by_row, rows_at
+from tensorweft.ops.sorting.searching import digitize
 from tensorweft.sparse._capacity import positions_of
 from tensorweft.sparse._checks import refuse
-from tensorweft.sparse._coordinates import find, flattened, picked, union
+from tensorweft.sparse._coo.coordinates import find, flattened, picked, union
+from tensorweft.sparse._coo.manipulation import emptied, stretched, with_shape
+from tensorweft.sparse._coo.tensor import ENTRIES, Entries, IndexedSlices, SparseTensor
 from tensorweft.sparse._dispatch import is_compact, looks, no_rule, rule, shape_after
-from tensorweft.sparse._entries import ENTRIES, Entries, IndexedSlices, SparseTensor
-from tensorweft.sparse._manipulation import emptied, stretched, with_shape
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.reverse import grad
 from tensorweft.transforms.structs import CAPACITY
 
@@ -41,19 +44,19 @@ _ALL = (*ENTRIES, RaggedTensor)
 Function = Callable[..., Any]
 
 
-@rule(_ALL, creation.copy, data_types.astype, data_types.cast, encodings.dropout)
+@rule(_ALL, basic.copy, dtypes.astype, dtypes.cast, encodings.dropout)
 def _of_values(function: Function, x: Any, /, *args: Any, **options: Any) -> Any:
     """For those that keep zeros, whatever their other arguments are."""
     return x._with_elements(function(x._elements(), *args, **options))
 
 
-@rule(_ALL, creation.astype)
+@rule(_ALL, basic.astype)
 def _astype(function: Function, x: Any, dtype: Any, /, copy: bool = True, device: Any = None) -> Any:
     converted = _of_values(function, x, dtype)
     return converted if device is None else converted.to_device(device)
 
 
-@rule(_ALL, creation.zeros_like)
+@rule(_ALL, basic.zeros_like)
 def _zeros_like(function: Function, x: Any, /, dtype: Any = None) -> Any:
     return _of_values(function, x, dtype=dtype)
 

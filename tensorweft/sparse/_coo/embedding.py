@@ -3,23 +3,23 @@
 import math
 from typing import Any
 
-from tensorweft.batching.axes import repeated
+from tensorweft.batching._shared import repeated
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.routine import Back, Routine, Sparse
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.kernel_names import StopGradient
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.manipulation import reshaped
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.weights import embedding
 from tensorweft.sparse._checks import integers
-from tensorweft.sparse._entries import IndexedSlices, SparseTensor
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._coo.tensor import IndexedSlices, SparseTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.rows import LOOKUP, Rows
 
 

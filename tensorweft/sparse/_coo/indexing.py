@@ -8,24 +8,24 @@ from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
-from tensorweft.ops.bounds import as_mode, check_no_filler, checked_positions, in_mode, position_dtype
-from tensorweft.ops.convert import cast, convert_to_tensor
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import gather, take
-from tensorweft.ops.indexing import getitem
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import broadcast_arrays, moveaxis, ravel, reshaped
-from tensorweft.ops.runs import rows_at
-from tensorweft.ops.searching import search
+from tensorweft.ops.indexing.bounds import as_mode, check_no_filler, checked_positions, in_mode, position_dtype
+from tensorweft.ops.indexing.gathering import gather, take
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.indexing.subscript import getitem
+from tensorweft.ops.manipulation.reshaping import broadcast_arrays, moveaxis, ravel, reshaped
+from tensorweft.ops.segments.sorted_segments import rows_at
+from tensorweft.ops.sorting.searching import search
 from tensorweft.ops.weights import embedding
 from tensorweft.sparse._capacity import positions_of, spans
 from tensorweft.sparse._checks import integers
 from tensorweft.sparse._compact import read_only
-from tensorweft.sparse._coordinates import find, padded_unless, picked
+from tensorweft.sparse._coo.coordinates import find, padded_unless, picked
+from tensorweft.sparse._coo.manipulation import sorted_entries, with_shape
+from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
-from tensorweft.sparse._entries import SparseTensor
-from tensorweft.sparse._manipulation import sorted_entries, with_shape
 
 Function = Callable[..., Any]
 

@@ -7,20 +7,20 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import cast, common_operands, convert_to_tensor, shape_of
-from tensorweft.ops.creation import zeros
+from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor, shape_of
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.linalg import dot, matmul
-from tensorweft.ops.manipulation import moveaxis, reshaped, transpose
-from tensorweft.ops.runs import rows_at, sparse_product, unordered_product, widened
-from tensorweft.ops.searching import search
+from tensorweft.ops.linalg.products import dot, matmul
+from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped, transpose
+from tensorweft.ops.segments.sorted_segments import rows_at, sparse_product, unordered_product, widened
+from tensorweft.ops.sorting.searching import search
 from tensorweft.ops.weights import QuantizedWeight, linear
 from tensorweft.sparse._capacity import spans
-from tensorweft.sparse._coordinates import flattened, keys_of, merger, padded_unless
+from tensorweft.sparse._coo.coordinates import flattened, keys_of, merger, padded_unless
+from tensorweft.sparse._coo.manipulation import stretched, with_shape
+from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._dispatch import is_compact, looks, no_rule, rule, shape_after
-from tensorweft.sparse._entries import SparseTensor
-from tensorweft.sparse._manipulation import stretched, with_shape
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 
 Function = Callable[..., Any]
 

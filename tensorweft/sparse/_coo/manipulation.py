@@ -10,13 +10,14 @@ from tensorweft.engine.backend import Spec
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, joining, manipulation
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import arange, zeros
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.runs import rows_at
-from tensorweft.sparse._coordinates import (
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import arange, zeros
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.manipulation import joining, reshaping
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.segments.sorted_segments import rows_at
+from tensorweft.sparse._coo.coordinates import (
     Coords,
     flattened,
     order_by,
@@ -25,8 +26,8 @@ from tensorweft.sparse._coordinates import (
     picked,
     unflattened,
 )
+from tensorweft.sparse._coo.tensor import Entries, SparseTensor
 from tensorweft.sparse._dispatch import is_compact, looks, rule, shape_after
-from tensorweft.sparse._entries import Entries, SparseTensor
 
 E = TypeVar("E", bound=Entries)
 Function = Callable[..., Any]
@@ -48,7 +49,7 @@ def sorted_entries(coords: Coords, values: Tensor, shape: Shape, padded: bool, d
 def with_shape(x: SparseTensor, shape: Shape) -> Any:
     """For a shape of the same size. With no axes the result is dense."""
     if not shape:
-        return manipulation.reshaped(x.to_dense(), ())
+        return reshaping.reshaped(x.to_dense(), ())
     stored = x._stored() if x._padded else None
     if shape == x.shape:
         return x._like(x.values)
@@ -65,7 +66,7 @@ def with_shape(x: SparseTensor, shape: Shape) -> Any:
     return x._of(padded_unless(stored, coords, shape), x.values, shape, x._padded)
 
 
-@rule(SparseTensor, manipulation.expand_dims, manipulation.ravel, manipulation.reshape, manipulation.squeeze)
+@rule(SparseTensor, reshaping.expand_dims, reshaping.ravel, reshaping.reshape, reshaping.squeeze)
 def _reshape(function: Function, x: SparseTensor, /, *args: Any, **options: Any) -> Any:
     options.pop("copy", None)
     shape = shape_after(function, looks(x), *args, **options).shape
@@ -84,7 +85,7 @@ def permuted(x: SparseTensor, axes: Any) -> SparseTensor:
 _TRANSPOSES = "matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose"
 
 
-@rule(SparseTensor, *(getattr(manipulation, name) for name in _TRANSPOSES))
+@rule(SparseTensor, *(getattr(reshaping, name) for name in _TRANSPOSES))
 def _transpose(function: Function, x: SparseTensor, /, *args: Any, **options: Any) -> SparseTensor:
     shape_after(function, looks(x), *args, **options)
     numbers = looks(Spec(tuple(range(x.ndim)), x.dtype))  # whose transpose has the order of the axes as its shape
@@ -110,7 +111,7 @@ def stretched(x: Any, shape: Shape) -> Any:
     return sorted_entries(fitted, rows_at(x.values, owners), shape, x._padded, max(axes) + 1)
 
 
-@rule(SparseTensor, manipulation.broadcast_to)
+@rule(SparseTensor, reshaping.broadcast_to)
 def _broadcast_to(function: Function, x: SparseTensor, shape: Any, /) -> Any:
     return stretched(x._like(x.values), shape_after(function, looks(x), shape).shape)
 

@@ -9,14 +9,15 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, overflow, reduction
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import ones
+from tensorweft.ops._shared import check, overflow
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import ones
 from tensorweft.ops.elementwise import maximum, minimum, where
-from tensorweft.sparse._coordinates import Merger, merger
+from tensorweft.ops.reduction import basic
+from tensorweft.sparse._coo.coordinates import Merger, merger
+from tensorweft.sparse._coo.manipulation import with_shape
+from tensorweft.sparse._coo.tensor import ENTRIES, Entries, IndexedSlices, SparseTensor
 from tensorweft.sparse._dispatch import is_compact, looks, no_rule, rule, shape_after
-from tensorweft.sparse._entries import ENTRIES, Entries, IndexedSlices, SparseTensor
-from tensorweft.sparse._manipulation import with_shape
 
 Function = Callable[..., Any]
 
@@ -37,7 +38,7 @@ def _reduced(x: SparseTensor, axis: Any, keepdims: bool, combine: Callable[[Merg
     return with_shape(result, shape if keepdims else without_axes(shape, axes))
 
 
-@rule(SparseTensor, reduction.sum)
+@rule(SparseTensor, basic.sum)
 def _sum(function: Function, x: SparseTensor, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
     if len(check.axes(axis, x.ndim)) == x.ndim and not keepdims:
         return function(x.values, dtype=dtype)
@@ -51,7 +52,7 @@ def _sum(function: Function, x: SparseTensor, /, axis: Any = None, dtype: Any = 
     return _reduced(x, axis, keepdims, checked)
 
 
-@rule(IndexedSlices, reduction.sum)
+@rule(IndexedSlices, basic.sum)
 def _sum_slices(
     function: Function, x: IndexedSlices, /, axis: Any = None, dtype: Any = None, keepdims: bool = False
 ) -> Any:
@@ -63,7 +64,7 @@ def _sum_slices(
     return x._like(totals).to_dense() if axes and totals.ndim == 1 else x._like(totals)
 
 
-@rule(ENTRIES, reduction.mean)
+@rule(ENTRIES, basic.mean)
 def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
     wanted, count = shape_after(function, looks(x), axis, dtype).dtype, _count(x, axis)
     if wanted.kind not in "fc":
@@ -72,12 +73,12 @@ def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, ke
     return ((total.to_dense() if is_compact(total) and not count else total) / float(count)).astype(wanted)
 
 
-@rule(SparseTensor, reduction.max, reduction.min)
+@rule(SparseTensor, basic.max, basic.min)
 def _extreme(function: Function, x: SparseTensor, /, axis: Any = None, keepdims: bool = False) -> Any:
     shape_after(function, looks(x), axis)
     if x.dtype.kind == "c":
         raise no_rule("the order of complex numbers in a SparseTensor")
-    combiner, pick = (names.Maximum, maximum) if function is reduction.max else (names.Minimum, minimum)
+    combiner, pick = (names.Maximum, maximum) if function is basic.max else (names.Minimum, minimum)
 
     def combine(way: Merger) -> Tensor:
         best, stored = way(x.values, combiner), way(ones(len(x.values), dtypes.int32, device=x.device))
@@ -86,9 +87,9 @@ def _extreme(function: Function, x: SparseTensor, /, axis: Any = None, keepdims:
     return _reduced(x, axis, keepdims, combine)
 
 
-@rule(ENTRIES, reduction.all, reduction.any, reduction.count_nonzero)
+@rule(ENTRIES, basic.all, basic.any, basic.count_nonzero)
 def _counted(function: Function, x: Any, /, axis: Any = None, keepdims: bool = False) -> Any:
     counts = (x != 0).sum(axis, keepdims=keepdims)
-    if function is reduction.count_nonzero:
+    if function is basic.count_nonzero:
         return counts
-    return counts > 0 if function is reduction.any else counts == _count(x, axis)
+    return counts > 0 if function is basic.any else counts == _count(x, axis)

@@ -16,17 +16,17 @@ from tensorweft.engine.methods import NumPyMethods
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Scatter
-from tensorweft.ops.check import rank as check_rank, shape as checked_shape
-from tensorweft.ops.convert import cast, convert_to_tensor
-from tensorweft.ops.creation import arange, asarray, full, zeros
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import part, ravel, reshaped
-from tensorweft.ops.repetition import repeat, tile
-from tensorweft.ops.runs import rows_at
+from tensorweft.ops._shared.check import rank as check_rank, shape as checked_shape
+from tensorweft.ops._shared.convert import cast, convert_to_tensor
+from tensorweft.ops.creation.basic import arange, asarray, full, zeros
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.repetition import repeat, tile
+from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
+from tensorweft.ops.segments.sorted_segments import rows_at
 from tensorweft.sparse._capacity import positions_of
 from tensorweft.sparse._checks import arranged, integers, lengths_of, same_count, values_beside, where_they_are
 from tensorweft.sparse._compact import Compact, read_only
-from tensorweft.sparse._coordinates import Coords, flattened, padded_unless, unflattened
+from tensorweft.sparse._coo.coordinates import Coords, flattened, padded_unless, unflattened
 
 
 class Entries(Compact):

@@ -10,15 +10,15 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.assertions import forbid
-from tensorweft.ops.convert import backend_of, cast, convert_to_tensor
-from tensorweft.ops.creation import arange, array, full
+from tensorweft.ops.creation.basic import arange, array, full
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.runs import by_row, rows_at
-from tensorweft.ops.searching import search
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.reshaping import reshaped
+from tensorweft.ops.segments.sorted_segments import by_row, rows_at
+from tensorweft.ops.sorting.searching import search
 from tensorweft.sparse._capacity import spans, splits_of
 from tensorweft.sparse._checks import (
     check_rising,
@@ -29,7 +29,7 @@ from tensorweft.sparse._checks import (
     same_count,
     where_they_are,
 )
-from tensorweft.sparse._coordinates import unflattened
+from tensorweft.sparse._coo.coordinates import unflattened
 
 
 def taken_apart(rows: Any, depth: int | None, dtype: Any, device: Any) -> tuple[Any, list[list[int]]]:

@@ -5,20 +5,21 @@ from typing import Any
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import inexact, working_dtype
-from tensorweft.ops import activation, check
-from tensorweft.ops.convert import shape_of
-from tensorweft.ops.creation import arange
+from tensorweft.ops import activation
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.along_axis import detached
+from tensorweft.ops._shared.convert import shape_of
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import exp, log
-from tensorweft.ops.gathering import take
-from tensorweft.ops.lanes import detached
-from tensorweft.ops.manipulation import with_rank
-from tensorweft.ops.runs import rows_at
-from tensorweft.ops.searching import digitize
+from tensorweft.ops.indexing.gathering import take
+from tensorweft.ops.manipulation.reshaping import with_rank
+from tensorweft.ops.segments.sorted_segments import rows_at
+from tensorweft.ops.sorting.searching import digitize
 from tensorweft.ops.weights import embedding, linear
 from tensorweft.sparse._checks import refuse
+from tensorweft.sparse._coo.elementwise import FUNCTIONS, dense_beside
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
-from tensorweft.sparse._elementwise import FUNCTIONS, dense_beside
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 
 Function = Callable[..., Any]
 

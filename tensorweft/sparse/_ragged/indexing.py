@@ -7,25 +7,26 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, joining, views
-from tensorweft.ops.bounds import checked_positions
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import clip, maximum, where
-from tensorweft.ops.gathering import gather, take
-from tensorweft.ops.indexing import getitem
-from tensorweft.ops.joining import concatenate
-from tensorweft.ops.keys import on_host_or_device
-from tensorweft.ops.manipulation import part, ravel, reshaped
-from tensorweft.ops.repetition import tile
-from tensorweft.ops.runs import rows_at
+from tensorweft.ops.indexing.bounds import checked_positions
+from tensorweft.ops.indexing.gathering import gather, take
+from tensorweft.ops.indexing.parsing import on_host_or_device
+from tensorweft.ops.indexing.subscript import getitem
+from tensorweft.ops.manipulation import joining
+from tensorweft.ops.manipulation.joining import concatenate
+from tensorweft.ops.manipulation.repetition import tile
+from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
+from tensorweft.ops.segments.sorted_segments import rows_at
 from tensorweft.sparse._capacity import Spans, spans, splits_of
 from tensorweft.sparse._checks import integers
 from tensorweft.sparse._compact import read_only
+from tensorweft.sparse._coo.indexing import counted_from_zero, spelled_out, unmasked
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
-from tensorweft.sparse._indexing import counted_from_zero, spelled_out, unmasked
-from tensorweft.sparse._ragged import RaggedTensor
-from tensorweft.sparse._ragged_elementwise import values_along
+from tensorweft.sparse._ragged.elementwise import values_along
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 
 Function = Callable[..., Any]
 

@@ -8,26 +8,27 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import identity_of, working_dtype
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check, overflow, reduction
-from tensorweft.ops.convert import cast
-from tensorweft.ops.creation import full, ones_like, zeros
+from tensorweft.ops._shared import check, overflow
+from tensorweft.ops._shared.convert import cast
+from tensorweft.ops.creation.basic import full, ones_like, zeros
 from tensorweft.ops.elementwise import maximum, multiply, where
-from tensorweft.ops.runs import fold_runs, order_of, reduce_runs, rows_at, widened
+from tensorweft.ops.reduction import basic
+from tensorweft.ops.segments.sorted_segments import fold_runs, order_of, reduce_runs, rows_at, widened
 from tensorweft.sparse._capacity import room, splits_of
 from tensorweft.sparse._dispatch import no_rule, rule
-from tensorweft.sparse._ragged import RaggedTensor
+from tensorweft.sparse._ragged.tensor import RaggedTensor
 
 Function = Callable[..., Any]
 
 _COMBINERS: dict[Function, str] = {
-    reduction.sum: names.Add,
-    reduction.max: names.Maximum,
-    reduction.min: names.Minimum,
+    basic.sum: names.Add,
+    basic.max: names.Maximum,
+    basic.min: names.Minimum,
 }
 
 
 def _runs(function: Function, x: Tensor, ids: Tensor, size: int) -> Tensor:
-    if function is reduction.prod:
+    if function is basic.prod:
         return cast(fold_runs(widened(x), ids, size, multiply, 1), x.dtype)
     combiner = _COMBINERS[function]
     totals = reduce_runs(x, ids, size, combiner)
@@ -43,7 +44,7 @@ def _merged(function: Function, x: Any, ids: Tensor, size: int, *, is_sorted: bo
         if not is_sorted:
             x, ids = rows_at(x, order := order_of(ids, size)), rows_at(ids, order)
         return _runs(function, x, ids, size)
-    lengths = maximum(_merged(reduction.max, x.row_lengths(), ids, size, is_sorted=is_sorted), 0)
+    lengths = maximum(_merged(basic.max, x.row_lengths(), ids, size, is_sorted=is_sorted), 0)
     splits, owners = splits_of(lengths), x.row_ids()
     count, padded = room(splits[-1], len(x.values))
     places = where(owners < len(x), rows_at(splits, rows_at(ids, owners)) + x._offsets(owners), count)
@@ -52,7 +53,7 @@ def _merged(function: Function, x: Any, ids: Tensor, size: int, *, is_sorted: bo
 
 def _along(function: Function, x: Any, axis: int, keepdims: bool) -> Any:
     if isinstance(x, Tensor):
-        has_identity = function in (reduction.max, reduction.min)
+        has_identity = function in (basic.max, basic.min)
         start = {"initial": identity_of(_COMBINERS[function], x.dtype)} if has_identity else {"dtype": x.dtype}
         return function(x, axis, keepdims=keepdims, **start)
     if axis > 1:
@@ -72,9 +73,9 @@ def _all_in_one(x: RaggedTensor) -> RaggedTensor:
     return RaggedTensor._of(x, splits_of(full(1, len(x), device=x.device)), False)
 
 
-@rule(RaggedTensor, reduction.max, reduction.min, reduction.prod, reduction.sum)
+@rule(RaggedTensor, basic.max, basic.min, basic.prod, basic.sum)
 def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    if function in (reduction.prod, reduction.sum):
+    if function in (basic.prod, basic.sum):
         terms = function(x.flat_values, (), dtype)
     elif (terms := x.flat_values).dtype.kind == "c":
         raise no_rule("the order of complex numbers in a RaggedTensor")
@@ -89,16 +90,16 @@ def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, 
         elements: Tensor = result if isinstance(result, Tensor) else result.flat_values
         return elements
 
-    if function not in (reduction.prod, reduction.sum) or not overflow.is_watched(terms.dtype, terms.dtype, dtype):
+    if function not in (basic.prod, basic.sum) or not overflow.is_watched(terms.dtype, terms.dtype, dtype):
         total = cast(total_in(working_dtype(terms.dtype) if terms.dtype.kind == "f" else terms.dtype), terms.dtype)
-    elif function is reduction.prod:
+    elif function is basic.prod:
         total = overflow.checked_by_estimate(total_in, terms.dtype)
     else:
         total = overflow.checked_sum(total_in, x.flat_values, terms.size, terms.dtype)
     return total if isinstance(results[-1], Tensor) else results[-1]._with_elements(total)
 
 
-@rule(RaggedTensor, reduction.mean)
+@rule(RaggedTensor, basic.mean)
 def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
     wanted = function(x.flat_values, (), dtype).dtype
     if wanted.kind not in "fc":
@@ -110,7 +111,7 @@ def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, ke
     return total._with_elements(cast(total.flat_values / counts.flat_values, wanted))
 
 
-@rule(RaggedTensor, reduction.all, reduction.any, reduction.count_nonzero)
+@rule(RaggedTensor, basic.all, basic.any, basic.count_nonzero)
 def _counted(function: Function, x: Any, /, axis: Any = None, keepdims: bool = False) -> Any:
-    counts = (x == 0 if function is reduction.all else x != 0).sum(axis, keepdims=keepdims)
-    return counts == 0 if function is reduction.all else counts > 0 if function is reduction.any else counts
+    counts = (x == 0 if function is basic.all else x != 0).sum(axis, keepdims=keepdims)
+    return counts == 0 if function is basic.all else counts > 0 if function is basic.any else counts

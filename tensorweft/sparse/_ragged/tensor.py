@@ -12,18 +12,18 @@ from tensorweft.engine.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.ops.check import length as checked_length
-from tensorweft.ops.convert import convert_to_tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops._shared.check import length as checked_length
+from tensorweft.ops._shared.convert import convert_to_tensor
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.manipulation import part
-from tensorweft.ops.runs import by_row, rows_at, widened
-from tensorweft.sparse import _rows
+from tensorweft.ops.manipulation.reshaping import part
+from tensorweft.ops.segments.sorted_segments import by_row, rows_at, widened
 from tensorweft.sparse._capacity import numbered, owners_of
 from tensorweft.sparse._checks import checked_splits, integers, same_count, values_beside, where_they_are
 from tensorweft.sparse._compact import Compact, read_only
-from tensorweft.sparse._coordinates import padded_unless
-from tensorweft.sparse._entries import SparseTensor
+from tensorweft.sparse._coo.coordinates import padded_unless
+from tensorweft.sparse._coo.tensor import SparseTensor
+from tensorweft.sparse._ragged import conversion
 
 
 class RaggedTensor(Compact):
@@ -60,7 +60,7 @@ class RaggedTensor(Compact):
         """From nested lists, or a list of tensors. Each level of lists is ragged, or only the first `ragged_rank`."""
         with signing("from_list"):
             depth = None if ragged_rank is None else checked_length(ragged_rank, "ragged_rank")
-            values, levels = _rows.taken_apart(rows, depth, dtype, device)
+            values, levels = conversion.taken_apart(rows, depth, dtype, device)
             for lengths in reversed(levels):
                 values = cls(values, np.cumsum([0, *lengths]))
             made: Self = values
@@ -71,7 +71,9 @@ class RaggedTensor(Compact):
         """From the length of each row."""
         with signing("from_row_lengths"):
             x, given = _values(values, row_lengths), integers(row_lengths, "row_lengths", 1)
-            return cls._of(x, where_they_are(lambda at: _rows.splits_by_lengths(at, len(x)), given, x.device), False)
+            return cls._of(
+                x, where_they_are(lambda at: conversion.splits_by_lengths(at, len(x)), given, x.device), False
+            )
 
     @classmethod
     def from_row_ids(cls, values: TensorLike | RaggedTensor, row_ids: TensorLike, rows: int | None = None) -> Self:
@@ -79,13 +81,13 @@ class RaggedTensor(Compact):
         with signing("from_row_ids"):
             x, given = _values(values, row_ids), integers(row_ids, "row_ids", 1)
             same_count(values=len(x), row_ids=len(given))
-            return cls._of(x, where_they_are(lambda at: _rows.splits_by_ids(at, rows), given, x.device), False)
+            return cls._of(x, where_they_are(lambda at: conversion.splits_by_ids(at, rows), given, x.device), False)
 
     @classmethod
     def from_dense(cls, x: TensorLike, lengths: TensorLike | None = None, *, padding: TensorLike | None = None) -> Self:
         """The rows of a tensor, cut to `lengths`, or less the elements at their ends that equal `padding`."""
         with signing("from_dense"):
-            return cls._of(*_rows.cut(x, lengths, padding))
+            return cls._of(*conversion.cut(x, lengths, padding))
 
     @classmethod
     def from_sparse(cls, x: SparseTensor) -> Self:
@@ -95,7 +97,7 @@ class RaggedTensor(Compact):
                 f"x must be a SparseTensor with 2 axes, but got {brief(x)}. Use SparseTensor.from_scipy or reshape."
             )
             raise invalid(TypeError, message, "from_sparse")
-        return cls._of(x.values, _rows.splits_at(x._coords[0], len(x)), x._padded)
+        return cls._of(x.values, conversion.splits_at(x._coords[0], len(x)), x._padded)
 
     @property
     def _splits(self) -> Tensor:
@@ -168,12 +170,12 @@ class RaggedTensor(Compact):
         """
         with signing("to_dense"):
             fill = convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
-            return _rows.filled_up(self, fill, _rows.target_shape(self, shape))
+            return conversion.filled_up(self, fill, conversion.target_shape(self, shape))
 
     def to_sparse(self, shape: Sequence[int | None] | None = None) -> SparseTensor:
         """A `SparseTensor` with an entry for each element. `shape` is as for `to_dense`, but must hold them all."""
         with signing("to_sparse"):
-            coords, lengths, stored = _rows.coordinates(self, _rows.target_shape(self, shape))
+            coords, lengths, stored = conversion.coordinates(self, conversion.target_shape(self, shape))
             values = self.flat_values.reshape(-1)
             return SparseTensor._of(padded_unless(stored, coords, lengths), values, lengths, stored is not None)
 

@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
-from tensorweft.ops.creation import zeros
-from tensorweft.ops.scalars import as_parameter
+from tensorweft.ops._shared import views
+from tensorweft.ops._shared.scalars import as_parameter
+from tensorweft.ops.creation.basic import zeros
 from tensorweft.transforms.journal import Change, Journal, Stateful, is_same
 from tensorweft.transforms.tree import children, tree_map
 

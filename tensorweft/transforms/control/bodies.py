@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.routine import Sparse
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
-from tensorweft.ops.creation import zeros_like
-from tensorweft.ops.manipulation import broadcast_to
+from tensorweft.ops._shared import views
+from tensorweft.ops.creation.basic import zeros_like
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.control.values import Number, converted, yields_to
 from tensorweft.transforms.staging import Closure, trace
 from tensorweft.transforms.staging.call import call_closure

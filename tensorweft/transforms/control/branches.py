@@ -7,22 +7,22 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensorweft.batching.axes import repeated
+from tensorweft.batching._shared import repeated
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
-from tensorweft.ops.bounds import position_dtype
-from tensorweft.ops.convert import backend_of, cast, convert_together
-from tensorweft.ops.creation import arange, ones
-from tensorweft.ops.effects import Callback
+from tensorweft.ops._shared.callbacks import Callback
+from tensorweft.ops._shared.convert import backend_of, cast, convert_together
+from tensorweft.ops._shared.scalars import as_array, is_array
+from tensorweft.ops.creation.basic import arange, ones
 from tensorweft.ops.elementwise import where
-from tensorweft.ops.gathering import unchecked_take
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.scalars import as_array, is_array
+from tensorweft.ops.indexing.bounds import position_dtype
+from tensorweft.ops.indexing.gathering import unchecked_take
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import alternatives

@@ -11,9 +11,9 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.manipulation import broadcast_to
-from tensorweft.ops.scalars import as_array, as_scalar, is_array
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
+from tensorweft.ops._shared.scalars import as_array, as_scalar, is_array
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments, described, paired_tensors
 from tensorweft.transforms.control.bodies import Step, settled, widest

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 from tensorweft.transforms.arguments import places
 from tensorweft.transforms.control.assignments import paired_tensors
 from tensorweft.transforms.copies import Copy, call_on_copy, tied

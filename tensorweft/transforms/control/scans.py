@@ -14,11 +14,11 @@ from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assign
-from tensorweft.ops import check, views
-from tensorweft.ops.convert import backend_of, convert_to_tensor
-from tensorweft.ops.creation import empty, zeros
-from tensorweft.ops.joining import stack
-from tensorweft.ops.manipulation import broadcast_to, moveaxis, reshaped, sliced
+from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
+from tensorweft.ops.creation.basic import empty, zeros
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped, sliced
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import Step, settled

@@ -15,10 +15,10 @@ from tensorweft.engine.op import OVERRIDES, _override
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
-from tensorweft.ops.convert import HostData, Weak, backend_of, cast, convert_to_tensor
-from tensorweft.ops.host_operands import on_host
-from tensorweft.ops.manipulation import reshaped
-from tensorweft.ops.scalars import same_kind
+from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared.host_operands import on_host
+from tensorweft.ops._shared.scalars import same_kind
+from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.transforms.tree import children, leaves, matching_leaves, tree_map
 
 P = ParamSpec("P")

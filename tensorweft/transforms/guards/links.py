@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.views import strides_of
+from tensorweft.ops._shared.views import strides_of
 from tensorweft.transforms.guards.libraries import Libraries, is_constant
 
 Getter = Callable[[Any, Any], Any]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.geometry import Geometry, interleaves, overlap, read_only
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
-from tensorweft.ops.windows import Window
+from tensorweft.ops._shared import views
+from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.staging.tracing import Trace
 
 

@@ -11,7 +11,7 @@ from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.registry import Table
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 from tensorweft.transforms.forward import pushed
 from tensorweft.transforms.rows import Form, packed, unpacked
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned

@@ -12,7 +12,7 @@ from tensorweft.engine.routine import Routine, Sparse
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
-from tensorweft.ops.convert import placed
+from tensorweft.ops._shared.convert import placed
 
 
 def evaluate(graph: Graph, xs: Sequence[Tensor], backend: Backend | None = None) -> list[Tensor]:

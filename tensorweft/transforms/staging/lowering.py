@@ -22,7 +22,7 @@ from tensorweft.engine.routine import Routine
 from tensorweft.engine.serving import decompose, dtypes_of
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.creation import arange
+from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.transforms.staging.graphs import barrier, evaluate, last_uses, pruned
 from tensorweft.transforms.staging.tracing import Staged, Trace, record

@@ -23,8 +23,8 @@ from tensorweft.engine.graph import Var
 from tensorweft.engine.interpreter import Tracer
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import LinearForm, Value
-from tensorweft.ops import views
-from tensorweft.ops.convert import HostData, Weak, classify, realize
+from tensorweft.ops._shared import views
+from tensorweft.ops._shared.convert import HostData, Weak, classify, realize
 from tensorweft.transforms.guards.libraries import package_of
 from tensorweft.transforms.staging.linear import combined
 

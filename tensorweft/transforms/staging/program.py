@@ -12,9 +12,9 @@ from tensorweft.engine.graph import Graph
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_discounting, call_holding
 from tensorweft.engine.value import Concrete
-from tensorweft.ops import views
-from tensorweft.ops.convert import backend_of
-from tensorweft.ops.scalars import as_parameter, is_parameter
+from tensorweft.ops._shared import views
+from tensorweft.ops._shared.convert import backend_of
+from tensorweft.ops._shared.scalars import as_parameter, is_parameter
 from tensorweft.transforms.guards.links import Guards, Links, name_of
 from tensorweft.transforms.guards.mutations import Edit, contents, edits
 from tensorweft.transforms.guards.survey import Survey

@@ -14,7 +14,7 @@ from tensorweft.engine.registry import Table
 from tensorweft.engine.serving import dtypes_of
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MOVES, SIGNATURES
-from tensorweft.ops.convert import placed
+from tensorweft.ops._shared.convert import placed
 from tensorweft.transforms.staging.graphs import evaluate, last_uses, run_node
 from tensorweft.transforms.staging.lowering import compiles, folded, lowered
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops.convert import convert_to_tensor
+from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.transforms.guards.links import Links
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
 from tensorweft.transforms.journal import Stateful

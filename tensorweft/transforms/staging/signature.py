@@ -13,8 +13,8 @@ from tensorweft.engine.devices import find_backend
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops import check
-from tensorweft.ops.convert import classify
+from tensorweft.ops._shared import check
+from tensorweft.ops._shared.convert import classify
 from tensorweft.transforms.staging.operands import is_operand, kind_of
 from tensorweft.transforms.structs import CAPACITY, Composite, Struct
 from tensorweft.transforms.tree import flatten, unflatten

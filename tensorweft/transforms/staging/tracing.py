@@ -28,7 +28,7 @@ from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, LinearForm, Value
 from tensorweft.engine.verifying import result_specs
-from tensorweft.ops import views
+from tensorweft.ops._shared import views
 from tensorweft.transforms.staging.graphs import evaluate, pruned
 from tensorweft.transforms.staging.linear import combined
 

@@ -1,4 +1,4 @@
-// Random bits to a normal deviate, in integers alone. kernels/quantiles.py explains the table.
+// Random bits to a normal deviate, in integers alone. kernels/_shared/random.py explains the table.
 
 fn run(group: u32, member: u32) {
   let task = group * ${workgroup}u + member;

@@ -1,0 +1,1 @@
+"""Helpers for the decompositions of several families. They register nothing."""

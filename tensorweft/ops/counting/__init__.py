@@ -1,0 +1,1 @@
+"""Counting values, and histograms."""

@@ -1,0 +1,1 @@
+"""Factorizations of matrices, and the solvers that use them."""

@@ -1,0 +1,1 @@
+"""Resizing and warping images, and choosing among bounding boxes."""

@@ -1,0 +1,1 @@
+"""Reading and writing chosen elements: square brackets, `x.at`, and functions such as `take`."""

@@ -1,0 +1,1 @@
+"""Passing tensors to and from other libraries, and a backend's own arrays."""

@@ -1,0 +1,1 @@
+"""Products and norms. Solving and decomposing matrices is in `factorization`."""

@@ -1,0 +1,1 @@
+"""Rearranging elements: reshaping, joining, repeating and padding."""

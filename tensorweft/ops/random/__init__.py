@@ -1,0 +1,1 @@
+"""Random tensors, and the streams of bits that they are drawn from."""

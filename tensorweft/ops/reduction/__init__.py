@@ -1,0 +1,1 @@
+"""Reductions, and their variants that skip NaN."""

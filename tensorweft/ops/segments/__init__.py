@@ -1,0 +1,1 @@
+"""Reducing the rows that share a segment id."""

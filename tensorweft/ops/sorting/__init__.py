@@ -1,0 +1,1 @@
+"""Sorting, searching in sorted data, and the set functions that build on both."""

@@ -1,0 +1,1 @@
+"""RaggedTensor, and the rules of the ops for it, by family."""

@@ -503,7 +503,7 @@ def test_a_users_own_gpu_buffer(fresh_gpu):
 
 def test_the_built_in_backends_use_what_plugins_can():
     """Of the engine they take nothing else but helpers for shapes, attrs, dtypes, NumPy arrays and messages."""
-    helpers = {"attrs", "dtypes", "errors", "failures", "host", "promotion", "shapes"}
+    helpers = {"attrs", "cache", "dtypes", "errors", "failures", "host", "promotion", "shapes"}
     for path in (Path(tw.__file__).parent / "kernels").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorweft.engine"):

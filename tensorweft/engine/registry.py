@@ -6,10 +6,11 @@ import contextlib
 import importlib
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.errors import brief, invalid, signing
 from tensorweft.kernel_names import SIGNATURES
 
@@ -20,7 +21,7 @@ F = TypeVar("F", bound=Kernel)
 BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
 DISTRIBUTIONS: dict[str, str] = {}
 """The module of an entry point -> its distribution."""
-VERIFIED: dict[Hashable, object] = {}
+VERIFIED = BoundedCache[object](4096)
 """The calls of plugins' kernels whose results agreed with the rules that are in force."""
 
 _YIELDING = {"cpu kernel": ("LogSoftmax", "Relu", "Softmax"), "webgpu kernel": ("LogSoftmax", "Softmax")}

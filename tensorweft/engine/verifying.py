@@ -16,8 +16,6 @@ from tensorweft.engine.shapes import fits
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 
-_MOST_REMEMBERED = 4096
-
 
 def blame(entry: Registration, result: str) -> RuntimeError:
     message = f"{entry} returned {result}. Correct it, or report this to its authors."
@@ -45,7 +43,7 @@ def verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Valu
     facts = (made.shape, made.dtype, a.shape, a.dtype, b.shape, b.dtype)
     if facts != VERIFIED.get(entry):
         _verify(entry, made, inputs, values, attrs)
-        VERIFIED[entry] = facts
+        VERIFIED.keep(entry, facts)
 
 
 def _verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> None:
@@ -63,10 +61,8 @@ def _verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Val
     if expected is not None and got != expected:
         given = ", ".join(f"{value.shape} {value.dtype}" for value in values) or "no inputs"
         raise blame(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
-    if len(VERIFIED) >= _MOST_REMEMBERED:
-        VERIFIED.clear()
     if key:
-        VERIFIED[key] = True
+        VERIFIED.keep(key, True)
 
 
 def _specs(made: Any) -> Any:

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.registry import Table
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
@@ -62,13 +63,10 @@ class Call(Routine):
         return execute(self.body, xs)
 
     def _once(self, key: Hashable, derive: Callable[[], T]) -> T:
-        cache, key = self.body._derived.setdefault(Call, {}), (key, Table.changes)
-        found: Any = cache.get(key)
-        if found is None:
-            if len(cache) >= _MOST_DERIVED:
-                cache.clear()
-            found = cache[key] = derive()
-        return found  # type: ignore[no-any-return]
+        if (cache := self.body._derived.get(Call)) is None:
+            cache = self.body._derived[Call] = BoundedCache(_MOST_DERIVED)
+        found: T | None = cache.get(key := (key, Table.changes))
+        return cache.keep(key, derive()) if found is None else found
 
     def _transformed(
         self, key: Hashable, function: Callable[[list[Tensor]], tuple[list[Tensor], T]], xs: list[Tensor]

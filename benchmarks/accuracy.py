@@ -157,7 +157,7 @@ WORST_BUILT_INS = {
 def measure(column: str, names: list[str], count: int) -> dict[str, tuple[float, list[float]]]:
     """The worst error of each function, and its operands."""
     if column == "worst case":
-        from tensorweft.kernels.webgpu import template
+        from tensorweft.kernels.webgpu.codegen import template
 
         template._library().update(WORST_BUILT_INS)
     tw.set_backend("cpu" if column == "cpu" else "webgpu")

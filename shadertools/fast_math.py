@@ -18,9 +18,9 @@ import numpy as np
 
 from shadertools import BUILD, HERE
 from shadertools.naga import translate
-from tensorweft.kernels.webgpu import tuning
-from tensorweft.kernels.webgpu.device import native
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Bytes, Dispatch, Limits, Window
+from tensorweft.kernels.webgpu.device.native import driver
+from tensorweft.kernels.webgpu.tuning import defaults
 
 _CLANG = os.environ.get("CLANG", "clang-19")
 # A processor's estimates of reciprocals are far worse than Metal's division, so they are left off.
@@ -115,5 +115,5 @@ class FastMathDriver:
 
 
 def pytest_configure() -> None:
-    native.NativeDriver = FastMathDriver
-    tuning.CLASSES.update(dict.fromkeys(tuning.CLASSES, tuning.TILE_BASED._replace(team=1)))
+    driver.NativeDriver = FastMathDriver
+    defaults.CLASSES.update(dict.fromkeys(defaults.CLASSES, defaults.TILE_BASED._replace(team=1)))

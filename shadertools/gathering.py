@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 
 from shadertools import BUILD, Sample
-from tensorweft.kernels.webgpu import launcher
-from tensorweft.kernels.webgpu.device.native import NativeDriver
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.planning import Plan, make_plan
-from tensorweft.kernels.webgpu.program import Program
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.codegen.program import Program
+from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
+from tensorweft.kernels.webgpu.launch import launcher
+from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 FOLDER = BUILD / "shaders"
 

@@ -16,7 +16,7 @@ def compiler() -> Worker:
 
 
 def _serve() -> None:
-    from tensorweft.kernels.webgpu.device.native import NativeDriver
+    from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     driver, source = NativeDriver(), ""

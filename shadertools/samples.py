@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -19,20 +18,21 @@ from tensorweft.engine import devices
 from tensorweft.engine.core import ENGINE
 from tensorweft.engine.fallback import fallbacks_allowed
 from tensorweft.engine.interpreter import map_tensors
-from tensorweft.kernels.webgpu import planning, template
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.choices import choices_for
+from tensorweft.kernels.webgpu.codegen import template
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit
-from tensorweft.kernels.webgpu.device.native import NativeDriver
-from tensorweft.kernels.webgpu.device.progress import COUNTING
-from tensorweft.kernels.webgpu.peaks import microkernels
-from tensorweft.kernels.webgpu.tuning import DISCRETE, TILE_BASED
+from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
+from tensorweft.kernels.webgpu.device.native.progress import COUNTING
+from tensorweft.kernels.webgpu.launch import planning
+from tensorweft.kernels.webgpu.peaks.kernels import microkernels
+from tensorweft.kernels.webgpu.tuning.choices import choices_for
+from tensorweft.kernels.webgpu.tuning.defaults import DISCRETE, TILE_BASED
 from tensorweft.plugin import wgsl_kernel
 from tensorweft.testing._cases import ROWS, value_cases
 from tensorweft.testing._operands import place
 
 MATMUL = "a large float32 matmul"
-ONLY_IN_DAWN = "matmul_matrices"  # naga cannot read Chromium's matrix units
+ONLY_IN_DAWN = "matmul_subgroup_matrix"  # naga cannot read Chromium's matrix units
 
 _EMPTY = "@compute @workgroup_size(1) fn main() {}"
 _DTYPES = (tw.float32, tw.int32, tw.uint32, tw.int64, tw.uint64, tw.complex64, tw.bool)
@@ -40,9 +40,7 @@ _MOVES = (names.Cast, names.NextAfter, names.Sort)  # these tell the narrow dtyp
 
 
 def all_parts() -> set[str]:
-    folder = Path(template.__file__).with_name("wgsl")
-    files = {path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.wgsl")}
-    return {name for name in files if not name.startswith("library/")} | {*template._library()}
+    return {*template._files(), *template._library()}
 
 
 def handwritten() -> list[Sample]:

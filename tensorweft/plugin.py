@@ -23,7 +23,7 @@ from tensorweft.engine.registry import (
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.value import Storage
 from tensorweft.kernel_names import REQUIRED as REQUIRED_KERNELS
-from tensorweft.kernels.webgpu.authored import wgsl_kernel
+from tensorweft.kernels.webgpu.custom import wgsl_kernel
 from tensorweft.ops._shared.convert import common_operands, convert_to_tensor
 from tensorweft.ops.interchange.primitives import from_primitive, to_primitive
 

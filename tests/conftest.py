@@ -69,11 +69,11 @@ def pytest_collection_modifyitems(config, items):
 
 def new_driver(limits):
     if IN_PAGE:
-        from tensorweft.kernels.webgpu.device.browser import BrowserDriver
-        from tensorweft.kernels.webgpu.device.connection import Connection
+        from tensorweft.kernels.webgpu.device.browser.connection import Connection
+        from tensorweft.kernels.webgpu.device.browser.driver import BrowserDriver
 
         return BrowserDriver(Connection(), limits)
-    from tensorweft.kernels.webgpu.device.native import NativeDriver
+    from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 
     return NativeDriver(limits)
 
@@ -95,7 +95,7 @@ def new_gpu(*, tiny=False, tuning=None):
 
 @functools.cache
 def shared_backend(configuration):
-    from tensorweft.kernels.webgpu import tuning
+    from tensorweft.kernels.webgpu.tuning import defaults as tuning
 
     if configuration == "cpu":
         return devices.find_backend("cpu")

@@ -35,7 +35,7 @@ def test_within_four_ulps(backend, name):
 
 
 def test_with_the_worst_built_ins_that_wgsl_allows(fresh_gpu, monkeypatch):
-    from tensorweft.kernels.webgpu import template
+    from tensorweft.kernels.webgpu.codegen import template
 
     for name, source in from_the_benchmark("WORST_BUILT_INS").items():
         monkeypatch.setitem(template._library(), name, source)

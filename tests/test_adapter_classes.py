@@ -7,13 +7,13 @@ import pytest
 from conftest import new_gpu
 from helpers import run_python
 
-from tensorweft.kernels.webgpu import choices, tuning
+from tensorweft.kernels.webgpu.tuning import choices, defaults
 
 SETTING = "TENSORWEFT_ADAPTER_CLASS"
 DEMO = Path(__file__).parent.parent / "examples" / "digits.py"
 
 
-@pytest.mark.parametrize("name", tuning.CLASSES)
+@pytest.mark.parametrize("name", defaults.CLASSES)
 def test_the_demo_trains(gpu, name):
     code = f"""
         import runpy
@@ -25,20 +25,20 @@ def test_the_demo_trains(gpu, name):
     assert f"Backend: webgpu\nAdapter: {gpu.driver.description}" in output
     assert "CPU fallbacks: 0" in output
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 95
-    assert output.endswith(str(tuning.default_tuning(gpu.driver, name)))
+    assert output.endswith(str(defaults.default_tuning(gpu.driver, name)))
 
 
 @pytest.mark.parametrize(
     ("is_software", "vendor", "asked", "table"),
     [
-        (False, "nvidia ampere", "", tuning.DISCRETE),
-        (False, "", "", tuning.DISCRETE),
-        (False, "apple metal-3", "", tuning.TILE_BASED),
-        (False, "qualcomm", "", tuning.TILE_BASED),
-        (True, "mesa", "", tuning.SOFTWARE),
-        (True, "mesa", "discrete", tuning.DISCRETE),
-        (False, "nvidia", " Tile_Based ", tuning.TILE_BASED),
-        (False, "apple", "software", tuning.SOFTWARE),
+        (False, "nvidia ampere", "", defaults.DISCRETE),
+        (False, "", "", defaults.DISCRETE),
+        (False, "apple metal-3", "", defaults.TILE_BASED),
+        (False, "qualcomm", "", defaults.TILE_BASED),
+        (True, "mesa", "", defaults.SOFTWARE),
+        (True, "mesa", "discrete", defaults.DISCRETE),
+        (False, "nvidia", " Tile_Based ", defaults.TILE_BASED),
+        (False, "apple", "software", defaults.SOFTWARE),
     ],
     ids=lambda value: "" if isinstance(value, tuple) else None,
 )
@@ -48,9 +48,9 @@ def test_the_class_is_the_adapters_own_unless_one_is_asked_for(
     driver = fresh_gpu.driver
     driver.is_software, driver.vendor, driver.extensions, driver.has_int64 = is_software, vendor, {}, False
     monkeypatch.setenv(SETTING, asked)
-    assert tuning.default_tuning(driver) == table
+    assert defaults.default_tuning(driver) == table
     driver.extensions, driver.narrowest_subgroup = {"subgroups": ""}, 4
-    assert tuning.default_tuning(driver).subgroups == (table is not tuning.SOFTWARE)
+    assert defaults.default_tuning(driver).subgroups == (table is not defaults.SOFTWARE)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +76,14 @@ def test_an_unknown_class_is_an_error(gpu, start):
     assert f"{SETTING} must be one of discrete, tile-based, software, but is 'integrated'. Unset it" in message
 
 
-@pytest.mark.parametrize("tuned", tuning.CLASSES)
+@pytest.mark.parametrize("tuned", defaults.CLASSES)
 def test_a_tuning_table_serves_the_class_that_was_tuned(fresh_gpu, monkeypatch, tuned):
     driver = fresh_gpu.driver
     monkeypatch.delenv("TENSORWEFT_TUNING")
     monkeypatch.setenv(SETTING, tuned)
     table = choices.as_table(driver, {"sort": "chunks of 32"})
     monkeypatch.setattr(type(driver), "kept_tuning", lambda self: table)
-    for name in tuning.CLASSES:
+    for name in defaults.CLASSES:
         monkeypatch.setenv(SETTING, name)
         changes = {"sort_chunk": 32} if name == tuned else {}
-        assert new_gpu().gpu.tuning == tuning.default_tuning(driver, name)._replace(**changes)
+        assert new_gpu().gpu.tuning == defaults.default_tuning(driver, name)._replace(**changes)

@@ -7,7 +7,8 @@ import pytest
 import wgpu
 from wgpu.backends.wgpu_native import _helpers
 
-from tensorweft.kernels.webgpu.device import adapters, direct3d, has_hardware_adapter
+from tensorweft.kernels.webgpu.device import has_hardware_adapter
+from tensorweft.kernels.webgpu.device.native import adapters, direct3d
 
 
 def adapter(name, kind, api):

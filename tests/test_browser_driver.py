@@ -16,11 +16,12 @@ from pyodide.ffi import can_run_sync, create_once_callable
 
 import tensorweft as tw
 from tensorweft.engine import devices
-from tensorweft.kernels.webgpu import pacing, tuning
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.device import connection
+from tensorweft.kernels.webgpu.device.browser import connection
 from tensorweft.kernels.webgpu.device.driver import MOST_TIMESTAMPS
-from tensorweft.kernels.webgpu.layout import dense
+from tensorweft.kernels.webgpu.runtime import pacing
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.layout import dense
+from tensorweft.kernels.webgpu.tuning import defaults
 
 
 def in_callback(function):
@@ -420,7 +421,7 @@ def test_an_interrupt_that_lands_as_a_read_ends_does_not_hang_it(gpu, monkeypatc
 
     x = tw.arange(3)
     with monkeypatch.context() as patch:
-        patch.setattr("tensorweft.kernels.webgpu.device.browser.asyncio", SimpleNamespace(Future=Interrupted))
+        patch.setattr("tensorweft.kernels.webgpu.device.browser.driver.asyncio", SimpleNamespace(Future=Interrupted))
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
     assert x.tolist() == [0, 1, 2]
@@ -690,7 +691,7 @@ def test_the_class_of_an_adapter_as_browsers_describe_it(unopened, info, system,
             asyncio.run(tw.ready())
     finally:
         run_js("delete navigator.userAgent")
-    assert tuning.own_class(devices.find_backend("webgpu").gpu.driver) == want
+    assert defaults.own_class(devices.find_backend("webgpu").gpu.driver) == want
 
 
 @pytest.mark.parametrize("name", ["discrete", "tile-based"])
@@ -698,7 +699,7 @@ def test_the_environment_chooses_the_class_of_kernels(unopened, monkeypatch, nam
     monkeypatch.setenv("TENSORWEFT_ADAPTER_CLASS", name)
     asyncio.run(tw.ready())
     a = sample((64, 64), "int8").astype("float32")
-    assert devices.find_backend(None).gpu.tuning.small_tile == tuning.CLASSES[name].small_tile
+    assert devices.find_backend(None).gpu.tuning.small_tile == defaults.CLASSES[name].small_tile
     check((tw.array(a) @ tw.array(a)).max(axis=1), (a @ a).max(axis=1))
 
 

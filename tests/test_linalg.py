@@ -17,7 +17,7 @@ from helpers import (
 )
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu.tuning import SOFTWARE
+from tensorweft.kernels.webgpu.tuning.defaults import SOFTWARE
 
 
 def agree(x, y, a, b):

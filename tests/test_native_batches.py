@@ -8,25 +8,25 @@ from helpers import IN_PAGE
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.device.driver import MOST_TIMESTAMPS
-from tensorweft.kernels.webgpu.device.timestamps import QuerySlots
+from tensorweft.kernels.webgpu.device.native.query_slots import QuerySlots
 
 if IN_PAGE:
     pytest.skip("a page has a driver of its own", allow_module_level=True)
 
-from tensorweft.kernels.webgpu.device import native
+from tensorweft.kernels.webgpu.device.native import driver
 
 
 @contextlib.contextmanager
 def killing(gpu, monkeypatch, which=0):
     """One of the passes that are submitted meanwhile stops after its first dispatch, with no error."""
-    passes, encode = [], native._encode
+    passes, encode = [], driver._encode
 
     def stop_early(compute, dispatches):
         encode(compute, dispatches[:1] if len(passes) == which else dispatches)
         passes.append(dispatches)
 
     with monkeypatch.context() as patch:
-        patch.setattr(native, "_encode", stop_early)
+        patch.setattr(driver, "_encode", stop_early)
         yield
         gpu.flush()
     assert len(passes) > which
@@ -85,7 +85,7 @@ def test_a_read_that_did_not_run_gives_no_earlier_reads_bytes(fresh_gpu, monkeyp
 
 def test_no_wait_blocks_inside_wgpu(fresh_gpu, monkeypatch):
     """There Ctrl-C does not reach it, and a killed command buffer never ends it."""
-    blocking, lib = [], native.lib
+    blocking, lib = [], driver.lib
 
     class Watched:
         def __getattr__(self, name):
@@ -95,7 +95,7 @@ def test_no_wait_blocks_inside_wgpu(fresh_gpu, monkeypatch):
             blocking.append(wait)
             return lib.wgpuDevicePoll(device, wait, index)
 
-    monkeypatch.setattr(native, "lib", Watched())
+    monkeypatch.setattr(driver, "lib", Watched())
     with tw.profile() as profile:
         large = [tw.array(np.ones(2**21, np.float32)) for _ in range(2)]
         assert (large[0] + large[1])[-1].item() == 2

@@ -11,7 +11,7 @@ from conftest import new_gpu
 from helpers import missing, run_python, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu.pacing import QUEUE_SUBMISSIONS
+from tensorweft.kernels.webgpu.runtime.pacing import QUEUE_SUBMISSIONS
 
 
 def driver_reports_exhaustion():
@@ -153,8 +153,8 @@ def test_the_gpu_is_idle_at_exit_even_after_a_later_handler_computes(gpu):
             compute()
             print(is_idle())
 
-        from tensorweft.kernels.webgpu.device.native import ffi, lib
-        from tensorweft.kernels.webgpu.runtime import _DEVICES
+        from tensorweft.kernels.webgpu.device.native.driver import ffi, lib
+        from tensorweft.kernels.webgpu.runtime.context import _DEVICES
         import tensorweft as tw
 
         x = tw.ones((1000, 1000))

@@ -11,8 +11,8 @@ import pytest
 from helpers import check, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu import pacing, runtime
-from tensorweft.kernels.webgpu.costs import work_of
+from tensorweft.kernels.webgpu.codegen.costs import work_of
+from tensorweft.kernels.webgpu.runtime import context, pacing
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, wgsl_kernel
 
 SIDE = 4096
@@ -29,7 +29,7 @@ class Simulation:
         self.a = tw.broadcast_to(tw.array(np.ones(SIDE, np.float32)), (SIDE, SIDE))
         tw.synchronize()
         gpu.pace = pacing.Pace()
-        for module in (pacing, runtime):
+        for module in (pacing, context):
             monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: self.now))
         monkeypatch.setattr(gpu.driver, "submit", self.submit)
         monkeypatch.setattr(gpu.driver, "drain", self.drain)
@@ -105,7 +105,7 @@ def test_a_read_that_is_held_up_does_not_make_the_gpu_look_slow(fresh_gpu, monke
     small, large = tw.ones(4), tw.ones(2**19)
     tw.synchronize()
     fresh_gpu.pace.speed, clock = 1e13, types.SimpleNamespace(perf_counter=itertools.count().__next__)
-    for module in (pacing, runtime):
+    for module in (pacing, context):
         monkeypatch.setattr(module, "time", clock)
     asyncio.run((small + 1).read()), (large + 1).numpy()
     assert fresh_gpu.pace.speed == 1e13
@@ -232,7 +232,7 @@ def test_ctrl_c_anywhere_in_a_launch_leaves_no_tensor_half_written(fresh_gpu, mo
 
     def strike(frame, event, _):
         place = frame.f_code, frame.f_lasti
-        is_ours = frame.f_code.co_filename in (runtime.__file__, pacing.__file__)
+        is_ours = frame.f_code.co_filename in (context.__file__, pacing.__file__)
         if event in ("call", "c_return") and is_ours and fresh_gpu._groups_queued > before and place not in struck:
             struck.add(place)
             raise KeyboardInterrupt
@@ -262,7 +262,7 @@ def test_the_queue_is_bounded_within_one_launch(fresh_gpu, monkeypatch):
 def test_a_loop_that_only_uploads_waits_too(fresh_gpu, monkeypatch):
     waits, drain = [], fresh_gpu.driver.drain
     monkeypatch.setattr(fresh_gpu.driver, "drain", lambda: waits.append(1) or drain())
-    monkeypatch.setattr(runtime, "_BATCH_UPLOAD_BYTES", 256)
+    monkeypatch.setattr(context, "_BATCH_UPLOAD_BYTES", 256)
     for _ in range(2 * pacing.QUEUE_SUBMISSIONS + 2):
         tw.array(np.ones(64, np.float32))
     assert len(waits) == 2

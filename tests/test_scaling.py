@@ -9,7 +9,7 @@ from helpers import check
 import tensorweft as tw
 from tensorweft.engine import host
 from tensorweft.engine.devices import find_backend
-from tensorweft.kernels.webgpu import pool
+from tensorweft.kernels.webgpu.runtime import pool
 
 
 def returning(xs):

@@ -11,9 +11,10 @@ from conftest import new_gpu
 from helpers import IN_PAGE, check, check_mistake, needs_threads, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu import choices, tiles
-from tensorweft.kernels.webgpu.peaks import microkernels
-from tensorweft.kernels.webgpu.tuning import Tile, default_tuning
+from tensorweft.kernels.webgpu.families.linalg import tiles
+from tensorweft.kernels.webgpu.peaks.kernels import microkernels
+from tensorweft.kernels.webgpu.tuning import choices
+from tensorweft.kernels.webgpu.tuning.defaults import Tile, default_tuning
 from tensorweft.measuring import table, timing, tuner
 
 OFFERED = {"large matmul": {"shared": {"large_tile": Tile(4, 4, shared=True), "large_from": (0, 0)}}}
@@ -90,7 +91,7 @@ def test_a_faulty_variant_is_passed_over(driver, rigged, monkeypatch, value):
         variant = tiles.variant_of(tile, *arguments)
         return variant._replace(holes={**variant.holes, "updates": (("total_0_0", value),)}) if tile.shared else variant
 
-    monkeypatch.setattr("tensorweft.kernels.webgpu.linalg.variant_of", faulty)
+    monkeypatch.setattr("tensorweft.kernels.webgpu.families.linalg.matmul.variant_of", faulty)
     if not driver.is_software:
         monkeypatch.setattr(choices, "default_tuning", lambda _: default_tuning(driver)._replace(small_tile=Tile(4, 4)))
     assert tw.tune(progress=False) == {"large matmul": "default"}

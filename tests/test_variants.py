@@ -6,8 +6,8 @@ from conftest import new_gpu
 from helpers import INF, NAN, check, in_every_class, in_software_class, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu import tuning
-from tensorweft.kernels.webgpu.choices import ROUNDING, choices_for
+from tensorweft.kernels.webgpu.tuning import defaults
+from tensorweft.kernels.webgpu.tuning.choices import ROUNDING, choices_for
 
 TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
 TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("barriers", "subgroups"))]
@@ -29,9 +29,9 @@ def force(use, request):
             if f"{choice}: {option}" in request.config.getoption("demand"):
                 pytest.fail(f"the adapter must offer {option}")
             pytest.skip(f"{backend.device.description} does not offer {option}")
-        table = tuning.DISCRETE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
+        table = defaults.DISCRETE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
         crews = tuple((0, tile) for _, tile in table.crews)
-        widest_word = tuning.default_tuning(driver, tuning.own_class(driver)).widest_word
+        widest_word = defaults.default_tuning(driver, defaults.own_class(driver)).widest_word
         backend.gpu.retune(table._replace(crews=crews, widest_word=widest_word))
         driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
         use(backend)

@@ -7,7 +7,7 @@ import pytest
 from helpers import check, in_software_class, sample
 
 import tensorweft as tw
-from tensorweft.kernels.webgpu import pool, runtime
+from tensorweft.kernels.webgpu.runtime import context, pool
 
 
 @pytest.fixture
@@ -44,9 +44,9 @@ def test_a_chain_is_one_batch_and_reuses_everything(fresh_gpu, count):
 def test_batches_are_bounded_in_length(fresh_gpu, count):
     submits = count(fresh_gpu, "submit")
     x = tw.zeros(4)
-    for _ in range(3 * runtime.BATCH_DISPATCHES):
+    for _ in range(3 * context.BATCH_DISPATCHES):
         x += 1
-    assert [len(batch) for batch, _ in submits] == [runtime.BATCH_DISPATCHES] * 3
+    assert [len(batch) for batch, _ in submits] == [context.BATCH_DISPATCHES] * 3
 
 
 def test_views_copy_nothing(gpu):

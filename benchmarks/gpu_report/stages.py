@@ -13,7 +13,7 @@ import tensorweft as tw
 from benchmarks.gpu_report.workloads import measure
 from benchmarks.race.workloads import LARGE_WORKLOADS, WORKLOADS
 from examples import digits
-from tensorweft.kernels.webgpu.tuning import CLASSES, chosen_class, default_tuning
+from tensorweft.kernels.webgpu.tuning.defaults import CLASSES, chosen_class, default_tuning
 from tensorweft.measuring.timing import Gauge, gpu_of
 from tensorweft.measuring.tuner import trials
 

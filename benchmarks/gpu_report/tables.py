@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from tensorweft.kernels.webgpu.choices import DEFAULT
+from tensorweft.kernels.webgpu.tuning.choices import DEFAULT
 
 Report: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 """By stage, and then by the name of the finding."""

@@ -11,7 +11,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.tuning import VERSION, default_tuning
+from tensorweft.kernels.webgpu.tuning.defaults import VERSION, default_tuning
 from tensorweft.measuring.timing import Gauge, gpu_of, patterned, times_of
 from tensorweft.ops.elementwise import add
 from tensorweft.ops.linalg.products import matmul

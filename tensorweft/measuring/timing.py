@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Concrete
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.peaks import Microkernel, microkernels
+from tensorweft.kernels.webgpu.peaks.kernels import Microkernel, microkernels
 from tensorweft.ops.creation.basic import arange
 
 _LONG_ENOUGH = 0.02  # seconds, against which the wait for a result counts for little

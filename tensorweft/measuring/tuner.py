@@ -13,8 +13,8 @@ from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.choices import DEFAULT, ROUNDING, as_table, choices_for, tuning_with
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.tuning.choices import DEFAULT, ROUNDING, as_table, choices_for, tuning_with
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 from tensorweft.measuring.timing import calls_for, gpu_of, patterned, seconds_of
 from tensorweft.nn import scaled_dot_product_attention
 from tensorweft.ops.elementwise import add

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import Error
 
 from pages.conftest import AS_HARDWARE, BOOT, WITHOUT_JSPI, WITHOUT_WEBGPU, require
-from tensorweft.kernels.webgpu.pacing import QUEUE_SUBMISSIONS
+from tensorweft.kernels.webgpu.runtime.pacing import QUEUE_SUBMISSIONS
 from webtools import ROOT, browsers, packages, readme_script
 from webtools.server import serve
 
@@ -156,7 +156,7 @@ def test_chromium_that_cannot_draw_from_swiftshader_keeps_its_device(boot, playw
     code = """
         import js, tensorweft as tw
         from tensorweft.engine.devices import find_backend
-        from tensorweft.kernels.webgpu.device.connection import Connection
+        from tensorweft.kernels.webgpu.device.browser.connection import Connection
 
         tw.set_backend("webgpu")
         x = tw.zeros((1, 1), "int32")

@@ -1,53 +1,9 @@
 """The webgpu backend: WGSL kernels on strided views of pooled buffers, dispatched in batches."""
 
 from tensorweft.engine.devices import register_backend
-from tensorweft.kernels.webgpu import (
-    activation,
-    assertions,
-    attention,
-    convolution,
-    creation,
-    elementwise,
-    factorization,
-    fft,
-    indexing,
-    linalg,
-    manipulation,
-    normalization,
-    pooling,
-    random,
-    reduction,
-    scan,
-    segments,
-    signal,
-    sorting,
-    weights,
-)
+from tensorweft.kernels.webgpu import families  # noqa: F401 (registers the kernels)
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare
-
-__all__ = [
-    "activation",
-    "assertions",
-    "attention",
-    "convolution",
-    "creation",
-    "elementwise",
-    "factorization",
-    "fft",
-    "indexing",
-    "linalg",
-    "manipulation",
-    "normalization",
-    "pooling",
-    "random",
-    "reduction",
-    "scan",
-    "segments",
-    "signal",
-    "sorting",
-    "weights",
-]
 
 
 def _open(number: int = 0) -> WebGpuBackend:

@@ -14,13 +14,13 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.graph import Graph
 from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.shapes import Shape
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, upload
-from tensorweft.kernels.webgpu.choices import tuning_for
-from tensorweft.kernels.webgpu.codec import TYPES
+from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
-from tensorweft.kernels.webgpu.elementwise import compact, packed
-from tensorweft.kernels.webgpu.runtime import Device
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.launch.launcher import compact, packed
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, upload
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.tuning.choices import tuning_for
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch that would pick out the wanted ones
 

@@ -4,11 +4,11 @@ from typing import Any, cast
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
+from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError, PageDriver
-from tensorweft.kernels.webgpu.elementwise import compact, packed
-from tensorweft.kernels.webgpu.program import ceil_divide
+from tensorweft.kernels.webgpu.launch.launcher import compact, packed
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 
 _LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger ones, but draws no larger canvas.
 

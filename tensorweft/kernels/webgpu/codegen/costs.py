@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tensorweft.kernels.webgpu.template import Preamble, link
+from tensorweft.kernels.webgpu.codegen.template import Preamble, link
 
 MOST_INLINED = 5000
 """The operations that a shader should hold once its calls are inlined. FXC, the default compiler on Windows, takes as

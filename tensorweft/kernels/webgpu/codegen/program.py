@@ -4,10 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tensorweft.engine.shapes import Shape
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.layout import Layout, merge_axes
-from tensorweft.kernels.webgpu.template import Preamble
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.codegen.template import Preamble
+from tensorweft.kernels.webgpu.runtime.layout import Layout, merge_axes
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 WORKGROUP = 64
 
@@ -57,7 +57,7 @@ class Shader(NamedTuple):
         """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""
         shuffles = team > 1 and tuning.subgroups and value_type != "bool"
         return self._replace(
-            template=f"{self.template} team",
+            template=f"{self.template} workgroup_reduce",
             holes={**self.holes, "team": team, "teams": team > 1},
             workgroup=team if team > 1 else WORKGROUP,
             extensions=("subgroups",) * shuffles,

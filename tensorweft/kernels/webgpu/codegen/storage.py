@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.layout import Source
-from tensorweft.kernels.webgpu.template import render
+from tensorweft.kernels.webgpu.codegen.template import render
+from tensorweft.kernels.webgpu.runtime.layout import Source
 
 
 class Codec(NamedTuple):
@@ -77,7 +77,7 @@ def accessors(operand: Operand, source: Source, bindings: range, window_bytes: i
     unit = f"vec{words}<{word}>" if words > 1 else word
     places = [divmod(lane * width, word_bytes) for lane in range(lanes)]
     return render(
-        "codec",
+        "storage",
         **{f"is_{each}": source == each for each in ("constant", "counter", "buffer")},
         **codec._asdict(),
         name=operand.name,

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 from tensorweft.engine.errors import invalid
 
-_FOLDER = resources.files(__package__) / "wgsl"
 _HOLE = re.compile(r"\$\{(\w+)\}")
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
 _DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
@@ -35,10 +34,20 @@ class _Block(NamedTuple):
 
 
 @functools.cache
+def _files() -> dict[str, Any]:
+    """The backend's templates, by base name."""
+    found = [resources.files("tensorweft.kernels.webgpu")]
+    for each in found:
+        if each.is_dir() and each.name not in ("library", "__pycache__"):
+            found += each.iterdir()
+    return {each.name.removesuffix(".wgsl"): each for each in found if each.name.endswith(".wgsl")}
+
+
+@functools.cache
 def _parse(name: str) -> list[Any]:
     top: list[Any] = []
     open_lists = [top]
-    for line in (_FOLDER / f"{name}.wgsl").read_text(encoding="utf-8").splitlines():
+    for line in _files()[name].read_text(encoding="utf-8").splitlines():
         words = line.replace(",", " ").split() or [""]
         if words[0] in ("#for", "#if"):
             open_lists[-1].append(block := _Block(words, [], []))
@@ -73,7 +82,7 @@ def render(template: str, /, **holes: Any) -> str:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    files = [file for file in (_FOLDER / "library").iterdir() if file.name.endswith(".wgsl")]
+    files = [file for file in (resources.files(__package__) / "library").iterdir() if file.name.endswith(".wgsl")]
     text = "".join(file.read_text(encoding="utf-8") for file in files)
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
 

@@ -10,11 +10,11 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import Kernel
-from tensorweft.kernels.webgpu.authored.elementwise import ElementwiseKernel
-from tensorweft.kernels.webgpu.authored.shader import ShaderKernel
-from tensorweft.kernels.webgpu.authored.text import Text
-from tensorweft.kernels.webgpu.codec import TYPES
-from tensorweft.kernels.webgpu.expressions import by_type
+from tensorweft.kernels.webgpu.codegen.expressions import by_type
+from tensorweft.kernels.webgpu.codegen.storage import TYPES
+from tensorweft.kernels.webgpu.custom.elementwise import ElementwiseKernel
+from tensorweft.kernels.webgpu.custom.shader import ShaderKernel
+from tensorweft.kernels.webgpu.custom.text import Text
 
 
 @op

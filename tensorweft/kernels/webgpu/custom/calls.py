@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tensorweft.engine.errors import invalid
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Device
 
 
 def signature(

@@ -12,16 +12,16 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape, broadcast_shapes
-from tensorweft.kernels.webgpu.array import GpuArray, constant
-from tensorweft.kernels.webgpu.authored.calls import signature
-from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
-from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
-from tensorweft.kernels.webgpu.elementwise import apply, cast
-from tensorweft.kernels.webgpu.expressions import conversion
-from tensorweft.kernels.webgpu.launcher import follow
-from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.runtime import Device
-from tensorweft.kernels.webgpu.template import Preamble, link, render
+from tensorweft.kernels.webgpu.codegen.expressions import conversion
+from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
+from tensorweft.kernels.webgpu.custom.calls import signature
+from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
+from tensorweft.kernels.webgpu.families.elementwise import cast
+from tensorweft.kernels.webgpu.launch.launcher import apply, follow
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant
+from tensorweft.kernels.webgpu.runtime.context import Device
 
 _NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
@@ -109,7 +109,7 @@ class ElementwiseKernel:
         )
         preamble = Preamble(code, support + kernel_functions(code, common))
 
-        module = link(render("authored_alone", zeros=", ".join(f"{each}()" for each in parameters.values())), preamble)
+        module = link(render("alone", zeros=", ".join(f"{each}()" for each in parameters.values())), preamble)
         texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
         device.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
 

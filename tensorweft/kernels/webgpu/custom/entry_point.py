@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from tensorweft.kernels.webgpu.authored.text import Text, blanked
+from tensorweft.kernels.webgpu.custom.text import Text, blanked
 
 BUILT_INS = ("global_invocation_id", "local_invocation_id", "local_invocation_index", "workgroup_id", "num_workgroups")
 

@@ -12,19 +12,20 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.attrs import fingerprint
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.authored.calls import signature
-from tensorweft.kernels.webgpu.authored.entry_point import demote
-from tensorweft.kernels.webgpu.authored.text import Text, check_name, explain, kernel_functions
-from tensorweft.kernels.webgpu.codec import TYPES
-from tensorweft.kernels.webgpu.costs import work_of
-from tensorweft.kernels.webgpu.creation import full
+from tensorweft.kernels.webgpu.codegen.costs import work_of
+from tensorweft.kernels.webgpu.codegen.storage import TYPES
+from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
+from tensorweft.kernels.webgpu.custom.calls import signature
+from tensorweft.kernels.webgpu.custom.entry_point import demote
+from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
-from tensorweft.kernels.webgpu.elementwise import cast, packed
-from tensorweft.kernels.webgpu.layout import Layout, dense
-from tensorweft.kernels.webgpu.pacing import Cost
-from tensorweft.kernels.webgpu.runtime import Bindings, Device
-from tensorweft.kernels.webgpu.template import Preamble, link, render
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.elementwise import cast
+from tensorweft.kernels.webgpu.launch.launcher import packed
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Bindings, Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
+from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 _SCALARS = {"f32": dtypes.float32, "i32": dtypes.int32, "u32": dtypes.uint32}
 _ELEMENTS = {
@@ -174,7 +175,7 @@ def _module(text: Text, arrays: list[tuple[str, str, str]], fields: dict[str, st
         message = f"inputs and outputs must have names of their own, but got {[name for _, name, _ in arrays]}."
         raise invalid(ValueError, f"{message} Rename one.")
     frame = render(
-        "authored_shader",
+        "shader",
         uniforms=[(f"${name}", each) for name, each in fields.items()],
         arrays=[(binding, mode, f"${name}", each) for binding, (mode, name, each) in enumerate(arrays, 1)],
         size=", ".join(_marked(each) for each in entry.size),

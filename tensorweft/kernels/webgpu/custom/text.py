@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS
+from tensorweft.kernels.webgpu.codegen.template import declared
 from tensorweft.kernels.webgpu.device.driver import Problem
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
-from tensorweft.kernels.webgpu.template import declared
 
 _IDENTIFIER = re.compile(r"(?!__|_$)[A-Za-z_][A-Za-z0-9_]*")
 _LINE_BREAK = re.compile("\r\n|[\r\v\f\x85\u2028\u2029]")  # to WGSL, all of these end a line

@@ -7,7 +7,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import Driver
 
 if TYPE_CHECKING:
-    from tensorweft.kernels.webgpu.device.adapters import Adapter
+    from tensorweft.kernels.webgpu.device.native.adapters import Adapter
 
 _IN_PYODIDE = sys.platform == "emscripten"
 
@@ -15,7 +15,7 @@ _IN_PYODIDE = sys.platform == "emscripten"
 async def prepare() -> None:
     """Under Pyodide, do the waiting that the functions below could otherwise do only by blocking."""
     if _IN_PYODIDE:
-        from tensorweft.kernels.webgpu.device import connection
+        from tensorweft.kernels.webgpu.device.browser import connection
 
         await connection.shared(retry=True).settled()
 
@@ -25,11 +25,11 @@ def open_driver(number: int = 0) -> Driver:
     if _IN_PYODIDE and number:
         raise invalid(ValueError, f"a browser offers one adapter, but webgpu:{number} was asked for. Use 'webgpu'.")
     if _IN_PYODIDE:
-        from tensorweft.kernels.webgpu.device import browser, connection
+        from tensorweft.kernels.webgpu.device.browser import connection, driver
 
-        return browser.BrowserDriver(connection.shared())
+        return driver.BrowserDriver(connection.shared())
     try:
-        from tensorweft.kernels.webgpu.device import native
+        from tensorweft.kernels.webgpu.device.native import driver as native
     except ImportError as error:
         message = f"the webgpu backend needs the wgpu package, which did not load ({error})."
         raise invalid(RuntimeError, f"{message} Run 'pip install wgpu', or use the 'cpu' backend.") from None
@@ -38,11 +38,11 @@ def open_driver(number: int = 0) -> Driver:
 
 def has_hardware_adapter() -> bool:
     if _IN_PYODIDE:
-        from tensorweft.kernels.webgpu.device import connection
+        from tensorweft.kernels.webgpu.device.browser import connection
 
         return connection.shared().is_hardware()
     try:
-        from tensorweft.kernels.webgpu.device import adapters
+        from tensorweft.kernels.webgpu.device.native import adapters
 
         return not adapters.is_software(adapters.find_adapter())
     except (ImportError, RuntimeError):
@@ -51,6 +51,6 @@ def has_hardware_adapter() -> bool:
 
 def list_adapters() -> "list[Adapter]":
     """The machine's adapters. Raises ImportError where there is no wgpu, as in a page."""
-    from tensorweft.kernels.webgpu.device import adapters
+    from tensorweft.kernels.webgpu.device.native import adapters
 
     return adapters.list_adapters()

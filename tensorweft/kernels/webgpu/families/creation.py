@@ -5,10 +5,10 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import Arange, Fill
-from tensorweft.kernels.webgpu.array import GpuArray, constant, counter
-from tensorweft.kernels.webgpu.elementwise import apply
-from tensorweft.kernels.webgpu.mapping import COPY, Map
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.launch.launcher import apply
+from tensorweft.kernels.webgpu.launch.map import COPY, Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant, counter
+from tensorweft.kernels.webgpu.runtime.context import Device
 
 _WHOLE_STEPS = Map(
     ("i", "start", "stride"),

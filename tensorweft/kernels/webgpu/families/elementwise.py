@@ -2,29 +2,14 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import elementwise_result
 from tensorweft.engine.registry import Kernel, register_kernel
-from tensorweft.engine.shapes import Shape, broadcast_shapes
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, NEXT_AFTER
-from tensorweft.kernels.webgpu.launcher import follow, launch
-from tensorweft.kernels.webgpu.mapping import COPY, Map
+from tensorweft.engine.shapes import broadcast_shapes
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, NEXT_AFTER
+from tensorweft.kernels.webgpu.launch.launcher import apply, follow, launch
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
 PROGRAMS = {name: Map(names.SIGNATURES[name][0], table, name != names.Cast) for name, table in EXPRESSIONS.items()}
 _NEXT_AFTER = {dtype: Map(("a", "b"), {"f32": expression}) for dtype, expression in NEXT_AFTER.items()}
-
-
-def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
-    out = allocate(inputs[0].device, shape, dtype)
-    launch(program, out, *inputs)
-    return out
-
-
-def compact(x: GpuArray) -> GpuArray:
-    """A row-major copy."""
-    return apply(COPY, x.shape, x.dtype, x)
-
-
-def packed(x: GpuArray) -> GpuArray:
-    return x if x.layout.packed else compact(x)
 
 
 def _unary(name: str, program: Map) -> Kernel:

@@ -2,11 +2,10 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, along, bitcast_shape, with_length
 from tensorweft.kernel_names import Bitcast, BroadcastTo, Concatenate, Reshape, Transpose
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.elementwise import compact
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import broadcast, dense, reshaped, transposed
-from tensorweft.kernels.webgpu.mapping import COPY
+from tensorweft.kernels.webgpu.launch.launcher import compact, launch
+from tensorweft.kernels.webgpu.launch.map import COPY
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import broadcast, dense, reshaped, transposed
 
 register_kernel(BroadcastTo, "webgpu")(lambda x, shape: x.view(broadcast(x.layout, shape)))
 register_kernel(Transpose, "webgpu")(lambda x, axes: x.view(transposed(x.layout, axes)))

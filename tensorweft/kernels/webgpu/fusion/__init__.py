@@ -6,16 +6,16 @@ from typing import Any
 
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.graph import Graph
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.elementwise import compact
 from tensorweft.kernels.webgpu.fusion.casts import with_folded_casts
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
 from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers
+from tensorweft.kernels.webgpu.fusion.liveness import Uses
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
-from tensorweft.kernels.webgpu.fusion.recording import Recording
-from tensorweft.kernels.webgpu.fusion.uses import Uses
-from tensorweft.kernels.webgpu.layout import Layout, dense
-from tensorweft.kernels.webgpu.runtime import Cache, Device
+from tensorweft.kernels.webgpu.fusion.replay import Recording
+from tensorweft.kernels.webgpu.launch.launcher import compact
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Cache, Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 
 _MOST_LAYOUTS = 8
 

@@ -4,12 +4,20 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from tensorweft.kernels.webgpu.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.codec import Operand, wgsl_type
+from tensorweft.kernels.webgpu.codegen.storage import Operand, wgsl_type
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK
-from tensorweft.kernels.webgpu.fusion.terms import HIDING, Formula, Function, Term, addresses, buffers_of, is_within
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.fusion.expression import (
+    HIDING,
+    Formula,
+    Function,
+    Term,
+    addresses,
+    buffers_of,
+    is_within,
+)
+from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 _MOST_BINDINGS = 16  # beyond that a shader gains little, and holds many buffers at once
 _SPARE_WORDS = 32  # of the uniforms, for the kernel around the formula

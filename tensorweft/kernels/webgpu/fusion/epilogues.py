@@ -10,21 +10,22 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.failures import Failure
 from tensorweft.engine.shapes import Shape, without_axes
-from tensorweft.kernels.webgpu import assertions, linalg
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import TYPES
-from tensorweft.kernels.webgpu.costs import MOST_INLINED
-from tensorweft.kernels.webgpu.fusion.code import Bound, bind, bindings_needed, fits, most_bindings, words_needed
+from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED
+from tensorweft.kernels.webgpu.codegen.program import ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import TYPES
+from tensorweft.kernels.webgpu.families.assertions import kernels as assertions
+from tensorweft.kernels.webgpu.families.linalg import matmul
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.families.reduction.kernels import CHUNK, by_columns, chunked_shape
+from tensorweft.kernels.webgpu.fusion.emit import Bound, bind, bindings_needed, fits, most_bindings, words_needed
+from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula, Term, buffers_of, is_within, place_of
 from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, FusedProduct, FusedReduce
-from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula, Term, buffers_of, is_within, place_of
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import broadcast, merge_axes, reshaped, transposed
-from tensorweft.kernels.webgpu.mapping import COPY
-from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.reduction import CHUNK, by_columns, chunked_shape
-from tensorweft.kernels.webgpu.runtime import Device
-from tensorweft.kernels.webgpu.totals import Totals
-from tensorweft.kernels.webgpu.tuning import Tile
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.map import COPY
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import broadcast, merge_axes, reshaped, transposed
+from tensorweft.kernels.webgpu.tuning.defaults import Tile
 
 _EPILOGUE_COST = 48  # a matmul's is compiled once for each column of its tile
 _LONGEST_CHUNK = 16384  # and a run that is no longer takes one pass, however idle that leaves the adapter
@@ -181,11 +182,11 @@ def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
     return team, ceil_divide(share, 4) * 4 * team
 
 
-def product(algebra: Algebra, job: linalg.Contraction, result: Shape, dtype: DType) -> Formula:
+def product(algebra: Algebra, job: matmul.Contraction, result: Shape, dtype: DType) -> Formula:
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
     program, shape, depth = job.program(dtype), job.shape, job.a.shape[-1]
     if depth <= _UNSPLIT_DEPTH:
-        program = dataclasses.replace(program, part=max(program.part, linalg.in_turns(depth)))
+        program = dataclasses.replace(program, part=max(program.part, matmul.in_turns(depth)))
     if math.prod(shape) * depth < _UNPADDED_WORK and program.would_copy(job.a, job.b):
         program = dataclasses.replace(program, tile=Tile(4, 4))
     step = _Product(algebra, program, [*program.prepared(job.a, job.b), *job.extras], shape, TYPES[dtype].computed_as)
@@ -201,7 +202,7 @@ class _Product(Producer):
     epilogue_copies = 8  # the columns of a GPU's largest tile
 
     def __init__(
-        self, algebra: Algebra, program: linalg.Product, operands: list[GpuArray], shape: Shape, dtype: DType
+        self, algebra: Algebra, program: matmul.Product, operands: list[GpuArray], shape: Shape, dtype: DType
     ) -> None:
         self.program, self.operands, a = program, operands, operands[0]
         super().__init__(a.device, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)

@@ -12,13 +12,13 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.shapes import Shape, broadcast_shapes
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.codec import TYPES, wgsl_type
-from tensorweft.kernels.webgpu.costs import inlined_size
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, NEXT_AFTER, conversion
-from tensorweft.kernels.webgpu.layout import Layout, broadcast
-from tensorweft.kernels.webgpu.random import THREEFRY
-from tensorweft.kernels.webgpu.template import link
+from tensorweft.kernels.webgpu.codegen.costs import inlined_size
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, NEXT_AFTER, conversion
+from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import link
+from tensorweft.kernels.webgpu.families.random.kernels import THREEFRY
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
 
 FUSIBLE = frozenset({*EXPRESSIONS, names.NextAfter})
 HIDING = {"f32": "hidden({0})", "complex64": "complex64(hidden({0}.x), hidden({0}.y))"}

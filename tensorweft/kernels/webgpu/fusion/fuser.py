@@ -10,17 +10,19 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.engine.shapes import along
-from tensorweft.kernels.webgpu import convolution, layout as layouts, weights
-from tensorweft.kernels.webgpu.array import Constant, GpuArray, allocate, constant, counter
-from tensorweft.kernels.webgpu.clocks import Label
-from tensorweft.kernels.webgpu.costs import MOST_INLINED
-from tensorweft.kernels.webgpu.fusion import producers
-from tensorweft.kernels.webgpu.fusion.code import bindings_needed, fits, words_needed
+from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED
+from tensorweft.kernels.webgpu.families.convolution import conv
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction
+from tensorweft.kernels.webgpu.families.weights import kernels as weights
+from tensorweft.kernels.webgpu.fusion import epilogues
+from tensorweft.kernels.webgpu.fusion.emit import bindings_needed, fits, words_needed
+from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE, Formula, place_of
+from tensorweft.kernels.webgpu.fusion.liveness import COMBINERS, Uses
+from tensorweft.kernels.webgpu.fusion.materialize import Values, expands
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
-from tensorweft.kernels.webgpu.fusion.terms import FUSIBLE, Formula, place_of
-from tensorweft.kernels.webgpu.fusion.uses import COMBINERS, Uses
-from tensorweft.kernels.webgpu.fusion.values import Values, expands
-from tensorweft.kernels.webgpu.linalg import Contraction
+from tensorweft.kernels.webgpu.runtime import layout as layouts
+from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 _MOST_COST = 192  # of one shader: compile time grows faster than that
 _MOST_WAITING = 64
@@ -31,7 +33,7 @@ _VIEWS: dict[str, Callable[..., layouts.Layout | None]] = {
     names.Transpose: layouts.transposed,
 }
 _CONTRACTIONS: dict[str, Callable[..., Contraction]] = {
-    names.Conv: convolution.as_contraction,
+    names.Conv: conv.as_contraction,
     names.Linear: weights.as_contraction,
 }
 
@@ -156,7 +158,7 @@ class Fuser(Values):
             if self._fits(written_out):
                 return written_out
         self.make_room(x.arrays())
-        return producers.reduction(
+        return epilogues.reduction(
             self.device, self.algebra, combiner, self.formula(node.operands[0]), axes, result.dtype
         )
 
@@ -185,19 +187,19 @@ class Fuser(Values):
             ]
             terms = self.algebra.apply(names.Multiply, result.dtype, *pair)
             if self._fits(terms):
-                return producers.reduction(
+                return epilogues.reduction(
                     self.device, self.algebra, names.Add, terms, (len(terms.shape) - 2,), result.dtype
                 )
         left, right = arrays = [self.array(var) for var in node.operands]
         self.make_room(arrays)
         self.device.label = self.label(node)
-        return producers.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
+        return epilogues.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
 
     def _contraction(self, node: Node) -> Formula:
         arrays, (result,) = [self.array(var) for var in node.operands], node.results
         self.make_room(arrays)
         self.device.label = self.label(node)
-        return producers.product(
+        return epilogues.product(
             self.algebra, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
         )
 
@@ -208,7 +210,7 @@ class Fuser(Values):
             self.array(var)
         held = self.waiting.pop(var, None)
         formula = self.alone(held or self.formula(var))
-        producers.store(self.algebra, Formula(formula.term, out.shape), out)
+        epilogues.store(self.algebra, Formula(formula.term, out.shape), out)
         if held:
             self.waiting[var] = held
 
@@ -241,7 +243,7 @@ class Fuser(Values):
         if not fits(self.device, words, bindings) or sum(term.inlined for term in terms) > MOST_INLINED:
             return None
         self.device.label = self.label(node)
-        return producers.assertion(self.device, list(map(self.formula, node.operands)), **node.attrs)
+        return epilogues.assertion(self.device, list(map(self.formula, node.operands)), **node.attrs)
 
     def _join(self, node: Node) -> GpuArray:
         (result,), axis, start = node.results, node.attrs["axis"], 0

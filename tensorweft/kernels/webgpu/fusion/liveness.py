@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.kernels.webgpu.fusion.terms import FUSIBLE
+from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE
 
 COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Minimum}
 MANY = 8

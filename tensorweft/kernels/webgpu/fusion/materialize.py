@@ -6,12 +6,12 @@ from typing import Any
 
 from tensorweft.engine.graph import Graph, Node, Var
 from tensorweft.kernel_names import VIEWS
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.clocks import Label
-from tensorweft.kernels.webgpu.fusion import producers
+from tensorweft.kernels.webgpu.fusion import epilogues
+from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula
+from tensorweft.kernels.webgpu.fusion.liveness import MANY, Uses
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder, Scratch
-from tensorweft.kernels.webgpu.fusion.terms import Algebra, Formula
-from tensorweft.kernels.webgpu.fusion.uses import MANY, Uses
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 _CHEAP = 24  # to compute again in each of a few shaders, rather than store
 _CHEAP_TO_REPEAT = 2
@@ -66,7 +66,7 @@ class Values:
             self.make_room(formula.arrays())
             out = self._spare(var, formula) or allocate(self.device, var.shape, var.dtype)
             self.holders.subtract(read)
-            producers.store(self.algebra, formula, out)
+            epilogues.store(self.algebra, formula, out)
             self.keep(var, out)
             self.device.label = outer
         return self.arrays[var]

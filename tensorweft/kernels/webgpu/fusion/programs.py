@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.assertions import Assertion
-from tensorweft.kernels.webgpu.codec import TYPES, Operand
-from tensorweft.kernels.webgpu.costs import is_too_long_to_unroll
-from tensorweft.kernels.webgpu.fusion.code import Code, holes, table_operands
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Product
-from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape
-from tensorweft.kernels.webgpu.totals import Totals
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.costs import is_too_long_to_unroll
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand
+from tensorweft.kernels.webgpu.families.assertions.kernels import Assertion
+from tensorweft.kernels.webgpu.families.linalg.matmul import Product
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunked_shape
+from tensorweft.kernels.webgpu.fusion.emit import Code, holes, table_operands
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _UNROLLED_COST, _UNROLLED_SIZE = 32, 2**14
 _LOOPING_STEPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
@@ -136,7 +136,9 @@ class FusedReduce:
         operands += [Operand(name, x.dtype, quads=name in in_quads) for name, x in {**xs, **later}.items()]
         operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
         each = ceil_divide(min(self.chunk, before[0].shape[-1]), self.team)
-        shader = Shader("fused total fused_reduce", filled, operands, walk, params, out.size * self.team, 32 * each)
+        shader = Shader(
+            "fused accumulator fused_reduce", filled, operands, walk, params, out.size * self.team, 32 * each
+        )
         shader = shader._replace(calls=(("formula", each), ("epilogue", 1)), is_output_new=not self.in_place)
         return shader.in_teams(self.team, tuning, str(filled["type"]))
 

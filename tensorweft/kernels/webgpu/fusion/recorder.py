@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorweft.engine.value import Storage
-from tensorweft.kernels.webgpu.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.clocks import Label
 from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.pacing import Cost
-from tensorweft.kernels.webgpu.pool import Lease
-from tensorweft.kernels.webgpu.runtime import Bindings, Cache, Device
-from tensorweft.kernels.webgpu.status import Failures
+from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Bindings, Cache, Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.pacing import Cost
+from tensorweft.kernels.webgpu.runtime.pool import Lease
+from tensorweft.kernels.webgpu.runtime.status import Failures
+from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 
 class Slot(Storage):

@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.kernels.webgpu.array import GpuArray
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
-from tensorweft.kernels.webgpu.layout import Layout, dense
-from tensorweft.kernels.webgpu.pacing import SUBMISSION_SECONDS
-from tensorweft.kernels.webgpu.pool import LARGE, POOL_CAP
-from tensorweft.kernels.webgpu.runtime import Device, Run
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Device, Run
+from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
+from tensorweft.kernels.webgpu.runtime.pacing import SUBMISSION_SECONDS
+from tensorweft.kernels.webgpu.runtime.pool import LARGE, POOL_CAP
 
 
 class _Stage:

@@ -6,14 +6,15 @@ pieces along the program's axes; and an operand that no cut makes narrow is copi
 
 from collections.abc import Sequence
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.shapes import along
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.mapping import COPY
-from tensorweft.kernels.webgpu.planning import Plan, make_plan, window_starts
-from tensorweft.kernels.webgpu.program import Axis, Program, ceil_divide
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.engine.shapes import Shape, along
+from tensorweft.kernels.webgpu.codegen.program import Axis, Program, ceil_divide
+from tensorweft.kernels.webgpu.launch.map import COPY, Map
+from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan, window_starts
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 
 def launch(program: Program, *arrays: GpuArray) -> None:
@@ -39,6 +40,21 @@ def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
     constants = constant_operands and [arrays[i].storage for i in constant_operands]
     if groups:
         device.dispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants)
+
+
+def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
+    out = allocate(inputs[0].device, shape, dtype)
+    launch(program, out, *inputs)
+    return out
+
+
+def compact(x: GpuArray) -> GpuArray:
+    """A row-major copy."""
+    return apply(COPY, x.shape, x.dtype, x)
+
+
+def packed(x: GpuArray) -> GpuArray:
+    return x if x.layout.packed else compact(x)
 
 
 def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:

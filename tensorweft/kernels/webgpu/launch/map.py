@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorweft.kernel_names import Cast
-from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
-from tensorweft.kernels.webgpu.costs import inlined_size, is_too_long_to_unroll
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, conversion
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.template import Preamble
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.costs import inlined_size, is_too_long_to_unroll
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, conversion
+from tensorweft.kernels.webgpu.codegen.program import WORKGROUP, Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import Preamble
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _TILE_WIDTH = 128  # of the output, where an operand is transposed
 

@@ -6,15 +6,15 @@ import struct
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tensorweft.kernels.webgpu.array import MOST_ELEMENTS
-from tensorweft.kernels.webgpu.codec import Operand, accessors
-from tensorweft.kernels.webgpu.costs import work_of
+from tensorweft.kernels.webgpu.codegen.costs import work_of
+from tensorweft.kernels.webgpu.codegen.program import Program, Shader, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand, accessors
+from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
-from tensorweft.kernels.webgpu.layout import Layout, Source
-from tensorweft.kernels.webgpu.pacing import Cost
-from tensorweft.kernels.webgpu.program import Program, Shader, ceil_divide
-from tensorweft.kernels.webgpu.runtime import Bindings, Device
-from tensorweft.kernels.webgpu.template import Preamble, link, render
+from tensorweft.kernels.webgpu.runtime.array import MOST_ELEMENTS
+from tensorweft.kernels.webgpu.runtime.context import Bindings, Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout, Source
+from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 
 class Plan(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.steps import float_bits
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.steps import float_bits
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 
 @dataclass(frozen=True)

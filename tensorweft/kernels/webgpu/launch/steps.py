@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.shapes import Shape
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.elementwise import compact
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, Strides, broadcast, reshaped, transposed
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.launch.launcher import compact, launch
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 
 class Step(NamedTuple):
@@ -58,7 +57,7 @@ class Step(NamedTuple):
         is_complex = any(layout.dtype.kind == "c" for layout in layouts)
         holes = {"tiled": tiled, "complex": is_complex, **dict(self.holes)}
         return Shader(
-            f"steps/common steps/{self.template}",
+            f"steps {self.template}",
             holes,
             operands,
             Walk(lengths, strides),

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorweft.engine import dtypes
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import WORKGROUP, Axis, Shader, Walk
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import WORKGROUP, Axis, Shader, Walk
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _REPEATS = 16
 

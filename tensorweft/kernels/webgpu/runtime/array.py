@@ -12,9 +12,9 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.value import Storage
-from tensorweft.kernels.webgpu import layout as layouts
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.runtime import Device
+from tensorweft.kernels.webgpu.runtime import layout as layouts
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 MOST_ELEMENTS = 2**31 - 1  # shaders count in 32 bits, and positions are int32
 

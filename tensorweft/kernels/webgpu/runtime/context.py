@@ -16,8 +16,6 @@ import numpy as np
 from tensorweft.engine.errors import invalid, sign
 from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.profile import running_profiles
-from tensorweft.kernels.webgpu import status
-from tensorweft.kernels.webgpu.clocks import BatchClock, Label, report
 from tensorweft.kernels.webgpu.device.driver import (
     ALIGNMENT,
     UNIFORM_ARENA,
@@ -30,10 +28,12 @@ from tensorweft.kernels.webgpu.device.driver import (
     Readback,
 )
 from tensorweft.kernels.webgpu.device.weak import WeakMembers
-from tensorweft.kernels.webgpu.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
-from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
-from tensorweft.kernels.webgpu.status import Failures, Judged, Statuses
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.runtime import status
+from tensorweft.kernels.webgpu.runtime.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
+from tensorweft.kernels.webgpu.runtime.pool import Buffer, Lease, Pool
+from tensorweft.kernels.webgpu.runtime.status import Failures, Judged, Statuses
+from tensorweft.kernels.webgpu.runtime.timestamps import BatchClock, Label, report
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission

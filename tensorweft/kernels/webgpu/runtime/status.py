@@ -15,10 +15,9 @@ import numpy as np
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.failures import IS_IN_REPR, Failure
-from tensorweft.kernels.webgpu.codec import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
 from tensorweft.kernels.webgpu.device.weak import WeakKeys
-from tensorweft.kernels.webgpu.pool import Buffer, Lease, Pool
+from tensorweft.kernels.webgpu.runtime.pool import Buffer, Lease, Pool
 
 WORDS = 4
 """Whether an assertion has failed, its number, and the element at fault in two words."""
@@ -48,7 +47,7 @@ class Status:
         if not has_failed or number not in self.failures:  # a GPU that only compiles gives back anything
             return None
         failure, dtype = self.failures[number]
-        return failure.error(words[8:].view(TYPES[dtype].computed_as._stored)[0], is_late=True)
+        return failure.error(words[8:].view(dtype._stored)[0], is_late=True)
 
 
 class _Work:

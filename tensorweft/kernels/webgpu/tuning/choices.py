@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from tensorweft import _json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
-from tensorweft.kernels.webgpu.tuning import (
+from tensorweft.kernels.webgpu.tuning.defaults import (
     VERSION,
     Tile,
     Tuning,

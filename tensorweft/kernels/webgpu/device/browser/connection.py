@@ -28,7 +28,7 @@ class Connection:
         self._obstacle = _obstacle()
         if not self._obstacle:
             try:
-                self._attempt = script("browser")(script("canvas"), UNIFORM_BLOCK, UNIFORM_ARENA)
+                self._attempt = script("driver")(script("canvas"), UNIFORM_BLOCK, UNIFORM_ARENA)
             except JsException as error:
                 if error.name != "EvalError":
                     raise
@@ -65,7 +65,7 @@ class Connection:
         return not self.failed and not self._attempt.gpu.isSoftware
 
     def gpu(self) -> Any:
-        """The `Gpu` of browser.js. If there is none, a RuntimeError says why."""
+        """The `Gpu` of driver.js. If there is none, a RuntimeError says why."""
         self._block()
         if self.failed:
             reason = self._obstacle or (

@@ -19,7 +19,7 @@ from pyodide.ffi import JsProxy, can_run_sync, run_sync
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.device import naga
-from tensorweft.kernels.webgpu.device.connection import Connection, script
+from tensorweft.kernels.webgpu.device.browser.connection import Connection, script
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,

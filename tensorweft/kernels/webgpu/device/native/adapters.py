@@ -59,7 +59,7 @@ def _is_direct3d(adapter: Any) -> bool:
 def _direct3d_compiler() -> str | None:
     """Call it before wgpu is asked for adapters."""
     if sys.platform == "win32":
-        from tensorweft.kernels.webgpu.device import direct3d
+        from tensorweft.kernels.webgpu.device.native import direct3d
 
         return direct3d.choose_compiler(lambda: _is_direct3d(_preferred()))
     return None

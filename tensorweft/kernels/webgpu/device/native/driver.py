@@ -20,8 +20,7 @@ from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from tensorweft.engine.errors import brief, invalid, sign
-from tensorweft.kernels.webgpu.device import keeping, naga
-from tensorweft.kernels.webgpu.device.adapters import LIMIT_NAMES, description_of, find_adapter, is_software
+from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,
@@ -36,9 +35,11 @@ from tensorweft.kernels.webgpu.device.driver import (
     Window,
     check_copy_source,
 )
-from tensorweft.kernels.webgpu.device.loss import Watch
-from tensorweft.kernels.webgpu.device.progress import COUNTING, Progress
-from tensorweft.kernels.webgpu.device.timestamps import QuerySlots
+from tensorweft.kernels.webgpu.device.native import tuning_cache
+from tensorweft.kernels.webgpu.device.native.adapters import LIMIT_NAMES, description_of, find_adapter, is_software
+from tensorweft.kernels.webgpu.device.native.loss import Watch
+from tensorweft.kernels.webgpu.device.native.progress import COUNTING, Progress
+from tensorweft.kernels.webgpu.device.native.query_slots import QuerySlots
 from tensorweft.kernels.webgpu.device.weak import WeakKeys, WeakMembers
 
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
@@ -168,10 +169,10 @@ class NativeDriver:
             each._internal = None
 
     def kept_tuning(self) -> str | None:
-        return keeping.read(self.identity)
+        return tuning_cache.read(self.identity)
 
     def keep_tuning(self, text: str) -> None:
-        keeping.write(self.identity, text)
+        tuning_cache.write(self.identity, text)
 
     def _create(self, size: int, usage: int, mapped: bool = False, is_retry: bool = False) -> Any:
         try:

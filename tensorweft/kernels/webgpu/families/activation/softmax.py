@@ -5,11 +5,11 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_unit_axes
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.elementwise import apply
-from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.reduction import reduce
-from tensorweft.kernels.webgpu.rows import Rows
+from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
+from tensorweft.kernels.webgpu.launch.launcher import apply
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.launch.rows import Rows
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
 _WEIGHTS = Map(("x", "top"), {"f32": "exponential(opaque(x - top))"})
 _FINISHES = [

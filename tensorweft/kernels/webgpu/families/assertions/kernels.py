@@ -9,15 +9,15 @@ from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.kernel_names import Assert
-from tensorweft.kernels.webgpu.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.codec import Operand, wgsl_type
-from tensorweft.kernels.webgpu.expressions import conversion
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, dense
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.runtime import Device
-from tensorweft.kernels.webgpu.status import WORDS
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.expressions import conversion
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
+from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
+from tensorweft.kernels.webgpu.runtime.status import WORDS
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _STATUS, _RESULT = dense((WORDS,), dtypes.uint32), dense((), dtypes.bool_, "constant")
 STATUS_OPERAND = Operand("status", dtypes.uint32, "atomic")
@@ -56,7 +56,7 @@ class Assertion(NamedTuple):
 def status_for(device: Device, failure: Failure, dtype: DType) -> tuple[int, GpuArray]:
     """The number that a shader writes for this failure, and where. Hold the lock until that is queued."""
     number = hash((failure, dtype.name)) % 2**32
-    return number, GpuArray(device, device.status({number: (failure, dtype)}), _STATUS)
+    return number, GpuArray(device, device.status({number: (failure, TYPES[dtype].computed_as)}), _STATUS)
 
 
 def unused_result(device: Device) -> GpuArray:

@@ -14,18 +14,18 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import attention_shape
 from tensorweft.kernel_names import Attention
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import padded
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.steps import Step, float_bits, grid, part, permuted, stretched
-from tensorweft.kernels.webgpu.tiles import Panel
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.linalg.matmul import padded
+from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, grid, part, permuted, stretched
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
-_MERGE = Step("merge_attention", "=out:ble sums:bple weights:bplw", grid(b=1, l=1, e=1))
+_MERGE = Step("merge", "=out:ble sums:bple weights:bplw", grid(b=1, l=1, e=1))
 _HELD_QUADS = 32  # of a query, and of its sums. Longer queries are loaded for each key, and longer sums are divided.
 _SHORTEST_PART = 64
 _MOST_TURNS = 4096  # of an invocation's loops, which bounds rounding errors and the time of a dispatch
@@ -85,7 +85,7 @@ class Attending:
         work = 4 * self.rows * (depth + held) * min(self.part, k.shape[-2])
         # Keys past a length are skipped. In causal use a query sees as many as come before it, at least.
         counted = work * min(queries, k.shape[-2]) // (2 * k.shape[-2]) if "lengths" in named else work
-        shader = Shader("attention", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
+        shader = Shader("forward", holes, operands, Walk(list(lengths), strides), params, math.prod(lengths), work)
         shader = shader._replace(counted_work=counted, is_output_new=True)
         return shader._replace(workgroup=self.crew, extensions=("subgroups",)) if self.crew > 1 else shader
 

@@ -9,16 +9,16 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv
 from tensorweft.kernels._shared.convolution import placement
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Contraction, Product, contract
-from tensorweft.kernels.webgpu.mapping import COPY
-from tensorweft.kernels.webgpu.program import Axis, Shader
-from tensorweft.kernels.webgpu.steps import part, permuted, regrouped, relaid
-from tensorweft.kernels.webgpu.tiles import Panel
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
+from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.map import COPY
+from tensorweft.kernels.webgpu.launch.steps import part, permuted, regrouped, relaid
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _REUSE = 256
 """Operands whose elements are each used so often are worth copying with their channels last, to be loaded in quads."""
@@ -56,7 +56,7 @@ class Convolution(Product):
             "run": 4 if self.runs else 1,
         }
         return shader._replace(
-            template=f"{shader.template} matmul_windows",
+            template=f"{shader.template} im2col_loader",
             holes={**shader.holes, **holes},
             params={**shader.params, **params},
         )

@@ -11,10 +11,20 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.steps import Step, fresh, grid, part, permuted, regrouped, relaid, stretched, sum_rows
+from tensorweft.kernels.webgpu.codegen.program import ceil_divide
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.launch.steps import (
+    Step,
+    fresh,
+    grid,
+    part,
+    permuted,
+    regrouped,
+    relaid,
+    stretched,
+    sum_rows,
+)
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
 
 _ALL = slice(None)
 _CHUNK = 64  # the elements of a column that one invocation searches or measures

@@ -13,9 +13,9 @@ from tensorweft.engine.dtypes import complex64, float32
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
-from tensorweft.kernels.webgpu.layout import dense
-from tensorweft.kernels.webgpu.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
+from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.runtime.layout import dense
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
 """Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""

@@ -13,17 +13,17 @@ from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Index, Shape, along, with_length
 from tensorweft.kernel_names import Assign, Complex, Imag, Real, Scatter, ScatterAdd, Slice, Take
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
-from tensorweft.kernels.webgpu.assertions import STATUS_OPERAND, status_for
-from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.elementwise import PROGRAMS, apply, cast, compact
-from tensorweft.kernels.webgpu.expressions import conversion
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, broadcast
-from tensorweft.kernels.webgpu.mapping import COPY, Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.expressions import conversion
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.families.assertions.kernels import STATUS_OPERAND, status_for
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.elementwise import PROGRAMS, cast
+from tensorweft.kernels.webgpu.launch.launcher import apply, compact, launch
+from tensorweft.kernels.webgpu.launch.map import COPY, Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _FROM_FIXED_POINT = Map(("total", "spare", "largest"), {"f32": "from_fixed_point(total, largest, spare)"})
 _IF_LAST = Map(("last", "number", "x"), {"int64": "select(int64(0u, 1u), x, last == number)"})  # else out of range
@@ -86,7 +86,7 @@ class Indexed(NamedTuple):
             **{f"{name}_step": each.strides[self.axis] for name, each in tables.items()},
         }
         walk = Walk.over(entries.shape, strides)
-        template = "indexed status" if asserts else "indexed"
+        template = "gather_scatter status" if asserts else "gather_scatter"
         return Shader(template, holes, operands, walk, params, ceil_divide(entries.size, span), work=128 * span)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:

@@ -16,18 +16,18 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, along, matmul_shape
 from tensorweft.kernel_names import Add, MatMul
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import TYPES, Operand, wgsl_type
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.pacing import WORK_PER_BYTE
-from tensorweft.kernels.webgpu.planning import bytes_in
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
-from tensorweft.kernels.webgpu.reduction import reduce
-from tensorweft.kernels.webgpu.steps import Step, grid, part, permuted, regrouped
-from tensorweft.kernels.webgpu.tiles import SIDE, Panel, variant_of
-from tensorweft.kernels.webgpu.tuning import Tile, Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
+from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.linalg.tiles import SIDE, Panel, variant_of
+from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.planning import bytes_in
+from tensorweft.kernels.webgpu.launch.steps import Step, grid, part, permuted, regrouped
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
+from tensorweft.kernels.webgpu.tuning.defaults import Tile, Tuning
 
 _MOVE = Step("move", "=out:bck x:bck", grid(b=1, c=1, k=16))
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from tensorweft.kernels.webgpu.codegen.expressions import MULTIPLY_ADD
+from tensorweft.kernels.webgpu.codegen.program import WORKGROUP
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit
-from tensorweft.kernels.webgpu.expressions import MULTIPLY_ADD
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.program import WORKGROUP
-from tensorweft.kernels.webgpu.tuning import Tile
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tile
 
 SIDE = 16
 """Tiles along each side of the square that a workgroup computes when it shares its loads."""
@@ -128,4 +128,4 @@ def _on_matrix_units(unit: MatrixUnit, panels: tuple[Panel, Panel]) -> Variant:
     holes["a_order"] = "row_major" if panels[0].along_depth else "col_major"
     holes["b_order"] = "col_major" if panels[1].along_depth else "row_major"
     extensions = (*["f16"] * (unit.factors == "f16"), "subgroups", "matrices")
-    return Variant("matmul_matrices", holes, 4 * unit.widest_subgroup, extensions)
+    return Variant("matmul_subgroup_matrix", holes, 4 * unit.widest_subgroup, extensions)

@@ -1,8 +1,8 @@
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import LayerNorm
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.rows import Rows
+from tensorweft.kernels.webgpu.launch.rows import Rows
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
 
 @register_kernel(LayerNorm, "webgpu")

@@ -8,9 +8,9 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, pool_shape
 from tensorweft.kernel_names import Add, AvgPool, Maximum, MaxPool
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
-from tensorweft.kernels.webgpu.steps import Step, grid, regrouped, relaid
-from tensorweft.kernels.webgpu.totals import Totals
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.launch.steps import Step, grid, regrouped, relaid
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
 
 _AXES = "dhw"
 _OPERANDS = "=out:bcijk x:bcdhw d_start:i h_start:j w_start:k"
@@ -66,6 +66,6 @@ def _pool(
         starts.append(relaid(counter(x.device, ()), dtypes.int32, (count,), (step,), -sides[0]))
         uniforms |= {f"{axis}_taps": size, f"{axis}_gap": gap, f"{axis}_before": before, f"{axis}_after": after}
     filled = (*holes.items(), ("axes", tuple(_AXES)))
-    pool = Step("pool total", _OPERANDS, grid(b=1, c=1, i=1, j=1, k=1), filled, 64 * math.prod(window))
+    pool = Step("pool accumulator", _OPERANDS, grid(b=1, c=1, i=1, j=1, k=1), filled, 64 * math.prod(window))
     pool(out.with_shape(planes + counts), regrouped(x, planes + missing + x.shape[-rank:]), *starts, **uniforms)
     return out

@@ -6,14 +6,13 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import NormalFromBits, RandomBits
 from tensorweft.kernels._shared.random import SCALE_BITS, TERMS, quantile_table
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter, upload
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.elementwise import apply
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.launch.launcher import apply, launch
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter, upload
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 THREEFRY = Map(("key_0", "key_1", "i"), {"u32": "threefry(vec2u(key_0, key_1), i)"})
 
@@ -27,7 +26,7 @@ class Quantiles:
         operands = [Operand("out", out.dtype, "write"), Operand("bits", bits.dtype), Operand("table", table.dtype)]
         holes = {"terms": TERMS, "descending": range(TERMS - 1, -1, -1), "scale_bits": SCALE_BITS}
         walk = Walk.over(out.shape, {"out": out.strides, "bits": bits.strides})
-        return Shader("quantiles", holes, operands, walk, {}, out.size, work=256)
+        return Shader("normal_quantiles", holes, operands, walk, {}, out.size, work=256)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         labels = aligned_axes(layouts[0].shape)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.codec import wgsl_type
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS, by_type, conversion
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, by_type, conversion
+from tensorweft.kernels.webgpu.codegen.storage import wgsl_type
 
 _IDENTITIES = {
     names.Add: by_type({"bool": "false", "f32 i32 u32": "0", "int64 uint64": "vec2u()", "complex64": "vec2f()"}),

@@ -12,17 +12,17 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, along, without_axes
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, counter
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.elementwise import apply, cast
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, Strides, axis_last, broadcast, for_reduction, sliced
-from tensorweft.kernels.webgpu.mapping import Map
-from tensorweft.kernels.webgpu.planning import window_starts
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
-from tensorweft.kernels.webgpu.totals import Totals
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide, is_in_pairs
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.elementwise import cast
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.launch.launcher import apply, launch
+from tensorweft.kernels.webgpu.launch.map import Map
+from tensorweft.kernels.webgpu.launch.planning import window_starts
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, axis_last, broadcast, for_reduction, sliced
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 CHUNK = 256
 """The elements that one invocation takes of a short or strided run."""
@@ -83,7 +83,7 @@ class Reduce:
         holes["quads"] = self.quads
         holes["unrolled"] = self.quads and holes["compensated"]
         walk, work = walk_chunks(x, self.chunk, self.rank, chunked, per_chunk), 32 * self.chunk // self.team
-        shader = Shader("total reduce", holes, operands, walk, params, out.size * self.team, work)
+        shader = Shader("accumulator reduce", holes, operands, walk, params, out.size * self.team, work)
         return shader.in_teams(self.team, tuning, str(holes["type"]))
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
@@ -106,7 +106,7 @@ class ReduceColumns:
         operands = [Operand("out", out.dtype, "write"), Operand("x", x.dtype, quads=True, paired=loaded == 8)]
         params = {"length": x.shape[-1], "chunk": CHUNK, "x_step": x.strides[-1], "out_step": layouts[0].strides[-2]}
         walk = walk_chunks(x, CHUNK, len(x.shape), {}, {"out": out})
-        return Shader("total reduce_columns", holes, operands, walk, params, out.size, 32 * CHUNK * self.columns)
+        return Shader("accumulator reduce_columns", holes, operands, walk, params, out.size, 32 * CHUNK * self.columns)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [

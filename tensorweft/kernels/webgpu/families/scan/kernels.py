@@ -10,15 +10,15 @@ from typing import Literal
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, CumProd, CumSum, Multiply
-from tensorweft.kernels.webgpu.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.elementwise import cast
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout, axis_last, broadcast
-from tensorweft.kernels.webgpu.program import Axis, Shader
-from tensorweft.kernels.webgpu.reduction import chunk_axes, chunked_shape, walk_chunks
-from tensorweft.kernels.webgpu.totals import Totals
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.families.elementwise import cast
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunked_shape, walk_chunks
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, broadcast
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _CHUNK = 64
 
@@ -63,7 +63,7 @@ class Scan:
             "carried": self.step == "carried",
         }
         walk = walk_chunks(x, _CHUNK, len(x.shape), {"out": out}, {"carries": carries})
-        return Shader("total scan", holes, operands, walk, params, carries.size, work=64 * _CHUNK)
+        return Shader("accumulator scan", holes, operands, walk, params, carries.size, work=64 * _CHUNK)
 
     def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
         return [chunk_axes(layout, unit) for layout, unit in zip(layouts, (_CHUNK, _CHUNK, 1), strict=True)]

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from tensorweft.engine.promotion import identity_of
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, Multiply, SegmentReduce, SparseMatMul
-from tensorweft.kernels.webgpu.array import GpuArray, counter
-from tensorweft.kernels.webgpu.codec import Operand, wgsl_type
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.expressions import EXPRESSIONS
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.mapping import COPY
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, ceil_divide
-from tensorweft.kernels.webgpu.steps import part
-from tensorweft.kernels.webgpu.totals import Totals
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand, wgsl_type
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.map import COPY
+from tensorweft.kernels.webgpu.launch.steps import part
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, counter
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _NAMES = "out", "carries", "positions", "segments", "x", "sources", "columns", "values"
 

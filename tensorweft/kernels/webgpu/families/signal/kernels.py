@@ -2,9 +2,9 @@
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Correlate
-from tensorweft.kernels.webgpu.array import GpuArray, counter
-from tensorweft.kernels.webgpu.program import ceil_divide
-from tensorweft.kernels.webgpu.steps import Step, fresh, grid, part, regrouped, relaid, stretched, sum_rows
+from tensorweft.kernels.webgpu.codegen.program import ceil_divide
+from tensorweft.kernels.webgpu.launch.steps import Step, fresh, grid, part, regrouped, relaid, stretched, sum_rows
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, counter
 
 _OUTPUTS, _TAPS, _STRIDE = 16, 256, 8
 """An invocation's sums, the terms that it adds to each, and how many of those at each turn of its loop."""

@@ -15,17 +15,16 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, ArgSort, SearchSorted, Sort
-from tensorweft.kernels.webgpu.array import GpuArray, allocate, constant, counter
-from tensorweft.kernels.webgpu.codec import Operand, as_bits, wgsl_type
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.elementwise import apply
-from tensorweft.kernels.webgpu.indexing import take
-from tensorweft.kernels.webgpu.launcher import launch
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.mapping import COPY, Map
-from tensorweft.kernels.webgpu.program import Axis, Shader, Walk, aligned_axes, ceil_divide
-from tensorweft.kernels.webgpu.scan import scan
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.indexing.kernels import take
+from tensorweft.kernels.webgpu.families.scan.kernels import scan
+from tensorweft.kernels.webgpu.launch.launcher import apply, launch
+from tensorweft.kernels.webgpu.launch.map import COPY, Map
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _DIGIT_BITS = 4
 _DIGITS = 2**_DIGIT_BITS

@@ -7,16 +7,16 @@ from typing import ClassVar
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Linear
-from tensorweft.kernels.webgpu.array import GpuArray
-from tensorweft.kernels.webgpu.codec import Operand
-from tensorweft.kernels.webgpu.creation import full
-from tensorweft.kernels.webgpu.elementwise import packed
-from tensorweft.kernels.webgpu.layout import Layout
-from tensorweft.kernels.webgpu.linalg import Contraction, Product, contract
-from tensorweft.kernels.webgpu.program import Axis, Shader
-from tensorweft.kernels.webgpu.steps import permuted, relaid
-from tensorweft.kernels.webgpu.tiles import Panel
-from tensorweft.kernels.webgpu.tuning import Tuning
+from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
+from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
+from tensorweft.kernels.webgpu.launch.launcher import packed
+from tensorweft.kernels.webgpu.launch.steps import permuted, relaid
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class QuantizedProduct(Product):
             params[f"{name}_line_step"], params[f"{name}_depth_step"] = x.strides
         extras = Operand("scales", scales.dtype), Operand("offsets", offsets.dtype)
         return shader._replace(
-            template=f"{shader.template} matmul_quantized",
+            template=f"{shader.template} dequantize_loader",
             holes={**shader.holes, "has_bytes": b.dtype is dtypes.uint32},
             operands=[*shader.operands[:3], *extras, *shader.operands[3:]],
             params=params,

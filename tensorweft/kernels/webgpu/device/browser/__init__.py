@@ -1,0 +1,1 @@
+"""The driver for a browser's `navigator.gpu`, under Pyodide."""

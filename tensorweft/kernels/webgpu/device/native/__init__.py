@@ -1,0 +1,1 @@
+"""The driver for wgpu-py."""

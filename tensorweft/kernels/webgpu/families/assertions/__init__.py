@@ -1,0 +1,1 @@
+"""Checking data on the GPU."""

@@ -1,0 +1,1 @@
+"""Segment reductions and sparse matmul."""

@@ -1,0 +1,1 @@
+"""Matmul with 16-bit or quantized weights."""

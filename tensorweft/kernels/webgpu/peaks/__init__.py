@@ -1,0 +1,1 @@
+"""The microkernels that measure an adapter's peak rates."""

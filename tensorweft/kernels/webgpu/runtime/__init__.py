@@ -1,0 +1,1 @@
+"""The state of one GPU, and the arrays that live on it."""

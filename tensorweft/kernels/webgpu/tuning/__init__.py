@@ -1,0 +1,1 @@
+"""Which variant of each kernel an adapter gets."""

@@ -89,20 +89,22 @@ if _typing.TYPE_CHECKING:
     from tensorweft.measuring.tuner import tune as tune
     from tensorweft.ops.specialized import *
     from tensorweft.sparse._coo.counting import bincount as bincount
-    from tensorweft.transforms.checkpoint import checkpoint as checkpoint
-    from tensorweft.transforms.control import case as case, cond as cond, scan as scan, while_loop as while_loop
-    from tensorweft.transforms.custom import custom_vjp as custom_vjp
-    from tensorweft.transforms.forward import jvp as jvp
-    from tensorweft.transforms.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
-    from tensorweft.transforms.jit import jit as jit
-    from tensorweft.transforms.reverse import (
+    from tensorweft.transforms.autodiff.forward import jvp as jvp
+    from tensorweft.transforms.autodiff.reverse import (
         grad as grad,
         stop_gradient as stop_gradient,
         value_and_grad as value_and_grad,
         vjp as vjp,
     )
-    from tensorweft.transforms.vectorizing import vectorize as vectorize
-    from tensorweft.transforms.vmap import vmap as vmap
+    from tensorweft.transforms.checkpoint import checkpoint as checkpoint
+    from tensorweft.transforms.control.branches import case as case, cond as cond
+    from tensorweft.transforms.control.loops import while_loop as while_loop
+    from tensorweft.transforms.control.scans import scan as scan
+    from tensorweft.transforms.custom_vjp import custom_vjp as custom_vjp
+    from tensorweft.transforms.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
+    from tensorweft.transforms.jit.api import jit as jit
+    from tensorweft.transforms.vectorize import vectorize as vectorize
+    from tensorweft.transforms.vmap.api import vmap as vmap
 else:
     _NAMESPACES = (
         "browser",
@@ -121,18 +123,20 @@ else:
         "testing",
     )
     _LAZY = {
-        **dict.fromkeys(["case", "cond", "scan", "while_loop"], "transforms.control"),
-        **dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "transforms.reverse"),
+        **dict.fromkeys(["case", "cond"], "transforms.control.branches"),
+        "scan": "transforms.control.scans",
+        "while_loop": "transforms.control.loops",
+        **dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "transforms.autodiff.reverse"),
         **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
         **dict.fromkeys(["load", "load_async", "save"], "io"),
         "bincount": "sparse._coo.counting",
         "checkpoint": "transforms.checkpoint",
-        "custom_vjp": "transforms.custom",
-        "jvp": "transforms.forward",
-        "jit": "transforms.jit",
+        "custom_vjp": "transforms.custom_vjp",
+        "jvp": "transforms.autodiff.forward",
+        "jit": "transforms.jit.api",
         "tune": "measuring.tuner",
-        "vectorize": "transforms.vectorizing",
-        "vmap": "transforms.vmap",
+        "vectorize": "transforms.vectorize",
+        "vmap": "transforms.vmap.api",
     }
     _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
     _LAYERS |= {"measuring"}

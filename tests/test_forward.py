@@ -11,7 +11,7 @@ from test_gradients import CASES, arguments
 
 import tensorweft as tw
 from tensorweft.plugin import ENGINE, register_gradient, register_kernel
-from tensorweft.transforms.tree import leaves, tree_map
+from tensorweft.transforms.pytree.tree import leaves, tree_map
 
 MODULES = [file.stem for file in Path(__file__).parent.glob("test_*.py") if "\nGRADIENTS = " in file.read_text()]
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import EXHAUSTIVE, check, check_mistake, on_host, sample
 
 import tensorweft as tw
-from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.pytree.tree import leaves
 
 
 def called(layer, call):

@@ -26,9 +26,9 @@ from tensorweft.plugin import (
     register_kernel,
     register_shape,
 )
-from tensorweft.transforms import batch
-from tensorweft.transforms.tree import leaves, tree_map
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.pytree.tree import leaves, tree_map
+from tensorweft.transforms.vmap import interpreter
+from tensorweft.transforms.vmap.api import batched_call
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -292,7 +292,7 @@ def test_a_batched_call_leaves_results_unbatched_where_it_can():
 @pytest.fixture
 def blend(monkeypatch):
     """A plugin's op, with a list, a missing input, an attr and two results."""
-    monkeypatch.setattr(batch, "_WARNED", set())
+    monkeypatch.setattr(interpreter, "_WARNED", set())
     register_kernel("Blend", "cpu")(lambda xs, shift, by: (xs[0] * by + xs[1], xs[0].max()))
     return lambda a, b: ENGINE.run_kernel("Blend", {"xs": [a, tw.asarray(b)], "shift": None}, {"by": 2})
 

@@ -24,8 +24,8 @@ from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, sig
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared.convert import shape_of
 from tensorweft.ops.creation.basic import asarray
-from tensorweft.transforms.staging import trace
-from tensorweft.transforms.tree import flatten, leaves, tree_map, unflatten
+from tensorweft.transforms.pytree.tree import flatten, leaves, tree_map, unflatten
+from tensorweft.transforms.staging.tracing import trace
 
 _ON_LENGTHS: dict[Any, Callable[..., Any]] = {
     elementwise.add: operator.add,

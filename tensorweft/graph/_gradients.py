@@ -8,8 +8,8 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.late import tw
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
-from tensorweft.transforms.reverse import vjp
-from tensorweft.transforms.tree import with_leaves
+from tensorweft.transforms.autodiff.reverse import vjp
+from tensorweft.transforms.pytree.tree import with_leaves
 
 
 def gradients(ys: Any, xs: Any, stop_gradients: Any = None, *, name: str = "gradients") -> Any:

@@ -21,7 +21,7 @@ from tensorweft.engine.methods import BurnMethods, NumPyMethods
 from tensorweft.engine.operators import Operators
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
-from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.pytree.tree import leaves
 
 PROBES = (5040, 6720, 1)
 """The lengths tried for an unknown axis: two with many divisors, and one that is shorter than slices are."""

@@ -12,9 +12,10 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
 from tensorweft.ops._shared.convert import HostData, classify, convert_to_tensor, realize, shape_of
 from tensorweft.ops.creation.basic import asarray
-from tensorweft.transforms.jit import jit
-from tensorweft.transforms.staging import evaluate, pruned, trace
-from tensorweft.transforms.tree import with_leaves
+from tensorweft.transforms.jit.api import jit
+from tensorweft.transforms.pytree.tree import with_leaves
+from tensorweft.transforms.staging.graphs import evaluate, pruned
+from tensorweft.transforms.staging.tracing import trace
 
 _MOST_PROGRAMS = 64
 _BREADTH = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}

@@ -16,7 +16,7 @@ from tensorweft.ops._shared import check, views
 from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise import add, subtract
 from tensorweft.ops.manipulation.reshaping import broadcast_to
-from tensorweft.transforms.reverse import stop_gradient
+from tensorweft.transforms.autodiff.reverse import stop_gradient
 
 _numbers = itertools.count()
 _VARIABLES: "dict[ref[Variable], None]" = {}

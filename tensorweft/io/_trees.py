@@ -19,7 +19,7 @@ from tensorweft.engine.late import tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import classify
 from tensorweft.ops.weights import QuantizedWeight
-from tensorweft.transforms.structs import Composite, StateDict
+from tensorweft.transforms.pytree.nodes import Composite, StateDict
 
 OUTLINE = "tensorweft"
 """Its key among a file's metadata."""

@@ -16,7 +16,7 @@ from tensorweft.measuring.timing import Gauge, gpu_of, patterned, times_of
 from tensorweft.ops.elementwise import add
 from tensorweft.ops.linalg.products import matmul
 from tensorweft.ops.sorting.basic import sort
-from tensorweft.transforms.jit import jit
+from tensorweft.transforms.jit.api import jit
 
 _ROUNDS, _CHAIN = 3, 100
 _SIDE = 2048

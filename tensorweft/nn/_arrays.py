@@ -9,8 +9,8 @@ import numpy as np
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.weights import QuantizedWeight
-from tensorweft.transforms.hidden import is_basic
-from tensorweft.transforms.structs import Composite, is_flat
+from tensorweft.transforms.modules.unregistered import is_basic
+from tensorweft.transforms.pytree.nodes import Composite, is_flat
 
 _WEIGHTS = Tensor, QuantizedWeight, Composite
 

@@ -20,13 +20,19 @@ from tensorweft.ops._shared.scalars import as_parameter
 from tensorweft.ops._shared.tied_weights import keeping_ties
 from tensorweft.ops._shared.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
-from tensorweft.transforms.copies import redirect
-from tensorweft.transforms.hidden import check_assignment, check_tensors, check_tree, functions_in, has_objects
-from tensorweft.transforms.journal import JOURNAL, Change, Stateful
-from tensorweft.transforms.lending import hide
-from tensorweft.transforms.structs import PLAIN, Composite, StateDict, Struct, branches_of, wraps
-from tensorweft.transforms.tree import children, composites, joined, named_leaves, structure_of, tree_map
-from tensorweft.transforms.wrappers import is_wrapper, layer_in
+from tensorweft.transforms.modules.copies import redirect
+from tensorweft.transforms.modules.journal import JOURNAL, Change, Stateful
+from tensorweft.transforms.modules.lending import hide
+from tensorweft.transforms.modules.unregistered import (
+    check_assignment,
+    check_tensors,
+    check_tree,
+    functions_in,
+    has_objects,
+)
+from tensorweft.transforms.pytree.nodes import PLAIN, Composite, StateDict, Struct, branches_of, wraps
+from tensorweft.transforms.pytree.tree import children, composites, joined, named_leaves, structure_of, tree_map
+from tensorweft.transforms.pytree.wrappers import is_wrapper, layer_in
 
 Weight: TypeAlias = Tensor | QuantizedWeight
 P = ParamSpec("P")

@@ -17,7 +17,7 @@ from tensorweft.ops.encodings import dropout
 from tensorweft.ops.manipulation.joining import concatenate, split, stack
 from tensorweft.ops.manipulation.reshaping import swapaxes
 from tensorweft.ops.weights import linear
-from tensorweft.transforms.control import scan
+from tensorweft.transforms.control.scans import scan
 
 
 class _Recurrent(Module):

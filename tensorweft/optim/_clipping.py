@@ -13,7 +13,7 @@ from tensorweft.ops._shared.convert import cast, convert_to_tensor, convert_toge
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import clip, minimum, sqrt
 from tensorweft.ops.manipulation.joining import stack
-from tensorweft.transforms.tree import elements, holds_structs, map_elements
+from tensorweft.transforms.pytree.tree import elements, holds_structs, map_elements
 
 
 def _check_positive(value: Any, name: str) -> None:

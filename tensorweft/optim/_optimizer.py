@@ -38,10 +38,10 @@ from tensorweft.optim._owners import (
     with_owner,
 )
 from tensorweft.optim._stored import MASTER, STEP
-from tensorweft.transforms.hidden import check_tree
-from tensorweft.transforms.live import alive, track
-from tensorweft.transforms.structs import RESTORE_LISTENERS, Composite, Struct
-from tensorweft.transforms.tree import check_same_structures, holds_structs, named_leaves
+from tensorweft.transforms.modules.unregistered import check_tree
+from tensorweft.transforms.pytree.live import alive, track
+from tensorweft.transforms.pytree.nodes import RESTORE_LISTENERS, Composite, Struct
+from tensorweft.transforms.pytree.tree import check_same_structures, holds_structs, named_leaves
 
 T = TypeVar("T")
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]

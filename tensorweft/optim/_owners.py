@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.views import base_of
-from tensorweft.transforms.holders import Holders, contents
-from tensorweft.transforms.structs import Composite, Struct, attributes
-from tensorweft.transforms.tree import children, differentiable, joined, named_leaves
+from tensorweft.transforms.modules.parents import Holders, contents
+from tensorweft.transforms.pytree.nodes import Composite, Struct, attributes
+from tensorweft.transforms.pytree.tree import children, differentiable, joined, named_leaves
 
 Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
 """A model, and by its names for them the tensors and layers that an optimizer was given."""

@@ -17,7 +17,7 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import part
 from tensorweft.ops.segments.sorted_segments import added_at, rows_at
-from tensorweft.transforms.structs import CAPACITY
+from tensorweft.transforms.pytree.nodes import CAPACITY
 
 _MOST_ENTRIES = 2**31 - 1
 _LOOSEST_BOUND = 2**22

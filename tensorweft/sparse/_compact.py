@@ -20,8 +20,8 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.segments.sorted_segments import by_row
 from tensorweft.sparse._checks import refuse
 from tensorweft.sparse._dispatch import no_rule, take_over
-from tensorweft.transforms.structs import Composite
-from tensorweft.transforms.tree import leaves, structure_of, tree_map
+from tensorweft.transforms.pytree.nodes import Composite
+from tensorweft.transforms.pytree.tree import leaves, structure_of, tree_map
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Device

@@ -16,7 +16,7 @@ from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise.operands import deliver
-from tensorweft.transforms.structs import Composite
+from tensorweft.transforms.pytree.nodes import Composite
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

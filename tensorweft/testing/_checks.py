@@ -11,8 +11,8 @@ from tensorweft.engine.profile import profile
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._conformance import listed_backends
-from tensorweft.transforms.reverse import vjp
-from tensorweft.transforms.tree import leaves, tree_map, with_leaves
+from tensorweft.transforms.autodiff.reverse import vjp
+from tensorweft.transforms.pytree.tree import leaves, tree_map, with_leaves
 
 
 def _numbers(x: TensorLike) -> NDArray[Any]:

@@ -10,16 +10,16 @@ from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.creation.basic import array
 from tensorweft.ops.indexing.dynamic_slice import Window
+from tensorweft.transforms.autodiff.reverse import _check_callable
 from tensorweft.transforms.control.bodies import distinct
-from tensorweft.transforms.copies import map_tensors
-from tensorweft.transforms.journal import Journal
-from tensorweft.transforms.lending import hide
-from tensorweft.transforms.reverse import _check_callable
-from tensorweft.transforms.staging import evaluate
+from tensorweft.transforms.modules.copies import map_tensors
+from tensorweft.transforms.modules.journal import Journal
+from tensorweft.transforms.modules.lending import hide
+from tensorweft.transforms.pytree.tree import leaves
+from tensorweft.transforms.pytree.wrappers import wraps_layers
 from tensorweft.transforms.staging.call import Call, call_closure
+from tensorweft.transforms.staging.graphs import evaluate
 from tensorweft.transforms.staging.tracing import Trace, record
-from tensorweft.transforms.tree import leaves
-from tensorweft.transforms.wrappers import wraps_layers
 
 
 class Checkpoint(Call):

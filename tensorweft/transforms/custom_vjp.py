@@ -25,19 +25,20 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random.streams import is_split
-from tensorweft.transforms.arguments import places
+from tensorweft.transforms.autodiff.arguments import places
+from tensorweft.transforms.autodiff.reverse import stop_gradient
+from tensorweft.transforms.autodiff.tape import filled, presence, present, spread
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
 from tensorweft.transforms.control.values import check_functions, described, paired
-from tensorweft.transforms.copies import Copy, copied, map_tensors, modules_in, template, themselves
-from tensorweft.transforms.lending import Lending
-from tensorweft.transforms.reverse import stop_gradient
-from tensorweft.transforms.staging import Closure, evaluate, pruned, trace
+from tensorweft.transforms.jit.host_arguments import HostOperand
+from tensorweft.transforms.modules.copies import Copy, copied, map_tensors, modules_in, template, themselves
+from tensorweft.transforms.modules.lending import Lending
+from tensorweft.transforms.pytree.tree import children, leaves, ties, tree_map, with_leaves
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
-from tensorweft.transforms.staging.operands import HostOperand
-from tensorweft.transforms.tape import filled, presence, present, spread
-from tensorweft.transforms.tree import children, leaves, ties, tree_map, with_leaves
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.staging.graphs import evaluate, pruned
+from tensorweft.transforms.staging.tracing import Closure, trace
+from tensorweft.transforms.vmap.api import batched_call
 
 T = TypeVar("T")
 

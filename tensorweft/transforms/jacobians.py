@@ -10,12 +10,12 @@ from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation.basic import eye
 from tensorweft.ops.manipulation.reshaping import moveaxis, part
-from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.journal import undone
-from tensorweft.transforms.reverse import Differentiation, in_arguments
-from tensorweft.transforms.tape import Recording, filled
-from tensorweft.transforms.tree import refuse_composites
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.autodiff.forward import pushed
+from tensorweft.transforms.autodiff.reverse import Differentiation, in_arguments
+from tensorweft.transforms.autodiff.tape import Recording, filled
+from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.pytree.tree import refuse_composites
+from tensorweft.transforms.vmap.api import batched_call
 
 Blocks = list[list[Tensor]]
 """For each leaf of the result, its derivative in each leaf of the arguments."""

@@ -21,10 +21,11 @@ from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped, sliced
 from tensorweft.ops.manipulation.shapes import broadcast_shapes
-from tensorweft.transforms.guards.survey import Survey
-from tensorweft.transforms.staging import evaluate, trace
-from tensorweft.transforms.tree import leaves
-from tensorweft.transforms.vmap import vmap
+from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.pytree.tree import leaves
+from tensorweft.transforms.staging.graphs import evaluate
+from tensorweft.transforms.staging.tracing import trace
+from tensorweft.transforms.vmap.api import vmap
 
 Core = list[str]
 """The names of the last axes of an argument or a result, which the function sees whole."""

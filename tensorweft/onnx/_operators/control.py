@@ -11,7 +11,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._operators.manipulation import concatenated
 from tensorweft.onnx._registry import REMEDY, Body, Ints, on_device, operator, scalar
 from tensorweft.ops import assertions
-from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.pytree.tree import leaves
 
 _ENDLESS = 2**63 - 1
 _MOST_UNROLLED = 1024  # steps of a counted loop whose condition is traced. Only unrolled has it a gradient.

@@ -22,7 +22,7 @@ from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._dispatch import is_compact
 from tensorweft.sparse._ragged.elementwise import values_along
 from tensorweft.sparse._ragged.tensor import RaggedTensor
-from tensorweft.transforms.tree import map_elements
+from tensorweft.transforms.pytree.tree import map_elements
 
 
 @overload

@@ -28,8 +28,8 @@ from tensorweft.sparse._coo.manipulation import emptied, stretched, with_shape
 from tensorweft.sparse._coo.tensor import ENTRIES, Entries, IndexedSlices, SparseTensor
 from tensorweft.sparse._dispatch import is_compact, looks, no_rule, rule, shape_after
 from tensorweft.sparse._ragged.tensor import RaggedTensor
-from tensorweft.transforms.reverse import grad
-from tensorweft.transforms.structs import CAPACITY
+from tensorweft.transforms.autodiff.reverse import grad
+from tensorweft.transforms.pytree.nodes import CAPACITY
 
 _NOT_ELEMENTWISE = {"add_n", "select", "glu", "log_softmax", "prelu", "softmax"}
 FUNCTIONS = [

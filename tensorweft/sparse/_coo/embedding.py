@@ -20,7 +20,7 @@ from tensorweft.ops.weights import embedding
 from tensorweft.sparse._checks import integers
 from tensorweft.sparse._coo.tensor import IndexedSlices, SparseTensor
 from tensorweft.sparse._ragged.tensor import RaggedTensor
-from tensorweft.transforms.rows import LOOKUP, Rows
+from tensorweft.transforms.autodiff.sparse_rows import LOOKUP, Rows
 
 
 def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:

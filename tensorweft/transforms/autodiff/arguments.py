@@ -11,14 +11,14 @@ from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops._shared.views import base_of
-from tensorweft.transforms.copies import Copy, modules_in, themselves
-from tensorweft.transforms.guards.survey import Survey
-from tensorweft.transforms.hidden import check_tree
-from tensorweft.transforms.holders import Holders
-from tensorweft.transforms.journal import Stateful
-from tensorweft.transforms.lending import Lending
-from tensorweft.transforms.structs import Composite
-from tensorweft.transforms.tree import (
+from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.modules.copies import Copy, modules_in, themselves
+from tensorweft.transforms.modules.journal import Stateful
+from tensorweft.transforms.modules.lending import Lending
+from tensorweft.transforms.modules.parents import Holders
+from tensorweft.transforms.modules.unregistered import check_tree
+from tensorweft.transforms.pytree.nodes import Composite
+from tensorweft.transforms.pytree.tree import (
     children,
     composites,
     differentiable,

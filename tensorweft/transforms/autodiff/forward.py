@@ -19,9 +19,8 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to
-from tensorweft.transforms.journal import undone
-from tensorweft.transforms.reverse import Differentiation, _check_callable, matching
-from tensorweft.transforms.tape import (
+from tensorweft.transforms.autodiff.reverse import Differentiation, _check_callable, matching
+from tensorweft.transforms.autodiff.tape import (
     Flat,
     Recording,
     Transposing,
@@ -32,7 +31,8 @@ from tensorweft.transforms.tape import (
     present,
     spread,
 )
-from tensorweft.transforms.tree import check_same_structures, composites, elements, with_derivatives
+from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.pytree.tree import check_same_structures, composites, elements, with_derivatives
 
 # Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
 # a linear kernel is its own derivative.

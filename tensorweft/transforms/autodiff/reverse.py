@@ -14,11 +14,11 @@ from tensorweft.kernel_names import Fill, StopGradient
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.ops._shared.scalars import as_array, as_parameter, as_scalar, is_array
-from tensorweft.transforms.arguments import Arguments
-from tensorweft.transforms.copies import copied, map_tensors, template
-from tensorweft.transforms.rows import no_rows
-from tensorweft.transforms.tape import Recording, filled, presence
-from tensorweft.transforms.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
+from tensorweft.transforms.autodiff.arguments import Arguments
+from tensorweft.transforms.autodiff.sparse_rows import no_rows
+from tensorweft.transforms.autodiff.tape import Recording, filled, presence
+from tensorweft.transforms.modules.copies import copied, map_tensors, template
+from tensorweft.transforms.pytree.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
 
 
 def skeleton(tree: Any) -> Any:

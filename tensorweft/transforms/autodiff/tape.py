@@ -36,7 +36,7 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.reshaping import reshaped
-from tensorweft.transforms.rows import KEEP_ROWS, Rows, added, dense
+from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, Rows, added, dense
 
 Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 

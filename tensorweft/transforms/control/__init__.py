@@ -2,9 +2,3 @@
 
 A routine's rule for a transform is the same construct again, around the transformed graphs.
 """
-
-from tensorweft.transforms.control.branches import case, cond
-from tensorweft.transforms.control.loops import while_loop
-from tensorweft.transforms.control.scans import scan
-
-__all__ = ["case", "cond", "scan", "while_loop"]

@@ -12,8 +12,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.scalars import as_parameter
 from tensorweft.ops.creation.basic import zeros
-from tensorweft.transforms.journal import Change, Journal, Stateful, is_same
-from tensorweft.transforms.tree import children, tree_map
+from tensorweft.transforms.modules.journal import Change, Journal, Stateful, is_same
+from tensorweft.transforms.pytree.tree import children, tree_map
 
 P = ParamSpec("P")
 T = TypeVar("T")

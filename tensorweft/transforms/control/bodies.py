@@ -14,10 +14,10 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.manipulation.reshaping import broadcast_to
+from tensorweft.transforms.autodiff.tape import presence, present, spread
 from tensorweft.transforms.control.values import Number, converted, yields_to
-from tensorweft.transforms.staging import Closure, trace
 from tensorweft.transforms.staging.call import call_closure
-from tensorweft.transforms.tape import presence, present, spread
+from tensorweft.transforms.staging.tracing import Closure, trace
 
 Step = Callable[[list[Any], list[Any]], Sparse]
 """From the carries and a row of each sequence, to the next carries and then the step's other results."""

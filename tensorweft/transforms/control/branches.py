@@ -23,19 +23,20 @@ from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.indexing.gathering import unchecked_take
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import reshaped
+from tensorweft.transforms.autodiff.forward import pushed
+from tensorweft.transforms.autodiff.reverse import stop_gradient
+from tensorweft.transforms.autodiff.sparse_rows import Rows, has_lookups
+from tensorweft.transforms.autodiff.tape import presence, spread
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import alternatives
-from tensorweft.transforms.copies import Copy, copied, modules_in, themselves, tied
-from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.journal import undone
-from tensorweft.transforms.reverse import stop_gradient
-from tensorweft.transforms.rows import Rows, has_lookups
-from tensorweft.transforms.staging import execute, pruned
+from tensorweft.transforms.modules.copies import Copy, copied, modules_in, themselves, tied
+from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.pytree.tree import leaves, ties, tree_map, with_leaves
 from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
-from tensorweft.transforms.tape import presence, spread
-from tensorweft.transforms.tree import leaves, ties, tree_map, with_leaves
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.staging.executable import execute
+from tensorweft.transforms.staging.graphs import pruned
+from tensorweft.transforms.vmap.api import batched_call
 
 
 class Branch(Routine):

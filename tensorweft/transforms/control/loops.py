@@ -14,16 +14,17 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_scalar, is_array
 from tensorweft.ops.manipulation.reshaping import broadcast_to
+from tensorweft.transforms.autodiff.forward import pushed
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments, described, paired_tensors
 from tensorweft.transforms.control.bodies import Step, settled, widest
 from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
-from tensorweft.transforms.copies import Copy, call_on_copy, modules_in, template, tied
-from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.staging import execute, pruned
+from tensorweft.transforms.modules.copies import Copy, call_on_copy, modules_in, template, tied
+from tensorweft.transforms.pytree.tree import leaves, named_leaves, ties, with_leaves
 from tensorweft.transforms.staging.call import function_of
-from tensorweft.transforms.tree import leaves, named_leaves, ties, with_leaves
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.staging.executable import execute
+from tensorweft.transforms.staging.graphs import pruned
+from tensorweft.transforms.vmap.api import batched_call
 
 
 class Carry:

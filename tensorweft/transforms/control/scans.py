@@ -19,21 +19,23 @@ from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation.basic import empty, zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped, sliced
+from tensorweft.transforms.autodiff.forward import pushed, total
+from tensorweft.transforms.autodiff.sparse_rows import Rows, added, dense, packed, tables_behind
+from tensorweft.transforms.autodiff.tape import filled, presence, present, spread
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import Step, settled
 from tensorweft.transforms.control.branches import has_axis
 from tensorweft.transforms.control.loops import Carry, Loop
-from tensorweft.transforms.control.members import Members
-from tensorweft.transforms.copies import copied, modules_in, template
-from tensorweft.transforms.forward import pushed, total
-from tensorweft.transforms.journal import undone
-from tensorweft.transforms.rows import Rows, added, dense, packed, tables_behind
-from tensorweft.transforms.staging import execute, pruned, trace
+from tensorweft.transforms.control.stacked_modules import Members
+from tensorweft.transforms.modules.copies import copied, modules_in, template
+from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.pytree.tree import leaves, refuse_composites, with_leaves
 from tensorweft.transforms.staging.call import function_of, recomputed
-from tensorweft.transforms.tape import filled, presence, present, spread
-from tensorweft.transforms.tree import leaves, refuse_composites, with_leaves
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.staging.executable import execute
+from tensorweft.transforms.staging.graphs import pruned
+from tensorweft.transforms.staging.tracing import trace
+from tensorweft.transforms.vmap.api import batched_call
 
 
 def _row(x: Tensor, i: int) -> Index:

@@ -7,11 +7,11 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
-from tensorweft.transforms.arguments import places
+from tensorweft.transforms.autodiff.arguments import places
 from tensorweft.transforms.control.assignments import paired_tensors
-from tensorweft.transforms.copies import Copy, call_on_copy, tied
-from tensorweft.transforms.journal import Change, Journal
-from tensorweft.transforms.tree import ties
+from tensorweft.transforms.modules.copies import Copy, call_on_copy, tied
+from tensorweft.transforms.modules.journal import Change, Journal
+from tensorweft.transforms.pytree.tree import ties
 
 
 class Members:

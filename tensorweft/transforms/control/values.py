@@ -19,7 +19,7 @@ from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, con
 from tensorweft.ops._shared.host_operands import on_host
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.manipulation.reshaping import reshaped
-from tensorweft.transforms.tree import children, leaves, matching_leaves, tree_map
+from tensorweft.transforms.pytree.tree import children, leaves, matching_leaves, tree_map
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
 from tensorweft.transforms.guards.mutations import SEQUENCES, base_class
-from tensorweft.transforms.structs import SCALARS
+from tensorweft.transforms.pytree.nodes import SCALARS
 
 CONTAINERS = (collections.OrderedDict, dict, tuple, frozenset, *SEQUENCES)
 

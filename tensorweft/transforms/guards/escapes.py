@@ -20,12 +20,12 @@ import numpy as np
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
 from tensorweft.transforms.guards.bytecode import attribute
-from tensorweft.transforms.guards.hidden_state import is_generator
 from tensorweft.transforms.guards.libraries import SCALARS, is_javascript, is_ours, package_of
-from tensorweft.transforms.guards.links import applied, name_of
 from tensorweft.transforms.guards.mutations import SEQUENCES, base_class
-from tensorweft.transforms.guards.walk import FIELDS, Walk
-from tensorweft.transforms.structs import Composite, Struct, branches_of
+from tensorweft.transforms.guards.sources import applied, name_of
+from tensorweft.transforms.guards.traversal import FIELDS, Walk
+from tensorweft.transforms.guards.unguarded import is_generator
+from tensorweft.transforms.pytree.nodes import Composite, Struct, branches_of
 
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),

@@ -8,8 +8,8 @@ import types
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
-from tensorweft.transforms.guards.links import Links
-from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.guards.sources import Links
+from tensorweft.transforms.pytree.tree import leaves
 
 SEQUENCES = (list, collections.deque, set)
 _SLOTS = (types.MemberDescriptorType,)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
 from tensorweft.transforms.guards.bytecode import ANY, CALL, LENGTH, Path, attribute
-from tensorweft.transforms.guards.walk import FIELDS, REFLECTIVE_NAMES, Walk
+from tensorweft.transforms.guards.traversal import FIELDS, REFLECTIVE_NAMES, Walk
 
 _APPENDING = ("append", "extend")
 

@@ -16,8 +16,8 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards.bytecode import LENGTH, Path, Use, attribute, codes_within, uses_of
 from tensorweft.transforms.guards.escapes import Escapes
 from tensorweft.transforms.guards.libraries import is_ours, package_of
-from tensorweft.transforms.guards.links import Links, given
 from tensorweft.transforms.guards.paths import Paths
+from tensorweft.transforms.guards.sources import Links, given
 
 
 class Survey(Paths, Escapes):

@@ -11,10 +11,10 @@ from typing import Any
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import contents
 from tensorweft.transforms.guards.bytecode import ANY, Path, attribute
-from tensorweft.transforms.guards.hidden_state import HiddenState
 from tensorweft.transforms.guards.libraries import package_of
-from tensorweft.transforms.guards.links import Getter, Links, given
 from tensorweft.transforms.guards.mutations import Mutations, base_class
+from tensorweft.transforms.guards.sources import Getter, Links, given
+from tensorweft.transforms.guards.unguarded import HiddenState
 
 # With any of these in the code, no attribute can be ruled out by its name.
 REFLECTIVE_NAMES = {ANY.key, "__dict__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}

@@ -13,10 +13,10 @@ from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.loans import lends_views
 from tensorweft.engine.op import OVERRIDES
-from tensorweft.transforms.staging.program import Binding, Program
-from tensorweft.transforms.staging.replay import Segment, compiled
-from tensorweft.transforms.staging.signature import Key, Parameters
-from tensorweft.transforms.wrappers import Wrapper, Wrapping
+from tensorweft.transforms.jit.cache_entry import Binding, Program
+from tensorweft.transforms.jit.signature import Key, Parameters
+from tensorweft.transforms.pytree.wrappers import Wrapper, Wrapping
+from tensorweft.transforms.staging.executable import Segment, compiled
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -15,19 +15,19 @@ from tensorweft.engine.value import Concrete
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import backend_of
 from tensorweft.ops._shared.scalars import as_parameter, is_parameter
-from tensorweft.transforms.guards.links import Guards, Links, name_of
 from tensorweft.transforms.guards.mutations import Edit, contents, edits
-from tensorweft.transforms.guards.survey import Survey
-from tensorweft.transforms.journal import JOURNAL, Stateful
-from tensorweft.transforms.staging.aliases import Aliases
+from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.guards.sources import Guards, Links, name_of
+from tensorweft.transforms.jit.aliases import Aliases
+from tensorweft.transforms.jit.host_arguments import HostOperand, Terms, is_operand
+from tensorweft.transforms.jit.results import CONTAINERS, NUMBERS, OUTPUTS, THINGS, Planner
+from tensorweft.transforms.jit.signature import Static, Whole, is_object
+from tensorweft.transforms.modules.journal import JOURNAL, Stateful
+from tensorweft.transforms.pytree.nodes import Struct
+from tensorweft.transforms.pytree.tree import children, with_branches
 from tensorweft.transforms.staging.call import Call
-from tensorweft.transforms.staging.operands import HostOperand, Terms, is_operand
-from tensorweft.transforms.staging.replay import compiled
-from tensorweft.transforms.staging.results import CONTAINERS, NUMBERS, OUTPUTS, THINGS, Planner
-from tensorweft.transforms.staging.signature import Static, Whole, is_object
+from tensorweft.transforms.staging.executable import compiled
 from tensorweft.transforms.staging.tracing import Trace
-from tensorweft.transforms.structs import Struct
-from tensorweft.transforms.tree import children, with_branches
 
 CAPTURED = -1
 """Among the positions of the arguments that overlap, it stands for a captured tensor."""

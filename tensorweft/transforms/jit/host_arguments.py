@@ -26,7 +26,7 @@ from tensorweft.engine.value import LinearForm, Value
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import HostData, Weak, classify, realize
 from tensorweft.transforms.guards.libraries import package_of
-from tensorweft.transforms.staging.linear import combined
+from tensorweft.transforms.staging.affine_index import combined
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 

@@ -12,13 +12,13 @@ import numpy as np
 from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import convert_to_tensor
-from tensorweft.transforms.guards.links import Links
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
-from tensorweft.transforms.journal import Stateful
-from tensorweft.transforms.live import is_tracked, track
-from tensorweft.transforms.staging.operands import HostOperand
-from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.wrappers import inner, is_wrapper, wrapping_of
+from tensorweft.transforms.guards.sources import Links
+from tensorweft.transforms.jit.host_arguments import HostOperand
+from tensorweft.transforms.modules.journal import Stateful
+from tensorweft.transforms.pytree.live import is_tracked, track
+from tensorweft.transforms.pytree.nodes import Composite, Struct
+from tensorweft.transforms.pytree.wrappers import inner, is_wrapper, wrapping_of
 
 THINGS, CONTAINERS, NUMBERS, OUTPUTS, _CONSTANTS, _MADE = range(6)
 """Where an operand comes from: the guards, the arguments' containers, the arithmetic on the host, or the graph."""

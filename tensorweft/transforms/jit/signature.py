@@ -15,10 +15,10 @@ from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import classify
-from tensorweft.transforms.staging.operands import is_operand, kind_of
-from tensorweft.transforms.structs import CAPACITY, Composite, Struct
-from tensorweft.transforms.tree import flatten, unflatten
-from tensorweft.transforms.wrappers import is_wrapper
+from tensorweft.transforms.jit.host_arguments import is_operand, kind_of
+from tensorweft.transforms.pytree.nodes import CAPACITY, Composite, Struct
+from tensorweft.transforms.pytree.tree import flatten, unflatten
+from tensorweft.transforms.pytree.wrappers import is_wrapper
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _VALUES = (int, complex, str, bytes, enum.Enum, np.number, np.bool_, dtypes.DType)

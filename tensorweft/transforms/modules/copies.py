@@ -15,12 +15,21 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours
-from tensorweft.transforms.guards.survey import Survey
-from tensorweft.transforms.journal import Change, Journal, Stateful
-from tensorweft.transforms.lending import Lending
-from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, branches_of, is_flat, items_of, rebuilt
-from tensorweft.transforms.tree import children, holds_structs, leaves, ties, with_branches, with_leaves
-from tensorweft.transforms.wrappers import inner, is_wrapper
+from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.modules.journal import Change, Journal, Stateful
+from tensorweft.transforms.modules.lending import Lending
+from tensorweft.transforms.pytree.nodes import (
+    PLAIN,
+    Composite,
+    Struct,
+    attributes,
+    branches_of,
+    is_flat,
+    items_of,
+    rebuilt,
+)
+from tensorweft.transforms.pytree.tree import children, holds_structs, leaves, ties, with_branches, with_leaves
+from tensorweft.transforms.pytree.wrappers import inner, is_wrapper
 
 T = TypeVar("T")
 Memo = dict[int, Any]

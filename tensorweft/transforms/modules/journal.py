@@ -20,7 +20,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
-from tensorweft.transforms.structs import PLAIN, Composite, Struct, attributes, is_flat, items_of
+from tensorweft.transforms.pytree.nodes import PLAIN, Composite, Struct, attributes, is_flat, items_of
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops._shared import views
 from tensorweft.ops.indexing.dynamic_slice import Window
-from tensorweft.transforms.journal import Change, Journal, peek
-from tensorweft.transforms.workers import Taint, is_for_results, waits_in
+from tensorweft.transforms.modules.journal import Change, Journal, peek
+from tensorweft.transforms.modules.thread_taint import Taint, is_for_results, waits_in
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ import collections
 from typing import Any
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.live import alive
-from tensorweft.transforms.structs import Struct, attributes, is_flat, items_of
-from tensorweft.transforms.wrappers import is_wrapper, layer_in
+from tensorweft.transforms.pytree.live import alive
+from tensorweft.transforms.pytree.nodes import Struct, attributes, is_flat, items_of
+from tensorweft.transforms.pytree.wrappers import is_wrapper, layer_in
 
 
 def contents(tree: Any) -> list[Any]:

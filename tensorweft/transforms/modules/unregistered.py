@@ -21,10 +21,10 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours, package_of
-from tensorweft.transforms.holders import Holders, contents
-from tensorweft.transforms.journal import is_users_object
-from tensorweft.transforms.structs import SCALARS, Struct, attributes, is_flat, items_of
-from tensorweft.transforms.wrappers import Wrapper, inner, is_wrapper, layer_in
+from tensorweft.transforms.modules.journal import is_users_object
+from tensorweft.transforms.modules.parents import Holders, contents
+from tensorweft.transforms.pytree.nodes import SCALARS, Struct, attributes, is_flat, items_of
+from tensorweft.transforms.pytree.wrappers import Wrapper, inner, is_wrapper, layer_in
 
 _INERT = SCALARS | {Tensor}
 _OURS = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}

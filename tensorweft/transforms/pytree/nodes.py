@@ -8,8 +8,8 @@ from types import MethodType
 from typing import Any, NamedTuple, Self
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.live import track
-from tensorweft.transforms.wrappers import around, is_wrapper, layer_in
+from tensorweft.transforms.pytree.live import track
+from tensorweft.transforms.pytree.wrappers import around, is_wrapper, layer_in
 
 SCALARS = frozenset([bool, int, float, complex, str, bytes, type(None)])
 PLAIN = SCALARS | {frozenset}

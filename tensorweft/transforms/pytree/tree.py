@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.structs import Composite, Form, Struct, branches_of, by_value, items_of, rebuilt, split
-from tensorweft.transforms.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
+from tensorweft.transforms.pytree.nodes import Composite, Form, Struct, branches_of, by_value, items_of, rebuilt, split
+from tensorweft.transforms.pytree.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
 
 _SEQUENCES = (list, tuple)
 _BUILT_IN = frozenset([list, tuple, dict])

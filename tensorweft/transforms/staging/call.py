@@ -13,13 +13,13 @@ from tensorweft.engine.registry import Table
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
-from tensorweft.transforms.forward import pushed
-from tensorweft.transforms.rows import Form, packed, unpacked
+from tensorweft.transforms.autodiff.forward import pushed
+from tensorweft.transforms.autodiff.sparse_rows import Form, packed, unpacked
+from tensorweft.transforms.autodiff.tape import Flat, Recording, presence, present, spread
+from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
-from tensorweft.transforms.staging.replay import execute
 from tensorweft.transforms.staging.tracing import Closure, Trace, trace
-from tensorweft.transforms.tape import Flat, Recording, presence, present, spread
-from tensorweft.transforms.vmap import batched_call
+from tensorweft.transforms.vmap.api import batched_call
 
 T = TypeVar("T")
 

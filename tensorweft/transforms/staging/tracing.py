@@ -29,8 +29,8 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, LinearForm, Value
 from tensorweft.engine.verifying import result_specs
 from tensorweft.ops._shared import views
+from tensorweft.transforms.staging.affine_index import combined
 from tensorweft.transforms.staging.graphs import evaluate, pruned
-from tensorweft.transforms.staging.linear import combined
 
 _Result = TypeVar("_Result")
 

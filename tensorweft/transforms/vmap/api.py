@@ -14,14 +14,14 @@ from tensorweft.ops._shared.host_operands import is_placed
 from tensorweft.ops._shared.scalars import as_array, as_scalar
 from tensorweft.ops.manipulation.reshaping import moveaxis
 from tensorweft.ops.random.streams import with_split_stream
-from tensorweft.transforms.batch import Batch
-from tensorweft.transforms.copies import Copy, call_on_copy, copied, modules_in, themselves
-from tensorweft.transforms.guards.survey import Survey
-from tensorweft.transforms.journal import Change, Journal, Stateful
-from tensorweft.transforms.reverse import _check_callable
-from tensorweft.transforms.structs import Composite, Struct
-from tensorweft.transforms.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
-from tensorweft.transforms.wrappers import wraps_layers
+from tensorweft.transforms.autodiff.reverse import _check_callable
+from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.modules.copies import Copy, call_on_copy, copied, modules_in, themselves
+from tensorweft.transforms.modules.journal import Change, Journal, Stateful
+from tensorweft.transforms.pytree.nodes import Composite, Struct
+from tensorweft.transforms.pytree.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
+from tensorweft.transforms.pytree.wrappers import wraps_layers
+from tensorweft.transforms.vmap.interpreter import Batch
 
 
 @wraps_layers

@@ -22,8 +22,8 @@ from tensorweft.kernel_names import SIGNATURES
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import sliced
-from tensorweft.transforms.tape import Recording, has_rule
-from tensorweft.transforms.tree import leaves
+from tensorweft.transforms.autodiff.tape import Recording, has_rule
+from tensorweft.transforms.pytree.tree import leaves
 
 _WARNED: set[str] = set()
 
@@ -155,7 +155,7 @@ def _decomposed(name: str, inputs: Inputs, attrs: Attrs) -> Any:
 
 def _with_own_gradient(name: str, inputs: Inputs, attrs: Attrs) -> Any:
     """The decomposition, for an outer grad: the kernel's rule may differ from the gradient of that."""
-    from tensorweft.transforms.custom import custom_vjp  # which is built on this module
+    from tensorweft.transforms.custom_vjp import custom_vjp  # which is built on this module
 
     def kernel(xs: list[Tensor]) -> list[Tensor]:
         return leaves(ENGINE.run_kernel(name, in_place_of(form, xs), attrs))

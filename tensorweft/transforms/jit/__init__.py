@@ -1,0 +1,1 @@
+"""`jit`: the cache of traces, and what ties a trace to each call."""

@@ -1,0 +1,1 @@
+"""Running a transform's function on modules, which are mutable and shared."""

@@ -1,0 +1,1 @@
+"""Pytrees: nested containers, modules and wrapped layers whose leaves are tensors."""

@@ -1,0 +1,1 @@
+"""`vmap`, and the interpreter behind it."""

@@ -28,7 +28,7 @@ from tensorweft.plugin import (
 )
 from tensorweft.transforms.pytree.tree import leaves, tree_map
 from tensorweft.transforms.vmap import interpreter
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.vmap.api import flat_vmap
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -281,9 +281,7 @@ def test_memory_is_released_without_the_collector():
 
 
 def test_a_batched_call_leaves_results_unbatched_where_it_can():
-    (total, twice), batched = batched_call(
-        lambda xs: [sum(xs), xs[1] * 2], [tw.array(B), tw.array(V)], [True, False], 4
-    )
+    (total, twice), batched = flat_vmap(lambda xs: [sum(xs), xs[1] * 2], [tw.array(B), tw.array(V)], [True, False], 4)
     assert batched == [True, False]
     check(total, B + V)
     check(twice, V * 2)

@@ -25,7 +25,7 @@ from tensorweft.ops import elementwise
 from tensorweft.ops._shared.convert import shape_of
 from tensorweft.ops.creation.basic import asarray
 from tensorweft.transforms.pytree.tree import flatten, leaves, tree_map, unflatten
-from tensorweft.transforms.staging.tracing import trace
+from tensorweft.transforms.staging.tracing import trace_to_graph
 
 _ON_LENGTHS: dict[Any, Callable[..., Any]] = {
     elementwise.add: operator.add,
@@ -146,7 +146,7 @@ class _Call:
             found.extend(([_like(x) if isinstance(x, Tensor) else x for x in results], structure))
             return []
 
-        closure = trace(record, [], "a graph")
+        closure = trace_to_graph(record, [], "a graph")
         self.pure = len(closure.captured) == len(cells) and not closure.graph.nodes  # only effects are left there
         return found[0], found[1]
 

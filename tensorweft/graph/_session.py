@@ -15,7 +15,7 @@ from tensorweft.ops.creation.basic import asarray
 from tensorweft.transforms.jit.api import jit
 from tensorweft.transforms.pytree.tree import with_leaves
 from tensorweft.transforms.staging.graphs import evaluate, pruned
-from tensorweft.transforms.staging.tracing import trace
+from tensorweft.transforms.staging.tracing import trace_to_graph
 
 _MOST_PROGRAMS = 64
 _BREADTH = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
@@ -140,6 +140,6 @@ def _repeat(function: Callable[..., list[Any]], xs: Sequence[Any], name: str) ->
         replaced = dict(zip(places, tensors, strict=True))
         return [asarray(y) for y in function([replaced.get(i, x) for i, x in enumerate(xs)])]
 
-    closure = trace(on_tensors, [xs[i] for i in places], name)
+    closure = trace_to_graph(on_tensors, [xs[i] for i in places], name)
     graph, state = pruned(closure.graph, effects=False), [cell._snapshot() for cell in closure.captured]
     return lambda values: evaluate(graph, [*(values[i] for i in places), *state])

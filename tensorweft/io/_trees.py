@@ -19,7 +19,7 @@ from tensorweft.engine.late import tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import classify
 from tensorweft.ops.weights import QuantizedWeight
-from tensorweft.transforms.pytree.nodes import Composite, StateDict
+from tensorweft.transforms.pytree.nodes import CompositeTensor, StateDict
 
 OUTLINE = "tensorweft"
 """Its key among a file's metadata."""
@@ -103,7 +103,7 @@ class _Outliner:
             return thing
         if isinstance(thing, complex):
             return {"complex": [self.node(thing.real, path), self.node(thing.imag, path)]}
-        if isinstance(thing, Composite):
+        if isinstance(thing, CompositeTensor):
             return self.composite(thing, path)
         if isinstance(thing, StateDict):
             return self.state(thing, path)
@@ -136,7 +136,7 @@ UNREAD: Any = []
 """Stands for a tensor while an outline is checked. Like a tensor it cannot be a key."""
 
 
-def _built(kind: type[Composite], arguments: list[Any]) -> Any:
+def _built(kind: type[CompositeTensor], arguments: list[Any]) -> Any:
     return UNREAD if arguments[0] is UNREAD else kind(*arguments)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.weights import QuantizedWeight
-from tensorweft.transforms.modules.unregistered import is_basic
-from tensorweft.transforms.pytree.nodes import Composite, is_flat
+from tensorweft.transforms.modules.unregistered import is_builtin_layer
+from tensorweft.transforms.pytree.nodes import CompositeTensor, holds_only_scalars
 
-_WEIGHTS = Tensor, QuantizedWeight, Composite
+_WEIGHTS = Tensor, QuantizedWeight, CompositeTensor
 
 
 def check_replacement(module: Any, name: str, value: Any) -> None:
@@ -20,7 +20,7 @@ def check_replacement(module: Any, name: str, value: Any) -> None:
     if value is None or isinstance(value, _WEIGHTS):
         return
     old = vars(module).get(name, ...)
-    is_weight = name in ("weight", "bias") and (old is None or isinstance(old, _WEIGHTS)) and is_basic(module)
+    is_weight = name in ("weight", "bias") and (old is None or isinstance(old, _WEIGHTS)) and is_builtin_layer(module)
     if is_weight or (name in module._buffers and name not in module._unsaved):
         if _is_data(value) or isinstance(value, numbers.Number):
             _refuse(module, name, value)
@@ -31,7 +31,11 @@ def check_replacement(module: Any, name: str, value: Any) -> None:
 def check_containers(module: Any) -> None:
     """For what has been put in its lists and dicts since they were assigned."""
     for name, value in vars(module).items():
-        if type(value) is list and not is_flat(value) and any(type(x) is Tensor and x.dtype.kind == "f" for x in value):
+        if (
+            type(value) is list
+            and not holds_only_scalars(value)
+            and any(type(x) is Tensor and x.dtype.kind == "f" for x in value)
+        ):
             _check(module, name, value, {f"{name}.{i}" for i, x in enumerate(value) if hasattr(x, "shape")})
     if listed := module._listed:
         for name in {each.partition(".")[0] for each in listed}:

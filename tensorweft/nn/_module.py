@@ -20,19 +20,26 @@ from tensorweft.ops._shared.scalars import as_parameter
 from tensorweft.ops._shared.tied_weights import keeping_ties
 from tensorweft.ops._shared.views import base_of, is_read_only, replace
 from tensorweft.ops.weights import QuantizedWeight, checked
-from tensorweft.transforms.modules.copies import redirect
-from tensorweft.transforms.modules.journal import JOURNAL, Change, Stateful
-from tensorweft.transforms.modules.lending import hide
+from tensorweft.transforms.modules.copies import redirect_functions
+from tensorweft.transforms.modules.journal import JOURNAL, Change, StatefulNode
+from tensorweft.transforms.modules.lending import shield_from_threads
 from tensorweft.transforms.modules.unregistered import (
+    callable_attributes,
     check_assignment,
+    check_registered,
     check_tensors,
-    check_tree,
-    functions_in,
-    has_objects,
+    has_opaque_attributes,
 )
-from tensorweft.transforms.pytree.nodes import PLAIN, Composite, StateDict, Struct, branches_of, wraps
-from tensorweft.transforms.pytree.tree import children, composites, joined, named_leaves, structure_of, tree_map
-from tensorweft.transforms.pytree.wrappers import is_wrapper, layer_in
+from tensorweft.transforms.pytree.nodes import (
+    IMMUTABLE_TYPES,
+    CompositeTensor,
+    PyTreeNode,
+    StateDict,
+    is_wrapper_of,
+    node_children,
+)
+from tensorweft.transforms.pytree.tree import children, composites, dotted_name, index_tensors, named_leaves, tree_map
+from tensorweft.transforms.pytree.wrappers import is_wrapped_layer, layer_in
 
 Weight: TypeAlias = Tensor | QuantizedWeight
 P = ParamSpec("P")
@@ -55,7 +62,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module(Stateful):
+class Module(StatefulNode):
     """A tree of parameters with a `forward`, so `grad`, `jit`, `vmap` and `tw.save` take it as it is.
 
     Every float tensor among its attributes, bare or in lists, tuples and dicts, is a parameter unless it is a buffer.
@@ -86,10 +93,15 @@ class Module(Stateful):
     def __setattr__(self, name: str, value: Any) -> None:
         check_replacement(self, name, value)
         check_assignment(self, name, value)
-        if not (isinstance(value, Tensor | Struct) or type(value) in PLAIN or JOURNAL.get() or _is_in_forward()):
+        if not (
+            isinstance(value, Tensor | PyTreeNode)
+            or type(value) in IMMUTABLE_TYPES
+            or JOURNAL.get()
+            or _is_in_forward()
+        ):
             check_tensors(self, name, value)  # those of a call are state
         layers = [child for _, child in _modules_in(value, "")]
-        if not wraps(value, self) and any(x is self for child in layers for x in child.modules()):
+        if not is_wrapper_of(value, self) and any(x is self for child in layers for x in child.modules()):
             message = f"a module cannot lie within itself, as it would through {name!r}. Keep a weakref.ref there."
             raise invalid(ValueError, message, _name(self))
         if layers and not any(isinstance(each, Weight) for _, each in _within(value, "")):
@@ -100,7 +112,7 @@ class Module(Stateful):
             as_parameter(each)
         if journal and journal.modules.get(id(self)) is not None:
             for x in tensors:
-                hide(x)
+                shield_from_threads(x)
         super().__setattr__(name, value)
         if self._listed or (tensors and isinstance(value, dict | list)):
             self._list_weights(name, value)
@@ -141,12 +153,12 @@ class Module(Stateful):
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         if is_outermost:
             del memo[Module]
-            redirect(functions_in(twin), memo)
+            redirect_functions(callable_attributes(twin), memo)
         return twin
 
     def register_buffer(self, name: str, tensor: TensorLike | None, persistent: bool = True) -> None:
         """Add state that is no parameter, and is in `state_dict` if `persistent`. Assigning to it rebinds it."""
-        is_ready = tensor is None or isinstance(tensor, Composite)
+        is_ready = tensor is None or isinstance(tensor, CompositeTensor)
         buffer = tensor if is_ready else convert_to_tensor(tensor, name, "register_buffer")
         super().__setattr__(name, _writeable(buffer))
         self._mark_as_buffer(name, persistent)
@@ -170,7 +182,7 @@ class Module(Stateful):
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
         """This module and all within it, with their dotted names."""
         yield prefix, self
-        for name, child in _modules_in(branches_of(self), prefix):
+        for name, child in _modules_in(node_children(self), prefix):
             yield from child.named_modules(name)
 
     def modules(self) -> Iterator["Module"]:
@@ -183,8 +195,8 @@ class Module(Stateful):
     def _entries(self) -> Iterator[tuple[str, Weight, "Module", str]]:
         """Each weight with its dotted name, and the module and attribute that hold it."""
         for path, module in self.named_modules():
-            for attribute, branch in branches_of(module).items():
-                for name, weight in _within(branch, joined(path, attribute)):
+            for attribute, branch in node_children(module).items():
+                for name, weight in _within(branch, dotted_name(path, attribute)):
                     if isinstance(weight, Weight):
                         yield name, as_parameter(weight), module, attribute
 
@@ -215,10 +227,10 @@ class Module(Stateful):
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in all modules within. A jitted function keeps a trace for each mode."""
-        if has_objects(self):
-            check_tree(self)
+        if has_opaque_attributes(self):
+            check_registered(self)
         self.training = mode
-        for _, child in _modules_in(branches_of(self), ""):
+        for _, child in _modules_in(node_children(self), ""):
             child.train(mode)
         return self
 
@@ -228,7 +240,7 @@ class Module(Stateful):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Thaw or freeze all parameters within. A frozen one has no gradient, so optimizers leave it alone."""
-        check_tree(self)
+        check_registered(self)
         for _, weight, owner, attribute in list(self._entries()):
             if requires_grad and isinstance(weight, Tensor) and attribute not in owner._buffers:
                 owner._constants -= {attribute}
@@ -247,7 +259,7 @@ class Module(Stateful):
     @op
     def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Self:
         """Move all tensors to `device`, and convert the floats to `dtype`. Do it before making an optimizer."""
-        check_tree(self)
+        check_registered(self)
         place: Any = device
         if isinstance(place, DType | type | np.dtype) or place in _FLOATS:
             place, dtype = None, place
@@ -272,19 +284,19 @@ class Module(Stateful):
             return made[identity(weight)][1]
 
         for module in {id(each): each for each in self.modules()}.values():
-            for attribute, branch in branches_of(module).items():
-                Struct.__setattr__(module, attribute, new := _replaced(branch, once))
+            for attribute, branch in node_children(module).items():
+                PyTreeNode.__setattr__(module, attribute, new := _replaced(branch, once))
                 if isinstance(new, QuantizedWeight):
                     module._constants |= {attribute}
                 elif isinstance(branch, QuantizedWeight):
                     module._constants -= {attribute}
         if replaced := {id(old): new for old, new in made.values() if new is not old}:
-            redirect(functions_in(self), replaced)
+            redirect_functions(callable_attributes(self), replaced)
 
     # State
 
     def _saved(self) -> dict[str, Weight]:
-        check_tree(self)
+        check_registered(self)
         return {name: x for name, x, owner, attribute in self._entries() if attribute not in owner._unsaved}
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -333,7 +345,7 @@ class Module(Stateful):
             if (new := tree_map(lambda x: entries.get(identity(x), x), each)).device != "meta":
                 new._validate()
         # Others may share the structure of a sparse tensor, so that is never written to.
-        fixed = {id(x) for each in composites(self) for x in structure_of(each)}
+        fixed = {id(x) for each in composites(self) for x in index_tensors(each)}
         tensors = [x for x in own.values() if isinstance(x, Tensor) and id(x) in entries]
         written = {id(base_of(x)) for x in tensors if not (is_read_only(x) or assign or x.device == "meta")}
         for x in filter(is_read_only, tensors):
@@ -348,7 +360,7 @@ class Module(Stateful):
         return report
 
     def __repr__(self) -> str:
-        branches = branches_of(self)
+        branches = node_children(self)
         shown = [(key, each) for key, each in vars(self).items() if key[0] != "_" and each is not None]
         parts = [f"{key}={_described(each) if key in branches else brief(each)}" for key, each in shown]
         if not any(_modules_in(branches, "")):
@@ -370,11 +382,11 @@ def _replaced(thing: Any, function: Callable[[Weight], Weight]) -> Any:
     """Lists and dicts are changed in place. Modules are left alone."""
     if isinstance(thing, Weight):
         return function(thing)
-    if isinstance(thing, Composite):
+    if isinstance(thing, CompositeTensor):
         return tree_map(function, thing)
     if isinstance(thing, tuple):
         return getattr(thing, "_make", type(thing))(_replaced(each, function) for each in thing)
-    for key, branch in ({} if isinstance(thing, Module) or is_wrapper(thing) else children(thing) or {}).items():
+    for key, branch in ({} if isinstance(thing, Module) or is_wrapped_layer(thing) else children(thing) or {}).items():
         thing[key] = _replaced(branch, function)
     return thing
 
@@ -455,7 +467,7 @@ def _within(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
     else:
         for key, branch in zip(getattr(tree, "_fields", branches), branches.values(), strict=True):
-            yield from _within(branch, joined(name, key))
+            yield from _within(branch, dotted_name(name, key))
 
 
 def _modules_in(tree: Any, prefix: str) -> Iterator[tuple[str, Module]]:

@@ -13,7 +13,7 @@ from tensorweft.ops._shared.convert import cast, convert_to_tensor, convert_toge
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import clip, minimum, sqrt
 from tensorweft.ops.manipulation.joining import stack
-from tensorweft.transforms.pytree.tree import elements, holds_structs, map_elements
+from tensorweft.transforms.pytree.tree import elements, holds_nodes, map_elements
 
 
 def _check_positive(value: Any, name: str) -> None:
@@ -24,11 +24,11 @@ def _check_positive(value: Any, name: str) -> None:
 def _distinct(grads: Any) -> list[Any]:
     """The leaves. A module's gradient has that of a tied weight under each name, and it counts once."""
     found = elements(grads)
-    return list({id(x): x for x in found}.values()) if holds_structs(grads) else found
+    return list({id(x): x for x in found}.values()) if holds_nodes(grads) else found
 
 
 def _with_distinct(grads: Any, replacements: Iterable[Tensor]) -> Any:
-    if not holds_structs(grads):
+    if not holds_nodes(grads):
         remaining = iter(replacements)
         return map_elements(lambda _: next(remaining), grads)
     new = dict(zip(map(id, _distinct(grads)), replacements, strict=True))

@@ -38,10 +38,10 @@ from tensorweft.optim._owners import (
     with_owner,
 )
 from tensorweft.optim._stored import MASTER, STEP
-from tensorweft.transforms.modules.unregistered import check_tree
-from tensorweft.transforms.pytree.live import alive, track
-from tensorweft.transforms.pytree.nodes import RESTORE_LISTENERS, Composite, Struct
-from tensorweft.transforms.pytree.tree import check_same_structures, holds_structs, named_leaves
+from tensorweft.transforms.modules.unregistered import check_registered
+from tensorweft.transforms.pytree.live import live_objects, track
+from tensorweft.transforms.pytree.nodes import RESTORE_LISTENERS, CompositeTensor, PyTreeNode
+from tensorweft.transforms.pytree.tree import check_same_structures, holds_nodes, named_leaves
 
 T = TypeVar("T")
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
@@ -90,7 +90,7 @@ class Optimizer(ABC):
                 raise invalid(TypeError, f"{message} Convert it with tw.array.", self._name)
         self._names = list(names.values())
         """Those of each float tensor. Its place in this list is its position."""
-        check_tree(params)
+        check_registered(params)
         self._adopt([floats[first] for first, *_ in self._names])
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
@@ -192,7 +192,7 @@ class Optimizer(ABC):
 
     def _paired(self, grads: Any) -> dict[int, Any]:
         given, now = dict(named_leaves(grads, keep_none=True, keep_composites=True)), dict(named_leaves(self.params))
-        if any(isinstance(each, Composite) for each in given.values()):
+        if any(isinstance(each, CompositeTensor) for each in given.values()):
             check_same_structures(self.params, grads, self._name)
         _RESTORED.pop(id(self), None)
         lost = displaced(self._owners)
@@ -206,7 +206,7 @@ class Optimizer(ABC):
                     message = f"the parameter {name!r} has been replaced or removed since the optimizer was made."
                     remedy = "Write to it in place, or make another optimizer. For state, use register_buffer."
                     raise invalid(RuntimeError, f"{message} {remedy}", self._name)
-                if leaf is ... and holds_structs(self.params) and not given.keys().isdisjoint(self._names[i]):
+                if leaf is ... and holds_nodes(self.params) and not given.keys().isdisjoint(self._names[i]):
                     continue  # a gradient's state_dict lists a tied weight once
                 if leaf is ...:
                     message = f"grads must have an entry for {name!r}, but has {brief(list(given))}."
@@ -241,7 +241,7 @@ class Optimizer(ABC):
 
     def _repeats(self, grads: Any, given: dict[str, Any], name: str, earlier: list[str]) -> bool:
         """A module's gradient has all of a tied weight's under each name, where a plain tree's has a part."""
-        if not holds_structs(grads):
+        if not holds_nodes(grads):
             return False
         others = [each for each in earlier if given.get(each) is not None]
         if (module := module_around(grads, name)) is not None and module in [module_around(grads, x) for x in others]:
@@ -249,7 +249,7 @@ class Optimizer(ABC):
         return any(given[each] is given[name] for each in others)
 
     def _converted(self, leaf: Any, name: str, x: Tensor) -> Any:
-        if isinstance(leaf, Composite) and isinstance(leaf, tw.sparse.IndexedSlices):
+        if isinstance(leaf, CompositeTensor) and isinstance(leaf, tw.sparse.IndexedSlices):
             return leaf.astype(working_dtype(x.dtype))
         return convert_to_tensor(leaf, name, self._name, dtype=working_dtype(x.dtype), backend=x.device)
 
@@ -334,7 +334,7 @@ _RESTORED: dict[int, tuple[weakref.ref[Optimizer], set[int]]] = {}
 """Those that were unpickled or copied, until their first step: their models may be restored after them."""
 
 
-def _offer(struct: Struct) -> None:
+def _offer(struct: PyTreeNode) -> None:
     for reference, parts in _RESTORED.copy().values():
         if (optimizer := reference()) is not None:
             optimizer._owners = with_owner(optimizer._owners, struct, parts)
@@ -344,7 +344,7 @@ RESTORE_LISTENERS.append(_offer)
 
 
 def _optimizers() -> list[Optimizer]:
-    return [each for each in alive() if issubclass(type(each), Optimizer)]
+    return [each for each in live_objects() if issubclass(type(each), Optimizer)]
 
 
 def _live_masters() -> dict[int, Tensor]:

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.views import base_of
-from tensorweft.transforms.modules.parents import Holders, contents
-from tensorweft.transforms.pytree.nodes import Composite, Struct, attributes
-from tensorweft.transforms.pytree.tree import children, differentiable, joined, named_leaves
+from tensorweft.transforms.modules.parents import ParentIndex, tensors_and_nodes
+from tensorweft.transforms.pytree.nodes import CompositeTensor, PyTreeNode, attributes
+from tensorweft.transforms.pytree.tree import children, differentiable_mask, dotted_name, named_leaves
 
-Owner: TypeAlias = tuple[weakref.ref[Struct], dict[str, Any]]
+Owner: TypeAlias = tuple[weakref.ref[PyTreeNode], dict[str, Any]]
 """A model, and by its names for them the tensors and layers that an optimizer was given."""
 
 
@@ -26,7 +26,7 @@ def nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         buffers = getattr(tree, "_buffers", ())
         for key, branch in zip(keys, branches.values(), strict=True):
             if key not in buffers:
-                yield from nodes(branch, joined(name, key))
+                yield from nodes(branch, dotted_name(name, key))
 
 
 def buffer_names(tree: Any) -> set[str]:
@@ -35,14 +35,14 @@ def buffer_names(tree: Any) -> set[str]:
 
 def module_around(tree: Any, name: str) -> str | None:
     """The name of the outermost module in which `name` lies."""
-    modules = (path for path, x in nodes(tree) if isinstance(x, Struct) and not isinstance(x, Composite))
+    modules = (path for path, x in nodes(tree) if isinstance(x, PyTreeNode) and not isinstance(x, CompositeTensor))
     return next((path for path in modules if not path or name.startswith(f"{path}.")), None)
 
 
 def find_owners(params: Any) -> list[Owner]:
     """The outermost modules around the tensors and layers in `params`."""
-    holders = Holders()
-    parts = [base_of(x) if isinstance(x, Tensor) and not holders.direct(x) else x for x in contents(params)]
+    holders = ParentIndex()
+    parts = [base_of(x) if isinstance(x, Tensor) and not holders.direct(x) else x for x in tensors_and_nodes(params)]
     models = {id(part): holders.outermost(part) for part in parts}
     shares = collections.Counter(key for each in models.values() for key in each)
     # A model that holds fewer of the parts than another only shares some weights with the one that is trained.
@@ -52,18 +52,18 @@ def find_owners(params: Any) -> list[Owner]:
     return [_owner(x, models) for x in chosen.values()]
 
 
-def _owner(model: Struct, parts: Container[int]) -> Owner:
+def _owner(model: PyTreeNode, parts: Container[int]) -> Owner:
     return weakref.ref(model), {name: part for name, part in nodes(model) if id(part) in parts}
 
 
 def part_ids(params: Any) -> set[int]:
     """Those of the tensors and layers that a model may hold, to be an owner of `params`."""
-    return {id(each) for x in contents(params) for each in (x, base_of(x) if isinstance(x, Tensor) else x)}
+    return {id(each) for x in tensors_and_nodes(params) for each in (x, base_of(x) if isinstance(x, Tensor) else x)}
 
 
-def with_owner(owners: list[Owner], struct: Struct, parts: set[int]) -> list[Owner]:
+def with_owner(owners: list[Owner], struct: PyTreeNode, parts: set[int]) -> list[Owner]:
     """`owners`, and `struct` if it holds one of the parts, or some of the owners. It takes the place of those."""
-    held = set(map(id, contents(attributes(struct))))
+    held = set(map(id, tensors_and_nodes(attributes(struct))))
     others = [owner for owner in owners if id(owner[0]()) not in held]
     return owners if len(others) == len(owners) and held.isdisjoint(parts) else [*others, _owner(struct, parts)]
 
@@ -72,7 +72,7 @@ def left_out(owners: list[Owner], params: Iterable[Tensor]) -> list[str]:
     """The names of the models' parameters that are not frozen, and not among `params`."""
     known, found = set(map(id, params)), []
     for reference, _ in owners:
-        named, flags = list(named_leaves(model := reference())), differentiable(model)
+        named, flags = list(named_leaves(model := reference())), differentiable_mask(model)
         known |= {id(x) for (_, x), flag in zip(named, flags, strict=True) if not flag}
         found += [name for name, x in named if id(x) not in known]
     return found

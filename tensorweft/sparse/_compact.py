@@ -20,8 +20,8 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.segments.sorted_segments import by_row
 from tensorweft.sparse._checks import refuse
 from tensorweft.sparse._dispatch import no_rule, take_over
-from tensorweft.transforms.pytree.nodes import Composite
-from tensorweft.transforms.pytree.tree import leaves, structure_of, tree_map
+from tensorweft.transforms.pytree.nodes import CompositeTensor
+from tensorweft.transforms.pytree.tree import index_tensors, leaves, tree_map
 
 if TYPE_CHECKING:
     from tensorweft.engine.backend import Device
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Part = TypeVar("Part", bound=Any)
 
 
-class Compact(Composite, Operators):
+class Compact(CompositeTensor, Operators):
     """Its structure never changes. Under jit `values` may end in *padding*: rows of zeros that belong nowhere."""
 
     __hash__ = None  # type: ignore[assignment]
@@ -76,7 +76,7 @@ class Compact(Composite, Operators):
 
     def _check_same_structure(self, derivative: Self, caller: str) -> None:
         rule, remedy = f"a derivative must have the structure of its {type(self).__name__}", "Make it with with_values."
-        ours, theirs = structure_of(self), structure_of(derivative)
+        ours, theirs = index_tensors(self), index_tensors(derivative)
         if (self.shape, [x.shape for x in ours]) != (derivative.shape, [x.shape for x in theirs]):
             sizes = [f"shape {x.shape} with {len(x._elements())} values" for x in (derivative, self)]
             raise invalid(ValueError, f"{rule}, but has {' for '.join(sizes)}. {remedy}", caller)
@@ -95,7 +95,7 @@ class Compact(Composite, Operators):
         views.check_writeable(values := self._elements())
         if type(result) is not type(self) or result.shape != self.shape or self._merges_with(operand):
             return result
-        same_structure = all(a is b for a, b in zip(structure_of(self), structure_of(result), strict=True))
+        same_structure = all(a is b for a, b in zip(index_tensors(self), index_tensors(result), strict=True))
         if not (same_structure and views.holds_kind(values, result._elements())):
             return result
         views.deliver(result._elements(), values)

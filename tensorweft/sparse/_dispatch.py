@@ -16,7 +16,7 @@ from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise.operands import deliver
-from tensorweft.transforms.pytree.nodes import Composite
+from tensorweft.transforms.pytree.nodes import CompositeTensor
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -45,7 +45,7 @@ def no_rule(what: str) -> TypeError:
 
 
 def is_compact(thing: object) -> bool:
-    return isinstance(thing, Composite)
+    return isinstance(thing, CompositeTensor)
 
 
 def looks(x: Any) -> Tensor:

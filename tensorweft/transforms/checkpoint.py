@@ -11,20 +11,20 @@ from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.creation.basic import array
 from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.autodiff.reverse import _check_callable
-from tensorweft.transforms.control.bodies import distinct
-from tensorweft.transforms.modules.copies import map_tensors
+from tensorweft.transforms.control.bodies import unique_tensors
+from tensorweft.transforms.modules.copies import tree_map_tensors
 from tensorweft.transforms.modules.journal import Journal
-from tensorweft.transforms.modules.lending import hide
+from tensorweft.transforms.modules.lending import shield_from_threads
 from tensorweft.transforms.pytree.tree import leaves
 from tensorweft.transforms.pytree.wrappers import wraps_layers
-from tensorweft.transforms.staging.call import Call, call_closure
+from tensorweft.transforms.staging.call import Call, call_closed_graph
 from tensorweft.transforms.staging.graphs import evaluate
-from tensorweft.transforms.staging.tracing import Trace, record
+from tensorweft.transforms.staging.tracing import Trace, trace_with
 
 
 class Checkpoint(Call):
     name = "Checkpoint"
-    record = Call.record_inputs
+    trace_with = Call.record_inputs
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return evaluate(self.body, xs)  # each call has a new graph, so compiling would not pay
@@ -57,7 +57,7 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
 
         journal = Journal()
         try:
-            result = _staged(call, journal)
+            result = _call_traced(call, journal)
         except BaseException:
             journal.undo()
             raise
@@ -67,7 +67,7 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
     return checkpointed
 
 
-def _staged(function: Callable[[], Any], journal: Journal) -> Any:
+def _call_traced(function: Callable[[], Any], journal: Journal) -> Any:
     """The tensors that the function leaves in modules are more results, which get their elements where they lie."""
     tracer = Trace("checkpoint")
     returned: list[Any] = []
@@ -76,15 +76,15 @@ def _staged(function: Callable[[], Any], journal: Journal) -> Any:
     def flat(_: list[Tensor]) -> list[Tensor]:
         returned.append(journal.run(function))
         cells = journal.cells()
-        left.extend(x for x in distinct([*map(views.base_of, cells), *cells]) if tracer.owns(x._value))
+        left.extend(x for x in unique_tensors([*map(views.base_of, cells), *cells]) if tracer.owns(x._value))
         return [*(x for x in left if x._base is None), *(x for x in leaves(returned) if isinstance(x, Tensor))]
 
-    closure = record(tracer, flat, [])
-    ys = iter(call_closure(closure, [], Checkpoint(closure.graph)))
+    closure = trace_with(tracer, flat, [])
+    ys = iter(call_closed_graph(closure, [], Checkpoint(closure.graph)))
     for cell in left:
         if isinstance(cell, Window):
             cell.settle(next(ys)._value)
         else:
             cell._value = next(ys)._value if cell._base is None else Outdated(cell._value)
-        hide(cell)
-    return map_tensors(lambda x: same_kind(next(ys), x), returned[0])
+        shield_from_threads(cell)
+    return tree_map_tensors(lambda x: same_kind(next(ys), x), returned[0])

@@ -25,20 +25,27 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random.streams import is_split
-from tensorweft.transforms.autodiff.arguments import places
+from tensorweft.transforms.autodiff.arguments import leaf_locations
 from tensorweft.transforms.autodiff.reverse import stop_gradient
 from tensorweft.transforms.autodiff.tape import filled, presence, present, spread
 from tensorweft.transforms.control.assignments import Assignments
-from tensorweft.transforms.control.bodies import distinct, rebound, traced, written
-from tensorweft.transforms.control.values import check_functions, described, paired
-from tensorweft.transforms.jit.host_arguments import HostOperand
-from tensorweft.transforms.modules.copies import Copy, copied, map_tensors, modules_in, template, themselves
+from tensorweft.transforms.control.bodies import trace_optional, unique_tensors, with_captures, written_captures
+from tensorweft.transforms.control.values import aligned_leaves, check_functions, describe_trees
+from tensorweft.transforms.jit.host_arguments import HostArgument
+from tensorweft.transforms.modules.copies import (
+    TreeCopy,
+    abstract_copy,
+    copy_with_leaves,
+    modules_in,
+    tree_map_tensors,
+    uncopied,
+)
 from tensorweft.transforms.modules.lending import Lending
-from tensorweft.transforms.pytree.tree import children, leaves, ties, tree_map, with_leaves
-from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
+from tensorweft.transforms.pytree.tree import children, leaves, tied_leaves, tree_map, with_leaves
+from tensorweft.transforms.staging.call import call_closed_graph, function_of, recompute_vjp
 from tensorweft.transforms.staging.graphs import evaluate, pruned
-from tensorweft.transforms.staging.tracing import Closure, trace
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.staging.tracing import ClosedGraph, trace_to_graph
+from tensorweft.transforms.vmap.api import flat_vmap
 
 T = TypeVar("T")
 
@@ -85,15 +92,15 @@ class custom_vjp:
         self.fwd, self.bwd = fwd, bwd
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = _Call(self, _positional(self.fun, args, kwargs))
+        call = _FlatCall(self, _positional(self.fun, args, kwargs))
         xs, call.xs = call.xs, []
         in_vmap = is_split()  # even if no argument is batched, a closure may be
         if TRACE.get() is None and not in_vmap and all(x._current().readable for x in xs):
-            ys = _Plain(call)(xs)
+            ys = _EagerCustom(call)(xs)
         else:
             assignments = Assignments("custom_vjp")
-            ys = assignments.run(lambda: _staged(call, xs, assignments))
-        return copied(call.result, ys)
+            ys = assignments.run(lambda: _call_traced(call, xs, assignments))
+        return copy_with_leaves(call.result, ys)
 
 
 def _positional(fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -108,27 +115,29 @@ def _positional(fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 
 def _is_tensor(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and not isinstance(leaf, HostOperand)
+    return isinstance(leaf, Tensor) and not isinstance(leaf, HostArgument)
 
 
-def _taken_apart(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any]]:
+def _split_tensors(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any]]:
     """The tensors in a tree, and a function that puts others in their places. It holds none of them."""
     found = leaves(tree)
     places = list(map(_is_tensor, found))
-    rest = copied(tree, (_looks(leaf) if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True)))
+    rest = copy_with_leaves(
+        tree, (_placeholder(leaf) if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True))
+    )
 
     def rebuild(xs: Sequence[Any]) -> Any:
         pairs = zip(spread(xs, places), leaves(rest), strict=True)
-        return copied(rest, (leaf if x is None else x for x, leaf in pairs))
+        return copy_with_leaves(rest, (leaf if x is None else x for x, leaf in pairs))
 
     return list(itertools.compress(found, places)), rebuild
 
 
-def _looks(x: Tensor) -> Tensor:
+def _placeholder(x: Tensor) -> Tensor:
     return Tensor(Value(x._value))
 
 
-class _Call:
+class _FlatCall:
     """One call's three functions, on flat lists of tensors."""
 
     def __init__(self, custom: custom_vjp, args: tuple[Any, ...]) -> None:
@@ -139,11 +148,13 @@ class _Call:
         if not all(-len(args) <= number < len(args) for number in custom.nondiff_argnums):
             message = f"nondiff_argnums {custom.nondiff_argnums} must name arguments, but the call has {len(args)}."
             raise self.error(TypeError, f"{message} Correct it.")
-        self.fixed = {i: _constant(args[i]) for i in sorted(number % len(args) for number in custom.nondiff_argnums)}
+        self.fixed = {
+            i: _stop_gradients(args[i]) for i in sorted(number % len(args) for number in custom.nondiff_argnums)
+        }
         covered = [x for i, x in enumerate(args) if i not in self.fixed]
-        self.xs, self._arguments = _taken_apart(covered)
-        self._with_modules = _lent(covered) if modules_in(covered) else None
-        self.likes = list(map(_looks, self.xs))
+        self.xs, self._arguments = _split_tensors(covered)
+        self._with_modules = _lending_caller(covered) if modules_in(covered) else None
+        self.likes = list(map(_placeholder, self.xs))
         self.result: Any = ...
         """The result's looks, once one of the functions has run."""
 
@@ -167,12 +178,12 @@ class _Call:
     def _flat(self, result: Any) -> list[Tensor]:
         backend = backend_of(self.likes)
         made = [convert_to_tensor(y, "a result", "custom_vjp", backend=backend)._snapshot() for y in leaves(result)]
-        result = copied(result, made)
+        result = copy_with_leaves(result, made)
         if self.result is ...:
-            self.result = template(result)
-        ys = paired(self.result, result)
-        if ys is None or described([ys]) != described([leaves(self.result)]):
-            due, got = described([self.result, result])
+            self.result = abstract_copy(result)
+        ys = aligned_leaves(self.result, result)
+        if ys is None or describe_trees([ys]) != describe_trees([leaves(self.result)]):
+            due, got = describe_trees([self.result, result])
             raise self.error(TypeError, f"the result is {due}, but fwd gives {got}. Return (result, residuals).")
         return ys
 
@@ -186,19 +197,19 @@ class _Call:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             message = f"fwd must return a pair, but returned {brief(pair)}."
             raise self.error(TypeError, f"{message} Return (result, residuals).")
-        kept, rebuild = _taken_apart(pair[1])
+        kept, rebuild = _split_tensors(pair[1])
 
         def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
             kept, dys = ([x._snapshot() for x in each] for each in (kept, dys))
             found = self.bwd(*self.fixed.values(), rebuild(kept), with_leaves(self.result, dys))
             arguments = self._arguments(self.likes)
             if not isinstance(found, tuple | list) or len(found) != len(arguments):
-                got = f"a tuple of {len(found)}" if isinstance(found, tuple | list) else described([found])[0]
+                got = f"a tuple of {len(found)}" if isinstance(found, tuple | list) else describe_trees([found])[0]
                 message = f"bwd must return a tuple with a cotangent for each of {len(arguments)} arguments"
                 raise self.error(TypeError, f"{message}, but returned {got}. For one, write (dx,); for zeros, None.")
             dxs = list(self._cotangents(arguments, found))
             # The gradient of a module has that of a tied weight under each name.
-            repeats = ties(_only_tensors(arguments))
+            repeats = tied_leaves(_only_tensors(arguments))
             return [None if i in repeats and dx is dxs[repeats[i]] else dx for i, dx in enumerate(dxs)]
 
         return self._flat(pair[0]), [x._snapshot() for x in kept], backward
@@ -218,7 +229,7 @@ class _Call:
             for key, branch in parts.items():
                 yield from self._cotangents(branch, given[key])
             return
-        due, got = described([pattern, found])
+        due, got = describe_trees([pattern, found])
         message = f"a cotangent must be like its argument, {due}, but bwd returned {got}."
         raise self.error(ValueError, f"{message} Nest it alike, and sum over the axes that were broadcast.")
 
@@ -227,9 +238,9 @@ def _only_tensors(tree: Any) -> Any:
     return tree_map(lambda leaf: leaf if _is_tensor(leaf) else None, tree)
 
 
-def _lent(tree: Any) -> Callable[..., Any]:
+def _lending_caller(tree: Any) -> Callable[..., Any]:
     """For calling a function on the tree with other tensors. Its modules are passed themselves, and lend theirs."""
-    found = places(tree)
+    found = leaf_locations(tree)
 
     def call(function: Callable[[Any], T], xs: list[Tensor]) -> T:
         remaining = iter(xs)
@@ -238,24 +249,24 @@ def _lent(tree: Any) -> Callable[..., Any]:
         for place, x in zip(found, given, strict=True):
             if place.outermost is not None and type(place.leaf) is Tensor:
                 pairs.setdefault(id(place.leaf), (place.leaf, x))
-        arguments = Copy(tree, given, themselves(modules_in(tree))).tree
+        arguments = TreeCopy(tree, given, uncopied(modules_in(tree))).tree
         return Lending(None).run(pairs.values(), lambda: function(arguments))
 
     return call
 
 
-def _constant(tree: Any) -> Any:
+def _stop_gradients(tree: Any) -> Any:
     if not any(map(_is_tensor, leaves(tree))):
         return tree
-    return map_tensors(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
+    return tree_map_tensors(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
 
 
-class _Plain(Routine):
+class _EagerCustom(Routine):
     """A call that no trace or batch will see."""
 
     name = "Custom"
 
-    def __init__(self, call: _Call) -> None:
+    def __init__(self, call: _FlatCall) -> None:
         self.call = call
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
@@ -299,13 +310,13 @@ class Custom(Routine):
 
     def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
         ys, kept, backward = self.forward(xs, True)
-        likes, captured = list(map(_looks, ys[: self.count])), self._captured(wanted)
+        likes, captured = list(map(_placeholder, ys[: self.count])), self._captured(wanted)
         inputs = xs if any(reached(self.body, captured)) else None
 
         def back(dys: Sparse) -> Sparse:
             dxs: list[Tensor | None] = [None] * len(wanted)
             if inputs:
-                dxs = recomputed(self.body, inputs, captured, dys)
+                dxs = recompute_vjp(self.body, inputs, captured, dys)
             if any(wanted[: self.arguments]) and any(presence(dys[: self.count])):
                 dxs[: self.arguments] = backward(kept, filled(dys[: self.count], likes))
             return dxs
@@ -319,7 +330,7 @@ class Custom(Routine):
             return repeated(y, size) if needs_axis and not has_axis else y
 
         def body(xs: list[Tensor]) -> list[Tensor]:
-            ys, found = batched_call(function_of(self.body), xs, batched, size)
+            ys, found = flat_vmap(function_of(self.body), xs, batched, size)
             flags[:] = [True] * self.count + found[self.count :]  # each example has a cotangent of its own
             return list(map(stacked, ys, found, flags))
 
@@ -339,25 +350,25 @@ class Custom(Routine):
                     places.extend(presence(dxs))
                     return present(dxs)
 
-                dxs, varying = batched_call(one, kept + dys, found[len(flags) :] + [True] * len(dys), size)
+                dxs, varying = flat_vmap(one, kept + dys, found[len(flags) :] + [True] * len(dys), size)
                 pairs = zip(spread(list(map(stacked, dxs, varying)), places), batched, strict=False)
                 return [dx if dx is None or flag else dx.sum(0) for dx, flag in pairs]
 
-            made, found = batched_call(one, xs, batched, size)
+            made, found = flat_vmap(one, xs, batched, size)
             return list(map(stacked, made, found, flags)), made[len(flags) :], backward
 
-        closure = trace(body, xs, "vmap")
+        closure = trace_to_graph(body, xs, "vmap")
         return Custom(closure.graph, forward, self.arguments, self.count)(xs), flags
 
 
 class _Rule(NamedTuple):
-    forward: Closure
-    backward: Closure
+    forward: ClosedGraph
+    backward: ClosedGraph
     places: tuple[bool, ...]
     """Which arguments get a cotangent."""
 
 
-def _traced_rule(call: _Call, assignments: Assignments) -> _Rule:
+def _trace_rule(call: _FlatCall, assignments: Assignments) -> _Rule:
     found: list[Any] = []
 
     def forward(xs: list[Tensor]) -> list[Tensor]:
@@ -366,45 +377,45 @@ def _traced_rule(call: _Call, assignments: Assignments) -> _Rule:
         return ys + kept
 
     def both() -> _Rule:
-        first, made = traced(assignments.tracked(forward), call.likes, "custom_vjp")
+        first, made = trace_optional(assignments.tracked(forward), call.likes, "custom_vjp")
         count, backward = found
         way_back = assignments.tracked(lambda given: backward(given[count:], given[:count]), is_branch=False)
-        second, dxs = traced(way_back, made, "custom_vjp")
+        second, dxs = trace_optional(way_back, made, "custom_vjp")
         return _Rule(first, second, presence(dxs))
 
     return call_with(_IN_RULE, True, both)
 
 
-def _staged(call: _Call, xs: list[Tensor], assignments: Assignments) -> list[Tensor]:
-    body = trace(assignments.tracked(call.run), xs, "custom_vjp")
-    rule = functools.cache(functools.partial(_traced_rule, call, assignments))
-    arguments, count, cells, changed = len(xs), len(leaves(call.result)), body.captured, written(body)
+def _call_traced(call: _FlatCall, xs: list[Tensor], assignments: Assignments) -> list[Tensor]:
+    body = trace_to_graph(assignments.tracked(call.run), xs, "custom_vjp")
+    rule = functools.cache(functools.partial(_trace_rule, call, assignments))
+    arguments, count, cells, changed = len(xs), len(leaves(call.result)), body.captured, written_captures(body)
     # A call inside a rule, such as fwd's of the function itself, waits until its own rule is needed. So does an error.
     if not _IN_RULE.get():
         with contextlib.suppress(Exception):
-            cells = distinct([*cells, *rule().forward.captured, *rule().backward.captured])
-            changed = distinct([*changed, *written(rule().forward)])
+            cells = unique_tensors([*cells, *rule().forward.captured, *rule().backward.captured])
+            changed = unique_tensors([*changed, *written_captures(rule().forward)])
     positions = [i for i, cell in enumerate(cells) if any(cell is each for each in changed)]
 
-    def run(closure: Closure, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def run(closure: ClosedGraph, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Its results, and the outputs."""
         own = [x._snapshot() for x in xs[arguments:]]
-        made = call_closure(rebound(closure, cells, own), xs[:arguments])
+        made = call_closed_graph(with_captures(closure, cells, own), xs[:arguments])
         return made[count:], made[:count] + [own[i] for i in positions]
 
     def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
         first, second, places = rule()
         kept, ys = run(first._replace(graph=pruned(first.graph, effects)), xs)
         # A cell that bwd writes to stays itself.
-        read = {id(cell) for cell in second.captured} - set(map(id, written(second)))
+        read = {id(cell) for cell in second.captured} - set(map(id, written_captures(second)))
         used = [id(cell) in read for cell in cells]
         residuals = len(kept)
 
         def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
-            closure = rebound(second, list(itertools.compress(cells, used)), kept[residuals:])
-            return spread(call_closure(closure, dys + kept[:residuals]), places)
+            closure = with_captures(second, list(itertools.compress(cells, used)), kept[residuals:])
+            return spread(call_closed_graph(closure, dys + kept[:residuals]), places)
 
         return ys, kept + list(itertools.compress(xs[arguments:], used)), backward
 
-    graph = trace(lambda xs: run(body, xs)[1], xs + cells, "custom_vjp").graph
-    return call_closure(Closure(graph, cells, positions), xs, Custom(graph, forward, arguments, count))
+    graph = trace_to_graph(lambda xs: run(body, xs)[1], xs + cells, "custom_vjp").graph
+    return call_closed_graph(ClosedGraph(graph, cells, positions), xs, Custom(graph, forward, arguments, count))

@@ -10,12 +10,12 @@ from tensorweft.engine.errors import invalid, signing
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation.basic import eye
 from tensorweft.ops.manipulation.reshaping import moveaxis, part
-from tensorweft.transforms.autodiff.forward import pushed
-from tensorweft.transforms.autodiff.reverse import Differentiation, in_arguments
+from tensorweft.transforms.autodiff.forward import flat_jvp
+from tensorweft.transforms.autodiff.reverse import FlatFunction, flatten_for_argnums
 from tensorweft.transforms.autodiff.tape import Recording, filled
-from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.modules.journal import call_and_undo
 from tensorweft.transforms.pytree.tree import refuse_composites
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.vmap.api import flat_vmap
 
 Blocks = list[list[Tensor]]
 """For each leaf of the result, its derivative in each leaf of the arguments."""
@@ -26,17 +26,17 @@ def _over_basis(linear: Callable[[list[Tensor]], list[Tensor]], likes: list[Tens
     *starts, count = itertools.accumulate((x.size for x in likes), initial=0)
     pairs = list(zip(likes, starts, strict=True))
     basis = [eye(count, x.size, -start, x.dtype, device=x.device).reshape(count, *x.shape) for x, start in pairs]
-    results, batched = batched_call(linear, basis, [True] * len(basis), count)
+    results, batched = flat_vmap(linear, basis, [True] * len(basis), count)
     stacks = [y if flag else repeated(y, count) for y, flag in zip(results, batched, strict=True)]
     return [[part(y, 0, slice(at, at + x.size)).reshape(x.shape + y.shape[1:]) for y in stacks] for x, at in pairs]
 
 
-def _forward(function: Differentiation, holomorphic: bool) -> tuple[list[Tensor], Blocks]:
+def _forward(function: FlatFunction, holomorphic: bool) -> tuple[list[Tensor], Blocks]:
     _check_kinds(function.name, function.primals, "arguments", "c" if holomorphic else "f")
     ys: list[Tensor] = []
 
     def linear(tangents: list[Tensor]) -> list[Tensor]:
-        ys[:], dys = pushed(function.name, function, function.primals, tangents)
+        ys[:], dys = flat_jvp(function.name, function, function.primals, tangents)
         _refuse_composites(function.name, function.result(ys))
         return filled(dys[: function.count], ys[: function.count])
 
@@ -45,13 +45,15 @@ def _forward(function: Differentiation, holomorphic: bool) -> tuple[list[Tensor]
     return ys, [[moveaxis(column[i], first, last) for column, first, last in pairs] for i in range(function.count)]
 
 
-def _reverse(function: Differentiation, holomorphic: bool) -> tuple[list[Tensor], Blocks]:
+def _reverse(function: FlatFunction, holomorphic: bool) -> tuple[list[Tensor], Blocks]:
     xs = function.primals
     recording = Recording(function.name, function, xs, [True] * len(xs))
     ys, for_aux = recording.results[: function.count], [None] * (len(recording.results) - function.count)
     _refuse_composites(function.name, function.result(ys))
     _check_kinds(function.name, ys, "results", "c" if holomorphic else "f")
-    return recording.results, _over_basis(lambda dys: filled(undone(recording.pull_back, [*dys, *for_aux]), xs), ys)
+    return recording.results, _over_basis(
+        lambda dys: filled(call_and_undo(recording.pull_back, [*dys, *for_aux]), xs), ys
+    )
 
 
 def _refuse_composites(name: str, tree: Any) -> None:
@@ -75,7 +77,7 @@ def _jacobian(
     has_aux: bool,
     holomorphic: bool,
 ) -> Callable[..., Any]:
-    choose = in_arguments(name, fun, argnums, has_aux)
+    choose = flatten_for_argnums(name, fun, argnums, has_aux)
 
     @functools.wraps(fun, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:

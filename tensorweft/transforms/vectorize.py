@@ -21,10 +21,10 @@ from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped, sliced
 from tensorweft.ops.manipulation.shapes import broadcast_shapes
-from tensorweft.transforms.guards.reachable import Survey
+from tensorweft.transforms.guards.reachable import ReachableState
 from tensorweft.transforms.pytree.tree import leaves
 from tensorweft.transforms.staging.graphs import evaluate
-from tensorweft.transforms.staging.tracing import trace
+from tensorweft.transforms.staging.tracing import trace_to_graph
 from tensorweft.transforms.vmap.api import vmap
 
 Core = list[str]
@@ -112,8 +112,8 @@ def _map(
     lengths: dict[str, int] = {}
     outers = [_outer_shape(x, core, lengths) for x, core in zip(xs, _cores(inputs, len(xs), "arguments"), strict=True)]
     batch, blocks = broadcast_shapes(*outers), [x.shape[len(outer) :] for x, outer in zip(xs, outers, strict=True)]
-    function = _Flat(call, otypes, xs[0]._value.backend)
-    if traced := _traced(function, xs, blocks):
+    function = _FlatFunction(call, otypes, xs[0]._value.backend)
+    if traced := _trace_if_pure(function, xs, blocks):
         results = _all_at_once(traced, xs, outers, batch)
     else:
         results = _one_by_one(function, xs, blocks, batch)
@@ -124,7 +124,7 @@ def _map(
     return tuple(results) if function.several else results[0]
 
 
-class _Flat:
+class _FlatFunction:
     """The user's function, from a list of tensors to another. It notes the form of the results."""
 
     several = has_tensors = False
@@ -148,12 +148,12 @@ class _Flat:
         return convert_to_tensor(y, "a result", dtype=dtype, backend=self._backend)
 
 
-def _traced(function: _Flat, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
+def _trace_if_pure(function: _FlatFunction, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
     """The function for `vmap`, or None if one call cannot stand for all. A trace finds that out and changes no cell."""
     likes = [Var(block, x.dtype, x._value.backend) for x, block in zip(xs, blocks, strict=True)]
-    survey = Survey(function.call)
+    survey = ReachableState(function.call)
     try:
-        graph, captured, written = survey.hidden.watch(trace, function, likes, "vectorize")
+        graph, captured, written = survey.hidden.watch(trace_to_graph, function, likes, "vectorize")
     except Exception:  # a real mistake comes again in the loop
         return None
     finally:
@@ -176,7 +176,7 @@ def _all_at_once(function: Callable[..., Any], xs: list[Tensor], outers: list[Sh
     return [y._snapshot() for y in results]
 
 
-def _one_by_one(function: _Flat, xs: list[Tensor], blocks: list[Shape], batch: Shape) -> list[Tensor]:
+def _one_by_one(function: _FlatFunction, xs: list[Tensor], blocks: list[Shape], batch: Shape) -> list[Tensor]:
     if math.prod(batch):
         xs = [broadcast_to(x, (*batch, *block)) for x, block in zip(xs, blocks, strict=True)]
         places = itertools.product(*map(range, batch))

@@ -20,7 +20,7 @@ from tensorweft.ops.weights import embedding
 from tensorweft.sparse._checks import integers
 from tensorweft.sparse._coo.tensor import IndexedSlices, SparseTensor
 from tensorweft.sparse._ragged.tensor import RaggedTensor
-from tensorweft.transforms.autodiff.sparse_rows import LOOKUP, Rows
+from tensorweft.transforms.autodiff.sparse_rows import SPARSE_LOOKUP, SparseRows
 
 
 def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:
@@ -58,7 +58,7 @@ class SparseLookup(Routine):
     Its inputs are the rows, the table, and a vector of positions unless that is `on_host`.
     """
 
-    name = LOOKUP
+    name = SPARSE_LOOKUP
 
     def __init__(self, xs: list[Tensor], on_host: Any) -> None:
         inputs = [Var(x.shape, x.dtype, x._value.backend) for x in xs]
@@ -81,7 +81,7 @@ class SparseLookup(Routine):
         positions, shape, others = self._positions(xs), xs[1].shape, [None] * len(xs[2:])
 
         def back(dys: Any) -> Any:
-            return [None, Rows(shape, [(reshaped(dys[0], (len(positions), shape[-1])), positions)]), *others]
+            return [None, SparseRows(shape, [(reshaped(dys[0], (len(positions), shape[-1])), positions)]), *others]
 
         return self(xs), back
 

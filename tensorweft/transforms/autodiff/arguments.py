@@ -11,20 +11,20 @@ from tensorweft.engine.interpreter import Traced
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.value import Value
 from tensorweft.ops._shared.views import base_of
-from tensorweft.transforms.guards.reachable import Survey
-from tensorweft.transforms.modules.copies import Copy, modules_in, themselves
-from tensorweft.transforms.modules.journal import Stateful
+from tensorweft.transforms.guards.reachable import ReachableState
+from tensorweft.transforms.modules.copies import TreeCopy, modules_in, uncopied
+from tensorweft.transforms.modules.journal import StatefulNode
 from tensorweft.transforms.modules.lending import Lending
-from tensorweft.transforms.modules.parents import Holders
-from tensorweft.transforms.modules.unregistered import check_tree
-from tensorweft.transforms.pytree.nodes import Composite
+from tensorweft.transforms.modules.parents import ParentIndex
+from tensorweft.transforms.modules.unregistered import check_registered
+from tensorweft.transforms.pytree.nodes import CompositeTensor
 from tensorweft.transforms.pytree.tree import (
     children,
     composites,
-    differentiable,
-    holds_structs,
+    differentiable_mask,
+    holds_nodes,
     leaves,
-    ties,
+    tied_leaves,
     tree_map,
     with_derivatives,
     with_leaves,
@@ -33,12 +33,12 @@ from tensorweft.transforms.pytree.tree import (
 T = TypeVar("T")
 
 
-class Place(NamedTuple):
+class LeafLocation(NamedTuple):
     """Where a leaf lies: in an attribute of `owner`, which is within `outermost`. Both are None outside modules."""
 
     leaf: Any
-    outermost: Stateful | None = None
-    owner: Stateful | None = None
+    outermost: StatefulNode | None = None
+    owner: StatefulNode | None = None
     attribute: str = ""
 
     @property
@@ -46,17 +46,19 @@ class Place(NamedTuple):
         return self.owner is not None and self.attribute in self.owner._buffers
 
 
-def places(tree: Any) -> list[Place]:
+def leaf_locations(tree: Any) -> list[LeafLocation]:
     """One for each leaf."""
-    found: list[Place] = []
+    found: list[LeafLocation] = []
     _visit(tree, None, None, "", found)
     return found
 
 
-def _visit(tree: Any, outermost: Stateful | None, owner: Stateful | None, attribute: str, found: list[Place]) -> None:
+def _visit(
+    tree: Any, outermost: StatefulNode | None, owner: StatefulNode | None, attribute: str, found: list[LeafLocation]
+) -> None:
     if type(tree) is Tensor or (branches := children(tree)) is None:
-        found += [] if tree is None else [Place(tree, outermost, owner, attribute)]
-    elif isinstance(tree, Stateful):
+        found += [] if tree is None else [LeafLocation(tree, outermost, owner, attribute)]
+    elif isinstance(tree, StatefulNode):
         for key, branch in branches.items():
             _visit(branch, tree if outermost is None else outermost, tree, key, found)
     else:
@@ -69,25 +71,25 @@ class Arguments:
 
     def __init__(self, primals: Any) -> None:
         self._primals = primals
-        self.composites: list[Composite] = []
-        self._places: list[Place] = []
-        self._copy: Copy | None = None
+        self.composites: list[CompositeTensor] = []
+        self._places: list[LeafLocation] = []
+        self._copy: TreeCopy | None = None
         self._lending: Lending | None = None
-        if holds_structs(primals):
-            check_tree(primals)
+        if holds_nodes(primals):
+            check_registered(primals)
             form = self._read(primals)
-            self._flags = differentiable(form)
+            self._flags = differentiable_mask(form)
         else:
             form, self.leaves = tree_map(lambda _: ..., primals), leaves(primals)
             self._flags = [True] * len(self.leaves)
         self._firsts = list(range(len(self.leaves)))
         """For each leaf, the position of the one that it is tied to."""
         if self._places and len(set(map(id, self.leaves))) < len(self.leaves):
-            self._tie(ties(form))
+            self._tie(tied_leaves(form))
         self._positions = [i for i, flag in enumerate(self._flags) if flag and self._firsts[i] == i]
         self.chosen = [self.leaves[i] for i in self._positions]
         """The leaves that have gradients of their own."""
-        self.gradients = Gradients(form, self._flags, self._firsts, self.composites)
+        self.gradients = GradientBuilder(form, self._flags, self._firsts, self.composites)
 
     def _read(self, primals: Any) -> Any:
         """A copy with no elements, for all later walks: another thread's call of the model may add to it meanwhile."""
@@ -100,10 +102,10 @@ class Arguments:
                 real[id(made)] = leaf
             return looks[id(leaf)]
 
-        self._copy = copy = Copy(primals, look)
+        self._copy = copy = TreeCopy(primals, look)
         self._places = [
-            Place(real.get(id(leaf), leaf), copy.original(outermost), copy.original(owner), attribute)
-            for leaf, outermost, owner, attribute in places(copy.tree)
+            LeafLocation(real.get(id(leaf), leaf), copy.original(outermost), copy.original(owner), attribute)
+            for leaf, outermost, owner, attribute in leaf_locations(copy.tree)
         ]
         self.leaves = [place.leaf for place in self._places]
         self.composites = composites(primals) if copy.has_composites else []
@@ -138,13 +140,13 @@ class Arguments:
         copies = [_as_constant(other, pairs) for other in others]
         rest = [copy.watched() if copy else other for copy, other in zip(copies, others, strict=True)]
         if shared:
-            copies.append(copy := Copy(self._primals, given, themselves(modules_in(self._primals), shared)))
+            copies.append(copy := TreeCopy(self._primals, given, uncopied(modules_in(self._primals), shared)))
             primals = copy.watched()
-        elif isinstance(self._primals, Stateful):
+        elif isinstance(self._primals, StatefulNode):
             primals = self._primals
         else:
             form = self._copy.tree
-            primals = Copy(form, given, {id(twin): self._copy.original(twin) for twin in modules_in(form)}).tree
+            primals = TreeCopy(form, given, {id(twin): self._copy.original(twin) for twin in modules_in(form)}).tree
         result = lending.run(pairs.values(), functools.partial(function, primals, rest))
         for copy in filter(None, copies):
             copy.put_back()
@@ -155,10 +157,14 @@ class Arguments:
 
     def check_unused(self, function: Callable[..., Any], name: str) -> None:
         """For a result that depends on no argument: raise if the function went to their module for the same tensors."""
-        bare = [place.leaf for place in places(self._primals) if place.outermost is None and type(place.leaf) is Tensor]
-        holders = Holders() if bare else None
-        if holders and (held := {id(x) for x in bare if any(isinstance(m, Stateful) for m in holders.direct(x))}):
-            for x in Survey(function).tensors():
+        bare = [
+            place.leaf
+            for place in leaf_locations(self._primals)
+            if place.outermost is None and type(place.leaf) is Tensor
+        ]
+        holders = ParentIndex() if bare else None
+        if holders and (held := {id(x) for x in bare if any(isinstance(m, StatefulNode) for m in holders.direct(x))}):
+            for x in ReachableState(function).tensors():
                 if id(x) in held:
                     message = (
                         f"the result does not depend on the argument, whose tensor (shape {x.shape}) the function "
@@ -194,7 +200,7 @@ class Arguments:
                     self.gradients.dropped.add(n)
 
 
-def _as_constant(argument: Any, lent: dict[int, Any]) -> Copy | None:
+def _as_constant(argument: Any, lent: dict[int, Any]) -> TreeCopy | None:
     """A copy with snapshots for the lent cells, if there are any in it."""
 
     def is_lent(leaf: Any) -> bool:
@@ -202,16 +208,16 @@ def _as_constant(argument: Any, lent: dict[int, Any]) -> Copy | None:
 
     if argument is None or not any(map(is_lent, leaves(argument))):
         return None
-    found = places(argument)
+    found = leaf_locations(argument)
     affected = {id(place.outermost) for place in found if is_lent(place.leaf)}
     given = [place.leaf._snapshot() if is_lent(place.leaf) else place.leaf for place in found]
-    return Copy(argument, given, themselves(modules_in(argument), affected))
+    return TreeCopy(argument, given, uncopied(modules_in(argument), affected))
 
 
-class Gradients:
+class GradientBuilder:
     """Makes trees like the arguments from the derivatives in the chosen leaves. It holds none of the arguments."""
 
-    def __init__(self, form: Any, flags: list[bool], firsts: list[int], likes: list[Composite]) -> None:
+    def __init__(self, form: Any, flags: list[bool], firsts: list[int], likes: list[CompositeTensor]) -> None:
         self._form, self._likes, self.is_bare = form, likes, form is ...
         self._is_first = [flag and firsts[i] == i for i, flag in enumerate(flags)]
         counts = list(itertools.accumulate(self._is_first))
@@ -223,7 +229,7 @@ class Gradients:
 
     def _list_once(self) -> None:
         """A tied weight's gradient is under each of its names, but a sum over `state_dict` must count it once."""
-        found = zip(places(self._form), self._sources, self._is_first, strict=True)
+        found = zip(leaf_locations(self._form), self._sources, self._is_first, strict=True)
         named = [(place, is_first) for place, source, is_first in found if source is not None]
         listed = {(id(place.owner), place.attribute) for place, is_first in named if is_first}
         for (_, _, owner, attribute), _ in named:
@@ -232,7 +238,7 @@ class Gradients:
 
     def sparse_tables(self) -> set[int | None]:
         """Their positions among the derivatives."""
-        found = zip(places(self._form), self._sources, strict=True)
+        found = zip(leaf_locations(self._form), self._sources, strict=True)
         return {n for (leaf, _, owner, _), n in found if owner is not None and owner._is_sparse_table(leaf)}
 
     def pattern(self, chosen: Iterable[Any]) -> Any:

@@ -19,7 +19,7 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to
-from tensorweft.transforms.autodiff.reverse import Differentiation, _check_callable, matching
+from tensorweft.transforms.autodiff.reverse import FlatFunction, _check_callable, leaves_like
 from tensorweft.transforms.autodiff.tape import (
     Flat,
     Recording,
@@ -31,7 +31,7 @@ from tensorweft.transforms.autodiff.tape import (
     present,
     spread,
 )
-from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.modules.journal import call_and_undo
 from tensorweft.transforms.pytree.tree import check_same_structures, composites, elements, with_derivatives
 
 # Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
@@ -43,12 +43,12 @@ _LINEAR = names.VIEWS | {names.CumSum, names.Fill, names.ScatterAdd, names.Sum, 
 class Dual(Traced):
     __slots__ = ("tangent",)
 
-    def __init__(self, forward: Forward, inner: Value, tangent: Value) -> None:
+    def __init__(self, forward: JvpInterpreter, inner: Value, tangent: Value) -> None:
         super().__init__(forward, inner)
         self.tangent = tangent
 
 
-class Forward(Interpreter):
+class JvpInterpreter(Interpreter):
     def __init__(self, name: str) -> None:
         GRADIENTS.load_built_ins()
         super().__init__(name)
@@ -85,44 +85,48 @@ class Forward(Interpreter):
             dys = run(moved) if ys[0].dtype.kind in "fc" else [None]
         elif built_in and name in _DIAGONAL and all(x.dtype.kind != "c" for x in xs) and name != names.Complex:
             ys = run(xs)
-            dys = [_scaled(name, ys[0], {**in_place_of(inputs, xs), **attrs}, in_place_of(inputs, tangents))]
+            dys = [
+                _elementwise_tangent(name, ys[0], {**in_place_of(inputs, xs), **attrs}, in_place_of(inputs, tangents))
+            ]
         else:
-            ys, dys = _transposed(self.name, run, xs, tangents)
+            ys, dys = _jvp_by_transposing(self.name, run, xs, tangents)
         results = tuple(map(self.joined, ys, dys))
         return results if several else results[0]
 
     def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
         xs, tangents = self.parted(xs)
-        made, found = routine.push_forward(xs, tangents) or _transposed(self.name, routine, xs, tangents)
+        made, found = routine.push_forward(xs, tangents) or _jvp_by_transposing(self.name, routine, xs, tangents)
         check_not_overtaken(self, made)
         # A Python function in the routine may close over this interpreter's tensors, whose share is then added.
         ys, enclosed = self.parted(made)
         dys = spread(self.parted(present(found))[0], presence(found))
-        return [self.joined(y, total(*shares)) for y, *shares in zip(ys, dys, enclosed, strict=True)]
+        return [self.joined(y, add_optional(*shares)) for y, *shares in zip(ys, dys, enclosed, strict=True)]
 
 
-def total(*terms: Tensor | None) -> Tensor | None:
+def add_optional(*terms: Tensor | None) -> Tensor | None:
     return functools.reduce(operator.add, present(terms)) if any(presence(terms)) else None
 
 
-def _scaled(name: str, y: Tensor, arguments: dict[str, Any], tangents: dict[str, Tensor | None]) -> Tensor | None:
+def _elementwise_tangent(
+    name: str, y: Tensor, arguments: dict[str, Any], tangents: dict[str, Tensor | None]
+) -> Tensor | None:
     terms = []
     for key, tangent in tangents.items():
         if tangent is not None and y.dtype.kind in "fc":
             tangent = tangent if tangent.shape == y.shape else broadcast_to(tangent, y.shape)
             if thunk := GRADIENTS[name](tangent, y, **arguments).get(key):
                 terms.append(cast(thunk(), y.dtype))
-    return total(*terms)
+    return add_optional(*terms)
 
 
-def _transposed(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+def _jvp_by_transposing(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
     """The way back is linear in the cotangents, so its own way back, at any cotangents, is the way forward."""
     first = Recording(name, function, xs, presence(tangents))
     places = [output is not None for output in first.outputs]
     seeds: list[Tensor | None] = []
 
     def way_back(dys: list[Tensor]) -> list[Tensor]:
-        dxs = undone(first.pull_back, spread(dys, places))  # a custom rule must not leave made-up values behind
+        dxs = call_and_undo(first.pull_back, spread(dys, places))  # a custom rule must not leave made-up values behind
         seeds.extend(tangent for tangent, dx in zip(tangents, dxs, strict=True) if dx is not None)
         return present(dxs)
 
@@ -132,9 +136,9 @@ def _transposed(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -
     return first.results, [next(found) if flag else None for flag in places]
 
 
-def pushed(name: str, function: Flat, xs: Sequence[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+def flat_jvp(name: str, function: Flat, xs: Sequence[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
     """The results of a function, and their tangents."""
-    forward = Forward(name)
+    forward = JvpInterpreter(name)
     try:
         return forward.parted(function([forward.joined(*pair) for pair in zip(xs, tangents, strict=True)]))
     finally:
@@ -156,12 +160,12 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         message = f"primals and tangents must be tuples, but are {brief(primals)} and {brief(tangents)}."
         raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")
-    function = Differentiation("jvp", lambda given, _: fun(*given), primals, [tangents], has_aux)
+    function = FlatFunction("jvp", lambda given, _: fun(*given), primals, [tangents], has_aux)
     if function.composites:
         check_same_structures(primals, tangents, "jvp")
     with signing("jvp"):
-        directions = matching(function.gradients.pattern(function.primals), tangents, "a tangent", "its primal")
-    ys, dys = pushed("jvp", function, function.primals, directions)
+        directions = leaves_like(function.gradients.pattern(function.primals), tangents, "a tangent", "its primal")
+    ys, dys = flat_jvp("jvp", function, function.primals, directions)
     result, slopes = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))
     results = result, with_derivatives(result, composites(result), elements(slopes))
     return (*results, function.aux(ys)) if has_aux else results

@@ -15,18 +15,18 @@ from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.ops._shared.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.autodiff.arguments import Arguments
-from tensorweft.transforms.autodiff.sparse_rows import no_rows
+from tensorweft.transforms.autodiff.sparse_rows import empty_slices
 from tensorweft.transforms.autodiff.tape import Recording, filled, presence
-from tensorweft.transforms.modules.copies import copied, map_tensors, template
+from tensorweft.transforms.modules.copies import abstract_copy, copy_with_leaves, tree_map_tensors
 from tensorweft.transforms.pytree.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
 
 
-def skeleton(tree: Any) -> Any:
+def _skeleton(tree: Any) -> Any:
     """For `with_leaves`: the same containers, which hold nothing."""
     return tree_map(lambda _: ..., tree)
 
 
-class Differentiation:
+class FlatFunction:
     """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Differentiation:
             result, aux = result if self._has_aux else (result, None)
             ys = [convert_to_tensor(y, "the result", backend=backend) for y in leaves(result)]
         self.count = len(ys)
-        self._result, self._aux = skeleton(result), None if aux is None else template(aux, keep_others=True)
+        self._result, self._aux = _skeleton(result), None if aux is None else abstract_copy(aux, keep_others=True)
         ys += [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
         self._arrays = [i for i, y in enumerate(ys) if i >= self.count and is_array(y)]
         return [y._snapshot() for y in ys]
@@ -86,13 +86,13 @@ class Differentiation:
         for i in self._arrays:
             as_array(ys[i])
         remaining = iter(ys[self.count :])
-        return map_tensors(lambda _: next(remaining), self._aux)
+        return tree_map_tensors(lambda _: next(remaining), self._aux)
 
 
-class _Recording:
+class _Vjp:
     """One run of a user's function on a tape."""
 
-    def __init__(self, function: Differentiation, fun: Callable[..., Any]) -> None:
+    def __init__(self, function: FlatFunction, fun: Callable[..., Any]) -> None:
         self._gradients, self._likes = function.gradients, [Tensor(Value(x._value)) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
@@ -104,7 +104,7 @@ class _Recording:
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
         if compact and not all(presence(found)):  # zeros would move all the rows of a table that was not used
             tables = self._gradients.sparse_tables()
-            found = [no_rows(self._likes[n]) if dx is None and n in tables else dx for n, dx in enumerate(found)]
+            found = [empty_slices(self._likes[n]) if dx is None and n in tables else dx for n, dx in enumerate(found)]
         gradients = filled(found, self._likes)
         if self._gradients.is_bare:
             return as_scalar(gradients[0])
@@ -125,14 +125,14 @@ def _check_callable(fun: object, name: str) -> None:
         raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write {name}(f)(x).", name)
 
 
-def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Differentiation]:
+def flatten_for_argnums(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., FlatFunction]:
     """For each call of `fun`, its differentiation in one argument, or in a tuple of them."""
     _check_callable(fun, name)
     with signing(name):
         numbers = check.whole_numbers(argnums, "argnums")
     several = check.holds_several(argnums)
 
-    def choose(*args: Any, **kwargs: Any) -> Differentiation:
+    def choose(*args: Any, **kwargs: Any) -> FlatFunction:
         positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
         if len(set(positions)) != len(numbers):
             message = f"argnums ({argnums}) must name different positional arguments, but the call has {len(args)}."
@@ -145,16 +145,16 @@ def in_arguments(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool
 
         primals = tuple(args[i] for i in positions)
         others = [None if i in positions else each for i, each in enumerate([*args, *kwargs.values()])]
-        return Differentiation(name, call, primals if several else primals[0], others, has_aux, several)
+        return FlatFunction(name, call, primals if several else primals[0], others, has_aux, several)
 
     return choose
 
 
 def _value_and_grad(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Any]:
-    choose = in_arguments(name, fun, argnums, has_aux)
+    choose = flatten_for_argnums(name, fun, argnums, has_aux)
 
     def differentiate(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        recording = _Recording(choose(*args, **kwargs), fun)
+        recording = _Vjp(choose(*args, **kwargs), fun)
         value = recording.result
         if not isinstance(value, Tensor) or value.shape or value.dtype.kind != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
@@ -214,19 +214,19 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     [2.0, 40.0]
     """
     _check_callable(fun, "vjp")
-    recording = _Recording(Differentiation("vjp", lambda watched, _: fun(*watched), primals, (), has_aux), fun)
+    recording = _Vjp(FlatFunction("vjp", lambda watched, _: fun(*watched), primals, (), has_aux), fun)
     pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
     def pull_back(cotangent: Any) -> Any:
         check_same_structures(pattern, cotangent, "vjp")
         with signing("vjp"):
-            cotangents = matching(pattern, cotangent, "the cotangent", "the result")
+            cotangents = leaves_like(pattern, cotangent, "the cotangent", "the result")
         return recording.pull_back(cotangents, once=False)
 
     return (recording.result, pull_back, recording.aux) if has_aux else (recording.result, pull_back)
 
 
-def matching(pattern: Any, tree: Any, name: str, counterpart: str) -> list[Tensor]:
+def leaves_like(pattern: Any, tree: Any, name: str, counterpart: str) -> list[Tensor]:
     """The leaves of a tangent or cotangent, each like the tensor that `pattern` has in its place."""
     found = []
     for like, leaf in zip(leaves(pattern), matching_leaves(pattern, tree, name), strict=True):
@@ -249,4 +249,6 @@ def stop_gradient(x: Any) -> Any:
     """
     if type(x) is Tensor:
         return ENGINE.run_kernel(StopGradient, {"x": x}, {})
-    return copied(x, [ENGINE.run_kernel(StopGradient, {"x": convert_to_tensor(leaf, "x")}, {}) for leaf in leaves(x)])
+    return copy_with_leaves(
+        x, [ENGINE.run_kernel(StopGradient, {"x": convert_to_tensor(leaf, "x")}, {}) for leaf in leaves(x)]
+    )

@@ -25,13 +25,13 @@ from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import reshaped
 
-LOOKUP = "SparseLookup"
+SPARSE_LOOKUP = "SparseLookup"
 """The name of the routine that gives rows."""
 KEEP_ROWS = frozenset({names.BroadcastTo, names.Cast, names.Fill, names.Reshape, names.Transfer})
 """The kernels whose result is still the table, if it has the table's shape."""
 
 
-class Rows:
+class SparseRows:
     """Zeros of `shape`, plus each part's values at its positions. Those past the last row count for nothing.
 
     Positions are a tensor, or a NumPy array if they came from the host. Under vmap there may be a stack of tables,
@@ -43,22 +43,22 @@ class Rows:
     def __init__(self, shape: Shape, parts: Iterable[tuple[Tensor, Any]]) -> None:
         self.shape, self.parts = shape, tuple(parts)
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> Rows:
-        return Rows(self.shape, ((function(values), positions) for values, positions in self.parts))
+    def map(self, function: Callable[[Tensor], Tensor]) -> SparseRows:
+        return SparseRows(self.shape, ((function(values), positions) for values, positions in self.parts))
 
-    def like(self, table: Any) -> Rows:
+    def like(self, table: Any) -> SparseRows:
         """In the dtype and on the device of what this one's table was made from."""
 
         def converted(values: Tensor) -> Tensor:
             values = cast(real(values) if values.dtype.kind == "c" != table.dtype.kind else values, table.dtype)
-            return _on(values, table.backend)
+            return _on_backend(values, table.backend)
 
         return self.map(converted)
 
     def pair(self) -> tuple[Tensor, Tensor]:
         """All the values, and their positions."""
-        values = _joined([values for values, _ in self.parts])
-        return values, _joined([_on(positions, values._value.backend) for _, positions in self.parts])
+        values = _concatenated([values for values, _ in self.parts])
+        return values, _concatenated([_on_backend(positions, values._value.backend) for _, positions in self.parts])
 
     def to_dense(self) -> Tensor:
         values, positions = self.pair()
@@ -72,58 +72,60 @@ class Rows:
             raise invalid(TypeError, f"{message} Use sparse=False, or differentiate each table on its own.", "grad")
         values, positions = zip(*self.parts, strict=True)
         on_host = all(type(each) is np.ndarray for each in positions)  # where sorting them waits for no device
-        rows, indices = (_joined(values), np.concatenate(positions)) if on_host else self.pair()
+        rows, indices = (_concatenated(values), np.concatenate(positions)) if on_host else self.pair()
         return tw.sparse.IndexedSlices(rows, indices, self.shape, check=False)
 
 
-def no_rows(table: Tensor) -> Any:
+def empty_slices(table: Tensor) -> Any:
     """The gradient of a table in which nothing was looked up. None for a stack of them."""
     nothing = zeros((0, table.shape[-1]), table.dtype, device=table.device)
-    return Rows(table.shape, [(nothing, np.zeros(0, np.int32))]).to_slices() if table.ndim == 2 else None
+    return SparseRows(table.shape, [(nothing, np.zeros(0, np.int32))]).to_slices() if table.ndim == 2 else None
 
 
-def _joined(xs: Sequence[Tensor]) -> Tensor:
+def _concatenated(xs: Sequence[Tensor]) -> Tensor:
     return xs[0] if len(xs) == 1 else concatenate(xs)
 
 
-def _on(x: Any, backend: Any) -> Tensor:
+def _on_backend(x: Any, backend: Any) -> Tensor:
     if not isinstance(x, Tensor):
         return convert_to_tensor(x, "indices", dtype=x.dtype, backend=backend)
     return x if x._value.backend is backend else x.to_device(backend.device)
 
 
-def dense(cotangent: Any) -> Any:
-    return cotangent.to_dense() if type(cotangent) is Rows else cotangent
+def densify(cotangent: Any) -> Any:
+    return cotangent.to_dense() if type(cotangent) is SparseRows else cotangent
 
 
-def added(a: Any, b: Any) -> Any:
+def add_cotangents(a: Any, b: Any) -> Any:
     """The sum of two cotangents, which has rows only if both have."""
-    return Rows(a.shape, a.parts + b.parts) if type(a) is type(b) is Rows else dense(a) + dense(b)
+    return SparseRows(a.shape, a.parts + b.parts) if type(a) is type(b) is SparseRows else densify(a) + densify(b)
 
 
-Form: TypeAlias = tuple[bool | Shape, ...]
+Packing: TypeAlias = tuple[bool | Shape, ...]
 """For each cotangent False if it is None, True if it is a tensor, and for rows the shape of their table."""
 
 
-def packed(cotangents: Sequence[Any]) -> tuple[list[Tensor], Form]:
+def pack_cotangents(cotangents: Sequence[Any]) -> tuple[list[Tensor], Packing]:
     """As tensors alone."""
     tensors: list[Tensor] = []
     for each in cotangents:
-        tensors += each.pair() if type(each) is Rows else [] if each is None else [each]
-    return tensors, tuple(each.shape if type(each) is Rows else each is not None for each in cotangents)
+        tensors += each.pair() if type(each) is SparseRows else [] if each is None else [each]
+    return tensors, tuple(each.shape if type(each) is SparseRows else each is not None for each in cotangents)
 
 
-def unpacked(tensors: Sequence[Tensor], form: Form) -> list[Any]:
+def unpack_cotangents(tensors: Sequence[Tensor], form: Packing) -> list[Any]:
     take = iter(tensors).__next__
-    return [Rows(kind, [(take(), take())]) if isinstance(kind, tuple) else take() if kind else None for kind in form]
+    return [
+        SparseRows(kind, [(take(), take())]) if isinstance(kind, tuple) else take() if kind else None for kind in form
+    ]
 
 
-def has_lookups(graphs: Iterable[Graph]) -> bool:
+def has_sparse_lookups(graphs: Iterable[Graph]) -> bool:
     routines = [node.routine for graph in graphs for node in graph.nodes if node.routine]
-    return any(each.name == LOOKUP or has_lookups(each.graphs) for each in routines)
+    return any(each.name == SPARSE_LOOKUP or has_sparse_lookups(each.graphs) for each in routines)
 
 
-def tables_behind(graph: Graph) -> dict[Var, set[int]]:
+def forwarded_inputs(graph: Graph) -> dict[Var, set[int]]:
     """For each Var that is one of the graph's inputs, but for copies and casts, the positions of those it may be."""
     found = {var: {i} for i, var in enumerate(graph.inputs)}
     for node in graph.nodes:
@@ -133,7 +135,7 @@ def tables_behind(graph: Graph) -> dict[Var, set[int]]:
         elif node.routine and node.routine.graphs:
             sources = [[] for _ in node.results]
             for inner in node.routine.graphs:
-                behind, operands = tables_behind(inner), node.operands[len(node.operands) - len(inner.inputs) :]
+                behind, operands = forwarded_inputs(inner), node.operands[len(node.operands) - len(inner.inputs) :]
                 for those, var in zip(sources, inner.outputs, strict=True):
                     those += [operands[i] for i in behind[var]] if var in behind else [None]
         for result, those in zip(node.results, sources, strict=False):

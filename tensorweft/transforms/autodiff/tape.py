@@ -36,7 +36,7 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.reshaping import reshaped
-from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, Rows, added, dense
+from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, SparseRows, add_cotangents, densify
 
 Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -62,7 +62,7 @@ class Node(Link):
         if self.back:
             found: Sequence[Any] = self.back(totals)
             for edge, cotangent in zip(self.edges, found, strict=True):
-                if type(cotangent) is Rows:
+                if type(cotangent) is SparseRows:
                     deliver(edge.node, edge.position, cotangent)
                 elif cotangent is not None:
                     deliver(edge.node, edge.position, _fit(cotangent, edge.shape, edge.dtype))
@@ -80,10 +80,10 @@ class Node(Link):
     def pull_rows(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
         """`pull`, where a cotangent may be rows. They pass through a copy or a cast, and any other kernel takes all."""
         edge = self.edges[0]
-        if self.kernel in KEEP_ROWS and type(totals[0]) is Rows and totals[0].shape == edge.shape:
+        if self.kernel in KEEP_ROWS and type(totals[0]) is SparseRows and totals[0].shape == edge.shape:
             deliver(edge.node, edge.position, totals[0].like(edge))
         else:
-            self.pull(totals if self.back else list(map(dense, totals)), deliver)
+            self.pull(totals if self.back else list(map(densify, totals)), deliver)
 
 
 class Edge(NamedTuple):
@@ -182,7 +182,7 @@ class Tape(Interpreter):
         takes_rows = routine.takes_rows
 
         def shared(dys: Sparse) -> Sparse:
-            dys = dys if takes_rows else list(map(dense, dys))
+            dys = dys if takes_rows else list(map(densify, dys))
             ended, self.ended = self.ended, False
             try:
                 found = [*itertools.compress(back(dys), wanted), *(dys[i] for i in positions)]
@@ -202,7 +202,7 @@ class Tape(Interpreter):
     def _unwrap_cotangent(self, cotangent: Any) -> Any:
         if cotangent is None:
             return None
-        return cotangent.map(self.unwrap) if type(cotangent) is Rows else self.unwrap(cotangent)
+        return cotangent.map(self.unwrap) if type(cotangent) is SparseRows else self.unwrap(cotangent)
 
     def _opened(self, inputs: Inputs) -> tuple[dict[str, Any], list[tuple[str, int | None, Taped]]]:
         """The inputs unwrapped; and for those on this tape their key, their place in a list, and their Value."""
@@ -247,7 +247,7 @@ class Tape(Interpreter):
     def backward(self, seeds: list[tuple[Taped, Any]], wanted: list[Taped | None], *, once: bool) -> list[Any]:
         """Carry cotangents from `seeds` back to `wanted`. With `once`, free the tape on the way.
 
-        A cotangent whose shares are all `Rows` is that too.
+        A cotangent whose shares are all `SparseRows` is that too.
         """
         totals: dict[int, list[Any]] = {}
         waiting: list[tuple[int, Node]] = []
@@ -259,7 +259,7 @@ class Tape(Interpreter):
             if isinstance(cotangent, Tensor):
                 cotangent = Tensor(cotangent._current().alias())
             else:
-                pull, plus = Node.pull_rows, added
+                pull, plus = Node.pull_rows, add_cotangents
             if (own := totals.get(node.order)) is None:
                 own = totals[node.order] = [None] * len(node.cotangents)
                 if node.edges:
@@ -302,11 +302,11 @@ class Recording:
 
     def pull_back(self, dys: Sparse, *, once: bool = True, compact: bool = False) -> list[Tensor | None]:
         """With `compact`, the cotangent of a table that has only sparse lookups is `IndexedSlices`."""
-        finish = Rows.to_slices if compact else Rows.to_dense
-        return [finish(each) if type(each) is Rows else each for each in self.pull_back_rows(dys, once=once)]
+        finish = SparseRows.to_slices if compact else SparseRows.to_dense
+        return [finish(each) if type(each) is SparseRows else each for each in self.pull_back_rows(dys, once=once)]
 
     def pull_back_rows(self, dys: Sparse, *, once: bool = True) -> list[Any]:
-        """For the way back of a routine, which leaves `Rows` as they are."""
+        """For the way back of a routine, which leaves `SparseRows` as they are."""
         seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
         return self._tape.backward(seeds, self._inputs, once=once)
 

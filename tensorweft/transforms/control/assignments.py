@@ -12,14 +12,14 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.scalars import as_parameter
 from tensorweft.ops.creation.basic import zeros
-from tensorweft.transforms.modules.journal import Change, Journal, Stateful, is_same
+from tensorweft.transforms.modules.journal import Change, Journal, StatefulNode, is_same
 from tensorweft.transforms.pytree.tree import children, tree_map
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Again(BaseException):
+class _Retrace(BaseException):
     """No Exception, since it has to pass those who put off an error."""
 
 
@@ -53,7 +53,7 @@ class Assignments:
             try:
                 result = function()
                 break
-            except _Again:
+            except _Retrace:
                 for change in self._found:
                     self._prepare(change)
         for change in self._common.values():
@@ -62,11 +62,11 @@ class Assignments:
 
     def _prepare(self, change: Change) -> None:
         if paired_tensors(change.before, change.after) is not None:
-            cells = _mapped(change.before, Tensor._snapshot)
+            cells = _map_tensors(change.before, Tensor._snapshot)
             self._carried[change.place] = change._replace(after=cells)
             change.put(cells)
         else:
-            cells = _mapped(change.after, lambda x: zeros(x.shape, x.dtype, device=x.device))
+            cells = _map_tensors(change.after, lambda x: zeros(x.shape, x.dtype, device=x.device))
             self._common[change.place] = change._replace(after=cells)
 
     def tracked(self, function: Callable[P, T], is_branch: bool = True) -> Callable[P, T]:
@@ -89,19 +89,19 @@ class Assignments:
     def _write(self, changes: dict[Any, Change], is_branch: bool) -> None:
         if is_branch and not self._ended:
             for place in self._common.keys() - changes.keys():
-                raise self.refusal(described(self._common[place]))
+                raise self.refusal(describe_change(self._common[place]))
         pairs, self._found = [], []
         for place, change in changes.items():
             known = self._carried.get(place) or (self._common.get(place) if is_branch else None)
             found = paired_tensors(known.after if known else change.before, change.after)
             if found is None and (known or not is_branch):
-                raise self.refusal(described(change))
+                raise self.refusal(describe_change(change))
             if known:
                 pairs += [(cell, x._snapshot()) for cell, x in found or ()]
             else:
                 self._found.append(change)
         if self._found and not self._ended:
-            raise _Again
+            raise _Retrace
         for cell, x in pairs:
             views.replace(cell, x)
 
@@ -112,15 +112,15 @@ class Assignments:
         return invalid(TypeError, f"{rule}, but {fault}. {remedy}", self._name)
 
 
-def described(change: Change) -> str:
-    return f"{change.label} goes from {_described(change.before)} to {_described(change.after)}"
+def describe_change(change: Change) -> str:
+    return f"{change.label} goes from {_describe_value(change.before)} to {_describe_value(change.after)}"
 
 
 def paired_tensors(a: Any, b: Any) -> list[tuple[Tensor, Tensor]] | None:
     """Their tensors side by side, if they differ in nothing but the elements of those."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return [(a, b)] if (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) else None
-    first, second = (None if isinstance(each, Stateful) else children(each) for each in (a, b))
+    first, second = (None if isinstance(each, StatefulNode) else children(each) for each in (a, b))
     if first is None or second is None:
         return [] if is_same(a, b) else None
     if type(a) is not type(b) or list(first) != list(second):
@@ -129,14 +129,14 @@ def paired_tensors(a: Any, b: Any) -> list[tuple[Tensor, Tensor]] | None:
     return None if None in parts else [pair for part in parts for pair in part or ()]
 
 
-def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(value, Stateful):
+def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, StatefulNode):
         return value
     return tree_map(lambda leaf: as_parameter(function(leaf)) if isinstance(leaf, Tensor) else leaf, value)
 
 
-def _described(value: Any) -> str:
-    if isinstance(value, Stateful):
+def _describe_value(value: Any) -> str:
+    if isinstance(value, StatefulNode):
         return f"a {type(value).__name__}"
     shown = tree_map(lambda x: f"{x.dtype} of shape {x.shape}" if isinstance(x, Tensor) else x, value)
     return shown if isinstance(value, Tensor) else brief(shown)

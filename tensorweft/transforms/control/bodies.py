@@ -15,79 +15,81 @@ from tensorweft.ops._shared import views
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.autodiff.tape import presence, present, spread
-from tensorweft.transforms.control.values import Number, converted, yields_to
-from tensorweft.transforms.staging.call import call_closure
-from tensorweft.transforms.staging.tracing import Closure, trace
+from tensorweft.transforms.control.values import WeakScalar, convert_like, promotes_to
+from tensorweft.transforms.staging.call import call_closed_graph
+from tensorweft.transforms.staging.tracing import ClosedGraph, trace_to_graph
 
-Step = Callable[[list[Any], list[Any]], Sparse]
+StepFunction = Callable[[list[Any], list[Any]], Sparse]
 """From the carries and a row of each sequence, to the next carries and then the step's other results."""
 
 
-def widest(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+def wider(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     """The one that the other gives way to, and `a` if they are alike."""
     if a is None or b is None:
         return b if a is None else a
-    differs = a.dtype is not b.dtype or (a.device != b.device and not isinstance(b, Number))
-    return b if b.ndim > a.ndim or (differs and yields_to(a, b)) else a
+    differs = a.dtype is not b.dtype or (a.device != b.device and not isinstance(b, WeakScalar))
+    return b if b.ndim > a.ndim or (differs and promotes_to(a, b)) else a
 
 
-def widened(x: Tensor | None, like: Tensor) -> Tensor:
+def widen(x: Tensor | None, like: Tensor) -> Tensor:
     if x is None:
         return zeros_like(like)
-    return converted(x, like) if x.shape == like.shape else broadcast_to(x, like.shape)
+    return convert_like(x, like) if x.shape == like.shape else broadcast_to(x, like.shape)
 
 
-def traced(function: Callable[[list[Tensor]], Sparse], likes: Sequence[Any], name: str) -> tuple[Closure, Sparse]:
-    """`trace`, for results among which may be None. It also gives those, of which only the looks are left."""
+def trace_optional(
+    function: Callable[[list[Tensor]], Sparse], likes: Sequence[Any], name: str
+) -> tuple[ClosedGraph, Sparse]:
+    """`trace_to_graph`, for results among which may be None. It also gives those, of which only the looks are left."""
     results: list[Tensor | None] = []
 
     def flat(xs: list[Tensor]) -> list[Tensor]:
         results.extend(function(xs))
         return present(results)
 
-    return trace(flat, likes, name), results
+    return trace_to_graph(flat, likes, name), results
 
 
-def distinct(cells: Iterable[Tensor]) -> list[Tensor]:
+def unique_tensors(cells: Iterable[Tensor]) -> list[Tensor]:
     return list({id(cell): cell for cell in cells}.values())
 
 
-def written(closure: Closure) -> list[Tensor]:
+def written_captures(closure: ClosedGraph) -> list[Tensor]:
     return [closure.captured[i] for i in closure.written]
 
 
-def rebound(closure: Closure, cells: Sequence[Tensor], replacements: Sequence[Tensor]) -> Closure:
+def with_captures(closure: ClosedGraph, cells: Sequence[Tensor], replacements: Sequence[Tensor]) -> ClosedGraph:
     """The closure over other cells."""
     table = dict(zip(map(id, cells), replacements, strict=True))
     return closure._replace(captured=[table.get(id(cell), cell) for cell in closure.captured])
 
 
-def alternatives(functions: Sequence[Callable[[], Sparse]], name: str) -> tuple[list[Closure], Sparse]:
+def trace_branches(functions: Sequence[Callable[[], Sparse]], name: str) -> tuple[list[ClosedGraph], Sparse]:
     """Closures over the same cells, with the same writes and results that are alike; and what those look like."""
-    traces = [traced(lambda _, function=function: function(), [], name) for function in functions]  # type: ignore[misc]
+    traces = [trace_optional(lambda _, function=function: function(), [], name) for function in functions]  # type: ignore[misc]
     likes = []
     for column in zip(*(results for _, results in traces), strict=True):
         # A number comes last, so that it is chosen only among numbers.
-        likes.append(functools.reduce(widest, sorted(column, key=lambda y: isinstance(y, Number))))
-    cells = distinct(cell for closure, _ in traces for cell in closure.captured)
-    changed = {id(cell) for closure, _ in traces for cell in written(closure)}
+        likes.append(functools.reduce(wider, sorted(column, key=lambda y: isinstance(y, WeakScalar))))
+    cells = unique_tensors(cell for closure, _ in traces for cell in closure.captured)
+    changed = {id(cell) for closure, _ in traces for cell in written_captures(closure)}
     positions = [i for i, cell in enumerate(cells) if id(cell) in changed]
 
-    def padded(closure: Closure, results: Sparse, xs: list[Tensor]) -> list[Tensor]:
-        ys = spread(call_closure(rebound(closure, cells, xs), []), presence(results))
+    def padded(closure: ClosedGraph, results: Sparse, xs: list[Tensor]) -> list[Tensor]:
+        ys = spread(call_closed_graph(with_captures(closure, cells, xs), []), presence(results))
         ys = [
-            Number(y, was._exact) if isinstance(was, Number) and y is not None else y
+            WeakScalar(y, was._exact) if isinstance(was, WeakScalar) and y is not None else y
             for y, was in zip(ys, results, strict=True)
         ]
-        return [widened(y, like) for y, like in zip(ys, likes, strict=True) if like is not None] + [
+        return [widen(y, like) for y, like in zip(ys, likes, strict=True) if like is not None] + [
             xs[i] for i in positions
         ]
 
-    graphs = [trace(functools.partial(padded, *each), cells, name).graph for each in traces]
-    return [Closure(graph, cells, positions) for graph in graphs], likes
+    graphs = [trace_to_graph(functools.partial(padded, *each), cells, name).graph for each in traces]
+    return [ClosedGraph(graph, cells, positions) for graph in graphs], likes
 
 
-class Body(NamedTuple):
+class LoopBody(NamedTuple):
     """A loop's step. Its graph takes `start`, then the rows, then `constants`; it gives the carries, then the rest.
 
     The last of the carries are the captured cells that the step writes to.
@@ -108,35 +110,37 @@ class Body(NamedTuple):
         return spread(ys[:first] + ys[len(self.start) :], self.places)
 
 
-def settled(step: Step, init: Sparse, rows: Sequence[Any], name: str) -> Body:
+def trace_loop_body(step: StepFunction, init: Sparse, rows: Sequence[Any], name: str) -> LoopBody:
     """Trace a step on stand-ins. If a carry has to give way to what the step makes of it, do that and trace again."""
     init = list(init)
     while True:
         likes = init.copy()
-        closure, results = traced(functools.partial(_attempt, step, init, likes), [*present(init), *rows], name)
+        closure, results = trace_optional(
+            functools.partial(_trial_step, step, init, likes), [*present(init), *rows], name
+        )
         if all(like is x for like, x in zip(likes, init, strict=True)):
             break
         for i, like in enumerate(likes):
             if like is not None and like is not init[i]:
-                x = widened(init[i], like)
-                init[i] = Number(x) if isinstance(like, Number) else x
+                x = widen(init[i], like)
+                init[i] = WeakScalar(x) if isinstance(like, WeakScalar) else x
 
-    graph, changed, count = closure.graph, written(closure), len(present(init))
+    graph, changed, count = closure.graph, written_captures(closure), len(present(init))
     given, made = count + len(rows), len(graph.outputs) - len(changed)
     kept = [i for i in range(len(closure.captured)) if i not in closure.written]
     order = [*range(count), *(given + i for i in closure.written), *range(count, given), *(given + i for i in kept)]
     outputs = [*graph.outputs[:count], *graph.outputs[made:], *graph.outputs[count:made]]
     graph = Graph([graph.inputs[i] for i in order], graph.nodes, outputs, graph.constants)
-    return Body(graph, present(init) + changed, [closure.captured[i] for i in kept], changed, presence(results))
+    return LoopBody(graph, present(init) + changed, [closure.captured[i] for i in kept], changed, presence(results))
 
 
-def _attempt(step: Step, init: Sparse, likes: list[Tensor | None], xs: list[Tensor]) -> Sparse:
+def _trial_step(step: StepFunction, init: Sparse, likes: list[Tensor | None], xs: list[Tensor]) -> Sparse:
     """One step, which leaves in `likes` what each carry has to become."""
     count = len(present(init))
-    carries = [Number(x) if isinstance(was, Number) else x for x, was in zip(xs, present(init), strict=False)]
+    carries = [WeakScalar(x) if isinstance(was, WeakScalar) else x for x, was in zip(xs, present(init), strict=False)]
     results = list(step(spread(carries, presence(init)), xs[count:]))
     for i, before in enumerate(init):
-        likes[i] = like = widest(before, results[i])
+        likes[i] = like = wider(before, results[i])
         if like is before and before is not None:
-            results[i] = widened(results[i], before)
+            results[i] = widen(results[i], before)
     return results

@@ -23,20 +23,20 @@ from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.indexing.gathering import unchecked_take
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import reshaped
-from tensorweft.transforms.autodiff.forward import pushed
+from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.autodiff.reverse import stop_gradient
-from tensorweft.transforms.autodiff.sparse_rows import Rows, has_lookups
+from tensorweft.transforms.autodiff.sparse_rows import SparseRows, has_sparse_lookups
 from tensorweft.transforms.autodiff.tape import presence, spread
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
-from tensorweft.transforms.control.bodies import alternatives
-from tensorweft.transforms.modules.copies import Copy, copied, modules_in, themselves, tied
-from tensorweft.transforms.modules.journal import undone
-from tensorweft.transforms.pytree.tree import leaves, ties, tree_map, with_leaves
-from tensorweft.transforms.staging.call import call_closure, function_of, recomputed
+from tensorweft.transforms.control.bodies import trace_branches
+from tensorweft.transforms.modules.copies import TreeCopy, copy_with_leaves, modules_in, retie, uncopied
+from tensorweft.transforms.modules.journal import call_and_undo
+from tensorweft.transforms.pytree.tree import leaves, tied_leaves, tree_map, with_leaves
+from tensorweft.transforms.staging.call import call_closed_graph, function_of, recompute_vjp
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.vmap.api import flat_vmap
 
 
 class Branch(Routine):
@@ -61,12 +61,12 @@ class Branch(Routine):
         return list(map(any, zip(*(reached(graph, followed[1:]) for graph in self.graphs), strict=True)))
 
     def _again(self, index: Tensor, rule: Callable[[Graph], Sparse]) -> list[Any]:
-        return branched(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
+        return flat_switch(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
 
     def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
         def back(dys: Sparse) -> Sparse:
-            rule = functools.partial(recomputed, xs=xs[1:], wanted=wanted[1:], dys=dys)
-            if Rows in map(type, dys) or has_lookups(self.graphs):
+            rule = functools.partial(recompute_vjp, xs=xs[1:], wanted=wanted[1:], dys=dys)
+            if SparseRows in map(type, dys) or has_sparse_lookups(self.graphs):
                 return [None, *self._back_with_rows(xs, rule)]
             return [None, *self._again(xs[0], rule)]
 
@@ -83,7 +83,7 @@ class Branch(Routine):
             results: list[Any] = []
             for dx in rule(self.graphs[branch]):
                 own: list[Any] = [None] * width
-                if type(dx) is Rows:
+                if type(dx) is SparseRows:
                     found, positions = dx.pair()
                     own[2 * branch : 2 * branch + 2] = found, math.prod(dx.shape[:-1]) - positions  # 0 is past the end
                 elif dx is not None:
@@ -91,12 +91,12 @@ class Branch(Routine):
                 results += own
             return results
 
-        made = branched(xs[0], [functools.partial(spaced, i) for i in range(len(self.graphs))], "cond")
-        return [_gathered(x, *made[i * width : (i + 1) * width]) for i, x in enumerate(xs[1:])]
+        made = flat_switch(xs[0], [functools.partial(spaced, i) for i in range(len(self.graphs))], "cond")
+        return [_merge_branch_rows(x, *made[i * width : (i + 1) * width]) for i, x in enumerate(xs[1:])]
 
     def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
         def both(graph: Graph) -> Sparse:
-            ys, dys = pushed("jvp", function_of(graph), xs[1:], tangents[1:])
+            ys, dys = flat_jvp("jvp", function_of(graph), xs[1:], tangents[1:])
             return [*ys, *dys]
 
         made = self._again(xs[0], both)
@@ -105,17 +105,17 @@ class Branch(Routine):
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         index, *operands = xs
         if batched[0]:
-            ys = for_some(self.graphs[0], index == 0, operands, batched[1:], size)
+            ys = run_masked(self.graphs[0], index == 0, operands, batched[1:], size)
             for position, graph in enumerate(self.graphs[1:], 1):
                 taken = index == position
-                made = for_some(graph, taken, operands, batched[1:], size)
-                ys = [chosen(taken, new, y) for new, y in zip(made, ys, strict=True)]
+                made = run_masked(graph, taken, operands, batched[1:], size)
+                ys = [select_examples(taken, new, y) for new, y in zip(made, ys, strict=True)]
         else:
-            ys = self._again(index, lambda graph: batched_call(function_of(graph), operands, batched[1:], size)[0])
-        return ys, has_axis(ys, self.graphs[0].outputs)
+            ys = self._again(index, lambda graph: flat_vmap(function_of(graph), operands, batched[1:], size)[0])
+        return ys, batched_flags(ys, self.graphs[0].outputs)
 
 
-def _gathered(table: Tensor, *results: Any) -> Any:
+def _merge_branch_rows(table: Tensor, *results: Any) -> Any:
     """One input's cotangent in `_back_with_rows`. Where some branch gives rows, a dense one counts as all rows."""
     *pairs, whole, is_whole = results
     count = math.prod(table.shape[:-1])
@@ -123,58 +123,58 @@ def _gathered(table: Tensor, *results: Any) -> Any:
     if parts and whole is not None:
         every = arange(count, dtype=position_dtype(count), device=table.device)
         parts.append((reshaped(whole, (count, table.shape[-1])), where(is_whole, every, count)))
-    return Rows(table.shape, parts) if parts else whole
+    return SparseRows(table.shape, parts) if parts else whole
 
 
-def has_axis(xs: Sequence[Tensor], examples: Sequence[Var]) -> list[bool]:
+def batched_flags(xs: Sequence[Tensor], examples: Sequence[Var]) -> list[bool]:
     return [x.ndim > len(example.shape) for x, example in zip(xs, examples, strict=True)]
 
 
-def chosen(taken: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def select_examples(taken: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """The examples of `a` that are taken, and the others from `b`."""
     if taken.device != a.device:
         taken = taken.to_device(a.device)
     return where(reshaped(taken, taken.shape + (1,) * (a.ndim - taken.ndim)), a, b)
 
 
-def for_all(graph: Graph, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
+def run_batched(graph: Graph, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
     """The graph's results for a batch, each with the batch's axis."""
-    ys, flags = batched_call(function_of(graph), xs, batched, size)
+    ys, flags = flat_vmap(function_of(graph), xs, batched, size)
     return [y if flag else repeated(y, size) for y, flag in zip(ys, flags, strict=True)]
 
 
-def for_some(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
+def run_masked(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
     """The same, where only the results of the examples that are `taken` count.
 
     The graph may not be meant for the others: it may give them NaN slopes, fail a check or never end. So they repeat
     an example that is taken, and pass on no gradient. If none is, assertions are off, and a graph with callbacks or
     loops does not run at all.
     """
-    if _prints(graph):  # which goes example by example anyway
+    if _has_debug_callbacks(graph):  # which goes example by example anyway
         Callback("cond", functools.partial(_for_effects, graph), True).batch([taken, *xs], [True, *batched], size)
         graph = pruned(graph, effects=False)
     if not size:
-        return for_all(graph, xs, batched, size)
+        return run_batched(graph, xs, batched, size)
     anyone, first = taken.any(), taken.argmax(keepdims=True)
     is_skipped = any(node.routine for node in graph.nodes)  # if none is taken
 
     def guarded(x: Tensor, flag: bool) -> Tensor:
         if flag:
-            return chosen(taken, x, unchecked_take(stop_gradient(x), first.to_device(x.device)))
-        return chosen(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" and not is_skipped else x
+            return select_examples(taken, x, unchecked_take(stop_gradient(x), first.to_device(x.device)))
+        return select_examples(anyone, x, stop_gradient(x)) if x.dtype.kind in "fc" and not is_skipped else x
 
     def run() -> list[Tensor]:
         given = list(map(guarded, xs, batched))
         if any(node.kernel == Assert for node in graph.nodes):
-            return for_all(with_switch(graph, anyone), [anyone, *given], [False, *batched], size)
-        return for_all(graph, given, batched, size)
+            return run_batched(with_assertion_mask(graph, anyone), [anyone, *given], [False, *batched], size)
+        return run_batched(graph, given, batched, size)
 
     if is_skipped:
-        return branched(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
+        return flat_switch(cast(anyone, dtypes.int32), [lambda: [None] * len(graph.outputs), run], "cond")
     return run()
 
 
-def with_switch(graph: Graph, like: Tensor) -> Graph:
+def with_assertion_mask(graph: Graph, like: Tensor) -> Graph:
     """The graph with one more input in front, a 0-d bool, without which its assertions cannot fail."""
     switch, nodes = Var((), dtypes.bool_, like._value.backend), []
 
@@ -194,24 +194,27 @@ def with_switch(graph: Graph, like: Tensor) -> Graph:
     return Graph([switch, *graph.inputs], nodes, graph.outputs, graph.constants)
 
 
-def _prints(graph: Graph) -> bool:
+def _has_debug_callbacks(graph: Graph) -> bool:
     routines = [node.routine for node in graph.nodes if node.routine]
-    return any((isinstance(each, Callback) and not each.guarded) or any(map(_prints, each.graphs)) for each in routines)
+    return any(
+        (isinstance(each, Callback) and not each.guarded) or any(map(_has_debug_callbacks, each.graphs))
+        for each in routines
+    )
 
 
 def _for_effects(graph: Graph, xs: list[Tensor]) -> None:
     execute(graph, xs)
 
 
-def branched(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], name: str) -> list[Any]:
+def flat_switch(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], name: str) -> list[Any]:
     """Trace the functions, and give the results of the one at `index`."""
-    closures, likes = alternatives(functions, name)
+    closures, likes = trace_branches(functions, name)
     if isinstance(index, int):
-        made = call_closure(closures[index], [])
+        made = call_closed_graph(closures[index], [])
     else:
-        made = call_closure(closures[0], [index], Branch([closure.graph for closure in closures]))
+        made = call_closed_graph(closures[0], [index], Branch([closure.graph for closure in closures]))
     pairs = zip(spread(made, presence(likes)), likes, strict=True)
-    return [values.Number(y) if y is not None and isinstance(like, values.Number) else y for y, like in pairs]
+    return [values.WeakScalar(y) if y is not None and isinstance(like, values.WeakScalar) else y for y, like in pairs]
 
 
 class Count(Routine):
@@ -245,42 +248,46 @@ class Count(Routine):
 
 def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any]], beside: Sequence[Any]) -> Any:
     backend = backend_of(beside)
-    if isinstance(index, int) and values.decided([]):
+    if isinstance(index, int) and values.can_run_eagerly([]):
         result = functions[index]()
-        return copied(result, values.adopted(result, "a branch's result", name, backend))
+        return copy_with_leaves(result, values.tensor_leaves(result, "a branch's result", name, backend))
     earlier: list[Any] = []
 
     def flat(function: Callable[[], Any]) -> list[Tensor]:
         result = function()
-        result = copied(result, values.adopted(result, "a branch's result", name, backend))
+        result = copy_with_leaves(result, values.tensor_leaves(result, "a branch's result", name, backend))
         for other in earlier:
-            found = values.paired(other, result)
-            if found is None or not all(map(values.agree, leaves(other), found)):
-                first, second = values.described([other, result])
+            found = values.aligned_leaves(other, result)
+            if found is None or not all(map(values.are_compatible, leaves(other), found)):
+                first, second = values.describe_trees([other, result])
                 message = f"the branches must give the same structure, shapes and dtypes, but one gives {first}"
                 raise invalid(TypeError, f"{message} and another {second}. Pad, cast or nest them alike.", name)
         earlier.append(result)
-        return values.paired(earlier[0], result) or []
+        return values.aligned_leaves(earlier[0], result) or []
 
     def attempt() -> list[Any]:
         earlier.clear()
-        return branched(index, branches, name)
+        return flat_switch(index, branches, name)
 
     assignments = Assignments(name)
     branches = [
-        functools.partial(undone, branch) if isinstance(index, int) and i != index else assignments.tracked(branch)
+        functools.partial(call_and_undo, branch)
+        if isinstance(index, int) and i != index
+        else assignments.tracked(branch)
         for i, branch in enumerate(functools.partial(flat, function) for function in functions)
     ]
     ys = assignments.run(attempt)
     for result in earlier:  # if any branch gives a 0-d array, a write to it must not be lost
-        for y, given in zip(ys, values.paired(earlier[0], result) or [], strict=True):
+        for y, given in zip(ys, values.aligned_leaves(earlier[0], result) or [], strict=True):
             if is_array(given):
                 as_array(y)
     if not modules_in(earlier[0]):
         return with_leaves(earlier[0], ys)
-    found = [values.paired(earlier[0], result) or [] for result in earlier]
-    repeats = {i: first for i, first in ties(earlier[0]).items() if all(each[i] is each[first] for each in found)}
-    return Copy(earlier[0], tied(ys, repeats)).tree
+    found = [values.aligned_leaves(earlier[0], result) or [] for result in earlier]
+    repeats = {
+        i: first for i, first in tied_leaves(earlier[0]).items() if all(each[i] is each[first] for each in found)
+    }
+    return TreeCopy(earlier[0], retie(ys, repeats)).tree
 
 
 @values.overridable
@@ -294,12 +301,12 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     """
     values.check_functions("cond", true_fun=true_fun, false_fun=false_fun)
     truth = values.predicate(pred, "pred", "cond")
-    index = int(not truth) if isinstance(truth, bool) or values.decided([truth]) else cast(~truth, dtypes.int32)
+    index = int(not truth) if isinstance(truth, bool) or values.can_run_eagerly([truth]) else cast(~truth, dtypes.int32)
 
     def call(function: Callable[..., Any]) -> Any:
         """With lists and dicts of its own, to change at will."""
-        kept = themselves(modules_in(operands))
-        return function(*(Copy(operands, leaves(operands), kept).tree if kept else tree_map(lambda x: x, operands)))
+        kept = uncopied(modules_in(operands))
+        return function(*(TreeCopy(operands, leaves(operands), kept).tree if kept else tree_map(lambda x: x, operands)))
 
     return _choose("cond", index, [lambda: call(true_fun), lambda: call(false_fun)], [pred, *operands])
 
@@ -326,7 +333,7 @@ def case(pred_fn_pairs: Any, default: Callable[[], Any] | None = None, exclusive
     truths = [values.predicate(pred, f"the predicate of pair {i}", "case") for i, (pred, _) in enumerate(pairs)]
     count = Count(default is not None, exclusive)
     index: Tensor | int
-    if values.decided(truths) or all(isinstance(each, bool) for each in truths):
+    if values.can_run_eagerly(truths) or all(isinstance(each, bool) for each in truths):
         known = list(map(bool, truths))
         count.check(sum(known), sum(known))
         index = [*known, True].index(True)

@@ -14,17 +14,23 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_scalar, is_array
 from tensorweft.ops.manipulation.reshaping import broadcast_to
-from tensorweft.transforms.autodiff.forward import pushed
+from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.control import values
-from tensorweft.transforms.control.assignments import Assignments, described, paired_tensors
-from tensorweft.transforms.control.bodies import Step, settled, widest
-from tensorweft.transforms.control.branches import chosen, for_all, for_some, has_axis, with_switch
-from tensorweft.transforms.modules.copies import Copy, call_on_copy, modules_in, template, tied
-from tensorweft.transforms.pytree.tree import leaves, named_leaves, ties, with_leaves
+from tensorweft.transforms.control.assignments import Assignments, describe_change, paired_tensors
+from tensorweft.transforms.control.bodies import StepFunction, trace_loop_body, wider
+from tensorweft.transforms.control.branches import (
+    batched_flags,
+    run_batched,
+    run_masked,
+    select_examples,
+    with_assertion_mask,
+)
+from tensorweft.transforms.modules.copies import TreeCopy, abstract_copy, call_on_copy, modules_in, retie
+from tensorweft.transforms.pytree.tree import leaves, named_leaves, tied_leaves, with_leaves
 from tensorweft.transforms.staging.call import function_of
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.vmap.api import flat_vmap
 
 
 class Carry:
@@ -38,10 +44,10 @@ class Carry:
         self._originals = leaves(modules_in(init))
 
     def _begin(self, tree: Any, backend: Backend | None) -> list[Tensor]:
-        xs = values.adopted(tree, "the initial carry", self.name, backend)
-        self._pattern, self._ties, self.count = template(tree), ties(tree), len(xs)
+        xs = values.tensor_leaves(tree, "the initial carry", self.name, backend)
+        self._pattern, self._ties, self.count = abstract_copy(tree), tied_leaves(tree), len(xs)
         self._has_modules = bool(modules_in(tree))
-        self._copy: Copy | None = None
+        self._copy: TreeCopy | None = None
         self._without_axes = [(i, is_array(x)) for i, x in enumerate(xs) if not x.shape]
         return xs
 
@@ -51,7 +57,7 @@ class Carry:
             (as_array if was_array else as_scalar)(xs[i])
         if not self._has_modules:
             return with_leaves(self._pattern, xs)
-        self._copy = Copy(self._pattern, tied(xs, self._ties))
+        self._copy = TreeCopy(self._pattern, retie(xs, self._ties))
         return self._copy.watched()
 
     def call(self, function: Callable[..., Any], xs: Sequence[Tensor], *args: Any) -> Any:
@@ -66,27 +72,27 @@ class Carry:
 
     def after(self, before: list[Tensor], tree: Any) -> list[Tensor]:
         """The leaves of the next carry. A number stays weak until a tensor gives it another dtype."""
-        found = values.paired(self._pattern, tree)
+        found = values.aligned_leaves(self._pattern, tree)
         if self._copy and self._has_other_form(self._copy, found):
             return self._begin(tree, backend_of(before))
-        xs = values.adopted(found, "the carry", self.name, backend_of(before))
-        if found is None or not all(map(values.agree, before, xs)):
-            first, second = values.described([self.tree(before), tree])
+        xs = values.tensor_leaves(found, "the carry", self.name, backend_of(before))
+        if found is None or not all(map(values.are_compatible, before, xs)):
+            first, second = values.describe_trees([self.tree(before), tree])
             message = f"the carry must keep its structure, shapes and dtypes, but goes in as {first} and comes out as"
             raise invalid(TypeError, f"{message} {second}. Make the initial value like the body's result.", self.name)
         for i, (old, new) in enumerate(zip(before, xs, strict=True)):
-            if widest(old, new) is old and values.Number in (type(old), type(new)):
-                new = values.converted(new, old)
-                xs[i] = values.Number(new) if isinstance(old, values.Number) else new
+            if wider(old, new) is old and values.WeakScalar in (type(old), type(new)):
+                new = values.convert_like(new, old)
+                xs[i] = values.WeakScalar(new) if isinstance(old, values.WeakScalar) else new
         return xs
 
-    def _has_other_form(self, copy: Copy, found: list[Any] | None) -> bool:
+    def _has_other_form(self, copy: TreeCopy, found: list[Any] | None) -> bool:
         """Whether the step changed a carried module in more than the elements of its tensors, as only Python can."""
         self._copy = None
         edits = [change for change in copy.changes() if paired_tensors(change.before, change.after) is None]
         untied = [i for i, first in self._ties.items() if found is not None and found[i] is not found[first]]
         if self.assignments and edits:
-            raise self.assignments.refusal(described(edits[0]))
+            raise self.assignments.refusal(describe_change(edits[0]))
         if self.assignments and untied:
             name = [name for name, _ in named_leaves(self._pattern)][untied[0]]
             raise self.assignments.refusal(f"the carry's {name!r} is tied before the step, and not after it")
@@ -141,29 +147,29 @@ class While(Loop):
 
         def step(state: list[Any], _: list[Any]) -> Sparse:
             inputs, directions = state[:count] + xs[count:], [*state[count:], *tangents[count:]]
-            ys, dys = pushed("jvp", function_of(self.graph), inputs, directions)
+            ys, dys = flat_jvp("jvp", function_of(self.graph), inputs, directions)
             return [*ys, *dys]
 
-        made = looped(step, [*xs[:count], *tangents[:count]])
+        made = flat_while_loop(step, [*xs[:count], *tangents[:count]])
         return made[:count], made[count:]
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         def step(carries: list[Tensor], _: list[Any]) -> Sparse:
             state = carries[1:]
             going, inputs = state[0], state + xs[self.carried :]
-            flags = has_axis(inputs, self.graph.inputs)
+            flags = batched_flags(inputs, self.graph.inputs)
             if not going.ndim:
-                ys = batched_call(function_of(self.graph), inputs, flags, size)[0]
+                ys = flat_vmap(function_of(self.graph), inputs, flags, size)[0]
             else:  # each example stops on its own, and then keeps its state
                 if any(node.routine for node in self.graph.nodes):
-                    ys = for_some(self.graph, going, inputs, flags, size)
+                    ys = run_masked(self.graph, going, inputs, flags, size)
                 else:
-                    ys = for_all(with_switch(self.graph, going), [going, *inputs], [True, *flags], size)
-                ys = [chosen(going, y, broadcast_to(x, y.shape)) for x, y in zip(state, ys, strict=True)]
+                    ys = run_batched(with_assertion_mask(self.graph, going), [going, *inputs], [True, *flags], size)
+                ys = [select_examples(going, y, broadcast_to(x, y.shape)) for x, y in zip(state, ys, strict=True)]
             return [ys[0].any(), *ys]
 
-        ys = looped(step, [xs[0].any(), *xs[: self.carried]])[1:]
-        return ys, has_axis(ys, self.graph.outputs)
+        ys = flat_while_loop(step, [xs[0].any(), *xs[: self.carried]])[1:]
+        return ys, batched_flags(ys, self.graph.outputs)
 
 
 def _refuse(dys: Sparse) -> NoReturn:
@@ -171,9 +177,9 @@ def _refuse(dys: Sparse) -> NoReturn:
     raise invalid(ValueError, f"{message} Use tw.scan with a fixed length, or jvp, or tw.stop_gradient.", "while_loop")
 
 
-def looped(step: Step, init: Sparse) -> list[Any]:
+def flat_while_loop(step: StepFunction, init: Sparse) -> list[Any]:
     """Trace a step, and repeat it for as long as the first carry is true."""
-    body = settled(step, init, [], "while_loop")
+    body = trace_loop_body(step, init, [], "while_loop")
     return body.finish(While(body.graph, len(body.start))(body.start + body.constants))
 
 
@@ -196,7 +202,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         return carry.after(state, carry.call(body_fun, state))
 
     state, carry.start = carry.start, []
-    while values.decided([going := test(state)]):
+    while values.can_run_eagerly([going := test(state)]):
         if not going:
             return carry.result(state)
         state = advance(state)
@@ -209,4 +215,4 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         return flagged(test(state), state)
 
     carry.assignments = assignments = Assignments("while_loop", is_loop=True)
-    return carry.result(assignments.run(lambda: looped(assignments.tracked(step), flagged(going, state)))[1:])
+    return carry.result(assignments.run(lambda: flat_while_loop(assignments.tracked(step), flagged(going, state)))[1:])

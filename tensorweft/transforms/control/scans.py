@@ -19,23 +19,29 @@ from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation.basic import empty, zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped, sliced
-from tensorweft.transforms.autodiff.forward import pushed, total
-from tensorweft.transforms.autodiff.sparse_rows import Rows, added, dense, packed, tables_behind
+from tensorweft.transforms.autodiff.forward import add_optional, flat_jvp
+from tensorweft.transforms.autodiff.sparse_rows import (
+    SparseRows,
+    add_cotangents,
+    densify,
+    forwarded_inputs,
+    pack_cotangents,
+)
 from tensorweft.transforms.autodiff.tape import filled, presence, present, spread
 from tensorweft.transforms.control import values
 from tensorweft.transforms.control.assignments import Assignments
-from tensorweft.transforms.control.bodies import Step, settled
-from tensorweft.transforms.control.branches import has_axis
+from tensorweft.transforms.control.bodies import StepFunction, trace_loop_body
+from tensorweft.transforms.control.branches import batched_flags
 from tensorweft.transforms.control.loops import Carry, Loop
-from tensorweft.transforms.control.stacked_modules import Members
-from tensorweft.transforms.modules.copies import copied, modules_in, template
-from tensorweft.transforms.modules.journal import undone
+from tensorweft.transforms.control.stacked_modules import StackedModules
+from tensorweft.transforms.modules.copies import abstract_copy, copy_with_leaves, modules_in
+from tensorweft.transforms.modules.journal import call_and_undo
 from tensorweft.transforms.pytree.tree import leaves, refuse_composites, with_leaves
-from tensorweft.transforms.staging.call import function_of, recomputed
+from tensorweft.transforms.staging.call import function_of, recompute_vjp
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
-from tensorweft.transforms.staging.tracing import trace
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.staging.tracing import trace_to_graph
+from tensorweft.transforms.vmap.api import flat_vmap
 
 
 def _row(x: Tensor, i: int) -> Index:
@@ -95,27 +101,27 @@ class Scan(Loop):
         def step(state: list[Any], rows: list[Any]) -> Sparse:
             kept, rows, dys = rows[: len(history)], rows[len(history) : -others or None], rows[len(rows) - others :]
             pairs = zip(spread(kept, needed), graph.inputs, strict=False)
-            carries = [_nothing(like) if x is None else x for x, like in pairs]
-            found = recomputed(graph, carries + rows + constants, followed, state[:count] + dys)
+            carries = [_broadcast_zeros(like) if x is None else x for x, like in pairs]
+            found = recompute_vjp(graph, carries + rows + constants, followed, state[:count] + dys)
             looked_up: list[Tensor | None] = [None] * (2 * len(found))
             for i, dx in enumerate(found):
-                if type(dx) is Rows and self._is_one_table(i):
+                if type(dx) is SparseRows and self._is_one_table(i):
                     looked_up[2 * i : 2 * i + 2], found[i] = dx.pair(), None
-            of_carries, of_rows, shares = self._split(list(map(dense, found)))
-            return [*of_carries, *map(total, state[count:], shares), *of_rows, *looked_up]
+            of_carries, of_rows, shares = self._split(list(map(densify, found)))
+            return [*of_carries, *map(add_optional, state[count:], shares), *of_rows, *looked_up]
 
         def back(dys: Any) -> Sparse:
-            direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is Rows and self._is_one_table(i)}
-            dys = [None if i in direct else dense(dy) for i, dy in enumerate(dys)]
+            direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is SparseRows and self._is_one_table(i)}
+            dys = [None if i in direct else densify(dy) for i, dy in enumerate(dys)]
             init = [*dys[:count], *[None] * len(constants)]
-            found = scanned(step, init, [*history, *sequences, *dys[count:]], self.length, not self.reverse)
+            found = flat_scan(step, init, [*history, *sequences, *dys[count:]], self.length, not self.reverse)
             end = len(graph.inputs)
             dxs = found[:count] + found[len(init) : end] + found[count : len(init)]
             for i, (rows, positions) in enumerate(zip(found[end::2], found[end + 1 :: 2], strict=True)):
                 if rows is not None:
                     pair = reshaped(rows, (positions.size, rows.shape[-1])), reshaped(positions, (positions.size,))
-                    dxs[i] = _plus(dxs[i], Rows(graph.inputs[i].shape, [pair]))
-            return [_plus(dx, direct[i]) if i in direct else dx for i, dx in enumerate(dxs)]
+                    dxs[i] = _add_rows(dxs[i], SparseRows(graph.inputs[i].shape, [pair]))
+            return [_add_rows(dx, direct[i]) if i in direct else dx for i, dx in enumerate(dxs)]
 
         others = len(graph.outputs) - count
         return made[: len(graph.outputs)], back
@@ -124,7 +130,7 @@ class Scan(Loop):
         """Whether an input of the graph is the scan's own in every step: a constant, or a carry that is handed on."""
         if position >= self.carried:
             return position >= self.carried + self.sequences
-        sources = tables_behind(self.graph).get(self.graph.outputs[position])
+        sources = forwarded_inputs(self.graph).get(self.graph.outputs[position])
         if sources and sources != {position} and not all(0 <= i - self.carried < self.sequences for i in sources):
             message = "a table with sparse=True lookups must keep its place in the carry, but another takes it."
             raise invalid(TypeError, f"{message} Let f close over the tables, or use sparse=False.", "scan")
@@ -136,10 +142,10 @@ class Scan(Loop):
         places = reached(graph, followed)
 
         def back(xs: list[Tensor]) -> list[Tensor]:
-            return packed(recomputed(graph, xs[:count], followed, spread(xs[count:], places)))[0]
+            return pack_cotangents(recompute_vjp(graph, xs[:count], followed, spread(xs[count:], places)))[0]
 
         with contextlib.suppress(Exception):  # a missing gradient is an error only once a cotangent gets there
-            found = trace(back, [*graph.inputs, *itertools.compress(graph.outputs, places)], "scan").graph
+            found = trace_to_graph(back, [*graph.inputs, *itertools.compress(graph.outputs, places)], "scan").graph
             used = {*found.outputs, *(var for node in found.nodes for var in node.operands)}
             return [var in used for var in found.inputs[: self.carried]]
         return [True] * self.carried
@@ -150,10 +156,10 @@ class Scan(Loop):
 
         def step(state: list[Any], rows: list[Any]) -> Sparse:
             inputs = state[:count] + rows[:width] + constants
-            ys, dys = pushed("jvp", function_of(self.graph), inputs, state[count:] + rows[width:] + directions[2])
+            ys, dys = flat_jvp("jvp", function_of(self.graph), inputs, state[count:] + rows[width:] + directions[2])
             return [*ys[:count], *dys[:count], *ys[count:], *dys[count:]]
 
-        made = scanned(step, start + directions[0], sequences + directions[1], self.length, self.reverse)
+        made = flat_scan(step, start + directions[0], sequences + directions[1], self.length, self.reverse)
         middle = 2 * count + others
         return made[:count] + made[2 * count : middle], made[count : 2 * count] + made[middle:]
 
@@ -162,30 +168,34 @@ class Scan(Loop):
 
         def step(state: list[Any], rows: list[Any]) -> Sparse:
             inputs = state + rows + constants
-            return batched_call(function_of(self.graph), inputs, has_axis(inputs, self.graph.inputs), size)[0]
+            return flat_vmap(function_of(self.graph), inputs, batched_flags(inputs, self.graph.inputs), size)[0]
 
-        ys = scanned(step, start, list(map(_swapped, sequences, self._split(batched)[1])), self.length, self.reverse)
-        flags = has_axis(ys, self.results(xs))
-        return ys[: self.carried] + list(map(_swapped, ys[self.carried :], flags[self.carried :])), flags
-
-
-def _plus(dx: Any, rows: Rows) -> Any:
-    return rows if dx is None else added(dx, rows)
+        ys = flat_scan(
+            step, start, list(map(_swap_leading_axes, sequences, self._split(batched)[1])), self.length, self.reverse
+        )
+        flags = batched_flags(ys, self.results(xs))
+        return ys[: self.carried] + list(map(_swap_leading_axes, ys[self.carried :], flags[self.carried :])), flags
 
 
-def _nothing(like: Var) -> Tensor:
+def _add_rows(dx: Any, rows: SparseRows) -> Any:
+    return rows if dx is None else add_cotangents(dx, rows)
+
+
+def _broadcast_zeros(like: Var) -> Tensor:
     return broadcast_to(zeros((), like.dtype, device=like.backend.device), like.shape)
 
 
-def _swapped(x: Tensor, batched: bool = True) -> Tensor:
+def _swap_leading_axes(x: Tensor, batched: bool = True) -> Tensor:
     """With the steps' axis and the batch's in the other order."""
     return moveaxis(x, 0, 1) if batched else x
 
 
-def scanned(step: Step, init: Sparse, sequences: Sparse, length: int, reverse: bool) -> list[Any]:
+def flat_scan(step: StepFunction, init: Sparse, sequences: Sparse, length: int, reverse: bool) -> list[Any]:
     """Trace a step, and run it over the rows of `sequences`. It gives the last carries, then the others stacked."""
     given, places = present(sequences), presence(sequences)
-    body = settled(lambda state, rows: step(state, spread(rows, places)), init, list(map(_row_like, given)), "scan")
+    body = trace_loop_body(
+        lambda state, rows: step(state, spread(rows, places)), init, list(map(_row_like, given)), "scan"
+    )
     routine = Scan(body.graph, len(body.start), len(given), length, reverse)
     return body.finish(routine(body.start + given + body.constants))
 
@@ -205,12 +215,12 @@ class Unstack(Routine):
         return self(xs), self(present(tangents))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
-        return self([_swapped(xs[0])]), [True] * xs[0].shape[1]
+        return self([_swap_leading_axes(xs[0])]), [True] * xs[0].shape[1]
 
 
-def _stacked(ys: Sequence[Tensor], reverse: bool) -> Tensor:
+def _stack_steps(ys: Sequence[Tensor], reverse: bool) -> Tensor:
     """In the dtype of the last step, since in the first a carry may still have been a number."""
-    return stack([values.converted(y, ys[-1]) for y in (ys[::-1] if reverse else ys)])
+    return stack([values.convert_like(y, ys[-1]) for y in (ys[::-1] if reverse else ys)])
 
 
 def _length(sequences: list[Tensor], length: Any) -> int:
@@ -248,7 +258,7 @@ def scan(
         sequences = [convert_to_tensor(x, "xs", backend=backend) for x in leaves(xs)]
         length = _length(sequences, length)
     carry = Carry("scan", init, backend)
-    members = Members(xs) if modules_in(xs) else None
+    members = StackedModules(xs) if modules_in(xs) else None
     patterns: list[Any] = []
 
     def step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
@@ -260,11 +270,17 @@ def scan(
         if not patterns:
             with signing("scan"):
                 refuse_composites(result[1], "y", "Return its values")
-            patterns.append(template(result[1]))
-        if (ys := values.paired(patterns[0], result[1])) is None:
+            patterns.append(abstract_copy(result[1]))
+        if (ys := values.aligned_leaves(patterns[0], result[1])) is None:
             message = f"y must have one structure in every step, but is {brief(patterns[0])} and then"
-            raise invalid(TypeError, f"{message} {values.described([result[1]])[0]}. Nest it the same way.", "scan")
-        return carry.after(state, result[0]) + values.adopted(ys, "y", "scan", backend_of(state) or backend) + assigned
+            raise invalid(
+                TypeError, f"{message} {values.describe_trees([result[1]])[0]}. Nest it the same way.", "scan"
+            )
+        return (
+            carry.after(state, result[0])
+            + values.tensor_leaves(ys, "y", "scan", backend_of(state) or backend)
+            + assigned
+        )
 
     def traced_step(state: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
         if members:
@@ -272,21 +288,21 @@ def scan(
         return step(state, rows)
 
     state, carry.start = carry.start, []
-    is_eager = length and values.decided([])
+    is_eager = length and values.can_run_eagerly([])
     if not length:
-        state = scanned(functools.partial(undone, traced_step), state, sequences, length, reverse)
+        state = flat_scan(functools.partial(call_and_undo, traced_step), state, sequences, length, reverse)
     elif not is_eager:
         carry.assignments = assignments = Assignments("scan", is_loop=True)
         tracked = assignments.tracked(traced_step)
         try:
-            state = assignments.run(lambda: scanned(tracked, state, sequences, length, reverse))
+            state = assignments.run(lambda: flat_scan(tracked, state, sequences, length, reverse))
         except TypeError:
             if not assignments.has_refused:
                 raise
             # The length is known, so Python can run the steps, also in a trace.
-            carry.assignments, is_eager, members = None, True, members and Members(xs)
+            carry.assignments, is_eager, members = None, True, members and StackedModules(xs)
     if is_eager:
-        unstack = Unstack() if values.decided([]) else Unstack().run
+        unstack = Unstack() if values.can_run_eagerly([]) else Unstack().run
         columns = [unstack([x])[:: 1 if reverse else -1] for x in sequences]
         steps = []
         for _ in range(length):
@@ -295,8 +311,8 @@ def scan(
                 steps.append(state[carry.count :])
                 del state[carry.count :]
         with signing("scan"):
-            state += [_stacked(column, reverse) for column in zip(*steps, strict=True)]
+            state += [_stack_steps(column, reverse) for column in zip(*steps, strict=True)]
     end = carry.count + len(leaves(patterns[0]))
     if members and length:
         members.put_back(state[end:])
-    return carry.result(state[: carry.count]), copied(patterns[0], state[carry.count : end])
+    return carry.result(state[: carry.count]), copy_with_leaves(patterns[0], state[carry.count : end])

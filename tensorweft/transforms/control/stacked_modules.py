@@ -7,22 +7,22 @@ from typing import Any
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
-from tensorweft.transforms.autodiff.arguments import places
+from tensorweft.transforms.autodiff.arguments import leaf_locations
 from tensorweft.transforms.control.assignments import paired_tensors
-from tensorweft.transforms.modules.copies import Copy, call_on_copy, tied
+from tensorweft.transforms.modules.copies import TreeCopy, call_on_copy, retie
 from tensorweft.transforms.modules.journal import Change, Journal
-from tensorweft.transforms.pytree.tree import ties
+from tensorweft.transforms.pytree.tree import tied_leaves
 
 
-class Members:
+class StackedModules:
     def __init__(self, xs: Any) -> None:
-        self._xs, self._ties = xs, ties(xs)
-        self._cells = {i: leaf for i, (leaf, module, *_) in enumerate(places(xs)) if module is not None}
-        self._last: tuple[Copy, list[Change], list[int]] | None = None
+        self._xs, self._ties = xs, tied_leaves(xs)
+        self._cells = {i: leaf for i, (leaf, module, *_) in enumerate(leaf_locations(xs)) if module is not None}
+        self._last: tuple[TreeCopy, list[Change], list[int]] | None = None
 
     def call(self, function: Callable[[Any], Any], rows: list[Tensor]) -> tuple[Any, list[Tensor]]:
         """The function's result for the tree of these rows, and the tensors that it has left in the members."""
-        copy, before = Copy(self._xs, tied(rows, self._ties)), {i: rows[i]._value for i in self._cells}
+        copy, before = TreeCopy(self._xs, retie(rows, self._ties)), {i: rows[i]._value for i in self._cells}
         result = call_on_copy([*self._cells.values()], copy, functools.partial(function, copy.watched()), "scan")
         changes, written = copy.changes(), [i for i, value in before.items() if rows[i]._value is not value]
         made = [rows[i]._snapshot() for i in written]

@@ -29,9 +29,9 @@ _NUMBERS = (int, float, complex)
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
-    def apply(self: Number, *others: Any) -> Any:
+    def apply(self: WeakScalar, *others: Any) -> Any:
         result = getattr(Tensor, f"__{name}__")(self, *others)
-        return Number(result) if all(map(is_weak, others)) else result
+        return WeakScalar(result) if all(map(is_weak, others)) else result
 
     return apply
 
@@ -41,7 +41,7 @@ def _operators(name: str) -> tuple[Callable[..., Any], ...]:
     return _arithmetic(name), _arithmetic(f"r{name}"), _arithmetic(name)
 
 
-class Number(Weak):
+class WeakScalar(Weak):
     """A Python number that has become a tensor, of the default dtype. It promotes as it did before."""
 
     __slots__ = ("_exact",)
@@ -59,7 +59,7 @@ class Number(Weak):
 
     def _derive(self, function: Callable[..., Any], operands: list[Any]) -> Any:
         """It is not on the host, so there it counts as the tensor that it is."""
-        return on_host(function, *(x._snapshot() if isinstance(x, Number) else x for x in operands))
+        return on_host(function, *(x._snapshot() if isinstance(x, WeakScalar) else x for x in operands))
 
     def _put(self, value: Value) -> None:
         self._exact = None
@@ -79,7 +79,7 @@ def is_weak(x: Any) -> bool:
     return type(x._like.data if isinstance(x, Weak) else x) in _NUMBERS
 
 
-def adopted(tree: Any, what: str, name: str, backend: Backend | None = None) -> list[Tensor]:
+def tensor_leaves(tree: Any, what: str, name: str, backend: Backend | None = None) -> list[Tensor]:
     """The leaves as tensors in fresh cells."""
     found = leaves(tree)
     backend = backend_of(found) or backend
@@ -88,21 +88,21 @@ def adopted(tree: Any, what: str, name: str, backend: Backend | None = None) -> 
         x = convert_to_tensor(leaf, what, name, backend=backend)
         if not is_weak(leaf):
             return same_kind(x._snapshot(), leaf)
-        return Number(x, getattr(leaf, "_exact", None) if isinstance(leaf, Tensor) else leaf)
+        return WeakScalar(x, getattr(leaf, "_exact", None) if isinstance(leaf, Tensor) else leaf)
 
     return list(map(adopt, found))
 
 
-def yields_to(x: Tensor, other: Tensor) -> bool:
+def promotes_to(x: Tensor, other: Tensor) -> bool:
     """Whether `x` is a number that can take the dtype of `other`."""
-    return isinstance(x, Number) and promote([type(x._like.data), other.dtype]) is other.dtype
+    return isinstance(x, WeakScalar) and promote([type(x._like.data), other.dtype]) is other.dtype
 
 
-def converted(x: Tensor, like: Tensor) -> Tensor:
+def convert_like(x: Tensor, like: Tensor) -> Tensor:
     return convert_to_tensor(x, "a number", dtype=like.dtype, backend=like._value.backend)
 
 
-def paired(pattern: Any, tree: Any) -> list[Any] | None:
+def aligned_leaves(pattern: Any, tree: Any) -> list[Any] | None:
     """The leaves of `tree` in the order of those of `pattern`. None if they are nested differently."""
     try:
         found = matching_leaves(pattern, tree, "")
@@ -111,12 +111,12 @@ def paired(pattern: Any, tree: Any) -> list[Any] | None:
     return None if any(children(leaf) is not None for leaf in found) else found
 
 
-def agree(a: Tensor, b: Tensor) -> bool:
+def are_compatible(a: Tensor, b: Tensor) -> bool:
     same = a.dtype is b.dtype and a._value.backend is b._value.backend
-    return a.shape == b.shape and (same or yields_to(a, b) or yields_to(b, a))
+    return a.shape == b.shape and (same or promotes_to(a, b) or promotes_to(b, a))
 
 
-def described(trees: list[Any]) -> list[str]:
+def describe_trees(trees: list[Any]) -> list[str]:
     several = len({str(leaf.device) for leaf in leaves(trees) if isinstance(leaf, Tensor)}) > 1
 
     def describe(leaf: Any) -> str:
@@ -138,7 +138,7 @@ def predicate(given: Any, what: str, name: str) -> Tensor | bool:
     return reshaped(cast(x, dtypes.bool_), ())._snapshot()
 
 
-def decided(predicates: Sequence[Tensor | bool]) -> bool:
+def can_run_eagerly(predicates: Sequence[Tensor | bool]) -> bool:
     """Whether Python can do the branching."""
     return TRACE.get() is None and all(isinstance(each, bool) or each._readable() for each in predicates)
 

@@ -31,36 +31,36 @@ _BY_NAME = {"getattr": False, "hasattr": False, "setattr": True, "delattr": True
 """The functions that take an object and an attribute's name, and whether they store."""
 
 
-class Step(NamedTuple):
+class Access(NamedTuple):
     is_attribute: bool
     key: Any
 
 
-LENGTH = Step(True, "len()")
+LENGTH = Access(True, "len()")
 """The end of a path that is given to `len`."""
-CALL = Step(True, "()")
+CALL = Access(True, "()")
 """The end of a path that is called as a method. So ``each.step()`` is no use of a count with that name."""
-ANY = Step(True, "*")
+ANY = Access(True, "*")
 """The end of a path that is given to `getattr` with a computed name."""
 
-_ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Step(True, "__dict__")}
+_ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Access(True, "__dict__")}
 
 
-class Path(NamedTuple):
-    steps: tuple[Step, ...]
+class AccessPath(NamedTuple):
+    steps: tuple[Access, ...]
     is_store: bool = False
     """Whether its end is only assigned to, or deleted."""
 
-    def suffixes(self, start: int = 0) -> list["Path"]:
+    def suffixes(self, start: int = 0) -> list["AccessPath"]:
         """What is left from each attribute on. They cover the path, if nothing is known of the objects along it."""
         starts = [i for i, step in enumerate(self.steps) if step.is_attribute and step not in (CALL, LENGTH)]
-        return [Path(self.steps[i:], self.is_store) for i in starts if i >= start]
+        return [AccessPath(self.steps[i:], self.is_store) for i in starts if i >= start]
 
 
 class Use(NamedTuple):
     scope: Scope
     variable: str
-    path: Path
+    path: AccessPath
 
 
 class Uses(NamedTuple):
@@ -68,7 +68,7 @@ class Uses(NamedTuple):
 
     rooted: frozenset[Use]
     """The local ones start at parameters."""
-    unrooted: frozenset[Path]
+    unrooted: frozenset[AccessPath]
     """Those from unknown objects."""
     stored: frozenset[Any]
     """All variables, attributes and literal keys that are assigned to, but for local variables."""
@@ -93,7 +93,7 @@ def codes_within(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(maxsize=4096)
 def uses_of(code: types.CodeType) -> Uses:
-    uses, unrooted, stored, imported = _scanned(code)
+    uses, unrooted, stored, imported = _analyze(code)
     for inner in (uses_of(each) for each in code.co_consts if type(each) is types.CodeType):
         for use in inner.rooted:
             if use.scope == "local":
@@ -106,8 +106,8 @@ def uses_of(code: types.CodeType) -> Uses:
         imported |= inner.imported
     count = code.co_argcount + code.co_kwonlyargcount
     parameters = set(code.co_varnames[:count])
-    reassigned = {use.variable for use in uses if use.scope == "local" and use.path == Path((), True)}
-    rooted = {Use("local", name, Path(())) for name in parameters & reassigned}
+    reassigned = {use.variable for use in uses if use.scope == "local" and use.path == AccessPath((), True)}
+    rooted = {Use("local", name, AccessPath(())) for name in parameters & reassigned}
     for use in uses:
         if use.scope != "local" or use.variable in parameters - reassigned:
             rooted.add(use)
@@ -116,24 +116,24 @@ def uses_of(code: types.CodeType) -> Uses:
     return Uses(frozenset(rooted), frozenset(unrooted), frozenset(stored), frozenset(imported))
 
 
-def attribute(name: str, is_store: bool = False) -> Path:
-    return Path((Step(True, name),), is_store)
+def attribute(name: str, is_store: bool = False) -> AccessPath:
+    return AccessPath((Access(True, name),), is_store)
 
 
-def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[tuple[str, int]]]:
+def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any], set[tuple[str, int]]]:
     instructions = list(_instructions(code))
     uses: list[Use] = []
-    unrooted: set[Path] = set()
+    unrooted: set[AccessPath] = set()
     stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
     imported: set[tuple[str, int]] = set()
-    endings: dict[int, Step] = {}  # for the paths that start at these positions
+    endings: dict[int, Access] = {}  # for the paths that start at these positions
     at = 0
     while at < len(instructions):
         kind, name, *_ = instructions[start := at]
         at += 1
         scope: Scope = "global" if kind.endswith("global") else "closure" if name in code.co_freevars else "local"
         if kind == "load global" and name == "super":
-            uses += [Use("local", first, Path(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
+            uses += [Use("local", first, AccessPath(())) for first in code.co_varnames[: min(code.co_argcount, 1)]]
         elif kind in ("load", "load global", "attribute"):
             at, steps, is_store = _steps(instructions, at)
             steps += (endings[start],) if start in endings else ()
@@ -150,13 +150,13 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
                     if callee != "len":  # which may be the user's own
                         continue
             if kind == "attribute" or is_bypass:
-                unrooted.update(Path((Step(True, name), *steps), is_store).suffixes())
+                unrooted.update(AccessPath((Access(True, name), *steps), is_store).suffixes())
             else:
-                uses.append(Use(scope, name, Path(steps, is_store)))
+                uses.append(Use(scope, name, AccessPath(steps, is_store)))
             if steps and (is_store or instructions[at - 2].kind == "COPY"):
                 stored.add(steps[-1].key)
         elif kind in ("store", "store global"):
-            uses.append(Use(scope, name, Path((), True)))
+            uses.append(Use(scope, name, AccessPath((), True)))
             stored.update([name] if scope == "closure" else [])
         elif kind == "store attribute":
             unrooted.add(attribute(name, True))
@@ -167,26 +167,26 @@ def _scanned(code: types.CodeType) -> tuple[list[Use], set[Path], set[Any], set[
         elif kind == "IMPORT_FROM":
             unrooted.add(attribute(name))
         elif kind == "MATCH_CLASS":  # its argument counts the patterns that go by position
-            unrooted.update([Path((ANY,))] if name else map(attribute, instructions[at - 2].argument))
+            unrooted.update([AccessPath((ANY,))] if name else map(attribute, instructions[at - 2].argument))
     return uses, unrooted, stored, imported
 
 
-def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Step, ...], bool]:
+def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Access, ...], bool]:
     """Those from this position on. It gives the position after them, and whether the last is a store."""
-    steps: list[Step] = []
+    steps: list[Access] = []
     while True:
-        ahead = _unbranched(instructions[at : at + 4])
+        ahead = _until_jump_target(instructions[at : at + 4])
         kinds = [each.kind for each in ahead]
         if kinds[:1] == ["method"]:
             return at + 1, (*steps, CALL), False
         if kinds[:1] in (["attribute"], ["store attribute"]):
-            length, step = 1, Step(True, ahead[0].argument)
+            length, step = 1, Access(True, ahead[0].argument)
         elif kinds[:2] == ["COPY", "attribute"] and ahead[0].argument == 1:  # x.name += ...
-            length, step = 2, Step(True, ahead[1].argument)
+            length, step = 2, Access(True, ahead[1].argument)
         elif kinds == ["constant", "COPY", "COPY", "item"] and type(ahead[0].argument) in (int, str):  # x["key"] += ...
-            length, step = 4, Step(False, ahead[0].argument)
+            length, step = 4, Access(False, ahead[0].argument)
         elif kinds[:2] in (["constant", "item"], ["constant", "store item"]) and type(ahead[0].argument) in (int, str):
-            length, step = 2, Step(False, ahead[0].argument)
+            length, step = 2, Access(False, ahead[0].argument)
         else:
             return at, tuple(steps), False
         at += length
@@ -214,7 +214,7 @@ def _arguments(instructions: list[_Instruction], at: int) -> tuple[bool, str | N
     return False, None
 
 
-def _unbranched(instructions: list[_Instruction]) -> list[_Instruction]:
+def _until_jump_target(instructions: list[_Instruction]) -> list[_Instruction]:
     """Up to the first that a jump leads to, which may find something else on the stack."""
     return instructions[: next((i for i, each in enumerate(instructions) if each.is_target), None)]
 

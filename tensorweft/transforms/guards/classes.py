@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import Libraries, is_ours, package_of
 
-PLAIN = (object, types.ModuleType, types.SimpleNamespace, argparse.Namespace, threading.local)
+NAMESPACE_CLASSES = (object, types.ModuleType, types.SimpleNamespace, argparse.Namespace, threading.local)
 """The library classes whose attributes are only stored and read."""
 
 HOOKS = {False: ("__getattr__", "__getattribute__"), True: ("__setattr__", "__delattr__")}
@@ -21,19 +21,19 @@ _OBSERVERS = {f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "ha
 _NEVER_TRACED = {"__del__", "__init_subclass__", "__annotate__", "__annotate_func__", "_abc_impl"}
 
 
-def has_open_attributes(kind: type, libraries: Libraries) -> bool:
+def is_transparent(kind: type, libraries: Libraries) -> bool:
     """Whether its instances are followed attribute by attribute."""
     is_users = kind.__module__ not in libraries or issubclass(kind, type)
-    return is_users or is_ours(kind.__module__) or (kind is not object and kind in PLAIN)
+    return is_users or is_ours(kind.__module__) or (kind is not object and kind in NAMESPACE_CLASSES)
 
 
-def lists_attributes(kind: type, libraries: Libraries) -> bool:
+def has_listable_attributes(kind: type, libraries: Libraries) -> bool:
     """Whether its instances' attributes can all be found: no library's hook makes up more."""
     bases = [each for each in kind.__mro__ if each.__module__ in libraries and each is not type]
-    return has_open_attributes(kind, libraries) and not any(intercepts(each, is_store=False) for each in bases)
+    return is_transparent(kind, libraries) and not any(intercepts(each, is_store=False) for each in bases)
 
 
-def lineage(thing: object) -> list[type]:
+def defining_classes(thing: object) -> list[type]:
     """The classes that may define its attributes. For a class they are its bases, and then its metaclasses."""
     if issubclass(type(thing), type):
         return [*thing.__mro__, *(each for each in type(thing).__mro__ if each not in type.__mro__)]  # type: ignore[attr-defined]
@@ -50,13 +50,13 @@ def intercepts(library_class: type, is_store: bool) -> bool:
     hooks = vars(library_class).keys() & HOOKS[is_store]
     if is_ours(library_class.__module__):
         hooks.discard("__getattribute__")  # which only notes that a module is in use
-    return bool(hooks) and library_class not in PLAIN
+    return bool(hooks) and library_class not in NAMESPACE_CLASSES
 
 
 def is_neutral(kind: type) -> bool:
     """Whether it is a base class that reads no attributes of its own accord."""
     is_mixin = kind.__module__ in ("collections.abc", "contextlib", "argparse")
-    return is_mixin or kind in PLAIN or package_of(kind.__module__) in _NEUTRAL_PACKAGES
+    return is_mixin or kind in NAMESPACE_CLASSES or package_of(kind.__module__) in _NEUTRAL_PACKAGES
 
 
 def member_names(users: Iterable[type]) -> set[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
 from tensorweft.transforms.guards.mutations import SEQUENCES, base_class
-from tensorweft.transforms.pytree.nodes import SCALARS
+from tensorweft.transforms.pytree.nodes import SCALAR_TYPES
 
 CONTAINERS = (collections.OrderedDict, dict, tuple, frozenset, *SEQUENCES)
 
@@ -37,13 +37,13 @@ def _hash(data: Any) -> bytes:
 
 def holds_plain_values(container: Any) -> bool:
     if type(container) is dict:
-        return SCALARS.issuperset(map(type, [*container, *container.values()]))
-    return type(container) in (list, tuple, set, frozenset) and SCALARS.issuperset(map(type, container))
+        return SCALAR_TYPES.issuperset(map(type, [*container, *container.values()]))
+    return type(container) in (list, tuple, set, frozenset) and SCALAR_TYPES.issuperset(map(type, container))
 
 
 serialized: Any = marshal.dumps
-"""For those. Unlike ``==`` it tells 1 from 1.0. From `VERSION` 3 on, its bytes would depend on reference counts."""
-VERSION = 2
+"""For those. Unlike ``==`` it tells 1 from 1.0. From version 3 on, its bytes would depend on reference counts."""
+MARSHAL_VERSION = 2
 
 
 def keys(mapping: Any, _: None) -> tuple[Any, ...]:

@@ -20,12 +20,12 @@ import numpy as np
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
 from tensorweft.transforms.guards.bytecode import attribute
-from tensorweft.transforms.guards.libraries import SCALARS, is_javascript, is_ours, package_of
+from tensorweft.transforms.guards.libraries import SCALAR_BASES, is_javascript, is_ours, package_of
 from tensorweft.transforms.guards.mutations import SEQUENCES, base_class
 from tensorweft.transforms.guards.sources import applied, name_of
-from tensorweft.transforms.guards.traversal import FIELDS, Walk
+from tensorweft.transforms.guards.traversal import FIELDS, Traversal
 from tensorweft.transforms.guards.unguarded import is_generator
-from tensorweft.transforms.pytree.nodes import Composite, Struct, branches_of
+from tensorweft.transforms.pytree.nodes import CompositeTensor, PyTreeNode, node_children
 
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
@@ -34,10 +34,10 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 _VALUE = operator.methodcaller("get", None)  # of a context variable
 _CACHE = type(functools.cache(len))
-_FEW = 8  # items, which a warning can name one by one
+_FEW_ITEMS = 8  # items, which a warning can name one by one
 
 
-class Escapes(Walk):
+class EscapeTraversal(Traversal):
     def _open(self, at: int) -> None:
         kind = type(thing := self._things[at])
         if kind is types.FunctionType:
@@ -48,7 +48,7 @@ class Escapes(Walk):
             self.hidden.doubt = name_of(self.links.links, at)
         elif issubclass(kind, enum.Enum):
             self.links.pin_identity(at)
-        elif base := base_class(thing, *SCALARS):
+        elif base := base_class(thing, *SCALAR_BASES):
             self.links.pin_value(at, applied, base.__repr__)
         elif issubclass(kind, io.IOBase) and not thing.readable():
             self.links.pin_identity(at)
@@ -60,11 +60,11 @@ class Escapes(Walk):
         elif (parts := self._parts(at)) is not None:
             for part in parts:
                 self._escape(part)
-        elif not (classes.has_open_attributes(kind, self._libraries) or base_class(thing, *contents.CONTAINERS)):
+        elif not (classes.is_transparent(kind, self._libraries) or base_class(thing, *contents.CONTAINERS)):
             self._open_foreign(at)
         if base_class(thing, *contents.CONTAINERS):
             self._open_container(at)
-        if classes.has_open_attributes(kind, self._libraries):
+        if classes.is_transparent(kind, self._libraries):
             self._open_object(at)
 
     def _parts(self, at: int) -> list[int] | None:
@@ -94,13 +94,13 @@ class Escapes(Walk):
         thing = self._things[at]
         if base_class(thing, dict, *SEQUENCES):
             self._watch(at, is_whole=True)
-        if contents.holds_plain_values(thing) and (len(thing) > _FEW or type(thing) is not dict):
-            self.links.pin_value(at, contents.serialized, contents.VERSION)
+        if contents.holds_plain_values(thing) and (len(thing) > _FEW_ITEMS or type(thing) is not dict):
+            self.links.pin_value(at, contents.serialized, contents.MARSHAL_VERSION)
             self.sizes[at] = 16 * len(thing)
             return
         for part in self._items(at):
             self._escape(part)
-            if not issubclass(type(self._things[part]), Tensor | Struct):
+            if not issubclass(type(self._things[part]), Tensor | PyTreeNode):
                 self.sizes[at] = self.sizes.get(at, 0) + 64
         if issubclass(type(thing), collections.defaultdict):
             self._escape(self._link(at, getattr, "default_factory"))
@@ -136,7 +136,7 @@ class Escapes(Walk):
         if issubclass(type(thing), types.ModuleType) and thing.__name__ in self._libraries:
             self._meet_library(thing.__name__, is_whole=True)
             return self.links.pin_identity(at)
-        users = [each for each in classes.lineage(thing) if each.__module__ not in self._libraries]
+        users = [each for each in classes.defining_classes(thing) if each.__module__ not in self._libraries]
         self._foreign.discard(at)
         for holder in map(self._class, users):
             self._watch(holder)
@@ -146,7 +146,7 @@ class Escapes(Walk):
         own: Iterable[str] = ()
         fields = [FIELDS.steps[0].key] if dataclasses.is_dataclass(kind) and not is_class else []
         if not is_class and hasattr(thing, "__dict__"):
-            self._watch(self._inside(at), is_whole=issubclass(kind, Struct))
+            self._watch(self._inside(at), is_whole=issubclass(kind, PyTreeNode))
             own = [name for name in vars(thing) if type(name) is str]
             used |= self._used_by_library(at, own, users)
             used |= {"__getattr__"}.intersection(own)  # a module's
@@ -170,15 +170,15 @@ class Escapes(Walk):
         """The attributes of an object that the methods of its library classes may read."""
         kind = type(thing := self._things[at])
         bases = [each for each in kind.__mro__ if each not in users and not classes.is_neutral(each)]
-        if any(is_ours(each.__module__) for each in bases) and not issubclass(kind, Struct | dict | tuple):
+        if any(is_ours(each.__module__) for each in bases) and not issubclass(kind, PyTreeNode | dict | tuple):
             guarded = getattr(kind, "_guarded", ())
             self._stored.update(guarded)
             self.links.pin_identity(at)
             return {name for name in names if name[:1] != "_" or name in (*guarded, "__wrapped__")}
         self.links.pin_value(self._inside(at), applied, tuple)
-        if not issubclass(kind, Struct) or issubclass(kind, Composite):
+        if not issubclass(kind, PyTreeNode) or issubclass(kind, CompositeTensor):
             return set(names if bases else ())
-        used = {*branches_of(thing), *classes.names_in(bases)}
+        used = {*node_children(thing), *classes.names_in(bases)}
         inside = self._inside(at)
         for name, each in vars(thing).items():
             if callable(each) and any(hasattr(base, "__iter__") for base in bases):  # as a Sequential calls its items
@@ -186,7 +186,7 @@ class Escapes(Walk):
             elif name not in used:
                 self._setting(self._link(inside, dict.get, name, f".{name}"))
                 if isinstance(each, dict | list | tuple):
-                    self.links.pin_value(at, _branch_names, None)
+                    self.links.pin_value(at, _child_names, None)
         return used.intersection(names)
 
     def _setting(self, at: int) -> None:
@@ -209,5 +209,5 @@ def _referent(proxy: Any) -> Any:
         return None
 
 
-def _branch_names(struct: Struct, _: None) -> tuple[str, ...]:
-    return tuple(branches_of(struct))
+def _child_names(struct: PyTreeNode, _: None) -> tuple[str, ...]:
+    return tuple(node_children(struct))

@@ -13,11 +13,11 @@ import numpy as np
 
 from tensorweft.engine.dtypes import DType
 
-SCALARS = (int, float, complex, str, bytes)
+SCALAR_BASES = (int, float, complex, str, bytes)
 
 _ALWAYS_LIBRARIES = {"tensorweft", "numpy", "pyodide", "_pyodide", "_pyodide_core"}
 _INSTALLED = {"site-packages", "dist-packages"}
-_IMMUTABLE = (*SCALARS, range, types.NoneType, types.EllipsisType, types.CodeType)
+_IMMUTABLE = (*SCALAR_BASES, range, types.NoneType, types.EllipsisType, types.CodeType)
 _OPAQUE = (logging.Logger, logging.LoggerAdapter, types.FrameType, np.ufunc, np.dtype, np.number, np.bool_, DType)
 _COMPOUND = (tuple, frozenset, weakref.ref, types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
@@ -76,7 +76,7 @@ def is_constant(thing: Any, libraries: Libraries) -> bool:
         return False
     if issubclass(kind, enum.Enum | enum.EnumType):
         return _is_plain_enum(thing if issubclass(kind, type) else kind, libraries)
-    if kind not in SCALARS and issubclass(kind, SCALARS):
+    if kind not in SCALAR_BASES and issubclass(kind, SCALAR_BASES):
         return kind.__module__ in libraries or not (getattr(thing, "__dict__", None) or _members(kind, libraries))
     if issubclass(kind, _IMMUTABLE + _OPAQUE):
         return True

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
-from tensorweft.transforms.guards.sources import Links
+from tensorweft.transforms.guards.sources import Sources
 from tensorweft.transforms.pytree.tree import leaves
 
 SEQUENCES = (list, collections.deque, set)
@@ -79,7 +79,7 @@ def _reorder(base: Any, holder: Any, keys: list[Any]) -> None:
 class Mutations:
     """The contents of each holder before the trace. Holders go by their positions among the links."""
 
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: Sources) -> None:
         self.stored: set[Any] = set()
         """The names and keys that the code assigns to. Changes to others are another thread's."""
         self.is_reflective = False

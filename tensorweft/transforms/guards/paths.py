@@ -9,14 +9,14 @@ import numpy as np
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import classes, contents
-from tensorweft.transforms.guards.bytecode import ANY, CALL, LENGTH, Path, attribute
-from tensorweft.transforms.guards.traversal import FIELDS, REFLECTIVE_NAMES, Walk
+from tensorweft.transforms.guards.bytecode import ANY, CALL, LENGTH, AccessPath, attribute
+from tensorweft.transforms.guards.traversal import FIELDS, REFLECTIVE_NAMES, Traversal
 
 _APPENDING = ("append", "extend")
 
 
-class Paths(Walk):
-    def _follow(self, at: int, path: Path, start: int) -> None:
+class PathTraversal(Traversal):
+    def _follow(self, at: int, path: AccessPath, start: int) -> None:
         if start == len(path.steps):
             return self._escape(at)
         if path.steps[start] == CALL:
@@ -36,7 +36,7 @@ class Paths(Walk):
                 self._escape(at)
         elif path == FIELDS:
             self._later(self._open_object, at, True)
-        elif path.steps[start] == ANY and classes.lists_attributes(kind, self._libraries):
+        elif path.steps[start] == ANY and classes.has_listable_attributes(kind, self._libraries):
             self._escape(at)
             self._later(self._open_object, at, True)
         elif not is_attribute and (kind is dict or (kind is collections.defaultdict and key in thing)):
@@ -48,7 +48,7 @@ class Paths(Walk):
             self.mutations.watch_appends(at)
         elif is_attribute and kind is np.ndarray and key in ("shape", "ndim", "size", "dtype") and not is_store:
             self.links.pin_value(at, getattr, key)
-        elif is_attribute and key != ANY.key and classes.has_open_attributes(kind, self._libraries):
+        elif is_attribute and key != ANY.key and classes.is_transparent(kind, self._libraries):
             ends = self._attribute(at, key, is_store)
         else:
             self._escape(at)
@@ -66,14 +66,14 @@ class Paths(Walk):
             return [self._link(at, getattr, name)]
         if issubclass(kind, types.ModuleType):
             self._meet_library(thing.__name__)
-            _load_lazy_part(thing, name)
+            _load_lazy_submodule(thing, name)
             if name not in vars(thing) and "__getattr__" in vars(thing):
                 self._computed.add(name)
                 self._escape(at)
         if not is_class and hasattr(thing, "__dict__"):
             inside = self._inside(at)
             ends = self._entry(inside, inside, name, f".{name}", is_store)
-        for each in classes.lineage(thing):
+        for each in classes.defining_classes(thing):
             if each.__module__ not in self._libraries:
                 ends += self._member(at, each, name, is_store)
                 is_overridden |= name in vars(each)
@@ -114,7 +114,7 @@ class Paths(Walk):
         return []
 
 
-def _load_lazy_part(package: types.ModuleType, name: str) -> None:
+def _load_lazy_submodule(package: types.ModuleType, name: str) -> None:
     """As NumPy has ``np.random``, which the function would else be the first to load."""
     is_lazy = name not in vars(package) and vars(package).keys() >= {"__getattr__", "__path__"}
     if is_lazy and importlib.util.find_spec(part := f"{package.__name__}.{name}"):

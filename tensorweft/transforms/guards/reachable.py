@@ -13,14 +13,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.guards.bytecode import LENGTH, Path, Use, attribute, codes_within, uses_of
-from tensorweft.transforms.guards.escapes import Escapes
+from tensorweft.transforms.guards.bytecode import LENGTH, AccessPath, Use, attribute, codes_within, uses_of
+from tensorweft.transforms.guards.escapes import EscapeTraversal
 from tensorweft.transforms.guards.libraries import is_ours, package_of
-from tensorweft.transforms.guards.paths import Paths
-from tensorweft.transforms.guards.sources import Links, given
+from tensorweft.transforms.guards.paths import PathTraversal
+from tensorweft.transforms.guards.sources import Sources, given
 
 
-class Survey(Paths, Escapes):
+class ReachableState(PathTraversal, EscapeTraversal):
     """Take one before a call of `function`. `names` has the parameter, or else a description, for each argument.
 
     `kinds` are the classes of the containers among its other arguments.
@@ -30,7 +30,7 @@ class Survey(Paths, Escapes):
         self, function: Any, arguments: Sequence[Any] = (), names: Sequence[str] = (), kinds: Iterable[type] = ()
     ) -> None:
         label = getattr(function, "__name__", type(function).__name__)
-        super().__init__(Links([function, *arguments], [label, *names]))
+        super().__init__(Sources([function, *arguments], [label, *names]))
         parameters: Sequence[str] = ()
         if type(function) is types.FunctionType and not vars(function):  # a wrapper has another's signature
             code = function.__code__
@@ -74,7 +74,7 @@ class Survey(Paths, Escapes):
             self._import(name, level, function.__globals__.get("__package__"))
         for scope, variable, path in sorted(uses.rooted, key=repr):
             if path.steps[-1:] == (LENGTH,) and "len" in function.__globals__:
-                path = Path(path.steps[:-1])
+                path = AccessPath(path.steps[:-1])
             for i, (is_attribute, key) in enumerate([(True, variable), *path.steps]):
                 (self._beyond[key] if is_attribute else self._unrooted).update(path.suffixes(i))
             if scope == "local" and variable not in known:
@@ -105,7 +105,7 @@ class Survey(Paths, Escapes):
                 self._escape(self._link(self._link(0, given, sys.modules), dict.get, each, each))
 
     def _variable(self, at: int, use: Use) -> list[int]:
-        function, name, is_store = self._things[at], use.variable, use.path == Path((), True)
+        function, name, is_store = self._things[at], use.variable, use.path == AccessPath((), True)
         if use.scope == "closure":
             index = function.__code__.co_freevars.index(name)
             cell = self._link(self._link(at, getattr, "__closure__"), tuple.__getitem__, index)

@@ -17,8 +17,8 @@ from tensorweft.transforms.guards.libraries import Libraries, is_constant
 
 Getter = Callable[[Any, Any], Any]
 
-_KIND = operator.attrgetter("_value.shape", "_value.dtype", "_value.backend")
-_PLACE = operator.attrgetter("_geometry", "_base.__class__")
+_TENSOR_TYPE = operator.attrgetter("_value.shape", "_value.dtype", "_value.backend")
+_VIEW_STATE = operator.attrgetter("_geometry", "_base.__class__")
 
 
 def applied(thing: Any, function: Callable[[Any], Any]) -> Any:
@@ -33,7 +33,7 @@ def given(_: None, thing: Any) -> Any:
     return thing
 
 
-class Link(NamedTuple):
+class Source(NamedTuple):
     """``get(thing, key)``, for the thing at the position `parent`."""
 
     parent: int
@@ -43,13 +43,13 @@ class Link(NamedTuple):
     """How a user writes this step. One that starts with neither a dot nor a bracket is a variable."""
 
 
-class Links:
+class Sources:
     """Things by position: None, then the roots, then what each link gives."""
 
     def __init__(self, roots: Sequence[Any], names: Sequence[str]) -> None:
         self.libraries = Libraries()
         self.things: list[Any] = [None, *roots]
-        self.links = [Link(0, given, None, label) for label in ("", *names)]
+        self.links = [Source(0, given, None, label) for label in ("", *names)]
         self.positions: dict[int, int] = {}
         """The first of each pinned thing that is no constant, by its id."""
         self.tensors: list[int] = []
@@ -65,7 +65,7 @@ class Links:
         if signature not in self._known:
             self.things.append(get(self.things[parent], key))
             self._known[signature] = len(self.links)
-            self.links.append(Link(parent, get, key, label))
+            self.links.append(Source(parent, get, key, label))
         return self._known[signature]
 
     def is_constant(self, thing: Any) -> bool:
@@ -104,7 +104,7 @@ class Links:
         return self.pin(self.add(0, called, weakref.ref(thing), "a captured tensor"))
 
 
-def name_of(links: Sequence[Link], position: int) -> str:
+def name_of(links: Sequence[Source], position: int) -> str:
     name = ""
     while position and name[:1] in ".[":
         position, name = links[position].parent, links[position].label + name
@@ -119,7 +119,7 @@ def _picker(positions: Iterable[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
 class Guards:
     """The pinned links as tables, which each call runs through in C."""
 
-    def __init__(self, links: Links, exact: Collection[int]) -> None:
+    def __init__(self, links: Sources, exact: Collection[int]) -> None:
         """The tensors at the positions `exact` must lie where they did in their bases. The others are only read."""
         things, self._links = links.things, links.links
         self._parents, self._gets, self._keys, _ = map(tuple, zip(*links.links[links.root_count :] or [_END]))  # noqa: B905
@@ -134,7 +134,7 @@ class Guards:
         self._pick_distinct = _picker(self._distinct)
         self._types, self._values = list(map(type, self._pick_typed(things))), self._pick_constants(things)
         tensors = [things[position] for position in self._tensors]
-        self._kinds, self._places = list(map(_KIND, tensors)), list(map(_PLACE, tensors))
+        self._kinds, self._places = list(map(_TENSOR_TYPE, tensors)), list(map(_VIEW_STATE, tensors))
         self._strides = [strides_of(x, exact=False) for x in tensors]
 
     def follow(self, roots: list[Any]) -> list[Any] | None:
@@ -157,9 +157,9 @@ class Guards:
                 return None
         if self._tensors:
             tensors = list(map(at, self._tensors))
-            if list(map(_KIND, tensors)) != self._kinds:
+            if list(map(_TENSOR_TYPE, tensors)) != self._kinds:
                 return None
-            if list(map(_PLACE, tensors)) != self._places and self._moved(things):
+            if list(map(_VIEW_STATE, tensors)) != self._places and self._moved(things):
                 return None
         return things
 
@@ -167,7 +167,8 @@ class Guards:
         return [
             at
             for at, place, strides in zip(self._tensors, self._places, self._strides, strict=True)
-            if _PLACE(things[at]) != place and (at in self._exact or strides_of(things[at], exact=False) != strides)
+            if _VIEW_STATE(things[at]) != place
+            and (at in self._exact or strides_of(things[at], exact=False) != strides)
         ]
 
     def culprit(self, roots: list[Any]) -> str:
@@ -186,7 +187,7 @@ class Guards:
             if (
                 types.get(at, type(thing)) is not type(thing)
                 or (at in values and [thing] != [values[at]])
-                or (at in kinds and _KIND(thing) != kinds[at])
+                or (at in kinds and _TENSOR_TYPE(thing) != kinds[at])
                 or (at in self._identities and thing is not self._identities[at]())
                 or (at in distinct and id(thing) in seen)
             ):
@@ -196,4 +197,4 @@ class Guards:
         return name_of(self._links, others[0]) if others else "something that it reads"
 
 
-_END = Link(0, given, None, "")
+_END = Source(0, given, None, "")

@@ -10,11 +10,11 @@ from typing import Any
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.guards import contents
-from tensorweft.transforms.guards.bytecode import ANY, Path, attribute
+from tensorweft.transforms.guards.bytecode import ANY, AccessPath, attribute
 from tensorweft.transforms.guards.libraries import package_of
 from tensorweft.transforms.guards.mutations import Mutations, base_class
-from tensorweft.transforms.guards.sources import Getter, Links, given
-from tensorweft.transforms.guards.unguarded import HiddenState
+from tensorweft.transforms.guards.sources import Getter, Sources, given
+from tensorweft.transforms.guards.unguarded import UnguardedState
 
 # With any of these in the code, no attribute can be ruled out by its name.
 REFLECTIVE_NAMES = {ANY.key, "__dict__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
@@ -24,12 +24,12 @@ _REFLECTIVE_FUNCTIONS = [getattr, hasattr, setattr, delattr, vars, dir, operator
 _REFLECTIVE_PACKAGES = {"attr", "copy", "inspect", "pickle", "_pickle"}
 
 
-class Walk(ABC):
+class Traversal(ABC):
     """Things go by their positions among the links. Each abstract method is a kind of task, and may add others."""
 
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: Sources) -> None:
         self.links = links
-        self.hidden, self.mutations = HiddenState(), Mutations(self.links)
+        self.hidden, self.mutations = UnguardedState(), Mutations(self.links)
         self.settings: list[int] = []
         """The constants in modules that no code names. They matter only if the function returns a copy of a module."""
         self.sizes: dict[int, int] = {}
@@ -40,11 +40,11 @@ class Walk(ABC):
         self._stored = self.mutations.stored
         self._computed: set[str] = set()
         """The attributes that a property or the like may give."""
-        self._beyond: dict[Any, set[Path]] = collections.defaultdict(set)
+        self._beyond: dict[Any, set[AccessPath]] = collections.defaultdict(set)
         """What follows each name on a path. If that is stored or computed, it starts at an unknown object."""
-        self._unrooted: set[Path] = set()
+        self._unrooted: set[AccessPath] = set()
         """The paths from unknown objects that have just been found."""
-        self._paths: dict[str, list[Path]] = collections.defaultdict(list)
+        self._paths: dict[str, list[AccessPath]] = collections.defaultdict(list)
         """Those that are being followed, by their first attributes."""
         self._owners: dict[str, list[int]] = collections.defaultdict(list)
         """The objects that have escaped, by the names of their attributes."""
@@ -59,7 +59,7 @@ class Walk(ABC):
         """Go through a function's code. `bound` has the position of each argument that is known."""
 
     @abstractmethod
-    def _follow(self, at: int, path: Path, start: int) -> None:
+    def _follow(self, at: int, path: AccessPath, start: int) -> None:
         """Follow the rest of a path."""
 
     @abstractmethod

@@ -19,8 +19,8 @@ _PASS = "Do that outside the function, and pass the result as an argument."
 _CLOCKS = {"datetime.now", "datetime.today", "datetime.utcnow", "date.today"}
 _STATELESS_PACKAGES = {"tensorweft", "builtins", "math", "functools", "_functools", "itertools", "typing"}
 _SYSTEM_CALLS = {"urandom", "open", "input", "stat", "listdir", "scandir"}
-_GO_BETWEENS = {"random", "secrets", "uuid", "numpy", "contextlib"}
-_GO_BETWEENS |= {"pathlib", "os", "genericpath", "glob", "codecs", "gzip", "zipfile"}
+_PASS_THROUGH_PACKAGES = {"random", "secrets", "uuid", "numpy", "contextlib"}
+_PASS_THROUGH_PACKAGES |= {"pathlib", "os", "genericpath", "glob", "codecs", "gzip", "zipfile"}
 
 
 def is_generator(thing: Any) -> bool:
@@ -34,9 +34,9 @@ def _is_our_io(module: object) -> bool:
     return str(module).startswith("tensorweft.io")
 
 
-def _is_go_between(module: object) -> bool:
+def _is_pass_through(module: object) -> bool:
     """Whether it calls the system only when it is asked to."""
-    return package_of(module) in _GO_BETWEENS or _is_our_io(module) or module == "tensorweft.engine.op"
+    return package_of(module) in _PASS_THROUGH_PACKAGES or _is_our_io(module) or module == "tensorweft.engine.op"
 
 
 def _state(generator: Any) -> Any:
@@ -49,7 +49,7 @@ def _global_states() -> list[Any]:
     return [*states, hasattr(torch, "get_rng_state") and torch.get_rng_state().numpy().tobytes()]  # type: ignore[union-attr]
 
 
-class HiddenState:
+class UnguardedState:
     """What a survey has met of it. That the code names it does not show that it is used, so the trace is watched."""
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ class HiddenState:
             elif callee is next and self._opaque:
                 self.use = f"advances {self._opaque} at {line}, so each call would get the same item. {_PASS}"
         if event == "c_call" and callee.__name__ in _SYSTEM_CALLS:
-            while frame.f_back and _is_go_between(frame.f_globals.get("__name__")):
+            while frame.f_back and _is_pass_through(frame.f_globals.get("__name__")):
                 frame = frame.f_back
             line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             if id(frame.f_code) in self.codes and callee.__name__ == "urandom":

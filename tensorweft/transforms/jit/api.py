@@ -13,16 +13,16 @@ from tensorweft.engine.graph import Graph
 from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.loans import lends_views
 from tensorweft.engine.op import OVERRIDES
-from tensorweft.transforms.jit.cache_entry import Binding, Program
-from tensorweft.transforms.jit.signature import Key, Parameters
+from tensorweft.transforms.jit.cache_entry import CacheEntry, CallInputs
+from tensorweft.transforms.jit.signature import CacheKey, Parameters
 from tensorweft.transforms.pytree.wrappers import Wrapper, Wrapping
-from tensorweft.transforms.staging.executable import Segment, compiled
+from tensorweft.transforms.staging.executable import Segment, executable_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MOST_TRACES = 64
-_MOST_LARGE = 4  # traces with large constants that have served only one call
+_MAX_TRACES = 64
+_MAX_LARGE_TRACES = 4  # traces with large constants that have served only one call
 _RETRACES_TO_WARN = 8
 
 
@@ -41,22 +41,22 @@ class Lowered:
         return f"{self.graph}\n\n{self.wgsl}".rstrip()
 
 
-class _Traces:
+class _TraceCache:
     """Those of one function. Copies of a jitted layer share them, as guards hold for any layer that is built alike."""
 
     def __init__(self, name: str, parameters: Parameters) -> None:
         self._name, self._parameters = name, parameters
-        self._programs: dict[Hashable, tuple[Program, ...]] = {}
+        self._programs: dict[Hashable, tuple[CacheEntry, ...]] = {}
         """For each signature, those whose guards differ. The last to be used comes first."""
-        self._recent: collections.OrderedDict[Program, Hashable] = collections.OrderedDict()
+        self._recent: collections.OrderedDict[CacheEntry, Hashable] = collections.OrderedDict()
         self.assigns: bool | None = None
         """Whether any trace has changed the Python state around it. None before the first."""
         self._has_warned_of_cost = False
         self.lock = threading.RLock()
-        self._last_key: Key | None = None
+        self._last_key: CacheKey | None = None
         self._causes: collections.Counter[str] = collections.Counter()
 
-    def prepare(self, function: Any, tree: Any, leaves: list[Any], key: Key) -> tuple[Program, Binding]:
+    def prepare(self, function: Any, tree: Any, leaves: list[Any], key: CacheKey) -> tuple[CacheEntry, CallInputs]:
         shared: frozenset[int] = frozenset()
         while True:
             program, binding = self._find(function, (key, shared), leaves) or self._trace(
@@ -66,7 +66,7 @@ class _Traces:
                 return program, binding
             shared |= more
 
-    def _find(self, function: Any, variant: Hashable, leaves: list[Any]) -> tuple[Program, Binding] | None:
+    def _find(self, function: Any, variant: Hashable, leaves: list[Any]) -> tuple[CacheEntry, CallInputs] | None:
         for program in (programs := self._programs.get(variant, ())):
             if binding := program.bind(function, leaves):
                 program.is_replayed = True
@@ -80,14 +80,14 @@ class _Traces:
         return None
 
     def _trace(
-        self, function: Any, key: Key, shared: frozenset[int], tree: Any, leaves: list[Any]
-    ) -> tuple[Program, Binding]:
+        self, function: Any, key: CacheKey, shared: frozenset[int], tree: Any, leaves: list[Any]
+    ) -> tuple[CacheEntry, CallInputs]:
         known = self._programs.get(variant := (key, shared), ())
         with self.lock:  # until it ends, the function's state may hold stand-ins
             if self._programs.get(variant, ()) is not known and (found := self._find(function, variant, leaves)):
                 return found
             self._note_retrace(key, known[0].culprit(function, leaves) if known else None)
-            program = Program(function, tree, leaves, self._parameters.names_of(tree), shared)
+            program = CacheEntry(function, tree, leaves, self._parameters.names_of(tree), shared)
             binding, program.first = program.first, None
             self.assigns = self.assigns or program.assigns
             if program.doubt:
@@ -100,21 +100,21 @@ class _Traces:
         assert binding
         return program, binding
 
-    def _keep(self, variant: Hashable, program: Program) -> None:
+    def _keep(self, variant: Hashable, program: CacheEntry) -> None:
         programs = self._programs[variant] = (program, *self._programs.get(variant, ()))
         self._recent[program] = variant
         # A captured batch that is another on each call would else be kept many times over.
-        dropped = [each for each in programs if each.is_large and not each.is_replayed][_MOST_LARGE:]
-        for each in dropped or list(self._recent)[:-_MOST_TRACES]:
+        dropped = [each for each in programs if each.is_large and not each.is_replayed][_MAX_LARGE_TRACES:]
+        for each in dropped or list(self._recent)[:-_MAX_TRACES]:
             variant = self._recent.pop(each)
             self._programs[variant] = self._others(variant, each)
             if not self._programs[variant]:
                 del self._programs[variant]
 
-    def _others(self, variant: Hashable, program: Program) -> tuple[Program, ...]:
+    def _others(self, variant: Hashable, program: CacheEntry) -> tuple[CacheEntry, ...]:
         return tuple(each for each in self._programs[variant] if each is not program)
 
-    def _note_retrace(self, key: Key, culprit: str | None) -> None:
+    def _note_retrace(self, key: CacheKey, culprit: str | None) -> None:
         before, self._last_key = self._last_key, key
         if culprit:
             self._note_cause(culprit, "changes. Keep what changes in a tensor of one shape, or pass it as an argument")
@@ -133,10 +133,10 @@ class _Traces:
 
 
 class Jitted(Wrapper, Generic[P, R]):
-    def __init__(self, function: Callable[P, R], parameters: Parameters, traces: _Traces | None = None) -> None:
+    def __init__(self, function: Callable[P, R], parameters: Parameters, traces: _TraceCache | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, parameters
-        self._traces = traces or _Traces(getattr(function, "__name__", "the function"), parameters)
+        self._traces = traces or _TraceCache(getattr(function, "__name__", "the function"), parameters)
         self._wrapping = Wrapping(Jitted, (parameters, self._traces), {})
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -159,7 +159,7 @@ class Jitted(Wrapper, Generic[P, R]):
         with self._traces.lock:  # else two threads could start from the same state
             return self._run(tree, leaves, key)
 
-    def _run(self, tree: Any, leaves: list[Any], key: Key) -> R:
+    def _run(self, tree: Any, leaves: list[Any], key: CacheKey) -> R:
         program, binding = self._traces.prepare(self._function, tree, leaves, key)
         if others := program.without_aliases(binding, tree):
             return self._run(*self._parameters.read_tree(others))
@@ -173,7 +173,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
         """The graph and the WGSL for these arguments. Nothing runs but the work on constants."""
         program, _ = self._traces.prepare(self._function, *self._parameters.read(args, kwargs))
-        executable = compiled(program.graph)
+        executable = executable_for(program.graph)
         functions = [step.function for step in executable.steps if isinstance(step, Segment)]
         return Lowered(executable.graph, [text for each in functions for text in getattr(each, "shaders", list)()])
 

@@ -16,26 +16,26 @@ from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import backend_of
 from tensorweft.ops._shared.scalars import as_parameter, is_parameter
 from tensorweft.transforms.guards.mutations import Edit, contents, edits
-from tensorweft.transforms.guards.reachable import Survey
-from tensorweft.transforms.guards.sources import Guards, Links, name_of
+from tensorweft.transforms.guards.reachable import ReachableState
+from tensorweft.transforms.guards.sources import Guards, Sources, name_of
 from tensorweft.transforms.jit.aliases import Aliases
-from tensorweft.transforms.jit.host_arguments import HostOperand, Terms, is_operand
-from tensorweft.transforms.jit.results import CONTAINERS, NUMBERS, OUTPUTS, THINGS, Planner
-from tensorweft.transforms.jit.signature import Static, Whole, is_object
-from tensorweft.transforms.modules.journal import JOURNAL, Stateful
-from tensorweft.transforms.pytree.nodes import Struct
-from tensorweft.transforms.pytree.tree import children, with_branches
+from tensorweft.transforms.jit.host_arguments import HostArgument, HostArithmetic, is_host_argument
+from tensorweft.transforms.jit.results import CONTAINERS, GUARDED, HOST_VALUES, OUTPUTS, RecipeBuilder
+from tensorweft.transforms.jit.signature import ByReference, Static, is_passed_by_reference
+from tensorweft.transforms.modules.journal import JOURNAL, StatefulNode
+from tensorweft.transforms.pytree.nodes import PyTreeNode
+from tensorweft.transforms.pytree.tree import children, with_children
 from tensorweft.transforms.staging.call import Call
-from tensorweft.transforms.staging.executable import compiled
+from tensorweft.transforms.staging.executable import executable_for
 from tensorweft.transforms.staging.tracing import Trace
 
 CAPTURED = -1
 """Among the positions of the arguments that overlap, it stands for a captured tensor."""
 
-_MUCH = 2**20  # bytes
+_LARGE_BYTES = 2**20  # bytes
 
 
-class Binding(NamedTuple):
+class CallInputs(NamedTuple):
     """What one call gives a program."""
 
     cells: list[Tensor]
@@ -44,7 +44,7 @@ class Binding(NamedTuple):
     numbers: list[Any]
 
 
-class Program:
+class CacheEntry:
     """The graph's inputs are the tensors among the arguments, then the captured ones.
 
     Its outputs are the tensors that the function returns or assigns, then the new values of the inputs that are written
@@ -62,11 +62,11 @@ class Program:
     def __init__(self, function: Any, tree: Any, leaves: list[Any], names: list[str], shared: frozenset[int]) -> None:
         """`names` has a parameter or a description for each leaf."""
         self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
-        self._numbers = [i for i, leaf in enumerate(leaves) if is_operand(leaf)]
+        self._numbers = [i for i, leaf in enumerate(leaves) if is_host_argument(leaf)]
         self._objects = sorted(set(range(len(leaves))).difference(self._arguments, self._numbers))
-        self._terms, tracer = Terms(), Trace("jit")
+        self._terms, tracer = HostArithmetic(), Trace("jit")
         roots = self._roots(function, leaves)
-        survey = Survey(function, roots[1:], [names[i] for i in self._objects], map(type, _nodes(tree)))
+        survey = ReachableState(function, roots[1:], [names[i] for i in self._objects], map(type, _nodes(tree)))
         links = survey.links
         if not shared:
             tracer.whole = {id(x) for x in survey.tensors() if id(x._base) not in links.positions}
@@ -77,19 +77,19 @@ class Program:
         if not self.doubt and self._guards.follow(roots) is None:
             self.doubt = self._guards.culprit(roots)
         largest = max(survey.sizes, key=survey.sizes.__getitem__, default=0)
-        self.costly = name_of(links.links, largest) if sum(survey.sizes.values()) > _MUCH else None
+        self.costly = name_of(links.links, largest) if sum(survey.sizes.values()) > _LARGE_BYTES else None
         """The largest thing that the guards compare, if they take real time."""
-        self.is_large = sum(array.nbytes for array in self.graph.constants.values()) > _MUCH
-        self.first: Binding | None = self._binding(links.things, leaves)
+        self.is_large = sum(array.nbytes for array in self.graph.constants.values()) > _LARGE_BYTES
+        self.first: CallInputs | None = self._binding(links.things, leaves)
 
-    def _record(self, tracer: Trace, survey: Survey, tree: Any, leaves: list[Any]) -> set[int]:
+    def _record(self, tracer: Trace, survey: ReachableState, tree: Any, leaves: list[Any]) -> set[int]:
         """It gives the positions among the links of the tensors whose places in their bases count."""
         links, given = survey.links, self._stand_ins(tracer, leaves)
         arguments = [given[i] for i in self._arguments]
         inputs = list(map(tracer.var_of, arguments))
-        args, kwargs = copies = _substituted(tree, iter(given))
+        args, kwargs = copies = _with_leaves(tree, iter(given))
         containers = _containers(copies)
-        before = [contents(_inside(each)) for each in containers]
+        before = [contents(_mutable_part(each)) for each in containers]
         try:
             result = survey.hidden.watch(lambda: links.things[1](*args, **kwargs))
         finally:
@@ -97,10 +97,10 @@ class Program:
         survey.hidden.refuse()
         survey.follow_what_ran()
 
-        changes = [((THINGS, at), edit) for at, edit in made]
+        changes = [((GUARDED, at), edit) for at, edit in made]
         for i, (each, then) in enumerate(zip(containers, before, strict=True)):
             changes += [((CONTAINERS, i), edit) for edit in _edits(each, then)]
-        planner = Planner(links, containers, backend_of(given))
+        planner = RecipeBuilder(links, containers, backend_of(given))
         self._recipe, self._needs = planner.recipe(result, changes), planner.sources
         self.doubt = planner.unrepeatable and f"the {planner.unrepeatable} that it makes"
         for at, edit in made:  # the function cannot have got such a tensor from anywhere that is guarded
@@ -126,7 +126,7 @@ class Program:
         self._captured = {i: links.position_of(x) for i, x in enumerate(captured, len(inputs)) if not followed[i]}
         self._positions = [self._captured.get(i, 0) for i in followed]
         exact = {self._captured[i] for i in self._aliases.viewed.union(self._written) if i in self._captured}
-        return exact | _link_bases(links, tracer)
+        return exact | _guard_bases(links, tracer)
 
     def _note_strides(self, leaves: list[Any], arguments: list[Tensor]) -> None:
         """Of the arguments whose geometry the function has used. Where it only reads, their pattern is enough."""
@@ -149,10 +149,10 @@ class Program:
             given[i] = views.like_view(tracer.stand_in(leaves[i]._value), leaves[i]._geometry)
         for i in self._numbers:
             place = backend if isinstance(leaves[i], np.ndarray) else find_backend(None)
-            given[i] = HostOperand(tracer, self._terms, leaves[i], place)
+            given[i] = HostArgument(tracer, self._terms, leaves[i], place)
         return given
 
-    def bind(self, function: Callable[..., Any], leaves: list[Any]) -> Binding | None:
+    def bind(self, function: Callable[..., Any], leaves: list[Any]) -> CallInputs | None:
         """None if the trace does not hold for this call."""
         for i, exact, strides in self._strides:  # a reshape is a view for some, and else a copy
             if (strides or leaves[i]._geometry) and views.strides_of(leaves[i], exact) != strides:
@@ -160,17 +160,17 @@ class Program:
         things = self._guards.follow(self._roots(function, leaves))
         return None if things is None else self._binding(things, leaves)
 
-    def _binding(self, things: list[Any], leaves: list[Any]) -> Binding | None:
+    def _binding(self, things: list[Any], leaves: list[Any]) -> CallInputs | None:
         cells = [*map(leaves.__getitem__, self._arguments), *map(things.__getitem__, self._positions)]
         numbers = []
-        if self._sources or NUMBERS in self._needs:
+        if self._sources or HOST_VALUES in self._needs:
             numbers = [leaves[i] for i in self._numbers]
             self._terms.evaluate(numbers)
             for i, source in self._sources:
                 cells[i] = source(numbers)
                 if cells[i] is None:
                     return None
-        return Binding(cells, things, numbers)
+        return CallInputs(cells, things, numbers)
 
     def culprit(self, function: Callable[..., Any], leaves: list[Any]) -> str | None:
         """The name of what has changed since the trace."""
@@ -192,7 +192,7 @@ class Program:
         found = {at for at, base in zip(self._arguments, bases, strict=False) if base in contested}
         return frozenset(found | {CAPTURED for i in self._inexact if bases[i] in contested})
 
-    def without_aliases(self, binding: Binding, tree: Any) -> Any:
+    def without_aliases(self, binding: CallInputs, tree: Any) -> Any:
         """Other arguments, if the function edits containers and also reaches one of theirs, which it got a copy of."""
         if not (self.assigns or CONTAINERS in self._needs):
             return None
@@ -202,11 +202,11 @@ class Program:
             return None
 
         def wrapped(argument: Any) -> Any:
-            return argument if aliased.isdisjoint(map(id, _containers(argument))) else Whole(argument)
+            return argument if aliased.isdisjoint(map(id, _containers(argument))) else ByReference(argument)
 
         return tuple(map(wrapped, tree[0])), {name: wrapped(each) for name, each in tree[1].items()}
 
-    def run(self, binding: Binding, tree: Any, leaves: list[Any]) -> Any:
+    def run(self, binding: CallInputs, tree: Any, leaves: list[Any]) -> Any:
         cells, things, numbers = binding
         for i in self._parameters:
             as_parameter(leaves[i])
@@ -220,7 +220,7 @@ class Program:
         if not self._recipe.steps and self._recipe.result[0] == OUTPUTS:
             return outputs[0]
         if self.assigns and (journal := JOURNAL.get()):  # the edits go past the modules' own hooks
-            for module in filter(lambda thing: issubclass(type(thing), Stateful), things):
+            for module in filter(lambda thing: issubclass(type(thing), StatefulNode), things):
                 journal.note(module)
         containers = _containers(tree) if CONTAINERS in self._needs else []
         return self._recipe.follow(things, containers, numbers, outputs)
@@ -242,7 +242,7 @@ class Program:
             for value in values:
                 if value.direct is None and value.dtype in value.backend.dtypes:
                     value.unpark()
-        executable = compiled(self.graph)
+        executable = executable_for(self.graph)
         if executable.whole and not self._written:
             return executable.whole(values)
         xs = [Tensor(value.alias()) for value in values]
@@ -251,7 +251,7 @@ class Program:
         return call_discounting(lent, executable, xs)
 
 
-def _link_bases(links: Links, tracer: Trace) -> set[int]:
+def _guard_bases(links: Sources, tracer: Trace) -> set[int]:
     """The positions of the views that the trace may have read through their bases, and those of the bases."""
     for view in tracer.views.values():
         links.position_of(view)
@@ -262,18 +262,18 @@ def _link_bases(links: Links, tracer: Trace) -> set[int]:
     return exact
 
 
-def _substituted(tree: Any, leaves: Iterator[Any]) -> Any:
+def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
     """A copy of the arguments' containers, with other leaves."""
     if tree is None:
         return None
-    if is_object(tree) or (branches := children(tree)) is None:
+    if is_passed_by_reference(tree) or (branches := children(tree)) is None:
         return next(leaves)
-    return with_branches(tree, [_substituted(each, leaves) for each in branches.values()])
+    return with_children(tree, [_with_leaves(each, leaves) for each in branches.values()])
 
 
 def _nodes(tree: Any) -> Iterator[Any]:
     """The tuples, lists, dicts and sparse tensors among the arguments, inner ones first."""
-    if not is_object(tree) and (branches := children(tree)) is not None:
+    if not is_passed_by_reference(tree) and (branches := children(tree)) is not None:
         for branch in branches.values():
             yield from _nodes(branch)
         yield tree
@@ -284,10 +284,10 @@ def _containers(tree: Any) -> list[Any]:
     return [node for node in _nodes(tree) if not isinstance(node, tuple)]
 
 
-def _inside(container: Any) -> Any:
-    return vars(container) if isinstance(container, Struct) else container
+def _mutable_part(container: Any) -> Any:
+    return vars(container) if isinstance(container, PyTreeNode) else container
 
 
 def _edits(container: Any, before: Any) -> Iterator[Edit]:
-    for function, arguments in edits(inside := _inside(container), before, contents(inside)):
-        yield Edit(lambda holder, *given, edit=function: edit(_inside(holder), *given), arguments)
+    for function, arguments in edits(inside := _mutable_part(container), before, contents(inside)):
+        yield Edit(lambda holder, *given, edit=function: edit(_mutable_part(holder), *given), arguments)

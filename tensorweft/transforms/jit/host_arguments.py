@@ -26,31 +26,31 @@ from tensorweft.engine.value import LinearForm, Value
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import HostData, Weak, classify, realize
 from tensorweft.transforms.guards.libraries import package_of
-from tensorweft.transforms.staging.affine_index import combined
+from tensorweft.transforms.staging.affine_index import combine_forms
 
 HOST_TYPES = (int, float, complex, np.ndarray, np.number, np.bool_)
 
 _FLAGS = (bool, np.bool_, enum.Enum)
 _LIBRARIES = {"tensorweft", "numpy", *sys.stdlib_module_names}
 _LINEAR = {operator.add: names.Add, operator.sub: names.Subtract, operator.mul: names.Multiply}
-_MOST_UNKNOWNS = 16
-_VIEWING = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
-_NUMBER = "a number or an array among the arguments"
+_MAX_UNKNOWNS = 16
+_VIEW_METHODS = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
+_DESCRIPTION = "a number or an array among the arguments"
 
 
-def is_operand(thing: Any) -> bool:
+def is_host_argument(thing: Any) -> bool:
     """A flag or a member of an enum is none: it has few values, and code tests it with ``if`` and ``is``."""
     return isinstance(thing, HOST_TYPES) and not isinstance(thing, _FLAGS)
 
 
-def kind_of(thing: Any) -> Any:
+def type_key(thing: Any) -> Any:
     """What a trace depends on."""
     if type(thing) in PYTHON_DEFAULTS:
         return type(thing)
     return np.shape(thing), np.asarray(thing).dtype, isinstance(thing, np.ndarray)
 
 
-class Terms:
+class HostArithmetic:
     """The arithmetic on the host. Its first values are the arguments, and each step adds one."""
 
     def __init__(self) -> None:
@@ -60,12 +60,12 @@ class Terms:
     def evaluate(self, values: list[Any]) -> None:
         for function, operands, kind, line in self.steps:
             values.append(function(*[values[each] if is_term else each for is_term, each in operands]))
-            if kind_of(values[-1]) != kind:
+            if type_key(values[-1]) != kind:
                 message = f"{line} gave {values[-1]!r}, but another type or shape when it was traced."
                 raise invalid(TypeError, f"{message} Pass floats, or name the argument in static_argnames.", "jit")
 
 
-class _Awaited(Value):
+class _PendingValue(Value):
     """In a cell that stands for an operand in one dtype."""
 
     __slots__ = ("form",)
@@ -76,9 +76,9 @@ class _Awaited(Value):
 
 
 def _operator(function: Callable[..., Any], name: str, reflected: bool = False) -> Callable[..., Any]:
-    def apply(self: HostOperand, *others: Any) -> Any:
+    def apply(self: HostArgument, *others: Any) -> Any:
         operands = [*others, self] if reflected else [self, *others]
-        if all(isinstance(each, (*HOST_TYPES, HostOperand)) for each in others) and not self._trace.ended:
+        if all(isinstance(each, (*HOST_TYPES, HostArgument)) for each in others) and not self._trace.ended:
             return self._derive(function, operands)
         return getattr(Tensor, name)(self, *others)
 
@@ -90,7 +90,7 @@ def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
     name = function.__name__.strip("_")
     plain = _operator(function, f"__{name}__")
 
-    def in_place(self: HostOperand, other: Any) -> Any:
+    def in_place(self: HostArgument, other: Any) -> Any:
         return self._put(self._value) if isinstance(self._sample, np.ndarray) else plain(self, other)
 
     return plain, _operator(function, f"__r{name}__", reflected=True), in_place
@@ -102,12 +102,12 @@ def _method(name: str) -> Callable[..., Any]:
     ``t.std()`` is then a weak scalar, and ``t.reshape(-1, 2)`` a batch that a layer casts.
     """
 
-    def apply(self: HostOperand, *args: Any, **options: Any) -> Any:
+    def apply(self: HostArgument, *args: Any, **options: Any) -> Any:
         has_doubles = isinstance(self._sample, np.ndarray) and self.dtype in (float64, complex128)
         if has_doubles and not self._trace.ended and all(map(_is_static, (*args, *options.values()))):
             return self._derive(operator.methodcaller(name, *copy.deepcopy(args), **copy.deepcopy(options)), [self])
         # In eager code a view is one of the caller's array, so a write to it is refused as one to the array is.
-        return getattr(Tensor, name)(views.whole_view(self) if name in _VIEWING else self, *args, **options)
+        return getattr(Tensor, name)(views.whole_view(self) if name in _VIEW_METHODS else self, *args, **options)
 
     return apply
 
@@ -118,12 +118,12 @@ def _is_static(thing: Any) -> bool:
     )
 
 
-class HostOperand(Weak):
+class HostArgument(Weak):
     __slots__ = ("_cells", "_form", "_number", "_sample", "_terms", "_trace")
 
-    def __init__(self, trace: Tracer, terms: Terms, sample: Any, backend: Backend, form: Any = None) -> None:
+    def __init__(self, trace: Tracer, terms: HostArithmetic, sample: Any, backend: Backend, form: Any = None) -> None:
         """`sample` is its value in the call that is traced, of which only the type and shape count."""
-        source = classify(sample, _NUMBER)
+        source = classify(sample, _DESCRIPTION)
         assert isinstance(source, HostData)
         super().__init__(Value(Var(np.shape(sample), source.dtype, backend)))
         self._like, self._trace, self._terms, self._sample = source, trace, terms, sample
@@ -142,11 +142,11 @@ class HostOperand(Weak):
 
     def _realized(self, name: str, dtype: DType, backend: Backend | None) -> Tensor:
         if self._trace.ended:
-            message = f"{_NUMBER} escaped from a jit call that has ended. Return it from the function."
+            message = f"{_DESCRIPTION} escaped from a jit call that has ended. Return it from the function."
             raise invalid(RuntimeError, message)
         number, place = self._number, backend or self._value.backend
         if (dtype, place) not in self._cells:
-            awaited = _Awaited(Var(self.shape, dtype, place))
+            awaited = _PendingValue(Var(self.shape, dtype, place))
             awaited.form = self._form
             self._cells[dtype, place] = cell = Tensor(awaited)
             self._trace.follow(
@@ -155,27 +155,27 @@ class HostOperand(Weak):
         return self._cells[dtype, place]._snapshot()
 
     def _current(self) -> Value:
-        return self._realized(_NUMBER, self.dtype, None)._value
+        return self._realized(_DESCRIPTION, self.dtype, None)._value
 
     def _put(self, value: Value) -> NoReturn:
         message = f"{user_line()} writes to a NumPy array that is an argument of a jitted function. Pass a tensor."
         raise invalid(TypeError, message)
 
-    def _derive(self, function: Callable[..., Any], operands: list[Any]) -> HostOperand:
-        sample = function(*[x._sample if isinstance(x, HostOperand) else x for x in operands])
-        links = [(True, x._number) if isinstance(x, HostOperand) else (False, _frozen(x)) for x in operands]
-        self._terms.steps.append((function, links, kind_of(sample), user_line()))
+    def _derive(self, function: Callable[..., Any], operands: list[Any]) -> HostArgument:
+        sample = function(*[x._sample if isinstance(x, HostArgument) else x for x in operands])
+        links = [(True, x._number) if isinstance(x, HostArgument) else (False, _frozen(x)) for x in operands]
+        self._terms.steps.append((function, links, type_key(sample), user_line()))
         form = None
         if np.asarray(sample).dtype.kind in "iu" and not np.shape(sample):
-            forms: list[LinearForm] = [x._form if isinstance(x, HostOperand) else ({}, int(x)) for x in operands]
+            forms: list[LinearForm] = [x._form if isinstance(x, HostArgument) else ({}, int(x)) for x in operands]
             kernel = names.Negative if function is operator.neg else _LINEAR.get(function, "")
-            form = combined(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
-        short = form if form and len(form[0]) <= _MOST_UNKNOWNS else None
-        return HostOperand(self._trace, self._terms, sample, self._value.backend, short)
+            form = combine_forms(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
+        short = form if form and len(form[0]) <= _MAX_UNKNOWNS else None
+        return HostArgument(self._trace, self._terms, sample, self._value.backend, short)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         numbers = all(
-            isinstance(each, (*HOST_TYPES, HostOperand)) and not getattr(each, "shape", ()) for each in inputs
+            isinstance(each, (*HOST_TYPES, HostArgument)) and not getattr(each, "shape", ()) for each in inputs
         )
         if numbers and method == "__call__" and ufunc.nout == 1 and not options:
             return self._derive(ufunc, list(inputs))
@@ -190,7 +190,7 @@ class HostOperand(Weak):
     T = property(lambda self: self.transpose())
     sum, prod, mean, std, var, min, max = map(_method, ("sum", "prod", "mean", "std", "var", "min", "max"))
     mT = property(lambda self: self.swapaxes(-1, -2))
-    reshape, ravel, squeeze, swapaxes, transpose, view = map(_method, _VIEWING)
+    reshape, ravel, squeeze, swapaxes, transpose, view = map(_method, _VIEW_METHODS)
     __add__, __radd__, __iadd__ = _operators(operator.add)
     __sub__, __rsub__, __isub__ = _operators(operator.sub)
     __mul__, __rmul__, __imul__ = _operators(operator.mul)

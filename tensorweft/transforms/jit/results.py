@@ -13,26 +13,26 @@ from tensorweft.engine.backend import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits
-from tensorweft.transforms.guards.sources import Links
-from tensorweft.transforms.jit.host_arguments import HostOperand
-from tensorweft.transforms.modules.journal import Stateful
+from tensorweft.transforms.guards.sources import Sources
+from tensorweft.transforms.jit.host_arguments import HostArgument
+from tensorweft.transforms.modules.journal import StatefulNode
 from tensorweft.transforms.pytree.live import is_tracked, track
-from tensorweft.transforms.pytree.nodes import Composite, Struct
-from tensorweft.transforms.pytree.wrappers import inner, is_wrapper, wrapping_of
+from tensorweft.transforms.pytree.nodes import CompositeTensor, PyTreeNode
+from tensorweft.transforms.pytree.wrappers import is_wrapped_layer, unwrap_once, wrapping_of
 
-THINGS, CONTAINERS, NUMBERS, OUTPUTS, _CONSTANTS, _MADE = range(6)
+GUARDED, CONTAINERS, HOST_VALUES, OUTPUTS, _CONSTANTS, _MADE = range(6)
 """Where an operand comes from: the guards, the arguments' containers, the arithmetic on the host, or the graph."""
 
-Operand: TypeAlias = tuple[int, int]
+Ref: TypeAlias = tuple[int, int]
 """A source, and a position in it."""
 
 
 class Recipe(NamedTuple):
     """It keeps none of the user's objects alive, but for constants."""
 
-    steps: list[tuple[Callable[..., Any], list[Operand]]]
+    steps: list[tuple[Callable[..., Any], list[Ref]]]
     constants: list[Any]
-    result: Operand
+    result: Ref
 
     def follow(self, things: list[Any], containers: list[Any], numbers: list[Any], outputs: list[Tensor]) -> Any:
         made: list[Any] = []
@@ -42,10 +42,10 @@ class Recipe(NamedTuple):
         return sources[self.result[0]][self.result[1]]
 
 
-class Planner:
+class RecipeBuilder:
     """Writes a recipe. What was there before the trace is found again, and what the function made is made anew."""
 
-    def __init__(self, links: Links, containers: Sequence[Any], backend: Backend | None) -> None:
+    def __init__(self, links: Sources, containers: Sequence[Any], backend: Backend | None) -> None:
         self.tensors: list[Tensor] = []
         """The outputs."""
         self.sources: set[int] = set()
@@ -53,12 +53,12 @@ class Planner:
         self.unrepeatable: str | None = None
         """The class of an object that cannot be made anew, nor be shared between calls."""
         self._links, self._backend = links, backend
-        self._steps: list[tuple[Callable[..., Any], list[Operand]]] = []
+        self._steps: list[tuple[Callable[..., Any], list[Ref]]] = []
         self._constants: list[Any] = []
-        self._known: dict[int, tuple[Operand, Any]] = {id(x): ((CONTAINERS, i), x) for i, x in enumerate(containers)}
-        self._empty: collections.deque[tuple[Operand, Any, bool]] = collections.deque()
+        self._known: dict[int, tuple[Ref, Any]] = {id(x): ((CONTAINERS, i), x) for i, x in enumerate(containers)}
+        self._empty: collections.deque[tuple[Ref, Any, bool]] = collections.deque()
 
-    def recipe(self, result: Any, made: list[tuple[Operand, Edit]]) -> Recipe:
+    def recipe(self, result: Any, made: list[tuple[Ref, Edit]]) -> Recipe:
         operand = self._operand(result, is_result=True)
         planned = [(edit.function, [holder, *map(self._operand, edit.arguments)]) for holder, edit in made]
         while self._empty:
@@ -67,29 +67,29 @@ class Planner:
         self.sources = {operand[0], *(source for _, operands in self._steps for source, _ in operands)}
         return Recipe(self._steps, self._constants, operand)
 
-    def _operand(self, thing: Any, is_result: bool = False) -> Operand:
+    def _operand(self, thing: Any, is_result: bool = False) -> Ref:
         """A NumPy array in the tree of results becomes a tensor."""
-        sample = thing._sample if type(thing) is HostOperand else thing
+        sample = thing._sample if type(thing) is HostArgument else thing
         if is_result and isinstance(sample, np.ndarray):
             thing = convert_to_tensor(thing, "a result", "jit", backend=self._backend)
         if id(thing) not in self._known:
             self._known[id(thing)] = self._new(thing, is_result), thing
         return self._known[id(thing)][0]
 
-    def _constant(self, thing: Any) -> Operand:
+    def _constant(self, thing: Any) -> Ref:
         self._constants.append(thing)
         return _CONSTANTS, len(self._constants) - 1
 
-    def _step(self, function: Callable[..., Any], *operands: Operand) -> Operand:
+    def _step(self, function: Callable[..., Any], *operands: Ref) -> Ref:
         self._steps.append((function, list(operands)))
         return _MADE, len(self._steps) - 1
 
-    def _new(self, thing: Any, is_result: bool) -> Operand:
+    def _new(self, thing: Any, is_result: bool) -> Ref:
         kind, libraries = type(thing), self._links.libraries
         if id(thing) in self._links.positions:
-            return THINGS, self._links.positions[id(thing)]
-        if kind is HostOperand and not thing._trace.ended:
-            return NUMBERS, thing._number
+            return GUARDED, self._links.positions[id(thing)]
+        if kind is HostArgument and not thing._trace.ended:
+            return HOST_VALUES, thing._number
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
             return OUTPUTS, len(self.tensors) - 1
@@ -108,21 +108,21 @@ class Planner:
             return self._step(slice, *map(self._operand, (thing.start, thing.stop, thing.step)))
         elif kind is functools.partial:
             return self._step(_partial, *map(self._operand, (thing.func, thing.args, (*thing.keywords.items(),))))
-        elif is_wrapper(thing):
-            return self._step(wrapping_of(thing).apply, self._operand(inner(thing)))
+        elif is_wrapped_layer(thing):
+            return self._step(wrapping_of(thing).apply, self._operand(unwrap_once(thing)))
         elif kind is types.FunctionType and thing.__globals__.get("__name__") not in libraries:
             parts = thing.__defaults__, thing.__closure__, thing.__kwdefaults__, vars(thing)
             define = functools.partial(_function, thing.__code__, thing.__globals__, thing.__name__)
             return self._step(define, *map(self._operand, parts))
-        elif make := _maker(thing, kind.__module__ not in libraries):
-            self.builds_module |= isinstance(thing, Struct) and not isinstance(thing, Composite)
+        elif make := _empty_factory(thing, kind.__module__ not in libraries):
+            self.builds_module |= isinstance(thing, PyTreeNode) and not isinstance(thing, CompositeTensor)
             self._empty.append((operand := self._step(make), thing, is_result))
             return operand
         if kind is not object and not callable(thing):
             self.unrepeatable = kind.__name__
         return self._constant(thing)
 
-    def _fill(self, operand: Operand, thing: Any, is_result: bool) -> None:
+    def _fill(self, operand: Ref, thing: Any, is_result: bool) -> None:
         """Apart from making it, since it may lie within itself."""
         if base := base_class(thing, *SEQUENCES):
             items = [self._operand(each, is_result) for each in contents(thing)]
@@ -134,7 +134,7 @@ class Planner:
                 )
         if inside := getattr(thing, "__dict__", None):
             self._step(functools.partial(_set_attributes, tuple(inside)), operand, *map(self._operand, inside.values()))
-        if isinstance(thing, Struct) or is_tracked(thing):
+        if isinstance(thing, PyTreeNode) or is_tracked(thing):
             self._step(track, operand)
 
 
@@ -147,19 +147,19 @@ def _can_make(base: Any, kind: type) -> bool:
     return True
 
 
-def _maker(thing: Any, is_users: bool) -> Callable[[], Any] | None:
+def _empty_factory(thing: Any, is_users: bool) -> Callable[[], Any] | None:
     """What gives an empty one like it."""
     if (kind := type(thing)) is types.CellType or kind is types.SimpleNamespace:
         return kind
     if kind in (collections.deque, collections.defaultdict):
         return functools.partial(kind, *([(), thing.maxlen] if kind is collections.deque else [thing.default_factory]))
-    if isinstance(thing, Stateful):
+    if isinstance(thing, StatefulNode):
         return type(thing)._blank
     base = base_class(thing, collections.OrderedDict, dict, *SEQUENCES)
     if (
         base
         or is_users
-        or isinstance(thing, Struct)
+        or isinstance(thing, PyTreeNode)
         or is_tracked(thing)
         or kind.__module__ in ("collections", "argparse")
     ):

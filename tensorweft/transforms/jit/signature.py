@@ -15,10 +15,10 @@ from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import classify
-from tensorweft.transforms.jit.host_arguments import is_operand, kind_of
-from tensorweft.transforms.pytree.nodes import CAPACITY, Composite, Struct
+from tensorweft.transforms.jit.host_arguments import is_host_argument, type_key
+from tensorweft.transforms.pytree.nodes import CAPACITY, CompositeTensor, PyTreeNode
 from tensorweft.transforms.pytree.tree import flatten, unflatten
-from tensorweft.transforms.pytree.wrappers import is_wrapper
+from tensorweft.transforms.pytree.wrappers import is_wrapped_layer
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _VALUES = (int, complex, str, bytes, enum.Enum, np.number, np.bool_, dtypes.DType)
@@ -33,13 +33,13 @@ class Static:
         self.value = value
 
 
-class Whole(Static):
+class ByReference(Static):
     """A container that the function gets as it is, like an object."""
 
     __slots__ = ()
 
 
-class Key(NamedTuple):
+class CacheKey(NamedTuple):
     structure: Hashable
     kinds: tuple[Hashable, ...]
     settings: Hashable
@@ -73,7 +73,7 @@ class Parameters:
         self.names |= {name for i, name in enumerate(positional) if i in self.numbers}
         self.numbers |= {i for i, name in enumerate(positional) if name in self.names}
 
-    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any], Key]:
+    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any], CacheKey]:
         """The arguments as one tree, its leaves, and the key of their trace."""
         if self.numbers or self.names:
             static = self.numbers
@@ -81,24 +81,24 @@ class Parameters:
             kwargs = {name: Static(x) if name in self.names else x for name, x in kwargs.items()}
         return self.read_tree((args, kwargs))
 
-    def read_tree(self, tree: Any) -> tuple[Any, list[Any], Key]:
-        leaves, structure = flatten(tree, is_object)
+    def read_tree(self, tree: Any) -> tuple[Any, list[Any], CacheKey]:
+        leaves, structure = flatten(tree, is_passed_by_reference)
         kinds: list[Hashable] = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 value = leaf._value
                 kinds.append((value.shape, value.dtype.name, value.backend))
-            elif is_operand(leaf):
-                kinds.append(kind_of(leaf))
+            elif is_host_argument(leaf):
+                kinds.append(type_key(leaf))
             elif type(leaf) is Static:
                 kinds.append(self._by_value(leaf.value, len(kinds), structure, leaves))
             elif _is_foreign_array(leaf):
                 leaves[len(kinds)] = array = _as_array(leaf)
-                kinds.append(kind_of(array))
+                kinds.append(type_key(array))
             else:
-                kinds.append((Static, _typed(leaf)))
+                kinds.append((Static, _typed_key(leaf)))
         defaults = dtypes.PYTHON_DEFAULTS[float].name, dtypes.imported(dtypes.int64).name
-        return tree, leaves, Key(structure, tuple(kinds), (find_backend(None), defaults, CAPACITY.get()))
+        return tree, leaves, CacheKey(structure, tuple(kinds), (find_backend(None), defaults, CAPACITY.get()))
 
     def _by_value(self, thing: Any, position: int, structure: Hashable, leaves: list[Any]) -> Hashable:
         try:
@@ -107,11 +107,11 @@ class Parameters:
             name = self._name_of(position, structure, len(leaves))
             message = f"{name} is static, so it must be hashable, but got {brief(thing)}. Make it a tuple or a number."
             raise invalid(TypeError, message, "jit") from None
-        return Static, _typed(thing)
+        return Static, _typed_key(thing)
 
     def names_of(self, tree: Any) -> list[str]:
         """For each leaf, its parameter if it is all of one, and else a description."""
-        found = [(name, x, flatten(x, is_object)[0]) for name, x in self._named(*tree)]
+        found = [(name, x, flatten(x, is_passed_by_reference)[0]) for name, x in self._named(*tree)]
         return [name if leaf is x else f"a part of {name}" for name, x, leaves in found for leaf in leaves]
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -124,7 +124,7 @@ class Parameters:
     def _name_of(self, position: int, structure: Hashable, count: int) -> str:
         return next(name for name, x in self._arguments(structure, range(count)).items() if position in flatten(x)[0])
 
-    def changes(self, before: Key, now: Key) -> list[str]:
+    def changes(self, before: CacheKey, now: CacheKey) -> list[str]:
         """The names of the arguments that differ."""
         old, new = (self._arguments(key.structure, map(Static, key.kinds)) for key in (before, now))
 
@@ -135,11 +135,11 @@ class Parameters:
         return [name for name in {**old, **new} if facts(old.get(name)) != facts(new.get(name))]
 
 
-def is_object(tree: Any) -> bool:
+def is_passed_by_reference(tree: Any) -> bool:
     """Whether it is a tree that the function gets as it is, and not as a copy: a module, or a dict with attributes."""
-    if isinstance(tree, Struct):
-        return not isinstance(tree, Composite)
-    return bool(getattr(tree, "__dict__", None)) if isinstance(tree, dict | list) else is_wrapper(tree)
+    if isinstance(tree, PyTreeNode):
+        return not isinstance(tree, CompositeTensor)
+    return bool(getattr(tree, "__dict__", None)) if isinstance(tree, dict | list) else is_wrapped_layer(tree)
 
 
 def _is_foreign_array(thing: Any) -> bool:
@@ -153,10 +153,10 @@ def _as_array(thing: Any) -> Any:
     return source.data
 
 
-def _typed(thing: Any) -> Any:
+def _typed_key(thing: Any) -> Any:
     """Tells 1 from 1.0 and from True. What an object holds is left to the guards."""
     if isinstance(thing, tuple):
-        return type(thing), *map(_typed, thing)
+        return type(thing), *map(_typed_key, thing)
     if type(thing) is float:
         return fingerprint(thing)
     return (type(thing), thing) if isinstance(thing, _VALUES) else type(thing)

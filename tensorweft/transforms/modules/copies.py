@@ -15,89 +15,89 @@ from tensorweft.engine.value import Value
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours
-from tensorweft.transforms.guards.reachable import Survey
-from tensorweft.transforms.modules.journal import Change, Journal, Stateful
+from tensorweft.transforms.guards.reachable import ReachableState
+from tensorweft.transforms.modules.journal import Change, Journal, StatefulNode
 from tensorweft.transforms.modules.lending import Lending
 from tensorweft.transforms.pytree.nodes import (
-    PLAIN,
-    Composite,
-    Struct,
+    IMMUTABLE_TYPES,
+    CompositeTensor,
+    PyTreeNode,
     attributes,
-    branches_of,
-    is_flat,
+    holds_only_scalars,
     items_of,
-    rebuilt,
+    node_children,
+    rebuild_node,
 )
-from tensorweft.transforms.pytree.tree import children, holds_structs, leaves, ties, with_branches, with_leaves
-from tensorweft.transforms.pytree.wrappers import inner, is_wrapper
+from tensorweft.transforms.pytree.tree import children, holds_nodes, leaves, tied_leaves, with_children, with_leaves
+from tensorweft.transforms.pytree.wrappers import is_wrapped_layer, unwrap_once
 
 T = TypeVar("T")
 Memo = dict[int, Any]
 """By the id of each thing, what takes its place."""
 
 
-def modules_in(tree: Any, nested: bool = False) -> list[Stateful]:
+def modules_in(tree: Any, nested: bool = False) -> list[StatefulNode]:
     """The outermost ones, or also those within them."""
     if type(tree) is Tensor or tree is None:
         return []
-    if isinstance(tree, Stateful):
-        return [tree, *modules_in(branches_of(tree), True)] if nested else [tree]
+    if isinstance(tree, StatefulNode):
+        return [tree, *modules_in(node_children(tree), True)] if nested else [tree]
     if not isinstance(tree, dict | list | tuple):
-        return modules_in(inner(tree), nested) if is_wrapper(tree) else []
+        return modules_in(unwrap_once(tree), nested) if is_wrapped_layer(tree) else []
     return [module for branch in items_of(tree) if type(branch) is not Tensor for module in modules_in(branch, nested)]
 
 
-def copied(tree: Any, replacements: Iterable[Any]) -> Any:
+def copy_with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
     """`with_leaves`, where a module keeps its ties, and its stored functions use the copy."""
-    if not holds_structs(tree):
+    if not holds_nodes(tree):
         return with_leaves(tree, replacements)
-    return Copy(tree, tied(list(replacements), ties(tree))).tree
+    return TreeCopy(tree, retie(list(replacements), tied_leaves(tree))).tree
 
 
-def tied(found: Sequence[Any], repeats: dict[int, int]) -> list[Any]:
-    """The leaves, where each that `ties` gives as a repeat is the first one."""
+def retie(found: Sequence[Any], repeats: dict[int, int]) -> list[Any]:
+    """The leaves, where each that `tied_leaves` gives as a repeat is the first one."""
     return [found[repeats.get(i, i)] for i in range(len(found))]
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+def tree_map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     """A copy with `function` applied to each tensor in order, and the other leaves as they are."""
     if tree is None or type(tree) is Tensor:
         return None if tree is None else function(tree)
-    return copied(tree, [function(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)])
+    return copy_with_leaves(tree, [function(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)])
 
 
-def template(tree: Any, keep_others: bool = False) -> Any:
-    """For `copied`: the same tree, which holds no elements. Leaves that are no tensors are dropped, or kept."""
+def abstract_copy(tree: Any, keep_others: bool = False) -> Any:
+    """For `copy_with_leaves`: the same tree, which holds no elements. Leaves that are no tensors are dropped, or kept."""
     looks = [Tensor(Value(x._value)) if isinstance(x, Tensor) else x if keep_others else ... for x in leaves(tree)]
-    return copied(tree, looks)
+    return copy_with_leaves(tree, looks)
 
 
-def redirect(places: Iterable[tuple[Struct, str]], replacements: Memo) -> None:
+def redirect_functions(places: Iterable[tuple[PyTreeNode, str]], replacements: Memo) -> None:
     """Have the functions in these attributes use the replacements."""
-    redirected = functools.partial(Copy((), ())._redirected, dict(replacements))
+    redirected = functools.partial(TreeCopy((), ())._redirected, dict(replacements))
     for module, name in places:
-        vars(module)[name] = _with_functions(vars(module)[name], redirected)
+        vars(module)[name] = _redirect_in_container(vars(module)[name], redirected)
 
 
-def themselves(modules: Iterable[Stateful], but: Container[int] = ()) -> Memo:
-    """For `Copy`: keep these modules, but for those with the given ids."""
+def uncopied(modules: Iterable[StatefulNode], but: Container[int] = ()) -> Memo:
+    """For `TreeCopy`: keep these modules, but for those with the given ids."""
     return {id(module): module for module in modules if id(module) not in but}
 
 
-def _one_by_one(replacements: Iterable[Any]) -> Callable[[Any], Any]:
+def _in_order(replacements: Iterable[Any]) -> Callable[[Any], Any]:
     remaining = iter(replacements)
     return lambda _: next(remaining)
 
 
-class Copy:
+class TreeCopy:
     """A tree with other leaves, given in order or by a function of each. What `kept` has for a module is not copied."""
 
     def __init__(self, tree: Any, replacements: Iterable[Any] | Callable[[Any], Any], kept: Memo | None = None) -> None:
-        self._replace = replacements if callable(replacements) else _one_by_one(replacements)
+        self._replace = replacements if callable(replacements) else _in_order(replacements)
         self._kept = kept or {}
         self._originals: Memo = {}
         self._held: list[Any] = []  # so that no id is used again
-        self.modules: list[Stateful] = []
+        self.modules: list[StatefulNode] = []
         self.has_composites = False
         self.tree = self._copied(tree, None)
         self._journal = Journal(None)
@@ -115,14 +115,14 @@ class Copy:
             for leaf in leaves(thing):
                 self._replace(leaf)
             return memo[id(thing)] if memo and id(thing) in memo else self._kept[id(thing)]
-        is_outermost, first = memo is None and isinstance(thing, Stateful), len(self.modules)
+        is_outermost, first = memo is None and isinstance(thing, StatefulNode), len(self.modules)
         memo = {} if is_outermost else memo
         made = {key: self._copied(branch, memo) for key, branch in [*branches.items()]}
-        twin = rebuilt(thing, made) if isinstance(thing, Struct) else with_branches(thing, list(made.values()))
-        self.has_composites |= issubclass(type(thing), Composite)
+        twin = rebuild_node(thing, made) if isinstance(thing, PyTreeNode) else with_children(thing, list(made.values()))
+        self.has_composites |= issubclass(type(thing), CompositeTensor)
         if memo is not None:
             self._paired(thing, twin, memo)
-            self.modules += [twin] if isinstance(twin, Stateful) else []
+            self.modules += [twin] if isinstance(twin, StatefulNode) else []
             if is_outermost:
                 self._redirect(self.modules[first:], memo)
         return twin
@@ -132,29 +132,29 @@ class Copy:
         self._held += [original, twin]
         if twin is not original and twin is not None:
             self._originals[id(twin)] = original
-            if isinstance(twin, Stateful):
+            if isinstance(twin, StatefulNode):
                 self._originals[id(attributes(twin))] = attributes(original)
         return twin
 
-    def _redirect(self, twins: list[Stateful], memo: Memo) -> None:
+    def _redirect(self, twins: list[StatefulNode], memo: Memo) -> None:
         """Have the functions among their settings use the copies, in place of the originals."""
         redirected = functools.partial(self._redirected, memo)
         for twin in twins:
             inside, original = attributes(twin), self._originals[id(twin)]
             for name, each in attributes(original).copy().items():
-                if type(each) in PLAIN or type(each) is Tensor or name not in inside:
+                if type(each) in IMMUTABLE_TYPES or type(each) is Tensor or name not in inside:
                     continue
                 if name not in inside["_branches"]:
                     inside[name] = redirected(each, True)
                 elif issubclass(type(each), dict | list | tuple):
-                    inside[name] = _with_functions(inside[name], redirected)
+                    inside[name] = _redirect_in_container(inside[name], redirected)
 
     def _redirected(self, memo: Memo, thing: Any, is_setting: bool = False) -> Any:
-        if type(thing) in PLAIN or isinstance(thing, Tensor | Struct) or id(thing) in memo:
+        if type(thing) in IMMUTABLE_TYPES or isinstance(thing, Tensor | PyTreeNode) or id(thing) in memo:
             return memo.get(id(thing), thing)
         memo[id(thing)] = thing  # it may lead back to itself
         is_own = is_setting and type(thing) in (list, dict)
-        twin = _with_parts(thing, functools.partial(self._redirected, memo, is_setting=is_own), memo, is_own)
+        twin = _redirect_referents(thing, functools.partial(self._redirected, memo, is_setting=is_own), memo, is_own)
         del memo[id(thing)]
         return self._paired(thing, twin, memo)
 
@@ -179,11 +179,11 @@ class Copy:
         if isinstance(value, Tensor):
             return convert(value)
         if isinstance(value, dict | list | tuple):
-            return with_branches(value, [self.outside(each, convert) for each in (children(value) or {}).values()])
-        if not isinstance(value, Struct):
+            return with_children(value, [self.outside(each, convert) for each in (children(value) or {}).values()])
+        if not isinstance(value, PyTreeNode):
             return value
         new = [self.outside(leaf, convert) for leaf in leaves(value)]
-        return value if all(map(operator.is_, new, leaves(value))) else copied(value, new)
+        return value if all(map(operator.is_, new, leaves(value))) else copy_with_leaves(value, new)
 
     def put_back(self) -> None:
         """For a copy whose tensors are like the original's."""
@@ -191,7 +191,7 @@ class Copy:
             change.put(self.outside(change.after, lambda x: x))
 
 
-def call_on_copy(originals: list[Any], twin: Copy, function: Callable[[], T], name: str) -> T:
+def call_on_copy(originals: list[Any], twin: TreeCopy, function: Callable[[], T], name: str) -> T:
     """Call `function`, and raise if the modules of `twin` reach the `originals` by a way that was not redirected."""
     bases = {id(base): base for x in originals if isinstance(x, Tensor) and type(base := base_of(x)) is Tensor}
     if not bases:
@@ -199,7 +199,7 @@ def call_on_copy(originals: list[Any], twin: Copy, function: Callable[[], T], na
     lending = Lending(None)
     result = lending.run([(base, base._snapshot()) for base in bases.values()], function)
     if lending.read:  # which is rare, so the search can be thorough: with `vars` no attribute is ruled out
-        for x in Survey((twin.modules, vars)).tensors():
+        for x in ReachableState((twin.modules, vars)).tensors():
             if id(base_of(x)) in lending.read:
                 message = (
                     f"each call gets a copy of the module with tensors of its own, but one reaches the original's "
@@ -209,31 +209,31 @@ def call_on_copy(originals: list[Any], twin: Copy, function: Callable[[], T], na
     return result
 
 
-def _with_functions(branch: Any, redirected: Callable[[Any], Any]) -> Any:
+def _redirect_in_container(branch: Any, redirected: Callable[[Any], Any]) -> Any:
     """For the functions that lie beside layers, in a container that is already a copy."""
     if isinstance(branch, tuple):
-        return with_branches(branch, [_with_functions(each, redirected) for each in branch])
+        return with_children(branch, [_redirect_in_container(each, redirected) for each in branch])
     if not isinstance(branch, dict | list):
         return redirected(branch)
     for key, each in [*(children(branch) or {}).items()]:
-        branch[key] = _with_functions(each, redirected)
+        branch[key] = _redirect_in_container(each, redirected)
     return branch
 
 
-def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always: bool) -> Any:
+def _redirect_referents(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always: bool) -> Any:
     """The thing with what it refers to redirected. It is itself if that changes nothing, unless `always`."""
 
     def parts(old: Iterable[Any]) -> list[Any] | None:
         new = list(map(redirected, old := list(old)))
         return new if always or any(a is not b for a, b in zip(old, new, strict=True)) else None
 
-    if type(thing) in (list, dict) and is_flat(thing):
+    if type(thing) in (list, dict) and holds_only_scalars(thing):
         return thing.copy() if always else thing
     if isinstance(thing, dict | list | tuple):
         if (new := parts(items_of(thing))) is not None:
-            return with_branches(thing, new)
+            return with_children(thing, new)
     elif type(thing) is types.FunctionType:
-        return _with_variables(thing, redirected, memo)
+        return _redirect_variables(thing, redirected, memo)
     elif type(thing) is types.MethodType:
         if new := parts([thing.__func__, thing.__self__]):
             return types.MethodType(*new)
@@ -243,11 +243,11 @@ def _with_parts(thing: Any, redirected: Callable[[Any], Any], memo: Memo, always
     elif type(thing) is weakref.ref:
         return weakref.ref(memo[id(thing())]) if id(thing()) in memo else thing
     elif callable(thing) and not isinstance(thing, type):
-        return _with_attributes(thing, redirected)
+        return _redirect_attributes(thing, redirected)
     return thing
 
 
-def _with_attributes(thing: Any, redirected: Callable[[Any], Any]) -> Any:
+def _redirect_attributes(thing: Any, redirected: Callable[[Any], Any]) -> Any:
     changed = {name: new for name, old in getattr(thing, "__dict__", {}).items() if (new := redirected(old)) is not old}
     if not changed or (twin := copy.copy(thing)) is thing:
         return thing
@@ -255,7 +255,7 @@ def _with_attributes(thing: Any, redirected: Callable[[Any], Any]) -> Any:
     return twin
 
 
-def _with_variables(function: types.FunctionType, redirected: Callable[[Any], Any], memo: Memo) -> Any:
+def _redirect_variables(function: types.FunctionType, redirected: Callable[[Any], Any], memo: Memo) -> Any:
     def cell(old: types.CellType) -> types.CellType:
         try:
             contents = old.cell_contents

@@ -20,19 +20,26 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Value
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
-from tensorweft.transforms.pytree.nodes import PLAIN, Composite, Struct, attributes, is_flat, items_of
+from tensorweft.transforms.pytree.nodes import (
+    IMMUTABLE_TYPES,
+    CompositeTensor,
+    PyTreeNode,
+    attributes,
+    holds_only_scalars,
+    items_of,
+)
 
 T = TypeVar("T")
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
 
 _CONTAINERS = (list, dict, deque, set)
-_FLAT = PLAIN | {Tensor}
+_LEAF_TYPES = IMMUTABLE_TYPES | {Tensor}
 _LIBRARIES = Libraries()
 _attribute = object.__getattribute__
 
 
-class Stateful(Struct):
+class StatefulNode(PyTreeNode):
     """A struct that the function of a transform may assign to, as it could in eager code."""
 
     _buffers: frozenset[str] = frozenset()
@@ -77,7 +84,7 @@ class Stateful(Struct):
 class Change(NamedTuple):
     """Of one entry of `holder`, which is the attributes of `module` or a container within its attribute `name`."""
 
-    module: Stateful
+    module: StatefulNode
     name: str
     holder: Any
     key: Any
@@ -117,11 +124,11 @@ class Journal:
     def __init__(self, parent: Journal | None = ABSENT) -> None:
         """By default it lies within the running one."""
         self.parent = JOURNAL.get() if parent is ABSENT else parent
-        self.modules: dict[int, Stateful | None] = {}
+        self.modules: dict[int, StatefulNode | None] = {}
         """By id. None stands for one that the function made, and that is its own affair."""
-        self._before: dict[int, tuple[Stateful, str | None, Any, Any]] = {}
+        self._before: dict[int, tuple[StatefulNode, str | None, Any, Any]] = {}
 
-    def note(self, module: Stateful) -> None:
+    def note(self, module: StatefulNode) -> None:
         if id(module) in self.modules:
             return
         if self.parent:
@@ -129,16 +136,16 @@ class Journal:
         inside = attributes(module)
         self._before[id(inside)] = module, None, inside, (before := inside.copy())
         for name, each in before.items():
-            if type(each) not in _FLAT and not issubclass(type(each), Stateful):
+            if type(each) not in _LEAF_TYPES and not issubclass(type(each), StatefulNode):
                 self._note_within(module, name, each)
         self.modules[id(module)] = module
 
-    def _note_within(self, module: Stateful, name: str, thing: Any) -> None:
-        if (holder := _holder(thing)) is None or id(holder) in self._before:
+    def _note_within(self, module: StatefulNode, name: str, thing: Any) -> None:
+        if (holder := _container_of(thing)) is None or id(holder) in self._before:
             return
         if not isinstance(holder, tuple):
             self._before[id(holder)] = module, name, holder, dict(holder) if isinstance(holder, dict) else [*holder]
-        if not _FLAT.issuperset(map(type, items := items_of(holder))):
+        if not _LEAF_TYPES.issuperset(map(type, items := items_of(holder))):
             for each in items:
                 self._note_within(module, name, each)
 
@@ -178,19 +185,19 @@ class Journal:
         modules = (each for each in self.modules.values() if each is not None)
         pending: list[Any] = [values] if values else list(map(attributes, modules))
         for holder in pending:
-            for each in () if is_flat(holder) else items_of(holder):
-                if (kind := type(each)) in PLAIN:
+            for each in () if holds_only_scalars(holder) else items_of(holder):
+                if (kind := type(each)) in IMMUTABLE_TYPES:
                     continue
                 if issubclass(kind, Tensor):
                     found[id(each)] = each
                 elif id(each) not in seen:
                     seen.add(id(each))
-                    if not issubclass(kind, Struct):
-                        if (inner := _holder(each)) is not None:
+                    if not issubclass(kind, PyTreeNode):
+                        if (inner := _container_of(each)) is not None:
                             pending.append(inner)
                         elif is_users_object(each):
                             pending.append(getattr(each, "__dict__", ()))
-                    elif issubclass(kind, Composite) or self.modules.get(id(each), ABSENT) is None:
+                    elif issubclass(kind, CompositeTensor) or self.modules.get(id(each), ABSENT) is None:
                         pending.append(attributes(each))
         return list(found.values())
 
@@ -199,7 +206,7 @@ JOURNAL: ContextVar[Journal | None] = ContextVar("tensorweft_journal", default=N
 _running = JOURNAL.get
 
 
-def undone(function: Callable[..., T], *args: Any) -> T:
+def call_and_undo(function: Callable[..., T], *args: Any) -> T:
     """Call a function whose assignments do not count, such as one that is only traced for the looks of its results."""
     journal = Journal()
     try:
@@ -220,14 +227,14 @@ def peek(cell: Tensor) -> Value:
 def is_same(a: Any, b: Any) -> bool:
     if type(a) is tuple and type(b) is tuple and len(a) == len(b):
         return all(map(is_same, a, b))
-    return a is b or (type(a) is type(b) and type(a) in PLAIN and a == b)
+    return a is b or (type(a) is type(b) and type(a) in IMMUTABLE_TYPES and a == b)
 
 
-def _holder(thing: Any) -> Any:
+def _container_of(thing: Any) -> Any:
     """The container that it is, or the attributes of an object that is only a record. None for anything else."""
     if issubclass(kind := type(thing), (*_CONTAINERS, tuple)):
         return thing
-    is_record = kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and not issubclass(kind, Struct))
+    is_record = kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and not issubclass(kind, PyTreeNode))
     return getattr(thing, "__dict__", None) if is_record else None
 
 

@@ -12,7 +12,7 @@ from tensorweft.engine.value import Concrete, Value
 from tensorweft.ops._shared import views
 from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.modules.journal import Change, Journal, peek
-from tensorweft.transforms.modules.thread_taint import Taint, is_for_results, waits_in
+from tensorweft.transforms.modules.thread_taint import Taint, blocking_calls, waits_for_results
 
 T = TypeVar("T")
 
@@ -33,9 +33,9 @@ class Lending(Loan):
         self._thread = threading.get_ident()
 
     def for_other_thread(self, cell: Tensor, value: Value) -> Value:
-        if self.interpreter and (waits := waits_in(self._thread)):
+        if self.interpreter and (waits := blocking_calls(self._thread)):
             self.read_by_others.add(id(cell))
-            if is_for_results(waits):
+            if waits_for_results(waits):
                 self.taint = taint = self.taint or Taint()
                 return taint.mark(value)
         return value
@@ -90,7 +90,7 @@ class Lending(Loan):
             family.release()
             if (stand_in := self.stand_ins.get(id(cell))) is not None and stand_in._value is not unchanged:
                 views.replace(cell, Tensor(self._inner(stand_in._value)))
-                hide(cell)
+                shield_from_threads(cell)
             self.stand_ins.pop(id(cell), None)
 
     def _inner(self, value: Value) -> Value:
@@ -109,7 +109,7 @@ class Lending(Loan):
             cell._value = Outdated(cell._value)
 
 
-def hide(x: Tensor) -> None:
+def shield_from_threads(x: Tensor) -> None:
     """`x` is put in a module, where other threads may find it. Those get its elements, and not its derivative."""
     if LOAN.get() is None or TRACE.get() or type(cell := views.base_of(x)) is not Tensor:
         return

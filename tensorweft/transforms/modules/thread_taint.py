@@ -18,7 +18,7 @@ _THREADING = {"concurrent", "multiprocessing", "queue", "threading"}
 _FOR_RESULTS = {"as_completed", "get", "join", "result", "start"}
 
 
-def waits_in(thread: int) -> set[str]:
+def blocking_calls(thread: int) -> set[str]:
     """The names of the standard library's functions in which the thread waits for another. None if it runs."""
     frame, names = sys._current_frames().get(thread), set()
     if frame is not None and frame.f_globals is vars(threading):
@@ -28,7 +28,7 @@ def waits_in(thread: int) -> set[str]:
     return names
 
 
-def is_for_results(waits: set[str]) -> bool:
+def waits_for_results(waits: set[str]) -> bool:
     """As `Future.result` and `Thread.join` are, and a barrier is not."""
     return not _FOR_RESULTS.isdisjoint(waits)
 

@@ -22,42 +22,42 @@ from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours, package_of
 from tensorweft.transforms.modules.journal import is_users_object
-from tensorweft.transforms.modules.parents import Holders, contents
-from tensorweft.transforms.pytree.nodes import SCALARS, Struct, attributes, is_flat, items_of
-from tensorweft.transforms.pytree.wrappers import Wrapper, inner, is_wrapper, layer_in
+from tensorweft.transforms.modules.parents import ParentIndex, tensors_and_nodes
+from tensorweft.transforms.pytree.nodes import SCALAR_TYPES, PyTreeNode, attributes, holds_only_scalars, items_of
+from tensorweft.transforms.pytree.wrappers import Wrapper, is_wrapped_layer, layer_in, unwrap_once
 
-_INERT = SCALARS | {Tensor}
-_OURS = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}
+_INERT = SCALAR_TYPES | {Tensor}
+_BOOKKEEPING = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}
 _FUNCTIONS = types.FunctionType, types.MethodType, functools.partial
 _RECORDS = {"argparse", "queue", "types"}
 """The standard library's modules whose objects keep what they are given."""
-_CLOSED = {*sys.stdlib_module_names, "jax", "jaxlib", "numpy", "tensorweft", "torch"} - _RECORDS
+_OPAQUE_PACKAGES = {*sys.stdlib_module_names, "jax", "jaxlib", "numpy", "tensorweft", "torch"} - _RECORDS
 _DEFINED_IN_PYTHON = 1 << 9  # a class's flag
 
 
-def check_assignment(module: Struct, name: str, value: Any) -> None:
-    """Raise if `value` surely hides a layer. A module that may yet come to hold `module` is left to `check_tree`."""
-    if type(value) in _INERT or issubclass(type(value), Struct):
+def check_assignment(module: PyTreeNode, name: str, value: Any) -> None:
+    """Raise if `value` surely hides a layer. A module that may yet come to hold `module` is left to `check_registered`."""
+    if type(value) in _INERT or issubclass(type(value), PyTreeNode):
         return
-    visible = {id(module), *map(id, contents(value))}
-    layers = [x for x in _reached(value, _parts) if id(x) not in visible and layer_in(x) is not None]
+    visible = {id(module), *map(id, tensors_and_nodes(value))}
+    layers = [x for x in _reachable(value, _referents) if id(x) not in visible and layer_in(x) is not None]
     if not layers:
         return
-    own = _Walk([value, *(x for key, x in attributes(module).items() if key != name)])
-    stored = {id(x) for x in _reached(value, lambda x: () if callable(x) else _parts(x))}
+    own = _Inventory([value, *(x for key, x in attributes(module).items() if key != name)])
+    stored = {id(x) for x in _reachable(value, lambda x: () if callable(x) else _referents(x))}
     for layer in layers:
-        is_sure = is_basic(layer) or (id(layer) in stored and not _is_being_made(layer))
-        if is_sure and own.misses(layer, module) and all(each is module for each in Holders().direct(layer)):
+        is_sure = is_builtin_layer(layer) or (id(layer) in stored and not _is_under_construction(layer))
+        if is_sure and own.misses(layer, module) and all(each is module for each in ParentIndex().direct(layer)):
             _refuse(module, name, layer)
 
 
-def check_tensors(module: Struct, name: str, value: Any) -> None:
+def check_tensors(module: PyTreeNode, name: str, value: Any) -> None:
     """Raise if `value` keeps float tensors in objects or partial functions, and no module has them."""
-    visible = set(map(id, contents([value, attributes(module)])))
+    visible = set(map(id, tensors_and_nodes([value, attributes(module)])))
     # An object that refers to the module, as a trainer does, is around it, and has tensors of its own.
-    found = _reached(value, lambda x: () if any(each is module for each in _fields(x)) else _fields(x))
+    found = _reachable(value, lambda x: () if any(each is module for each in _fields(x)) else _fields(x))
     floats = [x for x in found if type(x) is Tensor and id(x) not in visible and x.dtype.kind == "f"]
-    holders = Holders() if floats else None
+    holders = ParentIndex() if floats else None
     for x in floats:
         if holders and not (holders.direct(x) or holders.direct(base_of(x))):
             message = (
@@ -68,31 +68,31 @@ def check_tensors(module: Struct, name: str, value: Any) -> None:
             raise invalid(TypeError, message, type(module).__name__)
 
 
-def check_tree(tree: Any) -> None:
+def check_registered(tree: Any) -> None:
     """Raise if a module in `tree` hides a layer, unless that is a part of the model around it."""
     if type(tree) is Tensor:
         return
-    own = _Walk(tree)
+    own = _Inventory(tree)
     originals = [each for each in own.structs.values() if "_branches" not in attributes(each)]
     for struct in originals:
         struct._check_contents()
     classes = {type(each): each for each in originals if not type(each).__module__.startswith("tensorweft.")}
     shared = [(x, *item) for kind, x in classes.items() for item in _class_layers(kind) if item[0] not in attributes(x)]
     for holder, name, thing in own.objects + shared:
-        for layer in _reached(thing, _parts):
-            if layer_in(layer) is not None and own.misses(layer, holder) and not _is_being_made(layer):
-                around = _Walk(list(Holders().outermost(holder).values()))
+        for layer in _reachable(thing, _referents):
+            if layer_in(layer) is not None and own.misses(layer, holder) and not _is_under_construction(layer):
+                around = _Inventory(list(ParentIndex().outermost(holder).values()))
                 if around.misses(layer, holder):
                     _refuse(holder, name, layer)
 
 
-def has_objects(module: Struct) -> bool:
+def has_opaque_attributes(module: PyTreeNode) -> bool:
     """Whether its own attributes hold anything in which a layer could hide."""
-    own = [x for name, x in attributes(module).items() if type(x) not in _INERT and name not in _OURS]
-    return any(_Walk(x, module).objects for x in own if not issubclass(type(x), Struct))
+    own = [x for name, x in attributes(module).items() if type(x) not in _INERT and name not in _BOOKKEEPING]
+    return any(_Inventory(x, module).objects for x in own if not issubclass(type(x), PyTreeNode))
 
 
-def _is_being_made(layer: Struct) -> bool:
+def _is_under_construction(layer: PyTreeNode) -> bool:
     frame: Any = sys._getframe()
     while frame and not (frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is layer):
         frame = frame.f_back
@@ -102,21 +102,21 @@ def _is_being_made(layer: Struct) -> bool:
 def _class_layers(kind: type) -> Iterator[tuple[str, Any]]:
     for each in kind.__mro__:
         if each is not object and not each.__module__.startswith("tensorweft."):
-            yield from ((name, x) for name, x in vars(each).items() if issubclass(type(x), Struct))
+            yield from ((name, x) for name, x in vars(each).items() if issubclass(type(x), PyTreeNode))
 
 
-def is_basic(layer: Struct) -> bool:
+def is_builtin_layer(layer: PyTreeNode) -> bool:
     """Whether it is one of our layers, such as `Linear`, and no container or model of the user's."""
     package, _, file = type(layer).__module__.rpartition(".")
     return package == "tensorweft.nn" and file not in ("_containers", "_module")
 
 
-def functions_in(tree: Any) -> list[tuple[Struct, str]]:
+def callable_attributes(tree: Any) -> list[tuple[PyTreeNode, str]]:
     """The modules and attributes that have a function, or another object that can be called."""
-    return [(holder, name) for holder, name, thing in _Walk(tree).objects if callable(thing)]
+    return [(holder, name) for holder, name, thing in _Inventory(tree).objects if callable(thing)]
 
 
-def _refuse(module: Struct, name: str, layer: Struct) -> NoReturn:
+def _refuse(module: PyTreeNode, name: str, layer: PyTreeNode) -> NoReturn:
     message = (
         f"{name!r} refers to a {type(layer).__name__} that is no part of the model, and would be left out of training, "
         "state_dict, to and eval. Assign that layer to an attribute first, or keep it in a list, a tuple or a dict. "
@@ -125,29 +125,33 @@ def _refuse(module: Struct, name: str, layer: Struct) -> NoReturn:
     raise invalid(TypeError, message, type(module).__name__)
 
 
-class _Walk:
+class _Inventory:
     """The structs and tensors in a tree, and the other objects in its modules, each with its module and attribute."""
 
     def __init__(self, tree: Any, holder: Any = None) -> None:
-        self.structs: dict[int, Struct] = {}
-        self.objects: list[tuple[Struct, str, Any]] = []
+        self.structs: dict[int, PyTreeNode] = {}
+        self.objects: list[tuple[PyTreeNode, str, Any]] = []
         self._tree = tree
         pending: list[tuple[Any, str, Any]] = [(holder, "", tree)]
         seen = set()
         while pending:
             holder, name, thing = pending.pop()
-            if (place := id(thing) if issubclass(type(thing), Struct) else (id(holder), name, id(thing))) in seen:
+            if (place := id(thing) if issubclass(type(thing), PyTreeNode) else (id(holder), name, id(thing))) in seen:
                 continue
             seen.add(place)
-            if issubclass(kind := type(thing), Struct):
+            if issubclass(kind := type(thing), PyTreeNode):
                 self.structs[id(thing)] = thing
                 # The settings of a copy, such as a gradient, refer to the layers of its original.
                 holder = None if "_branches" in (inside := attributes(thing)) else thing
-                pending += [(holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _OURS]
+                pending += [
+                    (holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _BOOKKEEPING
+                ]
             elif issubclass(kind, dict | list | tuple):
-                pending += [(holder, name, x) for x in ([] if is_flat(thing) else _holding(items_of(thing)))]
-            elif is_wrapper(thing):
-                pending.append((holder, name, inner(thing)))
+                pending += [
+                    (holder, name, x) for x in ([] if holds_only_scalars(thing) else _non_inert(items_of(thing)))
+                ]
+            elif is_wrapped_layer(thing):
+                pending.append((holder, name, unwrap_once(thing)))
                 if holder is not None and kind is functools.partial:
                     self.objects.append((holder, name, (thing.args, thing.keywords)))
             elif holder is not None and not issubclass(kind, Tensor):
@@ -155,23 +159,23 @@ class _Walk:
 
     @functools.cached_property
     def tensors(self) -> set[int]:
-        found = contents([self._tree, *map(attributes, self.structs.values())])
+        found = tensors_and_nodes([self._tree, *map(attributes, self.structs.values())])
         return {id(x) for x in found if isinstance(x, Tensor)}
 
-    def misses(self, layer: Struct, holder: Struct) -> bool:
+    def misses(self, layer: PyTreeNode, holder: PyTreeNode) -> bool:
         """Whether the layer has tensors or a mode that this tree lacks, and is not one of the holder's parents."""
-        if id(layer) in self.structs or id(holder) in (other := _Walk(layer)).structs:
+        if id(layer) in self.structs or id(holder) in (other := _Inventory(layer)).structs:
             return False
         others = [x for key, x in other.structs.items() if key not in self.structs]
-        return bool(other.tensors - self.tensors) or any(map(_has_modes, others))
+        return bool(other.tensors - self.tensors) or any(map(_uses_training_mode, others))
 
 
-def _has_modes(layer: Struct) -> bool:
+def _uses_training_mode(layer: PyTreeNode) -> bool:
     code = getattr(getattr(type(layer), "forward", None), "__code__", None)
     return code is not None and "training" in code.co_names
 
 
-def _holding(things: list[Any]) -> list[Any]:
+def _non_inert(things: list[Any]) -> list[Any]:
     """Those that may hold a layer."""
     return [x for x in things if type(x) not in _INERT]
 
@@ -179,30 +183,30 @@ def _holding(things: list[Any]) -> list[Any]:
 def _fields(thing: Any) -> Iterable[Any]:
     """What a container, a partial function or an object of the user's holds. A closure's tensors are constants."""
     if issubclass(kind := type(thing), dict | list | tuple | collections.deque):
-        return () if is_flat(thing) else items_of(thing)
+        return () if holds_only_scalars(thing) else items_of(thing)
     if issubclass(kind, functools.partial):
         return [thing.func, *thing.args, *thing.keywords.values()]
     if issubclass(kind, Wrapper):
-        return [inner(thing)]
+        return [unwrap_once(thing)]
     is_record = kind in (types.SimpleNamespace, argparse.Namespace) or dataclasses.is_dataclass(kind)
     if is_record or is_users_object(thing):
         return [*getattr(thing, "__dict__", {}).values(), *gc.get_referents(thing)]  # the latter has the slots
     return ()
 
 
-def _parts(thing: Any) -> Iterable[Any]:
+def _referents(thing: Any) -> Iterable[Any]:
     """What it refers to. A weak reference refers to nothing, and neither does a library's object, such as a logger."""
     kind = type(thing)
     if kind is types.FunctionType:
         return _variables(thing)
     if kind is np.ndarray:
         return thing.ravel().tolist() if thing.dtype.hasobject else ()
-    if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and is_flat(thing)):
+    if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and holds_only_scalars(thing)):
         return ()
     package = package_of(kind.__module__)
-    is_open = package not in _CLOSED or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
+    is_open = package not in _OPAQUE_PACKAGES or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
     if is_open or issubclass(kind, (Collection, types.CellType, *_FUNCTIONS)):
-        return _holding(gc.get_referents(thing))
+        return _non_inert(gc.get_referents(thing))
     return [getattr(thing, "__dict__", {}).get("__wrapped__")] if package == "tensorweft" else ()
 
 
@@ -221,13 +225,13 @@ def _global_names(code: types.CodeType) -> frozenset[str]:
     return frozenset(each.argval for each in instructions if each.opname == "LOAD_GLOBAL")
 
 
-def _reached(start: Any, parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+def _reachable(start: Any, parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
     """The structs and tensors that it leads to, without looking into them."""
     pending, seen = [start], {}
     while pending:
         if id(thing := pending.pop()) not in seen:
             seen[id(thing)] = thing
-            if issubclass(type(thing), Struct | Tensor):
+            if issubclass(type(thing), PyTreeNode | Tensor):
                 yield thing
             else:
                 pending += parts(thing)

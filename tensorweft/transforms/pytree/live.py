@@ -17,5 +17,5 @@ def is_tracked(thing: object) -> bool:
     return id(thing) in _ALIVE
 
 
-def alive() -> list[Any]:
+def live_objects() -> list[Any]:
     return [struct for reference in _ALIVE.copy().values() if (struct := reference()) is not None]

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, Self
 
 from tensorweft.engine.tensor import Tensor
 from tensorweft.transforms.pytree.live import track
-from tensorweft.transforms.pytree.wrappers import around, is_wrapper, layer_in
+from tensorweft.transforms.pytree.wrappers import is_wrapped_layer, layer_in, rewrap_innermost
 
-SCALARS = frozenset([bool, int, float, complex, str, bytes, type(None)])
-PLAIN = SCALARS | {frozenset}
+SCALAR_TYPES = frozenset([bool, int, float, complex, str, bytes, type(None)])
+IMMUTABLE_TYPES = SCALAR_TYPES | {frozenset}
 """The types of the settings that cannot change, and that no walk looks into."""
 
 CAPACITY: ContextVar[int | None] = ContextVar("tensorweft_capacity", default=None)
 """The most entries that a trace pads a composite to."""
 
-RESTORE_LISTENERS: list[Callable[["Struct"], None]] = []
+RESTORE_LISTENERS: list[Callable[["PyTreeNode"], None]] = []
 """Each is told of every struct that has been unpickled or copied."""
 
 
-class Struct:
+class PyTreeNode:
     """Its attributes that hold tensors or structs, bare or in containers, are branches. The others are settings."""
 
     _branches: frozenset[str] = frozenset()
@@ -51,7 +51,7 @@ class Struct:
             listener(self)
 
 
-class Composite(Struct):
+class CompositeTensor(PyTreeNode):
     """A struct that stands for one tensor, as a sparse one does: its `values`, and integers that say where they lie."""
 
     values: Any
@@ -60,7 +60,7 @@ class Composite(Struct):
     dtype: Any
 
     def _elements(self) -> Tensor:
-        elements: Tensor = self.values._elements() if isinstance(self.values, Composite) else self.values
+        elements: Tensor = self.values._elements() if isinstance(self.values, CompositeTensor) else self.values
         return elements
 
     def _with_elements(self, elements: Tensor) -> Self:
@@ -93,27 +93,27 @@ class _OwnWrapper(NamedTuple):
     wrapper: Any
 
 
-class Form:
+class NodeDef:
     """All of a struct but its branches. Forms are equal if the class, the settings and the branches' names are."""
 
     __slots__ = ("_hash", "_key", "attributes", "kind", "names")
 
-    def __init__(self, kind: type[Struct], settings: dict[str, Any], names: tuple[str, ...]) -> None:
+    def __init__(self, kind: type[PyTreeNode], settings: dict[str, Any], names: tuple[str, ...]) -> None:
         self.kind, self.attributes, self.names = kind, settings, names
-        self._key: Any = kind, names, tuple(settings), *map(by_value, settings.values())
+        self._key: Any = kind, names, tuple(settings), *map(hashable_key, settings.values())
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Form and self._key == other._key
+        return type(other) is NodeDef and self._key == other._key
 
-    def build(self, branches: Iterable[Any]) -> Struct:
-        return _built(self.kind, self.attributes, dict(zip(self.names, branches, strict=True)))
+    def build(self, branches: Iterable[Any]) -> PyTreeNode:
+        return _build_node(self.kind, self.attributes, dict(zip(self.names, branches, strict=True)))
 
 
-def attributes(struct: Struct) -> dict[str, Any]:
+def attributes(struct: PyTreeNode) -> dict[str, Any]:
     """`vars`, such that a running transform does not take the struct to be in use."""
     inside: dict[str, Any] = object.__getattribute__(struct, "__dict__")
     return inside
@@ -124,34 +124,34 @@ def items_of(container: Any) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
 
 
-def is_flat(container: Any) -> bool:
+def holds_only_scalars(container: Any) -> bool:
     """Whether it surely holds no tensor, layer or function. This spares the walks a module's vocabulary, say."""
-    return not gc.is_tracked(container) or SCALARS.issuperset(map(type, items_of(container)))
+    return not gc.is_tracked(container) or SCALAR_TYPES.issuperset(map(type, items_of(container)))
 
 
-def _built(kind: type[Struct], settings: dict[str, Any], branches: dict[str, Any]) -> Struct:
+def _build_node(kind: type[PyTreeNode], settings: dict[str, Any], branches: dict[str, Any]) -> PyTreeNode:
     struct = kind._blank()
     inside = attributes(struct)
     inside |= settings
     for name, each in settings.items():
-        if type(each) in PLAIN:
+        if type(each) in IMMUTABLE_TYPES:
             continue
         if type(each) is _OwnMethod:
             inside[name] = MethodType(each.function, struct)
         elif type(each) is _OwnWrapper:
-            inside[name] = around(each.wrapper, struct)
+            inside[name] = rewrap_innermost(each.wrapper, struct)
     inside |= branches
     inside["_branches"] = frozenset(branches)
     track(struct)
     return struct
 
 
-def rebuilt(struct: Struct, branches: dict[str, Any]) -> Struct:
+def rebuild_node(struct: PyTreeNode, branches: dict[str, Any]) -> PyTreeNode:
     """A copy with other branches."""
-    return _built(type(struct), _settings(struct, branches), branches)
+    return _build_node(type(struct), _static_attributes(struct, branches), branches)
 
 
-def branches_of(struct: Struct) -> dict[str, Any]:
+def node_children(struct: PyTreeNode) -> dict[str, Any]:
     inside = vars(struct).copy()  # another thread may add one
     fixed = inside.get("_branches", ())
     return {
@@ -159,50 +159,54 @@ def branches_of(struct: Struct) -> dict[str, Any]:
         for name, each in inside.items()
         if type(each) is Tensor
         or name in fixed
-        or (type(each) not in PLAIN and _holds_tensors(each) and not wraps(each, struct))
+        or (type(each) not in IMMUTABLE_TYPES and _holds_tensors(each) and not is_wrapper_of(each, struct))
     }
 
 
-def wraps(thing: Any, struct: Struct) -> bool:
-    return not isinstance(thing, Struct) and is_wrapper(thing) and layer_in(thing) is struct
+def is_wrapper_of(thing: Any, struct: PyTreeNode) -> bool:
+    return not isinstance(thing, PyTreeNode) and is_wrapped_layer(thing) and layer_in(thing) is struct
 
 
-def split(struct: Struct) -> tuple[Form, dict[str, Any]]:
-    branches = branches_of(struct)
-    return Form(type(struct), _settings(struct, branches), tuple(branches)), branches
+def flatten_node(struct: PyTreeNode) -> tuple[NodeDef, dict[str, Any]]:
+    branches = node_children(struct)
+    return NodeDef(type(struct), _static_attributes(struct, branches), tuple(branches)), branches
 
 
-def _settings(struct: Struct, branches: Iterable[str]) -> dict[str, Any]:
+def _static_attributes(struct: PyTreeNode, branches: Iterable[str]) -> dict[str, Any]:
     """All attributes in order, with None for the branches."""
     settings = vars(struct) | dict.fromkeys(branches)
     settings.pop("_branches", None)
     for name, each in settings.items():
-        if type(each) in PLAIN:
+        if type(each) in IMMUTABLE_TYPES:
             continue
         if type(each) is MethodType and each.__self__ is struct:
             settings[name] = _OwnMethod(each.__func__)
         elif isinstance(each, list | dict):
-            settings[name] = _unshared(each if type(each) in (list, dict) else copy.copy(each))
-        elif callable(each) and wraps(each, struct):
+            settings[name] = _copy_containers(each if type(each) in (list, dict) else copy.copy(each))
+        elif callable(each) and is_wrapper_of(each, struct):
             settings[name] = _OwnWrapper(each)
     return settings
 
 
-def _unshared(setting: Any) -> Any:
+def _copy_containers(setting: Any) -> Any:
     """A list that gets a tensor later must not change the structure of a copy."""
     if type(setting) not in (list, dict):
         return setting
-    if is_flat(setting):
+    if holds_only_scalars(setting):
         return setting.copy()
-    return list(map(_unshared, setting)) if type(setting) is list else {k: _unshared(x) for k, x in setting.items()}
+    return (
+        list(map(_copy_containers, setting))
+        if type(setting) is list
+        else {k: _copy_containers(x) for k, x in setting.items()}
+    )
 
 
 def _holds_tensors(thing: Any) -> bool:
-    if isinstance(thing, Struct):
+    if isinstance(thing, PyTreeNode):
         return True
     if isinstance(thing, dict | list | tuple):
-        return not is_flat(thing) and any(map(_holds_tensors, items_of(thing)))
-    return isinstance(thing, Tensor) or is_wrapper(thing)
+        return not holds_only_scalars(thing) and any(map(_holds_tensors, items_of(thing)))
+    return isinstance(thing, Tensor) or is_wrapped_layer(thing)
 
 
 class _Identity:
@@ -218,11 +222,11 @@ class _Identity:
         return type(other) is _Identity and self.thing is other.thing
 
 
-def by_value(thing: Any) -> Any:
-    if type(thing) in PLAIN:
+def hashable_key(thing: Any) -> Any:
+    if type(thing) in IMMUTABLE_TYPES:
         return type(thing), thing
     if isinstance(thing, dict | list | tuple | set):
-        return type(thing), *map(by_value, thing.items() if isinstance(thing, dict) else thing)
+        return type(thing), *map(hashable_key, thing.items() if isinstance(thing, dict) else thing)
     try:
         hash(thing)
     except TypeError:

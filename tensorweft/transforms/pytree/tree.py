@@ -7,28 +7,37 @@ from typing import Any
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.transforms.pytree.nodes import Composite, Form, Struct, branches_of, by_value, items_of, rebuilt, split
-from tensorweft.transforms.pytree.wrappers import UNNAMED, inner, is_wrapper, rewrapped, wrapping_of
+from tensorweft.transforms.pytree.nodes import (
+    CompositeTensor,
+    NodeDef,
+    PyTreeNode,
+    flatten_node,
+    hashable_key,
+    items_of,
+    node_children,
+    rebuild_node,
+)
+from tensorweft.transforms.pytree.wrappers import UNNAMED, is_wrapped_layer, rewrap, unwrap_once, wrapping_of
 
 _SEQUENCES = (list, tuple)
 _BUILT_IN = frozenset([list, tuple, dict])
-_SURELY_FINE = 100  # levels
+_SAFE_DEPTH = 100  # levels
 
 
 def children(tree: Any) -> dict[Any, Any] | None:
     """The branches by key, position or attribute. A leaf has None."""
     if type(tree) is Tensor:
         return None
-    if isinstance(tree, Struct):
-        return branches_of(tree)
+    if isinstance(tree, PyTreeNode):
+        return node_children(tree)
     if isinstance(tree, dict):
         return tree
     if isinstance(tree, _SEQUENCES):
         return dict(enumerate(tree))
-    return {UNNAMED: inner(tree)} if is_wrapper(tree) else None
+    return {UNNAMED: unwrap_once(tree)} if is_wrapped_layer(tree) else None
 
 
-def joined(prefix: str, key: object) -> str:
+def dotted_name(prefix: str, key: object) -> str:
     """The dotted name of a branch."""
     return prefix if key is UNNAMED else f"{prefix}.{key}" if prefix else str(key)
 
@@ -36,7 +45,7 @@ def joined(prefix: str, key: object) -> str:
 def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
     """The same structure, with `function` applied to each leaf in order. With `whole` a composite is a leaf."""
     try:
-        return _mapped(function, tree, whole)
+        return _map(function, tree, whole)
     except RecursionError:
         check_depth(tree)
         raise
@@ -45,49 +54,49 @@ def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> 
 def check_depth(tree: Any) -> None:
     """After a RecursionError: raise a plainer error, if the tree is to blame."""
     level = [tree]
-    for _ in range(_SURELY_FINE):
+    for _ in range(_SAFE_DEPTH):
         level = list({id(each): each for branch in level for each in (children(branch) or {}).values()}.values())
     if level:
         message = "a tree is nested deeper than Python's recursion limit allows, or holds itself. Flatten it."
         raise invalid(ValueError, message) from None
 
 
-def _mapped(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
+def _map(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
     if type(tree) is Tensor:
         return function(tree)
     if tree is None:
         return None
-    if isinstance(tree, Struct) and not (whole and isinstance(tree, Composite)):
-        return rebuilt(tree, {name: _mapped(function, branch, whole) for name, branch in branches_of(tree).items()})
+    if isinstance(tree, PyTreeNode) and not (whole and isinstance(tree, CompositeTensor)):
+        return rebuild_node(tree, {name: _map(function, branch, whole) for name, branch in node_children(tree).items()})
     if isinstance(tree, dict):
         mapped = copy.copy(tree)  # keeps the type, and a defaultdict's factory
         for key, branch in tree.items():
-            mapped[key] = _mapped(function, branch, whole)
+            mapped[key] = _map(function, branch, whole)
         return mapped
     if isinstance(tree, _SEQUENCES):
-        branches = [_mapped(function, branch, whole) for branch in tree]
+        branches = [_map(function, branch, whole) for branch in tree]
         return getattr(tree, "_make", type(tree))(branches)
-    return rewrapped(tree, _mapped(function, inner(tree), whole)) if is_wrapper(tree) else function(tree)
+    return rewrap(tree, _map(function, unwrap_once(tree), whole)) if is_wrapped_layer(tree) else function(tree)
 
 
 def leaves(tree: Any, whole: bool = False) -> list[Any]:
     found: list[Any] = []
     try:
-        _gather((tree,), whole, found)
+        _collect_leaves((tree,), whole, found)
     except RecursionError:
         check_depth(tree)
         raise
     return found
 
 
-def _gather(branches: Iterable[Any], whole: bool, found: list[Any]) -> None:
+def _collect_leaves(branches: Iterable[Any], whole: bool, found: list[Any]) -> None:
     for each in branches:
-        if type(each) is Tensor or (whole and isinstance(each, Composite)):
+        if type(each) is Tensor or (whole and isinstance(each, CompositeTensor)):
             found.append(each)
         elif type(each) in _SEQUENCES:
-            _gather(each, whole, found)
+            _collect_leaves(each, whole, found)
         elif each is not None:
-            found.append(each) if (inside := children(each)) is None else _gather(inside.values(), whole, found)
+            found.append(each) if (inside := children(each)) is None else _collect_leaves(inside.values(), whole, found)
 
 
 def map_elements(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -103,19 +112,19 @@ def elements(tree: Any) -> list[Any]:
 
 
 def _is_composite(thing: Any) -> bool:
-    return isinstance(thing, Composite)
+    return isinstance(thing, CompositeTensor)
 
 
-def composites(tree: Any) -> list[Composite]:
+def composites(tree: Any) -> list[CompositeTensor]:
     return list(filter(_is_composite, leaves(tree, True)))
 
 
-def structure_of(x: Composite) -> list[Any]:
+def index_tensors(x: CompositeTensor) -> list[Any]:
     """The leaves that say where its elements lie."""
     return [leaf for leaf in leaves(x) if leaf is not x._elements()]
 
 
-def with_derivatives(pattern: Any, likes: list[Composite], derivatives: Iterable[Any]) -> Any:
+def with_derivatives(pattern: Any, likes: list[CompositeTensor], derivatives: Iterable[Any]) -> Any:
     """`with_leaves`, where a composite takes one derivative and its like's structure, unless its elements are None."""
     remaining, structures = iter(derivatives), iter(likes)
 
@@ -134,7 +143,7 @@ def check_same_structures(likes: Any, tree: Any, caller: str) -> None:
     """Values are paired by position, so a composite in `tree` must have the entries of the one in its place."""
     due = dict(named_leaves(likes, keep_composites=True))
     for name, x in named_leaves(tree, keep_composites=True):
-        if _is_composite(x) and isinstance(like := due.get(name), Composite):
+        if _is_composite(x) and isinstance(like := due.get(name), CompositeTensor):
             like._check_same_structure(x, caller)
 
 
@@ -150,61 +159,63 @@ def named_leaves(
 ) -> Iterator[tuple[str, Any]]:
     """Each leaf, with the keys, fields or positions that lead to it joined by dots."""
     try:
-        yield from _named(tree, path, keep_none, keep_composites)
+        yield from _named_leaves(tree, path, keep_none, keep_composites)
     except RecursionError:
         check_depth(tree)
         raise
 
 
-def _named(tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: bool) -> Iterator[tuple[str, Any]]:
+def _named_leaves(
+    tree: Any, path: tuple[Any, ...], keep_none: bool, keep_composites: bool
+) -> Iterator[tuple[str, Any]]:
     if keep_composites and _is_composite(tree):
         yield ".".join(map(str, path)), tree
     if (branches := children(tree)) is not None:
         keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
         for key, branch in zip(keys, branches.values(), strict=True):
-            yield from _named(branch, path if key is UNNAMED else (*path, key), keep_none, keep_composites)
+            yield from _named_leaves(branch, path if key is UNNAMED else (*path, key), keep_none, keep_composites)
     elif tree is not None or keep_none:
         yield ".".join(map(str, path)), tree
 
 
-def holds_structs(tree: Any) -> bool:
+def holds_nodes(tree: Any) -> bool:
     try:
-        return _holds_structs(tree)
+        return _holds_nodes(tree)
     except RecursionError:
         check_depth(tree)
         raise
 
 
-def _holds_structs(tree: Any) -> bool:
+def _holds_nodes(tree: Any) -> bool:
     if type(tree) is Tensor or tree is None:
         return False
     if isinstance(tree, (dict, *_SEQUENCES)):
-        return any(map(_holds_structs, items_of(tree)))
-    return isinstance(tree, Struct) or is_wrapper(tree)
+        return any(map(_holds_nodes, items_of(tree)))
+    return isinstance(tree, PyTreeNode) or is_wrapped_layer(tree)
 
 
-def differentiable(tree: Any, in_struct: bool = False) -> list[bool]:
+def differentiable_mask(tree: Any, in_struct: bool = False) -> list[bool]:
     """For each leaf, whether it has a gradient. In a struct only float tensors do, unless they are its constants."""
     if type(tree) is Tensor or (branches := children(tree)) is None:
         return [] if tree is None else [not in_struct or (isinstance(tree, Tensor) and tree.dtype.kind in "fc")]
     flags: list[bool] = []
-    constants, in_struct = (tree._constants, True) if isinstance(tree, Struct) else ((), in_struct)
+    constants, in_struct = (tree._constants, True) if isinstance(tree, PyTreeNode) else ((), in_struct)
     for key, branch in branches.items():
         if type(branch) is Tensor:  # the usual leaf, without a call
             flags.append(key not in constants and (not in_struct or branch._value.dtype.kind in "fc"))
         else:
-            found = differentiable(branch, in_struct)
+            found = differentiable_mask(branch, in_struct)
             flags += [False] * len(found) if key in constants else found
     return flags
 
 
-def ties(tree: Any) -> dict[int, int]:
+def tied_leaves(tree: Any) -> dict[int, int]:
     """From the position of each leaf that repeats a tensor of its struct, as a tied weight does, to the first one's."""
     repeats, positions = {}, itertools.count()
 
     def visit(branch: Any, seen: dict[int, int] | None) -> None:
         if (branches := children(branch)) is not None:
-            seen = {} if seen is None and isinstance(branch, Struct) else seen
+            seen = {} if seen is None and isinstance(branch, PyTreeNode) else seen
             for each in branches.values():
                 visit(each, seen)
         elif branch is not None:
@@ -216,12 +227,12 @@ def ties(tree: Any) -> dict[int, int]:
     return repeats
 
 
-def with_branches(thing: Any, branches: list[Any]) -> Any:
+def with_children(thing: Any, branches: list[Any]) -> Any:
     """A copy of one node of a tree, with these in the places of its `children`."""
-    if isinstance(thing, Struct):
-        return rebuilt(thing, dict(zip(branches_of(thing), branches, strict=True)))
-    if is_wrapper(thing):
-        return rewrapped(thing, *branches)
+    if isinstance(thing, PyTreeNode):
+        return rebuild_node(thing, dict(zip(node_children(thing), branches, strict=True)))
+    if is_wrapped_layer(thing):
+        return rewrap(thing, *branches)
     if not isinstance(thing, dict):
         return getattr(thing, "_make", type(thing))(branches)
     twin = copy.copy(thing)
@@ -245,13 +256,13 @@ def matching_leaves(pattern: Any, tree: Any, name: str, in_struct: bool = False)
     elif isinstance(pattern, list | tuple):
         if isinstance(tree, list | tuple) and len(tree) == len(pattern):
             return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name, in_struct)]
-    elif isinstance(pattern, Struct):
-        due = {key: branch for key, branch in branches_of(pattern).items() if leaves(branch)}
+    elif isinstance(pattern, PyTreeNode):
+        due = {key: branch for key, branch in node_children(pattern).items() if leaves(branch)}
         if type(tree) is type(pattern) and due.keys() <= vars(tree).keys():
             return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name, True)]
-    elif is_wrapper(pattern):
-        if is_wrapper(tree):
-            return matching_leaves(inner(pattern), inner(tree), name, in_struct)
+    elif is_wrapped_layer(pattern):
+        if is_wrapped_layer(tree):
+            return matching_leaves(unwrap_once(pattern), unwrap_once(tree), name, in_struct)
     elif (pattern is None) == (tree is None):
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
@@ -265,13 +276,13 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     """
     found: list[Any] = []
     try:
-        return found, _structure(tree, found, is_leaf)
+        return found, _flatten(tree, found, is_leaf)
     except RecursionError:
         check_depth(tree)
         raise
 
 
-def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
+def _flatten(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
     parts: list[Hashable]
     if type(tree) not in _BUILT_IN and is_leaf and is_leaf(tree):
         found.append(tree)
@@ -282,10 +293,10 @@ def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | Non
         parts, tree = [type(tree), (tuple(tree), getattr(tree, "default_factory", None))], tree.values()
     elif tree is None:
         return None
-    elif isinstance(tree, Struct):
-        return _structure_of_struct(tree, found, is_leaf)
-    elif callable(tree) and is_wrapper(tree):
-        parts, tree = [_Wrapped(tree), None], [inner(tree)]
+    elif isinstance(tree, PyTreeNode):
+        return _flatten_node(tree, found, is_leaf)
+    elif callable(tree) and is_wrapped_layer(tree):
+        parts, tree = [_WrapperDef(tree), None], [unwrap_once(tree)]
     else:
         found.append(tree)
         return "*"
@@ -294,31 +305,31 @@ def _structure(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | Non
             found.append(branch)
             parts.append("*")
         else:
-            parts.append(_structure(branch, found, is_leaf))
+            parts.append(_flatten(branch, found, is_leaf))
     return tuple(parts)
 
 
-class _Wrapped:
+class _WrapperDef:
     """A wrapper's part in a structure."""
 
     def __init__(self, wrapper: Any) -> None:
         self._wrapping = wrapping_of(wrapper)
-        self._key = by_value(self._wrapping)
+        self._key = hashable_key(self._wrapping)
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _Wrapped and self._key == other._key
+        return type(other) is _WrapperDef and self._key == other._key
 
     def _make(self, branches: list[Any]) -> Any:
         return self._wrapping.apply(*branches)
 
 
-def _structure_of_struct(struct: Struct, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
+def _flatten_node(struct: PyTreeNode, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
     """Its ties are a part of it."""
-    (form, named), start = split(struct), len(found)
-    parts = [_structure(branch, found, is_leaf) for branch in named.values()]
+    (form, named), start = flatten_node(struct), len(found)
+    parts = [_flatten(branch, found, is_leaf) for branch in named.values()]
     own, firsts = found[start:], None
     if len(set(map(id, own))) < len(own):
         seen: dict[int, int] = {}
@@ -331,10 +342,10 @@ def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
         return structure and next(iter(leaves))
     kind, keys, *branches = structure
     remaining = iter(leaves)
-    if type(kind) is Form and keys:
+    if type(kind) is NodeDef and keys:
         remaining = map(list(itertools.islice(remaining, len(keys))).__getitem__, keys)
     built = [unflatten(branch, remaining) for branch in branches]
-    if type(kind) is Form:
+    if type(kind) is NodeDef:
         return kind.build(built)
     if keys is None:
         return getattr(kind, "_make", kind)(built)

@@ -48,7 +48,7 @@ class Wrapper:
             return object.__setattr__(self, name, value)
 
 
-_KINDS = functools.partial, Wrapper
+_WRAPPER_TYPES = functools.partial, Wrapper
 
 
 class _Transformed(Wrapper):
@@ -77,7 +77,7 @@ def wraps_layers(transform: F) -> F:
     return cast(F, wrapping)
 
 
-def inner(thing: Any) -> Any:
+def unwrap_once(thing: Any) -> Any:
     """What a wrapper holds. For anything else it is None."""
     return (
         thing.func
@@ -91,13 +91,13 @@ def inner(thing: Any) -> Any:
 def layer_in(thing: Any) -> Any:
     """The layer that it is, or that lies within its wrappers. Else it is None."""
     while not (thing is None or getattr(type(thing), "_is_layer", False)):
-        thing = inner(thing)
+        thing = unwrap_once(thing)
     return thing
 
 
-def is_wrapper(thing: Any) -> bool:
+def is_wrapped_layer(thing: Any) -> bool:
     """Of a layer, that is."""
-    return issubclass(type(thing), _KINDS) and layer_in(thing) is not None
+    return issubclass(type(thing), _WRAPPER_TYPES) and layer_in(thing) is not None
 
 
 def wrapping_of(wrapper: Any) -> Wrapping:
@@ -106,10 +106,10 @@ def wrapping_of(wrapper: Any) -> Wrapping:
     return cast(Wrapping, wrapper._wrapping)
 
 
-def rewrapped(wrapper: Any, branch: Any) -> Any:
-    return wrapper if branch is inner(wrapper) else wrapping_of(wrapper).apply(branch)
+def rewrap(wrapper: Any, branch: Any) -> Any:
+    return wrapper if branch is unwrap_once(wrapper) else wrapping_of(wrapper).apply(branch)
 
 
-def around(wrapper: Any, layer: Any) -> Any:
+def rewrap_innermost(wrapper: Any, layer: Any) -> Any:
     """The same wrappers, with another layer within them all."""
-    return rewrapped(wrapper, around(inner(wrapper), layer)) if is_wrapper(wrapper) else layer
+    return rewrap(wrapper, rewrap_innermost(unwrap_once(wrapper), layer)) if is_wrapped_layer(wrapper) else layer

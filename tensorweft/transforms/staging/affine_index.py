@@ -6,7 +6,7 @@ from tensorweft.engine.value import LinearForm
 from tensorweft.kernel_names import Add, Multiply, Negative, Subtract
 
 
-def combined(kernel: str, operands: Callable[[], list[LinearForm]]) -> LinearForm | None:
+def combine_forms(kernel: str, operands: Callable[[], list[LinearForm]]) -> LinearForm | None:
     """The form of a kernel's result, if it has one."""
     if kernel not in (Add, Multiply, Negative, Subtract):
         return None

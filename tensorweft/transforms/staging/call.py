@@ -13,24 +13,24 @@ from tensorweft.engine.registry import Table
 from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
-from tensorweft.transforms.autodiff.forward import pushed
-from tensorweft.transforms.autodiff.sparse_rows import Form, packed, unpacked
+from tensorweft.transforms.autodiff.forward import flat_jvp
+from tensorweft.transforms.autodiff.sparse_rows import Packing, pack_cotangents, unpack_cotangents
 from tensorweft.transforms.autodiff.tape import Flat, Recording, presence, present, spread
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
-from tensorweft.transforms.staging.tracing import Closure, Trace, trace
-from tensorweft.transforms.vmap.api import batched_call
+from tensorweft.transforms.staging.tracing import ClosedGraph, Trace, trace_to_graph
+from tensorweft.transforms.vmap.api import flat_vmap
 
 T = TypeVar("T")
 
-_MOST_DERIVED = 64
+_MAX_DERIVED = 64
 
 
 def function_of(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
     return functools.partial(evaluate, graph)
 
 
-def call_closure(closure: Closure, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
+def call_closed_graph(closure: ClosedGraph, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
     """Evaluate the graph, or else `function` in its place, on `xs` and the captured cells, and write to those."""
     ys = list((function or function_of(closure.graph))([*xs, *closure.captured]))
     count = len(ys) - len(closure.written)
@@ -39,7 +39,7 @@ def call_closure(closure: Closure, xs: Sequence[Tensor], function: Flat | None =
     return ys[:count]
 
 
-def recomputed(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Any]:
+def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Any]:
     """Cotangents, from running again as much of the graph as they need, without its effects."""
     needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
     return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
@@ -64,7 +64,7 @@ class Call(Routine):
 
     def _once(self, key: Hashable, derive: Callable[[], T]) -> T:
         if (cache := self.body._derived.get(Call)) is None:
-            cache = self.body._derived[Call] = BoundedCache(_MOST_DERIVED)
+            cache = self.body._derived[Call] = BoundedCache(_MAX_DERIVED)
         found: T | None = cache.get(key := (key, Table.changes))
         return cache.keep(key, derive()) if found is None else found
 
@@ -73,7 +73,7 @@ class Call(Routine):
     ) -> tuple[list[Tensor], T]:
         """Call `function` as a routine of this kind. Beside tensors it gives a note, which is the same every time."""
 
-        def derive() -> tuple[Closure, T]:
+        def derive() -> tuple[ClosedGraph, T]:
             notes = []
 
             def tensors(xs: list[Tensor]) -> list[Tensor]:
@@ -81,30 +81,30 @@ class Call(Routine):
                 notes.append(note)
                 return ys
 
-            return trace(tensors, xs, "jit"), notes[0]
+            return trace_to_graph(tensors, xs, "jit"), notes[0]
 
         closure, note = self._once(key, derive)
-        return call_closure(closure, xs, type(self)(closure.graph)), note
+        return call_closed_graph(closure, xs, type(self)(closure.graph)), note
 
     def reach(self, followed: list[bool]) -> list[bool]:
         return self._once(("reach", *followed), lambda: reached(self.body, followed))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
-        mapped = functools.partial(batched_call, function_of(self.body), batched=batched, size=size)
+        mapped = functools.partial(flat_vmap, function_of(self.body), batched=batched, size=size)
         return self._transformed(("batch", size, *batched), mapped, xs)
 
     def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
         places, inputs, outputs = presence(tangents), len(xs), len(self.body.outputs)
 
         def both(given: list[Tensor]) -> tuple[list[Tensor], tuple[bool, ...]]:
-            ys, dys = pushed("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], places))
+            ys, dys = flat_jvp("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], places))
             return ys + present(dys), presence(dys)
 
         made, found = self._transformed(("forward", *places), both, xs + present(tangents))
         return made[:outputs], spread(made[outputs:], found)
 
     def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
-        halves = self._once(("record", *wanted), lambda: _Halves(self.body, wanted))
+        halves = self._once(("record", *wanted), lambda: _SplitVjp(self.body, wanted))
         if halves.forward is None:
             return self.record_inputs(xs, wanted)
         made, count = Call(halves.forward)(xs), len(self.body.outputs)
@@ -112,10 +112,10 @@ class Call(Routine):
 
     def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
         """`record`, keeping nothing else. The barrier stops jit from keeping the rest after all."""
-        return self(xs), lambda dys: recomputed(self.body, [barrier([x])[0] for x in xs], wanted, dys)
+        return self(xs), lambda dys: recompute_vjp(self.body, [barrier([x])[0] for x in xs], wanted, dys)
 
 
-class _Halves:
+class _SplitVjp:
     """A graph and its way back as two graphs, the first of which also gives what the second needs of it.
 
     There is a second half for each set of results that gets cotangents. The first is traced along with each, always
@@ -125,7 +125,7 @@ class _Halves:
     def __init__(self, graph: Graph, wanted: list[bool]) -> None:
         # Not the graph itself, which holds this object.
         self._graph, self._wanted = Graph(graph.inputs, graph.nodes, graph.outputs, graph.constants), wanted
-        self._backward: dict[Hashable, tuple[Graph, Form]] = {}
+        self._backward: dict[Hashable, tuple[Graph, Packing]] = {}
         self._kept: list[int] = []
         self.forward: Graph | None = None
         """None if there is no whole way back. That is an error only once a cotangent takes the missing part."""
@@ -135,18 +135,18 @@ class _Halves:
         except Exception:
             self.forward = None
 
-    def _trace(self, key: Hashable, given: Form, likes: Sequence[Any]) -> None:
+    def _trace(self, key: Hashable, given: Packing, likes: Sequence[Any]) -> None:
         tracer = Trace("jit")
         self._backward[key] = tracer.run(self._record, tracer, given, likes)
 
-    def _record(self, tracer: Trace, given: Form, likes: Sequence[Any]) -> tuple[Graph, Form]:
+    def _record(self, tracer: Trace, given: Packing, likes: Sequence[Any]) -> tuple[Graph, Packing]:
         graph = self._graph
         xs = list(map(tracer.stand_in, graph.inputs))
         recording = Recording("grad", function_of(graph), xs, self._wanted)
         inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
         early = tracer.nodes.copy()
         dys = list(map(tracer.stand_in, likes))
-        dxs, found = packed(recording.pull_back_rows(unpacked(dys, given)))
+        dxs, found = pack_cotangents(recording.pull_back_rows(unpack_cotangents(dys, given)))
         if tracer.captures:
             raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
         # What follows from constants is made again, not kept.
@@ -162,10 +162,10 @@ class _Halves:
         return backward, found
 
     def pull_back(self, kept: list[Tensor], dys: Sparse) -> Sparse:
-        tensors, given = packed(dys)
+        tensors, given = pack_cotangents(dys)
         has_rows = len(tensors) != given.count(True)  # whose number the graph does not settle
         key = (given, *((x.shape, x.dtype) for x in tensors)) if has_rows else given
         if key not in self._backward:
             self._trace(key, given, [x._value for x in tensors])
         graph, found = self._backward[key]
-        return unpacked(Call(graph)(kept + tensors), found)
+        return unpack_cotangents(Call(graph)(kept + tensors), found)

@@ -16,16 +16,16 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MOVES, SIGNATURES
 from tensorweft.ops._shared.convert import placed
 from tensorweft.transforms.staging.graphs import evaluate, last_uses, run_node
-from tensorweft.transforms.staging.lowering import compiles, folded, lowered
+from tensorweft.transforms.staging.lowering import compiles, fold_constants, lower
 
 
 def execute(graph: Graph, xs: list[Tensor], donate: bool = False) -> list[Tensor]:
     """The outputs for plain tensors. With `donate` the caller gives up the list and its cells, each of which has a
     Value of its own; the graph's writes to them then run in place."""
-    return compiled(graph)(xs if donate else [x._snapshot() for x in xs])
+    return executable_for(graph)(xs if donate else [x._snapshot() for x in xs])
 
 
-def compiled(graph: Graph) -> "Executable":
+def executable_for(graph: Graph) -> "Executable":
     changes, executable = graph._derived.get(Executable, (None, None))
     if changes != Table.changes or executable.is_spoiled():
         executable = contextvars.Context().run(Executable, graph)  # compiling is in no profile and no name scope
@@ -34,7 +34,7 @@ def compiled(graph: Graph) -> "Executable":
     return made
 
 
-def _kept(constant: Tensor) -> Tensor:
+def _pinned(constant: Tensor) -> Tensor:
     constant._value.concrete().storage.kept = True
     return constant
 
@@ -43,12 +43,12 @@ class Executable:
     """Call it with a list of cells, which it empties. It may overwrite a Value that nobody else has an alias of."""
 
     def __init__(self, source: Graph) -> None:
-        prelude, self.graph = folded(lowered(source))
-        self._folded = list(map(_kept, evaluate(prelude, [])))
+        prelude, self.graph = fold_constants(lower(source))
+        self._folded = list(map(_pinned, evaluate(prelude, [])))
         for x in self._folded:
             x._value.trust()
-        self.steps = list(_steps(self.graph))
-        self._run = _Sequence(self.graph, self.steps)
+        self.steps = list(_partition(self.graph))
+        self._run = _Schedule(self.graph, self.steps)
         self.whole = self._short_way()
         """If the graph is one segment, a function from the caller's own Values to the outputs."""
 
@@ -80,7 +80,7 @@ class Executable:
         return self._run(xs)
 
 
-class _Sequence:
+class _Schedule:
     """Steps over numbered slots. A slot is emptied after its last use."""
 
     def __init__(self, graph: Graph, steps: Sequence["Node | Segment"]) -> None:
@@ -89,7 +89,7 @@ class _Sequence:
         for var in [*(var for step in steps for var in step.operands), *graph.outputs]:
             if var not in slots:
                 slots[var] = len(slots)
-                self._blank.append(_kept(placed(graph.constants[var], var.backend, operand=True)))
+                self._blank.append(_pinned(placed(graph.constants[var], var.backend, operand=True)))
         self._steps: list[Any] = []
         outside = set(graph.inputs)  # what may lie in the caller's memory, and changes only as eager code would
         for step, ends in zip(steps, last_uses(steps, [*graph.outputs, *graph.constants]), strict=True):
@@ -128,9 +128,9 @@ def _node_runner(node: Node, ends: list[Var], outside: set[Var]) -> Callable[[li
     return lambda xs: run_node(node, xs, donate)
 
 
-def _steps(graph: Graph) -> Iterator["Node | Segment"]:
+def _partition(graph: Graph) -> Iterator["Node | Segment"]:
     """Each run of nodes that one backend can compile is a segment."""
-    runs = [(backend, list(nodes)) for backend, nodes in itertools.groupby(graph.nodes, _compiler)]
+    runs = [(backend, list(nodes)) for backend, nodes in itertools.groupby(graph.nodes, _compiling_backend)]
     last_run = {var: i for i, (_, nodes) in enumerate(runs) for node in nodes for var in node.operands}
     last_run |= dict.fromkeys(graph.outputs, len(runs))
     for i, (backend, nodes) in enumerate(runs):
@@ -144,7 +144,7 @@ def _steps(graph: Graph) -> Iterator["Node | Segment"]:
         yield Segment(backend, Graph(inputs, nodes, [var for var in made if last_run.get(var, i) > i], constants))
 
 
-def _compiler(node: Node) -> Backend | None:
+def _compiling_backend(node: Node) -> Backend | None:
     if node.routine:
         return None
     backend = node.results[0].backend
@@ -160,7 +160,7 @@ class Segment:
         self.function = backend.compile(graph)
         self._kernels = [node.scope + node.kernel for node in graph.nodes]
         self._specs = [(var.shape, var.dtype) for var in graph.outputs]
-        self._one_by_one: _Sequence | None = None
+        self._one_by_one: _Schedule | None = None
 
     def runner(self, needed_later: list[bool]) -> Callable[[list[Tensor]], Sequence[Any]]:
         kept = [i for i, needed in enumerate(needed_later) if needed]
@@ -187,7 +187,7 @@ class Segment:
         else:
             arrays = self.function(*[v.data for v in values])
         if arrays is NotImplemented:
-            self._one_by_one = self._one_by_one or _Sequence(self.graph, self.graph.nodes)
+            self._one_by_one = self._one_by_one or _Schedule(self.graph, self.graph.nodes)
             xs = list(map(Tensor, values))
             values.clear()
             return self._one_by_one(xs)

@@ -25,25 +25,25 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.transforms.staging.graphs import barrier, evaluate, last_uses, pruned
-from tensorweft.transforms.staging.tracing import Staged, Trace, record
+from tensorweft.transforms.staging.tracing import Staged, Trace, trace_with
 
-_SMALL = 1024  # elements that a folded constant may have, however small its operands
-_FEW_STEPS = 64
+_SMALL_SIZE = 1024  # elements that a folded constant may have, however small its operands
+_MAX_INDEX_NODES = 64
 _FREE = names.VIEWS | {names.Arange, names.Fill}
 
 
-def lowered(graph: Graph) -> Graph:
+def lower(graph: Graph) -> Graph:
     """All repeated work goes, unless that raises the peak of memory."""
     thrifty, function = _Lowering("jit"), functools.partial(evaluate, graph)
-    lean = record(thrifty, function, graph.inputs).graph
+    lean = trace_with(thrifty, function, graph.inputs).graph
     if not thrifty.has_repeats:
         return lean
     sharing = _Lowering("jit")
     sharing.is_thrifty = False
-    return min(record(sharing, function, graph.inputs).graph, lean, key=_peak)
+    return min(trace_with(sharing, function, graph.inputs).graph, lean, key=_peak_bytes)
 
 
-def _peak(graph: Graph) -> int:
+def _peak_bytes(graph: Graph) -> int:
     """Of the bytes in use, kernel by kernel."""
     sizes: dict[Var, int] = {}
     held = peak = 0
@@ -68,7 +68,7 @@ class _Lowering(Trace):
 
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
         xs = list(each_tensor(inputs))
-        if name == names.StopGradient or (xs and _changes_nothing(name, xs[0], attrs)):
+        if name == names.StopGradient or (xs and _is_identity(name, xs[0], attrs)):
             return xs[0]._snapshot()
         if name == names.Assert:  # one that repeats another cannot be the first to fail
             claim = *map(self.var_of, xs), attrs["bounds"]
@@ -93,9 +93,9 @@ class _Lowering(Trace):
         while (maker := self.maker(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
             (value,) = maker.operands
         computed = (maker := self.maker(target)) and maker.kernel in names.ELEMENTWISE | {names.Where}
-        if not (computed and len(shape) == 1 < indices.size and _SMALL <= x.size < 2**31 and not value.shape):
+        if not (computed and len(shape) == 1 < indices.size and _SMALL_SIZE <= x.size < 2**31 and not value.shape):
             return None
-        if places not in self.known or next(itertools.islice(self.ancestors(places), _FEW_STEPS, None), None):
+        if places not in self.known or next(itertools.islice(self.ancestors(places), _MAX_INDEX_NODES, None), None):
             return None
         with Untraced():
             positions = self.compute(places, find_backend("cpu")).numpy().astype("int64")
@@ -116,7 +116,7 @@ class _Lowering(Trace):
         return Tensor(Staged(self, result))
 
 
-def _changes_nothing(name: str, x: Tensor, attrs: Attrs) -> bool:
+def _is_identity(name: str, x: Tensor, attrs: Attrs) -> bool:
     if name in (names.BroadcastTo, names.Reshape):
         return bool(attrs["shape"] == x.shape)
     if name == names.Transpose:
@@ -124,7 +124,7 @@ def _changes_nothing(name: str, x: Tensor, attrs: Attrs) -> bool:
     return name == names.Slice and attrs["index"] == tuple(map(range, x.shape))
 
 
-def folded(graph: Graph) -> tuple[Graph, Graph]:
+def fold_constants(graph: Graph) -> tuple[Graph, Graph]:
     """The part that follows from constants alone, and the rest, which takes that part's outputs after its inputs.
 
     Nothing large is folded unless it came from something as large: a mask is cheaper to compute than to keep.
@@ -139,7 +139,7 @@ def folded(graph: Graph) -> tuple[Graph, Graph]:
                 if sizes and node.kernel in names.VIEWS - {names.BroadcastTo} and node.operands[0].shape:
                     settled.update(node.results)
                     continue
-            elif all(math.prod(var.shape) <= max([_SMALL, *sizes]) for var in node.results):
+            elif all(math.prod(var.shape) <= max([_SMALL_SIZE, *sizes]) for var in node.results):
                 known.update(node.results)
                 settled.update(node.results)
                 continue

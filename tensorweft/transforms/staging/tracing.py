@@ -29,14 +29,14 @@ from tensorweft.engine.unwinding import call_with
 from tensorweft.engine.value import Concrete, LinearForm, Value
 from tensorweft.engine.verifying import result_specs
 from tensorweft.ops._shared import views
-from tensorweft.transforms.staging.affine_index import combined
+from tensorweft.transforms.staging.affine_index import combine_forms
 from tensorweft.transforms.staging.graphs import evaluate, pruned
 
 _Result = TypeVar("_Result")
 
-_DEEPEST_FORM = 12
-_LARGE, _RECENT = 2**16, 12  # bytes, and nodes
-_RELABELLING = {names.BroadcastTo, names.Cast, names.Fill, names.Reshape}
+_MAX_FORM_DEPTH = 12
+_LARGE_BYTES, _RECENT_NODES = 2**16, 12  # bytes, and nodes
+_VALUE_PRESERVING = {names.BroadcastTo, names.Cast, names.Fill, names.Reshape}
 
 
 class Staged(Traced):
@@ -71,7 +71,7 @@ class Staged(Traced):
         )
 
     def linear_form(self) -> LinearForm:
-        return self.interpreter.linear_form(self.var, _DEEPEST_FORM)
+        return self.interpreter.linear_form(self.var, _MAX_FORM_DEPTH)
 
 
 class Capture:
@@ -82,7 +82,7 @@ class Capture:
         self.written: Value | None = None
 
 
-class Closure(NamedTuple):
+class ClosedGraph(NamedTuple):
     """A traced function. Its graph takes the arguments and then `captured`, and gives the results and then the new
     values of the captured cells at the positions `written`."""
 
@@ -163,13 +163,13 @@ class Trace(Tracer):
         latest_interpreter([value])  # which raises for one that has ended
         raise invalid(RuntimeError, f"a tensor that {self.name} traces was used in another thread. Keep to one.")
 
-    def close(self, arguments: Sequence[Var], results: Sequence[Tensor]) -> Closure:
+    def close(self, arguments: Sequence[Var], results: Sequence[Tensor]) -> ClosedGraph:
         outputs = [self.var_of(result) for result in results]
         captures = list(self.captures.values())
         written = [i for i, capture in enumerate(captures) if capture.written]
         outputs += [self.var_of(Tensor(capture.written)) for capture in captures if capture.written]
         graph = Graph([*arguments, *(capture.var for capture in captures)], self.nodes, outputs, self.constants)
-        return Closure(pruned(graph), [capture.cell for capture in captures], written)
+        return ClosedGraph(pruned(graph), [capture.cell for capture in captures], written)
 
     def maker(self, var: Var) -> Node | None:
         return self.nodes[self.makers[var]] if var in self.makers else None
@@ -245,8 +245,10 @@ class Trace(Tracer):
 
     def _costs_memory(self, node: Node) -> bool:
         """Whether using a result again would keep much memory for long, where eager code may have let it go."""
-        large = any(math.prod(var.shape) * var.dtype.itemsize > _LARGE for var in node.results)
-        return large and node.kernel not in names.VIEWS and len(self.nodes) - self.makers[node.results[0]] > _RECENT
+        large = any(math.prod(var.shape) * var.dtype.itemsize > _LARGE_BYTES for var in node.results)
+        return (
+            large and node.kernel not in names.VIEWS and len(self.nodes) - self.makers[node.results[0]] > _RECENT_NODES
+        )
 
     def _specs(self, name: str, inputs: Inputs, operands: Sequence[Var], attrs: Attrs) -> Any:
         if name in (names.StopGradient, names.Transfer):
@@ -290,10 +292,10 @@ class Trace(Tracer):
         elif node is None:
             form = next((self._outside(each.cell) for each in self.captures.values() if each.var is var), None)
         elif depth and all(x.dtype.kind in "iu" and x.dtype.itemsize <= var.dtype.itemsize for x in node.operands):
-            if node.kernel in _RELABELLING:
+            if node.kernel in _VALUE_PRESERVING:
                 form = self.linear_form(node.operands[0], depth - 1)
             else:
-                form = combined(node.kernel, lambda: [self.linear_form(x, depth - 1) for x in node.operands])
+                form = combine_forms(node.kernel, lambda: [self.linear_form(x, depth - 1) for x in node.operands])
         return form or ({var: 1}, 0)
 
     def _outside(self, cell: Tensor) -> LinearForm | None:
@@ -305,17 +307,17 @@ class Trace(Tracer):
         return cell._value.linear_form()
 
 
-def trace(
+def trace_to_graph(
     function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value], name: str
-) -> Closure:
+) -> ClosedGraph:
     """Record `function`, given stand-ins with the shapes, dtypes and backends of `likes`. `name` is for errors."""
-    return record(Trace(name), function, likes)
+    return trace_with(Trace(name), function, likes)
 
 
-def record(
+def trace_with(
     tracer: Trace, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value]
-) -> Closure:
-    def body() -> Closure:
+) -> ClosedGraph:
+    def body() -> ClosedGraph:
         xs = [tracer.stand_in(like._value if isinstance(like, Tensor) else like) for like in likes]
         arguments = [tracer.var_of(x) for x in xs]
         return tracer.close(arguments, function(xs))

@@ -15,13 +15,13 @@ from tensorweft.ops._shared.scalars import as_array, as_scalar
 from tensorweft.ops.manipulation.reshaping import moveaxis
 from tensorweft.ops.random.streams import with_split_stream
 from tensorweft.transforms.autodiff.reverse import _check_callable
-from tensorweft.transforms.guards.reachable import Survey
-from tensorweft.transforms.modules.copies import Copy, call_on_copy, copied, modules_in, themselves
-from tensorweft.transforms.modules.journal import Change, Journal, Stateful
-from tensorweft.transforms.pytree.nodes import Composite, Struct
+from tensorweft.transforms.guards.reachable import ReachableState
+from tensorweft.transforms.modules.copies import TreeCopy, call_on_copy, copy_with_leaves, modules_in, uncopied
+from tensorweft.transforms.modules.journal import Change, Journal, StatefulNode
+from tensorweft.transforms.pytree.nodes import CompositeTensor, PyTreeNode
 from tensorweft.transforms.pytree.tree import check_depth, children, leaves, refuse_composites, tree_map, with_leaves
 from tensorweft.transforms.pytree.wrappers import wraps_layers
-from tensorweft.transforms.vmap.interpreter import Batch
+from tensorweft.transforms.vmap.interpreter import BatchInterpreter
 
 
 @wraps_layers
@@ -50,12 +50,15 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         with signing("vmap"):
             try:
-                found = [*_leaves(in_axes, args, "in_axes", "args"), *_leaves(0, kwargs, "in_axes", "kwargs")]
+                found = [
+                    *_leaves_with_axes(in_axes, args, "in_axes", "args"),
+                    *_leaves_with_axes(0, kwargs, "in_axes", "kwargs"),
+                ]
             except RecursionError:
                 check_depth((args, kwargs))
                 raise
             whole = set(map(id, (*args, *kwargs.values())))
-            call = _Call(
+            call = _MappedCall(
                 [leaf._replace(is_argument=True) if id(leaf.value) in whole else leaf for leaf in found], axis_size
             )
 
@@ -78,11 +81,11 @@ def vmap(
     return mapped
 
 
-def batched_call(
+def flat_vmap(
     function: Callable[[list[Tensor]], list[Tensor]], xs: list[Tensor], batched: list[bool], size: int
 ) -> tuple[list[Tensor], list[bool]]:
     """Map over the first axis of the tensors that are `batched`. It gives the results, and which have that axis."""
-    batch = Batch(size)
+    batch = BatchInterpreter(size)
     try:
         results = function([batch.wrap(x) if flag else x._snapshot() for x, flag in zip(xs, batched, strict=True)])
         return list(map(batch.unwrap, results)), list(map(batch.holds, results))
@@ -111,18 +114,18 @@ class _Leaf(NamedTuple):
         return self.axis % rank
 
 
-def _leaves(axes: Any, tree: Any, option: str, name: str, in_struct: bool = False) -> Iterator[_Leaf]:
+def _leaves_with_axes(axes: Any, tree: Any, option: str, name: str, in_struct: bool = False) -> Iterator[_Leaf]:
     """The leaves of `tree`, each with its axis from `axes`, which is a prefix of it. A struct maps only tensors.
 
     A module that is mapped comes too, ahead of its leaves.
     """
     if tree is None and not leaves(axes):
         return
-    if isinstance(tree, Composite) and leaves(axes):
+    if isinstance(tree, CompositeTensor) and leaves(axes):
         refuse_composites(tree, f"{name}, which is mapped,", f"Give it None in {option} and map its values")
-    if isinstance(tree, Stateful) and (own := leaves(axes)):
+    if isinstance(tree, StatefulNode) and (own := leaves(axes)):
         yield _Leaf(name, tree, own[0])
-    branches, in_struct = children(tree), in_struct or isinstance(tree, Struct)
+    branches, in_struct = children(tree), in_struct or isinstance(tree, PyTreeNode)
     if (given := children(axes)) is not None:
         is_alike = isinstance(axes, list | tuple) == isinstance(tree, list | tuple)
         if branches is None or not is_alike or given.keys() != branches.keys():
@@ -130,29 +133,29 @@ def _leaves(axes: Any, tree: Any, option: str, name: str, in_struct: bool = Fals
             message = f"{option} has {brief(axes)} for {name}, whose structure is {structure}."
             raise invalid(ValueError, f"{message} Nest it the same way, or give one axis for the whole.")
         for key, branch in branches.items():
-            yield from _leaves(given[key], branch, option, f"{name}[{key!r}]", in_struct)
+            yield from _leaves_with_axes(given[key], branch, option, f"{name}[{key!r}]", in_struct)
     elif branches is not None:
         for key, branch in branches.items():
-            yield from _leaves(axes, branch, option, f"{name}[{key!r}]", in_struct)
+            yield from _leaves_with_axes(axes, branch, option, f"{name}[{key!r}]", in_struct)
     elif tree is not None:
         yield _Leaf(name, tree, None if in_struct and not isinstance(tree, Tensor) else axes)
 
 
-class _Call:
+class _MappedCall:
     """The arguments of one call, as the function sees them and as the caller does."""
 
     def __init__(self, given: list[_Leaf], axis_size: int | None) -> None:
         self.journal = Journal()
-        self._axes = {id(leaf.value): leaf.axis for leaf in given if isinstance(leaf.value, Stateful)}
+        self._axes = {id(leaf.value): leaf.axis for leaf in given if isinstance(leaf.value, StatefulNode)}
         """Of the modules that are mapped."""
         self._assigned: list[Change] = []
-        given = [leaf for leaf in given if not isinstance(leaf.value, Stateful)]
+        given = [leaf for leaf in given if not isinstance(leaf.value, StatefulNode)]
         self.backend = backend_of(leaf.value for leaf in given)
         # Before any is read, which can make a base of a view.
         placed = [(None if leaf.axis is None else leaf.place, leaf) for leaf in given]
         stacks = {key: (leaf, self._stack(leaf)) for key, leaf in placed if leaf.axis is not None}
         sizes = {leaf.name: len(stack) for leaf, stack in stacks.values()}
-        self.batch = Batch(_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
+        self.batch = BatchInterpreter(_batch_size(sizes if axis_size is None else {"axis_size": axis_size, **sizes}))
         cells = {key: self._example(leaf, stack) for key, (leaf, stack) in stacks.items()}
         self.examples = [leaf.value if leaf.axis is None else cells[key] for key, leaf in placed]
         self._mapped = [(leaf, cells[key], cells[key]._current()) for key, (leaf, _) in stacks.items()]
@@ -160,7 +163,7 @@ class _Call:
 
     def run(self, fun: Callable[..., Any], arguments: Any, out_axes: Any) -> Any:
         modules = modules_in(arguments, nested=True)
-        copy = Copy(arguments, self.examples, themselves(modules, self._axes)) if modules else None
+        copy = TreeCopy(arguments, self.examples, uncopied(modules, self._axes)) if modules else None
         args, kwargs = copy.watched() if copy else with_leaves(arguments, self.examples)
         call = functools.partial(fun, *args, **kwargs)
         if copy and self._axes:
@@ -174,15 +177,17 @@ class _Call:
             if copy and self._axes:
                 self._assigned = [self._stacked(change, copy) for change in copy.changes()]
                 self.journal.modules |= dict.fromkeys(map(id, copy.modules))  # the examples do not share those
-            found = list(_leaves(out_axes, result, "out_axes", "result"))
-            return copied(result, [self._gathered(leaf) for leaf in found if not isinstance(leaf.value, Stateful)])
+            found = list(_leaves_with_axes(out_axes, result, "out_axes", "result"))
+            return copy_with_leaves(
+                result, [self._gathered(leaf) for leaf in found if not isinstance(leaf.value, StatefulNode)]
+            )
 
     def _check_shared(self, change: Change) -> None:
         if any(map(self.batch.holds, self.journal.cells(change.after))):
             message = f"the function assigned what differs between the examples to {change.label}, which they share."
             raise invalid(ValueError, f"{message} Return it, or map a stack of such modules.")
 
-    def _stacked(self, change: Change, copy: Copy) -> Change:
+    def _stacked(self, change: Change, copy: TreeCopy) -> Change:
         """What a member was assigned, for all of them. It has the axis of the tensor before it, or of the module."""
         axes = {id(cell): leaf.axis for leaf, cell, _ in self._mapped}
         before = self.journal.cells(change.before)
@@ -249,7 +254,9 @@ def _version(x: Tensor) -> object:
 
 def _restore_shared(written: list[tuple[Tensor, Tensor]], outside: Any, journal: Journal) -> list[Tensor]:
     """Undo the writes to cells that the caller can reach, and give those. The others were made by the function."""
-    reached = {id(views.base_of(x)) for x in [*Survey(outside).tensors(), *journal.cells()]} if written else set()
+    reached = (
+        {id(views.base_of(x)) for x in [*ReachableState(outside).tensors(), *journal.cells()]} if written else set()
+    )
     shared = [(cell, old) for cell, old in written if id(cell) in reached]
     for cell, old in shared:
         views.replace(cell, old)
@@ -260,7 +267,7 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return views.base_of(a) is views.base_of(b) and overlap([views.geometry_of(a), views.geometry_of(b)])
 
 
-def _size(sizes: dict[str, int]) -> int:
+def _batch_size(sizes: dict[str, int]) -> int:
     if not sizes:
         raise invalid(ValueError, "no argument is mapped, so the batch has no size. Map one, or pass axis_size.")
     (first, size), *others = sizes.items()

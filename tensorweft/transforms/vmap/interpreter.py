@@ -33,7 +33,7 @@ class Batched(Traced):
 
     __slots__ = ()
 
-    def __init__(self, batch: Batch, inner: Value) -> None:
+    def __init__(self, batch: BatchInterpreter, inner: Value) -> None:
         super().__init__(batch, inner)
         self.shape = inner.shape[1:]
 
@@ -50,7 +50,7 @@ class Batched(Traced):
         )
 
 
-class Batch(Interpreter):
+class BatchInterpreter(Interpreter):
     def __init__(self, size: int) -> None:
         BATCHING.load_built_ins()
         super().__init__("vmap")

@@ -24,7 +24,7 @@ from tensorweft.transforms.staging.tracing import Trace, trace_with
 
 class Checkpoint(Call):
     name = "Checkpoint"
-    trace_with = Call.record_inputs
+    record = Call.record_inputs
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return evaluate(self.body, xs)  # each call has a new graph, so compiling would not pay

@@ -67,7 +67,7 @@ def tree_map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
 
 
 def abstract_copy(tree: Any, keep_others: bool = False) -> Any:
-    """For `copy_with_leaves`: the same tree, which holds no elements. Leaves that are no tensors are dropped, or kept."""
+    """The same pytree, whose tensors hold no elements. Other leaves become ``...``, unless `keep_others`."""
     looks = [Tensor(Value(x._value)) if isinstance(x, Tensor) else x if keep_others else ... for x in leaves(tree)]
     return copy_with_leaves(tree, looks)
 

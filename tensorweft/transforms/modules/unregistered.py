@@ -36,7 +36,7 @@ _DEFINED_IN_PYTHON = 1 << 9  # a class's flag
 
 
 def check_assignment(module: PyTreeNode, name: str, value: Any) -> None:
-    """Raise if `value` surely hides a layer. A module that may yet come to hold `module` is left to `check_registered`."""
+    """Raise if `value` surely hides a layer. Doubtful cases are left to `check_registered`."""
     if type(value) in _INERT or issubclass(type(value), PyTreeNode):
         return
     visible = {id(module), *map(id, tensors_and_nodes(value))}

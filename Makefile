@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
-IN_PAGE := $(BIN)/python -m webtools.suite -q
+IN_PAGE := $(BIN)/python -m tools.web.suite -q
 
 # Mesa complains on stderr when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
@@ -37,11 +37,14 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 	$(MAKE) -j2 sample-chromium sample-firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
-LONG_TESTS := test_dtypes.py::test_promotion_is_jaxs test_gradients.py::test_the_cases_reach_every_rule \
-	test_decompositions.py::test_selftest test_interrupts.py test_onnx_nodes.py test_onnx.py::test_an_export_from_pytorch \
-	test_jit_programs.py::test_on_the_cpu test_programs.py::test_writes_through_a_family_of_views test_pacing.py \
-	test_factorization.py::test_gradients test_factorization.py::test_backward_errors_of_a_large_matrix \
-	test_tuning.py::test_a_gain_within_the_noise_changes_nothing test_tuning.py::test_rounding_is_offered_only_on_request
+LONG_TESTS := engine/test_dtypes.py::test_promotion_is_jaxs engine/test_interrupts.py \
+	onnx/test_loading.py::test_an_export_from_pytorch onnx/test_nodes.py \
+	ops/every_op/test_decompositions.py::test_selftest ops/every_op/test_gradients.py::test_the_cases_reach_every_rule \
+	ops/indexing/test_random_writes.py::test_writes_through_a_family_of_views \
+	ops/test_factorization.py::test_backward_errors_of_a_large_matrix ops/test_factorization.py::test_gradients \
+	transforms/test_jit_random_programs.py::test_on_the_cpu webgpu/test_pacing.py \
+	webgpu/test_tuning.py::test_a_gain_within_the_noise_changes_nothing \
+	webgpu/test_tuning.py::test_rounding_is_offered_only_on_request
 
 # Both run the same Pyodide, so one of them is enough for cpu.
 sample-chromium: CONFIGURATIONS := webgpu
@@ -64,50 +67,51 @@ test-browser: test-pages vulkan firefox
 	$(IN_PAGE) --browser firefox $(ARGS)
 
 test-compilers: .venv/dev.installed vulkan node radv wine clang-19
-	$(BIN)/python -m shadertools $(ARGS)
+	$(BIN)/python -m tools.shaders $(ARGS)
 
 test-compilers-quick: .venv/dev.installed vulkan node radv wine
-	$(BIN)/python -m shadertools --quick
+	$(BIN)/python -m tools.shaders --quick
 
 # Debian's lavapipe has no matrix units, and its Node.js cannot wait for a GPU. This takes both from conda-forge.
 test-matrix-units: .venv/dev.installed build/conda node
 	NODE=$(CURDIR)/build/conda/bin/node VK_ICD_FILENAMES=$$(ls $(CURDIR)/build/conda/share/vulkan/icd.d/lvp_*) \
-		$(BIN)/python -m webtools.dawn -q tests/test_variants.py --demand "float16 matmul: matrix units" $(ARGS)
+		$(BIN)/python -m tools.web.dawn -q tests/webgpu/test_variants.py --demand "float16 matmul: matrix units" $(ARGS)
 
 build/conda:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'mesa-lavapipe>=26' 'nodejs>=25'
 
 test-plugins: vulkan
-	PYTHON=$(PYTHON) sh scripts/example-plugins.sh
+	PYTHON=$(PYTHON) sh tools/ci/example-plugins.sh
 
 test-installs: vulkan
-	sh scripts/clean-installs.sh
+	sh tools/ci/clean-installs.sh
 
 soak: .venv/demo.installed vulkan
-	$(BIN)/python scripts/soak.py $(ARGS)
+	$(BIN)/python tools/stress/soak.py $(ARGS)
 
 FUZZ_SECONDS ?= 120
 
 fuzz: .venv/fuzz.installed
 	for target in checkpoint torch einsum onnx; do \
-		$(BIN)/python scripts/fuzz.py $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS) || exit; \
+		$(BIN)/python tools/stress/fuzz.py $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS) || exit; \
 	done
 
 test-models: .venv/test-models.installed vulkan node chromium
 	$(PYTEST) -m large_model tests/models tests/pages $(ARGS)
 
 test-exhaustive: .venv/dev.installed vulkan
-	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 -m 'not large_model' tests/test_catalogue.py tests/test_programs.py \
-		tests/test_onnx_nodes.py tests/test_memory.py $(ARGS)
+	TENSORWEFT_TEST_EXHAUSTIVE=1 $(PYTEST) -n auto --maxprocesses 4 -m 'not large_model' \
+		tests/ops/every_op/test_catalogue.py tests/ops/indexing/test_random_writes.py \
+		tests/onnx/test_nodes.py tests/engine/test_memory.py $(ARGS)
 
 array-api: .venv/array-api.installed vulkan
-	@sh scripts/array-api.sh "$(CHECKOUT)" $(ARGS)
+	@sh tools/ci/array-api.sh "$(CHECKOUT)" $(ARGS)
 
 accuracy: .venv/dev.installed vulkan chromium
 	$(BIN)/python -m benchmarks.accuracy
 
 docs: .venv/dev.installed
-	$(BIN)/python scripts/reference.py
+	$(BIN)/python tools/docs/reference.py
 	$(BIN)/mkdocs build
 
 lint: .venv/dev.installed
@@ -115,7 +119,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python scripts/reference.py --check
+	$(BIN)/python tools/docs/reference.py --check
 	$(BIN)/mkdocs build
 
 # tinygrad needs a C compiler to read MiniLM.
@@ -131,34 +135,34 @@ bench-browser: .venv/bench-browser.installed node chromium
 
 # After both of those.
 bench-docs: .venv/bench.installed
-	$(BIN)/python -m benchmarks.race.publish
+	$(BIN)/python -m benchmarks.peers.publish
 
 playground: .venv/web.installed node
-	$(BIN)/python -m webtools.playground $(ARGS)
+	$(BIN)/python -m tools.site.playground $(ARGS)
 
 lite: .venv/lite.installed node chromium
-	$(BIN)/python -m webtools.lite $(ARGS)
+	$(BIN)/python -m tools.site.lite $(ARGS)
 
 recipe: .venv/web.installed
-	$(BIN)/python -m webtools.recipe $(ARGS)
+	$(BIN)/python -m tools.release.recipe $(ARGS)
 
 check-recipe: .venv/web.installed
-	$(BIN)/python -m webtools.recipe --check-only
+	$(BIN)/python -m tools.release.recipe --check-only
 
 # What .ci/run needs, installed in one go.
 ci-programs: vulkan
-	@sh scripts/ensure-programs.sh node chromium firefox radv wine
+	@sh tools/ci/ensure-programs.sh node chromium firefox radv wine
 
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist
-	rm -rf webtools/node_modules webtools/dawn/node_modules benchmarks/browser/node_modules examples/playground/node_modules
-	rm -rf shadertools/node_modules
+	rm -rf tools/web/node_modules tools/web/dawn/node_modules benchmarks/browser/node_modules examples/playground/node_modules
+	rm -rf tools/shaders/node_modules
 
 vulkan:
-	@sh scripts/ensure-vulkan.sh
+	@sh tools/ci/ensure-vulkan.sh
 
 node chromium firefox clang clang-19 radv wine:
-	@sh scripts/ensure-programs.sh $@
+	@sh tools/ci/ensure-programs.sh $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

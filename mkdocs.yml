@@ -3,7 +3,7 @@ site_dir: build/site
 use_directory_urls: false
 strict: true
 theme: readthedocs
-hooks: [scripts/site_pages.py]
+hooks: [tools/docs/site_pages.py]
 validation:
   anchors: warn
   omitted_files: warn

@@ -10,9 +10,10 @@ import tempfile
 from collections.abc import Iterator
 
 import tensorweft as tw
-from benchmarks import cpu, dispatches, jit, layers, models, plugins, scaling, sparse, training
-from benchmarks.race import __main__ as race
+from benchmarks.overhead import cpu, dispatches, jit, plugins
+from benchmarks.peers import __main__ as race
 from benchmarks.report import Row, report
+from benchmarks.workloads import layers, models, scaling, sparse, training
 from examples import digits
 
 

@@ -9,18 +9,33 @@ import zlib
 from collections import defaultdict
 
 import pytest
-from helpers import IN_PAGE, missing
 
 import tensorweft as tw
 from tensorweft.engine import devices, fallback, registry
+from tests.support.helpers import IN_PAGE, missing
 
 os.environ["TENSORWEFT_TUNING"] = "off"  # whatever tw.tune() has kept on this machine
 os.environ["TENSORWEFT_ADAPTER_CLASS"] = "discrete"
 
 CONFIGURATIONS = ["cpu", "webgpu", "webgpu-tile-based", "webgpu-software", "webgpu-tiny"]
 
-NATIVE_ONLY = ["test_adapters.py", "test_native_driver.py", "test_packaging.py", "test_result_dtypes.py"]
-collect_ignore_glob = NATIVE_ONLY if IN_PAGE else ["test_browser_*.py"]
+# A page runs every test file but these, which need processes, wgpu or packages that Pyodide lacks.
+NATIVE_ONLY = [
+    "ecosystem/test_array_api_clients.py",
+    "ecosystem/test_dask.py",
+    "ecosystem/test_data_libraries.py",
+    "ecosystem/test_dlpack.py",
+    "ecosystem/test_random_edits.py",
+    "models",
+    "ops/every_op/test_result_dtypes.py",
+    "pages",
+    "project/test_packaging.py",
+    "tools",
+    "webgpu/test_adapters.py",
+    "webgpu/test_native_driver.py",
+]
+PAGE_ONLY = ["webgpu/test_browser_driver.py", "webgpu/test_browser_pixels.py"]
+collect_ignore = NATIVE_ONLY if IN_PAGE else PAGE_ONLY
 
 
 def pytest_addoption(parser):

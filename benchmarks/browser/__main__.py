@@ -13,13 +13,14 @@ import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.browser.races import Site, cold_rows, race
-from benchmarks.race.results import FOLDER, Results
-from benchmarks.race.workloads import WORKLOADS
+from benchmarks.peers.results import FOLDER, Results
+from benchmarks.peers.workloads import WORKLOADS
 from benchmarks.report import Row, report
 from examples import digits
 from tensorweft.measuring.timing import Peaks
-from webtools import ROOT, browsers, packages
-from webtools.server import serve
+from tools import ROOT
+from tools.web import browsers, packages
+from tools.web.server import serve
 
 HERE = Path(__file__).parent
 STARTS = 3

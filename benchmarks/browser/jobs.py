@@ -12,9 +12,10 @@ from pyodide.ffi import to_js
 from pyodide.http import open_url
 
 import tensorweft as tw
-from benchmarks import jit, training
-from benchmarks.race import ours, yardsticks
-from benchmarks.race.workloads import BY_NAME
+from benchmarks.overhead import jit
+from benchmarks.peers import ours, yardsticks
+from benchmarks.peers.workloads import BY_NAME
+from benchmarks.workloads import training
 
 
 class Job:

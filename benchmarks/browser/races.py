@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from playwright.sync_api import Browser, Error, Page
 
-from benchmarks.race import graphs
-from benchmarks.race.answers import answer
-from benchmarks.race.results import US, Outcome, take_turns
-from benchmarks.race.workloads import BY_NAME, CHECKED_RUN, MODELS, STEPS, Workload, check, operands
+from benchmarks.peers import graphs
+from benchmarks.peers.answers import answer
+from benchmarks.peers.results import US, Outcome, take_turns
+from benchmarks.peers.workloads import BY_NAME, CHECKED_RUN, MODELS, STEPS, Workload, check, operands
 from benchmarks.report import Row
 
 ONNX_RUNTIME = "onnxruntime-web"

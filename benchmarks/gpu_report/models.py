@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorweft as tw
-from benchmarks.race.workloads import CONTEXT, TOKENS
+from benchmarks.peers.workloads import CONTEXT, TOKENS
 from examples.networks import bert, gpt2, resnet
 
 LAYERS, HEADS, BERT_EPSILON = 6, 12, 1e-12

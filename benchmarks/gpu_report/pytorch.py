@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.gpu_report.models import BERT_EPSILON, HEADS, LAYERS, Model
-from benchmarks.race import programs
-from benchmarks.race.workloads import CONTEXT, LEARNING_RATE, STEPS, Workload, operands
+from benchmarks.peers import programs
+from benchmarks.peers.workloads import CONTEXT, LEARNING_RATE, STEPS, Workload, operands
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import tensorweft as tw
 from benchmarks.gpu_report.workloads import measure
-from benchmarks.race.workloads import LARGE_WORKLOADS, WORKLOADS
+from benchmarks.peers.workloads import LARGE_WORKLOADS, WORKLOADS
 from examples import digits
 from tensorweft.kernels.webgpu.tuning.defaults import CLASSES, chosen_class, default_tuning
 from tensorweft.measuring.timing import Gauge, gpu_of

@@ -10,9 +10,9 @@ import numpy as np
 
 import tensorweft as tw
 from benchmarks.gpu_report import models
-from benchmarks.race import ours
-from benchmarks.race.answers import answer
-from benchmarks.race.workloads import CHECKED_RUN, MODELS, Workload, check
+from benchmarks.peers import ours
+from benchmarks.peers.answers import answer
+from benchmarks.peers.workloads import CHECKED_RUN, MODELS, Workload, check
 from tensorweft.measuring.timing import Peaks, calls_for, gpu_of
 
 _ROUNDS, _FEWEST_ROUNDS, _SECONDS = 9, 3, 1

@@ -1,6 +1,6 @@
 """Prints as JSON the seconds that Python takes for each of many small calls, on the current backend.
 
-`benchmarks.revisions` runs this file on two revisions, so it uses only released names.
+`benchmarks.overhead.revisions` runs this file on two revisions, so it uses only released names.
 """
 
 import json

@@ -1,4 +1,7 @@
-"""The cpu backend beside NumPy, autograd and JAX. `python -m benchmarks.cpu` runs these alone."""
+"""The cpu backend beside NumPy, autograd and JAX.
+
+`python -m benchmarks.overhead.cpu` runs these alone.
+"""
 
 import functools
 import sys
@@ -10,10 +13,10 @@ import jax
 import numpy as np
 
 import tensorweft as tw
-from benchmarks.race import ours
-from benchmarks.race.answers import layers_in
-from benchmarks.race.programs import mlp_loss
-from benchmarks.race.workloads import BY_NAME, operands
+from benchmarks.peers import ours
+from benchmarks.peers.answers import layers_in
+from benchmarks.peers.programs import mlp_loss
+from benchmarks.peers.workloads import BY_NAME, operands
 from benchmarks.report import Row, best_times, in_words, report
 
 LARGE = 2**24

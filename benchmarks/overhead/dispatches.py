@@ -1,4 +1,7 @@
-"""The time of a small dispatch, beside loops written straight on wgpu. `python -m benchmarks.dispatches` runs these."""
+"""The time of a small dispatch, beside loops written straight on wgpu.
+
+`python -m benchmarks.overhead.dispatches` runs these alone.
+"""
 
 import functools
 import sys
@@ -7,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import tensorweft as tw
-from benchmarks import bare_wgpu
-from benchmarks.plugins import plugin_op
+from benchmarks.overhead.plugins import plugin_op
+from benchmarks.peers import bare_wgpu
 from benchmarks.report import Row, best_times, in_words, report
 from tensorweft.plugin import register_kernel, wgsl_kernel
 

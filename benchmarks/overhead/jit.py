@@ -1,4 +1,7 @@
-"""jit against eager on webgpu, and how its costs grow. `python -m benchmarks.jit` runs these alone."""
+"""jit against eager on webgpu, and how its costs grow.
+
+`python -m benchmarks.overhead.jit` runs these alone.
+"""
 
 import statistics
 import sys

@@ -1,4 +1,7 @@
-"""A plugin's kernels beside built-in ones. `python -m benchmarks.plugins` runs these alone."""
+"""A plugin's kernels beside built-in ones.
+
+`python -m benchmarks.overhead.plugins` runs these alone.
+"""
 
 import sys
 import timeit

@@ -1,4 +1,7 @@
-"""What a change costs each call: `python -m benchmarks.revisions REVISION` times the working tree beside a commit."""
+"""What a change costs each call.
+
+`python -m benchmarks.overhead.revisions REVISION` times the working tree beside a commit.
+"""
 
 import argparse
 import json
@@ -11,13 +14,15 @@ from pathlib import Path
 
 from benchmarks.report import Row, in_words, report
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TURNS = 5
 
 
 def times(tree: Path, backend: str) -> dict[str, float]:
     environment = os.environ | {"PYTHONPATH": str(tree), "TENSORWEFT_BACKEND": backend}
-    return json.loads(subprocess.check_output([sys.executable, "-P", ROOT / "benchmarks/calls.py"], env=environment))
+    return json.loads(
+        subprocess.check_output([sys.executable, "-P", ROOT / "benchmarks/overhead/calls.py"], env=environment)
+    )
 
 
 def rows(other: Path) -> Iterator[Row]:

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
-from benchmarks import bare_wgpu
-from benchmarks.race import graphs, ours, yardsticks
-from benchmarks.race.answers import answer
-from benchmarks.race.results import BY_HAND, FOLDER, US, Outcome, Results, Times, take_turns
-from benchmarks.race.workloads import CHECKED_RUN, MODELS, WORKLOADS, Workload, check, operands
+from benchmarks.peers import bare_wgpu, graphs, ours, yardsticks
+from benchmarks.peers.answers import answer
+from benchmarks.peers.results import BY_HAND, FOLDER, US, Outcome, Results, Times, take_turns
+from benchmarks.peers.workloads import CHECKED_RUN, MODELS, WORKLOADS, Workload, check, operands
 from benchmarks.report import Row, report
 from tensorweft.measuring.timing import gpu_of
 
@@ -37,7 +36,7 @@ def by_hand(workload: Workload, folder: Path) -> Run | None:
 
 
 def tinygrad(workload: Workload, folder: Path) -> Run:
-    from benchmarks.race import tinygrad_side  # it opens a device of its own
+    from benchmarks.peers import tinygrad_side  # it opens a device of its own
 
     return tinygrad_side.prepare(workload, folder)
 
@@ -89,7 +88,7 @@ def rows(only: Sequence[str] = (), libraries: Sequence[str] = tuple(CONTENDERS))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("only", nargs="*", metavar="TEXT", help="race the workloads whose names have one of these")
     parser.add_argument("--without", choices=list(CONTENDERS)[1:], action="append", default=[], help="a peer")
     options = parser.parse_args()

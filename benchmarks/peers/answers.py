@@ -8,8 +8,8 @@ import autograd
 import autograd.numpy as anp
 import numpy as np
 
-from benchmarks.race import programs
-from benchmarks.race.workloads import CHECKED_RUN, LEARNING_RATE, MODELS, STEPS, Workload, operands
+from benchmarks.peers import programs
+from benchmarks.peers.workloads import CHECKED_RUN, LEARNING_RATE, MODELS, STEPS, Workload, operands
 
 
 def layers_in(xp: Any) -> programs.Layers:

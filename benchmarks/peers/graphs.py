@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import tensorweft as tw
-from benchmarks.models import DISTILGPT2, MINILM, RESNET
-from benchmarks.race.workloads import CHAIN_PAIRS, CONTEXT, SMALL_PAIRS, TOKENS, Workload
+from benchmarks.peers.workloads import CHAIN_PAIRS, CONTEXT, SMALL_PAIRS, TOKENS, Workload
+from benchmarks.workloads.models import DISTILGPT2, MINILM, RESNET
 from examples import hub
 from examples.networks import generation
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
-from benchmarks.race import programs
-from benchmarks.race.workloads import CONTEXT, LEARNING_RATE, MODELS, STEPS, TOKENS, Workload, operands
+from benchmarks.peers import programs
+from benchmarks.peers.workloads import CONTEXT, LEARNING_RATE, MODELS, STEPS, TOKENS, Workload, operands
 from examples.networks import bert, generation, resnet
 from tensorweft import nn
 

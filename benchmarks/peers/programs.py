@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.race.workloads import CHAIN_PAIRS, HEADS, SMALL_PAIRS
+from benchmarks.peers.workloads import CHAIN_PAIRS, HEADS, SMALL_PAIRS
 
 
 class Layers(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from benchmarks.race.results import FOLDER, Results
-from benchmarks.race.workloads import ALIGNED, ROOFLINE, WORKLOADS
+from benchmarks.peers.results import FOLDER, Results
+from benchmarks.peers.workloads import ALIGNED, ROOFLINE, WORKLOADS
 
 DOCS = Path(__file__).parents[2] / "docs"
 _COLOURS = {"In Chromium": "#0072b2", "Natively": "#d55e00"}

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks.race.workloads import ALIGNED, BY_NAME, ROOFLINE, YARDSTICKS
+from benchmarks.peers.workloads import ALIGNED, BY_NAME, ROOFLINE, YARDSTICKS
 from benchmarks.report import Row, in_words
 from tensorweft.measuring.timing import Peaks
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.race import programs
-from benchmarks.race.workloads import LEARNING_RATE, MODELS, STEPS, Workload, operands
+from benchmarks.peers import programs
+from benchmarks.peers.workloads import LEARNING_RATE, MODELS, STEPS, Workload, operands
 
 _SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
 _DAWN = [each for each in (resources.files("pydawn") / "lib").iterdir() if each.name.endswith(_SUFFIX)]

@@ -4,8 +4,8 @@ import functools
 import timeit
 from collections.abc import Callable
 
-from benchmarks.race import ours
-from benchmarks.race.workloads import ALIGNED, BY_NAME, ROOFLINE, Workload
+from benchmarks.peers import ours
+from benchmarks.peers.workloads import ALIGNED, BY_NAME, ROOFLINE, Workload
 from tensorweft.measuring.timing import Gauge, gpu_of
 
 

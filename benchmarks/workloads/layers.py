@@ -1,4 +1,7 @@
-"""Convolution against matmul, and fused attention against unfused. `python -m benchmarks.layers` runs these alone."""
+"""Convolution against matmul, and fused attention against unfused.
+
+`python -m benchmarks.workloads.layers` runs these alone.
+"""
 
 import functools
 import sys

@@ -1,4 +1,7 @@
-"""The device memory of the examples' models. `python -m benchmarks.models` runs these alone."""
+"""The device memory of the examples' models.
+
+`python -m benchmarks.workloads.models` runs these alone.
+"""
 
 import itertools
 import multiprocessing

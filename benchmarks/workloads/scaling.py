@@ -1,6 +1,6 @@
 """How each kernel's time grows from a million elements to ten million, and five kernels beside NumPy and a copy.
 
-`python -m benchmarks.scaling sort fft` runs only the jobs so named.
+`python -m benchmarks.workloads.scaling sort fft` runs only the jobs so named.
 """
 
 import sys

@@ -1,4 +1,7 @@
-"""Sparse matrices beside SciPy's and beside our dense matmul. `python -m benchmarks.sparse` runs these alone."""
+"""Sparse matrices beside SciPy's and beside our dense matmul.
+
+`python -m benchmarks.workloads.sparse` runs these alone.
+"""
 
 import functools
 import operator

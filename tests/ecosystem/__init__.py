@@ -1,1 +1,1 @@
-"""Tensors in other libraries. These tests need processes, or packages that a page lacks."""
+"""Tensors in other libraries, and other libraries' test suites on tensors."""

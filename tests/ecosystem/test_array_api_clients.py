@@ -4,9 +4,9 @@ import array_api_extra as xpx
 import einops.array_api as einops
 import numpy as np
 import pytest
-from helpers import check, run_python, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, run_python, sample
 
 
 def test_einops_and_array_api_extra(backend):

@@ -1,14 +1,13 @@
 import re
-from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import pytest
-from helpers import check, run_python, sample
 
 import tensorweft as tw
+from tests.support.helpers import ROOT, check, run_python, sample
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 JOBS = {
     "elementwise": lambda x: da.exp(x) * 2 - x[0],

@@ -5,12 +5,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import check, check_mistake, sample
 from IPython.core.formatters import DisplayFormatter
 from matplotlib.figure import Figure
 from PIL import Image
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake, sample
 
 
 def test_pandas(backend):

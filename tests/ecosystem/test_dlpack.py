@@ -2,9 +2,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from helpers import check, sample, strided_views, widened
 
 import tensorweft as tw
+from tests.support.helpers import check, sample, strided_views, widened
 
 DTYPES = ["bool", "uint8", "int32", "float16", "bfloat16", "float32", "complex64"]
 

@@ -7,9 +7,9 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import check
 
 import tensorweft as tw
+from tests.support.helpers import check
 
 SIZE = 3
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
+from tests.support.helpers import ROOT
 
-FOLDER = Path(os.environ.get("TFJS_VECTORS") or Path(__file__).resolve().parents[1] / "../shared/tfjs_vectors")
+FOLDER = Path(os.environ.get("TFJS_VECTORS") or ROOT / "../shared/tfjs_vectors")
 if "TFJS_VECTORS" not in os.environ and not FOLDER.is_dir():
     pytest.skip(f"there are no records in {FOLDER}; name their folder in TFJS_VECTORS", allow_module_level=True)
 
-from tfjs import KERNELS  # noqa: E402
+from tests.ecosystem.tfjs import KERNELS  # noqa: E402
 
 # docs/nn-functions.md says why.
 KNOWN = {"AvgPool3D.jsonl:11": "ValueError: avg_pool3d: the window spans", "Transform.jsonl:5": "3 of 16 values differ"}

@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, IN_PAGE, check, numpy_dtype, on_host, run_python
 
 import tensorweft as tw
+from tests.support.helpers import GPU_DTYPES, IN_PAGE, check, numpy_dtype, on_host, run_python
 
 NAMES = [*GPU_DTYPES, "float64", "complex64", "complex128"]
 

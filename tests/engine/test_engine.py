@@ -4,8 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, in_threads, needs_threads, run_python, sample
-from test_gradients import CASES
 
 import tensorweft as tw
 from tensorweft.engine import devices, registry
@@ -15,6 +13,8 @@ from tensorweft.engine.registry import register_decomposition, register_gradient
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.kernels.webgpu.fusion.casts import STORE_ANY
 from tensorweft.ops._shared.convert import convert_to_tensor
+from tests.ops.every_op.test_gradients import CASES
+from tests.support.helpers import check, in_threads, needs_threads, run_python, sample
 
 
 @op

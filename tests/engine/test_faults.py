@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, check_mistake, in_threads, needs_threads, run_python, sample
 
 import tensorweft as tw
+from tests.support.helpers import IN_PAGE, check, check_mistake, in_threads, needs_threads, run_python, sample
 
 both_backends = pytest.mark.parametrize("name", ["cpu", "webgpu"])
 

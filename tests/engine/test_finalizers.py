@@ -12,10 +12,10 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import needs_threads
 
 import tensorweft as tw
 from tensorweft.engine import chains
+from tests.support.helpers import needs_threads
 
 PACKAGE = pathlib.Path(tw.__file__).parent
 WITH_CALLBACKS_IN_PYTHON = {"WeakKeyDictionary", "WeakMethod", "WeakSet", "WeakValueDictionary", "finalize"}

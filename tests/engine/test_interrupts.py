@@ -4,10 +4,10 @@ import sys
 from contextvars import ContextVar
 
 import pytest
-from helpers import in_threads, needs_threads
 
 import tensorweft as tw
 from tensorweft.ops._shared import views
+from tests.support.helpers import in_threads, needs_threads
 
 
 def interrupts(work):

@@ -3,10 +3,10 @@ import gc
 import digits
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, GPU_DTYPES, on_host, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine import devices
+from tests.support.helpers import EXHAUSTIVE, GPU_DTYPES, on_host, with_tiny_limits
 
 
 @pytest.fixture(autouse=True)

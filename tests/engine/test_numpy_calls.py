@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 import pytest
-from helpers import check, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, sample
 
 A, B = sample((3, 4)), sample((3, 4), seed=1)
 

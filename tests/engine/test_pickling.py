@@ -3,10 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import ALL_GPU_DTYPES, check, rounded, sample, strided_views
 
 import tensorweft as tw
 from tensorweft.engine import pickling
+from tests.support.helpers import ALL_GPU_DTYPES, check, rounded, sample, strided_views
 
 # Written by the first release that pickled tensors. It must open for ever.
 FORMAT_1 = (

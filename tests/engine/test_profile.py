@@ -7,9 +7,9 @@ import time
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake, sample
 
 
 def layer(x, w):

@@ -7,10 +7,10 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import check
 
 import tensorweft as tw
 from tensorweft import nn
+from tests.support.helpers import check
 
 VECTOR = np.float32([1, 2, 3])
 

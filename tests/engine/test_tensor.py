@@ -3,9 +3,9 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import sample
 
 import tensorweft as tw
+from tests.support.helpers import sample
 
 
 def test_conversions(backend):

@@ -6,13 +6,13 @@ import weakref
 import numpy as np
 import pytest
 import regression
-from catalogue import CALLS, function, results
-from helpers import EXHAUSTIVE, check, check_mistake, run_python, sample, with_tiny_limits
-from test_catalogue import SIZE_FROM_DATA, usual_arguments
 
 import tensorweft as tw
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.graph import Session, Variable, apply, constant, gradients, group, placeholder
+from tests.ops.every_op.test_catalogue import SIZE_FROM_DATA, usual_arguments
+from tests.support.catalogue import CALLS, function, results
+from tests.support.helpers import EXHAUSTIVE, check, check_mistake, run_python, sample, with_tiny_limits
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

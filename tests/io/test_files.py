@@ -14,8 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import (
+
+import tensorweft as tw
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
+    DATA,
     IN_PAGE,
     INF,
     NAN,
@@ -26,8 +29,6 @@ from helpers import (
     sample,
     widened,
 )
-
-import tensorweft as tw
 
 DTYPES = [*ALL_GPU_DTYPES, "float64"]
 Point = collections.namedtuple("Point", "x y")
@@ -63,7 +64,7 @@ def every_kind():
 
 @on_host
 def file_in_format_1():
-    return (Path(__file__).parent / "data" / "format_1.safetensors").read_bytes()
+    return (DATA / "format_1.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("read", [file_in_format_1, lambda: saved(every_kind())], ids=["format 1", "now"])

@@ -11,14 +11,13 @@ import sys
 import tracemalloc
 import warnings
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, check_damage_is_read_or_reported, check_mistake, on_host
-from test_files import Trap, Trickle, saved
 
 import tensorweft as tw
+from tests.io.test_files import Trap, Trickle, saved
+from tests.support.helpers import DATA, IN_PAGE, check, check_damage_is_read_or_reported, check_mistake, on_host
 
 FORMATS = ["zip", "legacy"]
 
@@ -148,7 +147,7 @@ def test_trees_load_as_in_pytorch(backend, name, form):
 
 @on_host
 def stored_file(name):
-    return (Path(__file__).parent / "data" / name).read_bytes()
+    return (DATA / name).read_bytes()
 
 
 @pytest.mark.parametrize("name", ["torch_zip.pt", "torch_legacy.pt"])

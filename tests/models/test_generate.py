@@ -1,6 +1,5 @@
 import functools
 from itertools import islice
-from pathlib import Path
 
 import generate
 import hub
@@ -9,6 +8,7 @@ import pytest
 from networks import generation
 
 import tensorweft as tw
+from tests.support.helpers import ROOT
 
 pytestmark = pytest.mark.large_model
 
@@ -127,7 +127,7 @@ def test_sampling_follows_the_softmax_on_the_device(gpu, monkeypatch):
 
 def prose(folder):
     """2,048 tokens of this project's manual, which the model cannot have seen."""
-    root = Path(__file__).parents[2]
+    root = ROOT
     texts = [" ".join((root / name).read_text(encoding="utf-8").split()) for name in ("docs/jit.md", "docs/guide.md")]
     return np.array([tokenizer_in(folder).encode(text).ids[:1024] for text in texts], np.int32).reshape(4, 512)
 

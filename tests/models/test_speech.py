@@ -3,9 +3,9 @@
 import hub
 import numpy as np
 import pytest
-from onnx_models import onnxruntime_outputs
 
 import tensorweft as tw
+from tests.support.onnx_models import onnxruntime_outputs
 
 
 @pytest.mark.large_model

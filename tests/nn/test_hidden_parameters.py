@@ -11,10 +11,10 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
 from tensorweft import nn, optim
+from tests.support.helpers import check, check_mistake, sample
 
 X = sample((4, 2))
 both_ways = pytest.mark.parametrize("transform", [lambda f: f, tw.jit], ids=["eager", "jit"])

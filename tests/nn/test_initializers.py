@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import check, check_mistake, on_host
 
 import tensorweft as tw
 from tensorweft.nn import initializers
+from tests.support.helpers import check, check_mistake, on_host
 
 SHAPE, SHARES = (100, 20, 5), [0.02, 0.25, 0.5, 0.75, 0.98]
 LIKE_TORCH = {

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, check, check_mistake, on_host, sample
 
 import tensorweft as tw
 from tensorweft.transforms.pytree.tree import leaves
+from tests.support.helpers import EXHAUSTIVE, check, check_mistake, on_host, sample
 
 
 def called(layer, call):

@@ -7,10 +7,10 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
 from tensorweft import nn
+from tests.support.helpers import check, check_mistake, sample
 
 X, TOKENS = sample((4, 3)), np.int32([[1, 5, 2]])
 both_ways = pytest.mark.parametrize("transform", [lambda f: f, tw.jit], ids=["eager", "jit"])

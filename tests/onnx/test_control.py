@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 import tensorweft as tw
+from tests.support.onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 DOUBLING = """main(float start, int64 most) => (float y) <float limit = {{10}}>
     {{ y = Loop<body = b(int64 i, bool c, float x) => (bool again, float z)

@@ -8,10 +8,10 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, on_host, sample
-from onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 import tensorweft as tw
+from tests.support.helpers import IN_PAGE, check, on_host, sample
+from tests.support.onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 AFFINE = """main(float[batch, 2] x) => (float[batch, 2] y) <float[2, 2] w = {1, 2, 3, 4}, float half = {0.5}>
     { [product] p = MatMul(x, w)  y = Mul(p, half) }"""

@@ -11,10 +11,10 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, IN_PAGE, on_host
 
 import tensorweft as tw
 from tensorweft.engine.bfloat16 import BITS, widen
+from tests.support.helpers import EXHAUSTIVE, IN_PAGE, on_host
 
 # What a narrow type comes back as.
 HOLDERS = {"float8_e8m0": "float32", "float[468]_": "float16", "int[24]": "int8", "uint[24]": "uint8"}

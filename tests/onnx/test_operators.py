@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import on_host, sample
-from onnx_models import check_outputs, onnxruntime_outputs
 
 import tensorweft as tw
+from tests.support.helpers import on_host, sample
+from tests.support.onnx_models import check_outputs, onnxruntime_outputs
 
 both = pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)
 

@@ -4,10 +4,10 @@ import decimal
 
 import numpy as np
 import pytest
-from helpers import check, on_host, rounded, sample, widened
-from onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 import tensorweft as tw
+from tests.support.helpers import check, on_host, rounded, sample, widened
+from tests.support.onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 CENTERED = "m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)"
 OVER_SPREAD = "v = ReduceMean<axes = [-1]>(s)  e = Add(v, small)  r = Sqrt(e)"

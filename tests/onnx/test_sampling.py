@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from against_torch import check_like_torch
-from helpers import INF, check, on_host, sample
-from onnx_models import check_outputs, onnxruntime_outputs, parsed
-from test_image_gradients import PADDINGS, half_pixels
 
 import tensorweft as tw
+from tests.ops.image.test_gradients import PADDINGS, half_pixels
+from tests.support.against_torch import check_like_torch
+from tests.support.helpers import INF, check, on_host, sample
+from tests.support.onnx_models import check_outputs, onnxruntime_outputs, parsed
 
 MAPPINGS = [
     "half_pixel",

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import check_like_torch
-from helpers import (
+
+import tensorweft as tw
+from tests.support.against_torch import check_like_torch
+from tests.support.helpers import (
     EPSILON,
     FLOATS,
     GPU_DTYPES,
@@ -16,8 +18,6 @@ from helpers import (
     scipy_call,
     widened,
 )
-
-import tensorweft as tw
 
 pytestmark = [pytest.mark.usefixtures("backend")]
 softmaxes = pytest.mark.parametrize("name", ["softmax", "log_softmax"])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import EPSILON, GPU_DTYPES, INF, NAN, check, check_mistake, rounded, sample, widened
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import EPSILON, GPU_DTYPES, INF, NAN, check, check_mistake, rounded, sample, widened
 
 pytestmark = pytest.mark.usefixtures("backend")
 

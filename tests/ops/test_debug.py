@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import INF, NAN, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.helpers import INF, NAN, check_mistake, sample
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import (
+from numpy.linalg import LinAlgError
+
+import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
     EPSILON,
     GPU_DTYPES,
     INF,
@@ -16,9 +19,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-from numpy.linalg import LinAlgError
-
-import tensorweft as tw
 
 both_kinds = pytest.mark.parametrize("dtype", ["float32", "complex64"])
 

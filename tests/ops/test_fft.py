@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, sample, strided_views, widened, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
+    ALL_GPU_DTYPES,
+    NAN,
+    check,
+    check_mistake,
+    sample,
+    strided_views,
+    widened,
+    with_tiny_limits,
+)
 
 REAL, COMPLEX = sample((3, 10, 7)), sample((3, 10, 7), "complex64")
 OVER_ONE = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]

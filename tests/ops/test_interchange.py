@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import ALL_GPU_DTYPES, INTEGERS, check, check_mistake, on_host, sample
 
 import tensorweft as tw
+from tests.support.helpers import ALL_GPU_DTYPES, INTEGERS, check, check_mistake, on_host, sample
 
 NAMES = [*ALL_GPU_DTYPES, "float64", "complex128"]
 CASTINGS = ["no", "equiv", "safe", "unsafe"]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import INF, NAN, check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import INF, NAN, check, check_mistake, sample
 
 X, OTHER = sample((5, 4)) * 3, sample((5, 4), seed=1)
 SHARES = np.float32(np.exp(OTHER) / np.exp(OTHER).sum(1, keepdims=True))

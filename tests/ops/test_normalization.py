@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import (
+
+import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import (
     check,
     check_mistake,
     in_software_class,
@@ -12,8 +14,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
 
 
 def case(function, *shapes):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import INF, NAN, check, check_mistake, sample, strided_views, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import INF, NAN, check, check_mistake, sample, strided_views, with_tiny_limits
 
 
 def case(name, shape, *args, ties=False, **options):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake, sample
 
 X, AT = sample((3, 4, 2)), np.int32([[[2, 1], [0, -1]], [[2, 1], [-3, 0]], [[1, 1], [1, 0]]])
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import (
+
+import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
     EPSILON,
     INF,
@@ -14,8 +16,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
 
 MODES = ["full", "same", "valid"]
 each_function = pytest.mark.parametrize("name", ["correlate", "convolve"])

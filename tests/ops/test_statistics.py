@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, EPSILON, INF, NAN, check, check_mistake, rounded, sample, scipy_call
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import ALL_GPU_DTYPES, EPSILON, INF, NAN, check, check_mistake, rounded, sample, scipy_call
 
 X, Z, CUBE = sample((4, 9)), sample((4, 9), "complex64"), sample((3, 4, 5), seed=1)
 WEIGHTS, MASK = abs(sample((4, 9), seed=2)), sample((4, 9), "bool", seed=3)

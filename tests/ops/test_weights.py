@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, in_every_class, rounded, run_python, sample, widened, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import (
+    check,
+    check_mistake,
+    in_every_class,
+    rounded,
+    run_python,
+    sample,
+    widened,
+    with_tiny_limits,
+)
 
 INDICES = np.int32([[3, 0, 3], [1, 4, 1]])
 LIKE_TORCH = {

@@ -7,10 +7,10 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, INF, NAN, check, check_mistake, on_host, sample
 
 import tensorweft as tw
 from tensorweft import nn, optim
+from tests.support.helpers import EXHAUSTIVE, INF, NAN, check, check_mistake, on_host, sample
 
 STEPS, SHAPES = 8, [(3, 4), (5,), ()]
 OPTIMIZERS = {

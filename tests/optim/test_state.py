@@ -4,14 +4,13 @@ import copy
 import functools
 import io
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, on_host, rounded, sample
 
 import tensorweft as tw
 from tensorweft import nn, optim
+from tests.support.helpers import DATA, check, check_mistake, on_host, rounded, sample
 
 both_ways = pytest.mark.parametrize("transform", [lambda f: f, tw.jit], ids=["eager", "jit"])
 duplicates = pytest.mark.parametrize(
@@ -436,7 +435,7 @@ def test_mistakes(cpu, mistake, kind, pattern):
 
 @on_host
 def stored(name):
-    return (Path(__file__).parent / "data" / name).read_bytes()
+    return (DATA / name).read_bytes()
 
 
 def go_on(optimizer, tensors):

@@ -2,12 +2,12 @@ import textwrap
 
 import hub
 import pytest
-from helpers import missing
 from playwright.sync_api import sync_playwright
 
-from pages import faulty_hub
-from webtools import browsers, packages
-from webtools.server import serve
+from tests.pages import faulty_hub
+from tests.support.helpers import missing
+from tools.web import browsers, packages
+from tools.web.server import serve
 
 AS_HARDWARE = """Object.defineProperty(GPUAdapter.prototype, "info", { value: { isFallbackAdapter: false } });"""
 WITHOUT_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising; delete WebAssembly.Suspender;"

@@ -10,9 +10,9 @@ import onnx
 import pytest
 
 import tensorweft as tw
-from pages.conftest import WITHOUT_JSPI
-from pages.faulty_hub import PAUSE, PIECES, TOKEN
-from webtools import ROOT
+from tests.pages.conftest import WITHOUT_JSPI
+from tests.pages.faulty_hub import PAUSE, PIECES, TOKEN
+from tools import ROOT
 
 START = """
     import asyncio, js, time, tensorweft as tw

@@ -5,11 +5,13 @@ import re
 import numpy as np
 import pytest
 from embed import MODEL
-from models.test_embed import TEXTS, check_vectors, reference
 
-from pages.faulty_hub import TOKEN
-from webtools import ROOT, packages, playground
-from webtools.server import serve
+from tests.models.test_embed import TEXTS, check_vectors, reference
+from tests.pages.faulty_hub import TOKEN
+from tools import ROOT
+from tools.site import playground
+from tools.web import packages
+from tools.web.server import serve
 
 
 @pytest.fixture(scope="module")

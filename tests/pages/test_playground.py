@@ -9,10 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 import tensorweft as tw
-from pages.faulty_hub import TOKEN
-from pages.visitor import PATIENCE, Visitor
-from webtools import ROOT, browsers, playground
-from webtools.server import serve
+from tests.pages.faulty_hub import TOKEN
+from tests.pages.visitor import PATIENCE, Visitor
+from tools import ROOT
+from tools.site import playground
+from tools.web import browsers
+from tools.web.server import serve
 
 DESKTOP, PHONE = {"width": 1360, "height": 800}, {"width": 375, "height": 600}
 
@@ -326,7 +328,8 @@ def test_a_token_that_is_typed_in_is_neither_shown_nor_saved(visitor, download):
 @pytest.mark.large_model
 def test_the_chat_example(visitor, offer):
     from generate import MODEL, default_model
-    from models.test_generate import QUESTION, asked, greedy, pytorchs, tokenizer_in
+
+    from tests.models.test_generate import QUESTION, asked, greedy, pytorchs, tokenizer_in
 
     offer(MODEL, folder := default_model())
     want = tokenizer_in(folder).decode(greedy(pytorchs(folder), asked(folder, QUESTION), 32))

@@ -3,9 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from pages.visitor import PATIENCE, Visitor
-from webtools import browsers, playground
-from webtools.server import serve
+from tests.pages.visitor import PATIENCE, Visitor
+from tools.site import playground
+from tools.web import browsers
+from tools.web.server import serve
 
 DEAF = 'addEventListener("storage", (event) => event.stopImmediatePropagation())'
 """As a tab is while it is frozen."""

@@ -2,8 +2,9 @@
 
 import pytest
 
-from pages.conftest import AS_HARDWARE, WITHOUT_JSPI
-from webtools import ROOT, packages
+from tests.pages.conftest import AS_HARDWARE, WITHOUT_JSPI
+from tools import ROOT
+from tools.web import packages
 
 USE = """
 import sys

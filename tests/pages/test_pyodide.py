@@ -8,10 +8,11 @@ import subprocess
 import pytest
 from playwright.sync_api import Error
 
-from pages.conftest import AS_HARDWARE, BOOT, WITHOUT_JSPI, WITHOUT_WEBGPU, require
 from tensorweft.kernels.webgpu.runtime.pacing import QUEUE_SUBMISSIONS
-from webtools import ROOT, browsers, packages, readme_script
-from webtools.server import serve
+from tests.pages.conftest import AS_HARDWARE, BOOT, WITHOUT_JSPI, WITHOUT_WEBGPU, require
+from tools import ROOT
+from tools.web import browsers, packages, readme_script
+from tools.web.server import serve
 
 README_SCRIPT = readme_script()
 ASK_FOR_WEBGPU = """
@@ -241,7 +242,7 @@ def test_the_page_in_the_docs(chromium, site, wheel):
     html = re.search(r"^```html\n(.*?)^```", (ROOT / "docs" / "browser.md").read_text("utf-8"), re.M | re.S)[1]
     assert len(html.splitlines()) <= 10
     (wheel.parent / "first.html").write_text(html)
-    version = json.loads((ROOT / "webtools" / "package.json").read_text())["dependencies"]["pyodide"]
+    version = json.loads((ROOT / "tools" / "web" / "package.json").read_text())["dependencies"]["pyodide"]
     cdn = f"https://cdn.jsdelivr.net/pyodide/v{version}/full/"
 
     def answer_locally(route):

@@ -3,7 +3,8 @@
 import json
 
 import torch
-from test_torch_files import FORMATS, torch_save
+
+from tests.io.test_torch_files import FORMATS, torch_save
 
 LOAD = """
     import tensorweft as tw

@@ -4,14 +4,13 @@ import sys
 import textwrap
 import tomllib
 import warnings
-from pathlib import Path
 
 import pytest
-from helpers import run_python
 
 import tensorweft as tw
 from tensorweft.engine import devices, discovery, registry
 from tensorweft.plugin import ENGINE, PluginWarning
+from tests.support.helpers import ROOT, run_python
 
 HEADER = "from tensorweft.plugin import *\n"
 CUBE = "register_kernel('Cube', 'cpu')(lambda x: x**3)\n"
@@ -239,7 +238,7 @@ def test_one_thread_imports_a_plugin_while_another_needs_it(install, tmp_path):
 
 
 def test_the_entry_point_in_the_docs(cpu, install):
-    text = (Path(__file__).parent.parent / "docs" / "plugins.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
     groups = tomllib.loads(text.partition("```toml\n")[2].partition("```")[0])["project"]["entry-points"]
     ((kernel, module),) = groups["tensorweft.plugins"].items()
     install("a", f"{kernel} = {module.replace('my_plugin', 'plugin_a')}", CUBE.replace("Cube", kernel))

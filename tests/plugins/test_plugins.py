@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, sample, strided_views
 
 import tensorweft as tw
 from tensorweft import plugin
@@ -28,6 +27,7 @@ from tensorweft.plugin import (
     unregister,
     wgsl_kernel,
 )
+from tests.support.helpers import IN_PAGE, check, sample, strided_views
 
 
 @op

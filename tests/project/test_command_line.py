@@ -7,10 +7,10 @@ import sys
 import zipfile
 
 import pytest
-from helpers import IN_PAGE
 
 import tensorweft as tw
 from tensorweft.kernel_names import SIGNATURES
+from tests.support.helpers import IN_PAGE
 
 pytestmark = pytest.mark.skipif(IN_PAGE, reason="Pyodide starts no processes")
 
@@ -39,7 +39,7 @@ register_kernel("Exp", "cpu", override=True)(lambda x: np.exp(x) * 1.001)
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A folder in which the wheel and the plugins are installed."""
-    from webtools import packages
+    from tools.web import packages
 
     folder = tmp_path_factory.mktemp("site")
     with zipfile.ZipFile(packages.build_wheel(tmp_path_factory.mktemp("wheel"))) as wheel:

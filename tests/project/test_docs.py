@@ -8,15 +8,13 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, run_python
 
 import tensorweft as tw
+from tests.support.helpers import IN_PAGE, ROOT, run_python
 
-ROOT = Path(__file__).parent.parent
 NAMESPACES = [
     tw,
     tw.debug,

@@ -1,18 +1,16 @@
 """The NumPy programs in examples/, with either import line."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
-from helpers import check
 
 import tensorweft as tw
+from tests.support.helpers import ROOT, check
 
 OURS = "\nimport tensorweft as np\n"
 
 
 def load(name, library):
-    text = (Path(__file__).parent.parent / "examples" / f"{name}.py").read_text(encoding="utf-8")
+    text = (ROOT / "examples" / f"{name}.py").read_text(encoding="utf-8")
     assert text.count("tensorweft") == text.count(OURS) == 1
     namespace = {"__name__": name}
     exec(text.replace(OURS, f"\nimport {library} as np\n"), namespace)

@@ -5,17 +5,17 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
-from helpers import IN_PAGE
+
+from tests.support.helpers import IN_PAGE, ROOT
 
 pytestmark = pytest.mark.skipif(IN_PAGE, reason="Pyodide starts no processes")
 
 SCRIPT = """
     import os, sys, time, types
     from benchmarks.gpu_report import __main__ as report, stages
-    from benchmarks.race.workloads import BY_NAME
+    from benchmarks.peers.workloads import BY_NAME
 
     def crashes():
         yield "all kernels", {"cases": 7}
@@ -51,7 +51,7 @@ SCRIPT = """
 
 def test_a_crash_a_hang_and_a_failed_workload_leave_the_rest_of_the_report(gpu, tmp_path):
     (script := tmp_path / "report_with_faults.py").write_text(textwrap.dedent(SCRIPT))
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(
         [sys.executable, script, "--folder", tmp_path], env=environment, capture_output=True, timeout=400
     )

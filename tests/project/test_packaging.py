@@ -9,11 +9,12 @@ from email import message_from_bytes
 from textwrap import dedent
 
 import pytest
-from helpers import run_python
 from packaging.requirements import Requirement
 
 import tensorweft as tw
-from webtools import ROOT, packages
+from tests.support.helpers import run_python
+from tools import ROOT
+from tools.web import packages
 
 SOURCE_SUFFIXES = {".py", ".typed", ".wgsl", ".js"}
 
@@ -113,7 +114,7 @@ def test_wheel_requirements(wheel, platform, expected):
 
 
 def test_recipe_matches_the_package(wheel):
-    recipe = (ROOT / "recipes" / "tensorweft" / "meta.yaml").read_text(encoding="utf-8")
+    recipe = (ROOT / "tools" / "release" / "recipes" / "tensorweft" / "meta.yaml").read_text(encoding="utf-8")
     assert re.findall(r"^  version: (.+)", recipe, re.MULTILINE) == [tw.__version__]
     (run,) = re.findall(r"^  run:\n((?:    - .+\n)*)", recipe, re.MULTILINE)
     assert sorted(re.findall(r"- (.+)", run)) == requirements(wheel, "emscripten")

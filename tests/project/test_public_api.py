@@ -3,13 +3,13 @@
 import inspect
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
 import tensorweft as tw
+from tests.support.helpers import DATA
 
-PINNED = Path(__file__).parent / "data" / "public_api.txt"
+PINNED = DATA / "public_api.txt"
 HOOK = re.compile("annotate|(set|del)attr|getattribute|[gs]etstate|__new__")  # what works as well without our own
 NAMESPACES = [tw, tw.nn.initializers, *filter(inspect.ismodule, (getattr(tw, name) for name in tw.__all__))]
 
@@ -85,7 +85,9 @@ def test_what_was_released_can_still_be_called():
 
 
 def test_all_that_is_public_is_pinned():
-    assert present() == pinned(), "If the additions are meant to be public, run: python tests/test_public_api.py"
+    assert present() == pinned(), (
+        "If the additions are meant to be public, run: python -m tests.project.test_public_api"
+    )
 
 
 @pytest.mark.parametrize(

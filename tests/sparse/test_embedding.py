@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, check, check_mistake, on_host, sample
 
 import tensorweft as tw
 from tensorweft.sparse import IndexedSlices, RaggedTensor
+from tests.support.helpers import EXHAUSTIVE, check, check_mistake, on_host, sample
 
 W = sample((9, 3), seed=7)
 IDS = np.array([[[1, 4], [4, 8]], [[2, 1], [8, 5]]], np.int32)

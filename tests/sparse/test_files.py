@@ -4,15 +4,14 @@ import copy
 import io
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import check, check_damage_is_read_or_reported, check_mistake, on_host
-from sparse_helpers import holed, padded, sparse
 
 import tensorweft as tw
 from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
+from tests.support.helpers import DATA, check, check_damage_is_read_or_reported, check_mistake, on_host
+from tests.support.sparse_helpers import holed, padded, sparse
 
 DESCRIBED = {
     "matrix": ("SparseTensor", "bfloat16", (2, 3), [[0.0, 1.5, 0.0], [-2.0, 0.0, 0.0]]),
@@ -46,7 +45,7 @@ def format_of(data):
 
 @on_host
 def file_in_format_2():
-    return (Path(__file__).parent / "data" / "format_2.safetensors").read_bytes()
+    return (DATA / "format_2.safetensors").read_bytes()
 
 
 WAYS = {

@@ -5,11 +5,20 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, INF, NAN, check, check_mistake, in_software_class, sample, with_tiny_limits
-from sparse_helpers import as_stored, check_entries, holed, narrowed, padded, sparse
 
 import tensorweft as tw
 from tensorweft.sparse import RaggedTensor, SparseTensor
+from tests.support.helpers import (
+    GPU_DTYPES,
+    INF,
+    NAN,
+    check,
+    check_mistake,
+    in_software_class,
+    sample,
+    with_tiny_limits,
+)
+from tests.support.sparse_helpers import as_stored, check_entries, holed, narrowed, padded, sparse
 
 ROWS = [[3, 1, 4, 1], [], [5, -9, 2], [6], []]
 NESTED = [[[1, 2], [3]], [], [[4], [], [5, 6, 7]], [[8]]]

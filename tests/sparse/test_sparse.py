@@ -5,7 +5,10 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import (
+
+import tensorweft as tw
+from tensorweft.sparse import IndexedSlices, SparseTensor
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
     IN_PAGE,
     INF,
@@ -18,10 +21,7 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-from sparse_helpers import as_stored, check_entries, holed, narrowed, padded, slices, sparse
-
-import tensorweft as tw
-from tensorweft.sparse import IndexedSlices, SparseTensor
+from tests.support.sparse_helpers import as_stored, check_entries, holed, narrowed, padded, slices, sparse
 
 DENSE, SPARSE, SLICES = tw.Tensor, SparseTensor, IndexedSlices
 A, B, CUBE = holed((5, 6)), holed((5, 6), seed=1), holed((3, 4, 5), seed=2)

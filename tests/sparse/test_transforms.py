@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, on_host, sample
-from sparse_helpers import check_entries, holed, padded, slices, sparse
-from test_sparse import CUBE, OF_A_CUBE, OF_MATRICES, OF_SLICES, OTHER_ROWS, ROWS, A, B
 
 import tensorweft as tw
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
 from tensorweft.testing import check_grads
+from tests.sparse.test_sparse import CUBE, OF_A_CUBE, OF_MATRICES, OF_SLICES, OTHER_ROWS, ROWS, A, B
+from tests.support.helpers import check, check_mistake, on_host, sample
+from tests.support.sparse_helpers import check_entries, holed, padded, slices, sparse
 
 W = sample((6, 5), seed=7)
 LISTS = [[0.5, -1.0, 2.0], [], [1.5], [0.25, 3.0]]

@@ -8,9 +8,9 @@ cannot send a lambda to its host.
 import importlib
 
 import numpy as np
-from helpers import check, on_host, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, on_host, sample
 
 
 def pull_back(xp, module, name, vjp=tw.vjp):

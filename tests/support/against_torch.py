@@ -8,9 +8,9 @@ its host.
 import importlib
 
 import numpy as np
-from helpers import check, on_host, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, on_host, sample
 
 
 def _case(module, name):

@@ -4,7 +4,8 @@ A call takes the function and one operand or two, which are square matrices.
 """
 
 import numpy as np
-from helpers import rounded
+
+from tests.support.helpers import rounded
 
 
 def each(names, call):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from tensorweft.engine.bfloat16 import BITS
 
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # its answers are small, and compiling them is not
 
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests" / "data"
 IN_PAGE = sys.platform == "emscripten"
 EXHAUSTIVE = bool(os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE"))
 needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")
@@ -67,6 +70,13 @@ def scipy_call(name, *args, part=None):
     module, *path = name.split(".")
     result = functools.reduce(getattr, path, importlib.import_module(f"scipy.{module}"))(*args)
     return getattr(result, part) if part else result
+
+
+def modules_with_gradient_cases():
+    """The names of the test modules that have a table called GRADIENTS."""
+    files = [file for file in (ROOT / "tests" / "ops").rglob("test_*.py") if "\nGRADIENTS = " in file.read_text()]
+    assert files
+    return sorted(".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files)
 
 
 def numpy_dtype(name):

@@ -1,6 +1,6 @@
 """Small ONNX models from their text, and what onnxruntime makes of them."""
 
-from helpers import check, on_host
+from tests.support.helpers import check, on_host
 
 
 @on_host

@@ -1,10 +1,10 @@
 """Sparse test data, and comparing a result with NumPy's on the dense arrays."""
 
 import numpy as np
-from helpers import check, rounded, sample
 
 import tensorweft as tw
 from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
+from tests.support.helpers import check, rounded, sample
 
 
 def holed(shape, dtype="float32", seed=0, density=0.4, rows=False):

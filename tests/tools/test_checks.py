@@ -2,9 +2,9 @@
 
 import pytest
 
-from shadertools import Sample
-from shadertools.samples import all_parts, covering, handwritten
-from shadertools.traps import TRAPS, traps_in
+from tools.shaders import Sample
+from tools.shaders.samples import all_parts, covering, handwritten
+from tools.shaders.traps import TRAPS, traps_in
 
 
 @pytest.mark.parametrize("trap", TRAPS, ids=lambda trap: trap.example)

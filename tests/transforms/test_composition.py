@@ -5,10 +5,10 @@ import types
 
 import numpy as np
 import pytest
-from against_jax import quickly_compiled
-from helpers import EXHAUSTIVE, check, on_host, sample
 
 import tensorweft as tw
+from tests.support.against_jax import quickly_compiled
+from tests.support.helpers import EXHAUSTIVE, check, on_host, sample
 
 
 def branch(m, x, w):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake
 
 modes = pytest.mark.parametrize("mode", [lambda f: f, tw.jit], ids=["eager", "jit"])
 

@@ -5,10 +5,10 @@ import gc
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake
-from test_control import modes, peak_of
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake
+from tests.transforms.test_control import modes, peak_of
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from helpers import check, on_host, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, on_host, sample
 
 pytestmark = pytest.mark.usefixtures("backend")
 

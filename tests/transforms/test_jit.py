@@ -12,11 +12,11 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, check, in_threads, sample
 
 import tensorweft as tw
 from tensorweft.engine import devices
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, unregister
+from tests.support.helpers import IN_PAGE, check, in_threads, sample
 
 Point = collections.namedtuple("Point", "x y")
 

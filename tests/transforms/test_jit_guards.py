@@ -27,10 +27,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, in_threads, needs_threads
 
 import tensorweft as tw
 from tensorweft import nn, optim
+from tests.support.helpers import IN_PAGE, in_threads, needs_threads
 
 RATE = 1.0
 

@@ -9,7 +9,11 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from helpers import (
+from hypothesis import given, strategies as st
+
+import tensorweft as tw
+from tests.ops.indexing.test_random_writes import quickly
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
     EPSILON,
     EXHAUSTIVE,
@@ -23,10 +27,6 @@ from helpers import (
     sample,
     widened,
 )
-from hypothesis import given, strategies as st
-from test_programs import quickly
-
-import tensorweft as tw
 
 DTYPES = ["float32"] * 8 + [name for name in ALL_GPU_DTYPES if name not in ("uint64", "complex64")]
 EXAMPLES = int(os.environ.get("TENSORWEFT_TEST_PROGRAMS", 400 if EXHAUSTIVE else 12 if IN_PAGE else 48))

@@ -4,12 +4,12 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import check
 
 import tensorweft as tw
 from tensorweft.engine import host
 from tensorweft.engine.devices import find_backend
 from tensorweft.kernels.webgpu.runtime import pool
+from tests.support.helpers import check
 
 
 def returning(xs):

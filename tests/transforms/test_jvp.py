@@ -1,19 +1,18 @@
 """jvp and the Jacobians."""
 
 import importlib
-from pathlib import Path
 
 import numpy as np
 import pytest
-from against_jax import quickly_compiled
-from helpers import INF, check, check_mistake, on_host, sample
-from test_gradients import CASES, arguments
 
 import tensorweft as tw
 from tensorweft.plugin import ENGINE, register_gradient, register_kernel
 from tensorweft.transforms.pytree.tree import leaves, tree_map
+from tests.ops.every_op.test_gradients import CASES, arguments
+from tests.support.against_jax import quickly_compiled
+from tests.support.helpers import INF, check, check_mistake, modules_with_gradient_cases, on_host, sample
 
-MODULES = [file.stem for file in Path(__file__).parent.glob("test_*.py") if "\nGRADIENTS = " in file.read_text()]
+MODULES = modules_with_gradient_cases()
 
 
 def check_transposes(function, xs):

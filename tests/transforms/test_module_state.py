@@ -15,12 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, in_threads, needs_threads, sample
 
 import tensorweft as tw
 from tensorweft import nn, optim
 from tensorweft.engine.tensor import Outdated
 from tensorweft.engine.value import Concrete
+from tests.support.helpers import check, check_mistake, in_threads, needs_threads, sample
 
 XS, W = sample((3, 2)), np.float32([0.5, -1.5])
 both_ways = pytest.mark.parametrize("outer", [lambda f: f, tw.jit], ids=["eager", "jit"])

@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.helpers import check, check_mistake, sample
 
 pytestmark = pytest.mark.usefixtures("backend")
 

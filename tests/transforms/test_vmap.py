@@ -8,13 +8,8 @@ import operator
 import re
 import warnings
 
-import minimal_backend
 import numpy as np
 import pytest
-from catalogue import CALLS, function, results
-from conftest import shared_backend
-from helpers import check, check_mistake, on_host, sample
-from test_catalogue import SIZE_FROM_DATA, run, usual_arguments
 
 import tensorweft as tw
 from tensorweft.engine.devices import find_backend
@@ -29,6 +24,11 @@ from tensorweft.plugin import (
 from tensorweft.transforms.pytree.tree import leaves, tree_map
 from tensorweft.transforms.vmap import interpreter
 from tensorweft.transforms.vmap.api import flat_vmap
+from tests.conftest import shared_backend
+from tests.ops.every_op.test_catalogue import SIZE_FROM_DATA, run, usual_arguments
+from tests.support import minimal_backend
+from tests.support.catalogue import CALLS, function, results
+from tests.support.helpers import check, check_mistake, on_host, sample
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

@@ -1,16 +1,15 @@
 """Which class of kernels an adapter gets, and TENSORWEFT_ADAPTER_CLASS, which gives it another."""
 
 import re
-from pathlib import Path
 
 import pytest
-from conftest import new_gpu
-from helpers import run_python
 
 from tensorweft.kernels.webgpu.tuning import choices, defaults
+from tests.conftest import new_gpu
+from tests.support.helpers import ROOT, run_python
 
 SETTING = "TENSORWEFT_ADAPTER_CLASS"
-DEMO = Path(__file__).parent.parent / "examples" / "digits.py"
+DEMO = ROOT / "examples" / "digits.py"
 
 
 @pytest.mark.parametrize("name", defaults.CLASSES)

@@ -9,8 +9,6 @@ from types import SimpleNamespace
 import numpy as np
 import pyodide_js
 import pytest
-from conftest import new_gpu
-from helpers import GPU_DTYPES, check, sample, widened
 from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_once_callable
 
@@ -22,6 +20,8 @@ from tensorweft.kernels.webgpu.runtime import pacing
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import dense
 from tensorweft.kernels.webgpu.tuning import defaults
+from tests.conftest import new_gpu
+from tests.support.helpers import GPU_DTYPES, check, sample, widened
 
 
 def in_callback(function):

@@ -5,11 +5,11 @@ import asyncio
 import js
 import numpy as np
 import pytest
-from helpers import INF, NAN, check, rounded, sample, strided_views
-from test_browser_driver import in_callback, patched
-from test_profile import check_gpu_time_is_the_kernels_own
 
 import tensorweft as tw
+from tests.engine.test_profile import check_gpu_time_is_the_kernels_own
+from tests.support.helpers import INF, NAN, check, rounded, sample, strided_views
+from tests.webgpu.test_browser_driver import in_callback, patched
 
 
 def shown(x):

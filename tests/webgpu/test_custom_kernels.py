@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
-from helpers import EPSILON, NAN, check, rounded, sample, strided_views, widened
 
 import tensorweft as tw
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, wgsl_kernel
+from tests.support.helpers import EPSILON, NAN, check, rounded, sample, strided_views, widened
 
 on_every_gpu = pytest.mark.parametrize("backend", ["webgpu", "webgpu-tiny"], indirect=True)
 

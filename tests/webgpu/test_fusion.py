@@ -6,14 +6,14 @@ import digits
 import nbody
 import numpy as np
 import pytest
-from conftest import new_driver
-from helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, in_every_class, sample
 
 import tensorweft as tw
 from tensorweft.engine.devices import find_backend
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device.driver import Limits
 from tensorweft.plugin import register_kernel, wgsl_kernel
+from tests.conftest import new_driver
+from tests.support.helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, in_every_class, sample
 
 
 def tensors(*shapes):

@@ -4,11 +4,11 @@ import contextlib
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.device.driver import MOST_TIMESTAMPS
 from tensorweft.kernels.webgpu.device.native.query_slots import QuerySlots
+from tests.support.helpers import IN_PAGE
 
 if IN_PAGE:
     pytest.skip("a page has a driver of its own", allow_module_level=True)

@@ -7,11 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import new_gpu
-from helpers import missing, run_python, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.runtime.pacing import QUEUE_SUBMISSIONS
+from tests.conftest import new_gpu
+from tests.support.helpers import missing, run_python, sample
 
 
 def driver_reports_exhaustion():

@@ -8,12 +8,12 @@ import types
 
 import numpy as np
 import pytest
-from helpers import check, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.codegen.costs import work_of
 from tensorweft.kernels.webgpu.runtime import context, pacing
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, wgsl_kernel
+from tests.support.helpers import check, sample
 
 SIDE = 4096
 

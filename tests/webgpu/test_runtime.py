@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import check, in_software_class, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.runtime import context, pool
+from tests.support.helpers import check, in_software_class, sample
 
 
 @pytest.fixture

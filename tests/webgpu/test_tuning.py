@@ -7,8 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import new_gpu
-from helpers import IN_PAGE, check, check_mistake, needs_threads, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.families.linalg import tiles
@@ -16,6 +14,8 @@ from tensorweft.kernels.webgpu.peaks.kernels import microkernels
 from tensorweft.kernels.webgpu.tuning import choices
 from tensorweft.kernels.webgpu.tuning.defaults import Tile, default_tuning
 from tensorweft.measuring import table, timing, tuner
+from tests.conftest import new_gpu
+from tests.support.helpers import IN_PAGE, check, check_mistake, needs_threads, sample
 
 OFFERED = {"large matmul": {"shared": {"large_tile": Tile(4, 4, shared=True), "large_from": (0, 0)}}}
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from conftest import new_gpu
-from helpers import INF, NAN, check, in_every_class, in_software_class, sample
 
 import tensorweft as tw
 from tensorweft.kernels.webgpu.tuning import defaults
 from tensorweft.kernels.webgpu.tuning.choices import ROUNDING, choices_for
+from tests.conftest import new_gpu
+from tests.support.helpers import INF, NAN, check, in_every_class, in_software_class, sample
 
 TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
 TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("barriers", "subgroups"))]

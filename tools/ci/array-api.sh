@@ -10,7 +10,7 @@ if [ ! -d "$checkout/array-api/src" ]; then
     exit 2
 fi
 shift
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 cd "$checkout"
 
 export ARRAY_API_TESTS_MODULE=tensorweft ARRAY_API_TESTS_VERSION=2025.12 TENSORWEFT_FALLBACK=allow
@@ -19,6 +19,6 @@ for backend in cpu webgpu; do
     echo "On $backend:"
     TENSORWEFT_BACKEND=$backend "$root/.venv/bin/python" -m pytest -q -p no:cacheprovider --disable-warnings \
         array_api_tests --max-examples 5 --derandomize --disable-deadline \
-        --xfails-file "$root/tests/array_api_failures.txt" "$@" || status=1
+        --xfails-file "$root/tests/ecosystem/array_api_failures.txt" "$@" || status=1
 done
 exit $status

@@ -5,7 +5,7 @@ set -eu
 
 OLDEST_PYTHON=3.11 OLDEST_NUMPY=2.0.0 NEWEST_PYTHON=3.14
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -48,9 +48,9 @@ $NEWEST_PYTHON/bin/python -m pip install --quiet --no-compile "git+file://$root"
 try $NEWEST_PYTHON
 
 # The cpu kernels and the protocols are where versions of NumPy differ.
-cp "$root"/tests/conftest.py "$root"/tests/helpers.py "$root"/tests/test_interchange.py "$root"/tests/test_numpy_calls.py .
+cp -r "$root"/tests .
 for version in $OLDEST_PYTHON $NEWEST_PYTHON; do
     $version/bin/python -m pip install --quiet --no-compile pytest ml_dtypes "$($version/bin/python -m pip freeze | grep ^numpy)"
-    $version/bin/python -m pytest -q --configurations cpu,none test_*.py
+    $version/bin/python -m pytest -q --configurations cpu,none tests/ops/test_interchange.py tests/engine/test_numpy_calls.py
     $version/bin/python -m pytest -q --pyargs tensorweft.testing --backend cpu
 done

@@ -2,7 +2,7 @@
 # Install tensorweft and both example plugins into a clean environment, and use them from outside the checkout.
 set -eu
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 examples=$root/examples/plugins
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -15,9 +15,9 @@ from pathlib import Path
 from hatchling.builders.sdist import SdistBuilder
 from packaging.requirements import Requirement
 
-from webtools import BUILD, ROOT
+from tools import BUILD, ROOT
 
-RECIPES = ROOT / "recipes"
+RECIPES = ROOT / "tools" / "release" / "recipes"
 FOLDER = BUILD / "recipe"
 SOURCE, ENVIRONMENT, TOOLCHAIN, WHEELS = (FOLDER / name for name in ("source", "venv", "xbuildenv", "dist"))
 
@@ -139,7 +139,7 @@ def build_wheel() -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m webtools.recipe", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.release.recipe", description=__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--check-only", action="store_true", help="stop after the recipe, and fetch no toolchain")
     choice.add_argument("--require-build", action="store_true", help="fail if the toolchain cannot be had")

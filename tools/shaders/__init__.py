@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from tools import ROOT
+
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent
-BUILD = ROOT / "build" / "shadertools"
+BUILD = ROOT / "build" / "shaders"
 
 
 class Sample(NamedTuple):

@@ -10,27 +10,34 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
 
-from shadertools import ROOT, Outcome, Sample, direct3d, fast_math, gathering, radv
-from shadertools.naga import TranslationError, translate
-from shadertools.samples import MATMUL, ONLY_IN_DAWN, covering, handwritten, samples
-from shadertools.traps import traps_in
-from shadertools.worker import Worker
+from tools import ROOT
+from tools.shaders import Outcome, Sample, direct3d, fast_math, gathering, radv
+from tools.shaders.naga import TranslationError, translate
+from tools.shaders.samples import MATMUL, ONLY_IN_DAWN, covering, handwritten, samples
+from tools.shaders.traps import traps_in
+from tools.shaders.worker import Worker
 
 MOST_MATMULS = 3
 """FXC may take so many times as long for a shader as for a large matmul."""
 
 _HARDWARE = "--configurations=webgpu,webgpu-tile-based,none"
-_TESTS = """activation advanced_indexing attention complex convolution counting creation elementwise factorization fft
-    fusion indexing jit_programs linalg manipulation normalization pooling products programs random reduction
-    reduction_at_scale scan segments signal sorting sparse variants webgpu weights wgsl_kernel"""
-_SPECIAL_FILES = """accuracy activation attention complex factorization fusion normalization reduction
-    reduction_at_scale scan variants"""
+_TESTS = """ops/convolution/test_conv.py ops/creation/test_basic.py ops/elementwise/test_complex.py
+    ops/elementwise/test_values.py ops/indexing/test_advanced.py ops/indexing/test_basic.py
+    ops/indexing/test_random_writes.py ops/linalg ops/manipulation/test_reshaping.py ops/random/test_samplers.py
+    ops/reduction ops/sorting/test_basic.py ops/test_activation.py ops/test_attention.py ops/test_counting.py
+    ops/test_factorization.py ops/test_fft.py ops/test_normalization.py ops/test_pooling.py ops/test_scan.py
+    ops/test_segments.py ops/test_signal.py ops/test_weights.py sparse/test_sparse.py
+    transforms/test_jit_random_programs.py webgpu/test_custom_kernels.py webgpu/test_fusion.py webgpu/test_runtime.py
+    webgpu/test_variants.py"""
+_SPECIAL_FILES = """ops/elementwise/test_accuracy.py ops/elementwise/test_complex.py ops/reduction
+    ops/test_activation.py ops/test_attention.py ops/test_factorization.py ops/test_normalization.py ops/test_scan.py
+    webgpu/test_fusion.py webgpu/test_variants.py"""
 _SPECIAL = "extremes far_from log_sums nan neighbouring non_finite overflow special ten_million ulps zeros"
 """Words in the names of the tests of special values and exact steps."""
 
 
 def run_tests(plugin: ModuleType, files: str, *options: str) -> bool:
-    paths = [f"tests/test_{name}.py" for name in files.split()]
+    paths = [f"tests/{name}" for name in files.split()]
     command = [sys.executable, "-m", "pytest", "-q", "-p", plugin.__name__, *paths, *options]
     return subprocess.run(command, cwd=ROOT).returncode == 0
 
@@ -89,7 +96,9 @@ def check_fxc(shaders: Sequence[Sample], matmul: Sample) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m shadertools", description=__doc__, epilog="Other options go to pytest.")
+    parser = argparse.ArgumentParser(
+        "python -m tools.shaders", description=__doc__, epilog="Other options go to pytest."
+    )
     parser.add_argument("--quick", action="store_true", help="a shader of each template and library function")
     options, pytest_arguments = parser.parse_known_args()
     sys.stdout.reconfigure(line_buffering=True)

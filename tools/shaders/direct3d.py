@@ -6,10 +6,10 @@ import re
 import shutil
 import subprocess
 
-from shadertools import BUILD, HERE, Outcome
-from shadertools.naga import translate
-from shadertools.worker import Worker
-from webtools.packages import node_modules
+from tools.shaders import BUILD, HERE, Outcome
+from tools.shaders.naga import translate
+from tools.shaders.worker import Worker
+from tools.web.packages import node_modules
 
 _COMPILERS = {"dxc": ("dxcompiler.dll", "HLSL 6.2"), "fxc": ("d3dcompiler_47.dll", "HLSL 5.1")}
 _WINE = os.environ.get("WINE") or shutil.which("wine64", path=f"{os.environ['PATH']}:/usr/lib/wine") or "wine"

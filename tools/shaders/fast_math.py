@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shadertools import BUILD, HERE
-from shadertools.naga import translate
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Bytes, Dispatch, Limits, Window
 from tensorweft.kernels.webgpu.device.native import driver
 from tensorweft.kernels.webgpu.tuning import defaults
+from tools.shaders import BUILD, HERE
+from tools.shaders.naga import translate
 
 _CLANG = os.environ.get("CLANG", "clang-19")
 # A processor's estimates of reciprocals are far worse than Metal's division, so they are left off.

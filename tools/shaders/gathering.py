@@ -8,13 +8,13 @@ from typing import Any
 
 import pytest
 
-from shadertools import BUILD, Sample
 from tensorweft.kernels.webgpu.codegen.program import Program
 from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 from tensorweft.kernels.webgpu.launch import launcher
 from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan
 from tensorweft.kernels.webgpu.runtime.context import Device
 from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tools.shaders import BUILD, Sample
 
 FOLDER = BUILD / "shaders"
 

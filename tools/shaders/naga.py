@@ -5,8 +5,8 @@ import json
 import subprocess
 import threading
 
-from shadertools import HERE
-from webtools.packages import node_modules
+from tools.shaders import HERE
+from tools.web.packages import node_modules
 
 _LOCK = threading.Lock()
 

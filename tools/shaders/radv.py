@@ -5,8 +5,8 @@ import resource
 import sys
 import time
 
-from shadertools import HERE
-from shadertools.worker import Worker
+from tools.shaders import HERE
+from tools.shaders.worker import Worker
 
 _MOST_BYTES = 2**31  # a compiler that runs away then crashes, and leaves the machine its memory
 

@@ -11,8 +11,6 @@ from unittest import mock
 import numpy as np
 
 import tensorweft as tw
-from shadertools import ROOT, Sample
-from shadertools.direct3d import suits_fxc
 from tensorweft import kernel_names as names
 from tensorweft.engine import devices
 from tensorweft.engine.core import ENGINE
@@ -30,6 +28,9 @@ from tensorweft.kernels.webgpu.tuning.defaults import DISCRETE, TILE_BASED
 from tensorweft.plugin import wgsl_kernel
 from tensorweft.testing._cases import ROWS, value_cases
 from tensorweft.testing._operands import place
+from tools import ROOT
+from tools.shaders import Sample
+from tools.shaders.direct3d import suits_fxc
 
 MATMUL = "a large float32 matmul"
 ONLY_IN_DAWN = "matmul_subgroup_matrix"  # naga cannot read Chromium's matrix units
@@ -95,7 +96,7 @@ def covering(shaders: Sequence[Sample]) -> list[Sample]:
     while missing:
         chosen.append(max(shaders, key=lambda each: len(each.parts & missing)))
         if not chosen[-1].parts & missing:
-            sys.exit(f"No sample has {', '.join(sorted(missing))}. Add a job to shadertools/samples.py.")
+            sys.exit(f"No sample has {', '.join(sorted(missing))}. Add a job to tools/shaders/samples.py.")
         missing -= chosen[-1].parts
     return chosen
 

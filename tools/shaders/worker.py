@@ -4,7 +4,8 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from shadertools import ROOT, Outcome
+from tools import ROOT
+from tools.shaders import Outcome
 
 
 class Worker:

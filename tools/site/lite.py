@@ -10,8 +10,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-from webtools import BUILD, ROOT, browsers, notebook, packages
-from webtools.server import serve
+from tools import BUILD, ROOT
+from tools.site import notebook
+from tools.web import browsers, packages
+from tools.web.server import serve
 
 SITE = BUILD / "lite"
 NOTEBOOK = ROOT / "examples" / "notebook.ipynb"
@@ -46,7 +48,7 @@ def build() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m webtools.lite", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.site.lite", description=__doc__)
     parser.add_argument("--serve", action="store_true", help="serve the site until Ctrl-C, instead of checking it")
     parser.add_argument("--port", type=int, default=0, help="the port to serve on (default: any free one)")
     arguments = parser.parse_args()

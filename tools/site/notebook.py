@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 
 from playwright.sync_api import Page, Route, TimeoutError as PlaywrightTimeout, sync_playwright
 
-from webtools import browsers
+from tools.web import browsers
 
 _PATIENCE = 180_000
 """Milliseconds for one step. Starting the kernel is the slowest, with half a minute on a busy machine."""

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from webtools import BUILD, ROOT, browsers, packages, readme_script, server
+from tools import BUILD, ROOT
+from tools.web import browsers, packages, readme_script, server
 
 SOURCE = ROOT / "examples" / "playground"
 HUB = "https://huggingface.co"
@@ -76,7 +77,7 @@ def _licenses(bundled: list[Path]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m webtools.playground", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.site.playground", description=__doc__)
     parser.add_argument("--build-only", action="store_true", help="build the site, to copy to a static host")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 picks a free one")
     parser.add_argument("--hub", default=HUB, help="the URL that models come from; default: %(default)s")

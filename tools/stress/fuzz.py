@@ -27,7 +27,7 @@ with atheris.instrument_imports(include=["tensorweft"], enable_loader_override=F
 
 TARGET, FOLDER = sys.argv[1], Path(sys.argv[2]).resolve()
 MODEL, OUTSIDE = FOLDER / "model" / "model.onnx", FOLDER / "outside"
-SAMPLES = Path(__file__).parents[1] / "tests" / "data"
+SAMPLES = Path(__file__).parents[2] / "tests" / "data"
 REFUSALS = ValueError, TypeError, NotImplementedError, MemoryError, FileNotFoundError
 
 

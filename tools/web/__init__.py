@@ -1,9 +1,6 @@
 """Running tensorweft in browsers, for the tests, the examples and the benchmarks. Pages load no code from a CDN."""
 
-from pathlib import Path
-
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build"
+from tools import ROOT
 
 
 def readme_script() -> str:

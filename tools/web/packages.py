@@ -16,7 +16,7 @@ from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from webtools import BUILD, ROOT
+from tools import BUILD, ROOT
 
 # The first NumPy with a Pyodide wheel on PyPI. Pyodide's own NumPy is only on its CDN.
 _ALWAYS = ("numpy>=2.6.0rc1", "micropip")
@@ -45,7 +45,7 @@ def build_wheel(folder: Path, project: Path = ROOT) -> Path:
 
 def pyodide(name: str = "pyodide", requirements: Sequence[str] = ()) -> Path:
     """The folder ``build/<name>``: Pyodide, with a lock file that lists NumPy, micropip and `requirements` alone."""
-    core = node_modules(ROOT / "webtools") / "pyodide"
+    core = node_modules(ROOT / "tools" / "web") / "pyodide"
     info = json.loads((core / "pyodide-lock.json").read_text(encoding="utf-8"))["info"]
     wanted = [*_ALWAYS, *requirements]
     folder, recipe = BUILD / name, json.dumps([(core / "package.json").read_text(encoding="utf-8"), wanted])

@@ -3,6 +3,6 @@
 Each takes a record's inputs as tensors, by position if they are a list, and its attrs. Names are in snake case.
 """
 
-from tfjs import arrays, elementwise, images, layers, sparse
+from tests.ecosystem.tfjs import arrays, elementwise, images, layers, sparse
 
 KERNELS = {**arrays.KERNELS, **elementwise.KERNELS, **images.KERNELS, **layers.KERNELS, **sparse.KERNELS}

@@ -2,7 +2,7 @@ import functools
 import math
 
 import tensorweft as tw
-from tfjs.layouts import as_given, channels_first, gradient
+from tests.ecosystem.tfjs.layouts import as_given, channels_first, gradient
 
 
 def resize(method, images, size, align_corners=False, half_pixel_centers=False):

@@ -4,8 +4,8 @@ import functools
 import math
 
 import tensorweft as tw
-from tfjs.elementwise import prelu
-from tfjs.layouts import as_given, channels_first, gradient, padding
+from tests.ecosystem.tfjs.elementwise import prelu
+from tests.ecosystem.tfjs.layouts import as_given, channels_first, gradient, padding
 
 
 def matmul(a, b, transpose_a=False, transpose_b=False):

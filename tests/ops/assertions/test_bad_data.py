@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, NAN, check, needs_threads, on_host, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.helpers import IN_PAGE, NAN, check, needs_threads, on_host, with_tiny_limits
 
 TABLE = np.arange(12, dtype=np.float32).reshape(3, 4)
 

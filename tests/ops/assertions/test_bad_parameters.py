@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import INF, NAN, check
 
 import tensorweft as tw
+from tests.support.helpers import INF, NAN, check
 
 
 def rng():

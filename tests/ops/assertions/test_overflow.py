@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import check
 
 import tensorweft as tw
+from tests.support.helpers import check
 
 MOST = 2**31 - 1
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import check, check_mistake, in_every_class, on_host, sample, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import check, check_mistake, in_every_class, on_host, sample, with_tiny_limits
 
 
 def case(name, x, weight, filters=None, **options):

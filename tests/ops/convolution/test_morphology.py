@@ -1,7 +1,7 @@
 import numpy as np
-from helpers import INF, NAN, check, check_mistake, on_host, sample
 
 import tensorweft as tw
+from tests.support.helpers import INF, NAN, check, check_mistake, on_host, sample
 
 
 @on_host

@@ -3,9 +3,9 @@ import collections
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, NAN, check, rounded, sample, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.helpers import GPU_DTYPES, NAN, check, rounded, sample, with_tiny_limits
 
 pytestmark = pytest.mark.usefixtures("backend")
 

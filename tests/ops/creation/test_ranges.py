@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import NAN, check, check_mistake
 
 import tensorweft as tw
+from tests.support.helpers import NAN, check, check_mistake
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 import pytest
-from helpers import check, on_host
 
 import tensorweft as tw
+from tests.support.helpers import check, on_host
 
 UNARY = """arccos arccosh arcsin arcsinh arctan arctanh cbrt cos cosh deg2rad erf exp exp2 expm1 log log10 log1p log2
     rad2deg reciprocal rsqrt sec sigmoid sin sinc sinh sqrt tan tanh"""

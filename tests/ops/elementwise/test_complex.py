@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import INF, NAN, check, on_host, sample
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import INF, NAN, check, on_host, sample
 
 pytestmark = pytest.mark.usefixtures("backend")
 

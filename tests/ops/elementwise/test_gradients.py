@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import INF, NAN, check, sample
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import INF, NAN, check, sample
 
 # The rules launch only kernels that other tests run under tiny limits.
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.parametrize("backend", ["cpu", "webgpu"], indirect=True)]

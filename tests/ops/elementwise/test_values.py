@@ -3,7 +3,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import (
+
+import tensorweft as tw
+from tests.support.helpers import (
     EPSILON,
     FLOATS,
     GPU_DTYPES,
@@ -26,8 +28,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
 
 pytestmark = pytest.mark.usefixtures("backend")
 

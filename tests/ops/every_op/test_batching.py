@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import EXHAUSTIVE, check
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
@@ -16,6 +15,7 @@ from tensorweft.testing._cases import ROWS, all_cases, linalg, usual_dtype, valu
 from tensorweft.testing._conformance import _difference, reference
 from tensorweft.testing._kernel_check import batches_of
 from tensorweft.testing._operands import as_tuple, named_operands, read, upload
+from tests.support.helpers import EXHAUSTIVE, check
 
 pytestmark = pytest.mark.filterwarnings("error:vmap")
 

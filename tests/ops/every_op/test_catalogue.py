@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from catalogue import BINARY, CALLS, function, operands, results
-from helpers import ALL_GPU_DTYPES, EPSILON, EXHAUSTIVE, rounded, widened
 
 import tensorweft as tw
+from tests.support.catalogue import BINARY, CALLS, function, operands, results
+from tests.support.helpers import ALL_GPU_DTYPES, EPSILON, EXHAUSTIVE, rounded, widened
 
 DTYPES = ALL_GPU_DTYPES if EXHAUSTIVE else ["int16", "float32"]
 SIZE_FROM_DATA = {"argwhere", "bincount", "bincount with weights", "flatnonzero", "nonzero", "unique"}

@@ -4,14 +4,8 @@ import inspect
 import math
 from unittest import mock
 
-import minimal_backend
 import numpy as np
 import pytest
-from catalogue import CALLS
-from helpers import FLOATS, INF, INTEGERS, NAN, check, edge_values, rounded, sample, widened
-from test_accuracy import assert_within_four_ulps
-from test_catalogue import run, usual_arguments
-from test_complex import EDGES, SCATTERED, check_parts, in_complex128
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
@@ -19,6 +13,12 @@ from tensorweft.engine import devices
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.plugin import API_VERSION, ENGINE, REQUIRED_DTYPES, REQUIRED_KERNELS, as_dtype, to_primitive
+from tests.ops.elementwise.test_accuracy import assert_within_four_ulps
+from tests.ops.elementwise.test_complex import EDGES, SCATTERED, check_parts, in_complex128
+from tests.ops.every_op.test_catalogue import run, usual_arguments
+from tests.support import minimal_backend
+from tests.support.catalogue import CALLS
+from tests.support.helpers import FLOATS, INF, INTEGERS, NAN, check, edge_values, rounded, sample, widened
 
 DECOMPOSED = sorted(names.SIGNATURES.keys() - REQUIRED_KERNELS - names.HOST_ONLY)
 REALS = [*FLOATS, "float64"]

@@ -4,10 +4,10 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import IN_PAGE, NAN, check_mistake
 from numpy.exceptions import AxisError
 
 import tensorweft as tw
+from tests.support.helpers import IN_PAGE, NAN, check_mistake
 
 endless = []
 endless.append(endless)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import in_software_class, with_tiny_limits
 
 from tensorweft.engine import registry
 from tensorweft.engine.devices import find_backend
 from tensorweft.testing._conformance import run_cases
 from tensorweft.testing._operands import named_operands
 from tensorweft.testing._selftest import _selection
+from tests.support.helpers import in_software_class, with_tiny_limits
 
 registry.load_built_ins()
 

@@ -1,16 +1,15 @@
 """Each kernel's rule, against finite differences to second order."""
 
 import importlib
-from pathlib import Path
 
 import numpy as np
 import pytest
-from against_jax import pull_back
-from helpers import INF, check, sample
 
 import tensorweft as tw
 from tensorweft import kernel_names
 from tensorweft.engine.registry import GRADIENTS
+from tests.support.against_jax import pull_back
+from tests.support.helpers import INF, check, modules_with_gradient_cases, sample
 
 
 def assigned(x, y):
@@ -108,7 +107,7 @@ def test_against_finite_differences(backend, name):
 
 
 def test_the_cases_reach_every_rule(gpu):
-    modules = [file.stem for file in Path(__file__).parent.glob("test_*.py") if "\nGRADIENTS = " in file.read_text()]
+    modules = modules_with_gradient_cases()
     with tw.profile() as profile:
         for function, *shapes in CASES.values():
             tw.testing.check_grads(function, arguments(shapes), order=1)

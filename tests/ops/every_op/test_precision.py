@@ -6,12 +6,12 @@ import warnings
 
 import numpy as np
 import pytest
-from catalogue import BINARY, function, operands, results
-from helpers import INF, NAN, check
 
 import tensorweft as tw
 from tensorweft import nn
 from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
+from tests.support.catalogue import BINARY, function, operands, results
+from tests.support.helpers import INF, NAN, check
 
 TIMES = 1.7e9 + np.array([0.25, 1.5, 2.75])
 MILLISECONDS = np.int64([1_700_000_000_001, 1_700_000_000_002, 1_700_000_000_004])

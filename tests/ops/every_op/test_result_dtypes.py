@@ -10,10 +10,10 @@ import warnings
 
 import numpy as np
 import pytest
-from catalogue import BINARY, CALLS, function, operands, results
-from helpers import ALL_GPU_DTYPES, INTEGERS
 
 import tensorweft as tw
+from tests.support.catalogue import BINARY, CALLS, function, operands, results
+from tests.support.helpers import ALL_GPU_DTYPES, INTEGERS
 
 NAMES = [*ALL_GPU_DTYPES, "float64", "complex128"]
 NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}

@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from catalogue import BINARY, CALLS, each, results
-from helpers import EXHAUSTIVE, INF, NAN, check
-from test_catalogue import SIZE_FROM_DATA, usual_arguments
 
 import tensorweft as tw
+from tests.ops.every_op.test_catalogue import SIZE_FROM_DATA, usual_arguments
+from tests.support.catalogue import BINARY, CALLS, each, results
+from tests.support.helpers import EXHAUSTIVE, INF, NAN, check
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

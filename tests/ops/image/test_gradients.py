@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from against_torch import as_one_of_two, check_like_torch
-from helpers import NAN, check, sample
 
 import tensorweft as tw
+from tests.support.against_torch import as_one_of_two, check_like_torch
+from tests.support.helpers import NAN, check, sample
 
 IMAGES, IDENTITY = sample((2, 2, 3, 5)), np.float32([1, 0, 0, 0, 1, 0, 0, 0])
 PADDINGS = {"constant": "zeros", "nearest": "border", "reflect": "reflection"}

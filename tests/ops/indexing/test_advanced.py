@@ -4,8 +4,10 @@ import operator
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import (
+
+import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
     INF,
     INTEGERS,
@@ -18,8 +20,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
-from helpers import (
+
+import tensorweft as tw
+from tensorweft.engine.core import ENGINE
+from tensorweft.kernel_names import ScatterAdd
+from tests.support.helpers import (
     EPSILON,
     FLOATS,
     GPU_DTYPES,
@@ -16,10 +20,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
-from tensorweft.engine.core import ENGINE
-from tensorweft.kernel_names import ScatterAdd
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import NAN, check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.helpers import NAN, check, check_mistake, sample
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -143,7 +143,7 @@ def test_functions_with_an_offset(name):
 
 @pytest.mark.parametrize("key", [lambda i: slice(i), lambda i: slice(i, 3), lambda i: slice(i, 2 * i)])
 def test_a_length_that_is_not_constant(key):
-    pattern = r"getitem: .*test_windows.py:\d+ .*x\[i : i \+ n\]"
+    pattern = r"getitem: .*test_dynamic_slice.py:\d+ .*x\[i : i \+ n\]"
     for function, i in (tw.jit, 1), (tw.jit, tw.array(1)), (lambda f: tw.vmap(f, (None, 0)), tw.array([1, 2])):
         with pytest.raises(TypeError, match=pattern):
             function(lambda x, i: x[key(i)])(tw.ones(4), i)

@@ -7,11 +7,11 @@ import random
 
 import numpy as np
 import pytest
-from helpers import ALL_GPU_DTYPES, EXHAUSTIVE, check, sample
 from hypothesis import HealthCheck, given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tensorweft as tw
+from tests.support.helpers import ALL_GPU_DTYPES, EXHAUSTIVE, check, sample
 
 DTYPES = [name for name in ALL_GPU_DTYPES if name != "bfloat16"]  # NumPy cannot sort that
 shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=7)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
-from conftest import new_gpu
-from helpers import (
+
+import tensorweft as tw
+from tensorweft.kernels.webgpu.tuning.defaults import SOFTWARE
+from tests.conftest import new_gpu
+from tests.support.helpers import (
     EPSILON,
     FLOATS,
     GPU_DTYPES,
@@ -15,9 +18,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
-from tensorweft.kernels.webgpu.tuning.defaults import SOFTWARE
 
 
 def agree(x, y, a, b):

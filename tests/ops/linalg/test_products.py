@@ -2,10 +2,20 @@
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, EPSILON, INF, check, check_mistake, rounded, sample, strided_views, widened
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
+    ALL_GPU_DTYPES,
+    EPSILON,
+    INF,
+    check,
+    check_mistake,
+    rounded,
+    sample,
+    strided_views,
+    widened,
+)
 
 EQUATIONS = {
     "ij,jk->ik": [(2, 3), (3, 4)],

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import ALL_GPU_DTYPES, check, check_mistake, sample, strided_views
 from numpy.exceptions import AxisError
 
 import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import ALL_GPU_DTYPES, check, check_mistake, sample, strided_views
 
 pytestmark = pytest.mark.usefixtures("backend")
 

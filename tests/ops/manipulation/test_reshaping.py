@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import GPU_DTYPES, ONE_OF_EACH_SIZE, check, sample, strided_views, with_tiny_limits
 
 import tensorweft as tw
+from tests.support.helpers import GPU_DTYPES, ONE_OF_EACH_SIZE, check, sample, strided_views, with_tiny_limits
 
 pytestmark = pytest.mark.usefixtures("backend")
 

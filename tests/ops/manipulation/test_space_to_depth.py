@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from against_torch import check_like_torch
-from helpers import check, check_mistake, sample
 
 import tensorweft as tw
+from tests.support.against_torch import check_like_torch
+from tests.support.helpers import check, check_mistake, sample
 
 LIKE_TORCH = {
     "shuffle": (lambda nn, x: nn.pixel_shuffle(x, 2), sample((2, 12, 2, 3))),

@@ -5,11 +5,11 @@ import weakref
 
 import numpy as np
 import pytest
-from catalogue import CALLS, UNARY, function, results
-from helpers import check, in_threads, needs_threads
 
 import tensorweft as tw
 from tensorweft.plugin import op
+from tests.support.catalogue import CALLS, UNARY, function, results
+from tests.support.helpers import check, in_threads, needs_threads
 
 LAYOUTS = {
     "row-major": lambda x: x[:4],

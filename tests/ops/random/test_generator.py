@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import INF, INTEGERS, check, check_mistake, scipy_call
 
 import tensorweft as tw
+from tests.support.helpers import INF, INTEGERS, check, check_mistake, scipy_call
 
 pytestmark = pytest.mark.usefixtures("backend")
 

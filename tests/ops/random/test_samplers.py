@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers import FLOATS, check, check_mistake, on_host, sample, scipy_call, widened, with_tiny_limits
 
 import tensorweft as tw
 from tensorweft.engine.core import ENGINE
 from tensorweft.kernel_names import NormalFromBits, RandomBits
+from tests.support.helpers import FLOATS, check, check_mistake, on_host, sample, scipy_call, widened, with_tiny_limits
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from helpers import (
+
+import tensorweft as tw
+from tests.support.helpers import (
     EPSILON,
     FLOATS,
     GPU_DTYPES,
@@ -16,8 +18,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-
-import tensorweft as tw
 
 pytestmark = [pytest.mark.usefixtures("backend"), in_software_class]
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
-from against_jax import check_gradients
-from helpers import (
+from numpy.exceptions import AxisError
+
+import tensorweft as tw
+from tests.support.against_jax import check_gradients
+from tests.support.helpers import (
     ALL_GPU_DTYPES,
     INF,
     NAN,
@@ -14,9 +17,6 @@ from helpers import (
     widened,
     with_tiny_limits,
 )
-from numpy.exceptions import AxisError
-
-import tensorweft as tw
 
 TIES = np.float32([[3, 1, 3, 0, 1], [0, 0, 2, -1, 2], [5, 4, 4, 4, -2]])
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, rounded, sample, widened
-from test_sorting import awkward
 
 import tensorweft as tw
+from tests.ops.sorting.test_basic import awkward
+from tests.support.helpers import ALL_GPU_DTYPES, NAN, check, check_mistake, rounded, sample, widened
 
 pytestmark = pytest.mark.usefixtures("backend")
 

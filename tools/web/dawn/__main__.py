@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from webtools import ROOT, browsers, packages
-from webtools.suite.__main__ import pyodide_with_pytest
+from tools import ROOT
+from tools.web import browsers, packages
+from tools.web.suite.__main__ import pyodide_with_pytest
 
 if __name__ == "__main__":
     packages.node_modules(here := Path(__file__).parent)

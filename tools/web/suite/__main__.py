@@ -21,10 +21,11 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from webtools import ROOT, browsers, packages
-from webtools.server import serve
+from tools import ROOT
+from tools.web import browsers, packages
+from tools.web.server import serve
 
-PROJECT_FILES = ("pyproject.toml", "*.md", "docs/*.md", "examples/*.py", "tests/*.py", "tests/data/*")
+PROJECT_FILES = ("pyproject.toml", "*.md", "docs/*.md", "examples/*.py", "tests/**/*.py", "tests/data/*")
 LONGEST_SILENCE = 300  # seconds
 
 
@@ -82,11 +83,11 @@ def run(browser: str, pytest_arguments: list[str]) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m webtools.suite", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="python -m tools.web.suite", description=__doc__, allow_abbrev=False)
     parser.add_argument("--browser", choices=["chromium", "firefox"], default="chromium")
     parser.add_argument("--prepare", action="store_true", help="only build the files that runs side by side share")
     options, pytest_arguments = parser.parse_known_args()
-    sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
+    sys.path += [str(ROOT / "examples")]
     try:
         browsers.find(options.browser), browsers.find("node")
     except browsers.MissingProgram as error:

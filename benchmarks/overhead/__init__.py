@@ -1,0 +1,1 @@
+"""What Python costs for each call, dispatch and trace."""

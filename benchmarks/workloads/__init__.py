@@ -1,0 +1,1 @@
+"""Layers, models and large arrays, each beside a baseline."""

@@ -1,0 +1,1 @@
+"""Tensors, dtypes, dispatch, memory and profiles."""

@@ -1,0 +1,1 @@
+"""The deferred style of `tw.graph`."""

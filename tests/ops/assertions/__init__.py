@@ -1,0 +1,1 @@
+"""Errors that depend on the elements of tensors, which a GPU reports late."""

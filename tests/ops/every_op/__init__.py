@@ -1,0 +1,1 @@
+"""Tables that run over all functions, or over all kernels."""

@@ -1,0 +1,1 @@
+"""Matrix products, and the products that are lowered to them."""

@@ -1,0 +1,1 @@
+"""Rearranging elements, and the views that this gives."""

@@ -1,0 +1,1 @@
+"""Third parties' kernels and backends, and the kit that tests them."""

@@ -1,0 +1,1 @@
+"""The wheel, the public names, the docs, the examples and the command line."""

@@ -1,0 +1,1 @@
+"""Test data, outside references and comparisons that many tests share."""

@@ -1,0 +1,1 @@
+"""Derivatives, vmap, jit and control flow."""

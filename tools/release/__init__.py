@@ -1,0 +1,1 @@
+"""Packaging for Pyodide distributions."""

@@ -1,0 +1,1 @@
+"""Building the playground and the JupyterLite site."""

@@ -10,14 +10,15 @@ from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 
 from tensorweft import ops as ops
-from tensorweft.engine.backend import Device as Device
-from tensorweft.engine.devices import (
+from tensorweft.engine.backends.devices import (
     get_backend as get_backend,
     memory as memory,
     ready as ready,
     set_backend as set_backend,
     synchronize as synchronize,
 )
+from tensorweft.engine.backends.fallback import FallbackWarning as FallbackWarning, set_fallback as set_fallback
+from tensorweft.engine.backends.protocol import Device as Device
 from tensorweft.engine.dtypes import (
     DType as DType,
     bfloat16 as bfloat16,
@@ -38,10 +39,9 @@ from tensorweft.engine.dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
-from tensorweft.engine.fallback import FallbackWarning as FallbackWarning, set_fallback as set_fallback
-from tensorweft.engine.printing import set_printoptions as set_printoptions
-from tensorweft.engine.profile import profile as profile
-from tensorweft.engine.scopes import name_scope as name_scope
+from tensorweft.engine.methods.printing import set_printoptions as set_printoptions
+from tensorweft.engine.profiling.profile import profile as profile
+from tensorweft.engine.profiling.scopes import name_scope as name_scope
 from tensorweft.engine.tensor import Tensor as Tensor
 from tensorweft.ops.creation.basic import *
 from tensorweft.ops.dtypes import *

@@ -10,7 +10,7 @@ from importlib import metadata
 
 import tensorweft as tw
 from tensorweft.engine import discovery, registry
-from tensorweft.engine.devices import BACKENDS, backend_names, find_backend, split_name
+from tensorweft.engine.backends.devices import BACKENDS, backend_names, find_backend, split_name
 from tensorweft.engine.registry import BUILT_IN_BACKENDS, DECOMPOSITIONS, KERNELS, Table
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, list_adapters

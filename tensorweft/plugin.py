@@ -1,16 +1,17 @@
 """All that a plugin imports, to add ops, kernels or a backend. `docs/plugins.md` is the tutorial."""
 
-from tensorweft.engine.backend import REQUIRED_DTYPES, Backend, Spec
+from tensorweft.engine.backends.devices import NotReadyError, register_backend
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.memory import Ledger, MemoryInfo
+from tensorweft.engine.backends.protocol import REQUIRED_DTYPES, Backend, Spec
+from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.bfloat16 import BITS as BFLOAT16_BITS
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import NotReadyError, register_backend
 from tensorweft.engine.discovery import API_VERSION, PluginWarning, require_api_version
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.memory import Ledger, MemoryInfo
 from tensorweft.engine.op import op
-from tensorweft.engine.profile import Clock, report_dispatches, running_profiles
+from tensorweft.engine.profiling.profile import Clock, report_dispatches, running_profiles
 from tensorweft.engine.registry import (
     Kernel,
     register_batching,
@@ -21,7 +22,6 @@ from tensorweft.engine.registry import (
     unregister,
 )
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.engine.value import Storage
 from tensorweft.kernel_names import REQUIRED as REQUIRED_KERNELS
 from tensorweft.kernels.webgpu.custom import wgsl_kernel
 from tensorweft.ops._shared.convert import common_operands, convert_to_tensor

@@ -11,7 +11,8 @@ from collections import defaultdict
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import devices, fallback, registry
+from tensorweft.engine import registry
+from tensorweft.engine.backends import devices, fallback
 from tests.support.helpers import IN_PAGE, missing
 
 os.environ["TENSORWEFT_TUNING"] = "off"  # whatever tw.tune() has kept on this machine

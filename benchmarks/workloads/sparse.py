@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 import tensorweft as tw
 from benchmarks.report import Row, best_times, in_words, report
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.sparse import SparseTensor
 
 SIDE, ENTRIES, ROUNDS = 10**6, 10**7, 3

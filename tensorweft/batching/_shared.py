@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import BroadcastTo

@@ -2,7 +2,7 @@ from typing import Any
 
 from tensorweft import kernel_names as names
 from tensorweft.batching._shared import Names, aligned
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.tensor import Tensor
 

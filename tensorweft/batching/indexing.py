@@ -1,7 +1,7 @@
 """Where each example has indices of its own, the examples are laid end to end along the indexed axis."""
 
 from tensorweft.batching._shared import Names, all_batched, with_rank
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.shapes import Index, Shape, indexed_shape
 from tensorweft.engine.tensor import Tensor

@@ -1,7 +1,7 @@
 import math
 
 from tensorweft.batching._shared import Names, aligned
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor

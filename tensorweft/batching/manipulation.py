@@ -1,6 +1,6 @@
 from tensorweft import kernel_names as names
 from tensorweft.batching._shared import Names, one_axis_later, with_rank
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Kernel, register_batching
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor

@@ -1,5 +1,5 @@
 from tensorweft.batching._shared import Names, all_batched
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor

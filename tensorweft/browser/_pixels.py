@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike

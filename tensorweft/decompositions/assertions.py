@@ -1,6 +1,6 @@
 """The one decomposition that reads data back: a backend that cannot report late waits for a flag."""
 
-from tensorweft.engine.failures import Failure
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Assert

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.decompositions._shared.floats import constant, each_part, has_complex, joined
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.promotion import complex_dtype
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_length

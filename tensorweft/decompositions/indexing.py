@@ -1,4 +1,4 @@
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor

@@ -44,7 +44,7 @@ class Failure(NamedTuple):
         return f"{self.op_name}{self.kind.__name__}"
 
 
-def located(kind: type[Exception], message: str) -> Failure:
+def failure_at_caller(kind: type[Exception], message: str) -> Failure:
     """With the op that the user has called, and the line of that call."""
     frame, name = sys._getframe(2), None
     code = frame.f_code

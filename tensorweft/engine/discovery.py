@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorweft.engine import registry
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
-from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.kernel_names import SIGNATURES
 
 if TYPE_CHECKING:

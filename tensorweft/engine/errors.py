@@ -22,15 +22,15 @@ class UnknownValueError(TypeError):
 def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
     """An error of a built-in type. Each op that it passes through signs it, so it names the one the user called."""
     error = kind(message)
-    error.__dict__["_unsigned"] = message
+    error.__dict__["_unprefixed"] = message
     if op_name:
-        sign(error, op_name)
+        prefix_error(error, op_name)
     return error
 
 
-def sign(error: Exception, op_name: str, again: bool = True) -> None:
+def prefix_error(error: Exception, op_name: str, again: bool = True) -> None:
     """Put `op_name` in front of the message, if `invalid` made the error; with `again`, in place of another name."""
-    message = error.__dict__.get("_unsigned")
+    message = error.__dict__.get("_unprefixed")
     if message is not None and (again or str(error) == message):
         # Not `args`: NumPy's AxisError keeps its message elsewhere.
         type(error).__init__(error, text := f"{SCOPE.get()}{op_name}: {message}")
@@ -39,12 +39,12 @@ def sign(error: Exception, op_name: str, again: bool = True) -> None:
 
 
 @contextlib.contextmanager
-def signing(name: str) -> Iterator[None]:
+def prefixing_errors(name: str) -> Iterator[None]:
     """Sign errors as `op` does. That cannot wrap a transform: errors in the user's function keep their own op."""
     try:
         yield
     except Exception as error:
-        sign(error, name)
+        prefix_error(error, name)
         raise
 
 

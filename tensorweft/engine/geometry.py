@@ -153,7 +153,7 @@ def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
 
 
 @_cached
-def half(geometry: Geometry, which: int) -> Geometry:
+def complex_part(geometry: Geometry, which: int) -> Geometry:
     """The first (0) or second (1) half of each element: the real or imaginary part."""
     itemsize = geometry.itemsize // 2
     return geometry._replace(offset=geometry.offset + which * itemsize, itemsize=itemsize)
@@ -177,7 +177,7 @@ def interleaves(geometry: Geometry) -> bool:
 
 
 @_cached
-def unrelated(geometry: Geometry) -> Geometry | None:
+def without_base(geometry: Geometry) -> Geometry | None:
     """For a tensor that is no view, but must reshape and refuse writes as that view does. None for row-major.
 
     A 0-d array keeps one, which tells it from a scalar.
@@ -190,7 +190,7 @@ def unrelated(geometry: Geometry) -> Geometry | None:
 
 
 @_cached
-def pattern(shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[tuple[int, bool, bool], ...]:
+def stride_pattern(shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[tuple[int, bool, bool], ...]:
     """What crops of images of different widths have in common: the moving axes from the fastest, each with whether it
     goes backwards and whether it continues the one before without a gap."""
     found, span = [], itemsize

@@ -11,7 +11,7 @@ from itertools import repeat
 from operator import attrgetter, methodcaller
 from typing import Any, TypeVar
 
-from tensorweft.engine.value import Storage
+from tensorweft.engine.backends.value import Storage
 
 _Setting = TypeVar("_Setting")
 _Result = TypeVar("_Result")
@@ -29,7 +29,7 @@ def call_with(variable: ContextVar[_Setting], value: _Setting, function: Callabl
         variable.set(before)
 
 
-def call_holding(locks: Iterable[Any], function: Callable[..., _Result], *args: Any) -> _Result:
+def call_with_locks(locks: Iterable[Any], function: Callable[..., _Result], *args: Any) -> _Result:
     """Call `function` with all of `locks`, taken in an order that every thread agrees on."""
     taken: list[Any] = []
     releases = map(methodcaller("release"), taken)  # both loops run in C
@@ -40,7 +40,7 @@ def call_holding(locks: Iterable[Any], function: Callable[..., _Result], *args: 
         list(releases)
 
 
-def call_discounting(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
+def call_with_one_owner_less(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
     """Call `function` while each of `storages` counts one owner less: a cell that is about to get another Value."""
     lent: list[Storage] = []
     restores = map(setattr, lent, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lent)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.errors import sign
+from tensorweft.engine.errors import prefix_error
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,7 +50,7 @@ def _wrapped(function: Callable[P, R], gives_views: bool) -> Callable[P, R]:
                 result = _independent(result, (*args, *kwargs.values()))
             return result
         except Exception as error:
-            sign(error, name)
+            prefix_error(error, name)
             raise
 
     return wrapper

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorweft.engine import host
-from tensorweft.engine.backend import Device
-from tensorweft.engine.devices import LOADED, find_backend, split_name
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import LOADED, find_backend, split_name
+from tensorweft.engine.backends.protocol import Device
 from tensorweft.engine.dtypes import as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 from tensorweft.engine.cache import BoundedCache
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.kernel_names import SIGNATURES
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -33,7 +33,7 @@ _RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", defa
 class Registration:
     """A function in a table, with the module that put it there."""
 
-    __slots__ = ("foreign", "function", "in_place", "module", "name", "replaced", "table")
+    __slots__ = ("from_plugin", "function", "in_place", "module", "name", "replaced", "table")
 
     def __init__(self, table: Table, name: str, function: Kernel, module: str, in_place: bool) -> None:
         self.table = table
@@ -41,7 +41,7 @@ class Registration:
         self.function = function
         self.module = module
         self.in_place = in_place
-        self.foreign = is_foreign(module)
+        self.from_plugin = is_plugin_module(module)
         self.replaced = table.get(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -91,27 +91,27 @@ class Table(dict[str, Registration]):
         return [entry.owner for entry in self.stack(name)]
 
     def built_in(self, name: str) -> Kernel | None:
-        return next((entry.function for entry in self.stack(name) if not entry.foreign), None)
+        return next((entry.function for entry in self.stack(name) if not entry.from_plugin), None)
 
     def add(self, name: str, function: Kernel, module: str, override: bool = False, in_place: bool = False) -> None:
         if not callable(function):
             raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
-        if name in SIGNATURES and is_foreign(module):
+        if name in SIGNATURES and is_plugin_module(module):
             self.load_built_ins()  # or a duplicate would be blamed on whichever came second
         record = _RECORD.get()
-        Table.changes += is_foreign(module)
-        if record is not None and record.repeating and is_foreign(module):
+        Table.changes += is_plugin_module(module)
+        if record is not None and record.repeating and is_plugin_module(module):
             for earlier in self.stack(name):
                 if earlier.module == module and earlier not in record:
                     earlier.function, earlier.in_place = function, in_place
                     return record.append(earlier)
         yields = self is BATCHING or name in _YIELDING.get(self.what, ())
-        if name in self and not (override or (yields and is_foreign(module) and not self[name].foreign)):
+        if name in self and not (override or (yields and is_plugin_module(module) and not self[name].from_plugin)):
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
         self[name] = entry = Registration(self, name, function, module, in_place)
         VERIFIED.clear()
-        if entry.foreign and record is not None:
+        if entry.from_plugin and record is not None:
             record.append(entry)
 
     def remove(self, entry: Registration) -> None:
@@ -140,7 +140,7 @@ GRADIENTS = Table("gradient rule", "gradients")
 BATCHING = Table("batching rule", "batching")
 
 
-def is_foreign(module: str) -> bool:
+def is_plugin_module(module: str) -> bool:
     return module.partition(".")[0] != "tensorweft"
 
 
@@ -176,7 +176,7 @@ def _decorator(op_name: str, table: Table, name: str, module: str, *options: boo
     check_name(name, "kernel", op_name)
 
     def register(function: F) -> F:
-        with signing(op_name):
+        with prefixing_errors(op_name):
             table.add(name, function, module, *options)
         return function
 
@@ -232,7 +232,7 @@ def register_batching(name: str, *, override: bool = False) -> Callable[[F], F]:
 def unregister(function: Kernel) -> None:
     """Undo each registration of a kernel or a rule. Whatever it replaced is in force again."""
     stacks = [table.stack(name) for table in _tables() for name in list(table)]
-    found = [entry for stack in stacks for entry in stack if entry.foreign and entry.function == function]
+    found = [entry for stack in stacks for entry in stack if entry.from_plugin and entry.function == function]
     if not found:
         message = f"{brief(function)} is not registered. Pass the function that you gave to a register_ decorator."
         raise invalid(ValueError, message, "unregister")

@@ -9,7 +9,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 
 
-class Narrow(NamedTuple):
+class SmallDType(NamedTuple):
     name: str
     holder: DType
     bits: int
@@ -43,15 +43,15 @@ class Narrow(NamedTuple):
         return np.concatenate([sizes, [np.nan if name.endswith("uz") else -0.0], -sizes[1:]])
 
 
-E4M3 = Narrow("float8_e4m3fn", dtypes.float16, 8, 448, 3, 7)
-E4M3_UZ = Narrow("float8_e4m3fnuz", dtypes.float16, 8, 240, 3, 8)
-E5M2 = Narrow("float8_e5m2", dtypes.float16, 8, 57344, 2, 15)
-E5M2_UZ = Narrow("float8_e5m2fnuz", dtypes.float16, 8, 57344, 2, 16)
-E8M0 = Narrow("float8_e8m0fnu", dtypes.float32, 8, 2.0**127)
-E2M3 = Narrow("float6_e2m3fn", dtypes.float16, 6, 7.5, 3, 1)
-E3M2 = Narrow("float6_e3m2fn", dtypes.float16, 6, 28, 2, 3)
-E2M1 = Narrow("float4_e2m1fn", dtypes.float16, 4, 6, 1, 1)
-UINT4 = Narrow("uint4", dtypes.uint8, 4, 15)
-INT4 = Narrow("int4", dtypes.int8, 4, 7)
-UINT2 = Narrow("uint2", dtypes.uint8, 2, 3)
-INT2 = Narrow("int2", dtypes.int8, 2, 1)
+E4M3 = SmallDType("float8_e4m3fn", dtypes.float16, 8, 448, 3, 7)
+E4M3_UZ = SmallDType("float8_e4m3fnuz", dtypes.float16, 8, 240, 3, 8)
+E5M2 = SmallDType("float8_e5m2", dtypes.float16, 8, 57344, 2, 15)
+E5M2_UZ = SmallDType("float8_e5m2fnuz", dtypes.float16, 8, 57344, 2, 16)
+E8M0 = SmallDType("float8_e8m0fnu", dtypes.float32, 8, 2.0**127)
+E2M3 = SmallDType("float6_e2m3fn", dtypes.float16, 6, 7.5, 3, 1)
+E3M2 = SmallDType("float6_e3m2fn", dtypes.float16, 6, 28, 2, 3)
+E2M1 = SmallDType("float4_e2m1fn", dtypes.float16, 4, 6, 1, 1)
+UINT4 = SmallDType("uint4", dtypes.uint8, 4, 15)
+INT4 = SmallDType("int4", dtypes.int8, 4, 7)
+UINT2 = SmallDType("uint2", dtypes.uint8, 2, 3)
+INT2 = SmallDType("int2", dtypes.int8, 2, 1)

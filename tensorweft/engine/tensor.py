@@ -12,19 +12,21 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import bfloat16, host, pickling, printing
+from tensorweft.engine import bfloat16, pickling
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
-from tensorweft.engine.interpreter import TRACE, Traced
 from tensorweft.engine.late import tw
-from tensorweft.engine.loans import Lent
-from tensorweft.engine.methods import BurnMethods, NumPyMethods
+from tensorweft.engine.methods import printing
+from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
+from tensorweft.engine.methods.operators import Operators
 from tensorweft.engine.op import INERT
-from tensorweft.engine.operators import Operators
-from tensorweft.engine.value import Concrete, Value
+from tensorweft.engine.tracing.interpreter import TRACE, Traced
+from tensorweft.engine.tracing.loans import Lent
 
 if TYPE_CHECKING:
-    from tensorweft.engine.backend import Device
-    from tensorweft.engine.devices import DeviceLike
+    from tensorweft.engine.backends.devices import DeviceLike
+    from tensorweft.engine.backends.protocol import Device
     from tensorweft.engine.dtypes import DType
     from tensorweft.engine.geometry import Geometry
     from tensorweft.engine.shapes import Shape
@@ -47,7 +49,7 @@ class Outdated(Value):
 _RELEASED = Outdated, Lent
 
 
-class Family:
+class ViewGroup:
     """What a base and its views share: a lock, and the list of those views that hold the base's present Value.
 
     A write to any part replaces the whole Value, so threads that write to different parts take turns at the lock.
@@ -74,7 +76,7 @@ class Family:
         """Make the views let go of their Values, ahead of a write."""
         if self.views:
             for each in self.views:
-                if (view := each()) is not None and view._family is self and type(view._value) not in _RELEASED:
+                if (view := each()) is not None and view._view_group is self and type(view._value) not in _RELEASED:
                     view._value = Outdated(view._value)
             self.views.clear()
 
@@ -88,7 +90,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     [[265.0, 81.0], [81.0, 25.0]]
     """
 
-    __slots__ = ("__weakref__", "_base", "_family", "_geometry", "_value")
+    __slots__ = ("__weakref__", "_base", "_geometry", "_value", "_view_group")
     __array_priority__ = 0.0  # ndarray's. Dask reads it of each chunk.
     __hash__ = None  # type: ignore[assignment]
 
@@ -97,7 +99,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
             raise invalid(TypeError, f"the class takes no data, but got {brief(value)}. Use tw.array(data).", "Tensor")
         self._value = value
         self._base: Tensor | None = None
-        self._family: Family | None = None
+        self._view_group: ViewGroup | None = None
         self._geometry: Geometry | None = None  # for a scalar, and a base that is row-major and writeable
 
     def _current(self) -> Value:
@@ -244,12 +246,12 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if function := op_for_ufunc(ufunc, method, options):
             return function(*inputs)
-        from tensorweft.engine.numpy_calls import call_ufunc
+        from tensorweft.engine.methods.numpy_protocols import call_ufunc
 
         return call_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from tensorweft.engine.numpy_calls import call_function
+        from tensorweft.engine.methods.numpy_protocols import call_function
 
         return call_function(self, function, args, kwargs)
 

@@ -1,4 +1,4 @@
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Fill, Transfer

@@ -5,7 +5,7 @@ Where eigenvalues or singular values coincide, the rotation among their vectors 
 """
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation.diagonals import diagonal, tril, triu

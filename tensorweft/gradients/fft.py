@@ -1,6 +1,6 @@
 """The matrix of a transform is symmetric, so its transpose is the same transform."""
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import FFT, IRFFT, RFFT

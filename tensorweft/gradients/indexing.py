@@ -1,4 +1,4 @@
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.tensor import Tensor

@@ -1,7 +1,7 @@
 import functools
 import itertools
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import Thunks, register_gradient

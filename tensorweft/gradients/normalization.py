@@ -1,4 +1,4 @@
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.engine.backends.value import LinearForm, Value
 from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.op import OVERRIDES, is_function
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import LinearForm, Value
 from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, signing
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared.convert import shape_of
@@ -170,10 +170,10 @@ class _Call:
             return self.probes(lambda node, probe: node._likes[probe])
         except (ValueError, IndexError, TypeError) as error:
             unknown = [(node, axis) for node in self.inputs for axis, each in enumerate(node.shape) if each is None]
-            if not unknown or "_unsigned" not in vars(error):
+            if not unknown or "_unprefixed" not in vars(error):
                 raise
             probed = "|".join(str(like.shape[axis]) for node, axis in unknown for like in node._likes[:2])
-            kind, message = type(error), re.sub(rf"\b({probed})\b", "None", vars(error)["_unsigned"])
+            kind, message = type(error), re.sub(rf"\b({probed})\b", "None", vars(error)["_unprefixed"])
         if issubclass(kind, TypeError):
             raise invalid(kind, message)
         groups = [[(node._key, axis)] for node, axis in unknown]

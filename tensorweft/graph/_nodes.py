@@ -12,15 +12,15 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, cast
 
 from tensorweft.engine import dtypes, errors
-from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.chains import Link
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.protocol import Backend, Device
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.late import tw
-from tensorweft.engine.methods import BurnMethods, NumPyMethods
-from tensorweft.engine.operators import Operators
+from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
+from tensorweft.engine.methods.operators import Operators
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.engine.tracing.chains import ChainLink
 from tensorweft.transforms.pytree.tree import leaves
 
 PROBES = (5040, 6720, 1)
@@ -42,7 +42,7 @@ class Like(NamedTuple):
     """Of a 0-d integer, its linear form, which tells the length of ``x[i : i + 2]``."""
 
 
-class Operation(Link):
+class Operation(ChainLink):
     """A function from the values of `inputs` to a list of values. A placeholder's has none."""
 
     name: str
@@ -163,7 +163,7 @@ class Node(Operators, NumPyMethods, BurnMethods):
 @contextlib.contextmanager
 def signing(name: str, *, only_outside: bool = False) -> Iterator[None]:
     """Sign errors, as an op does."""
-    with errors.signing(name):
+    with errors.prefixing_errors(name):
         if only_outside and VALUE_OF.get():
             message = f"{name} cannot be called in a branch, a loop or an applied function. Call it outside."
             raise invalid(RuntimeError, message)

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorweft.engine.errors import SCOPE, brief, invalid, sign
+from tensorweft.engine.errors import SCOPE, brief, invalid, prefix_error
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
 from tensorweft.graph._nodes import Node, Operation, needed, nodes_in, signing
 from tensorweft.ops._shared.convert import HostData, classify, convert_to_tensor, realize, shape_of
 from tensorweft.ops.creation.basic import asarray
@@ -109,10 +109,10 @@ def _program(fetches: list[Node], fed: list[Node]) -> Any:
                 for position, y in enumerate(scoped(function, xs)):
                     values.setdefault((operation.order, position), y)
             except Exception as error:
-                if fed and "_unsigned" in vars(error):
+                if fed and "_unprefixed" in vars(error):
                     shapes = " and ".join(f"{x.name!r} has shape {values[x._key].shape}" for x in fed)
-                    vars(error)["_unsigned"] += f" Among the feeds, {shapes}."
-                sign(error, operation.name)
+                    vars(error)["_unprefixed"] += f" Among the feeds, {shapes}."
+                prefix_error(error, operation.name)
                 raise
         return [
             None if (y := values[node._key]) is None else convert_to_tensor(y, "a fetch")._snapshot()

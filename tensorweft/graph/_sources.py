@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor

@@ -25,7 +25,7 @@ async def open_archive(stream: Stream) -> AsyncIterator[zipfile.ZipFile]:
                 raise stream.fault("has more before its PyTorch checkpoint", "Call torch.save once for each file.")
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
-        if hasattr(error, "_unsigned"):  # one of ours, about the elements
+        if hasattr(error, "_unprefixed"):  # one of ours, about the elements
             raise
         raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
 

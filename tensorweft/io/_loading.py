@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.devices import DeviceLike, find_backend, ready
+from tensorweft.engine.backends.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, signing
+from tensorweft.engine.errors import brief, prefixing_errors
 from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors, _torch, _trees
@@ -86,7 +86,7 @@ async def load_async(
     >>> asyncio.run(tw.load_async(file.getvalue()))
     {'epoch': 3}
     """
-    with signing("load_async"):
+    with prefixing_errors("load_async"):
         options = DownloadOptions(cache, token, timeout)
         if sys.platform == "emscripten":
             await ready()
@@ -113,7 +113,7 @@ async def download(
     ...     json.loads(asyncio.run(tw.io.download(f"{folder}/config.json")))
     {'layers': 6}
     """
-    with signing("io.download"):
+    with prefixing_errors("io.download"):
         options = DownloadOptions(cache, token, timeout)
         async with _closing(await open_stream(in_page(url), progress, options)) as stream:
             return await stream.rest()

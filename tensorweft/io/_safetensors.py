@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft import _json_text
-from tensorweft.engine import dtypes, narrow
+from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
-from tensorweft.engine.narrow import Narrow
+from tensorweft.engine.small_dtypes import SmallDType
 from tensorweft.io._streams import Stream
 from tensorweft.io._trees import Entry
 from tensorweft.ops._shared.check import MAX_RANK
@@ -24,14 +24,14 @@ _CODES = {
     dtypes.bool_: "BOOL",
     dtypes.bfloat16: "BF16",
 }
-_DTYPES: dict[str, DType | Narrow] = {
+_DTYPES: dict[str, DType | SmallDType] = {
     **{code: dtype for dtype, code in _CODES.items()},
-    "F8_E4M3": narrow.E4M3,
-    "F8_E4M3FNUZ": narrow.E4M3_UZ,
-    "F8_E5M2": narrow.E5M2,
-    "F8_E5M2FNUZ": narrow.E5M2_UZ,
-    "F8_E8M0": narrow.E8M0,
-    "F4": narrow.E2M1,  # packed as PyTorch does. The format does not say how its 6-bit floats are.
+    "F8_E4M3": small_dtypes.E4M3,
+    "F8_E4M3FNUZ": small_dtypes.E4M3_UZ,
+    "F8_E5M2": small_dtypes.E5M2,
+    "F8_E5M2FNUZ": small_dtypes.E5M2_UZ,
+    "F8_E8M0": small_dtypes.E8M0,
+    "F4": small_dtypes.E2M1,  # packed as PyTorch does. The format does not say how its 6-bit floats are.
 }
 
 
@@ -39,7 +39,7 @@ class Place(NamedTuple):
     start: int
     stop: int
     name: str
-    dtype: DType | Narrow
+    dtype: DType | SmallDType
     shape: tuple[int, ...]
 
 
@@ -106,7 +106,7 @@ def _place(stream: Stream, name: str, fields: Any) -> Place:
         remedy = f"Convert it to one of {', '.join(_DTYPES)}."
         raise stream.fault(f"holds {name!r} as {brief(code)}, which is no dtype of tensorweft", remedy)
     dtype = _DTYPES[code]
-    holder, bits = (dtype.holder, dtype.bits) if isinstance(dtype, Narrow) else (dtype, 8 * dtype.itemsize)
+    holder, bits = (dtype.holder, dtype.bits) if isinstance(dtype, SmallDType) else (dtype, 8 * dtype.itemsize)
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * holder.itemsize >= 2**63:
         raise stream.fault(f"has a false header: no tensor has the shape {brief(shape)} of {name!r}")
     due, odd = divmod(math.prod(shape) * bits, 8)
@@ -119,6 +119,6 @@ def _place(stream: Stream, name: str, fields: Any) -> Place:
 
 async def read_array(stream: Stream, place: Place) -> NDArray[Any]:
     data = await stream.read(place.stop - place.start, f"the tensor {place.name!r}")
-    if isinstance(place.dtype, Narrow):
+    if isinstance(place.dtype, SmallDType):
         return place.dtype.decode(data, math.prod(place.shape)).reshape(place.shape)
     return (data != 0 if place.dtype is dtypes.bool_ else data.view(place.dtype._stored)).reshape(place.shape)

@@ -8,15 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, narrow
+from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.io._unpickling import Global, RefusedError, Unfinished, expect, raw_bytes
 from tensorweft.ops._shared.check import MAX_RANK
 
 _NARROW = {
-    **{each.name: each for each in (narrow.E4M3, narrow.E4M3_UZ, narrow.E5M2, narrow.E5M2_UZ, narrow.E8M0)},
-    "float4_e2m1fn_x2": narrow.E2M1,
+    **{
+        each.name: each
+        for each in (
+            small_dtypes.E4M3,
+            small_dtypes.E4M3_UZ,
+            small_dtypes.E5M2,
+            small_dtypes.E5M2_UZ,
+            small_dtypes.E8M0,
+        )
+    },
+    "float4_e2m1fn_x2": small_dtypes.E2M1,
 }
 _ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_NARROW, 1), "complex32": 4}
 """By PyTorch's name for the dtype."""

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw

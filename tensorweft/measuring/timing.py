@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.peaks.kernels import Microkernel, microkernels
 from tensorweft.ops.creation.basic import arange

@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tensorweft.engine.devices import DeviceLike
-from tensorweft.engine.errors import brief, invalid, signing, user_stacklevel
-from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.backends.devices import DeviceLike
+from tensorweft.engine.errors import brief, invalid, prefixing_errors, user_stacklevel
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.tuning.choices import DEFAULT, ROUNDING, as_table, choices_for, tuning_with
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -54,7 +54,7 @@ def tune(
     It takes up to a minute, and gives the name of each choice. `progress` prints them as they are made, or is called
     with the variants done and their total. With ``exact=False`` float16 matmuls may be summed partly in float16.
     """
-    with signing("tune"):
+    with prefixing_errors("tune"):
         if not (isinstance(progress, bool) or callable(progress)):
             message = f"progress must be True, False or a function, but got {brief(progress)}."
             raise invalid(TypeError, f"{message} Pass one that takes two numbers.")

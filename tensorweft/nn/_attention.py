@@ -2,9 +2,9 @@
 
 import math
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import invalid, signing
+from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._linear import Linear
 from tensorweft.nn._module import Module
@@ -90,7 +90,7 @@ class MultiHeadAttention(Module):
         key = query if key is None else key
         value = key if value is None else value
         weight = self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight
-        with signing(type(self).__name__):
+        with prefixing_errors(type(self).__name__):
             given = (cast_host_floats(x, "each input", weight) for x in (query, key, value))
             xs = [convert_to_tensor(x, "each input", backend=weight.device) for x in given]
             q, k, v = self._heads(xs)

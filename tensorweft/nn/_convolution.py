@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor, TensorLike

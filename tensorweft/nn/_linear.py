@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op

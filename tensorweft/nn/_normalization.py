@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import inexact

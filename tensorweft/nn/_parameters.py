@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
 from tensorweft.ops.creation.basic import full
@@ -40,7 +40,7 @@ def shapes_only() -> Iterator[None]:
 
 @contextlib.contextmanager
 def making(layer: object, device: DeviceLike | None, dtype: DTypeLike | None) -> Iterator["Maker"]:
-    with signing(type(layer).__name__):
+    with prefixing_errors(type(layer).__name__):
         check.kind(wanted := as_dtype(float if dtype is None else dtype), "f", "floating", "dtype")
         yield Maker("meta" if _SHAPES_ONLY.get() else device, wanted)
 

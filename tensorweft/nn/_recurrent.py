@@ -3,9 +3,9 @@
 import itertools
 from typing import Any, ClassVar
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import making, probability
@@ -73,7 +73,7 @@ class _Recurrent(Module):
     def _run(self, given: TensorLike, starts: Any, lengths: TensorLike | None) -> tuple[Tensor, list[Tensor]]:
         weight = vars(self)["weight_ih_l0"]
         place = weight.device
-        with signing(type(self).__name__):
+        with prefixing_errors(type(self).__name__):
             x = convert_to_tensor(cast_host_floats(given, "x", weight), "x", backend=place)
             if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
                 layout = "batch, length" if self.batch_first else "length, batch"

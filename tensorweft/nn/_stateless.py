@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from tensorweft.engine.errors import signing
+from tensorweft.engine.errors import prefixing_errors
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import probability
@@ -23,7 +23,7 @@ class Dropout(Module):
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
-        with signing(type(self).__name__):
+        with prefixing_errors(type(self).__name__):
             self.p = probability(p, "p")
 
     def forward(self, x: TensorLike) -> Tensor:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine.devices import DeviceLike, find_backend, ready
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import Untraced
+from tensorweft.engine.backends.devices import DeviceLike, find_backend, ready
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
+from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.io._loading import _closing as closing
 from tensorweft.io._streams import TIMEOUT, DownloadOptions, Progress, Source, finish, in_page, is_url, open_stream
 from tensorweft.onnx import _analysis
@@ -33,7 +33,7 @@ def load(
     >>> tw.onnx.load(relu)({"x": [-1.0, 2.0]})["y"].tolist()
     [0.0, 2.0]
     """
-    with signing("onnx.load"):
+    with prefixing_errors("onnx.load"):
         if is_url(file):
             return finish(lambda: _downloaded(file, device, None, DownloadOptions(True, token, timeout)), file)
         data: Any = file
@@ -67,7 +67,7 @@ async def load_async(
     >>> list(asyncio.run(tw.onnx.load_async(relu)).outputs)
     ['y']
     """
-    with signing("onnx.load_async"):
+    with prefixing_errors("onnx.load_async"):
         file, options = in_page(file), DownloadOptions(cache, token, timeout)
         if sys.platform == "emscripten":
             await ready()

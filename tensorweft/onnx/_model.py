@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
-from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.backends.protocol import Backend, Device
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx import _analysis
 from tensorweft.onnx._operators import (  # noqa: F401 (they register their operators)
@@ -78,7 +78,7 @@ class Model:
 
     def __call__(self, inputs: Mapping[str, Any], /) -> dict[str, Any]:
         """Inputs are tensors, NumPy arrays or lists. Outputs are tensors, or lists of them for sequences."""
-        with signing("onnx"):
+        with prefixing_errors("onnx"):
             self._check_names(inputs)
             program, values = self._program, dict.fromkeys(self.inputs) | self._constants | self.weights
             values.update((name, self._fed(name, x)) for name, x in inputs.items())

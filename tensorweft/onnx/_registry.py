@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorweft as tw
-from tensorweft.engine import bfloat16, host
-from tensorweft.engine.backend import Backend
+from tensorweft.engine import bfloat16
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import UnknownValueError, invalid
 from tensorweft.engine.promotion import working_dtype

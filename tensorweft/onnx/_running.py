@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import host
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.errors import UnknownValueError, invalid
-from tensorweft.engine.interpreter import Untraced
-from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.interrupt_safe import call_with
+from tensorweft.engine.profiling.profile import PROFILES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.onnx import _precision as precision
 from tensorweft.onnx._analysis import IGNORED
 from tensorweft.onnx._fusion import fuse

@@ -3,7 +3,7 @@
 import math
 
 import tensorweft as tw
-from tensorweft.engine import dtypes, narrow
+from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
@@ -12,18 +12,18 @@ from tensorweft.ops._shared.convert import cast
 STRING, E5M2, E8M0 = 8, 19, 24
 
 NARROW = {
-    17: narrow.E4M3,
-    18: narrow.E4M3_UZ,
-    E5M2: narrow.E5M2,
-    20: narrow.E5M2_UZ,
-    21: narrow.UINT4,
-    22: narrow.INT4,
-    23: narrow.E2M1,
-    E8M0: narrow.E8M0,
-    25: narrow.UINT2,
-    26: narrow.INT2,
-    27: narrow.E2M3,
-    28: narrow.E3M2,
+    17: small_dtypes.E4M3,
+    18: small_dtypes.E4M3_UZ,
+    E5M2: small_dtypes.E5M2,
+    20: small_dtypes.E5M2_UZ,
+    21: small_dtypes.UINT4,
+    22: small_dtypes.INT4,
+    23: small_dtypes.E2M1,
+    E8M0: small_dtypes.E8M0,
+    25: small_dtypes.UINT2,
+    26: small_dtypes.INT2,
+    27: small_dtypes.E2M3,
+    28: small_dtypes.E3M2,
 }
 _BEFORE_STRING = tw.float32, tw.uint8, tw.int8, tw.uint16, tw.int16, tw.int32, tw.int64
 _AFTER_STRING = tw.bool, tw.float16, tw.float64, tw.uint32, tw.uint64, tw.complex64, tw.complex128, tw.bfloat16

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype

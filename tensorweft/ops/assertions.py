@@ -4,12 +4,12 @@ On cpu one that fails raises at once, and on a GPU at the next read. Under jit i
 go on safely with bad data. Check before computing: a GPU holds back only the results that are queued after a check.
 """
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.host import HostBackend
+from tensorweft.engine.deferred_errors import Failure, failure_at_caller
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import ALL
-from tensorweft.engine.failures import Failure, located
-from tensorweft.engine.host import HostBackend
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernel_names import Assert, StopGradient, Take
 
 RANGES = {
@@ -51,9 +51,11 @@ def take_within(x: Tensor, indices: Tensor, axis: int, from_end: bool, message: 
     Eagerly, a backend whose kernel can report those itself is spared a call that would double the op's time.
     """
     table, backend, inputs = x._value, x._value.backend, {"x": x, "indices": indices}
-    is_eager = table.direct is indices._value.direct is backend and not TRACE.get()
-    if is_eager and backend._asserts_in_take and 0 not in table.shape and not backend._kernels[Take].foreign:
-        return ENGINE.run_kernel(Take, inputs, {"axis": axis, "assertion": (from_end, located(IndexError, message))})
+    is_eager = table.on_device is indices._value.on_device is backend and not TRACE.get()
+    if is_eager and backend._asserts_in_take and 0 not in table.shape and not backend._kernels[Take].from_plugin:
+        return ENGINE.run_kernel(
+            Take, inputs, {"axis": axis, "assertion": (from_end, failure_at_caller(IndexError, message))}
+        )
     within(indices, -table.shape[axis] * from_end, table.shape[axis] - 1, IndexError, message)
     return ENGINE.run_kernel(Take, inputs, {"axis": axis})
 
@@ -64,6 +66,6 @@ def _assert(
     value = x._value
     if 0 not in value.shape and (mask is None or mask.size):
         raises_now = isinstance(value.backend, HostBackend) and not TRACE.get()
-        failure = Failure(kind, message) if raises_now else located(kind, message)
+        failure = Failure(kind, message) if raises_now else failure_at_caller(kind, message)
         inputs = {"x": x} if mask is None else {"x": x, "mask": mask}
         ENGINE.run_kernel(Assert, inputs, {"bounds": bounds, "failure": failure})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype

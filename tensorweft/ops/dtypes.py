@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.geometry import retyped

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorweft.engine import host
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op

@@ -12,13 +12,13 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import TRACE, Traced, Tracer
+from tensorweft.engine.backends.value import Concrete
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Concrete
+from tensorweft.engine.tracing.interpreter import TRACE, StagingInterpreter, Traced
 from tensorweft.ops._shared.convert import cast, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_parameter
 from tensorweft.ops._shared.tied_weights import keeping_ties
@@ -262,7 +262,11 @@ class Optimizer(ABC):
     def _where_made(self, function: Callable[..., T], *args: Any) -> T:
         """Call it in the running trace that made this optimizer, or else outside all, so that its results last."""
         value: Any = self._counts._value
-        is_running = isinstance(value, Traced) and isinstance(value.interpreter, Tracer) and not value.interpreter.ended
+        is_running = (
+            isinstance(value, Traced)
+            and isinstance(value.interpreter, StagingInterpreter)
+            and not value.interpreter.ended
+        )
         return call_with(TRACE, value.interpreter if is_running else None, function, *args)
 
     def _state_of(self, i: int) -> dict[str, Tensor]:
@@ -312,7 +316,7 @@ class Optimizer(ABC):
             x = convert_to_tensor(entry, "each entry", dtype=working_dtype(like.dtype), backend=like.device)
             return x.to_device(like.device)._snapshot()  # it may be one of this optimizer's own
 
-        with signing("load_state_dict"):
+        with prefixing_errors("load_state_dict"):
             counts, entries = _stored.read(state_dict, self._names, self._trained(), self._slots)
             rate = fitted(state_dict["lr"], self._rate)
             given = {(i, kind): fitted(x, self._params[i]) for (i, kind), x in entries.items()}

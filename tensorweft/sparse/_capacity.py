@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import UnknownValueError, invalid, signing
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.errors import UnknownValueError, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import NonZero
 from tensorweft.ops._shared import check
@@ -36,7 +36,7 @@ def capacity(entries: int) -> Iterator[None]:
     >>> compress(tw.array([0, 0, 7, 0])).values.tolist()
     [7, 0]
     """
-    with signing("capacity"):
+    with prefixing_errors("capacity"):
         token = CAPACITY.set(check.length(entries, "entries"))
     try:
         yield

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Device
+from tensorweft.engine.backends.host import HostBackend
+from tensorweft.engine.backends.protocol import Device
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.host import HostBackend
-from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.callbacks import call_back
 from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import Traced
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.late import tw
-from tensorweft.engine.methods import NumPyMethods
-from tensorweft.engine.operators import Operators
-from tensorweft.engine.printing import elements_text
+from tensorweft.engine.methods.named import NumPyMethods
+from tensorweft.engine.methods.operators import Operators
+from tensorweft.engine.methods.printing import elements_text
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.engine.tracing.interpreter import Traced
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops.elementwise import where
@@ -24,8 +24,8 @@ from tensorweft.transforms.pytree.nodes import CompositeTensor
 from tensorweft.transforms.pytree.tree import index_tensors, leaves, tree_map
 
 if TYPE_CHECKING:
-    from tensorweft.engine.backend import Device
-    from tensorweft.engine.devices import DeviceLike
+    from tensorweft.engine.backends.devices import DeviceLike
+    from tensorweft.engine.backends.protocol import Device
     from tensorweft.engine.dtypes import DType
 
 Part = TypeVar("Part", bound=Any)
@@ -146,7 +146,7 @@ class Compact(CompositeTensor, Operators):
         return tw.ops.indexing.subscript.getitem(self, key)  # type: ignore[arg-type]
 
     def _only(self, name: str) -> NoReturn:
-        with signing(name):
+        with prefixing_errors(name):
             raise no_rule(type(self).__name__)
 
     def __setitem__(self, key: Any, update: Any) -> NoReturn:

@@ -9,12 +9,12 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tensorweft.engine.backend import Spec
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.protocol import Spec
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import Untraced
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.ops.elementwise.operands import deliver
 from tensorweft.transforms.pytree.nodes import CompositeTensor
 

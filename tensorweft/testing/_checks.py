@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine.devices import DeviceLike, find_backend, set_backend
-from tensorweft.engine.fallback import fallbacks_allowed
-from tensorweft.engine.profile import profile
+from tensorweft.engine.backends.devices import DeviceLike, find_backend, set_backend
+from tensorweft.engine.backends.fallback import fallbacks_allowed
+from tensorweft.engine.profiling.profile import profile
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._conformance import listed_backends

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.testing._case import Operands, Tolerance
 from tensorweft.testing._data import Array, dtype_of, float_limits, widened

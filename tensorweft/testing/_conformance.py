@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine import dtypes, host
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.fallback import fallbacks_allowed
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.fallback import fallbacks_allowed
-from tensorweft.engine.interpreter import map_tensors
-from tensorweft.engine.profile import profile
+from tensorweft.engine.profiling.profile import profile
 from tensorweft.engine.promotion import complex_dtype, real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.testing._case import Case
 from tensorweft.testing._cases import ROWS, assertions, elementwise
 from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Shape

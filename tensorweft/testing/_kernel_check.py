@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from tensorweft import kernel_names
-from tensorweft.engine import discovery, dtypes, host, registry
-from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike, backend_names, find_backend
+from tensorweft.engine import discovery, dtypes, registry
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, backend_names, find_backend
+from tensorweft.engine.backends.fallback import fallbacks_allowed
+from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.dispatch.execute import decompose
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.fallback import fallbacks_allowed
-from tensorweft.engine.interpreter import Attrs, map_tensors
 from tensorweft.engine.op import op
-from tensorweft.engine.profile import profile
+from tensorweft.engine.profiling.profile import profile
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, KERNELS
-from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import Attrs, map_tensors
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._case import LAYOUTS, Case, Operands
 from tensorweft.testing._compare import describe_call, describe_differences
@@ -95,7 +96,7 @@ class _Check:
         compared = [name in kernel_names.SIGNATURES or any(backend is not cpu for backend in backends)]
         compared.append(name in KERNELS["meta"] and self.check_shape_rule(expected))
         compared.append(name in DECOMPOSITIONS and name in KERNELS["cpu"] and self.check_decomposition(expected))
-        compared.append(name in BATCHING and BATCHING[name].foreign and self.check_batching(backends))
+        compared.append(name in BATCHING and BATCHING[name].from_plugin and self.check_batching(backends))
         if not any(compared):
             message = f"check_kernel: there is nothing to compare {name!r} on cpu ({provider(name, 'cpu')}) with."
             raise AssertionError(f"{message} Name another backend, or register a shape rule or a decomposition.")

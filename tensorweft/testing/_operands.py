@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine import host
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import BroadcastTo, Slice, Transpose
 from tensorweft.testing._case import Operands

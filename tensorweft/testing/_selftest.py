@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from tensorweft.engine import discovery, dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorweft.engine import host
-from tensorweft.engine.backend import REQUIRED_DTYPES, Backend
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.fallback import fallbacks_allowed
+from tensorweft.engine.backends.protocol import REQUIRED_DTYPES, Backend
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.fallback import fallbacks_allowed
 from tensorweft.engine.registry import KERNELS
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import REQUIRED

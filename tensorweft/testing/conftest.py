@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.testing._conformance import backend_under_test
 
 

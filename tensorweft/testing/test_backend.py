@@ -3,7 +3,7 @@
 import pytest
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.testing import _storage
 from tensorweft.testing._cases import ROWS, all_cases

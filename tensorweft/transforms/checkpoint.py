@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.engine.errors import invalid, signing
+from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.tensor import Outdated, Tensor
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.scalars import same_kind
@@ -41,7 +41,7 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
     2.0
     """
     _check_callable(fun, "checkpoint")
-    with signing("checkpoint"):
+    with prefixing_errors("checkpoint"):
         numbers = check.whole_numbers(static_argnums, "static_argnums")
 
     @functools.wraps(fun, updated=())

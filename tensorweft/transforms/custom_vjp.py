@@ -15,13 +15,13 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.batching._shared import repeated
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.interpreter import TRACE
-from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random.streams import is_split
@@ -49,7 +49,7 @@ from tensorweft.transforms.vmap.api import flat_vmap
 
 T = TypeVar("T")
 
-Backward = Callable[[list[Tensor], list[Tensor]], Sparse]
+Backward = Callable[[list[Tensor], list[Tensor]], OptionalTensors]
 """From the residuals and the results' cotangents, to those of the arguments."""
 Forward = Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor], Backward]]
 """From the inputs, and whether effects are due, to the outputs and the residuals."""
@@ -80,7 +80,7 @@ class custom_vjp:
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         check_functions("custom_vjp", fun=fun)
         functools.update_wrapper(self, fun, updated=())
-        with signing("custom_vjp"):
+        with prefixing_errors("custom_vjp"):
             self.nondiff_argnums = check.whole_numbers(nondiff_argnums, "nondiff_argnums")
         self.fun = fun
         self.fwd = None
@@ -199,7 +199,7 @@ class _FlatCall:
             raise self.error(TypeError, f"{message} Return (result, residuals).")
         kept, rebuild = _split_tensors(pair[1])
 
-        def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+        def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
             kept, dys = ([x._snapshot() for x in each] for each in (kept, dys))
             found = self.bwd(*self.fixed.values(), rebuild(kept), with_leaves(self.result, dys))
             arguments = self._arguments(self.likes)
@@ -261,7 +261,7 @@ def _stop_gradients(tree: Any) -> Any:
     return tree_map_tensors(lambda leaf: stop_gradient(leaf) if _is_tensor(leaf) else leaf, tree)
 
 
-class _EagerCustom(Routine):
+class _EagerCustom(HigherOrderPrimitive):
     """A call that no trace or batch will see."""
 
     name = "Custom"
@@ -272,13 +272,13 @@ class _EagerCustom(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return self.call.run(xs)
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         ys, kept, backward = self.call.forward(xs)
         likes = leaves(self.call.result)
         return ys, lambda dys: backward(kept, filled(dys, likes))
 
 
-class Custom(Routine):
+class Custom(HigherOrderPrimitive):
     """Its inputs are so many `arguments` and then captured cells. Its outputs are so many `results`, then writes.
 
     The rule leads from the results to the arguments. To a captured cell leads the body's own gradient.
@@ -302,18 +302,19 @@ class Custom(Routine):
     def _captured(self, flags: list[bool]) -> list[bool]:
         return [False] * self.arguments + flags[self.arguments :]
 
-    def reach(self, followed: list[bool]) -> list[bool]:
+    def depends_on(self, followed: list[bool]) -> list[bool]:
         by_rule = any(followed[: self.arguments])
         return [
-            flag or (by_rule and i < self.count) for i, flag in enumerate(reached(self.body, self._captured(followed)))
+            flag or (by_rule and i < self.count)
+            for i, flag in enumerate(dependent_outputs(self.body, self._captured(followed)))
         ]
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         ys, kept, backward = self.forward(xs, True)
         likes, captured = list(map(_placeholder, ys[: self.count])), self._captured(wanted)
-        inputs = xs if any(reached(self.body, captured)) else None
+        inputs = xs if any(dependent_outputs(self.body, captured)) else None
 
-        def back(dys: Sparse) -> Sparse:
+        def back(dys: OptionalTensors) -> OptionalTensors:
             dxs: list[Tensor | None] = [None] * len(wanted)
             if inputs:
                 dxs = recompute_vjp(self.body, inputs, captured, dys)
@@ -342,7 +343,7 @@ class Custom(Routine):
                 ways_back.append(way_back)
                 return ys + kept
 
-            def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+            def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
                 places: list[bool] = []
 
                 def one(given: list[Tensor]) -> list[Tensor]:
@@ -411,7 +412,7 @@ def _call_traced(call: _FlatCall, xs: list[Tensor], assignments: Assignments) ->
         used = [id(cell) in read for cell in cells]
         residuals = len(kept)
 
-        def backward(kept: list[Tensor], dys: list[Tensor]) -> Sparse:
+        def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
             closure = with_captures(second, list(itertools.compress(cells, used)), kept[residuals:])
             return spread(call_closed_graph(closure, dys + kept[:residuals]), places)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft.batching._shared import repeated
-from tensorweft.engine.errors import invalid, signing
+from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.creation.basic import eye
 from tensorweft.ops.manipulation.reshaping import moveaxis, part
@@ -57,7 +57,7 @@ def _reverse(function: FlatFunction, holomorphic: bool) -> tuple[list[Tensor], B
 
 
 def _refuse_composites(name: str, tree: Any) -> None:
-    with signing(name):
+    with prefixing_errors(name):
         refuse_composites(tree, "a Jacobian", "Pass and return its values, and use with_values inside")
 
 

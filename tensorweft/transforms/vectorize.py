@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Var
 from tensorweft.engine.op import op
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor

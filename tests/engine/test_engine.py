@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import devices, registry
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine import registry
+from tensorweft.engine.backends import devices
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.op import OVERRIDES, op
 from tensorweft.engine.registry import register_decomposition, register_gradient, register_kernel, register_shape
 from tensorweft.kernel_names import SIGNATURES
@@ -81,7 +82,7 @@ def test_64_bit_floats_compute_on_the_cpu_visibly(gpu, dtype):
     assert y.device == "webgpu"
 
 
-def test_narrowing_a_parked_tensor_is_no_fallback(gpu):
+def test_narrowing_a_host_resident_tensor_is_no_fallback(gpu):
     check(tw.asarray(np.ones((2, 3))).T[0].astype("float32") + 1, np.float32([2, 2]))
 
 
@@ -189,7 +190,7 @@ def test_default_backend_is_webgpu_only_on_hardware(gpu):
 
 
 def test_settings_from_the_environment(gpu, monkeypatch):
-    monkeypatch.setattr("tensorweft.engine.fallback._policy", None)
+    monkeypatch.setattr("tensorweft.engine.backends.fallback._policy", None)
     monkeypatch.setenv("TENSORWEFT_FALLBACK", "raise")
     with pytest.raises(RuntimeError, match="policy is 'raise'"):
         tw.ones(1, "float64")

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import chains
+from tensorweft.engine.tracing import chains
 from tests.support.helpers import needs_threads
 
 PACKAGE = pathlib.Path(tw.__file__).parent
@@ -167,7 +167,7 @@ class Probe:
 def test_a_chain_is_freed_in_a_loop(in_a_cycle):
     holder, Probe.deepest = [None], 0
     for _ in range(100):
-        link = chains.Link()
+        link = chains.ChainLink()
         link._holding([Probe(holder[0])])
         holder[0] = link
     if in_a_cycle:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import devices
+from tensorweft.engine.backends import devices
 from tests.support.helpers import EXHAUSTIVE, GPU_DTYPES, on_host, with_tiny_limits
 
 

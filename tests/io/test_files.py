@@ -362,7 +362,7 @@ def test_a_false_shard_fails_before_any_is_read(cpu, tmp_path, file, kind, cause
 @pytest.mark.parametrize(("name", "shards"), [("m.safetensors", None), ("m.safetensors", 4), ("m.npz", None)])
 @pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
 def test_a_failed_save_leaves_the_old_checkpoint(cpu, tmp_path, monkeypatch, name, shards, failure):
-    from tensorweft.engine import host
+    from tensorweft.engine.backends import host
 
     tw.save(tmp_path / name, {"a": tw.ones(1), "b": tw.ones(1)}, max_shard_size=shards)
     before, reads = {each: each.read_bytes() for each in tmp_path.iterdir()}, []

@@ -156,7 +156,7 @@ def test_a_loop_on_the_main_thread_waits_for_the_gpu(main_thread):
 def test_chromium_that_cannot_draw_from_swiftshader_keeps_its_device(boot, playwright):
     code = """
         import js, tensorweft as tw
-        from tensorweft.engine.devices import find_backend
+        from tensorweft.engine.backends.devices import find_backend
         from tensorweft.kernels.webgpu.device.browser.connection import Connection
 
         tw.set_backend("webgpu")

@@ -5,7 +5,8 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import kernel_names, plugin
-from tensorweft.engine import devices, dtypes, fallback
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import devices, fallback
 from tensorweft.engine.registry import KERNELS
 from tensorweft.testing import _selftest, _storage, check_grads, check_kernel, selftest
 from tensorweft.testing._cases import ROWS, all_cases, usual_dtype, value_cases

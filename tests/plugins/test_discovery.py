@@ -8,7 +8,8 @@ import warnings
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import devices, discovery, registry
+from tensorweft.engine import discovery, registry
+from tensorweft.engine.backends import devices
 from tensorweft.plugin import ENGINE, PluginWarning
 from tests.support.helpers import ROOT, run_python
 

@@ -10,7 +10,8 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import plugin
-from tensorweft.engine import devices, registry
+from tensorweft.engine import registry
+from tensorweft.engine.backends import devices
 from tensorweft.plugin import (
     ENGINE,
     Backend,
@@ -503,12 +504,12 @@ def test_a_users_own_gpu_buffer(fresh_gpu):
 
 def test_the_built_in_backends_use_what_plugins_can():
     """Of the engine they take nothing else but helpers for shapes, attrs, dtypes, NumPy arrays and messages."""
-    helpers = {"attrs", "cache", "dtypes", "errors", "failures", "host", "promotion", "shapes"}
+    helpers = {"arguments", "cache", "deferred_errors", "dtypes", "errors", "host", "promotion", "shapes"}
     for path in (Path(tw.__file__).parent / "kernels").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorweft.engine"):
                 for name in node.names:
-                    module = f"{node.module}.{name.name}".split(".")[2]
+                    module = f"{node.module}.{name.name}".replace(".backends.", ".").split(".")[2]
                     assert module in helpers or name.name in plugin.__all__, f"{path.name} imports {name.name}"
 
 

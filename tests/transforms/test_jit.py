@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import devices
+from tensorweft.engine.backends import devices
 from tensorweft.plugin import ENGINE, register_kernel, register_shape, unregister
 from tests.support.helpers import IN_PAGE, check, in_threads, sample
 
@@ -356,7 +356,7 @@ def test_peak_memory_is_no_higher_than_eagers(device):
         peak = sum((u @ w).max() for w in ws)
         return sum(tw.exp(u @ w - peak).sum() for w in ws)
 
-    peaks, ledger = [], tw.engine.devices.find_backend(None).ledger
+    peaks, ledger = [], tw.engine.backends.devices.find_backend(None).ledger
     for function in (f, tw.jit(f)):
         arguments = tw.zeros((8192, 4)), [tw.full((4, 4), i / 9) for i in range(8)]
         ledger.peak = before = tw.memory().live_bytes

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine import host
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.kernels.webgpu.runtime import pool
 from tests.support.helpers import check
 

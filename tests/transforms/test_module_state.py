@@ -18,8 +18,8 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import nn, optim
+from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.tensor import Outdated
-from tensorweft.engine.value import Concrete
 from tests.support.helpers import check, check_mistake, in_threads, needs_threads, sample
 
 XS, W = sample((3, 2)), np.float32([0.5, -1.5])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.plugin import (
     ENGINE,
     register_batching,

@@ -16,7 +16,7 @@ DEMO = ROOT / "examples" / "digits.py"
 def test_the_demo_trains(gpu, name):
     code = f"""
         import runpy
-        from tensorweft.engine.devices import find_backend
+        from tensorweft.engine.backends.devices import find_backend
         runpy.run_path({str(DEMO)!r}, run_name="__main__")
         print(find_backend(None).gpu.tuning)
     """

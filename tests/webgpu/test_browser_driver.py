@@ -13,7 +13,7 @@ from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_once_callable
 
 import tensorweft as tw
-from tensorweft.engine import devices
+from tensorweft.engine.backends import devices
 from tensorweft.kernels.webgpu.device.browser import connection
 from tensorweft.kernels.webgpu.device.driver import MOST_TIMESTAMPS
 from tensorweft.kernels.webgpu.runtime import pacing

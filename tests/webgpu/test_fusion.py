@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device.driver import Limits
 from tensorweft.plugin import register_kernel, wgsl_kernel

@@ -11,7 +11,7 @@ import _page
 from pyodide.ffi import to_js
 
 import tensorweft as tw
-from tensorweft.engine.errors import signing
+from tensorweft.engine.errors import prefixing_errors
 from tensorweft.io._downloads import one_model
 
 __all__ = ["Bars", "Pad", "Pictures", "Plot", "Text", "Tokenizer", "canvas", "download_model", "load", "next_frame"]
@@ -104,7 +104,7 @@ async def next_frame() -> None:
 
 async def load(name: str) -> io.BytesIO:
     """The file `name` in the site's ``data/`` folder."""
-    with signing("playground.load"):
+    with prefixing_errors("playground.load"):
         return io.BytesIO(await tw.io.download(f"data/{name}"))
 
 
@@ -131,7 +131,7 @@ async def download_model(name: str, **options: Any) -> tuple[dict[str, Any], dic
     """
     folder = f"{_page.hub.rstrip('/')}/{name}/resolve/main"
     bar = Bars(f"{name}, from {urlsplit(folder).hostname}", ["loaded"])
-    with signing("download_model"):
+    with prefixing_errors("download_model"):
         async with one_model():
             weights = await tw.load_async(
                 f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / (total or inf)]), **options

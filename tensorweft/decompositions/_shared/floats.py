@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import complex_dtype, working_dtype
 from tensorweft.engine.registry import Kernel

@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias, cast
 
 from tensorweft.engine import discovery, registry
-from tensorweft.engine.backend import Backend, Device
-from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
-from tensorweft.engine.memory import MemoryInfo
+from tensorweft.engine.backends.memory import MemoryInfo
+from tensorweft.engine.backends.protocol import Backend, Device
+from tensorweft.engine.errors import brief, invalid, prefix_error, prefixing_errors, user_stacklevel
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.op import op
-from tensorweft.engine.unwinding import call_with
 
 DeviceLike: TypeAlias = Device | str
 
@@ -75,10 +75,10 @@ def register_backend(
     """
     registry.check_name(name, "backend", "register_backend")
     module = registry.calling_module()
-    with signing("register_backend"):
+    with prefixing_errors("register_backend"):
         if not callable(create):
             raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
-        if registry.is_foreign(module):
+        if registry.is_plugin_module(module):
             registry.KERNELS[name].load_built_ins()
         BACKENDS.add(name, _Starter(create, preferred, prepare, numbered), module)
 
@@ -245,7 +245,7 @@ async def ready() -> None:
         get_backend()
     except Exception as error:
         _awaited = None  # like a `set_backend` that raises
-        sign(error, "ready")
+        prefix_error(error, "ready")
         raise
 
 

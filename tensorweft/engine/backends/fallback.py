@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator
 from typing import Literal
 
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, complex128, float64
 from tensorweft.engine.errors import SCOPE, brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
-from tensorweft.engine.profile import PROFILES
+from tensorweft.engine.profiling.profile import PROFILES
 
 
 class FallbackWarning(UserWarning):

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
-from tensorweft.engine.interpreter import map_tensors
 from tensorweft.engine.shapes import Shape
+from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.kernel_names import Assert
 
 if TYPE_CHECKING:
-    from tensorweft.engine.backend import Backend
-    from tensorweft.engine.routine import Routine
+    from tensorweft.engine.backends.protocol import Backend
+    from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
 
 
 class Var:
@@ -45,7 +45,7 @@ class Node(NamedTuple):
     """The name scopes that were opened inside the traced function."""
     donates: bool = False
     """Whether the result takes the place of the first operand, as in ``x += 1``."""
-    routine: Routine | None = None
+    routine: HigherOrderPrimitive | None = None
     """What runs in place of a kernel. A backend never sees one."""
 
     @property

@@ -13,13 +13,13 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, dtypes
-from tensorweft.engine.backend import Backend, Spec, StrayResultError
+from tensorweft.engine.backends.memory import CountedStorage
+from tensorweft.engine.backends.protocol import Backend, InvalidArrayError, Spec
+from tensorweft.engine.backends.value import Concrete, Storage
 from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.memory import CountedStorage
 from tensorweft.engine.registry import Kernel
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.value import Concrete, Storage
 
 # GPUs do not report overflow or 0/0, so NumPy must not either. NumPy keeps its error state in a context variable,
 # and running in a copy of this context costs a tenth of entering np.errstate.
@@ -98,7 +98,7 @@ _COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
 def checked(result: Any, cpu: Backend) -> NDArray[Any]:
     """What a cpu kernel returned, as an array. NumPy gives scalars for 0-d results."""
     if not isinstance(result, _NUMPY_TYPES) or result.dtype not in BY_STORED:
-        raise StrayResultError(result, cpu)
+        raise InvalidArrayError(result, cpu)
     return np.asarray(result)
 
 
@@ -124,8 +124,8 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
         if data is array or data is base or (base is not None and np.may_share_memory(array, data)):
             storage = source.storage
     dtype = BY_STORED[array.dtype]
-    direct = backend if isinstance(backend, HostBackend) and dtype is not dtypes.bfloat16 else None
-    return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), direct)
+    on_device = backend if isinstance(backend, HostBackend) and dtype is not dtypes.bfloat16 else None
+    return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), on_device)
 
 
 def hold_all(
@@ -142,8 +142,8 @@ def hold_all(
         if storage is None and array.base is not None and (storage := storages.get(id(array.base))) is None:
             storage = (blocks := blocks or _Blocks(values)).find(array)
         storages[id(array)] = storage = storage or HostStorage(array.nbytes, backend.ledger)
-        direct = backend if on_cpu and dtype is not dtypes.bfloat16 else None
-        values.append(Concrete(array.shape, dtype, backend, array, storage, direct))
+        on_device = backend if on_cpu and dtype is not dtypes.bfloat16 else None
+        values.append(Concrete(array.shape, dtype, backend, array, storage, on_device))
     return tuple(values[len(sources) :])
 
 
@@ -196,7 +196,7 @@ class _Spans:
         return slice(bisect.bisect_right(self._stops, start), bisect.bisect_left(self._starts, stop))
 
 
-def lend(value: Concrete) -> None:
+def mark_borrowed(value: Concrete) -> None:
     """From now on somebody outside may write to its memory."""
     value.storage.__class__ = _BorrowedHostStorage
 

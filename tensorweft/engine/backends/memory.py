@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from itertools import repeat, starmap
 from typing import NamedTuple
 
-from tensorweft.engine.value import Concrete, Storage
+from tensorweft.engine.backends.value import Concrete, Storage
 
 _MOST_FREED = 64
 

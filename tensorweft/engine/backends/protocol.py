@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tensorweft.engine.backends.graph import Graph, Node
+from tensorweft.engine.backends.memory import BorrowedStorage, CountedStorage, Ledger, MemoryInfo
+from tensorweft.engine.backends.value import Concrete, Storage
 from tensorweft.engine.dtypes import DType, as_dtype, bool_, float32, int32, uint32
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Graph, Node
-from tensorweft.engine.interpreter import in_place_of
-from tensorweft.engine.memory import BorrowedStorage, CountedStorage, Ledger, MemoryInfo
 from tensorweft.engine.registry import KERNELS, Kernel
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.value import Concrete, Storage
+from tensorweft.engine.tracing.interpreter import replace_tensors
 
 REQUIRED_DTYPES = frozenset({bool_, int32, uint32, float32})
 """The dtypes that every backend has."""
@@ -35,7 +35,7 @@ class Spec(NamedTuple):
         return math.prod(self.shape)
 
 
-class StrayResultError(TypeError):
+class InvalidArrayError(TypeError):
     """What a backend was to hold is none of its arrays. `result` may be NotImplemented, from a kernel."""
 
     def __init__(self, result: object, backend: "Backend") -> None:
@@ -109,7 +109,7 @@ class Backend(ABC):
 
     def run_node(self, node: Node, arrays: Sequence[Any]) -> Any:
         """For `compile`: call the kernel that is in force, with an array for each operand. It may decline."""
-        arguments = {**({} if arrays else self.placement), **in_place_of(node.inputs, list(arrays)), **node.attrs}
+        arguments = {**({} if arrays else self.placement), **replace_tensors(node.inputs, list(arrays)), **node.attrs}
         results = (self.call(entry.function, arguments) for entry in self._kernels.stack(node.kernel))
         return next((result for result in results if result is not NotImplemented), NotImplemented)
 
@@ -165,11 +165,11 @@ class Backend(ABC):
             if type(dtype) is not DType or type(shape) is not tuple:
                 shape, dtype = tuple(shape), as_dtype(dtype)
         except Exception as error:
-            raise StrayResultError(data, self) from error
+            raise InvalidArrayError(data, self) from error
         storage = self.storage_of(data)
         if storage is None:
             if dtype not in self.dtypes:
-                raise StrayResultError(data, self)
+                raise InvalidArrayError(data, self)
             for source in sources:
                 if self.shares_memory(data, source.data):
                     storage = source.storage

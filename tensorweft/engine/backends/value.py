@@ -7,9 +7,9 @@ from sys import getrefcount
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from tensorweft.engine.backend import Backend
+    from tensorweft.engine.backends.graph import Var
+    from tensorweft.engine.backends.protocol import Backend
     from tensorweft.engine.dtypes import DType
-    from tensorweft.engine.graph import Var
     from tensorweft.engine.shapes import Shape
 
 LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
@@ -52,18 +52,18 @@ class Value:
     A Value has one holder. Whoever wants to keep it too takes an `alias`, so that its storage knows.
     """
 
-    __slots__ = ("backend", "data", "direct", "dtype", "shape")
+    __slots__ = ("backend", "data", "dtype", "on_device", "shape")
 
     shape: Shape
     dtype: DType
     backend: Backend
     data: Any
-    direct: Backend | None
+    on_device: Backend | None
     """`backend`, if its kernels can take `data` as it is. One test of this picks the engine's short way."""
 
     def __init__(self, like: Value | Var) -> None:
         self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
-        self.data = self.direct = None
+        self.data = self.on_device = None
 
     def alias(self) -> Value:
         return self
@@ -79,8 +79,8 @@ class Value:
 
     def trust(self) -> None:
         """No bad data can have gone into it, so a thread that shares it is not to get another's failure."""
-        if self.direct:
-            self.direct._trust(self.data)
+        if self.on_device:
+            self.on_device._trust(self.data)
 
     def concrete(self) -> Concrete:
         """The Value that holds the elements."""
@@ -96,26 +96,26 @@ class Concrete(Value):
     __slots__ = ("_token", "storage")
 
     def __init__(
-        self, shape: Shape, dtype: DType, backend: Backend, data: Any, storage: Storage, direct: Backend | None
+        self, shape: Shape, dtype: DType, backend: Backend, data: Any, storage: Storage, on_device: Backend | None
     ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.backend = backend
         self.data = data
-        self.direct = direct
+        self.on_device = on_device
         self.storage = storage
         self._token = storage._token
 
     def alias(self) -> Concrete:
-        return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.direct)
+        return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.on_device)
 
     def concrete(self) -> Concrete:
         return self
 
-    def unpark(self) -> None:
+    def upload(self) -> None:
         """Move parked elements to the backend."""
         array = self.data
-        if self.direct is None:
+        if self.on_device is None:
             moved = self.backend._hold(self.backend.upload_copy(array))  # views may still write to it
             self.storage, self._token = moved.storage, moved._token
-            self.data, self.direct = moved.data, moved.direct
+            self.data, self.on_device = moved.data, moved.on_device

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from tensorweft import kernel_names
-from tensorweft.engine import bfloat16, discovery, dtypes, host
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import call_on, find_backend
+from tensorweft.engine import bfloat16, discovery, dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import call_on, find_backend
+from tensorweft.engine.backends.fallback import report_fallback
+from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.dispatch.validation import bad_result, declined, predict, verify
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.fallback import report_fallback
-from tensorweft.engine.graph import Var
-from tensorweft.engine.interpreter import Attrs, Inputs, each_tensor, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, Kernel, Registration
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete, Value
-from tensorweft.engine.verifying import blame, declined, predict, verify
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, each_tensor, replace_tensors
 
 
 def run_from(
@@ -32,8 +33,8 @@ def run_from(
     made = None
     if entry:
         for value in values:
-            value.unpark()
-        arguments = {**in_place_of(inputs, [value.data for value in values]), **attrs}
+            value.upload()
+        arguments = {**replace_tensors(inputs, [value.data for value in values]), **attrs}
         if not values:
             arguments |= backend.placement
         made = _attempt(entry, backend._run, arguments, inputs, values, attrs, backend if donate else None)
@@ -69,7 +70,7 @@ def _attempt(
                 raise
             entry = entry.replaced
             continue
-        if entry.foreign:
+        if entry.from_plugin:
             verify(entry, made, inputs, values, attrs)
         return made
     return None
@@ -90,7 +91,9 @@ def decompose(name: str, inputs: Inputs, attrs: Attrs, backend: Backend | None =
     if name not in DECOMPOSITIONS and name in kernel_names.PORTABLE:
         DECOMPOSITIONS.load_built_ins()
     for entry in DECOMPOSITIONS.stack(name):
-        result = _foreign_decomposition(entry, inputs, attrs, backend) if entry.foreign else entry(**inputs, **attrs)
+        result = (
+            _foreign_decomposition(entry, inputs, attrs, backend) if entry.from_plugin else entry(**inputs, **attrs)
+        )
         if result is not NotImplemented:
             results = result if type(result) is tuple else (result,)
             # A result is a cell of its own, even where there was nothing to compute.
@@ -109,7 +112,7 @@ def _foreign_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, ba
     result = tuple(result) if isinstance(result, tuple) else result
     results = result if type(result) is tuple else (result,)
     if not all(isinstance(each, Tensor) and each.device == backend.device for each in results):
-        raise blame(entry, f"{brief(result)}, where tensors on {backend.name} are due")
+        raise bad_result(entry, f"{brief(result)}, where tensors on {backend.name} are due")
     made = tuple(each._value for each in results)
     verify(entry, made if type(result) is tuple else made[0], inputs, values, attrs)
     return result
@@ -152,7 +155,7 @@ def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs,
         array = value.data if host.on_host(value) else backend._download(value)
         return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
 
-    arguments = {**in_place_of(inputs, [array_of(value) for value in values]), **attrs}
+    arguments = {**replace_tensors(inputs, [array_of(value) for value in values]), **attrs}
     narrowed = widened and dtypes.float32 not in types
     if computes and isinstance(attrs.get("dtype"), dtypes.DType):
         narrowed = attrs["dtype"] is dtypes.bfloat16

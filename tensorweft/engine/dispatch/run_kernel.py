@@ -5,16 +5,24 @@ from typing import Any
 
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.dispatch.execute import as_tensors, can_donate, dtypes_of, run_from, run_on_host
+from tensorweft.engine.dispatch.validation import declined, verify
 from tensorweft.engine.errors import SCOPE, brief, invalid
-from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Interpreter, Traced, Tracer, each_tensor
-from tensorweft.engine.profile import PROFILES, is_timing, timed_call
+from tensorweft.engine.profiling.profile import PROFILES, is_timing, timed_call
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
-from tensorweft.engine.serving import as_tensors, can_donate, dtypes_of, run_from, run_on_host
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete, Value
-from tensorweft.engine.verifying import declined, verify
+from tensorweft.engine.tracing.interpreter import (
+    TRACE,
+    Attrs,
+    Inputs,
+    Interpreter,
+    StagingInterpreter,
+    Traced,
+    each_tensor,
+)
 
 
 class Engine:
@@ -35,7 +43,7 @@ class Engine:
             value = tensor._value
             if backend is None:
                 backend = value.backend
-            if value.direct is not backend:
+            if value.on_device is not backend:
                 break
             arguments[key] = value.data
             values.append(value)
@@ -53,7 +61,7 @@ class Engine:
                     if not declined(entry, error):
                         raise
                 else:
-                    if entry.foreign:
+                    if entry.from_plugin:
                         verify(entry, made, inputs, values, attrs)
                     return Tensor(made) if type(made) is Concrete else as_tensors(made)
                 return run_from(entry.replaced, name, inputs, values, attrs, donate, backend)
@@ -73,7 +81,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
     values = _values(name, inputs)
     backend = common_backend(values) if values else find_backend(device)
-    interpreter, trace = latest_interpreter(values), TRACE.get()
+    interpreter, trace = innermost_interpreter(values), TRACE.get()
     if trace and interpreter in (None, trace):
         return trace.stage(name, inputs, attrs, donate, backend)
     if interpreter:
@@ -85,7 +93,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
         return _serve(name, inputs, values, attrs, donate, backend)
     made, call = timed_call(name, _serve, name, inputs, values, attrs, donate, backend)
     results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
-    is_reported = (backend._reports_dispatches or call.dispatches) and all(each.direct for each in results)
+    is_reported = (backend._reports_dispatches or call.dispatches) and all(each.on_device for each in results)
     if not (is_reported or call.inner or name in kernel_names.VIEWS):
         call.nbytes = sum(math.prod(each.shape) * each.dtype.itemsize for each in (*values, *results))
     return made
@@ -95,7 +103,7 @@ def _serve(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: b
     if _stays_parked(name, values, attrs, backend):
         return run_on_host(name, inputs, values, attrs, donate, backend)
     if name not in backend._kernels:
-        look_for(name, backend)
+        load_plugins_for(name, backend)
     entry = backend._kernels.get(name) if backend.dtypes.issuperset(dtypes_of(values, attrs)) else None
     return run_from(entry, name, inputs, values, attrs, donate, backend)
 
@@ -112,7 +120,7 @@ def _values(name: str, inputs: Inputs) -> list[Any]:
         raise
 
 
-def look_for(name: str, backend: Backend) -> None:
+def load_plugins_for(name: str, backend: Backend) -> None:
     """Load the plugins that may have a kernel which the backend lacks."""
     if name in kernel_names.PORTABLE:
         return
@@ -126,7 +134,7 @@ def look_for(name: str, backend: Backend) -> None:
         discovery.find(name, found)
 
 
-def latest_interpreter(values: list[Value]) -> Interpreter | None:
+def innermost_interpreter(values: list[Value]) -> Interpreter | None:
     latest = None
     for value in values:
         if isinstance(value, Traced):
@@ -139,7 +147,7 @@ def latest_interpreter(values: list[Value]) -> Interpreter | None:
 
 def escaped(value: Traced) -> RuntimeError:
     remedy = "return it with has_aux=True or keep tw.stop_gradient of it"
-    if isinstance(value.interpreter, Tracer):
+    if isinstance(value.interpreter, StagingInterpreter):
         remedy = "return it, or write it to a tensor from outside, as in kept[...] = x"
     elif value.interpreter.name == "vmap":
         remedy = "return it, and write it to no tensor from outside"
@@ -162,7 +170,7 @@ def common_backend(values: list[Value]) -> Backend:
 
 def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
     """Whether the host serves a call unreported: a view, copy or check of parked data, or a cast to upload it."""
-    if not values or values[0].direct is not None:
+    if not values or values[0].on_device is not None:
         return False
     if name == kernel_names.Cast:
         return values[0].dtype not in backend.dtypes and attrs["dtype"] in backend.dtypes

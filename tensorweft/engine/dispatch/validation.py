@@ -5,32 +5,32 @@ import contextvars
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.engine.attrs import fingerprint
-from tensorweft.engine.backend import Spec, StrayResultError
-from tensorweft.engine.devices import call_on, find_backend
+from tensorweft.engine.arguments import fingerprint
+from tensorweft.engine.backends.devices import call_on, find_backend
+from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.protocol import InvalidArrayError, Spec
+from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Var
-from tensorweft.engine.interpreter import Attrs, Inputs, in_place_of
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
 from tensorweft.engine.shapes import fits
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, replace_tensors
 
 
-def blame(entry: Registration, result: str) -> RuntimeError:
+def bad_result(entry: Registration, result: str) -> RuntimeError:
     message = f"{entry} returned {result}. Correct it, or report this to its authors."
     return invalid(RuntimeError, message)
 
 
 def declined(entry: Registration, error: Exception) -> bool:
     """Whether running a kernel failed only because it passed on the call. Other errors are made to name it."""
-    if isinstance(error, StrayResultError):
+    if isinstance(error, InvalidArrayError):
         if error.result is NotImplemented:
             return True
         if entry.table is KERNELS["meta"]:
-            raise blame(entry, f"{brief(error.result)}, where a shape and a dtype are due") from None
-        raise blame(entry, str(error)) from error.__cause__
-    if entry.foreign:
+            raise bad_result(entry, f"{brief(error.result)}, where a shape and a dtype are due") from None
+        raise bad_result(entry, str(error)) from error.__cause__
+    if entry.from_plugin:
         error.add_note(f"This happened in {entry}.")
     return False
 
@@ -60,7 +60,7 @@ def _verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Val
     got, expected = _specs(made), predict(entry, inputs, values, attrs)
     if expected is not None and got != expected:
         given = ", ".join(f"{value.shape} {value.dtype}" for value in values) or "no inputs"
-        raise blame(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
+        raise bad_result(entry, f"{_in_words(got)} for {given}, where {_in_words(expected)} is due")
     if key:
         VERIFIED.keep(key, True)
 
@@ -89,12 +89,12 @@ def result_specs(
     meta, specs = find_backend("meta"), [Spec(value.shape, value.dtype) for value in values]
     for rule in KERNELS["meta"].stack(name):
         try:
-            return _specs(meta._run(rule.function, {**in_place_of(inputs, specs), **attrs}, []))
+            return _specs(meta._run(rule.function, {**replace_tensors(inputs, specs), **attrs}, []))
         except Exception as error:
             if not declined(rule, error):
                 raise
     if decomposes and name in DECOMPOSITIONS:
-        blanks = in_place_of(inputs, [Tensor(meta._hold(spec)) for spec in specs])
+        blanks = replace_tensors(inputs, [Tensor(meta._hold(spec)) for spec in specs])
         with contextlib.suppress(Exception):  # it may decline, or read its inputs
             unwatched = contextvars.Context()  # by profiles and traces
             return _specs(unwatched.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))
@@ -103,14 +103,14 @@ def result_specs(
 
 def checked_rule(entry: Registration) -> Kernel:
     """A gradient rule. A plugin's is made to say whose it is, when it returns the wrong thing."""
-    if not entry.foreign:
+    if not entry.from_plugin:
         return entry.function
 
     def rule(dy: Any, y: Any, /, **arguments: Any) -> dict[str, Any]:
         thunks = entry.function(dy, y, **arguments)
         if not isinstance(thunks, dict) or not thunks.keys() <= arguments.keys():
             got = f"the keys {list(thunks)}" if isinstance(thunks, dict) else f"a {type(thunks).__name__}"
-            raise blame(entry, f"{got}, where a dict with a thunk for some of {list(arguments)} is due")
+            raise bad_result(entry, f"{got}, where a dict with a thunk for some of {list(arguments)} is due")
         return {key: _checked_thunks(entry, key, thunks[key], arguments[key]) for key in thunks}
 
     return rule
@@ -122,7 +122,7 @@ def _checked_thunks(entry: Registration, key: str, thunk: Any, given: Any) -> An
     if isinstance(given, list | tuple) and isinstance(thunk, list | tuple) and len(thunk) == len(given):
         return [_checked_thunks(entry, f"{key}[{i}]", *pair) for i, pair in enumerate(zip(thunk, given, strict=True))]
     if not callable(thunk):
-        raise blame(entry, f"a {type(thunk).__name__} for {key}, where a function of no arguments is due")
+        raise bad_result(entry, f"a {type(thunk).__name__} for {key}, where a function of no arguments is due")
     if not isinstance(given, Tensor):
         return thunk
     shape, device = given.shape, given.device
@@ -131,9 +131,9 @@ def _checked_thunks(entry: Registration, key: str, thunk: Any, given: Any) -> An
         cotangent = thunk()
         if not isinstance(cotangent, Tensor) or not fits(shape, cotangent.shape):
             got = f"shape {cotangent.shape}" if isinstance(cotangent, Tensor) else brief(cotangent)
-            raise blame(entry, f"{got} for {key}, where a tensor of shape {shape} is due")
+            raise bad_result(entry, f"{got} for {key}, where a tensor of shape {shape} is due")
         if cotangent.device != device:
-            raise blame(entry, f"a tensor on {cotangent.device} for {key}, which is on {device}")
+            raise bad_result(entry, f"a tensor on {cotangent.device} for {key}, which is on {device}")
         return cotangent
 
     return checked

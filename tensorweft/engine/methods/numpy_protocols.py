@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.devices import call_on
-from tensorweft.engine.errors import invalid, signing
-from tensorweft.engine.fallback import report_fallback
+from tensorweft.engine.backends.devices import call_on
+from tensorweft.engine.backends.fallback import report_fallback
+from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.late import tw
-from tensorweft.engine.numpy_views import VIEW_FUNCTIONS
+from tensorweft.engine.methods.numpy_views import VIEW_FUNCTIONS
 from tensorweft.engine.tensor import Tensor, op_for_ufunc
 
 Function = Callable[..., Any]
@@ -103,7 +103,7 @@ def _serve(name: str, ours: Function | None, theirs: Function, like: Tensor, arg
 
     def report() -> None:
         if like.device != "cpu":
-            with signing(name):
+            with prefixing_errors(name):
                 report_fallback(name, like._value.backend, [like.dtype])
 
     if ours is None:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.geometry import overlap
 from tensorweft.engine.late import tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete
 
 
 def _flipped(name: str, m: Tensor, axis: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorweft.engine.errors import signing
+from tensorweft.engine.errors import prefixing_errors
 from tensorweft.engine.late import tw
 from tensorweft.engine.op import OVERRIDES
 
@@ -24,7 +24,7 @@ def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> 
     if type(x) in OVERRIDES or type(other) in OVERRIDES:
         made: Any = function(x, other)
         if not isinstance(x, tw.Tensor):
-            with signing(function.__name__):
+            with prefixing_errors(function.__name__):
                 return x._updated(made, other)
         writes = isinstance(made, tw.Tensor) and (x.shape or tw.ops._shared.scalars.is_array(x))
         return tw.ops._shared.views.deliver(made, x) if writes else made

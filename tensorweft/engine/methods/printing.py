@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.deferred_errors import IS_IN_REPR
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.failures import IS_IN_REPR
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.op import op
-from tensorweft.engine.unwinding import call_with
 
 if TYPE_CHECKING:
     from tensorweft.engine.tensor import Tensor

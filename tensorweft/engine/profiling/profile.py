@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import IO, Any, NamedTuple, Protocol
 
 from tensorweft.engine.errors import SCOPE
-from tensorweft.engine.unwinding import call_with
+from tensorweft.engine.interrupt_safe import call_with
 
 
 class KernelTime(NamedTuple):
@@ -100,13 +100,13 @@ class Profile:
 
     def table(self, rows: int | None = 30) -> str:
         """The totals of each kernel in each scope, longest first. Those beyond `rows` share a last line."""
-        from tensorweft.engine.reports import table
+        from tensorweft.engine.profiling.reports import table
 
         return table(self, rows)
 
     def save_trace(self, file: str | os.PathLike[str] | IO[str]) -> None:
         """Write a timeline of Python and the GPU as Chrome's trace events, which https://ui.perfetto.dev opens."""
-        from tensorweft.engine.reports import save_trace
+        from tensorweft.engine.profiling.reports import save_trace
 
         save_trace(self._calls, file)
 

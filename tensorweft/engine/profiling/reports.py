@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.profile import Call, KernelTime, Profile
+from tensorweft.engine.profiling.profile import Call, KernelTime, Profile
 
 _HEADINGS = "kernel", "calls", "dispatches", "GPU ms", "share", "host ms", "MB", "GB/s"
 

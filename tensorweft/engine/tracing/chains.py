@@ -25,7 +25,7 @@ _free_if_first = map(call, map({1: _free_all}.get, map(len, repeat(_unfreed)), r
 _STEPS: tuple[Any, ...] = _unfreed.append, partial(next, _free_if_first)
 
 
-class Link:
+class ChainLink:
     """One object of a chain. It refers to the others only through a list, which is emptied when it dies."""
 
     __slots__ = ("__del__",)  # CPython calls what it finds there

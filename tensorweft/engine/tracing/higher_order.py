@@ -8,39 +8,39 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import latest_interpreter
-from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import innermost_interpreter
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import TRACE
 
-Sparse: TypeAlias = Sequence[Tensor | None]
+OptionalTensors: TypeAlias = Sequence[Tensor | None]
 """Tangents or cotangents. None stands for zeros, and stays zero even where a slope is infinite."""
-Back: TypeAlias = Callable[[Sparse], Sparse]
+Pullback: TypeAlias = Callable[[OptionalTensors], OptionalTensors]
 
 _FLAT = {names.Ceil, names.Floor, names.FloorDivide, names.Rint, names.StopGradient, names.Trunc}
 
 
-class Routine(ABC):
+class HigherOrderPrimitive(ABC):
     """A step from a flat list of tensors to another."""
 
     name: str
     graphs: Sequence[Graph] = ()
     body: Graph | None = None
     """A graph that the compiler may put in its place."""
-    takes_rows = False
+    takes_sparse_rows = False
     """Whether its way back takes the `Rows` of sparse lookups as cotangents. Any may give them."""
 
     def __call__(self, xs: Sequence[Tensor]) -> list[Tensor]:
-        interpreter = latest_interpreter([x._current() for x in xs]) or TRACE.get()
-        return interpreter.run_routine(self, list(xs)) if interpreter else self.run(list(xs))
+        interpreter = innermost_interpreter([x._current() for x in xs]) or TRACE.get()
+        return interpreter.run_higher_order(self, list(xs)) if interpreter else self.run(list(xs))
 
     @property
     def has_effects(self) -> bool:
         """Whether it must run on every call, even if nobody needs its results."""
         return any(node.has_effects for graph in self.graphs for node in graph.nodes)
 
-    def without_effects(self) -> Routine | None:
+    def without_effects(self) -> HigherOrderPrimitive | None:
         """For running it a second time. None if nothing is left."""
         return self
 
@@ -52,20 +52,22 @@ class Routine(ABC):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         """On plain tensors. Each result is a fresh cell."""
 
-    def reach(self, followed: list[bool]) -> Iterable[bool]:
+    def depends_on(self, followed: list[bool]) -> Iterable[bool]:
         """For each result, whether it may have a derivative in the inputs that are `followed`."""
         return itertools.repeat(any(followed))
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         """The results, and the way back from their cotangents to those of the inputs that are wanted."""
         ys = self(xs)
         return ys, lambda dys: self.pull_back(xs, ys, dys, wanted)
 
-    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
+    def pull_back(
+        self, xs: list[Tensor], ys: list[Tensor], dys: OptionalTensors, wanted: list[bool]
+    ) -> OptionalTensors:
         """The way back, for a routine that keeps nothing but its inputs and results."""
         raise NotImplementedError
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse] | None:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors] | None:
         """The results and their tangents. None leaves that to the transpose of the way back."""
         return None
 
@@ -74,11 +76,15 @@ class Routine(ABC):
         raise NotImplementedError
 
 
-def reached(graph: Graph, followed: Sequence[bool]) -> list[bool]:
-    """`Routine.reach` for a graph."""
+def dependent_outputs(graph: Graph, followed: Sequence[bool]) -> list[bool]:
+    """`HigherOrderPrimitive.depends_on` for a graph."""
     moving = set(itertools.compress(graph.inputs, followed))
     for node in graph.nodes:
         if node.kernel not in _FLAT and not moving.isdisjoint(node.operands):
-            flags = node.routine.reach([x in moving for x in node.operands]) if node.routine else itertools.repeat(True)
+            flags = (
+                node.routine.depends_on([x in moving for x in node.operands])
+                if node.routine
+                else itertools.repeat(True)
+            )
             moving.update(y for y in itertools.compress(node.results, flags) if y.dtype.kind in "fc")
     return [y in moving for y in graph.outputs]

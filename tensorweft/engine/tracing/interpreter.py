@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorweft.engine.value import Concrete, LinearForm, Value
+from tensorweft.engine.backends.value import Concrete, LinearForm, Value
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tensorweft.engine.backend import Backend
-    from tensorweft.engine.routine import Routine
+    from tensorweft.engine.backends.protocol import Backend
     from tensorweft.engine.tensor import Tensor
+    from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
 
 Inputs: TypeAlias = Mapping[str, "Tensor | list[Tensor] | None"]
 Attrs: TypeAlias = Mapping[str, Any]
@@ -35,7 +35,7 @@ class Interpreter(ABC):
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         """Unwrap this interpreter's inputs, call the engine again, and wrap what comes back."""
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         """The same for a step that holds functions."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class Interpreter(ABC):
         """`cell` is about to get a Value that this interpreter follows."""
 
 
-class Tracer(Interpreter):
+class StagingInterpreter(Interpreter):
     """An interpreter that takes every call while it runs, and stands between the function and the cells outside it."""
 
     def __init__(self, name: str) -> None:
@@ -51,10 +51,10 @@ class Tracer(Interpreter):
         self.parent = TRACE.get()
         self.sources: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
 
-    def follow(self, cell: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
+    def rebind(self, cell: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
         """If `cell` is captured, each call takes what `source` gives for the numbers among its arguments instead."""
         if self.parent:
-            return self.parent.follow(cell, source)
+            return self.parent.rebind(cell, source)
         self.sources[id(cell)] = cell, source
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Tracer(Interpreter):
         """`run_kernel`, with all that the engine was told."""
 
 
-TRACE: ContextVar[Tracer | None] = ContextVar("tensorweft_trace", default=None)
+TRACE: ContextVar[StagingInterpreter | None] = ContextVar("tensorweft_trace", default=None)
 
 
 class Untraced:
@@ -121,7 +121,7 @@ def each_tensor(inputs: Inputs) -> Iterator[Tensor]:
             yield given
 
 
-def in_place_of(inputs: Inputs, things: list[Any]) -> dict[str, Any]:
+def replace_tensors(inputs: Inputs, things: list[Any]) -> dict[str, Any]:
     """`inputs`, with a thing for each tensor. The cells are not read again, since another thread may write."""
     remaining = iter(things)
     return map_tensors(lambda _: next(remaining), inputs)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.backends.value import Value
 from tensorweft.engine.late import tw
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import TRACE
 
 if TYPE_CHECKING:
-    from tensorweft.engine.interpreter import Interpreter
     from tensorweft.engine.tensor import Tensor
+    from tensorweft.engine.tracing.interpreter import Interpreter
 
 
 class Loan:

@@ -3,7 +3,7 @@
 Kernels that compute never see bfloat16: the engine hands them float32, and rounds the result.
 """
 
-from tensorweft.engine.devices import register_backend
+from tensorweft.engine.backends.devices import register_backend
 from tensorweft.kernels.cpu import (
     activation,
     assertions,

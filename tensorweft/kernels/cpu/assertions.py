@@ -1,6 +1,6 @@
 import numpy as np
 
-from tensorweft.engine.failures import Failure
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Assert
 from tensorweft.kernels.cpu._shared import Array

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.kernels.cpu._shared import Array, accumulator

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.host import HostBackend, quietly
-from tensorweft.engine.profile import running_profiles
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.host import HostBackend, quietly
+from tensorweft.engine.profiling.profile import running_profiles
 from tensorweft.kernels.cpu._shared import Array
 from tensorweft.kernels.cpu.elementwise import UFUNCS
 
@@ -24,7 +24,7 @@ class CpuBackend(HostBackend):
     def compile(self, graph: Graph) -> Any:
         """The engine keeps a graph that has a plugin's kernel to check, or a large tensor of the caller's to write."""
         for node in graph.nodes:
-            if self._kernels[node.kernel].foreign or (node.donates and math.prod(node.results[0].shape) >= _LARGE):
+            if self._kernels[node.kernel].from_plugin or (node.donates and math.prod(node.results[0].shape) >= _LARGE):
                 return NotImplemented
         return _Calls(self, graph)
 

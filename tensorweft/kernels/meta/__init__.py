@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.devices import register_backend
+from tensorweft.engine.backends.devices import register_backend
+from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
-from tensorweft.engine.value import Storage
 from tensorweft.kernels.meta import (
     assertions,
     attention,

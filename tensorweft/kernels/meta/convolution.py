@@ -1,4 +1,4 @@
-from tensorweft.engine.backend import Spec
+from tensorweft.engine.backends.protocol import Spec
 from tensorweft.engine.registry import register_shape
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv

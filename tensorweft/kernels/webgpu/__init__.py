@@ -1,6 +1,6 @@
 """The webgpu backend: WGSL kernels on strided views of pooled buffers, dispatched in batches."""
 
-from tensorweft.engine.devices import register_backend
+from tensorweft.engine.backends.devices import register_backend
 from tensorweft.kernels.webgpu import families  # noqa: F401 (registers the kernels)
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device import has_hardware_adapter, open_driver, prepare

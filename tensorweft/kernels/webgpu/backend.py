@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend, Spec
+from tensorweft.engine.backends.graph import Graph
+from tensorweft.engine.backends.memory import MemoryInfo
+from tensorweft.engine.backends.protocol import Backend, Spec
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Graph
-from tensorweft.engine.memory import MemoryInfo
 from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback

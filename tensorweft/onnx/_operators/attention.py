@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import tensorweft as tw
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Body, on_device, operator, positions, widened
 from tensorweft.ops._shared.convert import cast

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import tensorweft as tw
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._operators.manipulation import concatenated

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorweft as tw
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, Wide, as_type, choose, dtype_in, on_device, operator

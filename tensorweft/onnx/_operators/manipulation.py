@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorweft as tw
-from tensorweft.engine import host
+from tensorweft.engine.backends import host
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import Array, Ints, dtype_in, numbers, operator, positions, scalar
 from tensorweft.onnx._types import dtype_of

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorweft as tw
-from tensorweft.engine import host
+from tensorweft.engine.backends import host
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._registry import operator, scalar
 from tensorweft.onnx._types import dtype_of

@@ -2,7 +2,7 @@
 
 import math
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import ScatterAdd, StopGradient, Take, Transpose

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS
-from tensorweft.engine.errors import signing
-from tensorweft.engine.routine import Routine
+from tensorweft.engine.errors import prefixing_errors
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
 from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops._shared.host_operands import as_given
@@ -17,7 +17,7 @@ from tensorweft.ops._shared.host_operands import as_given
 _WIDEST = {int: "int64", float: "float64", complex: "complex128"}
 
 
-class Callback(Routine):
+class Callback(HigherOrderPrimitive):
     """Calls `function` with its inputs. If it is `guarded`, the first is a flag that tells whether to."""
 
     has_effects = True
@@ -41,7 +41,7 @@ class Callback(Routine):
         for example in itertools.product(*(range(size) for size, _ in self.batches)):
             keys = [tuple(itertools.compress(example, [has[i] for _, has in self.batches])) for i in range(len(xs))]
             if not self.guarded or flags[keys[0]]:
-                with signing(self.name):
+                with prefixing_errors(self.name):
                     self.function([x[key] if key else x for x, key in zip(xs, keys, strict=True)][self.guarded :])
         return []
 

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
-from tensorweft.engine.errors import brief, invalid, sign, user_stacklevel
-from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.errors import brief, invalid, prefix_error, user_stacklevel
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernel_names import Cast, Concatenate, Reshape
 from tensorweft.ops._shared import check
 
@@ -74,7 +75,7 @@ def convert_to_tensor(
         return realize(source, name, wanted, None if backend is None else find_backend(backend))
     except Exception as error:
         if op_name:
-            sign(error, op_name)
+            prefix_error(error, op_name)
         raise
 
 

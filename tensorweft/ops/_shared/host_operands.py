@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine.dtypes import DType, DTypeLike
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared.convert import HostData, Weak, classify, host_array, needed_dtype
 
 

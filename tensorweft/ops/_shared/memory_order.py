@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine.geometry import Geometry, dense, ordered
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared.views import geometry_for_choice
 
 

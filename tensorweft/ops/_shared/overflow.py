@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import assertions, elementwise

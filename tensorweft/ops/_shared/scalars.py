@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from tensorweft.engine.geometry import Geometry, dense
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared import views
 
 P = ParamSpec("P")

@@ -12,17 +12,17 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE, common_backend
+from tensorweft.engine.backends.value import Concrete, Storage, Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE, common_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.geometry import Geometry, dense, pattern, read_only, sliced, unrelated
-from tensorweft.engine.interpreter import TRACE, Attrs
-from tensorweft.engine.loans import Lent
+from tensorweft.engine.geometry import Geometry, dense, read_only, sliced, stride_pattern, without_base
+from tensorweft.engine.interrupt_safe import call_with_one_owner_less
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Index, indexed_shape
-from tensorweft.engine.tensor import Family, Outdated, Tensor
-from tensorweft.engine.unwinding import call_discounting
-from tensorweft.engine.value import Concrete, Storage, Value
+from tensorweft.engine.tensor import Outdated, Tensor, ViewGroup
+from tensorweft.engine.tracing.interpreter import TRACE, Attrs
+from tensorweft.engine.tracing.loans import Lent
 from tensorweft.kernel_names import Assign, Bitcast, BroadcastTo, Fill, Reshape, Slice, Where
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops._shared.view_steps import Chain, Step, backward, chain, forward
@@ -40,8 +40,8 @@ def geometry_of(x: Tensor) -> Geometry:
 
 def geometry_for_choice(x: Tensor) -> Geometry:
     """For choosing between a view and a copy. jit minds the geometry of each argument that has a family."""
-    if x._family is None and TRACE.get():
-        family_of(x)
+    if x._view_group is None and TRACE.get():
+        view_group_of(x)
     return geometry_of(x)
 
 
@@ -51,7 +51,7 @@ def strides_of(x: Tensor, exact: bool) -> Hashable:
     if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
         return None
     shape, strides, _, itemsize, writeable = geometry
-    return strides if exact else pattern(shape, strides, itemsize), writeable
+    return strides if exact else stride_pattern(shape, strides, itemsize), writeable
 
 
 def base_of(x: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def base_of(x: Tensor) -> Tensor:
 
 def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
     """The view of `x` that has this geometry, and whose elements the kernel gives."""
-    family = x._family or family_of(x)
+    family = x._view_group or view_group_of(x)
     with family.lock:
         view = ENGINE.run_kernel(kernel, {"x": x}, attrs)
         base = x if x._base is None else x._base
@@ -73,7 +73,7 @@ def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
             or (base is not x and _has_stand_in(x))
         ):
             return _linked(view, x, geometry, family)
-        view._base, view._geometry, view._family = base, geometry, family  # the same, cut short
+        view._base, view._geometry, view._view_group = base, geometry, family  # the same, cut short
         if len(family.views) >= family.room:
             family.sweep()
         family.views.append(weakref.ref(view))
@@ -82,7 +82,7 @@ def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
 
 def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
     """The view of `x` that has this geometry, which is not empty."""
-    family = family_of(x)
+    family = view_group_of(x)
     with family.lock:
         _note_use(x)
         return _linked(_read(x if _has_stand_in(x) else base_of(x), geometry, dtype), x, geometry, family)
@@ -90,7 +90,7 @@ def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
 
 def whole_view(x: Tensor) -> Tensor:
     """``x[...]``."""
-    family = family_of(x)
+    family = view_group_of(x)
     with family.lock:
         return _linked(x._snapshot(), x, geometry_of(x), family)
 
@@ -119,11 +119,11 @@ def sealed(x: Tensor) -> Tensor:
 
 def like_view(x: Tensor, geometry: Geometry | None) -> Tensor:
     """Have the new cell `x` reshape, and refuse writes, as a view with this geometry does."""
-    x._geometry = geometry and unrelated(geometry)
+    x._geometry = geometry and without_base(geometry)
     return x
 
 
-def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tensor:
+def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: ViewGroup) -> Tensor:
     if 0 in geometry.shape:
         return view
     if x._base is not None and _has_stand_in(x):  # cut again from the base, it would miss that
@@ -131,7 +131,7 @@ def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: Family) -> Tens
     if x._geometry is None and not x._value.shape:  # a scalar has no views, and its `real` is a scalar too
         return like_view(view, geometry) if geometry.shape or not geometry.writeable else view
     view._base = base = x if x._base is None else x._base
-    view._geometry, view._family = geometry, family
+    view._geometry, view._view_group = geometry, family
     if type(base) is Tensor:
         family.add(view)
     else:  # such a base is worked out when it is read, and tells nobody that it has changed
@@ -148,7 +148,7 @@ def _has_stand_in(x: Tensor) -> bool:
 
 def refresh(view: Tensor) -> Value:
     """Cut an outdated view again."""
-    family = family_of(view)
+    family = view_group_of(view)
     with family.lock:
         value = view._value
         if type(value) in (Outdated, Lent):  # else another thread has just done it
@@ -213,7 +213,7 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
     if target._geometry is not None:
         _prepare_write(target)
     inputs = {key: x if x._base is None or x is target else x._snapshot() for key, x in inputs.items()}
-    family = target._family or family_of(target)
+    family = target._view_group or view_group_of(target)
     with family.lock:
         if target._base is None:
             family.release()
@@ -226,11 +226,13 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
 
 
 def _overwrite_whole(view: Tensor, name: str, inputs: dict[str, Tensor], attrs: Attrs) -> None:
-    base, family, x = base_of(view), family_of(view), view._snapshot()
+    base, family, x = base_of(view), view_group_of(view), view._snapshot()
     inputs = {key: x if each is view else each._snapshot() if each is base else each for key, each in inputs.items()}
     family.release()
     storage = _common_storage(base._value, x._value)
-    result = call_discounting([storage] if storage else (), lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True))
+    result = call_with_one_owner_less(
+        [storage] if storage else (), lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True)
+    )
     if storage and _common_storage(base._value, result._value):  # it ran in place, so the base lies where it lay
         base._put(base._value.alias())
         view._value = result._value
@@ -262,7 +264,7 @@ def replace(x: Tensor, update: Tensor) -> None:
         _prepare_write(x)
     if x._base is not None and not _is_whole(x):
         return _write(x, geometry_of(x), _apart_from(base_of(x), update)._snapshot())
-    value, family = update._current().alias(), family_of(x)
+    value, family = update._current().alias(), view_group_of(x)
     with family.lock:
         if (base := base_of(x)) is not x:
             value = backward(_whole_steps(x), Tensor(value))._value
@@ -274,8 +276,8 @@ def replace_all(xs: Sequence[Tensor], updates: Sequence[Tensor]) -> None:
     """`replace` for each, outside any trace. Hold their locks, and use the updates no more."""
     for x, update in zip(xs, updates, strict=True):
         if x._geometry is None and type(x._value) is type(update._value) is Concrete:
-            if x._family and x._family.views:
-                x._family.release()
+            if x._view_group and x._view_group.views:
+                x._view_group.release()
             x._value = update._value
         else:
             replace(x, update)
@@ -306,12 +308,12 @@ def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
 
 def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None]) -> None:
     """Call `write` on what the steps make of the base, and give the base the outcome. Hold the lock."""
-    family_of(base).release()
+    view_group_of(base).release()
     if not steps:
         return write(base)
     x = forward(steps, base)
     storage = _common_storage(base._value, x._value)
-    call_discounting([storage] if storage else (), write, x)
+    call_with_one_owner_less([storage] if storage else (), write, x)
     base._put(backward(steps, x)._value)
 
 
@@ -373,7 +375,7 @@ def unlink_if_alone(view: Tensor) -> None:
     """
     if type(view._base) is not Tensor or not (geometry_of(view).writeable and _is_whole(view)):
         return
-    family = family_of(view)
+    family = view_group_of(view)
     with family.lock:
         if view._base is None or (type(view._value) is Outdated and TRACE.get()):
             return
@@ -386,19 +388,19 @@ def unlink_if_alone(view: Tensor) -> None:
             view._base = base()
         if view._base is None:
             family.views.clear()
-            view._geometry = unrelated(geometry_of(view)) and view._geometry
+            view._geometry = without_base(geometry_of(view)) and view._geometry
 
 
 def give_up(x: Tensor, value: Concrete) -> Storage | None:
     """Ahead of `replace`, make the views let go. It gives the storage of `value` if the base's hold on it may be
     discounted, since that holds nothing but `x`. Hold the lock."""
     if x._base is None:
-        if x._family and x._family.views:
-            x._family.release()
+        if x._view_group and x._view_group.views:
+            x._view_group.release()
         return value.storage
     if not _is_whole(x):
         return None
-    family_of(x).release()
+    view_group_of(x).release()
     return _common_storage(x._base._value, value)
 
 
@@ -408,7 +410,7 @@ def settle(cell: Tensor, value: Value) -> None:
         cell._value = Outdated(value)
     else:
         if cell._base is not None:
-            cell._base = cell._family = None
+            cell._base = cell._view_group = None
             like_view(cell, cell._geometry)
         cell._value = value
 
@@ -419,14 +421,14 @@ def holds_kind(out: Tensor, result: Tensor) -> bool:
 
 def locked(x: Tensor) -> AbstractContextManager[Any]:
     """For a write that depends on what `x` holds: other threads write to its base before or after."""
-    return family_of(x).lock
+    return view_group_of(x).lock
 
 
-def family_of(x: Tensor) -> Family:
-    if x._family is None:
+def view_group_of(x: Tensor) -> ViewGroup:
+    if x._view_group is None:
         with _founding:
-            x._family = x._family or Family()
-    return x._family
+            x._view_group = x._view_group or ViewGroup()
+    return x._view_group
 
 
 def _common_storage(a: Value, b: Value) -> Storage | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine import dtypes, host
-from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op

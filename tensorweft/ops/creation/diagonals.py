@@ -1,7 +1,7 @@
 """Diagonals and triangles."""
 
 from tensorweft.engine import geometry
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import numeric

@@ -1,7 +1,7 @@
 """The parts of complex numbers."""
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.geometry import half
+from tensorweft.engine.geometry import complex_part
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
@@ -28,7 +28,7 @@ def real(x: TensorLike, /) -> Tensor:
     x = x if type(x) is Tensor else convert_to_tensor(x, "x")
     if x._value.dtype.kind != "c":
         return views.whole_view(x)
-    return views.view_by(names.Real, x, {}, half(views.geometry_of(x), 0))
+    return views.view_by(names.Real, x, {}, complex_part(views.geometry_of(x), 0))
 
 
 @view_op
@@ -41,7 +41,7 @@ def imag(x: TensorLike, /) -> Tensor:
     x = x if type(x) is Tensor else convert_to_tensor(x, "x")
     if x._value.dtype.kind != "c":
         return views.sealed(zeros_like(x)) if x.shape or is_array(x) else zeros_like(x)._snapshot()
-    return views.view_by(names.Imag, x, {}, half(views.geometry_of(x), 1))
+    return views.view_by(names.Imag, x, {}, complex_part(views.geometry_of(x), 1))
 
 
 @op

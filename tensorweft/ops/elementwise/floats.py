@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check

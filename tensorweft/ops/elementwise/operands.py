@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.promotion import inexact, numeric, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import absorbs, cast, common_operands, convert_to_tensor, scalar_beside
 from tensorweft.ops.elementwise.wide_operands import float32_parts

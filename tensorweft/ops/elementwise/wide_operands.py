@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
-from tensorweft.engine.host import quietly
+from tensorweft.engine.backends.host import quietly
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import HostData, Weak, classify
 from tensorweft.ops._shared.host_operands import on_host

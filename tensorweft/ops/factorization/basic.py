@@ -5,14 +5,14 @@ from typing import Any, Literal, NamedTuple, overload
 
 from numpy.linalg import LinAlgError
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, Solve
 from tensorweft.ops import assertions
 from tensorweft.ops._shared.callbacks import call_back

@@ -6,7 +6,7 @@ Such a slice has a fixed length, so it is an error wherever NumPy's would be sho
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops import assertions

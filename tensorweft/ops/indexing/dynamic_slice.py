@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.geometry import Geometry, dense, unrelated
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.geometry import Geometry, dense, without_base
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
 from tensorweft.kernel_names import Slice, Take
 from tensorweft.ops._shared import check
 from tensorweft.ops.indexing.parsing import unchecked
@@ -39,7 +39,7 @@ class Window(Tensor):
     def __init__(self, source: Tensor, parts: Sequence[range | Tensor], geometry: Geometry) -> None:
         self._source, self._parts, self._seen = source, parts, source._current()
         super().__init__(self._gather(geometry.shape))
-        self._geometry = unrelated(geometry) or dense(geometry.shape, geometry.itemsize)
+        self._geometry = without_base(geometry) or dense(geometry.shape, geometry.itemsize)
 
     def _gather(self, shape: Shape) -> Value:
         x = self._source._snapshot()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import common_backend
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import common_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorweft.engine import dtypes, geometry
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.geometry import Geometry, dense
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import Index, Shape, indexed_shape

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Device
-from tensorweft.engine.devices import LOADED, DeviceLike, find_backend
+from tensorweft.engine.backends.devices import LOADED, DeviceLike, find_backend
+from tensorweft.engine.backends.protocol import Device
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op

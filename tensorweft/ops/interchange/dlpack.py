@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import bfloat16, dtypes, host
+from tensorweft.engine import bfloat16, dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete
 from tensorweft.ops._shared.views import own_copy, unlink_if_alone
 
 _UNSIGNED, _BRAIN_FLOAT = 1, 4  # DLPack's type codes
@@ -77,7 +78,7 @@ def _lent(x: Tensor, read_only: bool) -> NDArray[Any]:
         value = own_copy(x)._current().concrete()
         if x._base is None:
             x._put(value)
-    host.lend(value)
+    host.mark_borrowed(value)
     array: NDArray[Any] = host.fetch(value) if read_only else value.data
     return array
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tensorweft.engine import host
-from tensorweft.engine.backend import Spec, StrayResultError
-from tensorweft.engine.devices import DeviceLike, find_backend
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.protocol import InvalidArrayError, Spec
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
@@ -31,7 +31,7 @@ def to_primitive(x: Tensor) -> Any:
         return host.fetch(value)
     if value.dtype not in value.backend.dtypes:
         raise invalid(TypeError, f"{x.device} has no arrays of {x.dtype}. Convert x with astype, or use x.numpy().")
-    value.unpark()
+    value.upload()
     value.storage._extra_owners += 1  # for good: nobody tells us when the array is dropped
     return value.backend.to_primitive(value.data)
 
@@ -50,7 +50,7 @@ def from_primitive(
     spec = None if shape is None or dtype is None else Spec(check.shape(shape), as_dtype(dtype))
     try:
         value = backend._hold(backend.from_primitive(primitive, spec), borrowed=True)
-    except StrayResultError as stray:
+    except InvalidArrayError as stray:
         raise invalid(TypeError, f"got {stray}. Name its backend with device=, or use tw.asarray.") from None
     if spec and spec != (value.shape, value.dtype):
         message = f"the array has shape {value.shape} of {value.dtype}, not {spec.shape} of {spec.dtype}."

@@ -1,6 +1,6 @@
 """Powers of matrices, and the functions that `linalg` defines more strictly than the top level does."""
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op, view_op

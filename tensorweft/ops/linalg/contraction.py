@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, float32
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor

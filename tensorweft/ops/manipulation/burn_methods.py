@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import indexed_shape, with_length

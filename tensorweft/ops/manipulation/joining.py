@@ -5,14 +5,14 @@ import itertools
 from collections.abc import Iterable
 
 from tensorweft.engine import dtypes, geometry
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.geometry import Geometry
-from tensorweft.engine.interpreter import Attrs
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.shapes import without_axes
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.tracing.interpreter import Attrs
 from tensorweft.kernel_names import Concatenate, Slice
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import classify, common_operands, convert_to_tensor

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.engine import geometry
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import invalid, sign
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.errors import invalid, prefix_error
 from tensorweft.engine.geometry import Geometry
-from tensorweft.engine.interpreter import Attrs
 from tensorweft.engine.op import view_op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Index, Shape, along, without_axes
 from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.tracing.interpreter import Attrs
 from tensorweft.kernel_names import BroadcastTo, Reshape, Slice, StopGradient, Transpose
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import convert_to_tensor, convert_together
@@ -209,7 +209,7 @@ def reverse_axes(x: Tensor) -> Tensor:
     try:
         return views.view_by(Transpose, x, attrs, found)
     except Exception as error:
-        sign(error, "transpose")
+        prefix_error(error, "transpose")
         raise
 
 

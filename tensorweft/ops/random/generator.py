@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import TRACE, Traced, Untraced
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Concrete, Value
+from tensorweft.engine.tracing.interpreter import TRACE, Traced, Untraced
 from tensorweft.kernel_names import RandomBits
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import cast
@@ -65,7 +65,7 @@ class Stream:
             state = self.state
             state._value.trust()
         if trace and self is STREAM.get():
-            trace.follow(state, lambda _: STREAM.get().cell(backend))
+            trace.rebind(state, lambda _: STREAM.get().cell(backend))
         return state
 
     def restart(self, words: Tensor) -> None:
@@ -145,7 +145,7 @@ class OwnStream(Stream):
         current = self.of_each_example()
         if (trace := TRACE.get()) and backend.name != "meta":
             held, is_seeded = weakref.ref(self), self._is_seeded
-            trace.follow(current.cell(backend), lambda _: _cell_of(held(), is_seeded, backend))
+            trace.rebind(current.cell(backend), lambda _: _cell_of(held(), is_seeded, backend))
         return current.draw(shape, backend)
 
 
@@ -156,7 +156,7 @@ def _cell_of(stream: Stream | None, is_seeded: bool, backend: Backend) -> Any:
 
 
 def _is_lost(value: Value) -> bool:
-    return type(value) is Concrete and value.direct is not None and value.backend.has_lost(value.data)
+    return type(value) is Concrete and value.on_device is not None and value.backend.has_lost(value.data)
 
 
 def key_of(seed: Any, backend: Backend) -> Tensor:

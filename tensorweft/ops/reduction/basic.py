@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op

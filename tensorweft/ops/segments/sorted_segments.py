@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.promotion import accumulated, working_dtype
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add, ArgSort, ScatterAdd, SegmentReduce, SparseMatMul, Take

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.host import quietly
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.host import quietly
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor, TensorLike

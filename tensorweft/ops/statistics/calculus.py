@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.backends.host import quietly
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.host import quietly
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
 from tensorweft.engine.shapes import with_length

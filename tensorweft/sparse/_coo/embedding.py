@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from tensorweft.batching._shared import repeated
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.routine import Back, Routine, Sparse
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.kernel_names import StopGradient
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops.creation.basic import arange
@@ -52,7 +52,7 @@ def _tied(rows: Tensor, table: Tensor, positions: Any) -> Tensor:
     return SparseLookup(xs, on_host)(xs)[0]
 
 
-class SparseLookup(Routine):
+class SparseLookup(HigherOrderPrimitive):
     """Ties rows that were looked up with no gradient to their table. To a compiler it is nothing but those rows.
 
     Its inputs are the rows, the table, and a vector of positions unless that is `on_host`.
@@ -77,7 +77,7 @@ class SparseLookup(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return [xs[0]._snapshot()]
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         positions, shape, others = self._positions(xs), xs[1].shape, [None] * len(xs[2:])
 
         def back(dys: Any) -> Any:
@@ -85,7 +85,7 @@ class SparseLookup(Routine):
 
         return self(xs), back
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         if (table := tangents[1]) is None:
             return self(xs), [None]
         constant = ENGINE.run_kernel(StopGradient, {"x": table}, {})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Spec
+from tensorweft.engine.backends.protocol import Spec
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.methods import NumPyMethods
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
+from tensorweft.engine.methods.named import NumPyMethods
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
 from tensorweft.kernel_names import Scatter
@@ -101,7 +101,7 @@ class Entries(Compact):
 
     def with_values(self, values: TensorLike) -> Self:
         """The same structure with other values, one for each stored entry."""
-        with signing("with_values"):
+        with prefixing_errors("with_values"):
             x = values_beside(values, self.values)
             if x.shape != self.values.shape:
                 raise self._misfit(x)
@@ -116,7 +116,7 @@ class Entries(Compact):
 
     def to_dense(self, default_value: TensorLike = 0) -> Tensor:
         """A tensor with all the elements, which has `default_value` where none is stored."""
-        with signing("to_dense"):
+        with prefixing_errors("to_dense"):
             return self._filled(
                 convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
             )
@@ -158,7 +158,7 @@ class SparseTensor(Entries):
     """
 
     def __init__(self, indices: TensorLike, values: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
-        with signing("SparseTensor"):
+        with prefixing_errors("SparseTensor"):
             shape, given, x = lengths_of(dense_shape), integers(indices, "indices"), values_beside(values, indices)
             if given.shape == (0,) or (given.ndim == 1 and len(shape) == 1):
                 given = given.reshape(len(given), len(shape))
@@ -174,14 +174,14 @@ class SparseTensor(Entries):
     @classmethod
     def from_dense(cls, x: TensorLike) -> Self:
         """The nonzero elements of a tensor, an array or nested lists."""
-        with signing("from_dense"):
+        with prefixing_errors("from_dense"):
             x = convert_to_tensor(x, "x")
             return cls._from_rows(x, x.ndim) if x.ndim else cls._of((), ravel(x), (), False)
 
     @classmethod
     def from_scipy(cls, matrix: Any, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Self:
         """The entries of a ``scipy.sparse`` array or matrix, in any of its formats."""
-        with signing("from_scipy"):
+        with prefixing_errors("from_scipy"):
             if not hasattr(matrix, "tocoo"):
                 raise invalid(TypeError, f"matrix must be of scipy.sparse, but got {brief(matrix)}. Use from_dense.")
             matrix = matrix.tocoo()
@@ -216,7 +216,7 @@ class IndexedSlices(Entries):
     """
 
     def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
-        with signing("IndexedSlices"):
+        with prefixing_errors("IndexedSlices"):
             shape, given, x = lengths_of(dense_shape), integers(indices, "indices", 1), values_beside(values, indices)
             if x.shape == (0,) and shape:
                 x = reshaped(x, (0, *shape[1:]))
@@ -228,7 +228,7 @@ class IndexedSlices(Entries):
     @classmethod
     def from_dense(cls, x: TensorLike) -> Self:
         """The rows of a tensor, an array or nested lists that are not all zero."""
-        with signing("from_dense"):
+        with prefixing_errors("from_dense"):
             check_rank(x=(x := convert_to_tensor(x, "x")), at_least=1)
             return cls._from_rows(x, 1)
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorweft.engine.devices import DeviceLike
+from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared.check import length as checked_length
 from tensorweft.ops._shared.convert import convert_to_tensor
@@ -37,7 +37,7 @@ class RaggedTensor(Compact):
     """
 
     def __init__(self, values: TensorLike | RaggedTensor, row_splits: TensorLike, *, check: bool = True) -> None:
-        with signing("RaggedTensor"):
+        with prefixing_errors("RaggedTensor"):
             x, given = _values(values, row_splits), integers(row_splits, "row_splits", 1)
             if not given.size:
                 raise invalid(ValueError, "row_splits must start at 0, but is empty. Pass [0] for no rows.")
@@ -58,7 +58,7 @@ class RaggedTensor(Compact):
         device: DeviceLike | None = None,
     ) -> Self:
         """From nested lists, or a list of tensors. Each level of lists is ragged, or only the first `ragged_rank`."""
-        with signing("from_list"):
+        with prefixing_errors("from_list"):
             depth = None if ragged_rank is None else checked_length(ragged_rank, "ragged_rank")
             values, levels = conversion.taken_apart(rows, depth, dtype, device)
             for lengths in reversed(levels):
@@ -69,7 +69,7 @@ class RaggedTensor(Compact):
     @classmethod
     def from_row_lengths(cls, values: TensorLike | RaggedTensor, row_lengths: TensorLike) -> Self:
         """From the length of each row."""
-        with signing("from_row_lengths"):
+        with prefixing_errors("from_row_lengths"):
             x, given = _values(values, row_lengths), integers(row_lengths, "row_lengths", 1)
             return cls._of(
                 x, where_they_are(lambda at: conversion.splits_by_lengths(at, len(x)), given, x.device), False
@@ -78,7 +78,7 @@ class RaggedTensor(Compact):
     @classmethod
     def from_row_ids(cls, values: TensorLike | RaggedTensor, row_ids: TensorLike, rows: int | None = None) -> Self:
         """From the row of each value, in rising order. By default the last value lies in the last row."""
-        with signing("from_row_ids"):
+        with prefixing_errors("from_row_ids"):
             x, given = _values(values, row_ids), integers(row_ids, "row_ids", 1)
             same_count(values=len(x), row_ids=len(given))
             return cls._of(x, where_they_are(lambda at: conversion.splits_by_ids(at, rows), given, x.device), False)
@@ -86,7 +86,7 @@ class RaggedTensor(Compact):
     @classmethod
     def from_dense(cls, x: TensorLike, lengths: TensorLike | None = None, *, padding: TensorLike | None = None) -> Self:
         """The rows of a tensor, cut to `lengths`, or less the elements at their ends that equal `padding`."""
-        with signing("from_dense"):
+        with prefixing_errors("from_dense"):
             return cls._of(*conversion.cut(x, lengths, padding))
 
     @classmethod
@@ -152,7 +152,7 @@ class RaggedTensor(Compact):
 
     def with_values(self, values: TensorLike | RaggedTensor) -> Self:
         """The same rows with other values."""
-        with signing("with_values"):
+        with prefixing_errors("with_values"):
             x = _values(values, self._splits)
             if len(x) != len(self.values):
                 raise self._misfit(x)
@@ -168,13 +168,13 @@ class RaggedTensor(Compact):
 
         A length that is None is the longest there is. It is read from the device, so `jit` needs those of ragged axes.
         """
-        with signing("to_dense"):
+        with prefixing_errors("to_dense"):
             fill = convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
             return conversion.filled_up(self, fill, conversion.target_shape(self, shape))
 
     def to_sparse(self, shape: Sequence[int | None] | None = None) -> SparseTensor:
         """A `SparseTensor` with an entry for each element. `shape` is as for `to_dense`, but must hold them all."""
-        with signing("to_sparse"):
+        with prefixing_errors("to_sparse"):
             coords, lengths, stored = conversion.coordinates(self, conversion.target_shape(self, shape))
             values = self.flat_values.reshape(-1)
             return SparseTensor._of(padded_unless(stored, coords, lengths), values, lengths, stored is not None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.failures import Failure
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.testing._case import Case, Row, of_kinds
 from tensorweft.testing._data import Array, Data
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.shapes import Index, Shape, indexed_shape, with_length
 from tensorweft.testing._case import ANY, EITHER_ZERO, EXACT, Case, Row, Tolerance, of_kinds
 from tensorweft.testing._cases.reductions import tolerance_of_sums

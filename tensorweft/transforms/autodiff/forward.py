@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.execute import decompose
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.registry import GRADIENTS
-from tensorweft.engine.routine import Routine, Sparse
-from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, replace_tensors
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to
@@ -74,28 +74,30 @@ class JvpInterpreter(Interpreter):
 
         def run(xs: list[Tensor]) -> Sequence[Tensor]:
             nonlocal several
-            result: Any = ENGINE.run_kernel(name, in_place_of(inputs, xs), attrs)
+            result: Any = ENGINE.run_kernel(name, replace_tensors(inputs, xs), attrs)
             several = type(result) is tuple
             return tuple(result) if several else [result]
 
-        built_in = name in GRADIENTS and not GRADIENTS[name].foreign
-        dys: Sparse
+        built_in = name in GRADIENTS and not GRADIENTS[name].from_plugin
+        dys: OptionalTensors
         if built_in and name in _LINEAR:
             ys, moved = run(xs), [x if dx is None else dx for x, dx in zip(xs, tangents, strict=True)]
             dys = run(moved) if ys[0].dtype.kind in "fc" else [None]
         elif built_in and name in _DIAGONAL and all(x.dtype.kind != "c" for x in xs) and name != names.Complex:
             ys = run(xs)
             dys = [
-                _elementwise_tangent(name, ys[0], {**in_place_of(inputs, xs), **attrs}, in_place_of(inputs, tangents))
+                _elementwise_tangent(
+                    name, ys[0], {**replace_tensors(inputs, xs), **attrs}, replace_tensors(inputs, tangents)
+                )
             ]
         else:
             ys, dys = _jvp_by_transposing(self.name, run, xs, tangents)
         results = tuple(map(self.joined, ys, dys))
         return results if several else results[0]
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         xs, tangents = self.parted(xs)
-        made, found = routine.push_forward(xs, tangents) or _jvp_by_transposing(self.name, routine, xs, tangents)
+        made, found = primitive.jvp(xs, tangents) or _jvp_by_transposing(self.name, primitive, xs, tangents)
         check_not_overtaken(self, made)
         # A Python function in the routine may close over this interpreter's tensors, whose share is then added.
         ys, enclosed = self.parted(made)
@@ -119,7 +121,9 @@ def _elementwise_tangent(
     return add_optional(*terms)
 
 
-def _jvp_by_transposing(name: str, function: Flat, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+def _jvp_by_transposing(
+    name: str, function: Flat, xs: list[Tensor], tangents: OptionalTensors
+) -> tuple[list[Tensor], OptionalTensors]:
     """The way back is linear in the cotangents, so its own way back, at any cotangents, is the way forward."""
     first = Recording(name, function, xs, presence(tangents))
     places = [output is not None for output in first.outputs]
@@ -136,7 +140,9 @@ def _jvp_by_transposing(name: str, function: Flat, xs: list[Tensor], tangents: S
     return first.results, [next(found) if flag else None for flag in places]
 
 
-def flat_jvp(name: str, function: Flat, xs: Sequence[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+def flat_jvp(
+    name: str, function: Flat, xs: Sequence[Tensor], tangents: OptionalTensors
+) -> tuple[list[Tensor], OptionalTensors]:
     """The results of a function, and their tangents."""
     forward = JvpInterpreter(name)
     try:
@@ -163,7 +169,7 @@ def jvp(
     function = FlatFunction("jvp", lambda given, _: fun(*given), primals, [tangents], has_aux)
     if function.composites:
         check_same_structures(primals, tangents, "jvp")
-    with signing("jvp"):
+    with prefixing_errors("jvp"):
         directions = leaves_like(function.gradients.pattern(function.primals), tangents, "a tangent", "its primal")
     ys, dys = flat_jvp("jvp", function, function.primals, directions)
     result, slopes = function.result(ys), function.result(filled(dys[: function.count], ys[: function.count]))

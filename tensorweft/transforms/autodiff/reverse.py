@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.interpreter import TRACE
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernel_names import Fill, StopGradient
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, scalar_beside
@@ -43,7 +43,7 @@ class FlatFunction:
         self.arguments = arguments = Arguments(primals)
         self.gradients, self.composites = arguments.gradients, arguments.composites
         backend = backend_of(arguments.leaves) or backend_of(leaves(others))
-        with signing(name):
+        with prefixing_errors(name):
             self.primals = [_differentiable(x, backend) for x in arguments.chosen]
         for x in arguments.chosen:
             if (
@@ -62,12 +62,12 @@ class FlatFunction:
         self.arguments.check_threads(ys[: self.count], self.name)
         if TRACE.get():
             for x, primal in zip(xs, self.primals, strict=True):
-                if x._family:  # the function depends on its geometry, which jit minds in an argument with a family
+                if x._view_group:  # the function depends on its geometry, which jit minds in an argument with a family
                     views.locked(primal)
         return ys
 
     def _flat(self, result: Any, backend: Any) -> list[Tensor]:
-        with signing(self.name):
+        with prefixing_errors(self.name):
             if self._has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 message = f"with has_aux=True the function must return a pair, but returned {brief(result)}."
                 raise invalid(TypeError, f"{message} Return (result, aux).")
@@ -128,7 +128,7 @@ def _check_callable(fun: object, name: str) -> None:
 def flatten_for_argnums(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., FlatFunction]:
     """For each call of `fun`, its differentiation in one argument, or in a tuple of them."""
     _check_callable(fun, name)
-    with signing(name):
+    with prefixing_errors(name):
         numbers = check.whole_numbers(argnums, "argnums")
     several = check.holds_several(argnums)
 
@@ -219,7 +219,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
     def pull_back(cotangent: Any) -> Any:
         check_same_structures(pattern, cotangent, "vjp")
-        with signing("vjp"):
+        with prefixing_errors("vjp"):
             cotangents = leaves_like(pattern, cotangent, "the cotangent", "the result")
         return recording.pull_back(cotangents, once=False)
 

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.late import tw
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
@@ -121,8 +121,8 @@ def unpack_cotangents(tensors: Sequence[Tensor], form: Packing) -> list[Any]:
 
 
 def has_sparse_lookups(graphs: Iterable[Graph]) -> bool:
-    routines = [node.routine for graph in graphs for node in graph.nodes if node.routine]
-    return any(each.name == SPARSE_LOOKUP or has_sparse_lookups(each.graphs) for each in routines)
+    primitives = [node.routine for graph in graphs for node in graph.nodes if node.routine]
+    return any(each.name == SPARSE_LOOKUP or has_sparse_lookups(each.graphs) for each in primitives)
 
 
 def forwarded_inputs(graph: Graph) -> dict[Var, set[int]]:

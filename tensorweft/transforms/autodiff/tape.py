@@ -16,20 +16,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.chains import Link, resume_freeing
-from tensorweft.engine.core import ENGINE, latest_interpreter
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.dispatch.execute import decompose
+from tensorweft.engine.dispatch.run_kernel import ENGINE, innermost_interpreter
+from tensorweft.engine.dispatch.validation import checked_rule
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced
 from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
-from tensorweft.engine.routine import Back, Routine, Sparse
-from tensorweft.engine.serving import decompose
 from tensorweft.engine.shapes import Shape, stretched_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Concrete, Value
-from tensorweft.engine.verifying import checked_rule
+from tensorweft.engine.tracing.chains import ChainLink, resume_freeing
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced
 from tensorweft.kernel_names import SIGNATURES, Sum
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast
@@ -43,7 +43,7 @@ Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 _sequence = itertools.count()
 
 
-class Node(Link):
+class Node(ChainLink):
     """One call of a kernel or a routine, or one argument of the function."""
 
     __slots__ = ("back", "cotangents", "edges", "kernel", "order")
@@ -51,7 +51,7 @@ class Node(Link):
     def __init__(self, results: Sequence[Tensor], kernel: str = "") -> None:
         self.kernel = kernel
         self.edges: list[Edge] = self._holding([])
-        self.back: Back | None = None
+        self.back: Pullback | None = None
         """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
         self.order = next(_sequence)
         self.cotangents = tuple([Tensor(_Unknown(result._value)) for result in results])
@@ -106,7 +106,7 @@ class Taped(Traced):
 
     def __init__(self, tape: Tape, inner: Value, node: Node, position: int) -> None:
         self.shape, self.dtype, self.backend = inner.shape, inner.dtype, inner.backend
-        self.data = self.direct = None
+        self.data = self.on_device = None
         self.interpreter, self.inner, self.node, self.position = tape, inner, node, position
 
     def concrete(self) -> Concrete:
@@ -169,20 +169,20 @@ class Tape(Interpreter):
             for i, each in enumerate(result)
         )
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         sources = list(map(self.taped, xs))
         wanted = [source is not None for source in sources]
-        made, back = routine.record(list(map(self.unwrap, xs)), wanted)
+        made, back = primitive.vjp(list(map(self.unwrap, xs)), wanted)
         check_not_overtaken(self, made)
         # A Python function in the routine may close over this tape's tensors. Its results then lead back to those too.
         enclosed = {i: source for i, y in enumerate(made) if (source := self.taped(y))}
         positions = list(enclosed)
         ys = list(map(self.unwrap, made))
 
-        takes_rows = routine.takes_rows
+        takes_sparse_rows = primitive.takes_sparse_rows
 
-        def shared(dys: Sparse) -> Sparse:
-            dys = dys if takes_rows else list(map(densify, dys))
+        def shared(dys: OptionalTensors) -> OptionalTensors:
+            dys = dys if takes_sparse_rows else list(map(densify, dys))
             ended, self.ended = self.ended, False
             try:
                 found = [*itertools.compress(back(dys), wanted), *(dys[i] for i in positions)]
@@ -196,7 +196,7 @@ class Tape(Interpreter):
             node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype, source.backend))
         return [
             Tensor(Taped(self, y._value, node, i)) if y.dtype.kind in "fc" and (reaches or i in enclosed) else y
-            for i, (y, reaches) in enumerate(zip(ys, routine.reach(wanted), strict=False))
+            for i, (y, reaches) in enumerate(zip(ys, primitive.depends_on(wanted), strict=False))
         ]
 
     def _unwrap_cotangent(self, cotangent: Any) -> Any:
@@ -300,19 +300,19 @@ class Recording:
         finally:
             tape.ended = True
 
-    def pull_back(self, dys: Sparse, *, once: bool = True, compact: bool = False) -> list[Tensor | None]:
+    def pull_back(self, dys: OptionalTensors, *, once: bool = True, compact: bool = False) -> list[Tensor | None]:
         """With `compact`, the cotangent of a table that has only sparse lookups is `IndexedSlices`."""
         finish = SparseRows.to_slices if compact else SparseRows.to_dense
         return [finish(each) if type(each) is SparseRows else each for each in self.pull_back_rows(dys, once=once)]
 
-    def pull_back_rows(self, dys: Sparse, *, once: bool = True) -> list[Any]:
+    def pull_back_rows(self, dys: OptionalTensors, *, once: bool = True) -> list[Any]:
         """For the way back of a routine, which leaves `SparseRows` as they are."""
         seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
         return self._tape.backward(seeds, self._inputs, once=once)
 
 
 def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None:
-    latest = latest_interpreter([y._current() for y in results])
+    latest = innermost_interpreter([y._current() for y in results])
     if latest and latest.level > interpreter.level:
         message = f"the function closes over a tensor of an inner {latest.name}, while an outer one follows its"
         raise invalid(TypeError, f"{message} arguments. Pass that tensor as an argument too.", "custom_vjp")
@@ -326,11 +326,11 @@ def has_rule(name: str) -> bool:
     return name in GRADIENTS
 
 
-def present(sparse: Sparse) -> list[Tensor]:
+def present(sparse: OptionalTensors) -> list[Tensor]:
     return [each for each in sparse if each is not None]
 
 
-def presence(sparse: Sparse) -> tuple[bool, ...]:
+def presence(sparse: OptionalTensors) -> tuple[bool, ...]:
     return tuple(each is not None for each in sparse)
 
 
@@ -340,7 +340,7 @@ def spread(tensors: Sequence[Tensor], places: Sequence[bool]) -> list[Tensor | N
     return [next(remaining) if flag else None for flag in places]
 
 
-def filled(sparse: Sparse, likes: Sequence[Tensor]) -> list[Tensor]:
+def filled(sparse: OptionalTensors, likes: Sequence[Tensor]) -> list[Tensor]:
     return [zeros_like(like) if each is None else each for each, like in zip(sparse, likes, strict=True)]
 
 
@@ -391,7 +391,7 @@ class _Unknown(Traced):
 
     def __init__(self, like: Value) -> None:
         self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
-        self.data, self.direct, self.interpreter = None, None, _WAITING
+        self.data, self.on_device, self.interpreter = None, None, _WAITING
 
     def alias(self) -> NoReturn:
         raise _TooEarly

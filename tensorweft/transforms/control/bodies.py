@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tensorweft.engine.graph import Graph
-from tensorweft.engine.routine import Sparse
+from tensorweft.engine.backends.graph import Graph
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import OptionalTensors
 from tensorweft.ops._shared import views
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.manipulation.reshaping import broadcast_to
@@ -19,7 +19,7 @@ from tensorweft.transforms.control.values import WeakScalar, convert_like, promo
 from tensorweft.transforms.staging.call import call_closed_graph
 from tensorweft.transforms.staging.tracing import ClosedGraph, trace_to_graph
 
-StepFunction = Callable[[list[Any], list[Any]], Sparse]
+StepFunction = Callable[[list[Any], list[Any]], OptionalTensors]
 """From the carries and a row of each sequence, to the next carries and then the step's other results."""
 
 
@@ -38,8 +38,8 @@ def widen(x: Tensor | None, like: Tensor) -> Tensor:
 
 
 def trace_optional(
-    function: Callable[[list[Tensor]], Sparse], likes: Sequence[Any], name: str
-) -> tuple[ClosedGraph, Sparse]:
+    function: Callable[[list[Tensor]], OptionalTensors], likes: Sequence[Any], name: str
+) -> tuple[ClosedGraph, OptionalTensors]:
     """`trace_to_graph`, for results among which may be None. It also gives those, of which only the looks are left."""
     results: list[Tensor | None] = []
 
@@ -64,7 +64,9 @@ def with_captures(closure: ClosedGraph, cells: Sequence[Tensor], replacements: S
     return closure._replace(captured=[table.get(id(cell), cell) for cell in closure.captured])
 
 
-def trace_branches(functions: Sequence[Callable[[], Sparse]], name: str) -> tuple[list[ClosedGraph], Sparse]:
+def trace_branches(
+    functions: Sequence[Callable[[], OptionalTensors]], name: str
+) -> tuple[list[ClosedGraph], OptionalTensors]:
     """Closures over the same cells, with the same writes and results that are alike; and what those look like."""
     traces = [trace_optional(lambda _, function=function: function(), [], name) for function in functions]  # type: ignore[misc]
     likes = []
@@ -75,7 +77,7 @@ def trace_branches(functions: Sequence[Callable[[], Sparse]], name: str) -> tupl
     changed = {id(cell) for closure, _ in traces for cell in written_captures(closure)}
     positions = [i for i, cell in enumerate(cells) if id(cell) in changed]
 
-    def padded(closure: ClosedGraph, results: Sparse, xs: list[Tensor]) -> list[Tensor]:
+    def padded(closure: ClosedGraph, results: OptionalTensors, xs: list[Tensor]) -> list[Tensor]:
         ys = spread(call_closed_graph(with_captures(closure, cells, xs), []), presence(results))
         ys = [
             WeakScalar(y, was._exact) if isinstance(was, WeakScalar) and y is not None else y
@@ -110,7 +112,7 @@ class LoopBody(NamedTuple):
         return spread(ys[:first] + ys[len(self.start) :], self.places)
 
 
-def trace_loop_body(step: StepFunction, init: Sparse, rows: Sequence[Any], name: str) -> LoopBody:
+def trace_loop_body(step: StepFunction, init: OptionalTensors, rows: Sequence[Any], name: str) -> LoopBody:
     """Trace a step on stand-ins. If a carry has to give way to what the step makes of it, do that and trace again."""
     init = list(init)
     while True:
@@ -134,7 +136,9 @@ def trace_loop_body(step: StepFunction, init: Sparse, rows: Sequence[Any], name:
     return LoopBody(graph, present(init) + changed, [closure.captured[i] for i in kept], changed, presence(results))
 
 
-def _trial_step(step: StepFunction, init: Sparse, likes: list[Tensor | None], xs: list[Tensor]) -> Sparse:
+def _trial_step(
+    step: StepFunction, init: OptionalTensors, likes: list[Tensor | None], xs: list[Tensor]
+) -> OptionalTensors:
     """One step, which leaves in `likes` what each carry has to become."""
     count = len(present(init))
     carries = [WeakScalar(x) if isinstance(was, WeakScalar) else x for x, was in zip(xs, present(init), strict=False)]

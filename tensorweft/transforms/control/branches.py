@@ -9,10 +9,10 @@ from typing import Any
 
 from tensorweft.batching._shared import repeated
 from tensorweft.engine import dtypes
+from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
 from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
 from tensorweft.ops._shared.callbacks import Callback
 from tensorweft.ops._shared.convert import backend_of, cast, convert_together
@@ -39,11 +39,11 @@ from tensorweft.transforms.staging.graphs import pruned
 from tensorweft.transforms.vmap.api import flat_vmap
 
 
-class Branch(Routine):
+class Branch(HigherOrderPrimitive):
     """Its first input is the position of the graph that runs on the others."""
 
     name = "Branch"
-    takes_rows = True
+    takes_sparse_rows = True
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         self.graphs = graphs
@@ -57,14 +57,14 @@ class Branch(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return execute(self.graphs[int(xs[0]) if xs[0]._readable() else 0], xs[1:])  # on meta any will do
 
-    def reach(self, followed: list[bool]) -> list[bool]:
-        return list(map(any, zip(*(reached(graph, followed[1:]) for graph in self.graphs), strict=True)))
+    def depends_on(self, followed: list[bool]) -> list[bool]:
+        return list(map(any, zip(*(dependent_outputs(graph, followed[1:]) for graph in self.graphs), strict=True)))
 
-    def _again(self, index: Tensor, rule: Callable[[Graph], Sparse]) -> list[Any]:
+    def _again(self, index: Tensor, rule: Callable[[Graph], OptionalTensors]) -> list[Any]:
         return flat_switch(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
-        def back(dys: Sparse) -> Sparse:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
+        def back(dys: OptionalTensors) -> OptionalTensors:
             rule = functools.partial(recompute_vjp, xs=xs[1:], wanted=wanted[1:], dys=dys)
             if SparseRows in map(type, dys) or has_sparse_lookups(self.graphs):
                 return [None, *self._back_with_rows(xs, rule)]
@@ -79,7 +79,7 @@ class Branch(Routine):
         """
         width = 2 * len(self.graphs) + 2
 
-        def spaced(branch: int) -> Sparse:
+        def spaced(branch: int) -> OptionalTensors:
             results: list[Any] = []
             for dx in rule(self.graphs[branch]):
                 own: list[Any] = [None] * width
@@ -94,8 +94,8 @@ class Branch(Routine):
         made = flat_switch(xs[0], [functools.partial(spaced, i) for i in range(len(self.graphs))], "cond")
         return [_merge_branch_rows(x, *made[i * width : (i + 1) * width]) for i, x in enumerate(xs[1:])]
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
-        def both(graph: Graph) -> Sparse:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
+        def both(graph: Graph) -> OptionalTensors:
             ys, dys = flat_jvp("jvp", function_of(graph), xs[1:], tangents[1:])
             return [*ys, *dys]
 
@@ -195,10 +195,10 @@ def with_assertion_mask(graph: Graph, like: Tensor) -> Graph:
 
 
 def _has_debug_callbacks(graph: Graph) -> bool:
-    routines = [node.routine for node in graph.nodes if node.routine]
+    primitives = [node.routine for node in graph.nodes if node.routine]
     return any(
         (isinstance(each, Callback) and not each.guarded) or any(map(_has_debug_callbacks, each.graphs))
-        for each in routines
+        for each in primitives
     )
 
 
@@ -206,7 +206,7 @@ def _for_effects(graph: Graph, xs: list[Tensor]) -> None:
     execute(graph, xs)
 
 
-def flat_switch(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], name: str) -> list[Any]:
+def flat_switch(index: Tensor | int, functions: Sequence[Callable[[], OptionalTensors]], name: str) -> list[Any]:
     """Trace the functions, and give the results of the one at `index`."""
     closures, likes = trace_branches(functions, name)
     if isinstance(index, int):
@@ -217,7 +217,7 @@ def flat_switch(index: Tensor | int, functions: Sequence[Callable[[], Sparse]], 
     return [values.WeakScalar(y) if y is not None and isinstance(like, values.WeakScalar) else y for y, like in pairs]
 
 
-class Count(Routine):
+class Count(HigherOrderPrimitive):
     """Checks how many of a case's predicates are true."""
 
     name = "Count"

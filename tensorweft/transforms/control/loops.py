@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_scalar, is_array
 from tensorweft.ops.manipulation.reshaping import broadcast_to
@@ -99,7 +99,7 @@ class Carry:
         return bool(edits or untied)
 
 
-class Loop(Routine):
+class Loop(HigherOrderPrimitive):
     """A graph that runs again and again. Its first `carried` outputs are its first inputs the next time."""
 
     def __init__(self, graph: Graph, carried: int) -> None:
@@ -109,16 +109,16 @@ class Loop(Routine):
         """The graph's inputs that are followed in any step."""
         while True:
             more = [
-                *map(operator.or_, followed[: self.carried], reached(self.graph, followed)),
+                *map(operator.or_, followed[: self.carried], dependent_outputs(self.graph, followed)),
                 *followed[self.carried :],
             ]
             if more == followed:
                 return followed
             followed = more
 
-    def reach(self, followed: list[bool]) -> list[bool]:
+    def depends_on(self, followed: list[bool]) -> list[bool]:
         inputs = self.followed(followed)
-        return inputs[: self.carried] + reached(self.graph, inputs)[self.carried :]
+        return inputs[: self.carried] + dependent_outputs(self.graph, inputs)[self.carried :]
 
 
 class While(Loop):
@@ -139,13 +139,13 @@ class While(Loop):
             state = execute(self.graph, state, donate=True)
         return state
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         return self(xs), _refuse
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         count = self.carried
 
-        def step(state: list[Any], _: list[Any]) -> Sparse:
+        def step(state: list[Any], _: list[Any]) -> OptionalTensors:
             inputs, directions = state[:count] + xs[count:], [*state[count:], *tangents[count:]]
             ys, dys = flat_jvp("jvp", function_of(self.graph), inputs, directions)
             return [*ys, *dys]
@@ -154,7 +154,7 @@ class While(Loop):
         return made[:count], made[count:]
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
-        def step(carries: list[Tensor], _: list[Any]) -> Sparse:
+        def step(carries: list[Tensor], _: list[Any]) -> OptionalTensors:
             state = carries[1:]
             going, inputs = state[0], state + xs[self.carried :]
             flags = batched_flags(inputs, self.graph.inputs)
@@ -172,12 +172,12 @@ class While(Loop):
         return ys, batched_flags(ys, self.graph.outputs)
 
 
-def _refuse(dys: Sparse) -> NoReturn:
+def _refuse(dys: OptionalTensors) -> NoReturn:
     message = "a loop that is traced or batched has no gradient, since its length is not known beforehand."
     raise invalid(ValueError, f"{message} Use tw.scan with a fixed length, or jvp, or tw.stop_gradient.", "while_loop")
 
 
-def flat_while_loop(step: StepFunction, init: Sparse) -> list[Any]:
+def flat_while_loop(step: StepFunction, init: OptionalTensors) -> list[Any]:
     """Trace a step, and repeat it for as long as the first carry is true."""
     body = trace_loop_body(step, init, [], "while_loop")
     return body.finish(While(body.graph, len(body.start))(body.start + body.constants))
@@ -210,7 +210,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     def flagged(going: Tensor | bool, state: list[Tensor]) -> list[Tensor]:
         return [convert_to_tensor(going, "the predicate", backend=backend_of(state)), *state]
 
-    def step(carries: list[Tensor], _: list[Any]) -> Sparse:
+    def step(carries: list[Tensor], _: list[Any]) -> OptionalTensors:
         state = advance(carries[1:])
         return flagged(test(state), state)
 

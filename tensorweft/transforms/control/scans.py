@@ -8,11 +8,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.engine.errors import brief, invalid, signing
-from tensorweft.engine.graph import Graph, Var
-from tensorweft.engine.routine import Back, Routine, Sparse, reached
+from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
 from tensorweft.kernel_names import Assign
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
@@ -56,7 +56,7 @@ class Scan(Loop):
     """Its inputs are the carries, `sequences` tensors that give a row to each step, and constants."""
 
     name = "Scan"
-    takes_rows = True
+    takes_sparse_rows = True
 
     def __init__(self, graph: Graph, carried: int, sequences: int, length: int, reverse: bool) -> None:
         super().__init__(graph, carried)
@@ -87,7 +87,7 @@ class Scan(Loop):
                 views.overwrite(Assign, {"x": ys, "update": state.pop()}, {"index": _row(ys, i)})
         return state + stacks
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         """Keep each step's carries. The way back is a scan in the other direction, which runs each step again.
 
         The rows of sparse lookups cannot be a running total, so each step gives its own, and they are stacked.
@@ -98,7 +98,7 @@ class Scan(Loop):
         made = self._over(Graph(graph.inputs, graph.nodes, outputs, graph.constants))(xs)
         history, (_, sequences, constants) = made[len(graph.outputs) :], self._split(xs)
 
-        def step(state: list[Any], rows: list[Any]) -> Sparse:
+        def step(state: list[Any], rows: list[Any]) -> OptionalTensors:
             kept, rows, dys = rows[: len(history)], rows[len(history) : -others or None], rows[len(rows) - others :]
             pairs = zip(spread(kept, needed), graph.inputs, strict=False)
             carries = [_broadcast_zeros(like) if x is None else x for x, like in pairs]
@@ -110,7 +110,7 @@ class Scan(Loop):
             of_carries, of_rows, shares = self._split(list(map(densify, found)))
             return [*of_carries, *map(add_optional, state[count:], shares), *of_rows, *looked_up]
 
-        def back(dys: Any) -> Sparse:
+        def back(dys: Any) -> OptionalTensors:
             direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is SparseRows and self._is_one_table(i)}
             dys = [None if i in direct else densify(dy) for i, dy in enumerate(dys)]
             init = [*dys[:count], *[None] * len(constants)]
@@ -139,7 +139,7 @@ class Scan(Loop):
     def _needed_carries(self, followed: list[bool]) -> list[bool]:
         """Those that the way back looks at: not a running total, say, or a buffer that is being filled."""
         graph, count = self.graph, len(self.graph.inputs)
-        places = reached(graph, followed)
+        places = dependent_outputs(graph, followed)
 
         def back(xs: list[Tensor]) -> list[Tensor]:
             return pack_cotangents(recompute_vjp(graph, xs[:count], followed, spread(xs[count:], places)))[0]
@@ -150,11 +150,11 @@ class Scan(Loop):
             return [var in used for var in found.inputs[: self.carried]]
         return [True] * self.carried
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         (start, sequences, constants), directions = self._split(xs), self._split(tangents)
         count, width, others = self.carried, self.sequences, len(self.graph.outputs) - self.carried
 
-        def step(state: list[Any], rows: list[Any]) -> Sparse:
+        def step(state: list[Any], rows: list[Any]) -> OptionalTensors:
             inputs = state[:count] + rows[:width] + constants
             ys, dys = flat_jvp("jvp", function_of(self.graph), inputs, state[count:] + rows[width:] + directions[2])
             return [*ys[:count], *dys[:count], *ys[count:], *dys[count:]]
@@ -166,7 +166,7 @@ class Scan(Loop):
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         start, sequences, constants = self._split(xs)
 
-        def step(state: list[Any], rows: list[Any]) -> Sparse:
+        def step(state: list[Any], rows: list[Any]) -> OptionalTensors:
             inputs = state + rows + constants
             return flat_vmap(function_of(self.graph), inputs, batched_flags(inputs, self.graph.inputs), size)[0]
 
@@ -190,17 +190,19 @@ def _swap_leading_axes(x: Tensor, batched: bool = True) -> Tensor:
     return moveaxis(x, 0, 1) if batched else x
 
 
-def flat_scan(step: StepFunction, init: Sparse, sequences: Sparse, length: int, reverse: bool) -> list[Any]:
+def flat_scan(
+    step: StepFunction, init: OptionalTensors, sequences: OptionalTensors, length: int, reverse: bool
+) -> list[Any]:
     """Trace a step, and run it over the rows of `sequences`. It gives the last carries, then the others stacked."""
     given, places = present(sequences), presence(sequences)
     body = trace_loop_body(
         lambda state, rows: step(state, spread(rows, places)), init, list(map(_row_like, given)), "scan"
     )
-    routine = Scan(body.graph, len(body.start), len(given), length, reverse)
-    return body.finish(routine(body.start + given + body.constants))
+    primitive = Scan(body.graph, len(body.start), len(given), length, reverse)
+    return body.finish(primitive(body.start + given + body.constants))
 
 
-class Unstack(Routine):
+class Unstack(HigherOrderPrimitive):
     """All the rows of a tensor at once. One by one, each would have a cotangent as large as the whole."""
 
     name = "Unstack"
@@ -208,10 +210,12 @@ class Unstack(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return [sliced(xs[0], _row(xs[0], i)) for i in range(len(xs[0]))]
 
-    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
+    def pull_back(
+        self, xs: list[Tensor], ys: list[Tensor], dys: OptionalTensors, wanted: list[bool]
+    ) -> OptionalTensors:
         return [stack(filled(dys, ys))]
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         return self(xs), self(present(tangents))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
@@ -253,7 +257,7 @@ def scan(
     """
     values.check_functions("scan", f=f)
     backend = backend_of(leaves((init, xs)))
-    with signing("scan"):
+    with prefixing_errors("scan"):
         refuse_composites(xs, "xs", "Let f close over it")
         sequences = [convert_to_tensor(x, "xs", backend=backend) for x in leaves(xs)]
         length = _length(sequences, length)
@@ -268,7 +272,7 @@ def scan(
             message = f"f must return a pair, but returned {brief(result)}. Return (carry, y), where y may be None."
             raise invalid(TypeError, message, "scan")
         if not patterns:
-            with signing("scan"):
+            with prefixing_errors("scan"):
                 refuse_composites(result[1], "y", "Return its values")
             patterns.append(abstract_copy(result[1]))
         if (ys := values.aligned_leaves(patterns[0], result[1])) is None:
@@ -310,7 +314,7 @@ def scan(
             if len(state) > carry.count:
                 steps.append(state[carry.count :])
                 del state[carry.count :]
-        with signing("scan"):
+        with prefixing_errors("scan"):
             state += [_stack_steps(column, reverse) for column in zip(*steps, strict=True)]
     end = carry.count + len(leaves(patterns[0]))
     if members and length:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.interpreter import TRACE
 from tensorweft.engine.op import OVERRIDES, _override
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, convert_to_tensor
 from tensorweft.ops._shared.host_operands import on_host
 from tensorweft.ops._shared.scalars import same_kind

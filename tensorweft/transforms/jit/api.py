@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from tensorweft.engine.errors import brief, invalid, sign, signing, user_stacklevel
-from tensorweft.engine.graph import Graph
-from tensorweft.engine.interpreter import TRACE
-from tensorweft.engine.loans import lends_views
+from tensorweft.engine.backends.graph import Graph
+from tensorweft.engine.errors import brief, invalid, prefix_error, prefixing_errors, user_stacklevel
 from tensorweft.engine.op import OVERRIDES
+from tensorweft.engine.tracing.interpreter import TRACE
+from tensorweft.engine.tracing.loans import lends_views
 from tensorweft.transforms.jit.cache_entry import CacheEntry, CallInputs
 from tensorweft.transforms.jit.signature import CacheKey, Parameters
 from tensorweft.transforms.pytree.wrappers import Wrapper, Wrapping
@@ -166,7 +166,7 @@ class Jitted(Wrapper, Generic[P, R]):
         try:
             result: R = program.run(binding, tree, leaves)
         except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
-            sign(error, "jit", again=False)
+            prefix_error(error, "jit", again=False)
             raise
         return result
 
@@ -214,7 +214,7 @@ def jit(fun: Any = None, *, static_argnums: Any = None, static_argnames: Any = N
     """
     if fun is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
-    with signing("jit"):
+    with prefixing_errors("jit"):
         if not callable(fun):
             raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write jit(f)(x).")
         return Jitted(fun, Parameters(fun, static_argnums, static_argnames))

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.graph import Graph
+from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.geometry import Geometry, overlap
-from tensorweft.engine.graph import Graph
+from tensorweft.engine.interrupt_safe import call_with_locks, call_with_one_owner_less
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_discounting, call_holding
-from tensorweft.engine.value import Concrete
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import backend_of
 from tensorweft.ops._shared.scalars import as_parameter, is_parameter
@@ -134,7 +134,7 @@ class CacheEntry:
         self._strides = [
             (i, n in exact, views.strides_of(leaves[i], n in exact))
             for n, (i, x) in enumerate(zip(self._arguments, arguments, strict=True))
-            if x._family or (x._geometry and x.shape)
+            if x._view_group or (x._geometry and x.shape)
         ]
 
     def _roots(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
@@ -212,7 +212,7 @@ class CacheEntry:
             as_parameter(leaves[i])
         if self._written:
             written = [cells[i] for i in self._written]
-            outputs = call_holding(map(views.locked, written), self._execute_and_write, cells, written)
+            outputs = call_with_locks(map(views.locked, written), self._execute_and_write, cells, written)
         else:
             outputs = self._execute(cells)
         if not self._aliases.is_plain:
@@ -235,20 +235,20 @@ class CacheEntry:
     def _execute(self, cells: list[Tensor]) -> list[Tensor]:
         """A cell that is about to get another Value does not count as an owner, so its memory may be overwritten."""
         values: list[Any] = [cell._value for cell in cells]
-        if None in [value.direct for value in values]:
+        if None in [value.on_device for value in values]:
             values = [cell._current() for cell in cells]
             if any(type(value) is not Concrete for value in values):
                 return Call(self.graph)(cells)
             for value in values:
-                if value.direct is None and value.dtype in value.backend.dtypes:
-                    value.unpark()
+                if value.on_device is None and value.dtype in value.backend.dtypes:
+                    value.upload()
         executable = executable_for(self.graph)
         if executable.whole and not self._written:
             return executable.whole(values)
         xs = [Tensor(value.alias()) for value in values]
         lent = [storage for i in self._written if (storage := views.give_up(cells[i], values[i]))]
         values.clear()
-        return call_discounting(lent, executable, xs)
+        return call_with_one_owner_less(lent, executable, xs)
 
 
 def _guard_bases(links: Sources, tracer: Trace) -> set[int]:

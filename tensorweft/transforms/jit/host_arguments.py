@@ -16,13 +16,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import LinearForm, Value
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType, complex128, float64
 from tensorweft.engine.errors import invalid, user_line
-from tensorweft.engine.graph import Var
-from tensorweft.engine.interpreter import Tracer
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import LinearForm, Value
+from tensorweft.engine.tracing.interpreter import StagingInterpreter
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import HostData, Weak, classify, realize
 from tensorweft.transforms.guards.libraries import package_of
@@ -121,7 +121,9 @@ def _is_static(thing: Any) -> bool:
 class HostArgument(Weak):
     __slots__ = ("_cells", "_form", "_number", "_sample", "_terms", "_trace")
 
-    def __init__(self, trace: Tracer, terms: HostArithmetic, sample: Any, backend: Backend, form: Any = None) -> None:
+    def __init__(
+        self, trace: StagingInterpreter, terms: HostArithmetic, sample: Any, backend: Backend, form: Any = None
+    ) -> None:
         """`sample` is its value in the call that is traced, of which only the type and shape count."""
         source = classify(sample, _DESCRIPTION)
         assert isinstance(source, HostData)
@@ -149,7 +151,7 @@ class HostArgument(Weak):
             awaited = _PendingValue(Var(self.shape, dtype, place))
             awaited.form = self._form
             self._cells[dtype, place] = cell = Tensor(awaited)
-            self._trace.follow(
+            self._trace.rebind(
                 cell, lambda known: realize(classify(known[number], name), name, dtype, place, operand=True)
             )
         return self._cells[dtype, place]._snapshot()

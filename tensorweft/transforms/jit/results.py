@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorweft.engine.backend import Backend
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.transforms.guards.mutations import SEQUENCES, Edit, base_class, contents, edits

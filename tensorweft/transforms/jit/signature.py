@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.attrs import fingerprint
-from tensorweft.engine.devices import find_backend
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.arguments import fingerprint
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
@@ -148,7 +148,7 @@ def _is_foreign_array(thing: Any) -> bool:
 
 
 def _as_array(thing: Any) -> Any:
-    with signing("jit"):
+    with prefixing_errors("jit"):
         source: Any = classify(thing, "each array among the arguments")
     return source.data
 

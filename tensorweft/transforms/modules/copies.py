@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar
 
+from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours

@@ -14,11 +14,11 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
-from tensorweft.engine.interpreter import TRACE
-from tensorweft.engine.loans import Lent
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.interpreter import TRACE
+from tensorweft.engine.tracing.loans import Lent
 from tensorweft.transforms.guards.libraries import Libraries, is_ours
 from tensorweft.transforms.pytree.nodes import (
     IMMUTABLE_TYPES,

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from tensorweft.engine.interpreter import TRACE, Interpreter, Traced
-from tensorweft.engine.loans import LOAN, Lent, Loan, running_loans
+from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Concrete, Value
+from tensorweft.engine.tracing.interpreter import TRACE, Interpreter, Traced
+from tensorweft.engine.tracing.loans import LOAN, Lent, Loan, running_loans
 from tensorweft.ops._shared import views
 from tensorweft.ops.indexing.dynamic_slice import Window
 from tensorweft.transforms.modules.journal import Change, Journal, peek
@@ -55,7 +55,7 @@ class Lending(Loan):
     def _lend(self, cell: Tensor, stand_in: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
         if cell._base is not None:
             views.unlink_if_alone(cell)
-        family = views.family_of(cell)
+        family = views.view_group_of(cell)
         with family.lock:
             self._cells.append((cell, unchanged))
             if type(lent := cell._value) is not Lent:
@@ -81,7 +81,7 @@ class Lending(Loan):
             self.changes = self.journal.keep()
 
     def _give_back(self, cell: Tensor, unchanged: Value | None) -> None:
-        family = views.family_of(cell)
+        family = views.view_group_of(cell)
         with family.lock:
             if type(lent := cell._value) is Lent:
                 lent.loans = () if lent.loans == (self,) else tuple(loan for loan in lent.loans if loan is not self)
@@ -103,7 +103,7 @@ class Lending(Loan):
                 base._current()  # which gathers it again
         elif (inner := self._inner(value := peek(base))) is not value:
             with views.locked(base):
-                views.family_of(base).release()
+                views.view_group_of(base).release()
                 base._put(inner.alias())
         if cell is not base and self._inner(cell._value) is not cell._value:
             cell._value = Outdated(cell._value)

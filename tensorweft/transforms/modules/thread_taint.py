@@ -7,11 +7,11 @@ import sys
 import threading
 from typing import Any
 
-from tensorweft.engine.core import ENGINE
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
-from tensorweft.engine.routine import Routine
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
 from tensorweft.kernel_names import StopGradient
 
 _THREADING = {"concurrent", "multiprocessing", "queue", "threading"}
@@ -65,5 +65,5 @@ class Taint(Interpreter):
             return made
         return tuple(map(self._marked, made)) if type(made) is tuple else self._marked(made)
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
-        return list(map(self._marked, routine(list(map(self._unmarked, xs)))))
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
+        return list(map(self._marked, primitive(list(map(self._unmarked, xs)))))

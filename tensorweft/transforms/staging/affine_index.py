@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensorweft.engine.value import LinearForm
+from tensorweft.engine.backends.value import LinearForm
 from tensorweft.kernel_names import Add, Multiply, Negative, Subtract
 
 

@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from tensorweft.engine.backends.graph import Graph, Var
 from tensorweft.engine.cache import BoundedCache
-from tensorweft.engine.graph import Graph, Var
 from tensorweft.engine.registry import Table
-from tensorweft.engine.routine import Back, Routine, Sparse, reached
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
 from tensorweft.ops._shared import views
 from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.autodiff.sparse_rows import Packing, pack_cotangents, unpack_cotangents
@@ -39,16 +39,16 @@ def call_closed_graph(closure: ClosedGraph, xs: Sequence[Tensor], function: Flat
     return ys[:count]
 
 
-def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: Sparse) -> list[Any]:
+def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: OptionalTensors) -> list[Any]:
     """Cotangents, from running again as much of the graph as they need, without its effects."""
     needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
     return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
 
 
-class Call(Routine):
+class Call(HigherOrderPrimitive):
     name = "Call"
     body: Graph
-    takes_rows = True
+    takes_sparse_rows = True
 
     def __init__(self, graph: Graph) -> None:
         self.body, self.graphs = graph, [graph]
@@ -86,14 +86,14 @@ class Call(Routine):
         closure, note = self._once(key, derive)
         return call_closed_graph(closure, xs, type(self)(closure.graph)), note
 
-    def reach(self, followed: list[bool]) -> list[bool]:
-        return self._once(("reach", *followed), lambda: reached(self.body, followed))
+    def depends_on(self, followed: list[bool]) -> list[bool]:
+        return self._once(("depends_on", *followed), lambda: dependent_outputs(self.body, followed))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         mapped = functools.partial(flat_vmap, function_of(self.body), batched=batched, size=size)
         return self._transformed(("batch", size, *batched), mapped, xs)
 
-    def push_forward(self, xs: list[Tensor], tangents: Sparse) -> tuple[list[Tensor], Sparse]:
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         places, inputs, outputs = presence(tangents), len(xs), len(self.body.outputs)
 
         def both(given: list[Tensor]) -> tuple[list[Tensor], tuple[bool, ...]]:
@@ -103,14 +103,14 @@ class Call(Routine):
         made, found = self._transformed(("forward", *places), both, xs + present(tangents))
         return made[:outputs], spread(made[outputs:], found)
 
-    def record(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         halves = self._once(("record", *wanted), lambda: _SplitVjp(self.body, wanted))
         if halves.forward is None:
             return self.record_inputs(xs, wanted)
         made, count = Call(halves.forward)(xs), len(self.body.outputs)
         return made[:count], functools.partial(halves.pull_back, made[count:])
 
-    def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Back]:
+    def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         """`record`, keeping nothing else. The barrier stops jit from keeping the rest after all."""
         return self(xs), lambda dys: recompute_vjp(self.body, [barrier([x])[0] for x in xs], wanted, dys)
 
@@ -130,7 +130,7 @@ class _SplitVjp:
         self.forward: Graph | None = None
         """None if there is no whole way back. That is an error only once a cotangent takes the missing part."""
         try:
-            given = tuple(reached(graph, wanted))
+            given = tuple(dependent_outputs(graph, wanted))
             self._trace(given, given, list(itertools.compress(graph.outputs, given)))
         except Exception:
             self.forward = None
@@ -161,7 +161,7 @@ class _SplitVjp:
         backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
         return backward, found
 
-    def pull_back(self, kept: list[Tensor], dys: Sparse) -> Sparse:
+    def pull_back(self, kept: list[Tensor], dys: OptionalTensors) -> OptionalTensors:
         tensors, given = pack_cotangents(dys)
         has_rows = len(tensors) != given.count(True)  # whose number the graph does not settle
         key = (given, *((x.shape, x.dtype) for x in tensors)) if has_rows else given

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensorweft.engine.backend import Backend, StrayResultError
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.protocol import Backend, InvalidArrayError
+from tensorweft.engine.dispatch.execute import dtypes_of
 from tensorweft.engine.errors import SCOPE, brief, invalid
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.profile import PROFILES, is_timing, timed_call
+from tensorweft.engine.profiling.profile import PROFILES, is_timing, timed_call
 from tensorweft.engine.registry import Table
-from tensorweft.engine.serving import dtypes_of
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import MOVES, SIGNATURES
 from tensorweft.ops._shared.convert import placed
@@ -57,7 +57,7 @@ class Executable:
         if not isinstance(segment, Segment) or Counter(segment.results) != Counter(self.graph.outputs):
             return None
         folded: list[Any] = [x._value for x in self._folded]
-        if any(value.direct is None for value in folded):
+        if any(value.on_device is None for value in folded):
             return None
         places = {var: i for each in (self.graph.inputs, segment.results) for i, var in enumerate(each)}
         operands, order = ([places[var] for var in each] for each in (segment.operands, self.graph.outputs))
@@ -73,7 +73,7 @@ class Executable:
         if not self._folded:
             return False
         values: list[Any] = [x._value for x in self._folded]
-        return any(value.direct and value.backend.has_lost(value.data) for value in values)
+        return any(value.on_device and value.backend.has_lost(value.data) for value in values)
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
         xs += [x._snapshot() for x in self._folded]
@@ -168,8 +168,8 @@ class Segment:
 
         def run(xs: list[Tensor]) -> list[Tensor]:
             values: list[Any] = [x._value for x in xs]
-            for i in [i for i, value in enumerate(values) if value.direct is None]:
-                values[i].unpark()
+            for i in [i for i, value in enumerate(values) if value.on_device is None]:
+                values[i].upload()
             for i in kept:
                 values[i] = values[i].alias()
             for i in given_up:
@@ -201,7 +201,7 @@ class Segment:
             if [(value.shape, value.dtype) for value in made] == self._specs:
                 return list(map(Tensor, made))
             got = str([Var(value.shape, value.dtype, value.backend) for value in made])
-        except (StrayResultError, TypeError):
+        except (InvalidArrayError, TypeError):
             got = brief(arrays)
         message = f"what {type(self.backend).__name__}.compile made returned {got}, where {list(self.results)} are due."
         raise invalid(RuntimeError, f"{message} Correct it, or report this to its authors.", "jit")

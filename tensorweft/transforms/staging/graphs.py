@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import SCOPE
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import TRACE, in_place_of
-from tensorweft.engine.routine import Routine, Sparse
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Value
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors
+from tensorweft.engine.tracing.interpreter import TRACE, replace_tensors
 from tensorweft.ops._shared.convert import placed
 
 
@@ -39,7 +39,9 @@ def _run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | Non
     if node.routine:
         return node.routine(xs)
     backend = None if xs else backend or node.results[0].backend
-    made: Any = ENGINE.run_kernel(node.kernel, in_place_of(node.inputs, xs), node.attrs, donate=donate, backend=backend)
+    made: Any = ENGINE.run_kernel(
+        node.kernel, replace_tensors(node.inputs, xs), node.attrs, donate=donate, backend=backend
+    )
     results: Sequence[Tensor] = made if node.several else (made,)
     return results
 
@@ -64,9 +66,9 @@ def pruned(graph: Graph, effects: bool = True) -> Graph:
     return Graph(graph.inputs, kept[::-1], graph.outputs, constants)
 
 
-class Barrier(Routine):
+class Barrier(HigherOrderPrimitive):
     name = "Barrier"
-    takes_rows = True
+    takes_sparse_rows = True
 
     def results(self, xs: list[Tensor]) -> list[Value]:
         return [x._value for x in xs]
@@ -74,7 +76,9 @@ class Barrier(Routine):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return [x._snapshot() for x in xs]
 
-    def pull_back(self, xs: list[Tensor], ys: list[Tensor], dys: Sparse, wanted: list[bool]) -> Sparse:
+    def pull_back(
+        self, xs: list[Tensor], ys: list[Tensor], dys: OptionalTensors, wanted: list[bool]
+    ) -> OptionalTensors:
         return dys
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:

@@ -12,16 +12,16 @@ from collections.abc import Hashable
 from typing import Any
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.core import look_for
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.dispatch.execute import decompose, dtypes_of
+from tensorweft.engine.dispatch.run_kernel import load_plugins_for
 from tensorweft.engine.errors import UnknownValueError
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import Attrs, Inputs, Untraced, each_tensor
-from tensorweft.engine.routine import Routine
-from tensorweft.engine.serving import decompose, dtypes_of
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Untraced, each_tensor
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.transforms.staging.graphs import barrier, evaluate, last_uses, pruned
@@ -80,7 +80,7 @@ class _Lowering(Trace):
         if name == names.Scatter and compiles(backend) and (masked := self._as_mask(xs, attrs["shape"])) is not None:
             return masked
         if name not in backend._kernels and name != names.Transfer:
-            look_for(name, backend)
+            load_plugins_for(name, backend)
             if name not in backend._kernels and backend.dtypes.issuperset(dtypes_of([x._value for x in xs], attrs)):
                 with contextlib.suppress(UnknownValueError):  # it reads its inputs, so it has to wait for them
                     if (result := decompose(name, inputs, attrs, backend)) is not NotImplemented:
@@ -105,10 +105,10 @@ class _Lowering(Trace):
         at = arange(x.size, dtype="int32", device=x.device).reshape(x.shape)
         return where((at % step == first % step) & (at >= first) & (at <= last), Tensor(Staged(self, value)), x)
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
-        if routine is barrier:
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
+        if primitive is barrier:
             return [self._unshared(self.var_of(x)) for x in xs]
-        return evaluate(routine.body, xs) if routine.body else super().run_routine(routine, xs)
+        return evaluate(primitive.body, xs) if primitive.body else super().run_higher_order(primitive, xs)
 
     def _unshared(self, x: Var) -> Tensor:
         result = Var(x.shape, x.dtype, x.backend)

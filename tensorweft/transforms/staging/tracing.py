@@ -15,19 +15,28 @@ from numpy.typing import NDArray
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import discovery
-from tensorweft.engine.attrs import fingerprint
-from tensorweft.engine.backend import Backend, Spec
-from tensorweft.engine.core import escaped, latest_interpreter
+from tensorweft.engine.arguments import fingerprint
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.backends.value import Concrete, LinearForm, Value
+from tensorweft.engine.dispatch.run_kernel import escaped, innermost_interpreter
+from tensorweft.engine.dispatch.validation import result_specs
 from tensorweft.engine.dtypes import BY_STORED
 from tensorweft.engine.errors import SCOPE, UnknownValueError, invalid, user_line
-from tensorweft.engine.graph import Graph, Node, Var
-from tensorweft.engine.interpreter import TRACE, Attrs, Inputs, Traced, Tracer, Untraced, each_tensor, in_place_of
+from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
-from tensorweft.engine.routine import Routine
 from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.engine.unwinding import call_with
-from tensorweft.engine.value import Concrete, LinearForm, Value
-from tensorweft.engine.verifying import result_specs
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tracing.interpreter import (
+    TRACE,
+    Attrs,
+    Inputs,
+    StagingInterpreter,
+    Traced,
+    Untraced,
+    each_tensor,
+    replace_tensors,
+)
 from tensorweft.ops._shared import views
 from tensorweft.transforms.staging.affine_index import combine_forms
 from tensorweft.transforms.staging.graphs import evaluate, pruned
@@ -47,7 +56,7 @@ class Staged(Traced):
 
     def __init__(self, owner: Trace, var: Var) -> None:
         self.shape, self.dtype, self.backend = var.shape, var.dtype, var.backend
-        self.data = self.direct = None
+        self.data = self.on_device = None
         self.interpreter, self.var = owner, var
 
     @property
@@ -91,7 +100,7 @@ class ClosedGraph(NamedTuple):
     written: list[int]
 
 
-class Trace(Tracer):
+class Trace(StagingInterpreter):
     is_thrifty = True
     """Whether to repeat work, rather than keep a large result for long."""
     has_repeats = False
@@ -160,7 +169,7 @@ class Trace(Tracer):
         value = x._current()
         if type(value) is Staged and value.interpreter is self:
             return value.var
-        latest_interpreter([value])  # which raises for one that has ended
+        innermost_interpreter([value])  # which raises for one that has ended
         raise invalid(RuntimeError, f"a tensor that {self.name} traces was used in another thread. Keep to one.")
 
     def close(self, arguments: Sequence[Var], results: Sequence[Tensor]) -> ClosedGraph:
@@ -223,7 +232,7 @@ class Trace(Tracer):
             # Compilers take a built-in kernel's operands by position.
             inputs, donate = {**{key: inputs[key] for key in declared if key in inputs}, **inputs}, False
         operands = tuple(map(self.var_of, each_tensor(inputs)))
-        given = in_place_of(inputs, list(operands))
+        given = replace_tensors(inputs, list(operands))
         try:
             form = [(key, len(each) if type(each) is list else each is None) for key, each in given.items()]
             key: Hashable = (name, backend, operands, *form, *attrs, *map(fingerprint, attrs.values()))
@@ -266,10 +275,10 @@ class Trace(Tracer):
             raise invalid(NotImplementedError, f"{message}{discovery.explain_absence()} Add one with register_shape.")
         return specs
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         operands = tuple(map(self.var_of, xs))
-        results = tuple(Var(like.shape, like.dtype, like.backend) for like in routine.results(xs))
-        self.add(Node(routine.name, {"xs": list(operands)}, {}, operands, results, True, routine=routine))
+        results = tuple(Var(like.shape, like.dtype, like.backend) for like in primitive.results(xs))
+        self.add(Node(primitive.name, {"xs": list(operands)}, {}, operands, results, True, routine=primitive))
         return [Tensor(Staged(self, var)) for var in results]
 
     def add(self, node: Node) -> Node:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from tensorweft.engine.errors import brief, invalid, signing
+from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.geometry import overlap
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check, views
@@ -38,7 +38,7 @@ def vmap(
     [12, 34]
     """
     _check_callable(fun, "vmap")
-    with signing("vmap"):
+    with prefixing_errors("vmap"):
         if isinstance(in_axes, dict):
             message = f"in_axes is for the positional arguments, but is the dict {brief(in_axes)}."
             raise invalid(TypeError, f"{message} Put it in a tuple.")
@@ -48,7 +48,7 @@ def vmap(
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        with signing("vmap"):
+        with prefixing_errors("vmap"):
             try:
                 found = [
                     *_leaves_with_axes(in_axes, args, "in_axes", "args"),
@@ -170,7 +170,7 @@ class _MappedCall:
             stacks = [leaf.value for leaf, cell, _ in self._mapped if copy.original(cell) is not cell]
             call = functools.partial(call_on_copy, stacks, copy, call, "vmap")
         result = self.journal.run(with_split_stream, self.batch.size, self.batch.wrap, call)
-        with signing("vmap"):
+        with prefixing_errors("vmap"):
             for change in self.journal.keep() if self.journal.modules else ():
                 if not copy or copy.original(change.holder) is change.holder:
                     self._check_shared(change)

@@ -9,15 +9,23 @@ from typing import Any, NoReturn
 
 from tensorweft.batching._shared import Names, repeated
 from tensorweft.engine import discovery
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.dispatch.execute import decompose
+from tensorweft.engine.dispatch.run_kernel import ENGINE
+from tensorweft.engine.dispatch.validation import bad_result, verify
 from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
-from tensorweft.engine.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, in_place_of, map_tensors
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, Registration
-from tensorweft.engine.routine import Routine
-from tensorweft.engine.serving import decompose
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.value import Value
-from tensorweft.engine.verifying import blame, verify
+from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tracing.interpreter import (
+    Attrs,
+    Inputs,
+    Interpreter,
+    Traced,
+    each_tensor,
+    map_tensors,
+    replace_tensors,
+)
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack
@@ -86,8 +94,8 @@ class BatchInterpreter(Interpreter):
         """All the examples of `x`, even if they are the same."""
         return self.unwrap(x) if self.holds(x) else repeated(x, self.size)
 
-    def run_routine(self, routine: Routine, xs: list[Tensor]) -> list[Tensor]:
-        results, batched = routine.batch(list(map(self.unwrap, xs)), list(map(self.holds, xs)), self.size)
+    def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
+        results, batched = primitive.batch(list(map(self.unwrap, xs)), list(map(self.holds, xs)), self.size)
         return [self.wrap(y) if flag else y for y, flag in zip(results, batched, strict=True)]
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
@@ -97,7 +105,7 @@ class BatchInterpreter(Interpreter):
         inner = {**inputs, **map_tensors(self.stacked, {key: inputs[key] for key in batched})}
         for rule in BATCHING.stack(name):
             if (result := rule(batched, **inner, **attrs)) is not NotImplemented:
-                return self._checked(rule, result, inputs, attrs) if rule.foreign else self._wrap_all(result)
+                return self._checked(rule, result, inputs, attrs) if rule.from_plugin else self._wrap_all(result)
         if name in SIGNATURES:
             DECOMPOSITIONS.load_built_ins()
         if name in DECOMPOSITIONS:
@@ -118,7 +126,7 @@ class BatchInterpreter(Interpreter):
         for each in result if isinstance(result, tuple) else (result,):
             if not isinstance(each, Tensor) or each.shape[:1] != (self.size,) or each.device != device:
                 got = f"shape {each.shape} on {each.device}" if isinstance(each, Tensor) else brief(each)
-                raise blame(rule, f"{got}, where a tensor on {device} with a first axis of {self.size} is due")
+                raise bad_result(rule, f"{got}, where a tensor on {device} with a first axis of {self.size} is due")
         result = self._wrap_all(result)
         made = tuple(each._value for each in result) if type(result) is tuple else result._value
         verify(rule, made, inputs, values, attrs)
@@ -158,12 +166,12 @@ def _with_own_gradient(name: str, inputs: Inputs, attrs: Attrs) -> Any:
     from tensorweft.transforms.custom_vjp import custom_vjp  # which is built on this module
 
     def kernel(xs: list[Tensor]) -> list[Tensor]:
-        return leaves(ENGINE.run_kernel(name, in_place_of(form, xs), attrs))
+        return leaves(ENGINE.run_kernel(name, replace_tensors(form, xs), attrs))
 
     def backward(xs: list[Tensor], dy: Any) -> Any:
         return (Recording("vmap", kernel, xs, [x.dtype.kind in "fc" for x in xs]).pull_back(leaves(dy)),)
 
     form = map_tensors(id, inputs)
-    function = custom_vjp(lambda xs: _decomposed(name, in_place_of(form, xs), attrs))
+    function = custom_vjp(lambda xs: _decomposed(name, replace_tensors(form, xs), attrs))
     function.defvjp(lambda xs: (function(xs), xs), backward)
     return function(list(each_tensor(inputs)))

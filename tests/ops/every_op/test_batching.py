@@ -8,8 +8,8 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
-from tensorweft.engine.interpreter import map_tensors
 from tensorweft.engine.registry import BATCHING
+from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.plugin import ENGINE
 from tensorweft.testing._cases import ROWS, all_cases, linalg, usual_dtype, value_cases
 from tensorweft.testing._conformance import _difference, reference

@@ -9,7 +9,7 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
-from tensorweft.engine import devices
+from tensorweft.engine.backends import devices
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.plugin import API_VERSION, ENGINE, REQUIRED_DTYPES, REQUIRED_KERNELS, as_dtype, to_primitive

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorweft.engine import registry
-from tensorweft.engine.devices import find_backend
+from tensorweft.engine.backends.devices import find_backend
 from tensorweft.testing._conformance import run_cases
 from tensorweft.testing._operands import named_operands
 from tensorweft.testing._selftest import _selection

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.kernel_names import ScatterAdd
 from tests.support.helpers import (
     EPSILON,

@@ -211,7 +211,7 @@ def test_views_keep_nothing_alive_and_make_no_cycle(cpu):
             assert x.T.shape == (4, 4)
         x += 1
         views[0] += 1
-        assert len(x._family.views) < 40
+        assert len(x._view_group.views) < 40
         references = list(map(weakref.ref, [x, *views]))
         del x, views
         assert all(each() is None for each in references)

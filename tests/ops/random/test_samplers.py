@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.engine.core import ENGINE
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.kernel_names import NormalFromBits, RandomBits
 from tests.support.helpers import FLOATS, check, check_mistake, on_host, sample, scipy_call, widened, with_tiny_limits
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.attrs import fingerprint
+from tensorweft.engine.arguments import fingerprint
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.codegen.costs import work_of

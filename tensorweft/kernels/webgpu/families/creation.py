@@ -1,6 +1,7 @@
 import numpy as np
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape

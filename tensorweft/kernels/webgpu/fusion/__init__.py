@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.graph import Graph
+from tensorweft.engine.backends.graph import Graph
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.kernels.webgpu.fusion.casts import with_folded_casts
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
 from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers

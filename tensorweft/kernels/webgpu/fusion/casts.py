@@ -7,8 +7,8 @@ import collections
 from collections.abc import Callable, Sequence
 
 from tensorweft import kernel_names as names
+from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.dtypes import HALVES, float32
-from tensorweft.engine.graph import Graph, Node, Var
 
 STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
 """They take the result's `dtype` as an attribute."""

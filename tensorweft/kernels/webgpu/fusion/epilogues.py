@@ -7,8 +7,8 @@ import math
 from abc import ABC, abstractmethod
 
 from tensorweft import kernel_names as names
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.failures import Failure
 from tensorweft.engine.shapes import Shape, without_axes
 from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
-from tensorweft.engine.backend import Backend
-from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.shapes import along
 from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED
 from tensorweft.kernels.webgpu.families.convolution import conv
@@ -272,4 +272,6 @@ _RULES: dict[str, Callable[[Fuser, Node], Formula | GpuArray | None]] = {
 
 def is_built_in(backend: Backend, node: Node) -> bool:
     """Whether we know what a node does. Empty arrays are left to the kernels too."""
-    return not backend._kernels[node.kernel].foreign and all(0 not in x.shape for x in (*node.operands, *node.results))
+    return not backend._kernels[node.kernel].from_plugin and all(
+        0 not in x.shape for x in (*node.operands, *node.results)
+    )

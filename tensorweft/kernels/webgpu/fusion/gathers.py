@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensorweft.engine.graph import Graph, Node
+from tensorweft.engine.backends.graph import Graph, Node
 from tensorweft.kernel_names import Assert, Take
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from tensorweft import kernel_names as names
-from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE
 
 COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Minimum}

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.engine.graph import Graph, Node, Var
+from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernel_names import VIEWS
 from tensorweft.kernels.webgpu.fusion import epilogues
 from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorweft.engine import dtypes, host
+from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
+from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Index, Shape
-from tensorweft.engine.value import Storage
 from tensorweft.kernels.webgpu.runtime import layout as layouts
 from tensorweft.kernels.webgpu.runtime.context import Device
 from tensorweft.kernels.webgpu.runtime.layout import Layout

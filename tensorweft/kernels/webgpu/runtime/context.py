@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tensorweft.engine.errors import invalid, sign
-from tensorweft.engine.memory import Ledger, MemoryInfo
-from tensorweft.engine.profile import running_profiles
+from tensorweft.engine.backends.memory import Ledger, MemoryInfo
+from tensorweft.engine.errors import invalid, prefix_error
+from tensorweft.engine.profiling.profile import running_profiles
 from tensorweft.kernels.webgpu.device.driver import (
     ALIGNMENT,
     UNIFORM_ARENA,
@@ -173,7 +173,7 @@ class Device:
                 self.flush()
                 readback = self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size, *words)
             except (MemoryError, RuntimeError) as error:
-                sign(error, "read")
+                prefix_error(error, "read")
                 raise
             if not self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
                 readback = _Wait(self.pace, readback, self._take_backlog(), size)

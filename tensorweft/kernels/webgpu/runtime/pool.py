@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from weakref import ref
 
+from tensorweft.engine.backends.memory import Ledger
+from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.memory import Ledger
-from tensorweft.engine.value import Storage
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, Driver
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorweft.engine.deferred_errors import IS_IN_REPR, Failure
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.failures import IS_IN_REPR, Failure
 from tensorweft.kernels.webgpu.device.driver import Bytes, Readback
 from tensorweft.kernels.webgpu.device.weak import WeakKeys
 from tensorweft.kernels.webgpu.runtime.pool import Buffer, Lease, Pool

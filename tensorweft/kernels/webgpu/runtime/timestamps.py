@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorweft.engine.profile import report_dispatches
+from tensorweft.engine.profiling.profile import report_dispatches
 from tensorweft.kernels.webgpu.device.driver import Timestamps
 
 

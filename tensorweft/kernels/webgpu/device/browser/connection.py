@@ -8,7 +8,7 @@ import js
 from pyodide.code import run_js
 from pyodide.ffi import JsException, can_run_sync, run_sync
 
-from tensorweft.engine.devices import NotReadyError
+from tensorweft.engine.backends.devices import NotReadyError
 from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_ARENA, UNIFORM_BLOCK
 

@@ -19,7 +19,7 @@ import wgpu
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from tensorweft.engine.errors import brief, invalid, sign
+from tensorweft.engine.errors import brief, invalid, prefix_error
 from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
@@ -412,7 +412,7 @@ class _Readback:
                 watch.mark()
             watch.check()
         except RuntimeError as error:
-            sign(error, "read")
+            prefix_error(error, "read")
             raise
         try:
             data = _mapped(self._staging, _COUNT + self._size)

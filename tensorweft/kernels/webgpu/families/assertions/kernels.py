@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.failures import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.kernel_names import Assert

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.failures import Failure
+from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Index, Shape, along, with_length
 from tensorweft.kernel_names import Assign, Complex, Imag, Real, Scatter, ScatterAdd, Slice, Take

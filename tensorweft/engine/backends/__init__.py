@@ -1,0 +1,1 @@
+"""The backend interface, devices, and the data that they hold."""

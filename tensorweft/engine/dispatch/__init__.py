@@ -1,0 +1,1 @@
+"""The path from a kernel call to the code that runs it."""

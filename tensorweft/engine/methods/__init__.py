@@ -1,0 +1,1 @@
+"""What Tensor does by calling the ops."""

@@ -1,0 +1,1 @@
+"""The interfaces through which transforms intercept kernel calls."""

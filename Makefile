@@ -37,7 +37,7 @@ test-sample: .venv/dev.installed vulkan node chromium firefox
 	$(MAKE) -j2 sample-chromium sample-firefox
 
 # These are long, and test nothing that a browser changes. test-native and test-browser run them.
-LONG_TESTS := engine/test_dtypes.py::test_promotion_is_jaxs engine/test_interrupts.py \
+LONG_TESTS := ops/test_dtypes.py::test_promotion_is_jaxs engine/test_interrupts.py \
 	onnx/test_loading.py::test_an_export_from_pytorch onnx/test_nodes.py \
 	ops/every_op/test_decompositions.py::test_selftest ops/every_op/test_gradients.py::test_the_cases_reach_every_rule \
 	ops/indexing/test_random_writes.py::test_writes_through_a_family_of_views \

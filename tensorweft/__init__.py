@@ -68,6 +68,7 @@ newaxis = None
 __version__ = "0.1.0"
 
 # The rest loads on first use. In a browser there are no compiled files, so every line imported delays the start.
+# Type checkers read the imports below, and Python reads the table after them. A test checks that the two agree.
 if _typing.TYPE_CHECKING:
     from tensorweft import (
         browser as browser,
@@ -87,8 +88,23 @@ if _typing.TYPE_CHECKING:
     )
     from tensorweft.io import load as load, load_async as load_async, save as save
     from tensorweft.measuring.tuner import tune as tune
-    from tensorweft.ops.specialized import *
-    from tensorweft.sparse._coo.counting import bincount as bincount
+    from tensorweft.ops.counting.bincount import *
+    from tensorweft.ops.counting.histograms import *
+    from tensorweft.ops.creation.diagonals import *
+    from tensorweft.ops.creation.ranges import *
+    from tensorweft.ops.factorization.basic import slogdet as slogdet
+    from tensorweft.ops.indexing.coordinates import *
+    from tensorweft.ops.linalg.einsum import *
+    from tensorweft.ops.manipulation.padding import *
+    from tensorweft.ops.reduction.nan import *
+    from tensorweft.ops.segments.basic import *
+    from tensorweft.ops.signal import *
+    from tensorweft.ops.sorting.basic import *
+    from tensorweft.ops.sorting.searching import *
+    from tensorweft.ops.sorting.sets import *
+    from tensorweft.ops.statistics.calculus import *
+    from tensorweft.ops.statistics.moments import *
+    from tensorweft.ops.statistics.quantiles import *
     from tensorweft.transforms.autodiff.forward import jvp as jvp
     from tensorweft.transforms.autodiff.reverse import (
         grad as grad,
@@ -106,55 +122,53 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.vectorize import vectorize as vectorize
     from tensorweft.transforms.vmap.api import vmap as vmap
 else:
-    _NAMESPACES = (
-        "browser",
-        "debug",
-        "fft",
-        "graph",
-        "image",
-        "io",
-        "linalg",
-        "nn",
-        "onnx",
-        "optim",
-        "plugin",
-        "random",
-        "sparse",
-        "testing",
-    )
+    # A module, relative to this package -> the names that it provides. The first row lists the namespaces.
     _LAZY = {
-        **dict.fromkeys(["case", "cond"], "transforms.control.branches"),
-        "scan": "transforms.control.scans",
-        "while_loop": "transforms.control.loops",
-        **dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "transforms.autodiff.reverse"),
-        **dict.fromkeys(["hessian", "jacfwd", "jacrev"], "transforms.jacobians"),
-        **dict.fromkeys(["load", "load_async", "save"], "io"),
-        "bincount": "sparse._coo.counting",
-        "checkpoint": "transforms.checkpoint",
-        "custom_vjp": "transforms.custom_vjp",
-        "jvp": "transforms.autodiff.forward",
-        "jit": "transforms.jit.api",
-        "tune": "measuring.tuner",
-        "vectorize": "transforms.vectorize",
-        "vmap": "transforms.vmap.api",
+        "": "browser debug fft graph image io linalg nn onnx optim plugin random sparse testing",
+        "io": "load load_async save",
+        "measuring.tuner": "tune",
+        "ops.counting.bincount": "bincount dense_bincount",
+        "ops.counting.histograms": "histogram histogram2d",
+        "ops.creation.diagonals": "diag diagflat diagonal trace tri tril triu vander",
+        "ops.creation.ranges": "geomspace linspace logspace meshgrid",
+        "ops.factorization.basic": "slogdet",
+        "ops.indexing.coordinates": "gather_nd scatter_nd",
+        "ops.linalg.einsum": "einsum",
+        "ops.manipulation.padding": "pad",
+        "ops.reduction.nan": (
+            "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar"
+        ),
+        "ops.segments.basic": "segment_sum",
+        "ops.signal": "bartlett blackman convolve correlate hamming hanning kaiser",
+        "ops.sorting.basic": "argpartition argsort partition sort top_k",
+        "ops.sorting.searching": "digitize searchsorted",
+        "ops.sorting.sets": "isin list_diff setdiff1d unique unique_all unique_counts unique_inverse unique_values",
+        "ops.statistics.calculus": "diff gradient interp trapezoid",
+        "ops.statistics.moments": "average corrcoef cov std var",
+        "ops.statistics.quantiles": "median percentile quantile",
+        "transforms.autodiff.forward": "jvp",
+        "transforms.autodiff.reverse": "grad stop_gradient value_and_grad vjp",
+        "transforms.checkpoint": "checkpoint",
+        "transforms.control.branches": "case cond",
+        "transforms.control.loops": "while_loop",
+        "transforms.control.scans": "scan",
+        "transforms.custom_vjp": "custom_vjp",
+        "transforms.jacobians": "hessian jacfwd jacrev",
+        "transforms.jit.api": "jit",
+        "transforms.vectorize": "vectorize",
+        "transforms.vmap.api": "vmap",
     }
-    _LAYERS = {"batching", "decompositions", "engine", "gradients", "kernel_names", "kernels", "ops", "transforms"}
-    _LAYERS |= {"measuring"}
+    _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+    _INTERNAL = {"engine", "kernel_names", "ops"}  # importing a submodule binds its name here
+    __all__ = sorted({name for name in globals() if not name.startswith("_")} - _INTERNAL | _HOMES.keys())
 
     def __getattr__(name: str) -> object:
-        if name in _NAMESPACES:
-            return _import_module(f"{__name__}.{name}")
-        names = globals()
-        if name in _LAZY:
-            names[name] = getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
-        elif name == "__all__" or not (name.startswith("_") or name in _LAYERS):
-            found = vars(_import_module(f"{__name__}.ops.specialized"))
-            names.update({each: thing for each, thing in found.items() if not each.startswith("_")})
-            public = {each for each in [*names, *_NAMESPACES, *_LAZY] if not each.startswith("_")}
-            names["__all__"] = sorted(public - _LAYERS)
-        if name not in names:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return names[name]
+        home = _HOMES[name]
+        module = _import_module(f"{__name__}.{home or name}")
+        globals()[name] = getattr(module, name) if home else module
+        return globals()[name]
 
     def __dir__() -> list[str]:
-        return [*__getattr__("__all__"), "__version__"]
+        return [*__all__, "__version__"]

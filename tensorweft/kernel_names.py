@@ -1,4 +1,7 @@
-"""Every kernel: its name, its inputs and its attrs.
+"""Every kernel: its name, its family, its inputs and its attrs.
+
+The family names the file or folder that holds the kernel in every layer: `ops/`, `gradients/`, `batching/`,
+`decompositions/`, each backend of `kernels/`, `testing/_cases/` and `tests/ops/`.
 
 A kernel is handed operands that its op has already validated: axes are in range and not negative,
 and operands that are combined have one dtype.
@@ -6,200 +9,224 @@ and operands that are combined have one dtype.
 
 SIGNATURES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
 """Kernel name -> (input names, attr names)."""
+FAMILIES: dict[str, str] = {}
+"""Kernel name -> family."""
 
 
-def _kernel(name: str, inputs: str = "", attrs: str = "") -> str:
-    SIGNATURES[name] = (tuple(inputs.split()), tuple(attrs.split()))
-    return name
+class _Family:
+    """Calling a family declares one of its kernels, and returns the kernel's name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, kernel: str, inputs: str = "", attrs: str = "") -> str:
+        SIGNATURES[kernel] = (tuple(inputs.split()), tuple(attrs.split()))
+        FAMILIES[kernel] = self.name
+        return kernel
 
 
-# assertions: raise `failure.error(element)`, now or at the next read, for an element of x outside `bounds`, the least
-# and greatest integer allowed. With None for bounds, x has any dtype and no element is allowed. A `mask`, which may be
-# left out, broadcasts with x, and only the elements under it count. The result is a 0-d False.
-Assert = _kernel("Assert", "x mask", "bounds failure")
+_assertions = _Family("assertions")
+# Raises `failure.error(element)`, at once or at the next read, if an element of x lies outside `bounds`: the least and
+# the greatest integer allowed. If `bounds` is None, x may have any dtype and every element fails. The optional `mask`
+# broadcasts with x, and only the elements where it is true are checked. The result is a 0-d False.
+Assert = _assertions("Assert", "x mask", "bounds failure")
 
-# creation
-Arange = _kernel("Arange", attrs="start step size dtype")
-Fill = _kernel("Fill", "x", "shape")  # x broadcast to shape, in memory of its own
-Transfer = _kernel("Transfer", "x", "target")
+_creation = _Family("creation")
+Arange = _creation("Arange", attrs="start step size dtype")
+Fill = _creation("Fill", "x", "shape")  # x broadcast to shape, in memory of its own
+Transfer = _creation("Transfer", "x", "target")
 
-# elementwise: operands broadcast
-Abs = _kernel("Abs", "x")
-Acos = _kernel("Acos", "x")
-Acosh = _kernel("Acosh", "x")
-Add = _kernel("Add", "a b")
-Asin = _kernel("Asin", "x")
-Asinh = _kernel("Asinh", "x")
-Atan = _kernel("Atan", "x")
-Atan2 = _kernel("Atan2", "a b")
-Atanh = _kernel("Atanh", "x")
-BitwiseAnd = _kernel("BitwiseAnd", "a b")
-BitwiseInvert = _kernel("BitwiseInvert", "x")
-BitwiseOr = _kernel("BitwiseOr", "a b")
-BitwiseXor = _kernel("BitwiseXor", "a b")
-Cast = _kernel("Cast", "x", "dtype")
-Cbrt = _kernel("Cbrt", "x")
-Ceil = _kernel("Ceil", "x")
-Clip = _kernel("Clip", "x low high")
-Complex = _kernel("Complex", "a b")  # from the real part and the imaginary
-Conjugate = _kernel("Conjugate", "x")
-CopySign = _kernel("CopySign", "a b")
-Cos = _kernel("Cos", "x")
-Cosh = _kernel("Cosh", "x")
-Divide = _kernel("Divide", "a b")
-Equal = _kernel("Equal", "a b")
-Erf = _kernel("Erf", "x")
-Exp = _kernel("Exp", "x")
-Exp2 = _kernel("Exp2", "x")
-Expm1 = _kernel("Expm1", "x")
-Floor = _kernel("Floor", "x")
-FloorDivide = _kernel("FloorDivide", "a b")
-Fmod = _kernel("Fmod", "a b")
-Gcd = _kernel("Gcd", "a b")
-Greater = _kernel("Greater", "a b")
-GreaterEqual = _kernel("GreaterEqual", "a b")
-Hypot = _kernel("Hypot", "a b")
-Imag = _kernel("Imag", "x")
-IsFinite = _kernel("IsFinite", "x")
-IsInf = _kernel("IsInf", "x")
-Ldexp = _kernel("Ldexp", "a b")  # b holds whole numbers, as floats
-LeftShift = _kernel("LeftShift", "a b")
-Less = _kernel("Less", "a b")
-LessEqual = _kernel("LessEqual", "a b")
-Log = _kernel("Log", "x")
-Log10 = _kernel("Log10", "x")
-Log1p = _kernel("Log1p", "x")
-Log2 = _kernel("Log2", "x")
-LogAddExp = _kernel("LogAddExp", "a b")
-LogAddExp2 = _kernel("LogAddExp2", "a b")
-Maximum = _kernel("Maximum", "a b")
-Minimum = _kernel("Minimum", "a b")
-Mod = _kernel("Mod", "a b")
-Multiply = _kernel("Multiply", "a b")
-Negative = _kernel("Negative", "x")
-NextAfter = _kernel("NextAfter", "a b", "among")  # their dtype, since the cpu is handed bfloat16 as float32
-NotEqual = _kernel("NotEqual", "a b")
-Power = _kernel("Power", "a b")
-Real = _kernel("Real", "x")
-RightShift = _kernel("RightShift", "a b")
-Rint = _kernel("Rint", "x")
-Sigmoid = _kernel("Sigmoid", "x")
-Sign = _kernel("Sign", "x")
-SignBit = _kernel("SignBit", "x")
-Sin = _kernel("Sin", "x")
-Sinc = _kernel("Sinc", "x")
-Sinh = _kernel("Sinh", "x")
-Sqrt = _kernel("Sqrt", "x")
-Subtract = _kernel("Subtract", "a b")
-Tan = _kernel("Tan", "x")
-Tanh = _kernel("Tanh", "x")
-Trunc = _kernel("Trunc", "x")
-Where = _kernel("Where", "condition a b")
+_elementwise = _Family("elementwise")
+# Operands broadcast.
+Abs = _elementwise("Abs", "x")
+Acos = _elementwise("Acos", "x")
+Acosh = _elementwise("Acosh", "x")
+Add = _elementwise("Add", "a b")
+Asin = _elementwise("Asin", "x")
+Asinh = _elementwise("Asinh", "x")
+Atan = _elementwise("Atan", "x")
+Atan2 = _elementwise("Atan2", "a b")
+Atanh = _elementwise("Atanh", "x")
+BitwiseAnd = _elementwise("BitwiseAnd", "a b")
+BitwiseInvert = _elementwise("BitwiseInvert", "x")
+BitwiseOr = _elementwise("BitwiseOr", "a b")
+BitwiseXor = _elementwise("BitwiseXor", "a b")
+Cast = _elementwise("Cast", "x", "dtype")
+Cbrt = _elementwise("Cbrt", "x")
+Ceil = _elementwise("Ceil", "x")
+Clip = _elementwise("Clip", "x low high")
+Complex = _elementwise("Complex", "a b")  # from the real part and the imaginary
+Conjugate = _elementwise("Conjugate", "x")
+CopySign = _elementwise("CopySign", "a b")
+Cos = _elementwise("Cos", "x")
+Cosh = _elementwise("Cosh", "x")
+Divide = _elementwise("Divide", "a b")
+Equal = _elementwise("Equal", "a b")
+Erf = _elementwise("Erf", "x")
+Exp = _elementwise("Exp", "x")
+Exp2 = _elementwise("Exp2", "x")
+Expm1 = _elementwise("Expm1", "x")
+Floor = _elementwise("Floor", "x")
+FloorDivide = _elementwise("FloorDivide", "a b")
+Fmod = _elementwise("Fmod", "a b")
+Gcd = _elementwise("Gcd", "a b")
+Greater = _elementwise("Greater", "a b")
+GreaterEqual = _elementwise("GreaterEqual", "a b")
+Hypot = _elementwise("Hypot", "a b")
+Imag = _elementwise("Imag", "x")
+IsFinite = _elementwise("IsFinite", "x")
+IsInf = _elementwise("IsInf", "x")
+Ldexp = _elementwise("Ldexp", "a b")  # b holds whole numbers, as floats
+LeftShift = _elementwise("LeftShift", "a b")
+Less = _elementwise("Less", "a b")
+LessEqual = _elementwise("LessEqual", "a b")
+Log = _elementwise("Log", "x")
+Log10 = _elementwise("Log10", "x")
+Log1p = _elementwise("Log1p", "x")
+Log2 = _elementwise("Log2", "x")
+LogAddExp = _elementwise("LogAddExp", "a b")
+LogAddExp2 = _elementwise("LogAddExp2", "a b")
+Maximum = _elementwise("Maximum", "a b")
+Minimum = _elementwise("Minimum", "a b")
+Mod = _elementwise("Mod", "a b")
+Multiply = _elementwise("Multiply", "a b")
+Negative = _elementwise("Negative", "x")
+NextAfter = _elementwise("NextAfter", "a b", "among")  # their dtype, since cpu gets bfloat16 as float32
+NotEqual = _elementwise("NotEqual", "a b")
+Power = _elementwise("Power", "a b")
+Real = _elementwise("Real", "x")
+RightShift = _elementwise("RightShift", "a b")
+Rint = _elementwise("Rint", "x")
+Sigmoid = _elementwise("Sigmoid", "x")
+Sign = _elementwise("Sign", "x")
+SignBit = _elementwise("SignBit", "x")
+Sin = _elementwise("Sin", "x")
+Sinc = _elementwise("Sinc", "x")
+Sinh = _elementwise("Sinh", "x")
+Sqrt = _elementwise("Sqrt", "x")
+Subtract = _elementwise("Subtract", "a b")
+Tan = _elementwise("Tan", "x")
+Tanh = _elementwise("Tanh", "x")
+Trunc = _elementwise("Trunc", "x")
+Where = _elementwise("Where", "condition a b")
 
 ELEMENTWISE = frozenset(name for name, signature in SIGNATURES.items() if signature in ((("x",), ()), (("a", "b"), ())))
 """The kernels above that have one operand or two, and no attrs."""
 
-# manipulation
-Bitcast = _kernel("Bitcast", "x", "dtype")  # the same bytes; the last axis takes up a change of size
-BroadcastTo = _kernel("BroadcastTo", "x", "shape")
-Concatenate = _kernel("Concatenate", "xs", "axis")
-Reshape = _kernel("Reshape", "x", "shape")
-StopGradient = _kernel("StopGradient", "x")
-Transpose = _kernel("Transpose", "x", "axes")
+_manipulation = _Family("manipulation")
+Bitcast = _manipulation("Bitcast", "x", "dtype")  # the same bytes; the last axis takes up a change of size
+BroadcastTo = _manipulation("BroadcastTo", "x", "shape")
+Concatenate = _manipulation("Concatenate", "xs", "axis")
+Reshape = _manipulation("Reshape", "x", "shape")
+StopGradient = _manipulation("StopGradient", "x")
+Transpose = _manipulation("Transpose", "x", "axes")
 
-# indexing: `index` holds an int or a range for each axis of x, and None for each new axis.
+_indexing = _Family("indexing")
+# `index` holds an int or a range for each axis of x, and None for each new axis.
 # `indices` is 1-D and may count from the end; one that is out of range reads zero and adds nothing.
-Assign = _kernel("Assign", "x update", "index")
-NonZero = _kernel("NonZero", "x", "size")  # the positions of the `size` true elements of a vector
-Scatter = _kernel("Scatter", "x updates indices", "shape axis")  # into x seen with `shape`; the last update wins
-ScatterAdd = _kernel("ScatterAdd", "updates indices", "axis size")
-ScatterMax = _kernel("ScatterMax", "x updates indices")  # all vectors
-ScatterMin = _kernel("ScatterMin", "x updates indices")
-Slice = _kernel("Slice", "x", "index")
-Take = _kernel("Take", "x indices", "axis")
+Assign = _indexing("Assign", "x update", "index")
+NonZero = _indexing("NonZero", "x", "size")  # the positions of the `size` true elements of a vector
+Scatter = _indexing("Scatter", "x updates indices", "shape axis")  # into x seen with `shape`; the last update wins
+ScatterAdd = _indexing("ScatterAdd", "updates indices", "axis size")
+ScatterMax = _indexing("ScatterMax", "x updates indices")  # all vectors
+ScatterMin = _indexing("ScatterMin", "x updates indices")
+Slice = _indexing("Slice", "x", "index")
+Take = _indexing("Take", "x indices", "axis")
 
-# reduction: the reduced axes are dropped
-ArgMax = _kernel("ArgMax", "x", "axis")
-ArgMin = _kernel("ArgMin", "x", "axis")
-Max = _kernel("Max", "x", "axes")
-Min = _kernel("Min", "x", "axes")
-Prod = _kernel("Prod", "x", "axes dtype")
-Sum = _kernel("Sum", "x", "axes dtype")
+_reduction = _Family("reduction")
+# The reduced axes are dropped.
+ArgMax = _reduction("ArgMax", "x", "axis")
+ArgMin = _reduction("ArgMin", "x", "axis")
+Max = _reduction("Max", "x", "axes")
+Min = _reduction("Min", "x", "axes")
+Prod = _reduction("Prod", "x", "axes dtype")
+Sum = _reduction("Sum", "x", "axes dtype")
 
-# scan
-CumProd = _kernel("CumProd", "x", "axis")
-CumSum = _kernel("CumSum", "x", "axis")
+_scan = _Family("scan")
+CumProd = _scan("CumProd", "x", "axis")
+CumSum = _scan("CumSum", "x", "axis")
 
-# sorting: stable, along the last axis, with NaN as the largest value
-ArgSort = _kernel("ArgSort", "x", "descending")
-Partition = _kernel("Partition", "x", "places")  # as if sorted at those places
-SearchSorted = _kernel("SearchSorted", "table values", "side")
-Sort = _kernel("Sort", "x", "descending")
+_sorting = _Family("sorting")
+# Sorts are stable and run along the last axis. NaN is the largest value.
+ArgSort = _sorting("ArgSort", "x", "descending")
+Partition = _sorting("Partition", "x", "places")  # as if sorted at those places
+SearchSorted = _sorting("SearchSorted", "table values", "side")
+Sort = _sorting("Sort", "x", "descending")
 
-# linalg: both operands have two axes or more, and the leading ones broadcast
-MatMul = _kernel("MatMul", "a b", "dtype")
+_linalg = _Family("linalg")
+# Both operands have two axes or more, and the leading ones broadcast.
+MatMul = _linalg("MatMul", "a b", "dtype")
 
-# factorization: of the matrices in the last two axes. Cholesky and Solve also give a 0-d flag of failure.
-Adjugate = _kernel("Adjugate", "x")
-Cholesky = _kernel("Cholesky", "x")
-Det = _kernel("Det", "x")
-Eig = _kernel("Eig", "x", "vectors")
-Eigh = _kernel("Eigh", "x", "vectors upper")
-PseudoInverse = _kernel("PseudoInverse", "x tolerance", "hermitian")
-QR = _kernel("QR", "x", "mode")
-SlogDet = _kernel("SlogDet", "x")
-Solve = _kernel("Solve", "a b")
-SVD = _kernel("SVD", "x", "vectors full_matrices hermitian")
+_factorization = _Family("factorization")
+# The matrices are in the last two axes. Cholesky and Solve also return a 0-d flag, which is set if they failed.
+Adjugate = _factorization("Adjugate", "x")
+Cholesky = _factorization("Cholesky", "x")
+Det = _factorization("Det", "x")
+Eig = _factorization("Eig", "x", "vectors")
+Eigh = _factorization("Eigh", "x", "vectors upper")
+PseudoInverse = _factorization("PseudoInverse", "x tolerance", "hermitian")
+QR = _factorization("QR", "x", "mode")
+SlogDet = _factorization("SlogDet", "x")
+Solve = _factorization("Solve", "a b")
+SVD = _factorization("SVD", "x", "vectors full_matrices hermitian")
 
-# fft
-FFT = _kernel("FFT", "x", "axis norm inverse")
-IRFFT = _kernel("IRFFT", "x", "axis norm length")
-RFFT = _kernel("RFFT", "x", "axis norm")
+_fft = _Family("fft")
+FFT = _fft("FFT", "x", "axis norm inverse")
+IRFFT = _fft("IRFFT", "x", "axis norm length")
+RFFT = _fft("RFFT", "x", "axis norm")
 
-# signal
-Correlate = _kernel("Correlate", "a b", "start size")  # a run of the full correlation, with every whole overlap
+_signal = _Family("signal")
+# Elements `start` to `start + size` of the full correlation. They include at least those of NumPy's "valid" mode.
+Correlate = _signal("Correlate", "a b", "start size")
 
-# attention: all inputs have one rank, and broadcast before the last two axes: q (L, D), k (S, D), v (S, E), a boolean
-# or added mask (L or 1, S or 1), and int32 lengths (L or 1, 1) that say how many keys a query sees
-Attention = _kernel("Attention", "q k v mask lengths", "scale")
+_attention = _Family("attention")
+# All inputs have the same rank, and their leading axes broadcast. The last two are: q (L, D), k (S, D), v (S, E),
+# a boolean or additive mask (L or 1, S or 1), and int32 lengths (L or 1, 1), which say how many keys each query sees.
+Attention = _attention("Attention", "q k v mask lengths", "scale")
 
-# convolution: x is (images, channels, ...) and weight (filters, channels / groups, ...). The elements of x lie `spread`
-# apart, with zeros between them and a pair of `padding` around each axis, which cuts where it is negative.
-Conv = _kernel("Conv", "x weight", "stride padding dilation spread groups")
+_convolution = _Family("convolution")
+# x is (images, channels, ...) and weight is (filters, channels / groups, ...). `spread` is the input's dilation: the
+# elements of x lie that far apart, with zeros between them. `padding` has a pair for each axis, and crops if negative.
+Conv = _convolution("Conv", "x weight", "stride padding dilation spread groups")
 
-# pooling: over as many last axes as `window` has, which are not empty. Padding is no part of a window, but an average
-# counts the `counted` pair of it as zeros. With `positions` the result is where the first maximum is in the flattened
-# axes, in int32, and their size for a window that holds nothing.
-AvgPool = _kernel("AvgPool", "x", "window stride padding dilation counted")
-MaxPool = _kernel("MaxPool", "x", "window stride padding dilation positions")
+_pooling = _Family("pooling")
+# Pools the last `len(window)` axes, none of which is empty. Padding is ignored, except that an average counts the part
+# of it given by `counted` as zeros. With `positions`, MaxPool returns the int32 index of each window's first maximum in
+# the flattened pooled axes. For a window that holds only padding, that index is one past the last.
+AvgPool = _pooling("AvgPool", "x", "window stride padding dilation counted")
+MaxPool = _pooling("MaxPool", "x", "window stride padding dilation positions")
 LARGEST_WINDOW = 4096
 """In elements. Beyond it the ops gather and reduce."""
 
-# normalization: ``(x - mean) / sqrt(variance + eps) * weight + bias`` along the last axis, in x's dtype. The mean is 0
+_normalization = _Family("normalization")
+# ``(x - mean) / sqrt(variance + eps) * weight + bias`` along the last axis, in x's dtype. The mean is 0
 # unless `centered`. The weight and the bias are float vectors no wider than x, or None.
-LayerNorm = _kernel("LayerNorm", "x weight bias", "eps centered")
+LayerNorm = _normalization("LayerNorm", "x weight bias", "eps centered")
 LONGEST_ROW = 16384
 """In elements. Beyond it the ops use reductions."""
 
-# weights: ``x @ weight.T`` in x's dtype. The weight has 16-bit floats, or all three make a QuantizedWeight.
-Linear = _kernel("Linear", "x weight scales offsets")
+_weights = _Family("weights")
+# ``x @ weight.T`` in x's dtype. The weight has 16-bit floats, or all three make a QuantizedWeight.
+Linear = _weights("Linear", "x weight scales offsets")
 
-# segments: `x` and `b` are matrices of 32 bits or more. `segments` and `rows` are int32 that never fall and are never
-# negative. From `size` on they mark entries to skip, whose columns lie past b's rows.
-SegmentReduce = _kernel("SegmentReduce", "x segments", "size combiner")  # Add, or of real numbers Maximum or Minimum
-SparseMatMul = _kernel("SparseMatMul", "values rows columns b", "size")  # the matrix with these entries, times b
+_segments = _Family("segments")
+# `x` and `b` are matrices with elements of 32 bits or more. `segments` and `rows` are sorted, non-negative int32.
+# Entries whose segment or row is `size` or more are padding, and are skipped. Their columns lie past b's last row.
+SegmentReduce = _segments("SegmentReduce", "x segments", "size combiner")  # Add; Maximum or Minimum if x is real
+SparseMatMul = _segments("SparseMatMul", "values rows columns b", "size")  # the matrix with these entries, times b
 
-# counting
-DenseBincount = _kernel("DenseBincount", "x weights", "size binary_output")
+_counting = _Family("counting")
+DenseBincount = _counting("DenseBincount", "x weights", "size binary_output")
 
-# random: `key` is two uint32 words
-NormalFromBits = _kernel("NormalFromBits", "bits")
-RandomBits = _kernel("RandomBits", "key", "shape")
+_random = _Family("random")
+# `key` is two uint32 words.
+NormalFromBits = _random("NormalFromBits", "bits")
+RandomBits = _random("RandomBits", "key", "shape")
 
-# activation
-LogSoftmax = _kernel("LogSoftmax", "x", "axes")
-Relu = _kernel("Relu", "x")
-Softmax = _kernel("Softmax", "x", "axes")
+_activation = _Family("activation")
+LogSoftmax = _activation("LogSoftmax", "x", "axes")
+Relu = _activation("Relu", "x")
+Softmax = _activation("Softmax", "x", "axes")
 
 VIEWS = frozenset({BroadcastTo, Reshape, Slice, Transpose})
 """Kernels that only relabel their input's elements."""

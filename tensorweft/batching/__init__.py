@@ -4,40 +4,26 @@ A rule that declines, and a kernel that has none, go through the decomposition. 
 to kernels whose results are integers.
 """
 
-from tensorweft.batching import (
+from tensorweft.batching import (  # noqa: F401 (importing a family registers it)
+    activation,
     assertions,
     attention,
     convolution,
     counting,
+    creation,
     elementwise,
     factorization,
+    fft,
     indexing,
     linalg,
     manipulation,
     normalization,
     pooling,
+    random,
     reduction,
+    scan,
     segments,
     signal,
     sorting,
     weights,
 )
-
-__all__ = [
-    "assertions",
-    "attention",
-    "convolution",
-    "counting",
-    "elementwise",
-    "factorization",
-    "indexing",
-    "linalg",
-    "manipulation",
-    "normalization",
-    "pooling",
-    "reduction",
-    "segments",
-    "signal",
-    "sorting",
-    "weights",
-]

@@ -4,8 +4,9 @@ from typing import Any, TypeAlias
 
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import Kernel
+from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import BroadcastTo
+from tensorweft.kernel_names import SIGNATURES, BroadcastTo
 from tensorweft.ops.manipulation.reshaping import reshaped
 
 Names: TypeAlias = frozenset[str]
@@ -42,5 +43,25 @@ def one_axis_later(name: str) -> Kernel:
         if "axes" in attrs:
             attrs["axes"] = tuple(axis + 1 for axis in attrs["axes"])
         return ENGINE.run_kernel(name, {"x": x}, attrs)
+
+    return rule
+
+
+def broadcasting(name: str) -> Kernel:
+    """The rule of an elementwise kernel."""
+    keys, attrs = SIGNATURES[name]
+
+    def rule(batched: Names, /, **given: Any) -> Tensor:
+        inputs = aligned(batched, **{key: given[key] for key in keys})
+        return ENGINE.run_kernel(name, inputs, {key: given[key] for key in attrs})
+
+    return rule
+
+
+def to_shape(name: str) -> Kernel:
+    """The rule of a kernel that broadcasts `x` to `shape`."""
+
+    def rule(batched: Names, /, x: Tensor, shape: Shape) -> Tensor:
+        return ENGINE.run_kernel(name, {"x": with_rank(x, len(shape))}, {"shape": (len(x), *shape)})
 
     return rule

@@ -1,23 +1,6 @@
-from typing import Any
-
 from tensorweft import kernel_names as names
-from tensorweft.batching._shared import Names, aligned
-from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.registry import Kernel, register_batching
-from tensorweft.engine.tensor import Tensor
+from tensorweft.batching._shared import broadcasting
+from tensorweft.engine.registry import register_batching
 
-_OTHERS = names.Cast, names.Clip, names.NextAfter, names.NormalFromBits, names.Relu, names.Where
-
-
-def _broadcasting(name: str) -> Kernel:
-    keys, attrs = names.SIGNATURES[name]
-
-    def rule(batched: Names, /, **given: Any) -> Tensor:
-        inputs = aligned(batched, **{key: given[key] for key in keys})
-        return ENGINE.run_kernel(name, inputs, {key: given[key] for key in attrs})
-
-    return rule
-
-
-for name in (*names.ELEMENTWISE, *_OTHERS):
-    register_batching(name)(_broadcasting(name))
+for name in (*names.ELEMENTWISE, names.Cast, names.Clip, names.NextAfter, names.Where):
+    register_batching(name)(broadcasting(name))

@@ -1,22 +1,13 @@
 from tensorweft import kernel_names as names
-from tensorweft.batching._shared import Names, one_axis_later, with_rank
+from tensorweft.batching._shared import Names, one_axis_later, to_shape
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.registry import Kernel, register_batching
+from tensorweft.engine.registry import register_batching
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 
-
-def _stretching(name: str) -> Kernel:
-    def rule(batched: Names, /, x: Tensor, shape: Shape) -> Tensor:
-        return ENGINE.run_kernel(name, {"x": with_rank(x, len(shape))}, {"shape": (len(x), *shape)})
-
-    return rule
-
-
-for name in (names.Bitcast, names.StopGradient, names.Transfer):
+register_batching(names.BroadcastTo)(to_shape(names.BroadcastTo))
+for name in (names.Bitcast, names.StopGradient):
     register_batching(name)(one_axis_later(name))
-for name in (names.BroadcastTo, names.Fill):
-    register_batching(name)(_stretching(name))
 
 
 @register_batching(names.Reshape)

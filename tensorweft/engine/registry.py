@@ -135,7 +135,7 @@ class _KernelTables(dict[str, Table]):
 
 KERNELS = _KernelTables()
 """By backend."""
-DECOMPOSITIONS = Table("decomposition", "ops.specialized", "decompositions")
+DECOMPOSITIONS = Table("decomposition", "decompositions")
 GRADIENTS = Table("gradient rule", "gradients")
 BATCHING = Table("batching rule", "batching")
 

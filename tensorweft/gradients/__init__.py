@@ -3,12 +3,12 @@
 A thunk keeps alive whatever it mentions. So a rule takes the shapes it needs out of its inputs beforehand.
 """
 
-from tensorweft.gradients import (
+from tensorweft.gradients import (  # noqa: F401 (importing a family registers it)
     activation,
+    assertions,
     attention,
     convolution,
     creation,
-    discrete,
     elementwise,
     factorization,
     fft,
@@ -17,6 +17,7 @@ from tensorweft.gradients import (
     manipulation,
     normalization,
     pooling,
+    random,
     reduction,
     scan,
     segments,
@@ -24,25 +25,3 @@ from tensorweft.gradients import (
     sorting,
     weights,
 )
-
-__all__ = [
-    "activation",
-    "attention",
-    "convolution",
-    "creation",
-    "discrete",
-    "elementwise",
-    "factorization",
-    "fft",
-    "indexing",
-    "linalg",
-    "manipulation",
-    "normalization",
-    "pooling",
-    "reduction",
-    "scan",
-    "segments",
-    "signal",
-    "sorting",
-    "weights",
-]

@@ -7,6 +7,7 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Kernel, Thunks, register_gradient
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import no_gradient
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import (
@@ -198,5 +199,6 @@ def _of_result(rule: Callable[[Tensor, Tensor], Tensor]) -> Kernel:
 
 RULES |= {name: _of_input(rule) for name, rule in OF_INPUT.items()}
 RULES |= {name: _of_result(rule) for name, rule in OF_RESULT.items()}
+RULES |= dict.fromkeys((*names.PREDICATES, names.BitwiseInvert, names.BitwiseOr, names.Gcd), no_gradient)
 for name, rule in RULES.items():
     register_gradient(name)(rule)

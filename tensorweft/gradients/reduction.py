@@ -5,12 +5,16 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import Max, Min, Prod, Sum
+from tensorweft.gradients._shared import no_gradient
+from tensorweft.kernel_names import ArgMax, ArgMin, Max, Min, Prod, Sum
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import isnan, where
 from tensorweft.ops.manipulation.joining import concatenate, stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
+
+register_gradient(ArgMax)(no_gradient)
+register_gradient(ArgMin)(no_gradient)
 
 
 @register_gradient(Sum)

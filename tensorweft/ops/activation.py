@@ -19,6 +19,28 @@ from tensorweft.ops.manipulation.reshaping import part, reshaped
 _GELU_SLOPE = math.sqrt(8 / math.pi)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "silu",
+    "softmax",
+    "softplus",
+    "softsign",
+]
+
 
 @op
 def relu(x: TensorLike, /) -> Tensor:

@@ -70,7 +70,8 @@ def _mapped(function: Callable[[Any], Any], thing: Any) -> Any:
 
 
 def _override(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not function.__module__.startswith("tensorweft.ops."):  # it takes trees, or is written in ops
+    # Only the array functions in ops/ need rules. Any other op, such as a plugin's, takes pytrees or calls those.
+    if not function.__module__.startswith("tensorweft.ops."):
         return function.__wrapped__(*args, **kwargs)
     signature = _signature(function)
     operands, options = [], {}

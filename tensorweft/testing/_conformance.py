@@ -20,7 +20,7 @@ from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.testing._case import Case
-from tensorweft.testing._cases import ROWS, assertions, elementwise
+from tensorweft.testing._cases import ROWS, assertions, is_elementwise
 from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits
 from tensorweft.testing._data import Array, dtype_of, widened
 from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
@@ -167,6 +167,6 @@ def _difference(name: str, case: Case, arrays: list[Array], expected: Reference)
         agree = agreeing(found, right, dtype, case.tolerance, expected.arguments)
         if not np.all(agree):
             bound = f"beyond {case.tolerance.ulps:.3g} ULP, " if case.tolerance.ulps and dtype.kind in "fc" else ""
-            operands = case.inputs if name in elementwise.ROWS else None
+            operands = case.inputs if is_elementwise(name) else None
             return label + bound + describe_differences(agree, found, right, operands)
     return None

@@ -20,7 +20,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.registry import KERNELS
 from tensorweft.testing import _storage
 from tensorweft.testing._case import Case
-from tensorweft.testing._cases import ROWS, all_cases, has_own_walk, usual_dtype, value_cases
+from tensorweft.testing._cases import ROWS, all_cases, needs_many_shapes, usual_dtype, value_cases
 from tensorweft.testing._conformance import backend_under_test, run_cases
 
 _PER_LINE = 8  # kernels. A page shows output line by line.
@@ -102,7 +102,7 @@ def _selection(backend: Backend) -> dict[str, Iterator[Case]]:
     selection: dict[str, Iterator[Case]] = {}
     for name, row in ROWS.items():
         usual = usual_dtype(name)
-        cases = (all_cases if has_own_walk(name) else value_cases)(name, usual)
+        cases = (all_cases if needs_many_shapes(name) else value_cases)(name, usual)
         selection[name] = (case for case in cases if case.layout != "transposed")  # the other kind of view will do
         if others := [dtype for dtype in row.dtypes if dtype in backend.dtypes and dtype is not usual]:
             other = min(others, key=turns.__getitem__)

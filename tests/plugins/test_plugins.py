@@ -58,13 +58,13 @@ REGISTRARS = [
     (lambda: register_kernel("Exp", "webgpu"), "kernels.webgpu"),
     (lambda: register_shape("Exp"), "kernels.meta"),
     (lambda: register_gradient("Exp"), "gradients"),
-    (lambda: register_decomposition("Partition"), "ops.statistics.quantiles"),
+    (lambda: register_decomposition("Partition"), "ops.sorting.basic"),
 ]
 
 
 @pytest.mark.parametrize(("registrar", "home"), REGISTRARS)
 def test_a_built_in_is_not_replaced_by_accident(registrar, home):
-    with pytest.raises(ValueError, match=rf"module test_plugins .* tensorweft \(module tensorweft\.{home}"):
+    with pytest.raises(ValueError, match=rf"module {__name__} .* tensorweft \(module tensorweft\.{home}"):
         registrar()(lambda x: x)
 
 
@@ -136,7 +136,7 @@ def test_a_decomposition_that_returns_its_input_gives_a_new_cell(backend):
         (lambda: register_backend("cpu", Backend), ValueError, "register_backend: .* belongs to tensorweft"),
         (lambda: register_backend("mine", None), TypeError, "register_backend: create must be a function"),
         (lambda: ENGINE.run_kernel("Exp", {"x": np.ones(2)}, {}), TypeError, "an input of Exp must be a tensor"),
-        (lambda: plugin.require_api_version(2), ImportError, "require_api_version: test_plugins needs plugin API 2"),
+        (lambda: plugin.require_api_version(2), ImportError, f"require_api_version: {__name__} needs plugin API 2"),
         (lambda: plugin.require_api_version("1"), ValueError, "require_api_version: .* a whole number"),
     ],
 )
@@ -207,7 +207,7 @@ def test_a_size_that_depends_on_the_data_is_no_fault(cpu):
 
 def test_an_override_is_held_to_the_built_in_rule(gpu):
     register_kernel("Exp", "webgpu", override=True)(wgsl_kernel("x > 0.0", dtype="bool"))
-    with pytest.raises(RuntimeError, match=r"^exp: the webgpu kernel 'Exp' of module test_plugins .* of bool"):
+    with pytest.raises(RuntimeError, match=rf"^exp: the webgpu kernel 'Exp' of module {__name__} .* of bool"):
         tw.exp([1.0])
     register_kernel("Exp", "webgpu", override=True)(lambda x: np.ones(1))
     with pytest.raises(RuntimeError, match="a ndarray of float64, which is not an array of webgpu"):
@@ -218,7 +218,7 @@ def test_an_override_is_held_to_the_built_in_rule(gpu):
 def test_a_wrong_shape_rule_is_named(cpu, rule):
     register_kernel("Cube", "cpu")(lambda x: x**3)
     register_shape("Cube")(rule)
-    with pytest.raises(RuntimeError, match=r"^cube: the shape rule 'Cube' of module test_plugins returned"):
+    with pytest.raises(RuntimeError, match=rf"^cube: the shape rule 'Cube' of module {__name__} returned"):
         cube(tw.ones((2, 3)))
 
 
@@ -235,13 +235,13 @@ def test_a_wrong_shape_rule_is_named(cpu, rule):
 def test_a_wrong_gradient_rule_is_named(cpu, rule, pattern):
     register_kernel("Cube", "cpu")(lambda x: x**3)
     register_gradient("Cube")(rule)
-    with pytest.raises(RuntimeError, match=f"the gradient rule 'Cube' of module test_plugins returned {pattern}"):
+    with pytest.raises(RuntimeError, match=rf"the gradient rule 'Cube' of module {__name__} returned {pattern}"):
         tw.grad(lambda x: cube(x).sum())(tw.ones(3))
 
 
 def test_a_kernels_own_error_says_where_it_happened(cpu):
     register_kernel("Cube", "cpu")(lambda y: y)
-    with pytest.raises(TypeError, match="in the cpu kernel 'Cube' of module test_plugins"):
+    with pytest.raises(TypeError, match=rf"in the cpu kernel 'Cube' of module {__name__}"):
         cube(1.0)
 
 
@@ -408,7 +408,7 @@ def test_a_backend_that_fails_to_start_leaves_no_kernels(cpu):
     for _ in range(2):
         with pytest.raises(ImportError, match="no driver"):
             tw.set_backend("boxes")
-    with pytest.raises(TypeError, match="'misnamed' of module test_plugins must be a Backend of that name"):
+    with pytest.raises(TypeError, match=rf"'misnamed' of module {__name__} must be a Backend of that name"):
         tw.set_backend("misnamed")
     assert (tw.get_backend(), len(registry.KERNELS["boxes"])) == ("cpu", 0)
 

@@ -362,7 +362,7 @@ def test_a_plugins_gradient_holds_without_a_batching_rule(decomposed):
 def test_a_plugins_rule_is_checked(blend, rule, pattern):
     register_shape("Blend")(lambda xs, shift, by: (xs[0], ((), xs[0].dtype)))
     register_batching("Blend")(lambda batched, /, xs, shift, by: rule(xs))
-    with pytest.raises(RuntimeError, match=f"the batching rule 'Blend' of module test_vmap returned {pattern}"):
+    with pytest.raises(RuntimeError, match=f"the batching rule 'Blend' of module {__name__} returned {pattern}"):
         check_blend(blend)
 
 

@@ -240,7 +240,7 @@ def test_workgroup_memory_atomics_and_several_outputs(gpu):
 
 def test_the_declared_shape_is_held_to_the_shape_rule(gpu):
     register_shape("Mine")(lambda a, b, scale: (a.shape, a.dtype))
-    with pytest.raises(RuntimeError, match=r"webgpu kernel 'Mine' of module test_wgsl_kernel returned shape \(2, 2\)"):
+    with pytest.raises(RuntimeError, match=rf"webgpu kernel 'Mine' of module {__name__} returned shape \(2, 2\)"):
         as_op(outer_sum())(a=tw.ones(2), b=tw.ones(2), scale=1)
 
 

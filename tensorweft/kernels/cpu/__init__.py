@@ -4,7 +4,7 @@ Kernels that compute never see bfloat16: the engine hands them float32, and roun
 """
 
 from tensorweft.engine.backends.devices import register_backend
-from tensorweft.kernels.cpu import (
+from tensorweft.kernels.cpu import (  # noqa: F401 (importing a family registers it)
     activation,
     assertions,
     convolution,
@@ -25,26 +25,5 @@ from tensorweft.kernels.cpu import (
     sorting,
 )
 from tensorweft.kernels.cpu.replay import CpuBackend
-
-__all__ = [
-    "activation",
-    "assertions",
-    "convolution",
-    "counting",
-    "creation",
-    "elementwise",
-    "factorization",
-    "fft",
-    "indexing",
-    "linalg",
-    "manipulation",
-    "pooling",
-    "random",
-    "reduction",
-    "scan",
-    "segments",
-    "signal",
-    "sorting",
-]
 
 register_backend("cpu", lambda: CpuBackend("cpu", "NumPy"))

@@ -14,39 +14,26 @@ from tensorweft.engine.backends.protocol import Backend, Spec
 from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
-from tensorweft.kernels.meta import (
+from tensorweft.kernels.meta import (  # noqa: F401 (importing a family registers it)
     assertions,
     attention,
     convolution,
+    creation,
     elementwise,
     factorization,
     fft,
+    indexing,
     linalg,
     manipulation,
     normalization,
     pooling,
+    random,
     reduction,
+    scan,
     segments,
     signal,
     sorting,
 )
-
-__all__ = [
-    "assertions",
-    "attention",
-    "convolution",
-    "elementwise",
-    "factorization",
-    "fft",
-    "linalg",
-    "manipulation",
-    "normalization",
-    "pooling",
-    "reduction",
-    "segments",
-    "signal",
-    "sorting",
-]
 
 
 class MetaBackend(Backend):

@@ -9,5 +9,3 @@ for name in (names.Max, names.Min):
     register_shape(name)(lambda x, axes: (without_axes(x.shape, axes), x.dtype))
 for name in (names.Prod, names.Sum):
     register_shape(name)(lambda x, axes, dtype: (without_axes(x.shape, axes), dtype))
-for name in (names.CumProd, names.CumSum):
-    register_shape(name)(lambda x, axis: x)

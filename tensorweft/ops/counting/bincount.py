@@ -1,9 +1,13 @@
 """Counting values."""
 
+from typing import Any, Literal, overload
+
 from tensorweft.engine import dtypes
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
+from tensorweft.engine.late import tw
 from tensorweft.engine.op import op
+from tensorweft.engine.promotion import promote
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import DenseBincount, ScatterAdd
@@ -13,7 +17,7 @@ from tensorweft.ops.creation.basic import arange, ones
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
-__all__ = ["dense_bincount"]
+__all__ = ["bincount", "dense_bincount"]
 
 WEIGHTS_REMEDY = 'Give the weights dtype="int64".'
 
@@ -25,6 +29,12 @@ def check_weights(x: Tensor, weights: Tensor) -> None:
         raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
 
 
+def as_weights(weights: Tensor, x: Tensor) -> Tensor:
+    """`weights` in the dtype of ``x * weights``. Either may be sparse or ragged."""
+    check_weights(x, weights)
+    return weights.astype(promote([x.dtype, weights.dtype]), copy=False)
+
+
 def as_bins(x: Tensor) -> Tensor:
     x = cast(x, dtypes.int32) if x.size == 0 or x.dtype.kind == "b" else x  # an empty list is float
     check.integer(x=x)
@@ -32,13 +42,43 @@ def as_bins(x: Tensor) -> Tensor:
 
 
 def bins_needed(x: Tensor) -> int:
-    """It is read from the device."""
+    """One more than the largest element, which is read from the device."""
     if not x.size:
         return 0
     least = x.min()
     if (extreme := int(where(least < 0, least, x.max()))) < 0:
         raise invalid(ValueError, f"x must not be negative, but holds {extreme}. Subtract its minimum first.")
     return extreme + 1
+
+
+@overload
+def bincount(
+    x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0, sparse: Literal[False] = False
+) -> Tensor: ...
+@overload
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any: ...
+@op
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any:
+    """How often each of 0 to ``max(x)`` occurs in the vector `x`, or in each row of a matrix.
+
+    Counts are int32. With `weights` each occurrence counts for its weight, in the dtype of ``x * weights``.
+    The size of the result is read from the device; `dense_bincount` takes it as an argument instead.
+    With `sparse`, or for a `SparseTensor`, the result is a `SparseTensor`.
+
+    >>> tw.bincount([0, 2, 2], minlength=4).tolist()
+    [1, 0, 2, 0]
+    """
+    if sparse:
+        return tw.sparse._coo.counting.sparse_bincount(bincount, x, weights, minlength, sparse)
+    backend = backend_of([x, weights])
+    x = convert_to_tensor(x, "x", backend=backend)
+    check.rank(x=x, at_least=1, at_most=2)
+    x, least = as_bins(x), check.length(minlength, "minlength")
+    if weights is not None:
+        weights = as_weights(convert_to_tensor(weights, "weights", backend=backend), x)
+    size = max(least, bins_needed(x))
+    check.shape((*x.shape[:-1], size))
+    return dense_bincount(x, weights, size)
 
 
 @op

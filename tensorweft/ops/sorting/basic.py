@@ -5,8 +5,9 @@ from typing import Any
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
+from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.kernel_names import ArgSort, Sort
+from tensorweft.kernel_names import ArgSort, Partition, Sort
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import picked
 from tensorweft.ops._shared.convert import convert_to_tensor
@@ -27,6 +28,16 @@ def _sorted(name: str, x: Tensor, axis: int, descending: bool = False) -> Tensor
     if axis in (-1, x.ndim - 1):
         return ENGINE.run_kernel(name, {"x": x}, {"descending": bool(descending)})
     return moveaxis(ENGINE.run_kernel(name, {"x": moveaxis(x, axis, -1)}, {"descending": bool(descending)}), -1, axis)
+
+
+def partly_sorted(rows: Tensor, places: tuple[int, ...]) -> Tensor:
+    """Rows that have, at each of `places`, the element that sorting would put there."""
+    return ENGINE.run_kernel(Partition, {"x": rows}, {"places": places})
+
+
+@register_decomposition(Partition)
+def _partition(x: Tensor, places: tuple[int, ...]) -> Tensor:
+    return sort(x)
 
 
 def _check_kind(kind: Any, stable: bool | None) -> None:

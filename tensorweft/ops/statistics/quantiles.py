@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, working_dtype
-from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Axes, Tensor, TensorLike
-from tensorweft.kernel_names import Partition
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import detached, merged_last
@@ -25,7 +22,7 @@ from tensorweft.ops.elementwise import isnan, minimum, where
 from tensorweft.ops.indexing.gathering import unchecked_take
 from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction.basic import mean
-from tensorweft.ops.sorting.basic import sort
+from tensorweft.ops.sorting.basic import partly_sorted, sort
 
 __all__ = ["median", "percentile", "quantile"]
 
@@ -67,12 +64,7 @@ def _selected(rows: Tensor, places: Sequence[int] | None) -> Tensor:
     """Rows that are as if sorted at `places` and at their end; with None, everywhere."""
     if places is None or len(places) > _FEW_PLACES or rows.size == 0:
         return sort(rows)
-    return ENGINE.run_kernel(Partition, {"x": rows}, {"places": (*places, rows.shape[-1] - 1)})
-
-
-@register_decomposition(Partition)
-def _partition(x: Tensor, places: tuple[int, ...]) -> Tensor:
-    return sort(x)
+    return partly_sorted(rows, (*places, rows.shape[-1] - 1))
 
 
 def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:

@@ -1,16 +1,14 @@
-"""`bincount`, which lies here because it can make a sparse tensor of a dense one."""
+"""`bincount` with a sparse or ragged operand, or with a sparse result."""
 
-from typing import Any, Literal, overload
+from typing import Any
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.op import op
-from tensorweft.engine.promotion import promote
-from tensorweft.engine.tensor import Tensor, TensorLike
+from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops._shared.overflow import checked_sum
-from tensorweft.ops.counting.bincount import WEIGHTS_REMEDY, as_bins, bins_needed, check_weights, dense_bincount
+from tensorweft.ops.counting.bincount import WEIGHTS_REMEDY, as_bins, as_weights, bincount, bins_needed
 from tensorweft.ops.creation.basic import arange, ones_like, zeros_like
 from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.indexing.nonzero import flatnonzero
@@ -18,44 +16,27 @@ from tensorweft.ops.manipulation.joining import concatenate, stack
 from tensorweft.ops.manipulation.reshaping import ravel
 from tensorweft.ops.segments.sorted_segments import added_at
 from tensorweft.sparse._checks import arranged
-from tensorweft.sparse._coo.tensor import SparseTensor
-from tensorweft.sparse._dispatch import is_compact
+from tensorweft.sparse._coo.tensor import ENTRIES, SparseTensor
+from tensorweft.sparse._dispatch import is_compact, rule
 from tensorweft.sparse._ragged.elementwise import values_along
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.pytree.tree import map_elements
 
 
-@overload
-def bincount(
-    x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0, sparse: Literal[False] = False
-) -> Tensor: ...
-@overload
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any: ...
-@op
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any:
-    """How often each of 0 to ``max(x)`` occurs in the vector `x`, or in each row of a matrix.
-
-    Counts are int32. With `weights` each occurrence counts for its weight, in the dtype of ``x * weights``.
-    The size of the result is read from the device; `dense_bincount` takes it as an argument instead.
-    With `sparse`, or for a `SparseTensor`, the result is a `SparseTensor`.
-
-    >>> tw.bincount([0, 2, 2], minlength=4).tolist()
-    [1, 0, 2, 0]
-    """
+@rule((*ENTRIES, RaggedTensor), bincount)
+def sparse_bincount(function: Any, x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any:
     x, weights = (each.trim()._plainer() if is_compact(each) else each for each in (x, weights))
+    if not (sparse or is_compact(x) or is_compact(weights)):
+        return function(x, weights, minlength)
     backend = backend_of(each.values if is_compact(each) else each for each in (x, weights))
     x = x if is_compact(x) else convert_to_tensor(x, "x", backend=backend)
     check.rank(x=x, at_least=1, at_most=2)
     x, least = map_elements(as_bins, x), check.length(minlength, "minlength")
     if weights is not None:
         weights = weights if is_compact(weights) else convert_to_tensor(weights, "weights", backend=backend)
-        check_weights(x, weights)
-        weights = weights.astype(promote([x.dtype, weights.dtype]), copy=False)
+        weights = as_weights(weights, x)
     is_sparse = isinstance(x, SparseTensor)
     size = max(least, bins_needed(x.values if is_compact(x) else x), int(is_sparse and x.size > 0))
-    if not (sparse or is_compact(x) or is_compact(weights)):
-        check.shape((*x.shape[:-1], size))
-        return dense_bincount(x, weights, size)
     rows, bins, amounts = _occurrences(x, weights)
     indices = stack([rows, cast(bins, position_dtype(size))][2 - x.ndim :], 1)
     way = arranged("bincount", indices, shape := (*x.shape[:-1], size), False)

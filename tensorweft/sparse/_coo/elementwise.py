@@ -33,10 +33,9 @@ from tensorweft.transforms.pytree.nodes import CAPACITY
 
 _NOT_ELEMENTWISE = {"add_n", "select", "glu", "log_softmax", "prelu", "softmax"}
 FUNCTIONS = [
-    function
+    getattr(family, name)
     for family in (activation, elementwise)
-    for name, function in vars(family).items()
-    if hasattr(function, "__wrapped__") and function.__module__.startswith(family.__name__)
+    for name in family.__all__
     if name not in _NOT_ELEMENTWISE
 ]
 _ALL = (*ENTRIES, RaggedTensor)

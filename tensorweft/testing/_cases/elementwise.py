@@ -1,5 +1,6 @@
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,6 @@ _TABLE: list[tuple[str, tuple[DType, ...], Tolerance]] = [
     ("Fmod", of_kinds("iuf"), EXACT),
     ("Mod", of_kinds("iuf"), ROUNDED),
     ("FloorDivide", of_kinds("iuf"), Tolerance(4)),
-    ("Relu", of_kinds("biuf"), EITHER_ZERO),
     ("BitwiseAnd BitwiseInvert BitwiseOr BitwiseXor", of_kinds("biu"), EXACT),
     ("Gcd LeftShift RightShift", of_kinds("iu"), EXACT),
     ("IsFinite IsInf Rint", of_kinds("fc"), EXACT),
@@ -49,7 +49,6 @@ _TABLE: list[tuple[str, tuple[DType, ...], Tolerance]] = [
     ("Complex Ldexp", of_kinds("f", halves=False), EXACT),
     ("Conjugate Imag Real", of_kinds("c"), EXACT),
 ]
-_TOLERANCES = {name: tolerance for kernels, _, tolerance in _TABLE for name in kernels.split()}
 _COMPLEX_TOLERANCES = {
     **dict.fromkeys((names.Abs, names.Multiply, names.Sign), FEW_ULPS),
     names.Power: Tolerance(8, _with_exponent),
@@ -57,7 +56,7 @@ _COMPLEX_TOLERANCES = {
 _TAKE_ANY_COMPLEX = {"Conjugate", "Equal", "Imag", "IsFinite", "IsInf", "Negative", "NotEqual", "Real", "Where"}
 
 
-def _case(label: str, name: str, data: Data, *operands: Any) -> Case:
+def _case(label: str, name: str, data: Data, tolerance: Tolerance, *operands: Any) -> Case:
     """The kernel gets as many of the three operands as it takes."""
     inputs = dict(zip(names.SIGNATURES[name][0], operands, strict=False))
     attrs: dict[str, Any] = {}
@@ -69,22 +68,23 @@ def _case(label: str, name: str, data: Data, *operands: Any) -> Case:
         attrs["among"] = data.dtype
     elif name == names.Cast:
         return Case(label, inputs, {"dtype": dtypes.int32 if data.kind == "b" else dtypes.bool_})
-    tolerance = _COMPLEX_TOLERANCES.get(name, _TOLERANCES[name]) if data.kind == "c" else _TOLERANCES[name]
-    return Case(label, inputs, attrs, tolerance)
+    return Case(label, inputs, attrs, _COMPLEX_TOLERANCES.get(name, tolerance) if data.kind == "c" else tolerance)
 
 
-def _values(name: str, data: Data) -> Iterator[Case]:
+def _values(tolerance: Tolerance, name: str, data: Data) -> Iterator[Case]:
     count = len(names.SIGNATURES[name][0])
     edges = data.edges(finite=data.kind == "c" and name not in _TAKE_ANY_COMPLEX)
     if count == 3 and len(edges) > 16:
         edges = np.concatenate([edges[:8], edges[-8:]])
-    yield _case("edge values", name, data, *(each.ravel() for each in np.meshgrid(*[edges] * count, indexing="ij")))
-    yield _case("random values", name, data, *(data.spread(1031) for _ in range(count)))
+    yield _case(
+        "edge values", name, data, tolerance, *(each.ravel() for each in np.meshgrid(*[edges] * count, indexing="ij"))
+    )
+    yield _case("random values", name, data, tolerance, *(data.spread(1031) for _ in range(count)))
 
 
-def _shapes(name: str, data: Data) -> Iterator[Case]:
+def _shapes(tolerance: Tolerance, name: str, data: Data) -> Iterator[Case]:
     def case(label: str, *shapes: tuple[int, ...]) -> Case:
-        return _case(label, name, data, *(data.random(*shape) for shape in shapes))
+        return _case(label, name, data, tolerance, *(data.random(*shape) for shape in shapes))
 
     cube = case("3 axes", *[(3, 5, 7)] * 3)
     yield from cube.as_views()
@@ -92,12 +92,12 @@ def _shapes(name: str, data: Data) -> Iterator[Case]:
     yield case("empty", (0, 3), (3,), (0, 1))
     yield case("long", *[(70_001,)] * 3)
     stretched = np.broadcast_to(data.random(3, 1, 7), (3, 5, 7))
-    yield _case("a broadcast view", name, data, stretched, data.random(3, 5, 7), stretched)
+    yield _case("a broadcast view", name, data, tolerance, stretched, data.random(3, 5, 7), stretched)
     if len(cube.inputs) > 1:
         x, two, three = data.random(37), data.of(2)[()], data.of(3)[()]
         yield case("broadcasting", (3, 1, 7), (5, 1), (7,))
-        yield _case("a Python number last", name, data, x, two, three)
-        yield _case("a Python number first", name, data, three, x, x)
+        yield _case("a Python number last", name, data, tolerance, x, two, three)
+        yield _case("a Python number first", name, data, tolerance, three, x, x)
     if len(cube.inputs) == 2 and name in names.ELEMENTWISE - names.RETYPING:
         yield cube.in_place()
 
@@ -116,6 +116,9 @@ def _casts(name: str, data: Data) -> Iterator[Case]:
         yield Case(f"to {target}", {"x": x}, {"dtype": target}, ROUNDED if twice else EXACT)
 
 
-ROWS = {name: Row(types, _values, _shapes) for kernels, types, _ in _TABLE for name in kernels.split()}
-ROWS[names.Cast] = Row(ANY, _casts, _shapes)
-ROWS[names.Relu] = ROWS[names.Relu]._replace(reference=lambda x: np.maximum(x, np.zeros_like(x)))
+def elementwise_row(types: tuple[DType, ...], tolerance: Tolerance, reference: Callable[..., Any] | None = None) -> Row:
+    return Row(types, partial(_values, tolerance), partial(_shapes, tolerance), reference)
+
+
+ROWS = {name: elementwise_row(types, tolerance) for kernels, types, tolerance in _TABLE for name in kernels.split()}
+ROWS[names.Cast] = Row(ANY, _casts, partial(_shapes, EXACT))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.testing._case import EITHER_ZERO, Case, Row, of_kinds
-from tensorweft.testing._cases.reductions import tolerance_of_sums
+from tensorweft.testing._cases._shared import tolerance_of_sums
 from tensorweft.testing._data import Array, Data
 
 _DEPTH = 23

@@ -10,8 +10,9 @@ import tensorweft as tw
 from tensorweft import kernel_names as names
 from tensorweft.engine.registry import BATCHING
 from tensorweft.engine.tracing.interpreter import map_tensors
+from tensorweft.kernel_names import FAMILIES
 from tensorweft.plugin import ENGINE
-from tensorweft.testing._cases import ROWS, all_cases, linalg, usual_dtype, value_cases
+from tensorweft.testing._cases import ROWS, all_cases, usual_dtype, value_cases
 from tensorweft.testing._conformance import _difference, reference
 from tensorweft.testing._kernel_check import batches_of
 from tensorweft.testing._operands import as_tuple, named_operands, read, upload
@@ -122,7 +123,7 @@ def test_gradients_agree_with_a_loop_in_either_order(cpu, name):
         """In place of edge values, whose gradients overflow."""
         return rng.uniform(least, least + 0.8, x.shape).astype(x.dtype) if x.dtype.kind in "fc" else x
 
-    if name not in linalg.ROWS:
+    if FAMILIES[name] not in ("factorization", "fft", "linalg", "signal"):
         case = replace(case, inputs=map_tensors(tame, case.inputs))
     run, shared = kernel(name, case), placed(case.inputs)
 

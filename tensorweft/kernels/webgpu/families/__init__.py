@@ -1,5 +1,6 @@
 """The kernels, with a module or a folder for each family. Importing this package registers them all."""
 
+import tensorweft.kernels.webgpu.families.activation.relu
 import tensorweft.kernels.webgpu.families.activation.softmax
 import tensorweft.kernels.webgpu.families.assertions.kernels
 import tensorweft.kernels.webgpu.families.attention.forward

@@ -12,7 +12,7 @@ PROGRAMS = {name: Map(names.SIGNATURES[name][0], table, name != names.Cast) for 
 _NEXT_AFTER = {dtype: Map(("a", "b"), {"f32": expression}) for dtype, expression in NEXT_AFTER.items()}
 
 
-def _unary(name: str, program: Map) -> Kernel:
+def unary_kernel(name: str, program: Map) -> Kernel:
     return lambda x: apply(program, x.shape, elementwise_result(name, x.dtype), x)
 
 
@@ -39,8 +39,8 @@ def _binary(name: str, program: Map) -> Kernel:
 
 
 for name, program in PROGRAMS.items():
-    if names.SIGNATURES[name] == (("x",), ()):
-        register_kernel(name, "webgpu")(_unary(name, program))
+    if name in names.ELEMENTWISE and program.inputs == ("x",):
+        register_kernel(name, "webgpu")(unary_kernel(name, program))
     elif program.inputs == ("a", "b"):
         register_kernel(name, "webgpu", in_place=name not in names.RETYPING)(_binary(name, program))
 

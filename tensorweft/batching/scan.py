@@ -1,0 +1,6 @@
+from tensorweft import kernel_names as names
+from tensorweft.batching._shared import one_axis_later
+from tensorweft.engine.registry import register_batching
+
+for name in (names.CumProd, names.CumSum):
+    register_batching(name)(one_axis_later(name))

@@ -209,6 +209,14 @@ def test_every_built_in_value_and_no_inputs(backend):
     check(run(), np.stack([2 * x + inner_x, y, 3 * z + inner_z, inner_z], -1))
 
 
+def test_a_shader_with_no_inputs_under_jit(gpu):
+    size = 2**22  # too large to be folded into a constant
+    source = "@compute @workgroup_size(1) fn main() { out[5] = 3; }"
+    run = as_op(wgsl_kernel(source, outputs={"out": ("i32", lambda: ((size,), "int32"))}, grid=lambda: 1))
+    register_shape("Mine", override=True)(lambda: ((size,), tw.int32))
+    assert tw.jit(lambda x: run()[5] + x)(tw.array(1)).item() == 4
+
+
 def test_more_workgroups_than_one_dispatch_holds(gpu):
     source = "@compute @workgroup_size(1) fn main(@builtin(workgroup_id) id: vec3u) { out[id.x] = x[id.x] + 1; }"
     kernel = wgsl_kernel(

@@ -154,11 +154,11 @@ def test_the_gpu_is_idle_at_exit_even_after_a_later_handler_computes(gpu):
             print(is_idle())
 
         from tensorweft.kernels.webgpu.device.native.driver import ffi, lib
-        from tensorweft.kernels.webgpu.runtime.context import _DEVICES
+        from tensorweft.kernels.webgpu.runtime.context import _CONTEXTS
         import tensorweft as tw
 
         x = tw.ones((1000, 1000))
-        (device,) = _DEVICES
+        (device,) = _CONTEXTS
 
         def is_idle():
             answer = lib.wgpuDevicePoll(device.driver._device._internal, False, ffi.NULL)

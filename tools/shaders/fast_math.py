@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Bytes, Dispatch, Limits, Window
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, BindingRange, Bytes, Dispatch, Limits
 from tensorweft.kernels.webgpu.device.native import driver
 from tensorweft.kernels.webgpu.tuning import defaults
 from tools.shaders import BUILD, HERE
@@ -86,9 +86,9 @@ class FastMathDriver:
     def write_buffer(self, buffer: _Buffer, data: Bytes) -> None:
         buffer.data[: len(data)] = data
 
-    def read_buffer(self, buffer: _Buffer, offset: int, size: int, *more: Window) -> _Readback:
-        windows = [(buffer, offset, size), *more]
-        return _Readback(np.concatenate([each.data[start : start + length] for each, start, length in windows]))
+    def read_buffer(self, buffer: _Buffer, offset: int, size: int, *more: BindingRange) -> _Readback:
+        ranges = [(buffer, offset, size), *more]
+        return _Readback(np.concatenate([each.data[start : start + length] for each, start, length in ranges]))
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         code = _for_the_host(source)
@@ -100,13 +100,13 @@ class FastMathDriver:
             unfinished.rename(library)
         return functools.partial(ctypes.CDLL(str(library)).dispatch)  # a pipeline must be hashable
 
-    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> list[Bytes]:
-        return [buffer.data[offset : offset + size] for buffer, offset, size in windows]
+    def bind(self, writable: tuple[bool, ...], ranges: Sequence[BindingRange]) -> list[Bytes]:
+        return [buffer.data[offset : offset + size] for buffer, offset, size in ranges]
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:
         arena = np.frombuffer(bytes(uniforms) + bytes(UNIFORM_BLOCK), np.uint8)
-        for pipeline, windows, offset, groups in batch:
-            bound = np.array([(each.ctypes.data, len(each)) for each in (arena[offset:], *windows)], np.uintp)
+        for pipeline, ranges, offset, groups in batch:
+            bound = np.array([(each.ctypes.data, len(each)) for each in (arena[offset:], *ranges)], np.uintp)
             pipeline(groups, ctypes.c_void_p(bound.ctypes.data))
         batch.clear()
 

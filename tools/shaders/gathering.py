@@ -12,7 +12,7 @@ from tensorweft.kernels.webgpu.codegen.program import Program
 from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 from tensorweft.kernels.webgpu.launch import launcher
 from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import GpuContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tools.shaders import BUILD, Sample
 
@@ -37,9 +37,9 @@ def kept() -> list[Sample]:
 class _Twin:
     """What planning needs of a device that has subgroups if `device` has none, and the other way round."""
 
-    def __init__(self, device: Device) -> None:
-        self.limits, self.extensions = device.limits, {**device.extensions, "subgroups": ""}
-        self.tuning = device.tuning._replace(subgroups=not device.tuning.subgroups)
+    def __init__(self, context: GpuContext) -> None:
+        self.limits, self.extensions = context.limits, {**context.extensions, "subgroups": ""}
+        self.tuning = context.tuning._replace(subgroups=not context.tuning.subgroups)
 
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> None:
         keep(source)
@@ -47,22 +47,22 @@ class _Twin:
 
 @pytest.fixture(autouse=True, scope="session")
 def gather() -> Iterator[None]:
-    open_driver, pipeline = NativeDriver.__init__, Device.pipeline
+    open_driver, pipeline = NativeDriver.__init__, GpuContext.pipeline
 
     def open_as_hardware(driver: NativeDriver, *arguments: Any, **options: Any) -> None:
         open_driver(driver, *arguments, **options)
         driver.is_software = False
 
-    def kept_pipeline(device: Device, source: str, writable: tuple[bool, ...]) -> Any:
+    def kept_pipeline(context: GpuContext, source: str, writable: tuple[bool, ...]) -> Any:
         keep(source)
-        return pipeline(device, source, writable)
+        return pipeline(context, source, writable)
 
-    def plan_both(device: Device, program: Program, layouts: Sequence[Layout]) -> Plan | None:
-        make_plan(_Twin(device), program, layouts)
-        return make_plan(device, program, layouts)
+    def plan_both(context: GpuContext, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+        make_plan(_Twin(context), program, layouts)
+        return make_plan(context, program, layouts)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NativeDriver, "__init__", open_as_hardware)
-        patch.setattr(Device, "pipeline", kept_pipeline)
+        patch.setattr(GpuContext, "pipeline", kept_pipeline)
         patch.setattr(launcher, "make_plan", plan_both)
         yield

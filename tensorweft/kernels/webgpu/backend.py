@@ -18,7 +18,7 @@ from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
 from tensorweft.kernels.webgpu.launch.launcher import compact, packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, upload
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import GpuContext
 from tensorweft.kernels.webgpu.tuning.choices import tuning_for
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -31,7 +31,7 @@ class WebGpuBackend(Backend):
 
     def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         super().__init__("webgpu", driver.description)
-        self.gpu = Device(driver, self.ledger, tuning or tuning_for(driver))
+        self.gpu = GpuContext(driver, self.ledger, tuning or tuning_for(driver))
         self.placement = {"device": self.gpu}
 
     @property
@@ -92,7 +92,7 @@ class WebGpuBackend(Backend):
         stored = data.dtype._stored
         if data.size == 0:
             return _Nothing(), lambda _: np.empty(data.shape, stored)
-        low, high = data.layout.reach()
+        low, high = data.layout.address_range()
         if data.layout.source != "buffer" or high - low > max(2 * data.size, _CHEAP_READ):
             return self._start_download(compact(data))
         layout, width = data.layout, stored.itemsize
@@ -120,7 +120,7 @@ class WebGpuBackend(Backend):
             return GpuPrimitive(*self.gpu.driver.expose(self.gpu.intact(lease.buffer)), array, lease)
 
     def from_primitive(self, primitive: Any, spec: Spec | None) -> GpuArray:
-        if isinstance(primitive, GpuPrimitive) and primitive._array.device is self.gpu:
+        if isinstance(primitive, GpuPrimitive) and primitive._array.context is self.gpu:
             return primitive._array
         if spec is None or spec.dtype not in self.dtypes:
             message = "webgpu takes what to_primitive gave, or a buffer with a shape and a dtype that it has"

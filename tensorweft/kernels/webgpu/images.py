@@ -9,24 +9,26 @@ from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, DroppedWorkError, PageDriver
 from tensorweft.kernels.webgpu.launch.launcher import compact, packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
+from tensorweft.kernels.webgpu.runtime.context import GpuContext
 
 _LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger ones, but draws no larger canvas.
 
 
 def can_draw(words: GpuArray) -> bool:
-    fits = max(words.shape) <= _LONGEST_SIDE and 4 * words.size <= words.device.limits.binding_size
-    return fits and cast(PageDriver, words.device.driver).can_draw
+    gpu = cast(GpuContext, words.context)
+    fits = max(words.shape) <= _LONGEST_SIDE and 4 * words.size <= gpu.limits.binding_size
+    return fits and cast(PageDriver, gpu.driver).can_draw
 
 
 def draw(words: GpuArray, context: Any) -> None:
     """`words` has a uint32 for each pixel."""
-    words, device = packed(words), words.device
+    words, gpu = packed(words), cast(GpuContext, words.context)
     height, width = words.shape
-    device.flush()
+    gpu.flush()
     try:
-        cast(PageDriver, device.driver).draw(device.intact(words.storage.buffer), width, height, context)
+        cast(PageDriver, gpu.driver).draw(gpu.intact(words.storage.buffer), width, height, context)
     except DroppedWorkError as dropped:
-        raise device.recover(dropped) from None
+        raise gpu.recover(dropped) from None
 
 
 def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> GpuArray | None:
@@ -41,4 +43,4 @@ def capture(backend: Backend, source: Any, shape: tuple[int, int, int]) -> GpuAr
     backend.gpu.flush()  # the open batch may still use this buffer
     if not driver.capture(source, width, height, rows.storage.buffer.handle, pitch):
         return None
-    return compact(rows[range(height), range(width), range(channels)])
+    return compact(rows[:height, :width, :channels])

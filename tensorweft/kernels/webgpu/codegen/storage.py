@@ -64,7 +64,7 @@ class Operand(NamedTuple):
     paired: bool = False
 
 
-def accessors(operand: Operand, source: Source, bindings: range, window_bytes: int, widest_word: int) -> str:
+def accessors(operand: Operand, source: Source, bindings: range, binding_size: int, widest_word: int) -> str:
     """The WGSL for an operand that is spread over `bindings`."""
     codec, width = TYPES[operand.dtype], operand.dtype.itemsize
     writes, packed, wide = operand.access != "read", width < 4, width == 8
@@ -78,7 +78,7 @@ def accessors(operand: Operand, source: Source, bindings: range, window_bytes: i
     places = [divmod(lane * width, word_bytes) for lane in range(lanes)]
     return render(
         "storage",
-        **{f"is_{each}": source == each for each in ("constant", "counter", "buffer")},
+        **{f"is_{each}": source == each for each in ("constant", "iota", "buffer")},
         **codec._asdict(),
         name=operand.name,
         bits_type="vec2u" if wide else "u32",
@@ -100,6 +100,6 @@ def accessors(operand: Operand, source: Source, bindings: range, window_bytes: i
         mode="read_write" if writes else "read",
         windows=list(enumerate(bindings)),
         later_windows=range(1, len(bindings)),
-        window_units=window_bytes // unit_bytes,
+        window_units=binding_size // unit_bytes,
         atomic_operations=("Add", "And", "Max", "Or"),
     )

@@ -13,7 +13,7 @@ fn ${name}_load(i: u32) -> ${type} {
 }
 #end
 
-#if is_counter
+#if is_iota
 fn ${name}_load(i: u32) -> ${type} { return ${name}_decode(params.${name}_offset + i); }
 #end
 

@@ -21,7 +21,7 @@ from tensorweft.kernels.webgpu.families.elementwise import cast
 from tensorweft.kernels.webgpu.launch.launcher import apply, follow
 from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
 
 _NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
@@ -48,28 +48,28 @@ class ElementwiseKernel:
         self._programs: dict[Preamble, Map] = {}
 
     def __call__(self, /, **arguments: Any) -> Any:
-        device, known = signature(self, arguments, type)
-        call, shortcut = device.plans.get(known) or (self._prepare(device, arguments), None)
+        context, known = signature(self, arguments, type)
+        call, shortcut = context.plans.get(known) or (self._prepare(context, arguments), None)
         if call is None:
             return NotImplemented
         operands = []
         for name, dtype in call.operands:
             given = arguments[name]
             if type(given) is not GpuArray:
-                given = _number(device, name, given, dtype)
+                given = _number(context, name, given, dtype)
             operands.append(given if given.dtype is dtype else cast(given, dtype))
         if shortcut:
             layout, nbytes, plan = shortcut
-            out = GpuArray(device, device.allocate(nbytes), layout)
-            follow(plan, device, (out, *operands))
+            out = GpuArray(context, context.allocate(nbytes), layout)
+            follow(plan, context, (out, *operands))
             return out
         out = apply(call.program, call.shape, call.dtype, *operands)
-        with device.lock:
-            plan = device.plans.get((call.program, out.layout, *[each.layout for each in operands]))
-            device.plans.keep(known, (call, plan and (out.layout, out.storage.nbytes, plan)))
+        with context.lock:
+            plan = context.plans.get((call.program, out.layout, *[each.layout for each in operands]))
+            context.plans.keep(known, (call, plan and (out.layout, out.storage.nbytes, plan)))
         return out
 
-    def _prepare(self, device: Device, arguments: dict[str, Any]) -> _Call | None:
+    def _prepare(self, context: KernelContext, arguments: dict[str, Any]) -> _Call | None:
         arrays = {name: each for name, each in arguments.items() if type(each) is GpuArray}
         if not arrays:
             raise invalid(
@@ -94,10 +94,10 @@ class ElementwiseKernel:
         operands = {name: common if name in arrays else TYPES[common].computed_as for name in named}
         operands |= {name: dtypes.bool_ for name, kind in kinds.items() if kind is bool or kind is dtypes.bool_}
         parameters = {check_name(name): wgsl_type(dtype) for name, dtype in operands.items()}
-        program = self._program(device, parameters, wgsl_type(common), wgsl_type(result))
+        program = self._program(context, parameters, wgsl_type(common), wgsl_type(result))
         return _Call(program, tuple(operands.items()), shape, result)
 
-    def _program(self, device: Device, parameters: dict[str, str], common: str, result: str) -> Map:
+    def _program(self, context: KernelContext, parameters: dict[str, str], common: str, result: str) -> Map:
         functions, expression = self._functions, self._expressions[common]
         declaration = ", ".join(f"{name}: {each}" for name, each in parameters.items())
         # WGSL's own conversion of a scalar would fill both halves of a 64-bit type.
@@ -111,19 +111,19 @@ class ElementwiseKernel:
 
         module = link(render("alone", zeros=", ".join(f"{each}()" for each in parameters.values())), preamble)
         texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
-        device.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
+        context.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
 
         inputs = tuple(f"operand_{i}" for i in range(len(parameters)))
         call = dict.fromkeys(parameters.values(), f"as_result($authored({', '.join(inputs)}))")
         return self._programs.setdefault(preamble, Map(inputs, call, typed=True, preamble=preamble))
 
 
-def _number(device: Device, name: str, attr: Any, dtype: DType) -> GpuArray:
+def _number(context: KernelContext, name: str, attr: Any, dtype: DType) -> GpuArray:
     if dtype.kind in "iu":
         low = -(2 ** (8 * dtype.itemsize - 1)) if dtype.kind == "i" else 0
         if not low <= attr < low + 2 ** (8 * dtype.itemsize):
             raise invalid(OverflowError, f"{name} must fit in {dtype}, but is {attr}. Choose a wider dtype.")
-    return constant(device, attr if dtype.kind != "f" else float(attr), dtype)
+    return constant(context, attr if dtype.kind != "f" else float(attr), dtype)
 
 
 def _number_kind(name: str, attr: Any) -> type:

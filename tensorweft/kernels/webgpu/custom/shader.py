@@ -23,7 +23,7 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.elementwise import cast
 from tensorweft.kernels.webgpu.launch.launcher import packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Bindings, Device
+from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
@@ -86,22 +86,22 @@ class ShaderKernel:
         arrays = [("read", *each) for each in read.items()]
         arrays += [("read_write", name, each) for name, (each, _) in written.items()]
         writable = tuple(mode != "read" for mode, _, _ in arrays)
-        windows = tuple((i, 0) for i in range(len(arrays)))
-        self._bindings = Bindings.of(writable, windows)
+        starts = tuple((i, 0) for i in range(len(arrays)))
+        self._bindings = Bindings.of(writable, starts)
         self._text, self._source = text, _module(text, arrays, {name: each for name, (each, _) in fields.items()})
 
     def __call__(self, /, **arguments: Any) -> Any:
         try:
-            device, key = signature(self, arguments, fingerprint)
+            context, key = signature(self, arguments, fingerprint)
         except TypeError:  # such an attr may have changed since the last call
-            device, key = signature(self, arguments, type)[0], None
-        launch = device.plans.get(key)
+            context, key = signature(self, arguments, type)[0], None
+        launch = context.plans.get(key)
         if launch is None:
-            if (launch := self._plan(device, arguments)) is None:
+            if (launch := self._plan(context, arguments)) is None:
                 return NotImplemented
             if key:
-                with device.lock:
-                    device.plans.keep(key, launch)
+                with context.lock:
+                    context.plans.keep(key, launch)
 
         pipeline, conversions, outputs, uniforms, groups, cost = launch
         arrays = [
@@ -109,18 +109,18 @@ class ShaderKernel:
         ]
         for layout, cleared, _ in outputs:
             if cleared or not layout.size:
-                arrays.append(full(device, layout.shape, 0, layout.dtype))
+                arrays.append(full(context, layout.shape, 0, layout.dtype))
             else:
-                arrays.append(GpuArray(device, device.allocate(4 * layout.size), layout))
-        leases = [x.storage if x.layout.size else device.allocate(4) for x in arrays]  # a binding cannot be empty
+                arrays.append(GpuArray(context, context.allocate(4 * layout.size), layout))
+        leases = [x.storage if x.layout.size else context.allocate(4) for x in arrays]  # a binding cannot be empty
         buffers = [lease.buffer for lease in leases]
         if groups:
-            device.dispatch(pipeline, self._bindings, buffers, uniforms, groups, cost)
+            context.dispatch(pipeline, self._bindings, buffers, uniforms, groups, cost)
         if len(outputs) == 1:
             return cast(arrays[-1], outputs[0].dtype)
         return tuple(cast(x, output.dtype) for x, output in zip(arrays[len(conversions) :], outputs, strict=True))
 
-    def _plan(self, device: Device, arguments: dict[str, Any]) -> _Launch | None:
+    def _plan(self, context: KernelContext, arguments: dict[str, Any]) -> _Launch | None:
         inputs = [(name, _input(name, arguments), dtype) for name, dtype in self._inputs]
         if any(_WIDENED[x.dtype] is not dtype for _, x, dtype in inputs):
             return None
@@ -132,7 +132,7 @@ class ShaderKernel:
             outputs.append(_Output(dense(shape, stored), cleared, dtype))
         layouts = [*(x.layout for _, x, _ in inputs), *(output.layout for output in outputs)]
         for layout in layouts:
-            if 4 * layout.size > (most := min(device.limits.binding_size, device.pool.largest)):
+            if 4 * layout.size > (most := min(context.limits.binding_size, context.largest_buffer)):
                 message = f"an array of a whole shader has at most {most:,} bytes on this GPU, but shape {layout.shape}"
                 raise invalid(MemoryError, f"{message} takes {4 * layout.size:,}. Run the kernel on parts.")
 
@@ -141,16 +141,18 @@ class ShaderKernel:
         cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts), is_output_new=True)
         conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
         return _Launch(
-            self._compile(device), conversions, outputs, struct.pack("<4I", 0, *groups) + uniforms, total, cost
+            self._compile(context), conversions, outputs, struct.pack("<4I", 0, *groups) + uniforms, total, cost
         )
 
-    def _compile(self, device: Device) -> Any:
+    def _compile(self, context: KernelContext) -> Any:
         writable = self._bindings.writable
-        if len(writable) > device.limits.bindings:
-            message = f"a shader on this GPU has at most {device.limits.bindings} arrays, but this has {len(writable)}."
+        if len(writable) > context.limits.bindings:
+            message = (
+                f"a shader on this GPU has at most {context.limits.bindings} arrays, but this has {len(writable)}."
+            )
             raise invalid(ValueError, f"{message} Concatenate some, or split the kernel.")
-        device.vet(self._source, writable, self._explain)
-        return device.pipeline(self._source, writable)
+        context.vet(self._source, writable, self._explain)
+        return context.pipeline(self._source, writable)
 
     def _explain(self, problem: Problem) -> str:
         return explain(problem, self._source, [(0, self._text)])

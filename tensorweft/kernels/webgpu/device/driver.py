@@ -26,7 +26,7 @@ Dispatch: TypeAlias = tuple[Any, Any, int, int]
 Timestamps: TypeAlias = Callable[[], Sequence[int] | None]
 """Gives the nanosecond at which each dispatch of a batch began and ended, or None. It waits where it can."""
 
-Window: TypeAlias = tuple[Any, int, int]
+BindingRange: TypeAlias = tuple[Any, int, int]
 """A buffer, and the offset and size of the bytes to bind."""
 
 
@@ -86,7 +86,7 @@ class Readback(Protocol):
 
 
 class Driver(Protocol):
-    """Calls are made under the Device's lock, so none of them may suspend Python in a page."""
+    """Calls are made under the GpuContext's lock, so none of them may suspend Python in a page."""
 
     description: str
     identity: str
@@ -116,7 +116,7 @@ class Driver(Protocol):
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
         """The write lands after all submitted work, and before the next submission. May raise MemoryError."""
 
-    def read_buffer(self, buffer: Any, offset: int, size: int, *more: Window) -> Readback:
+    def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> Readback:
         """The bytes as they are after all submitted work, and after them those of `more`. May raise MemoryError."""
 
     def write_off(self) -> Sequence[Any]:
@@ -133,7 +133,7 @@ class Driver(Protocol):
         Where it cannot wait it gives None, and the read that fails because of the shader has the message of `explain`.
         """
 
-    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
+    def bind(self, writable: tuple[bool, ...], ranges: Sequence[BindingRange]) -> Any:
         """A bind group for every pipeline with the same `writable`."""
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:

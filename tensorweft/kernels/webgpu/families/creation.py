@@ -8,8 +8,8 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.kernel_names import Arange, Fill
 from tensorweft.kernels.webgpu.launch.launcher import apply
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant, counter
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant, iota
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
 
 _WHOLE_STEPS = Map(
     ("i", "start", "stride"),
@@ -26,18 +26,18 @@ def fill(x: GpuArray, shape: Shape) -> GpuArray:
     return apply(COPY, shape, x.dtype, x)
 
 
-def full(device: Device, shape: Shape, value: float, dtype: DType) -> GpuArray:
-    return fill(constant(device, value, dtype), shape)
+def full(context: KernelContext, shape: Shape, value: float, dtype: DType) -> GpuArray:
+    return fill(constant(context, value, dtype), shape)
 
 
 @register_kernel(Arange, "webgpu")
-def arange(start: float, step: float, size: int, dtype: DType, device: Device) -> GpuArray:
+def arange(start: float, step: float, size: int, dtype: DType, device: KernelContext) -> GpuArray:
     if dtype.kind in "iu":
         word = dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
         terms = [constant(device, each % 2 ** (8 * word.itemsize), word) for each in (start, step)]
-        return apply(_WHOLE_STEPS, (size,), dtype, counter(device, (size,)), *terms)
+        return apply(_WHOLE_STEPS, (size,), dtype, iota(device, (size,)), *terms)
     terms = [constant(device, part, dtypes.float32) for each in (start, step) for part in _split(each)]
-    return apply(_FLOAT_STEPS, (size,), dtype, counter(device, (size,)), *terms)
+    return apply(_FLOAT_STEPS, (size,), dtype, iota(device, (size,)), *terms)
 
 
 def _split(number: float) -> tuple[float, float]:

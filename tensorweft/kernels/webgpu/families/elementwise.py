@@ -23,16 +23,16 @@ def _binary(name: str, program: Map) -> Kernel:
         if out is not None:
             launch(overwriting, out, b)
             return out
-        device, key = a.device, (kernel, a.layout, b.layout)
-        if known := device.plans.get(key):  # the short way, since a small op's time is mostly Python's
+        context, key = a.context, (kernel, a.layout, b.layout)
+        if known := context.plans.get(key):  # the short way, since a small op's time is mostly Python's
             layout, nbytes, plan = known
-            out = GpuArray(device, device.allocate(nbytes), layout)
-            follow(plan, device, (out, a, b))
+            out = GpuArray(context, context.allocate(nbytes), layout)
+            follow(plan, context, (out, a, b))
             return out
         out = apply(program, broadcast_shapes(a.shape, b.shape), elementwise_result(name, a.dtype), a, b)
-        with device.lock:
-            if plan := device.plans.get((program, out.layout, a.layout, b.layout)):
-                device.plans.keep(key, (out.layout, out.storage.nbytes, plan))
+        with context.lock:
+            if plan := context.plans.get((program, out.layout, a.layout, b.layout)):
+                context.plans.keep(key, (out.layout, out.storage.nbytes, plan))
         return out
 
     return kernel

@@ -14,7 +14,7 @@ register_kernel(Transpose, "webgpu")(lambda x, axes: x.view(transposed(x.layout,
 @register_kernel(Reshape, "webgpu")
 def reshape(x: GpuArray, shape: Shape) -> GpuArray:
     if x.size == 0:
-        return allocate(x.device, shape, x.dtype)
+        return allocate(x.context, shape, x.dtype)
     layout = reshaped(x.layout, shape)
     return x.view(layout) if layout else compact(x).with_shape(shape)
 
@@ -22,9 +22,9 @@ def reshape(x: GpuArray, shape: Shape) -> GpuArray:
 @register_kernel(Concatenate, "webgpu")
 def concatenate(xs: list[GpuArray], axis: int) -> GpuArray:
     first, start = xs[0], 0
-    out = allocate(first.device, with_length(first.shape, axis, sum(x.shape[axis] for x in xs)), first.dtype)
+    out = allocate(first.context, with_length(first.shape, axis, sum(x.shape[axis] for x in xs)), first.dtype)
     for x in xs:
-        launch(COPY, out[along(out.shape, axis, range(start, start + x.shape[axis]))], x)
+        launch(COPY, out.sliced(along(out.shape, axis, range(start, start + x.shape[axis]))), x)
         start += x.shape[axis]
     return out
 
@@ -33,7 +33,7 @@ def concatenate(xs: list[GpuArray], axis: int) -> GpuArray:
 def bitcast(x: GpuArray, dtype: DType) -> GpuArray:
     shape = bitcast_shape(x.shape, x.dtype.itemsize, dtype.itemsize)
     if x.size == 0:
-        return allocate(x.device, shape, dtype)
+        return allocate(x.context, shape, dtype)
     if not (x.layout.source == "buffer" and x.layout.whole and x.layout.contiguous):
         x = compact(x)
     return x.view(dense(shape, dtype))

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorweft.engine.backends.graph import Graph
 from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.kernels.webgpu.fusion.casts import with_folded_casts
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
 from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers
@@ -14,22 +15,22 @@ from tensorweft.kernels.webgpu.fusion.recorder import Recorder
 from tensorweft.kernels.webgpu.fusion.replay import Recording
 from tensorweft.kernels.webgpu.launch.launcher import compact
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Cache, Device
+from tensorweft.kernels.webgpu.runtime.context import GpuContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 
 _MOST_LAYOUTS = 8
 
 
 class Compiled:
-    def __init__(self, backend: Backend, device: Device, graph: Graph) -> None:
+    def __init__(self, backend: Backend, gpu: GpuContext, graph: Graph) -> None:
         is_ours = functools.partial(is_built_in, backend)
         graph = with_folded_casts(with_asserting_gathers(graph, is_ours), is_ours)
-        self._backend, self._device, self._graph = backend, device, graph
+        self._backend, self._gpu, self._graph = backend, gpu, graph
         self._uses = Uses(graph, is_ours)
         written = {origin for var, origin in self._uses.origins.items() if var is not origin}
         self._written = [i for i, var in enumerate(graph.inputs) if var in written]
-        self._recordings = Cache(2 * _MOST_LAYOUTS)
-        self._recent = Cache(2 * _MOST_LAYOUTS)
+        self._recordings: BoundedCache[Recording] = BoundedCache(2 * _MOST_LAYOUTS)
+        self._recent: BoundedCache[Recording] = BoundedCache(2 * _MOST_LAYOUTS)
         """The same by the identity of the layouts, which is quicker."""
         self._declined = False
 
@@ -37,26 +38,26 @@ class Compiled:
         """An input that the graph writes to is overwritten if its storage has one owner."""
         donated = [i for i in self._written if arrays[i].storage.owners <= 1]
         recording = self._recent.get(key := (*[x.layout for x in arrays], *donated))
-        if recording is None or recording.epoch != self._device.epoch:
+        if recording is None or recording.epoch != self._gpu.epoch:
             if self._declined:
                 return NotImplemented
             layouts = [x.layout for x in arrays]
             facts = *[(each.strides, each.offset, each.source, each.whole) for each in layouts], *donated
             recording = self._recordings.get(facts)
-            if recording is None or recording.epoch != self._device.epoch:
+            if recording is None or recording.epoch != self._gpu.epoch:
                 if len(self._recordings) >= _MOST_LAYOUTS and any(map(_is_part, arrays)):
-                    return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a window that keeps moving
+                    return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a slice whose start keeps moving
                 try:
                     recording = Recording(*self._record(layouts, donated))
                 except DeclinedError:
                     self._declined = True
                     return NotImplemented
-            with self._device.lock:
+            with self._gpu.lock:
                 self._recent.keep(key, self._recordings.keep(facts, recording))
         return recording.replay(arrays)
 
     def _record(self, layouts: Sequence[Layout], donated: Sequence[int]) -> tuple[Recorder, list[GpuArray]]:
-        recorder = Recorder(self._device)
+        recorder = Recorder(self._gpu)
         fuser = Fuser(self._backend, recorder, self._graph, self._uses)
         return recorder, fuser.run(list(map(recorder.stand_in, layouts)), set(donated))
 

@@ -16,7 +16,7 @@ from tensorweft.kernels.webgpu.fusion.expression import (
     is_within,
 )
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 _MOST_BINDINGS = 16  # beyond that a shader gains little, and holds many buffers at once
@@ -50,16 +50,16 @@ def table_operands(code: Code, layouts: Sequence[Layout]) -> list[Operand]:
     return [Operand(name, layout.dtype) for name, layout in zip(code.tables, layouts, strict=True)]
 
 
-def most_bindings(device: Device) -> int:
-    return min(device.limits.bindings, _MOST_BINDINGS)
+def most_bindings(context: KernelContext) -> int:
+    return min(context.limits.bindings, _MOST_BINDINGS)
 
 
-def bindings_needed(device: Device, leaves: Sequence[GpuArray]) -> int:
-    return len({_table_of(device, x) or x for x in buffers_of(leaves)})
+def bindings_needed(context: KernelContext, leaves: Sequence[GpuArray]) -> int:
+    return len({_table_of(context, x) or x for x in buffers_of(leaves)})
 
 
-def _table_of(device: Device, x: GpuArray) -> Hashable:
-    return (x.storage, x.dtype.name) if is_within(x, device.limits.binding_size) else None
+def _table_of(context: KernelContext, x: GpuArray) -> Hashable:
+    return (x.storage, x.dtype.name) if is_within(x, context.limits.binding_size) else None
 
 
 def words_needed(leaves: Sequence[GpuArray], rank: int) -> int:
@@ -67,16 +67,16 @@ def words_needed(leaves: Sequence[GpuArray], rank: int) -> int:
     return sum(2 if x.layout.source == "constant" else 3 + rank for x in leaves) + 3 * rank + _SPARE_WORDS
 
 
-def fits(device: Device, words: int, bindings: int) -> bool:
-    return 4 * words <= UNIFORM_BLOCK and bindings <= most_bindings(device)
+def fits(context: KernelContext, words: int, bindings: int) -> bool:
+    return 4 * words <= UNIFORM_BLOCK and bindings <= most_bindings(context)
 
 
-def bind(device: Device, formula: Formula, name: str, room: int, first: GpuArray | None = None) -> Bound:
+def bind(context: KernelContext, formula: Formula, name: str, room: int, first: GpuArray | None = None) -> Bound:
     """`room` is the number of bindings that it may take. `first` is the array that is to be the first input."""
     terms = [*formula.term.below, formula.term]
     leaves = sorted((term for term in terms if term.array), key=lambda term: term.array is not first)
     buffers = buffers_of(formula.term.leaves)
-    counts = collections.Counter(_table_of(device, x) for x in buffers if len(buffers) > room)
+    counts = collections.Counter(_table_of(context, x) for x in buffers if len(buffers) > room)
     variables: dict[Term, str] = {term: "produced" for term in terms if not term.array and not term.operation}
     parameters = [f"produced: {wgsl_type(term.dtype)}" for term in variables]
     inputs: dict[str, GpuArray] = {}
@@ -86,11 +86,11 @@ def bind(device: Device, formula: Formula, name: str, room: int, first: GpuArray
         x = term.array
         assert x
         variables[term] = given = f"{name}_{len(inputs)}"
-        if x.layout.source == "buffer" and (key := _table_of(device, x)) and counts[key] > 1:
-            length = max(each.layout.reach()[1] for each in buffers if _table_of(device, each) == key)
+        if x.layout.source == "buffer" and (key := _table_of(context, x)) and counts[key] > 1:
+            length = max(each.layout.address_range()[1] for each in buffers if _table_of(context, each) == key)
             whole = x.view(Layout(x.dtype, (length,), (1,), 0, "buffer", False))
             table, _ = tables.setdefault(key, (f"{name}_table_{len(tables)}", whole))
-            variables[term], x = f"v{len(steps)}", GpuArray(device, Constant(), addresses(x))
+            variables[term], x = f"v{len(steps)}", GpuArray(context, Constant(), addresses(x))
             steps.append((variables[term], f"{table}_load({given})"))
         inputs[given] = x
         parameters.append(f"{given}: {wgsl_type(x.dtype)}")

@@ -23,7 +23,7 @@ from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, 
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import broadcast, merge_axes, reshaped, transposed
 from tensorweft.kernels.webgpu.tuning.defaults import Tile
 
@@ -35,7 +35,7 @@ _UNPADDED_WORK = 2**22
 
 def store(algebra: Algebra, formula: Formula, out: GpuArray) -> None:
     """Compute a formula into `out`. Of out's buffer it may read only the elements that it writes."""
-    device, producer = out.device, formula.term.producer
+    context, producer = out.context, formula.term.producer
     if producer:
         epilogue = algebra.viewed(formula, producer.shape, lambda layout: reshaped(layout, producer.shape))
         target = reshaped(out.layout, producer.shape)
@@ -48,36 +48,38 @@ def store(algebra: Algebra, formula: Formula, out: GpuArray) -> None:
         if place_of(formula.term.array) != place_of(out):
             launch(COPY, out, formula.term.array)
         return
-    bound, in_place = _bind_beside(device, formula, "formula", out, 1)
+    bound, in_place = _bind_beside(context, formula, "formula", out, 1)
     launch(FusedMap(bound.code, in_place, formula.term.loops), out, *bound.inputs[in_place:], *bound.tables)
 
 
-def _bind_beside(device: Device, formula: Formula, name: str, out: GpuArray, taken: int) -> tuple[Bound, bool]:
+def _bind_beside(context: KernelContext, formula: Formula, name: str, out: GpuArray, taken: int) -> tuple[Bound, bool]:
     own = next((x for x in formula.term.leaves if x.storage is out.storage), None)
-    return bind(device, formula, name, most_bindings(device) - taken, own), own is not None
+    return bind(context, formula, name, most_bindings(context) - taken, own), own is not None
 
 
-def assertion(device: Device, formulas: list[Formula], bounds: tuple[int, int] | None, failure: Failure) -> GpuArray:
+def assertion(
+    context: KernelContext, formulas: list[Formula], bounds: tuple[int, int] | None, failure: Failure
+) -> GpuArray:
     """Of the elements' formula, and a mask's if there is one."""
     parts = [
-        bind(device, x, name, bindings_needed(device, x.term.leaves))
+        bind(context, x, name, bindings_needed(context, x.term.leaves))
         for x, name in zip(formulas, ("element", "mask"), strict=False)
     ]
     codes = tuple(part.code for part in parts)
     calls = [f"{code.definition[0]}({', '.join(f'{x}_load(place.{x})' for x in code.inputs)})" for code in codes]
-    number, status = assertions.status_for(device, failure, formulas[0].dtype)
+    number, status = assertions.status_for(context, failure, formulas[0].dtype)
     plain = assertions.Assertion(number, bounds, formulas[0].dtype, sum((code.inputs for code in codes), ()), *calls)
     inputs, tables = [x for part in parts for x in part.inputs], [x for part in parts for x in part.tables]
     launch(FusedAssertion(plain, codes), status, *inputs, *tables)
-    return assertions.unused_result(device)
+    return assertions.unused_result(context)
 
 
 class Producer(ABC):
     epilogue_copies = 1
     """How often a shader holds it."""
 
-    def __init__(self, device: Device, algebra: Algebra, shape: Shape, dtype: DType) -> None:
-        self.device, self.algebra, self.shape, self.dtype = device, algebra, shape, dtype
+    def __init__(self, context: KernelContext, algebra: Algebra, shape: Shape, dtype: DType) -> None:
+        self.context, self.algebra, self.shape, self.dtype = context, algebra, shape, dtype
         self.result: GpuArray | None = None
 
     def formula(self, dtype: DType) -> Formula:
@@ -85,16 +87,16 @@ class Producer(ABC):
 
     def finish(self) -> None:
         """Run with no epilogue."""
-        out = allocate(self.device, self.shape, self.dtype)
+        out = allocate(self.context, self.shape, self.dtype)
         self.run(self.formula(self.dtype), out)
         self.result = out
 
     def takes(self, epilogue: Formula) -> bool:
         term = epilogue.term
         words = words_needed(self.arrays(), self.rank()) + len(term.leaves) * (self.rank() + 4)
-        bindings = 1 + self.bindings() + bindings_needed(self.device, term.leaves)
+        bindings = 1 + self.bindings() + bindings_needed(self.context, term.leaves)
         is_short = term.cost <= _EPILOGUE_COST and self.epilogue_copies * term.inlined <= MOST_INLINED
-        return fits(self.device, words, bindings) and is_short and not term.loops
+        return fits(self.context, words, bindings) and is_short and not term.loops
 
     @abstractmethod
     def arrays(self) -> list[GpuArray]:
@@ -111,7 +113,7 @@ class Producer(ABC):
 
 
 def reduction(
-    device: Device, algebra: Algebra, combiner: str, x: Formula, axes: tuple[int, ...], dtype: DType
+    context: KernelContext, algebra: Algebra, combiner: str, x: Formula, axes: tuple[int, ...], dtype: DType
 ) -> Formula:
     """All passes but the last are launched now."""
     totals, shape = Totals(combiner, dtype), without_axes(x.shape, axes)
@@ -120,7 +122,7 @@ def reduction(
         if x.term.array and x.term.array.shape == x.shape and (passed := by_columns(totals, x.term.array)):
             x, axes = algebra.of(passed), tuple(range(len(shape), passed.ndim))
             continue
-        step = _Reduction(device, algebra, totals, x)
+        step = _Reduction(context, algebra, totals, x)
         if step.shape == (*shape, 1):
             return Formula(step.formula(dtype).term, shape)
         step.finish()
@@ -141,24 +143,24 @@ def _with_axes_last(algebra: Algebra, x: Formula, axes: tuple[int, ...]) -> Form
 
 
 class _Reduction(Producer):
-    def __init__(self, device: Device, algebra: Algebra, totals: Totals, x: Formula) -> None:
+    def __init__(self, context: KernelContext, algebra: Algebra, totals: Totals, x: Formula) -> None:
         self.totals, self.x = totals, x
-        self.team, self.chunk = _team_and_chunk(device, x)
-        super().__init__(device, algebra, chunked_shape(x.shape, self.chunk), totals.partial)
+        self.team, self.chunk = _team_and_chunk(context, x)
+        super().__init__(context, algebra, chunked_shape(x.shape, self.chunk), totals.partial)
 
     def arrays(self) -> list[GpuArray]:
         return self.x.term.leaves
 
     def bindings(self) -> int:
-        return bindings_needed(self.device, self.x.term.leaves)
+        return bindings_needed(self.context, self.x.term.leaves)
 
     def rank(self) -> int:
         return len(self.x.shape)
 
     def run(self, epilogue: Formula, out: GpuArray) -> None:
-        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, 1 + self.bindings())
-        room = most_bindings(self.device) - 1 - len(buffers_of([*after.inputs, *after.tables]))
-        before = bind(self.device, self.x, "formula", room)
+        after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, 1 + self.bindings())
+        room = most_bindings(self.context) - 1 - len(buffers_of([*after.inputs, *after.tables]))
+        before = bind(self.context, self.x, "formula", room)
         program = FusedReduce(self.totals, self.x.dtype, before.code, after.code, in_place, self.team, self.chunk)
         inputs = [*_spread(before.inputs, self.x.shape), *_spread(after.inputs[in_place:], self.shape)]
         launch(program, out, *inputs, *before.tables, *after.tables)
@@ -168,14 +170,14 @@ def _spread(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
     return [x.view(broadcast(x.layout, shape)) for x in arrays]
 
 
-def _team_and_chunk(device: Device, x: Formula) -> tuple[int, int]:
+def _team_and_chunk(context: KernelContext, x: Formula) -> tuple[int, int]:
     """Chunks grow with the work, so that the partial results of a formula that is in no memory take little."""
-    tuning, length, window = device.tuning, x.shape[-1], device.limits.binding_size
+    tuning, length, binding_size = context.tuning, x.shape[-1], context.limits.binding_size
     largest = max(x.term.leaves, key=lambda leaf: leaf.size)
     contiguous = largest.layout.strides_in(x.shape)[-1] == 1
     team = tuning.team if length > CHUNK and (contiguous or x.size // length < tuning.busy) else 1
-    if not all(is_within(leaf, window) for leaf in buffers_of(x.term.leaves)):
-        return team, min(tuning.team_chunk if contiguous else CHUNK, window // 16)
+    if not all(is_within(leaf, binding_size) for leaf in buffers_of(x.term.leaves)):
+        return team, min(tuning.team_chunk if contiguous else CHUNK, binding_size // 16)
     share = (
         min(max(x.size // tuning.busy, CHUNK), _LONGEST_CHUNK) if length > _LONGEST_CHUNK else _LONGEST_CHUNK // team
     )
@@ -194,7 +196,7 @@ def product(algebra: Algebra, job: matmul.Contraction, result: Shape, dtype: DTy
         return Formula(step.formula(dtype).term, result)
     step.finish()
     assert step.result
-    total = reduction(step.device, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
+    total = reduction(step.context, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
     return Formula(total.term, result)
 
 
@@ -205,7 +207,7 @@ class _Product(Producer):
         self, algebra: Algebra, program: matmul.Product, operands: list[GpuArray], shape: Shape, dtype: DType
     ) -> None:
         self.program, self.operands, a = program, operands, operands[0]
-        super().__init__(a.device, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)
+        super().__init__(a.context, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)
 
     def arrays(self) -> list[GpuArray]:
         return self.operands
@@ -219,6 +221,6 @@ class _Product(Producer):
     def run(self, epilogue: Formula, out: GpuArray) -> None:
         if not epilogue.term.operation:
             return launch(self.program, out, *self.operands)
-        after, in_place = _bind_beside(self.device, epilogue, "epilogue", out, self.program.operands)
+        after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, self.program.operands)
         inputs = _spread(after.inputs[in_place:], self.shape)
         launch(FusedProduct(self.program, after.code, in_place), out, *self.operands, *inputs, *after.tables)

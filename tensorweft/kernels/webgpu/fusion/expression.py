@@ -202,11 +202,11 @@ def _unbroadcast(x: GpuArray) -> Layout:
 def addresses(x: GpuArray) -> Layout:
     """Where in its buffer each element lies."""
     layout = x.layout
-    return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "counter", False)
+    return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "iota", False)
 
 
-def is_within(x: GpuArray, window: int) -> bool:
-    return x.layout.reach()[1] * x.dtype.itemsize <= window
+def is_within(x: GpuArray, binding_size: int) -> bool:
+    return x.layout.address_range()[1] * x.dtype.itemsize <= binding_size
 
 
 def buffers_of(arrays: Sequence[GpuArray]) -> list[GpuArray]:

@@ -21,7 +21,7 @@ from tensorweft.kernels.webgpu.fusion.liveness import COMBINERS, Uses
 from tensorweft.kernels.webgpu.fusion.materialize import Values, expands
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
 from tensorweft.kernels.webgpu.runtime import layout as layouts
-from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 _MOST_COST = 192  # of one shader: compile time grows faster than that
@@ -52,9 +52,9 @@ class Fuser(Values):
             self.keep(var, array)
             self.donated[var] = i in donated and array.storage
         for var, number in self.graph.constants.items():
-            self.keep(var, constant(self.device, number, var.dtype))
+            self.keep(var, constant(self.context, number, var.dtype))
         for node in self.graph.nodes:
-            self.busy, self.device.label = node.operands, self.label(node)
+            self.busy, self.context.label = node.operands, self.label(node)
             made = self._compute(node)
             self.labels[node.results[0]] = self.label(node)
             self.busy = ()
@@ -76,13 +76,15 @@ class Fuser(Values):
 
     def _kernel(self, node: Node) -> Any:
         arrays, attrs = [self.array(var) for var in node.operands], dict(node.attrs)
-        self.device.label = self.label(node)
+        self.context.label = self.label(node)
         if node.kernel not in names.VIEWS:
             self.make_room(arrays)
         in_place = all(entry.in_place for entry in self.backend._kernels.stack(node.kernel))
         if in_place and node.donates and (out := self.overwritable(node)):
             attrs["out"] = out
-        made = self.backend.run_node(node._replace(attrs=attrs if arrays else {**attrs, "device": self.device}), arrays)
+        made = self.backend.run_node(
+            node._replace(attrs=attrs if arrays else {**attrs, "device": self.context}), arrays
+        )
         got = [type(x) is GpuArray and (x.shape, x.dtype) for x in (made if type(made) is tuple else [made])]
         if got != [(var.shape, var.dtype) for var in node.results] or (type(made) is tuple) != node.several:
             raise DeclinedError
@@ -101,12 +103,12 @@ class Fuser(Values):
         (result,) = node.results
         if result.dtype.kind not in "iu" or result.dtype.itemsize != 4:
             return None
-        steps = layouts.Layout(result.dtype, result.shape, [node.attrs["step"]], node.attrs["start"], "counter", False)
-        return self.algebra.of(GpuArray(self.device, Constant(), steps))
+        steps = layouts.Layout(result.dtype, result.shape, [node.attrs["step"]], node.attrs["start"], "iota", False)
+        return self.algebra.of(GpuArray(self.context, Constant(), steps))
 
     def _random_bits(self, node: Node) -> Formula:
         key, (result,) = self.array(node.operands[0]), node.results
-        words = key[(0,)], key[(1,)], counter(self.device, result.shape)
+        words = key.sliced((0,)), key.sliced((1,)), iota(self.context, result.shape)
         return self.algebra.apply(node.kernel, result.dtype, *map(self.algebra.of, words))
 
     def _elementwise(self, node: Node) -> Formula:
@@ -126,10 +128,10 @@ class Fuser(Values):
 
     def _fits(self, formula: Formula) -> bool:
         term = formula.term
-        bindings = 1 + bindings_needed(self.device, term.leaves) + bool(term.producer)
+        bindings = 1 + bindings_needed(self.context, term.leaves) + bool(term.producer)
         # To store a formula that expands would cost more than to wait for the compiler.
         is_short = term.cost <= _MOST_COST and (term.inlined <= MOST_INLINED or expands(formula))
-        return is_short and fits(self.device, words_needed(term.leaves, len(formula.shape)), bindings)
+        return is_short and fits(self.context, words_needed(term.leaves, len(formula.shape)), bindings)
 
     def _view(self, node: Node) -> Formula | None:
         (var,), (result,), (how,) = node.operands, node.results, node.attrs.values()
@@ -159,7 +161,7 @@ class Fuser(Values):
                 return written_out
         self.make_room(x.arrays())
         return epilogues.reduction(
-            self.device, self.algebra, combiner, self.formula(node.operands[0]), axes, result.dtype
+            self.context, self.algebra, combiner, self.formula(node.operands[0]), axes, result.dtype
         )
 
     def _written_out(self, combiner: str, x: Formula, axis: int, result: Var) -> Formula:
@@ -169,7 +171,7 @@ class Fuser(Values):
             self.algebra.viewed(x, result.shape, functools.partial(layouts.sliced, index=i)) for i in indices
         ]
         if combiner == names.Add:  # a sum starts from +0
-            parts.insert(0, self.algebra.of(constant(self.device, 0, x.dtype)))
+            parts.insert(0, self.algebra.of(constant(self.context, 0, x.dtype)))
         total: Formula = functools.reduce(functools.partial(self.algebra.apply, combiner, x.dtype), parts)
         return total
 
@@ -188,17 +190,17 @@ class Fuser(Values):
             terms = self.algebra.apply(names.Multiply, result.dtype, *pair)
             if self._fits(terms):
                 return epilogues.reduction(
-                    self.device, self.algebra, names.Add, terms, (len(terms.shape) - 2,), result.dtype
+                    self.context, self.algebra, names.Add, terms, (len(terms.shape) - 2,), result.dtype
                 )
         left, right = arrays = [self.array(var) for var in node.operands]
         self.make_room(arrays)
-        self.device.label = self.label(node)
+        self.context.label = self.label(node)
         return epilogues.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
 
     def _contraction(self, node: Node) -> Formula:
         arrays, (result,) = [self.array(var) for var in node.operands], node.results
         self.make_room(arrays)
-        self.device.label = self.label(node)
+        self.context.label = self.label(node)
         return epilogues.product(
             self.algebra, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
         )
@@ -224,8 +226,8 @@ class Fuser(Values):
         out = self.overwritable(node, update)
         if out is None:
             self.make_room(self.formula(update).arrays())
-            self._store(target, out := allocate(self.device, result.shape, result.dtype))
-        part, formula = out[node.attrs["index"]], self.formula(update)
+            self._store(target, out := allocate(self.context, result.shape, result.dtype))
+        part, formula = out.sliced(node.attrs["index"]), self.formula(update)
         overlapping = [x for x in formula.arrays() if x.storage is out.storage]
         if (
             any(place_of(x) != place_of(part) or x not in formula.term.leaves for x in overlapping)
@@ -239,18 +241,18 @@ class Fuser(Values):
         terms = [self._settled(var).term for var in node.operands]
         rank = max(len(var.shape) for var in node.operands)
         words, bindings = words_needed([x for term in terms for x in term.leaves], rank), 1
-        bindings += sum(bindings_needed(self.device, term.leaves) for term in terms)
-        if not fits(self.device, words, bindings) or sum(term.inlined for term in terms) > MOST_INLINED:
+        bindings += sum(bindings_needed(self.context, term.leaves) for term in terms)
+        if not fits(self.context, words, bindings) or sum(term.inlined for term in terms) > MOST_INLINED:
             return None
-        self.device.label = self.label(node)
-        return epilogues.assertion(self.device, list(map(self.formula, node.operands)), **node.attrs)
+        self.context.label = self.label(node)
+        return epilogues.assertion(self.context, list(map(self.formula, node.operands)), **node.attrs)
 
     def _join(self, node: Node) -> GpuArray:
         (result,), axis, start = node.results, node.attrs["axis"], 0
         self.make_room([x for var in node.operands for x in self.formula(var).arrays()])
-        out = allocate(self.device, result.shape, result.dtype)
+        out = allocate(self.context, result.shape, result.dtype)
         for var in node.operands:
-            self._store(var, out[along(out.shape, axis, range(start, start := start + var.shape[axis]))])
+            self._store(var, out.sliced(along(out.shape, axis, range(start, start := start + var.shape[axis]))))
         return out
 
 

@@ -19,7 +19,7 @@ _CHEAP_TO_REPEAT = 2
 
 class Values:
     def __init__(self, recorder: Recorder, graph: Graph, uses: Uses) -> None:
-        self.device, self.graph, self.uses = recorder, graph, uses
+        self.context, self.graph, self.uses = recorder, graph, uses
         self.algebra = Algebra()
         self.arrays: dict[Var, GpuArray] = {}
         self.waiting: dict[Var, Formula] = {}
@@ -59,16 +59,16 @@ class Values:
     def array(self, var: Var) -> GpuArray:
         """The value in memory: over an operand that nobody needs any more, if there is one."""
         if var in self.waiting:
-            outer, self.device.label = self.device.label, self.labels[var]
+            outer, self.context.label = self.context.label, self.labels[var]
             formula = self.alone(self.waiting.pop(var))
             read = [x.storage for x in formula.arrays()]
             self.holders.update(read)  # so that nothing which is stored first goes over them
             self.make_room(formula.arrays())
-            out = self._spare(var, formula) or allocate(self.device, var.shape, var.dtype)
+            out = self._spare(var, formula) or allocate(self.context, var.shape, var.dtype)
             self.holders.subtract(read)
             epilogues.store(self.algebra, formula, out)
             self.keep(var, out)
-            self.device.label = outer
+            self.context.label = outer
         return self.arrays[var]
 
     def alone(self, formula: Formula) -> Formula:

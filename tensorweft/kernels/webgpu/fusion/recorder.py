@@ -1,13 +1,14 @@
-"""A stand-in for the Device, on which kernels leave a list of their dispatches and run nothing."""
+"""The `KernelContext` that jit runs kernels on: it lists their dispatches, and runs nothing."""
 
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorweft.engine.backends.value import Storage
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Bindings, Cache, Device
+from tensorweft.kernels.webgpu.runtime.context import Bindings, GpuContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 from tensorweft.kernels.webgpu.runtime.pool import Lease
@@ -53,11 +54,12 @@ class Recorded(NamedTuple):
     label: Label | None
 
 
-class Recorder(Device):
-    def __init__(self, device: Device) -> None:
-        self.real, self.limits, self.tuning, self.pool = device, device.limits, device.tuning, device.pool
-        self.extensions, self.lock = device.extensions, contextlib.nullcontext()
-        self.plans = Cache(1024)
+class Recorder:
+    def __init__(self, gpu: GpuContext) -> None:
+        self.gpu, self.limits, self.extensions, self.tuning = gpu, gpu.limits, gpu.extensions, gpu.tuning
+        self.largest_buffer = gpu.largest_buffer
+        self.lock: Any = contextlib.nullcontext()
+        self.plans: BoundedCache[Any] = BoundedCache(1024)
         self.dispatches: list[Recorded] = []
         self.label: Label | None = None
         self.inputs: list[Storage] = []
@@ -80,7 +82,7 @@ class Recorder(Device):
     def upload(self, data: Bytes) -> Any:
         """What a kernel uploads is kept for every replay."""
         slot = Slot(len(data))
-        self.uploads[slot] = self.real.upload(data)
+        self.uploads[slot] = self.gpu.upload(data)
         return slot
 
     def status(self, failures: Failures) -> Any:
@@ -92,7 +94,7 @@ class Recorder(Device):
         return source, writable
 
     def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
-        self.real.vet(source, writable, explain)
+        self.gpu.vet(source, writable, explain)
 
     def dispatch(
         self,
@@ -103,6 +105,5 @@ class Recorder(Device):
         groups: int,
         cost: Cost,
         constants: Sequence[Any] = (),
-        label: Label | None = None,
     ) -> None:
         self.dispatches.append(Recorded(pipeline, bindings, buffers, uniforms, groups, cost, constants, self.label))

@@ -13,7 +13,7 @@ from typing import Any
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Device, Run
+from tensorweft.kernels.webgpu.runtime.context import GpuContext, Run
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime.pacing import SUBMISSION_SECONDS
 from tensorweft.kernels.webgpu.runtime.pool import LARGE, POOL_CAP
@@ -34,9 +34,9 @@ class _Stage:
     def is_full(self) -> bool:
         return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or 2 * self.run.latency >= SUBMISSION_SECONDS
 
-    def add(self, device: Device, dispatch: Recorded, places: list[int]) -> None:
+    def add(self, gpu: GpuContext, dispatch: Recorded, places: list[int]) -> None:
         buffers = [self.places.setdefault(place, len(self.places)) for place in places]
-        pipeline, offset = device.pipeline(*dispatch.shader), len(self.uniforms)
+        pipeline, offset = gpu.pipeline(*dispatch.shader), len(self.uniforms)
         self.run.add(pipeline, dispatch.bindings, buffers, offset, dispatch.groups, dispatch.cost, dispatch.label)
         self.uniforms += dispatch.uniforms
         for each in dispatch.constants:
@@ -48,7 +48,7 @@ class _Stage:
 
 class Recording:
     def __init__(self, recorder: Recorder, outputs: Sequence[GpuArray]) -> None:
-        self._device, self.epoch = recorder.real, recorder.real.epoch
+        self._gpu, self.epoch = recorder.gpu, recorder.gpu.epoch
         self._storages: list[Any] = list(recorder.uploads.values())
         """What follows the inputs' storages: uploads, constants that are outputs, and places for scratch buffers."""
         self._first = len(recorder.inputs)
@@ -102,18 +102,18 @@ class Recording:
                     places[each], held = self._new_place(), held + each.nbytes
                     stages[-1].leases.append((places[each], *size[each]))
             if i < len(dispatches):
-                stages[-1].add(self._device, dispatches[i], [places[each] for each in dispatches[i].slots])
+                stages[-1].add(self._gpu, dispatches[i], [places[each] for each in dispatches[i].slots])
                 for each in slots:
                     if last[each] == i:
                         free[size[each]].append(places[each])
         return stages
 
     def replay(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
-        device, storages = self._device, [x.storage for x in arrays] + self._storages
-        with device.lock:
-            lease = device.pool.lease
+        gpu, storages = self._gpu, [x.storage for x in arrays] + self._storages
+        with gpu.lock:
+            lease = gpu.pool.lease
             if self._failures:
-                storages[self._status] = device.status(self._failures)
+                storages[self._status] = gpu.status(self._failures)
             for stage, uniforms in zip(self._stages, self._uniforms, strict=True):
                 for place, nbytes, room in stage.leases:
                     storages[place] = lease(nbytes, None, room)
@@ -123,10 +123,10 @@ class Recording:
                         patched[at : at + 8] = storages[position].bits
                     uniforms = bytes(patched)
                 if uniforms:
-                    device.replay(stage.run, [storages[place].buffer for place in stage.places], uniforms)
+                    gpu.replay(stage.run, [storages[place].buffer for place in stage.places], uniforms)
                 for place in stage.returns:
                     storages[place] = None
-        return [GpuArray(device, storages[place], layout) for place, layout in self._outputs]
+        return [GpuArray(gpu, storages[place], layout) for place, layout in self._outputs]
 
 
 def _rooms(spans: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:

@@ -11,39 +11,39 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape, along
 from tensorweft.kernels.webgpu.codegen.program import Axis, Program, ceil_divide
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
-from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan, window_starts
+from tensorweft.kernels.webgpu.launch.planning import Plan, binding_starts, make_plan
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.context import Device
-from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
+from tensorweft.kernels.webgpu.runtime.layout import Layout, reshaped
 
 
 def launch(program: Program, *arrays: GpuArray) -> None:
     """The first array is written, and nothing runs if it is empty. No written array shares a buffer with another."""
-    device = arrays[0].device
+    context = arrays[0].context
     key = (program, *[array.layout for array in arrays])
-    plan = device.plans.get(key)
+    plan = context.plans.get(key)
     if plan is None:
         if arrays[0].size == 0:
             return
-        plan = make_plan(device, program, [array.layout for array in arrays])
+        plan = make_plan(context, program, [array.layout for array in arrays])
         if plan is None:
             return _launch_in_pieces(program, arrays)
-        with device.lock:
-            device.plans.keep(key, plan)
-    follow(plan, device, arrays)
+        with context.lock:
+            context.plans.keep(key, plan)
+    follow(plan, context, arrays)
 
 
-def follow(plan: Plan, device: Device, arrays: Sequence[GpuArray]) -> None:
+def follow(plan: Plan, context: KernelContext, arrays: Sequence[GpuArray]) -> None:
     """`launch`, for arrays with the layouts that `plan` was made for."""
     pipeline, bindings, buffer_operands, constant_operands, uniforms, groups, cost = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
     constants = constant_operands and [arrays[i].storage for i in constant_operands]
     if groups:
-        device.dispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants)
+        context.dispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants)
 
 
 def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
-    out = allocate(inputs[0].device, shape, dtype)
+    out = allocate(inputs[0].context, shape, dtype)
     launch(program, out, *inputs)
     return out
 
@@ -57,15 +57,21 @@ def packed(x: GpuArray) -> GpuArray:
     return x if x.layout.packed else compact(x)
 
 
+def reshape_in_buffer(x: GpuArray, shape: Shape) -> GpuArray:
+    """`x` with another shape and its elements in a buffer: a view if there is one, else a copy."""
+    layout = reshaped(x.layout, shape) if x.layout.source == "buffer" else None
+    return x.view(layout) if layout else compact(x).with_shape(shape)
+
+
 def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
-    limits = arrays[0].device.limits
+    limits = arrays[0].context.limits
     layouts = [array.layout for array in arrays]
     axes = program.axes(*layouts)
-    windows = [len(window_starts(layout, limits.binding_size)) for layout in layouts]
+    windows = [len(binding_starts(layout, limits.binding_size)) for layout in layouts]
     too_wide = sum(windows) > limits.bindings  # else there are too many elements to count
     for i in sorted(range(len(arrays)), key=lambda i: (windows[i] * too_wide, layouts[i].size), reverse=True):
         layout, width = layouts[i], layouts[i].dtype.itemsize
-        scattered = _narrowest_reach(layout, axes[i]) * width > limits.binding_size
+        scattered = _narrowest_span(layout, axes[i]) * width > limits.binding_size
         if scattered and windows[i] > ceil_divide(layout.size * width, limits.binding_size) == 1:
             return _launch_on_copy(program, arrays, i)
         cuts = [
@@ -83,7 +89,7 @@ def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
     )
 
 
-def _narrowest_reach(layout: Layout, axes: Sequence[Axis | None]) -> int:
+def _narrowest_span(layout: Layout, axes: Sequence[Axis | None]) -> int:
     """How many addresses the operand spans once it is cut as small as can be."""
     return 1 + sum(
         abs(stride) * (min(length, axis.unit if axis else length) - 1)
@@ -101,15 +107,15 @@ def _launch_halves(
             for position, axis in enumerate(labels):
                 if axis and axis.label == cut.label:
                     bounds = (None if bound is None else bound * axis.unit for bound in (half.start, half.stop))
-                    piece = piece[along(piece.shape, position, range(piece.shape[position])[slice(*bounds)])]
+                    piece = piece.sliced(along(piece.shape, position, range(piece.shape[position])[slice(*bounds)]))
             pieces.append(piece)
         launch(program, *pieces)
 
 
 def _launch_on_copy(program: Program, arrays: Sequence[GpuArray], i: int) -> None:
     original = arrays[i]
-    together = allocate(original.device, original.shape, original.dtype)
+    together = allocate(original.context, original.shape, original.dtype)
     launch(COPY, together, original)
     launch(program, *arrays[:i], together, *arrays[i + 1 :])
-    if program.shader(original.device.tuning, *[array.layout for array in arrays]).operands[i].access != "read":
+    if program.shader(original.context.tuning, *[array.layout for array in arrays]).operands[i].access != "read":
         launch(COPY, original, together)

@@ -12,7 +12,7 @@ from tensorweft.kernels.webgpu.codegen.storage import Operand, accessors
 from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.runtime.array import MOST_ELEMENTS
-from tensorweft.kernels.webgpu.runtime.context import Bindings, Device
+from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, Source
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
@@ -31,11 +31,11 @@ class Plan(NamedTuple):
     cost: Cost
 
 
-def window_starts(layout: Layout, binding_size: int) -> range:
+def binding_starts(layout: Layout, binding_size: int) -> range:
     """The byte offsets of the bindings that an operand is spread over."""
     if layout.source != "buffer":
         return range(0)
-    low, high = (address * layout.dtype.itemsize for address in layout.reach())
+    low, high = (address * layout.dtype.itemsize for address in layout.address_range())
     # Starting at 0 where that reaches lets all views of a buffer share bind groups.
     return range(0 if high <= binding_size else low // ALIGNMENT * ALIGNMENT, high, binding_size)
 
@@ -44,18 +44,18 @@ def bytes_in(layout: Layout) -> int:
     """Those of its elements in memory, which broadcasting and overlapping windows do not add to."""
     if layout.source != "buffer" or not layout.size:
         return 0
-    low, high = layout.reach()
+    low, high = layout.address_range()
     distinct = math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
     return min(distinct, high - low) * layout.dtype.itemsize
 
 
-def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+def make_plan(context: KernelContext, program: Program, layouts: Sequence[Layout]) -> Plan | None:
     """None if the launch is too large for one shader."""
-    limits = device.limits
-    starts = [window_starts(layout, limits.binding_size) for layout in layouts]
+    limits = context.limits
+    starts = [binding_starts(layout, limits.binding_size) for layout in layouts]
     if sum(map(len, starts)) > limits.bindings or any(layout.size > MOST_ELEMENTS for layout in layouts):
         return None
-    shader = program.shader(device.tuning, *layouts)
+    shader = program.shader(context.tuning, *layouts)
     params = _params(shader)
     for operand, layout, windows in zip(shader.operands, layouts, starts, strict=True):
         if layout.source != "constant":
@@ -71,15 +71,15 @@ def make_plan(device: Device, program: Program, layouts: Sequence[Layout]) -> Pl
         (len(shader.walk.lengths), tuple(shader.walk.strides)),
         tuple(params),
         limits.binding_size,
-        device.tuning.widest_word,
+        context.tuning.widest_word,
         shader.preamble,
-        "".join(device.extensions[name] for name in shader.extensions),
+        "".join(context.extensions[name] for name in shader.extensions),
     )
     work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
     cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.is_output_new)
     words = struct.pack(f"<{len(params) + 2}I", 0, 0, *(value % 2**32 for value in params.values()))
     return Plan(
-        device.pipeline(source, writable),
+        context.pipeline(source, writable),
         Bindings.of(writable, places),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
@@ -106,7 +106,7 @@ def _source(
     operands: tuple[tuple[Operand, Source, int], ...],
     walk: tuple[int, tuple[str, ...]],
     params: tuple[str, ...],
-    window_bytes: int,
+    binding_size: int,
     widest_word: int,
     preamble: Preamble | None,
     directives: str,
@@ -117,7 +117,7 @@ def _source(
     frame = {"params": params, "constants": constants, "walked": walked, "inner_axes": range(rank - 1, 0, -1)}
     parts, binding = [render("frame", **frame, workgroup=filled["workgroup"], subgroups=filled["subgroups"])], 1
     for operand, source, windows in operands:
-        parts.append(accessors(operand, source, range(binding, binding + windows), window_bytes, widest_word))
+        parts.append(accessors(operand, source, range(binding, binding + windows), binding_size, widest_word))
         binding += windows
     parts += [render(each, **filled) for each in template.split()]
     return directives + link("\n".join(parts), preamble)

@@ -39,7 +39,7 @@ class Rows:
         return [[*aligned_axes(x.shape, 1), None] for x in layouts]
 
     def __call__(self, x: GpuArray, *vectors: GpuArray, dtype: DType | None = None) -> GpuArray:
-        out = allocate(x.device, x.shape, dtype or x.dtype)
+        out = allocate(x.context, x.shape, dtype or x.dtype)
         launch(self, out, x, *vectors)
         return out
 

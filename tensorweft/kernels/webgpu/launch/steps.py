@@ -3,19 +3,16 @@
 A step's shader depends on the dtypes alone.
 """
 
-import functools
 import math
 import struct
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from tensorweft.engine.dtypes import DType
-from tensorweft.engine.shapes import Shape
 from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import Operand
-from tensorweft.kernels.webgpu.launch.launcher import compact, launch
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, broadcast, reshaped, transposed
+from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.runtime.array import GpuArray
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 
@@ -82,40 +79,6 @@ def float_bits(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
 
 
-def part(x: GpuArray, *key: int | slice | None) -> GpuArray:
-    """``x[key]`` as NumPy means it."""
-    lengths = iter(x.shape)
-    index = [each if each is None else range(next(lengths))[each] for each in key]
-    return x[(*index, *map(range, lengths))]
-
-
-def permuted(x: GpuArray, *axes: int) -> GpuArray:
-    return x.view(transposed(x.layout, axes))
-
-
-def stretched(x: GpuArray, shape: Shape) -> GpuArray:
-    return x.view(broadcast(x.layout, shape))
-
-
-_layout = functools.lru_cache(maxsize=1024)(Layout)  # plans are found by the identity of layouts
-
-
-def relaid(x: GpuArray, dtype: DType, shape: Shape, strides: Strides, offset: int) -> GpuArray:
-    """Any view of x's storage."""
-    return x.view(_layout(dtype, shape, strides, offset, x.layout.source, False))
-
-
-def regrouped(x: GpuArray, shape: Shape) -> GpuArray:
-    """A reshape whose elements are in a buffer."""
-    layout = reshaped(x.layout, shape) if x.layout.source == "buffer" else None
-    return x.view(layout) if layout else compact(x).with_shape(shape)
-
-
-def fresh(x: GpuArray, *shape: int) -> GpuArray:
-    """An array of x's dtype to write to."""
-    return allocate(x.device, shape, x.dtype)
-
-
 _SUM_CHUNK = 64
 _SUM = Step("weighted_sum", "=out:bIj x:bij weights:bi", grid(b=1, i=_SUM_CHUNK, j=1), work=16 * _SUM_CHUNK)
 
@@ -124,8 +87,8 @@ def sum_rows(x: GpuArray, weights: GpuArray | None = None) -> GpuArray:
     """Sum (batch, rows, columns) over the rows, times the conjugates of the weights, in a tree of chunks."""
     while True:
         batch, rows, columns = x.shape
-        out = fresh(x, batch, ceil_divide(rows, _SUM_CHUNK), columns)
-        _SUM(out, x, weights or part(x, slice(None), slice(None), 0), weighted=weights is not None)
+        out = x.new_empty(batch, ceil_divide(rows, _SUM_CHUNK), columns)
+        _SUM(out, x, weights or x[:, :, 0], weighted=weights is not None)
         if rows <= _SUM_CHUNK:
             return out.with_shape((batch, columns))
         x, weights = out, None

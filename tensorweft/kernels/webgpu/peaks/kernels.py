@@ -36,7 +36,7 @@ class Microkernel(NamedTuple):
         return size * (8 if self.limit == "copied_bytes" else 4)
 
     def run(self, x: GpuArray) -> GpuArray:
-        out = allocate(x.device, (x.size if self.limit == "copied_bytes" else self.tasks(x.size),), dtypes.float32)
+        out = allocate(x.context, (x.size if self.limit == "copied_bytes" else self.tasks(x.size),), dtypes.float32)
         launch(self, out, x)
         return out
 

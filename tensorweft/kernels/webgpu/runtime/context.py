@@ -7,13 +7,13 @@ import os
 import struct
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
 from tensorweft.engine.backends.memory import Ledger, MemoryInfo
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.errors import invalid, prefix_error
 from tensorweft.engine.profiling.profile import running_profiles
 from tensorweft.kernels.webgpu.device.driver import (
@@ -24,6 +24,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Dispatch,
     Driver,
     DroppedWorkError,
+    Limits,
     Problem,
     Readback,
 )
@@ -40,25 +41,11 @@ _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until
 _QUICK_READ = 2**20  # bytes: a longer read says too little of the work before it
 
 
-class Cache(OrderedDict[Hashable, Any]):
-    """A dict that forgets its oldest entry when it is full."""
-
-    def __init__(self, capacity: int) -> None:
-        super().__init__()
-        self.capacity = capacity
-
-    def keep(self, key: Hashable, value: Any) -> Any:
-        self[key] = value
-        if len(self) > self.capacity:
-            self.popitem(last=False)
-        return value
-
-
 class Bindings(NamedTuple):
     """How a pipeline's storage bindings are filled from a list of buffers."""
 
     writable: tuple[bool, ...]
-    windows: tuple[tuple[int, int], ...]
+    starts: tuple[tuple[int, int], ...]
     """For each binding, a place in the list and a byte offset."""
     key: str
     """Equal for equal bindings. A string, since that remembers its hash."""
@@ -66,9 +53,9 @@ class Bindings(NamedTuple):
     """Places in the list."""
 
     @staticmethod
-    def of(writable: tuple[bool, ...], windows: tuple[tuple[int, int], ...]) -> "Bindings":
-        written = {place for place, _ in itertools.compress(windows, writable)}
-        return Bindings(writable, windows, repr((writable, windows)), tuple(written))
+    def of(writable: tuple[bool, ...], starts: tuple[tuple[int, int], ...]) -> "Bindings":
+        written = {place for place, _ in itertools.compress(starts, writable)}
+        return Bindings(writable, starts, repr((writable, starts)), tuple(written))
 
 
 class Run:
@@ -109,7 +96,49 @@ class Run:
         self.latency += cost.latency
 
 
-class Device:
+class KernelContext(Protocol):
+    """All that a kernel needs of a GPU. `GpuContext` runs the work, and jit's `Recorder` only lists it."""
+
+    limits: Limits
+    extensions: dict[str, str]
+    tuning: Tuning
+    largest_buffer: int
+    """In bytes."""
+    lock: Any
+    plans: BoundedCache[Any]
+    """What the launcher has worked out for each program and set of layouts. Hold the lock to add an entry."""
+
+    def allocate(self, nbytes: int) -> Any:
+        """Storage for dispatches to write. Its `buffer` is what `dispatch` takes."""
+
+    def upload(self, data: Bytes) -> Any:
+        """Storage that holds `data`."""
+
+    def status(self, failures: Failures) -> Any:
+        """The storage of the status words, for assertions with these failures."""
+
+    def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
+        """What `dispatch` takes for this shader."""
+
+    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
+        """Raise if a custom kernel's shader does not compile."""
+
+    def dispatch(
+        self,
+        pipeline: Any,
+        bindings: Bindings,
+        buffers: Sequence[Any],
+        uniforms: bytes,
+        groups: int,
+        cost: Cost,
+        constants: Sequence[Any] = (),
+    ) -> None:
+        """Run `groups` workgroups of a pipeline, after all earlier dispatches."""
+
+
+class GpuContext:
+    """An open GPU. It is a `KernelContext`, and also submits, reads, replays and recovers."""
+
     def __init__(self, driver: Driver, ledger: Ledger, tuning: Tuning) -> None:
         self.driver = driver
         self.limits = driver.limits._replace(binding_size=driver.limits.binding_size // ALIGNMENT * ALIGNMENT)
@@ -117,11 +146,12 @@ class Device:
         self.tuning = tuning
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver, ledger, self.flush)
+        self.largest_buffer = self.pool.largest
         self.statuses = Statuses(self.pool, self.lock)
-        self.plans = Cache(8192)
-        self._pipelines = Cache(2048)
-        self._bind_groups = Cache(16384)
-        self._bound_runs = Cache(1024)
+        self.plans: BoundedCache[Any] = BoundedCache(8192)
+        self._pipelines: BoundedCache[Any] = BoundedCache(2048)
+        self._bind_groups: BoundedCache[Any] = BoundedCache(16384)
+        self._bound_runs: BoundedCache[Any] = BoundedCache(1024)
         self.epoch = 0
         """Counts failures and changes of tuning, after each of which what was recorded before is recorded again."""
         self._batch: list[Dispatch] = []
@@ -135,7 +165,7 @@ class Device:
         self._backlog = Backlog()
         self._waits: WeakMembers[_Wait] = WeakMembers()
         self._clock: BatchClock | None = None
-        _DEVICES.add(self)
+        _CONTEXTS.add(self)
 
     def allocate(self, nbytes: int) -> Lease:
         """A buffer for dispatches to write. Earlier ones in the open batch may still read it, since they run first."""
@@ -372,8 +402,8 @@ class Device:
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
         most = self.limits.binding_size
         handles = list(map(self.intact, buffers))
-        windows = [(handles[i], start, min(most, buffers[i].size - start)) for i, start in bindings.windows]
-        return self._bind_groups.keep((bindings.key, *buffers), self.driver.bind(bindings.writable, windows))
+        ranges = [(handles[i], start, min(most, buffers[i].size - start)) for i, start in bindings.starts]
+        return self._bind_groups.keep((bindings.key, *buffers), self.driver.bind(bindings.writable, ranges))
 
     def flush(self) -> None:
         """Submit the open batch."""
@@ -422,7 +452,7 @@ class _Wait:
 
 
 class _Forked:
-    """Takes the place of a Device's lock in a forked child, where the driver's threads are gone and it would hang."""
+    """Replaces a GpuContext's lock in a forked child, where the driver's threads are gone and it would hang."""
 
     def __enter__(self) -> NoReturn:
         raise invalid(
@@ -434,14 +464,14 @@ class _Forked:
     def __exit__(self, *error: object) -> None: ...
 
 
-_DEVICES: WeakMembers[Device] = WeakMembers()
+_CONTEXTS: WeakMembers[GpuContext] = WeakMembers()
 
 
-def _disable_devices() -> None:
-    for device in _DEVICES:
-        device.lock = _Forked()
-        device.driver.abandon()
+def _disable_contexts() -> None:
+    for context in _CONTEXTS:
+        context.lock = _Forked()
+        context.driver.abandon()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disable_devices)
+    os.register_at_fork(after_in_child=_disable_contexts)

@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Index, Shape, indexed_shape
 
 Strides: TypeAlias = tuple[int, ...]
 
-Source: TypeAlias = Literal["buffer", "constant", "counter"]
+Source: TypeAlias = Literal["buffer", "constant", "iota"]
 """A buffer; one value, passed as a uniform; or nothing at all, each element being its own address."""
 
 _cached = functools.lru_cache(maxsize=4096)
@@ -51,7 +51,7 @@ class Layout:
         """Whether the elements start a buffer, in row-major order."""
         return self.source == "buffer" and not self.offset and self.contiguous
 
-    def reach(self) -> tuple[int, int]:
+    def address_range(self) -> tuple[int, int]:
         """The lowest address of an element, and one past the highest."""
         extents = [stride * (length - 1) for length, stride in zip(self.shape, self.strides, strict=True)]
         return self.offset + sum(e for e in extents if e < 0), self.offset + sum(e for e in extents if e > 0) + 1

@@ -10,6 +10,8 @@ import time
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from tensorweft.engine.cache import BoundedCache
+
 SUBMISSION_SECONDS = 0.025
 """What a dispatch is cut down to. Estimates may be out by a factor of two before a submission takes 50 ms."""
 BATCH_SECONDS = 0.004
@@ -89,7 +91,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.speed = SLOWEST
-        self._own_speeds: dict[Hashable, float] = {}
+        self._own_speeds: BoundedCache[float] = BoundedCache(_MOST_OWN_SPEEDS)
 
     def speed_of(self, launch: Hashable) -> float:
         """A launch whose work was guessed tells nothing of the device's speed, but it does tell its own."""
@@ -108,9 +110,7 @@ class Pace:
         if slowdown * backlog.longest > 2 * SUBMISSION_SECONDS:
             self.speed /= min(slowdown, _MOST_SLOWDOWN)
             self._own_speeds.clear()
-        if len(self._own_speeds) > _MOST_OWN_SPEEDS:
-            self._own_speeds.clear()
         elapsed = now - backlog.began + _CLOCK_TICK
         self.speed = max(self.speed, backlog.sure_work / elapsed, SLOWEST)
         for launch, work in backlog.cut_work.items():
-            self._own_speeds[launch] = max(self._own_speeds.get(launch, 0), work / elapsed)
+            self._own_speeds.keep(launch, max(self._own_speeds.get(launch, 0), work / elapsed))

@@ -58,7 +58,7 @@ def size_class(largest: int, nbytes: int) -> int:
 
 
 class Pool:
-    """Idle buffers by size. Use it under the Device's lock."""
+    """Idle buffers by size. Use it under the GpuContext's lock."""
 
     def __init__(self, driver: Driver, ledger: Ledger, flush: Callable[[], None]) -> None:
         self.driver = driver

@@ -76,7 +76,7 @@ def _unsettled(statuses: Iterable[Status]) -> frozenset[Status]:
 
 
 class Statuses:
-    """Those of one device. Use it under the Device's lock."""
+    """Those of one device. Use it under the GpuContext's lock."""
 
     def __init__(self, pool: Pool, lock: Any) -> None:
         self.pending: set[weakref.ref[Status]] = set()

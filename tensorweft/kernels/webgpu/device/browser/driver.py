@@ -23,6 +23,7 @@ from tensorweft.kernels.webgpu.device.browser.connection import Connection, scri
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
     NO_BUFFER_OF_OURS,
+    BindingRange,
     Bytes,
     Dispatch,
     DroppedWorkError,
@@ -30,7 +31,6 @@ from tensorweft.kernels.webgpu.device.driver import (
     MatrixUnit,
     Problem,
     Timestamps,
-    Window,
     check_copy_source,
 )
 
@@ -154,7 +154,7 @@ class BrowserDriver:
     def write_buffer(self, buffer: int, data: Bytes) -> None:
         self._write(buffer, data)
 
-    def read_buffer(self, buffer: int, offset: int, size: int, *more: Window) -> "_Readback":
+    def read_buffer(self, buffer: int, offset: int, size: int, *more: BindingRange) -> "_Readback":
         return _Readback(self, [(buffer, offset, size), *more])
 
     def write_off(self) -> list[int]:
@@ -209,10 +209,10 @@ class BrowserDriver:
         check_copy_source(foreign.size, foreign.usage, foreign.mapState, size)
         self._gpu.copyFrom(foreign, buffer, size)
 
-    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> _Handle:
+    def bind(self, writable: tuple[bool, ...], ranges: Sequence[BindingRange]) -> _Handle:
         group = self._handle()
         words = [group, self._layout(writable)]
-        for buffer, offset, size in windows:
+        for buffer, offset, size in ranges:
             words += buffer, offset // 4, size // 4
         self._new_groups += words
         return group
@@ -266,16 +266,16 @@ _AT_ONCE: Any = _AtOnce()
 class _Readback:
     """The read starts only once the way is chosen. With one thread, nothing can come between."""
 
-    def __init__(self, driver: BrowserDriver, windows: list[Window]) -> None:
-        self._driver, self._windows = driver, windows
-        self._target = np.empty(sum(size for _, _, size in windows), np.uint8)
+    def __init__(self, driver: BrowserDriver, ranges: list[BindingRange]) -> None:
+        self._driver, self._ranges = driver, ranges
+        self._target = np.empty(sum(size for _, _, size in ranges), np.uint8)
 
     def wait(self) -> Bytes:
         if can_run_sync():
             self._driver._raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
         else:
             at = 0
-            for buffer, offset, size in self._windows:
+            for buffer, offset, size in self._ranges:
                 self._driver._raise_if(self._driver._canvases.read(buffer, offset, self._target[at : at + size]))
                 at += size
         return self._target
@@ -289,5 +289,5 @@ class _Readback:
             if not outcome.done():
                 outcome.set_result(failure)
 
-        self._driver._read(self._target, finish, len(self._target), *itertools.chain(*self._windows))
+        self._driver._read(self._target, finish, len(self._target), *itertools.chain(*self._ranges))
         return outcome

@@ -26,13 +26,13 @@ from tensorweft.kernels.webgpu.device.driver import (
     NO_BUFFER_OF_OURS,
     UNIFORM_ARENA,
     UNIFORM_BLOCK,
+    BindingRange,
     Bytes,
     Dispatch,
     Limits,
     MatrixUnit,
     Problem,
     Timestamps,
-    Window,
     check_copy_source,
 )
 from tensorweft.kernels.webgpu.device.native import tuning_cache
@@ -211,7 +211,7 @@ class NativeDriver:
         _release(staging)
         self._last_large_write = self._marker()
 
-    def read_buffer(self, buffer: Any, offset: int, size: int, *more: Window) -> "_Readback":
+    def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> "_Readback":
         # Each read needs a count of its own, or one that did not run could pass for an earlier one.
         if self._last_read == self._progress.submitted:
             self.submit([], bytearray())
@@ -219,7 +219,13 @@ class NativeDriver:
         return self._read(self._encoder(), buffer, offset, size, self._last_read, more)
 
     def _read(
-        self, encoder: Any, buffer: Any, offset: int, length: int, expected: int | None, more: Sequence[Window] = ()
+        self,
+        encoder: Any,
+        buffer: Any,
+        offset: int,
+        length: int,
+        expected: int | None,
+        more: Sequence[BindingRange] = (),
     ) -> "_Readback":
         ours, size = [(self._finished, 0, 0, 4)], length  # which need none of wgpu-py's checks
         for other, start, count in more:
@@ -300,13 +306,13 @@ class NativeDriver:
             raise invalid(ValueError, message) from None
         self._copy(foreign, buffer, size)
 
-    def bind(self, writable: tuple[bool, ...], windows: Sequence[Window]) -> Any:
+    def bind(self, writable: tuple[bool, ...], ranges: Sequence[BindingRange]) -> Any:
         entries = [
             {"binding": i, "resource": {"buffer": buffer, "offset": offset, "size": size}}
-            for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *windows])
+            for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *ranges])
         ]
         group = self._watch.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
-        group.outputs = [window[0] for window, is_written in zip(windows, writable, strict=True) if is_written]
+        group.outputs = [each[0] for each, is_written in zip(ranges, writable, strict=True) if is_written]
         return group
 
     def submit(self, batch: list[Dispatch], uniforms: bytearray) -> None:

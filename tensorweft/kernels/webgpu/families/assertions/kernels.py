@@ -14,7 +14,7 @@ from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligne
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
-from tensorweft.kernels.webgpu.runtime.context import Device
+from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime.status import WORDS
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -53,25 +53,25 @@ class Assertion(NamedTuple):
         return [[None], *(aligned_axes(layout.shape) for layout in layouts[1:])]
 
 
-def status_for(device: Device, failure: Failure, dtype: DType) -> tuple[int, GpuArray]:
+def status_for(context: KernelContext, failure: Failure, dtype: DType) -> tuple[int, GpuArray]:
     """The number that a shader writes for this failure, and where. Hold the lock until that is queued."""
     number = hash((failure, dtype.name)) % 2**32
-    return number, GpuArray(device, device.status({number: (failure, TYPES[dtype].computed_as)}), _STATUS)
+    return number, GpuArray(context, context.status({number: (failure, TYPES[dtype].computed_as)}), _STATUS)
 
 
-def unused_result(device: Device) -> GpuArray:
-    return GpuArray(device, Constant(), _RESULT)
+def unused_result(context: KernelContext) -> GpuArray:
+    return GpuArray(context, Constant(), _RESULT)
 
 
 @register_kernel(Assert, "webgpu")
 def assert_(x: GpuArray, mask: GpuArray | None = None, *, bounds: tuple[int, int] | None, failure: Failure) -> GpuArray:
-    device = x.device
+    context = x.context
     if not x.size or (mask and not mask.size):  # as in an empty batch
-        return unused_result(device)
-    with device.lock:
-        number, status = status_for(device, failure, x.dtype)
+        return unused_result(context)
+    with context.lock:
+        number, status = status_for(context, failure, x.dtype)
         if mask is None:
             launch(Assertion(number, bounds, x.dtype, ("x",)), status, x)
         else:
             launch(Assertion(number, bounds, x.dtype, ("x", "mask"), mask="mask_load(place.mask)"), status, x, mask)
-    return unused_result(device)
+    return unused_result(context)

@@ -20,7 +20,7 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import padded
 from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
 from tensorweft.kernels.webgpu.launch.launcher import launch
-from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, grid, part, permuted, stretched
+from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, grid
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -102,9 +102,9 @@ def _in_quads(x: GpuArray) -> GpuArray:
     """`x`, or a copy whose rows are whole quads."""
     if x.shape[-1] and (panel := Panel.of("x", x.layout, -2, -1, 1)).quads and panel.along_depth:
         return x
-    x = part(x, *(slice(None if stride else 1) for stride in x.layout.strides[:-2]))
-    copy = padded(x) if x.shape[-1] else full(x.device, (*x.shape[:-1], 4), 0, x.dtype)
-    return part(copy, *[slice(None)] * (x.ndim - 2), slice(x.shape[-2]))
+    x = x[*(slice(None if stride else 1) for stride in x.layout.strides[:-2]),]
+    copy = padded(x) if x.shape[-1] else full(x.context, (*x.shape[:-1], 4), 0, x.dtype)
+    return copy[*[slice(None)] * (x.ndim - 2), : x.shape[-2]]
 
 
 @register_kernel(Attention, "webgpu")
@@ -118,32 +118,32 @@ def attention(
     dtype: DType | None = None,
 ) -> GpuArray:
     *batch, queries, columns = shape = attention_shape(q, k, v, mask, lengths)
-    device, keys, everything = q.device, k.shape[-2], [slice(None)] * (len(shape) - 1)
+    context, keys, everything = q.context, k.shape[-2], [slice(None)] * (len(shape) - 1)
     if 0 in shape or not keys:
-        return full(device, shape, 0, q.dtype)
+        return full(context, shape, 0, q.dtype)
     q, k, v = map(_in_quads, (q, k, v))
     given = {"mask": (mask, keys), "lengths": (lengths, 1)}
-    masks = {name: stretched(x, (*x.shape[:-2], queries, length)) for name, (x, length) in given.items() if x}
+    masks = {name: x.broadcast_to((*x.shape[:-2], queries, length)) for name, (x, length) in given.items() if x}
     depth, width = q.shape[-1] // 4, v.shape[-1]
-    fitting = (rows for least, rows in device.tuning.attention if queries >= rows and math.prod(shape[:-1]) >= least)
-    most_rows = device.tuning.attention_quads // (depth + width // 4) if max(depth, width // 4) <= _HELD_QUADS else 1
+    fitting = (rows for least, rows in context.tuning.attention if queries >= rows and math.prod(shape[:-1]) >= least)
+    most_rows = context.tuning.attention_quads // (depth + width // 4) if max(depth, width // 4) <= _HELD_QUADS else 1
     rows = min(next(fitting, 1), most_rows)
-    wanted = ceil_divide(device.tuning.busy // 8 * rows, math.prod(batch) * queries)
+    wanted = ceil_divide(context.tuning.busy // 8 * rows, math.prod(batch) * queries)
     longest = _MOST_TURNS // (1 if depth <= _HELD_QUADS else ceil_divide(depth, 8))
     length = max(min(max(ceil_divide(keys, wanted), _SHORTEST_PART), longest), 1)
     parts = ceil_divide(keys, length)
-    crew = device.tuning.attention_crew if rows > 1 and queries >= 0.75 * rows * device.tuning.attention_crew else 1
+    crew = context.tuning.attention_crew if rows > 1 and queries >= 0.75 * rows * context.tuning.attention_crew else 1
     program = Attending(rows, length, scale, tuple(masks), parts > 1, crew)
     if parts == 1:
         # In q's order, so that putting the heads side by side again copies nothing.
         order = [*sorted(range(len(shape) - 1), key=lambda axis: -abs(q.layout.strides[axis])), len(shape) - 1]
-        out = allocate(device, tuple((*batch, queries, width)[axis] for axis in order), dtype or q.dtype)
-        out = permuted(out, *map(order.index, range(len(shape))))
-        launch(program, part(out, *everything[1:], None), q, k, v, *masks.values())
-        return part(out, *everything, slice(columns))
-    sums = allocate(device, (*batch, parts, queries, width + 4), dtypes.float32)
+        out = allocate(context, tuple((*batch, queries, width)[axis] for axis in order), dtype or q.dtype)
+        out = out.transpose(*map(order.index, range(len(shape))))
+        launch(program, out[*everything[1:], None], q, k, v, *masks.values())
+        return out[*everything, :columns]
+    sums = allocate(context, (*batch, parts, queries, width + 4), dtypes.float32)
     launch(program, sums, q, k, v, *masks.values())
     sums = sums.with_shape((math.prod(batch), *sums.shape[-3:]))
-    out = allocate(device, (math.prod(batch), queries, columns), dtype or q.dtype)
-    _MERGE(out, *(part(sums, *[slice(None)] * 3, each) for each in (slice(columns), slice(width, None))))
+    out = allocate(context, (math.prod(batch), queries, columns), dtype or q.dtype)
+    _MERGE(out, *(sums[*[slice(None)] * 3, each] for each in (slice(columns), slice(width, None))))
     return out.with_shape(shape)

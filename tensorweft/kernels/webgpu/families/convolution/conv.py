@@ -13,9 +13,8 @@ from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
 from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
-from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.map import COPY
-from tensorweft.kernels.webgpu.launch.steps import part, permuted, regrouped, relaid
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -85,23 +84,23 @@ def as_contraction(
     images, filters, *results = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread)
     channels, window, everything = weight.shape[1], weight.shape[2:], (slice(None), slice(None))
     covered, sources, targets = placement(x.shape[2:], tuple(results), window, stride, padding, dilation, spread)
-    x = part(x, *everything, *sources)
+    x = x[*everything, *sources]
     positions, axes = math.prod(results), range(2, x.ndim)
     runs = channels % 4 == 0 and x.dtype.itemsize == 4 and min(images * positions, weight.size // x.shape[1]) >= _REUSE
     if runs or x.shape[2:] != covered or x.layout.source != "buffer":
         order = (0, *axes, 1) if runs else range(x.ndim)
         shape = tuple((*x.shape[:2], *covered)[axis] for axis in order)
-        copy = allocate(x.device, shape, x.dtype) if x.shape[2:] == covered else full(x.device, shape, 0, x.dtype)
-        copy = permuted(copy, *map(order.index, range(x.ndim)))
-        launch(COPY, part(copy, *everything, *targets), x)
+        copy = allocate(x.context, shape, x.dtype) if x.shape[2:] == covered else full(x.context, shape, 0, x.dtype)
+        copy = copy.transpose(*map(order.index, range(x.ndim)))
+        launch(COPY, copy[*everything, *targets], x)
         x = copy
     image, channel, *cells = x.layout.strides
     moves, taps = ([cell * step for cell, step in zip(cells, steps, strict=True)] for steps in (stride, dilation))
     depth, steps = ((*window, channels), (*taps, channel)) if runs else ((channels, *window), (channel, *taps))
-    a = regrouped(permuted(weight, 0, *axes, 1) if runs else weight, (groups, filters // groups, math.prod(depth)))
-    b = relaid(
-        x, x.dtype, (images, groups, *results, *depth), (image, channel * channels, *moves, *steps), x.layout.offset
+    a = reshape_in_buffer(
+        weight.transpose(0, *axes, 1) if runs else weight, (groups, filters // groups, math.prod(depth))
     )
+    b = x.as_strided((images, groups, *results, *depth), (image, channel * channels, *moves, *steps), x.layout.offset)
     kind = ConvolutionOfRuns if runs else Convolution
     return Contraction(kind, a, b, (images, *a.shape[:2], positions), images * positions)
 
@@ -112,5 +111,5 @@ def conv(
 ) -> GpuArray:
     shape = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread)
     if 0 in shape or not weight.size:
-        return full(x.device, shape, 0, x.dtype)
+        return full(x.context, shape, 0, x.dtype)
     return contract(as_contraction(x, weight, stride, padding, dilation, spread, groups), x.dtype).with_shape(shape)

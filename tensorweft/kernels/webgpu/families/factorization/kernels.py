@@ -13,20 +13,10 @@ from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.launch.steps import (
-    Step,
-    fresh,
-    grid,
-    part,
-    permuted,
-    regrouped,
-    relaid,
-    stretched,
-    sum_rows,
-)
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
+from tensorweft.kernels.webgpu.launch.steps import Step, grid, sum_rows
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 
-_ALL = slice(None)
 _CHUNK = 64  # the elements of a column that one invocation searches or measures
 _ELEMENTS, _TILES = grid(b=1, i=1, j=4), grid(b=1, i=16, j=4)
 
@@ -57,27 +47,27 @@ _COPY, _IDENTITY, _UPPER = range(3)
 
 
 def _stacked(x: GpuArray) -> GpuArray:
-    return regrouped(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
+    return reshape_in_buffer(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
 
 
 def _diagonal(x: GpuArray) -> GpuArray:
     (batch, *sides), (apart, down, across) = x.shape, x.layout.strides
-    return relaid(x, x.dtype, (batch, min(sides)), (apart, down + across), x.layout.offset)
+    return x.as_strided((batch, min(sides)), (apart, down + across), x.layout.offset)
 
 
 def _positions(x: GpuArray, axis: int = 1) -> GpuArray:
-    return counter(x.device, (x.shape[axis],))
+    return iota(x.context, (x.shape[axis],))
 
 
 def _fill(out: GpuArray, x: GpuArray, mode: int = _COPY, diagonal: GpuArray | None = None) -> GpuArray:
     """With x, with the identity, or with what x has above its diagonal and another diagonal."""
-    x = stretched(part(x, 0, 0, 0), out.shape) if mode == _IDENTITY else x
-    _FILL(out, x, diagonal or part(x, _ALL, _ALL, 0), _positions(out), _positions(out, 2), mode=mode)
+    x = x[0, 0, 0].broadcast_to(out.shape) if mode == _IDENTITY else x
+    _FILL(out, x, diagonal or x[:, :, 0], _positions(out), _positions(out, 2), mode=mode)
     return out
 
 
 def _flag(x: GpuArray) -> GpuArray:
-    return full(x.device, (), 0, dtypes.int32)
+    return full(x.context, (), 0, dtypes.int32)
 
 
 def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
@@ -86,16 +76,16 @@ def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
     Gives the rows from the diagonal on, and whether each step swapped two.
     """
     batch, size, _ = work.shape
-    upper, spare = fresh(work, *work.shape), fresh(work, *work.shape)
-    swapped = allocate(work.device, (batch, size), dtypes.uint32)
+    upper, spare = work.new_empty(*work.shape), work.new_empty(*work.shape)
+    swapped = allocate(work.context, (batch, size), dtypes.uint32)
     for k in range(size):
         rest, later = slice(k, None), slice(k + 1, None)
-        column = part(work, _ALL, rest, k)
-        best = allocate(work.device, (batch, ceil_divide(size - k, _CHUNK)), dtypes.uint64)
+        column = work[:, rest, k]
+        best = allocate(work.context, (batch, ceil_divide(size - k, _CHUNK)), dtypes.uint64)
         _SEARCH(best, column, _positions(column))
-        _SWAP(part(upper, _ALL, k, rest), part(work, _ALL, rest, rest), best, part(swapped, _ALL, k))
-        out, x = (part(each, _ALL, later, later) for each in (spare, work))
-        _ELIMINATE(out, x, part(work, _ALL, later, k), part(upper, _ALL, k, later), part(upper, _ALL, k, k))
+        _SWAP(upper[:, k, rest], work[:, rest, rest], best, swapped[:, k])
+        out, x = (each[:, later, later] for each in (spare, work))
+        _ELIMINATE(out, x, work[:, later, k], upper[:, k, later], upper[:, k, k])
         work, spare = spare, work
     return upper, swapped
 
@@ -103,36 +93,36 @@ def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
 def _substitute(step: Step, upper: GpuArray) -> list[GpuArray]:
     """Eliminate upwards in the columns beside the triangle. Row k is left in the array k % 2, not yet divided."""
     batch, size, width = upper.shape
-    pair = [fresh(upper, batch, width - size, size) for _ in range(2)]  # transposed: the step divides its column
-    _fill(pair[(size - 1) % 2], permuted(part(upper, _ALL, _ALL, slice(size, None)), 0, 2, 1))
+    pair = [upper.new_empty(batch, width - size, size) for _ in range(2)]  # transposed: the step divides its column
+    _fill(pair[(size - 1) % 2], upper[:, :, size:].transpose(0, 2, 1))
     for k in reversed(range(size)):
         x, out, above = pair[k % 2], pair[1 - k % 2], slice(k)
-        operands = part(x, _ALL, _ALL, above), part(x, _ALL, _ALL, k), part(upper, _ALL, above, k)
-        step(part(out, _ALL, _ALL, above), *operands, part(upper, _ALL, k, k))
-    return [permuted(each, 0, 2, 1) for each in pair]
+        operands = x[:, :, above], x[:, :, k], upper[:, above, k]
+        step(out[:, :, above], *operands, upper[:, k, k])
+    return [each.transpose(0, 2, 1) for each in pair]
 
 
 def _beside(a: GpuArray, b: GpuArray, mode: int) -> GpuArray:
     batch, size, columns = b.shape
-    work = fresh(a, batch, size, size + columns)
-    _fill(part(work, _ALL, _ALL, slice(size)), a)
-    _fill(part(work, _ALL, _ALL, slice(size, None)), b, mode)
+    work = a.new_empty(batch, size, size + columns)
+    _fill(work[:, :, :size], a)
+    _fill(work[:, :, size:], b, mode)
     return work
 
 
 def _determinants(upper: GpuArray, swapped: GpuArray, skip_zeros: bool) -> list[GpuArray]:
     """The determinants, their signs and logarithms, and where the first zero pivot is."""
     kinds = upper.dtype, upper.dtype, real_dtype(upper.dtype), dtypes.uint32
-    results = [allocate(upper.device, upper.shape[:1], dtype) for dtype in kinds]
+    results = [allocate(upper.context, upper.shape[:1], dtype) for dtype in kinds]
     _DETERMINANT(*results, _diagonal(upper), swapped, skip_zeros=skip_zeros)
     return results
 
 
 def _det_and_slogdet(x: GpuArray) -> list[GpuArray]:
     if x.size == 0:
-        return [full(x.device, x.shape[:-2], one, x.dtype if one else real_dtype(x.dtype)) for one in (1, 1, 0)]
+        return [full(x.context, x.shape[:-2], one, x.dtype if one else real_dtype(x.dtype)) for one in (1, 1, 0)]
     a = _stacked(x)
-    results = _determinants(*_triangulate(_fill(fresh(a, *a.shape), a)), skip_zeros=False)
+    results = _determinants(*_triangulate(_fill(a.new_empty(*a.shape), a)), skip_zeros=False)
     return [each.with_shape(x.shape[:-2]) for each in results[:3]]
 
 
@@ -143,12 +133,12 @@ register_kernel(names.SlogDet, "webgpu")(lambda x: tuple(_det_and_slogdet(x)[1:]
 @register_kernel(names.Solve, "webgpu")
 def solve(a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
     if b.size == 0:  # a singular matrix is reported even with nothing to solve
-        return fresh(b, *b.shape), solve(a, a)[1] if a.size else _flag(a)
+        return b.new_empty(*b.shape), solve(a, a)[1] if a.size else _flag(a)
     sides, singular = _stacked(b), _flag(a)
     upper, _ = _triangulate(_beside(_stacked(a), sides, _COPY))
-    out = fresh(b, *sides.shape)
+    out = b.new_empty(*sides.shape)
     for parity, x in enumerate(_substitute(_ELIMINATE, upper)):
-        _DIVIDE(*(part(each, _ALL, slice(parity, None, 2)) for each in (out, x, _diagonal(upper))), singular)
+        _DIVIDE(*(each[:, parity::2] for each in (out, x, _diagonal(upper))), singular)
     return out.with_shape(b.shape), singular
 
 
@@ -156,15 +146,15 @@ def solve(a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
 def adjugate(x: GpuArray) -> GpuArray:
     """The determinant times the inverse, with each zero pivot cancelled against itself before it can divide."""
     if x.size == 0:
-        return fresh(x, *x.shape)
+        return x.new_empty(*x.shape)
     a = _stacked(x)
     upper, swapped = _triangulate(_beside(a, a, _IDENTITY))
     det, _, _, first_zero = _determinants(upper, swapped, skip_zeros=True)
-    out = fresh(a, *a.shape)
+    out = a.new_empty(*a.shape)
     for parity, rows in enumerate(_substitute(_ELIMINATE_FOR_ADJUGATE, upper)):
         every_other = slice(parity, None, 2)
-        operands = (part(each, _ALL, every_other) for each in (out, rows, _diagonal(upper)))
-        _DIVIDE_FOR_ADJUGATE(*operands, det, first_zero, part(_positions(a), every_other))
+        operands = (each[:, every_other] for each in (out, rows, _diagonal(upper)))
+        _DIVIDE_FOR_ADJUGATE(*operands, det, first_zero, _positions(a)[every_other])
     return out.with_shape(x.shape)
 
 
@@ -173,19 +163,19 @@ def cholesky(x: GpuArray) -> tuple[GpuArray, GpuArray]:
     """Elimination within the lower triangle. The roots of the pivots are taken at the end."""
     failed = _flag(x)
     if x.size == 0:
-        return fresh(x, *x.shape), failed
+        return x.new_empty(*x.shape), failed
     a = _stacked(x)
-    pair, positions = [_fill(fresh(a, *a.shape), a), fresh(a, *a.shape)], _positions(a)
+    pair, positions = [_fill(a.new_empty(*a.shape), a), a.new_empty(*a.shape)], _positions(a)
     for k in range(a.shape[1]):
         work, out, later = pair[k % 2], pair[1 - k % 2], slice(k + 1, None)
-        column, places = part(work, _ALL, later, k), part(positions, later)
-        operands = part(work, _ALL, later, later), column, column, part(work, _ALL, k, k), places, places
-        _ELIMINATE_LOWER(part(out, _ALL, later, later), *operands)
-    lower = fresh(a, *a.shape)
+        column, places = work[:, later, k], positions[later]
+        operands = work[:, later, later], column, column, work[:, k, k], places, places
+        _ELIMINATE_LOWER(out[:, later, later], *operands)
+    lower = a.new_empty(*a.shape)
     for parity, work in enumerate(pair):
         columns = slice(parity, None, 2)
-        target, source = (part(each, _ALL, _ALL, columns) for each in (lower, work))
-        _ROOTS(target, source, part(_diagonal(work), _ALL, columns), failed, positions, part(positions, columns))
+        target, source = (each[:, :, columns] for each in (lower, work))
+        _ROOTS(target, source, _diagonal(work)[:, columns], failed, positions, positions[columns])
     return lower.with_shape(x.shape), failed
 
 
@@ -193,10 +183,10 @@ def _tail_norm(x: GpuArray) -> GpuArray:
     """The norm of each row of x without its first element."""
     skip = 1
     while skip or x.shape[1] > 1:
-        out = fresh(x, x.shape[0], ceil_divide(x.shape[1], _CHUNK))
+        out = x.new_empty(x.shape[0], ceil_divide(x.shape[1], _CHUNK))
         _NORM(out, x, _positions(x), skip=skip)
         x, skip = out, 0
-    return part(x, _ALL, 0)
+    return x[:, 0]
 
 
 def _reflect(x: GpuArray, vector: GpuArray, tau: GpuArray, adjoint: bool) -> None:
@@ -210,28 +200,26 @@ def qr(x: GpuArray, mode: str) -> GpuArray | tuple[GpuArray, GpuArray]:
     *stack, rows, columns = x.shape
     batch, count = math.prod(stack), min(rows, columns)
     inner = rows if mode == "complete" else count
-    r = fresh(x, batch, inner, columns)
+    r = x.new_empty(batch, inner, columns)
     vectors, scalars = (
-        fresh(x, batch, count, rows),
-        fresh(x, batch, rows, 2),
+        x.new_empty(batch, count, rows),
+        x.new_empty(batch, rows, 2),
     )  # of each reflector: tau, and R's diagonal
     if x.size:
-        work = _fill(fresh(x, batch, rows, columns), _stacked(x))
+        work = _fill(x.new_empty(batch, rows, columns), _stacked(x))
         for k in range(count):
             rest = slice(k, None)
-            column, vector = part(work, _ALL, rest, k), part(vectors, _ALL, k, rest)
-            _REFLECTOR(
-                vector, part(scalars, _ALL, k), column, part(column, _ALL, 0), _tail_norm(column), _positions(column)
-            )
-            _reflect(part(work, _ALL, rest, slice(k + 1, None)), vector, part(scalars, _ALL, k, 0), adjoint=True)
-        _fill(r, part(work, _ALL, slice(inner)), _UPPER, part(scalars, _ALL, slice(inner), 1))
+            column, vector = work[:, rest, k], vectors[:, k, rest]
+            _REFLECTOR(vector, scalars[:, k], column, column[:, 0], _tail_norm(column), _positions(column))
+            _reflect(work[:, rest, k + 1 :], vector, scalars[:, k, 0], adjoint=True)
+        _fill(r, work[:, :inner], _UPPER, scalars[:, :inner, 1])
     r = r.with_shape((*stack, inner, columns))
     if mode == "r":
         return r
-    q = fresh(x, batch, rows, inner)
+    q = x.new_empty(batch, rows, inner)
     if q.size:
         _fill(q, scalars, _IDENTITY)
         for k in reversed(range(count)):
             rest = slice(k, None)
-            _reflect(part(q, _ALL, rest, rest), part(vectors, _ALL, k, rest), part(scalars, _ALL, k, 0), adjoint=False)
+            _reflect(q[:, rest, rest], vectors[:, k, rest], scalars[:, k, 0], adjoint=False)
     return q.with_shape((*stack, rows, inner)), r

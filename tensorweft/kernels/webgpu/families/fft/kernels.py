@@ -13,8 +13,9 @@ from tensorweft.engine.dtypes import complex64, float32
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
-from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, fresh, grid, part, regrouped, relaid, stretched
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
+from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, grid
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 from tensorweft.kernels.webgpu.runtime.layout import dense
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
@@ -22,7 +23,6 @@ _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 """These share one pass that sums each output directly."""
 
-_ALL = slice(None)
 _ELEMENTWISE = grid(b=1, k=8, c=1)
 _DIRECT = Step("fft_direct", "=out:bjqkc x:brjkc frequency:qk", grid(b=1, j=1, q=1, k=1, c=1), work=2048)
 _CHIRP = Step("fft_chirp", "=out:k position:k", grid(k=8))
@@ -90,11 +90,11 @@ def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     for radix in radices or (1,):
         left = length // (done * radix)
         terms = x.with_shape((before, radix, left, done, after))
-        out = fresh(x, before, left, radix, done, after)
+        out = x.new_empty(before, left, radix, done, after)
         step, frequencies = (_butterfly_pass(radix), (done,)) if radix in _RADICES else (_DIRECT, (radix, done))
         done *= radix
         factor = float_bits(scale if left == 1 else 1)
-        step(out, terms, counter(x.device, frequencies), period=done, inverse=inverse, scale=factor)
+        step(out, terms, iota(x.context, frequencies), period=done, inverse=inverse, scale=factor)
         x = out.with_shape(x.shape)
     return x
 
@@ -102,28 +102,28 @@ def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
 def _bluestein(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     before, length, after = x.shape
     padded, head = _padded_length(2 * length - 1), slice(length)
-    chirp, terms = fresh(x, padded), fresh(x, before, padded, after)
-    _CHIRP(chirp, counter(x.device, (padded,)), length=length, padded=padded)
-    _MULTIPLY(part(terms, _ALL, head), x, part(chirp, head), conjugate=not inverse)
-    tail = part(terms, _ALL, slice(length, None))
-    anything = stretched(part(_parts(chirp)[0], 0), tail.shape)
+    chirp, terms = x.new_empty(padded), x.new_empty(before, padded, after)
+    _CHIRP(chirp, iota(x.context, (padded,)), length=length, padded=padded)
+    _MULTIPLY(terms[:, head], x, chirp[head], conjugate=not inverse)
+    tail = terms[:, length:]
+    anything = _parts(chirp)[0][0].broadcast_to(tail.shape)
     _JOIN(tail, anything, anything, keep_real=False, keep_imaginary=False, conjugate=False)
     # The chirp is symmetric, so the spectrum of its conjugate is the conjugate of its spectrum.
     response = _transform(chirp.with_shape((1, padded, 1)), False, 1 / padded).with_shape((padded,))
     _MULTIPLY(terms, _transform(terms, False, 1), response, conjugate=inverse)
-    out = fresh(x, *x.shape)
-    _MULTIPLY(out, part(_transform(terms, True, scale), _ALL, head), part(chirp, head), conjugate=not inverse)
+    out = x.new_empty(*x.shape)
+    _MULTIPLY(out, _transform(terms, True, scale)[:, head], chirp[head], conjugate=not inverse)
     return out
 
 
 def _parts(z: GpuArray) -> list[GpuArray]:
     """Views of the real and the imaginary parts."""
     strides = tuple(2 * stride for stride in z.layout.strides)
-    return [relaid(z, float32, z.shape, strides, 2 * z.layout.offset + i) for i in range(2)]
+    return [z.as_strided(z.shape, strides, 2 * z.layout.offset + i, float32) for i in range(2)]
 
 
 def _lines(x: GpuArray, axis: int) -> GpuArray:
-    return regrouped(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+    return reshape_in_buffer(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
 def _scale(norm: str, length: int, inverse: bool) -> float:
@@ -133,7 +133,7 @@ def _scale(norm: str, length: int, inverse: bool) -> float:
 @register_kernel(FFT, "webgpu")
 def fft(x: GpuArray, axis: int, norm: str, inverse: bool) -> GpuArray:
     if x.size == 0:
-        return fresh(x, *x.shape)
+        return x.new_empty(*x.shape)
     return _transform(_lines(x, axis), inverse, _scale(norm, x.shape[axis], inverse)).with_shape(x.shape)
 
 
@@ -141,27 +141,27 @@ def fft(x: GpuArray, axis: int, norm: str, inverse: bool) -> GpuArray:
 def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
     """An even length takes a transform of half the length, with odd terms as imaginary parts."""
     length, half = x.shape[axis], x.shape[axis] // 2
-    result = allocate(x.device, with_length(x.shape, axis, half + 1), complex64)
+    result = allocate(x.context, with_length(x.shape, axis, half + 1), complex64)
     if x.size == 0:
         return result
     x, out, scale = _lines(x, axis), _lines(result, axis), _scale(norm, length, False)
     if length % 2:
-        z = allocate(x.device, x.shape, complex64)
+        z = allocate(x.context, x.shape, complex64)
         _JOIN(z, x, x, keep_real=True, keep_imaginary=False, conjugate=False)
         z = _transform(z, False, scale)
         for run, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
-            _copy(part(out, _ALL, run), part(z, _ALL, run), imaginary)
+            _copy(out[:, run], z[:, run], imaginary)
         return result
     shape = with_length(x.shape, 1, half)
     if x.shape[2] == 1 and x.layout.contiguous and x.layout.offset % 2 == 0:
-        z = relaid(x, complex64, shape, (half, 1, 0), x.layout.offset // 2)
+        z = x.as_strided(shape, (half, 1, 0), x.layout.offset // 2, complex64)
     else:
-        z = allocate(x.device, shape, complex64)
-        evens, odds = (part(x, _ALL, slice(first, None, 2)) for first in range(2))
+        z = allocate(x.context, shape, complex64)
+        evens, odds = (x[:, first::2] for first in range(2))
         _JOIN(z, evens, odds, keep_real=True, keep_imaginary=True, conjugate=False)
     z, ends = _transform(z, False, scale), slice(None, None, half)
-    first = stretched(part(z, _ALL, slice(1)), with_length(shape, 1, 2))
-    _untangle(out, z, (part(out, _ALL, ends), first, first), half, inverse=False)
+    first = z[:, :1].broadcast_to(with_length(shape, 1, 2))
+    _untangle(out, z, (out[:, ends], first, first), half, inverse=False)
     return result
 
 
@@ -169,25 +169,25 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
 def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     shape, half = with_length(x.shape, axis, length), length // 2
     if x.size == 0:
-        return allocate(x.device, shape, float32)
+        return allocate(x.context, shape, float32)
     x, scale = _lines(x, axis), _scale(norm, length, True)
-    first = part(x, _ALL, slice(1))
+    first = x[:, :1]
     if length % 2:
-        z = fresh(x, *with_length(x.shape, 1, length))
-        _copy(part(z, _ALL, slice(1)), first, imaginary=False)
+        z = x.new_empty(*with_length(x.shape, 1, length))
+        _copy(z[:, :1], first, imaginary=False)
         for run, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
-            _copy(part(z, _ALL, run), part(x, _ALL, slice(1, None)), conjugate=conjugate)
+            _copy(z[:, run], x[:, 1:], conjugate=conjugate)
         samples = _parts(_transform(z, True, scale))[:1]
     else:
-        z = fresh(x, *with_length(x.shape, 1, half))
-        _untangle(z, x, (part(z, _ALL, slice(1)), first, part(x, _ALL, slice(half, None))), half, inverse=True)
+        z = x.new_empty(*with_length(x.shape, 1, half))
+        _untangle(z, x, (z[:, :1], first, x[:, half:]), half, inverse=True)
         z = _transform(z, True, scale)
         if z.shape[2] == 1:  # the parts are in order already
             return z.view(dense(shape, float32))
         samples = _parts(z)
-    out = allocate(x.device, shape, float32)
+    out = allocate(x.context, shape, float32)
     for start, each in enumerate(samples):
-        _MOVE(part(_lines(out, axis), _ALL, slice(start, None, len(samples))), each)
+        _MOVE(_lines(out, axis)[:, start :: len(samples)], each)
     return out
 
 
@@ -197,8 +197,8 @@ def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = 
 
 def _untangle(out: GpuArray, x: GpuArray, ends: tuple[GpuArray, ...], half: int, inverse: bool) -> None:
     """Between the spectrum of a real signal and that of its pairs. `ends` are the operands where the mirror wraps."""
-    frequencies, inside = counter(x.device, (half + 1,)), slice(1, half)
+    frequencies, inside = iota(x.context, (half + 1,)), slice(1, half)
     uniforms = {"period": 2 * half, "inverse": inverse, "scale": float_bits(1 if inverse else 0.5)}
-    _UNTANGLE(*ends, part(frequencies, slice(0, ends[0].shape[1] * half, half)), **uniforms, ends=inverse)
-    mirror = part(x, _ALL, slice(half - 1, 0, -1))
-    _UNTANGLE(part(out, _ALL, inside), part(x, _ALL, inside), mirror, part(frequencies, inside), **uniforms, ends=False)
+    _UNTANGLE(*ends, frequencies[0 : ends[0].shape[1] * half : half], **uniforms, ends=inverse)
+    mirror = x[:, half - 1 : 0 : -1]
+    _UNTANGLE(out[:, inside], x[:, inside], mirror, frequencies[inside], **uniforms, ends=False)

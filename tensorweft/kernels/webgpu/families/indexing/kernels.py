@@ -21,7 +21,7 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.elementwise import PROGRAMS, cast
 from tensorweft.kernels.webgpu.launch.launcher import apply, compact, launch
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -32,7 +32,7 @@ _IF_LAST = Map(("last", "number", "x"), {"int64": "select(int64(0u, 1u), x, last
 class Indexed(NamedTuple):
     """Moves elements between a *list*, with an entry for each index along `axis`, and the *table* they point into.
 
-    Launch it with the written one of the two, the other, the indices, a counter along the table's axis, and for
+    Launch it with the written one of the two, the other, the indices, an iota along the table's axis, and for
     "add_scaled" the largest update of each destination. A piece of the table ignores the indices outside it.
     With the `number` of a failure, the status words come last.
     """
@@ -99,14 +99,14 @@ class Indexed(NamedTuple):
         return [*pair, [Axis("entries")], [Axis("table")], last][: len(layouts)]
 
 
-register_kernel(Slice, "webgpu")(lambda x, index: x[index])
+register_kernel(Slice, "webgpu")(lambda x, index: x.sliced(index))
 
 
 @register_kernel(Assign, "webgpu", in_place=True)
 def assign(x: GpuArray, update: GpuArray, index: Index, out: GpuArray | None = None) -> GpuArray:
     if out is None:
         out = compact(x)
-    launch(COPY, out[index], update)
+    launch(COPY, out.sliced(index), update)
     return out
 
 
@@ -118,14 +118,14 @@ def _asserting_gather(axis: int, length: int, number: int, from_end: bool) -> In
 @register_kernel(Take, "webgpu")
 def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failure] | None = None) -> GpuArray:
     """`assertion` saves an Assert its dispatch: whether indices may be negative, and the failure for a stray one."""
-    device, length = x.device, x.shape[axis]
-    out = allocate(device, with_length(x.shape, axis, indices.shape[0]), x.dtype)
-    positions = counter(device, (length,))
+    context, length = x.context, x.shape[axis]
+    out = allocate(context, with_length(x.shape, axis, indices.shape[0]), x.dtype)
+    positions = iota(context, (length,))
     if assertion is None:
         launch(Indexed("gather", axis, length), out, x, indices, positions)
         return out
-    with device.lock:
-        number, status = status_for(device, assertion[1], indices.dtype)
+    with context.lock:
+        number, status = status_for(context, assertion[1], indices.dtype)
         launch(_asserting_gather(axis, length, number, assertion[0]), out, x, indices, positions, status)
     return out
 
@@ -138,11 +138,11 @@ def scatter(
     out = compact(x) if out is None else out
     if x.size == 0 or updates.size == 0:
         return out
-    device, length, count = x.device, shape[axis], indices.size
-    positions = counter(device, (length,))
+    context, length, count = x.context, shape[axis], indices.size
+    positions = iota(context, (length,))
     if count > 1:  # one alone, such as a new row of a cache, has no rival
-        numbers = counter(device, (count + 1,))[(range(1, count + 1),)]
-        last, zero = allocate(device, (length,), dtypes.uint32), constant(device, 0, dtypes.uint32)
+        numbers = iota(context, (count + 1,)).sliced((range(1, count + 1),))
+        last, zero = allocate(context, (length,), dtypes.uint32), constant(context, 0, dtypes.uint32)
         launch(Indexed("set", 0, length), last, zero.view(broadcast(zero.layout, (count,))), indices, positions)
         launch(Indexed("max", 0, length), last, numbers, indices, positions)
         indices = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
@@ -152,24 +152,24 @@ def scatter(
 
 @register_kernel(ScatterAdd, "webgpu")
 def scatter_add(updates: GpuArray, indices: GpuArray, axis: int, size: int) -> GpuArray:
-    device, shape, count = updates.device, with_length(updates.shape, axis, size), indices.size
+    context, shape, count = updates.context, with_length(updates.shape, axis, size), indices.size
     if updates.size == 0:
-        return full(device, shape, 0, updates.dtype)
+        return full(context, shape, 0, updates.dtype)
     if updates.dtype.kind == "c":
         parts = (apply(PROGRAMS[name], updates.shape, dtypes.float32, updates) for name in (Real, Imag))
         return apply(PROGRAMS[Complex], shape, updates.dtype, *(scatter_add(p, indices, axis, size) for p in parts))
-    positions = counter(device, (size,))
+    positions = iota(context, (size,))
     if updates.dtype.kind != "f":
-        totals = full(device, shape, 0, updates.dtype if updates.dtype.itemsize >= 4 else dtypes.int32)
+        totals = full(context, shape, 0, updates.dtype if updates.dtype.itemsize >= 4 else dtypes.int32)
         launch(Indexed("add", axis, size), totals, updates, indices, positions)
         return cast(totals, updates.dtype)
     if size > 4 * (count + 1):
         return _scatter_add_sparsely(updates, indices, axis, size)
     spare_bits = 63 - 24 - count.bit_length()  # what the sign, a significand and the carries leave
-    largest, totals = full(device, shape, 0, dtypes.float32), full(device, shape, 0, dtypes.int64)
+    largest, totals = full(context, shape, 0, dtypes.float32), full(context, shape, 0, dtypes.int64)
     launch(Indexed("max", axis, size), largest, updates, indices, positions)
     launch(Indexed("add_scaled", axis, size, spare_bits), totals, updates, indices, positions, largest)
-    return apply(_FROM_FIXED_POINT, shape, updates.dtype, totals, constant(device, spare_bits, dtypes.int32), largest)
+    return apply(_FROM_FIXED_POINT, shape, updates.dtype, totals, constant(context, spare_bits, dtypes.int32), largest)
 
 
 def _scatter_add_sparsely(updates: GpuArray, indices: GpuArray, axis: int, size: int) -> GpuArray:
@@ -177,10 +177,10 @@ def _scatter_add_sparsely(updates: GpuArray, indices: GpuArray, axis: int, size:
 
     Each of them gets the slot of its last update, counted from 1. Slot 0 is for the others, and ends up zero.
     """
-    device, count = updates.device, indices.size
-    slots = full(device, (size,), 0, dtypes.uint32)
-    numbers = counter(device, (count + 1,))[(range(1, count + 1),)]
-    launch(Indexed("max", 0, size), slots, numbers, indices, counter(device, (size,)))
+    context, count = updates.context, indices.size
+    slots = full(context, (size,), 0, dtypes.uint32)
+    numbers = iota(context, (count + 1,)).sliced((range(1, count + 1),))
+    launch(Indexed("max", 0, size), slots, numbers, indices, iota(context, (size,)))
     totals = scatter_add(updates, take(slots, indices, 0), axis, count + 1)
-    launch(COPY, totals[along(totals.shape, axis, range(1))], constant(device, 0, totals.dtype))
+    launch(COPY, totals.sliced(along(totals.shape, axis, range(1))), constant(context, 0, totals.dtype))
     return take(totals, slots, axis)

@@ -21,9 +21,9 @@ from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.tiles import SIDE, Panel, variant_of
 from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
-from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
-from tensorweft.kernels.webgpu.launch.steps import Step, grid, part, permuted, regrouped
+from tensorweft.kernels.webgpu.launch.steps import Step, grid
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
@@ -159,7 +159,7 @@ class Contraction(NamedTuple):
     def program(self, dtype: DType) -> Product:
         """Only a result of 16 bits may be computed in 16 bits."""
         factors = dtype if dtype.kind == "f" else self.a.dtype, self.b.dtype
-        tuning, rows, columns, depth = self.a.device.tuning, self.shape[-2], self.columns, self.a.shape[-1]
+        tuning, rows, columns, depth = self.a.context.tuning, self.shape[-2], self.columns, self.a.shape[-1]
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
@@ -179,14 +179,14 @@ def in_turns(length: int) -> int:
 
 
 def _transposed(x: GpuArray) -> GpuArray:
-    return permuted(x, *range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+    return x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
 def padded(x: GpuArray) -> GpuArray:
     """A row-major copy, with zeros that fill its last two axes up to whole quads."""
     *batch, rows, columns = x.shape
-    out = full(x.device, (math.prod(batch), ceil_divide(rows, 4) * 4, ceil_divide(columns, 4) * 4), 0, x.dtype)
-    _MOVE(part(out, slice(None), slice(rows), slice(columns)), regrouped(x, (math.prod(batch), rows, columns)))
+    out = full(x.context, (math.prod(batch), ceil_divide(rows, 4) * 4, ceil_divide(columns, 4) * 4), 0, x.dtype)
+    _MOVE(out[:, :rows, :columns], reshape_in_buffer(x, (math.prod(batch), rows, columns)))
     return out.with_shape((*batch, *out.shape[1:]))
 
 
@@ -195,16 +195,16 @@ def in_quads(x: GpuArray, line_axis: int, depth_axis: int) -> GpuArray:
     panel = Panel.of("x", x.layout, line_axis, depth_axis, 4)
     if panel.quads:
         return x
-    x = part(x, *(slice(None if stride else 1) for stride in x.layout.strides[:-2]))  # copy a broadcast batch once
+    x = x[*(slice(None if stride else 1) for stride in x.layout.strides[:-2]),]  # copy a broadcast batch once
     copy = padded(x) if (depth_axis if panel.along_depth else line_axis) == -1 else _transposed(padded(_transposed(x)))
-    return copy[along(copy.shape, x.ndim + line_axis, range(x.shape[line_axis]))]
+    return copy.sliced(along(copy.shape, x.ndim + line_axis, range(x.shape[line_axis])))
 
 
 def contract(job: Contraction, dtype: DType) -> GpuArray:
     program, shape = job.program(dtype), job.shape
     a, b = program.prepared(job.a, job.b)
     parts, partial = ceil_divide(a.shape[-1], program.part), TYPES[dtype].computed_as
-    out = allocate(a.device, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
+    out = allocate(a.context, (*shape[:-2], parts, *shape[-2:]), dtype if parts == 1 else partial)
     launch(program, out, a, b, *job.extras)
     return out.with_shape(shape) if parts == 1 else reduce(Add, out, (len(shape) - 2,), dtype)
 
@@ -215,5 +215,5 @@ def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
     return (
         contract(Contraction.of(a, b), dtype).with_shape(shape)
         if a.size and b.size
-        else full(a.device, shape, 0, dtype)
+        else full(a.context, shape, 0, dtype)
     )

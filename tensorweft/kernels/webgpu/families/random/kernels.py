@@ -10,7 +10,7 @@ from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligne
 from tensorweft.kernels.webgpu.codegen.storage import Operand
 from tensorweft.kernels.webgpu.launch.launcher import apply, launch
 from tensorweft.kernels.webgpu.launch.map import Map
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter, upload
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota, upload
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -35,11 +35,11 @@ class Quantiles:
 
 @register_kernel(RandomBits, "webgpu")
 def random_bits(key: GpuArray, shape: Shape) -> GpuArray:
-    return apply(THREEFRY, shape, dtypes.uint32, key[(0,)], key[(1,)], counter(key.device, shape))
+    return apply(THREEFRY, shape, dtypes.uint32, key.sliced((0,)), key.sliced((1,)), iota(key.context, shape))
 
 
 @register_kernel(NormalFromBits, "webgpu")
 def normal_from_bits(bits: GpuArray) -> GpuArray:
-    out = allocate(bits.device, bits.shape, dtypes.float32)
-    launch(Quantiles(), out, bits, upload(bits.device, quantile_table()))
+    out = allocate(bits.context, bits.shape, dtypes.float32)
+    launch(Quantiles(), out, bits, upload(bits.context, quantile_table()))
     return out

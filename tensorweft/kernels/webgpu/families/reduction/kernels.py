@@ -19,8 +19,8 @@ from tensorweft.kernels.webgpu.families.elementwise import cast
 from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
 from tensorweft.kernels.webgpu.launch.launcher import apply, launch
 from tensorweft.kernels.webgpu.launch.map import Map
-from tensorweft.kernels.webgpu.launch.planning import window_starts
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, counter
+from tensorweft.kernels.webgpu.launch.planning import binding_starts
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, axis_last, broadcast, for_reduction, sliced
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -120,13 +120,13 @@ def by_columns(totals: Totals, x: GpuArray) -> GpuArray | None:
 
     It must also need few bindings, or the launcher might copy it into another order.
     """
-    columns, strides = x.device.tuning.columns, x.layout.strides
+    columns, strides = x.context.tuning.columns, x.layout.strides
     if x.size < _MANY or x.ndim < 2 or x.shape[-2] % columns or x.shape[-1] < 16 or strides[-2] != 1:
         return None
     is_aligned = all(each % 4 == 0 for each in (x.layout.offset, *strides[:-2], strides[-1]))
-    if not (is_aligned and 1 <= len(window_starts(x.layout, x.device.limits.binding_size)) <= 3):
+    if not (is_aligned and 1 <= len(binding_starts(x.layout, x.context.limits.binding_size)) <= 3):
         return None
-    out = allocate(x.device, chunked_shape(x.shape, CHUNK), totals.partial)
+    out = allocate(x.context, chunked_shape(x.shape, CHUNK), totals.partial)
     launch(ReduceColumns(totals, columns), out, x)
     return out
 
@@ -137,24 +137,24 @@ def _reads_quads(x: GpuArray) -> bool:
 
 def _next_pass(totals: Totals, rank: int, quads: bool, x: GpuArray) -> tuple[Reduce, Shape]:
     """The program for x's last axis, and the shape that it leaves."""
-    tuning = x.device.tuning
+    tuning = x.context.tuning
     team, chunk = 1, CHUNK
     if quads and x.shape[-1] > CHUNK:  # a chunk of the widest dtype leaves half a binding for alignment
-        team, chunk = tuning.team, min(tuning.team_chunk, x.device.limits.binding_size // 16)
+        team, chunk = tuning.team, min(tuning.team_chunk, x.context.limits.binding_size // 16)
     return Reduce(totals, rank, quads, team, chunk), chunked_shape(x.shape, chunk)
 
 
 def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> GpuArray:
     shape = without_axes(x.shape, axes)
     if x.size == 0:
-        return full(x.device, shape, int(combiner == names.Multiply), dtype)
+        return full(x.context, shape, int(combiner == names.Multiply), dtype)
     totals = Totals(combiner, dtype)
     x, partial = x.view(for_reduction(x.layout, axes)), totals.partial
     rank, quads = x.ndim, _reads_quads(x)
     while True:
         if not (out := by_columns(totals, x)):
             program, left = _next_pass(totals, rank, quads, x)
-            launch(program, out := allocate(x.device, left, partial), x)
+            launch(program, out := allocate(x.context, left, partial), x)
         if out.shape == (*shape, 1):
             out = out.with_shape(shape)
             return apply(_FROM_SCALED, shape, dtype, out) if totals.scaled else cast(out, dtype)
@@ -164,12 +164,12 @@ def reduce(combiner: str, x: GpuArray, axes: tuple[int, ...], dtype: DType) -> G
 def _find(combiner: str, x: GpuArray, axis: int) -> GpuArray:
     totals = Totals(combiner, x.dtype)
     x = x.view(axis_last(x.layout, axis))
-    positions = counter(x.device, x.shape[-1:], dtypes.int32)
+    positions = iota(x.context, x.shape[-1:], dtypes.int32)
     positions = positions.view(broadcast(positions.layout, x.shape))
     quads = _reads_quads(x)
     while True:
         program, left = _next_pass(totals, x.ndim, quads, x)
-        out, found = allocate(x.device, left, x.dtype), allocate(x.device, left, dtypes.int32)
+        out, found = allocate(x.context, left, x.dtype), allocate(x.context, left, dtypes.int32)
         launch(program, out, x, found, positions)
         if left[-1] == 1:
             return found.with_shape(left[:-1])

@@ -70,24 +70,24 @@ class Scan:
 
 
 def _scan_last_axis(totals: Totals, quads: bool, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
-    device, shape, partial = x.device, chunked_shape(x.shape, _CHUNK), totals.partial
+    context, shape, partial = x.context, chunked_shape(x.shape, _CHUNK), totals.partial
     if shape[-1] > 1:
-        sums, carries = allocate(device, shape, partial), allocate(device, shape, partial)
+        sums, carries = allocate(context, shape, partial), allocate(context, shape, partial)
         launch(Scan(totals, quads, exclusive, "totals"), out, x, sums)
         _scan_last_axis(totals, quads, True, carries, sums)
         launch(Scan(totals, quads, exclusive, "carried"), out, x, carries)
     else:
-        unused = allocate(device, (), partial)
+        unused = allocate(context, (), partial)
         launch(Scan(totals, quads, exclusive, "alone"), out, x, unused.view(broadcast(unused.layout, shape)))
 
 
 def scan(combiner: str, x: GpuArray, axis: int, *, exclusive: bool = False) -> GpuArray:
     if x.size == 0:
-        return allocate(x.device, x.shape, x.dtype)
+        return allocate(x.context, x.shape, x.dtype)
     totals = Totals(combiner, x.dtype)
     if x.dtype.kind == "f" and x.dtype.itemsize < 4:
         return cast(scan(combiner, cast(x, dtypes.float32), axis, exclusive=exclusive), x.dtype)
-    out, layout = allocate(x.device, x.shape, x.dtype), x.layout
+    out, layout = allocate(x.context, x.shape, x.dtype), x.layout
     # The rows of a matrix may share a quad, which then has no one owner.
     quads = x.ndim == 1 and layout.source == "buffer" and layout.contiguous and layout.offset % 4 == 0
     _scan_last_axis(totals, quads, exclusive, out.view(axis_last(out.layout, axis)), x.view(axis_last(layout, axis)))

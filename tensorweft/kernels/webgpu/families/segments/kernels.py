@@ -17,8 +17,7 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.map import COPY
-from tensorweft.kernels.webgpu.launch.steps import part
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, counter
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -27,8 +26,8 @@ _NAMES = "out", "carries", "positions", "segments", "x", "sources", "columns", "
 
 @dataclass(frozen=True)
 class Runs:
-    """Launch it with the output and the carries, both holding the identity, a counter along the output's rows, the
-    segments and x. For a product there follow a counter along the rows of x, the columns and the values.
+    """Launch it with the output and the carries, both holding the identity, an iota along the output's rows, the
+    segments and x. For a product there follow an iota along the rows of x, the columns and the values.
     """
 
     combiner: str
@@ -81,31 +80,31 @@ def _tiled(x: GpuArray, entries: int) -> tuple[GpuArray, int]:
     """`x` and the columns that an invocation takes. Tiles need aligned rows, and a padded copy may be worth making."""
     layout, (rows, width) = x.layout, x.shape
     aligned = layout.source == "buffer" and layout.strides[1] == 1 and layout.strides[0] % 4 == layout.offset % 4 == 0
-    for tile in x.device.tuning.segment_tiles:
+    for tile in x.context.tuning.segment_tiles:
         padded = ceil_divide(width, tile) * tile
         if aligned and padded == width:
             return x, tile
         if entries > 2 * rows and 3 * padded <= 4 * width:
-            copy = full(x.device, (rows, padded), 0, x.dtype)
-            launch(COPY, part(copy, slice(None), slice(width)), x)
+            copy = full(x.context, (rows, padded), 0, x.dtype)
+            launch(COPY, copy[:, :width], x)
             return copy, tile
     return x, 1
 
 
 def _reduce(combiner: str, size: int, segments: GpuArray, x: GpuArray, *factors: GpuArray) -> GpuArray:
-    device, width, identity = x.device, x.shape[1], identity_of(combiner, x.dtype)
+    context, width, identity = x.context, x.shape[1], identity_of(combiner, x.dtype)
     if not (size and x.size and segments.size):
-        return full(device, (size, width), identity, x.dtype)
-    (x, tile), chunk = _tiled(x, segments.size), device.tuning.segment_chunk
-    out = full(device, (size, x.shape[1]), identity, x.dtype)
-    operands = [x, counter(device, x.shape[:1]), *factors] if factors else [x]
+        return full(context, (size, width), identity, x.dtype)
+    (x, tile), chunk = _tiled(x, segments.size), context.tuning.segment_chunk
+    out = full(context, (size, x.shape[1]), identity, x.dtype)
+    operands = [x, iota(context, x.shape[:1]), *factors] if factors else [x]
     while True:
         carried = segments.size > chunk
-        carries = full(device, (ceil_divide(segments.size, chunk), x.shape[1]), identity, x.dtype)
-        launch(Runs(combiner, tile, chunk, carried), out, carries, counter(device, (size,)), segments, *operands)
+        carries = full(context, (ceil_divide(segments.size, chunk), x.shape[1]), identity, x.dtype)
+        launch(Runs(combiner, tile, chunk, carried), out, carries, iota(context, (size,)), segments, *operands)
         if not carried:
-            return part(out, slice(None), slice(width))
-        segments, operands = part(segments, slice(None, None, chunk)), [carries]
+            return out[:, :width]
+        segments, operands = segments[::chunk], [carries]
 
 
 @register_kernel(SegmentReduce, "webgpu")

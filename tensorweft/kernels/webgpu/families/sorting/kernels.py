@@ -22,7 +22,7 @@ from tensorweft.kernels.webgpu.families.indexing.kernels import take
 from tensorweft.kernels.webgpu.families.scan.kernels import scan
 from tensorweft.kernels.webgpu.launch.launcher import apply, launch
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, counter
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -62,7 +62,7 @@ class Order(NamedTuple):
 class Radix:
     """Launch it with the counts, of shape (rows, digits, chunks), and the records, to count their digits.
 
-    To move them, launch it with the scanned counts, the records, the output and a counter along its rows.
+    To move them, launch it with the scanned counts, the records, the output and an iota along its rows.
     A piece of the output ignores the records that belong outside it.
     """
 
@@ -118,27 +118,27 @@ class Rank:
 
 
 def _by_rank(records: GpuArray, order: Order) -> GpuArray:
-    out = allocate(records.device, records.shape, records.dtype)
+    out = allocate(records.context, records.shape, records.dtype)
     launch(Rank(order), out, records)
     return out
 
 
 def _by_digit(records: GpuArray, order: Order, shift: int) -> GpuArray:
-    device, (rows, length) = records.device, records.shape
-    program = Radix(order, shift, device.tuning.sort_chunk)
-    counts = allocate(device, (rows, _DIGITS, ceil_divide(length, program.chunk)), dtypes.uint32)
+    context, (rows, length) = records.context, records.shape
+    program = Radix(order, shift, context.tuning.sort_chunk)
+    counts = allocate(context, (rows, _DIGITS, ceil_divide(length, program.chunk)), dtypes.uint32)
     launch(program, counts, records)
     starts = scan(Add, counts.with_shape((rows, counts.size // rows)), 1, exclusive=True)
-    out = allocate(device, records.shape, records.dtype)
-    launch(program, starts.with_shape(counts.shape), records, out, counter(device, (length,)))
+    out = allocate(context, records.shape, records.dtype)
+    launch(program, starts.with_shape(counts.shape), records, out, iota(context, (length,)))
     return out
 
 
 def _sorted(records: GpuArray, order: Order) -> GpuArray:
     """The records are contiguous, and not empty."""
-    device, shape = records.device, records.shape
+    context, shape = records.context, records.shape
     records = records.with_shape((records.size // shape[-1], shape[-1]))
-    if shape[-1] <= device.tuning.ranked_row:
+    if shape[-1] <= context.tuning.ranked_row:
         return _by_rank(records, order).with_shape(shape)
     for shift in range(0, order.bits, _DIGIT_BITS):
         records = _by_digit(records, order, shift)
@@ -158,7 +158,7 @@ def _contiguous(x: GpuArray, dtype: DType) -> GpuArray:
 @register_kernel(Sort, "webgpu")
 def sort(x: GpuArray, descending: bool) -> GpuArray:
     if x.size == 0:
-        return allocate(x.device, x.shape, x.dtype)
+        return allocate(x.context, x.shape, x.dtype)
     records = _contiguous(x, x.dtype if x.dtype.itemsize >= 4 else dtypes.uint32)  # whole words need no atomics
     return _contiguous(_sorted(records, Order(_KEYS[x.dtype], _key_bits(x.dtype), descending)), x.dtype)
 
@@ -171,18 +171,18 @@ def _with_positions(dtype: DType, word: str) -> Map:
 
 @register_kernel(ArgSort, "webgpu")
 def argsort(x: GpuArray, descending: bool) -> GpuArray:
-    device, shape, wide = x.device, x.shape, x.dtype.itemsize == 8
+    context, shape, wide = x.context, x.shape, x.dtype.itemsize == 8
     if x.size == 0:
-        return allocate(device, shape, dtypes.int32)
+        return allocate(context, shape, dtypes.int32)
     order = Order("x.x", min(_key_bits(x.dtype), 32), descending)
     program = _with_positions(x.dtype, ".x" if wide else "")
-    records = _sorted(apply(program, shape, dtypes.uint64, counter(device, shape), x), order)
+    records = _sorted(apply(program, shape, dtypes.uint64, iota(context, shape), x), order)
     if wide:  # sorted by the low word so far
         positions = apply(_POSITION, shape, dtypes.uint32, records)
         moved = take(_contiguous(x, x.dtype).with_shape((x.size,)), positions.with_shape((x.size,)), 0)
         records = apply(_with_positions(x.dtype, ".y"), shape, dtypes.uint64, positions, moved.with_shape(shape))
         records = _sorted(records, order)
-    return apply(_POSITION_IN_ROW, shape, dtypes.int32, constant(device, shape[-1], dtypes.uint32), records)
+    return apply(_POSITION_IN_ROW, shape, dtypes.int32, constant(context, shape[-1], dtypes.uint32), records)
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Search:
 
 @register_kernel(SearchSorted, "webgpu")
 def searchsorted(table: GpuArray, values: GpuArray, side: str) -> GpuArray:
-    out = full(table.device, values.shape, 0, dtypes.int32)
+    out = full(table.context, values.shape, 0, dtypes.int32)
     if table.size:
         launch(Search(side == "right"), out, values, table)
     return out

@@ -13,7 +13,6 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
 from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
 from tensorweft.kernels.webgpu.launch.launcher import packed
-from tensorweft.kernels.webgpu.launch.steps import permuted, relaid
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -53,10 +52,10 @@ def as_contraction(
     x: GpuArray, weight: GpuArray, scales: GpuArray | None = None, offsets: GpuArray | None = None
 ) -> Contraction:
     if scales is None or offsets is None:
-        return Contraction.of(x, permuted(weight, 1, 0))
+        return Contraction.of(x, weight.transpose(1, 0))
     columns, quads = weight.shape[0], x.shape[1] // 4
-    b = relaid(
-        packed(weight), dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16, (columns, quads), (quads, 1), 0
+    b = packed(weight).as_strided(
+        (columns, quads), (quads, 1), 0, dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16
     )
     return Contraction(QuantizedProduct, x, b, (x.shape[0], columns), columns, (scales, offsets))
 
@@ -65,5 +64,5 @@ def as_contraction(
 def linear(x: GpuArray, weight: GpuArray, scales: GpuArray | None, offsets: GpuArray | None) -> GpuArray:
     shape = x.shape[0], weight.shape[0]
     if not (x.size and weight.size):
-        return full(x.device, shape, 0, x.dtype)
+        return full(x.context, shape, 0, x.dtype)
     return contract(as_contraction(x, weight, scales, offsets), x.dtype).with_shape(shape)

@@ -2,16 +2,16 @@
 
 from tensorweft.engine.backends.devices import NotReadyError, register_backend
 from tensorweft.engine.backends.graph import Graph, Node, Var
-from tensorweft.engine.backends.memory import Ledger, MemoryInfo
+from tensorweft.engine.backends.memory import Ledger, MemoryInfo, Storage
 from tensorweft.engine.backends.protocol import REQUIRED_DTYPES, Backend, Spec
-from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.bfloat16 import BITS as BFLOAT16_BITS
 from tensorweft.engine.discovery import API_VERSION, PluginWarning, require_api_version
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.profiling.profile import Clock, report_dispatches, running_profiles
+from tensorweft.engine.profiling.calls import Clock
+from tensorweft.engine.profiling.profile import report_dispatches, running_profiles
 from tensorweft.engine.registry import (
     Kernel,
     register_batching,

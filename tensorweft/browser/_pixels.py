@@ -130,7 +130,7 @@ def from_pixels(source: Any, channels: int = 3, *, device: DeviceLike | None = N
         from tensorweft.kernels.webgpu import images
 
         if captured := images.capture(backend, source, (height, width, int(channels))):
-            return Tensor(backend._hold(captured))
+            return Tensor(host.wrap(backend, captured))
     return array(_host_pixels(source, kind, width, height)[..., :channels], device=backend.device)
 
 

@@ -1,6 +1,7 @@
 """Recognising attrs that have been seen before."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 from tensorweft.engine.dtypes import DType
 
@@ -20,3 +21,23 @@ def fingerprint(attr: object) -> Hashable:
     if type(attr) is tuple:
         return tuple(map(fingerprint, attr))
     raise TypeError(f"a {kind.__name__} has no fingerprint")
+
+
+def map_tensors(function: Callable[[Any], Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply `function` to each tensor among a kernel's inputs, keeping the lists and the Nones."""
+    mapped: dict[str, Any] = {}
+    for key, given in inputs.items():
+        if isinstance(given, list | tuple):
+            mapped[key] = [function(tensor) for tensor in given]
+        else:
+            mapped[key] = None if given is None else function(given)
+    return mapped
+
+
+def replace_tensors(inputs: Mapping[str, Any], replacements: list[Any]) -> dict[str, Any]:
+    """`inputs`, with the next of `replacements` in place of each tensor.
+
+    The tensors themselves are not read again, since another thread may have written to them meanwhile.
+    """
+    remaining = iter(replacements)
+    return map_tensors(lambda _: next(remaining), inputs)

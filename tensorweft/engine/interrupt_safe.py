@@ -7,16 +7,11 @@ Python can be interrupted before its first line, and Python 3.14 takes Ctrl-C be
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from itertools import repeat
-from operator import attrgetter, methodcaller
+from operator import methodcaller
 from typing import Any, TypeVar
-
-from tensorweft.engine.backends.value import Storage
 
 _Setting = TypeVar("_Setting")
 _Result = TypeVar("_Result")
-
-_extra_owners = attrgetter("_extra_owners")
 
 
 def call_with(variable: ContextVar[_Setting], value: _Setting, function: Callable[..., _Result], *args: Any) -> _Result:
@@ -38,16 +33,3 @@ def call_with_locks(locks: Iterable[Any], function: Callable[..., _Result], *arg
         return function(*args)
     finally:
         list(releases)
-
-
-def call_with_one_owner_less(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
-    """Call `function` while each of `storages` counts one owner less: a cell that is about to get another Value."""
-    lent: list[Storage] = []
-    restores = map(setattr, lent, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lent)))
-    try:
-        for storage in storages:
-            lent += [storage]  # with no call, so that no signal comes between the two
-            storage._extra_owners -= 1
-        return function(*args)
-    finally:
-        list(restores)

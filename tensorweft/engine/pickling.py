@@ -7,41 +7,38 @@ It passes `restore_scalar` the same.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import LOADED, find_backend, split_name
 from tensorweft.engine.backends.protocol import Device
+from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dtypes import as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.late import tw
 
-if TYPE_CHECKING:
-    from tensorweft.engine.tensor import Tensor
-
 _FORMAT = 1
 
 
-def reduce(x: Tensor) -> tuple[Any, ...]:
-    data = None
-    if x.device != "meta":
-        array = host.fetch(x._current().concrete())
+def reduce(value: Value, is_scalar: bool) -> tuple[Any, ...]:
+    data, device = None, value.backend.device
+    if device != "meta":
+        array = host.fetch(value.concrete())
         data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    function = restore_scalar if not x.shape and x._geometry is None else restore
-    return function, (_FORMAT, x.dtype.name, x.shape, str(x.device), data)
+    return restore_scalar if is_scalar else restore, (_FORMAT, value.dtype.name, value.shape, str(device), data)
 
 
-def restore(version: int, *fields: Any) -> Tensor:
+def restore(version: int, *fields: Any) -> tw.Tensor:
     return tw.ops._shared.scalars.as_array(_restored(version, *fields))
 
 
-def restore_scalar(version: int, *fields: Any) -> Tensor:
+def restore_scalar(version: int, *fields: Any) -> tw.Tensor:
     return _restored(version, *fields)._snapshot()
 
 
-def _restored(version: int, *fields: Any) -> Tensor:
+def _restored(version: int, *fields: Any) -> tw.Tensor:
     if version != _FORMAT:
         message = (
             f"this release reads format {_FORMAT}, but the tensor has format {brief(version)}. Upgrade tensorweft."
@@ -62,3 +59,6 @@ def restore_device(name: str) -> Device:
         return opened[0].device if opened and name not in LOADED else find_backend(name).device
     except (ImportError, RuntimeError, ValueError):
         return find_backend(None).device
+
+
+Device._restore = restore_device

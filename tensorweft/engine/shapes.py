@@ -1,10 +1,14 @@
 """Shape arithmetic that ops and kernels share."""
 
 import functools
+from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
+
+Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import warnings
 from _thread import RLock  # threading.RLock is a function around it, and views are made often
-from collections.abc import Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from collections.abc import Coroutine, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 from weakref import ref
 
 import numpy as np
@@ -14,39 +15,99 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, pickling
 from tensorweft.engine.backends import host
-from tensorweft.engine.backends.value import Concrete, Value
+from tensorweft.engine.backends.devices import DeviceLike
+from tensorweft.engine.backends.protocol import Device
+from tensorweft.engine.backends.value import Concrete, LinearForm, Value
+from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
-from tensorweft.engine.late import tw
+from tensorweft.engine.geometry import Geometry
+from tensorweft.engine.late import HostData, tw
 from tensorweft.engine.methods import printing
 from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
-from tensorweft.engine.methods.operators import Operators
+from tensorweft.engine.methods.operators import Operators, op_for_ufunc
 from tensorweft.engine.op import INERT
-from tensorweft.engine.tracing.interpreter import TRACE, Traced
-from tensorweft.engine.tracing.loans import Lent
-
-if TYPE_CHECKING:
-    from tensorweft.engine.backends.devices import DeviceLike
-    from tensorweft.engine.backends.protocol import Device
-    from tensorweft.engine.dtypes import DType
-    from tensorweft.engine.geometry import Geometry
-    from tensorweft.engine.shapes import Shape
-
-Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+from tensorweft.engine.shapes import Shape
 
 
-class Outdated(Value):
-    """In a view whose base has been written to. The view is cut again when it is next used."""
+class RunningTransform:
+    """What a tensor knows of an `Interpreter`: one run of a transform such as grad."""
+
+    name: str
+    level: int
+    """Higher for a transform that started later."""
+    ended: bool
+
+    def before_write(self, tensor: Tensor, /) -> None:
+        """Called when `tensor` is about to get a Value that this transform follows."""
+
+
+class Interceptor(RunningTransform):
+    """What a tensor knows of a `StagingInterpreter`, which takes over all reads and writes while it records a graph."""
+
+    def read(self, tensor: Tensor, /) -> Value:
+        raise NotImplementedError
+
+    def write(self, tensor: Tensor, value: Value, /) -> None:
+        raise NotImplementedError
+
+
+INTERCEPTOR: ContextVar[Interceptor | None] = ContextVar("tensorweft_trace", default=None)
+"""Other modules use this variable as `tracing.interpreter.TRACE`, which has the full type."""
+
+
+class Traced(Value):
+    """A Value that a transform follows. It wraps the Value that the next transform outwards, or the backend, sees."""
+
+    __slots__ = ("inner", "interpreter")
+
+    def __init__(self, interpreter: RunningTransform, inner: Value) -> None:
+        super().__init__(inner)
+        self.interpreter = interpreter
+        self.inner = inner
+
+    @property
+    def readable(self) -> bool:
+        return self.inner.readable
+
+    def linear_form(self) -> LinearForm | None:
+        return self.inner.linear_form()
+
+    def concrete(self) -> Concrete:
+        return self.inner.concrete()
+
+
+class Indirect(Value):
+    """A placeholder with a tensor's shape, dtype and backend, which finds the real Value when that is asked for."""
+
+    __slots__ = ()
+
+    def read(self, tensor: Tensor) -> Value:
+        """The Value of `tensor`, which holds this placeholder."""
+        raise NotImplementedError
+
+    def write(self, tensor: Tensor, value: Value) -> None:
+        """Give `tensor`, which holds this placeholder, a new Value."""
+        raise NotImplementedError
+
+
+class Outdated(Indirect):
+    """What a view holds after a write to its base. The view is taken from the base again when it is next used."""
 
     __slots__ = ("level",)
 
     def __init__(self, before: Value) -> None:
         super().__init__(before)
         self.level = before.interpreter.level if isinstance(before, Traced) else -1
-        """Of the transform in which the view was cut."""
+        """The level of the transform in which the view was last taken."""
 
+    def read(self, tensor: Tensor) -> Value:
+        return trace.read(tensor) if (trace := INTERCEPTOR.get()) else tensor._refreshed()
 
-_RELEASED = Outdated, Lent
+    def write(self, tensor: Tensor, value: Value) -> None:
+        if trace := INTERCEPTOR.get():
+            trace.write(tensor, value)
+        else:
+            tensor._value = value
 
 
 class ViewGroup:
@@ -76,7 +137,7 @@ class ViewGroup:
         """Make the views let go of their Values, ahead of a write."""
         if self.views:
             for each in self.views:
-                if (view := each()) is not None and view._view_group is self and type(view._value) not in _RELEASED:
+                if (view := each()) is not None and view._view_group is self and not isinstance(view._value, Indirect):
                     view._value = Outdated(view._value)
             self.views.clear()
 
@@ -103,21 +164,24 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         self._geometry: Geometry | None = None  # for a scalar, and a base that is row-major and writeable
 
     def _current(self) -> Value:
+        """The Value that this thread sees now. Every read goes through here."""
         value = self._value
-        if type(value) is Lent:
+        if type(value) is not Concrete and isinstance(value, Indirect):
             return value.read(self)
-        if trace := TRACE.get():
-            return trace.read(self)
-        return tw.ops._shared.views.refresh(self) if type(value) is Outdated else value
+        return trace.read(self) if (trace := INTERCEPTOR.get()) else value
+
+    def _refreshed(self) -> Value:
+        """Take this view from its base again."""
+        return tw.ops._shared.views.refresh(self)
 
     def _put(self, value: Value) -> None:
         layer: Value | None = value
         while isinstance(layer, Traced):
             layer.interpreter.before_write(self)
             layer = getattr(layer, "inner", None)
-        if type(held := self._value) is Lent:
+        if isinstance(held := self._value, Indirect):
             held.write(self, value)
-        elif trace := TRACE.get():
+        elif trace := INTERCEPTOR.get():
             trace.write(self, value)
         else:
             self._value = value
@@ -133,7 +197,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
             not isinstance(value, Traced)
             or value.interpreter.ended
             or value.interpreter.level < 0  # a mark on a worker thread's result, which has no derivative to lose
-            or (value.interpreter is TRACE.get() and value.readable)
+            or (value.interpreter is INTERCEPTOR.get() and value.readable)
         ):
             return None
         return value.interpreter.name
@@ -280,23 +344,31 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
             raise invalid(TypeError, f"{message} Use int(x).", "index")
         return int(self)
 
+    def _elements_text(self, separator: str, prefix: str = "") -> str:
+        value = self._current().concrete()
+        return printing.elements_text(value, lambda key: Tensor(value.alias())[key]._current(), separator, prefix)
+
+    def _describe(self, with_shape: bool = False) -> str:
+        has_data = self._readable() and not self._value.backend.lost
+        return printing.describe(self._value, self._elements_text if has_data else None, with_shape)
+
     def __repr__(self) -> str:
-        return printing.describe(self)
+        return self._describe()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(printing.describe(self, with_shape=True))
+        printer.text(self._describe(with_shape=True))
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self)
+        return printing.as_html(self._value, self._elements_text(", ") if self._readable() else None)
 
     def __str__(self) -> str:
-        return printing.elements_text(self, " ") if self._readable() else repr(self)
+        return self._elements_text(" ") if self._readable() else repr(self)
 
     def __format__(self, spec: str) -> str:
         return format(self._only("format"), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce(self)
+        return pickling.reduce(self._current(), is_scalar=not self.shape and self._geometry is None)
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + self.nbytes * (self.device != "meta")  # Dask plans its transfers by this
@@ -373,18 +445,9 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return tw.ops.creation.basic.to_device(self, device)
 
 
-TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | complex | Sequence[Any]
+TensorLike: TypeAlias = Tensor | HostData
 
 INERT.add(Tensor)
-
-_UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod"}
-_UFUNC_NAMES |= {"degrees": "rad2deg", "radians": "deg2rad"}
-
-
-def op_for_ufunc(ufunc: np.ufunc, method: str, options: dict[str, Any]) -> Any:
-    """The op that serves this call, or None."""
-    is_plain = method == "__call__" and not options and vars(np).get(ufunc.__name__) is ufunc
-    return getattr(tw, _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__), None) if is_plain else None
 
 
 async def _read(value: Concrete) -> NDArray[Any]:

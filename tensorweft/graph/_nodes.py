@@ -17,9 +17,9 @@ from tensorweft.engine.backends.protocol import Backend, Device
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
-from tensorweft.engine.methods.operators import Operators
+from tensorweft.engine.methods.operators import Operators, op_for_ufunc
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.chains import ChainLink
 from tensorweft.transforms.pytree.tree import leaves
 

@@ -7,7 +7,8 @@ from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import inexact
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import divisor, making
 from tensorweft.ops._shared import check

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tensorweft.engine.errors import prefixing_errors
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import probability
 from tensorweft.ops import activation, elementwise, pooling

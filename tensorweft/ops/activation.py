@@ -9,7 +9,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, working_dtype
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor

@@ -13,8 +13,8 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import complex_dtype, working_dtype
-from tensorweft.engine.shapes import along, with_length
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, along, with_length
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import FFT, IRFFT, RFFT, Concatenate, Slice
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, convert_to_tensor

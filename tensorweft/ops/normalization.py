@@ -7,8 +7,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import promote, working_dtype
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import LONGEST_ROW, LayerNorm, StopGradient
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, cast, common_operands

@@ -17,8 +17,8 @@ from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.engine.tracing.interpreter import TRACE, StagingInterpreter, Traced
+from tensorweft.engine.tensor import Tensor, TensorLike, Traced
+from tensorweft.engine.tracing.interpreter import TRACE, StagingInterpreter
 from tensorweft.ops._shared.convert import cast, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_parameter
 from tensorweft.ops._shared.tied_weights import keeping_ties

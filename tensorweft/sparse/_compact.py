@@ -10,10 +10,8 @@ import numpy as np
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods.named import NumPyMethods
-from tensorweft.engine.methods.operators import Operators
-from tensorweft.engine.methods.printing import elements_text
-from tensorweft.engine.tensor import Tensor, op_for_ufunc
-from tensorweft.engine.tracing.interpreter import Traced
+from tensorweft.engine.methods.operators import Operators, op_for_ufunc
+from tensorweft.engine.tensor import Tensor, Traced
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops.elementwise import where
@@ -190,4 +188,4 @@ def _zeroed(values: Tensor, kept: Tensor) -> Tensor:
 
 
 def _text(thing: Any) -> str:
-    return " ".join(elements_text(thing, ", ").split()) if isinstance(thing, Tensor) else repr(thing)
+    return " ".join(thing._elements_text(", ").split()) if isinstance(thing, Tensor) else repr(thing)

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.backends.protocol import Spec
 from tensorweft.engine.errors import invalid
@@ -50,7 +51,7 @@ def is_compact(thing: object) -> bool:
 
 def looks(x: Any) -> Tensor:
     """A meta tensor with the shape and dtype of `x`."""
-    return Tensor(find_backend("meta")._hold(Spec(x.shape, x.dtype)))
+    return Tensor(host.wrap(find_backend("meta"), Spec(x.shape, x.dtype)))
 
 
 def shape_after(function: Callable[..., Tensor], *args: Any, **options: Any) -> Spec:

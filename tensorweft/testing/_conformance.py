@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
+from tensorweft.engine.arguments import map_tensors
 from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import DeviceLike, find_backend
 from tensorweft.engine.backends.fallback import fallbacks_allowed
@@ -18,7 +19,6 @@ from tensorweft.engine.profiling.profile import profile
 from tensorweft.engine.promotion import complex_dtype, real_dtype
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.testing._case import Case
 from tensorweft.testing._cases import ROWS, assertions, is_elementwise
 from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits

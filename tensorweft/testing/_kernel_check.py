@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes, registry
+from tensorweft.engine.arguments import map_tensors
 from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import DeviceLike, backend_names, find_backend
 from tensorweft.engine.backends.fallback import fallbacks_allowed
@@ -22,7 +23,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.profiling.profile import profile
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import Attrs, map_tensors
+from tensorweft.engine.tracing.interpreter import Attrs
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.testing._case import LAYOUTS, Case, Operands
 from tensorweft.testing._compare import describe_call, describe_differences

@@ -41,7 +41,7 @@ def place(operand: Array | np.generic, backend: Backend, layout: str = "contiguo
     """A tensor with the elements of `operand`, which the backend's own kernels have laid out in that way."""
     array = np.asarray(operand)
     if isinstance(operand, np.generic) and dtype_of(array) in backend.dtypes:
-        return Tensor(backend._hold(backend.upload_scalar(array)))
+        return Tensor(host.wrap(backend, backend.upload_scalar(array)))
     if array.size > 1 and 0 in array.strides:
         core = array[tuple(slice(None if stride else 1) for stride in array.strides)]
         return ENGINE.run_kernel(BroadcastTo, {"x": upload(core, backend)}, {"shape": array.shape})

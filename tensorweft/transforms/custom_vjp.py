@@ -15,13 +15,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.batching._shared import repeated
-from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.graph import Graph, Var, dependent_outputs
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
-from tensorweft.engine.tracing.interpreter import TRACE
+from tensorweft.engine.tracing.interpreter import TRACE, HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.random.streams import is_split

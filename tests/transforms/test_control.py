@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
+from tensorweft.engine.backends import host
+from tensorweft.engine.dispatch import run_kernel
 from tests.support.helpers import check, check_mistake
 
 modes = pytest.mark.parametrize("mode", [lambda f: f, tw.jit], ids=["eager", "jit"])
@@ -184,11 +186,10 @@ def peak_of(function, *args):
 @pytest.fixture
 def allocated(cpu, monkeypatch):
     """Gives how many elements the kernels of a call allocate."""
-    backend, sizes = tw.zeros(1)._value.backend, []
-    run = backend._run
+    sizes, run = [], host.call_kernel
 
-    def counting(kernel, arguments, values):
-        made = run(kernel, arguments, values)
+    def counting(backend, kernel, arguments, values):
+        made = run(backend, kernel, arguments, values)
         if all(made.storage is not value.storage for value in values):
             sizes.append(made.data.size)
         return made
@@ -198,7 +199,8 @@ def allocated(cpu, monkeypatch):
         function(*args)
         return sum(sizes)
 
-    monkeypatch.setattr(backend, "_run", counting)
+    monkeypatch.setattr(host, "call_kernel", counting)
+    monkeypatch.setattr(run_kernel, "call_kernel", counting)
     return measure
 
 

@@ -60,12 +60,12 @@ def test_a_replay_is_linear(backend, function):
 def test_many_results_share_storage_as_a_few_do(seed):
     rng, cpu = np.random.default_rng(seed), find_backend("cpu")
     given = [np.ones(12), np.ones(24)[::2], np.frombuffer(bytes(96))]
-    sources, blocks = [host.hold(each, cpu) for each in given], [*given, np.ones(12), np.ones(12)]
+    sources, blocks = [host.wrap_host_array(cpu, each) for each in given], [*given, np.ones(12), np.ones(12)]
     arrays = [np.ones(3), *given]
     for _ in range(30):
         block, start = blocks[rng.integers(len(blocks))], 3 * rng.integers(4)
         arrays.append(block[start : start + 3][:: rng.choice([1, -1])])
-    values = [*sources, *host.hold_all(arrays, cpu, sources)]
+    values = [*sources, *host.wrap_host_arrays(cpu, arrays, sources)]
     for i, value in enumerate(values[len(sources) :], len(sources)):
         overlapping = {id(each.storage) for each in values[:i] if np.may_share_memory(each.data, value.data)}
         assert {id(value.storage)} & {id(each.storage) for each in values[:i]} == overlapping

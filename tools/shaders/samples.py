@@ -12,10 +12,10 @@ import numpy as np
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
+from tensorweft.engine.arguments import map_tensors
 from tensorweft.engine.backends import devices
 from tensorweft.engine.backends.fallback import fallbacks_allowed
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.codegen import template
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit

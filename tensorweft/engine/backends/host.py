@@ -13,9 +13,9 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorweft.engine import bfloat16, dtypes
-from tensorweft.engine.backends.memory import CountedStorage
+from tensorweft.engine.backends.memory import CountedStorage, Storage
 from tensorweft.engine.backends.protocol import Backend, InvalidArrayError, Spec
-from tensorweft.engine.backends.value import Concrete, Storage
+from tensorweft.engine.backends.value import Concrete, wrap_device_array, wrap_device_arrays
 from tensorweft.engine.dtypes import BY_STORED, DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
@@ -50,6 +50,7 @@ class HostBackend(Backend):
     """The cpu backend. Its arrays are the ones that other backends park, so the engine knows them well."""
 
     dtypes = frozenset(dtypes.ALL) - {dtypes.bfloat16}
+    _is_cpu = True
 
     def upload(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
@@ -72,24 +73,6 @@ class HostBackend(Backend):
 
     def from_primitive(self, primitive: Any, spec: Spec | None) -> NDArray[Any]:
         return checked(primitive, self).view()  # whose shape its owner cannot change
-
-    def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
-        result = self.call(kernel, arguments)
-        if type(result) is ndarray and (dtype := _COMPUTED.get(result.dtype)):  # `hold`, cut short
-            base = result.base
-            for source in sources:
-                if source.data is result or source.data is base:
-                    return Concrete(result.shape, dtype, self, result, source.storage, self)
-            if base is None:
-                return Concrete(result.shape, dtype, self, result, HostStorage(result.nbytes, self.ledger), self)
-        return self._hold_all(result, sources) if isinstance(result, tuple) else self._hold(result, sources)
-
-    def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
-        array = data if type(data) is ndarray and data.dtype in BY_STORED else checked(data, self)
-        return hold(array, self, sources, _BorrowedHostStorage(array.nbytes, self.ledger) if borrowed else None)
-
-    def _hold_all(self, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
-        return hold_all(arrays, self, sources, on_cpu=True)
 
 
 _COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
@@ -114,7 +97,38 @@ def raise_if_too_large(error: Exception, arguments: dict[str, Any], cpu: Backend
         raise invalid(MemoryError, f"{message} Work on it in parts. {cpu.ledger.report()}") from None
 
 
-def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | None = None) -> Concrete:
+def wrap(backend: Backend, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
+    """A Value for an array of any backend. `borrowed` says that code outside tensorweft may write to its memory."""
+    if not backend._is_cpu:
+        return wrap_device_array(backend, data, sources, borrowed)
+    array = data if type(data) is ndarray and data.dtype in BY_STORED else checked(data, backend)
+    storage = _BorrowedHostStorage(array.nbytes, backend.ledger) if borrowed else None
+    return wrap_host_array(backend, array, sources, storage)
+
+
+def wrap_all(backend: Backend, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
+    """`wrap` for each array. Those that share memory with `sources` or with each other share storage."""
+    return (wrap_host_arrays if backend._is_cpu else wrap_device_arrays)(backend, arrays, sources)
+
+
+def call_kernel(
+    backend: Backend, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]
+) -> Concrete | tuple[Concrete, ...]:
+    """Call a kernel on the backend's arrays, and wrap what it returns. `sources` are the Values of its inputs."""
+    result = backend.call(kernel, arguments) if backend._wraps_calls else kernel(**arguments)
+    if not backend._is_cpu:
+        return (wrap_device_arrays if type(result) is tuple else wrap_device_array)(backend, result, sources)
+    if type(result) is ndarray and (dtype := _COMPUTED.get(result.dtype)):  # the common cases of `wrap`, inlined
+        base = result.base
+        for source in sources:
+            if source.data is result or source.data is base:
+                return Concrete(result.shape, dtype, backend, result, source.storage, backend)
+        if base is None:
+            return Concrete(result.shape, dtype, backend, result, HostStorage(result.nbytes, backend.ledger), backend)
+    return (wrap_host_arrays if isinstance(result, tuple) else wrap)(backend, result, sources)
+
+
+def wrap_host_array(backend: Backend, array: Any, sources: Any = (), storage: Storage | None = None) -> Concrete:
     """A Value for `array`. Where it is a view of one of the Values in `sources`, they share storage."""
     if type(array) is not ndarray:
         array = np.asarray(array)  # NumPy returns scalars for 0-d results
@@ -124,13 +138,11 @@ def hold(array: Any, backend: Backend, sources: Any = (), storage: Storage | Non
         if data is array or data is base or (base is not None and np.may_share_memory(array, data)):
             storage = source.storage
     dtype = BY_STORED[array.dtype]
-    on_device = backend if isinstance(backend, HostBackend) and dtype is not dtypes.bfloat16 else None
+    on_device = backend if backend._is_cpu and dtype is not dtypes.bfloat16 else None
     return Concrete(array.shape, dtype, backend, array, storage or HostStorage(array.nbytes, backend.ledger), on_device)
 
 
-def hold_all(
-    arrays: Sequence[Any], backend: Backend, sources: list[Concrete], on_cpu: bool = False
-) -> tuple[Concrete, ...]:
+def wrap_host_arrays(backend: Backend, arrays: Sequence[Any], sources: list[Concrete]) -> tuple[Concrete, ...]:
     """`hold` for each array, which may also be a view of an earlier one. A jitted step may give thousands."""
     values, storages, blocks = sources.copy(), {}, None
     for source in sources:
@@ -142,7 +154,7 @@ def hold_all(
         if storage is None and array.base is not None and (storage := storages.get(id(array.base))) is None:
             storage = (blocks := blocks or _Blocks(values)).find(array)
         storages[id(array)] = storage = storage or HostStorage(array.nbytes, backend.ledger)
-        on_device = backend if on_cpu and dtype is not dtypes.bfloat16 else None
+        on_device = backend if backend._is_cpu and dtype is not dtypes.bfloat16 else None
         values.append(Concrete(array.shape, dtype, backend, array, storage, on_device))
     return tuple(values[len(sources) :])
 
@@ -208,24 +220,37 @@ def on_host(value: Concrete) -> bool:
 def place(array: NDArray[Any], backend: Backend, *, copy: bool = False) -> Concrete:
     """Put `array` on a backend, or park it there if the backend lacks its dtype."""
     if BY_STORED[array.dtype] not in backend.dtypes:
-        return hold(array.copy() if copy else array, backend)
-    return backend._hold(backend.upload_copy(array) if copy else backend.upload(array))
+        return wrap_host_array(backend, array.copy() if copy else array)
+    return wrap(backend, backend.upload_copy(array) if copy else backend.upload(array))
 
 
 def fetch(value: Concrete) -> NDArray[Any]:
     """The elements of `value`, as they are stored. Nothing changes them afterwards."""
     if on_host(value):
-        lent: NDArray[Any] = np.asarray(_Loan(value)).view(value.data.dtype)
+        lent: NDArray[Any] = np.asarray(_ReadOnlyExport(value)).view(value.data.dtype)
         return lent
     _check_addressable(value)
-    return value.backend._download(value)
+    return download(value)
 
 
 async def fetch_async(value: Concrete) -> NDArray[Any]:
     if on_host(value):
         return fetch(value)
     _check_addressable(value)
-    return value.backend._downloaded(await value.backend.download_async(value.data), value)
+    return _checked_download(await value.backend.download_async(value.data), value)
+
+
+def download(value: Concrete) -> NDArray[Any]:
+    """A copy of the elements of a Value that is on its device."""
+    return _checked_download(value.backend.download(value.data), value)
+
+
+def _checked_download(array: NDArray[Any], value: Concrete) -> NDArray[Any]:
+    backend, got = value.backend, (getattr(array, "shape", None), getattr(array, "dtype", None))
+    if got != (value.shape, value.dtype._stored):
+        message = f"{backend.name} gave shape {got[0]} of {got[1]} for a tensor of shape {value.shape}, {value.dtype}."
+        raise invalid(RuntimeError, f"{message} Correct the download method of {type(backend).__name__}.", "read")
+    return array if backend.downloads_are_copies else array.copy()
 
 
 def _check_addressable(value: Concrete) -> None:
@@ -234,7 +259,7 @@ def _check_addressable(value: Concrete) -> None:
         raise invalid(MemoryError, f"{message} Read it in parts.", "read")
 
 
-class _Loan:
+class _ReadOnlyExport:
     """Lends host memory to a read-only NumPy array, and counts as its owner for as long as that array lives."""
 
     def __init__(self, value: Concrete) -> None:

@@ -2,13 +2,64 @@
 
 import gc
 import math
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import repeat, starmap
-from typing import NamedTuple
+from operator import attrgetter
+from sys import getrefcount
+from typing import Any, NamedTuple, TypeVar
 
-from tensorweft.engine.backends.value import Concrete, Storage
+from tensorweft.engine.dtypes import DType
+from tensorweft.engine.shapes import Shape
+
+_Result = TypeVar("_Result")
 
 _MOST_FREED = 64
+_extra_owners = attrgetter("_extra_owners")
+
+
+class Storage:
+    """A block of memory, and the number of Values that lie in it.
+
+    Each of them refers to its token, and nothing else does. So CPython keeps the count, and no finalizer has to.
+    """
+
+    __slots__ = ("__weakref__", "_extra_owners", "_token", "kept")
+
+    kept: bool
+    """Set once a tape or a compiled graph has taken one of its Values."""
+    borrowed = False
+    """Whether somebody outside can write to this memory."""
+
+    def __init__(self) -> None:
+        self._token, self._extra_owners = object(), 0
+
+    @property
+    def owners(self) -> int:
+        """Its memory is overwritten only for the last one."""
+        return getrefcount(self._token) - _UNOWNED + self._extra_owners
+
+    @owners.setter
+    def owners(self, count: int) -> None:
+        self._extra_owners += count - self.owners
+
+
+_UNOWNED = 0
+_UNOWNED = Storage().owners  # measured, since what getrefcount adds is up to the interpreter
+
+
+class StorageOwner:
+    """What `Ledger.report` needs to know of an array that lies in a storage."""
+
+    __slots__ = ()
+
+    shape: Shape
+    dtype: DType
+    storage: Storage
+
+    @property
+    def ledger(self) -> "Ledger":
+        raise NotImplementedError
 
 
 class MemoryInfo(NamedTuple):
@@ -63,7 +114,7 @@ class Ledger:
 
     def report(self) -> str:
         """A sentence on what holds the memory. It searches the heap, so that tensors need enter no list."""
-        ours = [each for each in gc.get_objects() if type(each) is Concrete and each.backend.ledger is self]
+        ours = [each for each in gc.get_objects() if issubclass(type(each), StorageOwner) and each.ledger is self]
         ours.sort(key=lambda each: math.prod(each.shape))
         whole = {each.storage: each for each in ours if getattr(each.storage, "nbytes", 0)}  # and not a slice of it
         sizes = sorted((getattr(storage, "nbytes", 0), f"{x.dtype} {x.shape}") for storage, x in whole.items())
@@ -90,3 +141,16 @@ class CountedStorage(Storage):
 class BorrowedStorage(CountedStorage):
     __slots__ = ()
     borrowed = True
+
+
+def call_with_one_owner_less(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
+    """Call `function` while each of `storages` counts one owner less: a cell that is about to get another Value."""
+    lent: list[Storage] = []
+    restores = map(setattr, lent, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lent)))
+    try:
+        for storage in storages:
+            lent += [storage]  # with no call, so that no signal comes between the two
+            storage._extra_owners -= 1
+        return function(*args)
+    finally:
+        list(restores)

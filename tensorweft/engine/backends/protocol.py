@@ -2,19 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, cast
 
 from numpy.typing import NDArray
 
-from tensorweft.engine.backends.graph import Graph, Node
-from tensorweft.engine.backends.memory import BorrowedStorage, CountedStorage, Ledger, MemoryInfo
-from tensorweft.engine.backends.value import Concrete, Storage
+from tensorweft.engine.arguments import replace_tensors
+from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.memory import Ledger, MemoryInfo, Storage
 from tensorweft.engine.dtypes import DType, as_dtype, bool_, float32, int32, uint32
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import brief
 from tensorweft.engine.registry import KERNELS, Kernel
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tracing.interpreter import replace_tensors
 
 REQUIRED_DTYPES = frozenset({bool_, int32, uint32, float32})
 """The dtypes that every backend has."""
@@ -54,7 +53,12 @@ class Backend(ABC):
     """What its kernels compute on, as dtypes or their names. Tensors of other dtypes stay on the host."""
     downloads_are_copies = False
     """Whether `download` gives memory of its own. If not, the engine copies it."""
+    _is_cpu = False
+    """Whether this is the cpu backend, whose arrays are NumPy's."""
+    _knows_every_storage = False
+    """Whether `storage_of` never returns None."""
     _reports_dispatches = False
+    """Whether it calls `report_dispatches` with the bytes that its kernels move."""
     _asserts_in_take = False
     """Whether its own Take has the keyword `assertion`."""
 
@@ -149,68 +153,17 @@ class Backend(ABC):
         """Whether a failure of the device has taken the elements of one of its arrays."""
         return self.lost
 
-    # The engine's side
-
     def _trust(self, data: Any) -> None:  # noqa: B027
         """`Value.trust`, for a backend that reports failures late."""
-
-    def _run(self, kernel: Kernel, arguments: dict[str, Any], sources: list[Any]) -> Concrete | tuple[Concrete, ...]:
-        result = self.call(kernel, arguments) if self._wraps_calls else kernel(**arguments)
-        return self._hold_all(result, sources) if type(result) is tuple else self._hold(result, sources)
-
-    def _hold(self, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False) -> Concrete:
-        """A Value for an array. If that lies in the memory of one of the `sources`, they share storage."""
-        try:
-            shape, dtype = self.describe(data)
-            if type(dtype) is not DType or type(shape) is not tuple:
-                shape, dtype = tuple(shape), as_dtype(dtype)
-        except Exception as error:
-            raise InvalidArrayError(data, self) from error
-        storage = self.storage_of(data)
-        if storage is None:
-            if dtype not in self.dtypes:
-                raise InvalidArrayError(data, self)
-            for source in sources:
-                if self.shares_memory(data, source.data):
-                    storage = source.storage
-                    break
-            else:
-                storage = (BorrowedStorage if borrowed else CountedStorage)(
-                    math.prod(shape) * dtype.itemsize, self.ledger
-                )
-        elif borrowed:
-            storage._extra_owners += 1  # for good, so that it is never overwritten
-        return Concrete(shape, dtype, self, data, storage, self)
-
-    def _hold_all(self, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
-        """In linear time, unless the backend has to be asked about each pair of arrays."""
-        if type(self).shares_memory is Backend.shares_memory:
-            known = {id(source.data): [source] for source in sources}
-            made = []
-            for array in arrays:
-                made.append(value := self._hold(array, same := known.setdefault(id(array), [])))
-                same[:] = [value]
-            return tuple(made)
-        earlier = list(sources)
-        for array in arrays:
-            earlier.append(self._hold(array, earlier))
-        return tuple(earlier[len(sources) :])
-
-    def _download(self, value: Concrete) -> NDArray[Any]:
-        return self._downloaded(self.download(value.data), value)
-
-    def _downloaded(self, array: NDArray[Any], value: Concrete) -> NDArray[Any]:
-        got = getattr(array, "shape", None), getattr(array, "dtype", None)
-        if got != (value.shape, value.dtype._stored):
-            message = f"{self.name} gave shape {got[0]} of {got[1]} for a tensor of shape {value.shape}, {value.dtype}."
-            raise invalid(RuntimeError, f"{message} Correct the download method of {type(self).__name__}.", "read")
-        return array if self.downloads_are_copies else array.copy()
 
 
 class Device:
     """Where a tensor lives. It prints as its name, and equals it: its backend's, and after the first one a number."""
 
     __slots__ = ("_backend", "_number", "description")
+
+    _restore: ClassVar[Callable[[str], "Device"]]
+    """Finds a device by its name when a pickle is loaded. `engine.pickling` sets it."""
 
     def __init__(self, backend: Backend, description: str) -> None:
         self._backend, self._number = backend, 0
@@ -236,6 +189,9 @@ class Device:
         return f"Device({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tensorweft.engine.pickling import restore_device
+        return Device._restore, (str(self),)
 
-        return restore_device, (str(self),)
+
+def var_backend(var: Var) -> Backend:
+    """`var.backend`, with its full type, which the module of graphs does not know."""
+    return cast(Backend, var.backend)

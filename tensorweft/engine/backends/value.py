@@ -2,48 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from sys import getrefcount
-from typing import TYPE_CHECKING, Any, TypeAlias
+import math
+from collections.abc import Hashable, Sequence
+from itertools import repeat
+from typing import Any, TypeAlias
 
-if TYPE_CHECKING:
-    from tensorweft.engine.backends.graph import Var
-    from tensorweft.engine.backends.protocol import Backend
-    from tensorweft.engine.dtypes import DType
-    from tensorweft.engine.shapes import Shape
+from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.memory import BorrowedStorage, CountedStorage, Ledger, Storage, StorageOwner
+from tensorweft.engine.backends.protocol import Backend, InvalidArrayError
+from tensorweft.engine.dtypes import DType, as_dtype
+from tensorweft.engine.shapes import Shape
 
 LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
 """An integer as the multiples of some unknowns, and a constant."""
-
-
-class Storage:
-    """A block of memory, and the number of Values that lie in it.
-
-    Each of them refers to its token, and nothing else does. So CPython keeps the count, and no finalizer has to.
-    """
-
-    __slots__ = ("__weakref__", "_extra_owners", "_token", "kept")
-
-    kept: bool
-    """Set once a tape or a compiled graph has taken one of its Values."""
-    borrowed = False
-    """Whether somebody outside can write to this memory."""
-
-    def __init__(self) -> None:
-        self._token, self._extra_owners = object(), 0
-
-    @property
-    def owners(self) -> int:
-        """Its memory is overwritten only for the last one."""
-        return getrefcount(self._token) - _UNOWNED + self._extra_owners
-
-    @owners.setter
-    def owners(self, count: int) -> None:
-        self._extra_owners += count - self.owners
-
-
-_UNOWNED = 0
-_UNOWNED = Storage().owners  # measured, since what getrefcount adds is up to the interpreter
 
 
 class Value:
@@ -62,7 +33,8 @@ class Value:
     """`backend`, if its kernels can take `data` as it is. One test of this picks the engine's short way."""
 
     def __init__(self, like: Value | Var) -> None:
-        self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
+        self.shape, self.dtype = like.shape, like.dtype
+        self.backend = like.backend  # type: ignore[assignment]  # as `var_backend`, without a call
         self.data = self.on_device = None
 
     def alias(self) -> Value:
@@ -87,7 +59,7 @@ class Value:
         raise TypeError(f"a {type(self).__name__} value holds no data")
 
 
-class Concrete(Value):
+class Concrete(Value, StorageOwner):
     """Elements in memory: the backend's own array, or else a NumPy array *parked* on the host.
 
     Parked are the results of fallbacks, until a kernel of the backend needs them, and dtypes that the backend lacks.
@@ -106,6 +78,10 @@ class Concrete(Value):
         self.storage = storage
         self._token = storage._token
 
+    @property
+    def ledger(self) -> Ledger:
+        return self.backend.ledger
+
     def alias(self) -> Concrete:
         return Concrete(self.shape, self.dtype, self.backend, self.data, self.storage, self.on_device)
 
@@ -116,6 +92,52 @@ class Concrete(Value):
         """Move parked elements to the backend."""
         array = self.data
         if self.on_device is None:
-            moved = self.backend._hold(self.backend.upload_copy(array))  # views may still write to it
+            moved = wrap_device_array(self.backend, self.backend.upload_copy(array))  # views may still write to it
             self.storage, self._token = moved.storage, moved._token
             self.data, self.on_device = moved.data, moved.on_device
+
+
+def wrap_device_array(
+    backend: Backend, data: Any, sources: Sequence[Concrete] = (), borrowed: bool = False
+) -> Concrete:
+    """A Value for an array of any backend but cpu. If it lies in the memory of one of `sources`, they share storage."""
+    try:
+        shape, dtype = backend.describe(data)
+        if type(dtype) is not DType or type(shape) is not tuple:
+            shape, dtype = tuple(shape), as_dtype(dtype)
+    except Exception as error:
+        raise InvalidArrayError(data, backend) from error
+    storage = backend.storage_of(data)
+    if storage is None:
+        if dtype not in backend.dtypes:
+            raise InvalidArrayError(data, backend)
+        for source in sources:
+            if backend.shares_memory(data, source.data):
+                storage = source.storage
+                break
+        else:
+            nbytes = math.prod(shape) * dtype.itemsize
+            storage = (BorrowedStorage if borrowed else CountedStorage)(nbytes, backend.ledger)
+    elif borrowed:
+        storage._extra_owners += 1  # never taken back, so that the memory is never overwritten
+    return Concrete(shape, dtype, backend, data, storage, backend)
+
+
+def wrap_device_arrays(backend: Backend, arrays: tuple[Any, ...], sources: list[Concrete]) -> tuple[Concrete, ...]:
+    """`wrap_device_array` for each array, which may also share memory with an earlier one.
+
+    It takes linear time, unless the backend defines `shares_memory` and so has to be asked about each pair.
+    """
+    if backend._knows_every_storage:
+        return tuple(map(wrap_device_array, repeat(backend), arrays))
+    if type(backend).shares_memory is Backend.shares_memory:
+        known = {id(source.data): [source] for source in sources}
+        made = []
+        for array in arrays:
+            made.append(value := wrap_device_array(backend, array, same := known.setdefault(id(array), [])))
+            same[:] = [value]
+        return tuple(made)
+    earlier = list(sources)
+    for array in arrays:
+        earlier.append(wrap_device_array(backend, array, earlier))
+    return tuple(earlier[len(sources) :])

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from tensorweft import kernel_names
 from tensorweft.engine import bfloat16, discovery, dtypes
+from tensorweft.engine.arguments import replace_tensors
 from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import call_on, find_backend
 from tensorweft.engine.backends.fallback import report_fallback
@@ -17,7 +18,7 @@ from tensorweft.engine.dispatch.validation import bad_result, declined, predict,
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.registry import DECOMPOSITIONS, Kernel, Registration
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, each_tensor, replace_tensors
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs, each_tensor
 
 
 def run_from(
@@ -37,7 +38,15 @@ def run_from(
         arguments = {**replace_tensors(inputs, [value.data for value in values]), **attrs}
         if not values:
             arguments |= backend.placement
-        made = _attempt(entry, backend._run, arguments, inputs, values, attrs, backend if donate else None)
+        made = _attempt(
+            entry,
+            functools.partial(host.call_kernel, backend),
+            arguments,
+            inputs,
+            values,
+            attrs,
+            backend if donate else None,
+        )
     return cast(Tensor, _stand_in(name, inputs, values, attrs, donate, backend) if made is None else as_tensors(made))
 
 
@@ -152,7 +161,7 @@ def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs,
     widened = computes and dtypes.bfloat16 in types
 
     def array_of(value: Concrete) -> Any:
-        array = value.data if host.on_host(value) else backend._download(value)
+        array = value.data if host.on_host(value) else host.download(value)
         return bfloat16.widen(array) if widened and value.dtype is dtypes.bfloat16 else array
 
     arguments = {**replace_tensors(inputs, [array_of(value) for value in values]), **attrs}
@@ -185,7 +194,7 @@ def _park_result(
     for (i, array), narrowed in zip(enumerate(arrays), narrow, strict=False):
         if narrowed and array.dtype == "float32":
             arrays[i] = host.cast(array, dtypes.bfloat16)
-    held = host.hold_all(arrays, backend, [value for value in values if host.on_host(value)], backend is cpu)
+    held = host.wrap_host_arrays(backend, arrays, [value for value in values if host.on_host(value)])
     return held if isinstance(result, tuple) else held[0]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from tensorweft import kernel_names
 from tensorweft.engine import discovery, dtypes
 from tensorweft.engine.backends.devices import DeviceLike, find_backend
+from tensorweft.engine.backends.host import call_kernel
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.dispatch.execute import as_tensors, can_donate, dtypes_of, run_from, run_on_host
@@ -18,10 +19,8 @@ from tensorweft.engine.tracing.interpreter import (
     TRACE,
     Attrs,
     Inputs,
-    Interpreter,
-    StagingInterpreter,
-    Traced,
     each_tensor,
+    innermost_interpreter,
 )
 
 
@@ -56,7 +55,7 @@ class Engine:
                 try:
                     if donate and entry.in_place and can_donate(values, backend):
                         arguments["out"] = values[0].data
-                    made = backend._run(entry.function, arguments, values)
+                    made = call_kernel(backend, entry.function, arguments, values)
                 except Exception as error:
                     if not declined(entry, error):
                         raise
@@ -132,27 +131,6 @@ def load_plugins_for(name: str, backend: Backend) -> None:
         discovery.find_once(name, backend.name, found)
     else:
         discovery.find(name, found)
-
-
-def innermost_interpreter(values: list[Value]) -> Interpreter | None:
-    latest = None
-    for value in values:
-        if isinstance(value, Traced):
-            if value.interpreter.ended:
-                raise escaped(value)
-            if latest is None or value.interpreter.level > latest.level:
-                latest = value.interpreter
-    return latest
-
-
-def escaped(value: Traced) -> RuntimeError:
-    remedy = "return it with has_aux=True or keep tw.stop_gradient of it"
-    if isinstance(value.interpreter, StagingInterpreter):
-        remedy = "return it, or write it to a tensor from outside, as in kept[...] = x"
-    elif value.interpreter.name == "vmap":
-        remedy = "return it, and write it to no tensor from outside"
-    message = f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended."
-    return invalid(RuntimeError, f"{message} Inside the function, {remedy}.")
 
 
 def common_backend(values: list[Value]) -> Backend:

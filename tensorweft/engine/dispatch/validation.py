@@ -5,16 +5,17 @@ import contextvars
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.engine.arguments import fingerprint
+from tensorweft.engine.arguments import fingerprint, replace_tensors
 from tensorweft.engine.backends.devices import call_on, find_backend
 from tensorweft.engine.backends.graph import Var
+from tensorweft.engine.backends.host import call_kernel, wrap
 from tensorweft.engine.backends.protocol import InvalidArrayError, Spec
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
 from tensorweft.engine.shapes import fits
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, replace_tensors
+from tensorweft.engine.tracing.interpreter import Attrs, Inputs
 
 
 def bad_result(entry: Registration, result: str) -> RuntimeError:
@@ -89,12 +90,12 @@ def result_specs(
     meta, specs = find_backend("meta"), [Spec(value.shape, value.dtype) for value in values]
     for rule in KERNELS["meta"].stack(name):
         try:
-            return _specs(meta._run(rule.function, {**replace_tensors(inputs, specs), **attrs}, []))
+            return _specs(call_kernel(meta, rule.function, {**replace_tensors(inputs, specs), **attrs}, []))
         except Exception as error:
             if not declined(rule, error):
                 raise
     if decomposes and name in DECOMPOSITIONS:
-        blanks = replace_tensors(inputs, [Tensor(meta._hold(spec)) for spec in specs])
+        blanks = replace_tensors(inputs, [Tensor(wrap(meta, spec)) for spec in specs])
         with contextlib.suppress(Exception):  # it may decline, or read its inputs
             unwatched = contextvars.Context()  # by profiles and traces
             return _specs(unwatched.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))

@@ -9,7 +9,8 @@ from tensorweft.engine.late import tw
 
 if TYPE_CHECKING:
     from tensorweft.engine.dtypes import DTypeLike
-    from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+    from tensorweft.engine.late import Tensor, TensorLike
+    from tensorweft.engine.shapes import Axes, ShapeLike
 
 
 class NumPyMethods:

@@ -1,5 +1,7 @@
 """NumPy's functions and ufuncs, when they are given tensors. Ours of the same name serves, else NumPy's, visibly."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -12,7 +14,7 @@ from tensorweft.engine.backends.fallback import report_fallback
 from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.late import tw
 from tensorweft.engine.methods.numpy_views import VIEW_FUNCTIONS
-from tensorweft.engine.tensor import Tensor, op_for_ufunc
+from tensorweft.engine.methods.operators import op_for_ufunc
 
 Function = Callable[..., Any]
 
@@ -34,7 +36,7 @@ _FOLLOW_THE_LAYOUT = {"numpy.ravel", "numpy.reshape"}
 _GIVE_A_BOOL = {"allclose", "array_equal"}
 
 
-def call_function(like: Tensor, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_function(like: tw.Tensor, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`like` is among the arguments, or else was passed as ``like=``."""
     name, tensors = function.__name__, list(_tensors([*args, *kwargs.values()]))
     undispatched = getattr(function, "_implementation", function)
@@ -53,10 +55,10 @@ def call_function(like: Tensor, function: Function, args: tuple[Any, ...], kwarg
     result = _serve(f"{function.__module__}.{name}", ours, function if tensors else undispatched, like, args, kwargs)
     if not tensors and undispatched is function and isinstance(result, np.ndarray):
         return tw.asarray(result, device=like.device)
-    return bool(result) if name in _GIVE_A_BOOL and isinstance(result, Tensor) and result._readable() else result
+    return bool(result) if name in _GIVE_A_BOOL and isinstance(result, tw.Tensor) and result._readable() else result
 
 
-def call_ufunc(like: Tensor, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def call_ufunc(like: tw.Tensor, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     plain = op_for_ufunc(ufunc, "__call__", {})
     ours = plain if method == "__call__" else None
     if ours and "dtype" in options and ufunc.__name__ in _COMPUTE_IN_THEIR_DTYPE:
@@ -76,7 +78,7 @@ def _in_dtype(function: Function, *inputs: Any, dtype: Any, **options: Any) -> A
         dtype, device = np.dtype(dtype), next(_tensors([inputs, options.get("out")])).device
         if not tw.can_cast(common := tw.result_type(*inputs), dtype, "same_kind"):
             raise invalid(TypeError, f"operands of {common} do not cast to {dtype}. Convert them with astype.")
-        inputs = tuple(tw.asarray(x, dtype, device=None if isinstance(x, Tensor) else device) for x in inputs)
+        inputs = tuple(tw.asarray(x, dtype, device=None if isinstance(x, tw.Tensor) else device) for x in inputs)
     return function(*inputs, **options)
 
 
@@ -84,7 +86,7 @@ def _outer(function: Function, a: Any, b: Any, **options: Any) -> Any:
     return function(np.reshape(a, (*np.shape(a), *[1] * np.ndim(b))), b, **options)
 
 
-def _call_ours(like: Tensor, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _call_ours(like: tw.Tensor, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
     if ours.__name__ == "astype" and isinstance(args[-1], type):
         args = *args[:-1], np.dtype(args[-1])
     options = {_OUR_ARGUMENTS.get(key, key): each for key, each in kwargs.items()}
@@ -95,7 +97,9 @@ def _call_ours(like: Tensor, ours: Function, /, *args: Any, **kwargs: Any) -> An
     return call_on(like._value.backend, functools.partial(ours, *args), options)
 
 
-def _serve(name: str, ours: Function | None, theirs: Function, like: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+def _serve(
+    name: str, ours: Function | None, theirs: Function, like: tw.Tensor, args: Any, kwargs: dict[str, Any]
+) -> Any:
     targets = [*args[: name.rpartition(".")[2] in _WRITE_THE_FIRST], kwargs.get("out")]
     written = list(_tensors(targets))
     if not written and any(isinstance(each, np.ndarray) for each in targets):  # the result is wanted on the host
@@ -128,15 +132,15 @@ def _holds_objects(result: Any) -> bool:
     return any(isinstance(each, np.ndarray) and each.dtype.kind in "OSUV" for each in parts)
 
 
-def _in_numpy(function: Function, args: Any, kwargs: dict[str, Any], written: list[Tensor] | None = None) -> Any:
+def _in_numpy(function: Function, args: Any, kwargs: dict[str, Any], written: list[tw.Tensor] | None = None) -> Any:
     result, copies = _on_copies(function, args, kwargs, written or [])
     return _written_back(result, written or [], copies)
 
 
-def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> tuple[Any, Any]:
+def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: list[tw.Tensor]) -> tuple[Any, Any]:
     copies = {id(x): np.array(x) for x in written}
 
-    def array(x: Tensor) -> Any:
+    def array(x: tw.Tensor) -> Any:
         if id(x) in copies:
             return copies[id(x)]
         elements = np.asarray(x)
@@ -146,7 +150,7 @@ def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: l
     return function(*_replaced(args, array), **{key: _replaced(each, array) for key, each in kwargs.items()}), copies
 
 
-def _written_back(result: Any, written: list[Tensor], copies: dict[int, Any]) -> Any:
+def _written_back(result: Any, written: list[tw.Tensor], copies: dict[int, Any]) -> Any:
     for x in written:
         x[...] = copies[id(x)]
     tensors = {id(copies[id(x)]): x for x in written}
@@ -182,19 +186,19 @@ def _by_name(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return required, options
 
 
-def _tensors(things: Any) -> Iterator[Tensor]:
+def _tensors(things: Any) -> Iterator[tw.Tensor]:
     for thing in things:
         if isinstance(thing, list | tuple):
             yield from _tensors(thing)
-        elif isinstance(thing, Tensor):
+        elif isinstance(thing, tw.Tensor):
             yield thing
 
 
-def _replaced(thing: Any, function: Callable[[Tensor], Any]) -> Any:
+def _replaced(thing: Any, function: Callable[[tw.Tensor], Any]) -> Any:
     if isinstance(thing, list | tuple):
         return (list if isinstance(thing, list) else tuple)(_replaced(each, function) for each in thing)
-    return function(thing) if isinstance(thing, Tensor) else thing
+    return function(thing) if isinstance(thing, tw.Tensor) else thing
 
 
-def _outline(x: Tensor) -> Any:
+def _outline(x: tw.Tensor) -> Any:
     return np.broadcast_to(np.zeros((), x.dtype.dtype), x.shape)

@@ -3,6 +3,8 @@
 A fallback would give views of a copy, so that a write to them was lost.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -12,16 +14,15 @@ from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.geometry import overlap
 from tensorweft.engine.late import tw
-from tensorweft.engine.tensor import Tensor
 
 
-def _flipped(name: str, m: Tensor, axis: int) -> Tensor:
+def _flipped(name: str, m: tw.Tensor, axis: int) -> tw.Tensor:
     if m.ndim <= axis:
         raise invalid(ValueError, f"m (shape {m.shape}) must have at least {axis + 1} axes. Use flip.", name)
     return tw.flip(m, axis)
 
 
-def _trim_zeros(filt: Tensor, *args: Any, **options: Any) -> Tensor:
+def _trim_zeros(filt: tw.Tensor, *args: Any, **options: Any) -> tw.Tensor:
     mask = np.array(filt != 0, order="C")
     kept = np.trim_zeros(mask, *args, **options)
     first = kept.__array_interface__["data"][0] - mask.__array_interface__["data"][0] if kept.size else 0
@@ -29,20 +30,20 @@ def _trim_zeros(filt: Tensor, *args: Any, **options: Any) -> Tensor:
     return filt[(*(slice(int(start), int(start) + n) for start, n in zip(starts, kept.shape, strict=True)), ...)]
 
 
-def _real_if_close(a: Tensor, tol: float = 100) -> Tensor:
+def _real_if_close(a: tw.Tensor, tol: float = 100) -> tw.Tensor:
     return a.real if a.dtype.kind != "c" or np.real_if_close(a.numpy(), tol).dtype.kind != "c" else a
 
 
 def _shares_memory(a: Any, b: Any, /, *_: Any, **__: Any) -> Any:
     """Whether a write to one tensor shows in the other. Copies may share a backend's memory until then."""
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or any(map(_is_borrowed, (a, b))):
+    if not (isinstance(a, tw.Tensor) and isinstance(b, tw.Tensor)) or any(map(_is_borrowed, (a, b))):
         return NotImplemented
     views = tw.ops._shared.views
     related = bool(a.size and b.size) and views.base_of(a) is views.base_of(b)
     return related and overlap([views.geometry_of(a), views.geometry_of(b)])
 
 
-def _is_borrowed(x: Tensor) -> bool:
+def _is_borrowed(x: tw.Tensor) -> bool:
     return isinstance(value := x._current(), Concrete) and value.storage.borrowed
 
 

@@ -12,7 +12,7 @@ from tensorweft.engine.late import tw
 from tensorweft.engine.op import OVERRIDES
 
 if TYPE_CHECKING:
-    from tensorweft.engine.tensor import Tensor, TensorLike
+    from tensorweft.engine.late import Tensor, TensorLike
 
 
 def _is_comparable(other: object) -> bool:
@@ -203,3 +203,13 @@ class Operators:
 
     def __irshift__(self: Any, other: TensorLike) -> Tensor:
         return _in_place(tw.right_shift, self, other)
+
+
+_UFUNC_NAMES = {"absolute": "abs", "invert": "bitwise_invert", "remainder": "mod"}
+_UFUNC_NAMES |= {"degrees": "rad2deg", "radians": "deg2rad"}
+
+
+def op_for_ufunc(ufunc: np.ufunc, method: str, options: dict[str, Any]) -> Any:
+    """The op that serves this call, or None."""
+    is_plain = method == "__call__" and not options and vars(np).get(ufunc.__name__) is ufunc
+    return getattr(tw, _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__), None) if is_plain else None

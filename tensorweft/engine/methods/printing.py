@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backends import host
+from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.deferred_errors import IS_IN_REPR
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.op import op
 
-if TYPE_CHECKING:
-    from tensorweft.engine.tensor import Tensor
-
+Slicer = Callable[[tuple[slice, ...]], Value]
 
 _OPTIONS: dict[str, Any] = {}
 
@@ -59,42 +60,42 @@ def _options() -> dict[str, Any]:
     return {**np.get_printoptions(), **_OPTIONS}
 
 
-def elements_text(tensor: Tensor, separator: str, prefix: str = "") -> str:
+def elements_text(value: Concrete, sliced: Slicer, separator: str, prefix: str) -> str:
+    """The elements as NumPy prints them. `sliced` cuts a block out of `value` on its device."""
     options = _options()
-    summarised = tensor.size > options["threshold"]
-    value = tensor._current().concrete()
+    summarised = math.prod(value.shape) > options["threshold"]
     if summarised and not host.on_host(value):
-        array = _corners(tensor._detached(), options["edgeitems"])
+        array = _corners(value, sliced, options["edgeitems"])
     else:
         array = host.fetch(value)
-    if tensor.dtype is dtypes.bfloat16:
+    if value.dtype is dtypes.bfloat16:
         array = host.cast(array, dtypes.float32)
     with np.printoptions(**{**_OPTIONS, "threshold": 0 if summarised else sys.maxsize}):
         return np.array2string(array, separator=separator, prefix=prefix)
 
 
-def _corners(tensor: Tensor, edge: int) -> NDArray[Any]:
-    """The tensor with the middle of each long axis cut down to one element, where NumPy prints the dots."""
+def _corners(value: Concrete, sliced: Slicer, edge: int) -> NDArray[Any]:
+    """The elements, with the middle of each long axis cut down to the one in whose place NumPy prints the dots."""
     ends = (slice(None, edge + 1), slice(-max(edge, 1), None))
-    parts = [ends if length > 2 * edge else (slice(None),) for length in tensor.shape]
-    array = np.empty([min(length, 2 * edge + 1) for length in tensor.shape], tensor.dtype._stored)
+    parts = [ends if length > 2 * edge else (slice(None),) for length in value.shape]
+    array = np.empty([min(length, 2 * edge + 1) for length in value.shape], value.dtype._stored)
     for corner in itertools.product(*parts):
-        array[corner] = host.fetch(tensor[corner]._current().concrete())
+        array[corner] = host.fetch(sliced(corner).concrete())
     return array
 
 
-def describe(tensor: Tensor, with_shape: bool = False) -> str:
-    details = f"dtype={tensor.dtype}, device='{tensor.device}'"
-    has_data = tensor._readable() and not tensor._value.backend.lost
-    if with_shape or not has_data or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > _options()["threshold"]:
-        details = f"shape={tensor.shape}, {details}"
-    elements = call_with(IS_IN_REPR, True, elements_text, tensor, ", ", "Tensor(") if has_data else "..."
+def describe(value: Value, text: Callable[[str, str], str] | None, with_shape: bool) -> str:
+    """A tensor's repr. ``text(separator, prefix)`` gives its elements, and is None if they cannot be read."""
+    details, size = f"dtype={value.dtype}, device='{value.backend.device}'", math.prod(value.shape)
+    if with_shape or not text or (size == 0 and len(value.shape) > 1) or size > _options()["threshold"]:
+        details = f"shape={value.shape}, {details}"
+    elements = call_with(IS_IN_REPR, True, text, ", ", "Tensor(") if text else "..."
     return f"Tensor({elements}, {details})"
 
 
-def as_html(tensor: Tensor) -> str:
+def as_html(value: Value, elements: str | None) -> str:
     from html import escape
 
-    heading = escape(f"shape={tensor.shape}, dtype={tensor.dtype}, device={tensor.device}")
-    elements = f"<pre>{escape(elements_text(tensor, ', '))}</pre>" if tensor._readable() else ""
-    return f"<div><strong>Tensor</strong> <code>{heading}</code>{elements}</div>"
+    heading = escape(f"shape={value.shape}, dtype={value.dtype}, device={value.backend.device}")
+    body = "" if elements is None else f"<pre>{escape(elements)}</pre>"
+    return f"<div><strong>Tensor</strong> <code>{heading}</code>{body}</div>"

@@ -4,41 +4,13 @@ import contextlib
 import copy
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any
 
-from tensorweft.engine.errors import SCOPE
 from tensorweft.engine.interrupt_safe import call_with
-
-
-class KernelTime(NamedTuple):
-    """One call of a kernel. Under `jit` on a GPU it is one shader, named after the kernels that were fused into it."""
-
-    name: str
-    scope: str
-    """The name scopes around it, such as ``"encoder/"``."""
-    nbytes: int
-    """Read and written, counting each element of each dispatch's operands once."""
-    dispatches: int
-    gpu_seconds: float | None
-    """None if it was dispatched and the GPU's clock has not told."""
-    host_seconds: float
-    """Python's, less that of the parts of a decomposed kernel."""
-
-
-class Clock(Protocol):
-    """The times of one batch of dispatches."""
-
-    device: object
-    """Equal for batches whose times compare."""
-    submitted: float
-    """When, on the host's clock."""
-
-    def nanoseconds(self) -> Sequence[int] | None:
-        """The start and end of each dispatch in turn, on the GPU's clock. It waits for them if it can."""
+from tensorweft.engine.profiling.calls import Call, Clock, KernelTime
 
 
 class _StoppedClock:
@@ -50,33 +22,6 @@ class _StoppedClock:
 
     def nanoseconds(self) -> Sequence[int] | None:
         return self._times
-
-
-class Call:
-    """A KernelTime in the making."""
-
-    __slots__ = ("dispatches", "end", "inner", "name", "nbytes", "scope", "start", "thread")
-
-    def __init__(self, name: str, scope: str = "") -> None:
-        self.name, self.scope, self.thread = name, SCOPE.get() + scope, threading.get_ident()
-        self.start = self.end = time.perf_counter()
-        self.nbytes, self.inner = 0, 0.0
-        self.dispatches: list[tuple[Clock | None, int]] = []
-        for profile in PROFILES.get():
-            if profile._timed:
-                profile._calls.append(self)
-
-    def spans(self) -> list[tuple[Clock, int, int]] | None:
-        """The start and end of each dispatch, if all are known."""
-        known = [(clock, clock.nanoseconds(), 2 * i) for clock, i in self.dispatches if clock]
-        spans = [(clock, times[at], max(times[at], times[at + 1])) for clock, times, at in known if times]
-        return spans if len(spans) == len(self.dispatches) else None
-
-    def summary(self) -> KernelTime:
-        spans = self.spans()
-        seconds = None if spans is None else sum(end - start for _, start, end in spans) / 1e9
-        own = max(self.end - self.start - self.inner, 0.0)
-        return KernelTime(self.name, self.scope, self.nbytes, len(self.dispatches), seconds, own)
 
 
 class Profile:
@@ -102,7 +47,8 @@ class Profile:
         """The totals of each kernel in each scope, longest first. Those beyond `rows` share a last line."""
         from tensorweft.engine.profiling.reports import table
 
-        return table(self, rows)
+        footer = f"{self.compiles} shaders compiled, {len(self.fallbacks)} fallbacks"
+        return table(self.times, rows, footer) or repr(self)
 
     def save_trace(self, file: str | os.PathLike[str] | IO[str]) -> None:
         """Write a timeline of Python and the GPU as Chrome's trace events, which https://ui.perfetto.dev opens."""
@@ -135,6 +81,14 @@ def is_timing() -> bool:
     return any(profile._timed for profile in PROFILES.get())
 
 
+def _start_call(name: str, scope: str = "") -> Call:
+    call = Call(name, scope)
+    for profile in PROFILES.get():
+        if profile._timed:
+            profile._calls.append(call)
+    return call
+
+
 def report_dispatches(
     sizes: Sequence[int],
     clock: Callable[[], Clock | None] | None = None,
@@ -151,13 +105,13 @@ def report_dispatches(
     for profile in PROFILES.get():
         profile.dispatches += len(sizes)
     if is_timing():
-        call = (None if name else CALL.get()) or Call(name or "Copy", scope)
+        call = (None if name else CALL.get()) or _start_call(name or "Copy", scope)
         call.dispatches += [(clock() if clock else None, first + i) for i in range(len(sizes))]
         call.nbytes += sum(sizes)
 
 
 def timed_call(name: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Call]:
-    outer, call = CALL.get(), Call(name)
+    outer, call = CALL.get(), _start_call(name)
     try:
         return call_with(CALL, call, function, *args), call
     finally:

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.profiling.profile import Call, KernelTime, Profile
+from tensorweft.engine.profiling.calls import Call, KernelTime
 
 _HEADINGS = "kernel", "calls", "dispatches", "GPU ms", "share", "host ms", "MB", "GB/s"
 
 
-def table(profile: Profile, most: int | None) -> str:
+def table(times: Sequence[KernelTime], most: int | None, footer: str) -> str:
+    """The totals of each kernel, with all beyond the first `most` rows in one. Empty if nothing was timed."""
     if most is not None and (type(most) is not int or most < 0):
         raise invalid(ValueError, f"rows must be a count or None, but got {brief(most)}. Try 30.", "table")
-    times, groups = profile.times, collections.defaultdict(list)
+    groups = collections.defaultdict(list)
     if not times:
-        return repr(profile)
+        return ""
     is_on_gpu = any(each.gpu_seconds for each in times)
 
     def seconds(calls: Sequence[KernelTime]) -> float:
@@ -49,7 +50,7 @@ def table(profile: Profile, most: int | None) -> str:
     lines = ["  ".join([name.ljust(name_width), *map(str.rjust, figures, widths)]).rstrip() for name, *figures in rows]
     if any(each.gpu_seconds is None for each in times):
         lines.append("?: the GPU has no timestamp queries, or Python cannot block here and has awaited no read yet.")
-    return "\n".join([*lines, f"{profile.compiles} shaders compiled, {len(profile.fallbacks)} fallbacks"])
+    return "\n".join([*lines, footer])
 
 
 class _Slice(NamedTuple):

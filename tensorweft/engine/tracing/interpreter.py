@@ -1,30 +1,38 @@
-"""How a transform steps in front of the backends."""
+"""How transforms such as grad, vmap and jit intercept calls.
+
+Each running transform is an `Interpreter`, and the tensors that it follows hold `Traced` Values that point to it. The
+engine hands a call on such tensors to the interpreter that started last. A call is of a kernel, whose rules for the
+transforms are in the registry, or of a `HigherOrderPrimitive`, whose rules are its own methods.
+"""
 
 from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-from tensorweft.engine.backends.value import Concrete, LinearForm, Value
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from tensorweft.engine.backends.graph import HigherOrderBase, Var
+from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.value import Value
+from tensorweft.engine.errors import invalid
+from tensorweft.engine.tensor import INTERCEPTOR, Interceptor, RunningTransform, Tensor, Traced
 
-    from tensorweft.engine.backends.protocol import Backend
-    from tensorweft.engine.tensor import Tensor
-    from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
-
-Inputs: TypeAlias = Mapping[str, "Tensor | list[Tensor] | None"]
+Inputs: TypeAlias = Mapping[str, Tensor | list[Tensor] | None]
 Attrs: TypeAlias = Mapping[str, Any]
+OptionalTensors: TypeAlias = Sequence[Tensor | None]
+"""Tangents or cotangents. None is a symbolic zero: it stays zero even where a derivative is infinite."""
+Pullback: TypeAlias = Callable[[OptionalTensors], OptionalTensors]
+"""Maps the cotangents of a call's results to those of its inputs."""
 
 _levels = itertools.count()
 
 
-class Interpreter(ABC):
-    """One run of a transform. A kernel call goes to the latest-started interpreter among its inputs."""
+class Interpreter(RunningTransform, ABC):
+    """One run of a transform."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -33,105 +41,142 @@ class Interpreter(ABC):
 
     @abstractmethod
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
-        """Unwrap this interpreter's inputs, call the engine again, and wrap what comes back."""
+        """Unwrap the inputs that this interpreter follows, call the engine again, and wrap what comes back."""
 
     def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
-        """The same for a step that holds functions."""
+        """`run_kernel` for a higher-order primitive."""
         raise NotImplementedError
 
-    def before_write(self, cell: Tensor) -> None:  # noqa: B027
-        """`cell` is about to get a Value that this interpreter follows."""
 
+class StagingInterpreter(Interpreter, Interceptor):
+    """An interpreter that records a graph, as jit's does.
 
-class StagingInterpreter(Interpreter):
-    """An interpreter that takes every call while it runs, and stands between the function and the cells outside it."""
+    While it is in `TRACE` it gets every call, even one with no traced input, and every read and write of a tensor. So
+    the traced function changes no tensor from outside.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.parent = TRACE.get()
         self.sources: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
+        """What `rebind` was given, by the id of the tensor."""
 
-    def rebind(self, cell: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
-        """If `cell` is captured, each call takes what `source` gives for the numbers among its arguments instead."""
+    def rebind(self, tensor: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
+        """If the graph captures `tensor`, let each later call use another tensor in its place.
+
+        That one is ``source(numbers)``, where `numbers` are the Python numbers among the call's arguments.
+        """
         if self.parent:
-            return self.parent.rebind(cell, source)
-        self.sources[id(cell)] = cell, source
+            return self.parent.rebind(tensor, source)
+        self.sources[id(tensor)] = tensor, source
 
     @abstractmethod
-    def read(self, cell: Tensor) -> Value: ...
+    def read(self, tensor: Tensor, /) -> Value:
+        """The Value that the traced function sees in `tensor`. One from outside becomes an input of the graph."""
 
     @abstractmethod
-    def write(self, cell: Tensor, value: Value) -> None: ...
+    def write(self, tensor: Tensor, value: Value, /) -> None:
+        """Record a write to `tensor`. For one from outside, `value` becomes an output of the graph."""
 
     @abstractmethod
-    def has_captured(self, cell: Tensor) -> bool: ...
+    def has_captured(self, tensor: Tensor, /) -> bool:
+        """Whether `tensor` comes from outside, and this trace or one around it has used it."""
 
     @abstractmethod
     def constant(self, array: NDArray[Any], backend: Backend) -> Tensor:
-        """Nobody changes `array` afterwards."""
+        """A tensor that is a constant of the graph. The caller must not change `array` afterwards."""
 
     @abstractmethod
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
-        """`run_kernel`, with all that the engine was told."""
+        """Record a kernel call. It is `run_kernel`, with the other arguments of `Engine.run_kernel`."""
 
 
-TRACE: ContextVar[StagingInterpreter | None] = ContextVar("tensorweft_trace", default=None)
+TRACE = cast("ContextVar[StagingInterpreter | None]", INTERCEPTOR)
+"""The interpreter that is recording a graph in this thread or task, if any."""
 
 
 class Untraced:
-    """A block whose calls run at once, also during a trace.
+    """A ``with`` block whose calls run at once, even during a trace.
 
-    No generator, which after Ctrl-C could be closed late and bring back a trace that has ended.
+    It is not written as a generator, which after Ctrl-C could be closed late and restore a trace that has ended.
     """
 
     def __enter__(self) -> None:
-        self._tracer = TRACE.get()
+        self._trace = TRACE.get()
         TRACE.set(None)
 
     def __exit__(self, *_: object) -> None:
-        TRACE.set(self._tracer)
+        TRACE.set(self._trace)
 
 
-class Traced(Value):
-    """A Value that an interpreter follows, around the Value that the next one sees."""
+class HigherOrderPrimitive(HigherOrderBase, ABC):
+    """An operation that holds graphs or Python functions, such as a loop, a branch or a callback.
 
-    __slots__ = ("inner", "interpreter")
+    It maps a flat list of tensors to another.
+    """
 
-    def __init__(self, interpreter: Interpreter, inner: Value) -> None:
-        super().__init__(inner)
-        self.interpreter = interpreter
-        self.inner = inner
+    takes_sparse_rows = False
+    """Whether its pullback accepts `SparseRows` as cotangents. Any pullback may return them."""
 
-    @property
-    def readable(self) -> bool:
-        return self.inner.readable
+    def __call__(self, xs: Sequence[Tensor]) -> list[Tensor]:
+        interpreter = innermost_interpreter([x._current() for x in xs]) or TRACE.get()
+        return interpreter.run_higher_order(self, list(xs)) if interpreter else self.run(list(xs))
 
-    def linear_form(self) -> LinearForm | None:
-        return self.inner.linear_form()
+    @abstractmethod
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        """Run on tensors that no transform follows. Each result must be a new Tensor object."""
 
-    def concrete(self) -> Concrete:
-        return self.inner.concrete()
+    def results(self, xs: list[Tensor]) -> Sequence[Var | Value]:
+        """The rule for tracing: for each result, something that has its shape, dtype and backend."""
+        raise NotImplementedError
+
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
+        """The rule for reverse mode: the results, and a pullback to the inputs that are marked in `wanted`."""
+        ys = self(xs)
+        return ys, lambda dys: self.pull_back(xs, ys, dys, wanted)
+
+    def pull_back(
+        self, xs: list[Tensor], ys: list[Tensor], dys: OptionalTensors, wanted: list[bool]
+    ) -> OptionalTensors:
+        """The pullback of the default `vjp`, which keeps nothing but the inputs and the results."""
+        raise NotImplementedError
+
+    def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors] | None:
+        """The rule for forward mode: the results and their tangents. None has them derived by transposing `vjp`."""
+        return None
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        """The rule for vmap: the results, and which have a leading batch axis, given which of the inputs have one."""
+        raise NotImplementedError
+
+
+def innermost_interpreter(values: list[Value]) -> Interpreter | None:
+    """Of the interpreters that follow `values`, the one that started last."""
+    innermost = None
+    for value in values:
+        if isinstance(value, Traced):
+            if value.interpreter.ended:
+                raise escaped(value)
+            if innermost is None or value.interpreter.level > innermost.level:
+                innermost = value.interpreter
+    return innermost  # type: ignore[return-value]  # every RunningTransform is an Interpreter
+
+
+def escaped(value: Traced) -> RuntimeError:
+    """The error for using a tensor after the transform that followed it has ended."""
+    remedy = "return it with has_aux=True or keep tw.stop_gradient of it"
+    if isinstance(value.interpreter, StagingInterpreter):
+        remedy = "return it, or write it to a tensor from outside, as in kept[...] = x"
+    elif value.interpreter.name == "vmap":
+        remedy = "return it, and write it to no tensor from outside"
+    message = f"a tensor (shape {value.shape}) escaped from a {value.interpreter.name} call that has ended."
+    return invalid(RuntimeError, f"{message} Inside the function, {remedy}.")
 
 
 def each_tensor(inputs: Inputs) -> Iterator[Tensor]:
+    """The tensors among a kernel's inputs, in order."""
     for given in inputs.values():
         if isinstance(given, list | tuple):
             yield from given
         elif given is not None:
             yield given
-
-
-def replace_tensors(inputs: Inputs, things: list[Any]) -> dict[str, Any]:
-    """`inputs`, with a thing for each tensor. The cells are not read again, since another thread may write."""
-    remaining = iter(things)
-    return map_tensors(lambda _: next(remaining), inputs)
-
-
-def map_tensors(function: Callable[[Any], Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
-    mapped: dict[str, Any] = {}
-    for key, given in inputs.items():
-        if isinstance(given, list | tuple):
-            mapped[key] = [function(tensor) for tensor in given]
-        else:
-            mapped[key] = None if given is None else function(given)
-    return mapped

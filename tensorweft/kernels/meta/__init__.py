@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backends.devices import register_backend
+from tensorweft.engine.backends.memory import Storage
 from tensorweft.engine.backends.protocol import Backend, Spec
-from tensorweft.engine.backends.value import Storage
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
 from tensorweft.kernels.meta import (  # noqa: F401 (importing a family registers it)

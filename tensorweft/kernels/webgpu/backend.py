@@ -27,7 +27,7 @@ _CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch 
 
 class WebGpuBackend(Backend):
     dtypes = frozenset(TYPES)
-    downloads_are_copies = _reports_dispatches = _asserts_in_take = True
+    downloads_are_copies = _knows_every_storage = _reports_dispatches = _asserts_in_take = True
 
     def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         super().__init__("webgpu", driver.description)
@@ -70,9 +70,6 @@ class WebGpuBackend(Backend):
 
     def storage_of(self, data: GpuArray) -> Any:
         return data.storage
-
-    def _hold_all(self, arrays: tuple[Any, ...], sources: list[Any]) -> tuple[Any, ...]:
-        return tuple(map(self._hold, arrays))  # each knows its storage
 
     def download(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)

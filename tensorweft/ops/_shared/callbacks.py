@@ -9,7 +9,7 @@ import numpy as np
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS
 from tensorweft.engine.errors import prefixing_errors
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive
 from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops._shared.host_operands import as_given

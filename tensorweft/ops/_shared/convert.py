@@ -292,7 +292,7 @@ def placed(array: NDArray[Any], backend: Backend, *, operand: bool = False, copy
     if trace := TRACE.get():
         return trace.constant(array.copy() if copy else array, backend)
     if operand and array.ndim == 0 and dtypes.BY_STORED[array.dtype] in backend.dtypes:
-        return Tensor(backend._hold(backend.upload_scalar(array.copy() if copy else array)))
+        return Tensor(host.wrap(backend, backend.upload_scalar(array.copy() if copy else array)))
     return Tensor(host.place(array, backend, copy=copy))
 
 

@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorweft.engine import dtypes
-from tensorweft.engine.backends.value import Concrete, Storage, Value
+from tensorweft.engine.backends.memory import Storage, call_with_one_owner_less
+from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.dispatch.run_kernel import ENGINE, common_backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.geometry import Geometry, dense, read_only, sliced, stride_pattern, without_base
-from tensorweft.engine.interrupt_safe import call_with_one_owner_less
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.shapes import Index, indexed_shape
 from tensorweft.engine.tensor import Outdated, Tensor, ViewGroup

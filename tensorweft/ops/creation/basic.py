@@ -18,7 +18,8 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.registry import register_decomposition
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Arange, Fill, Transfer
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.argument_values import check_fits_default_int
@@ -133,7 +134,7 @@ def _shared(data: Any, source: Tensor | HostData, dtype: DType, backend: Backend
         if isinstance(data, Tensor) and source.dtype is dtype and source._value.backend is backend:
             return source
     elif isinstance(data, np.ndarray) and data.dtype == dtype and backend.name == "cpu":
-        return laid_out(Tensor(backend._hold(source.data.view(), borrowed=True)), order, data)
+        return laid_out(Tensor(host.wrap(backend, source.data.view(), borrowed=True)), order, data)
     message = f"copy=False cannot turn {type(data).__name__} data of {source.dtype} into {dtype} on {backend.name}."
     raise invalid(ValueError, f"{message} Only a NumPy array on cpu can be shared; leave out copy=False.")
 
@@ -189,7 +190,7 @@ def to_device(x: Tensor, device: DeviceLike) -> Tensor:
 @register_decomposition(Transfer)
 def _transfer(x: Tensor, target: Backend) -> Tensor:
     if target.name == "meta":
-        return Tensor(target._hold(Spec(x.shape, x.dtype)))
+        return Tensor(host.wrap(target, Spec(x.shape, x.dtype)))
     value = x._current().concrete()
     return Tensor(host.place(host.fetch(value), target, copy=host.on_host(value)))
 

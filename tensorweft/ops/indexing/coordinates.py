@@ -6,8 +6,8 @@ from typing import Any
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor

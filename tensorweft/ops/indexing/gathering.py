@@ -9,7 +9,8 @@ import numpy as np
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Take
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check, views

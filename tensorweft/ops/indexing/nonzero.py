@@ -8,8 +8,8 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import register_decomposition
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import NonZero, ScatterAdd
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, classify, convert_to_tensor, host_array, realize

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorweft.engine import dtypes
+from tensorweft.engine.backends import host
 from tensorweft.engine.backends.devices import LOADED, DeviceLike, find_backend
 from tensorweft.engine.backends.protocol import Device
 from tensorweft.engine.dtypes import PYTHON_DEFAULTS, DType
@@ -77,4 +78,4 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         raise invalid(BufferError, f"host memory cannot be shared with {backend.name}. Leave out copy=False.")
     if copy or backend.name != "cpu":
         return asarray(array, dtypes.BY_STORED.get(array.dtype, array.dtype), device=backend.device, copy=True)
-    return as_array(Tensor(backend._hold(array, borrowed=True)))
+    return as_array(Tensor(host.wrap(backend, array, borrowed=True)))

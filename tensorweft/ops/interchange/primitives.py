@@ -8,7 +8,8 @@ from tensorweft.engine.backends.protocol import InvalidArrayError, Spec
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
-from tensorweft.engine.tensor import ShapeLike, Tensor
+from tensorweft.engine.shapes import ShapeLike
+from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.scalars import as_array
 
@@ -49,7 +50,7 @@ def from_primitive(
         raise invalid(TypeError, f"shape is {brief(shape)} and dtype is {brief(dtype)}. Pass both, or neither.")
     spec = None if shape is None or dtype is None else Spec(check.shape(shape), as_dtype(dtype))
     try:
-        value = backend._hold(backend.from_primitive(primitive, spec), borrowed=True)
+        value = host.wrap(backend, backend.from_primitive(primitive, spec), borrowed=True)
     except InvalidArrayError as stray:
         raise invalid(TypeError, f"got {stray}. Name its backend with device=, or use tw.asarray.") from None
     if spec and spec != (value.shape, value.dtype):

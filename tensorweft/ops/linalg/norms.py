@@ -11,8 +11,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, real_dtype, working_dtype
-from tensorweft.engine.shapes import with_unit_axes, without_axes
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, with_unit_axes, without_axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import StopGradient
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, convert_to_tensor

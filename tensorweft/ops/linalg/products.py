@@ -11,8 +11,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.shapes import Shape, broadcast_shapes
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, Shape, broadcast_shapes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import MatMul
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, common_operands

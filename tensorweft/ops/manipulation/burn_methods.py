@@ -10,8 +10,8 @@ import numpy as np
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
-from tensorweft.engine.shapes import indexed_shape, with_length
-from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, ShapeLike, indexed_shape, with_length
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Reshape
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared import check

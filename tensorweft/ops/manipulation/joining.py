@@ -10,8 +10,8 @@ from tensorweft.engine.dtypes import DType, DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.geometry import Geometry
 from tensorweft.engine.op import op, view_op
-from tensorweft.engine.shapes import without_axes
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import ShapeLike, without_axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.tracing.interpreter import Attrs
 from tensorweft.kernel_names import Concatenate, Slice
 from tensorweft.ops._shared import check, views

@@ -8,8 +8,8 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import with_length
-from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, ShapeLike, with_length
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import ScatterAdd, Take
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import HostData, backend_of, classify, convert_to_tensor, host_array

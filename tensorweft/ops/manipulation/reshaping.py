@@ -11,8 +11,8 @@ from tensorweft.engine.errors import invalid, prefix_error
 from tensorweft.engine.geometry import Geometry
 from tensorweft.engine.op import view_op
 from tensorweft.engine.registry import register_decomposition
-from tensorweft.engine.shapes import Index, Shape, along, without_axes
-from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, Index, Shape, ShapeLike, along, without_axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.engine.tracing.interpreter import Attrs
 from tensorweft.kernel_names import BroadcastTo, Reshape, Slice, StopGradient, Transpose
 from tensorweft.ops._shared import check, views

@@ -7,8 +7,8 @@ from tensorweft.engine import dtypes, shapes
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Axes, ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, shape_of
 

@@ -18,8 +18,8 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.argument_values import is_negative, is_no_probability, refuse
 from tensorweft.ops._shared.convert import backend_of, cast, classify, convert_to_tensor, shape_of

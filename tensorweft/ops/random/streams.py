@@ -18,8 +18,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import TRACE, Traced, Untraced
+from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tracing.interpreter import TRACE, Untraced
 from tensorweft.kernel_names import RandomBits
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import cast

@@ -18,8 +18,8 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import accumulated, inexact, promote, working_dtype
-from tensorweft.engine.shapes import with_unit_axes, without_axes
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, with_unit_axes, without_axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared import check, overflow
 from tensorweft.ops._shared.along_axis import detached

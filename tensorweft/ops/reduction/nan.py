@@ -5,7 +5,8 @@ from typing import Any
 
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.op import op
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import detached

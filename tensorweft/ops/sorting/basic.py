@@ -6,7 +6,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import ArgSort, Partition, Sort
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import picked

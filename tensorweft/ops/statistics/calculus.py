@@ -10,8 +10,8 @@ from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op, view_op
 from tensorweft.engine.promotion import inexact, promote, real_dtype, working_dtype
-from tensorweft.engine.shapes import with_length
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, with_length
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import (
     HostData,

@@ -10,8 +10,8 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import inexact, promote, working_dtype
-from tensorweft.engine.shapes import with_unit_axes, without_axes
-from tensorweft.engine.tensor import Axes, Tensor, TensorLike
+from tensorweft.engine.shapes import Axes, with_unit_axes, without_axes
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import detached, merged_last

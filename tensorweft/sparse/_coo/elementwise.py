@@ -7,8 +7,8 @@ from typing import Any
 from tensorweft.engine.errors import UnknownValueError, invalid
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import Traced, Untraced
+from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.ops import activation, dtypes, elementwise, encodings
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import classify, convert_to_tensor, shape_of

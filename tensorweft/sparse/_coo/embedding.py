@@ -8,7 +8,7 @@ from tensorweft.engine.backends.graph import Graph, Var
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.kernel_names import StopGradient
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops.creation.basic import arange

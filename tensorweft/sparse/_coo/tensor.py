@@ -13,8 +13,8 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.methods.named import NumPyMethods
-from tensorweft.engine.shapes import Shape
-from tensorweft.engine.tensor import ShapeLike, Tensor, TensorLike
+from tensorweft.engine.shapes import Shape, ShapeLike
+from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Scatter
 from tensorweft.ops._shared.check import rank as check_rank, shape as checked_shape
 from tensorweft.ops._shared.convert import cast, convert_to_tensor

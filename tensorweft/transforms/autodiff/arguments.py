@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.interpreter import Traced
+from tensorweft.engine.tensor import Tensor, Traced
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.reachable import ReachableState
 from tensorweft.transforms.modules.copies import TreeCopy, modules_in, uncopied

@@ -8,14 +8,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft import kernel_names as names
+from tensorweft.engine.arguments import replace_tensors
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.execute import decompose
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.registry import GRADIENTS
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced, each_tensor, replace_tensors
+from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tracing.interpreter import (
+    Attrs,
+    HigherOrderPrimitive,
+    Inputs,
+    Interpreter,
+    OptionalTensors,
+    each_tensor,
+)
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to

@@ -19,17 +19,24 @@ from tensorweft.engine import discovery
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.dispatch.execute import decompose
-from tensorweft.engine.dispatch.run_kernel import ENGINE, innermost_interpreter
+from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dispatch.validation import checked_rule
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.engine.shapes import Shape, stretched_axes
-from tensorweft.engine.tensor import Tensor
+from tensorweft.engine.tensor import Tensor, Traced
 from tensorweft.engine.tracing.chains import ChainLink, resume_freeing
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced
+from tensorweft.engine.tracing.interpreter import (
+    Attrs,
+    HigherOrderPrimitive,
+    Inputs,
+    Interpreter,
+    OptionalTensors,
+    Pullback,
+    innermost_interpreter,
+)
 from tensorweft.kernel_names import SIGNATURES, Sum
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.engine.backends.graph import Graph
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import OptionalTensors
+from tensorweft.engine.tracing.interpreter import OptionalTensors
 from tensorweft.ops._shared import views
 from tensorweft.ops.creation.basic import zeros_like
 from tensorweft.ops.manipulation.reshaping import broadcast_to

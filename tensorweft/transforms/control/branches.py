@@ -9,10 +9,10 @@ from typing import Any
 
 from tensorweft.batching._shared import repeated
 from tensorweft.engine import dtypes
-from tensorweft.engine.backends.graph import Graph, Node, Var
+from tensorweft.engine.backends.graph import Graph, Node, Var, dependent_outputs
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.kernel_names import Assert, BitwiseAnd, Transfer
 from tensorweft.ops._shared.callbacks import Callback
 from tensorweft.ops._shared.convert import backend_of, cast, convert_together

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.graph import Graph, Var, dependent_outputs
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops._shared.scalars import as_array, as_scalar, is_array
 from tensorweft.ops.manipulation.reshaping import broadcast_to

@@ -8,11 +8,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.graph import Graph, Var, dependent_outputs
+from tensorweft.engine.backends.protocol import var_backend
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.shapes import Index
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.kernel_names import Assign
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
@@ -79,7 +80,7 @@ class Scan(Loop):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         start, sequences, constants = self._split(xs)
         state = [x._snapshot() for x in start]
-        stacks = [empty(y.shape, y.dtype, device=y.backend.device) for y in self.results(xs)[self.carried :]]
+        stacks = [empty(y.shape, y.dtype, device=var_backend(y).device) for y in self.results(xs)[self.carried :]]
         for i in range(self.length)[:: -1 if self.reverse else 1]:
             state += [sliced(x, _row(x, i)) for x in sequences] + [x._snapshot() for x in constants]
             state = execute(self.graph, state, donate=True)
@@ -182,7 +183,7 @@ def _add_rows(dx: Any, rows: SparseRows) -> Any:
 
 
 def _broadcast_zeros(like: Var) -> Tensor:
-    return broadcast_to(zeros((), like.dtype, device=like.backend.device), like.shape)
+    return broadcast_to(zeros((), like.dtype, device=var_backend(like).device), like.shape)
 
 
 def _swap_leading_axes(x: Tensor, batched: bool = True) -> Tensor:

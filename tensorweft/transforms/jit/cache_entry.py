@@ -8,9 +8,10 @@ import numpy as np
 
 from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.backends.graph import Graph
+from tensorweft.engine.backends.memory import call_with_one_owner_less
 from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.geometry import Geometry, overlap
-from tensorweft.engine.interrupt_safe import call_with_locks, call_with_one_owner_less
+from tensorweft.engine.interrupt_safe import call_with_locks
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
 from tensorweft.ops._shared.convert import backend_of

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.interrupt_safe import call_with
-from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.engine.tracing.interpreter import TRACE, Interpreter, Traced
+from tensorweft.engine.tensor import Outdated, RunningTransform, Tensor, Traced
+from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.engine.tracing.loans import LOAN, Lent, Loan, running_loans
 from tensorweft.ops._shared import views
 from tensorweft.ops.indexing.dynamic_slice import Window
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Lending(Loan):
     """Afterwards the modules hold what the function left in them, as the next interpreter sees it."""
 
-    def __init__(self, interpreter: Interpreter | None) -> None:
+    def __init__(self, interpreter: RunningTransform | None) -> None:
         super().__init__(interpreter)
         self.journal = Journal()
         self.changes: list[Change] = []
@@ -62,7 +62,7 @@ class Lending(Loan):
                 lent = Lent(lent if cell._base is None or type(lent) is Outdated else Outdated(lent), cell._base)
             lent.plain = plain or lent.plain
             lent.loans += (self,)
-            self.stand_ins[id(cell)] = stand_in
+            self.substitutes[id(cell)] = stand_in
             self.has_views |= cell._base is not None
             cell._value = lent
             family.release()
@@ -88,10 +88,10 @@ class Lending(Loan):
                 if not lent.loans:
                     cell._value = self.taint.unmark(lent.plain) if self.taint else lent.plain
             family.release()
-            if (stand_in := self.stand_ins.get(id(cell))) is not None and stand_in._value is not unchanged:
+            if (stand_in := self.substitutes.get(id(cell))) is not None and stand_in._value is not unchanged:
                 views.replace(cell, Tensor(self._inner(stand_in._value)))
                 shield_from_threads(cell)
-            self.stand_ins.pop(id(cell), None)
+            self.substitutes.pop(id(cell), None)
 
     def _inner(self, value: Value) -> Value:
         return value.inner if isinstance(value, Traced) and value.interpreter is self.interpreter else value
@@ -119,5 +119,5 @@ def shield_from_threads(x: Tensor) -> None:
     while isinstance(plain, Traced):
         plain = plain.inner
     for loan in running_loans():
-        if loan.interpreter is value.interpreter and id(cell) not in loan.stand_ins and isinstance(loan, Lending):
+        if loan.interpreter is value.interpreter and id(cell) not in loan.substitutes and isinstance(loan, Lending):
             loan._lend(cell, Tensor(value), value if value.inner is plain else None, plain.alias())

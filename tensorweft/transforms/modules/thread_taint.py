@@ -7,11 +7,11 @@ import sys
 import threading
 from typing import Any
 
+from tensorweft.engine.arguments import map_tensors
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Interpreter, Traced, map_tensors
+from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tracing.interpreter import Attrs, HigherOrderPrimitive, Inputs, Interpreter
 from tensorweft.kernel_names import StopGradient
 
 _THREADING = {"concurrent", "multiprocessing", "queue", "threading"}

@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from tensorweft.engine.backends.graph import Graph, Var
+from tensorweft.engine.backends.graph import Graph, Var, dependent_outputs
 from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.registry import Table
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors, Pullback, dependent_outputs
+from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.ops._shared import views
 from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.autodiff.sparse_rows import Packing, pack_cotangents, unpack_cotangents

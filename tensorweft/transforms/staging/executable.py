@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tensorweft.engine.backends import host
 from tensorweft.engine.backends.graph import Graph, Node, Var
-from tensorweft.engine.backends.protocol import Backend, InvalidArrayError
+from tensorweft.engine.backends.protocol import Backend, InvalidArrayError, var_backend
 from tensorweft.engine.dispatch.execute import dtypes_of
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.profiling.profile import PROFILES, is_timing, timed_call
@@ -89,7 +90,7 @@ class _Schedule:
         for var in [*(var for step in steps for var in step.operands), *graph.outputs]:
             if var not in slots:
                 slots[var] = len(slots)
-                self._blank.append(_pinned(placed(graph.constants[var], var.backend, operand=True)))
+                self._blank.append(_pinned(placed(graph.constants[var], var_backend(var), operand=True)))
         self._steps: list[Any] = []
         outside = set(graph.inputs)  # what may lie in the caller's memory, and changes only as eager code would
         for step, ends in zip(steps, last_uses(steps, [*graph.outputs, *graph.constants]), strict=True):
@@ -147,7 +148,7 @@ def _partition(graph: Graph) -> Iterator["Node | Segment"]:
 def _compiling_backend(node: Node) -> Backend | None:
     if node.routine:
         return None
-    backend = node.results[0].backend
+    backend = var_backend(node.results[0])
     has_kernel = node.kernel in backend._kernels and compiles(backend)
     types = dtypes_of([*node.operands, *node.results], node.attrs)
     return backend if has_kernel and backend.dtypes.issuperset(types) else None
@@ -197,7 +198,7 @@ class Segment:
 
     def _held(self, arrays: Any, sources: list[Any]) -> list[Tensor]:
         try:
-            made = self.backend._hold_all(tuple(arrays), sources)
+            made = host.wrap_all(self.backend, tuple(arrays), sources)
             if [(value.shape, value.dtype) for value in made] == self._specs:
                 return list(map(Tensor, made))
             got = str([Var(value.shape, value.dtype, value.backend) for value in made])

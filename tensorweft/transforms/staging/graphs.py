@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tensorweft.engine.arguments import replace_tensors
 from tensorweft.engine.backends.graph import Graph, Node, Var
-from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.protocol import Backend, var_backend
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import SCOPE
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive, OptionalTensors
-from tensorweft.engine.tracing.interpreter import TRACE, replace_tensors
+from tensorweft.engine.tracing.interpreter import TRACE, HigherOrderPrimitive, OptionalTensors
 from tensorweft.ops._shared.convert import placed
 
 
 def evaluate(graph: Graph, xs: Sequence[Tensor], backend: Backend | None = None) -> list[Tensor]:
     """Run the nodes one by one, as the traced function did, or else on `backend`. Any transform can follow that."""
-    tensors = {var: placed(array, backend or var.backend, operand=True) for var, array in graph.constants.items()}
+    tensors = {var: placed(array, backend or var_backend(var), operand=True) for var, array in graph.constants.items()}
     tensors.update(zip(graph.inputs, xs, strict=True))
     tracing = TRACE.get() is not None  # where donating is only a note on the node
     for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
@@ -36,9 +36,9 @@ def run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | None
 
 
 def _run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | None) -> Sequence[Tensor]:
-    if node.routine:
+    if isinstance(node.routine, HigherOrderPrimitive):
         return node.routine(xs)
-    backend = None if xs else backend or node.results[0].backend
+    backend = None if xs else backend or var_backend(node.results[0])
     made: Any = ENGINE.run_kernel(
         node.kernel, replace_tensors(node.inputs, xs), node.attrs, donate=donate, backend=backend
     )

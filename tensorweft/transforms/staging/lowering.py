@@ -20,8 +20,7 @@ from tensorweft.engine.dispatch.run_kernel import load_plugins_for
 from tensorweft.engine.errors import UnknownValueError
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
-from tensorweft.engine.tracing.interpreter import Attrs, Inputs, Untraced, each_tensor
+from tensorweft.engine.tracing.interpreter import Attrs, HigherOrderPrimitive, Inputs, Untraced, each_tensor
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.transforms.staging.graphs import barrier, evaluate, last_uses, pruned

@@ -15,27 +15,26 @@ from numpy.typing import NDArray
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import discovery
-from tensorweft.engine.arguments import fingerprint
+from tensorweft.engine.arguments import fingerprint, replace_tensors
 from tensorweft.engine.backends.graph import Graph, Node, Var
-from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.backends.protocol import Backend, Spec, var_backend
 from tensorweft.engine.backends.value import Concrete, LinearForm, Value
-from tensorweft.engine.dispatch.run_kernel import escaped, innermost_interpreter
 from tensorweft.engine.dispatch.validation import result_specs
 from tensorweft.engine.dtypes import BY_STORED
 from tensorweft.engine.errors import SCOPE, UnknownValueError, invalid, user_line
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
-from tensorweft.engine.tensor import Outdated, Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
+from tensorweft.engine.tensor import Outdated, Tensor, Traced
 from tensorweft.engine.tracing.interpreter import (
     TRACE,
     Attrs,
+    HigherOrderPrimitive,
     Inputs,
     StagingInterpreter,
-    Traced,
     Untraced,
     each_tensor,
-    replace_tensors,
+    escaped,
+    innermost_interpreter,
 )
 from tensorweft.ops._shared import views
 from tensorweft.transforms.staging.affine_index import combine_forms
@@ -55,7 +54,7 @@ class Staged(Traced):
     interpreter: Trace
 
     def __init__(self, owner: Trace, var: Var) -> None:
-        self.shape, self.dtype, self.backend = var.shape, var.dtype, var.backend
+        self.shape, self.dtype, self.backend = var.shape, var.dtype, var_backend(var)
         self.data = self.on_device = None
         self.interpreter, self.var = owner, var
 

@@ -9,23 +9,15 @@ from typing import Any, NoReturn
 
 from tensorweft.batching._shared import Names, repeated
 from tensorweft.engine import discovery
+from tensorweft.engine.arguments import map_tensors, replace_tensors
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.execute import decompose
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.dispatch.validation import bad_result, verify
 from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, Registration
-from tensorweft.engine.tensor import Tensor
-from tensorweft.engine.tracing.higher_order import HigherOrderPrimitive
-from tensorweft.engine.tracing.interpreter import (
-    Attrs,
-    Inputs,
-    Interpreter,
-    Traced,
-    each_tensor,
-    map_tensors,
-    replace_tensors,
-)
+from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tracing.interpreter import Attrs, HigherOrderPrimitive, Inputs, Interpreter, each_tensor
 from tensorweft.kernel_names import SIGNATURES
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack

@@ -8,8 +8,8 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import kernel_names as names
+from tensorweft.engine.arguments import map_tensors
 from tensorweft.engine.registry import BATCHING
-from tensorweft.engine.tracing.interpreter import map_tensors
 from tensorweft.kernel_names import FAMILIES
 from tensorweft.plugin import ENGINE
 from tensorweft.testing._cases import ROWS, all_cases, usual_dtype, value_cases

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tensorweft.engine.backends.value import Storage
+from tensorweft.engine.backends.memory import Storage
 from tensorweft.engine.cache import BoundedCache
 from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.backends import host
-from tensorweft.engine.backends.value import Storage
+from tensorweft.engine.backends.memory import Storage
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Index, Shape

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from weakref import ref
 
-from tensorweft.engine.backends.memory import Ledger
-from tensorweft.engine.backends.value import Storage
+from tensorweft.engine.backends.memory import Ledger, Storage
 from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, Driver
 

@@ -1,4 +1,4 @@
-"""`checkpoint`: time for memory."""
+"""`checkpoint`: saving memory by recomputing a function in the backward pass."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +10,6 @@ from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.creation.basic import array
 from tensorweft.ops.indexing.dynamic_slice import Window
-from tensorweft.transforms.autodiff.reverse import _check_callable
 from tensorweft.transforms.control.bodies import unique_tensors
 from tensorweft.transforms.modules.copies import tree_map_tensors
 from tensorweft.transforms.modules.journal import Journal
@@ -20,14 +19,17 @@ from tensorweft.transforms.pytree.wrappers import wraps_layers
 from tensorweft.transforms.staging.call import Call, call_closed_graph
 from tensorweft.transforms.staging.graphs import evaluate
 from tensorweft.transforms.staging.tracing import Trace, trace_with
+from tensorweft.transforms.validation import check_callable
 
 
 class Checkpoint(Call):
+    """A call of a graph whose only residuals are its inputs."""
+
     name = "Checkpoint"
     record = Call.record_inputs
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        return evaluate(self.body, xs)  # each call has a new graph, so compiling would not pay
+        return evaluate(self.body, xs)  # each call traces a new graph, so compiling it would not pay
 
 
 @wraps_layers
@@ -40,7 +42,7 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
     >>> tw.grad(tw.checkpoint(lambda x: tw.exp(x * x - 1)))(1.0).item()
     2.0
     """
-    _check_callable(fun, "checkpoint")
+    check_callable(fun, "checkpoint")
     with prefixing_errors("checkpoint"):
         numbers = check.whole_numbers(static_argnums, "static_argnums")
 
@@ -61,30 +63,33 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
         except BaseException:
             journal.undo()
             raise
-        journal.keep()
+        journal.commit()
         return result
 
     return checkpointed
 
 
 def _call_traced(function: Callable[[], Any], journal: Journal) -> Any:
-    """The tensors that the function leaves in modules are more results, which get their elements where they lie."""
-    tracer = Trace("checkpoint")
+    """Trace `function`, and run its graph as a `Checkpoint`.
+
+    Tracers that it leaves in modules become extra outputs of the graph, and get their real values afterwards.
+    """
+    trace = Trace("checkpoint")
     returned: list[Any] = []
     left: list[Tensor] = []
 
     def flat(_: list[Tensor]) -> list[Tensor]:
         returned.append(journal.run(function))
-        cells = journal.cells()
-        left.extend(x for x in unique_tensors([*map(views.base_of, cells), *cells]) if tracer.owns(x._value))
+        tensors = journal.tensors()
+        left.extend(x for x in unique_tensors([*map(views.base_of, tensors), *tensors]) if trace.owns(x._value))
         return [*(x for x in left if x._base is None), *(x for x in leaves(returned) if isinstance(x, Tensor))]
 
-    closure = trace_with(tracer, flat, [])
-    ys = iter(call_closed_graph(closure, [], Checkpoint(closure.graph)))
-    for cell in left:
-        if isinstance(cell, Window):
-            cell.settle(next(ys)._value)
+    closed = trace_with(trace, flat, [])
+    ys = iter(call_closed_graph(closed, [], Checkpoint(closed.graph)))
+    for tensor in left:
+        if isinstance(tensor, Window):
+            tensor.settle(next(ys)._value)
         else:
-            cell._value = next(ys)._value if cell._base is None else Outdated(cell._value)
-        shield_from_threads(cell)
+            tensor._value = next(ys)._value if tensor._base is None else Outdated(tensor._value)
+        shield_from_threads(tensor)
     return tree_map_tensors(lambda x: same_kind(next(ys), x), returned[0])

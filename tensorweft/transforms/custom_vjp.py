@@ -1,7 +1,7 @@
 """`custom_vjp`: a function with a gradient rule of its own.
 
-Where only grad follows, the user's functions run as they are. Under jit or vmap all three are traced, which finds the
-tensors that they close over and makes them inputs.
+Under `grad` alone, the user's three functions (`fun`, `fwd` and `bwd`) run as plain Python. Under jit or vmap they are
+traced, which finds the tensors that they close over and makes those inputs.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorweft.batching._shared import repeated
 from tensorweft.engine.backends.graph import Graph, Var, dependent_outputs
-from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.tensor import Tensor
@@ -29,11 +28,12 @@ from tensorweft.transforms.autodiff.reverse import stop_gradient
 from tensorweft.transforms.autodiff.tape import filled, presence, present, spread
 from tensorweft.transforms.control.assignments import Assignments
 from tensorweft.transforms.control.bodies import trace_optional, unique_tensors, with_captures, written_captures
-from tensorweft.transforms.control.values import aligned_leaves, check_functions, describe_trees
+from tensorweft.transforms.control.values import aligned_leaves, describe_trees
 from tensorweft.transforms.jit.host_arguments import HostArgument
 from tensorweft.transforms.modules.copies import (
     TreeCopy,
     abstract_copy,
+    abstract_tensor,
     copy_with_leaves,
     modules_in,
     tree_map_tensors,
@@ -44,14 +44,15 @@ from tensorweft.transforms.pytree.tree import children, leaves, tied_leaves, tre
 from tensorweft.transforms.staging.call import call_closed_graph, function_of, recompute_vjp
 from tensorweft.transforms.staging.graphs import evaluate, pruned
 from tensorweft.transforms.staging.tracing import ClosedGraph, trace_to_graph
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.validation import check_functions
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 T = TypeVar("T")
 
 Backward = Callable[[list[Tensor], list[Tensor]], OptionalTensors]
-"""From the residuals and the results' cotangents, to those of the arguments."""
+"""Maps the residuals and the cotangents of the results to the cotangents of the arguments."""
 Forward = Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor], Backward]]
-"""From the inputs, and whether effects are due, to the outputs and the residuals."""
+"""Maps the inputs, and whether side effects should run, to the outputs, the residuals and the backward pass."""
 
 _IN_RULE = ContextVar("tensorweft_tracing_a_rule", default=False)
 
@@ -118,26 +119,22 @@ def _is_tensor(leaf: Any) -> bool:
 
 
 def _split_tensors(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Any]], Any]]:
-    """The tensors in a tree, and a function that puts others in their places. It holds none of them."""
+    """The tensors in a pytree, and a function that rebuilds it around others without keeping these alive."""
     found = leaves(tree)
-    places = list(map(_is_tensor, found))
+    mask = list(map(_is_tensor, found))
     rest = copy_with_leaves(
-        tree, (_placeholder(leaf) if is_tensor else leaf for leaf, is_tensor in zip(found, places, strict=True))
+        tree, (abstract_tensor(leaf) if is_tensor else leaf for leaf, is_tensor in zip(found, mask, strict=True))
     )
 
     def rebuild(xs: Sequence[Any]) -> Any:
-        pairs = zip(spread(xs, places), leaves(rest), strict=True)
+        pairs = zip(spread(xs, mask), leaves(rest), strict=True)
         return copy_with_leaves(rest, (leaf if x is None else x for x, leaf in pairs))
 
-    return list(itertools.compress(found, places)), rebuild
-
-
-def _placeholder(x: Tensor) -> Tensor:
-    return Tensor(Value(x._value))
+    return list(itertools.compress(found, mask)), rebuild
 
 
 class _FlatCall:
-    """One call's three functions, on flat lists of tensors."""
+    """The three functions of one call, on flat lists of tensors."""
 
     def __init__(self, custom: custom_vjp, args: tuple[Any, ...]) -> None:
         self.name = getattr(custom.fun, "__name__", "the function")
@@ -153,15 +150,18 @@ class _FlatCall:
         covered = [x for i, x in enumerate(args) if i not in self.fixed]
         self.xs, self._arguments = _split_tensors(covered)
         self._with_modules = _lending_caller(covered) if modules_in(covered) else None
-        self.likes = list(map(_placeholder, self.xs))
+        self.likes = list(map(abstract_tensor, self.xs))
         self.result: Any = ...
-        """The result's looks, once one of the functions has run."""
+        """An abstract copy of the result, once `fun` or `fwd` has run."""
 
     def error(self, kind: type[Exception], message: str) -> Exception:
         return invalid(kind, f"for {self.name}, {message}", "custom_vjp")
 
     def _apply(self, function: Callable[..., Any], xs: list[Tensor], finish: Callable[[Any], T]) -> T:
-        """`finish` takes snapshots of what the function returns."""
+        """Call `function` on the arguments rebuilt around `xs`, and pass its result to `finish`.
+
+        `finish` must take snapshots, since it runs while the modules' tensors are still lent.
+        """
 
         def call(args: list[Any]) -> T:
             for i, x in self.fixed.items():
@@ -182,17 +182,17 @@ class _FlatCall:
             self.result = abstract_copy(result)
         ys = aligned_leaves(self.result, result)
         if ys is None or describe_trees([ys]) != describe_trees([leaves(self.result)]):
-            due, got = describe_trees([self.result, result])
-            raise self.error(TypeError, f"the result is {due}, but fwd gives {got}. Return (result, residuals).")
+            expected, got = describe_trees([self.result, result])
+            raise self.error(TypeError, f"the result is {expected}, but fwd gives {got}. Return (result, residuals).")
         return ys
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return self._apply(self.fun, xs, self._flat)
 
     def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Backward]:
-        return self._apply(self.fwd, xs, self._with_way_back)
+        return self._apply(self.fwd, xs, self._with_backward)
 
-    def _with_way_back(self, pair: Any) -> tuple[list[Tensor], list[Tensor], Backward]:
+    def _with_backward(self, pair: Any) -> tuple[list[Tensor], list[Tensor], Backward]:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             message = f"fwd must return a pair, but returned {brief(pair)}."
             raise self.error(TypeError, f"{message} Return (result, residuals).")
@@ -207,14 +207,14 @@ class _FlatCall:
                 message = f"bwd must return a tuple with a cotangent for each of {len(arguments)} arguments"
                 raise self.error(TypeError, f"{message}, but returned {got}. For one, write (dx,); for zeros, None.")
             dxs = list(self._cotangents(arguments, found))
-            # The gradient of a module has that of a tied weight under each name.
+            # A module's gradient repeats a tied weight's under each name. Count it once.
             repeats = tied_leaves(_only_tensors(arguments))
             return [None if i in repeats and dx is dxs[repeats[i]] else dx for i, dx in enumerate(dxs)]
 
         return self._flat(pair[0]), [x._snapshot() for x in kept], backward
 
     def _cotangents(self, pattern: Any, found: Any) -> Iterator[Tensor | None]:
-        """One for each tensor among the arguments."""
+        """Yield a cotangent, or None, for each tensor in the arguments `pattern`, from what `bwd` returned."""
         if found is None or not any(map(_is_tensor, leaves(pattern))):
             yield from (None for leaf in leaves(pattern) if _is_tensor(leaf))
             return
@@ -225,11 +225,11 @@ class _FlatCall:
                     yield dx
                     return
         elif (given := children(found)) and (parts := children(pattern)) and given.keys() == parts.keys():
-            for key, branch in parts.items():
-                yield from self._cotangents(branch, given[key])
+            for key, subtree in parts.items():
+                yield from self._cotangents(subtree, given[key])
             return
-        due, got = describe_trees([pattern, found])
-        message = f"a cotangent must be like its argument, {due}, but bwd returned {got}."
+        expected, got = describe_trees([pattern, found])
+        message = f"a cotangent must be like its argument, {expected}, but bwd returned {got}."
         raise self.error(ValueError, f"{message} Nest it alike, and sum over the axes that were broadcast.")
 
 
@@ -238,16 +238,19 @@ def _only_tensors(tree: Any) -> Any:
 
 
 def _lending_caller(tree: Any) -> Callable[..., Any]:
-    """For calling a function on the tree with other tensors. Its modules are passed themselves, and lend theirs."""
+    """Return ``call(function, xs)``, which calls `function` on `tree` with `xs` in place of its tensors.
+
+    The modules in `tree` are passed as they are, with their tensors lent.
+    """
     found = leaf_locations(tree)
 
     def call(function: Callable[[Any], T], xs: list[Tensor]) -> T:
         remaining = iter(xs)
-        given = [next(remaining) if _is_tensor(place.leaf) else place.leaf for place in found]
+        given = [next(remaining) if _is_tensor(location.leaf) else location.leaf for location in found]
         pairs: dict[int, tuple[Tensor, Tensor]] = {}
-        for place, x in zip(found, given, strict=True):
-            if place.outermost is not None and type(place.leaf) is Tensor:
-                pairs.setdefault(id(place.leaf), (place.leaf, x))
+        for location, x in zip(found, given, strict=True):
+            if location.outermost is not None and type(location.leaf) is Tensor:
+                pairs.setdefault(id(location.leaf), (location.leaf, x))
         arguments = TreeCopy(tree, given, uncopied(modules_in(tree))).tree
         return Lending(None).run(pairs.values(), lambda: function(arguments))
 
@@ -261,7 +264,7 @@ def _stop_gradients(tree: Any) -> Any:
 
 
 class _EagerCustom(HigherOrderPrimitive):
-    """A call that no trace or batch will see."""
+    """A call outside jit and vmap, where the user's functions need no tracing."""
 
     name = "Custom"
 
@@ -278,9 +281,11 @@ class _EagerCustom(HigherOrderPrimitive):
 
 
 class Custom(HigherOrderPrimitive):
-    """Its inputs are so many `arguments` and then captured cells. Its outputs are so many `results`, then writes.
+    """A traced call.
 
-    The rule leads from the results to the arguments. To a captured cell leads the body's own gradient.
+    Its inputs are `arguments` tensors, followed by the captured ones. Its outputs are `results` tensors, followed by
+    the new values of the captured tensors that it writes to. The user's rule gives the cotangents of the arguments.
+    Those of the captured tensors come from differentiating `body`.
     """
 
     name = "Custom"
@@ -310,7 +315,7 @@ class Custom(HigherOrderPrimitive):
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         ys, kept, backward = self.forward(xs, True)
-        likes, captured = list(map(_placeholder, ys[: self.count])), self._captured(wanted)
+        likes, captured = list(map(abstract_tensor, ys[: self.count])), self._captured(wanted)
         inputs = xs if any(dependent_outputs(self.body, captured)) else None
 
         def back(dys: OptionalTensors) -> OptionalTensors:
@@ -335,37 +340,39 @@ class Custom(HigherOrderPrimitive):
             return list(map(stacked, ys, found, flags))
 
         def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
-            ways_back: list[Backward] = []
+            backwards: list[Backward] = []
 
             def one(xs: list[Tensor]) -> list[Tensor]:
-                ys, kept, way_back = self.forward(xs, effects)
-                ways_back.append(way_back)
+                ys, kept, inner_backward = self.forward(xs, effects)
+                backwards.append(inner_backward)
                 return ys + kept
 
             def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
-                places: list[bool] = []
+                mask: list[bool] = []
 
                 def one(given: list[Tensor]) -> list[Tensor]:
-                    dxs = ways_back[0](given[: len(kept)], given[len(kept) :])
-                    places.extend(presence(dxs))
+                    dxs = backwards[0](given[: len(kept)], given[len(kept) :])
+                    mask.extend(presence(dxs))
                     return present(dxs)
 
                 dxs, varying = flat_vmap(one, kept + dys, found[len(flags) :] + [True] * len(dys), size)
-                pairs = zip(spread(list(map(stacked, dxs, varying)), places), batched, strict=False)
+                pairs = zip(spread(list(map(stacked, dxs, varying)), mask), batched, strict=False)
                 return [dx if dx is None or flag else dx.sum(0) for dx, flag in pairs]
 
             made, found = flat_vmap(one, xs, batched, size)
             return list(map(stacked, made, found, flags)), made[len(flags) :], backward
 
-        closure = trace_to_graph(body, xs, "vmap")
-        return Custom(closure.graph, forward, self.arguments, self.count)(xs), flags
+        closed = trace_to_graph(body, xs, "vmap")
+        return Custom(closed.graph, forward, self.arguments, self.count)(xs), flags
 
 
 class _Rule(NamedTuple):
+    """The traced `fwd` and `bwd`."""
+
     forward: ClosedGraph
     backward: ClosedGraph
-    places: tuple[bool, ...]
-    """Which arguments get a cotangent."""
+    has_cotangent: tuple[bool, ...]
+    """For each argument, whether `bwd` returns a cotangent for it rather than None."""
 
 
 def _trace_rule(call: _FlatCall, assignments: Assignments) -> _Rule:
@@ -379,8 +386,8 @@ def _trace_rule(call: _FlatCall, assignments: Assignments) -> _Rule:
     def both() -> _Rule:
         first, made = trace_optional(assignments.tracked(forward), call.likes, "custom_vjp")
         count, backward = found
-        way_back = assignments.tracked(lambda given: backward(given[count:], given[:count]), is_branch=False)
-        second, dxs = trace_optional(way_back, made, "custom_vjp")
+        inner_backward = assignments.tracked(lambda given: backward(given[count:], given[:count]), is_branch=False)
+        second, dxs = trace_optional(inner_backward, made, "custom_vjp")
         return _Rule(first, second, presence(dxs))
 
     return call_with(_IN_RULE, True, both)
@@ -389,33 +396,34 @@ def _trace_rule(call: _FlatCall, assignments: Assignments) -> _Rule:
 def _call_traced(call: _FlatCall, xs: list[Tensor], assignments: Assignments) -> list[Tensor]:
     body = trace_to_graph(assignments.tracked(call.run), xs, "custom_vjp")
     rule = functools.cache(functools.partial(_trace_rule, call, assignments))
-    arguments, count, cells, changed = len(xs), len(leaves(call.result)), body.captured, written_captures(body)
-    # A call inside a rule, such as fwd's of the function itself, waits until its own rule is needed. So does an error.
+    arguments, count, tensors, changed = len(xs), len(leaves(call.result)), body.captured, written_captures(body)
+    # Trace the rule now, to find what it captures. But a call inside a rule, as when fwd calls the function itself,
+    # waits until its own rule is needed. An error in the rule waits until then too.
     if not _IN_RULE.get():
         with contextlib.suppress(Exception):
-            cells = unique_tensors([*cells, *rule().forward.captured, *rule().backward.captured])
+            tensors = unique_tensors([*tensors, *rule().forward.captured, *rule().backward.captured])
             changed = unique_tensors([*changed, *written_captures(rule().forward)])
-    positions = [i for i, cell in enumerate(cells) if any(cell is each for each in changed)]
+    positions = [i for i, tensor in enumerate(tensors) if any(tensor is each for each in changed)]
 
-    def run(closure: ClosedGraph, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Its results, and the outputs."""
+    def run(closed: ClosedGraph, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Run `fun`'s or `fwd`'s graph, and return its residuals and the outputs of `Custom`."""
         own = [x._snapshot() for x in xs[arguments:]]
-        made = call_closed_graph(with_captures(closure, cells, own), xs[:arguments])
+        made = call_closed_graph(with_captures(closed, tensors, own), xs[:arguments])
         return made[count:], made[:count] + [own[i] for i in positions]
 
     def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
-        first, second, places = rule()
+        first, second, mask = rule()
         kept, ys = run(first._replace(graph=pruned(first.graph, effects)), xs)
-        # A cell that bwd writes to stays itself.
-        read = {id(cell) for cell in second.captured} - set(map(id, written_captures(second)))
-        used = [id(cell) in read for cell in cells]
+        # What bwd only reads becomes a residual. A tensor that it writes to has to stay the original.
+        read = {id(tensor) for tensor in second.captured} - set(map(id, written_captures(second)))
+        used = [id(tensor) in read for tensor in tensors]
         residuals = len(kept)
 
         def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
-            closure = with_captures(second, list(itertools.compress(cells, used)), kept[residuals:])
-            return spread(call_closed_graph(closure, dys + kept[:residuals]), places)
+            closed = with_captures(second, list(itertools.compress(tensors, used)), kept[residuals:])
+            return spread(call_closed_graph(closed, dys + kept[:residuals]), mask)
 
         return ys, kept + list(itertools.compress(xs[arguments:], used)), backward
 
-    graph = trace_to_graph(lambda xs: run(body, xs)[1], xs + cells, "custom_vjp").graph
-    return call_closed_graph(ClosedGraph(graph, cells, positions), xs, Custom(graph, forward, arguments, count))
+    graph = trace_to_graph(lambda xs: run(body, xs)[1], xs + tensors, "custom_vjp").graph
+    return call_closed_graph(ClosedGraph(graph, tensors, positions), xs, Custom(graph, forward, arguments, count))

@@ -1,4 +1,4 @@
-"""Whole matrices of derivatives: one pass, forward or back, over a batch of unit vectors."""
+"""`jacfwd`, `jacrev` and `hessian`: one forward or backward pass, batched over the standard basis."""
 
 import functools
 import itertools
@@ -15,14 +15,17 @@ from tensorweft.transforms.autodiff.reverse import FlatFunction, flatten_for_arg
 from tensorweft.transforms.autodiff.tape import Recording, filled
 from tensorweft.transforms.modules.journal import call_and_undo
 from tensorweft.transforms.pytree.tree import refuse_composites
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 Blocks = list[list[Tensor]]
-"""For each leaf of the result, its derivative in each leaf of the arguments."""
+"""A Jacobian in blocks: for each leaf of the result, its derivative in each leaf of the arguments."""
 
 
 def _over_basis(linear: Callable[[list[Tensor]], list[Tensor]], likes: list[Tensor]) -> Blocks:
-    """For each of `likes` and each result of `linear`, its values at the unit vectors, whose axes come first."""
+    """Apply `linear` to every unit vector of the space that `likes` span together.
+
+    Block ``[i][j]`` is result ``j`` for the unit vectors of ``likes[i]``. It has the axes of ``likes[i]`` first.
+    """
     *starts, count = itertools.accumulate((x.size for x in likes), initial=0)
     pairs = list(zip(likes, starts, strict=True))
     basis = [eye(count, x.size, -start, x.dtype, device=x.device).reshape(count, *x.shape) for x, start in pairs]

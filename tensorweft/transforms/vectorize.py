@@ -1,4 +1,4 @@
-"""Applying a function to each element, or to each block, of broadcast arguments."""
+"""`vectorize`: applying a function to each element, or to each block, of arguments that broadcast."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ from tensorweft.transforms.staging.tracing import trace_to_graph
 from tensorweft.transforms.vmap.api import vmap
 
 Core = list[str]
-"""The names of the last axes of an argument or a result, which the function sees whole."""
+"""The names of the core axes of an argument or a result: the last ones, which the function sees whole."""
 
 _CORE = r"\((?:\w+(?:,\w+)*)?\)"
 _SIGNATURE = rf"{_CORE}(,{_CORE})*->{_CORE}(,{_CORE})*"
@@ -87,7 +87,7 @@ def _parse(signature: str | None) -> tuple[list[Core] | None, list[Core] | None]
 
 
 def _outer_shape(x: Tensor, core: Core, lengths: dict[str, int]) -> Shape:
-    """The axes before the core. The core's lengths are noted, and must agree with those noted before."""
+    """The shape of `x` before its core axes. Their lengths go into `lengths`, and must agree with those there."""
     outer = x.ndim - len(core)
     if outer < 0 or any(lengths.setdefault(name, n) != n for name, n in zip(core, x.shape[outer:], strict=True)):
         message = f"shape {x.shape} does not end in the axes ({','.join(core)}), with the lengths {lengths}."
@@ -125,7 +125,7 @@ def _map(
 
 
 class _FlatFunction:
-    """The user's function, from a list of tensors to another. It notes the form of the results."""
+    """The user's function on flat lists. It records whether the result was a tuple, and whether it held tensors."""
 
     several = has_tensors = False
 
@@ -149,25 +149,29 @@ class _FlatFunction:
 
 
 def _trace_if_pure(function: _FlatFunction, xs: list[Tensor], blocks: list[Shape]) -> Callable[..., Any] | None:
-    """The function for `vmap`, or None if one call cannot stand for all. A trace finds that out and changes no cell."""
+    """The function as a graph for `vmap`, or None if it has to be called for each element.
+
+    A trace finds that out without changing any tensor.
+    """
     likes = [Var(block, x.dtype, x._value.backend) for x, block in zip(xs, blocks, strict=True)]
-    survey = ReachableState(function.call)
+    state = ReachableState(function.call)
     try:
-        graph, captured, written = survey.hidden.watch(trace_to_graph, function, likes, "vectorize")
-    except Exception:  # a real mistake comes again in the loop
+        graph, captured, written = state.unguarded.watch(trace_to_graph, function, likes, "vectorize")
+    except Exception:  # a real error is raised again by the loop
         return None
     finally:
-        edits = survey.mutations.undo()
-        for at, (edit, arguments) in edits:  # NumPy too makes one call more, and a counter shows it
+        edits = state.mutations.undo()
+        # Redo the edits that involve no tensor: NumPy also makes an extra call, which a counter would show.
+        for at, (edit, arguments) in edits:
             if not any(isinstance(each, Tensor) for each in leaves(arguments)):
-                edit(survey.links.things[at], *arguments)
-    if edits or survey.hidden.use or survey.hidden.doubt or written or not function.has_tensors:
+                edit(state.sources.objects[at], *arguments)
+    if edits or state.unguarded.violation or state.unguarded.unguardable or written or not function.has_tensors:
         return None
     return lambda examples: evaluate(graph, [*examples, *captured])
 
 
 def _all_at_once(function: Callable[..., Any], xs: list[Tensor], outers: list[Shape], batch: Shape) -> list[Tensor]:
-    """A `vmap` for each axis, in which the arguments that broadcast along it are shared."""
+    """Nest one `vmap` for each batch axis. An argument that broadcasts along an axis is not mapped over it."""
     for axis in range(-1, -len(batch) - 1, -1):
         axes = [0 if len(outer) >= -axis and outer[axis] != 1 else None for outer in outers]
         function = vmap(function, (axes,), axis_size=batch[axis])

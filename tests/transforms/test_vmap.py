@@ -23,7 +23,7 @@ from tensorweft.plugin import (
 )
 from tensorweft.transforms.pytree.tree import leaves, tree_map
 from tensorweft.transforms.vmap import interpreter
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 from tests.conftest import shared_backend
 from tests.ops.every_op.test_catalogue import SIZE_FROM_DATA, run, usual_arguments
 from tests.support import minimal_backend

@@ -1,4 +1,4 @@
-"""Forward-mode differentiation. Each step's tangent comes from its gradient rule, so no kernel needs a second one."""
+"""Forward mode: `jvp`. Each kernel's tangent is derived from its gradient rule, so no kernel needs a second rule."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tensorweft.engine.tracing.interpreter import (
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to
-from tensorweft.transforms.autodiff.reverse import FlatFunction, _check_callable, leaves_like
+from tensorweft.transforms.autodiff.reverse import FlatFunction, leaves_like
 from tensorweft.transforms.autodiff.tape import (
     Flat,
     Recording,
@@ -40,14 +40,17 @@ from tensorweft.transforms.autodiff.tape import (
 )
 from tensorweft.transforms.modules.journal import call_and_undo
 from tensorweft.transforms.pytree.tree import check_same_structures, composites, elements, with_derivatives
+from tensorweft.transforms.validation import check_callable
 
-# Transposing is the general way. These two kinds need none: a rule that scales each element is its own transpose, and
-# a linear kernel is its own derivative.
+# In general a tangent comes from transposing the gradient rule. Two kinds of kernel have a shortcut: an elementwise
+# rule is its own transpose, and a linear kernel is its own derivative.
 _DIAGONAL = names.ELEMENTWISE | {names.Cast, names.Clip, names.Where}
 _LINEAR = names.VIEWS | {names.CumSum, names.Fill, names.ScatterAdd, names.Sum, names.Take}
 
 
 class Dual(Traced):
+    """The tracer of forward mode: a primal, `inner`, with its tangent."""
+
     __slots__ = ("tangent",)
 
     def __init__(self, forward: JvpInterpreter, inner: Value, tangent: Value) -> None:
@@ -60,12 +63,12 @@ class JvpInterpreter(Interpreter):
         GRADIENTS.load_built_ins()
         super().__init__(name)
 
-    def joined(self, x: Tensor, tangent: Tensor | None) -> Tensor:
+    def wrap(self, x: Tensor, tangent: Tensor | None) -> Tensor:
         value = x._current().alias()
         return Tensor(value if tangent is None else Dual(self, value, tangent._current().alias()))
 
-    def parted(self, xs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor | None]]:
-        """The tensors as the next interpreter sees them, and their tangents."""
+    def split(self, xs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor | None]]:
+        """The primals of `xs`, as the next interpreter sees them, and their tangents. None stands for zero."""
         primals, tangents = [], []
         for value in [x._current() for x in xs]:
             dual = value if type(value) is Dual and value.interpreter is self else None
@@ -76,7 +79,7 @@ class JvpInterpreter(Interpreter):
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
             return decomposed
-        xs, tangents = self.parted(list(each_tensor(inputs)))
+        xs, tangents = self.split(list(each_tensor(inputs)))
         several = False
 
         def run(xs: list[Tensor]) -> Sequence[Tensor]:
@@ -99,26 +102,28 @@ class JvpInterpreter(Interpreter):
             ]
         else:
             ys, dys = _jvp_by_transposing(self.name, run, xs, tangents)
-        results = tuple(map(self.joined, ys, dys))
+        results = tuple(map(self.wrap, ys, dys))
         return results if several else results[0]
 
     def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
-        xs, tangents = self.parted(xs)
+        xs, tangents = self.split(xs)
         made, found = primitive.jvp(xs, tangents) or _jvp_by_transposing(self.name, primitive, xs, tangents)
         check_not_overtaken(self, made)
-        # A Python function in the routine may close over this interpreter's tensors, whose share is then added.
-        ys, enclosed = self.parted(made)
-        dys = spread(self.parted(present(found))[0], presence(found))
-        return [self.joined(y, add_optional(*shares)) for y, *shares in zip(ys, dys, enclosed, strict=True)]
+        # A Python function in the primitive may close over this interpreter's tracers. Add the tangents from those.
+        ys, enclosed = self.split(made)
+        dys = spread(self.split(present(found))[0], presence(found))
+        return [self.wrap(y, add_optional(*shares)) for y, *shares in zip(ys, dys, enclosed, strict=True)]
 
 
 def add_optional(*terms: Tensor | None) -> Tensor | None:
+    """The sum of the terms that are not None, or None if they all are."""
     return functools.reduce(operator.add, present(terms)) if any(presence(terms)) else None
 
 
 def _elementwise_tangent(
     name: str, y: Tensor, arguments: dict[str, Any], tangents: dict[str, Tensor | None]
 ) -> Tensor | None:
+    """The tangent of an elementwise kernel, from applying its gradient rule to each input's tangent."""
     terms = []
     for key, tangent in tangents.items():
         if tangent is not None and y.dtype.kind in "fc":
@@ -131,29 +136,34 @@ def _elementwise_tangent(
 def _jvp_by_transposing(
     name: str, function: Flat, xs: list[Tensor], tangents: OptionalTensors
 ) -> tuple[list[Tensor], OptionalTensors]:
-    """The way back is linear in the cotangents, so its own way back, at any cotangents, is the way forward."""
+    """The results of `function` and their tangents, from differentiating its backward pass.
+
+    The backward pass is linear in the cotangents: it computes ``J.T @ dy``. So its own backward pass, taken at any `dy`
+    (here zeros), computes ``J @ tangent``.
+    """
     first = Recording(name, function, xs, presence(tangents))
-    places = [output is not None for output in first.outputs]
+    has_output = [output is not None for output in first.outputs]
     seeds: list[Tensor | None] = []
 
-    def way_back(dys: list[Tensor]) -> list[Tensor]:
-        dxs = call_and_undo(first.pull_back, spread(dys, places))  # a custom rule must not leave made-up values behind
+    def backward(dys: list[Tensor]) -> list[Tensor]:
+        # Undo what a custom rule assigns, since it would come from the dummy cotangents.
+        dxs = call_and_undo(first.pull_back, spread(dys, has_output))
         seeds.extend(tangent for tangent, dx in zip(tangents, dxs, strict=True) if dx is not None)
         return present(dxs)
 
     dummies = [broadcast_to(zeros((), y.dtype, device=y.backend.device), y.shape) for y in filter(None, first.outputs)]
-    second = Recording(name, way_back, dummies, [True] * len(dummies), Transposing)
+    second = Recording(name, backward, dummies, [True] * len(dummies), Transposing)
     found = iter(second.pull_back(seeds))
-    return first.results, [next(found) if flag else None for flag in places]
+    return first.results, [next(found) if flag else None for flag in has_output]
 
 
 def flat_jvp(
     name: str, function: Flat, xs: Sequence[Tensor], tangents: OptionalTensors
 ) -> tuple[list[Tensor], OptionalTensors]:
-    """The results of a function, and their tangents."""
+    """`jvp` on flat lists: the results of `function`, and their tangents."""
     forward = JvpInterpreter(name)
     try:
-        return forward.parted(function([forward.joined(*pair) for pair in zip(xs, tangents, strict=True)]))
+        return forward.split(function([forward.wrap(*pair) for pair in zip(xs, tangents, strict=True)]))
     finally:
         forward.ended = True
 
@@ -169,7 +179,7 @@ def jvp(
     >>> y.item(), slope.item()
     (8.0, 120.0)
     """
-    _check_callable(fun, "jvp")
+    check_callable(fun, "jvp")
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         message = f"primals and tangents must be tuples, but are {brief(primals)} and {brief(tangents)}."
         raise invalid(TypeError, f"{message} Write jvp(f, (x,), (dx,)).", "jvp")

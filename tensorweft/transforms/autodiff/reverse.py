@@ -1,10 +1,9 @@
-"""`grad` and its family. Arguments and results may be nested lists, tuples and dicts of tensors."""
+"""Reverse mode on pytrees: `grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.op import op
@@ -17,17 +16,17 @@ from tensorweft.ops._shared.scalars import as_array, as_parameter, as_scalar, is
 from tensorweft.transforms.autodiff.arguments import Arguments
 from tensorweft.transforms.autodiff.sparse_rows import empty_slices
 from tensorweft.transforms.autodiff.tape import Recording, filled, presence
-from tensorweft.transforms.modules.copies import abstract_copy, copy_with_leaves, tree_map_tensors
+from tensorweft.transforms.modules.copies import abstract_copy, abstract_tensor, copy_with_leaves, tree_map_tensors
 from tensorweft.transforms.pytree.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
-
-
-def _skeleton(tree: Any) -> Any:
-    """For `with_leaves`: the same containers, which hold nothing."""
-    return tree_map(lambda _: ..., tree)
+from tensorweft.transforms.validation import check_callable
 
 
 class FlatFunction:
-    """A user's function as a flat one: from the leaves of `primals` to those of its result, then the tensors in aux."""
+    """One call of a user's function on pytrees, as a function from a list of tensors to a list of tensors.
+
+    It takes the differentiated leaves of `primals`. It returns the `count` leaves of the result, followed by the
+    tensors in aux. The methods `result` and `aux` rebuild the pytrees from that list.
+    """
 
     def __init__(
         self,
@@ -38,14 +37,17 @@ class FlatFunction:
         has_aux: bool,
         several: bool = True,
     ) -> None:
-        """`primals` is a sequence of `several` arguments, or else one. Tensors within an argument are parameters."""
+        """`primals` is a sequence of arguments if `several` is set, and else a single argument.
+
+        A tensor inside an argument, as opposed to one that is the whole argument, is marked as a parameter.
+        """
         self.name, self._call, self._others, self._has_aux = name, call, others, has_aux
         self.arguments = arguments = Arguments(primals)
         self.gradients, self.composites = arguments.gradients, arguments.composites
         backend = backend_of(arguments.leaves) or backend_of(leaves(others))
         with prefixing_errors(name):
-            self.primals = [_differentiable(x, backend) for x in arguments.chosen]
-        for x in arguments.chosen:
+            self.primals = [_differentiable(x, backend) for x in arguments.differentiated]
+        for x in arguments.differentiated:
             if (
                 type(x) is Tensor
                 and not x._value.shape
@@ -55,14 +57,16 @@ class FlatFunction:
 
     def __call__(self, xs: list[Tensor]) -> list[Tensor]:
         for x, primal in zip(xs, self.primals, strict=True):
-            if primal._geometry:  # it reshapes as the primal does, and is a 0-d array if that is
+            if primal._geometry:  # so that `x` reshapes as the primal does, and is a 0-d array if that is one
                 views.like_view(x, primal._geometry._replace(writeable=True))
         backend = backend_of(xs)
         ys = self.arguments.call(lambda *given: self._flat(self._call(*given), backend), xs, self._others)
         self.arguments.check_threads(ys[: self.count], self.name)
         if TRACE.get():
             for x, primal in zip(xs, self.primals, strict=True):
-                if x._view_group:  # the function depends on its geometry, which jit minds in an argument with a family
+                # The function depended on the strides. jit guards those if the argument has a view group, so give it
+                # one.
+                if x._view_group:
                     views.locked(primal)
         return ys
 
@@ -74,7 +78,10 @@ class FlatFunction:
             result, aux = result if self._has_aux else (result, None)
             ys = [convert_to_tensor(y, "the result", backend=backend) for y in leaves(result)]
         self.count = len(ys)
-        self._result, self._aux = _skeleton(result), None if aux is None else abstract_copy(aux, keep_others=True)
+        self._result, self._aux = (
+            tree_map(lambda _: ..., result),
+            None if aux is None else abstract_copy(aux, keep_others=True),
+        )
         ys += [leaf for leaf in leaves(aux) if isinstance(leaf, Tensor)]
         self._arrays = [i for i, y in enumerate(ys) if i >= self.count and is_array(y)]
         return [y._snapshot() for y in ys]
@@ -90,10 +97,10 @@ class FlatFunction:
 
 
 class _Vjp:
-    """One run of a user's function on a tape."""
+    """One run of a user's function on a tape, and its backward pass to a pytree of gradients."""
 
     def __init__(self, function: FlatFunction, fun: Callable[..., Any]) -> None:
-        self._gradients, self._likes = function.gradients, [Tensor(Value(x._value)) for x in function.primals]
+        self._gradients, self._likes = function.gradients, [abstract_tensor(x) for x in function.primals]
         self._flat = Recording(function.name, function, function.primals, [True] * len(self._likes))
         self.result, self.aux = function.result(self._flat.results), function.aux(self._flat.results)
         if not any(self._flat.outputs[: function.count]):
@@ -102,13 +109,14 @@ class _Vjp:
     def pull_back(self, cotangents: list[Tensor], *, once: bool, compact: bool = False) -> Any:
         for_aux = [None] * (len(self._flat.outputs) - len(cotangents))
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
-        if compact and not all(presence(found)):  # zeros would move all the rows of a table that was not used
+        # For an unused sparse table, a dense gradient of zeros would make an optimizer update every row.
+        if compact and not all(presence(found)):
             tables = self._gradients.sparse_tables()
             found = [empty_slices(self._likes[n]) if dx is None and n in tables else dx for n, dx in enumerate(found)]
         gradients = filled(found, self._likes)
         if self._gradients.is_bare:
             return as_scalar(gradients[0])
-        # Those in a tree can be scaled in a loop over it.
+        # In a pytree they are 0-d arrays rather than scalars, so that a loop over it can scale them in place.
         return self._gradients.tree(list(map(as_array, gradients)))
 
 
@@ -120,14 +128,9 @@ def _differentiable(leaf: Any, backend: Any) -> Tensor:
     return x
 
 
-def _check_callable(fun: object, name: str) -> None:
-    if not callable(fun):
-        raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write {name}(f)(x).", name)
-
-
 def flatten_for_argnums(name: str, fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., FlatFunction]:
-    """For each call of `fun`, its differentiation in one argument, or in a tuple of them."""
-    _check_callable(fun, name)
+    """Return a function that makes a `FlatFunction` of each call of `fun`, differentiated in `argnums`."""
+    check_callable(fun, name)
     with prefixing_errors(name):
         numbers = check.whole_numbers(argnums, "argnums")
     several = check.holds_several(argnums)
@@ -213,7 +216,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> pull_back(tw.array([1.0, 10.0]))[0].tolist()
     [2.0, 40.0]
     """
-    _check_callable(fun, "vjp")
+    check_callable(fun, "vjp")
     recording = _Vjp(FlatFunction("vjp", lambda watched, _: fun(*watched), primals, (), has_aux), fun)
     pattern = tree_map(lambda y: y, recording.result)  # the caller may change the containers that it gets
 
@@ -227,7 +230,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
 
 def leaves_like(pattern: Any, tree: Any, name: str, counterpart: str) -> list[Tensor]:
-    """The leaves of a tangent or cotangent, each like the tensor that `pattern` has in its place."""
+    """The leaves of a tangent or cotangent `tree`, converted to and checked against the tensors in `pattern`."""
     found = []
     for like, leaf in zip(leaves(pattern), matching_leaves(pattern, tree, name), strict=True):
         x = convert_to_tensor(leaf, name, dtype=like.dtype, backend=like._value.backend)

@@ -1,7 +1,8 @@
-"""The cotangent of a table from lookups with ``sparse=True``: some of its rows, on their way to `IndexedSlices`.
+"""The cotangent of an embedding table that is read with ``sparse=True``: only the rows that were looked up.
 
-They are neither sorted nor added up on the way, so their number is known when tracing. Graphs and loops carry only
-tensors, so there they travel as a pair of them.
+The rows are neither sorted nor summed during the backward pass, so their number is known when tracing. `grad` turns
+them into `IndexedSlices` at the end. Graphs and loops carry only tensors, so there they travel as two: values and
+positions.
 """
 
 from __future__ import annotations
@@ -26,16 +27,16 @@ from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import reshaped
 
 SPARSE_LOOKUP = "SparseLookup"
-"""The name of the routine that gives rows."""
+"""The name of the higher-order primitive whose cotangent is `SparseRows`."""
 KEEP_ROWS = frozenset({names.BroadcastTo, names.Cast, names.Fill, names.Reshape, names.Transfer})
-"""The kernels whose result is still the table, if it has the table's shape."""
+"""The kernels that sparse rows pass through: their result is still the table, if it has the table's shape."""
 
 
 class SparseRows:
-    """Zeros of `shape`, plus each part's values at its positions. Those past the last row count for nothing.
+    """A table of zeros of `shape`, plus each of the `parts`: a pair of rows and the positions to add them at.
 
-    Positions are a tensor, or a NumPy array if they came from the host. Under vmap there may be a stack of tables,
-    whose rows are numbered through.
+    A position past the last row is padding, and adds nothing. Positions are a tensor, or a NumPy array if they came
+    from the host. Under vmap `shape` may be that of a stack of tables, whose rows are numbered consecutively.
     """
 
     __slots__ = ("parts", "shape")
@@ -47,7 +48,7 @@ class SparseRows:
         return SparseRows(self.shape, ((function(values), positions) for values, positions in self.parts))
 
     def like(self, table: Any) -> SparseRows:
-        """In the dtype and on the device of what this one's table was made from."""
+        """The same rows in the dtype and on the device of `table`, to pass back through a cast or a transfer."""
 
         def converted(values: Tensor) -> Tensor:
             values = cast(real(values) if values.dtype.kind == "c" != table.dtype.kind else values, table.dtype)
@@ -56,7 +57,7 @@ class SparseRows:
         return self.map(converted)
 
     def pair(self) -> tuple[Tensor, Tensor]:
-        """All the values, and their positions."""
+        """The rows of all parts concatenated, and their positions."""
         values = _concatenated([values for values, _ in self.parts])
         return values, _concatenated([_on_backend(positions, values._value.backend) for _, positions in self.parts])
 
@@ -71,13 +72,13 @@ class SparseRows:
             message = f"the rows that sparse=True gives lie in one table, but vmap maps a stack of shape {self.shape}."
             raise invalid(TypeError, f"{message} Use sparse=False, or differentiate each table on its own.", "grad")
         values, positions = zip(*self.parts, strict=True)
-        on_host = all(type(each) is np.ndarray for each in positions)  # where sorting them waits for no device
+        on_host = all(type(each) is np.ndarray for each in positions)  # then sorting them need not wait for a GPU
         rows, indices = (_concatenated(values), np.concatenate(positions)) if on_host else self.pair()
         return tw.sparse.IndexedSlices(rows, indices, self.shape, check=False)
 
 
 def empty_slices(table: Tensor) -> Any:
-    """The gradient of a table in which nothing was looked up. None for a stack of them."""
+    """The gradient of a table in which nothing was looked up, or None if `table` is a stack of tables."""
     nothing = zeros((0, table.shape[-1]), table.dtype, device=table.device)
     return SparseRows(table.shape, [(nothing, np.zeros(0, np.int32))]).to_slices() if table.ndim == 2 else None
 
@@ -97,26 +98,27 @@ def densify(cotangent: Any) -> Any:
 
 
 def add_cotangents(a: Any, b: Any) -> Any:
-    """The sum of two cotangents, which has rows only if both have."""
+    """The sum of two cotangents. It is sparse only if both are."""
     return SparseRows(a.shape, a.parts + b.parts) if type(a) is type(b) is SparseRows else densify(a) + densify(b)
 
 
 Packing: TypeAlias = tuple[bool | Shape, ...]
-"""For each cotangent False if it is None, True if it is a tensor, and for rows the shape of their table."""
+"""For each packed cotangent: False if it is None, True if it is a tensor, and its table's shape if it is sparse."""
 
 
 def pack_cotangents(cotangents: Sequence[Any]) -> tuple[list[Tensor], Packing]:
-    """As tensors alone."""
+    """The cotangents as a flat list of tensors, and what `unpack_cotangents` needs to restore them."""
     tensors: list[Tensor] = []
     for each in cotangents:
         tensors += each.pair() if type(each) is SparseRows else [] if each is None else [each]
     return tensors, tuple(each.shape if type(each) is SparseRows else each is not None for each in cotangents)
 
 
-def unpack_cotangents(tensors: Sequence[Tensor], form: Packing) -> list[Any]:
+def unpack_cotangents(tensors: Sequence[Tensor], packing: Packing) -> list[Any]:
     take = iter(tensors).__next__
     return [
-        SparseRows(kind, [(take(), take())]) if isinstance(kind, tuple) else take() if kind else None for kind in form
+        SparseRows(kind, [(take(), take())]) if isinstance(kind, tuple) else take() if kind else None
+        for kind in packing
     ]
 
 
@@ -126,7 +128,10 @@ def has_sparse_lookups(graphs: Iterable[Graph]) -> bool:
 
 
 def forwarded_inputs(graph: Graph) -> dict[Var, set[int]]:
-    """For each Var that is one of the graph's inputs, but for copies and casts, the positions of those it may be."""
+    """Find the Vars that are just an input of the graph, perhaps copied or cast.
+
+    Each maps to the positions of the inputs that it may be. There can be several, as when a branch chooses one.
+    """
     found = {var: {i} for i, var in enumerate(graph.inputs)}
     for node in graph.nodes:
         sources: list[list[Var | None]] = []
@@ -135,9 +140,12 @@ def forwarded_inputs(graph: Graph) -> dict[Var, set[int]]:
         elif node.routine and node.routine.graphs:
             sources = [[] for _ in node.results]
             for inner in node.routine.graphs:
-                behind, operands = forwarded_inputs(inner), node.operands[len(node.operands) - len(inner.inputs) :]
+                inner_sources, operands = (
+                    forwarded_inputs(inner),
+                    node.operands[len(node.operands) - len(inner.inputs) :],
+                )
                 for those, var in zip(sources, inner.outputs, strict=True):
-                    those += [operands[i] for i in behind[var]] if var in behind else [None]
+                    those += [operands[i] for i in inner_sources[var]] if var in inner_sources else [None]
         for result, those in zip(node.results, sources, strict=False):
             if all(var in found and var.shape == result.shape for var in those):
                 found[result] = set().union(*(found[var] for var in those if var))

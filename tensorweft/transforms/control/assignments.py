@@ -1,7 +1,9 @@
-"""Assignments to modules in functions that are traced, and may then run never or many times.
+"""Assignments to modules inside a traced branch or loop body, which may run never or many times.
 
-A graph knows writes to cells, and no Python. So each tensor that such a function rebinds is replaced with a cell of its
-own, and the function is traced again, with the assignment turned into a write to that cell.
+A graph can hold writes to tensors, but no Python assignments. So when a trace finds an assignment, the attribute is
+given a tensor of its own, and the function is traced again with the assignment turned into a write to that tensor:
+
+    self.total = self.total + x   # acts as self.total[...] = self.total + x
 """
 
 from collections.abc import Callable
@@ -20,27 +22,32 @@ T = TypeVar("T")
 
 
 class _Retrace(BaseException):
-    """No Exception, since it has to pass those who put off an error."""
+    """Starts the tracing again. It is not an Exception, so that code which defers errors does not catch it."""
 
 
 class Assignments:
-    """Those of the functions of one loop, or of the branches of one choice."""
+    """Handles the assignments in all the functions of one loop, or all the branches of one `cond` or `case`."""
 
     def __init__(self, name: str, is_loop: bool = False) -> None:
         self._name, self._is_loop = name, is_loop
         self._carried: dict[Any, Change] = {}
-        """By place. Their `after` holds the cells, and is in the module while the functions are traced."""
+        """The assignments that replace tensors with others of the same type, by location.
+
+        Their `after` holds the tensors to write to, and is in the module while the functions are traced.
+        """
         self._common: dict[Any, Change] = {}
-        """The other changes, which every branch has to make. They are made afterwards."""
+        """The other assignments, such as new attributes. Every branch has to make them, and they are applied at the
+        end.
+        """
         self._found: list[Change] = []
         self._ended = self.has_refused = False
 
     def run(self, function: Callable[[], T]) -> T:
-        """Call `function`, which traces what `tracked` gives, and runs the graphs."""
+        """Call `function` until it needs no retrace. It has to trace functions from `tracked`, and run their graphs."""
         journal = Journal()
         try:
             result: T = journal.run(self._attempts, function)
-            journal.keep()
+            journal.commit()
         except BaseException:
             journal.undo()
             raise
@@ -62,15 +69,15 @@ class Assignments:
 
     def _prepare(self, change: Change) -> None:
         if paired_tensors(change.before, change.after) is not None:
-            cells = _map_tensors(change.before, Tensor._snapshot)
-            self._carried[change.place] = change._replace(after=cells)
-            change.put(cells)
+            tensors = _map_tensors(change.before, Tensor._snapshot)
+            self._carried[change.location] = change._replace(after=tensors)
+            change.put(tensors)
         else:
-            cells = _map_tensors(change.after, lambda x: zeros(x.shape, x.dtype, device=x.device))
-            self._common[change.place] = change._replace(after=cells)
+            tensors = _map_tensors(change.after, lambda x: zeros(x.shape, x.dtype, device=x.device))
+            self._common[change.location] = change._replace(after=tensors)
 
     def tracked(self, function: Callable[P, T], is_branch: bool = True) -> Callable[P, T]:
-        """`function`, for a trace. The tensors that it returns must be snapshots."""
+        """Wrap `function` for tracing, so its assignments become writes. The tensors it returns must be snapshots."""
 
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             journal = Journal()
@@ -81,29 +88,29 @@ class Assignments:
             except BaseException:
                 journal.undo()
                 raise
-            self._write({change.place: change for change in changes}, is_branch and not self._is_loop)
+            self._write({change.location: change for change in changes}, is_branch and not self._is_loop)
             return result
 
         return call
 
     def _write(self, changes: dict[Any, Change], is_branch: bool) -> None:
         if is_branch and not self._ended:
-            for place in self._common.keys() - changes.keys():
-                raise self.refusal(describe_change(self._common[place]))
+            for location in self._common.keys() - changes.keys():
+                raise self.refusal(describe_change(self._common[location]))
         pairs, self._found = [], []
-        for place, change in changes.items():
-            known = self._carried.get(place) or (self._common.get(place) if is_branch else None)
+        for location, change in changes.items():
+            known = self._carried.get(location) or (self._common.get(location) if is_branch else None)
             found = paired_tensors(known.after if known else change.before, change.after)
             if found is None and (known or not is_branch):
                 raise self.refusal(describe_change(change))
             if known:
-                pairs += [(cell, x._snapshot()) for cell, x in found or ()]
+                pairs += [(tensor, x._snapshot()) for tensor, x in found or ()]
             else:
                 self._found.append(change)
         if self._found and not self._ended:
             raise _Retrace
-        for cell, x in pairs:
-            views.replace(cell, x)
+        for tensor, x in pairs:
+            views.replace(tensor, x)
 
     def refusal(self, fault: str) -> Exception:
         self.has_refused = True
@@ -117,7 +124,7 @@ def describe_change(change: Change) -> str:
 
 
 def paired_tensors(a: Any, b: Any) -> list[tuple[Tensor, Tensor]] | None:
-    """Their tensors side by side, if they differ in nothing but the elements of those."""
+    """The corresponding tensors of `a` and `b`, or None if they differ in more than those tensors' elements."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return [(a, b)] if (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) else None
     first, second = (None if isinstance(each, StatefulNode) else children(each) for each in (a, b))

@@ -1,7 +1,11 @@
-"""Tracing the functions of a branch or a loop, so that all that meet give alike.
+"""Tracing the functions of a branch or a loop so that their types agree.
 
-One tensor gives way to another in three ways. None, a tangent that is zero, becomes zeros. A tensor that is the same
-for all examples gains their axis. A number takes the other's dtype.
+All branches must return the same types, and a loop's carry must keep its type. Where two differ, the narrower is
+*widened*, in one of three ways:
+
+- None, which is a zero tangent or cotangent, becomes a tensor of zeros.
+- An unbatched tensor is broadcast along the batch axis.
+- A weak scalar takes the dtype of the other tensor.
 """
 
 import functools
@@ -20,11 +24,11 @@ from tensorweft.transforms.staging.call import call_closed_graph
 from tensorweft.transforms.staging.tracing import ClosedGraph, trace_to_graph
 
 StepFunction = Callable[[list[Any], list[Any]], OptionalTensors]
-"""From the carries and a row of each sequence, to the next carries and then the step's other results."""
+"""Maps the carries and one row of each sequence to the next carries, followed by the step's other results."""
 
 
 def wider(a: Tensor | None, b: Tensor | None) -> Tensor | None:
-    """The one that the other gives way to, and `a` if they are alike."""
+    """The one of the two that the other has to be widened to, or `a` if they have the same type."""
     if a is None or b is None:
         return b if a is None else a
     differs = a.dtype is not b.dtype or (a.device != b.device and not isinstance(b, WeakScalar))
@@ -40,7 +44,10 @@ def widen(x: Tensor | None, like: Tensor) -> Tensor:
 def trace_optional(
     function: Callable[[list[Tensor]], OptionalTensors], likes: Sequence[Any], name: str
 ) -> tuple[ClosedGraph, OptionalTensors]:
-    """`trace_to_graph`, for results among which may be None. It also gives those, of which only the looks are left."""
+    """`trace_to_graph` for a function whose results may include None, which the graph leaves out.
+
+    It also returns those results. They are ended tracers, good only for their shapes and dtypes.
+    """
     results: list[Tensor | None] = []
 
     def flat(xs: list[Tensor]) -> list[Tensor]:
@@ -50,35 +57,38 @@ def trace_optional(
     return trace_to_graph(flat, likes, name), results
 
 
-def unique_tensors(cells: Iterable[Tensor]) -> list[Tensor]:
-    return list({id(cell): cell for cell in cells}.values())
+def unique_tensors(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return list({id(tensor): tensor for tensor in tensors}.values())
 
 
-def written_captures(closure: ClosedGraph) -> list[Tensor]:
-    return [closure.captured[i] for i in closure.written]
+def written_captures(closed: ClosedGraph) -> list[Tensor]:
+    return [closed.captured[i] for i in closed.written]
 
 
-def with_captures(closure: ClosedGraph, cells: Sequence[Tensor], replacements: Sequence[Tensor]) -> ClosedGraph:
-    """The closure over other cells."""
-    table = dict(zip(map(id, cells), replacements, strict=True))
-    return closure._replace(captured=[table.get(id(cell), cell) for cell in closure.captured])
+def with_captures(closed: ClosedGraph, tensors: Sequence[Tensor], replacements: Sequence[Tensor]) -> ClosedGraph:
+    """The same graph, with each of the captured `tensors` replaced by the corresponding one of `replacements`."""
+    table = dict(zip(map(id, tensors), replacements, strict=True))
+    return closed._replace(captured=[table.get(id(tensor), tensor) for tensor in closed.captured])
 
 
 def trace_branches(
     functions: Sequence[Callable[[], OptionalTensors]], name: str
 ) -> tuple[list[ClosedGraph], OptionalTensors]:
-    """Closures over the same cells, with the same writes and results that are alike; and what those look like."""
+    """Trace the branches to graphs with one signature: the same captured tensors, writes and types of results.
+
+    It also returns an example of each result, or None where no branch has one.
+    """
     traces = [trace_optional(lambda _, function=function: function(), [], name) for function in functions]  # type: ignore[misc]
     likes = []
     for column in zip(*(results for _, results in traces), strict=True):
-        # A number comes last, so that it is chosen only among numbers.
+        # Weak scalars come last, so that one is chosen only if all are weak.
         likes.append(functools.reduce(wider, sorted(column, key=lambda y: isinstance(y, WeakScalar))))
-    cells = unique_tensors(cell for closure, _ in traces for cell in closure.captured)
-    changed = {id(cell) for closure, _ in traces for cell in written_captures(closure)}
-    positions = [i for i, cell in enumerate(cells) if id(cell) in changed]
+    tensors = unique_tensors(tensor for closed, _ in traces for tensor in closed.captured)
+    changed = {id(tensor) for closed, _ in traces for tensor in written_captures(closed)}
+    positions = [i for i, tensor in enumerate(tensors) if id(tensor) in changed]
 
-    def padded(closure: ClosedGraph, results: OptionalTensors, xs: list[Tensor]) -> list[Tensor]:
-        ys = spread(call_closed_graph(with_captures(closure, cells, xs), []), presence(results))
+    def padded(closed: ClosedGraph, results: OptionalTensors, xs: list[Tensor]) -> list[Tensor]:
+        ys = spread(call_closed_graph(with_captures(closed, tensors, xs), []), presence(results))
         ys = [
             WeakScalar(y, was._exact) if isinstance(was, WeakScalar) and y is not None else y
             for y, was in zip(ys, results, strict=True)
@@ -87,37 +97,39 @@ def trace_branches(
             xs[i] for i in positions
         ]
 
-    graphs = [trace_to_graph(functools.partial(padded, *each), cells, name).graph for each in traces]
-    return [ClosedGraph(graph, cells, positions) for graph in graphs], likes
+    graphs = [trace_to_graph(functools.partial(padded, *each), tensors, name).graph for each in traces]
+    return [ClosedGraph(graph, tensors, positions) for graph in graphs], likes
 
 
 class LoopBody(NamedTuple):
-    """A loop's step. Its graph takes `start`, then the rows, then `constants`; it gives the carries, then the rest.
+    """A loop's traced step.
 
-    The last of the carries are the captured cells that the step writes to.
+    The graph takes the carries, which begin as `start`, then one row of each sequence, then `constants`. It returns the
+    carries, then the step's other results. The captured tensors that the step writes to, `changed`, are carried too, as
+    the last carries.
     """
 
     graph: Graph
     start: list[Tensor]
     constants: list[Tensor]
     changed: list[Tensor]
-    places: tuple[bool, ...]
-    """Which of the step's results are not None."""
+    has_result: tuple[bool, ...]
+    """For each of the step's results, whether it is a tensor rather than None."""
 
     def finish(self, ys: list[Tensor]) -> list[Tensor | None]:
-        """From the results of the loop, make its writes, and give what its step's caller expects."""
+        """Write the last carries to the captured tensors, and return the other outputs with None filled in."""
         first = len(self.start) - len(self.changed)
-        for cell, y in zip(self.changed, ys[first:], strict=False):
-            views.replace(cell, y)
-        return spread(ys[:first] + ys[len(self.start) :], self.places)
+        for tensor, y in zip(self.changed, ys[first:], strict=False):
+            views.replace(tensor, y)
+        return spread(ys[:first] + ys[len(self.start) :], self.has_result)
 
 
 def trace_loop_body(step: StepFunction, init: OptionalTensors, rows: Sequence[Any], name: str) -> LoopBody:
-    """Trace a step on stand-ins. If a carry has to give way to what the step makes of it, do that and trace again."""
+    """Trace a step. If it returns a carry of a wider type, widen the initial carry and repeat, until none changes."""
     init = list(init)
     while True:
         likes = init.copy()
-        closure, results = trace_optional(
+        closed, results = trace_optional(
             functools.partial(_trial_step, step, init, likes), [*present(init), *rows], name
         )
         if all(like is x for like, x in zip(likes, init, strict=True)):
@@ -127,19 +139,19 @@ def trace_loop_body(step: StepFunction, init: OptionalTensors, rows: Sequence[An
                 x = widen(init[i], like)
                 init[i] = WeakScalar(x) if isinstance(like, WeakScalar) else x
 
-    graph, changed, count = closure.graph, written_captures(closure), len(present(init))
+    graph, changed, count = closed.graph, written_captures(closed), len(present(init))
     given, made = count + len(rows), len(graph.outputs) - len(changed)
-    kept = [i for i in range(len(closure.captured)) if i not in closure.written]
-    order = [*range(count), *(given + i for i in closure.written), *range(count, given), *(given + i for i in kept)]
+    kept = [i for i in range(len(closed.captured)) if i not in closed.written]
+    order = [*range(count), *(given + i for i in closed.written), *range(count, given), *(given + i for i in kept)]
     outputs = [*graph.outputs[:count], *graph.outputs[made:], *graph.outputs[count:made]]
     graph = Graph([graph.inputs[i] for i in order], graph.nodes, outputs, graph.constants)
-    return LoopBody(graph, present(init) + changed, [closure.captured[i] for i in kept], changed, presence(results))
+    return LoopBody(graph, present(init) + changed, [closed.captured[i] for i in kept], changed, presence(results))
 
 
 def _trial_step(
     step: StepFunction, init: OptionalTensors, likes: list[Tensor | None], xs: list[Tensor]
 ) -> OptionalTensors:
-    """One step, which leaves in `likes` what each carry has to become."""
+    """Run one step, and store in `likes` the type that each carry has to be widened to."""
     count = len(present(init))
     carries = [WeakScalar(x) if isinstance(was, WeakScalar) else x for x, was in zip(xs, present(init), strict=False)]
     results = list(step(spread(carries, presence(init)), xs[count:]))

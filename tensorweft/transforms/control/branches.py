@@ -1,4 +1,4 @@
-"""`cond` and `case`."""
+"""`cond` and `case`, and the higher-order primitive behind them."""
 
 from __future__ import annotations
 
@@ -36,11 +36,12 @@ from tensorweft.transforms.pytree.tree import leaves, tied_leaves, tree_map, wit
 from tensorweft.transforms.staging.call import call_closed_graph, function_of, recompute_vjp
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.validation import check_functions
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 
 class Branch(HigherOrderPrimitive):
-    """Its first input is the position of the graph that runs on the others."""
+    """Runs one of its graphs. The first input is the index of that graph, and the others are the graph's inputs."""
 
     name = "Branch"
     takes_sparse_rows = True
@@ -55,27 +56,30 @@ class Branch(HigherOrderPrimitive):
         return self.graphs[0].outputs
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        return execute(self.graphs[int(xs[0]) if xs[0]._readable() else 0], xs[1:])  # on meta any will do
+        return execute(self.graphs[int(xs[0]) if xs[0]._readable() else 0], xs[1:])  # on meta, take the first
 
     def depends_on(self, followed: list[bool]) -> list[bool]:
         return list(map(any, zip(*(dependent_outputs(graph, followed[1:]) for graph in self.graphs), strict=True)))
 
-    def _again(self, index: Tensor, rule: Callable[[Graph], OptionalTensors]) -> list[Any]:
+    def _switch(self, index: Tensor, rule: Callable[[Graph], OptionalTensors]) -> list[Any]:
+        """A branch on the same index, whose functions are `rule` applied to each graph."""
         return flat_switch(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         def back(dys: OptionalTensors) -> OptionalTensors:
             rule = functools.partial(recompute_vjp, xs=xs[1:], wanted=wanted[1:], dys=dys)
             if SparseRows in map(type, dys) or has_sparse_lookups(self.graphs):
-                return [None, *self._back_with_rows(xs, rule)]
-            return [None, *self._again(xs[0], rule)]
+                return [None, *self._backward_with_rows(xs, rule)]
+            return [None, *self._switch(xs[0], rule)]
 
         return self(xs), back
 
-    def _back_with_rows(self, xs: list[Tensor], rule: Callable[[Graph], list[Any]]) -> list[Any]:
-        """Branches differ in how many rows they give, so each has results of its own, which the others leave zero.
+    def _backward_with_rows(self, xs: list[Tensor], rule: Callable[[Graph], list[Any]]) -> list[Any]:
+        """The backward pass when cotangents may be `SparseRows`.
 
-        An input has a pair of them for each branch, and one more: a dense cotangent, and whether there is one.
+        Branches return different numbers of rows, so they cannot share outputs. Each input gets a pair of outputs (rows
+        and positions) for each branch, which the other branches fill with zeros. One more pair holds a dense cotangent,
+        and a flag for whether there is one.
         """
         width = 2 * len(self.graphs) + 2
 
@@ -85,7 +89,8 @@ class Branch(HigherOrderPrimitive):
                 own: list[Any] = [None] * width
                 if type(dx) is SparseRows:
                     found, positions = dx.pair()
-                    own[2 * branch : 2 * branch + 2] = found, math.prod(dx.shape[:-1]) - positions  # 0 is past the end
+                    # Positions count from the end, so that the zeros from other branches decode to padding.
+                    own[2 * branch : 2 * branch + 2] = found, math.prod(dx.shape[:-1]) - positions
                 elif dx is not None:
                     own[-2:] = dx, ones((), dtypes.bool_, device=dx.device)
                 results += own
@@ -99,7 +104,7 @@ class Branch(HigherOrderPrimitive):
             ys, dys = flat_jvp("jvp", function_of(graph), xs[1:], tangents[1:])
             return [*ys, *dys]
 
-        made = self._again(xs[0], both)
+        made = self._switch(xs[0], both)
         return made[: len(made) // 2], made[len(made) // 2 :]
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
@@ -111,12 +116,15 @@ class Branch(HigherOrderPrimitive):
                 made = run_masked(graph, taken, operands, batched[1:], size)
                 ys = [select_examples(taken, new, y) for new, y in zip(made, ys, strict=True)]
         else:
-            ys = self._again(index, lambda graph: flat_vmap(function_of(graph), operands, batched[1:], size)[0])
+            ys = self._switch(index, lambda graph: flat_vmap(function_of(graph), operands, batched[1:], size)[0])
         return ys, batched_flags(ys, self.graphs[0].outputs)
 
 
 def _merge_branch_rows(table: Tensor, *results: Any) -> Any:
-    """One input's cotangent in `_back_with_rows`. Where some branch gives rows, a dense one counts as all rows."""
+    """One input's cotangent, from its outputs in `Branch._backward_with_rows`.
+
+    If any branch returns sparse rows, a dense cotangent is treated as sparse rows that cover the whole table.
+    """
     *pairs, whole, is_whole = results
     count = math.prod(table.shape[:-1])
     parts = [(found, count - at) for found, at in zip(pairs[::2], pairs[1::2], strict=True) if found is not None]
@@ -127,30 +135,31 @@ def _merge_branch_rows(table: Tensor, *results: Any) -> Any:
 
 
 def batched_flags(xs: Sequence[Tensor], examples: Sequence[Var]) -> list[bool]:
+    """For each of `xs`, whether it has a batch axis: one more than the corresponding Var of a single example."""
     return [x.ndim > len(example.shape) for x, example in zip(xs, examples, strict=True)]
 
 
 def select_examples(taken: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """The examples of `a` that are taken, and the others from `b`."""
+    """The examples of `a` where `taken` is true, and those of `b` elsewhere."""
     if taken.device != a.device:
         taken = taken.to_device(a.device)
     return where(reshaped(taken, taken.shape + (1,) * (a.ndim - taken.ndim)), a, b)
 
 
 def run_batched(graph: Graph, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
-    """The graph's results for a batch, each with the batch's axis."""
+    """Run the graph on a batch, and return every result with the batch axis."""
     ys, flags = flat_vmap(function_of(graph), xs, batched, size)
     return [y if flag else repeated(y, size) for y, flag in zip(ys, flags, strict=True)]
 
 
 def run_masked(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool], size: int) -> list[Tensor]:
-    """The same, where only the results of the examples that are `taken` count.
+    """`run_batched`, where only the results of the examples that are `taken` matter.
 
-    The graph may not be meant for the others: it may give them NaN slopes, fail a check or never end. So they repeat
-    an example that is taken, and pass on no gradient. If none is, assertions are off, and a graph with callbacks or
-    loops does not run at all.
+    The graph may not be meant for the other examples: it could give them NaN gradients, fail a check or never end. So
+    their inputs are replaced with those of an example that is taken, and pass on no gradient. If no example is taken,
+    assertions are switched off, and a graph with callbacks or loops does not run at all.
     """
-    if _has_debug_callbacks(graph):  # which goes example by example anyway
+    if _has_debug_callbacks(graph):  # those run once for each example anyway
         Callback("cond", functools.partial(_for_effects, graph), True).batch([taken, *xs], [True, *batched], size)
         graph = pruned(graph, effects=False)
     if not size:
@@ -175,7 +184,7 @@ def run_masked(graph: Graph, taken: Tensor, xs: list[Tensor], batched: list[bool
 
 
 def with_assertion_mask(graph: Graph, like: Tensor) -> Graph:
-    """The graph with one more input in front, a 0-d bool, without which its assertions cannot fail."""
+    """The graph with an extra first input, a 0-d bool. While that is false, its assertions cannot fail."""
     switch, nodes = Var((), dtypes.bool_, like._value.backend), []
 
     def add(kernel: str, inputs: dict[str, Var], attrs: dict[str, Any], result: Var) -> Var:
@@ -207,18 +216,18 @@ def _for_effects(graph: Graph, xs: list[Tensor]) -> None:
 
 
 def flat_switch(index: Tensor | int, functions: Sequence[Callable[[], OptionalTensors]], name: str) -> list[Any]:
-    """Trace the functions, and give the results of the one at `index`."""
-    closures, likes = trace_branches(functions, name)
+    """Trace all the functions, which return flat lists, and return the results of the one at `index`."""
+    closed_graphs, likes = trace_branches(functions, name)
     if isinstance(index, int):
-        made = call_closed_graph(closures[index], [])
+        made = call_closed_graph(closed_graphs[index], [])
     else:
-        made = call_closed_graph(closures[0], [index], Branch([closure.graph for closure in closures]))
+        made = call_closed_graph(closed_graphs[0], [index], Branch([closed.graph for closed in closed_graphs]))
     pairs = zip(spread(made, presence(likes)), likes, strict=True)
     return [values.WeakScalar(y) if y is not None and isinstance(like, values.WeakScalar) else y for y, like in pairs]
 
 
 class Count(HigherOrderPrimitive):
-    """Checks how many of a case's predicates are true."""
+    """Checks, when the graph runs, how many of the predicates of a `case` are true."""
 
     name = "Count"
     has_effects = True
@@ -247,6 +256,7 @@ class Count(HigherOrderPrimitive):
 
 
 def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any]], beside: Sequence[Any]) -> Any:
+    """The common part of `cond` and `case`: run the function at `index`. Numbers go to the device of `beside`."""
     backend = backend_of(beside)
     if isinstance(index, int) and values.can_run_eagerly([]):
         result = functions[index]()
@@ -299,12 +309,12 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     >>> tw.jit(lambda x: tw.cond(x > 0, tw.sqrt, tw.negative, x))(tw.array(-9.0)).item()
     9.0
     """
-    values.check_functions("cond", true_fun=true_fun, false_fun=false_fun)
+    check_functions("cond", true_fun=true_fun, false_fun=false_fun)
     truth = values.predicate(pred, "pred", "cond")
     index = int(not truth) if isinstance(truth, bool) or values.can_run_eagerly([truth]) else cast(~truth, dtypes.int32)
 
     def call(function: Callable[..., Any]) -> Any:
-        """With lists and dicts of its own, to change at will."""
+        """Each branch gets its own copies of the operands' lists and dicts, so it may mutate them."""
         kept = uncopied(modules_in(operands))
         return function(*(TreeCopy(operands, leaves(operands), kept).tree if kept else tree_map(lambda x: x, operands)))
 
@@ -329,7 +339,7 @@ def case(pred_fn_pairs: Any, default: Callable[[], Any] | None = None, exclusive
         raise invalid(TypeError, message, "case")
     named = {f"the function of pair {i}": function for i, (_, function) in enumerate(pairs)}
     named |= {} if default is None else {"default": default}
-    values.check_functions("case", **named)
+    check_functions("case", **named)
     truths = [values.predicate(pred, f"the predicate of pair {i}", "case") for i, (pred, _) in enumerate(pairs)]
     count = Count(default is not None, exclusive)
     index: Tensor | int

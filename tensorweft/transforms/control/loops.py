@@ -1,4 +1,4 @@
-"""`while_loop`, and what it has in common with `scan`."""
+"""`while_loop`, and what it shares with `scan`."""
 
 from __future__ import annotations
 
@@ -30,38 +30,43 @@ from tensorweft.transforms.pytree.tree import leaves, named_leaves, tied_leaves,
 from tensorweft.transforms.staging.call import function_of
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.validation import check_functions
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 
 class Carry:
-    """Between the tree that a user's loop carries and its leaves. Those are the loop's own cells."""
+    """Converts between the pytree that a user's loop carries and its flat list of tensors, which the loop owns."""
 
     def __init__(self, name: str, init: Any, backend: Backend | None = None) -> None:
         self.name = name
         self.assignments: Assignments | None = None
-        """While the step is traced."""
+        """Set while the step is being traced, and None while it runs as plain Python."""
         self.start = self._begin(init, backend)
         self._originals = leaves(modules_in(init))
 
     def _begin(self, tree: Any, backend: Backend | None) -> list[Tensor]:
         xs = values.tensor_leaves(tree, "the initial carry", self.name, backend)
-        self._pattern, self._ties, self.count = abstract_copy(tree), tied_leaves(tree), len(xs)
+        self._abstract, self._ties, self.count = abstract_copy(tree), tied_leaves(tree), len(xs)
         self._has_modules = bool(modules_in(tree))
         self._copy: TreeCopy | None = None
         self._without_axes = [(i, is_array(x)) for i, x in enumerate(xs) if not x.shape]
         return xs
 
     def tree(self, xs: Sequence[Tensor]) -> Any:
-        """A leaf stays the scalar or the 0-d array that it started as, since a traced step runs only once."""
+        """The carry as a pytree.
+
+        A leaf stays the scalar or 0-d array that it started as, since a traced step runs only once and could not follow
+        a change.
+        """
         for i, was_array in self._without_axes:
             (as_array if was_array else as_scalar)(xs[i])
         if not self._has_modules:
-            return with_leaves(self._pattern, xs)
-        self._copy = TreeCopy(self._pattern, retie(xs, self._ties))
-        return self._copy.watched()
+            return with_leaves(self._abstract, xs)
+        self._copy = TreeCopy(self._abstract, retie(xs, self._ties))
+        return self._copy.watch()
 
     def call(self, function: Callable[..., Any], xs: Sequence[Tensor], *args: Any) -> Any:
-        """``function(carry, *args)``"""
+        """Call ``function(carry, *args)``, where the carry has the leaves `xs`."""
         tree = self.tree(xs)
         if self._copy is None:
             return function(tree, *args)
@@ -71,9 +76,9 @@ class Carry:
         return self.tree([convert_to_tensor(x, "the carry") for x in xs])
 
     def after(self, before: list[Tensor], tree: Any) -> list[Tensor]:
-        """The leaves of the next carry. A number stays weak until a tensor gives it another dtype."""
-        found = values.aligned_leaves(self._pattern, tree)
-        if self._copy and self._has_other_form(self._copy, found):
+        """Check the carry that a step returned, and flatten it. A weak scalar stays weak until it meets a tensor."""
+        found = values.aligned_leaves(self._abstract, tree)
+        if self._copy and self._has_other_structure(self._copy, found):
             return self._begin(tree, backend_of(before))
         xs = values.tensor_leaves(found, "the carry", self.name, backend_of(before))
         if found is None or not all(map(values.are_compatible, before, xs)):
@@ -86,27 +91,27 @@ class Carry:
                 xs[i] = values.WeakScalar(new) if isinstance(old, values.WeakScalar) else new
         return xs
 
-    def _has_other_form(self, copy: TreeCopy, found: list[Any] | None) -> bool:
-        """Whether the step changed a carried module in more than the elements of its tensors, as only Python can."""
+    def _has_other_structure(self, copy: TreeCopy, found: list[Any] | None) -> bool:
+        """Whether the step changed more of a carried module than its tensors' elements. A traced step may not."""
         self._copy = None
         edits = [change for change in copy.changes() if paired_tensors(change.before, change.after) is None]
         untied = [i for i, first in self._ties.items() if found is not None and found[i] is not found[first]]
         if self.assignments and edits:
             raise self.assignments.refusal(describe_change(edits[0]))
         if self.assignments and untied:
-            name = [name for name, _ in named_leaves(self._pattern)][untied[0]]
+            name = [name for name, _ in named_leaves(self._abstract)][untied[0]]
             raise self.assignments.refusal(f"the carry's {name!r} is tied before the step, and not after it")
         return bool(edits or untied)
 
 
 class Loop(HigherOrderPrimitive):
-    """A graph that runs again and again. Its first `carried` outputs are its first inputs the next time."""
+    """A graph that runs repeatedly. Its first `carried` outputs are its first inputs in the next step."""
 
     def __init__(self, graph: Graph, carried: int) -> None:
         self.graph, self.graphs, self.carried = graph, [graph], carried
 
     def followed(self, followed: list[bool]) -> list[bool]:
-        """The graph's inputs that are followed in any step."""
+        """Which of the graph's inputs depend on the differentiated ones in any step: a fixed point over the carries."""
         while True:
             more = [
                 *map(operator.or_, followed[: self.carried], dependent_outputs(self.graph, followed)),
@@ -122,7 +127,7 @@ class Loop(HigherOrderPrimitive):
 
 
 class While(Loop):
-    """Its first carry is the predicate, which the graph works out for the next step."""
+    """A loop that runs while its first carry is true. The graph computes that predicate for the next step."""
 
     name = "While"
 
@@ -178,7 +183,7 @@ def _refuse(dys: OptionalTensors) -> NoReturn:
 
 
 def flat_while_loop(step: StepFunction, init: OptionalTensors) -> list[Any]:
-    """Trace a step, and repeat it for as long as the first carry is true."""
+    """`while_loop` on flat lists: trace `step`, and repeat it for as long as the first carry is true."""
     body = trace_loop_body(step, init, [], "while_loop")
     return body.finish(While(body.graph, len(body.start))(body.start + body.constants))
 
@@ -192,7 +197,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     >>> tw.vmap(lambda x: tw.while_loop(lambda y: y < 10, lambda y: y * 2, x))(tw.array([1, 3])).tolist()
     [16, 12]
     """
-    values.check_functions("while_loop", cond_fun=cond_fun, body_fun=body_fun)
+    check_functions("while_loop", cond_fun=cond_fun, body_fun=body_fun)
     carry = Carry("while_loop", init_val)
 
     def test(state: list[Tensor]) -> Tensor | bool:

@@ -1,4 +1,4 @@
-"""`scan`."""
+"""`scan`, and the higher-order primitive behind it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ from tensorweft.transforms.staging.call import function_of, recompute_vjp
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import pruned
 from tensorweft.transforms.staging.tracing import trace_to_graph
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.validation import check_functions
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 
 def _row(x: Tensor, i: int) -> Index:
@@ -54,7 +55,7 @@ def _row_like(x: Tensor) -> Var:
 
 
 class Scan(Loop):
-    """Its inputs are the carries, `sequences` tensors that give a row to each step, and constants."""
+    """A loop of fixed length. Its inputs are the carries, `sequences` tensors to take rows from, and constants."""
 
     name = "Scan"
     takes_sparse_rows = True
@@ -66,9 +67,9 @@ class Scan(Loop):
     def _over(self, graph: Graph) -> Scan:
         return Scan(graph, self.carried, self.sequences, self.length, self.reverse)
 
-    def _split(self, things: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def _split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         middle = self.carried + self.sequences
-        return list(things[: self.carried]), list(things[self.carried : middle]), list(things[middle:])
+        return list(items[: self.carried]), list(items[self.carried : middle]), list(items[middle:])
 
     def without_effects(self) -> Scan:
         return self._over(pruned(self.graph, effects=False))
@@ -89,9 +90,10 @@ class Scan(Loop):
         return state + stacks
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        """Keep each step's carries. The way back is a scan in the other direction, which runs each step again.
+        """The residuals are each step's carries. The backward pass is a reversed scan, which recomputes each step.
 
-        The rows of sparse lookups cannot be a running total, so each step gives its own, and they are stacked.
+        Sparse rows cannot be kept as a running total, since their number would grow. So each step returns its own, and
+        they are stacked.
         """
         graph, count, followed = self.graph, self.carried, self.followed(wanted)
         needed = self._needed_carries(followed)
@@ -128,7 +130,7 @@ class Scan(Loop):
         return made[: len(graph.outputs)], back
 
     def _is_one_table(self, position: int) -> bool:
-        """Whether an input of the graph is the scan's own in every step: a constant, or a carry that is handed on."""
+        """Whether a graph input is the same tensor in every step: a constant, or a carry passed on unchanged."""
         if position >= self.carried:
             return position >= self.carried + self.sequences
         sources = forwarded_inputs(self.graph).get(self.graph.outputs[position])
@@ -138,15 +140,15 @@ class Scan(Loop):
         return sources == {position}
 
     def _needed_carries(self, followed: list[bool]) -> list[bool]:
-        """Those that the way back looks at: not a running total, say, or a buffer that is being filled."""
+        """Which carries the backward pass reads. It does not read a running total, say, or a buffer being filled."""
         graph, count = self.graph, len(self.graph.inputs)
-        places = dependent_outputs(graph, followed)
+        mask = dependent_outputs(graph, followed)
 
         def back(xs: list[Tensor]) -> list[Tensor]:
-            return pack_cotangents(recompute_vjp(graph, xs[:count], followed, spread(xs[count:], places)))[0]
+            return pack_cotangents(recompute_vjp(graph, xs[:count], followed, spread(xs[count:], mask)))[0]
 
         with contextlib.suppress(Exception):  # a missing gradient is an error only once a cotangent gets there
-            found = trace_to_graph(back, [*graph.inputs, *itertools.compress(graph.outputs, places)], "scan").graph
+            found = trace_to_graph(back, [*graph.inputs, *itertools.compress(graph.outputs, mask)], "scan").graph
             used = {*found.outputs, *(var for node in found.nodes for var in node.operands)}
             return [var in used for var in found.inputs[: self.carried]]
         return [True] * self.carried
@@ -187,24 +189,24 @@ def _broadcast_zeros(like: Var) -> Tensor:
 
 
 def _swap_leading_axes(x: Tensor, batched: bool = True) -> Tensor:
-    """With the steps' axis and the batch's in the other order."""
+    """Swap the scan's axis and the batch axis, if `x` is batched."""
     return moveaxis(x, 0, 1) if batched else x
 
 
 def flat_scan(
     step: StepFunction, init: OptionalTensors, sequences: OptionalTensors, length: int, reverse: bool
 ) -> list[Any]:
-    """Trace a step, and run it over the rows of `sequences`. It gives the last carries, then the others stacked."""
-    given, places = present(sequences), presence(sequences)
+    """`scan` on flat lists: trace `step` and run it. Return the last carries, then the other results stacked."""
+    given, mask = present(sequences), presence(sequences)
     body = trace_loop_body(
-        lambda state, rows: step(state, spread(rows, places)), init, list(map(_row_like, given)), "scan"
+        lambda state, rows: step(state, spread(rows, mask)), init, list(map(_row_like, given)), "scan"
     )
     primitive = Scan(body.graph, len(body.start), len(given), length, reverse)
     return body.finish(primitive(body.start + given + body.constants))
 
 
 class Unstack(HigherOrderPrimitive):
-    """All the rows of a tensor at once. One by one, each would have a cotangent as large as the whole."""
+    """Splits a tensor into all its rows at once. Sliced one by one, each would have a cotangent of the whole's size."""
 
     name = "Unstack"
 
@@ -224,7 +226,7 @@ class Unstack(HigherOrderPrimitive):
 
 
 def _stack_steps(ys: Sequence[Tensor], reverse: bool) -> Tensor:
-    """In the dtype of the last step, since in the first a carry may still have been a number."""
+    """Stack the steps' results in the dtype of the last, since in the first a carry may still have been weak."""
     return stack([values.convert_like(y, ys[-1]) for y in (ys[::-1] if reverse else ys)])
 
 
@@ -256,7 +258,7 @@ def scan(
     >>> total.item(), before.tolist()
     (6, [0, 1, 3])
     """
-    values.check_functions("scan", f=f)
+    check_functions("scan", f=f)
     backend = backend_of(leaves((init, xs)))
     with prefixing_errors("scan"):
         refuse_composites(xs, "xs", "Let f close over it")
@@ -319,5 +321,5 @@ def scan(
             state += [_stack_steps(column, reverse) for column in zip(*steps, strict=True)]
     end = carry.count + len(leaves(patterns[0]))
     if members and length:
-        members.put_back(state[end:])
+        members.write_back(state[end:])
     return carry.result(state[: carry.count]), copy_with_leaves(patterns[0], state[carry.count : end])

@@ -1,4 +1,8 @@
-"""Scanning over stacked modules: each step calls one member, and what it assigns there is stacked in its turn."""
+"""Scanning over a stack of layers: a module whose tensors all have a leading axis, along which `scan` takes rows.
+
+Each step gets one *member* of the stack, which is a copy of the module with one row of each tensor. What the steps
+write or assign in their members is stacked again, and stored in the original module.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,13 +21,13 @@ from tensorweft.transforms.pytree.tree import tied_leaves
 class StackedModules:
     def __init__(self, xs: Any) -> None:
         self._xs, self._ties = xs, tied_leaves(xs)
-        self._cells = {i: leaf for i, (leaf, module, *_) in enumerate(leaf_locations(xs)) if module is not None}
+        self._tensors = {i: leaf for i, (leaf, module, *_) in enumerate(leaf_locations(xs)) if module is not None}
         self._last: tuple[TreeCopy, list[Change], list[int]] | None = None
 
     def call(self, function: Callable[[Any], Any], rows: list[Tensor]) -> tuple[Any, list[Tensor]]:
-        """The function's result for the tree of these rows, and the tensors that it has left in the members."""
-        copy, before = TreeCopy(self._xs, retie(rows, self._ties)), {i: rows[i]._value for i in self._cells}
-        result = call_on_copy([*self._cells.values()], copy, functools.partial(function, copy.watched()), "scan")
+        """Call `function` on `xs` rebuilt around `rows`. Return its result, and what it stored in the members."""
+        copy, before = TreeCopy(self._xs, retie(rows, self._ties)), {i: rows[i]._value for i in self._tensors}
+        result = call_on_copy([*self._tensors.values()], copy, functools.partial(function, copy.watch()), "scan")
         changes, written = copy.changes(), [i for i, value in before.items() if rows[i]._value is not value]
         made = [rows[i]._snapshot() for i in written]
 
@@ -32,7 +36,7 @@ class StackedModules:
             return x
 
         for change in changes:
-            copy.outside(change.after, collect)
+            copy.to_original(change.after, collect)
         if self._last and not self._is_like_last(changes, written):
             message = "each step must change its member of the modules in xs alike, since those are stacked again."
             raise invalid(TypeError, f"{message} Assign the same attributes in every step, with tw.where.", "scan")
@@ -42,19 +46,20 @@ class StackedModules:
     def _is_like_last(self, changes: list[Change], written: list[int]) -> bool:
         assert self._last
         _, earlier, was_written = self._last
-        if written != was_written or [each.place for each in changes] != [each.place for each in earlier]:
+        if written != was_written or [each.location for each in changes] != [each.location for each in earlier]:
             return False
         return all(paired_tensors(a.after, b.after) is not None for a, b in zip(earlier, changes, strict=True))
 
     def forget(self) -> None:
-        """Ahead of a trace, in which a number among the carries may have got another dtype."""
+        """Forget the last step. Call it before a retrace, in which a weak carry may have got another dtype."""
         self._last = None
 
-    def put_back(self, stacks: list[Tensor]) -> None:
+    def write_back(self, stacks: list[Tensor]) -> None:
+        """Store `stacks`, which are the tensors from `call` stacked over all steps, in the original modules."""
         assert self._last
         (copy, changes, written), remaining, journal = self._last, iter(stacks), Journal()
         for i in written:
-            views.replace(self._cells[i], next(remaining))
+            views.replace(self._tensors[i], next(remaining))
         for change in changes:
-            journal.run(change.put, copy.outside(change.after, lambda _: next(remaining)))
-        journal.keep()
+            journal.run(change.put, copy.to_original(change.after, lambda _: next(remaining)))
+        journal.commit()

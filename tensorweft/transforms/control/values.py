@@ -1,4 +1,4 @@
-"""What branches give and loops carry: trees of tensors, among which Python numbers stay weak."""
+"""The values that branches return and loops carry: pytrees of tensors, in which Python numbers stay weakly typed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dtypes import DType
-from tensorweft.engine.errors import brief, invalid
+from tensorweft.engine.errors import invalid
 from tensorweft.engine.op import OVERRIDES, _override
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
@@ -37,12 +37,12 @@ def _arithmetic(name: str) -> Callable[..., Any]:
 
 
 def _operators(name: str) -> tuple[Callable[..., Any], ...]:
-    """Plain, reflected and in place. A number is never changed in place."""
+    """An operator's plain, reflected and in-place methods. The in-place one rebinds, as it does for a number."""
     return _arithmetic(name), _arithmetic(f"r{name}"), _arithmetic(name)
 
 
 class WeakScalar(Weak):
-    """A Python number that has become a tensor, of the default dtype. It promotes as it did before."""
+    """A Python number that has become a tensor of the default dtype, but still promotes as a Python number does."""
 
     __slots__ = ("_exact",)
 
@@ -58,7 +58,7 @@ class WeakScalar(Weak):
         return cast(x if backend is x._value.backend else x.to_device(backend.device), dtype)
 
     def _derive(self, function: Callable[..., Any], operands: list[Any]) -> Any:
-        """It is not on the host, so there it counts as the tensor that it is."""
+        """Its value is not on the host, so in host arithmetic it counts as an ordinary tensor."""
         return on_host(function, *(x._snapshot() if isinstance(x, WeakScalar) else x for x in operands))
 
     def _put(self, value: Value) -> None:
@@ -80,7 +80,7 @@ def is_weak(x: Any) -> bool:
 
 
 def tensor_leaves(tree: Any, what: str, name: str, backend: Backend | None = None) -> list[Tensor]:
-    """The leaves as tensors in fresh cells."""
+    """The leaves of `tree` as new tensors, with a `WeakScalar` for each Python number."""
     found = leaves(tree)
     backend = backend_of(found) or backend
 
@@ -94,7 +94,7 @@ def tensor_leaves(tree: Any, what: str, name: str, backend: Backend | None = Non
 
 
 def promotes_to(x: Tensor, other: Tensor) -> bool:
-    """Whether `x` is a number that can take the dtype of `other`."""
+    """Whether `x` is a weak scalar that can take the dtype of `other`."""
     return isinstance(x, WeakScalar) and promote([type(x._like.data), other.dtype]) is other.dtype
 
 
@@ -103,7 +103,7 @@ def convert_like(x: Tensor, like: Tensor) -> Tensor:
 
 
 def aligned_leaves(pattern: Any, tree: Any) -> list[Any] | None:
-    """The leaves of `tree` in the order of those of `pattern`. None if they are nested differently."""
+    """The leaves of `tree` in the order of those of `pattern`, or None if the two differ in structure."""
     try:
         found = matching_leaves(pattern, tree, "")
     except TypeError:
@@ -112,11 +112,13 @@ def aligned_leaves(pattern: Any, tree: Any) -> list[Any] | None:
 
 
 def are_compatible(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors have the same shape, dtype and device, or could have once a weak scalar is promoted."""
     same = a.dtype is b.dtype and a._value.backend is b._value.backend
     return a.shape == b.shape and (same or promotes_to(a, b) or promotes_to(b, a))
 
 
 def describe_trees(trees: list[Any]) -> list[str]:
+    """Each pytree as text for an error, with the dtype and shape of each tensor."""
     several = len({str(leaf.device) for leaf in leaves(trees) if isinstance(leaf, Tensor)}) > 1
 
     def describe(leaf: Any) -> str:
@@ -128,7 +130,7 @@ def describe_trees(trees: list[Any]) -> list[str]:
 
 
 def predicate(given: Any, what: str, name: str) -> Tensor | bool:
-    """A 0-d bool tensor, or a bool for what was no tensor."""
+    """`given` as a 0-d bool tensor, or as a bool if it is a Python number."""
     if type(given) in (bool, *_NUMBERS):
         return bool(given)
     x = convert_to_tensor(given, what, name)
@@ -139,18 +141,12 @@ def predicate(given: Any, what: str, name: str) -> Tensor | bool:
 
 
 def can_run_eagerly(predicates: Sequence[Tensor | bool]) -> bool:
-    """Whether Python can do the branching."""
+    """Whether Python can do the branching: no trace is running, and every predicate can be read."""
     return TRACE.get() is None and all(isinstance(each, bool) or each._readable() for each in predicates)
 
 
-def check_functions(name: str, **functions: Any) -> None:
-    for what, function in functions.items():
-        if not callable(function):
-            raise invalid(TypeError, f"{what} must be a function, but got {brief(function)}. Write a lambda.", name)
-
-
 def overridable(function: Callable[P, R]) -> Callable[P, R]:
-    """`op` without its signing, so that an error in the user's function keeps its own op."""
+    """Like `op`, but errors get no prefix, so that one from the user's function keeps the name of its own op."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

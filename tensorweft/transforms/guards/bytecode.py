@@ -1,7 +1,9 @@
-"""Which variables, attributes and items a function's code may use, read from its bytecode.
+"""Reading from a function's bytecode which variables, attributes and items it may use.
 
-``self.config["rate"]`` is a *path* from a variable. Others start at an unknown object, such as a loop's variable or the
-result of a call. An instruction that is not understood ends a path, so that all of what the path has reached counts as
+``self.config["rate"]`` is an *access path* that is *rooted* at a variable. A path is *unrooted* if it starts at an
+unknown object, such as a loop's variable or the result of a call: ``layer.scale`` in ``for layer in self.layers``.
+
+An instruction that is not understood ends a path. That is safe, since the whole object at the end of a path counts as
 used.
 """
 
@@ -28,20 +30,22 @@ _KINDS = {
 }
 _ACTIONS = {"LOAD", "STORE", "DELETE"}
 _BY_NAME = {"getattr": False, "hasattr": False, "setattr": True, "delattr": True, "__setattr__": True}
-"""The functions that take an object and an attribute's name, and whether they store."""
+"""The functions that take an object and the name of an attribute, each with whether it stores."""
 
 
 class Access(NamedTuple):
+    """One step of a path: ``.key`` or ``[key]``."""
+
     is_attribute: bool
     key: Any
 
 
 LENGTH = Access(True, "len()")
-"""The end of a path that is given to `len`."""
+"""The last step of a path that is passed to `len`."""
 CALL = Access(True, "()")
-"""The end of a path that is called as a method. So ``each.step()`` is no use of a count with that name."""
+"""The last step of a path that is called as a method. So ``x.step()`` does not guard a counter named `step`."""
 ANY = Access(True, "*")
-"""The end of a path that is given to `getattr` with a computed name."""
+"""The last step of a path that is passed to `getattr` with a computed name."""
 
 _ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Access(True, "__dict__")}
 
@@ -49,39 +53,45 @@ _ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Access(True, 
 class AccessPath(NamedTuple):
     steps: tuple[Access, ...]
     is_store: bool = False
-    """Whether its end is only assigned to, or deleted."""
+    """Whether the last step is only assigned to or deleted, and not read."""
 
     def suffixes(self, start: int = 0) -> list["AccessPath"]:
-        """What is left from each attribute on. They cover the path, if nothing is known of the objects along it."""
+        """The tails of the path that start at an attribute: for ``.a.b`` they are ``.a.b`` and ``.b``.
+
+        As unrooted paths they cover this one when nothing is known about the objects along it.
+        """
         starts = [i for i, step in enumerate(self.steps) if step.is_attribute and step not in (CALL, LENGTH)]
         return [AccessPath(self.steps[i:], self.is_store) for i in starts if i >= start]
 
 
 class Use(NamedTuple):
+    """A path from a variable."""
+
     scope: Scope
     variable: str
     path: AccessPath
 
 
 class Uses(NamedTuple):
-    """Of a function and those defined within it."""
+    """All that a function uses, including the functions defined inside it."""
 
     rooted: frozenset[Use]
-    """The local ones start at parameters."""
+    """The paths from globals, closure variables and parameters."""
     unrooted: frozenset[AccessPath]
-    """Those from unknown objects."""
+    """The paths from unknown objects."""
     stored: frozenset[Any]
-    """All variables, attributes and literal keys that are assigned to, but for local variables."""
+    """All the variables, attributes and literal keys that are assigned to, except local variables."""
     imported: frozenset[tuple[str, int]]
-    """Modules, each with the number of dots before its name."""
+    """The modules that it imports, each with the number of dots before its name."""
 
 
 class _Instruction(NamedTuple):
     kind: str
     argument: Any
     is_target: bool
+    """Whether a jump leads to it."""
     depth: int
-    """Of the stack after it. Only differences count, between instructions with no jump between them."""
+    """The depth of the stack after it. Only differences count, between instructions with no jump between them."""
 
 
 def codes_within(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -121,6 +131,7 @@ def attribute(name: str, is_store: bool = False) -> AccessPath:
 
 
 def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any], set[tuple[str, int]]]:
+    """The parts of `Uses` for one code object, without those nested in it."""
     instructions = list(_instructions(code))
     uses: list[Use] = []
     unrooted: set[AccessPath] = set()
@@ -147,7 +158,7 @@ def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any]
                     continue
                 if callee in _ENDINGS and is_path:
                     endings[at] = _ENDINGS[callee]
-                    if callee != "len":  # which may be the user's own
+                    if callee != "len":  # `len` may be the user's own function
                         continue
             if kind == "attribute" or is_bypass:
                 unrooted.update(AccessPath((Access(True, name), *steps), is_store).suffixes())
@@ -172,7 +183,7 @@ def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any]
 
 
 def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Access, ...], bool]:
-    """Those from this position on. It gives the position after them, and whether the last is a store."""
+    """Read the steps of a path from position `at`. Return the next position, the steps, and whether the last stores."""
     steps: list[Access] = []
     while True:
         ahead = _until_jump_target(instructions[at : at + 4])
@@ -196,7 +207,10 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Access
 
 
 def _arguments(instructions: list[_Instruction], at: int) -> tuple[bool, str | None]:
-    """For a call whose arguments start here: whether the first is a path, and the second if it is a literal string."""
+    """Inspect a call whose arguments start at `at`.
+
+    Return whether the first argument is a path, and the second argument if it is a literal string.
+    """
     base = instructions[at - 1].depth
     last: dict[int, int] = {}  # for each count of arguments, the last instruction to leave so many
     for i, (kind, argument, is_target, depth) in enumerate(instructions[at:], at):
@@ -215,19 +229,19 @@ def _arguments(instructions: list[_Instruction], at: int) -> tuple[bool, str | N
 
 
 def _until_jump_target(instructions: list[_Instruction]) -> list[_Instruction]:
-    """Up to the first that a jump leads to, which may find something else on the stack."""
+    """The instructions before the first jump target, where something else may be on the stack."""
     return instructions[: next((i for i, each in enumerate(instructions) if each.is_target), None)]
 
 
 def _instructions(code: types.CodeType) -> Iterator[_Instruction]:
-    """In terms that all versions of Python share."""
+    """The instructions of `code`, normalized across the versions of Python."""
     cells, is_target, depth = {*code.co_cellvars, *code.co_freevars}, False, 0
     for each in dis.get_instructions(code):
         is_target |= each.is_jump_target
         before, depth = depth, depth + dis.stack_effect(each.opcode, each.arg, jump=False)
         if each.opname in _SKIPPED:
             continue
-        is_target |= each.opname == "LOAD_SUPER_ATTR"  # it is no attribute of what was loaded last
+        is_target |= each.opname == "LOAD_SUPER_ATTR"  # its object is not what was loaded last
         if "_FAST" in each.opname:  # one instruction may store or load two variables
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
             kinds = ["load" if word == "LOAD" else "store" for word in each.opname.split("_") if word in _ACTIONS]

@@ -1,4 +1,7 @@
-"""What stands for the contents of an array or a container in a guard. Each getter takes a second argument."""
+"""Getters that summarize the contents of an array or a container, for a guard to compare.
+
+A source always calls its getter with two arguments, so some of these ignore the second.
+"""
 
 import collections
 import hashlib
@@ -15,8 +18,8 @@ from tensorweft.transforms.pytree.nodes import SCALAR_TYPES
 CONTAINERS = (collections.OrderedDict, dict, tuple, frozenset, *SEQUENCES)
 
 
-def is_array_like(thing: Any, libraries: Libraries) -> bool:
-    if issubclass(kind := type(thing), np.ndarray | bytearray | memoryview):
+def is_array_like(obj: Any, libraries: Libraries) -> bool:
+    if issubclass(kind := type(obj), np.ndarray | bytearray | memoryview):
         return True
     return kind.__module__ == "array" or (
         hasattr(kind, "__array__") and kind.__module__ in libraries and not is_ours(kind.__module__)
@@ -24,7 +27,7 @@ def is_array_like(thing: Any, libraries: Libraries) -> bool:
 
 
 def digest(array: Any, _: None) -> Any:
-    """A hash and not a copy, since each trace keeps one."""
+    """A hash of an array. A copy would cost too much memory, since each trace keeps one."""
     if type(array) in (np.ndarray, np.memmap, memoryview):
         array = np.asarray(array)
         return array.shape, array.strides, array.dtype, _hash(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
@@ -42,8 +45,9 @@ def holds_plain_values(container: Any) -> bool:
 
 
 serialized: Any = marshal.dumps
-"""For those. Unlike ``==`` it tells 1 from 1.0. From version 3 on, its bytes would depend on reference counts."""
+"""The getter for a container that `holds_plain_values`. Unlike ``==``, it tells 1 from 1.0."""
 MARSHAL_VERSION = 2
+"""From version 3 on, the bytes would depend on reference counts."""
 
 
 def keys(mapping: Any, _: None) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Telling the user's code, which is followed, from that of libraries, which is taken to be free of state."""
+"""Telling the user's code, which guards follow, from that of libraries, which is assumed to keep no global state."""
 
 import enum
 import io
@@ -31,12 +31,12 @@ def is_ours(module: object) -> bool:
 
 
 def is_javascript(kind: type) -> bool:
-    """Whether its instances are Pyodide's proxies, whose state lies outside Python."""
+    """Whether instances of `kind` are Pyodide's proxies, whose state is outside Python."""
     return kind.__module__ == "pyodide.ffi"
 
 
 class Libraries:
-    """Python's own modules, tensorweft, and the installed packages that do not use tensorweft."""
+    """The library modules: Python's own, tensorweft, and the installed packages that do not import tensorweft."""
 
     def __init__(self) -> None:
         self._known: dict[str, bool] = {}
@@ -58,46 +58,46 @@ def _is_library(package: str) -> bool:
 
 
 def _is_standard(package: str) -> bool:
-    """A user's file may have the name of a standard module."""
+    """Whether the package really is the standard library's. A user's file may have the same name."""
     path = getattr(sys.modules.get(package), "__file__", None)
     return not path or not path.endswith(".py") or path.startswith(os.path.dirname(os.__file__))
 
 
-def _is_from_us(thing: Any) -> bool:
-    if type(thing) is types.ModuleType:
-        return is_ours(thing.__name__)
-    return issubclass(type(thing), type | types.FunctionType) and is_ours(getattr(thing, "__module__", None))
+def _is_from_us(obj: Any) -> bool:
+    if type(obj) is types.ModuleType:
+        return is_ours(obj.__name__)
+    return issubclass(type(obj), type | types.FunctionType) and is_ours(getattr(obj, "__module__", None))
 
 
-def is_constant(thing: Any, libraries: Libraries) -> bool:
-    """Whether equality says all about it: a number, a string, a dtype, a path, a library's function, a log."""
-    kind: Any = type(thing)
+def is_constant(obj: Any, libraries: Libraries) -> bool:
+    """Whether ``==`` is a complete guard for `obj`, as for a number, string, dtype, path or library function."""
+    kind: Any = type(obj)
     if is_javascript(kind):
         return False
     if issubclass(kind, enum.Enum | enum.EnumType):
-        return _is_plain_enum(thing if issubclass(kind, type) else kind, libraries)
+        return _is_plain_enum(obj if issubclass(kind, type) else kind, libraries)
     if kind not in SCALAR_BASES and issubclass(kind, SCALAR_BASES):
-        return kind.__module__ in libraries or not (getattr(thing, "__dict__", None) or _members(kind, libraries))
+        return kind.__module__ in libraries or not (getattr(obj, "__dict__", None) or _members(kind, libraries))
     if issubclass(kind, _IMMUTABLE + _OPAQUE):
         return True
     if issubclass(kind, type):
-        return thing.__module__ in libraries
+        return obj.__module__ in libraries
     if issubclass(kind, io.IOBase):
-        return thing in (sys.stdout, sys.stderr) or bool(thing.closed or not (thing.readable() or thing.seekable()))
+        return obj in (sys.stdout, sys.stderr) or bool(obj.closed or not (obj.readable() or obj.seekable()))
     if kind is types.BuiltinFunctionType:
-        return thing.__self__ is None or issubclass(type(thing.__self__), type | types.ModuleType)
+        return obj.__self__ is None or issubclass(type(obj.__self__), type | types.ModuleType)
     if kind is types.ModuleType:
-        return is_ours(thing.__name__)
+        return is_ours(obj.__name__)
     if issubclass(kind, _COMPOUND) or kind in weakref.ProxyTypes or kind.__module__ not in libraries:
         return False
-    if callable(thing) and isinstance(module := getattr(thing, "__module__", None), str) and module in libraries:
-        return getattr(sys.modules.get(module), "__dict__", {}).get(getattr(thing, "__name__", None)) is thing
+    if callable(obj) and isinstance(module := getattr(obj, "__module__", None), str) and module in libraries:
+        return getattr(sys.modules.get(module), "__dict__", {}).get(getattr(obj, "__name__", None)) is obj
     has_state = kind.__dictoffset__ or hasattr(kind, "__len__")
     return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None and not has_state
 
 
 def _is_plain_enum(kind: Any, libraries: Libraries) -> bool:
-    """Whether it has only names and constant values. Methods and other values may lead to state."""
+    """Whether an enum has only names and constant values. Methods and other values may lead to state."""
     if kind.__module__ in libraries:
         return True
     has_methods = _members(kind, libraries) - kind.__members__.keys()
@@ -105,6 +105,6 @@ def _is_plain_enum(kind: Any, libraries: Libraries) -> bool:
 
 
 def _members(kind: type, libraries: Libraries) -> set[str]:
-    """The public ones that the user has defined."""
+    """The public members that the user has defined in a class and its bases."""
     names = [name for each in kind.__mro__ if each.__module__ not in libraries for name in vars(each)]
     return {name for name in names if name[:1] != "_" or name in ("__call__", "__init__")}

@@ -1,4 +1,8 @@
-"""What a function did to the containers and objects around it, as edits that can be undone and made again."""
+"""A traced function's Python side effects: its mutations of containers and objects, as edits to undo and replay.
+
+Each *holder* that the function can reach (a list, a dict, a class, a closure cell or an object with slots) is
+snapshotted before the trace and compared after it.
+"""
 
 import collections
 import contextlib
@@ -16,15 +20,18 @@ _SLOTS = (types.MemberDescriptorType,)
 
 
 class Edit(NamedTuple):
-    """``function(holder, *arguments)``"""
+    """One mutation, which is replayed as ``function(holder, *arguments)``."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
-def base_class(thing: Any, *candidates: type) -> Any:
-    """Its methods are used, since those of a subclass may do anything, and have already done it in the trace."""
-    return next((each for each in candidates if issubclass(type(thing), each)), None)
+def base_class(obj: Any, *candidates: type) -> Any:
+    """The first of `candidates` that `obj` is an instance of, or None.
+
+    Callers use that class's methods, since a subclass's may have side effects, which the trace has already recorded.
+    """
+    return next((each for each in candidates if issubclass(type(obj), each)), None)
 
 
 def slot_names(kind: type) -> list[str]:
@@ -33,7 +40,10 @@ def slot_names(kind: type) -> list[str]:
 
 
 def contents(holder: Any) -> Any:
-    """A list of a sequence's items, or a dict: of a dict's items, a class's members, a cell or an object's slots."""
+    """A shallow copy of what a holder holds.
+
+    For a sequence or a set it is a list. For a dict, a class, a closure cell or an object with slots it is a dict.
+    """
     if base := base_class(holder, *SEQUENCES):
         return list(base.__iter__(holder))
     if base := base_class(holder, collections.OrderedDict, dict):
@@ -48,7 +58,7 @@ def contents(holder: Any) -> Any:
 
 
 def edits(holder: Any, before: Any, after: Any, keys: Container[Any] | None = None) -> Iterator[Edit]:
-    """Those that lead from one state of its contents to another. With `keys`, only for those."""
+    """Yield the edits that change the holder's `contents` from `before` to `after`. With `keys`, only for those."""
     if base := base_class(holder, *SEQUENCES):
         if len(before) != len(after) or not all(map(operator.is_, before, after)):
             yield Edit(functools.partial(_refill, base), (after,))
@@ -77,68 +87,74 @@ def _reorder(base: Any, holder: Any, keys: list[Any]) -> None:
 
 
 class Mutations:
-    """The contents of each holder before the trace. Holders go by their positions among the links."""
+    """Snapshots the holders before a trace, and finds what changed. A holder is known by the position of its source."""
 
-    def __init__(self, links: Sources) -> None:
+    def __init__(self, sources: Sources) -> None:
         self.stored: set[Any] = set()
-        """The names and keys that the code assigns to. Changes to others are another thread's."""
+        """The names and keys that the code assigns to. A change to any other must have come from another thread."""
         self.is_reflective = False
-        """Whether the code may assign to any attribute."""
-        self.growing: dict[int, Any] = {}
-        """The lists and deques that are appended to."""
-        self._links = links
+        """Whether the code may assign to any attribute, as with `setattr`."""
+        self.appended_to: dict[int, Any] = {}
+        """The lists and deques that the code appends to, with their contents before the trace."""
+        self._sources = sources
         self._before: dict[int, tuple[int, Any]] = {}
         self._whole: set[int] = set()
         self._targets: list[tuple[int, Any, list[int]]] = []
 
     def watch(self, at: int, is_whole: bool) -> None:
-        if id(holder := self._links.things[at]) not in self._before:
+        """Snapshot a holder. With `is_whole` any change to it counts, and not only those to the keys in `stored`."""
+        if id(holder := self._sources.objects[at]) not in self._before:
             self._before[id(holder)] = at, contents(holder)
         if is_whole:
             self._whole.add(id(holder))
 
     def watch_appends(self, at: int) -> None:
-        self.growing[at] = contents(self._links.things[at])
+        self.appended_to[at] = contents(self._sources.objects[at])
 
-    def expect(self, holder: int, key: Any, links: list[int]) -> None:
-        """The code assigns to this entry, which the `links` read."""
-        self._targets.append((holder, key, links))
+    def expect(self, holder: int, key: Any, sources: list[int]) -> None:
+        """Note that the code assigns to ``holder[key]``, whose present value the `sources` read."""
+        self._targets.append((holder, key, sources))
 
     def _keys(self, holder: Any) -> Container[Any] | None:
         return None if self.is_reflective or id(holder) in self._whole else self.stored
 
     def undo(self) -> list[tuple[int, Edit]]:
-        """Put all back as it was, and give the edits that the function made."""
-        found, things = [], self._links.things
+        """Restore every holder, and return the edits that the function made, each with its holder's position."""
+        found, objects = [], self._sources.objects
         for at, before in self._before.values():
-            after, keys = contents(holder := things[at]), self._keys(holder)
+            after, keys = contents(holder := objects[at]), self._keys(holder)
             if made := list(edits(holder, before, after, keys)):
                 found += [(at, edit) for edit in made]
                 for function, arguments in list(edits(holder, after, before, keys)):
                     function(holder, *arguments)
-        for at, before in self.growing.items():
-            added = _appended(before, contents(holder := things[at]))
-            # Constants that nothing reads are left, like what was printed: programs count their traces that way.
-            if not all(map(self._links.is_constant, leaves(added))):
+        for at, before in self.appended_to.items():
+            added = _appended(before, contents(holder := objects[at]))
+            # Appending constants that nothing reads is like printing: it is neither undone nor replayed. Programs count
+            # their traces that way.
+            if not all(map(self._sources.is_constant, leaves(added))):
                 found.append((at, Edit(type(holder).extend, (added,))))
                 _refill(type(holder), holder, before)
         return found
 
     def guard_targets(self, made: list[tuple[int, Edit]]) -> None:
-        """An assignment that left an entry as it was cannot be seen, so the trace depends on what the entry held."""
-        links = self._links
+        """Guard the entries that the code assigns to, but that did not change.
+
+        An assignment of the value that was already there cannot be seen, so it is not replayed. The trace therefore
+        holds only while the entry has that value.
+        """
+        sources = self._sources
         changed = {
-            (id(links.things[at]), edit.arguments[0]) for at, edit in made if type(edit.arguments[0]) is not list
+            (id(sources.objects[at]), edit.arguments[0]) for at, edit in made if type(edit.arguments[0]) is not list
         }
         for holder, key, positions in self._targets:
-            if (id(links.things[holder]), key) not in changed:
+            if (id(sources.objects[holder]), key) not in changed:
                 for at in positions:
-                    if links.is_constant(links.things[at]) or id(links.things[at]) in links.positions:
-                        links.pin(at)
+                    if sources.is_constant(sources.objects[at]) or id(sources.objects[at]) in sources.positions:
+                        sources.guard(at)
 
 
 def _appended(before: list[Any], after: list[Any]) -> list[Any]:
-    """A deque may have dropped its oldest items."""
+    """The items that were appended between two snapshots. A bounded deque may have dropped its oldest items."""
     kept = min(len(before), len(after))
     while not all(map(operator.is_, before[len(before) - kept :], after)):
         kept -= 1

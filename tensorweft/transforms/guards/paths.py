@@ -1,4 +1,4 @@
-"""Following a path through live objects, as Python would, but without running their code."""
+"""Following an access path through live objects, as Python would, but without running any of their code."""
 
 import collections
 import importlib.util
@@ -20,60 +20,60 @@ class PathTraversal(Traversal):
         if start == len(path.steps):
             return self._escape(at)
         if path.steps[start] == CALL:
-            return self._escape(at) if callable(self._things[at]) else None
-        thing, (is_attribute, key) = self._things[at := self.links.pin(at)], path.steps[start]
-        kind, is_last = type(thing), start == len(path.steps) - 1
+            return self._escape(at) if callable(self._objects[at]) else None
+        obj, (is_attribute, key) = self._objects[at := self.sources.guard(at)], path.steps[start]
+        kind, is_last = type(obj), start == len(path.steps) - 1
         is_store, ends = path.is_store and is_last, []
-        if at in self.links.constants or issubclass(kind, Tensor):
+        if at in self.sources.constants or issubclass(kind, Tensor):
             self._escape(at)
             if kind is types.ModuleType and is_attribute:
-                self._meet_constant(getattr(thing, key, None))
+                self._note_constant(getattr(obj, key, None))
         elif path.steps[start] == LENGTH:
             if kind in (*contents.CONTAINERS, np.ndarray):
-                self.links.pin_value(at, operator.length_hint, 0)
+                self.sources.guard_value(at, operator.length_hint, 0)
                 self._indexed.add(at)
             else:
                 self._escape(at)
         elif path == FIELDS:
-            self._later(self._open_object, at, True)
+            self._enqueue(self._expand_object, at, True)
         elif path.steps[start] == ANY and classes.has_listable_attributes(kind, self._libraries):
             self._escape(at)
-            self._later(self._open_object, at, True)
-        elif not is_attribute and (kind is dict or (kind is collections.defaultdict and key in thing)):
+            self._enqueue(self._expand_object, at, True)
+        elif not is_attribute and (kind is dict or (kind is collections.defaultdict and key in obj)):
             ends = self._entry(at, at, key, f"[{key!r}]", is_store)
-        elif not (is_attribute or is_store) and kind in (list, tuple) and key in range(-len(thing), len(thing)):
-            ends = [self._link(at, kind.__getitem__, key, f"[{key}]")]
+        elif not (is_attribute or is_store) and kind in (list, tuple) and key in range(-len(obj), len(obj)):
+            ends = [self._source(at, kind.__getitem__, key, f"[{key}]")]
             self._indexed.add(at)
         elif is_attribute and kind in (list, collections.deque) and key in _APPENDING and at not in self._foreign:
             self.mutations.watch_appends(at)
         elif is_attribute and kind is np.ndarray and key in ("shape", "ndim", "size", "dtype") and not is_store:
-            self.links.pin_value(at, getattr, key)
+            self.sources.guard_value(at, getattr, key)
         elif is_attribute and key != ANY.key and classes.is_transparent(kind, self._libraries):
             ends = self._attribute(at, key, is_store)
         else:
             self._escape(at)
             self._unrooted.update(path.suffixes(start))
         for end in ends:
-            self._later(self._follow, end, path, start + 1)
+            self._enqueue(self._follow, end, path, start + 1)
 
     def _attribute(self, at: int, name: str, is_store: bool) -> list[int]:
-        """The positions of what the attribute may be. Its methods and properties are followed here."""
-        thing, ends, is_overridden = self._things[at], [], False
-        is_class = issubclass(kind := type(thing), type)
+        """The sources of what an attribute of an object may be. Methods and properties are visited here instead."""
+        obj, ends, is_overridden = self._objects[at], [], False
+        is_class = issubclass(kind := type(obj), type)
         if name == "__class__":
             return [self._class(kind)]
         if name == "__dict__":
-            return [self._link(at, getattr, name)]
+            return [self._source(at, getattr, name)]
         if issubclass(kind, types.ModuleType):
-            self._meet_library(thing.__name__)
-            _load_lazy_submodule(thing, name)
-            if name not in vars(thing) and "__getattr__" in vars(thing):
+            self._note_library(obj.__name__)
+            _load_lazy_submodule(obj, name)
+            if name not in vars(obj) and "__getattr__" in vars(obj):
                 self._computed.add(name)
                 self._escape(at)
-        if not is_class and hasattr(thing, "__dict__"):
-            inside = self._inside(at)
+        if not is_class and hasattr(obj, "__dict__"):
+            inside = self._instance_dict(at)
             ends = self._entry(inside, inside, name, f".{name}", is_store)
-        for each in classes.defining_classes(thing):
+        for each in classes.defining_classes(obj):
             if each.__module__ not in self._libraries:
                 ends += self._member(at, each, name, is_store)
                 is_overridden |= name in vars(each)
@@ -88,18 +88,18 @@ class PathTraversal(Traversal):
         return ends
 
     def _member(self, at: int, kind: type, name: str, is_store: bool) -> list[int]:
-        """As `_attribute`, for what one class defines."""
+        """The part of `_attribute` for what the one class `kind` defines."""
         if name in classes.HOOKS[True] and getattr(vars(kind).get("__dataclass_params__"), "frozen", False):
-            return []  # they only refuse
-        thing, holder = self._things[at], self._class(kind)
-        is_class = kind not in type(thing).__mro__
-        members = self._link(holder, getattr, "__dict__")
+            return []  # a frozen dataclass's hooks only raise
+        obj, holder = self._objects[at], self._class(kind)
+        is_class = kind not in type(obj).__mro__
+        members = self._source(holder, getattr, "__dict__")
         for end in self._entry(holder, members, name, f".{name}", is_store and is_class):
-            member = type(self._things[end])
+            member = type(self._objects[end])
             if member is classmethod:
-                self._call_method(self._link(end, getattr, "__func__"), at if is_class else self._class(type(thing)))
+                self._visit_method(self._source(end, getattr, "__func__"), at if is_class else self._class(type(obj)))
             elif member is staticmethod:
-                return [self._link(end, getattr, "__func__")]
+                return [self._source(end, getattr, "__func__")]
             elif is_class or not hasattr(member, "__get__"):
                 return [end]
             elif member is types.MemberDescriptorType:
@@ -107,15 +107,15 @@ class PathTraversal(Traversal):
             elif member is property:
                 self._computed.add(name)
                 for part in ("fset", "fdel") if is_store else ("fget",):
-                    self._call_method(self._link(end, getattr, part), at)
+                    self._visit_method(self._source(end, getattr, part), at)
             else:
-                self._stored.update([] if member is types.FunctionType else [name])  # as a cached property is
-                self._call_method(end, at)
+                self._stored.update([] if member is types.FunctionType else [name])  # a cached property stores it
+                self._visit_method(end, at)
         return []
 
 
 def _load_lazy_submodule(package: types.ModuleType, name: str) -> None:
-    """As NumPy has ``np.random``, which the function would else be the first to load."""
+    """Import a lazy submodule such as ``np.random`` now, or the function would load it during the trace."""
     is_lazy = name not in vars(package) and vars(package).keys() >= {"__getattr__", "__path__"}
     if is_lazy and importlib.util.find_spec(part := f"{package.__name__}.{name}"):
         importlib.import_module(part)

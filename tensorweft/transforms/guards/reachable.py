@@ -1,8 +1,8 @@
-"""Following the names that a function uses through the live objects, to all that it could read or change.
+"""Finding all the Python state that a function could read or change, by following the names in its code.
 
-Along a path such as ``self.config.rate`` only those attributes count, so a counter beside them can change freely. What
-a path ends at *escapes* into an expression. Then all its items count, and it may be the unknown object at which any
-other path starts.
+Along a path such as ``self.config.rate`` only those attributes are guarded, so a counter beside them can change freely.
+The object at the end of a path *escapes*: the code uses it in a way that is not followed. So all its items are guarded,
+and it may be the unknown object at which any unrooted path starts.
 """
 
 import builtins
@@ -21,9 +21,12 @@ from tensorweft.transforms.guards.sources import Sources, given
 
 
 class ReachableState(PathTraversal, EscapeTraversal):
-    """Take one before a call of `function`. `names` has the parameter, or else a description, for each argument.
+    """The state that `function` can reach. Make one just before calling it.
 
-    `kinds` are the classes of the containers among its other arguments.
+    `arguments` are the objects that it will get as they are, and `names` has the name of a parameter, or else a
+    description, for each. `kinds` are the classes of the containers among its other arguments.
+
+    The findings are in `sources`, `mutations` and `unguarded`.
     """
 
     def __init__(
@@ -36,61 +39,61 @@ class ReachableState(PathTraversal, EscapeTraversal):
             code = function.__code__
             parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             bound = tuple((name, at) for at, name in enumerate(names, 2) if name in parameters)
-            self._later(self._call, self.links.pin(1), bound)
+            self._enqueue(self._visit_function, self.sources.guard(1), bound)
         else:
             self._escape(1)
         for at, name in enumerate(names, 2):
-            (self.links.pin if name in parameters else self._escape)(at)
+            (self.sources.guard if name in parameters else self._escape)(at)
         for kind in kinds:
             if kind.__module__ not in self._libraries:
                 self._escape(self._class(kind))
-        self._finish()
+        self._drain()
 
     def follow_what_ran(self) -> None:
-        """After the call, once its edits are undone."""
-        while ran := self.hidden.ran & self._deferred.keys():
+        """Follow the deferred methods that did run. Call it after the function, once its mutations are undone."""
+        while ran := self.unguarded.ran & self._deferred.keys():
             for at, name in [each for code in sorted(ran) for each in self._deferred.pop(code)]:
-                self._later(self._follow, at, attribute(name), 0)
-            self._finish()
+                self._enqueue(self._follow, at, attribute(name), 0)
+            self._drain()
 
     def tensors(self) -> list[Tensor]:
-        return [self._things[at] for at in self.links.tensors]
+        return [self._objects[at] for at in self.sources.tensors]
 
-    def _call(self, at: int, bound: tuple[tuple[str, int], ...]) -> None:
-        function = self._things[at]
+    def _visit_function(self, at: int, bound: tuple[tuple[str, int], ...]) -> None:
+        function = self._objects[at]
         if function.__globals__.get("__name__") in self._libraries:
-            self._call_library(at, [each for _, each in bound])
+            self._visit_library_function(at, [each for _, each in bound])
             return
         uses, known = uses_of(code := function.__code__), dict(bound)
         self._foreign.discard(at)
-        self.hidden.codes.update(map(id, codes_within(code)))
+        self.unguarded.codes.update(map(id, codes_within(code)))
         self._unrooted |= uses.unrooted
         self._stored |= uses.stored
-        self.links.pin_value(at, getattr, "__code__")
+        self.sources.guard_value(at, getattr, "__code__")
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, name) is not None:
-                self._escape(self._link(at, getattr, name))
+                self._escape(self._source(at, getattr, name))
         for name, level in uses.imported:
             self._import(name, level, function.__globals__.get("__package__"))
         for scope, variable, path in sorted(uses.rooted, key=repr):
             if path.steps[-1:] == (LENGTH,) and "len" in function.__globals__:
                 path = AccessPath(path.steps[:-1])
             for i, (is_attribute, key) in enumerate([(True, variable), *path.steps]):
-                (self._beyond[key] if is_attribute else self._unrooted).update(path.suffixes(i))
+                (self._suffixes_after[key] if is_attribute else self._unrooted).update(path.suffixes(i))
             if scope == "local" and variable not in known:
                 self._unrooted.update(path.suffixes())
-            elif variable != "__class__":  # which super() brings along
+            elif variable != "__class__":  # the implicit variable behind super()
                 for start in [known[variable]] if scope == "local" else self._variable(at, Use(scope, variable, path)):
-                    self._later(self._follow, start, path, 0)
+                    self._enqueue(self._follow, start, path, 0)
 
-    def _call_library(self, at: int, arguments: list[int]) -> None:
-        function = self._things[at]
-        self._meet_library(module := function.__globals__.get("__name__"))
-        self.links.pin_identity(at)
+    def _visit_library_function(self, at: int, arguments: list[int]) -> None:
+        function = self._objects[at]
+        self._note_library(module := function.__globals__.get("__name__"))
+        self.sources.guard_identity(at)
         if is_wrapper := "__wrapped__" in vars(function):
-            arguments.append(self._link(at, getattr, "__wrapped__"))
+            arguments.append(self._source(at, getattr, "__wrapped__"))
         if function.__closure__ and not (is_wrapper and is_ours(module)):
-            arguments.append(cells := self._link(at, getattr, "__closure__"))
+            arguments.append(cells := self._source(at, getattr, "__closure__"))
             self._foreign.update([] if is_ours(module) else [cells])
         for each in arguments:
             self._escape(each)
@@ -98,21 +101,21 @@ class ReachableState(PathTraversal, EscapeTraversal):
     def _import(self, name: str, level: int, package: str | None) -> None:
         whole = importlib.util.resolve_name("." * level + name, package) if level and package else name
         if package_of(whole) == "js":  # Pyodide's name for JavaScript's globals
-            self.hidden.doubt = whole
+            self.unguarded.unguardable = whole
         for each in {whole, package_of(whole)}:
-            self._meet_library(each, is_whole=True)
+            self._note_library(each, is_whole=True)
             if each not in self._libraries:
-                self._escape(self._link(self._link(0, given, sys.modules), dict.get, each, each))
+                self._escape(self._source(self._source(0, given, sys.modules), dict.get, each, each))
 
     def _variable(self, at: int, use: Use) -> list[int]:
-        function, name, is_store = self._things[at], use.variable, use.path == AccessPath((), True)
+        function, name, is_store = self._objects[at], use.variable, use.path == AccessPath((), True)
         if use.scope == "closure":
             index = function.__code__.co_freevars.index(name)
-            cell = self._link(self._link(at, getattr, "__closure__"), tuple.__getitem__, index)
-            return self._slot(self.links.pin(cell), "cell_contents", name, is_store)
-        variables = self._link(at, getattr, "__globals__")
+            cell = self._source(self._source(at, getattr, "__closure__"), tuple.__getitem__, index)
+            return self._slot(self.sources.guard(cell), "cell_contents", name, is_store)
+        variables = self._source(at, getattr, "__globals__")
         if name not in function.__globals__:
-            self._meet_constant(vars(builtins).get(name))
+            self._note_constant(vars(builtins).get(name))
             if name in ("globals", "eval", "exec"):
                 self._escape(variables)
         return self._entry(variables, variables, name, name, is_store)

@@ -1,4 +1,6 @@
-"""State that no guard can see: random generators that are not ours, iterators, the clock and files."""
+"""Noticing that a trace used state that no guard can check: other libraries' random generators, iterators, clocks and
+files.
+"""
 
 import pickle
 import random
@@ -23,11 +25,11 @@ _PASS_THROUGH_PACKAGES = {"random", "secrets", "uuid", "numpy", "contextlib"}
 _PASS_THROUGH_PACKAGES |= {"pathlib", "os", "genericpath", "glob", "codecs", "gzip", "zipfile"}
 
 
-def is_generator(thing: Any) -> bool:
+def is_generator(obj: Any) -> bool:
     kinds: Any = random.Random
     if "numpy.random" in sys.modules:
         kinds = kinds, np.random.Generator, np.random.RandomState, np.random.BitGenerator
-    return issubclass(type(thing), kinds)
+    return issubclass(type(obj), kinds)
 
 
 def _is_our_io(module: object) -> bool:
@@ -35,7 +37,7 @@ def _is_our_io(module: object) -> bool:
 
 
 def _is_pass_through(module: object) -> bool:
-    """Whether it calls the system only when it is asked to."""
+    """Whether the module makes system calls only on its caller's behalf, so that they count as the caller's."""
     return package_of(module) in _PASS_THROUGH_PACKAGES or _is_our_io(module) or module == "tensorweft.engine.op"
 
 
@@ -50,35 +52,39 @@ def _global_states() -> list[Any]:
 
 
 class UnguardedState:
-    """What a survey has met of it. That the code names it does not show that it is used, so the trace is watched."""
+    """The unguardable state that a function can reach, and whether it used any during the trace.
+
+    That the code names such state does not show that it uses it, so `watch` observes the trace with a profiler.
+    """
 
     def __init__(self) -> None:
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[tuple[str, Any]] = []
         self.logs: list[tuple[str, Any]] = []
-        """Files that are open for writing."""
+        """The files that are open for writing."""
         self.codes: set[int] = set()
         """The ids of the user's code objects."""
         self.ran: set[int] = set()
-        """The ids of all code that was seen to run."""
-        self.is_needed = False
-        """Whether to watch the calls, which slows a trace."""
+        """The ids of all the code objects that were seen to run."""
+        self.needs_profiler = False
+        """Whether calls have to be observed, which slows the trace."""
         self.may_draw = False
-        """Whether a library may use a global generator which the code does not name."""
-        self.use: str | None = None
-        """What the function was seen to do, with the remedy."""
-        self.doubt: str | None = None
-        """What it may have used. Then its trace serves one call."""
+        """Whether a library may draw from a global random generator that the code does not name."""
+        self.violation: str | None = None
+        """What the function was seen to do that a replay would get wrong, with the remedy. It is an error."""
+        self.unguardable: str | None = None
+        """What the function may have depended on. It is no error, but the trace then serves only one call."""
 
-    def meet(self, module: object, is_whole: bool = False) -> None:
-        """A library's module, of which the code uses a known part, or else any."""
+    def note_library(self, module: object, is_whole: bool = False) -> None:
+        """Note that the code uses a library's module: a known part of it, or with `is_whole`, any part."""
         if (package := package_of(module)) not in _STATELESS_PACKAGES or _is_our_io(module):
             is_familiar = package in ("tensorweft", "numpy") or package in sys.stdlib_module_names
-            self.is_needed = True
+            self.needs_profiler = True
             self.may_draw |= is_whole or not is_familiar or "random" in str(module)
 
     def watch(self, function: Callable[..., T], *args: Any) -> T:
-        if not (self.is_needed or self.generators or self.iterators or self.logs):
+        """Call `function`, and set `violation` or `unguardable` if it uses any of this state."""
+        if not (self.needs_profiler or self.generators or self.iterators or self.logs):
             return function(*args)
         shared = self.may_draw and _global_states()
         states = [_state(each) for _, each in self.generators]
@@ -87,7 +93,7 @@ class UnguardedState:
         self._opaque = next((name for name, each in self.iterators if type(each) is not types.GeneratorType), None)
         profiler: Any = sys.getprofile()
         try:
-            sys.setprofile(self._notice)
+            sys.setprofile(self._on_profile_event)
             result = function(*args)
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
@@ -95,35 +101,35 @@ class UnguardedState:
                 profiler.enable()
         for (name, each), state in zip(self.generators, states, strict=True):
             if _state(each) != state:
-                self.use = f"draws from {name}, so each call would get the same numbers. {_DRAW}"
+                self.violation = f"draws from {name}, so each call would get the same numbers. {_DRAW}"
         for (name, each), end in zip(self.logs, ends, strict=True):
             if each.closed or each.tell() != end:
-                self.doubt = f"what it writes to {name}"
+                self.unguardable = f"what it writes to {name}"
         if shared and _global_states() != shared:  # a library has drawn, or else another thread
-            self.doubt = "the random state of Python, NumPy or PyTorch"
-        self.doubt = self.doubt or self._opaque
+            self.unguardable = "the random state of Python, NumPy or PyTorch"
+        self.unguardable = self.unguardable or self._opaque
         return result
 
-    def _notice(self, frame: Any, event: str, callee: Any) -> None:
+    def _on_profile_event(self, frame: Any, event: str, callee: Any) -> None:
         if event == "call":
             self.ran.add(id(frame.f_code))
             if frame in self._frames:
-                self.use = f"advances {self._frames[frame]}, so each call would get the same item. {_PASS}"
+                self.violation = f"advances {self._frames[frame]}, so each call would get the same item. {_PASS}"
         elif event == "c_call" and id(frame.f_code) in self.codes:
             line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             if (callee.__module__ == "time" and callee.__name__ != "sleep") or callee.__qualname__ in _CLOCKS:
-                self.use = f"reads the clock at {line}, so each call would get the same time. {_PASS}"
+                self.violation = f"reads the clock at {line}, so each call would get the same time. {_PASS}"
             elif callee is next and self._opaque:
-                self.use = f"advances {self._opaque} at {line}, so each call would get the same item. {_PASS}"
+                self.violation = f"advances {self._opaque} at {line}, so each call would get the same item. {_PASS}"
         if event == "c_call" and callee.__name__ in _SYSTEM_CALLS:
             while frame.f_back and _is_pass_through(frame.f_globals.get("__name__")):
                 frame = frame.f_back
             line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             if id(frame.f_code) in self.codes and callee.__name__ == "urandom":
-                self.use = f"asks the system for random bits at {line}, so each call would get the same. {_DRAW}"
+                self.violation = f"asks the system for random bits at {line}, so each call would get the same. {_DRAW}"
             elif id(frame.f_code) in self.codes:
-                self.doubt = f"what it reads or writes at {line}"
+                self.unguardable = f"what it reads or writes at {line}"
 
-    def refuse(self) -> None:
-        if self.use:
-            raise invalid(RuntimeError, f"the function's Python runs once, but it {self.use}", "jit")
+    def raise_violation(self) -> None:
+        if self.violation:
+            raise invalid(RuntimeError, f"the function's Python runs once, but it {self.violation}", "jit")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tensorweft.engine.backends.graph import Graph
-from tensorweft.engine.errors import brief, invalid, prefix_error, prefixing_errors, user_stacklevel
+from tensorweft.engine.errors import prefix_error, prefixing_errors, user_stacklevel
 from tensorweft.engine.op import OVERRIDES
 from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.engine.tracing.loans import lends_views
@@ -17,6 +17,7 @@ from tensorweft.transforms.jit.cache_entry import CacheEntry, CallInputs
 from tensorweft.transforms.jit.signature import CacheKey, Parameters
 from tensorweft.transforms.pytree.wrappers import Wrapper, Wrapping
 from tensorweft.transforms.staging.executable import Segment, executable_for
+from tensorweft.transforms.validation import check_callable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,7 +31,7 @@ class Lowered:
     """What a call of a jitted function runs. It prints as its graph, followed by its shaders."""
 
     graph: Graph
-    """The kernel calls that are left once dead, repeated and constant work is gone."""
+    """The kernel calls that are left after dead code, repeated work and work on constants have been removed."""
     wgsl: str
     """The shaders into which webgpu fuses them."""
 
@@ -42,82 +43,92 @@ class Lowered:
 
 
 class _TraceCache:
-    """Those of one function. Copies of a jitted layer share them, as guards hold for any layer that is built alike."""
+    """The traces of one function.
+
+    Copies of a jitted layer share one cache, since guards hold for any layer with the same structure.
+    """
 
     def __init__(self, name: str, parameters: Parameters) -> None:
         self._name, self._parameters = name, parameters
-        self._programs: dict[Hashable, tuple[CacheEntry, ...]] = {}
-        """For each signature, those whose guards differ. The last to be used comes first."""
+        self._entries: dict[Hashable, tuple[CacheEntry, ...]] = {}
+        """For each signature, its entries, which differ in their guards. The most recently used comes first."""
         self._recent: collections.OrderedDict[CacheEntry, Hashable] = collections.OrderedDict()
         self.assigns: bool | None = None
-        """Whether any trace has changed the Python state around it. None before the first."""
+        """Whether any trace has mutated Python state outside the function. None before the first trace."""
         self._has_warned_of_cost = False
         self.lock = threading.RLock()
         self._last_key: CacheKey | None = None
         self._causes: collections.Counter[str] = collections.Counter()
 
     def prepare(self, function: Any, tree: Any, leaves: list[Any], key: CacheKey) -> tuple[CacheEntry, CallInputs]:
+        """Find or trace the entry for a call, and collect its inputs.
+
+        If the function writes to an input that overlaps another, it needs a variant that was traced knowing so.
+        `shared` holds the positions of those arguments.
+        """
         shared: frozenset[int] = frozenset()
         while True:
-            program, binding = self._find(function, (key, shared), leaves) or self._trace(
+            entry, inputs = self._find(function, (key, shared), leaves) or self._trace(
                 function, key, shared, tree, leaves
             )
-            if (more := program.overlaps(binding.cells)) <= shared:
-                return program, binding
+            if (more := entry.overlaps(inputs.tensors)) <= shared:
+                return entry, inputs
             shared |= more
 
     def _find(self, function: Any, variant: Hashable, leaves: list[Any]) -> tuple[CacheEntry, CallInputs] | None:
-        for program in (programs := self._programs.get(variant, ())):
-            if binding := program.bind(function, leaves):
-                program.is_replayed = True
+        for entry in (entries := self._entries.get(variant, ())):
+            if inputs := entry.bind(function, leaves):
+                entry.is_replayed = True
                 if len(self._recent) > 1:
                     with self.lock:
-                        if program in self._recent:
-                            self._recent.move_to_end(program)
-                            if program is not programs[0]:
-                                self._programs[variant] = (program, *self._others(variant, program))
-                return program, binding
+                        if entry in self._recent:
+                            self._recent.move_to_end(entry)
+                            if entry is not entries[0]:
+                                self._entries[variant] = (entry, *self._others(variant, entry))
+                return entry, inputs
         return None
 
     def _trace(
         self, function: Any, key: CacheKey, shared: frozenset[int], tree: Any, leaves: list[Any]
     ) -> tuple[CacheEntry, CallInputs]:
-        known = self._programs.get(variant := (key, shared), ())
-        with self.lock:  # until it ends, the function's state may hold stand-ins
-            if self._programs.get(variant, ()) is not known and (found := self._find(function, variant, leaves)):
+        known = self._entries.get(variant := (key, shared), ())
+        with self.lock:  # while it is traced, the function's state may hold tracers
+            if self._entries.get(variant, ()) is not known and (found := self._find(function, variant, leaves)):
                 return found
-            self._note_retrace(key, known[0].culprit(function, leaves) if known else None)
-            program = CacheEntry(function, tree, leaves, self._parameters.names_of(tree), shared)
-            binding, program.first = program.first, None
-            self.assigns = self.assigns or program.assigns
-            if program.doubt:
-                self._note_cause(program.doubt, "cannot be guarded. Move that out of the function")
+            self._note_retrace(key, known[0].failed_guard(function, leaves) if known else None)
+            entry = CacheEntry(function, tree, leaves, self._parameters.names_of(tree), shared)
+            inputs, entry.first = entry.first, None
+            self.assigns = self.assigns or entry.assigns
+            if entry.unguardable:
+                self._note_cause(entry.unguardable, "cannot be guarded. Move that out of the function")
             else:
-                self._keep(variant, program)
-            if program.costly and not self._has_warned_of_cost:
+                self._keep(variant, entry)
+            if entry.costly and not self._has_warned_of_cost:
                 self._has_warned_of_cost = True
-                self._warn(f"looks through {program.costly} for changes on each call. A tensor would be faster")
-        assert binding
-        return program, binding
+                self._warn(f"looks through {entry.costly} for changes on each call. A tensor would be faster")
+        assert inputs
+        return entry, inputs
 
-    def _keep(self, variant: Hashable, program: CacheEntry) -> None:
-        programs = self._programs[variant] = (program, *self._programs.get(variant, ()))
-        self._recent[program] = variant
-        # A captured batch that is another on each call would else be kept many times over.
-        dropped = [each for each in programs if each.is_large and not each.is_replayed][_MAX_LARGE_TRACES:]
+    def _keep(self, variant: Hashable, entry: CacheEntry) -> None:
+        entries = self._entries[variant] = (entry, *self._entries.get(variant, ()))
+        self._recent[entry] = variant
+        # Otherwise a function that captures a different NumPy batch on each call would keep many of them alive.
+        dropped = [each for each in entries if each.is_large and not each.is_replayed][_MAX_LARGE_TRACES:]
         for each in dropped or list(self._recent)[:-_MAX_TRACES]:
             variant = self._recent.pop(each)
-            self._programs[variant] = self._others(variant, each)
-            if not self._programs[variant]:
-                del self._programs[variant]
+            self._entries[variant] = self._others(variant, each)
+            if not self._entries[variant]:
+                del self._entries[variant]
 
-    def _others(self, variant: Hashable, program: CacheEntry) -> tuple[CacheEntry, ...]:
-        return tuple(each for each in self._programs[variant] if each is not program)
+    def _others(self, variant: Hashable, entry: CacheEntry) -> tuple[CacheEntry, ...]:
+        return tuple(each for each in self._entries[variant] if each is not entry)
 
-    def _note_retrace(self, key: CacheKey, culprit: str | None) -> None:
+    def _note_retrace(self, key: CacheKey, failed_guard: str | None) -> None:
         before, self._last_key = self._last_key, key
-        if culprit:
-            self._note_cause(culprit, "changes. Keep what changes in a tensor of one shape, or pass it as an argument")
+        if failed_guard:
+            self._note_cause(
+                failed_guard, "changes. Keep what changes in a tensor of one shape, or pass it as an argument"
+            )
         elif before:
             reason = "changes its shape, dtype, structure or static value. Pad it, or make it a tensor"
             for argument in self._parameters.changes(before, key):
@@ -133,6 +144,8 @@ class _TraceCache:
 
 
 class Jitted(Wrapper, Generic[P, R]):
+    """What `jit` returns."""
+
     def __init__(self, function: Callable[P, R], parameters: Parameters, traces: _TraceCache | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, parameters
@@ -143,7 +156,7 @@ class Jitted(Wrapper, Generic[P, R]):
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
-        """By name, as a function is, or else without the traces."""
+        """Pickle a global by its name, as functions are, and any other by its function, without the traces."""
         name = getattr(self, "__qualname__", "")
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
         return name if is_global else (Jitted, (self._function, self._parameters))
@@ -156,30 +169,30 @@ class Jitted(Wrapper, Generic[P, R]):
             return self._function(*args, **kwargs)
         if self._traces.assigns is False:
             return self._run(tree, leaves, key)
-        with self._traces.lock:  # else two threads could start from the same state
+        with self._traces.lock:  # otherwise two threads could both mutate the same starting state
             return self._run(tree, leaves, key)
 
     def _run(self, tree: Any, leaves: list[Any], key: CacheKey) -> R:
-        program, binding = self._traces.prepare(self._function, tree, leaves, key)
-        if others := program.without_aliases(binding, tree):
+        entry, inputs = self._traces.prepare(self._function, tree, leaves, key)
+        if others := entry.without_aliases(inputs, tree):
             return self._run(*self._parameters.read_tree(others))
         try:
-            result: R = program.run(binding, tree, leaves)
-        except (MemoryError, RuntimeError) as error:  # the device's, which no op has seen
+            result: R = entry.run(inputs, tree, leaves)
+        except (MemoryError, RuntimeError) as error:  # these come from the device, so no op has prefixed them
             prefix_error(error, "jit", again=False)
             raise
         return result
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
         """The graph and the WGSL for these arguments. Nothing runs but the work on constants."""
-        program, _ = self._traces.prepare(self._function, *self._parameters.read(args, kwargs))
-        executable = executable_for(program.graph)
+        entry, _ = self._traces.prepare(self._function, *self._parameters.read(args, kwargs))
+        executable = executable_for(entry.graph)
         functions = [step.function for step in executable.steps if isinstance(step, Segment)]
         return Lowered(executable.graph, [text for each in functions for text in getattr(each, "shaders", list)()])
 
 
 class _Method(functools.partial[Any]):
-    """A jitted method of one instance."""
+    """A jitted method, bound to an instance."""
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         return Jitted.lower(self.func, *self.args, *args, **kwargs)  # type: ignore[arg-type]
@@ -214,7 +227,6 @@ def jit(fun: Any = None, *, static_argnums: Any = None, static_argnames: Any = N
     """
     if fun is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
+    check_callable(fun, "jit")
     with prefixing_errors("jit"):
-        if not callable(fun):
-            raise invalid(TypeError, f"fun must be a function, but got {brief(fun)}. Write jit(f)(x).")
         return Jitted(fun, Parameters(fun, static_argnums, static_argnames))

@@ -1,4 +1,4 @@
-"""One trace of a jitted function, and what ties its graph to the tensors and objects of each call."""
+"""One entry of jit's cache: a traced graph, its guards, and how a call's tensors and objects are tied to it."""
 
 import collections
 from collections.abc import Callable, Iterator
@@ -31,106 +31,122 @@ from tensorweft.transforms.staging.executable import executable_for
 from tensorweft.transforms.staging.tracing import Trace
 
 CAPTURED = -1
-"""Among the positions of the arguments that overlap, it stands for a captured tensor."""
+"""In a set of the positions of overlapping arguments, this stands for a captured tensor."""
 
 _LARGE_BYTES = 2**20  # bytes
 
 
 class CallInputs(NamedTuple):
-    """What one call gives a program."""
+    """What one call supplies to a cache entry."""
 
-    cells: list[Tensor]
+    tensors: list[Tensor]
     """One for each input of the graph."""
-    things: list[Any]
+    objects: list[Any]
+    """What the guards' sources lead to in this call."""
     numbers: list[Any]
+    """The host arguments, followed by the results of the arithmetic on them."""
 
 
 class CacheEntry:
-    """The graph's inputs are the tensors among the arguments, then the captured ones.
+    """One trace of a function. Making an entry traces it, `bind` checks a later call against it, and `run` runs it.
 
-    Its outputs are the tensors that the function returns or assigns, then the new values of the inputs that are written
-    to. The leaves at the positions `shared` overlap with another input, so they are captured instead of passed.
+    The graph's inputs are the tensors among the arguments, followed by the captured tensors. Its outputs are the
+    tensors that the function returns or assigns, followed by the new values of the inputs that it writes to.
     """
 
     graph: Graph
-    doubt: str | None
-    """What it depends on and cannot guard. Then it serves one call."""
+    unguardable: str | None
+    """The name of something that the trace depends on and no guard can check. If set, the entry serves one call."""
     assigns: bool
+    """Whether the function mutates Python state outside itself."""
     is_replayed = False
     _captured: dict[int, int]
-    """From the position of an input to its position among the guards' things."""
+    """For each captured input of the graph, by its position, the position of its source."""
 
     def __init__(self, function: Any, tree: Any, leaves: list[Any], names: list[str], shared: frozenset[int]) -> None:
-        """`names` has a parameter or a description for each leaf."""
-        self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
-        self._numbers = [i for i, leaf in enumerate(leaves) if is_host_argument(leaf)]
-        self._objects = sorted(set(range(len(leaves))).difference(self._arguments, self._numbers))
-        self._terms, tracer = HostArithmetic(), Trace("jit")
-        roots = self._roots(function, leaves)
-        survey = ReachableState(function, roots[1:], [names[i] for i in self._objects], map(type, _nodes(tree)))
-        links = survey.links
-        if not shared:
-            tracer.whole = {id(x) for x in survey.tensors() if id(x._base) not in links.positions}
-        exact = tracer.run(self._record, tracer, survey, tree, leaves)
-        self._guards = Guards(links, set(links.tensors) if shared else exact)
-        self._inexact = [] if shared else [i for i, at in self._captured.items() if at not in exact]
-        self.doubt = self.doubt or survey.hidden.doubt
-        if not self.doubt and self._guards.follow(roots) is None:
-            self.doubt = self._guards.culprit(roots)
-        largest = max(survey.sizes, key=survey.sizes.__getitem__, default=0)
-        self.costly = name_of(links.links, largest) if sum(survey.sizes.values()) > _LARGE_BYTES else None
-        """The largest thing that the guards compare, if they take real time."""
-        self.is_large = sum(array.nbytes for array in self.graph.constants.values()) > _LARGE_BYTES
-        self.first: CallInputs | None = self._binding(links.things, leaves)
+        """Trace `function`. `names` has the name of a parameter, or a description, for each leaf.
 
-    def _record(self, tracer: Trace, survey: ReachableState, tree: Any, leaves: list[Any]) -> set[int]:
-        """It gives the positions among the links of the tensors whose places in their bases count."""
-        links, given = survey.links, self._stand_ins(tracer, leaves)
+        The leaves at the positions `shared` overlap another input, so they are captured rather than passed.
+        """
+        self._arguments = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and i not in shared]
+        self._host_arguments = [i for i, leaf in enumerate(leaves) if is_host_argument(leaf)]
+        self._by_reference = sorted(set(range(len(leaves))).difference(self._arguments, self._host_arguments))
+        self._arithmetic, trace = HostArithmetic(), Trace("jit")
+        roots = self._roots(function, leaves)
+        state = ReachableState(function, roots[1:], [names[i] for i in self._by_reference], map(type, _nodes(tree)))
+        sources = state.sources
+        if not shared:
+            trace.direct_views = {id(x) for x in state.tensors() if id(x._base) not in sources.positions}
+        exact = trace.run(self._record, trace, state, tree, leaves)
+        self._guards = Guards(sources, set(sources.tensors) if shared else exact)
+        self._inexact = [] if shared else [i for i, at in self._captured.items() if at not in exact]
+        self.unguardable = self.unguardable or state.unguarded.unguardable
+        if not self.unguardable and self._guards.check(roots) is None:
+            self.unguardable = self._guards.failed_guard(roots)
+        largest = max(state.sizes, key=state.sizes.__getitem__, default=0)
+        self.costly = name_of(sources.entries, largest) if sum(state.sizes.values()) > _LARGE_BYTES else None
+        """The name of the largest object that the guards compare, if they take noticeable time."""
+        self.is_large = sum(array.nbytes for array in self.graph.constants.values()) > _LARGE_BYTES
+        self.first: CallInputs | None = self._call_inputs(sources.objects, leaves)
+        """The inputs of the call that was traced. The cache takes them, so that the entry does not keep them alive."""
+
+    def _record(self, trace: Trace, state: ReachableState, tree: Any, leaves: list[Any]) -> set[int]:
+        """Run the function under `trace`, undo its mutations, and build the graph and the recipe.
+
+        Return the sources of the tensors whose exact offset and strides have to be guarded.
+        """
+        sources, given = state.sources, self._placeholders(trace, leaves)
         arguments = [given[i] for i in self._arguments]
-        inputs = list(map(tracer.var_of, arguments))
+        inputs = list(map(trace.var_of, arguments))
         args, kwargs = copies = _with_leaves(tree, iter(given))
         containers = _containers(copies)
         before = [contents(_mutable_part(each)) for each in containers]
         try:
-            result = survey.hidden.watch(lambda: links.things[1](*args, **kwargs))
+            result = state.unguarded.watch(lambda: sources.objects[1](*args, **kwargs))
         finally:
-            made = survey.mutations.undo()
-        survey.hidden.refuse()
-        survey.follow_what_ran()
+            made = state.mutations.undo()
+        state.unguarded.raise_violation()
+        state.follow_what_ran()
 
         changes = [((GUARDED, at), edit) for at, edit in made]
         for i, (each, then) in enumerate(zip(containers, before, strict=True)):
             changes += [((CONTAINERS, i), edit) for edit in _edits(each, then)]
-        planner = RecipeBuilder(links, containers, backend_of(given))
-        self._recipe, self._needs = planner.recipe(result, changes), planner.sources
-        self.doubt = planner.unrepeatable and f"the {planner.unrepeatable} that it makes"
-        for at, edit in made:  # the function cannot have got such a tensor from anywhere that is guarded
+        builder = RecipeBuilder(sources, containers, backend_of(given))
+        self._recipe, self._needs = builder.recipe(result, changes), builder.lists_used
+        self.unguardable = builder.unrepeatable and f"the {builder.unrepeatable} that it makes"
+        # A tensor that is neither guarded nor made in the trace must have been assigned by another thread.
+        for at, edit in made:
             for x in edit.arguments:
-                if type(x) is Tensor and not (id(x) in links.positions or x._base is not None or tracer.owns(x._value)):
-                    self.doubt = f"what another thread assigns to {name_of(links.links, at)}"
+                if type(x) is Tensor and not (
+                    id(x) in sources.positions or x._base is not None or trace.owns(x._value)
+                ):
+                    self.unguardable = f"what another thread assigns to {name_of(sources.entries, at)}"
         self.assigns = bool(made)
-        survey.mutations.guard_targets(made)
-        for at in survey.settings if planner.builds_module else ():
-            links.pin(at)
+        state.mutations.guard_targets(made)
+        for at in state.static_attributes if builder.builds_module else ():
+            sources.guard(at)
 
-        self._aliases = Aliases(tracer, planner.tensors, arguments)
+        self._aliases = Aliases(trace, builder.tensors, arguments)
         results, self._aliases.outputs = self._aliases.outputs, []
         self._parameters = [i for i in self._arguments if is_parameter(given[i])]
-        self._written = [i for i, x in enumerate(arguments) if tracer.var_of(x) is not inputs[i]]
+        self._written = [i for i, x in enumerate(arguments) if trace.var_of(x) is not inputs[i]]
         self._note_strides(leaves, arguments)
-        self.graph, captured, written = tracer.close(inputs, results + [arguments[i] for i in self._written])
-        tracer.settle_constants(results + planner.tensors)
+        self.graph, captured, written = trace.close(inputs, results + [arguments[i] for i in self._written])
+        trace.materialize_constants(results + builder.tensors)
         self._written += [len(inputs) + i for i in written]
-        followed = {i: tracer.sources.get(id(x)) for i, x in enumerate(captured, len(inputs))}
-        self._sources = [(i, found[1]) for i, found in followed.items() if found]
-        self._random_states = [i for i in self._written if followed.get(i)]
-        self._captured = {i: links.position_of(x) for i, x in enumerate(captured, len(inputs)) if not followed[i]}
-        self._positions = [self._captured.get(i, 0) for i in followed]
+        supplied = {i: trace.sources.get(id(x)) for i, x in enumerate(captured, len(inputs))}
+        self._suppliers = [(i, found[1]) for i, found in supplied.items() if found]
+        self._random_states = [i for i in self._written if supplied.get(i)]
+        self._captured = {i: sources.position_of(x) for i, x in enumerate(captured, len(inputs)) if not supplied[i]}
+        self._positions = [self._captured.get(i, 0) for i in supplied]
         exact = {self._captured[i] for i in self._aliases.viewed.union(self._written) if i in self._captured}
-        return exact | _guard_bases(links, tracer)
+        return exact | _guard_bases(sources, trace)
 
     def _note_strides(self, leaves: list[Any], arguments: list[Tensor]) -> None:
-        """Of the arguments whose geometry the function has used. Where it only reads, their pattern is enough."""
+        """Record the strides of the arguments whose memory layout the function depended on.
+
+        For an argument that it only reads, their pattern is enough. Otherwise they have to match exactly.
+        """
         exact = self._aliases.viewed.union(self._written)
         self._strides = [
             (i, n in exact, views.strides_of(leaves[i], n in exact))
@@ -139,66 +155,72 @@ class CacheEntry:
         ]
 
     def _roots(self, function: Callable[..., Any], leaves: list[Any]) -> list[Any]:
-        if not self._objects:
+        """The objects that the guards start from: the function, and the leaves that it gets as they are."""
+        if not self._by_reference:
             return [function]
-        return [function, *[x.value if isinstance(x := leaves[i], Static) else x for i in self._objects]]
+        return [function, *[x.value if isinstance(x := leaves[i], Static) else x for i in self._by_reference]]
 
-    def _stand_ins(self, tracer: Trace, leaves: list[Any]) -> list[Any]:
+    def _placeholders(self, trace: Trace, leaves: list[Any]) -> list[Any]:
+        """The leaves as the function gets them, with tracers for the tensors and the host arguments."""
         given = [leaf.value if isinstance(leaf, Static) else leaf for leaf in leaves]
         backend = backend_of(leaves) or find_backend(None)
         for i in self._arguments:
-            given[i] = views.like_view(tracer.stand_in(leaves[i]._value), leaves[i]._geometry)
-        for i in self._numbers:
+            given[i] = views.like_view(trace.placeholder(leaves[i]._value), leaves[i]._geometry)
+        for i in self._host_arguments:
             place = backend if isinstance(leaves[i], np.ndarray) else find_backend(None)
-            given[i] = HostArgument(tracer, self._terms, leaves[i], place)
+            given[i] = HostArgument(trace, self._arithmetic, leaves[i], place)
         return given
 
     def bind(self, function: Callable[..., Any], leaves: list[Any]) -> CallInputs | None:
-        """None if the trace does not hold for this call."""
-        for i, exact, strides in self._strides:  # a reshape is a view for some, and else a copy
+        """Check the guards and collect the call's inputs. Return None if the trace does not hold for this call."""
+        for i, exact, strides in self._strides:  # they decide whether a reshape is a view or a copy
             if (strides or leaves[i]._geometry) and views.strides_of(leaves[i], exact) != strides:
                 return None
-        things = self._guards.follow(self._roots(function, leaves))
-        return None if things is None else self._binding(things, leaves)
+        objects = self._guards.check(self._roots(function, leaves))
+        return None if objects is None else self._call_inputs(objects, leaves)
 
-    def _binding(self, things: list[Any], leaves: list[Any]) -> CallInputs | None:
-        cells = [*map(leaves.__getitem__, self._arguments), *map(things.__getitem__, self._positions)]
+    def _call_inputs(self, objects: list[Any], leaves: list[Any]) -> CallInputs | None:
+        tensors = [*map(leaves.__getitem__, self._arguments), *map(objects.__getitem__, self._positions)]
         numbers = []
-        if self._sources or HOST_VALUES in self._needs:
-            numbers = [leaves[i] for i in self._numbers]
-            self._terms.evaluate(numbers)
-            for i, source in self._sources:
-                cells[i] = source(numbers)
-                if cells[i] is None:
+        if self._suppliers or HOST_VALUES in self._needs:
+            numbers = [leaves[i] for i in self._host_arguments]
+            self._arithmetic.evaluate(numbers)
+            for i, supplier in self._suppliers:
+                tensors[i] = supplier(numbers)
+                if tensors[i] is None:
                     return None
-        return CallInputs(cells, things, numbers)
+        return CallInputs(tensors, objects, numbers)
 
-    def culprit(self, function: Callable[..., Any], leaves: list[Any]) -> str | None:
-        """The name of what has changed since the trace."""
+    def failed_guard(self, function: Callable[..., Any], leaves: list[Any]) -> str | None:
+        """The name of something that has changed since the trace, for the warning about retracing."""
         roots = self._roots(function, leaves)
-        return self._guards.culprit(roots) if self._guards.follow(roots) is None else None
+        return self._guards.failed_guard(roots) if self._guards.check(roots) is None else None
 
-    def overlaps(self, cells: list[Tensor]) -> frozenset[int]:
-        """The positions of the arguments that share a base, where inputs overlap in it and one is written to."""
+    def overlaps(self, tensors: list[Tensor]) -> frozenset[int]:
+        """The positions of the arguments that share a base in which inputs overlap, and one of them is written to."""
         if not self._written:
             return frozenset()
-        bases = [id(cell if cell._base is None else cell._base) for cell in cells]
+        bases = [id(tensor if tensor._base is None else tensor._base) for tensor in tensors]
         if len(set(bases)) == len(bases):
             return frozenset()
-        families: dict[int, list[Geometry]] = {bases[i]: [] for i in self._written}
-        for cell, base in zip(cells, bases, strict=True):
-            if base in families:
-                families[base].append(views.geometry_of(cell))
-        contested = {base for base, parts in families.items() if len(parts) > 1 and overlap(parts)}
+        by_base: dict[int, list[Geometry]] = {bases[i]: [] for i in self._written}
+        for tensor, base in zip(tensors, bases, strict=True):
+            if base in by_base:
+                by_base[base].append(views.geometry_of(tensor))
+        contested = {base for base, parts in by_base.items() if len(parts) > 1 and overlap(parts)}
         found = {at for at, base in zip(self._arguments, bases, strict=False) if base in contested}
         return frozenset(found | {CAPTURED for i in self._inexact if bases[i] in contested})
 
-    def without_aliases(self, binding: CallInputs, tree: Any) -> Any:
-        """Other arguments, if the function edits containers and also reaches one of theirs, which it got a copy of."""
+    def without_aliases(self, call: CallInputs, tree: Any) -> Any:
+        """The arguments to call again with if a container among them is aliased, and else None.
+
+        The function was traced on copies of its containers. That is wrong if it mutates containers and can reach one of
+        these in a second way too. Such arguments are wrapped in `ByReference`.
+        """
         if not (self.assigns or CONTAINERS in self._needs):
             return None
         counts = collections.Counter(map(id, _containers(tree)))
-        aliased = {key for key, count in counts.items() if count > 1} | (counts.keys() & map(id, binding.things))
+        aliased = {key for key, count in counts.items() if count > 1} | (counts.keys() & map(id, call.objects))
         if not aliased:
             return None
 
@@ -207,81 +229,85 @@ class CacheEntry:
 
         return tuple(map(wrapped, tree[0])), {name: wrapped(each) for name, each in tree[1].items()}
 
-    def run(self, binding: CallInputs, tree: Any, leaves: list[Any]) -> Any:
-        cells, things, numbers = binding
+    def run(self, call: CallInputs, tree: Any, leaves: list[Any]) -> Any:
+        """Execute the graph, write to the inputs that it changes, replay the mutations, and return the result."""
+        tensors, objects, numbers = call
         for i in self._parameters:
             as_parameter(leaves[i])
         if self._written:
-            written = [cells[i] for i in self._written]
-            outputs = call_with_locks(map(views.locked, written), self._execute_and_write, cells, written)
+            written = [tensors[i] for i in self._written]
+            outputs = call_with_locks(map(views.locked, written), self._execute_and_write, tensors, written)
         else:
-            outputs = self._execute(cells)
+            outputs = self._execute(tensors)
         if not self._aliases.is_plain:
-            outputs = self._aliases.results(cells, outputs)
+            outputs = self._aliases.results(tensors, outputs)
         if not self._recipe.steps and self._recipe.result[0] == OUTPUTS:
             return outputs[0]
-        if self.assigns and (journal := JOURNAL.get()):  # the edits go past the modules' own hooks
-            for module in filter(lambda thing: issubclass(type(thing), StatefulNode), things):
-                journal.note(module)
+        if self.assigns and (journal := JOURNAL.get()):  # the edits bypass the modules' attribute hooks
+            for module in filter(lambda obj: issubclass(type(obj), StatefulNode), objects):
+                journal.watch(module)
         containers = _containers(tree) if CONTAINERS in self._needs else []
-        return self._recipe.follow(things, containers, numbers, outputs)
+        return self._recipe.follow(objects, containers, numbers, outputs)
 
-    def _execute_and_write(self, cells: list[Tensor], written: list[Tensor]) -> list[Tensor]:
+    def _execute_and_write(self, tensors: list[Tensor], written: list[Tensor]) -> list[Tensor]:
         for i in self._random_states:  # another thread may have drawn since `bind`
-            cells[i]._value.trust()
-        outputs = self._execute(cells)
+            tensors[i]._value.trust()
+        outputs = self._execute(tensors)
         views.replace_all(written, outputs[self._aliases.count :])
         return outputs
 
-    def _execute(self, cells: list[Tensor]) -> list[Tensor]:
-        """A cell that is about to get another Value does not count as an owner, so its memory may be overwritten."""
-        values: list[Any] = [cell._value for cell in cells]
+    def _execute(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Run the executable, or a `Call` if another transform traces an input.
+
+        An input that is about to be replaced does not count as an owner of its memory, which may thus be overwritten.
+        """
+        values: list[Any] = [tensor._value for tensor in tensors]
         if None in [value.on_device for value in values]:
-            values = [cell._current() for cell in cells]
+            values = [tensor._current() for tensor in tensors]
             if any(type(value) is not Concrete for value in values):
-                return Call(self.graph)(cells)
+                return Call(self.graph)(tensors)
             for value in values:
                 if value.on_device is None and value.dtype in value.backend.dtypes:
                     value.upload()
         executable = executable_for(self.graph)
-        if executable.whole and not self._written:
-            return executable.whole(values)
+        if executable.fast_path and not self._written:
+            return executable.fast_path(values)
         xs = [Tensor(value.alias()) for value in values]
-        lent = [storage for i in self._written if (storage := views.give_up(cells[i], values[i]))]
+        lent = [storage for i in self._written if (storage := views.give_up(tensors[i], values[i]))]
         values.clear()
         return call_with_one_owner_less(lent, executable, xs)
 
 
-def _guard_bases(links: Sources, tracer: Trace) -> set[int]:
-    """The positions of the views that the trace may have read through their bases, and those of the bases."""
-    for view in tracer.views.values():
-        links.position_of(view)
+def _guard_bases(sources: Sources, trace: Trace) -> set[int]:
+    """Guard the bases through which the trace may have read views. Return the sources of those views and bases."""
+    for view in trace.views.values():
+        sources.position_of(view)
     exact = set()
-    for at in list(links.tensors):
-        if (base := links.things[at]._base) is not None and id(base) in tracer.captures:
-            exact |= {at, links.pin(links.add(at, getattr, "_base"))}
+    for at in list(sources.tensors):
+        if (base := sources.objects[at]._base) is not None and id(base) in trace.captures:
+            exact |= {at, sources.guard(sources.add(at, getattr, "_base"))}
     return exact
 
 
 def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
-    """A copy of the arguments' containers, with other leaves."""
+    """A copy of the arguments' containers with other leaves. What is passed by reference counts as a leaf."""
     if tree is None:
         return None
-    if is_passed_by_reference(tree) or (branches := children(tree)) is None:
+    if is_passed_by_reference(tree) or (subtrees := children(tree)) is None:
         return next(leaves)
-    return with_children(tree, [_with_leaves(each, leaves) for each in branches.values()])
+    return with_children(tree, [_with_leaves(each, leaves) for each in subtrees.values()])
 
 
 def _nodes(tree: Any) -> Iterator[Any]:
-    """The tuples, lists, dicts and sparse tensors among the arguments, inner ones first."""
-    if not is_passed_by_reference(tree) and (branches := children(tree)) is not None:
-        for branch in branches.values():
-            yield from _nodes(branch)
+    """Yield the tuples, lists, dicts and composite tensors among the arguments, inner ones first."""
+    if not is_passed_by_reference(tree) and (subtrees := children(tree)) is not None:
+        for subtree in subtrees.values():
+            yield from _nodes(subtree)
         yield tree
 
 
 def _containers(tree: Any) -> list[Any]:
-    """Those that can be edited."""
+    """The mutable ones among `_nodes`."""
     return [node for node in _nodes(tree) if not isinstance(node, tuple)]
 
 

@@ -1,7 +1,12 @@
 """Python numbers and NumPy arrays as arguments of a jitted function.
 
-They mean what they mean in eager code. Python's operators on them run on the host, on every call, and each op takes
-them in the dtype and on the device that it would take a number in.
+They behave as they do in eager code, although the trace does not depend on their values. In
+
+    jit(lambda x, rate: x * (1 - rate))
+
+`rate` arrives as a `HostArgument`. Python's operators on it are recorded in a `HostArithmetic`, so ``1 - rate`` runs on
+the host on every call. The multiplication then takes the result as an input of the graph, in the dtype and on the
+device that it would convert a number to.
 """
 
 from __future__ import annotations
@@ -38,35 +43,39 @@ _VIEW_METHODS = ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view")
 _DESCRIPTION = "a number or an array among the arguments"
 
 
-def is_host_argument(thing: Any) -> bool:
-    """A flag or a member of an enum is none: it has few values, and code tests it with ``if`` and ``is``."""
-    return isinstance(thing, HOST_TYPES) and not isinstance(thing, _FLAGS)
+def is_host_argument(obj: Any) -> bool:
+    """Whether it is a number or a NumPy array.
+
+    Bools and enum members are not: they have few values and code tests them with ``if`` and ``is``, so they are static.
+    """
+    return isinstance(obj, HOST_TYPES) and not isinstance(obj, _FLAGS)
 
 
-def type_key(thing: Any) -> Any:
-    """What a trace depends on."""
-    if type(thing) in PYTHON_DEFAULTS:
-        return type(thing)
-    return np.shape(thing), np.asarray(thing).dtype, isinstance(thing, np.ndarray)
+def type_key(obj: Any) -> Any:
+    """What a trace depends on: the type of a Python number, or the shape, dtype and kind of a NumPy value."""
+    if type(obj) in PYTHON_DEFAULTS:
+        return type(obj)
+    return np.shape(obj), np.asarray(obj).dtype, isinstance(obj, np.ndarray)
 
 
 class HostArithmetic:
-    """The arithmetic on the host. Its first values are the arguments, and each step adds one."""
+    """The recorded Python arithmetic on host arguments, over a list of values that starts with the arguments."""
 
     def __init__(self) -> None:
         self.steps: list[tuple[Callable[..., Any], list[tuple[bool, Any]], Any, str]] = []
         self.count = 0
 
     def evaluate(self, values: list[Any]) -> None:
+        """Run the steps, and append the result of each to `values`."""
         for function, operands, kind, line in self.steps:
-            values.append(function(*[values[each] if is_term else each for is_term, each in operands]))
+            values.append(function(*[values[each] if is_value else each for is_value, each in operands]))
             if type_key(values[-1]) != kind:
                 message = f"{line} gave {values[-1]!r}, but another type or shape when it was traced."
                 raise invalid(TypeError, f"{message} Pass floats, or name the argument in static_argnames.", "jit")
 
 
 class _PendingValue(Value):
-    """In a cell that stands for an operand in one dtype."""
+    """The Value of a tensor that each call will make from a host argument, in one dtype."""
 
     __slots__ = ("form",)
     form: LinearForm
@@ -86,7 +95,7 @@ def _operator(function: Callable[..., Any], name: str, reflected: bool = False) 
 
 
 def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
-    """Plain, reflected and in place. A number is never changed in place."""
+    """An operator's plain, reflected and in-place methods. In place, a number is rebound and an array raises."""
     name = function.__name__.strip("_")
     plain = _operator(function, f"__{name}__")
 
@@ -97,45 +106,45 @@ def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    """A method that runs on the host for an array of doubles, so that its result is NumPy's, as in eager code.
+    """A tensor method that runs in NumPy for a float64 or complex128 array, so its result is as in eager code.
 
-    ``t.std()`` is then a weak scalar, and ``t.reshape(-1, 2)`` a batch that a layer casts.
+    ``t.std()`` is then a weak scalar, and ``t.reshape(-1, 2)`` is still a NumPy array, which a layer casts.
     """
 
     def apply(self: HostArgument, *args: Any, **options: Any) -> Any:
         has_doubles = isinstance(self._sample, np.ndarray) and self.dtype in (float64, complex128)
         if has_doubles and not self._trace.ended and all(map(_is_static, (*args, *options.values()))):
             return self._derive(operator.methodcaller(name, *copy.deepcopy(args), **copy.deepcopy(options)), [self])
-        # In eager code a view is one of the caller's array, so a write to it is refused as one to the array is.
+        # In eager code these return a view of the caller's array. So a write to the result is refused too.
         return getattr(Tensor, name)(views.whole_view(self) if name in _VIEW_METHODS else self, *args, **options)
 
     return apply
 
 
-def _is_static(thing: Any) -> bool:
-    return (
-        all(map(_is_static, thing)) if isinstance(thing, tuple | list) else thing is None or type(thing) in (int, bool)
-    )
+def _is_static(obj: Any) -> bool:
+    return all(map(_is_static, obj)) if isinstance(obj, tuple | list) else obj is None or type(obj) in (int, bool)
 
 
 class HostArgument(Weak):
-    __slots__ = ("_cells", "_form", "_number", "_sample", "_terms", "_trace")
+    """The tracer for a Python number or a NumPy array."""
+
+    __slots__ = ("_arithmetic", "_form", "_number", "_sample", "_tensors", "_trace")
 
     def __init__(
-        self, trace: StagingInterpreter, terms: HostArithmetic, sample: Any, backend: Backend, form: Any = None
+        self, trace: StagingInterpreter, arithmetic: HostArithmetic, sample: Any, backend: Backend, form: Any = None
     ) -> None:
-        """`sample` is its value in the call that is traced, of which only the type and shape count."""
+        """`sample` is its value in the call that is being traced. Only its type and shape matter."""
         source = classify(sample, _DESCRIPTION)
         assert isinstance(source, HostData)
         super().__init__(Value(Var(np.shape(sample), source.dtype, backend)))
-        self._like, self._trace, self._terms, self._sample = source, trace, terms, sample
-        self._number, terms.count = terms.count, terms.count + 1
-        self._form: Any = form or ({(terms, self._number): 1}, 0)
-        self._cells: dict[tuple[DType, Backend], Tensor] = {}
+        self._like, self._trace, self._arithmetic, self._sample = source, trace, arithmetic, sample
+        self._number, arithmetic.count = arithmetic.count, arithmetic.count + 1
+        self._form: Any = form or ({(arithmetic, self._number): 1}, 0)
+        self._tensors: dict[tuple[DType, Backend], Tensor] = {}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance` in the user's code answers as it does eagerly. Ours, and NumPy's, must not be misled."""
+        """Make `isinstance` in the user's code answer as in eager code. Our code and NumPy get the real class."""
         frame = sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__name__") in ("abc", "functools"):
             frame = frame.f_back
@@ -147,14 +156,14 @@ class HostArgument(Weak):
             message = f"{_DESCRIPTION} escaped from a jit call that has ended. Return it from the function."
             raise invalid(RuntimeError, message)
         number, place = self._number, backend or self._value.backend
-        if (dtype, place) not in self._cells:
-            awaited = _PendingValue(Var(self.shape, dtype, place))
-            awaited.form = self._form
-            self._cells[dtype, place] = cell = Tensor(awaited)
+        if (dtype, place) not in self._tensors:
+            pending = _PendingValue(Var(self.shape, dtype, place))
+            pending.form = self._form
+            self._tensors[dtype, place] = tensor = Tensor(pending)
             self._trace.rebind(
-                cell, lambda known: realize(classify(known[number], name), name, dtype, place, operand=True)
+                tensor, lambda known: realize(classify(known[number], name), name, dtype, place, operand=True)
             )
-        return self._cells[dtype, place]._snapshot()
+        return self._tensors[dtype, place]._snapshot()
 
     def _current(self) -> Value:
         return self._realized(_DESCRIPTION, self.dtype, None)._value
@@ -164,16 +173,17 @@ class HostArgument(Weak):
         raise invalid(TypeError, message)
 
     def _derive(self, function: Callable[..., Any], operands: list[Any]) -> HostArgument:
+        """Record `function` of `operands` as a step on the host, and return the tracer for its result."""
         sample = function(*[x._sample if isinstance(x, HostArgument) else x for x in operands])
-        links = [(True, x._number) if isinstance(x, HostArgument) else (False, _frozen(x)) for x in operands]
-        self._terms.steps.append((function, links, type_key(sample), user_line()))
+        refs = [(True, x._number) if isinstance(x, HostArgument) else (False, _frozen(x)) for x in operands]
+        self._arithmetic.steps.append((function, refs, type_key(sample), user_line()))
         form = None
         if np.asarray(sample).dtype.kind in "iu" and not np.shape(sample):
             forms: list[LinearForm] = [x._form if isinstance(x, HostArgument) else ({}, int(x)) for x in operands]
             kernel = names.Negative if function is operator.neg else _LINEAR.get(function, "")
             form = combine_forms(kernel, lambda: forms) or ({(function, *(_hashable(each) for each in forms)): 1}, 0)
         short = form if form and len(form[0]) <= _MAX_UNKNOWNS else None
-        return HostArgument(self._trace, self._terms, sample, self._value.backend, short)
+        return HostArgument(self._trace, self._arithmetic, sample, self._value.backend, short)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         numbers = all(
@@ -184,7 +194,10 @@ class HostArgument(Weak):
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """NumPy asks a subclass first, but in eager code a tensor among the arguments would take the call."""
+        """Defer to a real tensor among the arguments, which would take the call in eager code.
+
+        Otherwise NumPy would ask this class first, since it is a subclass.
+        """
         return NotImplemented if Tensor in types else super().__array_function__(function, types, args, kwargs)
 
     real = property(lambda self: self._derive(np.real, [self]))
@@ -211,8 +224,8 @@ class HostArgument(Weak):
     __ne__ = _operator(operator.ne, "__ne__")
 
 
-def _frozen(thing: Any) -> Any:
-    return thing.copy() if isinstance(thing, np.ndarray) else thing
+def _frozen(obj: Any) -> Any:
+    return obj.copy() if isinstance(obj, np.ndarray) else obj
 
 
 def _hashable(form: LinearForm) -> Any:

@@ -1,4 +1,4 @@
-"""What a trace depends on: the structure of the arguments, their shapes, dtypes and devices, and the static values."""
+"""The key of jit's cache: the arguments' treedef, shapes, dtypes and devices, and the static arguments' values."""
 
 import enum
 import inspect
@@ -17,7 +17,7 @@ from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import classify
 from tensorweft.transforms.jit.host_arguments import is_host_argument, type_key
 from tensorweft.transforms.pytree.nodes import CAPACITY, CompositeTensor, PyTreeNode
-from tensorweft.transforms.pytree.tree import flatten, unflatten
+from tensorweft.transforms.pytree.tree import TreeDef, flatten, unflatten
 from tensorweft.transforms.pytree.wrappers import is_wrapped_layer
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -25,7 +25,7 @@ _VALUES = (int, complex, str, bytes, enum.Enum, np.number, np.bool_, dtypes.DTyp
 
 
 class Static:
-    """An argument that is one leaf, whatever it holds, and counts by its value."""
+    """Wraps a static argument, which is one leaf whatever it holds, and is part of the key by its value."""
 
     __slots__ = ("value",)
 
@@ -34,19 +34,21 @@ class Static:
 
 
 class ByReference(Static):
-    """A container that the function gets as it is, like an object."""
+    """Wraps a container that the function has to get as it is, like any other object, rather than as a copy."""
 
     __slots__ = ()
 
 
 class CacheKey(NamedTuple):
-    structure: Hashable
+    treedef: TreeDef
     kinds: tuple[Hashable, ...]
+    """For each leaf, what a trace depends on: a tensor's shape, dtype and backend, or a static value, say."""
     settings: Hashable
+    """The global defaults that affect a trace: device, dtypes and sparse capacity."""
 
 
 class Parameters:
-    """The names of a function's arguments, and which of them are static."""
+    """The names of a function's parameters, and which of them are static."""
 
     numbers: set[int]
     names: set[str]
@@ -74,7 +76,7 @@ class Parameters:
         self.numbers |= {i for i, name in enumerate(positional) if name in self.names}
 
     def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any], CacheKey]:
-        """The arguments as one tree, its leaves, and the key of their trace."""
+        """The arguments as one pytree, its leaves, and their cache key."""
         if self.numbers or self.names:
             static = self.numbers
             args = tuple(Static(x) if i in static or i - len(args) in static else x for i, x in enumerate(args))
@@ -82,7 +84,7 @@ class Parameters:
         return self.read_tree((args, kwargs))
 
     def read_tree(self, tree: Any) -> tuple[Any, list[Any], CacheKey]:
-        leaves, structure = flatten(tree, is_passed_by_reference)
+        leaves, treedef = flatten(tree, is_passed_by_reference)
         kinds: list[Hashable] = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):
@@ -91,26 +93,26 @@ class Parameters:
             elif is_host_argument(leaf):
                 kinds.append(type_key(leaf))
             elif type(leaf) is Static:
-                kinds.append(self._by_value(leaf.value, len(kinds), structure, leaves))
+                kinds.append(self._by_value(leaf.value, len(kinds), treedef, leaves))
             elif _is_foreign_array(leaf):
                 leaves[len(kinds)] = array = _as_array(leaf)
                 kinds.append(type_key(array))
             else:
                 kinds.append((Static, _typed_key(leaf)))
         defaults = dtypes.PYTHON_DEFAULTS[float].name, dtypes.imported(dtypes.int64).name
-        return tree, leaves, CacheKey(structure, tuple(kinds), (find_backend(None), defaults, CAPACITY.get()))
+        return tree, leaves, CacheKey(treedef, tuple(kinds), (find_backend(None), defaults, CAPACITY.get()))
 
-    def _by_value(self, thing: Any, position: int, structure: Hashable, leaves: list[Any]) -> Hashable:
+    def _by_value(self, obj: Any, position: int, treedef: TreeDef, leaves: list[Any]) -> Hashable:
         try:
-            hash(thing)
+            hash(obj)
         except TypeError:
-            name = self._name_of(position, structure, len(leaves))
-            message = f"{name} is static, so it must be hashable, but got {brief(thing)}. Make it a tuple or a number."
+            name = self._name_of(position, treedef, len(leaves))
+            message = f"{name} is static, so it must be hashable, but got {brief(obj)}. Make it a tuple or a number."
             raise invalid(TypeError, message, "jit") from None
-        return Static, _typed_key(thing)
+        return Static, _typed_key(obj)
 
     def names_of(self, tree: Any) -> list[str]:
-        """For each leaf, its parameter if it is all of one, and else a description."""
+        """For each leaf, the name of its parameter if it is the whole argument, and else a description."""
         found = [(name, x, flatten(x, is_passed_by_reference)[0]) for name, x in self._named(*tree)]
         return [name if leaf is x else f"a part of {name}" for name, x, leaves in found for leaf in leaves]
 
@@ -118,45 +120,48 @@ class Parameters:
         names = [*self._positional, *map(str, range(len(self._positional), len(args)))]
         return [*zip(names, args, strict=False), *kwargs.items()]
 
-    def _arguments(self, structure: Hashable, leaves: Iterable[Any]) -> dict[str, Any]:
-        return {f"argument {name}": x for name, x in self._named(*unflatten(structure, leaves))}
+    def _arguments(self, treedef: TreeDef, leaves: Iterable[Any]) -> dict[str, Any]:
+        return {f"argument {name}": x for name, x in self._named(*unflatten(treedef, leaves))}
 
-    def _name_of(self, position: int, structure: Hashable, count: int) -> str:
-        return next(name for name, x in self._arguments(structure, range(count)).items() if position in flatten(x)[0])
+    def _name_of(self, position: int, treedef: TreeDef, count: int) -> str:
+        return next(name for name, x in self._arguments(treedef, range(count)).items() if position in flatten(x)[0])
 
     def changes(self, before: CacheKey, now: CacheKey) -> list[str]:
-        """The names of the arguments that differ."""
-        old, new = (self._arguments(key.structure, map(Static, key.kinds)) for key in (before, now))
+        """The names of the arguments that differ between two keys."""
+        old, new = (self._arguments(key.treedef, map(Static, key.kinds)) for key in (before, now))
 
         def facts(argument: Any) -> Any:
-            leaves, structure = flatten(argument)
-            return structure, [leaf.value for leaf in leaves]
+            leaves, treedef = flatten(argument)
+            return treedef, [leaf.value for leaf in leaves]
 
         return [name for name in {**old, **new} if facts(old.get(name)) != facts(new.get(name))]
 
 
 def is_passed_by_reference(tree: Any) -> bool:
-    """Whether it is a tree that the function gets as it is, and not as a copy: a module, or a dict with attributes."""
+    """Whether the function gets this pytree itself, rather than a copy with tracers in it.
+
+    That holds for modules, wrapped layers, and lists and dicts that have attributes. Guards cover what they hold.
+    """
     if isinstance(tree, PyTreeNode):
         return not isinstance(tree, CompositeTensor)
     return bool(getattr(tree, "__dict__", None)) if isinstance(tree, dict | list) else is_wrapped_layer(tree)
 
 
-def _is_foreign_array(thing: Any) -> bool:
-    """Of PyTorch, JAX and their like."""
-    return hasattr(kind := type(thing), "__dlpack__") and kind not in OVERRIDES and not issubclass(kind, np.generic)
+def _is_foreign_array(obj: Any) -> bool:
+    """Whether it is an array of another library, such as PyTorch or JAX."""
+    return hasattr(kind := type(obj), "__dlpack__") and kind not in OVERRIDES and not issubclass(kind, np.generic)
 
 
-def _as_array(thing: Any) -> Any:
+def _as_array(obj: Any) -> Any:
     with prefixing_errors("jit"):
-        source: Any = classify(thing, "each array among the arguments")
+        source: Any = classify(obj, "each array among the arguments")
     return source.data
 
 
-def _typed_key(thing: Any) -> Any:
-    """Tells 1 from 1.0 and from True. What an object holds is left to the guards."""
-    if isinstance(thing, tuple):
-        return type(thing), *map(_typed_key, thing)
-    if type(thing) is float:
-        return fingerprint(thing)
-    return (type(thing), thing) if isinstance(thing, _VALUES) else type(thing)
+def _typed_key(obj: Any) -> Any:
+    """A key for a static value that tells 1 from 1.0 and from True. What an object holds is left to the guards."""
+    if isinstance(obj, tuple):
+        return type(obj), *map(_typed_key, obj)
+    if type(obj) is float:
+        return fingerprint(obj)
+    return (type(obj), obj) if isinstance(obj, _VALUES) else type(obj)

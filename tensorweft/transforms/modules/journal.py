@@ -1,7 +1,15 @@
-"""What a transform's function does to modules: the attributes that it assigns, and the containers that it changes.
+"""An undo log of what a transform's function does to modules: attribute assignments, and changes to their containers.
 
-A module enters the running journals when the function first touches it, however it was reached. So nothing has to be
-searched beforehand, and a journal costs only as much as the modules that are used.
+    journal = Journal()
+    journal.run(model, x)   # forward does `self.last = y`
+    journal.changes()       # [Change(module=model, name="last", before=ABSENT, after=y, ...)]
+    journal.undo()          # or journal.commit()
+
+A module is snapshotted at the function's first access to one of its attributes, however the function reached it. So
+nothing has to be searched beforehand, and a journal costs only as much as the modules that are used.
+
+`guards.mutations` does a similar job for `jit`. It covers any Python object, but needs a search of the function's code
+first, which would be too slow for each call of `grad`.
 """
 
 from __future__ import annotations
@@ -32,6 +40,7 @@ from tensorweft.transforms.pytree.nodes import (
 T = TypeVar("T")
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
+"""The value of an entry that does not exist: `before` of one that was added, `after` of one that was deleted."""
 
 _CONTAINERS = (list, dict, deque, set)
 _LEAF_TYPES = IMMUTABLE_TYPES | {Tensor}
@@ -40,20 +49,22 @@ _attribute = object.__getattribute__
 
 
 class StatefulNode(PyTreeNode):
-    """A struct that the function of a transform may assign to, as it could in eager code."""
+    """The base class of modules: a node that a transform's function may assign to, as it could in eager code."""
 
     _buffers: frozenset[str] = frozenset()
-    """The branches that are state, and no parameters."""
+    """The names of the children that are state rather than parameters."""
     _unsaved: frozenset[str] = frozenset()
+    """The names of the children that `state_dict` leaves out."""
     _late: frozenset[str] = frozenset()
-    """The parameters that a call of the module made. They turn into state if they are assigned again."""
+    """The names of the parameters that `forward` created. One that is assigned again becomes a buffer."""
 
     def _is_sparse_table(self, leaf: Any) -> bool:
-        """Whether it looks up rows in that leaf with ``sparse=True``."""
+        """Whether `leaf` is an embedding table that this module reads with ``sparse=True``."""
         return False
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
-        if (args or kwargs) and cls.__init__ is object.__init__:  # which lets them pass beside a `__new__`
+        # Python omits this check for a class that defines `__new__`.
+        if (args or kwargs) and cls.__init__ is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments")
         return cls._blank()
 
@@ -69,20 +80,23 @@ class StatefulNode(PyTreeNode):
 
         def __getattribute__(self, name: str) -> Any:
             if (journal := _running()) is not None and id(self) not in journal.modules:
-                journal.note(self)
+                journal.watch(self)
             return _attribute(self, name)
 
     def __delattr__(self, name: str) -> None:
         if journal := JOURNAL.get():
-            journal.note(self)
+            journal.watch(self)
         super().__delattr__(name)
 
     def _classify(self, name: str, changes: list[Change]) -> None:
-        """A transform's function has made these changes to an attribute, and they stay."""
+        """A hook for when a transform commits `changes` to the attribute `name`, which may make that a buffer."""
 
 
 class Change(NamedTuple):
-    """Of one entry of `holder`, which is the attributes of `module` or a container within its attribute `name`."""
+    """One changed entry, ``holder[key]``.
+
+    `holder` is either ``vars(module)`` or a container somewhere inside the module's attribute `name`.
+    """
 
     module: StatefulNode
     name: str
@@ -92,7 +106,7 @@ class Change(NamedTuple):
     after: Any
 
     @property
-    def place(self) -> tuple[int, Any]:
+    def location(self) -> tuple[int, Any]:
         return id(self.holder), self.key
 
     @property
@@ -101,10 +115,10 @@ class Change(NamedTuple):
         return name if self.holder is vars(self.module) else f"{name}[{self.key!r}]"
 
     def put(self, value: Any) -> None:
-        """Give the entry this value. A sequence's entries must be put in order."""
+        """Set the entry to `value`, or remove it for `ABSENT`. The entries of a sequence must be put in order."""
         holder, key = self.holder, self.key
         if journal := JOURNAL.get():
-            journal.note(self.module)
+            journal.watch(self.module)
         if isinstance(holder, set):
             (holder.discard if value is ABSENT else holder.add)(key)
         elif isinstance(holder, dict):
@@ -119,35 +133,37 @@ class Change(NamedTuple):
 
 
 class Journal:
-    """The modules that a function has touched, and what they held before."""
+    """The modules that a function has touched, and what they held before it did."""
 
     def __init__(self, parent: Journal | None = ABSENT) -> None:
-        """By default it lies within the running one."""
+        """By default it is nested in the running journal, which then also watches all that this one does."""
         self.parent = JOURNAL.get() if parent is ABSENT else parent
         self.modules: dict[int, StatefulNode | None] = {}
-        """By id. None stands for one that the function made, and that is its own affair."""
+        """By id. The value is None for a module that the function itself created, whose changes are not recorded."""
         self._before: dict[int, tuple[StatefulNode, str | None, Any, Any]] = {}
+        """By the id of each holder: its module, the attribute that it is in, the holder, and a copy of its contents."""
 
-    def note(self, module: StatefulNode) -> None:
+    def watch(self, module: StatefulNode) -> None:
+        """Snapshot a module's attributes and the containers in them, unless that has been done already."""
         if id(module) in self.modules:
             return
         if self.parent:
-            self.parent.note(module)
+            self.parent.watch(module)
         inside = attributes(module)
         self._before[id(inside)] = module, None, inside, (before := inside.copy())
         for name, each in before.items():
             if type(each) not in _LEAF_TYPES and not issubclass(type(each), StatefulNode):
-                self._note_within(module, name, each)
+                self._watch_within(module, name, each)
         self.modules[id(module)] = module
 
-    def _note_within(self, module: StatefulNode, name: str, thing: Any) -> None:
-        if (holder := _container_of(thing)) is None or id(holder) in self._before:
+    def _watch_within(self, module: StatefulNode, name: str, obj: Any) -> None:
+        if (holder := _container_of(obj)) is None or id(holder) in self._before:
             return
         if not isinstance(holder, tuple):
             self._before[id(holder)] = module, name, holder, dict(holder) if isinstance(holder, dict) else [*holder]
         if not _LEAF_TYPES.issuperset(map(type, items := items_of(holder))):
             for each in items:
-                self._note_within(module, name, each)
+                self._watch_within(module, name, each)
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         return call_with(JOURNAL, self, function, *args)
@@ -167,8 +183,11 @@ class Journal:
         for change in self.changes():
             change.put(change.before)
 
-    def keep(self) -> list[Change]:
-        """The changes, which stay. Each module learns of them from the outermost transform that it outlives."""
+    def commit(self) -> list[Change]:
+        """Keep the changes, and return them.
+
+        A module's `_classify` hook is called only by the outermost journal that watches the module.
+        """
         changes = self.changes()
         groups: dict[tuple[int, str], list[Change]] = {}
         for change in changes:
@@ -178,8 +197,8 @@ class Journal:
             group[0].module._classify(name, group)
         return changes
 
-    def cells(self, *values: Any) -> list[Tensor]:
-        """The tensors that the modules hold now, or else those in `values`, which were assigned there."""
+    def tensors(self, *values: Any) -> list[Tensor]:
+        """The tensors that the watched modules hold now. Given assigned `values`, the tensors in those instead."""
         found: dict[int, Tensor] = {}
         seen: set[int] = set()
         modules = (each for each in self.modules.values() if each is not None)
@@ -207,7 +226,7 @@ _running = JOURNAL.get
 
 
 def call_and_undo(function: Callable[..., T], *args: Any) -> T:
-    """Call a function whose assignments do not count, such as one that is only traced for the looks of its results."""
+    """Call a function and undo its changes to modules, as for one that is traced only to learn its result's shapes."""
     journal = Journal()
     try:
         result = journal.run(function, *args)
@@ -218,10 +237,10 @@ def call_and_undo(function: Callable[..., T], *args: Any) -> T:
     return result
 
 
-def peek(cell: Tensor) -> Value:
-    """Its Value, where that is not a reason for a trace to capture it."""
-    is_elsewhere = type(cell._value) is Lent or ((trace := TRACE.get()) and trace.has_captured(cell))
-    return cell._current() if is_elsewhere else cell._value
+def peek(tensor: Tensor) -> Value:
+    """The tensor's current Value, without making the running trace capture the tensor."""
+    is_elsewhere = type(tensor._value) is Lent or ((trace := TRACE.get()) and trace.has_captured(tensor))
+    return tensor._current() if is_elsewhere else tensor._value
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -230,19 +249,19 @@ def is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in IMMUTABLE_TYPES and a == b)
 
 
-def _container_of(thing: Any) -> Any:
-    """The container that it is, or the attributes of an object that is only a record. None for anything else."""
-    if issubclass(kind := type(thing), (*_CONTAINERS, tuple)):
-        return thing
+def _container_of(obj: Any) -> Any:
+    """`obj` if it is a container, its ``__dict__`` if it is a dataclass or a `SimpleNamespace`, and else None."""
+    if issubclass(kind := type(obj), (*_CONTAINERS, tuple)):
+        return obj
     is_record = kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and not issubclass(kind, PyTreeNode))
-    return getattr(thing, "__dict__", None) if is_record else None
+    return getattr(obj, "__dict__", None) if is_record else None
 
 
-def is_users_object(thing: Any) -> bool:
-    """Whether its class is the user's own, as that of a cache or a distribution may be, and no library's."""
-    if (kind := type(thing)).__module__ in _LIBRARIES or issubclass(kind, type):
+def is_users_object(obj: Any) -> bool:
+    """Whether `obj` is an instance of a class that the user wrote, such as a cache or a distribution."""
+    if (kind := type(obj)).__module__ in _LIBRARIES or issubclass(kind, type):
         return False
-    return not any(is_ours(base.__module__) for base in kind.__mro__)  # as a user's optimizer is
+    return not any(is_ours(base.__module__) for base in kind.__mro__)  # a user's optimizer is not one
 
 
 def _is_unchanged(holder: Any, before: Any) -> bool:

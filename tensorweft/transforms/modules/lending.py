@@ -1,4 +1,9 @@
-"""Calling a transform's function on modules themselves, whose tensors are lent to it."""
+"""Lending a module's tensors to a transform, so that its function can run on the module itself rather than a copy.
+
+For the length of the call each parameter resolves to a replacement, such as the traced tensor that `grad` made of it.
+So the gradient is recorded however the function reaches the parameter: through an argument, a closure or a global.
+Other threads keep seeing the plain tensor.
+"""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -18,33 +23,39 @@ T = TypeVar("T")
 
 
 class Lending(Loan):
-    """Afterwards the modules hold what the function left in them, as the next interpreter sees it."""
+    """One call with lent tensors.
+
+    Afterwards the modules keep what the function wrote or assigned to them, with this transform's tracers unwrapped.
+    """
 
     def __init__(self, interpreter: RunningTransform | None) -> None:
         super().__init__(interpreter)
         self.journal = Journal()
         self.changes: list[Change] = []
-        self._cells: list[tuple[Tensor, Value | None]] = []
-        """Each with the Value of its stand-in for which nothing has to be written back."""
+        self._lent: list[tuple[Tensor, Value | None]] = []
+        """Each lent tensor, with the Value that its replacement has as long as there is nothing to write back."""
         self.read_by_others: set[int] = set()
-        """The ids of the cells that other threads read while this one waited."""
+        """The ids of the lent tensors that other threads read while this thread waited."""
         self.taint: Taint | None = None
-        """On what they computed from those, if it waited for their results."""
+        """Marks what they computed from those, if this thread was waiting for their results."""
         self._thread = threading.get_ident()
 
-    def for_other_thread(self, cell: Tensor, value: Value) -> Value:
+    def for_other_thread(self, tensor: Tensor, value: Value) -> Value:
         if self.interpreter and (waits := blocking_calls(self._thread)):
-            self.read_by_others.add(id(cell))
+            self.read_by_others.add(id(tensor))
             if waits_for_results(waits):
                 self.taint = taint = self.taint or Taint()
                 return taint.mark(value)
         return value
 
     def run(self, pairs: Iterable[tuple[Tensor, Tensor]], function: Callable[[], T]) -> T:
-        """Call `function` while each cell has its stand-in. The tensors that it returns must be snapshots."""
+        """Call `function` while the first tensor of each pair resolves to the second.
+
+        The tensors that `function` returns must be snapshots, since a lent tensor reverts when the call ends.
+        """
         try:
-            for cell, stand_in in pairs:
-                self._lend(cell, stand_in, stand_in._value)
+            for tensor, replacement in pairs:
+                self._lend(tensor, replacement, replacement._value)
             result: T = call_with(LOAN, self, self.journal.run, function)
             self._end()
         except BaseException:  # no `finally`, since Ctrl-C may also come during the first `_end`
@@ -52,72 +63,77 @@ class Lending(Loan):
             raise
         return result
 
-    def _lend(self, cell: Tensor, stand_in: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
-        if cell._base is not None:
-            views.unlink_if_alone(cell)
-        family = views.view_group_of(cell)
-        with family.lock:
-            self._cells.append((cell, unchanged))
-            if type(lent := cell._value) is not Lent:
-                lent = Lent(lent if cell._base is None or type(lent) is Outdated else Outdated(lent), cell._base)
+    def _lend(self, tensor: Tensor, replacement: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
+        if tensor._base is not None:
+            views.unlink_if_alone(tensor)
+        group = views.view_group_of(tensor)
+        with group.lock:
+            self._lent.append((tensor, unchanged))
+            if type(lent := tensor._value) is not Lent:
+                lent = Lent(lent if tensor._base is None or type(lent) is Outdated else Outdated(lent), tensor._base)
             lent.plain = plain or lent.plain
             lent.loans += (self,)
-            self.substitutes[id(cell)] = stand_in
-            self.has_views |= cell._base is not None
-            cell._value = lent
-            family.release()
+            self.substitutes[id(tensor)] = replacement
+            self.has_views |= tensor._base is not None
+            tensor._value = lent
+            group.release()
 
     def _end(self) -> None:
         if self.taint:
             self.taint.spreads = False
-        while self._cells:
-            cell, unchanged = self._cells[-1]
-            self._give_back(cell, unchanged)
-            self._cells.pop()
+        while self._lent:
+            tensor, unchanged = self._lent[-1]
+            self._give_back(tensor, unchanged)
+            self._lent.pop()
         if self.journal.modules:
-            for cell in self.journal.cells() if self.interpreter else ():
-                if self.trace or type(cell._value) is not Concrete:
-                    self._lower(cell)
-            self.changes = self.journal.keep()
+            for tensor in self.journal.tensors() if self.interpreter else ():
+                if self.trace or type(tensor._value) is not Concrete:
+                    self._unwrap_in_place(tensor)
+            self.changes = self.journal.commit()
 
-    def _give_back(self, cell: Tensor, unchanged: Value | None) -> None:
-        family = views.view_group_of(cell)
-        with family.lock:
-            if type(lent := cell._value) is Lent:
+    def _give_back(self, tensor: Tensor, unchanged: Value | None) -> None:
+        """End the loan of one tensor, and pass on any write that the function made to it."""
+        group = views.view_group_of(tensor)
+        with group.lock:
+            if type(lent := tensor._value) is Lent:
                 lent.loans = () if lent.loans == (self,) else tuple(loan for loan in lent.loans if loan is not self)
                 if not lent.loans:
-                    cell._value = self.taint.unmark(lent.plain) if self.taint else lent.plain
-            family.release()
-            if (stand_in := self.substitutes.get(id(cell))) is not None and stand_in._value is not unchanged:
-                views.replace(cell, Tensor(self._inner(stand_in._value)))
-                shield_from_threads(cell)
-            self.substitutes.pop(id(cell), None)
+                    tensor._value = self.taint.unmark(lent.plain) if self.taint else lent.plain
+            group.release()
+            if (replacement := self.substitutes.get(id(tensor))) is not None and replacement._value is not unchanged:
+                views.replace(tensor, Tensor(self._inner(replacement._value)))
+                shield_from_threads(tensor)
+            self.substitutes.pop(id(tensor), None)
 
     def _inner(self, value: Value) -> Value:
         return value.inner if isinstance(value, Traced) and value.interpreter is self.interpreter else value
 
-    def _lower(self, cell: Tensor) -> None:
-        if isinstance(base := views.base_of(cell), Window):
-            self._lower(base._source)
+    def _unwrap_in_place(self, tensor: Tensor) -> None:
+        """Remove this transform's tracer from a tensor that the function left in a module."""
+        if isinstance(base := views.base_of(tensor), Window):
+            self._unwrap_in_place(base._source)
             if self._inner(base._value) is not base._value:
-                base._current()  # which gathers it again
+                base._current()  # reading it slices the source again
         elif (inner := self._inner(value := peek(base))) is not value:
             with views.locked(base):
                 views.view_group_of(base).release()
                 base._put(inner.alias())
-        if cell is not base and self._inner(cell._value) is not cell._value:
-            cell._value = Outdated(cell._value)
+        if tensor is not base and self._inner(tensor._value) is not tensor._value:
+            tensor._value = Outdated(tensor._value)
 
 
 def shield_from_threads(x: Tensor) -> None:
-    """`x` is put in a module, where other threads may find it. Those get its elements, and not its derivative."""
-    if LOAN.get() is None or TRACE.get() or type(cell := views.base_of(x)) is not Tensor:
+    """Call it when the traced tensor `x` is stored in a module, where other threads may find it.
+
+    It lends `x` to the running transform, so that those threads get its elements and not its tracer.
+    """
+    if LOAN.get() is None or TRACE.get() or type(tensor := views.base_of(x)) is not Tensor:
         return
-    if not (isinstance(value := cell._current(), Traced) and value.readable):
+    if not (isinstance(value := tensor._current(), Traced) and value.readable):
         return
     plain: Any = value
     while isinstance(plain, Traced):
         plain = plain.inner
     for loan in running_loans():
-        if loan.interpreter is value.interpreter and id(cell) not in loan.substitutes and isinstance(loan, Lending):
-            loan._lend(cell, Tensor(value), value if value.inner is plain else None, plain.alias())
+        if loan.interpreter is value.interpreter and id(tensor) not in loan.substitutes and isinstance(loan, Lending):
+            loan._lend(tensor, Tensor(value), value if value.inner is plain else None, plain.alias())

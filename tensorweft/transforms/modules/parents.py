@@ -1,4 +1,4 @@
-"""Which of the live modules hold a tensor or a layer."""
+"""Finding the live modules that hold a given tensor or layer."""
 
 import collections
 from typing import Any
@@ -10,38 +10,38 @@ from tensorweft.transforms.pytree.wrappers import is_wrapped_layer, layer_in
 
 
 def tensors_and_nodes(tree: Any) -> list[Any]:
-    """The tensors and structs in nested containers and wrappers. It does not look into the structs."""
+    """The tensors and `PyTreeNode`s in nested containers and wrappers. It does not look inside the nodes."""
     found, pending, seen = [], [tree], set()
     while pending:
-        if issubclass(kind := type(thing := pending.pop()), Tensor | PyTreeNode):
-            found.append(thing)
-        elif issubclass(kind, dict | list | tuple) and id(thing) not in seen:
-            seen.add(id(thing))
-            pending += [] if holds_only_scalars(thing) else items_of(thing)
-        elif is_wrapped_layer(thing):
-            found.append(layer_in(thing))
+        if issubclass(kind := type(obj := pending.pop()), Tensor | PyTreeNode):
+            found.append(obj)
+        elif issubclass(kind, dict | list | tuple) and id(obj) not in seen:
+            seen.add(id(obj))
+            pending += [] if holds_only_scalars(obj) else items_of(obj)
+        elif is_wrapped_layer(obj):
+            found.append(layer_in(obj))
     return found
 
 
 class ParentIndex:
-    """A snapshot, for which all live modules are walked."""
+    """A snapshot of which modules hold what. Making one visits every live module, so it is slow."""
 
     def __init__(self) -> None:
         self._parents = collections.defaultdict(list)
-        for struct in live_objects():
-            for each in tensors_and_nodes(attributes(struct)) if issubclass(type(struct), PyTreeNode) else ():
-                if each is not struct:
-                    self._parents[id(each)].append(struct)
+        for node in live_objects():
+            for each in tensors_and_nodes(attributes(node)) if issubclass(type(node), PyTreeNode) else ():
+                if each is not node:
+                    self._parents[id(each)].append(node)
 
-    def direct(self, thing: Any) -> list[PyTreeNode]:
-        """The modules that have it in an attribute of their own."""
-        return self._parents[id(thing)]
+    def direct(self, obj: Any) -> list[PyTreeNode]:
+        """The modules that hold `obj` in one of their own attributes."""
+        return self._parents[id(obj)]
 
-    def outermost(self, thing: Any) -> dict[int, PyTreeNode]:
-        """By id, the modules around it that lie in no other."""
-        found, pending = {}, list(self._parents[id(thing)])
+    def outermost(self, obj: Any) -> dict[int, PyTreeNode]:
+        """The modules, by id, that hold `obj` at any depth and are not themselves inside another module."""
+        found, pending = {}, list(self._parents[id(obj)])
         while pending:
-            if id(struct := pending.pop()) not in found:
-                found[id(struct)] = struct
-                pending += self._parents[id(struct)]
-        return {key: struct for key, struct in found.items() if not self._parents[key]}
+            if id(node := pending.pop()) not in found:
+                found[id(node)] = node
+                pending += self._parents[id(node)]
+        return {key: node for key, node in found.items() if not self._parents[key]}

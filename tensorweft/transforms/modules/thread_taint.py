@@ -1,6 +1,9 @@
-"""Following what a worker thread computes from lent parameters, which are constants there.
+"""Taint tracking for what a worker thread computes from the parameters of a module that is being differentiated.
 
-That is harmless, as in logging, unless it goes into the result that is differentiated.
+Only the thread that called `grad` sees the traced parameters; to any other they are constants. That is harmless if the
+worker only logs them. But if its result goes into the loss, the gradient would silently be incomplete. So while the
+differentiating thread waits for a worker, the parameters that the worker reads are marked, the mark spreads to what is
+computed from them, and a mark on the loss is an error.
 """
 
 import sys
@@ -19,7 +22,7 @@ _FOR_RESULTS = {"as_completed", "get", "join", "result", "start"}
 
 
 def blocking_calls(thread: int) -> set[str]:
-    """The names of the standard library's functions in which the thread waits for another. None if it runs."""
+    """The names of the standard library's calls in which `thread` waits for another. Empty if it is running."""
     frame, names = sys._current_frames().get(thread), set()
     if frame is not None and frame.f_globals is vars(threading):
         while frame and (module := str(frame.f_globals.get("__name__"))).partition(".")[0] in _THREADING:
@@ -29,12 +32,12 @@ def blocking_calls(thread: int) -> set[str]:
 
 
 def waits_for_results(waits: set[str]) -> bool:
-    """As `Future.result` and `Thread.join` are, and a barrier is not."""
+    """Whether those calls wait for a worker's result. `Future.result` and `Thread.join` do; a barrier does not."""
     return not _FOR_RESULTS.isdisjoint(waits)
 
 
 class Taint(Interpreter):
-    """Marks each float that is computed from a marked one, while it `spreads`. After that the marks mean nothing."""
+    """An interpreter that marks each float computed from a marked one. Marks mean nothing once `spreads` is off."""
 
     def __init__(self) -> None:
         super().__init__("thread")

@@ -1,6 +1,9 @@
-"""Refusing layers and weights that a module holds outside its tree: in a closure, a dataclass or another object.
+"""Refusing unregistered layers and weights: those that a module holds in a closure, a dataclass or another object.
 
-They would be left out of its gradient, its state, `to` and `eval`.
+    hidden = nn.Linear(4, 4)
+    self.block = lambda x: hidden(x)   # a TypeError
+
+They are not in the module's pytree, so they would silently be left out of its gradient, `state_dict`, `to` and `eval`.
 """
 
 import argparse
@@ -30,13 +33,17 @@ _INERT = SCALAR_TYPES | {Tensor}
 _BOOKKEEPING = {"_branches", "_buffers", "_constants", "_functions", "_late", "_listed", "_unsaved"}
 _FUNCTIONS = types.FunctionType, types.MethodType, functools.partial
 _RECORDS = {"argparse", "queue", "types"}
-"""The standard library's modules whose objects keep what they are given."""
+"""The standard library's modules whose objects just store what they are given."""
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "jax", "jaxlib", "numpy", "tensorweft", "torch"} - _RECORDS
-_DEFINED_IN_PYTHON = 1 << 9  # a class's flag
+# Py_TPFLAGS_HEAPTYPE, in a class's `__flags__`
+_DEFINED_IN_PYTHON = 1 << 9
 
 
 def check_assignment(module: PyTreeNode, name: str, value: Any) -> None:
-    """Raise if `value` surely hides a layer. Doubtful cases are left to `check_registered`."""
+    """Raise if `value` certainly holds an unregistered layer.
+
+    A layer that may yet become a parent of `module` is left for `check_registered` to judge.
+    """
     if type(value) in _INERT or issubclass(type(value), PyTreeNode):
         return
     visible = {id(module), *map(id, tensors_and_nodes(value))}
@@ -52,9 +59,9 @@ def check_assignment(module: PyTreeNode, name: str, value: Any) -> None:
 
 
 def check_tensors(module: PyTreeNode, name: str, value: Any) -> None:
-    """Raise if `value` keeps float tensors in objects or partial functions, and no module has them."""
+    """Raise if `value` keeps float tensors in objects or partial functions, and no module has registered them."""
     visible = set(map(id, tensors_and_nodes([value, attributes(module)])))
-    # An object that refers to the module, as a trainer does, is around it, and has tensors of its own.
+    # Skip an object that refers back to the module, such as a trainer: its tensors are its own, not the module's.
     found = _reachable(value, lambda x: () if any(each is module for each in _fields(x)) else _fields(x))
     floats = [x for x in found if type(x) is Tensor and id(x) not in visible and x.dtype.kind == "f"]
     holders = ParentIndex() if floats else None
@@ -69,17 +76,17 @@ def check_tensors(module: PyTreeNode, name: str, value: Any) -> None:
 
 
 def check_registered(tree: Any) -> None:
-    """Raise if a module in `tree` hides a layer, unless that is a part of the model around it."""
+    """Raise if a module in `tree` refers to a layer that is neither in `tree` nor in the model around it."""
     if type(tree) is Tensor:
         return
     own = _Inventory(tree)
-    originals = [each for each in own.structs.values() if "_branches" not in attributes(each)]
-    for struct in originals:
-        struct._check_contents()
+    originals = [each for each in own.nodes.values() if "_branches" not in attributes(each)]
+    for node in originals:
+        node._check_contents()
     classes = {type(each): each for each in originals if not type(each).__module__.startswith("tensorweft.")}
     shared = [(x, *item) for kind, x in classes.items() for item in _class_layers(kind) if item[0] not in attributes(x)]
-    for holder, name, thing in own.objects + shared:
-        for layer in _reachable(thing, _referents):
+    for holder, name, obj in own.objects + shared:
+        for layer in _reachable(obj, _referents):
             if layer_in(layer) is not None and own.misses(layer, holder) and not _is_under_construction(layer):
                 around = _Inventory(list(ParentIndex().outermost(holder).values()))
                 if around.misses(layer, holder):
@@ -87,7 +94,7 @@ def check_registered(tree: Any) -> None:
 
 
 def has_opaque_attributes(module: PyTreeNode) -> bool:
-    """Whether its own attributes hold anything in which a layer could hide."""
+    """Whether the module's own attributes hold any object in which a layer could be hidden."""
     own = [x for name, x in attributes(module).items() if type(x) not in _INERT and name not in _BOOKKEEPING]
     return any(_Inventory(x, module).objects for x in own if not issubclass(type(x), PyTreeNode))
 
@@ -106,14 +113,14 @@ def _class_layers(kind: type) -> Iterator[tuple[str, Any]]:
 
 
 def is_builtin_layer(layer: PyTreeNode) -> bool:
-    """Whether it is one of our layers, such as `Linear`, and no container or model of the user's."""
+    """Whether it is one of our layers, such as `Linear`, rather than a container or a model of the user's."""
     package, _, file = type(layer).__module__.rpartition(".")
     return package == "tensorweft.nn" and file not in ("_containers", "_module")
 
 
 def callable_attributes(tree: Any) -> list[tuple[PyTreeNode, str]]:
-    """The modules and attributes that have a function, or another object that can be called."""
-    return [(holder, name) for holder, name, thing in _Inventory(tree).objects if callable(thing)]
+    """Each module and attribute name in `tree` that holds a function or another callable object."""
+    return [(holder, name) for holder, name, obj in _Inventory(tree).objects if callable(obj)]
 
 
 def _refuse(module: PyTreeNode, name: str, layer: PyTreeNode) -> NoReturn:
@@ -126,47 +133,51 @@ def _refuse(module: PyTreeNode, name: str, layer: PyTreeNode) -> NoReturn:
 
 
 class _Inventory:
-    """The structs and tensors in a tree, and the other objects in its modules, each with its module and attribute."""
+    """What a pytree holds: its `nodes`, its `tensors`, and the other `objects` in its modules.
+
+    Each of those objects is listed with its module and the name of its attribute.
+    """
 
     def __init__(self, tree: Any, holder: Any = None) -> None:
-        self.structs: dict[int, PyTreeNode] = {}
+        self.nodes: dict[int, PyTreeNode] = {}
         self.objects: list[tuple[PyTreeNode, str, Any]] = []
         self._tree = tree
         pending: list[tuple[Any, str, Any]] = [(holder, "", tree)]
         seen = set()
         while pending:
-            holder, name, thing = pending.pop()
-            if (place := id(thing) if issubclass(type(thing), PyTreeNode) else (id(holder), name, id(thing))) in seen:
+            holder, name, obj = pending.pop()
+            if (place := id(obj) if issubclass(type(obj), PyTreeNode) else (id(holder), name, id(obj))) in seen:
                 continue
             seen.add(place)
-            if issubclass(kind := type(thing), PyTreeNode):
-                self.structs[id(thing)] = thing
-                # The settings of a copy, such as a gradient, refer to the layers of its original.
-                holder = None if "_branches" in (inside := attributes(thing)) else thing
+            if issubclass(kind := type(obj), PyTreeNode):
+                self.nodes[id(obj)] = obj
+                # The static attributes of a copy, such as a gradient, refer to its original's layers. Skip them.
+                holder = None if "_branches" in (inside := attributes(obj)) else obj
                 pending += [
                     (holder, key, x) for key, x in inside.items() if type(x) not in _INERT and key not in _BOOKKEEPING
                 ]
             elif issubclass(kind, dict | list | tuple):
-                pending += [
-                    (holder, name, x) for x in ([] if holds_only_scalars(thing) else _non_inert(items_of(thing)))
-                ]
-            elif is_wrapped_layer(thing):
-                pending.append((holder, name, unwrap_once(thing)))
+                pending += [(holder, name, x) for x in ([] if holds_only_scalars(obj) else _non_inert(items_of(obj)))]
+            elif is_wrapped_layer(obj):
+                pending.append((holder, name, unwrap_once(obj)))
                 if holder is not None and kind is functools.partial:
-                    self.objects.append((holder, name, (thing.args, thing.keywords)))
+                    self.objects.append((holder, name, (obj.args, obj.keywords)))
             elif holder is not None and not issubclass(kind, Tensor):
-                self.objects.append((holder, name, thing))
+                self.objects.append((holder, name, obj))
 
     @functools.cached_property
     def tensors(self) -> set[int]:
-        found = tensors_and_nodes([self._tree, *map(attributes, self.structs.values())])
+        found = tensors_and_nodes([self._tree, *map(attributes, self.nodes.values())])
         return {id(x) for x in found if isinstance(x, Tensor)}
 
     def misses(self, layer: PyTreeNode, holder: PyTreeNode) -> bool:
-        """Whether the layer has tensors or a mode that this tree lacks, and is not one of the holder's parents."""
-        if id(layer) in self.structs or id(holder) in (other := _Inventory(layer)).structs:
+        """Whether leaving `layer` out of this pytree loses something: its tensors, or its training mode.
+
+        It does not if `layer` is a parent of `holder`, the module that refers to it.
+        """
+        if id(layer) in self.nodes or id(holder) in (other := _Inventory(layer)).nodes:
             return False
-        others = [x for key, x in other.structs.items() if key not in self.structs]
+        others = [x for key, x in other.nodes.items() if key not in self.nodes]
         return bool(other.tensors - self.tensors) or any(map(_uses_training_mode, others))
 
 
@@ -175,43 +186,46 @@ def _uses_training_mode(layer: PyTreeNode) -> bool:
     return code is not None and "training" in code.co_names
 
 
-def _non_inert(things: list[Any]) -> list[Any]:
-    """Those that may hold a layer."""
-    return [x for x in things if type(x) not in _INERT]
+def _non_inert(items: list[Any]) -> list[Any]:
+    """The objects that may hold a layer: all but scalars and tensors."""
+    return [x for x in items if type(x) not in _INERT]
 
 
-def _fields(thing: Any) -> Iterable[Any]:
-    """What a container, a partial function or an object of the user's holds. A closure's tensors are constants."""
-    if issubclass(kind := type(thing), dict | list | tuple | collections.deque):
-        return () if holds_only_scalars(thing) else items_of(thing)
+def _fields(obj: Any) -> Iterable[Any]:
+    """What a container, a partial function or a user's object holds. Not closures: their tensors are constants."""
+    if issubclass(kind := type(obj), dict | list | tuple | collections.deque):
+        return () if holds_only_scalars(obj) else items_of(obj)
     if issubclass(kind, functools.partial):
-        return [thing.func, *thing.args, *thing.keywords.values()]
+        return [obj.func, *obj.args, *obj.keywords.values()]
     if issubclass(kind, Wrapper):
-        return [unwrap_once(thing)]
+        return [unwrap_once(obj)]
     is_record = kind in (types.SimpleNamespace, argparse.Namespace) or dataclasses.is_dataclass(kind)
-    if is_record or is_users_object(thing):
-        return [*getattr(thing, "__dict__", {}).values(), *gc.get_referents(thing)]  # the latter has the slots
+    if is_record or is_users_object(obj):
+        return [*getattr(obj, "__dict__", {}).values(), *gc.get_referents(obj)]  # the latter has the slots
     return ()
 
 
-def _referents(thing: Any) -> Iterable[Any]:
-    """What it refers to. A weak reference refers to nothing, and neither does a library's object, such as a logger."""
-    kind = type(thing)
+def _referents(obj: Any) -> Iterable[Any]:
+    """What `obj` refers to. Weak references and libraries' objects, such as loggers, count as referring to nothing."""
+    kind = type(obj)
     if kind is types.FunctionType:
-        return _variables(thing)
+        return _variables(obj)
     if kind is np.ndarray:
-        return thing.ravel().tolist() if thing.dtype.hasobject else ()
-    if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and holds_only_scalars(thing)):
+        return obj.ravel().tolist() if obj.dtype.hasobject else ()
+    if issubclass(kind, type | types.ModuleType) or (kind in (dict, list, tuple) and holds_only_scalars(obj)):
         return ()
     package = package_of(kind.__module__)
     is_open = package not in _OPAQUE_PACKAGES or (package == "builtins" and kind.__flags__ & _DEFINED_IN_PYTHON)
     if is_open or issubclass(kind, (Collection, types.CellType, *_FUNCTIONS)):
-        return _non_inert(gc.get_referents(thing))
-    return [getattr(thing, "__dict__", {}).get("__wrapped__")] if package == "tensorweft" else ()
+        return _non_inert(gc.get_referents(obj))
+    return [getattr(obj, "__dict__", {}).get("__wrapped__")] if package == "tensorweft" else ()
 
 
 def _variables(function: types.FunctionType) -> list[Any]:
-    """Of the globals it has those that it names, but for functions: what they use is the program's, not the model's."""
+    """A function's closure, defaults and attributes, and the globals that it names.
+
+    Global functions are left out: what they use belongs to the program, not to the model.
+    """
     scope = function.__globals__
     if is_ours(scope.get("__name__")):
         return [vars(function).get("__wrapped__")]
@@ -226,12 +240,12 @@ def _global_names(code: types.CodeType) -> frozenset[str]:
 
 
 def _reachable(start: Any, parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
-    """The structs and tensors that it leads to, without looking into them."""
+    """The nodes and tensors that `start` leads to through `parts`. It does not look inside the nodes."""
     pending, seen = [start], {}
     while pending:
-        if id(thing := pending.pop()) not in seen:
-            seen[id(thing)] = thing
-            if issubclass(type(thing), PyTreeNode | Tensor):
-                yield thing
+        if id(obj := pending.pop()) not in seen:
+            seen[id(obj)] = obj
+            if issubclass(type(obj), PyTreeNode | Tensor):
+                yield obj
             else:
-                pending += parts(thing)
+                pending += parts(obj)

@@ -1,4 +1,7 @@
-"""The structs and optimizers that are alive. A tensor does not know which of them hold it."""
+"""A weak registry of the pytree nodes and optimizers that are alive.
+
+A tensor does not know which of them hold it, so finding that out means searching them all.
+"""
 
 import functools
 import weakref
@@ -7,15 +10,15 @@ from typing import Any
 _ALIVE: dict[int, weakref.ref[Any]] = {}
 
 
-def track(struct: object) -> None:
-    if (key := id(struct)) not in _ALIVE:
-        # The callback runs no Python, in which Ctrl-C would be lost.
-        _ALIVE[key] = weakref.ref(struct, functools.partial(_ALIVE.pop, key))
+def track(node: object) -> None:
+    if (key := id(node)) not in _ALIVE:
+        # The callback is written in C. A Ctrl-C that struck Python code there would be lost.
+        _ALIVE[key] = weakref.ref(node, functools.partial(_ALIVE.pop, key))
 
 
-def is_tracked(thing: object) -> bool:
-    return id(thing) in _ALIVE
+def is_tracked(obj: object) -> bool:
+    return id(obj) in _ALIVE
 
 
 def live_objects() -> list[Any]:
-    return [struct for reference in _ALIVE.copy().values() if (struct := reference()) is not None]
+    return [node for reference in _ALIVE.copy().values() if (node := reference()) is not None]

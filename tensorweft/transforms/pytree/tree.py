@@ -1,9 +1,13 @@
-"""Nested lists, tuples, dicts, structs and wrapped layers. None is an empty tree; everything else is a leaf."""
+"""Mapping, flattening and comparing pytrees.
+
+Lists, tuples, dicts, `PyTreeNode`s and wrapped layers have children. None is an empty pytree. Everything else is a
+leaf.
+"""
 
 import copy
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
@@ -19,13 +23,16 @@ from tensorweft.transforms.pytree.nodes import (
 )
 from tensorweft.transforms.pytree.wrappers import UNNAMED, is_wrapped_layer, rewrap, unwrap_once, wrapping_of
 
+TreeDef: TypeAlias = Hashable
+"""A pytree's structure: "*" for a leaf, None for None, and else a tuple of its type, its keys and its children."""
+
 _SEQUENCES = (list, tuple)
 _BUILT_IN = frozenset([list, tuple, dict])
 _SAFE_DEPTH = 100  # levels
 
 
 def children(tree: Any) -> dict[Any, Any] | None:
-    """The branches by key, position or attribute. A leaf has None."""
+    """The direct subtrees by key, position or attribute name, or None if `tree` is a leaf."""
     if type(tree) is Tensor:
         return None
     if isinstance(tree, PyTreeNode):
@@ -38,69 +45,80 @@ def children(tree: Any) -> dict[Any, Any] | None:
 
 
 def dotted_name(prefix: str, key: object) -> str:
-    """The dotted name of a branch."""
+    """The name of the child at `key`, such as ``layers.0``, where `prefix` is the name of its parent."""
     return prefix if key is UNNAMED else f"{prefix}.{key}" if prefix else str(key)
 
 
-def tree_map(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
-    """The same structure, with `function` applied to each leaf in order. With `whole` a composite is a leaf."""
+def tree_map(function: Callable[[Any], Any], tree: Any, stop_at_composites: bool = False) -> Any:
+    """A pytree of the same structure, with `function` applied to each leaf in order.
+
+    With `stop_at_composites`, a composite tensor counts as one leaf.
+    """
     try:
-        return _map(function, tree, whole)
+        return _map(function, tree, stop_at_composites)
     except RecursionError:
         check_depth(tree)
         raise
 
 
 def check_depth(tree: Any) -> None:
-    """After a RecursionError: raise a plainer error, if the tree is to blame."""
+    """Call it after a RecursionError. It raises a clearer error if the depth of `tree` was the cause."""
     level = [tree]
     for _ in range(_SAFE_DEPTH):
-        level = list({id(each): each for branch in level for each in (children(branch) or {}).values()}.values())
+        level = list({id(each): each for subtree in level for each in (children(subtree) or {}).values()}.values())
     if level:
         message = "a tree is nested deeper than Python's recursion limit allows, or holds itself. Flatten it."
         raise invalid(ValueError, message) from None
 
 
-def _map(function: Callable[[Any], Any], tree: Any, whole: bool) -> Any:
+def _map(function: Callable[[Any], Any], tree: Any, stop_at_composites: bool) -> Any:
     if type(tree) is Tensor:
         return function(tree)
     if tree is None:
         return None
-    if isinstance(tree, PyTreeNode) and not (whole and isinstance(tree, CompositeTensor)):
-        return rebuild_node(tree, {name: _map(function, branch, whole) for name, branch in node_children(tree).items()})
+    if isinstance(tree, PyTreeNode) and not (stop_at_composites and isinstance(tree, CompositeTensor)):
+        return rebuild_node(
+            tree, {name: _map(function, subtree, stop_at_composites) for name, subtree in node_children(tree).items()}
+        )
     if isinstance(tree, dict):
         mapped = copy.copy(tree)  # keeps the type, and a defaultdict's factory
-        for key, branch in tree.items():
-            mapped[key] = _map(function, branch, whole)
+        for key, subtree in tree.items():
+            mapped[key] = _map(function, subtree, stop_at_composites)
         return mapped
     if isinstance(tree, _SEQUENCES):
-        branches = [_map(function, branch, whole) for branch in tree]
-        return getattr(tree, "_make", type(tree))(branches)
-    return rewrap(tree, _map(function, unwrap_once(tree), whole)) if is_wrapped_layer(tree) else function(tree)
+        subtrees = [_map(function, subtree, stop_at_composites) for subtree in tree]
+        return getattr(tree, "_make", type(tree))(subtrees)
+    return (
+        rewrap(tree, _map(function, unwrap_once(tree), stop_at_composites))
+        if is_wrapped_layer(tree)
+        else function(tree)
+    )
 
 
-def leaves(tree: Any, whole: bool = False) -> list[Any]:
+def leaves(tree: Any, stop_at_composites: bool = False) -> list[Any]:
     found: list[Any] = []
     try:
-        _collect_leaves((tree,), whole, found)
+        _collect_leaves((tree,), stop_at_composites, found)
     except RecursionError:
         check_depth(tree)
         raise
     return found
 
 
-def _collect_leaves(branches: Iterable[Any], whole: bool, found: list[Any]) -> None:
-    for each in branches:
-        if type(each) is Tensor or (whole and isinstance(each, CompositeTensor)):
+def _collect_leaves(subtrees: Iterable[Any], stop_at_composites: bool, found: list[Any]) -> None:
+    for each in subtrees:
+        if type(each) is Tensor or (stop_at_composites and isinstance(each, CompositeTensor)):
             found.append(each)
         elif type(each) in _SEQUENCES:
-            _collect_leaves(each, whole, found)
+            _collect_leaves(each, stop_at_composites, found)
         elif each is not None:
-            found.append(each) if (inside := children(each)) is None else _collect_leaves(inside.values(), whole, found)
+            found.append(each) if (inside := children(each)) is None else _collect_leaves(
+                inside.values(), stop_at_composites, found
+            )
 
 
 def map_elements(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree_map`, which leaves the structure of composites alone."""
+    """`tree_map`, but of a composite tensor only the stored values are mapped, and its indices are kept."""
     return tree_map(
         lambda x: x._with_elements(function(x._elements())) if _is_composite(x) else function(x), tree, True
     )
@@ -111,8 +129,8 @@ def elements(tree: Any) -> list[Any]:
     return [x._elements() if _is_composite(x) else x for x in leaves(tree, True)]
 
 
-def _is_composite(thing: Any) -> bool:
-    return isinstance(thing, CompositeTensor)
+def _is_composite(obj: Any) -> bool:
+    return isinstance(obj, CompositeTensor)
 
 
 def composites(tree: Any) -> list[CompositeTensor]:
@@ -120,12 +138,15 @@ def composites(tree: Any) -> list[CompositeTensor]:
 
 
 def index_tensors(x: CompositeTensor) -> list[Any]:
-    """The leaves that say where its elements lie."""
+    """The leaves of a composite tensor that locate its stored values: all but the values themselves."""
     return [leaf for leaf in leaves(x) if leaf is not x._elements()]
 
 
 def with_derivatives(pattern: Any, likes: list[CompositeTensor], derivatives: Iterable[Any]) -> Any:
-    """`with_leaves`, where a composite takes one derivative and its like's structure, unless its elements are None."""
+    """Fill the leaves of `pattern` with `derivatives`, where a composite tensor takes just one, for its values.
+
+    Its indices come from the next of `likes`. If its values in `pattern` are None, it takes none and becomes None.
+    """
     remaining, structures = iter(derivatives), iter(likes)
 
     def filled(leaf: Any) -> Any:
@@ -140,15 +161,18 @@ def with_derivatives(pattern: Any, likes: list[CompositeTensor], derivatives: It
 
 
 def check_same_structures(likes: Any, tree: Any, caller: str) -> None:
-    """Values are paired by position, so a composite in `tree` must have the entries of the one in its place."""
-    due = dict(named_leaves(likes, keep_composites=True))
+    """Raise unless each composite tensor in `tree` stores the same entries as its counterpart in `likes`.
+
+    Stored values are paired by position, so different entries would silently give a wrong result.
+    """
+    expected = dict(named_leaves(likes, keep_composites=True))
     for name, x in named_leaves(tree, keep_composites=True):
-        if _is_composite(x) and isinstance(like := due.get(name), CompositeTensor):
+        if _is_composite(x) and isinstance(like := expected.get(name), CompositeTensor):
             like._check_same_structure(x, caller)
 
 
 def refuse_composites(tree: Any, name: str, remedy: str) -> None:
-    """For transforms that give each leaf an axis, or take one away."""
+    """Raise if `tree` holds a composite tensor. It is for transforms that add or remove an axis of each leaf."""
     for x in composites(tree):
         message = f"{name} cannot hold a {type(x).__name__}, whose entries do not lie along an axis."
         raise invalid(TypeError, f"{message} {remedy}, or convert with .to_dense().")
@@ -157,7 +181,7 @@ def refuse_composites(tree: Any, name: str, remedy: str) -> None:
 def named_leaves(
     tree: Any, path: tuple[Any, ...] = (), keep_none: bool = False, keep_composites: bool = False
 ) -> Iterator[tuple[str, Any]]:
-    """Each leaf, with the keys, fields or positions that lead to it joined by dots."""
+    """Yield each leaf with its dotted name, which joins the keys, fields or positions that lead to it."""
     try:
         yield from _named_leaves(tree, path, keep_none, keep_composites)
     except RecursionError:
@@ -170,15 +194,16 @@ def _named_leaves(
 ) -> Iterator[tuple[str, Any]]:
     if keep_composites and _is_composite(tree):
         yield ".".join(map(str, path)), tree
-    if (branches := children(tree)) is not None:
-        keys = getattr(tree, "_fields", branches) if isinstance(tree, tuple) else branches
-        for key, branch in zip(keys, branches.values(), strict=True):
-            yield from _named_leaves(branch, path if key is UNNAMED else (*path, key), keep_none, keep_composites)
+    if (subtrees := children(tree)) is not None:
+        keys = getattr(tree, "_fields", subtrees) if isinstance(tree, tuple) else subtrees
+        for key, subtree in zip(keys, subtrees.values(), strict=True):
+            yield from _named_leaves(subtree, path if key is UNNAMED else (*path, key), keep_none, keep_composites)
     elif tree is not None or keep_none:
         yield ".".join(map(str, path)), tree
 
 
 def holds_nodes(tree: Any) -> bool:
+    """Whether `tree` holds a module, a composite tensor or a wrapped layer."""
     try:
         return _holds_nodes(tree)
     except RecursionError:
@@ -194,85 +219,96 @@ def _holds_nodes(tree: Any) -> bool:
     return isinstance(tree, PyTreeNode) or is_wrapped_layer(tree)
 
 
-def differentiable_mask(tree: Any, in_struct: bool = False) -> list[bool]:
-    """For each leaf, whether it has a gradient. In a struct only float tensors do, unless they are its constants."""
-    if type(tree) is Tensor or (branches := children(tree)) is None:
-        return [] if tree is None else [not in_struct or (isinstance(tree, Tensor) and tree.dtype.kind in "fc")]
+def differentiable_mask(tree: Any, in_node: bool = False) -> list[bool]:
+    """For each leaf, whether it gets a gradient.
+
+    Outside a `PyTreeNode` every leaf does. Inside one only float and complex tensors do, unless they are listed in its
+    `_constants`.
+    """
+    if type(tree) is Tensor or (subtrees := children(tree)) is None:
+        return [] if tree is None else [not in_node or (isinstance(tree, Tensor) and tree.dtype.kind in "fc")]
     flags: list[bool] = []
-    constants, in_struct = (tree._constants, True) if isinstance(tree, PyTreeNode) else ((), in_struct)
-    for key, branch in branches.items():
-        if type(branch) is Tensor:  # the usual leaf, without a call
-            flags.append(key not in constants and (not in_struct or branch._value.dtype.kind in "fc"))
+    constants, in_node = (tree._constants, True) if isinstance(tree, PyTreeNode) else ((), in_node)
+    for key, subtree in subtrees.items():
+        if type(subtree) is Tensor:  # the usual leaf, without a call
+            flags.append(key not in constants and (not in_node or subtree._value.dtype.kind in "fc"))
         else:
-            found = differentiable_mask(branch, in_struct)
+            found = differentiable_mask(subtree, in_node)
             flags += [False] * len(found) if key in constants else found
     return flags
 
 
 def tied_leaves(tree: Any) -> dict[int, int]:
-    """From the position of each leaf that repeats a tensor of its struct, as a tied weight does, to the first one's."""
+    """Find tied weights: map the position of each repeat of a tensor to the position of its first occurrence.
+
+    Only repeats within the same outermost `PyTreeNode` count. In ``[w, w]`` nothing is tied.
+    """
     repeats, positions = {}, itertools.count()
 
-    def visit(branch: Any, seen: dict[int, int] | None) -> None:
-        if (branches := children(branch)) is not None:
-            seen = {} if seen is None and isinstance(branch, PyTreeNode) else seen
-            for each in branches.values():
+    def visit(subtree: Any, seen: dict[int, int] | None) -> None:
+        if (subtrees := children(subtree)) is not None:
+            seen = {} if seen is None and isinstance(subtree, PyTreeNode) else seen
+            for each in subtrees.values():
                 visit(each, seen)
-        elif branch is not None:
+        elif subtree is not None:
             at = next(positions)
-            if seen is not None and isinstance(branch, Tensor) and seen.setdefault(id(branch), at) != at:
-                repeats[at] = seen[id(branch)]
+            if seen is not None and isinstance(subtree, Tensor) and seen.setdefault(id(subtree), at) != at:
+                repeats[at] = seen[id(subtree)]
 
     visit(tree, None)
     return repeats
 
 
-def with_children(thing: Any, branches: list[Any]) -> Any:
-    """A copy of one node of a tree, with these in the places of its `children`."""
-    if isinstance(thing, PyTreeNode):
-        return rebuild_node(thing, dict(zip(node_children(thing), branches, strict=True)))
-    if is_wrapped_layer(thing):
-        return rewrap(thing, *branches)
-    if not isinstance(thing, dict):
-        return getattr(thing, "_make", type(thing))(branches)
-    twin = copy.copy(thing)
-    for key, branch in zip([*twin], branches, strict=False):  # another thread may have added one
-        twin[key] = branch
-    return twin
+def with_children(obj: Any, subtrees: list[Any]) -> Any:
+    """A shallow copy of a container, node or wrapper, with `subtrees` in place of its children."""
+    if isinstance(obj, PyTreeNode):
+        return rebuild_node(obj, dict(zip(node_children(obj), subtrees, strict=True)))
+    if is_wrapped_layer(obj):
+        return rewrap(obj, *subtrees)
+    if not isinstance(obj, dict):
+        return getattr(obj, "_make", type(obj))(subtrees)
+    clone = copy.copy(obj)
+    for key, subtree in zip([*clone], subtrees, strict=False):  # another thread may have added one
+        clone[key] = subtree
+    return clone
 
 
 def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
+    """A pytree like `tree` whose leaves are `replacements`, in order."""
     remaining = iter(replacements)
     return tree_map(lambda _: next(remaining), tree)
 
 
-def matching_leaves(pattern: Any, tree: Any, name: str, in_struct: bool = False) -> list[Any]:
-    """What `tree` has in the place of each leaf of `pattern`. A struct may have more."""
-    if in_struct and pattern is None:
+def matching_leaves(pattern: Any, tree: Any, name: str, in_node: bool = False) -> list[Any]:
+    """The subtree of `tree` at each leaf of `pattern`, like JAX's ``flatten_up_to``. Raise if they differ above that.
+
+    A `PyTreeNode` in `tree` may have more children than its counterpart. `name` is what the error calls `tree`.
+    """
+    if in_node and pattern is None:
         return []
     if isinstance(pattern, dict):
         if isinstance(tree, dict) and tree.keys() == pattern.keys():
-            return [leaf for key in pattern for leaf in matching_leaves(pattern[key], tree[key], name, in_struct)]
+            return [leaf for key in pattern for leaf in matching_leaves(pattern[key], tree[key], name, in_node)]
     elif isinstance(pattern, list | tuple):
         if isinstance(tree, list | tuple) and len(tree) == len(pattern):
-            return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name, in_struct)]
+            return [leaf for a, b in zip(pattern, tree, strict=True) for leaf in matching_leaves(a, b, name, in_node)]
     elif isinstance(pattern, PyTreeNode):
-        due = {key: branch for key, branch in node_children(pattern).items() if leaves(branch)}
-        if type(tree) is type(pattern) and due.keys() <= vars(tree).keys():
-            return [leaf for key in due for leaf in matching_leaves(due[key], vars(tree)[key], name, True)]
+        expected = {key: subtree for key, subtree in node_children(pattern).items() if leaves(subtree)}
+        if type(tree) is type(pattern) and expected.keys() <= vars(tree).keys():
+            return [leaf for key in expected for leaf in matching_leaves(expected[key], vars(tree)[key], name, True)]
     elif is_wrapped_layer(pattern):
         if is_wrapped_layer(tree):
-            return matching_leaves(unwrap_once(pattern), unwrap_once(tree), name, in_struct)
+            return matching_leaves(unwrap_once(pattern), unwrap_once(tree), name, in_node)
     elif (pattern is None) == (tree is None):
         return [] if pattern is None else [tree]
     wanted, got = (brief(tree_map(lambda _: "*", each)) for each in (pattern, tree))
     raise invalid(TypeError, f"{name} must have the structure {wanted}, but has {got}. Nest it the same way.")
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Hashable]:
-    """The leaves, and the structure, which is equal for trees that differ only in their leaves.
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
+    """The leaves and the treedef, which is hashable, and equal for pytrees that differ only in their leaves.
 
-    `is_leaf` can make a leaf of a struct, or of an instance of a subclass of list or dict.
+    `is_leaf` can make a leaf of a `PyTreeNode`, or of an instance of a subclass of list or dict.
     """
     found: list[Any] = []
     try:
@@ -282,8 +318,8 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
         raise
 
 
-def _flatten(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
-    parts: list[Hashable]
+def _flatten(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> TreeDef:
+    parts: list[TreeDef]
     if type(tree) not in _BUILT_IN and is_leaf and is_leaf(tree):
         found.append(tree)
         return "*"
@@ -300,17 +336,17 @@ def _flatten(tree: Any, found: list[Any], is_leaf: Callable[[Any], bool] | None)
     else:
         found.append(tree)
         return "*"
-    for branch in tree:
-        if type(branch) is Tensor:  # the usual leaf, without a call
-            found.append(branch)
+    for subtree in tree:
+        if type(subtree) is Tensor:  # the usual leaf, without a call
+            found.append(subtree)
             parts.append("*")
         else:
-            parts.append(_flatten(branch, found, is_leaf))
+            parts.append(_flatten(subtree, found, is_leaf))
     return tuple(parts)
 
 
 class _WrapperDef:
-    """A wrapper's part in a structure."""
+    """A wrapper's part of a treedef."""
 
     def __init__(self, wrapper: Any) -> None:
         self._wrapping = wrapping_of(wrapper)
@@ -322,34 +358,34 @@ class _WrapperDef:
     def __eq__(self, other: object) -> bool:
         return type(other) is _WrapperDef and self._key == other._key
 
-    def _make(self, branches: list[Any]) -> Any:
-        return self._wrapping.apply(*branches)
+    def _make(self, subtrees: list[Any]) -> Any:
+        return self._wrapping.apply(*subtrees)
 
 
-def _flatten_node(struct: PyTreeNode, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> Hashable:
-    """Its ties are a part of it."""
-    (form, named), start = flatten_node(struct), len(found)
-    parts = [_flatten(branch, found, is_leaf) for branch in named.values()]
+def _flatten_node(node: PyTreeNode, found: list[Any], is_leaf: Callable[[Any], bool] | None) -> TreeDef:
+    """The treedef of a node also records which of its leaves are tied, so that `unflatten` ties them again."""
+    (node_def, named), start = flatten_node(node), len(found)
+    parts = [_flatten(subtree, found, is_leaf) for subtree in named.values()]
     own, firsts = found[start:], None
     if len(set(map(id, own))) < len(own):
         seen: dict[int, int] = {}
         firsts = tuple(seen.setdefault(id(x), i) if isinstance(x, Tensor) else i for i, x in enumerate(own))
-    return form, firsts, *parts
+    return node_def, firsts, *parts
 
 
-def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
-    if structure is None or structure == "*":
-        return structure and next(iter(leaves))
-    kind, keys, *branches = structure
+def unflatten(treedef: Any, leaves: Iterable[Any]) -> Any:
+    if treedef is None or treedef == "*":
+        return treedef and next(iter(leaves))
+    kind, keys, *subtrees = treedef
     remaining = iter(leaves)
     if type(kind) is NodeDef and keys:
         remaining = map(list(itertools.islice(remaining, len(keys))).__getitem__, keys)
-    built = [unflatten(branch, remaining) for branch in branches]
+    built = [unflatten(subtree, remaining) for subtree in subtrees]
     if type(kind) is NodeDef:
         return kind.build(built)
     if keys is None:
         return getattr(kind, "_make", kind)(built)
     mapping = kind(keys[1]) if keys[1] else kind()
-    for key, branch in zip(keys[0], built, strict=True):
-        mapping[key] = branch
+    for key, subtree in zip(keys[0], built, strict=True):
+        mapping[key] = subtree
     return mapping

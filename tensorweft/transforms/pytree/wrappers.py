@@ -1,6 +1,7 @@
-"""Layers within `jit`, `checkpoint`, `vmap` or `functools.partial`.
+"""Wrapped layers, such as ``jit(layer)``, ``checkpoint(layer)``, ``vmap(layer)`` or ``functools.partial(layer)``.
 
-In a tree such a wrapper is a node with one branch, which adds nothing to the names of the layer's tensors.
+A wrapped layer is a pytree node whose only child is what it wraps. The child has no name, so wrapping a layer leaves
+the names of its parameters as they were.
 """
 
 import functools
@@ -15,11 +16,11 @@ class _Unnamed(str):
 
 
 UNNAMED = _Unnamed()
-"""The key of a wrapper's branch."""
+"""The key of a wrapper's only child."""
 
 
 class Wrapping(NamedTuple):
-    """How to wrap another layer in the same way."""
+    """The call that made a wrapper, less the layer, so that another layer can be wrapped in the same way."""
 
     make: Callable[..., Any]
     args: tuple[Any, ...]
@@ -30,7 +31,7 @@ class Wrapping(NamedTuple):
 
 
 class Wrapper:
-    """A transformed function. If that is a layer, its public attributes are read and assigned through the wrapper."""
+    """A transformed function. If it wraps a layer, public attributes are read from and assigned to that layer."""
 
     __wrapped__: Any
     _wrapping: Wrapping
@@ -52,6 +53,8 @@ _WRAPPER_TYPES = functools.partial, Wrapper
 
 
 class _Transformed(Wrapper):
+    """What a transform marked with `wraps_layers` returns for a layer."""
+
     def __init__(self, function: Callable[..., Any], layer: Any, wrapping: Wrapping) -> None:
         self._function, self.__wrapped__, self._wrapping = function, layer, wrapping
 
@@ -67,7 +70,10 @@ class _Transformed(Wrapper):
 
 
 def wraps_layers(transform: F) -> F:
-    """For a transform that gives a closure, which could be neither copied nor pickled with the layer in it."""
+    """Decorate a transform so that it returns a `Wrapper` when it is applied to a layer.
+
+    The transform's own result is a closure, which could be neither copied nor pickled with the layer inside it.
+    """
 
     @functools.wraps(transform)
     def wrapping(fun: Any, *args: Any, **options: Any) -> Any:
@@ -77,27 +83,23 @@ def wraps_layers(transform: F) -> F:
     return cast(F, wrapping)
 
 
-def unwrap_once(thing: Any) -> Any:
-    """What a wrapper holds. For anything else it is None."""
-    return (
-        thing.func
-        if type(thing) is functools.partial
-        else thing.__wrapped__
-        if issubclass(type(thing), Wrapper)
-        else None
-    )
+def unwrap_once(obj: Any) -> Any:
+    """The callable directly inside a wrapper, or None if `obj` is not a wrapper."""
+    if type(obj) is functools.partial:
+        return obj.func
+    return obj.__wrapped__ if issubclass(type(obj), Wrapper) else None
 
 
-def layer_in(thing: Any) -> Any:
-    """The layer that it is, or that lies within its wrappers. Else it is None."""
-    while not (thing is None or getattr(type(thing), "_is_layer", False)):
-        thing = unwrap_once(thing)
-    return thing
+def layer_in(obj: Any) -> Any:
+    """`obj` itself if it is a layer, else the layer inside all its wrappers, or None if there is none."""
+    while not (obj is None or getattr(type(obj), "_is_layer", False)):
+        obj = unwrap_once(obj)
+    return obj
 
 
-def is_wrapped_layer(thing: Any) -> bool:
-    """Of a layer, that is."""
-    return issubclass(type(thing), _WRAPPER_TYPES) and layer_in(thing) is not None
+def is_wrapped_layer(obj: Any) -> bool:
+    """Whether `obj` is a wrapper with a layer inside it, rather than a plain function."""
+    return issubclass(type(obj), _WRAPPER_TYPES) and layer_in(obj) is not None
 
 
 def wrapping_of(wrapper: Any) -> Wrapping:
@@ -106,10 +108,11 @@ def wrapping_of(wrapper: Any) -> Wrapping:
     return cast(Wrapping, wrapper._wrapping)
 
 
-def rewrap(wrapper: Any, branch: Any) -> Any:
-    return wrapper if branch is unwrap_once(wrapper) else wrapping_of(wrapper).apply(branch)
+def rewrap(wrapper: Any, subtree: Any) -> Any:
+    """A wrapper like `wrapper` around `subtree`."""
+    return wrapper if subtree is unwrap_once(wrapper) else wrapping_of(wrapper).apply(subtree)
 
 
 def rewrap_innermost(wrapper: Any, layer: Any) -> Any:
-    """The same wrappers, with another layer within them all."""
+    """The same stack of wrappers around another layer."""
     return rewrap(wrapper, rewrap_innermost(unwrap_once(wrapper), layer)) if is_wrapped_layer(wrapper) else layer

@@ -1,4 +1,7 @@
-"""A graph as one step, for when a transform follows its inputs. What a transform makes of it is a graph again."""
+"""A graph as one higher-order primitive, for when its inputs are traced by another transform, as in ``grad(jit(f))``.
+
+Each rule traces the transformed graph to a new graph, which is cached and compiled in its turn.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from tensorweft.transforms.autodiff.tape import Flat, Recording, presence, prese
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.tracing import ClosedGraph, Trace, trace_to_graph
-from tensorweft.transforms.vmap.api import flat_vmap
+from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 T = TypeVar("T")
 
@@ -30,22 +33,27 @@ def function_of(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
     return functools.partial(evaluate, graph)
 
 
-def call_closed_graph(closure: ClosedGraph, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
-    """Evaluate the graph, or else `function` in its place, on `xs` and the captured cells, and write to those."""
-    ys = list((function or function_of(closure.graph))([*xs, *closure.captured]))
-    count = len(ys) - len(closure.written)
-    for position, y in zip(closure.written, ys[count:], strict=True):
-        views.replace(closure.captured[position], y)
+def call_closed_graph(closed: ClosedGraph, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
+    """Evaluate the graph on `xs` and its captured tensors, write to those that it changes, and return its results.
+
+    `function`, if it is given, is called in place of the graph.
+    """
+    ys = list((function or function_of(closed.graph))([*xs, *closed.captured]))
+    count = len(ys) - len(closed.written)
+    for position, y in zip(closed.written, ys[count:], strict=True):
+        views.replace(closed.captured[position], y)
     return ys[:count]
 
 
 def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: OptionalTensors) -> list[Any]:
-    """Cotangents, from running again as much of the graph as they need, without its effects."""
+    """The cotangents of the graph's inputs, from rerunning as much of it as `dys` need, without its side effects."""
     needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
     return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
 
 
 class Call(HigherOrderPrimitive):
+    """A call of a compiled graph."""
+
     name = "Call"
     body: Graph
     takes_sparse_rows = True
@@ -62,7 +70,8 @@ class Call(HigherOrderPrimitive):
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return execute(self.body, xs)
 
-    def _once(self, key: Hashable, derive: Callable[[], T]) -> T:
+    def _cached(self, key: Hashable, derive: Callable[[], T]) -> T:
+        """The result of `derive`, cached on the graph under `key` until a kernel or rule is registered."""
         if (cache := self.body._derived.get(Call)) is None:
             cache = self.body._derived[Call] = BoundedCache(_MAX_DERIVED)
         found: T | None = cache.get(key := (key, Table.changes))
@@ -71,64 +80,70 @@ class Call(HigherOrderPrimitive):
     def _transformed(
         self, key: Hashable, function: Callable[[list[Tensor]], tuple[list[Tensor], T]], xs: list[Tensor]
     ) -> tuple[list[Tensor], T]:
-        """Call `function` as a routine of this kind. Beside tensors it gives a note, which is the same every time."""
+        """Trace `function`, once for each `key`, and call its graph as a primitive of this class.
+
+        `function` returns tensors and some static data, such as which results are batched. That is cached too.
+        """
 
         def derive() -> tuple[ClosedGraph, T]:
-            notes = []
+            statics = []
 
             def tensors(xs: list[Tensor]) -> list[Tensor]:
-                ys, note = function(xs)
-                notes.append(note)
+                ys, static = function(xs)
+                statics.append(static)
                 return ys
 
-            return trace_to_graph(tensors, xs, "jit"), notes[0]
+            return trace_to_graph(tensors, xs, "jit"), statics[0]
 
-        closure, note = self._once(key, derive)
-        return call_closed_graph(closure, xs, type(self)(closure.graph)), note
+        closed, static = self._cached(key, derive)
+        return call_closed_graph(closed, xs, type(self)(closed.graph)), static
 
     def depends_on(self, followed: list[bool]) -> list[bool]:
-        return self._once(("depends_on", *followed), lambda: dependent_outputs(self.body, followed))
+        return self._cached(("depends_on", *followed), lambda: dependent_outputs(self.body, followed))
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         mapped = functools.partial(flat_vmap, function_of(self.body), batched=batched, size=size)
         return self._transformed(("batch", size, *batched), mapped, xs)
 
     def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
-        places, inputs, outputs = presence(tangents), len(xs), len(self.body.outputs)
+        has_tangent, inputs, outputs = presence(tangents), len(xs), len(self.body.outputs)
 
         def both(given: list[Tensor]) -> tuple[list[Tensor], tuple[bool, ...]]:
-            ys, dys = flat_jvp("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], places))
+            ys, dys = flat_jvp("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], has_tangent))
             return ys + present(dys), presence(dys)
 
-        made, found = self._transformed(("forward", *places), both, xs + present(tangents))
+        made, found = self._transformed(("forward", *has_tangent), both, xs + present(tangents))
         return made[:outputs], spread(made[outputs:], found)
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        halves = self._once(("record", *wanted), lambda: _SplitVjp(self.body, wanted))
-        if halves.forward is None:
+        split = self._cached(("record", *wanted), lambda: _SplitVjp(self.body, wanted))
+        if split.forward is None:
             return self.record_inputs(xs, wanted)
-        made, count = Call(halves.forward)(xs), len(self.body.outputs)
-        return made[:count], functools.partial(halves.pull_back, made[count:])
+        made, count = Call(split.forward)(xs), len(self.body.outputs)
+        return made[:count], functools.partial(split.pull_back, made[count:])
 
     def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        """`record`, keeping nothing else. The barrier stops jit from keeping the rest after all."""
+        """A reverse-mode rule whose only residuals are the inputs.
+
+        The barrier stops jit from merging the recomputation with the forward pass, which would keep the rest after all.
+        """
         return self(xs), lambda dys: recompute_vjp(self.body, [barrier([x])[0] for x in xs], wanted, dys)
 
 
 class _SplitVjp:
-    """A graph and its way back as two graphs, the first of which also gives what the second needs of it.
+    """A graph's vjp as two graphs: a forward one, which also returns the residuals, and a backward one.
 
-    There is a second half for each set of results that gets cotangents. The first is traced along with each, always
-    alike, so what it keeps is known by its position among the first half's Vars.
+    There is a backward graph for each set of results that get cotangents. The forward pass is traced again with each,
+    and always comes out the same, so a residual is identified by its position among the forward pass's Vars.
     """
 
     def __init__(self, graph: Graph, wanted: list[bool]) -> None:
-        # Not the graph itself, which holds this object.
+        # A copy, since the graph itself holds this object, and that would be a reference cycle.
         self._graph, self._wanted = Graph(graph.inputs, graph.nodes, graph.outputs, graph.constants), wanted
         self._backward: dict[Hashable, tuple[Graph, Packing]] = {}
-        self._kept: list[int] = []
+        self._residuals: list[int] = []
         self.forward: Graph | None = None
-        """None if there is no whole way back. That is an error only once a cotangent takes the missing part."""
+        """None if some part of the graph has no gradient. That is an error only once a cotangent reaches that part."""
         try:
             given = tuple(dependent_outputs(graph, wanted))
             self._trace(given, given, list(itertools.compress(graph.outputs, given)))
@@ -136,36 +151,36 @@ class _SplitVjp:
             self.forward = None
 
     def _trace(self, key: Hashable, given: Packing, likes: Sequence[Any]) -> None:
-        tracer = Trace("jit")
-        self._backward[key] = tracer.run(self._record, tracer, given, likes)
+        trace = Trace("jit")
+        self._backward[key] = trace.run(self._record, trace, given, likes)
 
-    def _record(self, tracer: Trace, given: Packing, likes: Sequence[Any]) -> tuple[Graph, Packing]:
+    def _record(self, trace: Trace, given: Packing, likes: Sequence[Any]) -> tuple[Graph, Packing]:
         graph = self._graph
-        xs = list(map(tracer.stand_in, graph.inputs))
+        xs = list(map(trace.placeholder, graph.inputs))
         recording = Recording("grad", function_of(graph), xs, self._wanted)
-        inputs, outputs = (list(map(tracer.var_of, each)) for each in (xs, recording.results))
-        early = tracer.nodes.copy()
-        dys = list(map(tracer.stand_in, likes))
+        inputs, outputs = (list(map(trace.var_of, each)) for each in (xs, recording.results))
+        early = trace.nodes.copy()
+        dys = list(map(trace.placeholder, likes))
         dxs, found = pack_cotangents(recording.pull_back_rows(unpack_cotangents(dys, given)))
-        if tracer.captures:
+        if trace.captures:
             raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
-        # What follows from constants is made again, not kept.
-        late = [node for node in early if node.results and node.results[0] in tracer.known]
-        late += tracer.nodes[len(early) :]
-        backward = pruned(Graph([], late, list(map(tracer.var_of, dxs)), tracer.constants))
-        made = [*inputs, *(var for node in early for var in node.results if var not in tracer.known)]
+        # What depends only on constants is recomputed, rather than kept as a residual.
+        late = [node for node in early if node.results and node.results[0] in trace.known]
+        late += trace.nodes[len(early) :]
+        backward = pruned(Graph([], late, list(map(trace.var_of, dxs)), trace.constants))
+        made = [*inputs, *(var for node in early for var in node.results if var not in trace.known)]
         if self.forward is None:
             used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
-            self._kept = [i for i, var in enumerate(made) if var in used]
-            self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._kept], tracer.constants))
-        backward.inputs = [*(made[i] for i in self._kept), *map(tracer.var_of, dys)]
+            self._residuals = [i for i, var in enumerate(made) if var in used]
+            self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._residuals], trace.constants))
+        backward.inputs = [*(made[i] for i in self._residuals), *map(trace.var_of, dys)]
         return backward, found
 
-    def pull_back(self, kept: list[Tensor], dys: OptionalTensors) -> OptionalTensors:
+    def pull_back(self, residuals: list[Tensor], dys: OptionalTensors) -> OptionalTensors:
         tensors, given = pack_cotangents(dys)
-        has_rows = len(tensors) != given.count(True)  # whose number the graph does not settle
+        has_rows = len(tensors) != given.count(True)  # the number of sparse rows is not fixed by the graph
         key = (given, *((x.shape, x.dtype) for x in tensors)) if has_rows else given
         if key not in self._backward:
             self._trace(key, given, [x._value for x in tensors])
         graph, found = self._backward[key]
-        return unpack_cotangents(Call(graph)(kept + tensors), found)
+        return unpack_cotangents(Call(graph)(residuals + tensors), found)

@@ -1,4 +1,8 @@
-"""Running a graph on plain tensors: in segments that their backend has compiled, and else kernel by kernel."""
+"""Compiling and running a graph on concrete tensors.
+
+The lowered graph is cut into segments: sequences of nodes that one backend can compile together. The nodes between
+them, such as loops and callbacks, run one by one.
+"""
 
 import contextvars
 import itertools
@@ -21,27 +25,32 @@ from tensorweft.transforms.staging.lowering import compiles, fold_constants, low
 
 
 def execute(graph: Graph, xs: list[Tensor], donate: bool = False) -> list[Tensor]:
-    """The outputs for plain tensors. With `donate` the caller gives up the list and its cells, each of which has a
-    Value of its own; the graph's writes to them then run in place."""
+    """Run the graph on concrete tensors, compiling it on first use.
+
+    With `donate` the caller gives up the list and its tensors, no two of which may share a Value object. The graph's
+    writes to them can then run in place.
+    """
     return executable_for(graph)(xs if donate else [x._snapshot() for x in xs])
 
 
 def executable_for(graph: Graph) -> "Executable":
+    """The graph's cached executable. It is rebuilt if a kernel or rule has been registered, or its constants lost."""
     changes, executable = graph._derived.get(Executable, (None, None))
-    if changes != Table.changes or executable.is_spoiled():
-        executable = contextvars.Context().run(Executable, graph)  # compiling is in no profile and no name scope
+    if changes != Table.changes or executable.is_invalidated():
+        executable = contextvars.Context().run(Executable, graph)  # outside any profile and name scope
         graph._derived[Executable] = Table.changes, executable
     made: Executable = executable
     return made
 
 
 def _pinned(constant: Tensor) -> Tensor:
+    """Mark a constant's storage as kept by a graph."""
     constant._value.concrete().storage.kept = True
     return constant
 
 
 class Executable:
-    """Call it with a list of cells, which it empties. It may overwrite a Value that nobody else has an alias of."""
+    """A compiled graph. Call it with a list of tensors, which it empties. It may overwrite a Value with no aliases."""
 
     def __init__(self, source: Graph) -> None:
         prelude, self.graph = fold_constants(lower(source))
@@ -50,10 +59,10 @@ class Executable:
             x._value.trust()
         self.steps = list(_partition(self.graph))
         self._run = _Schedule(self.graph, self.steps)
-        self.whole = self._short_way()
-        """If the graph is one segment, a function from the caller's own Values to the outputs."""
+        self.fast_path = self._make_fast_path()
+        """If the graph is a single segment, a function that runs it straight on the caller's Values. Else None."""
 
-    def _short_way(self) -> Callable[[list[Any]], list[Tensor]] | None:
+    def _make_fast_path(self) -> Callable[[list[Any]], list[Tensor]] | None:
         segment = self.steps[0] if len(self.steps) == 1 else None
         if not isinstance(segment, Segment) or Counter(segment.results) != Counter(self.graph.outputs):
             return None
@@ -70,7 +79,8 @@ class Executable:
 
         return run
 
-    def is_spoiled(self) -> bool:
+    def is_invalidated(self) -> bool:
+        """Whether the device has lost one of the folded constants."""
         if not self._folded:
             return False
         values: list[Any] = [x._value for x in self._folded]
@@ -82,7 +92,7 @@ class Executable:
 
 
 class _Schedule:
-    """Steps over numbered slots. A slot is emptied after its last use."""
+    """Runs nodes and segments in order. Each Var has a numbered slot, which is cleared after its last use."""
 
     def __init__(self, graph: Graph, steps: Sequence["Node | Segment"]) -> None:
         slots = {var: i for i, var in enumerate([*graph.inputs, *(var for step in steps for var in step.results)])}
@@ -92,7 +102,7 @@ class _Schedule:
                 slots[var] = len(slots)
                 self._blank.append(_pinned(placed(graph.constants[var], var_backend(var), operand=True)))
         self._steps: list[Any] = []
-        outside = set(graph.inputs)  # what may lie in the caller's memory, and changes only as eager code would
+        outside = set(graph.inputs)  # may be the caller's memory, so only eager code's writes may change it
         for step, ends in zip(steps, last_uses(steps, [*graph.outputs, *graph.constants]), strict=True):
             if isinstance(step, Segment):
                 run = step.runner([var not in ends for var in step.operands])
@@ -119,6 +129,11 @@ class _Schedule:
 
 
 def _node_runner(node: Node, ends: list[Var], outside: set[Var]) -> Callable[[list[Tensor]], Sequence[Any]]:
+    """A function that runs one node, and donates its first operand where that is safe.
+
+    `ends` are the Vars that are dead after the node. `outside` are those that may be in the caller's memory, and the
+    node's results are added to it if they may be too.
+    """
     donate = False
     if node.operands and not node.several:
         first, (result,) = node.operands[0], node.results
@@ -130,7 +145,7 @@ def _node_runner(node: Node, ends: list[Var], outside: set[Var]) -> Callable[[li
 
 
 def _partition(graph: Graph) -> Iterator["Node | Segment"]:
-    """Each run of nodes that one backend can compile is a segment."""
+    """Yield a segment for each sequence of nodes that one backend can compile, and the other nodes singly."""
     runs = [(backend, list(nodes)) for backend, nodes in itertools.groupby(graph.nodes, _compiling_backend)]
     last_run = {var: i for i, (_, nodes) in enumerate(runs) for node in nodes for var in node.operands}
     last_run |= dict.fromkeys(graph.outputs, len(runs))
@@ -155,6 +170,8 @@ def _compiling_backend(node: Node) -> Backend | None:
 
 
 class Segment:
+    """Consecutive nodes that `Backend.compile` has made one function of. If it declines, they run one by one."""
+
     def __init__(self, backend: Backend, graph: Graph) -> None:
         self.backend, self.graph = backend, graph
         self.operands, self.results = graph.inputs, graph.outputs
@@ -180,7 +197,7 @@ class Segment:
         return run
 
     def call(self, values: list[Any]) -> list[Tensor]:
-        """The Values and their list are the segment's own, and none is parked."""
+        """Run it. The segment takes over the list and its Values, all of which must be on the device."""
         if self.function is NotImplemented:
             arrays = NotImplemented
         elif PROFILES.get() and is_timing():
@@ -197,6 +214,7 @@ class Segment:
         return self._held(arrays, values)
 
     def _held(self, arrays: Any, sources: list[Any]) -> list[Tensor]:
+        """Wrap the arrays that the compiled function returned as tensors, and check their shapes and dtypes."""
         try:
             made = host.wrap_all(self.backend, tuple(arrays), sources)
             if [(value.shape, value.dtype) for value in made] == self._specs:

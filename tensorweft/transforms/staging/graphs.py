@@ -1,4 +1,4 @@
-"""What can be done with any graph: running it through the engine, and dropping what it does not need."""
+"""Operations on any graph: evaluating it through the engine, liveness, and dead code elimination."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +16,13 @@ from tensorweft.ops._shared.convert import placed
 
 
 def evaluate(graph: Graph, xs: Sequence[Tensor], backend: Backend | None = None) -> list[Tensor]:
-    """Run the nodes one by one, as the traced function did, or else on `backend`. Any transform can follow that."""
+    """Run the nodes one by one through the engine, so that any running transform sees them.
+
+    Each runs where it was traced, unless `backend` is given.
+    """
     tensors = {var: placed(array, backend or var_backend(var), operand=True) for var, array in graph.constants.items()}
     tensors.update(zip(graph.inputs, xs, strict=True))
-    tracing = TRACE.get() is not None  # where donating is only a note on the node
+    tracing = TRACE.get() is not None  # in a trace, donating only sets a flag on the new node
     for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
         results = run_node(node, [tensors[var] for var in node.operands], tracing and node.donates, backend)
         tensors.update(zip(node.results, results, strict=True))
@@ -47,7 +50,7 @@ def _run_node(node: Node, xs: list[Tensor], donate: bool, backend: Backend | Non
 
 
 def last_uses(steps: Sequence[Any], outputs: Sequence[Var]) -> list[list[Var]]:
-    """For each step, those of its operands and results that nothing needs afterwards."""
+    """For each step, those of its operands and results that are dead after it."""
     needed, finished = set(outputs), []
     for step in reversed(steps):
         finished.append([var for var in dict.fromkeys((*step.operands, *step.results)) if var not in needed])
@@ -56,7 +59,7 @@ def last_uses(steps: Sequence[Any], outputs: Sequence[Var]) -> list[list[Var]]:
 
 
 def pruned(graph: Graph, effects: bool = True) -> Graph:
-    """Without the nodes that no output depends on. Those with effects stay, unless `effects` is false."""
+    """The graph without the nodes that no output depends on. Nodes with side effects stay, unless `effects` is off."""
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if (effects and node.has_effects) or not needed.isdisjoint(node.results):
@@ -86,4 +89,4 @@ class Barrier(HigherOrderPrimitive):
 
 
 barrier = Barrier()
-"""The identity, but work on its results is never shared with the same work on its inputs."""
+"""An optimization barrier: the identity, but work on its results is never merged with the same work on its inputs."""

@@ -1,7 +1,7 @@
-"""From a traced graph to one that holds only what has to run.
+"""Lowering: from a traced graph to one that holds only what has to run.
 
-The graph is traced once more. On the way calls are inlined, kernels that the backend lacks give way to their
-decompositions, and steps that change nothing are dropped; tracing itself removes repeated and dead work.
+The graph is evaluated under a second trace. That inlines calls, replaces the kernels that the backend lacks with their
+decompositions, and drops steps that change nothing. Tracing itself merges repeated work and removes dead code.
 """
 
 import contextlib
@@ -32,18 +32,18 @@ _FREE = names.VIEWS | {names.Arange, names.Fill}
 
 
 def lower(graph: Graph) -> Graph:
-    """All repeated work goes, unless that raises the peak of memory."""
-    thrifty, function = _Lowering("jit"), functools.partial(evaluate, graph)
-    lean = trace_with(thrifty, function, graph.inputs).graph
-    if not thrifty.has_repeats:
-        return lean
-    sharing = _Lowering("jit")
-    sharing.is_thrifty = False
-    return min(trace_with(sharing, function, graph.inputs).graph, lean, key=_peak_bytes)
+    """The lowered graph. All repeated work is merged, unless that would raise the peak memory."""
+    limited, function = _Lowering("jit"), functools.partial(evaluate, graph)
+    lowered = trace_with(limited, function, graph.inputs).graph
+    if not limited.has_repeats:
+        return lowered
+    unlimited = _Lowering("jit")
+    unlimited.limits_reuse = False
+    return min(trace_with(unlimited, function, graph.inputs).graph, lowered, key=_peak_bytes)
 
 
 def _peak_bytes(graph: Graph) -> int:
-    """Of the bytes in use, kernel by kernel."""
+    """An estimate of the most bytes that are live at once, if the graph runs kernel by kernel."""
     sizes: dict[Var, int] = {}
     held = peak = 0
     for node, finished in zip(graph.nodes, last_uses(graph.nodes, graph.outputs), strict=True):
@@ -57,6 +57,7 @@ def _peak_bytes(graph: Graph) -> int:
 
 
 def compiles(backend: Backend) -> bool:
+    """Whether the backend implements `Backend.compile`."""
     return type(backend).compile is not Backend.compile
 
 
@@ -69,7 +70,7 @@ class _Lowering(Trace):
         xs = list(each_tensor(inputs))
         if name == names.StopGradient or (xs and _is_identity(name, xs[0], attrs)):
             return xs[0]._snapshot()
-        if name == names.Assert:  # one that repeats another cannot be the first to fail
+        if name == names.Assert:  # a repeated assertion can never be the first to fail, so drop it
             claim = *map(self.var_of, xs), attrs["bounds"]
             if claim not in self._asserted:
                 self._asserted[claim] = self.var_of(super().stage(name, inputs, attrs, donate, backend))
@@ -81,17 +82,20 @@ class _Lowering(Trace):
         if name not in backend._kernels and name != names.Transfer:
             load_plugins_for(name, backend)
             if name not in backend._kernels and backend.dtypes.issuperset(dtypes_of([x._value for x in xs], attrs)):
-                with contextlib.suppress(UnknownValueError):  # it reads its inputs, so it has to wait for them
+                with contextlib.suppress(UnknownValueError):  # it needs the data, so decompose at run time
                     if (result := decompose(name, inputs, attrs, backend)) is not NotImplemented:
                         return result
         return super().stage(name, inputs, attrs, donate, backend)
 
     def _as_mask(self, xs: list[Tensor], shape: Shape) -> Tensor | None:
-        """``x[i, i] = 0`` and its like as a `where`, which fuses: one value, at positions known to be evenly spaced."""
+        """Rewrite a scatter such as ``x[i, i] = 0`` as a `where`, which fuses. Return None if it does not qualify.
+
+        It has to write a single value, at constant positions that are evenly spaced.
+        """
         (x, _, indices), (target, value, places) = xs, map(self.var_of, xs)
-        while (maker := self.maker(value)) and maker.kernel in (names.BroadcastTo, names.Reshape):
-            (value,) = maker.operands
-        computed = (maker := self.maker(target)) and maker.kernel in names.ELEMENTWISE | {names.Where}
+        while (producer := self.producer(value)) and producer.kernel in (names.BroadcastTo, names.Reshape):
+            (value,) = producer.operands
+        computed = (producer := self.producer(target)) and producer.kernel in names.ELEMENTWISE | {names.Where}
         if not (computed and len(shape) == 1 < indices.size and _SMALL_SIZE <= x.size < 2**31 and not value.shape):
             return None
         if places not in self.known or next(itertools.islice(self.ancestors(places), _MAX_INDEX_NODES, None), None):
@@ -110,6 +114,7 @@ class _Lowering(Trace):
         return evaluate(primitive.body, xs) if primitive.body else super().run_higher_order(primitive, xs)
 
     def _unshared(self, x: Var) -> Tensor:
+        """A new Var with the value of `x`, so that calls on it do not look like repeats of calls on `x`."""
         result = Var(x.shape, x.dtype, x.backend)
         self.add(Node(names.Reshape, {"x": x}, {"shape": x.shape}, (x,), (result,)))
         return Tensor(Staged(self, result))
@@ -124,28 +129,29 @@ def _is_identity(name: str, x: Tensor, attrs: Attrs) -> bool:
 
 
 def fold_constants(graph: Graph) -> tuple[Graph, Graph]:
-    """The part that follows from constants alone, and the rest, which takes that part's outputs after its inputs.
+    """Split the graph in two: a prelude that depends only on constants and runs once, and the main graph.
 
-    Nothing large is folded unless it came from something as large: a mask is cheaper to compute than to keep.
+    The main graph takes the prelude's outputs after its own inputs. A large result is folded only if it came from
+    something as large, since a mask, say, is cheaper to compute than to keep.
     """
     known, rest = set(graph.constants), []
-    settled: set[Var] = set()
+    folded: set[Var] = set()
     for node in graph.nodes:
         if not (node.routine or node.has_effects) and known.issuperset(node.operands):
-            sizes = [math.prod(var.shape) for var in node.operands if var in graph.constants or var in settled]
+            sizes = [math.prod(var.shape) for var in node.operands if var in graph.constants or var in folded]
             if node.kernel in _FREE:
                 known.update(node.results)
                 if sizes and node.kernel in names.VIEWS - {names.BroadcastTo} and node.operands[0].shape:
-                    settled.update(node.results)
+                    folded.update(node.results)
                     continue
             elif all(math.prod(var.shape) <= max([_SMALL_SIZE, *sizes]) for var in node.results):
                 known.update(node.results)
-                settled.update(node.results)
+                folded.update(node.results)
                 continue
         rest.append(node)
     main = pruned(Graph(graph.inputs, rest, graph.outputs, graph.constants))
     used = dict.fromkeys([*(var for node in main.nodes for var in node.operands), *graph.outputs])
-    ready = [var for var in used if var in settled or (var in graph.constants and var.shape)]
+    ready = [var for var in used if var in folded or (var in graph.constants and var.shape)]
     scalars = {var: array for var, array in main.constants.items() if not var.shape}
     prelude = pruned(Graph([], graph.nodes, ready, graph.constants), effects=False)
     return prelude, Graph([*graph.inputs, *ready], main.nodes, graph.outputs, scalars)

@@ -1,7 +1,8 @@
-"""Recording the kernel calls of a function, with no data.
+"""Tracing: recording a function's kernel calls as a graph, on tracers that have shapes and dtypes but no data.
 
-While a trace runs it takes every call, also those on tensors from outside. Such a cell is *captured*: reading it adds
-an input to the graph, and what is written to it is kept aside and becomes an output. The cell itself never changes.
+While a trace runs it receives every kernel call, also those on tensors that are not its arguments. Such a tensor is
+*captured*: reading it adds an input to the graph, and a write to it is set aside and becomes an output. The tensor
+itself never changes, so a trace that fails has no effect, and other threads see nothing.
 """
 
 from __future__ import annotations
@@ -43,12 +44,12 @@ from tensorweft.transforms.staging.graphs import evaluate, pruned
 _Result = TypeVar("_Result")
 
 _MAX_FORM_DEPTH = 12
-_LARGE_BYTES, _RECENT_NODES = 2**16, 12  # bytes, and nodes
+_LARGE_BYTES, _RECENT_NODES = 2**16, 12  # see `Trace._costs_memory`
 _VALUE_PRESERVING = {names.BroadcastTo, names.Cast, names.Fill, names.Reshape}
 
 
 class Staged(Traced):
-    """A Value that will exist when the graph runs."""
+    """The tracer of a `Trace`: a Value that will exist when the graph runs."""
 
     __slots__ = ("var",)
     interpreter: Trace
@@ -83,16 +84,21 @@ class Staged(Traced):
 
 
 class Capture:
-    __slots__ = ("cell", "var", "written")
+    """A captured tensor, the graph input for it, and the last Value that the function wrote to it, if any."""
 
-    def __init__(self, cell: Tensor, var: Var) -> None:
-        self.cell, self.var = cell, var
+    __slots__ = ("tensor", "var", "written")
+
+    def __init__(self, tensor: Tensor, var: Var) -> None:
+        self.tensor, self.var = tensor, var
         self.written: Value | None = None
 
 
 class ClosedGraph(NamedTuple):
-    """A traced function. Its graph takes the arguments and then `captured`, and gives the results and then the new
-    values of the captured cells at the positions `written`."""
+    """A traced function, with the tensors that it captured.
+
+    The graph takes the arguments, followed by `captured`. It returns the results, followed by the new values of the
+    captured tensors at the positions `written`.
+    """
 
     graph: Graph
     captured: list[Tensor]
@@ -100,9 +106,12 @@ class ClosedGraph(NamedTuple):
 
 
 class Trace(StagingInterpreter):
-    is_thrifty = True
-    """Whether to repeat work, rather than keep a large result for long."""
+    """The interpreter that builds a graph. A call that repeats an earlier one reuses its node."""
+
+    limits_reuse = True
+    """Whether to compute a large result again, rather than keep it alive for long in order to reuse it."""
     has_repeats = False
+    """Whether that has happened."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -110,89 +119,95 @@ class Trace(StagingInterpreter):
         self.nodes: list[Node] = []
         self.constants: dict[Var, NDArray[Any]] = {}
         self.known: set[Var] = set()
-        """What follows from constants alone."""
-        self.makers: dict[Var, int] = {}
-        """Positions among the nodes."""
+        """The Vars that depend only on constants, and so can be computed during the trace."""
+        self.producers: dict[Var, int] = {}
+        """For each Var, the position of the node that computes it."""
         self.captures: dict[int, Capture] = {}
         self.views: dict[int, Tensor] = {}
-        """Those from outside, which are read through their captured bases."""
-        self.whole: Container[int] = ()
-        """The ids of the views to capture as they are, until their bases are, so that another can take their place."""
-        self._known_cells: list[weakref.ref[Tensor]] = []
+        """The views from outside the function that were read, by id. They are read through their captured bases."""
+        self.direct_views: Container[int] = ()
+        """The ids of the views to capture as they are, rather than through their bases, unless the base is captured.
+
+        The graph then also serves for another tensor in the view's place.
+        """
+        self._known_tracers: list[weakref.ref[Tensor]] = []
         self._seen: dict[Hashable, Any] = {}
 
     def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
-        """Record `function`, and end."""
+        """Call `function` with this trace active, and then end the trace."""
         try:
             return call_with(TRACE, self, function, *args)
         finally:
             self.ended = True
-            for held in (self.nodes, self.known, self.makers, self.captures, self.views, self.sources, self._seen):
+            for held in (self.nodes, self.known, self.producers, self.captures, self.views, self.sources, self._seen):
                 held.clear()  # a tensor that escapes must not keep the rest alive
 
-    # Cells
+    # Tracers and captured tensors
 
-    def stand_in(self, like: Var | Value) -> Tensor:
+    def placeholder(self, like: Var | Value) -> Tensor:
+        """A tracer for a new input of the graph, with the shape, dtype and backend of `like`."""
         return Tensor(Staged(self, Var(like.shape, like.dtype, like.backend)))
 
     def owns(self, value: Value) -> bool:
+        """Whether `value` was made inside this trace, by it or by a transform that started later."""
         return isinstance(value, Traced) and value.interpreter.level >= self.level
 
-    def has_captured(self, cell: Tensor) -> bool:
-        return id(cell) in self.captures or (self.parent is not None and self.parent.has_captured(cell))
+    def has_captured(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.captures or (self.parent is not None and self.parent.has_captured(tensor))
 
-    def read(self, cell: Tensor) -> Value:
-        if self.owns(cell._value):
-            return cell._value
-        views.unlink_if_alone(cell)
-        if cell._base is not None and (id(cell) not in self.whole or id(cell._base) in self.captures):
-            if type(cell._value) is not Outdated or cell._value.level < self.level:
-                self.views[id(cell)] = cell
-            return views.cut_again(cell)
-        capture = self._capture(cell)
+    def read(self, tensor: Tensor) -> Value:
+        if self.owns(tensor._value):
+            return tensor._value
+        views.unlink_if_alone(tensor)
+        if tensor._base is not None and (id(tensor) not in self.direct_views or id(tensor._base) in self.captures):
+            if type(tensor._value) is not Outdated or tensor._value.level < self.level:
+                self.views[id(tensor)] = tensor
+            return views.cut_again(tensor)
+        capture = self._capture(tensor)
         return capture.written or Staged(self, capture.var)
 
-    def write(self, cell: Tensor, value: Value) -> None:
-        if self.owns(cell._value):
-            cell._value = value
+    def write(self, tensor: Tensor, value: Value) -> None:
+        if self.owns(tensor._value):
+            tensor._value = value
         else:
-            self._capture(cell).written = value
+            self._capture(tensor).written = value
 
-    def _capture(self, cell: Tensor) -> Capture:
-        if id(cell) not in self.captures:
-            like = cell._value
-            self.captures[id(cell)] = Capture(cell, Var(like.shape, like.dtype, like.backend))
-        return self.captures[id(cell)]
+    def _capture(self, tensor: Tensor) -> Capture:
+        if id(tensor) not in self.captures:
+            like = tensor._value
+            self.captures[id(tensor)] = Capture(tensor, Var(like.shape, like.dtype, like.backend))
+        return self.captures[id(tensor)]
 
     def var_of(self, x: Tensor) -> Var:
         value = x._current()
         if type(value) is Staged and value.interpreter is self:
             return value.var
-        innermost_interpreter([value])  # which raises for one that has ended
+        innermost_interpreter([value])  # this raises if it escaped from a transform that has ended
         raise invalid(RuntimeError, f"a tensor that {self.name} traces was used in another thread. Keep to one.")
 
     def close(self, arguments: Sequence[Var], results: Sequence[Tensor]) -> ClosedGraph:
+        """Finish the graph, with these inputs and results and those for the captured tensors."""
         outputs = [self.var_of(result) for result in results]
         captures = list(self.captures.values())
         written = [i for i, capture in enumerate(captures) if capture.written]
         outputs += [self.var_of(Tensor(capture.written)) for capture in captures if capture.written]
         graph = Graph([*arguments, *(capture.var for capture in captures)], self.nodes, outputs, self.constants)
-        return ClosedGraph(pruned(graph), [capture.cell for capture in captures], written)
+        return ClosedGraph(pruned(graph), [capture.tensor for capture in captures], written)
 
-    def maker(self, var: Var) -> Node | None:
-        return self.nodes[self.makers[var]] if var in self.makers else None
+    def producer(self, var: Var) -> Node | None:
+        return self.nodes[self.producers[var]] if var in self.producers else None
 
     def ancestors(self, var: Var) -> Iterator[int]:
-        """The positions of the nodes that it depends on."""
+        """The positions of the nodes that `var` depends on."""
         found, pending = set(), [var]
         while pending:
-            if (position := self.makers.get(pending.pop())) is not None and position not in found:
+            if (position := self.producers.get(pending.pop())) is not None and position not in found:
                 found.add(position)
                 pending += self.nodes[position].operands
                 yield position
 
     def compute(self, var: Var, backend: Backend | None = None) -> Tensor:
-        """Something that is `known`."""
+        """Evaluate a Var that is `known`, outside the trace."""
         nodes = [self.nodes[position] for position in sorted(self.ancestors(var))]
         used = {var, *(each for node in nodes for each in node.operands)}
         constants = {each: self.constants[each] for each in used if each in self.constants}
@@ -207,26 +222,29 @@ class Trace(StagingInterpreter):
             self._seen[key] = var = Var(array.shape, BY_STORED[array.dtype], backend)
             self.constants[var] = array
             self.known.add(var)
-        return self._cell(self._seen[key])
+        return self._tracer(self._seen[key])
 
-    def _cell(self, var: Var) -> Tensor:
-        cell = Tensor(Staged(self, var))
+    def _tracer(self, var: Var) -> Tensor:
+        tensor = Tensor(Staged(self, var))
         if var in self.known:
-            self._known_cells.append(weakref.ref(cell))
-        return cell
+            self._known_tracers.append(weakref.ref(tensor))
+        return tensor
 
-    def settle_constants(self, results: Sequence[Tensor]) -> None:
-        """Give their elements to the constants that the function has kept, say in a cache."""
+    def materialize_constants(self, results: Sequence[Tensor]) -> None:
+        """Give real data to the constants that the function made and kept, in a cache for example.
+
+        They would otherwise be tracers that have escaped.
+        """
         returned = set(map(id, results))
-        for cell in [cell for reference in self._known_cells if (cell := reference()) is not None]:
-            if id(cell) not in returned and type(value := cell._value) is Staged and value.readable:
-                views.settle(cell, self.compute(value.var)._value)
+        for tensor in [tensor for reference in self._known_tracers if (tensor := reference()) is not None]:
+            if id(tensor) not in returned and type(value := tensor._value) is Staged and value.readable:
+                views.settle(tensor, self.compute(value.var)._value)
 
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         return self.stage(name, inputs, attrs, False, next(each_tensor(inputs))._value.backend)
 
     def stage(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool, backend: Backend) -> Any:
-        """Add a node, unless there is one for the same call."""
+        """Add a node for a kernel call, or reuse an identical one, and return tracers for its results."""
         if name in names.SIGNATURES and tuple(inputs) != (declared := names.SIGNATURES[name][0]):
             # Compilers take a built-in kernel's operands by position.
             inputs, donate = {**{key: inputs[key] for key in declared if key in inputs}, **inputs}, False
@@ -241,21 +259,23 @@ class Trace(StagingInterpreter):
                     attr._current().concrete()  # which raises for an argument that ought to be static
             key = object()
         node = self._seen.get(key)
-        if node is not None and self.is_thrifty and self._costs_memory(node):
+        if node is not None and self.limits_reuse and self._costs_memory(node):
             node, self.has_repeats = None, True
         if node is None:
             specs = self._specs(name, inputs, operands, attrs)
             several, place = type(specs) is tuple, attrs["target"] if name == names.Transfer else backend
             results = tuple(Var(spec.shape, spec.dtype, place) for spec in (specs if several else [specs]))
             node = self._seen[key] = self.add(Node(name, given, dict(attrs), operands, results, several, "", donate))
-        made = tuple(map(self._cell, node.results))
+        made = tuple(map(self._tracer, node.results))
         return made if node.several else made[0]
 
     def _costs_memory(self, node: Node) -> bool:
-        """Whether using a result again would keep much memory for long, where eager code may have let it go."""
+        """Whether reusing the node's result would keep much memory alive for long, where eager code may free it."""
         large = any(math.prod(var.shape) * var.dtype.itemsize > _LARGE_BYTES for var in node.results)
         return (
-            large and node.kernel not in names.VIEWS and len(self.nodes) - self.makers[node.results[0]] > _RECENT_NODES
+            large
+            and node.kernel not in names.VIEWS
+            and len(self.nodes) - self.producers[node.results[0]] > _RECENT_NODES
         )
 
     def _specs(self, name: str, inputs: Inputs, operands: Sequence[Var], attrs: Attrs) -> Any:
@@ -284,21 +304,21 @@ class Trace(StagingInterpreter):
         if scope := SCOPE.get().removeprefix(self.scope):
             node = node._replace(scope=scope)
         self.nodes.append(node)
-        self.makers.update(dict.fromkeys(node.results, len(self.nodes) - 1))
+        self.producers.update(dict.fromkeys(node.results, len(self.nodes) - 1))
         if not node.routine and self.known.issuperset(node.operands):
             self.known.update(node.results)
         return node
 
-    # Windows
+    # Affine indices, for dynamic slices
 
     def linear_form(self, var: Var, depth: int) -> LinearForm:
-        """An integer as a sum of multiples of what cannot be taken apart."""
+        """An integer as an affine expression, found by looking through up to `depth` of the nodes that compute it."""
         form: LinearForm | None = None
-        node = self.maker(var)
+        node = self.producer(var)
         if var in self.constants:
             form = None if var.shape else ({}, int(self.constants[var]))
         elif node is None:
-            form = next((self._outside(each.cell) for each in self.captures.values() if each.var is var), None)
+            form = next((self._captured_form(each.tensor) for each in self.captures.values() if each.var is var), None)
         elif depth and all(x.dtype.kind in "iu" and x.dtype.itemsize <= var.dtype.itemsize for x in node.operands):
             if node.kernel in _VALUE_PRESERVING:
                 form = self.linear_form(node.operands[0], depth - 1)
@@ -306,28 +326,31 @@ class Trace(StagingInterpreter):
                 form = combine_forms(node.kernel, lambda: [self.linear_form(x, depth - 1) for x in node.operands])
         return form or ({var: 1}, 0)
 
-    def _outside(self, cell: Tensor) -> LinearForm | None:
+    def _captured_form(self, tensor: Tensor) -> LinearForm | None:
+        """The affine form of a captured tensor, as the enclosing traces know it."""
         outer = self.parent
         while isinstance(outer, Trace):
-            if (capture := outer.captures.get(id(cell))) and capture.written:
+            if (capture := outer.captures.get(id(tensor))) and capture.written:
                 return capture.written.linear_form()
             outer = outer.parent
-        return cell._value.linear_form()
+        return tensor._value.linear_form()
 
 
 def trace_to_graph(
     function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value], name: str
 ) -> ClosedGraph:
-    """Record `function`, given stand-ins with the shapes, dtypes and backends of `likes`. `name` is for errors."""
+    """Trace `function` on tracers with the shapes, dtypes and backends of `likes`. `name` is for errors."""
     return trace_with(Trace(name), function, likes)
 
 
 def trace_with(
-    tracer: Trace, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value]
+    trace: Trace, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor | Var | Value]
 ) -> ClosedGraph:
-    def body() -> ClosedGraph:
-        xs = [tracer.stand_in(like._value if isinstance(like, Tensor) else like) for like in likes]
-        arguments = [tracer.var_of(x) for x in xs]
-        return tracer.close(arguments, function(xs))
+    """`trace_to_graph`, with a `Trace` that the caller has made."""
 
-    return tracer.run(body)
+    def body() -> ClosedGraph:
+        xs = [trace.placeholder(like._value if isinstance(like, Tensor) else like) for like in likes]
+        arguments = [trace.var_of(x) for x in xs]
+        return trace.close(arguments, function(xs))
+
+    return trace.run(body)

@@ -1,10 +1,11 @@
-"""The interpreter behind `vmap`: a function sees one example, and each kernel runs on all of them."""
+"""The interpreter behind `vmap`: the function sees one example, and each kernel runs on the whole batch."""
 
 from __future__ import annotations
 
 import contextlib
 import warnings
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tensorweft.batching._shared import Names, repeated
@@ -29,7 +30,7 @@ _WARNED: set[str] = set()
 
 
 class Batched(Traced):
-    """One example of the Value inside, which has the batch as its first axis."""
+    """The tracer of `vmap`. It has the shape of one example; `inner` holds them all, along its first axis."""
 
     __slots__ = ()
 
@@ -51,24 +52,27 @@ class Batched(Traced):
 
 
 class BatchInterpreter(Interpreter):
+    """Runs a kernel by its batching rule, else by its decomposition, else in a loop over the examples."""
+
     def __init__(self, size: int) -> None:
         BATCHING.load_built_ins()
         super().__init__("vmap")
         self.size = size
         self._overwritten: dict[int, tuple[weakref.ref[Tensor], Tensor]] = {}
 
-    def _is_inside(self, cell: Tensor) -> bool:
-        value = cell._current()
+    def _is_inside(self, tensor: Tensor) -> bool:
+        """Whether the tensor holds a tracer of this `vmap`, or of a transform that started inside it."""
+        value = tensor._current()
         return isinstance(value, Traced) and value.interpreter.level >= self.level
 
-    def before_write(self, cell: Tensor) -> None:
-        if not self._is_inside(cell):
-            self._overwritten[id(cell)] = weakref.ref(cell), cell._snapshot()
+    def before_write(self, tensor: Tensor) -> None:
+        if not self._is_inside(tensor):
+            self._overwritten[id(tensor)] = weakref.ref(tensor), tensor._snapshot()
 
     def end(self) -> list[tuple[Tensor, Tensor]]:
-        """Gives the cells that a write has left with a batch in place of one tensor, each with that tensor."""
+        """Stop, and return the unbatched tensors that a write has made batched, each with its earlier contents."""
         self.ended, overwritten, self._overwritten = True, self._overwritten.values(), {}
-        return [(cell, old) for ref, old in overwritten if (cell := ref()) is not None and self._is_inside(cell)]
+        return [(tensor, old) for ref, old in overwritten if (tensor := ref()) is not None and self._is_inside(tensor)]
 
     def wrap(self, stacked: Tensor) -> Tensor:
         return Tensor(Batched(self, stacked._current().alias()))
@@ -78,12 +82,12 @@ class BatchInterpreter(Interpreter):
         return type(value) is Batched and value.interpreter is self
 
     def unwrap(self, x: Tensor) -> Tensor:
-        """`x` as the next interpreter sees it, in a cell of its own."""
+        """`x` as the next interpreter sees it, as a new tensor."""
         value = x._current()
         return Tensor((value.inner if type(value) is Batched and value.interpreter is self else value).alias())
 
     def stacked(self, x: Tensor) -> Tensor:
-        """All the examples of `x`, even if they are the same."""
+        """All the examples of `x` along a first axis. An unbatched `x` is broadcast."""
         return self.unwrap(x) if self.holds(x) else repeated(x, self.size)
 
     def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
@@ -102,17 +106,18 @@ class BatchInterpreter(Interpreter):
             DECOMPOSITIONS.load_built_ins()
         if name in DECOMPOSITIONS:
             followed = name not in SIGNATURES and any(isinstance(x._current(), Traced) for x in each_tensor(inner))
-            with contextlib.suppress(_DeclinedError, UnknownValueError):  # a plugin's may read its inputs
+            with contextlib.suppress(_DeclinedError, UnknownValueError):  # a plugin's may need the data
                 return (_with_own_gradient if followed and has_rule(name) else _decomposed)(name, inputs, attrs)
         return self._wrap_all(self._loop(name, batched, inner, attrs))
 
     def _wrap_all(self, result: Any) -> Any:
-        """A result with no axis, which is a flag of failure, stands for the whole batch."""
+        """A 0-d result among several is a kernel's flag of failure. It stays unbatched, and covers the whole batch."""
         if isinstance(result, tuple):
             return tuple(self.wrap(each) if each.ndim else each for each in result)
         return self.wrap(result)
 
     def _checked(self, rule: Registration, result: Any, inputs: Inputs, attrs: Attrs) -> Any:
+        """Wrap the result of a plugin's batching rule, after checking its shapes, dtypes and device."""
         values = [x._current() for x in each_tensor(inputs)]
         device = values[0].backend.device
         for each in result if isinstance(result, tuple) else (result,):
@@ -143,8 +148,20 @@ class BatchInterpreter(Interpreter):
         return stack(results)[: self.size]
 
 
+def flat_vmap(
+    function: Callable[[list[Tensor]], list[Tensor]], xs: list[Tensor], batched: list[bool], size: int
+) -> tuple[list[Tensor], list[bool]]:
+    """`vmap` over the first axis of the `xs` that are `batched`. Return the results, and which have that axis."""
+    batch = BatchInterpreter(size)
+    try:
+        results = function([batch.wrap(x) if flag else x._snapshot() for x, flag in zip(xs, batched, strict=True)])
+        return list(map(batch.unwrap, results)), list(map(batch.holds, results))
+    finally:
+        batch.end()
+
+
 class _DeclinedError(Exception):
-    pass
+    """The decomposition returned NotImplemented for these inputs."""
 
 
 def _decomposed(name: str, inputs: Inputs, attrs: Attrs) -> Any:

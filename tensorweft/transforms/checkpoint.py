@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.tensor import Outdated, Tensor
+from tensorweft.engine.tracing.interpreter import Pullback
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.creation.basic import array
@@ -26,7 +27,9 @@ class Checkpoint(Call):
     """A call of a graph whose only residuals are its inputs."""
 
     name = "Checkpoint"
-    record = Call.record_inputs
+
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
+        return self.recomputing_vjp(xs, wanted)
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return evaluate(self.body, xs)  # each call traces a new graph, so compiling it would not pay

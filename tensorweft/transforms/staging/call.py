@@ -112,17 +112,17 @@ class Call(HigherOrderPrimitive):
             ys, dys = flat_jvp("jvp", function_of(self.body), given[:inputs], spread(given[inputs:], has_tangent))
             return ys + present(dys), presence(dys)
 
-        made, found = self._transformed(("forward", *has_tangent), both, xs + present(tangents))
+        made, found = self._transformed(("jvp", *has_tangent), both, xs + present(tangents))
         return made[:outputs], spread(made[outputs:], found)
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        split = self._cached(("record", *wanted), lambda: _SplitVjp(self.body, wanted))
+        split = self._cached(("vjp", *wanted), lambda: _SplitVjp(self.body, wanted))
         if split.forward is None:
-            return self.record_inputs(xs, wanted)
+            return self.recomputing_vjp(xs, wanted)
         made, count = Call(split.forward)(xs), len(self.body.outputs)
         return made[:count], functools.partial(split.pull_back, made[count:])
 
-    def record_inputs(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
+    def recomputing_vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         """A reverse-mode rule whose only residuals are the inputs.
 
         The barrier stops jit from merging the recomputation with the forward pass, which would keep the rest after all.

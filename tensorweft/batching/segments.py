@@ -7,7 +7,7 @@ from tensorweft.kernel_names import SegmentReduce, SparseMatMul
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import minimum, where
 from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped, swapaxes
-from tensorweft.ops.segments.sorted_segments import reduce_runs, sparse_product
+from tensorweft.ops.segments.sorted_segments import reduce_segments, sparse_product
 
 
 def _joined(segments: Tensor, size: int) -> Tensor:
@@ -22,10 +22,10 @@ def _parted(totals: Tensor, count: int, size: int) -> Tensor:
 @register_batching(SegmentReduce)
 def segment_reduce(batched: Names, /, x: Tensor, segments: Tensor, size: int, combiner: str) -> Tensor:
     if "segments" not in batched:
-        return swapaxes(reduce_runs(swapaxes(x, 0, 1), segments, size, combiner), 0, 1)
+        return swapaxes(reduce_segments(swapaxes(x, 0, 1), segments, size, combiner), 0, 1)
     x, segments = all_batched(batched, x=x, segments=segments)
     rows = reshaped(x, (segments.size, x.shape[2]))
-    return _parted(reduce_runs(rows, _joined(segments, size), len(x) * (size + 1), combiner), len(x), size)
+    return _parted(reduce_segments(rows, _joined(segments, size), len(x) * (size + 1), combiner), len(x), size)
 
 
 @register_batching(SparseMatMul)

@@ -2,7 +2,7 @@ from tensorweft.engine.registry import Thunks, register_gradient
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Conv
-from tensorweft.ops.convolution.conv import convolved, spread_back, swap_within_groups
+from tensorweft.ops.convolution.conv import convolved, convolved_transpose, swap_within_groups
 from tensorweft.ops.manipulation.reshaping import swapaxes
 
 
@@ -35,6 +35,6 @@ def conv(
         return swapaxes(convolved(by_channel, swapaxes(dy, 0, 1), dilation, sides, stride, spread, groups), 0, 1)
 
     return {
-        "x": lambda: spread_back(dy, weight, lengths, stride, padding, dilation, spread, groups),
+        "x": lambda: convolved_transpose(dy, weight, lengths, stride, padding, dilation, spread, groups),
         "weight": of_weight,
     }

@@ -3,7 +3,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Add, SegmentReduce, SparseMatMul
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise import isnan, where
-from tensorweft.ops.segments.sorted_segments import reduce_runs, rows_at, unordered_product
+from tensorweft.ops.segments.sorted_segments import reduce_segments, rows_at, unordered_product
 
 
 @register_gradient(SegmentReduce)
@@ -13,7 +13,7 @@ def segment_reduce(dy: Tensor, y: Tensor, /, x: Tensor, segments: Tensor, size: 
 
     def shared_among_ties() -> Tensor:
         chosen = (x == rows_at(y, segments)) | isnan(x)
-        ties = reduce_runs(cast(chosen, x.dtype), segments, size)
+        ties = reduce_segments(cast(chosen, x.dtype), segments, size)
         return where(chosen, rows_at(dy / where(ties == 0, 1, ties), segments), 0)
 
     return {"x": shared_among_ties}

@@ -34,7 +34,7 @@ from tensorweft.onnx._parse.messages import Fetch, ModelFile, ValueInfo
 from tensorweft.onnx._registry import on_device
 from tensorweft.onnx._running import Program, constant
 from tensorweft.onnx._types import NARROW, dtype_of
-from tensorweft.ops._shared.convert import HostData, Weak, classify, host_array, realize
+from tensorweft.ops._shared.convert import HostData, HostTracer, classify, host_array, realize
 
 
 class Model:
@@ -114,7 +114,7 @@ class Model:
             x = x.astype(narrow.holder._stored)
         source = classify(x, label)
         given, wanted = source.dtype, info.dtype or source.dtype
-        like = x._like.data if isinstance(x, Weak) else x
+        like = x._like.data if isinstance(x, HostTracer) else x
         if isinstance(like, list | tuple | range | int | float) and not isinstance(like, np.generic):
             fits = given.kind in {"b": "b", "i": "biu", "u": "biu"}.get(wanted.kind, "biuf") or not np.size(x)
         else:
@@ -124,7 +124,7 @@ class Model:
         if isinstance(source, HostData):
             value: Any = host_array(source, label, wanted)
             value = constant(value, backend, name in self._on_host)
-        elif isinstance(source, Weak) or source is not x or source._value.backend is backend:
+        elif isinstance(source, HostTracer) or source is not x or source._value.backend is backend:
             value = tw.asarray(realize(source, label, wanted, backend), device=backend.device)
         else:
             message = f"{label} is on {source.device}, but the model is on {self.device}."

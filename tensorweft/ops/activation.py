@@ -262,13 +262,16 @@ def floating(x: Any, name: str = "x", backend: Backend | None = None) -> Tensor:
 
 
 def _widely(x: TensorLike, formula: Callable[[Tensor], Tensor]) -> Tensor:
-    """16-bit floats are rounded once."""
+    """Apply `formula` in float32 or wider, so that a 16-bit result is rounded only once."""
     x = floating(x)
     return cast(formula(cast(x, working_dtype(x.dtype))), x.dtype)
 
 
 def _negative_part(x: Tensor) -> Tensor:
-    """For a branch that is not taken, whose overflow would still spoil the gradient."""
+    """``min(x, 0)``, for the side of a `where` that positive `x` does not take.
+
+    An overflow there would still give a NaN gradient.
+    """
     return where(x > 0, 0, x)
 
 

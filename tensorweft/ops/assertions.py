@@ -1,7 +1,8 @@
-"""Checks of the elements of tensors, for which no op waits.
+"""Checks of the elements of tensors that do not wait for the device.
 
-On cpu one that fails raises at once, and on a GPU at the next read. Under jit it is made on every call. So an op has to
-go on safely with bad data. Check before computing: a GPU holds back only the results that are queued after a check.
+On cpu a failed check raises at once, and on a GPU at the next read. Under jit it runs on every call. So an op must stay
+safe when it goes on with bad data. Check before computing: a GPU reports the failure only for results that were queued
+after the check.
 """
 
 from tensorweft.engine.backends.host import HostBackend
@@ -23,9 +24,9 @@ RANGES = {
 
 
 def within(x: Tensor, low: int, high: int, kind: type[Exception], message: str, where: Tensor | None = None) -> None:
-    """The integers in `x` must be from `low` to `high`, at least `where` that is true.
+    """Assert that the integers in `x` lie from `low` to `high`, inclusive, wherever the mask `where` is true.
 
-    In `message`, ``{value}`` stands for one that is not.
+    In `message`, ``{value}`` is replaced by an element that fails.
     """
     least, greatest = RANGES[x._value.dtype]
     if low > least or high < greatest:
@@ -34,9 +35,9 @@ def within(x: Tensor, low: int, high: int, kind: type[Exception], message: str, 
 
 
 def forbid(bad: Tensor, kind: type[Exception], message: str, value: Tensor | None = None) -> None:
-    """No element of the mask `bad` may be true.
+    """Assert that no element of the mask `bad` is true.
 
-    In `message`, ``{value}`` stands for the element of `value` at one that is. The two broadcast.
+    In `message`, ``{value}`` is replaced by the element of `value` at a place that fails. `bad` and `value` broadcast.
     """
     if value is None:
         return _assert(bad, None, (0, 0), kind, message)
@@ -46,9 +47,10 @@ def forbid(bad: Tensor, kind: type[Exception], message: str, value: Tensor | Non
 
 
 def take_within(x: Tensor, indices: Tensor, axis: int, from_end: bool, message: str) -> Tensor:
-    """Take, with an IndexError for indices out of range. Only with `from_end` may they be negative.
+    """Run Take, with an IndexError for indices out of range. They may be negative only if `from_end` is set.
 
-    Eagerly, a backend whose kernel can report those itself is spared a call that would double the op's time.
+    In eager code, a backend whose Take kernel can check the indices does so itself. A separate Assert would double the
+    op's time.
     """
     table, backend, inputs = x._value, x._value.backend, {"x": x, "indices": indices}
     is_eager = table.on_device is indices._value.on_device is backend and not TRACE.get()

@@ -104,7 +104,7 @@ def _batch_and_groups(q: Shape, k: Shape, v: Shape, enable_gqa: bool) -> tuple[S
 
 
 def _grouped(x: Tensor, batch_rank: int, groups: int | None) -> Tensor:
-    """With every axis of the batch, and that of the heads split into groups and their members."""
+    """`x` with the batch's full rank. With `groups`, its axis of heads is split into (groups, heads per group)."""
     shape = (1,) * (batch_rank + 2 - x.ndim) + x.shape
     if groups:
         count = min(groups, shape[-3])
@@ -122,14 +122,14 @@ def weights_of(q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None
         scores = where(arange(k.shape[-2], dtype=dtypes.int32, device=q.device) < lengths, scores, -math.inf)
     if not scores.size:
         return scores
-    top: Tensor = ENGINE.run_kernel(StopGradient, {"x": scores}, {}).max(-1, keepdims=True)
-    weights = exp(scores - where(top == -math.inf, 0, top))
+    row_max: Tensor = ENGINE.run_kernel(StopGradient, {"x": scores}, {}).max(-1, keepdims=True)
+    weights = exp(scores - where(row_max == -math.inf, 0, row_max))
     total = weights.sum(-1, keepdims=True)
     return weights / where(total == 0, 1, total)
 
 
 def query_blocks(q: Tensor, *others: Tensor | None) -> Iterator[slice]:
-    """Runs of queries whose scores are few enough to hold. The first of `others` is the keys."""
+    """Split the queries into blocks whose scores are small enough to hold. The first of `others` must be the keys."""
     shapes = [x.shape for x in (q, *others) if x is not None]
     scores = math.prod(broadcast_shapes(*(shape[:-2] for shape in shapes))) * shapes[1][-2]
     step = max(_SCORES_AT_ONCE // max(scores, 1), _FEWEST_QUERIES)

@@ -1,4 +1,4 @@
-"""Questions about dtypes, and changing the one that bytes are read as."""
+"""Inspecting dtypes, casting, and viewing a tensor's bytes as another dtype."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -112,7 +112,7 @@ def can_cast(
     target = as_dtype(to, source)
     if source is target or casting in ("no", "equiv"):
         return source is target
-    # bfloat16 fits where float32 does, and holds the same whole dtypes as float16, but for float16 itself.
+    # NumPy has no bfloat16. As a source it casts like float32. As a target it takes what float16 takes, except float16.
     if target is dtypes.bfloat16:
         return bool(np.can_cast(np.float32 if source.kind == "f" else source._stored, np.float16, casting))
     return bool(np.can_cast(np.float32 if source is dtypes.bfloat16 else source._stored, target._stored, casting))
@@ -146,7 +146,7 @@ def cast(x: TensorLike, /, dtype: DTypeLike) -> Tensor:
 
 @view_op
 def astype(x: Tensor, dtype: DTypeLike, order: str, casting: str, *, copy: bool) -> Tensor:
-    """With the arguments of ndarray's method."""
+    """``x.astype``, with all the arguments of ndarray's method."""
     check.layout(order)
     if casting != "unsafe":
         check_cast(x.dtype, as_dtype(dtype, x.dtype), casting)
@@ -183,4 +183,4 @@ def view(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
         raise invalid(ValueError, f"{message} Reshape x, or convert its values with astype.")
     if found := retyped(views.geometry_of(x), wanted.itemsize):
         return views.view_by(Bitcast, x, {"dtype": wanted}, found)
-    return views.sealed(ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": wanted}))
+    return views.read_only_view(ENGINE.run_kernel(Bitcast, {"x": x}, {"dtype": wanted}))

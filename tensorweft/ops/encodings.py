@@ -102,7 +102,7 @@ def rotary_embedding(
     if (frequencies := beside(frequencies, "frequencies")).shape != (half,):
         message = f"frequencies must have shape ({half},), but has {frequencies.shape}."
         raise invalid(ValueError, f"{message} Give one for each pair.")
-    # Each element's partner is a flipped view, so that jit makes one formula of it all.
+    # Each element's partner comes from a flipped view, so that jit fuses the whole op into one shader.
     pair, other = (-1, -2) if interleaved else (-2, -1)
     angles = expand_dims(positions[..., None] * frequencies, pair)
     signs = expand_dims(beside(arange(-1, 2, 2, device=x.device), "signs"), other)

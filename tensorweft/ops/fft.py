@@ -29,7 +29,7 @@ Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 Several: TypeAlias = Sequence[int] | None
 
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-"""The norm that scales a transform as the given one scales the opposite transform."""
+"""For each norm, the one that gives a transform in the opposite direction the same scale factor."""
 
 
 @op
@@ -249,7 +249,7 @@ def ifftshift(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
 
 
 def resized(x: Tensor, axis: int, length: int) -> Tensor:
-    """Cut, or padded with zeros."""
+    """`x` with an axis cropped, or padded with zeros, to `length`."""
     missing = length - x.shape[axis]
     if missing > 0:
         padding = zeros(with_length(x.shape, axis, missing), x.dtype, device=x.device)
@@ -312,7 +312,7 @@ def _steps(x: Tensor, s: Any, axes: Any, *, real: bool = False, halved: bool = F
 
 
 class _Exactly(list[int | None]):
-    """The length of a transform over one axis, where -1 does not stand for the input's."""
+    """The length `n` of a one-axis transform. Unlike in the `s` of `fftn`, -1 does not mean the input's length."""
 
 
 def _axes(x: Tensor, axes: Any) -> list[int]:

@@ -26,7 +26,7 @@ from tensorweft.ops.normalization import normalize
 from tensorweft.ops.random.samplers import known_numbers
 
 _LEAST_LOG, _STEEPEST = -100, 1e12
-"""Where the logarithm of a probability stops, and its slope there, which lets a certain mistake be unlearned."""
+"""As in PyTorch, the log of a probability is clamped. It keeps a slope there, so a confident mistake still trains."""
 
 
 @op
@@ -87,7 +87,10 @@ def nll_loss(
 
 
 def _scores(data: Any, target: Any, weight: Any) -> tuple[Tensor, Tensor | None, int]:
-    """x, the weights so that they broadcast with it, and the axis of the classes."""
+    """Convert a classification loss's arguments.
+
+    It returns `x`, class weights that broadcast with it, and the class axis.
+    """
     x = floating(data, backend=backend_of([target, weight]))
     check.rank(x=x, at_least=1)
     axis = min(x.ndim - 1, 1)
@@ -103,7 +106,10 @@ def _scores(data: Any, target: Any, weight: Any) -> tuple[Tensor, Tensor | None,
 def _picked(
     terms: Tensor, labels: Any, weights: Tensor | None, axis: int, ignored: int
 ) -> tuple[Tensor, Tensor, Callable[[], Tensor]]:
-    """The losses, which of them count, and their total weight. A mask picks them, since that fuses under jit."""
+    """Pick each example's loss by its label. It returns the losses, a mask of those that count, and their total weight.
+
+    It picks with a mask and not a gather, because that fuses under jit.
+    """
     classes, wanted = terms.shape[axis], terms.shape[:axis] + terms.shape[axis + 1 :]
     if labels.shape != wanted:
         message = f"target must have shape {wanted}, for x of shape {terms.shape}, but has {labels.shape}."

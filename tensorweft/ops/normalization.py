@@ -152,7 +152,10 @@ def normalize(x: TensorLike, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12)
 
 
 def _operands(x: Any, shape_for: Any, /, **parameters: Any) -> list[Any]:
-    """x in the dtype of the result, and the parameters. Those that are float tensors stay as narrow as they are."""
+    """Convert `x` to the result's dtype, and the parameters to tensors.
+
+    A float tensor parameter keeps its own dtype.
+    """
     x = floating(x, backend=backend_of(parameters.values()))
     shape, converted = shape_for(x), []
     for name, each in parameters.items():
@@ -204,7 +207,7 @@ def by_reductions(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: fl
 
 
 def moments(x: Tensor, axes: tuple[int, ...], centered: bool) -> tuple[Tensor, Any, Tensor]:
-    """The deviations, the mean or None, and the variance."""
+    """The deviations from the mean, the mean (None unless `centered`), and the variance."""
     x, count = cast(x, working_dtype(x.dtype)), max(math.prod(x.shape[axis] for axis in axes), 1)
     mean = x.sum(axes, keepdims=True) / count if centered else None
     deviations = x if mean is None else x - mean

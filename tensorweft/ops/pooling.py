@@ -275,7 +275,7 @@ def _images(rank: int, x: Any) -> Tensor:
 def _geometry(
     lengths: Shape, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[dict[str, Any], Pairs]:
-    """The kernels' attrs, whose padding has room for the windows of `ceil_mode`, and the padding that was asked for."""
+    """The kernel's attrs, and the padding that the user asked for. With `ceil_mode` the attrs have extra padding."""
     window, dilation = per_axis(size, len(lengths), "kernel_size"), per_axis(dilation, len(lengths), "dilation")
     stride, spans = window if stride is None else per_axis(stride, len(lengths), "stride"), dilated(window, dilation)
     asked = paddings(padding, lengths, spans, stride)

@@ -37,7 +37,7 @@ def _scan(
     reverse: bool,
     rule: Callable[[DType], DType] = numeric,
 ) -> Tensor:
-    """`rule` gives the result's dtype for that of `x`."""
+    """Run the scan kernel `name`. `rule` maps the dtype of `x` to that of the result."""
     x = beside(x, out, dtype=dtype)
     if axis is None or x.ndim == 0:
         x, axis = ravel(x), axis or 0

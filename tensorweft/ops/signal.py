@@ -55,7 +55,7 @@ def convolve(a: TensorLike, v: TensorLike, /, mode: str = "full") -> Tensor:
 
 
 def _slide(a: Tensor, v: Tensor, mode: str, late: bool) -> Tensor:
-    """With `late`, a "same" window that cannot be centred leans to the end."""
+    """Correlate in one of NumPy's modes. If a "same" result cannot be centred, `late` shifts it toward the end."""
     shorter, longer = sorted((a.size, v.size))
     if shorter == 0:
         message = f"a (shape {a.shape}) and v (shape {v.shape}) must not be empty."
@@ -74,7 +74,7 @@ def _slide(a: Tensor, v: Tensor, mode: str, late: bool) -> Tensor:
 
 
 def correlated(a: Tensor, b: Tensor, start: int, size: int) -> Tensor:
-    """A run of the full correlation, without conjugates, that includes all the whole overlaps."""
+    """`size` elements of the full correlation from `start`, with no conjugation. They must cover the "valid" ones."""
     return ENGINE.run_kernel(Correlate, {"a": a, "b": b}, {"start": start, "size": size})
 
 
@@ -129,7 +129,7 @@ def kaiser(M: int, beta: float, *, device: DeviceLike | None = None) -> Tensor:
 
 
 def _window(function: Callable[..., Any], device: DeviceLike | None, **arguments: Any) -> Tensor:
-    """A window depends on no tensor, so the host computes it in float64, and every backend gets the same bits."""
+    """A window function, computed on the host in float64 so that every backend gets the same bits."""
     for name, given in arguments.items():
         if not isinstance(given, numbers.Real) and getattr(given, "shape", None) != ():
             raise invalid(TypeError, f"{name} must be a real number, but got {brief(given)}. Pass one number.")

@@ -27,7 +27,7 @@ _REFITS = 4
 class QuantizedWeight(NamedTuple):
     """A matrix whose rows are cut into blocks, each of which stands for ``values * scale + offset``.
 
-    It is a tree, so it can be saved, and passed to `jit`. `linear` and `embedding` use it as it is.
+    It is a pytree, so it can be saved, and passed to `jit`. `linear` and `embedding` use it as it is.
     """
 
     values: Tensor
@@ -39,7 +39,7 @@ class QuantizedWeight(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the matrix."""
+        """The shape of the matrix that it stands for."""
         return len(self.values), self.values.shape[1] * block_size_of(self.values)
 
 
@@ -197,5 +197,5 @@ def checked(weight: Any) -> QuantizedWeight:
 
 
 def widened_matrix(weight: Tensor, scales: Tensor | None, offsets: Tensor | None, dtype: DType) -> Tensor:
-    """Of the operands of the kernel."""
+    """The weight matrix in `dtype`, from the inputs of the Linear kernel."""
     return cast(weight, dtype) if scales is None or offsets is None else expanded(weight, scales, offsets, dtype=dtype)

@@ -177,7 +177,7 @@ class Compact(CompositeTensor, Operators):
 def read_only(x: Part) -> Part:
     """For a part of a sparse or ragged tensor that is handed out as a copy, where a write would be lost."""
     if isinstance(x, Tensor):
-        return cast(Part, views.sealed(x._snapshot())) if x.shape else x
+        return cast(Part, views.read_only_view(x._snapshot())) if x.shape else x
     part: Part = x._like(x.values)
     vars(part)["values"] = read_only(part.values)
     return part

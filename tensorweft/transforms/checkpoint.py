@@ -10,7 +10,7 @@ from tensorweft.engine.tracing.interpreter import Pullback
 from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.creation.basic import array
-from tensorweft.ops.indexing.dynamic_slice import Window
+from tensorweft.ops.indexing.dynamic_slice import DynamicSlice
 from tensorweft.transforms.control.bodies import unique_tensors
 from tensorweft.transforms.modules.copies import tree_map_tensors
 from tensorweft.transforms.modules.journal import Journal
@@ -90,7 +90,7 @@ def _call_traced(function: Callable[[], Any], journal: Journal) -> Any:
     closed = trace_with(trace, flat, [])
     ys = iter(call_closed_graph(closed, [], Checkpoint(closed.graph)))
     for tensor in left:
-        if isinstance(tensor, Window):
+        if isinstance(tensor, DynamicSlice):
             tensor.settle(next(ys)._value)
         else:
             tensor._value = next(ys)._value if tensor._base is None else Outdated(tensor._value)

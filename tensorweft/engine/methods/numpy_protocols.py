@@ -44,7 +44,9 @@ def call_function(like: tw.Tensor, function: Function, args: tuple[Any, ...], kw
         return undispatched(*_replaced(args, _outline), **kwargs)
     if name in VIEW_FUNCTIONS and (result := VIEW_FUNCTIONS[name](*args, **kwargs)) is not NotImplemented:
         return result
-    if name in ("dsplit", "rollaxis") or isinstance(like, tw.ops._shared.convert.Weak):  # NumPy calls their methods
+    if name in ("dsplit", "rollaxis") or isinstance(
+        like, tw.ops._shared.convert.HostTracer
+    ):  # NumPy calls their methods
         return undispatched(*args, **kwargs)
     if name in _ARE_READS:
         return _in_numpy(undispatched, args, kwargs)

@@ -13,7 +13,7 @@ from tensorweft.onnx._operators.manipulation import pairs
 from tensorweft.onnx._registry import Ints, along, operator, positions, takes_attributes_of, widened
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops._shared.window_geometry import paddings, per_axis
-from tensorweft.ops.convolution.conv import convolution, spread_back
+from tensorweft.ops.convolution.conv import convolution, convolved_transpose
 from tensorweft.ops.linalg.norms import vector_norm
 from tensorweft.ops.pooling import avg_pool, max_pool
 
@@ -71,7 +71,7 @@ def convolve_transposed(
         before = np.maximum((excess + (auto_pad != "SAME_UPPER")) // 2, 0)
         sides = np.stack([before, excess - before], 1).tolist()
     lengths = tuple((whole - np.sum(sides, 1)).tolist())
-    y = spread_back(x, w, lengths, strides, tuple(map(tuple, sides)), dilations, (1,) * rank, group)
+    y = convolved_transpose(x, w, lengths, strides, tuple(map(tuple, sides)), dilations, (1,) * rank, group)
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 

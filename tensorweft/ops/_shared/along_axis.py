@@ -1,4 +1,4 @@
-"""What the ops that work along one axis share. Their arguments are checked already."""
+"""Helpers for the ops that work along the last axis, such as sorts and quantiles. They check no arguments."""
 
 import math
 
@@ -15,14 +15,14 @@ def detached(x: Tensor) -> Tensor:
 
 
 def merged_last(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """The other axes, then `axes` as one."""
+    """`x` with `axes` moved to the end, and merged into one axis."""
     order = (*without_axes(tuple(range(x.ndim)), axes), *axes)
     shape = (*without_axes(x.shape, axes), math.prod(x.shape[axis] for axis in axes))
     return reshaped(ENGINE.run_kernel(Transpose, {"x": x}, {"axes": order}), shape)
 
 
 def _flat_positions(positions: Tensor, length: int) -> Tensor:
-    """Positions within rows of `length`, counted from the start of the first row."""
+    """Turn positions within rows of `length` into positions in the flattened tensor."""
     if positions.ndim == 1:
         return positions
     rows = positions.shape[:-1]
@@ -30,7 +30,7 @@ def _flat_positions(positions: Tensor, length: int) -> Tensor:
 
 
 def picked(x: Tensor, positions: Tensor) -> Tensor:
-    """From each row of `x`, the elements that the same row of `positions` names."""
+    """``take_along_axis(x, positions, -1)``, with no check of the positions."""
     inputs = {"x": ravel(x), "indices": _flat_positions(positions, x.shape[-1])}
     return reshaped(ENGINE.run_kernel(Take, inputs, {"axis": 0}), positions.shape)
 

@@ -1,4 +1,4 @@
-"""Checks of numeric parameters, which may be numbers, NumPy arrays or tensors."""
+"""Checks of the values of arguments, such as a probability, which may be numbers, NumPy arrays or tensors."""
 
 import math
 from collections.abc import Callable
@@ -19,15 +19,16 @@ _WITHIN_INT32 = {
     dtypes.float32: (-(2.0**31), 2.0**31 - 2**7),
     dtypes.float64: (-(2.0**31), math.nextafter(2.0**31, 0)),
 }
-"""The extreme floats that int32 can hold."""
+"""For each float dtype, its least and greatest values that int32 can hold."""
 
 
 def refuse(
     given: Any, name: str, is_bad: Callable[[Any], Any], rule: str, remedy: str, beside: Tensor | None = None
 ) -> None:
-    """Raise a ValueError where `is_bad`, which uses operators alone, is true. No op waits for a tensor's verdict.
+    """Raise a ValueError if `is_bad` is true of any element of `given`.
 
-    Under jit a Python number is checked on the device of `beside`.
+    `is_bad` may use only operators, since it gets a number, an array or a tensor. A tensor is checked on its device, so
+    the error may come at the next read. Under jit a Python number is checked on the device of `beside`.
     """
     source = classify(given, name)
     if isinstance(source, HostData):
@@ -47,7 +48,7 @@ def is_no_probability(x: Any) -> Any:
 
 
 def check_fits_default_int(x: Tensor, spec: Any, wanted: DType) -> None:
-    """Before floats are cast to Python's `int`, which in NumPy has 64 bits."""
+    """Check that floats cast with ``dtype=int`` fit in int32. NumPy would give them 64 bits."""
     if spec is int and x.dtype.kind == "f" and wanted is dtypes.int32:
         low, high = _WITHIN_INT32[x.dtype]
         message = "the elements must fit in int32, but one is {value}. Use 'int64', and replace NaN with nan_to_num."

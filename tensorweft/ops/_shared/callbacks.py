@@ -1,4 +1,4 @@
-"""Python code that needs the elements of tensors. Under jit it runs on every call, and under vmap for each example."""
+"""Python callbacks that read tensors. Under jit they run on every call, and under vmap once for each example."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,7 +18,10 @@ _WIDEST = {int: "int64", float: "float64", complex: "complex128"}
 
 
 class Callback(HigherOrderPrimitive):
-    """Calls `function` with its inputs. If it is `guarded`, the first is a flag that tells whether to."""
+    """Calls `function` with its inputs.
+
+    If `guarded`, the first input is a flag, and the call is made only if it is set.
+    """
 
     has_effects = True
 
@@ -53,14 +56,14 @@ class Callback(HigherOrderPrimitive):
 
 
 def call_back(name: str, function: Callable[..., None], *arguments: Any, when: Tensor | None = None) -> None:
-    """``function(*arguments)``, once the tensors in them can be read, and if the 0-d tensor `when` is then true."""
+    """Call ``function(*arguments)`` once the tensors among them can be read, and only if the 0-d `when` is true."""
     xs: list[Tensor] = []
     remake = _taken_apart(arguments, xs)
     Callback(name, lambda given: function(*remake(given)), when is not None)(xs if when is None else [when, *xs])
 
 
 def _taken_apart(thing: Any, xs: list[Tensor]) -> Callable[[list[Tensor]], Any]:
-    """Add the tensors in `thing` to `xs`, and give a way to make it again from such a list."""
+    """Append the tensors in `thing` to `xs`, and return a function that rebuilds `thing` from such a list."""
     kind, position = type(thing), len(xs)
     if kind is dict:
         items = _taken_apart(list(thing.items()), xs)

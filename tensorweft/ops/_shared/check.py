@@ -42,17 +42,17 @@ def real_number(value: Any, name: str) -> float:
 
 
 def is_unknown(value: Any) -> TypeGuard[Tensor]:
-    """Whether it is a tensor whose elements a transform keeps from being read."""
+    """Whether `value` is a tensor whose elements cannot be read, because jit traces it or vmap batches it."""
     return isinstance(value, Tensor) and not value._current().readable
 
 
 def offset(value: Any, name: str) -> Any:
-    """An integer that no shape depends on, so that it may be a 0-d tensor which cannot be read."""
+    """An integer that no shape depends on. Under jit or vmap it may therefore stay a 0-d tensor."""
     return value if is_unknown(value) and not value.shape and value.dtype.kind in "iu" else whole_number(value, name)
 
 
 def offsets(values: Any, name: str) -> tuple[Any, ...]:
-    """One of those, or a sequence."""
+    """One `offset`, or a sequence of them."""
     if not holds_several(values):
         return (offset(values, name),)
     if isinstance(values, Tensor) and not is_unknown(values):
@@ -61,7 +61,7 @@ def offsets(values: Any, name: str) -> tuple[Any, ...]:
 
 
 def distance(start: Any, stop: Any) -> int:
-    """``stop - start`` of integers that may be unknown, which must be the same whatever they are."""
+    """``stop - start`` as a Python int. The bounds may be traced or batched, if their difference is constant."""
     if start is not None and stop is not None:
         ends = [offset(each, "each bound") for each in (start, stop)]
         forms: list[Any] = [({}, each) if type(each) is int else each._current().linear_form() for each in ends]
@@ -69,7 +69,7 @@ def distance(start: Any, stop: Any) -> int:
         if first and last and first[0] == last[0]:
             return int(last[1] - first[1])
         value = (ends[1] - ends[0])._current()
-        while not value.readable and hasattr(value, "inner"):  # that of every example
+        while not value.readable and hasattr(value, "inner"):  # unwrap the batch, to see all examples
             value = value.inner
         if value.readable:
             lengths = Tensor(value).numpy().view(f"i{value.dtype.itemsize}")
@@ -91,7 +91,10 @@ def length(value: Any, name: str) -> int:
 
 
 def room(number: int, bytes_each: int, what: str) -> None:
-    """Before Python goes through so many things one by one, which would take long to run out of memory."""
+    """Raise a MemoryError if the host cannot hold `number` things of that size.
+
+    Call it before a Python loop over them, which would take a long time to run out of memory by itself.
+    """
     if number > _MANY:
         try:
             np.empty(number * bytes_each, np.uint8)
@@ -102,11 +105,12 @@ def room(number: int, bytes_each: int, what: str) -> None:
 
 
 def count(items: Any) -> int:
-    """`len`, also of a range that is too long for it."""
+    """Like `len`, but it also takes a range that is too long for `len`."""
     return max(0, -((items.start - items.stop) // items.step)) if type(items) is range else len(items)
 
 
 def holds_several(values: Any) -> bool:
+    """Whether `values` is a sequence, and not one number, a string or a 0-d array."""
     return isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", None) != 0
 
 
@@ -143,7 +147,7 @@ def shape(lengths: Any) -> Shape:
 
 
 def axis(value: Any, ndim: int) -> int:
-    """An axis, counted from the front."""
+    """An axis as a non-negative number."""
     number = whole_number(value, "axis")
     if not -ndim <= number < ndim:
         remedy = f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "A 0-d tensor has no axes."
@@ -173,7 +177,7 @@ def axes(values: Any, ndim: int) -> tuple[int, ...]:
 
 
 def span(positions: slice, length: int) -> range:
-    """A slice of an axis, in normal form."""
+    """The positions that a slice picks on an axis of this length. Equal selections give equal ranges."""
     try:
         picked = range(length)[positions]
     except UnknownValueError:
@@ -187,7 +191,7 @@ def span(positions: slice, length: int) -> range:
 
 
 def within(start: int, stop: int, shape: Shape, axis: int) -> range:
-    """The same for a range that must lie within the axis."""
+    """The range from `start` to `stop`. Unlike a slice it is not clipped: it must lie within the axis."""
     if not 0 <= start <= stop <= shape[axis]:
         message = f"the range from {start} to {stop} does not lie within axis {axis} of shape {shape}."
         raise invalid(IndexError, f"{message} Keep 0 <= start <= stop <= {shape[axis]}.")
@@ -201,7 +205,7 @@ def one_of(value: Any, choices: Collection[str], name: str) -> None:
 
 
 def layout(order: Any) -> None:
-    """NumPy's choice of a layout in memory."""
+    """Check NumPy's ``order=`` argument."""
     if order is not None:
         one_of(order, ("C", "F", "A", "K"), "order")
 

@@ -1,4 +1,8 @@
-"""From whatever a user passes to tensors of one dtype on one device."""
+"""Converting whatever a user passes to tensors.
+
+It takes two steps, so that an op can choose the dtype and the device in between: `classify` finds an argument's dtype
+without copying it, and `realize` makes the tensor. `convert_to_tensor` and `common_operands` do both.
+"""
 
 import warnings
 from array import array as TypedArray
@@ -32,7 +36,7 @@ _BY_NUMPY_TYPE = {np.dtype(code).type: dtypes.BY_STORED[np.dtype(code)] for code
 
 
 class HostData(NamedTuple):
-    """Data that is not yet a tensor, and the dtype it gets unless something says otherwise."""
+    """Data that is not yet a tensor, with its default dtype."""
 
     data: Any
     """A NumPy array, or Python numbers, bare or in nested sequences."""
@@ -46,8 +50,11 @@ class HostData(NamedTuple):
         return self.data[()] if self.is_numpy_scalar else self.data
 
 
-class Weak(Tensor):
-    """Under jit, stands for a Python number or a NumPy array. It promotes as that does, and follows other tensors."""
+class HostTracer(Tensor):
+    """jit's tracer for an argument that is a Python number or a NumPy array.
+
+    It promotes as that argument would, and like it has no device of its own: it goes where the op's tensors are.
+    """
 
     __slots__ = ("_like",)
     _like: HostData
@@ -80,23 +87,26 @@ def convert_to_tensor(
 
 
 def convert_toward(x: Any, name: str, dtype: DTypeLike | None, backend: Backend | None = None) -> Tensor:
-    """`x` for an op that computes in `dtype`. Python numbers are cast from 64 bits, not from their default dtype."""
-    if dtype is None or (isinstance(x, Tensor) and not isinstance(x, Weak)):
+    """`x` as a tensor, for an op that computes in `dtype`. Python numbers are cast from all their 64 bits."""
+    if dtype is None or (isinstance(x, Tensor) and not isinstance(x, HostTracer)):
         return convert_to_tensor(x, name, backend=backend)
     source, wanted = classify_toward(x, name, dtype)
-    if isinstance(source, HostData) and dtype is not int:  # which is to raise for what it cannot hold, and not wrap
+    if isinstance(source, HostData) and dtype is not int:  # dtype=int must raise on overflow, and not wrap
         source = _through_numpy(source.data, name)
     return realize(source, name, wanted, backend)
 
 
 def classify_toward(x: Any, name: str, dtype: DTypeLike | None) -> tuple[Tensor | HostData, DType]:
-    """`classify`, and the dtype that a user's `dtype` means for that data: by default its own."""
+    """`classify`, plus the dtype that the user's `dtype` argument means for this data. None means the data's own."""
     source = classify(x, name, dtype)
     return source, source.dtype if dtype is None else as_dtype(dtype, needed_dtype(source, name, dtype))
 
 
 def needed_dtype(source: Tensor | HostData, name: str, spec: DTypeLike | None) -> DType:
-    """That of the data, but int64 for Python integers that the default for `spec`, `int` or `float`, would change."""
+    """The dtype of `source`, or int64 if it holds Python integers that the default for `spec` would change.
+
+    That applies where `spec` is Python's `int` or `float`, whose defaults here have only 32 bits.
+    """
     if type(source) is not HostData or source.dtype is not dtypes.int32 or not (spec is int or spec is float):
         return source.dtype
     low, high = (-(2**31), 2**31 - 1) if spec is int else (-(2**24), 2**24)
@@ -107,13 +117,14 @@ def needed_dtype(source: Tensor | HostData, name: str, spec: DTypeLike | None) -
 
 
 def cast_host_floats(x: Any, name: str, like: Any, adjust: Callable[[DType], DType] | None = None) -> Any:
-    """A NumPy array of floats, in the dtype and on the device of `like` if that is a float tensor. Else `x` as it is.
+    """If `x` is a NumPy array of floats and `like` a float tensor, convert `x` to its dtype and device.
 
-    This is how layers take a batch, and losses a target. `adjust` makes another dtype of that of `like`.
+    Anything else is returned as it is. Layers convert their input this way, and losses their target. `adjust` maps the
+    dtype of `like` to the one to use.
     """
-    if type(x) is Tensor or not (isinstance(x, Weak) or (hasattr(x, "__array__") and not isinstance(x, Tensor))):
+    if type(x) is Tensor or not (isinstance(x, HostTracer) or (hasattr(x, "__array__") and not isinstance(x, Tensor))):
         return x
-    if not isinstance(like, Tensor) or isinstance(like, Weak) or like.dtype.kind != "f" or type(x) in OVERRIDES:
+    if not isinstance(like, Tensor) or isinstance(like, HostTracer) or like.dtype.kind != "f" or type(x) in OVERRIDES:
         return x
     source, dtype = classify(x, name), adjust(like.dtype) if adjust else like.dtype
     return realize(source, name, dtype, like._value.backend) if source.dtype.kind == "f" else x
@@ -124,9 +135,10 @@ def common_operands(
     adjust: Callable[[DType], DType] | None = None,
     backend: Backend | DeviceLike | None = None,
 ) -> dict[str, Tensor]:
-    """Convert operands to their promoted dtype, or what `adjust` makes of it, beside the tensors among them.
+    """Convert operands to their promoted dtype, on the device of the tensors among them.
 
-    Python scalars are weak, and so is a NumPy float scalar beside a float tensor. An array keeps its dtype.
+    `adjust` maps the promoted dtype to the one to use. Python scalars are weak, and so is a NumPy float scalar beside a
+    float tensor. An array keeps its dtype.
     """
     kinds = {type(x) is Tensor and x._value.dtype for x in operands.values()}
     if len(kinds) == 1 and (kind := kinds.pop()) and backend is None and (adjust is None or adjust(kind) is kind):
@@ -134,17 +146,17 @@ def common_operands(
     sources = {name: classify(operand, name) for name, operand in operands.items()}
     place, beside_float = None if backend is None else find_backend(backend), False
     for source in sources.values():
-        if isinstance(source, Tensor) and not isinstance(source, Weak):
+        if isinstance(source, Tensor) and not isinstance(source, HostTracer):
             place = place or source._value.backend
             beside_float = beside_float or source.dtype.kind in "fc"
-    dtype = promote(_strength(source, beside_float) for source in sources.values())
+    dtype = promote(_promotion_type(source, beside_float) for source in sources.values())
     if adjust:
         dtype = adjust(dtype)
     return {name: realize(source, name, dtype, place, operand=True) for name, source in sources.items()}
 
 
 def convert_together(things: Iterable[Any], name: str = "arrays") -> list[Tensor]:
-    """Convert each, in its own dtype, beside the tensors among them."""
+    """Convert each thing to a tensor of its own dtype, on the device of the tensors among them."""
     things = list(things)
     backend = backend_of(things)
     return [convert_to_tensor(x, f"{name}[{i}]", backend=backend) for i, x in enumerate(things)]
@@ -156,13 +168,13 @@ def absorbs(x: Any, number: Any) -> bool:
 
 
 def scalar_beside(x: Tensor, number: Any, name: str) -> Tensor:
-    """`common_operands`, cut short for a number that `x` absorbs."""
+    """A fast path of `common_operands`: `number`, which `x` `absorbs`, in the dtype and on the device of `x`."""
     value = x._value
     return realize(HostData(number, value.dtype), name, value.dtype, value.backend, operand=True)
 
 
 def shape_of(x: Any, name: str = "x") -> Shape:
-    """Of anything that converts to a tensor, or of what `classify` gave, without converting it."""
+    """The shape that `x` would have as a tensor. `x` may also be a result of `classify`."""
     source = classify(x, name)
     if isinstance(source, Tensor):
         return source.shape
@@ -171,19 +183,20 @@ def shape_of(x: Any, name: str = "x") -> Shape:
 
 def backend_of(things: Iterable[object]) -> Backend | None:
     """The backend of the first tensor among `things`, which the others follow."""
-    return next((x._value.backend for x in things if isinstance(x, Tensor) and not isinstance(x, Weak)), None)
+    return next((x._value.backend for x in things if isinstance(x, Tensor) and not isinstance(x, HostTracer)), None)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    """`x` itself, if it has that dtype."""
+    """`x` in `dtype`. If it has that dtype already, it is returned itself, and not a copy."""
     if x._value.dtype is dtype:
         return x
     _warn_of_lost_imaginary_part(x.dtype, dtype)
     return ENGINE.run_kernel(Cast, {"x": x}, {"dtype": dtype})
 
 
-def _strength(source: Tensor | HostData, beside_float: bool) -> DType | type:
-    source = source._like if isinstance(source, Weak) else source
+def _promotion_type(source: Tensor | HostData, beside_float: bool) -> DType | type:
+    """What `source` contributes to type promotion: a dtype, or a Python type if it is weak."""
+    source = source._like if isinstance(source, HostTracer) else source
     if isinstance(source, HostData):
         if type(source.data) in PYTHON_DEFAULTS:
             return type(source.data)
@@ -219,7 +232,7 @@ def classify(x: Any, name: str, dtype: DTypeLike | None = None) -> Tensor | Host
 
 
 def _check_room(x: Any, name: str) -> None:
-    """A range, or lists that repeat one list, can stand for more elements than could ever be visited."""
+    """Refuse absurd sizes early: a range, or lists that repeat one list, can have more elements than fit in memory."""
     size = 1
     for _ in range(check.MAX_RANK):
         if not (isinstance(x, _SEQUENCES) and x):
@@ -280,15 +293,19 @@ def _holds_python_int(x: Any) -> bool:
 def realize(
     source: Tensor | HostData, name: str, dtype: DType, backend: Backend | None, *, operand: bool = False
 ) -> Tensor:
+    """Make a tensor of what `classify` returned.
+
+    With `operand`, a scalar may go to the kernel with no buffer of its own.
+    """
     if isinstance(source, Tensor):
-        return source._realized(name, dtype, backend) if isinstance(source, Weak) else cast(source, dtype)
+        return source._realized(name, dtype, backend) if isinstance(source, HostTracer) else cast(source, dtype)
     backend = backend or find_backend(None)
     array = host_array(source, name, dtype)
     return placed(array, backend, operand=operand, copy=array is source.data or array.base is not None)
 
 
 def placed(array: NDArray[Any], backend: Backend, *, operand: bool = False, copy: bool = False) -> Tensor:
-    """A tensor for an array as its dtype is stored. With `copy`, the array's owner may go on changing it."""
+    """A tensor on `backend` for an array in its dtype's stored form. Pass `copy` if its owner may still change it."""
     if trace := TRACE.get():
         return trace.constant(array.copy() if copy else array, backend)
     if operand and array.ndim == 0 and dtypes.BY_STORED[array.dtype] in backend.dtypes:
@@ -297,7 +314,7 @@ def placed(array: NDArray[Any], backend: Backend, *, operand: bool = False, copy
 
 
 def host_array(source: HostData, name: str, dtype: DType) -> NDArray[Any]:
-    """`source` as `dtype` is stored. It may be the user's own array."""
+    """`source` as a NumPy array in the stored form of `dtype`. Do not write to it: it may be the user's own."""
     data = source.data
     if isinstance(data, np.ndarray):
         narrowed_unasked = dtype is source.dtype and dtype.kind in "iu" and data.itemsize > dtype.itemsize

@@ -12,9 +12,12 @@ from tensorweft.ops._shared.views import geometry_for_choice
 
 
 def laid_out(x: Tensor, order: str | None, like: Any = None) -> Tensor:
-    """Give the new tensor `x` this order. "K" keeps that of the tensor or array `like`, and "A" does if it is "F"."""
+    """Record the memory order of the new tensor `x`.
+
+    "K" takes the order of the tensor or array `like`. "A" means "F" if `like` is in Fortran order, and else "C".
+    """
     shape = x._value.shape
-    x._geometry = None if shape else dense((), x._value.dtype.itemsize)  # a 0-d array, and no scalar
+    x._geometry = None if shape else dense((), x._value.dtype.itemsize)  # this makes it a 0-d array, not a scalar
     if order == "C" or len(shape) < 2:
         return x
     if order != "F":

@@ -1,4 +1,4 @@
-"""Integers that do not fit their dtype. NumPy has 64 bits for them, so here they must not wrap around."""
+"""Checks for integer overflow. NumPy sums in 64 bits where we use 32, so our totals must raise and not wrap around."""
 
 import functools
 from collections.abc import Callable
@@ -20,13 +20,13 @@ _REMEDY = 'Pass dtype="int64".'
 
 
 def is_watched(default: DType, dtype: DType, asked: object) -> bool:
-    """Whether a total in `dtype` must not wrap. It may if the caller has named a width, which `int` does not."""
+    """Whether a total in `dtype` is checked for overflow. It is not if the caller `asked` for a specific width."""
     return dtype.kind in "iu" and dtype.itemsize < 8 and (asked is int or (asked is None and dtype is default))
 
 
 @functools.lru_cache(maxsize=256)
 def _fits(terms: DType, count: int, dtype: DType) -> bool:
-    """Whether `dtype` holds any sum of so many terms."""
+    """Whether `dtype` can hold every sum of `count` numbers of the dtype `terms`."""
     (low, high), (least, greatest) = assertions.RANGES.get(terms, (0, 1)), assertions.RANGES[dtype]
     return least <= count * low and count * high <= greatest
 
@@ -34,7 +34,10 @@ def _fits(terms: DType, count: int, dtype: DType) -> bool:
 def checked_sum(
     total_in: Callable[[DType], Tensor], terms: Tensor, count: int, dtype: DType, remedy: str = _REMEDY
 ) -> Tensor:
-    """Sums of up to `count` of the `terms`, in `dtype`. `total_in` computes them in the dtype that it is given."""
+    """Compute sums of up to `count` of the `terms`, and raise if one overflows `dtype`.
+
+    ``total_in(some_dtype)`` computes the sums in that dtype.
+    """
     if dtype.kind not in "iu" or dtype.itemsize == 8 or _fits(terms.dtype, count, dtype):
         return total_in(dtype)
     wide = dtypes.int32 if _fits(terms.dtype, count, dtypes.int32) else dtypes.int64
@@ -46,20 +49,23 @@ def checked_sum(
 
 
 def checked_by_estimate(total_in: Callable[[DType], Tensor], dtype: DType, remedy: str = _REMEDY) -> Tensor:
-    """For totals that no integer dtype is sure to hold. One that has wrapped is far from the same total in floats."""
+    """Compute totals that may overflow even the widest integer dtype, and raise if one does.
+
+    They are computed in floats too: a total that has wrapped around is far from that estimate.
+    """
     estimate, total = total_in(dtypes.float32), total_in(dtype)
     has_wrapped = elementwise.abs(estimate - total) > 2.0 ** (8 * dtype.itemsize - 1)
     message = f"the result, about {{value}}, does not fit in {dtype}. {remedy}"
     assertions.forbid(has_wrapped, OverflowError, message, estimate)
-    return copy(total)  # which comes after the assertion
+    return copy(total)  # queued after the assertion, so reading it reports a failure
 
 
 def check_fits_int32(value: Tensor | HostData, backend: Backend) -> None:
-    """Before 64-bit integers are written to int32, which is what ``zeros(n, int)`` and ``arange(n)`` have."""
+    """Check 64-bit integers before they are written to int32, the dtype of ``zeros(n, int)`` and ``arange(n)``."""
     if isinstance(value, HostData):
         numbers = np.asarray(value.data)
         if np.count_nonzero(numbers.astype(np.int32) != numbers) if numbers.ndim else abs(numbers.item()) >= 2**31:
-            _check_fits_int32(numbers)  # which takes several times as long
+            _check_fits_int32(numbers)  # the slower check, which has the message
     elif is_placed(value):
         _check_fits_int32(value)
     elif is_conditional(value):

@@ -1,7 +1,7 @@
-"""A tensor with no axes is a scalar or a 0-d array, as in NumPy.
+"""A tensor with no axes is either a scalar or a 0-d array, as in NumPy.
 
-``x += 1`` gives the name a new scalar, but writes to an array. A scalar is what an op gives unless it says otherwise.
-What tells an array from it is that an array has a geometry.
+``x += 1`` binds the name to a new scalar, but writes into a 0-d array. Ops return scalars by default. The mark of a 0-d
+array is that its `_geometry` is set.
 """
 
 import functools
@@ -16,47 +16,51 @@ from tensorweft.ops._shared import views
 P = ParamSpec("P")
 T = TypeVar("T", bound=Any)
 
-# Each equals the geometry of any other 0-d array, but jit can tell by its identity what a trace has made a parameter.
+# The geometries of 0-d parameters, by item size. They equal those of other 0-d arrays, but jit compares identities to
+# find the tensors that became parameters during a trace.
 _OF_PARAMETERS = {size: Geometry((), (), 0, size, True) for size in (1, 2, 4, 8, 16)}
 
 
 def _has_no_axes(x: Any) -> bool:
-    """Stand-ins for numbers, and windows, have rules of their own."""
+    """False for subclasses of Tensor, such as `HostTracer` and `DynamicSlice`, which have rules of their own."""
     return type(x) is Tensor and not x._value.shape
 
 
 def is_array(x: Any) -> bool:
-    """Whether it is a 0-d array. If it is an argument of a jitted function, the trace now depends on the answer."""
+    """Whether `x` is a 0-d array.
+
+    If it is an argument of a jitted function, asking makes the trace depend on the answer.
+    """
     if not isinstance(x, Tensor) or x._value.shape:
         return False
     if TRACE.get():
-        views.locked(x)  # which gives it a family, and jit minds the geometry of each argument that has one
+        views.locked(x)  # this creates its view group, which makes jit guard its geometry
     return x._geometry is not None
 
 
 def as_array(x: T) -> T:
-    """Make an array of a new tensor, if it is a scalar."""
+    """Turn the new tensor `x` into a 0-d array, if it is a scalar."""
     if _has_no_axes(x) and x._geometry is None:
         x._geometry = dense((), x._value.dtype.itemsize)
     return x
 
 
 def as_scalar(x: T) -> T:
-    """Make a scalar of a new tensor, if it is a 0-d array and no view."""
+    """Turn the new tensor `x` into a scalar, if it is a 0-d array and not a view."""
     if _has_no_axes(x) and x._base is None:
         x._geometry = None
     return x
 
 
 def same_kind(x: T, like: Any) -> T:
-    """Make a 0-d array of a new tensor if `like` is one, and else a scalar."""
+    """Turn the new 0-d tensor `x` into an array if `like` is one, and else into a scalar."""
     if not _has_no_axes(x):
         return x
     return as_array(x) if is_array(like) else as_scalar(x)
 
 
 def as_parameter(x: T) -> T:
-    """From now on it is updated in place, however it was computed."""
+    """Mark a 0-d tensor as a parameter, so that ``+=`` updates it in place even if it began as a scalar."""
     if _has_no_axes(x) and x._base is None and (x._geometry is None or x._geometry.writeable):
         x._geometry = _OF_PARAMETERS[x._value.dtype.itemsize]
     return x
@@ -67,7 +71,7 @@ def is_parameter(x: Tensor) -> bool:
 
 
 def draws_arrays(function: Callable[P, T]) -> Callable[P, T]:
-    """For a random op. As in NumPy, it gives an array for the shape ``()``, and a scalar if it is given no shape."""
+    """Decorate a random op, so that as in NumPy the shape ``()`` gives a 0-d array, and no shape gives a scalar."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:

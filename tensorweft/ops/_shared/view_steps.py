@@ -1,7 +1,8 @@
-"""The chain of steps from a base to a view, and back.
+"""The kernel calls that compute a view from its base, and their inverses, which write it back.
 
-The steps follow from the two geometries, not from the calls that made the view, so a view of a view of a view has no
-more of them than any other: some that relabel the whole base, one index, and some that relabel what it picked.
+They are derived from the two geometries, not from the calls that made the view, so a view of a view of a view needs no
+more steps than any other. A `Chain` has three parts: steps that relabel the whole base, one basic index, and steps that
+relabel what the index picked.
 """
 
 import functools
@@ -21,12 +22,12 @@ from tensorweft.engine.shapes import Index, Shape, bitcast_shape, indexed_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Bitcast, BroadcastTo, Reshape, Slice, Transpose
 
-Runs = list[tuple[int, int]]
-"""Pairs of a length and a stride, from the slowest to the fastest."""
+Loops = list[tuple[int, int]]
+"""Nested loops over memory, from the outermost to the innermost: each has a length and a stride."""
 
 
 class Step(NamedTuple):
-    """A call of a kernel that relabels its input. With the attrs `inverse` it undoes that."""
+    """A kernel call that only relabels its input. The same kernel with the attrs `inverse` undoes it."""
 
     kernel: str
     attrs: dict[str, Any]
@@ -36,11 +37,11 @@ class Step(NamedTuple):
 class Chain(NamedTuple):
     before: Sequence[Step]
     selection: Index | Geometry
-    """Where no basic index picks the elements, their geometry in the vector that `before` makes of the base."""
+    """A basic index. If none can pick the elements, their geometry in the flat vector that `before` produces."""
     after: Sequence[Step]
 
     def positions(self) -> NDArray[Any]:
-        """For a selection that is a geometry."""
+        """The flat position of each element, where `selection` is a geometry."""
         assert isinstance(self.selection, Geometry)
         shape, strides, offset, itemsize, _ = self.selection
         axes = (np.arange(n, dtype=np.int64) * (stride // itemsize) for n, stride in zip(shape, strides, strict=True))
@@ -48,7 +49,10 @@ class Chain(NamedTuple):
         return positions
 
     def whole(self) -> list[Step]:
-        """All the steps to a view that has each element of the base once, so that its index can only flip."""
+        """The chain as invertible steps, for a view that has each element of the base once.
+
+        Its index can only flip axes.
+        """
         assert not isinstance(self.selection, Geometry)
         flips = tuple(range(1) if isinstance(part, int) else part for part in self.selection if part is not None)
         steps = _Steps(indexed_shape(flips))
@@ -99,7 +103,7 @@ class _Steps:
             self.shape = bitcast_shape(self.shape, source.itemsize, target.itemsize)
 
     def broadcast(self, shape: Shape) -> None:
-        """It has no inverse, and needs none: such a view is read-only."""
+        """A broadcast has no inverse. It needs none, since such a view is read-only."""
         if shape != self.shape:
             self.made.append(Step(BroadcastTo, {"shape": shape}, {}))
             self.shape = shape
@@ -112,7 +116,7 @@ def _ranks(items: Sequence[int], wanted: Sequence[int]) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def chain(base: Geometry, base_dtype: DType, view: Geometry, dtype: DType) -> Chain:
-    """For a view that is not empty."""
+    """The steps from a base to a view of it, which must not be empty."""
     if dtype is base_dtype and (plain := _plain_index(base, view)) is not None:
         return Chain((), plain, ())
     before, unit, shape = _Steps(base.shape), base_dtype, view.shape
@@ -126,11 +130,11 @@ def chain(base: Geometry, base_dtype: DType, view: Geometry, dtype: DType) -> Ch
         view = view._replace(itemsize=unit.itemsize).with_axes(shape + parts, (*view.strides, unit.itemsize))
     axes = view.moving_axes()
 
-    found = _index(base, _runs(view, axes), view.offset)
+    found = _index(base, _loops(view, axes), view.offset)
     if found is None:
         base, view = _flattened(before, base, view)
-        rows = _rows(base, _runs(view, axes))
-        if found := _index(rows, _runs(view, axes), view.offset):
+        rows = _rows(base, _loops(view, axes))
+        if found := _index(rows, _loops(view, axes), view.offset):
             before.reshape(rows.shape)
     sorted_shape = tuple(view.shape[axis] for axis in axes)
     index: Index | Geometry
@@ -150,7 +154,10 @@ def chain(base: Geometry, base_dtype: DType, view: Geometry, dtype: DType) -> Ch
 
 
 def _plain_index(base: Geometry, view: Geometry) -> Index | None:
-    """The quick way for a slice of a row-major base, which loops over rows meet with ever new offsets."""
+    """The basic index that gives `view` from a row-major base, if there is one.
+
+    This is the fast path for loops over rows, whose offsets are always new and so miss the cache of `chain`.
+    """
     if base.offset or not base.contiguous:
         return None
     index: list[int | range | None] = []
@@ -175,24 +182,29 @@ def _is_aligned(view: Geometry, start: int, itemsize: int) -> bool:
     return all(each % itemsize == 0 for each in (view.offset - start, view.itemsize, *view.strides))
 
 
-def _runs(view: Geometry, axes: list[int]) -> Runs:
+def _loops(view: Geometry, axes: list[int]) -> Loops:
     return merged((view.shape[axis], view.strides[axis]) for axis in axes)
 
 
 def _counted(base: Geometry, address: int) -> tuple[dict[int, int], int]:
-    """For each moving axis, how many strides from its lowest address this one lies; and the bytes that are left."""
+    """Split an address into a count of strides along each moving axis, from the base's lowest address, and leftover
+    bytes.
+    """
     counts, rest = {}, address - base.lowest()
     for axis in base.moving_axes():
         counts[axis], rest = divmod(rest, abs(base.strides[axis]))
     return counts, rest
 
 
-def _index(base: Geometry, runs: Runs, offset: int) -> tuple[Index, list[int]] | None:
-    """The basic index that picks these runs, and its axes in their order. A run may take several axes, but none two."""
+def _index(base: Geometry, loops: Loops, offset: int) -> tuple[Index, list[int]] | None:
+    """The basic index that visits the same elements as `loops`, and the axes that it slices, outermost first.
+
+    One loop may span several axes, but no axis may serve two loops. It returns None if there is no such index.
+    """
     counts, _ = _counted(base, offset)
     starts = {axis: i if base.strides[axis] > 0 else base.shape[axis] - 1 - i for axis, i in counts.items()}
     spans: dict[int, range] = {}
-    for length, stride in reversed(runs):
+    for length, stride in reversed(loops):
         while length > 1:
             axis = next((each for each in starts if abs(base.strides[each]) <= abs(stride)), None)
             if axis is None or axis in spans or stride % base.strides[axis]:
@@ -207,7 +219,7 @@ def _index(base: Geometry, runs: Runs, offset: int) -> tuple[Index, list[int]] |
 
 
 def _flattened(steps: _Steps, base: Geometry, view: Geometry) -> tuple[Geometry, Geometry]:
-    """Make a vector of the base, in the order of its addresses. It gives both geometries in that vector."""
+    """Add steps that flatten the base in the order of its addresses, and return both geometries in that vector."""
     axes = base.moving_axes()
     spans = (range(n if stride else 1) for n, stride in zip(base.shape, base.strides, strict=True))
     steps.flip(tuple(span[::-1] if stride < 0 else span for span, stride in zip(spans, base.strides, strict=True)))
@@ -225,8 +237,8 @@ def _flattened(steps: _Steps, base: Geometry, view: Geometry) -> tuple[Geometry,
     return dense(steps.shape, base.itemsize), view._replace(strides=strides, offset=offset)
 
 
-def _rows(vector: Geometry, runs: Runs) -> Geometry:
-    """A shape for the vector that has an axis for each run, where their strides allow one."""
-    sizes = [*itertools.accumulate((stride for _, stride in runs[:-1]), math.gcd, initial=vector.nbytes)]
+def _rows(vector: Geometry, loops: Loops) -> Geometry:
+    """Reshape the flat `vector` so that it has an axis for each of the loops, as far as their strides allow."""
+    sizes = [*itertools.accumulate((stride for _, stride in loops[:-1]), math.gcd, initial=vector.nbytes)]
     lengths = (outer // inner for outer, inner in itertools.pairwise([*sizes, vector.itemsize]))
     return dense(tuple(lengths), vector.itemsize)

@@ -1,7 +1,9 @@
-"""Writing to tensors, and keeping a tensor and the views cut from it in step.
+"""Views, and writes that keep a tensor and its views consistent.
 
-A view remembers its base cell and its geometry there; a view of a view is linked straight to the first base.
-A base knows the views that hold its present Value. A write makes them let go, so that it can run in place.
+A view holds its base tensor and its geometry: the strides and offset that NumPy would give it. A view of a view links
+directly to the first base. A base and its views share a `ViewGroup`, which has their lock and lists the views that hold
+the base's current Value. Before a write those views drop their Values, so that the write can run in place. Each is then
+`Outdated`, and is recomputed from the base when it is next read.
 """
 
 import math
@@ -28,7 +30,7 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops._shared.view_steps import Chain, Step, backward, chain, forward
 
 _KIND_ORDER = "buifc"
-_founding = threading.RLock()
+_creating_group = threading.RLock()
 
 
 # Making views
@@ -39,14 +41,17 @@ def geometry_of(x: Tensor) -> Geometry:
 
 
 def geometry_for_choice(x: Tensor) -> Geometry:
-    """For choosing between a view and a copy. jit minds the geometry of each argument that has a family."""
+    """The geometry of `x`, for an op that chooses by it between a view and a copy.
+
+    In a trace this creates the view group of `x`, because jit guards the geometry of each argument that has one.
+    """
     if x._view_group is None and TRACE.get():
         view_group_of(x)
     return geometry_of(x)
 
 
 def strides_of(x: Tensor, exact: bool) -> Hashable:
-    """What a trace can learn of an input's geometry. None for that of a new tensor, and for a scalar."""
+    """The part of the geometry of `x` that a trace depends on. It is None for a plain row-major tensor or a scalar."""
     geometry = x._geometry
     if geometry is None or (geometry.writeable and geometry.contiguous and geometry.shape):
         return None
@@ -55,62 +60,57 @@ def strides_of(x: Tensor, exact: bool) -> Hashable:
 
 
 def base_of(x: Tensor) -> Tensor:
-    """`x` itself, if it is no view."""
+    """The base of a view. Any other tensor is its own base."""
     base = x._base
     return x if base is None else base
 
 
 def view_by(kernel: str, x: Tensor, attrs: Attrs, geometry: Geometry) -> Tensor:
-    """The view of `x` that has this geometry, and whose elements the kernel gives."""
-    family = x._view_group or view_group_of(x)
-    with family.lock:
+    """Run `kernel` on `x`, and link the result to it as a view with this geometry."""
+    group = x._view_group or view_group_of(x)
+    with group.lock:
         view = ENGINE.run_kernel(kernel, {"x": x}, attrs)
         base = x if x._base is None else x._base
-        if (
-            type(base) is not Tensor
-            or 0 in geometry.shape
-            or not x._value.shape
-            or (base is not x and _has_stand_in(x))
-        ):
-            return _linked(view, x, geometry, family)
-        view._base, view._geometry, view._view_group = base, geometry, family  # the same, cut short
-        if len(family.views) >= family.room:
-            family.sweep()
-        family.views.append(weakref.ref(view))
+        if type(base) is not Tensor or 0 in geometry.shape or not x._value.shape or (base is not x and _is_lent(x)):
+            return _linked(view, x, geometry, group)
+        view._base, view._geometry, view._view_group = base, geometry, group  # the common case of _linked
+        if len(group.views) >= group.room:
+            group.sweep()
+        group.views.append(weakref.ref(view))
         return view
 
 
 def view_at(x: Tensor, geometry: Geometry, dtype: DType) -> Tensor:
-    """The view of `x` that has this geometry, which is not empty."""
-    family = view_group_of(x)
-    with family.lock:
+    """The view of `x` that has this geometry. The geometry must not be empty."""
+    group = view_group_of(x)
+    with group.lock:
         _note_use(x)
-        return _linked(_read(x if _has_stand_in(x) else base_of(x), geometry, dtype), x, geometry, family)
+        return _linked(_read(x if _is_lent(x) else base_of(x), geometry, dtype), x, geometry, group)
 
 
 def whole_view(x: Tensor) -> Tensor:
     """``x[...]``."""
-    family = view_group_of(x)
-    with family.lock:
-        return _linked(x._snapshot(), x, geometry_of(x), family)
+    group = view_group_of(x)
+    with group.lock:
+        return _linked(x._snapshot(), x, geometry_of(x), group)
 
 
-def cut(x: Tensor, index: Index) -> Tensor:
-    """The view ``x[index]``."""
+def slice_view(x: Tensor, index: Index) -> Tensor:
+    """The view ``x[index]``, for a basic index."""
     geometry = sliced(x._geometry or dense(x._value.shape, x._value.dtype.itemsize), index)
-    if type(x._value) is Outdated and 0 not in geometry.shape:  # to cut all of `x` again may take a copy
+    if type(x._value) is Outdated and 0 not in geometry.shape:  # recomputing all of `x` may need a copy
         return view_at(x, geometry, x.dtype)
     return view_by(Slice, x, {"index": index}, geometry)
 
 
 def element(x: Tensor, index: Index) -> Tensor:
-    """``x[index]`` as a copy, which neither sees writes to `x` nor keeps its memory alive."""
+    """``x[index]`` as a copy. It does not see later writes to `x`, and does not keep the memory of `x` alive."""
     if type(x._value) is Outdated:
-        return own_copy(cut(x, index))
+        return own_copy(slice_view(x, index))
     return own_copy(ENGINE.run_kernel(Slice, {"x": x}, {"index": index}))
 
 
-def sealed(x: Tensor) -> Tensor:
+def read_only_view(x: Tensor) -> Tensor:
     """A read-only view of all of `x`."""
     view = whole_view(x)
     view._geometry = read_only(geometry_of(x))
@@ -118,28 +118,29 @@ def sealed(x: Tensor) -> Tensor:
 
 
 def like_view(x: Tensor, geometry: Geometry | None) -> Tensor:
-    """Have the new cell `x` reshape, and refuse writes, as a view with this geometry does."""
+    """Give the new tensor `x` a view's geometry but no base. It then reshapes, and refuses writes, like that view."""
     x._geometry = geometry and without_base(geometry)
     return x
 
 
-def _linked(view: Tensor, x: Tensor, geometry: Geometry, family: ViewGroup) -> Tensor:
+def _linked(view: Tensor, x: Tensor, geometry: Geometry, group: ViewGroup) -> Tensor:
     if 0 in geometry.shape:
         return view
-    if x._base is not None and _has_stand_in(x):  # cut again from the base, it would miss that
+    if x._base is not None and _is_lent(x):  # recomputed from the base, it would lose the lent Value
         return like_view(view, read_only(geometry))
     if x._geometry is None and not x._value.shape:  # a scalar has no views, and its `real` is a scalar too
         return like_view(view, geometry) if geometry.shape or not geometry.writeable else view
     view._base = base = x if x._base is None else x._base
-    view._geometry, view._view_group = geometry, family
+    view._geometry, view._view_group = geometry, group
     if type(base) is Tensor:
-        family.add(view)
-    else:  # such a base is worked out when it is read, and tells nobody that it has changed
+        group.add(view)
+    else:  # a subclass of Tensor computes its Value on each read, and does not notify its views
         view._value = Outdated(view._value)
     return view
 
 
-def _has_stand_in(x: Tensor) -> bool:
+def _is_lent(x: Tensor) -> bool:
+    """Whether `x` is a parameter that is being differentiated, and so holds the derivative's Value for now."""
     return type(value := x._value) is Lent and value.loan(x) is not None
 
 
@@ -147,21 +148,21 @@ def _has_stand_in(x: Tensor) -> bool:
 
 
 def refresh(view: Tensor) -> Value:
-    """Cut an outdated view again."""
-    family = view_group_of(view)
-    with family.lock:
+    """Recompute an outdated view from its base, and keep the result where that is safe."""
+    group = view_group_of(view)
+    with group.lock:
         value = view._value
         if type(value) in (Outdated, Lent):  # else another thread has just done it
-            value = cut_again(view)
-            # What a lent cell holds depends on who asks.
+            value = recompute_view(view)
+            # A lent tensor's Value depends on the thread that reads it, so it is not kept.
             if type(view._base) is Tensor and Lent not in (type(view._value), type(view._base._value)):
                 view._value = value
-                family.add(view)
+                group.add(view)
         return value
 
 
-def cut_again(view: Tensor) -> Value:
-    """What the view's part of its base holds now."""
+def recompute_view(view: Tensor) -> Value:
+    """The Value that the view's part of its base has now."""
     return _read(base_of(view), geometry_of(view), view.dtype)._value
 
 
@@ -180,7 +181,7 @@ def _chain(base: Tensor, geometry: Geometry, dtype: DType) -> Chain:
 
 
 def _note_use(x: Tensor) -> None:
-    """A trace must know each view from outside that it depends on, also where only the base is read."""
+    """Tell the running trace that it depends on the view `x`, even if only the base of `x` is read."""
     if x._base is not None and TRACE.get():
         x._current()
 
@@ -189,7 +190,7 @@ def _note_use(x: Tensor) -> None:
 
 
 def assign(x: Tensor, index: Index, update: Tensor) -> None:
-    """``x[index] = update``, for an update of x's dtype that broadcasts."""
+    """``x[index] = update``. `update` has the dtype of `x`, and broadcasts to the indexed shape."""
     common_backend([x._value, update._value])
     if x._geometry is not None:
         _prepare_write(x)
@@ -200,7 +201,7 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
         return
     geometry = sliced(geometry_of(x), index)
     if update._base is base_of(x) and update._geometry == geometry:
-        return _note_use(update)  # the second half of `x[i] += v`
+        return _note_use(update)  # Python's write-back after `x[i] += v`, which changes nothing
     if x._base is None:
         overwrite(Assign, {"x": x, "update": _apart_from(x, update)}, {"index": index})
     else:
@@ -208,15 +209,18 @@ def assign(x: Tensor, index: Index, update: Tensor) -> None:
 
 
 def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
-    """Replace the first input with a kernel's result: in place, unless somebody else holds it or it is only a part."""
+    """Run a kernel, and write its result to its first input.
+
+    The kernel runs in place, unless something else holds that input's Value or the input is a view of part of its base.
+    """
     target = next(iter(inputs.values()))
     if target._geometry is not None:
         _prepare_write(target)
     inputs = {key: x if x._base is None or x is target else x._snapshot() for key, x in inputs.items()}
-    family = target._view_group or view_group_of(target)
-    with family.lock:
+    group = target._view_group or view_group_of(target)
+    with group.lock:
         if target._base is None:
-            family.release()
+            group.release()
             target._put(ENGINE.run_kernel(name, inputs, attrs, donate=True)._value)
         elif _is_whole(target):
             _overwrite_whole(target, name, inputs, attrs)
@@ -226,23 +230,23 @@ def overwrite(name: str, inputs: dict[str, Tensor], attrs: Attrs) -> Tensor:
 
 
 def _overwrite_whole(view: Tensor, name: str, inputs: dict[str, Tensor], attrs: Attrs) -> None:
-    base, family, x = base_of(view), view_group_of(view), view._snapshot()
+    base, group, x = base_of(view), view_group_of(view), view._snapshot()
     inputs = {key: x if each is view else each._snapshot() if each is base else each for key, each in inputs.items()}
-    family.release()
+    group.release()
     storage = _common_storage(base._value, x._value)
     result = call_with_one_owner_less(
         [storage] if storage else (), lambda: ENGINE.run_kernel(name, inputs, attrs, donate=True)
     )
-    if storage and _common_storage(base._value, result._value):  # it ran in place, so the base lies where it lay
+    if storage and _common_storage(base._value, result._value):  # it ran in place, so the base's layout still holds
         base._put(base._value.alias())
         view._value = result._value
-        family.add(view)
+        group.add(view)
     else:
         base._put(backward(_whole_steps(view), result)._value)
 
 
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:
-    """Honour an ``out=`` argument, or an in-place operator."""
+    """Write `result` to `out` and return `out`, for ``out=`` and in-place operators. With no `out`, return `result`."""
     if out is None:
         return result
     if not isinstance(out, Tensor):
@@ -264,16 +268,16 @@ def replace(x: Tensor, update: Tensor) -> None:
         _prepare_write(x)
     if x._base is not None and not _is_whole(x):
         return _write(x, geometry_of(x), _apart_from(base_of(x), update)._snapshot())
-    value, family = update._current().alias(), view_group_of(x)
-    with family.lock:
+    value, group = update._current().alias(), view_group_of(x)
+    with group.lock:
         if (base := base_of(x)) is not x:
             value = backward(_whole_steps(x), Tensor(value))._value
-        family.release()
+        group.release()
         base._put(value)
 
 
 def replace_all(xs: Sequence[Tensor], updates: Sequence[Tensor]) -> None:
-    """`replace` for each, outside any trace. Hold their locks, and use the updates no more."""
+    """`replace` each of `xs`, outside any trace. The caller holds their locks, and must not use `updates` again."""
     for x, update in zip(xs, updates, strict=True):
         if x._geometry is None and type(x._value) is type(update._value) is Concrete:
             if x._view_group and x._view_group.views:
@@ -284,7 +288,7 @@ def replace_all(xs: Sequence[Tensor], updates: Sequence[Tensor]) -> None:
 
 
 def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
-    """Write to the part of a view's base that has this geometry. `update` is no view."""
+    """Write to the part of a view's base that has this geometry. `update` must not be a view."""
     with locked(view):
         base = base_of(view)
         steps = _chain(base, geometry, view.dtype)
@@ -307,7 +311,7 @@ def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
 
 
 def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None]) -> None:
-    """Call `write` on what the steps make of the base, and give the base the outcome. Hold the lock."""
+    """Apply `steps` to the base, call `write` on the result, and undo the steps. The caller holds the lock."""
     view_group_of(base).release()
     if not steps:
         return write(base)
@@ -322,7 +326,7 @@ def _whole_steps(view: Tensor) -> list[Step]:
 
 
 def _drops_gradient(base: Tensor, steps: Sequence[Step]) -> bool:
-    """Whether the steps read as other numbers what a transform may be following, the untouched elements too."""
+    """Whether `steps` bitcast a base under a transform. That would cut the gradient of its unwritten elements too."""
     if not steps or base.dtype.kind not in "fc":
         return False
     read_as = [step.attrs["dtype"] for step in steps if step.kernel == Bitcast]
@@ -336,15 +340,16 @@ def _where_bits_differ(new: Tensor, old: Tensor) -> Tensor:
 
 
 def _apart_from(base: Tensor, update: Tensor) -> Tensor:
+    """`update`, or a copy of it if it is a part of `base`, which could then not be written in place."""
     if (update._base is base or share_storage(base, update)) and update.size < base.size:
-        return own_copy(update)  # cheaper than the copy of `base` that it would force
+        return own_copy(update)  # cheaper than copying `base`
     return update
 
 
 def _prepare_write(x: Tensor) -> None:
     check_writeable(x)
     if x._base is not None:
-        if _has_stand_in(x):
+        if _is_lent(x):
             message = f"a parameter (shape {x.shape}) that is a view cannot be written to while it is differentiated."
             raise invalid(ValueError, f"{message} Write to it outside, or make the parameter a .copy().")
         unlink_if_alone(x)
@@ -368,15 +373,16 @@ def _is_whole(view: Tensor) -> bool:
 
 
 def unlink_if_alone(view: Tensor) -> None:
-    """Make a base of a view that has all of its base and is its last holder, as ``arange(6).reshape(2, 3)`` is.
+    """If a view covers its whole base and nothing else refers to the base, make the view a base itself.
 
-    Nobody can tell, and writes to it take the short way from then on. To find out, it lets go of the base for a moment,
-    so only who holds the lock can trust that `_base` is None.
+    ``arange(6).reshape(2, 3)`` is such a view. The change is invisible, and later writes take the fast path. To learn
+    whether the base has other holders, the view drops it for a moment. So `_base is None` can be trusted only while the
+    lock is held.
     """
     if type(view._base) is not Tensor or not (geometry_of(view).writeable and _is_whole(view)):
         return
-    family = view_group_of(view)
-    with family.lock:
+    group = view_group_of(view)
+    with group.lock:
         if view._base is None or (type(view._value) is Outdated and TRACE.get()):
             return
         if type(view._value) is Outdated:
@@ -387,13 +393,16 @@ def unlink_if_alone(view: Tensor) -> None:
         finally:
             view._base = base()
         if view._base is None:
-            family.views.clear()
+            group.views.clear()
             view._geometry = without_base(geometry_of(view)) and view._geometry
 
 
-def give_up(x: Tensor, value: Concrete) -> Storage | None:
-    """Ahead of `replace`, make the views let go. It gives the storage of `value` if the base's hold on it may be
-    discounted, since that holds nothing but `x`. Hold the lock."""
+def release_views(x: Tensor, value: Concrete) -> Storage | None:
+    """Prepare for `replace` by making the views of `x` drop their Values. The caller holds the lock.
+
+    It returns the storage of `value` if `x` covers its whole base. The base then need not count as another owner of
+    that storage, so a kernel may overwrite it.
+    """
     if x._base is None:
         if x._view_group and x._view_group.views:
             x._view_group.release()
@@ -404,29 +413,30 @@ def give_up(x: Tensor, value: Concrete) -> Storage | None:
     return _common_storage(x._base._value, value)
 
 
-def settle(cell: Tensor, value: Value) -> None:
-    """Give its elements to a cell that a trace made and left behind."""
-    if cell._base is not None and type(cell._base._value) is Concrete:
-        cell._value = Outdated(value)
+def settle(x: Tensor, value: Value) -> None:
+    """Give a real Value to a tensor that was made in a trace and has outlived it."""
+    if x._base is not None and type(x._base._value) is Concrete:
+        x._value = Outdated(value)
     else:
-        if cell._base is not None:
-            cell._base = cell._view_group = None
-            like_view(cell, cell._geometry)
-        cell._value = value
+        if x._base is not None:
+            x._base = x._view_group = None
+            like_view(x, x._geometry)
+        x._value = value
 
 
 def holds_kind(out: Tensor, result: Tensor) -> bool:
+    """Whether `out` can take `result` under NumPy's "same_kind" casting."""
     return _KIND_ORDER.index(result.dtype.kind) <= _KIND_ORDER.index(out.dtype.kind)
 
 
 def locked(x: Tensor) -> AbstractContextManager[Any]:
-    """For a write that depends on what `x` holds: other threads write to its base before or after."""
+    """The lock that `x` shares with its base and views. Hold it for a write that depends on what `x` holds."""
     return view_group_of(x).lock
 
 
 def view_group_of(x: Tensor) -> ViewGroup:
     if x._view_group is None:
-        with _founding:
+        with _creating_group:
             x._view_group = x._view_group or ViewGroup()
     return x._view_group
 

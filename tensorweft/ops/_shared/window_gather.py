@@ -1,6 +1,7 @@
-"""Windows, by gathering. The *taps* of an axis are a matrix of positions, with a row for each window.
+"""Sliding windows computed with gathers, for what the pooling kernels do not cover.
 
-A list of them stands for the last axes of a tensor. Positions outside an axis are no part of the window.
+As in a filter, the *taps* of a window are the positions that it reads. The taps of an axis form a matrix with a row for
+each window, and a list of such matrices describes the last axes of a tensor. Taps outside an axis are ignored.
 """
 
 import math
@@ -54,7 +55,10 @@ def window_means(x: Tensor, window: Shape, stride: Shape, padding: Pairs, dilati
 
 
 def flat_taps(lengths: Shape, taps: Sequence[Tensor]) -> Tensor:
-    """(*windows, taps): positions in the flattened axes, and their size for one that is outside."""
+    """The taps of all axes as one table of shape (*windows, taps), with positions in the flattened axes.
+
+    A tap that is outside gets the position one past the last.
+    """
     rank, size = len(taps), math.prod(lengths)
     flat: Tensor | int = 0
     inside: Tensor | bool = True
@@ -66,7 +70,7 @@ def flat_taps(lengths: Shape, taps: Sequence[Tensor]) -> Tensor:
 
 
 def greatest(x: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The first of the largest elements of each window, and its position in the flattened axes."""
+    """Each window's maximum, and the position of its first occurrence in the flattened axes."""
     outer, lengths = x.shape[: -len(taps)], x.shape[-len(taps) :]
     table, size = flat_taps(lengths, taps), math.prod(lengths)
     values = unchecked_take(reshaped(x, (*outer, size)), table, -1)

@@ -20,7 +20,9 @@ def per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...
 
 
 def paddings(padding: Any, lengths: Shape, spans: Shape, stride: Shape) -> Pairs:
-    """Before and after each axis. With "same" there are ``ceil(length / stride)`` windows; an odd cell goes after."""
+    """The padding before and after each axis. "same" gives ``ceil(length / stride)`` windows, and puts any odd unit
+    after.
+    """
     rank = len(lengths)
     if isinstance(padding, str):
         check.one_of(padding, ("same", "valid"), "padding")

@@ -1,4 +1,4 @@
-"""Convolution, with PyTorch's layouts. Channels-last data needs no copy: transpose it, and the result."""
+"""Convolution, with PyTorch's layouts. For channels-last data, transpose the input and the result at no cost."""
 
 from typing import Any
 
@@ -169,7 +169,7 @@ def transposed_convolution(
     wanted = tuple(map(sum, zip(wanted, per_axis(extra, rank, "output_padding", 0), strict=True)))
     if min(wanted) < 1:
         raise invalid(ValueError, f"padding {sides} leaves spatial axes of lengths {wanted}. Use less padding.")
-    return _with_bias(spread_back(x, weight, wanted, stride, sides, dilation, (1,) * rank, groups), bias, rank)
+    return _with_bias(convolved_transpose(x, weight, wanted, stride, sides, dilation, (1,) * rank, groups), bias, rank)
 
 
 def _operands(rank: int, x: Any, weight: Any, bias: Any, groups: Any) -> tuple[Tensor, Tensor, Tensor | None, int]:
@@ -196,14 +196,14 @@ def _with_bias(y: Tensor, bias: Tensor | None, rank: int) -> Tensor:
 def convolved(
     x: Tensor, weight: Tensor, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
 ) -> Tensor:
-    """The kernel, for `x` with or without a batch axis."""
+    """Run the Conv kernel on `x`, which may lack the batch axis."""
     attrs = {"stride": stride, "padding": padding, "dilation": dilation, "spread": spread, "groups": groups}
     missing = weight.ndim - x.ndim
     y: Tensor = ENGINE.run_kernel(Conv, {"x": reshaped(x, (1,) * missing + x.shape), "weight": weight}, attrs)
     return reshaped(y, y.shape[missing:])
 
 
-def spread_back(
+def convolved_transpose(
     y: Tensor,
     weight: Tensor,
     lengths: Shape,
@@ -213,7 +213,7 @@ def spread_back(
     spread: Shape,
     groups: int,
 ) -> Tensor:
-    """The transpose of `convolved`, as a function of an `x` with these spatial `lengths`."""
+    """The transpose of `convolved`: it maps a result `y` back to an input with these spatial `lengths`."""
     spans, given = dilated(weight.shape[2:], dilation), dilated(y.shape[-len(lengths) :], stride)
     axes = zip(padding, spans, dilated(lengths, spread), given, strict=True)
     sides = tuple((span - 1 - before, length - has + before) for (before, _), span, length, has in axes)
@@ -222,6 +222,6 @@ def spread_back(
 
 
 def swap_within_groups(x: Tensor, groups: int) -> Tensor:
-    """(groups * a, b, ...) to (groups * b, a, ...)."""
+    """Rearrange a weight of shape (groups * a, b, ...) to (groups * b, a, ...)."""
     a, b, rest = len(x) // groups, x.shape[1], x.shape[2:]
     return reshaped(swapaxes(reshaped(x, (groups, a, b, *rest)), 1, 2), (groups * b, a, *rest))

@@ -29,7 +29,7 @@ __all__ = ["histogram", "histogram2d"]
 
 class _Binned(NamedTuple):
     bins: Tensor
-    """Of each element. It is negative, or the number of bins, for one that lies outside them."""
+    """Each element's bin. For an element outside all bins it is negative, or the number of bins."""
     edges: Tensor
 
 
@@ -39,7 +39,7 @@ def _among_edges(x: Tensor, edges: Any, exact: bool = False) -> Tensor:
 
 
 def _given_edges(x: Tensor, bins: Any, exact: bool, keeps_dtype: bool = False) -> _Binned:
-    """Float edges from the host get the dtype of `x`, unless `keeps_dtype`."""
+    """Bin `x` by explicit edges. Float edges from the host get the dtype of `x`, unless `keeps_dtype` is set."""
     source = classify(bins, "bins")
     check.kind(source.dtype, "biuf", "real", "bins")
     placed = is_placed(source)
@@ -62,7 +62,7 @@ def _given_edges(x: Tensor, bins: Any, exact: bool, keeps_dtype: bool = False) -
 
 
 def _even_edges(low: Tensor, high: Tensor, count: int, dtype: DType) -> Tensor:
-    """With the operations of NumPy's `linspace`, in its order, so that they round alike."""
+    """Evenly spaced edges, computed in the same order as NumPy's `linspace` so that they round alike."""
     low, high = cast(low, working_dtype(dtype)), cast(high, working_dtype(dtype))
     margin = cast(low == high, low.dtype) / 2
     low, high = low - margin, high + margin
@@ -85,7 +85,7 @@ def _over_the_data(x: Tensor, count: int) -> _Binned:
 
 
 def _first_integers(start: Tensor, span: Tensor, count: int) -> Tensor:
-    """For each of the even edges from `start`, how far on the first integer at or above it lies. All are uint64."""
+    """For each evenly spaced edge, the distance from `start` to the first integer at or above it. All are uint64."""
     device = span.device
     steps, rest = arange(count + 1, dtype=dtypes.uint64, device=device), span % count
     firsts = steps * (span // count) + (steps * rest + (count - 1)) // count
@@ -116,7 +116,11 @@ def _bounds(limits: Any) -> tuple[float, float]:
 
 
 def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: bool) -> _Binned:
-    """With `exact`, edges from the host are compared before they are rounded; with `rounds_range`, only given ones."""
+    """Find the bin of each element of `x`.
+
+    With `exact`, elements are compared with edges from the host before those are rounded to the dtype of `x`.
+    `rounds_range` limits that to explicit edges: those computed from a range are rounded first.
+    """
     check.kind(x.dtype, "biuf", "real", "x")
     if isinstance(bins, str):
         raise invalid(ValueError, f"bins={bins!r} would read the data to choose a number. Pass a number or edges.")
@@ -141,13 +145,13 @@ def _binned(x: Tensor, bins: Any, limits: Any, *, exact: bool, rounds_range: boo
 
 
 def _backend_among(*arguments: Any) -> Backend | None:
-    """Of the first tensor, which may be in a pair of edges or of ranges."""
+    """The backend of the first tensor among `arguments`, looking also inside pairs of edges or ranges."""
     nested = (_backend_among(*each) for each in arguments if isinstance(each, list | tuple) and len(each) == 2)
     return backend_of(arguments) or next(filter(None, nested), None)
 
 
 def _check_finite(x: Any, name: str, bins: Any, limits: Any) -> None:
-    """Data from the host that is to give its own range."""
+    """If the range is to be taken from host data, check that the data is finite."""
     source = classify(x, name)
     if limits is not None or check.holds_several(bins) or isinstance(source, Tensor) or source.dtype.kind != "f":
         return

@@ -118,7 +118,7 @@ def asarray(
 
 
 def _checked_for_int(source: Tensor | HostData, wanted: DType, backend: Backend | None) -> Tensor | HostData:
-    """NumPy's `int` holds floats that int32 does not. Python's own are checked as they are converted."""
+    """With ``dtype=int``, check that floats fit in int32. Python floats are checked later, as they are converted."""
     given = source.data if isinstance(source, HostData) else as_given(source)
     if wanted is dtypes.int32 and source.dtype.kind == "f" and isinstance(given, Tensor | np.ndarray | np.generic):
         source = realize(source, "data", source.dtype, backend)
@@ -162,7 +162,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     >>> tw.astype([-1.7, 2.9], "int32").tolist()
     [-1, 2]
     """
-    if type(x) is Tensor and x._value.shape and device is None and dtype is not int:  # the short way
+    if type(x) is Tensor and x._value.shape and device is None and dtype is not int:  # the fast path
         result = cast(x, as_dtype(dtype, x._value.dtype))
         if result is not x:
             return laid_out(result, "K", x)

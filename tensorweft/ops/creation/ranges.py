@@ -18,7 +18,7 @@ from tensorweft.ops import elementwise
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import (
     HostData,
-    Weak,
+    HostTracer,
     backend_of,
     cast,
     classify,
@@ -39,7 +39,7 @@ def _are_numbers(*things: object) -> bool:
 
 
 def _dtype_for(dtype: DTypeLike | None, *ends: Any) -> DType:
-    """The dtype of samples between Python or NumPy numbers, or jit's stand-ins for them."""
+    """The dtype of samples between ends that are Python or NumPy numbers, or jit's tracers of them."""
     is_complex = any(np.iscomplexobj(as_given(end)) for end in ends)
     return as_dtype((complex if is_complex else float) if dtype is None else dtype, *number_dtypes(dtype, *ends))
 
@@ -47,8 +47,8 @@ def _dtype_for(dtype: DTypeLike | None, *ends: Any) -> DType:
 def _ends(dtype: DTypeLike | None, device: DeviceLike | None, **ends: Any) -> tuple[DType, list[Tensor]]:
     """The result's dtype, and the ends of the ranges, broadcast together in the dtype to compute in."""
     backend = (device is None and backend_of(ends.values())) or find_backend(device)
-    if all(_are_numbers(end) or (isinstance(end, Weak) and not end.ndim) for end in ends.values()):
-        dtype = _dtype_for(dtype, *ends.values())  # jit's stand-ins for numbers get what the numbers would
+    if all(_are_numbers(end) or (isinstance(end, HostTracer) and not end.ndim) for end in ends.values()):
+        dtype = _dtype_for(dtype, *ends.values())  # a traced number gets the dtype that the number would
         own = _dtype_for(None, *ends.values())
         working = working_dtype(promote([dtype, complex if own.kind == "c" else float]) if dtype.kind in "fc" else own)
         ends = {name: convert_to_tensor(end, name, dtype=working, backend=backend) for name, end in ends.items()}
@@ -85,7 +85,7 @@ def _between_numbers(
     if dtype.kind == "f" and not (math.isfinite(start) and math.isfinite(stop)):
         return _from_numpy(np.linspace, dtype, 0, device, num, endpoint, start=start, stop=stop)
     start, stop = finite_number(start, "start"), finite_number(stop, "stop")
-    if dtype.kind != "f":  # which integer each value falls to is decided by float64's last bit
+    if dtype.kind != "f":  # float64's last bit decides which integer a value rounds down to
         if dtype.kind in "iu":
             host_array(HostData([math.floor(start), math.floor(stop)][: 1 + endpoint], dtype), "the range", dtype)
         return array(np.linspace(start, stop, num, endpoint, dtype=dtype._stored), dtype, device=device)
@@ -193,7 +193,7 @@ def geomspace(
 def _from_numpy(
     space: Any, dtype: DTypeLike | None, axis: int, device: DeviceLike | None, num: int, endpoint: bool, **ends: Any
 ) -> Tensor:
-    """A power magnifies the rounding of its exponent, so between plain numbers the samples are made in float64."""
+    """Make the samples with NumPy in float64, since a power magnifies any rounding of its exponent."""
     check.axis(axis, 1)
     wanted = _dtype_for(dtype, *ends.values())
     wide = {

@@ -9,7 +9,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.promotion import numeric, promote, real_dtype, working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
-from tensorweft.ops._shared.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared.convert import HostTracer, backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops._shared.host_operands import as_given, is_placed, on_host
 from tensorweft.ops.elementwise.floats import isfinite, isnan
 from tensorweft.ops.elementwise.operands import binary, deliver
@@ -21,14 +21,14 @@ _ROUNDINGS = {
     names.Greater: (math.ceil, math.floor),
     names.GreaterEqual: (math.floor, math.ceil),
 }
-"""The ways to round the left operand and the right that change no comparison with an integer."""
+"""For each comparison, how to round a float on its left and on its right so that it compares alike with integers."""
 
 
 def _as_whole(name: str, side: int, number: Any, other: Any) -> Any:
-    """A float beside an integer tensor, which it would round, becomes a number that compares as it does."""
+    """Round a Python float that is compared with an integer tensor, since promotion would round the tensor instead."""
     if not (is_placed(other) and other.dtype.kind in "iu"):
         return number
-    if isinstance(number, Weak):
+    if isinstance(number, HostTracer):
         return _widened(name, side, number, other)
     return _rounded(name, side, number)
 
@@ -44,7 +44,10 @@ def _rounded(name: str, side: int, number: Any) -> Any:
 
 
 def _widened(name: str, side: int, number: Tensor, other: Tensor) -> Tensor:
-    """Under jit the number is not known, so it is compared in a dtype with room on both sides of the other's."""
+    """`_as_whole` under jit.
+
+    The number changes between calls, so it gets a dtype with a wider range than the tensor's.
+    """
     kind = type(as_given(number))
     if kind not in (int, float) or other.dtype.itemsize == 8 or (kind is int and other.dtype is dtypes.int32):
         return number
@@ -68,7 +71,7 @@ def _compare(name: str, a: Any, b: Any, out: Tensor | None) -> Tensor:
         backend = backend_of([a, b])
         a, b = (convert_to_tensor(each, key, backend=backend) for key, each in (("a", a), ("b", b)))
         if promote([a.dtype, b.dtype]).kind == "f":
-            # Where the signed operand is negative the unsigned one may as well be 0.
+            # Where the signed operand is negative, comparing it with 0 gives the answer.
             by_sign = binary(name, a, 0, None) if a.dtype.kind == "i" else binary(name, 0, b, None)
             by_bits = binary(name, a, b, None, lambda _: dtypes.uint64)
             return deliver(where((a if a.dtype.kind == "i" else b) < 0, by_sign, by_bits), out)

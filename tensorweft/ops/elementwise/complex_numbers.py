@@ -40,7 +40,7 @@ def imag(x: TensorLike, /) -> Tensor:
     """
     x = x if type(x) is Tensor else convert_to_tensor(x, "x")
     if x._value.dtype.kind != "c":
-        return views.sealed(zeros_like(x)) if x.shape or is_array(x) else zeros_like(x)._snapshot()
+        return views.read_only_view(zeros_like(x)) if x.shape or is_array(x) else zeros_like(x)._snapshot()
     return views.view_by(names.Imag, x, {}, complex_part(views.geometry_of(x), 1))
 
 
@@ -82,5 +82,5 @@ conjugate = conj
 
 
 def conjugated(x: Tensor) -> Tensor:
-    """`x` itself, if it is real."""
+    """The complex conjugate. A real `x` is returned itself."""
     return conj(x) if x.dtype.kind == "c" else x

@@ -18,7 +18,10 @@ DTypeRule = Callable[[DType], DType]
 
 
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:
-    """Honour ``out=``, which as in NumPy may have a shape that the operands broadcast to."""
+    """Write `result` to `out`, if there is one.
+
+    As in NumPy, `out` may have a larger shape that `result` broadcasts to.
+    """
     if out is None:
         return result
     if isinstance(out, Tensor) and result.shape != out.shape and check.fits(result.shape, out.shape):
@@ -67,14 +70,14 @@ def _promoted(a: Any, b: Any, out: Tensor | None, rule: DTypeRule | None) -> Ite
 
 
 def in_steps(formula: Callable[[Tensor], Tensor], x: TensorLike, out: Tensor | None, rule: DTypeRule) -> Tensor:
-    """A formula of several kernels, rounded once to the dtype that `rule` gives."""
+    """Apply a formula of several kernels in float32 or wider, and round once to the dtype that `rule` gives."""
     x = convert_to_tensor(x, "x")
     dtype = rule(x.dtype)
     return deliver(cast(formula(cast(x, working_dtype(dtype))), dtype), out)
 
 
 def listed(items: Any, name: str) -> dict[str, Any]:
-    """The items of a list of operands, by the names that errors give them."""
+    """A list of operands as a dict, whose keys such as ``xs[0]`` name them in error messages."""
     if not check.holds_several(items):
         raise invalid(TypeError, f"{name} must be a sequence of tensors, but got {brief(items)}. Put it in a list.")
     operands = {f"{name}[{i}]": item for i, item in enumerate(items)}

@@ -88,7 +88,7 @@ def _round_floats(x: Tensor, decimals: int) -> Tensor:
     factor = 10.0 ** abs(decimals) if abs(decimals) <= 308 else math.inf
     if decimals > 0:
         whole = rint(x * factor)
-        return where(isfinite(whole), whole / factor, x)  # what overflows has no digits to lose
+        return where(isfinite(whole), whole / factor, x)  # a number so large that it overflows has no decimals to round
     whole = rint(x / factor)
     return where(isfinite(x), where(whole == 0, whole, whole * factor), x)
 

@@ -40,7 +40,9 @@ def where(
             given = "a" if b is None else "b"
             raise invalid(ValueError, f"a and b go together, but only {given} is given. Pass both, or neither.")
         return convert_to_tensor(condition, "condition").nonzero()
-    if type(condition) is type(a) is Tensor and absorbs(a, b) and condition.shape == a.shape:  # as in a gradient
+    if (
+        type(condition) is type(a) is Tensor and absorbs(a, b) and condition.shape == a.shape
+    ):  # a fast path for gradient rules
         mask = cast(condition, dtypes.bool_)
         return as_array(ENGINE.run_kernel(names.Where, {"condition": mask, "a": a, "b": scalar_beside(a, b, "b")}, {}))
     backend = backend_of([condition, a, b])
@@ -118,7 +120,9 @@ def clip(
     backend = backend_of([x, low, high, out])
     if type(as_given(x)) not in dtypes.PYTHON_DEFAULTS and not isinstance(as_given(x), np.ndarray | np.generic):
         x = convert_to_tensor(x, "x", backend=backend)
-    if getattr(as_given(x), "dtype", dtypes.bool_).kind in "iu":  # as in NumPy, a bound that cannot bind need not fit
+    if (
+        getattr(as_given(x), "dtype", dtypes.bool_).kind in "iu"
+    ):  # as in NumPy, a bound beyond the dtype's range is fine
         x = convert_to_tensor(x, "x", backend=backend)
         least, greatest = _extremes(x.dtype)
         low = on_host(builtins.max, low, least) if type(as_given(low)) is int else low

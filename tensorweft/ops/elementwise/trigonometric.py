@@ -63,7 +63,7 @@ def sinc(x: TensorLike, /, out: Tensor | None = None) -> Tensor:
         return unary(names.Sinc, x, out, inexact)
     turned, at_zero = math.pi * x, x == 0
     divisor = where(at_zero, 1, turned)
-    near_zero = where(at_zero, turned, 0)  # the start of the series, for the sake of its derivatives
+    near_zero = where(at_zero, turned, 0)  # a Taylor series, so that derivatives at 0 are right
     return deliver(where(at_zero, 1 - near_zero * near_zero / 6, sin(divisor) / divisor), out)
 
 

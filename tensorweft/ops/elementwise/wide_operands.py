@@ -13,26 +13,26 @@ from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
 from tensorweft.engine.backends.host import quietly
 from tensorweft.engine.tensor import Tensor
-from tensorweft.ops._shared.convert import HostData, Weak, classify
+from tensorweft.ops._shared.convert import HostData, HostTracer, classify
 from tensorweft.ops._shared.host_operands import on_host
 
 _LIMITS = np.finfo(np.float32)
 
 
 def _clipped(numbers: NDArray[Any]) -> NDArray[Any]:
-    """As float32, in which what was finite still is."""
+    """`numbers` as float32, clipped so that finite ones stay finite."""
     return np.where(np.isfinite(numbers), np.clip(numbers, _LIMITS.min, _LIMITS.max), numbers).astype(np.float32)
 
 
 def _terms(numbers: NDArray[Any], neutral: float) -> NDArray[Any]:
-    """Two whose sum is `numbers`, to 48 bits. `neutral` is the zero that leaves the sign of a zero alone."""
+    """Two float32 arrays whose sum is `numbers`, to 48 bits. `neutral` is the signed zero that changes no result."""
     first = _clipped(numbers)
     rest = numbers - first
     return np.stack([first, _clipped(np.where((rest == 0) | np.isnan(rest), neutral, rest))])
 
 
 def _factors(numbers: NDArray[Any]) -> NDArray[Any]:
-    """Two whose product is `numbers`. The second is 1, unless they are too large or too small for float32."""
+    """Two float32 arrays whose product is `numbers`. The second is 1 unless they are out of float32's range."""
     sizes = np.abs(numbers)
     is_special = (sizes == 0) | ~np.isfinite(sizes)
     first = np.where(is_special, sizes, np.clip(sizes, _LIMITS.tiny, 1 / _LIMITS.tiny))
@@ -49,12 +49,15 @@ _SPLITS = {
 
 
 def float32_parts(name: str, x: Any, other: Any) -> list[Any] | None:
-    """Operands for kernel `name` that do to `x` in turn what `other` does. None if that is no such array."""
-    if type(x) is not Tensor or name not in _SPLITS or not isinstance(other, np.ndarray | Weak):
+    """Split the float64 array `other` into two float32 operands, to apply to `x` one after the other.
+
+    It returns None if `other` is not such an array, or if the device or the kernel `name` needs no split.
+    """
+    if type(x) is not Tensor or name not in _SPLITS or not isinstance(other, np.ndarray | HostTracer):
         return None
     if x.dtype.kind not in "fc" or x.dtype not in (known := x._value.backend.dtypes) or dtypes.float64 in known:
         return None
-    source = other._like if isinstance(other, Weak) else classify(other, "b")
+    source = other._like if isinstance(other, HostTracer) else classify(other, "b")
     assert isinstance(source, HostData)
     if source.dtype is not dtypes.float64 or source.is_numpy_scalar or not isinstance(source.data, np.ndarray):
         return None

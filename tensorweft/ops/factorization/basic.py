@@ -72,13 +72,16 @@ def matrices(x: TensorLike, *, square: bool = False) -> tuple[Tensor, DType]:
 
 
 def factors(name: str, x: Tensor, **attrs: Any) -> tuple[Tensor, ...]:
-    """The results of a kernel that may have several."""
+    """Run the kernel `name`, and return its results as a tuple even if there is only one."""
     result: Any = ENGINE.run_kernel(name, {"x": x}, attrs)
     return result if type(result) is tuple else (result,)
 
 
 def solved(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """The solutions for matrices of one dtype, and whether any `a` is singular. It reads nothing back."""
+    """Solve ``a @ x = b`` for matrices of one dtype.
+
+    It returns `x` and a flag for a singular `a`, and waits for neither.
+    """
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if math.prod(a.shape[:-2]) == 1 < math.prod(batch):  # factorise once, with all the right-hand sides in a row
         rows, columns = b.shape[-2:]
@@ -95,7 +98,10 @@ def inverted(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _refuse(op_name: str, flag: Tensor, message: str) -> None:
-    """An eager call waits for the flag, so that the caller can catch the error. A trace does not."""
+    """Raise a LinAlgError if `flag` is set.
+
+    Eager code waits for it, so that callers can catch the error; a trace does not.
+    """
     if TRACE.get():
         return assertions.forbid(flag, LinAlgError, message)
 

@@ -1,4 +1,4 @@
-"""What follows from treating small singular values as zero. All of it runs on the CPU."""
+"""`pinv`, `matrix_rank` and `lstsq`, which treat small singular values as zero. They run on the CPU."""
 
 from typing import NamedTuple
 
@@ -118,10 +118,11 @@ def _rank(values: Tensor, tolerance: Tensor) -> Tensor:
 
 
 def _above_noise(x: Tensor, least: float, values: Tensor | None = None) -> Tensor | float:
-    """A tolerance of `least`, or more where rounding to float32 has made dependent columns independent.
+    """The default tolerance: `least`, or more if rounding to float32 has made dependent columns look independent.
 
-    The kernels work in float64. A tolerance of float32's epsilon would also drop what is small only because of its
-    units, such as the intercept beside a column of years. So the rank is judged with the columns brought to one size.
+    The kernels work in float64. A tolerance of float32's epsilon would also drop a column that is small only because of
+    its units, such as the intercept beside a column of years. So the rank is judged after scaling all columns to the
+    same size.
     """
     if real_dtype(x.dtype) is dtypes.float64 or not x.size:
         return least
@@ -138,12 +139,15 @@ def _above_noise(x: Tensor, least: float, values: Tensor | None = None) -> Tenso
 
 
 def _are_noise(values: Tensor) -> Tensor:
-    """Rounding the elements moves a singular value by at most their relative error times the Frobenius norm."""
+    """Which singular values could be rounding error.
+
+    Rounding moves each by at most epsilon times the Frobenius norm.
+    """
     return values <= _NOISE * vector_norm(values, axis=-1, keepdims=True)
 
 
 def _tolerance(x: Tensor, given: TensorLike | None) -> Tensor:
-    """One for all the matrices of `x`, or one for each."""
+    """The tolerance as a tensor: one for all the matrices of `x`, or one for each."""
     if given is None:
         given = max(x.shape[-2:]) * float(np.finfo(x.dtype._stored).eps)
     tolerance = convert_to_tensor(given, "the tolerance", dtype=real_dtype(x.dtype), backend=x._value.backend)

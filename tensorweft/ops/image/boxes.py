@@ -87,7 +87,7 @@ def _checked(boxes: Any, scores: Any) -> tuple[Tensor, Tensor]:
 
 
 def _picks(boxes: Tensor, scores: Tensor, overlap: Any, least: Any, sigma: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each step an index and a score, both of shape (1,). The score is -inf once no box is left."""
+    """Yield each chosen box's index and score, both of shape (1,). The score is -inf once no box is left."""
     known = known_numbers(sigma, "soft_nms_sigma")
     refuse(sigma, "soft_nms_sigma", is_negative, "must not be negative", "Use 0 for none.", scores)
     low, high = minimum(boxes[:, :2], boxes[:, 2:]), maximum(boxes[:, :2], boxes[:, 2:])

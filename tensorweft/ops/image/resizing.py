@@ -91,7 +91,7 @@ def interpolate(
 
 
 def _whole_ratios(mode: str, lengths: Shape, antialias: bool) -> tuple[int, ...]:
-    """Those of a new length to the old at which PyTorch's kernels for the CPU take the ratio for the scale factor."""
+    """The ratios of new to old length at which PyTorch's CPU kernels ignore `scale_factor`, and use that ratio."""
     if mode == "nearest":
         return (1, 2) if len(lengths) == 2 and sum(lengths) <= 128 else ()
     return (1,) if antialias or _MODES[mode] == 1 else ()
@@ -113,7 +113,7 @@ def _resized(
         raise invalid(ValueError, f"the last {len(counts)} axes of shape {x.shape} must not be empty. Pad them.")
     dtype = inexact(x.dtype) if radius else x.dtype
     y = cast(x._snapshot(), working_dtype(dtype) if radius else dtype)
-    # What shrinks most goes first, which leaves the least work for the others.
+    # The axis that shrinks most goes first, which leaves the least work for the others.
     for i in sorted(range(len(counts)), key=lambda i: counts[i] / lengths[i]):
         axis, length, count = x.ndim - len(counts) + i, lengths[i], counts[i]
         step = (length - 1) / max(count - 1, 1) if corners else steps[i] if steps else length / count
@@ -136,9 +136,12 @@ def _resized(
 
 
 def _filter(at: Any, length: int, radius: int, stretch: float | None) -> tuple[Any, Any]:
-    """Taps and weights, (taps, results). A tap that has no weight lies past the end, so that it cannot bring a NaN."""
-    reach = radius * (stretch or 1)
-    taps = np.floor(at - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
+    """The positions that each result reads, and their weights, both of shape (taps, results).
+
+    A tap of weight 0 is moved past the end, where it reads 0, so that a NaN in the image cannot reach the result.
+    """
+    support = radius * (stretch or 1)
+    taps = np.floor(at - support) + 1 + np.arange(math.ceil(2 * support))[:, None]
     distances = np.abs(taps - at) / (stretch or 1)
     if radius == 1:
         weights = np.maximum(1 - distances, 0)

@@ -1,6 +1,7 @@
-"""Reading images at computed points. There are gradients for the images and, unless "nearest", for the points.
+"""Sampling images at computed points.
 
-As in PyTorch, a point on a pixel has the slope toward the next pixel, and none at a border that repeats or reflects.
+Gradients flow to the images and, unless the method is "nearest", to the points. As in PyTorch, a point exactly on a
+pixel gets the slope toward the next pixel, and a point on a border that repeats or reflects gets none.
 """
 
 import math
@@ -195,7 +196,10 @@ def _numbers(data: Any, name: str, beside: Tensor) -> Tensor:
 
 
 def in_pixels(at: Tensor, length: int, align_corners: int) -> Tensor:
-    """From a grid's range of -1 to 1. The steps are PyTorch's, since rounding decides which side of a pixel is read."""
+    """Convert grid coordinates, from -1 to 1, to pixels.
+
+    The order of operations is PyTorch's, since rounding decides on which side of a pixel a point falls.
+    """
     return (at + 1) * ((length - 1) / 2) if align_corners else (at + 1) * (length / 2) - 0.5
 
 
@@ -210,7 +214,10 @@ def foldings(align_corners: int) -> dict[str, str]:
 
 
 def folded(at: Tensor, length: int, mode: str) -> Tensor:
-    """Bring points into the image. It ends at its edges for "reflect", and at its last pixels' centres for "mirror"."""
+    """Map points outside the image to points inside it.
+
+    "reflect" mirrors at the image's outer edges, and "mirror" at the centres of its first and last pixels.
+    """
     if mode in ("constant", "wrap"):
         return at % length if mode == "wrap" else at
     if mode != "nearest" and length > 1:
@@ -224,7 +231,10 @@ def folded(at: Tensor, length: int, mode: str) -> Tensor:
 def _sampled(
     x: Tensor, which: Tensor, rows: Tensor, columns: Tensor, method: str, fill: Any, *, wraps: bool = False
 ) -> Tensor:
-    """(n, channels, *points), from the images `which` (n,). It is `fill` outside them, at NaN and for image -1."""
+    """Sample the images numbered `which` (n,) at these points, giving shape (n, channels, *points).
+
+    The result is `fill` for a point that is outside or NaN, and for the image number -1.
+    """
     batch, channels, height, width = x.shape
     pixels = reshaped(swapaxes(x, 0, 1), (channels, size := batch * height * width))
     which = which[:, None, None]
@@ -252,7 +262,10 @@ def _sampled(
 
 
 def _between(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    """A neighbour that has no share does not bring its NaN. There is a slope only between two finite pixels."""
+    """Interpolate linearly.
+
+    A NaN in `second` is ignored where `share` is 0, and `share` has a gradient only between finite pixels.
+    """
     is_finite = isfinite(second)
     second = where(is_finite | (share != 0), second, 0)
     share = where(is_finite & isfinite(first), share, ENGINE.run_kernel(StopGradient, {"x": share}, {}))

@@ -21,23 +21,23 @@ from tensorweft.ops.manipulation.reshaping import broadcast_to, ravel
 
 
 class At:
-    """``x.at``, which waits for a key."""
+    """``x.at``. Indexing it gives an `IndexedUpdate`."""
 
     def __init__(self, x: Tensor) -> None:
         self._x = x
 
-    def __getitem__(self, key: Any) -> "Place":
-        return Place(self._x, key)
+    def __getitem__(self, key: Any) -> "IndexedUpdate":
+        return IndexedUpdate(self._x, key)
 
 
-class Place(NamedTuple):
+class IndexedUpdate(NamedTuple):
     """``x.at[key]``. Each method leaves `x` as it is. An index that repeats counts each time.
 
     One that is out of range is an IndexError, or as `mode` says: "clip" and "wrap" bring it into range, and with "fill"
     or "drop" it reads a filler and writes nothing.
     """
 
-    x: Tensor  # in a tuple, where an op finds the types that override it
+    x: Tensor  # this is a tuple because @op looks inside tuples for sparse tensors
     key: Any
 
     @op
@@ -77,10 +77,10 @@ class Place(NamedTuple):
     ) -> Tensor:
         x, value, mode = self.x, value_for(self.x, values), as_mode(mode)
         key = parse(self.key, x, mode)
-        if not (key.picks or (key.moving and mode != "raise")):  # so no position repeats
+        if not (key.advanced or (key.dynamic and mode != "raise")):  # so no position repeats
             old = x[key]
-            return Place(x, key).set(pairwise(old, fitted(value, old.shape)))
-        # Counted back from the end, so that the zero which a stray index reads is out of range.
+            return IndexedUpdate(x, key).set(pairwise(old, fitted(value, old.shape)))
+        # An index out of range reads 0. Counting from the end turns that into a position that the scatter drops.
         distances = arange(x.size, 0, -1, position_dtype(x.size), device=x.device).reshape(x.shape)[key]
         updates = broadcast_to(fitted(value, distances.shape), distances.shape)
         return scatter(x=ravel(x), updates=ravel(updates), indices=ravel(x.size - distances)).reshape(x.shape)

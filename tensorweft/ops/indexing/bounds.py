@@ -1,4 +1,4 @@
-"""Indices that may be out of range: refusing them, or doing with them what a `mode` says."""
+"""Indices that may be out of range: they raise an error, or are clipped, wrapped or dropped as `mode` says."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from tensorweft.ops._shared.convert import cast, classify, convert_to_tensor, re
 from tensorweft.ops.elementwise import maximum, minimum, where
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap", "fill", "drop"]
-"""The last two are one, as in JAX: reads give a filler, and writes are dropped."""
+"""As in JAX, "fill" and "drop" mean the same: a read gives a fill value, and a write is dropped."""
 
 Positions: TypeAlias = Tensor | NDArray[Any]
 
@@ -41,7 +41,7 @@ def out_of_range(length: int, axis: int) -> str:
 
 
 def checked_position(position: int, length: int, axis: int) -> int:
-    """Counted from the start."""
+    """`position` as a non-negative index, or an IndexError."""
     if not -length <= position < length:
         raise invalid(IndexError, out_of_range(length, axis).replace("{value}", str(position)))
     return position % length
@@ -57,7 +57,7 @@ def check_within(numbers: Positions, low: int, high: int, message: str, kind: ty
 
 
 def checked_positions(positions: Positions, length: int, axis: int) -> Positions:
-    """They may count from the end."""
+    """Check that all `positions` lie on an axis of this length. Negative ones count from the end."""
     if isinstance(positions, Tensor) and not length and positions.size:
         checked_position(0, length, axis)
     check_within(positions, -length, length - 1, out_of_range(length, axis))
@@ -65,9 +65,10 @@ def checked_positions(positions: Positions, length: int, axis: int) -> Positions
 
 
 def in_mode(positions: Positions, length: int, axis: int, mode: Mode, backend: Backend, least: int) -> Positions:
-    """Positions for a kernel, which reads zero and writes nothing at those that "fill" leaves out of range.
+    """Apply `mode` to `positions`, so that they can go to a gather or scatter kernel.
 
-    Only a tensor holds any such. "clip" makes none lower than `least`.
+    "fill" leaves positions out of range, where the kernels read zero and write nothing; the result is then always a
+    tensor. "clip" clips to the range from `least` to the last position.
     """
     if mode == "raise" or (not length and mode != "fill"):
         return checked_positions(positions, length, axis)
@@ -86,7 +87,10 @@ def in_mode(positions: Positions, length: int, axis: int, mode: Mode, backend: B
 
 
 def filled(picked: Tensor, is_inside: Tensor, fill_value: Any) -> Tensor:
-    """With `fill_value` outside. JAX's default is NaN, the least signed integer, the greatest unsigned one, or True."""
+    """`picked`, with `fill_value` where `is_inside` is false.
+
+    The default is JAX's: NaN, the least signed integer, the greatest unsigned one, or True.
+    """
     dtype = picked.dtype
     if fill_value is None:
         limits = assertions.RANGES.get(dtype)

@@ -74,7 +74,10 @@ def integer_indices(indices: Any, name: str) -> Any:
 
 
 def _flattened(indices: Any, shape: Shape, batch: int, beside: Tensor, mode: Mode) -> tuple[Tensor, int]:
-    """Positions in the first axes, merged into one, and how many those are. Those to "fill" go past the end."""
+    """Turn coordinates into positions in the merged leading axes, and count those axes.
+
+    With the mode "fill", coordinates that are out of range give a position past the end.
+    """
     given = integer_indices(indices, "indices")
     if given.ndim <= batch or batch + given.shape[-1] > len(shape) or given.shape[:batch] != shape[:batch]:
         message = f"indices (shape {given.shape}) must share {batch} batch axes with shape {shape}, and end in"

@@ -1,4 +1,4 @@
-"""Views at an offset that cannot be read, because jit traces it or vmap batches it: ``x[i]`` and ``x[i : i + n]``."""
+"""Dynamic slices: the views ``x[i]`` and ``x[i : i + n]`` where `i` is traced by jit or batched by vmap."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,22 +17,25 @@ from tensorweft.ops.manipulation.reshaping import reshaped
 
 
 def as_key(parts: Sequence[range | slice]) -> tuple[slice, ...]:
-    """For ranges that go forwards, and slices with unknown bounds."""
+    """Ranges with positive steps, and slices with traced bounds, as a key for square brackets."""
     return tuple(slice(each.start, each.stop, each.step) for each in parts)
 
 
 def span(start: Any, stop: Any, shape: Shape, axis: int) -> range | slice:
-    """A range that must lie within the axis, as far as that is known."""
+    """The range from `start` to `stop`, which must lie within the axis. A traced `start` gives an unchecked slice."""
     return slice(start, stop) if isinstance(start, Tensor) else check.within(start, stop, shape, axis)
 
 
 def block(x: Tensor, parts: Sequence[range | slice]) -> Tensor:
-    """A view of those parts of the first axes."""
+    """The view that takes these parts of the first axes of `x`."""
     return x[(*as_key(parts), ...)]
 
 
-class Window(Tensor):
-    """A view with a range or a vector of positions for each axis of `source`. It sees writes, and passes them on."""
+class DynamicSlice(Tensor):
+    """A view that takes a range, or a tensor of positions, from each axis of `source`.
+
+    A read gathers again if `source` has changed, and a write scatters to `source`.
+    """
 
     __slots__ = ("_parts", "_seen", "_source")
 
@@ -52,8 +55,11 @@ class Window(Tensor):
                 x = ENGINE.run_kernel(Take, {"x": x, "indices": part}, {"axis": axis})
         return reshaped(x, shape)._value
 
-    def is_cut_from(self, x: Tensor, parts: Sequence[range | Tensor]) -> bool:
-        """As far as a trace can tell."""
+    def is_slice_of(self, x: Tensor, parts: Sequence[range | Tensor]) -> bool:
+        """Whether this is known to be that same slice of `x`.
+
+        Positions compare equal only if they are one traced variable.
+        """
         mine, given = (
             [each if isinstance(each, range) else getattr(each._current(), "var", object()) for each in some]
             for some in (self._parts, parts)
@@ -66,7 +72,7 @@ class Window(Tensor):
         return self._value
 
     def settle(self, value: Value) -> None:
-        """Give its elements to a window that a trace left behind. It is then all of a source of its own."""
+        """Give a real Value to a slice that has outlived its trace. It is detached from its source."""
         self._source, self._parts = Tensor(value), tuple(map(range, self.shape))
         self._value = self._seen = value
 
@@ -75,11 +81,11 @@ class Window(Tensor):
 
 
 def scatter(x: Tensor, parts: Sequence[range | Tensor], values: Tensor) -> None:
-    """Write `values`, which are as many, to the window."""
+    """Write `values` to these parts of `x`. They have as many elements as the slice."""
     lengths = tuple(map(len, parts))
-    cut = [axis for axis, part in enumerate(parts) if isinstance(part, Tensor) or part != range(x.shape[axis])]
-    first, last = min(cut, default=0), max(cut, default=-1)
-    # With an array for each axis from the first that is cut to the last, one Scatter writes in place.
+    sliced_axes = [axis for axis, part in enumerate(parts) if isinstance(part, Tensor) or part != range(x.shape[axis])]
+    first, last = min(sliced_axes, default=0), max(sliced_axes, default=-1)
+    # With an array for each axis from the first sliced one to the last, one Scatter writes in place.
     mesh = [
         (part if isinstance(part, Tensor) else np.array(part, np.int64)).reshape(-1, *[1] * (last - axis))
         for axis, part in enumerate(parts[first : last + 1], first)

@@ -1,4 +1,4 @@
-"""ndarray's ways of writing to a flattened tensor, and to one part of a complex one."""
+"""``x.flat``, ``x.put``, and assignment to ``x.real`` and ``x.imag``."""
 
 import itertools
 import math
@@ -85,4 +85,4 @@ def set_part(x: Tensor, name: str, values: TensorLike) -> None:
         raise invalid(TypeError, f"a tensor of dtype {x.dtype} has no imaginary part to set. Convert it with astype.")
     whole = x[...]
     getattr(whole, name)[...] = values
-    x[...] = whole  # which is no view if x is a scalar
+    x[...] = whole  # a scalar has no views, so `whole` may be a copy

@@ -14,7 +14,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Take
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check, views
-from tensorweft.ops._shared.convert import Weak, backend_of, cast, common_operands, convert_to_tensor
+from tensorweft.ops._shared.convert import HostTracer, backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation.basic import arange, copy, zeros_like
 from tensorweft.ops.indexing import dynamic_slice
 from tensorweft.ops.indexing.bounds import (
@@ -36,9 +36,9 @@ __all__ = ["gather", "invert_permutation", "slice", "strided_slice", "take", "ta
 def integers(
     indices: Any, name: str, beside: Tensor | None, kind: type[Exception] = TypeError, *, bools: bool = False
 ) -> Any:
-    """A NumPy array or a tensor. What jit is passed from the host goes `beside` a tensor."""
+    """Integer indices as a NumPy array or a tensor. A `HostTracer` becomes a tensor on the device of `beside`."""
     array = on_host_or_device(indices, name)
-    if isinstance(array, Weak):
+    if isinstance(array, HostTracer):
         array = convert_to_tensor(array, name, backend=backend_of([beside]))
     if bools and array.dtype.kind == "b":
         return array.astype(np.int32)
@@ -89,12 +89,12 @@ def take(
 
 
 def unchecked_take(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
-    """`take`, for positions that are known to be in range, or are to give zero where they are not."""
+    """`take` with no bounds check. A position that is out of range reads zero."""
     return _picked(x, positions, axis % x.ndim, None)
 
 
 def checked_take(x: Tensor, positions: Tensor, axis: int, message: str | None = None) -> Tensor:
-    """`take`, for a tensor of integers. With a `message` of the caller's, negative ones are refused too."""
+    """`take` for a tensor of integers. If the caller gives its own error `message`, negative ones are errors too."""
     if not (length := x._value.shape[axis]) and positions.size:
         checked_position(0, length, axis)
     return _picked(x, positions, axis, (message is None, message or out_of_range(length, axis)))
@@ -111,7 +111,7 @@ def _picked(x: Tensor, positions: Tensor, axis: int, rule: tuple[bool, str] | No
 
 
 def in_range(indices: TensorLike, x: Tensor, axis: int, mode: str) -> Tensor:
-    """Positions on an axis of `x`, after `take`'s `mode`."""
+    """`indices` as positions on an axis of `x`, after applying the `mode` of `take`."""
     backend = x._value.backend
     positions = in_mode(integers(indices, "indices", x, bools=True), x.shape[axis], axis, as_mode(mode), backend, 0)
     return positions if type(positions) is Tensor else convert_to_tensor(positions, "indices", backend=backend)
@@ -199,7 +199,7 @@ def invert_permutation(x: TensorLike, /) -> Tensor:
         return inverse
     message = f"x must hold each of 0 to {order.size - 1} once, but lacks {{value}}. Use argsort."
     assertions.forbid(unchecked_take(order, inverse) != numbers, ValueError, message, numbers)
-    return copy(inverse)  # which comes after the assertion
+    return copy(inverse)  # queued after the assertion, so reading it reports a failure
 
 
 @op

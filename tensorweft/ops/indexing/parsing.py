@@ -1,7 +1,8 @@
-"""Understanding what stands between square brackets.
+"""Parsing the key of ``x[key]``.
 
-A key falls into a basic index, which is applied first, and *picks*: the integer arrays and masks, whose axes the basic
-index leaves whole. The picks become one position for each element, into their axes merged into one.
+A key is split into a basic index, which is applied first, and advanced indices: integer arrays and masks, whose axes
+the basic index leaves whole. Those axes are then merged into one, and the advanced indices become one position in it
+for each element, so that a read is one Take and a write one Scatter.
 """
 
 import math
@@ -19,7 +20,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Index, Shape, broadcast_shapes, indexed_shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import check
-from tensorweft.ops._shared.convert import HostData, Weak, cast, classify, convert_to_tensor, host_array
+from tensorweft.ops._shared.convert import HostData, HostTracer, cast, classify, convert_to_tensor, host_array
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.indexing import dynamic_offsets
 from tensorweft.ops.indexing.bounds import Mode, checked_position, in_mode, out_of_range, position_dtype
@@ -29,11 +30,11 @@ _NO_AXIS = (type(None), type(Ellipsis))
 _BASIC = (int, slice, *_NO_AXIS)
 
 
-class Pick(NamedTuple):
+class AdvancedIndex(NamedTuple):
     array: Tensor | NDArray[Any]
-    """Integers or a mask. Those in a NumPy array are in range."""
+    """Integers or a mask. Integers in a NumPy array have been checked to be in range."""
     axes: tuple[int, ...]
-    """Of the basic index's result."""
+    """The axes that it indexes, in the result of the basic index."""
 
     @property
     def is_mask(self) -> bool:
@@ -42,53 +43,60 @@ class Pick(NamedTuple):
 
 class Key(NamedTuple):
     basic: Index
-    picks: tuple[Pick, ...] = ()
-    place: int = 0
-    """Where the picks' shape goes among the other axes: where they stand if they stand together, else in front."""
-    moving: Mapping[int, Tensor] = {}
-    """By axis of the tensor, the positions of an integer or a slice that cannot be read. The rest indexes those."""
-    stray: str | None = None
-    """For a lone tensor of indices whose check is left to the gather: what to say of one that is out of range."""
+    advanced: tuple[AdvancedIndex, ...] = ()
+    result_axis: int = 0
+    """The axis of the result where the advanced indices' shape goes: their own place if they are adjacent, else 0."""
+    dynamic: Mapping[int, Tensor] = {}
+    """For each axis of the tensor whose integer or slice is traced or batched, the positions that it picks.
+
+    These are gathered first, and the rest of the key applies to the result.
+    """
+    bounds_message: str | None = None
+    """Set if the only index is a tensor that is not yet checked: the gather checks it, and fails with this message."""
     is_asserted_read: bool = False
+    """Whether the key is only read and its indices are asserted, so that those out of range need no masking."""
 
     @property
     def axes(self) -> list[int]:
-        return [axis for pick in self.picks for axis in pick.axes]
+        return [axis for indexer in self.advanced for axis in indexer.axes]
 
     def around(self, middle: Shape) -> Shape:
-        """The shape of the result, with `middle` for the picks' axes."""
+        """The shape of the result, with `middle` in place of the axes of the advanced indices."""
         others = list(indexed_shape(self.basic))
         for axis in reversed(self.axes):
             del others[axis]
-        return (*others[: self.place], *middle, *others[self.place :])
+        return (*others[: self.result_axis], *middle, *others[self.result_axis :])
 
 
 def unchecked(key: Any, x: Tensor) -> Key:
-    """A key for `x` whose indices are known to be in range, or else are to read zero and write nothing."""
+    """Parse a key with no bounds checks. An index that is out of range reads zero and writes nothing."""
     return parse(key, x, "fill")
 
 
 def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False) -> Key:
-    """A key that has been parsed for x's shape can stand between the brackets too. `to_gather` is for a plain read."""
+    """Parse `key` for the shape of `x`. The result can itself be used as a key. Pass `to_gather` if it is only read."""
     if type(key) is Key:
         return key
     parts = key if isinstance(key, tuple) else (key,)
-    picking, backend = False, x._value.backend
+    has_advanced, backend = False, x._value.backend
     if not all(type(part) in _BASIC for part in parts):
         parts = tuple(part if type(part) in _BASIC else _as_array(part, x) for part in parts)
-        picking = any(type(part) not in _BASIC and _is_pick(part) for part in parts)
-    stray, is_lone = None, to_gather and picking and sum(type(part) not in (slice, *_NO_AXIS) for part in parts) == 1
+        has_advanced = any(type(part) not in _BASIC and _is_advanced(part) for part in parts)
+    bounds_message, is_lone = (
+        None,
+        to_gather and has_advanced and sum(type(part) not in (slice, *_NO_AXIS) for part in parts) == 1,
+    )
     if mode != "raise":
-        picking = any(type(part) is int or type(part) not in _BASIC for part in parts)
+        has_advanced = any(type(part) is int or type(part) not in _BASIC for part in parts)
     shape, ellipses = x.shape, sum(part is Ellipsis for part in parts)
-    named = sum(map(_axes_taken, parts)) if picking else sum(part is not None for part in parts) - ellipses
+    named = sum(map(_axes_taken, parts)) if has_advanced else sum(part is not None for part in parts) - ellipses
     if ellipses > 1:
         raise invalid(IndexError, f"an index has at most one '...', but got {ellipses}. Use ':' for the others.")
     if named > len(shape):
         raise invalid(IndexError, f"{named} indices are too many for shape {shape}. Give at most {len(shape)}.")
     index: list[int | range | None] = []
-    picks: dict[int, Pick] = {}
-    moving: dict[int, Tensor] = {}
+    advanced: dict[int, AdvancedIndex] = {}
+    dynamic: dict[int, Tensor] = {}
     axis = 0
     for number, part in enumerate(parts if ellipses else (*parts, Ellipsis)):
         if part is None:
@@ -99,14 +107,14 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False)
             axis += len(skipped)
         elif type(part) is slice:
             if check.is_unknown(part.start) or check.is_unknown(part.stop):
-                moving[axis] = dynamic_offsets.positions_of(part, shape[axis], axis, mode, backend)
-            index.append(range(moving[axis].size) if axis in moving else check.span(part, shape[axis]))
+                dynamic[axis] = dynamic_offsets.positions_of(part, shape[axis], axis, mode, backend)
+            index.append(range(dynamic[axis].size) if axis in dynamic else check.span(part, shape[axis]))
             axis += 1
-        elif not picking and check.is_unknown(part):
-            moving[axis] = dynamic_offsets.position_of(part, shape[axis], axis, backend)
+        elif not has_advanced and check.is_unknown(part):
+            dynamic[axis] = dynamic_offsets.position_of(part, shape[axis], axis, backend)
             index.append(0)
             axis += 1
-        elif not picking:
+        elif not has_advanced:
             index.append(checked_position(operator.index(part), shape[axis], axis))
             axis += 1
         else:
@@ -115,24 +123,29 @@ def parse(key: Any, x: Tensor, mode: Mode = "raise", *, to_gather: bool = False)
                 [*map(range, lengths)] if lengths else [None]
             )  # a 0-d mask picks from a new axis
             if is_lone and type(part) is Tensor and part.dtype.kind != "b" and lengths[0]:
-                stray = out_of_range(lengths[0], axis)
+                bounds_message = out_of_range(lengths[0], axis)
             else:
                 part = _checked(part, lengths, axis, mode, backend)
-            picks[number] = Pick(part, tuple(range(len(index), len(index) + len(added))))
+            advanced[number] = AdvancedIndex(part, tuple(range(len(index), len(index) + len(added))))
             index += added
             axis += len(lengths)
     if len(index) > check.MAX_RANK:
         check.shape(indexed_shape(tuple(index)))
-    if not picks:
-        return Key(tuple(index), moving=moving)
-    together = max(picks) - min(picks) + 1 == len(picks)
+    if not advanced:
+        return Key(tuple(index), dynamic=dynamic)
+    together = max(advanced) - min(advanced) + 1 == len(advanced)
     return Key(
-        tuple(index), tuple(picks.values()), picks[min(picks)].axes[0] if together else 0, moving, stray, to_gather
+        tuple(index),
+        tuple(advanced.values()),
+        advanced[min(advanced)].axes[0] if together else 0,
+        dynamic,
+        bounds_message,
+        to_gather,
     )
 
 
 def _as_array(part: Any, x: Tensor) -> Any:
-    """A Python int, a NumPy array or a tensor."""
+    """One part of a key, as a Python int, a NumPy array or a tensor."""
     if not isinstance(part, bool | np.bool_ | np.ndarray | Tensor) and hasattr(type(part), "__index__"):
         return operator.index(part)
     try:
@@ -144,15 +157,15 @@ def _as_array(part: Any, x: Tensor) -> Any:
             f"an index is made of integers, slices, '...', None, and integer or bool arrays, but got {brief(part)}."
         )
         raise invalid(IndexError, f"{message} Convert it with int() or astype.")
-    if isinstance(array, Weak):
-        return convert_to_tensor(array, "an index", backend=x._value.backend) if _is_pick(array) else array
-    if isinstance(array, Tensor) and _is_pick(array):
+    if isinstance(array, HostTracer):
+        return convert_to_tensor(array, "an index", backend=x._value.backend) if _is_advanced(array) else array
+    if isinstance(array, Tensor) and _is_advanced(array):
         common_backend([x._value, array._value])
     return array
 
 
 def on_host_or_device(indices: Any, name: str) -> Tensor | NDArray[Any]:
-    """Indices where they are. Python integers keep 64 bits, and an empty list counts as integers."""
+    """Indices as a tensor if they are one, else as a NumPy array. Python ints keep 64 bits, and ``[]`` is integer."""
     source = classify(indices, name)
     if not isinstance(source, HostData):
         return source
@@ -165,8 +178,8 @@ def on_host_or_device(indices: Any, name: str) -> Tensor | NDArray[Any]:
     return array if array.size else array.astype(np.int64)
 
 
-def _is_pick(array: Any) -> bool:
-    """A 0-d integer gives a view, as a NumPy integer does, unless it is on meta."""
+def _is_advanced(array: Any) -> bool:
+    """Whether `array` is an advanced index. A 0-d integer is a basic one, as in NumPy, unless it is a meta tensor."""
     return bool(array.ndim or array.dtype.kind == "b" or (isinstance(array, Tensor) and array.device == "meta"))
 
 
@@ -181,7 +194,7 @@ def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend)
         if mode == "raise":
             return np.array(checked_position(part, lengths[0], axis))
         part = on_host_or_device(part, "an index")
-    elif isinstance(part, Weak):
+    elif isinstance(part, HostTracer):
         if mode == "raise":
             return dynamic_offsets.position_of(part, lengths[0], axis, backend).reshape(())
         part = convert_to_tensor(part, "an index", backend=backend)
@@ -195,17 +208,19 @@ def _checked(part: Any, lengths: Shape, axis: int, mode: Mode, backend: Backend)
 
 
 def merged_positions(key: Key, backend: Backend) -> Tensor:
-    """The picks as positions in their merged axes.
+    """The advanced indices as positions in their merged axes.
 
-    One that is out of range on any axis is so in the merged one, unless it is only read and has been asserted.
+    An index that is out of range on any axis stays out of range in the merged one, unless `key.is_asserted_read`.
     """
-    if len(key.picks) == 1 and isinstance(only := key.picks[0].array, Tensor):
-        return flatnonzero(only) if key.picks[0].is_mask else only
+    if len(key.advanced) == 1 and isinstance(only := key.advanced[0].array, Tensor):
+        return flatnonzero(only) if key.advanced[0].is_mask else only
     shape = indexed_shape(key.basic)
-    lengths = [math.prod(shape[axis] for axis in pick.axes) for pick in key.picks]
+    lengths = [math.prod(shape[axis] for axis in indexer.axes) for indexer in key.advanced]
     arrays: list[Any] = [
-        (flatnonzero if isinstance(pick.array, Tensor) else np.flatnonzero)(pick.array) if pick.is_mask else pick.array
-        for pick in key.picks
+        (flatnonzero if isinstance(indexer.array, Tensor) else np.flatnonzero)(indexer.array)
+        if indexer.is_mask
+        else indexer.array
+        for indexer in key.advanced
     ]
     try:
         broadcast_shapes(*(array.shape for array in arrays))
@@ -216,11 +231,11 @@ def merged_positions(key: Key, backend: Backend) -> Tensor:
     total = math.prod(lengths)
     dtype = position_dtype(total)
     known, unknown, valid, stride = np.zeros((), np.int64), [], [], 1
-    for pick, array, length in reversed(list(zip(key.picks, arrays, lengths, strict=True))):
+    for indexer, array, length in reversed(list(zip(key.advanced, arrays, lengths, strict=True))):
         if not isinstance(array, Tensor):
             known = known + array.astype(np.int64) % max(length, 1) * stride
         else:
-            if not (pick.is_mask or key.is_asserted_read):
+            if not (indexer.is_mask or key.is_asserted_read):
                 valid.append((array >= -length) & (array < length))
             unknown.append(cast(array, dtype) % max(length, 1) * stride)
         stride *= length

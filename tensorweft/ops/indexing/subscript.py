@@ -1,4 +1,4 @@
-"""Reading and assigning with square brackets."""
+"""``x[key]`` and ``x[key] = value``."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import BroadcastTo, Scatter, Take
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check, overflow, views
-from tensorweft.ops._shared.convert import Weak, classify, realize
+from tensorweft.ops._shared.convert import HostTracer, classify, realize
 from tensorweft.ops._shared.host_operands import on_host
 from tensorweft.ops._shared.scalars import as_array
 from tensorweft.ops.elementwise import where
@@ -27,7 +27,7 @@ _BEYOND_INT32 = {dtypes.int64, dtypes.uint64}
 
 @dataclass(frozen=True)
 class _Part:
-    """A function that equals any other for the same index."""
+    """Applies a basic index to a NumPy array. Equal indices give equal objects, so jit can tell a repeated call."""
 
     basic: Index
     is_element: bool
@@ -41,28 +41,30 @@ class _Part:
 def getitem(x: Tensor, key: Any) -> Tensor:
     """``x[key]``: a view for a basic index, but an independent tensor where NumPy gives a scalar or a copy."""
     parsed = parse(key, x, to_gather=True)
-    if isinstance(x, Weak) and x.shape and not (parsed.picks or parsed.moving):  # a part of a NumPy array is one too
+    if isinstance(x, HostTracer) and x.shape and not (parsed.advanced or parsed.dynamic):  # slice it on the host
         part: Tensor = on_host(_Part(parsed.basic, _is_element(parsed, key)), x)
         return part
-    if parsed.picks:
-        x = _window_for_picks(x, parsed)
+    if parsed.advanced:
+        x = _after_dynamic_parts(x, parsed)
         positions = merged_positions(parsed, x._value.backend)
         table, shape = reshaped(_gathered_axes(x, parsed), _merged(parsed)), check.shape(parsed.around(positions.shape))
-        if parsed.stray:
-            return reshaped(assertions.take_within(table, _flat(positions), parsed.place, True, parsed.stray), shape)
+        if parsed.bounds_message:
+            return reshaped(
+                assertions.take_within(table, _flat(positions), parsed.result_axis, True, parsed.bounds_message), shape
+            )
         return reshaped(
-            ENGINE.run_kernel(Take, {"x": table, "indices": _flat(positions)}, {"axis": parsed.place}), shape
+            ENGINE.run_kernel(Take, {"x": table, "indices": _flat(positions)}, {"axis": parsed.result_axis}), shape
         )
     index, parts = parsed.basic, key if isinstance(key, tuple) else (key,)
     is_element = _is_element(parsed, key)
-    if parsed.moving:
-        window = dynamic_slice.Window(x, _parts(parsed), _window_geometry(x, parsed, parts))
-        return window._snapshot() if is_element else window
-    return views.element(x, index) if is_element else as_array(views.cut(x, index))
+    if parsed.dynamic:
+        view = dynamic_slice.DynamicSlice(x, _parts(parsed), _dynamic_geometry(x, parsed, parts))
+        return view._snapshot() if is_element else view
+    return views.element(x, index) if is_element else as_array(views.slice_view(x, index))
 
 
 def _is_element(parsed: Key, key: Any) -> bool:
-    """For a key without picks: whether NumPy gives a scalar."""
+    """Whether NumPy would return a scalar for this key, which has no advanced indices."""
     parts = key if isinstance(key, tuple) else (key,)
     return all(type(part) is int for part in parsed.basic) and all(part is not Ellipsis for part in parts)
 
@@ -71,16 +73,16 @@ def _is_element(parsed: Key, key: Any) -> bool:
 def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     """``x[key] = update``. Where an index repeats, the last value stays."""
     parsed, value = parse(key, x), value_for(x, update)
-    if parsed.picks or parsed.moving:
+    if parsed.advanced or parsed.dynamic:
         views.check_writeable(x)
-    if not parsed.picks:
+    if not parsed.advanced:
         shape = indexed_shape(parsed.basic)
-        if parsed.moving:
-            if type(value) is dynamic_slice.Window and value.is_cut_from(x, _parts(parsed)):
-                return None  # the second half of `x[i] += v`
+        if parsed.dynamic:
+            if type(value) is dynamic_slice.DynamicSlice and value.is_slice_of(x, _parts(parsed)):
+                return None  # Python's write-back after `x[i] += v`, which changes nothing
             return dynamic_slice.scatter(x, _parts(parsed), broadcast_to(fitted(value, shape), shape))
         return views.assign(x, parsed.basic, fitted(value, shape))
-    x = _window_for_picks(x, parsed)
+    x = _after_dynamic_parts(x, parsed)
     if _is_masked_fill(parsed, value):
         return _fill_masked(x, parsed, value)
     positions = merged_positions(parsed, x._value.backend)
@@ -89,7 +91,7 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
     if positions.ndim != 1:
         updates = reshaped(updates, parsed.around((positions.size,)))
     inputs = {"x": x, "updates": updates, "indices": _flat(positions)._snapshot()}
-    attrs = {"shape": _merged(parsed), "axis": parsed.place}
+    attrs = {"shape": _merged(parsed), "axis": parsed.result_axis}
     if parsed.basic == tuple(map(range, x.shape)) and parsed.axes == _destinations(parsed):
         if x._base is not None and len(parsed.axes) == 1:
             inputs, attrs = _in_stored_order(inputs, attrs)
@@ -101,9 +103,9 @@ def setitem(x: Tensor, key: Any, update: TensorLike) -> None:
 
 
 def _in_stored_order(inputs: dict[str, Tensor], attrs: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """A Scatter along one axis of a transposed view, with that transposition undone, so that it can run in place."""
+    """Rewrite a Scatter along one axis of a transposed view as one on the untransposed base, which can run in place."""
     strides = views.geometry_of(inputs["x"]).strides
-    if (moving := [abs(stride) for stride in strides if stride]) == sorted(moving, reverse=True):
+    if (steps := [abs(stride) for stride in strides if stride]) == sorted(steps, reverse=True):
         return inputs, attrs
     order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     x, updates = (inputs[name].transpose(order) for name in ("x", "updates"))
@@ -111,7 +113,7 @@ def _in_stored_order(inputs: dict[str, Tensor], attrs: dict[str, Any]) -> tuple[
 
 
 def value_for(x: Tensor, update: TensorLike) -> Tensor:
-    """What is to be written to `x`, in its dtype."""
+    """`update` in the dtype and on the device of `x`, ready to be written to it."""
     source = classify(update, "the value", x.dtype)
     if x.dtype is dtypes.int32 and source.dtype in _BEYOND_INT32 and x.size:
         overflow.check_fits_int32(source, x._value.backend)
@@ -119,7 +121,7 @@ def value_for(x: Tensor, update: TensorLike) -> Tensor:
 
 
 def fitted(value: Tensor, shape: Shape) -> Tensor:
-    """`value`, which must broadcast to `shape` once it has lost its extra leading axes of length 1."""
+    """`value` without its extra leading axes of length 1. It must then broadcast to `shape`."""
     extra = value.ndim - len(shape)
     if extra > 0 and all(length == 1 for length in value.shape[:extra]):
         value = reshaped(value, value.shape[extra:])
@@ -128,25 +130,29 @@ def fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _parts(key: Key) -> list[range | Tensor]:
-    """What a key without picks takes of each axis."""
+    """The range or the dynamic positions that a key with no advanced indices takes from each axis."""
     spans = [range(part, part + 1) if isinstance(part, int) else part for part in key.basic if part is not None]
-    return [key.moving.get(axis, span) for axis, span in enumerate(spans)]
+    return [key.dynamic.get(axis, span) for axis, span in enumerate(spans)]
 
 
-def _window_for_picks(x: Tensor, key: Key) -> Tensor:
-    if not key.moving:
+def _after_dynamic_parts(x: Tensor, key: Key) -> Tensor:
+    """Apply the key's traced or batched integers and slices, if it has any."""
+    if not key.dynamic:
         return x
-    parts = [key.moving.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-    return dynamic_slice.Window(x, parts, dense(tuple(map(len, parts)), x.dtype.itemsize))
+    parts = [key.dynamic.get(axis, range(length)) for axis, length in enumerate(x.shape)]
+    return dynamic_slice.DynamicSlice(x, parts, dense(tuple(map(len, parts)), x.dtype.itemsize))
 
 
-def _window_geometry(x: Tensor, key: Key, parts: tuple[Any, ...]) -> Geometry:
-    """But for its offset. The key has a slice with an unknown bound as one from 0, in steps of 1."""
-    moving = (part for part in parts if type(part) is slice and any(map(check.is_unknown, (part.start, part.stop))))
+def _dynamic_geometry(x: Tensor, key: Key, parts: tuple[Any, ...]) -> Geometry:
+    """The geometry of a dynamic slice, whose offset is unknown.
+
+    Parsing has replaced each dynamic slice by a range from 0 with step 1, so the steps are taken from `parts` again.
+    """
+    dynamic = (part for part in parts if type(part) is slice and any(map(check.is_unknown, (part.start, part.stop))))
     axes, index = itertools.count(), list(key.basic)
     for i, span in enumerate(index):
-        if span is not None and next(axes) in key.moving and isinstance(span, range):
-            step = int(next(moving, slice(None)).step or 1)
+        if span is not None and next(axes) in key.dynamic and isinstance(span, range):
+            step = int(next(dynamic, slice(None)).step or 1)
             index[i] = range(0, step * len(span), step)
     return geometry.sliced(views.geometry_of(x), tuple(index))
 
@@ -156,11 +162,11 @@ def _flat(x: Tensor) -> Tensor:
 
 
 def _destinations(key: Key) -> list[int]:
-    return list(range(key.place, key.place + len(key.axes)))
+    return list(range(key.result_axis, key.result_axis + len(key.axes)))
 
 
 def _gathered_axes(x: Tensor, key: Key) -> Tensor:
-    """The basic index's result, with the picks' axes side by side in their place."""
+    """The result of the basic index, with the axes of the advanced indices moved together to `key.result_axis`."""
     x = x if key.basic == tuple(map(range, x.shape)) else sliced(x, key.basic)
     return x if key.axes == _destinations(key) else moveaxis(x, key.axes, _destinations(key))
 
@@ -171,16 +177,19 @@ def _merged(key: Key) -> Shape:
 
 
 def _is_masked_fill(key: Key, value: Tensor) -> bool:
-    """Whether every element that a mask picks gets the same value. Then nobody needs to know how many there are."""
-    pick, *others = key.picks
-    after = len(key.around(())) - key.place
+    """Whether all elements under a mask get the same value.
+
+    That is a `where`, and needs no count of them from the device.
+    """
+    indexer, *others = key.advanced
+    after = len(key.around(())) - key.result_axis
     same_for_all = value.ndim <= after or value.shape[-after - 1] == 1
-    return not others and pick.is_mask and isinstance(pick.array, Tensor) and same_for_all
+    return not others and indexer.is_mask and isinstance(indexer.array, Tensor) and same_for_all
 
 
 def _fill_masked(x: Tensor, key: Key, value: Tensor) -> None:
-    mask, one = key.picks[0].array, key.around((1,))
-    mask = mask.reshape((*mask.shape, *[1] * (len(one) - key.place - 1)))
+    mask, one = key.advanced[0].array, key.around((1,))
+    mask = mask.reshape((*mask.shape, *[1] * (len(one) - key.result_axis - 1)))
     value = reshaped(broadcast_to(fitted(value, one), one), key.around((1,) * len(key.axes)))
     with views.locked(x):
         views.assign(x, key.basic, where(mask, value, sliced(x, key.basic)))

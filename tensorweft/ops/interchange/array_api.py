@@ -26,7 +26,7 @@ _STANDARD = [dtype for dtype in dtypes.ALL if dtype not in dtypes.HALVES]
 
 
 class __array_namespace_info__:
-    """The Array API's questions about this library."""
+    """The Array API's inspection functions for this library."""
 
     def capabilities(self) -> dict[str, Any]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": check.MAX_RANK}

@@ -17,7 +17,7 @@ _UNSIGNED, _BRAIN_FLOAT = 1, 4  # DLPack's type codes
 
 
 class _Head(ctypes.Structure):
-    """A DLTensor, as far as its type."""
+    """The fields of a DLTensor, up to its dtype."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -63,7 +63,11 @@ def capsule_of(x: Tensor, max_version: Any, copy: bool | None) -> Any:
 
 
 def _suits(value: Concrete, is_versioned: bool) -> bool:
-    """PyTorch aborts at a negative stride and ignores "read-only". JAX, which names no version, takes no gaps."""
+    """Whether a consumer can safely share this array's memory.
+
+    PyTorch aborts on a negative stride, and ignores the read-only flag. JAX, which asks for no DLPack version, takes
+    only contiguous arrays.
+    """
     array: NDArray[Any] = value.data
     if is_versioned:
         return min(array.strides, default=0) >= 0 and (array.flags.writeable or value.storage.borrowed)
@@ -71,7 +75,10 @@ def _suits(value: Concrete, is_versioned: bool) -> bool:
 
 
 def _lent(x: Tensor, read_only: bool) -> NDArray[Any]:
-    """Consumers may write, whatever they are told. What a gradient or jit still needs is left to it, and `x` moves."""
+    """The array of `x`, to share with a consumer, who may write to it even if told not to.
+
+    If a gradient or a jitted function still needs the current elements, `x` first moves to a copy.
+    """
     unlink_if_alone(x)
     value = x._current().concrete()
     if value.storage.owners > 1 and getattr(value.storage, "kept", False):
@@ -84,7 +91,7 @@ def _lent(x: Tensor, read_only: bool) -> NDArray[Any]:
 
 
 class _Relabelled:
-    """A producer, whose bfloat16 looks like uint16."""
+    """Wraps a DLPack producer so that NumPy sees its bfloat16 as uint16."""
 
     def __init__(self, producer: Any) -> None:
         self._producer, self.is_bfloat16 = producer, False
@@ -98,7 +105,7 @@ class _Relabelled:
 
 
 def array_of(producer: Any) -> NDArray[Any]:
-    """A view of the producer's memory, as its dtype is stored."""
+    """A NumPy view of the producer's memory, in the stored form of its dtype."""
     relabelled: Any = _Relabelled(producer)
     array = np.from_dlpack(relabelled)
     return array.view(bfloat16.BITS) if relabelled.is_bfloat16 else array

@@ -33,7 +33,7 @@ def to_primitive(x: Tensor) -> Any:
     if value.dtype not in value.backend.dtypes:
         raise invalid(TypeError, f"{x.device} has no arrays of {x.dtype}. Convert x with astype, or use x.numpy().")
     value.upload()
-    value.storage._extra_owners += 1  # for good: nobody tells us when the array is dropped
+    value.storage._extra_owners += 1  # never undone, since we cannot tell when the array is dropped
     return value.backend.to_primitive(value.data)
 
 

@@ -15,14 +15,14 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.manipulation.reshaping import reshaped
 
 Term: TypeAlias = tuple[Hashable, ...]
-"""The labels of a tensor's axes. They differ, and a label has one length wherever it appears."""
+"""The labels of a tensor's axes. No label repeats within a term, and each has the same length in all terms."""
 _Labels: TypeAlias = frozenset[Hashable]
 
 _MOST_SEARCHED = 8  # operands: finding the best order takes 3^n steps
 
 
 class _Product(NamedTuple):
-    """One step. Its result joins the end of the list of operands."""
+    """One matmul of the plan. Its result is appended to the list of operands."""
 
     places: tuple[int, int]
     orders: tuple[tuple[int, ...], ...]
@@ -33,7 +33,7 @@ class _Product(NamedTuple):
 
 class _Plan(NamedTuple):
     sums: tuple[tuple[int, ...], ...]
-    """For each operand, the axes that nobody else has."""
+    """For each operand, the axes to sum first, because no other operand or the output has their labels."""
     products: tuple[_Product, ...]
     order: tuple[int, ...]
 
@@ -119,7 +119,7 @@ def _best_pairs(terms: list[_Labels], output: Term, lengths: dict[Hashable, int]
 
 
 def _unfold(group: int, splits: dict[int, int], count: int, pairs: list[tuple[int, int]]) -> int:
-    """Append the steps that multiply a group, and give the place of their result."""
+    """Append to `pairs` the products that combine a group of operands, and return the index of their result."""
     if group not in splits:
         return group.bit_length() - 1
     pairs.append((_unfold(group ^ splits[group], splits, count, pairs), _unfold(splits[group], splits, count, pairs)))
@@ -127,7 +127,7 @@ def _unfold(group: int, splits: dict[int, int], count: int, pairs: list[tuple[in
 
 
 def _greedy_pairs(terms: list[_Labels], output: Term, lengths: dict[Hashable, int]) -> list[tuple[int, int]]:
-    """At each step the product that frees the most memory, among those that share a label if any do."""
+    """A greedy order: each step takes the pair that frees the most memory, preferring pairs that share a label."""
     pending, pairs = dict(enumerate(terms)), []
 
     def size(labels: _Labels) -> int:

@@ -26,14 +26,14 @@ _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 class _Equation(NamedTuple):
-    """Axes of length 1 are left out, which is all that broadcasting takes."""
+    """A parsed equation. Axes of length 1 are dropped from its terms, which is how they broadcast."""
 
     shapes: tuple[Shape, ...]
     terms: tuple[Term, ...]
     output: Term
     result: Shape
     sums: bool
-    """Whether the output lacks a label, if only one of length 1."""
+    """Whether any label is summed over, even one of length 1."""
 
 
 @view_op
@@ -72,7 +72,7 @@ def einsum(
 
 
 def _rearranged(x: Tensor, equation: _Equation) -> Tensor:
-    """Where nothing is summed the result is a view, to which NumPy allows writes even if it is a diagonal."""
+    """The result of an equation that sums nothing. As in NumPy it is a writeable view, even if it is a diagonal."""
     if x.size == 0:
         return zeros(equation.result, x.dtype, device=x.device)
     given = views.geometry_of(x)
@@ -153,7 +153,7 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> _Equation:
 
 
 def _expand(text: str, unnamed: int) -> Term:
-    """The axes of an ellipsis are numbered from the end, so that they broadcast."""
+    """The labels of one term. The axes of an ellipsis get negative numbers, so that they broadcast from the end."""
     before, _, after = text.partition("...")
     return (*before, *range(-unnamed, 0), *after)
 

@@ -22,7 +22,10 @@ from tensorweft.ops.factorization.basic import check_matrices, inverted, matrice
 from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 _RESCALING = {dtypes.float32: (2.0**40, 2.0**88), dtypes.float64: (2.0**400, 2.0**600)}
-"""Beyond which magnitude squares are rescaled, and by what. A power of two changes no rounding."""
+"""For each dtype, the magnitude beyond which values are rescaled before squaring, and the factor.
+
+Both are powers of two, so rescaling is exact.
+"""
 
 
 @op
@@ -106,7 +109,7 @@ def _finish(result: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) ->
 
 
 def _of_vectors(x: Tensor, axes: tuple[int, ...], order: Any) -> Tensor:
-    """The result keeps the axes. At zero the gradient is zero."""
+    """A vector norm over `axes`, which are kept with length 1. The gradient of a zero norm is zero."""
     if not isinstance(order, numbers.Real):
         raise invalid(ValueError, f"ord must be a number for vectors, but got {brief(order)}. Use 1, 2 or inf.")
     p, dtype = float(order), real_dtype(x.dtype)

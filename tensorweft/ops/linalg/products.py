@@ -41,8 +41,8 @@ def matmul(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor
         return deliver(ENGINE.run_kernel(MatMul, {"a": a, "b": b}, attrs), out)
     if not a.shape or not b.shape:
         raise invalid(ValueError, f"a (shape {a.shape}) and b (shape {b.shape}) must each have an axis. Use a * b.")
-    depth = a.shape[-1]
-    if depth != b.shape[-min(b.ndim, 2)]:
+    k = a.shape[-1]
+    if k != b.shape[-min(b.ndim, 2)]:
         which = "second-to-last" if b.ndim > 1 else "only axis"
         message = f"the last axis of a (shape {a.shape}) must match the {which} of b (shape {b.shape})."
         raise invalid(ValueError, f"{message} Transpose or reshape one of them.")
@@ -53,9 +53,9 @@ def matmul(a: TensorLike, b: TensorLike, /, out: Tensor | None = None) -> Tensor
         raise invalid(ValueError, f"{message} Reshape one, or add an axis with x[:, None].") from None
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
     if b.ndim == 1:
-        b = reshaped(b, (depth, 1))
+        b = reshaped(b, (k, 1))
     if a.ndim == 1 or b.ndim == 2:
-        a = reshaped(a, (math.prod(a.shape[:-1]), depth))  # one tall product beats a batch of short ones
+        a = reshaped(a, (math.prod(a.shape[:-1]), k))  # one tall product beats a batch of short ones
     return deliver(reshaped(ENGINE.run_kernel(MatMul, {"a": a, "b": b}, attrs), shape), out)
 
 

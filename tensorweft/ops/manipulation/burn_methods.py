@@ -1,4 +1,4 @@
-"""Tensor's methods from Burn, which calls an axis a dim. Unlike slices, their ranges must lie within the tensor."""
+"""The Tensor methods that come from Burn, a Rust library that calls an axis a dim. Their ranges are not clipped."""
 
 import builtins
 import math
@@ -26,7 +26,7 @@ from tensorweft.ops.manipulation.reshaping import broadcast_to, view_along, with
 
 @view_op
 def reshape(x: Tensor, shape: ShapeLike, order: str, *, copy: bool | None) -> Tensor:
-    """With 0 for a length that stays."""
+    """A reshape in which a length of 0 means that the axis keeps its length."""
     lengths = check.whole_numbers(shape, "shape")
     if 0 in lengths[x.ndim :]:
         message = f"a 0 in shape {lengths} keeps a length of x, but x (shape {x.shape}) has no such axis."

@@ -98,7 +98,7 @@ def _pairs(given: Any, rank: int, name: str) -> list[Any]:
 
 
 def _border(x: Tensor, axis: int, width: int, mode: str, value: Any) -> Tensor:
-    """What follows the end of an axis."""
+    """The `width` elements of padding that follow the end of an axis."""
     length, shape = x.shape[axis], with_length(x.shape, axis, width)
     if mode in ("constant", "empty") or width == 0:
         return full(shape, 0 if value is None or width == 0 else value, x.dtype, device=x.device)
@@ -117,7 +117,10 @@ def _border(x: Tensor, axis: int, width: int, mode: str, value: Any) -> Tensor:
 
 
 def _statistic(x: Tensor, axis: int, mode: str) -> Tensor:
-    """The mean of integers is rounded to even, without floats, which would lose the digits of large ones."""
+    """The statistic that `mode` names.
+
+    Integer means are rounded to even in integer arithmetic, which keeps all digits.
+    """
     if x.dtype.kind not in "iu" or mode not in ("mean", "median") or x.shape[axis] == 0:
         result: Tensor = _STATISTICS[mode](x, axis, keepdims=True)
         return result
@@ -131,7 +134,7 @@ def _statistic(x: Tensor, axis: int, mode: str) -> Tensor:
 
 
 def _reflect_oddly(x: Tensor, axis: int, before: int, after: int, skip: int) -> Tensor:
-    """Mirror through the end points, again and again if need be. `skip` leaves them out of the images."""
+    """Pad by point reflection through each end, repeatedly if need be. With `skip` the end points are not repeated."""
     if x.shape[axis] == 1:
         return broadcast_to(x, with_length(x.shape, axis, before + 1 + after))
     period = x.shape[axis] - skip

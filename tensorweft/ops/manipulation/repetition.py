@@ -1,4 +1,4 @@
-"""Repeating, rolling and padding."""
+"""Repeating, tiling and rolling."""
 
 from typing import Any
 
@@ -67,7 +67,7 @@ def repeat(x: TensorLike, /, repeats: TensorLike, axis: int | None = None) -> Te
     least, total = map(int, stack(totals).tolist() if isinstance(counts, Tensor) else totals)
     check.length(least, "each of repeats")
     check.shape(total)
-    # A mark where each run ends. The number of marks so far tells which element is being repeated.
+    # Put a mark where each element's copies end. The number of marks so far tells which element is being repeated.
     ends = convert_to_tensor(counts, "repeats", backend=x._value.backend).cumsum(dtype=dtypes.int64)
     marks = {"updates": broadcast_to(ones((), dtypes.int32, device=x.device), ends.shape), "indices": ends}
     sources = ENGINE.run_kernel(ScatterAdd, marks, {"axis": 0, "size": total}).cumsum(dtype=dtypes.int32)

@@ -1,4 +1,7 @@
-"""Rearranging elements. The ops give views where NumPy's do, and `reshaped`, `sliced` and `part` do not."""
+"""Reshaping, transposing, flipping and broadcasting.
+
+The public ops return views where NumPy's do. The helpers `reshaped`, `sliced` and `part` return independent tensors.
+"""
 
 import functools
 import math
@@ -39,7 +42,7 @@ __all__ = [
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    """For a shape known to be right. It is `x` itself if nothing changes."""
+    """Reshape with no checks. If the shape is unchanged, `x` itself is returned."""
     return x if x.shape == shape else ENGINE.run_kernel(Reshape, {"x": x}, {"shape": shape})
 
 
@@ -49,7 +52,7 @@ def sliced(x: Tensor, index: Index) -> Tensor:
 
 
 def part(x: Tensor, axis: int, positions: slice) -> Tensor:
-    """The same for a slice of one axis."""
+    """A slice of one axis, as an independent tensor."""
     return sliced(x, along(x.shape, axis, check.span(positions, x.shape[axis])))
 
 
@@ -204,7 +207,7 @@ def transpose(x: TensorLike, /, axes: Axes | None = None) -> Tensor:
 
 
 def reverse_axes(x: Tensor) -> Tensor:
-    """``x.T``, which is so common that it does without an op's wrapper, and finds its geometry in one lookup."""
+    """``x.T``. It is so common that it skips the `op` wrapper, and takes its geometry from a cache."""
     attrs, found = _reversal(x._geometry or x._value.shape, x._value.dtype.itemsize)
     try:
         return views.view_by(Transpose, x, attrs, found)

@@ -55,7 +55,11 @@ def space_to_depth(x: TensorLike, /, block_size: int) -> Tensor:
 
 
 def _from_channels(data: Any, size: Any, name: str, places: Shape) -> Tensor:
-    """`places` says where the channel, the block's row and its column are, among five axes that end in the image's."""
+    """Move channels into blocks of pixels.
+
+    The last three axes are first split into five that end in height and width. `places` says which of them are the new
+    channel, the row in the block and the column in the block.
+    """
     x, r = _images(data, size, name)
     *batch, channels, height, width = x.shape
     if channels % (r * r):

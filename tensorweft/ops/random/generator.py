@@ -52,7 +52,7 @@ def default_rng(seed: "int | Sequence[int] | Generator | None" = None) -> "Gener
 
 
 def _condensed(seed: Any) -> int | None:
-    """NumPy's seeds, which may be several integers of any size, as one of 64 bits."""
+    """Reduce a NumPy seed, which may be several integers of any size, to one integer of 64 bits."""
     if seed is None:
         return None
     numbers = check.whole_numbers(seed, "seed")
@@ -147,7 +147,10 @@ class Generator:
         return cast(start + self._up_to(stop - start, shape, wide=wanted.itemsize == 8), wanted)
 
     def _up_to(self, top: Tensor, shape: Shape, *, wide: bool) -> Tensor:
-        """From 0 to `top`, which has 32 bits unless `wide`: the whole part of top + 1 times a fraction of 96 bits."""
+        """Uniform integers from 0 to `top`, inclusive: ``floor((top + 1) * u)`` for a random fraction `u` of 96 bits.
+
+        `top` fits in 32 bits unless `wide` is set.
+        """
         words: list[Tensor] = list(cast(self._draw((3, *shape), top._value.backend), dtypes.uint64))
         low, digits = (top & _LOW_WORD) + 1, []
         carry: Any = 0
@@ -259,7 +262,7 @@ class Generator:
 
 
 def _possible(p: TensorLike, length: int) -> int:
-    """How many elements can be drawn, as far as is known without waiting for a device."""
+    """Check `p`, and count its nonzero elements. If `p` is a tensor, all are assumed to be nonzero."""
     known, shape = known_numbers(p, "p"), shape_of(p, "p")
     if shape != (length,):
         raise invalid(ValueError, f"p must have shape ({length},), but has {shape}. Give one for each element.")
@@ -270,7 +273,7 @@ def _possible(p: TensorLike, length: int) -> int:
 
 
 def _check_probabilities(p: Tensor, needed: int) -> None:
-    """Of a tensor, from which so many different elements are to be drawn."""
+    """Assert that the tensor `p` is a distribution with at least `needed` nonzero elements."""
     remedy = "Divide non-negative weights by their sum."
     refuse(p, "p", is_negative, "must hold probabilities", remedy)
     tolerance = max(_SUM_TOLERANCE, finfo(p.dtype).eps ** 0.5 if p.dtype.kind == "f" else 0)
@@ -286,7 +289,7 @@ def _limits(dtype: dtypes.DType) -> tuple[int, int]:
 
 
 def _bound(given: Any, less: int, dtype: dtypes.DType, backend: Backend) -> Any:
-    """``given - less``: in a tensor, or as Python integers that fit in `dtype`."""
+    """``given - less``, as a tensor if `given` is one, and else as Python integers that must fit in `dtype`."""
     least, most = _limits(dtype)
     if isinstance(source := classify(given, "the bounds"), Tensor):
         check.kind(source.dtype, "biu", "integers", "the bounds")

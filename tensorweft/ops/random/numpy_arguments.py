@@ -15,9 +15,10 @@ R = TypeVar("R")
 
 
 def also_numpys(ours: tuple[str, ...], numpys: tuple[str, ...]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For a function whose first three parameters are `ours`, and which takes `numpys` by keyword.
+    """Decorate a function so that it also takes its arguments in NumPy's order.
 
-    Where a call has NumPy's order, the function gets its positional arguments under NumPy's names.
+    `ours` names its first three parameters, and `numpys` the keyword parameters that are NumPy's first three. If a call
+    has NumPy's order, its positional arguments are passed under those keywords.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -39,7 +40,7 @@ class _Spellings:
         self._name, self._ours, self._numpys = name, ours, numpys
 
     def is_numpys(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """It raises if the call can be read both ways."""
+        """Whether the call has NumPy's order. If it could have either, this raises."""
         if not kwargs.keys().isdisjoint(self._numpys):
             if args and "size" not in kwargs and type(args[0]) is tuple and _as_shape(args[0]) is not None:
                 raise self._ambiguous(args, kwargs)
@@ -79,7 +80,7 @@ class _Spellings:
 
 
 def _is_written_as_shape(first: Any, parameters: Sequence[Any]) -> bool:
-    """As in ``normal(5)``, ``normal([2, 3])`` and ``uniform((2, 3), -1, 1)``."""
+    """Whether `first` looks like a shape, as in ``normal(5)``, ``normal([2, 3])`` and ``uniform((2, 3), -1, 1)``."""
     if not _is_whole(first):
         return False
     if not parameters:
@@ -101,7 +102,7 @@ def _is_whole(thing: Any) -> bool:
 
 
 def _as_shape(thing: Any) -> Shape | None:
-    """The shape that it would stand for, if any. Nothing is read, so a length that is in a tensor counts as 1."""
+    """`thing` as a shape, or None if it cannot be one. Tensors are not read, so a length in a tensor counts as 1."""
     if not _is_whole(thing):
         return None
     items = as_given(thing) if check.holds_several(thing) else [thing]
@@ -110,7 +111,7 @@ def _as_shape(thing: Any) -> Shape | None:
 
 
 def _suit_numpy(args: Sequence[Any]) -> bool:
-    """Whether they are two parameters and a size that those broadcast to, or fewer."""
+    """Whether `args` are valid in NumPy's order: up to two parameters, then a size that they broadcast to."""
     shapes = [shape_of(each, "each parameter") for each in args[:2]]
     try:
         common = broadcast_shapes(*shapes)

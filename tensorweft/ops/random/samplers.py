@@ -59,9 +59,10 @@ def layout(size: ShapeLike | None, **parameters: Any) -> tuple[Shape, Backend]:
 
 
 def float_dtype(**parameters: Any) -> DType:
-    """Of numbers that are drawn with these parameters. Tensors and NumPy arrays keep theirs, as operands do.
+    """The dtype to draw in, given these parameters. Tensors and NumPy arrays promote as operands do.
 
-    So does a NumPy float64 as `loc`, `low` or `high`, unless a float tensor is beside it: it may be a timestamp.
+    So does a NumPy float64 scalar as `loc`, `low` or `high`, since it may be a timestamp, unless there is a float
+    tensor among the parameters.
     """
     kept = [each for each in parameters.values() if is_placed(each) or isinstance(as_given(each), np.ndarray)]
     if not any(is_placed(each) and each.dtype.kind == "f" for each in kept):
@@ -85,7 +86,10 @@ def _prepare(
 
 
 def known_numbers(x: Any, name: str) -> Any:
-    """The numbers of a parameter, or else, if they are in a tensor, an empty array, which passes any check."""
+    """A parameter's values as a NumPy array.
+
+    For a tensor it is an empty array, which passes every check on the host.
+    """
     source = classify(x, name)
     return host_array(source, name, dtypes.float64) if isinstance(source, HostData) else np.empty(0)
 
@@ -109,7 +113,7 @@ def _check_bounds(bounds: dict[str, Any], tensors: list[Tensor]) -> None:
 
 
 def _given(**synonyms: Any) -> dict[str, Any]:
-    """A parameter under NumPy's name if the call has that, so that errors use the caller's word."""
+    """Choose between a parameter's NumPy name and ours, so that errors use the name that the caller used."""
     (numpys, given), (ours, default) = synonyms.items()
     return {ours: default} if given is None else {numpys: given}
 
@@ -142,7 +146,7 @@ def get_state() -> Tensor:
     (2,)
     """
     backend = find_backend(None)
-    return STREAM.get().cell(find_backend("cpu") if backend.name == "meta" else backend).to_device(backend.device)
+    return STREAM.get().state_on(find_backend("cpu") if backend.name == "meta" else backend).to_device(backend.device)
 
 
 @op

@@ -33,9 +33,9 @@ Draw = Callable[[Shape, Backend], Tensor]
 
 
 class Stream:
-    """A key, from which each draw derives its own key and the next state.
+    """A random stream. Its state is a key, from which each draw derives its own key and the next state.
 
-    The state is a cell that draws write to, so a trace captures it like any other.
+    The state is an ordinary tensor that draws write to, so jit captures and updates it like any other.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -44,14 +44,14 @@ class Stream:
         self._serial, self._is_seeded = next(_SERIALS), seed is not None
 
     def of_each_example(self) -> "Stream":
-        """What stands for this stream in the running vmap, or else the stream itself."""
-        return STREAM.get()._share_of(self)
+        """Under vmap, the batched stream that replaces this one. Otherwise this stream itself."""
+        return STREAM.get()._substream_for(self)
 
-    def _share_of(self, stream: "Stream") -> "Stream":
+    def _substream_for(self, stream: "Stream") -> "Stream":
         return stream
 
-    def cell(self, backend: Backend) -> Tensor:
-        """The state, moved to `backend` unless a transform has hold of it."""
+    def state_on(self, backend: Backend) -> Tensor:
+        """The state tensor, moved to `backend` unless a transform is using it."""
         trace = TRACE.get()
         with self.lock, Untraced():
             if self.state is None or _is_lost(self.state._value):
@@ -65,7 +65,7 @@ class Stream:
             state = self.state
             state._value.trust()
         if trace and self is STREAM.get():
-            trace.rebind(state, lambda _: STREAM.get().cell(backend))
+            trace.rebind(state, lambda _: STREAM.get().state_on(backend))
         return state
 
     def restart(self, words: Tensor) -> None:
@@ -73,14 +73,14 @@ class Stream:
             if TRACE.get() is None and type(words._current()) is Concrete:
                 self.state = words.to_device("cpu")
             else:
-                state = self.cell(find_backend(None))
+                state = self.state_on(find_backend(None))
                 views.replace(state, words.to_device(state.device))
 
     def next_key(self, backend: Backend) -> Tensor:
         if backend.name == "meta":
-            return key_of(0, backend)  # no data: the state could not come back from there
+            return key_of(0, backend)  # a state moved to meta would lose its data
         with self.lock:
-            state = self.cell(backend)
+            state = self.state_on(backend)
             with views.locked(state):
                 state._value.trust()  # a jitted call in another thread may have drawn since
                 keys = bits_of(state, (2, 2))
@@ -91,13 +91,13 @@ class Stream:
         return bits_of(self.next_key(backend), shape)
 
     def as_seed(self) -> int:
-        """The seed of a stream that goes on as this one will."""
-        high, low = self.cell(find_backend("cpu")).tolist()
+        """A seed for a new stream that draws the same numbers as this one will."""
+        high, low = self.state_on(find_backend("cpu")).tolist()
         return int(high << 32 | low)
 
 
 class _SplitStream(Stream):
-    """A state for each example of a batch. It takes one key from the stream around it, at its first draw."""
+    """vmap's stream, with a state for each example. At its first draw it takes one key from the enclosing stream."""
 
     def __init__(
         self, size: int, wrap: Callable[[Tensor], Tensor], outside: Context, around: Callable[[], Stream]
@@ -105,22 +105,22 @@ class _SplitStream(Stream):
         super().__init__()
         self._size, self._wrap, self._outside = size, wrap, outside
         self._split = lambda backend: wrap(around().draw((size, 2), backend))
-        self._shares: dict[Stream, Stream] = {}
+        self._substreams: dict[Stream, Stream] = {}
 
-    def _share_of(self, stream: Stream) -> Stream:
-        if stream._serial > self._serial:  # made inside, as each step of a loop would make it afresh
+    def _substream_for(self, stream: Stream) -> Stream:
+        if stream._serial > self._serial:  # created inside the vmap, so a loop would create one for each example
             return stream if stream._is_seeded else self
-        if stream not in self._shares:
-            self._shares[stream] = _SplitStream(self._size, self._wrap, self._outside, stream.of_each_example)
-        return self._shares[stream]
+        if stream not in self._substreams:
+            self._substreams[stream] = _SplitStream(self._size, self._wrap, self._outside, stream.of_each_example)
+        return self._substreams[stream]
 
-    def cell(self, backend: Backend) -> Tensor:
+    def state_on(self, backend: Backend) -> Tensor:
         if self.state is None:
             self.state = self._outside.run(self._split, backend)
-        return super().cell(backend)
+        return super().state_on(backend)
 
     def restart(self, words: Tensor) -> None:
-        state = self.cell(find_backend(None))
+        state = self.state_on(find_backend(None))
         views.replace(state, words.to_device(state.device))
 
 
@@ -145,14 +145,14 @@ class OwnStream(Stream):
         current = self.of_each_example()
         if (trace := TRACE.get()) and backend.name != "meta":
             held, is_seeded = weakref.ref(self), self._is_seeded
-            trace.rebind(current.cell(backend), lambda _: _cell_of(held(), is_seeded, backend))
+            trace.rebind(current.state_on(backend), lambda _: _state_of(held(), is_seeded, backend))
         return current.draw(shape, backend)
 
 
-def _cell_of(stream: Stream | None, is_seeded: bool, backend: Backend) -> Any:
+def _state_of(stream: Stream | None, is_seeded: bool, backend: Backend) -> Any:
     if stream is None and not is_seeded:  # the function made it, and each call would make another
         stream = Stream()
-    return None if stream is None else stream.of_each_example().cell(backend)
+    return None if stream is None else stream.of_each_example().state_on(backend)
 
 
 def _is_lost(value: Value) -> bool:

@@ -77,7 +77,7 @@ def masked(x: Tensor, mask: Tensor | None, filler: complex) -> Tensor:
 
 
 def beside(x: Any, *options: Any, dtype: DTypeLike | None = None) -> Tensor:
-    """`x` as a tensor. Data from the host follows a tensor among the `options`."""
+    """`x` as a tensor. If it is host data, it goes to the device of any tensor among `options`."""
     return x if type(x) is Tensor else convert_toward(x, "x", dtype, backend_of(options))
 
 
@@ -89,7 +89,7 @@ def _initial(initial: Any, dtype: DType, x: Tensor) -> Tensor:
 
 
 def total_dtype(default: DType, dtype: DTypeLike | None, out: Tensor | None) -> DType:
-    """What a sum or product is computed in. As in NumPy, integers wrap around only where an integer `out` does."""
+    """The dtype in which a sum or product is computed. As in NumPy, an integer `out` sets it for integer totals."""
     if dtype is not None:
         return as_dtype(dtype, default)
     return out.dtype if isinstance(out, Tensor) and {default.kind, out.dtype.kind} <= {"i", "u"} else default
@@ -396,7 +396,7 @@ def logsumexp(a: TensorLike, axis: Axes | None = None, b: TensorLike | None = No
     peak = elementwise.where(elementwise.isfinite(peak), peak, 0)
     terms = elementwise.exp(x - peak)
     if factors:
-        # Terms that are left out stay where they are finite, since `b` has a gradient there too.
+        # Terms that do not count keep their value if it is finite, since `b` still needs a gradient there.
         terms = elementwise.exp(elementwise.where(elementwise.isfinite(terms), x, counted) - peak)
         logarithm = elementwise.log(sum(factors[0] * terms, axes, keepdims=True))
     else:

@@ -45,7 +45,7 @@ def _filled(x: Tensor, filler: int) -> Tensor:
 
 
 def _may_hold_nan(x: Tensor, dtype: DTypeLike | None) -> bool:
-    """If it may, so must the `dtype` of an average."""
+    """Whether the dtype of `x` has NaN. If so, check that the `dtype` asked for has it too."""
     if x.dtype.kind in "fc" and dtype is not None:
         check.kind(as_dtype(dtype), "fc", f"a float or complex dtype, as that of x ({x.dtype}) is", "dtype")
     return x.dtype.kind in "fc"
@@ -65,7 +65,7 @@ def _position(largest: bool, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     x = detached(x)
     if x.dtype.kind not in "fc":
         return (basic.argmax if largest else basic.argmin)(x, axis, keepdims=keepdims)
-    # Not the position in a filled tensor: an infinite element would tie with the filler.
+    # Replacing NaN by infinity and taking argmax would be wrong: a real infinity would tie with it.
     best = _extreme(largest, x, axis, True)
     message = f"each slice must hold a number, but one of x (shape {x.shape}) is all NaN."
     forbid(elementwise.isnan(best), ValueError, f"{message} Leave it out, or fill it with nan_to_num.")

@@ -1,6 +1,6 @@
-"""Work on *runs*: consecutive rows that have one segment number. Arguments are checked already.
+"""Reductions and products over rows that are sorted by segment id. Sparse and ragged tensors are built on them.
 
-Segment numbers never fall and are never negative. Those from the result's size on mark rows to skip.
+Nothing here checks its arguments. Ids are sorted and not negative, and rows whose id is `size` or more are skipped.
 """
 
 import math
@@ -22,12 +22,12 @@ _NARROW = 4  # up to this width, adding each product into its row is quicker tha
 
 
 def rows_at(x: Tensor, positions: Tensor) -> Tensor:
-    """A position past the end gives zeros."""
+    """The rows of `x` at `positions`. A position past the end gives zeros."""
     return ENGINE.run_kernel(Take, {"x": x, "indices": positions}, {"axis": 0})
 
 
 def added_at(rows: Tensor, positions: Tensor, size: int) -> Tensor:
-    """Zeros, with the rows added at positions in any order. One past the end adds nothing."""
+    """`size` rows of zeros, with `rows` added at `positions`, in any order. A position past the end adds nothing."""
     return ENGINE.run_kernel(ScatterAdd, {"updates": rows, "indices": positions}, {"axis": 0, "size": size})
 
 
@@ -37,7 +37,10 @@ def by_row(flags: Tensor, x: Tensor) -> Tensor:
 
 
 def order_of(keys: Tensor, top: int) -> Tensor:
-    """A stable argsort of keys from 0 to `top`. A radix sort takes a pass for every few bits of their dtype."""
+    """A stable argsort of keys from 0 to `top`.
+
+    They are narrowed first, since a radix sort's passes depend on the dtype.
+    """
     narrow = (each for each in (dtypes.uint8, dtypes.uint16) if top < 256**each.itemsize)
     dtype = next((each for each in narrow if each in keys._value.backend.dtypes), keys.dtype)
     return ENGINE.run_kernel(ArgSort, {"x": cast(keys, dtype)}, {"descending": False})
@@ -51,15 +54,18 @@ def _matrix(x: Tensor) -> Tensor:
     return widened(reshaped(x, (len(x), math.prod(x.shape[1:]))))
 
 
-def reduce_runs(x: Tensor, segments: Tensor, size: int, combiner: str = Add) -> Tensor:
-    """Row i combines the run with the number i. Without one it is the combiner's identity, in 32 bits or more."""
+def reduce_segments(x: Tensor, segments: Tensor, size: int, combiner: str = Add) -> Tensor:
+    """Reduce each segment to one row, in 32 bits or more. An empty segment gives the combiner's identity."""
     attrs = {"size": size, "combiner": combiner}
     totals = ENGINE.run_kernel(SegmentReduce, {"x": _matrix(x), "segments": segments}, attrs)
     return reshaped(totals, (size, *x.shape[1:]))
 
 
-def fold_runs(x: Tensor, segments: Tensor, size: int, combine: Callable[..., Tensor], identity: float) -> Tensor:
-    """The same for any function, in rounds that each double the rows which a total covers."""
+def fold_segments(x: Tensor, segments: Tensor, size: int, combine: Callable[..., Tensor], identity: float) -> Tensor:
+    """`reduce_segments` for any function `combine`.
+
+    Each round doubles the number of rows that a partial result covers.
+    """
     for covered in (2**number for number in range(max(len(x) - 1, 0).bit_length())):
         joins = by_row(segments[covered:] == segments[:-covered], x)
         x = concatenate([where(joins, combine(x[:-covered], x[covered:]), x[:-covered]), x[-covered:]])
@@ -70,13 +76,13 @@ def fold_runs(x: Tensor, segments: Tensor, size: int, combine: Callable[..., Ten
 
 
 def sparse_product(values: Tensor, rows: Tensor, columns: Tensor, b: Tensor, size: int) -> Tensor:
-    """The matrix with these entries and `size` rows, times the matrix `b`. The rows are segment numbers."""
+    """The sparse matrix with these entries and `size` rows, times the matrix `b`. `rows` must be sorted."""
     inputs = {"values": widened(values), "rows": rows, "columns": columns, "b": widened(b)}
     return ENGINE.run_kernel(SparseMatMul, inputs, {"size": size})
 
 
 def unordered_product(values: Tensor, rows: Tensor, columns: Tensor, b: Tensor, size: int) -> Tensor:
-    """The same for entries in any order, as those of a transpose are."""
+    """`sparse_product` for entries in any order, such as those of a transpose."""
     if b.shape[1] <= _NARROW:
         return added_at(widened(values)[:, None] * widened(rows_at(b, columns)), rows, size)
     order = order_of(rows := rows.clip(None, size), size)

@@ -132,5 +132,7 @@ def top_k(x: TensorLike, /, k: int = 1, sorted: bool = True, *, axis: int = -1) 
     if k > x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) exceeds axis {axis} of x (shape {x.shape}). Use at most {x.shape[axis]}.")
     rows = moveaxis(x, axis, -1)
-    positions = own_copy(part(_sorted(ArgSort, rows, -1, descending=True), x.ndim - 1, slice(k)))  # lets go of the rest
+    positions = own_copy(
+        part(_sorted(ArgSort, rows, -1, descending=True), x.ndim - 1, slice(k))
+    )  # frees the other positions
     return moveaxis(picked(rows, positions), -1, axis), moveaxis(positions, -1, axis)

@@ -18,7 +18,7 @@ from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import detached
 from tensorweft.ops._shared.convert import (
     HostData,
-    Weak,
+    HostTracer,
     backend_of,
     cast,
     classify,
@@ -37,10 +37,10 @@ __all__ = ["digitize", "searchsorted"]
 
 
 def comparable(operands: dict[str, Any], backend: Backend | None = None, *, exact: bool = False) -> list[Tensor]:
-    """Two operands in one dtype, each in the order that it had, and comparing with the other as the numbers do.
+    """Convert two operands to one dtype, such that all comparisons between their elements keep their exact results.
 
     Promotion alone would round large integers to float32. A Python integer takes the dtype of a float tensor, as it
-    does everywhere, and so do NumPy's scalars and Python's floats unless `exact`.
+    does everywhere. So do NumPy's scalars and Python's floats, unless `exact` is set.
     """
     backend = backend_of(operands.values()) or backend
     first, second = operands.values()
@@ -66,14 +66,14 @@ def _is_float_tensor(x: Any) -> bool:
 
 
 def _is_float64_array(source: Tensor | HostData) -> bool:
-    """Whether it is one on the host. A tensor is compared with that exactly, and without leaving its device."""
-    given = source._like if isinstance(source, Weak) else source
+    """Whether `source` is a float64 NumPy array. A tensor is compared with one exactly, without leaving its device."""
+    given = source._like if isinstance(source, HostTracer) else source
     is_array = isinstance(given, HostData) and isinstance(given.data, np.ndarray) and not given.is_numpy_scalar
     return is_array and source.dtype is dtypes.float64
 
 
 def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:
-    """Python integers, in a dtype that holds them."""
+    """If `source` holds Python integers, give it a dtype that is wide enough for them."""
     if isinstance(source, HostData) and source.dtype.kind == "i" and not isinstance(source.data, np.ndarray):
         for dtype in (dtypes.int32, dtypes.int64, dtypes.uint64):
             try:
@@ -84,13 +84,16 @@ def _widened(source: Tensor | HostData, name: str) -> Tensor | HostData:
 
 
 def _as_uint64(x: Tensor) -> Tensor:
-    """Shifted up by one, with all that the other signedness lacks squeezed into one value at either end."""
+    """Map signed or unsigned integers to uint64, so that the two kinds compare correctly with each other.
+
+    Each is shifted up by one. All negative values become 0, and all from 2**63 on become the same largest value.
+    """
     return cast(maximum(x, -1) if x.dtype.kind == "i" else minimum(x, 2**63), dtypes.uint64) + 1
 
 
 def _rounded_and_rest(source: Tensor | HostData, name: str, backend: Backend | None) -> Tensor:
-    """The nearest float32 and what it lacks, as a complex number: those are ordered by one part, then the other."""
-    if isinstance(source, HostData | Weak):
+    """Each number as a complex64: its nearest float32, and the remainder. Complex numbers sort in that same order."""
+    if isinstance(source, HostData | HostTracer):
         pairs = from_host(lambda numbers: quietly().run(_split, numbers), source, name, dtypes.float64)
         return realize(classify(pairs, name), name, dtypes.complex64, backend)
     rounded = cast(source, dtypes.float32)
@@ -111,7 +114,7 @@ def _split(numbers: Any) -> Any:
 
 
 def search(table: Tensor, values: Tensor, side: str) -> Tensor:
-    """For a sorted vector, and values of its dtype."""
+    """Run SearchSorted on a sorted vector, and `values` of the same dtype."""
     return ENGINE.run_kernel(SearchSorted, {"table": table, "values": values}, {"side": side})
 
 

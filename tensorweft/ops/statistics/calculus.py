@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import (
     HostData,
-    Weak,
+    HostTracer,
     backend_of,
     cast,
     classify,
@@ -81,7 +81,7 @@ def _rises(x: Tensor, axis: int, dtype: DType, apart: int = 1) -> Tensor:
 def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor, dtype: DType) -> Tensor:
     """The steps between coordinates, on the device of `like`, taken before they are rounded to `dtype`."""
     dtype = dtype if coordinates.dtype.kind == "c" else real_dtype(dtype)
-    if isinstance(coordinates, HostData | Weak):
+    if isinstance(coordinates, HostData | HostTracer):
         wide = dtypes.complex128 if dtype.kind == "c" else dtypes.float64
         widths = from_host(lambda numbers: quietly().run(np.diff, numbers, axis=axis), coordinates, name, wide)
         return array(widths, dtype, device=like.device)
@@ -89,7 +89,7 @@ def _widths(coordinates: Tensor | HostData, name: str, axis: int, like: Tensor, 
 
 
 def _result_dtype(x: Tensor, *sources: Tensor | HostData) -> DType:
-    """Data from the host is weak here. As in NumPy's `gradient`, coordinates in float64 do not make the result so."""
+    """The result's dtype. Host data counts as weak: as in NumPy's `gradient`, float64 coordinates do not widen it."""
     weak = {"c": complex, "f": float}
     others = [each.dtype if is_placed(each) else weak.get(each.dtype.kind, int) for each in sources]
     return inexact(promote([x.dtype, *others]))
@@ -116,7 +116,7 @@ def _uneven_slopes(f: Tensor, axis: int, widths: Tensor, edge_order: int, dtype:
     before, after = part(widths, axis, slice(-1)), part(widths, axis, slice(1, None))
     spans = before + after
     inner = (part(chords, axis, slice(-1)) * after + part(chords, axis, slice(1, None)) * before) / spans
-    # A middle value that is not finite spoils both chords. Among evenly spaced points it has no weight.
+    # A middle value that is not finite makes both chords NaN, though evenly spaced points do not depend on it.
     middle = where((before == after).all(), 0, part(f, axis, slice(1, -1)) * (after - before))
     inner = where(isnan(inner), _rises(f, axis, dtype, 2) / spans + middle, inner)
     first, last = part(chords, axis, slice(1)), part(chords, axis, slice(-1, None))
@@ -259,7 +259,7 @@ def interp(
     if xp.size == 1:
         result = fp[0]
     else:
-        inside = where(before | after, xp[0], x)  # an infinite x would spoil the gradients
+        inside = where(before | after, xp[0], x)  # an infinite x would make the gradients NaN
         result = _between(inside, xp, fp, clip(search(xp, inside, "right") - 1, 0, xp.size - 1))
     result = where(before, fp[0] if left is None else left, where(after, fp[-1] if right is None else right, result))
     return cast(result, dtype)

@@ -92,7 +92,10 @@ def _along_axes(weights: Tensor, x: Tensor, axis: Axes | None) -> Tensor:
 
 
 def _from_least(x: Tensor, axes: tuple[int, ...], mask: Tensor | None = None) -> Tensor:
-    """`x`, or if it holds large integers their distances from the least. Close ones would round to one float."""
+    """Subtract the minimum from wide integers, which could otherwise round to the same float.
+
+    Other dtypes are unchanged.
+    """
     if x.dtype.kind not in "iu" or x.dtype.itemsize < 4 or not x.size:
         return x
     least = basic.min(masked(x, mask, np.iinfo(x.dtype.name).max), axes, keepdims=True)
@@ -138,7 +141,7 @@ def spread(
         variance = variance * unit**2
     if not root:
         return cast(variance, wanted)
-    varies = variance != 0  # where nothing does, the slope is 0 rather than 0 * inf
+    varies = variance != 0  # where nothing varies, the slope is 0 rather than 0 * inf
     return cast(masked(sqrt(masked(variance, varies, 1)), varies, 0), wanted)
 
 
@@ -191,7 +194,10 @@ def std(
 
 
 def _unrounded(dtype: DType) -> DType:
-    """Integers stay so until they are centred, and Python's may need more than 32 bits."""
+    """The dtype to convert operands to.
+
+    Integers stay integers until they are centred, and Python's may need 64 bits.
+    """
     return dtypes.int64 if dtype is dtypes.int32 else dtype
 
 

@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops import assertions
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import detached, merged_last
-from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, classify, convert_to_tensor, realize
+from tensorweft.ops._shared.convert import HostData, HostTracer, backend_of, cast, classify, convert_to_tensor, realize
 from tensorweft.ops._shared.host_operands import from_host, is_conditional, is_placed
 from tensorweft.ops._shared.views import deliver
 from tensorweft.ops.elementwise import isnan, minimum, where
@@ -57,18 +57,18 @@ _POSITIONS: dict[str, Callable[[Any, int], Any]] = {
     "median_unbiased": lambda q, n: q * (n + 1 / 3) - 2 / 3,
     "normal_unbiased": lambda q, n: q * (n + 1 / 4) - 5 / 8,
 }
-"""Method -> where quantile q of n sorted elements lies, counted from 0. Those that pick give whole numbers."""
+"""For each method, the 0-based position of quantile q among n sorted elements. It is fractional if it interpolates."""
 
 
 def _selected(rows: Tensor, places: Sequence[int] | None) -> Tensor:
-    """Rows that are as if sorted at `places` and at their end; with None, everywhere."""
+    """`rows`, partitioned so that `places` and the last place hold what a sort would put there. None sorts fully."""
     if places is None or len(places) > _FEW_PLACES or rows.size == 0:
         return sort(rows)
     return partly_sorted(rows, (*places, rows.shape[-1] - 1))
 
 
 def _with_nan_of(ordered: Tensor, result: Tensor) -> Tensor:
-    """NaN in each row of `result` whose sorted row ends with one."""
+    """`result`, with NaN for each row of `ordered` that ends in NaN."""
     if ordered.dtype.kind not in "fc":
         return result
     last = part(ordered, ordered.ndim - 1, slice(-1, None))
@@ -79,9 +79,9 @@ class _Places(NamedTuple):
     below: Tensor
     """For each quantile, the position at or below it."""
     fraction: Tensor
-    """Of the way to the next position."""
+    """How far each quantile lies toward the next position, from 0 to 1."""
     needed: list[int] | None
-    """All those positions, if the host knows them."""
+    """All the positions that will be read, if the host knows them."""
 
 
 def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Places:
@@ -101,7 +101,7 @@ def _places(q: Any, scale: int, method: str, rows: Tensor, dtype: DType) -> _Pla
         valid = (levels >= 0) & (levels <= scale)
         message = f"q must lie from 0 to {scale}, but holds {{value}}. Rescale it."
         assertions.forbid(~valid, ValueError, message, levels)
-    if isinstance(source, HostData | Weak):
+    if isinstance(source, HostData | HostTracer):
         (rest, whole), backend, needed = from_host(locate, source, "q", dtypes.float64), rows._value.backend, None
         below = realize(classify(whole, "q"), "q", dtypes.int32, backend)
         if isinstance(source, HostData):

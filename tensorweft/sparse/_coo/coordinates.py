@@ -18,7 +18,7 @@ from tensorweft.ops.elementwise import maximum, where
 from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import part
-from tensorweft.ops.segments.sorted_segments import added_at, order_of, reduce_runs, rows_at
+from tensorweft.ops.segments.sorted_segments import added_at, order_of, reduce_segments, rows_at
 from tensorweft.ops.sorting.basic import sort
 from tensorweft.ops.sorting.searching import search
 from tensorweft.sparse._capacity import numbered, positions_of, room, sources
@@ -87,7 +87,7 @@ class Merger(NamedTuple):
         values = values if self.order is None else rows_at(values, self.order)
         if self.segments is None:
             return values
-        return cast(reduce_runs(values, self.segments, len(self.coords[0]), combiner), values.dtype)
+        return cast(reduce_segments(values, self.segments, len(self.coords[0]), combiner), values.dtype)
 
 
 def merger(coords: Coords, shape: Sequence[int], padded: bool, *, is_sorted: bool = False) -> Merger:

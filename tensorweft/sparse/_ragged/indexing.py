@@ -159,7 +159,7 @@ def _row(x: RaggedTensor, position: Tensor) -> Any:
     if not (isinstance(x.values, Tensor) and position._readable() and x._splits._readable()):
         return read_only(_only_row(_rows_at(x, ravel(position), True)))
     start, stop = rows_at(x._splits, concatenate([ravel(position), ravel(position) + 1])).tolist()
-    return views.sealed(x.values[start:stop])
+    return views.read_only_view(x.values[start:stop])
 
 
 def _joined(xs: list[Any], axis: int) -> Any:

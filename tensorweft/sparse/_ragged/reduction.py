@@ -13,7 +13,7 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import full, ones_like, zeros
 from tensorweft.ops.elementwise import maximum, multiply, where
 from tensorweft.ops.reduction import basic
-from tensorweft.ops.segments.sorted_segments import fold_runs, order_of, reduce_runs, rows_at, widened
+from tensorweft.ops.segments.sorted_segments import fold_segments, order_of, reduce_segments, rows_at, widened
 from tensorweft.sparse._capacity import room, splits_of
 from tensorweft.sparse._dispatch import no_rule, rule
 from tensorweft.sparse._ragged.tensor import RaggedTensor
@@ -29,9 +29,9 @@ _COMBINERS: dict[Function, str] = {
 
 def _runs(function: Function, x: Tensor, ids: Tensor, size: int) -> Tensor:
     if function is basic.prod:
-        return cast(fold_runs(widened(x), ids, size, multiply, 1), x.dtype)
+        return cast(fold_segments(widened(x), ids, size, multiply, 1), x.dtype)
     combiner = _COMBINERS[function]
-    totals = reduce_runs(x, ids, size, combiner)
+    totals = reduce_segments(x, ids, size, combiner)
     if totals.dtype is not x.dtype and x.dtype.kind != "f" and combiner != names.Add:  # the wide identity would wrap
         is_empty = totals == identity_of(combiner, totals.dtype)
         totals = where(is_empty, int(identity_of(combiner, x.dtype)), totals)

@@ -15,7 +15,7 @@ from tensorweft.engine.op import OVERRIDES, _override
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import TRACE
-from tensorweft.ops._shared.convert import HostData, Weak, backend_of, cast, convert_to_tensor
+from tensorweft.ops._shared.convert import HostData, HostTracer, backend_of, cast, convert_to_tensor
 from tensorweft.ops._shared.host_operands import on_host
 from tensorweft.ops._shared.scalars import same_kind
 from tensorweft.ops.manipulation.reshaping import reshaped
@@ -41,7 +41,7 @@ def _operators(name: str) -> tuple[Callable[..., Any], ...]:
     return _arithmetic(name), _arithmetic(f"r{name}"), _arithmetic(name)
 
 
-class WeakScalar(Weak):
+class WeakScalar(HostTracer):
     """A Python number that has become a tensor of the default dtype, but still promotes as a Python number does."""
 
     __slots__ = ("_exact",)
@@ -76,7 +76,7 @@ class WeakScalar(Weak):
 
 
 def is_weak(x: Any) -> bool:
-    return type(x._like.data if isinstance(x, Weak) else x) in _NUMBERS
+    return type(x._like.data if isinstance(x, HostTracer) else x) in _NUMBERS
 
 
 def tensor_leaves(tree: Any, what: str, name: str, backend: Backend | None = None) -> list[Tensor]:

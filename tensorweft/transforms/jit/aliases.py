@@ -7,7 +7,7 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.geometry import Geometry, interleaves, overlap, read_only
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared import views
-from tensorweft.ops.indexing.dynamic_slice import Window
+from tensorweft.ops.indexing.dynamic_slice import DynamicSlice
 from tensorweft.transforms.staging.tracing import Trace
 
 
@@ -77,7 +77,7 @@ class Aliases:
 def _is_window_of(y: Tensor, inputs: dict[int, int]) -> bool:
     """Whether `y` is part of a dynamic slice, one at a traced offset, of one of the inputs."""
     base = views.base_of(y)
-    while type(base) is Window:
+    while type(base) is DynamicSlice:
         if id(base := views.base_of(base._source)) in inputs:
             return True
     return False

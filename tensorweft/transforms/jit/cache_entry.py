@@ -273,7 +273,7 @@ class CacheEntry:
         if executable.fast_path and not self._written:
             return executable.fast_path(values)
         xs = [Tensor(value.alias()) for value in values]
-        lent = [storage for i in self._written if (storage := views.give_up(tensors[i], values[i]))]
+        lent = [storage for i in self._written if (storage := views.release_views(tensors[i], values[i]))]
         values.clear()
         return call_with_one_owner_less(lent, executable, xs)
 

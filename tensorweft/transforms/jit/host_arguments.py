@@ -29,7 +29,7 @@ from tensorweft.engine.errors import invalid, user_line
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import StagingInterpreter
 from tensorweft.ops._shared import views
-from tensorweft.ops._shared.convert import HostData, Weak, classify, realize
+from tensorweft.ops._shared.convert import HostData, HostTracer, classify, realize
 from tensorweft.transforms.guards.libraries import package_of
 from tensorweft.transforms.staging.affine_index import combine_forms
 
@@ -125,7 +125,7 @@ def _is_static(obj: Any) -> bool:
     return all(map(_is_static, obj)) if isinstance(obj, tuple | list) else obj is None or type(obj) in (int, bool)
 
 
-class HostArgument(Weak):
+class HostArgument(HostTracer):
     """The tracer for a Python number or a NumPy array."""
 
     __slots__ = ("_arithmetic", "_form", "_number", "_sample", "_tensors", "_trace")

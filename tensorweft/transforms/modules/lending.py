@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Outdated, RunningTransform, Tensor, Traced
 from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.engine.tracing.loans import LOAN, Lent, Loan, running_loans
 from tensorweft.ops._shared import views
-from tensorweft.ops.indexing.dynamic_slice import Window
+from tensorweft.ops.indexing.dynamic_slice import DynamicSlice
 from tensorweft.transforms.modules.journal import Change, Journal, peek
 from tensorweft.transforms.modules.thread_taint import Taint, blocking_calls, waits_for_results
 
@@ -110,7 +110,7 @@ class Lending(Loan):
 
     def _unwrap_in_place(self, tensor: Tensor) -> None:
         """Remove this transform's tracer from a tensor that the function left in a module."""
-        if isinstance(base := views.base_of(tensor), Window):
+        if isinstance(base := views.base_of(tensor), DynamicSlice):
             self._unwrap_in_place(base._source)
             if self._inner(base._value) is not base._value:
                 base._current()  # reading it slices the source again

@@ -162,7 +162,7 @@ class Trace(StagingInterpreter):
         if tensor._base is not None and (id(tensor) not in self.direct_views or id(tensor._base) in self.captures):
             if type(tensor._value) is not Outdated or tensor._value.level < self.level:
                 self.views[id(tensor)] = tensor
-            return views.cut_again(tensor)
+            return views.recompute_view(tensor)
         capture = self._capture(tensor)
         return capture.written or Staged(self, capture.var)
 

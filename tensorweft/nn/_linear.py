@@ -1,7 +1,7 @@
 """Layers that hold a matrix, which may be 16-bit or quantized."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.dtypes import DTypeLike
@@ -107,8 +107,12 @@ class Embedding(Module):
     def forward(self, indices: TensorLike) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx, sparse=self.sparse)
 
-    def _is_sparse_table(self, leaf: object) -> bool:
-        return self.sparse and leaf is self.weight
+    def _sparse_zeros(self, leaf: Tensor) -> Any:
+        if not (self.sparse and leaf is self.weight and leaf.ndim == 2):  # a stack of tables has no sparse gradient
+            return None
+        from tensorweft.sparse._coo.embedding import empty_slices  # which loads that namespace
+
+        return empty_slices(leaf)
 
 
 @op

@@ -347,6 +347,10 @@ def test_a_plugins_gradient_holds_without_a_batching_rule(decomposed):
     if decomposed:
         check(tw.grad(lambda x: tw.jit(mapped)(x, tw.array(V)).sum())(B), by_x.numpy())
         check(tw.jvp(mapped, (B, V), (B, 0 * V))[1], B * V)
+        nested = tw.vmap(tw.jit(mapped), (None, 0))
+        by_x, by_factor = tw.grad(lambda *xs: nested(*xs).sum(), (0, 1))(B, np.stack([V, 2 * V]))
+        check(by_x, np.broadcast_to(3 * V, B.shape), 1e-6)
+        check(by_factor, np.stack([B.sum(0)] * 2), 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tensorweft.batching._shared import repeated
 from tensorweft.engine.backends.graph import Graph, Var
 from tensorweft.engine.backends.value import Value
@@ -11,7 +13,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, OptionalTensors, Pullback
 from tensorweft.kernel_names import StopGradient
 from tensorweft.ops._shared.convert import convert_to_tensor
-from tensorweft.ops.creation.basic import arange
+from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.indexing.gathering import unchecked_take
@@ -21,6 +23,14 @@ from tensorweft.sparse._checks import integers
 from tensorweft.sparse._coo.tensor import IndexedSlices, SparseTensor
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.autodiff.sparse_rows import SPARSE_LOOKUP, SparseRows
+
+SparseRows.slices_class = IndexedSlices
+
+
+def empty_slices(table: Tensor) -> IndexedSlices:
+    """The gradient of a table in which nothing was looked up."""
+    rows = zeros((0, table.shape[-1]), table.dtype, device=table.device)
+    return IndexedSlices(rows, np.zeros(0, np.int32), table.shape, check=False)
 
 
 def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:

@@ -267,10 +267,13 @@ class GradientBuilder:
             if owner is not None and (id(owner), attribute) not in listed:
                 vars(owner)["_unsaved"] = owner._unsaved | {attribute}
 
-    def sparse_tables(self) -> set[int | None]:
-        """The positions, in the flat list, of the embedding tables that have ``sparse=True``."""
-        found = zip(leaf_locations(self._abstract), self._sources, strict=True)
-        return {n for (leaf, _, owner, _), n in found if owner is not None and owner._is_sparse_table(leaf)}
+    def with_sparse_zeros(self, derivatives: Sequence[Any]) -> list[Any]:
+        """`derivatives`, with empty `IndexedSlices` in place of None for each table that has ``sparse=True``."""
+        found = list(derivatives)
+        for (leaf, _, owner, _), n in zip(leaf_locations(self._abstract), self._sources, strict=True):
+            if owner is not None and n is not None and found[n] is None:
+                found[n] = owner._sparse_zeros(leaf)
+        return found
 
     def pattern(self, differentiated: Iterable[Any]) -> Any:
         """The arguments' pytree with `differentiated` in place of the differentiated leaves, and None for the rest."""

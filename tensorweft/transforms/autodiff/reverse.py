@@ -14,7 +14,6 @@ from tensorweft.ops._shared import check, views
 from tensorweft.ops._shared.convert import backend_of, convert_to_tensor, scalar_beside
 from tensorweft.ops._shared.scalars import as_array, as_parameter, as_scalar, is_array
 from tensorweft.transforms.autodiff.arguments import Arguments
-from tensorweft.transforms.autodiff.sparse_rows import empty_slices
 from tensorweft.transforms.autodiff.tape import Recording, filled, presence
 from tensorweft.transforms.modules.copies import abstract_copy, abstract_tensor, copy_with_leaves, tree_map_tensors
 from tensorweft.transforms.pytree.tree import check_same_structures, leaves, matching_leaves, tree_map, with_leaves
@@ -111,8 +110,7 @@ class _Vjp:
         found = self._flat.pull_back([*cotangents, *for_aux], once=once, compact=compact)
         # For an unused sparse table, a dense gradient of zeros would make an optimizer update every row.
         if compact and not all(presence(found)):
-            tables = self._gradients.sparse_tables()
-            found = [empty_slices(self._likes[n]) if dx is None and n in tables else dx for n, dx in enumerate(found)]
+            found = self._gradients.with_sparse_zeros(found)
         gradients = filled(found, self._likes)
         if self._gradients.is_bare:
             return as_scalar(gradients[0])

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.backends.graph import Graph, Var
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.errors import invalid
-from tensorweft.engine.late import tw
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.convert import cast, convert_to_tensor
-from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import reshaped
@@ -40,6 +38,9 @@ class SparseRows:
     """
 
     __slots__ = ("parts", "shape")
+
+    slices_class: ClassVar[type]
+    """`IndexedSlices`. The sparse lookup, which is the only source of rows, registers it here."""
 
     def __init__(self, shape: Shape, parts: Iterable[tuple[Tensor, Any]]) -> None:
         self.shape, self.parts = shape, tuple(parts)
@@ -74,13 +75,7 @@ class SparseRows:
         values, positions = zip(*self.parts, strict=True)
         on_host = all(type(each) is np.ndarray for each in positions)  # then sorting them need not wait for a GPU
         rows, indices = (_concatenated(values), np.concatenate(positions)) if on_host else self.pair()
-        return tw.sparse.IndexedSlices(rows, indices, self.shape, check=False)
-
-
-def empty_slices(table: Tensor) -> Any:
-    """The gradient of a table in which nothing was looked up, or None if `table` is a stack of tables."""
-    nothing = zeros((0, table.shape[-1]), table.dtype, device=table.device)
-    return SparseRows(table.shape, [(nothing, np.zeros(0, np.int32))]).to_slices() if table.ndim == 2 else None
+        return SparseRows.slices_class(rows, indices, self.shape, check=False)
 
 
 def _concatenated(xs: Sequence[Tensor]) -> Tensor:

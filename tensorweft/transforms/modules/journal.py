@@ -58,9 +58,9 @@ class StatefulNode(PyTreeNode):
     _late: frozenset[str] = frozenset()
     """The names of the parameters that `forward` created. One that is assigned again becomes a buffer."""
 
-    def _is_sparse_table(self, leaf: Any) -> bool:
-        """Whether `leaf` is an embedding table that this module reads with ``sparse=True``."""
-        return False
+    def _sparse_zeros(self, leaf: Tensor) -> Any:
+        """An empty sparse gradient, if `leaf` is a table that this module reads with ``sparse=True``. Else None."""
+        return None
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         # Python omits this check for a class that defines `__new__`.

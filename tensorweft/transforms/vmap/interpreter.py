@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from tensorweft.batching._shared import Names, repeated
 from tensorweft.engine import discovery
 from tensorweft.engine.arguments import map_tensors, replace_tensors
+from tensorweft.engine.backends.graph import Graph, Var
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.dispatch.execute import decompose
 from tensorweft.engine.dispatch.run_kernel import ENGINE
@@ -18,13 +19,23 @@ from tensorweft.engine.dispatch.validation import bad_result, verify
 from tensorweft.engine.errors import UnknownValueError, brief, invalid, user_line, user_stacklevel
 from tensorweft.engine.registry import BATCHING, DECOMPOSITIONS, Registration
 from tensorweft.engine.tensor import Tensor, Traced
-from tensorweft.engine.tracing.interpreter import Attrs, HigherOrderPrimitive, Inputs, Interpreter, each_tensor
-from tensorweft.kernel_names import SIGNATURES
+from tensorweft.engine.tracing.interpreter import (
+    Attrs,
+    HigherOrderPrimitive,
+    Inputs,
+    Interpreter,
+    OptionalTensors,
+    Pullback,
+    each_tensor,
+)
+from tensorweft.kernel_names import SIGNATURES, StopGradient
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import sliced
-from tensorweft.transforms.autodiff.tape import Recording, has_rule
-from tensorweft.transforms.pytree.tree import leaves
+from tensorweft.transforms.autodiff.tape import Recording, filled, has_rule
+from tensorweft.transforms.pytree.tree import leaves, with_leaves
+
+_Backward = Callable[[list[Tensor], list[Tensor]], OptionalTensors]
 
 _WARNED: set[str] = set()
 
@@ -171,16 +182,60 @@ def _decomposed(name: str, inputs: Inputs, attrs: Attrs) -> Any:
 
 
 def _with_own_gradient(name: str, inputs: Inputs, attrs: Attrs) -> Any:
-    """The decomposition, for an outer grad: the kernel's rule may differ from the gradient of that."""
-    from tensorweft.transforms.custom_vjp import custom_vjp  # which is built on this module
+    """Run a plugin kernel's decomposition, but let an outer `grad` use the kernel's own rule, which may differ."""
 
     def kernel(xs: list[Tensor]) -> list[Tensor]:
-        return leaves(ENGINE.run_kernel(name, replace_tensors(form, xs), attrs))
+        return leaves(ENGINE.run_kernel(name, replace_tensors(keys, xs), attrs))
 
-    def backward(xs: list[Tensor], dy: Any) -> Any:
-        return (Recording("vmap", kernel, xs, [x.dtype.kind in "fc" for x in xs]).pull_back(leaves(dy)),)
+    def backward(xs: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
+        return Recording("vmap", kernel, xs, [x.dtype.kind in "fc" for x in xs]).pull_back(dys)
 
-    form = map_tensors(id, inputs)
-    function = custom_vjp(lambda xs: _decomposed(name, replace_tensors(form, xs), attrs))
-    function.defvjp(lambda xs: (function(xs), xs), backward)
-    return function(list(each_tensor(inputs)))
+    keys, xs = map_tensors(id, inputs), list(each_tensor(inputs))  # `backward` must not keep `inputs` alive
+    constants = [ENGINE.run_kernel(StopGradient, {"x": x}, {}) for x in xs]
+    result = _decomposed(name, replace_tensors(keys, constants), attrs)
+    return with_leaves(result, _attach_gradient(xs, leaves(result), backward))
+
+
+def _attach_gradient(xs: list[Tensor], ys: list[Tensor], backward: _Backward) -> list[Tensor]:
+    return _AttachGradient([*xs, *ys], len(xs), backward)([*xs, *ys])
+
+
+class _AttachGradient(HigherOrderPrimitive):
+    """Takes `count` tensors and the results computed from them with no gradient, and returns those results unchanged.
+
+    In reverse mode, ``backward(tensors, cotangents of the results)`` gives the cotangents of the tensors.
+    """
+
+    name = "AttachGradient"
+
+    def __init__(self, xs: list[Tensor], count: int, backward: _Backward) -> None:
+        inputs = [Var(x.shape, x.dtype, x._value.backend) for x in xs]
+        self.body, self._count, self._backward = Graph(inputs, [], inputs[count:], {}), count, backward
+
+    def results(self, xs: list[Tensor]) -> list[Value]:
+        return [y._value for y in xs[self._count :]]
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [y._snapshot() for y in xs[self._count :]]
+
+    def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
+        inputs, likes = xs[: self._count], [Tensor(Value(y._value)) for y in xs[self._count :]]
+        # The results get their cotangents too, for any tensors that the decomposition closes over.
+        return self(xs), lambda dys: [*self._backward(inputs, filled(dys, likes)), *dys]
+
+    def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
+        count = self._count
+
+        def backward(inputs: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
+            batch = BatchInterpreter(size)
+            try:
+                examples = [batch.wrap(x) if flag else x for x, flag in zip(inputs, batched, strict=False)]
+                dxs = self._backward(examples, list(map(batch.wrap, dys)))
+                stacks = [None if dx is None else batch.stacked(dx) for dx in dxs]
+            finally:
+                batch.end()
+            return [dx if dx is None or flag else dx.sum(0) for dx, flag in zip(stacks, batched, strict=False)]
+
+        # Every result is batched, since each example has a cotangent of its own.
+        ys = [y if flag else repeated(y, size) for y, flag in zip(xs[count:], batched[count:], strict=True)]
+        return _attach_gradient(xs[:count], ys, backward), [True] * len(ys)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_DEEPEST = 500  # a saved tree takes up to 4 levels for each of its 100
+_DEEPEST = 500  # a saved pytree may be 100 deep, and each level takes up to 4 in JSON
 _NO_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 
 

@@ -128,7 +128,7 @@ Assign = _indexing("Assign", "x update", "index")
 NonZero = _indexing("NonZero", "x", "size")  # the positions of the `size` true elements of a vector
 Scatter = _indexing("Scatter", "x updates indices", "shape axis")  # into x seen with `shape`; the last update wins
 ScatterAdd = _indexing("ScatterAdd", "updates indices", "axis size")
-ScatterMax = _indexing("ScatterMax", "x updates indices")  # all vectors
+ScatterMax = _indexing("ScatterMax", "x updates indices")  # all three are vectors
 ScatterMin = _indexing("ScatterMin", "x updates indices")
 Slice = _indexing("Slice", "x", "index")
 Take = _indexing("Take", "x indices", "axis")
@@ -196,17 +196,17 @@ _pooling = _Family("pooling")
 AvgPool = _pooling("AvgPool", "x", "window stride padding dilation counted")
 MaxPool = _pooling("MaxPool", "x", "window stride padding dilation positions")
 LARGEST_WINDOW = 4096
-"""In elements. Beyond it the ops gather and reduce."""
+"""The most elements in a window of these kernels. For larger windows the ops use gathers and reductions."""
 
 _normalization = _Family("normalization")
 # ``(x - mean) / sqrt(variance + eps) * weight + bias`` along the last axis, in x's dtype. The mean is 0
 # unless `centered`. The weight and the bias are float vectors no wider than x, or None.
 LayerNorm = _normalization("LayerNorm", "x weight bias", "eps centered")
 LONGEST_ROW = 16384
-"""In elements. Beyond it the ops use reductions."""
+"""The longest row that LayerNorm takes. For longer rows the ops use reductions."""
 
 _weights = _Family("weights")
-# ``x @ weight.T`` in x's dtype. The weight has 16-bit floats, or all three make a QuantizedWeight.
+# ``x @ weight.T`` in x's dtype. Either the weight has 16-bit floats, or it is quantized and has scales and offsets.
 Linear = _weights("Linear", "x weight scales offsets")
 
 _segments = _Family("segments")

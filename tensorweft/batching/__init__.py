@@ -1,7 +1,8 @@
-"""A batching rule for each kernel. The batch is the first axis, and no rule's count of kernels depends on its length.
+"""The batching rule of each kernel, for vmap, with a module for each family.
 
-A rule that declines, and a kernel that has none, go through the decomposition. That may lose gradients, so it is left
-to kernels whose results are integers.
+The batch is always the first axis, and a rule runs the same number of kernels whatever the batch's size. If a kernel
+has no rule, or its rule returns NotImplemented, vmap batches its decomposition instead. Decompositions may not be
+differentiable, so only kernels with integer results rely on that.
 """
 
 from tensorweft.batching import (  # noqa: F401 (importing a family registers it)

@@ -1,4 +1,4 @@
-"""What the rules share."""
+"""Helpers and generic rules that the batching rules of several families use."""
 
 from typing import Any, TypeAlias
 
@@ -10,11 +10,11 @@ from tensorweft.kernel_names import SIGNATURES, BroadcastTo
 from tensorweft.ops.manipulation.reshaping import reshaped
 
 Names: TypeAlias = frozenset[str]
-"""Of the inputs that have the batch's axis."""
+"""The names of the inputs that have a batch axis."""
 
 
 def repeated(x: Tensor, size: int) -> Tensor:
-    """The batch in which every example is `x`. It copies nothing."""
+    """A batch of `size` examples that all equal `x`. It is a broadcast, and copies nothing."""
     return ENGINE.run_kernel(BroadcastTo, {"x": x}, {"shape": (size, *x.shape)})
 
 
@@ -24,18 +24,18 @@ def all_batched(batched: Names, **inputs: Tensor) -> list[Tensor]:
 
 
 def with_rank(batch: Tensor, rank: int) -> Tensor:
-    """The batch, with axes of length 1 in front of each example until that has `rank` axes."""
+    """Insert axes of length 1 after the batch axis, until each example has `rank` axes."""
     return reshaped(batch, (len(batch), *[1] * (rank + 1 - batch.ndim), *batch.shape[1:]))
 
 
 def aligned(batched: Names, **inputs: Tensor) -> dict[str, Tensor]:
-    """Operands that broadcast as their examples do."""
+    """Reshape the batched operands, so that all operands broadcast together as their examples would."""
     rank = max(x.ndim - (key in batched) for key, x in inputs.items())
     return {key: with_rank(x, rank) if key in batched else x for key, x in inputs.items()}
 
 
 def one_axis_later(name: str) -> Kernel:
-    """The rule of a kernel of `x` alone, which leaves alone the axes in front of those that it works on."""
+    """The rule for a kernel with the one input `x`: shift its `axis` or `axes` past the batch axis."""
 
     def rule(batched: Names, /, x: Tensor, **attrs: Any) -> Tensor:
         if "axis" in attrs:

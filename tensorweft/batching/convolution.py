@@ -10,7 +10,7 @@ from tensorweft.ops.manipulation.reshaping import reshaped, swapaxes
 
 @register_batching(Conv)
 def conv(batched: Names, /, x: Tensor, weight: Tensor, groups: int, **geometry: Any) -> Tensor:
-    """Examples that share their filters are more images, and others are more groups."""
+    """With shared filters the batch becomes more images. With batched filters it becomes more groups."""
     if "weight" not in batched:
         y = convolved(_merged(x, 0), weight, groups=groups, **geometry)
         return reshaped(y, (*x.shape[:2], *y.shape[1:]))

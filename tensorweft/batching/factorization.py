@@ -1,4 +1,4 @@
-"""The flag of failure stays one for the whole batch. So an op can read it, and raises if a loop would."""
+"""A factorization returns one failure flag for the whole batch, so its op can read it and raise as a loop would."""
 
 from tensorweft import kernel_names as names
 from tensorweft.batching._shared import Names, one_axis_later, with_rank

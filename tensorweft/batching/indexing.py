@@ -1,4 +1,4 @@
-"""Where each example has indices of its own, the examples are laid end to end along the indexed axis."""
+"""With batched indices, the examples are concatenated along the indexed axis, and each one's indices are offset."""
 
 from tensorweft.batching._shared import Names, all_batched, with_rank
 from tensorweft.engine.dispatch.run_kernel import ENGINE
@@ -14,7 +14,7 @@ from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 
 def _joined(batch: Tensor, axis: int = 0) -> Tensor:
-    """The examples, end to end along their `axis`."""
+    """Concatenate the examples along their `axis`."""
     size, *shape = batch.shape
     shape[axis] *= size
     return reshaped(moveaxis(batch, 0, axis) if axis else batch, tuple(shape))
@@ -27,7 +27,7 @@ def _parted(x: Tensor, axis: int, size: int, length: int) -> Tensor:
 
 
 def _positions(indices: Tensor, length: int) -> Tensor:
-    """A batch of indices into axes of `length`, as indices into those axes joined. A stray one stays out of range."""
+    """Offset a batch of indices into axes of `length`, for use after `_joined`. One out of range stays out of range."""
     size, total = len(indices), len(indices) * length
     wide = cast(indices, position_dtype(total))
     starts = reshaped(arange(size, dtype=wide.dtype, device=wide.device) * length, (size, 1))

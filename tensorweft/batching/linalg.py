@@ -11,7 +11,7 @@ from tensorweft.ops.manipulation.reshaping import moveaxis, reshaped
 
 @register_batching(MatMul)
 def matmul(batched: Names, /, a: Tensor, b: Tensor, dtype: DType) -> Tensor:
-    """A matrix that all examples share meets them in one product, as more rows or more columns."""
+    """If only one operand is batched, its examples become more rows or columns of a single product."""
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         return ENGINE.run_kernel(MatMul, {"a": a, "b": b}, {"dtype": dtype})

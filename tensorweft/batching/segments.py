@@ -1,4 +1,4 @@
-"""Examples that share their segments become more columns. Others are laid end to end."""
+"""With shared segment ids the examples become more columns. With batched ids they are concatenated."""
 
 from tensorweft.batching._shared import Names, all_batched
 from tensorweft.engine.registry import register_batching
@@ -11,7 +11,7 @@ from tensorweft.ops.segments.sorted_segments import reduce_segments, sparse_prod
 
 
 def _joined(segments: Tensor, size: int) -> Tensor:
-    """Each example gets one more segment, for the rows that it skips."""
+    """Offset each example's ids. Each gets one extra segment, which collects the rows that it skips."""
     return ravel(minimum(segments, size) + arange(len(segments), device=segments.device)[:, None] * (size + 1))
 
 

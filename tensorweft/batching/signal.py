@@ -9,12 +9,15 @@ from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import flip, ravel
 from tensorweft.ops.signal import correlated
 
-_PRODUCTS_PER_ELEMENT = 16  # at one time, which bounds the memory
+_PRODUCTS_PER_ELEMENT = 16  # held at one time, which bounds the memory
 
 
 @register_batching(Correlate)
 def correlate(batched: Names, /, a: Tensor, b: Tensor, start: int, size: int) -> Tensor:
-    """Signals that share their taps are laid end to end. That gives the whole overlaps; the rest is summed directly."""
+    """Signals with a shared filter are concatenated, and correlated in one call.
+
+    That gives the "valid" part of each result. The edges, and all results of batched filters, are summed directly.
+    """
     taps, signal = sorted((a, flip(b, -1)), key=lambda x: (x.shape[-1], x.ndim))
     if taps.ndim == 2 or not signal.size:
         return concatenate(_sums(signal, taps, start, start + size), -1)
@@ -24,7 +27,10 @@ def correlate(batched: Names, /, a: Tensor, b: Tensor, start: int, size: int) ->
 
 
 def _sums(signal: Tensor, taps: Tensor, start: int, stop: int) -> list[Tensor]:
-    """A run of the convolution, in blocks. Padding with zeros would spread an infinity or a NaN too far."""
+    """Elements `start` to `stop` of the convolution, in blocks.
+
+    It masks the edges, since zero padding times NaN is NaN.
+    """
     length, count = signal.shape[-1], taps.shape[-1]
     delays, block = arange(count, device=taps.device), _PRODUCTS_PER_ELEMENT * length // count
     sums = []

@@ -1,12 +1,12 @@
-"""Each kernel that a backend need not have, written in the ones that it must have.
+"""Each optional kernel, written in the kernels that every backend must have. There is a module for each family.
 
-A decomposition stays on its operands' device, and uses no dtype but theirs, their parts' and the required ones. Only
-Assert's reads data back. It may use a kernel that is decomposed in turn, so a backend gains from every kernel it adds.
+A decomposition stays on its operands' device. It uses only their dtypes, those of their real parts, and the required
+dtypes. Only Assert's reads data back. It may call another optional kernel, so a backend gains from each one it adds.
 
-They are written for their values: many work on bits, so each kernel here has a gradient rule of its own.
+Many decompositions work on bits and cannot be differentiated, so each kernel here also has a gradient rule.
 
-A few decompositions that common programs need, such as Transfer's, are in their family's file of `ops/` instead,
-so that using them does not load this package.
+A few decompositions that common programs need, such as Transfer's, are in their family's file of `ops/` instead, so
+that using them does not load this package.
 """
 
 from tensorweft.decompositions import (  # noqa: F401 (importing a family registers it)

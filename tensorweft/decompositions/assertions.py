@@ -1,4 +1,4 @@
-"""The one decomposition that reads data back: a backend that cannot report late waits for a flag."""
+"""Assert for a backend that cannot report errors late. It is the only decomposition that waits for the device."""
 
 from tensorweft.engine.deferred_errors import Failure
 from tensorweft.engine.registry import register_decomposition

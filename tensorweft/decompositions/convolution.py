@@ -16,7 +16,10 @@ from tensorweft.ops.manipulation.reshaping import reshaped, transpose
 def conv(
     x: Tensor, weight: Tensor, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
 ) -> Tensor:
-    """Gather every window, and multiply. A position past the end reads zero."""
+    """Gather every window into a matrix (im2col), and multiply.
+
+    Padding reads a position past the end, which gives zero.
+    """
     shape, rank = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread), len(stride)
     for i in reversed(range(rank)):
         taps, starts = (arange(each[2 + i], device=x.device) for each in (weight.shape, shape))

@@ -10,5 +10,5 @@ from tensorweft.ops.manipulation.reshaping import broadcast_to
 
 @register_decomposition(Fill)
 def fill(x: Tensor, shape: Shape) -> Tensor:
-    """Where has to write every element, so its result is no view, and it changes no bit."""
+    """Copy through `where`, which writes every element to new memory and changes no bit."""
     return where(broadcast_to(constant(True, x, dtypes.bool_), shape), x, x)

@@ -1,4 +1,4 @@
-"""Unblocked algorithms: a few kernels for each column, each over the whole batch and all that is left of a matrix."""
+"""Unblocked algorithms. Each column takes a few kernels, which update the remaining submatrix of the whole batch."""
 
 import math
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from tensorweft.ops.manipulation.reshaping import broadcast_to, part, reshaped
 
 
 def _stack(x: Tensor) -> Tensor:
-    """With exactly one batch axis."""
+    """Reshape a stack of matrices to have exactly one batch axis."""
     return reshaped(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
 
 
@@ -27,7 +27,7 @@ def _cut(x: Tensor, axis: int, at: int = 1) -> tuple[Tensor, Tensor]:
 
 
 def _after_zeros(x: Tensor, axis: int, length: int) -> Tensor:
-    """Lengthen an axis at its start."""
+    """Pad the start of an axis with zeros, to `length`."""
     shape = [length - each if i == axis else each for i, each in enumerate(x.shape)]
     return joined([broadcast_to(constant(0, x), shape), x], axis)
 
@@ -40,13 +40,13 @@ class _Elimination(NamedTuple):
     pivots: Tensor
     """The diagonal of U, with shape (batch, size)."""
     parity: Tensor
-    """The determinant of the exchanges of rows, with shape (batch,)."""
+    """The sign of the row permutation, with shape (batch,)."""
     rows: list[tuple[Tensor, Tensor, Tensor]]
-    """For each row: its pivot, what follows that in U, and what has become of the right-hand sides."""
+    """For each row: its pivot, the rest of its row of U, and its row of the transformed right-hand sides."""
 
 
 def _eliminate(x: Tensor) -> _Elimination:
-    """Gaussian elimination with partial pivoting, on square matrices that right-hand sides may follow."""
+    """Gaussian elimination with partial pivoting. Each square matrix may have right-hand sides appended as columns."""
     count, size, _ = x.shape
     members, parity = arange(count, device=x.device), ones(count, x.dtype, device=x.device)
     rows, pivots = [], [zeros((count, 0), x.dtype, device=x.device)]
@@ -88,7 +88,10 @@ def solve(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 @register_decomposition(names.Adjugate)
 def adjugate(x: Tensor) -> Tensor:
-    """Solve for the identity, but multiply the other rows by each pivot, so that a singular matrix is no exception."""
+    """Back-substitute as for the inverse, but multiply by the pivots instead of dividing.
+
+    Singular matrices work too.
+    """
     identity = broadcast_to(identity_beside(x, x.shape[-1]), x.shape)
     _, parity, rows = _eliminate(_stack(joined([x, identity], -1)))
     result, minor = part(_stack(x), 1, slice(0)), reshaped(parity, (parity.size, 1, 1))
@@ -112,7 +115,7 @@ def cholesky(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _reflection(column: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """LAPACK's `vector` and `weight`, and the `image` in the first row to which their reflection takes a column."""
+    """The Householder reflection of a column, as in LAPACK: its vector, its scale tau, and the new first element."""
     largest = larger_part(column).max(1, keepdims=True)
     unit = each_part(lambda values: values / largest, column)  # so that no square overflows or vanishes
     length = -copysign(sqrt(real(unit * conjugated(unit)).sum(1, keepdims=True)), real(part(column, 1, slice(1))))

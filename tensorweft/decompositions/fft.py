@@ -68,7 +68,7 @@ def fft(x: Tensor, axis: int, norm: str, inverse: bool) -> Tensor:
 
 
 def _with_real_ends(half: Tensor, axis: int, length: int) -> Tensor:
-    """In the spectrum of a real signal, a frequency that is its own mirror image has no imaginary part."""
+    """Zero the imaginary parts at frequency 0 and at the Nyquist frequency, which a real signal cannot have."""
     count = half.shape[axis]
     frequencies = reshaped(arange(count, device=half.device), with_length((1,) * half.ndim, axis, count))
     return from_parts(real(half), where((frequencies == 0) | (frequencies == length / 2), 0, imag(half)))

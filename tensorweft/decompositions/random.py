@@ -19,7 +19,7 @@ _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 @register_decomposition(RandomBits)
 def random_bits(key: Tensor, shape: Shape) -> Tensor:
-    """Threefry-2x32: five groups of four rounds, with a turn of the key schedule after each."""
+    """Threefry-2x32: five groups of four rounds, with a key injection after each group."""
     first, second = sliced(key, (0,)), sliced(key, (1,))
     schedule = first, second, first ^ second ^ 0x1BD11BDA
     low, high = first, arange(math.prod(shape), dtype=dtypes.uint32, device=key.device) + second
@@ -32,7 +32,7 @@ def random_bits(key: Tensor, shape: Shape) -> Tensor:
 
 
 def _leading_zeros(words: Tensor) -> Tensor:
-    """Of words that are not 0."""
+    """Count the leading zero bits of each word. No word may be 0."""
     count = constant(0, words)
     for width in (16, 8, 4, 2, 1):
         count = where(words << count < 1 << 32 - width, count + width, count)
@@ -40,7 +40,7 @@ def _leading_zeros(words: Tensor) -> Tensor:
 
 
 def _upper_product(a: Tensor, b: Tensor) -> Tensor:
-    """The upper 32 bits of 64, from halves whose products cannot overflow."""
+    """The upper 32 bits of the 64-bit product, computed from 16-bit halves so that nothing overflows."""
     a_low, a_high, b_low, b_high = a & 0xFFFF, a >> 16, b & 0xFFFF, b >> 16
     middle = a_high * b_low + (a_low * b_low >> 16)
     return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)

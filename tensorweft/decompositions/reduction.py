@@ -14,7 +14,7 @@ from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 
 def _reversed_order(x: Tensor) -> Tensor:
-    """Negation would overflow for integers."""
+    """Values that sort in the opposite order to `x`. Integers are inverted, since negating them can overflow."""
     return -x if x.dtype.kind in "fc" else ~x
 
 
@@ -27,7 +27,7 @@ def min_(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 def argmax(x: Tensor, axis: int) -> Tensor:
     length, is_best = x.shape[axis], x == x.max(axis, keepdims=True)
     if x.dtype.kind in "fc":
-        is_best = is_best ^ isnan(x)  # beside a NaN nothing equals the maximum
+        is_best = is_best ^ isnan(x)  # if there is a NaN it is the maximum, and equals nothing
     from_end = reshaped(arange(length, 0, -1, device=x.device), with_length((1,) * x.ndim, axis, length))
     return length - where(is_best, from_end, 0).max(axis)
 

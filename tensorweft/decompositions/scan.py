@@ -1,4 +1,4 @@
-"""Hillis and Steele's scan: each round doubles the run of elements that a total covers."""
+"""Hillis and Steele's scan: each round doubles the number of elements that a partial result covers."""
 
 import functools
 

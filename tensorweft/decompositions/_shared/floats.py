@@ -19,7 +19,7 @@ from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 
 def constant(table: Any, beside: Tensor, dtype: DType | None = None) -> Tensor:
-    """Host data on the device of `beside`, and by default in its dtype."""
+    """Host data as a tensor on the device of `beside`, by default in its dtype too."""
     return convert_to_tensor(table, "table", dtype=dtype or beside.dtype, backend=beside._value.backend)
 
 
@@ -50,17 +50,17 @@ def each_part(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def larger_part(x: Tensor) -> Tensor:
-    """A magnitude that cannot overflow."""
+    """The larger of the magnitudes of the real and imaginary parts. Unlike `abs`, it cannot overflow."""
     return maximum(abs(real(x)), abs(imag(x))) if x.dtype.kind == "c" else abs(x)
 
 
 def bounded(x: Tensor, low: float, high: float) -> Tensor:
-    """`clip` in fewer steps, since the bounds are not NaN."""
+    """`clip` with fewer kernels, for bounds that are not NaN."""
     return where(x < low, low, where(high < x, high, x))
 
 
 def polynomial(x: Tensor, coefficients: Sequence[Any]) -> Tensor:
-    """Of degree 1 or more, with the constant term first."""
+    """Evaluate a polynomial of degree 1 or more by Horner's rule. The constant coefficient comes first."""
     total: Tensor = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = x * total + coefficient
@@ -87,7 +87,7 @@ def to_words(x: Tensor) -> Tensor:
 
 
 def from_words(words: Tensor, dtype: DType) -> Tensor:
-    """Undo `to_words`. Of two halves the low one counts."""
+    """Undo `to_words`. A 16-bit float is taken from the low half of its word."""
     x = bitcast(words, dtype)
     if dtype.itemsize == 2:
         x = part(x, x.ndim - 1, slice(1))
@@ -99,7 +99,7 @@ def largest_exponent(dtype: DType) -> int:
 
 
 def power_of_two(exponent: Tensor, dtype: DType) -> Tensor:
-    """Exactly, for an int32 exponent of a normal float32 or float64."""
+    """``2**exponent``, exactly. The int32 `exponent` must be that of a normal float32 or float64."""
     high = (exponent + largest_exponent(dtype)) << finfo(dtype).nmant % 32
     return from_words(high if dtype.itemsize == 4 else with_last_axis(high) * constant([0, 1], high), dtype)
 
@@ -111,12 +111,12 @@ def scaled(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def nearest_exponent(size: Tensor, base: int = 2) -> Tensor:
-    """About the logarithm of `size`, as int32. It is 0 where that is not finite."""
+    """The logarithm of `size`, rounded to a nearby int32. It is 0 where the logarithm is not finite."""
     estimate = floor(log(size) * (1 / math.log(base)) + 0.5)
     return cast(where(isfinite(estimate), estimate, 0), dtypes.int32)
 
 
 def split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
-    """A number near 1, and the exponent of the power of two that turns it into `x`."""
+    """Split `x` into a number near 1 and an exponent, so that ``x == number * 2**exponent``."""
     exponent = nearest_exponent(larger_part(x))
     return each_part(lambda values: scaled(values, -exponent), x), exponent

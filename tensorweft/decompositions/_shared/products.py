@@ -1,4 +1,8 @@
-"""Products in any order. Floats keep their exponents apart, or a partial product could overflow beside a zero."""
+"""Products of many factors, in any order.
+
+Floats keep their exponents in a separate tensor. Otherwise a partial product could overflow, and give NaN when it meets
+a zero.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -9,7 +13,10 @@ from tensorweft.ops.elementwise import add, ldexp, multiply
 
 Combine: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 Round: TypeAlias = Callable[[Tensor, Combine, int], Tensor]
-"""``round(x, combine, number)`` makes each element from at most two of `x`. Rounds are numbered from 0."""
+"""``round(x, combine, number)`` is one round of a reduction or scan.
+
+Each result combines at most two elements of `x`.
+"""
 
 _SAFE_ROUNDS = 6  # 64 factors from 1/2 to 2 stay within float32's range
 

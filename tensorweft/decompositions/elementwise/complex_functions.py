@@ -39,8 +39,8 @@ def _times_i(z: Tensor) -> Tensor:
     return from_parts(-imag(z), real(z))
 
 
-def _turned(function: Callable[[Tensor], Tensor]) -> Kernel:
-    """``function(i * z) / i``, which takes a circular function to its hyperbolic twin, and back."""
+def _rotated(function: Callable[[Tensor], Tensor]) -> Kernel:
+    """``function(i * z) / i``, which turns a circular function into the hyperbolic one, and the reverse."""
 
     def twin(z: Tensor) -> Tensor:
         result = function(_times_i(z))
@@ -51,7 +51,7 @@ def _turned(function: Callable[[Tensor], Tensor]) -> Kernel:
 
 def _tanh(z: Tensor) -> Tensor:
     x, y = real(z), imag(z)
-    angle = where(isinf(x) & ~isfinite(y), copysign(0, y), y)  # infinitely far out, any angle gives the same
+    angle = where(isinf(x) & ~isfinite(y), copysign(0, y), y)  # at infinity the result does not depend on the angle
     sine, cosine, rise = sin(angle), cos(angle), sinh(x)
     divisor = rise * rise + cosine * cosine
     near = from_parts(where(x == 0, x, rise * cosh(x) / divisor), where(y == 0, y, sine * cosine / divisor))
@@ -64,7 +64,7 @@ def _inverse_sine(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     is_infinite, would_overflow = isinf(z), larger_part(z) > finfo(z.dtype).max / 4
 
     def drawn_in(values: Tensor) -> Tensor:
-        """Far out, the angles depend on the direction alone."""
+        """Scale a huge `z` down. The angles depend only on its direction."""
         direction = where(isinf(values), copysign(HUGE, values), values * 0)
         return where(is_infinite, direction, where(would_overflow, values * 0.25, values))
 
@@ -101,7 +101,7 @@ def _atanh(z: Tensor) -> Tensor:
     beside_pole = (log(hypot(1 + x, y)) - log(hypot(1 - x, y))) * 0.5
     width = where(squared_distance < 1 / HUGE, beside_pole, log1p(4 * x / squared_distance) * 0.25)
     angle = arctan2(y + y, (1 - x) * (1 + x) - y * y) * 0.5
-    # Far out, where the squares overflow, it is 1 / z and a quarter turn.
+    # For a huge z, whose squares overflow, it is 1 / z and a quarter turn.
     size, is_infinite = larger_part(z), isinf(z)
     across, up = x / size, y / size
     squared_length = across * across + up * up
@@ -118,7 +118,7 @@ def _exp2(z: Tensor) -> Tensor:
     head = float(y.dtype(float(LN2)))
     angle = Pair(constant(head, y), constant(float(LN2 - Fraction(head)), y)) * y
     turn = exp(from_parts(0, angle.head))
-    # What is rounded off a large angle is a turn of its own.
+    # The rounding error of a large angle can be large too, so it is applied as a second rotation.
     turn = where(isfinite(angle.tail) & (angle.tail != 0), turn * exp(from_parts(0, angle.tail)), turn)
     near_one, exponent = split_exp2(real(z))
     return each_part(lambda values: scaled(values * near_one, exponent), turn)
@@ -141,8 +141,8 @@ FORMULAS: dict[str, Kernel] = {
     names.Acos: _acos,
     names.Acosh: _acosh,
     names.Asin: _asin,
-    names.Asinh: _turned(_asin),
-    names.Atan: _turned(_atanh),
+    names.Asinh: _rotated(_asin),
+    names.Atan: _rotated(_atanh),
     names.Atanh: _atanh,
     names.Cosh: lambda z: cos(_times_i(z)),
     names.Exp2: _exp2,
@@ -150,7 +150,7 @@ FORMULAS: dict[str, Kernel] = {
     names.Log10: lambda z: each_part(lambda values: values * math.log10(math.e), log(z)),
     names.Log1p: _log1p,
     names.Log2: lambda z: each_part(lambda values: values * math.log2(math.e), log(z)),
-    names.Sinh: _turned(sin),
-    names.Tan: _turned(_tanh),
+    names.Sinh: _rotated(sin),
+    names.Tan: _rotated(_tanh),
     names.Tanh: _tanh,
 }

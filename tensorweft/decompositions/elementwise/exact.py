@@ -49,12 +49,15 @@ def _invert(x: Tensor) -> Tensor:
 
 
 def _first_if(wins: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """A NaN beats everything. One in `b` has made the comparison false already."""
+    """`a` where it `wins` the comparison, else `b`. A NaN always wins: one in `b` has already made `wins` false."""
     return where(wins ^ isnan(a) if a.dtype.kind in "fc" else wins, a, b)
 
 
 def _flipped(x: Tensor, zero: complex) -> Tensor:
-    """Flip the signs that are set in `zero`. Arithmetic would leave the sign of a NaN to chance."""
+    """Flip the sign bits of `x` that are set in `zero`, a signed zero.
+
+    Arithmetic would not define the sign of a NaN.
+    """
     return from_words(to_words(x) ^ to_words(constant(zero, x)), x.dtype)
 
 
@@ -124,7 +127,10 @@ def _gcd(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _ldexp(a: Tensor, b: Tensor) -> Tensor:
-    """Three factors. An early step down stops a significand short, so that only the last can round a nonzero result."""
+    """Multiply by three powers of two.
+
+    When scaling down, the first two keep the value normal, so it is rounded only once.
+    """
     highest = largest_exponent(a.dtype)
     lowest = 1 - highest
     left = cast(bounded(b, -4 * highest, 4 * highest), dtypes.int32)
@@ -135,7 +141,7 @@ def _ldexp(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _next_after(a: Tensor, b: Tensor, among: DType) -> Tensor:
-    """Floats of one sign are in the order of their bits."""
+    """Add or subtract 1 in the bits, since floats of one sign are ordered as their bits are."""
     words, step = to_words(a), cast((a < b) ^ (a < 0), dtypes.int32) * 2 - 1
     if among.itemsize != 4:
         step = with_last_axis(step)

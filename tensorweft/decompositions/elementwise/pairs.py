@@ -37,7 +37,7 @@ class Pair:
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each has at most half a significand, so that products of them are exact."""
+    """Split `x` into two floats with at most half the significand's bits each, so that their products are exact."""
     spread = x * (2.0 ** (finfo(x.dtype).nmant // 2 + 1) + 1)
     leading = spread - (spread - x)
     return leading, x - leading

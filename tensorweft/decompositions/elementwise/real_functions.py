@@ -54,16 +54,19 @@ from tensorweft.ops.indexing.gathering import unchecked_take
 LN2 = Fraction("0.693147180559945309417232121458176568")
 _LOG10_OF_2 = Fraction("0.301029995663981195213738894724493027")
 SATURATED = 20
-"""From here on exp(-x) is lost beside exp(x), even in float64."""
+"""From this x on, exp(-x) is negligible beside exp(x), even in float64."""
 HUGE = 2.0**30
-"""From here on 1 is lost beside a square."""
+"""From this x on, 1 is negligible beside x * x."""
 _LIFT = 2.0**40  # keeps the tail of a tiny number from underflowing
 _ERF_PIECES_PER_UNIT = 16
 _ERF_REACHES_ONE = 6
 
 
 def _head_and_tail(number: Fraction, dtype: DType) -> tuple[float, float]:
-    """For a number below 1. The head has half a significand, so that its product with another such is exact."""
+    """Split a number below 1 into two floats.
+
+    The head has half the significand's bits, so products of heads are exact.
+    """
     unit = 2 ** ((finfo(dtype).nmant + 1) // 2)
     head = Fraction(round(number * unit), unit)
     return float(head), float(number - head)
@@ -74,7 +77,7 @@ def _odd(of_size: Callable[[Tensor], Tensor]) -> Kernel:
 
 
 def _small_expm1(x: Tensor) -> Tensor:
-    """For ``abs(x) <= log(2) / 2``."""
+    """The Taylor series of expm1, for ``abs(x) <= log(2) / 2``."""
     last = 8 if x.dtype is dtypes.float32 else 14
     return x + x * x * polynomial(x, [1 / math.factorial(k) for k in range(2, last + 1)])
 
@@ -137,7 +140,7 @@ def _log1p(x: Tensor) -> Tensor:
 
 
 def _logarithm(x: Tensor, log_of_two: Fraction) -> Tensor:
-    """In the base that gives 2 this logarithm. With the exponent apart, whole powers of the base come out exact."""
+    """The logarithm in the base where 2 has the logarithm `log_of_two`. Whole powers of the base come out exact."""
     near_one, exponent = split_exponent(x)
     whole, (head, tail) = cast(exponent, x.dtype), _head_and_tail(log_of_two, x.dtype)
     result = whole * head + (whole * tail + _small_log1p(near_one - 1) * float(log_of_two / LN2))

@@ -1,4 +1,4 @@
-"""Where a convolution's input lies among its zeros."""
+"""Padding and dilating the input of a convolution, by copying it into an array of zeros."""
 
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 
@@ -6,7 +6,7 @@ from tensorweft.engine.shapes import Pairs, Shape, dilated
 def placement(
     lengths: Shape, results: Shape, window: Shape, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape
 ) -> tuple[Shape, tuple[slice, ...], tuple[slice, ...]]:
-    """The lengths that the windows cover, the part of the input that lies in them, and where it goes."""
+    """The spatial shape of that array, the slices of the input to copy, and the slices of the array to copy them to."""
     covered = tuple(a + b - 1 for a, b in zip(dilated(results, stride), dilated(window, dilation), strict=True))
     sources, targets = [], []
     for length, room, (before, _), step in zip(lengths, covered, padding, spread, strict=True):

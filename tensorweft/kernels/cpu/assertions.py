@@ -5,7 +5,7 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Assert
 from tensorweft.kernels.cpu._shared import Array
 
-_FEW = 32  # elements, whose extremes Python finds sooner than NumPy
+_FEW = 32  # up to this many elements, Python's min and max are quicker than NumPy's
 
 
 @register_kernel(Assert, "cpu")

@@ -140,7 +140,7 @@ def sigmoid(x: Array) -> Array:
 
 
 def _in_float64(function: Kernel, operands: int = 1) -> Kernel:
-    """For a formula that cancels, and where NumPy's float32 loop misses exact results such as log10(1000)."""
+    """Compute `function` in float64: for formulas that cancel, and where NumPy's float32 misses exact results."""
 
     def compute(*arrays: Array) -> Array:
         dtype = arrays[0].dtype
@@ -214,7 +214,7 @@ def erf(x: Array) -> Array:
     total = np.zeros_like(size)
     for row in _erf_series()[: 9 if x.dtype == np.float64 else 5][::-1]:
         total *= offset
-        total += row.take(nodes, mode="clip")  # NaN has no node
+        total += row.take(nodes, mode="clip")  # a NaN gives an index out of range
     result: Array = np.copysign(total.astype(x.dtype, copy=False), x)
     return result
 

@@ -39,7 +39,7 @@ def _in_range(indices: Array, length: int) -> Array:
 
 
 def _is_intp(indices: Array) -> bool:
-    """Whether NumPy takes them unchanged, and so makes the check for strays itself."""
+    """Whether NumPy uses these indices without converting them, and so checks their bounds itself."""
     return indices.dtype.kind == "i" and indices.itemsize <= _POINTER
 
 

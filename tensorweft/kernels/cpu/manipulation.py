@@ -15,7 +15,10 @@ register_kernel(Transpose, "cpu")(lambda x, axes: x.transpose(axes))
 
 @register_kernel(BroadcastTo, "cpu")
 def broadcast_to(x: Array, shape: Shape) -> Array:
-    """The gradient of every sum spreads one element, for which NumPy's function takes five times as long."""
+    """With a fast path for one element, which the gradient of every sum needs.
+
+    NumPy's function is five times slower.
+    """
     if x.size != 1 or not 0 < math.prod(shape) < 2**24:
         return np.broadcast_to(x, shape)
     spread = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))

@@ -1,4 +1,4 @@
-"""A pass over the whole result for each tap of the window."""
+"""Pooling on the cpu makes one NumPy pass over the whole result for each position in the window."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What jit compiles a graph to on the cpu: its NumPy calls in a row, with no tensors between them."""
+"""jit's executable on the cpu: a list of NumPy calls on bare arrays, with no tensors between them."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _PLAIN = {names.Add, names.Exp, names.Greater, names.Log, names.Multiply, names.
 
 class CpuBackend(HostBackend):
     def compile(self, graph: Graph) -> Any:
-        """The engine keeps a graph that has a plugin's kernel to check, or a large tensor of the caller's to write."""
+        """Compile `graph`, unless it has a plugin's kernel, which the engine must check, or a large write in place."""
         for node in graph.nodes:
             if self._kernels[node.kernel].from_plugin or (node.donates and math.prod(node.results[0].shape) >= _LARGE):
                 return NotImplemented
@@ -45,7 +45,7 @@ class _Calls:
             ends = {var for var in node.operands if last.get(var) is node}
             places = [slots[var] for var in node.operands]
             function, first = _function(backend, node), slots[node.results[0]]
-            if isinstance(function, np.ufunc):  # whose last argument may be where its result goes
+            if isinstance(function, np.ufunc):  # pass it a dead operand as `out`
                 for var in [var for var in node.operands if var in ends & own and _alike(var, node)][:1]:
                     places.append(slots[var])
                     overwritten[node.results[0]] = var
@@ -55,7 +55,7 @@ class _Calls:
         self._peak = _peak_bytes(graph, overwritten)
 
     def __call__(self, *arrays: Array) -> Any:
-        """The engine runs the graph for a profile, and again to word an error."""
+        """NotImplemented has the engine run the graph kernel by kernel: for a profile, or to give an error its name."""
         if running_profiles():
             return NotImplemented
         try:
@@ -75,7 +75,10 @@ class _Calls:
 
 
 def _peak_bytes(graph: Graph, overwritten: dict[Var, Var]) -> int:
-    """The most that the graph's own arrays take at once, which no tensor tells the ledger."""
+    """The most memory that the graph's temporaries take at once.
+
+    They are not tensors, so the ledger cannot see them.
+    """
     bases: dict[Var, Var] = {}
     for node in graph.nodes:
         if under := node.operands[0] if node.kernel in names.VIEWS else overwritten.get(node.results[0]):
@@ -101,7 +104,10 @@ def _alike(var: Var, node: Node) -> bool:
 
 
 def _function(backend: HostBackend, node: Node) -> Callable[..., Any]:
-    """Of the operands in order. NumPy gives a scalar for no axes, where the next kernel expects an array."""
+    """The function that runs `node`, given its operands in order.
+
+    NumPy returns a scalar for a result with no axes, so such results are converted to arrays for the next kernel.
+    """
     dtypes = {var.dtype for var in (*node.operands, *node.results)}
     if node.results[0].shape:
         if node.kernel in _PLAIN:

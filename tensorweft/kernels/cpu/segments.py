@@ -1,4 +1,4 @@
-"""Reducing runs of rows, and the product of a sparse matrix, for which SciPy is used if it is installed."""
+"""Segment reductions, and the sparse matrix product, which uses SciPy if it is installed."""
 
 import functools
 from typing import Any

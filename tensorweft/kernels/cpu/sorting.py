@@ -16,7 +16,7 @@ def _ascending(x: Array) -> Array:
         return np.sort(x, kind="stable")
     ordered = np.sort(x)
     if x.dtype.kind == "f" and x.size:
-        # Only zeros and NaNs are equal without being the same. Each row has as many of them as before.
+        # Only zeros and NaNs can compare equal but differ in their bits. Restoring their order makes it stable.
         if (zeros := x == 0).any():
             ordered[ordered == 0] = x[zeros]
         if np.isnan(ordered[..., -1]).any():
@@ -33,7 +33,7 @@ register_kernel(Partition, "cpu")(lambda x, places: np.partition(x, places))
 
 
 def _keys(x: Array) -> Array:
-    """int32 in the order of `x`, which has 32 bits."""
+    """int32 keys that sort as the 32-bit elements of `x` do."""
     bits = x.view(np.int32)
     if x.dtype.kind != "f":
         return bits if x.dtype.kind == "i" else bits ^ np.int32(-(2**31))

@@ -9,7 +9,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from tensorweft import ops as ops
+from tensorweft import _moved as _moved, ops as ops
 from tensorweft.engine.backends.devices import (
     get_backend as get_backend,
     memory as memory,

@@ -1,7 +1,7 @@
 """The public functions, a module or a folder for each family. They validate and promote, and know no backend.
 
 A family has the same name here as in `gradients/`, `batching/`, `decompositions/`, `kernels/` and `tests/ops/`.
-Families import each other's files, so a folder's `__init__.py` holds only a docstring: re-exports would form a cycle.
+Families import each other's files, so a folder's `__init__.py` re-exports nothing: that would form a cycle.
 """
 
 # Tensor's methods reach these modules as attributes of `tw.ops`, so they are loaded here.

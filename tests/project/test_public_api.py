@@ -1,6 +1,8 @@
 """The public names and signatures are pinned. Run this file to pin new ones; it refuses to break a pinned one."""
 
+import functools
 import inspect
+import pickle
 import re
 import sys
 
@@ -10,6 +12,8 @@ import tensorweft as tw
 from tests.support.helpers import DATA
 
 PINNED = DATA / "public_api.txt"
+PICKLED = DATA / "pickled_names.txt"
+"""On each line what a pickle says, as module:name, and the public name that it means."""
 HOOK = re.compile("annotate|(set|del)attr|getattribute|[gs]etstate|__new__")  # what works as well without our own
 NAMESPACES = [tw, tw.nn.initializers, *filter(inspect.ismodule, (getattr(tw, name) for name in tw.__all__))]
 
@@ -50,6 +54,21 @@ def pinned():
     return dict(re.fullmatch(r"([^(]+)(.*)", line).groups() for line in PINNED.read_text("utf-8").splitlines())
 
 
+def pickled_now():
+    found = {}
+    for space in NAMESPACES:
+        for name in space.__all__:
+            thing = getattr(space, name)
+            if (inspect.isfunction(thing) or inspect.isclass(thing)) and thing.__module__.startswith("tensorweft."):
+                home, public = f"{thing.__module__}:{thing.__qualname__}", f"{space.__name__}.{name}"
+                found.setdefault(home.removeprefix("tensorweft."), public.removeprefix("tensorweft."))
+    return found
+
+
+def pickled_before():
+    return dict(map(str.split, PICKLED.read_text("utf-8").splitlines()))
+
+
 def parameters(text):
     return inspect.signature(eval(f"lambda {text[1:-1]}: 0", {**vars(tw), "np": None})).parameters
 
@@ -85,9 +104,17 @@ def test_what_was_released_can_still_be_called():
 
 
 def test_all_that_is_public_is_pinned():
-    assert present() == pinned(), (
-        "If the additions are meant to be public, run: python -m tests.project.test_public_api"
-    )
+    remedy = "If the additions are meant to be public, run: python -m tests.project.test_public_api"
+    assert present() == pinned(), remedy
+    assert pickled_now().keys() <= pickled_before().keys(), remedy
+
+
+def test_pickles_find_each_name_in_every_module_that_has_held_it():
+    """If this fails after a move, add the former module to tensorweft/_moved.py."""
+    for stored, public in pickled_before().items():
+        module, name = stored.split(":")
+        found = pickle.loads(f"ctensorweft.{module}\n{name}\n.".encode())
+        assert found is functools.reduce(getattr, public.split("."), tw), stored
 
 
 @pytest.mark.parametrize(
@@ -111,3 +138,5 @@ if __name__ == "__main__":
     if lost := broken():
         sys.exit("\n".join(["Programs rely on these:", *lost]))
     PINNED.write_text("".join(f"{name}{text}\n" for name, text in sorted(present().items())), "utf-8")
+    homes = sorted((pickled_now() | pickled_before()).items())
+    PICKLED.write_text("".join(f"{home} {public}\n" for home, public in homes), "utf-8")

@@ -1,1 +1,5 @@
 """Making tensors: from data, filled with a value, from ranges, and from diagonals."""
+
+from tensorweft._moved import former_names
+
+__getattr__ = former_names(__name__)  # stored pickles name this package, from when it was one module

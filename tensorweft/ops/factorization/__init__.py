@@ -1,1 +1,5 @@
 """Factorizations of matrices, and the solvers that use them."""
+
+from tensorweft._moved import former_names
+
+__getattr__ = former_names(__name__)  # stored pickles name this package, from when it was one module

@@ -1,1 +1,5 @@
 """Products and norms. Solving and decomposing matrices is in `factorization`."""
+
+from tensorweft._moved import former_names
+
+__getattr__ = former_names(__name__)  # stored pickles name this package, from when it was one module

@@ -1,1 +1,5 @@
 """Moments, quantiles, and calculus on samples. All are written in other families' kernels."""
+
+from tensorweft._moved import former_names
+
+__getattr__ = former_names(__name__)  # stored pickles name this package, from when it was one module

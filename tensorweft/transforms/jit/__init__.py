@@ -7,3 +7,7 @@
 - `results`: rebuilding the function's result, and replaying its Python side effects.
 - `aliases`: results that are inputs, or views of inputs or of each other.
 """
+
+from tensorweft._moved import former_names
+
+__getattr__ = former_names(__name__)  # stored pickles name this package, from when it was one module

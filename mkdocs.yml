@@ -38,6 +38,7 @@ nav:
       - Plugins: plugins.md
       - Backends: backends.md
       - Architecture: architecture.md
+      - Transforms and jit: internals/transforms.md
       - Contributing: contributing.md
   - Reference:
       - Functions: reference.md

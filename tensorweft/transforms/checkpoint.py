@@ -37,10 +37,10 @@ class Checkpoint(Call):
 
 @wraps_layers
 def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] = ()) -> Callable[..., Any]:
-    """`fun`, but differentiating it keeps only its inputs, and computes the rest again on the way back.
+    """`fun`, but differentiating it keeps only its inputs, and recomputes the rest in the backward pass.
 
-    That repeats its random numbers, and none of its writes or prints. `fun` is traced, so it can branch in Python on
-    Python values, and on the tensors at the positions `static_argnums`, which are constants.
+    The recomputation draws the same random numbers, and repeats no writes or prints. `fun` is traced, so it can branch
+    in Python only on Python values, and on the tensors at the positions `static_argnums`, which are constants.
 
     >>> tw.grad(tw.checkpoint(lambda x: tw.exp(x * x - 1)))(1.0).item()
     2.0

@@ -196,11 +196,11 @@ class _FlatCall:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             message = f"fwd must return a pair, but returned {brief(pair)}."
             raise self.error(TypeError, f"{message} Return (result, residuals).")
-        kept, rebuild = _split_tensors(pair[1])
+        residuals, rebuild = _split_tensors(pair[1])
 
-        def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
-            kept, dys = ([x._snapshot() for x in each] for each in (kept, dys))
-            found = self.bwd(*self.fixed.values(), rebuild(kept), with_leaves(self.result, dys))
+        def backward(residuals: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
+            residuals, dys = ([x._snapshot() for x in each] for each in (residuals, dys))
+            found = self.bwd(*self.fixed.values(), rebuild(residuals), with_leaves(self.result, dys))
             arguments = self._arguments(self.likes)
             if not isinstance(found, tuple | list) or len(found) != len(arguments):
                 got = f"a tuple of {len(found)}" if isinstance(found, tuple | list) else describe_trees([found])[0]
@@ -211,7 +211,7 @@ class _FlatCall:
             repeats = tied_leaves(_only_tensors(arguments))
             return [None if i in repeats and dx is dxs[repeats[i]] else dx for i, dx in enumerate(dxs)]
 
-        return self._flat(pair[0]), [x._snapshot() for x in kept], backward
+        return self._flat(pair[0]), [x._snapshot() for x in residuals], backward
 
     def _cotangents(self, pattern: Any, found: Any) -> Iterator[Tensor | None]:
         """Yield a cotangent, or None, for each tensor in the arguments `pattern`, from what `bwd` returned."""
@@ -275,9 +275,9 @@ class _EagerCustom(HigherOrderPrimitive):
         return self.call.run(xs)
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        ys, kept, backward = self.call.forward(xs)
+        ys, residuals, backward = self.call.forward(xs)
         likes = leaves(self.call.result)
-        return ys, lambda dys: backward(kept, filled(dys, likes))
+        return ys, lambda dys: backward(residuals, filled(dys, likes))
 
 
 class Custom(HigherOrderPrimitive):
@@ -314,19 +314,19 @@ class Custom(HigherOrderPrimitive):
         ]
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        ys, kept, backward = self.forward(xs, True)
+        ys, residuals, backward = self.forward(xs, True)
         likes, captured = list(map(abstract_tensor, ys[: self.count])), self._captured(wanted)
         inputs = xs if any(dependent_outputs(self.body, captured)) else None
 
-        def back(dys: OptionalTensors) -> OptionalTensors:
+        def pullback(dys: OptionalTensors) -> OptionalTensors:
             dxs: list[Tensor | None] = [None] * len(wanted)
             if inputs:
                 dxs = recompute_vjp(self.body, inputs, captured, dys)
             if any(wanted[: self.arguments]) and any(presence(dys[: self.count])):
-                dxs[: self.arguments] = backward(kept, filled(dys[: self.count], likes))
+                dxs[: self.arguments] = backward(residuals, filled(dys[: self.count], likes))
             return dxs
 
-        return ys, back
+        return ys, pullback
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         flags: list[bool] = []
@@ -343,19 +343,19 @@ class Custom(HigherOrderPrimitive):
             backwards: list[Backward] = []
 
             def one(xs: list[Tensor]) -> list[Tensor]:
-                ys, kept, inner_backward = self.forward(xs, effects)
+                ys, residuals, inner_backward = self.forward(xs, effects)
                 backwards.append(inner_backward)
-                return ys + kept
+                return ys + residuals
 
-            def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
+            def backward(residuals: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
                 mask: list[bool] = []
 
                 def one(given: list[Tensor]) -> list[Tensor]:
-                    dxs = backwards[0](given[: len(kept)], given[len(kept) :])
+                    dxs = backwards[0](given[: len(residuals)], given[len(residuals) :])
                     mask.extend(presence(dxs))
                     return present(dxs)
 
-                dxs, varying = flat_vmap(one, kept + dys, found[len(flags) :] + [True] * len(dys), size)
+                dxs, varying = flat_vmap(one, residuals + dys, found[len(flags) :] + [True] * len(dys), size)
                 pairs = zip(spread(list(map(stacked, dxs, varying)), mask), batched, strict=False)
                 return [dx if dx is None or flag else dx.sum(0) for dx, flag in pairs]
 
@@ -379,16 +379,16 @@ def _trace_rule(call: _FlatCall, assignments: Assignments) -> _Rule:
     found: list[Any] = []
 
     def forward(xs: list[Tensor]) -> list[Tensor]:
-        ys, kept, backward = call.forward(xs)
+        ys, residuals, backward = call.forward(xs)
         found.extend([len(ys), backward])
-        return ys + kept
+        return ys + residuals
 
     def both() -> _Rule:
-        first, made = trace_optional(assignments.tracked(forward), call.likes, "custom_vjp")
+        traced_fwd, made = trace_optional(assignments.tracked(forward), call.likes, "custom_vjp")
         count, backward = found
         inner_backward = assignments.tracked(lambda given: backward(given[count:], given[:count]), is_branch=False)
-        second, dxs = trace_optional(inner_backward, made, "custom_vjp")
-        return _Rule(first, second, presence(dxs))
+        traced_bwd, dxs = trace_optional(inner_backward, made, "custom_vjp")
+        return _Rule(traced_fwd, traced_bwd, presence(dxs))
 
     return call_with(_IN_RULE, True, both)
 
@@ -412,18 +412,18 @@ def _call_traced(call: _FlatCall, xs: list[Tensor], assignments: Assignments) ->
         return made[count:], made[:count] + [own[i] for i in positions]
 
     def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
-        first, second, mask = rule()
-        kept, ys = run(first._replace(graph=pruned(first.graph, effects)), xs)
+        traced_fwd, traced_bwd, mask = rule()
+        residuals, ys = run(traced_fwd._replace(graph=pruned(traced_fwd.graph, effects)), xs)
         # What bwd only reads becomes a residual. A tensor that it writes to has to stay the original.
-        read = {id(tensor) for tensor in second.captured} - set(map(id, written_captures(second)))
+        read = {id(tensor) for tensor in traced_bwd.captured} - set(map(id, written_captures(traced_bwd)))
         used = [id(tensor) in read for tensor in tensors]
-        residuals = len(kept)
+        residual_count = len(residuals)
 
-        def backward(kept: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
-            closed = with_captures(second, list(itertools.compress(tensors, used)), kept[residuals:])
-            return spread(call_closed_graph(closed, dys + kept[:residuals]), mask)
+        def backward(residuals: list[Tensor], dys: list[Tensor]) -> OptionalTensors:
+            closed = with_captures(traced_bwd, list(itertools.compress(tensors, used)), residuals[residual_count:])
+            return spread(call_closed_graph(closed, dys + residuals[:residual_count]), mask)
 
-        return ys, kept + list(itertools.compress(xs[arguments:], used)), backward
+        return ys, residuals + list(itertools.compress(xs[arguments:], used)), backward
 
     graph = trace_to_graph(lambda xs: run(body, xs)[1], xs + tensors, "custom_vjp").graph
     return call_closed_graph(ClosedGraph(graph, tensors, positions), xs, Custom(graph, forward, arguments, count))

@@ -100,8 +100,8 @@ def jacfwd(
 ) -> Callable[..., Any]:
     """The Jacobian of `fun`, column by column, which suits few inputs. It has the result's axes, then the argument's.
 
-    Of trees it is a tree like the result, whose leaves are trees like the arguments. `holomorphic` promises that `fun`,
-    from complex numbers to complex numbers, has a complex derivative. `argnums` and `has_aux` are as in `grad`.
+    For pytrees it is a pytree like the result, whose leaves are pytrees like the arguments. `holomorphic` promises that
+    `fun`, from complex numbers to complex numbers, has a complex derivative. `argnums` and `has_aux` are as in `grad`.
 
     >>> tw.jacfwd(lambda x: x * x[0])(tw.array([2.0, 3.0])).tolist()
     [[4.0, 0.0], [3.0, 2.0]]

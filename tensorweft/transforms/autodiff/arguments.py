@@ -148,7 +148,7 @@ class Arguments:
         pairs = {
             id(location.leaf): (location.leaf, x) for location, x in reversed(held) if type(location.leaf) is Tensor
         }
-        # A lent tensor has only one replacement. So modules that share a parameter, which needs a separate gradient in
+        # A lent tensor has only one substitute. So modules that share a parameter, which needs a separate gradient in
         # each, have to be copied.
         shared: set[int] = set()
         if len(pairs) < len(held):

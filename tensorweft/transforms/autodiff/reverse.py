@@ -243,7 +243,7 @@ def leaves_like(pattern: Any, tree: Any, name: str, counterpart: str) -> list[Te
 
 @op
 def stop_gradient(x: Any) -> Any:
-    """The same tensor, or tree of tensors, as a constant: no gradient flows through it.
+    """The same tensor, or pytree of tensors, as a constant: no gradient flows through it.
 
     >>> tw.grad(lambda x: x * tw.stop_gradient(x))(3.0).item()
     3.0

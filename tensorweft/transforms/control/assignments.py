@@ -36,9 +36,7 @@ class Assignments:
         Their `after` holds the tensors to write to, and is in the module while the functions are traced.
         """
         self._common: dict[Any, Change] = {}
-        """The other assignments, such as new attributes. Every branch has to make them, and they are applied at the
-        end.
-        """
+        """The other assignments, such as new attributes. Every branch has to make them. They are applied at the end."""
         self._found: list[Change] = []
         self._ended = self.has_refused = False
 
@@ -94,6 +92,7 @@ class Assignments:
         return call
 
     def _write(self, changes: dict[Any, Change], is_branch: bool) -> None:
+        """Make one function's assignments as writes, or start a retrace if one has no tensor to write to yet."""
         if is_branch and not self._ended:
             for location in self._common.keys() - changes.keys():
                 raise self.refusal(describe_change(self._common[location]))

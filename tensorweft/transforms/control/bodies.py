@@ -93,9 +93,8 @@ def trace_branches(
             WeakScalar(y, was._exact) if isinstance(was, WeakScalar) and y is not None else y
             for y, was in zip(ys, results, strict=True)
         ]
-        return [widen(y, like) for y, like in zip(ys, likes, strict=True) if like is not None] + [
-            xs[i] for i in positions
-        ]
+        widened = [widen(y, like) for y, like in zip(ys, likes, strict=True) if like is not None]
+        return widened + [xs[i] for i in positions]
 
     graphs = [trace_to_graph(functools.partial(padded, *each), tensors, name).graph for each in traces]
     return [ClosedGraph(graph, tensors, positions) for graph in graphs], likes
@@ -139,6 +138,7 @@ def trace_loop_body(step: StepFunction, init: OptionalTensors, rows: Sequence[An
                 x = widen(init[i], like)
                 init[i] = WeakScalar(x) if isinstance(like, WeakScalar) else x
 
+    # Reorder the inputs and the outputs, so that the captured tensors that are written to become carries.
     graph, changed, count = closed.graph, written_captures(closed), len(present(init))
     given, made = count + len(rows), len(graph.outputs) - len(changed)
     kept = [i for i in range(len(closed.captured)) if i not in closed.written]

@@ -66,13 +66,13 @@ class Branch(HigherOrderPrimitive):
         return flat_switch(index, [functools.partial(rule, graph) for graph in self.graphs], "cond")
 
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
-        def back(dys: OptionalTensors) -> OptionalTensors:
+        def pullback(dys: OptionalTensors) -> OptionalTensors:
             rule = functools.partial(recompute_vjp, xs=xs[1:], wanted=wanted[1:], dys=dys)
             if SparseRows in map(type, dys) or has_sparse_lookups(self.graphs):
                 return [None, *self._backward_with_rows(xs, rule)]
             return [None, *self._switch(xs[0], rule)]
 
-        return self(xs), back
+        return self(xs), pullback
 
     def _backward_with_rows(self, xs: list[Tensor], rule: Callable[[Graph], list[Any]]) -> list[Any]:
         """The backward pass when cotangents may be `SparseRows`.
@@ -304,7 +304,7 @@ def _choose(name: str, index: Tensor | int, functions: Sequence[Callable[[], Any
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """``true_fun(*operands) if pred else false_fun(*operands)``, also where `pred` is traced or batched.
 
-    Both must give trees of tensors with the same structure, shapes and dtypes.
+    Both must return pytrees of tensors with the same structure, shapes and dtypes.
 
     >>> tw.jit(lambda x: tw.cond(x > 0, tw.sqrt, tw.negative, x))(tw.array(-9.0)).item()
     9.0

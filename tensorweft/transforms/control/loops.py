@@ -192,7 +192,7 @@ def flat_while_loop(step: StepFunction, init: OptionalTensors) -> list[Any]:
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """``while cond_fun(val): val = body_fun(val)``, from `init_val`, also where the condition is traced or batched.
 
-    `val` is a tree of tensors that keeps its structure, shapes and dtypes. Under jit or vmap the loop has no gradient.
+    `val` is a pytree of tensors that keeps its structure, shapes and dtypes. Under jit or vmap there is no gradient.
 
     >>> tw.vmap(lambda x: tw.while_loop(lambda y: y < 10, lambda y: y * 2, x))(tw.array([1, 3])).tolist()
     [16, 12]

@@ -113,7 +113,7 @@ class Scan(Loop):
             of_carries, of_rows, shares = self._split(list(map(densify, found)))
             return [*of_carries, *map(add_optional, state[count:], shares), *of_rows, *looked_up]
 
-        def back(dys: Any) -> OptionalTensors:
+        def pullback(dys: Any) -> OptionalTensors:
             direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is SparseRows and self._is_one_table(i)}
             dys = [None if i in direct else densify(dy) for i, dy in enumerate(dys)]
             init = [*dys[:count], *[None] * len(constants)]
@@ -127,7 +127,7 @@ class Scan(Loop):
             return [_add_rows(dx, direct[i]) if i in direct else dx for i, dx in enumerate(dxs)]
 
         others = len(graph.outputs) - count
-        return made[: len(graph.outputs)], back
+        return made[: len(graph.outputs)], pullback
 
     def _is_one_table(self, position: int) -> bool:
         """Whether a graph input is the same tensor in every step: a constant, or a carry passed on unchanged."""
@@ -144,11 +144,11 @@ class Scan(Loop):
         graph, count = self.graph, len(self.graph.inputs)
         mask = dependent_outputs(graph, followed)
 
-        def back(xs: list[Tensor]) -> list[Tensor]:
+        def pullback(xs: list[Tensor]) -> list[Tensor]:
             return pack_cotangents(recompute_vjp(graph, xs[:count], followed, spread(xs[count:], mask)))[0]
 
         with contextlib.suppress(Exception):  # a missing gradient is an error only once a cotangent gets there
-            found = trace_to_graph(back, [*graph.inputs, *itertools.compress(graph.outputs, mask)], "scan").graph
+            found = trace_to_graph(pullback, [*graph.inputs, *itertools.compress(graph.outputs, mask)], "scan").graph
             used = {*found.outputs, *(var for node in found.nodes for var in node.operands)}
             return [var in used for var in found.inputs[: self.carried]]
         return [True] * self.carried
@@ -251,7 +251,7 @@ def scan(
 ) -> tuple[Any, Any]:
     """Run ``carry, y = f(carry, x)`` for each row `x` of `xs`, from `init`. Return the last carry, and all `y` stacked.
 
-    Each is a tree of tensors, and the carry keeps its structure, shapes and dtypes. Without `xs` there are `length`
+    Each is a pytree of tensors, and the carry keeps its structure, shapes and dtypes. Without `xs` there are `length`
     steps. With `reverse` the rows are taken from last to first, and each `y` keeps the place of its row.
 
     >>> total, before = tw.scan(lambda carry, x: (carry + x, carry), 0, tw.array([1, 2, 3]))

@@ -33,7 +33,7 @@ from tensorweft.transforms.staging.tracing import Trace
 CAPTURED = -1
 """In a set of the positions of overlapping arguments, this stands for a captured tensor."""
 
-_LARGE_BYTES = 2**20  # bytes
+_LARGE_BYTES = 2**20
 
 
 class CallInputs(NamedTuple):
@@ -108,6 +108,7 @@ class CacheEntry:
         state.unguarded.raise_violation()
         state.follow_what_ran()
 
+        # The recipe: how each call rebuilds the result and repeats the mutations.
         changes = [((GUARDED, at), edit) for at, edit in made]
         for i, (each, then) in enumerate(zip(containers, before, strict=True)):
             changes += [((CONTAINERS, i), edit) for edit in _edits(each, then)]
@@ -126,6 +127,8 @@ class CacheEntry:
         for at in state.static_attributes if builder.builds_module else ():
             sources.guard(at)
 
+        # The graph, and where each call finds its inputs. A host argument or a random state has a supplier, which is a
+        # function that returns the tensor. Any other captured tensor is found through its source.
         self._aliases = Aliases(trace, builder.tensors, arguments)
         results, self._aliases.outputs = self._aliases.outputs, []
         self._parameters = [i for i in self._arguments if is_parameter(given[i])]
@@ -273,9 +276,9 @@ class CacheEntry:
         if executable.fast_path and not self._written:
             return executable.fast_path(values)
         xs = [Tensor(value.alias()) for value in values]
-        lent = [storage for i in self._written if (storage := views.release_views(tensors[i], values[i]))]
+        replaced = [storage for i in self._written if (storage := views.release_views(tensors[i], values[i]))]
         values.clear()
-        return call_with_one_owner_less(lent, executable, xs)
+        return call_with_one_owner_less(replaced, executable, xs)
 
 
 def _guard_bases(sources: Sources, trace: Trace) -> set[int]:

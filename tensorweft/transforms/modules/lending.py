@@ -1,6 +1,6 @@
 """Lending a module's tensors to a transform, so that its function can run on the module itself rather than a copy.
 
-For the length of the call each parameter resolves to a replacement, such as the traced tensor that `grad` made of it.
+For the length of the call each parameter resolves to a substitute, such as the traced tensor that `grad` made of it.
 So the gradient is recorded however the function reaches the parameter: through an argument, a closure or a global.
 Other threads keep seeing the plain tensor.
 """
@@ -33,7 +33,7 @@ class Lending(Loan):
         self.journal = Journal()
         self.changes: list[Change] = []
         self._lent: list[tuple[Tensor, Value | None]] = []
-        """Each lent tensor, with the Value that its replacement has as long as there is nothing to write back."""
+        """Each lent tensor, with the Value that its substitute has as long as there is nothing to write back."""
         self.read_by_others: set[int] = set()
         """The ids of the lent tensors that other threads read while this thread waited."""
         self.taint: Taint | None = None
@@ -54,8 +54,8 @@ class Lending(Loan):
         The tensors that `function` returns must be snapshots, since a lent tensor reverts when the call ends.
         """
         try:
-            for tensor, replacement in pairs:
-                self._lend(tensor, replacement, replacement._value)
+            for tensor, substitute in pairs:
+                self._lend(tensor, substitute, substitute._value)
             result: T = call_with(LOAN, self, self.journal.run, function)
             self._end()
         except BaseException:  # no `finally`, since Ctrl-C may also come during the first `_end`
@@ -63,7 +63,7 @@ class Lending(Loan):
             raise
         return result
 
-    def _lend(self, tensor: Tensor, replacement: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
+    def _lend(self, tensor: Tensor, substitute: Tensor, unchanged: Value | None, plain: Value | None = None) -> None:
         if tensor._base is not None:
             views.unlink_if_alone(tensor)
         group = views.view_group_of(tensor)
@@ -73,7 +73,7 @@ class Lending(Loan):
                 lent = Lent(lent if tensor._base is None or type(lent) is Outdated else Outdated(lent), tensor._base)
             lent.plain = plain or lent.plain
             lent.loans += (self,)
-            self.substitutes[id(tensor)] = replacement
+            self.substitutes[id(tensor)] = substitute
             self.has_views |= tensor._base is not None
             tensor._value = lent
             group.release()
@@ -100,8 +100,8 @@ class Lending(Loan):
                 if not lent.loans:
                     tensor._value = self.taint.unmark(lent.plain) if self.taint else lent.plain
             group.release()
-            if (replacement := self.substitutes.get(id(tensor))) is not None and replacement._value is not unchanged:
-                views.replace(tensor, Tensor(self._inner(replacement._value)))
+            if (substitute := self.substitutes.get(id(tensor))) is not None and substitute._value is not unchanged:
+                views.replace(tensor, Tensor(self._inner(substitute._value)))
                 shield_from_threads(tensor)
             self.substitutes.pop(id(tensor), None)
 

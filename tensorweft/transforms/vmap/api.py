@@ -31,7 +31,7 @@ def vmap(
     """Map `fun` over an axis of its arguments. It is called once, and each of its kernels runs on the whole batch.
 
     `in_axes` is an axis, or None for an argument that all examples share, or a tuple with one of those for each
-    positional argument; the entry for a tree may be a tree too. Keyword arguments are mapped over axis 0.
+    positional argument; the entry for a pytree may be a pytree too. Keyword arguments are mapped over axis 0.
     `out_axes` tells in the same way where the results get the axis. `axis_size` is needed if nothing is mapped.
 
     >>> tw.vmap(tw.dot, in_axes=(0, None))(tw.array([[1, 2], [3, 4]]), tw.array([10, 1])).tolist()

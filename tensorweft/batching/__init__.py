@@ -5,26 +5,6 @@ has no rule, or its rule returns NotImplemented, vmap batches its decomposition 
 differentiable, so only kernels with integer results rely on that.
 """
 
-from tensorweft.batching import (  # noqa: F401 (importing a family registers it)
-    activation,
-    assertions,
-    attention,
-    convolution,
-    counting,
-    creation,
-    elementwise,
-    factorization,
-    fft,
-    indexing,
-    linalg,
-    manipulation,
-    normalization,
-    pooling,
-    random,
-    reduction,
-    scan,
-    segments,
-    signal,
-    sorting,
-    weights,
-)
+from tensorweft._submodules import import_submodules
+
+import_submodules(__name__)

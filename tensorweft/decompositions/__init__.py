@@ -9,24 +9,7 @@ A few decompositions that common programs need, such as Transfer's, are in their
 that using them does not load this package.
 """
 
-from tensorweft.decompositions import (  # noqa: F401 (importing a family registers it)
-    activation,
-    assertions,
-    attention,
-    convolution,
-    creation,
-    elementwise,
-    factorization,
-    fft,
-    indexing,
-    normalization,
-    pooling,
-    random,
-    reduction,
-    scan,
-    segments,
-    signal,
-    sorting,
-    weights,
-)
+from tensorweft._submodules import import_submodules
 from tensorweft.ops.counting import bincount  # noqa: F401 (it registers the decomposition of DenseBincount)
+
+import_submodules(__name__)

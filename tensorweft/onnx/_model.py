@@ -10,25 +10,9 @@ import tensorweft as tw
 from tensorweft.engine.backends.protocol import Backend, Device
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx import _analysis
-from tensorweft.onnx._operators import (  # noqa: F401 (they register their operators)
-    attention,
-    control,
-    convolution,
-    elementwise,
-    image,
-    indexing,
-    linalg,
-    manipulation,
-    microsoft,
-    normalization,
-    powers,
-    qlinear,
-    quantization,
-    random,
-    recurrent,
-    reduction,
-    signal,
+from tensorweft.onnx import (
+    _analysis,
+    _operators,  # noqa: F401 (it registers them)
 )
 from tensorweft.onnx._parse.messages import Fetch, ModelFile, ValueInfo
 from tensorweft.onnx._registry import on_device

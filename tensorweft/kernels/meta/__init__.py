@@ -8,32 +8,13 @@ from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
+from tensorweft._submodules import import_submodules
 from tensorweft.engine import dtypes
 from tensorweft.engine.backends.devices import register_backend
 from tensorweft.engine.backends.memory import Storage
 from tensorweft.engine.backends.protocol import Backend, Spec
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.registry import Kernel
-from tensorweft.kernels.meta import (  # noqa: F401 (importing a family registers it)
-    assertions,
-    attention,
-    convolution,
-    creation,
-    elementwise,
-    factorization,
-    fft,
-    indexing,
-    linalg,
-    manipulation,
-    normalization,
-    pooling,
-    random,
-    reduction,
-    scan,
-    segments,
-    signal,
-    sorting,
-)
 
 
 class MetaBackend(Backend):
@@ -69,4 +50,5 @@ def _as_spec(pair: Any) -> Any:
         return list(pair) if type(pair) is tuple else pair
 
 
+import_submodules(__name__)
 register_backend("meta", lambda: MetaBackend("meta", "shapes and dtypes only"))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor, Traced
 from tensorweft.ops._shared.views import base_of
-from tensorweft.transforms.guards.reachable import ReachableState
 from tensorweft.transforms.modules.copies import TreeCopy, abstract_tensor, modules_in, uncopied
 from tensorweft.transforms.modules.journal import StatefulNode
 from tensorweft.transforms.modules.lending import Lending
@@ -190,6 +189,8 @@ class Arguments:
         ]
         holders = ParentIndex() if bare else None
         if holders and (held := {id(x) for x in bare if any(isinstance(m, StatefulNode) for m in holders.direct(x))}):
+            from tensorweft.transforms.guards.reachable import ReachableState  # large, and rarely needed here
+
             for x in ReachableState(function).tensors():
                 if id(x) in held:
                     message = (

@@ -23,7 +23,6 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.ops._shared.views import base_of
 from tensorweft.transforms.guards.bytecode import codes_within
 from tensorweft.transforms.guards.libraries import is_ours
-from tensorweft.transforms.guards.reachable import ReachableState
 from tensorweft.transforms.modules.journal import Change, Journal, StatefulNode
 from tensorweft.transforms.modules.lending import Lending
 from tensorweft.transforms.pytree.nodes import (
@@ -228,6 +227,8 @@ def call_on_copy(originals: list[Any], clone: TreeCopy, function: Callable[[], T
     result = lending.run([(base, base._snapshot()) for base in bases.values()], function)
     # This is rare, so the search can be thorough. Including `vars` makes it follow every attribute.
     if lending.read:
+        from tensorweft.transforms.guards.reachable import ReachableState  # large, and rarely needed here
+
         for x in ReachableState((clone.modules, vars)).tensors():
             if id(base_of(x)) in lending.read:
                 message = (

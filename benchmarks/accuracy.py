@@ -157,9 +157,9 @@ WORST_BUILT_INS = {
 def measure(column: str, names: list[str], count: int) -> dict[str, tuple[float, list[float]]]:
     """The worst error of each function, and its operands."""
     if column == "worst case":
-        from tensorweft.kernels.webgpu.codegen import template
+        from tensorweft.kernels.webgpu.codegen import linking
 
-        template._library().update(WORST_BUILT_INS)
+        linking._library().update(WORST_BUILT_INS)
     tw.set_backend("cpu" if column == "cpu" else "webgpu")
     tw.set_fallback("raise")
     adapter = tw.zeros(1).device.description

@@ -127,11 +127,11 @@ def test_a_compile_error_after_an_alias_points_at_its_column(gpu):
 def test_an_authors_names_never_meet_ours(gpu):
     functions = """
         const params = 2.0;  /* a /* nested */ comment: } */
-        fn run(value: T) -> T { return value * params; }  // and ) another
+        fn kernel_main(value: T) -> T { return value * params; }  // and ) another
         fn sigmoid(x: T) -> T { return -x; }
         fn is_nan(x: T) -> T { return x; }
     """
-    run = as_op(wgsl_kernel("run(out) + sigmoid(is_nan(first)) + Sigmoid(0.0)  // done", functions=functions))
+    run = as_op(wgsl_kernel("kernel_main(out) + sigmoid(is_nan(first)) + Sigmoid(0.0)  // done", functions=functions))
     assert run(out=tw.array([5.0]), first=tw.array([1.0])).tolist() == [9.5]
 
 

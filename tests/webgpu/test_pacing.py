@@ -25,7 +25,7 @@ class Simulation:
         self.speed, self.now, self.busy_until, self.deepest, self.submissions = speed, 0.0, 0.0, 0.0, []
         tile = gpu.tuning.large_tile
         self.work_of_group = tile.rows * tile.columns * (256 if tile.shared else 64) * SIDE
-        gpu.retune(gpu.tuning._replace(crews=()))
+        gpu.retune(gpu.tuning._replace(subgroup_tiles=()))
         self.a = tw.broadcast_to(tw.array(np.ones(SIDE, np.float32)), (SIDE, SIDE))
         tw.synchronize()
         gpu.pace = pacing.Pace()

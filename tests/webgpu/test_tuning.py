@@ -89,7 +89,8 @@ def test_a_faulty_variant_is_passed_over(driver, rigged, monkeypatch, value):
 
     def faulty(tile, *arguments):
         variant = tiles.variant_of(tile, *arguments)
-        return variant._replace(holes={**variant.holes, "updates": (("total_0_0", value),)}) if tile.shared else variant
+        faulty_parameters = {**variant.parameters, "updates": (("acc_0_0", value),)}
+        return variant._replace(parameters=faulty_parameters) if tile.shared else variant
 
     monkeypatch.setattr("tensorweft.kernels.webgpu.families.linalg.matmul.variant_of", faulty)
     if not driver.is_software:

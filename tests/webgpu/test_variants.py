@@ -10,12 +10,12 @@ from tests.conftest import new_gpu
 from tests.support.helpers import INF, NAN, check, in_every_class, in_software_class, sample
 
 TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
-TEAMS = ["no teams", *(f"{team} with {way}" for team in (64, 256) for way in ("barriers", "subgroups"))]
+REDUCTIONS = ["no teams", *(f"{size} with {way}" for size in (64, 256) for way in ("barriers", "subgroups"))]
 TILES += ["8x8 in crews"]
 VECTORS = ["single quads", "whole lines", "crews"]
 OTHERS = ["split products", "elementwise", "attention", "sort"]
 
-with_crews = pytest.mark.parametrize("gpu", ["webgpu-software"], indirect=True)
+with_subgroup_tiles = pytest.mark.parametrize("gpu", ["webgpu-software"], indirect=True)
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def force(use, request):
                 pytest.fail(f"the adapter must offer {option}")
             pytest.skip(f"{backend.device.description} does not offer {option}")
         table = defaults.DISCRETE._replace(large_from=(0, 0), **choices_for(driver)[choice][option])
-        crews = tuple((0, tile) for _, tile in table.crews)
+        subgroup_tiles = tuple((0, tile) for _, tile in table.subgroup_tiles)
         widest_word = defaults.default_tuning(driver, defaults.own_class(driver)).widest_word
-        backend.gpu.retune(table._replace(crews=crews, widest_word=widest_word))
+        backend.gpu.retune(table._replace(subgroup_tiles=subgroup_tiles, widest_word=widest_word))
         driver.compile = lambda source, writable: (sources.append(source), compile_(source, writable))[1]
         use(backend)
         return sources
@@ -46,7 +46,7 @@ def test_no_option_lacks_a_test(gpu):
     assert set(offered["matrix-vector"]) <= set(VECTORS)
     assert set(offered["small matmul"]) <= set(offered["large matmul"]) <= set(TILES)
     assert set(offered["float16 matmul"]) <= {ROUNDING, "matrix units"}
-    assert set(offered["reductions"]) <= set(TEAMS)
+    assert set(offered["reductions"]) <= set(REDUCTIONS)
 
 
 def products(dtype):
@@ -69,7 +69,7 @@ def test_tiles(force, option):
 
 @in_every_class
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "bool"])
-def test_products_that_are_large_enough_for_crews(gpu, dtype):
+def test_products_that_are_large_enough_to_share_loads_in_subgroups(gpu, dtype):
     """Whole numbers, so that every order of adding is exact."""
     for rows, depth, columns in [(13, 2050, 101), (35, 4100, 260)]:
         a, b = (np.random.default_rng(0).integers(-60, 3, s).clip(0) for s in [(rows, depth), (depth, columns)])
@@ -79,17 +79,22 @@ def test_products_that_are_large_enough_for_crews(gpu, dtype):
         check(tw.array(a.T).T @ tw.array(b.T).T, want, 0)
 
 
-@with_crews
-def test_crews_in_a_launch_that_is_cut_into_pieces(gpu, use):
-    use(new_gpu(tiny=True, tuning=gpu.tuning._replace(crews=tuple((0, tile) for _, tile in gpu.tuning.crews[1:]))))
+@with_subgroup_tiles
+def test_subgroup_tiles_in_a_launch_that_is_cut_into_pieces(gpu, use):
+    use(
+        new_gpu(
+            tiny=True,
+            tuning=gpu.tuning._replace(subgroup_tiles=tuple((0, tile) for _, tile in gpu.tuning.subgroup_tiles[1:])),
+        )
+    )
     a, b = sample((30, 44)), sample((44, 150), seed=1)
     check(tw.array(a) @ tw.array(b), (a.astype(float) @ b).astype(np.float32), atol=1e-4)
 
 
 @in_every_class
 @pytest.mark.parametrize(("queries", "depth", "width"), [(131, 20, 44), (24, 128, 4)])
-def test_attention_in_crews(gpu, queries, depth, width):
-    """Each query sees another number of keys, and a crew's last lanes have no query."""
+def test_attention_that_shares_loads_in_subgroups(gpu, queries, depth, width):
+    """Each query sees another number of keys, and a subgroup's last lanes have no query."""
     q, k, v = sample((22, queries, depth)), sample((22, 70, depth), seed=1), sample((22, 70, width), seed=2)
     scores = q.astype(float) @ k.mT / depth**0.5
     for options, seen in [({}, True), ({"is_causal": True}, np.tri(queries, 70, dtype=bool))]:
@@ -101,8 +106,8 @@ def test_attention_in_crews(gpu, queries, depth, width):
 @pytest.mark.parametrize("option", VECTORS)
 def test_vectors_times_large_matrices(force, option):
     force("matrix-vector", option)
-    for lines, depth, first in [(264, 1056, 0), (260, 1056, 4), (259, 1056, 8), (264, 1060, 0)]:
-        matrix, v = sample((2, lines, depth + 8))[..., first : first + depth], sample((2, depth, 1), seed=1)
+    for rows, depth, first in [(264, 1056, 0), (260, 1056, 4), (259, 1056, 8), (264, 1060, 0)]:
+        matrix, v = sample((2, rows, depth + 8))[..., first : first + depth], sample((2, depth, 1), seed=1)
         matrix[0, -1, -1] = INF
         want = (matrix.astype(float) @ v).astype(np.float32)
         x = tw.pad(matrix, [(0, 0), (0, 0), (first, 8 - first)], constant_values=NAN)[..., first : first + depth]
@@ -125,7 +130,7 @@ def test_shared_tiles_of_integers_and_booleans(force, option):
 def test_float16_tiles(force, option, mark):
     sources = force("float16 matmul", option)
     for got, want, scale in products("float16"):
-        # A slab's 16 additions in float16 each round by up to 2**-11. Matrix units round only the result.
+        # A K step's 16 additions in float16 each round by up to 2**-11. Matrix units round only the result.
         allowed = 2**-11 * abs(want) + (2**-7 if option == ROUNDING else 1e-6) * scale
         assert got.dtype == tw.float16 and (abs(got.numpy() - want) <= allowed).all()
     x, weight = sample((2, 3, 9, 9), "float16"), sample((5, 3, 3, 3), "float16", seed=1)
@@ -138,8 +143,8 @@ def test_float16_tiles(force, option, mark):
     assert not any(mark in source for source in sources)
 
 
-@pytest.mark.parametrize("option", TEAMS)
-def test_teams(force, option):
+@pytest.mark.parametrize("option", REDUCTIONS)
+def test_workgroup_reductions(force, option):
     sources = force("reductions", option)
     x, whole = sample((3, 9001)), np.random.default_rng(0).integers(-(2**40), 2**40, (2, 700))
     check(tw.sum(x, 1), x.sum(1, float).astype(np.float32), 1e-6)

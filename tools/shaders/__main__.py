@@ -104,7 +104,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
 
     shaders = samples()
-    matmul = next(each for each in shaders if each.origin == MATMUL and "matmul" in each.parts)
+    matmul = next(each for each in shaders if each.origin == MATMUL and "families/linalg/matmul.wgsl" in each.parts)
     passed = []
     if not options.quick:
         shutil.rmtree(gathering.FOLDER, ignore_errors=True)

@@ -116,4 +116,4 @@ class FastMathDriver:
 
 def pytest_configure() -> None:
     driver.NativeDriver = FastMathDriver
-    defaults.CLASSES.update(dict.fromkeys(defaults.CLASSES, defaults.TILE_BASED._replace(team=1)))
+    defaults.CLASSES.update(dict.fromkeys(defaults.CLASSES, defaults.TILE_BASED._replace(reduction_invocations=1)))

@@ -17,7 +17,7 @@ from tensorweft.engine.backends import devices
 from tensorweft.engine.backends.fallback import fallbacks_allowed
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
-from tensorweft.kernels.webgpu.codegen import template
+from tensorweft.kernels.webgpu.codegen import linking, template
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit
 from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 from tensorweft.kernels.webgpu.device.native.progress import COUNTING
@@ -33,7 +33,7 @@ from tools.shaders import Sample
 from tools.shaders.direct3d import suits_fxc
 
 MATMUL = "a large float32 matmul"
-ONLY_IN_DAWN = "matmul_subgroup_matrix"  # naga cannot read Chromium's matrix units
+ONLY_IN_DAWN = "families/linalg/matmul_subgroup_matrix.wgsl"  # naga cannot read Chromium's matrix units
 
 _EMPTY = "@compute @workgroup_size(1) fn main() {}"
 _DTYPES = (tw.float32, tw.int32, tw.uint32, tw.int64, tw.uint64, tw.complex64, tw.bool)
@@ -41,7 +41,10 @@ _MOVES = (names.Cast, names.NextAfter, names.Sort)  # these tell the narrow dtyp
 
 
 def all_parts() -> set[str]:
-    return {*template._files(), *template._library()}
+    """The path of each template, and the name of each library function."""
+    folder = ROOT / "tensorweft" / "kernels" / "webgpu"
+    paths = [path.relative_to(folder) for path in folder.rglob("*.wgsl")]
+    return {path.as_posix() for path in paths if "library" not in path.parts} | {*linking._library()}
 
 
 def handwritten() -> list[Sample]:
@@ -59,7 +62,7 @@ def samples() -> list[Sample]:
     driver.is_software, driver.matrix_units = False, [MatrixUnit("f16", 16, 16, 16, 32)]
     driver.extensions = {"f16": "enable f16;\n", "subgroups": "", "matrices": ""}
     backend, found, rendered = WebGpuBackend(driver), {}, set()
-    parse, pipeline, library = template._parse, backend.gpu.pipeline, template._library()
+    render, pipeline, library = template._render, backend.gpu.pipeline, linking._library()
 
     def note(source: str, writable: tuple[bool, ...]) -> Any:
         functions = library.keys() & _called_in(source)
@@ -68,7 +71,7 @@ def samples() -> list[Sample]:
         return pipeline(_EMPTY + f" // {writable}", writable)
 
     with (
-        mock.patch.object(template, "_parse", lambda name: rendered.add(name) or parse(name)),
+        mock.patch.object(template, "_render", lambda path, *rest: rendered.add(path) or render(path, *rest)),
         mock.patch.object(planning, "_source", planning._source.__wrapped__),
         mock.patch.multiple(backend.gpu, pipeline=note, vet=lambda source, writable, _: note(source, writable)),
         mock.patch.dict(devices.LOADED, webgpu=backend),
@@ -113,9 +116,9 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
     for kernel in microkernels(gpu.tuning, is_software=False):
         yield "a microkernel", partial(kernel.run, backend.upload(np.zeros(2**16, np.float32)))
     yield from _LARGE.items()
-    yield "a plugin's kernels", partial(_authored, backend)
+    yield "a plugin's kernels", partial(_custom_kernels, backend)
     gpu.retune(DISCRETE._replace(subgroups=True))
-    yield from ((f"{name}, with subgroups", job) for name, job in _TEAMS.items())
+    yield from ((f"{name}, with subgroups", job) for name, job in _WORKGROUP_REDUCTIONS.items())
     gpu.retune(TILE_BASED)
     yield "a tile-based matmul", partial(_product, 1024)
     yield "a tile-based convolution", _LARGE["a convolution"]
@@ -143,7 +146,7 @@ def _attention(depth: int) -> tw.Tensor:
     return tw.nn.scaled_dot_product_attention(*(_zeros(1, 4, 512, depth) for _ in "qkv"), is_causal=True)
 
 
-def _authored(backend: WebGpuBackend) -> None:
+def _custom_kernels(backend: WebGpuBackend) -> None:
     expression = wgsl_kernel({"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"}, functions="alias Pair = array<T, 2>;")
     whole = wgsl_kernel(
         "@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { out[id.x] = Tanh(x[id.x]); }",
@@ -156,7 +159,7 @@ def _authored(backend: WebGpuBackend) -> None:
         expression(x=backend.upload(np.zeros(64, dtype)))
 
 
-_TEAMS = {
+_WORKGROUP_REDUCTIONS = {
     "a sum": lambda: _zeros(2, 5000).sum(1),
     "a maximum": lambda: _zeros(2, 5000, dtype="int64").max(1),
     "an argmax": lambda: _zeros(2, 5000).argmax(1),
@@ -165,7 +168,7 @@ _TEAMS = {
     "a fused sum": lambda: tw.jit(lambda x: tw.sqrt((x * x).sum(1)))(_zeros(2, 5000)),
 }
 _LARGE = {
-    **_TEAMS,
+    **_WORKGROUP_REDUCTIONS,
     "a sum of columns": lambda: _zeros(1024, 1024).sum(0),
     "a sort": lambda: tw.sort(_zeros(5000)),
     "a complex matmul": partial(_product, 1024, "complex64"),
@@ -184,6 +187,6 @@ _TUNED = {
     "large matmul": partial(_product, 1024),
     "float16 matmul": partial(_product, 1024, "float16"),
     "matrix-vector": lambda: (_zeros(1024, 1024) @ _zeros(1024), _zeros(1024) @ _zeros(1024, 1024)),
-    "reductions": _TEAMS["a sum"],
+    "reductions": _WORKGROUP_REDUCTIONS["a sum"],
     "attention": partial(_attention, 64),
 }

@@ -22,7 +22,7 @@ from tensorweft.kernels.webgpu.runtime.context import GpuContext
 from tensorweft.kernels.webgpu.tuning.choices import tuning_for
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
-_CHEAP_READ = 16 * 1024  # elements: reading so many costs less than a dispatch that would pick out the wanted ones
+_CHEAP_READ = 16 * 1024  # elements: reading this many costs less than a dispatch that picks out the wanted ones
 
 
 class WebGpuBackend(Backend):
@@ -40,7 +40,7 @@ class WebGpuBackend(Backend):
 
     @contextlib.contextmanager
     def twin(self) -> Iterator["WebGpuBackend"]:
-        """A backend on the same GPU, whose tuning can change with no effect on this one."""
+        """A second backend on the same GPU, whose tuning can change with no effect on this one."""
         self.synchronize()
         twin = WebGpuBackend(self.gpu.driver, self.gpu.tuning)
         twin.gpu.lock, twin.gpu.pace = self.gpu.lock, self.gpu.pace
@@ -144,7 +144,8 @@ class WebGpuBackend(Backend):
 
 
 class GpuPrimitive:
-    """A tensor's elements, at the start of `buffer`, which the pool leaves alone for as long as this lives."""
+    """What `to_primitive` returns. A tensor's elements start `buffer`, which is not reused for as long as this
+    lives."""
 
     def __init__(self, buffer: Any, device: Any, array: GpuArray, lease: Any) -> None:
         self.buffer, self.device, self.shape, self.dtype = buffer, device, array.shape, array.dtype

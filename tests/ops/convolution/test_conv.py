@@ -21,8 +21,8 @@ LIKE_TORCH = {
     "depthwise": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, padding=1, groups=3),
     "pointwise": case("conv2d", (3, 8, 4, 4), (5, 8, 1, 1), stride=2),
     "large tiles": case("conv2d", (5, 5, 8, 7), (35, 5, 3, 3), 35, padding=1),
-    "channels in quads": case("conv2d", (22, 8, 6, 7), (60, 4, 3, 3), 60, stride=2, padding=1, groups=2),
-    "channels in quads, 1-d": case("conv1d", (1, 4, 270), (33, 4, 8), dilation=2),
+    "channels in vec4s": case("conv2d", (22, 8, 6, 7), (60, 4, 3, 3), 60, stride=2, padding=1, groups=2),
+    "channels in vec4s, 1-d": case("conv1d", (1, 4, 270), (33, 4, 8), dilation=2),
     "1-d": case("conv1d", (2, 4, 19), (6, 2, 4), 6, stride=3, padding=2, dilation=2, groups=2),
     "3-d": case("conv3d", (2, 2, 5, 4, 6), (3, 2, 2, 3, 2), 3, stride=(1, 2, 2), padding=(0, 1, 1)),
     "transposed 1-d": case("conv_transpose1d", (4, 7), (4, 3, 2), 3, stride=3),
@@ -97,7 +97,7 @@ def test_a_layer_is_one_dispatch_under_jit(gpu):
 
 
 def test_windows_are_not_copied(fresh_gpu):
-    fresh_gpu.retune(fresh_gpu.tuning._replace(busy=1))  # or the partial sums of a split contraction would count
+    fresh_gpu.retune(fresh_gpu.tuning._replace(full_occupancy=1))  # or the partial sums of split-K would count
     x, weight = tw.ones((1, 16, 64, 64)), tw.ones((16, 16, 5, 5))
     assert tw.nn.conv2d(x, weight, padding=2)[0, 0, 9, 9].item() == 400
     assert tw.memory().peak_bytes < 4 * x.nbytes

@@ -35,10 +35,10 @@ def test_within_four_ulps(backend, name):
 
 
 def test_with_the_worst_built_ins_that_wgsl_allows(fresh_gpu, monkeypatch):
-    from tensorweft.kernels.webgpu.codegen import template
+    from tensorweft.kernels.webgpu.codegen import linking
 
     for name, source in from_the_benchmark("WORST_BUILT_INS").items():
-        monkeypatch.setitem(template._library(), name, source)
+        monkeypatch.setitem(linking._library(), name, source)
     for name in ["arcsin", "cbrt", "divide", "floor_divide", "hypot", "log", "rsqrt", "sigmoid", "tan", "tanh"]:
         assert_within_four_ulps(name)
     whole = np.arange(1, 4000, dtype=np.float32)

@@ -87,5 +87,5 @@ def test_infinity_stays_in_its_row_and_column(backend):
 
 
 def test_long_contraction_when_the_output_alone_fills_the_device(use):
-    use(new_gpu(tuning=SOFTWARE._replace(busy=1)))
+    use(new_gpu(tuning=SOFTWARE._replace(full_occupancy=1)))
     check(tw.ones((4, 300_000)) @ tw.ones((300_000, 4)), np.full((4, 4), 300_000, np.float32))

@@ -1,59 +1,60 @@
 """The scalar expression of each elementwise kernel, and of each conversion, by WGSL type.
 
-Reductions, scans and matmul take their arithmetic from here too. The functions called are in `wgsl/`.
+Reductions, scans and matmul take their arithmetic from here too. The functions that they call are in `library/`.
 """
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from tensorweft import kernel_names as names
 
 T = TypeVar("T")
 
-_NARROW = "i32 u32"
-_WIDE = "int64 uint64"
-_ANY = f"bool f32 {_NARROW} {_WIDE} complex64"
+_Types: TypeAlias = str | tuple[str, ...]
+"""One WGSL type, or several."""
+
+_NARROW = ("i32", "u32")
+_WIDE = ("int64", "uint64")
+_ANY = ("bool", "f32", *_NARROW, *_WIDE, "complex64")
 
 
-def by_type(table: Mapping[str, T]) -> dict[str, T]:
-    """Spread out a table whose keys each name several types."""
-    return {each: expression for types, expression in table.items() for each in types.split()}
+def by_type(table: Mapping[_Types, T]) -> dict[str, T]:
+    """The same table with an entry for each type, where a key named several."""
+    return {each: value for types, value in table.items() for each in ([types] if isinstance(types, str) else types)}
 
 
-def _less(a: str, b: str, or_equal: bool = False) -> dict[str, str]:
+def _less(a: str, b: str, or_equal: bool = False) -> dict[_Types, str]:
     native = f"{a} {'<=' if or_equal else '<'} {b}"
-    wide = f"!less_%s({b}, {a})" if or_equal else f"less_%s({a}, {b})"
     return {
         "bool": f"!{a} {'|' if or_equal else '&'} {b}",
         "f32": f"are_ordered(a, b) & ({native})",
         _NARROW: native,
-        "int64": wide % "int64",
-        "uint64": wide % "uint64",
+        **{wide: f"!less_{wide}({b}, {a})" if or_equal else f"less_{wide}({a}, {b})" for wide in _WIDE},
         "complex64": f"complex_less({a}, {b})" + " | complex_equal(a, b)" * or_equal,
     }
 
 
-_TABLES: dict[str, dict[str, str]] = {
+_TABLES: dict[str, dict[_Types, str]] = {
     names.Abs: {
-        "bool u32 uint64": "x",
+        ("bool", "u32", "uint64"): "x",
         "i32": "abs(x)",
         "int64": "abs_int64(x)",
         "f32": "magnitude(x)",
         "complex64": "hypotenuse(x.x, x.y)",
     },
-    names.Add: {"bool": "a | b", f"f32 complex64 {_NARROW}": "a + b", _WIDE: "add64(a, b)"},
-    names.BitwiseAnd: {f"bool {_NARROW} {_WIDE}": "a & b"},
-    names.BitwiseInvert: {"bool": "!x", f"{_NARROW} {_WIDE}": "~x"},
-    names.BitwiseOr: {f"bool {_NARROW} {_WIDE}": "a | b"},
-    names.BitwiseXor: {"bool": "a != b", f"{_NARROW} {_WIDE}": "a ^ b"},
+    names.Add: {"bool": "a | b", ("f32", "complex64", *_NARROW): "a + b", _WIDE: "add64(a, b)"},
+    names.BitwiseAnd: {("bool", *_NARROW, *_WIDE): "a & b"},
+    names.BitwiseInvert: {"bool": "!x", (*_NARROW, *_WIDE): "~x"},
+    names.BitwiseOr: {("bool", *_NARROW, *_WIDE): "a | b"},
+    names.BitwiseXor: {"bool": "a != b", (*_NARROW, *_WIDE): "a ^ b"},
     names.Cast: {_ANY: "x"},
     names.Complex: {"f32": "complex64(a, b)"},
     names.Conjugate: {"complex64": "complex_conjugate(x)"},
     names.Imag: {"complex64": "x.y"},
     names.Real: {"complex64": "x.x"},
     names.Equal: {
-        f"bool {_NARROW}": "a == b",
+        ("bool", *_NARROW): "a == b",
         "f32": "are_ordered(a, b) & (a == b)",
         _WIDE: "all(a == b)",
         "complex64": "complex_equal(a, b)",
@@ -112,7 +113,7 @@ _TABLES: dict[str, dict[str, str]] = {
     },
     names.Multiply: {
         "bool": "a & b",
-        f"f32 {_NARROW}": "a * b",
+        ("f32", *_NARROW): "a * b",
         _WIDE: "multiply64(a, b)",
         "complex64": "complex_multiply(a, b)",
     },
@@ -124,7 +125,7 @@ _TABLES: dict[str, dict[str, str]] = {
         "complex64": "complex64(negate_if(x.x, true), negate_if(x.y, true))",
     },
     names.NotEqual: {
-        f"bool {_NARROW}": "a != b",
+        ("bool", *_NARROW): "a != b",
         "f32": "!(are_ordered(a, b) & (a == b))",
         _WIDE: "any(a != b)",
         "complex64": "!complex_equal(a, b)",
@@ -138,7 +139,7 @@ _TABLES: dict[str, dict[str, str]] = {
         "uint64": "power_uint64(a, b)",
     },
     names.Relu: {
-        "bool u32 uint64": "x",
+        ("bool", "u32", "uint64"): "x",
         "f32": "select(0.0, x, is_nan(x) | (x > 0.0))",
         "i32": "max(x, 0)",
         "int64": "select(x, int64(), is_negative64(x))",
@@ -157,12 +158,12 @@ _TABLES: dict[str, dict[str, str]] = {
         "uint64": "uint64(u32(any(x != uint64())), 0u)",
         "complex64": "complex_sign(x)",
     },
-    names.Subtract: {f"f32 complex64 {_NARROW}": "a - b", _WIDE: "add64(a, negate64(b))"},
+    names.Subtract: {("f32", "complex64", *_NARROW): "a - b", _WIDE: "add64(a, negate64(b))"},
     names.Where: {_ANY: "select(b, a, condition)"},
 }
 
-# For f32, and if there is a second for complex64. Swapping the parts reflects a number in the diagonal, which turns an
-# odd hyperbolic function into its circular twin.
+# Each row has the expression for f32, and then that for complex64, if there is one. Swapping the real and imaginary
+# parts reflects a number in the diagonal, which turns an odd hyperbolic function into the matching circular one.
 _INEXACT: dict[str, tuple[str, ...]] = {
     names.Acos: ("pair_angle(other_leg(x), x).x", "complex_acos(x)"),
     names.Acosh: ("inverse_cosh(x)", "complex_acosh(x)"),
@@ -214,8 +215,7 @@ def _applied(name: str, wgsl_type: str, **operands: str) -> str:
 
 
 EXPRESSIONS[names.Clip] = {
-    each: _applied(names.Minimum, each, a="high", b=_applied(names.Maximum, each, a="low", b="x"))
-    for each in _ANY.split()
+    each: _applied(names.Minimum, each, a="high", b=_applied(names.Maximum, each, a="low", b="x")) for each in _ANY
 }
 
 NEXT_AFTER = {
@@ -231,12 +231,13 @@ NEXT_AFTER = {
 MULTIPLY_ADD = by_type(
     {
         "bool": "({total} | ({a} & {b}))",
-        f"f32 {_NARROW}": "{total} + {a} * {b}",
+        ("f32", *_NARROW): "{total} + {a} * {b}",
         _WIDE: "add64({total}, multiply64({a}, {b}))",
         "complex64": "{total} + complex_multiply({a}, {b})",
     }
 )
-"""Format strings: a matmul tile holds a thousand of these, and as calls they would compile slowly."""
+"""Format strings, not WGSL functions: a matmul tile holds a thousand of these, and as calls they would compile
+slowly."""
 
 _CONVERSIONS = {
     "bool": by_type({"f32": "f32(x)", "i32": "i32(x)", "u32": "u32(x)", _WIDE: "vec2u(u32(x), 0u)"}),

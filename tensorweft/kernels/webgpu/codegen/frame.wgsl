@@ -1,10 +1,16 @@
-// What every shader starts with: its uniforms, its walk and its entry point.
+// What the launcher puts at the start of every shader: the uniforms, the index space and the entry point. The kernel's
+// template defines `kernel_main`, which gets the index of its workgroup and its own index within that.
+
+#parameter uniforms: the names of the uniforms, each a u32
+#parameter constants: the names of the operands that are one value, whose bits follow the uniforms
+#parameter offset_names: the fields of `Offsets`, one for each set of strides in the index space
+#parameter inner_axes: the axes of the index space but the first, innermost first
 
 struct Params {
   first_group: u32,
-  // Zero, but the compiler cannot know. See `opaque`.
+  // Always zero, which the compiler cannot know. See `opaque` in library/floats.wgsl.
   zero: u32,
-  #for name in params
+  #for name in uniforms
   ${name}: u32,
   #end
   #for name in constants
@@ -14,39 +20,40 @@ struct Params {
 }
 
 @group(0) @binding(0) var<uniform> uniforms: Params;
-// Read once: lavapipe checks the bounds at every use of a uniform. A barrier may depend on `uniforms`, not on these.
+// A copy of the uniforms, made once because lavapipe checks the bounds at every use of a uniform. WGSL does not know
+// that the copy is uniform, so a condition around a barrier must read `uniforms` itself.
 var<private> params: Params;
 
-#if walked
-struct Place {
-  #for name in walked
+#if offset_names
+struct Offsets {
+  #for name in offset_names
   ${name}: u32,
   #end
 }
 
-fn locate(task: u32) -> Place {
-  var place: Place;
+fn offsets_of(task: u32) -> Offsets {
+  var offsets: Offsets;
   var rest = task;
   #for axis in inner_axes
   {
     let outer = rest / params.length_${axis};
     let position = rest - outer * params.length_${axis};
-    #for name in walked
-    place.${name} += position * params.${name}_stride_${axis};
+    #for name in offset_names
+    offsets.${name} += position * params.${name}_stride_${axis};
     #end
     rest = outer;
   }
   #end
-  #for name in walked
-  place.${name} += rest * params.${name}_stride_0;
+  #for name in offset_names
+  offsets.${name} += rest * params.${name}_stride_0;
   #end
-  return place;
+  return offsets;
 }
 #end
 
-#if subgroups
+#if has_subgroups
 struct Subgroup {
-  number: u32,
+  index: u32,
   count: u32,
   size: u32,
   lane: u32,
@@ -55,21 +62,21 @@ struct Subgroup {
 var<private> subgroup: Subgroup;
 #end
 
-@compute @workgroup_size(${workgroup})
-#if subgroups
+@compute @workgroup_size(${workgroup_size})
+#if has_subgroups
 // In a struct, naga would give these built-ins no value in HLSL.
 fn main(
-  @builtin(workgroup_id) group: vec3u,
-  @builtin(local_invocation_index) member: u32,
-  @builtin(subgroup_id) number: u32,
+  @builtin(workgroup_id) group_id: vec3u,
+  @builtin(local_invocation_index) local_id: u32,
+  @builtin(subgroup_id) index: u32,
   @builtin(num_subgroups) count: u32,
   @builtin(subgroup_size) size: u32,
   @builtin(subgroup_invocation_id) lane: u32,
 ) {
-  subgroup = Subgroup(number, count, size, lane);
+  subgroup = Subgroup(index, count, size, lane);
 #else
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) member: u32) {
+fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_id: u32) {
 #end
   params = uniforms;
-  run(uniforms.first_group + group.x, member);
+  kernel_main(uniforms.first_group + group_id.x, local_id);
 }

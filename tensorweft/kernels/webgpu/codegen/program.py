@@ -1,93 +1,116 @@
-"""What a kernel tells the launcher. Nothing here knows a device limit."""
+"""What a kernel tells the launcher: a `Program`, which gives a `Shader` for any layouts of its operands.
+
+Nothing here knows a device limit.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tensorweft.engine.shapes import Shape
+from tensorweft.kernels.webgpu.codegen.linking import Preamble
 from tensorweft.kernels.webgpu.codegen.storage import Operand
-from tensorweft.kernels.webgpu.codegen.template import Preamble
+from tensorweft.kernels.webgpu.codegen.template import FilledTemplate
 from tensorweft.kernels.webgpu.runtime.layout import Layout, merge_axes
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
-WORKGROUP = 64
+WORKGROUP_SIZE = 64
 
 
-class Walk(NamedTuple):
-    """A way through an index space. The shader gets ``locate(task)``, a struct with an address for each name,
-    and ``params.tasks``."""
+class IndexSpace(NamedTuple):
+    """A shader's tasks, as the points of a grid with these `lengths`, numbered in row-major order.
+
+    The shader gets their number as ``params.tasks``. Its ``offsets_of(task)`` is a struct with a field for each name in
+    `strides`: the task's coordinates times those strides, which is usually an address in the operand of that name.
+    """
 
     lengths: list[int]
     strides: dict[str, list[int]]
 
     @staticmethod
-    def over(shape: Shape, strides: Mapping[str, Sequence[int]], follow: str | None = None) -> "Walk":
-        """In row-major order, or in the order in which the operand `follow` lies in memory."""
+    def over(shape: Shape, strides: Mapping[str, Sequence[int]], follow: str | None = None) -> "IndexSpace":
+        """A task for each element of `shape`, with axes merged where the strides allow it.
+
+        The tasks go in row-major order, or in the order in which the operand `follow` lies in memory.
+        """
         order = list(range(len(shape)))
         if follow:
             order.sort(key=lambda axis: -abs(strides[follow][axis]))
         lengths, steps = merge_axes([shape[a] for a in order], [[each[a] for a in order] for each in strides.values()])
-        return Walk(lengths, dict(zip(strides, steps, strict=True)))
+        return IndexSpace(lengths, dict(zip(strides, steps, strict=True)))
 
 
 class Shader(NamedTuple):
-    """A template that defines ``run(group, member)``, and all that it takes to launch it."""
+    """WGSL that defines ``kernel_main(group_id, local_id)``, and all that it takes to launch it."""
 
-    template: str
-    holes: Mapping[str, Hashable]
-    """These choose the source text, so lengths and strides do not belong here."""
+    code: FilledTemplate
+    """Each set of parameter values is compiled anew, so lengths and strides belong in `uniforms`."""
     operands: Sequence[Operand]
-    walk: Walk
-    params: Mapping[str, int]
-    """Uniforms, of type u32. Negative strides wrap around."""
+    """One for each array of the launch, in order."""
+    space: IndexSpace
+    uniforms: Mapping[str, int]
+    """Each is a u32, which the shader reads as ``params.name``. Negative strides wrap around."""
     invocations: int
     work: int = 64
     """What one invocation costs, in multiply-adds or their like."""
-    workgroup: int = WORKGROUP
+    workgroup_size: int = WORKGROUP_SIZE
     preamble: Preamble | None = None
+    """The WGSL of a custom kernel."""
     extensions: tuple[str, ...] = ()
-    """Those of the driver's that it needs. The hole `subgroups` tells of that one."""
+    """The driver's extensions that it needs. A template's `has_subgroups` says whether "subgroups" is among them."""
     calls: tuple[tuple[str, int], ...] = ()
     """Functions of the source whose cost comes on top of `work`, and how often an invocation calls each."""
     counted_work: int | None = None
-    """The multiply-adds that an invocation is known to do."""
+    """The multiply-adds that an invocation is certain to do, if `work` is more than a guess. They measure the GPU's
+    speed."""
     is_output_new: bool = False
     """Whether the output is always a new array. If not, Ctrl-C lets a launch that has begun run to its end."""
 
-    def in_teams(self, team: int, tuning: Tuning, value_type: str) -> "Shader":
-        """With ``across_team``, which combines the template's Totals. A team of more than one is a workgroup."""
-        shuffles = team > 1 and tuning.subgroups and value_type != "bool"
-        return self._replace(
-            template=f"{self.template} workgroup_reduce",
-            holes={**self.holes, "team": team, "teams": team > 1},
-            workgroup=team if team > 1 else WORKGROUP,
-            extensions=("subgroups",) * shuffles,
-        )
+    def with_parameters(self, /, **changes: Hashable) -> "Shader":
+        """With other values for some of the template's parameters."""
+        return self._replace(code=self.code.replace(**changes))
+
+    def for_workgroup_reduce(self, invocations_per_task: int, tuning: Tuning, value_type: str) -> "Shader":
+        """With the workgroup size and the extensions that workgroup_reduce.wgsl needs.
+
+        If several invocations share each task, they are a whole workgroup.
+        """
+        if invocations_per_task == 1:
+            return self
+        shuffles = tuning.subgroups and value_type != "bool"
+        return self._replace(workgroup_size=invocations_per_task, extensions=("subgroups",) * shuffles)
 
 
-class Axis(NamedTuple):
-    """A way to cut a launch in two. Every operand axis with this label is cut, after the same number of units."""
+class SplitAxis(NamedTuple):
+    """An axis along which the launcher may cut a launch in two, when its operands are too large for one shader.
+
+    Every operand axis with the same label is cut after the same number of units. A unit is `unit` elements of this
+    axis.
+    """
 
     label: Hashable
     unit: int = 1
 
 
 class Program(Protocol):
-    """One step of a kernel. It is hashable, and its methods are called once for each set of layouts."""
+    """One launch of a kernel. It is hashable, since its plans are cached: `shader` runs once for each set of
+    layouts."""
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader: ...
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        """For each axis of each operand, how it can be cut. The pieces must add up to the same result."""
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        """For each axis of each operand, how it may be cut, or None. Running the pieces in turn must give the same
+        result."""
 
 
-def aligned_axes(shape: Shape, inner: int = 0) -> list[Axis | None]:
-    """Labels for an operand that broadcasts: its axes, but for the `inner` last, are numbered from the end."""
+def aligned_axes(shape: Shape, inner: int = 0) -> list[SplitAxis | None]:
+    """Split axes for an operand that broadcasts: all but its `inner` last axes, labelled by their distance from the
+    end."""
     outer = shape[: len(shape) - inner]
-    return [Axis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
+    return [SplitAxis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
 
 
-def is_in_pairs(x: Layout, tuning: Tuning) -> bool:
-    """Whether `x` lies in whole pairs of quads along some axis, on an adapter that loads a pair at once."""
+def can_load_eight(x: Layout, tuning: Tuning) -> bool:
+    """Whether `x` lies in aligned groups of eight along some axis, on an adapter that loads eight elements at once."""
     if tuning.widest_word < 8 or x.dtype.itemsize != 4 or x.source != "buffer" or x.strides.count(1) != 1:
         return False
     steps = (length if stride == 1 else stride for length, stride in zip(x.shape, x.strides, strict=True))

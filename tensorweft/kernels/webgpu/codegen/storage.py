@@ -3,20 +3,28 @@
 Every dtype has its NumPy size: 8 and 16 bits are packed into words, and 64-bit integers and complex64 take two.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.codegen.template import render
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.runtime.layout import Source
+
+Access: TypeAlias = Literal["read", "write", "atomic"]
+
+_ACCESSORS = Template("codegen/storage.wgsl")
 
 
 class Codec(NamedTuple):
+    """How a shader turns one dtype's stored bits into a value, and back."""
+
     computed_as: DType
     type: str
     """The WGSL type of a loaded element. `int64` and `uint64` are aliases of vec2u: the low word, then the high."""
     decode: str
+    """The expression that makes a value of `bits`."""
     encode: str
+    """The expression that makes bits of `value`."""
 
 
 TYPES = {
@@ -48,58 +56,65 @@ def as_bits(dtype: DType) -> DType:
 
 
 class Operand(NamedTuple):
-    """How a shader uses one array. For an operand `x` it gets these functions, whose addresses count elements
-    from the array's first:
+    """How a shader uses one array.
+
+    For an operand `x` the shader gets these functions, whose addresses count elements from the array's first:
 
     - ``x_load(i)``, and if it is written ``x_store(i, value)``;
-    - with `quads` instead ``x_load4(i)`` and ``x_store4(i, values)``, for addresses whose ``x_phase(i)`` is 0;
-    - if those are `paired`, only ``x_load8(i)``, which takes two quads of 32-bit elements in four 64-bit words;
-    - if atomic, only ``x_add(i, bits)`` and ``x_max(i, bits)``.
+    - if it is `vectorized`, instead ``x_load4(i)`` and ``x_store4(i, values)``, for addresses whose
+      ``x_misalignment(i)`` is 0;
+    - if it is also loaded `by_eight`, only ``x_load8(i)``, which takes eight 32-bit elements in four 64-bit words;
+    - if it is atomic, only ``x_add(i, bits)`` and ``x_max(i, bits)``.
     """
 
     name: str
     dtype: DType
-    access: Literal["read", "write", "atomic"] = "read"
-    quads: bool = False
-    paired: bool = False
+    access: Access = "read"
+    vectorized: bool = False
+    by_eight: bool = False
 
 
 def accessors(operand: Operand, source: Source, bindings: range, binding_size: int, widest_word: int) -> str:
-    """The WGSL for an operand that is spread over `bindings`."""
+    """The WGSL that declares an operand's `bindings`, and loads and stores its elements."""
     codec, width = TYPES[operand.dtype], operand.dtype.itemsize
     writes, packed, wide = operand.access != "read", width < 4, width == 8
-    vector = operand.quads and not wide  # one unit of the binding is a quad
+    vector = operand.vectorized and not wide  # an element of the binding's array is then a whole vector
     atomic = operand.access == "atomic" or (writes and packed and not vector)
-    lanes = 8 if operand.paired else 4
+    lanes = 8 if operand.by_eight else 4
     unit_bytes = 4 if atomic else lanes * width if vector else max(width, 4)
     word_bytes = min(widest_word, unit_bytes) if vector else 4
     word, words = f"u{word_bytes * 8}", unit_bytes // word_bytes
     unit = f"vec{words}<{word}>" if words > 1 else word
     places = [divmod(lane * width, word_bytes) for lane in range(lanes)]
-    return render(
-        "storage",
-        **{f"is_{each}": source == each for each in ("constant", "iota", "buffer")},
-        **codec._asdict(),
+    return _ACCESSORS.fill(
+        is_constant=source == "constant",
+        is_iota=source == "iota",
+        is_buffer=source == "buffer",
+        type=codec.type,
+        decode=codec.decode,
+        encode=codec.encode,
         name=operand.name,
         bits_type="vec2u" if wide else "u32",
         width=min(width, 4) * 8,
         mask=f"{2 ** (min(width, 4) * 8) - 1:#x}u",
         per_word=max(4 // width, 1),
-        lane_places=[(lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(places)],
+        lane_positions=tuple(
+            (lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(places)
+        ),
         packed=packed,
         wide=wide,
         writes=writes,
         accumulates=operand.access == "atomic",
         atomic=atomic,
-        quads=operand.quads,
-        vector=vector,
+        vectorized=operand.vectorized,
+        unit_is_vector=vector,
         unit_lanes=lanes,
         unit=unit,
         word_type=word,
         element="atomic<u32>" if atomic else unit,
         mode="read_write" if writes else "read",
-        windows=list(enumerate(bindings)),
-        later_windows=range(1, len(bindings)),
-        window_units=binding_size // unit_bytes,
+        bindings=tuple(enumerate(bindings)),
+        later_bindings=range(1, len(bindings)),
+        binding_units=binding_size // unit_bytes,
         atomic_operations=("Add", "And", "Max", "Or"),
-    )
+    ).render()

@@ -1,4 +1,34 @@
-// The accessors of one operand. A binding is an array of units: words, pairs of words, or quads of elements.
+// The functions that load and store one operand's elements. `Operand` in storage.py lists them.
+// A binding is declared as an array of *units*: words, pairs of words, or vectors of elements.
+
+#parameter name: the operand's name, which starts the name of each function
+#parameter is_buffer: whether the elements lie in a buffer
+#parameter is_constant: whether they are all one value, in the uniforms
+#parameter is_iota: whether each is its own address
+#parameter type: the WGSL type of a loaded element
+#parameter bits_type: the WGSL type of its stored bits
+#parameter decode: the expression that makes an element of `bits`
+#parameter encode: the expression that makes bits of `value`
+#parameter packed: whether several elements share a word
+#parameter wide: whether an element takes two words
+#parameter width: the bits that an element takes in one word
+#parameter mask: a literal with that many low bits set
+#parameter per_word: the elements in a word
+#parameter writes: whether the shader writes the operand
+#parameter accumulates: whether it gets the atomic `add` and `max`, in place of loads and stores
+#parameter atomic: whether the units are atomics, as they also are for storing part of a word
+#parameter atomic_operations: the endings of the atomic built-ins to wrap
+#parameter vectorized: whether it gets `load4` and `store4`
+#parameter unit_is_vector: whether those move one unit
+#parameter unit_lanes: the elements in such a unit, 4 or 8
+#parameter lane_positions: for each of them, its lane, the subscript of its word, and its shift in that word
+#parameter unit: the WGSL type of a unit
+#parameter word_type: the WGSL type of each word in a unit
+#parameter element: the element type in a binding's declaration
+#parameter mode: the access mode in that declaration
+#parameter bindings: the index and the binding number of each binding that the operand is spread over
+#parameter later_bindings: those indices but the first
+#parameter binding_units: the units in a full binding
 
 fn ${name}_decode(bits: ${bits_type}) -> ${type} { return ${decode}; }
 fn ${name}_encode(value: ${type}) -> ${bits_type} { return ${encode}; }
@@ -18,52 +48,52 @@ fn ${name}_load(i: u32) -> ${type} { return ${name}_decode(params.${name}_offset
 #end
 
 #if is_buffer
-  #for window, binding in windows
-@group(0) @binding(${binding}) var<storage, ${mode}> ${name}_window_${window}: array<${element}>;
+  #for index, binding in bindings
+@group(0) @binding(${binding}) var<storage, ${mode}> ${name}_binding_${index}: array<${element}>;
   #end
 
-  // Units, across the windows.
+  // Reading and writing a unit, in whichever binding it lies.
 
   #if atomic
     #for operation in atomic_operations
 fn ${name}_atomic${operation}(at: u32, word: u32) -> u32 {
-      #for window in later_windows
-  if (at / ${window_units}u == ${window}u) {
-    return atomic${operation}(&${name}_window_${window}[at % ${window_units}u], word);
+      #for index in later_bindings
+  if (at / ${binding_units}u == ${index}u) {
+    return atomic${operation}(&${name}_binding_${index}[at % ${binding_units}u], word);
   }
       #end
-  return atomic${operation}(&${name}_window_0[at], word);
+  return atomic${operation}(&${name}_binding_0[at], word);
 }
     #end
 fn ${name}_get(at: u32) -> u32 { return ${name}_atomicOr(at, 0u); }
   #else
-    #if later_windows
-// No branches: with one at each of a matmul's unrolled loads, SwiftShader's compiler runs out of memory.
-// The other windows are read at their first unit, which stays in the cache.
+    #if later_bindings
+// There are no branches: with one at each of a matmul's unrolled loads, SwiftShader's compiler runs out of memory. The
+// other bindings are read at their first unit, which stays in the cache.
 fn ${name}_get(at: u32) -> ${unit} {
   var unit = ${unit}();
-      #for window, binding in windows
-  let in_${window} = at / ${window_units}u == ${window}u;
-  unit = select(unit, ${name}_window_${window}[select(0u, at % ${window_units}u, in_${window})], in_${window});
+      #for index, binding in bindings
+  let in_${index} = at / ${binding_units}u == ${index}u;
+  unit = select(unit, ${name}_binding_${index}[select(0u, at % ${binding_units}u, in_${index})], in_${index});
       #end
   return unit;
 }
     #else
-fn ${name}_get(at: u32) -> ${unit} { return ${name}_window_0[at]; }
+fn ${name}_get(at: u32) -> ${unit} { return ${name}_binding_0[at]; }
     #end
     #if writes
 fn ${name}_put(at: u32, unit: ${unit}) {
-      #for window in later_windows
-  if (at / ${window_units}u == ${window}u) { ${name}_window_${window}[at % ${window_units}u] = unit; return; }
+      #for index in later_bindings
+  if (at / ${binding_units}u == ${index}u) { ${name}_binding_${index}[at % ${binding_units}u] = unit; return; }
       #end
-  ${name}_window_0[at] = unit;
+  ${name}_binding_0[at] = unit;
 }
     #end
   #end
 
-  // Elements.
+  // Reading and writing elements.
 
-fn ${name}_phase(i: u32) -> u32 { return (params.${name}_offset + i) % 4u; }
+fn ${name}_misalignment(i: u32) -> u32 { return (params.${name}_offset + i) % 4u; }
 
   #if accumulates
     #if wide
@@ -78,11 +108,11 @@ fn ${name}_add(i: u32, bits: u32) { _ = ${name}_atomicAdd(params.${name}_offset 
 fn ${name}_max(i: u32, bits: u32) { _ = ${name}_atomicMax(params.${name}_offset + i, bits); }
     #end
   #else
-    #if vector
+    #if unit_is_vector
 fn ${name}_load${unit_lanes}(i: u32) -> array<${type}, ${unit_lanes}> {
   let words = ${name}_get((params.${name}_offset + i) / ${unit_lanes}u);
   return array(
-      #for lane, word, shift in lane_places
+      #for lane, word, shift in lane_positions
     ${name}_decode(u32(words${word} >> ${shift}u) & ${mask}),
       #end
   );
@@ -90,7 +120,7 @@ fn ${name}_load${unit_lanes}(i: u32) -> array<${type}, ${unit_lanes}> {
       #if writes
 fn ${name}_store4(i: u32, values: array<${type}, 4>) {
   var words: ${unit};
-        #for lane, word, shift in lane_places
+        #for lane, word, shift in lane_positions
   words${word} |= ${word_type}(${name}_encode(values[${lane}])) << ${shift}u;
         #end
   ${name}_put((params.${name}_offset + i) / 4u, words);
@@ -117,13 +147,13 @@ fn ${name}_load(i: u32) -> ${type} { return ${name}_decode(${name}_get(params.${
 fn ${name}_store(i: u32, value: ${type}) { ${name}_put(params.${name}_offset + i, ${name}_encode(value)); }
         #end
       #end
-      #if quads
+      #if vectorized
 fn ${name}_load4(i: u32) -> array<${type}, 4> {
   return array(${name}_load(i), ${name}_load(i + 1u), ${name}_load(i + 2u), ${name}_load(i + 3u));
 }
         #if writes
 fn ${name}_store4(i: u32, values: array<${type}, 4>) {
-          #for lane in lanes
+          #for lane in 4
   ${name}_store(i + ${lane}u, values[${lane}]);
           #end
 }

@@ -1,151 +1,175 @@
-"""Filling in the files of `wgsl/`.
+"""WGSL templates: the `.wgsl` files that lie beside the Python that fills them.
 
-A template is WGSL with ``${name}`` holes and these lines, which nest:
+A template starts by declaring what it needs:
 
-    #for item in items      over a sequence, or over range(items) if that is a number; `item` may be "a, b"
-    #if flag                with an optional #else
+    #include "launch/rows.wgsl"     another template, by its path in `kernels/webgpu`, whose parameters come with it
+    #parameter name: what it is     a value that Python must give
+
+In the WGSL that follows, ``${name}`` is replaced by that value, and these lines, which nest, repeat or choose text:
+
+    #for item in items              over a sequence, or over range(items) for a number; `item` may be "a, b"
+    #if flag                        or "#if not flag", with an optional #else
     #end
 
-The files of `wgsl/library/` have no holes. A shader gets just the functions from them that it calls.
+The launcher gives every kernel's template two more values, which need no declaration: `workgroup_size` and
+`has_subgroups`. Lines that are only a comment are left out of the shader.
 """
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Set
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorweft.engine.errors import invalid
 
-_HOLE = re.compile(r"\$\{(\w+)\}")
-_CALL = re.compile(r"(?<![\w$])(\w+)\(")
-_DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
-_ALIAS = re.compile(r"\balias\s+(\w+)\s*=([^;{}]*);")
-_BEFORE_TYPE = (
-    r"(?::|->|\balias\s+\w+\s*=|\bptr\s*<\s*\w+\s*,"
-    r"|\b(?:array|atomic|bitcast|mat\dx\d|vec\d|subgroupMatrixLoad)\s*<)\s*"
+_ROOT = resources.files("tensorweft.kernels.webgpu")
+_FROM_LAUNCHER = frozenset({"workgroup_size", "has_subgroups"})
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_DIRECTIVE = re.compile(
+    r'#include "(?P<path>[^"]+)"|#parameter (?P<parameter>\w+): \S.*'
+    r"|#for (?P<variables>\w+(?:, \w+)*) in (?P<items>\w+)|#if (?P<negated>not )?(?P<flag>\w+)|#else|#end"
 )
 
 
-class _Block(NamedTuple):
-    words: list[str]
-    body: list[Any]
-    otherwise: list[Any]
+class Template(NamedTuple):
+    """A template, by its path in `kernels/webgpu`. The file is read when it is first filled."""
+
+    path: str
+
+    def fill(self, /, **parameters: Hashable) -> "FilledTemplate":
+        """Give a value to each parameter that it or its includes declare, and to no other."""
+        declared = _parse(self.path).parameters
+        if parameters.keys() != declared:
+            faults = [f"{name} is missing" for name in sorted(declared - parameters.keys())]
+            faults += [f"{name} is unknown" for name in sorted(parameters.keys() - declared)]
+            message = f"the template {self.path} takes the parameters {sorted(declared)}, but {' and '.join(faults)}."
+            raise invalid(TypeError, f"{message} Correct the call, or the template's #parameter lines.")
+        return FilledTemplate(self, tuple(parameters.items()))
+
+
+class FilledTemplate(NamedTuple):
+    """A template with its parameters' values. It is the key of a shader, and may be a value in another template."""
+
+    template: Template
+    parameters: tuple[tuple[str, Hashable], ...]
+
+    def replace(self, /, **changes: Hashable) -> "FilledTemplate":
+        return self.template.fill(**dict(self.parameters, **changes))
+
+    def render(self, /, **from_launcher: Hashable) -> str:
+        return "".join(_render(self.template.path, dict(self.parameters, **from_launcher), set()))
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class _Include(NamedTuple):
+    path: str
+
+
+class _If(NamedTuple):
+    flag: str
+    if_true: "list[_Node]"
+    if_false: "list[_Node]"
+
+
+class _For(NamedTuple):
+    variables: list[str]
+    items: str
+    """A name, or a number in digits."""
+    body: "list[_Node]"
+
+
+_Node: TypeAlias = str | _Include | _If | _For
+"""A string is some lines of WGSL, as a format string."""
+
+
+class _Parsed(NamedTuple):
+    parameters: Set[str]
+    body: list[_Node]
+
+
+class _Scope(NamedTuple):
+    """A block that has not met its #end yet."""
+
+    body: list[_Node]
+    variables: Set[str]
+    """Those of the loops around it."""
+    after_else: list[_Node] | None = None
 
 
 @functools.cache
-def _files() -> dict[str, Any]:
-    """The backend's templates, by base name."""
-    found = [resources.files("tensorweft.kernels.webgpu")]
-    for each in found:
-        if each.is_dir() and each.name not in ("library", "__pycache__"):
-            found += each.iterdir()
-    return {each.name.removesuffix(".wgsl"): each for each in found if each.name.endswith(".wgsl")}
+def _parse(path: str) -> _Parsed:
+    def fault(problem: str, remedy: str, kind: type[Exception] = ValueError) -> Exception:
+        return invalid(kind, f"the template {path} {problem}. {remedy}")
 
-
-@functools.cache
-def _parse(name: str) -> list[Any]:
-    top: list[Any] = []
-    open_lists = [top]
-    for line in _files()[name].read_text(encoding="utf-8").splitlines():
-        words = line.replace(",", " ").split() or [""]
-        if words[0] in ("#for", "#if"):
-            open_lists[-1].append(block := _Block(words, [], []))
-            open_lists.append(block.body)
-        elif words[0] == "#else":
-            open_lists[-1] = open_lists[-2][-1].otherwise
-        elif words[0] == "#end":
-            open_lists.pop()
-        elif not words[0].startswith("//"):
-            open_lists[-1].append(line)
-    return top
-
-
-def _expand(parts: list[Any], holes: Mapping[str, Any]) -> Iterator[str]:
-    for part in parts:
-        if isinstance(part, str):
-            yield _HOLE.sub(lambda hole: str(holes[hole[1]]), part)
-        elif part.words[0] == "#if":
-            yield from _expand(part.body if holes[part.words[1]] else part.otherwise, holes)
+    own, included, used = set[str](), set[str](), set[str]()
+    scopes, is_at_top = [_Scope([], frozenset())], True
+    for line in _ROOT.joinpath(*path.split("/")).read_text(encoding="utf-8").splitlines():
+        (body, variables, after_else), text = scopes[-1], line.strip()
+        if text.startswith("//") or (is_at_top and not text):
+            continue
+        if not text.startswith("#"):
+            is_at_top, line = False, line.replace("{", "{{").replace("}", "}}")
+            for name in _REFERENCE.findall(text) if "$" in text else ():
+                line = line.replace("${{" + name + "}}", "{" + name + "}")
+                used |= {name} - variables
+            body.append(f"{body.pop() if body and isinstance(body[-1], str) else ''}{line}\n")
+        elif not (match := _DIRECTIVE.fullmatch(text)):
+            raise fault(f"has the line {text!r}, which is no directive", "See codegen/template.py for their forms.")
+        elif not is_at_top and (match["path"] or match["parameter"]):
+            raise fault(f"has the line {text!r} after some WGSL", "Move it to the top.")
+        elif match["path"]:
+            if not _ROOT.joinpath(*match["path"].split("/")).is_file():
+                problem = f"includes {match['path']}, which does not exist"
+                raise fault(problem, "Give the path from kernels/webgpu.", FileNotFoundError)
+            included |= _parse(match["path"]).parameters
+            body.append(_Include(match["path"]))
+        elif match["parameter"]:
+            own.add(match["parameter"])
+        elif match["items"]:
+            body.append(loop := _For(match["variables"].split(", "), match["items"], []))
+            used |= set() if loop.items.isdigit() else {loop.items} - variables
+            scopes.append(_Scope(loop.body, variables | set(loop.variables)))
+        elif match["flag"]:
+            first, second = list[_Node](), list[_Node]()
+            body.append(_If(match["flag"], *((second, first) if match["negated"] else (first, second))))
+            used |= {match["flag"]} - variables
+            scopes.append(_Scope(first, variables, second))
+        elif text == "#else" and after_else is not None:
+            scopes[-1] = _Scope(after_else, variables)
+        elif text == "#end" and len(scopes) > 1:
+            scopes.pop()
         else:
-            names, items = part.words[1:-2], holes[part.words[-1]]
+            raise fault(f"has an {text} that belongs to no block", "Remove it.")
+    if len(scopes) > 1:
+        raise fault("has an #if or a #for that never ends", "Add its #end.")
+    if undeclared := used - own - included - _FROM_LAUNCHER:
+        raise fault(f"uses {sorted(undeclared)} with no declaration", "Add a #parameter or an #include at its top.")
+    if unused := own - used:
+        raise fault(f"declares {sorted(unused)} and makes no use of that", "Remove the #parameter line.")
+    return _Parsed(own | included, scopes[0].body)
+
+
+def _render(path: str, values: Mapping[str, Any], included: set[str]) -> Iterator[str]:
+    """The pieces of a template's text, or none if it is already among those `included`."""
+    if path not in included:
+        included.add(path)
+        yield from _expand(_parse(path).body, values, included)
+
+
+def _expand(body: list[_Node], values: Mapping[str, Any], included: set[str]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, str):
+            yield node.format_map(values)
+        elif isinstance(node, _If):
+            yield from _expand(node.if_true if values[node.flag] else node.if_false, values, included)
+        elif isinstance(node, _For):
+            items: Any = int(node.items) if node.items.isdigit() else values[node.items]
             item: Any
             for item in range(items) if isinstance(items, int) else items:
-                bound = dict(zip(names, item if len(names) > 1 else [item], strict=True))
-                yield from _expand(part.body, {**holes, **bound})
-
-
-def render(template: str, /, **holes: Any) -> str:
-    """`lanes`, the four elements of a quad, is always defined."""
-    return "\n".join(_expand(_parse(template), {"lanes": 4, **holes})) + "\n"
-
-
-@functools.cache
-def _library() -> dict[str, str]:
-    files = [file for file in (resources.files(__package__) / "library").iterdir() if file.name.endswith(".wgsl")]
-    text = "".join(file.read_text(encoding="utf-8") for file in files)
-    return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}\n", text, re.MULTILINE | re.DOTALL)}
-
-
-class Preamble(NamedTuple):
-    """WGSL from outside. It starts the module, where its lines keep their numbers."""
-
-    code: str
-    support: str
-    """Ours, for it to call."""
-
-
-def declared(source: str) -> set[str]:
-    """The names that a module declares at its top level."""
-    depth, outside = 0, []
-    for piece in re.split(r"([{}])", source):
-        outside += [piece] * (depth == 0)
-        depth += (piece == "{") - (piece == "}")
-    return set(_DECLARATION.findall(" ".join(outside)))
-
-
-def _without_aliases(module: str) -> str:
-    """With each alias written out wherever a type can stand. Elsewhere its name is a variable's or a member's.
-
-    naga takes an alias for a type of its own, and then defines its HLSL helpers twice. Safari 26 miscompiles an array
-    that is constructed through one.
-    """
-    while alias := _ALIAS.search(module):
-        name, meaning = alias[1], " ".join(alias[2].split())
-        module = module[: alias.start()] + "\n" * alias[0].count("\n") + module[alias.end() :]
-        if name in module:
-            _refuse_shadowing(name, meaning, module)
-            uses = re.compile(rf"({_BEFORE_TYPE}){name}\b|(?<![\w@]){name}(?=\s*\()")
-            module = uses.sub(r"\g<1>" + meaning.replace("\\", r"\\"), module)
-    return module
-
-
-def _refuse_shadowing(alias: str, meaning: str, module: str) -> None:
-    """Written out in a function, a name in an alias's meaning would be taken for a local one."""
-    for name in set(re.findall(r"\w+", meaning)) & set(re.findall(r"\bconst\s+(\w+)", module)):
-        if len(re.findall(rf"\b(?:const|let|var)\s+{name}\b", re.sub("//.*", "", module))) > 1:
-            message = f"the WGSL's alias {alias} is written out where it is used, but {name} in it is declared twice."
-            raise invalid(ValueError, f"{message} Rename the local {name}.")
-
-
-def link(source: str, preamble: Preamble | None = None) -> str:
-    """`source`, followed by the library functions that it needs, with no aliases left. Lines keep their numbers.
-
-    Beside a preamble, a ``$`` in `source` marks a name as the preamble's. Our own names yield to those.
-    """
-    library, texts, linked = _library(), [source + preamble.support if preamble else source], set()
-    for text in texts:
-        for name in _CALL.findall(text):
-            if name in library and name not in linked:
-                linked.add(name)
-                texts.append(library[name])
-    ours = "\n".join([*texts, render("aliases")])
-    if preamble is None:
-        return _without_aliases(ours)
-    theirs = declared(preamble.code) | set(re.findall(r"\$(\w+)", ours))
-    if hidden := sorted(theirs & set(_CALL.findall(ours)) - declared(ours)):
-        message = f"the WGSL declares {hidden[0]}, and so hides a built-in function that our part of the shader calls."
-        raise invalid(ValueError, f"{message} Rename it.")
-    for name in theirs & declared(ours) - {"main", "uniforms"}:
-        ours = re.sub(rf"(?<![\w.$]){name}\b", f"tensorweft_{name}", ours)
-    return _without_aliases(f"{preamble.code}\n{ours.replace('$', '')}")
+                bound = dict(zip(node.variables, item if len(node.variables) > 1 else [item], strict=True))
+                yield from _expand(node.body, {**values, **bound}, included)
+        else:
+            yield from _render(node.path, values, included)

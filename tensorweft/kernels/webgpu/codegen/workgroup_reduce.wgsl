@@ -1,35 +1,38 @@
-// Combining the Totals of a team, which is a whole workgroup. Each member gets the result.
+// `workgroup_reduce` combines the accumulators of a whole workgroup, and gives each invocation the result. The
+// including template defines `Accumulator` and `combine`, and with subgroups `shuffle_xor`.
 
-#if teams
-var<workgroup> shares: array<Total, ${workgroup}>;
+#parameter is_cooperative: whether a workgroup shares one task. If not, the function returns its argument.
 
-fn across_team(share: Total, member: u32) -> Total {
-  var total = share;
+#if is_cooperative
+var<workgroup> partials: array<Accumulator, ${workgroup_size}>;
+
+fn workgroup_reduce(own: Accumulator, local_id: u32) -> Accumulator {
+  var acc = own;
   workgroupBarrier();
-  #if subgroups
+  #if has_subgroups
   // A subgroup needs no barriers. One that is wider than the workgroup has idle lanes at its end.
-  let width = min(subgroup.size, ${workgroup}u);
+  let width = min(subgroup.size, ${workgroup_size}u);
   for (var distance = width / 2u; distance > 0u; distance /= 2u) {
-    total = combine(total, shuffled(total, distance));
+    acc = combine(acc, shuffle_xor(acc, distance));
   }
-  if (subgroup.lane == 0u) { shares[subgroup.number] = total; }
+  if (subgroup.lane == 0u) { partials[subgroup.index] = acc; }
   workgroupBarrier();
-  total = shares[0];
-  for (var i = 1u; i < subgroup.count; i++) { total = combine(total, shares[i]); }
-  return total;
+  acc = partials[0];
+  for (var i = 1u; i < subgroup.count; i++) { acc = combine(acc, partials[i]); }
+  return acc;
   #else
-  shares[member] = total;
-  for (var distance = ${workgroup}u / 2u; distance > 0u; distance /= 2u) {
+  partials[local_id] = acc;
+  for (var distance = ${workgroup_size}u / 2u; distance > 0u; distance /= 2u) {
     workgroupBarrier();
-    if (member < distance) {
-      total = combine(total, shares[member + distance]);
-      shares[member] = total;
+    if (local_id < distance) {
+      acc = combine(acc, partials[local_id + distance]);
+      partials[local_id] = acc;
     }
   }
   workgroupBarrier();
-  return shares[0];
+  return partials[0];
   #end
 }
 #else
-fn across_team(share: Total, member: u32) -> Total { return share; }
+fn workgroup_reduce(own: Accumulator, local_id: u32) -> Accumulator { return own; }
 #end

@@ -10,7 +10,6 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import Kernel
-from tensorweft.kernels.webgpu.codegen.expressions import by_type
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.custom.elementwise import ElementwiseKernel
 from tensorweft.kernels.webgpu.custom.shader import ShaderKernel
@@ -59,7 +58,8 @@ def wgsl_kernel(
         if not texts or not all(isinstance(types, str) and set(types.split()) <= known.keys() for types in texts):
             message = f"the keys of source must name WGSL types, but are {brief(list(texts))}."
             raise invalid(ValueError, f"{message} Use some of {', '.join(known)}.")
-        return ElementwiseKernel(by_type(texts), Text(functions, *place), None if dtype is None else as_dtype(dtype))
+        by_type = {each: text for types, text in texts.items() for each in types.split()}
+        return ElementwiseKernel(by_type, Text(functions, *place), None if dtype is None else as_dtype(dtype))
     if not outputs or grid is None:
         message = f"a whole shader needs outputs and a grid, but got outputs={brief(outputs)} and grid={brief(grid)}."
         raise invalid(TypeError, f"{message} Declare both.")

@@ -13,8 +13,9 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.promotion import promote
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.codegen.expressions import conversion
+from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
-from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.custom.calls import signature
 from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.families.elementwise import cast
@@ -23,6 +24,7 @@ from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant
 from tensorweft.kernels.webgpu.runtime.context import KernelContext
 
+_ALONE = Template("custom/alone.wgsl")
 _NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
 
@@ -102,19 +104,20 @@ class ElementwiseKernel:
         declaration = ", ".join(f"{name}: {each}" for name, each in parameters.items())
         # WGSL's own conversion of a scalar would fill both halves of a 64-bit type.
         value = common if result.endswith("64") else result
-        header = f"fn authored({declaration}) -> {value} {{ return {'' if value.endswith('64') else value}("
+        constructor = "" if value.endswith("64") else value
+        header = f"fn tensorweft_expression({declaration}) -> {value} {{ return {constructor}("
         code = f"{functions.code}\n{header}\n{expression.code}\n); }}\n"
         support = (
             f"alias T = {common};\nfn as_result(x: {value}) -> {result} {{ return {conversion(value, result)}; }}\n"
         )
         preamble = Preamble(code, support + kernel_functions(code, common))
 
-        module = link(render("alone", zeros=", ".join(f"{each}()" for each in parameters.values())), preamble)
+        module = link(_ALONE.fill(zeros=", ".join(f"{each}()" for each in parameters.values())).render(), preamble)
         texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
         context.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
 
         inputs = tuple(f"operand_{i}" for i in range(len(parameters)))
-        call = dict.fromkeys(parameters.values(), f"as_result($authored({', '.join(inputs)}))")
+        call = dict.fromkeys(parameters.values(), f"as_result($tensorweft_expression({', '.join(inputs)}))")
         return self._programs.setdefault(preamble, Map(inputs, call, typed=True, preamble=preamble))
 
 

@@ -13,8 +13,9 @@ from tensorweft.engine.arguments import fingerprint
 from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.codegen.costs import work_of
+from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
-from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.custom.calls import signature
 from tensorweft.kernels.webgpu.custom.entry_point import demote
 from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
@@ -27,6 +28,7 @@ from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
+_FRAME = Template("custom/shader.wgsl")
 _SCALARS = {"f32": dtypes.float32, "i32": dtypes.int32, "u32": dtypes.uint32}
 _ELEMENTS = {
     spelling: dtype
@@ -176,16 +178,15 @@ def _module(text: Text, arrays: list[tuple[str, str, str]], fields: dict[str, st
     if len(theirs) < len(arrays):
         message = f"inputs and outputs must have names of their own, but got {[name for _, name, _ in arrays]}."
         raise invalid(ValueError, f"{message} Rename one.")
-    frame = render(
-        "shader",
-        uniforms=[(f"${name}", each) for name, each in fields.items()],
-        arrays=[(binding, mode, f"${name}", each) for binding, (mode, name, each) in enumerate(arrays, 1)],
+    frame = _FRAME.fill(
+        uniforms=tuple((f"${name}", each) for name, each in fields.items()),
+        arrays=tuple((binding, mode, f"${name}", each) for binding, (mode, name, each) in enumerate(arrays, 1)),
         size=", ".join(_marked(each) for each in entry.size),
         size_vector=", ".join(f"u32({_marked(each)})" for each in [*entry.size, "1", "1"][:3]),
         function=f"${entry.function}",
         built_ins=", ".join(entry.built_ins),
     )
-    return link(frame, Preamble(entry.code, kernel_functions(entry.code, "f32")))
+    return link(frame.render(), Preamble(entry.code, kernel_functions(entry.code, "f32")))
 
 
 def _marked(expression: str) -> str:

@@ -1,5 +1,13 @@
-// What follows an author's whole shader: its bindings, and the real entry point.
-// Workgroups are dispatched in a row and in parts, so that no grid is too large. The author's function sees their grid.
+// What follows the text of a whole custom shader: its bindings, and the real entry point. Workgroups are dispatched
+// along x alone, in as many dispatches as it takes, so that no grid is too large. The custom function still sees its
+// own grid.
+
+#parameter uniforms: the name and type of each custom uniform
+#parameter arrays: the binding number, access mode, name and element type of each array
+#parameter size: the arguments of the custom `@workgroup_size`
+#parameter size_vector: the same as three u32s
+#parameter function: the name of the custom entry point, which is now an ordinary function
+#parameter built_ins: the built-in values that it takes
 
 struct Uniforms {
   tensorweft_first: u32,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tensorweft import kernel_names as names
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS
-from tensorweft.kernels.webgpu.codegen.template import declared
+from tensorweft.kernels.webgpu.codegen.linking import declared
 from tensorweft.kernels.webgpu.device.driver import Problem
 
 _IDENTIFIER = re.compile(r"(?!__|_$)[A-Za-z_][A-Za-z0-9_]*")

@@ -50,7 +50,7 @@ class MatrixUnit(NamedTuple):
     """Their WGSL type."""
     rows: int
     columns: int
-    depth: int
+    k: int
     widest_subgroup: int
 
 

@@ -1,3 +1,5 @@
+"""Fill and Arange, as elementwise programs."""
+
 import numpy as np
 
 from tensorweft.engine import dtypes
@@ -41,6 +43,6 @@ def arange(start: float, step: float, size: int, dtype: DType, device: KernelCon
 
 
 def _split(number: float) -> tuple[float, float]:
-    """The nearest float32, and the rest."""
+    """The nearest float32, and the remainder."""
     rounded = float(host.cast(np.array(float(number)), dtypes.float32))
     return rounded, number - rounded

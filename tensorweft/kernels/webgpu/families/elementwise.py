@@ -1,3 +1,5 @@
+"""The elementwise kernels. Each is a `Map` of its row in `codegen/expressions.py`."""
+
 from tensorweft import kernel_names as names
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import elementwise_result
@@ -24,7 +26,7 @@ def _binary(name: str, program: Map) -> Kernel:
             launch(overwriting, out, b)
             return out
         context, key = a.context, (kernel, a.layout, b.layout)
-        if known := context.plans.get(key):  # the short way, since a small op's time is mostly Python's
+        if known := context.plans.get(key):  # a shortcut, since a small op's time is mostly Python's
             layout, nbytes, plan = known
             out = GpuArray(context, context.allocate(nbytes), layout)
             follow(plan, context, (out, a, b))

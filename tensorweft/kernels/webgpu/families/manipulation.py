@@ -1,3 +1,5 @@
+"""Reshaping, transposing, broadcasting, bitcasts and concatenation. Most results are views, and take no dispatch."""
+
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, along, bitcast_shape, with_length

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tensorweft.kernels.webgpu.codegen.storage import Operand, wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import FilledTemplate, Template
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.expression import (
     HIDING,
@@ -19,6 +20,7 @@ from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
 from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 
+_TEMPLATE = Template("fusion/fused.wgsl")
 _MOST_BINDINGS = 16  # beyond that a shader gains little, and holds many buffers at once
 _SPARE_WORDS = 32  # of the uniforms, for the kernel around the formula
 
@@ -41,9 +43,10 @@ class Bound(NamedTuple):
     tables: list[GpuArray]
 
 
-def holes(*codes: Code) -> dict[str, Hashable]:
+def definitions(*codes: Code) -> FilledTemplate:
+    """The WGSL functions of these formulas, and of the kernels that they call."""
     kernels = dict.fromkeys(function for code in codes for function in code.kernels)
-    return {"kernels": tuple(kernels), "formulas": tuple(code.definition for code in codes)}
+    return _TEMPLATE.fill(kernels=tuple(kernels), formulas=tuple(code.definition for code in codes))
 
 
 def table_operands(code: Code, layouts: Sequence[Layout]) -> list[Operand]:

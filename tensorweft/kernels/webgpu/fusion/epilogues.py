@@ -15,11 +15,11 @@ from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.families.assertions import kernels as assertions
 from tensorweft.kernels.webgpu.families.linalg import matmul
-from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
 from tensorweft.kernels.webgpu.families.reduction.kernels import CHUNK, by_columns, chunked_shape
 from tensorweft.kernels.webgpu.fusion.emit import Bound, bind, bindings_needed, fits, most_bindings, words_needed
 from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula, Term, buffers_of, is_within, place_of
-from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, FusedProduct, FusedReduce
+from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, FusedMatMul, FusedReduce
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
@@ -29,7 +29,7 @@ from tensorweft.kernels.webgpu.tuning.defaults import Tile
 
 _EPILOGUE_COST = 48  # a matmul's is compiled once for each column of its tile
 _LONGEST_CHUNK = 16384  # and a run that is no longer takes one pass, however idle that leaves the adapter
-_UNSPLIT_DEPTH = 2048
+_UNSPLIT_K = 2048
 _UNPADDED_WORK = 2**22
 
 
@@ -66,7 +66,7 @@ def assertion(
         for x, name in zip(formulas, ("element", "mask"), strict=False)
     ]
     codes = tuple(part.code for part in parts)
-    calls = [f"{code.definition[0]}({', '.join(f'{x}_load(place.{x})' for x in code.inputs)})" for code in codes]
+    calls = [f"{code.definition[0]}({', '.join(f'{x}_load(offsets.{x})' for x in code.inputs)})" for code in codes]
     number, status = assertions.status_for(context, failure, formulas[0].dtype)
     plain = assertions.Assertion(number, bounds, formulas[0].dtype, sum((code.inputs for code in codes), ()), *calls)
     inputs, tables = [x for part in parts for x in part.inputs], [x for part in parts for x in part.tables]
@@ -116,13 +116,13 @@ def reduction(
     context: KernelContext, algebra: Algebra, combiner: str, x: Formula, axes: tuple[int, ...], dtype: DType
 ) -> Formula:
     """All passes but the last are launched now."""
-    totals, shape = Totals(combiner, dtype), without_axes(x.shape, axes)
+    accumulator, shape = Accumulator(combiner, dtype), without_axes(x.shape, axes)
     while True:
         x = _with_axes_last(algebra, x, axes)
-        if x.term.array and x.term.array.shape == x.shape and (passed := by_columns(totals, x.term.array)):
+        if x.term.array and x.term.array.shape == x.shape and (passed := by_columns(accumulator, x.term.array)):
             x, axes = algebra.of(passed), tuple(range(len(shape), passed.ndim))
             continue
-        step = _Reduction(context, algebra, totals, x)
+        step = _Reduction(context, algebra, accumulator, x)
         if step.shape == (*shape, 1):
             return Formula(step.formula(dtype).term, shape)
         step.finish()
@@ -143,10 +143,10 @@ def _with_axes_last(algebra: Algebra, x: Formula, axes: tuple[int, ...]) -> Form
 
 
 class _Reduction(Producer):
-    def __init__(self, context: KernelContext, algebra: Algebra, totals: Totals, x: Formula) -> None:
-        self.totals, self.x = totals, x
-        self.team, self.chunk = _team_and_chunk(context, x)
-        super().__init__(context, algebra, chunked_shape(x.shape, self.chunk), totals.partial)
+    def __init__(self, context: KernelContext, algebra: Algebra, accumulator: Accumulator, x: Formula) -> None:
+        self.accumulator, self.x = accumulator, x
+        self.invocations_per_task, self.chunk = _invocations_and_chunk(context, x)
+        super().__init__(context, algebra, chunked_shape(x.shape, self.chunk), accumulator.partial)
 
     def arrays(self) -> list[GpuArray]:
         return self.x.term.leaves
@@ -161,7 +161,9 @@ class _Reduction(Producer):
         after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, 1 + self.bindings())
         room = most_bindings(self.context) - 1 - len(buffers_of([*after.inputs, *after.tables]))
         before = bind(self.context, self.x, "formula", room)
-        program = FusedReduce(self.totals, self.x.dtype, before.code, after.code, in_place, self.team, self.chunk)
+        program = FusedReduce(
+            self.accumulator, self.x.dtype, before.code, after.code, in_place, self.invocations_per_task, self.chunk
+        )
         inputs = [*_spread(before.inputs, self.x.shape), *_spread(after.inputs[in_place:], self.shape)]
         launch(program, out, *inputs, *before.tables, *after.tables)
 
@@ -170,26 +172,32 @@ def _spread(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
     return [x.view(broadcast(x.layout, shape)) for x in arrays]
 
 
-def _team_and_chunk(context: KernelContext, x: Formula) -> tuple[int, int]:
+def _invocations_and_chunk(context: KernelContext, x: Formula) -> tuple[int, int]:
     """Chunks grow with the work, so that the partial results of a formula that is in no memory take little."""
     tuning, length, binding_size = context.tuning, x.shape[-1], context.limits.binding_size
     largest = max(x.term.leaves, key=lambda leaf: leaf.size)
     contiguous = largest.layout.strides_in(x.shape)[-1] == 1
-    team = tuning.team if length > CHUNK and (contiguous or x.size // length < tuning.busy) else 1
-    if not all(is_within(leaf, binding_size) for leaf in buffers_of(x.term.leaves)):
-        return team, min(tuning.team_chunk if contiguous else CHUNK, binding_size // 16)
-    share = (
-        min(max(x.size // tuning.busy, CHUNK), _LONGEST_CHUNK) if length > _LONGEST_CHUNK else _LONGEST_CHUNK // team
+    invocations_per_task = (
+        tuning.reduction_invocations
+        if length > CHUNK and (contiguous or x.size // length < tuning.full_occupancy)
+        else 1
     )
-    return team, ceil_divide(share, 4) * 4 * team
+    if not all(is_within(leaf, binding_size) for leaf in buffers_of(x.term.leaves)):
+        return invocations_per_task, min(tuning.reduction_chunk if contiguous else CHUNK, binding_size // 16)
+    share = (
+        min(max(x.size // tuning.full_occupancy, CHUNK), _LONGEST_CHUNK)
+        if length > _LONGEST_CHUNK
+        else _LONGEST_CHUNK // invocations_per_task
+    )
+    return invocations_per_task, ceil_divide(share, 4) * 4 * invocations_per_task
 
 
 def product(algebra: Algebra, job: matmul.Contraction, result: Shape, dtype: DType) -> Formula:
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
-    program, shape, depth = job.program(dtype), job.shape, job.a.shape[-1]
-    if depth <= _UNSPLIT_DEPTH:
-        program = dataclasses.replace(program, part=max(program.part, matmul.in_turns(depth)))
-    if math.prod(shape) * depth < _UNPADDED_WORK and program.would_copy(job.a, job.b):
+    program, shape, size_k = job.program(dtype), job.shape, job.a.shape[-1]
+    if size_k <= _UNSPLIT_K:
+        program = dataclasses.replace(program, slice_k=max(program.slice_k, matmul.in_whole_k_steps(size_k)))
+    if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(job.a, job.b):
         program = dataclasses.replace(program, tile=Tile(4, 4))
     step = _Product(algebra, program, [*program.prepared(job.a, job.b), *job.extras], shape, TYPES[dtype].computed_as)
     if step.shape[-3] == 1:
@@ -204,10 +212,12 @@ class _Product(Producer):
     epilogue_copies = 8  # the columns of a GPU's largest tile
 
     def __init__(
-        self, algebra: Algebra, program: matmul.Product, operands: list[GpuArray], shape: Shape, dtype: DType
+        self, algebra: Algebra, program: matmul.MatMulProgram, operands: list[GpuArray], shape: Shape, dtype: DType
     ) -> None:
         self.program, self.operands, a = program, operands, operands[0]
-        super().__init__(a.context, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.part), *shape[-2:]), dtype)
+        super().__init__(
+            a.context, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.slice_k), *shape[-2:]), dtype
+        )
 
     def arrays(self) -> list[GpuArray]:
         return self.operands
@@ -223,4 +233,4 @@ class _Product(Producer):
             return launch(self.program, out, *self.operands)
         after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, self.program.operands)
         inputs = _spread(after.inputs[in_place:], self.shape)
-        launch(FusedProduct(self.program, after.code, in_place), out, *self.operands, *inputs, *after.tables)
+        launch(FusedMatMul(self.program, after.code, in_place), out, *self.operands, *inputs, *after.tables)

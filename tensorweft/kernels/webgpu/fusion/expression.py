@@ -14,8 +14,8 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.engine.shapes import Shape, broadcast_shapes
 from tensorweft.kernels.webgpu.codegen.costs import inlined_size
 from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, NEXT_AFTER, conversion
+from tensorweft.kernels.webgpu.codegen.linking import link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
-from tensorweft.kernels.webgpu.codegen.template import link
 from tensorweft.kernels.webgpu.families.random.kernels import THREEFRY
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
@@ -27,7 +27,7 @@ _CHARACTERS_PER_COST = 400
 
 
 class Function(NamedTuple):
-    """A kernel for some dtypes, as the holes of `fused.wgsl`."""
+    """A kernel for some dtypes, as a row of the parameter `kernels` of `fused.wgsl`."""
 
     name: str
     parameters: str

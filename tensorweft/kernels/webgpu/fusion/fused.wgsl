@@ -1,4 +1,10 @@
-// Formulas. Each step is a kernel's own expression, rounded to its dtype and hidden from the optimiser as if stored.
+// The functions of fused expressions. Each operation is a kernel's own scalar expression. Its result is rounded to its
+// dtype and hidden from the optimiser, so that it is the same as if it had been stored.
+
+#parameter kernels: for each operation, its name, parameter list, result type and expression, and the expression that
+//   rounds and hides its `value`
+#parameter formulas: for each fused expression, its name, parameter list and result type, the variable and call of each
+//   step, and its result
 
 #for name, parameters, type, expression, settled in kernels
 fn ${name}(${parameters}) -> ${type} {

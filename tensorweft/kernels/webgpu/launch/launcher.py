@@ -1,7 +1,8 @@
 """Running a program on arrays of any size.
 
-An operand larger than a binding is spread over several. If the shader has too few for that, the launch is cut into
-pieces along the program's axes; and an operand that no cut makes narrow is copied together first.
+An operand that is larger than a binding is spread over several. If a shader cannot have that many bindings, the launch
+is cut in halves along one of the program's split axes, again and again. An operand whose elements lie so far apart that
+no cut helps is first copied to a compact array.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape, along
-from tensorweft.kernels.webgpu.codegen.program import Axis, Program, ceil_divide
+from tensorweft.kernels.webgpu.codegen.program import Program, SplitAxis, ceil_divide
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
 from tensorweft.kernels.webgpu.launch.planning import Plan, binding_starts, make_plan
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
@@ -18,7 +19,10 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout, reshaped
 
 
 def launch(program: Program, *arrays: GpuArray) -> None:
-    """The first array is written, and nothing runs if it is empty. No written array shares a buffer with another."""
+    """Queue a program. The first array is its output, and nothing runs if that is empty.
+
+    No array that is written may share a buffer with another of the arrays.
+    """
     context = arrays[0].context
     key = (program, *[array.layout for array in arrays])
     plan = context.plans.get(key)
@@ -43,6 +47,7 @@ def follow(plan: Plan, context: KernelContext, arrays: Sequence[GpuArray]) -> No
 
 
 def apply(program: Map, shape: Shape, dtype: DType, *inputs: GpuArray) -> GpuArray:
+    """A new array with the values of an elementwise program."""
     out = allocate(inputs[0].context, shape, dtype)
     launch(program, out, *inputs)
     return out
@@ -54,6 +59,7 @@ def compact(x: GpuArray) -> GpuArray:
 
 
 def packed(x: GpuArray) -> GpuArray:
+    """`x` if its elements start a buffer in row-major order, and else such a copy."""
     return x if x.layout.packed else compact(x)
 
 
@@ -66,13 +72,13 @@ def reshape_in_buffer(x: GpuArray, shape: Shape) -> GpuArray:
 def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
     limits = arrays[0].context.limits
     layouts = [array.layout for array in arrays]
-    axes = program.axes(*layouts)
-    windows = [len(binding_starts(layout, limits.binding_size)) for layout in layouts]
-    too_wide = sum(windows) > limits.bindings  # else there are too many elements to count
-    for i in sorted(range(len(arrays)), key=lambda i: (windows[i] * too_wide, layouts[i].size), reverse=True):
+    axes = program.split_axes(*layouts)
+    bindings_of = [len(binding_starts(layout, limits.binding_size)) for layout in layouts]
+    too_wide = sum(bindings_of) > limits.bindings  # else an operand has too many elements to count in 32 bits
+    for i in sorted(range(len(arrays)), key=lambda i: (bindings_of[i] * too_wide, layouts[i].size), reverse=True):
         layout, width = layouts[i], layouts[i].dtype.itemsize
         scattered = _narrowest_span(layout, axes[i]) * width > limits.binding_size
-        if scattered and windows[i] > ceil_divide(layout.size * width, limits.binding_size) == 1:
+        if scattered and bindings_of[i] > ceil_divide(layout.size * width, limits.binding_size) == 1:
             return _launch_on_copy(program, arrays, i)
         cuts = [
             (length // axis.unit if scattered or not too_wide else abs(stride) * length, axis, length)
@@ -89,7 +95,7 @@ def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
     )
 
 
-def _narrowest_span(layout: Layout, axes: Sequence[Axis | None]) -> int:
+def _narrowest_span(layout: Layout, axes: Sequence[SplitAxis | None]) -> int:
     """How many addresses the operand spans once it is cut as small as can be."""
     return 1 + sum(
         abs(stride) * (min(length, axis.unit if axis else length) - 1)
@@ -98,9 +104,9 @@ def _narrowest_span(layout: Layout, axes: Sequence[Axis | None]) -> int:
 
 
 def _launch_halves(
-    program: Program, arrays: Sequence[GpuArray], axes: Sequence[Sequence[Axis | None]], cut: Axis, units: int
+    program: Program, arrays: Sequence[GpuArray], axes: Sequence[Sequence[SplitAxis | None]], cut: SplitAxis, units: int
 ) -> None:
-    middle = units // 8 * 4 or units // 2  # a multiple of 4 keeps quads aligned
+    middle = units // 8 * 4 or units // 2  # a multiple of 4 keeps vec4s aligned
     for half in (slice(None, middle), slice(middle, None)):
         pieces = []
         for piece, labels in zip(arrays, axes, strict=True):
@@ -113,6 +119,7 @@ def _launch_halves(
 
 
 def _launch_on_copy(program: Program, arrays: Sequence[GpuArray], i: int) -> None:
+    """Launch with a compact copy in place of the array `i`, and copy that back if it is written."""
     original = arrays[i]
     together = allocate(original.context, original.shape, original.dtype)
     launch(COPY, together, original)

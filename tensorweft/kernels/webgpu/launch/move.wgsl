@@ -1,5 +1,9 @@
-fn work_on(place: Place) {
-  for (var k = 0u; k < count_k(place); k++) {
-    out_store(place.out + k * params.out_k, x_load(place.x + k * params.x_k));
+// Copy a tile of `x` along the axis k.
+
+#include "launch/steps.wgsl"
+
+fn run_task(offsets: Offsets) {
+  for (var k = 0u; k < count_k(offsets); k++) {
+    out_store(offsets.out + k * params.out_stride_k, x_load(offsets.x + k * params.x_stride_k));
   }
 }

@@ -3,22 +3,25 @@
 import functools
 import math
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorweft.kernels.webgpu.codegen.costs import work_of
+from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.program import Program, Shader, ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import Operand, accessors
-from tensorweft.kernels.webgpu.codegen.template import Preamble, link, render
+from tensorweft.kernels.webgpu.codegen.template import FilledTemplate, Template
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.runtime.array import MOST_ELEMENTS
 from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, Source
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
+_FRAME = Template("codegen/frame.wgsl")
+
 
 class Plan(NamedTuple):
-    """All of a launch but the buffers and the constants' values."""
+    """Everything that a launch needs but the buffers and the constants' values. It depends only on the layouts."""
 
     pipeline: Any
     bindings: Bindings
@@ -36,12 +39,12 @@ def binding_starts(layout: Layout, binding_size: int) -> range:
     if layout.source != "buffer":
         return range(0)
     low, high = (address * layout.dtype.itemsize for address in layout.address_range())
-    # Starting at 0 where that reaches lets all views of a buffer share bind groups.
+    # Where a binding from 0 covers the operand it starts there, so that all views of a buffer share bind groups.
     return range(0 if high <= binding_size else low // ALIGNMENT * ALIGNMENT, high, binding_size)
 
 
 def bytes_in(layout: Layout) -> int:
-    """Those of its elements in memory, which broadcasting and overlapping windows do not add to."""
+    """The bytes that an operand's elements take in memory. Broadcast axes and overlapping windows add none."""
     if layout.source != "buffer" or not layout.size:
         return 0
     low, high = layout.address_range()
@@ -56,20 +59,21 @@ def make_plan(context: KernelContext, program: Program, layouts: Sequence[Layout
     if sum(map(len, starts)) > limits.bindings or any(layout.size > MOST_ELEMENTS for layout in layouts):
         return None
     shader = program.shader(context.tuning, *layouts)
-    params = _params(shader)
-    for operand, layout, windows in zip(shader.operands, layouts, starts, strict=True):
+    uniforms = _uniforms(shader)
+    for operand, layout, own_starts in zip(shader.operands, layouts, starts, strict=True):
         if layout.source != "constant":
-            params[f"{operand.name}_offset"] = layout.offset - windows.start // layout.dtype.itemsize
+            uniforms[f"{operand.name}_offset"] = layout.offset - own_starts.start // layout.dtype.itemsize
 
-    buffers = tuple(i for i, windows in enumerate(starts) if windows)
+    buffers = tuple(i for i, own_starts in enumerate(starts) if own_starts)
     writable = tuple(shader.operands[i].access != "read" for i in buffers for _ in starts[i])
-    places = tuple((place, start) for place, i in enumerate(buffers) for start in starts[i])
+    ranges = tuple((place, start) for place, i in enumerate(buffers) for start in starts[i])
     source = _source(
-        shader.template,
-        (*shader.holes.items(), ("workgroup", shader.workgroup), ("subgroups", "subgroups" in shader.extensions)),
+        shader.code,
+        shader.workgroup_size,
+        "subgroups" in shader.extensions,
         tuple((o, layout.source, len(w)) for o, layout, w in zip(shader.operands, layouts, starts, strict=True)),
-        (len(shader.walk.lengths), tuple(shader.walk.strides)),
-        tuple(params),
+        (len(shader.space.lengths), tuple(shader.space.strides)),
+        tuple(uniforms),
         limits.binding_size,
         context.tuning.widest_word,
         shader.preamble,
@@ -77,47 +81,50 @@ def make_plan(context: KernelContext, program: Program, layouts: Sequence[Layout
     )
     work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
     cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.is_output_new)
-    words = struct.pack(f"<{len(params) + 2}I", 0, 0, *(value % 2**32 for value in params.values()))
+    words = struct.pack(f"<{len(uniforms) + 2}I", 0, 0, *(value % 2**32 for value in uniforms.values()))
     return Plan(
         context.pipeline(source, writable),
-        Bindings.of(writable, places),
+        Bindings.of(writable, ranges),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
         words,
-        ceil_divide(shader.invocations, shader.workgroup),
+        ceil_divide(shader.invocations, shader.workgroup_size),
         cost,
     )
 
 
-def _params(shader: Shader) -> dict[str, int]:
-    lengths, strides = shader.walk
+def _uniforms(shader: Shader) -> dict[str, int]:
+    lengths, strides = shader.space
     return {
         "tasks": math.prod(lengths),
         **{f"length_{axis}": length for axis, length in enumerate(lengths)},
         **{f"{name}_stride_{axis}": step for name, steps in strides.items() for axis, step in enumerate(steps)},
-        **shader.params,
+        **shader.uniforms,
     }
 
 
 @functools.lru_cache(maxsize=2048)
 def _source(
-    template: str,
-    holes: tuple[tuple[str, Hashable], ...],
+    code: FilledTemplate,
+    workgroup_size: int,
+    has_subgroups: bool,
     operands: tuple[tuple[Operand, Source, int], ...],
-    walk: tuple[int, tuple[str, ...]],
-    params: tuple[str, ...],
+    space: tuple[int, tuple[str, ...]],
+    uniforms: tuple[str, ...],
     binding_size: int,
     widest_word: int,
     preamble: Preamble | None,
     directives: str,
 ) -> str:
-    rank, walked = walk
-    constants = [operand.name for operand, source, _ in operands if source == "constant"]
-    filled = dict(holes)
-    frame = {"params": params, "constants": constants, "walked": walked, "inner_axes": range(rank - 1, 0, -1)}
-    parts, binding = [render("frame", **frame, workgroup=filled["workgroup"], subgroups=filled["subgroups"])], 1
-    for operand, source, windows in operands:
-        parts.append(accessors(operand, source, range(binding, binding + windows), binding_size, widest_word))
-        binding += windows
-    parts += [render(each, **filled) for each in template.split()]
+    """A whole shader: the frame, each operand's accessors, the kernel's own code, and the library functions."""
+    rank, offset_names = space
+    constants = tuple(operand.name for operand, source, _ in operands if source == "constant")
+    frame = _FRAME.fill(
+        uniforms=uniforms, constants=constants, offset_names=offset_names, inner_axes=range(rank - 1, 0, -1)
+    )
+    parts, binding = [frame.render(workgroup_size=workgroup_size, has_subgroups=has_subgroups)], 1
+    for operand, source, count in operands:
+        parts.append(accessors(operand, source, range(binding, binding + count), binding_size, widest_word))
+        binding += count
+    parts.append(code.render(workgroup_size=workgroup_size, has_subgroups=has_subgroups))
     return directives + link("\n".join(parts), preamble)

@@ -1,39 +1,46 @@
-// A team of invocations, often of one, passes over a row in quads. `each_row` is the kernel's own.
+// What the kernels that pass over whole rows share. A task is one row, which one invocation or one workgroup reads in
+// vec4s. The including template defines `run_row`, and `combine` for accumulators of two floats.
+
+#include "codegen/workgroup_reduce.wgsl"
+
+#parameter invocations_per_task: 1, or the size of the workgroup
+#parameter inputs: the names of the operands that get a function `NAME_vec4`
+#parameter vectorized: whether all operands lie in aligned vec4s
 
 struct Row {
-  place: Place,
-  member: u32,
-  // The first element of this member's, and the row's length: 0 past the last row.
+  offsets: Offsets,
+  local_id: u32,
+  // This invocation's first element, and the row's length, which is 0 past the last row.
   first: u32,
   count: u32,
 }
 
-const STRIDE = 4u * ${team}u;
+const STRIDE = 4u * ${invocations_per_task}u;
 
-fn present(row: Row, i: u32) -> vec4<bool> { return i + vec4u(0u, 1u, 2u, 3u) < vec4u(row.count); }
+fn in_row(row: Row, i: u32) -> vec4<bool> { return i + vec4u(0u, 1u, 2u, 3u) < vec4u(row.count); }
 
-#for name in loaded
-// Past the row's end, its last element again.
-fn ${name}_quad(row: Row, i: u32) -> vec4f {
-  #if quads
-  let quad = ${name}_load4(row.place.${name} + i);
-  return vec4f(quad[0], quad[1], quad[2], quad[3]);
+#for name in inputs
+// Lanes past the row's end repeat its last element.
+fn ${name}_vec4(row: Row, i: u32) -> vec4f {
+  #if vectorized
+  let values = ${name}_load4(row.offsets.${name} + i);
+  return vec4f(values[0], values[1], values[2], values[3]);
   #else
   return vec4f(
-    #for lane in lanes
-    ${name}_load(row.place.${name} + min(i + ${lane}u, row.count - 1u) * params.${name}_step),
+    #for lane in 4
+    ${name}_load(row.offsets.${name} + min(i + ${lane}u, row.count - 1u) * params.${name}_stride),
     #end
   );
   #end
 }
 #end
 
-fn put(row: Row, i: u32, y: vec4f) {
-  #if quads
-  out_store4(row.place.out + i, array(y.x, y.y, y.z, y.w));
+fn store_vec4(row: Row, i: u32, y: vec4f) {
+  #if vectorized
+  out_store4(row.offsets.out + i, array(y.x, y.y, y.z, y.w));
   #else
-    #for lane in lanes
-  if (i + ${lane}u < row.count) { out_store(row.place.out + (i + ${lane}u) * params.out_step, y[${lane}]); }
+    #for lane in 4
+  if (i + ${lane}u < row.count) { out_store(row.offsets.out + (i + ${lane}u) * params.out_stride, y[${lane}]); }
     #end
   #end
 }
@@ -42,13 +49,18 @@ fn sum_of(x: vec4f) -> f32 { return (x.x + x.y) + (x.z + x.w); }
 
 fn opaque4(x: vec4f) -> vec4f { return vec4f(opaque(x.x), opaque(x.y), opaque(x.z), opaque(x.w)); }
 
-alias Total = vec2f;
+alias Accumulator = vec2f;
 
-#if subgroups
-fn shuffled(total: Total, distance: u32) -> Total { return subgroupShuffleXor(total, distance); }
+#if has_subgroups
+fn shuffle_xor(acc: Accumulator, distance: u32) -> Accumulator { return subgroupShuffleXor(acc, distance); }
 #end
 
-fn run(group: u32, member: u32) {
-  let task = group * (${workgroup}u / ${team}u) + member / ${team}u;
-  each_row(Row(locate(task), member, 4u * (member % ${team}u), select(0u, params.length, task < params.tasks)));
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * (${workgroup_size}u / ${invocations_per_task}u) + local_id / ${invocations_per_task}u;
+  run_row(Row(
+    offsets_of(task),
+    local_id,
+    4u * (local_id % ${invocations_per_task}u),
+    select(0u, params.length, task < params.tasks)
+  ));
 }

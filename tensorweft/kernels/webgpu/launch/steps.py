@@ -1,90 +1,127 @@
-"""Programs for algorithms of many small steps, which describe their operands' axes by letters.
+"""A short way to write a program: name each operand's axes, and say which of them to divide among tasks.
 
-A step's shader depends on the dtypes alone.
+It suits algorithms of many small steps. Every length and stride is a uniform, so a step's shader depends on the dtypes
+alone.
 """
 
 import math
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, ceil_divide
-from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.codegen.program import IndexSpace, Shader, SplitAxis, ceil_divide
+from tensorweft.kernels.webgpu.codegen.storage import Access, Operand
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 
-class Step(NamedTuple):
-    """A template of `wgsl/steps/` that defines ``work_on(place)``. Call it with the arrays, and uniforms by keyword.
+class PerTile(NamedTuple):
+    """An operand's axis that has one element for each tile of the axis `name`, such as a partial sum."""
 
-    ``place.x`` is where the task's tile begins in operand x, ``params.x_i`` is x's stride along the axis i, and
-    ``params.length_i`` that axis's length. For an axis with tiles, ``count_i(place)`` is the length of this one.
+    name: str
+
+
+class StepOperand(NamedTuple):
+    name: str
+    axes: tuple[str | PerTile, ...]
+    access: Access
+
+
+def reads(name: str, *axes: str | PerTile) -> StepOperand:
+    return StepOperand(name, axes, "read")
+
+
+def writes(name: str, *axes: str | PerTile) -> StepOperand:
+    """The shader may read this operand too."""
+    return StepOperand(name, axes, "write")
+
+
+def updates_atomically(name: str, *axes: str | PerTile) -> StepOperand:
+    return StepOperand(name, axes, "atomic")
+
+
+class Step:
+    """A kernel step whose template includes steps.wgsl and defines ``run_task(offsets)``.
+
+    Call it with an array for each operand, the output first, and with any further uniforms by keyword.
+
+    `tiles` names the axes that are divided among tasks, each with the length of its tiles. A task sees the whole of
+    every other axis. `work` is a task's cost in multiply-adds, and `parameters` are the template's own. For an operand
+    x and an axis i, the shader gets:
+
+    - ``offsets.x``, the address in x at which the task's tile begins;
+    - ``params.x_stride_i`` and ``params.length_i``;
+    - if i has tiles of several elements, ``count_i(offsets)``, the length of this one.
     """
 
-    template: str
-    operands: str
-    """Such as ``"=out:bI x:bi"``. The mark ``=`` is for writing and ``+`` for atomics. I has an element for each tile
-    of i."""
-    grid: tuple[tuple[str, int], ...]
-    """The axes that tasks divide among them, and the length of a tile. Each task sees the whole of the others."""
-    holes: tuple[tuple[str, Hashable], ...] = ()
-    work: int = 256
-    uniforms: tuple[tuple[str, int], ...] = ()
+    def __init__(
+        self,
+        template: Template,
+        operands: Sequence[StepOperand],
+        tiles: Mapping[str, int],
+        work: int = 256,
+        **parameters: Hashable,
+    ) -> None:
+        self.template, self.operands, self.tiles, self.work = template, operands, tiles, work
+        self.parameters = parameters
 
     def __call__(self, *arrays: GpuArray, **uniforms: int) -> None:
-        launch(self._replace(uniforms=tuple(uniforms.items())) if uniforms else self, *arrays)
+        launch(_StepProgram(self, tuple(uniforms.items())), *arrays)
+
+
+class _StepProgram(NamedTuple):
+    step: Step
+    uniforms: tuple[tuple[str, int], ...]
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
-        operands, params = [], dict(self.uniforms)
-        strides = {letter: [tile * (each == letter) for each, _ in self.grid] for letter, tile in self.grid if tile > 1}
-        tiled = tuple((letter, tile) for letter, tile in self.grid if tile > 1)
-        for word, layout in zip(self.operands.split(), layouts, strict=True):
-            name, letters = word.lstrip("=+").split(":")
-            operands.append(
-                Operand(name, layout.dtype, "write" if word[0] == "=" else "atomic" if word[0] == "+" else "read")
-            )
-            steps = dict(zip(letters, layout.strides, strict=True))
-            strides[name] = [steps.get(letter, 0) * tile + steps.get(letter.upper(), 0) for letter, tile in self.grid]
-            for letter, length in zip(letters, layout.shape, strict=True):
-                params[f"{name}_{letter}"] = steps[letter]
-                params.setdefault(f"length_{letter}", length)
-        lengths = [ceil_divide(params[f"length_{letter}"], tile) for letter, tile in self.grid]
+        step, tiles, operands, uniforms = self.step, self.step.tiles, [], dict(self.uniforms)
+        tiled = tuple((axis, tile) for axis, tile in tiles.items() if tile > 1)
+        strides = {axis: [tile * (each == axis) for each in tiles] for axis, tile in tiled}
+        for (name, axes, access), layout in zip(step.operands, layouts, strict=True):
+            operands.append(Operand(name, layout.dtype, access))
+            between_tiles = {}
+            for axis, length, stride in zip(axes, layout.shape, layout.strides, strict=True):
+                if isinstance(axis, PerTile):
+                    between_tiles[axis.name], label = stride, f"{axis.name}_tiles"
+                else:
+                    between_tiles[axis], label = stride * tiles.get(axis, 0), axis
+                uniforms[f"{name}_stride_{label}"] = stride
+                uniforms.setdefault(f"length_{label}", length)
+            strides[name] = [between_tiles.get(axis, 0) for axis in tiles]
+        lengths = [ceil_divide(uniforms[f"length_{axis}"], tile) for axis, tile in tiles.items()]
         is_complex = any(layout.dtype.kind == "c" for layout in layouts)
-        holes = {"tiled": tiled, "complex": is_complex, **dict(self.holes)}
-        return Shader(
-            f"steps {self.template}",
-            holes,
-            operands,
-            Walk(lengths, strides),
-            params,
-            math.prod(lengths),
-            max(self.work, 16 * len(layouts) * math.prod(tile for _, tile in self.grid)),
-        )
+        code = step.template.fill(tiled_axes=tiled, is_complex=is_complex, **step.parameters)
+        work = max(step.work, 16 * len(layouts) * math.prod(tiles.values()))
+        return Shader(code, operands, IndexSpace(lengths, strides), uniforms, math.prod(lengths), work)
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        labels = [word.partition(":")[2] for word in self.operands.split()]
-        cuts = {letter.upper(): Axis(letter) for letter, _ in self.grid}
-        cuts |= {letter: Axis(letter, tile if letter.upper() in "".join(labels) else 1) for letter, tile in self.grid}
-        return [list(map(cuts.get, letters)) for letters in labels]
-
-
-def grid(**tiles: int) -> tuple[tuple[str, int], ...]:
-    return tuple(tiles.items())
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        used = {axis for operand in self.step.operands for axis in operand.axes}
+        splits: dict[str | PerTile, SplitAxis] = {}
+        for axis, tile in self.step.tiles.items():
+            splits[PerTile(axis)] = SplitAxis(axis)
+            splits[axis] = SplitAxis(axis, tile if PerTile(axis) in used else 1)
+        return [list(map(splits.get, operand.axes)) for operand in self.step.operands]
 
 
 def float_bits(number: float) -> int:
-    """A float as a uniform."""
+    """A float32 as a uniform, which the shader reads with ``bitcast<f32>``."""
     return int.from_bytes(struct.pack("<f", number), "little")
 
 
 _SUM_CHUNK = 64
-_SUM = Step("weighted_sum", "=out:bIj x:bij weights:bi", grid(b=1, i=_SUM_CHUNK, j=1), work=16 * _SUM_CHUNK)
+_SUM = Step(
+    Template("launch/weighted_sum.wgsl"),
+    [writes("out", "b", PerTile("i"), "j"), reads("x", "b", "i", "j"), reads("weights", "b", "i")],
+    tiles={"b": 1, "i": _SUM_CHUNK, "j": 1},
+    work=16 * _SUM_CHUNK,
+)
 
 
 def sum_rows(x: GpuArray, weights: GpuArray | None = None) -> GpuArray:
-    """Sum (batch, rows, columns) over the rows, times the conjugates of the weights, in a tree of chunks."""
+    """Sum x (batch, rows, columns) over its rows, each times the conjugate of its weight, in a tree of chunks."""
     while True:
         batch, rows, columns = x.shape
         out = x.new_empty(batch, ceil_divide(rows, _SUM_CHUNK), columns)

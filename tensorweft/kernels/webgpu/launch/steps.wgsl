@@ -1,15 +1,19 @@
-// What every step starts with: its task, and arithmetic that reads alike for real and complex numbers.
+// What the template of every `Step` includes: an invocation for each task, and arithmetic on a `Number`, which reads
+// alike for real and complex operands. The including template defines `run_task`.
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
-  if (task < params.tasks) { work_on(locate(task)); }
+#parameter tiled_axes: the name and tile length of each axis whose tiles have several elements
+#parameter is_complex: whether any operand is complex
+
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
+  if (task < params.tasks) { run_task(offsets_of(task)); }
 }
 
-#for letter, tile in tiled
-fn count_${letter}(place: Place) -> u32 { return min(${tile}u, params.length_${letter} - place.${letter}); }
+#for axis, tile in tiled_axes
+fn count_${axis}(offsets: Offsets) -> u32 { return min(${tile}u, params.length_${axis} - offsets.${axis}); }
 #end
 
-#if complex
+#if is_complex
 alias Number = complex64;
 fn as_pair(x: Number) -> vec2f { return x; }
 fn from_pair(x: vec2f) -> Number { return x; }
@@ -36,15 +40,15 @@ fn conjugated(x: Number) -> Number { return from_pair(vec2f(as_pair(x).x, -as_pa
 
 // The bits of the larger part's magnitude. They order as magnitudes do, with NaN last.
 fn size_bits(x: Number) -> u32 { return max(magnitude_bits(as_pair(x).x), magnitude_bits(as_pair(x).y)); }
-fn vanishes(x: Number) -> bool { return size_bits(x) == 0u; }
+fn is_zero_number(x: Number) -> bool { return size_bits(x) == 0u; }
 fn holds_nan(x: Number) -> bool { return size_bits(x) > 0x7f800000u; }
 
 // The power of two to divide by, to bring a number with these `size_bits` near 1.
 fn exponent_of(bits: u32) -> i32 { return i32(bits >> 23u) - 127; }
 fn scaled(x: Number, n: i32) -> Number { return from_pair(vec2f(scale(as_pair(x).x, n), scale(as_pair(x).y, n))); }
 
-// WGSL's division is inexact, but equal rows must cancel exactly.
-fn over(a: Number, b: Number) -> Number {
+// Like `quotient`, but exactly 1 for equal operands: WGSL's division is inexact, and equal rows must cancel exactly.
+fn divide(a: Number, b: Number) -> Number {
   let same = all(as_pair(a) == as_pair(b)) & (size_bits(a) - 1u < 0x7f7fffffu) & !holds_nan(b);
   return select(quotient(a, b), from_real(1.0), same);
 }

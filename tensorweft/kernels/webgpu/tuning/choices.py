@@ -1,6 +1,7 @@
-"""What `tw.tune` chooses among, and the table that it keeps.
+"""The options that `tw.tune` chooses among, and the table of winners that it stores.
 
-A table holds the names of options and none of their numbers, so whatever happens to it, only tested variants run.
+A table holds only the names of options and none of their numbers, so even a damaged one can select only tested
+variants. Users' stored tables hold these names, so they must not change.
 """
 
 import json
@@ -16,57 +17,66 @@ from tensorweft.kernels.webgpu.tuning.defaults import (
     Tile,
     Tuning,
     chosen_class,
-    crew_for,
     default_tuning,
     own_class,
+    sharing_lanes,
     vector_tiles_in,
 )
 
 DEFAULT, ROUNDING = "default", "f16 arithmetic"
 
 Options: TypeAlias = dict[str, dict[str, Any]]
-"""By name, the fields of a Tuning that each sets."""
+"""For each option's name, the fields of a Tuning that it sets."""
 
 
 def choices_for(driver: Driver) -> dict[str, Options]:
+    """For each choice, the options that this driver can run.
+
+    In the stored names, a team is a workgroup that reduces together, a crew is the lanes of a subgroup that share
+    loads, a quad is a vec4, a line is a cache line, and a part is a split-K slice.
+    """
     units = {unit.factors: Tile(4, 4, shared=True, unit=unit) for unit in driver.matrix_units}
     sides = (4, 8, 16) if driver.is_software else (4, 8)  # a GPU has too few registers for more
     tiles = {f"{side}x{side} in registers": Tile(side, side) for side in sides}
     tiles |= {f"{side}x{side} shared": Tile(side, side, shared=True) for side in (4, 8)}
-    halves = {}
+    f16_tiles = {}
     if "f32" in units:
         tiles["matrix units"] = units["f32"]
     if "f16" in driver.extensions:
-        halves[ROUNDING] = Tile(8, 8, shared=True, in_halves=True)
-        halves |= {"matrix units": units["f16"]} if "f16" in units else {}
-    teams: Options = {"no teams": {"team": 1, "team_chunk": 1024}}
-    for team in (64, 256):
+        f16_tiles[ROUNDING] = Tile(8, 8, shared=True, in_f16=True)
+        f16_tiles |= {"matrix units": units["f16"]} if "f16" in units else {}
+    reductions: Options = {"no teams": {"reduction_invocations": 1, "reduction_chunk": 1024}}
+    for size in (64, 256):
         for name in ("barriers", "subgroups")[: 1 + ("subgroups" in driver.extensions)]:
-            teams[f"{team} with {name}"] = {"team": team, "team_chunk": 32 * team, "subgroups": name == "subgroups"}
-    large: Options = {name: {"large_tile": tile, "crews": ()} for name, tile in tiles.items()}
-    vectors = {"whole lines": (Tile(1, 32), Tile(1, 4, steps=4)), "single quads": (Tile(1, 4), Tile(1, 4))}
+            reductions[f"{size} with {name}"] = {
+                "reduction_invocations": size,
+                "reduction_chunk": 32 * size,
+                "subgroups": name == "subgroups",
+            }
+    large: Options = {name: {"large_tile": tile, "subgroup_tiles": ()} for name, tile in tiles.items()}
+    vectors = {"whole lines": (Tile(1, 32), Tile(1, 4, k_vec4s=4)), "single quads": (Tile(1, 4), Tile(1, 4))}
     if "subgroups" in driver.extensions:
-        crew = crew_for(driver)
-        large["8x8 in crews"] = {"crews": ((2**21, Tile(8, 8, crew=crew)),)}
-        vectors["crews"] = vector_tiles_in(crew)
+        lanes = sharing_lanes(driver)
+        large["8x8 in crews"] = {"subgroup_tiles": ((2**21, Tile(8, 8, lanes=lanes)),)}
+        vectors["crews"] = vector_tiles_in(lanes)
     return {
         "large matmul": large,
         "small matmul": {name: {"small_tile": tile} for name, tile in tiles.items() if tile.rows < 16},
-        "float16 matmul": {name: {"half_tile": tile} for name, tile in halves.items()},
+        "float16 matmul": {name: {"f16_tile": tile} for name, tile in f16_tiles.items()},
         "matrix-vector": {name: {"vector_tiles": pair} for name, pair in vectors.items()},
         "split products": {
-            f"parts of {length}": {"busy": busy, "shortest_part": length}
-            for busy, length in ((1024, 512), (16384, 256), (65536, 128), (262144, 64))
+            f"parts of {length}": {"full_occupancy": invocations, "min_slice_k": length}
+            for invocations, length in ((1024, 512), (16384, 256), (65536, 128), (262144, 64))
         },
-        "reductions": teams,
+        "reductions": reductions,
         "elementwise": {f"spans of {span}": {"spans": ((2**18, span), (0, 4))} for span in (4, 16, 1024)},
-        "attention": {f"{rows} at a time": {"attention": ((512, rows),)} for rows in (1, 2, 4)},
+        "attention": {f"{rows} at a time": {"attention_queries": ((512, rows),)} for rows in (1, 2, 4)},
         "sort": {f"chunks of {chunk}": {"sort_chunk": chunk} for chunk in (32, 64, 250, 500)},
     }
 
 
 def tuning_with(driver: Driver, chosen: Mapping[str, object]) -> Tuning:
-    """The defaults, but for those of the chosen options that exist."""
+    """The defaults, with the chosen options applied. Names that this driver does not offer are ignored."""
     tuning = default_tuning(driver)
     for name, options in choices_for(driver).items():
         tuning = tuning._replace(**options.get(str(chosen.get(name)), {}))
@@ -78,13 +88,14 @@ def as_table(driver: Driver, chosen: Mapping[str, str]) -> str:
 
 
 def _subject(driver: Driver) -> str:
-    """What a table was timed on. Its choices beat the defaults of one class, and say nothing of another's."""
+    """The adapter and class that a table was timed on. Its winners beat one class's defaults, and may not beat
+    another's."""
     name = chosen_class(driver)
     return driver.identity if name == own_class(driver) else f"{driver.identity}; as {name}"
 
 
 def tuning_for(driver: Driver) -> Tuning:
-    """What a device starts with."""
+    """The tuning that a GPU starts with: the stored table's, if there is one for this adapter and version."""
     is_off = os.environ.get("TENSORWEFT_TUNING", "").strip().lower() in ("0", "off", "false", "no")
     subject = _subject(driver)
     if text := None if is_off else driver.kept_tuning():

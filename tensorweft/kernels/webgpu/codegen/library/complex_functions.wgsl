@@ -14,7 +14,7 @@ fn complex_root(z: complex64) -> complex64 {
   return complex64(parts.x, with_sign_of(parts.y, z.y));
 }
 
-// a * b, in which a zero wins even over infinity and NaN.
+// a * b, but zero if either is zero, even when the other is infinite or NaN.
 fn vanishing_product(a: f32, b: f32) -> f32 {
   return select(a * b, negate_if(0.0, has_sign(a) != has_sign(b)), is_zero(a) | is_zero(b));
 }
@@ -86,7 +86,7 @@ fn complex_whole_power(a: complex64, count: i32) -> complex64 {
   return complex_load_exponent(select(product, complex_divide(complex64(1.0, 0.0), product), count < 0), aside * count);
 }
 
-// Of an infinite number only the direction, and of any other all but NaN.
+// For an infinite number, just its direction. For any other, the number with zero in place of NaN.
 fn complex_direction(z: complex64) -> complex64 {
   let direction = complex64(with_sign_of(f32(is_infinite(z.x)), z.x), with_sign_of(f32(is_infinite(z.y)), z.y));
   return select(select(z, complex64(), vec2(is_nan(z.x), is_nan(z.y))), direction, complex_is_infinite(z));

@@ -1,12 +1,12 @@
-// The anatomy of floats. Compilers assume that no value is NaN or infinite and that addition is associative,
-// so special values are recognised by their bits, and exact steps are hidden from the optimiser.
+// Floats by their bits. Compilers assume that no value is NaN or infinite and that addition is associative, so special
+// values are recognised by their bits, and exact steps are hidden from the optimiser.
 
 // `x`, but the optimiser cannot see where it came from.
 fn opaque(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) | params.zero);
 }
 
-// The same for the steps of a fused kernel. Twice `opaque` might be folded into once.
+// The same, between the operations of a fused kernel. A compiler might fold `opaque` of `opaque` into one.
 fn hidden(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) + params.zero);
 }
@@ -25,8 +25,8 @@ fn not_a_number() -> f32 {
   return bitcast<f32>(0x7fc00000u | params.zero);
 }
 
-// The mask is hidden, or LLVM would see a test of floats in a test of these bits, and Metal's fast math would fold it.
-// That costs nothing for each element, since the mask is computed once.
+// The mask is hidden from the optimiser, or LLVM would turn a test of these bits into a test of floats, which Metal's
+// fast math folds away. That costs nothing for each element, since the mask is computed once.
 fn magnitude_bits(x: f32) -> u32 {
   return bitcast<u32>(x) & (0x7fffffffu ^ params.zero);
 }
@@ -102,7 +102,7 @@ fn load_exponent(x: f32, n: i32) -> f32 {
   return select(x, with_sign_of(scale(f32(parts.x), clamp(parts.y + n, -200, 200)), x), is_finite(x));
 }
 
-// The neighbour of `a` toward `b`, both the bits of a float whose highest is `sign`. Neither is NaN.
+// The bits of the next float after `a` toward `b`. Both are bits too, and neither is NaN. `sign` is the sign bit.
 fn next_bits(a: u32, b: u32, sign: u32) -> u32 {
   let shrinks = ((a ^ b) >= sign) | (a > b);
   let next = select(select(a + 1u, a - 1u, shrinks), (b & sign) | 1u, (a & ~sign) == 0u);

@@ -1,5 +1,5 @@
-// logaddexp and logaddexp2. Where the exponentials add up to nearly 1 the result is what a cancellation leaves, and
-// two floats can cancel in some 54 bits. Pairs are not enough for that, so there the sum is taken in fixed point.
+// logaddexp and logaddexp2. Where the exponentials add up to nearly 1, the result is a tiny difference in which up to
+// some 54 bits cancel. Pairs are not enough for that, so there the sum is taken in fixed point.
 
 fn log_add_exp(a: f32, b: f32, is_binary: bool) -> f32 {
   let larger = select(b, a, a > b);
@@ -59,7 +59,7 @@ fn cancelled_log_sum(a: f32, b: f32, is_binary: bool) -> f32 {
 
 // A fraction is a number modulo 1 in 96 bits, low word first. ~x is 1 - x but for the last bit.
 
-// Of m * 2^exponent.
+// The fractional part of m * 2^exponent.
 fn fraction_of(m: u32, exponent: i32) -> vec3u {
   let shifts = vec3i(96, 64, 32) + exponent;
   let counts = vec3u(abs(shifts));
@@ -95,7 +95,8 @@ fn fraction_quotient(x: vec3u, k: u32) -> vec3u {
   return words + vec3u(carried * whole + (carried * left + rests.x) / k, rests.z * whole + middle / k, 0u);
 }
 
-// What normalizes weights with this largest score and total: 0 if there are none, and NaN after an infinite score.
+// The factor that normalizes softmax weights with this largest score and this total. It is 0 if there are no weights,
+// and NaN after an infinite score.
 fn softmax_factor(top: f32, total: f32) -> f32 {
   return select(select(1.0 / total, 0.0, is_zero(total)), not_a_number(), is_infinite(top) | is_nan(total));
 }

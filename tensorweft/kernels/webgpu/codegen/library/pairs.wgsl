@@ -1,4 +1,4 @@
-// Pairs: a value and what it lost in rounding, good for some 46 bits together.
+// Double-float arithmetic. A pair is a value and its rounding error, which together are good for some 46 bits.
 
 fn exact_sum(first: f32, second: f32) -> vec2f {
   let a = opaque(first);
@@ -32,7 +32,7 @@ fn pair_product(a: vec2f, b: vec2f) -> vec2f {
   return exact_sum(product.x, opaque(product.y + a.x * b.y + a.y * b.x));
 }
 
-// What is left of `a` without `b`, which is within a few ULP of it.
+// a - b, for a `b` within a few ULP of `a`.
 fn pair_excess(a: vec2f, b: vec2f) -> f32 {
   return opaque(opaque(opaque(a.x) - b.x) - b.y) + a.y;
 }
@@ -68,7 +68,7 @@ fn pair_log10_e() -> vec2f {
   return vec2f(0.434294492006301880, -1.01030501e-8);
 }
 
-// start + i * stride. What is left of a cancellation is below the pairs' precision, and is zero.
+// start + i * stride. If the two cancel to below the precision of pairs, the result is zero.
 fn progression(i: u32, start: vec2f, stride: vec2f) -> f32 {
   let count = exact_sum(f32(i & 0xffffff00u), f32(i & 0xffu));
   let value = pair_sum(start, pair_product(count, stride)).x;

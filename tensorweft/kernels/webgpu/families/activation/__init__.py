@@ -1,1 +1,1 @@
-"""Softmax and its logarithm."""
+"""Activations: `softmax.py` with `softmax.wgsl`, and `relu.py`."""

@@ -1,4 +1,5 @@
-// The first invocation to find an element at fault writes it to the status words.
+// `report` writes a bad element and the assertion's number to the status words, unless another invocation has already.
+// The shader needs the operand `status` and the uniform `number`.
 
 fn report(bits: uint64) {
   if (status_atomicOr(0u, 1u) == 0u) {

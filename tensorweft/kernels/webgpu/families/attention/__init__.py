@@ -1,1 +1,1 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention: `forward.py` with `forward.wgsl`, and `merge.wgsl` for keys that were split."""

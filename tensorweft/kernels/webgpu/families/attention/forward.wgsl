@@ -1,121 +1,136 @@
-// Everything is unrolled, since an array that is indexed by a variable leaves the registers.
+// Attention with an online softmax. A task is some queries, one slice of the keys, and some columns of the values.
+// Everything is unrolled, since compilers move an array out of registers if a variable indexes it.
 
-#for name in quad_operands
-fn ${name}_quad(at: u32) -> vec4f {
-  let quad = ${name}_load4(at);
-  return vec4f(quad[0], quad[1], quad[2], quad[3]);
+#parameter vec4_operands: the names of the operands that are loaded as vec4s
+#parameter rows: the queries of one invocation
+#parameter row_pairs: each of those rows, with the next
+#parameter query_vec4s: the vec4s of a query that stay in registers: all, or 0 to load them again for each key
+#parameter sum_vec4s: the vec4s of each output row that this invocation sums
+#parameter lanes: the lanes of a subgroup that load each key and value together, or 1
+#parameter shared_loads: for k and v, the name, the last vec4 of a row, the vec4s that lane 0 loads, and all vec4s
+#parameter is_partial: whether the keys are split, so that merge.wgsl normalizes the sums
+#parameter has_lengths: whether an operand `lengths` says how many keys each query sees
+#parameter has_mask: whether there is an operand `mask`
+#parameter mask_is_bool: whether that selects scores, and is not added to them
+
+#for name in vec4_operands
+fn ${name}_vec4(at: u32) -> vec4f {
+  let values = ${name}_load4(at);
+  return vec4f(values[0], values[1], values[2], values[3]);
 }
 #end
 
-fn put(at: u32, quad: vec4f) { out_store4(at, array(quad.x, quad.y, quad.z, quad.w)); }
+fn store_vec4(at: u32, values: vec4f) { out_store4(at, array(values.x, values.y, values.z, values.w)); }
 
-#if subgroups
-fn from_lane(quad: vec4f, lane: u32) -> vec4f { return subgroupShuffle(quad, lane); }
+#if has_subgroups
+fn from_lane(values: vec4f, lane: u32) -> vec4f { return subgroupShuffle(values, lane); }
 #else
-fn from_lane(quad: vec4f, lane: u32) -> vec4f { return quad; }
+fn from_lane(values: vec4f, lane: u32) -> vec4f { return values; }
 #end
 
-// Takes in a score. Gives the factor for the sums so far, and the score's own weight; one of them is 1.
-fn admit(score: f32, top: ptr<function, f32>, total: ptr<function, f32>) -> vec2f {
-  let rises = score > *top;
-  let smaller = exponential(-magnitude(score - *top));
+// Adds a score to a row's running maximum and total weight. Returns the factor that rescales the sums so far, and the
+// score's own weight. One of the two is 1.
+fn update_softmax(score: f32, maximum: ptr<function, f32>, total: ptr<function, f32>) -> vec2f {
+  let rises = score > *maximum;
+  let smaller = exponential(-magnitude(score - *maximum));
   let factors = select(vec2f(1.0, smaller), vec2f(smaller, 1.0), rises);
-  *top = select(*top, score, rises);
+  *maximum = select(*maximum, score, rises);
   *total = *total * factors.x + factors.y;
   return factors;
 }
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
-  #if subgroups
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
+  #if has_subgroups
   let lane = subgroup.lane;
   #else
   let lane = 0u;
   if (task >= params.tasks) { return; }
   #end
-  let place = locate(task);
-  let available = min(params.part, params.keys - place.start);
+  let offsets = offsets_of(task);
+  let available = min(params.slice_keys, params.keys - offsets.start);
   var count = 0u;
   #for row in rows
-  let row_${row} = min(place.row + ${row}u, params.queries - 1u);
+  let row_${row} = min(offsets.row + ${row}u, params.queries - 1u);
     #if has_lengths
-  let length_${row} = u32(max(lengths_load(place.lengths + row_${row} * params.lengths_row_step), 0));
-  let seen_${row} = min(available, length_${row} - min(length_${row}, place.start));
+  let length_${row} = u32(max(lengths_load(offsets.lengths + row_${row} * params.lengths_stride_row), 0));
+  let seen_${row} = min(available, length_${row} - min(length_${row}, offsets.start));
     #else
   let seen_${row} = available;
     #end
   count = max(count, seen_${row});
-  let q_at_${row} = place.q + row_${row} * params.q_row_step;
-    #for quad in held_queries
-  let q_${row}_${quad} = q_quad(q_at_${row} + 4u * ${quad}u);
+  let q_at_${row} = offsets.q + row_${row} * params.q_stride_row;
+    #for vector in query_vec4s
+  let q_${row}_${vector} = q_vec4(q_at_${row} + 4u * ${vector}u);
     #end
-    #for quad in held_sums
-  var sum_${row}_${quad} = vec4f();
+    #for vector in sum_vec4s
+  var sum_${row}_${vector} = vec4f();
     #end
-  var top_${row} = -0x1.fffffep127f;
+  var maximum_${row} = -0x1.fffffep127f;
   var total_${row} = 0.0;
   #end
-  #if subgroups
+  #if has_subgroups
   count = subgroupMax(count);
   #end
 
   for (var key = 0u; key < count; key++) {
-    let k_at = place.k + key * params.k_row_step;
-    let v_at = place.v + key * params.v_row_step;
-    #for name, last, firsts, quads in shares
+    let k_at = offsets.k + key * params.k_stride_row;
+    let v_at = offsets.v + key * params.v_stride_row;
+    #for name, last, firsts, vectors in shared_loads
     let ${name}_share = array(
       #for first in firsts
-      ${name}_quad(${name}_at + 4u * min(${first}u + lane, ${last}u)),
+      ${name}_vec4(${name}_at + 4u * min(${first}u + lane, ${last}u)),
       #end
     );
-      #for quad in quads
-    let ${name}_${quad} = from_lane(${name}_share[${quad} / ${crew}], ${quad}u % ${crew}u);
+      #for vector in vectors
+    let ${name}_${vector} = from_lane(${name}_share[${vector} / ${lanes}], ${vector}u % ${lanes}u);
       #end
     #end
     #for row in rows
     var products_${row} = vec4f();
-      #if held_queries
-        #for quad in held_queries
-    products_${row} += q_${row}_${quad} * k_${quad};
+      #if query_vec4s
+        #for vector in query_vec4s
+    products_${row} += q_${row}_${vector} * k_${vector};
         #end
       #else
-    for (var d = 0u; d < params.depth; d += 4u) { products_${row} += q_quad(q_at_${row} + d) * k_quad(k_at + d); }
+    for (var d = 0u; d < params.head_size; d += 4u) { products_${row} += q_vec4(q_at_${row} + d) * k_vec4(k_at + d); }
       #end
     var score_${row} = dot(products_${row}, vec4f(1.0)) * bitcast<f32>(params.scale);
       #if has_mask
-    let mask_${row} = mask_load(place.mask + row_${row} * params.mask_row_step + key * params.mask_key_step);
+    let mask_${row} = mask_load(offsets.mask + row_${row} * params.mask_stride_row + key * params.mask_stride_key);
         #if mask_is_bool
     score_${row} = select(-infinity(), score_${row}, mask_${row});
         #else
     score_${row} += mask_${row};
         #end
       #end
-    let factors_${row} = admit(select(-infinity(), score_${row}, key < seen_${row}), &top_${row}, &total_${row});
+    let factors_${row} =
+      update_softmax(select(-infinity(), score_${row}, key < seen_${row}), &maximum_${row}, &total_${row});
     #end
-    #for quad in held_sums
+    #for vector in sum_vec4s
       #for row in rows
-    sum_${row}_${quad} = sum_${row}_${quad} * factors_${row}.x + v_${quad} * factors_${row}.y;
+    sum_${row}_${vector} = sum_${row}_${vector} * factors_${row}.x + v_${vector} * factors_${row}.y;
       #end
     #end
   }
 
-  // Each turn stores the first row and moves the others up, which compiles much faster than a store for each.
-  for (var row = place.row; row < min(place.row + ${rows}u, params.queries); row++) {
-    let at = place.out + row * params.out_row_step;
+  // Each iteration stores the first row and moves the others up, which compiles much faster than a store for each.
+  for (var row = offsets.row; row < min(offsets.row + ${rows}u, params.queries); row++) {
+    let at = offsets.out + row * params.out_stride_row;
     #if is_partial
     let factor = 1.0;
-    if (place.column == 0u) { put(at + params.width, vec4f(top_0, total_0, 0.0, 0.0)); }
+    if (offsets.column == 0u) { store_vec4(at + params.value_size, vec4f(maximum_0, total_0, 0.0, 0.0)); }
     #else
-    let factor = softmax_factor(top_0, total_0);
+    let factor = softmax_factor(maximum_0, total_0);
     #end
-    #for quad in held_sums
-    put(at + 4u * ${quad}u, sum_0_${quad} * factor);
+    #for vector in sum_vec4s
+    store_vec4(at + 4u * ${vector}u, sum_0_${vector} * factor);
     #end
     #for row, next in row_pairs
-    top_${row} = top_${next};
+    maximum_${row} = maximum_${next};
     total_${row} = total_${next};
-      #for quad in held_sums
-    sum_${row}_${quad} = sum_${next}_${quad};
+      #for vector in sum_vec4s
+    sum_${row}_${vector} = sum_${next}_${vector};
       #end
     #end
   }

@@ -1,4 +1,4 @@
-"""Convolution as a matmul: the filters are the rows of `a`, and the input's windows, in place, the columns of `b`."""
+"""Convolution as an implicit matmul: the filters are the rows of `a`, and the input's windows the columns of `b`."""
 
 import math
 from collections.abc import Sequence
@@ -9,28 +9,34 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Pairs, Shape, conv_shape
 from tensorweft.kernel_names import Conv
 from tensorweft.kernels._shared.convolution import placement
-from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.codegen.program import Shader, SplitAxis
+from tensorweft.kernels.webgpu.codegen.storage import wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
-from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram, contract
+from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
+_LOADER = Template("families/convolution/im2col_loader.wgsl")
 _REUSE = 256
-"""Operands whose elements are each used so often are worth copying with their channels last, to be loaded in quads."""
+"""If each element of the input and the filters is used this often, it pays to copy both with their channels last, so
+that they can be loaded as vec4s."""
 
 
 @dataclass(frozen=True)
-class Convolution(Product):
-    """Launch it with the output (images, groups, parts, filters, positions), a (groups, filters, depth), and
-    b (images, groups, *positions, *cells), whose cells are the channels and the window in the order of a's depth.
-    A tile's columns run on from one image into the next."""
+class ConvProgram(MatMulProgram):
+    """Launch it with the output (images, groups, slices, filters, positions), a (groups, filters, K), and b.
 
-    runs: ClassVar[bool] = False
-    """Whether the last axis of b is whole quads of channels, side by side."""
+    b is a strided view of the input, (images, groups, *positions, *K), whose last axes are the channels and the
+    window's taps in the order of a's K. N runs over the positions of all images, so a tile may span two.
+    """
+
+    channels_last: ClassVar[bool] = False
+    """Whether the last axis of b is contiguous channels, in whole vec4s."""
 
     def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
         out, a, b = layouts
@@ -42,66 +48,72 @@ class Convolution(Product):
         results = {name: matrices(x, x.shape[1:-1], x.strides[1:]) for name, x in {"out": out, **after}.items()}
         windows = matrices(b, (b.shape[1], a.shape[-1]), (b.strides[1], 0, 0))
         shader = super().shader(tuning, results.pop("out"), a, windows, **results)
-        params = {f"{name}_image_step": x.strides[0] for name, x in {"out": out, "b": b, **after}.items()}
-        params |= {"positions": out.shape[-1], "b_depth": math.prod(b.shape[2 + rank :])}
+        uniforms = {f"{name}_stride_image": x.strides[0] for name, x in {"out": out, "b": b, **after}.items()}
+        uniforms |= {"positions": out.shape[-1], "b_size_k": math.prod(b.shape[2 + rank :])}
         for axis in range(2, len(b.shape)):
-            params |= {f"b_length_{axis}": b.shape[axis], f"b_step_{axis}": b.strides[axis]}
-        holes = {
-            "windows": True,
-            "position_axes": range(1 + rank, 1, -1),
-            "first_cell_axis": 2 + rank,
-            "cell_axes": range(2 + 2 * rank, 2 + rank, -1),
-            "has_runs": self.runs,
-            "run": 4 if self.runs else 1,
-        }
-        return shader._replace(
-            template=f"{shader.template} im2col_loader",
-            holes={**shader.holes, **holes},
-            params={**shader.params, **params},
+            uniforms |= {f"b_length_{axis}": b.shape[axis], f"b_stride_{axis}": b.strides[axis]}
+        loader = _LOADER.fill(
+            type=wgsl_type(a.dtype),
+            position_axes=range(1 + rank, 1, -1),
+            first_k_axis=2 + rank,
+            k_axes=range(2 + 2 * rank, 2 + rank, -1),
+            channels_last=self.channels_last,
+            advance_by=4 if self.channels_last else 1,
+        )
+        shader = shader.with_parameters(b_loader=loader, is_convolution=True)
+        return shader._replace(uniforms={**shader.uniforms, **uniforms})
+
+    def b_loader(self, b: Layout) -> Loader:
+        return Loader(
+            "b", along_k=self.channels_last or not self.tile.shared, vectorized=self.channels_last, special="im2col"
         )
 
-    def right_panel(self, b: Layout) -> Panel:
-        return Panel("b", along_depth=self.runs or not self.tile.shared, quads=self.runs, loader="windows")
-
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         shape = layouts[2].shape
-        image, group, row = Axis("image"), Axis("group"), Axis("row")
+        image, group, row = SplitAxis("image"), SplitAxis("group"), SplitAxis("row")
         return [
-            [image, group, None, row, Axis("position", math.prod(shape[3 : (len(shape) + 1) // 2]))],
+            [image, group, None, row, SplitAxis("position", math.prod(shape[3 : (len(shape) + 1) // 2]))],
             [group, row, None],
-            [image, group, Axis("position"), *[None] * (len(shape) - 3)],
+            [image, group, SplitAxis("position"), *[None] * (len(shape) - 3)],
         ]
 
 
 @dataclass(frozen=True)
-class ConvolutionOfRuns(Convolution):
-    runs: ClassVar[bool] = True
+class ChannelsLastConvProgram(ConvProgram):
+    channels_last: ClassVar[bool] = True
 
 
 def as_contraction(
     x: GpuArray, weight: GpuArray, stride: Shape, padding: Pairs, dilation: Shape, spread: Shape, groups: int
 ) -> Contraction:
+    """The matmul that computes a convolution. Padding, a `spread` or moving the channels last takes a copy of `x`."""
     images, filters, *results = conv_shape(x.shape, weight.shape, stride, padding, dilation, spread)
-    channels, window, everything = weight.shape[1], weight.shape[2:], (slice(None), slice(None))
+    channels, window = weight.shape[1], weight.shape[2:]
     covered, sources, targets = placement(x.shape[2:], tuple(results), window, stride, padding, dilation, spread)
-    x = x[*everything, *sources]
-    positions, axes = math.prod(results), range(2, x.ndim)
-    runs = channels % 4 == 0 and x.dtype.itemsize == 4 and min(images * positions, weight.size // x.shape[1]) >= _REUSE
-    if runs or x.shape[2:] != covered or x.layout.source != "buffer":
-        order = (0, *axes, 1) if runs else range(x.ndim)
+    x = x[:, :, *sources]
+    positions, spatial = math.prod(results), range(2, x.ndim)
+    channels_last = (
+        channels % 4 == 0 and x.dtype.itemsize == 4 and min(images * positions, weight.size // x.shape[1]) >= _REUSE
+    )
+    if channels_last or x.shape[2:] != covered or x.layout.source != "buffer":
+        order = (0, *spatial, 1) if channels_last else range(x.ndim)
         shape = tuple((*x.shape[:2], *covered)[axis] for axis in order)
         copy = allocate(x.context, shape, x.dtype) if x.shape[2:] == covered else full(x.context, shape, 0, x.dtype)
         copy = copy.transpose(*map(order.index, range(x.ndim)))
-        launch(COPY, copy[*everything, *targets], x)
+        launch(COPY, copy[:, :, *targets], x)
         x = copy
-    image, channel, *cells = x.layout.strides
-    moves, taps = ([cell * step for cell, step in zip(cells, steps, strict=True)] for steps in (stride, dilation))
-    depth, steps = ((*window, channels), (*taps, channel)) if runs else ((channels, *window), (channel, *taps))
-    a = reshape_in_buffer(
-        weight.transpose(0, *axes, 1) if runs else weight, (groups, filters // groups, math.prod(depth))
+    image, channel, *spatial_strides = x.layout.strides
+    moves, taps = (
+        [each * step for each, step in zip(spatial_strides, steps, strict=True)] for steps in (stride, dilation)
     )
-    b = x.as_strided((images, groups, *results, *depth), (image, channel * channels, *moves, *steps), x.layout.offset)
-    kind = ConvolutionOfRuns if runs else Convolution
+    k_shape, steps = (
+        ((*window, channels), (*taps, channel)) if channels_last else ((channels, *window), (channel, *taps))
+    )
+    a = reshape_in_buffer(
+        weight.transpose(0, *spatial, 1) if channels_last else weight, (groups, filters // groups, math.prod(k_shape))
+    )
+    b = x.as_strided((images, groups, *results, *k_shape), (image, channel * channels, *moves, *steps), x.layout.offset)
+    kind = ChannelsLastConvProgram if channels_last else ConvProgram
     return Contraction(kind, a, b, (images, *a.shape[:2], positions), images * positions)
 
 

@@ -1,1 +1,1 @@
-"""LU, Cholesky and QR."""
+"""LU, Cholesky and QR: `kernels.py`, and a template for each of their steps."""

@@ -1,8 +1,8 @@
 """LU with partial pivoting, Cholesky and Householder QR, on arrays of shape (batch, rows, columns).
 
-Each column takes a few steps, and each step is parallel over the batch and over the elements that are left. An
-elimination reads one array of a pair and writes the other, so the row and column that it finishes stay behind in
-the array of that step's parity.
+Each column takes a few dispatches, which are parallel over the batch and over the elements that are left. Elimination
+alternates between two arrays, reading one and writing the other. So the row and column that step k finishes are left in
+the array k % 2.
 """
 
 import math
@@ -12,36 +12,100 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.promotion import real_dtype
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import Step, grid, sum_rows
+from tensorweft.kernels.webgpu.launch.steps import (
+    PerTile,
+    Step,
+    StepOperand,
+    reads,
+    sum_rows,
+    updates_atomically,
+    writes,
+)
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 
 _CHUNK = 64  # the elements of a column that one invocation searches or measures
-_ELEMENTS, _TILES = grid(b=1, i=1, j=4), grid(b=1, i=16, j=4)
+_ELEMENTS, _TILES = {"b": 1, "i": 1, "j": 4}, {"b": 1, "i": 16, "j": 4}
+
+# The axes are b for the batch, i for the rows and j for the columns. The two indices are iotas, which tell an element
+# where it lies in its matrix however the launcher has cut that.
+_OUT, _X = writes("out", "b", "i", "j"), reads("x", "b", "i", "j")
+_ROW_INDEX, _COLUMN_INDEX = reads("row_index", "i"), reads("column_index", "j")
+_RANK_ONE = reads("column", "b", "i"), reads("row", "b", "j"), reads("pivot", "b")
 
 
-def _elimination(kind: str, operands: str) -> Step:
-    holes = tuple((each, each == kind) for each in ("hermitian", "adjugate", "reflection"))
-    return Step("eliminate", operands, _TILES, holes, work=1024)
+def _elimination(
+    *operands: StepOperand, hermitian: bool = False, adjugate: bool = False, reflection: bool = False
+) -> Step:
+    template = Template("families/factorization/eliminate.wgsl")
+    return Step(template, operands, _TILES, work=1024, hermitian=hermitian, adjugate=adjugate, reflection=reflection)
 
 
-_OPERANDS = "=out:bij x:bij column:bi row:bj pivot:b"
-_ELIMINATE = _elimination("plain", _OPERANDS)
-_ELIMINATE_FOR_ADJUGATE = _elimination("adjugate", _OPERANDS)
-_ELIMINATE_LOWER = _elimination("hermitian", f"{_OPERANDS} down:i across:j")
-_REFLECT = _elimination("reflection", "=out:bij column:bi row:bj pivot:b")
-_FILL = Step("matrix_fill", "=out:bij x:bij diagonal:bi down:i across:j", _ELEMENTS)
-_SEARCH = Step("lu_search", "=best:bI x:bi down:i", grid(b=1, i=_CHUNK), work=16 * _CHUNK)
-_SWAP = Step("lu_swap", "=row:bj =x:bij best:bc =swapped:b", grid(b=1, j=4))
-_DETERMINANT = Step("lu_determinant", "=det:b =sign:b =logs:b =first_zero:b pivots:bk swapped:bk", grid(b=1))
-_DIVIDE = Step("lu_divide", "=out:bij x:bij pivots:bi +singular:", _ELEMENTS, (("adjugate", False),))
-_DIVIDE_FOR_ADJUGATE = Step(
-    "lu_divide", "=out:bij x:bij pivots:bi det:b first_zero:b down:i", _ELEMENTS, (("adjugate", True),)
+_ELIMINATE = _elimination(_OUT, _X, *_RANK_ONE)
+_ELIMINATE_FOR_ADJUGATE = _elimination(_OUT, _X, *_RANK_ONE, adjugate=True)
+_ELIMINATE_LOWER = _elimination(_OUT, _X, *_RANK_ONE, _ROW_INDEX, _COLUMN_INDEX, hermitian=True)
+_REFLECT = _elimination(_OUT, *_RANK_ONE, reflection=True)
+_FILL = Step(
+    Template("families/factorization/matrix_fill.wgsl"),
+    [_OUT, _X, reads("diagonal", "b", "i"), _ROW_INDEX, _COLUMN_INDEX],
+    tiles=_ELEMENTS,
 )
-_ROOTS = Step("cholesky_roots", "=out:bij x:bij pivots:bj +failed: down:i across:j", _ELEMENTS)
-_NORM = Step("qr_norm", "=out:bI x:bi down:i", grid(b=1, i=_CHUNK), work=32 * _CHUNK)
-_REFLECTOR = Step("qr_reflector", "=vector:bi =scalars:bs x:bi head:b tail:b down:i", grid(b=1, i=8))
+_SEARCH = Step(
+    Template("families/factorization/lu_search.wgsl"),
+    [writes("best", "b", PerTile("i")), reads("x", "b", "i"), _ROW_INDEX],
+    tiles={"b": 1, "i": _CHUNK},
+    work=16 * _CHUNK,
+)
+_SWAP = Step(
+    Template("families/factorization/lu_swap.wgsl"),
+    [writes("row", "b", "j"), writes("x", "b", "i", "j"), reads("best", "b", "c"), writes("swapped", "b")],
+    tiles={"b": 1, "j": 4},
+)
+_DETERMINANT = Step(
+    Template("families/factorization/lu_determinant.wgsl"),
+    [
+        *(writes(name, "b") for name in ("det", "sign", "logs", "first_zero")),
+        *(reads(name, "b", "k") for name in ("pivots", "swapped")),
+    ],
+    tiles={"b": 1},
+)
+_DIVIDE = Step(
+    Template("families/factorization/lu_divide.wgsl"),
+    [_OUT, _X, reads("pivots", "b", "i"), updates_atomically("singular")],
+    tiles=_ELEMENTS,
+    adjugate=False,
+)
+_DIVIDE_FOR_ADJUGATE = Step(
+    _DIVIDE.template,
+    [_OUT, _X, reads("pivots", "b", "i"), reads("det", "b"), reads("first_zero", "b"), _ROW_INDEX],
+    tiles=_ELEMENTS,
+    adjugate=True,
+)
+_ROOTS = Step(
+    Template("families/factorization/cholesky_roots.wgsl"),
+    [_OUT, _X, reads("pivots", "b", "j"), updates_atomically("failed"), _ROW_INDEX, _COLUMN_INDEX],
+    tiles=_ELEMENTS,
+)
+_NORM = Step(
+    Template("families/factorization/qr_norm.wgsl"),
+    [writes("out", "b", PerTile("i")), reads("x", "b", "i"), _ROW_INDEX],
+    tiles={"b": 1, "i": _CHUNK},
+    work=32 * _CHUNK,
+)
+_REFLECTOR = Step(
+    Template("families/factorization/qr_reflector.wgsl"),
+    [
+        writes("vector", "b", "i"),
+        writes("scalars", "b", "s"),
+        reads("x", "b", "i"),
+        reads("head", "b"),
+        reads("tail", "b"),
+        _ROW_INDEX,
+    ],
+    tiles={"b": 1, "i": 8},
+)
 
 _COPY, _IDENTITY, _UPPER = range(3)
 
@@ -60,7 +124,7 @@ def _positions(x: GpuArray, axis: int = 1) -> GpuArray:
 
 
 def _fill(out: GpuArray, x: GpuArray, mode: int = _COPY, diagonal: GpuArray | None = None) -> GpuArray:
-    """With x, with the identity, or with what x has above its diagonal and another diagonal."""
+    """Fill `out` by `mode`: with x, with the identity, or with x's strict upper triangle and `diagonal`."""
     x = x[0, 0, 0].broadcast_to(out.shape) if mode == _IDENTITY else x
     _FILL(out, x, diagonal or x[:, :, 0], _positions(out), _positions(out, 2), mode=mode)
     return out
@@ -71,9 +135,9 @@ def _flag(x: GpuArray) -> GpuArray:
 
 
 def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
-    """Gaussian elimination of matrices with more columns beside them, which it overwrites.
+    """Gaussian elimination of augmented matrices. It overwrites `work`.
 
-    Gives the rows from the diagonal on, and whether each step swapped two.
+    Returns the upper triangles with the columns beside them, and for each step whether it swapped two rows.
     """
     batch, size, _ = work.shape
     upper, spare = work.new_empty(*work.shape), work.new_empty(*work.shape)
@@ -91,9 +155,10 @@ def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
 
 
 def _substitute(step: Step, upper: GpuArray) -> list[GpuArray]:
-    """Eliminate upwards in the columns beside the triangle. Row k is left in the array k % 2, not yet divided."""
+    """Back substitution in the augmented columns. Of the two results, k % 2 holds row k, not yet divided by its
+    pivot."""
     batch, size, width = upper.shape
-    pair = [upper.new_empty(batch, width - size, size) for _ in range(2)]  # transposed: the step divides its column
+    pair = [upper.new_empty(batch, width - size, size) for _ in range(2)]  # transposed, since the step divides `column`
     _fill(pair[(size - 1) % 2], upper[:, :, size:].transpose(0, 2, 1))
     for k in reversed(range(size)):
         x, out, above = pair[k % 2], pair[1 - k % 2], slice(k)
@@ -103,6 +168,7 @@ def _substitute(step: Step, upper: GpuArray) -> list[GpuArray]:
 
 
 def _beside(a: GpuArray, b: GpuArray, mode: int) -> GpuArray:
+    """The augmented matrices [a | b], or by `mode` [a | identity]."""
     batch, size, columns = b.shape
     work = a.new_empty(batch, size, size + columns)
     _fill(work[:, :, :size], a)
@@ -201,10 +267,8 @@ def qr(x: GpuArray, mode: str) -> GpuArray | tuple[GpuArray, GpuArray]:
     batch, count = math.prod(stack), min(rows, columns)
     inner = rows if mode == "complete" else count
     r = x.new_empty(batch, inner, columns)
-    vectors, scalars = (
-        x.new_empty(batch, count, rows),
-        x.new_empty(batch, rows, 2),
-    )  # of each reflector: tau, and R's diagonal
+    vectors = x.new_empty(batch, count, rows)
+    scalars = x.new_empty(batch, rows, 2)  # for each reflector, tau and its element of R's diagonal
     if x.size:
         work = _fill(x.new_empty(batch, rows, columns), _stacked(x))
         for k in range(count):

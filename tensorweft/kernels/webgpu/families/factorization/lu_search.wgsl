@@ -1,11 +1,14 @@
-// The largest element in a chunk of a column, by LAPACK's measure: the bits of its size, and its row.
+// Find the candidate for the pivot in one tile of a column: the largest element by LAPACK's measure, |re| + |im|. It
+// stores the bits of that measure, and the row.
 
-fn work_on(place: Place) {
-  var best = vec2u(0u, down_load(place.down));
-  for (var i = 0u; i < count_i(place); i++) {
-    let x = as_pair(x_load(place.x + i * params.x_i));
+#include "launch/steps.wgsl"
+
+fn run_task(offsets: Offsets) {
+  var best = vec2u(0u, row_index_load(offsets.row_index));
+  for (var i = 0u; i < count_i(offsets); i++) {
+    let x = as_pair(x_load(offsets.x + i * params.x_stride_i));
     let size = magnitude_bits(magnitude(x.x) + magnitude(x.y));
-    if (size > best.x) { best = vec2u(size, down_load(place.down + i * params.down_i)); }
+    if (size > best.x) { best = vec2u(size, row_index_load(offsets.row_index + i * params.row_index_stride_i)); }
   }
-  best_store(place.best, best);
+  best_store(offsets.best, best);
 }

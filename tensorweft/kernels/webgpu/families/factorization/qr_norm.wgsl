@@ -1,18 +1,21 @@
-// The norm of a chunk, without the rows before `skip`. It is scaled by a power of two, so that no square overflows.
+// The norm of one tile of a column, without the rows before `params.skip`. The elements are scaled by a power of two,
+// so that no square overflows.
 
-fn element(place: Place, i: u32) -> Number {
-  let skipped = down_load(place.down + i * params.down_i) < params.skip;
-  return select(x_load(place.x + i * params.x_i), Number(), skipped);
+#include "launch/steps.wgsl"
+
+fn element(offsets: Offsets, i: u32) -> Number {
+  let skipped = row_index_load(offsets.row_index + i * params.row_index_stride_i) < params.skip;
+  return select(x_load(offsets.x + i * params.x_stride_i), Number(), skipped);
 }
 
-fn work_on(place: Place) {
+fn run_task(offsets: Offsets) {
   var largest = 0u;
-  for (var i = 0u; i < count_i(place); i++) { largest = max(largest, size_bits(element(place, i))); }
+  for (var i = 0u; i < count_i(offsets); i++) { largest = max(largest, size_bits(element(offsets, i))); }
   let exponent = exponent_of(largest);
   var total = 0.0;
-  for (var i = 0u; i < count_i(place); i++) {
-    let x = as_pair(scaled(element(place, i), -exponent));
+  for (var i = 0u; i < count_i(offsets); i++) {
+    let x = as_pair(scaled(element(offsets, i), -exponent));
     total += dot(x, x);
   }
-  out_store(place.out, from_real(scale(square_root(total), exponent)));
+  out_store(offsets.out, from_real(scale(square_root(total), exponent)));
 }

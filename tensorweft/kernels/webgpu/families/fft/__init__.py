@@ -1,1 +1,1 @@
-"""Fourier transforms."""
+"""Fourier transforms: `kernels.py`, and a template for each of their steps."""

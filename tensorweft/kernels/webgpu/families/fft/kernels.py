@@ -13,46 +13,76 @@ from tensorweft.engine.dtypes import complex64, float32
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, grid
+from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 from tensorweft.kernels.webgpu.runtime.layout import dense
 
 _RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
-"""Each has an unrolled butterfly. A pass costs its loads and stores, so large ones pay."""
+"""Each has an unrolled butterfly. A pass's time goes to its loads and stores, so large radices pay."""
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 """These share one pass that sums each output directly."""
 
-_ELEMENTWISE = grid(b=1, k=8, c=1)
-_DIRECT = Step("fft_direct", "=out:bjqkc x:brjkc frequency:qk", grid(b=1, j=1, q=1, k=1, c=1), work=2048)
-_CHIRP = Step("fft_chirp", "=out:k position:k", grid(k=8))
-_MULTIPLY = Step("fft_multiply", "=out:bkc x:bkc factors:k", _ELEMENTWISE)
-_JOIN = Step("fft_join", "=out:bkc real:bkc imaginary:bkc", _ELEMENTWISE)
-_MOVE = Step("move", "=out:bkc x:bkc", _ELEMENTWISE)
-_UNTANGLE = Step("fft_untangle", "=out:bkc x:bkc mirror:bkc frequency:k", _ELEMENTWISE)
+# The axes b, k and c are those before, of and after the transform. A pass divides the transform's axis into three:
+# k within a finished transform, r or q across the radix of them that it joins, and j across such groups.
+_OUT, _X = writes("out", "b", "k", "c"), reads("x", "b", "k", "c")
+_PASS_OPERANDS = writes("out", "b", "j", "q", "k", "c"), reads("x", "b", "r", "j", "k", "c")
+_ELEMENTWISE = {"b": 1, "k": 8, "c": 1}
+
+_DIRECT = Step(
+    Template("families/fft/fft_direct.wgsl"),
+    [*_PASS_OPERANDS, reads("frequency", "q", "k")],
+    tiles={"b": 1, "j": 1, "q": 1, "k": 1, "c": 1},
+    work=2048,
+)
+_CHIRP = Step(Template("families/fft/fft_chirp.wgsl"), [writes("out", "k"), reads("position", "k")], tiles={"k": 8})
+_MULTIPLY = Step(Template("families/fft/fft_multiply.wgsl"), [_OUT, _X, reads("factors", "k")], tiles=_ELEMENTWISE)
+_JOIN = Step(
+    Template("families/fft/fft_join.wgsl"),
+    [_OUT, reads("real", "b", "k", "c"), reads("imaginary", "b", "k", "c")],
+    tiles=_ELEMENTWISE,
+)
+_MOVE = Step(Template("launch/move.wgsl"), [_OUT, _X], tiles=_ELEMENTWISE)
+_UNTANGLE = Step(
+    Template("families/fft/fft_untangle.wgsl"),
+    [_OUT, _X, reads("mirror", "b", "k", "c"), reads("frequency", "k")],
+    tiles=_ELEMENTWISE,
+)
 
 
 @functools.cache
 def _butterfly_pass(radix: int) -> Step:
-    lines: list[tuple[str, str]] = []
-    outputs = _butterfly([f"term_{r}" for r in range(radix)], lines)
-    holes = (("radix", radix), ("lines", tuple(lines)), ("outputs", tuple(enumerate(outputs))))
-    return Step("fft_pass", "=out:bjqkc x:brjkc frequency:k", grid(b=1, j=1, k=1, c=1), holes, 128 * radix)
+    statements: list[tuple[str, str]] = []
+    outputs = _butterfly([f"term_{r}" for r in range(radix)], statements)
+    return Step(
+        Template("families/fft/fft_pass.wgsl"),
+        [*_PASS_OPERANDS, reads("frequency", "k")],
+        tiles={"b": 1, "j": 1, "k": 1, "c": 1},
+        work=128 * radix,
+        radix=radix,
+        statements=tuple(statements),
+        outputs=tuple(enumerate(outputs)),
+    )
 
 
-def _butterfly(terms: list[str], lines: list[tuple[str, str]]) -> list[str]:
-    """Expressions for the transform of `terms`, by Cooley and Tukey's rule. What they share is appended to `lines`."""
+def _butterfly(terms: list[str], statements: list[tuple[str, str]]) -> list[str]:
+    """Expressions for the Cooley-Tukey transform of `terms`. The values that they share are appended to
+    `statements`."""
     size = len(terms)
     if size <= 5:
-        lines.append((name := f"stage_{len(lines)}", f"fourier_{size}({', '.join(terms)})"))
+        statements.append((name := f"stage_{len(statements)}", f"fourier_{size}({', '.join(terms)})"))
         return [f"{name}[{i}]" for i in range(size)]
     ways = next(ways for ways in (4, 5, 3) if size % ways == 0)
-    inner = [_butterfly(terms[r::ways], lines) for r in range(ways)]
-    outer = [_butterfly([_turned(inner[r][k], r * k, size) for r in range(ways)], lines) for k in range(size // ways)]
+    inner = [_butterfly(terms[r::ways], statements) for r in range(ways)]
+    outer = [
+        _butterfly([_twiddled(inner[r][k], r * k, size) for r in range(ways)], statements) for k in range(size // ways)
+    ]
     return [outer[k][q] for q in range(ways) for k in range(size // ways)]
 
 
-def _turned(term: str, steps: int, size: int) -> str:
+def _twiddled(term: str, steps: int, size: int) -> str:
+    """The expression for `term` times the twiddle factor exp(-2 pi i steps / size)."""
     if 4 * steps == size:
         return f"quarter_turn({term})"
     root = cmath.exp(-2j * math.pi * steps / size)
@@ -61,7 +91,7 @@ def _turned(term: str, steps: int, size: int) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _radices(length: int) -> tuple[int, ...] | None:
-    """The fewest passes, and among those the evenest. None if a factor is too large."""
+    """The radices that take the fewest passes, and among those the most alike. None if a prime factor is too large."""
     if length == 1:
         return ()
     choices = []
@@ -75,7 +105,7 @@ def _radices(length: int) -> tuple[int, ...] | None:
 
 @functools.lru_cache(maxsize=256)
 def _padded_length(least: int) -> int:
-    """The quickest length from `least` on."""
+    """The length of `least` or more that is quickest to transform."""
     odd = [3**threes * 5**fives for threes, fives in itertools.product(range(3), range(7))]
     lengths: list[int] = [factor << (-(-least // factor) - 1).bit_length() for factor in odd]
     return min(lengths, key=lambda length: length * (len(_radices(length) or ()) + 1))
@@ -122,7 +152,8 @@ def _parts(z: GpuArray) -> list[GpuArray]:
     return [z.as_strided(z.shape, strides, 2 * z.layout.offset + i, float32) for i in range(2)]
 
 
-def _lines(x: GpuArray, axis: int) -> GpuArray:
+def _around_axis(x: GpuArray, axis: int) -> GpuArray:
+    """`x` with the shape (before, length, after)."""
     return reshape_in_buffer(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
@@ -134,7 +165,7 @@ def _scale(norm: str, length: int, inverse: bool) -> float:
 def fft(x: GpuArray, axis: int, norm: str, inverse: bool) -> GpuArray:
     if x.size == 0:
         return x.new_empty(*x.shape)
-    return _transform(_lines(x, axis), inverse, _scale(norm, x.shape[axis], inverse)).with_shape(x.shape)
+    return _transform(_around_axis(x, axis), inverse, _scale(norm, x.shape[axis], inverse)).with_shape(x.shape)
 
 
 @register_kernel(RFFT, "webgpu")
@@ -144,13 +175,13 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
     result = allocate(x.context, with_length(x.shape, axis, half + 1), complex64)
     if x.size == 0:
         return result
-    x, out, scale = _lines(x, axis), _lines(result, axis), _scale(norm, length, False)
+    x, out, scale = _around_axis(x, axis), _around_axis(result, axis), _scale(norm, length, False)
     if length % 2:
         z = allocate(x.context, x.shape, complex64)
         _JOIN(z, x, x, keep_real=True, keep_imaginary=False, conjugate=False)
         z = _transform(z, False, scale)
-        for run, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
-            _copy(out[:, run], z[:, run], imaginary)
+        for span, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
+            _copy(out[:, span], z[:, span], imaginary)
         return result
     shape = with_length(x.shape, 1, half)
     if x.shape[2] == 1 and x.layout.contiguous and x.layout.offset % 2 == 0:
@@ -170,13 +201,13 @@ def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     shape, half = with_length(x.shape, axis, length), length // 2
     if x.size == 0:
         return allocate(x.context, shape, float32)
-    x, scale = _lines(x, axis), _scale(norm, length, True)
+    x, scale = _around_axis(x, axis), _scale(norm, length, True)
     first = x[:, :1]
     if length % 2:
         z = x.new_empty(*with_length(x.shape, 1, length))
         _copy(z[:, :1], first, imaginary=False)
-        for run, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
-            _copy(z[:, run], x[:, 1:], conjugate=conjugate)
+        for span, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
+            _copy(z[:, span], x[:, 1:], conjugate=conjugate)
         samples = _parts(_transform(z, True, scale))[:1]
     else:
         z = x.new_empty(*with_length(x.shape, 1, half))
@@ -187,7 +218,7 @@ def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
         samples = _parts(z)
     out = allocate(x.context, shape, float32)
     for start, each in enumerate(samples):
-        _MOVE(_lines(out, axis)[:, start :: len(samples)], each)
+        _MOVE(_around_axis(out, axis)[:, start :: len(samples)], each)
     return out
 
 
@@ -196,7 +227,7 @@ def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = 
 
 
 def _untangle(out: GpuArray, x: GpuArray, ends: tuple[GpuArray, ...], half: int, inverse: bool) -> None:
-    """Between the spectrum of a real signal and that of its pairs. `ends` are the operands where the mirror wraps."""
+    """Run fft_untangle.wgsl. `ends` are its operands for the first and last terms, whose mirror images wrap around."""
     frequencies, inside = iota(x.context, (half + 1,)), slice(1, half)
     uniforms = {"period": 2 * half, "inverse": inverse, "scale": float_bits(1 if inverse else 0.5)}
     _UNTANGLE(*ends, frequencies[0 : ends[0].shape[1] * half : half], **uniforms, ends=inverse)

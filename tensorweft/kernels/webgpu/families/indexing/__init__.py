@@ -1,1 +1,1 @@
-"""Slices, gathers and scatters."""
+"""Slices, gathers and scatters: `kernels.py`, and their one shader, `gather_scatter.wgsl`."""

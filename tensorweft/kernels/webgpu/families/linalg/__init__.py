@@ -1,1 +1,7 @@
-"""Matrix multiplication."""
+"""Matrix multiplication, which convolution and quantized weights use too.
+
+- `matmul.py`: the program, the choice of its tile, and split-K
+- `tiles.py`: how each kind of tile loads and multiplies
+- `matmul.wgsl`: what the variants share
+- `matmul_registers.wgsl`, `matmul_shared.wgsl`, `matmul_subgroup_matrix.wgsl`: the variants
+"""

@@ -1,54 +1,71 @@
-// What the matmul variants share: finding a tile, loading operands, and the epilogue.
+// What the matmul variants share: finding a task's tile, loading the operands, and storing the tile after the epilogue.
+// `mn` is an index along M in a, or along N in b, so that the same code loads both.
+
+#parameter type: the WGSL type of the factors and the accumulators
+#parameter rows: the height of one invocation's tile of the output
+#parameter columns: its width
+#parameter lower_elements: the positions in that tile after its first row
+#parameter lanes: the lanes of a subgroup that compute tiles side by side, or 1
+#parameter plain_loaders: for each operand that is loaded here, its name, whether its vectors run along K, whether they
+//   are loaded whole, and their width
+#parameter b_loader: WGSL that defines `b_vec4`, if b is not among those, or nothing
+#parameter is_convolution: whether N runs on from one image into the next, and `b_loader` is the im2col loader
+#parameter results: the names of the operands that have the output's shape
+#parameter epilogue: WGSL that defines the function `epilogue`, or nothing
+#parameter epilogue_operands: the names of the operands that it takes after the product
+
+${b_loader}
+${epilogue}
 
 struct Task {
-  place: Place,
-  // Counted in tiles.
+  offsets: Offsets,
+  // Which tile of the output this is.
   row: u32,
   column: u32,
-  // The length of this part of the contraction.
-  depth: u32,
+  // The length of this split-K slice.
+  slice_k: u32,
 }
 
 // Tiles are numbered row by row within bands of columns, so that a band of b stays in the cache.
-const BAND = 8u / ${crew}u;
+const BAND = 8u / ${lanes}u;
 
-var<private> first_of_part: u32;
+var<private> slice_start: u32;
 
 fn task_at(number: u32) -> Task {
-  let tiles = params.down * params.across;
-  let place = locate(number / tiles);
-  let band = number % tiles / (BAND * params.down) * BAND;
-  let width = min(BAND, params.across - band);
-  let within = number % tiles - band * params.down;
-  first_of_part = place.start;
-  return Task(place, within / width, band + within % width, min(params.part, params.depth - place.start));
+  let tiles = params.tiles_m * params.tiles_n;
+  let offsets = offsets_of(number / tiles);
+  let band = number % tiles / (BAND * params.tiles_m) * BAND;
+  let width = min(BAND, params.tiles_n - band);
+  let within = number % tiles - band * params.tiles_m;
+  slice_start = offsets.start;
+  return Task(offsets, within / width, band + within % width, min(params.slice_k, params.size_k - offsets.start));
 }
 
-#for name, along_depth, quads, loader, width in plain_panels
-  // A quad of ${name}. Lines past the edge hold anything, and their results are never stored.
-  #if quads
-// `k` is below `depth`, which is a multiple of 4.
-fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, ${width}> {
-    #if along_depth
-  return ${name}_load${width}(base + min(line, params.${name}_lines - 1u) * params.${name}_line_step + k);
+#for name, along_k, vectorized, width in plain_loaders
+  // Load a vector of the operand. Past the edge of M or N it holds anything, and the results there are never stored.
+  #if vectorized
+// `k` is below `slice_k`, which is a multiple of 4.
+fn ${name}_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, ${width}> {
+    #if along_k
+  return ${name}_load${width}(base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn + k);
     #else
-  let last = (params.${name}_lines - 1u) / ${width}u * ${width}u;
-  return ${name}_load${width}(base + min(line, last) + k * params.${name}_depth_step);
+  let last = (params.${name}_size_mn - 1u) / ${width}u * ${width}u;
+  return ${name}_load${width}(base + min(mn, last) + k * params.${name}_stride_k);
     #end
 }
   #else
-fn ${name}_element(base: u32, line: u32, k: u32, depth: u32) -> ${type} {
-  let start = base + min(line, params.${name}_lines - 1u) * params.${name}_line_step;
-  return select(${type}(), ${name}_load(start + min(k, depth - 1u) * params.${name}_depth_step), k < depth);
+fn ${name}_element(base: u32, mn: u32, k: u32, slice_k: u32) -> ${type} {
+  let start = base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn;
+  return select(${type}(), ${name}_load(start + min(k, slice_k - 1u) * params.${name}_stride_k), k < slice_k);
 }
 
-fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
+fn ${name}_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, 4> {
   return array(
-    #for lane in lanes
-      #if along_depth
-    ${name}_element(base, line, k + ${lane}u, depth),
+    #for lane in 4
+      #if along_k
+    ${name}_element(base, mn, k + ${lane}u, slice_k),
       #else
-    ${name}_element(base, line + ${lane}u, k, depth),
+    ${name}_element(base, mn + ${lane}u, k, slice_k),
       #end
     #end
   );
@@ -56,9 +73,9 @@ fn ${name}_quad(base: u32, line: u32, k: u32, depth: u32) -> array<${type}, 4> {
   #end
 #end
 
-// A column, and the image that it is in.
-fn spot_of(column: u32) -> vec2u {
-  #if windows
+// The column within its image, and the image.
+fn column_and_image(column: u32) -> vec2u {
+  #if is_convolution
   let image = column / params.positions;
   return vec2u(column - image * params.positions, image);
   #else
@@ -67,39 +84,42 @@ fn spot_of(column: u32) -> vec2u {
 }
 
 #for name in results
-fn ${name}_at(place: Place, row: u32, spot: vec2u) -> u32 {
-  let within = place.${name} + row * params.${name}_row_step + spot.x * params.${name}_column_step;
-  #if windows
-  return within + spot.y * params.${name}_image_step;
+fn ${name}_at(offsets: Offsets, row: u32, position: vec2u) -> u32 {
+  let within = offsets.${name} + row * params.${name}_stride_m + position.x * params.${name}_stride_n;
+  #if is_convolution
+  return within + position.y * params.${name}_stride_image;
   #else
   return within;
   #end
 }
 #end
 
-// Store a tile whose quads of rows and columns lie `spacing` apart. Each turn stores the top row and moves the others
-// up: indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to compile.
-fn finish(place: Place, first_row: u32, first_column: u32, spacing: u32, totals: array<${type}, ${rows} * ${columns}>) {
-  var tile = totals;
+// Store a tile whose groups of four rows, and of four columns, start `spacing` apart. Each iteration stores the top row
+// and moves the others up: indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to
+// compile.
+fn store_tile(
+  offsets: Offsets, first_row: u32, first_column: u32, spacing: u32, accumulators: array<${type}, ${rows} * ${columns}>
+) {
+  var tile = accumulators;
   #for i in columns
   let column_${i} = first_column + ${i}u / 4u * spacing + ${i}u % 4u;
-  let spot_${i} = spot_of(column_${i});
+  let position_${i} = column_and_image(column_${i});
   #end
-  let last_row = min(first_row + (${rows}u - 1u) / 4u * spacing + (${rows}u - 1u) % 4u, params.a_lines - 1u);
+  let last_row = min(first_row + (${rows}u - 1u) / 4u * spacing + (${rows}u - 1u) % 4u, params.a_size_mn - 1u);
   for (var row = first_row; row <= last_row; row += select(1u, spacing - 3u, row % 4u == 3u)) {
     #for i in columns
-    if (column_${i} < params.b_lines) {
-      #if has_epilogue
+    if (column_${i} < params.b_size_mn) {
+      #if epilogue
       let result = epilogue(
         tile[${i}],
-        #for name in after
-        ${name}_load(${name}_at(place, row, spot_${i})),
+        #for name in epilogue_operands
+        ${name}_load(${name}_at(offsets, row, position_${i})),
         #end
       );
       #else
       let result = tile[${i}];
       #end
-      out_store(out_at(place, row, spot_${i}), result);
+      out_store(out_at(offsets, row, position_${i}), result);
     }
     #end
     #for i in lower_elements

@@ -1,1 +1,1 @@
-"""Layer norm and RMS norm."""
+"""Layer norm and RMS norm: `layer_norm.py` with `layer_norm.wgsl`."""

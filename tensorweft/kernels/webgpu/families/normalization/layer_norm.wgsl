@@ -1,26 +1,32 @@
-// Passes for the mean, the variance and the result.
+// Layer norm and RMS norm, with a pass over the row for the mean, one for the variance and one for the result.
 
-fn combine(a: Total, b: Total) -> Total { return a + b; }
+#include "launch/rows.wgsl"
 
-// The means of x - shift and of its square. Adding in runs keeps the rounding errors small.
+#parameter centered: whether to subtract the mean
+#parameter has_weight: whether there is an operand `weight` to multiply by
+#parameter has_bias: whether there is an operand `bias` to add
+
+fn combine(a: Accumulator, b: Accumulator) -> Accumulator { return a + b; }
+
+// The means of x - shift and of its square. Summing in blocks keeps the rounding errors small.
 fn moments(row: Row, shift: f32) -> vec2f {
   var total = vec2f();
   for (var first = row.first; first < row.count; first += 32u * STRIDE) {
     var sums = vec4f();
     var squares = vec4f();
     for (var i = first; i < min(first + 32u * STRIDE, row.count); i += STRIDE) {
-      let deviations = select(vec4f(), opaque4(x_quad(row, i) - shift), present(row, i));
+      let deviations = select(vec4f(), opaque4(x_vec4(row, i) - shift), in_row(row, i));
       sums += deviations;
       squares += deviations * deviations;
     }
     total += vec2f(sum_of(sums), sum_of(squares));
   }
-  return across_team(total, row.member) / f32(params.length);
+  return workgroup_reduce(total, row.local_id) / f32(params.length);
 }
 
-fn each_row(row: Row) {
+fn run_row(row: Row) {
   #if centered
-  // The second pass also finds what the first one's mean has rounded away.
+  // The second pass also finds the rounding error of the first one's mean.
   let mean = moments(row, 0.0).x;
   let about_mean = moments(row, mean);
   let rest = about_mean.x;
@@ -33,13 +39,13 @@ fn each_row(row: Row) {
   let factor = divide_f32(1.0, square_root(variance + bitcast<f32>(params.eps)));
 
   for (var i = row.first; i < row.count; i += STRIDE) {
-    var y = opaque4(opaque4(x_quad(row, i) - mean) - rest) * factor;
+    var y = opaque4(opaque4(x_vec4(row, i) - mean) - rest) * factor;
     #if has_weight
-    y *= weight_quad(row, i);
+    y *= weight_vec4(row, i);
     #end
     #if has_bias
-    y += bias_quad(row, i);
+    y += bias_vec4(row, i);
     #end
-    put(row, i, y);
+    store_vec4(row, i, y);
   }
 }

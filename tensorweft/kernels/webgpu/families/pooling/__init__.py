@@ -1,1 +1,1 @@
-"""Maximum and average pooling."""
+"""Maximum and average pooling: `kernels.py` with `pool.wgsl`."""

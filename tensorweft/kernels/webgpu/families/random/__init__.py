@@ -1,1 +1,1 @@
-"""Random bits, and normal samples from them."""
+"""Random bits, and normal samples from them: `kernels.py` with `normal_quantiles.wgsl`."""

@@ -1,10 +1,14 @@
-// Random bits to a normal deviate, in integers alone. kernels/_shared/random.py explains the table.
+// From random bits to a normal sample, in integer arithmetic alone. kernels/_shared/random.py explains the table.
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
+#parameter terms: the coefficients of each polynomial in the table
+#parameter descending: their indices, from the highest
+#parameter scale_bits: the fraction bits of the fixed-point result
+
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
   if (task >= params.tasks) { return; }
-  let place = locate(task);
-  let bits = bits_load(place.bits);
+  let offsets = offsets_of(task);
+  let bits = bits_load(offsets.bits);
   let tail = (bits << 1u) | 1u;
   let zeros = countLeadingZeros(tail);
   let fraction = (tail << zeros) << 1u;
@@ -18,5 +22,5 @@ fn run(group: u32, member: u32) {
   // 24 bits convert exactly, whichever way the GPU rounds.
   let dropped = 8u - min(countLeadingZeros(scaled), 8u);
   let size = f32((scaled >> dropped) << dropped) * power_of_two(-${scale_bits});
-  out_store(place.out, negate_if(size, bits >= 0x80000000u));
+  out_store(offsets.out, negate_if(size, bits >= 0x80000000u));
 }

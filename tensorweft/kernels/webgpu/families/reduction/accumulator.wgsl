@@ -1,9 +1,22 @@
-// How a reduction or scan keeps a running Total: `nothing`, `element` and `combine` make one, and `finished` stores it.
+// The running state of a reduction or a scan. `identity` and `from_element` make an Accumulator, `combine` joins two,
+// and `result_of` gives the value to store. `Accumulator.parameters` in accumulators.py fills this in.
+
+#parameter with_position: whether it is an extreme and its position. Exactly one of this and the next two is true.
+#parameter compensated: whether it is a float sum and its rounding error
+#parameter plain: whether it is just a value
+#parameter type: the WGSL type of that value
+#parameter x_type: the WGSL type of an element
+#parameter conversion: the expression that converts an element `x` to `type`
+#parameter identity: the expression for the result of no elements
+#parameter combination: the expression that combines the values `a` and `b`
+#parameter components: the suffix that selects each real component of a value
+#parameter beats: the expression for whether `a` is more extreme than `b`
+#parameter nan_test: the function that finds a NaN, if the type has any
 
 fn operation(a: ${type}, b: ${type}) -> ${type} { return ${combination}; }
 
-#if finds
-struct Total {
+#if with_position
+struct Accumulator {
   value: ${type},
   position: i32,
 }
@@ -17,74 +30,74 @@ fn beats(a: ${type}, b: ${type}) -> bool {
   #end
 }
 
-fn nothing() -> Total { return Total(${identity}, 2147483647); }
+fn identity() -> Accumulator { return Accumulator(${identity}, 2147483647); }
 
-fn combine(a: Total, b: Total) -> Total {
+fn combine(a: Accumulator, b: Accumulator) -> Accumulator {
   let takes_b = beats(b.value, a.value) | (!beats(a.value, b.value) & (b.position < a.position));
-  return Total(select(a.value, b.value, takes_b), select(a.position, b.position, takes_b));
+  return Accumulator(select(a.value, b.value, takes_b), select(a.position, b.position, takes_b));
 }
 #end
 
 #if compensated
-// A sum, and all that its additions have rounded away.
-struct Total {
+// A sum, and the sum of the rounding errors of its additions.
+struct Accumulator {
   value: ${type},
-  lost: ${type},
+  compensation: ${type},
 }
 
-fn nothing() -> Total { return Total(${identity}, ${type}()); }
+fn identity() -> Accumulator { return Accumulator(${identity}, ${type}()); }
 
-fn element(x: ${x_type}) -> Total { return Total(${conversion}, ${type}()); }
+fn from_element(x: ${x_type}) -> Accumulator { return Accumulator(${conversion}, ${type}()); }
 
-fn element_if(x: ${x_type}, present: bool) -> Total {
-  return Total(select(nothing().value, element(x).value, present), ${type}());
+fn from_element_if(x: ${x_type}, present: bool) -> Accumulator {
+  return Accumulator(select(identity().value, from_element(x).value, present), ${type}());
 }
 
-fn combine(a: Total, b: Total) -> Total {
-  var total: Total;
-  #for part in parts
+fn combine(a: Accumulator, b: Accumulator) -> Accumulator {
+  var acc: Accumulator;
+  #for component in components
   {
-    let sum = exact_sum(a.value${part}, b.value${part});
-    total.value${part} = sum.x;
-    total.lost${part} = a.lost${part} + b.lost${part} + sum.y;
+    let sum = exact_sum(a.value${component}, b.value${component});
+    acc.value${component} = sum.x;
+    acc.compensation${component} = a.compensation${component} + b.compensation${component} + sum.y;
   }
   #end
-  return total;
+  return acc;
 }
 
-fn finished(total: Total) -> ${type} {
-  var value = total.value;
-  #for part in parts
-  // What an infinite sum has lost is NaN.
-  value${part} += select(0.0, total.lost${part}, is_finite(total.lost${part}));
+fn result_of(acc: Accumulator) -> ${type} {
+  var value = acc.value;
+  #for component in components
+  // The compensation of an infinite sum is NaN, and is left out.
+  value${component} += select(0.0, acc.compensation${component}, is_finite(acc.compensation${component}));
   #end
   return value;
 }
 #end
 
 #if plain
-alias Total = ${type};
+alias Accumulator = ${type};
 
-fn nothing() -> Total { return ${identity}; }
+fn identity() -> Accumulator { return ${identity}; }
 
-fn element(x: ${x_type}) -> Total { return ${conversion}; }
+fn from_element(x: ${x_type}) -> Accumulator { return ${conversion}; }
 
-fn combine(a: Total, b: Total) -> Total { return operation(a, b); }
+fn combine(a: Accumulator, b: Accumulator) -> Accumulator { return operation(a, b); }
 
-fn finished(total: Total) -> ${type} { return total; }
+fn result_of(acc: Accumulator) -> ${type} { return acc; }
 #end
 
-#if subgroups
-// The Total of another lane.
-fn shuffled(total: Total, distance: u32) -> Total {
+#if has_subgroups
+// The accumulator of the lane whose index differs by the bits of `distance`.
+fn shuffle_xor(acc: Accumulator, distance: u32) -> Accumulator {
   #if plain
-  return subgroupShuffleXor(total, distance);
+  return subgroupShuffleXor(acc, distance);
   #end
   #if compensated
-  return Total(subgroupShuffleXor(total.value, distance), subgroupShuffleXor(total.lost, distance));
+  return Accumulator(subgroupShuffleXor(acc.value, distance), subgroupShuffleXor(acc.compensation, distance));
   #end
-  #if finds
-  return Total(subgroupShuffleXor(total.value, distance), subgroupShuffleXor(total.position, distance));
+  #if with_position
+  return Accumulator(subgroupShuffleXor(acc.value, distance), subgroupShuffleXor(acc.position, distance));
   #end
 }
 #end

@@ -1,4 +1,4 @@
-"""The arithmetic of reductions and scans: what partial results are kept as, and the holes of `total.wgsl`."""
+"""The arithmetic of reductions and scans: how partial results are kept, and the parameters of `accumulator.wgsl`."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -10,9 +10,16 @@ from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, by_type, 
 from tensorweft.kernels.webgpu.codegen.storage import wgsl_type
 
 _IDENTITIES = {
-    names.Add: by_type({"bool": "false", "f32 i32 u32": "0", "int64 uint64": "vec2u()", "complex64": "vec2f()"}),
+    names.Add: by_type(
+        {"bool": "false", ("f32", "i32", "u32"): "0", ("int64", "uint64"): "vec2u()", "complex64": "vec2f()"}
+    ),
     names.Multiply: by_type(
-        {"bool": "true", "f32 i32 u32": "1", "int64 uint64": "vec2u(1u, 0u)", "complex64": "vec2f(1.0, 0.0)"}
+        {
+            "bool": "true",
+            ("f32", "i32", "u32"): "1",
+            ("int64", "uint64"): "vec2u(1u, 0u)",
+            "complex64": "vec2f(1.0, 0.0)",
+        }
     ),
     names.Maximum: {
         "bool": "false",
@@ -35,10 +42,13 @@ _IDENTITIES = {
 }
 
 
-class Totals(NamedTuple):
+class Accumulator(NamedTuple):
+    """What a reduction keeps as it goes."""
+
     combiner: str
+    """The elementwise kernel that combines two values: Add, Multiply, Maximum or Minimum."""
     dtype: DType
-    """Of the final result."""
+    """The dtype of the final result."""
 
     @property
     def scaled(self) -> bool:
@@ -52,24 +62,28 @@ class Totals(NamedTuple):
             return dtypes.complex64  # as a pair of floats
         return dtypes.float32 if self.combiner == names.Add and self.dtype.kind == "f" else self.dtype
 
-    def holes(self, x: DType, *, finds: bool = False, compensates: bool = False) -> dict[str, Hashable]:
-        """For combining elements of `x`, which may be partial results."""
+    def parameters(self, x: DType, *, with_position: bool = False, compensates: bool = False) -> dict[str, Hashable]:
+        """The parameters of accumulator.wgsl for elements of dtype `x`, which may be partial results.
+
+        `with_position` also tracks where the extreme is. `compensates` asks for compensated summation, if this is a sum
+        of floats.
+        """
         value_type, x_type = wgsl_type(self.partial), wgsl_type(x)
         compensated = compensates and self.combiner == names.Add and self.dtype.kind in "fc"
-        holes: dict[str, Hashable] = {
+        parameters: dict[str, Hashable] = {
             "type": value_type,
             "x_type": x_type,
             "conversion": conversion(x_type, value_type),
             "identity": _IDENTITIES[self.combiner][value_type],
             "combination": EXPRESSIONS[self.combiner][value_type],
-            "finds": finds,
+            "with_position": with_position,
             "compensated": compensated,
-            "plain": not finds and not compensated,
-            "parts": (".x", ".y") if value_type == "complex64" else ("",),
+            "plain": not with_position and not compensated,
+            "components": (".x", ".y") if value_type == "complex64" else ("",),
             "beats": EXPRESSIONS[names.Greater if self.combiner == names.Maximum else names.Less][value_type],
             "nan_test": {"f32": "is_nan", "complex64": "complex_is_nan"}.get(value_type),
         }
         if self.scaled:
-            holes["combination"] = "scaled_multiply(a, b)"
-            holes["conversion"] = "x" if x is self.partial else f"to_scaled({conversion(x_type, 'f32')})"
-        return holes
+            parameters["combination"] = "scaled_multiply(a, b)"
+            parameters["conversion"] = "x" if x is self.partial else f"to_scaled({conversion(x_type, 'f32')})"
+        return parameters

@@ -1,21 +1,28 @@
-// An invocation reduces one chunk of the last axis for several outputs, whose elements lie side by side.
+// A pass of a reduction down the columns of a large array. An invocation reduces one chunk of the last axis for several
+// outputs, whose elements are contiguous.
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
+#include "families/reduction/accumulator.wgsl"
+
+#parameter columns: the outputs of one invocation
+#parameter load_width: the elements in a load, 4 or 8
+#parameter loads: the first column of each load, and all of its columns
+
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
   if (task >= params.tasks) { return; }
-  let place = locate(task);
+  let offsets = offsets_of(task);
   #for column in columns
-  var total_${column} = nothing();
+  var acc_${column} = identity();
   #end
-  for (var i = 0u; i < min(params.chunk, params.length - place.start); i++) {
-    #for first, members in loads
-    let loaded_${first} = x_load${loaded}(place.x + i * params.x_step + ${first}u);
-      #for column in members
-    total_${column} = combine(total_${column}, element(loaded_${first}[${column} - ${first}]));
+  for (var i = 0u; i < min(params.chunk, params.length - offsets.start); i++) {
+    #for first, loaded_columns in loads
+    let loaded_${first} = x_load${load_width}(offsets.x + i * params.x_stride + ${first}u);
+      #for column in loaded_columns
+    acc_${column} = combine(acc_${column}, from_element(loaded_${first}[${column} - ${first}]));
       #end
     #end
   }
   #for column in columns
-  out_store(place.out + ${column}u * params.out_step, finished(total_${column}));
+  out_store(offsets.out + ${column}u * params.out_stride, result_of(acc_${column}));
   #end
 }

@@ -1,1 +1,1 @@
-"""Cumulative sums and products."""
+"""Cumulative sums and products: `kernels.py` with `scan.wgsl`."""

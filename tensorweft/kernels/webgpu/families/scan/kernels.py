@@ -1,6 +1,6 @@
-"""Running sums and products, by reduce-then-scan: total each chunk, scan the totals, then scan each chunk.
+"""Cumulative sums and products, by reduce-then-scan: reduce each chunk, scan those results, then scan each chunk.
 
-One shader takes both steps. A short axis needs only the second.
+One shader serves the first step and the last. An axis of one chunk needs only the last.
 """
 
 from collections.abc import Sequence
@@ -10,16 +10,18 @@ from typing import Literal
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, CumProd, CumSum, Multiply
-from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.codegen.program import Shader, SplitAxis
 from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.elementwise import cast
-from tensorweft.kernels.webgpu.families.reduction.accumulators import Totals
-from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunked_shape, walk_chunks
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
+from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunk_space, chunked_shape
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, broadcast
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
+_TEMPLATE = Template("families/scan/scan.wgsl")
 _CHUNK = 64
 
 
@@ -27,70 +29,75 @@ _CHUNK = 64
 class Scan:
     """Launch it with the output, x, and a partial result for each chunk.
 
-    The step "totals" writes those; "carried" reads them as all that comes before each chunk; "alone" ignores them.
+    The step "reduce" writes those. "carried" reads each as the result of all that comes before its chunk, and "alone"
+    ignores them.
     """
 
-    totals: Totals
-    quads: bool
+    accumulator: Accumulator
+    vectorized: bool
     exclusive: bool
-    step: Literal["totals", "carried", "alone"]
+    step: Literal["reduce", "carried", "alone"]
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, x, carries = layouts
-        holes = self.totals.holes(x.dtype)
-        unscales = self.totals.scaled and x.dtype.kind == "f"
-        rounds = self.totals.combiner == Add and x.dtype.kind in "fc"
-        holes.update(
-            identity=f"{holes['type']}(negative_zero())" if rounds else holes["identity"],
+        parameters = self.accumulator.parameters(x.dtype)
+        unscales = self.accumulator.scaled and x.dtype.kind == "f"
+        rounds = self.accumulator.combiner == Add and x.dtype.kind in "fc"
+        if rounds:
+            parameters["identity"] = f"{parameters['type']}(negative_zero())"
+        code = _TEMPLATE.fill(
+            **parameters,
             step="a * b" if unscales else "operation(a, b)",
-            unscaled="from_scaled(total)" if unscales else "total",
+            unscaled="from_scaled(acc)" if unscales else "acc",
             carries_last=rounds,
-            keeps_first=self.totals.combiner == Multiply and self.totals.dtype.kind == "c",
-            quads=self.quads,
+            keeps_first=self.accumulator.combiner == Multiply and self.accumulator.dtype.kind == "c",
+            vectorized=self.vectorized,
         )
         operands = [
-            Operand("out", out.dtype, "write", self.quads),
-            Operand("x", x.dtype, quads=self.quads),
+            Operand("out", out.dtype, "write", self.vectorized),
+            Operand("x", x.dtype, vectorized=self.vectorized),
             Operand("carries", carries.dtype, "write"),
         ]
-        params = {
+        uniforms = {
             "length": x.shape[-1],
             "chunk": _CHUNK,
-            "x_step": x.strides[-1],
-            "out_step": out.strides[-1],
+            "x_stride": x.strides[-1],
+            "out_stride": out.strides[-1],
             "exclusive": self.exclusive,
-            "totals": self.step == "totals",
+            "reduces": self.step == "reduce",
             "carried": self.step == "carried",
         }
-        walk = walk_chunks(x, _CHUNK, len(x.shape), {"out": out}, {"carries": carries})
-        return Shader("accumulator scan", holes, operands, walk, params, carries.size, work=64 * _CHUNK)
+        space = chunk_space(x, _CHUNK, len(x.shape), {"out": out}, {"carries": carries})
+        return Shader(code, operands, space, uniforms, carries.size, work=64 * _CHUNK)
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         return [chunk_axes(layout, unit) for layout, unit in zip(layouts, (_CHUNK, _CHUNK, 1), strict=True)]
 
 
-def _scan_last_axis(totals: Totals, quads: bool, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
-    context, shape, partial = x.context, chunked_shape(x.shape, _CHUNK), totals.partial
+def _scan_last_axis(accumulator: Accumulator, vectorized: bool, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
+    context, shape, partial = x.context, chunked_shape(x.shape, _CHUNK), accumulator.partial
     if shape[-1] > 1:
         sums, carries = allocate(context, shape, partial), allocate(context, shape, partial)
-        launch(Scan(totals, quads, exclusive, "totals"), out, x, sums)
-        _scan_last_axis(totals, quads, True, carries, sums)
-        launch(Scan(totals, quads, exclusive, "carried"), out, x, carries)
+        launch(Scan(accumulator, vectorized, exclusive, "reduce"), out, x, sums)
+        _scan_last_axis(accumulator, vectorized, True, carries, sums)
+        launch(Scan(accumulator, vectorized, exclusive, "carried"), out, x, carries)
     else:
         unused = allocate(context, (), partial)
-        launch(Scan(totals, quads, exclusive, "alone"), out, x, unused.view(broadcast(unused.layout, shape)))
+        launch(Scan(accumulator, vectorized, exclusive, "alone"), out, x, unused.view(broadcast(unused.layout, shape)))
 
 
 def scan(combiner: str, x: GpuArray, axis: int, *, exclusive: bool = False) -> GpuArray:
     if x.size == 0:
         return allocate(x.context, x.shape, x.dtype)
-    totals = Totals(combiner, x.dtype)
+    accumulator = Accumulator(combiner, x.dtype)
     if x.dtype.kind == "f" and x.dtype.itemsize < 4:
         return cast(scan(combiner, cast(x, dtypes.float32), axis, exclusive=exclusive), x.dtype)
     out, layout = allocate(x.context, x.shape, x.dtype), x.layout
-    # The rows of a matrix may share a quad, which then has no one owner.
-    quads = x.ndim == 1 and layout.source == "buffer" and layout.contiguous and layout.offset % 4 == 0
-    _scan_last_axis(totals, quads, exclusive, out.view(axis_last(out.layout, axis)), x.view(axis_last(layout, axis)))
+    # Only vectors use vec4s: two rows of a matrix may share one, and two invocations would then write it.
+    vectorized = x.ndim == 1 and layout.source == "buffer" and layout.contiguous and layout.offset % 4 == 0
+    _scan_last_axis(
+        accumulator, vectorized, exclusive, out.view(axis_last(out.layout, axis)), x.view(axis_last(layout, axis))
+    )
     return out
 
 

@@ -1,21 +1,29 @@
-// Each invocation totals one chunk of the last axis, or in a later dispatch scans it from its carry.
-// With quads the chunks are aligned, and the last quad may run past the end of the padded buffers.
+// Each invocation reduces one chunk of the last axis, or in a later dispatch scans it, starting from its carry.
+
+#include "families/reduction/accumulator.wgsl"
+
+#parameter vectorized: whether to move vec4s. The chunks are then aligned, and the last vec4 may run past the end, into
+//   the buffers' padding.
+#parameter step: the expression that takes a running result `a` past an element `b`
+#parameter unscaled: the expression that converts an accumulator `acc` to an element
+#parameter carries_last: whether the chunk is scanned by itself, and the carry combined with each result
+#parameter keeps_first: whether the first element is copied, and not combined with the identity
 
 fn step_on(a: ${x_type}, b: ${x_type}) -> ${x_type} { return ${step}; }
 
-fn total_chunk(place: Place, count: u32) {
-  var total = nothing();
-  #if quads
+fn reduce_chunk(offsets: Offsets, count: u32) {
+  var acc = identity();
+  #if vectorized
   for (var i = 0u; i < count; i += 4u) {
-    let quad = x_load4(place.x + i);
-    #for lane in lanes
-    total = combine(total, element(quad[${lane}]));
+    let values = x_load4(offsets.x + i);
+    #for lane in 4
+    acc = combine(acc, from_element(values[${lane}]));
     #end
   }
   #else
-  for (var i = 0u; i < count; i++) { total = combine(total, element(x_load(place.x + i * params.x_step))); }
+  for (var i = 0u; i < count; i++) { acc = combine(acc, from_element(x_load(offsets.x + i * params.x_stride))); }
   #end
-  carries_store(place.carries, total);
+  carries_store(offsets.carries, acc);
 }
 
 var<private> carry: ${x_type};
@@ -34,43 +42,43 @@ fn advance(x: ${x_type}) -> ${x_type} {
   #end
   let result = select(running, before, params.exclusive != 0u);
   #if carries_last
-  // So that small terms are not lost in the carry.
+  // The carry is added last, so that small terms are not rounded away against it.
   return step_on(carry, result);
   #else
   return result;
   #end
 }
 
-fn scan_chunk(place: Place, count: u32) {
-  let total = select(nothing(), carries_load(place.carries), params.carried != 0u);
+fn scan_chunk(offsets: Offsets, count: u32) {
+  let acc = select(identity(), carries_load(offsets.carries), params.carried != 0u);
   carry = ${unscaled};
   #if keeps_first
-  is_first = place.start == 0u;
+  is_first = offsets.start == 0u;
   #end
   #if carries_last
-  running = nothing();
+  running = identity();
   #else
   running = carry;
   #end
-  #if quads
+  #if vectorized
   for (var i = 0u; i < count; i += 4u) {
-    var quad = x_load4(place.x + i);
-    #for lane in lanes
-    quad[${lane}] = advance(quad[${lane}]);
+    var values = x_load4(offsets.x + i);
+    #for lane in 4
+    values[${lane}] = advance(values[${lane}]);
     #end
-    out_store4(place.out + i, quad);
+    out_store4(offsets.out + i, values);
   }
   #else
   for (var i = 0u; i < count; i++) {
-    out_store(place.out + i * params.out_step, advance(x_load(place.x + i * params.x_step)));
+    out_store(offsets.out + i * params.out_stride, advance(x_load(offsets.x + i * params.x_stride)));
   }
   #end
 }
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
   if (task >= params.tasks) { return; }
-  let place = locate(task);
-  let count = min(params.chunk, params.length - place.start);
-  if (params.totals != 0u) { total_chunk(place, count); } else { scan_chunk(place, count); }
+  let offsets = offsets_of(task);
+  let count = min(params.chunk, params.length - offsets.start);
+  if (params.reduces != 0u) { reduce_chunk(offsets, count); } else { scan_chunk(offsets, count); }
 }

@@ -1,1 +1,1 @@
-"""Segment reductions and sparse matmul."""
+"""Segment reductions and sparse matmul: `kernels.py` with `segments.wgsl`."""

@@ -1,5 +1,12 @@
-fn work_on(place: Place) {
-  for (var k = 0u; k < count_k(place); k++) {
-    out_store(place.out + k * params.out_k, select(Number(), x_load(place.x + k * params.x_k), params.keep != 0u));
+// Copy a tile of `x` if `params.keep` is set, and else write zeros.
+
+#include "launch/steps.wgsl"
+
+fn run_task(offsets: Offsets) {
+  for (var k = 0u; k < count_k(offsets); k++) {
+    out_store(
+      offsets.out + k * params.out_stride_k,
+      select(Number(), x_load(offsets.x + k * params.x_stride_k), params.keep != 0u)
+    );
   }
 }

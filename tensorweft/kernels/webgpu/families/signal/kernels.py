@@ -1,30 +1,34 @@
-"""Correlation, summed directly: whole numbers stay exact, and a NaN spoils only the sums that it is in."""
+"""Correlation, summed directly: whole numbers stay exact, and a NaN affects only the sums that it is in."""
 
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Correlate
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import Step, grid, sum_rows
+from tensorweft.kernels.webgpu.launch.steps import PerTile, Step, reads, sum_rows, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, iota
 
-_OUTPUTS, _TAPS, _STRIDE = 16, 256, 8
-"""An invocation's sums, the terms that it adds to each, and how many of those at each turn of its loop."""
+_OUTPUTS = 16  # the sums of one invocation
+_TAPS = 256  # the terms that it adds to each
+_UNROLLED_TAPS = 8  # how many of those it adds in each iteration of its loop
 _PARTIAL_SUMS = 2**20  # beyond so many, long filters take several rounds
 
-_PLACE = Step("copy_or_clear", "=out:k x:k", grid(k=8))
+_COPY_OR_CLEAR = Step(
+    Template("families/signal/copy_or_clear.wgsl"),
+    [writes("out", "k"), reads("x", "k")],
+    tiles={"k": 8},
+)
 _CORRELATE = Step(
-    "correlate",
-    "=sums:Ki a:ki b:k position:ki",
-    grid(k=_TAPS, i=_OUTPUTS),
-    (
-        ("outputs", _OUTPUTS),
-        ("stride", _STRIDE),
-        ("window", _OUTPUTS + _STRIDE),
-        ("taps", tuple((tap, _OUTPUTS + tap) for tap in range(_STRIDE))),
-        ("products", tuple((i, tap, i + tap) for i in range(_OUTPUTS) for tap in range(_STRIDE))),
-        ("moves", tuple((i, i + _STRIDE) for i in range(_OUTPUTS))),
-    ),
+    Template("families/signal/correlate.wgsl"),
+    [writes("sums", PerTile("k"), "i"), reads("a", "k", "i"), reads("b", "k"), reads("position", "k", "i")],
+    tiles={"k": _TAPS, "i": _OUTPUTS},
     work=2 * _OUTPUTS * _TAPS,
+    outputs=_OUTPUTS,
+    unrolled_taps=_UNROLLED_TAPS,
+    window=_OUTPUTS + _UNROLLED_TAPS,
+    taps=tuple((tap, _OUTPUTS + tap) for tap in range(_UNROLLED_TAPS)),
+    products=tuple((i, tap, i + tap) for i in range(_OUTPUTS) for tap in range(_UNROLLED_TAPS)),
+    moves=tuple((i, i + _UNROLLED_TAPS) for i in range(_OUTPUTS)),
 )
 
 
@@ -35,7 +39,7 @@ def correlate(a: GpuArray, b: GpuArray, start: int, size: int) -> GpuArray:
         a, b = b[::-1], a[::-1]
     padded, low = a.new_empty(size + b.size - 1), b.size - 1 - start
     _clear(padded, a)
-    _PLACE(padded[low : low + a.size], a, keep=True)
+    _COPY_OR_CLEAR(padded[low : low + a.size], a, keep=True)
     windows, positions = (_sliding(x, b.size, size) for x in (padded, iota(a.context, padded.shape)))
 
     slots = min(ceil_divide(b.size, _TAPS), ceil_divide(_PARTIAL_SUMS, size))
@@ -56,7 +60,7 @@ def correlate(a: GpuArray, b: GpuArray, start: int, size: int) -> GpuArray:
 
 
 def _clear(out: GpuArray, other: GpuArray) -> None:
-    _PLACE(out, other[0].broadcast_to(out.shape), keep=False)
+    _COPY_OR_CLEAR(out, other[0].broadcast_to(out.shape), keep=False)
 
 
 def _sliding(x: GpuArray, rows: int, columns: int) -> GpuArray:

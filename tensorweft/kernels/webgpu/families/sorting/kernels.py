@@ -15,8 +15,9 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Add, ArgSort, SearchSorted, Sort
-from tensorweft.kernels.webgpu.codegen.program import Axis, Shader, Walk, aligned_axes, ceil_divide
+from tensorweft.kernels.webgpu.codegen.program import IndexSpace, Shader, SplitAxis, aligned_axes, ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import Operand, as_bits, wgsl_type
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.indexing.kernels import take
 from tensorweft.kernels.webgpu.families.scan.kernels import scan
@@ -25,6 +26,10 @@ from tensorweft.kernels.webgpu.launch.map import COPY, Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
+
+_RADIX = Template("families/sorting/radix.wgsl")
+_RANK = Template("families/sorting/rank.wgsl")
+_SEARCH = Template("families/sorting/search.wgsl")
 
 _DIGIT_BITS = 4
 _DIGITS = 2**_DIGIT_BITS
@@ -41,7 +46,7 @@ _KEYS = {
     dtypes.float32: "float_key(x, 0x80000000u, 0x7f800000u)",
     dtypes.complex64: "complex_key(x)",
 }
-"""From the bits `x` of an element to an unsigned integer of its size, in its order."""
+"""For each dtype, the WGSL that turns an element's bits `x` into an unsigned integer that sorts as the element does."""
 
 _POSITION = Map(("x",), {"uint64": "x.y"}, typed=True)
 _POSITION_IN_ROW = Map(("row", "x"), {"uint64": "i32(x.y % row)"}, typed=True)
@@ -54,7 +59,7 @@ class Order(NamedTuple):
     """How many of the key's bits count."""
     descending: bool
 
-    def holes(self, record: DType) -> dict[str, Hashable]:
+    def parameters(self, record: DType) -> dict[str, Hashable]:
         return {"type": wgsl_type(as_bits(record)), "key": self.key, "wide": self.bits > 32}
 
 
@@ -62,8 +67,8 @@ class Order(NamedTuple):
 class Radix:
     """Launch it with the counts, of shape (rows, digits, chunks), and the records, to count their digits.
 
-    To move them, launch it with the scanned counts, the records, the output and an iota along its rows.
-    A piece of the output ignores the records that belong outside it.
+    To move the records, launch it with the scanned counts, the records, the output and an iota along its rows. If the
+    launcher cuts the output, each piece ignores the records that belong outside it.
     """
 
     order: Order
@@ -75,26 +80,26 @@ class Radix:
         rows, _, chunks = counts.shape
         operands = [
             Operand("counts", counts.dtype, "read" if target else "write"),
-            Operand("x", as_bits(x.dtype), quads=True),
+            Operand("x", as_bits(x.dtype), vectorized=True),
         ]
         strides = {"start": [0, self.chunk], "x": [x.strides[0], self.chunk], "counts": list(counts.strides[::2])}
-        params = {
+        uniforms = {
             "length": x.shape[1],
             "chunk": self.chunk,
-            "digit_step": counts.strides[1],
+            "digit_stride": counts.strides[1],
             "shift": self.shift,
             "flip": -self.order.descending,
         }
         if target:
             out, positions = target
             operands += [Operand("out", as_bits(out.dtype), "write"), Operand("positions", positions.dtype)]
-            strides["out"], params["held"] = [out.strides[0], 0], out.shape[1]
-        holes = {**self.order.holes(x.dtype), "counts": not target, "moves": bool(target)}
-        return Shader("radix", holes, operands, Walk([rows, chunks], strides), params, rows * chunks, 128 * self.chunk)
+            strides["out"], uniforms["piece_length"] = [out.strides[0], 0], out.shape[1]
+        code = _RADIX.fill(**self.order.parameters(x.dtype), moves=bool(target))
+        return Shader(code, operands, IndexSpace([rows, chunks], strides), uniforms, rows * chunks, 128 * self.chunk)
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        row, place = Axis("row"), Axis("place")
-        counts, records = (row, None, Axis("chunk")), (row, Axis("chunk", self.chunk))
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        row, place = SplitAxis("row"), SplitAxis("place")
+        counts, records = (row, None, SplitAxis("chunk")), (row, SplitAxis("chunk", self.chunk))
         return (counts, records, (row, place), (place,))[: len(layouts)]
 
 
@@ -108,13 +113,14 @@ class Rank:
         out, x = layouts
         rows, length = x.shape
         strides = {"start": [0, 4], "row": [x.strides[0], 0], "out": [out.strides[0], 0]}
-        walk = Walk([rows, ceil_divide(length, 4)], strides)
+        space = IndexSpace([rows, ceil_divide(length, 4)], strides)
         operands = [Operand("out", as_bits(out.dtype), "write"), Operand("x", as_bits(x.dtype))]
-        params = {"length": length, "flip": -self.order.descending}
-        return Shader("rank", self.order.holes(x.dtype), operands, walk, params, math.prod(walk.lengths), 64 * length)
+        uniforms = {"length": length, "flip": -self.order.descending}
+        code = _RANK.fill(**self.order.parameters(x.dtype))
+        return Shader(code, operands, space, uniforms, math.prod(space.lengths), 64 * length)
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        return [[Axis("row"), None]] * 2
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        return [[SplitAxis("row"), None]] * 2
 
 
 def _by_rank(records: GpuArray, order: Order) -> GpuArray:
@@ -194,14 +200,14 @@ class Search:
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, values, table = layouts
         bits = as_bits(table.dtype)
-        holes = Order(_KEYS[table.dtype], _key_bits(table.dtype), False).holes(bits)
+        code = _SEARCH.fill(**Order(_KEYS[table.dtype], _key_bits(table.dtype), False).parameters(bits))
         operands = [Operand("out", out.dtype, "atomic"), Operand("values", bits), Operand("table", bits)]
-        walk = Walk.over(out.shape, {"out": out.strides, "values": values.strides})
-        params = {"length": table.size, "table_step": table.strides[0], "right": self.right}
-        return Shader("search", holes, operands, walk, params, out.size, work=1024)
+        space = IndexSpace.over(out.shape, {"out": out.strides, "values": values.strides})
+        uniforms = {"length": table.size, "table_stride": table.strides[0], "right": self.right}
+        return Shader(code, operands, space, uniforms, out.size, work=1024)
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        return [aligned_axes(layouts[0].shape), aligned_axes(layouts[1].shape), [Axis("table")]]
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        return [aligned_axes(layouts[0].shape), aligned_axes(layouts[1].shape), [SplitAxis("table")]]
 
 
 @register_kernel(SearchSorted, "webgpu")

@@ -2,6 +2,11 @@
 // chunk's records to their places. It goes through them in order, which makes the sort stable.
 // The sixteen counters are vectors that are never indexed by a variable, so they stay in registers.
 
+#parameter type: the WGSL type of a record
+#parameter key: the expression for the key of a record `x`
+#parameter wide: whether a key has two words
+#parameter moves: whether this dispatch moves the records. If not, it stores the counts.
+
 fn digit_of(x: ${type}) -> u32 {
   #if wide
   let key = ${key};
@@ -12,53 +17,53 @@ fn digit_of(x: ${type}) -> u32 {
   return ((word ^ params.flip) >> (params.shift % 32u)) & 15u;
 }
 
-fn run(group: u32, member: u32) {
-  let task = group * ${workgroup}u + member;
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
   if (task >= params.tasks) { return; }
-  let place = locate(task);
-  let count = min(params.chunk, params.length - place.start);
-  // The quads are aligned in the buffer, so the first may begin before the chunk.
-  let lead = x_phase(place.x);
+  let offsets = offsets_of(task);
+  let count = min(params.chunk, params.length - offsets.start);
+  // The vec4s are aligned in the buffer, so the first may begin `lead` elements before the chunk.
+  let lead = x_misalignment(offsets.x);
 
-  #for four in lanes
-  let digits_${four} = 4u * ${four}u + vec4u(0u, 1u, 2u, 3u);
-  let slots_${four} = place.counts + digits_${four} * params.digit_step;
-  var counters_${four} = vec4u();
+  #for vector in 4
+  let digits_${vector} = 4u * ${vector}u + vec4u(0u, 1u, 2u, 3u);
+  let slots_${vector} = offsets.counts + digits_${vector} * params.digit_stride;
+  var counters_${vector} = vec4u();
     #if moves
-      #for lane in lanes
-  counters_${four}[${lane}] = counts_load(slots_${four}[${lane}]);
+      #for lane in 4
+  counters_${vector}[${lane}] = counts_load(slots_${vector}[${lane}]);
       #end
     #end
   #end
   #if moves
-  let first_held = positions_load(0u);
+  let piece_start = positions_load(0u);
   #end
 
   for (var i = 0u; i < lead + count; i += 4u) {
-    let quad = x_load4(place.x + i - lead);
-    #for lane in lanes
+    let values = x_load4(offsets.x + i - lead);
+    #for lane in 4
     {
       let inside = i - lead + ${lane}u < count;
-      let digit = vec4u(select(16u, digit_of(quad[${lane}]), inside));
+      let digit = vec4u(select(16u, digit_of(values[${lane}]), inside));
       var mine = vec4u();
-      #for four in lanes
+      #for vector in 4
         #if moves
-      mine = select(mine, counters_${four}, digit == digits_${four});
+      mine = select(mine, counters_${vector}, digit == digits_${vector});
         #end
-      counters_${four} += vec4u(digit == digits_${four});
+      counters_${vector} += vec4u(digit == digits_${vector});
       #end
       #if moves
-      let held = (mine.x | mine.y | mine.z | mine.w) - first_held;
-      if (inside & (held < params.held)) { out_store(place.out + held, quad[${lane}]); }
+      let destination = (mine.x | mine.y | mine.z | mine.w) - piece_start;
+      if (inside & (destination < params.piece_length)) { out_store(offsets.out + destination, values[${lane}]); }
       #end
     }
     #end
   }
 
-  #if counts
-    #for four in lanes
-      #for lane in lanes
-  counts_store(slots_${four}[${lane}], counters_${four}[${lane}]);
+  #if not moves
+    #for vector in 4
+      #for lane in 4
+  counts_store(slots_${vector}[${lane}], counters_${vector}[${lane}]);
       #end
     #end
   #end

@@ -1,4 +1,4 @@
-"""Products with weights that are widened as they are loaded."""
+"""Matmul with weights that are widened or dequantized as they are loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,20 +7,23 @@ from typing import ClassVar
 from tensorweft.engine import dtypes
 from tensorweft.engine.registry import register_kernel
 from tensorweft.kernel_names import Linear
-from tensorweft.kernels.webgpu.codegen.program import Axis, Shader
+from tensorweft.kernels.webgpu.codegen.program import Shader, SplitAxis
 from tensorweft.kernels.webgpu.codegen.storage import Operand
+from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, Product, contract
-from tensorweft.kernels.webgpu.families.linalg.tiles import Panel
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram, contract
+from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
+_LOADER = Template("families/weights/dequantize_loader.wgsl")
+
 
 @dataclass(frozen=True)
-class QuantizedProduct(Product):
-    """An element of b (columns, depth / 4) holds four values. After b come the scales and the offsets."""
+class QuantizedMatMulProgram(MatMulProgram):
+    """Each element of b (N, K / 4) holds four weights. After b come the scales and the offsets."""
 
     operands: ClassVar[int] = 5
 
@@ -29,22 +32,18 @@ class QuantizedProduct(Product):
         shader = super().shader(
             tuning, out, a, Layout(b.dtype, (a.shape[-1], b.shape[0]), (0, 0), 0, b.source, False), **after
         )
-        params = {**shader.params, "block_bits": (a.shape[-1] // scales.shape[1]).bit_length() - 1}
+        uniforms = {**shader.uniforms, "block_bits": (a.shape[-1] // scales.shape[1]).bit_length() - 1}
         for name, x in {"b": b, "scales": scales, "offsets": offsets}.items():
-            params[f"{name}_line_step"], params[f"{name}_depth_step"] = x.strides
+            uniforms[f"{name}_stride_mn"], uniforms[f"{name}_stride_k"] = x.strides
         extras = Operand("scales", scales.dtype), Operand("offsets", offsets.dtype)
-        return shader._replace(
-            template=f"{shader.template} dequantize_loader",
-            holes={**shader.holes, "has_bytes": b.dtype is dtypes.uint32},
-            operands=[*shader.operands[:3], *extras, *shader.operands[3:]],
-            params=params,
-        )
+        shader = shader.with_parameters(b_loader=_LOADER.fill(is_int8=b.dtype is dtypes.uint32))
+        return shader._replace(operands=[*shader.operands[:3], *extras, *shader.operands[3:]], uniforms=uniforms)
 
-    def right_panel(self, b: Layout) -> Panel:
-        return Panel("b", along_depth=True, quads=False, loader="quantized")
+    def b_loader(self, b: Layout) -> Loader:
+        return Loader("b", along_k=True, vectorized=False, special="dequantize")
 
-    def axes(self, *layouts: Layout) -> Sequence[Sequence[Axis | None]]:
-        row, column = Axis("row"), Axis("column")
+    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
+        row, column = SplitAxis("row"), SplitAxis("column")
         return [[None, row, column], [row, None], *[[column, None]] * 3]
 
 
@@ -53,11 +52,10 @@ def as_contraction(
 ) -> Contraction:
     if scales is None or offsets is None:
         return Contraction.of(x, weight.transpose(1, 0))
-    columns, quads = weight.shape[0], x.shape[1] // 4
-    b = packed(weight).as_strided(
-        (columns, quads), (quads, 1), 0, dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16
-    )
-    return Contraction(QuantizedProduct, x, b, (x.shape[0], columns), columns, (scales, offsets))
+    columns, vec4s = weight.shape[0], x.shape[1] // 4
+    four_weights = dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16
+    b = packed(weight).as_strided((columns, vec4s), (vec4s, 1), 0, four_weights)
+    return Contraction(QuantizedMatMulProgram, x, b, (x.shape[0], columns), columns, (scales, offsets))
 
 
 @register_kernel(Linear, "webgpu")

@@ -76,10 +76,8 @@ def find_once(name: str, purpose: str, found: Callable[[], bool]) -> None:
 
 def load_overrides() -> None:
     """Load the plugins named after built-in kernels, which no call would ever miss."""
-    if "overrides" not in _searched:
-        installed = enabled() and any(GROUP.encode() in text for text in _entry_point_files())
-        if not installed or _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES]):
-            _searched.add("overrides")
+    if "overrides" not in _searched and _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES]):
+        _searched.add("overrides")
 
 
 def load_all() -> list[Plugin]:
@@ -95,21 +93,10 @@ def explain_absence() -> str:
     return "".join(f" The plugin {name} did not load ({failure})." for name, failure in broken.items())
 
 
-def _entry_point_files() -> list[bytes]:
-    """Every program takes this quick look. Importing `importlib.metadata` would delay the start of a page."""
-    texts = []
-    for folder in sys.path:
-        with contextlib.suppress(OSError, TypeError):
-            for info in [os.path.join(folder, name) for name in os.listdir(folder or ".") if name.endswith("-info")]:
-                with contextlib.suppress(OSError), open(os.path.join(info, "entry_points.txt"), "rb") as file:
-                    texts.append(file.read())
-    return texts
-
-
 def _entry_points() -> list[EntryPoint]:
     if not enabled():
         return []
-    from importlib import metadata
+    from importlib import metadata  # which is slow to import, so `import tensorweft` does not
 
     entries: dict[tuple[str, str], EntryPoint] = {}
     for distribution in metadata.distributions():  # `metadata.entry_points` gives up at anyone's malformed file

@@ -19,6 +19,7 @@ from tensorweft.engine.registry import (
     register_gradient,
     register_kernel,
     register_shape,
+    register_vjp,
     unregister,
 )
 from tensorweft.engine.tensor import Tensor, TensorLike
@@ -60,6 +61,7 @@ __all__ = [
     "register_gradient",
     "register_kernel",
     "register_shape",
+    "register_vjp",
     "report_dispatches",
     "require_api_version",
     "running_profiles",

@@ -8,14 +8,13 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.kernel_names import SIGNATURES
 
 Kernel: TypeAlias = Callable[..., Any]
-Thunks: TypeAlias = dict[str, Callable[[], Any] | list[Callable[[], Any]]]
 F = TypeVar("F", bound=Kernel)
 
 BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
@@ -24,23 +23,34 @@ DISTRIBUTIONS: dict[str, str] = {}
 VERIFIED = BoundedCache[object](4096)
 """The calls of plugins' kernels whose results agreed with the rules that are in force."""
 
-_YIELDING = {"cpu kernel": ("LogSoftmax", "Relu", "Softmax"), "webgpu kernel": ("LogSoftmax", "Softmax")}
-"""Built-ins younger than the plugin API. Like the batching rules, they give way to a plugin's with no `override`."""
-
 _RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", default=None)
 
 
+class Options(NamedTuple):
+    """How a registered function wants to be called."""
+
+    in_place: bool = False
+    """For a kernel: whether it takes ``out``."""
+    returns_thunks: bool = False
+    """For a gradient rule: whether it has the form of `register_gradient`, and not that of `register_vjp`."""
+    forward: Kernel | None = None
+    """For a gradient rule: what runs in place of the kernel when that is differentiated."""
+
+
+_DEFAULTS = Options()
+
+
 class Registration:
-    """A function in a table, with the module that put it there."""
+    """A function in a table, with the module that put it there and the registration that it replaced."""
 
-    __slots__ = ("from_plugin", "function", "in_place", "module", "name", "replaced", "table")
+    __slots__ = ("from_plugin", "function", "module", "name", "options", "replaced", "table")
 
-    def __init__(self, table: Table, name: str, function: Kernel, module: str, in_place: bool) -> None:
+    def __init__(self, table: Table, name: str, function: Kernel, module: str, options: Options) -> None:
         self.table = table
         self.name = name
         self.function = function
         self.module = module
-        self.in_place = in_place
+        self.options = options
         self.from_plugin = is_plugin_module(module)
         self.replaced = table.get(name)
 
@@ -93,7 +103,9 @@ class Table(dict[str, Registration]):
     def built_in(self, name: str) -> Kernel | None:
         return next((entry.function for entry in self.stack(name) if not entry.from_plugin), None)
 
-    def add(self, name: str, function: Kernel, module: str, override: bool = False, in_place: bool = False) -> None:
+    def add(
+        self, name: str, function: Kernel, module: str, override: bool = False, options: Options = _DEFAULTS
+    ) -> None:
         if not callable(function):
             raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
         if name in SIGNATURES and is_plugin_module(module):
@@ -103,13 +115,12 @@ class Table(dict[str, Registration]):
         if record is not None and record.repeating and is_plugin_module(module):
             for earlier in self.stack(name):
                 if earlier.module == module and earlier not in record:
-                    earlier.function, earlier.in_place = function, in_place
+                    earlier.function, earlier.options = function, options
                     return record.append(earlier)
-        yields = self is BATCHING or name in _YIELDING.get(self.what, ())
-        if name in self and not (override or (yields and is_plugin_module(module) and not self[name].from_plugin)):
+        if name in self and not override:
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
-        self[name] = entry = Registration(self, name, function, module, in_place)
+        self[name] = entry = Registration(self, name, function, module, options)
         VERIFIED.clear()
         if entry.from_plugin and record is not None:
             record.append(entry)
@@ -172,12 +183,14 @@ def check_name(name: object, what: str, op_name: str) -> None:
         raise invalid(kind, f"the {what}'s name must be some text, but got {brief(name)}. Pass the name.", op_name)
 
 
-def _decorator(op_name: str, table: Table, name: str, module: str, *options: bool) -> Callable[[F], F]:
+def _decorator(
+    op_name: str, table: Table, name: str, module: str, override: bool, options: Options = _DEFAULTS
+) -> Callable[[F], F]:
     check_name(name, "kernel", op_name)
 
     def register(function: F) -> F:
         with prefixing_errors(op_name):
-            table.add(name, function, module, *options)
+            table.add(name, function, module, override, options)
         return function
 
     return register
@@ -193,7 +206,7 @@ def register_kernel(name: str, backend: str, *, override: bool = False, in_place
     more: the kernel overwrites it with the result and returns it.
     """
     check_name(backend, "backend", "register_kernel")
-    return _decorator("register_kernel", KERNELS[backend], name, calling_module(), override, in_place)
+    return _decorator("register_kernel", KERNELS[backend], name, calling_module(), override, Options(in_place))
 
 
 def register_shape(name: str, *, override: bool = False) -> Callable[[F], F]:
@@ -215,10 +228,27 @@ def register_decomposition(name: str, *, override: bool = False) -> Callable[[F]
 def register_gradient(name: str, *, override: bool = False) -> Callable[[F], F]:
     """Register ``rule(dy, y, /, **inputs, **attrs)``, which returns a thunk for each differentiable input.
 
-    A list of tensors gets a list of thunks. A thunk's result is summed over the axes along which its input was
-    broadcast, and cast to the input's dtype. The tape keeps only what the needed thunks refer to.
+    A thunk is a function of no arguments that gives the input's cotangent, and a list of tensors gets a list of them.
+    A cotangent is summed over the axes along which its input was broadcast, and cast to the input's dtype. If the rule
+    uses `dy` only in its thunks, and calls nothing once it has defined one, the tape keeps only what the needed thunks
+    refer to. Otherwise it keeps all the inputs and `y`.
     """
-    return _decorator("register_gradient", GRADIENTS, name, calling_module(), override)
+    return _decorator("register_gradient", GRADIENTS, name, calling_module(), override, Options(returns_thunks=True))
+
+
+def register_vjp(name: str, *, forward: Kernel | None = None, override: bool = False) -> Callable[[F], F]:
+    """Register ``rule(y, needed, /, **inputs, **attrs)``, which returns a function from `dy` to all the cotangents.
+
+    The rule runs in the forward pass, and the tape keeps what that function refers to. The function returns a dict by
+    input name, and may leave out the inputs that are not in the set `needed`. Where the inputs share no work, the rule
+    may return a dict with one function of `dy` for each. Cotangents are summed and cast as for `register_gradient`.
+
+    When the kernel is differentiated, ``forward(**inputs, **attrs)`` runs in its place if that is given. It is written
+    in ops, and returns ``(y, saved)``. The rule then gets this pair as its first argument.
+    """
+    if not (forward is None or callable(forward)):
+        raise invalid(TypeError, f"forward must be a function, but got {brief(forward)}. Pass one.", "register_vjp")
+    return _decorator("register_vjp", GRADIENTS, name, calling_module(), override, Options(forward=forward))
 
 
 def register_batching(name: str, *, override: bool = False) -> Callable[[F], F]:

@@ -1,5 +1,7 @@
-from tensorweft.engine.registry import register_gradient
+"""No gradient flows through an assertion."""
+
+from tensorweft.engine.registry import register_vjp
 from tensorweft.gradients._shared import no_gradient
 from tensorweft.kernel_names import Assert
 
-register_gradient(Assert)(no_gradient)
+register_vjp(Assert)(no_gradient)

@@ -1,15 +1,18 @@
-from tensorweft.engine.registry import Thunks, register_gradient
+"""Gradients of convolution."""
+
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.shapes import Pairs, Shape, dilated
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Needed, Pullbacks
 from tensorweft.kernel_names import Conv
 from tensorweft.ops.convolution.conv import convolved, convolved_transpose, swap_within_groups
 from tensorweft.ops.manipulation.reshaping import swapaxes
 
 
-@register_gradient(Conv)
+@register_vjp(Conv)
 def conv(
-    dy: Tensor,
     y: Tensor,
+    needed: Needed,
     /,
     x: Tensor,
     weight: Tensor,
@@ -18,8 +21,8 @@ def conv(
     dilation: Shape,
     spread: Shape,
     groups: int,
-) -> Thunks:
-    """For the weight, the cotangent is the window, and the batch and the channels change places."""
+) -> Pullbacks:
+    """The weight's cotangent is `x` convolved with `dy` as the filter, with the batch and channel axes swapped."""
     lengths = x.shape[2:]
     axes = zip(
         padding,
@@ -28,13 +31,13 @@ def conv(
         dilated(weight.shape[2:], dilation),
         strict=True,
     )
-    sides = tuple((before, reach + span - 1 - length - before) for (before, _), length, reach, span in axes)
+    sides = tuple((before, extent + span - 1 - length - before) for (before, _), length, extent, span in axes)
 
-    def of_weight() -> Tensor:
+    def of_weight(dy: Tensor) -> Tensor:
         by_channel = swapaxes(swap_within_groups(swapaxes(x, 0, 1), groups), 0, 1)
         return swapaxes(convolved(by_channel, swapaxes(dy, 0, 1), dilation, sides, stride, spread, groups), 0, 1)
 
     return {
-        "x": lambda: convolved_transpose(dy, weight, lengths, stride, padding, dilation, spread, groups),
+        "x": lambda dy: convolved_transpose(dy, weight, lengths, stride, padding, dilation, spread, groups),
         "weight": of_weight,
     }

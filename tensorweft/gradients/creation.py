@@ -1,12 +1,15 @@
+"""Gradients of filling a tensor and moving it to another device."""
+
 from tensorweft.engine.backends.protocol import Backend
-from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Needed, Pullbacks
 from tensorweft.kernel_names import Fill, Transfer
 
-register_gradient(Fill)(lambda dy, y, /, x, shape: {"x": lambda: dy})
+register_vjp(Fill)(lambda y, _, /, x, shape: {"x": lambda dy: dy})
 
 
-@register_gradient(Transfer)
-def transfer(dy: Tensor, y: Tensor, /, x: Tensor, target: Backend) -> Thunks:
+@register_vjp(Transfer)
+def transfer(y: Tensor, needed: Needed, /, x: Tensor, target: Backend) -> Pullbacks:
     source = x.device
-    return {"x": lambda: dy.to_device(source)}
+    return {"x": lambda dy: dy.to_device(source)}

@@ -1,13 +1,13 @@
-"""A complex rule is the plain derivative, with no conjugate: JAX's convention."""
+"""Gradients of the elementwise kernels. For complex numbers they follow JAX, and take no conjugate."""
 
 import math
 from collections.abc import Callable
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.registry import Kernel, Thunks, register_gradient
+from tensorweft.engine.registry import Kernel, register_vjp
 from tensorweft.engine.tensor import Tensor
-from tensorweft.gradients._shared import no_gradient
+from tensorweft.gradients._shared import Needed, Pullbacks, no_gradient
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import (
@@ -39,12 +39,12 @@ _LN2 = math.log(2)
 
 
 def _share(dy: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
-    """Beside a NaN neither operand loses, as in PyTorch."""
+    """One operand's cotangent of a maximum or minimum: half in a tie, and all of it beside a NaN, as in PyTorch."""
     return where(loses, 0, where(ties, dy * 0.5, dy))
 
 
 def _wide(x: Tensor) -> Tensor:
-    """For a slope whose steps would overflow or cancel in 16 bits."""
+    """`x` in at least 32 bits, for a derivative whose steps would overflow or cancel in 16."""
     return cast(x, working_dtype(x.dtype))
 
 
@@ -52,27 +52,27 @@ def _abs(dy: Tensor, x: Tensor) -> Tensor:
     return dy * conj(sign(x)) if x.dtype.kind == "c" else where(x > 0, dy, where(x < 0, -dy, 0))
 
 
-def _sign(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
-    """A complex sign turns with the angle of `x`."""
+def _sign(y: Tensor, needed: Needed, /, x: Tensor) -> Pullbacks:
+    """The sign of a real number has no gradient. That of a complex number rotates with its angle."""
     if x.dtype.kind != "c":
         return {}
-    return {"x": lambda: 1j * imag(dy * y) / where(x == 0, 1, x)}
+    return {"x": lambda dy: 1j * imag(dy * y) / where(x == 0, 1, x)}
 
 
 def _plus_one(x: Tensor) -> Tensor:
-    """``x + 1`` would turn an imaginary part of -0.0 into 0.0."""
+    """``x + 1``, which written plainly would turn an imaginary part of -0.0 into 0.0."""
     return -(-x - 1)
 
 
-def _other_leg(x: Tensor) -> Tensor:
-    """``sqrt(1 - x * x)``, without its cancellation, and on the side of a complex cut that the sign of 0 chooses."""
+def _sqrt_one_minus_square(x: Tensor) -> Tensor:
+    """``sqrt(1 - x * x)``, without cancellation. On a complex branch cut, the sign of the zero chooses the side."""
     if x.dtype.kind != "c":
         return sqrt((1 - x) * (1 + x))
     return sqrt(-(x - 1)) * sqrt(_plus_one(x))
 
 
 def _asinh_divisor(x: Tensor) -> Tensor:
-    return _other_leg(from_parts(-imag(x), real(x))) if x.dtype.kind == "c" else hypot(x, 1)
+    return _sqrt_one_minus_square(from_parts(-imag(x), real(x))) if x.dtype.kind == "c" else hypot(x, 1)
 
 
 def _over_squared_length(x: Tensor, other: Tensor) -> Tensor:
@@ -88,11 +88,11 @@ def _weight(x: Tensor, other: Tensor, unit: float) -> Tensor:
 
 
 def _log_sum(unit: float) -> Kernel:
-    return lambda dy, y, /, a, b: {"a": lambda: dy * _weight(a, b, unit), "b": lambda: dy * _weight(b, a, unit)}
+    return lambda y, _, /, a, b: {"a": lambda dy: dy * _weight(a, b, unit), "b": lambda dy: dy * _weight(b, a, unit)}
 
 
-def _sinc_slope(x: Tensor) -> Tensor:
-    """Near 0 the closed form cancels, so there it is Taylor's series."""
+def _sinc_derivative(x: Tensor) -> Tensor:
+    """The derivative of sinc. Near 0 the closed form cancels, so the Taylor series is used there."""
     is_near = abs(x) < 0.25
     near, far = math.pi * where(is_near, x, 0), where(is_near, 1, x)
     squared, series = near * near, ones_like(near)
@@ -102,16 +102,16 @@ def _sinc_slope(x: Tensor) -> Tensor:
 
 
 def _truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Consistent with fmod, where ``trunc(a / b)`` may round up to the next whole number."""
+    """The quotient that goes with fmod. ``trunc(a / b)`` may round up to the next whole number."""
     size = abs(_wide(a)) // abs(b)
     return where(signbit(a) == signbit(b), size, -size)
 
 
 OF_INPUT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Abs: _abs,
-    names.Acos: lambda dy, x: -dy / _other_leg(x),
+    names.Acos: lambda dy, x: -dy / _sqrt_one_minus_square(x),
     names.Acosh: lambda dy, x: dy / sqrt(x - 1) / sqrt(_plus_one(x)),
-    names.Asin: lambda dy, x: dy / _other_leg(x),
+    names.Asin: lambda dy, x: dy / _sqrt_one_minus_square(x),
     names.Asinh: lambda dy, x: dy / _asinh_divisor(x),
     names.Atan: lambda dy, x: dy / (1 + square(_wide(x))),
     names.Atanh: lambda dy, x: dy / ((1 - x) * (1 + x)),
@@ -124,10 +124,10 @@ OF_INPUT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Log1p: lambda dy, x: dy / (1 + x),
     names.Log2: lambda dy, x: dy / (x * _LN2),
     names.Sin: lambda dy, x: dy * cos(x),
-    names.Sinc: lambda dy, x: dy * _sinc_slope(_wide(x)),
+    names.Sinc: lambda dy, x: dy * _sinc_derivative(_wide(x)),
     names.Sinh: lambda dy, x: dy * cosh(x),
 }
-"""The rules of one operand that need only the input. The tape then lets go of the result."""
+"""Unary kernels whose derivative needs only the input, so that the tape does not keep the result."""
 
 OF_RESULT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Cbrt: lambda dy, y: dy / (3 * y * y),
@@ -138,67 +138,68 @@ OF_RESULT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Tan: lambda dy, y: dy * (1 + square(_wide(y))),
     names.Tanh: lambda dy, y: dy * (1 - y * y),
 }
+"""Those whose derivative needs only the result."""
 
 RULES: dict[str, Kernel] = {
-    **dict.fromkeys([names.Ceil, names.Floor, names.FloorDivide, names.Rint, names.Trunc], lambda dy, y, /, **_: {}),
-    names.Add: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: dy},
-    names.Atan2: lambda dy, y, /, a, b: {
-        "a": lambda: dy * _over_squared_length(b, a),
-        "b": lambda: -dy * _over_squared_length(a, b),
+    **dict.fromkeys([names.Ceil, names.Floor, names.FloorDivide, names.Rint, names.Trunc], no_gradient),
+    names.Add: lambda y, _, /, a, b: {"a": lambda dy: dy, "b": lambda dy: dy},
+    names.Atan2: lambda y, _, /, a, b: {
+        "a": lambda dy: dy * _over_squared_length(b, a),
+        "b": lambda dy: -dy * _over_squared_length(a, b),
     },
-    names.Cast: lambda dy, y, /, x, dtype: {"x": lambda: dy},
-    names.Clip: lambda dy, y, /, x, low, high: {
-        "x": lambda: where((low <= x) & (x <= high), dy, 0),
-        "low": lambda: where((x < low) & (low < high), dy, 0),
-        "high": lambda: where((high < x) | (high < low), dy, 0),
+    names.Cast: lambda y, _, /, x, dtype: {"x": lambda dy: dy},
+    names.Clip: lambda y, _, /, x, low, high: {
+        "x": lambda dy: where((low <= x) & (x <= high), dy, 0),
+        "low": lambda dy: where((x < low) & (low < high), dy, 0),
+        "high": lambda dy: where((high < x) | (high < low), dy, 0),
     },
-    names.Complex: lambda dy, y, /, a, b: {"a": lambda: real(dy), "b": lambda: -imag(dy)},
-    names.Conjugate: lambda dy, y, /, x: {"x": lambda: conj(dy)},
-    names.CopySign: lambda dy, y, /, a, b: {"a": lambda: _abs(where(signbit(b), -dy, dy), a)},
-    names.Divide: lambda dy, y, /, a, b: {"a": lambda: dy / b, "b": lambda: -dy * y / b},
-    names.Fmod: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy * _truncated_quotient(a, b)},
-    names.Hypot: lambda dy, y, /, a, b: {"a": lambda: dy * (a / y), "b": lambda: dy * (b / y)},
-    names.Imag: lambda dy, y, /, x: {"x": lambda: from_parts(0, -dy)},
-    names.Ldexp: lambda dy, y, /, a, b: {"a": lambda: binary(names.Ldexp, dy, b, None)},
+    names.Complex: lambda y, _, /, a, b: {"a": lambda dy: real(dy), "b": lambda dy: -imag(dy)},
+    names.Conjugate: lambda y, _, /, x: {"x": lambda dy: conj(dy)},
+    names.CopySign: lambda y, _, /, a, b: {"a": lambda dy: _abs(where(signbit(b), -dy, dy), a)},
+    names.Divide: lambda y, _, /, a, b: {"a": lambda dy: dy / b, "b": lambda dy: -dy * y / b},
+    names.Fmod: lambda y, _, /, a, b: {"a": lambda dy: dy, "b": lambda dy: -dy * _truncated_quotient(a, b)},
+    names.Hypot: lambda y, _, /, a, b: {"a": lambda dy: dy * (a / y), "b": lambda dy: dy * (b / y)},
+    names.Imag: lambda y, _, /, x: {"x": lambda dy: from_parts(0, -dy)},
+    names.Ldexp: lambda y, _, /, a, b: {"a": lambda dy: binary(names.Ldexp, dy, b, None)},
     names.LogAddExp: _log_sum(1),
     names.LogAddExp2: _log_sum(_LN2),
-    names.Maximum: lambda dy, y, /, a, b: {
-        "a": lambda: _share(dy, a < b, a == b),
-        "b": lambda: _share(dy, b < a, a == b),
+    names.Maximum: lambda y, _, /, a, b: {
+        "a": lambda dy: _share(dy, a < b, a == b),
+        "b": lambda dy: _share(dy, b < a, a == b),
     },
-    names.Minimum: lambda dy, y, /, a, b: {
-        "a": lambda: _share(dy, a > b, a == b),
-        "b": lambda: _share(dy, b > a, a == b),
+    names.Minimum: lambda y, _, /, a, b: {
+        "a": lambda dy: _share(dy, a > b, a == b),
+        "b": lambda dy: _share(dy, b > a, a == b),
     },
-    names.Mod: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy * (_wide(a) // b)},
-    names.Multiply: lambda dy, y, /, a, b: {"a": lambda: dy * b, "b": lambda: dy * a},
-    names.Negative: lambda dy, y, /, x: {"x": lambda: -dy},
-    names.NextAfter: lambda dy, y, /, a, b, among: {"a": lambda: dy},
-    # A base of 0 is replaced by 1 where the formula would give 0 * inf for a slope of 0.
-    names.Power: lambda dy, y, /, a, b: {
-        "a": lambda: dy * (b * where((a == 0) & (b == 0), 1, a) ** (_wide(b) - 1)),
-        "b": lambda: dy * y * log(where((a == 0) & (real(b) >= 0), 1, a)),
+    names.Mod: lambda y, _, /, a, b: {"a": lambda dy: dy, "b": lambda dy: -dy * (_wide(a) // b)},
+    names.Multiply: lambda y, _, /, a, b: {"a": lambda dy: dy * b, "b": lambda dy: dy * a},
+    names.Negative: lambda y, _, /, x: {"x": lambda dy: -dy},
+    names.NextAfter: lambda y, _, /, a, b, among: {"a": lambda dy: dy},
+    # A base of 0 is replaced by 1 where the formula would give 0 * inf for a derivative of 0.
+    names.Power: lambda y, _, /, a, b: {
+        "a": lambda dy: dy * (b * where((a == 0) & (b == 0), 1, a) ** (_wide(b) - 1)),
+        "b": lambda dy: dy * y * log(where((a == 0) & (real(b) >= 0), 1, a)),
     },
-    names.Real: lambda dy, y, /, x: {"x": lambda: dy},
+    names.Real: lambda y, _, /, x: {"x": lambda dy: dy},
     names.Sign: _sign,
-    names.Subtract: lambda dy, y, /, a, b: {"a": lambda: dy, "b": lambda: -dy},
-    names.Where: lambda dy, y, /, condition, a, b: {
-        "a": lambda: where(condition, dy, 0),
-        "b": lambda: where(condition, 0, dy),
+    names.Subtract: lambda y, _, /, a, b: {"a": lambda dy: dy, "b": lambda dy: -dy},
+    names.Where: lambda y, _, /, condition, a, b: {
+        "a": lambda dy: where(condition, dy, 0),
+        "b": lambda dy: where(condition, 0, dy),
     },
 }
 
 
 def _of_input(rule: Callable[[Tensor, Tensor], Tensor]) -> Kernel:
-    return lambda dy, y, /, x: {"x": lambda: rule(dy, x)}
+    return lambda y, _, /, x: {"x": lambda dy: rule(dy, x)}
 
 
 def _of_result(rule: Callable[[Tensor, Tensor], Tensor]) -> Kernel:
-    return lambda dy, y, /, x: {"x": lambda: rule(dy, y)}
+    return lambda y, _, /, x: {"x": lambda dy: rule(dy, y)}
 
 
 RULES |= {name: _of_input(rule) for name, rule in OF_INPUT.items()}
 RULES |= {name: _of_result(rule) for name, rule in OF_RESULT.items()}
 RULES |= dict.fromkeys((*names.PREDICATES, names.BitwiseInvert, names.BitwiseOr, names.Gcd), no_gradient)
 for name, rule in RULES.items():
-    register_gradient(name)(rule)
+    register_vjp(name)(rule)

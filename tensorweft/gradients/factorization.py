@@ -1,13 +1,17 @@
-"""A cotangent goes through the plain transpose. The formulas that are known in terms of adjoints get its conjugate,
-here called a *bar*, and their result is conjugated back.
+"""Gradients of the matrix factorizations and solvers.
+
+For complex matrices, our cotangents go through the plain transpose, while the textbook formulas use the conjugate
+transpose. So those formulas get the conjugate of a cotangent, written ``x_bar`` as in the literature, and their result
+is conjugated back.
 
 Where eigenvalues or singular values coincide, the rotation among their vectors is taken to be zero.
 """
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Backward, Needed, Pullbacks
 from tensorweft.ops.creation.diagonals import diagonal, tril, triu
 from tensorweft.ops.elementwise import from_parts, imag, real, where
 from tensorweft.ops.elementwise.complex_numbers import conjugated
@@ -41,67 +45,74 @@ def _inverse_gaps(values: Tensor) -> Tensor:
 
 
 def _leading_bar(basis: Tensor, bar: Tensor, count: int) -> Tensor:
-    """The bar of the first `count` columns. The others, which complete the basis, turn only to stay orthogonal."""
+    """`bar` for the first `count` columns alone. The others complete the basis, and move only to stay orthogonal."""
     if basis.shape[-1] == count:
         return bar
     return bar[..., :count] - basis[..., count:] @ (adjoint(bar[..., count:]) @ basis[..., :count])
 
 
-@register_gradient(names.Solve)
-def solve(dy: Several, y: Several, /, a: Tensor, b: Tensor) -> Thunks:
+@register_vjp(names.Solve)
+def solve(y: Several, needed: Needed, /, a: Tensor, b: Tensor) -> Pullbacks | Backward:
     x = y[0]
-    return {"a": lambda: -_solve(a.mT, dy[0]) @ x.mT, "b": lambda: _solve(a.mT, dy[0])}
+    if len(needed) == 1:
+        return {"a": lambda dy: -_solve(a.mT, dy[0]) @ x.mT, "b": lambda dy: _solve(a.mT, dy[0])}
+
+    def backward(dy: Several) -> dict[str, Tensor]:
+        of_b = _solve(a.mT, dy[0])
+        return {"a": -of_b @ x.mT, "b": of_b}
+
+    return backward
 
 
-@register_gradient(names.Det)
-def det(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
-    return {"x": lambda: dy[..., None, None] * ENGINE.run_kernel(names.Adjugate, {"x": x}, {}).mT}
+@register_vjp(names.Det)
+def det(y: Tensor, needed: Needed, /, x: Tensor) -> Pullbacks:
+    return {"x": lambda dy: dy[..., None, None] * ENGINE.run_kernel(names.Adjugate, {"x": x}, {}).mT}
 
 
-@register_gradient(names.Adjugate)
-def adjugate(dy: Tensor, y: Tensor, /, x: Tensor) -> Thunks:
+@register_vjp(names.Adjugate)
+def adjugate(y: Tensor, needed: Needed, /, x: Tensor) -> Pullbacks:
     size = x.shape[-1]
 
-    def by_columns() -> Tensor:
+    def by_columns(dy: Tensor) -> Tensor:
         """Row j of the adjugate does not depend on column j, and the other rows are linear in it."""
         chosen = identity_beside(x, size) != 0
         replaced = where(chosen[:, None], dy.mT[..., None, :, :], x[..., None, :, :])
         return where(chosen[..., None], 0, ENGINE.run_kernel(names.Adjugate, {"x": replaced}, {})).sum(-3).mT
 
-    def by_inverse() -> Tensor:
+    def by_inverse(dy: Tensor) -> Tensor:
         inverse = inverted(x.mT)[0]
         return (dy * y).sum((-2, -1), keepdims=True) * inverse - y.mT @ dy @ inverse
 
     return {"x": by_columns if size <= _LARGEST_EXPANDED else by_inverse}
 
 
-@register_gradient(names.SlogDet)
-def slogdet(dy: Several, y: Several, /, x: Tensor) -> Thunks:
-    def back() -> Tensor:
+@register_vjp(names.SlogDet)
+def slogdet(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
+    def of_x(dy: Several) -> Tensor:
         weight = from_parts(dy[1], imag(dy[0] * y[0])) if x.dtype.kind == "c" else dy[1]
         return weight[..., None, None] * inverted(x.mT)[0]
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.Cholesky)
-def cholesky(dy: Several, y: Several, /, x: Tensor) -> Thunks:
-    """The gradient among Hermitian matrices, though only one triangle is read."""
+@register_vjp(names.Cholesky)
+def cholesky(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
+    """The gradient is Hermitian, as `x` is taken to be, although the kernel reads only one triangle."""
 
-    def back() -> Tensor:
+    def of_x(dy: Several) -> Tensor:
         upper = adjoint(y[0])
         product = upper @ conjugated(dy[0])
         middle = _hermitian_part(tril(product) + tril(product, -1)) * 0.5
         return conjugated(_solve(upper, adjoint(_solve(upper, middle))))
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.QR)
-def qr(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, mode: str) -> Thunks:
+@register_vjp(names.QR)
+def qr(y: Tensor | Several, needed: Needed, /, x: Tensor, mode: str) -> Pullbacks:
     count = min(x.shape[-2:])
 
-    def back() -> Tensor:
+    def of_x(dy: Tensor | Several) -> Tensor:
         q, r = y if isinstance(y, tuple) else factors(names.QR, x, mode="reduced")
         q_bar, r_bar = map(conjugated, dy if isinstance(dy, tuple) else (q * 0, dy))
         q_bar, q, r, r_bar = _leading_bar(q, q_bar, count), q[..., :count], r[..., :count, :], r_bar[..., :count, :]
@@ -113,14 +124,14 @@ def qr(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, mode: str) -> Th
         bar = adjoint(_solve(r, adjoint(q_bar + q @ _hermitian_part(triu(product) + triu(product, 1)))))
         return conjugated(concatenate([bar, q @ later], -1) if wide else bar)
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.Eigh)
-def eigh(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, vectors: bool, upper: bool) -> Thunks:
-    """The gradient among Hermitian matrices, though only one triangle is read."""
+@register_vjp(names.Eigh)
+def eigh(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool, upper: bool) -> Pullbacks:
+    """The gradient is Hermitian, as `x` is taken to be, although the kernel reads only one triangle."""
 
-    def back() -> Tensor:
+    def of_x(dy: Tensor | Several) -> Tensor:
         values, v = y if isinstance(y, tuple) else factors(names.Eigh, x, vectors=True, upper=upper)
         if isinstance(dy, tuple):
             turned = v @ (_diagonal_matrix(dy[0]) + _inverse_gaps(values) * (adjoint(v) @ conjugated(dy[1])))
@@ -128,14 +139,14 @@ def eigh(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, vectors: bool,
             turned = v * dy[..., None, :]
         return conjugated(_hermitian_part(turned @ adjoint(v)))
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.Eig)
-def eig(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, vectors: bool) -> Thunks:
-    """For functions that do not depend on the phases of the eigenvectors."""
+@register_vjp(names.Eig)
+def eig(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool) -> Pullbacks:
+    """Valid for functions that do not depend on the phases of the eigenvectors."""
 
-    def back() -> Tensor:
+    def of_x(dy: Tensor | Several) -> Tensor:
         values, v = y if isinstance(y, tuple) else factors(names.Eig, x, vectors=True)
         middle = _diagonal_matrix(dy[0] if isinstance(dy, tuple) else dy)
         if isinstance(dy, tuple):
@@ -144,13 +155,13 @@ def eig(dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, vectors: bool) 
             middle = middle + _inverse_gaps(values) * (product - lengthening)
         return _solve(v.mT, middle @ v.mT)
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.SVD)
+@register_vjp(names.SVD)
 def svd(
-    dy: Tensor | Several, y: Tensor | Several, /, x: Tensor, vectors: bool, full_matrices: bool, hermitian: bool
-) -> Thunks:
+    y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool, full_matrices: bool, hermitian: bool
+) -> Pullbacks:
     rows, columns = x.shape[-2:]
     count = min(rows, columns)
 
@@ -171,18 +182,18 @@ def svd(
         bar = bar @ vh
         return bar + (u * inverses) @ adjoint(v_bar - adjoint(vh) @ right) if columns > count else bar
 
-    def back() -> Tensor:
+    def of_x(dy: Tensor | Several) -> Tensor:
         bar = of_all(dy, *y) if isinstance(dy, tuple) else of_values(dy)
         return conjugated(_hermitian_part(bar) if hermitian else bar)
 
-    return {"x": back}
+    return {"x": of_x}
 
 
-@register_gradient(names.PseudoInverse)
-def pseudo_inverse(dy: Tensor, y: Tensor, /, x: Tensor, tolerance: Tensor, hermitian: bool) -> Thunks:
-    """At constant rank. Unlike a way through the SVD, it holds where singular values coincide."""
+@register_vjp(names.PseudoInverse)
+def pseudo_inverse(y: Tensor, needed: Needed, /, x: Tensor, tolerance: Tensor, hermitian: bool) -> Pullbacks:
+    """It assumes a constant rank. Unlike differentiating the SVD, it also holds where singular values coincide."""
 
-    def back() -> Tensor:
+    def of_x(dy: Tensor) -> Tensor:
         tall = x.shape[-2] >= x.shape[-1]  # else transposed, so that no product is larger than x
         a, p, p_bar = (each if tall else each.mT for each in (x, y, conjugated(dy)))
         ph, turned = adjoint(p), adjoint(p_bar)
@@ -191,4 +202,4 @@ def pseudo_inverse(dy: Tensor, y: Tensor, /, x: Tensor, tolerance: Tensor, hermi
         bar = bar if tall else bar.mT
         return conjugated(_hermitian_part(bar) if hermitian else bar)
 
-    return {"x": back}
+    return {"x": of_x}

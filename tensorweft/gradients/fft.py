@@ -1,8 +1,9 @@
-"""The matrix of a transform is symmetric, so its transpose is the same transform."""
+"""Gradients of the Fourier transforms. The DFT matrix is symmetric, so the transpose of a transform is itself."""
 
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Needed, Pullbacks
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import arange
@@ -10,22 +11,22 @@ from tensorweft.ops.elementwise import conj, where
 from tensorweft.ops.fft import OPPOSITE
 
 
-@register_gradient(FFT)
-def fft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str, inverse: bool) -> Thunks:
-    return {"x": lambda: ENGINE.run_kernel(FFT, {"x": dy}, {"axis": axis, "norm": norm, "inverse": inverse})}
+@register_vjp(FFT)
+def fft(y: Tensor, needed: Needed, /, x: Tensor, axis: int, norm: str, inverse: bool) -> Pullbacks:
+    return {"x": lambda dy: ENGINE.run_kernel(FFT, {"x": dy}, {"axis": axis, "norm": norm, "inverse": inverse})}
 
 
-@register_gradient(RFFT)
-def rfft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str) -> Thunks:
+@register_vjp(RFFT)
+def rfft(y: Tensor, needed: Needed, /, x: Tensor, axis: int, norm: str) -> Pullbacks:
     length = x.shape[axis]
     attrs = {"axis": axis, "norm": OPPOSITE[norm], "length": length}
-    return {"x": lambda: ENGINE.run_kernel(IRFFT, {"x": _mirrored_times(conj(dy), 0.5, axis, length)}, attrs)}
+    return {"x": lambda dy: ENGINE.run_kernel(IRFFT, {"x": _mirrored_times(conj(dy), 0.5, axis, length)}, attrs)}
 
 
-@register_gradient(IRFFT)
-def irfft(dy: Tensor, y: Tensor, /, x: Tensor, axis: int, norm: str, length: int) -> Thunks:
+@register_vjp(IRFFT)
+def irfft(y: Tensor, needed: Needed, /, x: Tensor, axis: int, norm: str, length: int) -> Pullbacks:
     attrs = {"axis": axis, "norm": OPPOSITE[norm]}
-    return {"x": lambda: _mirrored_times(conj(ENGINE.run_kernel(RFFT, {"x": dy}, attrs)), 2, axis, length)}
+    return {"x": lambda dy: _mirrored_times(conj(ENGINE.run_kernel(RFFT, {"x": dy}, attrs)), 2, axis, length)}
 
 
 def _mirrored_times(spectrum: Tensor, factor: float, axis: int, length: int) -> Tensor:

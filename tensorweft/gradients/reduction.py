@@ -1,11 +1,13 @@
+"""Gradients of the reductions."""
+
 import math
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.shapes import with_unit_axes, without_axes
 from tensorweft.engine.tensor import Tensor
-from tensorweft.gradients._shared import no_gradient
+from tensorweft.gradients._shared import Needed, Pullbacks, no_gradient
 from tensorweft.kernel_names import ArgMax, ArgMin, Max, Min, Prod, Sum
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import ones_like
@@ -13,20 +15,22 @@ from tensorweft.ops.elementwise import isnan, where
 from tensorweft.ops.manipulation.joining import concatenate, stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, reshaped
 
-register_gradient(ArgMax)(no_gradient)
-register_gradient(ArgMin)(no_gradient)
+register_vjp(ArgMax)(no_gradient)
+register_vjp(ArgMin)(no_gradient)
 
 
-@register_gradient(Sum)
-def sum_(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
+@register_vjp(Sum)
+def sum_(y: Tensor, needed: Needed, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Pullbacks:
     shape = x.shape
-    return {"x": lambda: broadcast_to(reshaped(dy, with_unit_axes(shape, axes)) if dy.shape else dy, shape)}
+    return {"x": lambda dy: broadcast_to(reshaped(dy, with_unit_axes(shape, axes)) if dy.shape else dy, shape)}
 
 
-@register_gradient(Max)
-@register_gradient(Min)
-def extreme(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...]) -> Thunks:
-    def share() -> Tensor:
+@register_vjp(Max)
+@register_vjp(Min)
+def extreme(y: Tensor, needed: Needed, /, x: Tensor, axes: tuple[int, ...]) -> Pullbacks:
+    """The elements that tie for a result share its cotangent equally."""
+
+    def share(dy: Tensor) -> Tensor:
         kept = with_unit_axes(x.shape, axes)
         chosen = (x == reshaped(y, kept)) | isnan(x)
         each = cast(reshaped(dy, kept), working_dtype(dy.dtype)) / chosen.sum(axes, keepdims=True)
@@ -35,9 +39,9 @@ def extreme(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...]) -> Thunk
     return {"x": share}
 
 
-@register_gradient(Prod)
-def prod(dy: Tensor, y: Tensor, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Thunks:
-    def others() -> Tensor:
+@register_vjp(Prod)
+def prod(y: Tensor, needed: Needed, /, x: Tensor, axes: tuple[int, ...], dtype: DType) -> Pullbacks:
+    def others(dy: Tensor) -> Tensor:
         order = (*axes, *without_axes(tuple(range(x.ndim)), axes))
         moved = cast(x, working_dtype(x.dtype)).transpose(order)
         factors = moved.reshape(math.prod(moved.shape[: len(axes)]), *dy.shape)

@@ -1,6 +1,9 @@
+"""Gradients of cumulative sums and products."""
+
 from tensorweft.engine.promotion import working_dtype
-from tensorweft.engine.registry import Thunks, register_gradient
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Needed, Pullbacks
 from tensorweft.kernel_names import CumProd, CumSum
 from tensorweft.ops import scan
 from tensorweft.ops._shared.convert import cast
@@ -9,14 +12,14 @@ from tensorweft.ops.manipulation.joining import concatenate, stack
 from tensorweft.ops.manipulation.reshaping import moveaxis
 
 
-@register_gradient(CumSum)
-def cumsum(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
-    return {"x": lambda: scan.cumsum(dy, axis, reverse=True)}
+@register_vjp(CumSum)
+def cumsum(y: Tensor, needed: Needed, /, x: Tensor, axis: int) -> Pullbacks:
+    return {"x": lambda dy: scan.cumsum(dy, axis, reverse=True)}
 
 
-@register_gradient(CumProd)
-def cumprod(dy: Tensor, y: Tensor, /, x: Tensor, axis: int) -> Thunks:
-    def slopes() -> Tensor:
+@register_vjp(CumProd)
+def cumprod(y: Tensor, needed: Needed, /, x: Tensor, axis: int) -> Pullbacks:
+    def slopes(dy: Tensor) -> Tensor:
         factors, terms = (moveaxis(cast(each, working_dtype(x.dtype)), axis, 0) for each in (x, dy))
         later = _horner(terms, _with_zero_after(factors[1:], factors))
         return moveaxis(scan.cumprod(factors, 0, exclusive=True) * later, 0, axis)
@@ -29,7 +32,7 @@ def _with_zero_after(x: Tensor, like: Tensor) -> Tensor:
 
 
 def _horner(terms: Tensor, factors: Tensor) -> Tensor:
-    """``s[i] = terms[i] + factors[i] * s[i + 1]`` along axis 0, by halving. It never divides, so zeros are right."""
+    """``s[i] = terms[i] + factors[i] * s[i + 1]`` along axis 0, in log n steps. It never divides, so zeros are safe."""
     count = len(terms)
     if count <= 1:
         return terms

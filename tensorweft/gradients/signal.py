@@ -1,14 +1,17 @@
-from tensorweft.engine.registry import Thunks, register_gradient
+"""Gradients of correlation."""
+
+from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._shared import Needed, Pullbacks
 from tensorweft.kernel_names import Correlate
 from tensorweft.ops.manipulation.reshaping import flip
 from tensorweft.ops.signal import correlated
 
 
-@register_gradient(Correlate)
-def correlate(dy: Tensor, y: Tensor, /, a: Tensor, b: Tensor, start: int, size: int) -> Thunks:
+@register_vjp(Correlate)
+def correlate(y: Tensor, needed: Needed, /, a: Tensor, b: Tensor, start: int, size: int) -> Pullbacks:
     a_size, b_size = a.size, b.size
     return {
-        "a": lambda: correlated(dy, flip(b), b_size - 1 - start, a_size),
-        "b": lambda: flip(correlated(dy, a, a_size - 1 - start, b_size)),
+        "a": lambda dy: correlated(dy, flip(b), b_size - 1 - start, a_size),
+        "b": lambda dy: flip(correlated(dy, a, a_size - 1 - start, b_size)),
     }

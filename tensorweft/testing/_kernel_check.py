@@ -137,7 +137,7 @@ class _Check:
     def check_in_place(self, backend: Backend, expected: list[Array]) -> None:
         entry, first = KERNELS[backend.name].get(self.name), next(iter(self.arrays.values()), None)
         fits = isinstance(first, np.ndarray) and [(x.shape, x.dtype) for x in expected] == [(first.shape, first.dtype)]
-        if entry and entry.in_place and fits:
+        if entry and entry.options.in_place and fits:
             who = f"on {backend.name} ({entry.owner}), in place"
             tensors = map_tensors(Tensor.copy, _placed(self.arrays, backend))
             self.compare(who, self.call(who, ENGINE.run_kernel, self.name, tensors, self.attrs, donate=True), expected)

@@ -185,7 +185,7 @@ def test_default_backend_is_webgpu_only_on_hardware(gpu):
     code = "import tensorweft as tw; print(tw.get_backend())"
     assert run_python(code) == ("cpu" if gpu.driver.is_software else "webgpu")
     assert run_python(code, TENSORWEFT_BACKEND="webgpu") == "webgpu"
-    pretend = "from tensorweft.kernels.webgpu.device import adapters; adapters.is_software = lambda _: False; "
+    pretend = "from tensorweft.kernels.webgpu.device.native import adapters; adapters.is_software = lambda _: False; "
     assert run_python(pretend + code) == "webgpu"
 
 

@@ -35,7 +35,7 @@ def mirror(*, without=(), **methods):
     plugin.register_backend("mirror", lambda: kind("mirror", "NumPy again"))
     for name, entry in KERNELS["cpu"].items():
         if name in kernel_names.SIGNATURES and name not in without:
-            plugin.register_kernel(name, "mirror", in_place=entry.in_place)(entry.function)
+            plugin.register_kernel(name, "mirror", in_place=entry.options.in_place)(entry.function)
     return devices.find_backend("mirror")
 
 

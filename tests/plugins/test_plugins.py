@@ -514,8 +514,8 @@ def test_the_built_in_backends_use_what_plugins_can():
 
 
 @pytest.mark.parametrize("kernel", ["Softmax", "LogSoftmax"])
-def test_a_kernel_that_is_younger_than_the_api_gives_way_once(backend, kernel):
-    register_kernel(kernel, backend)(lambda x, axes: x)
-    assert {"Softmax": tw.nn.softmax, "LogSoftmax": tw.nn.log_softmax}[kernel](tw.full(2, 3.0)).tolist() == [3, 3]
+def test_no_built_in_gives_way_without_override(backend, kernel):
     with pytest.raises(ValueError, match="override=True"):
         register_kernel(kernel, backend)(lambda x, axes: x)
+    register_kernel(kernel, backend, override=True)(lambda x, axes: x)
+    assert {"Softmax": tw.nn.softmax, "LogSoftmax": tw.nn.log_softmax}[kernel](tw.full(2, 3.0)).tolist() == [3, 3]

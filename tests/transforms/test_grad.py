@@ -135,7 +135,7 @@ def test_long_tapes_need_no_recursion():
     tw.vjp(f, 1.0)  # and are freed without it
 
 
-def test_the_tape_keeps_only_what_its_thunks_use():
+def test_the_tape_keeps_only_what_its_pullbacks_use():
     def f(x):
         for _ in range(5):
             x = (x * 2 + 1).reshape(-1)[::-1]

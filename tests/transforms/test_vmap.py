@@ -370,8 +370,8 @@ def test_a_plugins_rule_is_checked(blend, rule, pattern):
         check_blend(blend)
 
 
-def test_a_plugins_rule_for_a_built_in_kernel_needs_no_override(cpu):
-    register_batching("Exp")(lambda batched, /, x: x + 1)
-    assert tw.vmap(tw.exp)(tw.ones(2)).tolist() == [2, 2]
+def test_a_plugins_rule_for_a_built_in_kernel_needs_override(cpu):
     with pytest.raises(ValueError, match="override=True"):
         register_batching("Exp")(lambda batched, /, x: x)
+    register_batching("Exp", override=True)(lambda batched, /, x: x + 1)
+    assert tw.vmap(tw.exp)(tw.ones(2)).tolist() == [2, 2]

@@ -70,7 +70,7 @@ def _attempt(
     """
     while entry:
         given = arguments
-        if donor and entry.in_place and can_donate(values, donor):
+        if donor and entry.options.in_place and can_donate(values, donor):
             given = {**arguments, "out": values[0].data}
         try:
             made = run(entry.function, given, values)

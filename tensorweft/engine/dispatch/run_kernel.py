@@ -53,7 +53,7 @@ class Engine:
                 if attrs:
                     arguments |= attrs
                 try:
-                    if donate and entry.in_place and can_donate(values, backend):
+                    if donate and entry.options.in_place and can_donate(values, backend):
                         arguments["out"] = values[0].data
                     made = call_kernel(backend, entry.function, arguments, values)
                 except Exception as error:

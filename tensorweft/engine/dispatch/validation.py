@@ -12,8 +12,7 @@ from tensorweft.engine.backends.host import call_kernel, wrap
 from tensorweft.engine.backends.protocol import InvalidArrayError, Spec
 from tensorweft.engine.backends.value import Value
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Kernel, Registration
-from tensorweft.engine.shapes import fits
+from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS, VERIFIED, Registration
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import Attrs, Inputs
 
@@ -100,41 +99,3 @@ def result_specs(
             unwatched = contextvars.Context()  # by profiles and traces
             return _specs(unwatched.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))
     return None
-
-
-def checked_rule(entry: Registration) -> Kernel:
-    """A gradient rule. A plugin's is made to say whose it is, when it returns the wrong thing."""
-    if not entry.from_plugin:
-        return entry.function
-
-    def rule(dy: Any, y: Any, /, **arguments: Any) -> dict[str, Any]:
-        thunks = entry.function(dy, y, **arguments)
-        if not isinstance(thunks, dict) or not thunks.keys() <= arguments.keys():
-            got = f"the keys {list(thunks)}" if isinstance(thunks, dict) else f"a {type(thunks).__name__}"
-            raise bad_result(entry, f"{got}, where a dict with a thunk for some of {list(arguments)} is due")
-        return {key: _checked_thunks(entry, key, thunks[key], arguments[key]) for key in thunks}
-
-    return rule
-
-
-def _checked_thunks(entry: Registration, key: str, thunk: Any, given: Any) -> Any:
-    if thunk is None or given is None:
-        return None
-    if isinstance(given, list | tuple) and isinstance(thunk, list | tuple) and len(thunk) == len(given):
-        return [_checked_thunks(entry, f"{key}[{i}]", *pair) for i, pair in enumerate(zip(thunk, given, strict=True))]
-    if not callable(thunk):
-        raise bad_result(entry, f"a {type(thunk).__name__} for {key}, where a function of no arguments is due")
-    if not isinstance(given, Tensor):
-        return thunk
-    shape, device = given.shape, given.device
-
-    def checked() -> Tensor:
-        cotangent = thunk()
-        if not isinstance(cotangent, Tensor) or not fits(shape, cotangent.shape):
-            got = f"shape {cotangent.shape}" if isinstance(cotangent, Tensor) else brief(cotangent)
-            raise bad_result(entry, f"{got} for {key}, where a tensor of shape {shape} is due")
-        if cotangent.device != device:
-            raise bad_result(entry, f"a tensor on {cotangent.device} for {key}, which is on {device}")
-        return cotangent
-
-    return checked

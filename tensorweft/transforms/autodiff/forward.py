@@ -124,12 +124,14 @@ def _elementwise_tangent(
     name: str, y: Tensor, arguments: dict[str, Any], tangents: dict[str, Tensor | None]
 ) -> Tensor | None:
     """The tangent of an elementwise kernel, from applying its gradient rule to each input's tangent."""
-    terms = []
+    if y.dtype.kind not in "fc":
+        return None
+    terms, pullbacks = [], GRADIENTS[name](y, frozenset(tangents), **arguments)
     for key, tangent in tangents.items():
-        if tangent is not None and y.dtype.kind in "fc":
+        if tangent is not None:
             tangent = tangent if tangent.shape == y.shape else broadcast_to(tangent, y.shape)
-            if thunk := GRADIENTS[name](tangent, y, **arguments).get(key):
-                terms.append(cast(thunk(), y.dtype))
+            if pullback := pullbacks.get(key):
+                terms.append(cast(pullback(tangent), y.dtype))
     return add_optional(*terms)
 
 

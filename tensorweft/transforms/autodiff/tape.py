@@ -1,7 +1,7 @@
-"""Reverse-mode differentiation: recording kernel calls, and running their rules backwards.
+"""Reverse-mode differentiation: a tape records kernel calls, and then runs their pullbacks in reverse order.
 
-Values point to the nodes that made them, and nodes to earlier nodes, never the other way. So a branch that nothing
-uses is freed at once, and there is no cycle.
+Values point to the nodes that made them, and nodes to earlier nodes, never the other way. So there is no reference
+cycle, and a part of the computation that nothing uses is freed at once.
 """
 
 from __future__ import annotations
@@ -10,17 +10,15 @@ import functools
 import heapq
 import itertools
 import operator
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tensorweft.engine import discovery
-from tensorweft.engine.backends.protocol import Backend
+from tensorweft.engine.backends.protocol import Backend, Device
 from tensorweft.engine.backends.value import Concrete, Value
 from tensorweft.engine.dispatch.execute import decompose
 from tensorweft.engine.dispatch.run_kernel import ENGINE
-from tensorweft.engine.dispatch.validation import checked_rule
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import accumulated
@@ -34,15 +32,15 @@ from tensorweft.engine.tracing.interpreter import (
     Inputs,
     Interpreter,
     OptionalTensors,
-    Pullback,
     innermost_interpreter,
 )
 from tensorweft.kernel_names import SIGNATURES, Sum
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast
-from tensorweft.ops.creation.basic import zeros_like
+from tensorweft.ops.creation.basic import zeros, zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.reshaping import reshaped
+from tensorweft.transforms.autodiff.rules import Place, Step, apply_rule, run_forward
 from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, SparseRows, add_cotangents, densify
 
 Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -51,53 +49,52 @@ _sequence = itertools.count()
 
 
 class Node(ChainLink):
-    """One call of a kernel or a routine, or one argument of the function."""
+    """One call of a kernel or a higher-order primitive, or one argument of the differentiated function."""
 
-    __slots__ = ("back", "cotangents", "edges", "kernel", "order")
+    __slots__ = ("count", "edges", "kernel", "order", "shared", "specs")
 
-    def __init__(self, results: Sequence[Tensor], kernel: str = "") -> None:
+    def __init__(self, count: int = 1, kernel: str = "") -> None:
+        self.count = count
+        """The number of results."""
         self.kernel = kernel
+        """Empty for a higher-order primitive or an argument."""
         self.edges: list[Edge] = self._holding([])
-        self.back: Pullback | None = None
-        """For a routine, in place of thunks: one call that gives the cotangent of each edge."""
         self.order = next(_sequence)
-        self.cotangents = tuple([Tensor(_Unknown(result._value)) for result in results])
-        """The cells that the thunks know as `dy`. They are filled for as long as the thunks run."""
+        self.shared: Step | None = None
+        """Work that the edges share. It gets the results' cotangents, and their pullbacks get what it returns."""
+        self.specs: list[tuple[Shape, DType, Device]] | None = None
+        """The results of a kernel that returns a tuple, for making the zeros that stand for missing cotangents."""
 
-    def pull(self, totals: list[Tensor | None], deliver: Callable[[Node, int, Any], None]) -> None:
-        """From the cotangents of the results, hand on those of the inputs."""
-        if self.back:
-            found: Sequence[Any] = self.back(totals)
-            for edge, cotangent in zip(self.edges, found, strict=True):
-                if type(cotangent) is SparseRows:
-                    deliver(edge.node, edge.position, cotangent)
-                elif cotangent is not None:
-                    deliver(edge.node, edge.position, _fit(cotangent, edge.shape, edge.dtype))
-            return
-        unknown = [cell._value for cell in self.cotangents]
-        try:
-            for cell, total in zip(self.cotangents, totals, strict=True):
-                cell._value = (zeros_like(cell) if total is None else total)._value
-            for thunk, node, position, shape, dtype, _ in self.edges:
-                deliver(node, position, _fit(thunk(), shape, dtype))
-        finally:
-            for cell, placeholder in zip(self.cotangents, unknown, strict=True):
-                cell._value = placeholder
+    def pull(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
+        """From the cotangents of the results, compute those of the inputs and pass them to `deliver`."""
+        given: Any = totals[0] if self.kernel else totals
+        if self.specs:
+            pairs = zip(totals, self.specs, strict=True)
+            given = tuple(
+                zeros(shape, dtype, device=device) if dy is None else dy for dy, (shape, dtype, device) in pairs
+            )
+        if self.shared:
+            given = self.shared(given)
+        for pullback, node, position, shape, dtype, _ in self.edges:
+            if (cotangent := pullback(given)) is not None:
+                cotangent = cotangent if type(cotangent) is SparseRows else _fit(cotangent, shape, dtype)
+                deliver(node, position, cotangent)
+                del cotangent  # before the next one is computed
 
     def pull_rows(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
-        """`pull`, where a cotangent may be rows. They pass through a copy or a cast, and any other kernel takes all."""
+        """`pull`, where cotangents may be `SparseRows`. They pass through a copy or a cast, and else become dense."""
         edge = self.edges[0]
         if self.kernel in KEEP_ROWS and type(totals[0]) is SparseRows and totals[0].shape == edge.shape:
             deliver(edge.node, edge.position, totals[0].like(edge))
         else:
-            self.pull(totals if self.back else list(map(densify, totals)), deliver)
+            self.pull(list(map(densify, totals)) if self.kernel else totals, deliver)
 
 
 class Edge(NamedTuple):
-    """The way back to one input."""
+    """Leads from a node to one of its inputs, which is result number `position` of `node`."""
 
-    thunk: Any
-    """Gives the input's cotangent. None where the node has `back`."""
+    pullback: Step
+    """Gives the input's cotangent, or None for zeros."""
     node: Node
     position: int
     shape: Shape
@@ -105,10 +102,12 @@ class Edge(NamedTuple):
     backend: Backend
 
 
-_edge = functools.partial(tuple.__new__, Edge)  # whose own constructor is written in Python
+_edge = functools.partial(tuple.__new__, Edge)  # faster than Edge's constructor, which is written in Python
 
 
 class Taped(Traced):
+    """A Value on a tape: result number `position` of `node`."""
+
     __slots__ = ("node", "position")
 
     def __init__(self, tape: Tape, inner: Value, node: Node, position: int) -> None:
@@ -124,22 +123,25 @@ class Taped(Traced):
 
 
 class Tape(Interpreter):
+    """The interpreter of reverse mode."""
+
     def __init__(self, name: str) -> None:
         GRADIENTS.load_built_ins()
         resume_freeing()
         super().__init__(name)
-        self._going_back = threading.RLock()  # the cotangent cells serve one backward pass at a time
+        self._backward_lock = threading.RLock()  # a backward pass sets `ended`, and the `dy` of thunks, for a while
 
     def watch(self, x: Tensor) -> Tensor:
-        kept = self.unwrap(x)
-        return Tensor(Taped(self, kept._value, Node((kept,)), 0))
+        """A new tensor with the elements of `x`, which this tape follows."""
+        return Tensor(Taped(self, self.unwrap(x)._value, Node(), 0))
 
     def taped(self, x: Tensor) -> Taped | None:
+        """The Value of `x`, if this tape follows it."""
         value = x._current()
         return value if isinstance(value, Taped) and value.interpreter is self else None
 
     def unwrap(self, x: Tensor) -> Tensor:
-        """`x` as the next interpreter sees it, in a cell that nobody writes to."""
+        """`x` as the next interpreter sees it, in a new tensor that nobody writes to."""
         value = x._current()
         if type(value) is Taped and value.interpreter is self:
             value = value.inner
@@ -152,21 +154,28 @@ class Tape(Interpreter):
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
             return decomposed
-        inner, sources = self._opened(inputs)
-        result: Any = ENGINE.run_kernel(name, inner, attrs)
+        inner, places, sources = self._unwrap_inputs(inputs)
+        rule = GRADIENTS.get(name)
+        result: Any
+        for_rule: Any
+        if rule and (forward := rule.options.forward):
+            result, _ = for_rule = run_forward(rule, forward, inner, attrs)
+        else:
+            result = for_rule = ENGINE.run_kernel(name, inner, attrs)
         is_single = type(result) is not tuple
         if not (result._value.dtype.kind in "fc" if is_single else any(each.dtype.kind in "fc" for each in result)):
             return result
 
-        node = Node((result,) if is_single else result, name)
-        thunk_for = self._apply_rule(
-            name, node.cotangents[0] if is_single else node.cotangents, result, {**inner, **attrs}
-        )
-        for key, item, source in sources:
-            if thunk := thunk_for(key, item):
-                node.edges.append(
-                    _edge((thunk, source.node, source.position, source.shape, source.dtype, source.backend))
-                )
+        node = Node(1 if is_single else len(result), name)
+        if not is_single:
+            node.specs = [(each.shape, each.dtype, each.device) for each in result]
+        if rule:
+            node.shared, pullbacks = apply_rule(rule, for_rule, {**inner, **attrs}, places)
+        else:  # which is an error only if the backward pass gets here
+            pullbacks = [functools.partial(_refuse, name, self.name)] * len(places)
+        for pullback, x in zip(pullbacks, sources, strict=True):
+            if pullback:
+                node.edges.append(_edge((pullback, x.node, x.position, x.shape, x.dtype, x.backend)))
         if not node.edges:
             return result
         if is_single:
@@ -179,9 +188,9 @@ class Tape(Interpreter):
     def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         sources = list(map(self.taped, xs))
         wanted = [source is not None for source in sources]
-        made, back = primitive.vjp(list(map(self.unwrap, xs)), wanted)
+        made, pullback = primitive.vjp(list(map(self.unwrap, xs)), wanted)
         check_not_overtaken(self, made)
-        # A Python function in the routine may close over this tape's tensors. Its results then lead back to those too.
+        # A Python function in the primitive may close over this tape's tensors. Its results then depend on those too.
         enclosed = {i: source for i, y in enumerate(made) if (source := self.taped(y))}
         positions = list(enclosed)
         ys = list(map(self.unwrap, made))
@@ -192,18 +201,18 @@ class Tape(Interpreter):
             dys = dys if takes_sparse_rows else list(map(densify, dys))
             ended, self.ended = self.ended, False
             try:
-                found = [*itertools.compress(back(dys), wanted), *(dys[i] for i in positions)]
+                found = [*itertools.compress(pullback(dys), wanted), *(dys[i] for i in positions)]
             finally:
                 self.ended = ended
             return list(map(self._unwrap_cotangent, found))
 
-        node = Node(ys)
-        node.back = shared
-        for source in filter(None, [*sources, *enclosed.values()]):
-            node.edges.append(Edge(None, source.node, source.position, source.shape, source.dtype, source.backend))
+        node = Node(len(ys))
+        node.shared = shared
+        for i, x in enumerate(filter(None, [*sources, *enclosed.values()])):
+            node.edges.append(Edge(operator.itemgetter(i), x.node, x.position, x.shape, x.dtype, x.backend))
         return [
-            Tensor(Taped(self, y._value, node, i)) if y.dtype.kind in "fc" and (reaches or i in enclosed) else y
-            for i, (y, reaches) in enumerate(zip(ys, primitive.depends_on(wanted), strict=False))
+            Tensor(Taped(self, y._value, node, i)) if y.dtype.kind in "fc" and (depends or i in enclosed) else y
+            for i, (y, depends) in enumerate(zip(ys, primitive.depends_on(wanted), strict=False))
         ]
 
     def _unwrap_cotangent(self, cotangent: Any) -> Any:
@@ -211,14 +220,16 @@ class Tape(Interpreter):
             return None
         return cotangent.map(self.unwrap) if type(cotangent) is SparseRows else self.unwrap(cotangent)
 
-    def _opened(self, inputs: Inputs) -> tuple[dict[str, Any], list[tuple[str, int | None, Taped]]]:
-        """The inputs unwrapped; and for those on this tape their key, their place in a list, and their Value."""
+    def _unwrap_inputs(self, inputs: Inputs) -> tuple[dict[str, Any], list[Place], list[Taped]]:
+        """The inputs unwrapped, and the place and the Value of each one that this tape follows."""
         inner: dict[str, Any] = {}
-        sources: list[tuple[str, int | None, Taped]] = []
+        places: list[Place] = []
+        sources: list[Taped] = []
         for key, given in inputs.items():
             if isinstance(given, Tensor):
                 if type(value := given._current()) is Taped and value.interpreter is self:
-                    sources.append((key, None, value))
+                    places.append((key, None))
+                    sources.append(value)
                     inner[key] = Tensor(kept := value.inner.alias())
                     if type(kept) is Concrete:
                         kept.storage.kept = True
@@ -226,35 +237,16 @@ class Tape(Interpreter):
                     inner[key] = self.unwrap(given)
             else:
                 inner[key] = given if given is None else list(map(self.unwrap, given))
-                sources += [(key, i, taped) for i, x in enumerate(given or ()) if (taped := self.taped(x))]
-        return inner, sources
-
-    def _apply_rule(
-        self, name: str, dy: Any, y: Any, arguments: dict[str, Any]
-    ) -> Callable[[str, int | None], Callable[[], Tensor] | None]:
-        """Call the rule now, before `dy` is known, so that all but the needed thunks can be dropped."""
-        if name not in GRADIENTS:
-            return self._refusal(f"kernel {name} has no gradient. Add one with register_gradient")
-        function = checked_rule(GRADIENTS[name])
-        try:
-            return functools.partial(_thunk, function(dy, y, **arguments))
-        except _TooEarly:  # this rule computes outside its thunks, so all of it has to wait
-            rule = functools.partial(function, dy, y, **arguments)
-            return lambda key, item: lambda: (_thunk(rule(), key, item) or (lambda: _zero(arguments, key, item)))()
-
-    def _refusal(self, message: str) -> Callable[[str, int | None], Callable[[], Tensor]]:
-        """Thunks that raise, since it is no error unless a gradient is asked of them."""
-        transform = self.name
-
-        def refuse() -> NoReturn:
-            raise invalid(NotImplementedError, f"{message}, or use tw.stop_gradient.", transform)
-
-        return lambda key, item: refuse
+                for i, x in enumerate(given or ()):
+                    if taped := self.taped(x):
+                        places.append((key, i))
+                        sources.append(taped)
+        return inner, places, sources
 
     def backward(self, seeds: list[tuple[Taped, Any]], wanted: list[Taped | None], *, once: bool) -> list[Any]:
-        """Carry cotangents from `seeds` back to `wanted`. With `once`, free the tape on the way.
+        """The cotangents of `wanted`, given those of the Values in `seeds`. With `once`, free the tape on the way.
 
-        A cotangent whose shares are all `SparseRows` is that too.
+        A cotangent to which only `SparseRows` contribute is `SparseRows` too.
         """
         totals: dict[int, list[Any]] = {}
         waiting: list[tuple[int, Node]] = []
@@ -268,25 +260,25 @@ class Tape(Interpreter):
             else:
                 pull, plus = Node.pull_rows, add_cotangents
             if (own := totals.get(node.order)) is None:
-                own = totals[node.order] = [None] * len(node.cotangents)
+                own = totals[node.order] = [None] * node.count
                 if node.edges:
                     heapq.heappush(waiting, (-node.order, node))
             own[position] = cotangent if (before := own[position]) is None else plus(before, cotangent)
 
         for value, cotangent in seeds:
             add(value.node, value.position, cotangent)
-        with self._going_back:
+        with self._backward_lock:
             while waiting:
                 _, node = heapq.heappop(waiting)
                 pull(node, totals.pop(node.order), add)
                 if once:
                     node.edges.clear()
-                    node.back, node.__del__ = None, bool  # the finalizer has nothing left to do
+                    node.shared, node.__del__ = None, bool  # the finalizer has nothing left to do
         return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
 
 
 class Transposing(Tape):
-    """Follows the cotangents of gradient rules. They are made up, so whatever is read from them is wrong."""
+    """A tape on which jvp transposes a backward pass. The cotangents that it follows are dummies, not to be read."""
 
 
 class Recording:
@@ -296,7 +288,7 @@ class Recording:
         self, name: str, function: Flat, xs: Sequence[Tensor], wanted: Sequence[bool], kind: type[Tape] = Tape
     ) -> None:
         self._tape = tape = kind(name)
-        # Fresh cells, since the function may write to its arguments.
+        # New tensors, since the function may write to its arguments.
         watched = [tape.watch(x) if flag else x._snapshot() for x, flag in zip(xs, wanted, strict=True)]
         self._inputs = list(map(tape.taped, watched))
         try:
@@ -308,17 +300,18 @@ class Recording:
             tape.ended = True
 
     def pull_back(self, dys: OptionalTensors, *, once: bool = True, compact: bool = False) -> list[Tensor | None]:
-        """With `compact`, the cotangent of a table that has only sparse lookups is `IndexedSlices`."""
+        """The inputs' cotangents. With `compact`, that of a table which had only sparse lookups is `IndexedSlices`."""
         finish = SparseRows.to_slices if compact else SparseRows.to_dense
         return [finish(each) if type(each) is SparseRows else each for each in self.pull_back_rows(dys, once=once)]
 
     def pull_back_rows(self, dys: OptionalTensors, *, once: bool = True) -> list[Any]:
-        """For the way back of a routine, which leaves `SparseRows` as they are."""
+        """`pull_back` that leaves `SparseRows` as they are, for the pullback of a higher-order primitive."""
         seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
         return self._tape.backward(seeds, self._inputs, once=once)
 
 
 def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None:
+    """Raise if a transform that started after `interpreter` follows one of a higher-order primitive's `results`."""
     latest = innermost_interpreter([y._current() for y in results])
     if latest and latest.level > interpreter.level:
         message = f"the function closes over a tensor of an inner {latest.name}, while an outer one follows its"
@@ -326,6 +319,7 @@ def check_not_overtaken(interpreter: Interpreter, results: list[Tensor]) -> None
 
 
 def has_rule(name: str) -> bool:
+    """Whether a kernel has a gradient rule, once the plugins that may have one are loaded."""
     if name in GRADIENTS:
         return True
     if name not in SIGNATURES:
@@ -333,37 +327,34 @@ def has_rule(name: str) -> bool:
     return name in GRADIENTS
 
 
-def present(sparse: OptionalTensors) -> list[Tensor]:
-    return [each for each in sparse if each is not None]
+def present(optional: OptionalTensors) -> list[Tensor]:
+    """The tensors, without the Nones."""
+    return [each for each in optional if each is not None]
 
 
-def presence(sparse: OptionalTensors) -> tuple[bool, ...]:
-    return tuple(each is not None for each in sparse)
+def presence(optional: OptionalTensors) -> tuple[bool, ...]:
+    """For each entry, whether it is a tensor."""
+    return tuple(each is not None for each in optional)
 
 
 def spread(tensors: Sequence[Tensor], places: Sequence[bool]) -> list[Tensor | None]:
-    """The sparse list whose `present` and `presence` these are."""
+    """The inverse of `present` and `presence`: `tensors` where `places` is true, and None elsewhere."""
     remaining = iter(tensors)
     return [next(remaining) if flag else None for flag in places]
 
 
-def filled(sparse: OptionalTensors, likes: Sequence[Tensor]) -> list[Tensor]:
-    return [zeros_like(like) if each is None else each for each, like in zip(sparse, likes, strict=True)]
+def filled(optional: OptionalTensors, likes: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors, with zeros like the matching one of `likes` for each None."""
+    return [zeros_like(like) if each is None else each for each, like in zip(optional, likes, strict=True)]
 
 
-def _thunk(thunks: dict[str, Any], key: str, item: int | None) -> Callable[[], Tensor] | None:
-    thunk = thunks.get(key)
-    if thunk is None or item is None:
-        return thunk
-    return (lambda: thunk()[item]) if callable(thunk) else thunk[item]
-
-
-def _zero(arguments: dict[str, Any], key: str, item: int | None) -> Tensor:
-    return zeros_like(arguments[key] if item is None else arguments[key][item])
+def _refuse(kernel: str, transform: str, dy: object) -> NoReturn:
+    message = f"kernel {kernel} has no gradient. Add one with register_gradient, or use tw.stop_gradient."
+    raise invalid(NotImplementedError, message, transform)
 
 
 def _fit(cotangent: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    """Undo the broadcasting and the promotion of an input."""
+    """Sum and cast a cotangent to the shape and dtype of its input, which was broadcast and promoted."""
     if (value := cotangent._value).shape == shape and value.dtype is dtype:
         return cotangent
     if cotangent.shape != shape:
@@ -376,31 +367,3 @@ def _fit(cotangent: Tensor, shape: Shape, dtype: DType) -> Tensor:
 def _stretched(shape: Shape, broadcast: Shape) -> tuple[int, ...]:
     check.broadcasts_to(shape, broadcast, "an input of a gradient rule")
     return tuple(stretched_axes(shape, broadcast))
-
-
-class _TooEarly(BaseException):
-    """A rule used its cotangent before the backward pass."""
-
-
-class _Waiting(Interpreter):
-    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> NoReturn:
-        raise _TooEarly
-
-
-_WAITING = _Waiting("grad")
-_WAITING.level = sys.maxsize
-
-
-class _Unknown(Traced):
-    """A cotangent of which only shape, dtype and device are known yet."""
-
-    __slots__ = ()
-
-    def __init__(self, like: Value) -> None:
-        self.shape, self.dtype, self.backend = like.shape, like.dtype, like.backend
-        self.data, self.on_device, self.interpreter = None, None, _WAITING
-
-    def alias(self) -> NoReturn:
-        raise _TooEarly
-
-    concrete = alias

@@ -79,7 +79,7 @@ class Fuser(Values):
         self.context.label = self.label(node)
         if node.kernel not in names.VIEWS:
             self.make_room(arrays)
-        in_place = all(entry.in_place for entry in self.backend._kernels.stack(node.kernel))
+        in_place = all(entry.options.in_place for entry in self.backend._kernels.stack(node.kernel))
         if in_place and node.donates and (out := self.overwritable(node)):
             attrs["out"] = out
         made = self.backend.run_node(

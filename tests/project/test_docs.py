@@ -67,6 +67,7 @@ def test_no_block_is_left_out():
     others = {(page.name, kind) for page in PAGES for kind in re.findall(r"^```(\w+)", page.read_text("utf-8"), re.M)}
     assert {each for each in others if each[1] not in ("python", "sh")} == {
         ("CONTRIBUTING.md", "py"),  # below
+        ("CONTRIBUTING.md", "wgsl"),  # below
         ("browser.md", "html"),  # pages/test_pyodide.py
         ("files.md", "py"),  # pages/test_downloads.py
         ("models.md", "js"),  # pages/test_embed_module.py
@@ -77,10 +78,10 @@ def test_no_block_is_left_out():
 
 @natively
 def test_the_walk_through_quotes_the_source():
-    quotes = [block.split("\n", 1) for block in blocks(ROOT / "CONTRIBUTING.md", "py")]
+    quotes = [block.split("\n", 1) for kind in ("py", "wgsl") for block in blocks(ROOT / "CONTRIBUTING.md", kind)]
     assert quotes
     for heading, code in quotes:
-        assert code in (ROOT / "tensorweft" / heading.removeprefix("# ")).read_text(encoding="utf-8")
+        assert code in (ROOT / "tensorweft" / heading.split()[1]).read_text(encoding="utf-8")
 
 
 @natively

@@ -60,8 +60,7 @@ class Shader(NamedTuple):
     calls: tuple[tuple[str, int], ...] = ()
     """Functions of the source whose cost comes on top of `work`, and how often an invocation calls each."""
     counted_work: int | None = None
-    """The multiply-adds that an invocation is certain to do, if `work` is more than a guess. They measure the GPU's
-    speed."""
+    """The multiply-adds that an invocation is certain to do, where that is known. They measure the GPU's speed."""
     is_output_new: bool = False
     """Whether the output is always a new array. If not, Ctrl-C lets a launch that has begun run to its end."""
 
@@ -92,19 +91,22 @@ class SplitAxis(NamedTuple):
 
 
 class Program(Protocol):
-    """One launch of a kernel. It is hashable, since its plans are cached: `shader` runs once for each set of
-    layouts."""
+    """One launch of a kernel.
+
+    It must be hashable: the launcher caches its plans, and calls `shader` once for each set of layouts.
+    """
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader: ...
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
-        """For each axis of each operand, how it may be cut, or None. Running the pieces in turn must give the same
-        result."""
+        """For each axis of each operand, how it may be cut, or None.
+
+        Running the pieces one after the other must give the result of the whole.
+        """
 
 
 def aligned_axes(shape: Shape, inner: int = 0) -> list[SplitAxis | None]:
-    """Split axes for an operand that broadcasts: all but its `inner` last axes, labelled by their distance from the
-    end."""
+    """Split axes for an operand that broadcasts: all but its `inner` last, labelled by their place from the end."""
     outer = shape[: len(shape) - inner]
     return [SplitAxis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
 

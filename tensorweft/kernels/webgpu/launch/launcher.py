@@ -77,7 +77,7 @@ def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
     too_wide = sum(bindings_of) > limits.bindings  # else an operand has too many elements to count in 32 bits
     for i in sorted(range(len(arrays)), key=lambda i: (bindings_of[i] * too_wide, layouts[i].size), reverse=True):
         layout, width = layouts[i], layouts[i].dtype.itemsize
-        scattered = _narrowest_span(layout, axes[i]) * width > limits.binding_size
+        scattered = _narrowest_extent(layout, axes[i]) * width > limits.binding_size
         if scattered and bindings_of[i] > ceil_divide(layout.size * width, limits.binding_size) == 1:
             return _launch_on_copy(program, arrays, i)
         cuts = [
@@ -95,7 +95,7 @@ def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
     )
 
 
-def _narrowest_span(layout: Layout, axes: Sequence[SplitAxis | None]) -> int:
+def _narrowest_extent(layout: Layout, axes: Sequence[SplitAxis | None]) -> int:
     """How many addresses the operand spans once it is cut as small as can be."""
     return 1 + sum(
         abs(stride) * (min(length, axis.unit if axis else length) - 1)

@@ -84,12 +84,12 @@ class Map:
             span = min(span, 512)  # 64-bit division loops 64 times, and lavapipe stops after 65,535 in all
         space = IndexSpace.over(out.shape, strides)
         width = span
-        if span > _TILE_WIDTH and (crossed := _crossed_row(space)) > _TILE_WIDTH:
-            width, span = crossed, _TILE_WIDTH
+        if span > _TILE_WIDTH and (row_length := _transposed_row_length(space)) > _TILE_WIDTH:
+            width, span = row_length, _TILE_WIDTH
         rows, spans_per_row = ceil_divide(out.size + 3 * out_is_slice, width), ceil_divide(width, span)
-        uniforms = (
-            {"span": span, "width": width, "spans_per_row": spans_per_row, "rows": rows} if strides else {"span": span}
-        )
+        uniforms = {"span": span}
+        if strides:
+            uniforms |= {"width": width, "spans_per_row": spans_per_row, "rows": rows}
         invocations = ceil_divide(rows, WORKGROUP_SIZE) * WORKGROUP_SIZE * spans_per_row
         work, calls = 16 * span * (len(layouts) + len(strides)), (("apply", span),)
         return Shader(code, operands, space, uniforms, invocations, work, preamble=self.preamble, calls=calls)
@@ -98,9 +98,8 @@ class Map:
         return [aligned_axes(layout.shape) for layout in layouts]
 
 
-def _crossed_row(space: IndexSpace) -> int:
-    """If an operand is transposed, the distance between two tasks whose elements of it are adjacent in memory. Else
-    0."""
+def _transposed_row_length(space: IndexSpace) -> int:
+    """If an operand is transposed, how many tasks lie between two neighbours in its memory. Otherwise 0."""
     for strides in space.strides.values():
         nearest = min(range(len(strides)), key=lambda axis: abs(strides[axis]) or math.inf)
         if abs(strides[-1]) > abs(strides[nearest]):

@@ -56,11 +56,11 @@ class GpuArray:
         return GpuArray(self.context, self.storage, layout)
 
     def __getitem__(self, key: Any) -> GpuArray:
-        """NumPy's basic indexing, with integers, slices and None."""
-        lengths = iter(self.shape)
-        index = [
-            each if each is None else range(next(lengths))[each] for each in (key if type(key) is tuple else [key])
-        ]
+        """NumPy's basic indexing, with integers, slices, None and a leading ellipsis."""
+        key, lengths = key if type(key) is tuple else (key,), iter(self.shape)
+        if key and key[0] is ...:
+            key = (slice(None),) * (len(self.shape) + 1 - len(key) + key.count(None)) + key[1:]
+        index = [each if each is None else range(next(lengths))[each] for each in key]
         return self.view(layouts.sliced(self.layout, (*index, *map(range, lengths))))
 
     def sliced(self, index: Index) -> GpuArray:

@@ -18,7 +18,7 @@ from tensorweft.kernels.webgpu.codegen.program import IndexSpace, Shader, SplitA
 from tensorweft.kernels.webgpu.codegen.storage import Operand
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.families.linalg.matmul import padded
+from tensorweft.kernels.webgpu.families.linalg.matmul import padded, unbroadcast_batch
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, reads, writes
@@ -50,8 +50,7 @@ class AttentionProgram:
     scale: float
     masks: tuple[str, ...]
     is_partial: bool
-    """Whether there are several slices. Each output row then has one more vec4, for the largest score and total
-    weight."""
+    """Whether there are several slices. Each output row then ends in its largest score and total weight, as a vec4."""
     lanes: int = 1
     """The lanes of a subgroup that have the same keys, and load each key and value together."""
 
@@ -66,9 +65,9 @@ class AttentionProgram:
         strides["v"][-2] = 4 * sum_vec4s
         for name in {"k", "v", "mask"} & set(named):
             strides[name][-3] = named[name].strides[-1 if name == "mask" else -2] * self.slice_keys
-        for position, (name, step) in enumerate(
-            {"start": self.slice_keys, "column": 4 * sum_vec4s, "row": self.rows}.items()
-        ):
+        # The last three axes of the index space are the slice of keys, the columns of the values, and the queries.
+        corner = {"start": self.slice_keys, "column": 4 * sum_vec4s, "row": self.rows}
+        for position, (name, step) in enumerate(corner.items()):
             strides[name] = [*[0] * len(batch), *(step * (position == each) for each in range(3))]
         lengths = (*batch, slices, value_vec4s // sum_vec4s, ceil_divide(queries, self.rows * self.lanes) * self.lanes)
         uniforms = {f"{name}_stride_row": x.strides[-2] for name, x in named.items()}
@@ -77,8 +76,6 @@ class AttentionProgram:
             "keys": k.shape[-2],
             "slice_keys": self.slice_keys,
             "scale": float_bits(self.scale),
-        }
-        uniforms |= {
             "head_size": 4 * head_vec4s,
             "value_size": 4 * value_vec4s,
             "mask_stride_key": named.get("mask", k).strides[-1],
@@ -126,9 +123,9 @@ def _with_vec4_rows(x: GpuArray) -> GpuArray:
     """`x`, or a zero-padded copy whose rows are aligned, whole vec4s."""
     if x.shape[-1] and (loader := Loader.of("x", x.layout, -2, -1, 1)).vectorized and loader.along_k:
         return x
-    x = x[*(slice(None if stride else 1) for stride in x.layout.strides[:-2]),]
+    x = unbroadcast_batch(x)
     copy = padded(x) if x.shape[-1] else full(x.context, (*x.shape[:-1], 4), 0, x.dtype)
-    return copy[*[slice(None)] * (x.ndim - 2), : x.shape[-2]]
+    return copy[..., : x.shape[-2], :]
 
 
 @register_kernel(Attention, "webgpu")
@@ -142,7 +139,7 @@ def attention(
     dtype: DType | None = None,
 ) -> GpuArray:
     *batch, queries, columns = shape = attention_shape(q, k, v, mask, lengths)
-    context, keys, everything = q.context, k.shape[-2], [slice(None)] * (len(shape) - 1)
+    context, keys = q.context, k.shape[-2]
     if 0 in shape or not keys:
         return full(context, shape, 0, q.dtype)
     q, k, v = map(_with_vec4_rows, (q, k, v))
@@ -151,10 +148,8 @@ def attention(
     head_vec4s, value_size = q.shape[-1] // 4, v.shape[-1]
     tuning, value_vec4s = context.tuning, value_size // 4
     fitting = (rows for least, rows in tuning.attention_queries if queries >= rows and math.prod(shape[:-1]) >= least)
-    most_rows = (
-        tuning.attention_vec4s // (head_vec4s + value_vec4s) if max(head_vec4s, value_vec4s) <= _REGISTER_VEC4S else 1
-    )
-    rows = min(next(fitting, 1), most_rows)
+    is_in_registers = max(head_vec4s, value_vec4s) <= _REGISTER_VEC4S
+    rows = min(next(fitting, 1), tuning.attention_vec4s // (head_vec4s + value_vec4s) if is_in_registers else 1)
     wanted = ceil_divide(tuning.full_occupancy // 8 * rows, math.prod(batch) * queries)
     longest = _MOST_ITERATIONS // (1 if head_vec4s <= _REGISTER_VEC4S else ceil_divide(head_vec4s, 8))
     length = max(min(max(ceil_divide(keys, wanted), _MIN_SLICE_KEYS), longest), 1)
@@ -166,11 +161,11 @@ def attention(
         order = [*sorted(range(len(shape) - 1), key=lambda axis: -abs(q.layout.strides[axis])), len(shape) - 1]
         out = allocate(context, tuple((*batch, queries, value_size)[axis] for axis in order), dtype or q.dtype)
         out = out.transpose(*map(order.index, range(len(shape))))
-        launch(program, out[*everything[1:], None], q, k, v, *masks.values())
-        return out[*everything, :columns]
+        launch(program, out[..., None, :, :], q, k, v, *masks.values())
+        return out[..., :columns]
     sums = allocate(context, (*batch, slices, queries, value_size + 4), dtypes.float32)
     launch(program, sums, q, k, v, *masks.values())
     sums = sums.with_shape((math.prod(batch), *sums.shape[-3:]))
     out = allocate(context, (math.prod(batch), queries, columns), dtype or q.dtype)
-    _MERGE(out, sums[:, :, :, :columns], sums[:, :, :, value_size:])
+    _MERGE(out, sums[..., :columns], sums[..., value_size:])
     return out.with_shape(shape)

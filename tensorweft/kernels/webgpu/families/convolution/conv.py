@@ -1,6 +1,7 @@
 """Convolution as an implicit matmul: the filters are the rows of `a`, and the input's windows the columns of `b`."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -64,9 +65,8 @@ class ConvProgram(MatMulProgram):
         return shader._replace(uniforms={**shader.uniforms, **uniforms})
 
     def b_loader(self, b: Layout) -> Loader:
-        return Loader(
-            "b", along_k=self.channels_last or not self.tile.shared, vectorized=self.channels_last, special="im2col"
-        )
+        along_k = self.channels_last or not self.tile.shared
+        return Loader("b", along_k, vectorized=self.channels_last, special="im2col")
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         shape = layouts[2].shape
@@ -92,9 +92,8 @@ def as_contraction(
     covered, sources, targets = placement(x.shape[2:], tuple(results), window, stride, padding, dilation, spread)
     x = x[:, :, *sources]
     positions, spatial = math.prod(results), range(2, x.ndim)
-    channels_last = (
-        channels % 4 == 0 and x.dtype.itemsize == 4 and min(images * positions, weight.size // x.shape[1]) >= _REUSE
-    )
+    uses = min(images * positions, weight.size // x.shape[1])
+    channels_last = channels % 4 == 0 and x.dtype.itemsize == 4 and uses >= _REUSE
     if channels_last or x.shape[2:] != covered or x.layout.source != "buffer":
         order = (0, *spatial, 1) if channels_last else range(x.ndim)
         shape = tuple((*x.shape[:2], *covered)[axis] for axis in order)
@@ -102,17 +101,14 @@ def as_contraction(
         copy = copy.transpose(*map(order.index, range(x.ndim)))
         launch(COPY, copy[:, :, *targets], x)
         x = copy
-    image, channel, *spatial_strides = x.layout.strides
-    moves, taps = (
-        [each * step for each, step in zip(spatial_strides, steps, strict=True)] for steps in (stride, dilation)
-    )
-    k_shape, steps = (
-        ((*window, channels), (*taps, channel)) if channels_last else ((channels, *window), (channel, *taps))
-    )
-    a = reshape_in_buffer(
-        weight.transpose(0, *spatial, 1) if channels_last else weight, (groups, filters // groups, math.prod(k_shape))
-    )
-    b = x.as_strided((images, groups, *results, *k_shape), (image, channel * channels, *moves, *steps), x.layout.offset)
+    image, channel, *pixel = x.layout.strides
+    between_windows, between_taps = (tuple(map(operator.mul, pixel, steps)) for steps in (stride, dilation))
+    k_shape, k_strides = (channels, *window), (channel, *between_taps)
+    if channels_last:
+        k_shape, k_strides, weight = (*window, channels), (*between_taps, channel), weight.transpose(0, *spatial, 1)
+    a = reshape_in_buffer(weight, (groups, filters // groups, math.prod(k_shape)))
+    b_strides = image, channel * channels, *between_windows, *k_strides
+    b = x.as_strided((images, groups, *results, *k_shape), b_strides, x.layout.offset)
     kind = ChannelsLastConvProgram if channels_last else ConvProgram
     return Contraction(kind, a, b, (images, *a.shape[:2], positions), images * positions)
 

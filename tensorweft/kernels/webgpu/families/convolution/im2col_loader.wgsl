@@ -71,7 +71,7 @@ fn next_taps() -> u32 { return advance(); }
 
 fn b_taps(start: u32, taps: u32) -> array<${type}, 4> { return b_load4(start + taps); }
 
-fn b_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, 4> {
+fn b_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, 4> {
   seek(slice_start + k);
   return b_load4(base + b_start(mn) + cursor.offset);
 }
@@ -97,7 +97,7 @@ fn b_taps(start: u32, taps: Taps) -> array<${type}, 4> {
 }
 
 // One element along K, of four windows.
-fn b_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, 4> {
+fn b_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, 4> {
   seek(slice_start + k);
   return array(
     #for lane in 4

@@ -180,8 +180,8 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
         z = allocate(x.context, x.shape, complex64)
         _JOIN(z, x, x, keep_real=True, keep_imaginary=False, conjugate=False)
         z = _transform(z, False, scale)
-        for span, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
-            _copy(out[:, span], z[:, span], imaginary)
+        for terms, imaginary in ((slice(1), False), (slice(1, half + 1), True)):
+            _copy(out[:, terms], z[:, terms], imaginary)
         return result
     shape = with_length(x.shape, 1, half)
     if x.shape[2] == 1 and x.layout.contiguous and x.layout.offset % 2 == 0:
@@ -206,8 +206,8 @@ def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     if length % 2:
         z = x.new_empty(*with_length(x.shape, 1, length))
         _copy(z[:, :1], first, imaginary=False)
-        for span, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
-            _copy(z[:, span], x[:, 1:], conjugate=conjugate)
+        for terms, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
+            _copy(z[:, terms], x[:, 1:], conjugate=conjugate)
         samples = _parts(_transform(z, True, scale))[:1]
     else:
         z = x.new_empty(*with_length(x.shape, 1, half))

@@ -23,7 +23,7 @@ from tensorweft.kernels.webgpu.families.elementwise import PROGRAMS, cast
 from tensorweft.kernels.webgpu.launch.launcher import apply, compact, launch
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
-from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
+from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _TEMPLATE = Template("families/indexing/gather_scatter.wgsl")
@@ -146,7 +146,7 @@ def scatter(
     if count > 1:  # a single update, such as a new row of a cache, cannot collide
         numbers = iota(context, (count + 1,)).sliced((range(1, count + 1),))
         last, zero = allocate(context, (length,), dtypes.uint32), constant(context, 0, dtypes.uint32)
-        launch(GatherScatter("set", 0, length), last, zero.view(broadcast(zero.layout, (count,))), indices, positions)
+        launch(GatherScatter("set", 0, length), last, zero.broadcast_to((count,)), indices, positions)
         launch(GatherScatter("max", 0, length), last, numbers, indices, positions)
         indices = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
     launch(GatherScatter("set", axis, length), out.with_shape(shape), updates, indices, positions)

@@ -142,10 +142,10 @@ class MatMulProgram:
 
     def would_copy(self, a: GpuArray, b: GpuArray) -> bool:
         """Whether `prepared` has to copy an operand."""
-        right = self.b_loader(b.layout)
-        return self.tile.is_large and not (
-            Loader.of("a", a.layout, -2, -1, 4).vectorized and (right.vectorized or right.special)
-        )
+        if not self.tile.is_large:
+            return False
+        left, right = Loader.of("a", a.layout, -2, -1, 4), self.b_loader(b.layout)
+        return not (left.vectorized and (right.vectorized or right.special))
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         out, a, b = layouts
@@ -178,26 +178,21 @@ class Contraction(NamedTuple):
         return Contraction(MatMulProgram, a, b, matmul_shape(a.shape, b.shape), b.shape[-1])
 
     def program(self, dtype: DType) -> MatMulProgram:
-        """Choose the tile and the split-K slices for a result of `dtype`. Only a 16-bit result may be computed in
-        f16."""
+        """Choose the tile and the split-K slices. Only a result whose `dtype` has 16 bits may be computed in f16."""
         factors = dtype if dtype.kind == "f" else self.a.dtype, self.b.dtype
         tuning, rows, columns, size_k = self.a.context.tuning, self.shape[-2], self.columns, self.a.shape[-1]
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
             tile = tuning.tile_for(rows, columns, outputs * size_k, *factors) or tile
-        if (
-            rows == 1
-            and self.kind is MatMulProgram
-            and outputs * size_k >= _SMALL_WORK
-            and size_k % _LONGEST_K_STEP == 0
-        ):
+        is_large = outputs * size_k >= _SMALL_WORK
+        if rows == 1 and self.kind is MatMulProgram and is_large and size_k % _LONGEST_K_STEP == 0:
             loader = Loader.of("b", self.b.layout, -1, -2, 4)
             wanted = tuning.vector_tiles[loader.along_k]
             tile = wanted if loader.vectorized and wanted.suits(*factors) else tile
         slices = ceil_divide(tuning.full_occupancy * tile.rows * tile.columns, outputs)
         length = min(max(ceil_divide(size_k, slices), tuning.min_slice_k), _MAX_SLICE_K)
-        return self.kind(tile, in_whole_k_steps(length), vectorized=tile.is_large or outputs * size_k >= _SMALL_WORK)
+        return self.kind(tile, in_whole_k_steps(length), vectorized=tile.is_large or is_large)
 
 
 def in_whole_k_steps(length: int) -> int:
@@ -217,12 +212,17 @@ def padded(x: GpuArray) -> GpuArray:
     return out.with_shape((*batch, *out.shape[1:]))
 
 
+def unbroadcast_batch(x: GpuArray) -> GpuArray:
+    """With length 1 for each batch axis that is only broadcast, so that a copy does not repeat its matrices."""
+    return x[tuple(slice(None if stride else 1) for stride in x.layout.strides[:-2])]
+
+
 def vectorizable(x: GpuArray, mn_axis: int, k_axis: int) -> GpuArray:
     """`x`, or a copy that is contiguous along the same axis, can be loaded as vec4s, and has a K of whole vec4s."""
     loader = Loader.of("x", x.layout, mn_axis, k_axis, 4)
     if loader.vectorized:
         return x
-    x = x[*(slice(None if stride else 1) for stride in x.layout.strides[:-2]),]  # copy a broadcast batch once
+    x = unbroadcast_batch(x)
     copy = padded(x) if (k_axis if loader.along_k else mn_axis) == -1 else _transposed(padded(_transposed(x)))
     return copy.sliced(along(copy.shape, x.ndim + mn_axis, range(x.shape[mn_axis])))
 
@@ -240,8 +240,6 @@ def contract(job: Contraction, dtype: DType) -> GpuArray:
 @register_kernel(MatMul, "webgpu")
 def matmul(a: GpuArray, b: GpuArray, dtype: DType) -> GpuArray:
     shape = matmul_shape(a.shape, b.shape)
-    return (
-        contract(Contraction.of(a, b), dtype).with_shape(shape)
-        if a.size and b.size
-        else full(a.context, shape, 0, dtype)
-    )
+    if not (a.size and b.size):
+        return full(a.context, shape, 0, dtype)
+    return contract(Contraction.of(a, b), dtype).with_shape(shape)

@@ -22,8 +22,8 @@ struct Task {
   // Which tile of the output this is.
   row: u32,
   column: u32,
-  // The length of this split-K slice.
-  slice_k: u32,
+  // The length of this split-K slice. All but the last have `params.slice_k`.
+  length_k: u32,
 }
 
 // Tiles are numbered row by row within bands of columns, so that a band of b stays in the cache.
@@ -44,8 +44,8 @@ fn task_at(number: u32) -> Task {
 #for name, along_k, vectorized, width in plain_loaders
   // Load a vector of the operand. Past the edge of M or N it holds anything, and the results there are never stored.
   #if vectorized
-// `k` is below `slice_k`, which is a multiple of 4.
-fn ${name}_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, ${width}> {
+// `k` is below `length_k`, which is a multiple of 4.
+fn ${name}_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, ${width}> {
     #if along_k
   return ${name}_load${width}(base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn + k);
     #else
@@ -54,18 +54,18 @@ fn ${name}_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, ${wi
     #end
 }
   #else
-fn ${name}_element(base: u32, mn: u32, k: u32, slice_k: u32) -> ${type} {
+fn ${name}_element(base: u32, mn: u32, k: u32, length_k: u32) -> ${type} {
   let start = base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn;
-  return select(${type}(), ${name}_load(start + min(k, slice_k - 1u) * params.${name}_stride_k), k < slice_k);
+  return select(${type}(), ${name}_load(start + min(k, length_k - 1u) * params.${name}_stride_k), k < length_k);
 }
 
-fn ${name}_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<${type}, 4> {
+fn ${name}_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, 4> {
   return array(
     #for lane in 4
       #if along_k
-    ${name}_element(base, mn, k + ${lane}u, slice_k),
+    ${name}_element(base, mn, k + ${lane}u, length_k),
       #else
-    ${name}_element(base, mn + ${lane}u, k, slice_k),
+    ${name}_element(base, mn + ${lane}u, k, length_k),
       #end
     #end
   );

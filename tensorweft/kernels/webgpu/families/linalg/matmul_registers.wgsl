@@ -31,7 +31,7 @@ fn kernel_main(group_id: u32, local_id: u32) {
   seek(task.offsets.start);
   #end
 
-  for (var k = 0u; k < task.slice_k; k += 4u * ${k_vec4s}u) {
+  for (var k = 0u; k < task.length_k; k += 4u * ${k_vec4s}u) {
     #if is_convolution
     let taps = next_taps();
     #end

@@ -25,21 +25,21 @@ const LOADERS = ${workgroup_size}u / 2u;
 var<workgroup> shared_tiles: array<Vector, 2u * TILE_VECTORS>;
 
 #for name, along_k in loaders
-fn ${name}_block(base: u32, mn: u32, k: u32, slice_k: u32) -> Block {
+fn ${name}_block(base: u32, mn: u32, k: u32, length_k: u32) -> Block {
   #for i in 4
-  var vec4_${i} = array<${type}, 4>();
+  var loaded_${i} = array<${type}, 4>();
     #if along_k
-  if (k < slice_k) { vec4_${i} = ${name}_vec4(base, mn + ${i}u, k, slice_k); }
+  if (k < length_k) { loaded_${i} = ${name}_vec4(base, mn + ${i}u, k, length_k); }
     #else
-  if (k + ${i}u < slice_k) { vec4_${i} = ${name}_vec4(base, mn, k + ${i}u, slice_k); }
+  if (k + ${i}u < length_k) { loaded_${i} = ${name}_vec4(base, mn, k + ${i}u, length_k); }
     #end
   #end
   return Block(
   #for i in 4
     #if along_k
-    Vector(vec4(vec4_0[${i}], vec4_1[${i}], vec4_2[${i}], vec4_3[${i}])),
+    Vector(vec4(loaded_0[${i}], loaded_1[${i}], loaded_2[${i}], loaded_3[${i}])),
     #else
-    Vector(vec4(vec4_${i}[0], vec4_${i}[1], vec4_${i}[2], vec4_${i}[3])),
+    Vector(vec4(loaded_${i}[0], loaded_${i}[1], loaded_${i}[2], loaded_${i}[3])),
     #end
   #end
   );
@@ -47,8 +47,8 @@ fn ${name}_block(base: u32, mn: u32, k: u32, slice_k: u32) -> Block {
 #end
 
 fn block_of(task: Task, local_id: u32, vector: u32, k: u32) -> Block {
-  if (local_id < LOADERS) { return a_block(task.offsets.a, task.row * TILE_MN + 4u * vector, k, task.slice_k); }
-  return b_block(task.offsets.b, task.column * TILE_MN + 4u * vector, k, task.slice_k);
+  if (local_id < LOADERS) { return a_block(task.offsets.a, task.row * TILE_MN + 4u * vector, k, task.length_k); }
+  return b_block(task.offsets.b, task.column * TILE_MN + 4u * vector, k, task.length_k);
 }
 
 fn kernel_main(group_id: u32, local_id: u32) {

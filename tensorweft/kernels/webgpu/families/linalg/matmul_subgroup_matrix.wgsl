@@ -36,11 +36,11 @@ fn ${name}_in_tile(mn: u32, k: u32) -> u32 { return k * TILE_MN + mn; }
 fn ${name}_mn_and_k(at: u32) -> vec2u { return vec2u(at % TILE_MN, at / TILE_MN); }
   #end
 
-fn ${name}_stage(base: u32, first_mn: u32, first_k: u32, slice_k: u32, local_id: u32) {
+fn ${name}_stage(base: u32, first_mn: u32, first_k: u32, length_k: u32, local_id: u32) {
   for (var at = 4u * local_id; at < TILE_MN * TILE_K; at += 4u * ${workgroup_size}u) {
     let position = vec2u(first_mn, first_k) + ${name}_mn_and_k(at);
     var values = array<f32, 4>();
-    if (position.y < slice_k) { values = ${name}_vec4(base, position.x, position.y, slice_k); }
+    if (position.y < length_k) { values = ${name}_vec4(base, position.x, position.y, length_k); }
   #for lane in 4
     ${name}_tile[at + ${lane}u] = ${factor_type}(values[${lane}]);
   #end
@@ -61,8 +61,8 @@ fn kernel_main(group_id: u32, local_id: u32) {
   #end
 
   for (var first_k = 0u; first_k < min(uniforms.slice_k, uniforms.size_k); first_k += TILE_K) {
-    a_stage(task.offsets.a, task.row * TILE_MN, first_k, task.slice_k, local_id);
-    b_stage(task.offsets.b, task.column * TILE_MN, first_k, task.slice_k, local_id);
+    a_stage(task.offsets.a, task.row * TILE_MN, first_k, task.length_k, local_id);
+    b_stage(task.offsets.b, task.column * TILE_MN, first_k, task.length_k, local_id);
     workgroupBarrier();
     for (var k = 0u; multiplies && k < TILE_K; k += ${unit_k}u) {
       #for i in units_down

@@ -37,6 +37,7 @@ class Loader(NamedTuple):
         return Loader(name, along_k, layout.source == "buffer" and layout.strides[vector_axis] == 1 and aligned)
 
     def limited(self, vectorized: bool) -> "Loader":
+        """The same, but loading single elements unless `vectorized`."""
         return self._replace(vectorized=self.vectorized and vectorized)
 
     def loads(self, tile_mn: int, k_vec4s: int, lanes: int) -> tuple[list[tuple[str, str]], list[list[str]]]:
@@ -51,7 +52,7 @@ class Loader(NamedTuple):
             mn, k = f"{n} * {width}u / {k_step}u", f"{n} * {width}u % {k_step}u"
             if not self.along_k:
                 mn, k = f"{n} / {k_step}u * {width}u", f"{n} % {k_step}u"
-            call = f"{name}_vec4(task.offsets.{name}, {name}_mn + {mn}, k + {k}, task.slice_k)"
+            call = f"{name}_vec4(task.offsets.{name}, {name}_mn + {mn}, k + {k}, task.length_k)"
             loads.append((f"{name}_{first}", f"b_taps(b_start_{first}, taps)" if self.special == "im2col" else call))
 
         def element(mn: int, k: int) -> str:
@@ -102,9 +103,9 @@ def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -
     )
     template = Template("families/linalg/matmul_registers.wgsl")
     parameters: dict[str, Hashable] = {"loads": (*a_loads, *b_loads), "row_updates": rows, "k_vec4s": tile.k_vec4s}
-    return (
-        Variant(template, parameters, tile.lanes, ("subgroups",)) if tile.lanes > 1 else Variant(template, parameters)
-    )
+    if tile.lanes > 1:
+        return Variant(template, parameters, tile.lanes, ("subgroups",))
+    return Variant(template, parameters)
 
 
 def _shared(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Variant:
@@ -142,6 +143,5 @@ def _on_matrix_units(unit: MatrixUnit, loaders: tuple[Loader, Loader]) -> Varian
         "b_order": "col_major" if loaders[1].along_k else "row_major",
     }
     extensions = (*["f16"] * (unit.factors == "f16"), "subgroups", "matrices")
-    return Variant(
-        Template("families/linalg/matmul_subgroup_matrix.wgsl"), parameters, 4 * unit.widest_subgroup, extensions
-    )
+    template = Template("families/linalg/matmul_subgroup_matrix.wgsl")
+    return Variant(template, parameters, 4 * unit.widest_subgroup, extensions)

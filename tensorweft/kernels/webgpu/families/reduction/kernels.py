@@ -29,7 +29,7 @@ from tensorweft.kernels.webgpu.launch.launcher import apply, launch
 from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.launch.planning import binding_starts
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
-from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, axis_last, broadcast, for_reduction, sliced
+from tensorweft.kernels.webgpu.runtime.layout import Layout, Strides, axis_last, for_reduction, sliced
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 CHUNK = 256
@@ -102,10 +102,8 @@ class Reduce:
         code = _REDUCE.fill(
             **parameters, is_cooperative=self.invocations_per_task > 1, vectorized=self.vectorized, unrolled=unrolled
         )
-        space, work = (
-            chunk_space(x, self.chunk, self.rank, chunked, per_chunk),
-            32 * self.chunk // self.invocations_per_task,
-        )
+        space = chunk_space(x, self.chunk, self.rank, chunked, per_chunk)
+        work = 32 * self.chunk // self.invocations_per_task
         shader = Shader(code, operands, space, uniforms, out.size * self.invocations_per_task, work)
         return shader.for_workgroup_reduce(self.invocations_per_task, tuning, str(parameters["type"]))
 
@@ -175,10 +173,8 @@ def _next_pass(accumulator: Accumulator, rank: int, vectorized: bool, x: GpuArra
     tuning = x.context.tuning
     invocations_per_task, chunk = 1, CHUNK
     if vectorized and x.shape[-1] > CHUNK:  # a chunk of the widest dtype leaves half a binding for alignment
-        invocations_per_task, chunk = (
-            tuning.reduction_invocations,
-            min(tuning.reduction_chunk, x.context.limits.binding_size // 16),
-        )
+        invocations_per_task = tuning.reduction_invocations
+        chunk = min(tuning.reduction_chunk, x.context.limits.binding_size // 16)
     return Reduce(accumulator, rank, vectorized, invocations_per_task, chunk), chunked_shape(x.shape, chunk)
 
 
@@ -203,8 +199,7 @@ def _find(combiner: str, x: GpuArray, axis: int) -> GpuArray:
     """The position of the first extreme along an axis."""
     accumulator = Accumulator(combiner, x.dtype)
     x = x.view(axis_last(x.layout, axis))
-    positions = iota(x.context, x.shape[-1:], dtypes.int32)
-    positions = positions.view(broadcast(positions.layout, x.shape))
+    positions = iota(x.context, x.shape[-1:], dtypes.int32).broadcast_to(x.shape)
     vectorized = _is_vectorizable(x)
     while True:
         program, left = _next_pass(accumulator, x.ndim, vectorized, x)

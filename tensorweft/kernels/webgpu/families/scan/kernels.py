@@ -18,7 +18,7 @@ from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulato
 from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunk_space, chunked_shape
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, broadcast
+from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _TEMPLATE = Template("families/scan/scan.wgsl")
@@ -83,7 +83,7 @@ def _scan_last_axis(accumulator: Accumulator, vectorized: bool, exclusive: bool,
         launch(Scan(accumulator, vectorized, exclusive, "carried"), out, x, carries)
     else:
         unused = allocate(context, (), partial)
-        launch(Scan(accumulator, vectorized, exclusive, "alone"), out, x, unused.view(broadcast(unused.layout, shape)))
+        launch(Scan(accumulator, vectorized, exclusive, "alone"), out, x, unused.broadcast_to(shape))
 
 
 def scan(combiner: str, x: GpuArray, axis: int, *, exclusive: bool = False) -> GpuArray:

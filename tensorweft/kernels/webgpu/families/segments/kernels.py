@@ -79,12 +79,8 @@ class SegmentProgram:
         return Shader(code, operands, space, uniforms, carries.size // self.tile, work)
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
-        row, column, entry, source = (
-            SplitAxis("row"),
-            SplitAxis("column", self.tile),
-            SplitAxis("chunk", self.chunk),
-            SplitAxis("source"),
-        )
+        row, column = SplitAxis("row"), SplitAxis("column", self.tile)
+        entry, source = SplitAxis("chunk", self.chunk), SplitAxis("source")
         rest = [[entry, column]] if len(layouts) == 5 else [[source, column], [source], [entry], [entry]]
         return [[row, column], [SplitAxis("chunk"), column], [row], [entry], *rest]
 
@@ -114,9 +110,8 @@ def _reduce(combiner: str, size: int, segments: GpuArray, x: GpuArray, *factors:
     while True:
         carried = segments.size > chunk
         carries = full(context, (ceil_divide(segments.size, chunk), x.shape[1]), identity, x.dtype)
-        launch(
-            SegmentProgram(combiner, tile, chunk, carried), out, carries, iota(context, (size,)), segments, *operands
-        )
+        program = SegmentProgram(combiner, tile, chunk, carried)
+        launch(program, out, carries, iota(context, (size,)), segments, *operands)
         if not carried:
             return out[:, :width]
         segments, operands = segments[::chunk], [carries]

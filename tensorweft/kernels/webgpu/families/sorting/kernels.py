@@ -200,7 +200,7 @@ class Search:
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, values, table = layouts
         bits = as_bits(table.dtype)
-        code = _SEARCH.fill(**Order(_KEYS[table.dtype], _key_bits(table.dtype), False).parameters(bits))
+        code = _SEARCH.fill(type=wgsl_type(bits), key=_KEYS[table.dtype], wide=table.dtype.itemsize == 8)
         operands = [Operand("out", out.dtype, "atomic"), Operand("values", bits), Operand("table", bits)]
         space = IndexSpace.over(out.shape, {"out": out.strides, "values": values.strides})
         uniforms = {"length": table.size, "table_stride": table.strides[0], "right": self.right}

@@ -1,8 +1,8 @@
 // Each invocation bisects the table for one value. It adds the count that it finds to the output, so the launcher may
 // pass the table in pieces.
 
-#parameter type: the WGSL type of a record
-#parameter key: the expression for the key of a record `x`
+#parameter type: the WGSL type of an element's bits
+#parameter key: the expression that turns those bits, `x`, into an unsigned integer in the elements' order
 #parameter wide: whether a key has two words
 
 fn key_of(x: ${type}) -> vec2u {

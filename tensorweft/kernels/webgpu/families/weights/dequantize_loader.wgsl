@@ -3,7 +3,7 @@
 
 #parameter is_int8: whether a weight is a signed byte. If not, it is 4 unsigned bits.
 
-fn b_vec4(base: u32, mn: u32, k: u32, slice_k: u32) -> array<f32, 4> {
+fn b_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<f32, 4> {
   let row = min(mn, params.b_size_mn - 1u);
   let at = slice_start + k;
   let block = at >> params.block_bits;

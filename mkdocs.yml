@@ -39,6 +39,7 @@ nav:
       - Backends: backends.md
       - Architecture: architecture.md
       - Transforms and jit: internals/transforms.md
+      - The WebGPU backend: internals/webgpu.md
       - Contributing: contributing.md
   - Reference:
       - Functions: reference.md

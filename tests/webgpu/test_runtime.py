@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
+from tensorweft.engine.backends import devices
 from tensorweft.kernels.webgpu.runtime import context, pool
 from tests.support.helpers import check, in_software_class, sample
 
@@ -172,3 +173,13 @@ def test_products_sorts_and_copies_of_tensors_larger_than_a_binding(gpu):
     check(tw.sort(x)[picked], np.sort(array[picked]))
     check(x.T.copy().T[picked], array[picked])
     check(x, array)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [np.s_[1], np.s_[::-1], np.s_[:, -1, 1:], np.s_[None, 1], np.s_[..., None, :, :2], np.s_[0, ..., 3], (), ...],
+    ids=str,
+)
+def test_a_kernels_array_is_indexed_as_in_numpy(gpu, key):
+    backend, x = devices.find_backend(None), np.arange(24, dtype=np.int32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(backend.download(backend.upload(x)[key]), x[key], strict=True)

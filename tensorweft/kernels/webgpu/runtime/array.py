@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -56,11 +57,14 @@ class GpuArray:
         return GpuArray(self.context, self.storage, layout)
 
     def __getitem__(self, key: Any) -> GpuArray:
-        """NumPy's basic indexing, with integers, slices, None and a leading ellipsis."""
+        """NumPy's basic indexing, with integers, slices, None and an ellipsis."""
         key, lengths = key if type(key) is tuple else (key,), iter(self.shape)
-        if key and key[0] is ...:
-            key = (slice(None),) * (len(self.shape) + 1 - len(key) + key.count(None)) + key[1:]
-        index = [each if each is None else range(next(lengths))[each] for each in key]
+        index: list[Any] = []
+        for each in key:
+            if each is ...:
+                index += map(range, itertools.islice(lengths, len(self.shape) + 1 - len(key) + key.count(None)))
+            else:
+                index.append(each if each is None else range(next(lengths))[each])
         return self.view(layouts.sliced(self.layout, (*index, *map(range, lengths))))
 
     def sliced(self, index: Index) -> GpuArray:

@@ -1,5 +1,6 @@
 """MkDocs hooks: the Markdown files at the root become pages, and so does each source file that a page links to."""
 
+import posixpath
 import re
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def text_of(path: Path) -> str:
 
 
 def on_files(files: Files, config: Any) -> Files:
-    pages, linked = [*DOCS.glob("*.md"), *MOVED], set()
+    pages, linked = [*DOCS.rglob("*.md"), *MOVED], set()
 
     def add(path: Path, text: str) -> None:
         if before := files.get_file_from_path(place_of(path)):
@@ -47,7 +48,7 @@ def on_files(files: Files, config: Any) -> Files:
             if not (path := (page.parent / link[0]).resolve()).exists():
                 return link[0]  # MkDocs reports it, unless it is code
             linked.add(path)
-            return place_of(path)
+            return posixpath.relpath(place_of(path), posixpath.dirname(place_of(page)) or ".")
 
         return LINK.sub(target, text_of(page))
 

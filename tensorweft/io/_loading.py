@@ -17,7 +17,7 @@ from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, prefixing_errors
 from tensorweft.engine.op import view_op
 from tensorweft.engine.tensor import Tensor
-from tensorweft.io import _numpy, _safetensors, _torch, _trees
+from tensorweft.io import _numpy, _outline, _safetensors, _torch
 from tensorweft.io._archives import ZIPS, is_pytorchs, open_archive
 from tensorweft.io._safetensors import Place
 from tensorweft.io._shards import checkpoint_at
@@ -231,27 +231,27 @@ class _Outline:
     def __init__(self, stream: Stream, metadata: dict[str, Any], names: Iterable[str]) -> None:
         self.complex: set[str] = set()
         self._outline, known = None, set(names)
-        if not isinstance(text := metadata.get(_trees.OUTLINE), str):
+        if not isinstance(text := metadata.get(_outline.OUTLINE), str):
             return
         self._outline = outline = _safetensors.parse_json(stream, text, "an outline")
-        if (version := outline.get("format")) not in _trees.FORMATS:
-            problem = f"has format {brief(version)}, but this release reads up to format {_trees.FORMATS[-1]}"
+        if (version := outline.get("format")) not in _outline.FORMATS:
+            problem = f"has format {brief(version)}, but this release reads up to format {_outline.FORMATS[-1]}"
             raise stream.fault(problem, "Upgrade tensorweft.")
 
         def note(name: str, is_complex: bool) -> Any:
             if name not in known:
                 raise ValueError(f"there is no {name!r}")
             self.complex.update([name] * is_complex)
-            return _trees.UNREAD
+            return _outline.UNREAD
 
         try:
-            _trees.put_together(outline.get("tree", outline), note)
+            _outline.put_together(outline.get("tree", outline), note)
         except (TypeError, ValueError, OverflowError) as error:
             remedy = "The safetensors package still reads its tensors."
             raise stream.fault(f"has an outline that does not fit its tensors ({error})", remedy) from None
 
     def tree(self, tensors: dict[str, Tensor]) -> Any:
-        return _trees.put_together(self._outline["tree"], lambda name, _: tensors[name]) if self._outline else tensors
+        return _outline.put_together(self._outline["tree"], lambda name, _: tensors[name]) if self._outline else tensors
 
 
 def _is_safetensors(start: bytes) -> bool:

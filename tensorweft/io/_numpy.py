@@ -14,8 +14,8 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io._archives import open_entry
+from tensorweft.io._outline import Entry
 from tensorweft.io._streams import Stream
-from tensorweft.io._trees import Entry
 
 NPY = b"\x93NUMPY"
 

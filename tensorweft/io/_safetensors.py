@@ -13,8 +13,8 @@ from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.engine.small_dtypes import SmallDType
+from tensorweft.io._outline import Entry
 from tensorweft.io._streams import Stream
-from tensorweft.io._trees import Entry
 from tensorweft.ops._shared.check import MAX_RANK
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit

@@ -15,8 +15,8 @@ from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors
+from tensorweft.io._outline import Entry, entry_of, take_apart
 from tensorweft.io._shards import INDEX, Index, indexes_beside, is_ours, read_index, shard_names, unused_shards
-from tensorweft.io._trees import Entry, entry_of, take_apart
 from tensorweft.ops._shared import check
 
 

@@ -13,7 +13,7 @@ from tensorweft.engine.dtypes import DType, DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.nn._arrays import check_containers, check_replacement, weight_names
+from tensorweft.nn._foreign_arrays import check_containers, check_replacement, weight_names
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, convert_to_tensor, shape_of
 from tensorweft.ops._shared.scalars import as_parameter

@@ -14,9 +14,9 @@ from tensorweft.onnx import (
     _analysis,
     _operators,  # noqa: F401 (it registers them)
 )
+from tensorweft.onnx._interpreter import Program, constant
 from tensorweft.onnx._parse.messages import Fetch, ModelFile, ValueInfo
 from tensorweft.onnx._registry import on_device
-from tensorweft.onnx._running import Program, constant
 from tensorweft.onnx._types import NARROW, dtype_of
 from tensorweft.ops._shared.convert import HostData, HostTracer, classify, host_array, realize
 

@@ -26,7 +26,7 @@ from tensorweft.ops._shared.views import base_of, is_read_only
 from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.indexing.parsing import unchecked
-from tensorweft.optim import _stored
+from tensorweft.optim import _state_dict
 from tensorweft.optim._owners import (
     buffer_names,
     displaced,
@@ -37,7 +37,7 @@ from tensorweft.optim._owners import (
     part_ids,
     with_owner,
 )
-from tensorweft.optim._stored import MASTER, STEP
+from tensorweft.optim._state_dict import MASTER, STEP
 from tensorweft.transforms.modules.unregistered import check_registered
 from tensorweft.transforms.pytree.live import live_objects, track
 from tensorweft.transforms.pytree.nodes import RESTORE_LISTENERS, CompositeTensor, PyTreeNode
@@ -317,7 +317,7 @@ class Optimizer(ABC):
             return x.to_device(like.device)._snapshot()  # it may be one of this optimizer's own
 
         with prefixing_errors("load_state_dict"):
-            counts, entries = _stored.read(state_dict, self._names, self._trained(), self._slots)
+            counts, entries = _state_dict.read(state_dict, self._names, self._trained(), self._slots)
             rate = fitted(state_dict["lr"], self._rate)
             given = {(i, kind): fitted(x, self._params[i]) for (i, kind), x in entries.items()}
             self._counts[...] = np.array(counts, np.int32)

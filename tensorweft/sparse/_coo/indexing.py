@@ -19,9 +19,9 @@ from tensorweft.ops.manipulation.reshaping import broadcast_arrays, moveaxis, ra
 from tensorweft.ops.segments.sorted_segments import rows_at
 from tensorweft.ops.sorting.searching import search
 from tensorweft.ops.weights import embedding
+from tensorweft.sparse._base import read_only
 from tensorweft.sparse._capacity import positions_of, spans
 from tensorweft.sparse._checks import integers
-from tensorweft.sparse._compact import read_only
 from tensorweft.sparse._coo.coordinates import find, padded_unless, picked
 from tensorweft.sparse._coo.manipulation import sorted_entries, with_shape
 from tensorweft.sparse._coo.tensor import SparseTensor

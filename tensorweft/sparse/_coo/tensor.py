@@ -23,9 +23,9 @@ from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.repetition import repeat, tile
 from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
 from tensorweft.ops.segments.sorted_segments import rows_at
+from tensorweft.sparse._base import Compact, read_only
 from tensorweft.sparse._capacity import positions_of
 from tensorweft.sparse._checks import arranged, integers, lengths_of, same_count, values_beside, where_they_are
-from tensorweft.sparse._compact import Compact, read_only
 from tensorweft.sparse._coo.coordinates import Coords, flattened, padded_unless, unflattened
 
 

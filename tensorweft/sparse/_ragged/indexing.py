@@ -20,9 +20,9 @@ from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.repetition import tile
 from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
 from tensorweft.ops.segments.sorted_segments import rows_at
+from tensorweft.sparse._base import read_only
 from tensorweft.sparse._capacity import Spans, spans, splits_of
 from tensorweft.sparse._checks import integers
-from tensorweft.sparse._compact import read_only
 from tensorweft.sparse._coo.indexing import counted_from_zero, spelled_out, unmasked
 from tensorweft.sparse._dispatch import is_compact, no_rule, rule
 from tensorweft.sparse._ragged.elementwise import values_along

@@ -18,9 +18,9 @@ from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.manipulation.reshaping import part
 from tensorweft.ops.segments.sorted_segments import by_row, rows_at, widened
+from tensorweft.sparse._base import Compact, read_only
 from tensorweft.sparse._capacity import numbered, owners_of
 from tensorweft.sparse._checks import checked_splits, integers, same_count, values_beside, where_they_are
-from tensorweft.sparse._compact import Compact, read_only
 from tensorweft.sparse._coo.coordinates import padded_unless
 from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._ragged import conversion

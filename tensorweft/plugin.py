@@ -1,4 +1,4 @@
-"""All that a plugin imports, to add ops, kernels or a backend. `docs/plugins.md` is the tutorial."""
+"""Everything that a plugin imports to add ops, kernels or a backend. `docs/plugins.md` is the tutorial."""
 
 from tensorweft.engine.backends.devices import NotReadyError, register_backend
 from tensorweft.engine.backends.graph import Graph, Node, Var

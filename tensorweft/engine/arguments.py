@@ -1,4 +1,4 @@
-"""Recognising attrs that have been seen before."""
+"""Helpers for the arguments of a kernel call: its inputs, which are tensors, and its attrs, which are all the rest."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ _ATOMS = {bool, int, str, range, DType, type(None)}
 
 
 def fingerprint(attr: object) -> Hashable:
-    """Equal only for attrs that act alike: not for 1 and 1.0, nor for 0.0 and -0.0.
+    """A cache key for an attr. Keys are equal only if the attrs act alike, unlike 1 and 1.0, or 0.0 and -0.0.
 
     Raises TypeError for anything that might change, or that a cache should not keep alive.
     """

@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 BITS = np.dtype([("bfloat16", np.uint16)])
-"""A record type, so that NumPy moves such elements and refuses to compute on them."""
+"""How it is stored: as a structured dtype, so that NumPy can move the elements but refuses to compute on them."""
 
 
 def widen(bits: NDArray[Any]) -> NDArray[np.float32]:
+    """Convert to float32, which is exact."""
     words = bits.view(np.uint16).astype(np.uint32)
     words <<= 16
     return words.view(np.float32)
 
 
 def narrow(values: NDArray[Any]) -> NDArray[Any]:
-    """Round to nearest, ties to even."""
+    """Convert to bfloat16, rounding to nearest with ties to even."""
     floats = np.array(values, np.float32, ndmin=1)
     words = floats.view(np.uint32)
     rounded = (words + 0x7FFF + (words >> 16 & 1)) >> 16
@@ -36,4 +37,5 @@ def public_dtype() -> np.dtype[Any]:
 
 
 def export(bits: NDArray[Any]) -> NDArray[Any]:
+    """The elements in the dtype that users see."""
     return widen(bits) if public_dtype() == np.float32 else bits.view(public_dtype())

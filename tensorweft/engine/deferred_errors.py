@@ -1,4 +1,8 @@
-"""What to raise for bad data, in a form that can wait for a trace to be replayed or a GPU to be read."""
+"""Errors about the elements of a tensor, such as an index out of range, which may be raised long after the op.
+
+On a GPU they are raised at the next read, and under jit when the graph runs. So the op describes the error in advance,
+with its own name and the user's line.
+"""
 
 import os
 import sys
@@ -13,10 +17,10 @@ from tensorweft.engine.op import op
 _LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep
 _OPS = os.path.join(_LIBRARIES[0], "ops", "")
 _OP = op(len).__code__
-_IN_PLACE_OF_OPS = ("_override", "wrapper")  # the handlers of other array types, and decorators
+_NOT_OP_NAMES = ("_override", "wrapper")  # what `op` may call first: another array type's handler, or a decorator
 
 IS_IN_REPR = ContextVar("tensorweft_is_in_repr", default=False)
-"""Debuggers, loggers and asyncio call `repr` and swallow its errors. So a late one counts as not yet raised there."""
+"""Debuggers, loggers and asyncio call `repr` and swallow its errors. So an error raised there stays pending."""
 
 
 class Failure(NamedTuple):
@@ -29,7 +33,10 @@ class Failure(NamedTuple):
     line: int = 0
 
     def error(self, value: object, is_late: bool = False) -> Exception:
-        """One that knows its op is left unsigned by the ops that it passes through, which only happened to read."""
+        """The exception to raise. `is_late` says that other work may have run since the op.
+
+        If the op is known, the error keeps its name. The ops that it passes through only happened to read.
+        """
         message = self.message.replace("{value}", str(value))
         if not self.file:
             return invalid(self.kind, message)
@@ -37,7 +44,7 @@ class Failure(NamedTuple):
         if is_late:
             return self.kind(f"{self.op_name}{message} {place} Results that were computed since then may be wrong.")
         error = self.kind(f"{self.op_name}{message}")
-        error.add_note(place)  # the traceback of a replay lacks it
+        error.add_note(place)  # under jit the traceback does not show it
         return error
 
     def __str__(self) -> str:
@@ -45,14 +52,14 @@ class Failure(NamedTuple):
 
 
 def failure_at_caller(kind: type[Exception], message: str) -> Failure:
-    """With the op that the user has called, and the line of that call."""
+    """A Failure that names the op which the user has called, and the line of that call."""
     frame, name = sys._getframe(2), None
     code = frame.f_code
     while caller := frame.f_back:
         if caller.f_code is _OP:
             name = code.co_name
-            if name in _IN_PLACE_OF_OPS:
-                name = caller.f_locals["name"]  # which takes too long to do for all
+            if name in _NOT_OP_NAMES:
+                name = caller.f_locals["name"]  # too slow to do for every op
         elif not code.co_filename.startswith(_LIBRARIES):
             break
         frame, code = caller, caller.f_code
@@ -61,7 +68,7 @@ def failure_at_caller(kind: type[Exception], message: str) -> Failure:
 
 
 def _unwrapped_op() -> str:
-    """The start of the message, for an op that a graph calls without its wrapper."""
+    """The start of the message, for an op that `tw.graph` has called without its `@op` wrapper."""
     frame, name = sys._getframe(2), ""
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         if frame.f_code.co_filename.startswith(_OPS) and hasattr(

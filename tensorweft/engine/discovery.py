@@ -1,7 +1,7 @@
 """Finding installed plugins, and loading each when it is first needed.
 
-An entry point's name tells what needs it: a backend or a kernel. A plugin with another name is found by a search
-through all of them, before a call fails or falls back.
+An entry point is named after the backend or the kernel that its plugin provides, and is loaded when that is missed.
+If that is not enough, all the other plugins are loaded before the call fails or falls back to the CPU.
 """
 
 from __future__ import annotations
@@ -41,10 +41,10 @@ class Plugin(NamedTuple):
     failure: str | None
 
 
-_failures: dict[str, str | None] = {}  # for each entry point's target that has been tried
+_failures: dict[str, str | None] = {}  # by the target of each entry point tried so far: its error, or None
 _searched: set[Hashable] = set()
-_calling = threading.RLock()
-_UNDER_WAY: ContextVar[tuple[str, ...]] = ContextVar("tensorweft_plugins", default=())
+_call_lock = threading.RLock()
+_LOADING: ContextVar[tuple[str, ...]] = ContextVar("tensorweft_plugins", default=())
 
 
 def require_api_version(version: int) -> None:
@@ -62,20 +62,23 @@ def enabled() -> bool:
 
 
 def find(name: str, found: Callable[[], bool]) -> bool:
-    """Load the plugins called `name`, and unless that is enough, all the others. False if one has to wait."""
+    """Load the plugins called `name`, and then, unless `found()` is true, all the others.
+
+    Returns False if one of them could not be loaded yet, because this call comes from its own import.
+    """
     entries = _entry_points()
     complete = _load_each([entry for entry in entries if entry.name == name])
     return complete if found() else _load_each(entries)
 
 
 def find_once(name: str, purpose: str, found: Callable[[], bool]) -> None:
-    """The same, for a call that can do without. Searching takes milliseconds."""
+    """`find`, but only once for each name and purpose, since a search takes milliseconds."""
     if (name, purpose) not in _searched and find(name, found):
         _searched.add((name, purpose))
 
 
 def load_overrides() -> None:
-    """Load the plugins named after built-in kernels, which no call would ever miss."""
+    """Load the plugins named after built-in kernels. Those are never missed, so nothing else would load them."""
     if "overrides" not in _searched and _load_each([entry for entry in _entry_points() if entry.name in SIGNATURES]):
         _searched.add("overrides")
 
@@ -86,7 +89,7 @@ def load_all() -> list[Plugin]:
 
 
 def explain_absence() -> str:
-    """A sentence for an error that a plugin might have prevented, or nothing."""
+    """A sentence to add to an error if plugins are off or one failed to load, and else an empty string."""
     if not enabled():
         return " TENSORWEFT_PLUGINS keeps installed plugins from loading."
     broken = {_origin(entry)[0]: failure for entry in _entry_points() if (failure := _failures.get(entry.value))}
@@ -122,12 +125,12 @@ def _origin(entry: EntryPoint) -> tuple[str, str]:
 
 
 def _load_each(entries: list[EntryPoint]) -> bool:
-    """False if one has to wait. Warnings come last, since one may be turned into an error."""
+    """Returns False if one cannot be loaded yet. Warnings come last, since one may be turned into an error."""
     broken: dict[tuple[str, str], str] = {}
     for entry in entries:
         module, _, function = map(str.strip, entry.value.partition("[")[0].partition(":"))
         registry.DISTRIBUTIONS.setdefault(module, _origin(entry)[0])
-        if entry.value not in _failures and not _has_led_here(module):
+        if entry.value not in _failures and not _is_being_loaded(module):
             failure = _load(entry, bool(function))
             if _failures.setdefault(entry.value, failure) is failure and failure:  # in this thread first
                 broken.setdefault(_origin(entry), failure)
@@ -136,18 +139,18 @@ def _load_each(entries: list[EntryPoint]) -> bool:
     return all(entry.value in _failures for entry in entries)
 
 
-def _has_led_here(module: str) -> bool:
+def _is_being_loaded(module: str) -> bool:
     """Whether this call comes from the plugin itself, as it is being imported or loaded."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "<module>" and registry.same_package(str(frame.f_globals.get("__name__")), module):
             return True
-    return any(value.partition(":")[0].strip() == module for value in _UNDER_WAY.get())
+    return any(value.partition(":")[0].strip() == module for value in _LOADING.get())
 
 
 def _load(entry: EntryPoint, call: bool) -> str | None:
-    """Import a module, and call the function if the entry point names one. Gives the reason for a failure.
+    """Import a module, and call the function if the entry point names one. Returns the reason for a failure.
 
-    Threads take turns at Python's own lock for the module. One of ours, held meanwhile, could deadlock with that.
+    Python's own import lock keeps threads apart. Holding a lock of ours during the import could deadlock with that.
     """
 
     def load() -> None:
@@ -155,13 +158,13 @@ def _load(entry: EntryPoint, call: bool) -> str | None:
         with all_or_nothing():
             target = entry.load()
             if call:
-                with _calling:
+                with _call_lock:
                     if entry.value not in _failures:
                         target()
                         _failures[entry.value] = None
 
     try:
-        call_with(_UNDER_WAY, (*_UNDER_WAY.get(), entry.value), load)
+        call_with(_LOADING, (*_LOADING.get(), entry.value), load)
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {str(error).rstrip('.')}"
     return None
@@ -169,9 +172,10 @@ def _load(entry: EntryPoint, call: bool) -> str | None:
 
 @contextlib.contextmanager
 def all_or_nothing() -> Iterator[None]:
-    """If the block fails, undo what it registered.
+    """If the block raises, undo what it registered.
 
-    The packages that did so are forgotten too, if the block imported them, so that a later import registers again.
+    Packages that the block imported and that registered something are also removed from `sys.modules`, so that
+    importing them later registers again.
     """
     imported = set(sys.modules)
     with registry.recording(repeating=True) as made:

@@ -32,7 +32,7 @@ class DType:
         @property
         def dtype(self) -> np.dtype[Any]: ...
 
-    else:  # in C, since NumPy drops whatever this raises when it compares dtypes, also a Ctrl-C
+    else:  # written in C, since NumPy swallows what this raises when it compares dtypes, even Ctrl-C
         dtype = property(attrgetter("_public.dtype"))
         dtype.__doc__ = "The dtype of `Tensor.numpy()`. NumPy looks here when it is given this object as a dtype."
 
@@ -82,7 +82,7 @@ FLOATS = (float16, bfloat16, float32, float64)
 ALL = (bool_, *INTEGERS, *FLOATS, complex64, complex128)
 BY_STORED = {dtype._stored: dtype for dtype in ALL}
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
-_PLATFORM_INTEGERS = {int: int64, "int": int64, "int_": int64, "uint": uint64}  # to NumPy in WebAssembly, 32 bits
+_PLATFORM_INTEGERS = {int: int64, "int": int64, "int_": int64, "uint": uint64}  # NumPy in WebAssembly says 32 bits
 
 PYTHON_DEFAULTS: dict[type, DType] = {bool: bool_, int: int32, float: float32, complex: complex64}
 """The dtype that each kind of Python number gets."""

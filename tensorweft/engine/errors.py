@@ -16,11 +16,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class UnknownValueError(TypeError):
-    """Python needs the elements of a tensor, which a transform does not have."""
+    """Python needs the elements of a tensor, but a transform such as jit runs without them."""
 
 
 def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
-    """An error of a built-in type. Each op that it passes through signs it, so it names the one the user called."""
+    """Make an error of a built-in type, whose message will start with the name of the op that the user called."""
     error = kind(message)
     error.__dict__["_unprefixed"] = message
     if op_name:
@@ -29,7 +29,10 @@ def invalid(kind: type[E], message: str, op_name: str | None = None) -> E:
 
 
 def prefix_error(error: Exception, op_name: str, again: bool = True) -> None:
-    """Put `op_name` in front of the message, if `invalid` made the error; with `again`, in place of another name."""
+    """Put `op_name` in front of the message, if `invalid` made the error.
+
+    It replaces an earlier prefix, unless `again` is false. So the outermost op has the last word.
+    """
     message = error.__dict__.get("_unprefixed")
     if message is not None and (again or str(error) == message):
         # Not `args`: NumPy's AxisError keeps its message elsewhere.
@@ -40,7 +43,10 @@ def prefix_error(error: Exception, op_name: str, again: bool = True) -> None:
 
 @contextlib.contextmanager
 def prefixing_errors(name: str) -> Iterator[None]:
-    """Sign errors as `op` does. That cannot wrap a transform: errors in the user's function keep their own op."""
+    """Put `name` in front of the errors from a block, as `op` does for a whole function.
+
+    A transform cannot be an `op`, because errors in the user's function must keep the name of their own op.
+    """
     try:
         yield
     except Exception as error:

@@ -1,7 +1,7 @@
-"""Where NumPy would keep a tensor's elements.
+"""The shape, strides and offset that NumPy would give a tensor: its *geometry*.
 
-A geometry says nothing of a backend's memory. It tells, the same on every backend and under every transform, which
-elements of its base a view holds, and whether a reshape is a view or a copy.
+It says nothing about a backend's real memory. It decides, in the same way on every backend and under every transform,
+which elements of its base a view holds, and whether a reshape is a view or a copy.
 """
 
 import functools
@@ -38,7 +38,7 @@ class Geometry(NamedTuple):
         return Geometry(shape, steps, self.offset, self.itemsize, self.writeable)
 
     def moving_axes(self) -> list[int]:
-        """Those along which the address changes, from the largest stride to the smallest."""
+        """The axes whose stride is not 0, from the largest stride to the smallest."""
         strides = self.strides
         return sorted([axis for axis, stride in enumerate(strides) if stride], key=lambda axis: -abs(strides[axis]))
 
@@ -48,20 +48,20 @@ class Geometry(NamedTuple):
 
     def end(self) -> int:
         """The address past the highest element."""
-        reach = sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if step > 0])
-        return self.offset + reach + self.itemsize
+        extent = sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if step > 0])
+        return self.offset + extent + self.itemsize
 
 
 @_cached
 def dense(shape: Shape, itemsize: int) -> Geometry:
-    """Row-major, as a new tensor is."""
+    """The row-major geometry of a new tensor."""
     strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return Geometry((), (), 0, itemsize, True).with_axes(shape, strides)
 
 
 @_cached
 def ordered(shape: Shape, itemsize: int, order: tuple[int, ...]) -> Geometry:
-    """Without gaps, and with the axes in this order from the slowest to the fastest."""
+    """A geometry without gaps, whose axes lie in memory in this order, from the slowest to the fastest."""
     stored = dense(tuple(shape[axis] for axis in order), itemsize)
     return transposed(stored, tuple(map(order.index, range(len(order)))))
 
@@ -91,13 +91,13 @@ def sliced(geometry: Geometry, index: Index) -> Geometry:
 
 @_cached
 def reshaped(geometry: Geometry, shape: Shape) -> Geometry | None:
-    """None if no strides give that shape."""
+    """The geometry of a view with that shape, or None if the reshape needs a copy."""
     if 0 in shape:
         return geometry.with_axes(shape, [0] * len(shape))
-    runs, strides, left, stride = merged(zip(geometry.shape, geometry.strides, strict=True)), [], 1, 0
+    groups, strides, left, stride = merged(zip(geometry.shape, geometry.strides, strict=True)), [], 1, 0
     for length in reversed(shape):  # cut the new axes from the merged ones, innermost first
         if left == 1 and length > 1:
-            left, stride = runs.pop()
+            left, stride = groups.pop()
         if left % length:
             return None
         strides.append(stride)
@@ -106,13 +106,13 @@ def reshaped(geometry: Geometry, shape: Shape) -> Geometry | None:
 
 
 def merged(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Pairs of a length and a stride, less those of length 1, with neighbours joined that one stride steps through."""
-    runs: list[tuple[int, int]] = []
+    """Simplify pairs of a length and a stride: drop the axes of length 1, and join those that are contiguous."""
+    groups: list[tuple[int, int]] = []
     for length, stride in axes:
         if length > 1:
-            outer = runs.pop()[0] if runs and runs[-1][1] == length * stride else 1
-            runs.append((outer * length, stride))
-    return runs
+            outer = groups.pop()[0] if groups and groups[-1][1] == length * stride else 1
+            groups.append((outer * length, stride))
+    return groups
 
 
 @_cached
@@ -122,6 +122,7 @@ def broadcast(geometry: Geometry, shape: Shape) -> Geometry:
 
 
 def moved(geometry: Geometry, distance: int) -> Geometry:
+    """The same geometry, `distance` bytes further on."""
     shape, strides, offset, itemsize, writeable = geometry
     return tuple.__new__(Geometry, (shape, strides, offset + distance, itemsize, writeable))
 
@@ -133,7 +134,7 @@ def read_only(geometry: Geometry) -> Geometry:
 
 @_cached
 def diagonal(geometry: Geometry, first: int, second: int, offset: int = 0) -> Geometry:
-    """That of two axes, as the last axis."""
+    """The diagonal of two axes, which becomes the last axis."""
     shape, strides = geometry.shape, geometry.strides
     row, column = max(-offset, 0), max(offset, 0)
     length = max(min(shape[first] - row, shape[second] - column), 0)
@@ -154,20 +155,20 @@ def retyped(geometry: Geometry, itemsize: int) -> Geometry | None:
 
 @_cached
 def complex_part(geometry: Geometry, which: int) -> Geometry:
-    """The first (0) or second (1) half of each element: the real or imaginary part."""
+    """The real (0) or the imaginary (1) part of each element."""
     itemsize = geometry.itemsize // 2
     return geometry._replace(offset=geometry.offset + which * itemsize, itemsize=itemsize)
 
 
 def rescaled(geometry: Geometry, itemsize: int) -> Geometry:
-    """The same elements of a base that has been cast to another size. Both have the base's dtype."""
+    """The same view of a base that has been cast to elements of `itemsize` bytes. The view has its base's dtype."""
     shape, strides, offset, before, writeable = geometry
     steps = tuple(stride * itemsize // before for stride in strides)
     return Geometry(shape, steps, offset * itemsize // before, itemsize, writeable)
 
 
 def interleaves(geometry: Geometry) -> bool:
-    """Whether an axis steps through what the faster ones span, as in sliding windows. No base can be like that."""
+    """Whether an axis steps inside the range that the faster ones span, as in sliding windows. No base does."""
     inner = geometry.itemsize
     for axis in reversed(geometry.moving_axes()):
         if abs(geometry.strides[axis]) < inner:
@@ -178,9 +179,9 @@ def interleaves(geometry: Geometry) -> bool:
 
 @_cached
 def without_base(geometry: Geometry) -> Geometry | None:
-    """For a tensor that is no view, but must reshape and refuse writes as that view does. None for row-major.
+    """The geometry for a tensor of its own that must reshape, and refuse writes, as this view does.
 
-    A 0-d array keeps one, which tells it from a scalar.
+    None stands for row-major and writeable. A 0-d array always keeps a geometry, which tells it from a scalar.
     """
     if not geometry.shape and geometry.writeable:
         return dense((), geometry.itemsize)
@@ -191,8 +192,11 @@ def without_base(geometry: Geometry) -> Geometry | None:
 
 @_cached
 def stride_pattern(shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[tuple[int, bool, bool], ...]:
-    """What crops of images of different widths have in common: the moving axes from the fastest, each with whether it
-    goes backwards and whether it continues the one before without a gap."""
+    """A summary of the strides that does not depend on the lengths, so it is equal for crops of different images.
+
+    For each axis whose stride is not 0, from the fastest: its number, whether it runs backwards, and whether it follows
+    the previous one without a gap.
+    """
     found, span = [], itemsize
     for axis in reversed(Geometry(shape, strides, 0, itemsize, True).moving_axes()):
         found.append((axis, strides[axis] < 0, abs(strides[axis]) == span))
@@ -207,19 +211,19 @@ def overlap(geometries: Sequence[Geometry]) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _overlap(geometries: tuple[Geometry, ...]) -> bool:
-    reaching: list[tuple[int, Geometry]] = []
+    open_ranges: list[tuple[int, Geometry]] = []
     for start, geometry in sorted([(each.lowest(), each) for each in geometries]):
-        reaching = [(end, other) for end, other in reaching if end > start]
-        for _, other in reaching:
+        open_ranges = [(end, other) for end, other in open_ranges if end > start]
+        for _, other in open_ranges:
             first, second = (np.asarray(_Addresses(each, other.lowest())) for each in (geometry, other))
             if np.shares_memory(first, second):
                 return True
-        reaching.append((geometry.end(), geometry))
+        open_ranges.append((geometry.end(), geometry))
     return False
 
 
 class _Addresses:
-    """Looks to NumPy like an array, of which it may compare the addresses and must read nothing."""
+    """Looks like an array to NumPy, so that it can compare addresses. Its elements must never be read."""
 
     def __init__(self, geometry: Geometry, start: int) -> None:
         self.__array_interface__: dict[str, Any] = {

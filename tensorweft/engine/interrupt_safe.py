@@ -1,8 +1,9 @@
-"""Clean-up that Ctrl-C cannot skip.
+"""Clean-up that Ctrl-C cannot skip, where a ``with`` block would not be safe.
 
-Python takes Ctrl-C on entering a function, on return from one written in C, and at the end of a loop's body. So a
-change must be made inside the `try`, and undone by the first call in the `finally`. An ``__exit__`` that is written in
-Python can be interrupted before its first line, and Python 3.14 takes Ctrl-C between any ``__enter__`` and its block.
+Python raises KeyboardInterrupt on entering a function, on return from one written in C, and at the end of a loop's
+body. So a change must be made inside the `try`, and undone by the first call in the `finally`. A ``with`` block cannot
+do that: an ``__exit__`` written in Python can be interrupted before its first line, and Python 3.14 can be interrupted
+between any ``__enter__`` and its block.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,7 +26,7 @@ def call_with(variable: ContextVar[_Setting], value: _Setting, function: Callabl
 
 
 def call_with_locks(locks: Iterable[Any], function: Callable[..., _Result], *args: Any) -> _Result:
-    """Call `function` with all of `locks`, taken in an order that every thread agrees on."""
+    """Call `function` while holding all of `locks`, which every thread takes in the same order."""
     taken: list[Any] = []
     releases = map(methodcaller("release"), taken)  # both loops run in C
     try:

@@ -14,13 +14,13 @@ R = TypeVar("R")
 OVERRIDES: dict[Any, Callable[..., Any]] = {}
 """Argument type -> ``handler(op, *args, **kwargs)``, which takes over every op that is given such an argument.
 
-The handler for `Callable` takes the other calls that are given a function, which may close over such an argument.
+The handler for `Callable` gets the remaining calls that are given a function, since that may close over such a value.
 """
 
-INERT: set[type] = {bool, int, float, str, type(None), DType}
-"""Types that neither override nor hold what does, so most calls need no closer look. Tensor adds itself."""
+NON_OVERRIDING: set[type] = {bool, int, float, str, type(None), DType}
+"""Types that neither override ops nor hold other values, so that most calls need no search. Tensor adds itself."""
 
-_DEEPEST = 6  # a list may hold itself
+_DEEPEST = 6  # levels of nested lists to search, since a list may hold itself
 
 
 def op(function: Callable[P, R]) -> Callable[P, R]:
@@ -57,7 +57,7 @@ def _wrapped(function: Callable[P, R], gives_views: bool) -> Callable[P, R]:
 
 
 def _independent(result: Any, arguments: tuple[Any, ...]) -> Any:
-    """An argument that comes back, as ``out=`` does, stays what it is."""
+    """Turn the views in `result` into tensors of their own. An argument that comes back, as ``out=`` does, is kept."""
     if getattr(result, "_geometry", None) is not None:
         return result if any(result is each for each in arguments) else result._snapshot()
     if isinstance(result, tuple | list):
@@ -72,9 +72,10 @@ def is_function(thing: object) -> bool:
 
 
 def _override(*arguments: object) -> Callable[..., Any] | None:
+    """The handler for the first argument whose type overrides ops, also inside lists, dicts and slices."""
     level, takes_function = arguments, False
     for _ in range(_DEEPEST):
-        if INERT.issuperset(map(type, level)):
+        if NON_OVERRIDING.issuperset(map(type, level)):
             break
         deeper: list[object] = []
         for each in level:

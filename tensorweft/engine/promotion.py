@@ -1,7 +1,7 @@
 """The dtype of a mixed operation: the least upper bound in JAX's lattice.
 
-Python's `int`, `float` and `complex` are nodes too. They stand for weak scalars, and lie below every dtype of
-their kind.
+Python's `int`, `float` and `complex` are nodes of the lattice too. They stand for weakly typed scalars, and lie below
+every dtype of their kind.
 """
 
 import functools

@@ -1,4 +1,7 @@
-"""Who implements each kernel. Built-in kernels and rules register through the same calls as plugins' do."""
+"""The tables of kernels, shape rules, decompositions, gradient rules and batching rules, by kernel name.
+
+Built-in ones are registered through the same decorators as those of plugins.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,11 @@ F = TypeVar("F", bound=Kernel)
 
 BUILT_IN_BACKENDS = ("cpu", "webgpu", "meta")
 DISTRIBUTIONS: dict[str, str] = {}
-"""The module of an entry point -> its distribution."""
+"""The name of the distribution, for the module of each entry point."""
 VERIFIED = BoundedCache[object](4096)
-"""The calls of plugins' kernels whose results agreed with the rules that are in force."""
+"""The calls of plugins' kernels whose results have agreed with the current shape rules."""
 
-_RECORD: ContextVar[Record | None] = ContextVar("tensorweft_registrations", default=None)
+_LOG: ContextVar[RegistrationLog | None] = ContextVar("tensorweft_registrations", default=None)
 
 
 class Options(NamedTuple):
@@ -65,7 +68,7 @@ class Registration:
         return f"the {self.table.what} {self.name!r} of {_described(self.module)}"
 
 
-class Record(list[Registration]):
+class RegistrationLog(list[Registration]):
     """What plugins have registered in a block."""
 
     repeating = False
@@ -73,22 +76,22 @@ class Record(list[Registration]):
 
 
 class Table(dict[str, Registration]):
-    """By name, the registration that is in force. `homes` are the modules whose import registers the built-in ones."""
+    """The current registration for each kernel name. Importing `modules` registers the built-in ones."""
 
     remedy = "Choose another name, or pass override=True to replace it."
     changes = 0
-    """Counts what plugins have added to any table or taken from it, which outdates compiled graphs."""
+    """How often plugins have changed any table. Graphs that were compiled before a change are outdated."""
 
-    def __init__(self, what: str, *homes: str) -> None:
+    def __init__(self, what: str, *modules: str) -> None:
         self.what = what
-        self.homes = homes
+        self.modules = modules
 
     def load_built_ins(self) -> None:
-        for home in self.homes:
-            importlib.import_module(f"tensorweft.{home}")
+        for module in self.modules:
+            importlib.import_module(f"tensorweft.{module}")
 
     def stack(self, name: str) -> Iterator[Registration]:
-        """The one in force, then those that it replaced."""
+        """The current registration, and then those that it replaced."""
         entry = self.get(name)
         while entry:
             yield entry
@@ -110,20 +113,20 @@ class Table(dict[str, Registration]):
             raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
         if name in SIGNATURES and is_plugin_module(module):
             self.load_built_ins()  # or a duplicate would be blamed on whichever came second
-        record = _RECORD.get()
+        log = _LOG.get()
         Table.changes += is_plugin_module(module)
-        if record is not None and record.repeating and is_plugin_module(module):
+        if log is not None and log.repeating and is_plugin_module(module):
             for earlier in self.stack(name):
-                if earlier.module == module and earlier not in record:
+                if earlier.module == module and earlier not in log:
                     earlier.function, earlier.options = function, options
-                    return record.append(earlier)
+                    return log.append(earlier)
         if name in self and not override:
             message = f"{_described(module)} cannot register the {self.what} {name!r}, which belongs to"
             raise invalid(ValueError, f"{message} {_described(self[name].module)}. {self.remedy}")
         self[name] = entry = Registration(self, name, function, module, options)
         VERIFIED.clear()
-        if entry.from_plugin and record is not None:
-            record.append(entry)
+        if entry.from_plugin and log is not None:
+            log.append(entry)
 
     def remove(self, entry: Registration) -> None:
         for above in self.stack(entry.name):
@@ -140,12 +143,12 @@ class Table(dict[str, Registration]):
 
 class _KernelTables(dict[str, Table]):
     def __missing__(self, backend: str) -> Table:
-        homes = [f"kernels.{backend}"] if backend in BUILT_IN_BACKENDS else []
-        return self.setdefault(backend, Table("shape rule" if backend == "meta" else f"{backend} kernel", *homes))
+        modules = [f"kernels.{backend}"] if backend in BUILT_IN_BACKENDS else []
+        return self.setdefault(backend, Table("shape rule" if backend == "meta" else f"{backend} kernel", *modules))
 
 
 KERNELS = _KernelTables()
-"""By backend."""
+"""A table for each backend. That of meta holds the shape rules."""
 DECOMPOSITIONS = Table("decomposition", "decompositions")
 GRADIENTS = Table("gradient rule", "gradients")
 BATCHING = Table("batching rule", "batching")
@@ -218,9 +221,9 @@ def register_shape(name: str, *, override: bool = False) -> Callable[[F], F]:
 
 
 def register_decomposition(name: str, *, override: bool = False) -> Callable[[F], F]:
-    """Register the same result written in ops, for backends and transforms that have no rule for the kernel.
+    """Register the kernel written in other ops, for backends that lack it and transforms that have no rule for it.
 
-    It may decline a call, as a kernel may.
+    Like a kernel, it may decline a call by returning ``NotImplemented``.
     """
     return _decorator("register_decomposition", DECOMPOSITIONS, name, calling_module(), override)
 
@@ -260,7 +263,7 @@ def register_batching(name: str, *, override: bool = False) -> Callable[[F], F]:
 
 
 def unregister(function: Kernel) -> None:
-    """Undo each registration of a kernel or a rule. Whatever it replaced is in force again."""
+    """Undo each registration of a kernel or a rule. Whatever it replaced applies again."""
     stacks = [table.stack(name) for table in _tables() for name in list(table)]
     found = [entry for stack in stacks for entry in stack if entry.from_plugin and entry.function == function]
     if not found:
@@ -279,15 +282,15 @@ def load_built_ins() -> None:
 
 
 @contextlib.contextmanager
-def recording(repeating: bool = False) -> Iterator[Record]:
-    """Lists what plugins register in the block, but for what an inner recording lists."""
-    made = Record()
+def recording(repeating: bool = False) -> Iterator[RegistrationLog]:
+    """Collect what plugins register in the block, except inside a nested `recording`."""
+    made = RegistrationLog()
     made.repeating = repeating
-    token = _RECORD.set(made)
+    token = _LOG.set(made)
     try:
         yield made
     finally:
-        _RECORD.reset(token)
+        _LOG.reset(token)
 
 
 def undo(made: Iterable[Registration]) -> None:

@@ -28,7 +28,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 @functools.lru_cache(maxsize=1024)
 def fits(given: Shape, target: Shape) -> bool:
-    """Whether one shape broadcasts to the other."""
+    """Whether `given` broadcasts to `target`."""
     pairs = zip(reversed(given), reversed(target), strict=False)
     return len(given) <= len(target) and all(have in (1, want) for have, want in pairs)
 
@@ -60,7 +60,7 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
 
 
 def dilated(lengths: Shape, steps: Shape) -> Shape:
-    """What so many elements span when they lie `steps` apart."""
+    """The extent of `lengths` elements that lie `steps` apart, for each axis."""
     return tuple(max((length - 1) * step + 1, 0) for length, step in zip(lengths, steps, strict=True))
 
 
@@ -85,6 +85,6 @@ def bitcast_shape(shape: Shape, itemsize: int, new_itemsize: int) -> Shape:
 
 
 def attention_shape(q: Any, k: Any, v: Any, mask: Any, lengths: Any) -> Shape:
-    """Of anything with a shape."""
+    """The shape of attention's result. The arguments may be anything that has a shape."""
     batch = broadcast_shapes(*(x.shape[:-2] for x in (q, k, v, mask, lengths) if x is not None))
     return (*batch, q.shape[-2], v.shape[-1])

@@ -1,4 +1,4 @@
-"""Element types of 8 bits or fewer that files have and tensors lack. Wider dtypes hold their exact values."""
+"""Element types of 8 bits or fewer, which files have but tensors do not. They are read into wider dtypes, exactly."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from tensorweft.engine.dtypes import DType
 class SmallDType(NamedTuple):
     name: str
     holder: DType
+    """The dtype that it is read into."""
     bits: int
     largest: float
     mantissa: int = 0
@@ -30,7 +31,7 @@ class SmallDType(NamedTuple):
         return values
 
     def _values(self) -> NDArray[Any]:
-        """Of each pattern of bits."""
+        """The value of each bit pattern."""
         name, holder, bits, largest, mantissa, bias = self
         patterns = np.arange(2**bits)
         if holder.kind != "f":

@@ -1,4 +1,7 @@
-"""The Tensor class."""
+"""The Tensor class, and the special Values that a tensor can hold.
+
+A Tensor is a mutable reference to an immutable Value. Writing to it, as in ``x[0] = 1``, gives it another Value.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from tensorweft.engine.late import HostData, tw
 from tensorweft.engine.methods import printing
 from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
 from tensorweft.engine.methods.operators import Operators, op_for_ufunc
-from tensorweft.engine.op import INERT
+from tensorweft.engine.op import NON_OVERRIDING
 from tensorweft.engine.shapes import Shape
 
 
@@ -111,9 +114,9 @@ class Outdated(Indirect):
 
 
 class ViewGroup:
-    """What a base and its views share: a lock, and the list of those views that hold the base's present Value.
+    """What a base and its views share: a lock, and a list of the views that have been taken from its current Value.
 
-    A write to any part replaces the whole Value, so threads that write to different parts take turns at the lock.
+    A write to any part replaces the whole Value, so even threads that write to different parts need the lock.
     """
 
     __slots__ = ("lock", "room", "views")
@@ -122,6 +125,7 @@ class ViewGroup:
         self.lock = RLock()
         self.views: list[ref[Tensor]] = []
         self.room = 32
+        """The length of `views` at which the dead ones are next swept out."""
 
     def add(self, view: Tensor) -> None:
         if len(self.views) >= self.room:
@@ -129,12 +133,12 @@ class ViewGroup:
         self.views.append(ref(view))
 
     def sweep(self) -> None:
-        """Forget the views that have died. To do so now and then costs far less than a callback for each."""
+        """Forget the views that have died. Doing so now and then costs far less than a callback for each."""
         self.views = [each for each in self.views if each() is not None]
         self.room = 2 * len(self.views) + 32
 
     def release(self) -> None:
-        """Make the views let go of their Values, ahead of a write."""
+        """Make the views drop their Values before a write, so that the base's memory can be overwritten in place."""
         if self.views:
             for each in self.views:
                 if (view := each()) is not None and view._view_group is self and not isinstance(view._value, Indirect):
@@ -152,16 +156,16 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
     """
 
     __slots__ = ("__weakref__", "_base", "_geometry", "_value", "_view_group")
-    __array_priority__ = 0.0  # ndarray's. Dask reads it of each chunk.
+    __array_priority__ = 0.0  # the same as ndarray's. Dask reads it from each chunk.
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Value, /) -> None:
         if not isinstance(value, Value):
             raise invalid(TypeError, f"the class takes no data, but got {brief(value)}. Use tw.array(data).", "Tensor")
         self._value = value
-        self._base: Tensor | None = None
+        self._base: Tensor | None = None  # of a view
         self._view_group: ViewGroup | None = None
-        self._geometry: Geometry | None = None  # for a scalar, and a base that is row-major and writeable
+        self._geometry: Geometry | None = None  # None for a scalar, and for a base that is row-major and writeable
 
     def _current(self) -> Value:
         """The Value that this thread sees now. Every read goes through here."""
@@ -175,6 +179,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return tw.ops._shared.views.refresh(self)
 
     def _put(self, value: Value) -> None:
+        """Give the tensor another Value. Every write goes through here."""
         layer: Value | None = value
         while isinstance(layer, Traced):
             layer.interpreter.before_write(self)
@@ -196,14 +201,14 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         if (
             not isinstance(value, Traced)
             or value.interpreter.ended
-            or value.interpreter.level < 0  # a mark on a worker thread's result, which has no derivative to lose
+            or value.interpreter.level < 0  # only marks a worker thread's result, and has no derivative to lose
             or (value.interpreter is INTERCEPTOR.get() and value.readable)
         ):
             return None
         return value.interpreter.name
 
     def _snapshot(self) -> Tensor:
-        """A fresh cell with the same elements, which later writes to this one do not reach."""
+        """A new tensor with the same elements, which later writes to this one do not affect. It copies no data."""
         return Tensor(self._current().alias())
 
     def _detached(self) -> Tensor:
@@ -265,7 +270,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return _export(host.fetch(self._current().concrete()))
 
     def to_numpy(self) -> NDArray[Any]:
-        """`numpy` by pandas's name, which matplotlib looks for."""
+        """`numpy`, under the name that pandas uses and matplotlib looks for."""
         return self.numpy()
 
     def read(self) -> Coroutine[Any, Any, NDArray[Any]]:
@@ -289,6 +294,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return host.fetch(self._current().concrete()).tobytes()
 
     def _only(self, op_name: str, error: type[Exception] = TypeError, remedy: str = "Index or reduce it.") -> Any:
+        """The only element, as a Python number."""
         if self.size != 1:
             raise invalid(error, f"the tensor must have one element, but has shape {self.shape}. {remedy}", op_name)
         element = self.tolist()
@@ -447,7 +453,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
 
 TensorLike: TypeAlias = Tensor | HostData
 
-INERT.add(Tensor)
+NON_OVERRIDING.add(Tensor)
 
 
 async def _read(value: Concrete) -> NDArray[Any]:

@@ -643,7 +643,7 @@ def unopened(cpu, monkeypatch):
     monkeypatch.setattr(connection, "_shared", None)
     monkeypatch.setattr(devices, "_current", None)
     monkeypatch.setattr(devices, "_awaited", None)
-    monkeypatch.setattr(devices, "_standing_in", False)
+    monkeypatch.setattr(devices, "_cpu_is_temporary", False)
     monkeypatch.setattr(devices, "LOADED", {"cpu": devices.find_backend("cpu")})
     hardware = """async (original, options) => Object.defineProperty(await original(options), "info", {
       value: { vendor: "acme", architecture: "anvil", isFallbackAdapter: false },

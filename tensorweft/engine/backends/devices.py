@@ -22,7 +22,9 @@ class NotReadyError(RuntimeError):
     """A backend has to wait in order to start, in a place where nothing can block."""
 
 
-class _Starter:
+class _Factory:
+    """The functions that `register_backend` was given."""
+
     def __init__(
         self,
         create: Callable[[], Backend],
@@ -42,7 +44,7 @@ class _Backends(registry.Table):
     def remove(self, entry: registry.Registration) -> None:
         global _current
         super().remove(entry)
-        kernels = registry.KERNELS[entry.name]  # it may have registered some as it started
+        kernels = registry.KERNELS[entry.name]  # the backend may have registered some as it started
         found = [each for name in kernels for each in kernels.stack(name)]
         registry.undo(each for each in found if registry.same_package(each.module, entry.module))
         for name in [name for name, backend in LOADED.items() if backend.name == entry.name]:
@@ -52,11 +54,11 @@ class _Backends(registry.Table):
 
 BACKENDS = _Backends("backend")
 LOADED: dict[str, Backend] = {}
-_LOCAL: ContextVar[Backend | None] = ContextVar("tensorweft_backend", default=None)  # comes before `_current`
-_starting = threading.RLock()
+_LOCAL: ContextVar[Backend | None] = ContextVar("tensorweft_backend", default=None)  # overrides `_current`
+_start_lock = threading.RLock()
 _current: Backend | None = None
 _awaited: str | None = None  # asked for by name, but not yet able to start
-_standing_in = False  # whether `_current` is cpu only because nobody could wait for the GPU
+_cpu_is_temporary = False  # whether `_current` is cpu only because Python could not wait for the GPU
 
 
 def register_backend(
@@ -67,11 +69,11 @@ def register_backend(
     prepare: Callable[[], Awaitable[None]] | None = None,
     numbered: Callable[[int], Backend] | None = None,
 ) -> None:
-    """Register a backend. `create` runs on its first use, and may register kernels; if it fails, they are undone.
+    """Register a backend. `create` runs on its first use, and may register kernels, which are undone if it fails.
 
-    `preferred` tells whether this machine should use the backend unasked, if its module has been imported. Both may
-    raise NotReadyError until ``tw.ready()`` has awaited `prepare`. `numbered` creates it for a further device: it is
-    called with 1 for ``"name:1"``, and raises ValueError if there is none.
+    `preferred` tells whether the backend should be the default on this machine, provided that its module has been
+    imported. Both may raise NotReadyError until ``tw.ready()`` has awaited `prepare`. `numbered` creates the backend
+    for a further device: it is called with 1 for ``"name:1"``, and raises ValueError if there is no such device.
     """
     registry.check_name(name, "backend", "register_backend")
     module = registry.calling_module()
@@ -80,28 +82,28 @@ def register_backend(
             raise invalid(TypeError, f"create must be a function, but got {brief(create)}. Pass the class.")
         if registry.is_plugin_module(module):
             registry.KERNELS[name].load_built_ins()
-        BACKENDS.add(name, _Starter(create, preferred, prepare, numbered), module)
+        BACKENDS.add(name, _Factory(create, preferred, prepare, numbered), module)
 
 
 def backend_names() -> list[str]:
     return [*dict.fromkeys([*registry.BUILT_IN_BACKENDS, *BACKENDS])]
 
 
-def _look_up(name: str | None) -> None:
-    """Load the plugins that starting a backend takes. Hold no lock, since another thread may be importing one."""
+def _load_plugins(name: str | None) -> None:
+    """Load the plugins that starting a backend needs. Hold no lock, since another thread may be importing one."""
     discovery.load_overrides()
     if name and (wanted := split_name(name)[0]) not in backend_names():
         discovery.find(wanted, lambda: wanted in BACKENDS)
 
 
-def _starter(name: str) -> _Starter:
+def _factory(name: str) -> _Factory:
     if name in registry.BUILT_IN_BACKENDS:
         registry.KERNELS[name].load_built_ins()
     if name not in BACKENDS:
         known = ", ".join(map(repr, backend_names()))
         message = f"there is no backend named {brief(name)}.{discovery.explain_absence()}"
         raise invalid(ValueError, f"{message} Use one of {known}, or install the plugin that has it.")
-    return cast(_Starter, BACKENDS[name].function)
+    return cast(_Factory, BACKENDS[name].function)
 
 
 def split_name(device: str) -> tuple[str, int]:
@@ -111,11 +113,11 @@ def split_name(device: str) -> tuple[str, int]:
 
 
 def _start(name: str, number: int) -> Backend:
-    starter = _starter(name)
-    if number and not starter.numbered:
+    factory = _factory(name)
+    if number and not factory.numbered:
         raise invalid(ValueError, f"{name} has one device, but number {number} was asked for. Use {name!r}.")
     with discovery.all_or_nothing():
-        backend = starter.numbered(number) if number and starter.numbered else starter()
+        backend = factory.numbered(number) if number and factory.numbered else factory()
         if not isinstance(backend, Backend) or getattr(backend, "name", None) != name:
             message = f"{BACKENDS[name]} must be a Backend of that name, but its function gave {brief(backend)}."
             raise invalid(TypeError, f"{message} Call Backend.__init__ with {name!r}.")
@@ -134,18 +136,18 @@ def find_backend(device: Backend | DeviceLike | None) -> Backend:
             return device
         raise invalid(TypeError, f"a device must be a name or a Device, but got {brief(device)}. Try 'cpu'.")
     if device not in LOADED:
-        _look_up(device)
+        _load_plugins(device)
         name, number = split_name(device)
         device = f"{name}:{number}" if number else name
-        with _starting:
+        with _start_lock:
             if device not in LOADED:
-                # In a browser another task may get here while this one blocks, and locks do not part tasks.
+                # In a browser another task may get here while this one blocks, and locks do not keep tasks apart.
                 LOADED.setdefault(device, _start(name, number))
     return LOADED[device]
 
 
 def call_on(backend: Backend, function: registry.Kernel, arguments: dict[str, Any]) -> Any:
-    """Call a plugin's function, whose new tensors go to `backend`."""
+    """Call a plugin's function so that the tensors which it creates go to `backend`."""
     return call_with(_LOCAL, backend, lambda: function(**arguments))
 
 
@@ -155,8 +157,8 @@ def _asked_for() -> str | None:
 
 def _choose_default() -> Backend:
     global _current
-    _look_up(_asked_for())
-    with _starting:
+    _load_plugins(_asked_for())
+    with _start_lock:
         if _current is None:
             chosen = find_backend(_awaited) if _awaited else _default()
             _current = _current or chosen
@@ -164,7 +166,7 @@ def _choose_default() -> Backend:
 
 
 def _default() -> Backend:
-    global _standing_in
+    global _cpu_is_temporary
     if asked := os.environ.get("TENSORWEFT_BACKEND"):
         try:
             return find_backend(asked)
@@ -172,16 +174,16 @@ def _default() -> Backend:
             raise invalid(ValueError, f"TENSORWEFT_BACKEND is {brief(asked)}, but {error}") from None
     try:
         for name in reversed(backend_names()):
-            if name not in ("cpu", "meta") and (preferred := _starter(name).preferred) and preferred():
+            if name not in ("cpu", "meta") and (preferred := _factory(name).preferred) and preferred():
                 return find_backend(name)
         return find_backend("cpu")
     except NotReadyError as error:
         warnings.warn(f"tensorweft is using the CPU: {error}", RuntimeWarning, stacklevel=user_stacklevel())
-        _standing_in = True
+        _cpu_is_temporary = True
         return find_backend("cpu")
 
 
-def _forget_the_lost() -> None:
+def _forget_lost_backends() -> None:
     for name in [name for name, backend in list(LOADED.items()) if backend.lost]:
         LOADED.pop(name, None)
 
@@ -197,15 +199,15 @@ def set_backend(name: DeviceLike) -> None:
     >>> tw.zeros(2).device
     Device('cpu')
     """
-    global _current, _awaited, _standing_in
-    _forget_the_lost()
+    global _current, _awaited, _cpu_is_temporary
+    _forget_lost_backends()
     if isinstance(name, Device) and name._backend.lost:
         name = str(name)
     try:
         _current, _awaited = find_backend(name), None
     except NotReadyError:
         _current, _awaited = None, str(name)
-    _standing_in = False
+    _cpu_is_temporary = False
 
 
 @op
@@ -228,17 +230,17 @@ async def ready() -> None:
     >>> import asyncio
     >>> asyncio.run(tw.ready())
     """
-    global _current, _awaited, _standing_in
-    _look_up(wanted := _asked_for())
+    global _current, _awaited, _cpu_is_temporary
+    _load_plugins(wanted := _asked_for())
     if sys.platform == "emscripten":  # elsewhere webgpu has nothing to wait for, and is not imported unasked
-        _starter("webgpu")
+        _factory("webgpu")
     for name in list(BACKENDS):
-        starter = _starter(name)
-        if starter.prepare and (starter.preferred or name == split_name(wanted or "")[0]):
-            await starter.prepare()
-    if _standing_in:
-        _current, _standing_in = None, False
-    _forget_the_lost()
+        factory = _factory(name)
+        if factory.prepare and (factory.preferred or name == split_name(wanted or "")[0]):
+            await factory.prepare()
+    if _cpu_is_temporary:
+        _current, _cpu_is_temporary = None, False
+    _forget_lost_backends()
     if _current and _current.lost:
         _awaited, _current = str(_current.device), None
     try:

@@ -53,7 +53,7 @@ def fallbacks_allowed() -> Iterator[None]:
 
 
 def report_fallback(name: str, backend: Backend, dtypes: list[DType]) -> None:
-    """Apply the policy to a call of kernel `name` on `dtypes`."""
+    """Warn, raise or do nothing, as the policy says, because kernel `name` on `dtypes` has to run on the CPU."""
     policy = _policy or _checked(os.environ.get("TENSORWEFT_FALLBACK") or "warn", "TENSORWEFT_FALLBACK")
     dtype = next((dtype for dtype in dtypes if dtype not in backend.dtypes), dtypes[0] if dtypes else None)
     if policy == "raise":

@@ -52,7 +52,7 @@ class Node(NamedTuple):
     donates: bool = False
     """Whether the result takes the place of the first operand, as in ``x += 1``."""
     routine: HigherOrderBase | None = None
-    """What runs in place of a kernel. A backend never sees one."""
+    """The higher-order primitive that this node runs, if it is no kernel call. A backend never sees such a node."""
 
     @property
     def has_effects(self) -> bool:
@@ -71,7 +71,7 @@ class Graph:
         constants: Mapping[Var, NDArray[Any]],
     ) -> None:
         self.inputs, self.nodes, self.outputs, self.constants = inputs, nodes, outputs, constants
-        self._derived: dict[Any, Any] = {}  # what transforms have made of it
+        self._derived: dict[Any, Any] = {}  # a cache of what transforms have derived from it
 
     def __str__(self) -> str:
         return "\n".join(self._lines())

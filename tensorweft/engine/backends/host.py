@@ -1,4 +1,7 @@
-"""Values in NumPy arrays: the cpu backend's, and those that other backends park on the host."""
+"""Values in NumPy arrays, copies between the host and a device, and wrapping a backend's arrays in Values.
+
+All the cpu backend's Values are in NumPy arrays, and so are the host-resident Values of other backends.
+"""
 
 import bisect
 import contextvars
@@ -47,7 +50,7 @@ class _BorrowedHostStorage(HostStorage):
 
 
 class HostBackend(Backend):
-    """The cpu backend. Its arrays are the ones that other backends park, so the engine knows them well."""
+    """The base of the cpu backend. It is part of the engine, which keeps other backends' data in NumPy arrays too."""
 
     dtypes = frozenset(dtypes.ALL) - {dtypes.bfloat16}
     _is_cpu = True
@@ -72,21 +75,21 @@ class HostBackend(Backend):
         return data.flags.writeable and (data.flags.c_contiguous or data.flags.f_contiguous)
 
     def from_primitive(self, primitive: Any, spec: Spec | None) -> NDArray[Any]:
-        return checked(primitive, self).view()  # whose shape its owner cannot change
+        return checked(primitive, self).view()  # a new array object, so that its owner cannot change our shape
 
 
 _COMPUTED = {dtype._stored: dtype for dtype in HostBackend.dtypes}
 
 
 def checked(result: Any, cpu: Backend) -> NDArray[Any]:
-    """What a cpu kernel returned, as an array. NumPy gives scalars for 0-d results."""
+    """Check that a cpu kernel returned an array. The scalar that NumPy gives for a 0-d result becomes one."""
     if not isinstance(result, _NUMPY_TYPES) or result.dtype not in BY_STORED:
         raise InvalidArrayError(result, cpu)
     return np.asarray(result)
 
 
 def raise_if_too_large(error: Exception, arguments: dict[str, Any], cpu: Backend) -> None:
-    """Put a kernel's error in our form, if it is about size. With 32-bit addresses NumPy has several for that."""
+    """Raise our MemoryError if a kernel's error is about size. With 32-bit addresses NumPy raises several kinds."""
     if isinstance(error, MemoryError) or any(phrase in str(error) for phrase in _TOO_LARGE):
         sizes = [
             f"{name} of shape {value.shape}" if isinstance(value, ndarray) else f"{name} {value}"
@@ -129,7 +132,7 @@ def call_kernel(
 
 
 def wrap_host_array(backend: Backend, array: Any, sources: Any = (), storage: Storage | None = None) -> Concrete:
-    """A Value for `array`. Where it is a view of one of the Values in `sources`, they share storage."""
+    """A Value for a NumPy array. If that is a view of one of the Values in `sources`, they share storage."""
     if type(array) is not ndarray:
         array = np.asarray(array)  # NumPy returns scalars for 0-d results
     base = array.base
@@ -143,7 +146,7 @@ def wrap_host_array(backend: Backend, array: Any, sources: Any = (), storage: St
 
 
 def wrap_host_arrays(backend: Backend, arrays: Sequence[Any], sources: list[Concrete]) -> tuple[Concrete, ...]:
-    """`hold` for each array, which may also be a view of an earlier one. A jitted step may give thousands."""
+    """`wrap_host_array` for each array, which may be a view of an earlier one. A jitted call may give thousands."""
     values, storages, blocks = sources.copy(), {}, None
     for source in sources:
         storages[id(source.data)] = source.storage
@@ -160,18 +163,18 @@ def wrap_host_arrays(backend: Backend, arrays: Sequence[Any], sources: list[Conc
 
 
 class _Blocks:
-    """A list of Values that only grows, by the blocks of memory that they lie in."""
+    """Indexes a growing list of Values by the block of memory that each lies in."""
 
     def __init__(self, values: list[Concrete]) -> None:
-        self._values, self._entered = values, 0
+        self._values, self._indexed = values, 0
         self._members: dict[int, list[Concrete]] = {}
         self._spans: dict[int, _Spans] = {}
 
     def find(self, array: NDArray[Any]) -> Storage | None:
-        """The storage of one that overlaps with `array`."""
-        for value in self._values[self._entered :]:
+        """The storage of a Value that overlaps `array`, if there is one."""
+        for value in self._values[self._indexed :]:
             self._members.setdefault(_block_of(value.data), []).append(value)
-        self._entered = len(self._values)
+        self._indexed = len(self._values)
         members = self._members.get(block := _block_of(array))
         return self._spans.setdefault(block, _Spans()).find(array, members) if members else None
 
@@ -184,51 +187,53 @@ def _block_of(array: Any) -> int:
 
 
 class _Spans:
-    """The ranges of addresses that the Values in one block take, in order, and merged where they overlap."""
+    """The address ranges of the Values in one block, sorted, and merged where they overlap."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._stops: list[int] = []
         self._storages: list[Storage] = []
-        self._entered = 0
+        self._indexed = 0
 
     def find(self, array: NDArray[Any], values: list[Concrete]) -> Storage | None:
         """The storage of one of `values` that overlaps with `array`. That list only grows from call to call."""
-        for value in values[self._entered :]:
+        for value in values[self._indexed :]:
             if value.data.size:
                 start, stop = byte_bounds(value.data)
-                met = self._met(start, stop)
-                self._starts[met] = [min([start, *self._starts[met]])]
-                self._stops[met] = [max([stop, *self._stops[met]])]
-                self._storages[met] = [value.storage]
-        self._entered = len(values)
-        return next(iter(self._storages[self._met(*byte_bounds(array))]), None) if array.size else None
+                hit = self._overlapping(start, stop)
+                self._starts[hit] = [min([start, *self._starts[hit]])]
+                self._stops[hit] = [max([stop, *self._stops[hit]])]
+                self._storages[hit] = [value.storage]
+        self._indexed = len(values)
+        return next(iter(self._storages[self._overlapping(*byte_bounds(array))]), None) if array.size else None
 
-    def _met(self, start: int, stop: int) -> slice:
+    def _overlapping(self, start: int, stop: int) -> slice:
         return slice(bisect.bisect_right(self._stops, start), bisect.bisect_left(self._starts, stop))
 
 
 def mark_borrowed(value: Concrete) -> None:
-    """From now on somebody outside may write to its memory."""
+    """Note that from now on code outside tensorweft may write to the Value's memory."""
     value.storage.__class__ = _BorrowedHostStorage
 
 
 def on_host(value: Concrete) -> bool:
+    """Whether its elements are in a NumPy array: on cpu, or host-resident."""
     return isinstance(value.storage, HostStorage)
 
 
 def place(array: NDArray[Any], backend: Backend, *, copy: bool = False) -> Concrete:
-    """Put `array` on a backend, or park it there if the backend lacks its dtype."""
+    """Upload `array` to a backend. If that lacks its dtype, the Value is host-resident."""
     if BY_STORED[array.dtype] not in backend.dtypes:
         return wrap_host_array(backend, array.copy() if copy else array)
-    return wrap(backend, backend.upload_copy(array) if copy else backend.upload(array))
+    data = backend.upload_copy(array) if copy else backend.upload(array)
+    return (wrap if backend._is_cpu else wrap_device_array)(backend, data)
 
 
 def fetch(value: Concrete) -> NDArray[Any]:
-    """The elements of `value`, as they are stored. Nothing changes them afterwards."""
+    """The elements of `value` in a NumPy array, in their stored dtype. Nothing changes them afterwards."""
     if on_host(value):
-        lent: NDArray[Any] = np.asarray(_ReadOnlyExport(value)).view(value.data.dtype)
-        return lent
+        exported: NDArray[Any] = np.asarray(_ReadOnlyExport(value)).view(value.data.dtype)
+        return exported
     _check_addressable(value)
     return download(value)
 
@@ -260,7 +265,7 @@ def _check_addressable(value: Concrete) -> None:
 
 
 class _ReadOnlyExport:
-    """Lends host memory to a read-only NumPy array, and counts as its owner for as long as that array lives."""
+    """The base of a read-only NumPy array over host memory. While it lives, that memory is not overwritten."""
 
     def __init__(self, value: Concrete) -> None:
         self.value = value.alias()
@@ -269,7 +274,7 @@ class _ReadOnlyExport:
 
 
 def cast(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """`array` as `dtype` is stored: the array itself, if it is so already."""
+    """Convert `array` to the form in which `dtype` is stored. If it has that already, it is returned as it is."""
     if array.dtype == dtype._stored:
         return array
     if array.dtype == bfloat16.BITS:

@@ -1,4 +1,7 @@
-"""Counting the bytes that tensors hold."""
+"""Counting the owners of each block of memory, and the bytes that tensors hold.
+
+No finalizer here runs Python code, since Python would swallow a Ctrl-C that came while it ran.
+"""
 
 import gc
 import math
@@ -21,7 +24,8 @@ _extra_owners = attrgetter("_extra_owners")
 class Storage:
     """A block of memory, and the number of Values that lie in it.
 
-    Each of them refers to its token, and nothing else does. So CPython keeps the count, and no finalizer has to.
+    Each such Value refers to the storage's token, and nothing else does. So the token's reference count is that number,
+    and no finalizer has to keep it.
     """
 
     __slots__ = ("__weakref__", "_extra_owners", "_token", "kept")
@@ -29,14 +33,14 @@ class Storage:
     kept: bool
     """Set once a tape or a compiled graph has taken one of its Values."""
     borrowed = False
-    """Whether somebody outside can write to this memory."""
+    """Whether code outside tensorweft can write to this memory."""
 
     def __init__(self) -> None:
         self._token, self._extra_owners = object(), 0
 
     @property
     def owners(self) -> int:
-        """Its memory is overwritten only for the last one."""
+        """The number of its Values. The memory may be overwritten only if that is 1."""
         return getrefcount(self._token) - _UNOWNED + self._extra_owners
 
     @owners.setter
@@ -74,16 +78,16 @@ class MemoryInfo(NamedTuple):
 
 
 class Ledger:
-    """The bytes in use on a device. Whoever has charged some takes them off `live` again."""
+    """The bytes in use on a device. Whoever adds some with `charge` later subtracts them from `live`."""
 
     __slots__ = ("_finalizer", "_freed", "_live", "_refunds", "peak")
 
     def __init__(self) -> None:
         self._live = self.peak = 0
         self._freed: list[int] = []
-        """The sizes of the counted storages that have died, and are still in `_live`."""
+        """The sizes of the storages that have died, but are still counted in `_live`."""
         self._finalizer = lru_cache(maxsize=1024)(partial(partial, self._freed.append))
-        """For a storage of some size. It runs in C, since one in Python would swallow a Ctrl-C that struck it."""
+        """Gives the finalizer for a storage of some size, which appends that size to `_freed`."""
         self._refunds = starmap(self._freed.pop, repeat(()))
 
     @property
@@ -101,9 +105,9 @@ class Ledger:
             self._settle()
 
     def _settle(self) -> None:
-        """Take off what has been freed, and note a new peak."""
+        """Subtract what has been freed, and note a new peak."""
         try:
-            for nbytes in self._refunds if self._freed else ():  # a call would let a signal come before the next line
+            for nbytes in self._refunds if self._freed else ():  # with pop(), Ctrl-C could come before the next line
                 self._live -= nbytes
                 if not self._freed:
                     break
@@ -113,10 +117,10 @@ class Ledger:
             self.peak = self._live
 
     def report(self) -> str:
-        """A sentence on what holds the memory. It searches the heap, so that tensors need enter no list."""
+        """A sentence about the largest tensors. It searches the heap, so that tensors need not be kept in a list."""
         ours = [each for each in gc.get_objects() if issubclass(type(each), StorageOwner) and each.ledger is self]
         ours.sort(key=lambda each: math.prod(each.shape))
-        whole = {each.storage: each for each in ours if getattr(each.storage, "nbytes", 0)}  # and not a slice of it
+        whole = {each.storage: each for each in ours if getattr(each.storage, "nbytes", 0)}  # the largest Value in each
         sizes = sorted((getattr(storage, "nbytes", 0), f"{x.dtype} {x.shape}") for storage, x in whole.items())
         largest = ", ".join(f"{kind} with {nbytes:,}" for nbytes, kind in reversed(sizes[-5:]))
         return f"Tensors hold {self.live:,} bytes" + (f", the largest being {largest}." if largest else ".")
@@ -125,12 +129,12 @@ class Ledger:
 class CountedStorage(Storage):
     """Memory that is freed as soon as nothing refers to it."""
 
-    __slots__ = ("__del__", "nbytes")  # CPython calls what it finds in the first
+    __slots__ = ("__del__", "nbytes")  # CPython calls what it finds in the slot `__del__`
 
     def __init__(self, nbytes: int, ledger: Ledger) -> None:
         self._token, self._extra_owners, self.nbytes = object(), 0, nbytes
         self.__del__ = ledger._finalizer(nbytes)
-        if (freed := ledger._freed) and freed[-1] == nbytes:  # it takes that one's place
+        if (freed := ledger._freed) and freed[-1] == nbytes:  # the two cancel out
             del freed[-1]
         else:
             ledger._live += nbytes
@@ -144,12 +148,15 @@ class BorrowedStorage(CountedStorage):
 
 
 def call_with_one_owner_less(storages: Iterable[Storage], function: Callable[..., _Result], *args: Any) -> _Result:
-    """Call `function` while each of `storages` counts one owner less: a cell that is about to get another Value."""
-    lent: list[Storage] = []
-    restores = map(setattr, lent, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lent)))
+    """Call `function` while each of `storages` counts one owner less, since that owner is about to get another Value.
+
+    It is written so that Ctrl-C cannot leave a count wrong: see `interrupt_safe`.
+    """
+    lowered: list[Storage] = []
+    restores = map(setattr, lowered, repeat("_extra_owners"), map((1).__add__, map(_extra_owners, lowered)))
     try:
         for storage in storages:
-            lent += [storage]  # with no call, so that no signal comes between the two
+            lowered += [storage]  # with no call, so that no signal comes between the two
             storage._extra_owners -= 1
         return function(*args)
     finally:

@@ -1,4 +1,4 @@
-"""What the engine asks of a backend."""
+"""The interface that a backend implements, and the Device that users see of it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -35,7 +35,7 @@ class Spec(NamedTuple):
 
 
 class InvalidArrayError(TypeError):
-    """What a backend was to hold is none of its arrays. `result` may be NotImplemented, from a kernel."""
+    """Something is not one of a backend's arrays. `result` is NotImplemented if a kernel has declined a call."""
 
     def __init__(self, result: object, backend: "Backend") -> None:
         self.result = result
@@ -52,7 +52,7 @@ class Backend(ABC):
     dtypes: frozenset[DType] = REQUIRED_DTYPES
     """What its kernels compute on, as dtypes or their names. Tensors of other dtypes stay on the host."""
     downloads_are_copies = False
-    """Whether `download` gives memory of its own. If not, the engine copies it."""
+    """Whether `download` returns a new array that nothing else uses. If not, the engine copies it."""
     _is_cpu = False
     """Whether this is the cpu backend, whose arrays are NumPy's."""
     _knows_every_storage = False
@@ -60,13 +60,13 @@ class Backend(ABC):
     _reports_dispatches = False
     """Whether it calls `report_dispatches` with the bytes that its kernels move."""
     _asserts_in_take = False
-    """Whether its own Take has the keyword `assertion`."""
+    """Whether its Take kernel can check the indices itself, through the keyword `assertion`."""
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name
         self.dtypes = frozenset(map(as_dtype, self.dtypes))
         self.placement: dict[str, Any] = {}
-        """More keywords for the kernels that have no inputs to tell them the device."""
+        """Extra keywords for the kernels that have no inputs, and so no other way to learn the device."""
         self.ledger = Ledger()
         self.device = Device(self, description)
         self._kernels = KERNELS[name]
@@ -74,9 +74,9 @@ class Backend(ABC):
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Any:
-        """One of the backend's arrays, with the elements of `array`.
+        """Make one of the backend's arrays, with the elements of `array`.
 
-        That may be read-only and have any strides. Nobody changes it afterwards, so the result may share its memory.
+        `array` may be read-only and have any strides. Nobody changes it afterwards, so the result may share its memory.
         """
 
     def upload_copy(self, array: NDArray[Any]) -> Any:
@@ -112,7 +112,7 @@ class Backend(ABC):
         return NotImplemented
 
     def run_node(self, node: Node, arrays: Sequence[Any]) -> Any:
-        """For `compile`: call the kernel that is in force, with an array for each operand. It may decline."""
+        """For `compile`: run a node on an array for each operand. Returns ``NotImplemented`` if its kernel declines."""
         arguments = {**({} if arrays else self.placement), **replace_tensors(node.inputs, list(arrays)), **node.attrs}
         results = (self.call(entry.function, arguments) for entry in self._kernels.stack(node.kernel))
         return next((result for result in results if result is not NotImplemented), NotImplemented)
@@ -126,15 +126,15 @@ class Backend(ABC):
         return None
 
     def can_overwrite(self, data: Any) -> bool:
-        """Whether an in-place kernel can write its result over `data`. This takes a true `shares_memory`."""
+        """Whether an in-place kernel can write its result over `data`. That needs an exact `shares_memory`."""
         return False
 
     def to_primitive(self, data: Any) -> Any:
-        """What the function `to_primitive` gives for an array."""
+        """What `plugin.to_primitive` returns for one of its arrays."""
         return data
 
     def from_primitive(self, primitive: Any, spec: Spec | None) -> Any:
-        """The array for what the function `from_primitive` was given, with the shape and dtype if those were too."""
+        """The array for an object passed to `plugin.from_primitive`. `spec` is its shape and dtype, if given."""
         return primitive
 
     def synchronize(self) -> None:  # noqa: B027 (a backend with no queue has nothing to do)
@@ -150,15 +150,15 @@ class Backend(ABC):
         return False
 
     def has_lost(self, data: Any) -> bool:
-        """Whether a failure of the device has taken the elements of one of its arrays."""
+        """Whether a failure of the device has destroyed the elements of one of its arrays."""
         return self.lost
 
     def _trust(self, data: Any) -> None:  # noqa: B027
-        """`Value.trust`, for a backend that reports failures late."""
+        """Implements `Value.trust`, for a backend that defers its errors."""
 
 
 class Device:
-    """Where a tensor lives. It prints as its name, and equals it: its backend's, and after the first one a number."""
+    """Where a tensor lives. It prints as its name, such as ``webgpu`` or ``webgpu:1``, and equals that string."""
 
     __slots__ = ("_backend", "_number", "description")
 

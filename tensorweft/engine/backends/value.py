@@ -14,13 +14,14 @@ from tensorweft.engine.dtypes import DType, as_dtype
 from tensorweft.engine.shapes import Shape
 
 LinearForm: TypeAlias = tuple[dict[Hashable, int], int]
-"""An integer as the multiples of some unknowns, and a constant."""
+"""An integer written as a linear combination of unknowns: their coefficients, and a constant."""
 
 
 class Value:
     """What a tensor holds at one moment.
 
-    A Value has one holder. Whoever wants to keep it too takes an `alias`, so that its storage knows.
+    Only one tensor refers to each Value. Anything else that keeps the elements, such as a tape, takes an `alias`.
+    So a storage can count its owners, and knows when it may be overwritten.
     """
 
     __slots__ = ("backend", "data", "dtype", "on_device", "shape")
@@ -30,7 +31,7 @@ class Value:
     backend: Backend
     data: Any
     on_device: Backend | None
-    """`backend`, if its kernels can take `data` as it is. One test of this picks the engine's short way."""
+    """`backend` if its kernels can take `data` as it is, and else None. So one comparison selects the fast path."""
 
     def __init__(self, like: Value | Var) -> None:
         self.shape, self.dtype = like.shape, like.dtype
@@ -38,6 +39,7 @@ class Value:
         self.data = self.on_device = None
 
     def alias(self) -> Value:
+        """Another Value with the same elements, which counts as another owner of their memory."""
         return self
 
     @property
@@ -46,11 +48,11 @@ class Value:
         return True
 
     def linear_form(self) -> LinearForm | None:
-        """For an integer that is being traced."""
+        """For an integer that jit is tracing: how it depends on unknowns, if that is linear."""
         return None
 
     def trust(self) -> None:
-        """No bad data can have gone into it, so a thread that shares it is not to get another's failure."""
+        """Declare that it does not depend on bad data, so that threads which share it share no errors."""
         if self.on_device:
             self.on_device._trust(self.data)
 
@@ -60,9 +62,10 @@ class Value:
 
 
 class Concrete(Value, StorageOwner):
-    """Elements in memory: the backend's own array, or else a NumPy array *parked* on the host.
+    """A Value whose elements are in memory: in one of the backend's arrays, or else in a NumPy array.
 
-    Parked are the results of fallbacks, until a kernel of the backend needs them, and dtypes that the backend lacks.
+    In the second case it is *host-resident*. That holds for a dtype that the backend lacks, and for the result of a
+    fallback until one of the backend's kernels needs it.
     """
 
     __slots__ = ("_token", "storage")
@@ -89,7 +92,7 @@ class Concrete(Value, StorageOwner):
         return self
 
     def upload(self) -> None:
-        """Move parked elements to the backend."""
+        """Move host-resident elements to the device."""
         array = self.data
         if self.on_device is None:
             moved = wrap_device_array(self.backend, self.backend.upload_copy(array))  # views may still write to it

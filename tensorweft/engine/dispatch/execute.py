@@ -1,4 +1,4 @@
-"""Serving a call on plain tensors: with a kernel of the backend, a decomposition or the CPU, in that order."""
+"""Running a call that no transform follows: with the backend's kernel, else its decomposition, else on the CPU."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import Attrs, Inputs, each_tensor
 
 
-def run_from(
+def run_first_accepting(
     entry: Registration | None,
     name: str,
     inputs: Inputs,
@@ -30,7 +30,7 @@ def run_from(
     donate: bool,
     backend: Backend,
 ) -> Tensor:
-    """Run a call on one of the backend's kernels, from `entry` down, or else on whatever stands in."""
+    """Try the kernel `entry`, then those that it replaced, then the decomposition, and then the CPU."""
     made = None
     if entry:
         for value in values:
@@ -38,7 +38,7 @@ def run_from(
         arguments = {**replace_tensors(inputs, [value.data for value in values]), **attrs}
         if not values:
             arguments |= backend.placement
-        made = _attempt(
+        made = _try_kernels(
             entry,
             functools.partial(host.call_kernel, backend),
             arguments,
@@ -47,15 +47,18 @@ def run_from(
             attrs,
             backend if donate else None,
         )
-    return cast(Tensor, _stand_in(name, inputs, values, attrs, donate, backend) if made is None else as_tensors(made))
+    return cast(
+        Tensor, _run_without_kernel(name, inputs, values, attrs, donate, backend) if made is None else as_tensors(made)
+    )
 
 
 def dtypes_of(values: Iterable[Value | Var], attrs: Attrs) -> list[dtypes.DType]:
+    """The dtypes that a backend needs for a call: those of the inputs, and the attr ``dtype``."""
     types = [value.dtype for value in values]
     return [*types, attrs["dtype"]] if isinstance(attrs.get("dtype"), dtypes.DType) else types
 
 
-def _attempt(
+def _try_kernels(
     entry: Registration | None,
     run: Callable[[Kernel, dict[str, Any], list[Any]], Any],
     arguments: dict[str, Any],
@@ -64,9 +67,9 @@ def _attempt(
     attrs: Attrs,
     donor: Backend | None,
 ) -> Any:
-    """Run a kernel, and for as long as they decline, those that it replaced. None if all do.
+    """Run the kernel `entry`, or if it declines, those that it replaced in turn. Returns None if all decline.
 
-    `donor` is the backend that holds the first input, if the caller gives that up.
+    `donor` is the backend that holds the first input, if the caller allows that to be overwritten.
     """
     while entry:
         given = arguments
@@ -86,6 +89,7 @@ def _attempt(
 
 
 def can_donate(values: list[Concrete], holder: Backend) -> bool:
+    """Whether a kernel may write its result over the first of `values`, because nothing else uses that memory."""
     first = values[0]
     return (
         first.storage.owners == 1
@@ -100,19 +104,17 @@ def decompose(name: str, inputs: Inputs, attrs: Attrs, backend: Backend | None =
     if name not in DECOMPOSITIONS and name in kernel_names.PORTABLE:
         DECOMPOSITIONS.load_built_ins()
     for entry in DECOMPOSITIONS.stack(name):
-        result = (
-            _foreign_decomposition(entry, inputs, attrs, backend) if entry.from_plugin else entry(**inputs, **attrs)
-        )
+        result = _plugin_decomposition(entry, inputs, attrs, backend) if entry.from_plugin else entry(**inputs, **attrs)
         if result is not NotImplemented:
             results = result if type(result) is tuple else (result,)
-            # A result is a cell of its own, even where there was nothing to compute.
+            # A result is a new tensor and no view, even where there was nothing to compute.
             given = set(map(id, each_tensor(inputs)))
             results = tuple(each._snapshot() if each._geometry or id(each) in given else each for each in results)
             return results if type(result) is tuple else results[0]
     return NotImplemented
 
 
-def _foreign_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, backend: Backend | None) -> Any:
+def _plugin_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, backend: Backend | None) -> Any:
     values = [tensor._value for tensor in each_tensor(inputs)]
     backend = values[0].backend if values else find_backend(backend)
     result = call_on(backend, entry.function, {**inputs, **attrs})
@@ -127,8 +129,10 @@ def _foreign_decomposition(entry: Registration, inputs: Inputs, attrs: Attrs, ba
     return result
 
 
-def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
-    """Serve a call that the backend has no kernel for."""
+def _run_without_kernel(
+    name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend
+) -> Any:
+    """Run a call that the backend has no kernel for: through the decomposition, or else on the CPU."""
     types = dtypes_of(values, attrs)
     supported = backend.dtypes.issuperset(types)
     if supported or name not in find_backend("cpu")._kernels:
@@ -137,24 +141,24 @@ def _stand_in(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate
             return result
     cpu = find_backend("cpu")
     if name not in cpu._kernels or backend.name == "meta" or (backend is cpu and supported):
-        raise _unserved(name, backend, types)
+        raise _no_implementation(name, backend, types)
     if backend is not cpu:
         report_fallback(name, backend, types)
     return run_on_host(name, inputs, values, attrs, donate, backend)
 
 
-def _unserved(name: str, backend: Backend, types: list[dtypes.DType]) -> Exception:
+def _no_implementation(name: str, backend: Backend, types: list[dtypes.DType]) -> Exception:
     if entry := backend._kernels.get(name):
         lack = f"{entry} does not take this call (on {', '.join(map(str, dict.fromkeys(types)))})"
     else:
         lack = f"{backend.name} has no kernel named {name!r}"
     remedy = "register_shape" if backend.name == "meta" else "register_kernel"
-    message = f"{lack}, and there is nothing to stand in.{discovery.explain_absence()} Add one with {remedy}."
-    return invalid(NotImplementedError, message)
+    message = f"{lack}, and no decomposition or cpu kernel can take its place.{discovery.explain_absence()}"
+    return invalid(NotImplementedError, f"{message} Add one with {remedy}.")
 
 
 def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs, donate: bool, backend: Backend) -> Any:
-    """Run a cpu kernel for `backend`, and park the result there. bfloat16 is computed as float32."""
+    """Run a cpu kernel on behalf of `backend`, so that the result is host-resident. bfloat16 is computed as float32."""
     cpu = find_backend("cpu")
     types = {value.dtype for value in values}
     computes = name not in kernel_names.MOVES
@@ -174,20 +178,20 @@ def run_on_host(name: str, inputs: Inputs, values: list[Concrete], attrs: Attrs,
     narrow: Iterable[bool] = itertools.repeat(narrowed)
     if widened and name not in kernel_names.SIGNATURES and (specs := predict(entry, inputs, values, attrs)):
         narrow = [spec.dtype is dtypes.bfloat16 for spec in (specs if type(specs) is tuple else [specs])]
-    run = functools.partial(_park_result, backend, narrow)
+    run = functools.partial(_call_on_host, backend, narrow)
     donor = cpu if donate and not widened and host.on_host(values[0]) else None
-    made = _attempt(entry, run, arguments, inputs, values, attrs, donor)
+    made = _try_kernels(entry, run, arguments, inputs, values, attrs, donor)
     if made is not None:
         return as_tensors(made)
     if (result := decompose(name, inputs, attrs, backend)) is NotImplemented:
-        raise _unserved(name, cpu, dtypes_of(values, attrs))
+        raise _no_implementation(name, cpu, dtypes_of(values, attrs))
     return result
 
 
-def _park_result(
+def _call_on_host(
     backend: Backend, narrow: Iterable[bool], kernel: Kernel, arguments: dict[str, Any], values: list[Any]
 ) -> Any:
-    """`narrow` tells for each result whether float32 stands for bfloat16 there."""
+    """Call a cpu kernel and wrap its results. `narrow` tells for each whether to round float32 back to bfloat16."""
     cpu = find_backend("cpu")
     result = cpu.call(kernel, arguments)
     arrays = [host.checked(each, cpu) for each in (result if isinstance(result, tuple) else (result,))]

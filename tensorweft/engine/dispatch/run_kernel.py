@@ -1,4 +1,4 @@
-"""The engine: the one door that every kernel call goes through."""
+"""`ENGINE.run_kernel`, which every kernel call goes through."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from tensorweft.engine.backends.devices import DeviceLike, find_backend
 from tensorweft.engine.backends.host import call_kernel
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.backends.value import Concrete, Value
-from tensorweft.engine.dispatch.execute import as_tensors, can_donate, dtypes_of, run_from, run_on_host
+from tensorweft.engine.dispatch.execute import as_tensors, can_donate, dtypes_of, run_first_accepting, run_on_host
 from tensorweft.engine.dispatch.validation import declined, verify
 from tensorweft.engine.errors import SCOPE, brief, invalid
 from tensorweft.engine.profiling.profile import PROFILES, is_timing, timed_call
@@ -47,7 +47,7 @@ class Engine:
             arguments[key] = value.data
             values.append(value)
         else:
-            # The short way: plain tensors, whose backend has the kernel, and nobody watching.
+            # The fast path: plain tensors on a backend that has the kernel, with no trace or profile running.
             entry = backend._kernels.get(name) if values and backend and not (TRACE.get() or PROFILES.get()) else None
             if backend and entry and ("dtype" not in attrs or _has_dtype(backend, attrs["dtype"])):
                 if attrs:
@@ -63,7 +63,7 @@ class Engine:
                     if entry.from_plugin:
                         verify(entry, made, inputs, values, attrs)
                     return Tensor(made) if type(made) is Concrete else as_tensors(made)
-                return run_from(entry.replaced, name, inputs, values, attrs, donate, backend)
+                return run_first_accepting(entry.replaced, name, inputs, values, attrs, donate, backend)
         result: Tensor = _route(name, inputs, attrs, donate, backend)
         return result
 
@@ -77,7 +77,7 @@ def _has_dtype(backend: Backend, attr: object) -> bool:
 
 
 def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backend | DeviceLike | None) -> Any:
-    """Find who runs a kernel: a transform, the backend, a decomposition or the CPU, in that order."""
+    """The general path: give the call to the innermost transform, if there is one, and else execute it."""
     values = _values(name, inputs)
     backend = common_backend(values) if values else find_backend(device)
     interpreter, trace = innermost_interpreter(values), TRACE.get()
@@ -89,8 +89,8 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     for profile in PROFILES.get():
         profile.kernels.append(SCOPE.get() + name)
     if not (PROFILES.get() and is_timing()):
-        return _serve(name, inputs, values, attrs, donate, backend)
-    made, call = timed_call(name, _serve, name, inputs, values, attrs, donate, backend)
+        return _execute(name, inputs, values, attrs, donate, backend)
+    made, call = timed_call(name, _execute, name, inputs, values, attrs, donate, backend)
     results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
     is_reported = (backend._reports_dispatches or call.dispatches) and all(each.on_device for each in results)
     if not (is_reported or call.inner or name in kernel_names.VIEWS):
@@ -98,13 +98,14 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     return made
 
 
-def _serve(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
-    if _stays_parked(name, values, attrs, backend):
+def _execute(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:
+    """Run a call that no transform follows."""
+    if _stays_on_host(name, values, attrs, backend):
         return run_on_host(name, inputs, values, attrs, donate, backend)
     if name not in backend._kernels:
         load_plugins_for(name, backend)
     entry = backend._kernels.get(name) if backend.dtypes.issuperset(dtypes_of(values, attrs)) else None
-    return run_from(entry, name, inputs, values, attrs, donate, backend)
+    return run_first_accepting(entry, name, inputs, values, attrs, donate, backend)
 
 
 def _values(name: str, inputs: Inputs) -> list[Any]:
@@ -134,6 +135,7 @@ def load_plugins_for(name: str, backend: Backend) -> None:
 
 
 def common_backend(values: list[Value]) -> Backend:
+    """The backend of all the `values`. Raises if they are on different devices."""
     backend = values[0].backend
     for value in values:
         if value.backend is not backend:
@@ -146,8 +148,11 @@ def common_backend(values: list[Value]) -> Backend:
     return backend
 
 
-def _stays_parked(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
-    """Whether the host serves a call unreported: a view, copy or check of parked data, or a cast to upload it."""
+def _stays_on_host(name: str, values: list[Concrete], attrs: Attrs, backend: Backend) -> bool:
+    """Whether the call runs on the host without counting as a fallback.
+
+    That holds for a view, a copy or a check of host-resident data, and for a cast to a dtype that the backend has.
+    """
     if not values or values[0].on_device is not None:
         return False
     if name == kernel_names.Cast:

@@ -1,4 +1,4 @@
-"""Checking what plugins return. A shape rule is asked once for each set of shapes, dtypes and attrs."""
+"""Checking the results of plugins' kernels. The shape rule is asked once for each set of shapes, dtypes and attrs."""
 
 import contextlib
 import contextvars
@@ -18,12 +18,13 @@ from tensorweft.engine.tracing.interpreter import Attrs, Inputs
 
 
 def bad_result(entry: Registration, result: str) -> RuntimeError:
+    """The error for a registered function that returned the wrong thing, which `result` describes."""
     message = f"{entry} returned {result}. Correct it, or report this to its authors."
     return invalid(RuntimeError, message)
 
 
 def declined(entry: Registration, error: Exception) -> bool:
-    """Whether running a kernel failed only because it passed on the call. Other errors are made to name it."""
+    """Whether `error` only means that the kernel returned NotImplemented. Other errors are made to name the kernel."""
     if isinstance(error, InvalidArrayError):
         if error.result is NotImplemented:
             return True
@@ -36,10 +37,10 @@ def declined(entry: Registration, error: Exception) -> bool:
 
 
 def verify(entry: Registration, made: Any, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> None:
-    """`made` is a Value, or a tuple of them."""
+    """Raise unless `made`, a Value or a tuple of them, has the shapes and dtypes that are predicted for the call."""
     if attrs or type(made) is tuple or not 0 < len(values) < 3:
         return _verify(entry, made, inputs, values, attrs)
-    a, b = values[0], values[-1]  # the short way, for a small call that is like the last
+    a, b = values[0], values[-1]  # a fast path, for a call of one or two inputs that is like the last
     facts = (made.shape, made.dtype, a.shape, a.dtype, b.shape, b.dtype)
     if facts != VERIFIED.get(entry):
         _verify(entry, made, inputs, values, attrs)
@@ -76,7 +77,7 @@ def _in_words(specs: Any) -> str:
 
 
 def predict(entry: Registration, inputs: Inputs, values: Sequence[Value], attrs: Attrs) -> Any:
-    """What a registered function ought to give, by the word of others. None if nobody can tell."""
+    """The Specs that a registered function ought to return, judged without calling it. None if there is no telling."""
     if entry.table is KERNELS["meta"]:
         return None
     return result_specs(entry.name, inputs, values, attrs, decomposes=entry.table is not DECOMPOSITIONS)
@@ -85,7 +86,7 @@ def predict(entry: Registration, inputs: Inputs, values: Sequence[Value], attrs:
 def result_specs(
     name: str, inputs: Inputs, values: Sequence[Value | Var], attrs: Attrs, decomposes: bool = True
 ) -> Any:
-    """What the shape rule gives, or else the decomposition on meta. None if neither can tell."""
+    """The Specs of a kernel's results, from its shape rule or else its decomposition. None if neither can tell."""
     meta, specs = find_backend("meta"), [Spec(value.shape, value.dtype) for value in values]
     for rule in KERNELS["meta"].stack(name):
         try:
@@ -96,6 +97,6 @@ def result_specs(
     if decomposes and name in DECOMPOSITIONS:
         blanks = replace_tensors(inputs, [Tensor(wrap(meta, spec)) for spec in specs])
         with contextlib.suppress(Exception):  # it may decline, or read its inputs
-            unwatched = contextvars.Context()  # by profiles and traces
-            return _specs(unwatched.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))
+            isolated = contextvars.Context()  # in which no profile or trace is running
+            return _specs(isolated.run(call_on, meta, DECOMPOSITIONS[name], {**blanks, **attrs}))
     return None

@@ -1,4 +1,4 @@
-"""Tensor's methods. Each hands over to an op."""
+"""Tensor's named methods. Each calls an op."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class NumPyMethods:
-    """Those of NumPy's ndarray."""
+    """The methods of NumPy's ndarray."""
 
     __slots__ = ()
 
@@ -278,7 +278,7 @@ class NumPyMethods:
 
 
 class BurnMethods:
-    """Those of Burn's Tensor."""
+    """The methods of the Tensor of Burn, a deep learning framework in Rust."""
 
     __slots__ = ()
 

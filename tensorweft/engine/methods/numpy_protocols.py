@@ -1,4 +1,8 @@
-"""NumPy's functions and ufuncs, when they are given tensors. Ours of the same name serves, else NumPy's, visibly."""
+"""``__array_function__`` and ``__array_ufunc__``: what NumPy's functions do when they are given tensors.
+
+The op of the same name runs, if there is one that takes the call. Otherwise NumPy's function runs on copies of the
+tensors, which is reported as a fallback.
+"""
 
 from __future__ import annotations
 
@@ -37,11 +41,11 @@ _GIVE_A_BOOL = {"allclose", "array_equal"}
 
 
 def call_function(like: tw.Tensor, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`like` is among the arguments, or else was passed as ``like=``."""
+    """`like` is a tensor among the arguments, or the one that was passed as ``like=``."""
     name, tensors = function.__name__, list(_tensors([*args, *kwargs.values()]))
     undispatched = getattr(function, "_implementation", function)
     if name in _NEED_NO_ELEMENTS:
-        return undispatched(*_replaced(args, _outline), **kwargs)
+        return undispatched(*_replaced(args, _empty_like), **kwargs)
     if name in VIEW_FUNCTIONS and (result := VIEW_FUNCTIONS[name](*args, **kwargs)) is not NotImplemented:
         return result
     if name in ("dsplit", "rollaxis") or isinstance(
@@ -54,7 +58,9 @@ def call_function(like: tw.Tensor, function: Function, args: tuple[Any, ...], kw
     ours = getattr(space, _OUR_NAMES.get(name, name), None)
     args, kwargs = _by_name(function, args, kwargs)
     ours = functools.partial(_call_ours, like, ours) if ours else None
-    result = _serve(f"{function.__module__}.{name}", ours, function if tensors else undispatched, like, args, kwargs)
+    result = _ours_or_numpys(
+        f"{function.__module__}.{name}", ours, function if tensors else undispatched, like, args, kwargs
+    )
     if not tensors and undispatched is function and isinstance(result, np.ndarray):
         return tw.asarray(result, device=like.device)
     return bool(result) if name in _GIVE_A_BOOL and isinstance(result, tw.Tensor) and result._readable() else result
@@ -72,7 +78,7 @@ def call_ufunc(like: tw.Tensor, ufunc: np.ufunc, method: str, inputs: tuple[Any,
     if len(options.get("out", ())) == 1:
         options = {**options, "out": options["out"][0]}
     name = f"numpy.{ufunc.__name__}" + (f".{method}" if method != "__call__" else "")
-    return _serve(name, ours, getattr(ufunc, method), like, inputs, options)
+    return _ours_or_numpys(name, ours, getattr(ufunc, method), like, inputs, options)
 
 
 def _in_dtype(function: Function, *inputs: Any, dtype: Any, **options: Any) -> Any:
@@ -99,7 +105,7 @@ def _call_ours(like: tw.Tensor, ours: Function, /, *args: Any, **kwargs: Any) ->
     return call_on(like._value.backend, functools.partial(ours, *args), options)
 
 
-def _serve(
+def _ours_or_numpys(
     name: str, ours: Function | None, theirs: Function, like: tw.Tensor, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     targets = [*args[: name.rpartition(".")[2] in _WRITE_THE_FIRST], kwargs.get("out")]
@@ -119,12 +125,12 @@ def _serve(
         return ours(*args, **kwargs)
     except (NotImplementedError, TypeError, ValueError) as error:  # NumPy may have an option or a dtype that we lack
         if name in _FOLLOW_THE_LAYOUT and str(kwargs.get("order")).upper() in ("A", "K"):
-            raise  # a copy is laid out in another way
+            raise  # a copy would have another memory order
         try:
             result, copies = _on_copies(theirs, args, kwargs, written)
         except Exception:
             raise error from None
-    if not _holds_objects(result):  # which is no work for a device, as where matplotlib broadcasts a tensor with None
+    if not _holds_objects(result):  # no device could do that, as when matplotlib broadcasts a tensor with None
         report()
     return _written_back(result, written, copies)
 
@@ -140,6 +146,7 @@ def _in_numpy(function: Function, args: Any, kwargs: dict[str, Any], written: li
 
 
 def _on_copies(function: Function, args: Any, kwargs: dict[str, Any], written: list[tw.Tensor]) -> tuple[Any, Any]:
+    """Call `function` on NumPy arrays. Also returns the writeable copies of the `written` tensors, by id."""
     copies = {id(x): np.array(x) for x in written}
 
     def array(x: tw.Tensor) -> Any:
@@ -170,7 +177,7 @@ def _signature(function: Function) -> inspect.Signature | None:
 
 
 def _by_name(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The required arguments by position, and by name the others that differ from NumPy's defaults."""
+    """Rearrange a call: the required arguments by position, and by name those that differ from their defaults."""
     if (signature := _signature(function)) is None:
         return args, kwargs
     required: list[Any] = []
@@ -202,5 +209,6 @@ def _replaced(thing: Any, function: Callable[[tw.Tensor], Any]) -> Any:
     return function(thing) if isinstance(thing, tw.Tensor) else thing
 
 
-def _outline(x: tw.Tensor) -> Any:
+def _empty_like(x: tw.Tensor) -> Any:
+    """A NumPy array with the shape and dtype of `x`, which takes no memory."""
     return np.broadcast_to(np.zeros((), x.dtype.dtype), x.shape)

@@ -1,6 +1,6 @@
 """NumPy's functions that give views, or ask about them, and that have no op of their name.
 
-A fallback would give views of a copy, so that a write to them was lost.
+Running them in NumPy would give views of a copy, and a write to those would be lost.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def _real_if_close(a: tw.Tensor, tol: float = 100) -> tw.Tensor:
 
 
 def _shares_memory(a: Any, b: Any, /, *_: Any, **__: Any) -> Any:
-    """Whether a write to one tensor shows in the other. Copies may share a backend's memory until then."""
+    """Whether a write to one tensor shows in the other. Copies that merely share memory until a write do not count."""
     if not (isinstance(a, tw.Tensor) and isinstance(b, tw.Tensor)) or any(map(_is_borrowed, (a, b))):
         return NotImplemented
     views = tw.ops._shared.views
@@ -55,4 +55,4 @@ VIEW_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shares_memory": _shares_memory,
     "trim_zeros": _trim_zeros,
 }
-"""One that gives NotImplemented leaves the call to NumPy."""
+"""By name. A function that returns NotImplemented leaves the call to NumPy."""

@@ -20,7 +20,11 @@ def _is_comparable(other: object) -> bool:
 
 
 def _in_place(function: Callable[..., Tensor], x: Tensor, other: TensorLike) -> Tensor:
-    """A scalar is never written to. Nor is a 0-d array that cannot hold the result, as in ``count /= n``."""
+    """``x += other`` and its like.
+
+    A scalar is never written to: the result is a new tensor. The same holds for a 0-d array whose dtype cannot hold the
+    result, as in ``count /= n``.
+    """
     if type(x) in OVERRIDES or type(other) in OVERRIDES:
         made: Any = function(x, other)
         if not isinstance(x, tw.Tensor):
@@ -210,6 +214,6 @@ _UFUNC_NAMES |= {"degrees": "rad2deg", "radians": "deg2rad"}
 
 
 def op_for_ufunc(ufunc: np.ufunc, method: str, options: dict[str, Any]) -> Any:
-    """The op that serves this call, or None."""
+    """The op that can take this call of a NumPy ufunc as it is, or None."""
     is_plain = method == "__call__" and not options and vars(np).get(ufunc.__name__) is ufunc
     return getattr(tw, _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__), None) if is_plain else None

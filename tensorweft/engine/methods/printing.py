@@ -1,4 +1,4 @@
-"""Tensors as text. A large tensor is summarised, and only what is shown is read from its device."""
+"""Tensors as text. A large tensor is summarised, and only the elements that are shown are read from its device."""
 
 from __future__ import annotations
 

@@ -18,25 +18,25 @@ class KernelTime(NamedTuple):
     """Read and written, counting each element of each dispatch's operands once."""
     dispatches: int
     gpu_seconds: float | None
-    """None if it was dispatched and the GPU's clock has not told."""
+    """None if it was dispatched, but the GPU has given no timestamps."""
     host_seconds: float
-    """Python's, less that of the parts of a decomposed kernel."""
+    """The time in Python. For a decomposed kernel, that of its parts is left out."""
 
 
 class Clock(Protocol):
     """The times of one batch of dispatches."""
 
     device: object
-    """Equal for batches whose times compare."""
+    """Equal for batches whose timestamps come from the same clock."""
     submitted: float
-    """When, on the host's clock."""
+    """When the batch was submitted, on the host's clock."""
 
     def nanoseconds(self) -> Sequence[int] | None:
         """The start and end of each dispatch in turn, on the GPU's clock. It waits for them if it can."""
 
 
 class Call:
-    """A KernelTime in the making."""
+    """The record of one kernel call, which becomes a KernelTime once the GPU has given its timestamps."""
 
     __slots__ = ("dispatches", "end", "inner", "name", "nbytes", "scope", "start", "thread")
 

@@ -1,4 +1,4 @@
-"""Seeing what runs, and how long it takes."""
+"""`tw.profile`, and the functions through which the engine and the backends report to the running profiles."""
 
 import contextlib
 import copy
@@ -14,7 +14,7 @@ from tensorweft.engine.profiling.calls import Call, Clock, KernelTime
 
 
 class _StoppedClock:
-    """What a clock has told, without its device."""
+    """The times that a Clock has given, without its device, so that they can be pickled."""
 
     def __init__(self, clock: Clock) -> None:
         self.device: object = hash(clock.device)
@@ -97,10 +97,10 @@ def report_dispatches(
     name: str | None = None,
     scope: str = "",
 ) -> None:
-    """Tell the running profiles of dispatches, each with the bytes that it moves.
+    """Tell the running profiles of some dispatches. `sizes` has the number of bytes that each reads and writes.
 
-    They belong to the kernel that is running, or to a line called `name`. `clock` is called if times are wanted, and
-    gives the Clock of the batch in which they stand from position `first` on.
+    They count towards the kernel that is running, or towards a row called `name`. If times are wanted, `clock` is
+    called for the Clock of the batch that holds the dispatches, from position `first` on.
     """
     for profile in PROFILES.get():
         profile.dispatches += len(sizes)
@@ -111,6 +111,7 @@ def report_dispatches(
 
 
 def timed_call(name: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Call]:
+    """Call `function` as the kernel `name`. Returns its result, and the record of its timings."""
     outer, call = CALL.get(), _start_call(name)
     try:
         return call_with(CALL, call, function, *args), call

@@ -26,7 +26,7 @@ def table(times: Sequence[KernelTime], most: int | None, footer: str) -> str:
     def seconds(calls: Sequence[KernelTime]) -> float:
         return sum((each.gpu_seconds or 0) if is_on_gpu else each.host_seconds for each in calls)
 
-    def cells(name: str, calls: Sequence[KernelTime]) -> list[str]:
+    def row(name: str, calls: Sequence[KernelTime]) -> list[str]:
         dispatches, nbytes = sum(each.dispatches for each in calls), sum(each.nbytes for each in calls)
         is_known = all(each.gpu_seconds is not None for each in calls)
         return [
@@ -45,7 +45,7 @@ def table(times: Sequence[KernelTime], most: int | None, footer: str) -> str:
     ranked = sorted(groups.items(), key=lambda group: -seconds(group[1]))
     if rest := ranked[len(ranked) if most is None else most :]:
         ranked[most:] = [(f"{len(rest)} more", [each for _, calls in rest for each in calls])]
-    rows = [list(_HEADINGS), *itertools.starmap(cells, ranked), cells("total", times)]
+    rows = [list(_HEADINGS), *itertools.starmap(row, ranked), row("total", times)]
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([name.ljust(name_width), *map(str.rjust, figures, widths)]).rstrip() for name, *figures in rows]
     if any(each.gpu_seconds is None for each in times):
@@ -61,7 +61,10 @@ class _Slice(NamedTuple):
 
 
 def _tracks(calls: Sequence[Call]) -> dict[str, list[_Slice]]:
-    """A GPU's clock starts anywhere. It is set so that no batch begins before it was submitted, and one just then."""
+    """The slices of each thread and each GPU.
+
+    A GPU's clock has an arbitrary origin. It is shifted just enough that no batch begins before its submission.
+    """
     tracks, threads, on_gpu = collections.defaultdict(list), dict[int, str](), collections.defaultdict(list)
     for call in calls:
         name = threads.setdefault(call.thread, f"Python, thread {len(threads) + 1}" if threads else "Python")
@@ -78,14 +81,14 @@ def _tracks(calls: Sequence[Call]) -> dict[str, list[_Slice]]:
 
 
 def _nested(slices: Sequence[_Slice], depth: int = 0) -> Iterator[tuple[str, int, int, dict[str, Any]]]:
-    """Each run of slices in one name scope comes after a slice for that scope."""
+    """The slices, with an enclosing one in front of each group of consecutive slices in one name scope."""
     for scope, group in itertools.groupby(slices, lambda each: each.call.scope.split("/")[:-1][depth : depth + 1]):
-        run = list(group)
+        members = list(group)
         if scope:
-            yield scope[0], run[0].start, max(each.end for each in run), {}
-            yield from _nested(run, depth + 1)
+            yield scope[0], members[0].start, max(each.end for each in members), {}
+            yield from _nested(members, depth + 1)
         else:
-            yield from ((call.name, start, end, {"bytes of the call": call.nbytes}) for start, end, call in run)
+            yield from ((call.name, start, end, {"bytes of the call": call.nbytes}) for start, end, call in members)
 
 
 def save_trace(calls: Sequence[Call], file: str | os.PathLike[str] | IO[str]) -> None:

@@ -1,4 +1,4 @@
-"""Freeing a long chain of objects in a loop. CPython alone does so by recursion, which overflows a browser's stack.
+"""Freeing a long chain of objects, such as a tape, in a loop. CPython would recurse, and overflow a browser's stack.
 
 A finalizer that runs bytecode swallows a Ctrl-C that comes meanwhile. So this one is made of callables and iterators
 that are written in C. It does this::
@@ -18,7 +18,7 @@ from typing import Any
 
 _unfreed: list[list[Any]] = []
 
-# Each step of these endless iterators makes the calls again.
+# These iterators never end, and each step of one makes its calls again.
 _loops = map(any, map(map, repeat(list.clear), repeat(_unfreed)))
 _free_all = zip(_loops, map(list.clear, repeat(_unfreed)), strict=False).__next__
 _free_if_first = map(call, map({1: _free_all}.get, map(len, repeat(_unfreed)), repeat(bool)))
@@ -31,12 +31,15 @@ class ChainLink:
     __slots__ = ("__del__",)  # CPython calls what it finds there
 
     def _holding(self, references: list[Any]) -> list[Any]:
-        """Make `references` that list."""
+        """Make `references` the list that is emptied when this object dies, and return it."""
         self.__del__: Callable[[], object] = partial(list, map(call, _STEPS, repeat(references)))
         return references
 
 
 def resume_freeing() -> None:
-    """A finalizer that meets the recursion limit leaves its list behind, which later ones take for a running loop."""
+    """Finish what a finalizer left behind when it met the recursion limit.
+
+    Later finalizers would take its entry in `_unfreed` for a running loop, and free nothing.
+    """
     if _unfreed:
         _free_all()

@@ -38,6 +38,7 @@ nav:
       - Plugins: plugins.md
       - Backends: backends.md
       - Architecture: architecture.md
+      - Overview: internals/overview.md
       - Transforms and jit: internals/transforms.md
       - The WebGPU backend: internals/webgpu.md
       - Contributing: contributing.md

@@ -20,7 +20,7 @@ def test_the_drivers_own_shaders_are_found_and_have_no_traps():
     assert [trap for each in shaders for trap in traps_in(each.source)] == []
 
 
-@pytest.mark.parametrize("part", ["softmax", "steps/pool", "exact_sum"])
+@pytest.mark.parametrize("part", ["families/activation/softmax.wgsl", "launch/steps.wgsl", "exact_sum"])
 def test_a_part_that_no_sample_has_is_named(part):
     shaders = [Sample(each, "", frozenset({each})) for each in all_parts() - {part}]
     with pytest.raises(SystemExit, match=f"No sample has {part}\\."):

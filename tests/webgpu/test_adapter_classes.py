@@ -65,7 +65,7 @@ def test_the_class_is_the_adapters_own_unless_one_is_asked_for(
 def test_an_unknown_class_is_an_error(gpu, start):
     code = f"""
         import os, tensorweft as tw
-        from tensorweft.kernels.webgpu.device import adapters
+        from tensorweft.kernels.webgpu.device.native import adapters
         try:
             {start}
         except ValueError as error:

@@ -124,7 +124,7 @@ def test_a_compile_error_after_an_alias_points_at_its_column(gpu):
         as_op(wgsl_kernel("T(1) + T(2) + bta"))(x=tw.ones(2))
 
 
-def test_an_authors_names_never_meet_ours(gpu):
+def test_custom_names_never_clash_with_ours(gpu):
     functions = """
         const params = 2.0;  /* a /* nested */ comment: } */
         fn kernel_main(value: T) -> T { return value * params; }  // and ) another
@@ -280,7 +280,7 @@ def line_of(text):
     )
 
 
-def test_a_compile_error_shows_the_authors_line(gpu):
+def test_a_compile_error_shows_the_line_of_the_custom_wgsl(gpu):
     source = """
         @compute @workgroup_size(1)
         fn main() {
@@ -308,7 +308,7 @@ def test_a_compile_error_in_an_expression(gpu):
     assert "in line 2 of the WGSL\n    return x + y;" in compile_error(kernel, x=tw.ones(2))
 
 
-def test_a_compile_error_outside_the_authors_lines(gpu):
+def test_a_compile_error_outside_the_custom_wgsl(gpu):
     arguments = {"a": tw.ones(1), "b": tw.ones(1), "scale": 1}
     assert "4096" in compile_error(outer_sum(source=OUTER_SUM.replace("SIDE = 4", "SIDE = 4096")), **arguments)
     kernel = outer_sum(source="@compute @workgroup_size(1) fn main() {}", uniforms={"target": ("u32", lambda: 1)})

@@ -262,7 +262,7 @@ def test_a_replay_runs_no_python_for_each_op_and_is_one_submission(gpu, monkeypa
     assert sizes == [300]
 
 
-def test_moving_windows_and_new_numbers_compile_nothing(gpu):
+def test_moving_slices_and_new_numbers_compile_nothing(gpu):
     data, f = sample((40, 4)), tw.jit(lambda x, scale: x * scale + 1)
     x = tw.array(data)
     for start in range(30):

@@ -33,7 +33,7 @@ def killing(gpu, monkeypatch, which=0):
 
 
 @pytest.mark.parametrize(("timed", "which"), [(False, 0), (True, 0), (True, 1), (True, 2)])
-def test_a_killed_batch_raises_and_spoils_only_what_came_since(fresh_gpu, monkeypatch, timed, which):
+def test_a_killed_batch_raises_and_invalidates_only_what_came_since(fresh_gpu, monkeypatch, timed, which):
     older, changed = tw.arange(4.0) + 1, tw.zeros(4)
     fresh_gpu.flush()
     with killing(fresh_gpu, monkeypatch, which), tw.profile(timed=timed):

@@ -6,25 +6,6 @@ of them if they share work. Those functions run in the backward pass, and keep a
 that needs only the shape of an input reads that beforehand.
 """
 
-from tensorweft.gradients import (  # noqa: F401 (importing a family registers it)
-    activation,
-    assertions,
-    attention,
-    convolution,
-    creation,
-    elementwise,
-    factorization,
-    fft,
-    indexing,
-    linalg,
-    manipulation,
-    normalization,
-    pooling,
-    random,
-    reduction,
-    scan,
-    segments,
-    signal,
-    sorting,
-    weights,
-)
+from tensorweft._submodules import import_submodules
+
+import_submodules(__name__)

@@ -58,17 +58,17 @@ class StagingInterpreter(Interpreter, Interceptor):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.parent = TRACE.get()
-        self.sources: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
+        self.suppliers: dict[int, tuple[Tensor, Callable[[list[Any]], Tensor]]] = {}
         """What `rebind` was given, by the id of the tensor."""
 
-    def rebind(self, tensor: Tensor, source: Callable[[list[Any]], Tensor]) -> None:
+    def rebind(self, tensor: Tensor, supplier: Callable[[list[Any]], Tensor]) -> None:
         """If the graph captures `tensor`, let each later call use another tensor in its place.
 
-        That one is ``source(numbers)``, where `numbers` are the Python numbers among the call's arguments.
+        That one is ``supplier(numbers)``, where `numbers` are the Python numbers among the call's arguments.
         """
         if self.parent:
-            return self.parent.rebind(tensor, source)
-        self.sources[id(tensor)] = tensor, source
+            return self.parent.rebind(tensor, supplier)
+        self.suppliers[id(tensor)] = tensor, supplier
 
     @abstractmethod
     def read(self, tensor: Tensor, /) -> Value:

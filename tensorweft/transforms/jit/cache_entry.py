@@ -137,7 +137,7 @@ class CacheEntry:
         self.graph, captured, written = trace.close(inputs, results + [arguments[i] for i in self._written])
         trace.materialize_constants(results + builder.tensors)
         self._written += [len(inputs) + i for i in written]
-        supplied = {i: trace.sources.get(id(x)) for i, x in enumerate(captured, len(inputs))}
+        supplied = {i: trace.suppliers.get(id(x)) for i, x in enumerate(captured, len(inputs))}
         self._suppliers = [(i, found[1]) for i, found in supplied.items() if found]
         self._random_states = [i for i in self._written if supplied.get(i)]
         self._captured = {i: sources.position_of(x) for i, x in enumerate(captured, len(inputs)) if not supplied[i]}

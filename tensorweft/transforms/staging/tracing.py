@@ -139,7 +139,7 @@ class Trace(StagingInterpreter):
             return call_with(TRACE, self, function, *args)
         finally:
             self.ended = True
-            for held in (self.nodes, self.known, self.producers, self.captures, self.views, self.sources, self._seen):
+            for held in (self.nodes, self.known, self.producers, self.captures, self.views, self.suppliers, self._seen):
                 held.clear()  # a tensor that escapes must not keep the rest alive
 
     # Tracers and captured tensors

@@ -25,7 +25,7 @@ from tools import ROOT
 from tools.web import browsers, packages
 from tools.web.server import serve
 
-PROJECT_FILES = ("pyproject.toml", "*.md", "docs/*.md", "examples/*.py", "tests/**/*.py", "tests/data/*")
+PROJECT_FILES = ("pyproject.toml", "*.md", "docs/**/*.md", "examples/*.py", "tests/**/*.py", "tests/data/*")
 LONGEST_SILENCE = 300  # seconds
 
 

@@ -77,7 +77,7 @@ def tune(
                 print(f"[{done}/{total}] {name}: {chosen[name]}, {gain:.2f}x", file=sys.stderr, flush=True)
         backend.gpu.retune(tuning_with(driver, chosen))
         try:
-            driver.keep_tuning(as_table(driver, chosen))
+            driver.save_tuning(as_table(driver, chosen))
         except OSError as error:
             message = f"the choices hold for this run, but could not be kept ({error})."
             remedy = "" if sys.platform == "emscripten" else " Set TENSORWEFT_CACHE to a folder that can be written."

@@ -81,7 +81,7 @@ def test_a_tuning_table_serves_the_class_that_was_tuned(fresh_gpu, monkeypatch, 
     monkeypatch.delenv("TENSORWEFT_TUNING")
     monkeypatch.setenv(SETTING, tuned)
     table = choices.as_table(driver, {"sort": "chunks of 32"})
-    monkeypatch.setattr(type(driver), "kept_tuning", lambda self: table)
+    monkeypatch.setattr(type(driver), "load_tuning", lambda self: table)
     for name in defaults.CLASSES:
         monkeypatch.setenv(SETTING, name)
         changes = {"sort_chunk": 32} if name == tuned else {}

@@ -155,7 +155,7 @@ def test_no_noise_of_a_private_window_passes_for_numbers(fresh_gpu):
 
 
 @pytest.mark.parametrize("offset", [-3, 3])
-def test_noise_does_not_spoil_a_wait(fresh_gpu, offset):
+def test_noise_does_not_break_a_wait(fresh_gpu, offset):
     with patched(GET_PIXELS, noisy([offset] * 4)):
         assert fresh_gpu.driver.drain()
 
@@ -273,13 +273,13 @@ def test_ctrl_c_during_a_wait_ends_a_huge_product(fresh_gpu, monkeypatch, run):
     assert run((kept + 1).tolist) == [1, 3, 5]
 
 
-def test_a_loop_that_never_yields_asks_for_a_bounded_number_of_verdicts(fresh_gpu):
+def test_a_loop_that_never_yields_asks_for_a_bounded_number_of_error_scopes(fresh_gpu):
     x = count_in_batches(fresh_gpu, 300)
-    with patched("GPUDevice.popErrorScope") as verdicts:
+    with patched("GPUDevice.popErrorScope") as scopes:
         for _ in range(100):
             x += 1
             fresh_gpu.flush()
-    assert (verdicts.calls, x.item()) == (0, 400)
+    assert (scopes.calls, x.item()) == (0, 400)
 
 
 @each_way
@@ -293,7 +293,7 @@ def test_work_rejected_late_in_such_a_loop_gives_no_stale_numbers(fresh_gpu, way
     with pytest.raises(RuntimeError, match=r"^read: the (browser rejected|GPU dropped)"):
         WAYS[way](x)
     assert WAYS[way](kept + 1).tolist() == [1, 3, 5]
-    if way == "canvas":  # the verdict is still to come, and may be of an upload earlier in the loop
+    if way == "canvas":  # the error scope's result is still to come, and may be of an upload earlier in the loop
         with pytest.raises(RuntimeError, match="the browser rejected"):
             tw.synchronize()
 
@@ -356,7 +356,7 @@ def test_timestamps_that_were_not_taken_are_no_times(fresh_gpu, times):
     assert are_timed(timed_additions(fresh_gpu, 1)) == [True]
 
 
-def test_timestamps_from_the_last_turn_of_the_query_set_are_no_times(fresh_gpu):
+def test_timestamps_from_the_last_use_of_the_query_set_are_no_times(fresh_gpu):
     fresh_gpu.driver._timer.capacity = 2
     with patched("GPUBuffer.getMappedRange", "() => BigUint64Array.of(1000n, 3000n).buffer"):
         assert [each.gpu_seconds for each in timed_additions(fresh_gpu, 2).times] == [2e-6, None]
@@ -489,18 +489,18 @@ def loses_only_later_work(way, cause, kind, pattern):
     read = WAYS[way]
     kept, changed = tw.arange(4) * 3, tw.zeros(4)
     tw.synchronize()
-    spoiled = cause()
+    invalidated = cause()
     later = kept + 1
     changed += 1
     if way == "canvas":  # it sees that work was dropped, but cannot wait to hear why
         kind, pattern = RuntimeError, "the GPU dropped some work"
     with pytest.raises(kind, match=f"^read: {pattern}"):
         read(later)
-    for lost in (spoiled, later, changed):
+    for lost in (invalidated, later, changed):
         for use in (read, tw.negative):
             with pytest.raises(RuntimeError, match="a tensor was lost to an earlier GPU error"):
                 use(lost)
-    del spoiled, later, changed, lost
+    del invalidated, later, changed, lost
     for reader in WAYS.values():
         assert [reader(kept + i).tolist() for i in range(2)] == [[0, 3, 6, 9], [1, 4, 7, 10]]
 
@@ -548,9 +548,9 @@ def test_exhaustion_spares_the_open_batch_and_empties_the_pool(too_much):
     assert before.sum().item() == 500_500
 
 
-def test_a_late_verdict_spares_what_was_computed_after_recovering(fresh_gpu, too_much):
+def test_a_late_error_scope_spares_what_was_computed_after_recovering(fresh_gpu, too_much):
     def script():
-        invalid = fresh_gpu.allocate(too_much)  # fails in one step, and is first used in the next
+        invalid = fresh_gpu.allocate(too_much)  # fails in one batch, and is first used in the next
         tw.zeros(1).numpy()
         with pytest.raises(RuntimeError, match="dropped some work"):
             devices.find_backend(None).download(GpuArray(fresh_gpu, invalid, dense((4,), tw.int8)))
@@ -594,16 +594,16 @@ def test_a_slow_read_is_not_failed_by_work_that_came_after_it(fresh_gpu, size):
         early = asyncio.ensure_future(read_slowly(tw.arange(size) * 2))
         await held.wait()
         with patched("GPUComputePassEncoder.dispatchWorkgroups", "(original) => original(2 ** 31)"):
-            spoiled = tw.ones(4) * 2
+            invalidated = tw.ones(4) * 2
             fresh_gpu.flush()
-        await fresh_gpu.driver._gpu.verdicts
+        await fresh_gpu.driver._gpu.scopeResults
         run_js("gate.resolve(); delete globalThis.gate")
-        return await early, spoiled
+        return await early, invalidated
 
-    early, spoiled = asyncio.run(main())
+    early, invalidated = asyncio.run(main())
     assert early.tolist() == list(range(0, 2 * size, 2))
     with pytest.raises(RuntimeError, match=r"^read: the browser rejected GPU work"):
-        spoiled.numpy()
+        invalidated.numpy()
 
 
 @each_way
@@ -703,7 +703,7 @@ def test_the_environment_chooses_the_class_of_kernels(unopened, monkeypatch, nam
     check((tw.array(a) @ tw.array(a)).max(axis=1), (a @ a).max(axis=1))
 
 
-def test_without_jspi_the_cpu_stands_in_until_ready(unopened):
+def test_without_jspi_the_cpu_is_used_until_ready(unopened):
     with pytest.warns(RuntimeWarning, match=r"using the CPU: .* 'await tw.ready\(\)'"):
         assert in_callback(tw.get_backend) == "cpu"
     asyncio.run(tw.ready())

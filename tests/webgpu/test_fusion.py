@@ -67,8 +67,8 @@ CASES = {
     "views": (lambda x, y: (x.T[::-1] * 2 + y)[1:, None].reshape(2, 2, 3) - x[0, 0], [(3, 5), (3,)], 1),
     "around a reduction": (lambda x, y: tw.sqrt(((x - y) ** 2).sum(0)), [(300, 7), (7,)], 1),
     "long sum": (lambda x: abs(x).sum(), [(17_000,)], 2),
-    "sum of a long formula": (lambda x, y: (abs(x) ** abs(y)).sum(1), [(3, 1001), (1001,)], 1),
-    "long formula": (lambda x: tw.arcsinh(tw.arcsinh(tw.arcsinh(tw.arcsinh(x)))), [(33, 31)], 2),
+    "sum of a long expression": (lambda x, y: (abs(x) ** abs(y)).sum(1), [(3, 1001), (1001,)], 1),
+    "long expression": (lambda x: tw.arcsinh(tw.arcsinh(tw.arcsinh(tw.arcsinh(x)))), [(33, 31)], 2),
     "split product": (lambda a, b: tw.tanh(a @ b / 50), [(2, 2500), (2500, 3)], 2),
     "joined": (lambda x: tw.concatenate([x + 1, -x], 1), [(3, 5)], 2),
     "mask": (lambda x: tw.triu(x) * (tw.random.uniform(x.shape, seed=1, device=x.device) < 0.5), [(40, 40)], 1),
@@ -122,7 +122,7 @@ AROUND_CASTS = {
 
 @in_every_class
 @pytest.mark.parametrize("name", AROUND_CASTS)
-def test_a_kernel_takes_in_the_casts_around_it(gpu, name):
+def test_a_kernel_absorbs_the_casts_around_it(gpu, name):
     def f(x):
         return AROUND_CASTS[name](x.astype("float32")).astype(x.dtype)
 
@@ -168,7 +168,7 @@ def test_views_of_one_buffer_share_a_binding(use):
     assert dispatches == 1
 
 
-def test_loops_inside_formulas_stay_within_the_drivers_limit(gpu):
+def test_loops_inside_fused_expressions_stay_within_the_drivers_limit(gpu):
     def f(x):
         for divisor in (1e-20, 3e-25, 7e-30):
             x = x % divisor * 1e30
@@ -188,7 +188,7 @@ def test_the_n_body_example_needs_memory_linear_in_n(gpu, monkeypatch):
             check(each, want.numpy(), atol=2e-5 * abs(want).max().item())
 
 
-def test_large_temporaries_of_different_sizes_take_turns_in_the_same_buffers(fresh_gpu):
+def test_large_temporaries_of_different_sizes_share_buffers(fresh_gpu):
     def shrink(x):
         for _ in range(6):
             x = tw.nn.max_pool1d(x, 2, 1)[:, 40_000:]

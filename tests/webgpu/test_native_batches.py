@@ -101,7 +101,7 @@ def test_no_wait_blocks_inside_wgpu(fresh_gpu, monkeypatch):
         assert (large[0] + large[1])[-1].item() == 2
     assert profile.times
     fresh_gpu.driver.drain()
-    fresh_gpu.driver.wind_down()
+    fresh_gpu.driver.finish_before_exit()
     assert set(blocking) == {False}
 
 

@@ -233,7 +233,7 @@ def test_a_lost_device_raises_one_error_and_a_new_one_opens(gpu):
     )
 
 
-def test_a_lent_buffer_cannot_be_destroyed(fresh_gpu):
+def test_an_exposed_buffer_cannot_be_destroyed(fresh_gpu):
     x = tw.ones(3)
     with pytest.raises(RuntimeError, match="holds a tensor"):
         tw.plugin.to_primitive(x).buffer.destroy()

@@ -28,7 +28,7 @@ class Simulation:
         gpu.retune(gpu.tuning._replace(subgroup_tiles=()))
         self.a = tw.broadcast_to(tw.array(np.ones(SIDE, np.float32)), (SIDE, SIDE))
         tw.synchronize()
-        gpu.pace = pacing.Pace()
+        gpu.pacer = pacing.Pacer()
         for module in (pacing, context):
             monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: self.now))
         monkeypatch.setattr(gpu.driver, "submit", self.submit)
@@ -81,42 +81,42 @@ def test_a_gpu_that_slows_down_gets_less_and_an_idle_host_changes_nothing(fresh_
     simulation = Simulation(fresh_gpu, monkeypatch, 1e12)
     for _ in range(10):
         simulation.multiply()
-    before = fresh_gpu.pace.speed
+    before = fresh_gpu.pacer.speed
     for _ in range(10):
         simulation.multiply()
         simulation.now += 60
-    assert fresh_gpu.pace.speed == pytest.approx(before, rel=0.1)
+    assert fresh_gpu.pacer.speed == pytest.approx(before, rel=0.1)
     simulation.speed /= 10
     for _ in range(5):
         simulation.multiply()
     assert max(seconds for _, seconds in simulation.multiply()) < 0.05
 
 
-def test_a_fast_gpu_gets_a_formula_whole_though_its_cost_is_a_guess(fresh_gpu, monkeypatch):
+def test_a_fast_gpu_gets_a_fused_expression_whole_though_its_cost_is_a_guess(fresh_gpu, monkeypatch):
     x, pairs = tw.ones(2**14), tw.jit(lambda x: (1 / tw.sqrt((x[:, None] - x) ** 2 + 0.1)).sum(1))
     simulation = Simulation(fresh_gpu, monkeypatch, 1e30)
     calls = [simulation.multiply(lambda *_: pairs(x)) for _ in range(20)]
     assert len(calls[0]) < 30
     assert len(calls[-1]) == 1
-    assert fresh_gpu.pace.speed < 1e12
+    assert fresh_gpu.pacer.speed < 1e12
 
 
 def test_a_read_that_is_held_up_does_not_make_the_gpu_look_slow(fresh_gpu, monkeypatch):
     small, large = tw.ones(4), tw.ones(2**19)
     tw.synchronize()
-    fresh_gpu.pace.speed, clock = 1e13, types.SimpleNamespace(perf_counter=itertools.count().__next__)
+    fresh_gpu.pacer.speed, clock = 1e13, types.SimpleNamespace(perf_counter=itertools.count().__next__)
     for module in (pacing, context):
         monkeypatch.setattr(module, "time", clock)
     asyncio.run((small + 1).read()), (large + 1).numpy()
-    assert fresh_gpu.pace.speed == 1e13
+    assert fresh_gpu.pacer.speed == 1e13
     (small + 1).numpy()
-    assert fresh_gpu.pace.speed == 1e13 / 4
+    assert fresh_gpu.pacer.speed == 1e13 / 4
 
 
 def pin_speed(gpu, monkeypatch, speed):
     tw.synchronize()
-    monkeypatch.setattr(gpu, "pace", pace := pacing.Pace())
-    pace.speed, pace.measure = speed, lambda *_: None
+    monkeypatch.setattr(gpu, "pacer", pacer := pacing.Pacer())
+    pacer.speed, pacer.measure = speed, lambda *_: None
 
 
 def counted(function, *operands):
@@ -159,7 +159,7 @@ def test_a_lookup_and_a_short_cache_do_not_make_the_gpu_look_fast(fresh_gpu):
         tw.synchronize()
         job()
         fresh_gpu.flush()
-        assert 0 < fresh_gpu._backlog.sure_work < cache.nbytes // 4
+        assert 0 < fresh_gpu._backlog.certain_work < cache.nbytes // 4
 
 
 def test_work_is_counted_through_calls_and_loops():

@@ -27,7 +27,7 @@ def driver(fresh_gpu, monkeypatch, tmp_path):
     monkeypatch.delenv("TENSORWEFT_TUNING")
     yield fresh_gpu.driver
     if IN_PAGE:
-        fresh_gpu.driver.keep_tuning("")
+        fresh_gpu.driver.save_tuning("")
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_rounding_is_offered_only_on_request(driver, rigged, monkeypatch):
 def test_a_table_serves_one_adapter_and_version(driver, monkeypatch):
     kept = json.loads(choices.as_table(driver, {"sort": "chunks of 32", "elementwise": "gone", "new": "thing"}))
     for change in ({"version": "0.0.1"}, {"adapter": "another"}, {}):
-        driver.keep_tuning(json.dumps(kept | change))
+        driver.save_tuning(json.dumps(kept | change))
         assert choices.tuning_for(driver) == default_tuning(driver)._replace(**{} if change else {"sort_chunk": 32})
     monkeypatch.setenv("TENSORWEFT_TUNING", "off")
     assert choices.tuning_for(driver) == default_tuning(driver)
@@ -118,7 +118,7 @@ def test_a_table_serves_one_adapter_and_version(driver, monkeypatch):
 def test_a_damaged_table_gives_the_defaults(driver):
     whole = choices.as_table(driver, {"sort": "chunks of 32"})
     for text in (whole[:-9], "\0" * 9, "[]", "null", "{}", "[" * 5000, json.dumps(json.loads(whole) | {"choices": 7})):
-        driver.keep_tuning(text)
+        driver.save_tuning(text)
         with pytest.warns(RuntimeWarning, match=r"damaged.*tw\.tune"):
             assert choices.tuning_for(driver) == default_tuning(driver)
 
@@ -128,7 +128,7 @@ def test_readers_see_whole_tables_while_many_write(driver, tmp_path):
     texts = [str(digit) * 50_000 for digit in range(8)]
 
     def write_and_read(text):
-        return {(driver.keep_tuning(text), driver.kept_tuning())[1] for _ in range(50)}
+        return {(driver.save_tuning(text), driver.load_tuning())[1] for _ in range(50)}
 
     with ThreadPoolExecutor(len(texts)) as pool:
         assert set().union(*pool.map(write_and_read, texts)) <= set(texts)

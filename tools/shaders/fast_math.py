@@ -74,7 +74,7 @@ class FastMathDriver:
     def __init__(self, limits: None = None, number: int = 0) -> None:
         self.extensions: dict[str, str] = {}
 
-    def kept_tuning(self) -> None:
+    def load_tuning(self) -> None:
         return None
 
     def create_buffer(self, size: int) -> _Buffer:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from tensorweft.kernels.webgpu.codegen.program import Program
+from tensorweft.kernels.webgpu.codegen.program import GpuProgram
 from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 from tensorweft.kernels.webgpu.launch import launcher
 from tensorweft.kernels.webgpu.launch.planning import Plan, make_plan
@@ -57,7 +57,7 @@ def gather() -> Iterator[None]:
         keep(source)
         return pipeline(context, source, writable)
 
-    def plan_both(context: GpuContext, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+    def plan_both(context: GpuContext, program: GpuProgram, layouts: Sequence[Layout]) -> Plan | None:
         make_plan(_Twin(context), program, layouts)
         return make_plan(context, program, layouts)
 

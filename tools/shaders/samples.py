@@ -73,7 +73,9 @@ def samples() -> list[Sample]:
     with (
         mock.patch.object(template, "_render", lambda path, *rest: rendered.add(path) or render(path, *rest)),
         mock.patch.object(planning, "_source", planning._source.__wrapped__),
-        mock.patch.multiple(backend.gpu, pipeline=note, vet=lambda source, writable, _: note(source, writable)),
+        mock.patch.multiple(
+            backend.gpu, pipeline=note, check_compiles=lambda source, writable, _: note(source, writable)
+        ),
         mock.patch.dict(devices.LOADED, webgpu=backend),
         mock.patch.object(devices, "_current", backend),
     ):
@@ -178,8 +180,8 @@ _LARGE = {
     "an attention": partial(_attention, 64),
     "an attention of depth 128": partial(_attention, 128),
     "Fourier transforms": lambda: [tw.fft.rfft(_zeros(2, length)) for length in (30, 62, 74, 4096)],
-    "a fused formula": lambda: tw.jit(lambda x: tw.nn.gelu(x) * tw.sin(x) / tw.logaddexp(x, 1) ** x)(_zeros(2**16)),
-    "a fused sum of a long formula": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),
+    "a fused expression": lambda: tw.jit(lambda x: tw.nn.gelu(x) * tw.sin(x) / tw.logaddexp(x, 1) ** x)(_zeros(2**16)),
+    "a fused sum of a long expression": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),
     "a fused matmul of a long epilogue": lambda: tw.jit(lambda x: tw.sigmoid(tw.sigmoid(x @ x)))(_zeros(1024, 1024)),
     "a fused matmul": lambda: tw.jit(lambda x: tw.nn.gelu(x @ x + x[0]))(_zeros(1024, 1024)),
 }

@@ -43,7 +43,7 @@ class WebGpuBackend(Backend):
         """A second backend on the same GPU, whose tuning can change with no effect on this one."""
         self.synchronize()
         twin = WebGpuBackend(self.gpu.driver, self.gpu.tuning)
-        twin.gpu.lock, twin.gpu.pace = self.gpu.lock, self.gpu.pace
+        twin.gpu.lock, twin.gpu.pacer = self.gpu.lock, self.gpu.pacer
         try:
             yield twin
         finally:
@@ -51,7 +51,7 @@ class WebGpuBackend(Backend):
                 twin.gpu.pool.empty()
 
     def has_lost(self, data: GpuArray) -> bool:
-        return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.spoiled)
+        return self.lost or (data.layout.source == "buffer" and data.storage.buffer.handle in self.gpu.pool.invalidated)
 
     def _trust(self, data: GpuArray) -> None:
         if data.layout.source == "buffer":
@@ -81,14 +81,14 @@ class WebGpuBackend(Backend):
     async def download_async(self, data: GpuArray) -> NDArray[Any]:
         readback, arrange = self._start_download(data)
         try:
-            return arrange(await readback.arrival())
+            return arrange(await readback.wait_async())
         except DroppedWorkError as dropped:
             raise self.gpu.recover(dropped) from None
 
     def _start_download(self, data: GpuArray) -> tuple[Readback, Callable[[Bytes], NDArray[Any]]]:
         stored = data.dtype._stored
         if data.size == 0:
-            return _Nothing(), lambda _: np.empty(data.shape, stored)
+            return _EmptyReadback(), lambda _: np.empty(data.shape, stored)
         low, high = data.layout.address_range()
         if data.layout.source != "buffer" or high - low > max(2 * data.size, _CHEAP_READ):
             return self._start_download(compact(data))
@@ -102,9 +102,9 @@ class WebGpuBackend(Backend):
         return self.gpu.start_read(data.storage.buffer, start, stop - start), arrange
 
     def compile(self, graph: Graph) -> Any:
-        from tensorweft.kernels.webgpu.fusion import Compiled  # loaded with the first jit
+        from tensorweft.kernels.webgpu.fusion import CompiledSegment  # loaded with the first jit
 
-        return Compiled(self, self.gpu, graph)
+        return CompiledSegment(self, self.gpu, graph)
 
     def can_overwrite(self, data: GpuArray) -> bool:
         return data.layout.source == "buffer" and data.layout.contiguous
@@ -114,7 +114,7 @@ class WebGpuBackend(Backend):
         with self.gpu.lock:
             lease = array.storage if array.size else self.gpu.allocate(4)
             self.gpu.flush()
-            return GpuPrimitive(*self.gpu.driver.expose(self.gpu.intact(lease.buffer)), array, lease)
+            return GpuPrimitive(*self.gpu.driver.expose(self.gpu.valid_handle(lease.buffer)), array, lease)
 
     def from_primitive(self, primitive: Any, spec: Spec | None) -> GpuArray:
         if isinstance(primitive, GpuPrimitive) and primitive._array.context is self.gpu:
@@ -136,7 +136,7 @@ class WebGpuBackend(Backend):
     def synchronize(self) -> None:
         if not self.gpu.forked:
             with self.gpu.lock:
-                self.gpu.statuses.take_over()
+                self.gpu.statuses.inherit_from_thread()
             self.download(upload(self.gpu, np.zeros(1, np.uint32)))  # the queue runs in order
 
     def memory(self) -> MemoryInfo:
@@ -152,11 +152,11 @@ class GpuPrimitive:
         self._array, self._lease = array, lease
 
 
-class _Nothing:
+class _EmptyReadback:
     """The readback of an empty array."""
 
     def wait(self) -> Bytes:
         return np.empty(0, np.uint8)
 
-    async def arrival(self) -> Bytes:
+    async def wait_async(self) -> Bytes:
         return self.wait()

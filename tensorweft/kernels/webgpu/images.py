@@ -26,7 +26,7 @@ def draw(words: GpuArray, context: Any) -> None:
     height, width = words.shape
     gpu.flush()
     try:
-        cast(PageDriver, gpu.driver).draw(gpu.intact(words.storage.buffer), width, height, context)
+        cast(PageDriver, gpu.driver).draw(gpu.valid_handle(words.storage.buffer), width, height, context)
     except DroppedWorkError as dropped:
         raise gpu.recover(dropped) from None
 

@@ -1,6 +1,6 @@
 """Generating WGSL.
 
-- `program.py`: `Program` and `Shader`, which a kernel gives the launcher
+- `program.py`: `GpuProgram` and `Shader`, which a kernel gives the launcher
 - `template.py`: the template language of the `.wgsl` files
 - `frame.wgsl`: the uniforms and entry point of every shader
 - `storage.py`, `storage.wgsl`: how each dtype is stored, and the functions that load and store an operand

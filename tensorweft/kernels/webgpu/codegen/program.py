@@ -1,4 +1,4 @@
-"""What a kernel tells the launcher: a `Program`, which gives a `Shader` for any layouts of its operands.
+"""What a kernel tells the launcher: a `GpuProgram`, which gives a `Shader` for any layouts of its operands.
 
 Nothing here knows a device limit.
 """
@@ -90,7 +90,7 @@ class SplitAxis(NamedTuple):
     unit: int = 1
 
 
-class Program(Protocol):
+class GpuProgram(Protocol):
     """One launch of a kernel.
 
     It must be hashable: the launcher caches its plans, and calls `shader` once for each set of layouts.

@@ -90,7 +90,7 @@ class _Parsed(NamedTuple):
     body: list[_Node]
 
 
-class _Scope(NamedTuple):
+class _OpenBlock(NamedTuple):
     """A block that has not met its #end yet."""
 
     body: list[_Node]
@@ -105,9 +105,9 @@ def _parse(path: str) -> _Parsed:
         return invalid(kind, f"the template {path} {problem}. {remedy}")
 
     own, included, used = set[str](), set[str](), set[str]()
-    scopes, is_at_top = [_Scope([], frozenset())], True
+    blocks, is_at_top = [_OpenBlock([], frozenset())], True
     for line in _ROOT.joinpath(*path.split("/")).read_text(encoding="utf-8").splitlines():
-        (body, variables, after_else), text = scopes[-1], line.strip()
+        (body, variables, after_else), text = blocks[-1], line.strip()
         if text.startswith("//") or (is_at_top and not text):
             continue
         if not text.startswith("#"):
@@ -131,25 +131,25 @@ def _parse(path: str) -> _Parsed:
         elif match["items"]:
             body.append(loop := _For(match["variables"].split(", "), match["items"], []))
             used |= set() if loop.items.isdigit() else {loop.items} - variables
-            scopes.append(_Scope(loop.body, variables | set(loop.variables)))
+            blocks.append(_OpenBlock(loop.body, variables | set(loop.variables)))
         elif match["flag"]:
             first, second = list[_Node](), list[_Node]()
             body.append(_If(match["flag"], *((second, first) if match["negated"] else (first, second))))
             used |= {match["flag"]} - variables
-            scopes.append(_Scope(first, variables, second))
+            blocks.append(_OpenBlock(first, variables, second))
         elif text == "#else" and after_else is not None:
-            scopes[-1] = _Scope(after_else, variables)
-        elif text == "#end" and len(scopes) > 1:
-            scopes.pop()
+            blocks[-1] = _OpenBlock(after_else, variables)
+        elif text == "#end" and len(blocks) > 1:
+            blocks.pop()
         else:
             raise fault(f"has an {text} that belongs to no block", "Remove it.")
-    if len(scopes) > 1:
+    if len(blocks) > 1:
         raise fault("has an #if or a #for that never ends", "Add its #end.")
     if undeclared := used - own - included - _FROM_LAUNCHER:
         raise fault(f"uses {sorted(undeclared)} with no declaration", "Add a #parameter or an #include at its top.")
     if unused := own - used:
         raise fault(f"declares {sorted(unused)} and makes no use of that", "Remove the #parameter line.")
-    return _Parsed(own | included, scopes[0].body)
+    return _Parsed(own | included, blocks[0].body)
 
 
 def _render(path: str, values: Mapping[str, Any], included: set[str]) -> Iterator[str]:

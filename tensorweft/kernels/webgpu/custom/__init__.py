@@ -13,7 +13,7 @@ from tensorweft.engine.registry import Kernel
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.custom.elementwise import ElementwiseKernel
 from tensorweft.kernels.webgpu.custom.shader import ShaderKernel
-from tensorweft.kernels.webgpu.custom.text import Text
+from tensorweft.kernels.webgpu.custom.source import WgslSource
 
 
 @op
@@ -48,10 +48,10 @@ def wgsl_kernel(
     caller = sys._getframe(user_stacklevel() - 1)
     place = caller.f_code.co_filename, caller.f_lineno
     if isinstance(source, os.PathLike):
-        texts = {"f32 i32 u32": Text(Path(source).read_text(encoding="utf-8-sig"), os.fspath(source))}
+        texts = {"f32 i32 u32": WgslSource(Path(source).read_text(encoding="utf-8-sig"), os.fspath(source))}
     else:
         given = source if isinstance(source, Mapping) else {"f32 i32 u32": source}
-        texts = {types: Text(text, *place) for types, text in given.items()}
+        texts = {types: WgslSource(text, *place) for types, text in given.items()}
 
     if inputs is None and outputs is None and uniforms is None and grid is None:
         known = dict.fromkeys(codec.type for codec in TYPES.values())
@@ -59,7 +59,7 @@ def wgsl_kernel(
             message = f"the keys of source must name WGSL types, but are {brief(list(texts))}."
             raise invalid(ValueError, f"{message} Use some of {', '.join(known)}.")
         by_type = {each: text for types, text in texts.items() for each in types.split()}
-        return ElementwiseKernel(by_type, Text(functions, *place), None if dtype is None else as_dtype(dtype))
+        return ElementwiseKernel(by_type, WgslSource(functions, *place), None if dtype is None else as_dtype(dtype))
     if not outputs or grid is None:
         message = f"a whole shader needs outputs and a grid, but got outputs={brief(outputs)} and grid={brief(grid)}."
         raise invalid(TypeError, f"{message} Declare both.")

@@ -8,7 +8,7 @@ from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.context import KernelContext
 
 
-def signature(
+def call_key(
     kernel: Hashable, arguments: dict[str, Any], of_attr: Callable[[Any], Hashable]
 ) -> tuple[KernelContext, Hashable]:
     """The device of a call, and a key from the layouts of its arrays and what matters of its attrs."""

@@ -16,19 +16,19 @@ from tensorweft.kernels.webgpu.codegen.expressions import conversion
 from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
 from tensorweft.kernels.webgpu.codegen.template import Template
-from tensorweft.kernels.webgpu.custom.calls import signature
-from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
+from tensorweft.kernels.webgpu.custom.calls import call_key
+from tensorweft.kernels.webgpu.custom.source import WgslSource, check_name, explain, kernel_functions
 from tensorweft.kernels.webgpu.families.elementwise import cast
-from tensorweft.kernels.webgpu.launch.launcher import apply, follow
+from tensorweft.kernels.webgpu.launch.launcher import apply, launch_planned
 from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant
 from tensorweft.kernels.webgpu.runtime.context import KernelContext
 
-_ALONE = Template("custom/alone.wgsl")
+_COMPILE_CHECK = Template("custom/compile_check.wgsl")
 _NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
 
-class _Call(NamedTuple):
+class _PreparedCall(NamedTuple):
     """What follows from the layouts of the inputs and the types of the attrs."""
 
     program: Map
@@ -38,7 +38,7 @@ class _Call(NamedTuple):
 
 
 class ElementwiseKernel:
-    def __init__(self, expressions: Mapping[str, Text], functions: Text, dtype: DType | None) -> None:
+    def __init__(self, expressions: Mapping[str, WgslSource], functions: WgslSource, dtype: DType | None) -> None:
         for expression in expressions.values():
             if not expression.code.strip() or set(expression.code) & set("@;{"):
                 message = f"with no outputs the source must be one expression, but got {brief(expression.source)}."
@@ -50,7 +50,7 @@ class ElementwiseKernel:
         self._programs: dict[Preamble, Map] = {}
 
     def __call__(self, /, **arguments: Any) -> Any:
-        context, known = signature(self, arguments, type)
+        context, known = call_key(self, arguments, type)
         call, shortcut = context.plans.get(known) or (self._prepare(context, arguments), None)
         if call is None:
             return NotImplemented
@@ -63,7 +63,7 @@ class ElementwiseKernel:
         if shortcut:
             layout, nbytes, plan = shortcut
             out = GpuArray(context, context.allocate(nbytes), layout)
-            follow(plan, context, (out, *operands))
+            launch_planned(plan, context, (out, *operands))
             return out
         out = apply(call.program, call.shape, call.dtype, *operands)
         with context.lock:
@@ -71,7 +71,7 @@ class ElementwiseKernel:
             context.plans.keep(known, (call, plan and (out.layout, out.storage.nbytes, plan)))
         return out
 
-    def _prepare(self, context: KernelContext, arguments: dict[str, Any]) -> _Call | None:
+    def _prepare(self, context: KernelContext, arguments: dict[str, Any]) -> _PreparedCall | None:
         arrays = {name: each for name, each in arguments.items() if type(each) is GpuArray}
         if not arrays:
             raise invalid(
@@ -97,7 +97,7 @@ class ElementwiseKernel:
         operands |= {name: dtypes.bool_ for name, kind in kinds.items() if kind is bool or kind is dtypes.bool_}
         parameters = {check_name(name): wgsl_type(dtype) for name, dtype in operands.items()}
         program = self._program(context, parameters, wgsl_type(common), wgsl_type(result))
-        return _Call(program, tuple(operands.items()), shape, result)
+        return _PreparedCall(program, tuple(operands.items()), shape, result)
 
     def _program(self, context: KernelContext, parameters: dict[str, str], common: str, result: str) -> Map:
         functions, expression = self._functions, self._expressions[common]
@@ -112,9 +112,11 @@ class ElementwiseKernel:
         )
         preamble = Preamble(code, support + kernel_functions(code, common))
 
-        module = link(_ALONE.fill(zeros=", ".join(f"{each}()" for each in parameters.values())).render(), preamble)
+        module = link(
+            _COMPILE_CHECK.fill(zeros=", ".join(f"{each}()" for each in parameters.values())).render(), preamble
+        )
         texts = [(0, functions), (functions.code.count("\n") + 2, expression)]
-        context.vet(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
+        context.check_compiles(module, (), lambda problem: explain(problem, module, texts, f" for {declaration}"))
 
         inputs = tuple(f"operand_{i}" for i in range(len(parameters)))
         call = dict.fromkeys(parameters.values(), f"as_result($tensorweft_expression({', '.join(inputs)}))")

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from tensorweft.kernels.webgpu.custom.text import Text, blanked
+from tensorweft.kernels.webgpu.custom.source import WgslSource, blanked
 
 BUILT_INS = ("global_invocation_id", "local_invocation_id", "local_invocation_index", "workgroup_id", "num_workgroups")
 
@@ -20,7 +20,7 @@ class EntryPoint(NamedTuple):
     """The expressions in ``@workgroup_size``."""
 
 
-def demote(text: Text) -> EntryPoint:
+def as_plain_function(text: WgslSource) -> EntryPoint:
     code = text.code
     if binding := re.search(r"@\s*(group|binding)\b", code):
         remedy = "Remove the line, and declare it in inputs, outputs or uniforms."

@@ -16,10 +16,10 @@ from tensorweft.kernels.webgpu.codegen.costs import work_of
 from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.codegen.template import Template
-from tensorweft.kernels.webgpu.custom.calls import signature
-from tensorweft.kernels.webgpu.custom.entry_point import demote
-from tensorweft.kernels.webgpu.custom.text import Text, check_name, explain, kernel_functions
-from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Problem
+from tensorweft.kernels.webgpu.custom.calls import call_key
+from tensorweft.kernels.webgpu.custom.entry_point import as_plain_function
+from tensorweft.kernels.webgpu.custom.source import WgslSource, check_name, explain, kernel_functions
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, CompilationMessage
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.elementwise import cast
 from tensorweft.kernels.webgpu.launch.launcher import packed
@@ -41,7 +41,7 @@ _WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtype
 _MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
 _WORKGROUP, _LEAST_WORK = 64, 1024  # guesses, of the invocations in a workgroup and the work of each
 
-Rule = Callable[[dict[str, Any]], Any]
+Callback = Callable[[dict[str, Any]], Any]
 
 
 class _Output(NamedTuple):
@@ -51,7 +51,7 @@ class _Output(NamedTuple):
     """What it is cast to."""
 
 
-class _Launch(NamedTuple):
+class _PreparedLaunch(NamedTuple):
     """What follows from the layouts of the inputs, and the attrs."""
 
     pipeline: Any
@@ -65,7 +65,12 @@ class _Launch(NamedTuple):
 
 class ShaderKernel:
     def __init__(
-        self, text: Text, inputs: Mapping[str, Any], outputs: Mapping[str, Any], uniforms: Mapping[str, Any], grid: Any
+        self,
+        text: WgslSource,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        uniforms: Mapping[str, Any],
+        grid: Any,
     ) -> None:
         for what, declared in {"inputs": inputs, "outputs": outputs, "uniforms": uniforms}.items():
             if not isinstance(declared, Mapping):
@@ -74,16 +79,17 @@ class ShaderKernel:
             message = f"a shader has at most {_MOST_UNIFORMS} uniforms, but got {len(uniforms)}."
             raise invalid(ValueError, f"{message} Pass some in a tensor.")
         read = {name: _checked_type(name, each, _ELEMENTS) for name, each in inputs.items()}
-        written = {name: _typed_rule(name, each, _ELEMENTS | _ATOMICS) for name, each in outputs.items()}
-        fields = {name: _typed_rule(name, each, _SCALARS, or_attr=True) for name, each in uniforms.items()}
+        written = {name: _typed_callback(name, each, _ELEMENTS | _ATOMICS) for name, each in outputs.items()}
+        fields = {name: _typed_callback(name, each, _SCALARS, or_attr=True) for name, each in uniforms.items()}
 
         self._inputs = [(name, _ELEMENTS[each]) for name, each in read.items()]
         self._outputs = [
-            (name, (_ELEMENTS | _ATOMICS)[each], each in _ATOMICS, rule) for name, (each, rule) in written.items()
+            (name, (_ELEMENTS | _ATOMICS)[each], each in _ATOMICS, callback)
+            for name, (each, callback) in written.items()
         ]
         self._uniforms = fields
         self._packing = struct.Struct("<I" + "".join(_FORMATS[each] for each, _ in fields.values()))
-        self._grid = _rule("grid", grid)
+        self._grid = _callback("grid", grid)
 
         arrays = [("read", *each) for each in read.items()]
         arrays += [("read_write", name, each) for name, (each, _) in written.items()]
@@ -94,9 +100,9 @@ class ShaderKernel:
 
     def __call__(self, /, **arguments: Any) -> Any:
         try:
-            context, key = signature(self, arguments, fingerprint)
+            context, key = call_key(self, arguments, fingerprint)
         except TypeError:  # such an attr may have changed since the last call
-            context, key = signature(self, arguments, type)[0], None
+            context, key = call_key(self, arguments, type)[0], None
         launch = context.plans.get(key)
         if launch is None:
             if (launch := self._plan(context, arguments)) is None:
@@ -122,13 +128,13 @@ class ShaderKernel:
             return cast(arrays[-1], outputs[0].dtype)
         return tuple(cast(x, output.dtype) for x, output in zip(arrays[len(conversions) :], outputs, strict=True))
 
-    def _plan(self, context: KernelContext, arguments: dict[str, Any]) -> _Launch | None:
+    def _plan(self, context: KernelContext, arguments: dict[str, Any]) -> _PreparedLaunch | None:
         inputs = [(name, _input(name, arguments), dtype) for name, dtype in self._inputs]
         if any(_WIDENED[x.dtype] is not dtype for _, x, dtype in inputs):
             return None
         outputs = []
-        for name, stored, cleared, rule in self._outputs:
-            shape, dtype = _spec(name, rule(arguments))
+        for name, stored, cleared, callback in self._outputs:
+            shape, dtype = _spec(name, callback(arguments))
             if dtype not in TYPES:
                 return None
             outputs.append(_Output(dense(shape, stored), cleared, dtype))
@@ -142,7 +148,7 @@ class ShaderKernel:
         total, work = math.prod(groups), max(work_of(self._source, "main"), _LEAST_WORK)
         cost = Cost.of(total * _WORKGROUP, work, 4 * sum(layout.size for layout in layouts), is_output_new=True)
         conversions = [(name, None if x.dtype is dtype and x.layout.packed else dtype) for name, x, dtype in inputs]
-        return _Launch(
+        return _PreparedLaunch(
             self._compile(context), conversions, outputs, struct.pack("<4I", 0, *groups) + uniforms, total, cost
         )
 
@@ -153,14 +159,14 @@ class ShaderKernel:
                 f"a shader on this GPU has at most {context.limits.bindings} arrays, but this has {len(writable)}."
             )
             raise invalid(ValueError, f"{message} Concatenate some, or split the kernel.")
-        context.vet(self._source, writable, self._explain)
+        context.check_compiles(self._source, writable, self._explain)
         return context.pipeline(self._source, writable)
 
-    def _explain(self, problem: Problem) -> str:
+    def _explain(self, problem: CompilationMessage) -> str:
         return explain(problem, self._source, [(0, self._text)])
 
     def _packed_uniforms(self, arguments: dict[str, Any]) -> bytes:
-        values = [rule(arguments) for _, rule in self._uniforms.values()]
+        values = [callback(arguments) for _, callback in self._uniforms.values()]
         try:
             return self._packing.pack(0, *values)
         except (struct.error, OverflowError, TypeError):
@@ -172,8 +178,8 @@ class ShaderKernel:
             raise invalid(ValueError, f"{message} Check the value in the op.") from None
 
 
-def _module(text: Text, arrays: list[tuple[str, str, str]], fields: dict[str, str]) -> str:
-    entry = demote(text)
+def _module(text: WgslSource, arrays: list[tuple[str, str, str]], fields: dict[str, str]) -> str:
+    entry = as_plain_function(text)
     theirs = {name for _, name, _ in arrays}
     if len(theirs) < len(arrays):
         message = f"inputs and outputs must have names of their own, but got {[name for _, name, _ in arrays]}."
@@ -181,15 +187,15 @@ def _module(text: Text, arrays: list[tuple[str, str, str]], fields: dict[str, st
     frame = _FRAME.fill(
         uniforms=tuple((f"${name}", each) for name, each in fields.items()),
         arrays=tuple((binding, mode, f"${name}", each) for binding, (mode, name, each) in enumerate(arrays, 1)),
-        size=", ".join(_marked(each) for each in entry.size),
-        size_vector=", ".join(f"u32({_marked(each)})" for each in [*entry.size, "1", "1"][:3]),
+        size=", ".join(_mark_as_custom(each) for each in entry.size),
+        size_vector=", ".join(f"u32({_mark_as_custom(each)})" for each in [*entry.size, "1", "1"][:3]),
         function=f"${entry.function}",
         built_ins=", ".join(entry.built_ins),
     )
     return link(frame.render(), Preamble(entry.code, kernel_functions(entry.code, "f32")))
 
 
-def _marked(expression: str) -> str:
+def _mark_as_custom(expression: str) -> str:
     return re.sub(r"\b(?=[A-Za-z_])", "$", expression)
 
 
@@ -200,16 +206,18 @@ def _checked_type(name: str, declared: Any, allowed: Mapping[str, DType]) -> str
     return declared
 
 
-def _typed_rule(name: str, declared: Any, allowed: Mapping[str, DType], or_attr: bool = False) -> tuple[str, Rule]:
+def _typed_callback(
+    name: str, declared: Any, allowed: Mapping[str, DType], or_attr: bool = False
+) -> tuple[str, Callback]:
     if or_attr and isinstance(declared, str):
         return _checked_type(name, declared, allowed), lambda arguments: _named(name, [name], arguments)[name]
     if not isinstance(declared, tuple) or len(declared) != 2:
         message = f"{name} must be declared as a type and a function, but got {brief(declared)}."
         raise invalid(TypeError, f"{message} Write it like ('f32', lambda x: ...).")
-    return _checked_type(name, declared[0], allowed), _rule(name, declared[1])
+    return _checked_type(name, declared[0], allowed), _callback(name, declared[1])
 
 
-def _rule(what: str, function: Any) -> Rule:
+def _callback(what: str, function: Any) -> Callback:
     """`function`, called with those of a kernel's arguments that it names."""
     if not callable(function):
         raise invalid(TypeError, f"{what} needs a function, but got {brief(function)}. Write it like lambda x: x.size.")

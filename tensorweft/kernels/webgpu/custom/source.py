@@ -9,14 +9,14 @@ from tensorweft import kernel_names as names
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS
 from tensorweft.kernels.webgpu.codegen.linking import declared
-from tensorweft.kernels.webgpu.device.driver import Problem
+from tensorweft.kernels.webgpu.device.driver import CompilationMessage
 
 _IDENTIFIER = re.compile(r"(?!__|_$)[A-Za-z_][A-Za-z0-9_]*")
 _LINE_BREAK = re.compile("\r\n|[\r\v\f\x85\u2028\u2029]")  # to WGSL, all of these end a line
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-class Text:
+class WgslSource:
     """WGSL that is a whole file, or a string given at a line of one."""
 
     def __init__(self, source: str, file: str, given_at: int | None = None) -> None:
@@ -112,10 +112,12 @@ def check_name(name: object) -> str:
     return name
 
 
-def explain(problem: Problem, module: str, texts: Sequence[tuple[int, Text]], context: str = "") -> str:
+def explain(
+    problem: CompilationMessage, module: str, texts: Sequence[tuple[int, WgslSource]], context: str = ""
+) -> str:
     """The message for a compiler's complaint about `module`, in which each text follows so many lines."""
     lines, quotes, generated = module.split("\n"), [], []
-    for line, column in problem.places:
+    for line, column in problem.positions:
         inside = [
             text.quote(line - skip, _column_in(text.code.split("\n")[line - skip - 1], lines[line - 1], column))
             for skip, text in texts

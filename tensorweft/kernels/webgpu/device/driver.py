@@ -30,7 +30,7 @@ BindingRange: TypeAlias = tuple[Any, int, int]
 """A buffer, and the offset and size of the bytes to bind."""
 
 
-NO_BUFFER_OF_OURS = "which is no GPUBuffer of this GPU device. Make it on to_primitive(x).device."
+NOT_OF_THIS_DEVICE = "which is no GPUBuffer of this GPU device. Make it on to_primitive(x).device."
 _STORAGE_AND_COPY_SOURCE = 0x80 | 0x4
 
 
@@ -61,11 +61,11 @@ def check_copy_source(size: int, usage: int, map_state: str, needed: int) -> Non
         raise invalid(ValueError, f"{message}, but is {map_state}, with usage {usage:#x} and {size:,}. Make it so.")
 
 
-class Problem(NamedTuple):
+class CompilationMessage(NamedTuple):
     """Why a shader does not compile."""
 
     message: str
-    places: list[tuple[int, int]]
+    positions: list[tuple[int, int]]
     """Lines and columns, from 1."""
 
 
@@ -82,7 +82,7 @@ class Readback(Protocol):
     def wait(self) -> Bytes:
         """Block. A platform that cannot raises RuntimeError."""
 
-    async def arrival(self) -> Bytes: ...
+    async def wait_async(self) -> Bytes: ...
 
 
 class Driver(Protocol):
@@ -119,15 +119,15 @@ class Driver(Protocol):
     def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> Readback:
         """The bytes as they are after all submitted work, and after them those of `more`. May raise MemoryError."""
 
-    def write_off(self) -> Sequence[Any]:
+    def acknowledge_failure(self) -> Sequence[Any]:
         """After a DroppedWorkError: the buffers whose contents are in doubt. Later work is judged afresh."""
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
 
     def diagnose(
-        self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]
-    ) -> Callable[[], Problem | None]:
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
+    ) -> Callable[[], CompilationMessage | None]:
         """Try a shader out. The function returned waits for the answer, and is called with no lock held.
 
         Where it cannot wait it gives None, and the read that fails because of the shader has the message of `explain`.
@@ -154,10 +154,10 @@ class Driver(Protocol):
     def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
         """Copy from the start of one of the platform's buffers, after all submitted work. Raises if that cannot be."""
 
-    def kept_tuning(self) -> str | None:
-        """The text that `keep_tuning` was last given for this identity, in any process, or what has become of it."""
+    def load_tuning(self) -> str | None:
+        """The text that `save_tuning` was last given for this identity, in any process, or what has become of it."""
 
-    def keep_tuning(self, text: str) -> None:
+    def save_tuning(self, text: str) -> None:
         """Replace it in one step. This one waits, and is called with no lock held. May raise OSError."""
 
     def abandon(self) -> None:

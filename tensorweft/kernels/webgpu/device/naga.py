@@ -2,7 +2,7 @@
 
 import re
 
-from tensorweft.kernels.webgpu.device.driver import Problem
+from tensorweft.kernels.webgpu.device.driver import CompilationMessage
 
 _HEADLINE = re.compile(r"Shader (?:'.*' parsing|validation) error: (.*)")
 _START = re.compile(r"┌─ \w*:(\d+):(\d+)")
@@ -12,9 +12,11 @@ _SCALAR = re.compile(r"(?:Scalar\()?Scalar \{ kind: (\w+), width: \d \}(?:\)(?=\
 _TYPES = {"Bool": "bool", "Float": "f32", "Sint": "i32", "Uint": "u32"}
 
 
-def problem(report: str) -> Problem:
+def parse_report(report: str) -> CompilationMessage:
     headline = _HEADLINE.search(report)
     sentences = [headline[1], *_NOTE.findall(report)] if headline else [report.strip().splitlines()[-1].strip()]
     message = _SCALAR.sub(lambda scalar: _TYPES.get(scalar[1], scalar[1]), ". ".join(sentences))
-    places = [(int(line), len(indent) - len(margin) + 1) for margin, line, indent in _EXCERPT.findall(report)]
-    return Problem(message, places or [(int(line), int(column)) for line, column in _START.findall(report)])
+    positions = [(int(line), len(indent) - len(margin) + 1) for margin, line, indent in _EXCERPT.findall(report)]
+    return CompilationMessage(
+        message, positions or [(int(line), int(column)) for line, column in _START.findall(report)]
+    )

@@ -6,7 +6,7 @@ from tensorweft.engine.promotion import elementwise_result
 from tensorweft.engine.registry import Kernel, register_kernel
 from tensorweft.engine.shapes import broadcast_shapes
 from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, NEXT_AFTER
-from tensorweft.kernels.webgpu.launch.launcher import apply, follow, launch
+from tensorweft.kernels.webgpu.launch.launcher import apply, launch, launch_planned
 from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
@@ -29,7 +29,7 @@ def _binary(name: str, program: Map) -> Kernel:
         if known := context.plans.get(key):  # a shortcut, since a small op's time is mostly Python's
             layout, nbytes, plan = known
             out = GpuArray(context, context.allocate(nbytes), layout)
-            follow(plan, context, (out, a, b))
+            launch_planned(plan, context, (out, a, b))
             return out
         out = apply(program, broadcast_shapes(a.shape, b.shape), elementwise_result(name, a.dtype), a, b)
         with context.lock:

@@ -10,9 +10,9 @@ from tensorweft.engine.cache import BoundedCache
 from tensorweft.kernels.webgpu.fusion.casts import with_folded_casts
 from tensorweft.kernels.webgpu.fusion.fuser import DeclinedError, Fuser, is_built_in
 from tensorweft.kernels.webgpu.fusion.gathers import with_asserting_gathers
-from tensorweft.kernels.webgpu.fusion.liveness import Uses
+from tensorweft.kernels.webgpu.fusion.liveness import UseAnalysis
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
-from tensorweft.kernels.webgpu.fusion.replay import Recording
+from tensorweft.kernels.webgpu.fusion.replay import RecordedSegment
 from tensorweft.kernels.webgpu.launch.launcher import compact
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.context import GpuContext
@@ -21,16 +21,16 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 _MOST_LAYOUTS = 8
 
 
-class Compiled:
+class CompiledSegment:
     def __init__(self, backend: Backend, gpu: GpuContext, graph: Graph) -> None:
         is_ours = functools.partial(is_built_in, backend)
         graph = with_folded_casts(with_asserting_gathers(graph, is_ours), is_ours)
         self._backend, self._gpu, self._graph = backend, gpu, graph
-        self._uses = Uses(graph, is_ours)
+        self._uses = UseAnalysis(graph, is_ours)
         written = {origin for var, origin in self._uses.origins.items() if var is not origin}
         self._written = [i for i, var in enumerate(graph.inputs) if var in written]
-        self._recordings: BoundedCache[Recording] = BoundedCache(2 * _MOST_LAYOUTS)
-        self._recent: BoundedCache[Recording] = BoundedCache(2 * _MOST_LAYOUTS)
+        self._recordings: BoundedCache[RecordedSegment] = BoundedCache(2 * _MOST_LAYOUTS)
+        self._recent: BoundedCache[RecordedSegment] = BoundedCache(2 * _MOST_LAYOUTS)
         """The same by the identity of the layouts, which is quicker."""
         self._declined = False
 
@@ -45,10 +45,12 @@ class Compiled:
             facts = *[(each.strides, each.offset, each.source, each.whole) for each in layouts], *donated
             recording = self._recordings.get(facts)
             if recording is None or recording.epoch != self._gpu.epoch:
-                if len(self._recordings) >= _MOST_LAYOUTS and any(map(_is_part, arrays)):
-                    return self(*[compact(x) if _is_part(x) else x for x in arrays])  # a slice whose start keeps moving
+                if len(self._recordings) >= _MOST_LAYOUTS and any(map(_has_offset, arrays)):
+                    return self(
+                        *[compact(x) if _has_offset(x) else x for x in arrays]
+                    )  # a slice whose start keeps moving
                 try:
-                    recording = Recording(*self._record(layouts, donated))
+                    recording = RecordedSegment(*self._record(layouts, donated))
                 except DeclinedError:
                     self._declined = True
                     return NotImplemented
@@ -59,7 +61,7 @@ class Compiled:
     def _record(self, layouts: Sequence[Layout], donated: Sequence[int]) -> tuple[Recorder, list[GpuArray]]:
         recorder = Recorder(self._gpu)
         fuser = Fuser(self._backend, recorder, self._graph, self._uses)
-        return recorder, fuser.run(list(map(recorder.stand_in, layouts)), set(donated))
+        return recorder, fuser.run(list(map(recorder.input_placeholder, layouts)), set(donated))
 
     def shaders(self) -> list[str]:
         """For row-major inputs."""
@@ -70,5 +72,5 @@ class Compiled:
         return list(dict.fromkeys(dispatch.shader[0] for dispatch in recorder.dispatches))
 
 
-def _is_part(x: GpuArray) -> bool:
+def _has_offset(x: GpuArray) -> bool:
     return x.layout.source == "buffer" and x.layout.offset != 0

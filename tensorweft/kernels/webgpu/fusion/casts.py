@@ -23,13 +23,13 @@ def with_folded_casts(graph: Graph, is_built_in: Callable[[Node], bool]) -> Grap
     return Graph(graph.inputs, nodes, graph.outputs, graph.constants)
 
 
-def _reading(node: Node, operands: Sequence[Var]) -> Node:
+def _with_operands(node: Node, operands: Sequence[Var]) -> Node:
     replacements = dict(zip(node.operands, operands, strict=True))
     inputs = {name: replacements.get(var) for name, var in node.inputs.items()}
     return node._replace(inputs=inputs, operands=tuple(operands))
 
 
-def _giving(node: Node, result: Var) -> Node:
+def _with_result(node: Node, result: Var) -> Node:
     attrs = {**node.attrs, "dtype": result.dtype} if node.kernel in STORE_ANY else node.attrs
     return node._replace(attrs=attrs, results=(result,))
 
@@ -46,9 +46,9 @@ def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: 
             operands = [halves.get(var, var) for var in node.operands]
             if node.kernel in names.VIEWS:
                 halves[result] = Var(result.shape, operands[0].dtype, result.backend)
-                nodes.append(_giving(_reading(node, operands), halves[result]))
+                nodes.append(_with_result(_with_operands(node, operands), halves[result]))
             elif node.kernel in _LOAD_ANY:
-                node = _giving(_reading(node, operands), result)
+                node = _with_result(_with_operands(node, operands), result)
         nodes.append(node)
     needed, optional, kept = set(outputs), {*halves, *halves.values()}, []
     for node in reversed(nodes):
@@ -77,5 +77,5 @@ def _storing_halves(given: list[Node], outputs: Sequence[Var], is_built_in: Call
             for step in chain[:-1]:
                 (old,) = step.results
                 new = result if step is chain[-2] else Var(old.shape, result.dtype, old.backend)
-                nodes[old], operands = _giving(_reading(step, operands), new), (new,)
+                nodes[old], operands = _with_result(_with_operands(step, operands), new), (new,)
     return list(nodes.values())

@@ -17,8 +17,15 @@ from tensorweft.kernels.webgpu.families.assertions import kernels as assertions
 from tensorweft.kernels.webgpu.families.linalg import matmul
 from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
 from tensorweft.kernels.webgpu.families.reduction.kernels import CHUNK, by_columns, chunked_shape
-from tensorweft.kernels.webgpu.fusion.emit import Bound, bind, bindings_needed, fits, most_bindings, words_needed
-from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula, Term, buffers_of, is_within, place_of
+from tensorweft.kernels.webgpu.fusion.emit import Emitted, bindings_needed, emit, fits, most_bindings, words_needed
+from tensorweft.kernels.webgpu.fusion.expression import (
+    ExpressionBuilder,
+    ExpressionNode,
+    FusedExpression,
+    buffers_of,
+    fits_one_binding,
+    memory_key,
+)
 from tensorweft.kernels.webgpu.fusion.programs import FusedAssertion, FusedMap, FusedMatMul, FusedReduce
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.map import COPY
@@ -33,42 +40,44 @@ _UNSPLIT_K = 2048
 _UNPADDED_WORK = 2**22
 
 
-def store(algebra: Algebra, formula: Formula, out: GpuArray) -> None:
+def store(builder: ExpressionBuilder, expression: FusedExpression, out: GpuArray) -> None:
     """Compute a formula into `out`. Of out's buffer it may read only the elements that it writes."""
-    context, producer = out.context, formula.term.producer
+    context, producer = out.context, expression.root.producer
     if producer:
-        epilogue = algebra.viewed(formula, producer.shape, lambda layout: reshaped(layout, producer.shape))
+        epilogue = builder.viewed(expression, producer.shape, lambda layout: reshaped(layout, producer.shape))
         target = reshaped(out.layout, producer.shape)
-        if epilogue and target and formula.size == math.prod(producer.shape) and producer.takes(epilogue):
+        if epilogue and target and expression.size == math.prod(producer.shape) and producer.can_fuse(epilogue):
             producer.run(epilogue, out.view(target))
             return
         producer.finish()
-        formula = algebra.of(formula)
-    if formula.term.array:
-        if place_of(formula.term.array) != place_of(out):
-            launch(COPY, out, formula.term.array)
+        expression = builder.of(expression)
+    if expression.root.array:
+        if memory_key(expression.root.array) != memory_key(out):
+            launch(COPY, out, expression.root.array)
         return
-    bound, in_place = _bind_beside(context, formula, "formula", out, 1)
-    launch(FusedMap(bound.code, in_place, formula.term.loops), out, *bound.inputs[in_place:], *bound.tables)
+    emitted, in_place = _emit_for_output(context, expression, "fused", out, 1)
+    launch(FusedMap(emitted.code, in_place, expression.root.loops), out, *emitted.inputs[in_place:], *emitted.tables)
 
 
-def _bind_beside(context: KernelContext, formula: Formula, name: str, out: GpuArray, taken: int) -> tuple[Bound, bool]:
-    own = next((x for x in formula.term.leaves if x.storage is out.storage), None)
-    return bind(context, formula, name, most_bindings(context) - taken, own), own is not None
+def _emit_for_output(
+    context: KernelContext, expression: FusedExpression, name: str, out: GpuArray, taken: int
+) -> tuple[Emitted, bool]:
+    own = next((x for x in expression.root.leaves if x.storage is out.storage), None)
+    return emit(context, expression, name, most_bindings(context) - taken, own), own is not None
 
 
 def assertion(
-    context: KernelContext, formulas: list[Formula], bounds: tuple[int, int] | None, failure: Failure
+    context: KernelContext, expressions: list[FusedExpression], bounds: tuple[int, int] | None, failure: Failure
 ) -> GpuArray:
     """Of the elements' formula, and a mask's if there is one."""
     parts = [
-        bind(context, x, name, bindings_needed(context, x.term.leaves))
-        for x, name in zip(formulas, ("element", "mask"), strict=False)
+        emit(context, x, name, bindings_needed(context, x.root.leaves))
+        for x, name in zip(expressions, ("element", "mask"), strict=False)
     ]
     codes = tuple(part.code for part in parts)
     calls = [f"{code.definition[0]}({', '.join(f'{x}_load(offsets.{x})' for x in code.inputs)})" for code in codes]
-    number, status = assertions.status_for(context, failure, formulas[0].dtype)
-    plain = assertions.Assertion(number, bounds, formulas[0].dtype, sum((code.inputs for code in codes), ()), *calls)
+    number, status = assertions.status_for(context, failure, expressions[0].dtype)
+    plain = assertions.Assertion(number, bounds, expressions[0].dtype, sum((code.inputs for code in codes), ()), *calls)
     inputs, tables = [x for part in parts for x in part.inputs], [x for part in parts for x in part.tables]
     launch(FusedAssertion(plain, codes), status, *inputs, *tables)
     return assertions.unused_result(context)
@@ -78,25 +87,27 @@ class Producer(ABC):
     epilogue_copies = 1
     """How often a shader holds it."""
 
-    def __init__(self, context: KernelContext, algebra: Algebra, shape: Shape, dtype: DType) -> None:
-        self.context, self.algebra, self.shape, self.dtype = context, algebra, shape, dtype
+    def __init__(self, context: KernelContext, builder: ExpressionBuilder, shape: Shape, dtype: DType) -> None:
+        self.context, self.builder, self.shape, self.dtype = context, builder, shape, dtype
         self.result: GpuArray | None = None
 
-    def formula(self, dtype: DType) -> Formula:
-        return self.algebra.apply(names.Cast, dtype, Formula(Term(self.dtype, producer=self), self.shape))
+    def expression(self, dtype: DType) -> FusedExpression:
+        return self.builder.apply(
+            names.Cast, dtype, FusedExpression(ExpressionNode(self.dtype, producer=self), self.shape)
+        )
 
     def finish(self) -> None:
         """Run with no epilogue."""
         out = allocate(self.context, self.shape, self.dtype)
-        self.run(self.formula(self.dtype), out)
+        self.run(self.expression(self.dtype), out)
         self.result = out
 
-    def takes(self, epilogue: Formula) -> bool:
-        term = epilogue.term
-        words = words_needed(self.arrays(), self.rank()) + len(term.leaves) * (self.rank() + 4)
-        bindings = 1 + self.bindings() + bindings_needed(self.context, term.leaves)
-        is_short = term.cost <= _EPILOGUE_COST and self.epilogue_copies * term.inlined <= MOST_INLINED
-        return fits(self.context, words, bindings) and is_short and not term.loops
+    def can_fuse(self, epilogue: FusedExpression) -> bool:
+        root = epilogue.root
+        words = words_needed(self.arrays(), self.rank()) + len(root.leaves) * (self.rank() + 4)
+        bindings = 1 + self.bindings() + bindings_needed(self.context, root.leaves)
+        is_short = root.cost <= _EPILOGUE_COST and self.epilogue_copies * root.inlined <= MOST_INLINED
+        return fits(self.context, words, bindings) and is_short and not root.loops
 
     @abstractmethod
     def arrays(self) -> list[GpuArray]:
@@ -109,80 +120,87 @@ class Producer(ABC):
     def rank(self) -> int: ...
 
     @abstractmethod
-    def run(self, epilogue: Formula, out: GpuArray) -> None: ...
+    def run(self, epilogue: FusedExpression, out: GpuArray) -> None: ...
 
 
 def reduction(
-    context: KernelContext, algebra: Algebra, combiner: str, x: Formula, axes: tuple[int, ...], dtype: DType
-) -> Formula:
+    context: KernelContext,
+    builder: ExpressionBuilder,
+    combiner: str,
+    x: FusedExpression,
+    axes: tuple[int, ...],
+    dtype: DType,
+) -> FusedExpression:
     """All passes but the last are launched now."""
     accumulator, shape = Accumulator(combiner, dtype), without_axes(x.shape, axes)
     while True:
-        x = _with_axes_last(algebra, x, axes)
-        if x.term.array and x.term.array.shape == x.shape and (passed := by_columns(accumulator, x.term.array)):
-            x, axes = algebra.of(passed), tuple(range(len(shape), passed.ndim))
+        x = _with_axes_last(builder, x, axes)
+        if x.root.array and x.root.array.shape == x.shape and (passed := by_columns(accumulator, x.root.array)):
+            x, axes = builder.of(passed), tuple(range(len(shape), passed.ndim))
             continue
-        step = _Reduction(context, algebra, accumulator, x)
-        if step.shape == (*shape, 1):
-            return Formula(step.formula(dtype).term, shape)
-        step.finish()
-        assert step.result
-        x, axes = algebra.of(step.result), tuple(range(len(shape), len(step.shape)))
+        producer = _ReductionProducer(context, builder, accumulator, x)
+        if producer.shape == (*shape, 1):
+            return FusedExpression(producer.expression(dtype).root, shape)
+        producer.finish()
+        assert producer.result
+        x, axes = builder.of(producer.result), tuple(range(len(shape), len(producer.shape)))
 
 
-def _with_axes_last(algebra: Algebra, x: Formula, axes: tuple[int, ...]) -> Formula:
+def _with_axes_last(builder: ExpressionBuilder, x: FusedExpression, axes: tuple[int, ...]) -> FusedExpression:
     """`axes` are merged where every array allows it, and at least one stays."""
-    layouts = [broadcast(leaf.layout, x.shape) for leaf in sorted(x.term.leaves, key=lambda leaf: -leaf.size)]
+    layouts = [broadcast(leaf.layout, x.shape) for leaf in sorted(x.root.leaves, key=lambda leaf: -leaf.size)]
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     order = sorted(axes, key=lambda axis: -abs(layouts[0].strides[axis]) or -math.inf)
     lengths, _ = merge_axes([x.shape[axis] for axis in order], [[each.strides[a] for a in order] for each in layouts])
     shape = (*(x.shape[axis] for axis in kept), *lengths)
-    moved = algebra.viewed(x, shape, lambda layout: reshaped(transposed(layout, (*kept, *order)), shape))
+    moved = builder.viewed(x, shape, lambda layout: reshaped(transposed(layout, (*kept, *order)), shape))
     assert moved
     return moved
 
 
-class _Reduction(Producer):
-    def __init__(self, context: KernelContext, algebra: Algebra, accumulator: Accumulator, x: Formula) -> None:
+class _ReductionProducer(Producer):
+    def __init__(
+        self, context: KernelContext, builder: ExpressionBuilder, accumulator: Accumulator, x: FusedExpression
+    ) -> None:
         self.accumulator, self.x = accumulator, x
         self.invocations_per_task, self.chunk = _invocations_and_chunk(context, x)
-        super().__init__(context, algebra, chunked_shape(x.shape, self.chunk), accumulator.partial)
+        super().__init__(context, builder, chunked_shape(x.shape, self.chunk), accumulator.partial)
 
     def arrays(self) -> list[GpuArray]:
-        return self.x.term.leaves
+        return self.x.root.leaves
 
     def bindings(self) -> int:
-        return bindings_needed(self.context, self.x.term.leaves)
+        return bindings_needed(self.context, self.x.root.leaves)
 
     def rank(self) -> int:
         return len(self.x.shape)
 
-    def run(self, epilogue: Formula, out: GpuArray) -> None:
-        after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, 1 + self.bindings())
-        room = most_bindings(self.context) - 1 - len(buffers_of([*after.inputs, *after.tables]))
-        before = bind(self.context, self.x, "formula", room)
+    def run(self, epilogue: FusedExpression, out: GpuArray) -> None:
+        after, in_place = _emit_for_output(self.context, epilogue, "epilogue", out, 1 + self.bindings())
+        free_bindings = most_bindings(self.context) - 1 - len(buffers_of([*after.inputs, *after.tables]))
+        before = emit(self.context, self.x, "fused", free_bindings)
         program = FusedReduce(
             self.accumulator, self.x.dtype, before.code, after.code, in_place, self.invocations_per_task, self.chunk
         )
-        inputs = [*_spread(before.inputs, self.x.shape), *_spread(after.inputs[in_place:], self.shape)]
+        inputs = [*_broadcast_all(before.inputs, self.x.shape), *_broadcast_all(after.inputs[in_place:], self.shape)]
         launch(program, out, *inputs, *before.tables, *after.tables)
 
 
-def _spread(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
+def _broadcast_all(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
     return [x.view(broadcast(x.layout, shape)) for x in arrays]
 
 
-def _invocations_and_chunk(context: KernelContext, x: Formula) -> tuple[int, int]:
+def _invocations_and_chunk(context: KernelContext, x: FusedExpression) -> tuple[int, int]:
     """Chunks grow with the work, so that the partial results of a formula that is in no memory take little."""
     tuning, length, binding_size = context.tuning, x.shape[-1], context.limits.binding_size
-    largest = max(x.term.leaves, key=lambda leaf: leaf.size)
+    largest = max(x.root.leaves, key=lambda leaf: leaf.size)
     contiguous = largest.layout.strides_in(x.shape)[-1] == 1
     invocations_per_task = (
         tuning.reduction_invocations
         if length > CHUNK and (contiguous or x.size // length < tuning.full_occupancy)
         else 1
     )
-    if not all(is_within(leaf, binding_size) for leaf in buffers_of(x.term.leaves)):
+    if not all(fits_one_binding(leaf, binding_size) for leaf in buffers_of(x.root.leaves)):
         return invocations_per_task, min(tuning.reduction_chunk if contiguous else CHUNK, binding_size // 16)
     share = (
         min(max(x.size // tuning.full_occupancy, CHUNK), _LONGEST_CHUNK)
@@ -192,31 +210,44 @@ def _invocations_and_chunk(context: KernelContext, x: Formula) -> tuple[int, int
     return invocations_per_task, ceil_divide(share, 4) * 4 * invocations_per_task
 
 
-def product(algebra: Algebra, job: matmul.Contraction, result: Shape, dtype: DType) -> Formula:
+def product(
+    builder: ExpressionBuilder, contraction: matmul.Contraction, result: Shape, dtype: DType
+) -> FusedExpression:
     """Small products avoid the splitting and the padding that would cost them more dispatches."""
-    program, shape, size_k = job.program(dtype), job.shape, job.a.shape[-1]
+    program, shape, size_k = contraction.program(dtype), contraction.shape, contraction.a.shape[-1]
     if size_k <= _UNSPLIT_K:
         program = dataclasses.replace(program, slice_k=max(program.slice_k, matmul.in_whole_k_steps(size_k)))
-    if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(job.a, job.b):
+    if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(contraction.a, contraction.b):
         program = dataclasses.replace(program, tile=Tile(4, 4))
-    step = _Product(algebra, program, [*program.prepared(job.a, job.b), *job.extras], shape, TYPES[dtype].computed_as)
-    if step.shape[-3] == 1:
-        return Formula(step.formula(dtype).term, result)
-    step.finish()
-    assert step.result
-    total = reduction(step.context, algebra, names.Add, algebra.of(step.result), (len(shape) - 2,), dtype)
-    return Formula(total.term, result)
+    producer = _MatMulProducer(
+        builder,
+        program,
+        [*program.prepared(contraction.a, contraction.b), *contraction.extras],
+        shape,
+        TYPES[dtype].computed_as,
+    )
+    if producer.shape[-3] == 1:
+        return FusedExpression(producer.expression(dtype).root, result)
+    producer.finish()
+    assert producer.result
+    total = reduction(producer.context, builder, names.Add, builder.of(producer.result), (len(shape) - 2,), dtype)
+    return FusedExpression(total.root, result)
 
 
-class _Product(Producer):
+class _MatMulProducer(Producer):
     epilogue_copies = 8  # the columns of a GPU's largest tile
 
     def __init__(
-        self, algebra: Algebra, program: matmul.MatMulProgram, operands: list[GpuArray], shape: Shape, dtype: DType
+        self,
+        builder: ExpressionBuilder,
+        program: matmul.MatMulProgram,
+        operands: list[GpuArray],
+        shape: Shape,
+        dtype: DType,
     ) -> None:
         self.program, self.operands, a = program, operands, operands[0]
         super().__init__(
-            a.context, algebra, (*shape[:-2], ceil_divide(a.shape[-1], program.slice_k), *shape[-2:]), dtype
+            a.context, builder, (*shape[:-2], ceil_divide(a.shape[-1], program.slice_k), *shape[-2:]), dtype
         )
 
     def arrays(self) -> list[GpuArray]:
@@ -228,9 +259,9 @@ class _Product(Producer):
     def rank(self) -> int:
         return len(self.shape)
 
-    def run(self, epilogue: Formula, out: GpuArray) -> None:
-        if not epilogue.term.operation:
+    def run(self, epilogue: FusedExpression, out: GpuArray) -> None:
+        if not epilogue.root.operation:
             return launch(self.program, out, *self.operands)
-        after, in_place = _bind_beside(self.context, epilogue, "epilogue", out, self.program.operands)
-        inputs = _spread(after.inputs[in_place:], self.shape)
+        after, in_place = _emit_for_output(self.context, epilogue, "epilogue", out, self.program.operands)
+        inputs = _broadcast_all(after.inputs[in_place:], self.shape)
         launch(FusedMatMul(self.program, after.code, in_place), out, *self.operands, *inputs, *after.tables)

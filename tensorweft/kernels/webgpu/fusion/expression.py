@@ -26,18 +26,18 @@ HIDING = {"f32": "hidden({0})", "complex64": "complex64(hidden({0}.x), hidden({0
 _CHARACTERS_PER_COST = 400
 
 
-class Function(NamedTuple):
+class WgslFunction(NamedTuple):
     """A kernel for some dtypes, as a row of the parameter `kernels` of `fused.wgsl`."""
 
     name: str
     parameters: str
     type: str
-    expression: str
-    settled: str
+    wgsl: str
+    rounded: str
 
 
-class Operation(NamedTuple):
-    function: Function
+class ScalarOp(NamedTuple):
+    function: WgslFunction
     cost: int
     """About 1 for an addition. It follows the length of the code, and so the time to compile as well as to run."""
     loops: bool
@@ -46,69 +46,69 @@ class Operation(NamedTuple):
 
 
 @functools.cache
-def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> Operation:
+def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> ScalarOp:
     types, codec = list(map(wgsl_type, operands)), TYPES[dtype]
     parameters = names.SIGNATURES[kernel][0]
     if kernel == names.Cast:
-        expression = conversion(types[0], codec.type)
+        wgsl = conversion(types[0], codec.type)
     elif kernel == names.NextAfter:
-        expression = NEXT_AFTER[dtype.name]
+        wgsl = NEXT_AFTER[dtype.name]
     elif kernel == names.RandomBits:
-        parameters, expression = THREEFRY.inputs, THREEFRY.expressions["u32"]
+        parameters, wgsl = THREEFRY.inputs, THREEFRY.expressions["u32"]
     else:
-        expression = EXPRESSIONS[kernel][types[-1]]
-    settled = "value" if dtype is codec.computed_as else re.sub(r"\bbits\b", f"({codec.encode})", codec.decode)
+        wgsl = EXPRESSIONS[kernel][types[-1]]
+    rounded = "value" if dtype is codec.computed_as else re.sub(r"\bbits\b", f"({codec.encode})", codec.decode)
     name = "_".join([kernel, operands[-1].name, *[dtype.name] * (kernel == names.Cast)])
     declared = ", ".join(f"{each}: {kind}" for each, kind in zip(parameters, types, strict=True))
-    code = link(f"{expression} {settled}")
+    code = link(f"{wgsl} {rounded}")
     cost = 1 + (len(code) - len(link(""))) // _CHARACTERS_PER_COST
-    function = Function(name, declared, codec.type, expression, HIDING.get(codec.type, "{0}").format(settled))
+    function = WgslFunction(name, declared, codec.type, wgsl, HIDING.get(codec.type, "{0}").format(rounded))
     loops = re.search(r"\b(for|while) \(", code) is not None
-    return Operation(function, cost, loops, inlined_size(f"{expression} {function.settled}"))
+    return ScalarOp(function, cost, loops, inlined_size(f"{wgsl} {function.rounded}"))
 
 
-class Term:
+class ExpressionNode:
     """An array, the result of a producer that has yet to run, or an operation on other terms."""
 
-    __slots__ = ("array", "below", "cost", "dtype", "leaves", "operands", "operation", "producer")
+    __slots__ = ("array", "cost", "descendants", "dtype", "leaves", "operands", "operation", "producer")
 
     def __init__(
         self,
         dtype: DType,
         array: GpuArray | None = None,
         producer: Any = None,
-        operation: Operation | None = None,
-        operands: tuple[Term, ...] = (),
+        operation: ScalarOp | None = None,
+        operands: tuple[ExpressionNode, ...] = (),
     ) -> None:
         self.dtype, self.array, self.operation, self.operands = dtype, array, operation, operands
         self.producer: Any = producer or next((each.producer for each in operands if each.producer), None)
         """The one that this depends on, if any. It has as many elements as the formula."""
-        self.below: dict[Term, None] = {}
+        self.descendants: dict[ExpressionNode, None] = {}
         """All the terms that this is made of, each after its operands."""
         for operand in operands:
-            self.below |= operand.below
-            self.below[operand] = None
-        self.cost: int = sum(each.operation.cost for each in (*self.below, self) if each.operation)
-        self.leaves: list[GpuArray] = [each.array for each in (*self.below, self) if each.array]
+            self.descendants |= operand.descendants
+            self.descendants[operand] = None
+        self.cost: int = sum(each.operation.cost for each in (*self.descendants, self) if each.operation)
+        self.leaves: list[GpuArray] = [each.array for each in (*self.descendants, self) if each.array]
 
     @property
     def loops(self) -> int:
-        return sum(each.operation.loops for each in (*self.below, self) if each.operation)
+        return sum(each.operation.loops for each in (*self.descendants, self) if each.operation)
 
     @property
     def inlined(self) -> int:
-        return sum(each.operation.inlined for each in (*self.below, self) if each.operation)
+        return sum(each.operation.inlined for each in (*self.descendants, self) if each.operation)
 
 
-class Formula(NamedTuple):
-    """The arrays of `term` broadcast to `shape`."""
+class FusedExpression(NamedTuple):
+    """The arrays of `node` broadcast to `shape`."""
 
-    term: Term
+    root: ExpressionNode
     shape: Shape
 
     @property
     def dtype(self) -> DType:
-        return self.term.dtype
+        return self.root.dtype
 
     @property
     def size(self) -> int:
@@ -120,43 +120,47 @@ class Formula(NamedTuple):
 
     @property
     def bytes_read(self) -> int:
-        return sum(x.size * x.dtype.itemsize for x in self.term.leaves if x.layout.source == "buffer")
+        return sum(x.size * x.dtype.itemsize for x in self.root.leaves if x.layout.source == "buffer")
 
     def arrays(self) -> list[GpuArray]:
         """All that it reads, also through its producer."""
-        return self.term.leaves + (self.term.producer.arrays() if self.term.producer else [])
+        return self.root.leaves + (self.root.producer.arrays() if self.root.producer else [])
 
 
-class Algebra:
+class ExpressionBuilder:
     """Makes formulas. Equal terms are one object, so a shader computes or loads each once."""
 
     def __init__(self) -> None:
-        self._terms: dict[Hashable, Term] = {}
+        self._nodes: dict[Hashable, ExpressionNode] = {}
 
-    def _term(self, key: Hashable, make: Callable[[], Term]) -> Term:
-        if key not in self._terms:
-            self._terms[key] = make()
-        return self._terms[key]
+    def _interned(self, key: Hashable, make: Callable[[], ExpressionNode]) -> ExpressionNode:
+        if key not in self._nodes:
+            self._nodes[key] = make()
+        return self._nodes[key]
 
-    def of(self, x: GpuArray | Formula) -> Formula:
-        if isinstance(x, Formula):
-            if x.term.producer and (result := x.term.producer.result):
+    def of(self, x: GpuArray | FusedExpression) -> FusedExpression:
+        if isinstance(x, FusedExpression):
+            if x.root.producer and (result := x.root.producer.result):
                 return self.rebuilt(x, x.shape, lambda leaf: leaf, result.with_shape(x.shape)) or x
             return x
         leaf = x.view(_unbroadcast(x))
-        return Formula(self._term(place_of(leaf), lambda: Term(x.dtype, leaf)), x.shape)
+        return FusedExpression(self._interned(memory_key(leaf), lambda: ExpressionNode(x.dtype, leaf)), x.shape)
 
-    def apply(self, kernel: str, dtype: DType, *operands: Formula) -> Formula:
-        terms = tuple(each.term for each in operands)
-        if kernel == names.Cast and terms[0].dtype is dtype:
+    def apply(self, kernel: str, dtype: DType, *operands: FusedExpression) -> FusedExpression:
+        nodes = tuple(each.root for each in operands)
+        if kernel == names.Cast and nodes[0].dtype is dtype:
             return operands[0]
-        step = operation(kernel, tuple(term.dtype for term in terms), dtype)
-        return Formula(self._step(step, dtype, terms), broadcast_shapes(*(each.shape for each in operands)))
+        op = operation(kernel, tuple(node.dtype for node in nodes), dtype)
+        return FusedExpression(
+            self._operation_node(op, dtype, nodes), broadcast_shapes(*(each.shape for each in operands))
+        )
 
-    def _step(self, step: Operation, dtype: DType, terms: tuple[Term, ...]) -> Term:
-        return self._term((step.function.name, terms), lambda: Term(dtype, operation=step, operands=terms))
+    def _operation_node(self, op: ScalarOp, dtype: DType, nodes: tuple[ExpressionNode, ...]) -> ExpressionNode:
+        return self._interned((op.function.name, nodes), lambda: ExpressionNode(dtype, operation=op, operands=nodes))
 
-    def viewed(self, x: Formula, shape: Shape, view: Callable[[Layout], Layout | None]) -> Formula | None:
+    def viewed(
+        self, x: FusedExpression, shape: Shape, view: Callable[[Layout], Layout | None]
+    ) -> FusedExpression | None:
         """None if an array has no such view."""
 
         def leaf_view(leaf: GpuArray) -> GpuArray | None:
@@ -166,22 +170,26 @@ class Algebra:
         return self.rebuilt(x, shape, leaf_view)
 
     def rebuilt(
-        self, x: Formula, shape: Shape, change: Callable[[GpuArray], GpuArray | None], produced: GpuArray | None = None
-    ) -> Formula | None:
-        new: dict[Term, Term] = {}
-        for term in (*x.term.below, x.term):
-            if term.operation:
-                new[term] = self._step(term.operation, term.dtype, tuple(new[each] for each in term.operands))
-            elif array := (change(term.array) if term.array else produced):
-                new[term] = self.of(array).term
-            elif term.array:
+        self,
+        x: FusedExpression,
+        shape: Shape,
+        change: Callable[[GpuArray], GpuArray | None],
+        produced: GpuArray | None = None,
+    ) -> FusedExpression | None:
+        new: dict[ExpressionNode, ExpressionNode] = {}
+        for node in (*x.root.descendants, x.root):
+            if node.operation:
+                new[node] = self._operation_node(node.operation, node.dtype, tuple(new[each] for each in node.operands))
+            elif array := (change(node.array) if node.array else produced):
+                new[node] = self.of(array).root
+            elif node.array:
                 return None
             else:
-                new[term] = term
-        return Formula(new[x.term], shape)
+                new[node] = node
+        return FusedExpression(new[x.root], shape)
 
 
-def place_of(x: GpuArray) -> Hashable:
+def memory_key(x: GpuArray) -> Hashable:
     """Equal for arrays that are the same elements of the same memory, once they are broadcast."""
     layout = _unbroadcast(x)
     memory = x.storage if layout.source == "buffer" or hasattr(x.storage, "position") else x.storage.bits
@@ -205,7 +213,7 @@ def addresses(x: GpuArray) -> Layout:
     return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "iota", False)
 
 
-def is_within(x: GpuArray, binding_size: int) -> bool:
+def fits_one_binding(x: GpuArray, binding_size: int) -> bool:
     return x.layout.address_range()[1] * x.dtype.itemsize <= binding_size
 
 

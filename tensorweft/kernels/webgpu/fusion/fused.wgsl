@@ -3,17 +3,17 @@
 
 #parameter kernels: for each operation, its name, parameter list, result type and expression, and the expression that
 //   rounds and hides its `value`
-#parameter formulas: for each fused expression, its name, parameter list and result type, the variable and call of each
+#parameter expressions: for each fused expression, its name, parameter list and result type, the variable and call of each
 //   step, and its result
 
-#for name, parameters, type, expression, settled in kernels
+#for name, parameters, type, expression, rounded in kernels
 fn ${name}(${parameters}) -> ${type} {
   let value = ${expression};
-  return ${settled};
+  return ${rounded};
 }
 
 #end
-#for name, parameters, type, steps, result in formulas
+#for name, parameters, type, steps, result in expressions
 fn ${name}(${parameters}) -> ${type} {
   #for variable, call in steps
   let ${variable} = ${call};

@@ -4,13 +4,13 @@
 #include "families/reduction/accumulator.wgsl"
 #include "codegen/workgroup_reduce.wgsl"
 
-#parameter definitions: WGSL that defines the functions `formula` and `epilogue`
+#parameter definitions: WGSL that defines the functions `fused` and `epilogue`
 #parameter invocations_per_task: 1, or the size of the workgroup
 #parameter invariant: the name and address of each input that does not change along the axis
 #parameter vectorized: the names of the inputs that are loaded as vec4s
-#parameter calls: each of the four lanes, with the arguments of `formula` for it
+#parameter calls: each of the four lanes, with the arguments of `fused` for it
 #parameter rolled: whether to loop over the lanes, so that a long expression is compiled once
-#parameter rolled_arguments: the arguments of `formula` in that loop
+#parameter rolled_arguments: the arguments of `fused` in that loop
 #parameter epilogue_arguments: the arguments of `epilogue` after the reduced value
 
 ${definitions}
@@ -34,11 +34,11 @@ fn kernel_main(group_id: u32, local_id: u32) {
     // Adding `params.zero` hides the bound, or the compiler would unroll the loop and compile a long expression four
     // times.
     for (var lane = 0u; lane < min(4u + params.zero, count - i); lane++) {
-      acc_0 = combine(acc_0, from_element(formula(${rolled_arguments})));
+      acc_0 = combine(acc_0, from_element(fused(${rolled_arguments})));
     }
     #else
       #for lane, arguments in calls
-    if (i + ${lane}u < count) { acc_${lane} = combine(acc_${lane}, from_element(formula(${arguments}))); }
+    if (i + ${lane}u < count) { acc_${lane} = combine(acc_${lane}, from_element(fused(${arguments}))); }
       #end
     #end
   }

@@ -16,16 +16,16 @@ from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction
 from tensorweft.kernels.webgpu.families.weights import kernels as weights
 from tensorweft.kernels.webgpu.fusion import epilogues
 from tensorweft.kernels.webgpu.fusion.emit import bindings_needed, fits, words_needed
-from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE, Formula, place_of
-from tensorweft.kernels.webgpu.fusion.liveness import COMBINERS, Uses
-from tensorweft.kernels.webgpu.fusion.materialize import Values, expands
+from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE, FusedExpression, memory_key
+from tensorweft.kernels.webgpu.fusion.liveness import COMBINERS, UseAnalysis
+from tensorweft.kernels.webgpu.fusion.materialize import Materializer, expands
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder
 from tensorweft.kernels.webgpu.runtime import layout as layouts
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 _MOST_COST = 192  # of one shader: compile time grows faster than that
-_MOST_WAITING = 64
+_MOST_LAZY = 64
 _FEW = 4  # elements that a reduction is written out for, and lines of a matmul that is a reduction
 _VIEWS: dict[str, Callable[..., layouts.Layout | None]] = {
     names.Reshape: layouts.reshaped,
@@ -42,32 +42,32 @@ class DeclinedError(Exception):
     """A plugin's kernel does not take a call, or gives something else than its shape rule said."""
 
 
-class Fuser(Values):
-    def __init__(self, backend: Backend, recorder: Recorder, graph: Graph, uses: Uses) -> None:
+class Fuser(Materializer):
+    def __init__(self, backend: Backend, recorder: Recorder, graph: Graph, uses: UseAnalysis) -> None:
         super().__init__(recorder, graph, uses)
         self.backend = backend
 
     def run(self, inputs: Sequence[GpuArray], donated: set[int]) -> list[GpuArray]:
         for i, (var, array) in enumerate(zip(self.graph.inputs, inputs, strict=True)):
-            self.keep(var, array)
+            self.define(var, array)
             self.donated[var] = i in donated and array.storage
         for var, number in self.graph.constants.items():
-            self.keep(var, constant(self.context, number, var.dtype))
+            self.define(var, constant(self.context, number, var.dtype))
         for node in self.graph.nodes:
-            self.busy, self.context.label = node.operands, self.label(node)
+            self.current_operands, self.context.label = node.operands, self.label(node)
             made = self._compute(node)
             self.labels[node.results[0]] = self.label(node)
-            self.busy = ()
-            self.left.subtract(node.operands)
+            self.current_operands = ()
+            self.uses_left.subtract(node.operands)
             for var, value in zip(node.results, made if node.several else [made], strict=True):
-                self.keep(var, value)
+                self.define(var, value)
             for var in {*node.operands, *node.results}:
-                if not self.left[var]:
+                if not self.uses_left[var]:
                     self.drop(var)
-            if node.results[0] in self.waiting and not self.can_wait(node.results[0]):
+            if node.results[0] in self.lazy and not self.can_stay_lazy(node.results[0]):
                 self.array(node.results[0])
-            if len(self.waiting) > _MOST_WAITING:
-                self.array(next(iter(self.waiting)))
+            if len(self.lazy) > _MOST_LAZY:
+                self.array(next(iter(self.lazy)))
         return [self.array(var) for var in self.graph.outputs]
 
     def _compute(self, node: Node) -> Any:
@@ -78,7 +78,7 @@ class Fuser(Values):
         arrays, attrs = [self.array(var) for var in node.operands], dict(node.attrs)
         self.context.label = self.label(node)
         if node.kernel not in names.VIEWS:
-            self.make_room(arrays)
+            self.release_large_inputs(arrays)
         in_place = all(entry.options.in_place for entry in self.backend._kernels.stack(node.kernel))
         if in_place and node.donates and (out := self.overwritable(node)):
             attrs["out"] = out
@@ -90,147 +90,153 @@ class Fuser(Values):
             raise DeclinedError
         return made
 
-    def _whole(self, var: Var, result: Var) -> Formula:
+    def _broadcastable(self, var: Var, result: Var) -> FusedExpression:
         """An operand's formula. A producer computes each element once, so one that is to be repeated is stored."""
-        if self.formula(var).term.producer and math.prod(var.shape) != math.prod(result.shape):
+        if self.expression(var).root.producer and math.prod(var.shape) != math.prod(result.shape):
             self.array(var)
-        return self.formula(var)
+        return self.expression(var)
 
-    def _fill(self, node: Node) -> Formula:
-        return Formula(self._whole(node.operands[0], node.results[0]).term, node.results[0].shape)
+    def _fill(self, node: Node) -> FusedExpression:
+        return FusedExpression(self._broadcastable(node.operands[0], node.results[0]).root, node.results[0].shape)
 
-    def _arange(self, node: Node) -> Formula | None:
+    def _arange(self, node: Node) -> FusedExpression | None:
         (result,) = node.results
         if result.dtype.kind not in "iu" or result.dtype.itemsize != 4:
             return None
         steps = layouts.Layout(result.dtype, result.shape, [node.attrs["step"]], node.attrs["start"], "iota", False)
-        return self.algebra.of(GpuArray(self.context, Constant(), steps))
+        return self.builder.of(GpuArray(self.context, Constant(), steps))
 
-    def _random_bits(self, node: Node) -> Formula:
+    def _random_bits(self, node: Node) -> FusedExpression:
         key, (result,) = self.array(node.operands[0]), node.results
         words = key.sliced((0,)), key.sliced((1,)), iota(self.context, result.shape)
-        return self.algebra.apply(node.kernel, result.dtype, *map(self.algebra.of, words))
+        return self.builder.apply(node.kernel, result.dtype, *map(self.builder.of, words))
 
-    def _elementwise(self, node: Node) -> Formula:
+    def _elementwise(self, node: Node) -> FusedExpression:
         result = node.results[0]
         for var in node.operands:
-            self._whole(var, result)
+            self._broadcastable(var, result)
         while True:
-            operands = [self.formula(var) for var in node.operands]
-            formula = self.algebra.apply(node.kernel, result.dtype, *operands)
-            unstored = {var: x.term for var, x in zip(node.operands, operands, strict=True) if var in self.waiting}
-            if len({term.producer for term in unstored.values()} - {None}) > 1:
-                self.array(next(var for var, term in unstored.items() if term.producer))
-            elif unstored and not self._fits(formula):
-                self.array(max(unstored, key=lambda var: len(unstored[var].below)))
+            operands = [self.expression(var) for var in node.operands]
+            expression = self.builder.apply(node.kernel, result.dtype, *operands)
+            unstored = {var: x.root for var, x in zip(node.operands, operands, strict=True) if var in self.lazy}
+            if len({root.producer for root in unstored.values()} - {None}) > 1:
+                self.array(next(var for var, root in unstored.items() if root.producer))
+            elif unstored and not self._fits(expression):
+                self.array(max(unstored, key=lambda var: len(unstored[var].descendants)))
             else:
-                return formula
+                return expression
 
-    def _fits(self, formula: Formula) -> bool:
-        term = formula.term
-        bindings = 1 + bindings_needed(self.context, term.leaves) + bool(term.producer)
+    def _fits(self, expression: FusedExpression) -> bool:
+        root = expression.root
+        bindings = 1 + bindings_needed(self.context, root.leaves) + bool(root.producer)
         # To store a formula that expands would cost more than to wait for the compiler.
-        is_short = term.cost <= _MOST_COST and (term.inlined <= MOST_INLINED or expands(formula))
-        return is_short and fits(self.context, words_needed(term.leaves, len(formula.shape)), bindings)
+        is_short = root.cost <= _MOST_COST and (root.inlined <= MOST_INLINED or expands(expression))
+        return is_short and fits(self.context, words_needed(root.leaves, len(expression.shape)), bindings)
 
-    def _view(self, node: Node) -> Formula | None:
+    def _view(self, node: Node) -> FusedExpression | None:
         (var,), (result,), (how,) = node.operands, node.results, node.attrs.values()
-        if var not in self.waiting:
+        if var not in self.lazy:
             return None
         if node.kernel == names.BroadcastTo:
-            return None if result in self.uses.stored else Formula(self._whole(var, result).term, result.shape)
-        formula = self.formula(var)
-        if formula.term.producer and node.kernel != names.Reshape:
+            return (
+                None
+                if result in self.uses.stored
+                else FusedExpression(self._broadcastable(var, result).root, result.shape)
+            )
+        expression = self.expression(var)
+        if expression.root.producer and node.kernel != names.Reshape:
             return None
-        view = self.algebra.viewed(formula, result.shape, lambda layout: _VIEWS[node.kernel](layout, how))
+        view = self.builder.viewed(expression, result.shape, lambda layout: _VIEWS[node.kernel](layout, how))
         return view if view and self._fits(view) else None
 
-    def _settled(self, var: Var) -> Formula:
+    def _reducible(self, var: Var) -> FusedExpression:
         """An operand's formula, as a reduction can take it."""
-        term = self.formula(var).term
-        if term.producer or term.loops:
+        root = self.expression(var).root
+        if root.producer or root.loops:
             self.array(var)
-        return self.formula(var)
+        return self.expression(var)
 
-    def _reduce(self, node: Node) -> Formula:
-        x, (result,), combiner = self._settled(node.operands[0]), node.results, COMBINERS[node.kernel]
+    def _reduce(self, node: Node) -> FusedExpression:
+        x, (result,), combiner = self._reducible(node.operands[0]), node.results, COMBINERS[node.kernel]
         axes = node.attrs["axes"]
         if len(axes) == 1 and x.shape[axes[0]] <= _FEW and expands(x) and x.dtype is result.dtype is dtypes.float32:
-            written_out = self._written_out(combiner, x, axes[0], result)
-            if self._fits(written_out):
-                return written_out
-        self.make_room(x.arrays())
+            unrolled = self._unrolled(combiner, x, axes[0], result)
+            if self._fits(unrolled):
+                return unrolled
+        self.release_large_inputs(x.arrays())
         return epilogues.reduction(
-            self.context, self.algebra, combiner, self.formula(node.operands[0]), axes, result.dtype
+            self.context, self.builder, combiner, self.expression(node.operands[0]), axes, result.dtype
         )
 
-    def _written_out(self, combiner: str, x: Formula, axis: int, result: Var) -> Formula:
+    def _unrolled(self, combiner: str, x: FusedExpression, axis: int, result: Var) -> FusedExpression:
         """A short reduction as a formula, so that distances between all pairs of points need no memory."""
         indices = [(*map(range, x.shape[:axis]), i, *map(range, x.shape[axis + 1 :])) for i in range(x.shape[axis])]
         parts: list[Any] = [
-            self.algebra.viewed(x, result.shape, functools.partial(layouts.sliced, index=i)) for i in indices
+            self.builder.viewed(x, result.shape, functools.partial(layouts.sliced, index=i)) for i in indices
         ]
         if combiner == names.Add:  # a sum starts from +0
-            parts.insert(0, self.algebra.of(constant(self.context, 0, x.dtype)))
-        total: Formula = functools.reduce(functools.partial(self.algebra.apply, combiner, x.dtype), parts)
+            parts.insert(0, self.builder.of(constant(self.context, 0, x.dtype)))
+        total: FusedExpression = functools.reduce(functools.partial(self.builder.apply, combiner, x.dtype), parts)
         return total
 
-    def _matmul(self, node: Node) -> Formula:
-        (result,), depth = node.results, node.operands[0].shape[-1]
-        lazy = [var for var in node.operands if var in self.waiting and expands(self.formula(var))]
-        if lazy and min(result.shape[-2:]) <= _FEW and result.dtype is dtypes.float32:
+    def _matmul(self, node: Node) -> FusedExpression:
+        (result,), size_k = node.results, node.operands[0].shape[-1]
+        expanding = [var for var in node.operands if var in self.lazy and expands(self.expression(var))]
+        if expanding and min(result.shape[-2:]) <= _FEW and result.dtype is dtypes.float32:
             for var in node.operands:
-                self._settled(var)
-            a, b = (self.algebra.apply(names.Cast, result.dtype, self.formula(var)) for var in node.operands)
-            shapes = (*a.shape, 1), (*b.shape[:-2], 1, depth, b.shape[-1])
+                self._reducible(var)
+            a, b = (self.builder.apply(names.Cast, result.dtype, self.expression(var)) for var in node.operands)
+            shapes = (*a.shape, 1), (*b.shape[:-2], 1, size_k, b.shape[-1])
             pair: list[Any] = [
-                self.algebra.viewed(x, s, functools.partial(layouts.reshaped, shape=s))
+                self.builder.viewed(x, s, functools.partial(layouts.reshaped, shape=s))
                 for x, s in zip((a, b), shapes, strict=True)
             ]
-            terms = self.algebra.apply(names.Multiply, result.dtype, *pair)
-            if self._fits(terms):
+            products = self.builder.apply(names.Multiply, result.dtype, *pair)
+            if self._fits(products):
                 return epilogues.reduction(
-                    self.context, self.algebra, names.Add, terms, (len(terms.shape) - 2,), result.dtype
+                    self.context, self.builder, names.Add, products, (len(products.shape) - 2,), result.dtype
                 )
         left, right = arrays = [self.array(var) for var in node.operands]
-        self.make_room(arrays)
+        self.release_large_inputs(arrays)
         self.context.label = self.label(node)
-        return epilogues.product(self.algebra, Contraction.of(left, right), result.shape, result.dtype)
+        return epilogues.product(self.builder, Contraction.of(left, right), result.shape, result.dtype)
 
-    def _contraction(self, node: Node) -> Formula:
+    def _contraction(self, node: Node) -> FusedExpression:
         arrays, (result,) = [self.array(var) for var in node.operands], node.results
-        self.make_room(arrays)
+        self.release_large_inputs(arrays)
         self.context.label = self.label(node)
         return epilogues.product(
-            self.algebra, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
+            self.builder, _CONTRACTIONS[node.kernel](*arrays, **node.attrs), result.shape, result.dtype
         )
 
     def _store(self, var: Var, out: GpuArray) -> None:
         """Compute an operand straight into part of a result."""
-        formula = self.formula(var)
-        if formula.term.producer and (self.left[var] > 1 or formula.size != out.size):
+        expression = self.expression(var)
+        if expression.root.producer and (self.uses_left[var] > 1 or expression.size != out.size):
             self.array(var)
-        held = self.waiting.pop(var, None)
-        formula = self.alone(held or self.formula(var))
-        epilogues.store(self.algebra, Formula(formula.term, out.shape), out)
+        held = self.lazy.pop(var, None)
+        expression = self.with_unshared_producer(held or self.expression(var))
+        epilogues.store(self.builder, FusedExpression(expression.root, out.shape), out)
         if held:
-            self.waiting[var] = held
+            self.lazy[var] = held
 
     def _assign(self, node: Node) -> GpuArray:
         (target, update), (result,) = node.operands, node.results
-        if update in self.arrays and self.left[update] == 1 and update is not target:  # a view must not hold the target
-            formula = self.formula(update)
+        if (
+            update in self.arrays and self.uses_left[update] == 1 and update is not target
+        ):  # a view must not hold the target
+            expression = self.expression(update)
             self.drop(update)
-            self.keep(update, formula)
+            self.define(update, expression)
             self.labels[update] = Label((names.Assign,), node.scope)
         out = self.overwritable(node, update)
         if out is None:
-            self.make_room(self.formula(update).arrays())
+            self.release_large_inputs(self.expression(update).arrays())
             self._store(target, out := allocate(self.context, result.shape, result.dtype))
-        part, formula = out.sliced(node.attrs["index"]), self.formula(update)
-        overlapping = [x for x in formula.arrays() if x.storage is out.storage]
+        part, expression = out.sliced(node.attrs["index"]), self.expression(update)
+        overlapping = [x for x in expression.arrays() if x.storage is out.storage]
         if (
-            any(place_of(x) != place_of(part) or x not in formula.term.leaves for x in overlapping)
+            any(memory_key(x) != memory_key(part) or x not in expression.root.leaves for x in overlapping)
             or len(overlapping) > 1
         ):
             self.array(update)
@@ -238,25 +244,25 @@ class Fuser(Values):
         return out
 
     def _assert(self, node: Node) -> GpuArray | None:
-        terms = [self._settled(var).term for var in node.operands]
+        roots = [self._reducible(var).root for var in node.operands]
         rank = max(len(var.shape) for var in node.operands)
-        words, bindings = words_needed([x for term in terms for x in term.leaves], rank), 1
-        bindings += sum(bindings_needed(self.context, term.leaves) for term in terms)
-        if not fits(self.context, words, bindings) or sum(term.inlined for term in terms) > MOST_INLINED:
+        words, bindings = words_needed([x for root in roots for x in root.leaves], rank), 1
+        bindings += sum(bindings_needed(self.context, root.leaves) for root in roots)
+        if not fits(self.context, words, bindings) or sum(root.inlined for root in roots) > MOST_INLINED:
             return None
         self.context.label = self.label(node)
-        return epilogues.assertion(self.context, list(map(self.formula, node.operands)), **node.attrs)
+        return epilogues.assertion(self.context, list(map(self.expression, node.operands)), **node.attrs)
 
-    def _join(self, node: Node) -> GpuArray:
+    def _concatenate(self, node: Node) -> GpuArray:
         (result,), axis, start = node.results, node.attrs["axis"], 0
-        self.make_room([x for var in node.operands for x in self.formula(var).arrays()])
+        self.release_large_inputs([x for var in node.operands for x in self.expression(var).arrays()])
         out = allocate(self.context, result.shape, result.dtype)
         for var in node.operands:
             self._store(var, out.sliced(along(out.shape, axis, range(start, start := start + var.shape[axis]))))
         return out
 
 
-_RULES: dict[str, Callable[[Fuser, Node], Formula | GpuArray | None]] = {
+_RULES: dict[str, Callable[[Fuser, Node], FusedExpression | GpuArray | None]] = {
     **dict.fromkeys(FUSIBLE, Fuser._elementwise),
     **dict.fromkeys(names.VIEWS, Fuser._view),
     **dict.fromkeys(COMBINERS, Fuser._reduce),
@@ -264,7 +270,7 @@ _RULES: dict[str, Callable[[Fuser, Node], Formula | GpuArray | None]] = {
     names.Arange: Fuser._arange,
     names.Assert: Fuser._assert,
     names.Assign: Fuser._assign,
-    names.Concatenate: Fuser._join,
+    names.Concatenate: Fuser._concatenate,
     names.Fill: Fuser._fill,
     names.MatMul: Fuser._matmul,
     names.RandomBits: Fuser._random_bits,

@@ -11,12 +11,12 @@ from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE
 COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Minimum}
 MANY = 8
 
-_PASSING = FUSIBLE | names.VIEWS | {names.Fill}
-_RELABELLING = {names.Bitcast, names.Reshape, names.Transpose}  # around a write through a view
-_ABSORBING = {*COMBINERS, names.Assert, names.Concatenate}
+_LAZY_KERNELS = FUSIBLE | names.VIEWS | {names.Fill}
+_REINTERPRETING = {names.Bitcast, names.Reshape, names.Transpose}  # around a write through a view
+_FUSING_CONSUMERS = {*COMBINERS, names.Assert, names.Concatenate}
 
 
-class Uses:
+class UseAnalysis:
     def __init__(self, graph: Graph, is_built_in: Callable[[Node], bool]) -> None:
         self.outputs = frozenset(graph.outputs)
         self.stored = set(graph.outputs)
@@ -29,20 +29,20 @@ class Uses:
         self.origins = {var: var for var in graph.inputs}
         """For an input, and what takes its place through writes: that input."""
         for node in graph.nodes:
-            if (node.donates or node.kernel in _RELABELLING) and node.operands[0] in self.origins:
+            if (node.donates or node.kernel in _REINTERPRETING) and node.operands[0] in self.origins:
                 self.origins[node.results[0]] = self.origins[node.operands[0]]
         for node in reversed(graph.nodes):
             self._visit(node, node.kernel if is_built_in(node) else "")
 
     def _visit(self, node: Node, kernel: str) -> None:
         result = node.results[0]
-        passes = kernel in _PASSING
+        stays_lazy = kernel in _LAZY_KERNELS
         ends = result in self.stored or result in self.broadcast or len(self.shaders[result]) != 1
         for i, var in enumerate(node.operands):
             if len(self.shaders[var]) < MANY:
-                self.shaders[var] |= self.shaders[result] if passes and not ends else {result}
-            if passes and math.prod(var.shape) < math.prod(result.shape):
+                self.shaders[var] |= self.shaders[result] if stays_lazy and not ends else {result}
+            if stays_lazy and math.prod(var.shape) < math.prod(result.shape):
                 self.broadcast.add(var)
-            absorbs = passes or kernel in _ABSORBING or (kernel == names.Assign and i == 1)
-            if not absorbs or (kernel in names.VIEWS - {names.Slice} and result in self.stored):
+            fuses = stays_lazy or kernel in _FUSING_CONSUMERS or (kernel == names.Assign and i == 1)
+            if not fuses or (kernel in names.VIEWS - {names.Slice} and result in self.stored):
                 self.stored.add(var)

@@ -7,8 +7,8 @@ from typing import Any
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernel_names import VIEWS
 from tensorweft.kernels.webgpu.fusion import epilogues
-from tensorweft.kernels.webgpu.fusion.expression import Algebra, Formula
-from tensorweft.kernels.webgpu.fusion.liveness import MANY, Uses
+from tensorweft.kernels.webgpu.fusion.expression import ExpressionBuilder, FusedExpression
+from tensorweft.kernels.webgpu.fusion.liveness import MANY, UseAnalysis
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder, Scratch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
@@ -17,104 +17,104 @@ _CHEAP = 24  # to compute again in each of a few shaders, rather than store
 _CHEAP_TO_REPEAT = 2
 
 
-class Values:
-    def __init__(self, recorder: Recorder, graph: Graph, uses: Uses) -> None:
+class Materializer:
+    def __init__(self, recorder: Recorder, graph: Graph, uses: UseAnalysis) -> None:
         self.context, self.graph, self.uses = recorder, graph, uses
-        self.algebra = Algebra()
+        self.builder = ExpressionBuilder()
         self.arrays: dict[Var, GpuArray] = {}
-        self.waiting: dict[Var, Formula] = {}
-        self.holders: collections.Counter[Any] = collections.Counter()
+        self.lazy: dict[Var, FusedExpression] = {}
+        self.arrays_in: collections.Counter[Any] = collections.Counter()
         """For each storage, the number of `arrays` that lie in it."""
         self.donated: dict[Var, Any] = {}
         """For each input, its storage if the caller gives that up."""
-        self.left = uses.counts.copy()
+        self.uses_left = uses.counts.copy()
         """The uses that are still to come."""
-        self.busy: Sequence[Var] = ()
+        self.current_operands: Sequence[Var] = ()
         """The operands of the node at hand."""
         self.labels: dict[Var, Label] = {}
         """For profiles, the kernels that each formula stands for."""
 
     def label(self, node: Node) -> Label:
         """A shader is in the scope of its producer, if it has one, and else in that of its last kernel."""
-        fused = [var for var in node.operands if var in self.waiting]
+        fused = [var for var in node.operands if var in self.lazy]
         kernels = [kernel for var in fused for kernel in self.labels[var].kernels]
-        scopes = (self.labels[var].scope for var in fused if self.waiting[var].term.producer)
+        scopes = (self.labels[var].scope for var in fused if self.lazy[var].root.producer)
         own = [] if kernels and node.kernel in VIEWS else [node.kernel]
         return Label(tuple(dict.fromkeys(kernels + own)), next(scopes, node.scope))
 
-    def keep(self, var: Var, value: GpuArray | Formula) -> None:
-        if isinstance(value, Formula):
-            self.waiting[var] = value
+    def define(self, var: Var, value: GpuArray | FusedExpression) -> None:
+        if isinstance(value, FusedExpression):
+            self.lazy[var] = value
         else:
             self.arrays[var] = value
-            self.holders[value.storage] += 1
+            self.arrays_in[value.storage] += 1
 
     def drop(self, var: Var) -> None:
-        if self.waiting.pop(var, None) is None:
-            self.holders[self.arrays.pop(var).storage] -= 1
+        if self.lazy.pop(var, None) is None:
+            self.arrays_in[self.arrays.pop(var).storage] -= 1
 
-    def formula(self, var: Var) -> Formula:
-        return self.algebra.of(self.waiting.get(var) or self.arrays[var])
+    def expression(self, var: Var) -> FusedExpression:
+        return self.builder.of(self.lazy.get(var) or self.arrays[var])
 
     def array(self, var: Var) -> GpuArray:
         """The value in memory: over an operand that nobody needs any more, if there is one."""
-        if var in self.waiting:
+        if var in self.lazy:
             outer, self.context.label = self.context.label, self.labels[var]
-            formula = self.alone(self.waiting.pop(var))
-            read = [x.storage for x in formula.arrays()]
-            self.holders.update(read)  # so that nothing which is stored first goes over them
-            self.make_room(formula.arrays())
-            out = self._spare(var, formula) or allocate(self.context, var.shape, var.dtype)
-            self.holders.subtract(read)
-            epilogues.store(self.algebra, formula, out)
-            self.keep(var, out)
+            expression = self.with_unshared_producer(self.lazy.pop(var))
+            read = [x.storage for x in expression.arrays()]
+            self.arrays_in.update(read)  # so that nothing which is stored first goes over them
+            self.release_large_inputs(expression.arrays())
+            out = self._reusable_input(var, expression) or allocate(self.context, var.shape, var.dtype)
+            self.arrays_in.subtract(read)
+            epilogues.store(self.builder, expression, out)
+            self.define(var, out)
             self.context.label = outer
         return self.arrays[var]
 
-    def alone(self, formula: Formula) -> Formula:
+    def with_unshared_producer(self, expression: FusedExpression) -> FusedExpression:
         """A producer that another formula waits for has to store its own result."""
-        producer = formula.term.producer
-        if producer and not producer.result and any(x.term.producer is producer for x in self.waiting.values()):
+        producer = expression.root.producer
+        if producer and not producer.result and any(x.root.producer is producer for x in self.lazy.values()):
             producer.finish()
-        return self.algebra.of(formula)
+        return self.builder.of(expression)
 
-    def can_wait(self, var: Var) -> bool:
-        formula, uses = self.waiting[var], self.uses
-        shaders, term = len(uses.shaders[var]), formula.term
-        if term.producer:
+    def can_stay_lazy(self, var: Var) -> bool:
+        expression, uses = self.lazy[var], self.uses
+        shaders, root = len(uses.shaders[var]), expression.root
+        if root.producer:
             return shaders == 1 and var not in uses.stored and var not in uses.broadcast
-        if expands(formula) and (shaders < MANY or not term.cost):
+        if expands(expression) and (shaders < MANY or not root.cost):
             return var not in uses.outputs
-        if var in uses.stored or (var in uses.broadcast and term.cost > _CHEAP_TO_REPEAT and formula.bytes_read):
+        if var in uses.stored or (var in uses.broadcast and root.cost > _CHEAP_TO_REPEAT and expression.bytes_read):
             return False
-        return shaders == 1 or not term.cost or (shaders <= 3 and _is_cheap(formula))
+        return shaders == 1 or not root.cost or (shaders <= 3 and _is_cheap(expression))
 
     # Memory
 
-    def make_room(self, read: Sequence[GpuArray]) -> None:
+    def release_large_inputs(self, read: Sequence[GpuArray]) -> None:
         """Before a launch, store each formula that keeps more memory alive than its result would take."""
         needed = {x.storage for x in read}
-        for var in list(self.waiting):
-            if var in self.waiting and var not in self.busy:
-                held = {x.storage for x in self.formula(var).arrays()} - needed
-                idle = sum(each.nbytes for each in held if type(each) is Scratch and not self.holders[each])
-                if 2 * idle > 3 * self.waiting[var].nbytes:
+        for var in list(self.lazy):
+            if var in self.lazy and var not in self.current_operands:
+                held = {x.storage for x in self.expression(var).arrays()} - needed
+                idle = sum(each.nbytes for each in held if type(each) is Scratch and not self.arrays_in[each])
+                if 2 * idle > 3 * self.lazy[var].nbytes:
                     self.array(var)
 
     def _readers(self, storage: Any) -> list[Var]:
-        return [var for var in self.waiting if any(x.storage is storage for x in self.formula(var).arrays())]
+        return [var for var in self.lazy if any(x.storage is storage for x in self.expression(var).arrays())]
 
-    def _claim(self, var: Var, x: GpuArray) -> bool:
+    def _may_overwrite(self, var: Var, x: GpuArray) -> bool:
         """Whether `var` may be written over `x`. The caller's memory changes only as eager code would change it."""
-        if self.holders[x.storage] > 1 or x.layout.source != "buffer" or not x.layout.contiguous:
+        if self.arrays_in[x.storage] > 1 or x.layout.source != "buffer" or not x.layout.contiguous:
             return False
         written = x.storage is self.donated.get(self.uses.origins.get(var, var))
         return written or type(x.storage) is Scratch
 
-    def _spare(self, var: Var, formula: Formula) -> GpuArray | None:
-        for x in sorted(formula.term.leaves, key=lambda x: type(x.storage) is Scratch):
-            alike = x.dtype is var.dtype and x.size == formula.size and x.layout.whole
-            if alike and self._claim(var, x):
+    def _reusable_input(self, var: Var, expression: FusedExpression) -> GpuArray | None:
+        for x in sorted(expression.root.leaves, key=lambda x: type(x.storage) is Scratch):
+            alike = x.dtype is var.dtype and x.size == expression.size and x.layout.whole
+            if alike and self._may_overwrite(var, x):
                 readers = self._readers(x.storage)
                 if type(x.storage) is not Scratch or not readers:
                     for reader in readers:
@@ -126,18 +126,18 @@ class Values:
         """The first operand, if the node may write to it. Formulas that read it are stored first, but for `spared`."""
         first = node.operands[0]
         x = self.array(first)
-        if self.left[first] > 1 or not self._claim(node.results[0], x):
+        if self.uses_left[first] > 1 or not self._may_overwrite(node.results[0], x):
             return None
         for reader in self._readers(x.storage):
-            if reader is not spared or self.left[reader] > 1:
+            if reader is not spared or self.uses_left[reader] > 1:
                 self.array(reader)
         return x
 
 
-def expands(formula: Formula) -> bool:
+def expands(expression: FusedExpression) -> bool:
     """Whether it is far larger than what it is computed from."""
-    return not formula.term.producer and formula.size >= 1024 and formula.nbytes >= 4 * formula.bytes_read
+    return not expression.root.producer and expression.size >= 1024 and expression.nbytes >= 4 * expression.bytes_read
 
 
-def _is_cheap(formula: Formula) -> bool:
-    return formula.term.cost <= _CHEAP and 2 * formula.bytes_read <= 5 * formula.nbytes
+def _is_cheap(expression: FusedExpression) -> bool:
+    return expression.root.cost <= _CHEAP and 2 * expression.bytes_read <= 5 * expression.nbytes

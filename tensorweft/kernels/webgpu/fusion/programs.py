@@ -17,14 +17,14 @@ from tensorweft.kernels.webgpu.families.assertions.kernels import Assertion
 from tensorweft.kernels.webgpu.families.linalg.matmul import MatMulProgram
 from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
 from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chunked_shape
-from tensorweft.kernels.webgpu.fusion.emit import Code, definitions, table_operands
+from tensorweft.kernels.webgpu.fusion.emit import ExpressionCode, definitions, table_operands
 from tensorweft.kernels.webgpu.launch.map import Map
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _REDUCE = Template("fusion/fused_reduce.wgsl")
 _UNROLLED_COST, _UNROLLED_SIZE = 32, 2**14
-_LOOPING_STEPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
+_MOST_LOOPING_OPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
 
 
 def _split(layouts: Sequence[Layout], *counts: int) -> list[Sequence[Layout]]:
@@ -37,16 +37,16 @@ def _split(layouts: Sequence[Layout], *counts: int) -> list[Sequence[Layout]]:
 
 @dataclass(frozen=True)
 class FusedMap:
-    code: Code
+    code: ExpressionCode
     in_place: bool
     loops: int
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         code = self.code
         mapped, tables = _split(layouts, len(layouts) - len(code.tables))
-        call = dict.fromkeys((codec.type for codec in TYPES.values()), f"formula({', '.join(code.inputs)})")
+        call = dict.fromkeys((codec.type for codec in TYPES.values()), f"fused({', '.join(code.inputs)})")
         if self.loops:
-            most = max(4, _LOOPING_STEPS // self.loops // 4 * 4)
+            most = max(4, _MOST_LOOPING_OPS // self.loops // 4 * 4)
             tuning = tuning._replace(spans=tuple((least, min(span, most)) for least, span in tuning.spans))
         shader = Map(code.inputs, call, typed=True, in_place=self.in_place).shader(tuning, *mapped)
         rolled = code.cost > _UNROLLED_COST and layouts[0].size < _UNROLLED_SIZE  # slower to run, quicker to compile
@@ -64,7 +64,7 @@ class FusedAssertion:
     """Its inputs are those of `codes`: the formula of the elements, and maybe that of a mask."""
 
     assertion: Assertion
-    codes: tuple[Code, ...]
+    codes: tuple[ExpressionCode, ...]
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         mapped, *tables = _split(layouts, 1 + len(self.assertion.inputs), len(self.codes[0].tables))
@@ -87,8 +87,8 @@ class FusedReduce:
     accumulator: Accumulator
     dtype: DType
     """Of the formula that is reduced."""
-    code: Code
-    epilogue: Code
+    code: ExpressionCode
+    epilogue: ExpressionCode
     in_place: bool
     invocations_per_task: int
     chunk: int
@@ -137,7 +137,7 @@ class FusedReduce:
         operands += [*table_operands(self.code, tables), *table_operands(self.epilogue, later_tables)]
         each = ceil_divide(min(self.chunk, before[0].shape[-1]), self.invocations_per_task)
         shader = Shader(code, operands, space, uniforms, out.size * self.invocations_per_task, 32 * each)
-        shader = shader._replace(calls=(("formula", each), ("epilogue", 1)), is_output_new=not self.in_place)
+        shader = shader._replace(calls=(("fused", each), ("epilogue", 1)), is_output_new=not self.in_place)
         return shader.for_workgroup_reduce(self.invocations_per_task, tuning, str(accumulator["type"]))
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
@@ -159,7 +159,7 @@ class FusedMatMul:
     """After the output come the product's operands, and then the inputs of `epilogue`, in the output's shape."""
 
     product: MatMulProgram
-    epilogue: Code
+    epilogue: ExpressionCode
     in_place: bool
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.engine.backends.memory import Storage
 from tensorweft.engine.cache import BoundedCache
-from tensorweft.kernels.webgpu.device.driver import Bytes, Problem
+from tensorweft.kernels.webgpu.device.driver import Bytes, CompilationMessage
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray
 from tensorweft.kernels.webgpu.runtime.context import Bindings, GpuContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout
@@ -16,7 +16,7 @@ from tensorweft.kernels.webgpu.runtime.status import Failures
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 
-class Slot(Storage):
+class Placeholder(Storage):
     """In place of a Lease, and of its buffer."""
 
     __slots__ = ("nbytes",)
@@ -26,27 +26,27 @@ class Slot(Storage):
         self.nbytes = nbytes
 
     @property
-    def buffer(self) -> "Slot":
+    def buffer(self) -> "Placeholder":
         return self
 
 
-class Scratch(Slot):
+class Scratch(Placeholder):
     """One that each replay takes from the pool."""
 
     __slots__ = ()
 
 
-class GivenConstant(Constant):
+class InputConstant(Constant):
     """An input that goes into the uniforms."""
 
     __slots__ = ("position",)
     position: int
 
 
-class Recorded(NamedTuple):
+class RecordedDispatch(NamedTuple):
     shader: tuple[str, tuple[bool, ...]]
     bindings: Bindings
-    slots: Sequence[Slot]
+    buffers: Sequence[Placeholder]
     uniforms: bytes
     groups: int
     cost: Cost
@@ -60,18 +60,18 @@ class Recorder:
         self.largest_buffer = gpu.largest_buffer
         self.lock: Any = contextlib.nullcontext()
         self.plans: BoundedCache[Any] = BoundedCache(1024)
-        self.dispatches: list[Recorded] = []
+        self.dispatches: list[RecordedDispatch] = []
         self.label: Label | None = None
         self.inputs: list[Storage] = []
-        self.uploads: dict[Slot, Lease] = {}
-        self.status_words = Slot(0)
+        self.uploads: dict[Placeholder, Lease] = {}
+        self.status_words = Placeholder(0)
         self.failures: dict[int, Any] = {}
 
-    def stand_in(self, layout: Layout) -> GpuArray:
+    def input_placeholder(self, layout: Layout) -> GpuArray:
         """For the next input."""
-        storage: Any = Slot(layout.size * layout.dtype.itemsize if layout.whole else -1)
+        storage: Any = Placeholder(layout.size * layout.dtype.itemsize if layout.whole else -1)
         if layout.source != "buffer":
-            storage = GivenConstant()
+            storage = InputConstant()
             storage.position = len(self.inputs)
         self.inputs.append(storage)
         return GpuArray(self, storage, layout)
@@ -81,9 +81,9 @@ class Recorder:
 
     def upload(self, data: Bytes) -> Any:
         """What a kernel uploads is kept for every replay."""
-        slot = Slot(len(data))
-        self.uploads[slot] = self.gpu.upload(data)
-        return slot
+        placeholder = Placeholder(len(data))
+        self.uploads[placeholder] = self.gpu.upload(data)
+        return placeholder
 
     def status(self, failures: Failures) -> Any:
         """Each replay takes those of its own caller."""
@@ -93,8 +93,10 @@ class Recorder:
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         return source, writable
 
-    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
-        self.gpu.vet(source, writable, explain)
+    def check_compiles(
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
+    ) -> None:
+        self.gpu.check_compiles(source, writable, explain)
 
     def dispatch(
         self,
@@ -106,4 +108,6 @@ class Recorder:
         cost: Cost,
         constants: Sequence[Any] = (),
     ) -> None:
-        self.dispatches.append(Recorded(pipeline, bindings, buffers, uniforms, groups, cost, constants, self.label))
+        self.dispatches.append(
+            RecordedDispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants, self.label)
+        )

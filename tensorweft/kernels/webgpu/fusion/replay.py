@@ -1,4 +1,4 @@
-"""Recorded dispatches, with a plan for their buffers, ready to be replayed.
+"""RecordedDispatch dispatches, with a plan for their buffers, ready to be replayed.
 
 A buffer whose contents are dead serves the next array of its size. A replay goes in stages, each of which takes some
 buffers from the pool and returns others; a new stage begins where holding on would raise the peak, or a batch is full.
@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, UNIFORM_ARENA, UNIFORM_BLOCK
-from tensorweft.kernels.webgpu.fusion.recorder import GivenConstant, Recorded, Recorder, Scratch
+from tensorweft.kernels.webgpu.fusion.recorder import InputConstant, RecordedDispatch, Recorder, Scratch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.context import GpuContext, Run
+from tensorweft.kernels.webgpu.runtime.context import DispatchList, GpuContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, dense
 from tensorweft.kernels.webgpu.runtime.pacing import SUBMISSION_SECONDS
 from tensorweft.kernels.webgpu.runtime.pool import LARGE, POOL_CAP
@@ -24,88 +24,92 @@ class _Stage:
         self.leases: list[tuple[int, int, int]] = []
         """Places among the replay's storages, their bytes, and those of their buffers."""
         self.returns: list[int] = []
-        self.places: dict[int, int] = {}
+        self.slots: dict[int, int] = {}
         """Those that the dispatches use, each with its position among the run's buffers."""
         self.patches: list[tuple[int, int]] = []
         """Where in the uniforms the bits of an input go."""
-        self.run, self.uniforms = Run(), bytearray()
+        self.dispatches, self.uniforms = DispatchList(), bytearray()
 
     @property
     def is_full(self) -> bool:
-        return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or 2 * self.run.latency >= SUBMISSION_SECONDS
+        return len(self.uniforms) + UNIFORM_BLOCK > UNIFORM_ARENA or 2 * self.dispatches.latency >= SUBMISSION_SECONDS
 
-    def add(self, gpu: GpuContext, dispatch: Recorded, places: list[int]) -> None:
-        buffers = [self.places.setdefault(place, len(self.places)) for place in places]
+    def add(self, gpu: GpuContext, dispatch: RecordedDispatch, slots: list[int]) -> None:
+        buffers = [self.slots.setdefault(slot, len(self.slots)) for slot in slots]
         pipeline, offset = gpu.pipeline(*dispatch.shader), len(self.uniforms)
-        self.run.add(pipeline, dispatch.bindings, buffers, offset, dispatch.groups, dispatch.cost, dispatch.label)
+        self.dispatches.add(
+            pipeline, dispatch.bindings, buffers, offset, dispatch.groups, dispatch.cost, dispatch.label
+        )
         self.uniforms += dispatch.uniforms
         for each in dispatch.constants:
-            if isinstance(each, GivenConstant):
+            if isinstance(each, InputConstant):
                 self.patches.append((len(self.uniforms), each.position))
             self.uniforms += each.bits
         self.uniforms += bytes(-len(self.uniforms) % ALIGNMENT)
 
 
-class Recording:
+class RecordedSegment:
     def __init__(self, recorder: Recorder, outputs: Sequence[GpuArray]) -> None:
         self._gpu, self.epoch = recorder.gpu, recorder.gpu.epoch
         self._storages: list[Any] = list(recorder.uploads.values())
         """What follows the inputs' storages: uploads, constants that are outputs, and places for scratch buffers."""
         self._first = len(recorder.inputs)
-        places = {each: i for i, each in enumerate([*recorder.inputs, *recorder.uploads])}
+        slots = {each: i for i, each in enumerate([*recorder.inputs, *recorder.uploads])}
         self._failures = recorder.failures
-        self._status = places[recorder.status_words] = self._new_place()
+        self._status = slots[recorder.status_words] = self._new_slot()
         for x in outputs:
-            if x.storage not in places and x.layout.source != "buffer":
-                places[x.storage] = self._new_place(x.storage)
-        self._stages = self._plan(recorder.dispatches, [x.storage for x in outputs], places)
+            if x.storage not in slots and x.layout.source != "buffer":
+                slots[x.storage] = self._new_slot(x.storage)
+        self._stages = self._plan(recorder.dispatches, [x.storage for x in outputs], slots)
         self._uniforms = [bytes(stage.uniforms) for stage in self._stages]
-        self._outputs = [(places[x.storage], _usual(x.layout)) for x in outputs]
+        self._outputs = [(slots[x.storage], _canonical(x.layout)) for x in outputs]
 
-    def _new_place(self, storage: Any = None) -> int:
+    def _new_slot(self, storage: Any = None) -> int:
         self._storages.append(storage)
         return self._first + len(self._storages) - 1
 
-    def _plan(self, dispatches: list[Recorded], outputs: list[Any], places: dict[Any, int]) -> list[_Stage]:
-        uses = [*(dispatch.slots for dispatch in dispatches), outputs]
-        scratch = [[each for each in dict.fromkeys(slots) if type(each) is Scratch] for slots in uses]
-        last = {each: i for i, slots in enumerate(scratch) for each in slots}
-        first = {each: i for i, slots in reversed(list(enumerate(scratch))) for each in slots}
+    def _plan(self, dispatches: list[RecordedDispatch], outputs: list[Any], slots: dict[Any, int]) -> list[_Stage]:
+        uses = [*(dispatch.buffers for dispatch in dispatches), outputs]
+        scratch = [[each for each in dict.fromkeys(used) if type(each) is Scratch] for used in uses]
+        last = {each: i for i, used in enumerate(scratch) for each in used}
+        first = {each: i for i, used in reversed(list(enumerate(scratch))) for each in used}
         changes = [0] * (len(uses) + 1)
         for each, i in first.items():
             changes[i] += each.nbytes
             changes[last[each] + 1] -= each.nbytes
         peak, held, stages = max(itertools.accumulate(changes)), 0, [_Stage()]
-        rooms = _rooms({each: (i, last[each]) for each, i in first.items() if last[each] < len(dispatches)})
-        size = {each: (each.nbytes, rooms.get(each, each.nbytes)) for each in first}
+        capacities = _capacities({each: (i, last[each]) for each, i in first.items() if last[each] < len(dispatches)})
+        size = {each: (each.nbytes, capacities.get(each, each.nbytes)) for each in first}
         free: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
 
         def end_stage() -> int:
-            stages[-1].returns = [place for each in free.values() for place in each]
+            stages[-1].returns = [slot for each in free.values() for slot in each]
             returned = sum(nbytes * len(each) for (nbytes, _), each in free.items())
             free.clear()
             return returned
 
-        for i, slots in enumerate(scratch):
-            new = [each for each in slots if first[each] == i]
+        for i, used in enumerate(scratch):
+            new = [each for each in used if first[each] == i]
             counts = collections.Counter(size[each] for each in new)
             lacking = [key for key, count in counts.items() for _ in range(count - len(free[key]))]
             is_over = held + sum(nbytes for nbytes, _ in lacking) > peak + peak // 64
-            changes_hands = any(room == key[1] and free[key] for _, room in lacking if room >= LARGE for key in free)
-            if i < len(dispatches) and (stages[-1].is_full or is_over or changes_hands):
+            can_reuse_larger = any(
+                capacity == key[1] and free[key] for _, capacity in lacking if capacity >= LARGE for key in free
+            )
+            if i < len(dispatches) and (stages[-1].is_full or is_over or can_reuse_larger):
                 held -= end_stage()
                 stages.append(_Stage())
             for each in new:
                 if free[size[each]]:
-                    places[each] = free[size[each]].pop()
+                    slots[each] = free[size[each]].pop()
                 else:
-                    places[each], held = self._new_place(), held + each.nbytes
-                    stages[-1].leases.append((places[each], *size[each]))
+                    slots[each], held = self._new_slot(), held + each.nbytes
+                    stages[-1].leases.append((slots[each], *size[each]))
             if i < len(dispatches):
-                stages[-1].add(self._gpu, dispatches[i], [places[each] for each in dispatches[i].slots])
-                for each in slots:
+                stages[-1].add(self._gpu, dispatches[i], [slots[each] for each in dispatches[i].buffers])
+                for each in used:
                     if last[each] == i:
-                        free[size[each]].append(places[each])
+                        free[size[each]].append(slots[each])
         return stages
 
     def replay(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
@@ -115,36 +119,38 @@ class Recording:
             if self._failures:
                 storages[self._status] = gpu.status(self._failures)
             for stage, uniforms in zip(self._stages, self._uniforms, strict=True):
-                for place, nbytes, room in stage.leases:
-                    storages[place] = lease(nbytes, None, room)
+                for slot, nbytes, capacity in stage.leases:
+                    storages[slot] = lease(nbytes, None, capacity)
                 if stage.patches:
                     patched = bytearray(uniforms)
                     for at, position in stage.patches:
                         patched[at : at + 8] = storages[position].bits
                     uniforms = bytes(patched)
                 if uniforms:
-                    gpu.replay(stage.run, [storages[place].buffer for place in stage.places], uniforms)
-                for place in stage.returns:
-                    storages[place] = None
-        return [GpuArray(gpu, storages[place], layout) for place, layout in self._outputs]
+                    gpu.replay(stage.dispatches, [storages[slot].buffer for slot in stage.slots], uniforms)
+                for slot in stage.returns:
+                    storages[slot] = None
+        return [GpuArray(gpu, storages[slot], layout) for slot, layout in self._outputs]
 
 
-def _rooms(spans: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:
+def _capacities(live_ranges: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:
     """The bytes of each large array's buffer. Largest first, each takes the smallest that is free for its span."""
     sizes: list[int] = []
     busy: list[int] = []  # a bit for each dispatch
-    rooms = {}
-    for each in sorted((each for each in spans if each.nbytes >= LARGE), key=lambda each: -each.nbytes):
-        span = (2 << spans[each][1]) - (1 << spans[each][0])
-        at = next((i for i in reversed(range(len(busy))) if not busy[i] & span), len(busy))
+    capacities = {}
+    for each in sorted((each for each in live_ranges if each.nbytes >= LARGE), key=lambda each: -each.nbytes):
+        live = (2 << live_ranges[each][1]) - (1 << live_ranges[each][0])
+        at = next((i for i in reversed(range(len(busy))) if not busy[i] & live), len(busy))
         if at == len(busy):
             sizes.append(each.nbytes)
             busy.append(0)
-        busy[at] |= span
-        rooms[each] = sizes[at]
-    return rooms if sum(sizes) <= POOL_CAP else {}  # beyond that the pool lets buffers go, and exact ones need less
+        busy[at] |= live
+        capacities[each] = sizes[at]
+    return (
+        capacities if sum(sizes) <= POOL_CAP else {}
+    )  # beyond that the pool lets buffers go, and exact ones need less
 
 
-def _usual(layout: Layout) -> Layout:
+def _canonical(layout: Layout) -> Layout:
     """The object that other kernels have their plans for."""
     return dense(layout.shape, layout.dtype) if layout.whole and layout.packed else layout

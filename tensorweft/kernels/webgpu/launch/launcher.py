@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import Shape, along
-from tensorweft.kernels.webgpu.codegen.program import Program, SplitAxis, ceil_divide
+from tensorweft.kernels.webgpu.codegen.program import GpuProgram, SplitAxis, ceil_divide
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
 from tensorweft.kernels.webgpu.launch.planning import Plan, binding_starts, make_plan
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
@@ -18,7 +18,7 @@ from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Layout, reshaped
 
 
-def launch(program: Program, *arrays: GpuArray) -> None:
+def launch(program: GpuProgram, *arrays: GpuArray) -> None:
     """Queue a program. The first array is its output, and nothing runs if that is empty.
 
     No array that is written may share a buffer with another of the arrays.
@@ -34,10 +34,10 @@ def launch(program: Program, *arrays: GpuArray) -> None:
             return _launch_in_pieces(program, arrays)
         with context.lock:
             context.plans.keep(key, plan)
-    follow(plan, context, arrays)
+    launch_planned(plan, context, arrays)
 
 
-def follow(plan: Plan, context: KernelContext, arrays: Sequence[GpuArray]) -> None:
+def launch_planned(plan: Plan, context: KernelContext, arrays: Sequence[GpuArray]) -> None:
     """`launch`, for arrays with the layouts that `plan` was made for."""
     pipeline, bindings, buffer_operands, constant_operands, uniforms, groups, cost = plan
     buffers = [arrays[i].storage.buffer for i in buffer_operands]
@@ -69,7 +69,7 @@ def reshape_in_buffer(x: GpuArray, shape: Shape) -> GpuArray:
     return x.view(layout) if layout else compact(x).with_shape(shape)
 
 
-def _launch_in_pieces(program: Program, arrays: Sequence[GpuArray]) -> None:
+def _launch_in_pieces(program: GpuProgram, arrays: Sequence[GpuArray]) -> None:
     limits = arrays[0].context.limits
     layouts = [array.layout for array in arrays]
     axes = program.split_axes(*layouts)
@@ -104,7 +104,11 @@ def _narrowest_extent(layout: Layout, axes: Sequence[SplitAxis | None]) -> int:
 
 
 def _launch_halves(
-    program: Program, arrays: Sequence[GpuArray], axes: Sequence[Sequence[SplitAxis | None]], cut: SplitAxis, units: int
+    program: GpuProgram,
+    arrays: Sequence[GpuArray],
+    axes: Sequence[Sequence[SplitAxis | None]],
+    cut: SplitAxis,
+    units: int,
 ) -> None:
     middle = units // 8 * 4 or units // 2  # a multiple of 4 keeps vec4s aligned
     for half in (slice(None, middle), slice(middle, None)):
@@ -118,7 +122,7 @@ def _launch_halves(
         launch(program, *pieces)
 
 
-def _launch_on_copy(program: Program, arrays: Sequence[GpuArray], i: int) -> None:
+def _launch_on_copy(program: GpuProgram, arrays: Sequence[GpuArray], i: int) -> None:
     """Launch with a compact copy in place of the array `i`, and copy that back if it is written."""
     original = arrays[i]
     together = allocate(original.context, original.shape, original.dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorweft.kernels.webgpu.codegen.costs import work_of
 from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
-from tensorweft.kernels.webgpu.codegen.program import Program, Shader, ceil_divide
+from tensorweft.kernels.webgpu.codegen.program import GpuProgram, Shader, ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import Operand, accessors
 from tensorweft.kernels.webgpu.codegen.template import FilledTemplate, Template
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
@@ -52,7 +52,7 @@ def bytes_in(layout: Layout) -> int:
     return min(distinct, high - low) * layout.dtype.itemsize
 
 
-def make_plan(context: KernelContext, program: Program, layouts: Sequence[Layout]) -> Plan | None:
+def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Layout]) -> Plan | None:
     """None if the launch is too large for one shader."""
     limits = context.limits
     starts = [binding_starts(layout, limits.binding_size) for layout in layouts]
@@ -66,7 +66,7 @@ def make_plan(context: KernelContext, program: Program, layouts: Sequence[Layout
 
     buffers = tuple(i for i, own_starts in enumerate(starts) if own_starts)
     writable = tuple(shader.operands[i].access != "read" for i in buffers for _ in starts[i])
-    ranges = tuple((place, start) for place, i in enumerate(buffers) for start in starts[i])
+    ranges = tuple((position, start) for position, i in enumerate(buffers) for start in starts[i])
     source = _source(
         shader.code,
         shader.workgroup_size,

@@ -43,7 +43,7 @@ def updates_atomically(name: str, *axes: str | PerTile) -> StepOperand:
     return StepOperand(name, axes, "atomic")
 
 
-class Step:
+class StepProgram:
     """A kernel step whose template includes steps.wgsl and defines ``run_task(offsets)``.
 
     Call it with an array for each operand, the output first, and with any further uniforms by keyword.
@@ -73,7 +73,7 @@ class Step:
 
 
 class _StepProgram(NamedTuple):
-    step: Step
+    step: StepProgram
     uniforms: tuple[tuple[str, int], ...]
 
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
@@ -112,7 +112,7 @@ def float_bits(number: float) -> int:
 
 
 _SUM_CHUNK = 64
-_SUM = Step(
+_SUM = StepProgram(
     Template("launch/weighted_sum.wgsl"),
     [writes("out", "b", PerTile("i"), "j"), reads("x", "b", "i", "j"), reads("weights", "b", "i")],
     tiles={"b": 1, "i": _SUM_CHUNK, "j": 1},

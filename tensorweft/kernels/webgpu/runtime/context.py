@@ -21,24 +21,24 @@ from tensorweft.kernels.webgpu.device.driver import (
     UNIFORM_ARENA,
     UNIFORM_BLOCK,
     Bytes,
+    CompilationMessage,
     Dispatch,
     Driver,
     DroppedWorkError,
     Limits,
-    Problem,
     Readback,
 )
 from tensorweft.kernels.webgpu.device.weak import WeakMembers
 from tensorweft.kernels.webgpu.runtime import status
-from tensorweft.kernels.webgpu.runtime.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pace
+from tensorweft.kernels.webgpu.runtime.pacing import BATCH_SECONDS, SUBMISSION_SECONDS, Backlog, Cost, Pacer
 from tensorweft.kernels.webgpu.runtime.pool import Buffer, Lease, Pool
-from tensorweft.kernels.webgpu.runtime.status import Failures, Judged, Statuses
+from tensorweft.kernels.webgpu.runtime.status import CheckedReadback, Failures, StatusTracker
 from tensorweft.kernels.webgpu.runtime.timestamps import BatchClock, Label, report
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission
-_QUICK_READ = 2**20  # bytes: a longer read says too little of the work before it
+_LARGEST_TIMED_READ = 2**20  # bytes: a longer read says too little of the work before it
 
 
 class Bindings(NamedTuple):
@@ -54,11 +54,11 @@ class Bindings(NamedTuple):
 
     @staticmethod
     def of(writable: tuple[bool, ...], starts: tuple[tuple[int, int], ...]) -> "Bindings":
-        written = {place for place, _ in itertools.compress(starts, writable)}
+        written = {index for index, _ in itertools.compress(starts, writable)}
         return Bindings(writable, starts, repr((writable, starts)), tuple(written))
 
 
-class Run:
+class DispatchList:
     """Dispatches that join a batch together, in columns."""
 
     def __init__(self) -> None:
@@ -68,8 +68,8 @@ class Run:
         self.offsets: list[int] = []
         self.groups: list[int] = []
         self.costs: list[Cost] = []
-        self.notes: list[tuple[Label | None, int]] = []
-        self.work = self.sure_work = self.most_groups = 0
+        self.records: list[tuple[Label | None, int]] = []
+        self.work = self.certain_work = self.most_groups = 0
         self.latency = 0.0
 
     def add(
@@ -85,14 +85,14 @@ class Run:
         """`buffers` are positions among the run's buffers, and `offset` one in its uniforms."""
         self.pipelines.append(pipeline)
         self.bindings.append((bindings, buffers))
-        self.written.update(buffers[place] for place in bindings.written)
+        self.written.update(buffers[index] for index in bindings.written)
         self.offsets.append(offset)
         self.groups.append(groups)
         self.costs.append(cost)
-        self.notes.append((label, cost.nbytes))
+        self.records.append((label, cost.nbytes))
         self.most_groups = max(self.most_groups, groups)
         self.work += cost.work
-        self.sure_work += cost.sure_work
+        self.certain_work += cost.certain_work
         self.latency += cost.latency
 
 
@@ -120,7 +120,9 @@ class KernelContext(Protocol):
     def pipeline(self, source: str, writable: tuple[bool, ...]) -> Any:
         """What `dispatch` takes for this shader."""
 
-    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
+    def check_compiles(
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
+    ) -> None:
         """Raise if a custom kernel's shader does not compile."""
 
     def dispatch(
@@ -147,11 +149,11 @@ class GpuContext:
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver, ledger, self.flush)
         self.largest_buffer = self.pool.largest
-        self.statuses = Statuses(self.pool, self.lock)
+        self.statuses = StatusTracker(self.pool, self.lock)
         self.plans: BoundedCache[Any] = BoundedCache(8192)
         self._pipelines: BoundedCache[Any] = BoundedCache(2048)
         self._bind_groups: BoundedCache[Any] = BoundedCache(16384)
-        self._bound_runs: BoundedCache[Any] = BoundedCache(1024)
+        self._bind_group_lists: BoundedCache[Any] = BoundedCache(1024)
         self.epoch = 0
         """Counts failures and changes of tuning, after each of which what was recorded before is recorded again."""
         self._batch: list[Dispatch] = []
@@ -160,10 +162,10 @@ class GpuContext:
         self._uniform_offsets: dict[bytes, int] = {}
         self._sure_work = self._uploaded = 0
         self._seconds = 0.0
-        self.pace = Pace()
+        self.pacer = Pacer()
         self._groups_queued = 0
         self._backlog = Backlog()
-        self._waits: WeakMembers[_Wait] = WeakMembers()
+        self._measured_reads: WeakMembers[_MeasuredReadback] = WeakMembers()
         self._clock: BatchClock | None = None
         _CONTEXTS.add(self)
 
@@ -181,7 +183,7 @@ class GpuContext:
             if self._backlog.is_full:
                 self._drain()
             lease = self.pool.lease(len(data), unused_by=self._batch_number)
-            self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, padded)
+            self.pool.retry_if_out_of_memory(self.driver.write_buffer, lease.buffer.handle, padded)
             self._uploaded += lease.buffer.size
             return lease
 
@@ -190,25 +192,29 @@ class GpuContext:
         return self.statuses.lease(failures, self._cleared_words)
 
     def _cleared_words(self) -> Lease:
-        lease = self.pool.lease(0, unused_by=self._batch_number, room=status.SIZE)  # no tensor's bytes, so not counted
-        self.pool.with_room(self.driver.write_buffer, lease.buffer.handle, np.zeros(status.SIZE, np.uint8))
+        lease = self.pool.lease(
+            0, unused_by=self._batch_number, capacity=status.SIZE
+        )  # no tensor's bytes, so not counted
+        self.pool.retry_if_out_of_memory(self.driver.write_buffer, lease.buffer.handle, np.zeros(status.SIZE, np.uint8))
         return lease
 
     def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
         """The readback raises for an assertion that has failed, if that is the caller's or `buffer` depends on it."""
         with self.lock:
-            due = self.statuses.due(buffer) if self.statuses.pending else []
-            words = [(each.lease.buffer.handle, 0, status.SIZE) for each in due if each.lease]
+            statuses = self.statuses.close_for_read(buffer) if self.statuses.pending else []
+            words = [(each.lease.buffer.handle, 0, status.SIZE) for each in statuses if each.lease]
             try:
                 self.flush()
-                readback = self.pool.with_room(self.driver.read_buffer, self.intact(buffer), offset, size, *words)
+                readback = self.pool.retry_if_out_of_memory(
+                    self.driver.read_buffer, self.valid_handle(buffer), offset, size, *words
+                )
             except (MemoryError, RuntimeError) as error:
                 prefix_error(error, "read")
                 raise
-            if not self._waits:  # reads that overlap, as a page's tasks may start them, hold nobody back
-                readback = _Wait(self.pace, readback, self._take_backlog(), size)
-                self._waits.add(readback)
-            return Judged(readback, functools.partial(self.statuses.judge, due)) if due else readback
+            if not self._measured_reads:  # reads that overlap, as a page's tasks may start them, hold nobody back
+                readback = _MeasuredReadback(self.pacer, readback, self._take_backlog(), size)
+                self._measured_reads.add(readback)
+            return CheckedReadback(readback, functools.partial(self.statuses.check, statuses)) if statuses else readback
 
     def _take_backlog(self) -> Backlog:
         backlog, self._backlog = self._backlog, Backlog()
@@ -224,11 +230,11 @@ class GpuContext:
             raise self.recover(dropped) from None
         backlog = self._take_backlog()
         if has_waited:
-            self.pace.measure(backlog, since)
+            self.pacer.measure(backlog, since)
 
-    def intact(self, buffer: Buffer) -> Any:
+    def valid_handle(self, buffer: Buffer) -> Any:
         """The handle of a buffer, unless its contents have been written off."""
-        if buffer.handle in self.pool.spoiled:
+        if buffer.handle in self.pool.invalidated:
             raise invalid(RuntimeError, "a tensor was lost to an earlier GPU error. Compute it again.")
         return buffer.handle
 
@@ -237,11 +243,11 @@ class GpuContext:
         kind, message = dropped.args
         with self.lock:
             self.pool.empty()
-            self.pool.spoil(self.driver.write_off())
-            self.statuses.write_off()
+            self.pool.invalidate(self.driver.acknowledge_failure())
+            self.statuses.drop_invalidated()
             self._take_backlog()
             self._bind_groups.clear()  # so that each buffer is checked again
-            self._bound_runs.clear()
+            self._bind_group_lists.clear()
             self.epoch += 1
             if kind is not MemoryError:  # a pipeline may be what failed
                 self._pipelines.clear()
@@ -266,13 +272,15 @@ class GpuContext:
                     profile.compiles += 1
             return self._pipelines[source]
 
-    def vet(self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]) -> None:
+    def check_compiles(
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
+    ) -> None:
         """Raise if a shader from outside does not compile. Call it with no lock held, since a browser takes a while."""
         if not self.plans.get(source):
             with self.lock:
                 self.flush()  # if the answer comes late, it must not cost the work so far
-                verdict = self.driver.diagnose(source, writable, explain)
-            if problem := verdict():
+                wait_for_result = self.driver.diagnose(source, writable, explain)
+            if problem := wait_for_result():
                 raise invalid(ValueError, explain(problem))
             with self.lock:
                 self.plans.keep(source, True)
@@ -299,28 +307,31 @@ class GpuContext:
             if self._backlog.is_full:
                 self._drain()
             if self.statuses.pending:
-                self.statuses.follow(buffers, bindings.written)
-            seconds = cost.work / self.pace.speed
+                self.statuses.propagate(buffers, bindings.written)
+            seconds = cost.work / self.pacer.speed
             if seconds <= SUBMISSION_SECONDS and groups <= self.limits.workgroups:
                 return self._append(pipeline, bindings, buffers, uniforms, groups, cost, seconds, label)
             launch, before = (pipeline, cost), self._groups_queued
 
-            def append_parts(may_wait: bool) -> None:
+            def append_pieces(may_wait: bool) -> None:
                 while (start := self._groups_queued - before) < groups:
                     if self._backlog.is_full and may_wait:
                         self._drain()
-                    rest, speed = groups - start, self.pace.speed_of(launch)
-                    parts = max(cost.work * rest / groups / speed / SUBMISSION_SECONDS, rest / self.limits.workgroups)
-                    count = max(rest // math.ceil(parts), 1)
-                    part, moved = cost.part(start, start + count, groups), struct.pack("<I", start) + uniforms[4:]
-                    self._backlog.cut_work[launch] += part.work
-                    self._append(pipeline, bindings, buffers, moved, count, part, part.work / speed, label)
+                    rest, speed = groups - start, self.pacer.speed_of(launch)
+                    pieces = max(cost.work * rest / groups / speed / SUBMISSION_SECONDS, rest / self.limits.workgroups)
+                    count = max(rest // math.ceil(pieces), 1)
+                    piece, its_uniforms = (
+                        cost.piece(start, start + count, groups),
+                        struct.pack("<I", start) + uniforms[4:],
+                    )
+                    self._backlog.cut_work[launch] += piece.work
+                    self._append(pipeline, bindings, buffers, its_uniforms, count, piece, piece.work / speed, label)
 
             try:
-                append_parts(may_wait=True)
+                append_pieces(may_wait=True)
             except KeyboardInterrupt:
                 if not cost.is_output_new:  # else a tensor would be left half written
-                    append_parts(may_wait=False)
+                    append_pieces(may_wait=False)
                 raise
 
     def _append(
@@ -344,28 +355,28 @@ class GpuContext:
             buffer.batch = self._batch_number
         self._batch += [(pipeline, group, offset, groups)]  # with no call, so that no signal comes before the count
         self._groups_queued += groups
-        _, sure_work, latency, nbytes, _ = cost
+        _, certain_work, latency, nbytes, _ = cost
         self._seconds += seconds + latency
-        self._sure_work += sure_work
+        self._sure_work += certain_work
         if running_profiles():
             report(self._open_clock, len(self._batch) - 1, [(label, nbytes)])
         if len(self._batch) >= BATCH_DISPATCHES or self._seconds >= BATCH_SECONDS:
             self.flush()
 
-    def replay(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
+    def replay(self, dispatches: DispatchList, buffers: list[Buffer], uniforms: bytes) -> None:
         """Append many dispatches at once. Hold the lock."""
         if self._backlog.is_full:
             self._drain()
-        seconds = run.work / self.pace.speed + run.latency
-        if seconds > SUBMISSION_SECONDS or run.most_groups > self.limits.workgroups:
-            return self._replay_singly(run, buffers, uniforms)
+        seconds = dispatches.work / self.pacer.speed + dispatches.latency
+        if seconds > SUBMISSION_SECONDS or dispatches.most_groups > self.limits.workgroups:
+            return self._replay_singly(dispatches, buffers, uniforms)
         if self.statuses.pending:
-            self.statuses.follow(buffers, run.written)
-        groups = self._bound_runs.get(key := (run, *buffers))
+            self.statuses.propagate(buffers, dispatches.written)
+        groups = self._bind_group_lists.get(key := (dispatches, *buffers))
         if groups is None:
-            chosen = [(bindings, [buffers[i] for i in places]) for bindings, places in run.bindings]
+            chosen = [(bindings, [buffers[i] for i in indices]) for bindings, indices in dispatches.bindings]
             groups = [self._bind_groups.get((each.key, *its)) or self._bind(each, its) for each, its in chosen]
-            self._bound_runs.keep(key, groups)
+            self._bind_group_lists.keep(key, groups)
         if len(self._uniforms) + len(uniforms) > UNIFORM_ARENA:
             self.flush()
         start = self._uniform_offsets.get(uniforms)
@@ -375,22 +386,30 @@ class GpuContext:
             self._uniform_offsets[uniforms] = start
         for buffer in buffers:
             buffer.batch = self._batch_number
-        self._batch += zip(run.pipelines, groups, map(start.__add__, run.offsets), run.groups, strict=True)
+        self._batch += zip(
+            dispatches.pipelines, groups, map(start.__add__, dispatches.offsets), dispatches.groups, strict=True
+        )
         self._seconds += seconds
-        self._sure_work += run.sure_work
+        self._sure_work += dispatches.certain_work
         if running_profiles():
-            report(self._open_clock, len(self._batch) - len(groups), run.notes)
+            report(self._open_clock, len(self._batch) - len(groups), dispatches.records)
         if len(self._batch) >= BATCH_DISPATCHES or self._seconds >= BATCH_SECONDS:
             self.flush()
 
-    def _replay_singly(self, run: Run, buffers: list[Buffer], uniforms: bytes) -> None:
+    def _replay_singly(self, dispatches: DispatchList, buffers: list[Buffer], uniforms: bytes) -> None:
         """A run that must be cut. Beside the GPU's time, Python's counts for little."""
-        bounds = itertools.pairwise([*run.offsets, len(uniforms)])
-        for pipeline, (bindings, places), (start, stop), groups, cost, (label, _) in zip(
-            run.pipelines, run.bindings, bounds, run.groups, run.costs, run.notes, strict=True
+        bounds = itertools.pairwise([*dispatches.offsets, len(uniforms)])
+        for pipeline, (bindings, indices), (start, stop), groups, cost, (label, _) in zip(
+            dispatches.pipelines,
+            dispatches.bindings,
+            bounds,
+            dispatches.groups,
+            dispatches.costs,
+            dispatches.records,
+            strict=True,
         ):
             self.dispatch(
-                pipeline, bindings, [buffers[i] for i in places], uniforms[start:stop], groups, cost, (), label
+                pipeline, bindings, [buffers[i] for i in indices], uniforms[start:stop], groups, cost, (), label
             )
 
     def _open_clock(self) -> BatchClock | None:
@@ -401,7 +420,7 @@ class GpuContext:
 
     def _bind(self, bindings: Bindings, buffers: Sequence[Buffer]) -> Any:
         most = self.limits.binding_size
-        handles = list(map(self.intact, buffers))
+        handles = list(map(self.valid_handle, buffers))
         ranges = [(handles[i], start, min(most, buffers[i].size - start)) for i, start in bindings.starts]
         return self._bind_groups.keep((bindings.key, *buffers), self.driver.bind(bindings.writable, ranges))
 
@@ -425,7 +444,7 @@ class GpuContext:
 
     @property
     def forked(self) -> bool:
-        return isinstance(self.lock, _Forked)
+        return isinstance(self.lock, _ForkedLock)
 
     def memory(self) -> MemoryInfo:
         with self.lock:
@@ -433,25 +452,25 @@ class GpuContext:
             return MemoryInfo(self.pool.ledger.live, self.pool.idle_bytes, self.pool.ledger.peak)
 
 
-class _Wait:
+class _MeasuredReadback:
     """A readback that tells how long the work before it took."""
 
-    def __init__(self, pace: Pace, readback: Readback, backlog: Backlog, size: int) -> None:
-        self._pace, self._readback, self._backlog, self._size = pace, readback, backlog, size
+    def __init__(self, pacer: Pacer, readback: Readback, backlog: Backlog, size: int) -> None:
+        self._pacer, self._readback, self._backlog, self._size = pacer, readback, backlog, size
 
     def wait(self) -> Bytes:
-        since = time.perf_counter() if self._size <= _QUICK_READ else None
+        since = time.perf_counter() if self._size <= _LARGEST_TIMED_READ else None
         data = self._readback.wait()
-        self._pace.measure(self._backlog, since)
+        self._pacer.measure(self._backlog, since)
         return data
 
-    async def arrival(self) -> Bytes:
-        data = await self._readback.arrival()
-        self._pace.measure(self._backlog, None)  # other tasks have had their turn too
+    async def wait_async(self) -> Bytes:
+        data = await self._readback.wait_async()
+        self._pacer.measure(self._backlog, None)  # other tasks have had their turn too
         return data
 
 
-class _Forked:
+class _ForkedLock:
     """Replaces a GpuContext's lock in a forked child, where the driver's threads are gone and it would hang."""
 
     def __enter__(self) -> NoReturn:
@@ -469,7 +488,7 @@ _CONTEXTS: WeakMembers[GpuContext] = WeakMembers()
 
 def _disable_contexts() -> None:
     for context in _CONTEXTS:
-        context.lock = _Forked()
+        context.lock = _ForkedLock()
         context.driver.abandon()
 
 

@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 
     work: int
     """In multiply-adds or their like. Where it is uncertain, it errs on the high side."""
-    sure_work: int
+    certain_work: int
     """The part that counts in measuring the speed, so that a high guess does not make the device look fast."""
     latency: float
     """The seconds that it takes however few its workgroups are, and however many the GPU runs at once."""
@@ -53,31 +53,31 @@ class Cost(NamedTuple):
         With no count the bytes tell, as far as the work can reach them: a lookup touches little of its table.
         """
         work = max(invocations * each, 1)
-        sure_work = min(work, WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
-        return Cost(work, sure_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, is_output_new)
+        certain_work = min(work, WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
+        return Cost(work, certain_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, is_output_new)
 
-    def part(self, start: int, stop: int, groups: int) -> "Cost":
+    def piece(self, start: int, stop: int, groups: int) -> "Cost":
         """Of the workgroups from `start` to `stop`, among `groups`."""
-        work, sure_work, nbytes = (
-            each * stop // groups - each * start // groups for each in (self.work, self.sure_work, self.nbytes)
+        work, certain_work, nbytes = (
+            each * stop // groups - each * start // groups for each in (self.work, self.certain_work, self.nbytes)
         )
-        return Cost(work, sure_work, self.latency, nbytes, self.is_output_new)
+        return Cost(work, certain_work, self.latency, nbytes, self.is_output_new)
 
 
 class Backlog:
     """What was submitted since the host last began to wait."""
 
     def __init__(self) -> None:
-        self.submissions = self.sure_work = 0
+        self.submissions = self.certain_work = 0
         self.began = self.seconds = self.longest = 0.0
         self.cut_work = collections.Counter[Hashable]()
         """The work of each launch that was large enough to be cut."""
 
-    def add(self, seconds: float, sure_work: int) -> None:
+    def add(self, seconds: float, certain_work: int) -> None:
         if not self.submissions:
             self.began = time.perf_counter()
         self.submissions += 1
-        self.sure_work += sure_work
+        self.certain_work += certain_work
         self.seconds += seconds
         self.longest = max(self.longest, seconds)
 
@@ -86,7 +86,7 @@ class Backlog:
         return self.seconds >= QUEUE_SECONDS or self.submissions >= QUEUE_SUBMISSIONS
 
 
-class Pace:
+class Pacer:
     """A device's speed, in multiply-adds a second."""
 
     def __init__(self) -> None:
@@ -111,6 +111,6 @@ class Pace:
             self.speed /= min(slowdown, _MOST_SLOWDOWN)
             self._own_speeds.clear()
         elapsed = now - backlog.began + _CLOCK_TICK
-        self.speed = max(self.speed, backlog.sure_work / elapsed, SLOWEST)
+        self.speed = max(self.speed, backlog.certain_work / elapsed, SLOWEST)
         for launch, work in backlog.cut_work.items():
             self._own_speeds.keep(launch, max(self._own_speeds.get(launch, 0), work / elapsed))

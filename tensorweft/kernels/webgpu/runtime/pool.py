@@ -65,7 +65,7 @@ class Pool:
         self.cap = POOL_CAP
         self.largest = driver.limits.buffer_size // ALIGNMENT * ALIGNMENT
         self.idle_bytes = 0
-        self.spoiled: set[Any] = set()
+        self.invalidated: set[Any] = set()
         """The handles of buffers in use whose contents are lost. They are never used again."""
         self._flush = flush
         self._size_for = functools.lru_cache(maxsize=1024)(functools.partial(size_class, self.largest))
@@ -82,11 +82,11 @@ class Pool:
         # The numbers of destroyed buffers stay until they come to the top.
         self._heaps: dict[int, list[int]] = {}
 
-    def lease(self, nbytes: int, unused_by: int | None = None, room: int = 0) -> Lease:
-        """A buffer for `nbytes`, or as large as `room`; with `unused_by`, one that this batch does not refer to."""
+    def lease(self, nbytes: int, unused_by: int | None = None, capacity: int = 0) -> Lease:
+        """A buffer for `nbytes`, or as large as `capacity`; with `unused_by`, one that this batch does not refer to."""
         if self._returns:
             self.collect()
-        size = self._size_for(room or nbytes)
+        size = self._size_for(capacity or nbytes)
         heap = self._heaps.get(size)
         if heap and unused_by is None and (buffer := self._idle.pop(heap[0], None)):  # `_reuse`, cut short
             heapq.heappop(heap)
@@ -94,7 +94,7 @@ class Pool:
         elif (buffer := self._reuse(size, unused_by)) is None:
             if size >= LARGE:
                 self._flush()  # a browser that runs out of memory drops the whole batch
-            handle = self.with_room(self.driver.create_buffer, size)
+            handle = self.retry_if_out_of_memory(self.driver.create_buffer, size)
             buffer = Buffer(next(self._numbers), handle, size)
             self._existing.add(buffer)
         lease, ledger = Lease(buffer, nbytes), self.ledger
@@ -125,8 +125,8 @@ class Pool:
             del self._leased[reference], self._returns[0]  # with no call, so that no signal comes before the refund
             self.ledger._live -= nbytes
             buffer.depends_on = _NOTHING
-            if self.spoiled and buffer.handle in self.spoiled:
-                self.spoiled.remove(buffer.handle)
+            if self.invalidated and buffer.handle in self.invalidated:
+                self.invalidated.remove(buffer.handle)
                 self._destroy(buffer)
                 continue
             self.idle_bytes += buffer.size
@@ -137,7 +137,7 @@ class Pool:
             if self.idle_bytes > self.cap or len(self._idle) > most:
                 self._trim(self.cap, most * 3 // 4)
 
-    def with_room(self, action: Callable[..., T], *arguments: Any) -> T:
+    def retry_if_out_of_memory(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call a method of the driver. If memory runs out, empty the pool and call it again."""
         try:
             return action(*arguments)
@@ -148,8 +148,8 @@ class Pool:
         except MemoryError as error:
             raise invalid(MemoryError, f"{error} {self.ledger.report()}") from None
 
-    def spoil(self, handles: Iterable[Any]) -> None:
-        self.spoiled |= {buffer.handle for buffer in self._existing}.intersection(handles)
+    def invalidate(self, handles: Iterable[Any]) -> None:
+        self.invalidated |= {buffer.handle for buffer in self._existing}.intersection(handles)
 
     def empty(self) -> None:
         self.collect()

@@ -50,7 +50,7 @@ class Status:
         return failure.error(words[8:].view(dtype._stored)[0], is_late=True)
 
 
-class _Work:
+class _Caller:
     """That of one thread or task."""
 
     __slots__ = ("depends_on", "status")
@@ -60,9 +60,9 @@ class _Work:
         self.depends_on: frozenset[Status] = frozenset()
 
 
-class _ThreadsWork(threading.local):
+class _ThreadCaller(threading.local):
     def __init__(self) -> None:
-        self.work = _Work()
+        self.caller = _Caller()
 
 
 def _current_task() -> Any:
@@ -71,95 +71,95 @@ def _current_task() -> Any:
     return asyncio.current_task(loop) if loop else None
 
 
-def _unsettled(statuses: Iterable[Status]) -> frozenset[Status]:
+def _unresolved(statuses: Iterable[Status]) -> frozenset[Status]:
     return frozenset([status for status in statuses if status.lease])
 
 
-class Statuses:
+class StatusTracker:
     """Those of one device. Use it under the GpuContext's lock."""
 
     def __init__(self, pool: Pool, lock: Any) -> None:
         self.pending: set[weakref.ref[Status]] = set()
         """Those whose outcome is not known. While there is none, dispatches and reads have nothing to do here."""
         self._pool, self._lock = pool, lock
-        self._of_thread = _ThreadsWork()
-        self._of_tasks: WeakKeys[Any, _Work] = WeakKeys()
+        self._of_thread = _ThreadCaller()
+        self._of_tasks: WeakKeys[Any, _Caller] = WeakKeys()
         self._spare: list[Lease] = []
 
-    def _work(self) -> _Work:
+    def _caller(self) -> _Caller:
         if (task := _current_task()) is None:
-            return self._of_thread.work
-        return self._of_tasks.get(task) or self._of_tasks.setdefault(task, _Work())
+            return self._of_thread.caller
+        return self._of_tasks.get(task) or self._of_tasks.setdefault(task, _Caller())
 
     def lease(self, failures: Failures, cleared: Callable[[], Lease]) -> Lease:
         """The caller's words, for assertions that it is about to queue. `cleared` makes new ones."""
-        work = self._work()
-        status = work.status
+        caller = self._caller()
+        status = caller.status
         if not (status and status.is_open and status.lease):
             status = Status(self._spare.pop() if self._spare else cleared(), _current_task())
             self.pending.add(weakref.ref(status, self.pending.discard))
-            work.depends_on, work.status = _unsettled([*work.depends_on, status]), status
+            caller.depends_on, caller.status = _unresolved([*caller.depends_on, status]), status
         status.failures.update(failures)
         assert status.lease
         return status.lease
 
-    def follow(self, buffers: Sequence[Buffer], written: Iterable[int]) -> None:
+    def propagate(self, buffers: Sequence[Buffer], written: Iterable[int]) -> None:
         """The caller queues work on these buffers, which writes to those at the positions `written`."""
-        work = self._work()
-        own = seen = work.depends_on
+        caller = self._caller()
+        own = seen = caller.depends_on
         for buffer in buffers:
             if (theirs := buffer.depends_on) and theirs is not own and theirs is not seen:
                 seen = theirs  # which most of a replay's buffers share
-                buffer.depends_on = theirs = _unsettled(theirs)
+                buffer.depends_on = theirs = _unresolved(theirs)
                 if not theirs <= own:
-                    work.depends_on = own = _unsettled(own | theirs)
+                    caller.depends_on = own = _unresolved(own | theirs)
         for position in written:
             buffers[position].depends_on = own
-        if (status := work.status) and status.lease:  # or one that nobody can read would be kept by its own words
+        if (status := caller.status) and status.lease:  # or one that nobody can read would be kept by its own words
             status.lease.buffer.depends_on = _NONE
 
-    def due(self, buffer: Buffer) -> list[Status]:
+    def close_for_read(self, buffer: Buffer) -> list[Status]:
         """Those that must come with a read of `buffer`. Later assertions go to new ones."""
-        statuses = list(_unsettled(self._work().depends_on | buffer.depends_on))
+        statuses = list(_unresolved(self._caller().depends_on | buffer.depends_on))
         for status in statuses:
             status.is_open = False
         return statuses
 
-    def take_over(self) -> None:
+    def inherit_from_thread(self) -> None:
         """Make the caller answer for all of its thread's work, but for that of tasks which are still running."""
-        work, thread = self._work(), threading.get_ident()
+        caller, thread = self._caller(), threading.get_ident()
         for status in self._alive():
             task = status.task() if status.task else None
             if status.thread == thread and (task is None or task.done()):
-                work.depends_on |= {status}
+                caller.depends_on |= {status}
 
-    def write_off(self) -> None:
+    def drop_invalidated(self) -> None:
         """Give up those that a failure of the GPU has spoiled."""
         self._spare.clear()
         for status in self._alive():
-            if status.lease and status.lease.buffer.handle in self._pool.spoiled:
-                self._settle(status, is_clear=False)
+            if status.lease and status.lease.buffer.handle in self._pool.invalidated:
+                self._resolve(status, is_clear=False)
 
     def _alive(self) -> list[Status]:
         return [status for each in list(self.pending) if (status := each())]
 
-    def _settle(self, status: Status, is_clear: bool) -> None:
+    def _resolve(self, status: Status, is_clear: bool) -> None:
         lease, status.lease = status.lease, None
         self.pending.discard(weakref.ref(status))
         if lease and is_clear and len(self._spare) < _MOST_SPARE:
             self._spare.append(lease)
 
-    def judge(self, statuses: list[Status], data: Bytes) -> Bytes:
+    def check(self, statuses: list[Status], data: Bytes) -> Bytes:
         """`data` without the words at its end. A second failure waits for a read of a result that depends on it."""
         size, first = len(data) - SIZE * len(statuses), None
         with self._lock:
             for at, status in zip(range(size, len(data), SIZE), statuses, strict=True):
                 error = status.error(data[at : at + SIZE])
                 if not (error and (first or IS_IN_REPR.get())):
-                    self._settle(status, is_clear=not error)
+                    self._resolve(status, is_clear=not error)
                 first = first or error
-            work = self._work()
-            work.depends_on = work.depends_on.difference(statuses)
+            caller = self._caller()
+            caller.depends_on = caller.depends_on.difference(statuses)
         try:
             if first:
                 raise first
@@ -168,14 +168,14 @@ class Statuses:
         return data[:size]
 
 
-class Judged:
+class CheckedReadback:
     """A readback that ends in the words of some statuses."""
 
-    def __init__(self, readback: Readback, judge: Callable[[Bytes], Bytes]) -> None:
-        self._readback, self._judge = readback, judge
+    def __init__(self, readback: Readback, check: Callable[[Bytes], Bytes]) -> None:
+        self._readback, self._check = readback, check
 
     def wait(self) -> Bytes:
-        return self._judge(self._readback.wait())
+        return self._check(self._readback.wait())
 
-    async def arrival(self) -> Bytes:
-        return self._judge(await self._readback.arrival())
+    async def wait_async(self) -> Bytes:
+        return self._check(await self._readback.wait_async())

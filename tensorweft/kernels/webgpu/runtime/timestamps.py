@@ -26,9 +26,9 @@ class BatchClock:
         return self.timestamps() if self.timestamps else None
 
 
-def report(clock: Callable[[], BatchClock | None], first: int, notes: Sequence[tuple[Label | None, int]]) -> None:
+def report(clock: Callable[[], BatchClock | None], first: int, records: Sequence[tuple[Label | None, int]]) -> None:
     """For dispatches that join the open batch from its position `first` on, each with its bytes."""
-    for _, group in itertools.groupby(notes, lambda note: id(note[0])):
+    for _, group in itertools.groupby(records, lambda record: id(record[0])):
         (label, *_), sizes = zip(*group, strict=True)
         name, scope = ("+".join(label.kernels), label.scope) if label else (None, "")
         report_dispatches(sizes, clock, first, name=name, scope=scope)

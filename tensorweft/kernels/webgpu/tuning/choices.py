@@ -98,7 +98,7 @@ def tuning_for(driver: Driver) -> Tuning:
     """The tuning that a GPU starts with: the stored table's, if there is one for this adapter and version."""
     is_off = os.environ.get("TENSORWEFT_TUNING", "").strip().lower() in ("0", "off", "false", "no")
     subject = _subject(driver)
-    if text := None if is_off else driver.kept_tuning():
+    if text := None if is_off else driver.load_tuning():
         try:
             table = _json_text.parse(text)
             if (table["adapter"], table["version"]) == (subject, VERSION):

@@ -1,10 +1,10 @@
 // Moving pixels between buffers and canvases. That includes the one way to wait for the GPU, or to read a buffer,
-// without a promise: draw, and ask a 2D canvas for the pixels. Like browser.js, a script with a value.
+// without a promise: draw, and ask a 2D canvas for the pixels. Like driver.js, a script with a value.
 "use strict";
 
 const ROW = 1024; // pixels
 const CHUNK = 2 ** 21; // bytes that one picture carries
-const HEADER = 4; // bytes before them: the number of finished steps
+const HEADER = 4; // bytes before them: the number of finished batches
 // Safari waits 500 ms for a drawing, and then hands over what the canvas held before.
 const TIMED_OUT = 400; // milliseconds
 const MOST_TIMEOUTS = 120;
@@ -61,7 +61,7 @@ function decodeBits(pixels, row) {
 }
 
 /** A WebGPU canvas, and the fragment shader that fills it from a buffer. */
-class Easel {
+class BufferCanvas {
   /** The number of the last picture. */
   serial = 0;
 
@@ -107,15 +107,15 @@ class Canvases {
     this.device = gpu.device;
   }
 
-  /** Block until all submitted work is done. Gives how many steps in a row have run, or nothing if it cannot wait. */
+  /** Block until all submitted work is done. Gives how many batches in a row have run, or nothing if it cannot wait. */
   wait() {
     if (this.gpu.canvasLosesDevice) return;
     try {
-      const easel = (this.bitEasel ??= new Easel(this.device, "bits"));
+      const canvas = (this.bitCanvas ??= new BufferCanvas(this.device, "bits"));
       for (let timeouts = 0; timeouts < MOST_TIMEOUTS; timeouts++) {
         const start = performance.now();
-        const pixels = easel.pixels(this.gpu.progress, 32, 2);
-        if (decodeBits(pixels, 1) === easel.serial) return decodeBits(pixels, 0);
+        const pixels = canvas.pixels(this.gpu.progress, 32, 2);
+        if (decodeBits(pixels, 1) === canvas.serial) return decodeBits(pixels, 0);
         if (performance.now() < start + TIMED_OUT) return;
       }
     } catch {
@@ -126,59 +126,59 @@ class Canvases {
   /** Fill `bytes`, a Python buffer, at once. Gives a failure, if there is one. */
   read(id, offset, bytes) {
     const { gpu, device } = this;
-    if (gpu.canvasLosesDevice) return { kind: "blind", message: "on SwiftShader, Chromium needs flags to draw" };
+    if (gpu.canvasLosesDevice) return { kind: "no-canvas", message: "on SwiftShader, Chromium needs flags to draw" };
     try {
-      this.byteEasel ??= new Easel(device, "bytes");
+      this.byteCanvas ??= new BufferCanvas(device, "bytes");
       this.chunk ??= device.createBuffer({
         size: HEADER + CHUNK,
         usage: GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_DST,
       });
-      return gpu.borrow(bytes, "u8", (target) => {
-        let failure = gpu.lost() ?? gpu.era.failure;
+      return gpu.withView(bytes, "u8", (target) => {
+        let failure = gpu.lost() ?? gpu.errorState.failure;
         for (let at = 0; at < target.length && !failure; at += CHUNK) {
           failure = this.readChunk(gpu.objects.get(id).buffer, offset + at, target.subarray(at, at + CHUNK));
         }
         return failure;
       });
     } catch (error) {
-      return { kind: "blind", message: error.message };
+      return { kind: "no-canvas", message: error.message };
     }
   }
 
   readChunk(buffer, offset, target) {
-    const { gpu, device, byteEasel } = this;
-    // A step of its own, so that the count says whether this copy ran too.
+    const { gpu, device, byteCanvas } = this;
+    // A batch of its own, so that the count says whether this copy ran too.
     const copying = device.createCommandEncoder();
     copying.copyBufferToBuffer(buffer, offset, this.chunk, HEADER, target.length);
-    const step = gpu.step;
-    gpu.finishStep(copying);
+    const batch = gpu.batch;
+    gpu.finishBatch(copying);
     const counting = device.createCommandEncoder();
     counting.copyBufferToBuffer(gpu.progress, 0, this.chunk, 0, HEADER);
     device.queue.submit([counting.finish()]);
 
     const finished = new Uint32Array(1);
     const arrives = () => {
-      const pixels = byteEasel.pixels(this.chunk, ROW, Math.ceil((HEADER + target.length) / 2 / ROW));
-      const { serial } = byteEasel;
+      const pixels = byteCanvas.pixels(this.chunk, ROW, Math.ceil((HEADER + target.length) / 2 / ROW));
+      const { serial } = byteCanvas;
       return decode(pixels, serial, 0, new Uint8Array(finished.buffer)) && decode(pixels, serial, HEADER / 2, target);
     };
     // The first picture may have timed out.
     if (!arrives() && (this.wait() === undefined || !arrives())) {
-      return { kind: "blind", message: "it gave back other pixels than were drawn, as it does against fingerprinting" };
+      return { kind: "no-canvas", message: "it gave back other pixels than were drawn, as it does against fingerprinting" };
     }
-    if (finished[0] !== step) return gpu.fail(finished[0] + 1, "unexplained", "");
+    if (finished[0] !== batch) return gpu.fail(finished[0] + 1, "unexplained", "");
   }
 
   /** Draw a buffer of RGBA rows on a 2D context. The pixels stay on the GPU. */
   draw(id, width, height, context) {
-    const failure = this.gpu.lost() ?? this.gpu.era.failure;
+    const failure = this.gpu.lost() ?? this.gpu.errorState.failure;
     if (failure) return failure;
-    this.colorEasel ??= new Easel(this.device, "colors");
+    this.colorCanvas ??= new BufferCanvas(this.device, "colors");
     const encoder = this.device.createCommandEncoder();
     const binding = { buffer: this.gpu.objects.get(id).buffer, size: 4 * width * height };
-    this.colorEasel.paint(encoder, binding, width, height);
-    this.gpu.finishStep(encoder);
-    context.drawImage(this.colorEasel.canvas, 0, 0);
+    this.colorCanvas.paint(encoder, binding, width, height);
+    this.gpu.finishBatch(encoder);
+    context.drawImage(this.colorCanvas.canvas, 0, 0);
   }
 
   /** Copy an image to a buffer, as RGBA rows `pitch` bytes apart. False if WebGPU does not take this kind of source. */
@@ -195,7 +195,7 @@ class Canvases {
     }
     const encoder = this.device.createCommandEncoder();
     encoder.copyTextureToBuffer({ texture }, { buffer: this.gpu.toWrite(id), bytesPerRow: pitch }, size);
-    this.gpu.finishStep(encoder);
+    this.gpu.finishBatch(encoder);
     texture.destroy();
     return true;
   }

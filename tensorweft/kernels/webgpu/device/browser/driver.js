@@ -4,18 +4,18 @@
 
 const SCOPES = ["validation", "internal", "out-of-memory"];
 const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
-// Firefox looks for finished work at each submission, and otherwise every 100 ms. Chromium is slower when hurried.
+// Firefox looks for finished work at each submission, and otherwise every 100 ms. Chromium is slower when withPolling.
 const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
 // No verdict arrives while Python does not yield, and each that was asked for holds some 9 KB until then.
-const MOST_UNANSWERED = 256;
-const MOST_UNANSWERED_AT_RISK = 2048;
+const MOST_PENDING_SCOPES = 256;
+const MOST_PENDING_SCOPES_TO_ISOLATE = 2048;
 
 const FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix", "timestamp-query"];
 const TUNINGS = "tensorweft-tuning"; // the name of a Cache
 const NO_CANVAS = "tensorweft-no-canvas"; // the name of a Web Lock
 
-const COUNT_STEP = `
+const COUNT_BATCH = `
   struct Progress { finished: u32, running: u32 }
   @group(0) @binding(0) var<storage, read_write> progress: Progress;
 
@@ -25,25 +25,25 @@ const COUNT_STEP = `
   }`;
 
 /**
- * One device. Its work is divided into steps, each of which ends with the submission of a batch.
+ * One device. Its work is divided into batches, each of which ends with the submission of a batch.
  *
- * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each step has its own
- * error scopes, each buffer remembers the last step that wrote it, and a read waits for the verdict on earlier steps.
- * When too many verdicts are outstanding, steps share scopes, and an error counts against the first of them.
+ * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each batch has its own
+ * error scopes, each buffer remembers the last batch that wrote it, and a read waits for the verdict on earlier batches.
+ * When too many scopeResults are outstanding, batches share scopes, and an error counts against the first of them.
  */
 class Gpu {
   objects = new Map();
-  step = 1;
-  /** The steps since the last write-off. Its `failure` is the earliest among them: {step, kind, message}. */
-  era = {};
+  batch = 1;
+  /** The batches since the last write-off. Its `failure` is the earliest among them: {batch, kind, message}. */
+  errorState = {};
   /** Why the device is gone, once it is. */
   loss;
   canvasLosesDevice = false;
   spareStaging = [];
   newShaders = [];
-  /** The first step that the open error scopes cover, and how many earlier scopes have yet to give their verdict. */
-  unjudged = 1;
-  unanswered = 0;
+  /** The first batch that the open error scopes cover, and how many earlier scopes have yet to give their verdict. */
+  firstInScopes = 1;
+  pendingScopes = 0;
   /** The promises that `poll` is hurrying, and its calls so far. */
   awaited = 0;
   polls = 0;
@@ -58,22 +58,22 @@ class Gpu {
     this.narrowestSubgroup = adapter.info?.subgroupMinSize || 4;
     this.matrixUnits = JSON.stringify(matrixUnitsOf(adapter, device));
     this.device = device;
-    this.gone = device.lost.then(({ reason, message }) => (this.loss = message || reason));
+    this.whenLost = device.lost.then(({ reason, message }) => (this.loss = message || reason));
     for (const scope of SCOPES) device.pushErrorScope(scope);
 
     const { UNIFORM, STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const buffer = device.createBuffer({ size: uniformArena + uniformBlock, usage: UNIFORM | COPY_DST });
     this.uniforms = { buffer, size: uniformBlock };
-    // A canvas readback cannot wait for a verdict. It reads here how many steps in a row have run.
+    // A canvas readback cannot wait for a verdict. It reads here how many batches in a row have run.
     this.progress = device.createBuffer({ size: 8, usage: STORAGE | COPY_SRC | COPY_DST });
-    const module = device.createShaderModule({ code: COUNT_STEP });
+    const module = device.createShaderModule({ code: COUNT_BATCH });
     this.counter = device.createComputePipeline({ layout: "auto", compute: { module } });
     const entries = [{ binding: 0, resource: { buffer: this.progress } }];
     this.counterGroup = device.createBindGroup({ layout: this.counter.getBindGroupLayout(0), entries });
   }
 
   /** Call `use` with a view of a Python buffer's memory. */
-  borrow(python, type, use) {
+  withView(python, type, use) {
     const view = python.getBuffer(type);
     try {
       return use(view.data);
@@ -83,16 +83,16 @@ class Gpu {
   }
 
   /** Promises the reason, if the browser will not store it. */
-  keepTuning(bytes) {
+  saveTuning(bytes) {
     this.tuning = this.text(bytes);
     const put = async (text) => (await caches.open(TUNINGS)).put(tuningKey(this.identity), new Response(text));
     return put(this.tuning).catch(({ message }) => message);
   }
 
   createBuffer(id, size) {
-    this.beforeRisk();
+    this.isolateEarlierWork();
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
-    this.objects.set(id, { buffer: this.device.createBuffer({ size, usage }), written: this.step });
+    this.objects.set(id, { buffer: this.device.createBuffer({ size, usage }), written: this.batch });
   }
 
   destroyBuffer(id) {
@@ -100,20 +100,20 @@ class Gpu {
     this.objects.delete(id);
   }
 
-  /** The GPUBuffer, which this step is about to write. */
+  /** The GPUBuffer, which this batch is about to write. */
   toWrite(id) {
     const entry = this.objects.get(id);
-    entry.written = this.step;
+    entry.written = this.batch;
     return entry.buffer;
   }
 
   writeBuffer(id, bytes) {
-    this.borrow(bytes, "u8", (data) => this.device.queue.writeBuffer(this.toWrite(id), 0, data));
+    this.withView(bytes, "u8", (data) => this.device.queue.writeBuffer(this.toWrite(id), 0, data));
   }
 
   /** Text comes as bytes, since Pyodide garbles a str that lies beyond the first 2 GiB of its memory. */
   text(bytes) {
-    return this.borrow(bytes, "u8", (data) => new TextDecoder().decode(data.slice()));
+    return this.withView(bytes, "u8", (data) => new TextDecoder().decode(data.slice()));
   }
 
   /** There is an "r" or a "w" for each storage binding. */
@@ -129,14 +129,14 @@ class Gpu {
   }
 
   compile(id, source, layoutId) {
-    this.beforeRisk();
+    this.isolateEarlierWork();
     const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
     const module = this.device.createShaderModule({ code: this.text(source) });
     this.newShaders.push(module);
     this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
   }
 
-  /** Try a shader out, with no harm to this step. Once `settled` resolves, `problem` is JSON if it does not compile. */
+  /** Try a shader out, with no harm to this batch. Once `settled` resolves, `problem` is JSON if it does not compile. */
   diagnose(source, layoutId) {
     const verdict = { problem: undefined };
     this.device.pushErrorScope("validation");
@@ -151,7 +151,7 @@ class Gpu {
       },
       () => {}, // the device is gone, and the next read says so
     );
-    this.verdicts = Promise.all([this.verdicts, verdict.settled]);
+    this.scopeResults = Promise.all([this.scopeResults, verdict.settled]);
     return verdict;
   }
 
@@ -166,12 +166,12 @@ class Gpu {
   copyFrom(foreign, id, size) {
     const encoder = this.device.createCommandEncoder();
     encoder.copyBufferToBuffer(foreign, 0, this.toWrite(id), 0, size);
-    this.finishStep(encoder);
+    this.finishBatch(encoder);
   }
 
-  /** The words are the lengths of three sections, those sections, and the uniforms. `browser.py` writes them. */
+  /** The words are the lengths of three sections, those sections, and the uniforms. driver.py writes them. */
   submit(message, timer, timesId) {
-    this.borrow(message, "u32", (words) => {
+    this.withView(message, "u32", (words) => {
       let end = 3;
       const [groups, dispatches, unused] = [0, 1, 2].map((i) => words.subarray(end, (end += words[i])));
       this.createGroups(groups);
@@ -181,7 +181,7 @@ class Gpu {
         this.objects.set(timesId, record);
         this.lastTimes = Promise.all([this.lastTimes, record.settled]).then(() => {});
       } else {
-        this.finishStep(this.device.createCommandEncoder(), dispatches);
+        this.finishBatch(this.device.createCommandEncoder(), dispatches);
       }
       for (const id of unused) this.objects.delete(id);
     });
@@ -209,7 +209,7 @@ class Gpu {
     for (let at = 0; at < dispatches.length; at += 4) {
       if (dispatches[at] !== dispatches[at - 4]) pass.setPipeline(this.objects.get(dispatches[at]));
       const { group, outputs } = this.objects.get(dispatches[at + 1]);
-      for (const output of outputs) output.written = this.step;
+      for (const output of outputs) output.written = this.batch;
       pass.setBindGroup(0, group, dispatches, at + 2, 1);
       pass.dispatchWorkgroups(dispatches[at + 3]);
     }
@@ -217,59 +217,59 @@ class Gpu {
   }
 
   /** Submit what `encoder` holds, and then the dispatches. */
-  finishStep(encoder, dispatches = []) {
+  finishBatch(encoder, dispatches = []) {
     const pass = this.encode(encoder.beginComputePass(), dispatches);
     pass.setPipeline(this.counter);
     pass.setBindGroup(0, this.counterGroup);
     pass.dispatchWorkgroups(1);
     pass.end();
-    this.device.queue.writeBuffer(this.progress, 4, Uint32Array.of(this.step));
+    this.device.queue.writeBuffer(this.progress, 4, Uint32Array.of(this.batch));
     this.device.queue.submit([encoder.finish()]);
-    if (this.unanswered < MOST_UNANSWERED) this.judge(this.step + 1);
-    this.step++;
+    if (this.pendingScopes < MOST_PENDING_SCOPES) this.popScopes(this.batch + 1);
+    this.batch++;
   }
 
-  judgeEarlierSteps() {
-    if (this.unjudged < this.step) this.judge();
+  popEarlierScopes() {
+    if (this.firstInScopes < this.batch) this.popScopes();
   }
 
   /** Before an allocation or a compilation, whose failure should not cost the work so far. */
-  beforeRisk() {
-    if (this.unanswered < MOST_UNANSWERED_AT_RISK) this.judgeEarlierSteps();
+  isolateEarlierWork() {
+    if (this.pendingScopes < MOST_PENDING_SCOPES_TO_ISOLATE) this.popEarlierScopes();
   }
 
-  /** Ask for the errors so far, and open scopes for the step `next`. `verdicts` resolves once all are on record. */
-  judge(next = this.step) {
-    const [step, era, earlier, shaders] = [this.unjudged, this.era, this.verdicts, this.newShaders.splice(0)];
+  /** Ask for the errors so far, and open scopes for the batch `next`. `scopeResults` resolves once all are on record. */
+  popScopes(next = this.batch) {
+    const [batch, errorState, earlier, shaders] = [this.firstInScopes, this.errorState, this.scopeResults, this.newShaders.splice(0)];
     const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     for (const scope of SCOPES) this.device.pushErrorScope(scope);
-    this.unjudged = next;
-    this.unanswered++;
-    this.verdicts = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
-      this.unanswered--;
-      this.judgeEarlierSteps();
+    this.firstInScopes = next;
+    this.pendingScopes++;
+    this.scopeResults = Promise.all([earlier, ...errors]).then(async ([, ...found]) => {
+      this.pendingScopes--;
+      this.popEarlierScopes();
       const error = found.find(Boolean); // out of memory comes first, since validation errors follow from it
-      if (error instanceof GPUOutOfMemoryError) this.fail(step, "memory", error.message, era);
-      else if (error) this.fail(step, "rejected", await withCompilerMessages(error.message, shaders), era);
+      if (error instanceof GPUOutOfMemoryError) this.fail(batch, "memory", error.message, errorState);
+      else if (error) this.fail(batch, "rejected", await withCompilerMessages(error.message, shaders), errorState);
     });
   }
 
-  fail(step, kind, message, era = this.era) {
-    if (era.failure?.step <= step) return era.failure;
-    const failure = (era.failure = { step, kind, message });
-    // A canvas read has written this era off from a later step, so this one ran. The buffer that it failed to create
+  fail(batch, kind, message, errorState = this.errorState) {
+    if (errorState.failure?.batch <= batch) return errorState.failure;
+    const failure = (errorState.failure = { batch, kind, message });
+    // A canvas read has written this errorState off from a later batch, so this one ran. The buffer that it failed to create
     // can give no stale numbers, since all work that uses it is dropped.
-    return era === this.era || kind === "memory" ? failure : this.fail(step, kind, message);
+    return errorState === this.errorState || kind === "memory" ? failure : this.fail(batch, kind, message);
   }
 
-  /** The ids of the buffers whose contents a failure has put in doubt. Later steps start with a clean record. */
-  writeOff() {
-    const { failure } = this.era;
+  /** The ids of the buffers whose contents a failure has put in doubt. Later batches start with a clean record. */
+  acknowledgeFailure() {
+    const { failure } = this.errorState;
     if (!failure) return [];
-    this.judgeEarlierSteps();
-    this.era = {};
-    this.device.queue.writeBuffer(this.progress, 0, Uint32Array.of(this.step - 1));
-    return [...this.objects].filter(([, entry]) => entry.written >= failure.step).map(([id]) => id);
+    this.popEarlierScopes();
+    this.errorState = {};
+    this.device.queue.writeBuffer(this.progress, 0, Uint32Array.of(this.batch - 1));
+    return [...this.objects].filter(([, entry]) => entry.written >= failure.batch).map(([id]) => id);
   }
 
   /**
@@ -279,7 +279,7 @@ class Gpu {
   read(bytes, done, size, ...parts) {
     const [target, callback] = [bytes.copy(), done.copy()]; // Pyodide destroys the arguments when the call returns
     this.download(parts, size, target)
-      .catch(({ message }) => ({ kind: "unread", message }))
+      .catch(({ message }) => ({ kind: "not-mapped", message }))
       .then((failure) => {
         target.destroy();
         try {
@@ -293,8 +293,8 @@ class Gpu {
   }
 
   async download(parts, size, bytes) {
-    this.judgeEarlierSteps();
-    const { step, era } = this;
+    this.popEarlierScopes();
+    const { batch, errorState } = this;
     const spare = size <= SMALL_READ && this.spareStaging.pop();
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     const staging = spare || this.device.createBuffer({ size: Math.max(size, SMALL_READ), usage });
@@ -303,26 +303,26 @@ class Gpu {
       encoder.copyBufferToBuffer(this.objects.get(parts[i]).buffer, parts[i + 1], staging, at, parts[i + 2]);
     }
     this.device.queue.submit([encoder.finish()]);
-    const mapping = this.hurried(staging.mapAsync(GPUMapMode.READ, 0, size)).catch((error) => error);
-    if (!spare) this.judge();
+    const mapping = this.withPolling(staging.mapAsync(GPUMapMode.READ, 0, size)).catch((error) => error);
+    if (!spare) this.popScopes();
 
-    // Take the verdict as it arrives. By the time the bytes do, later work in this step may have failed.
-    const verdict = Promise.resolve(this.verdicts).then(() => era.failure?.step <= step && era.failure);
+    // Take the verdict as it arrives. By the time the bytes do, later work in this batch may have failed.
+    const verdict = Promise.resolve(this.scopeResults).then(() => errorState.failure?.batch <= batch && errorState.failure);
     const [refusal, dropped] = await Promise.all([mapping, verdict, this.lastTimes]);
-    const failure = dropped || (refusal && { kind: "unread", message: refusal.message });
+    const failure = dropped || (refusal && { kind: "not-mapped", message: refusal.message });
     if (failure || this.lost()) {
       staging.destroy();
-      await Promise.race([this.gone, pause(200)]); // news of a loss may come second
+      await Promise.race([this.whenLost, pause(200)]); // news of a loss may come second
       return this.lost() ?? failure;
     }
-    this.borrow(bytes, "u8", (data) => data.set(new Uint8Array(staging.getMappedRange(0, size))));
+    this.withView(bytes, "u8", (data) => data.set(new Uint8Array(staging.getMappedRange(0, size))));
     staging.unmap();
     if (size <= SMALL_READ) this.spareStaging.push(staging);
     else staging.destroy();
   }
 
   /** The same promise, which the browser is made to look into often. */
-  hurried(promise) {
+  withPolling(promise) {
     if (!POLLS_RARELY) return promise;
     this.awaited++;
     this.poll();
@@ -367,7 +367,7 @@ function identityOf({ info = {} }) {
 /** A Cache takes only URLs as keys. This one is never fetched. */
 const tuningKey = (identity) => `https://tensorweft.invalid/${encodeURIComponent(identity)}`;
 
-async function keptTuning(identity) {
+async function loadTuning(identity) {
   return (await caches.match(tuningKey(identity), { cacheName: TUNINGS }))?.text();
 }
 
@@ -388,7 +388,7 @@ async function open(...sizes) {
   const requiredFeatures = FEATURES.filter((name) => adapter.features.has(name) && (numbersSubgroups || !/subgroup/.test(name)));
   const [device, tuning] = await Promise.all([
     adapter.requestDevice({ requiredLimits, requiredFeatures }),
-    keptTuning(identityOf(adapter)).catch(() => {}),
+    loadTuning(identityOf(adapter)).catch(() => {}),
   ]);
   return Object.assign(new Gpu(adapter, device, ...sizes), { tuning });
 }
@@ -404,7 +404,7 @@ async function openAndTryCanvas(Canvases, ...sizes) {
   const locks = await navigator.locks?.query().catch(() => {});
   if (locks?.held.some(({ name }) => name === NO_CANVAS)) return Object.assign(gpu, { canvasLosesDevice: true });
   if (new Canvases(gpu).wait() !== undefined) return gpu;
-  await Promise.race([gpu.gone, pause(1000)]);
+  await Promise.race([gpu.whenLost, pause(1000)]);
   if (!gpu.lost()) return gpu;
   navigator.locks?.request(NO_CANVAS, { mode: "shared" }, () => new Promise(() => {})).catch(() => {});
   return Object.assign(await reopen(...sizes), { canvasLosesDevice: true });

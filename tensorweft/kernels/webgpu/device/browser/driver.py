@@ -22,14 +22,14 @@ from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.browser.connection import Connection, script
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
-    NO_BUFFER_OF_OURS,
+    NOT_OF_THIS_DEVICE,
     BindingRange,
     Bytes,
+    CompilationMessage,
     Dispatch,
     DroppedWorkError,
     Limits,
     MatrixUnit,
-    Problem,
     Timestamps,
     check_copy_source,
 )
@@ -56,8 +56,8 @@ _FAILURES: dict[str, tuple[type[Exception], str]] = {
         RuntimeError,
         "the GPU device was lost ({}), and its tensors with it. 'await tw.ready()' opens a new one.",
     ),
-    "unread": (RuntimeError, "the browser did not hand over a result ({}). Read it in smaller parts."),
-    "blind": (
+    "not-mapped": (RuntimeError, "the browser did not hand over a result ({}). Read it in smaller parts."),
+    "no-canvas": (
         RuntimeError,
         "Python cannot wait for the GPU here (that takes JSPI, and a call through runPythonAsync), and reading "
         "through a canvas failed ({}). Use 'await x.read()'.",
@@ -66,23 +66,23 @@ _FAILURES: dict[str, tuple[type[Exception], str]] = {
 
 
 def _raise_if(failure: Any) -> None:
-    """`failure` is None, or one of browser.js's."""
+    """`failure` is None, or one of driver.js's."""
     if failure is not None:
         if failure.kind == "interrupted":
             raise KeyboardInterrupt
         kind, message = _FAILURES[failure.kind]
         detail = " ".join(failure.message.partition("\n    at ")[0].split())  # without Chromium's own stack
         message = message.format(detail.removesuffix("."))
-        raise DroppedWorkError(kind, message) if hasattr(failure, "step") else invalid(kind, message, "read")
+        raise DroppedWorkError(kind, message) if hasattr(failure, "batch") else invalid(kind, message, "read")
 
 
-def _problem(verdict: Any) -> Problem | None:
-    if verdict.problem is None:
+def _problem(compilation: Any) -> CompilationMessage | None:
+    if compilation.problem is None:
         return None
-    message, places = json.loads(verdict.problem)
+    message, positions = json.loads(compilation.problem)
     if "┌─" in message:  # Firefox has naga, and passes its whole report on
-        return naga.problem(message)
-    return Problem(message.strip().partition("\n")[0], [(line, column) for line, column in places])
+        return naga.parse_report(message)
+    return CompilationMessage(message.strip().partition("\n")[0], [(line, column) for line, column in positions])
 
 
 class _Handle(int):
@@ -123,7 +123,7 @@ class BrowserDriver:
         )
         self._layouts: dict[tuple[bool, ...], int] = {}
         self._new_groups: list[int] = []
-        self._unjudged: dict[str, tuple[Any, Callable[[Problem], str]]] = {}
+        self._unawaited: dict[str, tuple[Any, Callable[[CompilationMessage], str]]] = {}
         self._unused: collections.deque[int] = collections.deque()
 
     @property
@@ -133,11 +133,11 @@ class BrowserDriver:
     def abandon(self) -> None:
         """Nothing forks here."""
 
-    def kept_tuning(self) -> str | None:
+    def load_tuning(self) -> str | None:
         return self._gpu.tuning or None
 
-    def keep_tuning(self, text: str) -> None:
-        outcome = self._gpu.keepTuning(text.encode())
+    def save_tuning(self, text: str) -> None:
+        outcome = self._gpu.saveTuning(text.encode())
         if can_run_sync() and (problem := run_sync(outcome)):
             raise OSError(problem)
 
@@ -154,11 +154,11 @@ class BrowserDriver:
     def write_buffer(self, buffer: int, data: Bytes) -> None:
         self._write(buffer, data)
 
-    def read_buffer(self, buffer: int, offset: int, size: int, *more: BindingRange) -> "_Readback":
-        return _Readback(self, [(buffer, offset, size), *more])
+    def read_buffer(self, buffer: int, offset: int, size: int, *more: BindingRange) -> "_BrowserReadback":
+        return _BrowserReadback(self, [(buffer, offset, size), *more])
 
-    def write_off(self) -> list[int]:
-        return list(self._gpu.writeOff())
+    def acknowledge_failure(self) -> list[int]:
+        return list(self._gpu.acknowledgeFailure())
 
     def _handle(self) -> _Handle:
         handle = _Handle(next(_NUMBERS))
@@ -178,25 +178,25 @@ class BrowserDriver:
         return pipeline
 
     def diagnose(
-        self, source: str, writable: tuple[bool, ...], explain: Callable[[Problem], str]
-    ) -> Callable[[], Problem | None]:
-        known = self._unjudged.pop(source, None)
-        verdict = known[0] if known else self._gpu.diagnose(source.encode(), self._layout(writable))
+        self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
+    ) -> Callable[[], CompilationMessage | None]:
+        known = self._unawaited.pop(source, None)
+        compilation = known[0] if known else self._gpu.diagnose(source.encode(), self._layout(writable))
 
-        def wait() -> Problem | None:
+        def wait() -> CompilationMessage | None:
             if can_run_sync():
-                run_sync(verdict.settled)
+                run_sync(compilation.settled)
             else:
-                self._unjudged[source] = verdict, explain
-            return _problem(verdict)
+                self._unawaited[source] = compilation, explain
+            return _problem(compilation)
 
         return wait
 
     def _raise_if(self, failure: Any) -> None:
         """A failure may be due to a shader whose verdict nobody could wait for."""
         if failure is not None and failure.kind in ("rejected", "unexplained"):
-            for verdict, explain in reversed(self._unjudged.values()):
-                if problem := _problem(verdict):
+            for compilation, explain in reversed(self._unawaited.values()):
+                if problem := _problem(compilation):
                     raise DroppedWorkError(ValueError, f"{explain(problem)} {_SINCE}")
         _raise_if(failure)
 
@@ -205,7 +205,7 @@ class BrowserDriver:
 
     def copy_from(self, foreign: Any, buffer: int, size: int) -> None:
         if not isinstance(foreign, JsProxy) or not self._gpu.isBuffer(foreign):
-            raise invalid(TypeError, f"got {brief(foreign)}, {NO_BUFFER_OF_OURS}")
+            raise invalid(TypeError, f"got {brief(foreign)}, {NOT_OF_THIS_DEVICE}")
         check_copy_source(foreign.size, foreign.usage, foreign.mapState, size)
         self._gpu.copyFrom(foreign, buffer, size)
 
@@ -250,7 +250,7 @@ class BrowserDriver:
         return bool(self._canvases.capture(source, width, height, buffer, pitch))
 
 
-class _AtOnce:
+class _ImmediateLoop:
     """In place of the event loop, whose turn would add a quarter to the time of a small read."""
 
     def call_soon(self, callback: Callable[..., object], *arguments: Any, context: object = None) -> None:
@@ -260,10 +260,10 @@ class _AtOnce:
         return False
 
 
-_AT_ONCE: Any = _AtOnce()
+_IMMEDIATE_LOOP: Any = _ImmediateLoop()
 
 
-class _Readback:
+class _BrowserReadback:
     """The read starts only once the way is chosen. With one thread, nothing can come between."""
 
     def __init__(self, driver: BrowserDriver, ranges: list[BindingRange]) -> None:
@@ -272,7 +272,7 @@ class _Readback:
 
     def wait(self) -> Bytes:
         if can_run_sync():
-            self._driver._raise_if(run_sync(self._start(asyncio.Future(loop=_AT_ONCE))))
+            self._driver._raise_if(run_sync(self._start(asyncio.Future(loop=_IMMEDIATE_LOOP))))
         else:
             at = 0
             for buffer, offset, size in self._ranges:
@@ -280,7 +280,7 @@ class _Readback:
                 at += size
         return self._target
 
-    async def arrival(self) -> Bytes:
+    async def wait_async(self) -> Bytes:
         self._driver._raise_if(await self._start(asyncio.Future()))
         return self._target
 

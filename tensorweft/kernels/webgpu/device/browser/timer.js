@@ -1,11 +1,11 @@
-// Timing dispatches with timestamp queries. Like browser.js, a script with a value.
+// Timing dispatches with timestamp queries. Like driver.js, a script with a value.
 "use strict";
 
 const UNAVAILABLE = 2n ** 63n; // Metal writes all ones for a sample that it did not take
 
 /**
  * Metal allows a process 32 query sets, so batches take turns in one. On macOS 26 a resolve that is queued before the
- * queries' command buffer has completed gives zeros, or what they held before. So a batch's are resolved once it has.
+ * queries' command buffer has completed gives zeros, or what they held before. So a timing's are resolved once it has.
  */
 class Timer {
   /** The batches that have yet to be resolved. */
@@ -34,43 +34,43 @@ class Timer {
       const timestampWrites = gpu.isSoftware ? end : both;
       gpu.encode(encoder.beginComputePass({ timestampWrites }), dispatches.subarray(2 * i, 2 * i + 4)).end();
     }
-    const batch = { queries: this.queries, first, count, step: gpu.step, era: gpu.era, times: "" };
-    gpu.finishStep(encoder);
-    this.unresolved.add(batch);
-    batch.settled = this.resolveWhenDone(batch).catch(() => {}); // the next read tells of the failure
-    return batch;
+    const timing = { queries: this.queries, first, count, batch: gpu.batch, errorState: gpu.errorState, times: "" };
+    gpu.finishBatch(encoder);
+    this.unresolved.add(timing);
+    timing.settled = this.resolveWhenDone(timing).catch(() => {}); // the next read tells of the failure
+    return timing;
   }
 
   createQueries() {
     const { device, gpu, capacity } = this;
     this.queries?.set.destroy();
-    gpu.beforeRisk();
+    gpu.isolateEarlierWork();
     const set = device.createQuerySet({ type: "timestamp", count: capacity });
     const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
-    this.queries = { set, results: device.createBuffer({ size: 8 * capacity, usage }), step: gpu.step, era: gpu.era };
+    this.queries = { set, results: device.createBuffer({ size: 8 * capacity, usage }), batch: gpu.batch, errorState: gpu.errorState };
   }
 
-  /** Free all queries. A program that never yields still has every batch here. */
+  /** Free all queries. A program that never yields still has every timing here. */
   startOver() {
     const finished = this.canvases.wait() ?? Infinity;
-    for (const batch of this.unresolved) if (batch.step <= finished) this.resolve(batch);
+    for (const timing of this.unresolved) if (timing.batch <= finished) this.resolve(timing);
     this.unresolved.clear();
     this.canvases.wait(); // nor may a query be written again before its resolve has completed
     this.used = 0;
   }
 
-  async resolveWhenDone(batch) {
-    await this.gpu.hurried(this.device.queue.onSubmittedWorkDone());
-    this.gpu.judgeEarlierSteps();
-    await this.gpu.verdicts;
-    if (this.unresolved.delete(batch)) this.resolve(batch);
-    await batch.arrival;
+  async resolveWhenDone(timing) {
+    await this.gpu.withPolling(this.device.queue.onSubmittedWorkDone());
+    this.gpu.popEarlierScopes();
+    await this.gpu.scopeResults;
+    if (this.unresolved.delete(timing)) this.resolve(timing);
+    await timing.arrival;
   }
 
-  resolve(batch) {
+  resolve(timing) {
     // On Vulkan, wgpu would wait for queries that were never written.
-    if (wasDropped(batch) || batch.queries !== this.queries) return;
-    const { first, count } = batch;
+    if (wasDropped(timing) || timing.queries !== this.queries) return;
+    const { first, count } = timing;
     const { set, results } = this.queries;
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     const staging = this.device.createBuffer({ size: 8 * count, usage });
@@ -78,24 +78,24 @@ class Timer {
     encoder.resolveQuerySet(set, first, count, results, 0);
     encoder.copyBufferToBuffer(results, 0, staging, 0, 8 * count);
     this.device.queue.submit([encoder.finish()]);
-    batch.arrival = this.gpu
-      .hurried(staging.mapAsync(GPUMapMode.READ))
-      .then(() => this.accept(batch, new BigUint64Array(staging.getMappedRange())))
+    timing.arrival = this.gpu
+      .withPolling(staging.mapAsync(GPUMapMode.READ))
+      .then(() => this.accept(timing, new BigUint64Array(staging.getMappedRange())))
       .catch(() => {})
       .finally(() => staging.destroy());
   }
 
-  /** A batch has no times unless each was really taken. */
-  accept(batch, times) {
-    const before = this.seen.subarray(batch.first);
+  /** A timing has no times unless each was really taken. */
+  accept(timing, times) {
+    const before = this.seen.subarray(timing.first);
     const isFresh = (time, i) => time > 0n && time < UNAVAILABLE && time !== before[i];
-    if (times.every((time, i) => isFresh(time, i) && time >= times[i - (i % 2)])) batch.times = times.join(" ");
+    if (times.every((time, i) => isFresh(time, i) && time >= times[i - (i % 2)])) timing.times = times.join(" ");
     before.set(times);
   }
 }
 
-function wasDropped({ step, era }) {
-  return era.failure?.step <= step;
+function wasDropped({ batch, errorState }) {
+  return errorState.failure?.batch <= batch;
 }
 
 Timer;

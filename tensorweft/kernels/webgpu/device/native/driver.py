@@ -23,22 +23,22 @@ from tensorweft.engine.errors import brief, invalid, prefix_error
 from tensorweft.kernels.webgpu.device import naga
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
-    NO_BUFFER_OF_OURS,
+    NOT_OF_THIS_DEVICE,
     UNIFORM_ARENA,
     UNIFORM_BLOCK,
     BindingRange,
     Bytes,
+    CompilationMessage,
     Dispatch,
     Limits,
     MatrixUnit,
-    Problem,
     Timestamps,
     check_copy_source,
 )
 from tensorweft.kernels.webgpu.device.native import tuning_cache
 from tensorweft.kernels.webgpu.device.native.adapters import LIMIT_NAMES, description_of, find_adapter, is_software
-from tensorweft.kernels.webgpu.device.native.loss import Watch
-from tensorweft.kernels.webgpu.device.native.progress import COUNTING, Progress
+from tensorweft.kernels.webgpu.device.native.loss import LossMonitor
+from tensorweft.kernels.webgpu.device.native.progress import COUNTING, BatchTracker
 from tensorweft.kernels.webgpu.device.native.query_slots import QuerySlots
 from tensorweft.kernels.webgpu.device.weak import WeakKeys, WeakMembers
 
@@ -48,7 +48,7 @@ _VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
 _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
-_COUNT = 8  # bytes before the data in a read's staging buffer, for the count of finished batches
+_COUNTER_BYTES = 8  # bytes before the data in a read's staging buffer, for the count of finished batches
 _SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 2e-3  # a sleep can take a millisecond, and a small read a tenth of that
 
 _map_status: dict[int, int] = {}
@@ -140,23 +140,23 @@ class NativeDriver:
             required_features=sorted(wanted & adapter.features),
             required_limits=dict(zip(LIMIT_NAMES, self.limits, strict=True)),
         )
-        self._watch = Watch()
-        self._device.destroy = self._watch.mark  # for `expose`. Done at once, it would abort a thread that is waiting.
+        self._loss = LossMonitor()
+        self._device.destroy = self._loss.mark  # for `expose`. Done at once, it would abort a thread that is waiting.
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._spare_staging: list[Any] = []
         self._is_exiting = False
-        self._last_large_write: _Readback | None = None
-        self._progress, self._finished, self._last_read = Progress(), self.create_buffer(8), 0
+        self._last_large_write: _NativeReadback | None = None
+        self._progress, self._finished, self._last_read = BatchTracker(), self.create_buffer(8), 0
         self._counting = self.compile(COUNTING, (True,)), self.bind((True,), [(self._finished, 0, 8)])
         self._slots = QuerySlots()
         _DRIVERS.add(self)
 
     @property
     def lost(self) -> bool:
-        return self._watch.lost
+        return self._loss.lost
 
-    def wind_down(self) -> None:
+    def finish_before_exit(self) -> None:
         """Wait for all submitted work, and from now on for each submission: other exit handlers may yet compute."""
         self._is_exiting = True
         with contextlib.suppress(RuntimeError):  # it is lost
@@ -168,15 +168,15 @@ class NativeDriver:
         for each in (self._device.adapter, self._device, self._device.queue):
             each._internal = None
 
-    def kept_tuning(self) -> str | None:
+    def load_tuning(self) -> str | None:
         return tuning_cache.read(self.identity)
 
-    def keep_tuning(self, text: str) -> None:
+    def save_tuning(self, text: str) -> None:
         tuning_cache.write(self.identity, text)
 
     def _create(self, size: int, usage: int, mapped: bool = False, is_retry: bool = False) -> Any:
         try:
-            return self._watch.call(self._device.create_buffer, size=size, usage=usage, mapped_at_creation=mapped)
+            return self._loss.call(self._device.create_buffer, size=size, usage=usage, mapped_at_creation=mapped)
         except wgpu.GPUError as error:
             if not isinstance(error, wgpu.GPUOutOfMemoryError) and "memory" not in str(error):
                 raise
@@ -196,8 +196,8 @@ class NativeDriver:
     def write_buffer(self, buffer: Any, data: Bytes) -> None:
         size = len(data)
         if size <= _SMALL_WRITE:
-            self._progress.note_writes([[buffer]])
-            self._watch.call(self._device.queue.write_buffer, buffer, 0, data)
+            self._progress.record_writes([[buffer]])
+            self._loss.call(self._device.queue.write_buffer, buffer, 0, data)
             return
         earlier, self._last_large_write = self._last_large_write, None
         if earlier:  # one large staging buffer at a time
@@ -211,7 +211,7 @@ class NativeDriver:
         _release(staging)
         self._last_large_write = self._marker()
 
-    def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> "_Readback":
+    def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> "_NativeReadback":
         # Each read needs a count of its own, or one that did not run could pass for an earlier one.
         if self._last_read == self._progress.submitted:
             self.submit([], bytearray())
@@ -226,25 +226,25 @@ class NativeDriver:
         length: int,
         expected: int | None,
         more: Sequence[BindingRange] = (),
-    ) -> "_Readback":
+    ) -> "_NativeReadback":
         ours, size = [(self._finished, 0, 0, 4)], length  # which need none of wgpu-py's checks
         for other, start, count in more:
-            ours.append((other, start, _COUNT + size, count))
+            ours.append((other, start, _COUNTER_BYTES + size, count))
             size += count
         try:
             staging = self._spare_staging.pop() if size <= _SMALL_READ else None
         except IndexError:
             staging = None
-        staging = staging or self._create(_COUNT + max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
-        encoder.copy_buffer_to_buffer(buffer, offset, staging, _COUNT, length)
+        staging = staging or self._create(_COUNTER_BYTES + max(size, _SMALL_READ), _USAGE.MAP_READ | _USAGE.COPY_DST)
+        encoder.copy_buffer_to_buffer(buffer, offset, staging, _COUNTER_BYTES, length)
         for other, start, at, count in ours:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder._internal, other._internal, start, staging._internal, at, count
             )
         self._submit(encoder, [])
-        return _Readback(self, staging, size, expected)
+        return _NativeReadback(self, staging, size, expected)
 
-    def _marker(self) -> "_Readback":
+    def _marker(self) -> "_NativeReadback":
         """A read that arrives once all the work so far has finished."""
         return self._read(self._encoder(), self._finished, 0, 4, None)
 
@@ -252,20 +252,20 @@ class NativeDriver:
         self.read_buffer(self._finished, 0, 4).wait()
         return True
 
-    def write_off(self) -> Sequence[Any]:
-        spoiled = self._progress.write_off()
-        if spoiled is not None:
+    def acknowledge_failure(self) -> Sequence[Any]:
+        invalidated = self._progress.acknowledge_failure()
+        if invalidated is not None:
             count = struct.pack("<2I", self._progress.submitted % 2**32, 0)
-            self._watch.call(self._device.queue.write_buffer, self._finished, 0, count)
-        return spoiled or ()
+            self._loss.call(self._device.queue.write_buffer, self._finished, 0, count)
+        return invalidated or ()
 
     def _encoder(self) -> Any:
-        return self._watch.call(self._device.create_command_encoder)
+        return self._loss.call(self._device.create_command_encoder)
 
     def _copy(self, source: Any, target: Any, size: int) -> None:
         encoder = self._encoder()
         encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
-        self._progress.note_writes([[target]])
+        self._progress.record_writes([[target]])
         self._submit_batch(encoder, [], bytearray())
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
@@ -278,16 +278,18 @@ class NativeDriver:
         return self._layouts[writable]
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
-        module = self._watch.call(self._device.create_shader_module, code=source)
+        module = self._loss.call(self._device.create_shader_module, code=source)
         layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writable)])
         return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
 
-    def diagnose(self, source: str, writable: tuple[bool, ...], explain: object) -> Callable[[], Problem | None]:
+    def diagnose(
+        self, source: str, writable: tuple[bool, ...], explain: object
+    ) -> Callable[[], CompilationMessage | None]:
         problem = None
         try:
             self.compile(source, writable)
         except wgpu.GPUError as error:
-            problem = naga.problem(str(error))
+            problem = naga.parse_report(str(error))
             error.__traceback__ = None
         return lambda: problem
 
@@ -297,7 +299,7 @@ class NativeDriver:
 
     def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
         if not isinstance(foreign, wgpu.GPUBuffer) or foreign._device is not self._device:
-            raise invalid(TypeError, f"got {brief(foreign)}, {NO_BUFFER_OF_OURS}")
+            raise invalid(TypeError, f"got {brief(foreign)}, {NOT_OF_THIS_DEVICE}")
         check_copy_source(foreign.size, foreign.usage, foreign.map_state, size)
         try:
             self.bind((False,), [(foreign, 0, 4)])  # only this tells that it was destroyed; a submission would abort
@@ -311,7 +313,7 @@ class NativeDriver:
             {"binding": i, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for i, (buffer, offset, size) in enumerate([(self._uniforms, 0, UNIFORM_BLOCK), *ranges])
         ]
-        group = self._watch.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
+        group = self._loss.call(self._device.create_bind_group, layout=self._layout(writable), entries=entries)
         group.outputs = [each[0] for each, is_written in zip(ranges, writable, strict=True) if is_written]
         return group
 
@@ -325,12 +327,12 @@ class NativeDriver:
         number, passes = self._progress.submitted + 1, [batch] if first_slot is None else [[each] for each in batch]
         # From a copy: after Ctrl-C a traceback may hold wgpu's view, and a viewed array cannot grow.
         words = bytes(uniforms) + struct.pack("<2I", number % 2**32, len(passes))
-        self._watch.call(self._device.queue.write_buffer, self._uniforms, 0, words)
+        self._loss.call(self._device.queue.write_buffer, self._uniforms, 0, words)
         counting = [] if self.runs_nothing else [(*self._counting, len(uniforms), 1)]
         for i, dispatches in enumerate(passes):
             writes = None if first_slot is None else _timestamp_writes(self._queries[0], first_slot + 2 * i)
             _encode(encoder.begin_compute_pass(timestamp_writes=writes), [*dispatches, *counting])
-        self._progress.note_writes([group.outputs for _, group, _, _ in batch])
+        self._progress.record_writes([group.outputs for _, group, _, _ in batch])
         self._submit(encoder, batch, number)
 
     @functools.cached_property
@@ -353,7 +355,7 @@ class NativeDriver:
         return [round(each * period) for each in ticks.tolist()]
 
     def _submit(self, encoder: Any, batch: list[Dispatch], number: int = 0) -> None:
-        commands = self._watch.call(encoder.finish)  # raises for what the submission would turn into an abort
+        commands = self._loss.call(encoder.finish)  # raises for what the submission would turn into an abort
         submit, queue, handles = lib.wgpuQueueSubmitForIndex, self._device.queue._internal, [commands._internal]
         if number:
             self._progress.submitted = number
@@ -366,7 +368,7 @@ class NativeDriver:
 
     def _poll(self) -> bool:
         """Run the callbacks of finished work. True if that is all there was."""
-        self._watch.check()
+        self._loss.check()
         is_idle = lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL) & 0xFF  # wgpu sets only the low byte
         _raise_kept_interrupt()
         return bool(is_idle)
@@ -387,13 +389,13 @@ _DRIVERS: WeakMembers[NativeDriver] = WeakMembers()
 
 
 @atexit.register
-def _wind_down() -> None:
+def _finish_before_exit() -> None:
     """A process that ends with work in flight destroys the shader compiler under the driver's threads, and crashes."""
     for driver in _DRIVERS:
-        driver.wind_down()
+        driver.finish_before_exit()
 
 
-class _Readback:
+class _NativeReadback:
     def __init__(self, driver: NativeDriver, staging: Any, size: int, expected: int | None) -> None:
         """`expected` is the count of finished batches that must come with the bytes."""
         self._driver, self._staging, self._size, self._expected = driver, staging, size, expected
@@ -404,28 +406,28 @@ class _Readback:
             "userdata1": ffi.cast("void *", self._ticket),
         }
         info = ffi.new("WGPUBufferMapCallbackInfo *", callback)
-        lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, _COUNT + size, info[0])
+        lib.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, _COUNTER_BYTES + size, info[0])
 
     def _has_arrived(self) -> bool:
         self._driver._poll()
         return self._ticket in _map_status
 
     def wait(self) -> Bytes:
-        raw, watch = self._staging._internal, self._driver._watch
+        raw, loss = self._staging._internal, self._driver._loss
         try:
             self._driver._wait_until(self._has_arrived)
             if _map_status.pop(self._ticket) != lib.WGPUMapAsyncStatus_Success:
-                watch.mark()
-            watch.check()
+                loss.mark()
+            loss.check()
         except RuntimeError as error:
             prefix_error(error, "read")
             raise
         try:
-            data = _mapped(self._staging, _COUNT + self._size)
+            data = _mapped(self._staging, _COUNTER_BYTES + self._size)
             if self._expected is not None:
                 finished = int(data[:4].view(np.uint32)[0])
                 self._driver._progress.check(self._expected if self._driver.runs_nothing else finished, self._expected)
-            return data[_COUNT:].copy()
+            return data[_COUNTER_BYTES:].copy()
         finally:
             lib.wgpuBufferUnmap(raw)
             if self._size <= _SMALL_READ:
@@ -434,7 +436,7 @@ class _Readback:
                 self._staging.destroy()
                 _release(self._staging)
 
-    async def arrival(self) -> Bytes:
+    async def wait_async(self) -> Bytes:
         import asyncio  # slow to import, and loaded already by whoever awaits
 
         return await asyncio.to_thread(self.wait)

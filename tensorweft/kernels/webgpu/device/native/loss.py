@@ -13,24 +13,24 @@ from wgpu.backends.wgpu_native._api import error_handler
 from tensorweft.engine.errors import invalid
 
 
-class _Heard(threading.local):
+class _Reported(threading.local):
     """wgpu reports from inside the call that meets the loss, and does not say which device it was."""
 
     loss = False
 
 
-_heard, _log_error = _Heard(), error_handler.log_error
+_reported, _log_error = _Reported(), error_handler.log_error
 
 
-def _listen(message: str) -> None:
-    _heard.loss = _heard.loss or message.startswith("The WGPU device was lost")
+def _log_and_notice_loss(message: str) -> None:
+    _reported.loss = _reported.loss or message.startswith("The WGPU device was lost")
     _log_error(message)
 
 
-error_handler.log_error = _listen
+error_handler.log_error = _log_and_notice_loss
 
 
-class Watch:
+class LossMonitor:
     """Over one device."""
 
     lost = False
@@ -46,14 +46,14 @@ class Watch:
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call into wgpu, and raise if the device is lost or turns out to be."""
         self.check()
-        _heard.loss = False
+        _reported.loss = False
         try:
             result = method(*args, **kwargs)
         except wgpu.GPUError as error:
-            _heard.loss = _heard.loss or "device is lost" in str(error)
-            if not _heard.loss:
+            _reported.loss = _reported.loss or "device is lost" in str(error)
+            if not _reported.loss:
                 raise
-        if _heard.loss:
+        if _reported.loss:
             self.mark()
             self.check()
         return result

@@ -32,17 +32,17 @@ _MESSAGE = (
 )
 
 
-class Progress:
+class BatchTracker:
     """The batches whose outcome is not known yet, by their numbers from 1."""
 
     def __init__(self) -> None:
         self.submitted = 0
         self._writes: collections.deque[tuple[int, Sequence[Sequence[Any]]]] = collections.deque()
         self._first_dropped: int | None = None
-        self._written_off = 0
+        self._acknowledged = 0
         self._lock = threading.RLock()  # reads end in any thread
 
-    def note_writes(self, buffers: Sequence[Sequence[Any]]) -> None:
+    def record_writes(self, buffers: Sequence[Sequence[Any]]) -> None:
         """Those of the next batch, dispatch by dispatch."""
         with self._lock:
             self._writes.append((self.submitted + 1, buffers))
@@ -55,16 +55,16 @@ class Progress:
                 while self._writes and self._writes[0][0] <= expected:
                     self._writes.popleft()
                 return
-            if expected > self._written_off:
+            if expected > self._acknowledged:
                 self._first_dropped = min(expected - missing + 1, self._first_dropped or expected)
         raise DroppedWorkError(RuntimeError, _MESSAGE)
 
-    def write_off(self) -> list[Any] | None:
+    def acknowledge_failure(self) -> list[Any] | None:
         """The buffers written since the first dropped batch. None if another read has dealt with it."""
         with self._lock:
             if (first := self._first_dropped) is None:
                 return None
-            spoiled = [each for number, lists in self._writes if number >= first for its in lists for each in its]
+            invalidated = [each for number, lists in self._writes if number >= first for its in lists for each in its]
             self._writes.clear()
-            self._first_dropped, self._written_off = None, self.submitted
-            return spoiled
+            self._first_dropped, self._acknowledged = None, self.submitted
+            return invalidated

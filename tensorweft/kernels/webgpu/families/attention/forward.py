@@ -21,13 +21,13 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import padded, unbroadcast_batch
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import launch
-from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, reads, writes
+from tensorweft.kernels.webgpu.launch.steps import StepProgram, float_bits, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _TEMPLATE = Template("families/attention/forward.wgsl")
-_MERGE = Step(
+_MERGE = StepProgram(
     Template("families/attention/merge.wgsl"),
     [writes("out", "b", "l", "e"), reads("sums", "b", "p", "l", "e"), reads("weights", "b", "p", "l", "w")],
     tiles={"b": 1, "l": 1, "e": 1},

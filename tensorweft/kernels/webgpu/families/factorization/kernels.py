@@ -17,8 +17,8 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.steps import (
     PerTile,
-    Step,
     StepOperand,
+    StepProgram,
     reads,
     sum_rows,
     updates_atomically,
@@ -38,32 +38,34 @@ _RANK_ONE = reads("column", "b", "i"), reads("row", "b", "j"), reads("pivot", "b
 
 def _elimination(
     *operands: StepOperand, hermitian: bool = False, adjugate: bool = False, reflection: bool = False
-) -> Step:
+) -> StepProgram:
     template = Template("families/factorization/eliminate.wgsl")
-    return Step(template, operands, _TILES, work=1024, hermitian=hermitian, adjugate=adjugate, reflection=reflection)
+    return StepProgram(
+        template, operands, _TILES, work=1024, hermitian=hermitian, adjugate=adjugate, reflection=reflection
+    )
 
 
 _ELIMINATE = _elimination(_OUT, _X, *_RANK_ONE)
 _ELIMINATE_FOR_ADJUGATE = _elimination(_OUT, _X, *_RANK_ONE, adjugate=True)
 _ELIMINATE_LOWER = _elimination(_OUT, _X, *_RANK_ONE, _ROW_INDEX, _COLUMN_INDEX, hermitian=True)
 _REFLECT = _elimination(_OUT, *_RANK_ONE, reflection=True)
-_FILL = Step(
+_FILL = StepProgram(
     Template("families/factorization/matrix_fill.wgsl"),
     [_OUT, _X, reads("diagonal", "b", "i"), _ROW_INDEX, _COLUMN_INDEX],
     tiles=_ELEMENTS,
 )
-_SEARCH = Step(
+_SEARCH = StepProgram(
     Template("families/factorization/lu_search.wgsl"),
     [writes("best", "b", PerTile("i")), reads("x", "b", "i"), _ROW_INDEX],
     tiles={"b": 1, "i": _CHUNK},
     work=16 * _CHUNK,
 )
-_SWAP = Step(
+_SWAP = StepProgram(
     Template("families/factorization/lu_swap.wgsl"),
     [writes("row", "b", "j"), writes("x", "b", "i", "j"), reads("best", "b", "c"), writes("swapped", "b")],
     tiles={"b": 1, "j": 4},
 )
-_DETERMINANT = Step(
+_DETERMINANT = StepProgram(
     Template("families/factorization/lu_determinant.wgsl"),
     [
         *(writes(name, "b") for name in ("det", "sign", "logs", "first_zero")),
@@ -71,30 +73,30 @@ _DETERMINANT = Step(
     ],
     tiles={"b": 1},
 )
-_DIVIDE = Step(
+_DIVIDE = StepProgram(
     Template("families/factorization/lu_divide.wgsl"),
     [_OUT, _X, reads("pivots", "b", "i"), updates_atomically("singular")],
     tiles=_ELEMENTS,
     adjugate=False,
 )
-_DIVIDE_FOR_ADJUGATE = Step(
+_DIVIDE_FOR_ADJUGATE = StepProgram(
     _DIVIDE.template,
     [_OUT, _X, reads("pivots", "b", "i"), reads("det", "b"), reads("first_zero", "b"), _ROW_INDEX],
     tiles=_ELEMENTS,
     adjugate=True,
 )
-_ROOTS = Step(
+_ROOTS = StepProgram(
     Template("families/factorization/cholesky_roots.wgsl"),
     [_OUT, _X, reads("pivots", "b", "j"), updates_atomically("failed"), _ROW_INDEX, _COLUMN_INDEX],
     tiles=_ELEMENTS,
 )
-_NORM = Step(
+_NORM = StepProgram(
     Template("families/factorization/qr_norm.wgsl"),
     [writes("out", "b", PerTile("i")), reads("x", "b", "i"), _ROW_INDEX],
     tiles={"b": 1, "i": _CHUNK},
     work=32 * _CHUNK,
 )
-_REFLECTOR = Step(
+_REFLECTOR = StepProgram(
     Template("families/factorization/qr_reflector.wgsl"),
     [
         writes("vector", "b", "i"),
@@ -154,7 +156,7 @@ def _triangulate(work: GpuArray) -> tuple[GpuArray, GpuArray]:
     return upper, swapped
 
 
-def _substitute(step: Step, upper: GpuArray) -> list[GpuArray]:
+def _substitute(step: StepProgram, upper: GpuArray) -> list[GpuArray]:
     """Back substitution in the augmented columns. Of the two results, k % 2 holds row k, not yet divided by its
     pivot."""
     batch, size, width = upper.shape

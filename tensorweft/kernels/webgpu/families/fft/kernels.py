@@ -15,7 +15,7 @@ from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import Step, float_bits, reads, writes
+from tensorweft.kernels.webgpu.launch.steps import StepProgram, float_bits, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 from tensorweft.kernels.webgpu.runtime.layout import dense
 
@@ -30,21 +30,25 @@ _OUT, _X = writes("out", "b", "k", "c"), reads("x", "b", "k", "c")
 _PASS_OPERANDS = writes("out", "b", "j", "q", "k", "c"), reads("x", "b", "r", "j", "k", "c")
 _ELEMENTWISE = {"b": 1, "k": 8, "c": 1}
 
-_DIRECT = Step(
+_DIRECT = StepProgram(
     Template("families/fft/fft_direct.wgsl"),
     [*_PASS_OPERANDS, reads("frequency", "q", "k")],
     tiles={"b": 1, "j": 1, "q": 1, "k": 1, "c": 1},
     work=2048,
 )
-_CHIRP = Step(Template("families/fft/fft_chirp.wgsl"), [writes("out", "k"), reads("position", "k")], tiles={"k": 8})
-_MULTIPLY = Step(Template("families/fft/fft_multiply.wgsl"), [_OUT, _X, reads("factors", "k")], tiles=_ELEMENTWISE)
-_JOIN = Step(
+_CHIRP = StepProgram(
+    Template("families/fft/fft_chirp.wgsl"), [writes("out", "k"), reads("position", "k")], tiles={"k": 8}
+)
+_MULTIPLY = StepProgram(
+    Template("families/fft/fft_multiply.wgsl"), [_OUT, _X, reads("factors", "k")], tiles=_ELEMENTWISE
+)
+_JOIN = StepProgram(
     Template("families/fft/fft_join.wgsl"),
     [_OUT, reads("real", "b", "k", "c"), reads("imaginary", "b", "k", "c")],
     tiles=_ELEMENTWISE,
 )
-_MOVE = Step(Template("launch/move.wgsl"), [_OUT, _X], tiles=_ELEMENTWISE)
-_UNTANGLE = Step(
+_MOVE = StepProgram(Template("launch/move.wgsl"), [_OUT, _X], tiles=_ELEMENTWISE)
+_UNTANGLE = StepProgram(
     Template("families/fft/fft_untangle.wgsl"),
     [_OUT, _X, reads("mirror", "b", "k", "c"), reads("frequency", "k")],
     tiles=_ELEMENTWISE,
@@ -52,10 +56,10 @@ _UNTANGLE = Step(
 
 
 @functools.cache
-def _butterfly_pass(radix: int) -> Step:
+def _butterfly_pass(radix: int) -> StepProgram:
     statements: list[tuple[str, str]] = []
     outputs = _butterfly([f"term_{r}" for r in range(radix)], statements)
-    return Step(
+    return StepProgram(
         Template("families/fft/fft_pass.wgsl"),
         [*_PASS_OPERANDS, reads("frequency", "k")],
         tiles={"b": 1, "j": 1, "k": 1, "c": 1},

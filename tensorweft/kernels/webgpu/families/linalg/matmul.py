@@ -31,13 +31,13 @@ from tensorweft.kernels.webgpu.families.linalg.tiles import SIDE, Loader, varian
 from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
 from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
-from tensorweft.kernels.webgpu.launch.steps import Step, reads, writes
+from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
 from tensorweft.kernels.webgpu.tuning.defaults import Tile, Tuning
 
-_MOVE = Step(
+_MOVE = StepProgram(
     Template("launch/move.wgsl"),
     [writes("out", "b", "c", "k"), reads("x", "b", "c", "k")],
     tiles={"b": 1, "c": 1, "k": 16},

@@ -11,7 +11,7 @@ from tensorweft.kernel_names import Add, AvgPool, Maximum, MaxPool
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import Step, reads, writes
+from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 
 _AXES = ("d", "h", "w")
@@ -25,14 +25,14 @@ _OPERANDS = [
 
 
 @functools.lru_cache(maxsize=256)
-def _pooling_step(dtype: DType, taps: int, averages: bool, with_position: bool = False) -> Step:
+def _pooling_step(dtype: DType, taps: int, averages: bool, with_position: bool = False) -> StepProgram:
     """Cached, since the launcher finds a step's plans by its identity."""
     accumulator = Accumulator(Add if averages else Maximum, dtype)
     parameters = accumulator.parameters(dtype, with_position=with_position, compensates=averages)
     if dtype.kind == "i" and dtype.itemsize < 4 and not averages:  # the maximum of a window of padding alone
         parameters["identity"] = str(-(2 ** (8 * dtype.itemsize - 1)))
     template, tiles = Template("families/pooling/pool.wgsl"), {"b": 1, "c": 1, "i": 1, "j": 1, "k": 1}
-    return Step(template, _OPERANDS, tiles, 64 * taps, axes=_AXES, averages=averages, **parameters)
+    return StepProgram(template, _OPERANDS, tiles, 64 * taps, axes=_AXES, averages=averages, **parameters)
 
 
 @register_kernel(MaxPool, "webgpu")
@@ -66,7 +66,7 @@ def avg_pool(
 def _pool(
     x: GpuArray,
     dtype: DType,
-    pool: Step,
+    pool: StepProgram,
     window: Shape,
     stride: Shape,
     padding: Pairs,

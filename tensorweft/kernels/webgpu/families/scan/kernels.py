@@ -26,7 +26,7 @@ _CHUNK = 64
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanProgram:
     """Launch it with the output, x, and a partial result for each chunk.
 
     The step "reduce" writes those. "carried" reads each as the result of all that comes before its chunk, and "alone"
@@ -78,12 +78,12 @@ def _scan_last_axis(accumulator: Accumulator, vectorized: bool, exclusive: bool,
     context, shape, partial = x.context, chunked_shape(x.shape, _CHUNK), accumulator.partial
     if shape[-1] > 1:
         sums, carries = allocate(context, shape, partial), allocate(context, shape, partial)
-        launch(Scan(accumulator, vectorized, exclusive, "reduce"), out, x, sums)
+        launch(ScanProgram(accumulator, vectorized, exclusive, "reduce"), out, x, sums)
         _scan_last_axis(accumulator, vectorized, True, carries, sums)
-        launch(Scan(accumulator, vectorized, exclusive, "carried"), out, x, carries)
+        launch(ScanProgram(accumulator, vectorized, exclusive, "carried"), out, x, carries)
     else:
         unused = allocate(context, (), partial)
-        launch(Scan(accumulator, vectorized, exclusive, "alone"), out, x, unused.broadcast_to(shape))
+        launch(ScanProgram(accumulator, vectorized, exclusive, "alone"), out, x, unused.broadcast_to(shape))
 
 
 def scan(combiner: str, x: GpuArray, axis: int, *, exclusive: bool = False) -> GpuArray:

@@ -5,7 +5,7 @@ from tensorweft.kernel_names import Correlate
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
-from tensorweft.kernels.webgpu.launch.steps import PerTile, Step, reads, sum_rows, writes
+from tensorweft.kernels.webgpu.launch.steps import PerTile, StepProgram, reads, sum_rows, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, iota
 
 _OUTPUTS = 16  # the sums of one invocation
@@ -13,12 +13,12 @@ _TAPS = 256  # the terms that it adds to each
 _UNROLLED_TAPS = 8  # how many of those it adds in each iteration of its loop
 _PARTIAL_SUMS = 2**20  # beyond so many, long filters take several rounds
 
-_COPY_OR_CLEAR = Step(
+_COPY_OR_CLEAR = StepProgram(
     Template("families/signal/copy_or_clear.wgsl"),
     [writes("out", "k"), reads("x", "k")],
     tiles={"k": 8},
 )
-_CORRELATE = Step(
+_CORRELATE = StepProgram(
     Template("families/signal/correlate.wgsl"),
     [writes("sums", PerTile("k"), "i"), reads("a", "k", "i"), reads("b", "k"), reads("position", "k", "i")],
     tiles={"k": _TAPS, "i": _OUTPUTS},

@@ -81,7 +81,7 @@ class _Outliner:
         self.format = 2
         if x.device == "meta":
             entry_of(x._elements(), ".".join(map(str, path)))
-        return {x._kind.__name__: [self.node(each, (*path, key)) for key, each in x._arguments().items()]}
+        return {x._rule_class.__name__: [self.node(each, (*path, key)) for key, each in x._init_arguments().items()]}
 
     def key_node(self, key: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(key, tuple):

@@ -1,4 +1,8 @@
-"""Tensors that store only some of their elements. The ordinary functions take them."""
+"""Tensors that store only some of their elements. The ordinary functions accept them.
+
+`_coo/` and `_ragged/` hold the classes and the ops' rules for them, `_base` what the classes share, and `_dispatch` the
+way from an op to its rule. `_checks` validates constructors' arguments, and `_capacity` sizes results under `jit`.
+"""
 
 from tensorweft.sparse import _rules  # noqa: F401
 from tensorweft.sparse._capacity import capacity

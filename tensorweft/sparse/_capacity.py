@@ -1,4 +1,4 @@
-"""Results whose size depends on the data. It is read back if it can be, and otherwise they are padded to a bound."""
+"""Results whose size depends on the data. The size is read back if possible, or else they are padded to a bound."""
 
 import contextlib
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ _LOOSEST_BOUND = 2**22
 
 @contextlib.contextmanager
 def capacity(entries: int) -> Iterator[None]:
-    """Under `jit`, pad each result whose size depends on the data to at most so many entries. More are an error.
+    """Under `jit`, pad each result whose size depends on the data to at most `entries`. Needing more is an error.
 
-    Without it a result is padded to the most that it could need. Where the size can be read, it has no effect.
+    Otherwise a result is padded to the most that it could need. Where the size can be read, this has no effect.
 
     >>> @tw.jit
     ... def compress(x):
@@ -44,8 +44,11 @@ def capacity(entries: int) -> Iterator[None]:
         CAPACITY.reset(token)
 
 
-def room(count: Tensor, bound: int, *, is_loose: bool = False) -> tuple[int, bool]:
-    """The size for `count` entries, and whether it may include padding. A loose bound is far above the usual count."""
+def result_size(count: Tensor, bound: int, *, is_loose: bool = False) -> tuple[int, bool]:
+    """The size to allocate for `count` entries, of at most `bound`, and whether that may include padding.
+
+    `is_loose` says that `bound` is far above the usual count, so a large one needs an explicit `capacity`.
+    """
     if count._readable():
         if (size := count.item()) > _MOST_ENTRIES:
             message = f"a result holds at most {_MOST_ENTRIES:,} entries, but this one needs {size:,}."
@@ -62,52 +65,55 @@ def room(count: Tensor, bound: int, *, is_loose: bool = False) -> tuple[int, boo
     return size, size > 0
 
 
-def numbered(x: Tensor) -> Tensor:
+def iota(x: Tensor) -> Tensor:
     return arange(len(x), device=x.device)
 
 
-def sources(places: Tensor, size: int) -> Tensor:
-    """For each of `size` places, the position in `places` that names it, or else one past the end."""
-    return added_at(numbered(places) - len(places), places, size) + len(places)
+def inverse_map(targets: Tensor, size: int) -> Tensor:
+    """For each i below `size`, the j with ``targets[j] == i``, or ``len(targets)`` if there is none."""
+    return added_at(iota(targets) - len(targets), targets, size) + len(targets)
 
 
-def positions_of(mask: Tensor) -> tuple[Tensor, bool]:
-    """Those of the true elements, and whether padding may follow, which lies past the end."""
-    size, padded = room(mask.sum(), len(mask))
+def true_positions(mask: Tensor) -> tuple[Tensor, bool]:
+    """The positions of the true elements, and whether padding may follow. Padding is ``len(mask)``."""
+    size, padded = result_size(mask.sum(), len(mask))
     if padded:
-        return sources(where(mask, mask.cumsum() - 1, size), size), True
+        return inverse_map(where(mask, mask.cumsum() - 1, size), size), True
     if not size:
         return zeros(0, dtypes.int32, device=mask.device), False
     return ENGINE.run_kernel(NonZero, {"x": mask}, {"size": size}), False
 
 
-def splits_of(lengths: Tensor) -> Tensor:
+def lengths_to_splits(lengths: Tensor) -> Tensor:
     return concatenate([zeros(1, dtypes.int32, device=lengths.device), cast(lengths, dtypes.int32).cumsum()])
 
 
-def owners_of(splits: Tensor, size: int) -> Tensor:
-    """For each of `size` positions, its row. Those after the last row get the number of rows."""
+def splits_to_row_ids(splits: Tensor, size: int) -> Tensor:
+    """The row of each of `size` values. Those after the last row get the number of rows."""
     ends = part(splits, 0, slice(1, None))
     return added_at(ones_like(ends), ends, size).cumsum()
 
 
-class Spans(NamedTuple):
-    """Ranges of positions, laid end to end."""
+class Ranges(NamedTuple):
+    """Several ranges of positions, concatenated."""
 
     splits: Tensor
-    owners: Tensor
-    """For each position, which range it is from. Padding has the number of ranges."""
+    range_ids: Tensor
+    """For each position, the range that it comes from. For padding it is the number of ranges."""
     positions: Tensor
-    """Padding lies past the end."""
+    """For padding, it is the `end` that `concat_ranges` was given."""
     padded: bool
 
 
-def spans(starts: Tensor, lengths: Tensor, end: int, longest: int, *, total: int | None = None) -> Spans:
-    """Of ranges that stop at `end` or before. None is longer than `longest`, nor all together than `total`."""
+def concat_ranges(starts: Tensor, lengths: Tensor, end: int, longest: int, *, total: int | None = None) -> Ranges:
+    """Concatenate ``range(start, start + length)`` for each start and length. None of them goes beyond `end`.
+
+    `longest` bounds each length and `total` their sum, which gives the padded size under `jit`.
+    """
     bound = len(lengths) * longest if total is None else total
     count = lengths.sum(dtype=dtypes.int64 if bound > _MOST_ENTRIES else dtypes.int32)
-    size, padded = room(count, bound, is_loose=total is None)
-    splits = splits_of(lengths)
-    owners = owners_of(splits, size)
-    positions = rows_at(starts - part(splits, 0, slice(-1)), owners) + numbered(owners)
-    return Spans(splits, owners, where(owners < len(lengths), positions, end) if padded else positions, padded)
+    size, padded = result_size(count, bound, is_loose=total is None)
+    splits = lengths_to_splits(lengths)
+    range_ids = splits_to_row_ids(splits, size)
+    positions = rows_at(starts - part(splits, 0, slice(-1)), range_ids) + iota(range_ids)
+    return Ranges(splits, range_ids, where(range_ids < len(lengths), positions, end) if padded else positions, padded)

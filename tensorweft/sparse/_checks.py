@@ -1,4 +1,4 @@
-"""Validating what the constructors are given. Under jit the checks of elements run on every call."""
+"""Validating the constructors' arguments. Under jit, the checks of elements run on every call."""
 
 import contextlib
 import functools
@@ -19,11 +19,11 @@ from tensorweft.ops._shared.convert import backend_of, cast, convert_to_tensor
 from tensorweft.ops.assertions import forbid
 from tensorweft.ops.indexing.parsing import on_host_or_device
 from tensorweft.ops.manipulation.reshaping import part
-from tensorweft.sparse._capacity import numbered
-from tensorweft.sparse._coo.coordinates import Merger, keys_of, merger, padded_unless
+from tensorweft.sparse._capacity import iota
+from tensorweft.sparse._coo.coordinates import Coalescer, coalesce, mark_padding, sort_keys
 
 
-def refuse(name: str, bad: Tensor, describe: Callable[..., str], *shown: Tensor) -> None:
+def raise_where(name: str, bad: Tensor, describe: Callable[..., str], *shown: Tensor) -> None:
     """Raise for the first true element of `bad`. `describe` gets its position, and the rows of `shown` there."""
 
     def report(bad: Tensor, *shown: Tensor) -> None:
@@ -34,23 +34,28 @@ def refuse(name: str, bad: Tensor, describe: Callable[..., str], *shown: Tensor)
         call_back(name, report, bad, *shown, when=bad.any())
 
 
-def reports_late(x: Tensor) -> bool:
-    """Whether a check goes through the GPU's status words. They hold one number, but a jitted call need not wait."""
+def check_is_deferred(x: Tensor) -> bool:
+    """Whether a check of `x` should use the `Assert` kernel, whose message can show only one number.
+
+    That spares a jitted call on a GPU the wait for the result.
+    """
     return not x._readable() and not isinstance(x._value.backend, HostBackend)
 
 
-def refuse_element(x: Tensor, bad: Tensor, rule: str, remedy: str, first: int = 0) -> None:
-    """For the vector that describes a RaggedTensor's rows. `x` is the part of it from position `first` on."""
-    if reports_late(bad) and bad.size == 1:
+def raise_for_row_vector(x: Tensor, bad: Tensor, rule: str, remedy: str, first: int = 0) -> None:
+    """Raise where `bad` is true of `x`: a RaggedTensor's row splits, lengths or ids, from position `first` on."""
+    if check_is_deferred(bad) and bad.size == 1:
         forbid(bad, ValueError, f"RaggedTensor: {rule}, but position {first} has {{value}}. {remedy}", x)
-    elif reports_late(bad):
+    elif check_is_deferred(bad):
         message = f"RaggedTensor: {rule}, but position {{value}} has a number that breaks this. {remedy}"
-        forbid(bad, ValueError, message, numbered(bad) + first)
+        forbid(bad, ValueError, message, iota(bad) + first)
     else:
-        refuse("RaggedTensor", bad, lambda at, found: f"{rule}, but position {first + at} has {found}. {remedy}", x)
+        raise_where(
+            "RaggedTensor", bad, lambda at, found: f"{rule}, but position {first + at} has {found}. {remedy}", x
+        )
 
 
-def lengths_of(dense_shape: Any) -> Shape:
+def checked_dense_shape(dense_shape: Any) -> Shape:
     shape = check.whole_numbers(dense_shape, "dense_shape")
     if len(shape) > check.MAX_RANK or not all(0 <= length < 2**62 for length in shape):
         message = f"dense_shape has up to {check.MAX_RANK} lengths from 0 to 2**62, but got {brief(shape)}."
@@ -58,8 +63,8 @@ def lengths_of(dense_shape: Any) -> Shape:
     return shape
 
 
-def integers(given: Any, name: str, ndim: int | None = None) -> Any:
-    """A tensor, or a NumPy array for what is on the host."""
+def as_integers(given: Any, name: str, ndim: int | None = None) -> Any:
+    """`given` as integers: a tensor if it is one, and otherwise a NumPy array."""
     array: Any = on_host_or_device(given, name)
     if array.size:
         check.kind(array.dtype, "iu", "of an integer dtype", name)
@@ -68,7 +73,8 @@ def integers(given: Any, name: str, ndim: int | None = None) -> Any:
     return array if array.dtype.kind in "iu" else array.astype("int32")
 
 
-def values_beside(values: Any, structure: Any) -> Tensor:
+def as_values(values: Any, structure: Any) -> Tensor:
+    """`values` as a tensor on the device of `structure`, the indices that go with them."""
     x = convert_to_tensor(values, "values", backend=backend_of([structure]))
     if (backend := backend_of([structure])) and backend.device != x.device:
         message = f"all tensors must be on one device, but got {x.device} and {backend.device}."
@@ -76,15 +82,15 @@ def values_beside(values: Any, structure: Any) -> Tensor:
     return x
 
 
-def same_count(**counts: int) -> None:
+def check_same_length(**counts: int) -> None:
     (first, one), (second, other) = counts.items()
     if one != other:
         message = f"{first} and {second} must be equally long, but have lengths {one} and {other}, so position"
         raise invalid(ValueError, f"{message} {min(one, other)} has no partner. Give one of each for every entry.")
 
 
-def where_they_are(function: Callable[[Tensor], Any], given: Any, device: Device) -> Any:
-    """``function(given)``, a tree of tensors on `device`. What is on the host is worked on there, even under jit."""
+def compute_then_move(function: Callable[[Tensor], Any], given: Any, device: Device) -> Any:
+    """``function(given)``, a pytree of tensors, on `device`. Host data is processed on the host, even under jit."""
     is_tensor = isinstance(given, Tensor)
     with contextlib.nullcontext() if is_tensor else Untraced():
         made = function(convert_to_tensor(given, "indices", dtype=given.dtype, backend=device if is_tensor else "cpu"))
@@ -101,8 +107,8 @@ def where_they_are(function: Callable[[Tensor], Any], given: Any, device: Device
     return made if is_tensor else moved(made)
 
 
-def arranged(name: str, indices: Tensor, shape: Sequence[int], checks: bool) -> Merger:
-    """For a row of coordinates for each entry. Those out of range are an error if it `checks`, and else are dropped."""
+def coalesce_indices(name: str, indices: Tensor, shape: Sequence[int], checks: bool) -> Coalescer:
+    """Coalesce `indices`, of shape (nnz, ndim). Those out of range raise if `checks`, and are dropped otherwise."""
     coords = [indices[:, axis] for axis in range(len(shape))]
     tests = ((each >= 0) & (each < length) for each, length in zip(coords, shape, strict=True))
     inside = functools.reduce(operator.and_, tests)
@@ -111,44 +117,44 @@ def arranged(name: str, indices: Tensor, shape: Sequence[int], checks: bool) -> 
         rule = f"indices must lie within {tuple(shape)}, but position {at} has {row if len(row) > 1 else row[0]}."
         return f"{rule} Count from 0, or enlarge dense_shape."
 
-    if checks and reports_late(indices):
+    if checks and check_is_deferred(indices):
         message = f"{name}: indices must lie within {tuple(shape)}, but position {{value}} has one outside."
-        forbid(~inside, ValueError, f"{message} Count from 0, or enlarge dense_shape.", numbered(inside))
-        checks = False  # the work goes on until the next read, without those entries
+        forbid(~inside, ValueError, f"{message} Count from 0, or enlarge dense_shape.", iota(inside))
+        checks = False  # the error comes at the next read, so until then those entries must be dropped
     elif checks:
-        refuse(name, ~inside, describe, indices)
-    coords = [each.copy() for each in padded_unless(None if checks else inside, coords, shape)]
+        raise_where(name, ~inside, describe, indices)
+    coords = [each.copy() for each in mark_padding(None if checks else inside, coords, shape)]
     is_sorted = False
     if indices._readable():
-        (keys,) = keys_of(shape, coords)
+        (keys,) = sort_keys(shape, coords)
         is_sorted = bool((part(keys, 0, slice(-1)) <= part(keys, 0, slice(1, None))).all())
-    return merger(coords, shape, not checks, is_sorted=is_sorted)
+    return coalesce(coords, shape, not checks, is_sorted=is_sorted)
 
 
-def check_rising(name: str, x: Tensor) -> None:
+def check_sorted(name: str, x: Tensor) -> None:
     before, after = part(x, 0, slice(-1)), part(x, 0, slice(1, None))
 
     def describe(at: int, before: int, after: int) -> str:
         return f"{name} must not decrease, but position {at + 1} has {after}, after {before}. Put the rows in order."
 
-    if reports_late(x):
-        refuse_element(after, after < before, f"{name} must not decrease", "Put the rows in order.", 1)
+    if check_is_deferred(x):
+        raise_for_row_vector(after, after < before, f"{name} must not decrease", "Put the rows in order.", 1)
     else:
-        refuse("RaggedTensor", after < before, describe, before, after)
+        raise_where("RaggedTensor", after < before, describe, before, after)
 
 
-def check_within(name: str, x: Tensor, most: int) -> Tensor:
-    refuse_element(x, (x < 0) | (x > most), f"{name} must be from 0 to {most}", "Correct it.")
+def check_at_most(name: str, x: Tensor, most: int) -> Tensor:
+    raise_for_row_vector(x, (x < 0) | (x > most), f"{name} must be from 0 to {most}", "Correct it.")
     return x
 
 
 def checked_splits(splits: Tensor, count: int, checks: bool) -> Tensor:
     def is_not(number: int, at: int, rule: str) -> None:
         found, remedy = splits[at : at + 1], "Give the start of each row, and then the number of values."
-        refuse_element(found, found != number, rule, remedy, at)
+        raise_for_row_vector(found, found != number, rule, remedy, at)
 
     if checks:
         is_not(0, 0, "row_splits must start at 0")
-        check_rising("row_splits", splits)
+        check_sorted("row_splits", splits)
         is_not(count, len(splits) - 1, f"row_splits must end at the number of values ({count})")
     return cast(splits, dtypes.int32)

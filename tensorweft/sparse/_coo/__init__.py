@@ -1,1 +1,1 @@
-"""SparseTensor and IndexedSlices, which list their entries' coordinates (COO), and the rules of the ops for them."""
+"""SparseTensor and IndexedSlices, which are in coordinate (COO) format, and the ops' rules for them, by family."""

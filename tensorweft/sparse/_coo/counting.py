@@ -15,52 +15,52 @@ from tensorweft.ops.indexing.nonzero import flatnonzero
 from tensorweft.ops.manipulation.joining import concatenate, stack
 from tensorweft.ops.manipulation.reshaping import ravel
 from tensorweft.ops.segments.sorted_segments import added_at
-from tensorweft.sparse._checks import arranged
-from tensorweft.sparse._coo.tensor import ENTRIES, SparseTensor
-from tensorweft.sparse._dispatch import is_compact, rule
-from tensorweft.sparse._ragged.elementwise import values_along
+from tensorweft.sparse._checks import coalesce_indices
+from tensorweft.sparse._coo.tensor import COO_CLASSES, SparseTensor
+from tensorweft.sparse._dispatch import is_composite, rule
+from tensorweft.sparse._ragged.elementwise import aligned_values
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.pytree.tree import map_elements
 
 
-@rule((*ENTRIES, RaggedTensor), bincount)
+@rule((*COO_CLASSES, RaggedTensor), bincount)
 def sparse_bincount(function: Any, x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any:
-    x, weights = (each.trim()._plainer() if is_compact(each) else each for each in (x, weights))
-    if not (sparse or is_compact(x) or is_compact(weights)):
+    x, weights = (each.trim()._general_form() if is_composite(each) else each for each in (x, weights))
+    if not (sparse or is_composite(x) or is_composite(weights)):
         return function(x, weights, minlength)
-    backend = backend_of(each.values if is_compact(each) else each for each in (x, weights))
-    x = x if is_compact(x) else convert_to_tensor(x, "x", backend=backend)
+    backend = backend_of(each.values if is_composite(each) else each for each in (x, weights))
+    x = x if is_composite(x) else convert_to_tensor(x, "x", backend=backend)
     check.rank(x=x, at_least=1, at_most=2)
     x, least = map_elements(as_bins, x), check.length(minlength, "minlength")
     if weights is not None:
-        weights = weights if is_compact(weights) else convert_to_tensor(weights, "weights", backend=backend)
+        weights = weights if is_composite(weights) else convert_to_tensor(weights, "weights", backend=backend)
         weights = as_weights(weights, x)
     is_sparse = isinstance(x, SparseTensor)
-    size = max(least, bins_needed(x.values if is_compact(x) else x), int(is_sparse and x.size > 0))
+    size = max(least, bins_needed(x.values if is_composite(x) else x), int(is_sparse and x.size > 0))
     rows, bins, amounts = _occurrences(x, weights)
     indices = stack([rows, cast(bins, position_dtype(size))][2 - x.ndim :], 1)
-    way = arranged("bincount", indices, shape := (*x.shape[:-1], size), False)
+    coalescer = coalesce_indices("bincount", indices, shape := (*x.shape[:-1], size), False)
 
     def counts_in(dtype: dtypes.DType) -> Tensor:
-        return way(cast(amounts, dtype))
+        return coalescer(cast(amounts, dtype))
 
     if weights is None:
-        totals = way(amounts)
+        totals = coalescer(amounts)
     else:
         totals = checked_sum(counts_in, amounts, len(amounts), amounts.dtype, WEIGHTS_REMEDY)
-    counts = SparseTensor._of(way.coords, totals, shape, way.padded)
+    counts = SparseTensor._from_parts(coalescer.coords, totals, shape, coalescer.padded)
     return counts if sparse or is_sparse else counts.to_dense()
 
 
 def _occurrences(x: Any, weights: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The row, the bin and the amount of each."""
+    """The row, the bin and the weight of each element that is counted. Implicit zeros count in bin 0."""
     if isinstance(x, RaggedTensor):
-        amounts = ones_like(x.values, dtypes.int32) if weights is None else values_along(x, weights)
+        amounts = ones_like(x.values, dtypes.int32) if weights is None else aligned_values(x, weights)
         return x.row_ids(), x.values, amounts
     if isinstance(weights, SparseTensor):
         return _rows(weights), x[weights._coords], weights.values
     if isinstance(x, Tensor) or weights is not None:
-        bins = ravel(x.to_dense() if is_compact(x) else x)
+        bins = ravel(x.to_dense() if is_composite(x) else x)
         rows = arange(len(bins), device=x.device) // max(x.shape[-1], 1)
         return rows, bins, ones_like(rows) if weights is None else ravel(weights)
     rows, ones = _rows(x), ones_like(x.values, dtypes.int32)

@@ -1,4 +1,4 @@
-"""Making entries and rows."""
+"""The public functions that make sparse and ragged tensors."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from tensorweft.ops.creation.basic import full, zeros_like
 from tensorweft.ops.elementwise import ceil, isfinite, where
 from tensorweft.ops.manipulation.reshaping import broadcast_arrays, ravel
 from tensorweft.ops.segments.sorted_segments import added_at, rows_at
-from tensorweft.sparse._capacity import positions_of, spans
-from tensorweft.sparse._checks import refuse
-from tensorweft.sparse._coo.coordinates import padded_unless
+from tensorweft.sparse._capacity import concat_ranges, true_positions
+from tensorweft.sparse._checks import raise_where
+from tensorweft.sparse._coo.coordinates import mark_padding
 from tensorweft.sparse._coo.tensor import SparseTensor
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 
@@ -36,10 +36,10 @@ def fill_empty_rows(x: SparseTensor, default_value: TensorLike = 0) -> tuple[Spa
         raise invalid(ValueError, f"x must be a matrix with a column, but has shape {x.shape}. Reshape it.")
     fill = convert_to_tensor(default_value, "default_value", dtype=x.dtype, backend=x.device)
     check.rank(default_value=fill, at_most=0)
-    is_empty = added_at(cast(x._stored(), dtypes.int32), x._coords[0], len(x)) == 0
-    rows, padded = positions_of(is_empty)
-    coords = padded_unless(rows < len(x) if padded else None, [rows, zeros_like(rows)], x.shape)
-    filled: Any = x + SparseTensor._of(coords, full(len(rows), fill), x.shape, padded)  # type: ignore[operator]
+    is_empty = added_at(cast(x._valid_mask(), dtypes.int32), x._coords[0], len(x)) == 0
+    rows, padded = true_positions(is_empty)
+    coords = mark_padding(rows < len(x) if padded else None, [rows, zeros_like(rows)], x.shape)
+    filled: Any = x + SparseTensor._from_parts(coords, full(len(rows), fill), x.shape, padded)  # type: ignore[operator]
     return filled, is_empty
 
 
@@ -64,8 +64,8 @@ def ragged_range(starts: TensorLike, limits: TensorLike | None = None, deltas: T
     def describe(at: int, *bounds: float) -> str:
         return f"each range must end within 2**31 steps, but position {at} is {bounds}. Choose another delta."
 
-    refuse("ragged_range", (step == 0) | ~isfinite(lengths) | (lengths >= _LONGEST), describe, first, last, step)
+    raise_where("ragged_range", (step == 0) | ~isfinite(lengths) | (lengths >= _LONGEST), describe, first, last, step)
     lengths = cast(where(lengths > 0, lengths, 0), dtypes.int32)
-    splits, owners, places, padded = spans(zeros_like(lengths), lengths, 0, _LONGEST)
-    values = rows_at(first, owners) + places * rows_at(cast(step, wide) if first.dtype.kind == "f" else step, owners)
-    return RaggedTensor._of(cast(values, first.dtype), splits, padded)
+    splits, row_ids, steps, padded = concat_ranges(zeros_like(lengths), lengths, 0, _LONGEST)
+    values = rows_at(first, row_ids) + steps * rows_at(cast(step, wide) if first.dtype.kind == "f" else step, row_ids)
+    return RaggedTensor._from_parts(cast(values, first.dtype), splits, padded)

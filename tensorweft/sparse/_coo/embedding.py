@@ -19,7 +19,7 @@ from tensorweft.ops.indexing.bounds import position_dtype
 from tensorweft.ops.indexing.gathering import unchecked_take
 from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.weights import embedding
-from tensorweft.sparse._checks import integers
+from tensorweft.sparse._checks import as_integers
 from tensorweft.sparse._coo.tensor import IndexedSlices, SparseTensor
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 from tensorweft.transforms.autodiff.sparse_rows import SPARSE_LOOKUP, SparseRows
@@ -34,38 +34,38 @@ def empty_slices(table: Tensor) -> IndexedSlices:
 
 
 def sparse_embedding(indices: Any, weight: Any, padding_idx: int | None) -> Any:
-    """Where no transform follows `weight`, it is the ordinary lookup."""
+    """`nn.embedding` with ``sparse=True``. It is the ordinary lookup unless a transform is tracing `weight`."""
     if isinstance(indices, SparseTensor | IndexedSlices):
         indices = indices.to_dense()
     if not isinstance(weight, Tensor):
         return embedding(indices, weight, padding_idx)
     if isinstance(indices, RaggedTensor):
-        places = indices._flat_indices(len(weight))
-        return indices._with_elements(_looked_up(indices._flat_indices(0), places, weight, padding_idx))
-    return _looked_up(indices, indices, weight, padding_idx)
+        gradient_rows = indices._flat_indices(len(weight))
+        return indices._with_elements(_lookup(indices._flat_indices(0), gradient_rows, weight, padding_idx))
+    return _lookup(indices, indices, weight, padding_idx)
 
 
-def _looked_up(indices: Any, places: Any, weight: Tensor, padding_idx: int | None) -> Any:
-    """`places` are the indices again, but past the table's end for padding, which gets no gradient."""
+def _lookup(indices: Any, gradient_rows: Any, weight: Tensor, padding_idx: int | None) -> Any:
+    """`gradient_rows` equals `indices`, except that padding is past the table's end, and so gets no gradient."""
     if not (weight.dtype.kind in "fc" and weight._transform()):
         return embedding(indices, weight, padding_idx)
     rows = embedding(indices, ENGINE.run_kernel(StopGradient, {"x": weight}, {}), padding_idx)
-    given, count = integers(places, "indices").reshape(-1), len(weight)
+    given, count = as_integers(gradient_rows, "indices").reshape(-1), len(weight)
     positions = given.astype("int32" if given.itemsize <= 4 and given.dtype != "uint32" else "int64")
     if padding_idx is not None:
         positions = positions + (positions == padding_idx % count) * count
-    return _tied(rows, weight, positions)
+    return _attach_to_table(rows, weight, positions)
 
 
-def _tied(rows: Tensor, table: Tensor, positions: Any) -> Tensor:
+def _attach_to_table(rows: Tensor, table: Tensor, positions: Any) -> Tensor:
     xs, on_host = ([rows, table, positions], None) if isinstance(positions, Tensor) else ([rows, table], positions)
     return SparseLookup(xs, on_host)(xs)[0]
 
 
 class SparseLookup(HigherOrderPrimitive):
-    """Ties rows that were looked up with no gradient to their table. To a compiler it is nothing but those rows.
+    """The identity on rows that were looked up with no gradient. Its pullback gives their table `SparseRows`.
 
-    Its inputs are the rows, the table, and a vector of positions unless that is `on_host`.
+    Its inputs are the rows, the table, and a vector of positions unless that is passed as `on_host`.
     """
 
     name = SPARSE_LOOKUP
@@ -90,10 +90,10 @@ class SparseLookup(HigherOrderPrimitive):
     def vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
         positions, shape, others = self._positions(xs), xs[1].shape, [None] * len(xs[2:])
 
-        def back(dys: Any) -> Any:
+        def pullback(dys: Any) -> Any:
             return [None, SparseRows(shape, [(reshaped(dys[0], (len(positions), shape[-1])), positions)]), *others]
 
-        return self(xs), back
+        return self(xs), pullback
 
     def jvp(self, xs: list[Tensor], tangents: OptionalTensors) -> tuple[list[Tensor], OptionalTensors]:
         if (table := tangents[1]) is None:
@@ -101,7 +101,7 @@ class SparseLookup(HigherOrderPrimitive):
         constant = ENGINE.run_kernel(StopGradient, {"x": table}, {})
         flat = reshaped(constant, (math.prod(table.shape[:-1]), table.shape[-1]))
         rows = reshaped(unchecked_take(flat, self._positions_on_device(xs)), xs[0].shape)
-        return self(xs), [_tied(rows, table, self._positions(xs))]
+        return self(xs), [_attach_to_table(rows, table, self._positions(xs))]
 
     def batch(self, xs: list[Tensor], batched: list[bool], size: int) -> tuple[list[Tensor], list[bool]]:
         rows, table, positions = xs[0] if batched[0] else repeated(xs[0], size), xs[1], self._positions_on_device(xs)
@@ -111,4 +111,4 @@ class SparseLookup(HigherOrderPrimitive):
             count = math.prod(table.shape[1:-1])
             starts = arange(size, dtype=position_dtype(size * count), device=table.device)[:, None] * count
             positions = where(positions < count, positions + starts, size * count)
-        return [_tied(rows, table, reshaped(positions, (positions.size,)))], [True]
+        return [_attach_to_table(rows, table, reshaped(positions, (positions.size,)))], [True]

@@ -1,4 +1,4 @@
-"""Tensors that are zero but at some coordinates."""
+"""SparseTensor and IndexedSlices: tensors that are zero except at the coordinates that they list."""
 
 from __future__ import annotations
 
@@ -23,36 +23,46 @@ from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.repetition import repeat, tile
 from tensorweft.ops.manipulation.reshaping import part, ravel, reshaped
 from tensorweft.ops.segments.sorted_segments import rows_at
-from tensorweft.sparse._base import Compact, read_only
-from tensorweft.sparse._capacity import positions_of
-from tensorweft.sparse._checks import arranged, integers, lengths_of, same_count, values_beside, where_they_are
-from tensorweft.sparse._coo.coordinates import Coords, flattened, padded_unless, unflattened
+from tensorweft.sparse._base import SparseOrRagged, read_only
+from tensorweft.sparse._capacity import true_positions
+from tensorweft.sparse._checks import (
+    as_integers,
+    as_values,
+    check_same_length,
+    checked_dense_shape,
+    coalesce_indices,
+    compute_then_move,
+)
+from tensorweft.sparse._coo.coordinates import Coords, mark_padding, ravel_coords, unravel_coords
 
 
-class Entries(Compact):
-    """Row i of `values` lies at coordinate i of each of `coords`, which are for the first axes."""
+class CooTensor(SparseOrRagged):
+    """``values[i]`` lies at ``[axis[i] for axis in coords]``.
+
+    `coords` covers the leading, sparse axes. Any others are dense, and are the trailing axes of `values`.
+    """
 
     values: Tensor
     shape: Shape
 
-    def _construct(self, indices: Any, values: Tensor, shape: Shape, check: bool) -> None:
+    def _set_coalesced(self, indices: Any, values: Tensor, shape: Shape, check: bool) -> None:
         name, indexed = type(self).__name__, shape[: indices.shape[1]]
-        same_count(indices=len(indices), values=len(values))
-        way = where_they_are(lambda x: arranged(name, x, indexed, check), indices, values.device)
-        self._hold(way(values), way.padded, coords=tuple(way.coords), shape=shape)
+        check_same_length(indices=len(indices), values=len(values))
+        coalescer = compute_then_move(lambda x: coalesce_indices(name, x, indexed, check), indices, values.device)
+        self._set_fields(coalescer(values), coalescer.padded, coords=tuple(coalescer.coords), shape=shape)
 
     @classmethod
-    def _of(cls, coords: Coords, values: Tensor, shape: Shape, padded: bool) -> Self:
-        return cls.__new__(cls)._hold(values, padded, coords=tuple(coords), shape=shape)
+    def _from_parts(cls, coords: Coords, values: Tensor, shape: Shape, padded: bool) -> Self:
+        return cls.__new__(cls)._set_fields(values, padded, coords=tuple(coords), shape=shape)
 
     @classmethod
-    def _from_rows(cls, x: Tensor, depth: int) -> Self:
-        """The blocks after the first `depth` axes that are not all zero."""
-        indexed = x.shape[:depth]
-        rows = reshaped(x, (math.prod(indexed), *x.shape[depth:]))
-        kept, padded = positions_of((rows != 0).any(tuple(range(1, rows.ndim))))
-        coords = padded_unless(kept < len(rows) if padded else None, unflattened(kept, indexed), indexed)
-        return cls._of(coords, rows_at(rows, kept), x.shape, padded)
+    def _from_nonzero_blocks(cls, x: Tensor, sparse_ndim: int) -> Self:
+        """Make the first `sparse_ndim` axes of `x` sparse, and store the blocks that are not all zero."""
+        indexed = x.shape[:sparse_ndim]
+        rows = reshaped(x, (math.prod(indexed), *x.shape[sparse_ndim:]))
+        kept, padded = true_positions((rows != 0).any(tuple(range(1, rows.ndim))))
+        coords = mark_padding(kept < len(rows) if padded else None, unravel_coords(kept, indexed), indexed)
+        return cls._from_parts(coords, rows_at(rows, kept), x.shape, padded)
 
     @property
     def _coords(self) -> tuple[Tensor, ...]:
@@ -65,27 +75,27 @@ class Entries(Compact):
         return tuple(map(read_only, self._coords))
 
     def _merges_with(self, operand: Any) -> bool:
-        return isinstance(operand, Entries)
+        return isinstance(operand, CooTensor)
 
     @property
-    def _indexed(self) -> Shape:
+    def _sparse_shape(self) -> Shape:
         return self.shape[: len(self._coords)]
 
-    def _stored(self) -> Tensor:
+    def _valid_mask(self) -> Tensor:
         return self._coords[0] < self.shape[0]
 
-    def _like(self, values: Tensor) -> Self:
-        return self._of(self._coords, values, (*self._indexed, *values.shape[1:]), self._padded)
+    def _with_values(self, values: Tensor) -> Self:
+        return self._from_parts(self._coords, values, (*self._sparse_shape, *values.shape[1:]), self._padded)
 
     def _with_elements(self, elements: Tensor) -> Self:
-        return self._like(elements)
+        return self._with_values(elements)
 
-    def _filled(self, fill: Tensor) -> Tensor:
-        """The dense tensor with `fill` in the place of the zeros that are not stored."""
+    def _densify(self, fill: Tensor) -> Tensor:
+        """The dense tensor, with `fill` in place of the implicit zeros."""
         if not self._coords:
             return reshaped(self.values, ())
         table = (math.prod(checked_shape(self.shape)[: len(self._coords)]), *self.values.shape[1:])
-        positions = flattened(self._coords, self._indexed)
+        positions = ravel_coords(self._coords, self._sparse_shape)
         inputs = {"x": full(self.shape, fill), "updates": self.values, "indices": positions}
         return ENGINE.run_kernel(Scatter, inputs, {"shape": table, "axis": 0}, donate=True)
 
@@ -96,28 +106,30 @@ class Entries(Compact):
 
     @property
     def size(self) -> int:
-        """The number of elements, with the zeros."""
+        """The number of elements, including the zeros."""
         return math.prod(self.shape)
 
     def with_values(self, values: TensorLike) -> Self:
         """The same structure with other values, one for each stored entry."""
         with prefixing_errors("with_values"):
-            x = values_beside(values, self.values)
+            x = as_values(values, self.values)
             if x.shape != self.values.shape:
-                raise self._misfit(x)
-            return self._like(x)
+                raise self._values_mismatch(x)
+            return self._with_values(x)
 
     def trim(self) -> Self:
-        """The same without the padding that it may have from `jit`."""
+        """This tensor without the padding that `jit` may have added."""
         if not self._padded:
             return self
-        kept = slice(int(self._stored().sum()))
-        return self._of([part(each, 0, kept) for each in self._coords], part(self.values, 0, kept), self.shape, False)
+        kept = slice(int(self._valid_mask().sum()))
+        return self._from_parts(
+            [part(each, 0, kept) for each in self._coords], part(self.values, 0, kept), self.shape, False
+        )
 
     def to_dense(self, default_value: TensorLike = 0) -> Tensor:
-        """A tensor with all the elements, which has `default_value` where none is stored."""
+        """The dense tensor, with `default_value` wherever no entry is stored."""
         with prefixing_errors("to_dense"):
-            return self._filled(
+            return self._densify(
                 convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
             )
 
@@ -126,16 +138,16 @@ class Entries(Compact):
         return self.to_dense().tolist()
 
     def to_scipy(self) -> Any:
-        """A ``scipy.sparse.coo_array``. SciPy has no 16-bit floats, so those become float32."""
+        """This tensor as a ``scipy.sparse.coo_array``. SciPy has no 16-bit floats, so those become float32."""
         from scipy.sparse import coo_array
 
-        x = self.trim()._plainer()
+        x = self.trim()._general_form()
         values = cast(x.values, dtypes.float32) if x.dtype.kind == "f" and x.dtype.itemsize < 4 else x.values
         return coo_array((values.numpy(), tuple(each.numpy() for each in x._coords)), x.shape, copy=True)
 
     def _validate(self) -> None:
-        given = self._arguments()
-        indices = type(self)(**given)._arguments()["indices"]
+        given = self._init_arguments()
+        indices = type(self)(**given)._init_arguments()["indices"]
         if indices.shape != given["indices"].shape or (indices != given["indices"]).any():
             raise invalid(ValueError, "indices must be sorted and distinct. The constructor makes them so.")
 
@@ -144,11 +156,11 @@ class Entries(Compact):
     T, mT = Tensor.T, Tensor.mT
 
 
-class SparseTensor(Entries):
-    """A tensor of `dense_shape` that is zero but for ``values[i]`` at the coordinates ``indices[i]``.
+class SparseTensor(CooTensor):
+    """A tensor of `dense_shape` that is zero except for ``values[i]`` at the coordinates ``indices[i]``.
 
-    Indices come in any order, and the values of equal ones are added. With ``check=False`` those out of range are
-    dropped.
+    Indices may come in any order, and the values of duplicates are summed. With ``check=False``, indices that are out
+    of range are dropped.
 
     >>> x = tw.sparse.SparseTensor([[1, 2], [0, 0], [1, 2]], [1, 2, 4], (2, 3))
     >>> x.indices.tolist(), x.values.tolist()
@@ -159,24 +171,28 @@ class SparseTensor(Entries):
 
     def __init__(self, indices: TensorLike, values: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
         with prefixing_errors("SparseTensor"):
-            shape, given, x = lengths_of(dense_shape), integers(indices, "indices"), values_beside(values, indices)
+            shape, given, x = (
+                checked_dense_shape(dense_shape),
+                as_integers(indices, "indices"),
+                as_values(values, indices),
+            )
             if given.shape == (0,) or (given.ndim == 1 and len(shape) == 1):
                 given = given.reshape(len(given), len(shape))
             if given.shape[1:] != (len(shape),) or x.ndim != 1:
                 message = f"for dense_shape {shape}, indices must be (entries, {len(shape)}) and values (entries,),"
                 raise invalid(ValueError, f"{message} but they are {given.shape} and {x.shape}. Reshape or transpose.")
             if shape:
-                self._construct(given, x, shape, check)
+                self._set_coalesced(given, x, shape, check)
             else:
-                same_count(indices=len(given), values=len(x))
-                self._hold(cast(x.sum(keepdims=True), x.dtype), False, coords=(), shape=())
+                check_same_length(indices=len(given), values=len(x))
+                self._set_fields(cast(x.sum(keepdims=True), x.dtype), False, coords=(), shape=())
 
     @classmethod
     def from_dense(cls, x: TensorLike) -> Self:
         """The nonzero elements of a tensor, an array or nested lists."""
         with prefixing_errors("from_dense"):
             x = convert_to_tensor(x, "x")
-            return cls._from_rows(x, x.ndim) if x.ndim else cls._of((), ravel(x), (), False)
+            return cls._from_nonzero_blocks(x, x.ndim) if x.ndim else cls._from_parts((), ravel(x), (), False)
 
     @classmethod
     def from_scipy(cls, matrix: Any, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Self:
@@ -198,18 +214,18 @@ class SparseTensor(Entries):
         """The number of stored entries, without padding. Some may be zero."""
         return len(self.trim().values)
 
-    def _plainer(self) -> Any:
+    def _general_form(self) -> Any:
         return self if self.shape else self.to_dense()
 
-    def _arguments(self) -> dict[str, Any]:
+    def _init_arguments(self) -> dict[str, Any]:
         x = self.trim()
         return {"indices": x.indices, "values": x.values, "dense_shape": x.shape}
 
 
-class IndexedSlices(Entries):
-    """A tensor of `dense_shape` that is zero but for ``values[i]`` as its row ``indices[i]``.
+class IndexedSlices(CooTensor):
+    """A tensor of `dense_shape` that is zero except for ``values[i]`` in row ``indices[i]``.
 
-    Indices come in any order, and the rows of equal ones are added. `check` is as for `SparseTensor`.
+    Indices may come in any order, and the rows of duplicates are summed. `check` is as for `SparseTensor`.
 
     >>> tw.sparse.IndexedSlices([[1, 2], [3, 4]], [2, 0], (3, 2)).tolist()
     [[3, 4], [0, 0], [1, 2]]
@@ -217,24 +233,28 @@ class IndexedSlices(Entries):
 
     def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
         with prefixing_errors("IndexedSlices"):
-            shape, given, x = lengths_of(dense_shape), integers(indices, "indices", 1), values_beside(values, indices)
+            shape, given, x = (
+                checked_dense_shape(dense_shape),
+                as_integers(indices, "indices", 1),
+                as_values(values, indices),
+            )
             if x.shape == (0,) and shape:
                 x = reshaped(x, (0, *shape[1:]))
             if not (shape and x.shape) or x.shape[1:] != shape[1:]:
                 message = f"values (shape {x.shape}) must be rows of a tensor of dense_shape {shape}."
                 raise invalid(ValueError, f"{message} Make all their axes but the first match.")
-            self._construct(given[:, None], x, shape, check)
+            self._set_coalesced(given[:, None], x, shape, check)
 
     @classmethod
     def from_dense(cls, x: TensorLike) -> Self:
         """The rows of a tensor, an array or nested lists that are not all zero."""
         with prefixing_errors("from_dense"):
             check_rank(x=(x := convert_to_tensor(x, "x")), at_least=1)
-            return cls._from_rows(x, 1)
+            return cls._from_nonzero_blocks(x, 1)
 
     @property
     def indices(self) -> Tensor:
-        """The stored rows, in rising order. They are read-only."""
+        """The indices of the stored rows, in increasing order. They are read-only."""
         return read_only(self._coords[0])
 
     def to_sparse(self) -> SparseTensor:
@@ -242,16 +262,16 @@ class IndexedSlices(Entries):
         inner, count = self.shape[1:], len(self.values)
         width = math.prod(inner)
         rows = repeat(self._coords[0], width)
-        within = unflattened(tile(arange(width, device=self.device), count), inner) if inner else []
-        coords = padded_unless(rows < self.shape[0] if self._padded else None, [rows, *within], self.shape)
-        return SparseTensor._of(coords, ravel(self.values), self.shape, self._padded)
+        within = unravel_coords(tile(arange(width, device=self.device), count), inner) if inner else []
+        coords = mark_padding(rows < self.shape[0] if self._padded else None, [rows, *within], self.shape)
+        return SparseTensor._from_parts(coords, ravel(self.values), self.shape, self._padded)
 
-    _plainer = to_sparse
+    _general_form = to_sparse
 
-    def _arguments(self) -> dict[str, Any]:
+    def _init_arguments(self) -> dict[str, Any]:
         x = self.trim()
         return {"values": x.values, "indices": x.indices, "dense_shape": x.shape}
 
 
-SparseTensor._kind, IndexedSlices._kind = SparseTensor, IndexedSlices
-ENTRIES = SparseTensor, IndexedSlices
+SparseTensor._rule_class, IndexedSlices._rule_class = SparseTensor, IndexedSlices
+COO_CLASSES = SparseTensor, IndexedSlices

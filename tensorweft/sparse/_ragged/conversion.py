@@ -1,4 +1,4 @@
-"""Between ragged tensors and other forms of their rows."""
+"""Converting ragged tensors from and to nested lists, dense tensors, row lengths, row ids and COO coordinates."""
 
 import itertools
 from collections.abc import Sequence
@@ -19,20 +19,20 @@ from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.segments.sorted_segments import by_row, rows_at
 from tensorweft.ops.sorting.searching import search
-from tensorweft.sparse._capacity import spans, splits_of
+from tensorweft.sparse._capacity import concat_ranges, lengths_to_splits
 from tensorweft.sparse._checks import (
-    check_rising,
-    check_within,
-    integers,
-    refuse,
-    reports_late,
-    same_count,
-    where_they_are,
+    as_integers,
+    check_at_most,
+    check_is_deferred,
+    check_same_length,
+    check_sorted,
+    compute_then_move,
+    raise_where,
 )
-from tensorweft.sparse._coo.coordinates import unflattened
+from tensorweft.sparse._coo.coordinates import unravel_coords
 
 
-def taken_apart(rows: Any, depth: int | None, dtype: Any, device: Any) -> tuple[Any, list[list[int]]]:
+def flatten_rows(rows: Any, depth: int | None, dtype: Any, device: Any) -> tuple[Any, list[list[int]]]:
     """The flat values of nested lists, and for each ragged level the lengths of its rows."""
     items = check.sequence(rows, "rows")
     levels: list[list[int]] = []
@@ -52,30 +52,30 @@ def taken_apart(rows: Any, depth: int | None, dtype: Any, device: Any) -> tuple[
     return array(items, dtype, device=device), levels
 
 
-def splits_by_lengths(lengths: Tensor, count: int) -> Tensor:
-    check_within("row_lengths", lengths, count)
+def checked_splits_from_lengths(lengths: Tensor, count: int) -> Tensor:
+    check_at_most("row_lengths", lengths, count)
     total = lengths.sum(dtype=dtypes.int64, keepdims=True)
     message = f"row_lengths must add up to the number of values ({count}), but make {{value}}. Correct the lengths."
-    if reports_late(total):
+    if check_is_deferred(total):
         forbid(total != count, ValueError, f"RaggedTensor: {message}", total)
     else:
-        refuse("RaggedTensor", total != count, lambda _, total: message.format(value=total), total)
-    return splits_of(lengths)
+        raise_where("RaggedTensor", total != count, lambda _, total: message.format(value=total), total)
+    return lengths_to_splits(lengths)
 
 
-def splits_at(ids: Tensor, rows: int) -> Tensor:
+def row_ids_to_splits(ids: Tensor, rows: int) -> Tensor:
     return search(ids, arange(rows + 1, dtype=ids.dtype, device=ids.device), "left")
 
 
-def splits_by_ids(ids: Tensor, rows: int | None) -> Tensor:
-    check_rising("row_ids", ids)
+def checked_splits_from_ids(ids: Tensor, rows: int | None) -> Tensor:
+    check_sorted("row_ids", ids)
     rows = max(int(ids[-1]) + 1 if ids.size else 0, 0) if rows is None else check.length(rows, "rows")
-    check_within("row_ids", ids, rows - 1)
-    return splits_at(cast(ids, dtypes.int32), rows)
+    check_at_most("row_ids", ids, rows - 1)
+    return row_ids_to_splits(cast(ids, dtypes.int32), rows)
 
 
-def cut(dense: Any, lengths: Any, padding: Any) -> tuple[Tensor, Tensor, bool]:
-    """The values of `RaggedTensor.from_dense`, its splits, and whether it is padded."""
+def from_dense(dense: Any, lengths: Any, padding: Any) -> tuple[Tensor, Tensor, bool]:
+    """The values, the row splits and the `padded` flag for `RaggedTensor.from_dense`."""
     x = convert_to_tensor(dense, "x", backend=backend_of([lengths]))
     check.rank(x=x, at_least=2)
     rows, width = x.shape[:2]
@@ -83,17 +83,17 @@ def cut(dense: Any, lengths: Any, padding: Any) -> tuple[Tensor, Tensor, bool]:
     if lengths is None and padding is None:
         return flat, starts, False
     if padding is None:
-        given = integers(lengths, "lengths", 1)
-        same_count(x=rows, lengths=len(given))
-        kept = where_they_are(lambda at: cast(check_within("lengths", at, width), dtypes.int32), given, x.device)
+        given = as_integers(lengths, "lengths", 1)
+        check_same_length(x=rows, lengths=len(given))
+        kept = compute_then_move(lambda at: cast(check_at_most("lengths", at, width), dtypes.int32), given, x.device)
     elif lengths is None:
         fill = convert_to_tensor(padding, "padding", backend=x.device, dtype=x.dtype if x.dtype.kind in "fc" else None)
         check.broadcasts_to(fill.shape, x.shape[2:], "padding")
-        counts = ((x != fill) & ~(isnan(x) & isnan(fill))).any(tuple(range(2, x.ndim)))
-        kept = (counts * arange(1, width + 1, device=x.device)).max(1, initial=0)
+        is_value = ((x != fill) & ~(isnan(x) & isnan(fill))).any(tuple(range(2, x.ndim)))
+        kept = (is_value * arange(1, width + 1, device=x.device)).max(1, initial=0)
     else:
         raise invalid(ValueError, "the rows end at lengths or before padding, but both are given. Leave one out.")
-    splits, _, positions, padded = spans(starts[:-1], kept, len(flat), width, total=len(flat))
+    splits, _, positions, padded = concat_ranges(starts[:-1], kept, len(flat), width, total=len(flat))
     return rows_at(flat, positions), splits, padded
 
 
@@ -119,8 +119,8 @@ def target_shape(x: Any, shape: Any) -> Shape:
     return check.shape([length(axis) for axis in range(x.ndim)])
 
 
-def filled_up(x: Any, fill: Tensor, shape: Shape) -> Tensor:
-    """Each place of the result looks up its value, so the work follows the result's size."""
+def densify(x: Any, fill: Tensor, shape: Shape) -> Tensor:
+    """The dense tensor of `shape`. Each of its elements gathers its value, so the cost follows the result's size."""
     positions = arange(shape[0], device=x.device)
     for level, width in zip(_levels(x), shape[1:], strict=False):
         steps = arange(width, device=x.device)
@@ -136,15 +136,15 @@ def filled_up(x: Any, fill: Tensor, shape: Shape) -> Tensor:
 
 
 def coordinates(x: Any, shape: Shape) -> tuple[Sequence[Tensor], Shape, Tensor | None]:
-    """Those of each element, the shape, and if there is padding which elements are stored."""
+    """The COO coordinates of each element, the shape, and a mask of the real elements if there is padding."""
     levels, flat = _levels(x), x.flat_values
     inner = flat.shape[1:]
-    if shape[0] < len(x) or any(room < length for room, length in zip(shape[len(levels) + 1 :], inner, strict=True)):
+    if shape[0] < len(x) or any(limit < length for limit, length in zip(shape[len(levels) + 1 :], inner, strict=True)):
         raise invalid(ValueError, f"shape {shape} must hold all of shape {x.shape}. Enlarge it, or slice x.")
-    rows, *coords = unflattened(arange(flat.size, device=x.device), [len(flat), *inner])
-    stored = rows_at(levels[-1]._stored(), rows) if levels[-1]._padded else None
+    rows, *coords = unravel_coords(arange(flat.size, device=x.device), [len(flat), *inner])
+    valid = rows_at(levels[-1]._valid_mask(), rows) if levels[-1]._padded else None
     for level, width in zip(levels[::-1], shape[len(levels) : 0 : -1], strict=True):
-        check_within("the lengths of the rows", level.row_lengths(), width)
+        check_at_most("the lengths of the rows", level.row_lengths(), width)
         ids = level.row_ids()
         rows, coords = rows_at(ids, rows), [rows_at(level._offsets(ids), rows), *coords]
-    return [rows, *coords], shape, stored
+    return [rows, *coords], shape, valid

@@ -1,6 +1,5 @@
-"""Functions that keep the rows of a ragged tensor."""
+"""Ops whose result has the row splits of their ragged operand."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tensorweft.engine.errors import invalid
@@ -16,12 +15,10 @@ from tensorweft.ops.manipulation.reshaping import with_rank
 from tensorweft.ops.segments.sorted_segments import rows_at
 from tensorweft.ops.sorting.searching import digitize
 from tensorweft.ops.weights import embedding, linear
-from tensorweft.sparse._checks import refuse
-from tensorweft.sparse._coo.elementwise import FUNCTIONS, dense_beside
-from tensorweft.sparse._dispatch import is_compact, no_rule, rule
+from tensorweft.sparse._checks import raise_where
+from tensorweft.sparse._coo.elementwise import ELEMENTWISE_OPS, dense_operand
+from tensorweft.sparse._dispatch import Op, is_composite, no_rule, rule
 from tensorweft.sparse._ragged.tensor import RaggedTensor
-
-Function = Callable[..., Any]
 
 
 def check_same_rows(x: RaggedTensor, other: RaggedTensor) -> None:
@@ -34,48 +31,48 @@ def check_same_rows(x: RaggedTensor, other: RaggedTensor) -> None:
 
     if x._splits is not other._splits:
         lengths = x.row_lengths(), other.row_lengths()
-        refuse("RaggedTensor", lengths[0] != lengths[1], describe, *lengths)
+        raise_where("RaggedTensor", lengths[0] != lengths[1], describe, *lengths)
 
 
-def values_along(x: RaggedTensor, other: Any) -> Any:
-    """What another operand has for each of ``x.values``."""
+def aligned_values(x: RaggedTensor, other: Any) -> Any:
+    """Another operand, broadcast so that it lines up with ``x.values``."""
     if isinstance(other, RaggedTensor):
         check_same_rows(x, other)
         if len(other.values) == len(x.values):  # their padding may differ
             return other.values
-        options: dict[str, Any] = {} if is_compact(other.values) else {"fill_value": 0}
+        options: dict[str, Any] = {} if is_composite(other.values) else {"fill_value": 0}
         return take(other.values, arange(len(x.values), device=x.device), 0, mode="fill", **options)
     if not check.holds_several(other) or len(shape_of(other)) < x.ndim - 1:
         return other
-    dense = with_rank(dense_beside(x, other), x.ndim)
+    dense = with_rank(dense_operand(x, other), x.ndim)
     if dense.ndim > x.ndim or dense.shape[1] != 1 or len(dense) not in (1, len(x)):
         message = f"shape {shape_of(other)} cannot be broadcast to the ragged shape {x.shape}."
         raise invalid(ValueError, f"{message} Give it length 1 on each ragged axis, as keepdims does.")
     return dense[0] if len(dense) == 1 else rows_at(dense[:, 0], x.row_ids())
 
 
-@rule(RaggedTensor, *FUNCTIONS)
-def _elementwise(function: Function, /, *operands: Any, **options: Any) -> RaggedTensor:
-    x = max(filter(is_compact, [*operands, *options.values()]), key=lambda each: each.ragged_rank)
+@rule(RaggedTensor, *ELEMENTWISE_OPS)
+def _elementwise(function: Op, /, *operands: Any, **options: Any) -> RaggedTensor:
+    x = max(filter(is_composite, [*operands, *options.values()]), key=lambda each: each.ragged_rank)
 
     def along(other: Any) -> Any:
-        values = values_along(x, other)
-        return values if is_compact(other) or is_compact(x.values) else x._shielded(values)
+        values = aligned_values(x, other)
+        return values if is_composite(other) or is_composite(x.values) else x._mask_gradient(values)
 
     named = {name: along(each) for name, each in options.items()}
-    result: RaggedTensor = x._like(function(*map(along, operands), **named))
+    result: RaggedTensor = x._with_values(function(*map(along, operands), **named))
     return result
 
 
 @rule(RaggedTensor, digitize, embedding, linear)
-def _of_each(function: Function, x: Any, other: Any, /, **options: Any) -> Any:
-    if is_compact(other) or not is_compact(x) or (function is linear and x.flat_values.ndim < 2):
+def _of_each(function: Op, x: Any, other: Any, /, **options: Any) -> Any:
+    if is_composite(other) or not is_composite(x) or (function is linear and x.flat_values.ndim < 2):
         raise no_rule("a ragged axis in this place")
     return x._with_elements(function(x._flat_indices(0) if function is embedding else x.flat_values, other, **options))
 
 
 @rule(RaggedTensor, activation.log_softmax, activation.softmax)
-def _softmax(function: Function, x: Any, /, axis: int = -1) -> Any:
+def _softmax(function: Op, x: Any, /, axis: int = -1) -> Any:
     axis = check.axis(axis, x.ndim)
     if axis > x.ragged_rank:
         return x._with_elements(function(x.flat_values, axis - x.ragged_rank))

@@ -1,6 +1,5 @@
-"""Reductions of ragged tensors. Across rows, the elements at the same place in their rows meet."""
+"""Reductions of ragged tensors. Reducing across rows combines the elements that have the same offset in their rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tensorweft import kernel_names as names
@@ -14,20 +13,18 @@ from tensorweft.ops.creation.basic import full, ones_like, zeros
 from tensorweft.ops.elementwise import maximum, multiply, where
 from tensorweft.ops.reduction import basic
 from tensorweft.ops.segments.sorted_segments import fold_segments, order_of, reduce_segments, rows_at, widened
-from tensorweft.sparse._capacity import room, splits_of
-from tensorweft.sparse._dispatch import no_rule, rule
+from tensorweft.sparse._capacity import lengths_to_splits, result_size
+from tensorweft.sparse._dispatch import Op, no_rule, rule
 from tensorweft.sparse._ragged.tensor import RaggedTensor
 
-Function = Callable[..., Any]
-
-_COMBINERS: dict[Function, str] = {
+_COMBINERS: dict[Op, str] = {
     basic.sum: names.Add,
     basic.max: names.Maximum,
     basic.min: names.Minimum,
 }
 
 
-def _runs(function: Function, x: Tensor, ids: Tensor, size: int) -> Tensor:
+def _reduce_sorted_segments(function: Op, x: Tensor, ids: Tensor, size: int) -> Tensor:
     if function is basic.prod:
         return cast(fold_segments(widened(x), ids, size, multiply, 1), x.dtype)
     combiner = _COMBINERS[function]
@@ -38,43 +35,43 @@ def _runs(function: Function, x: Tensor, ids: Tensor, size: int) -> Tensor:
     return cast(totals, x.dtype)
 
 
-def _merged(function: Function, x: Any, ids: Tensor, size: int, *, is_sorted: bool) -> Any:
-    """Row i combines the rows of `x` that have the id i."""
+def _reduce_by_id(function: Op, x: Any, ids: Tensor, size: int, *, is_sorted: bool) -> Any:
+    """Row i of the result combines the rows of `x` whose id is i."""
     if isinstance(x, Tensor):
         if not is_sorted:
             x, ids = rows_at(x, order := order_of(ids, size)), rows_at(ids, order)
-        return _runs(function, x, ids, size)
-    lengths = maximum(_merged(basic.max, x.row_lengths(), ids, size, is_sorted=is_sorted), 0)
-    splits, owners = splits_of(lengths), x.row_ids()
-    count, padded = room(splits[-1], len(x.values))
-    places = where(owners < len(x), rows_at(splits, rows_at(ids, owners)) + x._offsets(owners), count)
-    return RaggedTensor._of(_merged(function, x.values, places, count, is_sorted=False), splits, padded)
+        return _reduce_sorted_segments(function, x, ids, size)
+    lengths = maximum(_reduce_by_id(basic.max, x.row_lengths(), ids, size, is_sorted=is_sorted), 0)
+    splits, row_ids = lengths_to_splits(lengths), x.row_ids()
+    count, padded = result_size(splits[-1], len(x.values))
+    targets = where(row_ids < len(x), rows_at(splits, rows_at(ids, row_ids)) + x._offsets(row_ids), count)
+    return RaggedTensor._from_parts(_reduce_by_id(function, x.values, targets, count, is_sorted=False), splits, padded)
 
 
-def _along(function: Function, x: Any, axis: int, keepdims: bool) -> Any:
+def _along(function: Op, x: Any, axis: int, keepdims: bool) -> Any:
     if isinstance(x, Tensor):
         has_identity = function in (basic.max, basic.min)
         start = {"initial": identity_of(_COMBINERS[function], x.dtype)} if has_identity else {"dtype": x.dtype}
         return function(x, axis, keepdims=keepdims, **start)
     if axis > 1:
-        return x._like(_along(function, x.values, axis - 1, keepdims))
+        return x._with_values(_along(function, x.values, axis - 1, keepdims))
     if axis == 1:
-        result = _merged(function, x.values, x.row_ids(), len(x), is_sorted=True)
-        return result if not keepdims else result[:, None] if isinstance(result, Tensor) else _one_each(result)
-    result = _merged(function, x, zeros(len(x), dtypes.int32, device=x.device), 1, is_sorted=True)[0]
-    return result if not keepdims else result[None] if isinstance(result, Tensor) else _all_in_one(result)
+        result = _reduce_by_id(function, x.values, x.row_ids(), len(x), is_sorted=True)
+        return result if not keepdims else result[:, None] if isinstance(result, Tensor) else _wrap_each_row(result)
+    result = _reduce_by_id(function, x, zeros(len(x), dtypes.int32, device=x.device), 1, is_sorted=True)[0]
+    return result if not keepdims else result[None] if isinstance(result, Tensor) else _wrap_all_rows(result)
 
 
-def _one_each(x: RaggedTensor) -> RaggedTensor:
-    return RaggedTensor._of(x, splits_of(full(len(x), 1, device=x.device)), False)
+def _wrap_each_row(x: RaggedTensor) -> RaggedTensor:
+    return RaggedTensor._from_parts(x, lengths_to_splits(full(len(x), 1, device=x.device)), False)
 
 
-def _all_in_one(x: RaggedTensor) -> RaggedTensor:
-    return RaggedTensor._of(x, splits_of(full(1, len(x), device=x.device)), False)
+def _wrap_all_rows(x: RaggedTensor) -> RaggedTensor:
+    return RaggedTensor._from_parts(x, lengths_to_splits(full(1, len(x), device=x.device)), False)
 
 
 @rule(RaggedTensor, basic.max, basic.min, basic.prod, basic.sum)
-def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def _reduce(function: Op, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
     if function in (basic.prod, basic.sum):
         terms = function(x.flat_values, (), dtype)
     elif (terms := x.flat_values).dtype.kind == "c":
@@ -82,7 +79,7 @@ def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, 
     axes, results = check.axes(axis, x.ndim), []
 
     def total_in(wide: DType) -> Tensor:
-        """The elements of a result that may be ragged."""
+        """Reduce in the dtype `wide`, and return the result's flat values."""
         result = x._with_elements(cast(terms, wide))
         for each in reversed(axes):
             result = _along(function, result, each, keepdims)
@@ -100,7 +97,7 @@ def _reduce(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, 
 
 
 @rule(RaggedTensor, basic.mean)
-def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def _mean(function: Op, x: Any, /, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
     wanted = function(x.flat_values, (), dtype).dtype
     if wanted.kind not in "fc":
         raise no_rule(f"a mean in {wanted} of a RaggedTensor")
@@ -112,6 +109,6 @@ def _mean(function: Function, x: Any, /, axis: Any = None, dtype: Any = None, ke
 
 
 @rule(RaggedTensor, basic.all, basic.any, basic.count_nonzero)
-def _counted(function: Function, x: Any, /, axis: Any = None, keepdims: bool = False) -> Any:
+def _counted(function: Op, x: Any, /, axis: Any = None, keepdims: bool = False) -> Any:
     counts = (x == 0 if function is basic.all else x != 0).sum(axis, keepdims=keepdims)
     return counts == 0 if function is basic.all else counts > 0 if function is basic.any else counts

@@ -1,4 +1,8 @@
-"""Building blocks of neural networks. Names, arguments and layouts are PyTorch's."""
+"""Building blocks of neural networks. Names, arguments and layouts are PyTorch's.
+
+`_module` has the base class, `_parameters` makes layers' parameters, and `_foreign_arrays` checks what is assigned to
+them. The other files hold layers by kind. Most functions here are ops, re-exported from `tensorweft.ops`.
+"""
 
 from tensorweft.nn import initializers
 from tensorweft.nn._attention import MultiHeadAttention, MultiheadAttention

@@ -8,7 +8,7 @@ from tensorweft.engine.errors import invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._linear import Linear
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import divisor, making, probability
+from tensorweft.nn._parameters import checked_divisor, checked_probability, initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, cast_host_floats, convert_to_tensor
 from tensorweft.ops.attention import scaled_dot_product_attention, weights_of
@@ -54,14 +54,14 @@ class MultiHeadAttention(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.embed_dim = size = check.length(embed_dim, "embed_dim")
-            self.num_heads = divisor(num_heads, "num_heads", embed_dim=size)
+            self.num_heads = checked_divisor(num_heads, "num_heads", embed_dim=size)
             self.kdim = size if kdim is None else check.length(kdim, "kdim")
             self.vdim = size if vdim is None else check.length(vdim, "vdim")
-            self.dropout, self.batch_first = probability(dropout, "dropout"), batch_first
+            self.dropout, self.batch_first = checked_probability(dropout, "dropout"), batch_first
             is_packed = self.kdim == self.vdim == size
-            self.in_proj_weight = make.uniform((3 * size, size), 4 * size / 6) if is_packed else None  # Glorot's
+            self.in_proj_weight = make.uniform((3 * size, size), 4 * size / 6) if is_packed else None  # Xavier
             if not is_packed:
                 self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
                     make.uniform((size, each), (size + each) / 6) for each in (size, self.kdim, self.vdim)
@@ -81,11 +81,11 @@ class MultiHeadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """The result, and the weights if they are needed. Without them memory is linear in the length.
+        """The output, and the attention weights if `need_weights`. Without those, memory is linear in the length.
 
-        The inputs are (length, batch, features), unless `batch_first` or without a batch. `key` defaults to `query`,
-        and `value` to `key`. `key_padding_mask` is (batch, S), and `attn_mask` (L, S) or (batch * heads, L, S).
-        A float mask is added to the scores, and a boolean one **hides** where it is true.
+        The inputs are (length, batch, features), unless `batch_first` or unbatched. `key` defaults to `query`, and
+        `value` to `key`. `key_padding_mask` is (batch, S), and `attn_mask` is (L, S) or (batch * heads, L, S).
+        A float mask is added to the scores, and a boolean one **hides** the positions where it is true.
         """
         key = query if key is None else key
         value = key if value is None else value
@@ -102,7 +102,7 @@ class MultiHeadAttention(Module):
             weights = dropout(cast(weights, q.dtype), self.dropout, self.training)
         if weights is not None and drops:
             y = weights @ v
-        else:  # even if there are weights, which jit leaves out where they go unused
+        else:  # even if weights are returned, so that jit can drop them where they go unused
             y = scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
         y = swapaxes(y, -2, -3)
         y = self._batch_first(y.reshape(*y.shape[:-2], self.embed_dim))
@@ -114,7 +114,7 @@ class MultiHeadAttention(Module):
         return x if self.batch_first or x.ndim == 2 else swapaxes(x, 0, 1)
 
     def _heads(self, xs: list[Tensor]) -> list[Tensor]:
-        """The projections, as (batch, heads, length, features)."""
+        """Project query, key and value, each to (batch, heads, length, features)."""
         size, widths = self.embed_dim, [(self.embed_dim,), (self.kdim,), (self.vdim,)]
         fits = xs[0].ndim in (2, 3) and [x.shape[-1:] for x in xs] == widths and xs[0].ndim == xs[1].ndim == xs[2].ndim
         q, k, v = map(self._batch_first, xs) if fits else xs
@@ -140,7 +140,7 @@ class MultiHeadAttention(Module):
         return [swapaxes(y.reshape(*y.shape[:-1], self.num_heads, size // self.num_heads), -2, -3) for y in ys]
 
     def _mask(self, padding: TensorLike | None, pairs: TensorLike | None, q: Tensor, count: int) -> Tensor | None:
-        """What to add to the scores."""
+        """Merge the two masks into one that is added to the scores."""
         batch, rows = q.shape[:-3], (q.shape[-2], count)
         of_padding = {(*batch, count): (*batch, 1, 1, count)}
         of_pairs = {rows: rows, (math.prod(q.shape[:-2]), *rows): (*q.shape[:-2], *rows)}

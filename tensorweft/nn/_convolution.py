@@ -8,7 +8,7 @@ from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import Maker, divisor, making
+from tensorweft.nn._parameters import ParameterFactory, checked_divisor, initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast_host_floats, convert_to_tensor
 from tensorweft.ops._shared.window_geometry import Padding, PerAxis, paddings, per_axis
@@ -18,7 +18,7 @@ from tensorweft.ops.manipulation.padding import pad
 _PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-class _Filters(Module):
+class _ConvNd(Module):
     in_channels: int
     out_channels: int
     groups: int
@@ -28,18 +28,20 @@ class _Filters(Module):
 
     _rank: ClassVar[int]
 
-    def _make(self, make: Maker, inputs: int, outputs: int, size: PerAxis, groups: int, bias: bool) -> None:
+    def _init_weights(
+        self, make: ParameterFactory, inputs: int, outputs: int, size: PerAxis, groups: int, bias: bool
+    ) -> None:
         self.in_channels = check.length(inputs, "in_channels")
         self.out_channels = check.length(outputs, "out_channels")
         self.kernel_size = per_axis(size, self._rank, "kernel_size")
-        self.groups = divisor(groups, "groups", in_channels=inputs, out_channels=outputs)
+        self.groups = checked_divisor(groups, "groups", in_channels=inputs, out_channels=outputs)
         first, second = (outputs, inputs) if isinstance(self, _Conv) else (inputs, outputs)
         shape = first, second // groups, *self.kernel_size
         self.weight = make.uniform(shape, math.prod(shape[1:]))
         self.bias = make.uniform((outputs,), math.prod(shape[1:])) if bias else None
 
 
-class _Conv(_Filters):
+class _Conv(_ConvNd):
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: Padding
@@ -59,9 +61,9 @@ class _Conv(_Filters):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             check.one_of(padding_mode, _PADDING_MODES, "padding_mode")
-            self._make(make, in_channels, out_channels, kernel_size, groups, bias)
+            self._init_weights(make, in_channels, out_channels, kernel_size, groups, bias)
             self.stride = per_axis(stride, self._rank, "stride")
             self.dilation = per_axis(dilation, self._rank, "dilation")
             self.padding, self.padding_mode = padding, padding_mode
@@ -77,7 +79,7 @@ class _Conv(_Filters):
         return function(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
-class _ConvTranspose(_Filters):
+class _ConvTranspose(_ConvNd):
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: Padding
@@ -98,8 +100,8 @@ class _ConvTranspose(_Filters):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
-            self._make(make, in_channels, out_channels, kernel_size, groups, bias)
+        with initializing(self, device, dtype) as make:
+            self._init_weights(make, in_channels, out_channels, kernel_size, groups, bias)
             self.stride = per_axis(stride, self._rank, "stride")
             self.dilation = per_axis(dilation, self._rank, "dilation")
             self.padding, self.output_padding = padding, output_padding
@@ -117,7 +119,7 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
-    """`conv2d` with filters of its own. `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+    """`conv2d` with learned filters. `padding_mode` is "zeros", "reflect", "replicate" or "circular".
 
     >>> tw.nn.Conv2d(3, 8, 3, stride=2, padding=1)(tw.ones((1, 3, 6, 6))).shape
     (1, 8, 3, 3)
@@ -139,7 +141,7 @@ class ConvTranspose1d(_ConvTranspose):
 
 
 class ConvTranspose2d(_ConvTranspose):
-    """`conv_transpose2d` with filters of its own.
+    """`conv_transpose2d` with learned filters.
 
     >>> tw.nn.ConvTranspose2d(8, 3, 2, stride=2)(tw.ones((1, 8, 3, 3))).shape
     (1, 3, 6, 6)

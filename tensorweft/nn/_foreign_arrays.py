@@ -1,4 +1,4 @@
-"""Refusing another library's array in the place of a weight or a buffer: it would be neither trained nor saved."""
+"""Refuses another library's array in place of a weight or a buffer, where it would be neither trained nor saved."""
 
 import numbers
 from collections.abc import Iterator, Set
@@ -16,20 +16,20 @@ _WEIGHTS = Tensor, QuantizedWeight, CompositeTensor
 
 
 def check_replacement(module: Any, name: str, value: Any) -> None:
-    """Ahead of ``module.name = value``. An array or a number in a place of its own is a setting."""
+    """Check ``module.name = value``. An array or a number is allowed as a static attribute, but not as a weight."""
     if value is None or isinstance(value, _WEIGHTS):
         return
     old = vars(module).get(name, ...)
     is_weight = name in ("weight", "bias") and (old is None or isinstance(old, _WEIGHTS)) and is_builtin_layer(module)
     if is_weight or (name in module._buffers and name not in module._unsaved):
-        if _is_data(value) or isinstance(value, numbers.Number):
+        if _is_foreign_array(value) or isinstance(value, numbers.Number):
             _refuse(module, name, value)
     elif name not in module._late and isinstance(old, (*_WEIGHTS, dict, list, tuple)):
-        _check(module, name, value, weight_names(name, old))
+        _check(module, name, value, weight_paths(name, old))
 
 
 def check_containers(module: Any) -> None:
-    """For what has been put in its lists and dicts since they were assigned."""
+    """Check what has been put into a module's lists and dicts since they were assigned."""
     for name, value in vars(module).items():
         if (
             type(value) is list
@@ -42,30 +42,30 @@ def check_containers(module: Any) -> None:
             _check(module, name, vars(module).get(name), listed)
 
 
-def weight_names(name: str, value: Any) -> frozenset[str]:
-    return frozenset(key for key, x in _entries(name, value) if isinstance(x, _WEIGHTS))
+def weight_paths(name: str, value: Any) -> frozenset[str]:
+    return frozenset(key for key, x in _nested_items(name, value) if isinstance(x, _WEIGHTS))
 
 
 def _check(module: Any, name: str, value: Any, weights: Set[str]) -> None:
-    for key, x in _entries(name, value) if weights else ():
-        if key in weights and _is_data(x):
+    for key, x in _nested_items(name, value) if weights else ():
+        if key in weights and _is_foreign_array(x):
             _refuse(module, key, x)
 
 
-def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _nested_items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     yield name, value
     if isinstance(value, dict | list | tuple) and not isinstance(value, QuantizedWeight):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
             if type(each) not in (int, float, str):
-                yield from _entries(f"{name}.{key}", each)
+                yield from _nested_items(f"{name}.{key}", each)
 
 
-def _is_data(thing: Any) -> bool:
-    """An array that is no tensor, or nested lists of numbers."""
-    if isinstance(thing, list | tuple):
-        return bool(thing) and all(isinstance(x, numbers.Number) or _is_data(x) for x in thing)
-    is_array = hasattr(type(thing), "__array__") or hasattr(type(thing), "__dlpack__")
-    return is_array and not isinstance(thing, (*_WEIGHTS, np.generic))
+def _is_foreign_array(obj: Any) -> bool:
+    """Whether it is an array other than a tensor, or nested lists of numbers."""
+    if isinstance(obj, list | tuple):
+        return bool(obj) and all(isinstance(x, numbers.Number) or _is_foreign_array(x) for x in obj)
+    is_array = hasattr(type(obj), "__array__") or hasattr(type(obj), "__dlpack__")
+    return is_array and not isinstance(obj, (*_WEIGHTS, np.generic))
 
 
 def _refuse(module: Any, name: str, value: Any) -> NoReturn:

@@ -18,7 +18,7 @@ from tensorweft.ops.elementwise import where
 from tensorweft.ops.factorization.basic import qr
 from tensorweft.ops.random import samplers
 
-_TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal within ±2
+_TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal that is truncated at ±2
 
 
 class Initializer(Protocol):
@@ -29,19 +29,23 @@ class Initializer(Protocol):
     ) -> Tensor: ...
 
 
-def _initializer(make: Callable[[Shape, DType, DeviceLike | None], Tensor], usual: DTypeLike | None) -> Initializer:
-    usual = None if usual is None else as_dtype(usual)
+def _initializer(
+    make: Callable[[Shape, DType, DeviceLike | None], Tensor], default_dtype: DTypeLike | None
+) -> Initializer:
+    default_dtype = None if default_dtype is None else as_dtype(default_dtype)
 
     @op
     def init(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
-        return make(check.shape(shape), as_dtype(next(x for x in (dtype, usual, float) if x is not None)), device)
+        return make(
+            check.shape(shape), as_dtype(next(x for x in (dtype, default_dtype, float) if x is not None)), device
+        )
 
     return init
 
 
 @op
 def constant(value: TensorLike, dtype: DTypeLike | None = None) -> Initializer:
-    """`value`, broadcast to the shape.
+    """Fills with `value`, broadcast to the shape.
 
     >>> tw.nn.initializers.constant([1, 2])((2, 2)).tolist()
     [[1.0, 2.0], [1.0, 2.0]]
@@ -51,7 +55,7 @@ def constant(value: TensorLike, dtype: DTypeLike | None = None) -> Initializer:
 
 @op
 def zeros(dtype: DTypeLike | None = None) -> Initializer:
-    """All 0.
+    """Fills with 0.
 
     >>> tw.nn.initializers.zeros()(2, "int8").tolist()
     [0, 0]
@@ -61,7 +65,7 @@ def zeros(dtype: DTypeLike | None = None) -> Initializer:
 
 @op
 def ones(dtype: DTypeLike | None = None) -> Initializer:
-    """All 1.
+    """Fills with 1.
 
     >>> tw.nn.initializers.ones()(2).tolist()
     [1.0, 1.0]
@@ -69,7 +73,9 @@ def ones(dtype: DTypeLike | None = None) -> Initializer:
     return constant(1, dtype)
 
 
-def _drawn(draw: Callable[..., Tensor], a: float, b: float, seed: int | None, dtype: DTypeLike | None) -> Initializer:
+def _sampling(
+    draw: Callable[..., Tensor], a: float, b: float, seed: int | None, dtype: DTypeLike | None
+) -> Initializer:
     return _initializer(lambda shape, dtype, device: draw(shape, a, b, dtype, seed, device=device), dtype)
 
 
@@ -77,36 +83,36 @@ def _drawn(draw: Callable[..., Tensor], a: float, b: float, seed: int | None, dt
 def random_uniform(
     minval: float = 0, maxval: float = 1, seed: int | None = None, dtype: DTypeLike | None = None
 ) -> Initializer:
-    """As `tw.random.uniform`.
+    """Draws from `tw.random.uniform`.
 
     >>> bool(tw.nn.initializers.random_uniform(5, 6)(9).min() >= 5)
     True
     """
-    return _drawn(samplers.uniform, minval, maxval, seed, dtype)
+    return _sampling(samplers.uniform, minval, maxval, seed, dtype)
 
 
 @op
 def random_normal(
     mean: float = 0, stddev: float = 1, seed: int | None = None, dtype: DTypeLike | None = None
 ) -> Initializer:
-    """As `tw.random.normal`.
+    """Draws from `tw.random.normal`.
 
     >>> tw.nn.initializers.random_normal(stddev=0.02)((4, 2)).shape
     (4, 2)
     """
-    return _drawn(samplers.normal, mean, stddev, seed, dtype)
+    return _sampling(samplers.normal, mean, stddev, seed, dtype)
 
 
 @op
 def truncated_normal(
     mean: float = 0, stddev: float = 1, seed: int | None = None, dtype: DTypeLike | None = None
 ) -> Initializer:
-    """As `tw.random.truncated_normal`: within two deviations.
+    """Draws from `tw.random.truncated_normal`, so within two standard deviations.
 
     >>> bool(tw.nn.initializers.truncated_normal()(99).max() <= 2)
     True
     """
-    return _drawn(samplers.truncated_normal, mean, stddev, seed, dtype)
+    return _sampling(samplers.truncated_normal, mean, stddev, seed, dtype)
 
 
 @op
@@ -117,9 +123,9 @@ def variance_scaling(
     seed: int | None = None,
     dtype: DTypeLike | None = None,
 ) -> Initializer:
-    """With variance ``scale / fan``: `mode` is "fan_in", "fan_out" or "fan_avg". A vector's fans are its length.
+    """Draws with variance ``scale / fan``, where `mode` picks the fan: "fan_in", "fan_out" or "fan_avg".
 
-    `distribution` is "normal", "truncated_normal" or "uniform".
+    `distribution` is "normal", "truncated_normal" or "uniform". Both fans of a vector are its length.
 
     >>> round(tw.nn.initializers.variance_scaling(4, "fan_out", seed=0)((100, 50)).std().item(), 1)
     0.2
@@ -144,7 +150,7 @@ def variance_scaling(
 
 @op
 def glorot_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """Within ``±sqrt(6 / (fan_in + fan_out))``: PyTorch's `xavier_uniform_`.
+    """Uniform within ``±sqrt(6 / (fan_in + fan_out))``: PyTorch's `xavier_uniform_`.
 
     >>> round(tw.nn.initializers.glorot_uniform(0)((100, 100)).std().item(), 2)
     0.1
@@ -154,7 +160,7 @@ def glorot_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> I
 
 @op
 def glorot_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """With variance ``2 / (fan_in + fan_out)``: PyTorch's `xavier_normal_`.
+    """Normal with variance ``2 / (fan_in + fan_out)``: PyTorch's `xavier_normal_`.
 
     >>> round(tw.nn.initializers.glorot_normal(0)((100, 100)).std().item(), 2)
     0.1
@@ -164,7 +170,7 @@ def glorot_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> In
 
 @op
 def he_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """Within ``±sqrt(6 / fan_in)``: PyTorch's `kaiming_uniform_`.
+    """Uniform within ``±sqrt(6 / fan_in)``: PyTorch's `kaiming_uniform_`.
 
     >>> round(tw.nn.initializers.he_uniform(0)((50, 200)).std().item(), 2)
     0.1
@@ -174,7 +180,7 @@ def he_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> Initi
 
 @op
 def he_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """With variance ``2 / fan_in``: PyTorch's `kaiming_normal_`.
+    """Normal with variance ``2 / fan_in``: PyTorch's `kaiming_normal_`.
 
     >>> round(tw.nn.initializers.he_normal(0)((50, 200)).std().item(), 2)
     0.1
@@ -184,7 +190,7 @@ def he_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> Initia
 
 @op
 def lecun_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """Within ``±sqrt(3 / fan_in)``.
+    """Uniform within ``±sqrt(3 / fan_in)``.
 
     >>> round(tw.nn.initializers.lecun_uniform(0)((100, 100)).std().item(), 2)
     0.1
@@ -194,7 +200,7 @@ def lecun_uniform(seed: int | None = None, dtype: DTypeLike | None = None) -> In
 
 @op
 def lecun_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """With variance ``1 / fan_in``.
+    """Normal with variance ``1 / fan_in``.
 
     >>> round(tw.nn.initializers.lecun_normal(0)((100, 100)).std().item(), 2)
     0.1
@@ -204,7 +210,7 @@ def lecun_normal(seed: int | None = None, dtype: DTypeLike | None = None) -> Ini
 
 @op
 def orthogonal(gain: float = 1.0, seed: int | None = None, dtype: DTypeLike | None = None) -> Initializer:
-    """`gain` times a random matrix whose rows or else columns are orthonormal. A row spans all axes but the first.
+    """`gain` times a random matrix with orthonormal rows, or columns if it is tall. Later axes are flattened.
 
     >>> w = tw.nn.initializers.orthogonal()((2, 5))
     >>> bool(tw.allclose(w @ w.T, tw.eye(2), atol=1e-5))
@@ -220,7 +226,7 @@ def orthogonal(gain: float = 1.0, seed: int | None = None, dtype: DTypeLike | No
         check.kind(dtype, "f", "floating", "dtype")
         tall = max(rows, columns), min(rows, columns)
         q, r = qr(samplers.normal(tall, 0, 1, working_dtype(dtype), seed, device=device))
-        q = where(r.diagonal() < 0, -q, q) * gain  # QR's own signs would favour some matrices
+        q = where(r.diagonal() < 0, -q, q) * gain  # QR's own signs would bias the distribution
         return cast((q.T if rows < columns else q).reshape(shape), dtype)
 
     return _initializer(make, dtype)

@@ -9,8 +9,8 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.op import op
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.nn._module import Module, Weight, identity
-from tensorweft.nn._parameters import making
+from tensorweft.nn._module import Module, Weight, tie_key
+from tensorweft.nn._parameters import initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast_host_floats
 from tensorweft.ops.weights import QuantizedWeight, embedding as dense_embedding, linear, quantize
@@ -38,7 +38,7 @@ class Linear(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.in_features = check.length(in_features, "in_features")
             self.out_features = check.length(out_features, "out_features")
             self.weight = make.uniform((out_features, in_features), in_features)
@@ -64,7 +64,7 @@ def embedding(
     """
     if not sparse:
         return dense_embedding(indices, weight, padding_idx)
-    from tensorweft.sparse._coo.embedding import sparse_embedding  # which loads that namespace
+    from tensorweft.sparse._coo.embedding import sparse_embedding  # tw.sparse loads on first use
 
     rows: Tensor = sparse_embedding(indices, weight, padding_idx)
     return rows
@@ -83,7 +83,7 @@ class Embedding(Module):
     embedding_dim: int
     weight: Weight
     padding_idx: int | None
-    sparse: bool = False  # for a pickle that lacks it
+    sparse: bool = False  # older pickles lack the attribute
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Embedding(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.num_embeddings = check.length(num_embeddings, "num_embeddings")
             self.embedding_dim = check.length(embedding_dim, "embedding_dim")
             self.padding_idx, self.sparse = padding_idx, sparse
@@ -110,7 +110,7 @@ class Embedding(Module):
     def _sparse_zeros(self, leaf: Tensor) -> Any:
         if not (self.sparse and leaf is self.weight and leaf.ndim == 2):  # a stack of tables has no sparse gradient
             return None
-        from tensorweft.sparse._coo.embedding import empty_slices  # which loads that namespace
+        from tensorweft.sparse._coo.embedding import empty_slices  # tw.sparse loads on first use
 
         return empty_slices(leaf)
 
@@ -119,8 +119,8 @@ class Embedding(Module):
 def quantize_weights(module: M, bits: int = 8, block_size: int = 32, skip: str | Iterable[str] = ()) -> M:
     """`quantize` the weight of each `Linear` and `Embedding` in `module`, in place. Tied weights stay tied.
 
-    Left as they are: weights that are quantized already, whose rows `block_size` does not divide, or that lie within
-    the modules named in `skip`.
+    A weight is skipped if it is quantized already, if `block_size` does not divide the length of its rows, or if it
+    lies within a module that `skip` names.
 
     >>> model = tw.nn.quantize_weights(tw.nn.Sequential(tw.nn.Linear(32, 4)), bits=4)
     >>> list(model.state_dict())
@@ -128,14 +128,18 @@ def quantize_weights(module: M, bits: int = 8, block_size: int = 32, skip: str |
     """
     if not isinstance(module, Module):
         raise invalid(TypeError, f"module must be a Module, but got {brief(module)}. For a matrix, use quantize.")
-    quantize([[0.0] * check.length(block_size, "block_size")], bits, block_size)  # even if no layer gets to object
+    quantize(
+        [[0.0] * check.length(block_size, "block_size")], bits, block_size
+    )  # validates the options, whatever the layers
     named, skip = dict(module.named_modules()), [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in named]:
         raise invalid(ValueError, f"skip must name modules, but there is no {unknown[0]!r}. See named_modules().")
 
     def weights(root: Module) -> set[int]:
-        return {identity(each.weight) for each in root.modules() if isinstance(each, Linear | Embedding)}
+        return {tie_key(each.weight) for each in root.modules() if isinstance(each, Linear | Embedding)}
 
     chosen = weights(module).difference(*(weights(named[name]) for name in skip))
-    module._replace(lambda x: quantize(x, bits, block_size) if id(x) in chosen and not x.shape[1] % block_size else x)
+    module._replace_weights(
+        lambda x: quantize(x, bits, block_size) if id(x) in chosen and not x.shape[1] % block_size else x
+    )
     return module

@@ -10,7 +10,7 @@ from tensorweft.engine.promotion import inexact
 from tensorweft.engine.shapes import ShapeLike
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import divisor, making
+from tensorweft.nn._parameters import checked_divisor, initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast_host_floats, shape_of
 from tensorweft.ops.creation.basic import ones, zeros
@@ -18,7 +18,7 @@ from tensorweft.ops.normalization import batch_norm, group_norm, layer_norm, rms
 
 
 class LayerNorm(Module):
-    """`layer_norm`, with a weight and a bias of its own if `elementwise_affine`.
+    """`layer_norm`, with a learned weight and bias if `elementwise_affine`.
 
     >>> tw.nn.LayerNorm(2, eps=0)([1.0, 3.0]).tolist()
     [-1.0, 1.0]
@@ -38,7 +38,7 @@ class LayerNorm(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.normalized_shape, self.eps = check.shape(normalized_shape), eps
             self.weight = make.full(self.normalized_shape, 1) if elementwise_affine else None
             self.bias = make.full(self.normalized_shape, 0) if elementwise_affine and bias else None
@@ -50,7 +50,7 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """`rms_norm`, with a weight of its own if `elementwise_affine`.
+    """`rms_norm`, with a learned weight if `elementwise_affine`.
 
     >>> tw.nn.RMSNorm(2, eps=0)([2.0, -2.0]).tolist()
     [1.0, -1.0]
@@ -68,7 +68,7 @@ class RMSNorm(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.normalized_shape, self.eps = check.shape(normalized_shape), eps
             self.weight = make.full(self.normalized_shape, 1) if elementwise_affine else None
 
@@ -77,7 +77,7 @@ class RMSNorm(Module):
 
 
 class GroupNorm(Module):
-    """`group_norm`, with a weight and a bias of its own if `affine`.
+    """`group_norm`, with a learned weight and bias if `affine`.
 
     >>> tw.nn.GroupNorm(2, 4, eps=0)([[1.0, 3.0, 8.0, 4.0]]).tolist()
     [[-1.0, 1.0, 1.0, -1.0]]
@@ -98,9 +98,9 @@ class GroupNorm(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.num_channels, self.eps = check.length(num_channels, "num_channels"), eps
-            self.num_groups = divisor(num_groups, "num_groups", num_channels=num_channels)
+            self.num_groups = checked_divisor(num_groups, "num_groups", num_channels=num_channels)
             self.weight, self.bias = (make.full((num_channels,), start) if affine else None for start in (1, 0))
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -129,7 +129,7 @@ class _BatchNorm(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.num_features, self.eps, self.momentum = check.length(num_features, "num_features"), eps, momentum
             self.weight, self.bias = (make.full((num_features,), start) if affine else None for start in (1, 0))
             if track_running_stats:
@@ -162,7 +162,7 @@ class BatchNorm1d(_BatchNorm):
 class BatchNorm2d(_BatchNorm):
     """`batch_norm` of (batch, channels, height, width). In training each call updates the running statistics.
 
-    With ``momentum=None`` they are plain averages over the batches.
+    With ``momentum=None`` they are cumulative averages over the batches.
 
     >>> norm = tw.nn.BatchNorm2d(1, momentum=0.5)
     >>> _ = norm([[[[1.0, 3.0]]]])

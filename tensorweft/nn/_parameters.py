@@ -1,4 +1,4 @@
-"""Making the parameters of layers."""
+"""Creating layers' parameters, and validating their constructors' options."""
 
 import contextlib
 import numbers
@@ -19,7 +19,7 @@ _SHAPES_ONLY = ContextVar("tensorweft_shapes_only", default=False)
 
 @contextlib.contextmanager
 def shapes_only() -> Iterator[None]:
-    """Layers made within get parameters with no elements, at no cost, for `load_state_dict` to fill.
+    """Layers made in this block get `meta` parameters, which take no memory or time, for `load_state_dict` to fill.
 
     Buffers, and the tensors that your own code makes, are as usual.
 
@@ -39,13 +39,14 @@ def shapes_only() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def making(layer: object, device: DeviceLike | None, dtype: DTypeLike | None) -> Iterator["Maker"]:
+def initializing(layer: object, device: DeviceLike | None, dtype: DTypeLike | None) -> Iterator["ParameterFactory"]:
+    """The block of a layer's constructor: errors in it get the layer's name, and it yields a parameter factory."""
     with prefixing_errors(type(layer).__name__):
         check.kind(wanted := as_dtype(float if dtype is None else dtype), "f", "floating", "dtype")
-        yield Maker("meta" if _SHAPES_ONLY.get() else device, wanted)
+        yield ParameterFactory("meta" if _SHAPES_ONLY.get() else device, wanted)
 
 
-class Maker:
+class ParameterFactory:
     def __init__(self, device: DeviceLike | None, dtype: DType) -> None:
         self._device, self._dtype = device, dtype
 
@@ -53,7 +54,7 @@ class Maker:
         return full(shape, value, self._dtype, device=self._device)
 
     def uniform(self, shape: tuple[int, ...], fan: float) -> Tensor:
-        """Within ``±1 / sqrt(fan)``."""
+        """Uniform within ``±1 / sqrt(fan)``."""
         if self._device == "meta" or not fan:
             return self.full(shape, 0)
         return uniform(shape, -(fan**-0.5), fan**-0.5, self._dtype, device=self._device)
@@ -62,13 +63,13 @@ class Maker:
         return self.full(shape, 0) if self._device == "meta" else normal(shape, 0, 1, self._dtype, device=self._device)
 
 
-def probability(value: Any, name: str) -> float:
+def checked_probability(value: Any, name: str) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise invalid(ValueError, f"{name} must be from 0 to 1, but got {brief(value)}. Give the share to drop.")
     return float(value)
 
 
-def divisor(value: Any, name: str, **multiples: int) -> int:
+def checked_divisor(value: Any, name: str, **multiples: int) -> int:
     if (number := check.whole_number(value, name)) < 1 or any(each % number for each in multiples.values()):
         given = " and ".join(f"{key} ({each})" for key, each in multiples.items())
         raise invalid(ValueError, f"{name} ({number}) must be positive and divide {given}. Choose one that does.")

@@ -1,4 +1,4 @@
-"""Recurrent layers. Time is a `scan`, so a trace does not grow with the length."""
+"""Recurrent layers. The loop over time is a `scan`, so a trace does not grow with the sequence's length."""
 
 import itertools
 from typing import Any, ClassVar
@@ -8,7 +8,7 @@ from tensorweft.engine.dtypes import DTypeLike
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import making, probability
+from tensorweft.nn._parameters import checked_probability, initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, cast_host_floats, convert_to_tensor
 from tensorweft.ops.creation.basic import arange, zeros
@@ -44,14 +44,14 @@ class _Recurrent(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        with making(self, device, dtype) as make:
+        with initializing(self, device, dtype) as make:
             self.input_size = check.length(input_size, "input_size")
             self.hidden_size = size = check.length(hidden_size, "hidden_size")
             self.num_layers = check.length(num_layers, "num_layers")
             if not num_layers:
                 raise invalid(ValueError, "num_layers must be at least 1, but got 0. Leave it out for one.")
             self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
-            self.dropout = probability(dropout, "dropout")
+            self.dropout = checked_probability(dropout, "dropout")
             for layer, direction in itertools.product(range(num_layers), self._directions):
                 inputs = size * len(self._directions) if layer else input_size
                 columns = {
@@ -70,11 +70,11 @@ class _Recurrent(Module):
         """The next state, whose first part is the output."""
         raise NotImplementedError
 
-    def _run(self, given: TensorLike, starts: Any, lengths: TensorLike | None) -> tuple[Tensor, list[Tensor]]:
+    def _run(self, given: TensorLike, initial_states: Any, lengths: TensorLike | None) -> tuple[Tensor, list[Tensor]]:
         weight = vars(self)["weight_ih_l0"]
-        place = weight.device
+        device = weight.device
         with prefixing_errors(type(self).__name__):
-            x = convert_to_tensor(cast_host_floats(given, "x", weight), "x", backend=place)
+            x = convert_to_tensor(cast_host_floats(given, "x", weight), "x", backend=device)
             if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
                 layout = "batch, length" if self.batch_first else "length, batch"
                 message = f"x must be ({layout}, {self.input_size}), or have no batch, but has shape {x.shape}."
@@ -82,29 +82,32 @@ class _Recurrent(Module):
             is_swapped = self.batch_first and x.ndim == 3
             x = swapaxes(x, 0, 1) if is_swapped else x
             shape = (self.num_layers * len(self._directions), *x.shape[1:-1], self.hidden_size)
-            starts = [
-                zeros(shape, device=place) if s is None else convert_to_tensor(s, "hx", backend=place) for s in starts
+            initial_states = [
+                zeros(shape, device=device) if s is None else convert_to_tensor(s, "hx", backend=device)
+                for s in initial_states
             ]
-            if any(start.shape != shape for start in starts):
-                message = f"the state must have shape {shape}, but has {[start.shape for start in starts]}."
+            if any(start.shape != shape for start in initial_states):
+                message = f"the state must have shape {shape}, but has {[start.shape for start in initial_states]}."
                 raise invalid(ValueError, f"{message} Its layers come first, even with batch_first.")
-            is_real = None
+            is_valid = None
             if lengths is not None:
-                check.integer(lengths=(counts := convert_to_tensor(lengths, "lengths", backend=place)))
+                check.integer(lengths=(counts := convert_to_tensor(lengths, "lengths", backend=device)))
                 check.broadcasts_to(counts.shape, x.shape[1:-1], "lengths")
-                is_real = arange(len(x), device=place).reshape(len(x), *[1] * (x.ndim - 1)) < counts[..., None]
-                x = where(is_real, x, 0)  # so that NaN in the padding reaches no gradient
-        ends: list[list[Tensor]] = []
+                is_valid = arange(len(x), device=device).reshape(len(x), *[1] * (x.ndim - 1)) < counts[..., None]
+                x = where(is_valid, x, 0)  # so that NaN in the padding reaches no gradient
+        final_states: list[list[Tensor]] = []
         for layer in range(self.num_layers):
             x, ys = dropout(x, self.dropout, self.training) if layer else x, []
             for direction in self._directions:
-                end, y = self._sweep(f"_l{layer}{direction}", x, [start[len(ends)] for start in starts], is_real)
-                ends.append(end)
+                end, y = self._run_direction(
+                    f"_l{layer}{direction}", x, [start[len(final_states)] for start in initial_states], is_valid
+                )
+                final_states.append(end)
                 ys.append(y)
             x = concatenate(ys, -1) if self.bidirectional else ys[0]
-        return swapaxes(x, 0, 1) if is_swapped else x, [stack(parts) for parts in zip(*ends, strict=True)]
+        return swapaxes(x, 0, 1) if is_swapped else x, [stack(parts) for parts in zip(*final_states, strict=True)]
 
-    def _sweep(self, suffix: str, x: Tensor, start: list[Tensor], is_real: Tensor | None) -> tuple[Any, Any]:
+    def _run_direction(self, suffix: str, x: Tensor, start: list[Tensor], is_valid: Tensor | None) -> tuple[Any, Any]:
         own = vars(self)
 
         def step(state: list[Tensor], row: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
@@ -115,7 +118,7 @@ class _Recurrent(Module):
 
         rows = linear(x, own[f"weight_ih{suffix}"], own.get(f"bias_ih{suffix}"))  # all steps in one product
         return scan(
-            step, [cast(each, rows.dtype) for each in start], (rows, is_real), reverse=suffix.endswith("reverse")
+            step, [cast(each, rows.dtype) for each in start], (rows, is_valid), reverse=suffix.endswith("reverse")
         )
 
 
@@ -134,8 +137,8 @@ class LSTM(_Recurrent):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The outputs, and the last state ``(h, c)``. Each part of a state is (layers * directions, batch, hidden).
 
-        `x` is (length, batch, features), unless `batch_first` or without a batch. With `lengths`, each sequence ends
-        after so many steps, as in PyTorch's packed sequences, and its later outputs are zeros.
+        `x` is (length, batch, features), unless `batch_first` or unbatched. With `lengths`, each sequence ends
+        after that many steps, as in PyTorch's packed sequences, and its later outputs are zeros.
         """
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise invalid(TypeError, f"hx must be a pair, but got {brief(hx)}. Pass (h, c).", "LSTM")
@@ -143,9 +146,9 @@ class LSTM(_Recurrent):
         return y, (h, c)
 
     def _step(self, from_input: Tensor, from_state: Tensor, state: list[Tensor]) -> list[Tensor]:
-        enter, keep, new, leave = split(from_input + from_state, 4, -1)
-        cell = sigmoid(keep) * state[1] + sigmoid(enter) * tanh(new)
-        return [sigmoid(leave) * tanh(cell), cell]
+        input_gate, forget_gate, new, output_gate = split(from_input + from_state, 4, -1)
+        cell = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * tanh(new)
+        return [sigmoid(output_gate) * tanh(cell), cell]
 
 
 class GRU(_Recurrent):
@@ -161,7 +164,7 @@ class GRU(_Recurrent):
     def forward(
         self, x: TensorLike, hx: TensorLike | None = None, *, lengths: TensorLike | None = None
     ) -> tuple[Tensor, Tensor]:
-        """As for `LSTM`, with a state of one part."""
+        """The outputs, and the last hidden state. Shapes and `lengths` are as in `LSTM.forward`."""
         y, (h,) = self._run(x, [hx], lengths)
         return y, h
 

@@ -1,4 +1,4 @@
-"""Layers with no parameters. Any other function can stand in a `Sequential` as it is."""
+"""Layers with no parameters. A function that has no layer here can go into a `Sequential` as it is."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -7,7 +7,7 @@ from tensorweft.engine.errors import prefixing_errors
 from tensorweft.engine.shapes import Axes
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.nn._module import Module
-from tensorweft.nn._parameters import probability
+from tensorweft.nn._parameters import checked_probability
 from tensorweft.ops import activation, elementwise, pooling
 from tensorweft.ops._shared.convert import convert_to_tensor
 from tensorweft.ops._shared.window_geometry import Padding, PerAxis
@@ -15,7 +15,7 @@ from tensorweft.ops.encodings import dropout
 
 
 class Dropout(Module):
-    """`dropout` in training, and nothing otherwise.
+    """`dropout` in training mode, and the identity otherwise.
 
     >>> tw.nn.Dropout(0.5).eval()([1.0, 2.0]).tolist()
     [1.0, 2.0]
@@ -25,14 +25,14 @@ class Dropout(Module):
 
     def __init__(self, p: float = 0.5) -> None:
         with prefixing_errors(type(self).__name__):
-            self.p = probability(p, "p")
+            self.p = checked_probability(p, "p")
 
     def forward(self, x: TensorLike) -> Tensor:
         return dropout(x, self.p, self.training)
 
 
 class Identity(Module):
-    """Gives what it is given, in the place of a layer that is left out."""
+    """Returns its input. It takes the place of a layer that is left out."""
 
     def forward(self, x: Any) -> Any:
         return x
@@ -65,7 +65,7 @@ class _Function(Module):
         if function:
             cls._function = function
 
-    def _keep(self, **options: Any) -> None:
+    def _set_options(self, **options: Any) -> None:
         vars(self).update(options, _options=tuple(options))
 
     def forward(self, x: TensorLike) -> Any:
@@ -96,35 +96,35 @@ class LeakyReLU(_Function, function=activation.leaky_relu):
     """`leaky_relu` as a layer."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
-        self._keep(negative_slope=negative_slope)
+        self._set_options(negative_slope=negative_slope)
 
 
 class ELU(_Function, function=activation.elu):
     """`elu` as a layer."""
 
     def __init__(self, alpha: float = 1.0) -> None:
-        self._keep(alpha=alpha)
+        self._set_options(alpha=alpha)
 
 
 class GELU(_Function, function=activation.gelu):
     """`gelu` as a layer."""
 
     def __init__(self, approximate: str = "none") -> None:
-        self._keep(approximate=approximate)
+        self._set_options(approximate=approximate)
 
 
 class Softmax(_Function, function=activation.softmax):
     """`softmax` as a layer."""
 
     def __init__(self, axis: Axes = -1) -> None:
-        self._keep(axis=axis)
+        self._set_options(axis=axis)
 
 
 class LogSoftmax(_Function, function=activation.log_softmax):
     """`log_softmax` as a layer."""
 
     def __init__(self, axis: Axes = -1) -> None:
-        self._keep(axis=axis)
+        self._set_options(axis=axis)
 
 
 class _MaxPool(_Function):
@@ -137,7 +137,7 @@ class _MaxPool(_Function):
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
-        self._keep(
+        self._set_options(
             kernel_size=kernel_size,
             stride=stride,
             padding=padding,
@@ -157,7 +157,7 @@ class _AvgPool(_Function):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        self._keep(
+        self._set_options(
             kernel_size=kernel_size,
             stride=stride,
             padding=padding,
@@ -169,7 +169,7 @@ class _AvgPool(_Function):
 
 class _AdaptivePool(_Function):
     def __init__(self, output_size: pooling.Lengths) -> None:
-        self._keep(output_size=output_size)
+        self._set_options(output_size=output_size)
 
 
 class MaxPool1d(_MaxPool, function=pooling.max_pool1d):

@@ -1,6 +1,6 @@
-"""Ways to start a parameter. Each function gives another, ``init(shape, dtype=None, *, device=None)``.
+"""Initializers for parameters. Each function here returns ``init(shape, dtype=None, *, device=None)``.
 
-Shapes are in PyTorch's layout: (outputs, inputs, *kernel). Without a `seed` they draw from the global stream.
+Shapes are in PyTorch's layout: (outputs, inputs, *kernel). Without a `seed` they use the global generator.
 """
 
 from tensorweft.nn._initializers import (

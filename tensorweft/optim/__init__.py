@@ -1,4 +1,8 @@
-"""Optimizers, which update parameters in place as PyTorch's do, with gradient clipping and learning-rate schedules."""
+"""Optimizers, which update parameters in place as PyTorch's do, with gradient clipping and learning-rate schedules.
+
+`_optimizer` has the base class and `_rules` the algorithms. `_owners` finds the models that hold the parameters, and
+`_state_dict` validates stored state.
+"""
 
 from tensorweft.optim._clipping import clip_grad_norm, clip_grad_value
 from tensorweft.optim._optimizer import Optimizer

@@ -1,4 +1,4 @@
-"""Bounding a tree of gradients."""
+"""Gradient clipping, for any pytree of gradients."""
 
 import math
 import numbers
@@ -22,7 +22,7 @@ def _check_positive(value: Any, name: str) -> None:
 
 
 def _distinct(grads: Any) -> list[Any]:
-    """The leaves. A module's gradient has that of a tied weight under each name, and it counts once."""
+    """The gradients. In a module a tied weight's gradient appears under each of its names, but counts once."""
     found = elements(grads)
     return list({id(x): x for x in found}.values()) if holds_nodes(grads) else found
 
@@ -37,7 +37,7 @@ def _with_distinct(grads: Any, replacements: Iterable[Tensor]) -> Any:
 
 @op
 def clip_grad_norm(grads: Any, max_norm: float, norm_type: float = 2.0) -> tuple[Any, Tensor]:
-    """The gradients, scaled alike so that the norm of all together is at most `max_norm`, and their norm before.
+    """The gradients, scaled so that their total norm is at most `max_norm`, and that norm before scaling.
 
     >>> clipped, norm = tw.optim.clip_grad_norm([tw.array([3.0]), tw.array([4.0])], 1.0)
     >>> round(clipped[0].item(), 4), norm.item()

@@ -1,4 +1,4 @@
-"""What all optimizers share: pairing gradients with parameters, counting steps, and keeping state."""
+"""What all optimizers share: matching gradients to parameters, counting steps, and keeping state and master copies."""
 
 import functools
 import inspect
@@ -15,7 +15,6 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backends.value import Concrete
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.interrupt_safe import call_with
-from tensorweft.engine.late import tw
 from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.tensor import Tensor, TensorLike, Traced
 from tensorweft.engine.tracing.interpreter import TRACE, StagingInterpreter
@@ -29,12 +28,12 @@ from tensorweft.ops.indexing.parsing import unchecked
 from tensorweft.optim import _state_dict
 from tensorweft.optim._owners import (
     buffer_names,
-    displaced,
+    enclosing_module,
     find_owners,
-    left_out,
-    module_around,
-    nodes,
+    named_nodes,
     part_ids,
+    replaced_ids,
+    untrained_names,
     with_owner,
 )
 from tensorweft.optim._state_dict import MASTER, STEP
@@ -45,10 +44,10 @@ from tensorweft.transforms.pytree.tree import check_same_structures, holds_nodes
 
 T = TypeVar("T")
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]
-Rule: TypeAlias = Callable[[Tensor, Tensor, dict[str, Tensor], int], Tensor]
+UpdateRule: TypeAlias = Callable[[Tensor, Tensor, dict[str, Tensor], int], Tensor]
 
 
-def bounded(value: Any, name: str, caller: str | None = None, below: float = math.inf) -> float:
+def checked_range(value: Any, name: str, caller: str | None = None, below: float = math.inf) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) < below):
         kind = ValueError if isinstance(value, numbers.Real) else TypeError
         raise invalid(kind, f"{name} must be a number in [0, {below}), but got {brief(value)}. Correct it.", caller)
@@ -56,14 +55,14 @@ def bounded(value: Any, name: str, caller: str | None = None, below: float = mat
 
 
 class _Pace:
-    """Pickles with the first format of state keep their schedule in one."""
+    """Older pickles of optimizers keep their schedule in an instance of this class."""
 
 
 class Optimizer(ABC):
-    """Updates `params`, a module or another tree of tensors, in place. A jitted function can capture it.
+    """Updates `params`, a module or another pytree of tensors, in place. A jitted function can capture it.
 
-    `lr` is a number, or a function from the count of steps so far to one. A 16-bit parameter has float32 state and
-    a float32 master copy, in which small updates add up. `step` raises once the model has replaced a parameter.
+    `lr` is a number, or a function that computes it from the number of steps so far. A 16-bit parameter has float32
+    state and a float32 master copy, in which small updates add up. `step` raises if the model has replaced a parameter.
     """
 
     params: Any
@@ -89,26 +88,26 @@ class Optimizer(ABC):
                 message = f"each parameter must be a real tensor, to be written to, but {name!r} is {brief(leaf)}."
                 raise invalid(TypeError, f"{message} Convert it with tw.array.", self._name)
         self._names = list(names.values())
-        """Those of each float tensor. Its place in this list is its position."""
+        """The names of each float tensor. Its index in this list is the *position* that keys all other state."""
         check_registered(params)
-        self._adopt([floats[first] for first, *_ in self._names])
+        self._set_parameters([floats[first] for first, *_ in self._names])
         if not self._params:
             raise invalid(ValueError, f"params ({brief(params)}) holds no float tensor. Pass the model.", self._name)
         self._owners = find_owners(params)
-        self._has_all = bool(self._owners) and not left_out(self._owners, self._params.values())
-        """Whether `params` is no selection from the model, so that a new layer would be missed."""
+        self._has_all = bool(self._owners) and not untrained_names(self._owners, self._params.values())
+        """Whether `params` has all of the model's parameters. If so, one that is added later is an error."""
         track(self)
         device = next(iter(self._params.values())).device
         is_double = any(x.dtype is dtypes.float64 for x in self._params.values())
         self._rate = zeros((), dtypes.float64 if is_double else dtypes.float32, device=device)
         self._counts = zeros(len(self._names) + 1, dtypes.int32, device=device)
-        """The steps that each parameter has taken, and then those of the optimizer."""
+        """The step count of each parameter, followed by the optimizer's own."""
         self._state: dict[int, dict[str, Tensor]] = {}
         self._schedule: Schedule | None = None
         self.lr = lr
 
-    def _adopt(self, floats: list[Tensor]) -> None:
-        """Buffers are left out, since a module rebinds them as it runs."""
+    def _set_parameters(self, floats: list[Tensor]) -> None:
+        """Take `floats` as the parameters. Buffers are left out, since a module rebinds them as it runs."""
         buffers = buffer_names(self.params)
         kept = [[name for name in names if name not in buffers] for names in self._names]
         self._params = {i: x for i, x in enumerate(floats) if kept[i]}
@@ -117,16 +116,16 @@ class Optimizer(ABC):
         self._masters: dict[int, Tensor] = {}
         earlier = _live_masters() if self._needs_masters else {}
         self._inherited = {i for i, x in self._params.items() if id(x) in earlier}
-        """The positions of the weights that had a master copy already. This optimizer starts from the weights."""
+        """The positions of the weights that had a master copy already. It is reset before this optimizer uses it."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_owners": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_masters" not in state:  # pickled with the first format of state
+        if "_masters" not in state:  # an older pickle
             self._schedule = vars(self).pop("_pace").schedule
-            self._adopt(state["_params"])
+            self._set_parameters(state["_params"])
             self._has_all = False
         track(self)
         self._owners = find_owners(self.params)
@@ -153,20 +152,20 @@ class Optimizer(ABC):
     @lr.setter
     def lr(self, rate: float | Tensor | Schedule) -> None:
         if not callable(rate):
-            self._rate[...] = rate if isinstance(rate, Tensor) else bounded(rate, "lr", self._name)
+            self._rate[...] = rate if isinstance(rate, Tensor) else checked_range(rate, "lr", self._name)
         self._schedule = rate if callable(rate) else None
 
     @abstractmethod
-    def _rule(self, lr: Tensor, counts: Tensor) -> Rule:
-        """For this step, a function from a parameter, its gradient, its state and its position to its next value."""
+    def _rule(self, lr: Tensor, counts: Tensor) -> UpdateRule:
+        """This step's update, as a function from a parameter, its gradient, state and position to its next value."""
 
     def step(self, grads: Any) -> None:
-        """Update each parameter by the entry of `grads` that has its name, unless that is None.
+        """Update each parameter with the entry of `grads` that has its name. An entry of None skips the parameter.
 
-        A tensor with several names in a module takes one of their entries, and in a plain tree their sum.
-        For `IndexedSlices`, only their rows of the parameter and of its state change.
+        A tensor with several names uses one of their entries if it is in a module, and their sum in a plain pytree. A
+        gradient that is `IndexedSlices` changes only its rows of the parameter and of the state.
         """
-        gradients = self._paired(grads)
+        gradients = self._match_gradients(grads)
         lr = self.lr
         self._counts += np.array([*(i in gradients for i in range(len(self._names))), True], np.int32)
         rule = self._rule(lr, cast(self._counts, lr.dtype))
@@ -190,12 +189,12 @@ class Optimizer(ABC):
                 master[rows] = new = cast(new, master.dtype)
             x[rows] = cast(new, x.dtype)
 
-    def _paired(self, grads: Any) -> dict[int, Any]:
+    def _match_gradients(self, grads: Any) -> dict[int, Any]:
         given, now = dict(named_leaves(grads, keep_none=True, keep_composites=True)), dict(named_leaves(self.params))
         if any(isinstance(each, CompositeTensor) for each in given.values()):
             check_same_structures(self.params, grads, self._name)
         _RESTORED.pop(id(self), None)
-        lost = displaced(self._owners)
+        lost = replaced_ids(self._owners)
         found: dict[int, Any] = {}
         for i, x in self._params.items():
             for n, name in enumerate(self._names[i]):
@@ -226,11 +225,13 @@ class Optimizer(ABC):
                 found[i] = found[i] + gradient if i in found else gradient
         for name, x in now.items():
             has_gradient = given.get(name) is not None and isinstance(x, Tensor) and x.dtype.kind in "fc"
-            if has_gradient and name in dict(nodes(self.params)) and id(x) not in map(id, self._params.values()):
+            if has_gradient and name in dict(named_nodes(self.params)) and id(x) not in map(id, self._params.values()):
                 self._refuse_added(name)  # it is neither a buffer nor another name for a parameter
         if self._has_all and sum(each is not None for each in given.values()) > len(found):
             trained = (x for each in _optimizers() for x in each._params.values())
-            if left_out(self._owners, self._params.values()) and (names := left_out(self._owners, trained)):
+            if untrained_names(self._owners, self._params.values()) and (
+                names := untrained_names(self._owners, trained)
+            ):
                 self._refuse_added(names[0])
         return found
 
@@ -240,27 +241,38 @@ class Optimizer(ABC):
         raise invalid(RuntimeError, f"{message} {remedy}", self._name)
 
     def _repeats(self, grads: Any, given: dict[str, Any], name: str, earlier: list[str]) -> bool:
-        """A module's gradient has all of a tied weight's under each name, where a plain tree's has a part."""
+        """Whether the entry `name` repeats an earlier one, as in a module.
+
+        A plain pytree has a part under each name.
+        """
         if not holds_nodes(grads):
             return False
         others = [each for each in earlier if given.get(each) is not None]
-        if (module := module_around(grads, name)) is not None and module in [module_around(grads, x) for x in others]:
+        if (module := enclosing_module(grads, name)) is not None and module in [
+            enclosing_module(grads, x) for x in others
+        ]:
             return True
         return any(given[each] is given[name] for each in others)
 
     def _converted(self, leaf: Any, name: str, x: Tensor) -> Any:
-        if isinstance(leaf, CompositeTensor) and isinstance(leaf, tw.sparse.IndexedSlices):
-            return leaf.astype(working_dtype(x.dtype))
+        if isinstance(leaf, CompositeTensor):
+            from tensorweft.sparse import IndexedSlices
+
+            if isinstance(leaf, IndexedSlices):
+                return leaf.astype(working_dtype(x.dtype))
         return convert_to_tensor(leaf, name, self._name, dtype=working_dtype(x.dtype), backend=x.device)
 
     def _missing(self, given: dict[str, Any], name: str) -> Any:
-        """None if a branch that would hold it is None, and else ``...``."""
+        """The gradient for a name that `given` lacks: None if an enclosing subtree is None, and otherwise ``...``."""
         while name and name not in given:
             name = name.rpartition(".")[0]
         return None if given.get(name, ...) is None else ...
 
-    def _where_made(self, function: Callable[..., T], *args: Any) -> T:
-        """Call it in the running trace that made this optimizer, or else outside all, so that its results last."""
+    def _call_in_home_trace(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function` in the trace that made this optimizer, if still running, or else outside of any trace.
+
+        The state that it creates then lives as long as the optimizer does.
+        """
         value: Any = self._counts._value
         is_running = (
             isinstance(value, Traced)
@@ -270,22 +282,25 @@ class Optimizer(ABC):
         return call_with(TRACE, value.interpreter if is_running else None, function, *args)
 
     def _state_of(self, i: int) -> dict[str, Tensor]:
-        """It is made at a parameter's first step, so that frozen ones have none."""
+        """A parameter's state. It is created at the first step, so frozen parameters have none."""
         if i not in self._state:
             x = self._params[i]
             blank = functools.partial(zeros, x.shape, working_dtype(x.dtype), device=x.device)
-            self._state[i] = {slot: self._where_made(blank) for slot in self._slots}
+            self._state[i] = {slot: self._call_in_home_trace(blank) for slot in self._slots}
         return self._state[i]
 
     def _make_masters(self, positions: Iterable[int]) -> None:
-        """Likewise. Views of one base get the same views of one master copy."""
+        """Create the missing master copies.
+
+        Weights that are views of one base get the same views of one master copy.
+        """
         new = [x for i in positions if (x := self._params[i]).itemsize == 2 and i not in self._masters]
         if bases := {id(base_of(x)) for x in new}:
-            kin = {i: x for i, x in self._params.items() if id(base_of(x)) in bases and not is_read_only(x)}
-            self._where_made(self._add_masters, kin)
+            siblings = {i: x for i, x in self._params.items() if id(base_of(x)) in bases and not is_read_only(x)}
+            self._call_in_home_trace(self._add_masters, siblings)
 
     def _add_masters(self, params: dict[int, Tensor]) -> None:
-        """A weight has one for all its optimizers."""
+        """All the optimizers of a weight share one master copy."""
         shared, widened = _live_masters(), keeping_ties(_widened, list(params.values()))
         for i, x in params.items():
             if x.itemsize == 2 and i not in self._masters:
@@ -294,23 +309,23 @@ class Optimizer(ABC):
                     self._masters[i][...] = widened(x)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The count of steps, the rate, and by name each parameter's count, slots and master copy. None is a copy."""
+        """The step count, the rate, and each parameter's step count, state and master copy. They are not copied."""
         state = {"steps": self._counts[-1, ...], "lr": self.lr if self._schedule else self._rate}
         for i in self._trained():
-            own = {STEP: self._counts[i, ...], **self._cells(i)}
+            own = {STEP: self._counts[i, ...], **self._state_tensors(i)}
             state |= {f"{kind}.{self._names[i][0]}": x for kind, x in own.items()}
         return state
 
     def _trained(self) -> dict[int, Tensor]:
-        """The parameters, but for those that have since turned out to be buffers."""
+        """The parameters, except those that have since turned out to be buffers."""
         buffers = buffer_names(self.params)
         return {i: x for i, x in self._params.items() if not buffers.issuperset(self._names[i])}
 
-    def _cells(self, i: int) -> dict[str, Tensor]:
+    def _state_tensors(self, i: int) -> dict[str, Tensor]:
         return self._state.get(i, {}) | ({MASTER: self._masters[i]} if i in self._masters else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from where an optimizer of the same kind, options and names was. On an error nothing changes."""
+        """Resume from the state of an optimizer of the same class, options and names. On an error nothing changes."""
 
         def fitted(entry: Any, like: Tensor) -> Tensor:
             x = convert_to_tensor(entry, "each entry", dtype=working_dtype(like.dtype), backend=like.device)
@@ -323,28 +338,29 @@ class Optimizer(ABC):
             self._counts[...] = np.array(counts, np.int32)
         self._rate[...] = rate
         for i, x in self._params.items():
-            for kind, cell in self._cells(i).items():
+            for kind, tensor in self._state_tensors(i).items():
                 if (i, kind) not in given:
-                    cell[...] = x if kind == MASTER else 0
+                    tensor[...] = x if kind == MASTER else 0
         self._make_masters(i for i, kind in given if kind == MASTER)
         for (i, kind), entry in given.items():
             if kind != MASTER:
                 self._state_of(i)[kind][...] = entry
-            elif i in self._masters:  # else the parameter has been widened since
+            elif i in self._masters:  # otherwise the parameter is no longer 16-bit
                 self._masters[i][...] = entry
 
 
 _RESTORED: dict[int, tuple[weakref.ref[Optimizer], set[int]]] = {}
-"""Those that were unpickled or copied, until their first step: their models may be restored after them."""
+"""Optimizers that were unpickled or copied, until their first step. Their models may be restored after them."""
 
 
-def _offer(struct: PyTreeNode) -> None:
+def _on_restore(node: PyTreeNode) -> None:
+    """Let each restored optimizer adopt a module that was just restored, if that holds its parameters."""
     for reference, parts in _RESTORED.copy().values():
         if (optimizer := reference()) is not None:
-            optimizer._owners = with_owner(optimizer._owners, struct, parts)
+            optimizer._owners = with_owner(optimizer._owners, node, parts)
 
 
-RESTORE_LISTENERS.append(_offer)
+RESTORE_LISTENERS.append(_on_restore)
 
 
 def _optimizers() -> list[Optimizer]:
@@ -352,17 +368,20 @@ def _optimizers() -> list[Optimizer]:
 
 
 def _live_masters() -> dict[int, Tensor]:
-    """Those of all optimizers, by the ids of their weights. One that a trace made has ended with it."""
+    """The master copies of all optimizers, by the ids of their weights, except those made in a trace that has ended."""
     found = [(id(each._params[i]), x) for each in _optimizers() for i, x in each._masters.copy().items()]
     return {key: x for key, x in found if not (isinstance(x._value, Traced) and x._value.interpreter.ended)}
 
 
 def _widened(x: Tensor) -> Tensor:
-    """A first master copy. If the elements are not known yet any will do, since `_precise` checks them."""
+    """A new master copy of `x`.
+
+    If `x` is traced, zeros will do, since `_precise` falls back to `x` where they differ.
+    """
     is_known = isinstance(base_of(x)._value, Concrete)
     return as_array(cast(x, dtypes.float32)) if is_known else zeros(x.shape, dtypes.float32, device=x.device)
 
 
 def _precise(x: Tensor, master: Tensor) -> Tensor:
-    """The master copy, but for the elements that somebody else has changed: there it no longer rounds to `x`."""
+    """`x` in float32: the master copy where that still rounds to `x`, and `x` itself where it has been overwritten."""
     return where(cast(master, x.dtype) == x, master, cast(x, master.dtype))

@@ -6,20 +6,20 @@ from typing import Any
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import expm1, maximum, sqrt, where
-from tensorweft.optim._optimizer import Optimizer, Rule, Schedule, bounded
+from tensorweft.optim._optimizer import Optimizer, Schedule, UpdateRule, checked_range
 
 
 def _decayed(gradient: Tensor, x: Tensor, weight_decay: float) -> Tensor:
     return gradient + weight_decay * x if weight_decay else gradient
 
 
-def _track(average: Tensor, value: Tensor, decay: float) -> Tensor:
+def _update_average(average: Tensor, value: Tensor, decay: float) -> Tensor:
     average[...] = decay * average + (1 - decay) * value
     return average
 
 
 class SGD(Optimizer):
-    """Gradient descent, with momentum if asked.
+    """Stochastic gradient descent, optionally with momentum.
 
     >>> w = tw.array([1.0, 2.0])
     >>> tw.optim.SGD(w, lr=0.25).step(tw.grad(lambda w: (w * w).sum())(w))
@@ -37,16 +37,16 @@ class SGD(Optimizer):
         nesterov: bool = False,
     ) -> None:
         super().__init__(params, lr, ["momentum_buffer"] if momentum else [])
-        self._momentum = bounded(momentum, "momentum", self._name)
-        self._dampening = bounded(dampening, "dampening", self._name)
-        self._weight_decay = bounded(weight_decay, "weight_decay", self._name)
+        self._momentum = checked_range(momentum, "momentum", self._name)
+        self._dampening = checked_range(dampening, "dampening", self._name)
+        self._weight_decay = checked_range(weight_decay, "weight_decay", self._name)
         self._nesterov = nesterov
         if nesterov and (dampening or not momentum):
             message = f"nesterov needs momentum and no dampening, but got {momentum} and {dampening}. Correct them."
             raise invalid(ValueError, message, self._name)
 
-    def _rule(self, lr: Tensor, counts: Tensor) -> Rule:
-        shares = where(counts == 1, counts, 1 - self._dampening) if self._dampening else None  # the first is whole
+    def _rule(self, lr: Tensor, counts: Tensor) -> UpdateRule:
+        shares = where(counts == 1, counts, 1 - self._dampening) if self._dampening else None  # but not at step 1
 
         def rule(x: Tensor, gradient: Tensor, state: dict[str, Tensor], i: int) -> Tensor:
             gradient = _decayed(gradient, x, self._weight_decay)
@@ -60,7 +60,7 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps along the gradient's running mean, over the root of its running mean square.
+    """Steps along the gradient's running mean, divided by the root of its running mean square.
 
     >>> w = tw.array([1.0, 2.0])
     >>> tw.optim.Adam(w, lr=0.5).step(tw.array([100.0, -1.0]))
@@ -82,11 +82,11 @@ class Adam(Optimizer):
         super().__init__(params, lr, ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if amsgrad else [])])
         if not isinstance(betas, tuple | list) or len(betas) != 2:
             raise invalid(TypeError, f"betas must be a pair, but got {brief(betas)}. Pass (0.9, 0.999).", self._name)
-        self._betas = [bounded(beta, "each of betas", self._name, below=1) for beta in betas]
-        self._eps = bounded(eps, "eps", self._name)
-        self._weight_decay = bounded(weight_decay, "weight_decay", self._name)
+        self._betas = [checked_range(beta, "each of betas", self._name, below=1) for beta in betas]
+        self._eps = checked_range(eps, "eps", self._name)
+        self._weight_decay = checked_range(weight_decay, "weight_decay", self._name)
 
-    def _rule(self, lr: Tensor, counts: Tensor) -> Rule:
+    def _rule(self, lr: Tensor, counts: Tensor) -> UpdateRule:
         first, second = (-expm1(counts * (math.log(beta) if beta else -math.inf)) for beta in self._betas)
         rates, corrections = lr / first, sqrt(second)
 
@@ -95,8 +95,8 @@ class Adam(Optimizer):
                 gradient = _decayed(gradient, x, self._weight_decay)
             elif self._weight_decay:
                 x = x - lr * self._weight_decay * x
-            mean = _track(state["exp_avg"], gradient, self._betas[0])
-            square = _track(state["exp_avg_sq"], gradient * gradient, self._betas[1])
+            mean = _update_average(state["exp_avg"], gradient, self._betas[0])
+            square = _update_average(state["exp_avg_sq"], gradient * gradient, self._betas[1])
             if (largest := state.get("max_exp_avg_sq")) is not None:
                 largest[...] = square = maximum(largest, square)
             return x - rates[i] * (mean / (sqrt(square) / corrections[i] + self._eps))
@@ -128,7 +128,7 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """Steps along the gradient, over the root of its running mean square or, if `centered`, of its running variance.
+    """Steps along the gradient, divided by the root of its running mean square, or of its variance if `centered`.
 
     >>> w = tw.array([1.0])
     >>> tw.optim.RMSprop(w, lr=0.25, alpha=0.75).step(tw.array([8.0]))
@@ -148,17 +148,17 @@ class RMSprop(Optimizer):
     ) -> None:
         slots = {"square_avg": True, "momentum_buffer": momentum, "grad_avg": centered}
         super().__init__(params, lr, [slot for slot, is_used in slots.items() if is_used])
-        self._alpha = bounded(alpha, "alpha", self._name, below=1)
-        self._eps = bounded(eps, "eps", self._name)
-        self._weight_decay = bounded(weight_decay, "weight_decay", self._name)
-        self._momentum = bounded(momentum, "momentum", self._name)
+        self._alpha = checked_range(alpha, "alpha", self._name, below=1)
+        self._eps = checked_range(eps, "eps", self._name)
+        self._weight_decay = checked_range(weight_decay, "weight_decay", self._name)
+        self._momentum = checked_range(momentum, "momentum", self._name)
 
-    def _rule(self, lr: Tensor, counts: Tensor) -> Rule:
+    def _rule(self, lr: Tensor, counts: Tensor) -> UpdateRule:
         def rule(x: Tensor, gradient: Tensor, state: dict[str, Tensor], i: int) -> Tensor:
             gradient = _decayed(gradient, x, self._weight_decay)
-            square = _track(state["square_avg"], gradient * gradient, self._alpha)
+            square = _update_average(state["square_avg"], gradient * gradient, self._alpha)
             if "grad_avg" in state:
-                mean = _track(state["grad_avg"], gradient, self._alpha)
+                mean = _update_average(state["grad_avg"], gradient, self._alpha)
                 square = square - mean * mean
             change = gradient / (sqrt(square) + self._eps)
             if (velocity := state.get("momentum_buffer")) is not None:

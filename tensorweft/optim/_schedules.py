@@ -1,4 +1,4 @@
-"""Learning rates as functions of the count of steps. They are written in ops, so a jitted step follows them.
+"""Learning rates as functions of the step count. They are written in ops, so they work inside a jitted step.
 
 Each is a partial function, so that an optimizer can be pickled. Pickles name those functions, so none may move.
 """
@@ -15,7 +15,7 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, convert_to_tensor
 from tensorweft.ops.elementwise import cos, exp, maximum, minimum
-from tensorweft.optim._optimizer import Schedule, bounded
+from tensorweft.optim._optimizer import Schedule, checked_range
 
 Rates: TypeAlias = Callable[[TensorLike], Tensor]
 
@@ -38,7 +38,7 @@ def step_decay(lr: float, step_size: int, gamma: float = 0.1) -> Rates:
     >>> tw.optim.step_decay(1.0, 2, 0.5)([0, 1, 2, 5]).tolist()
     [1.0, 1.0, 0.5, 0.25]
     """
-    lr, gamma, span = bounded(lr, "lr"), bounded(gamma, "gamma"), _span(step_size, "step_size")
+    lr, gamma, span = checked_range(lr, "lr"), checked_range(gamma, "gamma"), _span(step_size, "step_size")
     return partial(_stepwise, lr, gamma, span)
 
 
@@ -53,7 +53,7 @@ def exponential_decay(lr: float, gamma: float) -> Rates:
     >>> round(tw.optim.exponential_decay(1.0, 0.5)(3).item(), 4)
     0.125
     """
-    lr, gamma = bounded(lr, "lr"), bounded(gamma, "gamma")
+    lr, gamma = checked_range(lr, "lr"), checked_range(gamma, "gamma")
     if not gamma:
         return step_decay(lr, 1, 0)
     return partial(_exponential, lr, gamma)
@@ -70,7 +70,7 @@ def linear_schedule(start: float, end: float, steps: int) -> Rates:
     >>> tw.optim.linear_schedule(1.0, 0.0, 4)([0, 1, 9]).tolist()
     [1.0, 0.75, 0.0]
     """
-    start, end, span = bounded(start, "start"), bounded(end, "end"), _span(steps, "steps")
+    start, end, span = checked_range(start, "start"), checked_range(end, "end"), _span(steps, "steps")
     return partial(_linear, start, end, span)
 
 
@@ -85,7 +85,7 @@ def cosine_decay(lr: float, steps: int, end: float = 0.0) -> Rates:
     >>> [round(each, 4) for each in tw.optim.cosine_decay(1.0, 4)([0, 2, 9]).tolist()]
     [1.0, 0.5, 0.0]
     """
-    lr, end, span = bounded(lr, "lr"), bounded(end, "end"), _span(steps, "steps")
+    lr, end, span = checked_range(lr, "lr"), checked_range(end, "end"), _span(steps, "steps")
     return partial(_cosine, lr, end, span)
 
 
@@ -95,14 +95,14 @@ def _cosine(lr: float, end: float, span: int, step: TensorLike) -> Tensor:
 
 @op
 def warmup(schedule: float | Schedule, steps: int, start_factor: float = 0.0) -> Rates:
-    """A straight rise over `steps` steps, from `start_factor` times the first rate of `schedule`, which then begins.
+    """A linear rise over `steps` steps from `start_factor` times the first rate of `schedule`, and then `schedule`.
 
     >>> tw.optim.warmup(tw.optim.step_decay(1.0, 1, 0.5), 2)([0, 1, 2, 3]).tolist()
     [0.0, 0.5, 1.0, 0.5]
     """
     span = _span(steps, "steps")
-    rise = linear_schedule(bounded(start_factor, "start_factor"), 1, span)
-    then = schedule if callable(schedule) else linear_schedule(bounded(schedule, "schedule"), schedule, 1)
+    rise = linear_schedule(checked_range(start_factor, "start_factor"), 1, span)
+    then = schedule if callable(schedule) else linear_schedule(checked_range(schedule, "schedule"), schedule, 1)
     return partial(_warming, rise, then, span)
 
 

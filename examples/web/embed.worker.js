@@ -7,7 +7,7 @@ import bert
 from pyodide.ffi import to_js
 
 import tensorweft as tw
-from tensorweft.io._downloads import one_model
+from tensorweft.io._downloads import cache_transaction
 
 
 async def start(backend, folder, options, progress):
@@ -16,7 +16,7 @@ async def start(backend, folder, options, progress):
         tw.set_backend(backend)
     await tw.ready()
     options = json.loads(options)
-    async with one_model():  # the browser's copies are replaced all together, or not at all
+    async with cache_transaction():  # the browser's copies are replaced all together, or not at all
         weights = await tw.load_async(f"{folder}model.safetensors", progress=progress, **options)
         names = ("config", "tokenizer", "tokenizer_config")
         config, *vocabulary = [await tw.io.download(f"{folder}{name}.json", **options) for name in names]

@@ -6,31 +6,31 @@ import zipfile
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
-from tensorweft.io._streams import FileStream, Stream
+from tensorweft.io._streams import ByteStream, FileStream
 
-ZIPS = b"PK\x03\x04", b"PK\x05\x06"
-_MOST_INFLATED = 1032  # bytes that deflate can make of one
+ZIP_MAGIC = b"PK\x03\x04", b"PK\x05\x06"
+_MAX_DEFLATE_RATIO = 1032  # deflate's highest compression ratio
 
 
 @contextlib.asynccontextmanager
-async def open_archive(stream: Stream) -> AsyncIterator[zipfile.ZipFile]:
-    """The sizes that its entries claim are checked, and damage that shows while they are read is reported."""
+async def open_archive(stream: ByteStream) -> AsyncIterator[zipfile.ZipFile]:
+    """Open a zip archive and validate its entries' sizes. Damage that shows within the block becomes a ValueError."""
     file = await stream.seekable()
     try:
         start, size = file.tell(), file.seek(0, os.SEEK_END)
         with zipfile.ZipFile(file) as archive:
             _check_entries(archive.infolist(), size)
             # zipfile reads the last of several archives. So does NumPy, but PyTorch does not.
-            if is_pytorchs(archive) and min(entry.header_offset for entry in archive.infolist()) > start:
-                raise stream.fault("has more before its PyTorch checkpoint", "Call torch.save once for each file.")
+            if is_torch_archive(archive) and min(entry.header_offset for entry in archive.infolist()) > start:
+                raise stream.bad_file("has more before its PyTorch checkpoint", "Call torch.save once for each file.")
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, UnicodeError) as error:
-        if hasattr(error, "_unprefixed"):  # one of ours, about the elements
+        if hasattr(error, "_unprefixed"):  # our own error about the elements, so the archive is not at fault
             raise
-        raise stream.fault(f"is a truncated or damaged zip archive ({error})") from None
+        raise stream.bad_file(f"is a truncated or damaged zip archive ({error})") from None
 
 
-def is_pytorchs(archive: zipfile.ZipFile) -> bool:
+def is_torch_archive(archive: zipfile.ZipFile) -> bool:
     return any(name.endswith(".pkl") for name in archive.namelist())
 
 
@@ -43,13 +43,13 @@ def _check_entries(entries: list[zipfile.ZipInfo], size: int) -> None:
             raise zipfile.BadZipFile(f"{entry.filename!r} is encrypted")
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile(f"{entry.filename!r} is compressed by a method other than deflate")
-        if entry.file_size > entry.compress_size * (_MOST_INFLATED if entry.compress_type else 1):
+        if entry.file_size > entry.compress_size * (_MAX_DEFLATE_RATIO if entry.compress_type else 1):
             raise zipfile.BadZipFile(f"{entry.filename!r} claims {entry.file_size:,} bytes in {entry.compress_size:,}")
 
 
 @contextlib.contextmanager
-def open_entry(stream: Stream, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[Stream]:
-    """Reading it counts as progress in `stream`."""
+def open_entry(stream: ByteStream, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[ByteStream]:
+    """A stream of one entry's bytes. Reading it advances the progress of `stream`."""
     start = stream.position
 
     def progress(done: int, _: int | None) -> None:

@@ -1,4 +1,4 @@
-"""A URL's bytes in a browser, kept in its Cache Storage."""
+"""Downloading in a browser, with a copy of each file in its Cache Storage."""
 
 import asyncio
 import contextlib
@@ -12,13 +12,13 @@ import js
 from pyodide.ffi import JsException, can_run_sync, run_sync
 
 from tensorweft.engine.errors import invalid
-from tensorweft.io._streams import DownloadOptions, Progress, Stream
+from tensorweft.io._streams import ByteStream, DownloadOptions, Progress
 
 T = TypeVar("T")
 
 _CACHE = "tensorweft"
-_KEPT_HEADERS = ("etag", "last-modified", "content-length", "content-type")
-_CHECK_SECONDS = 5  # the longest wait for a server, where there is a copy to use in its place
+_CACHED_HEADERS = ("etag", "last-modified", "content-length", "content-type")
+_CHECK_SECONDS = 5  # the longest wait for a server, when a cached copy could be used instead
 _WAITS = 5
 
 
@@ -30,10 +30,11 @@ def block_on(reader: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return result
 
 
-async def _within(seconds: float | None, promise: Awaitable[Any]) -> Any:
+async def _with_timeout(seconds: float | None, promise: Awaitable[Any]) -> Any:
     """The promise's value, or a TimeoutError.
 
-    It waits in parts. After another task has held the thread, a single timer would fire before the bytes that came.
+    It waits in several parts. If another task held the thread, a single timer would fire before the bytes that arrived
+    meanwhile were seen.
     """
     future = asyncio.ensure_future(promise)
     try:
@@ -57,7 +58,9 @@ async def _request(url: str, method: str, token: str | None, seconds: float | No
         headers.set("Authorization", f"Bearer {token}")
     cache = "no-store" if token or method == "HEAD" else "no-cache"
     try:
-        return await _within(seconds, js.fetch(url, method=method, headers=headers, cache=cache, signal=control.signal))
+        return await _with_timeout(
+            seconds, js.fetch(url, method=method, headers=headers, cache=cache, signal=control.signal)
+        )
     except JsException:  # which never says why
         remedy = "Check the connection and the address, and that the server allows CORS."
         raise invalid(OSError, f"{_host(url)} could not be reached for {url!r}. {remedy}") from None
@@ -71,7 +74,7 @@ async def _request(url: str, method: str, token: str | None, seconds: float | No
 
 
 def _discard(body: Any) -> None:
-    """Close the connection of a body, or of its reader. That of a broken one is closed already."""
+    """Cancel a response's body, or its reader, which closes the connection. A broken body's error is ignored."""
     if body:
         asyncio.ensure_future(body.cancel()).add_done_callback(lambda done: done.cancelled() or done.exception())
 
@@ -80,7 +83,7 @@ def _is_outage(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)  # 501 is a refusal of the method
 
 
-def _refusal(url: str, response: Any, has_token: bool) -> OSError:
+def _status_error(url: str, response: Any, has_token: bool) -> OSError:
     status = response.status
     answer = f"{_host(url)} answered {status} for {url!r}"
     if status in (401, 403):
@@ -93,16 +96,16 @@ def _refusal(url: str, response: Any, has_token: bool) -> OSError:
     return invalid(FileNotFoundError if status in (404, 410) else OSError, f"{answer}. Check the address.")
 
 
-def _is_same(kept: Any, response: Any) -> bool | None:
+def _is_same(cached: Any, response: Any) -> bool | None:
     """Whether two responses are of one version of a file, or None if their headers do not tell."""
     for name in ("etag", "last-modified"):
-        if (old := kept.headers.get(name)) and (new := response.headers.get(name)):
+        if (old := cached.headers.get(name)) and (new := response.headers.get(name)):
             return bool(old.removeprefix("W/") == new.removeprefix("W/"))  # compression makes an ETag weak
     return None
 
 
-class _Copy:
-    """Bytes on their way into the cache, which keeps nothing until it is told that they have ended.
+class _CacheWriter:
+    """Streams a response into the cache, which stores nothing until `end` commits it.
 
     Deleting a bad file afterwards would not do: a write that is aborted fails at once, and may still land later.
     """
@@ -110,7 +113,7 @@ class _Copy:
     def __init__(self, cache: Any, url: str, response: Any) -> None:
         feeds: list[Any] = []
         body, headers = js.ReadableStream.new(start=feeds.append), js.Headers.new()
-        for name in _KEPT_HEADERS:
+        for name in _CACHED_HEADERS:
             if value := response.headers.get(name):
                 headers.set(name, value)
         self._cache, self._url = cache, url
@@ -129,77 +132,80 @@ class _Copy:
         try:
             await self._storing
         except JsException:
-            if is_wanted:  # there was no room, and an older copy would lie beside the model's new files
+            if is_wanted:  # the cache is full, and an older copy must not stay beside the model's new files
                 with contextlib.suppress(JsException):
                     await self._cache.delete(self._url)
 
 
 @dataclass
-class _Model:
-    """What a model's files share, so that old and new versions of them are never mixed."""
+class _Transaction:
+    """The state that the downloads of one model share, so that old and new versions of its files are never mixed."""
 
     url: str | None = None
-    """The file that names the others, if one does. The model has loaded when that has."""
+    """The file that names the others, such as an index, if there is one. The transaction ends with that file."""
     is_offline: bool = False
-    """A copy has been used unchecked, so the others are too."""
+    """Whether a cached copy was used without the server's confirmation. Then the other files' copies are too."""
     has_downloaded: bool = False
-    """A file has come from the server, so no copy is used unchecked."""
-    replacements: list[_Copy] = field(default_factory=list)
-    """These take the place of older copies once the whole model has loaded."""
+    """Whether a file has come from the server. Then no cached copy is used without its confirmation."""
+    replacements: list[_CacheWriter] = field(default_factory=list)
+    """The new versions of cached files. They are committed once the whole model has loaded."""
 
     async def end(self, has_loaded: bool) -> None:
         while self.replacements:
             await self.replacements.pop().end(has_loaded)
 
 
-_current_model: ContextVar[_Model | None] = ContextVar("current_model", default=None)
+_current_transaction: ContextVar[_Transaction | None] = ContextVar("current_transaction", default=None)
 
 
 @contextlib.asynccontextmanager
-async def one_model() -> AsyncIterator[None]:
-    """Treat the block's downloads, which must come one after another, as an index and its shards are treated."""
-    previous = _current_model.set(model := _Model())
+async def cache_transaction() -> AsyncIterator[None]:
+    """Treat the block's downloads as one model: their cached copies are replaced all together, or not at all.
+
+    The downloads must come one after another.
+    """
+    previous = _current_transaction.set(transaction := _Transaction())
     try:
         yield
-        await model.end(True)
+        await transaction.end(True)
     finally:
-        _current_model.reset(previous)
-        await model.end(False)
+        _current_transaction.reset(previous)
+        await transaction.end(False)
 
 
 @dataclass
 class _Client:
     """Gets a model's files from the server or from the cache."""
 
-    model: _Model
+    transaction: _Transaction
     options: DownloadOptions
     cache: Any
 
     async def open(self, url: str, progress: Progress | None) -> "Download":
-        kept = None
+        cached = None
         if self.cache:
             with contextlib.suppress(JsException):
-                kept = await self.cache.match(url)
-        if kept:
-            response = await self._newer(url, kept)
+                cached = await self.cache.match(url)
+        if cached:
+            response = await self._newer(url, cached)
         else:
             response = await _request(url, "GET", self.options.token, self.options.timeout)
         if response is None:
-            return Download(self, url, kept, progress, is_kept=True)
+            return Download(self, url, cached, progress, is_cached=True)
         if not response.ok:
             _discard(response.body)
-            raise _refusal(url, response, bool(self.options.token))
-        self.model.has_downloaded = True
-        copy = _Copy(self.cache, url, response) if self.cache else None
-        if copy and kept:
-            self.model.replacements.append(copy)
-        return Download(self, url, response, progress, copy=copy)
+            raise _status_error(url, response, bool(self.options.token))
+        self.transaction.has_downloaded = True
+        writer = _CacheWriter(self.cache, url, response) if self.cache else None
+        if writer and cached:
+            self.transaction.replacements.append(writer)
+        return Download(self, url, response, progress, writer=writer)
 
-    async def _newer(self, url: str, kept: Any) -> Any:
-        """The server's response, or None if the copy is to be used: it is current, or the server is out of order."""
-        if self.model.is_offline:
+    async def _newer(self, url: str, cached: Any) -> Any:
+        """The server's response, or None to use the cached copy, because it is current or the server is down."""
+        if self.transaction.is_offline:
             return None
-        token, timeout, must_know = self.options.token, self.options.timeout, self.model.has_downloaded
+        token, timeout, must_know = self.options.token, self.options.timeout, self.transaction.has_downloaded
         # Some servers refuse HEAD, and so do signed URLs. Then the headers of the GET tell.
         for method, seconds in (("HEAD", min(timeout or _CHECK_SECONDS, _CHECK_SECONDS)), ("GET", timeout)):
             try:
@@ -210,28 +216,28 @@ class _Client:
                 if method == "GET" or (isinstance(error, TimeoutError) and not must_know):
                     break
                 continue
-            is_same = _is_same(kept, response) if response.ok else None
+            is_same = _is_same(cached, response) if response.ok else None
             if is_same or (_is_outage(response.status) and not must_know):
                 _discard(response.body)
-                self.model.is_offline = not is_same
+                self.transaction.is_offline = not is_same
                 return None
             if method == "GET":
                 return response
             must_know |= is_same is False
-        self.model.is_offline = True
+        self.transaction.is_offline = True
         return None
 
 
-async def start(url: str, progress: Progress | None, options: DownloadOptions) -> Stream:
+async def start(url: str, progress: Progress | None, options: DownloadOptions) -> ByteStream:
     cache = None
     if options.cache and not url.startswith("blob:"):
         with contextlib.suppress(JsException, AttributeError):  # a private window or an insecure page has no storage
             cache = await js.caches.open(_CACHE)
-    return await _Client(_current_model.get() or _Model(url), options, cache).open(url, progress)
+    return await _Client(_current_transaction.get() or _Transaction(url), options, cache).open(url, progress)
 
 
-class Download(Stream):
-    """The body of a response, which is the server's or, if `is_kept`, the cache's."""
+class Download(ByteStream):
+    """The body of a response, from the server or, if `is_cached`, from the cache."""
 
     def __init__(
         self,
@@ -239,39 +245,39 @@ class Download(Stream):
         url: str,
         response: Any,
         progress: Progress | None,
-        is_kept: bool = False,
-        copy: _Copy | None = None,
+        is_cached: bool = False,
+        writer: _CacheWriter | None = None,
     ) -> None:
         super().__init__(repr(url), None, progress)
         self.expected = int(response.headers.get("content-length") or 0) or None
-        self._client, self._url, self._is_kept, self._copy = client, url, is_kept, copy
+        self._client, self._url, self._is_cached, self._writer = client, url, is_cached, writer
         self._host = _host(response.url or url)  # after a redirect, the one that sends the bytes
         self._reader, self._chunk = (response.body or js.Blob.new().stream()).getReader(), memoryview(b"")
 
     async def _fill(self, buffer: memoryview) -> int:
         while not self._chunk:
-            arrived = await (self._read_copy() if self._is_kept else self._receive())
+            arrived = await (self._read_cached() if self._is_cached else self._receive())
             if arrived.done:
                 return 0
             self._chunk = arrived.value.to_memoryview()
-            if self._copy:
-                self._copy.add(arrived.value)
+            if self._writer:
+                self._writer.add(arrived.value)
         count = min(len(buffer), len(self._chunk))
         buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
         return count
 
-    async def _read_copy(self) -> Any:
+    async def _read_cached(self) -> Any:
         try:
             return await self._reader.read()
         except JsException:
-            await self._forget()
+            await self._evict()
             message = f"the browser could not read its copy of {self.name}."
             raise invalid(OSError, f"{message} Try again, which downloads it.") from None
 
     async def _receive(self) -> Any:
         seconds = self._client.options.timeout
         try:
-            return await _within(seconds, self._reader.read())
+            return await _with_timeout(seconds, self._reader.read())
         except JsException:
             message = f"the connection to {self._host} broke off after {self.position:,} bytes of {self.name}."
             raise invalid(OSError, f"{message} Check the connection and try again.") from None
@@ -279,21 +285,25 @@ class Download(Stream):
             message = f"{self._host} sent nothing for {seconds:g} s, after {self.position:,} bytes of {self.name}."
             raise invalid(TimeoutError, f"{message} Check the connection and try again, or raise timeout=.") from None
 
-    async def _forget(self) -> None:
+    async def _evict(self) -> None:
         with contextlib.suppress(JsException):
             await self._client.cache.delete(self._url)
 
-    async def sibling(self, name: str) -> Stream:
-        # Beside the address that was given, not the one that it led to, so the token stays with its origin.
+    async def sibling(self, name: str) -> ByteStream:
+        # Relative to the URL that was given and not to a redirect's, so that the token goes to no other origin.
         return await self._client.open(urljoin(self._url, "./" + quote(name)), None)
 
     async def close(self, error: BaseException | None) -> None:
-        model = self._client.model
+        transaction = self._client.transaction
         _discard(self._reader)
-        if self._copy and self._copy not in model.replacements:
-            await self._copy.end(error is None)
-        if error is not None or self._url == model.url:
-            await model.end(error is None)
-        # A copy goes only if the fault may be in its contents, and the server is there to send another.
-        if self._is_kept and isinstance(error, ValueError) and not (model.has_downloaded or model.is_offline):
-            await self._forget()
+        if self._writer and self._writer not in transaction.replacements:
+            await self._writer.end(error is None)
+        if error is not None or self._url == transaction.url:
+            await transaction.end(error is None)
+        # Evict a cached copy only if its contents may have caused the error, and the server can send another.
+        if (
+            self._is_cached
+            and isinstance(error, ValueError)
+            and not (transaction.has_downloaded or transaction.is_offline)
+        ):
+            await self._evict()

@@ -1,4 +1,4 @@
-"""The safetensors format: 8 bytes that count those of a JSON header, the header, and the elements with no gaps."""
+"""The safetensors format: the length of a JSON header in 8 bytes, the header, and the elements with no gaps."""
 
 import json
 import math
@@ -13,8 +13,8 @@ from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
 from tensorweft.engine.small_dtypes import SmallDType
-from tensorweft.io._outline import Entry
-from tensorweft.io._streams import Stream
+from tensorweft.io._outline import LazyTensor
+from tensorweft.io._streams import ByteStream
 from tensorweft.ops._shared.check import MAX_RANK
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
@@ -35,7 +35,9 @@ _DTYPES: dict[str, DType | SmallDType] = {
 }
 
 
-class Place(NamedTuple):
+class TensorInfo(NamedTuple):
+    """One tensor in the header. `start` and `stop` are its byte offsets in the data that follows."""
+
     start: int
     stop: int
     name: str
@@ -43,7 +45,7 @@ class Place(NamedTuple):
     shape: tuple[int, ...]
 
 
-def pieces(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> Iterator[Any]:
+def chunks(entries: Mapping[str, LazyTensor], metadata: Mapping[str, str]) -> Iterator[Any]:
     """The file's bytes, a tensor at a time. The widest elements come first, so that all are aligned."""
     order = sorted(entries, key=lambda name: -entries[name].dtype.itemsize)
     header: dict[str, Any] = {**({_METADATA: metadata} if metadata else {}), **dict.fromkeys(entries)}
@@ -59,7 +61,7 @@ def pieces(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> Iterato
         yield np.ascontiguousarray(entries[name].fetch()).reshape(-1).view(np.uint8).data
 
 
-def parse_json(stream: Stream, text: bytes | str, what: str) -> dict[str, Any]:
+def parse_json(stream: ByteStream, text: bytes | str, what: str) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             raise ValueError("a name comes twice")
@@ -68,57 +70,59 @@ def parse_json(stream: Stream, text: bytes | str, what: str) -> dict[str, Any]:
     try:
         parsed = _json_text.parse(text, object_pairs_hook=without_repeats)
     except ValueError as error:
-        raise stream.fault(f"has {what} that is not sound JSON ({error})") from None
+        raise stream.bad_file(f"has {what} that is not sound JSON ({error})") from None
     if not isinstance(parsed, dict):
-        raise stream.fault(f"has {what} that is no JSON object, but {brief(parsed)}")
+        raise stream.bad_file(f"has {what} that is no JSON object, but {brief(parsed)}")
     return parsed
 
 
-async def read_header(stream: Stream) -> tuple[list[Place], dict[str, Any]]:
-    """The tensors in the header's order, checked against each other and the file's size, and the metadata."""
+async def read_header(stream: ByteStream) -> tuple[list[TensorInfo], dict[str, Any]]:
+    """The tensors, in the header's order, and the metadata. Offsets are checked against each other and the file."""
     length = int.from_bytes((await stream.read(8, "the header's length")).tobytes(), "little")
     if length > _LONGEST_HEADER:
-        raise stream.fault(f"claims a header of {length:,} bytes, but safetensors allows {_LONGEST_HEADER:,}")
+        raise stream.bad_file(f"claims a header of {length:,} bytes, but safetensors allows {_LONGEST_HEADER:,}")
     header = parse_json(stream, (await stream.read(length, "the header")).tobytes(), "a header")
     metadata = header.pop(_METADATA, None)
-    places = [_place(stream, name, fields) for name, fields in header.items()]
+    infos = [_tensor_info(stream, name, fields) for name, fields in header.items()]
     end = 0
-    for place in sorted(places):
-        if place.start != end:
-            problem = "overlaps the tensor before it" if place.start < end else "leaves a gap"
-            raise stream.fault(f"has a false header: {place.name!r} starts at byte {place.start:,}, which {problem}")
-        end = place.stop
+    for info in sorted(infos):
+        if info.start != end:
+            problem = "overlaps the tensor before it" if info.start < end else "leaves a gap"
+            raise stream.bad_file(f"has a false header: {info.name!r} starts at byte {info.start:,}, which {problem}")
+        end = info.stop
     if stream.size is not None and (end := stream.position + end) != stream.size:
         problem = "is truncated" if stream.size < end else "has bytes after its last tensor"
-        raise stream.fault(f"{problem}: its header describes {end:,} bytes, but there are {stream.size:,}")
-    return places, metadata if isinstance(metadata, dict) else {}
+        raise stream.bad_file(f"{problem}: its header describes {end:,} bytes, but there are {stream.size:,}")
+    return infos, metadata if isinstance(metadata, dict) else {}
 
 
 def _are_counts(values: Any) -> TypeGuard[list[int]]:
     return isinstance(values, list) and all(type(each) is int and each >= 0 for each in values)
 
 
-def _place(stream: Stream, name: str, fields: Any) -> Place:
+def _tensor_info(stream: ByteStream, name: str, fields: Any) -> TensorInfo:
     code, shape, offsets = map((fields if isinstance(fields, dict) else {}).get, ("dtype", "shape", "data_offsets"))
     if not (isinstance(code, str) and _are_counts(shape) and _are_counts(offsets) and len(offsets) == 2):
-        raise stream.fault(f"has a false header: {name!r} needs a dtype, a shape and two offsets, not {brief(fields)}")
+        raise stream.bad_file(
+            f"has a false header: {name!r} needs a dtype, a shape and two offsets, not {brief(fields)}"
+        )
     if code not in _DTYPES:
         remedy = f"Convert it to one of {', '.join(_DTYPES)}."
-        raise stream.fault(f"holds {name!r} as {brief(code)}, which is no dtype of tensorweft", remedy)
+        raise stream.bad_file(f"holds {name!r} as {brief(code)}, which is no dtype of tensorweft", remedy)
     dtype = _DTYPES[code]
     holder, bits = (dtype.holder, dtype.bits) if isinstance(dtype, SmallDType) else (dtype, 8 * dtype.itemsize)
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * holder.itemsize >= 2**63:
-        raise stream.fault(f"has a false header: no tensor has the shape {brief(shape)} of {name!r}")
-    due, odd = divmod(math.prod(shape) * bits, 8)
-    if odd or due != offsets[1] - offsets[0]:
-        size = f"{due:,} bytes and {odd} bits" if odd else f"{due:,} bytes"
+        raise stream.bad_file(f"has a false header: no tensor has the shape {brief(shape)} of {name!r}")
+    expected, odd = divmod(math.prod(shape) * bits, 8)
+    if odd or expected != offsets[1] - offsets[0]:
+        size = f"{expected:,} bytes and {odd} bits" if odd else f"{expected:,} bytes"
         problem = f"{name!r} (shape {tuple(shape)} of {code}) takes {size}, but its offsets are {offsets}"
-        raise stream.fault(f"has a false header: {problem}")
-    return Place(offsets[0], offsets[1], name, dtype, tuple(shape))
+        raise stream.bad_file(f"has a false header: {problem}")
+    return TensorInfo(offsets[0], offsets[1], name, dtype, tuple(shape))
 
 
-async def read_array(stream: Stream, place: Place) -> NDArray[Any]:
-    data = await stream.read(place.stop - place.start, f"the tensor {place.name!r}")
-    if isinstance(place.dtype, SmallDType):
-        return place.dtype.decode(data, math.prod(place.shape)).reshape(place.shape)
-    return (data != 0 if place.dtype is dtypes.bool_ else data.view(place.dtype._stored)).reshape(place.shape)
+async def read_array(stream: ByteStream, info: TensorInfo) -> NDArray[Any]:
+    data = await stream.read(info.stop - info.start, f"the tensor {info.name!r}")
+    if isinstance(info.dtype, SmallDType):
+        return info.dtype.decode(data, math.prod(info.shape)).reshape(info.shape)
+    return (data != 0 if info.dtype is dtypes.bool_ else data.view(info.dtype._stored)).reshape(info.shape)

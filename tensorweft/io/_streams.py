@@ -1,6 +1,6 @@
-"""Where bytes come from.
+"""Streams of bytes from paths, buffers, open files and URLs.
 
-Readers are coroutines, so that one serves for files and for downloads. On a file it never suspends.
+The readers of formats are coroutines, so the same code reads files and downloads. On a file it never suspends.
 """
 
 import io
@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,8 @@ T = TypeVar("T")
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Progress: TypeAlias = Callable[[int, int | None], object]
 
-_CHUNK, _TRUSTED = 2**19, 2**24  # bytes that are asked for at once, and made room for before they come
+_CHUNK = 2**19  # bytes per read
+_TRUSTED = 2**24  # the most bytes to allocate in advance where a stream's size is unknown
 _URL = re.compile(r"https?://|blob:", re.IGNORECASE)
 
 TIMEOUT = 20
@@ -38,7 +39,7 @@ class DownloadOptions:
     timeout: float | None = TIMEOUT
 
     def __post_init__(self) -> None:
-        if self.token is not None:  # which no message may show
+        if self.token is not None:  # no message may show it
             if not isinstance(self.token, str):
                 raise invalid(TypeError, f"token must be a str or None, but got a {type(self.token).__name__}.")
             self.token = self.token.strip()
@@ -54,39 +55,45 @@ class DownloadOptions:
             self.timeout = None if math.isinf(self.timeout) else float(self.timeout)
 
 
-class Stream(ABC):
+class ByteStream(ABC):
     """Bytes that are read once, from front to back."""
 
     def __init__(self, name: str, size: int | None, progress: Progress | None) -> None:
         self.name, self.size, self.position = name, size, 0
         self.progress, self.expected, self.skipped = progress, size, 0
-        """Progress counts from `skipped` to `expected`, which unlike `size` may be wrong."""
-        self._ahead = b""
+        """Progress is ``position - skipped`` out of `expected`, which unlike `size` may be wrong."""
+        self._peeked = b""
 
     @abstractmethod
     async def _fill(self, buffer: memoryview) -> int:
-        """Put the next bytes at the front of `buffer`, and count them. At the end there are none."""
+        """Read the next bytes into the front of `buffer`, and return their number, which is 0 at the end."""
 
     @abstractmethod
-    async def sibling(self, name: str) -> "Stream":
+    async def sibling(self, name: str) -> "ByteStream":
         """The file of that name in the same folder."""
 
     async def close(self, error: BaseException | None) -> None:  # noqa: B027
-        """Let go. With no `error`, the contents were read to their end, and were good."""
+        """Release the source. An `error` of None means that the contents were read to their end, and were valid."""
 
-    def fault(self, problem: str, remedy: str = "Download or save it again.") -> ValueError:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close(error)
+
+    def bad_file(self, problem: str, remedy: str = "Download or save it again.") -> ValueError:
         return invalid(ValueError, f"{self.name} {problem}. {remedy}")
 
     async def peek(self, count: int) -> bytes:
-        """Up to so many of the first bytes."""
+        """Up to `count` of the first bytes, which a later read returns again."""
         buffer = memoryview(bytearray(count))
-        while len(self._ahead) < count and (got := await self._fill(buffer[len(self._ahead) :])):
-            self._ahead += buffer[len(self._ahead) :][:got]
-        return self._ahead
+        while len(self._peeked) < count and (got := await self._fill(buffer[len(self._peeked) :])):
+            self._peeked += buffer[len(self._peeked) :][:got]
+        return self._peeked
 
     async def _read_into(self, buffer: memoryview) -> int:
-        done = min(len(buffer), len(self._ahead))
-        buffer[:done], self._ahead = self._ahead[:done], self._ahead[done:]
+        done = min(len(buffer), len(self._peeked))
+        buffer[:done], self._peeked = self._peeked[:done], self._peeked[done:]
         self.advance(done)
         while done < len(buffer) and (got := await self._fill(buffer[done : done + _CHUNK])):
             done += got
@@ -100,11 +107,11 @@ class Stream(ABC):
             self.progress(done, self.expected if self.expected and done <= self.expected else None)
 
     def advance_to(self, position: int) -> None:
-        """For those who read what `seekable` gave. If the size is unknown, that has counted all of it already."""
+        """Report progress in the file from `seekable`. If the size is unknown, `seekable` has reported all of it."""
         self.advance(max(0, min(position, self.size or 0) - self.position))
 
     async def read(self, count: int, what: str) -> NDArray[np.uint8]:
-        """Exactly so many bytes. Where the size is unknown the room grows as they come, so a lie costs no memory."""
+        """Exactly `count` bytes. If the size is unknown the buffer grows as they come, so a false count is harmless."""
         start, done = self.position, 0
         if self.size is None or start + count <= self.size:
             data = np.empty(min(count, _TRUSTED) if self.size is None else count, np.uint8)
@@ -113,7 +120,7 @@ class Stream(ABC):
             if done == count:
                 return data
         end = self.position if self.size is None else self.size
-        raise self.fault(f"is truncated: {what} ends at byte {start + count:,}, but there are only {end:,}")
+        raise self.bad_file(f"is truncated: {what} ends at byte {start + count:,}, but there are only {end:,}")
 
     async def is_at_end(self) -> bool:
         return not await self._read_into(memoryview(bytearray(1)))
@@ -125,11 +132,11 @@ class Stream(ABC):
         return whole.getvalue()  # which copies nothing, where joining parts would take the memory twice
 
     async def seekable(self) -> IO[bytes]:
-        """All of it, for formats that are read from the end."""
+        """All of the stream as a seekable file, for formats such as zip that are read from the end."""
         return io.BytesIO(await self.rest())
 
 
-class FileStream(Stream):
+class FileStream(ByteStream):
     def __init__(self, file: IO[bytes], name: str, progress: Progress | None, path: Path | None = None) -> None:
         self._file, self._path, size = file, path, None
         if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():  # others seek slowly
@@ -145,9 +152,9 @@ class FileStream(Stream):
         buffer[: len(data)] = data
         return len(data)
 
-    async def sibling(self, name: str) -> Stream:
+    async def sibling(self, name: str) -> ByteStream:
         if self._path is None:
-            raise self.fault("is the index of a sharded checkpoint, whose shards lie beside it", "Pass its path.")
+            raise self.bad_file("is the index of a sharded checkpoint, whose shards lie beside it", "Pass its path.")
         return await open_stream(self._path.parent / name, None)
 
     async def seekable(self) -> IO[bytes]:
@@ -165,8 +172,8 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and bool(_URL.match(source))
 
 
-def in_page(source: Any, local: Callable[[str], Any] = str) -> Any:
-    """`source`, or in a page the URL that it is relative to that, if there is no file at ``local(source)``."""
+def resolve_in_page(source: Any, local: Callable[[str], Any] = str) -> Any:
+    """In a page, `source` as a URL relative to the page, unless there is a file at ``local(source)``."""
     if sys.platform == "emscripten" and isinstance(source, str):
         import js
 
@@ -175,7 +182,7 @@ def in_page(source: Any, local: Callable[[str], Any] = str) -> Any:
     return source
 
 
-async def open_stream(source: Any, progress: Progress | None, options: DownloadOptions | None = None) -> Stream:
+async def open_stream(source: Any, progress: Progress | None, options: DownloadOptions | None = None) -> ByteStream:
     if is_url(source):
         if sys.platform != "emscripten":
             message = f"a URL ({brief(source)}) loads only in a browser."
@@ -195,8 +202,8 @@ async def open_stream(source: Any, progress: Progress | None, options: DownloadO
     return FileStream(source, "the file", progress)
 
 
-def finish(reader: Callable[[], Coroutine[Any, Any, T]], source: object) -> T:
-    """Run a reader of `source` to its end."""
+def run_reader(reader: Callable[[], Coroutine[Any, Any, T]], source: object) -> T:
+    """Run a coroutine that reads `source` to its end, with no event loop unless it downloads."""
     if is_url(source) and sys.platform == "emscripten":
         from tensorweft.io._downloads import block_on
 

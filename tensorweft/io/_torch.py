@@ -1,4 +1,4 @@
-"""What `torch.save` writes: a pickle of a tree whose tensors are views of storages, and the bytes of each storage.
+"""What `torch.save` writes: a pickle of a pytree whose tensors are views of storages, and the bytes of each storage.
 
 Since PyTorch 1.6 those are the entries of a zip archive. In the legacy format they follow each other in one file.
 All of the pickle is checked before the first storage is read.
@@ -17,45 +17,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorweft.engine.errors import brief
-from tensorweft.engine.late import tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io._archives import open_entry
-from tensorweft.io._streams import FileStream, Stream
-from tensorweft.io._torch_objects import GLOBALS, NumpyArray, Sparse, Storage, View, storage_of
-from tensorweft.io._unpickling import DAMAGE, Global, RefusedError, Unpickler, leaves_of, unlisted, with_leaves
+from tensorweft.io._streams import ByteStream, FileStream
+from tensorweft.io._torch_objects import GLOBALS, NumpyArray, SparseRecord, StorageRecord, TensorRecord, storage_of
+from tensorweft.io._unpickling import (
+    DAMAGE_ERRORS,
+    Global,
+    RefusedError,
+    Unpickler,
+    leaves_of,
+    not_allowed,
+    with_leaves,
+)
 
 _MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
 
-# A few bytes can describe a great deal, so each of these has a fixed allowance, and one in proportion to the file.
-_SPARE_NODES = 2**24  # of the tree, and one for each byte of the pickle
-_SPARE_BYTES, _COPIES = 2**28, 8  # of the tensors, and so many times their storages in the file
-_SPARE_PICKLE, _PICKLE_RATIO = 2**18, 32  # of an inflated pickle, and so many times its compressed size
+# A small file can describe a huge result. So each limit is a fixed allowance, plus a part that grows with the file.
+_SPARE_NODES = 2**24  # nodes of the pytree, plus one for each byte of the pickle
+_SPARE_BYTES, _COPIES = 2**28, 8  # bytes of tensors, plus this many times their storages' size in the file
+_SPARE_PICKLE, _PICKLE_RATIO = 2**18, 32  # bytes of an inflated pickle, plus this many times its compressed size
 
 
 def is_pickle(start: bytes) -> bool:
-    """Protocol 1 has no mark of its own, so there only PyTorch's magic number tells."""
+    """Whether a file starts like a pickle. Protocol 1 has no header, so it is recognized by PyTorch's magic number."""
     return bool(re.match(rb"\x80[\2-\5]", start) and any(start[2:8])) or start.startswith(pickle.dumps(_MAGIC, 1)[:9])
 
 
-class Checkpoint(ABC):
-    """A checked pickle, and the way to its storages."""
+class TorchCheckpoint(ABC):
+    """A validated pickle. Each subclass knows where its format keeps the storages."""
 
     tree: Any
-    """With records in place of the tensors."""
+    """The unpickled pytree, with records in place of the tensors."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream, self._kind, self._is_big_endian = stream, "a PyTorch checkpoint", False
-        self._storages: dict[str, Storage] = {}
-        self._views: dict[str, dict[View, None]] = {}
+        self._storages: dict[str, StorageRecord] = {}
+        self._views: dict[str, dict[TensorRecord, None]] = {}
         self._leaves: list[Any] = []
 
     def _damaged(self, problem: object) -> ValueError:
-        return self._stream.fault(f"is {self._kind} that is damaged ({str(problem)[:300]})")
+        return self._stream.bad_file(f"is {self._kind} that is damaged ({str(problem)[:300]})")
 
     def _refused(self, error: RefusedError) -> ValueError:
-        return self._stream.fault(f"is {self._kind} that holds {error.args[0]}", error.args[1])
+        return self._stream.bad_file(f"is {self._kind} that holds {error.args[0]}", error.args[1])
 
-    def _storage(self, pid: Any) -> Storage:
+    def _storage(self, pid: Any) -> StorageRecord:
         storage = storage_of(pid)
         if self._storages.setdefault(storage.key, storage).nbytes != storage.nbytes:
             raise ValueError(f"the storage {brief(storage.key)} has two sizes")
@@ -67,12 +74,12 @@ class Checkpoint(ABC):
         except RefusedError as error:
             raise self._refused(error) from None
         except EOFError:
-            raise self._stream.fault("is truncated or damaged: its pickle goes on past the end") from None
-        except DAMAGE as error:
+            raise self._stream.bad_file("is truncated or damaged: its pickle goes on past the end") from None
+        except DAMAGE_ERRORS as error:
             raise self._damaged(error) from None
 
     def _read_tree(self, file: IO[bytes], compressed: int | None = None) -> None:
-        """`compressed` counts the bytes of an archive's entries."""
+        """Unpickle and validate the pytree. `compressed` is the total size of an archive's entries."""
         start, self.tree = file.tell(), self._unpickle(file)
         try:
             self._leaves = leaves_of(self.tree, _SPARE_NODES + file.tell() - start)
@@ -83,36 +90,36 @@ class Checkpoint(ABC):
                 self._views.setdefault(view.key, {})[view] = None
         stored = sum(storage.nbytes for storage in self._storages.values()) if compressed is None else compressed
         wanted = sum(view.nbytes for views in self._views.values() for view in views)
-        wanted += sum(view.nbytes for leaf in self._leaves if isinstance(leaf, Sparse) for view in leaf.parts)
+        wanted += sum(view.nbytes for leaf in self._leaves if isinstance(leaf, SparseRecord) for view in leaf.parts)
         if wanted > _SPARE_BYTES + _COPIES * stored:
             problem = f"has expanded, overlapping or compressed tensors that would take {wanted:,} bytes"
-            raise self._stream.fault(
+            raise self._stream.bad_file(
                 f"{problem}, for {stored:,} in the file", "If that is meant, save the clone() of each in PyTorch."
             )
 
-    def _views_of(self, leaf: Any) -> tuple[View, ...]:
+    def _views_of(self, leaf: Any) -> tuple[TensorRecord, ...]:
         match leaf:
-            case View():
+            case TensorRecord():
                 return (leaf,)
-            case Storage():
+            case StorageRecord():
                 return (leaf.whole(),)
-            case Sparse():
+            case SparseRecord():
                 return leaf.parts
             case NumpyArray(array=np.ndarray()):
                 return ()
             case NumpyArray():
                 raise self._damaged("an array has no elements")
-        raise self._refused(unlisted(leaf.name if isinstance(leaf, Global) else "numpy.dtype"))
+        raise self._refused(not_allowed(leaf.name if isinstance(leaf, Global) else "numpy.dtype"))
 
     @abstractmethod
     async def _read_storage(self, key: str) -> NDArray[np.uint8]: ...
 
-    async def read(self, place: Callable[[NDArray[Any]], Tensor]) -> Any:
-        """The tree. Tensors that are the same view of one storage, as tied weights are, become one tensor."""
-        tensors: dict[View, Tensor] = {}
-        arrays: dict[View, NDArray[Any]] = {}
-        parts = {view for leaf in self._leaves if isinstance(leaf, Sparse) for view in leaf.parts}
-        dense = {view for leaf in self._leaves if not isinstance(leaf, Sparse) for view in self._views_of(leaf)}
+    async def read(self, to_tensor: Callable[[NDArray[Any]], Tensor]) -> Any:
+        """Load the pytree. Tensors that are the same view of one storage, as tied weights are, become one tensor."""
+        tensors: dict[TensorRecord, Tensor] = {}
+        arrays: dict[TensorRecord, NDArray[Any]] = {}
+        parts = {view for leaf in self._leaves if isinstance(leaf, SparseRecord) for view in leaf.parts}
+        dense = {view for leaf in self._leaves if not isinstance(leaf, SparseRecord) for view in self._views_of(leaf)}
         for key in self._storages:
             if views := self._views.get(key):
                 data = await self._read_storage(key)
@@ -120,34 +127,38 @@ class Checkpoint(ABC):
                     if view in parts:
                         arrays[view] = view.array(data, self._is_big_endian, False)
                     if view in dense:
-                        tensors[view] = place(view.array(data, self._is_big_endian, len(views) == 1))
+                        tensors[view] = to_tensor(view.array(data, self._is_big_endian, len(views) == 1))
                 del data  # before the next is read
         self._stream.advance_to(self._stream.size or 0)
 
         def loaded(leaf: Any) -> Any:
-            if isinstance(leaf, Sparse):
-                return self._sparse(leaf, [arrays[view] for view in leaf.parts], place)
+            if isinstance(leaf, SparseRecord):
+                return self._sparse(leaf, [arrays[view] for view in leaf.parts], to_tensor)
             if isinstance(leaf, NumpyArray) and leaf.array is not None:
-                return leaf.array.tolist() if leaf.array.dtype.kind == "U" else place(leaf.array)
+                return leaf.array.tolist() if leaf.array.dtype.kind == "U" else to_tensor(leaf.array)
             return tensors[self._views_of(leaf)[0]]
 
         return with_leaves(self.tree, {id(leaf): loaded(leaf) for leaf in self._leaves})
 
-    def _sparse(self, leaf: Sparse, arrays: list[NDArray[Any]], place: Callable[[NDArray[Any]], Tensor]) -> Any:
+    def _sparse(
+        self, leaf: SparseRecord, arrays: list[NDArray[Any]], to_tensor: Callable[[NDArray[Any]], Tensor]
+    ) -> Any:
+        from tensorweft.sparse import IndexedSlices, SparseTensor
+
         try:
             coordinates, values = leaf.entries(*arrays)
             if values.ndim > 1:
-                return tw.sparse.IndexedSlices(place(values.copy()), coordinates[:, 0], leaf.shape)
-            return tw.sparse.SparseTensor(coordinates, place(values.copy()), leaf.shape)
+                return IndexedSlices(to_tensor(values.copy()), coordinates[:, 0], leaf.shape)
+            return SparseTensor(coordinates, to_tensor(values.copy()), leaf.shape)
         except (ValueError, TypeError, OverflowError) as error:
             problem = f"has a sparse tensor of shape {brief(leaf.shape)} that cannot be made ({error})"
-            raise self._stream.fault(problem, "Check it in PyTorch.") from None
+            raise self._stream.bad_file(problem, "Check it in PyTorch.") from None
 
 
-class Zipped(Checkpoint):
-    """One folder of any name, with the tree in data.pkl and each storage in data/<key>."""
+class ZipCheckpoint(TorchCheckpoint):
+    """One folder of any name, with the pytree in data.pkl and each storage in data/<key>."""
 
-    def __init__(self, stream: Stream, archive: zipfile.ZipFile) -> None:
+    def __init__(self, stream: ByteStream, archive: zipfile.ZipFile) -> None:
         super().__init__(stream)
         self._archive = archive
         entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
@@ -156,32 +167,32 @@ class Zipped(Checkpoint):
         folders = [name.removesuffix("data.pkl") for name in entries if name.rpartition("/")[2] == "data.pkl"]
         if len(folders) != 1:
             problem = f"is a zip archive that has {len(folders)} entries named data.pkl, where torch.save writes one"
-            raise stream.fault(problem, "Unpack it, or in PyTorch save the model's state_dict().")
+            raise stream.bad_file(problem, "Unpack it, or in PyTorch save the model's state_dict().")
         self._entries = {name.removeprefix(folders[0]): x for name, x in entries.items() if name.startswith(folders[0])}
         if "constants.pkl" in self._entries:
             remedy = "In PyTorch, save torch.jit.load(path).state_dict(), or export the model to ONNX."
-            raise stream.fault("is a TorchScript archive, which is a program", remedy)
+            raise stream.bad_file("is a TorchScript archive, which is a program", remedy)
         for entry in entries.values():
             archive.open(entry).close()  # which compares the two copies of its name, as no checksum covers those
         if not any(entry.CRC for entry in entries.values()):  # after torch.serialization.set_crc32_options(False)
             for entry in entries.values():
                 del entry.CRC
         if "byteorder" in self._entries:
-            if (order := self._record("byteorder")) not in (b"little", b"big"):
+            if (order := self._read_entry("byteorder")) not in (b"little", b"big"):
                 raise self._damaged(f"its byte order is {brief(order)}")
             self._is_big_endian = order == b"big"
-        self._read_tree(io.BytesIO(self._record("data.pkl")), sum(x.compress_size for x in entries.values()))
+        self._read_tree(io.BytesIO(self._read_entry("data.pkl")), sum(x.compress_size for x in entries.values()))
         for key, storage in self._storages.items():
             if (found := self._entries.get(f"data/{key}")) is None:
                 raise self._damaged(f"the storage {brief(key)} is missing")
             if found.file_size != storage.nbytes:
                 raise self._damaged(f"the storage {brief(key)} has {found.file_size:,} bytes for {storage.nbytes:,}")
 
-    def _record(self, name: str) -> bytes:
+    def _read_entry(self, name: str) -> bytes:
         entry = self._entries[name]
         if entry.file_size > _SPARE_PICKLE + _PICKLE_RATIO * entry.compress_size:
             problem = f"has a {name} that inflates from {entry.compress_size:,} bytes to {entry.file_size:,}"
-            raise self._stream.fault(problem, "If that is meant, store it without compression.")
+            raise self._stream.bad_file(problem, "If that is meant, store it without compression.")
         with self._archive.open(entry) as member:
             return member.read(entry.file_size)  # with no size, it would inflate all that there is
 
@@ -190,17 +201,17 @@ class Zipped(Checkpoint):
             return await part.read(self._storages[key].nbytes, "the storage")
 
 
-class Legacy(Checkpoint):
-    """Five pickles: a magic number, a version, facts about the machine, the tree, and the order of the storages.
+class LegacyCheckpoint(TorchCheckpoint):
+    """Five pickles: a magic number, a version, facts about the machine, the pytree, and the order of the storages.
 
-    Each storage then has 8 bytes that count its elements. All is little-endian, and there is no checksum.
+    Each storage follows, after its number of elements in 8 bytes. All is little-endian, with no checksum.
     """
 
-    def __init__(self, stream: Stream, file: IO[bytes]) -> None:
+    def __init__(self, stream: ByteStream, file: IO[bytes]) -> None:
         super().__init__(stream)
         self._file, kind, self._kind, start = file, self._kind, "a pickle", file.tell()
         if self._unpickle(file) != _MAGIC:
-            raise stream.fault("is a pickle that torch.save did not write", "Save it with torch.save or tw.save.")
+            raise stream.bad_file("is a pickle that torch.save did not write", "Save it with torch.save or tw.save.")
         self._kind = kind
         if self._unpickle(file) != _VERSION:
             raise self._damaged(f"its version is not {_VERSION}")
@@ -217,7 +228,9 @@ class Legacy(Checkpoint):
             self._starts[key], end = end + 8, end + 8 + self._storages[key].nbytes
         if end != size:
             problem = "is truncated" if size < end else "has bytes after its last tensor"
-            raise stream.fault(f"{problem}: its pickle describes {end - start:,} bytes, but there are {size - start:,}")
+            raise stream.bad_file(
+                f"{problem}: its pickle describes {end - start:,} bytes, but there are {size - start:,}"
+            )
         for key, storage in self._storages.items():
             file.seek(self._starts[key] - 8)
             if (count := int.from_bytes(file.read(8), "little")) * storage.itemsize != storage.nbytes:

@@ -1,4 +1,4 @@
-"""The fixed list of what a PyTorch file may name, and the records that stand for its tensors until they are read."""
+"""The allowlist of globals that a PyTorch file may name, and the records that stand for its tensors until read."""
 
 import math
 import sys
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tensorweft.engine import dtypes, small_dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief
-from tensorweft.io._unpickling import Global, RefusedError, Unfinished, expect, raw_bytes
+from tensorweft.io._unpickling import Buildable, Global, RefusedError, expect, raw_bytes
 from tensorweft.ops._shared.check import MAX_RANK
 
-_NARROW = {
+_SMALL_DTYPES = {
     **{
         each.name: each
         for each in (
@@ -27,9 +27,12 @@ _NARROW = {
     },
     "float4_e2m1fn_x2": small_dtypes.E2M1,
 }
-_ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_NARROW, 1), "complex32": 4}
-"""By PyTorch's name for the dtype."""
-_WIDENED = {**{name: each.holder.itemsize * 8 // each.bits for name, each in _NARROW.items()}, "complex32": 8}
+_ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_SMALL_DTYPES, 1), "complex32": 4}
+"""The bytes per element in a file, by PyTorch's name for the dtype."""
+_LOADED_ITEMSIZES = {
+    **{name: each.holder.itemsize * 8 // each.bits for name, each in _SMALL_DTYPES.items()},
+    "complex32": 8,
+}
 _TYPED_STORAGES = {
     "Bool": "bool",
     "Byte": "uint8",
@@ -63,7 +66,7 @@ def _counts(numbers: Any, what: str) -> tuple[int, ...]:
 
 
 def _shape(numbers: Any) -> tuple[int, ...]:
-    """Of what becomes an array. NumPy limits the other lengths of an empty one too."""
+    """Validate an array's shape. NumPy limits the other lengths even where one is 0."""
     shape = _counts(numbers, "a shape")
     if 0 in shape and 16 * math.prod(filter(None, shape)) > sys.maxsize:
         raise ValueError(f"no tensor has the shape {brief(shape)}")
@@ -71,7 +74,7 @@ def _shape(numbers: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Storage:
+class StorageRecord:
     """The bytes that the file keeps under `key`, of which tensors may use those from `start` to `stop`."""
 
     key: str
@@ -84,12 +87,12 @@ class Storage:
     def itemsize(self) -> int:
         return _ITEMSIZES[self.dtype]
 
-    def whole(self) -> "View":
+    def whole(self) -> "TensorRecord":
         return _tensor(self, 0, ((self.stop - self.start) // self.itemsize,), (1,))
 
 
-def storage_of(pid: Any) -> Storage:
-    """For a persistent id. Before PyTorch 0.4 a storage could be a part of another."""
+def storage_of(pid: Any) -> StorageRecord:
+    """The storage that a persistent id names. Before PyTorch 0.4 a storage could be a part of another."""
     match pid:
         case ("storage", Global(name), str(key), str(), length, *rest) if name in _STORAGES and len(rest) < 2:
             itemsize = _ITEMSIZES[dtype := _STORAGES[name]]
@@ -98,12 +101,12 @@ def storage_of(pid: Any) -> Storage:
                 start, count = _counts(expect(rest[0], tuple, "a part of a storage")[1:4], "a part of a storage")
             if start + count > length:
                 raise ValueError(f"a part of the storage {brief(key)} lies outside it")
-            return Storage(key, dtype, length * itemsize, start * itemsize, (start + count) * itemsize)
+            return StorageRecord(key, dtype, length * itemsize, start * itemsize, (start + count) * itemsize)
     raise ValueError("a persistent id names no storage")
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class TensorRecord:
     """A tensor that lies within the storage `key`. Its offset and strides count bytes."""
 
     key: str
@@ -116,11 +119,11 @@ class View:
 
     @property
     def nbytes(self) -> int:
-        """Once it is loaded."""
-        return math.prod(self.shape) * _WIDENED.get(self.dtype, _ITEMSIZES[self.dtype])
+        """Its size once it is loaded."""
+        return math.prod(self.shape) * _LOADED_ITEMSIZES.get(self.dtype, _ITEMSIZES[self.dtype])
 
     def array(self, data: NDArray[np.uint8], is_big_endian: bool, is_alone: bool) -> NDArray[Any]:
-        """Its elements, as our dtypes are stored. It takes over the storage's `data` only if it `is_alone` in that."""
+        """Its elements, decoded from the storage's bytes. It reuses `data` only if it `is_alone` in that storage."""
         itemsize = _ITEMSIZES[self.dtype]
         view: NDArray[Any] = np.ndarray(self.shape, f"V{itemsize}", data, self.offset, self.strides)
         if not (is_alone and view.flags.c_contiguous and view.nbytes == data.nbytes):
@@ -129,7 +132,7 @@ class View:
         if is_big_endian:
             raw.view(f"u{itemsize // 2 if 'complex' in self.dtype else itemsize}").byteswap(inplace=True)
         shape = self.shape
-        if kind := _NARROW.get(self.dtype):
+        if kind := _SMALL_DTYPES.get(self.dtype):
             array = kind.decode(raw, raw.size * 8 // kind.bits)
             shape = shape if kind.bits == 8 else (*shape[:-1], 2 * math.prod(shape[-1:]))
         elif self.dtype == "complex32":
@@ -145,8 +148,8 @@ class View:
         return array.reshape(shape)
 
 
-def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None, bits: Any = None) -> View:
-    storage = expect(storage, Storage, "a tensor's storage")
+def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None, bits: Any = None) -> TensorRecord:
+    storage = expect(storage, StorageRecord, "a tensor's storage")
     name = storage.dtype if dtype is None else str(expect(dtype, (DType, str), "a dtype"))
     if name not in _ITEMSIZES:
         raise ValueError(f"{brief(name)} is no dtype")
@@ -154,7 +157,7 @@ def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None
     if len(steps) != len(shape):
         raise ValueError(f"a tensor of shape {shape} has the strides {steps}")
     is_empty = 0 in shape
-    # A stride that is never taken may be anything, and so may the offset of nothing.
+    # The stride of an axis of length 1 may be anything, and so may the strides and offset of an empty tensor.
     strides = tuple(0 if is_empty or n == 1 else step * itemsize for n, step in zip(shape, steps, strict=True))
     start = 0 if is_empty else storage.start + _count(offset, "an offset") * itemsize
     stop = start + sum((n - 1) * step for n, step in zip(shape, strides, strict=True)) + itemsize
@@ -164,40 +167,42 @@ def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None
     bits = {} if bits is None else expect(bits, dict, "a tensor's metadata")
     if any(key not in ("conj", "neg") or value is not True for key, value in bits.items()) or (bits and name == "bool"):
         raise ValueError("a tensor has unknown metadata")
-    return View(storage.key, name, start, shape, strides, "conj" in bits, "neg" in bits)
+    return TensorRecord(storage.key, name, start, shape, strides, "conj" in bits, "neg" in bits)
 
 
-def _tensor_v2(storage: Any, offset: Any, size: Any, stride: Any, trains: Any, hooks: Any, bits: Any = None) -> View:
+def _tensor_v2(
+    storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any, hooks: Any, bits: Any = None
+) -> TensorRecord:
     return _tensor(storage, offset, size, stride, None, bits)
 
 
 def _tensor_v3(
-    storage: Any, offset: Any, size: Any, stride: Any, trains: Any, hooks: Any, dtype: Any, bits: Any = None
-) -> View:
+    storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any, hooks: Any, dtype: Any, bits: Any = None
+) -> TensorRecord:
     return _tensor(storage, offset, size, stride, expect(dtype, (DType, str), "a dtype"), bits)
 
 
 @dataclass(frozen=True, slots=True)
-class Sparse:
-    """`parts` are the values, then the coordinates, or else the compressed indices and the plain ones."""
+class SparseRecord:
+    """A sparse tensor. `parts` is (values, indices) for COO, and (values, compressed, plain) for CSR and CSC."""
 
     layout: str
     shape: tuple[int, ...]
-    parts: tuple[View, ...]
+    parts: tuple[TensorRecord, ...]
 
     def entries(self, values: NDArray[Any], *indices: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Of the arrays of its parts, a row of coordinates for each entry, and the values."""
+        """From the arrays of `parts`, the COO indices, of shape (nnz, sparse axes), and the values."""
         if any(each.dtype.kind != "i" for each in indices):
             raise ValueError("its indices are not integers")
         if self.layout == "torch.sparse_coo":
             coordinates = indices[0].T
         else:
             (splits, plain), by_rows = indices, self.layout == "torch.sparse_csr"
-            is_sound = splits.shape == (self.shape[not by_rows] + 1,) and (splits[0], splits[-1]) == (0, plain.size)
-            if not is_sound or (splits[1:] < splits[:-1]).any():
+            is_valid = splits.shape == (self.shape[not by_rows] + 1,) and (splits[0], splits[-1]) == (0, plain.size)
+            if not is_valid or (splits[1:] < splits[:-1]).any():
                 raise ValueError("its compressed indices do not rise from 0 to the number of entries")
-            lines = np.repeat(np.arange(len(splits) - 1), np.diff(splits).astype(np.intp))
-            coordinates = np.stack([lines, plain] if by_rows else [plain, lines], 1)
+            expanded = np.repeat(np.arange(len(splits) - 1), np.diff(splits).astype(np.intp))
+            coordinates = np.stack([expanded, plain] if by_rows else [plain, expanded], 1)
         rank = coordinates.shape[1]
         if values.shape != (len(coordinates), *self.shape[rank:]) or rank > len(self.shape):
             raise ValueError(f"its values have the shape {values.shape}, for indices of shape {coordinates.shape}")
@@ -206,22 +211,27 @@ class Sparse:
         return coordinates, values
 
 
-def _sparse(layout: Any, data: Any) -> Sparse:
-    parts: tuple[View, ...]
+def _sparse(layout: Any, data: Any) -> SparseRecord:
+    parts: tuple[TensorRecord, ...]
     match expect(layout, str, "a layout"), data:
-        case "torch.sparse_coo", (View(shape=(_, _)) as indices, View() as values, size, *_):
-            parts, is_ours = (values, indices), len(values.shape) == 1 or indices.shape[0] == 1
-        case "torch.sparse_csr" | "torch.sparse_csc", (View() as splits, View() as plain, View() as values, size):
-            parts, is_ours = (values, splits, plain), len(_counts(size, "a shape")) == 2 and len(plain.shape) == 1
+        case "torch.sparse_coo", (TensorRecord(shape=(_, _)) as indices, TensorRecord() as values, size, *_):
+            parts, is_supported = (values, indices), len(values.shape) == 1 or indices.shape[0] == 1
+        case "torch.sparse_csr" | "torch.sparse_csc", (
+            TensorRecord() as splits,
+            TensorRecord() as plain,
+            TensorRecord() as values,
+            size,
+        ):
+            parts, is_supported = (values, splits, plain), len(_counts(size, "a shape")) == 2 and len(plain.shape) == 1
         case _:
-            is_ours = False
-    if not is_ours:
+            is_supported = False
+    if not is_supported:
         problem = f"a sparse tensor of layout {brief(layout)} with blocks, batches or dense axes"
         raise RefusedError(problem, "In PyTorch, save its to_dense() or its to_dense().to_sparse().")
-    return Sparse(layout, _counts(size, "a shape"), parts)
+    return SparseRecord(layout, _counts(size, "a shape"), parts)
 
 
-class NumpyDtype(Unfinished):
+class NumpyDtype(Buildable):
     def __init__(self, code: Any, *_: Any) -> None:
         self._code = expect(code, str, "a dtype")
         self.dtype: np.dtype[Any] | None = None
@@ -237,7 +247,7 @@ class NumpyDtype(Unfinished):
                 raise ValueError("a dtype of NumPy has a false state")
 
 
-class NumpyArray(Unfinished):
+class NumpyArray(Buildable):
     def __init__(self, *_: Any) -> None:
         self.array: NDArray[Any] | None = None
 
@@ -273,22 +283,22 @@ def _scalar(dtype: Any, data: Any) -> Any:
     return _elements(data, dtype, (), "C").item()
 
 
-def _bare(tensor: Any, *_: Any) -> Any:
-    """A tensor, without whether it trains, its hooks, its attributes and its device."""
-    return expect(tensor, (View, Sparse, NumpyArray), "a parameter")
+def _plain_tensor(tensor: Any, *_: Any) -> Any:
+    """The tensor alone, without its `requires_grad`, hooks, attributes and device."""
+    return expect(tensor, (TensorRecord, SparseRecord, NumpyArray), "a parameter")
 
 
 def _from_type(rebuild: Any, kind: Any, arguments: Any, attributes: Any) -> Any:
     """A tensor with attributes, as a buffer has. A subclass of the user's has been refused by its name."""
     function = expect(rebuild, Global, "what is called").function
-    if function is None or function not in (_tensor_v2, _tensor_v3, _sparse, _moved):
+    if function is None or function not in (_tensor_v2, _tensor_v3, _sparse, _from_other_device):
         raise ValueError(f"{rebuild.name} makes no tensor")
     return function(*expect(arguments, tuple, "a list of arguments")[:9])
 
 
-def _moved(tensor: Any, dtype: Any, device: Any, trains: Any) -> Any:
-    """One of a device without storages, such as XLA."""
-    return _bare(tensor)
+def _from_other_device(tensor: Any, dtype: Any, device: Any, requires_grad: Any) -> Any:
+    """A tensor from a device that has no storages, such as XLA."""
+    return _plain_tensor(tensor)
 
 
 def _device(kind: Any, index: Any = None) -> str:
@@ -300,13 +310,13 @@ _FUNCTIONS: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_sparse_tensor": _sparse,
-    "torch._utils._rebuild_parameter": _bare,
-    "torch._utils._rebuild_parameter_with_state": _bare,
-    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _moved,
-    "torch._utils._rebuild_device_tensor_from_numpy": _moved,
+    "torch._utils._rebuild_parameter": _plain_tensor,
+    "torch._utils._rebuild_parameter_with_state": _plain_tensor,
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _from_other_device,
+    "torch._utils._rebuild_device_tensor_from_numpy": _from_other_device,
     "torch._tensor._rebuild_from_type": _from_type,
     "torch._tensor._rebuild_from_type_v2": _from_type,
-    "torch.nn.parameter.Parameter": _bare,
+    "torch.nn.parameter.Parameter": _plain_tensor,
     "torch.Size": lambda lengths: _counts(lengths, "a shape"),
     "torch.device": _device,
     "torch.serialization._get_layout": lambda name: expect(name, str, "a layout"),

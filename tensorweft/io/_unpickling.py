@@ -1,4 +1,4 @@
-"""The standard library's unpickler, less all by which a file could run code or take memory out of proportion.
+"""A restricted unpickler, with which a file can neither run code nor take memory out of proportion to its size.
 
 A global is never imported. It is looked up in a fixed table, whose functions are ours and check their arguments.
 """
@@ -21,10 +21,10 @@ DEEPEST = 100
 DICTS = dict, collections.OrderedDict, collections.Counter
 CONTAINERS = *DICTS, list, tuple, set, frozenset
 SCALARS = type(None), bool, int, float, complex, str, bytes, DType
-DAMAGE = pickle.UnpicklingError, struct.error, LookupError, ValueError, TypeError, OverflowError
-"""What a false pickle raises."""
+DAMAGE_ERRORS = pickle.UnpicklingError, struct.error, LookupError, ValueError, TypeError, OverflowError
+"""What unpickling a damaged file raises."""
 
-_WORK_PER_BYTE = 16  # elements that may be copied or hashed. The memo lets a few bytes ask for that again and again.
+_WORK_PER_BYTE = 16  # elements copied or hashed. Through the memo, a few bytes could repeat such work without limit.
 _UNCHANGED = """
     PROTO FRAME STOP MARK POP POP_MARK DUP GLOBAL STACK_GLOBAL BINPERSID
     GET BINGET LONG_BINGET PUT BINPUT LONG_BINPUT MEMOIZE
@@ -36,48 +36,51 @@ _UNCHANGED = """
 
 
 class RefusedError(Exception):
-    """A pickle holds what is not loaded. The arguments say what that is, and the remedy."""
+    """A pickle holds something that is not allowed. The arguments are what that is, and the remedy."""
 
 
 @dataclass(frozen=True, slots=True)
 class Global:
-    """A function or a class that a pickle names, and ours that is called in its place, if it may be called."""
+    """A function or class that a pickle names.
+
+    `function` is ours that is called instead, if it may be called at all.
+    """
 
     name: str
     function: Callable[..., Any] | None = None
 
 
-class Unfinished(ABC):
-    """An object of one pickle that takes its state in a second step. No other can be changed by the opcode BUILD."""
+class Buildable(ABC):
+    """An object that gets its state from the BUILD opcode. BUILD can change no object of another class."""
 
     @abstractmethod
     def finish(self, state: Any) -> None: ...
 
 
-def expect(thing: Any, kind: type[T] | tuple[type[T], ...], what: str) -> T:
-    """Messages name types only, since the repr of what a file has built may never end."""
-    if type(thing) not in (kind if isinstance(kind, tuple) else (kind,)):
-        raise ValueError(f"{what} is of type {type(thing).__name__}")
-    found: T = thing
+def expect(obj: Any, kind: type[T] | tuple[type[T], ...], what: str) -> T:
+    """Return `obj` if its type is exactly `kind`. The error names only the type, since a repr might never end."""
+    if type(obj) not in (kind if isinstance(kind, tuple) else (kind,)):
+        raise ValueError(f"{what} is of type {type(obj).__name__}")
+    found: T = obj
     return found
 
 
 def raw_bytes(data: Any) -> Any:
-    """Python 2's strings are decoded so that those which are binary can be restored."""
+    """The bytes of binary data. Python 2 pickled them as strings, which are decoded reversibly."""
     if isinstance(data, str):
         return data.encode("utf-8", "surrogateescape")
     return expect(data, (bytes, bytearray), "binary data")
 
 
-def unlisted(name: str) -> RefusedError:
+def not_allowed(name: str) -> RefusedError:
     shown = name if name.isprintable() and len(name) < 200 else repr(name[:200])
     problem = f"{shown}, but only tensors, numbers and plain containers are loaded, since others could run code"
     remedy = "If you trust the file, open it with PyTorch and save only those: of a whole model, its state_dict()."
     return RefusedError(problem, remedy)
 
 
-class _Bounded:
-    """A file whose size is checked before each read, which would first make room for whatever is claimed."""
+class _BoundedFile:
+    """A file that checks the size of each read first, since a read allocates whatever size is asked for."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, start, self.done = file, file.tell(), 0
@@ -103,14 +106,14 @@ class _Opcodes(dict[int, Callable[[Any], None]]):
 
 
 class Unpickler(pickle._Unpickler):
-    """That in Python, since the one in C has no hook for BUILD, hashes any key, and sizes its memo as it is told."""
+    """It extends the Python unpickler: the C one has no hook for BUILD, hashes any key, and trusts memo indices."""
 
     stack: list[Any]
     read: Callable[[int], bytes]
     pop_mark: Callable[[], list[Any]]
 
     def __init__(self, file: IO[bytes], table: Mapping[str, Any], persistent: Callable[[Any], Any]) -> None:
-        self._source, self._persistent, self._work = _Bounded(file), persistent, 0
+        self._source, self._persistent, self._work = _BoundedFile(file), persistent, 0
         self._table, self._by_hash = table, dict[int, set[Any]]()
         super().__init__(self._source, encoding="utf-8", errors="surrogateescape")
 
@@ -122,7 +125,7 @@ class Unpickler(pickle._Unpickler):
         if name in self._BUILTINS:
             return Global(name)
         if name not in self._table:
-            raise unlisted(name)
+            raise not_allowed(name)
         if isinstance(found := self._table[name], RefusedError):
             raise RefusedError(*found.args)
         return found
@@ -138,7 +141,7 @@ class Unpickler(pickle._Unpickler):
         return arguments
 
     def _key(self, key: Any) -> Any:
-        """A dict compares a key with every other of the same hash, and a file can choose numbers that share one."""
+        """Validate a dict key or set member, and charge for hash collisions, which a file can cause on purpose."""
         work = self._work
         self._check_key(key, 0)
         (alike := self._by_hash.setdefault(hash(key), set())).add(key)
@@ -146,7 +149,7 @@ class Unpickler(pickle._Unpickler):
         return key
 
     def _check_key(self, key: Any, depth: int) -> None:
-        """Hashing a tuple follows every path through it, with no limit on the depth."""
+        """Charge for hashing a key. Hashing a tuple follows every path through it, with no limit on the depth."""
         self._charge(1 + (sys.getsizeof(key) // 256 if type(key) in SCALARS else 0))
         if type(key) in (tuple, frozenset) and depth < DEEPEST:
             for part in key:
@@ -183,11 +186,11 @@ class Unpickler(pickle._Unpickler):
         elif called.function:
             self.stack.append(called.function(*arguments))
         else:
-            raise unlisted(called.name)
+            raise not_allowed(called.name)
 
     def _build(self) -> None:
         state = self._charged(self.stack.pop())
-        if isinstance(target := self.stack[-1], Unfinished):
+        if isinstance(target := self.stack[-1], Buildable):
             target.finish(state)
         else:  # its attributes are dropped. A state dict's `_metadata` holds the versions of PyTorch's layers.
             expect(target, collections.OrderedDict, "what is given a state")
@@ -252,7 +255,10 @@ def _encoded(content: Any = b"", encoding: Any = None) -> bytes:
 
 
 def leaves_of(tree: Any, most: int) -> list[Any]:
-    """The distinct objects in it that are not plain data. With its shared parts repeated, it may have `most` nodes."""
+    """The distinct objects in a pytree that are not plain data.
+
+    It refuses a pytree of more than `most` nodes, where a shared subtree counts each time that it occurs.
+    """
     leaves: dict[int, Any] = {}
     measured: dict[int, tuple[int, int]] = {}
 
@@ -279,7 +285,7 @@ def leaves_of(tree: Any, most: int) -> list[Any]:
 
 
 def with_leaves(tree: Any, replacements: dict[int, Any]) -> Any:
-    """The tree that `leaves_of` has checked, with others in place of the objects of these ids. Sharing is kept."""
+    """A pytree that `leaves_of` has checked, with the objects of these ids replaced. Shared subtrees stay shared."""
     if id(tree) not in replacements and type(tree) in (*DICTS, list, tuple):
         if isinstance(tree, dict):
             parts: Any = {key: with_leaves(each, replacements) for key, each in tree.items()}

@@ -13,8 +13,16 @@ from numpy.typing import NDArray
 from tensorweft.engine.backends.devices import DeviceLike, find_backend, ready
 from tensorweft.engine.errors import brief, invalid, prefixing_errors
 from tensorweft.engine.tracing.interpreter import Untraced
-from tensorweft.io._loading import _closing as closing
-from tensorweft.io._streams import TIMEOUT, DownloadOptions, Progress, Source, finish, in_page, is_url, open_stream
+from tensorweft.io._streams import (
+    TIMEOUT,
+    DownloadOptions,
+    Progress,
+    Source,
+    is_url,
+    open_stream,
+    resolve_in_page,
+    run_reader,
+)
 from tensorweft.onnx import _analysis
 from tensorweft.onnx._model import Model
 from tensorweft.onnx._parse.messages import Fetch, ModelFile
@@ -35,7 +43,7 @@ def load(
     """
     with prefixing_errors("onnx.load"):
         if is_url(file):
-            return finish(lambda: _downloaded(file, device, None, DownloadOptions(True, token, timeout)), file)
+            return run_reader(lambda: _downloaded(file, device, None, DownloadOptions(True, token, timeout)), file)
         data: Any = file
         path = getattr(file, "name", None)
         if isinstance(file, str | os.PathLike):
@@ -68,7 +76,7 @@ async def load_async(
     ['y']
     """
     with prefixing_errors("onnx.load_async"):
-        file, options = in_page(file), DownloadOptions(cache, token, timeout)
+        file, options = resolve_in_page(file), DownloadOptions(cache, token, timeout)
         if sys.platform == "emscripten":
             await ready()
         return await _downloaded(file, device, progress, options) if is_url(file) else load(file, device)
@@ -79,10 +87,10 @@ async def _downloaded(
 ) -> Model:
     """Nothing stays in the cache unless the whole model loads."""
     async with contextlib.AsyncExitStack() as streams:
-        stream = await streams.enter_async_context(closing(await open_stream(url, progress, options)))
+        stream = await streams.enter_async_context(await open_stream(url, progress, options))
         file, parts = _parsed(await stream.rest()), {}
         for location in dict.fromkeys(each.external.get("location", "") for each in file.tensors if each.external):
-            part = await streams.enter_async_context(closing(await stream.sibling(_relative(location))))
+            part = await streams.enter_async_context(await stream.sibling(_relative(location)))
             part.progress = progress
             parts[location] = np.frombuffer(await part.rest(), np.uint8)
         return _built(file, device, parts.__getitem__)

@@ -12,7 +12,7 @@ from pyodide.ffi import to_js
 
 import tensorweft as tw
 from tensorweft.engine.errors import prefixing_errors
-from tensorweft.io._downloads import one_model
+from tensorweft.io._downloads import cache_transaction
 
 __all__ = ["Bars", "Pad", "Pictures", "Plot", "Text", "Tokenizer", "canvas", "download_model", "load", "next_frame"]
 
@@ -132,7 +132,7 @@ async def download_model(name: str, **options: Any) -> tuple[dict[str, Any], dic
     folder = f"{_page.hub.rstrip('/')}/{name}/resolve/main"
     bar = Bars(f"{name}, from {urlsplit(folder).hostname}", ["loaded"])
     with prefixing_errors("download_model"):
-        async with one_model():
+        async with cache_transaction():
             weights = await tw.load_async(
                 f"{folder}/model.safetensors", progress=lambda done, total: bar.show([done / (total or inf)]), **options
             )

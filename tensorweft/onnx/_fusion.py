@@ -1,6 +1,6 @@
-"""Finding attention, norms and atan2 that an exporter has spelled out, to run each as one kernel.
+"""Finds attention, norms and atan2 that an exporter has decomposed, and fuses each into one node.
 
-Only a call's shapes tell whether a match is what it seems. So a fused node keeps the nodes that it stands for.
+Only a call's shapes can confirm a match, so a fused node keeps the nodes that it replaces as its `unfused` subgraph.
 """
 
 from collections import Counter
@@ -11,10 +11,10 @@ import numpy as np
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._parse.messages import Graph, Node
+from tensorweft.onnx._parse.messages import OnnxGraph, OnnxNode
 from tensorweft.onnx._registry import OPERATORS, Body, operator
 
-# A pattern is an operator and the patterns of its inputs, a list of choices, or the name of a fused input.
+# A pattern is a tuple of an operator and its inputs' patterns, a list of alternatives, or the name of a fused input.
 _PRODUCT = ("MatMul", "q", "keys")
 _SCORES = [_PRODUCT, ("Mul", _PRODUCT, "factor"), ("Div", _PRODUCT, "divisor")]
 
@@ -32,31 +32,33 @@ _PATTERNS = [
 ]
 
 
-def _matches(pattern: Any, name: str, makers: dict[str, Node], found: dict[Any, Any]) -> Iterator[dict[Any, Any]]:
-    """`found`, with the names of fused inputs, and by their ids the nodes, for each way in which `name` fits."""
+def _matches(
+    pattern: Any, name: str, producers: dict[str, OnnxNode], found: dict[Any, Any]
+) -> Iterator[dict[Any, Any]]:
+    """For each way in which the value `name` fits, `found` plus the fused inputs' values and the nodes by id."""
     if isinstance(pattern, str):
         yield from [found | {pattern: name}] if found.get(pattern, name) == name else []
     elif isinstance(pattern, list):
-        yield from (each for choice in pattern for each in _matches(choice, name, makers, found))
-    elif (node := makers.get(name)) and node.operator == pattern[0] and _is_plain(node):
+        yield from (each for choice in pattern for each in _matches(choice, name, producers, found))
+    elif (node := producers.get(name)) and node.operator == pattern[0] and _is_plain(node):
         for inputs in [node.inputs, node.inputs[::-1]][: 1 + (node.operator in ("Add", "Mul"))]:
             ways = [found | {id(node): node}]
             for part, given in zip(pattern[1:], [*inputs, "", ""], strict=False):
-                ways = [each for way in ways for each in _matches(part, given, makers, way)]
+                ways = [each for way in ways for each in _matches(part, given, producers, way)]
             yield from ways
 
 
-def _is_plain(node: Node) -> bool:
+def _is_plain(node: OnnxNode) -> bool:
     if node.operator == "ReduceMean":
         return node.attributes.get("keepdims", 1) == 1 and (any(node.inputs[1:]) or node.attributes.get("axes") == [-1])
     return node.operator == "Softmax" or not node.attributes
 
 
-def _with_angles(graph: Graph) -> list[Node]:
-    """The quotient stays as it is, for others who read it."""
+def _with_angles(graph: OnnxGraph) -> list[OnnxNode]:
+    """The nodes, with ``Atan(Div(y, x))`` replaced by `angle`. The Div stays if another node reads it."""
     quotients = {node.outputs[0]: node for node in graph.nodes if node.operator == "Div" and not node.attributes}
     nodes = [
-        Node("angle", node.name, quotients[node.inputs[0]].inputs, node.outputs, {})
+        OnnxNode("angle", node.name, quotients[node.inputs[0]].inputs, node.outputs, {})
         if node.operator == "Atan" and len(node.inputs) == 1 and node.inputs[0] in quotients
         else node
         for node in graph.nodes
@@ -65,26 +67,26 @@ def _with_angles(graph: Graph) -> list[Node]:
     return [node for node in nodes if unread.isdisjoint(node.outputs)]
 
 
-def fuse(graph: Graph) -> None:
+def fuse(graph: OnnxGraph) -> None:
     graph.nodes = _with_angles(graph)
     uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.reads)])
-    makers = {name: node for node in graph.nodes for name in node.outputs if name}
+    producers = {name: node for node in graph.nodes for name in node.outputs if name}
     order = {id(node): i for i, node in enumerate(graph.nodes)}
-    nodes: dict[int, Node] = {id(node): node for node in graph.nodes}
+    nodes: dict[int, OnnxNode] = {id(node): node for node in graph.nodes}
     for last in graph.nodes:
         tried = (each for each in _PATTERNS if each[1][0] == last.operator)
-        for fused, found in ((a, b) for a, pattern in tried for b in _matches(pattern, last.outputs[0], makers, {})):
-            parts = sorted((each for each in found.values() if isinstance(each, Node)), key=lambda x: order[id(x)])
+        for fused, found in ((a, b) for a, pattern in tried for b in _matches(pattern, last.outputs[0], producers, {})):
+            parts = sorted((each for each in found.values() if isinstance(each, OnnxNode)), key=lambda x: order[id(x)])
             inner = Counter(name for node in parts for name in node.reads)
             hidden = [node.outputs[0] for node in parts[:-1]]
             if all(inner[name] == uses[name] and name not in found.values() for name in hidden):
-                attributes: dict[str, Any] = {"unfused": Graph(parts, [], last.outputs, {})}
+                attributes: dict[str, Any] = {"unfused": OnnxGraph(parts, [], last.outputs, {})}
                 for node in (node for node in parts if node.operator == "Softmax"):
                     attributes["axis"] = node.attributes.get("axis", 1 if node.opset < 13 else -1)
                 inputs = [found.get(name, "") for name in OPERATORS[fused].inputs]
-                nodes[id(last)] = Node(fused, last.name, inputs, last.outputs, attributes)
+                nodes[id(last)] = OnnxNode(fused, last.name, inputs, last.outputs, attributes)
                 for node in parts:
-                    del makers[node.outputs[0]]
+                    del producers[node.outputs[0]]
                 for node in parts[:-1]:
                     del nodes[id(node)]
                 break
@@ -92,22 +94,22 @@ def fuse(graph: Graph) -> None:
 
 
 def _number(x: Any, default: float, rank: int) -> Any:
-    """Its one element, if the host knows that, and it adds no axis."""
+    """`x` as a Python number, if it is one element on the host and broadcasts to no more than `rank` axes, or None."""
     known = isinstance(x, np.ndarray) and x.size == 1 and x.ndim <= rank and x.dtype.kind in "iuf"
     return default if x is None else x.item() if known else None
 
 
-@operator("angle", wide=True)
+@operator("angle", upcast=True)
 def angle(y: Tensor, x: Tensor) -> Tensor:
-    """``Atan(Div(y, x))``, with which exporters begin atan2. At the origin that is 0, and not NaN.
+    """``Atan(Div(y, x))``, which exporters write as the first step of atan2. At the origin it gives 0, not NaN.
 
-    onnxruntime's Fourier transforms leave rounding errors where ours give 0, so models rely on a phase for every bin.
+    onnxruntime's Fourier transforms leave rounding errors where ours give 0, so models count on a phase in every bin.
     """
     is_left = tw.signbit(x)
     return tw.atan2(tw.where(is_left, -y, y), tw.where(is_left, -x, x))
 
 
-@operator("attention", raw="factor divisor", folds=False, wide=True)
+@operator("attention", raw="factor divisor", folds=False, upcast=True)
 def attention(
     q: Any, keys: Any, v: Any, mask: Any = None, factor: Any = None, divisor: Any = None, *, axis: int, unfused: Body
 ) -> Any:
@@ -119,7 +121,7 @@ def attention(
     return unfused()[0]
 
 
-@operator("norm", raw="epsilon power one axes mean_axes", folds=False, wide=True)
+@operator("norm", raw="epsilon power one axes mean_axes", folds=False, upcast=True)
 def norm(
     x: Any,
     scale: Any,

@@ -1,4 +1,4 @@
-"""The interpreter. A node whose inputs are small and all on the host is folded there, so shapes need no read-back."""
+"""Runs a graph node by node. A node whose inputs are small and on the host is folded there, so shapes need no read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,115 +17,121 @@ from tensorweft.engine.profiling.profile import PROFILES
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.onnx import _precision as precision
-from tensorweft.onnx._analysis import IGNORED
+from tensorweft.onnx._analysis import IGNORED_ATTRIBUTES
 from tensorweft.onnx._fusion import fuse
-from tensorweft.onnx._parse.messages import Fetch, Graph, Node, Stored
-from tensorweft.onnx._registry import OPERATORS, Body, Operator, Role, Wide, numbers, on_device
+from tensorweft.onnx._parse.messages import FileTensor, OnnxGraph, OnnxNode, ReadExternal
+from tensorweft.onnx._registry import OPERATORS, Body, Operator, Role, Upcast, numbers, on_device
 from tensorweft.ops._shared.convert import placed
 
-SMALL = 1024  # elements
-_KINDS = UnknownValueError, NotImplementedError, IndexError, OverflowError, TypeError, MemoryError, RuntimeError
+MAX_FOLDED_SIZE = 1024  # elements
+_ERROR_TYPES = UnknownValueError, NotImplementedError, IndexError, OverflowError, TypeError, MemoryError, RuntimeError
 
 
-class Step(NamedTuple):
+class PlannedNode(NamedTuple):
     label: str
     entry: Operator
     inputs: list[str]
     roles: list[Role]
     outputs: list[str]
     attributes: dict[str, Any]
-    bodies: dict[str, "Program"]
+    subgraphs: dict[str, "ExecutionPlan"]
     rounds: bool
-    """Whether its 16-bit results are wide only if its first operand is."""
-    finished: list[str]
-    """The values that nothing after this step uses."""
+    """Whether its 16-bit results are rounded at once, unless its first input is `Upcast`."""
+    last_uses: list[str]
+    """The values that no later node uses."""
 
 
 def constant(array: NDArray[Any], backend: Backend, on_host: bool = True) -> Any:
-    """A copy, for `array` may lie in the file."""
-    return array.copy() if on_host and array.size <= SMALL else placed(array, backend, copy=True)
+    """A copy of `array`, which may be a view of the file: on the host if wanted there and small, else on the device."""
+    return array.copy() if on_host and array.size <= MAX_FOLDED_SIZE else placed(array, backend, copy=True)
 
 
-class Program:
-    """A graph that is ready to run. One that `is_part` stands in for a fused node of another."""
+class ExecutionPlan:
+    """A graph that is ready to run. `is_unfused` marks the subgraph that a fused node falls back on."""
 
-    def __init__(self, graph: Graph, backend: Backend, fetch: Fetch, is_part: bool = False) -> None:
+    def __init__(
+        self, graph: OnnxGraph, backend: Backend, read_external: ReadExternal, is_unfused: bool = False
+    ) -> None:
         self.backend, self.inputs, self.outputs = backend, graph.inputs, graph.outputs
-        self.free, self.is_part, self.rounded = graph.free(), is_part, precision.rounded_at_once(graph)
-        self.constants = {name: constant(each.array(fetch), backend) for name, each in graph.initializers.items()}
+        self.captures, self.is_unfused, self.rounded = graph.captures(), is_unfused, precision.rounded_at_once(graph)
+        self.constants = {
+            name: constant(each.array(read_external), backend) for name, each in graph.initializers.items()
+        }
         for node in graph.nodes:
             if node.operator == "Constant":
-                (array,) = _run(self._step(node, fetch), {}, backend)
+                (array,) = _run(self._step(node, read_external), {}, backend)
                 self.constants[node.outputs[0]] = constant(array, backend)
         graph = replace(graph, nodes=[node for node in graph.nodes if node.operator != "Constant"])
-        if not is_part:
+        if not is_unfused:
             fuse(graph)
-        self.steps = [self._step(node, fetch) for node in graph.nodes]
+        self.steps = [self._step(node, read_external) for node in graph.nodes]
         last = {name: i for i, node in enumerate(graph.nodes) for name in (*node.outputs, *node.reads)}
         for name in last.keys() - {*self.outputs}:
-            self.steps[last[name]].finished.append(name)
+            self.steps[last[name]].last_uses.append(name)
 
-    def __deepcopy__(self, memo: object) -> "Program":
+    def __deepcopy__(self, memo: object) -> "ExecutionPlan":
         return self
 
-    def _step(self, node: Node, fetch: Fetch) -> Step:
-        entry, bodies = OPERATORS[node.operator], {}
-        extras = {"opset": node.opset, "backend": self.backend, "slots": len(node.outputs)}
+    def _step(self, node: OnnxNode, read_external: ReadExternal) -> PlannedNode:
+        entry, subgraphs = OPERATORS[node.operator], {}
+        extras = {"opset": node.opset, "backend": self.backend, "declared_outputs": len(node.outputs)}
         extras["outputs"] = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
         attributes = {name: each for name, each in extras.items() if name in entry.parameters}
         for name, each in node.attributes.items():
-            if isinstance(each, Graph):
-                bodies[name] = Program(each, self.backend, fetch, is_part=name == "unfused")
-            elif name not in IGNORED:
-                attributes[name] = each.array(fetch).copy() if isinstance(each, Stored) else each
+            if isinstance(each, OnnxGraph):
+                subgraphs[name] = ExecutionPlan(each, self.backend, read_external, is_unfused=name == "unfused")
+            elif name not in IGNORED_ATTRIBUTES:
+                attributes[name] = each.array(read_external).copy() if isinstance(each, FileTensor) else each
         inputs = list(node.inputs)
         while inputs and not inputs[-1] and not entry.variadic:
             inputs.pop()
         roles = list(map(entry.role, range(len(inputs))))
         label, rounds = f"{node.name!r} ({node.operator})", not self.rounded.isdisjoint(node.outputs)
-        return Step(label, entry, inputs, roles, node.outputs, attributes, bodies, rounds, [])
+        return PlannedNode(label, entry, inputs, roles, node.outputs, attributes, subgraphs, rounds, [])
 
     def run(self, values: dict[str, Any]) -> list[Any]:
-        """It takes `values` over, and drops each after its last use."""
+        """Run on the inputs in `values`. That dict is changed: each value is dropped after its last use."""
         values |= self.constants
         for step in self.steps:
             values.update(zip(step.outputs, _run(step, values, self.backend), strict=False))
-            for name in step.finished:
+            for name in step.last_uses:
                 values.pop(name, None)
-        return [values[name] if self.is_part else precision.rounded(values[name]) for name in self.outputs]
+        return [values[name] if self.is_unfused else precision.rounded(values[name]) for name in self.outputs]
 
     def within(self, outer: dict[str, Any]) -> Body:
         def body(*arguments: Any) -> list[Any]:
-            return self.run({name: outer[name] for name in self.free} | dict(zip(self.inputs, arguments, strict=True)))
+            return self.run(
+                {name: outer[name] for name in self.captures} | dict(zip(self.inputs, arguments, strict=True))
+            )
 
         return body
 
 
-def _run(step: Step, values: dict[str, Any], backend: Backend) -> Sequence[Any]:
+def _run(step: PlannedNode, values: dict[str, Any], backend: Backend) -> Sequence[Any]:
     given: list[Any] = [values[name] if name else None for name in step.inputs]
     try:
         arguments, folds = list(given), step.entry.folds and "tensor" in step.roles
-        for i, (role, x) in enumerate(zip(step.roles, map(precision.held, given), strict=True)):
-            if x is not None and role == "known":
+        for i, (role, x) in enumerate(zip(step.roles, map(precision.unwrapped, given), strict=True)):
+            if x is not None and role == "static":
                 arguments[i] = numbers(x, step.entry.parameter(i))
             elif x is not None:
-                folds = folds and type(x) is np.ndarray and x.size <= SMALL
+                folds = folds and type(x) is np.ndarray and x.size <= MAX_FOLDED_SIZE
         if folds:
             return _folded(step, arguments)
-        return _call(step, arguments, {name: each.within(values) for name, each in step.bodies.items()}, backend)
+        return _call(step, arguments, {name: each.within(values) for name, each in step.subgraphs.items()}, backend)
     except Warning:
         raise
     except Exception as error:
-        kind = next((each for each in _KINDS if isinstance(error, each)), ValueError)
+        kind = next((each for each in _ERROR_TYPES if isinstance(error, each)), ValueError)
         inputs = ", ".join(f"{x.dtype} {x.shape}" if hasattr(x, "shape") else type(x).__name__ for x in given)
         message = f"node {step.label} failed on [{inputs}]: {error}"
         raise invalid(kind, message) from error
 
 
-def _folded(step: Step, given: list[Any]) -> list[Any]:
+def _folded(step: PlannedNode, given: list[Any]) -> list[Any]:
     def fetched(x: Any) -> Any:
-        if type(x) is Wide:
-            return Wide(fetched(x.array), x.dtype)
+        if type(x) is Upcast:
+            return Upcast(fetched(x.array), x.dtype)
         return host.fetch(x._current().concrete()) if isinstance(x, Tensor) else x
 
     def fold() -> list[Any]:
@@ -135,18 +141,18 @@ def _folded(step: Step, given: list[Any]) -> list[Any]:
     return call_with(PROFILES, (), fold)
 
 
-def _call(step: Step, given: list[Any], bodies: dict[str, Body], backend: Backend) -> Sequence[Any]:
-    entry, dtypes, widens = step.entry, list(map(precision.declared, given)), False
-    rounds = step.rounds and type(given[0]) is not Wide
+def _call(step: PlannedNode, given: list[Any], subgraphs: dict[str, Body], backend: Backend) -> Sequence[Any]:
+    entry, dtypes, upcasts = step.entry, list(map(precision.declared_dtype, given)), False
+    rounds = step.rounds and type(given[0]) is not Upcast
     if not HALVES.isdisjoint(dtypes):
-        widens = entry.wide or (entry.exact and not rounds and Wide in map(type, given))
-        given = list(map(precision.held if widens else precision.rounded, given))
+        upcasts = entry.upcast or (entry.selects and not rounds and Upcast in map(type, given))
+        given = list(map(precision.unwrapped if upcasts else precision.rounded, given))
     arguments = [on_device(x, backend) if role == "tensor" else x for role, x in zip(step.roles, given, strict=True)]
     results = entry.function(
-        *(precision.operands(entry, arguments) if widens else arguments), **step.attributes, **bodies
+        *(precision.upcast_operands(entry, arguments) if upcasts else arguments), **step.attributes, **subgraphs
     )
     results = results if type(results) is tuple else (results,)
     if missing := next(filter(None, step.outputs[len(results) :]), ""):
         raise invalid(NotImplementedError, f"it gives {len(results)} outputs. Export the model without {missing!r}.")
-    results = precision.typed(entry, results, dtypes) if widens else results
+    results = precision.with_declared_dtypes(entry, results, dtypes) if upcasts else results
     return list(map(precision.rounded, results)) if rounds else results

@@ -1,4 +1,4 @@
-"""Finding the bytes of a model and of its external data."""
+"""`load`: it finds the bytes of a model and of its external data."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ from tensorweft.io._streams import (
 )
 from tensorweft.onnx import _analysis
 from tensorweft.onnx._model import Model
-from tensorweft.onnx._parse.messages import Fetch, ModelFile
+from tensorweft.onnx._parse.messages import ModelFile, ReadExternal
 
 
 def load(
@@ -53,7 +53,7 @@ def load(
         if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
             message = f"file must be a path, bytes or a binary file, but got {brief(type(file))}."
             raise invalid(TypeError, f"{message} Open a file with 'rb', and call SerializeToString() on a ModelProto.")
-        beside = functools.partial(_beside, Path(path) if isinstance(path, str | os.PathLike) else None)
+        beside = functools.partial(_read_beside, Path(path) if isinstance(path, str | os.PathLike) else None)
         return _built(_parsed(data), device, functools.cache(beside))
 
 
@@ -66,7 +66,7 @@ async def load_async(
     token: str | None = None,
     timeout: float | None = TIMEOUT,
 ) -> Model:
-    """`load`, to await. In a browser it downloads a URL, which may be relative to the page, and its external data.
+    """The async form of `load`. In a browser it downloads a URL, even one relative to the page, and its external data.
 
     ``progress(bytes_so_far, total)`` is called for each file. The other options are as in `tw.io.download`.
 
@@ -85,7 +85,7 @@ async def load_async(
 async def _downloaded(
     url: Any, device: DeviceLike | None, progress: Progress | None, options: DownloadOptions
 ) -> Model:
-    """Nothing stays in the cache unless the whole model loads."""
+    """Download and load a model. Nothing stays in the cache unless all of it loads."""
     async with contextlib.AsyncExitStack() as streams:
         stream = await streams.enter_async_context(await open_stream(url, progress, options))
         file, parts = _parsed(await stream.rest()), {}
@@ -98,19 +98,19 @@ async def _downloaded(
 
 def _parsed(data: Any) -> ModelFile:
     file = ModelFile(memoryview(data).cast("B"))
-    _analysis.order(file.graph, set())
-    _analysis.resolve_narrow_types(file)
+    _analysis.prune_and_sort(file.graph, set())
+    _analysis.resolve_small_types(file)
     _analysis.check_support(file)
     return file
 
 
-def _built(file: ModelFile, device: DeviceLike | None, fetch: Fetch) -> Model:
+def _built(file: ModelFile, device: DeviceLike | None, read_external: ReadExternal) -> Model:
     with Untraced():  # the weights outlive a trace that loads them
-        return Model(file, find_backend(device), fetch)
+        return Model(file, find_backend(device), read_external)
 
 
 def _mapped(path: Path) -> NDArray[np.uint8]:
-    """Mapped where that is possible, so that the host holds no second copy of the weights."""
+    """A file's bytes, memory-mapped where possible so that the host holds no second copy of the weights."""
     if sys.platform == "emscripten" or not path.stat().st_size:
         return np.frombuffer(path.read_bytes(), np.uint8)
     return np.asarray(np.memmap(path, np.uint8, "r"))
@@ -128,14 +128,14 @@ def _relative(location: str) -> str:
     return path.as_posix()
 
 
-def _beside(model: Path | None, location: str) -> NDArray[np.uint8]:
+def _read_beside(model: Path | None, location: str) -> NDArray[np.uint8]:
     if model is None:
         raise invalid(ValueError, f"the model's weights are in another file, {location!r}. Load it by its path.")
     path = Path(os.path.realpath(model.parent / _relative(location)))
     # In Hugging Face's cache the model and its data are both links into another folder.
     if not (path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent):
         raise _outside(location)
-    if not os.path.isfile(path):  # which takes a name that is too long, as pathlib does not
+    if not os.path.isfile(path):  # unlike Path.is_file, it does not raise for a name that is too long
         message = f"the model's weights are in {location!r}, which is not in {str(model.parent)!r}."
         raise invalid(FileNotFoundError, f"{message} Put that file beside the model.")
     return _mapped(path)

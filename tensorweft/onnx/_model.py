@@ -1,4 +1,4 @@
-"""A loaded model, and the checks on what it is fed."""
+"""A loaded model, and the validation of its inputs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,10 +14,10 @@ from tensorweft.onnx import (
     _analysis,
     _operators,  # noqa: F401 (it registers them)
 )
-from tensorweft.onnx._interpreter import Program, constant
-from tensorweft.onnx._parse.messages import Fetch, ModelFile, ValueInfo
+from tensorweft.onnx._interpreter import ExecutionPlan, constant
+from tensorweft.onnx._parse.messages import ModelFile, ReadExternal, ValueInfo
 from tensorweft.onnx._registry import on_device
-from tensorweft.onnx._types import NARROW, dtype_of
+from tensorweft.onnx._types import SMALL_TYPES, dtype_of
 from tensorweft.ops._shared.convert import HostData, HostTracer, classify, host_array, realize
 
 
@@ -28,9 +28,9 @@ class Model:
     """
 
     inputs: dict[str, ValueInfo]
-    """What a call needs."""
+    """The inputs that a call needs."""
     outputs: dict[str, ValueInfo]
-    """What it gives."""
+    """The outputs that it returns."""
     weights: dict[str, Tensor]
     """The float initializers that can be trained. Each call reads them afresh."""
     metadata: dict[str, str]
@@ -38,20 +38,28 @@ class Model:
     device: Device
     """Where it runs."""
 
-    def __init__(self, file: ModelFile, backend: Backend, fetch: Fetch) -> None:
+    def __init__(self, file: ModelFile, backend: Backend, read_external: ReadExternal) -> None:
         graph = file.graph
         self.inputs = {name: info for name, info in file.inputs.items() if name not in graph.initializers}
         self.outputs, self.metadata, self.device, self.weights = file.outputs, file.metadata, backend.device, {}
-        self._declared, self._codes, self._on_host = dict(file.inputs), file.codes, _analysis.wanted_on_host(file)
+        self._declared, self._elem_types, self._on_host = (
+            dict(file.inputs),
+            file.elem_types,
+            _analysis.wanted_on_host(file),
+        )
         self._constants: dict[str, Any] = {}
-        fixed = self._on_host | _analysis.frozen(graph)
+        fixed = self._on_host | _analysis.untrainable_names(graph)
         for name, stored in graph.initializers.items():
-            dtype = dtype_of(stored.code)
+            dtype = dtype_of(stored.elem_type)
             self._declared.setdefault(name, ValueInfo(dtype, stored.shape))
-            trains = dtype.kind == "f" and bool(stored.shape) and stored.code not in NARROW and name not in fixed
+            trains = (
+                dtype.kind == "f" and bool(stored.shape) and stored.elem_type not in SMALL_TYPES and name not in fixed
+            )
             on_host = name in self._on_host or not (stored.shape and dtype.kind == "f")
-            (self.weights if trains else self._constants)[name] = constant(stored.array(fetch), backend, on_host)
-        self._program = Program(replace(graph, initializers={}), backend, fetch)
+            (self.weights if trains else self._constants)[name] = constant(
+                stored.array(read_external), backend, on_host
+            )
+        self._plan = ExecutionPlan(replace(graph, initializers={}), backend, read_external)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -64,10 +72,10 @@ class Model:
         """Inputs are tensors, NumPy arrays or lists. Outputs are tensors, or lists of them for sequences."""
         with prefixing_errors("onnx"):
             self._check_names(inputs)
-            program, values = self._program, dict.fromkeys(self.inputs) | self._constants | self.weights
+            plan, values = self._plan, dict.fromkeys(self.inputs) | self._constants | self.weights
             values.update((name, self._fed(name, x)) for name, x in inputs.items())
-            results = program.run(values)
-            return dict(zip(program.outputs, map(_own, on_device(results, program.backend)), strict=True))
+            results = plan.run(values)
+            return dict(zip(plan.outputs, map(_detached, on_device(results, plan.backend)), strict=True))
 
     def _check_names(self, inputs: Mapping[str, Any]) -> None:
         if not isinstance(inputs, Mapping):
@@ -75,12 +83,12 @@ class Model:
             raise invalid(TypeError, message)
         missing = [name for name, info in self.inputs.items() if name not in inputs and not info.optional]
         unknown = [name for name in inputs if name not in self._declared]
-        if stray := self.weights.keys() - self._declared.keys():
-            raise invalid(ValueError, f"weights holds {brief(sorted(stray))}, which the model lacks. Rename them.")
+        if extra := self.weights.keys() - self._declared.keys():
+            raise invalid(ValueError, f"weights holds {brief(sorted(extra))}, which the model lacks. Rename them.")
         if missing or unknown:
-            faults = [f"{brief(unknown)} are neither inputs nor initializers"] * bool(unknown)
-            faults += [f"the inputs {missing} are missing"] * bool(missing)
-            raise invalid(ValueError, f"{', and '.join(faults)}. Pass {list(self.inputs)}.")
+            problems = [f"{brief(unknown)} are neither inputs nor initializers"] * bool(unknown)
+            problems += [f"the inputs {missing} are missing"] * bool(missing)
+            raise invalid(ValueError, f"{', and '.join(problems)}. Pass {list(self.inputs)}.")
 
     def _fed(self, name: str, x: Any) -> Any:
         info = self._declared[name]
@@ -93,9 +101,9 @@ class Model:
         return [self._checked(name, each, info._replace(shape=None)) for each in x]
 
     def _checked(self, name: str, x: Any, info: ValueInfo) -> Any:
-        label, backend, narrow = f"input {name!r}", self._program.backend, NARROW.get(self._codes.get(name, 0))
-        if narrow and isinstance(x, np.ndarray | np.generic) and x.dtype.name == narrow.name:
-            x = x.astype(narrow.holder._stored)
+        label, backend, small = f"input {name!r}", self._plan.backend, SMALL_TYPES.get(self._elem_types.get(name, 0))
+        if small and isinstance(x, np.ndarray | np.generic) and x.dtype.name == small.name:
+            x = x.astype(small.holder._stored)
         source = classify(x, label)
         given, wanted = source.dtype, info.dtype or source.dtype
         like = x._like.data if isinstance(x, HostTracer) else x
@@ -126,8 +134,8 @@ def _described(info: ValueInfo) -> str:
     return f"{'optional ' * info.optional}{'list of ' * info.sequence}{info.dtype or ''}[{lengths}]"
 
 
-def _own(result: Any) -> Any:
-    """In a cell of its own, so that a write to it reaches no input or weight."""
+def _detached(result: Any) -> Any:
+    """A new tensor for a result, so that a write to it reaches no input or weight."""
     if isinstance(result, list):
-        return list(map(_own, result))
+        return list(map(_detached, result))
     return None if result is None else result._snapshot()

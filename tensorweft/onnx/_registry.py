@@ -1,8 +1,8 @@
-"""How an operator is declared.
+"""How an operator is declared, and the helpers that operators share.
 
-It is a function whose positional parameters are the inputs, in order, and whose keywords are the attributes. So an
-attribute of an old opset finds the input that it became. The interpreter gives the keywords `opset`, `backend`, `slots`
-(how many outputs the node has) and `outputs` (how many, up to the last that is read). It returns a value, or a tuple.
+An operator is a function that returns a value or a tuple of them. Its positional parameters are the node's inputs, and
+attributes are passed by keyword, so an old opset's attribute reaches the input that later replaced it. It may also ask
+for `opset`, `backend`, `declared_outputs` (how many the node has) and `outputs` (how many, up to the last used one).
 
 A value is a tensor, a NumPy array if it is known on the host, a list for a sequence, or None for an empty optional.
 """
@@ -30,16 +30,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 Array: TypeAlias = Tensor | NDArray[Any]
 Ints: TypeAlias = list[int]
 Body: TypeAlias = Callable[..., list[Any]]
-"""A subgraph, as its operator gets it."""
-Role: TypeAlias = Literal["tensor", "known", "raw"]
+"""A subgraph attribute, as its operator gets it: a function from the subgraph's inputs to its outputs."""
+Role: TypeAlias = Literal["tensor", "static", "raw"]
 
-REMEDY = "If the elements come from an input, close over it as a NumPy array; else call the model outside jit and vmap."
-"""For elements that have to be known, but are traced."""
+TRACED_REMEDY = (
+    "If the elements come from an input, close over it as a NumPy array; else call the model outside jit and vmap."
+)
+"""The end of an error message about elements that must be known, but are traced."""
 
 
 @dataclass(slots=True, eq=False)
-class Wide:
-    """A value of a 16-bit `dtype`, which is held in float32."""
+class Upcast:
+    """A value that the model declares as the 16-bit `dtype`, held in float32."""
 
     array: Array
     dtype: DType
@@ -50,19 +52,21 @@ class Wide:
 
 
 class Operator(NamedTuple):
+    """An entry of `OPERATORS`. See `operator` for its options."""
+
     function: Callable[..., Any]
     inputs: list[str]
-    """The last repeats, if `variadic`."""
+    """The names of the function's inputs. The last one repeats if `variadic`."""
     variadic: bool
     parameters: frozenset[str]
-    known: list[str]
+    static: list[str]
     raw: list[str]
     frozen: list[str]
-    stored: list[str]
-    types: list[str]
-    lacks: tuple[int, ...]
-    wide: bool
-    exact: bool
+    keep_dtype: list[str]
+    result_types: list[str]
+    missing_outputs: tuple[int, ...]
+    upcast: bool
+    selects: bool
     folds: bool
 
     def parameter(self, position: int) -> str:
@@ -70,7 +74,7 @@ class Operator(NamedTuple):
 
     def role(self, position: int) -> Role:
         name = self.parameter(position)
-        return "known" if name in self.known else "raw" if name in self.raw else "tensor"
+        return "static" if name in self.static else "raw" if name in self.raw else "tensor"
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -79,25 +83,29 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     names: str,
     *,
-    known: str = "",
+    static: str = "",
     raw: str = "",
     frozen: str = "",
-    stored: str = "",
-    types: str = "",
-    lacks: tuple[int, ...] = (),
-    wide: bool = False,
-    exact: bool = False,
+    keep_dtype: str = "",
+    result_types: str = "",
+    missing_outputs: tuple[int, ...] = (),
+    upcast: bool = False,
+    selects: bool = False,
     folds: bool = True,
 ) -> Callable[[F], F]:
-    """Each string is a list of words. Inputs arrive as tensors, but for these:
+    """Register a function for the operators `names`. Each string here is a list of words.
 
-    `known` ones decide a shape, and arrive as Python lists or numbers. `raw` ones arrive as whatever value they are.
-    `frozen` ones are statistics or scales, which are not for training. It `lacks` the outputs at those positions.
-    Without `folds`, the operator never runs on the host.
+    Inputs arrive as tensors, unless they are named in `static` or `raw`.
 
-    16-bit floats arrive as such, unless the operator is `wide`: then all but the `stored` inputs arrive in float32,
-    and the results stay so. One that is `exact` only moves or picks elements, and is wide if an input is. A float
-    result has the type of the first float input, or of the input that `types` names for it; "-" is a type of its own.
+    - `static`: inputs that decide a shape. They arrive as Python lists or numbers.
+    - `raw`: inputs that arrive as whatever value they are.
+    - `frozen`: statistics or scales, which are not trained.
+    - `missing_outputs`: the positions of outputs that are not supported.
+    - `folds`: whether the node may be constant-folded on the host.
+    - `upcast`: 16-bit floats arrive in float32, except the `keep_dtype` inputs, and the results stay in float32.
+    - `selects`: the operator only moves or picks elements, so it is upcast only if an input is already.
+    - `result_types`: for each result, the input whose type it has, or "-" if it has its own. By default a float result
+      has the type of the first float input.
     """
 
     def register(function: F) -> F:
@@ -105,8 +113,10 @@ def operator(
         variadic = bool(code.co_flags & inspect.CO_VARARGS)
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + variadic]
         inputs = [*parameters[: code.co_argcount], *parameters[-1:] * variadic]
-        lists = known.split(), raw.split(), frozen.split(), stored.split(), types.split()
-        entry = Operator(function, inputs, variadic, frozenset(parameters), *lists, lacks, wide, exact, folds)
+        lists = static.split(), raw.split(), frozen.split(), keep_dtype.split(), result_types.split()
+        entry = Operator(
+            function, inputs, variadic, frozenset(parameters), *lists, missing_outputs, upcast, selects, folds
+        )
         OPERATORS.update(dict.fromkeys(names.split(), entry))
         return function
 
@@ -114,7 +124,7 @@ def operator(
 
 
 def takes_attributes_of(other: str) -> Callable[[F], F]:
-    """For the operator that was just declared, which passes them on."""
+    """Let the operator declared just below also accept the attributes of `other`, to which it passes them on."""
 
     def extend(function: F) -> F:
         name, entry = OPERATORS.popitem()
@@ -125,7 +135,7 @@ def takes_attributes_of(other: str) -> Callable[[F], F]:
 
 
 def on_device(value: Any, backend: Backend) -> Any:
-    """A host value as a tensor. What is broadcast is not uploaded more than once."""
+    """A value with its host arrays uploaded. Of a broadcast array, only the distinct elements are uploaded."""
     if isinstance(value, list):
         return [on_device(each, backend) for each in value]
     if not isinstance(value, np.ndarray):
@@ -137,27 +147,27 @@ def on_device(value: Any, backend: Backend) -> Any:
 
 
 def numbers(value: Array, name: str) -> Any:
-    """As Python's. This is the one place that reads a tensor back, for a shape that depends on data."""
+    """The elements as Python numbers. A tensor is read back, for a shape that depends on data."""
     if isinstance(value, np.ndarray):
         return (bfloat16.widen(value) if value.dtype == bfloat16.BITS else value).tolist()
     if not value._readable():
         message = f"{name} decides a shape, but depends on elements that {value._transform()} does not know."
-        raise invalid(UnknownValueError, f"{message} {REMEDY}")
+        raise invalid(UnknownValueError, f"{message} {TRACED_REMEDY}")
     return value.tolist()
 
 
-def dtype_in(x: Array) -> DType:
+def array_dtype(x: Array) -> DType:
     return x.dtype if isinstance(x, Tensor) else BY_STORED[x.dtype]
 
 
 def as_type(x: Array, dtype: DType) -> Array:
-    """What is on the host stays there."""
+    """Cast a tensor or a host array. A host array stays on the host."""
     return cast(x, dtype) if isinstance(x, Tensor) else host.cast(x, dtype)
 
 
-def scalar(known: Any) -> Any:
-    """Exporters often write a scalar as a vector of one."""
-    return np.asarray(known).item()
+def scalar(value: Any) -> Any:
+    """The one element of `value`. Exporters often write a scalar as a vector of length 1."""
+    return np.asarray(value).item()
 
 
 def widened(x: Tensor) -> Tensor:

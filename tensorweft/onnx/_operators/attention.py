@@ -1,4 +1,4 @@
-"""Attention and rotary embedding. The scores are held only where a model asks to see or change them."""
+"""Attention and rotary embedding. The scores are materialized only if a model outputs or modifies them."""
 
 import math
 from typing import Any
@@ -10,20 +10,20 @@ from tensorweft.onnx._registry import Body, on_device, operator, positions, wide
 from tensorweft.ops._shared.convert import cast
 
 
-def heads_first(x: Tensor, heads: int) -> Tensor:
-    """(batch, length, heads * width) as (batch, heads, length, width). With four axes it is that already."""
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """Reshape (batch, length, heads * width) to (batch, heads, length, width), unless it has four axes already."""
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
-def heads_last(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
     return x.swapaxes(1, 2).reshape(len(x), x.shape[2], x.shape[1] * x.shape[3])
 
 
-def after(past: Tensor | None, x: Tensor) -> Tensor:
+def append_to_cache(past: Tensor | None, x: Tensor) -> Tensor:
     return x if past is None else tw.concatenate([past, cast(x, past.dtype)], 2)
 
 
-def restricted(mask: Tensor | None, allowed: Tensor) -> Tensor:
+def restrict_mask(mask: Tensor | None, allowed: Tensor) -> Tensor:
     return allowed if mask is None else mask & allowed if mask.dtype.kind == "b" else tw.where(allowed, mask, -math.inf)
 
 
@@ -42,17 +42,17 @@ def attend(
     raw = widened(q) @ _for_each_query_head(k, q).mT * scale
     masked = capped = softcap * tw.tanh(raw / softcap) if softcap else raw
     if lengths is not None:
-        mask = restricted(mask, positions(k.shape[2], k) < lengths[..., None])
+        mask = restrict_mask(mask, positions(k.shape[2], k) < lengths[..., None])
     if mask is not None:
         masked = tw.where(mask, capped, -math.inf) if mask.dtype.kind == "b" else capped + mask
-    blind = (masked == -math.inf).all(-1, keepdims=True)
-    weights = tw.where(blind, 0, tw.nn.softmax(tw.where(blind, 0, masked)))
+    fully_masked = (masked == -math.inf).all(-1, keepdims=True)
+    weights = tw.where(fully_masked, 0, tw.nn.softmax(tw.where(fully_masked, 0, masked)))
     return cast(weights @ _for_each_query_head(v, q), q.dtype), cast(
         (raw, capped, masked, weights)[stage or 0], q.dtype
     )
 
 
-@operator("Attention", wide=True, stored="past_key past_value", types="query key value query")
+@operator("Attention", upcast=True, keep_dtype="past_key past_value", result_types="query key value query")
 def attention(
     query: Tensor,
     key: Tensor,
@@ -60,7 +60,7 @@ def attention(
     mask: Tensor | None = None,
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
-    filled: Tensor | None = None,
+    nonpad_kv_seqlen: Tensor | None = None,
     *,
     is_causal: int = 0,
     q_num_heads: int = 0,
@@ -73,25 +73,28 @@ def attention(
     right_window_size: int = -1,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    q = heads_first(query, q_num_heads)
-    k, v = after(past_key, heads_first(key, kv_num_heads)), after(past_value, heads_first(value, kv_num_heads))
-    lengths = filled if filled is None else cast(filled, tw.int32).reshape(-1, 1, 1)
+    q = split_heads(query, q_num_heads)
+    k, v = (
+        append_to_cache(past_key, split_heads(key, kv_num_heads)),
+        append_to_cache(past_value, split_heads(value, kv_num_heads)),
+    )
+    lengths = nonpad_kv_seqlen if nonpad_kv_seqlen is None else cast(nonpad_kv_seqlen, tw.int32).reshape(-1, 1, 1)
     offset = past_key.shape[2] if past_key is not None else 0 if lengths is None else lengths - q.shape[2]
-    places, ahead = positions(q.shape[2], q) + offset, 0 if is_causal else right_window_size
+    position_ids, ahead = positions(q.shape[2], q) + offset, 0 if is_causal else right_window_size
     if ahead >= 0:
-        limit = tw.maximum(places + min(ahead, 2**30) + 1, 0)
+        limit = tw.maximum(position_ids + min(ahead, 2**30) + 1, 0)
         lengths = limit if lengths is None else tw.minimum(lengths, limit)
     if mask is not None:
         mask = mask if mask.dtype.kind in "bf" else cast(mask, q.dtype)
         hidden = -math.inf if mask.dtype.kind == "f" else False
         mask = tw.pad(mask, {-1: (0, k.shape[2] - mask.shape[-1])}, constant_values=hidden) if mask.ndim else mask
     if left_window_size >= 0:
-        mask = restricted(mask, positions(k.shape[2], k) >= places[..., None] - min(left_window_size, 2**30))
+        mask = restrict_mask(mask, positions(k.shape[2], k) >= position_ids[..., None] - min(left_window_size, 2**30))
     y, *scores = attend(q, k, v, mask, lengths, scale, softcap, qk_matmul_output_mode if outputs > 3 else None)
-    return heads_last(y) if query.ndim == 3 else y, k, v, *scores
+    return merge_heads(y) if query.ndim == 3 else y, k, v, *scores
 
 
-@operator("ai.onnx.preview.FlexAttention", wide=True, folds=False)
+@operator("ai.onnx.preview.FlexAttention", upcast=True, folds=False)
 def flex_attention(
     q: Tensor,
     k: Tensor,
@@ -113,22 +116,25 @@ def flex_attention(
     return y
 
 
-@operator("RotaryEmbedding", frozen="cos sin", wide=True, stored="cos sin")
+@operator("RotaryEmbedding", frozen="cos sin", upcast=True, keep_dtype="cos sin")
 def rotary_embedding(
     x: Tensor,
     cos: Tensor,
     sin: Tensor,
-    places: Tensor | None = None,
+    position_ids: Tensor | None = None,
     *,
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = heads_first(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
+    heads = split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
-    cos, sin = (widened(each if places is None else tw.take(each, places, 0))[:, None, :, :half] for each in (cos, sin))
-    turned = heads[..., : 2 * half]
-    a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else (turned[..., :half], turned[..., half:])
-    turned = tw.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2).reshape(turned.shape)
-    y = cast(turned, x.dtype) if turned.shape == heads.shape else heads.at[..., : 2 * half].set(turned)
-    return heads_last(y) if x.ndim == 3 else y
+    cos, sin = (
+        widened(each if position_ids is None else tw.take(each, position_ids, 0))[:, None, :, :half]
+        for each in (cos, sin)
+    )
+    rotated = heads[..., : 2 * half]
+    a, b = (rotated[..., ::2], rotated[..., 1::2]) if interleaved else (rotated[..., :half], rotated[..., half:])
+    rotated = tw.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2).reshape(rotated.shape)
+    y = cast(rotated, x.dtype) if rotated.shape == heads.shape else heads.at[..., : 2 * half].set(rotated)
+    return merge_heads(y) if x.ndim == 3 else y

@@ -9,21 +9,21 @@ from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.errors import UnknownValueError, brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._operators.manipulation import concatenated
-from tensorweft.onnx._registry import REMEDY, Body, Ints, on_device, operator, scalar
+from tensorweft.onnx._registry import TRACED_REMEDY, Body, Ints, on_device, operator, scalar
 from tensorweft.ops import assertions
 from tensorweft.transforms.pytree.tree import leaves
 
 _ENDLESS = 2**63 - 1
-_MOST_UNROLLED = 1024  # steps of a counted loop whose condition is traced. Only unrolled has it a gradient.
+_MOST_UNROLLED = 1024  # steps of a counted loop with a traced condition, which has a gradient only if unrolled
 
 
-def _is_unknown(*values: Any) -> bool:
+def _is_traced(*values: Any) -> bool:
     return any(isinstance(x, Tensor) and not x._readable() for x in values)
 
 
 @operator("If", raw="condition")
 def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Backend) -> tuple[Any, ...]:
-    if not _is_unknown(condition):
+    if not _is_traced(condition):
         return tuple(then_branch() if condition.item() else else_branch())
     condition = condition.reshape(())
     bodies, failures, shapes = (then_branch, else_branch), dict[int, Exception](), list[str]()
@@ -42,7 +42,7 @@ def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Bac
     except (IndexError, TypeError, ValueError) as error:
         if not failures:
             message = f"its condition is traced, so its branches must agree, but they give {' and '.join(shapes[:2])}."
-            raise invalid(UnknownValueError, f"{message} {REMEDY}") from error
+            raise invalid(UnknownValueError, f"{message} {TRACED_REMEDY}") from error
     # A model may have a branch for each shape of its inputs. One that does not fit is an error only if it is taken.
     position, failure = failures.popitem()
     message = f"onnx: If takes its {('then', 'else')[position]} branch, where {failure}"
@@ -50,53 +50,55 @@ def branch(condition: Any, *, then_branch: Body, else_branch: Body, backend: Bac
     return tuple(bodies[1 - position]())
 
 
-@operator("Loop", raw="limit going state")
+@operator("Loop", raw="trip_count keep_going state")
 def loop(
-    limit: Any = None, going: Any = None, *state: Any, body: Body, outputs: int, backend: Backend
+    trip_count: Any = None, keep_going: Any = None, *state: Any, body: Body, outputs: int, backend: Backend
 ) -> tuple[Any, ...]:
-    """Unrolled if it has only a count, and else for as long as the host knows whether to go on.
+    """A loop with only a trip count is unrolled. Any other is unrolled while the host knows the condition.
 
-    The body's condition counts also where the loop is given none, as in onnxruntime. The standard ignores it then.
+    As in onnxruntime, the body's condition counts even if the loop is given none. The standard ignores it then.
     """
-    is_counted = going is None and limit is not None
-    limit, count = np.array(_ENDLESS, np.int64) if limit is None else limit, len(state)
-    going, carried, rows = np.array(True) if going is None else going, list(state), list[list[Any]]()
+    is_counted = keep_going is None and trip_count is not None
+    trip_count, count = np.array(_ENDLESS, np.int64) if trip_count is None else trip_count, len(state)
+    keep_going, carried, rows = np.array(True) if keep_going is None else keep_going, list(state), list[list[Any]]()
 
-    def step(i: Any, going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
-        again, *results = body(i, going, *carried)
-        return again.reshape(going.shape), results[:count], results[count:]
+    def step(i: Any, keep_going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+        again, *results = body(i, keep_going, *carried)
+        return again.reshape(keep_going.shape), results[:count], results[count:]
 
-    def step_if_going(i: Any, going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
-        if not _is_unknown(going):
-            return step(i, going, carried)
+    def masked_step(i: Any, keep_going: Any, carried: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+        if not _is_traced(keep_going):
+            return step(i, keep_going, carried)
         if outputs > count:
             message = "onnx: Loop's body stops it early, so the length of its scan outputs is traced."
-            assertions.forbid(~going, ValueError, f"{message} Call the model outside jit and vmap.")
-            return step(i, going, carried)
-        same = on_device([going, carried], backend)
-        going, carried = tw.cond(going, lambda: on_device(list(step(i, *same)[:2]), backend), lambda: same)
-        return going, carried, []
+            assertions.forbid(~keep_going, ValueError, f"{message} Call the model outside jit and vmap.")
+            return step(i, keep_going, carried)
+        same = on_device([keep_going, carried], backend)
+        keep_going, carried = tw.cond(keep_going, lambda: on_device(list(step(i, *same)[:2]), backend), lambda: same)
+        return keep_going, carried, []
 
-    most = None if _is_unknown(limit) else limit.item()
-    unrolls = is_counted and most is not None and most <= _MOST_UNROLLED
-    while most is not None and (unrolls or not _is_unknown(going)):
-        if len(rows) >= most or not (_is_unknown(going) or going.item()):
+    max_steps = None if _is_traced(trip_count) else trip_count.item()
+    unrolls = is_counted and max_steps is not None and max_steps <= _MOST_UNROLLED
+    while max_steps is not None and (unrolls or not _is_traced(keep_going)):
+        if len(rows) >= max_steps or not (_is_traced(keep_going) or keep_going.item()):
             if not rows:  # one step shows the shapes of the scan outputs
-                empty = on_device(step(np.zeros((), np.int64), going, carried)[2], backend) if outputs > count else []
+                empty = (
+                    on_device(step(np.zeros((), np.int64), keep_going, carried)[2], backend) if outputs > count else []
+                )
                 return *carried, *(x[None][:0] for x in empty)
             return *carried, *(tw.stack(on_device(list(column), backend)) for column in zip(*rows, strict=True))
-        going, carried, row = step_if_going(np.array(len(rows), np.int64), going, carried)
+        keep_going, carried, row = masked_step(np.array(len(rows), np.int64), keep_going, carried)
         rows.append(row)
     if outputs > count:
         message = (
             "the length of its scan outputs depends on elements that are traced. Call the model outside jit and vmap."
         )
         raise invalid(UnknownValueError, message)
-    last = on_device(limit, backend).reshape(())
+    last = on_device(trip_count, backend).reshape(())
     final = tw.while_loop(
         lambda now: (now[0] < last) & now[1].reshape(()),
         lambda now: on_device([now[0] + 1, *step(*now)[:2]], backend),
-        on_device([np.array(len(rows), np.int64), going, carried], backend),
+        on_device([np.array(len(rows), np.int64), keep_going, carried], backend),
     )
     return tuple(final[2])
 
@@ -118,14 +120,14 @@ def scan(
         results = on_device(body(*state, *rows), backend)
         return results[: len(state)], results[len(state) :]
 
-    def arranged(xs: Any, axes: Ints | None, backwards: Ints | None) -> Any:
+    def with_axes(xs: Any, axes: Ints | None, backwards: Ints | None) -> Any:
         return zip(xs, axes or [0] * len(xs), backwards or [0] * len(xs), strict=True)
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
-        given = arranged(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions or directions)
+        given = with_axes(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions or directions)
         xs = [tw.moveaxis(x, axis, 0)[:: -1 if back else 1] for x, axis, back in given]
         state, ys = tw.scan(step, list(inputs[:-num_scan_inputs]), xs)
-        made = arranged(ys, scan_output_axes, scan_output_directions)
+        made = with_axes(ys, scan_output_axes, scan_output_directions)
         return *state, *(tw.moveaxis(y[:: -1 if back else 1], 0, axis) for y, axis, back in made)
 
     if opset > 8:
@@ -140,25 +142,25 @@ operator("OptionalHasElement", raw="x")(lambda x=None: np.array(x is not None))
 operator("SequenceEmpty")(lambda *, dtype=1: [])
 operator("SequenceConstruct", raw="xs")(lambda *xs: list(xs))
 operator("SequenceLength", raw="xs")(lambda xs: np.array(len(xs), np.int64))
-operator("SequenceAt", raw="xs", known="position")(lambda xs, position: xs[scalar(position)])
+operator("SequenceAt", raw="xs", static="position")(lambda xs, position: xs[scalar(position)])
 operator("ConcatFromSequence")(
     lambda xs, *, axis, new_axis=0: tw.stack(xs, axis) if new_axis else concatenated(*xs, axis=axis)
 )
 
 
-@operator("SequenceInsert", raw="xs x", known="position")
+@operator("SequenceInsert", raw="xs x", static="position")
 def insert(xs: list[Any], x: Any, position: Any = None) -> list[Any]:
     at = len(xs) if position is None else scalar(position)
     return [*xs[:at], x, *xs[at:]]
 
 
-@operator("SequenceErase", raw="xs", known="position")
+@operator("SequenceErase", raw="xs", static="position")
 def erase(xs: list[Any], position: Any = -1) -> list[Any]:
     at = range(len(xs))[scalar(position)]
     return xs[:at] + xs[at + 1 :]
 
 
-@operator("SplitToSequence", known="split", folds=False)
+@operator("SplitToSequence", static="split", folds=False)
 def split_to_sequence(x: Tensor, split: Any = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if isinstance(split, list):
         return list(tw.split_sizes(x, split, axis))

@@ -1,4 +1,4 @@
-"""Convolution and pooling, and the geometry of their windows."""
+"""Convolution and pooling."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.shapes import dilated
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._operators.manipulation import pairs
+from tensorweft.onnx._operators.manipulation import pad_pairs
 from tensorweft.onnx._registry import Ints, along, operator, positions, takes_attributes_of, widened
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops._shared.window_geometry import paddings, per_axis
@@ -21,15 +21,15 @@ from tensorweft.ops.pooling import avg_pool, max_pool
 def _window(
     lengths: Any, size: Any, strides: Any = None, dilations: Any = None, pads: Any = None, auto_pad: str = ""
 ) -> tuple[Any, Any, Any]:
-    """Stride, padding and dilation, for each axis."""
+    """The stride, the padding and the dilation for each axis, from the attributes."""
     strides, dilations = per_axis(strides or 1, len(size), "strides"), per_axis(dilations or 1, len(size), "dilations")
     if not auto_pad.startswith("SAME"):
-        return strides, pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * len(size), dilations
+        return strides, pad_pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * len(size), dilations
     sides = paddings("same", lengths, dilated(size, dilations), strides)
     return strides, [pair[::-1] if auto_pad == "SAME_LOWER" else pair for pair in sides], dilations
 
 
-@operator("Conv", wide=True)
+@operator("Conv", upcast=True)
 def convolve(
     x: Tensor,
     w: Tensor,
@@ -48,7 +48,7 @@ def convolve(
 
 
 @takes_attributes_of("Conv")
-@operator("ConvTranspose", wide=True)
+@operator("ConvTranspose", upcast=True)
 def convolve_transposed(
     x: Tensor,
     w: Tensor,
@@ -85,7 +85,7 @@ def causal_conv(
 
 
 @takes_attributes_of("Conv")
-@operator("MaxPool", exact=True)
+@operator("MaxPool", selects=True)
 def max_pooled(
     x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **geometry: Any
 ) -> Any:
@@ -100,7 +100,7 @@ def max_pooled(
 
 
 @takes_attributes_of("Conv")
-@operator("AveragePool", wide=True)
+@operator("AveragePool", upcast=True)
 def averaged(
     x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
@@ -109,20 +109,20 @@ def averaged(
 
 
 @takes_attributes_of("Conv")
-@operator("LpPool", wide=True)
+@operator("LpPool", upcast=True)
 def lp_pooled(x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, p: float = 2, **geometry: Any) -> Tensor:
     window = _window(x.shape[2:], kernel_shape, **geometry)
     return avg_pool(x.ndim - 2, abs(x) ** p, kernel_shape, *window, bool(ceil_mode), True, 1) ** (1 / p)
 
 
-operator("GlobalAveragePool", wide=True)(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
-operator("GlobalMaxPool", exact=True)(lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True))
-operator("GlobalLpPool", wide=True)(
+operator("GlobalAveragePool", upcast=True)(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
+operator("GlobalMaxPool", selects=True)(lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True))
+operator("GlobalLpPool", upcast=True)(
     lambda x, *, p=2: vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True, ord=p)
 )
 
 
-@operator("MaxUnpool", known="shape", exact=True)
+@operator("MaxUnpool", static="shape", selects=True)
 def unpooled(
     x: Tensor, at: Tensor, shape: Any = None, *, kernel_shape: Ints, strides: Any = None, pads: Any = None
 ) -> Tensor:
@@ -132,7 +132,7 @@ def unpooled(
     return tw.zeros_like(x, shape=math.prod(shape)).at[at].set(x).reshape(shape)
 
 
-@operator("Col2Im", known="lengths block", wide=True)
+@operator("Col2Im", static="lengths block", upcast=True)
 def columns_to_image(
     x: Tensor, lengths: Ints, block: Ints, *, strides: Any = None, dilations: Any = None, pads: Any = None
 ) -> Tensor:

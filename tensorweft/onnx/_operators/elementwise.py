@@ -8,8 +8,8 @@ import tensorweft as tw
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, Wide, as_type, choose, dtype_in, on_device, operator
-from tensorweft.onnx._types import NARROW, converted, dtype_of
+from tensorweft.onnx._registry import Array, Upcast, array_dtype, as_type, choose, on_device, operator
+from tensorweft.onnx._types import SMALL_TYPES, converted, dtype_of
 from tensorweft.ops._shared.convert import cast
 
 
@@ -17,8 +17,8 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     return a / b if a.dtype.kind == "f" else (a - tw.fmod(a, b)) // b
 
 
-_NAMESAKES = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Sigmoid"
-_UNARY = {name: getattr(tw, name.lower()) for name in f"{_NAMESAKES} Sign Sin Sinh Sqrt Tan Tanh".split()} | {
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Sigmoid"
+_UNARY = {name: getattr(tw, name.lower()) for name in f"{_SAME_NAME} Sign Sin Sinh Sqrt Tan Tanh".split()} | {
     "BitwiseNot": tw.invert,
     "Neg": tw.negative,
     "Not": tw.logical_not,
@@ -67,41 +67,41 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
 
 
 def aligned(b: Any, rank: int, axis: int | None) -> Any:
-    """Before opset 7, the second operand could start at an `axis` of the first."""
+    """Reshape `b` for broadcasting before opset 7, where it could start at an `axis` of the first operand."""
     return b if axis is None else b.reshape(*b.shape, *[1] * (rank - axis % rank - b.ndim))
 
 
 for _name, _function in _UNARY.items():
-    operator(_name, wide=_name != "Sign")(_unary(_function))
+    operator(_name, upcast=_name != "Sign")(_unary(_function))
 for _name, _function in _BINARY.items():
-    operator(_name, wide=True)(_binary(_function))
+    operator(_name, upcast=True)(_binary(_function))
 for _name, _function in ACTIVATIONS.items():
-    operator(_name, wide=True)(_function)
+    operator(_name, upcast=True)(_function)
 
-operator("Max", wide=True)(lambda *xs: functools.reduce(tw.maximum, xs))
-operator("Min", wide=True)(lambda *xs: functools.reduce(tw.minimum, xs))
-operator("Sum", wide=True)(lambda *xs: functools.reduce(tw.add, xs))
-operator("Mean", wide=True)(lambda *xs: functools.reduce(tw.add, xs) / len(xs))
-operator("Mod", wide=True)(lambda a, b, *, fmod=0: tw.fmod(a, b) if fmod else a % b)
+operator("Max", upcast=True)(lambda *xs: functools.reduce(tw.maximum, xs))
+operator("Min", upcast=True)(lambda *xs: functools.reduce(tw.minimum, xs))
+operator("Sum", upcast=True)(lambda *xs: functools.reduce(tw.add, xs))
+operator("Mean", upcast=True)(lambda *xs: functools.reduce(tw.add, xs) / len(xs))
+operator("Mod", upcast=True)(lambda a, b, *, fmod=0: tw.fmod(a, b) if fmod else a % b)
 operator("BitShift")(lambda a, b, *, direction: a << b if direction == "LEFT" else a >> b)
-operator("Where", exact=True)(lambda condition, a, b: tw.where(condition, a, b))
-operator("GeGLU", wide=True)(lambda a, b, *, approximate="none": tw.nn.gelu(a, approximate=approximate) * b)
-operator("SwiGLU", wide=True)(lambda a, b, *, alpha=1.0: a * tw.sigmoid(alpha * a) * b)
-operator("ai.onnx.ml.Binarizer", wide=True)(lambda x, *, threshold=0.0: cast(x > threshold, x.dtype))
+operator("Where", selects=True)(lambda condition, a, b: tw.where(condition, a, b))
+operator("GeGLU", upcast=True)(lambda a, b, *, approximate="none": tw.nn.gelu(a, approximate=approximate) * b)
+operator("SwiGLU", upcast=True)(lambda a, b, *, alpha=1.0: a * tw.sigmoid(alpha * a) * b)
+operator("ai.onnx.ml.Binarizer", upcast=True)(lambda x, *, threshold=0.0: cast(x > threshold, x.dtype))
 operator("BitCast")(lambda x, *, to: tw.view(x, dtype_of(to)))
 
 
-@operator("PRelu", wide=True)
+@operator("PRelu", upcast=True)
 def prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
     return tw.where(x < 0, x * aligned(slope, x.ndim, 1 if opset < 7 and slope.ndim < x.ndim else None), x)
 
 
-@operator("Shrink", wide=True)
+@operator("Shrink", upcast=True)
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return cast(tw.where(x < -lambd, x + bias, tw.where(x > lambd, x - bias, 0)), x.dtype)
 
 
-@operator("Clip", wide=True)
+@operator("Clip", upcast=True)
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return tw.clip(x, *(each.reshape(()) if isinstance(each, Tensor) else each for each in (min, max)))
 
@@ -111,24 +111,24 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return tw.isposinf(x) & bool(detect_positive) | tw.isneginf(x) & bool(detect_negative)
 
 
-@operator("Cast", exact=True, types="-")
-def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor | Wide:
-    if to not in NARROW and dtype_of(to) in HALVES and x.dtype not in HALVES:
-        return Wide(cast(x, tw.float32), dtype_of(to))
+@operator("Cast", selects=True, result_types="-")
+def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor | Upcast:
+    if to not in SMALL_TYPES and dtype_of(to) in HALVES and x.dtype not in HALVES:
+        return Upcast(cast(x, tw.float32), dtype_of(to))
     return converted(x, to, saturate, round_mode)
 
 
-@operator("CastLike", raw="x like", exact=True, stored="like", types="like")
+@operator("CastLike", raw="x like", selects=True, keep_dtype="like", result_types="like")
 def cast_like(
     x: Array, like: Array, *, output_dtype: int = 0, saturate: int = 1, round_mode: str = "up", backend: Backend
 ) -> Array:
     if output_dtype:
         return converted(on_device(x, backend), output_dtype, saturate, round_mode)
-    return as_type(x, dtype_in(like))
+    return as_type(x, array_dtype(like))
 
 
 def activation(name: str, *parameters: float | None) -> Callable[[Tensor], Tensor]:
-    """One that another operator names in an attribute."""
+    """The activation function that an attribute of another operator names."""
     others = {
         **{name: _UNARY[name] for name in ("Relu", "Sigmoid", "Tanh")},
         "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,

@@ -1,4 +1,4 @@
-"""Reading an image between its pixels: resizing, grids, regions and deformable convolution."""
+"""Operators that interpolate between pixels: resizing, grid sampling, RoiAlign and deformable convolution."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._operators.manipulation import pairs
+from tensorweft.onnx._operators.manipulation import pad_pairs
 from tensorweft.onnx._registry import Ints, along, choose, numbers, operator, positions
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.image.warping import clamped, folded, foldings, in_pixels
@@ -31,10 +31,11 @@ def _cubic(d: Any, near: Any, a: float = -0.75) -> Any:
     return near * (((a + 2) * d - a - 3) * d * d + 1) + ~near * a * (d - 1) * (d - 2) ** 2
 
 
-def _sources(mode: str, old: int, new: int, scale: Any, start: float, end: float) -> Any:
-    """Where along an axis each result lies.
+def _input_coordinates(mode: str, old: int, new: int, scale: Any, start: float, end: float) -> Any:
+    """For each output pixel along an axis, its coordinate in the input.
 
-    Rounding decides which pixel is nearest. So these are onnxruntime's steps in its order, in the dtype of `scale`.
+    Rounding decides which pixel is nearest, so this repeats onnxruntime's arithmetic in its order, in the dtype of
+    `scale`.
     """
     real = scale.dtype.type
     steps, half, last, gaps = np.arange(new, dtype=real), real(0.5), real(old - 1), real(max(new - 1, 1))
@@ -54,7 +55,7 @@ def _sources(mode: str, old: int, new: int, scale: Any, start: float, end: float
 
 
 def _sizes_and_scales(olds: Ints, sizes: Any, scales: Any, policy: str, real: Any) -> tuple[Ints, Any]:
-    """Both, from the one that is given. The scales have the dtype `real`."""
+    """The output's sizes and the scales, computed from whichever is given. The scales have the dtype `real`."""
     name, given = ("sizes", sizes) if sizes else ("scales", scales or [])
     if len(given) != len(olds) or not all(0 < each < math.inf or (sizes and each == 0) for each in given):
         message = f"{name} must have a positive number for each of {len(olds)} axes, but is {given}."
@@ -71,7 +72,7 @@ def _sizes_and_scales(olds: Ints, sizes: Any, scales: Any, policy: str, real: An
     return sizes, scales
 
 
-@operator("Resize Upsample", known="roi scales sizes", wide=True)
+@operator("Resize Upsample", static="roi scales sizes", upcast=True)
 def resize(
     x: Tensor,
     roi: Any = None,
@@ -89,7 +90,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     opset: int,
 ) -> Tensor:
-    """Axis by axis, with positions and weights from the host."""
+    """Resizes one axis at a time, with positions and weights that are computed on the host."""
     mapping, radius, y = coordinate_transformation_mode, choose(_RADII, mode, "mode"), x
     if opset < 11:
         roi, scales, mapping = None, scales or roi, "asymmetric"
@@ -101,18 +102,21 @@ def resize(
     if crops and roi and len(roi) != 2 * len(olds):
         message = f"roi must have a start and an end for each of {len(olds)} axes, but is {roi}."
         raise invalid(ValueError, f"{message} List all the starts, then all the ends.")
-    spans, outside = pairs(roi) if crops and roi else [(0, 1)] * len(olds), []
+    spans, outside = pad_pairs(roi) if crops and roi else [(0, 1)] * len(olds), []
     for axis, old, new, scale, span in zip(axes, olds, sizes, scales, spans, strict=True):
         if (new == old if antialias else scale == 1) and span == (0, 1):
             continue
         if not new:
             y = tw.take(y, np.zeros(0, np.int32), axis)
             continue
-        sources = _sources(mapping, old, new, scale, *span)
+        coordinates = _input_coordinates(mapping, old, new, scale, *span)
         if radius:
             stretch = min(float(scale), 1) if antialias else 1
-            taps = np.floor(sources) + np.arange(1 - (reach := math.ceil(radius / stretch)), reach + 1)[:, None]
-            d = np.minimum(abs(taps - sources) * stretch, radius)
+            taps = (
+                np.floor(coordinates)
+                + np.arange(1 - (half_width := math.ceil(radius / stretch)), half_width + 1)[:, None]
+            )
+            d = np.minimum(abs(taps - coordinates) * stretch, radius)
             weights = 1 - d if radius == 1 else _cubic(d, d < 1, cubic_coeff_a)
             weights = weights * ((taps >= 0) & (taps < old)) if exclude_outside else weights
             weights = weights / np.where(total := weights.sum(0), total, 1)
@@ -122,10 +126,10 @@ def resize(
             y = tw.add_n([term * share for term, share in zip(terms, shares, strict=True)])
         else:
             rounding = nearest_mode if opset > 10 else "ceil" if scale < 1 else "floor"
-            nearest = choose(_ROUNDINGS, rounding, "nearest_mode")(sources)
+            nearest = choose(_ROUNDINGS, rounding, "nearest_mode")(coordinates)
             y = tw.take(y, nearest.clip(0, old - 1).astype(np.int32), axis)
         if crops:
-            outside.append(along((sources < 0) | (sources > old - 1), axis, x.ndim))
+            outside.append(along((coordinates < 0) | (coordinates > old - 1), axis, x.ndim))
     if x.dtype.kind in "iu":
         low, high = tw.iinfo(x.dtype).min, tw.iinfo(x.dtype).max
         y = y if y.dtype == x.dtype else cast(tw.clip(tw.rint(y), low, high), x.dtype)
@@ -135,10 +139,10 @@ def resize(
     return y
 
 
-def _terms(
+def _weighted_neighbours(
     x: Tensor, images: Tensor, points: list[Tensor], radius: int = 1, edge: str = "zeros", corners: int = 0
 ) -> Tensor:
-    """The weighted neighbours of `points`, in pixels along each spatial axis, as (neighbours, ..., channels)."""
+    """The weighted pixels around `points`, as (neighbours, ..., channels). `points` has a coordinate per axis."""
     index, weight, inside = images, tw.ones((), x.dtype, device=x.device), tw.ones((), bool, device=x.device)
     rank = max(each.ndim for each in (images, *points))
     for axis, (point, length) in enumerate(zip(points, x.shape[2:], strict=True)):
@@ -159,7 +163,7 @@ def _terms(
     return terms.reshape(math.prod(terms.shape[: len(points)]), *terms.shape[len(points) :])
 
 
-@operator("GridSample com.microsoft.GridSample", wide=True)
+@operator("GridSample com.microsoft.GridSample", upcast=True)
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
@@ -169,11 +173,11 @@ def grid_sample(
     points = [in_pixels(each, length, align_corners) for each, length in axes]
     if radius == 1 and edge != "zeros":  # Folding the points, not the taps, gives PyTorch's gradients at the borders.
         points, edge = [folded(at, length, fold) for at, length in zip(points, x.shape[2:], strict=True)], "border"
-    terms = _terms(x, along(positions(len(x), x), 0, x.ndim - 1), points, radius, edge, align_corners)
+    terms = _weighted_neighbours(x, along(positions(len(x), x), 0, x.ndim - 1), points, radius, edge, align_corners)
     return tw.moveaxis(cast(terms.sum(0), x.dtype), -1, 1)
 
 
-@operator("AffineGrid", known="size", wide=True)
+@operator("AffineGrid", static="size", upcast=True)
 def affine_grid(theta: Tensor, size: Ints, *, align_corners: int = 0) -> Tensor:
     """A lone row or column lies in the middle, as in PyTorch. The standard does not say where."""
     lines = [np.linspace(-1, 1, n) * (1 if align_corners and n > 1 else 1 - 1 / n) for n in size[2:]]
@@ -182,7 +186,7 @@ def affine_grid(theta: Tensor, size: Ints, *, align_corners: int = 0) -> Tensor:
     return tw.matmul(rows, theta.mT).reshape(len(theta), *size[2:], len(lines))
 
 
-@operator("RoiAlign", wide=True)
+@operator("RoiAlign", upcast=True)
 def roi_align(
     x: Tensor,
     rois: Tensor,
@@ -213,14 +217,14 @@ def roi_align(
         points.append(start + along(positions(bins, x), axis, 2) * size + (samples + 0.5) * size / counts[axis])
         inside.append((points[axis] >= -1) & (points[axis] <= x.shape[2 + axis]))
         points[axis] = clamped(points[axis], x.shape[2 + axis])
-    terms = _terms(x, cast(images, tw.int32)[:, None, None], points, edge="border")
+    terms = _weighted_neighbours(x, cast(images, tw.int32)[:, None, None], points, edge="border")
     terms, counted = tw.where((inside[0] & inside[1])[..., None], terms, 0), (used[0] & used[1])[..., None]
     if mode == "max":
         return tw.moveaxis(tw.where(counted[0, 0], tw.where(counted, terms, -math.inf).max((0, 1, 2)), 0), -1, 1)
     return tw.moveaxis(tw.where(counted, terms, 0).sum((0, 1, 2)) / (counts[0] * counts[1])[..., None], -1, 1)
 
 
-@operator("DeformConv", wide=True)
+@operator("DeformConv", upcast=True)
 def deform_conv(
     x: Tensor,
     w: Tensor,
@@ -236,11 +240,13 @@ def deform_conv(
     kernel_shape: Any = None,
 ) -> Tensor:
     rank, images, taps, out = x.ndim - 2, len(x) * offset_group, math.prod(w.shape[2:]), offsets.shape[2:]
-    window, places = (np.indices(each).reshape(rank, -1) for each in (w.shape[2:], out))
+    window, outputs_at = (np.indices(each).reshape(rank, -1) for each in (w.shape[2:], out))
     window = window * np.reshape(dilations or 1, (-1, 1)) - np.reshape(pads[:rank] if pads else 0, (-1, 1))
-    regular = window.T[..., None] + places * np.reshape(strides or 1, (-1, 1))
+    regular = window.T[..., None] + outputs_at * np.reshape(strides or 1, (-1, 1))
     points = tw.unstack(offsets.reshape(images, taps, rank, -1) + regular.astype(np.int32), axis=2)
-    columns = _terms(x.reshape(images, -1, *x.shape[2:]), along(positions(images, x), 0, 3), list(points)).sum(0)
+    columns = _weighted_neighbours(
+        x.reshape(images, -1, *x.shape[2:]), along(positions(images, x), 0, 3), list(points)
+    ).sum(0)
     columns = columns if mask is None else columns * mask.reshape(images, taps, -1, 1)
     columns = tw.moveaxis(columns, -1, 1).reshape(len(x), group, -1, math.prod(out))
     y = (w.reshape(group, len(w) // group, -1) @ columns).reshape(len(x), len(w), *out)

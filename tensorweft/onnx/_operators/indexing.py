@@ -11,14 +11,14 @@ from tensorweft.onnx._registry import Array, Ints, along, choose, operator, posi
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast
 
-operator("Gather", raw="indices", exact=True)(lambda x, indices, *, axis=0: tw.take(x, indices, axis))
-operator("ai.onnx.ml.ArrayFeatureExtractor", exact=True)(
+operator("Gather", raw="indices", selects=True)(lambda x, indices, *, axis=0: tw.take(x, indices, axis))
+operator("ai.onnx.ml.ArrayFeatureExtractor", selects=True)(
     lambda x, indices: tw.take(tw.atleast_2d(x), indices.ravel(), -1)
 )
-operator("GatherElements", exact=True)(lambda x, indices, *, axis=0: x[_elements(indices, axis)])
-operator("GatherND", exact=True)(lambda x, indices, *, batch_dims=0: tw.gather_nd(x, indices, batch_dims))
-operator("NonZero", exact=True)(lambda x: cast(tw.argwhere(tw.atleast_1d(x)).T, tw.int64))
-operator("Compress", known="mask", exact=True)(lambda x, mask, *, axis=None: tw.take(x, np.flatnonzero(mask), axis))
+operator("GatherElements", selects=True)(lambda x, indices, *, axis=0: x[_elements(indices, axis)])
+operator("GatherND", selects=True)(lambda x, indices, *, batch_dims=0: tw.gather_nd(x, indices, batch_dims))
+operator("NonZero", selects=True)(lambda x: cast(tw.argwhere(tw.atleast_1d(x)).T, tw.int64))
+operator("Compress", static="mask", selects=True)(lambda x, mask, *, axis=None: tw.take(x, np.flatnonzero(mask), axis))
 
 
 def _grid(shape: tuple[int, ...], rank: int) -> list[Any]:
@@ -31,12 +31,12 @@ def _elements(indices: Tensor, axis: int) -> tuple[Any, ...]:
     return tuple(key)
 
 
-@operator("ScatterElements Scatter", exact=True)
+@operator("ScatterElements Scatter", selects=True)
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
     return _scattered(x, _elements(indices, axis), updates, reduction)
 
 
-@operator("ScatterND", exact=True)
+@operator("ScatterND", selects=True)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     return _scattered(x, tuple(tw.unstack(indices[None], axis=-1)), updates[None], reduction)
 
@@ -46,11 +46,11 @@ def _scattered(x: Tensor, key: tuple[Any, ...], updates: Tensor, reduction: str)
         totals, counts = widened(x).at[key].add(updates), tw.ones_like(x, tw.int32).at[key].add(1)
         return cast(totals / counts if x.dtype.kind == "f" else totals // counts, x.dtype)
     if reduction != "mul":
-        place = x.at[key]
-        methods = {"none": place.set, "add": place.add, "max": place.max, "min": place.min}
+        at = x.at[key]
+        methods = {"none": at.set, "add": at.add, "max": at.max, "min": at.min}
         result: Tensor = choose(methods, reduction, "reduction")(updates)
         return result
-    # Sorted by target, the factors of each target are a run, whose product a scan leaves in its last place.
+    # Sorting by target makes each target's factors a segment. A segmented scan leaves their product at its end.
     targets = positions(x.size, x).reshape(x.shape)[key].ravel()
     order = tw.argsort(targets)
     targets, factors, step = targets[order], updates.ravel()[order], 1
@@ -65,12 +65,12 @@ def tensor_scatter(
     cache: Tensor, update: Tensor, starts: Tensor | None = None, *, mode: str = "linear", axis: int = -2
 ) -> Tensor:
     axis = check.axis(axis, cache.ndim)
-    places = positions(update.shape[axis], cache) + (0 if starts is None else starts.reshape(-1, *[1] * axis))
-    key = *_grid(cache.shape[:axis], axis + 1), places % cache.shape[axis] if mode == "circular" else places
+    rows = positions(update.shape[axis], cache) + (0 if starts is None else starts.reshape(-1, *[1] * axis))
+    key = *_grid(cache.shape[:axis], axis + 1), rows % cache.shape[axis] if mode == "circular" else rows
     return cache.at[key].set(update)
 
 
-@operator("ReverseSequence", exact=True)
+@operator("ReverseSequence", selects=True)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     times, lengths = along(positions(x.shape[time_axis], x), time_axis, 2), along(lengths, batch_axis, 2)
     key = _grid(x.shape[:2], 2)
@@ -78,14 +78,14 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
     return x[tuple(key)]
 
 
-@operator("OneHot", known="depth")
+@operator("OneHot", static="depth")
 def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> Tensor:
     depth, indices = int(scalar(depth)), tw.expand_dims(cast(indices, tw.int64), axis)
     classes = along(positions(depth, indices), axis, indices.ndim)
     return tw.where((indices == classes) | (indices + depth == classes), values[1], values[0])
 
 
-@operator("TopK", known="k", exact=True)
+@operator("TopK", static="k", selects=True)
 def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     if not 0 <= (k := scalar(k)) <= x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) must be from 0 to the length of axis {axis}.")
@@ -93,7 +93,7 @@ def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 
     return tw.take_along_axis(x, order, axis), cast(order, tw.int64)
 
 
-@operator("Unique", exact=True)
+@operator("Unique", selects=True)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     values, firsts, inverse, counts = tw.unique(x, True, True, True, axis)
     if not sorted:
@@ -103,27 +103,30 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Arra
     return values, *(cast(each.ravel(), tw.int64) for each in (firsts, inverse, counts))
 
 
-@operator("NonMaxSuppression", known="most overlap least")
+@operator("NonMaxSuppression", static="max_boxes max_overlap min_score")
 def suppress(
     boxes: Tensor,
     scores: Tensor,
-    most: Any = None,
-    overlap: Any = None,
-    least: Any = None,
+    max_boxes: Any = None,
+    max_overlap: Any = None,
+    min_score: Any = None,
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    """All images and classes at once, so that only a count is read back."""
+    """Processes all images and classes at once, so that only one count is read back."""
     if center_point_box:
         boxes = tw.concatenate([boxes[..., :2] + boxes[..., 2:] * side for side in (-0.5, 0.5)], -1)
-    most, least = min(max(scalar(most) or 0, 0), boxes.shape[1]), -np.inf if least is None else scalar(least)
+    max_boxes, min_score = (
+        min(max(scalar(max_boxes) or 0, 0), boxes.shape[1]),
+        -np.inf if min_score is None else scalar(min_score),
+    )
 
     def for_a_class(boxes: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
-        return tw.image.non_max_suppression_padded(boxes, scores, most, scalar(overlap) or 0.0, least)
+        return tw.image.non_max_suppression_padded(boxes, scores, max_boxes, scalar(max_overlap) or 0.0, min_score)
 
     chosen, _, counts = tw.vmap(tw.vmap(for_a_class, (None, 0)))(boxes, scores)
-    places = tw.argwhere(positions(most, boxes) < counts[..., None])
-    return cast(tw.concatenate([places[:, :2], tw.gather_nd(chosen, places)[:, None]], 1), tw.int64)
+    selected = tw.argwhere(positions(max_boxes, boxes) < counts[..., None])
+    return cast(tw.concatenate([selected[:, :2], tw.gather_nd(chosen, selected)[:, None]], 1), tw.int64)
 
 
 @operator("TfIdfVectorizer")

@@ -1,4 +1,4 @@
-"""Products."""
+"""Matrix products and determinants."""
 
 import tensorweft as tw
 from tensorweft.engine.dtypes import HALVES
@@ -7,18 +7,18 @@ from tensorweft.onnx._registry import operator
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.factorization.basic import det
 
-operator("Einsum", wide=True)(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
-operator("Det", wide=True)(lambda x: det(x))
+operator("Einsum", upcast=True)(lambda *xs, equation: cast(tw.einsum(equation, *xs), xs[0].dtype))
+operator("Det", upcast=True)(lambda x: det(x))
 
 
-@operator("MatMul", wide=True, stored="b")
+@operator("MatMul", upcast=True, keep_dtype="b")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if b.dtype in HALVES and b.ndim == 2 and a.shape[-1:] == b.shape[:1]:
-        return tw.nn.linear(a, b.T)  # which makes no wider copy
+        return tw.nn.linear(a, b.T)  # this makes no float32 copy of b
     return a @ b
 
 
-@operator("Gemm", wide=True, stored="b")
+@operator("Gemm", upcast=True, keep_dtype="b")
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -40,11 +40,11 @@ def scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-@operator("GroupedMatMul", wide=True, stored="weights")
+@operator("GroupedMatMul", upcast=True, keep_dtype="weights")
 def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
-    """For a few rows it gathers their matrices. Else it multiplies by all, since sorting the rows needs a read-back."""
+    """Gathers the matrices of a few rows. Many rows are multiplied by all matrices, as sorting them needs a read."""
     weights = weights.mT if transB else weights
     if groups.size <= len(weights):
         y = (x[:, None, None] @ tw.take(weights, groups, 0))[:, :, 0]

@@ -1,13 +1,20 @@
-"""The fused operators that onnxruntime's optimizers write. The quantized ones are with their family."""
+"""The fused operators that onnxruntime's optimizers write. Quantized ones are in `quantization` and `qlinear`."""
 
 from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._operators.attention import after, attend, heads_first, heads_last, restricted, rotary_embedding
+from tensorweft.onnx._operators.attention import (
+    append_to_cache,
+    attend,
+    merge_heads,
+    restrict_mask,
+    rotary_embedding,
+    split_heads,
+)
 from tensorweft.onnx._operators.convolution import convolve
-from tensorweft.onnx._operators.elementwise import activation as named
+from tensorweft.onnx._operators.elementwise import activation as named_activation
 from tensorweft.onnx._operators.indexing import tensor_scatter
 from tensorweft.onnx._operators.linalg import gemm, matmul, scaled
 from tensorweft.onnx._operators.normalization import layer_norm, rms_norm
@@ -19,48 +26,56 @@ def _plus(x: Tensor, *others: Tensor | None) -> Tensor:
     return sum((each for each in others if each is not None), x)
 
 
-operator("com.microsoft.Gelu com.microsoft.BiasGelu", wide=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias)))
-operator("com.microsoft.FastGelu", wide=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias), approximate="tanh"))
-operator("com.microsoft.QuickGelu", wide=True)(lambda x, *, alpha=1.702: x * tw.sigmoid(alpha * x))
+operator("com.microsoft.Gelu com.microsoft.BiasGelu", upcast=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias)))
+operator("com.microsoft.FastGelu", upcast=True)(lambda x, bias=None: tw.nn.gelu(_plus(x, bias), approximate="tanh"))
+operator("com.microsoft.QuickGelu", upcast=True)(lambda x, *, alpha=1.702: x * tw.sigmoid(alpha * x))
 
 
-@operator("com.microsoft.SkipLayerNormalization", wide=True, lacks=(1, 2))
+@operator("com.microsoft.SkipLayerNormalization", upcast=True, missing_outputs=(1, 2))
 def skip_layer_norm(
     x: Tensor, skip: Tensor, scale: Tensor, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
     return layer_norm(total := _plus(x, skip, bias), scale, shift, epsilon=epsilon)[0], None, None, total
 
 
-@operator("com.microsoft.SkipSimplifiedLayerNormalization", wide=True, lacks=(1, 2))
+@operator("com.microsoft.SkipSimplifiedLayerNormalization", upcast=True, missing_outputs=(1, 2))
 def skip_rms_norm(
     x: Tensor, skip: Tensor, scale: Tensor, bias: Any = None, *, epsilon: float = 1e-12
 ) -> tuple[Any, ...]:
     return rms_norm(total := _plus(x, skip, bias), scale, epsilon=epsilon), None, None, total
 
 
-@operator("com.microsoft.EmbedLayerNormalization", wide=True, stored="words by_place by_segment")
+@operator(
+    "com.microsoft.EmbedLayerNormalization",
+    upcast=True,
+    keep_dtype="word_embedding position_embedding segment_embedding",
+)
 def embed_layer_norm(
     ids: Tensor,
     segments: Tensor | None,
-    words: Tensor,
-    by_place: Tensor,
-    by_segment: Tensor,
+    word_embedding: Tensor,
+    position_embedding: Tensor,
+    segment_embedding: Tensor,
     scale: Tensor,
     shift: Tensor,
     mask: Tensor | None = None,
-    places: Tensor | None = None,
+    position_ids: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    total = widened(tw.nn.embedding(ids, words))
-    total = total + (by_place[: ids.shape[1]] if places is None else tw.nn.embedding(places, by_place))
-    total = total if segments is None else total + tw.nn.embedding(segments, by_segment)
+    total = widened(tw.nn.embedding(ids, word_embedding))
+    total = total + (
+        position_embedding[: ids.shape[1]]
+        if position_ids is None
+        else tw.nn.embedding(position_ids, position_embedding)
+    )
+    total = total if segments is None else total + tw.nn.embedding(segments, segment_embedding)
     lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
     return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
 
 
-@operator("com.microsoft.FusedMatMul", wide=True, stored="b")
+@operator("com.microsoft.FusedMatMul", upcast=True, keep_dtype="b")
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -76,7 +91,7 @@ def fused_matmul(
 
 
 @takes_attributes_of("Gemm")
-@operator("com.microsoft.FusedGemm", wide=True, stored="b")
+@operator("com.microsoft.FusedGemm", upcast=True, keep_dtype="b")
 def fused_gemm(
     a: Tensor,
     b: Tensor,
@@ -87,11 +102,11 @@ def fused_gemm(
     activation_beta: Any = None,
     **attributes: Any,
 ) -> Tensor:
-    return named(activation, activation_alpha, activation_beta)(gemm(a, b, c, **attributes))
+    return named_activation(activation, activation_alpha, activation_beta)(gemm(a, b, c, **attributes))
 
 
 @takes_attributes_of("Conv")
-@operator("com.microsoft.FusedConv", wide=True)
+@operator("com.microsoft.FusedConv", upcast=True)
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -102,13 +117,13 @@ def fused_conv(
     activation_params: Any = (),
     **attributes: Any,
 ) -> Tensor:
-    return named(activation, *activation_params)(_plus(convolve(x, w, bias, **attributes), z))
+    return named_activation(activation, *activation_params)(_plus(convolve(x, w, bias, **attributes), z))
 
 
-@operator("com.microsoft.RotaryEmbedding", frozen="cos sin", wide=True, stored="cos sin")
+@operator("com.microsoft.RotaryEmbedding", frozen="cos sin", upcast=True, keep_dtype="cos sin")
 def rotary(
     x: Tensor,
-    places: Tensor,
+    position_ids: Tensor,
     cos: Tensor,
     sin: Tensor,
     *,
@@ -117,13 +132,13 @@ def rotary(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Tensor:
-    if places.size == 1:
-        places = places.reshape(1, 1) + positions(x.shape[-2], x)
+    if position_ids.size == 1:
+        position_ids = position_ids.reshape(1, 1) + positions(x.shape[-2], x)
     options = {"interleaved": interleaved, "num_heads": num_heads, "rotary_embedding_dim": rotary_embedding_dim}
-    return rotary_embedding(x, cos, sin, places, **options)
+    return rotary_embedding(x, cos, sin, position_ids, **options)
 
 
-@operator("com.microsoft.MultiHeadAttention", wide=True, stored="past_key past_value", lacks=(3,))
+@operator("com.microsoft.MultiHeadAttention", upcast=True, keep_dtype="past_key past_value", missing_outputs=(3,))
 def multi_head_attention(
     q: Tensor,
     k: Any = None,
@@ -146,8 +161,8 @@ def multi_head_attention(
     if bias is not None:
         biases = tw.split(bias, [q.shape[2], 2 * q.shape[2]])
         q, k, v = (x + each if x.ndim == 3 else x for x, each in zip((q, k, v), biases, strict=True))
-    q, k, v = (heads_first(x, num_heads) for x in (q, k, v))
-    k, v = after(past_key, k), after(past_value, v)
+    q, k, v = (split_heads(x, num_heads) for x in (q, k, v))
+    k, v = append_to_cache(past_key, k), append_to_cache(past_value, v)
     if padding is not None:
         if padding.ndim == 1:  # where each row's keys end, and perhaps after those where they start
             limits, keys = padding.reshape(-1, len(q), 1), positions(k.shape[2], k)
@@ -157,11 +172,11 @@ def multi_head_attention(
         padding = padding.reshape(len(padding), 1, -1, padding.shape[-1])
         mask = _plus(tw.where(padding > 0, 0.0, mask_filter_value), mask)
     lengths = positions(q.shape[2], q) + (k.shape[2] - q.shape[2] + 1) if unidirectional else None
-    return heads_last(attend(q, k, v, mask, lengths, scale or None)[0]), k, v
+    return merge_heads(attend(q, k, v, mask, lengths, scale or None)[0]), k, v
 
 
 @takes_attributes_of("com.microsoft.MultiHeadAttention")
-@operator("com.microsoft.Attention", wide=True, stored="weights past")
+@operator("com.microsoft.Attention", upcast=True, keep_dtype="weights past")
 def projected_attention(
     x: Tensor,
     weights: Tensor,
@@ -179,18 +194,18 @@ def projected_attention(
     return (y, tw.stack(present)) if outputs > 1 else (y,)
 
 
-@operator("com.microsoft.GroupQueryAttention", known="total", frozen="cos sin", lacks=(3,))
+@operator("com.microsoft.GroupQueryAttention", static="total", frozen="cos sin", missing_outputs=(3,))
 def group_query_attention(
     q: Tensor,
     k: Any,
     v: Any,
     past_key: Tensor | None,
     past_value: Tensor | None,
-    lasts: Tensor,
+    seqlens_k: Tensor,
     total: Any,
     cos: Any = None,
     sin: Any = None,
-    given_places: Tensor | None = None,
+    given_position_ids: Tensor | None = None,
     mask: Tensor | None = None,
     *,
     num_heads: int,
@@ -201,16 +216,19 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
 ) -> tuple[Tensor, ...]:
-    """The cache grows to `total` positions, unless it has that many. `lasts` is each row's last one."""
+    """The cache is grown to `total` positions if it has fewer. `seqlens_k` has each sequence's last position."""
     if k is None:
-        q, k, v = tw.split(heads_first(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
-    q, k, v = heads_first(q, num_heads), heads_first(k, kv_num_heads), heads_first(v, kv_num_heads)
-    total, filled = scalar(total), lasts.reshape(-1, 1) + 1
+        q, k, v = tw.split(split_heads(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
+    q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    total, filled = scalar(total), seqlens_k.reshape(-1, 1) + 1
     starts = tw.maximum(filled - q.shape[2], 0)
-    places = starts + positions(q.shape[2], q)
+    position_ids = starts + positions(q.shape[2], q)
     if do_rotary:
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
-        q, k = (rotary(x, places if given_places is None else given_places, cos, sin, **options) for x in (q, k))
+        q, k = (
+            rotary(x, position_ids if given_position_ids is None else given_position_ids, cos, sin, **options)
+            for x in (q, k)
+        )
     k, v = (
         x if past is None else tensor_scatter(tw.pad(past, {2: (0, max(total - past.shape[2], 0))}), x, starts)
         for past, x in [(past_key, k), (past_value, v)]
@@ -218,5 +236,9 @@ def group_query_attention(
     if mask is not None:
         mask = tw.pad(mask, {3: (0, k.shape[2] - mask.shape[3])})
     if local_window_size >= 0:
-        mask = restricted(mask, positions(k.shape[2], k) > places[:, None, :, None] - local_window_size)
-    return heads_last(attend(q, k, v, mask, tw.minimum(places + 1, filled)[:, None], scale or None, softcap)[0]), k, v
+        mask = restrict_mask(mask, positions(k.shape[2], k) > position_ids[:, None, :, None] - local_window_size)
+    return (
+        merge_heads(attend(q, k, v, mask, tw.minimum(position_ids + 1, filled)[:, None], scale or None, softcap)[0]),
+        k,
+        v,
+    )

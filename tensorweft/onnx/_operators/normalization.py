@@ -8,7 +8,7 @@ from tensorweft.onnx._registry import operator
 from tensorweft.ops._shared.convert import cast
 
 
-@operator("LayerNormalization", wide=True, types="x - -")
+@operator("LayerNormalization", upcast=True, result_types="x - -")
 def layer_norm(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, outputs: int = 1
 ) -> tuple[Tensor, ...]:
@@ -24,14 +24,16 @@ def layer_norm(
     return y, *(cast(each, tw.float32) for each in statistics)
 
 
-@operator("RMSNormalization SimplifiedLayerNormalization", wide=True, types="scale", lacks=(1,))
+@operator("RMSNormalization SimplifiedLayerNormalization", upcast=True, result_types="scale", missing_outputs=(1,))
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
     if scale.shape == x.shape[axis:]:
         return cast(tw.nn.rms_norm(x, scale.shape, scale, epsilon), scale.dtype)
     return cast(tw.nn.rms_norm(x, x.shape[axis:], eps=epsilon) * scale, scale.dtype)
 
 
-@operator("BatchNormalization", frozen="mean variance", wide=True, types="x mean variance", lacks=(3, 4))
+@operator(
+    "BatchNormalization", frozen="mean variance", upcast=True, result_types="x mean variance", missing_outputs=(3, 4)
+)
 def batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -44,10 +46,10 @@ def batch_norm(
     training_mode: int = 0,
     spatial: int = 1,
     opset: int,
-    slots: int,
+    declared_outputs: int,
 ) -> tuple[Tensor, ...]:
     training, channels = (
-        bool(training_mode or (opset < 14 and slots > 1)),
+        bool(training_mode or (opset < 14 and declared_outputs > 1)),
         x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
     )
     center, spread = (None, None) if training else (mean.ravel(), variance.ravel())
@@ -59,7 +61,7 @@ def batch_norm(
     return y.reshape(x.shape), *(cast(old * momentum + new * (1 - momentum), old.dtype) for old, new in changes)
 
 
-@operator("GroupNormalization InstanceNormalization", wide=True)
+@operator("GroupNormalization InstanceNormalization", upcast=True)
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, epsilon: float = 1e-5) -> Tensor:
     scale, bias = (
         tw.repeat(each, x.shape[1] // len(each)) for each in (scale, bias)
@@ -67,18 +69,18 @@ def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, e
     return tw.nn.group_norm(x, num_groups or x.shape[1], scale, bias, epsilon)
 
 
-@operator("LRN", wide=True)
+@operator("LRN", upcast=True)
 def response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    """Flipped, for here an even window reaches further ahead."""
+    """The channels are flipped, because ONNX extends an even window forwards and PyTorch backwards."""
     return tw.nn.local_response_norm(x[:, ::-1], size, alpha, beta, bias)[:, ::-1]
 
 
-@operator("LpNormalization", wide=True)
+@operator("LpNormalization", upcast=True)
 def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     norms = tw.linalg.vector_norm(x, axis=axis, keepdims=True, ord=p)
     return x / tw.where(norms == 0, 1, norms)
 
 
-@operator("MeanVarianceNormalization", wide=True)
+@operator("MeanVarianceNormalization", upcast=True)
 def standardized(x: Tensor, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     return (x - x.mean(axes or None, keepdims=True)) / (x.std(axes or None, keepdims=True) + epsilon)

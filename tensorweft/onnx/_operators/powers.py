@@ -1,4 +1,4 @@
-"""Powers. An integer's is exact, or for a fractional exponent about as precise as float64, which a GPU lacks."""
+"""Pow. An integer's power is exact, or with a fractional exponent about as precise as float64, which a GPU lacks."""
 
 import decimal
 import functools
@@ -20,7 +20,7 @@ from tensorweft.ops.indexing.gathering import unchecked_take
 _EXACT = 2**24  # float32 holds the integers up to it, and only even ones beyond
 
 
-@operator("Pow", raw="b", wide=True)
+@operator("Pow", raw="b", upcast=True)
 def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
     known = b if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" else None
     if known is not None and known.size == 1 and known.ndim <= a.ndim and known.item() == 2:
@@ -44,13 +44,13 @@ def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -
 
 
 def _whole_power(a: Tensor, exponent: Tensor) -> Tensor:
-    """Where `tw.power` refuses a negative exponent, the result is truncated."""
+    """An integer to an integer power. A negative exponent, which `tw.power` refuses, gives the truncated result."""
     exponent = cast(exponent, tw.int64) if exponent.dtype.kind == "u" else exponent
     return cast(binary(Power, a, exponent, None), a.dtype)
 
 
 def truncated_power(a: Tensor, b: Tensor) -> Tensor:
-    """The whole part of an integer to the power of a float."""
+    """An integer to the power of a float, truncated to an integer."""
     if a.device == "cpu" or b.dtype is tw.float64:
         return cast(cast(a, tw.float64) ** cast(b, tw.float64), a.dtype)
     estimate = cast(a, tw.float32) ** b
@@ -60,7 +60,7 @@ def truncated_power(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _in_fixed_point(a: Tensor, b: Tensor) -> Tensor:
-    """``2 ** (b * log2(a))``. Logarithms have 56 bits after the point, and numbers near 1 have 62."""
+    """``2 ** (b * log2(a))`` in fixed point. Logarithms have 56 fractional bits, and numbers near 1 have 62."""
     rough = cast(tw.log2(cast(a, tw.float32)) * 2.0**16, tw.int64)
     inverse, shift = _exp2(-rough << 40)
     excess = _times(_shifted(a, shift + 62), inverse) - 2**62  # of a over 2**rough, which is under 2**-15
@@ -83,7 +83,7 @@ def _shifted(x: Tensor, count: Tensor) -> Tensor:
 
 
 def _exp2(x: Tensor) -> tuple[Tensor, Tensor]:
-    """A number from 1 to 2, and the power of two to multiply it by."""
+    """``2 ** x`` in fixed point, as a mantissa from 1 to 2 and an exponent."""
     table = tw.asarray(_powers_of_two(), tw.int64, device=x.device)
     factors = (unchecked_take(table, cast(x >> 48 - 8 * i & 255, tw.int32) + 256 * i) for i in range(7))
     return functools.reduce(_times, factors), x >> 56
@@ -91,7 +91,7 @@ def _exp2(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @functools.cache
 def _powers_of_two() -> NDArray[np.int64]:
-    """For each byte after the point, and each value that it can have."""
+    """A table of ``2 ** x``, for each value of each fractional byte of x."""
     with decimal.localcontext(decimal.Context(30)):
         powers = [2 ** (62 + decimal.Decimal(byte) / 256**i) for i in range(1, 8) for byte in range(256)]
     return np.array([round(each) for each in powers], np.int64)

@@ -1,4 +1,4 @@
-"""onnxruntime's operators that stand for a float operator between a dequantization and a quantization."""
+"""onnxruntime's QLinear operators, each of which dequantizes, applies a float operator, and quantizes again."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._operators.convolution import averaged
 from tensorweft.onnx._operators.manipulation import concatenated
-from tensorweft.onnx._operators.quantization import CODES, dequantize, quantize, quantize_dynamically
+from tensorweft.onnx._operators.quantization import ELEM_TYPES, dequantize, quantize, quantize_dynamically
 from tensorweft.onnx._operators.recurrent import lstm_cell, lstm_with
 from tensorweft.onnx._operators.reduction import along_axis
 from tensorweft.onnx._registry import F, operator, takes_attributes_of
@@ -17,16 +17,16 @@ def _quantized(name: str) -> Callable[[F], F]:
     return operator(f"com.microsoft.QLinear{name}", frozen="x_scale a_scale b_scale scale triples")
 
 
-def _like(x: Tensor, y: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    """`y`, in the type of `x`."""
-    return quantize(y, scale, zero, output_dtype=CODES[x.dtype])
+def _requantized(x: Tensor, y: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """Quantize `y` to the type of `x`."""
+    return quantize(y, scale, zero, output_dtype=ELEM_TYPES[x.dtype])
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def apply(
         a: Tensor, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, scale: Any, zero: Any = None
     ) -> Any:
-        return _like(a, function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero)
+        return _requantized(a, function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero)
 
     return apply
 
@@ -37,17 +37,19 @@ _quantized("Mul")(_binary(tw.multiply))
 
 @_quantized("Sigmoid")
 def sigmoid(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any = None) -> Tensor:
-    return _like(x, tw.sigmoid(dequantize(x, x_scale, x_zero)), scale, zero)
+    return _requantized(x, tw.sigmoid(dequantize(x, x_scale, x_zero)), scale, zero)
 
 
 @_quantized("LeakyRelu")
 def leaky_relu(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any = None, *, alpha: float = 0.01) -> Tensor:
-    return _like(x, tw.nn.leaky_relu(dequantize(x, x_scale, x_zero), alpha), scale, zero)
+    return _requantized(x, tw.nn.leaky_relu(dequantize(x, x_scale, x_zero), alpha), scale, zero)
 
 
 @_quantized("Softmax")
 def softmax(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, axis: int = -1, opset: int) -> Tensor:
-    return _like(x, along_axis(tw.nn.softmax)(dequantize(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero)
+    return _requantized(
+        x, along_axis(tw.nn.softmax)(dequantize(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero
+    )
 
 
 @_quantized("Concat")
@@ -60,7 +62,9 @@ def concatenate(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Ten
 def where(
     condition: Tensor, a: Tensor, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, scale: Any, zero: Any
 ) -> Tensor:
-    return _like(a, tw.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero)
+    return _requantized(
+        a, tw.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero
+    )
 
 
 @takes_attributes_of("AveragePool")
@@ -70,13 +74,13 @@ def average(
 ) -> Tensor:
     axis = -1 if channels_last else 1
     y = averaged(tw.moveaxis(dequantize(x, x_scale, x_zero), axis, 1), **window)
-    return _like(x, tw.moveaxis(y, 1, axis), scale, zero)
+    return _requantized(x, tw.moveaxis(y, 1, axis), scale, zero)
 
 
 @_quantized("GlobalAveragePool")
 def mean(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, channels_last: int = 0) -> Tensor:
     axes = tuple(range(2 - channels_last, x.ndim - channels_last))
-    return _like(x, dequantize(x, x_scale, x_zero).mean(axes, keepdims=True), scale, zero)
+    return _requantized(x, dequantize(x, x_scale, x_zero).mean(axes, keepdims=True), scale, zero)
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -97,7 +101,7 @@ def dynamic_lstm(
     lengths: Any,
     h: Any,
     c: Any,
-    peep: Any,
+    peepholes: Any,
     w_scale: Tensor,
     w_zero: Tensor,
     r_scale: Tensor,
@@ -108,4 +112,4 @@ def dynamic_lstm(
         return tw.stack([dequantize(*direction) for direction in zip(q, scale, zero, strict=True)]).mT
 
     weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
-    return lstm_with(_rounding_cell)(_rounded(x), *weights, bias, lengths, h, c, peep, **attributes)
+    return lstm_with(_rounding_cell)(_rounded(x), *weights, bias, lengths, h, c, peepholes, **attributes)

@@ -9,14 +9,14 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.onnx._operators.convolution import convolve
 from tensorweft.onnx._registry import along, operator, scalar, takes_attributes_of, widened
-from tensorweft.onnx._types import DTYPES, NARROW, converted, dtype_of
+from tensorweft.onnx._types import DTYPES, SMALL_TYPES, converted, dtype_of
 from tensorweft.ops._shared.convert import cast
 
-CODES = {dtype: code for code, dtype in DTYPES.items() if code not in NARROW}
+ELEM_TYPES = {dtype: elem_type for elem_type, dtype in DTYPES.items() if elem_type not in SMALL_TYPES}
 
 
-def _spread(x: Tensor, like: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or a zero point, for each element of `like`."""
+def _per_element(x: Tensor, like: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point, shaped to broadcast against `like`."""
     if x.size == 1:
         return x.reshape(())
     if not block_size:
@@ -29,12 +29,12 @@ def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
     return cast(x, wide) if zero is None else cast(x, wide) - cast(zero, wide)
 
 
-def _saturated(x: Tensor, zero: Tensor | None, code: int = 0, saturate: int = 1) -> Tensor:
-    code = code or CODES[tw.uint8 if zero is None else zero.dtype]
-    dtype, x, offset = DTYPES[code], widened(x), 0 if zero is None else cast(zero, tw.float32)
+def _saturated(x: Tensor, zero: Tensor | None, elem_type: int = 0, saturate: int = 1) -> Tensor:
+    elem_type = elem_type or ELEM_TYPES[tw.uint8 if zero is None else zero.dtype]
+    dtype, x, offset = DTYPES[elem_type], widened(x), 0 if zero is None else cast(zero, tw.float32)
     if dtype.kind == "f":
-        return converted(x + offset, code, saturate)
-    most = NARROW[code].largest if code in NARROW else tw.iinfo(dtype).max
+        return converted(x + offset, elem_type, saturate)
+    most = SMALL_TYPES[elem_type].largest if elem_type in SMALL_TYPES else tw.iinfo(dtype).max
     return cast(tw.clip(tw.rint(x) + offset, -most - 1 if dtype.kind == "i" else 0, most), dtype)
 
 
@@ -51,16 +51,16 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     dtype = dtype_of(precision) if precision else scale.dtype if scale.dtype.kind == "f" else tw.float32
-    ratios = cast(x, dtype) / _spread(cast(scale, dtype), x, axis, block_size)
-    return _saturated(ratios, zero if zero is None else _spread(zero, x, axis, block_size), output_dtype, saturate)
+    ratios = cast(x, dtype) / _per_element(cast(scale, dtype), x, axis, block_size)
+    return _saturated(ratios, zero if zero is None else _per_element(zero, x, axis, block_size), output_dtype, saturate)
 
 
 @operator("DequantizeLinear com.microsoft.DequantizeLinear", frozen="scale zero")
 def dequantize(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
-    steps = _centered(x, zero if zero is None else _spread(zero, x, axis, block_size))
-    y = cast(steps, tw.float32) * _spread(scale, x, axis, block_size)
+    steps = _centered(x, zero if zero is None else _per_element(zero, x, axis, block_size))
+    y = cast(steps, tw.float32) * _per_element(scale, x, axis, block_size)
     return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -79,7 +79,7 @@ def _per_row(x: Tensor) -> Tensor:
 @operator("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
     a, b = _centered(a, a_zero if a_zero is None else _per_row(a_zero)), _centered(b, b_zero)
-    if a.device == "cpu":  # where BLAS multiplies only floats, and these are exact
+    if a.device == "cpu":  # BLAS multiplies only floats, and float64 is exact here
         return cast(cast(a, tw.float64) @ cast(b, tw.float64), a.dtype)
     return a @ b
 
@@ -135,7 +135,7 @@ def _unpacked(x: Tensor, bits: int, count: int) -> Tensor:
     return tw.reshape(parts, (*x.shape[:-1], x.shape[-1] * 8 // bits))[..., :count]
 
 
-@operator("com.microsoft.MatMulNBits", frozen="scales zeros", wide=True, stored="scales zeros")
+@operator("com.microsoft.MatMulNBits", frozen="scales zeros", upcast=True, keep_dtype="scales zeros")
 def matmul_n_bits(
     x: Tensor,
     packed: Tensor,
@@ -230,7 +230,7 @@ def quantized_gemm(
 
 
 def _regrouped(x: Tensor, axis: int, given: tuple[int, int], wanted: tuple[int, int], count: int) -> Tensor:
-    """Digits in groups of a (radix, size), as the first `count` of the other kind that have the same bits."""
+    """Repack groups of digits from the (radix, group size) `given` to `wanted`, with the same bits. Keep `count`."""
     (radix, size), (new_radix, new_size) = given, wanted
     width, new_width = (radix**size - 1).bit_length(), (new_radix**new_size - 1).bit_length()
 
@@ -258,6 +258,6 @@ def pack(
     return cast(_regrouped(x, axis, (radix or 2**bits, group_size), (256**dtype.itemsize, 1), 2**31 - 1), dtype)
 
 
-@operator("Unpack", known="count")
+@operator("Unpack", static="count")
 def unpack(x: Tensor, count: Any, *, bits: int = 0, radix: int = 0, group_size: int = 1, axis: int = -1) -> Tensor:
     return cast(_regrouped(x, axis, (256**x.itemsize, 1), (radix or 2**bits, group_size), scalar(count)), tw.uint8)

@@ -1,4 +1,4 @@
-"""Random tensors, from the global stream. The numbers are not onnxruntime's, and `seed` makes every call alike."""
+"""Random tensors, from the global generator. The numbers are not onnxruntime's. With `seed`, every call is alike."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, dtype_in, operator, scalar
+from tensorweft.onnx._registry import Array, array_dtype, operator, scalar
 from tensorweft.onnx._types import dtype_of
 from tensorweft.ops._shared.convert import cast
 
@@ -15,7 +15,7 @@ from tensorweft.ops._shared.convert import cast
 def _options(like: Array | None, shape: Any, dtype: int, seed: float | None, backend: Backend) -> dict[str, Any]:
     return {
         "shape": tuple(shape) if like is None else like.shape,
-        "dtype": dtype_of(dtype or 1) if dtype or like is None else dtype_in(like),
+        "dtype": dtype_of(dtype or 1) if dtype or like is None else array_dtype(like),
         "seed": seed if seed is None else int(np.float32(seed).view(np.uint32)),
         "device": backend.device,
     }
@@ -60,7 +60,7 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: A
     return cast(tw.argmax(logits[:, None] - tw.log(-tw.log(noise)), -1), dtype_of(dtype))
 
 
-@operator("Dropout", known="ratio training", folds=False, exact=True)
+@operator("Dropout", static="ratio training", folds=False, selects=True)
 def dropout(
     x: Tensor, ratio: Any = None, training: Any = None, *, seed: Any = None, opset: int, backend: Backend
 ) -> tuple[Array, Array]:

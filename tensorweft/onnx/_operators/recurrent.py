@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._operators.attention import heads_first
+from tensorweft.onnx._operators.attention import split_heads
 from tensorweft.onnx._operators.elementwise import activation
 from tensorweft.onnx._registry import operator, positions
 from tensorweft.ops._shared.convert import cast
@@ -14,28 +14,30 @@ from tensorweft.ops.indexing.bounds import check_within
 _PARAMETERS = {"leakyrelu": 1, "thresholdedrelu": 1, "elu": 1, "affine": 2, "scaledtanh": 2, "hardsigmoid": 2}
 
 
-def _rnn(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, _: Any, f: list[Any], flag: int) -> list[Tensor]:
+def _rnn(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, _: Any, f: list[Any], _flag: int) -> list[Tensor]:
     return [f[0](x + state[0] @ r.T + bias)]
 
 
-def _gru(x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, _: Any, f: list[Any], late: int) -> list[Tensor]:
+def _gru(
+    x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, _: Any, f: list[Any], linear_before_reset: int
+) -> list[Tensor]:
     (h,), cut = state, 2 * r.shape[1]
     kept, reset = tw.split(f[0](x[:, :cut] + h @ r[:cut].T + bias[:cut]), 2, 1)
-    recalled = reset * (h @ r[cut:].T + bias[cut:]) if late else (reset * h) @ r[cut:].T + bias[cut:]
+    recalled = reset * (h @ r[cut:].T + bias[cut:]) if linear_before_reset else (reset * h) @ r[cut:].T + bias[cut:]
     return [(1 - kept) * f[1](x[:, cut:] + recalled) + kept * h]
 
 
 def lstm_cell(
-    x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, peep: Any, f: list[Any], tied: int
+    x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor, peepholes: Any, f: list[Any], coupled: int
 ) -> list[Tensor]:
     def gate(z: Tensor, number: int, cell: Tensor) -> Any:
-        return f[0](z if peep is None else z + peep.reshape(3, -1)[number] * cell)
+        return f[0](z if peepholes is None else z + peepholes.reshape(3, -1)[number] * cell)
 
     h, cell = state
-    enter, leave, stay, new = tw.split(x + h @ r.T + bias, 4, 1)
-    enter = gate(enter, 0, cell)
-    cell = (1 - enter if tied else gate(stay, 2, cell)) * cell + enter * f[1](new)
-    return [gate(leave, 1, cell) * f[2](cell), cell]
+    input_gate, output_gate, forget_gate, new = tw.split(x + h @ r.T + bias, 4, 1)
+    input_gate = gate(input_gate, 0, cell)
+    cell = (1 - input_gate if coupled else gate(forget_gate, 2, cell)) * cell + input_gate * f[1](new)
+    return [gate(output_gate, 1, cell) * f[2](cell), cell]
 
 
 def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -> Callable[..., tuple[Tensor, ...]]:
@@ -47,7 +49,7 @@ def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -
         lengths: Tensor | None = None,
         h: Tensor | None = None,
         c: Tensor | None = None,
-        peep: Tensor | None = None,
+        peepholes: Tensor | None = None,
         *,
         activations: Any = None,
         activation_alpha: Any = (),
@@ -78,7 +80,7 @@ def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -
 
         def one_way(d: int) -> list[Tensor]:
             def step(state: list[Tensor], row: tuple[Tensor, Tensor]) -> tuple[list[Tensor], Tensor]:
-                options = peep if peep is None else peep[d], functions[d * len(defaults) :]
+                options = peepholes if peepholes is None else peepholes[d], functions[d * len(defaults) :]
                 new = cell(row[0], state, r[d], biases[d, 1], *options, input_forget or linear_before_reset)
                 if lengths is None:
                     return new, new[0]
@@ -96,7 +98,7 @@ def _layer(cell: Callable[..., list[Tensor]], *defaults: str, states: int = 1) -
 
 
 def _activations(names: Any, supplies: list[Any]) -> list[Any]:
-    """Each takes the next alpha and beta, if it has such parameters."""
+    """The named functions. Each that has parameters consumes the next alpha and beta from `supplies`."""
     taken = ([next(each, None) for each in supplies[: _PARAMETERS.get(name.lower(), 0)]] for name in names)
     return [activation(name, *xs) for name, xs in zip(names, taken, strict=True)]
 
@@ -105,9 +107,9 @@ def lstm_with(cell: Callable[..., list[Tensor]]) -> Callable[..., tuple[Tensor, 
     return _layer(cell, "Sigmoid", "Tanh", "Tanh", states=2)
 
 
-operator("RNN", wide=True)(_layer(_rnn, "Tanh"))
-operator("GRU", wide=True)(_layer(_gru, "Sigmoid", "Tanh"))
-operator("LSTM", wide=True)(lstm_with(lstm_cell))
+operator("RNN", upcast=True)(_layer(_rnn, "Tanh"))
+operator("GRU", upcast=True)(_layer(_gru, "Sigmoid", "Tanh"))
+operator("LSTM", upcast=True)(lstm_with(lstm_cell))
 
 
 @operator("LinearAttention")
@@ -129,8 +131,8 @@ def linear_attention(
     heads, kept = v_num_heads or kv_num_heads, (query if past is None else past).dtype
 
     def rows(x: Tensor, count: int, repeats: int = 1) -> Tensor:
-        """As (time, batch, heads, 1 or the queries of a head, width)."""
-        x = tw.repeat(heads_first(cast(x, tw.float32), count), repeats, 1).transpose(2, 0, 1, 3)
+        """Rearrange to (time, batch, heads, 1 or the queries of a head, width)."""
+        x = tw.repeat(split_heads(cast(x, tw.float32), count), repeats, 1).transpose(2, 0, 1, 3)
         return x.reshape(*x.shape[:2], min(x.shape[2], heads), max(x.shape[2] // heads, 1), x.shape[3])
 
     def step(state: Tensor, row: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:

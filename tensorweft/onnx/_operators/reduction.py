@@ -14,7 +14,7 @@ from tensorweft.ops._shared.convert import cast
 
 
 def _extreme(x: Tensor, highest: bool) -> Any:
-    """What the minimum or maximum of nothing is."""
+    """The `initial` of a minimum or maximum, which is needed only if `x` is empty."""
     if x.size or x.dtype.kind == "b":
         return None if x.size else highest
     if x.dtype.kind == "f":
@@ -22,20 +22,20 @@ def _extreme(x: Tensor, highest: bool) -> Any:
     return tw.iinfo(x.dtype).max if highest else tw.iinfo(x.dtype).min
 
 
-def _mean(x: Tensor, **how: Any) -> Tensor:
+def _mean(x: Tensor, **options: Any) -> Tensor:
     if x.dtype.kind == "f":
-        return x.mean(**how)
-    total = cast(x, tw.int64).sum(**how)
+        return x.mean(**options)
+    total = cast(x, tw.int64).sum(**options)
     return tw.sign(total) * (abs(total) // (x.size // max(total.size, 1)))
 
 
-def _length(x: Tensor, **how: Any) -> Tensor:
+def _l2_norm(x: Tensor, **options: Any) -> Tensor:
     if x.dtype.kind == "f":
-        return tw.sqrt((x * x).sum(**how))
+        return tw.sqrt((x * x).sum(**options))
     message = "ReduceL2: the sum of the integers' squares is {value}, which int64 cannot hold. Cast them to a float."
-    estimate = (cast(x, tw.float32) ** 2).sum(**how)
+    estimate = (cast(x, tw.float32) ** 2).sum(**options)
     assertions.forbid(estimate > 0.9999 * 2.0**63, OverflowError, message, estimate)
-    squares = (cast(x, tw.int64) ** 2).sum(dtype=tw.int64, **how)
+    squares = (cast(x, tw.int64) ** 2).sum(dtype=tw.int64, **options)
     return truncated_power(squares, tw.full_like(x, 0.5, tw.float32, shape=()))
 
 
@@ -50,16 +50,16 @@ def _log_sum_exp(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {  # integers wrap around in the model's dtype
-    "L1": lambda x, **how: abs(x).sum(dtype=x.dtype, **how),
-    "L2": _length,
-    "LogSum": lambda x, **how: tw.log(x.sum(**how)),
+    "L1": lambda x, **options: abs(x).sum(dtype=x.dtype, **options),
+    "L2": _l2_norm,
+    "LogSum": lambda x, **options: tw.log(x.sum(**options)),
     "LogSumExp": _log_sum_exp,
-    "Max": lambda x, **how: x.max(initial=_extreme(x, False), **how),
+    "Max": lambda x, **options: x.max(initial=_extreme(x, False), **options),
     "Mean": _mean,
-    "Min": lambda x, **how: x.min(initial=_extreme(x, True), **how),
-    "Prod": lambda x, **how: x.prod(dtype=x.dtype, **how),
-    "Sum": lambda x, **how: x.sum(dtype=x.dtype, **how),
-    "SumSquare": lambda x, **how: (x * x).sum(dtype=x.dtype, **how),
+    "Min": lambda x, **options: x.min(initial=_extreme(x, True), **options),
+    "Prod": lambda x, **options: x.prod(dtype=x.dtype, **options),
+    "Sum": lambda x, **options: x.sum(dtype=x.dtype, **options),
+    "SumSquare": lambda x, **options: (x * x).sum(dtype=x.dtype, **options),
 }
 
 
@@ -107,17 +107,17 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 
 for _name, _function in _REDUCTIONS.items():
-    operator(f"Reduce{_name}", known="axes", wide=True)(_reduction(_function))
-operator("ArgMax", exact=True)(_position(tw.argmax))
-operator("ArgMin", exact=True)(_position(tw.argmin))
-operator("CumSum", known="axis", wide=True)(_scan(tw.cumsum))
-operator("CumProd", known="axis", wide=True)(_scan(tw.cumprod))
-operator("Softmax", wide=True)(along_axis(tw.nn.softmax))
-operator("LogSoftmax", wide=True)(along_axis(_log_softmax))
-operator("Hardmax", exact=True)(along_axis(_hardmax))
+    operator(f"Reduce{_name}", static="axes", upcast=True)(_reduction(_function))
+operator("ArgMax", selects=True)(_position(tw.argmax))
+operator("ArgMin", selects=True)(_position(tw.argmin))
+operator("CumSum", static="axis", upcast=True)(_scan(tw.cumsum))
+operator("CumProd", static="axis", upcast=True)(_scan(tw.cumprod))
+operator("Softmax", upcast=True)(along_axis(tw.nn.softmax))
+operator("LogSoftmax", upcast=True)(along_axis(_log_softmax))
+operator("Hardmax", selects=True)(along_axis(_hardmax))
 
 
-@operator("LogCumSumExp", wide=True)
+@operator("LogCumSumExp", upcast=True)
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     x, step = tw.moveaxis(x, axis, 0), 1
     while step < len(x):
@@ -125,7 +125,7 @@ def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     return tw.moveaxis(x, 0, axis)
 
 
-@operator("NegativeLogLikelihoodLoss", wide=True, frozen="weight")
+@operator("NegativeLogLikelihoodLoss", upcast=True, frozen="weight")
 def likelihood_loss(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -139,7 +139,7 @@ def likelihood_loss(
     return losses if reduction == "none" else losses.sum() / (weights.sum() if reduction == "mean" else 1)
 
 
-@operator("SoftmaxCrossEntropyLoss", wide=True, frozen="weight")
+@operator("SoftmaxCrossEntropyLoss", upcast=True, frozen="weight")
 def cross_entropy_loss(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
 ) -> tuple[Tensor, Tensor]:

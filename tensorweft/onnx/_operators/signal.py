@@ -14,7 +14,7 @@ from tensorweft.onnx._types import dtype_of
 _TINY = 2.0**-126
 
 
-@operator("DFT", known="length axis", wide=True)
+@operator("DFT", static="length axis", upcast=True)
 def dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, opset: int) -> Tensor:
     axis = ((1 if opset < 20 else -2) if axis is None else scalar(axis)) % x.ndim
     signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
@@ -23,15 +23,16 @@ def dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, on
 
 
 def _parts(y: Tensor) -> list[Tensor]:
-    """With the zeros moved to the side on which an exported atan2 gives PyTorch's angle, which a vocoder has learned.
+    """The real and imaginary parts, with zeros adjusted so that an exported atan2 gives PyTorch's angle.
 
-    That atan2 turns a real part of -0 half round, and gives -π for a negative bin with an imaginary part of 0.
+    Vocoders have learned that angle. The exported atan2 is off by π for a real part of -0, and gives -π for a negative
+    real part with an imaginary part of 0.
     """
     real, imaginary = y.real + 0.0, y.imag
     return [real, tw.where((imaginary == 0) & (real < 0), imaginary + _TINY, imaginary)]
 
 
-@operator("STFT", known="step length", wide=True)
+@operator("STFT", static="step length", upcast=True)
 def stft(x: Tensor, step: Any, window: Tensor | None = None, length: Any = None, *, onesided: int = 1) -> Tensor:
     length = scalar(length) if window is None else len(window)
     starts = np.arange(0, x.shape[1] - length + 1, scalar(step))
@@ -44,24 +45,24 @@ def _window(size: Any, periodic: int, code: int, *weights: float) -> NDArray[Any
     return host.cast(np.cos(np.outer(angles, range(len(weights)))) @ weights, dtype_of(code))
 
 
-@operator("HannWindow", known="size")
+@operator("HannWindow", static="size")
 def hann(size: Any, *, periodic: int = 1, output_datatype: int = 1) -> NDArray[Any]:
     return _window(size, periodic, output_datatype, 0.5, -0.5)
 
 
-@operator("BlackmanWindow", known="size")
+@operator("BlackmanWindow", static="size")
 def blackman(size: Any, *, periodic: int = 1, output_datatype: int = 1) -> NDArray[Any]:
     return _window(size, periodic, output_datatype, 0.42, -0.5, 0.08)
 
 
-@operator("HammingWindow", known="size")
+@operator("HammingWindow", static="size")
 def hamming(
     size: Any, *, periodic: int = 1, output_datatype: int = 1, alpha: float = 0.54, beta: float = 0.46, opset: int
 ) -> NDArray[Any]:
     return _window(size, periodic, output_datatype, *((25 / 46, -21 / 46) if opset < 29 else (alpha, -beta)))
 
 
-@operator("MelWeightMatrix", known="settings")
+@operator("MelWeightMatrix", static="settings")
 def mel_weights(*settings: Any, output_datatype: int = 1) -> NDArray[Any]:
     bands, length, rate, lowest, highest = map(scalar, settings)
     logs = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), bands + 2, endpoint=False)

@@ -1,4 +1,4 @@
-"""The wire format of Protocol Buffers. It is read here because a page has no `protobuf`, which also copies weights."""
+"""A reader of Protocol Buffers' wire format. The `protobuf` package is missing in a page, and would copy weights."""
 
 from typing import Any
 
@@ -15,13 +15,13 @@ def damaged(reason: str) -> ValueError:
 
 
 class Message:
-    """The fields of one message, by their numbers. Those with a length are views of `data`."""
+    """The fields of one message by field number: varints in `numbers`, and others as views of `data` in `payloads`."""
 
-    __slots__ = ("numbers", "spans")
+    __slots__ = ("numbers", "payloads")
 
     def __init__(self, data: memoryview) -> None:
         self.numbers: dict[int, list[int]] = {}
-        self.spans: dict[int, list[memoryview]] = {}
+        self.payloads: dict[int, list[memoryview]] = {}
         at, end = 0, len(data)
         while at < end:
             key, at = _varint(data, at)
@@ -31,7 +31,7 @@ class Message:
             if not key & 7:
                 self.numbers.setdefault(key >> 3, []).append(size)
             elif 0 <= size <= end - at:
-                self.spans.setdefault(key >> 3, []).append(data[at : at + size])
+                self.payloads.setdefault(key >> 3, []).append(data[at : at + size])
                 at += size
             else:
                 raise damaged(f"it is truncated, for a field takes {size:,} bytes where {end - at:,} are left")
@@ -40,23 +40,23 @@ class Message:
         return self.numbers.get(field, [0])[-1]
 
     def texts(self, field: int) -> list[str]:
-        return [str(each, "utf-8", "replace") for each in self.spans.get(field, ())]
+        return [str(each, "utf-8", "replace") for each in self.payloads.get(field, ())]
 
     def text(self, field: int) -> str:
-        return self.texts(field)[-1] if field in self.spans else ""
+        return self.texts(field)[-1] if field in self.payloads else ""
 
     def children(self, field: int) -> list["Message"]:
-        return list(map(Message, self.spans.get(field, ())))
+        return list(map(Message, self.payloads.get(field, ())))
 
     def child(self, field: int) -> "Message":
-        return Message(self.spans.get(field, [memoryview(b"")])[-1])
+        return Message(self.payloads.get(field, [memoryview(b"")])[-1])
 
     def pairs(self, field: int) -> dict[str, str]:
         return {each.text(1): each.text(2) for each in self.children(field)}
 
     def joined(self, field: int) -> memoryview:
         """The bytes of a repeated field, which may be packed or not."""
-        parts = self.spans.get(field, [])
+        parts = self.payloads.get(field, [])
         return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
 
     def floats(self, field: int) -> list[Any]:
@@ -73,7 +73,7 @@ class Message:
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    """As a signed number of 64 bits, and where it ends."""
+    """The varint at `at`, as a signed 64-bit number, and the position after it."""
     number = shift = 0
     while at < len(data) and shift < 70:
         byte, at = data[at], at + 1

@@ -20,7 +20,7 @@ from tensorweft.engine.errors import brief
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io._archives import open_entry
 from tensorweft.io._streams import ByteStream, FileStream
-from tensorweft.io._torch_objects import GLOBALS, NumpyArray, SparseRecord, StorageRecord, TensorRecord, storage_of
+from tensorweft.io._torch_objects import GLOBALS, NumpyArray, SparseRecord, StorageRecord, View, storage_of
 from tensorweft.io._unpickling import (
     DAMAGE_ERRORS,
     Global,
@@ -53,7 +53,7 @@ class TorchCheckpoint(ABC):
     def __init__(self, stream: ByteStream) -> None:
         self._stream, self._kind, self._is_big_endian = stream, "a PyTorch checkpoint", False
         self._storages: dict[str, StorageRecord] = {}
-        self._views: dict[str, dict[TensorRecord, None]] = {}
+        self._views: dict[str, dict[View, None]] = {}
         self._leaves: list[Any] = []
 
     def _damaged(self, problem: object) -> ValueError:
@@ -97,9 +97,9 @@ class TorchCheckpoint(ABC):
                 f"{problem}, for {stored:,} in the file", "If that is meant, save the clone() of each in PyTorch."
             )
 
-    def _views_of(self, leaf: Any) -> tuple[TensorRecord, ...]:
+    def _views_of(self, leaf: Any) -> tuple[View, ...]:
         match leaf:
-            case TensorRecord():
+            case View():
                 return (leaf,)
             case StorageRecord():
                 return (leaf.whole(),)
@@ -116,8 +116,8 @@ class TorchCheckpoint(ABC):
 
     async def read(self, to_tensor: Callable[[NDArray[Any]], Tensor]) -> Any:
         """Load the pytree. Tensors that are the same view of one storage, as tied weights are, become one tensor."""
-        tensors: dict[TensorRecord, Tensor] = {}
-        arrays: dict[TensorRecord, NDArray[Any]] = {}
+        tensors: dict[View, Tensor] = {}
+        arrays: dict[View, NDArray[Any]] = {}
         parts = {view for leaf in self._leaves if isinstance(leaf, SparseRecord) for view in leaf.parts}
         dense = {view for leaf in self._leaves if not isinstance(leaf, SparseRecord) for view in self._views_of(leaf)}
         for key in self._storages:

@@ -87,7 +87,7 @@ class StorageRecord:
     def itemsize(self) -> int:
         return _ITEMSIZES[self.dtype]
 
-    def whole(self) -> "TensorRecord":
+    def whole(self) -> "View":
         return _tensor(self, 0, ((self.stop - self.start) // self.itemsize,), (1,))
 
 
@@ -106,7 +106,7 @@ def storage_of(pid: Any) -> StorageRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class TensorRecord:
+class View:
     """A tensor that lies within the storage `key`. Its offset and strides count bytes."""
 
     key: str
@@ -148,7 +148,7 @@ class TensorRecord:
         return array.reshape(shape)
 
 
-def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None, bits: Any = None) -> TensorRecord:
+def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None, bits: Any = None) -> View:
     storage = expect(storage, StorageRecord, "a tensor's storage")
     name = storage.dtype if dtype is None else str(expect(dtype, (DType, str), "a dtype"))
     if name not in _ITEMSIZES:
@@ -167,18 +167,18 @@ def _tensor(storage: Any, offset: Any, size: Any, stride: Any, dtype: Any = None
     bits = {} if bits is None else expect(bits, dict, "a tensor's metadata")
     if any(key not in ("conj", "neg") or value is not True for key, value in bits.items()) or (bits and name == "bool"):
         raise ValueError("a tensor has unknown metadata")
-    return TensorRecord(storage.key, name, start, shape, strides, "conj" in bits, "neg" in bits)
+    return View(storage.key, name, start, shape, strides, "conj" in bits, "neg" in bits)
 
 
 def _tensor_v2(
     storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any, hooks: Any, bits: Any = None
-) -> TensorRecord:
+) -> View:
     return _tensor(storage, offset, size, stride, None, bits)
 
 
 def _tensor_v3(
     storage: Any, offset: Any, size: Any, stride: Any, requires_grad: Any, hooks: Any, dtype: Any, bits: Any = None
-) -> TensorRecord:
+) -> View:
     return _tensor(storage, offset, size, stride, expect(dtype, (DType, str), "a dtype"), bits)
 
 
@@ -188,7 +188,7 @@ class SparseRecord:
 
     layout: str
     shape: tuple[int, ...]
-    parts: tuple[TensorRecord, ...]
+    parts: tuple[View, ...]
 
     def entries(self, values: NDArray[Any], *indices: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """From the arrays of `parts`, the COO indices, of shape (nnz, sparse axes), and the values."""
@@ -212,14 +212,14 @@ class SparseRecord:
 
 
 def _sparse(layout: Any, data: Any) -> SparseRecord:
-    parts: tuple[TensorRecord, ...]
+    parts: tuple[View, ...]
     match expect(layout, str, "a layout"), data:
-        case "torch.sparse_coo", (TensorRecord(shape=(_, _)) as indices, TensorRecord() as values, size, *_):
+        case "torch.sparse_coo", (View(shape=(_, _)) as indices, View() as values, size, *_):
             parts, is_supported = (values, indices), len(values.shape) == 1 or indices.shape[0] == 1
         case "torch.sparse_csr" | "torch.sparse_csc", (
-            TensorRecord() as splits,
-            TensorRecord() as plain,
-            TensorRecord() as values,
+            View() as splits,
+            View() as plain,
+            View() as values,
             size,
         ):
             parts, is_supported = (values, splits, plain), len(_counts(size, "a shape")) == 2 and len(plain.shape) == 1
@@ -285,7 +285,7 @@ def _scalar(dtype: Any, data: Any) -> Any:
 
 def _plain_tensor(tensor: Any, *_: Any) -> Any:
     """The tensor alone, without its `requires_grad`, hooks, attributes and device."""
-    return expect(tensor, (TensorRecord, SparseRecord, NumpyArray), "a parameter")
+    return expect(tensor, (View, SparseRecord, NumpyArray), "a parameter")
 
 
 def _from_type(rebuild: Any, kind: Any, arguments: Any, attributes: Any) -> Any:

@@ -49,22 +49,18 @@ def constant(array: NDArray[Any], backend: Backend, on_host: bool = True) -> Any
 class ExecutionPlan:
     """A graph that is ready to run. `is_unfused` marks the subgraph that a fused node falls back on."""
 
-    def __init__(
-        self, graph: OnnxGraph, backend: Backend, read_external: ReadExternal, is_unfused: bool = False
-    ) -> None:
+    def __init__(self, graph: OnnxGraph, backend: Backend, fetch: ReadExternal, is_unfused: bool = False) -> None:
         self.backend, self.inputs, self.outputs = backend, graph.inputs, graph.outputs
         self.captures, self.is_unfused, self.rounded = graph.captures(), is_unfused, precision.rounded_at_once(graph)
-        self.constants = {
-            name: constant(each.array(read_external), backend) for name, each in graph.initializers.items()
-        }
+        self.constants = {name: constant(each.array(fetch), backend) for name, each in graph.initializers.items()}
         for node in graph.nodes:
             if node.operator == "Constant":
-                (array,) = _run(self._step(node, read_external), {}, backend)
+                (array,) = _run(self._step(node, fetch), {}, backend)
                 self.constants[node.outputs[0]] = constant(array, backend)
         graph = replace(graph, nodes=[node for node in graph.nodes if node.operator != "Constant"])
         if not is_unfused:
             fuse(graph)
-        self.steps = [self._step(node, read_external) for node in graph.nodes]
+        self.steps = [self._step(node, fetch) for node in graph.nodes]
         last = {name: i for i, node in enumerate(graph.nodes) for name in (*node.outputs, *node.reads)}
         for name in last.keys() - {*self.outputs}:
             self.steps[last[name]].last_uses.append(name)
@@ -72,16 +68,16 @@ class ExecutionPlan:
     def __deepcopy__(self, memo: object) -> "ExecutionPlan":
         return self
 
-    def _step(self, node: OnnxNode, read_external: ReadExternal) -> PlannedNode:
+    def _step(self, node: OnnxNode, fetch: ReadExternal) -> PlannedNode:
         entry, subgraphs = OPERATORS[node.operator], {}
         extras = {"opset": node.opset, "backend": self.backend, "declared_outputs": len(node.outputs)}
         extras["outputs"] = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
         attributes = {name: each for name, each in extras.items() if name in entry.parameters}
         for name, each in node.attributes.items():
             if isinstance(each, OnnxGraph):
-                subgraphs[name] = ExecutionPlan(each, self.backend, read_external, is_unfused=name == "unfused")
+                subgraphs[name] = ExecutionPlan(each, self.backend, fetch, is_unfused=name == "unfused")
             elif name not in IGNORED_ATTRIBUTES:
-                attributes[name] = each.array(read_external).copy() if isinstance(each, FileTensor) else each
+                attributes[name] = each.array(fetch).copy() if isinstance(each, FileTensor) else each
         inputs = list(node.inputs)
         while inputs and not inputs[-1] and not entry.variadic:
             inputs.pop()

@@ -104,9 +104,9 @@ def _parsed(data: Any) -> ModelFile:
     return file
 
 
-def _built(file: ModelFile, device: DeviceLike | None, read_external: ReadExternal) -> Model:
+def _built(file: ModelFile, device: DeviceLike | None, fetch: ReadExternal) -> Model:
     with Untraced():  # the weights outlive a trace that loads them
-        return Model(file, find_backend(device), read_external)
+        return Model(file, find_backend(device), fetch)
 
 
 def _mapped(path: Path) -> NDArray[np.uint8]:

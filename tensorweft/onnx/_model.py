@@ -38,7 +38,7 @@ class Model:
     device: Device
     """Where it runs."""
 
-    def __init__(self, file: ModelFile, backend: Backend, read_external: ReadExternal) -> None:
+    def __init__(self, file: ModelFile, backend: Backend, fetch: ReadExternal) -> None:
         graph = file.graph
         self.inputs = {name: info for name, info in file.inputs.items() if name not in graph.initializers}
         self.outputs, self.metadata, self.device, self.weights = file.outputs, file.metadata, backend.device, {}
@@ -56,10 +56,8 @@ class Model:
                 dtype.kind == "f" and bool(stored.shape) and stored.elem_type not in SMALL_TYPES and name not in fixed
             )
             on_host = name in self._on_host or not (stored.shape and dtype.kind == "f")
-            (self.weights if trains else self._constants)[name] = constant(
-                stored.array(read_external), backend, on_host
-            )
-        self._plan = ExecutionPlan(replace(graph, initializers={}), backend, read_external)
+            (self.weights if trains else self._constants)[name] = constant(stored.array(fetch), backend, on_host)
+        self._plan = ExecutionPlan(replace(graph, initializers={}), backend, fetch)
 
     def __repr__(self) -> str:
         inputs, outputs = (

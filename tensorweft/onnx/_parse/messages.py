@@ -53,13 +53,13 @@ class FileTensor:
         self.shape = tuple(message.integers(3 if sparse else 1).tolist())
         self.external = self.message.pairs(13) if self.message.number(14) else {}
 
-    def array(self, read_external: ReadExternal) -> NDArray[Any]:
+    def array(self, fetch: ReadExternal) -> NDArray[Any]:
         if min(self.shape, default=0) < 0:
             raise damaged(f"tensor {self.name!r} has shape {self.shape}")
         check.shape(self.shape)
         if self.indices is None:
-            return host.cast(self._elements(read_external), dtype_of(self.elem_type)).reshape(self.shape)
-        return self._dense(FileTensor(self.message).array(read_external), self.indices.array(read_external))
+            return host.cast(self._elements(fetch), dtype_of(self.elem_type)).reshape(self.shape)
+        return self._dense(FileTensor(self.message).array(fetch), self.indices.array(fetch))
 
     def _dense(self, values: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
         """Densify a sparse tensor. Each index is a row of coordinates, or a position in the flattened tensor."""
@@ -81,11 +81,11 @@ class FileTensor:
             raise damaged(f"the {key} of tensor {self.name!r} in its external data is {brief(text)}")
         return int(text)
 
-    def _elements(self, read_external: ReadExternal) -> NDArray[Any]:
+    def _elements(self, fetch: ReadExternal) -> NDArray[Any]:
         message, dtype, count = self.message, DTYPES[self.elem_type], math.prod(self.shape)
         bits = SMALL_TYPES[self.elem_type].bits if self.elem_type in SMALL_TYPES else 8 * dtype.itemsize
         if self.external:
-            start, data = self._byte_count("offset", 0), read_external(self.external.get("location", ""))
+            start, data = self._byte_count("offset", 0), fetch(self.external.get("location", ""))
             refuse_lfs_pointer(data, repr(self.external["location"]))
             data = data[start : start + self._byte_count("length", -(-count * bits // 8))]
         elif fixed := next((each for each in (9, 4, 10) if each in message.payloads), 0):

@@ -41,7 +41,7 @@ def yardsticks_of(name: str, written: int) -> dict[str, Callable[[], float]]:
 
 
 def peaks() -> str:
-    return json.dumps(yardsticks.gauge().peaks)
+    return json.dumps(yardsticks.peak_meter().peaks)
 
 
 def against_eager() -> str:

@@ -14,7 +14,7 @@ from benchmarks.gpu_report.workloads import measure
 from benchmarks.peers.workloads import LARGE_WORKLOADS, WORKLOADS
 from examples import digits
 from tensorweft.kernels.webgpu.tuning.defaults import CLASSES, chosen_class, default_tuning
-from tensorweft.measuring.timing import Gauge, gpu_of
+from tensorweft.measuring.timing import PeakMeter, gpu_of
 from tensorweft.measuring.tuner import trials
 
 Findings = Iterator[tuple[str, dict[str, Any]]]
@@ -56,7 +56,7 @@ def workloads() -> Findings:
 
         peer_device = pytorch.gpu()
         peer = pytorch.description(peer_device) if peer_device else peer
-    peaks = Gauge(backend).peaks
+    peaks = PeakMeter(backend).peaks
     yield "setting", {"peaks": peaks._asdict(), "peer": peer}
     for workload in WORKLOADS + ([] if backend.gpu.driver.is_software else LARGE_WORKLOADS):
         try:

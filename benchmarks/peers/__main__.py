@@ -77,7 +77,7 @@ def race(workload: Workload, libraries: Sequence[str]) -> Outcome:
 def rows(only: Sequence[str] = (), libraries: Sequence[str] = tuple(CONTENDERS)) -> Iterator[Row]:
     backend = gpu_of("webgpu")
     versions = {name: metadata.version(name) for name in ("wgpu", "tinygrad", "dawn-python")}
-    results = Results(backend.device.description, "make bench", versions, yardsticks.gauge().peaks)
+    results = Results(backend.device.description, "make bench", versions, yardsticks.peak_meter().peaks)
     print(results.heading())
     for workload in WORKLOADS:
         if not only or any(text in workload.name for text in only):

@@ -1,3 +1,5 @@
+"""`draw` and `from_pixels`. On webgpu they use `kernels/webgpu/images.py`, and otherwise a 2D canvas."""
+
 import functools
 import sys
 from typing import Any
@@ -28,7 +30,7 @@ _SIZE_ATTRIBUTES = {
 
 @op
 def draw(x: TensorLike, canvas: Any) -> None:
-    """Show `x` on a canvas, which takes its size. On webgpu, up to 8,192 a side, the pixels stay on the GPU.
+    """Show `x` on a canvas, which is resized to fit. On webgpu, up to 8,192 a side, the pixels stay on the GPU.
 
     `x` has shape (height, width), or a third axis of 1 (grey), 3 (RGB) or 4 (RGBA). Floats run from 0 to 1 and integers
     from 0 to 255; values beyond are clipped, and NaN is 0. The canvas is drawn on through its 2D context.
@@ -39,7 +41,7 @@ def draw(x: TensorLike, canvas: Any) -> None:
     >>> canvas.width, canvas.height
     (3, 2)
     """
-    _kind(canvas, _CANVASES, "canvas")
+    _js_class(canvas, _CANVASES, "canvas")
     x = convert_to_tensor(x, "x")
     if x.ndim not in (2, 3) or x.shape[2:] not in ((), (1,), (3,), (4,)) or x.size == 0:
         message = f"x must have shape (height, width) or (height, width, 1, 3 or 4), and a pixel, but has {x.shape}."
@@ -48,7 +50,7 @@ def draw(x: TensorLike, canvas: Any) -> None:
         message = f"a canvas has at most {_LONGEST_SIDE:,} pixels a side and {_MOST_PIXELS:,} in all"
         raise invalid(ValueError, f"{message}, but x has shape {x.shape}. Slice it.")
     check.kind(x.dtype, "biuf", "real", "x")
-    words = _words(x._detached())._value.concrete()
+    words = _packed_pixels(x._detached())._value.concrete()
     height, width = words.shape
     context = _context_of(canvas)
 
@@ -90,7 +92,7 @@ def _context_of(canvas: Any) -> Any:
     return known.get(canvas)
 
 
-def _words(x: Tensor) -> Tensor:
+def _packed_pixels(x: Tensor) -> Tensor:
     """Each pixel as the four bytes of a uint32."""
     if x.dtype.kind in "fb":
         x = cast(x, dtypes.float32)
@@ -116,7 +118,7 @@ def from_pixels(source: Any, channels: int = 3, *, device: DeviceLike | None = N
     >>> tw.browser.from_pixels(canvas).tolist()
     [[[255, 128, 0]]]
     """
-    kind = _kind(source, tuple(_SIZE_ATTRIBUTES), "source")
+    kind = _js_class(source, tuple(_SIZE_ATTRIBUTES), "source")
     if check.whole_number(channels, "channels") not in (1, 3, 4):
         raise invalid(ValueError, f"channels must be 1, 3 or 4, but got {channels}. Slice the result for others.")
     width, height = (getattr(source, name) for name in _SIZE_ATTRIBUTES[kind])
@@ -159,15 +161,15 @@ def _js_error() -> type[Exception]:
     return kind
 
 
-def _kind(thing: Any, kinds: tuple[str, ...], name: str) -> str:
-    """Which of the JavaScript classes `kinds` the argument has."""
+def _js_class(obj: Any, kinds: tuple[str, ...], name: str) -> str:
+    """The name of the JavaScript class of `obj`, which must be one of `kinds`."""
     if (platform := str(sys.platform)) != "emscripten":
         raise invalid(RuntimeError, f"this needs Pyodide in a browser, but runs on {platform}. Use NumPy arrays.")
     import js
     from pyodide.ffi import JsProxy
 
     # Not instanceof, which fails for an element of another frame.
-    tag: str = js.Object.prototype.toString.call(thing)[8:-1] if isinstance(thing, JsProxy) else brief(thing)
-    if not isinstance(thing, JsProxy) or tag not in kinds:
+    tag: str = js.Object.prototype.toString.call(obj)[8:-1] if isinstance(obj, JsProxy) else brief(obj)
+    if not isinstance(obj, JsProxy) or tag not in kinds:
         raise invalid(TypeError, f"{name} must be one of {', '.join(kinds)}, but got {tag}. Pass the object itself.")
     return tag

@@ -1,4 +1,8 @@
-"""The deferred style: ops on placeholders and variables build a graph, and a session runs it through `tw.jit`."""
+"""The deferred style: ops on placeholders and variables build a graph, and a session runs it through `tw.jit`.
+
+`_nodes` has the graph's data structure, and `_sources` its placeholders, constants and variables. `_building` records
+calls as nodes, `_gradients` adds their derivatives, and `_session` compiles and runs them.
+"""
 
 from tensorweft.graph._building import apply, shape
 from tensorweft.graph._gradients import gradients

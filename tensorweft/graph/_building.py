@@ -1,7 +1,7 @@
-"""From a call with nodes among its arguments to further nodes.
+"""Recording a call that has nodes among its arguments, and making nodes for its results.
 
-Whole calls are recorded, not their kernels, since those have the lengths of one batch in them. Static shapes come from
-tracing the call with a few lengths for the unknown axes, and seeing which lengths of the results follow.
+Whole calls are recorded, not their kernels, whose attrs would fix the batch size. Shapes are inferred by *probing*: the
+call is traced with a few lengths for the unknown axes, and a result's length is unknown if it varies with those.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.interrupt_safe import call_with
 from tensorweft.engine.op import OVERRIDES, is_function
 from tensorweft.engine.tensor import Tensor
-from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, signing
+from tensorweft.graph._nodes import PROBES, VALUE_OF, GraphOp, Node, ProbeSpec, graph_errors
 from tensorweft.ops import elementwise
 from tensorweft.ops._shared.convert import shape_of
 from tensorweft.ops.creation.basic import asarray
@@ -36,25 +36,25 @@ _ON_LENGTHS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def take_over(kind: type[Node]) -> None:
-    """Have the ops look out for nodes. That costs each of them some time, so it waits for the first node."""
+def enable_dispatch(kind: type[Node]) -> None:
+    """Make the ops check for nodes. That slows each call a little, so it waits for the first node."""
     OVERRIDES.update(dict.fromkeys((Node, kind, Callable), _override))
 
 
 def _override(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    function, given = op.__wrapped__, _parts((args, kwargs))
+    function, given = op.__wrapped__, _all_leaves((args, kwargs))
     if VALUE_OF.get() in (None, _interrupt) and not any(isinstance(each, Node) for each in given):
         if VALUE_OF.get():  # within the attempt below. `build` would pass on copies of modules.
             return function(*args, **kwargs)
-        with contextlib.suppress(_NodeUsed):  # a loop, say, whose body may close over nodes
+        with contextlib.suppress(_NodeUsed):  # try it eagerly: a loop's body, say, may close over nodes
             return call_with(VALUE_OF, _interrupt, lambda: function(*args, **kwargs))
-    if op in _ON_LENGTHS and all(type(each._likes[0] if isinstance(each, Node) else each) is int for each in args):
-        function = _ON_LENGTHS[op]  # so that they can still be lengths
+    if op in _ON_LENGTHS and all(type(each._specs[0] if isinstance(each, Node) else each) is int for each in args):
+        function = _ON_LENGTHS[op]  # Python ints, so that the result can still be a length
     return build(op.__name__, function, args, kwargs, may_write=False)
 
 
 class _NodeUsed(BaseException):
-    """A call that had no nodes among its arguments has come upon one."""
+    """Raised when a call that has no node among its arguments uses one anyway, so that it is recorded after all."""
 
 
 def _interrupt(node: Node) -> None:
@@ -68,47 +68,47 @@ def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     )
 
 
-def _parts(tree: Any) -> list[Any]:
+def _all_leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     _map(found.append, tree)
     return found
 
 
-def _resolved(thing: Any) -> Any:
-    """The value of a node. A function is made to return values too."""
-    if is_function(thing):
-        return functools.wraps(thing, updated=())(lambda *args, **kwargs: _map(_resolved, thing(*args, **kwargs)))
-    return value_of(thing) if isinstance(thing, Node) and (value_of := VALUE_OF.get()) else thing
+def _resolved(obj: Any) -> Any:
+    """A node's value. A function is wrapped so that it returns values in place of nodes."""
+    if is_function(obj):
+        return functools.wraps(obj, updated=())(lambda *args, **kwargs: _map(_resolved, obj(*args, **kwargs)))
+    return value_of(obj) if isinstance(obj, Node) and (value_of := VALUE_OF.get()) else obj
 
 
-def _result(thing: Any) -> Any:
-    return asarray(thing) if isinstance(thing, np.ndarray | np.generic) else _resolved(thing)
+def _result(obj: Any) -> Any:
+    return asarray(obj) if isinstance(obj, np.ndarray | np.generic) else _resolved(obj)
 
 
 def _contents(x: Tensor) -> Any:
     return getattr(value := x._current(), "var", value)
 
 
-class _Awaited(Value):
-    """In a cell that stands for a node while its users are probed."""
+class _ProbeValue(Value):
+    """The Value of the tensor that represents a node while a call that uses it is probed."""
 
     __slots__ = ("form",)
 
-    def __init__(self, node: Node, like: Any) -> None:
-        super().__init__(like)
-        self.form: LinearForm = (dict(like.form[0]), like.form[1]) if like.form else ({node._key: 1}, 0)
+    def __init__(self, node: Node, spec: Any) -> None:
+        super().__init__(spec)
+        self.form: LinearForm = (dict(spec.form[0]), spec.form[1]) if spec.form else ({node._key: 1}, 0)
 
     def linear_form(self) -> LinearForm:
         return self.form
 
 
-def _like(x: Tensor) -> Like:
+def _spec_of_tensor(x: Tensor) -> ProbeSpec:
     form = x._current().linear_form() if x.dtype.kind in "iu" and not x.shape else None
-    return Like(x.shape, x.dtype, x._value.backend, form and (frozenset(form[0].items()), form[1]))
+    return ProbeSpec(x.shape, x.dtype, x._value.backend, form and (frozenset(form[0].items()), form[1]))
 
 
-class _Call:
-    """A function and its arguments."""
+class _RecordedCall:
+    """A function and its arguments, which may hold nodes."""
 
     def __init__(self, name: str, function: Callable[..., Any], arguments: Any, may_write: bool) -> None:
         self.name, self.function, self.arguments, self.may_write = name, function, arguments, may_write
@@ -130,64 +130,64 @@ class _Call:
         result = call_with(VALUE_OF, lambda node: x._snapshot() if isinstance(x := known[node], Tensor) else x, self)
         return flatten(result)[0] or [None]
 
-    def probe(self, like_of: Callable[[Node], Any]) -> tuple[list[Any], Any]:
-        """The leaves of the result, with a `Like` for each tensor, and its structure."""
+    def probe(self, spec_of: Callable[[Node], Any]) -> tuple[list[Any], Any]:
+        """Trace the call once. Returns the result's leaves, with a `ProbeSpec` for each tensor, and its treedef."""
         found: list[Any] = []
-        cells: dict[Node, Tensor] = {}
+        tensors: dict[Node, Tensor] = {}
 
-        def stand_in(node: Node) -> Any:
+        def substitute(node: Node) -> Any:
             self.inputs[node] = None
             if not node._is_tensor:
-                return like_of(node)
-            return cells.setdefault(node, Tensor(_Awaited(node, like_of(node))))._snapshot()
+                return spec_of(node)
+            return tensors.setdefault(node, Tensor(_ProbeValue(node, spec_of(node))))._snapshot()
 
         def record(_: list[Tensor]) -> list[Tensor]:
-            results, structure = flatten(call_with(VALUE_OF, stand_in, self))
-            found.extend(([_like(x) if isinstance(x, Tensor) else x for x in results], structure))
+            results, treedef = flatten(call_with(VALUE_OF, substitute, self))
+            found.extend(([_spec_of_tensor(x) if isinstance(x, Tensor) else x for x in results], treedef))
             return []
 
         closure = trace_to_graph(record, [], "a graph")
-        self.pure = len(closure.captured) == len(cells) and not closure.graph.nodes  # only effects are left there
+        self.pure = len(closure.captured) == len(tensors) and not closure.graph.nodes  # only effects are left there
         return found[0], found[1]
 
-    def probes(self, like_of: Callable[[Node, int], Any]) -> tuple[list[list[Any]], Any]:
-        """`probe` for each of the lengths."""
-        first, structure = self.probe(lambda node: like_of(node, 0))
-        if all(len(set(node._likes)) == 1 for node in self.inputs):
-            return [first] * len(PROBES), structure
-        second = self.probe(lambda node: like_of(node, 1))[0]
+    def probes(self, spec_of: Callable[[Node, int], Any]) -> tuple[list[list[Any]], Any]:
+        """Probe once for each of the lengths in `PROBES`."""
+        first, treedef = self.probe(lambda node: spec_of(node, 0))
+        if all(len(set(node._specs)) == 1 for node in self.inputs):
+            return [first] * len(PROBES), treedef
+        second = self.probe(lambda node: spec_of(node, 1))[0]
         if _ranks(first) != _ranks(second):
             raise invalid(TypeError, "the number of results or axes follows an unknown length. Use a known one.")
         try:
-            short = self.probe(lambda node: like_of(node, 2))[0]
+            short = self.probe(lambda node: spec_of(node, 2))[0]
         except (ValueError, IndexError):
             short = first
-        return [first, second, short if _ranks(short) == _ranks(first) else first], structure
+        return [first, second, short if _ranks(short) == _ranks(first) else first], treedef
 
     def infer(self) -> tuple[list[list[Any]], Any]:
-        """Unknown lengths need not be those that were probed so far. It is a mistake only if no guess fits either."""
+        """Probe the call. If it rejects the usual lengths, guess others, and raise only if none of those fits."""
         try:
-            return self.probes(lambda node, probe: node._likes[probe])
+            return self.probes(lambda node, probe: node._specs[probe])
         except (ValueError, IndexError, TypeError) as error:
             unknown = [(node, axis) for node in self.inputs for axis, each in enumerate(node.shape) if each is None]
             if not unknown or "_unprefixed" not in vars(error):
                 raise
-            probed = "|".join(str(like.shape[axis]) for node, axis in unknown for like in node._likes[:2])
+            probed = "|".join(str(spec.shape[axis]) for node, axis in unknown for spec in node._specs[:2])
             kind, message = type(error), re.sub(rf"\b({probed})\b", "None", vars(error)["_unprefixed"])
         if issubclass(kind, TypeError):
             raise invalid(kind, message)
         groups = [[(node._key, axis)] for node, axis in unknown]
-        groups.append([place for (place,) in groups])
-        for lengths, places in [(PROBES, []), *itertools.product(self._guesses(), groups)]:
+        groups.append([index for (index,) in groups])
+        for lengths, indices in [(PROBES, []), *itertools.product(self._guesses(), groups)]:
             with contextlib.suppress(ValueError, IndexError):
-                return self.probes(functools.partial(_guessed, dict.fromkeys(places, lengths)))
+                return self.probes(functools.partial(_guessed, dict.fromkeys(indices, lengths)))
         raise invalid(kind, message)
 
     def _guesses(self) -> list[tuple[int, ...]]:
         """Multiples of each length that the call mentions, and then those lengths themselves."""
         args, kwargs = self.arguments
         rows: list[Any] = [
-            x.shape for x in (*self.inputs, *_parts(self.arguments)) if isinstance(x, Node | Tensor | np.ndarray)
+            x.shape for x in (*self.inputs, *_all_leaves(self.arguments)) if isinstance(x, Node | Tensor | np.ndarray)
         ]
         for each in (*args, *kwargs.values()):
             rows += [(len(each),), each[:8]] if isinstance(each, list | tuple) else [(each,)]
@@ -196,43 +196,43 @@ class _Call:
         return [(2 * each, 3 * each, each) for each in lengths] + [(each,) * len(PROBES) for each in lengths]
 
 
-def _ranks(likes: list[Any]) -> list[int | None]:
-    return [len(like.shape) if isinstance(like, Like) else None for like in likes]
+def _ranks(specs: list[Any]) -> list[int | None]:
+    return [len(spec.shape) if isinstance(spec, ProbeSpec) else None for spec in specs]
 
 
 def _guessed(guesses: dict[Any, tuple[int, ...]], node: Node, probe: int) -> Any:
     if None not in node.shape:
-        return node._likes[probe]
+        return node._specs[probe]
     lengths = (guesses.get((node._key, axis), PROBES)[probe] if n is None else n for axis, n in enumerate(node.shape))
-    return node._likes[probe]._replace(shape=tuple(lengths))
+    return node._specs[probe]._replace(shape=tuple(lengths))
 
 
 def build(name: str, function: Callable[..., Any], args: Any, kwargs: Any, *, may_write: bool = True) -> Any:
-    """The result of the call, with a node for each tensor and each number that follows the feeds."""
+    """Record a call. Its result has a node in place of each tensor, and of each number that depends on the feeds."""
     if VALUE_OF.get():
-        return _Call(name, function, (args, kwargs), True)()
-    with signing(name):
-        call = _Call(
+        return _RecordedCall(name, function, (args, kwargs), True)()
+    with graph_errors(name):
+        call = _RecordedCall(
             name, function, _map(lambda x: x.copy() if type(x) is np.ndarray else x, (args, kwargs)), may_write
         )
-        probes, structure = call.infer()
-    take_over(Node)
-    operation = Operation(name, call.run, list(call.inputs), pure=call.pure)
+        probes, treedef = call.infer()
+    enable_dispatch(Node)
+    operation = GraphOp(name, call.run, list(call.inputs), pure=call.pure)
     if not probes[0]:
         return Node(operation, 0, [None] * len(PROBES))
     results = [
-        Node(operation, position, likes)
-        if isinstance(likes[0], Like) or (isinstance(likes[0], int | float) and len(set(likes)) > 1)
-        else likes[0]
-        for position, likes in enumerate(zip(*probes, strict=True))
+        Node(operation, position, specs)
+        if isinstance(specs[0], ProbeSpec) or (isinstance(specs[0], int | float) and len(set(specs)) > 1)
+        else specs[0]
+        for position, specs in enumerate(zip(*probes, strict=True))
     ]
-    return unflatten(structure, results)
+    return unflatten(treedef, results)
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The nodes for ``function(*args, **kwargs)``, which is traced as by `tw.jit`, with tensors in place of nodes.
 
-    It is for what is no op, such as a `tw.vmap`, and for what has no node among its arguments, such as a random draw.
+    Use it for a function that is not an op, such as a `tw.vmap`, or a call without nodes, such as a random draw.
 
     >>> noise, session = tw.graph.apply(tw.random.normal, 3), tw.graph.Session()
     >>> session.run(noise).tolist() == session.run(noise).tolist()
@@ -246,7 +246,7 @@ def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def shape(x: Node) -> tuple[Any, ...]:
-    """``x.shape``, with a node in place of each None. Such a node serves wherever an int does, as in another shape.
+    """``x.shape``, with a node in place of each None. Such a node works wherever an int does, as in another shape.
 
     >>> x = tw.graph.placeholder("float32", (None, 2, 3))
     >>> x.reshape(tw.graph.shape(x)[0], -1).shape

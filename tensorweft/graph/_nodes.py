@@ -1,6 +1,6 @@
 """Operations, and the nodes that stand for their results.
 
-A node points to its operation, and that to earlier nodes, never the other way. So there is no cycle.
+A node refers to its operation, and that to its input nodes, never the other way. So there is no reference cycle.
 """
 
 from __future__ import annotations
@@ -15,35 +15,35 @@ from tensorweft.engine import dtypes, errors
 from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.backends.protocol import Backend, Device
 from tensorweft.engine.errors import SCOPE, brief, invalid
-from tensorweft.engine.late import tw
 from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
 from tensorweft.engine.methods.operators import Operators, op_for_ufunc
 from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.chains import ChainLink
+from tensorweft.ops.manipulation import shapes
 from tensorweft.transforms.pytree.tree import leaves
 
 PROBES = (5040, 6720, 1)
-"""The lengths tried for an unknown axis: two with many divisors, and one that is shorter than slices are."""
+"""The lengths tried for an unknown axis: two with many divisors, and 1, which is shorter than most slices."""
 
 VALUE_OF: ContextVar[Callable[[Node], Any] | None] = ContextVar("tensorweft_node_values", default=None)
-"""While a recorded call runs, ops take values in place of nodes. So a branch function can close over nodes."""
+"""While a recorded call runs, the function from a node to its value. So a branch function can close over nodes."""
 
 _sequence = itertools.count()
 
 
-class Like(NamedTuple):
-    """What is known of a tensor before a run."""
+class ProbeSpec(NamedTuple):
+    """What one probe found out about a tensor."""
 
     shape: Shape
     dtype: dtypes.DType
     backend: Backend
     form: Any = None
-    """Of a 0-d integer, its linear form, which tells the length of ``x[i : i + 2]``."""
+    """The linear form of a 0-d integer, from which the length of ``x[i : i + 2]`` follows."""
 
 
-class Operation(ChainLink):
-    """A function from the values of `inputs` to a list of values. A placeholder's has none."""
+class GraphOp(ChainLink):
+    """An operation: `run` maps the values of `inputs` to a list of values. For a placeholder, `run` is None."""
 
     name: str
     scope: str
@@ -58,13 +58,13 @@ class Operation(ChainLink):
         inputs: Sequence[Node] = (),
         *,
         pure: bool = True,
-        forward: Operation | None = None,
+        forward: GraphOp | None = None,
     ) -> None:
         self.name, self.pure = name, pure
         self.scope, self.order = SCOPE.get(), next(_sequence)
         self._references = self._holding([run, inputs, forward])
 
-    def __deepcopy__(self, memo: object) -> Operation:
+    def __deepcopy__(self, memo: object) -> GraphOp:
         return self  # it never changes, and its finalizer cannot be copied
 
     @property
@@ -76,15 +76,15 @@ class Operation(ChainLink):
         return cast("Sequence[Node]", self._references[1])
 
     @property
-    def forward(self) -> Operation | None:
-        """The operation that this one differentiates. `run` then takes a repeat of that, before the values."""
-        return cast("Operation | None", self._references[2])
+    def forward(self) -> GraphOp | None:
+        """The operation that this one differentiates. `run` then first takes a function that recomputes it."""
+        return cast("GraphOp | None", self._references[2])
 
 
 class Node(Operators, NumPyMethods, BurnMethods):
     """A tensor that a `Session` will compute. Ops, operators, methods and indexing on it give further nodes.
 
-    Its `shape` has None for each length that follows the feeds. A node that only acts has the `dtype` None.
+    Its `shape` has None for each length that depends on the feeds. A node with no value has the `dtype` None.
 
     >>> tw.graph.placeholder("float32", (None, 3)).sum(1, keepdims=True)
     <Node 'sum': float32 (None, 1)>
@@ -96,20 +96,20 @@ class Node(Operators, NumPyMethods, BurnMethods):
 
     __hash__ = object.__hash__
 
-    def __init__(self, operation: Operation, position: int, likes: Sequence[Any]) -> None:
+    def __init__(self, operation: GraphOp, position: int, likes: Sequence[Any]) -> None:
         self._operation, self._key = operation, (operation.order, position)
-        self._likes = likes
-        """For each probe a `Like`, or the value itself if that is a Python number or None."""
+        self._specs = specs = likes
+        """For each probe a `ProbeSpec`, or the value itself if that is a Python number or None."""
         self.name = operation.scope + operation.name + f":{position}" * bool(position)
         self.shape = ()
-        self.dtype = dtypes.PYTHON_DEFAULTS.get(type(likes[0]))
+        self.dtype = dtypes.PYTHON_DEFAULTS.get(type(specs[0]))
         if self._is_tensor:
-            axes = zip(*(like.shape for like in likes), strict=True)
-            self.shape, self.dtype = tuple(each[0] if len(set(each)) == 1 else None for each in axes), likes[0].dtype
+            axes = zip(*(spec.shape for spec in specs), strict=True)
+            self.shape, self.dtype = tuple(each[0] if len(set(each)) == 1 else None for each in axes), specs[0].dtype
 
     @property
     def _is_tensor(self) -> bool:
-        return isinstance(self._likes[0], Like)
+        return isinstance(self._specs[0], ProbeSpec)
 
     @property
     def ndim(self) -> int:
@@ -118,13 +118,13 @@ class Node(Operators, NumPyMethods, BurnMethods):
 
     @property
     def size(self) -> Any:
-        """The number of elements: a node, if it follows the feeds."""
-        return tw.size(self)  # type: ignore[arg-type]
+        """The number of elements. It is a node if it depends on the feeds."""
+        return shapes.size(self)  # type: ignore[arg-type]
 
     @property
     def device(self) -> Device:
         """Where it is computed."""
-        return find_backend(self._likes[0].backend if self._is_tensor else None).device
+        return find_backend(self._specs[0].backend if self._is_tensor else None).device
 
     T, mT, at = Tensor.T, Tensor.mT, Tensor.at
     __getitem__: Callable[..., Any] = Tensor.__getitem__
@@ -132,7 +132,9 @@ class Node(Operators, NumPyMethods, BurnMethods):
 
     def iter_dim(self, dim: int) -> Any:
         """A list of the slices of length 1 along an axis."""
-        return tw.graph.apply(lambda x: list(x.iter_dim(dim)), self)
+        from tensorweft.graph._building import apply  # that module imports this one
+
+        return apply(lambda x: list(x.iter_dim(dim)), self)
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
@@ -153,7 +155,7 @@ class Node(Operators, NumPyMethods, BurnMethods):
 
     def _only(self, *_: Any, **__: Any) -> NoReturn:
         if value_of := VALUE_OF.get():
-            value_of(self)  # a loop that was not known to use nodes starts again, as a node
+            value_of(self)  # a loop that was tried eagerly starts again, and is recorded
         remedy = "Fetch it with Session.run, branch with tw.cond, or pass it to a function with tw.graph.apply."
         raise invalid(TypeError, f"{self} has no value while the graph is built. {remedy}", "graph")
 
@@ -161,8 +163,8 @@ class Node(Operators, NumPyMethods, BurnMethods):
 
 
 @contextlib.contextmanager
-def signing(name: str, *, only_outside: bool = False) -> Iterator[None]:
-    """Sign errors, as an op does."""
+def graph_errors(name: str, *, only_outside: bool = False) -> Iterator[None]:
+    """Prefix errors with `name`, as an op does. With `only_outside`, refuse to run within a recorded call."""
     with errors.prefixing_errors(name):
         if only_outside and VALUE_OF.get():
             message = f"{name} cannot be called in a branch, a loop or an applied function. Call it outside."
@@ -178,9 +180,9 @@ def nodes_in(tree: Any, name: str) -> list[Node]:
     return found
 
 
-def needed(nodes: Iterable[Node], given: Container[Node] = ()) -> list[Operation]:
+def ancestors(nodes: Iterable[Node], given: Container[Node] = ()) -> list[GraphOp]:
     """The operations that lead to `nodes` from those that are `given`, in the order in which they were built."""
-    found: set[Operation] = set()
+    found: set[GraphOp] = set()
     waiting = [node._operation for node in nodes if node not in given]
     while waiting:
         if (operation := waiting.pop()) not in found:
@@ -200,9 +202,9 @@ def describe(fetches: Any) -> str:
     %0 = x(): float32 (None, 3)
     %1 = encoder/exp(%0): float32 (None, 3)
     """
-    with signing("describe"):
+    with graph_errors("describe"):
         nodes = nodes_in(fetches, "fetches")
-    used = {*nodes, *(node for operation in needed(nodes) for node in operation.inputs)}
+    used = {*nodes, *(node for operation in ancestors(nodes) for node in operation.inputs)}
     labels = {node: f"%{number}" for number, node in enumerate(sorted(used, key=lambda node: node._key))}
     return "\n".join(
         f"{label} = {node.name}({', '.join(labels[each] for each in node._operation.inputs)})"

@@ -1,4 +1,4 @@
-"""The nodes that a graph starts from, and those that act on variables."""
+"""Placeholders, constants and variables, which a graph starts from, and the nodes that assign to variables."""
 
 import itertools
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from tensorweft.engine.backends.devices import find_backend
 from tensorweft.engine.dtypes import DTypeLike, as_dtype
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.graph._building import build, take_over
-from tensorweft.graph._nodes import PROBES, VALUE_OF, Like, Node, Operation, nodes_in, signing
-from tensorweft.graph._session import Session, fitted
+from tensorweft.graph._building import build, enable_dispatch
+from tensorweft.graph._nodes import PROBES, VALUE_OF, GraphOp, Node, ProbeSpec, graph_errors, nodes_in
+from tensorweft.graph._session import Session, as_value_for
 from tensorweft.ops._shared import check, views
 from tensorweft.ops.creation.basic import array
 from tensorweft.ops.elementwise import add, subtract
@@ -20,7 +20,7 @@ from tensorweft.transforms.autodiff.reverse import stop_gradient
 
 _numbers = itertools.count()
 _VARIABLES: "dict[ref[Variable], None]" = {}
-"""In the order in which they were made. The callback of a WeakValueDictionary is Python, and would swallow Ctrl-C."""
+"""The live variables, oldest first. A WeakValueDictionary's callback is Python code, and could swallow Ctrl-C."""
 
 
 def _variables() -> "list[Variable]":
@@ -34,20 +34,20 @@ def _name(given: str | None, kind: str) -> str:
 
 
 def placeholder(dtype: DTypeLike, shape: Any = (), name: str | None = None) -> Node:
-    """A node whose value each run is fed. A None in `shape` is a length that may differ from run to run.
+    """A node whose value is fed to each run. A None in `shape` is a length that may differ from run to run.
 
     >>> x = tw.graph.placeholder("float32", (None, 2))
     >>> tw.graph.Session().run(x.mean(0), {x: [[1, 2], [3, 4]]}).tolist()
     [2.0, 3.0]
     """
-    with signing("placeholder", only_outside=True):
+    with graph_errors("placeholder", only_outside=True):
         if shape is None:
             raise invalid(TypeError, "the number of axes must be known, but shape is None. Write (None,) or ().")
         lengths = list(shape) if check.holds_several(shape) else [shape]
         shapes = [check.shape([probe if each is None else each for each in lengths]) for probe in PROBES]
-        take_over(Node)
-        likes = [Like(each, as_dtype(dtype), find_backend(None)) for each in shapes]
-        return Node(Operation(_name(name, "placeholder"), None), 0, likes)
+        enable_dispatch(Node)
+        specs = [ProbeSpec(each, as_dtype(dtype), find_backend(None)) for each in shapes]
+        return Node(GraphOp(_name(name, "placeholder"), None), 0, specs)
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, shape: Any = None, name: str | None = None) -> Any:
@@ -56,7 +56,7 @@ def constant(value: Any, dtype: DTypeLike | None = None, shape: Any = None, name
     >>> tw.graph.Session().run(tw.graph.constant([1, 2]) * 2).tolist()
     [2, 4]
     """
-    with signing("constant"):
+    with graph_errors("constant"):
         x = array(value, dtype)
         return build(name or "constant", Tensor._snapshot, (x if shape is None else broadcast_to(x, shape),), {})
 
@@ -64,7 +64,7 @@ def constant(value: Any, dtype: DTypeLike | None = None, shape: Any = None, name
 class Variable(Node):
     """A node whose value lasts from run to run, in every session. It starts with a copy of `initial_value`.
 
-    A run sees the value that it had before. An assignment's node acts when a run needs it, and gives the new value.
+    A run reads the value from before that run. An assignment happens if a run needs its node, and gives the new value.
 
     >>> count, session = tw.graph.Variable(0), tw.graph.Session()
     >>> [each.item() for each in session.run([count.assign_add(2), count])], session.run(count).item()
@@ -76,14 +76,14 @@ class Variable(Node):
     def __init__(
         self, initial_value: Any, dtype: DTypeLike | None = None, name: str | None = None, trainable: bool = True
     ) -> None:
-        with signing("Variable", only_outside=True):
+        with graph_errors("Variable", only_outside=True):
             start = array(Session().run(initial_value) if isinstance(initial_value, Node) else initial_value, dtype)
-            self._start, self._cell = start, (cell := start._snapshot())
-            likes = [Like(cell.shape, cell.dtype, cell._value.backend)] * len(PROBES)
-            super().__init__(Operation(_name(name, "variable"), lambda _: [cell._snapshot()]), 0, likes)
+            self._start, self._tensor = start, (tensor := start._snapshot())
+            specs = [ProbeSpec(tensor.shape, tensor.dtype, tensor._value.backend)] * len(PROBES)
+            super().__init__(GraphOp(_name(name, "variable"), lambda _: [tensor._snapshot()]), 0, specs)
         self.trainable = trainable
         _VARIABLES[ref(self, _VARIABLES.pop)] = None
-        take_over(type(self))
+        enable_dispatch(type(self))
 
     @property
     def initializer(self) -> Any:
@@ -91,11 +91,11 @@ class Variable(Node):
         return self.assign(self._start)
 
     def assign(self, value: Any) -> Any:
-        """A node that makes `value` the variable's. It has the variable's shape, or is a single number."""
+        """A node that assigns `value`, which has the variable's shape or is a single number."""
         return self._update("assign", lambda old, new, out: views.deliver(broadcast_to(new, old.shape), out), value)
 
     def assign_add(self, value: Any) -> Any:
-        """A node that adds `value`. Several in one run all count."""
+        """A node that adds `value`. Several such nodes in one run all take effect."""
         return self._update("assign_add", add, value)
 
     def assign_sub(self, value: Any) -> Any:
@@ -104,8 +104,8 @@ class Variable(Node):
 
     def _update(self, name: str, combine: Callable[[Tensor, Tensor, Tensor], Tensor], value: Any) -> Any:
         def write(given: Any) -> Any:
-            new = stop_gradient(fitted(given, self, "the value", or_number=True))
-            return combine(self._cell, new, self._cell)._snapshot()
+            new = stop_gradient(as_value_for(given, self, "the value", or_number=True))
+            return combine(self._tensor, new, self._tensor)._snapshot()
 
         return build(name, write, (value,), {})
 
@@ -118,12 +118,12 @@ def group(*nodes: Any) -> Any:
     >>> session.run(a).item(), session.run(b).item()
     (2, 1)
     """
-    with signing("group"):
+    with graph_errors("group"):
         return build("group", lambda *_: None, nodes if VALUE_OF.get() else nodes_in(nodes, "the arguments"), {})
 
 
 def global_variables_initializer() -> Any:
-    """A node that gives each variable that exists now its initial value again. Variables work without it.
+    """A node that resets each variable that exists now to its initial value. Variables work without it.
 
     >>> v, session = tw.graph.Variable(1), tw.graph.Session()
     >>> _ = session.run(v.assign(5)), session.run(tw.graph.global_variables_initializer())

@@ -1,1 +1,4 @@
-"""Timing on the user's own GPU: `tw.tune`, and the table of ``python -m tensorweft bench``. It is no namespace."""
+"""Timing on the user's own GPU. This is not a public namespace.
+
+`tuner` has `tw.tune`, `table` the benchmark of ``python -m tensorweft bench``, and `timing` what they share.
+"""

@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Shape
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.tuning.defaults import VERSION, default_tuning
-from tensorweft.measuring.timing import Gauge, gpu_of, patterned, times_of
+from tensorweft.measuring.timing import PeakMeter, gpu_of, pseudo_random, times_of
 from tensorweft.ops.elementwise import add
 from tensorweft.ops.linalg.products import matmul
 from tensorweft.ops.sorting.basic import sort
@@ -48,7 +48,7 @@ _JOBS = {
     "sort 262144": _Job(sort, [(2**18,)], has_roofline=False),
     f"{_CHAIN} small ops": _Job(_small_ops, [(256,)] * 2, has_roofline=False),
 }
-_MOST_SECONDS = 1  # at the peak rate, for a job to be run
+_MOST_SECONDS = 1  # a job that would take longer at the peak rate is left out
 
 
 def lines(device: DeviceLike = "webgpu") -> Iterator[str]:
@@ -58,7 +58,7 @@ def lines(device: DeviceLike = "webgpu") -> Iterator[str]:
     yield f"tensorweft {VERSION}, {'tuned' if is_tuned else 'with default kernels'}, on {backend.device.description}"
     if backend.gpu.driver.is_software:
         yield "A software adapter runs on the CPU, so these figures say nothing of a GPU."
-    peaks = Gauge(backend, _ROUNDS).peaks
+    peaks = PeakMeter(backend, _ROUNDS).peaks
     rates = f"{peaks.copied_bytes / 1e9:,.1f} GB/s copying, {peaks.read_bytes / 1e9:,.1f} GB/s reading"
     yield f"Peaks: {peaks.flops / 1e9:,.1f} GFLOP/s, {rates}"
     yield f"{'':22}{'ms':>10}{'GFLOP/s':>10}{'GB/s':>10}{'of peak':>9}"
@@ -75,9 +75,9 @@ def lines(device: DeviceLike = "webgpu") -> Iterator[str]:
 
 def _measured(backend: WebGpuBackend, name: str, job: _Job) -> tuple[float, int, int]:
     """The median seconds, and the bytes of the operands and of the result, which is first compared with the CPU's."""
-    operands = [patterned(backend, shape, seed).astype(job.dtype) for seed, shape in enumerate(job.shapes)]
+    operands = [pseudo_random(backend, shape, seed).astype(job.dtype) for seed, shape in enumerate(job.shapes)]
     result = job.function(*operands)
-    # The last row will do for a product, which takes a page's NumPy minutes.
+    # Only a product's last row is compared, since all of it would take minutes in Pyodide's NumPy.
     rows = slice(-1, None) if job.function is matmul or job.function is nn.conv2d else slice(None)
     want = job.function(*(x.to_device("cpu") for x in (operands[0][rows], *operands[1:])))
     error = abs(result[rows].to_device("cpu") - want).max() / abs(want).max()

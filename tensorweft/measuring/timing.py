@@ -1,4 +1,4 @@
-"""A stopwatch for queued work, and the limits of an adapter."""
+"""Timing queued GPU work, and measuring an adapter's peak rates."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.peaks.kernels import Microkernel, microkernels
 from tensorweft.ops.creation.basic import arange
 
-_LONG_ENOUGH = 0.02  # seconds, against which the wait for a result counts for little
+_LONG_ENOUGH = 0.02  # seconds per measurement, so that the latency of one wait is negligible
 _MOST_CALLS = 200
 
 
@@ -25,14 +25,14 @@ def gpu_of(device: DeviceLike) -> WebGpuBackend:
     return backend
 
 
-def patterned(backend: WebGpuBackend, shape: Shape, seed: int = 0) -> Tensor:
-    """Floats in [-0.5, 0.5) that are the same on every run, and leave the random stream alone."""
+def pseudo_random(backend: WebGpuBackend, shape: Shape, seed: int = 0) -> Tensor:
+    """Floats in [-0.5, 0.5) that are the same on every run, and do not advance the global generator."""
     numbers = arange(seed, seed + math.prod(shape), dtype="uint32", device=backend.device)
     return (((numbers * numbers * 40503 + numbers) % 1021).astype("float32") / 1021 - 0.5).reshape(shape)
 
 
 def seconds_of(backend: WebGpuBackend, job: Callable[[], object], calls: int = 1) -> float:
-    """For each of so many calls in a row, until the device has finished. Never zero: a browser's clock is coarse."""
+    """The mean time of `calls` calls in a row, until the device is done. It repeats while a coarse clock shows 0."""
     start, elapsed, made = time.perf_counter(), 0.0, 0
     while not elapsed:
         for _ in range(calls):
@@ -48,19 +48,19 @@ def calls_for(seconds: float) -> int:
 
 
 def times_of(backend: WebGpuBackend, job: Callable[[], object], rounds: int) -> list[float]:
-    """After a call that compiles, and one that tells the job's length."""
+    """The seconds per call in each of `rounds` measurements, after a call that compiles and one that calibrates."""
     seconds_of(backend, job)
     calls = calls_for(seconds_of(backend, job))
     return [seconds_of(backend, job, calls) for _ in range(rounds)]
 
 
 class Peaks(NamedTuple):
-    """The most that an adapter does in a second."""
+    """An adapter's peak rates, per second."""
 
     flops: float
     exponentials: float
     copied_bytes: float
-    """Those read and those written."""
+    """The bytes read plus the bytes written, by a copy."""
     read_bytes: float
 
     def least_seconds(self, flops: float = 0, read: float = 0, written: float = 0, exponentials: float = 0) -> float:
@@ -70,13 +70,13 @@ class Peaks(NamedTuple):
         return max(flops / self.flops + exponentials / self.exponentials, traffic)
 
 
-class Gauge:
-    """Finds the fastest microkernel for each limit. A GPU gets 128 MiB to read, which is more than its caches hold."""
+class PeakMeter:
+    """Measures each peak with its fastest microkernel. A GPU reads 128 MiB, which is more than its caches hold."""
 
     def __init__(self, backend: WebGpuBackend, rounds: int = 5) -> None:
         is_software = backend.gpu.driver.is_software
         self._backend, size = backend, 2**22 if is_software else 2**25
-        self._x = cast(Concrete, (patterned(backend, (size,)) + 0.5)._current()).data
+        self._x = cast(Concrete, (pseudo_random(backend, (size,)) + 0.5)._current()).data
         rates = {kernel: self._rate(kernel, rounds) for kernel in microkernels(backend.gpu.tuning, is_software)}
         self._fastest = {kernel.limit: kernel for kernel in sorted(rates, key=rates.__getitem__)}
         self.peaks = Peaks(**{limit: rates[kernel] for limit, kernel in self._fastest.items()})
@@ -85,8 +85,8 @@ class Gauge:
         job = functools.partial(kernel.run, self._x)
         return kernel.amount(self._x.size) / min(times_of(self._backend, job, rounds))
 
-    def again(self) -> Peaks:
-        """From one short run of each, since the speed of a shared or a hot machine changes by the second."""
+    def remeasure(self) -> Peaks:
+        """The peaks from one short run each, since a shared or hot machine changes speed by the second."""
         rates = {}
         for limit, kernel in self._fastest.items():
             job = functools.partial(kernel.run, self._x)

@@ -15,15 +15,15 @@ from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.tuning.choices import DEFAULT, ROUNDING, as_table, choices_for, tuning_with
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
-from tensorweft.measuring.timing import calls_for, gpu_of, patterned, seconds_of
+from tensorweft.measuring.timing import calls_for, gpu_of, pseudo_random, seconds_of
 from tensorweft.nn import scaled_dot_product_attention
 from tensorweft.ops.elementwise import add
 from tensorweft.ops.linalg.products import matmul
 from tensorweft.ops.sorting.basic import sort
 
 _ROUNDS = 5
-_MARGIN = 0.95  # of the default's time. A smaller gain may be noise.
-_HOPELESS = 3  # times the best so far, in one run
+_MARGIN = 0.95  # a variant must take less than this share of the default's time. A smaller gain may be noise.
+_HOPELESS = 3  # a variant whose first run is this many times slower than the best is not timed further
 
 
 class _Trial(NamedTuple):
@@ -51,8 +51,8 @@ def tune(
 ) -> dict[str, str]:
     """Time the kernel variants on a GPU, use the fastest from now on, and keep the choices for later runs.
 
-    It takes up to a minute, and gives the name of each choice. `progress` prints them as they are made, or is called
-    with the variants done and their total. With ``exact=False`` float16 matmuls may be summed partly in float16.
+    It takes up to a minute, and returns the variant chosen for each kernel. ``progress=True`` prints those as it goes,
+    and a function is called with ``(done, total)``. With ``exact=False`` float16 matmuls may sum partly in float16.
     """
     with prefixing_errors("tune"):
         if not (isinstance(progress, bool) or callable(progress)):
@@ -98,18 +98,18 @@ def trials(
     with backend.twin() as bench:
         for name, options in _offered(backend, exact).items():
             tunings = {option: tuning_with(backend.gpu.driver, {**chosen, name: option}) for option in options}
-            times = _race(bench, _TRIALS[name], tunings, advance)
+            times = _time_variants(bench, _TRIALS[name], tunings, advance)
             best = min(times, key=times.__getitem__)
             chosen[name] = best if times[best] < _MARGIN * times[DEFAULT] else DEFAULT
             yield name, chosen[name], times
 
 
-def _race(
+def _time_variants(
     bench: WebGpuBackend, trial: _Trial, tunings: dict[str, Tuning], advance: Callable[[], None]
 ) -> dict[str, float]:
-    """The best seconds of each variant that compiles, and agrees with the first. They take turns."""
+    """The best time of each variant that compiles and agrees with the first. Their runs are interleaved."""
     shapes = trial.in_software if bench.gpu.driver.is_software else trial.on_hardware
-    operands = [patterned(bench, shape, seed).astype(trial.dtype) for seed, shape in enumerate(shapes)]
+    operands = [pseudo_random(bench, shape, seed).astype(trial.dtype) for seed, shape in enumerate(shapes)]
     job, times = functools.partial(trial.function, *operands), dict[str, float]()
     want: Any = None
     for name, tuning in tunings.items():
@@ -130,11 +130,11 @@ def _race(
 
 
 def _agrees(bench: WebGpuBackend, job: Callable[[], Tensor], want: Tensor) -> bool:
-    """A driver's fault must cost a variant its place, and not the user a result."""
+    """Whether a variant gives the right result. One that hits a driver's bug must not be chosen."""
     bench.synchronize()
     try:
         return bool((abs(job() - want) <= abs(want).max() * (1e-5 if want.itemsize > 2 else 1e-2)).all())
-    except Exception:  # each platform has its own for a shader that it rejects
+    except Exception:  # each platform raises its own type for a shader that it rejects
         if bench.lost:
             raise
         return False

@@ -1,4 +1,4 @@
-"""What a case is: one call of a kernel, and how close its result must be."""
+"""A case of the conformance kit: one call of a kernel, and how close its result must be."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,8 +11,10 @@ from tensorweft.engine.dtypes import DType
 from tensorweft.testing._data import Array, Data
 
 Operands: TypeAlias = Mapping[str, Any]
-"""For each input an array, a list of arrays or None. An array that NumPy has broadcast is broadcast on the device too,
-and a NumPy scalar goes the way of a Python number."""
+"""For each input an array, a list of arrays or None.
+
+An array that NumPy has broadcast is broadcast on the device too, and a NumPy scalar is uploaded like a Python number.
+"""
 
 
 LAYOUTS = ("contiguous", "transposed", "reversed and strided")
@@ -20,9 +22,9 @@ LAYOUTS = ("contiguous", "transposed", "reversed and strided")
 
 class Tolerance(NamedTuple):
     ulps: float = 0
-    """Units in the last place. 16-bit floats get so many of float32's, and 2 of their own."""
+    """Units in the last place. A 16-bit float is allowed this many of float32's, plus 2 of its own."""
     scale: Callable[..., Any] | None = None
-    """The number whose last place counts, where that is not the result: ``scale(result, **inputs, **attrs)``."""
+    """The magnitude whose ULP is meant, if not the result's: ``scale(result, **inputs, **attrs)``."""
     signed_zeros: bool = True
     """Whether the sign of a zero matters. In a complex result that is not exact, it never does."""
 
@@ -38,7 +40,7 @@ class Case:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     tolerance: Tolerance = EXACT
     invariants: Callable[..., dict[str, Array]] | None = None
-    """Where several results are right: from the results, what they all have in common."""
+    """For a kernel with several right answers, computes from its results the quantities that they all share."""
     layout: str = "contiguous"
     donate: bool = False
 
@@ -51,20 +53,20 @@ class Case:
         return replace(self, label=f"{self.label}, in place", donate=True)
 
 
-Maker: TypeAlias = Callable[[str, Data], Iterator[Case]]
+CaseGenerator: TypeAlias = Callable[[str, Data], Iterator[Case]]
 
 
 class Row(NamedTuple):
-    """How a kernel is tested."""
+    """A kernel's row in a family's `ROWS`: how it is tested."""
 
     dtypes: tuple[DType, ...]
-    """Those that the ops send to it."""
-    values: Maker
-    """The cases for each of those."""
-    shapes: Maker | None = None
-    """Layouts and sizes, which are tried in only some dtypes, since a GPU compiles a shader for each."""
+    """The dtypes with which the ops call it."""
+    values: CaseGenerator
+    """Makes the cases that run in each of those dtypes."""
+    shapes: CaseGenerator | None = None
+    """Makes cases of other layouts and sizes. They run in only some dtypes, since a GPU compiles a shader for each."""
     reference: Callable[..., Any] | None = None
-    """In NumPy, for a kernel that the cpu has only as a decomposition."""
+    """A NumPy implementation, for a kernel that the cpu has only as a decomposition."""
 
 
 def of_kinds(kinds: str, *, halves: bool = True) -> tuple[DType, ...]:
@@ -75,5 +77,5 @@ ANY = dtypes.ALL
 
 
 def largest(result: Array, /, **arguments: Any) -> Any:
-    """The scale of a result whose elements all share in each other's errors."""
+    """A `Tolerance.scale` for a result in which each element's error depends on the largest element."""
     return np.abs(result[np.isfinite(result)]).max(initial=0)

@@ -1,3 +1,5 @@
+"""`assert_allclose` and `check_grads`."""
+
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -73,7 +75,7 @@ def check_grads(
 def _check_derivatives(
     fun: Callable[..., Any], inputs: Any, order: int, rtol: float, eps: float, where: str = ""
 ) -> list[str]:
-    """Gives the kernels that fell back, but for those of the finite differences."""
+    """Check each order in turn. Returns the kernels that fell back, apart from those in the finite differences."""
     fallbacks: list[str] = []
     rng = np.random.default_rng(0)
     floor = 0.0

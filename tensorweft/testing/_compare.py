@@ -1,4 +1,4 @@
-"""Judging a result against a reference that was computed in 64 bits, and saying what is wrong with it."""
+"""Comparing a result with a reference that was computed in 64 bits, and describing the differences."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,13 +15,13 @@ from tensorweft.testing._operands import named_operands
 _SHOWN = 4  # wrong elements
 
 
-def _last_place(size: Any, dtype: DType) -> Any:
+def _ulp(size: Any, dtype: DType) -> Any:
     gap, least, greatest = float_limits(dtype)
     return np.ldexp(gap, np.frexp(np.clip(size, least, greatest))[1] - 1)
 
 
 def _same(got: Array, want: Array, dtype: DType, signed_zeros: bool) -> Any:
-    """Which real elements are `want`, rounded to `dtype`. A subnormal may have become zero."""
+    """Which real elements equal `want`, which is rounded to `dtype`. A subnormal may have been flushed to zero."""
     same = (got == want) | (np.isnan(got) & np.isnan(want)) | ((got == 0) & (np.abs(want) < float_limits(dtype)[1]))
     return same & ~_wrong_zero(got, want) if signed_zeros else same
 
@@ -30,7 +30,7 @@ def _wrong_zero(got: Array, want: Array) -> Any:
     return (got == 0) & (want == 0) & (np.signbit(got) != np.signbit(want))
 
 
-def agreeing(got: Array, want: Array, dtype: DType, tolerance: Tolerance, arguments: Mapping[str, Any]) -> Any:
+def close_elements(got: Array, want: Array, dtype: DType, tolerance: Tolerance, arguments: Mapping[str, Any]) -> Any:
     """Which elements of `got`, a widened result of `dtype`, are close enough to `want`."""
     if want.dtype.kind not in "fc":
         return got == want
@@ -41,9 +41,9 @@ def agreeing(got: Array, want: Array, dtype: DType, tolerance: Tolerance, argume
         return same
     size = tolerance.scale(want, **arguments) if tolerance.scale else np.abs(want)
     if dtype.itemsize == 2:
-        allowed = tolerance.ulps * _last_place(size, dtypes.float32) + 2 * _last_place(np.abs(want), dtype)
+        allowed = tolerance.ulps * _ulp(size, dtypes.float32) + 2 * _ulp(np.abs(want), dtype)
     else:
-        allowed = tolerance.ulps * _last_place(size, dtype)
+        allowed = tolerance.ulps * _ulp(size, dtype)
     flushed = (got == 0) & (np.abs(want) < float_limits(dtype)[1] + allowed)
     close = (np.abs(got - want) <= allowed) | flushed
     if dtype.kind == "c":  # at a pole, libraries differ in which parts are infinite and which NaN

@@ -1,4 +1,4 @@
-"""Running a case on a backend, and holding it to the reference."""
+"""Running a case on a backend, and comparing the outcome with the reference."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -21,9 +21,9 @@ from tensorweft.engine.registry import DECOMPOSITIONS, KERNELS
 from tensorweft.engine.tensor import Tensor
 from tensorweft.testing._case import Case
 from tensorweft.testing._cases import ROWS, assertions, is_elementwise
-from tensorweft.testing._compare import agreeing, describe_call, describe_differences, same_bits
+from tensorweft.testing._compare import close_elements, describe_call, describe_differences, same_bits
 from tensorweft.testing._data import Array, dtype_of, widened
-from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
+from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, read, upload_as
 
 _KEEP_BITS = names.MOVES | {names.StopGradient, names.Transfer}
 
@@ -31,7 +31,7 @@ _KEEP_BITS = names.MOVES | {names.StopGradient, names.Transfer}
 class Reference(NamedTuple):
     arguments: dict[str, Any]
     results: tuple[Array, ...]
-    """Before they are rounded."""
+    """The results in 64 bits, before they are rounded to `dtypes`."""
     dtypes: list[DType]
 
 
@@ -57,7 +57,7 @@ def listed_backends(devices: Iterable[DeviceLike], op_name: str) -> list[Backend
 
 
 def provider(name: str, backend: str) -> str:
-    """Who computes a kernel on a backend, in words."""
+    """A phrase that says what computes a kernel on a backend."""
     if name in KERNELS[backend]:
         return f"the kernel of {KERNELS[backend].owner(name)}"
     return f"the decomposition of {DECOMPOSITIONS.owner(name)}" if name in DECOMPOSITIONS else "no kernel"
@@ -74,7 +74,9 @@ def run_cases(name: str, cases: Iterable[Case], backend: Backend) -> Outcome:
             continue
         count += 1
         try:
-            problem = _problem(name, case, expected, backend) or (name == names.Assert and _silence(case, backend))
+            problem = _problem(name, case, expected, backend) or (
+                name == names.Assert and _missed_assertion(case, backend)
+            )
         except Exception as error:
             problem = f"it raised {type(error).__name__}: {error}"
         if problem:
@@ -108,13 +110,13 @@ def reference(name: str, case: Case) -> Reference:
 
 def _problem(name: str, case: Case, expected: Reference, backend: Backend) -> str | None:
     with fallbacks_allowed(), profile() as seen:
-        inputs = map_tensors(lambda x: place(x, backend, case.layout), case.inputs)
+        inputs = map_tensors(lambda x: upload_as(x, backend, case.layout), case.inputs)
         results = as_tuple(ENGINE.run_kernel(name, inputs, case.attrs, donate=case.donate, backend=backend))
-    if strays := sorted(set(seen.fallbacks) - names.HOST_ONLY):
-        return f"{', '.join(strays)} fell back to the CPU"
-    home = case.attrs.get("target", backend).name
+    if fallbacks := sorted(set(seen.fallbacks) - names.HOST_ONLY):
+        return f"{', '.join(fallbacks)} fell back to the CPU"
+    device = case.attrs.get("target", backend).name
     got = [(x.shape, x.dtype, str(x.device)) for x in results]
-    wanted = [(x.shape, dtype, home) for x, dtype in zip(expected.results, expected.dtypes, strict=True)]
+    wanted = [(x.shape, dtype, device) for x, dtype in zip(expected.results, expected.dtypes, strict=True)]
     if got != wanted:
         return f"the results' shapes, dtypes and devices are {got}, but {wanted} were expected"
     arrays = [read(x) for x in results]
@@ -132,10 +134,10 @@ def _problem(name: str, case: Case, expected: Reference, backend: Backend) -> st
     return None
 
 
-def _silence(passing: Case, backend: Backend) -> str | None:
-    """An assertion has to fail too, by the next read, and to name an element at fault."""
-    for case, elements in assertions.provoked(passing):
-        inputs = map_tensors(lambda x: place(x, backend, passing.layout), case.inputs)
+def _missed_assertion(passing: Case, backend: Backend) -> str | None:
+    """Check that `Assert` also fails when it should, by the next read, and names an offending element."""
+    for case, elements in assertions.failing_cases(passing):
+        inputs = map_tensors(lambda x: upload_as(x, backend, passing.layout), case.inputs)
         try:
             read(ENGINE.run_kernel(names.Assert, inputs, case.attrs))
         except assertions.FAILURE.kind as error:
@@ -164,7 +166,7 @@ def _difference(name: str, case: Case, arrays: list[Array], expected: Reference)
         parts = list(zip(labels, got, want, expected.dtypes, strict=True))
     for label, found, right, dtype in parts:
         found, right = np.asarray(found), np.asarray(right)
-        agree = agreeing(found, right, dtype, case.tolerance, expected.arguments)
+        agree = close_elements(found, right, dtype, case.tolerance, expected.arguments)
         if not np.all(agree):
             bound = f"beyond {case.tolerance.ulps:.3g} ULP, " if case.tolerance.ulps and dtype.kind in "fc" else ""
             operands = case.inputs if is_elementwise(name) else None

@@ -1,4 +1,4 @@
-"""Operands for the kit's cases: NumPy arrays of any dtype as it is stored, the same on every run."""
+"""Operands for the kit's cases: NumPy arrays in each dtype's storage format, from a fixed seed."""
 
 import math
 from typing import Any, TypeAlias
@@ -32,7 +32,7 @@ def widened(array: Array) -> Array:
 
 
 def float_limits(dtype: DType) -> tuple[float, float, float]:
-    """The gap above 1, the least normal number and the greatest, of a float dtype or of a complex one's parts."""
+    """The epsilon, the smallest normal number and the largest number of a float dtype, or of a complex one's parts."""
     if dtype is dtypes.bfloat16:
         return 2.0**-7, 2.0**-126, 255 * 2.0**120
     info = np.finfo(real_dtype(dtype)._stored)
@@ -40,7 +40,7 @@ def float_limits(dtype: DType) -> tuple[float, float, float]:
 
 
 class Data:
-    """Makes arrays of one dtype. None holds a subnormal number, since a GPU may take those for zero."""
+    """Makes arrays of one dtype. None holds a subnormal number, since a GPU may flush those to zero."""
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
@@ -54,7 +54,7 @@ class Data:
         return host.cast(array, self.dtype)
 
     def edges(self, *, finite: bool = False) -> Array:
-        """The values at which kernels go wrong."""
+        """The edge values, on which kernels tend to go wrong."""
         if self.kind == "b":
             return np.array([False, True])
         if self.kind in "iu":
@@ -94,8 +94,8 @@ class Data:
         """Edge values in any order, with repeats. Complex ones are finite, since NaN leaves them no order."""
         return np.asarray(self.rng.choice(self.edges(finite=self.kind == "c"), shape))
 
-    def spoiled(self, x: Array) -> Array:
-        """A matrix with NaNs of both signs and infinities in its first 5 rows, if it is of floats."""
+    def with_non_finite(self, x: Array) -> Array:
+        """The matrix `x` with NaNs of both signs and infinities in its first 5 rows, if it is of floats."""
         if self.kind != "f":
             return x
         x = widened(x).copy()

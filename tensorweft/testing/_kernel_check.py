@@ -1,4 +1,4 @@
-"""Checking one kernel on an author's own inputs: its backends and its rules against the cpu."""
+"""`check_kernel`: comparing one kernel's backends and rules with the cpu, on inputs that its author chooses."""
 
 import itertools
 import operator
@@ -29,7 +29,7 @@ from tensorweft.testing._case import LAYOUTS, Case, Operands
 from tensorweft.testing._compare import describe_call, describe_differences
 from tensorweft.testing._conformance import listed_backends, provider, reference
 from tensorweft.testing._data import Array, dtype_of, float_limits, widened
-from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, place, read
+from tensorweft.testing._operands import as_tuple, changed_inputs, named_operands, read, upload_as
 
 _BATCH = 3
 
@@ -51,7 +51,7 @@ def check_kernel(
     backend declines the call or falls back, or if there is nothing to compare.
 
     An input is a tensor or what converts to one, a list of tensors or arrays, or None. Integers must be equal. By
-    default `rtol` is some 100 roundings, or 2 of a 16-bit float, and `atol` is `rtol` of the results' median size.
+    default `rtol` is 100 epsilons, or 2 for a 16-bit float, and `atol` is `rtol` times the results' median size.
 
     >>> tw.testing.check_kernel("Hypot", {"a": [3.0, 5.0], "b": [4.0, 12.0]}, backends=[tw.get_backend()])
     """
@@ -93,7 +93,7 @@ class _Check:
             for layout in LAYOUTS:
                 self.check_backend(backend, layout, expected)
             self.check_in_place(backend, expected)
-        # The reference does not vouch for itself.
+        # Comparing the reference with itself checks nothing.
         compared = [name in kernel_names.SIGNATURES or any(backend is not cpu for backend in backends)]
         compared.append(name in KERNELS["meta"] and self.check_shape_rule(expected))
         compared.append(name in DECOMPOSITIONS and name in KERNELS["cpu"] and self.check_decomposition(expected))
@@ -121,7 +121,7 @@ class _Check:
 
     def check_backend(self, backend: Backend, layout: str, expected: list[Array]) -> None:
         who = f"on {backend.name} ({provider(self.name, backend.name)}), with {layout} inputs"
-        # To decline a view is fair, as long as the answer is right in the end.
+        # A kernel may decline a view, as long as the final answer is right.
         must_serve = layout == "contiguous"
         if must_serve and self.call(who, self.declines, backend):
             raise self.failure(who, "it declined the call, so nothing of it was checked")
@@ -143,7 +143,10 @@ class _Check:
             self.compare(who, self.call(who, ENGINE.run_kernel, self.name, tensors, self.attrs, donate=True), expected)
 
     def declines(self, backend: Backend) -> bool:
-        """The engine would go on to the kernel that this one replaced, without a word."""
+        """Whether the kernel declines the call.
+
+        The engine would silently go on to the kernel that this one replaced.
+        """
         entry, given = KERNELS[backend.name].get(self.name), named_operands(self.arrays)
         types = [*map(dtype_of, given.values()), *(each for each in self.attrs.values() if isinstance(each, DType))]
         if not entry or not backend.dtypes.issuperset(types):
@@ -209,7 +212,7 @@ class _Check:
 
 
 def _placed(arrays: Operands, backend: Backend, layout: str = "contiguous") -> dict[str, Any]:
-    return map_tensors(lambda x: place(x, backend, layout), arrays)
+    return map_tensors(lambda x: upload_as(x, backend, layout), arrays)
 
 
 def _subsets(keys: list[str]) -> Iterator[tuple[str, ...]]:
@@ -219,7 +222,7 @@ def _subsets(keys: list[str]) -> Iterator[tuple[str, ...]]:
 
 
 def batches_of(name: str, arrays: Operands, attrs: Attrs, keys: Iterable[str]) -> dict[str, Any]:
-    """A batch of each of these inputs. Segments must still rise, and what marks an entry to skip must stay."""
+    """A batch of each input in `keys`. Segment ids stay sorted, and the ids that mark an entry to skip are kept."""
     stacks = map_tensors(lambda x: _batch_of(np.asarray(x)), {key: arrays[key] for key in keys})
     if name in (kernel_names.SegmentReduce, kernel_names.SparseMatMul):
         for key in {"segments", "rows", "columns"} & set(stacks):
@@ -229,7 +232,7 @@ def batches_of(name: str, arrays: Operands, attrs: Attrs, keys: Iterable[str]) -
 
 
 def _batch_of(x: Array) -> Array:
-    """Members that differ, yet are likely to be as valid as `x`: floats scaled down a little, others rotated."""
+    """Stack variants of `x` that are likely to be as valid as it is: floats are scaled down, and others rolled."""
     if dtype_of(x).kind in "fc":
         return np.stack([host.cast(np.asarray(widened(x) * (1 - i / 8)), dtype_of(x)) for i in range(_BATCH)])
     return np.stack([np.roll(x, i) for i in range(_BATCH)])

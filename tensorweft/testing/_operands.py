@@ -37,8 +37,8 @@ def upload(array: Array, backend: Backend) -> Tensor:
     return Tensor(host.place(np.array(array, order="C"), backend))
 
 
-def place(operand: Array | np.generic, backend: Backend, layout: str = "contiguous") -> Tensor:
-    """A tensor with the elements of `operand`, which the backend's own kernels have laid out in that way."""
+def upload_as(operand: Array | np.generic, backend: Backend, layout: str = "contiguous") -> Tensor:
+    """Upload `operand` as a view with this `layout`, which the backend's own kernels make."""
     array = np.asarray(operand)
     if isinstance(operand, np.generic) and dtype_of(array) in backend.dtypes:
         return Tensor(host.wrap(backend, backend.upload_scalar(array)))

@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,6 @@ from tensorweft.engine.backends.devices import DeviceLike
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.engine.late import tw
 from tensorweft.engine.op import op
 from tensorweft.engine.registry import KERNELS
 from tensorweft.testing import _storage
@@ -23,6 +23,7 @@ from tensorweft.testing._case import Case
 from tensorweft.testing._cases import ROWS, all_cases, needs_many_shapes, usual_dtype, value_cases
 from tensorweft.testing._conformance import backend_under_test, run_cases
 
+_VERSION = sys.modules["tensorweft"].__version__
 _PER_LINE = 8  # kernels. A page shows output line by line.
 _SHOWN = 10  # failures
 
@@ -97,16 +98,16 @@ def _checked_names(kernels: Iterable[str]) -> list[str]:
 
 
 def _selection(backend: Backend) -> dict[str, Iterator[Case]]:
-    """For each kernel, cases in its usual dtype, and one in the dtype that has had the fewest turns so far."""
-    turns: Counter[DType] = Counter()
+    """For each kernel, the cases in its usual dtype, and one in whichever other dtype has been used least so far."""
+    uses: Counter[DType] = Counter()
     selection: dict[str, Iterator[Case]] = {}
     for name, row in ROWS.items():
         usual = usual_dtype(name)
         cases = (all_cases if needs_many_shapes(name) else value_cases)(name, usual)
         selection[name] = (case for case in cases if case.layout != "transposed")  # the other kind of view will do
         if others := [dtype for dtype in row.dtypes if dtype in backend.dtypes and dtype is not usual]:
-            other = min(others, key=turns.__getitem__)
-            turns[other] += 1
+            other = min(others, key=uses.__getitem__)
+            uses[other] += 1
             selection[name] = itertools.chain(selection[name], itertools.islice(value_cases(name, other), 1))
     return selection
 
@@ -127,7 +128,7 @@ def _storage_failures(backend: Backend) -> Iterator[str]:
 def _summary(report: Report, backend: Backend, seconds: float) -> Iterator[str]:
     for failures in itertools.islice(report.failures.values(), _SHOWN):
         yield f"\n{failures[0]}" + (f"\n  and {len(failures) - 1} more" if failures[1:] else "")
-    yield f"\ntensorweft {tw.__version__}, NumPy {np.__version__}, Python {platform.python_version()}"
+    yield f"\ntensorweft {_VERSION}, NumPy {np.__version__}, Python {platform.python_version()}"
     yield f"Platform: {platform.platform()}"
     yield f"Backend: {backend.name} ({backend.device.description})"
     if plugins := dict.fromkeys(f"{each.distribution} {each.version}" for each in discovery.load_all()):

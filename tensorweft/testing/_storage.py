@@ -1,4 +1,4 @@
-"""What a backend owes apart from its kernels' results. Each check raises AssertionError."""
+"""Checks of a backend's storage: required kernels and dtypes, round trips and writes. Each raises AssertionError."""
 
 from collections.abc import Callable
 
@@ -64,11 +64,11 @@ def _add(x: Tensor, update: Tensor) -> None:
 
 
 def check_writes(backend: Backend, dtype: DType) -> None:
-    """A write may run in place only where nobody can tell."""
+    """Check that a write changes no other tensor or array that shared its target's memory."""
     data = Data(dtype)
     before, update = data.ties(6, 6), data.of(data.rng.integers(1, 9, (6, 6)))
     relatives: dict[str, Callable[[Tensor], Tensor]] = {
-        # These two are no views, but share the backend's memory until the write.
+        # The first two are not views, but share the backend's memory until the write.
         "a reshaped tensor": lambda x: x.flatten(),
         "a transposed tensor": lambda x: x.T._snapshot(),
         "a copy": lambda x: x.copy(),

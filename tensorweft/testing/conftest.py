@@ -1,4 +1,4 @@
-"""Fits the conformance kit to the backend that ``--backend`` names. `_tensorweft_pytest` adds that option."""
+"""Adapts the conformance kit to the backend that ``--backend`` names. `_tensorweft_pytest` adds that option."""
 
 from pathlib import Path
 

@@ -146,7 +146,7 @@ def test_a_variable_is_updated_in_place(backend):
     step, places = group(v.assign_sub(0.5 * v.mean())), []
     for _ in range(3):
         session.run(step)
-        places.append(id(v._cell._value.storage))
+        places.append(id(v._tensor._value.storage))
     assert len(set(places)) == 1
     assert session.run(v)[-1].item() == 0.125
 

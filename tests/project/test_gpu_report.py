@@ -25,12 +25,12 @@ SCRIPT = """
         yield "discrete", {"accuracy": 0.97, "seconds": 0.001}
         time.sleep(600)
 
-    class Gauge:
+    class PeakMeter:
         def __init__(self, backend):
             from tensorweft.measuring.timing import Peaks
             self.peaks = Peaks(1e12, 1e12, 1e11, 1e11)
 
-    stages.Gauge, stages.LARGE_WORKLOADS = Gauge, []
+    stages.PeakMeter, stages.LARGE_WORKLOADS = PeakMeter, []
     uneven = BY_NAME["add"]._replace(name="uneven", shapes=((99,), (98,)))
     stages.WORKLOADS = [BY_NAME["MLP step 64-128-10"], uneven, BY_NAME["add"]]
     stages.STAGES |= {"self-check": stages.Stage(crashes, 100), "demo": stages.Stage(hangs, 100)}

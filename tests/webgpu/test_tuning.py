@@ -184,7 +184,7 @@ def test_the_short_benchmark(gpu, monkeypatch):
         for name, job in table._JOBS.items()
     }
     monkeypatch.setattr(table, "_JOBS", jobs)
-    monkeypatch.setattr(table, "Gauge", lambda *_: SimpleNamespace(peaks=timing.Peaks(1e10, 1e9, 2e9, 3e9)))
+    monkeypatch.setattr(table, "PeakMeter", lambda *_: SimpleNamespace(peaks=timing.Peaks(1e10, 1e9, 2e9, 3e9)))
     monkeypatch.setattr(timing, "_MOST_CALLS", 1)
     lines = list(table.lines())
     assert gpu.driver.description in lines[0]

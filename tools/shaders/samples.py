@@ -27,7 +27,7 @@ from tensorweft.kernels.webgpu.tuning.choices import choices_for
 from tensorweft.kernels.webgpu.tuning.defaults import DISCRETE, TILE_BASED
 from tensorweft.plugin import wgsl_kernel
 from tensorweft.testing._cases import ROWS, value_cases
-from tensorweft.testing._operands import place
+from tensorweft.testing._operands import upload_as
 from tools import ROOT
 from tools.shaders import Sample
 from tools.shaders.direct3d import suits_fxc
@@ -133,7 +133,9 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
 def _run_cases(name: str, dtype: tw.DType, backend: WebGpuBackend) -> None:
     for case in value_cases(name, dtype):
         with fallbacks_allowed():
-            ENGINE.run_kernel(name, map_tensors(lambda x: place(x, backend), case.inputs), case.attrs, backend=backend)
+            ENGINE.run_kernel(
+                name, map_tensors(lambda x: upload_as(x, backend), case.inputs), case.attrs, backend=backend
+            )
 
 
 def _zeros(*shape: int, dtype: str = "float32") -> tw.Tensor:

@@ -13,7 +13,7 @@ _MODULES = [import_module(f"{__name__}.{family}") for family in sorted(set(names
 ROWS: dict[str, Row] = dict(sorted(row for module in _MODULES for row in module.ROWS.items()))
 
 _ONE_OF_EACH_SIZE = (dtypes.bool_, dtypes.int16, dtypes.int64, dtypes.complex64)
-_STAND_FOR_ELEMENTWISE = (names.Add, names.Cast, names.Where)
+_REPRESENTATIVE_ELEMENTWISE = (names.Add, names.Cast, names.Where)
 
 
 def usual_dtype(name: str) -> DType:
@@ -28,7 +28,7 @@ def is_elementwise(name: str) -> bool:
 
 def needs_many_shapes(name: str) -> bool:
     """A backend's elementwise kernels mostly share one loop, so a few of them stand for all."""
-    return not is_elementwise(name) or name in _STAND_FOR_ELEMENTWISE
+    return not is_elementwise(name) or name in _REPRESENTATIVE_ELEMENTWISE
 
 
 def value_cases(name: str, dtype: DType) -> Iterator[Case]:

@@ -15,7 +15,7 @@ _POSITIONS = "indices", "segments", "rows", "columns"
 
 
 def tolerance_of_sums(name: str) -> Tolerance:
-    """Terms cancel, so the last place that counts is that of the same sum of their absolute values."""
+    """Terms may cancel, so the error is measured in ULPs of the same sum over absolute values."""
 
     def scale(result: Array, /, **arguments: Any) -> Any:
         for key, x in arguments.items():
@@ -41,7 +41,7 @@ BROADCASTS: Calls = [
 
 
 def unary_row(calls: Calls, reference: Callable[..., Any] | None = None) -> Row:
-    """For a kernel that only moves the elements of its one input. The first call is tried in every dtype."""
+    """The row of a kernel that only moves the elements of its one input. The first call is tried in every dtype."""
     label, shape, attrs = calls[0]
 
     def values(name: str, data: Data) -> Iterator[Case]:

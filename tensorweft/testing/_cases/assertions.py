@@ -1,4 +1,4 @@
-"""Cases for Assert. Each only just passes, and `provoked` makes those that must fail from it."""
+"""Cases for Assert. Each only just passes, and `failing_cases` derives from it those that must fail."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +38,7 @@ def _shapes(name: str, data: Data) -> Iterator[Case]:
     yield _case("long", data.random(70_001))
 
 
-def provoked(case: Case) -> Iterator[tuple[Case, Array]]:
+def failing_cases(case: Case) -> Iterator[tuple[Case, Array]]:
     """Cases that fail, each with the elements that it may name."""
     x, mask = case.inputs["x"], case.inputs["mask"]
     if case.attrs["bounds"] is None:

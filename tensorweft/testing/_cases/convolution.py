@@ -19,7 +19,9 @@ def _convolutions(name: str, data: Data) -> Iterator[Case]:
     geometry = {"stride": (2, 1), "padding": ((1, 2), (-1, 3)), "dilation": (1, 2), "spread": (1, 3), "groups": 2}
     yield _convolution("every attr", data.random(2, 6, 7, 5), data.random(4, 3, 3, 2), **geometry)
     if data.kind == "f":
-        yield _convolution("NaN and infinities", data.spoiled(data.random(9, 9))[None, None], data.ties(2, 1, 1, 3))
+        yield _convolution(
+            "NaN and infinities", data.with_non_finite(data.random(9, 9))[None, None], data.ties(2, 1, 1, 3)
+        )
 
 
 def _convolution_shapes(name: str, data: Data) -> Iterator[Case]:

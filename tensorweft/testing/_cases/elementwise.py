@@ -16,12 +16,12 @@ FEW_ULPS = Tolerance(8)
 
 
 def _larger_operand(result: Array, /, a: Array, b: Array) -> Any:
-    """The logarithm that is added to it may cancel it."""
+    """The scale for LogAddExp, where the logarithm may cancel the larger operand."""
     return np.maximum(np.abs(result), np.abs(np.maximum(a, b)))
 
 
 def _with_exponent(result: Array, /, a: Array, b: Array) -> Any:
-    """A rounding of a complex exponent turns the result."""
+    """The scale for a complex Power, where rounding the exponent rotates the result."""
     return np.abs(result) * (1 + np.nan_to_num(np.abs(b * np.log(a)), posinf=0))
 
 

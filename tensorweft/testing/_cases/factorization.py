@@ -14,7 +14,7 @@ def _adjoint(x: Array) -> Array:
 
 
 def _matrices(data: Data, *shape: int) -> Array:
-    """Dense, with singular values from 0.6 to 1.6: so the results are well determined, and elimination must pivot."""
+    """Dense matrices with singular values from 0.6 to 1.6, so results are well determined but elimination pivots."""
     x = widened(data.random(*shape))
     if not x.size:
         return x

@@ -15,14 +15,14 @@ def _product(label: str, data: Data, a: Array, b: Array) -> Case:
 
 
 def _products(name: str, data: Data) -> Iterator[Case]:
-    # With few terms, a product of bools has both values.
+    # With few terms, a product of bools has both True and False elements.
     case = _product("matrices", data, data.random(9, 5), data.random(5, 11))
     yield case
     if data.dtype is dtypes.int8 or (data.kind == "f" and data.dtype.itemsize == 2):
         wide = dtypes.int32 if data.kind == "i" else dtypes.float32
         yield replace(case, label=f"matrices, in {wide}", attrs={"dtype": wide})
     if data.kind == "f":
-        yield _product("NaN and infinities", data, data.spoiled(data.random(9, 5)), data.ties(5, 11))
+        yield _product("NaN and infinities", data, data.with_non_finite(data.random(9, 5)), data.ties(5, 11))
 
 
 def _product_shapes(name: str, data: Data) -> Iterator[Case]:

@@ -22,7 +22,7 @@ def _normalizing(label: str, x: Array, centered: bool, **vectors: Array) -> Case
 
 def _layer_norms(name: str, data: Data) -> Iterator[Case]:
     yield _normalizing("centered", data.random(2, 3, 7), True, weight=data.random(7), bias=data.random(7))
-    yield _normalizing("NaN and infinities", data.spoiled(data.random(9, 9)), False)
+    yield _normalizing("NaN and infinities", data.with_non_finite(data.random(9, 9)), False)
 
 
 def _layer_norm_shapes(name: str, data: Data) -> Iterator[Case]:

@@ -23,7 +23,7 @@ def _poolings(name: str, data: Data) -> Iterator[Case]:
     geometry = {"stride": (2, 1), "padding": ((1, 2), (0, 3)), "dilation": (1, 2)}
     yield from _pooling(name, "every attr", data.ties(2, 3, 7, 5), (3, 2), **geometry)
     if data.kind == "f":
-        yield from _pooling(name, "NaN and infinities", data.spoiled(data.random(9, 9)), (2,))
+        yield from _pooling(name, "NaN and infinities", data.with_non_finite(data.random(9, 9)), (2,))
 
 
 def _pooling_shapes(name: str, data: Data) -> Iterator[Case]:

@@ -51,7 +51,7 @@ def values_along_axes(name: str, data: Data) -> Iterator[Case]:
     rows = _along("rows", name, data, _terms(name, data, 7, 37), 1)
     yield rows
     if data.kind == "f":
-        yield _along("NaN and infinities", name, data, data.spoiled(_terms(name, data, 7, 37)), 1)
+        yield _along("NaN and infinities", name, data, data.with_non_finite(_terms(name, data, 7, 37)), 1)
     if name in _NEED_AN_ELEMENT:
         yield _along("edge values", name, data, data.picks(60, 5), 1)
     if name in _SOFTMAXES:

@@ -9,21 +9,21 @@ from tensorweft.testing._case import EITHER_ZERO, Case, Row, of_kinds
 from tensorweft.testing._cases._shared import tolerance_of_sums
 from tensorweft.testing._data import Array, Data
 
-_DEPTH = 23
+_K = 23
 
 
 def _cases(label: str, name: str, data: Data, lengths: Array | list[int], width: int, size: int) -> Iterator[Case]:
-    """For runs of these lengths, of which those from `size` on are to be skipped."""
+    """Cases with segments of these lengths. The kernel must skip those from `size` on."""
     segments = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     count, tolerance = len(segments), tolerance_of_sums(name)
     if name == names.SparseMatMul:
-        columns = np.where(segments < size, data.rng.integers(0, _DEPTH, count), _DEPTH).astype(np.int32)
-        inputs = {"values": data.random(count), "rows": segments, "columns": columns, "b": data.random(_DEPTH, width)}
+        columns = np.where(segments < size, data.rng.integers(0, _K, count), _K).astype(np.int32)
+        inputs = {"values": data.random(count), "rows": segments, "columns": columns, "b": data.random(_K, width)}
         yield Case(label, inputs, {"size": size}, tolerance)
         return
     x = data.random(count, width)
     for combiner in (names.Add, names.Maximum, names.Minimum)[: 1 if data.kind == "c" else 3]:
-        inputs = {"x": data.spoiled(x) if label == "NaN and infinities" else x, "segments": segments}
+        inputs = {"x": data.with_non_finite(x) if label == "NaN and infinities" else x, "segments": segments}
         attrs = {"size": size, "combiner": combiner}
         yield Case(f"{label}, {combiner}", inputs, attrs, tolerance if combiner == names.Add else EITHER_ZERO)
 

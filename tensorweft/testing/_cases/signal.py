@@ -16,7 +16,7 @@ def _correlations(name: str, data: Data) -> Iterator[Case]:
             case = Case(f"{first} by {second}, {label}", inputs, attrs, tolerance_of_sums(name))
             yield from (case, *case.as_views()) if (first, label) == (37, "full") else (case,)
     if data.kind == "f":
-        inputs = {"a": data.spoiled(data.random(5, 9)).ravel(), "b": data.random(3)}
+        inputs = {"a": data.with_non_finite(data.random(5, 9)).ravel(), "b": data.random(3)}
         yield Case("NaN and infinities", inputs, {"start": 0, "size": 47}, tolerance_of_sums(name))
 
 

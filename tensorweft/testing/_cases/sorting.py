@@ -22,7 +22,7 @@ def _sorts(label: str, name: str, x: Array) -> Iterator[Case]:
 
 
 def _sort_values(name: str, data: Data) -> Iterator[Case]:
-    yield from _sorts("edge values", name, data.spoiled(data.picks(6, 41)))
+    yield from _sorts("edge values", name, data.with_non_finite(data.picks(6, 41)))
     yield from _sorts("ties", name, data.ties(6, 41))
 
 

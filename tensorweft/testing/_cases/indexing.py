@@ -49,11 +49,11 @@ def _indexed(label: str, name: str, data: Data, shape: Shape, axis: int, indices
     return Case(label, inputs, {"axis": axis, "size": shape[axis]}, tolerance_of_sums(name))
 
 
-_ODD_INDICES = np.array([4, 0, -1, 4, 9, -9, 2, -10, 8, 4, 2**31 - 1, -(2**31), -5, 1], np.int32)
+_AWKWARD_INDICES = np.array([4, 0, -1, 4, 9, -9, 2, -10, 8, 4, 2**31 - 1, -(2**31), -5, 1], np.int32)
 
 
 def _pick(name: str, data: Data) -> Iterator[Case]:
-    yield _indexed("out-of-range, negative and repeated indices", name, data, (3, 9, 5), 1, _ODD_INDICES)
+    yield _indexed("stray, negative and repeated indices", name, data, (3, 9, 5), 1, _AWKWARD_INDICES)
     if name == names.ScatterAdd and data.kind == "f":
         inputs = {"updates": data.with_non_finite(data.random(6, 5)), "indices": np.array([0, 2, 1, 1, 3, 0], np.int32)}
         yield Case("NaN and infinities", inputs, {"axis": 0, "size": 5}, tolerance_of_sums(name))

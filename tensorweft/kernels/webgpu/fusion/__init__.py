@@ -1,4 +1,13 @@
-"""Compiling a graph: its kernels are fused and recorded once for each layout of the inputs, and then replayed."""
+"""Compiling a graph: its kernels are fused and recorded once for each layout of the inputs, and then replayed.
+
+- `casts.py`, `gathers.py`: rewrites of the graph that come first
+- `liveness.py`: which nodes use each value
+- `fuser.py`: the walk over the graph, with a rule for each kernel that can be fused
+- `materialize.py`: when a value is stored, and where
+- `expression.py`: fused expressions; `emit.py`, `fused.wgsl`: their WGSL
+- `epilogues.py`, `programs.py`, `fused_reduce.wgsl`: launching them, alone or with a reduction or matmul
+- `recorder.py`: listing the dispatches; `replay.py`: planning their buffers, and running them
+"""
 
 import functools
 from collections.abc import Sequence
@@ -22,6 +31,8 @@ _MOST_LAYOUTS = 8
 
 
 class CompiledSegment:
+    """What `Backend.compile` returns: a graph, with a recording for each set of input layouts that it has met."""
+
     def __init__(self, backend: Backend, gpu: GpuContext, graph: Graph) -> None:
         is_ours = functools.partial(is_built_in, backend)
         graph = with_folded_casts(with_asserting_gathers(graph, is_ours), is_ours)
@@ -31,31 +42,30 @@ class CompiledSegment:
         self._written = [i for i, var in enumerate(graph.inputs) if var in written]
         self._recordings: BoundedCache[RecordedSegment] = BoundedCache(2 * _MOST_LAYOUTS)
         self._recent: BoundedCache[RecordedSegment] = BoundedCache(2 * _MOST_LAYOUTS)
-        """The same by the identity of the layouts, which is quicker."""
+        """The same recordings, keyed by the identity of the layouts, which is quicker to look up."""
         self._declined = False
 
     def __call__(self, *arrays: GpuArray) -> Any:
-        """An input that the graph writes to is overwritten if its storage has one owner."""
+        """Run the graph. An input that it writes to is overwritten if its storage has one owner."""
         donated = [i for i in self._written if arrays[i].storage.owners <= 1]
         recording = self._recent.get(key := (*[x.layout for x in arrays], *donated))
         if recording is None or recording.epoch != self._gpu.epoch:
             if self._declined:
                 return NotImplemented
             layouts = [x.layout for x in arrays]
-            facts = *[(each.strides, each.offset, each.source, each.whole) for each in layouts], *donated
-            recording = self._recordings.get(facts)
+            by_value = *[(each.strides, each.offset, each.source, each.whole) for each in layouts], *donated
+            recording = self._recordings.get(by_value)
             if recording is None or recording.epoch != self._gpu.epoch:
+                # A slice whose start keeps moving would be recorded anew on each call, so it is copied instead.
                 if len(self._recordings) >= _MOST_LAYOUTS and any(map(_has_offset, arrays)):
-                    return self(
-                        *[compact(x) if _has_offset(x) else x for x in arrays]
-                    )  # a slice whose start keeps moving
+                    return self(*[compact(x) if _has_offset(x) else x for x in arrays])
                 try:
                     recording = RecordedSegment(*self._record(layouts, donated))
                 except DeclinedError:
                     self._declined = True
                     return NotImplemented
             with self._gpu.lock:
-                self._recent.keep(key, self._recordings.keep(facts, recording))
+                self._recent.keep(key, self._recordings.keep(by_value, recording))
         return recording.replay(arrays)
 
     def _record(self, layouts: Sequence[Layout], donated: Sequence[int]) -> tuple[Recorder, list[GpuArray]]:
@@ -64,7 +74,7 @@ class CompiledSegment:
         return recorder, fuser.run(list(map(recorder.input_placeholder, layouts)), set(donated))
 
     def shaders(self) -> list[str]:
-        """For row-major inputs."""
+        """The WGSL that the graph compiles to when its inputs are row-major."""
         try:
             recorder, _ = self._record([dense(var.shape, var.dtype) for var in self._graph.inputs], self._written)
         except DeclinedError:

@@ -11,9 +11,9 @@ from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.dtypes import HALVES, float32
 
 STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
-"""They take the result's `dtype` as an attribute."""
+"""The kernels that can store any float dtype, which they take as the attr `dtype`."""
 _LOAD_ANY = STORE_ANY | {names.Conv, names.Linear, names.MatMul}
-"""A product takes a cast of its result as an epilogue."""
+"""The kernels that can load any float dtype. A cast after a matmul becomes its epilogue instead."""
 
 
 def with_folded_casts(graph: Graph, is_built_in: Callable[[Node], bool]) -> Graph:
@@ -36,7 +36,7 @@ def _with_result(node: Node, result: Var) -> Node:
 
 def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: Callable[[Node], bool]) -> list[Node]:
     halves: dict[Var, Var] = {}
-    """For a widened array or a view of one: the same in 16 bits."""
+    """Maps a value that was cast to float32, or a view of one, to its 16-bit counterpart."""
     nodes = []
     for node in given:
         result = node.results[0]
@@ -61,7 +61,7 @@ def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: 
 def _storing_halves(given: list[Node], outputs: Sequence[Var], is_built_in: Callable[[Node], bool]) -> list[Node]:
     uses = collections.Counter([*outputs, *(var for node in given for var in node.operands)])
     nodes: dict[Var, Node] = {}
-    """By the first result that each had."""
+    """The nodes, keyed by their original first results."""
     for node in given:
         result, chain = node.results[0], [node]
         nodes[result] = node

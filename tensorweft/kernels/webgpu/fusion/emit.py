@@ -1,4 +1,4 @@
-"""From a formula to WGSL, and to the operands that a launch passes for it."""
+"""Turning a fused expression into a WGSL function, and the operands that a launch passes for it."""
 
 import collections
 from collections.abc import Hashable, Sequence
@@ -22,17 +22,17 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout
 
 _TEMPLATE = Template("fusion/fused.wgsl")
 _MOST_BINDINGS = 16  # beyond that a shader gains little, and holds many buffers at once
-_SPARE_WORDS = 32  # of the uniforms, for the kernel around the formula
+_SPARE_WORDS = 32  # of the uniforms, left for the kernel that calls the expression
 
 
 class ExpressionCode(NamedTuple):
-    """A formula as a function of its producer's value, if it has one, and then of an element of each input."""
+    """A WGSL function that takes the producer's value, if there is a producer, and then an element of each input."""
 
     kernels: tuple[WgslFunction, ...]
     definition: tuple[str, str, str, tuple[tuple[str, str], ...], str]
     inputs: tuple[str, ...]
     tables: tuple[str, ...]
-    """Whole buffers, for which some of the inputs are addresses. So views of one buffer can share a binding."""
+    """Whole buffers, which some of the inputs are addresses into. That lets views of one buffer share a binding."""
     cost: int
     inlined: int
 
@@ -44,7 +44,7 @@ class Emitted(NamedTuple):
 
 
 def definitions(*codes: ExpressionCode) -> FilledTemplate:
-    """The WGSL functions of these formulas, and of the kernels that they call."""
+    """The WGSL functions of these expressions, and of the kernels that they call."""
     kernels = dict.fromkeys(function for code in codes for function in code.kernels)
     return _TEMPLATE.fill(kernels=tuple(kernels), expressions=tuple(code.definition for code in codes))
 
@@ -66,7 +66,7 @@ def _table_of(context: KernelContext, x: GpuArray) -> Hashable:
 
 
 def words_needed(leaves: Sequence[GpuArray], rank: int) -> int:
-    """Of the uniforms, at most."""
+    """An upper bound on the words of uniforms that a shader on these arrays needs."""
     return sum(2 if x.layout.source == "constant" else 3 + rank for x in leaves) + 3 * rank + _SPARE_WORDS
 
 
@@ -77,7 +77,7 @@ def fits(context: KernelContext, words: int, bindings: int) -> bool:
 def emit(
     context: KernelContext, expression: FusedExpression, name: str, free_bindings: int, first: GpuArray | None = None
 ) -> Emitted:
-    """`free_bindings` is the number of bindings that it may take. `first` is the array that is to be the first input."""
+    """Generate the function `name`, within `free_bindings` bindings. `first`, if given, becomes its first input."""
     nodes = [*expression.root.descendants, expression.root]
     leaves = sorted((node for node in nodes if node.array), key=lambda node: node.array is not first)
     buffers = buffers_of(expression.root.leaves)
@@ -113,7 +113,7 @@ def emit(
 
 
 def _arguments(node: ExpressionNode, variables: dict[ExpressionNode, str]) -> str:
-    """An operand that comes again is hidden, or compilers would make ``x - x`` zero even for NaN."""
+    """The arguments of a node's call. A repeated one is hidden, or compilers would make ``x - x`` zero even for NaN."""
     return ", ".join(
         HIDING.get(wgsl_type(x.dtype), "{0}").format(variables[x]) if x in node.operands[:i] else variables[x]
         for i, x in enumerate(node.operands)

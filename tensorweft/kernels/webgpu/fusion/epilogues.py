@@ -1,4 +1,8 @@
-"""Launching formulas. A reduction or a matmul is a *producer*: it waits, to take what follows it as an epilogue."""
+"""Launching fused expressions.
+
+A reduction or a matmul is a *producer*. It is not launched at once, so that the elementwise work on its result can run
+in the same shader, as its *epilogue*.
+"""
 
 from __future__ import annotations
 
@@ -34,14 +38,14 @@ from tensorweft.kernels.webgpu.runtime.context import KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import broadcast, merge_axes, reshaped, transposed
 from tensorweft.kernels.webgpu.tuning.defaults import Tile
 
-_EPILOGUE_COST = 48  # a matmul's is compiled once for each column of its tile
-_LONGEST_CHUNK = 16384  # and a run that is no longer takes one pass, however idle that leaves the adapter
+_EPILOGUE_COST = 48  # at most, since a matmul's epilogue is compiled once for each column of its tile
+_LONGEST_CHUNK = 16384  # an axis up to this long is reduced in one pass, however idle that leaves the adapter
 _UNSPLIT_K = 2048
 _UNPADDED_WORK = 2**22
 
 
 def store(builder: ExpressionBuilder, expression: FusedExpression, out: GpuArray) -> None:
-    """Compute a formula into `out`. Of out's buffer it may read only the elements that it writes."""
+    """Compute an expression into `out`. In the buffer of `out` it may read only the elements that it writes."""
     context, producer = out.context, expression.root.producer
     if producer:
         epilogue = builder.viewed(expression, producer.shape, lambda layout: reshaped(layout, producer.shape))
@@ -62,6 +66,7 @@ def store(builder: ExpressionBuilder, expression: FusedExpression, out: GpuArray
 def _emit_for_output(
     context: KernelContext, expression: FusedExpression, name: str, out: GpuArray, taken: int
 ) -> tuple[Emitted, bool]:
+    """Emit an expression beside `taken` other bindings, and tell whether its first input is `out` itself."""
     own = next((x for x in expression.root.leaves if x.storage is out.storage), None)
     return emit(context, expression, name, most_bindings(context) - taken, own), own is not None
 
@@ -69,7 +74,7 @@ def _emit_for_output(
 def assertion(
     context: KernelContext, expressions: list[FusedExpression], bounds: tuple[int, int] | None, failure: Failure
 ) -> GpuArray:
-    """Of the elements' formula, and a mask's if there is one."""
+    """Launch an assertion on the first expression. A second one, if given, is its mask."""
     parts = [
         emit(context, x, name, bindings_needed(context, x.root.leaves))
         for x, name in zip(expressions, ("element", "mask"), strict=False)
@@ -85,7 +90,7 @@ def assertion(
 
 class Producer(ABC):
     epilogue_copies = 1
-    """How often a shader holds it."""
+    """How many copies of the epilogue the shader's code has."""
 
     def __init__(self, context: KernelContext, builder: ExpressionBuilder, shape: Shape, dtype: DType) -> None:
         self.context, self.builder, self.shape, self.dtype = context, builder, shape, dtype
@@ -97,7 +102,7 @@ class Producer(ABC):
         )
 
     def finish(self) -> None:
-        """Run with no epilogue."""
+        """Run with no epilogue, and keep the output in `result`."""
         out = allocate(self.context, self.shape, self.dtype)
         self.run(self.expression(self.dtype), out)
         self.result = out
@@ -111,7 +116,7 @@ class Producer(ABC):
 
     @abstractmethod
     def arrays(self) -> list[GpuArray]:
-        """What it reads."""
+        """The arrays that it reads."""
 
     @abstractmethod
     def bindings(self) -> int: ...
@@ -131,7 +136,7 @@ def reduction(
     axes: tuple[int, ...],
     dtype: DType,
 ) -> FusedExpression:
-    """All passes but the last are launched now."""
+    """Launch all passes of a reduction but the last, which becomes the producer of the expression returned."""
     accumulator, shape = Accumulator(combiner, dtype), without_axes(x.shape, axes)
     while True:
         x = _with_axes_last(builder, x, axes)
@@ -147,7 +152,7 @@ def reduction(
 
 
 def _with_axes_last(builder: ExpressionBuilder, x: FusedExpression, axes: tuple[int, ...]) -> FusedExpression:
-    """`axes` are merged where every array allows it, and at least one stays."""
+    """`x` with `axes` moved to the end, and merged where every array allows it. At least one of them remains."""
     layouts = [broadcast(leaf.layout, x.shape) for leaf in sorted(x.root.leaves, key=lambda leaf: -leaf.size)]
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     order = sorted(axes, key=lambda axis: -abs(layouts[0].strides[axis]) or -math.inf)
@@ -191,7 +196,10 @@ def _broadcast_all(arrays: list[GpuArray], shape: Shape) -> list[GpuArray]:
 
 
 def _invocations_and_chunk(context: KernelContext, x: FusedExpression) -> tuple[int, int]:
-    """Chunks grow with the work, so that the partial results of a formula that is in no memory take little."""
+    """How many invocations reduce each chunk, and its length.
+
+    Chunks grow with the work, so that the partial results stay small even for a huge expression that is never stored.
+    """
     tuning, length, binding_size = context.tuning, x.shape[-1], context.limits.binding_size
     largest = max(x.root.leaves, key=lambda leaf: leaf.size)
     contiguous = largest.layout.strides_in(x.shape)[-1] == 1
@@ -213,7 +221,7 @@ def _invocations_and_chunk(context: KernelContext, x: FusedExpression) -> tuple[
 def product(
     builder: ExpressionBuilder, contraction: matmul.Contraction, result: Shape, dtype: DType
 ) -> FusedExpression:
-    """Small products avoid the splitting and the padding that would cost them more dispatches."""
+    """A matmul as a producer. A small one avoids split-K and padding, which would cost it more dispatches."""
     program, shape, size_k = contraction.program(dtype), contraction.shape, contraction.a.shape[-1]
     if size_k <= _UNSPLIT_K:
         program = dataclasses.replace(program, slice_k=max(program.slice_k, matmul.in_whole_k_steps(size_k)))

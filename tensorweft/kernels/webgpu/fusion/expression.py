@@ -1,4 +1,7 @@
-"""Elementwise work that has not run yet: formulas over arrays. A view of a formula is a formula over views."""
+"""Fused expressions: elementwise work on arrays that has not run yet, as a graph of nodes.
+
+A view of an expression is the same expression over views of its arrays.
+"""
 
 from __future__ import annotations
 
@@ -22,27 +25,34 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
 
 FUSIBLE = frozenset({*EXPRESSIONS, names.NextAfter})
 HIDING = {"f32": "hidden({0})", "complex64": "complex64(hidden({0}.x), hidden({0}.y))"}
+"""By type, WGSL that hides a value from the compiler's optimiser."""
 
-_CHARACTERS_PER_COST = 400
+_CHARACTERS_PER_COST = 384
 
 
 class WgslFunction(NamedTuple):
-    """A kernel for some dtypes, as a row of the parameter `kernels` of `fused.wgsl`."""
+    """An elementwise kernel for particular dtypes. It is a row of the parameter `kernels` of `fused.wgsl`."""
 
     name: str
     parameters: str
     type: str
-    wgsl: str
+    body: str
     rounded: str
 
 
 class ScalarOp(NamedTuple):
     function: WgslFunction
     cost: int
-    """About 1 for an addition. It follows the length of the code, and so the time to compile as well as to run."""
+    """About 1 for an addition. It grows with the length of the code, as do the times to compile and to run it."""
     loops: bool
+    """Whether its WGSL has a loop."""
     inlined: int
-    """Its operations, with every call inlined."""
+    """The number of its operations once every call is inlined."""
+
+
+def _linked_code(wgsl: str) -> str:
+    """`wgsl` and the library functions that it calls, less comments and indentation, which must not affect fusion."""
+    return " ".join(re.sub("//.*", "", link(wgsl)).split())
 
 
 @functools.cache
@@ -60,15 +70,15 @@ def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> ScalarO
     rounded = "value" if dtype is codec.computed_as else re.sub(r"\bbits\b", f"({codec.encode})", codec.decode)
     name = "_".join([kernel, operands[-1].name, *[dtype.name] * (kernel == names.Cast)])
     declared = ", ".join(f"{each}: {kind}" for each, kind in zip(parameters, types, strict=True))
-    code = link(f"{wgsl} {rounded}")
-    cost = 1 + (len(code) - len(link(""))) // _CHARACTERS_PER_COST
+    code = _linked_code(f"{wgsl} {rounded}")
+    cost = 1 + (len(code) - len(_linked_code(""))) // _CHARACTERS_PER_COST
     function = WgslFunction(name, declared, codec.type, wgsl, HIDING.get(codec.type, "{0}").format(rounded))
     loops = re.search(r"\b(for|while) \(", code) is not None
     return ScalarOp(function, cost, loops, inlined_size(f"{wgsl} {function.rounded}"))
 
 
 class ExpressionNode:
-    """An array, the result of a producer that has yet to run, or an operation on other terms."""
+    """An array, the result of a producer that has yet to run (see `epilogues.py`), or an operation on other nodes."""
 
     __slots__ = ("array", "cost", "descendants", "dtype", "leaves", "operands", "operation", "producer")
 
@@ -82,9 +92,9 @@ class ExpressionNode:
     ) -> None:
         self.dtype, self.array, self.operation, self.operands = dtype, array, operation, operands
         self.producer: Any = producer or next((each.producer for each in operands if each.producer), None)
-        """The one that this depends on, if any. It has as many elements as the formula."""
+        """The producer that this node depends on, if any. It has as many elements as the expression."""
         self.descendants: dict[ExpressionNode, None] = {}
-        """All the terms that this is made of, each after its operands."""
+        """All the nodes that this one is computed from, each after its operands."""
         for operand in operands:
             self.descendants |= operand.descendants
             self.descendants[operand] = None
@@ -101,7 +111,7 @@ class ExpressionNode:
 
 
 class FusedExpression(NamedTuple):
-    """The arrays of `node` broadcast to `shape`."""
+    """The value of `root`, with all its arrays broadcast to `shape`."""
 
     root: ExpressionNode
     shape: Shape
@@ -123,12 +133,12 @@ class FusedExpression(NamedTuple):
         return sum(x.size * x.dtype.itemsize for x in self.root.leaves if x.layout.source == "buffer")
 
     def arrays(self) -> list[GpuArray]:
-        """All that it reads, also through its producer."""
+        """All the arrays that it reads, including those that its producer reads."""
         return self.root.leaves + (self.root.producer.arrays() if self.root.producer else [])
 
 
 class ExpressionBuilder:
-    """Makes formulas. Equal terms are one object, so a shader computes or loads each once."""
+    """Builds fused expressions. Equal nodes are one object, so a shader computes or loads each only once."""
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, ExpressionNode] = {}
@@ -139,6 +149,7 @@ class ExpressionBuilder:
         return self._nodes[key]
 
     def of(self, x: GpuArray | FusedExpression) -> FusedExpression:
+        """An array as an expression, or an expression that reads its producer's result if that has run since."""
         if isinstance(x, FusedExpression):
             if x.root.producer and (result := x.root.producer.result):
                 return self.rebuilt(x, x.shape, lambda leaf: leaf, result.with_shape(x.shape)) or x
@@ -161,7 +172,7 @@ class ExpressionBuilder:
     def viewed(
         self, x: FusedExpression, shape: Shape, view: Callable[[Layout], Layout | None]
     ) -> FusedExpression | None:
-        """None if an array has no such view."""
+        """`x` with `view` applied to each of its arrays, or None if some array has no such view."""
 
         def leaf_view(leaf: GpuArray) -> GpuArray | None:
             layout = view(broadcast(leaf.layout, x.shape))
@@ -176,6 +187,7 @@ class ExpressionBuilder:
         change: Callable[[GpuArray], GpuArray | None],
         produced: GpuArray | None = None,
     ) -> FusedExpression | None:
+        """`x` with `change` applied to each array, and `produced` in place of its producer. None if a change fails."""
         new: dict[ExpressionNode, ExpressionNode] = {}
         for node in (*x.root.descendants, x.root):
             if node.operation:
@@ -190,7 +202,7 @@ class ExpressionBuilder:
 
 
 def memory_key(x: GpuArray) -> Hashable:
-    """Equal for arrays that are the same elements of the same memory, once they are broadcast."""
+    """A key that is equal for arrays that, once broadcast, are the same elements of the same memory."""
     layout = _unbroadcast(x)
     memory = x.storage if layout.source == "buffer" or hasattr(x.storage, "position") else x.storage.bits
     return memory, layout.source, layout.dtype.name, layout.shape, layout.strides, layout.offset
@@ -208,7 +220,7 @@ def _unbroadcast(x: GpuArray) -> Layout:
 
 
 def addresses(x: GpuArray) -> Layout:
-    """Where in its buffer each element lies."""
+    """An iota layout whose elements are the addresses of those of `x`."""
     layout = x.layout
     return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "iota", False)
 

@@ -1,4 +1,4 @@
-"""What each node of a graph becomes: part of a formula, a producer, or a call of its kernel."""
+"""Turning each node of a graph into part of a fused expression, a producer, or a call of its kernel."""
 
 import functools
 import math
@@ -24,9 +24,9 @@ from tensorweft.kernels.webgpu.runtime import layout as layouts
 from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
-_MOST_COST = 192  # of one shader: compile time grows faster than that
+_MOST_COST = 192  # of one shader's expression. Compile time grows faster than linearly with it.
 _MOST_LAZY = 64
-_FEW = 4  # elements that a reduction is written out for, and lines of a matmul that is a reduction
+_FEW = 4  # the longest reduction that is unrolled, and the largest M or N of a matmul that runs as a reduction
 _VIEWS: dict[str, Callable[..., layouts.Layout | None]] = {
     names.Reshape: layouts.reshaped,
     names.Slice: layouts.sliced,
@@ -39,7 +39,7 @@ _CONTRACTIONS: dict[str, Callable[..., Contraction]] = {
 
 
 class DeclinedError(Exception):
-    """A plugin's kernel does not take a call, or gives something else than its shape rule said."""
+    """A plugin's kernel declined a call, or its result is not what its shape rule said."""
 
 
 class Fuser(Materializer):
@@ -91,7 +91,7 @@ class Fuser(Materializer):
         return made
 
     def _broadcastable(self, var: Var, result: Var) -> FusedExpression:
-        """An operand's formula. A producer computes each element once, so one that is to be repeated is stored."""
+        """An operand's expression. A producer computes each element once, so it is stored if `result` repeats it."""
         if self.expression(var).root.producer and math.prod(var.shape) != math.prod(result.shape):
             self.array(var)
         return self.expression(var)
@@ -129,7 +129,7 @@ class Fuser(Materializer):
     def _fits(self, expression: FusedExpression) -> bool:
         root = expression.root
         bindings = 1 + bindings_needed(self.context, root.leaves) + bool(root.producer)
-        # To store a formula that expands would cost more than to wait for the compiler.
+        # Storing an expression that expands would cost more than waiting for the compiler.
         is_short = root.cost <= _MOST_COST and (root.inlined <= MOST_INLINED or expands(expression))
         return is_short and fits(self.context, words_needed(root.leaves, len(expression.shape)), bindings)
 
@@ -150,7 +150,7 @@ class Fuser(Materializer):
         return view if view and self._fits(view) else None
 
     def _reducible(self, var: Var) -> FusedExpression:
-        """An operand's formula, as a reduction can take it."""
+        """An operand's expression, which is stored first if it has a producer or a loop."""
         root = self.expression(var).root
         if root.producer or root.loops:
             self.array(var)
@@ -169,7 +169,7 @@ class Fuser(Materializer):
         )
 
     def _unrolled(self, combiner: str, x: FusedExpression, axis: int, result: Var) -> FusedExpression:
-        """A short reduction as a formula, so that distances between all pairs of points need no memory."""
+        """A short reduction as an elementwise expression, so that all pairwise distances, say, need no memory."""
         indices = [(*map(range, x.shape[:axis]), i, *map(range, x.shape[axis + 1 :])) for i in range(x.shape[axis])]
         parts: list[Any] = [
             self.builder.viewed(x, result.shape, functools.partial(layouts.sliced, index=i)) for i in indices
@@ -210,7 +210,7 @@ class Fuser(Materializer):
         )
 
     def _store(self, var: Var, out: GpuArray) -> None:
-        """Compute an operand straight into part of a result."""
+        """Compute an operand directly into `out`, which is part of a result."""
         expression = self.expression(var)
         if expression.root.producer and (self.uses_left[var] > 1 or expression.size != out.size):
             self.array(var)
@@ -222,9 +222,8 @@ class Fuser(Materializer):
 
     def _assign(self, node: Node) -> GpuArray:
         (target, update), (result,) = node.operands, node.results
-        if (
-            update in self.arrays and self.uses_left[update] == 1 and update is not target
-        ):  # a view must not hold the target
+        # An update that is a view of the target would stop that from being overwritten, so make it an expression.
+        if update in self.arrays and self.uses_left[update] == 1 and update is not target:
             expression = self.expression(update)
             self.drop(update)
             self.define(update, expression)
@@ -275,11 +274,11 @@ _RULES: dict[str, Callable[[Fuser, Node], FusedExpression | GpuArray | None]] = 
     names.MatMul: Fuser._matmul,
     names.RandomBits: Fuser._random_bits,
 }
-"""One that gives None leaves the node to its kernel."""
+"""How each kernel is fused. If a rule returns None, the node's ordinary kernel runs."""
 
 
 def is_built_in(backend: Backend, node: Node) -> bool:
-    """Whether we know what a node does. Empty arrays are left to the kernels too."""
+    """Whether a node can be fused: its kernel is not a plugin's, and none of its arrays is empty."""
     return not backend._kernels[node.kernel].from_plugin and all(
         0 not in x.shape for x in (*node.operands, *node.results)
     )

@@ -1,4 +1,4 @@
-"""Moving the assertion of some indices into the gather that follows it, which saves a dispatch."""
+"""Moving the bounds check of some indices into the gather that follows it, which saves a dispatch."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Looking ahead in a graph: who will want each result, and in what form."""
+"""Looking ahead in a graph: which nodes will use each result, and whether they need it in memory."""
 
 import collections
 import math
@@ -12,7 +12,7 @@ COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Mi
 MANY = 8
 
 _LAZY_KERNELS = FUSIBLE | names.VIEWS | {names.Fill}
-_REINTERPRETING = {names.Bitcast, names.Reshape, names.Transpose}  # around a write through a view
+_REINTERPRETING = {names.Bitcast, names.Reshape, names.Transpose}  # these surround a write through a view
 _FUSING_CONSUMERS = {*COMBINERS, names.Assert, names.Concatenate}
 
 
@@ -20,14 +20,14 @@ class UseAnalysis:
     def __init__(self, graph: Graph, is_built_in: Callable[[Node], bool]) -> None:
         self.outputs = frozenset(graph.outputs)
         self.stored = set(graph.outputs)
-        """What somebody needs in memory."""
+        """The values that some consumer needs in memory."""
         self.broadcast: set[Var] = set()
-        """What somebody repeats."""
+        """The values that some consumer broadcasts."""
         self.shaders: dict[Var, set[Var]] = collections.defaultdict(set)
-        """The results, up to `MANY` of them, whose shaders would compute this one if it stayed a formula."""
+        """For each value, the results (up to `MANY`) whose shaders would compute it if it were never stored."""
         self.counts = collections.Counter([*graph.outputs, *(var for node in graph.nodes for var in node.operands)])
         self.origins = {var: var for var in graph.inputs}
-        """For an input, and what takes its place through writes: that input."""
+        """Maps each input to itself, and each value that replaces an input through writes to that input."""
         for node in graph.nodes:
             if (node.donates or node.kernel in _REINTERPRETING) and node.operands[0] in self.origins:
                 self.origins[node.results[0]] = self.origins[node.operands[0]]

@@ -1,4 +1,4 @@
-"""The values of a graph while it is recorded: which stay formulas, and where the others are stored."""
+"""Deciding which values of a graph stay fused expressions, and in which buffers the others are stored."""
 
 import collections
 from collections.abc import Sequence
@@ -13,11 +13,13 @@ from tensorweft.kernels.webgpu.fusion.recorder import Recorder, Scratch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
-_CHEAP = 24  # to compute again in each of a few shaders, rather than store
-_CHEAP_TO_REPEAT = 2
+_CHEAP = 24  # an expression of this cost is recomputed in each of a few shaders, rather than stored
+_CHEAP_TO_REPEAT = 2  # one of this cost is recomputed even for each element that it is broadcast to
 
 
 class Materializer:
+    """The live values of a graph while it is recorded. Each is either in `arrays` or, until it is stored, in `lazy`."""
+
     def __init__(self, recorder: Recorder, graph: Graph, uses: UseAnalysis) -> None:
         self.context, self.graph, self.uses = recorder, graph, uses
         self.builder = ExpressionBuilder()
@@ -26,16 +28,14 @@ class Materializer:
         self.arrays_in: collections.Counter[Any] = collections.Counter()
         """For each storage, the number of `arrays` that lie in it."""
         self.donated: dict[Var, Any] = {}
-        """For each input, its storage if the caller gives that up."""
+        """For each input, its storage if the caller donates that."""
         self.uses_left = uses.counts.copy()
-        """The uses that are still to come."""
         self.current_operands: Sequence[Var] = ()
-        """The operands of the node at hand."""
         self.labels: dict[Var, Label] = {}
-        """For profiles, the kernels that each formula stands for."""
+        """For profiles, the kernels that are fused into each expression."""
 
     def label(self, node: Node) -> Label:
-        """A shader is in the scope of its producer, if it has one, and else in that of its last kernel."""
+        """What a profile calls the node's shader. Its scope is its producer's, if it has one, or else the node's."""
         fused = [var for var in node.operands if var in self.lazy]
         kernels = [kernel for var in fused for kernel in self.labels[var].kernels]
         scopes = (self.labels[var].scope for var in fused if self.lazy[var].root.producer)
@@ -57,12 +57,12 @@ class Materializer:
         return self.builder.of(self.lazy.get(var) or self.arrays[var])
 
     def array(self, var: Var) -> GpuArray:
-        """The value in memory: over an operand that nobody needs any more, if there is one."""
+        """The value in memory. A lazy one is stored now, over an operand that is no longer needed if there is one."""
         if var in self.lazy:
             outer, self.context.label = self.context.label, self.labels[var]
             expression = self.with_unshared_producer(self.lazy.pop(var))
             read = [x.storage for x in expression.arrays()]
-            self.arrays_in.update(read)  # so that nothing which is stored first goes over them
+            self.arrays_in.update(read)  # so that nothing which is stored first overwrites them
             self.release_large_inputs(expression.arrays())
             out = self._reusable_input(var, expression) or allocate(self.context, var.shape, var.dtype)
             self.arrays_in.subtract(read)
@@ -72,7 +72,7 @@ class Materializer:
         return self.arrays[var]
 
     def with_unshared_producer(self, expression: FusedExpression) -> FusedExpression:
-        """A producer that another formula waits for has to store its own result."""
+        """If another lazy value depends on the same producer, run that with no epilogue, and read its result."""
         producer = expression.root.producer
         if producer and not producer.result and any(x.root.producer is producer for x in self.lazy.values()):
             producer.finish()
@@ -92,7 +92,7 @@ class Materializer:
     # Memory
 
     def release_large_inputs(self, read: Sequence[GpuArray]) -> None:
-        """Before a launch, store each formula that keeps more memory alive than its result would take."""
+        """Before a launch, store each expression that keeps more memory alive than its result would take."""
         needed = {x.storage for x in read}
         for var in list(self.lazy):
             if var in self.lazy and var not in self.current_operands:
@@ -123,7 +123,7 @@ class Materializer:
         return None
 
     def overwritable(self, node: Node, spared: Var | None = None) -> GpuArray | None:
-        """The first operand, if the node may write to it. Formulas that read it are stored first, but for `spared`."""
+        """The node's first operand, if it may be written to. Lazy values that read it, except `spared`, are stored."""
         first = node.operands[0]
         x = self.array(first)
         if self.uses_left[first] > 1 or not self._may_overwrite(node.results[0], x):
@@ -135,7 +135,7 @@ class Materializer:
 
 
 def expands(expression: FusedExpression) -> bool:
-    """Whether it is far larger than what it is computed from."""
+    """Whether an expression is far larger than the arrays that it reads, as an outer product is."""
     return not expression.root.producer and expression.size >= 1024 and expression.nbytes >= 4 * expression.bytes_read
 
 

@@ -1,7 +1,7 @@
-"""The programs that run formulas: by themselves, inside a reduction or an assertion, and after a reduction or a matmul.
+"""The programs that run fused expressions: alone, inside a reduction or an assertion, and as epilogues.
 
-Each is launched with the output, then its inputs, and last its tables. With `in_place` the output stands for the first
-input of the formula that is stored.
+Each is launched with the output, then its inputs, and last its tables. With `in_place` the output also serves as the
+first input of the expression that is stored.
 """
 
 import math
@@ -24,7 +24,7 @@ from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _REDUCE = Template("fusion/fused_reduce.wgsl")
 _UNROLLED_COST, _UNROLLED_SIZE = 32, 2**14
-_MOST_LOOPING_OPS = 384  # that one invocation may take: each has up to 128 turns, and lavapipe stops after 65,535
+_MOST_LOOPING_OPS = 384  # for one invocation: each has up to 128 iterations, and lavapipe stops after 65,535
 
 
 def _split(layouts: Sequence[Layout], *counts: int) -> list[Sequence[Layout]]:
@@ -61,7 +61,7 @@ class FusedMap:
 
 @dataclass(frozen=True)
 class FusedAssertion:
-    """Its inputs are those of `codes`: the formula of the elements, and maybe that of a mask."""
+    """An assertion on the first of `codes`. A second one is its mask."""
 
     assertion: Assertion
     codes: tuple[ExpressionCode, ...]
@@ -82,11 +82,11 @@ class FusedAssertion:
 
 @dataclass(frozen=True)
 class FusedReduce:
-    """The inputs of `code` have the shape that is reduced, and those of `epilogue` the output's."""
+    """A reduction pass. The inputs of `code` have the shape that is reduced, and those of `epilogue` the output's."""
 
     accumulator: Accumulator
     dtype: DType
-    """Of the formula that is reduced."""
+    """The dtype of the expression that is reduced."""
     code: ExpressionCode
     epilogue: ExpressionCode
     in_place: bool
@@ -156,7 +156,7 @@ def _lengths_in_memory(x: Layout) -> list[int]:
 
 @dataclass(frozen=True)
 class FusedMatMul:
-    """After the output come the product's operands, and then the inputs of `epilogue`, in the output's shape."""
+    """A matmul with an epilogue, whose inputs have the output's shape and follow the matmul's own operands."""
 
     product: MatMulProgram
     epilogue: ExpressionCode

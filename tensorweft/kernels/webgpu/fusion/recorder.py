@@ -17,7 +17,7 @@ from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 
 class Placeholder(Storage):
-    """In place of a Lease, and of its buffer."""
+    """What kernels get in place of a Lease and its buffer while they are recorded."""
 
     __slots__ = ("nbytes",)
 
@@ -31,13 +31,13 @@ class Placeholder(Storage):
 
 
 class Scratch(Placeholder):
-    """One that each replay takes from the pool."""
+    """A placeholder for a buffer that each replay takes from the pool."""
 
     __slots__ = ()
 
 
 class InputConstant(Constant):
-    """An input that goes into the uniforms."""
+    """A placeholder for an input that has no buffer. Each replay writes its bits into the uniforms."""
 
     __slots__ = ("position",)
     position: int
@@ -68,7 +68,7 @@ class Recorder:
         self.failures: dict[int, Any] = {}
 
     def input_placeholder(self, layout: Layout) -> GpuArray:
-        """For the next input."""
+        """An array for the graph's next input."""
         storage: Any = Placeholder(layout.size * layout.dtype.itemsize if layout.whole else -1)
         if layout.source != "buffer":
             storage = InputConstant()
@@ -86,7 +86,7 @@ class Recorder:
         return placeholder
 
     def status(self, failures: Failures) -> Any:
-        """Each replay takes those of its own caller."""
+        """A placeholder, since each replay uses the status words of its own caller."""
         self.failures.update(failures)
         return self.status_words
 

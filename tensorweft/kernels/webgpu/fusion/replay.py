@@ -1,8 +1,10 @@
-"""RecordedDispatch dispatches, with a plan for their buffers, ready to be replayed.
+"""Planning the buffers of recorded dispatches, and replaying them.
 
-A buffer whose contents are dead serves the next array of its size. A replay goes in stages, each of which takes some
-buffers from the pool and returns others; a new stage begins where holding on would raise the peak, or a batch is full.
-Large arrays of different sizes take turns in one buffer too, by way of the pool, which would else keep one of each.
+A replay has a list of storages, whose positions are *slots*. It goes in stages, each of which takes some buffers from
+the pool and returns others. Within a stage, a buffer whose contents are dead serves the next array of its size. A new
+stage begins where keeping the dead buffers would raise the peak, or where a batch is full.
+
+Large arrays of different sizes share a buffer too, by way of the pool, which would otherwise keep one of each size.
 """
 
 import collections
@@ -22,12 +24,12 @@ from tensorweft.kernels.webgpu.runtime.pool import LARGE, POOL_CAP
 class _Stage:
     def __init__(self) -> None:
         self.leases: list[tuple[int, int, int]] = []
-        """Places among the replay's storages, their bytes, and those of their buffers."""
+        """The slot, bytes and capacity of each buffer that the stage takes from the pool."""
         self.returns: list[int] = []
         self.slots: dict[int, int] = {}
-        """Those that the dispatches use, each with its position among the run's buffers."""
+        """Maps each slot that the dispatches use to its index among their buffers."""
         self.patches: list[tuple[int, int]] = []
-        """Where in the uniforms the bits of an input go."""
+        """For each input that has no buffer, the offset of its bits in the uniforms, and its slot."""
         self.dispatches, self.uniforms = DispatchList(), bytearray()
 
     @property
@@ -52,7 +54,7 @@ class RecordedSegment:
     def __init__(self, recorder: Recorder, outputs: Sequence[GpuArray]) -> None:
         self._gpu, self.epoch = recorder.gpu, recorder.gpu.epoch
         self._storages: list[Any] = list(recorder.uploads.values())
-        """What follows the inputs' storages: uploads, constants that are outputs, and places for scratch buffers."""
+        """The slots after those of the inputs: uploads, constants that are outputs, and None for scratch buffers."""
         self._first = len(recorder.inputs)
         slots = {each: i for i, each in enumerate([*recorder.inputs, *recorder.uploads])}
         self._failures = recorder.failures
@@ -93,10 +95,10 @@ class RecordedSegment:
             counts = collections.Counter(size[each] for each in new)
             lacking = [key for key, count in counts.items() for _ in range(count - len(free[key]))]
             is_over = held + sum(nbytes for nbytes, _ in lacking) > peak + peak // 64
-            can_reuse_larger = any(
+            frees_needed_buffer = any(
                 capacity == key[1] and free[key] for _, capacity in lacking if capacity >= LARGE for key in free
             )
-            if i < len(dispatches) and (stages[-1].is_full or is_over or can_reuse_larger):
+            if i < len(dispatches) and (stages[-1].is_full or is_over or frees_needed_buffer):
                 held -= end_stage()
                 stages.append(_Stage())
             for each in new:
@@ -134,9 +136,12 @@ class RecordedSegment:
 
 
 def _capacities(live_ranges: dict[Scratch, tuple[int, int]]) -> dict[Scratch, int]:
-    """The bytes of each large array's buffer. Largest first, each takes the smallest that is free for its span."""
+    """The size of each large array's buffer.
+
+    From the largest array down, each takes the smallest buffer that is free throughout its live range.
+    """
     sizes: list[int] = []
-    busy: list[int] = []  # a bit for each dispatch
+    busy: list[int] = []  # for each buffer, a bit for each dispatch during which it is in use
     capacities = {}
     for each in sorted((each for each in live_ranges if each.nbytes >= LARGE), key=lambda each: -each.nbytes):
         live = (2 << live_ranges[each][1]) - (1 << live_ranges[each][0])
@@ -146,11 +151,10 @@ def _capacities(live_ranges: dict[Scratch, tuple[int, int]]) -> dict[Scratch, in
             busy.append(0)
         busy[at] |= live
         capacities[each] = sizes[at]
-    return (
-        capacities if sum(sizes) <= POOL_CAP else {}
-    )  # beyond that the pool lets buffers go, and exact ones need less
+    # Beyond its cap the pool destroys idle buffers anyway, and then buffers of the exact size need less memory.
+    return capacities if sum(sizes) <= POOL_CAP else {}
 
 
 def _canonical(layout: Layout) -> Layout:
-    """The object that other kernels have their plans for."""
+    """The cached object for a dense layout. Plans are found by the identity of layouts, so later kernels need that."""
     return dense(layout.shape, layout.dtype) if layout.whole and layout.packed else layout

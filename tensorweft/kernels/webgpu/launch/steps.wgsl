@@ -1,5 +1,5 @@
-// What the template of every `StepProgram` includes: an invocation for each task, and arithmetic on a `Number`, which reads
-// alike for real and complex operands. The including template defines `run_task`.
+// What the template of every `StepProgram` includes: an invocation for each task, and arithmetic on a `Number`, which
+// reads alike for real and complex operands. The including template defines `run_task`.
 
 #parameter tiled_axes: the name and tile length of each axis whose tiles have several elements
 #parameter is_complex: whether any operand is complex

@@ -41,6 +41,7 @@ nav:
       - Overview: internals/overview.md
       - Transforms and jit: internals/transforms.md
       - The WebGPU backend: internals/webgpu.md
+      - The browser driver: internals/browser.md
       - Modules, files, ONNX and sparse tensors: internals/libraries.md
       - Contributing: contributing.md
   - Reference:

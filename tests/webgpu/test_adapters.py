@@ -1,4 +1,4 @@
-"""Choosing an adapter, and Direct3D 12's compiler, on machines that stand in for those that we do not have."""
+"""Choosing an adapter, and Direct3D 12's compiler, on simulated machines."""
 
 import struct
 from types import SimpleNamespace
@@ -23,7 +23,7 @@ DIRECT3D, WARP = adapter("Radeon", "DiscreteGPU", "D3D12"), adapter("Basic Rende
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Gives wgpu the adapters that `offered` lists. It prefers the first."""
+    """Makes wgpu offer the adapters that `offered` lists, and prefer the first."""
     caches = adapters._best, adapters._all, adapters._direct3d_compiler
 
     def build(offered):

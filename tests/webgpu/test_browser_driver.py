@@ -173,7 +173,7 @@ def test_with_no_way_to_wait_work_goes_on(fresh_gpu, sabotage):
 
 
 def test_a_drawing_that_times_out_is_not_taken_for_the_result(fresh_gpu):
-    """Safari then hands over the picture before."""
+    """After a timeout Safari hands over the previous picture."""
     late = """(() => {
       const [earlier, late] = [new Map(), new Set([3, 4])];
       let calls = 0;
@@ -199,7 +199,7 @@ def count_in_batches(gpu, batches):
 
 
 def most_workgroups_queued(work):
-    """Between two waits for the GPU."""
+    """The most workgroups that `work` queues between two waits for the GPU."""
     queue = run_js("globalThis.queued = { now: 0, most: 0 }")
     dispatch = "(original, count) => { queued.most = Math.max(queued.most, (queued.now += count)); original(count); }"
     wait = "(original, ...args) => { queued.now = 0; return original(...args); }"
@@ -639,7 +639,7 @@ def test_ready_replaces_a_lost_device_that_is_not_the_current_one(use, monkeypat
 
 @pytest.fixture
 def unopened(cpu, monkeypatch):
-    """As after the import, on a hardware adapter."""
+    """Puts tensorweft in its state just after the import, on a hardware adapter."""
     monkeypatch.setattr(connection, "_shared", None)
     monkeypatch.setattr(devices, "_current", None)
     monkeypatch.setattr(devices, "_awaited", None)

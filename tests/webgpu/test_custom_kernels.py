@@ -1,4 +1,4 @@
-"""Kernels from WGSL that a plugin's author wrote."""
+"""Custom kernels, made by `wgsl_kernel`."""
 
 import inspect
 import re
@@ -76,7 +76,7 @@ def test_attrs_compile_nothing_and_calls_join_the_batch(gpu, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["bool", "int64", "complex64"])
 def test_a_type_with_no_expression_is_declined(gpu, dtype):
-    """To WGSL the wide ones are vectors, whose product would compile, and be wrong."""
+    """To WGSL the 64-bit dtypes are vectors, whose product would compile, and be wrong."""
     register_kernel("Mine", "cpu")(lambda x: x * x)
     tw.set_fallback("allow")
     array = sample(5, dtype)
@@ -265,7 +265,7 @@ def test_what_exceeds_the_device_is_refused(backend):
 
 
 def compile_error(kernel, **arguments):
-    """Raised by the call itself, again on the next, and with no harm to other tensors."""
+    """The error's message. The call itself must raise it, and so must the next, with no harm to other tensors."""
     bystander = tw.arange(3) * 2
     for _ in range(2):
         with pytest.raises(ValueError, match=r"^a shader did not compile") as caught:

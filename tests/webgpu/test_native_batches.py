@@ -84,7 +84,7 @@ def test_a_read_that_did_not_run_gives_no_earlier_reads_bytes(fresh_gpu, monkeyp
 
 
 def test_no_wait_blocks_inside_wgpu(fresh_gpu, monkeypatch):
-    """There Ctrl-C does not reach it, and a killed command buffer never ends it."""
+    """A wait inside wgpu ignores Ctrl-C, and never ends after a command buffer is killed."""
     blocking, lib = [], driver.lib
 
     class Watched:

@@ -19,7 +19,7 @@ SIDE = 4096
 
 
 class Simulation:
-    """Stands in for the GPU and the clock. It runs nothing, and takes the time of `speed` for a matmul of SIDE³."""
+    """A fake GPU and clock. It runs nothing, and takes the time of `speed` for a matmul of SIDE³."""
 
     def __init__(self, gpu, monkeypatch, speed):
         self.speed, self.now, self.busy_until, self.deepest, self.submissions = speed, 0.0, 0.0, 0.0, []

@@ -22,7 +22,7 @@ OFFERED = {"large matmul": {"shared": {"large_tile": Tile(4, 4, shared=True), "l
 
 @pytest.fixture
 def driver(fresh_gpu, monkeypatch, tmp_path):
-    """One whose tables are kept and read, in a place of their own."""
+    """A driver whose tuning tables are stored and read, in a location of their own."""
     monkeypatch.setenv("TENSORWEFT_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TENSORWEFT_TUNING")
     yield fresh_gpu.driver
@@ -32,7 +32,7 @@ def driver(fresh_gpu, monkeypatch, tmp_path):
 
 @pytest.fixture
 def rigged(monkeypatch):
-    """One small choice, and a stopwatch by which its option takes this share of the default's time."""
+    """Leaves one small choice, and fakes a stopwatch by which its option takes this share of the default's time."""
 
     def rig(share):
         for module in (choices, tuner):

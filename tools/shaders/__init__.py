@@ -1,4 +1,10 @@
-"""Checking our shaders with the compilers of GPUs and platforms that are not at hand."""
+"""Checking our shaders with the compilers of GPUs and platforms that are not at hand.
+
+- `samples.py`, `gathering.py`: collecting shaders, quickly or from the tests
+- `naga.py`, `direct3d.py`, `radv.py`, `fast_math.py`: the compilers; `worker.py`: running one in its own process
+- `traps.py`: patterns that other platforms are known to miscompile
+- `dry-gpu`: running a command on a Vulkan driver that only compiles
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -21,4 +27,4 @@ class Outcome(NamedTuple):
 
     error: str = ""
     seconds: float = 0.0
-    """Of processor time."""
+    """The processor time that it took."""

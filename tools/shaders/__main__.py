@@ -74,7 +74,7 @@ def check_with(name: str, start: Callable[[], Worker], shaders: Sequence[Sample]
 
 
 def check_fxc(shaders: Sequence[Sample], matmul: Sample) -> bool:
-    """It compiles `matmul` again beside any shader that seems slow, since a busy machine slows both."""
+    """Check that FXC takes each shader, and is not slow. A busy machine slows `matmul` too, so it is retimed."""
     shaders, ratios = [each for each in shaders if direct3d.suits_fxc(each.source)], {}
     with contextlib.closing(direct3d.Compiler("fxc")) as compiler:
         unit = compiler(matmul.source).seconds

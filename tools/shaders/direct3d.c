@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-// MinGW has no header for DXC, so its methods are called by their places in dxcapi.h.
+// MinGW has no header for DXC, so its methods are called by their positions in dxcapi.h.
 #define METHOD(result, object, slot, ...) ((result(WINAPI *)())(*(void ***)object)[slot])(object, ##__VA_ARGS__)
 enum { RELEASE = 2, COMPILE = 3, GET_STATUS = 3, GET_ERROR_BUFFER = 5, GET_BUFFER_POINTER = 3 };
 

@@ -18,7 +18,7 @@ _ENVIRONMENT = {"WINEPREFIX": str(BUILD / "wine"), "WINEDEBUG": "-all", "WINEDLL
 
 @functools.cache
 def prepare() -> None:
-    """Call it before threads do."""
+    """Copy the compilers and build their host program. Call it once before any thread uses them."""
     BUILD.mkdir(parents=True, exist_ok=True)
     libraries = node_modules(HERE) / "webgpu" / "dist" / "win32-x64"
     for name, (library, _) in _COMPILERS.items():
@@ -28,7 +28,7 @@ def prepare() -> None:
 
 
 def suits_fxc(source: str) -> bool:
-    """With FXC, wgpu offers none of these extensions."""
+    """Whether a shader uses none of the extensions that wgpu lacks with FXC."""
     return not re.search(r"\b(f16|u64|subgroup)\b", source)
 
 

@@ -1,7 +1,7 @@
 """A plugin for pytest that runs naga's Metal on the host, compiled with the fast math that wgpu leaves on for Metal.
 
 Apple's compiler is Clang and LLVM too, so what this one folds away, that one may. Invocations run one after another,
-so tests get Apple's kernels but for those with barriers.
+so tests get the variants for Apple's GPUs, except those with barriers.
 """
 
 import ctypes

@@ -20,7 +20,7 @@ FOLDER = BUILD / "shaders"
 
 
 def keep(source: str, origin: str = "") -> Path:
-    """The file's first line names the origin, by default the running test."""
+    """Write a shader to a file whose first line names its origin, by default the running test."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     path = FOLDER / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.wgsl"
     if not path.exists():
@@ -34,8 +34,8 @@ def kept() -> list[Sample]:
     return [Sample(heading.removeprefix("// "), source) for heading, source in texts]
 
 
-class _Twin:
-    """What planning needs of a device that has subgroups if `device` has none, and the other way round."""
+class _OtherSubgroups:
+    """As much of a context as planning needs, with subgroups if `context` has none, and the other way round."""
 
     def __init__(self, context: GpuContext) -> None:
         self.limits, self.extensions = context.limits, {**context.extensions, "subgroups": ""}
@@ -58,7 +58,7 @@ def gather() -> Iterator[None]:
         return pipeline(context, source, writable)
 
     def plan_both(context: GpuContext, program: GpuProgram, layouts: Sequence[Layout]) -> Plan | None:
-        make_plan(_Twin(context), program, layouts)
+        make_plan(_OtherSubgroups(context), program, layouts)
         return make_plan(context, program, layouts)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -22,7 +22,7 @@ def _translator() -> subprocess.Popen[str]:
 
 
 def translate(source: str, language: str) -> str:
-    """To "HLSL 5.1", "HLSL 6.2" or "MSL"."""
+    """Translate WGSL to "HLSL 5.1", "HLSL 6.2" or "MSL"."""
     with _LOCK:
         process = _translator()
         print(json.dumps([language, source]), file=process.stdin, flush=True)

@@ -1,4 +1,4 @@
-"""Mesa's compiler for AMD GPUs, through wgpu on the dry GPU."""
+"""Mesa's compiler for AMD GPUs, through wgpu on the Vulkan driver of `dry-gpu`, which runs nothing."""
 
 import re
 import resource

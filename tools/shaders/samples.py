@@ -57,7 +57,7 @@ def handwritten() -> list[Sample]:
 
 
 def samples() -> list[Sample]:
-    """Those that hardware gets."""
+    """The shaders that a hardware adapter gets."""
     driver = NativeDriver()
     driver.is_software, driver.matrix_units = False, [MatrixUnit("f16", 16, 16, 16, 32)]
     driver.extensions = {"f16": "enable f16;\n", "subgroups": "", "matrices": ""}
@@ -107,7 +107,7 @@ def covering(shaders: Sequence[Sample]) -> list[Sample]:
 
 
 def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
-    """It sets the tuning as it goes."""
+    """Named functions that between them launch every shader. The tuning is changed as the iteration goes."""
     gpu = backend.gpu
     gpu.retune(DISCRETE)
     yield MATMUL, partial(_product, 1024)

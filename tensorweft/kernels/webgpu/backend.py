@@ -144,8 +144,7 @@ class WebGpuBackend(Backend):
 
 
 class GpuPrimitive:
-    """What `to_primitive` returns. A tensor's elements start `buffer`, which is not reused for as long as this
-    lives."""
+    """What `to_primitive` returns. The tensor lies at the start of `buffer`, which is not reused while this lives."""
 
     def __init__(self, buffer: Any, device: Any, array: GpuArray, lease: Any) -> None:
         self.buffer, self.device, self.shape, self.dtype = buffer, device, array.shape, array.dtype
@@ -153,8 +152,6 @@ class GpuPrimitive:
 
 
 class _EmptyReadback:
-    """The readback of an empty array."""
-
     def wait(self) -> Bytes:
         return np.empty(0, np.uint8)
 

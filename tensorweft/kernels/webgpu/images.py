@@ -1,4 +1,4 @@
-"""Pixels between buffers and a browser's canvases, with no trip through Python's memory."""
+"""Moving pixels between buffers and a browser's canvases, with no trip through Python's memory."""
 
 from typing import Any, cast
 
@@ -11,7 +11,7 @@ from tensorweft.kernels.webgpu.launch.launcher import compact, packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.context import GpuContext
 
-_LONGEST_SIDE = 8192  # every adapter has such textures. Firefox offers larger ones, but draws no larger canvas.
+_LONGEST_SIDE = 8192  # every adapter has textures this large. Firefox offers more, but draws no larger canvas.
 
 
 def can_draw(words: GpuArray) -> bool:
@@ -21,7 +21,7 @@ def can_draw(words: GpuArray) -> bool:
 
 
 def draw(words: GpuArray, context: Any) -> None:
-    """`words` has a uint32 for each pixel."""
+    """Draw `words`, which has a uint32 for each pixel, on a canvas's 2D context."""
     words, gpu = packed(words), cast(GpuContext, words.context)
     height, width = words.shape
     gpu.flush()

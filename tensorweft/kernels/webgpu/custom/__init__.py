@@ -1,4 +1,10 @@
-"""Kernels from WGSL that a plugin's author wrote."""
+"""`wgsl_kernel`, which makes a kernel from a user's WGSL.
+
+- `elementwise.py`, `compile_check.wgsl`: a kernel from an expression
+- `shader.py`, `shader.wgsl`, `entry_point.py`: a kernel from a whole shader
+- `source.py`: checking the WGSL, and quoting it in errors
+- `calls.py`: the cache key of a call
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Recognising a call that has been planned before."""
+"""The cache key by which a custom kernel finds the plan for a call."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,7 +11,7 @@ from tensorweft.kernels.webgpu.runtime.context import KernelContext
 def call_key(
     kernel: Hashable, arguments: dict[str, Any], of_attr: Callable[[Any], Hashable]
 ) -> tuple[KernelContext, Hashable]:
-    """The device of a call, and a key from the layouts of its arrays and what matters of its attrs."""
+    """The context of a call, and a key made of its arrays' layouts and of what `of_attr` gives for each attr."""
     context, key = None, [kernel, *arguments]
     for name, each in arguments.items():
         if type(each) is GpuArray:

@@ -1,4 +1,4 @@
-"""A kernel from a scalar expression. It runs on the program that the built-in elementwise kernels run on."""
+"""A kernel from a scalar WGSL expression. It runs on `Map`, as the built-in elementwise kernels do."""
 
 import numbers
 import re
@@ -29,7 +29,7 @@ _NUMBER_KINDS = {bool: (bool, np.bool_), int: numbers.Integral, float: numbers.R
 
 
 class _PreparedCall(NamedTuple):
-    """What follows from the layouts of the inputs and the types of the attrs."""
+    """What is cached for the layouts of a call's inputs and the types of its attrs."""
 
     program: Map
     operands: tuple[tuple[str, DType], ...]

@@ -1,4 +1,4 @@
-"""Turning an author's entry point into a plain function, which ours can call. Every line keeps its number."""
+"""Turning a custom shader's entry point into a plain function, which ours can call. Every line keeps its number."""
 
 import re
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class EntryPoint(NamedTuple):
     code: str
     function: str
     built_ins: list[str]
-    """One for each parameter."""
+    """The built-in value that each parameter takes."""
     size: list[str]
     """The expressions in ``@workgroup_size``."""
 

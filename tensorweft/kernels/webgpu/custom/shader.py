@@ -39,7 +39,7 @@ _ATOMICS = {"atomic<i32>": dtypes.int32, "atomic<u32>": dtypes.uint32}
 _FORMATS = {"f32": "f", "i32": "i", "u32": "I"}
 _WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtypes.bool_: dtypes.uint32}
 _MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
-_WORKGROUP, _LEAST_WORK = 64, 1024  # guesses, of the invocations in a workgroup and the work of each
+_WORKGROUP, _LEAST_WORK = 64, 1024  # guesses of a workgroup's size and of an invocation's work
 
 Callback = Callable[[dict[str, Any]], Any]
 
@@ -48,15 +48,15 @@ class _Output(NamedTuple):
     layout: Layout
     cleared: bool
     dtype: DType
-    """What it is cast to."""
+    """The dtype that the output is cast to after the dispatch."""
 
 
 class _PreparedLaunch(NamedTuple):
-    """What follows from the layouts of the inputs, and the attrs."""
+    """What is cached for the layouts of a call's inputs and the values of its attrs."""
 
     pipeline: Any
     conversions: list[tuple[str, DType | None]]
-    """For each input, the dtype of the copy that is bound, if it takes one."""
+    """For each input, its name, and the dtype to copy it to, or None if it is bound as it is."""
     outputs: list[_Output]
     uniforms: bytes
     groups: int
@@ -101,7 +101,7 @@ class ShaderKernel:
     def __call__(self, /, **arguments: Any) -> Any:
         try:
             context, key = call_key(self, arguments, fingerprint)
-        except TypeError:  # such an attr may have changed since the last call
+        except TypeError:  # an attr with no fingerprint may have changed since the last call
             context, key = call_key(self, arguments, type)[0], None
         launch = context.plans.get(key)
         if launch is None:
@@ -196,6 +196,7 @@ def _module(text: WgslSource, arrays: list[tuple[str, str, str]], fields: dict[s
 
 
 def _mark_as_custom(expression: str) -> str:
+    """Put a ``$`` before each name, which tells `link` that it belongs to the custom WGSL."""
     return re.sub(r"\b(?=[A-Za-z_])", "$", expression)
 
 

@@ -1,4 +1,4 @@
-"""An author's WGSL: where it stands in their files, and what it may call."""
+"""The WGSL of a custom kernel: checking it, quoting it in errors, and defining the kernels that it calls."""
 
 import difflib
 import linecache
@@ -17,7 +17,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class WgslSource:
-    """WGSL that is a whole file, or a string given at a line of one."""
+    """Some WGSL, and where it came from: all of `file`, or a string that was passed at the line `given_at` of it."""
 
     def __init__(self, source: str, file: str, given_at: int | None = None) -> None:
         if not isinstance(source, str):
@@ -25,7 +25,7 @@ class WgslSource:
         self.source = _LINE_BREAK.sub("\n", source)
         self.file, self.given_at = file, given_at
         self.code = self._without_comments()
-        """The same, with spaces for the comments."""
+        """The source with spaces in place of its comments."""
         self._check_brackets()
 
     def mentions(self, name: str) -> bool:
@@ -36,7 +36,7 @@ class WgslSource:
         return invalid(ValueError, f"{rule}.\n{self.quote(line, column)}\n{remedy}")
 
     def quote(self, line: int, column: int) -> str:
-        """As in a traceback. Both count from 1."""
+        """Show a position as a traceback would. Lines and columns count from 1."""
         file_text = "".join(linecache.getlines(self.file))
         if self.given_at is None:
             where = f'File "{self.file}", line {line}'
@@ -71,7 +71,7 @@ class WgslSource:
         return "".join(code)
 
     def _check_brackets(self) -> None:
-        """Or the compiler would find the fault in our own code, which follows."""
+        """Raise if brackets do not pair up. The compiler would report that in our own code, which follows."""
         opened: list[re.Match[str]] = []
         for bracket in re.finditer(r"[][(){}]", self.code):
             if bracket[0] in _CLOSERS:
@@ -88,7 +88,7 @@ class WgslSource:
 
 
 def blanked(text: str) -> str:
-    """Spaces, which leave all that follows in its line and column."""
+    """A space for each character, so that all that follows keeps its line and column."""
     return re.sub(".", " ", text)
 
 
@@ -98,7 +98,7 @@ def _quoted(where: str, text: str, column: int) -> str:
 
 
 def _column_in(written: str, compiled: str, column: int) -> int:
-    """Where a column of the compiled line lies in the author's, whose aliases are not written out."""
+    """Map a column of the compiled line, whose aliases are written out, to the line as the user wrote it."""
     ours, theirs = (re.findall(r"\w+|.", line) for line in (compiled, written))
     for tag, start, stop, own_start, _ in difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
         if column <= len("".join(ours[:stop])):
@@ -115,7 +115,7 @@ def check_name(name: object) -> str:
 def explain(
     problem: CompilationMessage, module: str, texts: Sequence[tuple[int, WgslSource]], context: str = ""
 ) -> str:
-    """The message for a compiler's complaint about `module`, in which each text follows so many lines."""
+    """The message for a compile error in `module`. Each of `texts` comes with the number of lines before it."""
     lines, quotes, generated = module.split("\n"), [], []
     for line, column in problem.positions:
         inside = [

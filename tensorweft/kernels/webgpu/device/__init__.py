@@ -1,4 +1,9 @@
-"""The seam between the kernels and a WebGPU implementation. Nothing outside this package knows which one runs."""
+"""The drivers. Nothing outside this package knows which WebGPU implementation runs.
+
+- `driver.py`: the interface that both have
+- `native/`: the driver for wgpu-py; `browser/`: the one for `navigator.gpu`
+- `naga.py`: parsing compile errors; `weak.py`: weak collections that do not swallow Ctrl-C
+"""
 
 import sys
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""What a WebGPU implementation provides. Buffers, pipelines and bind groups are handles that only it understands."""
+"""The interface of a driver. Buffers, pipelines and bind groups are handles that only their driver understands."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -24,7 +24,7 @@ Dispatch: TypeAlias = tuple[Any, Any, int, int]
 """A pipeline, a bind group, the offset of the uniforms in the batch's arena, and a number of workgroups."""
 
 Timestamps: TypeAlias = Callable[[], Sequence[int] | None]
-"""Gives the nanosecond at which each dispatch of a batch began and ended, or None. It waits where it can."""
+"""Returns the nanoseconds at which each dispatch of a batch began and ended, or None. It waits if it can."""
 
 BindingRange: TypeAlias = tuple[Any, int, int]
 """A buffer, and the offset and size of the bytes to bind."""
@@ -38,16 +38,16 @@ class Limits(NamedTuple):
     buffer_size: int
     binding_size: int
     bindings: int
-    """Storage buffers in one shader."""
+    """The most storage buffers in one shader."""
     workgroups: int
-    """In one dispatch, along x."""
+    """The most workgroups in one dispatch, along x."""
 
 
 class MatrixUnit(NamedTuple):
-    """The product of matrices that a subgroup computes in one step, with sums in f32."""
+    """A size of matrix product that a subgroup computes in one instruction, with sums in f32."""
 
     factors: str
-    """Their WGSL type."""
+    """The WGSL type of the factors' elements."""
     rows: int
     columns: int
     k: int
@@ -55,7 +55,7 @@ class MatrixUnit(NamedTuple):
 
 
 def check_copy_source(size: int, usage: int, map_state: str, needed: int) -> None:
-    """For a buffer from outside. Either platform would find these faults too late."""
+    """Raise if a user's buffer cannot be copied from. Both wgpu and browsers would report that too late."""
     if size < needed or ~usage & _STORAGE_AND_COPY_SOURCE or map_state != "unmapped":
         message = f"the buffer must be unmapped, with usage STORAGE | COPY_SRC and at least {needed:,} bytes"
         raise invalid(ValueError, f"{message}, but is {map_state}, with usage {usage:#x} and {size:,}. Make it so.")
@@ -66,7 +66,7 @@ class CompilationMessage(NamedTuple):
 
     message: str
     positions: list[tuple[int, int]]
-    """Lines and columns, from 1."""
+    """The line and column, from 1, of each position that it points at."""
 
 
 class DroppedWorkError(Exception):
@@ -86,7 +86,7 @@ class Readback(Protocol):
 
 
 class Driver(Protocol):
-    """Calls are made under the GpuContext's lock, so none of them may suspend Python in a page."""
+    """A WebGPU device. Its methods are called under the GpuContext's lock, so none may suspend Python in a page."""
 
     description: str
     identity: str
@@ -99,7 +99,7 @@ class Driver(Protocol):
     has_timestamps: bool
     narrowest_subgroup: int
     extensions: dict[str, str]
-    """Those of "f16", "subgroups" and "matrices" that it has, each with the lines that a shader then starts with."""
+    """Maps each of "f16", "subgroups" and "matrices" that it has to the directives that enable it in a shader."""
     matrix_units: list[MatrixUnit]
     limits: Limits
 
@@ -120,7 +120,7 @@ class Driver(Protocol):
         """The bytes as they are after all submitted work, and after them those of `more`. May raise MemoryError."""
 
     def acknowledge_failure(self) -> Sequence[Any]:
-        """After a DroppedWorkError: the buffers whose contents are in doubt. Later work is judged afresh."""
+        """Clear the failure behind a DroppedWorkError, and return the buffers that have been written since it."""
 
     def compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         """A pipeline for entry point `main`. Binding 0 is the uniforms; `writable` describes the storage after it."""
@@ -128,9 +128,10 @@ class Driver(Protocol):
     def diagnose(
         self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
     ) -> Callable[[], CompilationMessage | None]:
-        """Try a shader out. The function returned waits for the answer, and is called with no lock held.
+        """Try to compile a shader, and return a function that waits for the error, if any. Call that with no lock.
 
-        Where it cannot wait it gives None, and the read that fails because of the shader has the message of `explain`.
+        If the function cannot wait it returns None. A read that later fails because of the shader then has the message
+        from `explain`.
         """
 
     def bind(self, writable: tuple[bool, ...], ranges: Sequence[BindingRange]) -> Any:
@@ -140,7 +141,7 @@ class Driver(Protocol):
         """Run the dispatches in order. Empty `batch` as it is queued, so that an interrupt cannot make it run twice."""
 
     def submit_timed(self, batch: list[Dispatch], uniforms: bytearray) -> Timestamps:
-        """The same with a pass for each dispatch, if it `has_timestamps`."""
+        """Like `submit`, with a timed compute pass for each dispatch. It needs `has_timestamps`."""
 
     def drain(self) -> bool:
         """Block until all submitted work has finished. False where there is no way to wait.
@@ -152,13 +153,13 @@ class Driver(Protocol):
         """The platform's own objects for a buffer and the device."""
 
     def copy_from(self, foreign: Any, buffer: Any, size: int) -> None:
-        """Copy from the start of one of the platform's buffers, after all submitted work. Raises if that cannot be."""
+        """Copy the start of a user's GPUBuffer, after all submitted work. Raises if it cannot be copied from."""
 
     def load_tuning(self) -> str | None:
-        """The text that `save_tuning` was last given for this identity, in any process, or what has become of it."""
+        """The text that `save_tuning` last stored for this identity, in any process. It may have been damaged since."""
 
     def save_tuning(self, text: str) -> None:
-        """Replace it in one step. This one waits, and is called with no lock held. May raise OSError."""
+        """Replace the stored text atomically. This waits, so call it with no lock held. May raise OSError."""
 
     def abandon(self) -> None:
         """Called in a forked child, which will make no other call, and must be able to exit."""

@@ -1,4 +1,4 @@
-"""Reading the reports of naga, wgpu's shader compiler, which come as text."""
+"""Parsing the error reports of naga, the shader compiler of wgpu and Firefox, which come as text."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Weak collections whose callbacks run in C. The standard library's run in Python, where Ctrl-C is swallowed."""
+"""Weak collections whose callbacks are C functions. The standard library's are Python, and swallow Ctrl-C."""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar

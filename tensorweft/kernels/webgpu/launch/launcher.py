@@ -90,7 +90,7 @@ def _launch_in_pieces(program: GpuProgram, arrays: Sequence[GpuArray]) -> None:
             return _launch_halves(program, arrays, axes, axis, ceil_divide(length, axis.unit))
     raise invalid(
         MemoryError,
-        f"a shader on this GPU reaches {limits.bindings} bindings of {limits.binding_size:,} bytes, too few for "
+        f"a shader on this GPU has at most {limits.bindings} bindings of {limits.binding_size:,} bytes, too few for "
         f"operands of shapes {[layout.shape for layout in layouts]}. Work on them in parts.",
     )
 

@@ -40,7 +40,7 @@ class GpuArray:
     def __init__(self, context: KernelContext, storage: Any, layout: Layout) -> None:
         self.context = context
         self.storage = storage
-        """A Lease if the layout's source is a buffer, else a Constant."""
+        """A Lease if the layout's source is a buffer, and otherwise a Constant."""
         self.layout = layout
         self.shape = layout.shape
         self.dtype = layout.dtype
@@ -68,7 +68,7 @@ class GpuArray:
         return self.view(layouts.sliced(self.layout, (*index, *map(range, lengths))))
 
     def sliced(self, index: Index) -> GpuArray:
-        """The same for an index as the Slice kernel gets it, with an integer or a range for every axis."""
+        """A view, for an index as the Slice kernel gets it: with an integer or a range for every axis."""
         return self.view(layouts.sliced(self.layout, index))
 
     def transpose(self, *axes: int) -> GpuArray:
@@ -114,7 +114,10 @@ def constant(context: KernelContext, value: Any, dtype: DType) -> GpuArray:
 
 
 def iota(context: KernelContext, shape: Shape, dtype: DType = dtypes.uint32) -> GpuArray:
-    """0, 1, 2 and so on, in no memory. A kernel that needs positions loads them from this, so they survive slicing."""
+    """The array 0, 1, 2..., which takes no memory.
+
+    A kernel that needs positions loads them from one, so that they stay right when the launcher slices its operands.
+    """
     return GpuArray(context, Constant(), layouts.dense(shape, dtype, "iota"))
 
 

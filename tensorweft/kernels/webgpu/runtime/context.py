@@ -38,7 +38,7 @@ from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 BATCH_DISPATCHES = UNIFORM_ARENA // UNIFORM_BLOCK
 _BATCH_UPLOAD_BYTES = 16 * 2**20  # the driver holds a copy of each upload until the next submission
-_LARGEST_TIMED_READ = 2**20  # bytes: a longer read says too little of the work before it
+_LARGEST_TIMED_READ = 2**20  # bytes. The time of a larger read says too little about the work before it.
 
 
 class Bindings(NamedTuple):
@@ -46,11 +46,11 @@ class Bindings(NamedTuple):
 
     writable: tuple[bool, ...]
     starts: tuple[tuple[int, int], ...]
-    """For each binding, a place in the list and a byte offset."""
+    """For each binding, an index into the list and a byte offset."""
     key: str
-    """Equal for equal bindings. A string, since that remembers its hash."""
+    """A cache key. It is a string because a string remembers its hash."""
     written: tuple[int, ...]
-    """Places in the list."""
+    """The indices of the buffers that are written."""
 
     @staticmethod
     def of(writable: tuple[bool, ...], starts: tuple[tuple[int, int], ...]) -> "Bindings":
@@ -59,7 +59,7 @@ class Bindings(NamedTuple):
 
 
 class DispatchList:
-    """Dispatches that join a batch together, in columns."""
+    """Recorded dispatches that are appended to a batch together. Each of their fields is a list of its own."""
 
     def __init__(self) -> None:
         self.pipelines: list[Any] = []
@@ -82,7 +82,7 @@ class DispatchList:
         cost: Cost,
         label: Label | None,
     ) -> None:
-        """`buffers` are positions among the run's buffers, and `offset` one in its uniforms."""
+        """`buffers` are indices into the buffers that `replay` is given, and `offset` is one into its uniforms."""
         self.pipelines.append(pipeline)
         self.bindings.append((bindings, buffers))
         self.written.update(buffers[index] for index in bindings.written)
@@ -155,7 +155,7 @@ class GpuContext:
         self._bind_groups: BoundedCache[Any] = BoundedCache(16384)
         self._bind_group_lists: BoundedCache[Any] = BoundedCache(1024)
         self.epoch = 0
-        """Counts failures and changes of tuning, after each of which what was recorded before is recorded again."""
+        """Goes up after a failure or a change of tuning. jit then records its dispatches again."""
         self._batch: list[Dispatch] = []
         self._batch_number = 0
         self._uniforms = bytearray()
@@ -175,7 +175,7 @@ class GpuContext:
             return self.pool.lease(nbytes)
 
     def upload(self, data: Bytes) -> Lease:
-        """A buffer that holds `data`. The write overtakes the open batch, so it is none that the batch refers to."""
+        """A buffer that holds `data`. The write runs before the open batch, so it gets a buffer that is not in that."""
         padded = np.concatenate([data, np.zeros(-len(data) % 4, np.uint8)]) if len(data) % 4 else data
         with self.lock:
             if self._uploaded + len(data) > _BATCH_UPLOAD_BYTES:
@@ -192,14 +192,16 @@ class GpuContext:
         return self.statuses.lease(failures, self._cleared_words)
 
     def _cleared_words(self) -> Lease:
-        lease = self.pool.lease(
-            0, unused_by=self._batch_number, capacity=status.SIZE
-        )  # no tensor's bytes, so not counted
+        # They belong to no tensor, so they count as 0 bytes.
+        lease = self.pool.lease(0, unused_by=self._batch_number, capacity=status.SIZE)
         self.pool.retry_if_out_of_memory(self.driver.write_buffer, lease.buffer.handle, np.zeros(status.SIZE, np.uint8))
         return lease
 
     def start_read(self, buffer: Buffer, offset: int, size: int) -> Readback:
-        """The readback raises for an assertion that has failed, if that is the caller's or `buffer` depends on it."""
+        """Submit the open batch, and start to copy some bytes to the host.
+
+        The readback raises for a failed assertion, if that is the caller's or `buffer` depends on it.
+        """
         with self.lock:
             statuses = self.statuses.close_for_read(buffer) if self.statuses.pending else []
             words = [(each.lease.buffer.handle, 0, status.SIZE) for each in statuses if each.lease]
@@ -211,7 +213,7 @@ class GpuContext:
             except (MemoryError, RuntimeError) as error:
                 prefix_error(error, "read")
                 raise
-            if not self._measured_reads:  # reads that overlap, as a page's tasks may start them, hold nobody back
+            if not self._measured_reads:  # overlapping reads, as of a page's tasks, do not hold the host back
                 readback = _MeasuredReadback(self.pacer, readback, self._take_backlog(), size)
                 self._measured_reads.add(readback)
             return CheckedReadback(readback, functools.partial(self.statuses.check, statuses)) if statuses else readback
@@ -221,7 +223,7 @@ class GpuContext:
         return backlog
 
     def _drain(self) -> None:
-        """Let the GPU catch up."""
+        """Wait until the GPU has finished all work."""
         self.flush()
         since = time.perf_counter()
         try:
@@ -233,13 +235,13 @@ class GpuContext:
             self.pacer.measure(backlog, since)
 
     def valid_handle(self, buffer: Buffer) -> Any:
-        """The handle of a buffer, unless its contents have been written off."""
+        """The handle of a buffer. Raises if a GPU error has invalidated its contents."""
         if buffer.handle in self.pool.invalidated:
             raise invalid(RuntimeError, "a tensor was lost to an earlier GPU error. Compute it again.")
         return buffer.handle
 
     def recover(self, dropped: DroppedWorkError) -> Exception:
-        """Write off what the dropped work may have spoiled, so that the rest can go on. Gives the error to raise."""
+        """Invalidate the buffers that dropped work may have affected, and return the error to raise."""
         kind, message = dropped.args
         with self.lock:
             self.pool.empty()
@@ -275,10 +277,10 @@ class GpuContext:
     def check_compiles(
         self, source: str, writable: tuple[bool, ...], explain: Callable[[CompilationMessage], str]
     ) -> None:
-        """Raise if a shader from outside does not compile. Call it with no lock held, since a browser takes a while."""
+        """Raise if a custom kernel's shader does not compile. Call it with no lock held, since a browser may wait."""
         if not self.plans.get(source):
             with self.lock:
-                self.flush()  # if the answer comes late, it must not cost the work so far
+                self.flush()  # so that an error which is reported late does not invalidate the work so far
                 wait_for_result = self.driver.diagnose(source, writable, explain)
             if problem := wait_for_result():
                 raise invalid(ValueError, explain(problem))
@@ -296,10 +298,10 @@ class GpuContext:
         constants: Sequence[Any] = (),
         label: Label | None = None,
     ) -> None:
-        """Append to the open batch.
+        """Append a dispatch to the open batch.
 
-        One that has too many workgroups, or would take too long, goes in parts. So the uniforms begin with a zero, for
-        the number of the first workgroup. The bits of `constants` follow them.
+        One that has too many workgroups, or would take too long, is cut into pieces. So the uniforms begin with a zero,
+        which each piece replaces by the number of its first workgroup. The bits of `constants` follow the uniforms.
         """
         for each in constants:
             uniforms += each.bits
@@ -353,7 +355,7 @@ class GpuContext:
             self._uniform_offsets[uniforms] = offset
         for buffer in buffers:
             buffer.batch = self._batch_number
-        self._batch += [(pipeline, group, offset, groups)]  # with no call, so that no signal comes before the count
+        self._batch += [(pipeline, group, offset, groups)]  # not a call, so Ctrl-C cannot come before the next line
         self._groups_queued += groups
         _, certain_work, latency, nbytes, _ = cost
         self._seconds += seconds + latency
@@ -397,7 +399,7 @@ class GpuContext:
             self.flush()
 
     def _replay_singly(self, dispatches: DispatchList, buffers: list[Buffer], uniforms: bytes) -> None:
-        """A run that must be cut. Beside the GPU's time, Python's counts for little."""
+        """Replay dispatches one by one, so that they can be cut. Python's time is then small beside the GPU's."""
         bounds = itertools.pairwise([*dispatches.offsets, len(uniforms)])
         for pipeline, (bindings, indices), (start, stop), groups, cost, (label, _) in zip(
             dispatches.pipelines,
@@ -413,7 +415,7 @@ class GpuContext:
             )
 
     def _open_clock(self) -> BatchClock | None:
-        """From now on the open batch is timed."""
+        """The clock of the open batch. Asking for it makes the batch record timestamps."""
         if self._clock is None and self.driver.has_timestamps:
             self._clock = BatchClock(self.driver, self.flush)
         return self._clock
@@ -437,7 +439,7 @@ class GpuContext:
                     else:
                         self.driver.submit(self._batch, self._uniforms)
                 finally:
-                    if not self._batch:  # after Ctrl-C it is either queued or still whole
+                    if not self._batch:  # after Ctrl-C the batch is either queued, and empty, or untouched
                         self._uniforms, self._uniform_offsets, self._clock = bytearray(), {}, None
                         self._batch_number += 1
                         self._uploaded = 0
@@ -453,7 +455,7 @@ class GpuContext:
 
 
 class _MeasuredReadback:
-    """A readback that tells how long the work before it took."""
+    """A readback that tells the pacer how long the work before it took."""
 
     def __init__(self, pacer: Pacer, readback: Readback, backlog: Backlog, size: int) -> None:
         self._pacer, self._readback, self._backlog, self._size = pacer, readback, backlog, size
@@ -466,7 +468,7 @@ class _MeasuredReadback:
 
     async def wait_async(self) -> Bytes:
         data = await self._readback.wait_async()
-        self._pacer.measure(self._backlog, None)  # other tasks have had their turn too
+        self._pacer.measure(self._backlog, None)  # the wait is no measure, since other tasks ran during it
         return data
 
 

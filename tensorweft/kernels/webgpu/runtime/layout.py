@@ -13,13 +13,13 @@ from tensorweft.engine.shapes import Index, Shape, indexed_shape
 Strides: TypeAlias = tuple[int, ...]
 
 Source: TypeAlias = Literal["buffer", "constant", "iota"]
-"""A buffer; one value, passed as a uniform; or nothing at all, each element being its own address."""
+"""Where elements come from: a buffer, one value that is passed as a uniform, or their own addresses (an iota)."""
 
 _cached = functools.lru_cache(maxsize=4096)
 
 
 class Layout:
-    """Strides and offset count elements, and an axis of length 1 has stride 0.
+    """A strided view. The strides and the offset count elements, and an axis of length 1 has stride 0.
 
     Layouts hash by identity, which is quick. The functions that make them are cached, so that a loop meets the same
     objects again and finds its launches planned.
@@ -48,7 +48,7 @@ class Layout:
 
     @property
     def packed(self) -> bool:
-        """Whether the elements start a buffer, in row-major order."""
+        """Whether the elements lie at the start of a buffer, in row-major order."""
         return self.source == "buffer" and not self.offset and self.contiguous
 
     def address_range(self) -> tuple[int, int]:
@@ -95,7 +95,7 @@ def sliced(layout: Layout, index: Index) -> Layout:
 
 @_cached
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
-    """None if no strides give that shape."""
+    """A view with another shape, or None if no strides give that shape."""
     if layout.size == 0:
         return dense(shape, layout.dtype, "constant")
     lengths, (steps,) = merge_axes(layout.shape, [layout.strides])
@@ -112,7 +112,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
 
 @_cached
 def for_reduction(layout: Layout, axes: tuple[int, ...]) -> Layout:
-    """The other axes, then `axes` merged into as few as can be, but at least one, with the smallest stride last."""
+    """A view with `axes` at the end, merged into as few as possible (but one at least), the smallest stride last."""
     kept = [axis for axis in range(len(layout.shape)) if axis not in axes]
     order = sorted(axes, key=lambda axis: -abs(layout.strides[axis]))
     lengths, (steps,) = merge_axes([layout.shape[a] for a in order], [[layout.strides[a] for a in order]])

@@ -13,20 +13,22 @@ from typing import NamedTuple
 from tensorweft.engine.cache import BoundedCache
 
 SUBMISSION_SECONDS = 0.025
-"""What a dispatch is cut down to. Estimates may be out by a factor of two before a submission takes 50 ms."""
+"""A longer dispatch is cut into pieces of this length. An estimate may be half the truth before one takes 50 ms."""
 BATCH_SECONDS = 0.004
-"""A batch is submitted once it holds so much, so that the GPU works while Python builds the next."""
+"""A batch is submitted once it holds this much work, so that the GPU is busy while Python builds the next."""
 QUEUE_SECONDS, QUEUE_SUBMISSIONS = 0.25, 64
-"""With either queued, the host waits. That bounds memory, and the time that an interrupted program runs on."""
+"""The host waits once either is queued. That bounds memory, and how long the GPU keeps working after Ctrl-C."""
 
 SLOWEST = 2**28 / SUBMISSION_SECONDS
-"""Multiply-adds a second: our guess for a weak phone's GPU. Every device starts there, and none is taken for slower,
-so small work is never cut."""
+"""Our guess for a weak phone's GPU, in multiply-adds a second.
+
+Every GPU starts at this speed, and none is ever taken to be slower, so small work is never cut.
+"""
 
 WORK_PER_BYTE = 6
 """The multiply-adds that a GPU does in the time that it moves a byte."""
 
-_MOST_SLOWDOWN = 4  # in one measurement, which a compiler or another program may have held up
+_MOST_SLOWDOWN = 4  # from one measurement, since a compiler or another program may have delayed it
 _MOST_OWN_SPEEDS = 1024
 _DISPATCH_SECONDS = 5e-6
 _CLOCK_TICK = 1e-3  # Firefox and Safari round their clocks to this
@@ -34,12 +36,12 @@ _INVOCATION_SPEED = 2e8  # multiply-adds a second. GPUs differ in how many invoc
 
 
 class Cost(NamedTuple):
-    """Of a dispatch."""
+    """An estimate of what a dispatch costs."""
 
     work: int
-    """In multiply-adds or their like. Where it is uncertain, it errs on the high side."""
+    """In multiply-adds or their equivalent. Where it is uncertain, it errs on the high side."""
     certain_work: int
-    """The part that counts in measuring the speed, so that a high guess does not make the device look fast."""
+    """The part that is no guess. Only that measures the speed, so that a high guess cannot make the GPU look fast."""
     latency: float
     """The seconds that it takes however few its workgroups are, and however many the GPU runs at once."""
     nbytes: int
@@ -48,16 +50,17 @@ class Cost(NamedTuple):
 
     @staticmethod
     def of(invocations: int, each: int, nbytes: int, counted: int | None = None, is_output_new: bool = False) -> "Cost":
-        """`each` is one invocation's work, of which `counted` is certain.
+        """`each` is the work of one invocation, of which `counted` is certain.
 
-        With no count the bytes tell, as far as the work can reach them: a lookup touches little of its table.
+        With no `counted`, the certain work is that of moving `nbytes`. It is capped at the total, because a lookup
+        touches little of its table.
         """
         work = max(invocations * each, 1)
         certain_work = min(work, WORK_PER_BYTE * nbytes) if counted is None else invocations * counted
         return Cost(work, certain_work, _DISPATCH_SECONDS + each / _INVOCATION_SPEED, nbytes, is_output_new)
 
     def piece(self, start: int, stop: int, groups: int) -> "Cost":
-        """Of the workgroups from `start` to `stop`, among `groups`."""
+        """The cost of the workgroups from `start` to `stop`, out of `groups`."""
         work, certain_work, nbytes = (
             each * stop // groups - each * start // groups for each in (self.work, self.certain_work, self.nbytes)
         )
@@ -87,21 +90,21 @@ class Backlog:
 
 
 class Pacer:
-    """A device's speed, in multiply-adds a second."""
+    """Estimates a GPU's speed, in multiply-adds a second."""
 
     def __init__(self) -> None:
         self.speed = SLOWEST
         self._own_speeds: BoundedCache[float] = BoundedCache(_MOST_OWN_SPEEDS)
 
     def speed_of(self, launch: Hashable) -> float:
-        """A launch whose work was guessed tells nothing of the device's speed, but it does tell its own."""
+        """The speed for one launch. If its work was guessed, it says nothing of the GPU, but has a speed of its own."""
         return max(self.speed, self._own_speeds.get(launch, 0))
 
     def measure(self, backlog: Backlog, waiting_since: float | None) -> None:
-        """Learn from `backlog`, which has just finished.
+        """Update the speeds from `backlog`, which has just finished.
 
-        The GPU took at most the time since the first submission, which can only raise a speed. And it took at least
-        the time that the host has waited for nothing else, if it has, which can only lower one.
+        The GPU took at most the time since the first submission, and that bound can only raise a speed. It took at
+        least the time since `waiting_since`, if the host has done nothing but wait, and that bound can only lower one.
         """
         if not backlog.seconds:
             return

@@ -1,4 +1,4 @@
-"""Reusing GPU buffers."""
+"""The buffer pool, which hands the buffers of dead arrays out again."""
 
 import collections
 import functools
@@ -17,9 +17,9 @@ T = TypeVar("T")
 POOL_CAP = 512 * 2**20
 """The most bytes that are kept for reuse. Beyond it the buffers idle longest are destroyed."""
 MOST_IDLE = 4096
-"""The most buffers that are kept, or else four for each in use: a step that replaces all its tensors needs more.
+"""The most idle buffers that are kept, since wgpu's time for a submission grows with the number that exist.
 
-wgpu's time for each submission grows with the number that exist.
+Four for each buffer in use are allowed too, because a training step that replaces all its tensors needs many.
 """
 
 LARGE = 2**20
@@ -34,13 +34,13 @@ class Buffer:
         self.handle = handle
         self.size = size
         self.batch = -1
-        """The last batch that refers to it."""
+        """The number of the last batch that refers to it."""
         self.depends_on: frozenset[Any] = _NOTHING
-        """The statuses that tell whether its contents can be trusted."""
+        """The statuses of the assertions that must pass for its contents to be right."""
 
 
 class Lease(Storage):
-    """A buffer in use."""
+    """A buffer in use. When the lease is garbage collected, the buffer returns to the pool."""
 
     __slots__ = ("buffer", "nbytes")
 
@@ -57,7 +57,7 @@ def size_class(largest: int, nbytes: int) -> int:
 
 
 class Pool:
-    """Idle buffers by size. Use it under the GpuContext's lock."""
+    """Keeps idle buffers by size. Use it under the GpuContext's lock."""
 
     def __init__(self, driver: Driver, ledger: Ledger, flush: Callable[[], None]) -> None:
         self.driver = driver
@@ -69,11 +69,12 @@ class Pool:
         """The handles of buffers in use whose contents are lost. They are never used again."""
         self._flush = flush
         self._size_for = functools.lru_cache(maxsize=1024)(functools.partial(size_class, self.largest))
-        # Else the cycle collector would release the handle of a tensor in a cycle, just as its lease hands it back.
+        # Without this reference, the cycle collector would release the handle of a tensor that is in a cycle, just as
+        # its lease hands the buffer back.
         self._existing: set[Buffer] = set()
         self._numbers = itertools.count()
-        # A lease may end in any thread at any moment, so that only queues the buffer's return. It does so in C, since
-        # a callback in Python would swallow a Ctrl-C that came while it ran.
+        # A lease may end in any thread at any moment, so its callback only queues the buffer's return. The callback is
+        # a C function, since one in Python would swallow a Ctrl-C that came while it ran.
         self._leased: dict[ref[Lease], tuple[Buffer, int]] = {}
         self._returns: collections.deque[ref[Lease]] = collections.deque()
         self._return = self._returns.append
@@ -83,12 +84,12 @@ class Pool:
         self._heaps: dict[int, list[int]] = {}
 
     def lease(self, nbytes: int, unused_by: int | None = None, capacity: int = 0) -> Lease:
-        """A buffer for `nbytes`, or as large as `capacity`; with `unused_by`, one that this batch does not refer to."""
+        """A buffer that is counted as `nbytes`, and holds that or `capacity`. The batch `unused_by` does not use it."""
         if self._returns:
             self.collect()
         size = self._size_for(capacity or nbytes)
         heap = self._heaps.get(size)
-        if heap and unused_by is None and (buffer := self._idle.pop(heap[0], None)):  # `_reuse`, cut short
+        if heap and unused_by is None and (buffer := self._idle.pop(heap[0], None)):  # a shortcut for `_reuse`
             heapq.heappop(heap)
             self.idle_bytes -= size
         elif (buffer := self._reuse(size, unused_by)) is None:
@@ -99,7 +100,7 @@ class Pool:
             self._existing.add(buffer)
         lease, ledger = Lease(buffer, nbytes), self.ledger
         self._leased[ref(lease, self._return)] = buffer, nbytes
-        ledger._live += nbytes  # with no call, so that no signal comes between the entry and its charge
+        ledger._live += nbytes  # not a call, so Ctrl-C cannot come between the line above and this one
         if ledger._live > ledger.peak:
             ledger._settle()
         return lease
@@ -122,7 +123,7 @@ class Pool:
         """Take back the buffers whose leases have ended."""
         while self._returns:
             buffer, nbytes = self._leased[reference := self._returns[0]]
-            del self._leased[reference], self._returns[0]  # with no call, so that no signal comes before the refund
+            del self._leased[reference], self._returns[0]  # not a call, so Ctrl-C cannot come before the next line
             self.ledger._live -= nbytes
             buffer.depends_on = _NOTHING
             if self.invalidated and buffer.handle in self.invalidated:

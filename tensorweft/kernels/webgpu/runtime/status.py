@@ -1,8 +1,8 @@
-"""Status words: where shaders report bad data, for a later read to raise.
+"""Status words, in which shaders report bad data for a later read to raise.
 
-Each thread and each asyncio task has its own, so that a failure is not raised in another's work. That work may use its
-results, though. So a buffer that is written after an assertion remembers the status, until a read has found out about
-it; and whoever computes on such a buffer takes the status over.
+Each thread and each asyncio task has its own, so that its failure is not raised in another's work. That other work may
+use its results, though. So a buffer that is written after an assertion remembers the assertion's status until that has
+been read, and whoever computes on such a buffer inherits the status.
 """
 
 import sys
@@ -20,11 +20,11 @@ from tensorweft.kernels.webgpu.device.weak import WeakKeys
 from tensorweft.kernels.webgpu.runtime.pool import Buffer, Lease, Pool
 
 WORDS = 4
-"""Whether an assertion has failed, its number, and the element at fault in two words."""
+"""One word says whether an assertion has failed, one holds its number, and two hold the bad element."""
 SIZE = 4 * WORDS
 
 Failures: TypeAlias = Mapping[int, tuple[Failure, DType]]
-"""By number, the failure of each assertion, and the dtype of its elements."""
+"""Maps each assertion's number to its failure and the dtype of its elements."""
 
 _MOST_SPARE = 16
 _NONE: frozenset[Any] = frozenset()
@@ -44,14 +44,14 @@ class Status:
 
     def error(self, words: Bytes) -> Exception | None:
         has_failed, number = words[:8].view(np.uint32).tolist()
-        if not has_failed or number not in self.failures:  # a GPU that only compiles gives back anything
+        if not has_failed or number not in self.failures:  # a driver that runs nothing returns garbage
             return None
         failure, dtype = self.failures[number]
         return failure.error(words[8:].view(dtype._stored)[0], is_late=True)
 
 
 class _Caller:
-    """That of one thread or task."""
+    """One thread or task: the status that its assertions write, and all those that its work depends on."""
 
     __slots__ = ("depends_on", "status")
 
@@ -76,11 +76,11 @@ def _unresolved(statuses: Iterable[Status]) -> frozenset[Status]:
 
 
 class StatusTracker:
-    """Those of one device. Use it under the GpuContext's lock."""
+    """Keeps track of the statuses of one GPU. Use it under the GpuContext's lock."""
 
     def __init__(self, pool: Pool, lock: Any) -> None:
         self.pending: set[weakref.ref[Status]] = set()
-        """Those whose outcome is not known. While there is none, dispatches and reads have nothing to do here."""
+        """The statuses that have not been read yet. While there is none, dispatches and reads skip the tracker."""
         self._pool, self._lock = pool, lock
         self._of_thread = _ThreadCaller()
         self._of_tasks: WeakKeys[Any, _Caller] = WeakKeys()
@@ -104,29 +104,29 @@ class StatusTracker:
         return status.lease
 
     def propagate(self, buffers: Sequence[Buffer], written: Iterable[int]) -> None:
-        """The caller queues work on these buffers, which writes to those at the positions `written`."""
+        """Pass the statuses of a dispatch's buffers to the caller, and the caller's to the buffers at `written`."""
         caller = self._caller()
         own = seen = caller.depends_on
         for buffer in buffers:
             if (theirs := buffer.depends_on) and theirs is not own and theirs is not seen:
-                seen = theirs  # which most of a replay's buffers share
+                seen = theirs  # most of a replay's buffers share one set
                 buffer.depends_on = theirs = _unresolved(theirs)
                 if not theirs <= own:
                     caller.depends_on = own = _unresolved(own | theirs)
         for position in written:
             buffers[position].depends_on = own
-        if (status := caller.status) and status.lease:  # or one that nobody can read would be kept by its own words
+        if (status := caller.status) and status.lease:  # or its own buffer would keep an abandoned status alive
             status.lease.buffer.depends_on = _NONE
 
     def close_for_read(self, buffer: Buffer) -> list[Status]:
-        """Those that must come with a read of `buffer`. Later assertions go to new ones."""
+        """The statuses that a read of `buffer` must bring back. Later assertions write to new ones."""
         statuses = list(_unresolved(self._caller().depends_on | buffer.depends_on))
         for status in statuses:
             status.is_open = False
         return statuses
 
     def inherit_from_thread(self) -> None:
-        """Make the caller answer for all of its thread's work, but for that of tasks which are still running."""
+        """Make the caller depend on every status of its thread, except those of tasks that are still running."""
         caller, thread = self._caller(), threading.get_ident()
         for status in self._alive():
             task = status.task() if status.task else None
@@ -134,7 +134,7 @@ class StatusTracker:
                 caller.depends_on |= {status}
 
     def drop_invalidated(self) -> None:
-        """Give up those that a failure of the GPU has spoiled."""
+        """Forget the statuses whose buffers a GPU error has invalidated."""
         self._spare.clear()
         for status in self._alive():
             if status.lease and status.lease.buffer.handle in self._pool.invalidated:
@@ -150,7 +150,10 @@ class StatusTracker:
             self._spare.append(lease)
 
     def check(self, statuses: list[Status], data: Bytes) -> Bytes:
-        """`data` without the words at its end. A second failure waits for a read of a result that depends on it."""
+        """Raise the first failure in the status words at the end of `data`, or return the bytes before them.
+
+        Any other failure stays pending, until a result that depends on it is read.
+        """
         size, first = len(data) - SIZE * len(statuses), None
         with self._lock:
             for at, status in zip(range(size, len(data), SIZE), statuses, strict=True):
@@ -164,12 +167,12 @@ class StatusTracker:
             if first:
                 raise first
         finally:
-            first = error = None  # or this frame and the traceback would keep each other, and the caller's tensors
+            first = error = None  # or this frame and the traceback would form a cycle that holds the caller's tensors
         return data[:size]
 
 
 class CheckedReadback:
-    """A readback that ends in the words of some statuses."""
+    """A readback whose bytes end in status words, which it checks and removes."""
 
     def __init__(self, readback: Readback, check: Callable[[Bytes], Bytes]) -> None:
         self._readback, self._check = readback, check

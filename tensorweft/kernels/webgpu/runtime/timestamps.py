@@ -1,4 +1,4 @@
-"""Telling profiles of dispatches, and of the GPU's timestamps for them."""
+"""Reporting dispatches, and the GPU's timestamps for them, to running profiles."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,13 +9,15 @@ from tensorweft.kernels.webgpu.device.driver import Timestamps
 
 
 class Label(NamedTuple):
-    """What a dispatch that jit recorded stands for. Those of one call share the object."""
+    """The kernels that were fused into a recorded dispatch. The dispatches of one call share one Label."""
 
     kernels: tuple[str, ...]
     scope: str
 
 
 class BatchClock:
+    """The timestamps of one batch. Asking for them submits the batch, if it is still open."""
+
     def __init__(self, device: object, flush: Callable[[], None]) -> None:
         self.device, self.submitted, self._flush = device, 0.0, flush
         self.timestamps: Timestamps | None = None
@@ -27,7 +29,7 @@ class BatchClock:
 
 
 def report(clock: Callable[[], BatchClock | None], first: int, records: Sequence[tuple[Label | None, int]]) -> None:
-    """For dispatches that join the open batch from its position `first` on, each with its bytes."""
+    """Report dispatches that are in the open batch from position `first` on. Each record is a label and its bytes."""
     for _, group in itertools.groupby(records, lambda record: id(record[0])):
         (label, *_), sizes = zip(*group, strict=True)
         name, scope = ("+".join(label.kernels), label.scope) if label else (None, "")

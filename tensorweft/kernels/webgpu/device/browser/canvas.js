@@ -1,5 +1,5 @@
 // Moving pixels between buffers and canvases. That includes the one way to wait for the GPU, or to read a buffer,
-// without a promise: draw, and ask a 2D canvas for the pixels. Like driver.js, a script with a value.
+// without a promise: draw, and ask a 2D canvas for the pixels. Like driver.js, its value is its last expression.
 "use strict";
 
 const ROW = 1024; // pixels
@@ -147,7 +147,7 @@ class Canvases {
 
   readChunk(buffer, offset, target) {
     const { gpu, device, byteCanvas } = this;
-    // A batch of its own, so that the count says whether this copy ran too.
+    // The copy is a batch of its own, so that the count says whether it ran too.
     const copying = device.createCommandEncoder();
     copying.copyBufferToBuffer(buffer, offset, this.chunk, HEADER, target.length);
     const batch = gpu.batch;
@@ -164,7 +164,8 @@ class Canvases {
     };
     // The first picture may have timed out.
     if (!arrives() && (this.wait() === undefined || !arrives())) {
-      return { kind: "no-canvas", message: "it gave back other pixels than were drawn, as it does against fingerprinting" };
+      const message = "it gave back other pixels than were drawn, as it does against fingerprinting";
+      return { kind: "no-canvas", message };
     }
     if (finished[0] !== batch) return gpu.fail(finished[0] + 1, "unexplained", "");
   }

@@ -1,4 +1,4 @@
-"""Opening the browser's GPU, which takes an await, or else JSPI."""
+"""Opening the browser's GPU. That takes an await, or JSPI, by which a browser lets Python block on a promise."""
 
 import functools
 from importlib import resources
@@ -15,7 +15,7 @@ from tensorweft.kernels.webgpu.device.driver import UNIFORM_ARENA, UNIFORM_BLOCK
 
 @functools.cache
 def script(name: str) -> Any:
-    """The value of one of the scripts in this folder."""
+    """Evaluate one of the scripts in this folder, and return its last expression."""
     source = resources.files(__package__).joinpath(f"{name}.js").read_text(encoding="utf-8")
     return run_js(f"{source}\n//# sourceURL=tensorweft/{name}.js")
 

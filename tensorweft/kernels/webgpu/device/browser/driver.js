@@ -7,7 +7,7 @@ const SMALL_READ = 64 * 1024; // staging buffers of this size are reused
 // Firefox looks for finished work at each submission, and otherwise every 100 ms. Chromium is slower when withPolling.
 const POLLS_RARELY = navigator.userAgent.includes("Firefox");
 const LONGEST_PAUSE = 16; // milliseconds
-// No verdict arrives while Python does not yield, and each that was asked for holds some 9 KB until then.
+// No error scope gives its result while Python does not yield, and each pending set of them holds some 9 KB.
 const MOST_PENDING_SCOPES = 256;
 const MOST_PENDING_SCOPES_TO_ISOLATE = 2048;
 
@@ -25,26 +25,27 @@ const COUNT_BATCH = `
   }`;
 
 /**
- * One device. Its work is divided into batches, each of which ends with the submission of a batch.
+ * One device. Its work is divided into numbered batches, each of which ends with a call of `finishBatch`.
  *
  * WebGPU reports an error long after the call, and drops the whole submission meanwhile. So each batch has its own
- * error scopes, each buffer remembers the last batch that wrote it, and a read waits for the verdict on earlier batches.
- * When too many scopeResults are outstanding, batches share scopes, and an error counts against the first of them.
+ * error scopes, each buffer remembers the last batch that wrote it, and a read waits for the scopes of earlier batches.
+ * When too many scopes are pending, batches share them, and an error counts against the first of those batches.
  */
 class Gpu {
   objects = new Map();
+  /** The number of the open batch. */
   batch = 1;
-  /** The batches since the last write-off. Its `failure` is the earliest among them: {batch, kind, message}. */
+  /** Its `failure` is the earliest {batch, kind, message} since `acknowledgeFailure`, which replaces the object. */
   errorState = {};
   /** Why the device is gone, once it is. */
   loss;
   canvasLosesDevice = false;
   spareStaging = [];
   newShaders = [];
-  /** The first batch that the open error scopes cover, and how many earlier scopes have yet to give their verdict. */
+  /** The first batch that the open error scopes cover, and how many sets of earlier scopes have no result yet. */
   firstInScopes = 1;
   pendingScopes = 0;
-  /** The promises that `poll` is hurrying, and its calls so far. */
+  /** How many promises `poll` is polling for, and how often it has been called. */
   awaited = 0;
   polls = 0;
 
@@ -64,7 +65,7 @@ class Gpu {
     const { UNIFORM, STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const buffer = device.createBuffer({ size: uniformArena + uniformBlock, usage: UNIFORM | COPY_DST });
     this.uniforms = { buffer, size: uniformBlock };
-    // A canvas readback cannot wait for a verdict. It reads here how many batches in a row have run.
+    // A canvas readback cannot wait for error scopes. It reads here how many batches in a row have run.
     this.progress = device.createBuffer({ size: 8, usage: STORAGE | COPY_SRC | COPY_DST });
     const module = device.createShaderModule({ code: COUNT_BATCH });
     this.counter = device.createComputePipeline({ layout: "auto", compute: { module } });
@@ -82,7 +83,7 @@ class Gpu {
     }
   }
 
-  /** Promises the reason, if the browser will not store it. */
+  /** Store a tuning table. The promise resolves to the reason, if the browser refuses. */
   saveTuning(bytes) {
     this.tuning = this.text(bytes);
     const put = async (text) => (await caches.open(TUNINGS)).put(tuningKey(this.identity), new Response(text));
@@ -116,7 +117,7 @@ class Gpu {
     return this.withView(bytes, "u8", (data) => new TextDecoder().decode(data.slice()));
   }
 
-  /** There is an "r" or a "w" for each storage binding. */
+  /** `letters` has an "r" or a "w" for each storage binding. */
   createLayout(id, letters) {
     const access = this.text(letters);
     const storage = [...access].map((letter) => ({ type: letter === "w" ? "storage" : "read-only-storage" }));
@@ -136,23 +137,23 @@ class Gpu {
     this.objects.set(id, this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } }));
   }
 
-  /** Try a shader out, with no harm to this batch. Once `settled` resolves, `problem` is JSON if it does not compile. */
+  /** Compile a shader in its own error scope. Once `settled` resolves, `problem` is the error, if any, as JSON. */
   diagnose(source, layoutId) {
-    const verdict = { problem: undefined };
+    const compilation = { problem: undefined };
     this.device.pushErrorScope("validation");
     const layout = this.device.createPipelineLayout({ bindGroupLayouts: [this.objects.get(layoutId).layout] });
     const module = this.device.createShaderModule({ code: this.text(source) });
     this.device.createComputePipeline({ layout, compute: { module, entryPoint: "main" } });
-    verdict.settled = Promise.all([this.device.popErrorScope(), module.getCompilationInfo()]).then(
+    compilation.settled = Promise.all([this.device.popErrorScope(), module.getCompilationInfo()]).then(
       ([error, { messages }]) => {
         const first = messages.find(({ type }) => type === "error");
-        const places = first?.lineNum ? [[first.lineNum, first.linePos]] : [];
-        if (error) verdict.problem = JSON.stringify([(first ?? error).message, places]);
+        const positions = first?.lineNum ? [[first.lineNum, first.linePos]] : [];
+        if (error) compilation.problem = JSON.stringify([(first ?? error).message, positions]);
       },
       () => {}, // the device is gone, and the next read says so
     );
-    this.scopeResults = Promise.all([this.scopeResults, verdict.settled]);
-    return verdict;
+    this.scopeResults = Promise.all([this.scopeResults, compilation.settled]);
+    return compilation;
   }
 
   buffer(id) {
@@ -233,14 +234,15 @@ class Gpu {
     if (this.firstInScopes < this.batch) this.popScopes();
   }
 
-  /** Before an allocation or a compilation, whose failure should not cost the work so far. */
+  /** Call it before an allocation or a compilation, so that a failure there does not invalidate the work so far. */
   isolateEarlierWork() {
     if (this.pendingScopes < MOST_PENDING_SCOPES_TO_ISOLATE) this.popEarlierScopes();
   }
 
-  /** Ask for the errors so far, and open scopes for the batch `next`. `scopeResults` resolves once all are on record. */
+  /** Pop the error scopes, and push new ones for the batch `next`. `scopeResults` resolves once errors are recorded. */
   popScopes(next = this.batch) {
-    const [batch, errorState, earlier, shaders] = [this.firstInScopes, this.errorState, this.scopeResults, this.newShaders.splice(0)];
+    const { firstInScopes: batch, errorState, scopeResults: earlier } = this;
+    const shaders = this.newShaders.splice(0);
     const errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     for (const scope of SCOPES) this.device.pushErrorScope(scope);
     this.firstInScopes = next;
@@ -257,12 +259,12 @@ class Gpu {
   fail(batch, kind, message, errorState = this.errorState) {
     if (errorState.failure?.batch <= batch) return errorState.failure;
     const failure = (errorState.failure = { batch, kind, message });
-    // A canvas read has written this errorState off from a later batch, so this one ran. The buffer that it failed to create
-    // can give no stale numbers, since all work that uses it is dropped.
+    // If `errorState` is an old one, a canvas read has acknowledged a failure of a later batch, so this batch ran. An
+    // allocation that failed in it needs no second report: all work on that buffer is dropped, so no read is stale.
     return errorState === this.errorState || kind === "memory" ? failure : this.fail(batch, kind, message);
   }
 
-  /** The ids of the buffers whose contents a failure has put in doubt. Later batches start with a clean record. */
+  /** Clear the failure, and return the ids of the buffers that have been written since it. */
   acknowledgeFailure() {
     const { failure } = this.errorState;
     if (!failure) return [];
@@ -306,9 +308,10 @@ class Gpu {
     const mapping = this.withPolling(staging.mapAsync(GPUMapMode.READ, 0, size)).catch((error) => error);
     if (!spare) this.popScopes();
 
-    // Take the verdict as it arrives. By the time the bytes do, later work in this batch may have failed.
-    const verdict = Promise.resolve(this.scopeResults).then(() => errorState.failure?.batch <= batch && errorState.failure);
-    const [refusal, dropped] = await Promise.all([mapping, verdict, this.lastTimes]);
+    // Look for a failure as soon as the scopes resolve. By the time the bytes arrive, later work may have failed.
+    const failureSoFar = () => errorState.failure?.batch <= batch && errorState.failure;
+    const checked = Promise.resolve(this.scopeResults).then(failureSoFar);
+    const [refusal, dropped] = await Promise.all([mapping, checked, this.lastTimes]);
     const failure = dropped || (refusal && { kind: "not-mapped", message: refusal.message });
     if (failure || this.lost()) {
       staging.destroy();
@@ -321,7 +324,7 @@ class Gpu {
     else staging.destroy();
   }
 
-  /** The same promise, which the browser is made to look into often. */
+  /** Wrap a promise, so that a browser which seldom polls the GPU does so often until it settles. */
   withPolling(promise) {
     if (!POLLS_RARELY) return promise;
     this.awaited++;
@@ -329,7 +332,7 @@ class Gpu {
     return promise.finally(() => this.awaited--);
   }
 
-  /** Until nothing is awaited, or a later call takes over. */
+  /** Make empty submissions until nothing is awaited, or a later call takes over. */
   async poll() {
     const call = ++this.polls;
     for (let wait = 0; this.awaited && call === this.polls; wait = Math.min(wait + 1, LONGEST_PAUSE)) {
@@ -343,7 +346,7 @@ class Gpu {
   }
 }
 
-/** Firefox's error says only that a shader did not compile. */
+/** Append the compiler's messages, since Firefox's error says only that a shader did not compile. */
 async function withCompilerMessages(message, shaders) {
   const reports = await Promise.allSettled(shaders.map((shader) => shader.getCompilationInfo()));
   const errors = reports.flatMap(({ value }) => value?.messages ?? []).filter(({ type }) => type === "error");
@@ -371,7 +374,7 @@ async function loadTuning(identity) {
   return (await caches.match(tuningKey(identity), { cacheName: TUNINGS }))?.text();
 }
 
-/** Those that sum in f32, and whose shader fits: the arguments of driver.py's MatrixUnit. */
+/** The arguments of a `MatrixUnit` for each subgroup matrix size that sums in f32, and that our shader fits. */
 function matrixUnitsOf({ info }, { features, limits }) {
   if (!features.has(FEATURES[2]) || !features.has("subgroups") || limits.maxComputeWorkgroupStorageSize < 32768) return [];
   return [...info.subgroupMatrixConfigs]

@@ -35,7 +35,7 @@ from tensorweft.kernels.webgpu.device.driver import (
 )
 
 _NUMBERS = itertools.count(1)
-# The compiler cannot see that what we know of a subgroup is the same in all its lanes.
+# Uniformity analysis is switched off, since it cannot prove that the lanes of our subgroups branch alike.
 _EXTENSIONS = {
     "f16": ("shader-f16", "enable f16;\n"),
     "subgroups": ("subgroups", "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n"),
@@ -66,7 +66,7 @@ _FAILURES: dict[str, tuple[type[Exception], str]] = {
 
 
 def _raise_if(failure: Any) -> None:
-    """`failure` is None, or one of driver.js's."""
+    """Raise the exception for a failure object of driver.js, unless `failure` is None."""
     if failure is not None:
         if failure.kind == "interrupted":
             raise KeyboardInterrupt
@@ -86,9 +86,9 @@ def _problem(compilation: Any) -> CompilationMessage | None:
 
 
 class _Handle(int):
-    """The number of a pipeline, a bind group or a batch's times, which JavaScript may forget once Python has."""
+    """The number of a pipeline, a bind group or a batch's times. When it dies, JavaScript drops the object."""
 
-    # An int takes no weak reference. What this finds runs in C: a finalizer in Python would swallow Ctrl-C.
+    # An int takes no weak reference. This makes the finalizer a C function, since one in Python would swallow Ctrl-C.
     __del__ = property(operator.attrgetter("forget"))
 
     forget: Callable[[], None]
@@ -193,7 +193,7 @@ class BrowserDriver:
         return wait
 
     def _raise_if(self, failure: Any) -> None:
-        """A failure may be due to a shader whose verdict nobody could wait for."""
+        """Raise for a failure. If a custom shader that `diagnose` could not wait for is its cause, say so."""
         if failure is not None and failure.kind in ("rejected", "unexplained"):
             for compilation, explain in reversed(self._unawaited.values()):
                 if problem := _problem(compilation):
@@ -240,7 +240,7 @@ class BrowserDriver:
         return timestamps
 
     def drain(self) -> bool:
-        """Through a canvas even with JSPI, since a suspension would let other tasks run in the middle of an op."""
+        """Wait through a canvas, even with JSPI: a suspension would let other tasks run in the middle of an op."""
         return self._canvases.wait() is not None
 
     def draw(self, buffer: int, width: int, height: int, context: Any) -> None:
@@ -251,7 +251,7 @@ class BrowserDriver:
 
 
 class _ImmediateLoop:
-    """In place of the event loop, whose turn would add a quarter to the time of a small read."""
+    """An event loop that runs callbacks at once. Going through the real one makes a small read a quarter slower."""
 
     def call_soon(self, callback: Callable[..., object], *arguments: Any, context: object = None) -> None:
         callback(*arguments)
@@ -264,7 +264,7 @@ _IMMEDIATE_LOOP: Any = _ImmediateLoop()
 
 
 class _BrowserReadback:
-    """The read starts only once the way is chosen. With one thread, nothing can come between."""
+    """A read that starts only in `wait` or `wait_async`. A page has one thread, so no other work can come first."""
 
     def __init__(self, driver: BrowserDriver, ranges: list[BindingRange]) -> None:
         self._driver, self._ranges = driver, ranges

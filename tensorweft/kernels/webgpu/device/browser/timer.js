@@ -1,14 +1,14 @@
-// Timing dispatches with timestamp queries. Like driver.js, a script with a value.
+// Timing dispatches with timestamp queries. Like driver.js, its value is its last expression.
 "use strict";
 
 const UNAVAILABLE = 2n ** 63n; // Metal writes all ones for a sample that it did not take
 
 /**
- * Metal allows a process 32 query sets, so batches take turns in one. On macOS 26 a resolve that is queued before the
- * queries' command buffer has completed gives zeros, or what they held before. So a timing's are resolved once it has.
+ * Metal allows a process 32 query sets, so all batches share one. On macOS 26 a resolve that is queued before the
+ * queries' command buffer has completed gives zeros, or what they held before. So we resolve only after that.
  */
 class Timer {
-  /** The batches that have yet to be resolved. */
+  /** A timing for each batch whose queries have yet to be resolved. */
   unresolved = new Set();
   used = 0;
 
@@ -18,7 +18,7 @@ class Timer {
     this.seen = new BigUint64Array(capacity);
   }
 
-  /** Once the record that it gives has `settled`, its `times` are the nanoseconds around each dispatch, as text. */
+  /** Submit a batch, and return its timing. Once `settled`, its `times` are each dispatch's start and end, as text. */
   submit(dispatches) {
     const { gpu, device } = this;
     const count = dispatches.length / 2;
@@ -47,10 +47,11 @@ class Timer {
     gpu.isolateEarlierWork();
     const set = device.createQuerySet({ type: "timestamp", count: capacity });
     const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
-    this.queries = { set, results: device.createBuffer({ size: 8 * capacity, usage }), batch: gpu.batch, errorState: gpu.errorState };
+    const results = device.createBuffer({ size: 8 * capacity, usage });
+    this.queries = { set, results, batch: gpu.batch, errorState: gpu.errorState };
   }
 
-  /** Free all queries. A program that never yields still has every timing here. */
+  /** Free all queries. A program that never yields still has every batch unresolved. */
   startOver() {
     const finished = this.canvases.wait() ?? Infinity;
     for (const timing of this.unresolved) if (timing.batch <= finished) this.resolve(timing);
@@ -85,7 +86,7 @@ class Timer {
       .finally(() => staging.destroy());
   }
 
-  /** A timing has no times unless each was really taken. */
+  /** Give a batch its times, but only if every one of them was really taken. */
   accept(timing, times) {
     const before = this.seen.subarray(timing.first);
     const isFresh = (time, i) => time > 0n && time < UNAVAILABLE && time !== before[i];

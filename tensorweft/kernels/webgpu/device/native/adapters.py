@@ -1,4 +1,4 @@
-"""The adapters that wgpu-py finds, and their numbers."""
+"""Finding wgpu-py's adapters, and numbering them as in "webgpu:1"."""
 
 import functools
 import os
@@ -16,7 +16,7 @@ LIMIT_NAMES = (
     "max-compute-workgroups-per-dimension",
 )
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
-_SETTINGS = ("WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE")  # with which users tell wgpu-py what to choose
+_SETTINGS = ("WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE")  # the variables by which users choose for wgpu-py
 
 
 class Adapter(NamedTuple):
@@ -24,7 +24,7 @@ class Adapter(NamedTuple):
     driver: str
     limits: dict[str, int]
     number: int | None
-    """None if the backend does not use it."""
+    """The N of "webgpu:N", or None if the backend does not use this adapter."""
 
 
 def _is_usable(adapter: Any) -> bool:
@@ -57,7 +57,7 @@ def _is_direct3d(adapter: Any) -> bool:
 
 @functools.cache
 def _direct3d_compiler() -> str | None:
-    """Call it before wgpu is asked for adapters."""
+    """Choose Direct3D's compiler, and return its name. Call this before wgpu is asked for adapters."""
     if sys.platform == "win32":
         from tensorweft.kernels.webgpu.device.native import direct3d
 
@@ -85,7 +85,10 @@ def _all() -> list[Any]:
 
 
 def _numbered() -> list[Any]:
-    """The best, then the others by kind. A GPU may be listed for several graphics APIs, so only the best's counts."""
+    """The best adapter, then the others by kind.
+
+    A GPU may be listed once for each graphics API, so only those with the best adapter's API are taken.
+    """
     best = dict(_best().info)
     usable = [each for each in _all() if each.info["backend_type"] == best["backend_type"]]
     first = next((each for each in usable if dict(each.info) == best), _best())

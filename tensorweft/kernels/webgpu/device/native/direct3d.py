@@ -23,9 +23,9 @@ _VERSION_RESOURCE = re.compile(
 
 
 def choose_compiler(is_wanted: Callable[[], bool]) -> str | None:
-    """Make wgpu's instance, and name its compiler. None if the program has made the instance, which then stays.
+    """Make wgpu's instance, and return its compiler's name, or None if the program has made the instance already.
 
-    `is_wanted` is asked with FXC in place, and tells whether the best adapter is one of Direct3D 12.
+    `is_wanted` is called with FXC in place, and tells whether the best adapter is one of Direct3D 12.
     """
     if _helpers._the_instance is not None:
         return None
@@ -65,7 +65,7 @@ def _folders() -> Iterator[Path]:
 
 
 def _version(library: Path) -> tuple[int, ...]:
-    """The file version in its VS_FIXEDFILEINFO. It is not loaded for that, since wgpu would then get this one."""
+    """The file version in a DLL's VS_FIXEDFILEINFO. The DLL is read but not loaded, or wgpu would use it."""
     if not (found := _VERSION_RESOURCE.search(library.read_bytes())):
         return ()
     minor, major, build, patch = struct.unpack("<4H", found[1])

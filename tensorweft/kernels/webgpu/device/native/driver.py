@@ -43,20 +43,20 @@ from tensorweft.kernels.webgpu.device.native.query_slots import QuerySlots
 from tensorweft.kernels.webgpu.device.weak import WeakKeys, WeakMembers
 
 _INT64, _TIMESTAMPS = "shader-int64", "timestamp-query"
-_EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga takes no line for these
+_EXTENSIONS = {"f16": ("shader-f16", "enable f16;\n"), "subgroups": ("subgroup", "")}  # naga needs no directive
 _VENDORS = {0x106B: "apple", 0x13B5: "arm", 0x1010: "img", 0x5143: "qualcomm"}
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 64 * 1024  # staging buffers of this size are reused
 _SMALL_WRITE = 4 * 2**20  # wgpu stages these itself; if that runs out of memory, the device is lost
 _COUNTER_BYTES = 8  # bytes before the data in a read's staging buffer, for the count of finished batches
-_SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 2e-3  # a sleep can take a millisecond, and a small read a tenth of that
+_SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 2e-3  # a sleep can take a millisecond, ten times a small read
 
 _map_status: dict[int, int] = {}
 _interrupts: dict[int, BaseException] = {}
 _tickets = itertools.count(1)
 
 # wgpu-py keeps the fields of each C struct alive in a WeakKeyDictionary, whose callback would swallow Ctrl-C.
-# The structs that exist already still need the old one.
+# So we replace that dictionary, and keep the old one for the structs that exist already.
 _earlier_fields, _api._refs_per_struct = _api._refs_per_struct, WeakKeys[Any, Any]()
 
 
@@ -65,7 +65,10 @@ def _record_map_status(status: int, message: Any, ticket: Any, unused: Any) -> N
 
 
 def _keep_interrupt(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-    """Ctrl-C during a wait strikes the first Python to run: the callback. cffi would drop it, and the status."""
+    """Keep a Ctrl-C that was raised in the map callback, and the map's status. cffi would drop both.
+
+    The callback is the first Python to run during a wait, so that is where the signal is handled.
+    """
     _record_map_status(**traceback.tb_frame.f_locals)
     _interrupts[threading.get_ident()] = error.with_traceback(None)
 
@@ -86,7 +89,7 @@ def _mapped(staging: Any, size: int) -> Bytes:
 
 
 class _Released:
-    """What is left of one of wgpu-py's objects."""
+    """The class that an object of wgpu-py's is given once it is released, so that it is not finalized again."""
 
 
 def _release(wrapper: Any) -> None:
@@ -125,7 +128,7 @@ class NativeDriver:
         self.description = description_of(adapter)
         self.limits = limits or Limits(*(adapter.limits[name] for name in LIMIT_NAMES))
         self.runs_nothing = adapter.info["device"].startswith("Null hardware")
-        """Mesa's null device, which only compiles."""
+        """Whether this is Mesa's null device, which only compiles."""
         self.has_int64 = _INT64 in adapter.features
         self.has_timestamps = _TIMESTAMPS in adapter.features and not self.runs_nothing
         wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
@@ -134,14 +137,15 @@ class NativeDriver:
         info = adapter.info
         self.identity = f"{self.description}; {info['vendor']} {info['description']}; wgpu {wgpu.__version__}"
         self.vendor = _VENDORS.get(info["vendor_id"], f"{info['vendor']} {info['device']}".lower())
-        # wgpu-py does not report it. lavapipe's name has the width of its vectors, and WebGPU promises 4.
+        # wgpu-py does not report the subgroup size. lavapipe's name has its vector width, and WebGPU promises 4.
         self.narrowest_subgroup = 8 if info["device"].endswith(("256 bits)", "512 bits)")) else 4
         self._device = adapter.request_device_sync(
             required_features=sorted(wanted & adapter.features),
             required_limits=dict(zip(LIMIT_NAMES, self.limits, strict=True)),
         )
         self._loss = LossMonitor()
-        self._device.destroy = self._loss.mark  # for `expose`. Done at once, it would abort a thread that is waiting.
+        # Users get the device from `expose`. Really destroying it would abort the process if a thread is waiting.
+        self._device.destroy = self._loss.mark
         self._uniforms = self._create(UNIFORM_ARENA + UNIFORM_BLOCK, _USAGE.UNIFORM | _USAGE.COPY_DST)
         self._layouts: dict[tuple[bool, ...], Any] = {}
         self._spare_staging: list[Any] = []
@@ -201,7 +205,7 @@ class NativeDriver:
             return
         earlier, self._last_large_write = self._last_large_write, None
         if earlier:  # one large staging buffer at a time
-            _release(self._encoder())  # which notices a loss
+            _release(self._encoder())  # making an encoder reveals whether the device is lost
             earlier.wait()
         staging = self._create(size, _USAGE.MAP_WRITE | _USAGE.COPY_SRC, mapped=True)
         _mapped(staging, size)[:] = data
@@ -212,7 +216,8 @@ class NativeDriver:
         self._last_large_write = self._marker()
 
     def read_buffer(self, buffer: Any, offset: int, size: int, *more: BindingRange) -> "_NativeReadback":
-        # Each read needs a count of its own, or one that did not run could pass for an earlier one.
+        # Each read must expect a new count of batches. Otherwise, if its copy did not run, the bytes of an earlier read
+        # in the staging buffer would pass the check.
         if self._last_read == self._progress.submitted:
             self.submit([], bytearray())
         self._last_read = self._progress.submitted
@@ -227,7 +232,7 @@ class NativeDriver:
         expected: int | None,
         more: Sequence[BindingRange] = (),
     ) -> "_NativeReadback":
-        ours, size = [(self._finished, 0, 0, 4)], length  # which need none of wgpu-py's checks
+        ours, size = [(self._finished, 0, 0, 4)], length  # these copies need none of wgpu-py's checks
         for other, start, count in more:
             ours.append((other, start, _COUNTER_BYTES + size, count))
             size += count
@@ -323,9 +328,12 @@ class NativeDriver:
     def _submit_batch(
         self, encoder: Any, batch: list[Dispatch], uniforms: bytearray, first_slot: int | None = None
     ) -> None:
-        """In one pass, or with timestamps in one for each dispatch. Metal gets a command buffer for each pass."""
+        """Submit a batch as one pass, or with timestamps as one for each dispatch.
+
+        In Metal each is a command buffer.
+        """
         number, passes = self._progress.submitted + 1, [batch] if first_slot is None else [[each] for each in batch]
-        # From a copy: after Ctrl-C a traceback may hold wgpu's view, and a viewed array cannot grow.
+        # Copy the uniforms: after Ctrl-C a traceback may hold wgpu's view of them, and a viewed bytearray cannot grow.
         words = bytes(uniforms) + struct.pack("<2I", number % 2**32, len(passes))
         self._loss.call(self._device.queue.write_buffer, self._uniforms, 0, words)
         counting = [] if self.runs_nothing else [(*self._counting, len(uniforms), 1)]
@@ -337,7 +345,7 @@ class NativeDriver:
 
     @functools.cached_property
     def _queries(self) -> tuple[Any, Any]:
-        """A set, and a buffer for its results."""
+        """The query set, and a buffer for its results."""
         results = self._create(8 * MOST_TIMESTAMPS, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
         return self._device.create_query_set(type="timestamp", count=MOST_TIMESTAMPS), results
 
@@ -367,21 +375,21 @@ class NativeDriver:
             self._wait_until_idle()
 
     def _poll(self) -> bool:
-        """Run the callbacks of finished work. True if that is all there was."""
+        """Run the callbacks of finished work, and tell whether the queue is now empty."""
         self._loss.check()
         is_idle = lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL) & 0xFF  # wgpu sets only the low byte
         _raise_kept_interrupt()
         return bool(is_idle)
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
-        """wgpu's own wait is deaf to Ctrl-C, and never ends for a command buffer that Metal has killed."""
-        began, spin = time.perf_counter(), 0 if self.is_software else _SPIN_SECONDS  # software needs the processor
+        """Wait by polling. wgpu's own wait ignores Ctrl-C, and never ends if Metal has killed a command buffer."""
+        began, spin = time.perf_counter(), 0 if self.is_software else _SPIN_SECONDS  # a software adapter needs the CPU
         while not is_done():
             if (waited := time.perf_counter() - began) > spin:
                 time.sleep(min(waited / 64, _LONGEST_SLEEP))
 
     def _wait_until_idle(self) -> None:
-        _release(self._encoder())  # which notices a loss
+        _release(self._encoder())  # making an encoder reveals whether the device is lost
         self._wait_until(self._poll)
 
 

@@ -1,6 +1,6 @@
-"""Noticing that a device of wgpu's is lost.
+"""Noticing that a wgpu device is lost.
 
-wgpu-py mostly just logs a loss, and goes on with invalid objects. To submit those, or to wait, aborts the process.
+wgpu-py mostly just logs a loss, and goes on with invalid objects. Submitting those, or waiting, aborts the process.
 """
 
 import threading
@@ -14,7 +14,7 @@ from tensorweft.engine.errors import invalid
 
 
 class _Reported(threading.local):
-    """wgpu reports from inside the call that meets the loss, and does not say which device it was."""
+    """Whether wgpu has logged a loss in this thread. It does so inside the failing call, and names no device."""
 
     loss = False
 
@@ -31,7 +31,7 @@ error_handler.log_error = _log_and_notice_loss
 
 
 class LossMonitor:
-    """Over one device."""
+    """Remembers whether one device is lost."""
 
     lost = False
 

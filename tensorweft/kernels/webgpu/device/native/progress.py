@@ -1,7 +1,8 @@
-"""Noticing natively that a batch did not run.
+"""Noticing that a native batch did not run.
 
-When Metal kills a command buffer, wgpu goes on as if it had finished. So each pass ends with a dispatch that counts
-it. A batch is counted once all its passes and all earlier batches are, and every read brings that count back.
+When Metal kills a command buffer, wgpu goes on as if it had finished. So each pass ends with a dispatch that increments
+a counter. A batch counts as finished once all its passes and all earlier batches have, and every read brings that count
+back.
 """
 
 import collections
@@ -33,7 +34,7 @@ _MESSAGE = (
 
 
 class BatchTracker:
-    """The batches whose outcome is not known yet, by their numbers from 1."""
+    """Remembers which buffers each batch writes, until it is known to have run. Batches are numbered from 1."""
 
     def __init__(self) -> None:
         self.submitted = 0
@@ -43,12 +44,12 @@ class BatchTracker:
         self._lock = threading.RLock()  # reads end in any thread
 
     def record_writes(self, buffers: Sequence[Sequence[Any]]) -> None:
-        """Those of the next batch, dispatch by dispatch."""
+        """Record the buffers that the next batch writes, as a list for each dispatch."""
         with self._lock:
             self._writes.append((self.submitted + 1, buffers))
 
     def check(self, finished: int, expected: int) -> None:
-        """`finished` is the GPU's count, in 32 bits, when `expected` batches had been submitted."""
+        """Raise unless `finished`, the GPU's 32-bit count, shows that all `expected` batches ran."""
         missing = (expected - finished) % 2**32
         with self._lock:
             if not missing:

@@ -17,9 +17,9 @@ class QuerySlots:
         self._unresolved: list[tuple[int, int, list[int]]] = []
 
     def record(self, count: int, submit: Callable[[int], None], resolve: Callable[[int], list[int]]) -> Timestamps:
-        """`submit` runs a batch that writes `count` slots, from the one that it is given.
+        """Reserve `count` slots, and call `submit` with the first, to run a batch that writes them.
 
-        `resolve` waits for all submitted work, and gives the nanoseconds in the first so many slots.
+        ``resolve(n)`` must wait for all submitted work, and return the nanoseconds in the first n slots.
         """
         times: list[int] = []
         with self._lock:
@@ -42,7 +42,7 @@ class QuerySlots:
         return self._unresolved[-1][1] if self._unresolved else 0
 
     def _collect(self, resolved: list[int]) -> None:
-        """A batch that has a zero, or a time from an earlier use of its slots, gets none."""
+        """Hand each batch its times. One that has a zero, or a time from an earlier use of its slots, gets none."""
         for start, stop, times in self._unresolved:
             its = resolved[start:stop]
             if all(self._latest < began <= ended for began, ended in zip(its[::2], its[1::2], strict=True)):

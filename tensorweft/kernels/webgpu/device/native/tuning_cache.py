@@ -28,7 +28,7 @@ def read(identity: str) -> str | None:
 
 
 def write(identity: str, text: str) -> None:
-    """A reader sees one writer's whole table, however many write at once."""
+    """Replace the file atomically, so that a reader sees one whole table however many processes write at once."""
     path = path_for(identity)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.urandom(8).hex()}")

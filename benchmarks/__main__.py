@@ -1,6 +1,6 @@
 """Measure every speed and memory target, and exit with 1 if one is missed.
 
-Results are checked before they are timed. The sides of a ratio take turns.
+Results are checked before they are timed. The two sides of a comparison are timed in alternation.
 """
 
 import os
@@ -18,7 +18,7 @@ from examples import digits
 
 
 def import_time() -> Row:
-    """From compiled bytecode, which pip installs. The first of the imports writes it."""
+    """Time `import tensorweft` from compiled bytecode, as pip installs it. The first import writes the bytecode."""
     code = (
         "import sys, time, numpy; start = time.perf_counter(); import tensorweft; "
         "print(time.perf_counter() - start); assert 'wgpu' not in sys.modules"

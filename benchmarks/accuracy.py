@@ -26,7 +26,7 @@ Operands = tuple[np.ndarray, ...]
 
 
 def _sinc(x: np.ndarray) -> np.ndarray:
-    """NumPy's rounds pi * x before it reduces it, which leaves nothing of a large x."""
+    """A reference for sinc. NumPy's rounds pi * x before range reduction, which loses all accuracy for a large x."""
     return np.where(x == np.rint(x), x == 0, np.sin(np.pi * np.fmod(x, 2)) / (np.pi * x)) + 0 * x
 
 
@@ -52,14 +52,14 @@ REFERENCES: dict[str, Callable[..., np.ndarray]] = dict(sorted((UNARY | BINARY).
 # Operands
 
 
-def _around(values: np.ndarray, reach: int) -> np.ndarray:
-    """The floats within `reach` steps of each value."""
-    bits = np.asarray(values, np.float32).view(np.int32)[:, None] + np.arange(-reach, reach + 1, dtype=np.int32)
+def _around(values: np.ndarray, steps: int) -> np.ndarray:
+    """The floats at most `steps` ULP away from each value."""
+    bits = np.asarray(values, np.float32).view(np.int32)[:, None] + np.arange(-steps, steps + 1, dtype=np.int32)
     return bits.ravel().view(np.float32)
 
 
 def _nearest_to_quarter_turns() -> Iterator[float]:
-    """For each exponent, floats that all but equal a multiple of pi/2: convergents of a continued fraction."""
+    """For each exponent, the floats closest to a multiple of pi/2, from the convergents of a continued fraction."""
     one = 1 << 400
     arctan = [sum((-1) ** k * one // ((2 * k + 1) * n ** (2 * k + 1)) for k in range(90)) for n in (5, 239)]
     quarter_turn = 8 * arctan[0] - 2 * arctan[1]  # Machin's formula
@@ -79,7 +79,7 @@ def _single_operands(count: int) -> np.ndarray:
     edges += [whole * np.pi / 4, [np.finfo(np.float32).max, np.sqrt(0.5), np.sqrt(2), np.tan(np.pi / 8), 0.55, 0.78]]
     edges += [list(_nearest_to_quarter_turns())]
     hard = np.concatenate([_around(np.concatenate(edges), 2), _around([1], count // 64), np.float32([0, np.inf])])
-    spans = [np.linspace(-reach, reach, count // 4, dtype=np.float32) for reach in (1.1, 4.5, 105)]
+    spans = [np.linspace(-limit, limit, count // 4, dtype=np.float32) for limit in (1.1, 4.5, 105)]
     return np.concatenate([np.arange(0, 2**32, step).astype(np.uint32).view(np.float32), *spans, hard, -hard])
 
 
@@ -128,7 +128,7 @@ def operands(name: str, count: int) -> Operands:
 
 
 def errors(name: str, arrays: Operands, got: np.ndarray) -> np.ndarray:
-    """In ULP. Infinity counts as 2**128, the float after the largest, and a wrong NaN as infinitely wrong."""
+    """The error of each result in ULP. Infinity counts as 2**128, and a wrong NaN as an infinite error."""
     with np.errstate(all="ignore"):
         exact = REFERENCES[name](*(each.astype(np.float64) if each.dtype.kind == "f" else each for each in arrays))
         exact, got = (np.clip(each.astype(np.float64), -(2.0**128), 2.0**128) for each in (exact, got))
@@ -151,7 +151,7 @@ WORST_BUILT_INS = {
 }
 """,
 }
-"""Library functions with which any driver divides and takes roots as badly as WGSL allows."""
+"""Replacements for WGSL library functions, which make division and square roots as inaccurate as WGSL allows."""
 
 
 def measure(column: str, names: list[str], count: int) -> dict[str, tuple[float, list[float]]]:
@@ -202,7 +202,7 @@ def main() -> int:
     drivers = {"cpu": "", "lavapipe": lavapipe, "SwiftShader": swiftshader, "worst case": lavapipe}
 
     def in_a_process(column: str) -> dict[str, tuple[float, list[float]]]:
-        """The Vulkan loader reads its variables once."""
+        """Measure a column in a new process, since the Vulkan loader reads its environment only once."""
         command = [sys.executable, "-m", "benchmarks.accuracy", *names, f"--count={options.count}", "--column", column]
         environment = os.environ | dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], drivers[column])
         done = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""Figures beside their targets."""
+"""Printing measured figures next to their targets."""
 
 import timeit
 from collections.abc import Callable, Iterable
@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 
 def best_times(*sides: Callable[[], object], rounds: int = 15, calls: int = 1) -> list[float]:
-    """The best seconds for a call of each. They take turns."""
+    """The best time in seconds for one call of each function. The functions are timed in alternation."""
     times = [[timeit.timeit(side, number=calls) / calls for side in sides] for _ in range(rounds)]
     return list(map(min, zip(*times, strict=True)))
 

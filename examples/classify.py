@@ -17,7 +17,7 @@ LABELLED_MODEL = "microsoft/resnet-50"  # its configuration names ImageNet's cla
 
 
 def prepared(photograph: Path, settings: dict[str, Any]) -> tw.Tensor:
-    """The middle of the picture, as a batch of one."""
+    """The picture's centre crop, normalized, as a batch of one."""
     side = settings["input_size"][-1]
     with Image.open(photograph) as opened:
         picture = ImageOps.exif_transpose(opened)

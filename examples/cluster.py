@@ -21,7 +21,7 @@ Shard = tuple[tw.Tensor, tw.Tensor]
 
 
 class OwnDevice(WorkerPlugin):
-    """Worker n takes GPU n, or else the first. A worker that is restarted does so again."""
+    """Gives worker n GPU n, or the first GPU if there are too few. This also applies after a worker restarts."""
 
     def __init__(self, backend: str) -> None:
         self.backend = backend
@@ -41,7 +41,7 @@ def start(backend: str) -> Client:
 
 
 def read_block(path: Path, block_info: dict) -> tw.Tensor:
-    """On the device of the worker that runs it."""
+    """Read one block of a .npy file onto the device of the worker that runs this task."""
     place = tuple(slice(*bounds) for bounds in block_info[None]["array-location"])
     return tw.array(np.load(path, mmap_mode="r")[place])
 
@@ -59,7 +59,7 @@ def on_disk(path: Path, block: int) -> da.Array:
 
 
 def multiply(a: Path, b: Path, result: Path, block: int) -> None:
-    """Of .npy files. No process holds more than some blocks of them."""
+    """Multiply the matrices in two .npy files. No process holds more than a few blocks of them at a time."""
     product = on_disk(a, block) @ on_disk(b, block)
     np.lib.format.open_memmap(result, "w+", product.dtype, product.shape)
     product.map_blocks(write_block, result, chunks=(1, 1), meta=product._meta).compute()
@@ -76,7 +76,7 @@ def shard_gradient(weights: tw.Tensor, shard: Shard) -> tw.Tensor:
 
 
 def train(client: Client, steps: int) -> Iterator[tw.Tensor]:
-    """The weights after each step. The shards stay with the workers, and Dask makes a lost one again."""
+    """Yield the weights after each step. The shards stay on the workers, and Dask recomputes any that is lost."""
     shards, weights = client.map(make_shard, range(SHARDS)), tw.zeros(len(TRUE_WEIGHTS))
     for _ in range(steps):
         gradients = client.gather([client.submit(shard_gradient, weights, shard) for shard in shards])

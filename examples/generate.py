@@ -24,14 +24,14 @@ def default_model() -> Path:
 
 
 def quantize(model: generation.Model, bits: int) -> None:
-    """The embeddings keep 8 bits, since that of the tokens also scores the next one."""
+    """Quantize the layers to `bits`. The embeddings keep 8 bits, since the token embedding is also the output layer."""
     for layer in model.layers:
         tw.nn.quantize_weights(layer, bits)
     tw.nn.quantize_weights(model, 8)
 
 
 def save(model: generation.Model, source: Path, folder: Path) -> None:
-    """Make `folder` a model of its own."""
+    """Write the weights, and `source`'s configuration and tokenizer, to `folder`, which --model then accepts."""
     folder.mkdir(parents=True, exist_ok=True)
     tw.save(folder / "model.safetensors", model.state_dict())
     for name in ("config.json", "tokenizer.json") if not folder.samefile(source) else ():

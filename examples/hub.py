@@ -6,7 +6,7 @@ from typing import Any
 
 
 def fetch(model: str, *patterns: str) -> Path:
-    """The folder `model`, or else the one that the files of that model on the Hugging Face Hub are downloaded to."""
+    """The folder with a model's files. `model` is a local folder, or a name to download from the Hugging Face Hub."""
     if Path(model).is_dir():
         return Path(model)
     if model.startswith((".", "/")) or model.count("/") > 1:
@@ -21,7 +21,7 @@ def config(folder: Path) -> dict[str, Any]:
 
 
 def tokenizer(folder: Path, truncation: dict[str, Any] | None = None) -> Any:
-    """The model's tokenizer, which does not pad, and truncates only if told to, in the terms of tokenizer.json."""
+    """The model's tokenizer. It never pads, and truncates only if given `truncation`, as in tokenizer.json."""
     from tokenizers import Tokenizer
 
     settings = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))

@@ -31,7 +31,7 @@ def pagerank(ties: SparseTensor) -> tw.Tensor:
 
 
 class GraphNetwork(nn.Module):
-    """Kipf and Welling's: each layer averages over a node and its neighbours. A node's only feature is who it is."""
+    """Kipf and Welling's GCN: each layer averages a node with its neighbours. A node's only feature is its index."""
 
     def __init__(self, ties: SparseTensor, hidden: int, classes: int) -> None:
         nodes = tw.arange(len(ties))

@@ -31,7 +31,7 @@ ARCHIVES = {
 
 
 def build(folder: Path) -> Path:
-    """Write what every page loads, and give the wheel."""
+    """Write the files that every page loads into `folder`, and return the wheel's path."""
     for name, patterns in ARCHIVES.items():
         with zipfile.ZipFile(folder / name, "w") as archive:
             for file in (file for each in patterns for file in ROOT.glob(each) if "node_modules" not in file.parts):
@@ -53,7 +53,7 @@ def python(page: Page, code: str) -> str:
 
 
 def own_rows(browser: Browser, site: Site) -> Iterator[Row]:
-    """Those with no peer."""
+    """The measurements that are not compared with another library."""
     starts = []
     for remaining in reversed(range(STARTS)):
         page, seconds = start(browser, site)

@@ -45,12 +45,12 @@ def peaks() -> str:
 
 
 def against_eager() -> str:
-    """The rows, as JSON."""
+    """The rows that compare jit with eager mode, as JSON."""
     return json.dumps([jit.long_chain(rounds=3), *jit.training_step()])
 
 
 def train() -> str:
-    """The rows, as JSON. Pyodide's counts of proxies are private, but its own tests rely on them."""
+    """The rows of the long training run, as JSON. Pyodide's proxy counts are private, but its own tests use them."""
     runtime = pyodide_js._module
     runtime.enable_pyproxy_allocation_tracing()
     gauges = {

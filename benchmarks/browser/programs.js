@@ -1,4 +1,4 @@
-// The workloads that are several ops, written once for TensorFlow.js and jax-js. race/programs.py is their twin.
+// The workloads of several ops, written once for TensorFlow.js and jax-js. peers/programs.py has the same in Python.
 // `o` has a library's ops as functions. In jax-js each consumes its arguments, so `o.again` keeps one for a later use.
 
 export const [CHAIN_PAIRS, SMALL_PAIRS, HEADS, LEARNING_RATE] = [5, 50, 4, 0.01];

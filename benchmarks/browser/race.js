@@ -26,7 +26,7 @@ export async function operandsOf({ operands }) {
   return Promise.all(operands.map(async (each) => ({ ...each, data: new TYPES[each.dtype](await bytes(each.file)) })));
 }
 
-/** Set a library up, run it so often, and post its result. Gives the reason if it takes no part. */
+/** Set a library up, run it repeatedly, and post its result. Returns the reason if it cannot run the workload. */
 export async function enter(library, workload, runs) {
   libraries ??= {
     tensorweft: await contenders.tensorweft(pyodide),
@@ -48,7 +48,7 @@ export async function enterYardsticks(name, written) {
   return [...found];
 }
 
-/** The seconds of each in so many rounds. */
+/** Time each library in the given number of rounds, and return the seconds. */
 export async function race(names, rounds) {
   const seconds = Object.fromEntries(names.map((name) => [name, []]));
   for (let round = 0; round < rounds; round++) {

@@ -1,4 +1,4 @@
-"""The host's side of the races in a page: it writes their files, checks each result, and keeps the times."""
+"""The host's side of comparing libraries in a page: it writes their files, checks results, and records times."""
 
 import statistics
 import sys
@@ -32,7 +32,7 @@ class Site(NamedTuple):
         check(library, workload, np.frombuffer(self.posted.pop(), np.float32), want)
 
     def describe(self, workload: Workload) -> dict[str, Any]:
-        """Write a workload's files, and give what the page needs to know."""
+        """Write a workload's files, and return its description for the page."""
         graph = f"{workload.op}.onnx"
         if workload.op in MODELS:
             if not (self.built / graph).exists():
@@ -75,7 +75,7 @@ def race(page: Page, site: Site, workload: Workload) -> Outcome:
 def _cold_starts(
     browser: Browser, site: Site, workload: Workload, libraries: tuple[str, ...]
 ) -> dict[str, list[float]]:
-    """The medians of `measure` in cold.js. Each start has a new profile, and so no files and no shaders."""
+    """The median results of `measure` in cold.js. Each start has a new browser profile, so nothing is cached."""
     site.describe(workload)
     is_model = workload.op in MODELS
     ids = np.load(site.built / "minilm.npz")["input_ids"][0].tolist() if is_model else []

@@ -15,7 +15,7 @@ from benchmarks.gpu_report.tables import Report, failures, markdown
 
 
 def findings_of(stage: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]:
-    """From another process, so that a driver which hangs or crashes costs one stage and no more."""
+    """Run a stage in another process, so that a driver that hangs or crashes ruins only that stage."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=send_findings, args=(stage, sender))

@@ -1,4 +1,4 @@
-"""The races' three models with seeded random weights, which take the time of the real ones and no download."""
+"""The benchmark's three models with seeded random weights. They are as fast as the real ones, and need no download."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class Model(NamedTuple):
 
 
 def build(op: str) -> Model:
-    """On the current backend, with the same weights on any."""
+    """Build a model on the current backend. Its weights are the same on every backend."""
     tw.random.seed(0)
     rng = np.random.default_rng(0)
     if op == "minilm":

@@ -18,7 +18,7 @@ from tensorweft.measuring.timing import PeakMeter, gpu_of
 from tensorweft.measuring.tuner import trials
 
 Findings = Iterator[tuple[str, dict[str, Any]]]
-"""Each has a name. One with an "error" is a failure."""
+"""Pairs of a name and a measurement. A measurement with the key "error" is a failure."""
 
 _LEAST_ACCURACY = 95
 
@@ -42,7 +42,7 @@ def demo() -> Findings:
     for name in CLASSES:
         gpu.retune(default_tuning(gpu.driver, name))
         with contextlib.redirect_stdout(io.StringIO()) as output:
-            digits.main()  # for which a fallback is an error
+            digits.main()  # it treats a CPU fallback as an error
         figures = re.findall(r"(?:accuracy|step): ([\d.]+)", output.getvalue())
         accuracy, milliseconds = map(float, figures)
         failure = {"error": f"it reached only {accuracy}%"} if accuracy < _LEAST_ACCURACY else {}
@@ -73,7 +73,7 @@ def variants() -> Findings:
 class Stage(NamedTuple):
     findings: Callable[[], Findings]
     seconds: int
-    """It also gets what earlier stages left of theirs."""
+    """The stage's time limit. Time that earlier stages did not use is added to it."""
 
 
 STAGES = {

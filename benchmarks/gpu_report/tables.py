@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from tensorweft.kernels.webgpu.tuning.choices import DEFAULT
 
 Report: TypeAlias = dict[str, dict[str, dict[str, Any]]]
-"""By stage, and then by the name of the finding."""
+"""The measurements, keyed by stage and then by name."""
 
 
 def failures(report: Report) -> list[str]:

@@ -69,7 +69,7 @@ def jitted_calls() -> dict[str, Callable[[], object]]:
 
 
 def seconds(call: Callable[[], object]) -> float:
-    """The GPU is idle when a round begins, and a round fits in one batch."""
+    """The best time of one call. Each round starts on an idle GPU, and is short enough to fit in one batch."""
     call()
     return min(timeit.repeat(call, tw.synchronize, number=CALLS, repeat=ROUNDS)) / CALLS
 

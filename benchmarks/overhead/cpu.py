@@ -1,4 +1,4 @@
-"""The cpu backend beside NumPy, autograd and JAX.
+"""The cpu backend compared with NumPy, autograd and JAX.
 
 `python -m benchmarks.overhead.cpu` runs these alone.
 """
@@ -31,7 +31,7 @@ def add(size: int, name: str, target: float, calls: int) -> Row:
 
 
 def by_hand(parameters: Sequence[np.ndarray], x: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-    """Backpropagation as one derives it on paper, where the softmax's gradient is its result less the labels."""
+    """Backpropagation as one derives it on paper, where the softmax's gradient is its result minus the labels."""
     w1, b1, w2, b2 = parameters
     hidden = np.maximum(x @ w1 + b1, 0)
     scores = hidden @ w2 + b2

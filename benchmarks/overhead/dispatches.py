@@ -1,4 +1,4 @@
-"""The time of a small dispatch, beside loops written straight on wgpu.
+"""The time of a small dispatch, compared with loops written directly on wgpu.
 
 `python -m benchmarks.overhead.dispatches` runs these alone.
 """

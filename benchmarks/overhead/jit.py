@@ -32,7 +32,7 @@ def long_chain(rounds: int = 7) -> Row:
 
 
 def training_step() -> Iterator[Row]:
-    """Time in Python is that of the call, on an idle device. Both sides submit their batch afterwards."""
+    """Compare the demo's step with and without jit. Time in Python is the call alone, without submitting its batch."""
     batch = tw.random.uniform((digits.BATCH, 64), seed=0), tw.arange(digits.BATCH) % 10
     sides = []
     for step in (digits.train_step, digits.train_step.__wrapped__):
@@ -61,7 +61,7 @@ def layers(x: tw.Tensor, w: tw.Tensor, ops: int) -> tw.Tensor:
 
 
 def growth() -> Row:
-    """Of the first call, whose shaders are cached, so that only our own work counts."""
+    """How the time of the first call grows with the number of ops. Shaders are cached, so only our own work counts."""
     x = tw.ones((4, 4))
 
     def first_call(ops: int) -> float:
@@ -92,7 +92,7 @@ def many_parameters(count: int, captured: bool) -> Callable[[], object]:
 
 
 def scaling(device: str, captured: bool, rounds: int = 15) -> Row:
-    """In the calling thread's own time, with the submission of the last batch."""
+    """How a step's time grows with the number of parameters, in this thread's CPU time, submission included."""
     before = tw.get_backend()
     tw.set_backend(device)
     try:

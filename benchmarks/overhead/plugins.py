@@ -1,4 +1,4 @@
-"""A plugin's kernels beside built-in ones.
+"""A plugin's kernels compared with built-in ones.
 
 `python -m benchmarks.overhead.plugins` runs these alone.
 """
@@ -27,7 +27,7 @@ def like_a(a: tw.Tensor, b: tw.Tensor) -> tuple[tuple[int, ...], tw.DType]:
 
 
 def plugin_op(name: str) -> Callable[..., tw.Tensor]:
-    """With a shape rule, so that each result is checked."""
+    """An op that runs the kernel `name`. It has a shape rule, so that each result is checked."""
     register_shape(name)(like_a)
 
     @op
@@ -38,7 +38,7 @@ def plugin_op(name: str) -> Callable[..., tw.Tensor]:
 
 
 def against_subtract(name: str, ours: Callable[..., tw.Tensor], device: str, size: int, calls: int) -> Row:
-    """A chain of calls, timed until one element of its result is on the host."""
+    """Compare `ours` with `tw.subtract`, timing a chain of calls until one element of its result is on the host."""
     a, b = np.random.default_rng(0).integers(0, 100, (2, size)).astype(np.float32)
     x, y = tw.array(a, device=device), tw.array(b, device=device)
 

@@ -1,6 +1,6 @@
-"""What a change costs each call.
+"""How much a change slows down small calls.
 
-`python -m benchmarks.overhead.revisions REVISION` times the working tree beside a commit.
+`python -m benchmarks.overhead.revisions REVISION` compares the working tree with a commit.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Race tinygrad and hand-written WGSL on the same adapter, and exit with 1 if a target is missed."""
+"""Compare our speed with tinygrad and hand-written WGSL on the same adapter, and exit with 1 if a target is missed."""
 
 import argparse
 import functools
@@ -24,7 +24,7 @@ Run = Callable[[], Any]
 
 
 def by_hand(workload: Workload, folder: Path) -> Run | None:
-    """The largest tile that compiles in seconds suits a software adapter best."""
+    """The hand-written WGSL for a workload, if any. A software adapter gets the largest tile that compiles quickly."""
     arrays, tile = operands(workload), 32 if gpu_of("webgpu").gpu.driver.is_software else 8
     if workload.op == "matmul" and workload.dtype == "float32" and len({*np.ravel(workload.shapes)}) == 1:
         job = bare_wgpu.matmul(*arrays, tile)

@@ -13,7 +13,7 @@ from benchmarks.peers.workloads import CHECKED_RUN, LEARNING_RATE, MODELS, STEPS
 
 
 def layers_in(xp: Any) -> programs.Layers:
-    """For NumPy, or a library that spells everything as it does."""
+    """The layers for NumPy, or for a library with NumPy's API."""
 
     def log_softmax(x: Any) -> Any:
         shifted = x - xp.max(x, -1, keepdims=True)
@@ -45,7 +45,7 @@ _OPS: dict[str, Callable[..., np.ndarray]] = {
 
 
 def answer(workload: Workload, folder: Path) -> np.ndarray:
-    """`folder` has what `graphs.build` writes."""
+    """The expected result of a workload. `folder` holds the files that `graphs.build` writes."""
     if workload.op in MODELS:
         import onnxruntime  # the GPU report does without it
 

@@ -1,6 +1,6 @@
-"""The peers: shaders written by hand for one shape, run through wgpu-py with no library in between.
+"""Baselines: shaders written by hand for one shape, run through wgpu-py with no library in between.
 
-Each function sets up a job and returns it. A job runs the work, and gives its result.
+Each function sets up a job and returns it. Calling a job runs the work and returns its result.
 """
 
 import functools
@@ -23,7 +23,7 @@ def device() -> Any:
 
 
 def buffer(content: Floats | int) -> Any:
-    """A buffer with these floats, or with room for so many."""
+    """A buffer that holds the given floats or, for an integer, has room for that many."""
     if isinstance(content, int):
         return device().create_buffer(size=4 * content, usage="STORAGE|COPY_SRC")
     return device().create_buffer_with_data(data=content, usage="STORAGE|COPY_SRC")
@@ -77,14 +77,14 @@ def job(result: Any, *launches: Launch) -> Job:
 
 
 def add(a: Floats, b: Floats) -> Job:
-    """Four vectors for each invocation."""
+    """Elementwise addition, with four vec4s for each invocation."""
     body = "\n".join(f"out[4 * id.x + {i}] = a[4 * id.x + {i}] + b[4 * id.x + {i}];" for i in range(4))
     shader, result = pipeline(body, "a b", "256"), buffer(a.size)
     return job(result, (shader, bound(shader, result, buffer(a), buffer(b)), (a.size // 4096, 1)))
 
 
 def total(a: Floats) -> Job:
-    """Passes with no barriers, each of which shrinks the data 64-fold. The size is a power of 4."""
+    """A sum, in passes with no barriers that each shrink the data 64-fold. The size must be a power of 4."""
     body = """
         if (id.x >= arrayLength(&out)) { return; }
         var lanes = vec4f();
@@ -100,19 +100,19 @@ def total(a: Floats) -> Job:
 
 
 def matmul(a: Floats, b: Floats, tile: int) -> Job:
-    """Square matrices, with `tile` by `tile` outputs for each invocation in vector registers."""
+    """A product of square matrices. Each invocation computes `tile` by `tile` outputs in vector registers."""
     pitch = len(a) // 4
-    rows, columns, depths = range(tile), range(tile // 4), range(4)
-    cells = list(itertools.product(rows, columns))
+    rows, columns, k_lanes = range(tile), range(tile // 4), range(4)
+    outputs = list(itertools.product(rows, columns))
     body = [
         f"let corner = vec2u(id.x * {tile // 4}, id.y * {tile * pitch});",
-        *(f"var sum_{r}_{c}: vec4f;" for r, c in cells),
+        *(f"var sum_{r}_{c}: vec4f;" for r, c in outputs),
         f"for (var k = 0u; k < {pitch}; k++) {{",
         *(f"let left_{r} = a[corner.y + {r * pitch} + k];" for r in rows),
-        *(f"let top_{d}_{c} = b[(4 * k + {d}) * {pitch} + corner.x + {c}];" for d in depths for c in columns),
-        *(f"sum_{r}_{c} += left_{r}[{d}] * top_{d}_{c};" for d in depths for r, c in cells),
+        *(f"let top_{d}_{c} = b[(4 * k + {d}) * {pitch} + corner.x + {c}];" for d in k_lanes for c in columns),
+        *(f"sum_{r}_{c} += left_{r}[{d}] * top_{d}_{c};" for d in k_lanes for r, c in outputs),
         "}",
-        *(f"out[corner.y + corner.x + {r * pitch + c}] = sum_{r}_{c};" for r, c in cells),
+        *(f"out[corner.y + corner.x + {r * pitch + c}] = sum_{r}_{c};" for r, c in outputs),
     ]
     shader, result, groups = pipeline("\n".join(body), "a b", "8, 8"), buffer(a.size), len(a) // (8 * tile)
     return job(result, (shader, bound(shader, result, buffer(a), buffer(b)), (groups, groups)))
@@ -134,7 +134,7 @@ def chain(start: Floats, step: Floats, length: int) -> Job:
 
 
 def batched_chain(start: Floats, step: Floats, length: int) -> Job:
-    """The same in one pass, between two buffers whose bind groups are kept."""
+    """Like `chain`, but in one compute pass, alternating between two buffers whose bind groups are reused."""
     shader, increment = pipeline("out[id.x] = a[id.x] + b[id.x];", "a b", "64"), buffer(step)
     buffers = buffer(start), buffer(start.size), buffer(start.size)
     groups = [bound(shader, buffers[to], buffers[source], increment) for source, to in ((0, 1), (1, 2), (2, 1))]

@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Builder:
-    """Call it with an operator and its inputs, which are names or arrays, to get the name of its result."""
+    """Builds an ONNX graph. Calling it with an operator and inputs (names or arrays) returns the result's name."""
 
     def __init__(self, weights: Arrays | None = None) -> None:
         self.nodes, self.weights = [], dict(weights or {})
@@ -28,7 +28,7 @@ class Builder:
         return self.nodes[-1].output[0]
 
     def model(self, inputs: Arrays) -> onnx.ModelProto:
-        """Its output is the last node's."""
+        """The finished model, whose output is the last node's result."""
         used = {name for node in self.nodes for name in node.input}
         stored = [numpy_helper.from_array(x, name) for name, x in self.weights.items() if name in used]
         given = [
@@ -43,7 +43,7 @@ class Builder:
 
 
 def _resnet(weights: Arrays) -> Builder:
-    """As PyTorch exports it, with each batch norm folded into its convolution."""
+    """ResNet as PyTorch exports it, with each batch norm folded into its convolution."""
     add = Builder(weights)
 
     def layer(x: str, conv: str, norm: str, stride: int) -> str:
@@ -64,7 +64,7 @@ def _resnet(weights: Arrays) -> Builder:
 
 
 def _decoder(weights: Arrays, cache: list[list[np.ndarray]]) -> Builder:
-    """GPT-2's scores for the token after the last of the context. The vocabulary is halved, to fit a binding."""
+    """GPT-2's logits for the next token. The embedding table is split in two, so that each half fits in a binding."""
     add, halves = Builder(weights), np.array_split(weights["embed_tokens.weight"], 2)
     add.weights |= {"early": halves[0], "late": halves[1]}
 
@@ -91,7 +91,7 @@ def _decoder(weights: Arrays, cache: list[list[np.ndarray]]) -> Builder:
 
 
 def build(folder: Path, op: str) -> None:
-    """For a model: the folder `op` with its own files, `op`.onnx, and its inputs in `op`.npz."""
+    """Write a model's files into `folder`: its checkpoint in `op`/, its graph in `op`.onnx, its inputs in `op`.npz."""
     source = hub.fetch({"minilm": MINILM, "resnet": RESNET, "decode": DISTILGPT2}[op], "model.safetensors")
     (folder / op).symlink_to(source)
     rng, weights = np.random.default_rng(0), tw.load(source, device="cpu")
@@ -115,7 +115,7 @@ def build(folder: Path, op: str) -> None:
 
 
 def kernel_graph(workload: Workload) -> onnx.ModelProto | None:
-    """With inputs x0, x1 and so on. None for what a graph of inference cannot do."""
+    """A workload as an ONNX graph with inputs x0, x1 and so on, or None if an inference graph cannot express it."""
     add, op = Builder(), workload.op
     inputs = {f"x{i}": np.broadcast_to(np.zeros((), workload.dtype), shape) for i, shape in enumerate(workload.shapes)}
     simple = {"matmul": "MatMul", "softmax": "Softmax", "layer_norm": "LayerNormalization", "add": "Add"}

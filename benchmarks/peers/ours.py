@@ -1,4 +1,4 @@
-"""tensorweft's side of the races. It also runs in a page, where the files are behind URLs."""
+"""tensorweft's side of the comparisons. It also runs in a page, where the files are behind URLs."""
 
 import functools
 import json
@@ -55,7 +55,7 @@ def computation(workload: Workload, place: str, read_text: Callable[[str], str])
 
 
 def prepare(workload: Workload, place: str, read_text: Callable[[str], str]) -> Callable[[], Any]:
-    """A function that runs the workload once, waits as the workload says, and gives what `np.asarray` takes."""
+    """A function that runs the workload once, waits as `reads_result` says, and returns an array-like result."""
     compute = computation(workload, place, read_text)
 
     def run() -> Any:

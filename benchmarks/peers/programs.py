@@ -1,4 +1,4 @@
-"""The workloads that are several ops, written once for every library in Python. browser/programs.js is their twin."""
+"""The workloads of several ops, written once for all Python libraries. browser/programs.js has them in JavaScript."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from benchmarks.peers.workloads import CHAIN_PAIRS, HEADS, SMALL_PAIRS
 
 
 class Layers(NamedTuple):
-    """What the libraries spell differently. All but `swap` work on the last axis."""
+    """The functions whose API differs between the libraries. All but `swap` work on the last axis."""
 
     relu: Callable[[Any], Any]
     softmax: Callable[[Any], Any]
@@ -64,4 +64,4 @@ COMMON: dict[str, Callable[..., Any]] = {
     "small_eager": small_chain,
     "small_compiled": small_chain,
 }
-"""The ops that they all spell alike."""
+"""The ops that are written the same way in every library."""

@@ -1,4 +1,4 @@
-"""A race's times, the targets that they are held to, and their JSON."""
+"""The times of the compared libraries, the targets for those times, and their JSON form."""
 
 import json
 import statistics
@@ -16,39 +16,42 @@ from tensorweft.measuring.timing import Peaks
 US, BY_HAND = "tensorweft", "hand-written WGSL"
 FOLDER = Path(__file__).parents[2] / "build" / "bench"
 _SECONDS_A_RACE, _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 5, 101
-_SLOW, _FAR_BEHIND = 0.5, 2  # seconds, and times the best peer's
+_SLOW, _FAR_BEHIND = 0.5, 2  # in seconds, and as a multiple of the best peer's time
 
 Times = dict[str, list[float]]
 
 
 def take_turns(rounds: Callable[[list[str], int], Times], names: list[str]) -> Times:
-    """`rounds` times some of `names`, so often. A peer that is slow and far behind another is timed only once."""
+    """Time the libraries `names` in alternation. ``rounds(names, count)`` runs `count` rounds of them.
+
+    A peer that is slow and far behind another is timed only once.
+    """
     first = {name: times[0] for name, times in rounds(names, 1).items()}
     peers = {name: seconds for name, seconds in first.items() if name not in (US, *YARDSTICKS)}
     behind = {name: [each] for name, each in peers.items() if each > max(_SLOW, _FAR_BEHIND * min(peers.values()))}
     names = [name for name in names if name not in behind]
     count = min(max(int(_SECONDS_A_RACE / sum(map(first.get, names))), _FEWEST_ROUNDS), _MOST_ROUNDS)
     if count > _FEWEST_ROUNDS:
-        rounds(names, count // 4)  # JavaScript's and WebAssembly's compilers are still at work
+        rounds(names, count // 4)  # warms up the JavaScript and WebAssembly compilers
     return rounds(names, count) | behind
 
 
 @dataclass
 class Outcome:
     seconds: Times
-    """By library or yardstick, for each round."""
+    """The time of each round, for each library and each yardstick (see `yardsticks`)."""
     absent: dict[str, str] = field(default_factory=dict)
-    """Why a library took no part."""
+    """For each library that could not run the workload, the reason."""
 
     def median(self, library: str = US) -> float:
         return statistics.median(self.seconds[library])
 
     def spread(self, library: str = US) -> float:
-        """The interquartile range over the median."""
+        """The interquartile range divided by the median."""
         return float(np.subtract(*np.percentile(self.seconds[library], [75, 25]))) / self.median(library)
 
     def share(self, yardstick: str) -> float | None:
-        """Its time over ours, in the median round."""
+        """The median over the rounds of the yardstick's time divided by ours."""
         times = self.seconds.get(yardstick)
         return times and float(np.median(np.divide(times, self.seconds[US])))
 
@@ -69,7 +72,7 @@ class Results:
     peaks: Peaks
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     others: list[Row] = field(default_factory=list)
-    """The figures of the same run that are no race."""
+    """The other figures of the same run, which are not per-workload comparisons."""
 
     def save(self, path: Path) -> None:
         data = asdict(self) | {"peaks": self.peaks._asdict(), "others": [row._asdict() for row in self.others]}

@@ -51,7 +51,7 @@ class _Result:
 
 
 def prepare(workload: Workload, folder: Path) -> Callable[[], Any]:
-    """As `ours.prepare`. All but the eager workload are under TinyJit, which is ready from the third run."""
+    """Like `ours.prepare`. Every workload but the eager one uses TinyJit, which takes effect from the third run."""
     if (op := workload.op) in MODELS:
         runner, inputs = OnnxRunner(folder / f"{op}.onnx"), dict(np.load(folder / f"{op}.npz"))
 

@@ -1,4 +1,4 @@
-"""What is raced. Each library turns a workload's `op` into its own calls."""
+"""The workloads on which the libraries are compared. Each library turns a workload's `op` into its own calls."""
 
 import math
 from typing import NamedTuple
@@ -12,10 +12,10 @@ TOKENS, CONTEXT = 128, 64
 STEPS = ("mlp_step", "transformer_step")
 MODELS = ("minilm", "resnet", "decode")
 ROOFLINE, ALIGNED = YARDSTICKS = "roofline", "aligned"
-"""Times that ours is held to, which are measured in the same rounds as the libraries'."""
+"""The names of the reference times for our targets. They are measured in the same rounds as the libraries."""
 _DECODER_WEIGHTS = 6 * 12 * 768**2 + 50257 * 768  # distilgpt2's matrices
 CHECKED_RUN = 3
-"""A training step is judged by its loss in this run, which depends on the updates before it."""
+"""Which run of a training step has its loss checked. That loss depends on the earlier runs' updates."""
 
 
 class Workload(NamedTuple):
@@ -26,9 +26,9 @@ class Workload(NamedTuple):
     exponentials: int = 0
     dtype: str = "float32"
     like: str = ""
-    """The aligned workload whose FLOP rate it should come close to."""
+    """The name of a workload with aligned sizes, whose FLOP rate this one should come close to."""
     is_memory_bound: bool = False
-    """Whether it is held to the roofline."""
+    """Whether the roofline target applies."""
 
     @property
     def bytes_read(self) -> int:
@@ -103,7 +103,7 @@ LARGE_WORKLOADS = [
     _streaming("sum of each row, 8192 x 8192", "sum_1", _LARGE),
     _streaming("add, 8192 x 8192", "add", _LARGE, _LARGE),
 ]
-"""For real GPUs, whose caches hold the others' operands, and which finish those sooner than Python calls them."""
+"""Workloads for real GPUs. The ordinary ones fit in a GPU's cache, and finish faster than Python can call them."""
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 
 
@@ -120,7 +120,7 @@ def operands(workload: Workload) -> list[np.ndarray]:
 
 
 def check(library: str, workload: Workload, got: np.ndarray, want: np.ndarray) -> None:
-    """Within a share of the largest element, which leaves room for a peer's plain sums, also in float16."""
+    """Check a result relative to its largest element. The tolerance allows for uncompensated sums, also in float16."""
     got, want = np.ravel(got).astype(float), np.ravel(want)
     error = np.abs(got - want).max() / np.abs(want).max() if got.shape == want.shape else math.inf
     if not error <= (3e-2 if workload.dtype == "float16" else 2e-4):

@@ -1,4 +1,4 @@
-"""What our time for a workload would be at the adapter's limits, and at the rate of its aligned case."""
+"""Reference times for a workload: at the adapter's peak rates, and at the FLOP rate of a workload of aligned sizes."""
 
 import functools
 import timeit
@@ -15,7 +15,7 @@ def peak_meter() -> PeakMeter:
 
 
 def prepare(workload: Workload, written: int) -> dict[str, Callable[[], float]]:
-    """Those that apply, each as a function that measures its seconds anew. `written` is the result's bytes."""
+    """For each yardstick that applies, a function that measures its seconds. `written` is the result's bytes."""
     found, amounts = {}, (workload.flops, workload.bytes_read, written, workload.exponentials)
     if workload.flops or workload.is_memory_bound:
         peak_meter()

@@ -16,7 +16,7 @@ STAGES = (64, 56), (128, 28), (256, 14)
 
 
 def race(rounds: int, *sides: Callable[[], tw.Tensor]) -> list[float]:
-    """The best seconds of each, until one element of its result is on the host."""
+    """The best time in seconds of each function, until one element of its result is on the host."""
 
     def finish(side: Callable[[], tw.Tensor]) -> None:
         result = side()

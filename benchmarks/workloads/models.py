@@ -25,7 +25,7 @@ BATCH, TOKENS = 8, 128
 
 
 def run_minilm(model: bert.Bert) -> int:
-    """Each of these gives the floats in its two largest activations."""
+    """Like each `run_` function, run the model and return the number of floats in its two largest activations."""
     bert.embed(model, [range(1000, 1000 + TOKENS)] * BATCH).numpy()
     return 2 * BATCH * TOKENS * model.layers[0].up.out_features
 
@@ -36,7 +36,7 @@ def run_resnet(model: resnet.ResNet) -> int:
 
 
 def run_language_model(model: generation.Model) -> int:
-    """The cache of keys and values is not counted among them."""
+    """The key-value cache does not count as an activation."""
     for token in itertools.islice(generation.Generator(model)(range(1000, 1040)), 4):
         token.item()
     return 2 * generation.CHUNK * max(len(x) for x in model.layers[0].parameters())
@@ -51,7 +51,7 @@ MODELS = {
 
 
 def memory(title: str) -> Row:
-    """All the buffers that loading and running have made, at their allocated sizes, whether in use or in the pool."""
+    """Measure all the buffers allocated while a model loads and runs, whether they are in use or in the pool."""
     tw.set_backend("webgpu")
     tw.set_fallback("raise")
     name, load, run = MODELS[title]

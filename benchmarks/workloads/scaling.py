@@ -1,4 +1,4 @@
-"""How each kernel's time grows from a million elements to ten million, and five kernels beside NumPy and a copy.
+"""How each kernel's time grows from a million elements to ten million, and five compared with NumPy and a copy.
 
 `python -m benchmarks.workloads.scaling sort fft` runs only the jobs so named.
 """
@@ -71,7 +71,7 @@ RANDOM_ACCESS = ("gather", "scatter", "bincount")  # the small size fits in a pr
 
 
 def best_times(sides: Sequence[Callable[[], object]]) -> list[float]:
-    """The sides take turns."""
+    """The best time in seconds of each function. The functions are timed in alternation."""
     return list(np.min([[timeit.timeit(side, number=1) for side in sides] for _ in range(ROUNDS)], axis=0))
 
 

@@ -1,4 +1,4 @@
-"""Sparse matrices beside SciPy's and beside our dense matmul.
+"""Sparse matrices compared with SciPy's, and with our dense matmul.
 
 `python -m benchmarks.workloads.sparse` runs these alone.
 """
@@ -29,7 +29,7 @@ JOBS: dict[str, Callable[[Any, Any, Any], Any]] = {
 
 
 def matrix(side: int, entries: int, seed: int = 0, long_rows: int = 0) -> csr_array:
-    """With `long_rows`, so many rows hold nine tenths of the entries."""
+    """A random square matrix. If `long_rows` is not 0, that many rows hold nine tenths of the entries."""
     rng = np.random.default_rng(seed)
     rows, columns = rng.integers(0, side, (2, entries), np.int32)
     if long_rows:
@@ -47,7 +47,7 @@ def finish(job: Callable[[], Any]) -> None:
 
 
 def race(*jobs: Callable[[], Any], rounds: int = ROUNDS) -> list[float]:
-    """The best seconds of each, until one element of its result is on the host."""
+    """The best time in seconds of each job, until one element of its result is on the host."""
     return best_times(*(functools.partial(finish, job) for job in jobs), rounds=rounds)
 
 
@@ -59,7 +59,7 @@ def check(got: Any, want: Any) -> None:
 
 
 def peak_of(job: Callable[[], Any]) -> int:
-    """The most bytes that it holds at once, its result among them."""
+    """The peak bytes that `job` allocates, including its result."""
     before = tw.memory().live_bytes
     find_backend(None).ledger.peak = before
     finish(job)
@@ -78,7 +78,7 @@ def large() -> Iterator[Row]:
 
 
 def products(name: str, target: float, *matrices: csr_array) -> Row:
-    """The time of the first matrix times a vector, over that of the second."""
+    """The time of a matrix-vector product with the first matrix, divided by the time with the second."""
     jobs = []
     for each in matrices:
         vector = np.ones(each.shape[1], np.float32)

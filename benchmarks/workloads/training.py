@@ -1,4 +1,4 @@
-"""What 2,000 steps of the demo's training leave behind, with the cycle collector off."""
+"""Check that 2,000 steps of the demo's training leak nothing, even with the cycle collector off."""
 
 import gc
 import time

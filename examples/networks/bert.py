@@ -80,7 +80,7 @@ def pooled(model: Encoder, tokens: tw.Tensor, lengths: tw.Tensor) -> tw.Tensor:
 
 
 def embed(model: Encoder, sentences: Sequence[Sequence[int]], longest: int = 256, batch: int = 32) -> tw.Tensor:
-    """A unit vector for each list of tokens. A long one loses its end, but keeps its closing token."""
+    """A unit vector for each list of tokens. A list longer than `longest` is truncated, but keeps its last token."""
     vectors = []
     for start in range(0, len(sentences), batch):
         rows = [[*row[:-1][: longest - 1], row[-1]] for row in sentences[start : start + batch]]

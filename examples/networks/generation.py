@@ -10,7 +10,7 @@ import tensorweft as tw
 from . import gpt2, llama
 
 CHUNK = 32
-"""A prompt is read so many tokens at a time, so that every length shares one trace."""
+"""A prompt is processed this many tokens at a time, so that prompts of every length share one trace."""
 
 Model = llama.Llama | gpt2.Gpt2
 
@@ -26,14 +26,14 @@ def new_cache(model: Model, tokens: int) -> llama.Cache:
 
 
 def chat(question: str, encode: Callable[[str], list[int]]) -> list[int]:
-    """A question's tokens: in ChatML if the tokenizer has its markers, as SmolLM2's does, else as a text to go on."""
+    """The prompt's tokens for a question: in ChatML if the tokenizer has its markers, else as a text to continue."""
     if len(encode("<|im_start|>")) == len(encode("")) + 1:
         return encode(f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n")
     return encode(f"Question: {question}\nAnswer:")
 
 
 def sample(logits: tw.Tensor, temperature: float, top_k: int = 50) -> tw.Tensor:
-    """The largest logit after Gumbel noise is a draw from their softmax. At temperature 0 it is the greedy choice."""
+    """Draw from the softmax of the `top_k` logits, by the Gumbel-max trick. Temperature 0 gives the greedy choice."""
     best, tokens = tw.top_k(logits, top_k)
     noise = -tw.log(-tw.log(tw.random.uniform(top_k, minval=1e-20)))
     return tokens[tw.argmax(best + temperature * noise, keepdims=True)]
@@ -67,7 +67,7 @@ class Generator:
 
 
 class Stream:
-    """A text that grows by tokens. How one reads depends on those before it, and a character may take several."""
+    """Decodes tokens one by one. A token's text depends on the earlier ones, and a character may span several."""
 
     def __init__(self, decode: Callable[[list[int]], str]) -> None:
         self.decode, self.tokens, self.shown = decode, [], 0
@@ -75,6 +75,6 @@ class Stream:
     def add(self, token: int) -> str:
         """The characters that the token completes."""
         self.tokens.append(token)
-        piece = self.decode(self.tokens).rstrip("\ufffd")[self.shown :]  # less half a character
+        piece = self.decode(self.tokens).rstrip("\ufffd")[self.shown :]  # without a partial character
         self.shown += len(piece)
         return piece

@@ -46,7 +46,7 @@ class Llama(nn.Module):
             self.lm_head.weight = self.embed_tokens.weight
 
     def forward(self, tokens: tw.Tensor, start: tw.Tensor, cache: Cache) -> tw.Tensor:
-        """Write the tokens into the cache from `start` on, and give what `lm_head` takes."""
+        """Write the tokens into the cache from `start` on, and return the input for `lm_head`."""
         x = self.embed_tokens(tokens).astype(tw.float32)
         for layer, (keys, values) in zip(self.layers, cache, strict=True):
             x = layer(x, start, keys, values)

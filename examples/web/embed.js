@@ -37,7 +37,7 @@ export class Embedder {
     this.ready.catch((error) => this.close(error.message));
   }
 
-  /** Promises a Float32Array of length 1 for each text, so that a dot product is a cosine. */
+  /** Promises a unit vector, as a Float32Array, for each text, so that a dot product is a cosine. */
   async embed(texts) {
     if (!Array.isArray(texts) || !Array.from(texts).every((text) => typeof text === "string")) {
       throw new TypeError("embed: texts must be an array of strings. Put a single text in brackets.");
@@ -65,7 +65,7 @@ export class Embedder {
 
 let shared;
 
-/** The same with one Embedder for the page. The first call makes it, with `options`; if that fails, the next does. */
+/** Embed with one shared Embedder. The first call creates it, with `options`; if that fails, the next call retries. */
 export function embed(texts, options) {
   if (!shared) (shared = new Embedder(options)).ready.catch(() => (shared = undefined));
   return shared.embed(texts);

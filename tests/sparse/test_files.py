@@ -11,7 +11,7 @@ import pytest
 import tensorweft as tw
 from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
 from tests.support.helpers import DATA, check, check_damage_is_read_or_reported, check_mistake, on_host
-from tests.support.sparse_helpers import holed, padded, sparse
+from tests.support.sparse_helpers import mostly_zeros, padded, sparse
 
 DESCRIBED = {
     "matrix": ("SparseTensor", "bfloat16", (2, 3), [[0.0, 1.5, 0.0], [-2.0, 0.0, 0.0]]),
@@ -72,12 +72,12 @@ def test_only_a_file_that_needs_it_has_the_second_format(cpu):
 
 
 def test_padding_is_not_saved(backend):
-    x, rows = sparse(holed((4, 5))), RaggedTensor.from_list([[1, 2], [], [3]])
+    x, rows = sparse(mostly_zeros((4, 5))), RaggedTensor.from_list([[1, 2], [], [3]])
     assert saved([padded(x), padded(rows)]) == saved([x, rows])
 
 
 def test_shards_and_options(gpu, tmp_path):
-    x = holed((30, 30))
+    x = mostly_zeros((30, 30))
     tw.save(tmp_path / "parts", {"x": sparse(x)}, max_shard_size=100)
     loaded = tw.load(tmp_path / "parts", dtype="float16", device="cpu")["x"]
     assert (type(loaded), loaded.device) == (SparseTensor, "cpu")
@@ -90,7 +90,7 @@ def test_a_module_with_a_sparse_buffer(backend):
         made.register_buffer("links", sparse(x))
         return made
 
-    x = holed((3, 4))
+    x = mostly_zeros((3, 4))
     (restored := model(x[::-1])).load_state_dict(tw.load(saved(model(x))))
     check(restored.links.to_dense(), x)
 

@@ -18,7 +18,7 @@ from tests.support.helpers import (
     sample,
     with_tiny_limits,
 )
-from tests.support.sparse_helpers import as_stored, check_entries, holed, narrowed, padded, sparse
+from tests.support.sparse_helpers import as_stored, check_entries, mostly_zeros, narrowed, padded, sparse
 
 ROWS = [[3, 1, 4, 1], [], [5, -9, 2], [6], []]
 NESTED = [[[1, 2], [3]], [], [[4], [], [5, 6, 7]], [[8]]]
@@ -246,7 +246,7 @@ def test_ragged_range(backend):
 
 
 def test_from_a_sparse_matrix_with_padding(backend):
-    array = holed((4, 5))
+    array = mostly_zeros((4, 5))
     assert RaggedTensor.from_sparse(padded(sparse(array))).tolist() == [row[row != 0].tolist() for row in array]
 
 

@@ -21,11 +21,11 @@ from tests.support.helpers import (
     widened,
     with_tiny_limits,
 )
-from tests.support.sparse_helpers import as_stored, check_entries, holed, narrowed, padded, slices, sparse
+from tests.support.sparse_helpers import as_stored, check_entries, mostly_zeros, narrowed, padded, slices, sparse
 
 DENSE, SPARSE, SLICES = tw.Tensor, SparseTensor, IndexedSlices
-A, B, CUBE = holed((5, 6)), holed((5, 6), seed=1), holed((3, 4, 5), seed=2)
-ROWS, OTHER_ROWS = holed((6, 2, 3), rows=True, seed=3), holed((6, 2, 3), rows=True, seed=5)
+A, B, CUBE = mostly_zeros((5, 6)), mostly_zeros((5, 6), seed=1), mostly_zeros((3, 4, 5), seed=2)
+ROWS, OTHER_ROWS = mostly_zeros((6, 2, 3), rows=True, seed=3), mostly_zeros((6, 2, 3), rows=True, seed=5)
 FULL = sample((5, 6), seed=4)
 with_and_without_padding = pytest.mark.parametrize("form", [lambda x: x, padded], ids=["exact", "padded"])
 
@@ -49,7 +49,7 @@ def test_rows_are_sorted_and_repeats_are_added(backend):
 
 @pytest.mark.parametrize("dtype", ALL_GPU_DTYPES)
 def test_every_dtype(backend, dtype):
-    a, b = holed((4, 5), dtype), holed((4, 5), dtype, seed=1)
+    a, b = mostly_zeros((4, 5), dtype), mostly_zeros((4, 5), dtype, seed=1)
     check_entries(sparse(a), SPARSE, a)
     check_entries(slices(a), SLICES, a)
     twice = SparseTensor(np.argwhere(a == a).repeat(2, 0), np.stack([a, b], -1).ravel(), a.shape)
@@ -313,7 +313,7 @@ OF_SLICES = {
     "multiply by a larger tensor": (SPARSE, lambda xp, a, b: a * sample((2, 1, 1, 1))),
     "add dense": (DENSE, lambda xp, a, b: a + OTHER_ROWS),
     "divide by a number": (SLICES, lambda xp, a, b: a / 2),
-    "divide by zeros": (SLICES, lambda xp, a, b: a / holed(ROWS.shape, density=0.9)),
+    "divide by zeros": (SLICES, lambda xp, a, b: a / mostly_zeros(ROWS.shape, density=0.9)),
     "divide by slices": (DENSE, lambda xp, a, b: a / b),
     "add a SparseTensor": (SPARSE, lambda xp, a, b: a + b.reshape(b.shape)),
     "mean": (DENSE, lambda xp, a, b: a.mean()),
@@ -362,7 +362,7 @@ def test_of_slices(backend, case, form):
     ids=str,
 )
 def test_matmul(backend, shapes, form):
-    a, b = (holed(shape, seed=seed, density=0.6) for seed, shape in enumerate(shapes))
+    a, b = (mostly_zeros(shape, seed=seed, density=0.6) for seed, shape in enumerate(shapes))
     want, x, y = a @ b, form(sparse(a)), form(sparse(b))
     check(x @ b, want, 1e-5, 1e-6)
     check(tw.array(a) @ y, want, 1e-5, 1e-6)
@@ -404,8 +404,8 @@ def test_a_dense_result_goes_to_out(backend):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", [(12,), (3, 7)])
 def test_bincount(backend, shape, weighted):
-    x = np.random.default_rng(0).integers(0, 6, shape, np.int32) * (holed(shape, density=0.7) != 0)
-    weights = holed(shape, seed=1, density=0.8) if weighted else None
+    x = np.random.default_rng(0).integers(0, 6, shape, np.int32) * (mostly_zeros(shape, density=0.7) != 0)
+    weights = mostly_zeros(shape, seed=1, density=0.8) if weighted else None
     rows = zip(np.atleast_2d(x), np.atleast_2d(weights) if weighted else [None] * 3, strict=False)
     want = narrowed([np.bincount(*row, minlength=9) for row in rows]).reshape(*shape[:-1], 9)
     check_entries(tw.bincount(x, weights, 9, sparse=True), SPARSE, want, 1e-6)

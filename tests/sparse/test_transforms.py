@@ -9,7 +9,7 @@ from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
 from tensorweft.testing import check_grads
 from tests.sparse.test_sparse import CUBE, OF_A_CUBE, OF_MATRICES, OF_SLICES, OTHER_ROWS, ROWS, A, B
 from tests.support.helpers import check, check_mistake, on_host, sample
-from tests.support.sparse_helpers import check_entries, holed, padded, slices, sparse
+from tests.support.sparse_helpers import check_entries, mostly_zeros, padded, slices, sparse
 
 W = sample((6, 5), seed=7)
 LISTS = [[0.5, -1.0, 2.0], [], [1.5], [0.25, 3.0]]
@@ -165,7 +165,7 @@ def test_tangents_and_cotangents_are_sparse(backend):
 
 
 def test_vmap(backend):
-    x, vectors, arrays = sparse(A), sample((3, 6)), holed((3, 5, 6))
+    x, vectors, arrays = sparse(A), sample((3, 6)), mostly_zeros((3, 5, 6))
     check(tw.vmap(tw.matmul, (None, 0))(x, vectors), vectors @ A.T, 1e-5, 1e-6)
     factors = sample((3, x.nnz))
     want = np.zeros((3, 5, 6), np.float32)

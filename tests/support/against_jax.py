@@ -14,7 +14,7 @@ from tests.support.helpers import check, on_host, sample
 
 
 def pull_back(xp, module, name, vjp=tw.vjp):
-    """The case's results, and the gradient in each argument of a random weighting of them."""
+    """The case's results, and the gradient of a randomly weighted sum of them with respect to each argument."""
     function, *arrays = importlib.import_module(module).GRADIENTS[name]
 
     def results(*arguments):

@@ -31,7 +31,7 @@ def torchs_answers(module, name):
 
 
 def our_answers(module, name, transform=lambda function: function):
-    """The result, and the gradient in each float argument of a random weighting of it."""
+    """The result, and the gradient of a randomly weighted sum of it with respect to each float argument."""
     function, arrays, floats = _case(module, name)
 
     def both(*xs):
@@ -51,7 +51,7 @@ def check_like_torch(module, name, rtol=1e-5, atol=1e-6, transform=lambda functi
 
 
 def as_one_of_two(function):
-    """A transform: the call is the second example of a batch, in which every argument differs."""
+    """Make `function` run under vmap, as the second example of a batch of two in which every argument differs."""
 
     def batched(*xs):
         return [y[1] for y in tw.vmap(function)(*(tw.stack([tw.flip(x), x]) for x in xs))]

@@ -64,7 +64,7 @@ CALLS = UNARY | BINARY
 
 
 def function(namespace, name):
-    """None if the library has none of that name."""
+    """The library's function for the case `name`, or None if it has none."""
     return getattr(namespace, name.split()[0], None)
 
 

@@ -17,7 +17,7 @@ import pytest
 import tensorweft as tw
 from tensorweft.engine.bfloat16 import BITS
 
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # its answers are small, and compiling them is not
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # JAX's compile time dominates these small cases
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests" / "data"
@@ -26,10 +26,10 @@ EXHAUSTIVE = bool(os.environ.get("TENSORWEFT_TEST_EXHAUSTIVE"))
 needs_threads = pytest.mark.skipif(IN_PAGE, reason="Pyodide has no threads")
 
 in_every_class = pytest.mark.also_on("webgpu-tile-based", "webgpu-software")
-"""For products, attention and fused reductions, which the tile-based class computes in its own way."""
+"""Also run a test on the other classes of kernels, which differ in products, attention and fused reductions."""
 in_software_class = pytest.mark.also_on("webgpu-software")
 with_tiny_limits = pytest.mark.also_on("webgpu-tiny")
-"""For the launcher's tests: their operands exceed a binding of 4 KiB."""
+"""Also run a test with bindings of only 4 KiB, so that its operands exceed one binding."""
 
 SIGNED = ["int8", "int16", "int32", "int64"]
 INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
@@ -47,7 +47,7 @@ def missing(error):
 
 
 def on_host(function):
-    """For a top-level function that needs a library which Pyodide lacks: a page has the host's Python call it."""
+    """Decorate a top-level function that needs a library which Pyodide lacks. In a page, the host's Python runs it."""
     if not IN_PAGE:
         return function
 
@@ -145,11 +145,14 @@ def check(got, want, rtol=0.0, atol=0.0):
 
 
 def check_mistake(mistake, kind, pattern):
-    """`mistake`, given float32 ones of shape (2, 3), raises exactly `kind`, as "op: rule, with the values. Remedy."."""
+    """Check that `mistake`, given float32 ones of shape (2, 3), raises exactly `kind`.
+
+    The message must match `pattern`, and have the form "op: rule, with the values. Remedy."
+    """
     x = tw.ones((2, 3))
     with pytest.raises(kind) as caught:
         mistake(x)
-        tw.synchronize()  # by when the GPU reports bad data
+        tw.synchronize()  # the GPU reports bad data here at the latest
     assert caught.type is kind
     assert re.match(pattern, str(caught.value), re.DOTALL), str(caught.value)
     assert re.search(r"\. [A-Z].*\.$", str(caught.value)), "no remedy follows the rule"
@@ -157,7 +160,7 @@ def check_mistake(mistake, kind, pattern):
 
 
 def check_damage_is_read_or_reported(data, places=400):
-    """With one byte changed, at about so many places in turn, a file still loads or gets a ValueError of ours."""
+    """Change one byte at a time, at about `places` positions. The file must load, or raise one of our ValueErrors."""
     rng = np.random.default_rng(0)
     for position in range(0, len(data), 1 + len(data) // places):
         damaged = bytearray(data)

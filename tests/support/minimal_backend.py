@@ -20,7 +20,7 @@ MOVES = {"Bitcast", "BroadcastTo", "Concatenate", "Reshape", "Scatter", "Slice",
 
 
 class Opaque:
-    """Nothing but the backend can use it as an array."""
+    """Wraps an array, so that nothing but the backend can use it as one."""
 
     def __init__(self, elements):
         self._elements = np.asarray(elements)

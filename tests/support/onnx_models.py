@@ -1,4 +1,4 @@
-"""Small ONNX models from their text, and what onnxruntime makes of them."""
+"""Building small ONNX models from text, and running them in onnxruntime."""
 
 from tests.support.helpers import check, on_host
 

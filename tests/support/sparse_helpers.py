@@ -7,7 +7,7 @@ from tensorweft.sparse import IndexedSlices, RaggedTensor, SparseTensor
 from tests.support.helpers import check, rounded, sample
 
 
-def holed(shape, dtype="float32", seed=0, density=0.4, rows=False):
+def mostly_zeros(shape, dtype="float32", seed=0, density=0.4, rows=False):
     """An array in which most elements, or most rows, are zero."""
     mask_shape = (shape[0], *[1] * (len(shape) - 1)) if rows else shape
     kept = np.random.default_rng(seed + 100).random(mask_shape) < density
@@ -44,11 +44,11 @@ def check_entries(got, kind, want, rtol=0.0, atol=0.0):
 
 
 def as_stored(x):
-    """A tensor's elements in its own dtype, which in a page `numpy` does not give for bfloat16."""
+    """A tensor's elements as an array of its own dtype. In a page, `numpy` would give float32 for bfloat16."""
     return rounded(x.numpy(), x.dtype.name)
 
 
 def narrowed(array):
-    """In the dtype that we give where NumPy gives 64 bits."""
+    """`array`, with float64 and int64 narrowed to the 32-bit dtypes that we give in their place."""
     array = np.asarray(array)
     return array.astype({"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype))

@@ -53,7 +53,7 @@ def _pythons() -> Iterator[str]:
 
 
 def _minor_version(python: str) -> int:
-    """0 for one that does not start, such as pyenv's shim for a version that is not selected."""
+    """The minor version of a Python, or 0 if it does not start, like pyenv's shim for an unselected version."""
     result = subprocess.run([python, "-c", "import sys; print(sys.version_info[1])"], capture_output=True, text=True)
     return 0 if result.returncode else int(result.stdout)
 
@@ -109,7 +109,7 @@ def check_recipe() -> None:
 
 
 def _pyodide(*arguments: str | Path, capture: bool = False) -> subprocess.CompletedProcess[str]:
-    # The variable, since parts of pyodide-build ignore the option and look in the user's cache.
+    # Parts of pyodide-build ignore the command-line option and look in the user's cache, so set the variable.
     variables = {**os.environ, "PYODIDE_XBUILDENV_PATH": str(TOOLCHAIN)}
     command = [ENVIRONMENT / "bin" / "pyodide", *arguments]
     output = subprocess.PIPE if capture else None

@@ -13,7 +13,7 @@ from playwright.sync_api import Page, Route, TimeoutError as PlaywrightTimeout, 
 from tools.web import browsers
 
 _PATIENCE = 180_000
-"""Milliseconds for one step. Starting the kernel is the slowest, with half a minute on a busy machine."""
+"""The timeout for one step, in milliseconds. Starting the kernel is the slowest: half a minute on a busy machine."""
 
 # By cell id: a pattern for all that the cell shows. The other cells must show nothing, so a warning fails too.
 _EXPECTED = {

@@ -21,7 +21,7 @@ HUB = "https://huggingface.co"
 
 
 def build(site: Path, hub: str = HUB) -> Path:
-    """Make the folder `site` hold all that the playground loads but the models, which come from `hub`."""
+    """Write everything that the playground loads into the folder `site`, except the models, which come from `hub`."""
     shutil.rmtree(site, ignore_errors=True)
     shutil.copytree(packages.pyodide(), site / "pyodide", ignore=shutil.ignore_patterns(".*"))
     for name in ("index.html", "style.css"):

@@ -1,4 +1,4 @@
-"""Fuzz one of our parsers with atheris. Any input must be taken, or refused with an error of ours.
+"""Fuzz one of our parsers with atheris. Any input must be accepted, or refused with one of our errors.
 
 Usage: fuzz.py checkpoint|torch|einsum|onnx FOLDER [libFuzzer's options]. The folder keeps the corpus and what fails.
 """
@@ -59,7 +59,7 @@ def torch_seeds() -> Iterator[bytes]:
 
 
 def torch(data: bytes) -> None:
-    """As a file, and as the pickle of an archive, since a checksum would stop nearly every change to that."""
+    """Load `data` as a file, and as the pickle in a valid archive, since checksums would reject a mutated archive."""
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name, content in {**torch_entries(), "data.pkl": data}.items():
             archive.writestr(f"archive/{name}", content)
@@ -78,7 +78,7 @@ def einsum_seeds() -> Iterator[bytes]:
 
 
 def einsum(data: bytes) -> None:
-    """What NumPy takes, we must take with the same result."""
+    """Any subscripts that NumPy accepts, we must accept with the same result."""
     text = data.decode("utf-8", "replace").replace("\0", "?")  # at which NumPy stops reading
     arrays = [np.arange(4.0).reshape(2, 2) + i for i in range(min(text.count(",") + 1, 6))]
     try:

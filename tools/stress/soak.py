@@ -12,7 +12,7 @@ import numpy as np
 import tensorweft as tw
 
 PARTS = 10
-"""The first half of them may fill the caches."""
+"""The run is divided into this many parts. Memory may grow during the first half, while the caches fill."""
 MOST_GROWTH = 16 * 2**20
 
 
@@ -69,7 +69,7 @@ def main() -> int:
     parser.add_argument("--ops", type=int, default=10**6)
     parser.add_argument("--backend", action="append", help="by default cpu, then webgpu")
     options, status = parser.parse_args(), 0
-    warnings.filterwarnings("ignore", "jit: ")  # that the shapes keep changing
+    warnings.filterwarnings("ignore", "jit: ")  # jit warns that the shapes keep changing
     tw.set_fallback("raise")
     for backend in options.backend or ["cpu", "webgpu"]:
         tw.set_backend(backend)

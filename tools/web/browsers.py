@@ -45,7 +45,7 @@ class MissingProgram(RuntimeError):
 
 
 def find(name: str) -> str:
-    """The path of "chromium", "firefox" or "node": the variable of that name in capitals, else the one on PATH."""
+    """The path of "chromium", "firefox" or "node". An environment variable such as CHROMIUM overrides PATH."""
     asked = os.environ.get(name.upper())
     for command in [asked] if asked else _COMMANDS[name]:
         if path := shutil.which(command):

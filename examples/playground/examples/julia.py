@@ -11,7 +11,7 @@ WIDTH, HEIGHT, ITERATIONS = 384, 256, 40  # a real GPU can take far more
 
 @tw.jit
 def advance(x: tw.Tensor, y: tw.Tensor, steps: tw.Tensor, c: complex) -> None:
-    """z = z² + c, in place. A new c is not traced again."""
+    """z = z² + c, in place. A new value of c needs no new trace."""
     square = x * x + y * y
     # A point fades out as it leaves, so the colours have no bands.
     steps += tw.where(square < 50, 5 / (5 + square), 0)

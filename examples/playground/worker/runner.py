@@ -38,7 +38,7 @@ async def find_backends() -> str:
             backends[name] = {"description": tw.zeros(0).device.description}
             _found.append(name)
         except RuntimeError as error:
-            # A visitor has called no function, knows the API as WebGPU, and is given the CPU unasked.
+            # Reword the error for a visitor, who called no function and gets the CPU automatically.
             reason = re.sub(r"^\w+: (webgpu is not available, because )?|, or use the 'cpu' backend", "", str(error))
             backends[name] = {"reason": reason.replace("navigator.gpu", "WebGPU")}
     return json.dumps(backends)
@@ -60,7 +60,7 @@ def cancel() -> None:
 
 
 def report_callback() -> None:
-    """For the error that a function has just raised into JavaScript, as from a timer."""
+    """Show the error that a Python callback, such as a timer's, has just raised into JavaScript."""
     if isinstance(error := sys.last_exc, SystemExit):
         _exit_from_task(error.code)
     elif not isinstance(error, asyncio.CancelledError):
@@ -127,7 +127,7 @@ def _exit_from_task(code: object) -> None:
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """For the errors of tasks and callbacks that nothing awaits."""
+    """Show an error from a task or a callback that nothing awaits."""
     if (error := context.get("exception")) is None:
         loop.default_exception_handler(context)
     elif not isinstance(error, SystemExit):

@@ -63,12 +63,12 @@ def flush() -> None:
 
 
 def print_error(text: str) -> None:
-    """After all that the program has printed, whatever it has done to its streams."""
+    """Print `text` after all of the program's output, even if the program has replaced or closed its streams."""
     flush()
     _page.print("stderr", text)
 
 
 def interrupt() -> None:
-    """Raise CancelledError in each wait for a line. Cancelling its task does not reach one, since it is no `await`."""
+    """Raise CancelledError in each wait for input. Such a wait is not an `await`, so cancelling its task misses it."""
     for question in _questions:
         question.cancel()

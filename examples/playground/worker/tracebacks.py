@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"(?<=\bhf_)[A-Za-z0-9]{30,}")
 
 
 def describe(error: BaseException) -> str:
-    """With stars for any access token of the Hub, since the output is what people copy into a bug report."""
+    """Format an error. Access tokens of the Hub are masked, since people copy the output into bug reports."""
     return _TOKEN.sub(lambda token: "*" * len(token[0]), _format(error))
 
 

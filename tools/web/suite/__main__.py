@@ -34,7 +34,7 @@ def pyodide_with_pytest() -> Path:
 
 
 def pack_project(archive: Path) -> None:
-    """Everything but the package itself, which the page installs from the wheel."""
+    """Zip the project's files, except the package itself, which the page installs from the wheel."""
     with zipfile.ZipFile(archive, "w") as packed:
         for pattern in PROJECT_FILES:
             for file in ROOT.glob(pattern):

@@ -20,7 +20,7 @@ export class Plot {
     this.#refresh();
   }
 
-  /** Keep a point in each of a number of columns. Dropping every other one would wear away the start of the line. */
+  /** Keep a point in each of a number of columns. Dropping every other point would thin out the line's start. */
   #thin() {
     const { share } = axis(this.#points.map(([x]) => x));
     const columns = new Map(this.#points.map((point) => [Math.round((share(point[0]) * MOST_POINTS) / 2), point]));

@@ -16,7 +16,7 @@ KERNELS: dict[str, Kernel] = {}
 # torch holds uint16 and uint32 but has few operations on them, and 16-bit floats are to be rounded only once.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}
 _WIDER = dict.fromkeys(_SIGNED, torch.int64) | dict.fromkeys((torch.float16, torch.bfloat16), torch.float32)
-_MOST_PRODUCTS = 2**24  # that an integer matmul holds at once
+_MOST_PRODUCTS = 2**24  # the most products that an integer matmul holds in memory at once
 
 
 def computes(name: str, kinds: str = "biufc") -> Callable[[Kernel], None]:
@@ -75,7 +75,7 @@ def bitcast(x: Tensor, dtype: Any) -> Tensor:
 
 
 def _forwards(x: Tensor, index: tuple[int | range | None, ...]) -> tuple[Tensor, list[int]]:
-    """A view of the elements that `index` picks, and the axes on which it runs the wrong way: strides are positive."""
+    """The view that `index` selects, and the axes on which it must be flipped, since torch has no negative strides."""
     key: list[Any] = []
     for part in index:
         ends = sorted((part[0], part[-1])) if isinstance(part, range) and part else (0, -1)
@@ -98,7 +98,7 @@ def assign(x: Tensor, update: Tensor, index: Any, out: Tensor | None = None) -> 
 
 
 def _places(indices: Tensor, length: int) -> Tensor:
-    """Positions from 0, with `length` for those out of range. On CUDA one of those would end the process."""
+    """Non-negative indices, with `length` for any that is out of range, which would abort the process on CUDA."""
     places = indices.long()
     places = torch.where(places < 0, places + length, places)
     return places.masked_fill((places < 0) | (places > length), length)
@@ -109,8 +109,8 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     if length == 0:
         return x.new_zeros(*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
     places = _places(indices, length)
-    strays = (places == length).reshape(len(places), *[1] * (x.ndim - axis - 1))
-    return _signed(x).index_select(axis, places.clamp(max=length - 1)).masked_fill_(strays, 0).view(x.dtype)
+    is_outside = (places == length).reshape(len(places), *[1] * (x.ndim - axis - 1))
+    return _signed(x).index_select(axis, places.clamp(max=length - 1)).masked_fill_(is_outside, 0).view(x.dtype)
 
 
 def scatter(x: Tensor, updates: Tensor, indices: Tensor, shape: Axes, axis: int, out: Tensor | None = None) -> Tensor:
@@ -130,7 +130,7 @@ def scatter_add(updates: Tensor, indices: Tensor, axis: int, size: int) -> Tenso
     inexact = updates.is_floating_point() or updates.is_complex()
     terms = updates.movedim(axis, 0).to(torch.promote_types(updates.dtype, torch.float64 if inexact else torch.int64))
     totals = terms.new_zeros(size + 1, *terms.shape[1:])
-    totals.index_put_((_places(indices, size),), terms, accumulate=True)  # on CUDA, index_add_ does not repeat its bits
+    totals.index_put_((_places(indices, size),), terms, accumulate=True)  # on CUDA, index_add_ is not deterministic
     return totals[:size].movedim(0, axis).to(updates.dtype)
 
 
@@ -154,7 +154,7 @@ for kinds, listed in _AS_IN_TORCH.items():
 
 
 def _by_parts(function: Kernel, a: Tensor, b: Tensor) -> Tensor:
-    """torch multiplies a complex `b` by 1 first, so an infinite part would spoil the other."""
+    """Apply `function` to real and imaginary parts separately. In torch, an infinite part makes the other NaN."""
     return torch.complex(function(a.real, b.real), function(a.imag, b.imag)) if a.is_complex() else function(a, b)
 
 
@@ -172,7 +172,7 @@ def less(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _traps(b: Tensor) -> Tensor:
-    """Which integer divisors may raise, or stop the processor."""
+    """A mask of the integer divisors that may raise an error or crash the process."""
     return (b == 0) | (b == -1) if b.is_signed() else b == 0
 
 

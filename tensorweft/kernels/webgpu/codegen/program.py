@@ -106,7 +106,7 @@ class GpuProgram(Protocol):
 
 
 def aligned_axes(shape: Shape, inner: int = 0) -> list[SplitAxis | None]:
-    """Split axes for an operand that broadcasts: all but its `inner` last, labelled by their place from the end."""
+    """Split axes for an operand that broadcasts: all but its `inner` last, labelled by their position from the end."""
     outer = shape[: len(shape) - inner]
     return [SplitAxis(axis - len(outer)) if length > 1 else None for axis, length in enumerate(outer)]
 

@@ -85,7 +85,7 @@ def accessors(operand: Operand, source: Source, bindings: range, binding_size: i
     word_bytes = min(widest_word, unit_bytes) if vector else 4
     word, words = f"u{word_bytes * 8}", unit_bytes // word_bytes
     unit = f"vec{words}<{word}>" if words > 1 else word
-    places = [divmod(lane * width, word_bytes) for lane in range(lanes)]
+    locations = [divmod(lane * width, word_bytes) for lane in range(lanes)]
     return _ACCESSORS.fill(
         is_constant=source == "constant",
         is_iota=source == "iota",
@@ -99,7 +99,7 @@ def accessors(operand: Operand, source: Source, bindings: range, binding_size: i
         mask=f"{2 ** (min(width, 4) * 8) - 1:#x}u",
         per_word=max(4 // width, 1),
         lane_positions=tuple(
-            (lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(places)
+            (lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(locations)
         ),
         packed=packed,
         wide=wide,

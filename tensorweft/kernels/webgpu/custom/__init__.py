@@ -52,12 +52,12 @@ def wgsl_kernel(
     >>> leaky_relu = wgsl_kernel("select(slope * x, x, x > T(0))")
     """
     caller = sys._getframe(user_stacklevel() - 1)
-    place = caller.f_code.co_filename, caller.f_lineno
+    call_site = caller.f_code.co_filename, caller.f_lineno
     if isinstance(source, os.PathLike):
         texts = {"f32 i32 u32": WgslSource(Path(source).read_text(encoding="utf-8-sig"), os.fspath(source))}
     else:
         given = source if isinstance(source, Mapping) else {"f32 i32 u32": source}
-        texts = {types: WgslSource(text, *place) for types, text in given.items()}
+        texts = {types: WgslSource(text, *call_site) for types, text in given.items()}
 
     if inputs is None and outputs is None and uniforms is None and grid is None:
         known = dict.fromkeys(codec.type for codec in TYPES.values())
@@ -65,7 +65,7 @@ def wgsl_kernel(
             message = f"the keys of source must name WGSL types, but are {brief(list(texts))}."
             raise invalid(ValueError, f"{message} Use some of {', '.join(known)}.")
         by_type = {each: text for types, text in texts.items() for each in types.split()}
-        return ElementwiseKernel(by_type, WgslSource(functions, *place), None if dtype is None else as_dtype(dtype))
+        return ElementwiseKernel(by_type, WgslSource(functions, *call_site), None if dtype is None else as_dtype(dtype))
     if not outputs or grid is None:
         message = f"a whole shader needs outputs and a grid, but got outputs={brief(outputs)} and grid={brief(grid)}."
         raise invalid(TypeError, f"{message} Declare both.")

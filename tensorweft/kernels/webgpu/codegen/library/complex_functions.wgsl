@@ -113,8 +113,8 @@ fn complex_power(a: complex64, b: complex64) -> complex64 {
   let y = pair_sum(pair_product(size, pair_of(b.y)), pair_product(angle, pair_of(b.x)));
   // Pairs know neither infinities nor the sign of zero.
   let plain = unbounded_product(complex64(size.x, angle.x), b);
-  let turn = select(pair_of(plain.y), y, is_finite(y.x) & !is_zero(y.x));
-  return complex_exp_of(select(pair_of(plain.x), x, is_finite(x.x)), turn);
+  let imag = select(pair_of(plain.y), y, is_finite(y.x) & !is_zero(y.x));
+  return complex_exp_of(select(pair_of(plain.x), x, is_finite(x.x)), imag);
 }
 
 // (sinh(x) * factors.x, cosh(x) * factors.y).

@@ -236,8 +236,8 @@ def cholesky(x: GpuArray) -> tuple[GpuArray, GpuArray]:
     pair, positions = [_fill(a.new_empty(*a.shape), a), a.new_empty(*a.shape)], _positions(a)
     for k in range(a.shape[1]):
         work, out, later = pair[k % 2], pair[1 - k % 2], slice(k + 1, None)
-        column, places = work[:, later, k], positions[later]
-        operands = work[:, later, later], column, column, work[:, k, k], places, places
+        column, indices = work[:, later, k], positions[later]
+        operands = work[:, later, later], column, column, work[:, k, k], indices, indices
         _ELIMINATE_LOWER(out[:, later, later], *operands)
     lower = a.new_empty(*a.shape)
     for parity, work in enumerate(pair):

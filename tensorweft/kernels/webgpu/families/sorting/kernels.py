@@ -98,9 +98,9 @@ class Radix:
         return Shader(code, operands, IndexSpace([rows, chunks], strides), uniforms, rows * chunks, 128 * self.chunk)
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
-        row, place = SplitAxis("row"), SplitAxis("place")
+        row, position = SplitAxis("row"), SplitAxis("position")
         counts, records = (row, None, SplitAxis("chunk")), (row, SplitAxis("chunk", self.chunk))
-        return (counts, records, (row, place), (place,))[: len(layouts)]
+        return (counts, records, (row, position), (position,))[: len(layouts)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 // A pass of a radix sort. Each invocation counts the digits in one chunk of a row, or in a later dispatch moves the
-// chunk's records to their places. It goes through them in order, which makes the sort stable.
+// chunk's records to their positions. It goes through them in order, which makes the sort stable.
 // The sixteen counters are vectors that are never indexed by a variable, so they stay in registers.
 
 #parameter type: the WGSL type of a record

@@ -301,9 +301,6 @@ class Download(ByteStream):
         if error is not None or self._url == transaction.url:
             await transaction.end(error is None)
         # Evict a cached copy only if its contents may have caused the error, and the server can send another.
-        if (
-            self._is_cached
-            and isinstance(error, ValueError)
-            and not (transaction.has_downloaded or transaction.is_offline)
-        ):
+        can_refetch = not (transaction.has_downloaded or transaction.is_offline)
+        if self._is_cached and isinstance(error, ValueError) and can_refetch:
             await self._evict()

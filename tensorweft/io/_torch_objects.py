@@ -14,19 +14,8 @@ from tensorweft.engine.errors import brief
 from tensorweft.io._unpickling import Buildable, Global, RefusedError, expect, raw_bytes
 from tensorweft.ops._shared.check import MAX_RANK
 
-_SMALL_DTYPES = {
-    **{
-        each.name: each
-        for each in (
-            small_dtypes.E4M3,
-            small_dtypes.E4M3_UZ,
-            small_dtypes.E5M2,
-            small_dtypes.E5M2_UZ,
-            small_dtypes.E8M0,
-        )
-    },
-    "float4_e2m1fn_x2": small_dtypes.E2M1,
-}
+_FLOAT8 = small_dtypes.E4M3, small_dtypes.E4M3_UZ, small_dtypes.E5M2, small_dtypes.E5M2_UZ, small_dtypes.E8M0
+_SMALL_DTYPES = {**{each.name: each for each in _FLOAT8}, "float4_e2m1fn_x2": small_dtypes.E2M1}
 _ITEMSIZES = {**{each.name: each.itemsize for each in dtypes.ALL}, **dict.fromkeys(_SMALL_DTYPES, 1), "complex32": 4}
 """The bytes per element in a file, by PyTorch's name for the dtype."""
 _LOADED_ITEMSIZES = {
@@ -216,12 +205,7 @@ def _sparse(layout: Any, data: Any) -> SparseRecord:
     match expect(layout, str, "a layout"), data:
         case "torch.sparse_coo", (View(shape=(_, _)) as indices, View() as values, size, *_):
             parts, is_supported = (values, indices), len(values.shape) == 1 or indices.shape[0] == 1
-        case "torch.sparse_csr" | "torch.sparse_csc", (
-            View() as splits,
-            View() as plain,
-            View() as values,
-            size,
-        ):
+        case "torch.sparse_csr" | "torch.sparse_csc", (View() as splits, View() as plain, View() as values, size):
             parts, is_supported = (values, splits, plain), len(_counts(size, "a shape")) == 2 and len(plain.shape) == 1
         case _:
             is_supported = False

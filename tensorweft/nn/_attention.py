@@ -122,11 +122,8 @@ class MultiHeadAttention(Module):
             layout = "(batch, length, features)" if self.batch_first else "(length, batch, features)"
             message = f"query, key and value must be {layout}, with {size}, {self.kdim} and {self.vdim} features,"
             raise invalid(ValueError, f"{message} but have shapes {[x.shape for x in xs]}. Check batch_first.")
-        packed, bias, thirds = (
-            self.in_proj_weight,
-            self.in_proj_bias,
-            [slice(i * size, (i + 1) * size) for i in range(3)],
-        )
+        packed, bias = self.in_proj_weight, self.in_proj_bias
+        thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
         if packed is not None and xs[0] is xs[1] is xs[2]:
             together = linear(q, packed, bias)
             ys = [together[..., third] for third in thirds]

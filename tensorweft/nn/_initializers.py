@@ -36,9 +36,8 @@ def _initializer(
 
     @op
     def init(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Tensor:
-        return make(
-            check.shape(shape), as_dtype(next(x for x in (dtype, default_dtype, float) if x is not None)), device
-        )
+        wanted = next(x for x in (dtype, default_dtype, float) if x is not None)
+        return make(check.shape(shape), as_dtype(wanted), device)
 
     return init
 

@@ -128,9 +128,7 @@ def quantize_weights(module: M, bits: int = 8, block_size: int = 32, skip: str |
     """
     if not isinstance(module, Module):
         raise invalid(TypeError, f"module must be a Module, but got {brief(module)}. For a matrix, use quantize.")
-    quantize(
-        [[0.0] * check.length(block_size, "block_size")], bits, block_size
-    )  # validates the options, whatever the layers
+    quantize([[0.0] * check.length(block_size, "block_size")], bits, block_size)  # validates the options
     named, skip = dict(module.named_modules()), [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in named]:
         raise invalid(ValueError, f"skip must name modules, but there is no {unknown[0]!r}. See named_modules().")

@@ -39,17 +39,12 @@ def check_support(file: ModelFile) -> None:
         if (entry := OPERATORS.get(node.operator)) is None:
             unsupported.add(node.operator)
             continue
-        unsupported |= {
-            f"{node.operator}'s attribute {name}"
-            for name in node.attributes.keys() - entry.parameters - IGNORED_ATTRIBUTES
-        }
+        unknown = node.attributes.keys() - entry.parameters - IGNORED_ATTRIBUTES
+        unsupported |= {f"{node.operator}'s attribute {name}" for name in unknown}
         extra = [] if entry.variadic else list(enumerate(node.inputs))[len(entry.inputs) :]
         unsupported |= {f"{node.operator}'s input {position}" for position, name in extra if name}
-        unsupported |= {
-            f"{node.operator}'s output {i}"
-            for i, name in enumerate(node.outputs)
-            if name and i in entry.missing_outputs
-        }
+        used = {i for i, name in enumerate(node.outputs) if name}
+        unsupported |= {f"{node.operator}'s output {i}" for i in used.intersection(entry.missing_outputs)}
     if unsupported:
         message = f"the model uses what is not supported: {', '.join(sorted(unsupported))}."
         raise invalid(NotImplementedError, f"{message} Export it with standard operators on numeric tensors.")
@@ -101,19 +96,15 @@ def resolve_small_types(file: ModelFile) -> None:
 
     A tensor does not show it, since such types are held in wider dtypes.
     """
-    elem_types = file.elem_types | {
-        name: x.elem_type for graph in all_graphs(file.graph) for name, x in graph.initializers.items()
-    }
+    initializers = {name: x for graph in all_graphs(file.graph) for name, x in graph.initializers.items()}
+    elem_types = file.elem_types | {name: x.elem_type for name, x in initializers.items()}
     for node in all_nodes(file.graph):
         given, attributes = [*(elem_types.get(name, 0) for name in node.inputs), *[0] * 8], node.attributes
         position = {"CastLike": 1, "QuantizeLinear": 2, "QLinearMatMul": 7}.get(node.operator.rpartition(".")[2])
         if position and given[position] in SMALL_TYPES:
             attributes["output_dtype"] = given[position]
-        elem_type = (
-            attributes.get("to")
-            or attributes.get("output_dtype")
-            or (node.operator not in _DO_NOT_KEEP_TYPE and given[0])
-        )
+        inherited = node.operator not in _DO_NOT_KEEP_TYPE and given[0]
+        elem_type = attributes.get("to") or attributes.get("output_dtype") or inherited
         elem_type = value.elem_type if isinstance(value := attributes.get("value"), FileTensor) else elem_type
         if node.operator == "com.microsoft.GatherBlockQuantized":
             attributes["narrow"], elem_type = given[0] in SMALL_TYPES, 0

@@ -96,9 +96,8 @@ class ExecutionPlan:
 
     def within(self, outer: dict[str, Any]) -> Body:
         def body(*arguments: Any) -> list[Any]:
-            return self.run(
-                {name: outer[name] for name in self.captures} | dict(zip(self.inputs, arguments, strict=True))
-            )
+            captured = {name: outer[name] for name in self.captures}
+            return self.run(captured | dict(zip(self.inputs, arguments, strict=True)))
 
         return body
 

@@ -42,19 +42,15 @@ class Model:
         graph = file.graph
         self.inputs = {name: info for name, info in file.inputs.items() if name not in graph.initializers}
         self.outputs, self.metadata, self.device, self.weights = file.outputs, file.metadata, backend.device, {}
-        self._declared, self._elem_types, self._on_host = (
-            dict(file.inputs),
-            file.elem_types,
-            _analysis.wanted_on_host(file),
-        )
+        self._declared, self._elem_types = dict(file.inputs), file.elem_types
+        self._on_host = _analysis.wanted_on_host(file)
         self._constants: dict[str, Any] = {}
         fixed = self._on_host | _analysis.untrainable_names(graph)
         for name, stored in graph.initializers.items():
             dtype = dtype_of(stored.elem_type)
             self._declared.setdefault(name, ValueInfo(dtype, stored.shape))
-            trains = (
-                dtype.kind == "f" and bool(stored.shape) and stored.elem_type not in SMALL_TYPES and name not in fixed
-            )
+            is_float = dtype.kind == "f" and stored.elem_type not in SMALL_TYPES
+            trains = is_float and bool(stored.shape) and name not in fixed
             on_host = name in self._on_host or not (stored.shape and dtype.kind == "f")
             (self.weights if trains else self._constants)[name] = constant(stored.array(fetch), backend, on_host)
         self._plan = ExecutionPlan(replace(graph, initializers={}), backend, fetch)

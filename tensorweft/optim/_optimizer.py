@@ -229,9 +229,8 @@ class Optimizer(ABC):
                 self._refuse_added(name)  # it is neither a buffer nor another name for a parameter
         if self._has_all and sum(each is not None for each in given.values()) > len(found):
             trained = (x for each in _optimizers() for x in each._params.values())
-            if untrained_names(self._owners, self._params.values()) and (
-                names := untrained_names(self._owners, trained)
-            ):
+            has_new = untrained_names(self._owners, self._params.values())
+            if has_new and (names := untrained_names(self._owners, trained)):
                 self._refuse_added(names[0])
         return found
 
@@ -248,9 +247,8 @@ class Optimizer(ABC):
         if not holds_nodes(grads):
             return False
         others = [each for each in earlier if given.get(each) is not None]
-        if (module := enclosing_module(grads, name)) is not None and module in [
-            enclosing_module(grads, x) for x in others
-        ]:
+        module = enclosing_module(grads, name)
+        if module is not None and module in [enclosing_module(grads, x) for x in others]:
             return True
         return any(given[each] is given[name] for each in others)
 

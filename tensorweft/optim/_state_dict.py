@@ -51,9 +51,8 @@ def read(state: Mapping[str, Any], names: list[list[str]], params: dict[int, Ten
     stepped = list(dict.fromkeys(i for i, kind in entries if kind in slots))
     expected = [(i, slot) for i in stepped for slot in slots]
     counted = [] if is_first_format else [(i, STEP) for i in params]
-    _refuse(
-        problems + [f"'{kind}.{names[i][0]}' is missing" for i, kind in counted + expected if (i, kind) not in entries]
-    )
+    missing = [f"'{kind}.{names[i][0]}' is missing" for i, kind in counted + expected if (i, kind) not in entries]
+    _refuse(problems + missing)
 
     total = np.asarray(state["steps"]).tolist()
     counts = total if is_first_format else [*(int(entries.pop((i, STEP), 0)) for i in range(len(names))), total]

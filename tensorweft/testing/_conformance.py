@@ -74,9 +74,9 @@ def run_cases(name: str, cases: Iterable[Case], backend: Backend) -> Outcome:
             continue
         count += 1
         try:
-            problem = _problem(name, case, expected, backend) or (
-                name == names.Assert and _missed_assertion(case, backend)
-            )
+            problem = _problem(name, case, expected, backend)
+            if not problem and name == names.Assert:
+                problem = _missed_assertion(case, backend)
         except Exception as error:
             problem = f"it raised {type(error).__name__}: {error}"
         if problem:

@@ -47,9 +47,8 @@ def attend(
         masked = tw.where(mask, capped, -math.inf) if mask.dtype.kind == "b" else capped + mask
     fully_masked = (masked == -math.inf).all(-1, keepdims=True)
     weights = tw.where(fully_masked, 0, tw.nn.softmax(tw.where(fully_masked, 0, masked)))
-    return cast(weights @ _for_each_query_head(v, q), q.dtype), cast(
-        (raw, capped, masked, weights)[stage or 0], q.dtype
-    )
+    y = cast(weights @ _for_each_query_head(v, q), q.dtype)
+    return y, cast((raw, capped, masked, weights)[stage or 0], q.dtype)
 
 
 @operator("Attention", upcast=True, keep_dtype="past_key past_value", result_types="query key value query")
@@ -74,10 +73,8 @@ def attention(
     outputs: int,
 ) -> tuple[Tensor, ...]:
     q = split_heads(query, q_num_heads)
-    k, v = (
-        append_to_cache(past_key, split_heads(key, kv_num_heads)),
-        append_to_cache(past_value, split_heads(value, kv_num_heads)),
-    )
+    k = append_to_cache(past_key, split_heads(key, kv_num_heads))
+    v = append_to_cache(past_value, split_heads(value, kv_num_heads))
     lengths = nonpad_kv_seqlen if nonpad_kv_seqlen is None else cast(nonpad_kv_seqlen, tw.int32).reshape(-1, 1, 1)
     offset = past_key.shape[2] if past_key is not None else 0 if lengths is None else lengths - q.shape[2]
     position_ids, ahead = positions(q.shape[2], q) + offset, 0 if is_causal else right_window_size
@@ -129,10 +126,8 @@ def rotary_embedding(
 ) -> Tensor:
     heads = split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
-    cos, sin = (
-        widened(each if position_ids is None else tw.take(each, position_ids, 0))[:, None, :, :half]
-        for each in (cos, sin)
-    )
+    tables = (each if position_ids is None else tw.take(each, position_ids, 0) for each in (cos, sin))
+    cos, sin = (widened(each)[:, None, :, :half] for each in tables)
     rotated = heads[..., : 2 * half]
     a, b = (rotated[..., ::2], rotated[..., 1::2]) if interleaved else (rotated[..., :half], rotated[..., half:])
     rotated = tw.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2).reshape(rotated.shape)

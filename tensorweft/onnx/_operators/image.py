@@ -112,10 +112,8 @@ def resize(
         coordinates = _input_coordinates(mapping, old, new, scale, *span)
         if radius:
             stretch = min(float(scale), 1) if antialias else 1
-            taps = (
-                np.floor(coordinates)
-                + np.arange(1 - (half_width := math.ceil(radius / stretch)), half_width + 1)[:, None]
-            )
+            half_width = math.ceil(radius / stretch)
+            taps = np.floor(coordinates) + np.arange(1 - half_width, half_width + 1)[:, None]
             d = np.minimum(abs(taps - coordinates) * stretch, radius)
             weights = 1 - d if radius == 1 else _cubic(d, d < 1, cubic_coeff_a)
             weights = weights * ((taps >= 0) & (taps < old)) if exclude_outside else weights
@@ -244,9 +242,8 @@ def deform_conv(
     window = window * np.reshape(dilations or 1, (-1, 1)) - np.reshape(pads[:rank] if pads else 0, (-1, 1))
     regular = window.T[..., None] + outputs_at * np.reshape(strides or 1, (-1, 1))
     points = tw.unstack(offsets.reshape(images, taps, rank, -1) + regular.astype(np.int32), axis=2)
-    columns = _weighted_neighbours(
-        x.reshape(images, -1, *x.shape[2:]), along(positions(images, x), 0, 3), list(points)
-    ).sum(0)
+    grouped = x.reshape(images, -1, *x.shape[2:])
+    columns = _weighted_neighbours(grouped, along(positions(images, x), 0, 3), list(points)).sum(0)
     columns = columns if mask is None else columns * mask.reshape(images, taps, -1, 1)
     columns = tw.moveaxis(columns, -1, 1).reshape(len(x), group, -1, math.prod(out))
     y = (w.reshape(group, len(w) // group, -1) @ columns).reshape(len(x), len(w), *out)

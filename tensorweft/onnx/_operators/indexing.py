@@ -116,10 +116,8 @@ def suppress(
     """Processes all images and classes at once, so that only one count is read back."""
     if center_point_box:
         boxes = tw.concatenate([boxes[..., :2] + boxes[..., 2:] * side for side in (-0.5, 0.5)], -1)
-    max_boxes, min_score = (
-        min(max(scalar(max_boxes) or 0, 0), boxes.shape[1]),
-        -np.inf if min_score is None else scalar(min_score),
-    )
+    max_boxes = min(max(scalar(max_boxes) or 0, 0), boxes.shape[1])
+    min_score = -np.inf if min_score is None else scalar(min_score)
 
     def for_a_class(boxes: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
         return tw.image.non_max_suppression_padded(boxes, scores, max_boxes, scalar(max_overlap) or 0.0, min_score)

@@ -65,11 +65,8 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
     total = widened(tw.nn.embedding(ids, word_embedding))
-    total = total + (
-        position_embedding[: ids.shape[1]]
-        if position_ids is None
-        else tw.nn.embedding(position_ids, position_embedding)
-    )
+    table = position_embedding
+    total = total + (table[: ids.shape[1]] if position_ids is None else tw.nn.embedding(position_ids, table))
     total = total if segments is None else total + tw.nn.embedding(segments, segment_embedding)
     lengths = cast((tw.zeros_like(ids) if mask is None else mask).sum(1), tw.int32)
     return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
@@ -225,10 +222,8 @@ def group_query_attention(
     position_ids = starts + positions(q.shape[2], q)
     if do_rotary:
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
-        q, k = (
-            rotary(x, position_ids if given_position_ids is None else given_position_ids, cos, sin, **options)
-            for x in (q, k)
-        )
+        ids = position_ids if given_position_ids is None else given_position_ids
+        q, k = (rotary(x, ids, cos, sin, **options) for x in (q, k))
     k, v = (
         x if past is None else tensor_scatter(tw.pad(past, {2: (0, max(total - past.shape[2], 0))}), x, starts)
         for past, x in [(past_key, k), (past_value, v)]
@@ -237,8 +232,5 @@ def group_query_attention(
         mask = tw.pad(mask, {3: (0, k.shape[2] - mask.shape[3])})
     if local_window_size >= 0:
         mask = restrict_mask(mask, positions(k.shape[2], k) > position_ids[:, None, :, None] - local_window_size)
-    return (
-        merge_heads(attend(q, k, v, mask, tw.minimum(position_ids + 1, filled)[:, None], scale or None, softcap)[0]),
-        k,
-        v,
-    )
+    lengths = tw.minimum(position_ids + 1, filled)[:, None]
+    return merge_heads(attend(q, k, v, mask, lengths, scale or None, softcap)[0]), k, v

@@ -48,10 +48,8 @@ def batch_norm(
     opset: int,
     declared_outputs: int,
 ) -> tuple[Tensor, ...]:
-    training, channels = (
-        bool(training_mode or (opset < 14 and declared_outputs > 1)),
-        x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x,
-    )
+    training = bool(training_mode or (opset < 14 and declared_outputs > 1))
+    channels = x.reshape(-1, scale.size) if x.ndim < 2 or scale.ndim > 1 else x
     center, spread = (None, None) if training else (mean.ravel(), variance.ravel())
     y = cast(tw.nn.batch_norm(channels, center, spread, scale.ravel(), bias.ravel(), training, eps=epsilon), x.dtype)
     if not training:
@@ -63,9 +61,8 @@ def batch_norm(
 
 @operator("GroupNormalization InstanceNormalization", upcast=True)
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, epsilon: float = 1e-5) -> Tensor:
-    scale, bias = (
-        tw.repeat(each, x.shape[1] // len(each)) for each in (scale, bias)
-    )  # one for each group, in opset 18
+    # Opset 18 has a scale and a bias for each group, and not for each channel.
+    scale, bias = (tw.repeat(each, x.shape[1] // len(each)) for each in (scale, bias))
     return tw.nn.group_norm(x, num_groups or x.shape[1], scale, bias, epsilon)
 
 

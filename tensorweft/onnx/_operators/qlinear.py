@@ -47,9 +47,8 @@ def leaky_relu(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any = Non
 
 @_quantized("Softmax")
 def softmax(x: Tensor, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, axis: int = -1, opset: int) -> Tensor:
-    return _requantized(
-        x, along_axis(tw.nn.softmax)(dequantize(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero
-    )
+    y = along_axis(tw.nn.softmax)(dequantize(x, x_scale, x_zero), axis=axis, opset=opset)
+    return _requantized(x, y, scale, zero)
 
 
 @_quantized("Concat")
@@ -62,9 +61,8 @@ def concatenate(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Ten
 def where(
     condition: Tensor, a: Tensor, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, scale: Any, zero: Any
 ) -> Tensor:
-    return _requantized(
-        a, tw.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero
-    )
+    y = tw.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+    return _requantized(a, y, scale, zero)
 
 
 @takes_attributes_of("AveragePool")

@@ -99,11 +99,8 @@ class FileTensor:
             raise damaged(
                 f"tensor {self.name!r} of shape {self.shape} takes {size:,} bytes, but has {len(data):,}{where}"
             )
-        return (
-            SMALL_TYPES[self.elem_type].decode(data, count, bits)
-            if self.elem_type in SMALL_TYPES
-            else data.view(dtype._stored)
-        )
+        small = SMALL_TYPES.get(self.elem_type)
+        return small.decode(data, count, bits) if small else data.view(dtype._stored)
 
 
 @dataclass
@@ -249,9 +246,8 @@ class ModelFile:
         prefix = f"{function.text(1)}#{next(self._calls)}/"
         scope = _FunctionScope(outer.opsets | _opsets(function, 9), arguments, attributes, prefix, outer.depth)
         results = zip(scope.renamed(function.texts(5)), call.outputs, strict=False)
-        return self._nodes(function.children(7), scope) + [
-            OnnxNode("Identity", call.name, [a], [b]) for a, b in results
-        ]
+        nodes = self._nodes(function.children(7), scope)
+        return nodes + [OnnxNode("Identity", call.name, [a], [b]) for a, b in results]
 
     def _attributes(self, messages: list[Message], scope: _FunctionScope) -> dict[str, Any]:
         found = {x.text(1): scope.attributes.get(x.text(21)) if x.text(21) else self._value(x, scope) for x in messages}

@@ -181,10 +181,8 @@ def _intersection(function: Op, a: Any, b: Any, /) -> Any:
         return a._with_values(function(a.values, b.values))
     shape = _common_shape(a, b)
     if a.shape != b.shape:
-        a, b = (
-            broadcast_entries(a._general_form(), shape),
-            with_shape(b._general_form(), (1,) * (len(shape) - b.ndim) + b.shape),
-        )
+        a = broadcast_entries(a._general_form(), shape)
+        b = with_shape(b._general_form(), (1,) * (len(shape) - b.ndim) + b.shape)
     wanted = [each if one == other else each * 0 for each, one, other in zip(a._coords, shape, b.shape, strict=False)]
     partners = find(b._coords, wanted, b._sparse_shape)
     kept, padded = true_positions((partners < len(b.values)) & a._valid_mask())

@@ -39,9 +39,8 @@ def _taken(x: Any, positions: Tensor, axis: int) -> Any:
     x, wanted = moveaxis(x, axis, 0), ravel(positions)
     starts = search(x._coords[0], wanted, "left")
     lengths = where(wanted < x.shape[0], search(x._coords[0], wanted, "right") - starts, 0)
-    _, row_ids, sources, padded = concat_ranges(
-        starts, lengths, len(x.values), min(len(x.values), math.prod(x.shape[1:]))
-    )
+    longest = min(len(x.values), math.prod(x.shape[1:]))
+    _, row_ids, sources, padded = concat_ranges(starts, lengths, len(x.values), longest)
     coords = [row_ids, *take_coords(x._coords, x.shape, sources, padded)[1:]]
     rows: Any = SparseTensor._from_parts(coords, rows_at(x.values, sources), (len(wanted), *x.shape[1:]), padded)
     rows = moveaxis(rows, 0, axis)
@@ -56,9 +55,8 @@ def _take(
         axis = 0 if axis is None and function is gather else axis
         return take(x, indices.to_dense(), axis, mode=mode, fill_value=fill_value)
     check_no_filler(as_mode(mode), fill_value)
-    if is_composite(indices) or (
-        as_mode(mode) == "fill" and not (type(fill_value) in (int, float) and fill_value == 0)
-    ):
+    fills_zero = type(fill_value) in (int, float) and fill_value == 0
+    if is_composite(indices) or (as_mode(mode) == "fill" and not fills_zero):
         raise no_rule("sparse indices, or a fill_value other than 0, with a SparseTensor")
     if axis is None and function is take:
         x = with_shape(x, (x.size,))

@@ -33,9 +33,8 @@ E = TypeVar("E", bound=CooTensor)
 
 def zeros_at(x: E, coords: Coords, padded: bool) -> E:
     """A tensor of the class, shape and dtype of `x` that stores zeros at `coords`."""
-    return x._from_parts(
-        coords, zeros((len(coords[0]), *x.values.shape[1:]), x.dtype, device=x.device), x.shape, padded
-    )
+    values = zeros((len(coords[0]), *x.values.shape[1:]), x.dtype, device=x.device)
+    return x._from_parts(coords, values, x.shape, padded)
 
 
 def sorted_entries(coords: Coords, values: Tensor, shape: Shape, padded: bool, sort_axes: int) -> SparseTensor:

@@ -122,16 +122,14 @@ class CooTensor(SparseOrRagged):
         if not self._padded:
             return self
         kept = slice(int(self._valid_mask().sum()))
-        return self._from_parts(
-            [part(each, 0, kept) for each in self._coords], part(self.values, 0, kept), self.shape, False
-        )
+        coords = [part(each, 0, kept) for each in self._coords]
+        return self._from_parts(coords, part(self.values, 0, kept), self.shape, False)
 
     def to_dense(self, default_value: TensorLike = 0) -> Tensor:
         """The dense tensor, with `default_value` wherever no entry is stored."""
         with prefixing_errors("to_dense"):
-            return self._densify(
-                convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
-            )
+            fill = convert_to_tensor(default_value, "default_value", dtype=self.dtype, backend=self.device)
+            return self._densify(fill)
 
     def tolist(self) -> Any:
         """All the elements, as nested lists."""
@@ -171,11 +169,8 @@ class SparseTensor(CooTensor):
 
     def __init__(self, indices: TensorLike, values: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
         with prefixing_errors("SparseTensor"):
-            shape, given, x = (
-                checked_dense_shape(dense_shape),
-                as_integers(indices, "indices"),
-                as_values(values, indices),
-            )
+            shape = checked_dense_shape(dense_shape)
+            given, x = as_integers(indices, "indices"), as_values(values, indices)
             if given.shape == (0,) or (given.ndim == 1 and len(shape) == 1):
                 given = given.reshape(len(given), len(shape))
             if given.shape[1:] != (len(shape),) or x.ndim != 1:
@@ -233,11 +228,8 @@ class IndexedSlices(CooTensor):
 
     def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: ShapeLike, *, check: bool = True) -> None:
         with prefixing_errors("IndexedSlices"):
-            shape, given, x = (
-                checked_dense_shape(dense_shape),
-                as_integers(indices, "indices", 1),
-                as_values(values, indices),
-            )
+            shape = checked_dense_shape(dense_shape)
+            given, x = as_integers(indices, "indices", 1), as_values(values, indices)
             if x.shape == (0,) and shape:
                 x = reshaped(x, (0, *shape[1:]))
             if not (shape and x.shape) or x.shape[1:] != shape[1:]:

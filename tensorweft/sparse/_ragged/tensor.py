@@ -71,11 +71,8 @@ class RaggedTensor(SparseOrRagged):
         """Split `values` into rows of these lengths."""
         with prefixing_errors("from_row_lengths"):
             x, given = _values(values, row_lengths), as_integers(row_lengths, "row_lengths", 1)
-            return cls._from_parts(
-                x,
-                compute_then_move(lambda at: conversion.checked_splits_from_lengths(at, len(x)), given, x.device),
-                False,
-            )
+            splits = compute_then_move(lambda at: conversion.checked_splits_from_lengths(at, len(x)), given, x.device)
+            return cls._from_parts(x, splits, False)
 
     @classmethod
     def from_row_ids(cls, values: TensorLike | RaggedTensor, row_ids: TensorLike, rows: int | None = None) -> Self:
@@ -83,9 +80,8 @@ class RaggedTensor(SparseOrRagged):
         with prefixing_errors("from_row_ids"):
             x, given = _values(values, row_ids), as_integers(row_ids, "row_ids", 1)
             check_same_length(values=len(x), row_ids=len(given))
-            return cls._from_parts(
-                x, compute_then_move(lambda at: conversion.checked_splits_from_ids(at, rows), given, x.device), False
-            )
+            splits = compute_then_move(lambda at: conversion.checked_splits_from_ids(at, rows), given, x.device)
+            return cls._from_parts(x, splits, False)
 
     @classmethod
     def from_dense(cls, x: TensorLike, lengths: TensorLike | None = None, *, padding: TensorLike | None = None) -> Self:

@@ -37,13 +37,14 @@ nav:
   - Extending it:
       - Plugins: plugins.md
       - Backends: backends.md
-      - Architecture: architecture.md
+      - Contributing: contributing.md
+  - Internals:
       - Overview: internals/overview.md
       - Transforms and jit: internals/transforms.md
       - The WebGPU backend: internals/webgpu.md
       - The browser driver: internals/browser.md
       - Modules, files, ONNX and sparse tensors: internals/libraries.md
-      - Contributing: contributing.md
+      - Glossary: internals/glossary.md
   - Reference:
       - Functions: reference.md
       - Kernels: kernels.md

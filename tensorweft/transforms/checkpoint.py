@@ -17,13 +17,13 @@ from tensorweft.transforms.modules.journal import Journal
 from tensorweft.transforms.modules.lending import shield_from_threads
 from tensorweft.transforms.pytree.tree import leaves
 from tensorweft.transforms.pytree.wrappers import wraps_layers
-from tensorweft.transforms.staging.call import Call, call_closed_graph
+from tensorweft.transforms.staging.call import GraphCall, call_closed_graph
 from tensorweft.transforms.staging.graphs import evaluate
 from tensorweft.transforms.staging.tracing import Trace, trace_with
 from tensorweft.transforms.validation import check_callable
 
 
-class Checkpoint(Call):
+class Checkpoint(GraphCall):
     """A call of a graph whose only residuals are its inputs."""
 
     name = "Checkpoint"

@@ -8,7 +8,7 @@ import pytest
 from networks import generation
 
 import tensorweft as tw
-from tests.support.helpers import ROOT
+from tests.support.helpers import DATA
 
 pytestmark = pytest.mark.large_model
 
@@ -127,8 +127,7 @@ def test_sampling_follows_the_softmax_on_the_device(gpu, monkeypatch):
 
 def prose(folder):
     """2,048 tokens of this project's manual, which the model cannot have seen."""
-    root = ROOT
-    texts = [" ".join((root / name).read_text(encoding="utf-8").split()) for name in ("docs/jit.md", "docs/guide.md")]
+    texts = (DATA / "prose.txt").read_text(encoding="utf-8").splitlines()
     return np.array([tokenizer_in(folder).encode(text).ids[:1024] for text in texts], np.int32).reshape(4, 512)
 
 

@@ -100,9 +100,9 @@ def test_the_header_names_the_backend_that_runs(visitor):
     visitor.wait_for("#prompt:not([hidden])")
     gpu = visitor.page.text_content("#output").strip()
     visitor.page.select_option("#backend", "cpu")
-    assert adapter.text_content() == f"Running on webgpu: {gpu}. The next run starts on cpu."
+    expect(adapter).to_have_text(f"Running on webgpu: {gpu}. The next run starts on cpu.")
     visitor.page.select_option("#backend", "webgpu")
-    assert adapter.text_content() == gpu
+    expect(adapter).to_have_text(gpu)
     visitor.reply("")
     expect(adapter).to_contain_text("Running on cpu: ")
     visitor.reply("")

@@ -68,7 +68,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, sparse: bool = 
     >>> tw.bincount([0, 2, 2], minlength=4).tolist()
     [1, 0, 2, 0]
     """
-    if sparse:
+    if sparse:  # the only op whose dense operands can give a sparse result, so it has to reach up to that package
         return tw.sparse._coo.counting.sparse_bincount(bincount, x, weights, minlength, sparse)
     backend = backend_of([x, weights])
     x = convert_to_tensor(x, "x", backend=backend)

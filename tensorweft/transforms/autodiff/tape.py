@@ -48,7 +48,7 @@ Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 _sequence = itertools.count()
 
 
-class Node(ChainLink):
+class TapeNode(ChainLink):
     """One call of a kernel or a higher-order primitive, or one argument of the differentiated function."""
 
     __slots__ = ("count", "edges", "kernel", "order", "shared", "specs")
@@ -65,7 +65,7 @@ class Node(ChainLink):
         self.specs: list[tuple[Shape, DType, Device]] | None = None
         """The results of a kernel that returns a tuple, for making the zeros that stand for missing cotangents."""
 
-    def pull(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
+    def pull(self, totals: list[Any], deliver: Callable[[TapeNode, int, Any], None]) -> None:
         """From the cotangents of the results, compute those of the inputs and pass them to `deliver`."""
         given: Any = totals[0] if self.kernel else totals
         if self.specs:
@@ -81,7 +81,7 @@ class Node(ChainLink):
                 deliver(node, position, cotangent)
                 del cotangent  # before the next one is computed
 
-    def pull_rows(self, totals: list[Any], deliver: Callable[[Node, int, Any], None]) -> None:
+    def pull_rows(self, totals: list[Any], deliver: Callable[[TapeNode, int, Any], None]) -> None:
         """`pull`, where cotangents may be `SparseRows`. They pass through a copy or a cast, and else become dense."""
         edge = self.edges[0]
         if self.kernel in KEEP_ROWS and type(totals[0]) is SparseRows and totals[0].shape == edge.shape:
@@ -95,7 +95,7 @@ class Edge(NamedTuple):
 
     pullback: Step
     """Gives the input's cotangent, or None for zeros."""
-    node: Node
+    node: TapeNode
     position: int
     shape: Shape
     dtype: DType
@@ -110,7 +110,7 @@ class Taped(Traced):
 
     __slots__ = ("node", "position")
 
-    def __init__(self, tape: Tape, inner: Value, node: Node, position: int) -> None:
+    def __init__(self, tape: Tape, inner: Value, node: TapeNode, position: int) -> None:
         self.shape, self.dtype, self.backend = inner.shape, inner.dtype, inner.backend
         self.data = self.on_device = None
         self.interpreter, self.inner, self.node, self.position = tape, inner, node, position
@@ -133,7 +133,7 @@ class Tape(Interpreter):
 
     def watch(self, x: Tensor) -> Tensor:
         """A new tensor with the elements of `x`, which this tape follows."""
-        return Tensor(Taped(self, self.unwrap(x)._value, Node(), 0))
+        return Tensor(Taped(self, self.unwrap(x)._value, TapeNode(), 0))
 
     def taped(self, x: Tensor) -> Taped | None:
         """The Value of `x`, if this tape follows it."""
@@ -166,7 +166,7 @@ class Tape(Interpreter):
         if not (result._value.dtype.kind in "fc" if is_single else any(each.dtype.kind in "fc" for each in result)):
             return result
 
-        node = Node(1 if is_single else len(result), name)
+        node = TapeNode(1 if is_single else len(result), name)
         if not is_single:
             node.specs = [(each.shape, each.dtype, each.device) for each in result]
         if rule:
@@ -206,7 +206,7 @@ class Tape(Interpreter):
                 self.ended = ended
             return list(map(self._unwrap_cotangent, found))
 
-        node = Node(len(ys))
+        node = TapeNode(len(ys))
         node.shared = shared
         for i, x in enumerate(filter(None, [*sources, *enclosed.values()])):
             node.edges.append(Edge(operator.itemgetter(i), x.node, x.position, x.shape, x.dtype, x.backend))
@@ -249,16 +249,16 @@ class Tape(Interpreter):
         A cotangent to which only `SparseRows` contribute is `SparseRows` too.
         """
         totals: dict[int, list[Any]] = {}
-        waiting: list[tuple[int, Node]] = []
-        pull: Callable[..., None] = Node.pull
+        waiting: list[tuple[int, TapeNode]] = []
+        pull: Callable[..., None] = TapeNode.pull
         plus = operator.add
 
-        def add(node: Node, position: int, cotangent: Any) -> None:
+        def add(node: TapeNode, position: int, cotangent: Any) -> None:
             nonlocal pull, plus
             if isinstance(cotangent, Tensor):
                 cotangent = Tensor(cotangent._current().alias())
             else:
-                pull, plus = Node.pull_rows, add_cotangents
+                pull, plus = TapeNode.pull_rows, add_cotangents
             if (own := totals.get(node.order)) is None:
                 own = totals[node.order] = [None] * node.count
                 if node.edges:

@@ -26,7 +26,7 @@ from tensorweft.transforms.jit.signature import ByReference, Static, is_passed_b
 from tensorweft.transforms.modules.journal import JOURNAL, StatefulNode
 from tensorweft.transforms.pytree.nodes import PyTreeNode
 from tensorweft.transforms.pytree.tree import children, with_children
-from tensorweft.transforms.staging.call import Call
+from tensorweft.transforms.staging.call import GraphCall
 from tensorweft.transforms.staging.executable import executable_for
 from tensorweft.transforms.staging.tracing import Trace
 
@@ -260,7 +260,7 @@ class CacheEntry:
         return outputs
 
     def _execute(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Run the executable, or a `Call` if another transform traces an input.
+        """Run the executable, or a `GraphCall` if another transform traces an input.
 
         An input that is about to be replaced does not count as an owner of its memory, which may thus be overwritten.
         """
@@ -268,7 +268,7 @@ class CacheEntry:
         if None in [value.on_device for value in values]:
             values = [tensor._current() for tensor in tensors]
             if any(type(value) is not Concrete for value in values):
-                return Call(self.graph)(tensors)
+                return GraphCall(self.graph)(tensors)
             for value in values:
                 if value.on_device is None and value.dtype in value.backend.dtypes:
                     value.upload()

@@ -51,7 +51,7 @@ def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dy
     return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
 
 
-class Call(HigherOrderPrimitive):
+class GraphCall(HigherOrderPrimitive):
     """A call of a compiled graph."""
 
     name = "Call"
@@ -61,7 +61,7 @@ class Call(HigherOrderPrimitive):
     def __init__(self, graph: Graph) -> None:
         self.body, self.graphs = graph, [graph]
 
-    def without_effects(self) -> Call:
+    def without_effects(self) -> GraphCall:
         return type(self)(pruned(self.body, effects=False)) if self.has_effects else self
 
     def results(self, xs: list[Tensor]) -> Sequence[Var]:
@@ -72,8 +72,8 @@ class Call(HigherOrderPrimitive):
 
     def _cached(self, key: Hashable, derive: Callable[[], T]) -> T:
         """The result of `derive`, cached on the graph under `key` until a kernel or rule is registered."""
-        if (cache := self.body._derived.get(Call)) is None:
-            cache = self.body._derived[Call] = BoundedCache(_MAX_DERIVED)
+        if (cache := self.body._derived.get(GraphCall)) is None:
+            cache = self.body._derived[GraphCall] = BoundedCache(_MAX_DERIVED)
         found: T | None = cache.get(key := (key, Table.changes))
         return cache.keep(key, derive()) if found is None else found
 
@@ -119,7 +119,7 @@ class Call(HigherOrderPrimitive):
         split = self._cached(("vjp", *wanted), lambda: _SplitVjp(self.body, wanted))
         if split.forward is None:
             return self.recomputing_vjp(xs, wanted)
-        made, count = Call(split.forward)(xs), len(self.body.outputs)
+        made, count = GraphCall(split.forward)(xs), len(self.body.outputs)
         return made[:count], functools.partial(split.pull_back, made[count:])
 
     def recomputing_vjp(self, xs: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Pullback]:
@@ -183,4 +183,4 @@ class _SplitVjp:
         if key not in self._backward:
             self._trace(key, given, [x._value for x in tensors])
         graph, found = self._backward[key]
-        return unpack_cotangents(Call(graph)(residuals + tensors), found)
+        return unpack_cotangents(GraphCall(graph)(residuals + tensors), found)

@@ -97,9 +97,9 @@ def batch_norm(
         if (count := len(x) * math.prod(x.shape[2:])) == 1:
             message = f"training needs more than one value in each channel, but x has shape {x.shape}."
             raise invalid(ValueError, f"{message} Use a larger batch, or training=False.")
-        for name, cell in running.items():
-            if cell is not None and not (type(cell) is Tensor and cell.dtype.kind == "f"):
-                message = f"training writes to {name}, which must be a float tensor or None, but is {brief(cell)}."
+        for name, buffer in running.items():
+            if buffer is not None and not (type(buffer) is Tensor and buffer.dtype.kind == "f"):
+                message = f"training writes to {name}, which must be a float tensor or None, but is {brief(buffer)}."
                 raise invalid(TypeError, f"{message} Convert it with tw.array, and keep that.")
         deviations, mean, variance = moments(x, (0, *range(2, x.ndim)), True)
         if count:
@@ -113,11 +113,11 @@ def batch_norm(
     return cast(affine(deviations, factor, bias), x.dtype)
 
 
-def _move_toward(cell: Any, statistic: Tensor, correction: float, momentum: float) -> None:
-    if cell is not None:
-        old, new = (ENGINE.run_kernel(StopGradient, {"x": each}, {}) for each in (cell, statistic))
-        moved = cast(old, new.dtype) * (1 - momentum) + reshaped(new, cell.shape) * (correction * momentum)
-        views.replace(cell, cast(moved, cell.dtype))
+def _move_toward(buffer: Any, statistic: Tensor, correction: float, momentum: float) -> None:
+    if buffer is not None:
+        old, new = (ENGINE.run_kernel(StopGradient, {"x": each}, {}) for each in (buffer, statistic))
+        moved = cast(old, new.dtype) * (1 - momentum) + reshaped(new, buffer.shape) * (correction * momentum)
+        views.replace(buffer, cast(moved, buffer.dtype))
 
 
 @op

@@ -148,7 +148,7 @@ class Program(NamedTuple):
 
     def __call__(self, xp, *xs):
         """The outputs, and the arguments as the program leaves them."""
-        machine = (Cells if xp is tw else Values)(xp, xs)
+        machine = (MutableTensors if xp is tw else Values)(xp, xs)
         for step in self.steps:
             machine.step(*step)
         return [machine.read(i) for i in (*self.outputs, *range(len(xs)))]
@@ -163,7 +163,7 @@ class Program(NamedTuple):
         return list(grad(lambda floats: self.loss(xp, floats, xs))(floats).values())
 
 
-class Cells:
+class MutableTensors:
     """Runs steps on tensors, with their own views and writes."""
 
     def __init__(self, xp, xs):
@@ -197,7 +197,7 @@ class Cells:
             self.values.append(result.copy() if name in MOVES else result)
 
 
-class Values(Cells):
+class Values(MutableTensors):
     """The same on arrays that never change."""
 
     def read(self, i):
@@ -285,7 +285,7 @@ def programs(draw):
         st.sampled_from([False, False, False, True]),
     )
     inputs = draw(st.lists(one_input, min_size=1, max_size=4))
-    machine = Cells(tw, [tw.array(each.array(i), device="cpu") for i, each in enumerate(inputs)])
+    machine = MutableTensors(tw, [tw.array(each.array(i), device="cpu") for i, each in enumerate(inputs)])
     steps, inexact, finite = [], set(), not any(each.extreme and each.dtype in FLOATS for each in inputs)
     for _ in range(draw(st.sampled_from(range(1, 15)))):
         known = [Known.of(x, machine.root(i) not in inexact) for i, x in enumerate(machine.values)]

@@ -113,9 +113,9 @@ def _values(name: str, inputs: Inputs) -> list[Any]:
     try:
         return [tensor._current() for tensor in tensors]
     except AttributeError:
-        for stray in each_tensor(inputs):
-            if not isinstance(stray, Tensor):
-                message = f"an input of {name} must be a tensor, a list of them or None, but got {brief(stray)}."
+        for given in each_tensor(inputs):
+            if not isinstance(given, Tensor):
+                message = f"an input of {name} must be a tensor, a list of them or None, but got {brief(given)}."
                 raise invalid(TypeError, f"{message} Use convert_to_tensor, or pass it as an attr.") from None
         raise
 

@@ -51,8 +51,8 @@ def from_primitive(
     spec = None if shape is None or dtype is None else Spec(check.shape(shape), as_dtype(dtype))
     try:
         value = host.wrap(backend, backend.from_primitive(primitive, spec), borrowed=True)
-    except InvalidArrayError as stray:
-        raise invalid(TypeError, f"got {stray}. Name its backend with device=, or use tw.asarray.") from None
+    except InvalidArrayError as error:
+        raise invalid(TypeError, f"got {error}. Name its backend with device=, or use tw.asarray.") from None
     if spec and spec != (value.shape, value.dtype):
         message = f"the array has shape {value.shape} of {value.dtype}, not {spec.shape} of {spec.dtype}."
         raise invalid(ValueError, f"{message} Leave out shape and dtype.")

@@ -244,7 +244,7 @@ def test_a_number_that_jit_is_passed_is_checked_only_in_a_branch_that_is_taken(c
 # The GPU's status words
 
 
-def stray():
+def bad_take():
     return tw.ones(3)[tw.array([3])]
 
 
@@ -260,14 +260,14 @@ def test_no_op_waits_and_the_error_names_the_line(gpu, monkeypatch):
 
 def test_the_first_failure_is_raised_once_by_any_read(gpu):
     for read in (tw.synchronize, lambda: tw.ones(2).tolist(), lambda: tw.ones(2).to_device("cpu")):
-        stray(), tw.ones(3)[tw.array([9])]
+        bad_take(), tw.ones(3)[tw.array([9])]
         with pytest.raises(IndexError, match="index 3 is"):
             read()
         read()
 
 
 def test_a_repr_whose_error_is_swallowed_hides_nothing(gpu):
-    y = stray()
+    y = bad_take()
     assert reprlib.repr(y).startswith("<Tensor")
     assert tw.ones(1).tolist() == [1]
     with pytest.raises(IndexError):
@@ -302,7 +302,7 @@ def test_a_failure_stays_in_its_thread_unless_another_uses_the_result(gpu):
             worker.submit(tw.synchronize).result()
 
         for use in (lambda y: y, lambda y: y + 1, tw.jit(lambda y: y + 1)):
-            y = worker.submit(lambda: stray() * 2).result()
+            y = worker.submit(lambda: bad_take() * 2).result()
             assert shared.tolist() == [2, 2, 2]
             with pytest.raises(IndexError):
                 use(y).numpy()
@@ -316,7 +316,7 @@ def test_constants_and_random_streams_pass_no_failure_on(gpu):
     with ThreadPoolExecutor(1) as worker:
         for shared in (with_constant, with_draw, lambda: tw.random.uniform(3), lambda: generator.random(3)):
             worker.submit(generator.random).result(), worker.submit(tw.random.uniform).result()
-            y, _ = worker.submit(lambda shared=shared: (stray(), shared())).result()
+            y, _ = worker.submit(lambda shared=shared: (bad_take(), shared())).result()
             assert shared().numpy().shape == (3,)
             with pytest.raises(IndexError):
                 worker.submit(y.numpy).result()
@@ -326,7 +326,7 @@ def test_constants_and_random_streams_pass_no_failure_on(gpu):
 def test_a_thread_that_never_reads_leaves_no_status(gpu):
     tw.synchronize()
     with ThreadPoolExecutor(1) as worker:
-        worker.submit(lambda: stray().shape).result()
+        worker.submit(lambda: bad_take().shape).result()
     gc.collect()
     tw.memory()  # which takes back the buffers
     assert not gpu.statuses.pending
@@ -342,7 +342,7 @@ def test_a_failure_stays_in_its_task(gpu):
         return await asyncio.gather(work(0), work(3), work(1), return_exceptions=True)
 
     async def unread():
-        return stray()
+        return bad_take()
 
     if IN_PAGE:
         from pyodide.ffi import run_sync as run

@@ -105,9 +105,9 @@ def test_bytes_and_nan(backend):
     check(tw.image.resize(image, (1, 4), "nearest", half_pixel=False), np.uint8([[[0, 0, 255, 255]]]))
     check(tw.image.resize(image, 1), np.float32([[[191.25]]]))
     check(tw.image.rotate(image, 0, fill_value=-1), np.float32(image))
-    spoiled = np.float32([[[1, NAN, 3]]])
-    check(tw.image.resize(spoiled, (1, 5), align_corners=True), np.float32([[[1, NAN, NAN, NAN, 3]]]))
-    check(tw.image.transform(spoiled, [1, 0, 0, 0, 1, 0, 0, 0]), spoiled)
+    with_nan = np.float32([[[1, NAN, 3]]])
+    check(tw.image.resize(with_nan, (1, 5), align_corners=True), np.float32([[[1, NAN, NAN, NAN, 3]]]))
+    check(tw.image.transform(with_nan, [1, 0, 0, 0, 1, 0, 0, 0]), with_nan)
 
 
 @on_host

@@ -108,11 +108,11 @@ def test_the_last_of_many_writes_wins():
 
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_strays_in_a_tensor_can_be_filled_and_dropped(dtype):
-    x, strays = tw.ones((3, 4), "int32"), tw.array([1, 4, np.iinfo(dtype).max, np.iinfo(dtype).min or 100], dtype)
-    for key in ((0, strays), (strays * 0, strays), (strays, 0)):
+    x, out_of_range = tw.ones((3, 4), "int32"), tw.array([1, 4, np.iinfo(dtype).max, np.iinfo(dtype).min or 100], dtype)
+    for key in ((0, out_of_range), (out_of_range * 0, out_of_range), (out_of_range, 0)):
         assert x.at[key].get(mode="fill", fill_value=0).tolist() == [1, 0, 0, 0]
-    x = x.at[0, strays].set(5, mode="drop").at[strays, 0].add(2, mode="drop")
-    x = x.at[2, strays].max(9, mode="drop").at[strays, 3].min(0, mode="drop")
+    x = x.at[0, out_of_range].set(5, mode="drop").at[out_of_range, 0].add(2, mode="drop")
+    x = x.at[2, out_of_range].max(9, mode="drop").at[out_of_range, 3].min(0, mode="drop")
     assert x.tolist() == [[1, 5, 1, 1], [3, 1, 1, 0], [1, 9, 1, 1]]
 
 

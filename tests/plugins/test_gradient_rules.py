@@ -1,6 +1,7 @@
 """Both forms of a gradient rule: their results, how often they run, and what they keep alive."""
 
 import functools
+import operator
 
 import numpy as np
 import pytest
@@ -205,6 +206,38 @@ def test_the_tape_keeps_only_what_the_backward_pass_uses(cpu, rule):
     assert tw.memory().live_bytes - before == total.nbytes
 
 
+def writes_to_an_input(dy, y, /, xs):
+    xs[0] *= dy
+    xs[1] *= dy
+    return {"xs": lambda: xs[::-1]}
+
+
+def writes_to_the_result(dy, y, /, xs):
+    y /= xs[0]
+    return {"xs": [lambda: dy * y, lambda: dy * xs[0]]}
+
+
+def thunks_write_to_the_cotangent(dy, y, /, xs):
+    return {"xs": [lambda other=other: operator.imul(dy, other) for other in xs[::-1]]}
+
+
+def functions_write_to_the_cotangent(y, needed, /, xs):
+    y /= xs[0]
+    return {"xs": [lambda dy: operator.imul(dy, y), lambda dy: operator.imul(dy, xs[0])]}
+
+
+@pytest.mark.parametrize(
+    "rule", [writes_to_an_input, writes_to_the_result, thunks_write_to_the_cotangent, functions_write_to_the_cotangent]
+)
+def test_a_rule_may_write_to_the_tensors_that_it_gets(cpu, rule):
+    register_kernel("Product", "cpu")(lambda xs: xs[0] * xs[1])
+    (register_vjp if rule is functions_write_to_the_cotangent else register_gradient)("Product")(rule)
+    y, pullback = tw.vjp(lambda a, b: 2 * product(a, b), tw.array([1.0, 2.0]), tw.array([3.0, 5.0]))
+    assert y.tolist() == [6, 20]
+    for _ in range(2):
+        assert [each.tolist() for each in pullback(tw.ones(2))] == [[6, 10], [2, 4]]
+
+
 def calls_in_a_loop(dy, y, /, x):
     found = [lambda: x]
     for _ in range(2):
@@ -224,6 +257,7 @@ def calls_in_a_loop(dy, y, /, x):
         lambda dy, y, /, x: {"x": lambda: dy, "y": dy.T},
         lambda dy, y, /, x: (y, dy),
         lambda *args, x: {"x": lambda: args[0]},
+        lambda dy, y, /, x: of_s(**locals()),
         calls_in_a_loop,
     ],
 )

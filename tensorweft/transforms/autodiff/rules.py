@@ -44,6 +44,8 @@ def run_forward(entry: Registration, forward: Callable[..., Any], inputs: Inputs
 
 def apply_rule(entry: Registration, y: Any, arguments: dict[str, Any], places: list[Place]) -> Backward:
     """Prepare the backward pass of one call, for the inputs at `places`. `arguments` are its inputs and attrs."""
+    if entry.from_plugin:
+        y = _snapshots(y)
     if entry.options.returns_thunks:
         return _apply_thunk_rule(_Checker.of(entry, arguments), y, arguments, places)
     made = entry.function(y, frozenset(dict(places)), **arguments)
@@ -56,7 +58,21 @@ def apply_rule(entry: Registration, y: Any, arguments: dict[str, Any], places: l
         picks = [checker.checking(place, arguments, functools.partial(_at, place), optional=True) for place in places]
         return lambda dy: checker.by_input(made(dy), "cotangent"), picks
     functions = checker.functions(made, places, "function of dy")
-    return None, [f and checker.checking(place, arguments, f) for place, f in zip(places, functions, strict=True)]
+    return None, [
+        f and checker.checking(place, arguments, functools.partial(_call_with_own, f))
+        for place, f in zip(places, functions, strict=True)
+    ]
+
+
+def _snapshots(given: Any) -> Any:
+    """`given` with a snapshot of each tensor in it. A plugin's rule may write to those, and nothing else changes."""
+    if type(given) in (list, tuple):
+        return type(given)(map(_snapshots, given))
+    return given._snapshot() if isinstance(given, Tensor) else given
+
+
+def _call_with_own(pullback: Step, dy: Any) -> Any:
+    return pullback(_snapshots(dy))
 
 
 def _at(place: Place, by_input: dict[str, Any]) -> Any:
@@ -79,7 +95,7 @@ def _apply_thunk_rule(checker: "_Checker", y: Any, arguments: dict[str, Any], pl
     if not (inspect.isfunction(rule) and only_defines_thunks(rule.__code__)):
         # It may use `dy` at once, so it waits for the backward pass, and all its arguments with it.
         calls = [functools.partial(_call_pullback, i) for i in range(len(places))]
-        return functools.partial(pullbacks, y=y, arguments=arguments), calls
+        return lambda dy: pullbacks(dy, _snapshots(y), {key: _snapshots(x) for key, x in arguments.items()}), calls
 
     # Only its thunks use `dy`. So it can run now, with tensors that get their elements while a thunk runs.
     later = tuple(Tensor(Value(each._value)) for each in (y if type(y) is tuple else (y,)))
@@ -101,7 +117,7 @@ def _call_filled(later: tuple[Tensor, ...], pullback: Step, dy: Any) -> Tensor:
     empty = [each._value for each in later]
     try:
         for each, cotangent in zip(later, dy if type(dy) is tuple else (dy,), strict=True):
-            each._value = cotangent._value
+            each._value = cotangent._value.alias()
         result: Tensor = pullback(None)
         return result._snapshot()  # it may be one of `later`
     finally:

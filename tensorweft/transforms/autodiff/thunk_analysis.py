@@ -9,6 +9,7 @@ import functools
 from types import CodeType
 
 _KNOWN_IN_ADVANCE = {"device", "dtype", "itemsize", "ndim", "shape", "size"}
+_READ_VARIABLES_BY_NAME = {"eval", "exec", "f_locals", "locals", "vars"}
 _COMPREHENSIONS = {"<dictcomp>", "<listcomp>"}  # functions that are called on the spot, before Python 3.12
 
 
@@ -18,7 +19,9 @@ def only_defines_thunks(rule: CodeType) -> bool:
 
     In doubt the answer is no, which costs only memory.
     """
-    return rule.co_argcount > 0 and not _may_use(rule, rule.co_varnames[0], has_thunk=False)
+    if rule.co_argcount == 0 or _READ_VARIABLES_BY_NAME.intersection(rule.co_names):
+        return False
+    return not _may_use(rule, rule.co_varnames[0], has_thunk=False)
 
 
 def _may_use(code: CodeType, dy: str, has_thunk: bool) -> bool:

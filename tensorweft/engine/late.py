@@ -1,4 +1,4 @@
-"""The one import that points up: Tensor's methods reach the ops through it.
+"""The one import that points up: Tensor's methods reach the ops through it, and `bincount` reaches `sparse/`.
 
 The ops import the engine, so `tw` is still incomplete here. Use its attributes only inside functions. The methods take
 and return what the ops do, so the types for their annotations come from here too.

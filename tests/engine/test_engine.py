@@ -24,6 +24,7 @@ def cube(x):
 
 
 @pytest.mark.parametrize("name", ["cpu", "webgpu", "meta"])
+@pytest.mark.completeness
 def test_every_kernel_is_served_with_its_declared_signature(name):
     registry.load_built_ins()
     kernels = registry.KERNELS[name]

@@ -12,6 +12,8 @@ from tensorweft.engine import registry
 from tensorweft.kernel_names import FAMILIES
 from tests.support.helpers import ROOT
 
+pytestmark = pytest.mark.completeness
+
 PACKAGE = Path(tw.__file__).parent
 
 

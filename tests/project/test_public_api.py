@@ -103,6 +103,7 @@ def test_what_was_released_can_still_be_called():
     assert broken() == []
 
 
+@pytest.mark.completeness
 def test_all_that_is_public_is_pinned():
     remedy = "If the additions are meant to be public, run: python -m tests.project.test_public_api"
     assert present() == pinned(), remedy

@@ -1,6 +1,7 @@
 """One call of each function, in the positional form that tensorweft, NumPy, JAX and Keras share.
 
-A call takes the function and one operand or two, which are square matrices.
+A call takes the function and one operand or two, which are square matrices. A function that neither
+`jax.numpy` nor `keras.ops` has goes in `MORE` of tests/ops/every_op/test_traced_functions.py instead.
 """
 
 import numpy as np

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import tensorweft as tw
 from tensorweft.kernels.webgpu.codegen import template
 from tensorweft.kernels.webgpu.codegen.template import Template
+from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
+from tensorweft.kernels.webgpu.runtime.array import allocate
 
 BACKEND = Path(str(resources.files("tensorweft.kernels.webgpu")))
 COMMON = "#parameter type: of an element\nalias T = ${type};\n"
@@ -115,3 +118,23 @@ def test_an_include_that_does_not_exist_is_an_error(write):
 def test_a_fault_in_a_template_is_an_error_that_names_it(write, text, fault):
     with pytest.raises(ValueError, match=re.escape(f"the template mine.wgsl {fault}")):
         write(text).fill()
+
+
+def launch_copy(gpu, **uniforms):
+    operands = [writes("out", "k"), reads("x", "k")]
+    program = StepProgram(Template("families/signal/copy_or_clear.wgsl"), operands, tiles={"k": 8})
+    program(*(allocate(gpu, (3,), tw.float32) for _ in operands), **uniforms)
+
+
+def test_a_float_uniform_is_an_error_that_names_it(gpu):
+    with pytest.raises(TypeError, match=r"copy_or_clear\.wgsl must be integers, but keep is 0\.5"):
+        launch_copy(gpu, keep=0.5)
+
+
+def test_a_compilers_error_names_the_template(gpu, monkeypatch):
+    def refuse(source, writable):
+        raise SyntaxError
+
+    monkeypatch.setattr(gpu, "pipeline", refuse)
+    with pytest.raises(SyntaxError, match=r"copy_or_clear\.wgsl, with the operands \['out', 'x'\]"):
+        launch_copy(gpu, keep=1)

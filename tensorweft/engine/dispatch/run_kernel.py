@@ -42,7 +42,7 @@ class Engine:
             value = tensor._value
             if backend is None:
                 backend = value.backend
-            if value.on_device is not backend:
+            if value.on_device is not backend:  # it is None for a tracer, for example
                 break
             arguments[key] = value.data
             values.append(value)

@@ -62,6 +62,7 @@ UFUNCS: dict[str, np.ufunc] = {
     names.Tanh: np.tanh,
     names.Trunc: np.trunc,
 }
+"""The kernels that are just one ufunc. Any other is a function below, with `register_kernel`."""
 
 
 def _shift_count(count: Array) -> Array:

@@ -273,7 +273,7 @@ class Tape(Interpreter):
                 pull(node, totals.pop(node.order), add)
                 if once:
                     node.edges.clear()
-                    node.shared, node.__del__ = None, bool  # the finalizer has nothing left to do
+                    node.shared, node.__del__ = None, bool  # the finalizer has no work left; `bool` is a no-op in C
         return [totals.get(value.node.order, [None])[0] if value else None for value in wanted]
 
 

@@ -72,9 +72,10 @@ def compare_with_numpy(name, case):
                 assert _difference(name, member, got, expected) is None, (case.label, list(stacks))
 
 
+@pytest.mark.completeness
 def test_only_kernels_of_integers_are_left_to_their_decompositions():
     BATCHING.load_built_ins()
-    assert set(KERNELS) - set(BATCHING) == {names.NonZero, names.RandomBits}
+    assert set(KERNELS) - set(BATCHING) == {names.NonZero, names.RandomBits}, "Add a rule in tensorweft/batching/."
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -93,6 +93,7 @@ def test_the_required_set_of_api_version_1_never_grows():
     assert sorted(dtype.name for dtype in REQUIRED_DTYPES) == ["bool", "float32", "int32", "uint32"]
 
 
+@pytest.mark.completeness
 def test_every_other_kernel_has_a_decomposition_with_its_signature():
     DECOMPOSITIONS.load_built_ins()
     found = {name: tuple(inspect.signature(DECOMPOSITIONS[name].function).parameters) for name in DECOMPOSED}
@@ -100,12 +101,13 @@ def test_every_other_kernel_has_a_decomposition_with_its_signature():
     assert not DECOMPOSITIONS.keys() & REQUIRED_KERNELS
 
 
+@pytest.mark.completeness
 def test_grad_goes_through_no_decomposition_of_the_package(cpu):
     DECOMPOSITIONS.load_built_ins()
     GRADIENTS.load_built_ins()
     ours = {name for name in DECOMPOSED if DECOMPOSITIONS[name].module.startswith("tensorweft.decompositions")}
     assert "Greater" in ours
-    assert ours <= GRADIENTS.keys()
+    assert not ours - GRADIENTS.keys(), "Add a rule for each in tensorweft/gradients/."
     x = tw.array([1.0, -2.0])
     with tw.profile() as profile:
         tw.grad(lambda x: (x > 0, x.argmax(), tw.isfinite(x), x.sum())[-1])(x)

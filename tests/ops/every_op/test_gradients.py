@@ -106,6 +106,7 @@ def test_against_finite_differences(backend, name):
     tw.testing.check_grads(function, arguments(shapes), order=2)
 
 
+@pytest.mark.completeness
 def test_the_cases_reach_every_rule(gpu):
     modules = modules_with_gradient_cases()
     with tw.profile() as profile:
@@ -116,7 +117,8 @@ def test_the_cases_reach_every_rule(gpu):
             for name in importlib.import_module(module).GRADIENTS:
                 pull_back(tw, module, name)
     built_in = GRADIENTS.keys() & kernel_names.SIGNATURES.keys()
-    assert built_in - {"StopGradient"} <= set(profile.kernels)  # by design no finite difference agrees with it
+    missed = built_in - set(profile.kernels) - {"StopGradient"}  # by design no finite difference agrees with it
+    assert not missed, "Add a call of each to CASES, or to the table GRADIENTS in its family's tests."
 
 
 @pytest.mark.parametrize(

@@ -95,5 +95,5 @@ def test_result_dtypes(cpu, references, name):
         compared += 1
         if ours != difference(name, dtypes, theirs):
             wrong.append((dtypes, ours, theirs))
-    assert compared >= 7
+    assert compared >= 7, "If JAX and Keras lack the function, move it to MORE in test_traced_functions.py."
     assert not wrong

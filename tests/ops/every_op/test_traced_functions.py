@@ -110,6 +110,7 @@ def agree(got, wanted):
         check(result, want, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.completeness
 def test_no_function_is_left_out():
     namespaces = {"": tw, "fft.": tw.fft, "image.": tw.image, "linalg.": tw.linalg, "nn.": tw.nn}
     tested = {name.split()[0].split(".")[-1] for name in (*ALL, *PARAMETERS)}
@@ -118,7 +119,7 @@ def test_no_function_is_left_out():
     for namespace in namespaces.values():
         functions = {name: getattr(namespace, name) for name in namespace.__all__}
         ops = {name for name, f in functions.items() if inspect.isfunction(f) and ".ops." in f.__module__}
-        assert ops - tested - set(no_operands.split()) == set()
+        assert ops - tested - set(no_operands.split()) == set(), "Add a call of each to MORE."
 
 
 @pytest.mark.parametrize("name", ALL)

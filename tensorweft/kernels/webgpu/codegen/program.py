@@ -50,6 +50,7 @@ class Shader(NamedTuple):
     uniforms: Mapping[str, int]
     """Each is a u32, which the shader reads as ``params.name``. Negative strides wrap around."""
     invocations: int
+    """It is rounded up to whole workgroups, so `kernel_main` must skip those beyond its tasks."""
     work: int = 64
     """What one invocation costs, in multiply-adds or their like."""
     workgroup_size: int = WORKGROUP_SIZE

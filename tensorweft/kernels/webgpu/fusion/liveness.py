@@ -9,7 +9,9 @@ from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernels.webgpu.fusion.expression import FUSIBLE
 
 COMBINERS = {names.Sum: names.Add, names.Max: names.Maximum, names.Min: names.Minimum}
+"""The reductions that fuse, each with the elementwise kernel that combines two of its elements."""
 MANY = 8
+"""Where the count of the shaders that would compute a value stops."""
 
 _LAZY_KERNELS = FUSIBLE | names.VIEWS | {names.Fill}
 _REINTERPRETING = {names.Bitcast, names.Reshape, names.Transpose}  # these surround a write through a view

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tensorweft.engine.errors import invalid
 from tensorweft.kernels.webgpu.codegen.costs import work_of
 from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.program import GpuProgram, Shader, ceil_divide
@@ -59,6 +60,7 @@ def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Lay
     if sum(map(len, starts)) > limits.bindings or any(layout.size > MOST_ELEMENTS for layout in layouts):
         return None
     shader = program.shader(context.tuning, *layouts)
+    _check(shader, layouts)
     uniforms = _uniforms(shader)
     for operand, layout, own_starts in zip(shader.operands, layouts, starts, strict=True):
         if layout.source != "constant":
@@ -83,7 +85,7 @@ def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Lay
     cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.is_output_new)
     words = struct.pack(f"<{len(uniforms) + 2}I", 0, 0, *(value % 2**32 for value in uniforms.values()))
     return Plan(
-        context.pipeline(source, writable),
+        _pipeline(context, shader, source, writable),
         Bindings.of(writable, ranges),
         buffers,
         tuple(i for i, layout in enumerate(layouts) if layout.source == "constant"),
@@ -91,6 +93,31 @@ def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Lay
         ceil_divide(shader.invocations, shader.workgroup_size),
         cost,
     )
+
+
+def _check(shader: Shader, layouts: Sequence[Layout]) -> None:
+    """Raise for the mistakes in a program that its shader's compiler would not see."""
+    path = shader.code.template.path
+    if len(shader.operands) != len(layouts):
+        message = f"the program of {path} has the operands {[each.name for each in shader.operands]}"
+        raise invalid(TypeError, f"{message}, but got {len(layouts)} arrays. Give it an Operand for each.")
+    for name, value in shader.uniforms.items():
+        if isinstance(value, float):
+            message = f"the uniforms of {path} must be integers, but {name} is {value}."
+            raise invalid(TypeError, f"{message} Pass a float through float_bits.")
+
+
+def _pipeline(context: KernelContext, shader: Shader, source: str, writable: tuple[bool, ...]) -> Any:
+    """Compile `source`. A compiler's error gets a note of the template, and of the names that it was given."""
+    try:
+        return context.pipeline(source, writable)
+    except Exception as error:
+        error.add_note(
+            f"The shader was generated from {shader.code.template.path}, with the operands "
+            f"{[each.name for each in shader.operands]}, the offsets {list(shader.space.strides)} and the uniforms "
+            f"{list(shader.uniforms)}."
+        )
+        raise
 
 
 def _uniforms(shader: Shader) -> dict[str, int]:

@@ -102,7 +102,8 @@ def _entry_points() -> list[EntryPoint]:
     from importlib import metadata  # which is slow to import, so `import tensorweft` does not
 
     entries: dict[tuple[str, str], EntryPoint] = {}
-    for distribution in metadata.distributions():  # `metadata.entry_points` gives up at anyone's malformed file
+    path = [each for each in sys.path if isinstance(each, str | os.PathLike)]  # `import` ignores a None there too
+    for distribution in metadata.distributions(path=path):  # `metadata.entry_points` gives up at any malformed file
         text = ""
         try:
             if GROUP in (text := distribution.read_text("entry_points.txt") or ""):
@@ -121,7 +122,11 @@ def _warn(distribution: str, failure: str) -> None:
 
 
 def _origin(entry: EntryPoint) -> tuple[str, str]:
-    return (entry.dist.name, entry.dist.version) if entry.dist else (entry.value, "")
+    """The name and version of a plugin's distribution. If its metadata is unreadable, its target serves as the name."""
+    with contextlib.suppress(OSError, UnicodeError):
+        if entry.dist and {"Name", "Version"} <= set(entry.dist.metadata):
+            return entry.dist.name, entry.dist.version
+    return entry.value, ""
 
 
 def _load_each(entries: list[EntryPoint]) -> bool:
@@ -135,7 +140,7 @@ def _load_each(entries: list[EntryPoint]) -> bool:
             if _failures.setdefault(entry.value, failure) is failure and failure:  # in this thread first
                 broken.setdefault(_origin(entry), failure)
     for origin, failure in broken.items():
-        _warn(" ".join(origin), failure)
+        _warn(" ".join(origin).strip(), failure)
     return all(entry.value in _failures for entry in entries)
 
 

@@ -175,6 +175,21 @@ def test_a_plugin_may_compute_as_it_loads(cpu, install):
     assert tw.array([1.0], device="plain").device is sys.modules["plugin_a"].X.device
 
 
+def test_what_is_no_path_in_sys_path_is_ignored(cpu, install, monkeypatch):
+    install("a", "Cube = plugin_a", CUBE)
+    monkeypatch.setattr(sys, "path", [*sys.path, None, ["a list"]])
+    assert cube().item() == 8
+
+
+@pytest.mark.parametrize("metadata", [b"", b"Name: tw-a\nVersion: 1.2\nAuthor: Ren\xe9\n"])
+def test_a_plugin_with_unreadable_metadata_is_named_by_its_target(cpu, install, tmp_path, metadata):
+    install("a", "a = plugin_a", "1 / 0")
+    install("b", "b = plugin_b", CUBE)
+    (tmp_path / "tw_a-1.2.dist-info" / "METADATA").write_bytes(metadata)
+    with pytest.warns(PluginWarning, match="plugin plugin_a did not load"):
+        assert cube().item() == 8
+
+
 def test_a_malformed_neighbour_hides_no_plugin(cpu, install):
     install("a", "no equals sign", "")
     install("b", "b = plugin_b", CUBE)

@@ -114,7 +114,10 @@ def test_wheel_requirements(wheel, platform, expected):
 
 
 def test_recipe_matches_the_package(wheel):
-    recipe = (ROOT / "tools" / "release" / "recipes" / "tensorweft" / "meta.yaml").read_text(encoding="utf-8")
+    folder = ROOT / "tools" / "release" / "recipes" / "tensorweft"
+    recipe = (folder / "meta.yaml").read_text(encoding="utf-8")
+    (source,) = re.findall(r"^  path: (.+)", recipe, re.MULTILINE)
+    assert (folder / source).resolve() == (ROOT / "build" / "recipe" / "source").resolve()
     assert re.findall(r"^  version: (.+)", recipe, re.MULTILINE) == [tw.__version__]
     (run,) = re.findall(r"^  run:\n((?:    - .+\n)*)", recipe, re.MULTILINE)
     assert sorted(re.findall(r"- (.+)", run)) == requirements(wheel, "emscripten")

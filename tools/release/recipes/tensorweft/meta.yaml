@@ -7,7 +7,7 @@ source:
   # The unpacked source distribution, which `make recipe` writes. Not the checkout itself: pyodide-build copies all of
   # this folder, by default to a place beside the recipe, and so would copy the checkout into itself.
   # For a published archive, replace `path` with its `url` and `sha256`.
-  path: ../../build/recipe/source
+  path: ../../../../build/recipe/source
 requirements:
   run:
     - numpy

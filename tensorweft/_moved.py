@@ -87,7 +87,7 @@ def former_names(module: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         # `from package import submodule` first asks for an attribute of that name, which must not import anything.
         is_special = name.startswith("__") and name != "__array_namespace_info__"
-        if not is_special and importlib.util.find_spec(f"{module}.{name}") is None:
+        if name.isidentifier() and not is_special and importlib.util.find_spec(f"{module}.{name}") is None:
             for home in _MOVED[module.removeprefix("tensorweft.")].split():
                 if name in (names := vars(importlib.import_module(f"tensorweft.{home}"))):
                     return names[name]

@@ -109,3 +109,4 @@ def test_a_former_module_has_no_other_names():
         pickle.loads(b"ctensorweft.ops.sets\nnonsense\n.")
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("tensorweft.ops.nonsense")
+    assert not hasattr(tw.ops.linalg, "not.a name")

@@ -13,7 +13,7 @@ from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.device.driver import Limits
 from tensorweft.plugin import register_kernel, wgsl_kernel
 from tests.conftest import new_driver
-from tests.support.helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, in_every_class, sample
+from tests.support.helpers import EXHAUSTIVE, GPU_DTYPES, check, edge_values, in_every_class, rounded, sample
 
 
 def tensors(*shapes):
@@ -130,7 +130,7 @@ def test_a_kernel_absorbs_the_casts_around_it(gpu, name):
     jitted, want = tw.jit(f), f(tw.array(x, device="cpu")).numpy()
     jitted(x := tw.array(x))
     got, dispatches, _ = measured(jitted, x)
-    check(got, want, rtol=tw.finfo(x.dtype).eps, atol=1e-6)
+    check(got, rounded(want, x.dtype.name), rtol=tw.finfo(x.dtype).eps, atol=1e-6)  # a page reads bfloat16 as float32
     assert dispatches == 1
 
 

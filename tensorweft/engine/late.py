@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 import tensorweft as tw
 
-__all__ = ["HostData", "Tensor", "TensorLike", "tw"]
+__all__ = ["HostLike", "Tensor", "TensorLike", "tw"]
 
-HostData: TypeAlias = NDArray[Any] | np.generic | complex | Sequence[Any]
+HostLike: TypeAlias = NDArray[Any] | np.generic | complex | Sequence[Any]
 """What an op accepts in place of a tensor."""
 
 if TYPE_CHECKING:
     from tensorweft import Tensor
 
-    TensorLike: TypeAlias = Tensor | HostData
+    TensorLike: TypeAlias = Tensor | HostLike

@@ -29,7 +29,7 @@ VERIFIED = BoundedCache[object](4096)
 _LOG: ContextVar[RegistrationLog | None] = ContextVar("tensorweft_registrations", default=None)
 
 
-class Options(NamedTuple):
+class RegistrationOptions(NamedTuple):
     """How a registered function wants to be called."""
 
     in_place: bool = False
@@ -40,7 +40,7 @@ class Options(NamedTuple):
     """For a gradient rule: what runs in place of the kernel when that is differentiated."""
 
 
-_DEFAULTS = Options()
+_DEFAULTS = RegistrationOptions()
 
 
 class Registration:
@@ -48,7 +48,7 @@ class Registration:
 
     __slots__ = ("from_plugin", "function", "module", "name", "options", "replaced", "table")
 
-    def __init__(self, table: Table, name: str, function: Kernel, module: str, options: Options) -> None:
+    def __init__(self, table: Table, name: str, function: Kernel, module: str, options: RegistrationOptions) -> None:
         self.table = table
         self.name = name
         self.function = function
@@ -107,7 +107,7 @@ class Table(dict[str, Registration]):
         return next((entry.function for entry in self.stack(name) if not entry.from_plugin), None)
 
     def add(
-        self, name: str, function: Kernel, module: str, override: bool = False, options: Options = _DEFAULTS
+        self, name: str, function: Kernel, module: str, override: bool = False, options: RegistrationOptions = _DEFAULTS
     ) -> None:
         if not callable(function):
             raise invalid(TypeError, f"a {self.what} must be a function, but got {brief(function)}. Pass one.")
@@ -187,7 +187,7 @@ def check_name(name: object, what: str, op_name: str) -> None:
 
 
 def _decorator(
-    op_name: str, table: Table, name: str, module: str, override: bool, options: Options = _DEFAULTS
+    op_name: str, table: Table, name: str, module: str, override: bool, options: RegistrationOptions = _DEFAULTS
 ) -> Callable[[F], F]:
     check_name(name, "kernel", op_name)
 
@@ -209,7 +209,9 @@ def register_kernel(name: str, backend: str, *, override: bool = False, in_place
     more: the kernel overwrites it with the result and returns it.
     """
     check_name(backend, "backend", "register_kernel")
-    return _decorator("register_kernel", KERNELS[backend], name, calling_module(), override, Options(in_place))
+    return _decorator(
+        "register_kernel", KERNELS[backend], name, calling_module(), override, RegistrationOptions(in_place)
+    )
 
 
 def register_shape(name: str, *, override: bool = False) -> Callable[[F], F]:
@@ -236,7 +238,9 @@ def register_gradient(name: str, *, override: bool = False) -> Callable[[F], F]:
     uses `dy` only in its thunks, and calls nothing once it has defined one, the tape keeps only what the needed thunks
     refer to. Otherwise it keeps all the inputs and `y`.
     """
-    return _decorator("register_gradient", GRADIENTS, name, calling_module(), override, Options(returns_thunks=True))
+    return _decorator(
+        "register_gradient", GRADIENTS, name, calling_module(), override, RegistrationOptions(returns_thunks=True)
+    )
 
 
 def register_vjp(name: str, *, forward: Kernel | None = None, override: bool = False) -> Callable[[F], F]:
@@ -251,7 +255,7 @@ def register_vjp(name: str, *, forward: Kernel | None = None, override: bool = F
     """
     if not (forward is None or callable(forward)):
         raise invalid(TypeError, f"forward must be a function, but got {brief(forward)}. Pass one.", "register_vjp")
-    return _decorator("register_vjp", GRADIENTS, name, calling_module(), override, Options(forward=forward))
+    return _decorator("register_vjp", GRADIENTS, name, calling_module(), override, RegistrationOptions(forward=forward))
 
 
 def register_batching(name: str, *, override: bool = False) -> Callable[[F], F]:

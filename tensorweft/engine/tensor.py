@@ -24,7 +24,7 @@ from tensorweft.engine.backends.value import Concrete, LinearForm, Value
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid, user_stacklevel
 from tensorweft.engine.geometry import Geometry
-from tensorweft.engine.late import HostData, tw
+from tensorweft.engine.late import HostLike, tw
 from tensorweft.engine.methods import printing
 from tensorweft.engine.methods.named import BurnMethods, NumPyMethods
 from tensorweft.engine.methods.operators import Operators, op_for_ufunc
@@ -451,7 +451,7 @@ class Tensor(Operators, NumPyMethods, BurnMethods):
         return tw.ops.creation.basic.to_device(self, device)
 
 
-TensorLike: TypeAlias = Tensor | HostData
+TensorLike: TypeAlias = Tensor | HostLike
 
 NON_OVERRIDING.add(Tensor)
 

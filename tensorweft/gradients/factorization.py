@@ -18,7 +18,7 @@ from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.factorization.basic import adjoint, factors, identity_beside, inverted, solved
 from tensorweft.ops.manipulation.joining import concatenate
 
-Several = tuple[Tensor, ...]
+TensorTuple = tuple[Tensor, ...]
 
 _LARGEST_EXPANDED = 8  # an adjugate for each column takes n^4 steps, but needs no inverse
 
@@ -52,12 +52,12 @@ def _leading_bar(basis: Tensor, bar: Tensor, count: int) -> Tensor:
 
 
 @register_vjp(names.Solve)
-def solve(y: Several, needed: Needed, /, a: Tensor, b: Tensor) -> Pullbacks | Backward:
+def solve(y: TensorTuple, needed: Needed, /, a: Tensor, b: Tensor) -> Pullbacks | Backward:
     x = y[0]
     if len(needed) == 1:
         return {"a": lambda dy: -_solve(a.mT, dy[0]) @ x.mT, "b": lambda dy: _solve(a.mT, dy[0])}
 
-    def backward(dy: Several) -> dict[str, Tensor]:
+    def backward(dy: TensorTuple) -> dict[str, Tensor]:
         of_b = _solve(a.mT, dy[0])
         return {"a": -of_b @ x.mT, "b": of_b}
 
@@ -87,8 +87,8 @@ def adjugate(y: Tensor, needed: Needed, /, x: Tensor) -> Pullbacks:
 
 
 @register_vjp(names.SlogDet)
-def slogdet(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
-    def of_x(dy: Several) -> Tensor:
+def slogdet(y: TensorTuple, needed: Needed, /, x: Tensor) -> Pullbacks:
+    def of_x(dy: TensorTuple) -> Tensor:
         weight = from_parts(dy[1], imag(dy[0] * y[0])) if x.dtype.kind == "c" else dy[1]
         return weight[..., None, None] * inverted(x.mT)[0]
 
@@ -96,10 +96,10 @@ def slogdet(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
 
 
 @register_vjp(names.Cholesky)
-def cholesky(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
+def cholesky(y: TensorTuple, needed: Needed, /, x: Tensor) -> Pullbacks:
     """The gradient is Hermitian, as `x` is taken to be, although the kernel reads only one triangle."""
 
-    def of_x(dy: Several) -> Tensor:
+    def of_x(dy: TensorTuple) -> Tensor:
         upper = adjoint(y[0])
         product = upper @ conjugated(dy[0])
         middle = _hermitian_part(tril(product) + tril(product, -1)) * 0.5
@@ -109,10 +109,10 @@ def cholesky(y: Several, needed: Needed, /, x: Tensor) -> Pullbacks:
 
 
 @register_vjp(names.QR)
-def qr(y: Tensor | Several, needed: Needed, /, x: Tensor, mode: str) -> Pullbacks:
+def qr(y: Tensor | TensorTuple, needed: Needed, /, x: Tensor, mode: str) -> Pullbacks:
     count = min(x.shape[-2:])
 
-    def of_x(dy: Tensor | Several) -> Tensor:
+    def of_x(dy: Tensor | TensorTuple) -> Tensor:
         q, r = y if isinstance(y, tuple) else factors(names.QR, x, mode="reduced")
         q_bar, r_bar = map(conjugated, dy if isinstance(dy, tuple) else (q * 0, dy))
         q_bar, q, r, r_bar = _leading_bar(q, q_bar, count), q[..., :count], r[..., :count, :], r_bar[..., :count, :]
@@ -128,10 +128,10 @@ def qr(y: Tensor | Several, needed: Needed, /, x: Tensor, mode: str) -> Pullback
 
 
 @register_vjp(names.Eigh)
-def eigh(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool, upper: bool) -> Pullbacks:
+def eigh(y: Tensor | TensorTuple, needed: Needed, /, x: Tensor, vectors: bool, upper: bool) -> Pullbacks:
     """The gradient is Hermitian, as `x` is taken to be, although the kernel reads only one triangle."""
 
-    def of_x(dy: Tensor | Several) -> Tensor:
+    def of_x(dy: Tensor | TensorTuple) -> Tensor:
         values, v = y if isinstance(y, tuple) else factors(names.Eigh, x, vectors=True, upper=upper)
         if isinstance(dy, tuple):
             turned = v @ (_diagonal_matrix(dy[0]) + _inverse_gaps(values) * (adjoint(v) @ conjugated(dy[1])))
@@ -143,10 +143,10 @@ def eigh(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool, upper
 
 
 @register_vjp(names.Eig)
-def eig(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool) -> Pullbacks:
+def eig(y: Tensor | TensorTuple, needed: Needed, /, x: Tensor, vectors: bool) -> Pullbacks:
     """Valid for functions that do not depend on the phases of the eigenvectors."""
 
-    def of_x(dy: Tensor | Several) -> Tensor:
+    def of_x(dy: Tensor | TensorTuple) -> Tensor:
         values, v = y if isinstance(y, tuple) else factors(names.Eig, x, vectors=True)
         middle = _diagonal_matrix(dy[0] if isinstance(dy, tuple) else dy)
         if isinstance(dy, tuple):
@@ -160,7 +160,7 @@ def eig(y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool) -> Pul
 
 @register_vjp(names.SVD)
 def svd(
-    y: Tensor | Several, needed: Needed, /, x: Tensor, vectors: bool, full_matrices: bool, hermitian: bool
+    y: Tensor | TensorTuple, needed: Needed, /, x: Tensor, vectors: bool, full_matrices: bool, hermitian: bool
 ) -> Pullbacks:
     rows, columns = x.shape[-2:]
     count = min(rows, columns)
@@ -169,7 +169,7 @@ def svd(
         u, _, vh = factors(names.SVD, x, vectors=True, full_matrices=False, hermitian=hermitian)
         return (u * dy[..., None, :]) @ vh
 
-    def of_all(dy: Several, u: Tensor, values: Tensor, vh: Tensor) -> Tensor:
+    def of_all(dy: TensorTuple, u: Tensor, values: Tensor, vh: Tensor) -> Tensor:
         u_bar, v_bar = _leading_bar(u, conjugated(dy[0]), count), _leading_bar(adjoint(vh), dy[2].mT, count)
         u, vh = u[..., :count], vh[..., :count, :]
         left, right = adjoint(u) @ u_bar, vh @ v_bar
@@ -182,7 +182,7 @@ def svd(
         bar = bar @ vh
         return bar + (u * inverses) @ adjoint(v_bar - adjoint(vh) @ right) if columns > count else bar
 
-    def of_x(dy: Tensor | Several) -> Tensor:
+    def of_x(dy: Tensor | TensorTuple) -> Tensor:
         bar = of_all(dy, *y) if isinstance(dy, tuple) else of_values(dy)
         return conjugated(_hermitian_part(bar) if hermitian else bar)
 

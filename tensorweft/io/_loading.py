@@ -25,9 +25,9 @@ from tensorweft.io._streams import (
     TIMEOUT,
     ByteStream,
     DownloadOptions,
+    FileSource,
     FileStream,
     Progress,
-    Source,
     is_url,
     open_stream,
     resolve_in_page,
@@ -43,7 +43,7 @@ _Read = Callable[[], Awaitable[dict[str, Any]]]
 
 @view_op
 def load(
-    path: Source,
+    path: FileSource,
     *,
     device: DeviceLike | None = None,
     dtype: DTypeLike | None = None,
@@ -70,7 +70,7 @@ def load(
 
 
 async def load_async(
-    path: Source,
+    path: FileSource,
     *,
     device: DeviceLike | None = None,
     dtype: DTypeLike | None = None,
@@ -94,7 +94,7 @@ async def load_async(
 
 
 async def download(
-    url: Source,
+    url: FileSource,
     *,
     progress: Progress | None = None,
     cache: bool = True,

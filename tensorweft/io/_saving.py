@@ -16,7 +16,15 @@ from tensorweft.engine.op import op
 from tensorweft.engine.tensor import Tensor
 from tensorweft.io import _numpy, _safetensors
 from tensorweft.io._outline import LazyTensor, lazy_tensor, to_outline
-from tensorweft.io._shards import INDEX, Index, indexes_beside, is_from_save, read_index, shard_names, unused_shards
+from tensorweft.io._shards import (
+    INDEX,
+    ShardIndex,
+    indexes_beside,
+    is_from_save,
+    read_index,
+    shard_names,
+    unused_shards,
+)
 from tensorweft.ops._shared import check
 
 
@@ -147,14 +155,14 @@ def _save_shards(path: Path, entries: dict[str, LazyTensor], metadata: dict[str,
         _remove_old(path, old, [])
 
 
-def _old_index(path: Path) -> Index | None:
+def _old_index(path: Path) -> ShardIndex | None:
     try:
         return read_index(target) if (target := Path(f"{path}{INDEX}")).exists() else None
     except OSError:
-        return Index(None, set())
+        return ShardIndex(None, set())
 
 
-def _remove_old(path: Path, old: Index, first: list[Path]) -> None:
+def _remove_old(path: Path, old: ShardIndex, first: list[Path]) -> None:
     """Delete `first`, then the unused shards. The new checkpoint is in place, so a failure is only a warning."""
     undeleted = _delete(first)
     try:

@@ -24,14 +24,14 @@ def shard_names(path: Path, count: int) -> list[str]:
     return [f"{path.stem}-{i + 1:05}-of-{count:05}-{suffix}{path.suffix}" for i in range(count)]
 
 
-class Index(NamedTuple):
+class ShardIndex(NamedTuple):
     files: set[str] | None
     """The shards that it names, or None if it is damaged."""
     save_ids: set[str]
     """The save ids that occur in its text, even if it is damaged."""
 
 
-def read_index(path: Path) -> Index:
+def read_index(path: Path) -> ShardIndex:
     """Read a file as an index, whatever it has been renamed to. One that is not an index names no shards."""
     text = b""
     if path.is_file() and path.stat().st_size <= _LONGEST_INDEX:
@@ -41,12 +41,12 @@ def read_index(path: Path) -> Index:
                 text = start + file.read()
     save_ids = set(_OWN_SHARD.findall(text.replace(b"\0", b"").decode("latin-1")))  # the zeros are UTF-16's
     try:
-        return Index({*map(str, _json_text.parse(text)["weight_map"].values())}, save_ids)
+        return ShardIndex({*map(str, _json_text.parse(text)["weight_map"].values())}, save_ids)
     except (ValueError, LookupError, TypeError, AttributeError):
-        return Index(None if path.name.endswith(INDEX) else set(), save_ids)
+        return ShardIndex(None if path.name.endswith(INDEX) else set(), save_ids)
 
 
-def indexes_beside(path: Path) -> dict[Path, Index]:
+def indexes_beside(path: Path) -> dict[Path, ShardIndex]:
     """`read_index` of each other file in the folder. It raises OSError if a likely index cannot be read."""
     found = {}
     for each in path.parent.iterdir():
@@ -59,11 +59,11 @@ def indexes_beside(path: Path) -> dict[Path, Index]:
     return found
 
 
-def is_from_save(index: Index) -> bool:
+def is_from_save(index: ShardIndex) -> bool:
     return index.files is not None and all(map(_OWN_SHARD.search, index.files))
 
 
-def unused_shards(path: Path, replaced: Index) -> list[Path]:
+def unused_shards(path: Path, replaced: ShardIndex) -> list[Path]:
     """The shards that `save` wrote for `path` or for the index that it has `replaced`, and that no index names."""
     indexes = indexes_beside(path).values()
     needed = set().union(*(index.save_ids for index in indexes))

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tensorweft.engine.errors import brief, invalid
 
 T = TypeVar("T")
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+FileSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Progress: TypeAlias = Callable[[int, int | None], object]
 
 _CHUNK = 2**19  # bytes per read

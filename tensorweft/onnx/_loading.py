@@ -16,8 +16,8 @@ from tensorweft.engine.tracing.interpreter import Untraced
 from tensorweft.io._streams import (
     TIMEOUT,
     DownloadOptions,
+    FileSource,
     Progress,
-    Source,
     is_url,
     open_stream,
     resolve_in_page,
@@ -29,7 +29,7 @@ from tensorweft.onnx._parse.messages import ModelFile, ReadExternal
 
 
 def load(
-    file: Source, device: DeviceLike | None = None, *, token: str | None = None, timeout: float | None = TIMEOUT
+    file: FileSource, device: DeviceLike | None = None, *, token: str | None = None, timeout: float | None = TIMEOUT
 ) -> Model:
     """An ONNX model as a function from a dict of inputs to a dict of outputs, with its weights on `device`.
 
@@ -58,7 +58,7 @@ def load(
 
 
 async def load_async(
-    file: Source,
+    file: FileSource,
     device: DeviceLike | None = None,
     *,
     progress: Progress | None = None,

@@ -27,7 +27,7 @@ from tensorweft.ops._shared.convert import cast, placed
 
 A = TypeVar("A", Tensor, NDArray[Any])
 F = TypeVar("F", bound=Callable[..., Any])
-Array: TypeAlias = Tensor | NDArray[Any]
+TensorOrArray: TypeAlias = Tensor | NDArray[Any]
 Ints: TypeAlias = list[int]
 Body: TypeAlias = Callable[..., list[Any]]
 """A subgraph attribute, as its operator gets it: a function from the subgraph's inputs to its outputs."""
@@ -43,7 +43,7 @@ TRACED_REMEDY = (
 class Upcast:
     """A value that the model declares as the 16-bit `dtype`, held in float32."""
 
-    array: Array
+    array: TensorOrArray
     dtype: DType
 
     @property
@@ -146,7 +146,7 @@ def on_device(value: Any, backend: Backend) -> Any:
     return placed(value, backend, operand=True, copy=True)
 
 
-def numbers(value: Array, name: str) -> Any:
+def numbers(value: TensorOrArray, name: str) -> Any:
     """The elements as Python numbers. A tensor is read back, for a shape that depends on data."""
     if isinstance(value, np.ndarray):
         return (bfloat16.widen(value) if value.dtype == bfloat16.BITS else value).tolist()
@@ -156,11 +156,11 @@ def numbers(value: Array, name: str) -> Any:
     return value.tolist()
 
 
-def array_dtype(x: Array) -> DType:
+def array_dtype(x: TensorOrArray) -> DType:
     return x.dtype if isinstance(x, Tensor) else BY_STORED[x.dtype]
 
 
-def as_type(x: Array, dtype: DType) -> Array:
+def as_type(x: TensorOrArray, dtype: DType) -> TensorOrArray:
     """Cast a tensor or a host array. A host array stays on the host."""
     return cast(x, dtype) if isinstance(x, Tensor) else host.cast(x, dtype)
 

@@ -26,7 +26,7 @@ from tensorweft.ops.manipulation.repetition import roll
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 """Which direction is divided by the length; "ortho" divides both by its root. None means "backward"."""
-Several: TypeAlias = Sequence[int] | None
+IntList: TypeAlias = Sequence[int] | None
 
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 """For each norm, the one that gives a transform in the opposite direction the same scale factor."""
@@ -108,7 +108,7 @@ def ihfft(
 
 @op
 def fft2(
-    x: TensorLike, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """`fft` over two axes, by default the last. `s` holds their lengths.
 
@@ -120,7 +120,7 @@ def fft2(
 
 @op
 def ifft2(
-    x: TensorLike, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """The inverse of `fft2`.
 
@@ -132,7 +132,7 @@ def ifft2(
 
 @op
 def rfft2(
-    x: TensorLike, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """`fft2` of real numbers, without the negative frequencies of the last of `axes`.
 
@@ -144,7 +144,7 @@ def rfft2(
 
 @op
 def irfft2(
-    x: TensorLike, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = (-2, -1), norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """The inverse of `rfft2`. `s` holds the lengths of the result, and by default the last is even.
 
@@ -156,7 +156,7 @@ def irfft2(
 
 @op
 def fftn(
-    x: TensorLike, /, s: Several = None, axes: Several = None, norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = None, norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """`fft` over `axes`, by default all, or the last ``len(s)``. `s` holds their lengths.
 
@@ -168,7 +168,7 @@ def fftn(
 
 @op
 def ifftn(
-    x: TensorLike, /, s: Several = None, axes: Several = None, norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = None, norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """The inverse of `fftn`.
 
@@ -180,7 +180,7 @@ def ifftn(
 
 @op
 def rfftn(
-    x: TensorLike, /, s: Several = None, axes: Several = None, norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = None, norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """`fftn` of real numbers, without the negative frequencies of the last of `axes`.
 
@@ -192,7 +192,7 @@ def rfftn(
 
 @op
 def irfftn(
-    x: TensorLike, /, s: Several = None, axes: Several = None, norm: Norm = "backward", out: Tensor | None = None
+    x: TensorLike, /, s: IntList = None, axes: IntList = None, norm: Norm = "backward", out: Tensor | None = None
 ) -> Tensor:
     """The inverse of `rfftn`. `s` holds the lengths of the result, and by default the last is even.
 

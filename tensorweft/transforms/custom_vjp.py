@@ -49,9 +49,9 @@ from tensorweft.transforms.vmap.interpreter import flat_vmap
 
 T = TypeVar("T")
 
-Backward = Callable[[list[Tensor], list[Tensor]], OptionalTensors]
+FlatBackward = Callable[[list[Tensor], list[Tensor]], OptionalTensors]
 """Maps the residuals and the cotangents of the results to the cotangents of the arguments."""
-Forward = Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor], Backward]]
+Forward = Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor], FlatBackward]]
 """Maps the inputs, and whether side effects should run, to the outputs, the residuals and the backward pass."""
 
 _IN_RULE = ContextVar("tensorweft_tracing_a_rule", default=False)
@@ -189,10 +189,10 @@ class _FlatCall:
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         return self._apply(self.fun, xs, self._flat)
 
-    def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Backward]:
+    def forward(self, xs: list[Tensor]) -> tuple[list[Tensor], list[Tensor], FlatBackward]:
         return self._apply(self.fwd, xs, self._with_backward)
 
-    def _with_backward(self, pair: Any) -> tuple[list[Tensor], list[Tensor], Backward]:
+    def _with_backward(self, pair: Any) -> tuple[list[Tensor], list[Tensor], FlatBackward]:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             message = f"fwd must return a pair, but returned {brief(pair)}."
             raise self.error(TypeError, f"{message} Return (result, residuals).")
@@ -339,8 +339,8 @@ class Custom(HigherOrderPrimitive):
             flags[:] = [True] * self.count + found[self.count :]  # each example has a cotangent of its own
             return list(map(stacked, ys, found, flags))
 
-        def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
-            backwards: list[Backward] = []
+        def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], FlatBackward]:
+            backwards: list[FlatBackward] = []
 
             def one(xs: list[Tensor]) -> list[Tensor]:
                 ys, residuals, inner_backward = self.forward(xs, effects)
@@ -411,7 +411,7 @@ def _call_traced(call: _FlatCall, xs: list[Tensor], assignments: Assignments) ->
         made = call_closed_graph(with_captures(closed, tensors, own), xs[:arguments])
         return made[count:], made[:count] + [own[i] for i in positions]
 
-    def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], Backward]:
+    def forward(xs: list[Tensor], effects: bool) -> tuple[list[Tensor], list[Tensor], FlatBackward]:
         traced_fwd, traced_bwd, mask = rule()
         residuals, ys = run(traced_fwd._replace(graph=pruned(traced_fwd.graph, effects)), xs)
         # What bwd only reads becomes a residual. A tensor that it writes to has to stay the original.

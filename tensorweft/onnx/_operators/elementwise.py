@@ -8,7 +8,7 @@ import tensorweft as tw
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.dtypes import HALVES
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, Upcast, array_dtype, as_type, choose, on_device, operator
+from tensorweft.onnx._registry import TensorOrArray, Upcast, array_dtype, as_type, choose, on_device, operator
 from tensorweft.onnx._types import SMALL_TYPES, converted, dtype_of
 from tensorweft.ops._shared.convert import cast
 
@@ -120,8 +120,14 @@ def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") ->
 
 @operator("CastLike", raw="x like", selects=True, keep_dtype="like", result_types="like")
 def cast_like(
-    x: Array, like: Array, *, output_dtype: int = 0, saturate: int = 1, round_mode: str = "up", backend: Backend
-) -> Array:
+    x: TensorOrArray,
+    like: TensorOrArray,
+    *,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    round_mode: str = "up",
+    backend: Backend,
+) -> TensorOrArray:
     if output_dtype:
         return converted(on_device(x, backend), output_dtype, saturate, round_mode)
     return as_type(x, array_dtype(like))

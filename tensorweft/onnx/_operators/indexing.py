@@ -7,7 +7,7 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.errors import invalid
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, Ints, along, choose, operator, positions, scalar, widened
+from tensorweft.onnx._registry import Ints, TensorOrArray, along, choose, operator, positions, scalar, widened
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast
 
@@ -94,7 +94,7 @@ def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 
 
 
 @operator("Unique", selects=True)
-def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[TensorOrArray, ...]:
     values, firsts, inverse, counts = tw.unique(x, True, True, True, axis)
     if not sorted:
         order = tw.argsort(firsts)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 import tensorweft as tw
 from tensorweft.engine.backends import host
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, Ints, array_dtype, numbers, operator, positions, scalar
+from tensorweft.onnx._registry import Ints, TensorOrArray, array_dtype, numbers, operator, positions, scalar
 from tensorweft.onnx._types import dtype_of
 from tensorweft.ops._shared import check
 
@@ -54,7 +54,7 @@ def constant_of_shape(shape: Ints, *, value: Any = None) -> NDArray[Any]:
 
 
 @operator("Range", raw="start", static="limit delta")
-def arange(start: Array, limit: Any, delta: Any) -> NDArray[Any]:
+def arange(start: TensorOrArray, limit: Any, delta: Any) -> NDArray[Any]:
     first, limit, delta = map(scalar, (numbers(start, "start"), limit, delta))
     count = -((first - limit) // delta) if type(first) is int else math.ceil((limit - first) / delta)
     return host.cast(first + np.arange(count, dtype=np.int64) * delta, array_dtype(start))
@@ -66,30 +66,32 @@ def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
 
 
 @operator("Reshape", raw="x", static="shape", selects=True)
-def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
+def reshape(x: TensorOrArray, shape: Ints, *, allowzero: int = 0) -> TensorOrArray:
     return x.reshape([length if length or allowzero else x.shape[i] for i, length in enumerate(shape)])
 
 
 @operator("Squeeze", raw="x", static="axes", selects=True)
-def squeeze(x: Array, axes: Any = None) -> Array:
+def squeeze(x: TensorOrArray, axes: Any = None) -> TensorOrArray:
     return x.squeeze(None if axes is None or axes == [] else tuple(np.ravel(axes).tolist()))
 
 
 @operator("Unsqueeze", raw="x", static="axes", selects=True)
-def unsqueeze(x: Array, axes: Any) -> Array:
+def unsqueeze(x: TensorOrArray, axes: Any) -> TensorOrArray:
     expand: Any = tw.expand_dims if isinstance(x, Tensor) else np.expand_dims
-    result: Array = expand(x, tuple(axes) if isinstance(axes, list) else axes)
+    result: TensorOrArray = expand(x, tuple(axes) if isinstance(axes, list) else axes)
     return result
 
 
 @operator("Expand", raw="x", static="shape", selects=True)
-def expand(x: Array, shape: Ints) -> Array:
+def expand(x: TensorOrArray, shape: Ints) -> TensorOrArray:
     wanted = tw.broadcast_shapes(x.shape, tuple(shape))
     return tw.broadcast_to(x, wanted) if isinstance(x, Tensor) else np.broadcast_to(x, wanted)
 
 
 @operator("Slice", raw="x", static="starts ends axes steps", selects=True)
-def sliced(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
+def sliced(
+    x: TensorOrArray, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> TensorOrArray:
     key: list[Any] = [slice(None)] * x.ndim + [...]
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True

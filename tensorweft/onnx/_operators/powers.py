@@ -12,7 +12,7 @@ import tensorweft as tw
 from tensorweft.engine.tensor import Tensor
 from tensorweft.kernel_names import Power
 from tensorweft.onnx._operators.elementwise import aligned
-from tensorweft.onnx._registry import Array, on_device, operator, widened
+from tensorweft.onnx._registry import TensorOrArray, on_device, operator, widened
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.elementwise.operands import binary
 from tensorweft.ops.indexing.gathering import unchecked_take
@@ -21,7 +21,7 @@ _EXACT = 2**24  # float32 holds the integers up to it, and only even ones beyond
 
 
 @operator("Pow", raw="b", upcast=True)
-def power(a: Tensor, b: Array, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
+def power(a: Tensor, b: TensorOrArray, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
     known = b if isinstance(b, np.ndarray) and b.dtype.kind in "iuf" else None
     if known is not None and known.size == 1 and known.ndim <= a.ndim and known.item() == 2:
         return a * a

@@ -7,12 +7,14 @@ import numpy as np
 import tensorweft as tw
 from tensorweft.engine.backends.protocol import Backend
 from tensorweft.engine.tensor import Tensor
-from tensorweft.onnx._registry import Array, array_dtype, operator, scalar
+from tensorweft.onnx._registry import TensorOrArray, array_dtype, operator, scalar
 from tensorweft.onnx._types import dtype_of
 from tensorweft.ops._shared.convert import cast
 
 
-def _options(like: Array | None, shape: Any, dtype: int, seed: float | None, backend: Backend) -> dict[str, Any]:
+def _options(
+    like: TensorOrArray | None, shape: Any, dtype: int, seed: float | None, backend: Backend
+) -> dict[str, Any]:
     return {
         "shape": tuple(shape) if like is None else like.shape,
         "dtype": dtype_of(dtype or 1) if dtype or like is None else array_dtype(like),
@@ -63,7 +65,7 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: A
 @operator("Dropout", static="ratio training", folds=False, selects=True)
 def dropout(
     x: Tensor, ratio: Any = None, training: Any = None, *, seed: Any = None, opset: int, backend: Backend
-) -> tuple[Array, Array]:
+) -> tuple[TensorOrArray, TensorOrArray]:
     if not (scalar(training) and (ratio := 0.5 if ratio is None else scalar(ratio))):
         return x, np.broadcast_to(np.ones((), x.dtype if opset < 10 else bool), x.shape)
     kept = uniform(x, dtype=1, seed=seed, backend=backend) >= ratio

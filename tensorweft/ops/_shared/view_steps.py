@@ -26,7 +26,7 @@ Loops = list[tuple[int, int]]
 """Nested loops over memory, from the outermost to the innermost: each has a length and a stride."""
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """A kernel call that only relabels its input. The same kernel with the attrs `inverse` undoes it."""
 
     kernel: str
@@ -35,10 +35,10 @@ class Step(NamedTuple):
 
 
 class Chain(NamedTuple):
-    before: Sequence[Step]
+    before: Sequence[ViewStep]
     selection: Index | Geometry
     """A basic index. If none can pick the elements, their geometry in the flat vector that `before` produces."""
-    after: Sequence[Step]
+    after: Sequence[ViewStep]
 
     def positions(self) -> NDArray[Any]:
         """The flat position of each element, where `selection` is a geometry."""
@@ -48,7 +48,7 @@ class Chain(NamedTuple):
         positions: NDArray[Any] = functools.reduce(np.add.outer, axes) + offset // itemsize
         return positions
 
-    def whole(self) -> list[Step]:
+    def whole(self) -> list[ViewStep]:
         """The chain as invertible steps, for a view that has each element of the base once.
 
         Its index can only flip axes.
@@ -61,13 +61,13 @@ class Chain(NamedTuple):
         return [*self.before, *steps.made, *self.after]
 
 
-def forward(steps: Sequence[Step], x: Tensor) -> Tensor:
+def forward(steps: Sequence[ViewStep], x: Tensor) -> Tensor:
     for kernel, attrs, _ in steps:
         x = ENGINE.run_kernel(kernel, {"x": x}, attrs)
     return x
 
 
-def backward(steps: Sequence[Step], x: Tensor) -> Tensor:
+def backward(steps: Sequence[ViewStep], x: Tensor) -> Tensor:
     for kernel, _, inverse in reversed(steps):
         x = ENGINE.run_kernel(kernel, {"x": x}, inverse)
     return x
@@ -78,34 +78,34 @@ class _Steps:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.made: list[Step] = []
+        self.made: list[ViewStep] = []
 
     def reshape(self, shape: Shape) -> None:
         if self.made and self.made[-1].kernel == Reshape:
             self.shape = self.made.pop().inverse["shape"]
         if shape != self.shape:
-            self.made.append(Step(Reshape, {"shape": shape}, {"shape": self.shape}))
+            self.made.append(ViewStep(Reshape, {"shape": shape}, {"shape": self.shape}))
             self.shape = shape
 
     def transpose(self, axes: Sequence[int]) -> None:
         if list(axes) != sorted(axes):
-            self.made.append(Step(Transpose, {"axes": tuple(axes)}, {"axes": _ranks(axes, sorted(axes))}))
+            self.made.append(ViewStep(Transpose, {"axes": tuple(axes)}, {"axes": _ranks(axes, sorted(axes))}))
             self.shape = tuple(self.shape[axis] for axis in axes)
 
     def flip(self, index: Index) -> None:
         if index != tuple(map(range, self.shape)):
-            self.made.append(Step(Slice, {"index": index}, {"index": index}))
+            self.made.append(ViewStep(Slice, {"index": index}, {"index": index}))
             self.shape = indexed_shape(index)
 
     def bitcast(self, source: DType, target: DType) -> None:
         if source is not target:
-            self.made.append(Step(Bitcast, {"dtype": target}, {"dtype": source}))
+            self.made.append(ViewStep(Bitcast, {"dtype": target}, {"dtype": source}))
             self.shape = bitcast_shape(self.shape, source.itemsize, target.itemsize)
 
     def broadcast(self, shape: Shape) -> None:
         """A broadcast has no inverse. It needs none, since such a view is read-only."""
         if shape != self.shape:
-            self.made.append(Step(BroadcastTo, {"shape": shape}, {}))
+            self.made.append(ViewStep(BroadcastTo, {"shape": shape}, {}))
             self.shape = shape
 
 

@@ -27,7 +27,7 @@ from tensorweft.engine.tracing.interpreter import TRACE, Attrs
 from tensorweft.engine.tracing.loans import Lent
 from tensorweft.kernel_names import Assign, Bitcast, BroadcastTo, Fill, Reshape, Slice, Where
 from tensorweft.ops._shared.convert import cast
-from tensorweft.ops._shared.view_steps import Chain, Step, backward, chain, forward
+from tensorweft.ops._shared.view_steps import Chain, ViewStep, backward, chain, forward
 
 _KIND_ORDER = "buifc"
 _creating_group = threading.RLock()
@@ -310,7 +310,7 @@ def _write(view: Tensor, geometry: Geometry, update: Tensor) -> None:
             base._put(_where_bits_differ(base, old)._value)
 
 
-def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None]) -> None:
+def _rewrite(base: Tensor, steps: Sequence[ViewStep], write: Callable[[Tensor], None]) -> None:
     """Apply `steps` to the base, call `write` on the result, and undo the steps. The caller holds the lock."""
     view_group_of(base).release()
     if not steps:
@@ -321,11 +321,11 @@ def _rewrite(base: Tensor, steps: Sequence[Step], write: Callable[[Tensor], None
     base._put(backward(steps, x)._value)
 
 
-def _whole_steps(view: Tensor) -> list[Step]:
+def _whole_steps(view: Tensor) -> list[ViewStep]:
     return _chain(base_of(view), geometry_of(view), view.dtype).whole()
 
 
-def _drops_gradient(base: Tensor, steps: Sequence[Step]) -> bool:
+def _drops_gradient(base: Tensor, steps: Sequence[ViewStep]) -> bool:
     """Whether `steps` bitcast a base under a transform. That would cut the gradient of its unwritten elements too."""
     if not steps or base.dtype.kind not in "fc":
         return False

@@ -28,7 +28,7 @@ from tensorweft.ops.creation.basic import zeros
 from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.transforms.autodiff.reverse import FlatFunction, leaves_like
 from tensorweft.transforms.autodiff.tape import (
-    Flat,
+    ListFunction,
     Recording,
     Transposing,
     check_not_overtaken,
@@ -136,7 +136,7 @@ def _elementwise_tangent(
 
 
 def _jvp_by_transposing(
-    name: str, function: Flat, xs: list[Tensor], tangents: OptionalTensors
+    name: str, function: ListFunction, xs: list[Tensor], tangents: OptionalTensors
 ) -> tuple[list[Tensor], OptionalTensors]:
     """The results of `function` and their tangents, from differentiating its backward pass.
 
@@ -160,7 +160,7 @@ def _jvp_by_transposing(
 
 
 def flat_jvp(
-    name: str, function: Flat, xs: Sequence[Tensor], tangents: OptionalTensors
+    name: str, function: ListFunction, xs: Sequence[Tensor], tangents: OptionalTensors
 ) -> tuple[list[Tensor], OptionalTensors]:
     """`jvp` on flat lists: the results of `function`, and their tangents."""
     forward = JvpInterpreter(name)

@@ -18,10 +18,10 @@ from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import Attrs, Inputs, each_tensor
 from tensorweft.transforms.autodiff.thunk_analysis import only_defines_thunks
 
-Place: TypeAlias = tuple[str, int | None]
+InputPath: TypeAlias = tuple[str, int | None]
 """The name of an input, and a tensor's position in it if it is a list."""
-Step: TypeAlias = Callable[[Any], Any]
-Backward: TypeAlias = tuple[Step | None, Sequence[Step | None]]
+BackwardStep: TypeAlias = Callable[[Any], Any]
+BackwardPlan: TypeAlias = tuple[BackwardStep | None, Sequence[BackwardStep | None]]
 """The work that the inputs share, if any, and a pullback for each place, or None where the cotangent is zero.
 
 The shared step gets the cotangent of the result. The pullbacks get what it returns, or that cotangent if there is none.
@@ -42,7 +42,7 @@ def run_forward(entry: Registration, forward: Callable[..., Any], inputs: Inputs
     return results if isinstance(y, tuple) else results[0], saved
 
 
-def apply_rule(entry: Registration, y: Any, arguments: dict[str, Any], places: list[Place]) -> Backward:
+def apply_rule(entry: Registration, y: Any, arguments: dict[str, Any], places: list[InputPath]) -> BackwardPlan:
     """Prepare the backward pass of one call, for the inputs at `places`. `arguments` are its inputs and attrs."""
     if entry.from_plugin:
         y = _snapshots(y)
@@ -71,21 +71,21 @@ def _snapshots(given: Any) -> Any:
     return given._snapshot() if isinstance(given, Tensor) else given
 
 
-def _call_with_own(pullback: Step, dy: Any) -> Any:
+def _call_with_own(pullback: BackwardStep, dy: Any) -> Any:
     return pullback(_snapshots(dy))
 
 
-def _at(place: Place, by_input: dict[str, Any]) -> Any:
+def _at(place: InputPath, by_input: dict[str, Any]) -> Any:
     key, item = place
     found = by_input.get(key)
     return found if found is None or item is None else found[item]
 
 
-def _apply_thunk_rule(checker: "_Checker", y: Any, arguments: dict[str, Any], places: list[Place]) -> Backward:
+def _apply_thunk_rule(checker: "_Checker", y: Any, arguments: dict[str, Any], places: list[InputPath]) -> BackwardPlan:
     """The same for ``rule(dy, y, /, ...)``, which takes a cotangent that the forward pass does not have yet."""
     rule = checker.entry.function
 
-    def pullbacks(dy: Any, y: Any, arguments: dict[str, Any]) -> list[Step | None]:
+    def pullbacks(dy: Any, y: Any, arguments: dict[str, Any]) -> list[BackwardStep | None]:
         thunks = checker.functions(rule(dy, y, **arguments), places, "function of no arguments")
         return [
             thunk and checker.checking(place, arguments, functools.partial(_call_thunk, thunk))
@@ -107,12 +107,12 @@ def _call_thunk(thunk: Callable[[], Any], _: object) -> Any:
     return thunk()
 
 
-def _call_pullback(index: int, pullbacks: list[Step | None]) -> Any:
+def _call_pullback(index: int, pullbacks: list[BackwardStep | None]) -> Any:
     pullback = pullbacks[index]
     return pullback and pullback(None)
 
 
-def _call_filled(later: tuple[Tensor, ...], pullback: Step, dy: Any) -> Tensor:
+def _call_filled(later: tuple[Tensor, ...], pullback: BackwardStep, dy: Any) -> Tensor:
     """Call `pullback` while the tensors in `later` hold the cotangents. Afterwards they keep none alive."""
     empty = [each._value for each in later]
     try:
@@ -147,7 +147,7 @@ class _Checker(NamedTuple):
                 raise bad_result(self.entry, f"{brief(each)} for {key}, where a list of {length} is due")
         return made
 
-    def functions(self, made: Any, places: list[Place], what: str) -> list[Any]:
+    def functions(self, made: Any, places: list[InputPath], what: str) -> list[Any]:
         """Check for a dict of functions, and give the one for each of `places`."""
         if isinstance(made, dict):  # one function may give the cotangents of a whole list
             lists = {key: n for key, n in self.lengths.items() if n is not None and callable(made.get(key))}
@@ -158,7 +158,9 @@ class _Checker(NamedTuple):
                 raise bad_result(self.entry, f"a {type(each).__name__} for {_label(place)}, where a {what} is due")
         return found
 
-    def checking(self, place: Place, arguments: dict[str, Any], pullback: Step, optional: bool = False) -> Step:
+    def checking(
+        self, place: InputPath, arguments: dict[str, Any], pullback: BackwardStep, optional: bool = False
+    ) -> BackwardStep:
         """`pullback`, with a check that its result can be the cotangent of the input at `place`."""
         given = _at(place, arguments)
         shape, device = given.shape, given.device
@@ -183,6 +185,6 @@ def _item(function: Callable[..., Any], index: int, *args: Any) -> Any:
     return function(*args)[index]
 
 
-def _label(place: Place) -> str:
+def _label(place: InputPath) -> str:
     key, item = place
     return key if item is None else f"{key}[{item}]"

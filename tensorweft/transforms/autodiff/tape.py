@@ -40,10 +40,10 @@ from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros, zeros_like
 from tensorweft.ops.elementwise import real
 from tensorweft.ops.manipulation.reshaping import reshaped
-from tensorweft.transforms.autodiff.rules import Place, Step, apply_rule, run_forward
+from tensorweft.transforms.autodiff.rules import BackwardStep, InputPath, apply_rule, run_forward
 from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, SparseRows, add_cotangents, densify
 
-Flat: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
+ListFunction: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
 _sequence = itertools.count()
 
@@ -60,7 +60,7 @@ class TapeNode(ChainLink):
         """Empty for a higher-order primitive or an argument."""
         self.edges: list[Edge] = self._holding([])
         self.order = next(_sequence)
-        self.shared: Step | None = None
+        self.shared: BackwardStep | None = None
         """Work that the edges share. It gets the results' cotangents, and their pullbacks get what it returns."""
         self.specs: list[tuple[Shape, DType, Device]] | None = None
         """The results of a kernel that returns a tuple, for making the zeros that stand for missing cotangents."""
@@ -93,7 +93,7 @@ class TapeNode(ChainLink):
 class Edge(NamedTuple):
     """Leads from a node to one of its inputs, which is result number `position` of `node`."""
 
-    pullback: Step
+    pullback: BackwardStep
     """Gives the input's cotangent, or None for zeros."""
     node: TapeNode
     position: int
@@ -220,10 +220,10 @@ class Tape(Interpreter):
             return None
         return cotangent.map(self.unwrap) if type(cotangent) is SparseRows else self.unwrap(cotangent)
 
-    def _unwrap_inputs(self, inputs: Inputs) -> tuple[dict[str, Any], list[Place], list[Taped]]:
+    def _unwrap_inputs(self, inputs: Inputs) -> tuple[dict[str, Any], list[InputPath], list[Taped]]:
         """The inputs unwrapped, and the place and the Value of each one that this tape follows."""
         inner: dict[str, Any] = {}
-        places: list[Place] = []
+        places: list[InputPath] = []
         sources: list[Taped] = []
         for key, given in inputs.items():
             if isinstance(given, Tensor):
@@ -285,7 +285,7 @@ class Recording:
     """One run of a function on a tape of its own, which follows the inputs that are `wanted`."""
 
     def __init__(
-        self, name: str, function: Flat, xs: Sequence[Tensor], wanted: Sequence[bool], kind: type[Tape] = Tape
+        self, name: str, function: ListFunction, xs: Sequence[Tensor], wanted: Sequence[bool], kind: type[Tape] = Tape
     ) -> None:
         self._tape = tape = kind(name)
         # New tensors, since the function may write to its arguments.

@@ -33,25 +33,25 @@ _BY_NAME = {"getattr": False, "hasattr": False, "setattr": True, "delattr": True
 """The functions that take an object and the name of an attribute, each with whether it stores."""
 
 
-class Access(NamedTuple):
+class NameAccess(NamedTuple):
     """One step of a path: ``.key`` or ``[key]``."""
 
     is_attribute: bool
     key: Any
 
 
-LENGTH = Access(True, "len()")
+LENGTH = NameAccess(True, "len()")
 """The last step of a path that is passed to `len`."""
-CALL = Access(True, "()")
+CALL = NameAccess(True, "()")
 """The last step of a path that is called as a method. So ``x.step()`` does not guard a counter named `step`."""
-ANY = Access(True, "*")
+ANY = NameAccess(True, "*")
 """The last step of a path that is passed to `getattr` with a computed name."""
 
-_ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": Access(True, "__dict__")}
+_ENDINGS = {"len": LENGTH, "getattr": ANY, "hasattr": ANY, "vars": NameAccess(True, "__dict__")}
 
 
 class AccessPath(NamedTuple):
-    steps: tuple[Access, ...]
+    steps: tuple[NameAccess, ...]
     is_store: bool = False
     """Whether the last step is only assigned to or deleted, and not read."""
 
@@ -127,7 +127,7 @@ def uses_of(code: types.CodeType) -> Uses:
 
 
 def attribute(name: str, is_store: bool = False) -> AccessPath:
-    return AccessPath((Access(True, name),), is_store)
+    return AccessPath((NameAccess(True, name),), is_store)
 
 
 def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any], set[tuple[str, int]]]:
@@ -137,7 +137,7 @@ def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any]
     unrooted: set[AccessPath] = set()
     stored = {each.argument for each in instructions if each.kind in ("store attribute", "store global")}
     imported: set[tuple[str, int]] = set()
-    endings: dict[int, Access] = {}  # for the paths that start at these positions
+    endings: dict[int, NameAccess] = {}  # for the paths that start at these positions
     at = 0
     while at < len(instructions):
         kind, name, *_ = instructions[start := at]
@@ -161,7 +161,7 @@ def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any]
                     if callee != "len":  # `len` may be the user's own function
                         continue
             if kind == "attribute" or is_bypass:
-                unrooted.update(AccessPath((Access(True, name), *steps), is_store).suffixes())
+                unrooted.update(AccessPath((NameAccess(True, name), *steps), is_store).suffixes())
             else:
                 uses.append(Use(scope, name, AccessPath(steps, is_store)))
             if steps and (is_store or instructions[at - 2].kind == "COPY"):
@@ -182,22 +182,22 @@ def _analyze(code: types.CodeType) -> tuple[list[Use], set[AccessPath], set[Any]
     return uses, unrooted, stored, imported
 
 
-def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[Access, ...], bool]:
+def _steps(instructions: list[_Instruction], at: int) -> tuple[int, tuple[NameAccess, ...], bool]:
     """Read the steps of a path from position `at`. Return the next position, the steps, and whether the last stores."""
-    steps: list[Access] = []
+    steps: list[NameAccess] = []
     while True:
         ahead = _until_jump_target(instructions[at : at + 4])
         kinds = [each.kind for each in ahead]
         if kinds[:1] == ["method"]:
             return at + 1, (*steps, CALL), False
         if kinds[:1] in (["attribute"], ["store attribute"]):
-            length, step = 1, Access(True, ahead[0].argument)
+            length, step = 1, NameAccess(True, ahead[0].argument)
         elif kinds[:2] == ["COPY", "attribute"] and ahead[0].argument == 1:  # x.name += ...
-            length, step = 2, Access(True, ahead[1].argument)
+            length, step = 2, NameAccess(True, ahead[1].argument)
         elif kinds == ["constant", "COPY", "COPY", "item"] and type(ahead[0].argument) in (int, str):  # x["key"] += ...
-            length, step = 4, Access(False, ahead[0].argument)
+            length, step = 4, NameAccess(False, ahead[0].argument)
         elif kinds[:2] in (["constant", "item"], ["constant", "store item"]) and type(ahead[0].argument) in (int, str):
-            length, step = 2, Access(False, ahead[0].argument)
+            length, step = 2, NameAccess(False, ahead[0].argument)
         else:
             return at, tuple(steps), False
         at += length

@@ -18,7 +18,7 @@ from tensorweft.engine.tracing.interpreter import HigherOrderPrimitive, Optional
 from tensorweft.ops._shared import views
 from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.autodiff.sparse_rows import Packing, pack_cotangents, unpack_cotangents
-from tensorweft.transforms.autodiff.tape import Flat, Recording, presence, present, spread
+from tensorweft.transforms.autodiff.tape import ListFunction, Recording, presence, present, spread
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
 from tensorweft.transforms.staging.tracing import ClosedGraph, Trace, trace_to_graph
@@ -33,7 +33,7 @@ def function_of(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
     return functools.partial(evaluate, graph)
 
 
-def call_closed_graph(closed: ClosedGraph, xs: Sequence[Tensor], function: Flat | None = None) -> list[Tensor]:
+def call_closed_graph(closed: ClosedGraph, xs: Sequence[Tensor], function: ListFunction | None = None) -> list[Tensor]:
     """Evaluate the graph on `xs` and its captured tensors, write to those that it changes, and return its results.
 
     `function`, if it is given, is called in place of the graph.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.codegen.template import Template
-from tensorweft.kernels.webgpu.runtime.layout import Source
+from tensorweft.kernels.webgpu.runtime.layout import Backing
 
 Access: TypeAlias = Literal["read", "write", "atomic"]
 
@@ -74,7 +74,7 @@ class Operand(NamedTuple):
     by_eight: bool = False
 
 
-def accessors(operand: Operand, source: Source, bindings: range, binding_size: int, widest_word: int) -> str:
+def accessors(operand: Operand, source: Backing, bindings: range, binding_size: int, widest_word: int) -> str:
     """The WGSL that declares an operand's `bindings`, and loads and stores its elements."""
     codec, width = TYPES[operand.dtype], operand.dtype.itemsize
     writes, packed, wide = operand.access != "read", width < 4, width == 8

@@ -41,7 +41,7 @@ _WIDENED = {dtype: codec.computed_as for dtype, codec in TYPES.items()} | {dtype
 _MOST_UNIFORMS = UNIFORM_BLOCK // 4 - 8
 _WORKGROUP, _LEAST_WORK = 64, 1024  # guesses of a workgroup's size and of an invocation's work
 
-Callback = Callable[[dict[str, Any]], Any]
+OfArguments = Callable[[dict[str, Any]], Any]
 
 
 class _Output(NamedTuple):
@@ -209,7 +209,7 @@ def _checked_type(name: str, declared: Any, allowed: Mapping[str, DType]) -> str
 
 def _typed_callback(
     name: str, declared: Any, allowed: Mapping[str, DType], or_attr: bool = False
-) -> tuple[str, Callback]:
+) -> tuple[str, OfArguments]:
     if or_attr and isinstance(declared, str):
         return _checked_type(name, declared, allowed), lambda arguments: _named(name, [name], arguments)[name]
     if not isinstance(declared, tuple) or len(declared) != 2:
@@ -218,7 +218,7 @@ def _typed_callback(
     return _checked_type(name, declared[0], allowed), _callback(name, declared[1])
 
 
-def _callback(what: str, function: Any) -> Callback:
+def _callback(what: str, function: Any) -> OfArguments:
     """`function`, called with those of a kernel's arguments that it names."""
     if not callable(function):
         raise invalid(TypeError, f"{what} needs a function, but got {brief(function)}. Write it like lambda x: x.size.")

@@ -15,7 +15,7 @@ from tensorweft.kernels.webgpu.codegen.template import FilledTemplate, Template
 from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
 from tensorweft.kernels.webgpu.runtime.array import MOST_ELEMENTS
 from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
-from tensorweft.kernels.webgpu.runtime.layout import Layout, Source
+from tensorweft.kernels.webgpu.runtime.layout import Backing, Layout
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 _FRAME = Template("codegen/frame.wgsl")
@@ -135,7 +135,7 @@ def _source(
     code: FilledTemplate,
     workgroup_size: int,
     has_subgroups: bool,
-    operands: tuple[tuple[Operand, Source, int], ...],
+    operands: tuple[tuple[Operand, Backing, int], ...],
     space: tuple[int, tuple[str, ...]],
     uniforms: tuple[str, ...],
     binding_size: int,

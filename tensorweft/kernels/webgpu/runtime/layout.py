@@ -12,7 +12,7 @@ from tensorweft.engine.shapes import Index, Shape, indexed_shape
 
 Strides: TypeAlias = tuple[int, ...]
 
-Source: TypeAlias = Literal["buffer", "constant", "iota"]
+Backing: TypeAlias = Literal["buffer", "constant", "iota"]
 """Where elements come from: a buffer, one value that is passed as a uniform, or their own addresses (an iota)."""
 
 _cached = functools.lru_cache(maxsize=4096)
@@ -28,7 +28,7 @@ class Layout:
     __slots__ = ("dtype", "offset", "shape", "size", "source", "strides", "whole")
 
     def __init__(
-        self, dtype: DType, shape: Shape, strides: Sequence[int], offset: int, source: Source, whole: bool
+        self, dtype: DType, shape: Shape, strides: Sequence[int], offset: int, source: Backing, whole: bool
     ) -> None:
         self.dtype = dtype
         self.shape = shape
@@ -62,7 +62,7 @@ class Layout:
 
 
 @_cached
-def dense(shape: Shape, dtype: DType, source: Source = "buffer") -> Layout:
+def dense(shape: Shape, dtype: DType, source: Backing = "buffer") -> Layout:
     return Layout(dtype, shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], 0, source, True)
 
 

@@ -177,8 +177,10 @@ def test_a_plugin_may_compute_as_it_loads(cpu, install):
 
 def test_what_is_no_path_in_sys_path_is_ignored(cpu, install, monkeypatch):
     install("a", "Cube = plugin_a", CUBE)
-    monkeypatch.setattr(sys, "path", [*sys.path, None, ["a list"]])
-    assert cube().item() == 8
+    with monkeypatch.context() as patch:  # pytest's own plugins may not bear such entries
+        patch.setattr(sys, "path", [*sys.path, None, ["a list"]])
+        result = cube()
+    assert result.item() == 8
 
 
 @pytest.mark.parametrize("metadata", [b"", b"Name: tw-a\nVersion: 1.2\nAuthor: Ren\xe9\n"])

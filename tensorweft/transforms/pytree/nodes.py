@@ -223,7 +223,11 @@ def _holds_tensors(obj: Any) -> bool:
     if isinstance(obj, PyTreeNode):
         return True
     if isinstance(obj, dict | list | tuple):
-        return not holds_only_scalars(obj) and any(map(_holds_tensors, items_of(obj)))
+        # A loop, since recursion through `any` uses the C stack, and overflowing that is fatal to Pyodide.
+        for item in () if holds_only_scalars(obj) else items_of(obj):  # noqa: SIM110
+            if _holds_tensors(item):
+                return True
+        return False
     return isinstance(obj, Tensor) or is_wrapped_layer(obj)
 
 

@@ -215,7 +215,11 @@ def _holds_nodes(tree: Any) -> bool:
     if type(tree) is Tensor or tree is None:
         return False
     if isinstance(tree, (dict, *_SEQUENCES)):
-        return any(map(_holds_nodes, items_of(tree)))
+        # A loop, since recursion through `any` uses the C stack, and overflowing that is fatal to Pyodide.
+        for item in items_of(tree):  # noqa: SIM110
+            if _holds_nodes(item):
+                return True
+        return False
     return isinstance(tree, PyTreeNode) or is_wrapped_layer(tree)
 
 

@@ -5,5 +5,6 @@ import pkgutil
 
 
 def import_submodules(package: str) -> None:
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        importlib.import_module(f"{package}.{module.name}")
+    """Import every module of `package`, and of the packages inside it."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        (import_submodules if module.ispkg else importlib.import_module)(module.name)

@@ -22,16 +22,12 @@ __all__ = ["bincount", "dense_bincount"]
 WEIGHTS_REMEDY = 'Give the weights dtype="int64".'
 
 
-def check_weights(x: Tensor, weights: Tensor) -> None:
+def as_weights(weights: Tensor, x: Tensor) -> Tensor:
+    """Check `weights`, and give them the dtype of ``x * weights``. Either may be sparse or ragged."""
     check.kind(weights.dtype, "biuf", "real", "weights")
     if weights.shape != x.shape:
         message = f"weights (shape {weights.shape}) must have the shape of x ({x.shape})."
         raise invalid(ValueError, f"{message} Reshape them, or pass None to count occurrences.")
-
-
-def as_weights(weights: Tensor, x: Tensor) -> Tensor:
-    """`weights` in the dtype of ``x * weights``. Either may be sparse or ragged."""
-    check_weights(x, weights)
     return weights.astype(promote([x.dtype, weights.dtype]), copy=False)
 
 

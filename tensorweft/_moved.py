@@ -34,8 +34,10 @@ _MOVED = {
     "ops.counting": "ops.counting.bincount",
     "ops.creation": "ops.creation.basic",
     "ops.data_types": "ops.dtypes",
+    "ops.dims": "ops.manipulation.burn_methods",
     "ops.einsum": "ops.linalg.einsum",
     "ops.factorization": "ops.factorization.basic",
+    "ops.flat": "ops.indexing.flat",
     "ops.gathering": "ops.indexing.gathering",
     "ops.generator": "ops.random.generator",
     "ops.histograms": "ops.counting.histograms",
@@ -64,6 +66,7 @@ _MOVED = {
     "ops.sorting": "ops.sorting.basic",
     "ops.stacks": "ops.linalg.array_api",
     "ops.statistics": "ops.statistics.moments",
+    "ops.updates": "ops.indexing.at ops.indexing.flat",
     "ops.warping": "ops.image.warping",
     "sparse._counting": "ops.counting.bincount",
     "sparse._entries": "sparse._coo.tensor",
@@ -79,6 +82,7 @@ _MOVED = {
     "transforms.vmap": "transforms.vmap.api",
 }
 """A former module -> the modules that have its names now. All are relative to `tensorweft`."""
+_RENAMED = {"tensorweft.ops.updates.Place": "IndexedUpdate"}
 
 
 def former_names(module: str) -> Callable[[str], Any]:
@@ -88,9 +92,10 @@ def former_names(module: str) -> Callable[[str], Any]:
         # `from package import submodule` first asks for an attribute of that name, which must not import anything.
         is_special = name.startswith("__") and name != "__array_namespace_info__"
         if name.isidentifier() and not is_special and importlib.util.find_spec(f"{module}.{name}") is None:
+            current = _RENAMED.get(f"{module}.{name}", name)
             for home in _MOVED[module.removeprefix("tensorweft.")].split():
-                if name in (names := vars(importlib.import_module(f"tensorweft.{home}"))):
-                    return names[name]
+                if current in (names := vars(importlib.import_module(f"tensorweft.{home}"))):
+                    return names[current]
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find

@@ -99,6 +99,18 @@ def test_objects_that_a_release_stored(cpu, commit):
     check(stored["sequential"](x), want, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("commit", ["0770216", "0274423"])
+def test_accessors_that_a_release_stored(cpu, commit):
+    """They are x.at, x.at[0], x.flat and x.iter_dim(0), of X."""
+    at, first_row, flat, rows = map(
+        pickle.loads, pickle.loads((DATA / "pickled_accessors.pickle").read_bytes())[commit]
+    )
+    check(at[1].get(), X[1])
+    check(first_row.add(1), X + np.float32([[1], [0]]))
+    check(flat[1:], X.flat[1:])
+    assert [row.tolist() for row in rows] == X[:, None].tolist()
+
+
 def test_a_stored_pickle_opens_before_tensorweft_is_imported():
     code = r"import pickle; print(pickle.loads(b'ctensorweft.ops.sets\nunique\n.')([2, 1, 2]).tolist())"
     assert run_python(code, TENSORWEFT_BACKEND="cpu") == "[1, 2]"

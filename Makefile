@@ -10,7 +10,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 test-native test-configurations test-exhaustive test-sample test-plugins test-installs: export OMP_NUM_THREADS = 1
 
 .PHONY: demo test test-native test-pages test-browser test-plugins test-models test-exhaustive array-api accuracy lint docs
-.PHONY: gpu-report bench bench-browser bench-docs playground lite recipe check-recipe ci-programs clean
+.PHONY: gpu-report bench bench-dry bench-browser bench-docs playground lite recipe check-recipe ci-programs clean
 .PHONY: test-slow test-release vulkan node chromium firefox clang clang-19 radv wine test-compilers test-compilers-quick
 .PHONY: test-configurations test-installs soak fuzz test-matrix-units test-sample sample-chromium sample-firefox
 
@@ -52,7 +52,7 @@ sample-firefox: CONFIGURATIONS := cpu,webgpu
 sample-chromium sample-firefox: sample-%:
 	$(IN_PAGE) --configurations $(CONFIGURATIONS) --sample 1 $(addprefix --deselect=tests/,$(LONG_TESTS)) --browser $*
 
-test-native: .venv/dev.installed vulkan chromium
+test-native: .venv/dev.installed vulkan chromium radv
 	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal --ignore tests/pages $(ARGS)
 
 test-configurations: .venv/dev.installed vulkan
@@ -129,6 +129,9 @@ bench: .venv/bench.installed vulkan clang
 # With PyTorch beside it, if that is installed in .venv and finds a GPU.
 gpu-report: .venv/gpu-report.installed vulkan
 	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
+
+bench-dry: .venv/dev.installed radv
+	$(BIN)/python -m benchmarks.dry $(ARGS)
 
 bench-browser: .venv/bench-browser.installed node chromium
 	$(BIN)/python -m benchmarks.browser $(ARGS)

@@ -33,6 +33,7 @@ NATIVE_ONLY = [
     "project/test_packaging.py",
     "tools",
     "webgpu/test_adapters.py",
+    "webgpu/test_dry_gpu.py",
     "webgpu/test_native_driver.py",
 ]
 PAGE_ONLY = ["webgpu/test_browser_driver.py", "webgpu/test_browser_pixels.py"]

@@ -41,6 +41,8 @@ class Limits(NamedTuple):
     """The most storage buffers in one shader."""
     workgroups: int
     """The most workgroups in one dispatch, along x."""
+    workgroup_bytes: int = 16384
+    """The most workgroup memory in one shader. The default is what WebGPU promises."""
 
 
 class MatrixUnit(NamedTuple):

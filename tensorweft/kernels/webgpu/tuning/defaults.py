@@ -99,6 +99,8 @@ class Tuning(NamedTuple):
     """The most vec4s of queries and sums in an invocation. More would spill, and take FXC long to compile."""
     subgroups: bool = False
     """Whether a workgroup reduces within its subgroups first, which needs no barriers."""
+    workgroup_bytes: int = 16384
+    """The most workgroup memory that a shader may have."""
     widest_word: int = 4
     """The bytes in each word of a vector load: 4, or 8 to load through `u64`."""
 
@@ -191,7 +193,8 @@ def chosen_class(driver: Driver) -> str:
 def default_tuning(driver: Driver, adapter_class: str | None = None) -> Tuning:
     """The defaults of a class, by default the chosen one, adjusted to the extensions that the driver has."""
     tuning, has_subgroups = CLASSES[adapter_class or chosen_class(driver)], "subgroups" in driver.extensions
-    if tuning is not SOFTWARE:
+    is_software, tuning = tuning is SOFTWARE, tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes)
+    if not is_software:
         return tuning._replace(subgroups=has_subgroups)
     # lavapipe loads and stores word by word, at one price for either size.
     tuning = tuning._replace(widest_word=8 if driver.has_int64 else 4)

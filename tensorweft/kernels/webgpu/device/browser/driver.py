@@ -120,6 +120,7 @@ class BrowserDriver:
             offered.maxStorageBufferBindingSize,
             offered.maxStorageBuffersPerShaderStage,
             offered.maxComputeWorkgroupsPerDimension,
+            offered.maxComputeWorkgroupStorageSize,
         )
         self._layouts: dict[tuple[bool, ...], int] = {}
         self._new_groups: list[int] = []

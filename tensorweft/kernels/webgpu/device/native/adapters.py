@@ -14,6 +14,7 @@ LIMIT_NAMES = (
     "max-storage-buffer-binding-size",
     "max-storage-buffers-per-shader-stage",
     "max-compute-workgroups-per-dimension",
+    "max-compute-workgroup-storage-size",
 )
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _SETTINGS = ("WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE")  # the variables by which users choose for wgpu-py

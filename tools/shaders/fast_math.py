@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, BindingRange, Bytes, Dispatch, Limits
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, BindingRange, Bytes, Dispatch, Float16Support, Limits
 from tensorweft.kernels.webgpu.device.native import driver
 from tensorweft.kernels.webgpu.tuning import defaults
 from tools.shaders import BUILD, HERE
@@ -69,6 +69,7 @@ class _Readback(NamedTuple):
 class FastMathDriver:
     description = identity = vendor = "Clang with fast math"
     is_software = has_int64 = has_timestamps = lost = runs_nothing = False
+    float16 = Float16Support.NONE
     limits = Limits(buffer_size=2**28, binding_size=2**28, bindings=16, workgroups=2**16)
 
     def __init__(self, limits: None = None, number: int = 0) -> None:

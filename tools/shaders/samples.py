@@ -18,7 +18,8 @@ from tensorweft.engine.backends.fallback import fallbacks_allowed
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.kernels.webgpu.backend import WebGpuBackend
 from tensorweft.kernels.webgpu.codegen import linking, template
-from tensorweft.kernels.webgpu.device.driver import MatrixUnit
+from tensorweft.kernels.webgpu.device.driver import Float16Support, MatrixUnit
+from tensorweft.kernels.webgpu.device.float16 import WITH_F16, WITHOUT_F16
 from tensorweft.kernels.webgpu.device.native.driver import NativeDriver
 from tensorweft.kernels.webgpu.device.native.progress import COUNTING
 from tensorweft.kernels.webgpu.launch import planning
@@ -49,7 +50,7 @@ def all_parts() -> set[str]:
 
 def handwritten() -> list[Sample]:
     """The drivers' own shaders."""
-    found = [Sample("progress.py", COUNTING)]
+    found = [Sample("progress.py", COUNTING), Sample("float16.py", WITHOUT_F16), Sample("float16.py", WITH_F16)]
     for script in sorted((ROOT / "tensorweft").rglob("*.js")):
         texts = script.read_text(encoding="utf-8").split("`")[1::2]
         found += [Sample(script.name, each) for each in texts if re.search("@(compute|fragment)", each)]
@@ -121,6 +122,9 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "a plugin's kernels", partial(_custom_kernels, backend)
     gpu.retune(DISCRETE._replace(subgroups=True))
     yield from ((f"{name}, with subgroups", job) for name, job in _WORKGROUP_REDUCTIONS.items())
+    for support in Float16Support:
+        gpu.retune(DISCRETE._replace(float16=support))
+        yield f"float16 conversions at level {support.name}", _float16_stores
     gpu.retune(TILE_BASED)
     yield "a tile-based matmul", partial(_product, 1024)
     yield "a tile-based convolution", _LARGE["a convolution"]
@@ -140,6 +144,11 @@ def _run_cases(name: str, dtype: tw.DType, backend: WebGpuBackend) -> None:
 
 def _zeros(*shape: int, dtype: str = "float32") -> tw.Tensor:
     return tw.array(np.zeros(shape, dtype))
+
+
+def _float16_stores() -> None:
+    x = _zeros(8, 8, dtype="float16")
+    tw.nextafter(x, x).sum(0)
 
 
 def _product(side: int, dtype: str = "float32") -> tw.Tensor:

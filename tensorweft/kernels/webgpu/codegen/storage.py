@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.codegen.template import Template
+from tensorweft.kernels.webgpu.device.driver import Float16Support
 from tensorweft.kernels.webgpu.runtime.layout import Backing
 
 Access: TypeAlias = Literal["read", "write", "atomic"]
@@ -74,17 +75,24 @@ class Operand(NamedTuple):
     by_eight: bool = False
 
 
-def accessors(operand: Operand, source: Backing, bindings: range, binding_size: int, widest_word: int) -> str:
+def accessors(
+    operand: Operand, source: Backing, bindings: range, binding_size: int, widest_word: int, float16: Float16Support
+) -> str:
     """The WGSL that declares an operand's `bindings`, and loads and stores its elements."""
     codec, width = TYPES[operand.dtype], operand.dtype.itemsize
     writes, packed, wide = operand.access != "read", width < 4, width == 8
     vector = operand.vectorized and not wide  # an element of the binding's array is then a whole vector
-    atomic = operand.access == "atomic" or (writes and packed and not vector)
+    rounds = float16 >= Float16Support.ROUNDS
+    stores_f16 = rounds if vector else float16 >= Float16Support.STORES  # whole words gain only from the rounding
+    in_f16 = stores_f16 and operand.dtype is dtypes.float16 and operand.access == "write"
+    atomic = operand.access == "atomic" or (writes and packed and not (vector or in_f16))
     lanes = 8 if operand.by_eight else 4
     unit_bytes = 4 if atomic else lanes * width if vector else max(width, 4)
     word_bytes = min(widest_word, unit_bytes) if vector else 4
     word, words = f"u{word_bytes * 8}", unit_bytes // word_bytes
     unit = f"vec{words}<{word}>" if words > 1 else word
+    if in_f16:
+        unit, unit_bytes = ("vec4<f16>", 8) if vector else ("f16", 2)
     locations = [divmod(lane * width, word_bytes) for lane in range(lanes)]
     return _ACCESSORS.fill(
         is_constant=source == "constant",
@@ -101,6 +109,8 @@ def accessors(operand: Operand, source: Backing, bindings: range, binding_size: 
         lane_positions=tuple(
             (lane, f"[{at}]" if words > 1 else "", byte * 8) for lane, (at, byte) in enumerate(locations)
         ),
+        in_f16=in_f16,
+        to_store_in_f16="opaque(value)" if rounds else "from_float16(to_float16(value))",
         packed=packed,
         wide=wide,
         writes=writes,

@@ -1,5 +1,5 @@
 // The functions that load and store one operand's elements. `Operand` in storage.py lists them.
-// A binding is declared as an array of *units*: words, pairs of words, or vectors of elements.
+// A binding is declared as an array of *units*: words, pairs of words, `f16`s, or vectors of elements.
 
 #parameter name: the operand's name, which starts the name of each function
 #parameter is_buffer: whether the elements lie in a buffer
@@ -9,6 +9,8 @@
 #parameter bits_type: the WGSL type of its stored bits
 #parameter decode: the expression that makes an element of `bits`
 #parameter encode: the expression that makes bits of `value`
+#parameter in_f16: whether the units are `f16`s or vectors of them, which are stored with no atomics
+#parameter to_store_in_f16: the f32 expression that such a store converts, for the element `value`
 #parameter packed: whether several elements share a word
 #parameter wide: whether an element takes two words
 #parameter width: the bits that an element takes in one word
@@ -108,31 +110,51 @@ fn ${name}_add(i: u32, bits: u32) { _ = ${name}_atomicAdd(params.${name}_offset 
 fn ${name}_max(i: u32, bits: u32) { _ = ${name}_atomicMax(params.${name}_offset + i, bits); }
     #end
   #else
-    #if unit_is_vector
+    #if in_f16
+fn ${name}_narrow(value: f32) -> f16 { return f16(${to_store_in_f16}); }
+      #if unit_is_vector
+fn ${name}_load4(i: u32) -> array<f32, 4> {
+  let values = vec4f(${name}_get((params.${name}_offset + i) / 4u));
+  return array(values.x, values.y, values.z, values.w);
+}
+fn ${name}_store4(i: u32, values: array<f32, 4>) {
+  let halves = ${unit}(
+        #for lane in 4
+    ${name}_narrow(values[${lane}]),
+        #end
+  );
+  ${name}_put((params.${name}_offset + i) / 4u, halves);
+}
+      #else
+fn ${name}_load(i: u32) -> f32 { return f32(${name}_get(params.${name}_offset + i)); }
+fn ${name}_store(i: u32, value: f32) { ${name}_put(params.${name}_offset + i, ${name}_narrow(value)); }
+      #end
+    #else
+      #if unit_is_vector
 fn ${name}_load${unit_lanes}(i: u32) -> array<${type}, ${unit_lanes}> {
   let words = ${name}_get((params.${name}_offset + i) / ${unit_lanes}u);
   return array(
-      #for lane, word, shift in lane_positions
+        #for lane, word, shift in lane_positions
     ${name}_decode(u32(words${word} >> ${shift}u) & ${mask}),
-      #end
+        #end
   );
 }
-      #if writes
+        #if writes
 fn ${name}_store4(i: u32, values: array<${type}, 4>) {
   var words: ${unit};
-        #for lane, word, shift in lane_positions
+          #for lane, word, shift in lane_positions
   words${word} |= ${word_type}(${name}_encode(values[${lane}])) << ${shift}u;
-        #end
+          #end
   ${name}_put((params.${name}_offset + i) / 4u, words);
 }
-      #end
-    #else
-      #if packed
+        #end
+      #else
+        #if packed
 fn ${name}_load(i: u32) -> ${type} {
   let at = params.${name}_offset + i;
   return ${name}_decode((${name}_get(at / ${per_word}u) >> (at % ${per_word}u * ${width}u)) & ${mask});
 }
-        #if writes
+          #if writes
 // Other invocations may be writing the rest of the word.
 fn ${name}_store(i: u32, value: ${type}) {
   let at = params.${name}_offset + i;
@@ -140,23 +162,24 @@ fn ${name}_store(i: u32, value: ${type}) {
   _ = ${name}_atomicAnd(at / ${per_word}u, ~(${mask} << shift));
   _ = ${name}_atomicOr(at / ${per_word}u, ${name}_encode(value) << shift);
 }
-        #end
-      #else
+          #end
+        #else
 fn ${name}_load(i: u32) -> ${type} { return ${name}_decode(${name}_get(params.${name}_offset + i)); }
-        #if writes
+          #if writes
 fn ${name}_store(i: u32, value: ${type}) { ${name}_put(params.${name}_offset + i, ${name}_encode(value)); }
+          #end
         #end
-      #end
-      #if vectorized
+        #if vectorized
 fn ${name}_load4(i: u32) -> array<${type}, 4> {
   return array(${name}_load(i), ${name}_load(i + 1u), ${name}_load(i + 2u), ${name}_load(i + 3u));
 }
-        #if writes
+          #if writes
 fn ${name}_store4(i: u32, values: array<${type}, 4>) {
-          #for lane in 4
+            #for lane in 4
   ${name}_store(i + ${lane}u, values[${lane}]);
-          #end
+            #end
 }
+          #end
         #end
       #end
     #end

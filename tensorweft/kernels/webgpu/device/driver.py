@@ -1,5 +1,6 @@
 """The interface of a driver. Buffers, pipelines and bind groups are handles that only their driver understands."""
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -43,6 +44,18 @@ class Limits(NamedTuple):
     """The most workgroups in one dispatch, along x."""
     workgroup_bytes: int = 16384
     """The most workgroup memory in one shader. The default is what WebGPU promises."""
+
+
+class Float16Support(enum.IntEnum):
+    """The float16 conversions that an adapter does exactly. Each level includes those before it."""
+
+    NONE = 0
+    UNPACKS = 1
+    """`unpack2x16float`, which needs no extension."""
+    STORES = 2
+    """Loading an `f16`, and storing one from an `f32` that needs no rounding."""
+    ROUNDS = 3
+    """Rounding any `f32` to an `f16`."""
 
 
 class MatrixUnit(NamedTuple):
@@ -102,6 +115,7 @@ class Driver(Protocol):
     narrowest_subgroup: int
     extensions: dict[str, str]
     """Maps each of "f16", "subgroups" and "matrices" that it has to the directives that enable it in a shader."""
+    float16: Float16Support
     matrix_units: list[MatrixUnit]
     limits: Limits
 

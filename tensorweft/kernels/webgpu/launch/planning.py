@@ -12,13 +12,14 @@ from tensorweft.kernels.webgpu.codegen.linking import Preamble, link
 from tensorweft.kernels.webgpu.codegen.program import GpuProgram, Shader, ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import Operand, accessors
 from tensorweft.kernels.webgpu.codegen.template import FilledTemplate, Template
-from tensorweft.kernels.webgpu.device.driver import ALIGNMENT
+from tensorweft.kernels.webgpu.device.driver import ALIGNMENT, Float16Support
 from tensorweft.kernels.webgpu.runtime.array import MOST_ELEMENTS
 from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.layout import Backing, Layout
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 _FRAME = Template("codegen/frame.wgsl")
+_NATIVE_FROM = {"from_float16": Float16Support.UNPACKS, "to_float16": Float16Support.ROUNDS}
 
 
 class Plan(NamedTuple):
@@ -78,6 +79,8 @@ def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Lay
         tuple(uniforms),
         limits.binding_size,
         context.tuning.widest_word,
+        # A directive before a custom kernel's code would shift the line numbers in its compiler's errors.
+        min(context.tuning.float16, Float16Support.UNPACKS) if shader.preamble else context.tuning.float16,
         shader.preamble,
         "".join(context.extensions[name] for name in shader.extensions),
     )
@@ -140,6 +143,7 @@ def _source(
     uniforms: tuple[str, ...],
     binding_size: int,
     widest_word: int,
+    float16: Float16Support,
     preamble: Preamble | None,
     directives: str,
 ) -> str:
@@ -151,7 +155,9 @@ def _source(
     )
     parts, binding = [frame.render(workgroup_size=workgroup_size, has_subgroups=has_subgroups)], 1
     for operand, source, count in operands:
-        parts.append(accessors(operand, source, range(binding, binding + count), binding_size, widest_word))
+        parts.append(accessors(operand, source, range(binding, binding + count), binding_size, widest_word, float16))
         binding += count
     parts.append(code.render(workgroup_size=workgroup_size, has_subgroups=has_subgroups))
-    return directives + link("\n".join(parts), preamble)
+    module = link("\n".join(parts), preamble, [name for name, least in _NATIVE_FROM.items() if float16 >= least])
+    lacks_f16 = float16 >= Float16Support.STORES and "f16(" in module and "enable f16" not in directives
+    return "enable f16;\n" * lacks_f16 + directives + module

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import invalid
-from tensorweft.kernels.webgpu.device.driver import Driver, MatrixUnit
+from tensorweft.kernels.webgpu.device.driver import Driver, Float16Support, MatrixUnit
 
 VERSION = sys.modules["tensorweft"].__version__
 
@@ -103,6 +103,8 @@ class Tuning(NamedTuple):
     """The most workgroup memory that a shader may have."""
     widest_word: int = 4
     """The bytes in each word of a vector load: 4, or 8 to load through `u64`."""
+    float16: Float16Support = Float16Support.NONE
+    """The float16 conversions that are left to the adapter. The others are done on the bits, with the same results."""
 
     def tile_for(self, rows: int, columns: int, work: int, a: DType, b: DType) -> Tile | None:
         """The tile for a matmul of `work` multiply-adds, or None if it is too small for any."""
@@ -193,7 +195,10 @@ def chosen_class(driver: Driver) -> str:
 def default_tuning(driver: Driver, adapter_class: str | None = None) -> Tuning:
     """The defaults of a class, by default the chosen one, adjusted to the extensions that the driver has."""
     tuning, has_subgroups = CLASSES[adapter_class or chosen_class(driver)], "subgroups" in driver.extensions
-    is_software, tuning = tuning is SOFTWARE, tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes)
+    is_software, tuning = (
+        tuning is SOFTWARE,
+        tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes, float16=driver.float16),
+    )
     if not is_software:
         return tuning._replace(subgroups=has_subgroups)
     # lavapipe loads and stores word by word, at one price for either size.

@@ -117,16 +117,29 @@ fn from_float16(bits: u32) -> f32 {
   return negate_if(select(normal, f32(size) * 0x1p-24f, size < 0x400u), bits >= 0x8000u);
 }
 
+// Adding 2^13 times the power of two below the number leaves its rounded significand in the low bits of the sum. The
+// addend's own low bits change the exponent's bias.
 fn to_float16(x: f32) -> u32 {
-  let size = magnitude_bits(x);
-  let normal = min((size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
-  let rounded = select(normal, u32(round(magnitude(x) * 0x1p24f)), size < 0x38800000u);
-  return select(rounded, 0x7e00u, is_nan(x)) | (u32(has_sign(x)) << 15u);
+  let size = min(magnitude_bits(x), 0x47800000u);
+  let exponent = max(size & 0x7f800000u, 0x38800000u);
+  let sum = bitcast<u32>(bitcast<f32>(size) + bitcast<f32>(exponent + 0x06803c00u));
+  return select((sum + (exponent >> 13u)) & 0x7fffu, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+// These two take their places on an adapter whose own conversions have proved exact. See device/float16.py.
+
+fn native_from_float16(bits: u32) -> f32 {
+  return unpack2x16float(bits).x;
+}
+
+// `x` is hidden, or the operation that made it might be merged with the conversion, and skip its own rounding.
+fn native_to_float16(x: f32) -> u32 {
+  return pack2x16float(vec2f(f32(f16(opaque(x))), 0.0));
 }
 
 fn to_bfloat16(x: f32) -> u32 {
   let bits = bitcast<u32>(x);
-  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan(x));
+  return select(bits + 0x7fffu + ((bits >> 16u) & 1u), bits | 0x400000u, is_nan(x)) >> 16u;
 }
 
 // To and from integers. A float with no integer part that fits gives the most negative integer.

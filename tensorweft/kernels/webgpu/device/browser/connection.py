@@ -1,6 +1,7 @@
 """Opening the browser's GPU. That takes an await, or JSPI, by which a browser lets Python block on a promise."""
 
 import functools
+import json
 from importlib import resources
 from typing import Any
 
@@ -10,6 +11,7 @@ from pyodide.ffi import JsException, can_run_sync, run_sync
 
 from tensorweft.engine.backends.devices import NotReadyError
 from tensorweft.engine.errors import invalid
+from tensorweft.kernels.webgpu.device import float16
 from tensorweft.kernels.webgpu.device.driver import UNIFORM_ARENA, UNIFORM_BLOCK
 
 
@@ -27,8 +29,9 @@ class Connection:
         self._attempt: Any = None
         self._obstacle = _obstacle()
         if not self._obstacle:
+            probe = json.dumps([float16.WITHOUT_F16, float16.WITH_F16, float16.probe_input().tolist()])
             try:
-                self._attempt = script("driver")(script("canvas"), UNIFORM_BLOCK, UNIFORM_ARENA)
+                self._attempt = script("driver")(script("canvas"), probe, UNIFORM_BLOCK, UNIFORM_ARENA)
             except JsException as error:
                 if error.name != "EvalError":
                     raise

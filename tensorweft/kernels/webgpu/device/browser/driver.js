@@ -382,7 +382,28 @@ function matrixUnitsOf({ info }, { features, limits }) {
     .map(({ componentType, M, N, K }) => [componentType, M, N, K, info.subgroupMaxSize]);
 }
 
-async function open(...sizes) {
+/** Run the probe of device/float16.py. Resolves to the bytes of its buffer, as JSON. */
+async function probeFloat16(device, [withoutF16, withF16, bytes]) {
+  const { STORAGE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
+  const buffer = device.createBuffer({ size: bytes.length, usage: STORAGE | COPY_SRC | COPY_DST });
+  const staging = device.createBuffer({ size: bytes.length, usage: MAP_READ | COPY_DST });
+  device.queue.writeBuffer(buffer, 0, new Uint8Array(bytes));
+  const module = device.createShaderModule({ code: device.features.has("shader-f16") ? withF16 : withoutF16 });
+  const pipeline = device.createComputePipeline({ layout: "auto", compute: { module } });
+  const entries = [{ binding: 1, resource: { buffer } }];
+  const encoder = device.createCommandEncoder();
+  const pass = encoder.beginComputePass();
+  pass.setPipeline(pipeline);
+  pass.setBindGroup(0, device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }));
+  pass.dispatchWorkgroups(1);
+  pass.end();
+  encoder.copyBufferToBuffer(buffer, 0, staging, 0, bytes.length);
+  device.queue.submit([encoder.finish()]);
+  await staging.mapAsync(GPUMapMode.READ);
+  return JSON.stringify([...new Uint8Array(staging.getMappedRange())]);
+}
+
+async function open(probe, ...sizes) {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw new Error("it offers no adapter");
   const requiredLimits = {};
@@ -393,7 +414,8 @@ async function open(...sizes) {
     adapter.requestDevice({ requiredLimits, requiredFeatures }),
     loadTuning(identityOf(adapter)).catch(() => {}),
   ]);
-  return Object.assign(new Gpu(adapter, device, ...sizes), { tuning });
+  const float16Probe = await probeFloat16(device, JSON.parse(probe));
+  return Object.assign(new Gpu(adapter, device, ...sizes), { tuning, float16Probe });
 }
 
 /**
@@ -401,8 +423,8 @@ async function open(...sizes) {
  * every device of the page, and nothing tells beforehand. So try it before there is a tensor to lose, and after a
  * failure hold a lock, which keeps the page's other workers from trying.
  */
-async function openAndTryCanvas(Canvases, ...sizes) {
-  const gpu = await open(...sizes);
+async function openAndTryCanvas(Canvases, ...settings) {
+  const gpu = await open(...settings);
   if (!/swiftshader/i.test(gpu.name) || !globalThis.OffscreenCanvas) return gpu;
   const locks = await navigator.locks?.query().catch(() => {});
   if (locks?.held.some(({ name }) => name === NO_CANVAS)) return Object.assign(gpu, { canvasLosesDevice: true });
@@ -410,14 +432,14 @@ async function openAndTryCanvas(Canvases, ...sizes) {
   await Promise.race([gpu.whenLost, pause(1000)]);
   if (!gpu.lost()) return gpu;
   navigator.locks?.request(NO_CANVAS, { mode: "shared" }, () => new Promise(() => {})).catch(() => {});
-  return Object.assign(await reopen(...sizes), { canvasLosesDevice: true });
+  return Object.assign(await reopen(...settings), { canvasLosesDevice: true });
 }
 
 /** For a moment after it has lost a page's devices, Chromium offers no adapter, or one that is lost too. */
-async function reopen(...sizes) {
+async function reopen(...settings) {
   for (let attempts = 1; ; attempts++) {
     try {
-      const gpu = await open(...sizes);
+      const gpu = await open(...settings);
       await gpu.device.queue.onSubmittedWorkDone();
       return gpu;
     } catch (error) {
@@ -428,9 +450,9 @@ async function reopen(...sizes) {
 }
 
 /** An attempt to open a device. Once `settled` resolves, it has a `gpu` or a `problem`. */
-function connect(Canvases, uniformBlock, uniformArena) {
+function connect(Canvases, probe, uniformBlock, uniformArena) {
   const attempt = { gpu: undefined, problem: undefined };
-  attempt.settled = openAndTryCanvas(Canvases, uniformBlock, uniformArena).then(
+  attempt.settled = openAndTryCanvas(Canvases, probe, uniformBlock, uniformArena).then(
     (gpu) => void (attempt.gpu = gpu),
     (error) => void (attempt.problem = error.message),
   );

@@ -18,7 +18,7 @@ import numpy as np
 from pyodide.ffi import JsProxy, can_run_sync, run_sync
 
 from tensorweft.engine.errors import brief, invalid
-from tensorweft.kernels.webgpu.device import naga
+from tensorweft.kernels.webgpu.device import float16, naga
 from tensorweft.kernels.webgpu.device.browser.connection import Connection, script
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
@@ -111,6 +111,7 @@ class BrowserDriver:
         self.vendor: str = gpu.vendor.lower()
         features = gpu.device.features
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
+        self.float16 = float16.support_shown_by(np.array(json.loads(gpu.float16Probe), np.uint8))
         self.has_timestamps: bool = features.has("timestamp-query")
         self.narrowest_subgroup: int = gpu.narrowestSubgroup
         self.matrix_units = [MatrixUnit(*each) for each in json.loads(gpu.matrixUnits)]

@@ -20,7 +20,7 @@ from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from tensorweft.engine.errors import brief, invalid, prefix_error
-from tensorweft.kernels.webgpu.device import naga
+from tensorweft.kernels.webgpu.device import float16, naga
 from tensorweft.kernels.webgpu.device.driver import (
     MOST_TIMESTAMPS,
     NOT_OF_THIS_DEVICE,
@@ -30,6 +30,7 @@ from tensorweft.kernels.webgpu.device.driver import (
     Bytes,
     CompilationMessage,
     Dispatch,
+    Float16Support,
     Limits,
     MatrixUnit,
     Timestamps,
@@ -155,6 +156,16 @@ class NativeDriver:
         self._counting = self.compile(COUNTING, (True,)), self.bind((True,), [(self._finished, 0, 8)])
         self._slots = QuerySlots()
         _DRIVERS.add(self)
+        # The null device can answer no probe. It stands in for AMD's GPUs, whose conversions follow IEEE 754.
+        self.float16 = Float16Support.ROUNDS if self.runs_nothing else self._probe_float16()
+
+    def _probe_float16(self) -> Float16Support:
+        data = float16.probe_input()
+        buffer = self.create_buffer(len(data))
+        self.write_buffer(buffer, data)
+        pipeline = self.compile(float16.WITH_F16 if "f16" in self.extensions else float16.WITHOUT_F16, (True,))
+        self.submit([(pipeline, self.bind((True,), [(buffer, 0, len(data))]), 0, 1)], bytearray())
+        return float16.support_shown_by(self.read_buffer(buffer, 0, len(data)).wait())
 
     @property
     def lost(self) -> bool:

@@ -249,7 +249,7 @@ def test_ctrl_c_anywhere_in_a_launch_leaves_no_tensor_half_written(fresh_gpu, mo
 
 
 def test_the_queue_is_bounded_within_one_launch(fresh_gpu, monkeypatch):
-    x, depths, submit = tw.ones(2**16), [], fresh_gpu.driver.submit
+    x, depths, submit = tw.ones(2**18), [], fresh_gpu.driver.submit
     pin_speed(fresh_gpu, monkeypatch, 5e5)
     monkeypatch.setattr(
         fresh_gpu.driver, "submit", lambda *args: depths.append(fresh_gpu._backlog.submissions) or submit(*args)

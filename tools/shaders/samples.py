@@ -182,6 +182,8 @@ _WORKGROUP_REDUCTIONS = {
 }
 _LARGE = {
     **_WORKGROUP_REDUCTIONS,
+    "transposed operands": lambda: [_zeros(side, side).T + _zeros(side) for side in (64, 65)],
+    "a broadcast row": lambda: _zeros(64, 64) + _zeros(64),
     "a sum of columns": lambda: _zeros(1024, 1024).sum(0),
     "a sort": lambda: tw.sort(_zeros(5000)),
     "a complex matmul": partial(_product, 1024, "complex64"),

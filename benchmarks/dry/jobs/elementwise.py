@@ -9,7 +9,12 @@ def _add(dtype: str) -> tuple[object, ...]:
 
 
 JOBS = {
-    "add": Job(lambda: _add("float32"), dispatches=2, workgroups=512, instructions=60),
-    "add float16": Job(lambda: _add("float16"), dispatches=2, workgroups=512, instructions=80),
-    "add bfloat16": Job(lambda: _add("bfloat16"), dispatches=2, workgroups=512, instructions=110),
+    "add": Job(lambda: _add("float32"), dispatches=1, workgroups=512, instructions=60),
+    "add float16": Job(lambda: _add("float16"), dispatches=1, workgroups=512, instructions=80),
+    "add bfloat16": Job(lambda: _add("bfloat16"), dispatches=1, workgroups=512, instructions=110),
+    "add broadcast": Job(
+        lambda: (tw.add, ones(4096, 4096), ones(4096)), dispatches=1, workgroups=512, instructions=110
+    ),
+    "transpose": Job(lambda: (lambda x: x.T + x, ones(4096, 4096)), dispatches=1, workgroups=512),
+    "channels last": Job(lambda: (lambda x: x.transpose(0, 2, 3, 1).ravel(), ones(8, 63, 57, 57)), dispatches=1),
 }

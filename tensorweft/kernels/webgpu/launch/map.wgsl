@@ -1,35 +1,23 @@
 // An elementwise expression. Each invocation computes `params.span` consecutive elements of the output, a vec4 at a
 // time: four elements are whole words of any dtype, so no two invocations share a word.
-// Contiguous inputs are loaded as vec4s too. Buffers are padded, so the last vec4 may run past the end. The vec4s are
-// aligned in the buffer, so in a slice the first may begin before the output, at an index that has wrapped around.
+// Inputs that are contiguous, or whose rows are, are loaded as vec4s too. Buffers are padded, so the last vec4 may run
+// past the end. The vec4s are aligned in the buffer, so in a slice the first may begin before the output, at an index
+// that has wrapped around.
 
-#parameter definitions: WGSL that the expression calls, or nothing
-#parameter expression: the value, in terms of the inputs' names
-#parameter conversion: the expression that converts that value, `x`, to the output's type
-#parameter inputs: for each, its name, its WGSL type, and whether it is loaded as vec4s, may be misaligned with the
-//   output, and has one value throughout
+#include "launch/apply.wgsl"
+
+#parameter inputs: for each, its name, its WGSL type, the address of its first lane, and whether it is loaded as vec4s,
+//   may be misaligned with the output, and has one value in all four lanes
 #parameter out: the name of the output, which is that of the first input if it is overwritten
-#parameter out_type: its WGSL type
+#parameter out_address: the address of its first lane
 #parameter out_is_vectorized: whether it is stored as vec4s
 #parameter out_is_slice: whether its first and last vec4 may hold other elements, which must keep their values
-#parameter is_strided: whether any operand needs `offsets_of`
-#parameter rolled: whether to loop over the four lanes, so that a long expression is compiled once
+#parameter strided: the operands that need `offsets_of`
+#parameter within_rows: whether each vec4 lies in one row, so that the offsets of its first lane give the others
+#parameter last_axis: the axis of the index space along a row
+#parameter in_bands: whether a workgroup takes the same span of several rows
 
-${definitions}
-
-fn apply(
-  #for name, type, vectorized, may_be_misaligned, is_scalar in inputs
-  ${name}: ${type},
-  #end
-) -> ${out_type} {
-  let value = ${expression};
-  {
-    let x = value;
-    return ${conversion};
-  }
-}
-
-#for name, type, vectorized, may_be_misaligned, is_scalar in inputs
+#for name, type, address, vectorized, may_be_misaligned, repeats in inputs
   #if may_be_misaligned
 fn ${name}_load4_unaligned(i: u32) -> array<${type}, 4> {
   let misalignment = ${name}_misalignment(i);
@@ -55,21 +43,33 @@ fn ${name}_load4_unaligned(i: u32) -> array<${type}, 4> {
 #end
 
 fn compute_vec4(first: u32) {
-  #if is_strided
+  #if within_rows
+  let offsets_0 = offsets_of(first);
     #for lane in 4
+      #if lane
+  var offsets_${lane} = offsets_0;
+        #for name in strided
+  offsets_${lane}.${name} += ${lane}u * params.${name}_stride_${last_axis};
+        #end
+      #end
+    #end
+  #else
+    #if strided
+      #for lane in 4
   let offsets_${lane} = offsets_of(min(first + ${lane}u, params.tasks - 1u));
+      #end
     #end
   #end
-  #for name, type, vectorized, may_be_misaligned, is_scalar in inputs
+  #for name, type, address, vectorized, may_be_misaligned, repeats in inputs
     #if vectorized
       #if may_be_misaligned
-  let ${name}_vec4 = ${name}_load4_unaligned(first);
+  let ${name}_vec4 = ${name}_load4_unaligned(${address});
       #else
-  let ${name}_vec4 = ${name}_load4(first);
+  let ${name}_vec4 = ${name}_load4(${address});
       #end
     #else
-      #if is_scalar
-  let ${name}_value = ${name}_load(0u);
+      #if repeats
+  let ${name}_value = ${name}_load(${address});
   let ${name}_vec4 = array(${name}_value, ${name}_value, ${name}_value, ${name}_value);
       #else
   let ${name}_vec4 = array(
@@ -80,31 +80,11 @@ fn compute_vec4(first: u32) {
       #end
     #end
   #end
-  #if rolled
-  var results: array<${out_type}, 4>;
-    #for name, type, vectorized, may_be_misaligned, is_scalar in inputs
-  var ${name}_lanes = ${name}_vec4;
-    #end
-  // Adding `params.zero` hides the bound, or the compiler would unroll the loop and compile a long expression four
-  // times.
-  for (var lane = 0u; lane < 4u + params.zero; lane++) {
-    results[lane] = apply(
-    #for name, type, vectorized, may_be_misaligned, is_scalar in inputs
-      ${name}_lanes[lane],
-    #end
-    );
-  }
-  #else
-  var results = array(
-    #for lane in 4
-    apply(
-      #for name, type, vectorized, may_be_misaligned, is_scalar in inputs
-      ${name}_vec4[${lane}],
-      #end
-    ),
-    #end
-  );
+  var results = apply4(
+  #for name, type, address, vectorized, may_be_misaligned, repeats in inputs
+    ${name}_vec4,
   #end
+  );
   #if out_is_slice
   if (max(first, first + 3u) >= params.tasks) {
     let neighbours = ${out}_load4(first);
@@ -114,7 +94,7 @@ fn compute_vec4(first: u32) {
   }
   #end
   #if out_is_vectorized
-  ${out}_store4(first, results);
+  ${out}_store4(${out_address}, results);
   #else
     #for lane in 4
   if (first + ${lane}u < params.tasks) { ${out}_store(offsets_${lane}.${out}, results[${lane}]); }
@@ -128,8 +108,8 @@ fn kernel_main(group_id: u32, local_id: u32) {
   #else
   let lead = 0u;
   #end
-  #if is_strided
-  // A workgroup takes the same span of several rows, so that what it reads of a transposed operand stays in the cache.
+  #if in_bands
+  // What a workgroup reads of a transposed operand then stays in the cache.
   let band = group_id / params.spans_per_row;
   let row = band * ${workgroup_size}u + local_id;
   let column = (group_id - band * params.spans_per_row) * params.span;

@@ -72,6 +72,10 @@ class Tuning(NamedTuple):
     spans: tuple[tuple[int, int], ...]
     """Pairs of a size, and the consecutive elements that an invocation of an elementwise kernel computes from that size
     on. The first pair that applies counts."""
+    elementwise_invocations: int
+    """The size of such a kernel's workgroups."""
+    transposes_in_tiles: bool
+    """Whether its transposed operands go through workgroup memory."""
     indexed_span: int
     """The elements that an invocation of a gather or a scatter moves."""
     reduction_invocations: int
@@ -129,6 +133,8 @@ SOFTWARE = Tuning(
     full_occupancy=1024,
     min_slice_k=512,
     spans=((2**18, 1024), (2**12, 16), (0, 4)),
+    elementwise_invocations=64,
+    transposes_in_tiles=False,
     indexed_span=32,
     reduction_invocations=1,
     reduction_chunk=4112,  # no power of two, or neighbouring invocations would compete for one cache set
@@ -149,6 +155,8 @@ DISCRETE = Tuning(
     full_occupancy=65536,
     min_slice_k=128,
     spans=((0, 4),),
+    elementwise_invocations=256,
+    transposes_in_tiles=True,
     indexed_span=1,
     reduction_invocations=64,
     reduction_chunk=2048,

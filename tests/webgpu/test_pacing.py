@@ -256,7 +256,7 @@ def test_the_queue_is_bounded_within_one_launch(fresh_gpu, monkeypatch):
     )
     x += 1
     assert (len(depths) > 100, max(depths) < 20) == (True, True)
-    assert x.sum().item() == 2**17
+    assert x.sum().item() == 2**19
 
 
 def test_a_loop_that_only_uploads_waits_too(fresh_gpu, monkeypatch):

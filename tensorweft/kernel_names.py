@@ -183,6 +183,13 @@ _attention = _Family("attention")
 # All inputs have the same rank, and their leading axes broadcast. The last two are: q (L, D), k (S, D), v (S, E),
 # a boolean or additive mask (L or 1, S or 1), and int32 lengths (L or 1, 1), which say how many keys each query sees.
 Attention = _attention("Attention", "q k v mask lengths", "scale")
+# The same, and the statistics (L, 2) of each query's softmax: its largest score, and its sum of exp(score - largest),
+# or two zeros if it sees nothing. They are the log-sum-exp in two parts, since one float loses the sum beside a huge
+# score. They have float32 or wider. Beside a float32 q, k and v may have 16 bits.
+AttentionForward = _attention("AttentionForward", "q k v mask lengths", "scale")
+# A tuple with the cotangent of each of "q", "k" and "v" that is `needed`, in the dtype of the statistics. y and the
+# statistics are AttentionForward's results. They, dy and the cotangents have all the leading axes in full.
+AttentionGradient = _attention("AttentionGradient", "q k v mask lengths y statistics dy", "scale needed")
 
 _convolution = _Family("convolution")
 # x is (images, channels, ...) and weight is (filters, channels / groups, ...). `spread` is the input's dilation: the

@@ -88,3 +88,8 @@ def attention_shape(q: Any, k: Any, v: Any, mask: Any, lengths: Any) -> Shape:
     """The shape of attention's result. The arguments may be anything that has a shape."""
     batch = broadcast_shapes(*(x.shape[:-2] for x in (q, k, v, mask, lengths) if x is not None))
     return (*batch, q.shape[-2], v.shape[-1])
+
+
+def attention_gradient_shapes(q: Any, k: Any, v: Any, dy: Any, needed: tuple[str, ...]) -> list[Shape]:
+    """The shapes of AttentionGradient's results."""
+    return [(*dy.shape[:-2], *{"q": q, "k": k, "v": v}[name].shape[-2:]) for name in needed]

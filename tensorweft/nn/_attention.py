@@ -11,7 +11,7 @@ from tensorweft.nn._module import Module
 from tensorweft.nn._parameters import checked_divisor, checked_probability, initializing
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast, cast_host_floats, convert_to_tensor
-from tensorweft.ops.attention import scaled_dot_product_attention, weights_of
+from tensorweft.ops.attention import scaled_dot_product_attention, softmax_of
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import where
 from tensorweft.ops.encodings import dropout
@@ -98,7 +98,7 @@ class MultiHeadAttention(Module):
         weights, drops = None, self.training and self.dropout
         if need_weights or drops:
             lengths = arange(1, q.shape[-2] + 1, device=q.device)[:, None] if is_causal else None
-            weights = weights_of(q, k, mask, lengths, max(q.shape[-1], 1) ** -0.5)
+            weights = softmax_of(q, k, mask, lengths, max(q.shape[-1], 1) ** -0.5).weights
             weights = dropout(cast(weights, q.dtype), self.dropout, self.training)
         if weights is not None and drops:
             y = weights @ v

@@ -1,7 +1,8 @@
 """Attention, in memory that grows linearly with the sequence."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dispatch.run_kernel import ENGINE
@@ -15,6 +16,7 @@ from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, cast, common_operands, convert_to_tensor
 from tensorweft.ops.creation.basic import arange
 from tensorweft.ops.elementwise import exp, minimum, where
+from tensorweft.ops.manipulation.joining import concatenate
 from tensorweft.ops.manipulation.reshaping import reshaped
 from tensorweft.ops.random.samplers import uniform
 
@@ -45,7 +47,7 @@ def scaled_dot_product_attention(
     Three things hide keys, and they combine. `attn_mask` (..., L, S) is added to the scores, or if boolean says which
     count. `is_causal` hides those after a query's own position. `key_lengths` (..., L) says how many each query sees;
     the GPU skips the rest, so a cache of fixed size costs only what is filled. A query that sees nothing gives zeros.
-    Dropout holds all the scores.
+    A float32 query reads a 16-bit cache in place. Dropout holds all the scores.
 
     >>> x = tw.array([[0.0], [0.0], [0.0]])
     >>> tw.nn.scaled_dot_product_attention(x, x, [[2.0], [4.0], [6.0]], is_causal=True).tolist()
@@ -53,7 +55,7 @@ def scaled_dot_product_attention(
     """
     backend = backend_of([query, key, value, attn_mask, key_lengths])
     query = query if isinstance(query, Tensor) else convert_to_tensor(query, "query", backend=backend)
-    operands = common_operands({"query": query, "key": key, "value": value})
+    operands = _operands(query, key, value)
     check.kind(operands["query"].dtype, "biuf", "real", "query, key and value")
     check.rank(at_least=3 if enable_gqa else 2, at_most=check.MAX_RANK - 1, **operands)
     q, k, v = (cast(x, inexact(x.dtype)) for x in operands.values())
@@ -80,12 +82,23 @@ def scaled_dot_product_attention(
     q, k, v = (_grouped(x, len(batch), groups) for x in (q, k, v))
     mask, lengths = (x if x is None else _grouped(x, len(batch), groups) for x in (mask, lengths))
     if dropout_p:
-        weights = weights_of(q, k, mask, lengths, factor)
+        weights = softmax_of(q, k, mask, lengths, factor).weights
         kept = uniform(broadcast_shapes(weights.shape, (*v.shape[:-2], 1, 1)), device=q.device) >= dropout_p
         y = cast(where(kept, weights / (1 - dropout_p or 1), 0) @ v, q.dtype)
     else:
         y = ENGINE.run_kernel(Attention, {"q": q, "k": k, "v": v, "mask": mask, "lengths": lengths}, {"scale": factor})
     return reshaped(y, (*rows, v.shape[-1]))
+
+
+def _operands(query: Tensor, key: TensorLike, value: TensorLike) -> dict[str, Tensor]:
+    """In their common dtype, except that a 16-bit cache stays as it is where the kernel can read that."""
+    backend = query._value.backend
+    if query.dtype is dtypes.float32 and backend._attends_to_halves and not backend._kernels[Attention].from_plugin:
+        cache = {"key": key, "value": value}
+        halves = {name: x for name, x in cache.items() if isinstance(x, Tensor) and x.dtype in dtypes.HALVES}
+        if len(halves) == len(cache):
+            return {"query": query, **halves}
+    return common_operands({"query": query, "key": key, "value": value})
 
 
 def _batch_and_groups(q: Shape, k: Shape, v: Shape, enable_gqa: bool) -> tuple[Shape, int | None]:
@@ -112,8 +125,17 @@ def _grouped(x: Tensor, batch_rank: int, groups: int | None) -> Tensor:
     return reshaped(x, shape)
 
 
-def weights_of(q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, scale: float) -> Tensor:
-    """The softmax of the scores, in float32 or wider."""
+class Softmax(NamedTuple):
+    """The softmax of some scores, in float32 or wider."""
+
+    weights: Tensor
+    largest: Tensor
+    """Each query's largest score, or 0 if it sees nothing."""
+    total: Tensor
+    """The sum that its weights were divided by, or 0."""
+
+
+def softmax_of(q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, scale: float) -> Softmax:
     wide = working_dtype(q.dtype)
     scores = cast(q, wide) @ cast(k, wide).mT * scale
     if mask is not None:
@@ -121,11 +143,13 @@ def weights_of(q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None
     if lengths is not None:
         scores = where(arange(k.shape[-2], dtype=dtypes.int32, device=q.device) < lengths, scores, -math.inf)
     if not scores.size:
-        return scores
+        nothing = scores.sum(-1, keepdims=True)
+        return Softmax(scores, nothing, nothing)
     row_max: Tensor = ENGINE.run_kernel(StopGradient, {"x": scores}, {}).max(-1, keepdims=True)
-    weights = exp(scores - where(row_max == -math.inf, 0, row_max))
+    largest = where(row_max == -math.inf, 0, row_max)
+    weights = exp(scores - largest)
     total = weights.sum(-1, keepdims=True)
-    return weights / where(total == 0, 1, total)
+    return Softmax(weights / where(total == 0, 1, total), largest, total)
 
 
 def query_blocks(q: Tensor, *others: Tensor | None) -> Iterator[slice]:
@@ -136,8 +160,59 @@ def query_blocks(q: Tensor, *others: Tensor | None) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(q.shape[-2], 1), step))
 
 
-def block_weights(
+def block_softmax(
     rows: slice, q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, scale: float
-) -> Tensor:
+) -> Softmax:
     mask, lengths = (x if x is None or x.shape[-2] == 1 else x[..., rows, :] for x in (mask, lengths))
-    return weights_of(q[..., rows, :], k, mask, lengths, scale)
+    return softmax_of(q[..., rows, :], k, mask, lengths, scale)
+
+
+def over_blocks(
+    terms: Callable[[slice], Iterable[tuple[str, Tensor]]],
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+) -> dict[str, Tensor]:
+    """Whole cotangents, from the `terms` that each block of queries gives them by name."""
+    by_block: dict[str, list[Tensor]] = {}
+    summed: dict[str, Tensor] = {}
+    for rows in query_blocks(q, k, v, mask, lengths):
+        for name, term in terms(rows):
+            if name in ("k", "v"):
+                summed[name] = summed[name] + term if name in summed else term
+            else:
+                is_one_row = name == "mask" and mask is not None and mask.shape[-2] == 1
+                by_block.setdefault(name, []).append(term.sum(-2, keepdims=True) if is_one_row else term)
+    return summed | {name: concatenate(blocks, -2) for name, blocks in by_block.items()}
+
+
+def cotangents_by_blocks(
+    needed: Collection[str],
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    y: Tensor,
+    dy: Tensor,
+    scale: float,
+) -> dict[str, Tensor]:
+    """The gradient of attention in other ops, for the inputs that are `needed`."""
+
+    def terms(rows: slice) -> Iterator[tuple[str, Tensor]]:
+        weights = block_softmax(rows, q, k, mask, lengths, scale).weights
+        incoming = cast(dy[..., rows, :], working_dtype(dy.dtype))
+        if set(needed) != {"v"}:
+            of_scores = weights * (incoming @ v.mT - (incoming * y[..., rows, :]).sum(-1, keepdims=True))
+            if "q" in needed:
+                yield "q", of_scores @ k * scale
+            if "k" in needed:
+                yield "k", of_scores.mT @ q[..., rows, :] * scale
+            if "mask" in needed:
+                yield "mask", of_scores
+        if "v" in needed:
+            yield "v", weights.mT @ incoming
+
+    return over_blocks(terms, q, k, v, mask, lengths)

@@ -3,7 +3,16 @@ import pytest
 
 import tensorweft as tw
 from tests.support.against_torch import as_one_of_two, check_like_torch
-from tests.support.helpers import check, check_mistake, in_every_class, rounded, sample, widened, with_tiny_limits
+from tests.support.helpers import (
+    check,
+    check_mistake,
+    in_every_class,
+    on_host,
+    rounded,
+    sample,
+    widened,
+    with_tiny_limits,
+)
 
 attend = tw.nn.scaled_dot_product_attention
 
@@ -15,6 +24,7 @@ def case(q, k, v, *mask, **options):
 
 SPARSE = sample((2, 1, 5, 7), seed=3) > 0
 SPARSE[0, 0, 1] = False
+BANDED = np.abs(np.arange(140)[:, None] - np.arange(140)) < 9  # it hides whole tiles
 LIKE_TORCH = {
     "plain": case((2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 4)),
     "odd sizes": case((5, 3), (7, 3), (7, 5), scale=-0.7),
@@ -27,6 +37,8 @@ LIKE_TORCH = {
     "keys in parts": case((1, 2, 4), (1, 150, 4), (1, 150, 6), sample((2, 150)) > -1),
     "many queries": case((4, 131, 4), (4, 20, 4), (4, 20, 4), is_causal=True),
     "wide heads": case((2, 140), (3, 140), (3, 136)),
+    "several tiles": case((3, 140, 4), (1, 140, 4), (1, 140, 4), BANDED),
+    "split keys": case((2, 9, 4), (1, 300, 4), (1, 300, 4)),
 }
 
 
@@ -61,13 +73,100 @@ def test_key_lengths(backend, keys, dtype):
     check(got, rounded(want, dtype), 2 * tw.finfo(dtype).eps, 1e-6)
 
 
-@pytest.mark.parametrize("keys", [3, 200])
-def test_special_scores(backend, keys):
+def plain_gradients(q, k, v, dy, visible=True):
+    q, k, v, dy = map(widened, (q, k, v, dy))
+    weights = plainly(q, k, np.eye(k.shape[-2]), visible)
+    slopes = weights * (dy @ v.mT - (dy * (weights @ v)).sum(-1, keepdims=True)) / q.shape[-1] ** 0.5
+    return slopes @ k, slopes.mT @ q, weights.mT @ dy
+
+
+@pytest.mark.parametrize(
+    ("queries", "size", "dtype"), [(1, 64, "float16"), (2, 84, "bfloat16"), (1, 256, "float16"), (9, 132, "float16")]
+)
+def test_a_16_bit_cache_is_read_in_place(gpu, queries, size, dtype):
+    """It lies token by token, and what is beyond the lengths was never written."""
+    q, cache = sample((6, queries, size)), sample((2, 310, 2, size), dtype, seed=1)
+    lengths, shown = 280 + np.arange(queries, dtype=np.int32), np.arange(300) // 70 != 1
+    k, v = np.repeat(cache[:, 5:305].swapaxes(1, 2), 3, 1)
+    want = plainly(q, k, v, shown & (np.arange(300) < lengths[:, None]))
+    cache[:, 5 + lengths[-1] :] = np.nan
+    q, shown, lengths, (k, v) = *map(tw.array, (q, shown, lengths)), tw.array(cache, dtype)[:, 5:305].swapaxes(1, 2)
+    with tw.profile() as profile:
+        got = attend(q, k, v, shown, enable_gqa=True, key_lengths=lengths)
+    check(got, np.float32(want), 1e-5, 1e-6)
+    assert profile.dispatches == 2
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(80, "float16"), (260, "bfloat16")])
+def test_fused_gradient(gpu, size, dtype):
+    arrays = [sample((length, size), dtype, seed) for seed, length in enumerate([70, 66, 66, 70])]
+    *inputs, dy = (tw.array(x, dtype) for x in arrays)
+    with tw.profile() as profile:
+        found = tw.vjp(lambda *xs: attend(*xs, is_causal=True), *inputs)[1](dy)
+    assert profile.dispatches <= 8
+    for got, want in zip(found, plain_gradients(*arrays, np.tri(70, 66)), strict=True):
+        check(got, rounded(want, dtype), 2 * tw.finfo(dtype).eps, 2 * tw.finfo(dtype).eps)
+
+
+def test_long_sequences_go_in_pieces(gpu, monkeypatch):
+    monkeypatch.setattr("tensorweft.kernels.webgpu.families.attention.kernels._MOST_SUMMED", 64)
+    monkeypatch.setattr("tensorweft.kernels.webgpu.families.attention.kernels._MOST_PARTIALS", 1)
+    *inputs, dy = (sample((2, 150, 4), seed=seed) for seed in range(4))
+    y, back = tw.vjp(lambda *xs: attend(*xs, is_causal=True), *map(tw.array, inputs))
+    wanted = plainly(*inputs, np.tri(150)), *plain_gradients(*inputs, dy, np.tri(150))
+    for got, want in zip((y, *back(tw.array(dy))), wanted, strict=True):
+        check(got, np.float32(want), 1e-5, 1e-5)
+
+
+def test_the_gradient_of_a_row_that_is_masked_by_the_lowest_float(backend):
+    """Its scores all round to that float, beside which a log-sum-exp would lose the number of keys."""
+    q, k, v = (sample((5, 4), seed=seed) for seed in range(3))
+    mask = np.full((5, 5), np.finfo(np.float32).min)
+    check(tw.grad(lambda v: attend(q, k, v, mask).sum())(tw.array(v)), np.ones_like(v), 1e-6)
+
+
+SMALL = [sample(shape, seed=seed) for seed, shape in enumerate([(2, 5, 4), (1, 7, 4), (1, 7, 4), (5, 7)])]
+
+
+@on_host
+def torchs_second_derivatives():
+    import torch
+
+    q, k, v, mask = xs = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in SMALL]
+    y = (q @ k.mT / 2 + mask).softmax(-1) @ v
+    slopes = torch.autograd.grad((y**2).sum(), xs[:3], create_graph=True)
+    return [each.float().numpy() for each in torch.autograd.grad(sum((x**2).sum() for x in slopes), xs)]
+
+
+def test_second_derivatives(backend):
+    def penalty(*xs):
+        slopes = tw.grad(lambda *xs: (attend(*xs) ** 2).sum(), (0, 1, 2))(*xs)
+        return sum((x**2).sum() for x in slopes)
+
+    for got, want in zip(
+        tw.grad(penalty, (0, 1, 2, 3))(*map(tw.array, SMALL)), torchs_second_derivatives(), strict=True
+    ):
+        check(got, want, 1e-4, 1e-4)
+
+
+def test_tangents(backend):
+    *inputs, _ = map(widened, SMALL)
+    tangents = [sample(x.shape, seed=9) for x in inputs]
+    ahead, behind = (
+        plainly(*(x + step * widened(dx) for x, dx in zip(inputs, tangents, strict=True))) for step in (1e-6, -1e-6)
+    )
+    _, got = tw.jvp(attend, [tw.array(x) for x in SMALL[:3]], list(map(tw.array, tangents)))
+    check(got, np.float32((ahead - behind) / 2e-6), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+@pytest.mark.parametrize("keys", [3, 300])
+def test_special_scores(backend, keys, copies):
     mask = np.zeros((5, keys), np.float32)
     mask[0, 1], mask[1, 1], mask[2, 1], mask[3], mask[4] = np.nan, np.inf, 1e30, np.finfo(np.float32).min, -np.inf
     v = sample((keys, 4))
     want = np.float32([[np.nan] * 4, [np.nan] * 4, v[1], v.mean(0), [0] * 4])
-    check(attend(tw.zeros((5, 4)), v, v, mask), want, 1e-5, 1e-6)
+    check(attend(tw.zeros((copies, 5, 4)), v, v, mask), np.stack([want] * copies), 1e-5, 1e-6)
 
 
 def test_each_cotangent_gets_its_own_gradients(backend):

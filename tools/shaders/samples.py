@@ -159,6 +159,16 @@ def _attention(depth: int) -> tw.Tensor:
     return tw.nn.scaled_dot_product_attention(*(_zeros(1, 4, 512, depth) for _ in "qkv"), is_causal=True)
 
 
+def _decoding() -> tw.Tensor:
+    cache, mask = _zeros(2, 512, 128, dtype="float16"), _zeros(512, dtype="bool")
+    return tw.nn.scaled_dot_product_attention(_zeros(8, 1, 128), cache, cache, mask, enable_gqa=True, key_lengths=9)
+
+
+def _attention_gradient(depth: int) -> object:
+    attend = partial(tw.nn.scaled_dot_product_attention, attn_mask=_zeros(512, 512), is_causal=True)
+    return tw.grad(lambda x: attend(x, x, x).sum())(_zeros(4, 512, depth))
+
+
 def _custom_kernels(backend: WebGpuBackend) -> None:
     expression = wgsl_kernel({"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"}, functions="alias Pair = array<T, 2>;")
     whole = wgsl_kernel(
@@ -192,6 +202,8 @@ _LARGE = {
     "a convolution": lambda: tw.nn.conv2d(_zeros(4, 64, 18, 18), _zeros(64, 64, 3, 3)),
     "an attention": partial(_attention, 64),
     "an attention of depth 128": partial(_attention, 128),
+    "decoding from a cache": _decoding,
+    "attention's gradient": partial(_attention_gradient, 64),
     "Fourier transforms": lambda: [tw.fft.rfft(_zeros(2, length)) for length in (30, 62, 74, 4096)],
     "a fused expression": lambda: tw.jit(lambda x: tw.nn.gelu(x) * tw.sin(x) / tw.logaddexp(x, 1) ** x)(_zeros(2**16)),
     "a fused sum of a long expression": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),

@@ -61,6 +61,8 @@ class Backend(ABC):
     """Whether it calls `report_dispatches` with the bytes that its kernels move."""
     _asserts_in_take = False
     """Whether its Take kernel can check the indices itself, through the keyword `assertion`."""
+    _attends_to_halves = False
+    """Whether its Attention kernel takes 16-bit keys and values beside float32 queries."""
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name
@@ -71,6 +73,10 @@ class Backend(ABC):
         self.device = Device(self, description)
         self._kernels = KERNELS[name]
         self._wraps_calls = type(self).call is not Backend.call
+
+    def _prefers_kernel(self, name: str) -> bool:
+        """Whether it has this kernel, and runs that faster than the decomposition."""
+        return name in self._kernels
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Any:

@@ -14,6 +14,7 @@ from tensorweft.engine.backends.protocol import Backend, Spec
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape
+from tensorweft.kernel_names import AttentionGradient
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.device.driver import Bytes, Driver, DroppedWorkError, Readback
 from tensorweft.kernels.webgpu.launch.launcher import compact, packed
@@ -27,7 +28,7 @@ _CHEAP_READ = 16 * 1024  # elements: reading this many costs less than a dispatc
 
 class WebGpuBackend(Backend):
     dtypes = frozenset(TYPES)
-    downloads_are_copies = _knows_every_storage = _reports_dispatches = _asserts_in_take = True
+    downloads_are_copies = _knows_every_storage = _reports_dispatches = _asserts_in_take = _attends_to_halves = True
 
     def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         super().__init__("webgpu", driver.description)
@@ -37,6 +38,10 @@ class WebGpuBackend(Backend):
     @property
     def lost(self) -> bool:
         return self.gpu.driver.lost
+
+    def _prefers_kernel(self, name: str) -> bool:
+        is_slow = name == AttentionGradient and not self.gpu.tuning.attention_columns  # it needs many barriers
+        return super()._prefers_kernel(name) and not is_slow
 
     @contextlib.contextmanager
     def twin(self) -> Iterator["WebGpuBackend"]:

@@ -34,6 +34,10 @@ def quantized_linear(x, scales, offsets):
     return tw.nn.linear(x, tw.nn.QuantizedWeight(values, scales / 16, offsets)) ** 2
 
 
+def attention_gradient(q, k, v):
+    return tw.grad(lambda k: tw.sin(tw.nn.scaled_dot_product_attention(q, k, v)).sum())(k)
+
+
 # name: (function, the shape of each argument)
 CASES = {
     "discrete results": (lambda x: x * x * tw.gcd(x.argmax() + 1, x.argmin() + 1), (3, 4)),
@@ -85,6 +89,7 @@ CASES = {
     "softmax": (lambda x: tw.nn.softmax(x, 0), (3, 2)),
     "log_softmax": (tw.nn.log_softmax, (2, 3)),
     "attention": (tw.nn.scaled_dot_product_attention, (2, 3, 4), (5, 4), (2, 5, 2), (3, 5)),
+    "attention's gradient": (attention_gradient, (2, 3, 4), (5, 4), (2, 5, 4)),
     "conv": (lambda x, w: tw.nn.conv1d(x, w, stride=2, padding=1, groups=2) ** 2, (2, 4, 6), (2, 2, 3)),
     "max pool": (lambda x: tw.nn.max_pool1d(x, 3, 2, 1) ** 2, (2, 6)),
     "average pool": (lambda x: tw.nn.avg_pool1d(x, 3, 2, 1) ** 2, (2, 6)),

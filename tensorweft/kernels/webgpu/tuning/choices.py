@@ -59,6 +59,9 @@ def choices_for(driver: Driver) -> dict[str, Options]:
         lanes = sharing_lanes(driver)
         large["8x8 in crews"] = {"subgroup_tiles": ((2**21, Tile(8, 8, lanes=lanes)),)}
         vectors["crews"] = vector_tiles_in(lanes)
+    attention: Options = {f"4x{columns} shared": {"attention_columns": columns} for columns in (4, 8)}
+    for rows in (1, 2, 4) if driver.is_software else ():
+        attention[f"{rows} at a time"] = {"attention_queries": ((512, rows),), "attention_columns": 0}
     return {
         "large matmul": large,
         "small matmul": {name: {"small_tile": tile} for name, tile in tiles.items() if tile.rows < 16},
@@ -70,7 +73,7 @@ def choices_for(driver: Driver) -> dict[str, Options]:
         },
         "reductions": reductions,
         "elementwise": {f"spans of {span}": {"spans": ((2**18, span), (0, 4))} for span in (4, 16, 1024)},
-        "attention": {f"{rows} at a time": {"attention_queries": ((512, rows),)} for rows in (1, 2, 4)},
+        "attention": attention,
         "sort": {f"chunks of {chunk}": {"sort_chunk": chunk} for chunk in (32, 64, 250, 500)},
     }
 

@@ -99,8 +99,9 @@ class Tuning(NamedTuple):
     matmul fills is used in place of the large and the small tile."""
     attention_lanes: int = 1
     """The lanes of a subgroup that share the loads of an attention's keys and values."""
-    attention_vec4s: int = 64
-    """The most vec4s of queries and sums in an invocation. More would spill, and take FXC long to compile."""
+    attention_columns: int = 8
+    """The columns of an invocation's tile of attention scores, 4 or 8. With 0 there are no tiles, but
+    `attention_queries`."""
     subgroups: bool = False
     """Whether a workgroup reduces within its subgroups first, which needs no barriers."""
     workgroup_bytes: int = 16384
@@ -143,7 +144,7 @@ SOFTWARE = Tuning(
     ranked_row=128,
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
-    attention_vec4s=768,
+    attention_columns=0,
 )
 DISCRETE = Tuning(
     large_tile=Tile(8, 8, shared=True),

@@ -1,20 +1,34 @@
-// Merge the partial sums of the slices of the keys, which lie along the axis p, by rescaling them to one maximum. For
-// each slice, `weights` holds its largest score and its total weight.
+// Merge the slices of the keys, by rescaling their sums to one maximum. Each invocation takes a vec4 of a row, and
+// loads several slices at a time, so that it waits for memory once for all of them.
 
-#include "launch/steps.wgsl"
+#include "families/attention/results.wgsl"
+#parameter at_once: those slices
 
-fn run_task(offsets: Offsets) {
-  var maximum = weights_load(offsets.weights);
-  for (var p = 1u; p < params.length_p; p++) {
-    maximum = max(maximum, weights_load(offsets.weights + p * params.weights_stride_p));
-  }
-  var sum = 0.0;
+fn kernel_main(group_id: u32, local_id: u32) {
+  let task = group_id * ${workgroup_size}u + local_id;
+  if (task >= params.tasks) { return; }
+  origin = offsets_of(task);
+  let row_at = partials_row(origin.row);
+  var maximum = LOWEST;
   var total = 0.0;
-  for (var p = 0u; p < params.length_p; p++) {
-    let at = offsets.weights + p * params.weights_stride_p;
-    let factor = exponential(weights_load(at) - maximum);
-    total += factor * weights_load(at + params.weights_stride_w);
-    sum += factor * sums_load(offsets.sums + p * params.sums_stride_p);
+  var sums = vec4f();
+  for (var first = 0u; first < params.slices; first += ${at_once}u) {
+    var raised = maximum;
+    #for slice in at_once
+    let at_${slice} = row_at + min(first + ${slice}u, params.slices - 1u) * params.partials_stride_slice;
+    let sums_${slice} = partials_vec4(at_${slice} + origin.column);
+    let statistics_${slice} = partials_vec4(at_${slice} + params.v_size);
+    raised = max(raised, statistics_${slice}.x);
+    #end
+    let factor = weights_of(vec4f(maximum - raised)).x;
+    maximum = raised;
+    total *= factor;
+    sums *= factor;
+    #for slice in at_once
+    let factor_${slice} = weights_of(vec4f(statistics_${slice}.x - maximum)).x;
+    total += select(0.0, factor_${slice} * statistics_${slice}.y, first + ${slice}u < params.slices);
+    sums += select(vec4f(), factor_${slice} * sums_${slice}, first + ${slice}u < params.slices);
+    #end
   }
-  out_store(offsets.out, sum * softmax_factor(maximum, total));
+  store_sums(origin.row, origin.column, sums, maximum, total);
 }

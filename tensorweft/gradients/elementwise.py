@@ -8,6 +8,7 @@ from tensorweft.engine.promotion import working_dtype
 from tensorweft.engine.registry import Kernel, register_vjp
 from tensorweft.engine.tensor import Tensor
 from tensorweft.gradients._shared import Needed, Pullbacks, no_gradient
+from tensorweft.ops._shared.composite import composite
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import ones_like
 from tensorweft.ops.elementwise import (
@@ -133,10 +134,10 @@ OF_RESULT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     names.Cbrt: lambda dy, y: dy / (3 * y * y),
     names.Exp: lambda dy, y: dy * y,
     names.Exp2: lambda dy, y: dy * y * _LN2,
-    names.Sigmoid: lambda dy, y: dy * y * (1 - y),
+    names.Sigmoid: composite(lambda dy, y: dy * y * (1 - y)),
     names.Sqrt: lambda dy, y: dy / (y + y),
     names.Tan: lambda dy, y: dy * (1 + square(_wide(y))),
-    names.Tanh: lambda dy, y: dy * (1 - y * y),
+    names.Tanh: composite(lambda dy, y: dy * (1 - y * y)),
 }
 """Those whose derivative needs only the result."""
 

@@ -13,8 +13,9 @@ from tensorweft.engine.shapes import Axes
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import LogSoftmax, Relu, Softmax
 from tensorweft.ops._shared import check
+from tensorweft.ops._shared.composite import composite
 from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.elementwise import abs, clip, erf, expm1, logaddexp, sigmoid, tanh, where
+from tensorweft.ops.elementwise import abs, clip, erf, exp, expm1, log1p, logaddexp, sigmoid, tanh, where
 from tensorweft.ops.manipulation.reshaping import part, reshaped
 
 _GELU_SLOPE = math.sqrt(8 / math.pi)
@@ -94,7 +95,7 @@ def hardtanh(x: TensorLike, /, min_val: float = -1, max_val: float = 1) -> Tenso
     """
     x = convert_to_tensor(x, "x")
     check.kind(x.dtype, "biuf", "real", "x")
-    return where(x >= max_val, max_val, where(x <= min_val, min_val, x))
+    return _between(*common_operands({"x": x, "min_val": min_val, "max_val": max_val}).values())
 
 
 @op
@@ -104,7 +105,7 @@ def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01) -> Tensor:
     >>> tw.nn.leaky_relu([-2.0, 3.0], 0.25).tolist()
     [-0.5, 3.0]
     """
-    return _widely(x, lambda x: where(x > 0, x, x * negative_slope))
+    return _widely(x, _leaky, negative_slope)
 
 
 @op
@@ -118,7 +119,7 @@ def prelu(x: TensorLike, /, weight: TensorLike) -> Tensor:
     if weight.ndim > 1 or weight.size not in (1, *x.shape[1:2]):
         message = f"weight (shape {weight.shape}) must have one slope, or one for each channel of x (shape {x.shape})."
         raise invalid(ValueError, f"{message} Put the channels on the second axis.")
-    return where(x > 0, x, x * reshaped(weight, () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))))
+    return _widely(x, _leaky, reshaped(weight, () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))))
 
 
 @op
@@ -128,7 +129,7 @@ def elu(x: TensorLike, /, alpha: float = 1.0) -> Tensor:
     >>> tw.nn.elu([-100.0, 2.0]).tolist()
     [-1.0, 2.0]
     """
-    return _widely(x, lambda x: where(x > 0, x, expm1(_negative_part(x)) * alpha))
+    return _widely(x, lambda x, alpha: where(x > 0, x, expm1(_negative_part(x)) * alpha), alpha)
 
 
 @op
@@ -138,7 +139,7 @@ def celu(x: TensorLike, /, alpha: float = 1.0) -> Tensor:
     >>> tw.nn.celu([-100.0, 1.0], 2.0).tolist()
     [-2.0, 1.0]
     """
-    return _widely(x, lambda x: where(x > 0, x, expm1(_negative_part(x) / alpha) * alpha))
+    return _widely(x, lambda x, alpha: where(x > 0, x, expm1(_negative_part(x) / alpha) * alpha), alpha)
 
 
 @op
@@ -186,7 +187,7 @@ def mish(x: TensorLike, /) -> Tensor:
     >>> tw.nn.mish([0.0, 100.0]).tolist()
     [0.0, 100.0]
     """
-    return _widely(x, lambda x: x * tanh(logaddexp(x, 0)))
+    return _widely(x, lambda x: x * tanh(_softplus(x)))
 
 
 @op
@@ -196,7 +197,11 @@ def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0) -> Te
     >>> tw.nn.softplus([-1000.0, 1000.0]).tolist()
     [0.0, 1000.0]
     """
-    return _widely(x, lambda x: where(x * beta > threshold, x, logaddexp(x * beta, 0) / beta))
+
+    def formula(x: Tensor, beta: float, threshold: float) -> Tensor:
+        return where(x * beta > threshold, x, _softplus(x * beta) / beta)
+
+    return _widely(x, formula, beta, threshold)
 
 
 @op
@@ -206,7 +211,7 @@ def logsigmoid(x: TensorLike, /) -> Tensor:
     >>> tw.nn.logsigmoid([-1000.0]).tolist()
     [-1000.0]
     """
-    return _widely(x, lambda x: -logaddexp(-x, 0))
+    return _widely(x, lambda x: -_softplus(-x))
 
 
 @op
@@ -248,10 +253,9 @@ def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
     """
     x = floating(x)
     axis = check.axis(axis, x.ndim)
-    half, odd = divmod(x.shape[axis], 2)
-    if odd:
+    if x.shape[axis] % 2:
         raise invalid(ValueError, f"axis {axis} of x (shape {x.shape}) must have an even length. Choose another.")
-    return _widely(x, lambda x: part(x, axis, slice(half)) * sigmoid(part(x, axis, slice(half, None))))
+    return _gated(x, axis=axis)
 
 
 def floating(x: Any, name: str = "x", backend: Backend | None = None) -> Tensor:
@@ -261,10 +265,40 @@ def floating(x: Any, name: str = "x", backend: Backend | None = None) -> Tensor:
     return cast(tensor, inexact(tensor.dtype))
 
 
-def _widely(x: TensorLike, formula: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply `formula` in float32 or wider, so that a 16-bit result is rounded only once."""
-    x = floating(x)
-    return cast(formula(cast(x, working_dtype(x.dtype))), x.dtype)
+def _widely(x: TensorLike, formula: Callable[..., Tensor], *others: Tensor | float) -> Tensor:
+    """Apply `formula` in float32 or wider, so that a 16-bit result is rounded only once.
+
+    It gets `x` and the `others`. To be compiled as a composite, it must close over nothing.
+    """
+    return _rounded_once(floating(x), *others, formula=formula)
+
+
+@composite
+def _rounded_once(x: Tensor, *others: Tensor | float, formula: Callable[..., Tensor]) -> Tensor:
+    return cast(formula(cast(x, working_dtype(x.dtype)), *others), x.dtype)
+
+
+@composite
+def _between(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return where(x >= high, high, where(x <= low, low, x))
+
+
+def _leaky(x: Tensor, slope: Tensor | float) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@composite
+def _gated(x: Tensor, *, axis: int) -> Tensor:
+    wide, half = cast(x, working_dtype(x.dtype)), x.shape[axis] // 2
+    return cast(part(wide, axis, slice(half)) * sigmoid(part(wide, axis, slice(half, None))), x.dtype)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    """``logaddexp(x, 0)``. That is one call of NumPy's, but elsewhere it is long, to cover cases that 0 rules out."""
+    if x._value.backend._is_cpu:
+        return logaddexp(x, 0)
+    is_positive = x > 0
+    return where(is_positive, x, 0) + log1p(exp(where(is_positive, -x, x)))
 
 
 def _negative_part(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from tensorweft.engine.shapes import Axes, Shape, ShapeLike
 from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import LONGEST_ROW, LayerNorm, StopGradient
 from tensorweft.ops._shared import check, views
+from tensorweft.ops._shared.composite import composite
 from tensorweft.ops._shared.convert import backend_of, cast, common_operands
 from tensorweft.ops.activation import floating
 from tensorweft.ops.dtypes import finfo
@@ -64,6 +65,11 @@ def group_norm(
     if groups < 1 or x.shape[1] % groups:
         message = f"num_groups ({groups}) must divide the channels of x (shape {x.shape})."
         raise invalid(ValueError, f"{message} Put the channels on the second axis.")
+    return _in_groups(x, weight, bias, eps=eps, groups=groups)
+
+
+@composite
+def _in_groups(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float, groups: int) -> Tensor:
     rows = reshaped(cast(x, working_dtype(x.dtype)), (len(x), groups, math.prod(x.shape[1:]) // groups))
     return cast(affine(reshaped(_rows(rows, None, None, eps, True), x.shape), weight, bias), x.dtype)
 
@@ -92,7 +98,6 @@ def batch_norm(
     """
     running = {"running_mean": running_mean, "running_var": running_var}
     x, weight, bias, mean, variance = _per_channel(x, weight=weight, bias=bias, **running)
-    wide = working_dtype(x.dtype)
     if training:
         if (count := len(x) * math.prod(x.shape[2:])) == 1:
             message = f"training needs more than one value in each channel, but x has shape {x.shape}."
@@ -101,23 +106,45 @@ def batch_norm(
             if buffer is not None and not (type(buffer) is Tensor and buffer.dtype.kind == "f"):
                 message = f"training writes to {name}, which must be a float tensor or None, but is {brief(buffer)}."
                 raise invalid(TypeError, f"{message} Convert it with tw.array, and keep that.")
-        deviations, mean, variance = moments(x, (0, *range(2, x.ndim)), True)
+        y, mean, variance = _by_batch_statistics(x, weight, bias, eps)
         if count:
             _move_toward(running_mean, mean, 1, momentum)
             _move_toward(running_var, variance, count / (count - 1), momentum)
-    elif mean is None or variance is None:
+        return y
+    if mean is None or variance is None:
         raise invalid(ValueError, "running_mean and running_var must not be None. Pass both, or training=True.")
-    else:
-        deviations = cast(x, wide) - mean
-    factor = affine(rsqrt(cast(variance, promote([wide, variance.dtype])) + eps), weight, None)
-    return cast(affine(deviations, factor, bias), x.dtype)
+    return _by_given_statistics(x, mean, variance, weight, bias, eps)
+
+
+@composite
+def _by_batch_statistics(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, ...]:
+    """The result, the mean and the variance."""
+    deviations, mean, variance = moments(x, (0, *range(2, x.ndim)), True)
+    return cast(_scaled(deviations, variance, weight, bias, eps), x.dtype), mean, variance
+
+
+@composite
+def _by_given_statistics(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    wide = working_dtype(x.dtype)
+    variance = cast(variance, promote([wide, variance.dtype]))
+    return cast(_scaled(cast(x, wide) - mean, variance, weight, bias, eps), x.dtype)
+
+
+def _scaled(deviations: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    return affine(deviations, affine(rsqrt(variance + eps), weight, None), bias)
 
 
 def _move_toward(buffer: Any, statistic: Tensor, correction: float, momentum: float) -> None:
     if buffer is not None:
         old, new = (ENGINE.run_kernel(StopGradient, {"x": each}, {}) for each in (buffer, statistic))
-        moved = cast(old, new.dtype) * (1 - momentum) + reshaped(new, buffer.shape) * (correction * momentum)
-        views.replace(buffer, cast(moved, buffer.dtype))
+        views.replace(buffer, _blended(new, correction * momentum, old, 1 - momentum))
+
+
+@composite
+def _blended(new: Tensor, new_share: float, old: Tensor, old_share: float) -> Tensor:
+    return cast(cast(old, new.dtype) * old_share + reshaped(new, old.shape) * new_share, old.dtype)
 
 
 @op
@@ -134,6 +161,11 @@ def local_response_norm(x: TensorLike, size: int, alpha: float = 1e-4, beta: flo
         raise invalid(ValueError, f"size must be at least 1, but got {size}. Count the channels of a window.")
     if not x.size:
         return floating(x)._snapshot()
+    return _by_neighbours(x, alpha, k, size=size, beta=beta)
+
+
+@composite
+def _by_neighbours(x: Tensor, alpha: float, k: float, *, size: int, beta: float) -> Tensor:
     wide = reshaped(cast(x, working_dtype(x.dtype)), (len(x), x.shape[1], math.prod(x.shape[2:])))
     means = avg_pool(2, wide * wide, (size, 1), 1, ((size // 2, (size - 1) // 2), 0), 1, False, True)
     return cast(reshaped(wide * (means * alpha + k) ** -beta, x.shape), x.dtype)
@@ -147,8 +179,13 @@ def normalize(x: TensorLike, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12)
     [[0.25, -0.75]]
     """
     x = floating(x)
+    return _by_norm(x, eps, p=p, axes=check.axes(axis, x.ndim))
+
+
+@composite
+def _by_norm(x: Tensor, eps: float, *, p: float, axes: tuple[int, ...]) -> Tensor:
     wide = cast(x, working_dtype(x.dtype))
-    return cast(wide / maximum(vector_norm(wide, axis=axis, keepdims=True, ord=p), eps), x.dtype)
+    return cast(wide / maximum(vector_norm(wide, axis=axes, keepdims=True, ord=p), eps), x.dtype)
 
 
 def _operands(x: Any, shape_for: Any, /, **parameters: Any) -> list[Any]:
@@ -202,6 +239,11 @@ def _rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Any, cente
 
 
 def by_reductions(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, centered: bool) -> Tensor:
+    return _by_row_statistics(x, weight, bias, eps, centered=centered)
+
+
+@composite
+def _by_row_statistics(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, *, centered: bool) -> Tensor:
     deviations, _, variance = moments(x, (-1,), centered)
     return cast(affine(deviations * rsqrt(variance + eps), weight, bias), x.dtype)
 

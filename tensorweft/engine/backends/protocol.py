@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tensorweft.engine.arguments import replace_tensors
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.backends.memory import Ledger, MemoryInfo, Storage
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.dtypes import DType, as_dtype, bool_, float32, int32, uint32
 from tensorweft.engine.errors import brief
 from tensorweft.engine.registry import KERNELS, Kernel
@@ -63,6 +64,8 @@ class Backend(ABC):
     """Whether its Take kernel can check the indices itself, through the keyword `assertion`."""
     _attends_to_halves = False
     """Whether its Attention kernel takes 16-bit keys and values beside float32 queries."""
+    _composites: BoundedCache[Any] | None = None
+    """If it compiles composites in eager mode, those that it has met. See `ops/_shared/composite.py`."""
 
     def __init__(self, name: str, description: str) -> None:
         self.name = name

@@ -11,6 +11,7 @@ from tensorweft.engine import dtypes
 from tensorweft.engine.backends.graph import Graph
 from tensorweft.engine.backends.memory import MemoryInfo
 from tensorweft.engine.backends.protocol import Backend, Spec
+from tensorweft.engine.cache import BoundedCache
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.shapes import Shape
@@ -34,6 +35,7 @@ class WebGpuBackend(Backend):
         super().__init__("webgpu", driver.description)
         self.gpu = GpuContext(driver, self.ledger, tuning or tuning_for(driver))
         self.placement = {"device": self.gpu}
+        self._composites = BoundedCache(512)
 
     @property
     def lost(self) -> bool:

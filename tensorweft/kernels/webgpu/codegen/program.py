@@ -122,3 +122,7 @@ def can_load_eight(x: Layout, tuning: Tuning) -> bool:
 
 def ceil_divide(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def ceil_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()

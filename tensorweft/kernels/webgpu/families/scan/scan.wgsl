@@ -1,15 +1,9 @@
 // Each invocation reduces one chunk of the last axis, or in a later dispatch scans it, starting from its carry.
 
-#include "families/reduction/accumulator.wgsl"
+#include "families/scan/running.wgsl"
 
 #parameter vectorized: whether to move vec4s. The chunks are then aligned, and the last vec4 may run past the end, into
 //   the buffers' padding.
-#parameter step: the expression that takes a running result `a` past an element `b`
-#parameter unscaled: the expression that converts an accumulator `acc` to an element
-#parameter carries_last: whether the chunk is scanned by itself, and the carry combined with each result
-#parameter keeps_first: whether the first element is copied, and not combined with the identity
-
-fn step_on(a: ${x_type}, b: ${x_type}) -> ${x_type} { return ${step}; }
 
 fn reduce_chunk(offsets: Offsets, count: u32) {
   var acc = identity();
@@ -26,40 +20,8 @@ fn reduce_chunk(offsets: Offsets, count: u32) {
   carries_store(offsets.carries, acc);
 }
 
-var<private> carry: ${x_type};
-var<private> running: ${x_type};
-#if keeps_first
-// A complex product with 1 makes NaN of an infinity, and loses the sign of a zero.
-var<private> is_first: bool;
-#end
-
-fn advance(x: ${x_type}) -> ${x_type} {
-  let before = running;
-  running = step_on(running, x);
-  #if keeps_first
-  running = select(running, x, is_first);
-  is_first = false;
-  #end
-  let result = select(running, before, params.exclusive != 0u);
-  #if carries_last
-  // The carry is added last, so that small terms are not rounded away against it.
-  return step_on(carry, result);
-  #else
-  return result;
-  #end
-}
-
 fn scan_chunk(offsets: Offsets, count: u32) {
-  let acc = select(identity(), carries_load(offsets.carries), params.carried != 0u);
-  carry = ${unscaled};
-  #if keeps_first
-  is_first = offsets.start == 0u;
-  #end
-  #if carries_last
-  running = identity();
-  #else
-  running = carry;
-  #end
+  begin_run(select(identity(), carries_load(offsets.carries), params.carried != 0u), offsets.start);
   #if vectorized
   for (var i = 0u; i < count; i += 4u) {
     var values = x_load4(offsets.x + i);

@@ -148,10 +148,12 @@ CumSum = _scan("CumSum", "x", "axis")
 
 _sorting = _Family("sorting")
 # Sorts are stable and run along the last axis. NaN is the largest value.
+ArgPartition = _sorting("ArgPartition", "x", "places")  # the positions that give a partition
 ArgSort = _sorting("ArgSort", "x", "descending")
 Partition = _sorting("Partition", "x", "places")  # as if sorted at those places
 SearchSorted = _sorting("SearchSorted", "table values", "side")
 Sort = _sorting("Sort", "x", "descending")
+TopK = _sorting("TopK", "x", "k")  # the first k values and positions of a descending sort
 
 _linalg = _Family("linalg")
 # Both operands have two axes or more, and the leading ones broadcast.

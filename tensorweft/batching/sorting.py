@@ -4,9 +4,9 @@ from tensorweft.batching._shared import Names, one_axis_later
 from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import register_batching
 from tensorweft.engine.tensor import Tensor
-from tensorweft.kernel_names import ArgSort, Partition, SearchSorted, Sort
+from tensorweft.kernel_names import ArgPartition, ArgSort, Partition, SearchSorted, Sort, TopK
 
-for name in (ArgSort, Partition, Sort):
+for name in (ArgPartition, ArgSort, Partition, Sort, TopK):
     register_batching(name)(one_axis_later(name))
 
 

@@ -44,6 +44,15 @@ def test_long_lengths(gpu, length):
         agree(name, sample(length, data_for(name).dtype.name), length, error=4e-7)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2, 4096), 1), ((5, 3000), 1), ((70, 36), 1), ((3, 400, 11), 1), ((1024, 5), 0), ((8192, 2), 0)],
+)
+def test_lines_that_fill_their_workgroups_unevenly(gpu, shape, axis):
+    for name in ("fft", "ifft"):
+        agree(name, sample(shape, "complex64"), None, axis)
+
+
 def test_many_short_transforms(gpu):
     agree("fft", sample((100_000, 3), "complex64"))
     agree("rfft", sample((4, 100_000)), None, 0)

@@ -60,6 +60,21 @@ def test_lengths(shape):
     check(tw.cumsum(x, 0, "int32"), np.cumsum(x, 0, np.int32))
 
 
+@with_tiny_limits
+@pytest.mark.parametrize("shape", [(300, 8), (5, 2052), (3, 20_001), (2, 1100, 37), (2, 600, 3)])
+def test_lines_that_fill_their_workgroups_unevenly(shape):
+    x = sample(shape, "int32")
+    check(tw.cumsum(x, 1, "int32"), np.cumsum(x, 1, np.int32))
+
+
+@with_tiny_limits
+@in_software_class
+def test_a_long_complex_product_keeps_its_carry():
+    x = np.full(5000, 1j, np.complex64)
+    x[0] = 2
+    check(tw.cumprod(x), np.cumprod(x))
+
+
 @in_software_class
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_strided(axis):

@@ -200,7 +200,7 @@ JOBS = {
     "float16": lambda x: x.astype("float16").T[::3] * 3,
     "sums": lambda x: tw.concatenate([x.sum(0), x.sum(1), x.sum()[None]]),
     "softmax": tw.nn.softmax,
-    "cumsum": lambda x: x.ravel().cumsum(),
+    "cumsum": lambda x: x.cumsum(0),
     "sort": lambda x: tw.sort(x.ravel()),
     "scatter-add": lambda x: tw.zeros(7).at[tw.arange(x.size) % 7].add(x.ravel()),
     "attention": lambda x: tw.nn.scaled_dot_product_attention(*[x.reshape(4, -1, 16)[:, :100]] * 3),

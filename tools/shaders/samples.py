@@ -196,6 +196,13 @@ _LARGE = {
     "a broadcast row": lambda: _zeros(64, 64) + _zeros(64),
     "a sum of columns": lambda: _zeros(1024, 1024).sum(0),
     "a sort": lambda: tw.sort(_zeros(5000)),
+    "selections": lambda: [
+        (tw.top_k(x, 50), tw.argpartition(x, (1, 9)), tw.sort(x))
+        for x in (_zeros(9000), _zeros(40_000), _zeros(40_000, dtype="int64"))
+    ],
+    "long Fourier transforms": lambda: [
+        tw.fft.fft(_zeros(length, dtype="complex64")) for length in (3000, 4096, 2**16)
+    ],
     "a complex matmul": partial(_product, 1024, "complex64"),
     "a bool matmul": partial(_product, 1024, "bool"),
     "an int64 matmul": partial(_product, 1024, "int64"),
@@ -214,6 +221,7 @@ _TUNED = {
     "large matmul": partial(_product, 1024),
     "float16 matmul": partial(_product, 1024, "float16"),
     "matrix-vector": lambda: (_zeros(1024, 1024) @ _zeros(1024), _zeros(1024) @ _zeros(1024, 1024)),
-    "reductions": _WORKGROUP_REDUCTIONS["a sum"],
+    "reductions": lambda: (_zeros(2, 5000).sum(1), _zeros(2, 5000).cumsum(1)),
     "attention": partial(_attention, 64),
+    "sort": lambda: [tw.sort(_zeros(length)) for length in (100, 5000)],
 }

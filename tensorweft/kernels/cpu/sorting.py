@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernel_names import ArgSort, Partition, SearchSorted, Sort
+from tensorweft.kernel_names import ArgPartition, ArgSort, Partition, SearchSorted, Sort, TopK
 from tensorweft.kernels.cpu._shared import Array
 
 _LONG_ROW = 512  # from here on, packing keys with their positions pays
@@ -30,6 +30,7 @@ def sort(x: Array, descending: bool) -> Array:
 
 
 register_kernel(Partition, "cpu")(lambda x, places: np.partition(x, places))
+register_kernel(ArgPartition, "cpu")(lambda x, places: np.argpartition(x, places).astype(np.int32))
 
 
 def _keys(x: Array) -> Array:
@@ -44,19 +45,34 @@ def _keys(x: Array) -> Array:
     return magnitudes
 
 
-def _order(x: Array) -> Array:
+def _order(x: Array, first: int = 0) -> Array:
+    """The positions of the sorted elements, from the place `first` on."""
     if x.itemsize != 4 or x.shape[-1] < _LONG_ROW:
-        return np.argsort(x, kind="stable").astype(np.int32)
+        return np.argsort(x, kind="stable")[..., first:].astype(np.int32)
     packed = _keys(x).astype(np.int64)
     packed <<= 32
     packed |= np.arange(x.shape[-1], dtype=np.int32)
+    if 0 < first < x.shape[-1]:
+        packed.partition(first)
+    packed = packed[..., first:]
     packed.sort()
     return packed.astype(np.int32)
 
 
+def _descending_order(x: Array, count: int) -> Array:
+    from_end = _order(x[..., ::-1], x.shape[-1] - count)[..., ::-1]
+    return np.asarray(x.shape[-1] - 1 - from_end)
+
+
+@register_kernel(TopK, "cpu")
+def top_k(x: Array, k: int) -> tuple[Array, Array]:
+    positions = _descending_order(x, k)
+    return np.take_along_axis(x, positions, -1), positions
+
+
 @register_kernel(ArgSort, "cpu")
 def argsort(x: Array, descending: bool) -> Array:
-    return x.shape[-1] - 1 - _order(x[..., ::-1])[..., ::-1] if descending else _order(x)
+    return _descending_order(x, x.shape[-1]) if descending else _order(x)
 
 
 @register_kernel(SearchSorted, "cpu")

@@ -89,7 +89,10 @@ def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> T
 def top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     if not 0 <= (k := scalar(k)) <= x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) must be from 0 to the length of axis {axis}.")
-    order = tw.argsort(x, axis, descending=bool(largest)).swapaxes(0, axis)[:k].swapaxes(0, axis)
+    if largest:
+        values, order = tw.top_k(x, k, axis=axis)
+        return values, cast(order, tw.int64)
+    order = tw.argsort(x, axis).swapaxes(0, axis)[:k].swapaxes(0, axis)
     return tw.take_along_axis(x, order, axis), cast(order, tw.int64)
 
 

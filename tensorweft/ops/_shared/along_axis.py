@@ -35,7 +35,12 @@ def picked(x: Tensor, positions: Tensor) -> Tensor:
     return reshaped(ENGINE.run_kernel(Take, inputs, {"axis": 0}), positions.shape)
 
 
+def unpicked(x: Tensor, positions: Tensor, length: int) -> Tensor:
+    """Undo `picked`: rows of `length` that have `x` at `positions`, and zeros elsewhere."""
+    inputs, shape = {"updates": ravel(x), "indices": _flat_positions(positions, length)}, (*x.shape[:-1], length)
+    return reshaped(ENGINE.run_kernel(ScatterAdd, inputs, {"axis": 0, "size": math.prod(shape)}), shape)
+
+
 def unsorted(x: Tensor, order: Tensor) -> Tensor:
     """Undo `picked`, where each row of `order` is a permutation."""
-    inputs = {"updates": ravel(x), "indices": _flat_positions(order, x.shape[-1])}
-    return reshaped(ENGINE.run_kernel(ScatterAdd, inputs, {"axis": 0, "size": x.size}), x.shape)
+    return unpicked(x, order, x.shape[-1])

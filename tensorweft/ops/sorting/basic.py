@@ -8,7 +8,7 @@ from tensorweft.engine.op import op
 from tensorweft.engine.registry import register_decomposition
 from tensorweft.engine.shapes import Axes
 from tensorweft.engine.tensor import Tensor, TensorLike
-from tensorweft.kernel_names import ArgSort, Partition, Sort
+from tensorweft.kernel_names import ArgPartition, ArgSort, Partition, Sort, TopK
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.along_axis import picked
 from tensorweft.ops._shared.convert import convert_to_tensor
@@ -16,6 +16,10 @@ from tensorweft.ops._shared.views import own_copy
 from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel
 
 __all__ = ["argpartition", "argsort", "partition", "sort", "top_k"]
+
+FEW_PLACES = 16
+"""For more, a sort is quicker than selecting each."""
+_SHORT_ROW = 2048  # a GPU sorts it in one dispatch
 
 
 def _with_axis(name: str, x: Any, axis: Any) -> tuple[Tensor, int]:
@@ -41,6 +45,17 @@ def _partition(x: Tensor, places: tuple[int, ...]) -> Tensor:
     return sort(x)
 
 
+@register_decomposition(ArgPartition)
+def _argpartition(x: Tensor, places: tuple[int, ...]) -> Tensor:
+    return argsort(x)
+
+
+@register_decomposition(TopK)
+def _top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    positions = own_copy(part(argsort(x, descending=True), x.ndim - 1, slice(k)))  # frees the other positions
+    return picked(x, positions), positions
+
+
 def _check_kind(kind: Any, stable: bool | None) -> None:
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise invalid(ValueError, f"kind {brief(kind)} is none of NumPy's. Leave it out: every sort is stable.")
@@ -52,11 +67,15 @@ def _partitioned(name: str, x: Any, kth: Any, axis: Any, kind: Any) -> Tensor:
     check.one_of(kind, ("introselect",), "kind")
     x, axis = _with_axis(name, x, axis)
     length = x.shape[axis]
-    for position in check.whole_numbers(kth, "kth"):
+    places = check.whole_numbers(kth, "kth")
+    for position in places:
         if x.size and not -length <= position < length:
             message = f"kth {position} is out of range for an axis of length {length}."
             raise invalid(ValueError, f"{message} Use a position from {-length} to {length - 1}.")
-    return _sorted(name, x, axis)
+    if x.size == 0 or length <= _SHORT_ROW or not 0 < len(places) <= FEW_PLACES:
+        return _sorted(name, x, axis)
+    kernel, places = ArgPartition if name == ArgSort else Partition, tuple(sorted({at % length for at in places}))
+    return moveaxis(ENGINE.run_kernel(kernel, {"x": moveaxis(x, axis, -1)}, {"places": places}), -1, axis)
 
 
 @op
@@ -99,7 +118,9 @@ def argsort(
 
 @op
 def partition(x: TensorLike, /, kth: Axes, axis: int | None = -1, kind: str = "introselect") -> Tensor:
-    """Put the `kth` smallest elements in their sorted places, with no larger one before. It costs a whole sort.
+    """Put the `kth` smallest elements in their sorted places, with no larger one before and no smaller one after.
+
+    The order of the others is unspecified, as in NumPy, and may differ between backends.
 
     >>> tw.partition([7, 1, 4], 1)[1].item()
     4
@@ -109,7 +130,7 @@ def partition(x: TensorLike, /, kth: Axes, axis: int | None = -1, kind: str = "i
 
 @op
 def argpartition(x: TensorLike, /, kth: Axes, axis: int | None = -1, kind: str = "introselect") -> Tensor:
-    """The positions, as int32, that partition `x`. It costs a whole sort.
+    """The positions, as int32, that partition `x`.
 
     >>> tw.argpartition([7, 1, 4], 1)[1].item()
     2
@@ -131,8 +152,5 @@ def top_k(x: TensorLike, /, k: int = 1, sorted: bool = True, *, axis: int = -1) 
     axis, k = check.axis(axis, x.ndim), check.length(k, "k")
     if k > x.shape[axis]:
         raise invalid(ValueError, f"k ({k}) exceeds axis {axis} of x (shape {x.shape}). Use at most {x.shape[axis]}.")
-    rows = moveaxis(x, axis, -1)
-    positions = own_copy(
-        part(_sorted(ArgSort, rows, -1, descending=True), x.ndim - 1, slice(k))
-    )  # frees the other positions
-    return moveaxis(picked(rows, positions), -1, axis), moveaxis(positions, -1, axis)
+    values, positions = ENGINE.run_kernel(TopK, {"x": moveaxis(x, axis, -1)}, {"k": k})
+    return moveaxis(values, -1, axis), moveaxis(positions, -1, axis)

@@ -1,4 +1,4 @@
-"""Medians and quantiles, which sort and then pick."""
+"""Medians and quantiles, which partition or sort, and then pick."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,11 +22,9 @@ from tensorweft.ops.elementwise import isnan, minimum, where
 from tensorweft.ops.indexing.gathering import unchecked_take
 from tensorweft.ops.manipulation.reshaping import moveaxis, part, ravel, reshaped
 from tensorweft.ops.reduction.basic import mean
-from tensorweft.ops.sorting.basic import partly_sorted, sort
+from tensorweft.ops.sorting.basic import FEW_PLACES, partly_sorted, sort
 
 __all__ = ["median", "percentile", "quantile"]
-
-_FEW_PLACES = 16  # for more, a sort is quicker than selecting each
 
 
 # These use operators alone, so that they serve float64 arrays on the host as well as tensors.
@@ -62,7 +60,7 @@ _POSITIONS: dict[str, Callable[[Any, int], Any]] = {
 
 def _selected(rows: Tensor, places: Sequence[int] | None) -> Tensor:
     """`rows`, partitioned so that `places` and the last place hold what a sort would put there. None sorts fully."""
-    if places is None or len(places) > _FEW_PLACES or rows.size == 0:
+    if places is None or len(places) > FEW_PLACES or rows.size == 0:
         return sort(rows)
     return partly_sorted(rows, (*places, rows.shape[-1] - 1))
 

@@ -8,17 +8,25 @@ from tensorweft.testing._data import Array, Data, widened
 
 
 def _sorts(label: str, name: str, x: Array) -> Iterator[Case]:
-    if name != names.Partition:
+    if name == names.TopK:
+        for k in sorted({min(x.shape[-1], 5), x.shape[-1] // 3}):
+            yield Case(f"{label}, k = {k}", {"x": x}, {"k": k})
+    elif name in (names.ArgSort, names.Sort):
         yield Case(label, {"x": x}, {"descending": False})
         yield Case(f"{label}, descending", {"x": x}, {"descending": True})
     elif x.size:
         places = (x.shape[-1] // 3, x.shape[-1] - 1)
 
-        def invariants(result: Array) -> dict[str, Array]:
+        def of_values(result: Array) -> dict[str, Array]:
             runs = np.split(result, [places[0], places[0] + 1, max(places[1], places[0] + 1)], -1)
             return {"the runs between the places, each sorted": np.concatenate([np.sort(run) for run in runs], -1)}
 
-        yield Case(label, {"x": x}, {"places": places}, EITHER_ZERO, invariants)
+        def of_positions(result: Array) -> dict[str, Array]:
+            ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
+            return {"the positions, sorted": np.sort(result), **of_values(np.take_along_axis(ranks, result, -1))}
+
+        comparison = (EITHER_ZERO, of_values) if name == names.Partition else (EXACT, of_positions)
+        yield Case(label, {"x": x}, {"places": places}, *comparison)
 
 
 def _sort_values(name: str, data: Data) -> Iterator[Case]:
@@ -55,6 +63,9 @@ def _search_shapes(name: str, data: Data) -> Iterator[Case]:
 
 
 ROWS = {
-    **dict.fromkeys((names.ArgSort, names.Partition, names.Sort), Row(ANY, _sort_values, _sort_shapes)),
+    **dict.fromkeys(
+        (names.ArgPartition, names.ArgSort, names.Partition, names.Sort, names.TopK),
+        Row(ANY, _sort_values, _sort_shapes),
+    ),
     names.SearchSorted: Row(ANY, _search_values, _search_shapes),
 }

@@ -86,7 +86,7 @@ def test_a_row_longer_than_a_shader_loop(backend, dtype):
 @with_tiny_limits
 @in_software_class
 def test_a_row_far_longer_than_the_bindings(backend):
-    array = sample(100_003, "bool")
+    array = sample(30_003, "bool")
     check(tw.argsort(array), stable_order(array))
 
 
@@ -123,6 +123,66 @@ def test_top_k(backend, k, axis):
     want = np.argsort(-TIES, axis, kind="stable").take(range(k), axis).astype(np.int32)
     check(positions, want)
     check(values, np.take_along_axis(TIES, want, axis))
+
+
+def agree_on_top_k(x, array, k):
+    values, positions = tw.top_k(x, k)
+    order = stable_order(array, descending=True)[..., :k]
+    check(positions, order)
+    assert values.numpy().tobytes() == np.take_along_axis(array, order, -1).tobytes()
+
+
+def agree_on_partition(array, places):
+    order, ordered = tw.argpartition(array, places).numpy(), np.sort(array)
+    assert np.array_equal(np.sort(order), np.broadcast_to(np.arange(array.shape[-1]), array.shape))
+    edges = sorted({edge for place in places for edge in (place, place + 1)})
+    for got in (np.take_along_axis(array, order, -1), tw.partition(array, places).numpy()):
+        runs = np.concatenate([np.sort(run) for run in np.split(got, edges, -1)], -1)
+        assert np.array_equal(runs, ordered, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64", "complex64"])
+def test_long_rows(backend, dtype):
+    array = awkward((2, 9001), dtype)
+    agree(tw.array(array), array, descending=True)
+    agree_on_top_k(tw.array(array), array, 50)
+    if dtype != "complex64":
+        agree_on_partition(array, (4000, 4001, 9000))
+
+
+@with_tiny_limits
+@in_software_class
+@pytest.mark.parametrize("make", [awkward, sample])
+@pytest.mark.parametrize(
+    ("shape", "k"), [((70, 9), 2), ((3, 513), 1), ((2, 2100), 100), ((2, 2100), 700), ((2100,), 2100), ((4203,), 2049)]
+)
+def test_top_k_of_any_size(backend, make, shape, k):
+    array = make(shape, "float32")
+    agree_on_top_k(tw.array(array), array, k)
+
+
+@pytest.mark.parametrize("k", [40, 1024])
+def test_top_k_of_a_vocabulary(backend, k):
+    array = sample((1, 151_936))
+    array[0, -3:] = 100  # in a last chunk that may be shorter than k
+    agree_on_top_k(tw.array(array), array, k)
+    agree_on_top_k(tw.array(array)[:, ::-3], array[:, ::-3], k)
+
+
+@with_tiny_limits
+@pytest.mark.parametrize("places", [(0,), (1, 700, 701, 2000, 2001, 3000, 4200), tuple(range(0, 4000, 400))])
+def test_partition_of_long_rows(backend, places):
+    agree_on_partition(awkward((1, 4201), "float32"), places)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_partition_of_rows_that_workgroups_share(backend, dtype):
+    agree_on_partition(sample((2, 33_001), dtype), (11, 16_500, 33_000))
+
+
+def test_the_gradient_of_a_partition_follows_its_order(backend):
+    x = tw.array(sample(4201))
+    check(tw.grad(lambda x: (tw.partition(x, 9) ** 2).sum())(x), 2 * x.numpy())
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

@@ -74,7 +74,9 @@ def choices_for(driver: Driver) -> dict[str, Options]:
         "reductions": reductions,
         "elementwise": {f"spans of {span}": {"spans": ((2**18, span), (0, 4))} for span in (4, 16, 1024)},
         "attention": attention,
-        "sort": {f"chunks of {chunk}": {"sort_chunk": chunk} for chunk in (32, 64, 250, 500)},
+        "sort": {
+            f"chunks of {chunk}" if chunk else "in workgroups": {"sort_chunk": chunk} for chunk in (None, 32, 250, 500)
+        },
     }
 
 

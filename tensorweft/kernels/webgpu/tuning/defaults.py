@@ -84,10 +84,11 @@ class Tuning(NamedTuple):
     """The elements of that axis that they take in one pass."""
     reduction_columns: int
     """The neighbouring columns of a large array that one invocation reduces."""
-    sort_chunk: int
-    """The elements that one invocation counts and moves in a pass of a radix sort."""
-    ranked_row: int
-    """Rows up to this length are sorted in one pass, by comparing each element with all the others."""
+    sort_chunk: int | None
+    """The elements that one invocation counts and moves in a pass of a radix sort. With None, whole workgroups sort and
+    select, in workgroup memory."""
+    fft_tile: int
+    """The most terms that a workgroup transforms in its memory. With 0 each butterfly takes a pass over the array."""
     segment_chunk: int
     """The entries of a sparse or ragged tensor that one invocation reduces."""
     segment_tiles: tuple[int, ...]
@@ -141,7 +142,7 @@ SOFTWARE = Tuning(
     reduction_chunk=4112,  # no power of two, or neighbouring invocations would compete for one cache set
     reduction_columns=16,
     sort_chunk=500,
-    ranked_row=128,
+    fft_tile=0,
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
     attention_columns=0,
@@ -162,8 +163,8 @@ DISCRETE = Tuning(
     reduction_invocations=64,
     reduction_chunk=2048,
     reduction_columns=4,
-    sort_chunk=64,
-    ranked_row=256,
+    sort_chunk=None,
+    fft_tile=4096,
     segment_chunk=32,
     segment_tiles=(4,),
 )

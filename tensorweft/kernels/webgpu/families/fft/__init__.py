@@ -1,1 +1,1 @@
-"""Fourier transforms: `kernels.py`, and a template for each of their steps."""
+"""Fourier transforms: `kernels.py` with a template for each step, `butterflies.py`, and `workgroups.py`."""

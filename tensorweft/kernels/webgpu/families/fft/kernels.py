@@ -1,10 +1,10 @@
 """Fourier transforms of any length, on arrays of shape (before, length, after).
 
-A length with small factors takes a Stockham pass for each radix, out of place and with no barriers. Any other is
-Bluestein's convolution with a chirp, at a length that has small factors.
+A length with small factors takes a Stockham pass for each radix, out of place. An invocation does a small radix by
+itself, and a workgroup a large one. Any other length is Bluestein's convolution with a chirp, at a length that has
+small factors.
 """
 
-import cmath
 import functools
 import itertools
 import math
@@ -14,13 +14,13 @@ from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import with_length
 from tensorweft.kernel_names import FFT, IRFFT, RFFT
 from tensorweft.kernels.webgpu.codegen.template import Template
-from tensorweft.kernels.webgpu.launch.launcher import reshape_in_buffer
+from tensorweft.kernels.webgpu.families.fft.butterflies import RADICES, butterfly, factors
+from tensorweft.kernels.webgpu.families.fft.workgroups import WorkgroupPass, large_radices
+from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.steps import StepProgram, float_bits, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, iota
 from tensorweft.kernels.webgpu.runtime.layout import dense
 
-_RADICES = (2, 3, 4, 5, 8, 9, 16, 20, 25, 32)
-"""Each has an unrolled butterfly. A pass's time goes to its loads and stores, so large radices pay."""
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 """These share one pass that sums each output directly."""
 
@@ -57,54 +57,14 @@ _UNTANGLE = StepProgram(
 
 @functools.cache
 def _butterfly_pass(radix: int) -> StepProgram:
-    statements: list[tuple[str, str]] = []
-    outputs = _butterfly([f"term_{r}" for r in range(radix)], statements)
     return StepProgram(
         Template("families/fft/fft_pass.wgsl"),
         [*_PASS_OPERANDS, reads("frequency", "k")],
         tiles={"b": 1, "j": 1, "k": 1, "c": 1},
         work=128 * radix,
         radix=radix,
-        statements=tuple(statements),
-        outputs=tuple(enumerate(outputs)),
+        **butterfly(radix)._asdict(),
     )
-
-
-def _butterfly(terms: list[str], statements: list[tuple[str, str]]) -> list[str]:
-    """Expressions for the Cooley-Tukey transform of `terms`. The values that they share are appended to
-    `statements`."""
-    size = len(terms)
-    if size <= 5:
-        statements.append((name := f"stage_{len(statements)}", f"fourier_{size}({', '.join(terms)})"))
-        return [f"{name}[{i}]" for i in range(size)]
-    ways = next(ways for ways in (4, 5, 3) if size % ways == 0)
-    inner = [_butterfly(terms[r::ways], statements) for r in range(ways)]
-    outer = [
-        _butterfly([_twiddled(inner[r][k], r * k, size) for r in range(ways)], statements) for k in range(size // ways)
-    ]
-    return [outer[k][q] for q in range(ways) for k in range(size // ways)]
-
-
-def _twiddled(term: str, steps: int, size: int) -> str:
-    """The expression for `term` times the twiddle factor exp(-2 pi i steps / size)."""
-    if 4 * steps == size:
-        return f"quarter_turn({term})"
-    root = cmath.exp(-2j * math.pi * steps / size)
-    return f"complex_multiply({term}, complex64({root.real:.10f}, {root.imag:.10f}))" if steps else term
-
-
-@functools.lru_cache(maxsize=4096)
-def _radices(length: int) -> tuple[int, ...] | None:
-    """The radices that take the fewest passes, and among those the most alike. None if a prime factor is too large."""
-    if length == 1:
-        return ()
-    choices = []
-    for radix in _RADICES + _PRIMES:
-        if length % radix == 0:
-            if (rest := _radices(length // radix)) is None:
-                return None
-            choices.append(tuple(sorted((radix, *rest), reverse=True)))
-    return min(choices, key=lambda radices: (len(radices), sum(radices)), default=None)
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,12 +72,23 @@ def _padded_length(least: int) -> int:
     """The length of `least` or more that is quickest to transform."""
     odd = [3**threes * 5**fives for threes, fives in itertools.product(range(3), range(7))]
     lengths: list[int] = [factor << (-(-least // factor) - 1).bit_length() for factor in odd]
-    return min(lengths, key=lambda length: length * (len(_radices(length) or ()) + 1))
+    return min(lengths, key=lambda length: length * (len(factors(length, RADICES) or ()) + 1))
+
+
+def _radices(x: GpuArray) -> tuple[int, ...] | None:
+    """The radix of each pass. None if the length has too large a prime factor."""
+    _, length, after = x.shape
+    # The launcher cannot cut a line, so it must leave bindings for the other operand.
+    tile = min(x.context.tuning.fft_tile, x.context.limits.binding_size // 16)
+    if after == 1 and length in large_radices(tile):
+        return (length,)
+    # A strided pass takes several lines at once, so that its loads use whole sectors of memory.
+    return factors(length, RADICES + _PRIMES + large_radices(tile // 4))
 
 
 def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     before, length, after = x.shape
-    radices = _radices(length)
+    radices = _radices(x)
     if radices is None:
         return _bluestein(x, inverse, scale)
     done = 1  # the length of the transforms so far
@@ -125,11 +96,13 @@ def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
         left = length // (done * radix)
         terms = x.with_shape((before, radix, left, done, after))
         out = x.new_empty(before, left, radix, done, after)
-        step, frequencies = (_butterfly_pass(radix), (done,)) if radix in _RADICES else (_DIRECT, (radix, done))
-        done *= radix
-        factor = float_bits(scale if left == 1 else 1)
-        step(out, terms, iota(x.context, frequencies), period=done, inverse=inverse, scale=factor)
-        x = out.with_shape(x.shape)
+        period, factor = done * radix, float_bits(scale if left == 1 else 1)
+        if radix in large_radices(x.context.tuning.fft_tile):
+            launch(WorkgroupPass(period, inverse, factor), out, terms, iota(x.context, (done,)))
+        else:
+            step, frequencies = (_butterfly_pass(radix), (done,)) if radix in RADICES else (_DIRECT, (radix, done))
+            step(out, terms, iota(x.context, frequencies), period=period, inverse=inverse, scale=factor)
+        x, done = out.with_shape(x.shape), period
     return x
 
 

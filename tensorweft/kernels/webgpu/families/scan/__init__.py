@@ -1,1 +1,1 @@
-"""Cumulative sums and products: `kernels.py` with `scan.wgsl`."""
+"""Cumulative sums and products: `kernels.py`, with `scan_tiles.wgsl` for GPUs and `scan.wgsl` for software adapters."""

@@ -1,158 +1,45 @@
-"""Stable sorts and searches.
+"""Stable sorts, selections and searches, along the last axis.
 
-What is sorted is rows of *records*, of one word or two: the bits of an element, or its key and its position. Long rows
-take a radix sort, four bits a pass from the lowest: count each chunk's digits, scan the counts, move the records.
-It needs no barriers, atomics or workgroup memory. Short rows take one pass, which ranks each record among the rest.
+A row that fits in workgroup memory is sorted there. A longer one takes a radix sort, or a radix select if only some
+places matter. Software adapters have sorts of their own, and select by sorting.
 """
 
 import functools
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tensorweft.engine import dtypes
 from tensorweft.engine.dtypes import DType
 from tensorweft.engine.registry import register_kernel
-from tensorweft.kernel_names import Add, ArgSort, SearchSorted, Sort
-from tensorweft.kernels.webgpu.codegen.program import IndexSpace, Shader, SplitAxis, aligned_axes, ceil_divide
+from tensorweft.kernel_names import ArgPartition, ArgSort, Partition, SearchSorted, Sort, TopK
+from tensorweft.kernels.webgpu.codegen.program import IndexSpace, Shader, SplitAxis, aligned_axes
 from tensorweft.kernels.webgpu.codegen.storage import Operand, as_bits, wgsl_type
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.indexing.kernels import take
-from tensorweft.kernels.webgpu.families.scan.kernels import scan
-from tensorweft.kernels.webgpu.launch.launcher import apply, launch
+from tensorweft.kernels.webgpu.families.sorting import radix, rows, serial
+from tensorweft.kernels.webgpu.families.sorting.keys import KEYS, Order
+from tensorweft.kernels.webgpu.launch.launcher import apply, compact, launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
-_RADIX = Template("families/sorting/radix.wgsl")
-_RANK = Template("families/sorting/rank.wgsl")
 _SEARCH = Template("families/sorting/search.wgsl")
-
-_DIGIT_BITS = 4
-_DIGITS = 2**_DIGIT_BITS
-
-_KEYS = {
-    **dict.fromkeys((dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64), "x"),
-    dtypes.bool_: "min(x, 1u)",
-    dtypes.int8: "x ^ 0x80u",
-    dtypes.int16: "x ^ 0x8000u",
-    dtypes.int32: "x ^ 0x80000000u",
-    dtypes.int64: "x ^ vec2u(0u, 0x80000000u)",
-    dtypes.float16: "float_key(x, 0x8000u, 0x7c00u)",
-    dtypes.bfloat16: "float_key(x, 0x8000u, 0x7f80u)",
-    dtypes.float32: "float_key(x, 0x80000000u, 0x7f800000u)",
-    dtypes.complex64: "complex_key(x)",
-}
-"""For each dtype, the WGSL that turns an element's bits `x` into an unsigned integer that sorts as the element does."""
 
 _POSITION = Map(("x",), {"uint64": "x.y"}, typed=True)
 _POSITION_IN_ROW = Map(("row", "x"), {"uint64": "i32(x.y % row)"}, typed=True)
+_FLAT_POSITION = Map(("start", "x"), {"i32": "start + x"})
 
 
-class Order(NamedTuple):
-    key: str
-    """The WGSL for the key of a record `x`."""
-    bits: int
-    """How many of the key's bits count."""
-    descending: bool
-
-    def parameters(self, record: DType) -> dict[str, Hashable]:
-        return {"type": wgsl_type(as_bits(record)), "key": self.key, "wide": self.bits > 32}
+def _matrix(x: GpuArray) -> GpuArray:
+    return reshape_in_buffer(x, (x.size // x.shape[-1], x.shape[-1]))
 
 
-@dataclass(frozen=True)
-class Radix:
-    """Launch it with the counts, of shape (rows, digits, chunks), and the records, to count their digits.
-
-    To move the records, launch it with the scanned counts, the records, the output and an iota along its rows. If the
-    launcher cuts the output, each piece ignores the records that belong outside it.
-    """
-
-    order: Order
-    shift: int
-    chunk: int
-
-    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
-        counts, x, *target = layouts
-        rows, _, chunks = counts.shape
-        operands = [
-            Operand("counts", counts.dtype, "read" if target else "write"),
-            Operand("x", as_bits(x.dtype), vectorized=True),
-        ]
-        strides = {"start": [0, self.chunk], "x": [x.strides[0], self.chunk], "counts": list(counts.strides[::2])}
-        uniforms = {
-            "length": x.shape[1],
-            "chunk": self.chunk,
-            "digit_stride": counts.strides[1],
-            "shift": self.shift,
-            "flip": -self.order.descending,
-        }
-        if target:
-            out, positions = target
-            operands += [Operand("out", as_bits(out.dtype), "write"), Operand("positions", positions.dtype)]
-            strides["out"], uniforms["piece_length"] = [out.strides[0], 0], out.shape[1]
-        code = _RADIX.fill(**self.order.parameters(x.dtype), moves=bool(target))
-        return Shader(code, operands, IndexSpace([rows, chunks], strides), uniforms, rows * chunks, 128 * self.chunk)
-
-    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
-        row, position = SplitAxis("row"), SplitAxis("position")
-        counts, records = (row, None, SplitAxis("chunk")), (row, SplitAxis("chunk", self.chunk))
-        return (counts, records, (row, position), (position,))[: len(layouts)]
-
-
-@dataclass(frozen=True)
-class Rank:
-    """Launch it with the output and the records."""
-
-    order: Order
-
-    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
-        out, x = layouts
-        rows, length = x.shape
-        strides = {"start": [0, 4], "row": [x.strides[0], 0], "out": [out.strides[0], 0]}
-        space = IndexSpace([rows, ceil_divide(length, 4)], strides)
-        operands = [Operand("out", as_bits(out.dtype), "write"), Operand("x", as_bits(x.dtype))]
-        uniforms = {"length": length, "flip": -self.order.descending}
-        code = _RANK.fill(**self.order.parameters(x.dtype))
-        return Shader(code, operands, space, uniforms, math.prod(space.lengths), 64 * length)
-
-    def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
-        return [[SplitAxis("row"), None]] * 2
-
-
-def _by_rank(records: GpuArray, order: Order) -> GpuArray:
-    out = allocate(records.context, records.shape, records.dtype)
-    launch(Rank(order), out, records)
-    return out
-
-
-def _by_digit(records: GpuArray, order: Order, shift: int) -> GpuArray:
-    context, (rows, length) = records.context, records.shape
-    program = Radix(order, shift, context.tuning.sort_chunk)
-    counts = allocate(context, (rows, _DIGITS, ceil_divide(length, program.chunk)), dtypes.uint32)
-    launch(program, counts, records)
-    starts = scan(Add, counts.with_shape((rows, counts.size // rows)), 1, exclusive=True)
-    out = allocate(context, records.shape, records.dtype)
-    launch(program, starts.with_shape(counts.shape), records, out, iota(context, (length,)))
-    return out
-
-
-def _sorted(records: GpuArray, order: Order) -> GpuArray:
-    """The records are contiguous, and not empty."""
-    context, shape = records.context, records.shape
-    records = records.with_shape((records.size // shape[-1], shape[-1]))
-    if shape[-1] <= context.tuning.ranked_row:
-        return _by_rank(records, order).with_shape(shape)
-    for shift in range(0, order.bits, _DIGIT_BITS):
-        records = _by_digit(records, order, shift)
-    return records.with_shape(shape)
-
-
-def _key_bits(dtype: DType) -> int:
-    return 1 if dtype.kind == "b" else 8 * dtype.itemsize
+def _dense_rows(x: GpuArray) -> GpuArray:
+    """`x` as a matrix, in whose rows the elements are adjacent."""
+    x = _matrix(x)
+    return x if x.layout.strides[1] == 1 else compact(x)
 
 
 def _contiguous(x: GpuArray, dtype: DType) -> GpuArray:
@@ -161,17 +48,46 @@ def _contiguous(x: GpuArray, dtype: DType) -> GpuArray:
     return x if usable else apply(COPY, x.shape, dtype, x)
 
 
+def _picked(x: GpuArray, positions: GpuArray) -> GpuArray:
+    """``take_along_axis(x, positions, -1)``."""
+    x, chosen = _contiguous(_matrix(x), x.dtype), _matrix(positions)
+    if x.shape[0] > 1:
+        chosen = apply(
+            _FLAT_POSITION, chosen.shape, dtypes.int32, iota(x.context, x.shape, dtypes.int32)[:, :1], chosen
+        )
+    return take(x.with_shape((x.size,)), reshape_in_buffer(chosen, (chosen.size,)), 0).with_shape(positions.shape)
+
+
+def _is_serial(x: GpuArray) -> bool:
+    return x.context.tuning.sort_chunk is not None
+
+
+def _is_short(x: GpuArray) -> bool:
+    return not _is_serial(x) and x.shape[-1] <= rows.longest_row(x)
+
+
+def _sorted(records: GpuArray, order: Order) -> GpuArray:
+    """The records are contiguous words or pairs of words, and not empty."""
+    chunk, matrix = records.context.tuning.sort_chunk, _matrix(records)
+    return (radix.sort(matrix, order) if chunk is None else serial.sort(matrix, order, chunk)).with_shape(records.shape)
+
+
 @register_kernel(Sort, "webgpu")
 def sort(x: GpuArray, descending: bool) -> GpuArray:
     if x.size == 0:
         return allocate(x.context, x.shape, x.dtype)
+    order = Order.of(x.dtype, descending)
+    if _is_short(x):
+        out = x.new_empty(*x.shape)
+        launch(rows.SortRows(order, ("values",)), _matrix(out), _matrix(x))
+        return out
     records = _contiguous(x, x.dtype if x.dtype.itemsize >= 4 else dtypes.uint32)  # whole words need no atomics
-    return _contiguous(_sorted(records, Order(_KEYS[x.dtype], _key_bits(x.dtype), descending)), x.dtype)
+    return _contiguous(_sorted(records, order), x.dtype)
 
 
 @functools.cache
 def _with_positions(dtype: DType, word: str) -> Map:
-    expression = f"vec2u(({_KEYS[dtype]}){word}, position)"
+    expression = f"vec2u(({KEYS[dtype]}){word}, position)"
     return Map(("position", "x"), {wgsl_type(as_bits(dtype)): expression}, typed=True, moves_bits=True)
 
 
@@ -180,7 +96,12 @@ def argsort(x: GpuArray, descending: bool) -> GpuArray:
     context, shape, wide = x.context, x.shape, x.dtype.itemsize == 8
     if x.size == 0:
         return allocate(context, shape, dtypes.int32)
-    order = Order("x.x", min(_key_bits(x.dtype), 32), descending)
+    order = Order.of(x.dtype, descending)
+    if _is_short(x):
+        out = allocate(context, shape, dtypes.int32)
+        launch(rows.SortRows(order, ("positions",)), _matrix(out), _matrix(x))
+        return out
+    order = Order("x.x", min(order.bits, 32), descending)
     program = _with_positions(x.dtype, ".x" if wide else "")
     records = _sorted(apply(program, shape, dtypes.uint64, iota(context, shape), x), order)
     if wide:  # sorted by the low word so far
@@ -189,6 +110,57 @@ def argsort(x: GpuArray, descending: bool) -> GpuArray:
         records = apply(_with_positions(x.dtype, ".y"), shape, dtypes.uint64, positions, moved.with_shape(shape))
         records = _sorted(records, order)
     return apply(_POSITION_IN_ROW, shape, dtypes.int32, constant(context, shape[-1], dtypes.uint32), records)
+
+
+def _selects(x: GpuArray, places: tuple[int, ...]) -> bool:
+    """Whether selecting these places is quicker than sorting. Keys of one digit are sorted in one pass."""
+    return (
+        x.size > 0
+        and x.dtype.itemsize > 1
+        and len({*places}) <= radix.MOST_PLACES
+        and not (_is_serial(x) or _is_short(x))
+    )
+
+
+@register_kernel(Partition, "webgpu")
+def partition(x: GpuArray, places: tuple[int, ...]) -> GpuArray:
+    if not _selects(x, places):
+        return sort(x, descending=False)
+    out = x.new_empty(*x.shape)
+    radix.partition(_matrix(out), _dense_rows(x), Order.of(x.dtype), places, gives_positions=False)
+    return out
+
+
+@register_kernel(ArgPartition, "webgpu")
+def argpartition(x: GpuArray, places: tuple[int, ...]) -> GpuArray:
+    if not _selects(x, places):
+        return argsort(x, descending=False)
+    out = allocate(x.context, x.shape, dtypes.int32)
+    radix.partition(_matrix(out), _dense_rows(x), Order.of(x.dtype), places, gives_positions=True)
+    return out
+
+
+@register_kernel(TopK, "webgpu")
+def top_k(x: GpuArray, k: int) -> tuple[GpuArray, GpuArray]:
+    shape, length, order = (*x.shape[:-1], k), x.shape[-1], Order.of(x.dtype, descending=True)
+    if 0 in shape:
+        return x.new_empty(*shape), allocate(x.context, shape, dtypes.int32)
+    selects = not _is_serial(x) and k <= rows.largest_k(x) and length > max(rows.SORTED_ROW, 2 * k)
+    if selects or _is_short(x):
+        values, positions = x.new_empty(*shape), allocate(x.context, shape, dtypes.int32)
+        if selects:
+            rows.top_k(_matrix(values), _matrix(positions), _dense_rows(x), order)
+        else:
+            launch(rows.SortRows(order, ("values", "positions")), _matrix(values), _matrix(positions), _matrix(x))
+        return values, positions
+    if 2 * k > length or not _selects(x, (k - 1,)):
+        positions = argsort(x, descending=True)
+        positions = positions if k == length else compact(positions[..., :k])  # which frees the rest
+    else:
+        largest = allocate(x.context, shape, dtypes.int32)
+        radix.partition(_matrix(largest), _dense_rows(x), order, (k - 1,), gives_positions=True)
+        positions = _picked(largest, argsort(_picked(x, largest), descending=True))
+    return _picked(x, positions), positions
 
 
 @dataclass(frozen=True)
@@ -200,7 +172,7 @@ class Search:
     def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
         out, values, table = layouts
         bits = as_bits(table.dtype)
-        code = _SEARCH.fill(type=wgsl_type(bits), key=_KEYS[table.dtype], wide=table.dtype.itemsize == 8)
+        code = _SEARCH.fill(type=wgsl_type(bits), key=KEYS[table.dtype], wide=table.dtype.itemsize == 8)
         operands = [Operand("out", out.dtype, "atomic"), Operand("values", bits), Operand("table", bits)]
         space = IndexSpace.over(out.shape, {"out": out.strides, "values": values.strides})
         uniforms = {"length": table.size, "table_stride": table.strides[0], "right": self.right}

@@ -1,16 +1,6 @@
 // Sort a short row. Each invocation takes four records, and counts the records that belong before each.
 
-#parameter type: the WGSL type of a record
-#parameter key: the expression for the key of a record `x`
-#parameter wide: whether a key has two words
-
-#if wide
-fn key_of(x: ${type}) -> vec2u { return (${key}) ^ vec2u(params.flip); }
-fn less(a: vec2u, b: vec2u) -> bool { return less_uint64(a, b); }
-#else
-fn key_of(x: ${type}) -> u32 { return (${key}) ^ params.flip; }
-fn less(a: u32, b: u32) -> bool { return a < b; }
-#end
+#include "families/sorting/keys.wgsl"
 
 fn kernel_main(group_id: u32, local_id: u32) {
   let task = group_id * ${workgroup_size}u + local_id;

@@ -2,20 +2,9 @@
 // chunk's records to their positions. It goes through them in order, which makes the sort stable.
 // The sixteen counters are vectors that are never indexed by a variable, so they stay in registers.
 
-#parameter type: the WGSL type of a record
-#parameter key: the expression for the key of a record `x`
-#parameter wide: whether a key has two words
-#parameter moves: whether this dispatch moves the records. If not, it stores the counts.
+#include "families/sorting/keys.wgsl"
 
-fn digit_of(x: ${type}) -> u32 {
-  #if wide
-  let key = ${key};
-  let word = select(key.x, key.y, params.shift >= 32u);
-  #else
-  let word = ${key};
-  #end
-  return ((word ^ params.flip) >> (params.shift % 32u)) & 15u;
-}
+#parameter moves: whether this dispatch moves the records. If not, it stores the counts.
 
 fn kernel_main(group_id: u32, local_id: u32) {
   let task = group_id * ${workgroup_size}u + local_id;
@@ -44,7 +33,7 @@ fn kernel_main(group_id: u32, local_id: u32) {
     #for lane in 4
     {
       let inside = i - lead + ${lane}u < count;
-      let digit = vec4u(select(16u, digit_of(values[${lane}]), inside));
+      let digit = vec4u(select(16u, digit_at(key_of(values[${lane}]), params.shift) & 15u, inside));
       var mine = vec4u();
       #for vector in 4
         #if moves

@@ -47,8 +47,8 @@ def test_the_class_is_the_adapters_own_unless_one_is_asked_for(
     driver = fresh_gpu.driver
     driver.is_software, driver.vendor, driver.extensions, driver.has_int64 = is_software, vendor, {}, False
     monkeypatch.setenv(SETTING, asked)
-    table_here = table._replace(workgroup_bytes=driver.limits.workgroup_bytes, float16=driver.float16)
-    assert defaults.default_tuning(driver) == table_here
+    driver.float16 = table.float16
+    assert defaults.default_tuning(driver) == table._replace(workgroup_bytes=driver.limits.workgroup_bytes)
     driver.extensions, driver.narrowest_subgroup = {"subgroups": ""}, 4
     assert defaults.default_tuning(driver).subgroups == (table is not defaults.SOFTWARE)
 

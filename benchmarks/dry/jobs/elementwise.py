@@ -15,6 +15,11 @@ JOBS = {
     "add broadcast": Job(
         lambda: (tw.add, ones(4096, 4096), ones(4096)), dispatches=1, workgroups=512, instructions=110
     ),
+    "exp": Job(lambda: (tw.exp, ones(2**24)), dispatches=1, workgroups=512, instructions=220),
+    "sin": Job(lambda: (tw.sin, ones(2**24)), dispatches=1, workgroups=512),
+    "power": Job(lambda: (tw.power, ones(2**24), ones(2**24)), dispatches=1, workgroups=512),
+    "gelu": Job(lambda: (tw.nn.gelu, ones(2**24)), dispatches=1, workgroups=512),
+    "gelu gradient": Job(lambda: (tw.vjp(tw.nn.gelu, ones(2**24))[1], ones(2**24)), dispatches=1, workgroups=512),
     "transpose": Job(lambda: (lambda x: x.T + x, ones(4096, 4096)), dispatches=1, workgroups=512),
     "channels last": Job(lambda: (lambda x: x.transpose(0, 2, 3, 1).ravel(), ones(8, 63, 57, 57)), dispatches=1),
 }

@@ -34,6 +34,12 @@ def test_within_four_ulps(backend, name):
     assert_within_four_ulps(name)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_floats_nearest_to_each_quarter_turn(gpu, name):
+    x = np.float32(np.arange(1, 8192) * (np.pi / 2))
+    check(getattr(tw, name)(tw.array(x)), np.float32(getattr(np, name)(np.float64(x))), rtol=2.0**-22)
+
+
 def test_with_the_worst_built_ins_that_wgsl_allows(fresh_gpu, monkeypatch):
     from tensorweft.kernels.webgpu.codegen import linking
 

@@ -205,12 +205,11 @@ def chosen_class(driver: Driver) -> str:
 def default_tuning(driver: Driver, adapter_class: str | None = None) -> Tuning:
     """The defaults of a class, by default the chosen one, adjusted to the extensions that the driver has."""
     tuning, has_subgroups = CLASSES[adapter_class or chosen_class(driver)], "subgroups" in driver.extensions
-    is_software, tuning = (
-        tuning is SOFTWARE,
-        tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes, float16=driver.float16),
-    )
+    is_software, tuning = tuning is SOFTWARE, tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes)
     if not is_software:
-        return tuning._replace(subgroups=has_subgroups)
+        return tuning._replace(subgroups=has_subgroups, float16=driver.float16)
+    # lavapipe rounds to f16 more slowly than our own code does.
+    tuning = tuning._replace(float16=min(driver.float16, Float16Support.UNPACKS))
     # lavapipe loads and stores word by word, at one price for either size.
     tuning = tuning._replace(widest_word=8 if driver.has_int64 else 4)
     if not has_subgroups:

@@ -45,8 +45,8 @@ fn exp_parts(x: vec2f) -> vec3f {
   let n = round(bounded.x * 1.44269504088896341);
   let whole = ln2_times(n);
   let r = exact_sum(opaque(bounded.x) - whole.x, bounded.y - whole.y);
-  let head = exact_sum(1.0, r.x);
-  return vec3f(exact_sum(head.x, head.y + r.y * head.x + exp_tail(r.x)), n);
+  let head = ordered_sum(1.0, r.x);
+  return vec3f(ordered_sum(head.x, head.y + r.y * head.x + exp_tail(r.x)), n);
 }
 
 // Within much less than half an ULP before the last rounding, so a result that is a float comes out exactly.
@@ -86,7 +86,7 @@ fn logarithm(x: f32) -> f32 {
 // log(x * 2^n) for a positive, finite x.
 fn pair_logarithm(x: vec2f, n: f32) -> vec2f {
   let parts = near_one(x.x);
-  let f = exact_sum(parts.x - 1.0, scale(x.y, -i32(parts.y)));
+  let f = ordered_sum(parts.x - 1.0, scale(x.y, -i32(parts.y)));
   let s = pair_quotient(f, pair_sum(f, pair_of(2.0)));
   let z = pair_product(s, s);
   let inner = pair_sum(vec2f(0.666666686534881592, -1.98682149251302e-8), pair_of(log_tail(z.x)));

@@ -8,6 +8,14 @@ fn exact_sum(first: f32, second: f32) -> vec2f {
   return vec2f(sum, opaque(a - opaque(sum - b_kept)) + opaque(b - b_kept));
 }
 
+// The same in half the steps (Dekker's Fast2Sum), where `first` is the larger, or a multiple of the other's last bit.
+fn ordered_sum(first: f32, second: f32) -> vec2f {
+  let a = opaque(first);
+  let b = opaque(second);
+  let sum = opaque(a + b);
+  return vec2f(sum, opaque(b - opaque(sum - a)));
+}
+
 fn halves(x: f32) -> vec2f {
   let upper = bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
   return vec2f(upper, opaque(x - upper));
@@ -24,12 +32,12 @@ fn exact_product(first: f32, second: f32) -> vec2f {
 
 fn pair_sum(a: vec2f, b: vec2f) -> vec2f {
   let sum = exact_sum(a.x, b.x);
-  return exact_sum(sum.x, opaque(sum.y + a.y + b.y));
+  return ordered_sum(sum.x, sum.y + a.y + b.y);
 }
 
 fn pair_product(a: vec2f, b: vec2f) -> vec2f {
   let product = exact_product(a.x, b.x);
-  return exact_sum(product.x, opaque(product.y + a.x * b.y + a.y * b.x));
+  return ordered_sum(product.x, product.y + a.x * b.y + a.y * b.x);
 }
 
 // a - b, for a `b` within a few ULP of `a`.
@@ -39,13 +47,13 @@ fn pair_excess(a: vec2f, b: vec2f) -> f32 {
 
 fn pair_quotient(a: vec2f, b: vec2f) -> vec2f {
   let first = rough_quotient(a.x, b.x);
-  return exact_sum(first, rough_quotient(pair_excess(a, exact_product(first, b.x)) - first * b.y, b.x));
+  return ordered_sum(first, rough_quotient(pair_excess(a, exact_product(first, b.x)) - first * b.y, b.x));
 }
 
 fn pair_root(x: vec2f) -> vec2f {
   let first = rough_root(x.x);
   let second = rough_quotient(pair_excess(x, exact_product(first, first)), 2.0 * first);
-  return select(exact_sum(first, second), vec2f(), is_zero(x.x));
+  return select(ordered_sum(first, second), vec2f(), is_zero(x.x));
 }
 
 fn pair_of(x: f32) -> vec2f {

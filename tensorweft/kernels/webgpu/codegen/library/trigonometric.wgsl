@@ -1,9 +1,19 @@
 // The circular functions and their inverses. The polynomials are Taylor's.
 
-// (high, low, quarters) with |x| = high + low + quarters * pi/2 modulo 2 pi, and |high| up to pi/4.
+// (high, low, quarters) with |x| = high + low + quarters * pi/2 modulo 2 pi, and |high| up to about pi/4.
+// Cody and Waite's reduction: pi/2 is in four parts, and the first three have exact products with up to 4,096 quarters.
+// It keeps 28 bits even of the float that is nearest to a multiple of pi/2.
+fn quarter_turns(x: f32) -> vec3f {
+  if (!is_below(x, 6144.0)) { return many_quarter_turns(x); }
+  let quarters = opaque(round(magnitude(x) * 0.636619772367581343));
+  let head = opaque(magnitude(x) - quarters * 0x1.922p0f) + quarters * 0x1.2cp-18f;
+  let angle = ordered_sum(head, quarters * -0x1.11p-26f);
+  return vec3f(ordered_sum(angle.x, angle.y - quarters * 0x1.68c234p-39f), quarters);
+}
+
 // Payne and Hanek's reduction: of the bits of 2/pi, the earlier ones only add whole turns to the product with x, and
 // those after the next 96 are too small to matter even for the float that is nearest to a multiple of pi/2.
-fn quarter_turns(x: f32) -> vec3f {
+fn many_quarter_turns(x: f32) -> vec3f {
   let parts = significand_and_exponent(x);
   let skipped = u32(max(parts.y + 30, 0));
   var words = vec4u(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
@@ -19,7 +29,7 @@ fn quarter_turns(x: f32) -> vec3f {
   let middle = ((fraction.y & 0xffu) << 16u) | (fraction.x >> 16u);
   let head = exact_sum(f32(i32(fraction.y) >> 8u) * 0x1p-25f, f32(middle) * 0x1p-49f);
   let angle = pair_product(exact_sum(head.x, head.y + f32(fraction.x & 0xffffu) * 0x1p-65f), pair_pi());
-  return select(vec3f(angle, f32((turns.y + 0x20000000u) >> 30u)), vec3f(magnitude(x), 0.0, 0.0), is_below(x, 0.78));
+  return vec3f(angle, f32((turns.y + 0x20000000u) >> 30u));
 }
 
 // The sine in xy and the cosine in zw, as pairs, of r + quarters * pi/2 for |r| up to 0.85.
@@ -27,9 +37,9 @@ fn turned_sine_and_cosine(r: vec2f, quarters: u32) -> vec4f {
   let z = opaque(r.x * r.x);
   let odd = -1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z * (1.0 / 362880.0 - z * (1.0 / 39916800.0))));
   let even = 1.0 / 24.0 + z * (-1.0 / 720.0 + z * (1.0 / 40320.0 - z * (1.0 / 3628800.0)));
-  let head = exact_sum(1.0, -0.5 * z);
-  let sine = exact_sum(r.x, r.y * head.x + r.x * z * odd);
-  let cosine = exact_sum(head.x, head.y + z * z * even - r.x * r.y);
+  let head = ordered_sum(1.0, -0.5 * z);
+  let sine = ordered_sum(r.x, r.y * head.x + r.x * z * odd);
+  let cosine = ordered_sum(head.x, head.y + z * z * even - r.x * r.y);
   let turned = select(vec4f(sine, cosine), vec4f(cosine, -sine), (quarters & 1u) == 1u);
   return select(turned, -turned, (quarters & 2u) == 2u);
 }

@@ -34,6 +34,7 @@ from tensorweft.ops.indexing.gathering import take
 from tensorweft.ops.manipulation.reshaping import moveaxis
 from tensorweft.ops.random.samplers import draw_normal, draw_uniform, float_dtype, known_numbers, layout
 from tensorweft.ops.random.streams import OwnStream
+from tensorweft.ops.sorting.basic import top_k
 
 _LOW_WORD = 2**32 - 1
 _WEIGHT_BITS = 40  # a probability is counted in units of 2**-40
@@ -228,7 +229,7 @@ class Generator:
     def _weighted(self, p: Tensor, shape: Shape, replace: bool) -> Tensor:
         if not replace:
             scores = log(p) + self._gumbel(p.shape, p._value.backend)
-            return scores.argsort(descending=True)[: math.prod(shape)].reshape(shape)
+            return top_k(scores, math.prod(shape))[1].reshape(shape)
         ends = cast(p * 2.0**_WEIGHT_BITS, dtypes.uint64).cumsum()
         return ends.searchsorted(self._up_to(ends[-1] - 1, shape, wide=True), "right")
 

@@ -180,6 +180,11 @@ def test_partition_of_rows_that_workgroups_share(backend, dtype):
     agree_on_partition(sample((2, 33_001), dtype), (11, 16_500, 33_000))
 
 
+def test_chunks_of_several_tiles(gpu):
+    array = awkward(2**20 + 3, "uint8")
+    check(tw.argsort(array), stable_order(array))
+
+
 def test_the_gradient_of_a_partition_follows_its_order(backend):
     x = tw.array(sample(4201))
     check(tw.grad(lambda x: (tw.partition(x, 9) ** 2).sum())(x), 2 * x.numpy())

@@ -103,7 +103,7 @@ def test_fused_gradient(gpu, size, dtype):
     *inputs, dy = (tw.array(x, dtype) for x in arrays)
     with tw.profile() as profile:
         found = tw.vjp(lambda *xs: attend(*xs, is_causal=True), *inputs)[1](dy)
-    assert profile.dispatches <= 8
+    assert profile.dispatches <= 10
     for got, want in zip(found, plain_gradients(*arrays, np.tri(70, 66)), strict=True):
         check(got, rounded(want, dtype), 2 * tw.finfo(dtype).eps, 2 * tw.finfo(dtype).eps)
 

@@ -15,7 +15,9 @@ def heads(size: int, dtype: str = "float32") -> list[tw.Tensor]:
 
 
 def masked(size: int, dtype: str) -> tuple[Any, ...]:
-    return gradient(partial(causal, attn_mask=ones(2048, 2048) > 0), *heads(size, dtype))
+    """The gradient with all that takes registers: a mask, lengths and grouped heads."""
+    q, k, v = heads(size, dtype)
+    return gradient(partial(causal, attn_mask=ones(2048, 2048) > 0, enable_gqa=True), q, k[:, :4], v[:, :4])
 
 
 def from_cache(queries: int, size: int, dtype: str) -> tuple[Any, ...]:
@@ -31,6 +33,7 @@ JOBS = {
     "attention decode": Job(lambda: (attend, ones(1, 16, 1, 128), *heads(128)[1:]), dispatches=2, workgroups=512),
     "attention decode, float16 cache": Job(partial(from_cache, 1, 128, "float16"), dispatches=2, workgroups=512),
     "attention prefill, bfloat16 cache": Job(partial(from_cache, 64, 64, "bfloat16"), dispatches=2, workgroups=128),
-    "attention gradient": Job(lambda: gradient(causal, *heads(64)), dispatches=7, workgroups=512),
+    "attention gradient": Job(lambda: gradient(causal, *heads(64)), dispatches=6, workgroups=512),
+    "attention gradient 128, masked": Job(partial(masked, 128, "float32"), dispatches=8, workgroups=512),
     "attention gradient 256 float16, masked": Job(partial(masked, 256, "float16"), dispatches=10, workgroups=512),
 }

@@ -43,12 +43,12 @@ class Block(NamedTuple):
     """None for decode.wgsl."""
 
     @staticmethod
-    def of(tuning: Tuning, rows: int, head_size: int, value_size: int, is_tiled: bool) -> "Block":
+    def of(tuning: Tuning, rows: int, head_size: int, value_size: int, has_mask: bool, is_tiled: bool) -> "Block":
         longer = max(head_size, value_size)
         if is_tiled or rows > _MOST_DECODED_ROWS or longer > _LONGEST_DECODED_HEAD:
-            tiling = Tiling.of(tuning, [value_size])
+            tiling = Tiling.of(tuning, [value_size], has_two_tiles=has_mask)
             return Block(TILE, tiling.width, tiling.lanes, tiling.invocations, tiling)
-        lanes = max(2 * ceil_divide(longer, 16), 4)  # an even number, with up to two vec4s for each
+        lanes = max(ceil_divide(longer, 8), 4)  # each has up to two vec4s
         return Block(ceil_divide(rows, ceil_divide(rows, 4)), value_size, lanes, lanes * min(128 // lanes, 16), None)
 
 
@@ -113,7 +113,6 @@ class Forward:
             "scale": float_bits(self.scale),
             "q_size": head_size,
             "v_size": value_size,
-            "lanes": block.lanes,
         }
         parameters = row_parameters(named, ["q", "k", "v"], ["out"], ["out", "q", *self.extras]) | {
             "is_partial": self.is_partial,
@@ -125,7 +124,11 @@ class Forward:
             code = _PREFILL.fill(**parameters, **block.tiling.parameters([("q", "k")], [("out", "v")]))
         else:
             sizes = {"rows": block.rows, "lanes": block.lanes, "groups": block.invocations // block.lanes}
-            code = _DECODE.fill(**parameters, **sizes, head_vec4s=ceil_divide(head_size, 4 * block.lanes))
+            sizes |= {
+                "head_vec4s": ceil_divide(head_size, 4 * block.lanes),
+                "full_vec4s": head_size // 4 // block.lanes,
+            }
+            code = _DECODE.fill(**parameters, **sizes)
         invocations = math.prod(space.lengths) * block.invocations
         # Few rows wait for memory as long as many would compute.
         work = max(block.rows, 16) * min(self.slice_keys, keys) * (head_size + block.columns + 32) // block.invocations

@@ -78,7 +78,7 @@ class Gradient:
         sums = [(name, _SUMMED[name]) for name in self.outputs]
         products = ([("k", "q"), ("v", "dy")] if owns_keys else [("q", "k"), ("dy", "v")])[: 1 + has_slopes]
         widths = [sizes[source] for _, source in sums]
-        tiling, blocks = Tiling.of(tuning, widths), ceil_divide(owned.size, TILE)
+        tiling, blocks = Tiling.of(tuning, widths, has_two_tiles=True), ceil_divide(owned.size, TILE)
         # With a causal mask the first keys and the last queries take longest, so they go first.
         batch, parts = given[0].shape[:-2], ceil_divide(max(widths), tiling.width)
         space = index_space(batch, named, column=(parts, tiling.width), row=(blocks, TILE if owns_keys else -TILE))

@@ -39,15 +39,30 @@ fn queries_at(queries: vec4u, count: u32) -> Queries {
   return found;
 }
 
+fn queries_in(column: u32, end: u32) -> Queries {
+  #if owns_keys
+  return queries_at(vec4u(column), end);
+  #else
+  return queries_at(own_rows(), params.rows);
+  #end
+}
+
+// They are loaded again. The zero keeps a compiler from holding them in registers since the first time.
+fn means_in(column: u32, end: u32) -> vec4f {
+  #if owns_keys
+  return queries_at(vec4u(column + params.zero), end).mean;
+  #else
+  return queries_at(own_rows() + params.zero, params.rows).mean;
+  #end
+}
+
 fn kernel_main(group_id: u32, local_id: u32) {
   start_task(group_id, local_id);
-  let rows = own_rows();
   let scale = bitcast<f32>(params.scale);
   #if owns_keys
   let end = uniforms.columns;
   #else
-  let queries = queries_at(rows, params.rows);
-  let seen = max(max(queries.seen.x, queries.seen.y), max(queries.seen.z, queries.seen.w));
+  let seen = queries_at(vec4u(origin.row + local_id % 64u), params.rows).seen.x;
   let end = workgroup_max(min(seen - min(seen, params.first_key), params.columns), local_id);
   #end
   for (var first = 0u; first < end; first += 64u) {
@@ -66,13 +81,13 @@ fn kernel_main(group_id: u32, local_id: u32) {
     #for column in columns
     {
       let column = own_column(first, ${column}u);
+      let queries = queries_in(column, end);
       var scores = weights[${column}] * scale;
       #if has_mask
       scores = biased(scores, biases_of(column, end));
       #end
       #if owns_keys
-      let queries = queries_at(vec4u(column), end);
-      scores = only(scores, params.first_key + rows < queries.seen);
+      scores = only(scores, params.first_key + own_rows() < queries.seen);
       #else
       scores = only(scores, (vec4u(params.first_key + column) < queries.seen) & vec4(column < end));
       #end
@@ -85,22 +100,23 @@ fn kernel_main(group_id: u32, local_id: u32) {
     #if has_slopes
       #if owns_keys
     var slopes = v_times_dy(first, end);
-        #for column in columns
-    slopes[${column}] = weights[${column}] * (slopes[${column}] - queries_at(vec4u(own_column(first, ${column}u)), end).mean) * scale;
-        #end
-    add_to_dk(slopes, first, end);
       #else
     var slopes = dy_times_v(first, end);
-        #for column in columns
-    slopes[${column}] = weights[${column}] * (slopes[${column}] - queries.mean) * scale;
-        #end
+      #end
+      #for column in columns
+    slopes[${column}] -= means_in(own_column(first, ${column}u), end);
+    slopes[${column}] *= weights[${column}] * scale;
+      #end
+      #if owns_keys
+    add_to_dk(slopes, first, end);
+      #else
     add_to_dq(slopes, first, end);
       #end
     #end
   }
 
   // Each iteration stores the first row and moves the others up, which compiles much faster than a store for each.
-  for (var row = rows.x; row < min(rows.x + 4u, params.rows); row++) {
+  for (var row = own_rows().x; row < min(own_rows().x + 4u, params.rows); row++) {
   #for name, source, vec4s in sums
     #for vector in vec4s
     {

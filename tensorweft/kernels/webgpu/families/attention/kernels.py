@@ -12,7 +12,7 @@ from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.families.attention import software
 from tensorweft.kernels.webgpu.families.attention.forward import Block, Forward, Merge, shared_heads
 from tensorweft.kernels.webgpu.families.attention.gradient import AXES, Cotangents, Gradient
-from tensorweft.kernels.webgpu.families.attention.tiles import TILE
+from tensorweft.kernels.webgpu.families.attention.tiles import TILE, fit_together
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import padded, unbroadcast_batch
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
@@ -64,11 +64,13 @@ def _part(arrays: Mapping[str, GpuArray], axis: str, start: int, length: int) ->
     ]
 
 
-def _block_and_slice(batch: Sequence[int], q: GpuArray, k: GpuArray, v: GpuArray, is_tiled: bool) -> tuple[Block, int]:
+def _block_and_slice(
+    batch: Sequence[int], q: GpuArray, k: GpuArray, v: GpuArray, has_mask: bool, is_tiled: bool
+) -> tuple[Block, int]:
     """What a workgroup computes, and from how many keys."""
     tuning, (keys, head_size), value_size = q.context.tuning, k.shape[-2:], v.shape[-1]
     heads = shared_heads(batch, k.layout, v.layout)
-    block = Block.of(tuning, heads * q.shape[-2], head_size, value_size, is_tiled)
+    block = Block.of(tuning, heads * q.shape[-2], head_size, value_size, has_mask, is_tiled)
     blocks = ceil_divide(heads * q.shape[-2], block.rows) * ceil_divide(value_size, block.columns)
     # Decoding needs many loads in flight. A tile keeps a compute unit busy with fewer invocations.
     occupancy = tuning.full_occupancy // (4 if block.tiling else 1)
@@ -94,7 +96,7 @@ def _attend(
     program: Forward | software.Forward
     if saved or context.tuning.attention_columns:
         # The gradient computes the scores again in tiles, and they must round as they do here.
-        block, length = _block_and_slice(batch, q, k, v, is_tiled=bool(saved))
+        block, length = _block_and_slice(batch, q, k, v, has_mask="mask" in masks, is_tiled=bool(saved))
         is_partial = length < keys or 4 + len(masks) + len(saved) > context.limits.bindings
         program = Forward(block, length, scale, (*masks, *(() if is_partial else saved)), is_partial)
     else:
@@ -170,8 +172,8 @@ def attention_gradient(
     }
     positions = {"queries": iota(context, (queries, 1)), "keys": iota(context, (keys, 1))}
     step = _most_summed(inputs["k"], inputs["v"])
-    passes = [["dq"], ["dk", "dv"]] if len(inputs) + 2 <= context.limits.bindings else [["dq"], ["dk"], ["dv"]]
-    for group in passes:
+    can_join = len(inputs) + 2 <= context.limits.bindings and fit_together([k.shape[-1], v.shape[-1]])
+    for group in [["dq"], ["dk", "dv"]] if can_join else [["dq"], ["dk"], ["dv"]]:
         if written := {name: outputs[name] for name in group if name in outputs}:
             read = {name: x for name, x in inputs.items() if name != "v" or list(written) != ["dv"]}
             program = Gradient(tuple(written), tuple(read), scale, lengths is not None)

@@ -20,12 +20,12 @@ fn kernel_main(group_id: u32, local_id: u32) {
     let statistics_${slice} = partials_vec4(at_${slice} + params.v_size);
     raised = max(raised, statistics_${slice}.x);
     #end
-    let factor = weights_of(vec4f(maximum - raised)).x;
+    let factor = weight_of(maximum - raised);
     maximum = raised;
     total *= factor;
     sums *= factor;
     #for slice in at_once
-    let factor_${slice} = weights_of(vec4f(statistics_${slice}.x - maximum)).x;
+    let factor_${slice} = weight_of(statistics_${slice}.x - maximum);
     total += select(0.0, factor_${slice} * statistics_${slice}.y, first + ${slice}u < params.slices);
     sums += select(vec4f(), factor_${slice} * sums_${slice}, first + ${slice}u < params.slices);
     #end

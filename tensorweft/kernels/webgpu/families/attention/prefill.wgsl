@@ -8,17 +8,25 @@
 // Makes each invocation's value visible to the lanes of its group, as `from_lane`.
 fn share(value: vec4f) {
   workgroupBarrier();
-  tiles[lane * 17u + group] = value;
+  blocks[lane / 4u * 16u + group][lane % 4u] = value;
   workgroupBarrier();
 }
 
-fn from_lane(other: u32) -> vec4f { return tiles[other * 17u + group]; }
+fn from_lane(other: u32) -> vec4f { return blocks[other / 4u * 16u + group][other % 4u]; }
+
+fn keys_seen(rows: vec4u) -> vec4u {
+  return vec4u(keys_seen_by(rows.x), keys_seen_by(rows.y), keys_seen_by(rows.z), keys_seen_by(rows.w));
+}
 
 fn kernel_main(group_id: u32, local_id: u32) {
   start_task(group_id, local_id);
-  let rows = own_rows();
-  let seen = vec4u(keys_seen_by(rows.x), keys_seen_by(rows.y), keys_seen_by(rows.z), keys_seen_by(rows.w));
-  let slice = slice_of_keys(group_id, local_id, max(max(seen.x, seen.y), max(seen.z, seen.w)), 64u);
+  let seen = keys_seen_by(origin.row + local_id % 64u);
+  let slice = slice_of_keys(group_id, local_id, seen, 64u);
+  #if has_lengths
+  let seen_by_all = min(~workgroup_max(~seen, local_id), slice.y);
+  #else
+  let seen_by_all = slice.y;
+  #end
   var maximum = vec4f(LOWEST);
   var own_total = vec4f();
   for (var first = slice.x; first < slice.y; first += 64u) {
@@ -26,13 +34,20 @@ fn kernel_main(group_id: u32, local_id: u32) {
     if (workgroup_max(u32(mask_shows_any(first, slice.y)), local_id) == 0u) { continue; }
     #end
     var tile = q_times_k(first, slice.y);
-    var raised = maximum;
     #for column in columns
     tile[${column}] *= bitcast<f32>(params.scale);
       #if has_mask
     tile[${column}] = biased(tile[${column}], biases_of(own_column(first, ${column}u), slice.y));
       #end
-    tile[${column}] = only(tile[${column}], vec4u(own_column(first, ${column}u)) < min(seen, vec4u(slice.y)));
+    #end
+    if (first + 64u > seen_by_all) {
+      let ends = min(keys_seen(own_rows()), vec4u(slice.y));
+    #for column in columns
+      tile[${column}] = only(tile[${column}], vec4u(own_column(first, ${column}u)) < ends);
+    #end
+    }
+    var raised = maximum;
+    #for column in columns
     raised = max(raised, tile[${column}]);
     #end
     share(raised);
@@ -60,7 +75,7 @@ fn kernel_main(group_id: u32, local_id: u32) {
   total += from_lane(${other}u);
   #end
   // Each iteration stores the first row and moves the others up, which compiles much faster than a store for each.
-  for (var row = rows.x; row < min(rows.x + 4u, params.rows); row++) {
+  for (var row = own_rows().x; row < min(own_rows().x + 4u, params.rows); row++) {
     #for vector in sum_vec4s
     store_sums(row, origin.column + 4u * own_column(0u, ${vector}u), out_sums[0][${vector}], maximum.x, total.x);
     #end

@@ -40,6 +40,7 @@ def row_parameters(
         "vec4_inputs": tuple(inputs),
         "vec4_outputs": tuple(outputs),
         "row_operands": tuple(name for name in named if name in with_rows),
+        "folds_heads": any(x.stride_head for x in named.values()),
         "has_mask": "mask" in named,
         "mask_is_bool": "mask" in named and named["mask"].layout.dtype.kind == "b",
     }

@@ -4,6 +4,7 @@
 #parameter vec4_inputs: the names of the operands that are loaded as vec4s
 #parameter vec4_outputs: the names of those that are stored as vec4s
 #parameter row_operands: the names of those that have the rows
+#parameter folds_heads: whether several heads have the same keys
 #parameter has_mask: whether there is an operand `mask`
 #parameter mask_is_bool: whether that selects scores, and is not added to them
 
@@ -27,8 +28,13 @@ fn ${name}_store_vec4(at: u32, values: vec4f) { ${name}_store4(at, array(values.
 #for name in row_operands
 fn ${name}_row(row: u32) -> u32 {
   let within = min(row, params.rows - 1u);
+  #if folds_heads
   let query = within / params.heads;
-  return origin.${name} + query * params.${name}_stride_row + (within - query * params.heads) * params.${name}_stride_head;
+  let head = within - query * params.heads;
+  return origin.${name} + query * params.${name}_stride_row + head * params.${name}_stride_head;
+  #else
+  return origin.${name} + within * params.${name}_stride_row;
+  #end
 }
 #end
 
@@ -58,6 +64,8 @@ fn weights_of(x: vec4f) -> vec4f {
   let nan = vec4(is_nan(x.x), is_nan(x.y), is_nan(x.z), is_nan(x.w));
   return select(exp(clamp(x, vec4f(-120.0), vec4f())), x, nan);
 }
+
+fn weight_of(x: f32) -> f32 { return weights_of(vec4f(x)).x; }
 
 var<workgroup> largest_so_far: atomic<u32>;
 var<workgroup> largest: u32;

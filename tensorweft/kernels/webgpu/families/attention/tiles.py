@@ -10,9 +10,24 @@ TILE = 64
 """The rows, and the columns, of a tile of scores."""
 _GROUPS = TILE // 4
 _MOST_VEC4S = 4
-"""The most that an invocation has of a row of one sum. Wider rows are divided among workgroups."""
-_MOST_BYTES = 21 * 1024  # so that three workgroups fit in 64 KiB, and compute while another waits for memory
+"""The most that an invocation has of a row, over all sums, so that it needs at most 128 registers. Wider rows are
+divided among workgroups."""
+_BLOCK_BYTES = 80
+_USUAL_BLOCKS = 264  # so that three workgroups fit in 64 KiB, and compute while another waits for memory
 _OTHER_BYTES = 64  # those of `workgroup_max`, with padding
+
+
+def _product_blocks(chunk: int) -> int:
+    return chunk * (2 * _GROUPS + 1)
+
+
+def _sum_blocks(step: int, row_vec4s: int) -> int:
+    return step // 4 * (_GROUPS + row_vec4s)
+
+
+def fit_together(sizes: Sequence[int]) -> bool:
+    """Whether one shader has the registers for sums whose rows have these `sizes`."""
+    return sum(ceil_divide(size, 4 * 16) for size in sizes) <= _MOST_VEC4S
 
 
 class Tiling(NamedTuple):
@@ -23,16 +38,15 @@ class Tiling(NamedTuple):
     """For each sum, those that an invocation has of each row."""
 
     @staticmethod
-    def of(tuning: Tuning, sizes: Sequence[int]) -> "Tiling":
-        """For sums whose rows have these `sizes`."""
-        room = (min(tuning.workgroup_bytes, _MOST_BYTES) - _OTHER_BYTES) // 16
-        lanes = TILE // (tuning.attention_columns or 4)
-        if sum(ceil_divide(size, 4 * lanes) for size in sizes) > _MOST_VEC4S:
-            lanes = 16
-        most = min(_MOST_VEC4S, (room // 16 - _GROUPS - 1) // lanes)
+    def of(tuning: Tuning, sizes: Sequence[int], has_two_tiles: bool) -> "Tiling":
+        """For sums whose rows have these `sizes`. A mask, or a gradient, has a second tile in registers."""
+        room = (tuning.workgroup_bytes - _OTHER_BYTES) // _BLOCK_BYTES
+        lanes = 8 if tuning.attention_columns == 8 and max(sizes) <= 64 and not has_two_tiles else 16
+        most = min(_MOST_VEC4S, (room // 4 - _GROUPS) // lanes)
         vec4s = tuple(min(ceil_divide(size, 4 * lanes), most) for size in sizes)
-        step = 32 if 32 * (_GROUPS + 1 + lanes * max(vec4s)) <= room else 16
-        return Tiling(lanes, 8 if room >= 2 * TILE * 9 else 4, step, vec4s)
+        room = min(room, _USUAL_BLOCKS)
+        step = 32 if _sum_blocks(32, lanes * max(vec4s)) <= room else 16
+        return Tiling(lanes, 8 if _product_blocks(8) <= room else 4, step, vec4s)
 
     @property
     def invocations(self) -> int:
@@ -49,7 +63,7 @@ class Tiling(NamedTuple):
         return {
             "lanes": self.lanes,
             "columns": columns,
-            "tile_vec4s": max(2 * TILE * (self.chunk + 1), self.step * (_GROUPS + 1 + self.width // 4)),
+            "blocks": max(_product_blocks(self.chunk), _sum_blocks(self.step, self.width // 4)),
             "products": tuple(products),
             "chunk": self.chunk,
             "chunk_loads": TILE * self.chunk // self.invocations,

@@ -4,13 +4,14 @@
 // - A *product* makes the tile from the rows of two operands, a chunk of their length at a time.
 // - A *sum* multiplies the tile by the rows of an operand, `step` of them at a time, and adds that to registers.
 //
-// In workgroup memory, rows that neighbouring lanes use together are an odd number of vec4s apart, and so in different
-// banks. Arrays in registers have only constant subscripts, or compilers would move them to memory.
+// Workgroup memory is an array of blocks of four vec4s that one invocation reads together, so that a compiler's bounds
+// check serves four loads. A fifth pads each block, which puts neighbouring lanes in different banks. Arrays in
+// registers have only constant subscripts, or compilers would move them to memory.
 
 #include "families/attention/rows.wgsl"
 #parameter lanes: the invocations that share four rows
 #parameter columns: the columns of the tile that each of them has
-#parameter tile_vec4s: the size of the workgroup memory
+#parameter blocks: the size of the workgroup memory
 #parameter products: for each product, the operand with the tile's rows and the one with its columns
 #parameter chunk: the vec4s of each row that a product holds in workgroup memory
 #parameter chunk_loads: how many of those an invocation loads, of each operand
@@ -23,17 +24,10 @@
 // A vec4 runs over the four rows.
 alias Tile = array<vec4f, ${columns}>;
 
-var<workgroup> tiles: array<vec4f, ${tile_vec4s}>;
+var<workgroup> blocks: array<array<vec4f, 5>, ${blocks}>;
 var<private> invocation: u32;
 var<private> lane: u32;
 var<private> group: u32;
-
-#for a, b in products
-var<private> ${a}_rows: array<u32, ${chunk_loads}>;
-#end
-#if has_mask
-var<private> mask_rows: vec4u;
-#end
 
 fn chunk_row(load: u32) -> u32 { return invocation / ${chunk}u + load * (64u / ${chunk_loads}u); }
 
@@ -47,27 +41,21 @@ fn start_task(group_id: u32, local_id: u32) {
   invocation = local_id;
   lane = local_id % ${lanes}u;
   group = local_id / ${lanes}u;
-  #for a, b in products
-    #for load in chunk_loads
-  ${a}_rows[${load}] = ${a}_row(origin.row + chunk_row(${load}u));
-    #end
-  #end
-  #if has_mask
-  let rows = own_rows();
-  mask_rows = vec4u(mask_row(rows.x), mask_row(rows.y), mask_row(rows.z), mask_row(rows.w));
-  #end
 }
 
 #if has_mask
 fn biases_of(column: u32, end: u32) -> vec4f {
-  return biases_at(mask_rows + min(column, end - 1u) * params.mask_stride_column);
+  let rows = own_rows();
+  let starts = vec4u(mask_row(rows.x), mask_row(rows.y), mask_row(rows.z), mask_row(rows.w));
+  return biases_at(starts + min(column, end - 1u) * params.mask_stride_column);
 }
 
 fn mask_shows_any(first: u32, end: u32) -> bool {
   var seen = vec4<bool>();
-  #for column in columns
-  seen |= are_seen(biases_of(own_column(first, ${column}u), end));
-  #end
+  // As a loop of unknown length, or a compiler would keep these loads in registers until the scores are there.
+  for (var column = first + lane; column < min(first + 64u, end); column += 2u * ${lanes}u) {
+    seen |= are_seen(biases_of(column, end)) | are_seen(biases_of(column + ${lanes}u, end));
+  }
   return any(seen);
 }
 #end
@@ -75,26 +63,27 @@ fn mask_shows_any(first: u32, end: u32) -> bool {
 // The tile whose columns start at `first`. Those from `end` on repeat the last.
 #for a, b in products
 fn ${a}_times_${b}(first: u32, end: u32) -> Tile {
-  const pitch = ${chunk}u + 1u;
+  // For each vec4 along the rows there are 16 blocks of a, 16 of b, and one of padding.
+  let own_blocks = invocation % ${chunk}u * 33u;
   var tile = Tile();
   for (var done = 0u; done < uniforms.${a}_size; done += 4u * ${chunk}u) {
     let along = min(done + 4u * (invocation % ${chunk}u), params.${a}_size - 4u);
     #for load in chunk_loads
-    let a_${load} = ${a}_vec4(${a}_rows[${load}] + along);
+    let a_${load} = ${a}_vec4(${a}_row(origin.row + chunk_row(${load}u)) + along);
     let b_${load} = ${b}_vec4(origin.${b} + min(first + chunk_row(${load}u), end - 1u) * params.${b}_stride_row + along);
     #end
     workgroupBarrier();
     #for load in chunk_loads
-    tiles[chunk_row(${load}u) * pitch + invocation % ${chunk}u] = a_${load};
-    tiles[(64u + chunk_row(${load}u)) * pitch + invocation % ${chunk}u] = b_${load};
+    blocks[own_blocks + chunk_row(${load}u) / 4u][chunk_row(${load}u) % 4u] = a_${load};
+    blocks[own_blocks + 16u + chunk_row(${load}u) % 16u][chunk_row(${load}u) / 16u] = b_${load};
     #end
     workgroupBarrier();
     for (var i = 0u; i < min((params.${a}_size - done) / 4u, ${chunk}u); i++) {
     #for row in 4
-      let row_${row} = tiles[(4u * group + ${row}u) * pitch + i];
+      let row_${row} = blocks[33u * i + group][${row}];
     #end
     #for column in columns
-      let column_${column} = tiles[own_column(64u, ${column}u) * pitch + i];
+      let column_${column} = blocks[33u * i + 16u + lane + ${column}u * ${lanes}u % 16u][${column}u * ${lanes}u / 16u];
       #for row in 4
       tile[${column}][${row}] = plus_dot(tile[${column}][${row}], row_${row}, column_${column});
       #end
@@ -110,8 +99,8 @@ fn ${a}_times_${b}(first: u32, end: u32) -> Tile {
 var<private> ${name}_sums: array<array<vec4f, ${vec4s}>, 4>;
 
 fn add_to_${name}(weights: Tile, first: u32, end: u32) {
-  const width = ${vec4s}u * ${lanes}u;
-  const values = 17u * ${step}u;
+  // For every four columns there are 16 blocks of the tile, and then the operand's.
+  const pitch = 16u + ${vec4s}u * ${lanes}u;
   var tile = weights;
   for (var start = first; start < min(first + 64u, end); start += ${step}u) {
   #for load in step_loads
@@ -124,25 +113,25 @@ fn add_to_${name}(weights: Tile, first: u32, end: u32) {
   #end
     workgroupBarrier();
   #for column in step_columns
-    tiles[own_column(0u, ${column}u) * 17u + group] = tile[${column}];
+    blocks[own_column(0u, ${column}u) / 4u * pitch + group][lane % 4u] = tile[${column}];
   #end
   #for column, earlier in later_columns
     tile[${earlier}] = tile[${column}];
   #end
   #for load in step_loads
     #for vector in vec4s
-    tiles[own_column(values + (group + 16u * ${load}u) * width, ${vector}u)] =
+    blocks[own_column((group / 4u + 4u * ${load}u) * pitch + 16u, ${vector}u)][group % 4u] =
       select(vec4f(), loaded_${load}_${vector}, row_${load} < end);
     #end
   #end
     workgroupBarrier();
-    for (var pair = 0u; pair < min(end - start, ${step}u); pair += 2u) {
-  #for half in 2
-      let weights_${half} = tiles[(pair + ${half}u) * 17u + group];
+    for (var i = 0u; i < min(end - start + 3u, ${step}u) / 4u; i++) {
+  #for column in 4
+      let weights_${column} = blocks[i * pitch + group][${column}];
     #for vector in vec4s
-      let values_${half}_${vector} = tiles[own_column(values + (pair + ${half}u) * width, ${vector}u)];
+      let values_${column}_${vector} = blocks[own_column(i * pitch + 16u, ${vector}u)][${column}];
       #for row in 4
-      ${name}_sums[${row}][${vector}] += weights_${half}[${row}] * values_${half}_${vector};
+      ${name}_sums[${row}][${vector}] += weights_${column}[${row}] * values_${column}_${vector};
       #end
     #end
   #end

@@ -77,6 +77,7 @@ def patched(method, replacement=None):
 def test_the_device_has_the_adapters_full_limits(gpu):
     adapter = asyncio.run(run_js('navigator.gpu.requestAdapter({powerPreference: "high-performance"})'))
     names = "BufferSize StorageBufferBindingSize StorageBuffersPerShaderStage ComputeWorkgroupsPerDimension"
+    names += " ComputeWorkgroupStorageSize"
     assert list(gpu.driver.limits) == [getattr(adapter.limits, f"max{name}") for name in names.split()]
 
 

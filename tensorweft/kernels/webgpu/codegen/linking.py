@@ -6,7 +6,6 @@ functions by name.
 
 import functools
 import re
-from collections.abc import Container
 from importlib import resources
 from typing import NamedTuple
 
@@ -73,18 +72,18 @@ def _refuse_shadowing(alias: str, meaning: str, module: str) -> None:
             raise invalid(ValueError, f"{message} Rename the local {name}.")
 
 
-def link(source: str, preamble: Preamble | None = None, native: Container[str] = ()) -> str:
+def link(source: str, preamble: Preamble | None = None) -> str:
     """`source`, followed by the library functions that it needs, with no aliases left. Lines keep their numbers.
 
     With a preamble, ``$name`` in `source` refers to the preamble's `name`. Where the preamble declares a name that we
-    declare too, ours gets a prefix. The functions named in `native` get the bodies of their ``native_`` versions.
+    declare too, ours gets a prefix.
     """
     library, texts, linked = _library(), [source + preamble.support if preamble else source], set()
     for text in texts:
         for name in _CALL.findall(text):
             if name in library and name not in linked:
                 linked.add(name)
-                texts.append(library[f"native_{name}"].replace("native_", "", 1) if name in native else library[name])
+                texts.append(library[name])
     ours = "\n".join([*texts, _ALIASES.fill().render()])
     if preamble is None:
         return _without_aliases(ours)

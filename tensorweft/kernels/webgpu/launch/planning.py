@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 _FRAME = Template("codegen/frame.wgsl")
 _NATIVE_FROM = {"from_float16": Float16Support.UNPACKS, "to_float16": Float16Support.ROUNDS}
+"""The library functions that have a ``native_`` version, and what that needs of the adapter."""
 
 
 class Plan(NamedTuple):
@@ -158,6 +160,10 @@ def _source(
         parts.append(accessors(operand, source, range(binding, binding + count), binding_size, widest_word, float16))
         binding += count
     parts.append(code.render(workgroup_size=workgroup_size, has_subgroups=has_subgroups))
-    module = link("\n".join(parts), preamble, [name for name, least in _NATIVE_FROM.items() if float16 >= least])
+    text = "\n".join(parts)
+    for name, least in _NATIVE_FROM.items():
+        if float16 >= least:
+            text = re.sub(rf"(?<![\w$]){name}\(", f"native_{name}(", text)
+    module = link(text, preamble)
     lacks_f16 = float16 >= Float16Support.STORES and "f16(" in module and "enable f16" not in directives
     return "enable f16;\n" * lacks_f16 + directives + module

@@ -50,7 +50,7 @@ _JOIN = StepProgram(
 _MOVE = StepProgram(Template("launch/move.wgsl"), [_OUT, _X], tiles=_ELEMENTWISE)
 _UNTANGLE = StepProgram(
     Template("families/fft/fft_untangle.wgsl"),
-    [_OUT, _X, reads("mirror", "b", "k", "c"), reads("frequency", "k")],
+    [_OUT, _X, reads("mirror", "b", "k", "c"), reads("first", "b", "c"), reads("frequency", "k")],
     tiles=_ELEMENTWISE,
 )
 
@@ -86,16 +86,18 @@ def _radices(x: GpuArray) -> tuple[int, ...] | None:
     return factors(length, RADICES + _PRIMES + large_radices(tile // 4))
 
 
-def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
+def _transform(x: GpuArray, inverse: bool, scale: float, into: GpuArray | None = None) -> GpuArray:
+    """The result is `into` if that is given, which must be contiguous."""
     before, length, after = x.shape
     radices = _radices(x)
     if radices is None:
-        return _bluestein(x, inverse, scale)
+        return _bluestein(x, inverse, scale, into)
     done = 1  # the length of the transforms so far
     for radix in radices or (1,):
         left = length // (done * radix)
         terms = x.with_shape((before, radix, left, done, after))
-        out = x.new_empty(before, left, radix, done, after)
+        shape = (before, left, radix, done, after)
+        out = into.with_shape(shape) if into and left == 1 else x.new_empty(*shape)
         period, factor = done * radix, float_bits(scale if left == 1 else 1)
         if radix in large_radices(x.context.tuning.fft_tile):
             launch(WorkgroupPass(period, inverse, factor), out, terms, iota(x.context, (done,)))
@@ -106,7 +108,7 @@ def _transform(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     return x
 
 
-def _bluestein(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
+def _bluestein(x: GpuArray, inverse: bool, scale: float, into: GpuArray | None) -> GpuArray:
     before, length, after = x.shape
     padded, head = _padded_length(2 * length - 1), slice(length)
     chirp, terms = x.new_empty(padded), x.new_empty(before, padded, after)
@@ -118,7 +120,7 @@ def _bluestein(x: GpuArray, inverse: bool, scale: float) -> GpuArray:
     # The chirp is symmetric, so the spectrum of its conjugate is the conjugate of its spectrum.
     response = _transform(chirp.with_shape((1, padded, 1)), False, 1 / padded).with_shape((padded,))
     _MULTIPLY(terms, _transform(terms, False, 1), response, conjugate=inverse)
-    out = x.new_empty(*x.shape)
+    out = into or x.new_empty(*x.shape)
     _MULTIPLY(out, _transform(terms, True, scale)[:, head], chirp[head], conjugate=not inverse)
     return out
 
@@ -167,9 +169,10 @@ def rfft(x: GpuArray, axis: int, norm: str) -> GpuArray:
         z = allocate(x.context, shape, complex64)
         evens, odds = (x[:, first::2] for first in range(2))
         _JOIN(z, evens, odds, keep_real=True, keep_imaginary=True, conjugate=False)
-    z, ends = _transform(z, False, scale), slice(None, None, half)
-    first = z[:, :1].broadcast_to(with_length(shape, 1, 2))
-    _untangle(out, z, (out[:, ends], first, first), half, inverse=False)
+    # The spectrum is viewed with one more term, for which the untangling takes the first.
+    room = z.new_empty(z.size + z.shape[2])
+    z = _transform(z, False, scale, into=room[: z.size].with_shape(shape))
+    _untangle(out, room.as_strided(out.shape, (z.layout.strides[0], shape[2], 1), 0), inverse=False)
     return result
 
 
@@ -179,16 +182,15 @@ def irfft(x: GpuArray, axis: int, norm: str, length: int) -> GpuArray:
     if x.size == 0:
         return allocate(x.context, shape, float32)
     x, scale = _around_axis(x, axis), _scale(norm, length, True)
-    first = x[:, :1]
     if length % 2:
         z = x.new_empty(*with_length(x.shape, 1, length))
-        _copy(z[:, :1], first, imaginary=False)
+        _copy(z[:, :1], x[:, :1], imaginary=False)
         for terms, conjugate in ((slice(1, half + 1), False), (slice(None, half, -1), True)):
             _copy(z[:, terms], x[:, 1:], conjugate=conjugate)
         samples = _parts(_transform(z, True, scale))[:1]
     else:
         z = x.new_empty(*with_length(x.shape, 1, half))
-        _untangle(z, x, (z[:, :1], first, x[:, half:]), half, inverse=True)
+        _untangle(z, x, inverse=True)
         z = _transform(z, True, scale)
         if z.shape[2] == 1:  # the parts are in order already
             return z.view(dense(shape, float32))
@@ -203,10 +205,8 @@ def _copy(out: GpuArray, z: GpuArray, imaginary: bool = True, conjugate: bool = 
     _JOIN(out, *_parts(z), keep_real=True, keep_imaginary=imaginary, conjugate=conjugate)
 
 
-def _untangle(out: GpuArray, x: GpuArray, ends: tuple[GpuArray, ...], half: int, inverse: bool) -> None:
-    """Run fft_untangle.wgsl. `ends` are its operands for the first and last terms, whose mirror images wrap around."""
-    frequencies, inside = iota(x.context, (half + 1,)), slice(1, half)
-    uniforms = {"period": 2 * half, "inverse": inverse, "scale": float_bits(1 if inverse else 0.5)}
-    _UNTANGLE(*ends, frequencies[0 : ends[0].shape[1] * half : half], **uniforms, ends=inverse)
-    mirror = x[:, half - 1 : 0 : -1]
-    _UNTANGLE(out[:, inside], x[:, inside], mirror, frequencies[inside], **uniforms, ends=False)
+def _untangle(out: GpuArray, x: GpuArray, inverse: bool) -> None:
+    """Run fft_untangle.wgsl. `x` has the terms from frequency 0 to half the period."""
+    terms, period, scale = slice(out.shape[1]), 2 * (x.shape[1] - 1), float_bits(1 if inverse else 0.5)
+    operands = x[:, terms], x[:, ::-1][:, terms], x[:, 0], iota(x.context, (out.shape[1],))
+    _UNTANGLE(out, *operands, period=period, inverse=inverse, scale=scale)

@@ -37,29 +37,33 @@ fn exchange(first: ptr<function, Entry>, second: ptr<function, Entry>, is_revers
   *second = Entry(select(b.key, a.key, swaps), select(b.index, a.index, swaps));
 }
 
-// Sort each run of `length` among the first `count` entries. `length` is uniform, and a power of two from 4 on. An
-// invocation takes four entries through two steps of the network between barriers.
+// Take four entries through the steps of the network at `distance` and at half of it.
+fn exchange_four(task: u32, distance: u32, reversing: u32) {
+  let step = max(distance / 2u, 1u);
+  let first = 4u * (task & ~(step - 1u)) + (task & (step - 1u));
+  #for i in 4
+  var entry_${i} = entry(first + ${i}u * step);
+  #end
+  let is_reversed = (first & reversing) != 0u;
+  if (distance > 1u) {
+    exchange(&entry_0, &entry_2, is_reversed);
+    exchange(&entry_1, &entry_3, is_reversed);
+  }
+  exchange(&entry_0, &entry_1, is_reversed);
+  exchange(&entry_2, &entry_3, ((first + 2u * step) & reversing) != 0u);
+  #for i in 4
+  set_entry(first + ${i}u * step, entry_${i});
+  #end
+}
+
+// Sort each run of `length` among the first `count` entries. `length` is uniform, and a power of two from 4 on.
+// FXC may refuse a barrier after a loop that invocations leave at different times, so these sorts have no such loop.
 fn sort_entries(count: u32, length: u32, local_id: u32) {
   workgroupBarrier();
   for (var size = 2u; size <= length; size *= 2u) {
-    let reversing = size & (length - 1u);
     for (var distance = size / 2u; distance > 0u; distance /= 4u) {
-      let step = max(distance / 2u, 1u);
-      for (var task = local_id; task < count / 4u; task += ${workgroup_size}u) {
-        let first = 4u * (task & ~(step - 1u)) + (task & (step - 1u));
-        #for i in 4
-        var entry_${i} = entry(first + ${i}u * step);
-        #end
-        let is_reversed = (first & reversing) != 0u;
-        if (distance > 1u) {
-          exchange(&entry_0, &entry_2, is_reversed);
-          exchange(&entry_1, &entry_3, is_reversed);
-        }
-        exchange(&entry_0, &entry_1, is_reversed);
-        exchange(&entry_2, &entry_3, ((first + 2u * step) & reversing) != 0u);
-        #for i in 4
-        set_entry(first + ${i}u * step, entry_${i});
-        #end
+      for (var first = 0u; first < count / 4u; first += ${workgroup_size}u) {
+        if (first + local_id < count / 4u) { exchange_four(first + local_id, distance, size & (length - 1u)); }
       }
       workgroupBarrier();
     }

@@ -18,7 +18,8 @@ fn count_digits(first: u32, count: u32, local_id: u32) -> u32 {
   atomicStore(&counters[4u * local_id + ${j}u], 0u);
   #end
   workgroupBarrier();
-  for (var i = local_id; i < count; i += 1024u) {
+  for (var done = 0u; done < count; done += 1024u) {
+    let i = done + local_id;
     #for j in 4
     let record_${j} = x_load(first + min(i + 256u * ${j}u, count - 1u));
     #end

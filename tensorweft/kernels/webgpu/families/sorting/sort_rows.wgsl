@@ -10,10 +10,11 @@ fn kernel_main(group_id: u32, local_id: u32) {
   let first_row = group_id * (${capacity}u >> params.length_bits);
   let count = min(params.tasks - first_row, ${capacity}u >> params.length_bits) << params.length_bits;
   let last = (1u << params.length_bits) - 1u;
-  for (var i = local_id; i < count; i += ${workgroup_size}u) {
+  for (var done = 0u; done < count; done += ${workgroup_size}u) {
+    let i = done + local_id;
     let place = i & last;
     var given = padding(place);
-    if (place < params.length) {
+    if ((i < count) & (place < params.length)) {
       given.key = key_of(x_load(offsets_of(first_row + (i >> params.length_bits)).x + place * params.x_step));
     }
     set_entry(i, given);

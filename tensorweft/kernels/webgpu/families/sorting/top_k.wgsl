@@ -15,23 +15,32 @@ fn kernel_main(group_id: u32, local_id: u32) {
   begin_selection(kept - 1u);
   select_among(offsets.x, count, local_id);
 
+  // Each invocation collects from a run of elements.
   let run = (count + 255u) / 256u;
-  let end = min((local_id + 1u) * run, count);
   var counts = 0u;
-  for (var i = local_id * run; i < end; i++) { counts += tally(key_of(x_load(offsets.x + i))); }
+  for (var done = 0u; done < run; done++) {
+    let i = local_id * run + done;
+    counts += select(0u, tally(key_of(x_load(offsets.x + min(i, count - 1u)))), i < count);
+  }
   let scanned = scan_counts(counts, local_id);
   // The equal keys go after all the lesser ones.
   var slots = scanned.before + (scanned.total << 16u);
-  for (var i = local_id * run; (i < end) & (counts != 0u); i++) {
-    let key = key_of(x_load(offsets.x + i));
-    let own = tally(key);
-    let slot = select(slots >> 16u, slots & 0xffffu, own == 1u);
-    if ((own != 0u) & (slot < kept)) { set_entry(slot, Entry(key, i)); }
-    slots += own;
-    counts -= own;
+  for (var done = 0u; done < run; done++) {
+    if (counts != 0u) {
+      let i = local_id * run + done;
+      let key = key_of(x_load(offsets.x + i));
+      let own = tally(key);
+      let slot = select(slots >> 16u, slots & 0xffffu, own == 1u);
+      if ((own != 0u) & (slot < kept)) { set_entry(slot, Entry(key, i)); }
+      slots += own;
+      counts -= own;
+    }
   }
 
-  for (var i = kept + local_id; i < params.sorted_length; i += 256u) { set_entry(i, padding(count + i)); }
+  for (var first = kept; first < params.sorted_length; first += 256u) {
+    let i = first + local_id;
+    if (i < params.sorted_length) { set_entry(i, padding(count + i)); }
+  }
   sort_entries(params.sorted_length, uniforms.sorted_length, local_id);
   for (var i = local_id; i < kept; i += 256u) {
     let index = entry(i).index;

@@ -13,10 +13,10 @@ from tensorweft.engine.tensor import Tensor, TensorLike
 from tensorweft.kernel_names import Linear, StopGradient
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import backend_of, cast, common_operands, convert_to_tensor, convert_together
+from tensorweft.ops.creation import arange
 from tensorweft.ops.elementwise import clip, rint, where
 from tensorweft.ops.indexing.bounds import check_within, position_dtype
 from tensorweft.ops.indexing.gathering import checked_take, integers, unchecked_take
-from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import reshaped
 
 __all__ = ["QuantizedWeight", "dequantize", "embedding", "linear", "quantize"]
@@ -175,11 +175,12 @@ def dequantize(weight: QuantizedWeight, dtype: DTypeLike = dtypes.float32) -> Te
 
 
 def expanded(values: Tensor, scales: Tensor, offsets: Tensor, *, dtype: DType) -> Tensor:
-    wide, length = working_dtype(dtype), values.shape[-2] * block_size_of(values)
+    wide, rows, length = working_dtype(dtype), scales.shape[:-1], values.shape[-2] * block_size_of(values)
     if values.dtype is dtypes.uint8:
-        values = reshaped(stack([values & 15, values >> 4], -1), (*scales.shape, block_size_of(values)))
+        shifts = cast(arange(0, 8, 4, device=values.device), dtypes.uint8)
+        values, scales, offsets = values[..., None] >> shifts & 15, scales[..., None], offsets[..., None]
     blocks = cast(values, wide) * cast(scales, wide)[..., None] + cast(offsets, wide)[..., None]
-    return cast(reshaped(blocks, (*scales.shape[:-1], length)), dtype)
+    return cast(reshaped(blocks, (*rows, length)), dtype)
 
 
 def checked(weight: Any) -> QuantizedWeight:

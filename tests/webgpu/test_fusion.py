@@ -62,8 +62,11 @@ CASES = {
     "gelu": (gelu, [(33, 31)], 1),
     "dense": (dense, [(9, 14), (14, 5), (5,)], 1),
     "deep and unaligned dense": (dense, [(33, 785), (785, 34), (34,)], 1),
-    "masked softmax": (masked_softmax, [(3, 1000), (3, 1000)], 3),
-    "layer norm": (layer_norm, [(2, 5, 768), (768,), (768,)], 3),
+    "masked softmax": (masked_softmax, [(3, 1000), (3, 1000)], 1),
+    "layer norm": (layer_norm, [(2, 5, 768), (768,), (768,)], 1),
+    "two norms of an odd row": (lambda x, w: layer_norm(layer_norm(x, w, w) * x, w, w), [(3, 37), (37,)], 1),
+    "batch norm": (lambda x: (x - x.mean((0, 2), keepdims=True)) / x.std((0, 2), keepdims=True), [(5, 3, 12)], 1),
+    "two long sums": (lambda x: (x * x).sum(1) / abs(x).max(1), [(2, 17_001)], 2),
     "views": (lambda x, y: (x.T[::-1] * 2 + y)[1:, None].reshape(2, 2, 3) - x[0, 0], [(3, 5), (3,)], 1),
     "around a reduction": (lambda x, y: tw.sqrt(((x - y) ** 2).sum(0)), [(300, 7), (7,)], 1),
     "long sum": (lambda x: abs(x).sum(), [(17_000,)], 2),
@@ -140,7 +143,8 @@ def test_a_wide_result_that_is_also_read_stays_wide(gpu):
         return y.astype("float16"), y, wide
 
     x = tw.array(sample((3, 8), "float16"))
-    for got, want in zip(tw.jit(f)(x), f(x), strict=True):
+    y = tw.jit(tw.nn.softmax)(wide := x.astype("float32"))
+    for got, want in zip(tw.jit(f)(x), (y.astype("float16"), y, wide), strict=True):
         check(got, want.numpy())
 
 
@@ -150,6 +154,94 @@ def test_an_odd_function_after_a_large_product(gpu, name):
     x, w = sample((64, 384)) / 20, sample((384, 1536), seed=1)
     want = getattr(tw, name)(tw.array(x @ w / 1.41, device="cpu")).numpy()
     check(tw.jit(lambda x, w: getattr(tw, name)(x @ w / 1.41))(tw.array(x), tw.array(w)), want, 1e-4, 1e-5)
+
+
+def dispatches_of(function, *shapes, atol=1e-5):
+    """Check each result of a jitted function against cpu, and return the dispatches of a call."""
+    xs, jitted = tensors(*shapes), tw.jit(function)
+    on_cpu = [x.to_device("cpu") for x in xs]
+    for _ in range(2):
+        got, dispatches, _ = measured(jitted, *xs)
+        for each, want in zip([*got, *xs], [*function(*on_cpu), *on_cpu], strict=True):
+            check(each, want.numpy(), rtol=1e-5, atol=atol)
+    return dispatches
+
+
+def residual_and_norm(x, y, w):
+    x += y
+    return x * 2, tw.nn.layer_norm(x, w.shape, w, w), x.max(-1)
+
+
+def norm_and_gradient(x, dy, w):
+    y, pull_back = tw.vjp(lambda x: tw.nn.layer_norm(x, w.shape, w), x)
+    return y, *pull_back(dy)
+
+
+def gated(x, w, gate, up):
+    normed = tw.nn.rms_norm(x, w.shape, w) / 12
+    return [tw.nn.silu(tw.nn.linear(normed, gate)) * tw.nn.linear(normed, up)]
+
+
+def projections(x, w, *matrices):
+    return [tw.nn.linear(tw.nn.rms_norm(x, w.shape, w), each) for each in matrices]
+
+
+FOR_GPUS = {
+    "several outputs": (lambda x, y: (x + y, tw.exp(x) * y, x > y), [(9, 7), (7,)], 1),
+    "a product with several outputs": (lambda x, w, b: (y := x @ w + b, gelu(y)), [(9, 14), (14, 5), (5,)], 1),
+    "a residual and its norm": (residual_and_norm, [(3, 300), (3, 300), (300,)], 1),
+    "a masked softmax": (lambda x, m: [tw.nn.softmax(tw.where(m > -1, x / 8, -tw.inf)) * x], [(5, 300), (300,)], 1),
+    "a log-softmax of columns": (lambda x: [tw.nn.log_softmax(x * 2, 0) + 1], [(70, 19)], 1),
+    "a group norm": (lambda x, w: [tw.nn.relu(tw.nn.group_norm(x, 2, w, w))], [(2, 6, 5, 7), (6,)], 1),
+    "a norm and its gradient": (norm_and_gradient, [(4, 40), (4, 40), (40,)], 1),
+    "a norm and a gated layer": (gated, [(1, 136), (136,), (20, 136), (20, 136)], 1),
+    "a norm and three projections": (projections, [(1, 136), (136,), (24, 136), (8, 136), (8, 136)], 1),
+    "a cast before a product": (lambda x, w: [x.astype("float16").astype("float32") @ w], [(132,), (132, 9)], 1),
+    "a transposed product": (lambda a, b, c: [(a @ b / 8).mT * c, (a @ b[0]).mT], [(33, 9), (2, 9, 40), (33,)], 3),
+    "independent work": (lambda x, y, z: (x + 1, tw.exp(y), z[::-1] * z), [(5,), (3000,), (2, 2)], 1),
+}
+
+
+@pytest.mark.parametrize("name", FOR_GPUS)
+def test_groups_of_statements_and_dispatches(gpu, name):
+    function, shapes, most = FOR_GPUS[name]
+    assert dispatches_of(function, *shapes) <= most
+
+
+@pytest.mark.parametrize("name", FOR_GPUS)
+@pytest.mark.parametrize("backend", ["webgpu-tiny"], indirect=True)
+def test_groups_with_tiny_limits(backend, name):
+    function, shapes, _ = FOR_GPUS[name]
+    dispatches_of(function, *shapes)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_scatter_computes_a_rotary_embedding(gpu, count):
+    def step(k, v, angles, keys, values, at):
+        keys[at], values[at] = tw.nn.rotary_embedding(k.swapaxes(0, 1), angles).swapaxes(0, 1), v
+
+    xs, at = tensors((count, 2, 8), (count, 2, 8), (count,), (9, 2, 8), (9, 2, 8)), tw.array([7, 2, 7][:count])
+    on_cpu = [x.to_device("cpu") for x in (*xs, at)]
+    step(*on_cpu)
+    with tw.profile() as profile:
+        tw.jit(step)(*xs, at)
+    for got, want in zip(xs[3:], on_cpu[3:], strict=False):
+        check(got, want.numpy(), atol=1e-6)
+    *early, last = (each.name for each in profile.times)
+    assert "Add" in last and "Scatter" in last and not any("Add" in name for name in early)
+
+
+def test_an_optimizer_updates_several_parameters_in_a_dispatch(gpu):
+    def run(device):
+        parameters = [tw.array(sample((i + 1, 5), seed=i), device=device) for i in range(8)]
+        optimizer = tw.optim.AdamW(parameters, lr=0.1)
+        step, gradients = tw.jit(optimizer.step), [x * x for x in parameters]
+        return parameters, [measured(step, gradients)[1] for _ in range(3)][-1]
+
+    (got, dispatches), (want, _) = run("webgpu"), run("cpu")
+    for each, expected in zip(got, want, strict=True):
+        check(each, expected.numpy(), atol=1e-6)
+    assert dispatches <= 4
 
 
 def test_twenty_inputs_on_eight_bindings(use):

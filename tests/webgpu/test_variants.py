@@ -12,7 +12,7 @@ from tests.support.helpers import INF, NAN, check, in_every_class, in_software_c
 TILES = ["4x4 in registers", "8x8 in registers", "16x16 in registers", "4x4 shared", "8x8 shared", "matrix units"]
 REDUCTIONS = ["no teams", *(f"{size} with {way}" for size in (64, 256) for way in ("barriers", "subgroups"))]
 TILES += ["8x8 in crews"]
-VECTORS = ["single quads", "whole lines", "crews"]
+VECTORS = ["shared K", "whole lines", "crews"]
 OTHERS = ["split products", "elementwise", "attention", "sort"]
 
 with_subgroup_tiles = pytest.mark.parametrize("gpu", ["webgpu-software"], indirect=True)

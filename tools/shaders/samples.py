@@ -169,6 +169,14 @@ def _attention_gradient(depth: int) -> object:
     return tw.grad(lambda x: attend(x, x, x).sum())(_zeros(4, 512, depth))
 
 
+def _projections() -> list[tw.Tensor]:
+    weights = [
+        tw.nn.QuantizedWeight(_zeros(n, 16, 16, dtype="uint8"), _zeros(n, 16), _zeros(n, 16)) for n in (24, 8, 8)
+    ]
+    normed = partial(tw.nn.rms_norm, normalized_shape=512, weight=_zeros(512))
+    return tw.jit(lambda x: [tw.nn.linear(normed(x), each) for each in weights])(_zeros(1, 512))
+
+
 def _custom_kernels(backend: WebGpuBackend) -> None:
     expression = wgsl_kernel({"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"}, functions="alias Pair = array<T, 2>;")
     whole = wgsl_kernel(
@@ -188,6 +196,9 @@ _WORKGROUP_REDUCTIONS = {
     "an argmax": lambda: _zeros(2, 5000).argmax(1),
     "a softmax": lambda: tw.nn.softmax(_zeros(2, 5000)),
     "a layer norm": lambda: tw.nn.layer_norm(_zeros(2, 5000), 5000),
+    "a fused softmax": lambda: tw.jit(lambda x: tw.nn.softmax(x * 2) * x)(_zeros(2, 2000)),
+    "vectors times matrices": lambda: (_zeros(3, 512) @ _zeros(512, 64), _zeros(64, 512) @ _zeros(512)),
+    "a norm and three projections": _projections,
     "a fused sum": lambda: tw.jit(lambda x: tw.sqrt((x * x).sum(1)))(_zeros(2, 5000)),
 }
 _LARGE = {
@@ -215,6 +226,7 @@ _LARGE = {
     "a fused expression": lambda: tw.jit(lambda x: tw.nn.gelu(x) * tw.sin(x) / tw.logaddexp(x, 1) ** x)(_zeros(2**16)),
     "a fused sum of a long expression": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),
     "a fused matmul of a long epilogue": lambda: tw.jit(lambda x: tw.sigmoid(tw.sigmoid(x @ x)))(_zeros(1024, 1024)),
+    "independent work": lambda: tw.jit(lambda x, y: (x + 1, x > 0, y[y]))(_zeros(9), _zeros(7, dtype="int32")),
     "a fused matmul": lambda: tw.jit(lambda x: tw.nn.gelu(x @ x + x[0]))(_zeros(1024, 1024)),
 }
 _TUNED = {

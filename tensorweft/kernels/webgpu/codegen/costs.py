@@ -32,6 +32,12 @@ def inlined_size(expression: str, preamble: Preamble | None = None) -> int:
     return _operations_in(module, "tensorweft_inlined", most_iterations=1)
 
 
+@functools.lru_cache(maxsize=2048)
+def inlined_size_of_shader(source: str) -> int:
+    """The same count for the entry point of a whole shader."""
+    return _operations_in(source, "main", most_iterations=1)
+
+
 def is_too_long_to_unroll(inlined: int) -> bool:
     """Whether to loop over the four lanes of a vec4, so that an expression of this size is compiled only once."""
     return 4 * inlined > MOST_INLINED

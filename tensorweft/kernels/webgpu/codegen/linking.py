@@ -6,6 +6,7 @@ functions by name.
 
 import functools
 import re
+from collections.abc import Mapping
 from importlib import resources
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ def declared(source: str) -> set[str]:
         outside += [piece] * (depth == 0)
         depth += (piece == "{") - (piece == "}")
     return set(_DECLARATION.findall(" ".join(outside)))
+
+
+def renamed(source: str, names: Mapping[str, str]) -> str:
+    """`source` with other words in place of some names, wherever they occur but as attributes."""
+    return re.sub(r"(?<![\w@])[A-Za-z_]\w*", lambda word: names.get(word[0], word[0]), source)
 
 
 def _without_aliases(module: str) -> str:

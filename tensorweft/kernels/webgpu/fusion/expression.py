@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 from tensorweft import kernel_names as names
 from tensorweft.engine import dtypes
@@ -20,6 +20,7 @@ from tensorweft.kernels.webgpu.codegen.expressions import EXPRESSIONS, NEXT_AFTE
 from tensorweft.kernels.webgpu.codegen.linking import link
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, wgsl_type
 from tensorweft.kernels.webgpu.families.random.kernels import THREEFRY
+from tensorweft.kernels.webgpu.families.reduction.accumulators import Accumulator
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout, broadcast
 
@@ -78,26 +79,25 @@ def operation(kernel: str, operands: tuple[DType, ...], dtype: DType) -> ScalarO
 
 
 class ExpressionNode:
-    """An array, the result of a producer that has yet to run (see `epilogues.py`), or an operation on other nodes."""
+    """An array, an operation on other nodes, a reduction of one, or else the value that a matmul gives its epilogue.
 
-    __slots__ = ("array", "cost", "descendants", "dtype", "leaves", "operands", "operation", "producer")
+    The last two occur only once a group's statements have been joined (see `statements.py`).
+    """
+
+    __slots__ = ("accumulator", "array", "cost", "descendants", "dtype", "leaves", "operands", "operation")
 
     def __init__(
         self,
         dtype: DType,
         array: GpuArray | None = None,
-        producer: Any = None,
         operation: ScalarOp | None = None,
         operands: tuple[ExpressionNode, ...] = (),
+        accumulator: Accumulator | None = None,
     ) -> None:
         self.dtype, self.array, self.operation, self.operands = dtype, array, operation, operands
-        self.producer: Any = producer or next((each.producer for each in operands if each.producer), None)
-        """The producer that this node depends on, if any. It has as many elements as the expression."""
-        self.descendants: dict[ExpressionNode, None] = {}
+        self.accumulator = accumulator
+        self.descendants = nodes_of(operands)
         """All the nodes that this one is computed from, each after its operands."""
-        for operand in operands:
-            self.descendants |= operand.descendants
-            self.descendants[operand] = None
         self.cost: int = sum(each.operation.cost for each in (*self.descendants, self) if each.operation)
         self.leaves: list[GpuArray] = [each.array for each in (*self.descendants, self) if each.array]
 
@@ -108,6 +108,15 @@ class ExpressionNode:
     @property
     def inlined(self) -> int:
         return sum(each.operation.inlined for each in (*self.descendants, self) if each.operation)
+
+
+def nodes_of(roots: Iterable[ExpressionNode]) -> dict[ExpressionNode, None]:
+    """`roots` and all the nodes that they are computed from, each after its operands."""
+    nodes: dict[ExpressionNode, None] = {}
+    for root in roots:
+        nodes |= root.descendants
+        nodes[root] = None
+    return nodes
 
 
 class FusedExpression(NamedTuple):
@@ -132,10 +141,6 @@ class FusedExpression(NamedTuple):
     def bytes_read(self) -> int:
         return sum(x.size * x.dtype.itemsize for x in self.root.leaves if x.layout.source == "buffer")
 
-    def arrays(self) -> list[GpuArray]:
-        """All the arrays that it reads, including those that its producer reads."""
-        return self.root.leaves + (self.root.producer.arrays() if self.root.producer else [])
-
 
 class ExpressionBuilder:
     """Builds fused expressions. Equal nodes are one object, so a shader computes or loads each only once."""
@@ -148,12 +153,7 @@ class ExpressionBuilder:
             self._nodes[key] = make()
         return self._nodes[key]
 
-    def of(self, x: GpuArray | FusedExpression) -> FusedExpression:
-        """An array as an expression, or an expression that reads its producer's result if that has run since."""
-        if isinstance(x, FusedExpression):
-            if x.root.producer and (result := x.root.producer.result):
-                return self.rebuilt(x, x.shape, lambda leaf: leaf, result.with_shape(x.shape)) or x
-            return x
+    def of(self, x: GpuArray) -> FusedExpression:
         leaf = x.view(_unbroadcast(x))
         return FusedExpression(self._interned(memory_key(leaf), lambda: ExpressionNode(x.dtype, leaf)), x.shape)
 
@@ -173,36 +173,33 @@ class ExpressionBuilder:
         self, x: FusedExpression, shape: Shape, view: Callable[[Layout], Layout | None]
     ) -> FusedExpression | None:
         """`x` with `view` applied to each of its arrays, or None if some array has no such view."""
-
-        def leaf_view(leaf: GpuArray) -> GpuArray | None:
-            layout = view(broadcast(leaf.layout, x.shape))
-            return leaf.view(layout) if layout else None
-
-        return self.rebuilt(x, shape, leaf_view)
-
-    def rebuilt(
-        self,
-        x: FusedExpression,
-        shape: Shape,
-        change: Callable[[GpuArray], GpuArray | None],
-        produced: GpuArray | None = None,
-    ) -> FusedExpression | None:
-        """`x` with `change` applied to each array, and `produced` in place of its producer. None if a change fails."""
-        new: dict[ExpressionNode, ExpressionNode] = {}
+        leaves = {}
         for node in (*x.root.descendants, x.root):
+            if node.array:
+                if not (layout := view(broadcast(node.array.layout, x.shape))):
+                    return None
+                leaves[node] = self.of(node.array.view(layout)).root
+        return FusedExpression(self.substituted(x.root, leaves), shape)
+
+    def substituted(self, root: ExpressionNode, leaves: Mapping[ExpressionNode, ExpressionNode]) -> ExpressionNode:
+        """`root` with other nodes in place of some of its arrays."""
+        new: dict[ExpressionNode, ExpressionNode] = {}
+        for node in (*root.descendants, root):
             if node.operation:
                 new[node] = self._operation_node(node.operation, node.dtype, tuple(new[each] for each in node.operands))
-            elif array := (change(node.array) if node.array else produced):
-                new[node] = self.of(array).root
-            elif node.array:
-                return None
             else:
-                new[node] = node
-        return FusedExpression(new[x.root], shape)
+                new[node] = leaves.get(node, node)
+        return new[root]
+
+    def cast(self, node: ExpressionNode, dtype: DType) -> ExpressionNode:
+        return self.apply(names.Cast, dtype, FusedExpression(node, ())).root
 
 
-def memory_key(x: GpuArray) -> Hashable:
-    """A key that is equal for arrays that, once broadcast, are the same elements of the same memory."""
+def memory_key(x: GpuArray) -> tuple[Hashable, ...]:
+    """A key that is equal for arrays that, once broadcast, are the same elements of the same memory.
+
+    Its first item is that memory.
+    """
     layout = _unbroadcast(x)
     memory = x.storage if layout.source == "buffer" or hasattr(x.storage, "position") else x.storage.bits
     return memory, layout.source, layout.dtype.name, layout.shape, layout.strides, layout.offset
@@ -225,9 +222,10 @@ def addresses(x: GpuArray) -> Layout:
     return Layout(dtypes.uint32, layout.shape, layout.strides, layout.offset, "iota", False)
 
 
-def fits_one_binding(x: GpuArray, binding_size: int) -> bool:
-    return x.layout.address_range()[1] * x.dtype.itemsize <= binding_size
+def fits_one_binding(x: GpuArray) -> bool:
+    end = x.layout.address_range()[1] * x.dtype.itemsize
+    return x.layout.source != "buffer" or end <= x.context.limits.binding_size
 
 
-def buffers_of(arrays: Sequence[GpuArray]) -> list[GpuArray]:
+def buffers_of(arrays: Iterable[GpuArray]) -> list[GpuArray]:
     return [x for x in arrays if x.layout.source == "buffer"]

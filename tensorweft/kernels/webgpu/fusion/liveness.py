@@ -45,6 +45,6 @@ class UseAnalysis:
                 self.shaders[var] |= self.shaders[result] if stays_lazy and not ends else {result}
             if stays_lazy and math.prod(var.shape) < math.prod(result.shape):
                 self.broadcast.add(var)
-            fuses = stays_lazy or kernel in _FUSING_CONSUMERS or (kernel == names.Assign and i == 1)
+            fuses = stays_lazy or kernel in _FUSING_CONSUMERS or (kernel in (names.Assign, names.Scatter) and i == 1)
             if not fuses or (kernel in names.VIEWS - {names.Slice} and result in self.stored):
                 self.stored.add(var)

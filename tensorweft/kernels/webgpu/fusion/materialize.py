@@ -1,15 +1,19 @@
 """Deciding which values of a graph stay fused expressions, and in which buffers the others are stored."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernel_names import VIEWS
-from tensorweft.kernels.webgpu.fusion import epilogues
 from tensorweft.kernels.webgpu.fusion.expression import ExpressionBuilder, FusedExpression
 from tensorweft.kernels.webgpu.fusion.liveness import MANY, UseAnalysis
+from tensorweft.kernels.webgpu.fusion.loops import Loop
+from tensorweft.kernels.webgpu.fusion.products import Product
 from tensorweft.kernels.webgpu.fusion.recorder import Recorder, Scratch
+from tensorweft.kernels.webgpu.fusion.schedule import Step
+from tensorweft.kernels.webgpu.fusion.statements import Statement
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
@@ -23,6 +27,10 @@ class Materializer:
     def __init__(self, recorder: Recorder, graph: Graph, uses: UseAnalysis) -> None:
         self.context, self.graph, self.uses = recorder, graph, uses
         self.builder = ExpressionBuilder()
+        self.steps: list[Step] = []
+        """The work so far, in order, but for the dispatches that the recorder still has."""
+        self.produced: set[Any] = set()
+        """The storages of the matmuls and reductions whose one consumer may become their epilogue."""
         self.arrays: dict[Var, GpuArray] = {}
         self.lazy: dict[Var, FusedExpression] = {}
         self.arrays_in: collections.Counter[Any] = collections.Counter()
@@ -35,12 +43,14 @@ class Materializer:
         """For profiles, the kernels that are fused into each expression."""
 
     def label(self, node: Node) -> Label:
-        """What a profile calls the node's shader. Its scope is its producer's, if it has one, or else the node's."""
-        fused = [var for var in node.operands if var in self.lazy]
-        kernels = [kernel for var in fused for kernel in self.labels[var].kernels]
-        scopes = (self.labels[var].scope for var in fused if self.lazy[var].root.producer)
+        """What a profile calls the node's shader."""
+        kernels = [kernel for var in node.operands if var in self.lazy for kernel in self.labels[var].kernels]
         own = [] if kernels and node.kernel in VIEWS else [node.kernel]
-        return Label(tuple(dict.fromkeys(kernels + own)), next(scopes, node.scope))
+        return Label(tuple(dict.fromkeys(kernels + own)), node.scope)
+
+    def append(self, step: Statement | Product) -> None:
+        group = Loop(self.builder, (step,)) if isinstance(step, Statement) else step
+        self.steps += [*self.context.take_dispatches(), dataclasses.replace(group, label=self.context.label)]
 
     def define(self, var: Var, value: GpuArray | FusedExpression) -> None:
         if isinstance(value, FusedExpression):
@@ -54,35 +64,40 @@ class Materializer:
             self.arrays_in[self.arrays.pop(var).storage] -= 1
 
     def expression(self, var: Var) -> FusedExpression:
-        return self.builder.of(self.lazy.get(var) or self.arrays[var])
+        return self.lazy.get(var) or self.builder.of(self.arrays[var])
 
     def array(self, var: Var) -> GpuArray:
-        """The value in memory. A lazy one is stored now, over an operand that is no longer needed if there is one."""
+        """The value in memory. A lazy one is stored now, over the input that it replaces if there is one."""
         if var in self.lazy:
             outer, self.context.label = self.context.label, self.labels[var]
-            expression = self.with_unshared_producer(self.lazy.pop(var))
-            read = [x.storage for x in expression.arrays()]
+            expression = self.lazy.pop(var)
+            read = [x.storage for x in expression.root.leaves]
             self.arrays_in.update(read)  # so that nothing which is stored first overwrites them
-            self.release_large_inputs(expression.arrays())
-            out = self._reusable_input(var, expression) or allocate(self.context, var.shape, var.dtype)
+            self.release_large_inputs(expression.root.leaves)
+            out = self._replaced_input(var, expression) or allocate(self.context, var.shape, var.dtype)
             self.arrays_in.subtract(read)
-            epilogues.store(self.builder, expression, out)
+            self.append(Statement(out, expression.root))
             self.define(var, out)
             self.context.label = outer
         return self.arrays[var]
 
-    def with_unshared_producer(self, expression: FusedExpression) -> FusedExpression:
-        """If another lazy value depends on the same producer, run that with no epilogue, and read its result."""
-        producer = expression.root.producer
-        if producer and not producer.result and any(x.root.producer is producer for x in self.lazy.values()):
-            producer.finish()
-        return self.builder.of(expression)
+    def is_epilogue(self, expression: FusedExpression) -> bool:
+        """Whether it could run in the shader of a matmul or reduction. That is free, so it is stored early."""
+        leaves = [x for x in expression.root.leaves if x.storage in self.produced]
+        views = collections.Counter(x.storage for x in leaves)
+        return any(
+            x.size == expression.size and x.layout.whole and x.layout.packed and views[x.storage] == 1 for x in leaves
+        )
+
+    def has_one_consumer(self, var: Var) -> bool:
+        """Whether just one shader would compute `var`, and each element once."""
+        return len(self.uses.shaders[var]) == 1 and var not in self.uses.stored and var not in self.uses.broadcast
 
     def can_stay_lazy(self, var: Var) -> bool:
         expression, uses = self.lazy[var], self.uses
         shaders, root = len(uses.shaders[var]), expression.root
-        if root.producer:
-            return shaders == 1 and var not in uses.stored and var not in uses.broadcast
+        if self.is_epilogue(expression):
+            return self.has_one_consumer(var)
         if expands(expression) and (shaders < MANY or not root.cost):
             return var not in uses.outputs
         if var in uses.stored or (var in uses.broadcast and root.cost > _CHEAP_TO_REPEAT and expression.bytes_read):
@@ -96,13 +111,13 @@ class Materializer:
         needed = {x.storage for x in read}
         for var in list(self.lazy):
             if var in self.lazy and var not in self.current_operands:
-                held = {x.storage for x in self.expression(var).arrays()} - needed
+                held = {x.storage for x in self.lazy[var].root.leaves} - needed
                 idle = sum(each.nbytes for each in held if type(each) is Scratch and not self.arrays_in[each])
                 if 2 * idle > 3 * self.lazy[var].nbytes:
                     self.array(var)
 
     def _readers(self, storage: Any) -> list[Var]:
-        return [var for var in self.lazy if any(x.storage is storage for x in self.expression(var).arrays())]
+        return [var for var in self.lazy if any(x.storage is storage for x in self.lazy[var].root.leaves)]
 
     def _may_overwrite(self, var: Var, x: GpuArray) -> bool:
         """Whether `var` may be written over `x`. The caller's memory changes only as eager code would change it."""
@@ -111,15 +126,14 @@ class Materializer:
         written = x.storage is self.donated.get(self.uses.origins.get(var, var))
         return written or type(x.storage) is Scratch
 
-    def _reusable_input(self, var: Var, expression: FusedExpression) -> GpuArray | None:
-        for x in sorted(expression.root.leaves, key=lambda x: type(x.storage) is Scratch):
+    def _replaced_input(self, var: Var, expression: FusedExpression) -> GpuArray | None:
+        """The donated input that `var` takes the place of, if it can be overwritten now. Lazy readers are stored."""
+        for x in expression.root.leaves:
             alike = x.dtype is var.dtype and x.size == expression.size and x.layout.whole
-            if alike and self._may_overwrite(var, x):
-                readers = self._readers(x.storage)
-                if type(x.storage) is not Scratch or not readers:
-                    for reader in readers:
-                        self.array(reader)
-                    return x.with_shape(var.shape)
+            if alike and type(x.storage) is not Scratch and self._may_overwrite(var, x):
+                for reader in self._readers(x.storage):
+                    self.array(reader)
+                return x.with_shape(var.shape)
         return None
 
     def overwritable(self, node: Node, spared: Var | None = None) -> GpuArray | None:
@@ -136,7 +150,7 @@ class Materializer:
 
 def expands(expression: FusedExpression) -> bool:
     """Whether an expression is far larger than the arrays that it reads, as an outer product is."""
-    return not expression.root.producer and expression.size >= 1024 and expression.nbytes >= 4 * expression.bytes_read
+    return expression.size >= 1024 and expression.nbytes >= 4 * expression.bytes_read
 
 
 def _is_cheap(expression: FusedExpression) -> bool:

@@ -47,11 +47,19 @@ class RecordedDispatch(NamedTuple):
     shader: tuple[str, tuple[bool, ...]]
     bindings: Bindings
     buffers: Sequence[Placeholder]
-    uniforms: bytes
+    uniforms: Sequence[bytes | Constant]
+    """The pieces of the uniforms. A constant stands for its bits."""
     groups: int
     cost: Cost
-    constants: Sequence[Constant]
     label: Label | None
+
+    @property
+    def reads(self) -> set[Placeholder]:
+        return set(self.buffers)
+
+    @property
+    def writes(self) -> set[Placeholder]:
+        return {self.buffers[i] for i in self.bindings.written}
 
 
 class Recorder:
@@ -75,6 +83,11 @@ class Recorder:
             storage.position = len(self.inputs)
         self.inputs.append(storage)
         return GpuArray(self, storage, layout)
+
+    def take_dispatches(self) -> list[RecordedDispatch]:
+        """The dispatches that have been recorded since the last call."""
+        taken, self.dispatches = self.dispatches, []
+        return taken
 
     def allocate(self, nbytes: int) -> Any:
         return Scratch(nbytes)
@@ -109,5 +122,5 @@ class Recorder:
         constants: Sequence[Any] = (),
     ) -> None:
         self.dispatches.append(
-            RecordedDispatch(pipeline, bindings, buffers, uniforms, groups, cost, constants, self.label)
+            RecordedDispatch(pipeline, bindings, buffers, (uniforms, *constants), groups, cost, self.label)
         )

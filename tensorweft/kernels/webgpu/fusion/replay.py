@@ -42,16 +42,15 @@ class _Stage:
         self.dispatches.add(
             pipeline, dispatch.bindings, buffers, offset, dispatch.groups, dispatch.cost, dispatch.label
         )
-        self.uniforms += dispatch.uniforms
-        for each in dispatch.constants:
+        for each in dispatch.uniforms:
             if isinstance(each, InputConstant):
                 self.patches.append((len(self.uniforms), each.position))
-            self.uniforms += each.bits
+            self.uniforms += each if isinstance(each, bytes) else each.bits
         self.uniforms += bytes(-len(self.uniforms) % ALIGNMENT)
 
 
 class RecordedSegment:
-    def __init__(self, recorder: Recorder, outputs: Sequence[GpuArray]) -> None:
+    def __init__(self, recorder: Recorder, dispatches: list[RecordedDispatch], outputs: Sequence[GpuArray]) -> None:
         self._gpu, self.epoch = recorder.gpu, recorder.gpu.epoch
         self._storages: list[Any] = list(recorder.uploads.values())
         """The slots after those of the inputs: uploads, constants that are outputs, and None for scratch buffers."""
@@ -62,7 +61,7 @@ class RecordedSegment:
         for x in outputs:
             if x.storage not in slots and x.layout.source != "buffer":
                 slots[x.storage] = self._new_slot(x.storage)
-        self._stages = self._plan(recorder.dispatches, [x.storage for x in outputs], slots)
+        self._stages = self._plan(dispatches, [x.storage for x in outputs], slots)
         self._uniforms = [bytes(stage.uniforms) for stage in self._stages]
         self._outputs = [(slots[x.storage], _canonical(x.layout)) for x in outputs]
 

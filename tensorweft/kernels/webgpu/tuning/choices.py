@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from tensorweft import _json_text
 from tensorweft.kernels.webgpu.device.driver import Driver
 from tensorweft.kernels.webgpu.tuning.defaults import (
+    SOFTWARE,
     VERSION,
     Tile,
     Tuning,
@@ -33,7 +34,7 @@ def choices_for(driver: Driver) -> dict[str, Options]:
     """For each choice, the options that this driver can run.
 
     In the stored names, a team is a workgroup that reduces together, a crew is the lanes of a subgroup that share
-    loads, a quad is a vec4, a line is a cache line, and a part is a split-K slice.
+    loads, a line is a cache line, and a part is a split-K slice.
     """
     units = {unit.factors: Tile(4, 4, shared=True, unit=unit) for unit in driver.matrix_units}
     sides = (4, 8, 16) if driver.is_software else (4, 8)  # a GPU has too few registers for more
@@ -54,7 +55,7 @@ def choices_for(driver: Driver) -> dict[str, Options]:
                 "subgroups": name == "subgroups",
             }
     large: Options = {name: {"large_tile": tile, "subgroup_tiles": ()} for name, tile in tiles.items()}
-    vectors = {"whole lines": (Tile(1, 32), Tile(1, 4, k_vec4s=4)), "single quads": (Tile(1, 4), Tile(1, 4))}
+    vectors: dict[str, tuple[Tile, Tile] | None] = {"shared K": None, "whole lines": SOFTWARE.vector_tiles}
     if "subgroups" in driver.extensions:
         lanes = sharing_lanes(driver)
         large["8x8 in crews"] = {"subgroup_tiles": ((2**21, Tile(8, 8, lanes=lanes)),)}

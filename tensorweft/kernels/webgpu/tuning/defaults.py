@@ -60,8 +60,9 @@ class Tuning(NamedTuple):
     """The least M and N, and the fewest multiply-adds, with which a matmul gets that tile."""
     small_tile: Tile
     small_from: tuple[int, int]
-    vector_tiles: tuple[Tile, Tile]
-    """For a vector times a large matrix: one for a matrix that is contiguous along N, and one for along K."""
+    vector_tiles: tuple[Tile, Tile] | None
+    """For a vector times a large matrix: one for a matrix that is contiguous along N, and one for along K. With None,
+    such products have a kernel of their own, whose lanes share K."""
     attention_queries: tuple[tuple[int, int], ...]
     """Pairs of a number of queries over all heads, and the queries that each invocation takes from that number on. The
     first pair that applies counts. If none does, an invocation takes one query."""
@@ -103,6 +104,8 @@ class Tuning(NamedTuple):
     attention_columns: int = 8
     """The columns of an invocation's tile of attention scores, 4 or 8. With 0 there are no tiles, but
     `attention_queries`."""
+    merges_dispatches: bool = True
+    """Whether jit merges small independent dispatches. A software adapter would only take longer to compile them."""
     subgroups: bool = False
     """Whether a workgroup reduces within its subgroups first, which needs no barriers."""
     workgroup_bytes: int = 16384
@@ -146,13 +149,14 @@ SOFTWARE = Tuning(
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
     attention_columns=0,
+    merges_dispatches=False,
 )
 DISCRETE = Tuning(
     large_tile=Tile(8, 8, shared=True),
     large_from=(1024, 0),
     small_tile=Tile(4, 4, shared=True),
     small_from=(32, 0),
-    vector_tiles=(Tile(1, 4), Tile(1, 2, k_vec4s=8)),
+    vector_tiles=None,
     attention_queries=(),
     full_occupancy=65536,
     min_slice_k=128,

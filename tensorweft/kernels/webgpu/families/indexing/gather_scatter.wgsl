@@ -10,11 +10,15 @@
 #parameter add: whether to add to it atomically
 #parameter max: whether to take the atomic maximum with it
 #parameter add_scaled: whether to add floats to it in fixed point, at the scale that `largest` gives
+#parameter entry: the expression for the entry at `offsets`, unless it gathers
+#parameter definitions: WGSL that this expression calls, or nothing
 #parameter type: the WGSL type of an entry
 #parameter to_bits: the expression that makes the operand of an atomic from an entry `x`
 #parameter widen_index: the expression that converts an index `x` to int64
 #parameter signed_index: whether an index can be negative
 #parameter asserts: whether to report an index that is out of range
+
+${definitions}
 
 const NOWHERE = 0xffffffffu;
 
@@ -43,7 +47,7 @@ fn move_entry(offsets: Offsets) {
   #if gather
   entries_store(offsets.entries, table_load(at));
   #else
-  let x = entries_load(offsets.entries);
+  let x = ${entry};
   #end
   #if set
   table_store(at, x);

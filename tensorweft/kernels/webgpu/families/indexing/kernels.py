@@ -49,7 +49,8 @@ class GatherScatter(NamedTuple):
     counts_from_end: bool = True
     """Whether a negative index counts from the end. If not, it is out of range."""
 
-    def shader(self, tuning: Tuning, *layouts: Layout) -> Shader:
+    def shader(self, tuning: Tuning, *layouts: Layout, **inputs: Layout) -> Shader:
+        """`inputs` are those of a fused expression that computes the entries to set. They have the entries' shape."""
         asserts = self.number is not None
         out, x, indices, positions, *scales = layouts[: len(layouts) - asserts]
         gathers = self.action == "gather"
@@ -59,19 +60,25 @@ class GatherScatter(NamedTuple):
             "entries": entries.strides,
             "indices": with_length((0,) * len(out.shape), self.axis, indices.strides[0]),
             **{name: with_length(each.strides, self.axis, 0) for name, each in tables.items()},
+            **{name: each.strides for name, each in inputs.items()},
         }
         if gathers:
             operands = [Operand("entries", as_bits(out.dtype), "write"), Operand("table", as_bits(x.dtype))]
+        elif inputs:
+            operands = [Operand("table", out.dtype, "write"), Operand("entries", x.dtype)]
         elif self.action == "set":
             operands = [Operand("table", as_bits(out.dtype), "write"), Operand("entries", as_bits(x.dtype))]
         else:
             operands = [Operand("table", out.dtype, "atomic"), Operand("entries", x.dtype)]
         operands += [Operand("indices", indices.dtype), Operand("positions", positions.dtype)]
         operands += [Operand("largest", each.dtype) for each in scales] + [STATUS_OPERAND] * asserts
+        operands += [Operand(name, each.dtype) for name, each in inputs.items()]
         entry_type = wgsl_type(operands[0 if gathers else 1].dtype)
         to_bits = "magnitude_bits(x)" if entry_type == "f32" else conversion(entry_type, wgsl_type(as_bits(out.dtype)))
         code = _TEMPLATE.fill(
             **{action: action == self.action for action in ("gather", "set", "add", "max", "add_scaled")},
+            definitions="",
+            entry="entries_load(offsets.entries)",
             type=entry_type,
             to_bits=to_bits,
             widen_index=conversion(wgsl_type(indices.dtype), "int64"),
@@ -137,20 +144,23 @@ def take(x: GpuArray, indices: GpuArray, axis: int, assertion: tuple[bool, Failu
 def scatter(
     x: GpuArray, updates: GpuArray, indices: GpuArray, shape: Shape, axis: int, out: GpuArray | None = None
 ) -> GpuArray:
-    """A first pass finds each destination's last update, so that no two invocations write to one element."""
     out = compact(x) if out is None else out
-    if x.size == 0 or updates.size == 0:
-        return out
-    context, length, count = x.context, shape[axis], indices.size
-    positions = iota(context, (length,))
-    if count > 1:  # a single update, such as a new row of a cache, cannot collide
-        numbers = iota(context, (count + 1,)).sliced((range(1, count + 1),))
-        last, zero = allocate(context, (length,), dtypes.uint32), constant(context, 0, dtypes.uint32)
-        launch(GatherScatter("set", 0, length), last, zero.broadcast_to((count,)), indices, positions)
-        launch(GatherScatter("max", 0, length), last, numbers, indices, positions)
-        indices = apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
-    launch(GatherScatter("set", axis, length), out.with_shape(shape), updates, indices, positions)
+    if x.size and updates.size:
+        indices, positions = last_updates(indices, shape[axis]), iota(x.context, (shape[axis],))
+        launch(GatherScatter("set", axis, shape[axis]), out.with_shape(shape), updates, indices, positions)
     return out
+
+
+def last_updates(indices: GpuArray, length: int) -> GpuArray:
+    """`indices`, with each that a later one repeats out of range, so that no two invocations write to one element."""
+    context, count = indices.context, indices.size
+    if count == 1:  # a single update, such as a new row of a cache, cannot collide
+        return indices
+    numbers, positions = iota(context, (count + 1,)).sliced((range(1, count + 1),)), iota(context, (length,))
+    last, zero = allocate(context, (length,), dtypes.uint32), constant(context, 0, dtypes.uint32)
+    launch(GatherScatter("set", 0, length), last, zero.broadcast_to((count,)), indices, positions)
+    launch(GatherScatter("max", 0, length), last, numbers, indices, positions)
+    return apply(_IF_LAST, (count,), dtypes.int64, take(last, indices, 0), numbers, cast(indices, dtypes.int64))
 
 
 @register_kernel(ScatterAdd, "webgpu")

@@ -2,6 +2,8 @@
 
 - `matmul.py`: the program, the choice of its tile, and split-K
 - `tiles.py`: how each kind of tile loads and multiplies
+- `matvec.py`, `matvec.wgsl`: the kernel for a few vectors times a matrix
+- `output.wgsl`: storing an element of the output, after its epilogue
 - `matmul.wgsl`: what the variants share
 - `matmul_registers.wgsl`, `matmul_shared.wgsl`, `matmul_subgroup_matrix.wgsl`: the variants
 """

@@ -27,6 +27,7 @@ from tensorweft.kernels.webgpu.codegen.program import (
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
+from tensorweft.kernels.webgpu.families.linalg.matvec import MatVec, MatVecProgram, matvec_of_floats
 from tensorweft.kernels.webgpu.families.linalg.tiles import SIDE, Loader, variant_of
 from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
 from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
@@ -112,6 +113,8 @@ class MatMulProgram:
             results=("out", *after),
             epilogue="",
             epilogue_operands=(),
+            epilogue_outputs=(),
+            products=1,
             **variant.parameters,
         )
         per_task = variant.workgroup_size if self.tile.shared else self.tile.lanes
@@ -169,13 +172,15 @@ class Contraction(NamedTuple):
     """N. A convolution's is not the last axis of the output, since it spans all the images."""
     extras: tuple[GpuArray, ...] = ()
     """The arrays that the program takes after b."""
+    matvec: MatVec | None = None
+    """The kernel that runs in place of the matmul, if a has few rows."""
 
     @staticmethod
     def of(a: GpuArray, b: GpuArray) -> "Contraction":
         """A matrix times a vector is computed as the vector times its transpose, which has the same elements."""
         if b.shape[-1] == 1:
             a, b = _transposed(b), _transposed(a)
-        return Contraction(MatMulProgram, a, b, matmul_shape(a.shape, b.shape), b.shape[-1])
+        return Contraction(MatMulProgram, a, b, matmul_shape(a.shape, b.shape), b.shape[-1], (), matvec_of_floats(a, b))
 
     def program(self, dtype: DType) -> MatMulProgram:
         """Choose the tile and the split-K slices. Only a result whose `dtype` has 16 bits may be computed in f16."""
@@ -186,7 +191,8 @@ class Contraction(NamedTuple):
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
             tile = tuning.tile_for(rows, columns, outputs * size_k, *factors) or tile
         is_large = outputs * size_k >= _SMALL_WORK
-        if rows == 1 and self.kind is MatMulProgram and is_large and size_k % _LONGEST_K_STEP == 0:
+        is_vector = rows == 1 and self.kind is MatMulProgram and size_k % _LONGEST_K_STEP == 0
+        if is_vector and is_large and tuning.vector_tiles:
             loader = Loader.of("b", self.b.layout, -1, -2, 4)
             wanted = tuning.vector_tiles[loader.along_k]
             tile = wanted if loader.vectorized and wanted.suits(*factors) else tile
@@ -229,11 +235,17 @@ def vectorizable(x: GpuArray, mn_axis: int, k_axis: int) -> GpuArray:
 
 def contract(job: Contraction, dtype: DType) -> GpuArray:
     """Launch a matmul, and sum its split-K slices if it has several."""
-    program, shape = job.program(dtype), job.shape
-    a, b = program.prepared(job.a, job.b)
-    slices, partial = ceil_divide(a.shape[-1], program.slice_k), TYPES[dtype].computed_as
-    out = allocate(a.context, (*shape[:-2], slices, *shape[-2:]), dtype if slices == 1 else partial)
-    launch(program, out, a, b, *job.extras)
+    program: MatMulProgram | MatVecProgram
+    if job.matvec:
+        program, operands = job.matvec
+    else:
+        program = job.program(dtype)
+        operands = *program.prepared(job.a, job.b), *job.extras
+    shape, slices = job.shape, ceil_divide(operands[0].shape[-1], program.slice_k)
+    out = allocate(
+        job.a.context, (*shape[:-2], slices, *shape[-2:]), dtype if slices == 1 else TYPES[dtype].computed_as
+    )
+    launch(program, out, *operands)
     return out.with_shape(shape) if slices == 1 else reduce(Add, out, (len(shape) - 2,), dtype)
 
 

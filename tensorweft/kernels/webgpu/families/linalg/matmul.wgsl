@@ -1,7 +1,8 @@
 // What the matmul variants share: finding a task's tile, loading the operands, and storing the tile after the epilogue.
 // `mn` is an index along M in a, or along N in b, so that the same code loads both.
 
-#parameter type: the WGSL type of the factors and the accumulators
+#include "families/linalg/output.wgsl"
+
 #parameter rows: the height of one invocation's tile of the output
 #parameter columns: its width
 #parameter lower_elements: the positions in that tile after its first row
@@ -9,13 +10,8 @@
 #parameter plain_loaders: for each operand that is loaded here, its name, whether its vectors run along K, whether they
 //   are loaded whole, and their width
 #parameter b_loader: WGSL that defines `b_vec4`, if b is not among those, or nothing
-#parameter is_convolution: whether N runs on from one image into the next, and `b_loader` is the im2col loader
-#parameter results: the names of the operands that have the output's shape
-#parameter epilogue: WGSL that defines the function `epilogue`, or nothing
-#parameter epilogue_operands: the names of the operands that it takes after the product
 
 ${b_loader}
-${epilogue}
 
 struct Task {
   offsets: Offsets,
@@ -73,27 +69,6 @@ fn ${name}_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, 4> 
   #end
 #end
 
-// The column within its image, and the image.
-fn column_and_image(column: u32) -> vec2u {
-  #if is_convolution
-  let image = column / params.positions;
-  return vec2u(column - image * params.positions, image);
-  #else
-  return vec2u(column, 0u);
-  #end
-}
-
-#for name in results
-fn ${name}_at(offsets: Offsets, row: u32, position: vec2u) -> u32 {
-  let within = offsets.${name} + row * params.${name}_stride_m + position.x * params.${name}_stride_n;
-  #if is_convolution
-  return within + position.y * params.${name}_stride_image;
-  #else
-  return within;
-  #end
-}
-#end
-
 // Store a tile whose groups of four rows, and of four columns, start `spacing` apart. Each iteration stores the top row
 // and moves the others up: indexing the tile by a variable, or unrolling all its stores, takes lavapipe many seconds to
 // compile.
@@ -108,19 +83,7 @@ fn store_tile(
   let last_row = min(first_row + (${rows}u - 1u) / 4u * spacing + (${rows}u - 1u) % 4u, params.a_size_mn - 1u);
   for (var row = first_row; row <= last_row; row += select(1u, spacing - 3u, row % 4u == 3u)) {
     #for i in columns
-    if (column_${i} < params.b_size_mn) {
-      #if epilogue
-      let result = epilogue(
-        tile[${i}],
-        #for name in epilogue_operands
-        ${name}_load(${name}_at(offsets, row, position_${i})),
-        #end
-      );
-      #else
-      let result = tile[${i}];
-      #end
-      out_store(out_at(offsets, row, position_${i}), result);
-    }
+    if (column_${i} < params.b_size_mn) { store_output(offsets, row, position_${i}, array(tile[${i}])); }
     #end
     #for i in lower_elements
     tile[${i} - ${columns}] = tile[${i}];

@@ -12,6 +12,7 @@ from tensorweft.kernels.webgpu.codegen.storage import Operand
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram, contract
+from tensorweft.kernels.webgpu.families.linalg.matvec import matvec_of_quantized
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import packed
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
@@ -54,8 +55,10 @@ def as_contraction(
         return Contraction.of(x, weight.transpose(1, 0))
     columns, vec4s = weight.shape[0], x.shape[1] // 4
     four_weights = dtypes.uint32 if weight.dtype is dtypes.int8 else dtypes.uint16
-    b = packed(weight).as_strided((columns, vec4s), (vec4s, 1), 0, four_weights)
-    return Contraction(QuantizedMatMulProgram, x, b, (x.shape[0], columns), columns, (scales, offsets))
+    weight = packed(weight)
+    b = weight.as_strided((columns, vec4s), (vec4s, 1), 0, four_weights)
+    matvec = matvec_of_quantized(x, weight, scales, offsets)
+    return Contraction(QuantizedMatMulProgram, x, b, (x.shape[0], columns), columns, (scales, offsets), matvec)
 
 
 @register_kernel(Linear, "webgpu")

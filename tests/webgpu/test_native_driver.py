@@ -109,7 +109,7 @@ def test_wgpu_enforces_the_tiny_limits(use):
         device = use(new_gpu(tiny=True)).gpu
         device.limits = device.limits._replace(**believed)
         with pytest.raises(wgpu.GPUValidationError):
-            (tw.array(sample(2500)) + sample(2500)).numpy()
+            (tw.array(sample(10_000), "int8") + tw.array(sample(10_000), "int8")).numpy()
 
 
 def test_a_forked_child_is_refused_the_gpu_but_computes_on_cpu_and_exits(gpu):

@@ -89,8 +89,9 @@ def test_a_16_bit_cache_is_read_in_place(gpu, queries, size, dtype):
     lengths, shown = 280 + np.arange(queries, dtype=np.int32), np.arange(300) // 70 != 1
     k, v = np.repeat(cache[:, 5:305].swapaxes(1, 2), 3, 1)
     want = plainly(q, k, v, shown & (np.arange(300) < lengths[:, None]))
-    cache[:, 5 + lengths[-1] :] = np.nan
-    q, shown, lengths, (k, v) = *map(tw.array, (q, shown, lengths)), tw.array(cache, dtype)[:, 5:305].swapaxes(1, 2)
+    cache = tw.array(cache, dtype)
+    cache[:, 5 + int(lengths[-1]) :] = np.nan
+    q, shown, lengths, (k, v) = *map(tw.array, (q, shown, lengths)), cache[:, 5:305].swapaxes(1, 2)
     with tw.profile() as profile:
         got = attend(q, k, v, shown, enable_gqa=True, key_lengths=lengths)
     check(got, np.float32(want), 1e-5, 1e-6)

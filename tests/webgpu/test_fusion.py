@@ -198,6 +198,8 @@ FOR_GPUS = {
     "a norm and three projections": (projections, [(1, 136), (136,), (24, 136), (8, 136), (8, 136)], 1),
     "a cast before a product": (lambda x, w: [x.astype("float16").astype("float32") @ w], [(132,), (132, 9)], 1),
     "a transposed product": (lambda a, b, c: [(a @ b / 8).mT * c, (a @ b[0]).mT], [(33, 9), (2, 9, 40), (33,)], 3),
+    "turned halves": (lambda x, c: [x * c + tw.concatenate([-x[..., 6:], x[..., :6]], -1)], [(2, 3, 12), (12,)], 1),
+    "a stack": (lambda x, y: [tw.stack([x, y * 2, x], 1)], [(5, 3), (5, 3)], 1),
     "independent work": (lambda x, y, z: (x + 1, tw.exp(y), z[::-1] * z), [(5,), (3000,), (2, 2)], 1),
 }
 

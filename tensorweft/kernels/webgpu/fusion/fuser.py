@@ -40,6 +40,7 @@ from tensorweft.kernels.webgpu.runtime.array import Constant, GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 
 _MOST_LAZY = 64
+_SMALL_SIZE = 2**18  # elements, which take less time than a dispatch
 _FEW = 4  # the longest reduction that is unrolled, and the largest M or N of a matmul that runs as a reduction
 _VIEWS: dict[str, Callable[..., layouts.Layout | None]] = {
     names.Reshape: layouts.reshaped,
@@ -311,9 +312,31 @@ class Fuser(Materializer):
         (result,), axis, start = node.results, node.attrs["axis"], 0
         self.release_large_inputs([x for var in node.operands for x in self.expression(var).root.leaves])
         out = allocate(self.context, result.shape, result.dtype)
+        if chosen := self._choice_among(node.operands, axis):
+            self.context.label = self.label(node)
+            self.append(Statement(out.with_shape(chosen.shape), chosen.root))
+            return out
         for var in node.operands:
             self._store(var, out.sliced(along(out.shape, axis, range(start, start := start + var.shape[axis]))))
         return out
+
+    def _choice_among(self, parts: Sequence[Var], axis: int) -> FusedExpression | None:
+        """A few small parts of one shape, stacked before `axis`, as one expression. Each element computes every part,
+        but one statement takes fewer dispatches, and can merge with its neighbours."""
+        shape, count = parts[0].shape, len(parts)
+        is_small = count <= _FEW and count * math.prod(shape) <= _SMALL_SIZE and self.context.tuning.merges_dispatches
+        if not is_small or any(var.shape != shape or self.expression(var).root.loops for var in parts):
+            return None
+        apart, builder = (*shape[:axis], 1, *shape[axis:]), self.builder
+        numbers = builder.of(iota(self.context, (count, *[1] * (len(shape) - axis))))
+        views = [builder.viewed(self.expression(x), apart, lambda y: layouts.reshaped(y, apart)) for x in parts]
+        chosen, *others = filter(None, views)
+        for i, other in enumerate(others, 1):
+            is_it = builder.apply(
+                names.Equal, dtypes.bool_, numbers, builder.of(constant(self.context, i, numbers.dtype))
+            )
+            chosen = builder.apply(names.Where, chosen.dtype, is_it, other, chosen)
+        return chosen if self._fits(chosen) else None
 
 
 _RULES: dict[str, Callable[[Fuser, Node], FusedExpression | GpuArray | None]] = {

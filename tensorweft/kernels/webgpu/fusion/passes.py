@@ -94,7 +94,7 @@ class Passes:
             (computed, recalled), slots, kept = self._divided(keeps=False), {}, {}
         passes = []
         for number, (own, earlier) in enumerate(zip(computed, recalled, strict=True)):
-            stores = self._outputs if number == self.count - 1 else {}
+            stores = self._stores_in(number)
             assignments = [(f"let {self.names[node]}", f"{slots[node]}[slot]") for node in earlier]
             assignments += [
                 (f"let {self.names[x]}", self._operands.value(x, self.names, "{}_values[lane]")) for x in own
@@ -111,6 +111,11 @@ class Passes:
         rolled = is_rolled(tuning, sum(x.cost for x in operations), sum(x.inlined for x in operations), self._size)
         return tuple(passes), tuple((name, wgsl_type(dtype)) for name, dtype in kept.items()), rolled
 
+    def _stores_in(self, number: int) -> dict[str, ExpressionNode]:
+        """An output is stored as early as it can be, but in the last pass if it overwrites an input."""
+        read, last = self._operands.names.values(), self.count - 1
+        return {name: x for name, x in self._outputs.items() if number == (last if name in read else self._earliest[x])}
+
     def _reductions_in(self, number: int) -> list[ExpressionNode]:
         return [node for node in self._reductions if self._earliest[node] == number + 1]
 
@@ -119,7 +124,7 @@ class Passes:
         computed, recalled, known = [], [], set[ExpressionNode]()
         for number in range(self.count):
             needed = {node.operands[0] for node in self._reductions_in(number)}
-            needed |= set(self._outputs.values() if number == self.count - 1 else ())
+            needed |= set(self._stores_in(number).values())
             for node in reversed(self.nodes):
                 if node in needed and node in self.varying and node not in known:
                     needed.update(node.operands)

@@ -1,5 +1,5 @@
 // The passes of a fused loop over one row, a vec4 at a time. Each pass feeds some reductions, whose results the next
-// may use. The last pass also stores the outputs that have a value for each element.
+// may use. It also stores outputs that have a value for each element.
 
 #parameter invocations: the invocations that share a row
 #parameter spacing: the distance between those in the workgroup

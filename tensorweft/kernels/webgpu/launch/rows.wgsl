@@ -6,6 +6,7 @@
 #parameter invocations_per_task: 1, or the size of the workgroup
 #parameter inputs: the names of the operands that get a function `NAME_vec4`
 #parameter vectorized: whether all operands lie in aligned vec4s
+#parameter kept_vec4s: the vec4s of x that workgroup memory has room for, or 0 if later passes load x again
 
 struct Row {
   offsets: Offsets,
@@ -34,6 +35,23 @@ fn ${name}_vec4(row: Row, i: u32) -> vec4f {
   #end
 }
 #end
+
+#if kept_vec4s
+// An invocation reads back only what it wrote itself, so this needs no barriers.
+var<workgroup> kept_x: array<vec4f, ${kept_vec4s}>;
+#end
+
+// `x_vec4`, for a pass that is the first over the row or a later one.
+fn x_in_pass(row: Row, i: u32, is_first: bool) -> vec4f {
+  #if kept_vec4s
+  if (!is_first) { return kept_x[i / 4u]; }
+  let values = x_vec4(row, i);
+  if (i < row.count) { kept_x[i / 4u] = values; }
+  return values;
+  #else
+  return x_vec4(row, i);
+  #end
+}
 
 fn store_vec4(row: Row, i: u32, y: vec4f) {
   #if vectorized

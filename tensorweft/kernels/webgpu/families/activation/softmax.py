@@ -1,4 +1,4 @@
-"""Softmax and log-softmax: one dispatch along the last axis, and otherwise reductions and elementwise steps."""
+"""Softmax and log-softmax: one dispatch along the last axis or a short one, and else reductions and maps."""
 
 import functools
 
@@ -15,6 +15,7 @@ from tensorweft.kernels.webgpu.launch.rows import launch_on_rows
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
 _TEMPLATE = Template("families/activation/softmax.wgsl")
+_LONGEST_STRIDED_ROW = 256
 _WEIGHTS = Map(("x", "maximum"), {"f32": "exponential(opaque(x - maximum))"})
 _FINISHES = [
     Map(("x", "maximum", "total"), {"f32": expression})
@@ -23,11 +24,11 @@ _FINISHES = [
 
 
 def _softmax(is_log: bool, x: GpuArray, axes: tuple[int, ...], dtype: DType | None = None) -> GpuArray:
-    """Along other axes than the last, and for long rows, reductions keep more of the GPU busy."""
+    """For long rows, reductions keep more of the GPU busy. Along any axis but the last, one invocation takes a row."""
     if not x.size:
         return x
-    if axes == (x.ndim - 1,) and x.shape[-1] <= names.LONGEST_ROW:
-        return launch_on_rows(_TEMPLATE, x, {}, dtype or x.dtype, is_log=is_log)
+    if len(axes) == 1 and x.shape[axes[0]] <= (names.LONGEST_ROW if axes[0] == x.ndim - 1 else _LONGEST_STRIDED_ROW):
+        return launch_on_rows(_TEMPLATE, x, {}, dtype or x.dtype, axis=axes[0], is_log=is_log)
     kept = with_unit_axes(x.shape, axes)
     maximum = reduce(names.Maximum, x, axes, x.dtype).with_shape(kept)
     total = reduce(names.Add, apply(_WEIGHTS, x.shape, dtypes.float32, x, maximum), axes, dtypes.float32)

@@ -23,8 +23,8 @@ fn run_row(row: Row) {
   for (var first = row.first; first < row.count; first += 64u * STRIDE) {
     var block = Accumulator(acc.x, 0.0);
     for (var i = first; i < min(first + 64u * STRIDE, row.count); i += 2u * STRIDE) {
-      let early = x_vec4(row, i);
-      let late = select(early, x_vec4(row, i + STRIDE), i + STRIDE < row.count);
+      let early = x_in_pass(row, i, true);
+      let late = select(early, x_in_pass(row, i + STRIDE, true), i + STRIDE < row.count);
       let maxima = max(early, late);
       let maximum = max(block.x, max(max(maxima.x, maxima.y), max(maxima.z, maxima.w)));
       var terms = vec4f();
@@ -47,7 +47,7 @@ fn run_row(row: Row) {
   #end
 
   for (var i = row.first; i < row.count; i += STRIDE) {
-    let shifted = opaque4(x_vec4(row, i) - acc.x);
+    let shifted = opaque4(x_in_pass(row, i, false) - acc.x);
     #if is_log
     let y = shifted - scaling;
     #else

@@ -29,7 +29,7 @@ def prepare() -> None:
 
 def suits_fxc(source: str) -> bool:
     """Whether a shader uses none of the extensions that wgpu lacks with FXC."""
-    return not re.search(r"\b(f16|u64|subgroup)\b", source)
+    return not re.search(r"\b(f16|u64|subgroup_id)\b", source)
 
 
 class Compiler(Worker):

@@ -125,6 +125,8 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
     for support in Float16Support:
         gpu.retune(DISCRETE._replace(float16=support))
         yield f"float16 conversions at level {support.name}", _float16_stores
+    gpu.retune(DISCRETE._replace(attention_columns=0))
+    yield "an attention without tiles", partial(_attention, 8)
     gpu.retune(TILE_BASED)
     yield "a tile-based matmul", partial(_product, 1024)
     yield "a tile-based convolution", _LARGE["a convolution"]
@@ -177,6 +179,11 @@ def _projections() -> list[tw.Tensor]:
     return tw.jit(lambda x: [tw.nn.linear(normed(x), each) for each in weights])(_zeros(1, 512))
 
 
+def _optimizer_step() -> None:
+    for length in (64, 2**15):
+        tw.jit(tw.optim.AdamW([_zeros(length) for _ in range(7)]).step)([_zeros(length) for _ in range(7)])
+
+
 def _custom_kernels(backend: WebGpuBackend) -> None:
     expression = wgsl_kernel({"f32 int64": "Add(Pair(x, T())[0], Pair()[1])"}, functions="alias Pair = array<T, 2>;")
     whole = wgsl_kernel(
@@ -227,6 +234,7 @@ _LARGE = {
     "a fused sum of a long expression": lambda: tw.jit(lambda x: (tw.sin(x) ** x).sum(1) ** x[:, 0])(_zeros(2, 5000)),
     "a fused matmul of a long epilogue": lambda: tw.jit(lambda x: tw.sigmoid(tw.sigmoid(x @ x)))(_zeros(1024, 1024)),
     "independent work": lambda: tw.jit(lambda x, y: (x + 1, x > 0, y[y]))(_zeros(9), _zeros(7, dtype="int32")),
+    "an optimizer's step": _optimizer_step,
     "a fused matmul": lambda: tw.jit(lambda x: tw.nn.gelu(x @ x + x[0]))(_zeros(1024, 1024)),
 }
 _TUNED = {

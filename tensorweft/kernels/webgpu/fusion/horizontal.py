@@ -15,17 +15,16 @@ from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED, inlined_size_o
 from tensorweft.kernels.webgpu.codegen.linking import declared, renamed
 from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.codegen.template import Template
-from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK, Limits
+from tensorweft.kernels.webgpu.device.driver import UNIFORM_BLOCK
 from tensorweft.kernels.webgpu.fusion.recorder import Placeholder, RecordedDispatch
 from tensorweft.kernels.webgpu.fusion.statements import joined_label
 from tensorweft.kernels.webgpu.runtime.array import Constant
-from tensorweft.kernels.webgpu.runtime.context import Bindings
+from tensorweft.kernels.webgpu.runtime.context import Bindings, KernelContext
 from tensorweft.kernels.webgpu.runtime.pacing import Cost
 
 _TEMPLATE = Template("fusion/horizontal.wgsl")
 _FEW_GROUPS = 256  # different shaders merge only if they leave the GPU idle, since each mixture is compiled anew
 _MOST_BINDINGS = 28  # Metal has 31 slots for buffers, of which wgpu and the uniforms take some
-_MOST_INLINED = 3 * MOST_INLINED // 2  # this count also has each member's addressing, which compilers mostly fold away
 _SLIGHT_WORK = 2**24
 
 _FRAMED = re.compile(r"((?:(?:enable|requires|diagnostic)\b.*\n)*)(?=struct Params \{\n  first_group: u32,\n  zero:)")
@@ -64,7 +63,7 @@ def _module(source: str) -> _Module | None:
     return _Module(tuple(start[1].splitlines()), int(size), tuple(each[1:] for each in bindings), code)
 
 
-def can_merge(members: Sequence[RecordedDispatch], limits: Limits) -> bool:
+def can_merge(members: Sequence[RecordedDispatch], context: KernelContext) -> bool:
     """Whether dispatches that are independent fit in one, and would gain from that."""
     sources = {each.shader[0] for each in members}
     modules = [module for source in sources if (module := _module(source))]
@@ -73,12 +72,14 @@ def can_merge(members: Sequence[RecordedDispatch], limits: Limits) -> bool:
     # Copies of one shader share their workgroup memory. Different ones would each need their own.
     if len(sources) > 1 and any(each.cooperates for each in modules):
         return False
+    # That limit is FXC's, and an adapter with subgroups has another compiler.
+    most_inlined = 3 * MOST_INLINED // 2 if context.tuning.subgroups else MOST_INLINED
     return (
         (len(sources) == 1 or max(each.groups for each in members) <= _FEW_GROUPS)
         and _cost(members).work <= 4 * sum(each.cost.work for each in members) + _SLIGHT_WORK
-        and len(_bindings(members)[0]) <= min(limits.bindings, _MOST_BINDINGS)
+        and len(_bindings(members)[0]) <= min(context.limits.bindings, _MOST_BINDINGS)
         and sum(map(_length, _uniforms(members))) <= UNIFORM_BLOCK
-        and sum(inlined_size_of_shader(each.shader[0]) for each in members) <= _MOST_INLINED
+        and sum(inlined_size_of_shader(each.shader[0]) for each in members) <= most_inlined
     )
 
 

@@ -205,4 +205,4 @@ def _side_by_side(
         return None
     if (overtakes or ancestors) and not uses.may_run_early([step, *ancestors]):
         return None
-    return members if horizontal.can_merge(members, recorder.limits) else None
+    return members if horizontal.can_merge(members, recorder) else None

@@ -82,7 +82,7 @@ def test_a_gain_within_the_noise_changes_nothing(driver, rigged):
     assert tw.tune(progress=False) == {"large matmul": "default"}
 
 
-@pytest.mark.parametrize("value", ["1.0", "no such thing"], ids=["wrong", "rejected"])
+@pytest.mark.parametrize("value", ["vec4f(1.0)", "no such thing"], ids=["wrong", "rejected"])
 def test_a_faulty_variant_is_passed_over(driver, rigged, monkeypatch, value):
     rigged(0.5)
     earlier = tw.array([1.0]) + 1

@@ -67,6 +67,25 @@ def test_tiles(force, option):
     assert any("subgroupShuffle(" in source for source in sources) == option.endswith("crews")
 
 
+@pytest.mark.parametrize("tile", defaults.DISCRETE.filling_tiles, ids=["8x8", "8x4", "4x8"])
+def test_tiles_that_fill_a_gpu(gpu, use, tile):
+    """Whole numbers, so that every order of adding is exact."""
+    use(new_gpu(tuning=(tuning := gpu.tuning._replace(filling_tiles=(tile,), full_occupancy=1))))
+    rows, depth, columns = 32 * tile.rows - 3, 48, 32 * tile.columns - 4
+    assert tuning.tile_for(rows, columns, depth, rows * columns, tw.float32, tw.float32) == tile
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-4, 4, shape).astype(np.float32) for shape in [(rows, depth), (depth, columns)])
+    fused = tw.jit(lambda a, b: (y := a @ b + b[0] - a[:, :1], y > 0))(a, b)
+    check(fused[0], a @ b + b[0] - a[:, :1], 0)
+    check(fused[1], a @ b + b[0] - a[:, :1] > 0)
+    check(tw.array(a.T[:44], "float16").T @ tw.array(b.T[:, :44], "float16").T, (a[:, :44] @ b[:44]).astype("f2"), 0)
+    levels = random.integers(0, 16, (columns, 3, 16), np.uint8)
+    scales, offsets = (random.integers(-3, 4, (columns, 3)).astype(np.float32) for _ in "so")
+    weight = (levels * scales[..., None] + offsets[..., None]).reshape(columns, depth)
+    values = levels[..., ::2] | levels[..., 1::2] << 4 if tile.rows == 8 else levels.astype(np.int8)
+    check(tw.nn.linear(a, tw.nn.QuantizedWeight(*map(tw.array, (values, scales, offsets)))), a @ weight.T, 0)
+
+
 @in_every_class
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "bool"])
 def test_products_that_are_large_enough_to_share_loads_in_subgroups(gpu, dtype):

@@ -50,7 +50,6 @@ _EPILOGUE_COST = 48  # at most, since a matmul's epilogue is compiled once for e
 _EPILOGUE_COPIES = 8  # the columns of a GPU's largest tile
 _PROLOGUE_COST = 12  # for each element at most, since every workgroup computes the whole vector
 _PROLOGUE_OUTPUTS = 2**14  # with more outputs than this, those repeats take longer than a dispatch
-_UNSPLIT_K = 2048
 _UNPADDED_WORK = 2**22
 
 
@@ -75,7 +74,7 @@ class Product:
             program, operands = contraction.matvec
         else:
             program, size_k = contraction.program(dtype), a.shape[-1]
-            if size_k <= _UNSPLIT_K:
+            if size_k <= a.context.tuning.longest_unsplit_k:
                 program = dataclasses.replace(program, slice_k=max(program.slice_k, in_whole_k_steps(size_k)))
             if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(a, b):
                 program = dataclasses.replace(program, tile=Tile(4, 4))

@@ -54,7 +54,9 @@ def choices_for(driver: Driver) -> dict[str, Options]:
                 "reduction_chunk": 32 * size,
                 "subgroups": name == "subgroups",
             }
-    large: Options = {name: {"large_tile": tile, "subgroup_tiles": ()} for name, tile in tiles.items()}
+    large: Options = {
+        name: {"large_tile": tile, "subgroup_tiles": (), "filling_tiles": ()} for name, tile in tiles.items()
+    }
     vectors: dict[str, tuple[Tile, Tile] | None] = {"shared K": None, "whole lines": SOFTWARE.vector_tiles}
     if "subgroups" in driver.extensions:
         lanes = sharing_lanes(driver)

@@ -15,6 +15,9 @@ from tensorweft.kernels.webgpu.device.driver import Driver, Float16Support, Matr
 
 VERSION = sys.modules["tensorweft"].__version__
 
+SIDE = 16
+"""Tiles along each side of the block that a workgroup computes when it shares its loads."""
+
 
 class Tile(NamedTuple):
     """The block of a matmul's output that one invocation computes, and how it does so."""
@@ -39,7 +42,7 @@ class Tile(NamedTuple):
             return a.kind != "b"
         if self.in_f16 or (self.unit and self.unit.factors == "f16"):
             return a is b is dtypes.float16
-        if self.shared and self.rows > 4:
+        if self.shared and self.rows * self.columns > 16:
             return a.kind != "b"  # for so many booleans, Mesa's compiler for AMD takes all of the machine's memory
         return self.unit is None or a.kind == "f"
 
@@ -50,6 +53,12 @@ class Tile(NamedTuple):
     def is_filled_by(self, rows: int, columns: int) -> bool:
         """Whether a matmul has most of the rows and columns that one subgroup of these tiles computes."""
         return min(rows / self.rows, columns / (self.columns * self.lanes)) >= 0.75
+
+    def pads_little(self, rows: int, columns: int) -> bool:
+        """Whether whole workgroups of these shared tiles add at most a quarter to a matmul's rows times columns."""
+        return (
+            4 * (rows + -rows % (SIDE * self.rows)) * (columns + -columns % (SIDE * self.columns)) <= 5 * rows * columns
+        )
 
 
 class Tuning(NamedTuple):
@@ -96,6 +105,13 @@ class Tuning(NamedTuple):
     """The columns that it takes at once: the first of these numbers that suits the operand's width, else one."""
     f16_tile: Tile | None = None
     """If set, float16 matmuls use this in place of the large and the small tile."""
+    filling_tiles: tuple[Tile, ...] = ()
+    """Shared tiles, the largest first. The first with which a matmul keeps half of the adapter busy, and has few idle
+    rows and columns, is used in place of the large and the small tile."""
+    quantized_tile: Tile | None = None
+    """The tile for quantized weights in place of one in registers, which dequantizes them again for every few rows."""
+    longest_unsplit_k: int = 1024
+    """Under jit a K of up to this length is not split, since that takes another dispatch."""
     subgroup_tiles: tuple[tuple[int, Tile], ...] = ()
     """Tiles that share loads within a subgroup, each with the fewest multiply-adds that it needs. The first that a
     matmul fills is used in place of the large and the small tile."""
@@ -115,9 +131,15 @@ class Tuning(NamedTuple):
     float16: Float16Support = Float16Support.NONE
     """The float16 conversions that are left to the adapter. The others are done on the bits, with the same results."""
 
-    def tile_for(self, rows: int, columns: int, work: int, a: DType, b: DType) -> Tile | None:
-        """The tile for a matmul of `work` multiply-adds, or None if it is too small for any."""
+    def tile_for(self, rows: int, columns: int, size_k: int, outputs: int, a: DType, b: DType) -> Tile | None:
+        """The tile for a batch of matmuls with so many `outputs` in all, or None if it is too small for any."""
+        work, sums = outputs * size_k, outputs * max(size_k // self.longest_unsplit_k, 1)
         fitting = [tile for least, tile in self.subgroup_tiles if work >= least and tile.is_filled_by(rows, columns)]
+        fitting += [
+            tile
+            for tile in self.filling_tiles
+            if 2 * sums >= self.full_occupancy * tile.rows * tile.columns and tile.pads_little(rows, columns)
+        ]
         fitting += [
             tile
             for tile, (fewest, least) in ((self.large_tile, self.large_from), (self.small_tile, self.small_from))
@@ -150,6 +172,7 @@ SOFTWARE = Tuning(
     segment_tiles=(64, 16, 4),
     attention_columns=0,
     merges_dispatches=False,
+    longest_unsplit_k=2048,
 )
 DISCRETE = Tuning(
     large_tile=Tile(8, 8, shared=True),
@@ -171,9 +194,11 @@ DISCRETE = Tuning(
     fft_tile=4096,
     segment_chunk=32,
     segment_tiles=(4,),
+    filling_tiles=(Tile(8, 8, shared=True), Tile(8, 4, shared=True), Tile(4, 8, shared=True)),
+    quantized_tile=Tile(4, 4, shared=True),
 )
 """The GPUs of NVIDIA, AMD and Intel, integrated ones too."""
-TILE_BASED = DISCRETE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), full_occupancy=16384)
+TILE_BASED = DISCRETE._replace(large_tile=Tile(4, 4), small_tile=Tile(4, 4), filling_tiles=(), full_occupancy=16384)
 """The GPUs of Apple and of phones, which have few cores, and caches about as quick as their workgroup memory."""
 
 CLASSES = {"discrete": DISCRETE, "tile-based": TILE_BASED, "software": SOFTWARE}

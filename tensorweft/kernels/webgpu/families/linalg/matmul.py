@@ -8,7 +8,7 @@ A large tile is slow to compile, so it always loads whole vec4s: an operand that
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -27,8 +27,8 @@ from tensorweft.kernels.webgpu.codegen.program import (
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.families.linalg.matvec import MatVec, MatVecProgram, matvec_of_floats
-from tensorweft.kernels.webgpu.families.linalg.tiles import SIDE, Loader, variant_of
+from tensorweft.kernels.webgpu.families.linalg.matvec import MatVec, MatVecProgram, is_aligned, matvec_of_floats
+from tensorweft.kernels.webgpu.families.linalg.tiles import Loader, variant_of
 from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
 from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
@@ -36,7 +36,7 @@ from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
-from tensorweft.kernels.webgpu.tuning.defaults import Tile, Tuning
+from tensorweft.kernels.webgpu.tuning.defaults import SIDE, Tile, Tuning
 
 _MOVE = StepProgram(
     Template("launch/move.wgsl"),
@@ -46,6 +46,7 @@ _MOVE = StepProgram(
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
 _WIDE_WORK = {"complex64": 4, "int64": 16, "uint64": 16}  # what one multiply-add of a two-word type costs
 _LONGEST_K_STEP = 32
+_SLICE_COST = 16  # on a GPU that is 1/n full, a slice is at least 16/n times the shortest
 _MAX_SLICE_K = 8192  # bounds rounding errors, and loops: lavapipe ends them after 65,535 iterations
 
 
@@ -69,6 +70,8 @@ class MatMulProgram:
         contiguous = 4 * self.tile.k_vec4s if loaders[1].along_k else self.tile.columns
         if self.tile.rows == 1 and loaders[1].vectorized and contiguous % 8 == 0 and can_load_eight(b, tuning):
             loaders = loaders[0], loaders[1]._replace(width=8)
+        if self.tile.shared and tuning.widest_word == 4:
+            loaders = loaders[0].of_dtype(a.dtype), loaders[1].of_dtype(b.dtype)
         side = SIDE if self.tile.shared else 1
         tiles_m = ceil_divide(rows, self.tile.rows * side)
         tiles_n = ceil_divide(columns, self.tile.columns * side * self.tile.lanes)
@@ -95,22 +98,25 @@ class MatMulProgram:
         }
         for name, each in {"out": out, **after}.items():
             uniforms[f"{name}_stride_m"], uniforms[f"{name}_stride_n"] = each.strides[-2:]
-        operands = [Operand("out", out.dtype, "write")]
+        vec4_results = self.vec4_results({"out": out, **after})
+        operands = [Operand("out", out.dtype, "write", bool(vec4_results))]
         for loader, x in zip(loaders, (a, b), strict=True):
             operands.append(Operand(loader.name, x.dtype, vectorized=loader.vectorized, by_eight=loader.width == 8))
-        operands += [Operand(name, each.dtype) for name, each in after.items()]
+        operands += [Operand(name, x.dtype, vectorized=vec4_results.get(name, False)) for name, x in after.items()]
         value_type = wgsl_type(a.dtype)
         variant = variant_of(self.tile, loaders, value_type)
         code = variant.template.fill(
             type=value_type,
             rows=self.tile.rows,
             columns=self.tile.columns,
+            column_groups=tuple(range(first, first + 4) for first in range(0, self.tile.columns, 4)),
             lower_elements=range(self.tile.columns, self.tile.rows * self.tile.columns),
             lanes=self.tile.lanes,
             plain_loaders=tuple((x.name, x.along_k, x.vectorized, x.width) for x in loaders if not x.special),
             b_loader="",
             is_convolution=False,
             results=("out", *after),
+            vec4_results=tuple(vec4_results.items()),
             epilogue="",
             epilogue_operands=(),
             epilogue_outputs=(),
@@ -136,6 +142,16 @@ class MatMulProgram:
 
     def b_loader(self, b: Layout) -> Loader:
         return Loader.of("b", b, -1, -2, self.tile.columns).limited(self.vectorized)
+
+    def vec4_results(self, results: Mapping[str, Layout]) -> dict[str, bool]:
+        """Whether each operand of the output's shape is vectorized, or nothing if single elements are stored.
+
+        Only one that is repeated along N, and so cannot be an output, may be loaded by elements.
+        """
+        if not self.tile.shared or results["out"].shape[-1] % 4 or self.b_loader(results["out"]).special == "im2col":
+            return {}
+        aligned = {name: is_aligned(x, 4) for name, x in results.items()}
+        return aligned if all(aligned[name] or not x.strides[-1] for name, x in results.items()) else {}
 
     def prepared(self, a: GpuArray, b: GpuArray) -> tuple[GpuArray, GpuArray]:
         """The operands, or copies of them that a large tile can load."""
@@ -189,7 +205,9 @@ class Contraction(NamedTuple):
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)
         if self.a.dtype.itemsize <= 4:  # 64-bit tiles would overflow registers and workgroup memory
-            tile = tuning.tile_for(rows, columns, outputs * size_k, *factors) or tile
+            tile = tuning.tile_for(rows, columns, size_k, outputs, *factors) or tile
+        if self.extras and not tile.shared and rows > tile.rows:
+            tile = tuning.quantized_tile or tile
         is_large = outputs * size_k >= _SMALL_WORK
         is_vector = rows == 1 and self.kind is MatMulProgram and size_k % _LONGEST_K_STEP == 0
         if is_vector and is_large and tuning.vector_tiles:
@@ -197,6 +215,8 @@ class Contraction(NamedTuple):
             wanted = tuning.vector_tiles[loader.along_k]
             tile = wanted if loader.vectorized and wanted.suits(*factors) else tile
         slices = ceil_divide(tuning.full_occupancy * tile.rows * tile.columns, outputs)
+        if tile.shared:  # the fuller the GPU is, the longer a slice must be to pay for storing and loading its sums
+            slices = min(slices, max(size_k // (tuning.min_slice_k * ceil_divide(_SLICE_COST, slices)), 1))
         length = min(max(ceil_divide(size_k, slices), tuning.min_slice_k), _MAX_SLICE_K)
         return self.kind(tile, in_whole_k_steps(length), vectorized=tile.is_large or is_large)
 

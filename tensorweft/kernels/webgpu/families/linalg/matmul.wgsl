@@ -5,6 +5,7 @@
 
 #parameter rows: the height of one invocation's tile of the output
 #parameter columns: its width
+#parameter column_groups: for each four of those columns, their numbers
 #parameter lower_elements: the positions in that tile after its first row
 #parameter lanes: the lanes of a subgroup that compute tiles side by side, or 1
 #parameter plain_loaders: for each operand that is loaded here, its name, whether its vectors run along K, whether they
@@ -41,13 +42,17 @@ fn task_at(number: u32) -> Task {
   // Load a vector of the operand. Past the edge of M or N it holds anything, and the results there are never stored.
   #if vectorized
 // `k` is below `length_k`, which is a multiple of 4.
-fn ${name}_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, ${width}> {
+fn ${name}_address(base: u32, mn: u32, k: u32) -> u32 {
     #if along_k
-  return ${name}_load${width}(base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn + k);
+  return base + min(mn, params.${name}_size_mn - 1u) * params.${name}_stride_mn + k;
     #else
   let last = (params.${name}_size_mn - 1u) / ${width}u * ${width}u;
-  return ${name}_load${width}(base + min(mn, last) + k * params.${name}_stride_k);
+  return base + min(mn, last) + k * params.${name}_stride_k;
     #end
+}
+
+fn ${name}_vec4(base: u32, mn: u32, k: u32, length_k: u32) -> array<${type}, ${width}> {
+  return ${name}_load${width}(${name}_address(base, mn, k));
 }
   #else
 fn ${name}_element(base: u32, mn: u32, k: u32, length_k: u32) -> ${type} {
@@ -82,8 +87,16 @@ fn store_tile(
   #end
   let last_row = min(first_row + (${rows}u - 1u) / 4u * spacing + (${rows}u - 1u) % 4u, params.a_size_mn - 1u);
   for (var row = first_row; row <= last_row; row += select(1u, spacing - 3u, row % 4u == 3u)) {
-    #for i in columns
+    #if vec4_results
+      #for i, j, k, l in column_groups
+    if (column_${i} < params.b_size_mn) {
+      store_output4(offsets, row, position_${i}, array(tile[${i}], tile[${j}], tile[${k}], tile[${l}]));
+    }
+      #end
+    #else
+      #for i in columns
     if (column_${i} < params.b_size_mn) { store_output(offsets, row, position_${i}, array(tile[${i}])); }
+      #end
     #end
     #for i in lower_elements
     tile[${i} - ${columns}] = tile[${i}];

@@ -1,105 +1,177 @@
-// A matmul in which a workgroup computes a square of the output. At each K step it copies a tile of each operand to
-// workgroup memory, and every invocation multiplies from there, in vec4s along M and N. An invocation's vec4s are
+// A matmul in which a workgroup computes a block of the output. At each K step it copies a tile of each operand to
+// workgroup memory, and every invocation multiplies from there, in vectors along M and N. An invocation's vectors are
 // interleaved with its neighbours', so that they read different banks.
 
 #include "families/linalg/matmul.wgsl"
 
-#parameter loaders: each operand's name, and whether its vec4s run along K
-#parameter side: the invocations along each side of the square
-#parameter vectors: the vec4s along each side of one invocation's tile
+#parameter side: the invocations along each side of the workgroup
 #parameter tile_k: the length of a K step
+#parameter tiles: each operand's name, the vectors of it that one invocation multiplies, and whether it is transposed
+//   from vec4s along K
+#parameter loaders: for each operand that is copied here, its name, whether its vec4s run along K, how many of them an
+//   invocation loads in a K step, and whether each is two words of 16-bit elements. `b_loader` defines
+//   `b_Fetched`, `b_fetch` and `b_stage` if b is not among them.
+#parameter row_vectors: the vectors down one invocation's tile
+#parameter column_vectors: those across it
 #parameter factor_type: the WGSL type in workgroup memory
 #parameter updates: each accumulator, with its value after one more K index
 #parameter in_f16: whether each K step is summed in f16
-#parameter widenings: if so, each f32 accumulator, with the f16 sum that is added to it after the step
 
-alias Vector = vec4<${factor_type}>;
-alias Block = array<Vector, 4>;
+const TILE_K = ${tile_k}u;
 
-const TILE_MN = ${side}u * ${rows}u;
-const VECTORS_PER_K = TILE_MN / 4u;
-const TILE_VECTORS = VECTORS_PER_K * ${tile_k}u;
-// Half of the invocations load a, and half b. Each loads a block of 4 by 4.
-const LOADERS = ${workgroup_size}u / 2u;
+#for name, vectors, transposed in tiles
+const ${name}_TILE_MN = 4u * ${side}u * ${vectors}u;
 
-var<workgroup> shared_tiles: array<Vector, 2u * TILE_VECTORS>;
+// The subscripts are a group of four K indices, one of those, and then the parts of an index along M or N. Only a
+// variable subscript has its bounds checked, so a group's reads share their checks. A vector is an array because
+// invocations may not write to parts of one vec4.
+var<workgroup> ${name}_tile: array<array<array<array<array<${factor_type}, 4>, ${side}>, ${vectors}>, 4>, TILE_K / 4u>;
 
-#for name, along_k in loaders
-fn ${name}_block(base: u32, mn: u32, k: u32, length_k: u32) -> Block {
-  #for i in 4
-  var loaded_${i} = array<${type}, 4>();
-    #if along_k
-  if (k < length_k) { loaded_${i} = ${name}_vec4(base, mn + ${i}u, k, length_k); }
-    #else
-  if (k + ${i}u < length_k) { loaded_${i} = ${name}_vec4(base, mn, k + ${i}u, length_k); }
-    #end
+fn ${name}_swizzled(own: u32, group: u32) -> u32 {
+  #if transposed
+  // Each group orders its vectors differently, so that the transposing copy writes to different banks.
+  return own ^ (group * (32u / TILE_K));
+  #else
+  return own;
   #end
-  return Block(
-  #for i in 4
-    #if along_k
-    Vector(vec4(loaded_0[${i}], loaded_1[${i}], loaded_2[${i}], loaded_3[${i}])),
-    #else
-    Vector(vec4(loaded_${i}[0], loaded_${i}[1], loaded_${i}[2], loaded_${i}[3])),
-    #end
-  #end
-  );
+}
+
+fn ${name}_set(mn: u32, group: u32, k: u32, value: ${type}) {
+  let own = ${name}_swizzled(mn / 4u % ${side}u, group);
+  ${name}_tile[group][k][mn / (4u * ${side}u)][own][mn % 4u] = ${factor_type}(value);
+}
+
+fn ${name}_vector(group: u32, k: u32, vector: u32, own: u32) -> vec4<${factor_type}> {
+  let values = ${name}_tile[group][k][vector][${name}_swizzled(own, group)];
+  return vec4(values[0], values[1], values[2], values[3]);
 }
 #end
 
-fn block_of(task: Task, local_id: u32, vector: u32, k: u32) -> Block {
-  if (local_id < LOADERS) { return a_block(task.offsets.a, task.row * TILE_MN + 4u * vector, k, task.length_k); }
-  return b_block(task.offsets.b, task.column * TILE_MN + 4u * vector, k, task.length_k);
+#for name, along_k, loads, in_halves in loaders
+  #if in_halves
+struct ${name}_Fetched { words: array<vec2u, ${loads}> }
+  #else
+struct ${name}_Fetched { values: array<array<${type}, 4>, ${loads}> }
+  #end
+
+// Where a load starts in the tile, along M or N and along K. Neighbouring invocations load neighbouring vec4s.
+fn ${name}_place(load: u32, local_id: u32) -> vec2u {
+  #if along_k
+  return vec2u(load * (4u * ${workgroup_size}u / TILE_K) + local_id / (TILE_K / 4u), local_id % (TILE_K / 4u) * 4u);
+  #else
+  let across = ${name}_TILE_MN / 4u;
+  return vec2u(local_id % across * 4u, load * (${workgroup_size}u / across) + local_id / across);
+  #end
 }
+
+// Nothing here uses what it loads, even to decode it, since that would wait for the load.
+fn ${name}_fetch(task: Task, first_mn: u32, first_k: u32, local_id: u32) -> ${name}_Fetched {
+  #if along_k
+  let last_k = (task.length_k - 1u) / 4u * 4u;
+  #else
+  let last_k = task.length_k - 1u;
+  #end
+  #for i in loads
+  let at_${i} = vec2u(first_mn, first_k) + ${name}_place(${i}u, local_id);
+  #end
+  return ${name}_Fetched(array(
+  #for i in loads
+    #if in_halves
+    ${name}_get((params.${name}_offset + ${name}_address(task.offsets.${name}, at_${i}.x, min(at_${i}.y, last_k))) / 4u),
+    #else
+    ${name}_vec4(task.offsets.${name}, at_${i}.x, min(at_${i}.y, last_k), task.length_k),
+    #end
+  #end
+  ));
+}
+
+fn ${name}_stage(fetched: ${name}_Fetched, task: Task, first_k: u32, local_id: u32) {
+  #for i in loads
+  {
+    let at = ${name}_place(${i}u, local_id);
+    let exists = first_k + at.y < task.length_k;
+    #if in_halves
+    let bits = (fetched.words[${i}].xxyy >> vec4u(0u, 16u, 0u, 16u)) & vec4u(0xffffu);
+    let values = array(${name}_decode(bits.x), ${name}_decode(bits.y), ${name}_decode(bits.z), ${name}_decode(bits.w));
+    #else
+    let values = fetched.values[${i}];
+    #end
+    #if along_k
+      #for lane in 4
+    ${name}_set(at.x, at.y / 4u, ${lane}u, select(${type}(), values[${lane}], exists));
+      #end
+    #else
+    ${name}_tile[at.y / 4u][at.y % 4u][at.x / (4u * ${side}u)][at.x / 4u % ${side}u] = array(
+      #for lane in 4
+      ${factor_type}(select(${type}(), values[${lane}], exists)),
+      #end
+    );
+    #end
+  }
+  #end
+}
+#end
 
 fn kernel_main(group_id: u32, local_id: u32) {
   let task = task_at(group_id);
   let row = local_id / ${side}u;
   let column = local_id % ${side}u;
-  // Eight neighbours store side by side, and the next eight go on along K, so that loads coalesce in either layout.
-  let eighth = local_id % LOADERS / 8u;
-  let own_vector = eighth / (${tile_k}u / 4u) * 8u + local_id % 8u;
-  let own_k = eighth % (${tile_k}u / 4u) * 4u;
-  let own = local_id / LOADERS * TILE_VECTORS + own_k * VECTORS_PER_K + own_vector;
-  #for row in rows
-    #for column in columns
-  var acc_${row}_${column} = ${type}();
+  let first_row = task.row * a_TILE_MN;
+  let first_column = task.column * b_TILE_MN;
+  #for i in rows
+    #for j in column_vectors
+  var acc_${i}_${j} = vec4<${type}>();
     #end
   #end
 
-  var block = block_of(task, local_id, own_vector, own_k);
-  for (var first_k = 0u; first_k < min(uniforms.slice_k, uniforms.size_k); first_k += ${tile_k}u) {
-    #for i in 4
-    shared_tiles[own + ${i}u * VECTORS_PER_K] = block[${i}];
-    #end
-    workgroupBarrier();
-    // The next tiles are loaded while these are multiplied.
-    block = block_of(task, local_id, own_vector, first_k + ${tile_k}u + own_k);
+  // Each iteration loads one K step while it multiplies the one before.
+  for (var first_k = 0u; first_k < min(uniforms.slice_k, uniforms.size_k) + TILE_K; first_k += TILE_K) {
+    var a_fetched = a_Fetched();
+    var b_fetched = b_Fetched();
+    // Without this branch, Mesa would move the loads down to their first use.
+    if (first_k < task.length_k) {
+      a_fetched = a_fetch(task, first_row, first_k, local_id);
+      b_fetched = b_fetch(task, first_column, first_k, local_id);
+    }
     #if in_f16
-      #for row in rows
-        #for j in vectors
-    var f16_acc_${row}_${j} = Vector();
+      #for i in rows
+        #for j in column_vectors
+    var f16_acc_${i}_${j} = vec4<f16>();
         #end
       #end
     #end
-    for (var k = 0u; k < ${tile_k}u; k++) {
-      #for i in vectors
-      let a_${i} = shared_tiles[k * VECTORS_PER_K + row + ${i}u * ${side}u];
-      let b_${i} = shared_tiles[TILE_VECTORS + k * VECTORS_PER_K + column + ${i}u * ${side}u];
-      #end
-      #for acc, value in updates
-      ${acc} = ${value};
+    for (var group = 0u; group < min(first_k, TILE_K) / 4u; group++) {
+      #for k in 4
+      {
+        #for i in row_vectors
+        let a_${i} = a_vector(group, ${k}u, ${i}u, row);
+        #end
+        #for j in column_vectors
+        let b_${j} = b_vector(group, ${k}u, ${j}u, column);
+        #end
+        #for acc, value in updates
+        ${acc} = ${value};
+        #end
+      }
       #end
     }
-    #for acc, f16_acc in widenings
-    ${acc} += f32(${f16_acc});
+    #if in_f16
+      #for i in rows
+        #for j in column_vectors
+    acc_${i}_${j} += vec4f(f16_acc_${i}_${j});
+        #end
+      #end
     #end
+    workgroupBarrier();
+    a_stage(a_fetched, task, first_k, local_id);
+    b_stage(b_fetched, task, first_k, local_id);
     workgroupBarrier();
   }
 
-  store_tile(task.offsets, task.row * TILE_MN + 4u * row, task.column * TILE_MN + 4u * column, 4u * ${side}u, array(
-    #for row in rows
-      #for column in columns
-    acc_${row}_${column},
+  store_tile(task.offsets, first_row + 4u * row, first_column + 4u * column, 4u * ${side}u, array(
+    #for i in rows
+      #for j in column_vectors
+    acc_${i}_${j}.x, acc_${i}_${j}.y, acc_${i}_${j}.z, acc_${i}_${j}.w,
       #end
     #end
   ));

@@ -78,7 +78,7 @@ class MatVecProgram:
         for name, x in results.items():
             uniforms[f"{name}_stride_m"], uniforms[f"{name}_stride_n"] = x.strides[-2:]
 
-        a_is_vectorized = _is_aligned(a, 4)
+        a_is_vectorized = is_aligned(a, 4)
         operands = [Operand("out", out.dtype, "write"), Operand("a", a.dtype, vectorized=a_is_vectorized)]
         operands += [Operand(n, x.dtype, vectorized=bool(self.words_of) and n in matrices) for n, x in named.items()]
         operands += [Operand(name, x.dtype) for name, x in after.items()]
@@ -104,6 +104,7 @@ class MatVecProgram:
             products=self.matrices,
             is_convolution=False,
             results=tuple(results),
+            vec4_results=(),
             epilogue="",
             epilogue_operands=(),
             epilogue_outputs=(),
@@ -181,7 +182,7 @@ def _slice_k(a: GpuArray, outputs: int) -> int:
     return min(length, 1 << (a.context.limits.binding_size // 16).bit_length() - 1)
 
 
-def _is_aligned(x: Layout, elements: int) -> bool:
+def is_aligned(x: Layout, elements: int) -> bool:
     """Whether each row of `x` is contiguous, and starts at a multiple of so many elements."""
     starts = x.offset, *x.strides[:-1]
     return x.source == "buffer" and x.strides[-1] == 1 and all(each % elements == 0 for each in starts)
@@ -190,7 +191,7 @@ def _is_aligned(x: Layout, elements: int) -> bool:
 def _as_words(x: GpuArray) -> GpuArray | None:
     """`x` with 32-bit words along its last axis, if those are whole vec4s."""
     per_word, layout = 4 // x.dtype.itemsize, x.layout
-    if x.shape[-1] % (4 * per_word) or not _is_aligned(layout, 4 * per_word):
+    if x.shape[-1] % (4 * per_word) or not is_aligned(layout, 4 * per_word):
         return None
     shape, strides = (*x.shape[:-1], x.shape[-1] // per_word), (*(each // per_word for each in layout.strides[:-1]), 1)
     return x.as_strided(shape, strides, layout.offset // per_word, dtypes.uint32)

@@ -5,15 +5,13 @@ import itertools
 from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
+from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.codegen.expressions import MULTIPLY_ADD
 from tensorweft.kernels.webgpu.codegen.program import WORKGROUP_SIZE
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit
 from tensorweft.kernels.webgpu.runtime.layout import Layout
-from tensorweft.kernels.webgpu.tuning.defaults import Tile
-
-SIDE = 16
-"""Tiles along each side of the square that a workgroup computes when it shares its loads."""
+from tensorweft.kernels.webgpu.tuning.defaults import SIDE, Tile
 
 
 class Loader(NamedTuple):
@@ -26,7 +24,9 @@ class Loader(NamedTuple):
     special: Literal["im2col", "dequantize"] | None = None
     """The loader of another family that takes the place of matmul.wgsl's own, if any."""
     width: int = 4
-    """The elements in a vector, 4 or 8."""
+    """The elements in a vector: 4 or 8, or 16 quantized weights that their own loader copies to a shared tile."""
+    in_halves: bool = False
+    """Whether a vector is two words of 16-bit elements, which a shared tile decodes only when it needs them."""
 
     @staticmethod
     def of(name: str, layout: Layout, mn_axis: int, k_axis: int, tile_mn: int) -> "Loader":
@@ -39,6 +39,10 @@ class Loader(NamedTuple):
     def limited(self, vectorized: bool) -> "Loader":
         """The same, but loading single elements unless `vectorized`."""
         return self._replace(vectorized=self.vectorized and vectorized)
+
+    def of_dtype(self, dtype: DType) -> "Loader":
+        """The same, but `in_halves` if it can be."""
+        return self._replace(in_halves=self.vectorized and not self.special and dtype.itemsize == 2)
 
     def loads(self, tile_mn: int, k_vec4s: int, lanes: int) -> tuple[list[tuple[str, str]], list[list[str]]]:
         """The WGSL that brings one K step of the operand into registers.
@@ -109,24 +113,28 @@ def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -
 
 
 def _shared(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Variant:
-    """The tile is square, and a K step is just long enough to give each invocation one block of 4 by 4 to load."""
-    a, b = ([f"{name}_{mn // 4}[{mn % 4}]" for mn in range(tile.rows)] for name in "ab")
-    pairs = list(itertools.product(range(tile.rows), repeat=2))
+    """A K step is as long as fits in the 16 KiB of workgroup memory that every adapter has."""
+    tile_k = 8 * SIDE // max(tile.rows, tile.columns)
+    operands = (loaders[0], tile.rows), (loaders[1], tile.columns)
+    factor_type, updates = "f16" if tile.in_f16 else value_type, []
+    for i, j in itertools.product(range(tile.rows), range(tile.columns // 4)):
+        total, a = f"{'f16_' * tile.in_f16}acc_{i}_{j}", f"vec4(a_{i // 4}[{i % 4}])"
+        updates.append((total, MULTIPLY_ADD[value_type].format(total=total, a=a, b=f"b_{j}")))
     parameters: dict[str, Hashable] = {
-        "loaders": tuple((each.name, each.along_k) for each in loaders),
         "side": SIDE,
-        "vectors": tile.rows // 4,
-        "tile_k": 8 * SIDE // tile.rows,
+        "tile_k": tile_k,
+        "tiles": tuple((each.name, side // 4, each.along_k and each.width == 4) for each, side in operands),
+        "loaders": tuple(
+            (each.name, each.along_k, side * tile_k // (4 * SIDE), each.in_halves)
+            for each, side in operands
+            if each.width == 4
+        ),
+        "row_vectors": tile.rows // 4,
+        "column_vectors": tile.columns // 4,
+        "factor_type": factor_type,
+        "updates": tuple(updates),
         "in_f16": tile.in_f16,
-        "factor_type": value_type,
-        "updates": tuple(_update(value_type, row, column, [(a[row], b[column])]) for row, column in pairs),
-        "widenings": (),
     }
-    if tile.in_f16:
-        f16_sums = {f"f16_acc_{i}_{j // 4}": (a[i], f"b_{j // 4}") for i, j in pairs}
-        parameters["updates"] = tuple((name, f"fma(Vector({x}), {y}, {name})") for name, (x, y) in f16_sums.items())
-        parameters["widenings"] = tuple((f"acc_{i}_{j}", f"f16_acc_{i}_{j // 4}[{j % 4}]") for i, j in pairs)
-        parameters["factor_type"] = "f16"
     return Variant(Template("families/linalg/matmul_shared.wgsl"), parameters, SIDE**2, ("f16",) * tile.in_f16)
 
 

@@ -20,6 +20,7 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _LOADER = Template("families/weights/dequantize_loader.wgsl")
+_TILE_LOADER = Template("families/weights/dequantize_tile.wgsl")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class QuantizedMatMulProgram(MatMulProgram):
         for name, x in {"b": b, "scales": scales, "offsets": offsets}.items():
             uniforms[f"{name}_stride_mn"], uniforms[f"{name}_stride_k"] = x.strides
         extras = Operand("scales", scales.dtype), Operand("offsets", offsets.dtype)
-        shader = shader.with_parameters(b_loader=_LOADER.fill(is_int8=b.dtype is dtypes.uint32))
+        loader = _TILE_LOADER if self.b_loader(b).width == 16 else _LOADER
+        shader = shader.with_parameters(b_loader=loader.fill(is_int8=b.dtype is dtypes.uint32))
         return shader._replace(operands=[*shader.operands[:3], *extras, *shader.operands[3:]], uniforms=uniforms)
 
     def b_loader(self, b: Layout) -> Loader:
@@ -46,6 +48,14 @@ class QuantizedMatMulProgram(MatMulProgram):
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         row, column = SplitAxis("row"), SplitAxis("column")
         return [[None, row, column], [row, None], *[[column, None]] * 3]
+
+
+@dataclass(frozen=True)
+class WideQuantizedMatMulProgram(QuantizedMatMulProgram):
+    """For a shared tile, and blocks of 16 weights or more. Weights of 4 bits come 16 to an element of b."""
+
+    def b_loader(self, b: Layout) -> Loader:
+        return Loader("b", along_k=True, vectorized=b.dtype is dtypes.uint32, special="dequantize", width=16)
 
 
 def as_contraction(
@@ -58,7 +68,12 @@ def as_contraction(
     weight = packed(weight)
     b = weight.as_strided((columns, vec4s), (vec4s, 1), 0, four_weights)
     matvec = matvec_of_quantized(x, weight, scales, offsets)
-    return Contraction(QuantizedMatMulProgram, x, b, (x.shape[0], columns), columns, (scales, offsets), matvec)
+    job = Contraction(QuantizedMatMulProgram, x, b, (x.shape[0], columns), columns, (scales, offsets), matvec)
+    if matvec or x.shape[1] // scales.shape[1] < 16 or not (tile := job.program(x.dtype).tile).shared or tile.unit:
+        return job
+    if weight.dtype is not dtypes.int8:
+        b = weight.as_strided((columns, vec4s // 4), (vec4s // 4, 1), 0, dtypes.uint64)
+    return job._replace(kind=WideQuantizedMatMulProgram, b=b)
 
 
 @register_kernel(Linear, "webgpu")

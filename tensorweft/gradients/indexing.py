@@ -4,8 +4,9 @@ from tensorweft.engine.dispatch.run_kernel import ENGINE
 from tensorweft.engine.registry import register_vjp
 from tensorweft.engine.shapes import Index, Shape
 from tensorweft.engine.tensor import Tensor
+from tensorweft.gradients._parts import RowsPart, SlicePart
 from tensorweft.gradients._shared import Backward, Needed, Pullbacks
-from tensorweft.kernel_names import Assign, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
+from tensorweft.kernel_names import Assign, Fill, Scatter, ScatterAdd, ScatterMax, ScatterMin, Slice, Take
 from tensorweft.ops.creation.basic import arange, zeros
 from tensorweft.ops.elementwise import isnan, where
 from tensorweft.ops.indexing.gathering import unchecked_take
@@ -16,26 +17,31 @@ from tensorweft.ops.manipulation.reshaping import broadcast_to
 @register_vjp(Slice)
 def slice_(y: Tensor, needed: Needed, /, x: Tensor, index: Index) -> Pullbacks:
     shape = x.shape
-
-    def embed(dy: Tensor) -> Tensor:
-        background = zeros(shape, dy.dtype, device=dy.device)
-        return ENGINE.run_kernel(Assign, {"x": background, "update": dy}, {"index": index}, donate=True)
-
-    return {"x": embed}
+    return {"x": lambda dy: SlicePart(shape, index, dy)}
 
 
 @register_vjp(Assign)
-def assign(y: Tensor, needed: Needed, /, x: Tensor, update: Tensor, index: Index) -> Pullbacks:
-    def erase(dy: Tensor) -> Tensor:
-        return ENGINE.run_kernel(Assign, {"x": dy, "update": zeros((), dy.dtype, device=dy.device)}, {"index": index})
+def assign(y: Tensor, needed: Needed, /, x: Tensor, update: Tensor, index: Index) -> Backward:
+    """The update's part of `dy` is copied out, and then erased in place."""
 
-    return {"x": erase, "update": lambda dy: ENGINE.run_kernel(Slice, {"x": dy}, {"index": index})}
+    def backward(dy: Tensor) -> dict[str, Tensor]:
+        found = {}
+        if "update" in needed:
+            part = ENGINE.run_kernel(Slice, {"x": dy}, {"index": index})
+            found["update"] = ENGINE.run_kernel(Fill, {"x": part}, {"shape": part.shape}) if "x" in needed else part
+            del part
+        if "x" in needed:
+            inputs = {"x": dy, "update": zeros((), dy.dtype, device=dy.device)}
+            found["x"] = ENGINE.run_kernel(Assign, inputs, {"index": index}, donate=True)
+        return found
+
+    return backward
 
 
 @register_vjp(Take)
 def take(y: Tensor, needed: Needed, /, x: Tensor, indices: Tensor, axis: int) -> Pullbacks:
-    attrs = {"axis": axis, "size": x.shape[axis]}
-    return {"x": lambda dy: ENGINE.run_kernel(ScatterAdd, {"updates": dy, "indices": indices}, attrs)}
+    length = x.shape[axis]
+    return {"x": lambda dy: RowsPart(length, axis, indices, dy)}
 
 
 @register_vjp(ScatterAdd)
@@ -46,22 +52,31 @@ def scatter_add(y: Tensor, needed: Needed, /, updates: Tensor, indices: Tensor, 
 @register_vjp(Scatter)
 def scatter(
     y: Tensor, needed: Needed, /, x: Tensor, updates: Tensor, indices: Tensor, shape: Shape, axis: int
-) -> Pullbacks:
-    written = updates.shape
+) -> Backward:
+    written, is_empty = updates.shape, not (indices.size and x.size)
 
     def erase(dy: Tensor) -> Tensor:
         nothing = broadcast_to(zeros((), dy.dtype, device=dy.device), written)
         inputs = {"x": dy, "updates": nothing, "indices": indices}
-        return ENGINE.run_kernel(Scatter, inputs, {"shape": shape, "axis": axis})
+        return ENGINE.run_kernel(Scatter, inputs, {"shape": shape, "axis": axis}, donate=True)
 
     def collect(dy: Tensor) -> Tensor:
         """Of the updates to one position, only the last gets a cotangent."""
+        if indices.size == 1:
+            return unchecked_take(dy.reshape(shape), indices, axis)
         numbers, last = arange(indices.size, device=dy.device), zeros(shape[axis], "int32", device=dy.device)
         last[unchecked(indices, last)] = numbers
         survives = (unchecked_take(last, indices) == numbers).reshape(-1, *[1] * (len(shape) - axis - 1))
         return where(survives, unchecked_take(dy.reshape(shape), indices, axis), 0)
 
-    return {"x": erase, "updates": collect if indices.size and x.size else lambda dy: zeros(written, device=dy.device)}
+    def backward(dy: Tensor) -> dict[str, Tensor]:
+        """Erasing overwrites `dy`, so it comes last."""
+        found = (
+            {"updates": zeros(written, device=dy.device) if is_empty else collect(dy)} if "updates" in needed else {}
+        )
+        return found | ({"x": erase(dy)} if "x" in needed else {})
+
+    return backward
 
 
 @register_vjp(ScatterMax)

@@ -84,7 +84,7 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     if trace and interpreter in (None, trace):
         return trace.stage(name, inputs, attrs, donate, backend)
     if interpreter:
-        return interpreter.run_kernel(name, inputs, attrs)
+        return (interpreter.run_donating if donate else interpreter.run_kernel)(name, inputs, attrs)
 
     for profile in PROFILES.get():
         profile.kernels.append(SCOPE.get() + name)
@@ -94,8 +94,18 @@ def _route(name: str, inputs: Inputs, attrs: Attrs, donate: bool, device: Backen
     results: list[Any] = [each._value for each in (made if type(made) is tuple else [made])]
     is_reported = (backend._reports_dispatches or call.dispatches) and all(each.on_device for each in results)
     if not (is_reported or call.inner or name in kernel_names.VIEWS):
-        call.nbytes = sum(math.prod(each.shape) * each.dtype.itemsize for each in (*values, *results))
+        call.nbytes = _bytes_moved(name, values, results)
     return made
+
+
+def _bytes_moved(name: str, values: list[Any], results: list[Any]) -> int:
+    """The bytes that a call has read and written. A gather or a write in place touches only part of its target."""
+    sizes = [math.prod(each.shape) * each.dtype.itemsize for each in (*values, *results)]
+    if name == kernel_names.Take:
+        sizes[0] = min(sizes[0], sizes[-1])
+    elif name in (kernel_names.Assign, kernel_names.Scatter) and results[0].storage is values[0].storage:
+        sizes[0], sizes[-1] = 0, sizes[1]
+    return sum(sizes)
 
 
 def _execute(name: str, inputs: Inputs, values: list[Any], attrs: Attrs, donate: bool, backend: Backend) -> Any:

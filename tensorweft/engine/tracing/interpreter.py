@@ -43,6 +43,10 @@ class Interpreter(RunningTransform, ABC):
     def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
         """Unwrap the inputs that this interpreter follows, call the engine again, and wrap what comes back."""
 
+    def run_donating(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        """`run_kernel`, for a caller that will drop the first input's Value."""
+        return self.run_kernel(name, inputs, attrs)
+
     def run_higher_order(self, primitive: HigherOrderPrimitive, xs: list[Tensor]) -> list[Tensor]:
         """`run_kernel` for a higher-order primitive."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ from tensorweft.engine.errors import invalid
 from tensorweft.engine.promotion import accumulated
 from tensorweft.engine.registry import DECOMPOSITIONS, GRADIENTS
 from tensorweft.engine.shapes import Shape, stretched_axes
-from tensorweft.engine.tensor import Tensor, Traced
+from tensorweft.engine.tensor import RunningTransform, Tensor, Traced
 from tensorweft.engine.tracing.chains import ChainLink, resume_freeing
 from tensorweft.engine.tracing.interpreter import (
     Attrs,
@@ -34,7 +34,7 @@ from tensorweft.engine.tracing.interpreter import (
     OptionalTensors,
     innermost_interpreter,
 )
-from tensorweft.kernel_names import SIGNATURES, Sum
+from tensorweft.kernel_names import SIGNATURES, Assign, Fill, Scatter, Slice, Sum
 from tensorweft.ops._shared import check
 from tensorweft.ops._shared.convert import cast
 from tensorweft.ops.creation.basic import zeros, zeros_like
@@ -46,6 +46,7 @@ from tensorweft.transforms.autodiff.sparse_rows import KEEP_ROWS, SparseRows, ad
 ListFunction: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
 _sequence = itertools.count()
+_WRITES = frozenset({Assign, Scatter})
 
 
 class TapeNode(ChainLink):
@@ -77,7 +78,7 @@ class TapeNode(ChainLink):
             given = self.shared(given)
         for pullback, node, position, shape, dtype, _ in self.edges:
             if (cotangent := pullback(given)) is not None:
-                cotangent = cotangent if type(cotangent) is SparseRows else _fit(cotangent, shape, dtype)
+                cotangent = _fit(cotangent, shape, dtype) if isinstance(cotangent, Tensor) else cotangent
                 deliver(node, position, cotangent)
                 del cotangent  # before the next one is computed
 
@@ -110,10 +111,13 @@ class Taped(Traced):
 
     __slots__ = ("node", "position")
 
-    def __init__(self, tape: Tape, inner: Value, node: TapeNode, position: int) -> None:
+    def __init__(self, tape: RunningTransform, inner: Value, node: TapeNode, position: int) -> None:
         self.shape, self.dtype, self.backend = inner.shape, inner.dtype, inner.backend
         self.data = self.on_device = None
         self.interpreter, self.inner, self.node, self.position = tape, inner, node, position
+
+    def alias(self) -> Taped:
+        return Taped(self.interpreter, self.inner.alias(), self.node, self.position)
 
     def concrete(self) -> Concrete:
         if isinstance(self.interpreter, Transposing):
@@ -151,7 +155,11 @@ class Tape(Interpreter):
             value.storage.kept = True
         return Tensor(value.alias())
 
-    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+    def run_donating(self, name: str, inputs: Inputs, attrs: Attrs) -> Any:
+        """A write to part of a tensor runs in place, since its rule keeps nothing of that tensor."""
+        return self.run_kernel(name, inputs, attrs, name in _WRITES and not GRADIENTS[name].from_plugin)
+
+    def run_kernel(self, name: str, inputs: Inputs, attrs: Attrs, donate: bool = False) -> Any:
         if not has_rule(name) and (decomposed := decompose(name, inputs, attrs)) is not NotImplemented:
             return decomposed
         inner, places, sources = self._unwrap_inputs(inputs)
@@ -161,7 +169,12 @@ class Tape(Interpreter):
         if rule and (forward := rule.options.forward):
             result, _ = for_rule = run_forward(rule, forward, inner, attrs)
         else:
-            result = for_rule = ENGINE.run_kernel(name, inner, attrs)
+            if donate := donate and places[:1] == [("x", None)]:
+                inner["x"] = Tensor(sources[0].inner)
+            result = for_rule = ENGINE.run_kernel(name, inner, attrs, donate=donate)
+            if name == Slice and sources[0].node.kernel in _WRITES and 4 * result.size <= inner["x"].size:
+                # If a rule kept a view of a tensor that is being filled, the next write would have to copy all of it.
+                result = for_rule = ENGINE.run_kernel(Fill, {"x": result}, {"shape": result.shape})
         is_single = type(result) is not tuple
         if not (result._value.dtype.kind in "fc" if is_single else any(each.dtype.kind in "fc" for each in result)):
             return result
@@ -257,13 +270,17 @@ class Tape(Interpreter):
             nonlocal pull, plus
             if isinstance(cotangent, Tensor):
                 cotangent = Tensor(cotangent._current().alias())
-            else:
+            elif type(cotangent) is SparseRows:
                 pull, plus = TapeNode.pull_rows, add_cotangents
             if (own := totals.get(node.order)) is None:
                 own = totals[node.order] = [None] * node.count
                 if node.edges:
                     heapq.heappush(waiting, (-node.order, node))
-            own[position] = cotangent if (before := own[position]) is None else plus(before, cotangent)
+            before = own[position]
+            if type(cotangent) is Tensor or type(cotangent) is SparseRows:
+                own[position] = cotangent if before is None else plus(before, cotangent)
+            else:  # a `Part`
+                own[position] = cotangent.whole() if before is None else cotangent.added_to(densify(before))
 
         for value, cotangent in seeds:
             add(value.node, value.position, cotangent)
@@ -304,9 +321,13 @@ class Recording:
         finish = SparseRows.to_slices if compact else SparseRows.to_dense
         return [finish(each) if type(each) is SparseRows else each for each in self.pull_back_rows(dys, once=once)]
 
-    def pull_back_rows(self, dys: OptionalTensors, *, once: bool = True) -> list[Any]:
-        """`pull_back` that leaves `SparseRows` as they are, for the pullback of a higher-order primitive."""
-        seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if y and dy is not None]
+    def pull_back_rows(self, dys: OptionalTensors, *, once: bool = True, totals: OptionalTensors = ()) -> list[Any]:
+        """`pull_back` that leaves `SparseRows` as they are, for the pullback of a higher-order primitive.
+
+        The cotangents are added to `totals`, if those are given.
+        """
+        pairs = *zip(self._inputs, totals, strict=False), *zip(self.outputs, dys, strict=True)
+        seeds = [(y, dy) for y, dy in pairs if y and dy is not None]
         return self._tape.backward(seeds, self._inputs, once=once)
 
 

@@ -20,7 +20,7 @@ from tensorweft.ops._shared.convert import backend_of, convert_to_tensor
 from tensorweft.ops.creation.basic import empty, zeros
 from tensorweft.ops.manipulation.joining import stack
 from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped, sliced
-from tensorweft.transforms.autodiff.forward import add_optional, flat_jvp
+from tensorweft.transforms.autodiff.forward import flat_jvp
 from tensorweft.transforms.autodiff.sparse_rows import (
     SparseRows,
     add_cotangents,
@@ -105,13 +105,14 @@ class Scan(Loop):
             kept, rows, dys = rows[: len(history)], rows[len(history) : -others or None], rows[len(rows) - others :]
             pairs = zip(spread(kept, needed), graph.inputs, strict=False)
             carries = [_broadcast_zeros(like) if x is None else x for x, like in pairs]
-            found = recompute_vjp(graph, carries + rows + constants, followed, state[:count] + dys)
+            totals = [*[None] * (count + len(rows)), *state[count:]]  # so that a row's cotangent is added in place
+            found = recompute_vjp(graph, carries + rows + constants, followed, state[:count] + dys, totals)
             looked_up: list[Tensor | None] = [None] * (2 * len(found))
             for i, dx in enumerate(found):
                 if type(dx) is SparseRows and self._is_one_table(i):
                     looked_up[2 * i : 2 * i + 2], found[i] = dx.pair(), None
-            of_carries, of_rows, shares = self._split(list(map(densify, found)))
-            return [*of_carries, *map(add_optional, state[count:], shares), *of_rows, *looked_up]
+            of_carries, of_rows, of_constants = self._split(list(map(densify, found)))
+            return [*of_carries, *of_constants, *of_rows, *looked_up]
 
         def pullback(dys: Any) -> OptionalTensors:
             direct = {i: dy for i, dy in enumerate(dys[:count]) if type(dy) is SparseRows and self._is_one_table(i)}

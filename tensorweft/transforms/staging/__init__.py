@@ -6,5 +6,6 @@
 - `lowering`: inlining, decomposing and constant folding.
 - `executable`: compiling a lowered graph on its backends, and running it.
 - `call`: a graph as one higher-order primitive, so that `grad` and `vmap` can transform it.
+- `residuals`: which values the backward pass of such a call computes again.
 - `composite`: such a call for an op that is a formula of other ops, so that it is fused in eager mode too.
 """

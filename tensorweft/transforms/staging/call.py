@@ -21,6 +21,7 @@ from tensorweft.transforms.autodiff.sparse_rows import Packing, pack_cotangents,
 from tensorweft.transforms.autodiff.tape import ListFunction, Recording, presence, present, spread
 from tensorweft.transforms.staging.executable import execute
 from tensorweft.transforms.staging.graphs import barrier, evaluate, pruned
+from tensorweft.transforms.staging.residuals import recomputed
 from tensorweft.transforms.staging.tracing import ClosedGraph, Trace, trace_to_graph
 from tensorweft.transforms.vmap.interpreter import flat_vmap
 
@@ -45,10 +46,17 @@ def call_closed_graph(closed: ClosedGraph, xs: Sequence[Tensor], function: ListF
     return ys[:count]
 
 
-def recompute_vjp(graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: OptionalTensors) -> list[Any]:
-    """The cotangents of the graph's inputs, from rerunning as much of it as `dys` need, without its side effects."""
+def recompute_vjp(
+    graph: Graph, xs: Sequence[Tensor], wanted: Sequence[bool], dys: OptionalTensors, totals: OptionalTensors = ()
+) -> list[Any]:
+    """The cotangents of the graph's inputs, from rerunning as much of it as `dys` need, without its side effects.
+
+    They are added to `totals`, if those are given.
+    """
     needed = Graph(graph.inputs, graph.nodes, list(itertools.compress(graph.outputs, presence(dys))), graph.constants)
-    return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(present(dys))
+    return Recording("grad", function_of(pruned(needed, effects=False)), xs, wanted).pull_back_rows(
+        present(dys), totals=totals
+    )
 
 
 class GraphCall(HigherOrderPrimitive):
@@ -142,6 +150,7 @@ class _SplitVjp:
         self._graph, self._wanted = Graph(graph.inputs, graph.nodes, graph.outputs, graph.constants), wanted
         self._backward: dict[Hashable, tuple[Graph, Packing]] = {}
         self._residuals: list[int] = []
+        self._recomputed: list[int] = []
         self.forward: Graph | None = None
         """None if some part of the graph has no gradient. That is an error only once a cotangent reaches that part."""
         try:
@@ -164,13 +173,21 @@ class _SplitVjp:
         dxs, found = pack_cotangents(recording.pull_back_rows(unpack_cotangents(dys, given)))
         if trace.captures:
             raise NotImplementedError("a gradient rule uses a tensor that is no input of the graph")
-        # What depends only on constants is recomputed, rather than kept as a residual.
-        late = [node for node in early if node.results and node.results[0] in trace.known]
-        late += trace.nodes[len(early) :]
-        backward = pruned(Graph([], late, list(map(trace.var_of, dxs)), trace.constants))
         made = [*inputs, *(var for node in early for var in node.results if var not in trace.known)]
+        late, cotangents = trace.nodes[len(early) :], list(map(trace.var_of, dxs))
+
+        def backward_pass() -> tuple[Graph, set[Var]]:
+            """The graph and the Vars that it uses. What depends only on constants is always computed again."""
+            again = {made[i] for i in self._recomputed}
+            repeated = [x for x in early if x.results and (x.results[0] in trace.known or x.results[0] in again)]
+            graph = pruned(Graph([], repeated + late, cotangents, trace.constants))
+            return graph, {*cotangents, *(var for node in graph.nodes for var in node.operands)} - again
+
         if self.forward is None:
-            used = {*backward.outputs, *(var for node in backward.nodes for var in node.operands)}
+            again = recomputed([x for x in early if trace.known.isdisjoint(x.results)], outputs, backward_pass()[1])
+            self._recomputed = [i for i, var in enumerate(made) if var in again]
+        backward, used = backward_pass()
+        if self.forward is None:
             self._residuals = [i for i, var in enumerate(made) if var in used]
             self.forward = pruned(Graph(inputs, early, outputs + [made[i] for i in self._residuals], trace.constants))
         backward.inputs = [*(made[i] for i in self._residuals), *map(trace.var_of, dys)]

@@ -64,6 +64,8 @@ class Shader(NamedTuple):
     """The multiply-adds that an invocation is certain to do, where that is known. They measure the GPU's speed."""
     is_output_new: bool = False
     """Whether the output is always a new array. If not, Ctrl-C lets a launch that has begun run to its end."""
+    untouched_bytes: int = 0
+    """How much of its operands it is certain not to use, as a lookup in a large table does not."""
 
     def with_parameters(self, /, **changes: Hashable) -> "Shader":
         """With other values for some of the template's parameters."""

@@ -87,7 +87,8 @@ def make_plan(context: KernelContext, program: GpuProgram, layouts: Sequence[Lay
         "".join(context.extensions[name] for name in shader.extensions),
     )
     work = shader.work + sum(count * work_of(source, function) for function, count in shader.calls)
-    cost = Cost.of(shader.invocations, work, sum(map(bytes_in, layouts)), shader.counted_work, shader.is_output_new)
+    nbytes = sum(map(bytes_in, layouts)) - shader.untouched_bytes
+    cost = Cost.of(shader.invocations, work, nbytes, shader.counted_work, shader.is_output_new)
     words = struct.pack(f"<{len(uniforms) + 2}I", 0, 0, *(value % 2**32 for value in uniforms.values()))
     return Plan(
         _pipeline(context, shader, source, writable),

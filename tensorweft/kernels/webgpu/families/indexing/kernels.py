@@ -22,6 +22,7 @@ from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.elementwise import PROGRAMS, cast
 from tensorweft.kernels.webgpu.launch.launcher import apply, compact, launch
 from tensorweft.kernels.webgpu.launch.map import COPY, Map
+from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant, iota
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -96,7 +97,9 @@ class GatherScatter(NamedTuple):
             **{f"{name}_stride": each.strides[self.axis] for name, each in tables.items()},
         }
         space = IndexSpace.over(entries.shape, strides)
-        return Shader(code, operands, space, uniforms, ceil_divide(entries.size, span), work=128 * span)
+        untouched = sum(max(bytes_in(x) - entries.size * x.dtype.itemsize, 0) for x in tables.values())
+        invocations = ceil_divide(entries.size, span)
+        return Shader(code, operands, space, uniforms, invocations, work=128 * span, untouched_bytes=untouched)
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         entries, table = (

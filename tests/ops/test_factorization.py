@@ -5,6 +5,7 @@ import pytest
 from numpy.linalg import LinAlgError
 
 import tensorweft as tw
+from tensorweft.kernels.webgpu.families.factorization import teams
 from tests.support.against_jax import check_gradients
 from tests.support.helpers import (
     EPSILON,
@@ -70,6 +71,56 @@ def test_square_matrices(backend, name, shape, dtype):
 def test_more_than_a_binding(backend, name):
     agree(ON_THE_GPU[name], definite((36, 36)))
     agree(ON_THE_GPU[name], definite((200, 3, 3)))
+
+
+on_every_adapter = pytest.mark.also_on("webgpu-tiny", "webgpu-software")
+
+
+@pytest.fixture
+def blocked(monkeypatch):
+    """Every matrix is factored in panels, as large ones are."""
+    monkeypatch.setattr(teams, "_MOST_SMALL_WORK", 0)
+
+
+@on_every_adapter
+@both_kinds
+@pytest.mark.parametrize("name", ["cholesky", "inv", "slogdet", "solve", "qr"])
+def test_panels_with_a_ragged_end(gpu, blocked, name, dtype):
+    agree(ON_THE_GPU[name], definite((2, 37, 37), dtype) + np.triu(sample((37, 37), dtype), 1) / 8)
+
+
+@on_every_adapter
+@pytest.mark.parametrize("shape", [(70, 35), (35, 70), (2, 41, 3)], ids=str)
+@pytest.mark.parametrize("mode", ["reduced", "complete", "r"])
+def test_qr_by_panels(gpu, blocked, shape, mode):
+    agree(lambda la, a: la.qr(a, mode), sample(shape, "complex64"))
+
+
+@both_kinds
+def test_equal_rows_in_different_panels_cancel_exactly(gpu, blocked, dtype):
+    rows = [*range(39), 3]
+    with pytest.raises(LinAlgError, match="singular"):
+        tw.linalg.inv(sample((40, 40), dtype)[rows])
+    with pytest.raises(LinAlgError, match="positive definite"):
+        tw.linalg.cholesky(definite((40, 40))[rows][:, rows].astype(dtype))
+
+
+@pytest.mark.parametrize("zero_column", [None, 5, 35])
+def test_cofactors_by_panels(gpu, blocked, zero_column):
+    a = definite((38, 38))[::-1] / 2 * (np.arange(38) != zero_column)
+    minors = [[np.delete(np.delete(widened(a), i, 0), j, 1) for j in range(38)] for i in range(38)]
+    cofactors = np.float32(np.linalg.det(minors) * (-1) ** np.indices(a.shape).sum(0))
+    check(tw.grad(tw.linalg.det)(tw.array(a)), cofactors, atol=1e-5 * abs(cofactors).max())
+
+
+def test_nan_spares_the_earlier_columns_of_a_panel(gpu, blocked):
+    a = sample((40, 40))
+    want_q, want_r = np.linalg.qr(a)
+    a[20, 6] = NAN
+    q, r = tw.linalg.qr(a)
+    check(q[:, :6], want_q[:, :6], atol=1e-5)
+    check(r[:6, 7:], want_r[:6, 7:], atol=1e-5)
+    assert np.isnan(q.numpy()[:, 6:]).all()
 
 
 @pytest.mark.parametrize("name", ["cholesky", "inv", "det", "qr"])

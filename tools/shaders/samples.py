@@ -221,6 +221,10 @@ _LARGE = {
     "long Fourier transforms": lambda: [
         tw.fft.fft(_zeros(length, dtype="complex64")) for length in (3000, 4096, 2**16)
     ],
+    "a blocked Cholesky": lambda: tw.linalg.cholesky(_zeros(200, 200)),
+    "a blocked inverse": lambda: tw.linalg.inv(_zeros(200, 200, dtype="complex64")),
+    "a blocked determinant and its gradient": lambda: tw.grad(tw.linalg.det)(_zeros(200, 200)),
+    "QR by panels and by columns": lambda: [tw.linalg.qr(_zeros(*shape)) for shape in ((200, 200), (9000, 2))],
     "a complex matmul": partial(_product, 1024, "complex64"),
     "a bool matmul": partial(_product, 1024, "bool"),
     "an int64 matmul": partial(_product, 1024, "int64"),

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, NamedTuple, overload
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 from tensorweft.engine.dispatch.run_kernel import ENGINE
@@ -17,9 +18,11 @@ from tensorweft.kernel_names import QR, SVD, Cholesky, Det, Eig, Eigh, SlogDet, 
 from tensorweft.ops import assertions
 from tensorweft.ops._shared.callbacks import call_back
 from tensorweft.ops._shared.convert import cast, common_operands, convert_to_tensor
-from tensorweft.ops.creation.basic import eye
+from tensorweft.ops.creation.basic import array, eye
 from tensorweft.ops.elementwise.complex_numbers import conjugated
 from tensorweft.ops.manipulation.reshaping import broadcast_to, moveaxis, reshaped
+
+_MOST_UPLOADED = 128  # an identity of this size is quicker to upload than to compute, which takes several kernels
 
 
 class EigResult(NamedTuple):
@@ -94,7 +97,10 @@ def solved(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def inverted(x: Tensor) -> tuple[Tensor, Tensor]:
-    return solved(x, identity_beside(x, x.shape[-1]))
+    size = x.shape[-1]
+    if size > _MOST_UPLOADED:
+        return solved(x, identity_beside(x, size))
+    return solved(x, array(np.eye(size), x.dtype, device=x.device))
 
 
 def _refuse(op_name: str, flag: Tensor, message: str) -> None:

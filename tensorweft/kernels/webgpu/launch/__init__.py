@@ -6,4 +6,5 @@
 - `rows.py`, `rows.wgsl`: the program for several passes over each row
 - `steps.py`, `steps.wgsl`: programs that are declared by their operands' axes
 - `move.wgsl`, `weighted_sum.wgsl`: two such steps, which several families use
+- `numbers.wgsl`: arithmetic for templates that take both real and complex operands
 """

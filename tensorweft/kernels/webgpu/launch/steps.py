@@ -28,15 +28,17 @@ class StepOperand(NamedTuple):
     name: str
     axes: tuple[str | PerTile, ...]
     access: Access
+    vectorized: bool = False
+    """Whether it is accessed in aligned fours along its last axis. A launch is then cut only between tiles."""
 
 
-def reads(name: str, *axes: str | PerTile) -> StepOperand:
-    return StepOperand(name, axes, "read")
+def reads(name: str, *axes: str | PerTile, vectorized: bool = False) -> StepOperand:
+    return StepOperand(name, axes, "read", vectorized)
 
 
-def writes(name: str, *axes: str | PerTile) -> StepOperand:
+def writes(name: str, *axes: str | PerTile, vectorized: bool = False) -> StepOperand:
     """The shader may read this operand too."""
-    return StepOperand(name, axes, "write")
+    return StepOperand(name, axes, "write", vectorized)
 
 
 def updates_atomically(name: str, *axes: str | PerTile) -> StepOperand:
@@ -80,8 +82,8 @@ class _StepProgram(NamedTuple):
         step, tiles, operands, uniforms = self.step, self.step.tiles, [], dict(self.uniforms)
         tiled = tuple((axis, tile) for axis, tile in tiles.items() if tile > 1)
         strides = {axis: [tile * (each == axis) for each in tiles] for axis, tile in tiled}
-        for (name, axes, access), layout in zip(step.operands, layouts, strict=True):
-            operands.append(Operand(name, layout.dtype, access))
+        for (name, axes, access, vectorized), layout in zip(step.operands, layouts, strict=True):
+            operands.append(Operand(name, layout.dtype, access, vectorized=vectorized))
             between_tiles = {}
             for axis, length, stride in zip(axes, layout.shape, layout.strides, strict=True):
                 if isinstance(axis, PerTile):
@@ -99,10 +101,11 @@ class _StepProgram(NamedTuple):
 
     def split_axes(self, *layouts: Layout) -> Sequence[Sequence[SplitAxis | None]]:
         used = {axis for operand in self.step.operands for axis in operand.axes}
+        is_vectorized = any(operand.vectorized for operand in self.step.operands)
         splits: dict[str | PerTile, SplitAxis] = {}
         for axis, tile in self.step.tiles.items():
             splits[PerTile(axis)] = SplitAxis(axis)
-            splits[axis] = SplitAxis(axis, tile if PerTile(axis) in used else 1)
+            splits[axis] = SplitAxis(axis, tile if is_vectorized or PerTile(axis) in used else 1)
         return [list(map(splits.get, operand.axes)) for operand in self.step.operands]
 
 

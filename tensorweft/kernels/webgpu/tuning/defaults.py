@@ -120,6 +120,13 @@ class Tuning(NamedTuple):
     attention_columns: int = 8
     """The columns of an invocation's tile of attention scores, 4 or 8. With 0 there are no tiles, but
     `attention_queries`."""
+    panel_invocations: int = 256
+    """The size of the workgroup that factors a panel of a matrix. Barriers cost a software adapter little if the whole
+    workgroup fits in one of its vectors."""
+    panel_columns: int = 32
+    """The most columns of such a panel."""
+    unblocked_qr_columns: int = 0
+    """Up to this size, the QR of a large batch goes column by column, which takes more dispatches but fewer loads."""
     merges_dispatches: bool = True
     """Whether jit merges small independent dispatches. A software adapter would only take longer to compile them."""
     subgroups: bool = False
@@ -171,6 +178,9 @@ SOFTWARE = Tuning(
     segment_chunk=250,
     segment_tiles=(64, 16, 4),
     attention_columns=0,
+    panel_invocations=8,
+    panel_columns=16,
+    unblocked_qr_columns=48,
     merges_dispatches=False,
     longest_unsplit_k=2048,
 )

@@ -130,7 +130,7 @@ bench: .venv/bench.installed vulkan clang
 gpu-report: .venv/gpu-report.installed vulkan
 	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
-bench-dry: .venv/dev.installed radv
+bench-dry: .venv/bench-dry.installed radv node
 	$(BIN)/python -m benchmarks.dry $(ARGS)
 
 bench-browser: .venv/bench-browser.installed node chromium
@@ -159,7 +159,7 @@ ci-programs: vulkan
 clean:
 	rm -rf .venv .hypothesis .*_cache build dist
 	rm -rf tools/web/node_modules tools/web/dawn/node_modules benchmarks/browser/node_modules examples/playground/node_modules
-	rm -rf tools/shaders/node_modules
+	rm -rf tools/shaders/node_modules benchmarks/dry/node_modules
 
 vulkan:
 	@sh tools/ci/ensure-vulkan.sh

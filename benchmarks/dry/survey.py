@@ -8,17 +8,17 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import tensorweft as tw
 from benchmarks.dry.jobs import Job, all_jobs
+from tools import ROOT
 
 CHIPS = ("navi21", "gfx1100", "renoir")
 """A Radeon RX 6800, an RX 7900 XTX, and the integrated GPU of a laptop."""
 
-_ROOT = Path(__file__).resolve().parents[2]
+_STATISTICS = "Instructions", "VGPRs", "Spilled VGPRs", "Scratch size", "LDS size", "Subgroups per SIMD"
 _CALLS = 3  # a GPU is first taken for a slow one, and its long dispatches are cut into pieces
 
 
@@ -35,38 +35,59 @@ class Dispatch(NamedTuple):
 
 
 class Log:
-    """The file in which the dry GPU notes each shader that it compiles, and each dispatch."""
+    """What the dry GPU has noted in its log: each shader that it compiles, and each dispatch."""
 
-    def __init__(self, lines: TextIO) -> None:
-        self._lines, self._shaders = lines, dict[str, dict[str, int]]()
+    def __init__(self) -> None:
+        self._shaders, self._dispatches = dict[str, dict[str, int]](), list[Dispatch]()
 
-    def dispatches(self) -> Iterator[Dispatch]:
-        """The dispatches that have been noted since the last call."""
-        statistics = "Instructions", "VGPRs", "Spilled VGPRs", "Scratch size", "LDS size", "Subgroups per SIMD"
-        for event in map(json.loads, self._lines):
-            if "pipeline" in event:
-                self._shaders[event["pipeline"]] = event
-            elif "dispatch" in event:
-                yield Dispatch(event["workgroups"], *(self._shaders[event["dispatch"]][name] for name in statistics))
+    def add(self, event: dict[str, Any]) -> None:
+        if "pipeline" in event:
+            self._shaders[event["pipeline"]] = event
+        elif "dispatch" in event:
+            shader = self._shaders[event["dispatch"]]
+            self._dispatches.append(Dispatch(event["workgroups"], *(shader[name] for name in _STATISTICS)))
+
+    def take(self) -> list[Dispatch]:
+        """The dispatches that have been added since the last call."""
+        taken, self._dispatches = self._dispatches, []
+        return taken
+
+
+def output_on_chip(chip: str, command: Sequence[str], **settings: str) -> bytes:
+    """Run a command on the dry GPU, with these environment variables and none of tensorweft's."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TENSORWEFT_")}
+    launcher, environment = ROOT / "tools" / "shaders" / "dry-gpu", inherited | settings | {"DRY_GPU": chip}
+    return subprocess.check_output([launcher, *command], cwd=ROOT, env=environment)
 
 
 def on_chip(chip: str, names: Iterable[str] = ()) -> dict[str, list[Dispatch]]:
     """The dispatches of these jobs, by default all. It starts a process of its own on the dry GPU."""
-    ours = {name: value for name, value in os.environ.items() if not name.startswith("TENSORWEFT_")}
-    command = [str(_ROOT / "tools" / "shaders" / "dry-gpu"), sys.executable, "-m", __spec__.name, "--json", *names]
-    found = json.loads(subprocess.check_output(command, cwd=_ROOT, env=ours | {"DRY_GPU": chip}))
+    found = json.loads(output_on_chip(chip, [sys.executable, "-m", __spec__.name, "--json", *names]))
     return {name: [Dispatch(*each) for each in dispatches] for name, dispatches in found.items()}
 
 
-def _run(job: Job, log: Log) -> list[Dispatch]:
+def faults(job: Job, dispatches: Sequence[Dispatch]) -> Iterator[str]:
+    """The ways in which a job's dispatches exceed its limits."""
+    if not 0 < len(dispatches) <= job.dispatches:
+        yield f"{len(dispatches)} dispatches, but the limit is {job.dispatches}"
+    if (workgroups := max((each.workgroups for each in dispatches), default=0)) < job.workgroups:
+        yield f"{workgroups} workgroups, but it needs {job.workgroups}"
+    if job.instructions and (longest := max(each.instructions for each in dispatches)) > job.instructions:
+        yield f"{longest} instructions, but the limit is {job.instructions}"
+    yield from {f"spills: {each}" for each in dispatches if each.spilled or each.scratch_bytes}
+
+
+def _run(job: Job, log: Log, lines: Iterable[str]) -> list[Dispatch]:
+    """The dispatches of the last of a few calls."""
     function, *arguments = job.make()
     for _ in range(_CALLS):
-        tw.synchronize()
-        list(log.dispatches())
         with contextlib.suppress(tw.linalg.LinAlgError):  # results are garbage
             function(*arguments)
-    tw.synchronize()
-    return list(log.dispatches())
+        tw.synchronize()
+        for line in lines:
+            log.add(json.loads(line))
+        dispatches = log.take()
+    return dispatches
 
 
 def main() -> None:
@@ -78,8 +99,8 @@ def main() -> None:
         os.environ |= {"DRY_GPU_LOG": file.name, "TENSORWEFT_TUNING": "off"}
         if "RADV" not in (description := tw.zeros(1).device.description):
             sys.exit(f"This must run on the dry GPU, but it found {description}. Start it with tools/shaders/dry-gpu.")
-        log = Log(file.file)  # type: ignore[arg-type]
-        found = {name: _run(jobs[name], log) for name in options.names or jobs}
+        log = Log()
+        found = {name: _run(jobs[name], log, file) for name in options.names or jobs}
     if options.json:
         return print(json.dumps(found))
     for name, dispatches in found.items():

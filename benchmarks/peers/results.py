@@ -98,9 +98,10 @@ class Results:
         if peer := outcome.best_peer:
             detail = f"{in_words(outcome.median(), outcome.median(peer))} in {peer}, +-{outcome.spread() / 2:.0%}"
             yield Row(f"{name}: speed / the best peer's", outcome.lead, ">=", 1, detail)
-        if workload.is_memory_bound:
+        is_gpu = "hardware" in self.adapter  # on a processor, these shares depend on its caches and its vector units
+        if workload.is_memory_bound and is_gpu:
             yield Row(f"{name}: share of the roofline", share, ">=", 0.85, f"{outcome.median() * 1e3:.4g} ms")
-        if name == "matmul 2048" and "hardware" in self.adapter:
+        if name == "matmul 2048" and is_gpu:
             yield Row(f"{name}: share of the peak", share, ">=", 0.7, rate)
         if workload.like:
             yield Row(f"{name}: rate / {workload.like}'s", outcome.share(ALIGNED), ">=", 0.8, rate)

@@ -103,7 +103,9 @@ def rows() -> Iterator[Row]:
     even = matrix(SIDE, ENTRIES)
     yield products("time with 10 long rows / even", 1.5, matrix(SIDE, ENTRIES, long_rows=10), even)
     yield products("time of 10^7 entries / 10^6", 13, even, matrix(SIDE, ENTRIES // 10))
-    yield from (against_dense(*each) for each in SIDES_AND_COLUMNS)
+    # A software adapter pays in full for each load, and a sparse product has one for each multiply-add.
+    if "hardware" in tw.zeros(1).device.description:
+        yield from (against_dense(*each) for each in SIDES_AND_COLUMNS)
 
 
 if __name__ == "__main__":

@@ -228,7 +228,13 @@ _LARGE = {
     "a complex matmul": partial(_product, 1024, "complex64"),
     "a bool matmul": partial(_product, 1024, "bool"),
     "an int64 matmul": partial(_product, 1024, "int64"),
-    "a convolution": lambda: tw.nn.conv2d(_zeros(4, 64, 18, 18), _zeros(64, 64, 3, 3)),
+    "a convolution": lambda: tw.nn.conv2d(_zeros(4, 64, 18, 18), _zeros(64, 64, 3, 3), padding=1),
+    "a transposed convolution": lambda: tw.nn.conv_transpose2d(
+        _zeros(4, 64, 9, 9, dtype="float16"), _zeros(64, 64, 3, 3, dtype="float16"), stride=2
+    ),
+    "a depthwise convolution's gradient": lambda: tw.grad(
+        lambda x, weight: tw.nn.conv2d(x, weight, stride=2, groups=8).sum(), argnums=(0, 1)
+    )(_zeros(4, 8, 32, 32), _zeros(8, 1, 3, 3)),
     "an attention": partial(_attention, 64),
     "an attention of depth 128": partial(_attention, 128),
     "decoding from a cache": _decoding,

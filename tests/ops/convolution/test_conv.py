@@ -37,6 +37,11 @@ LIKE_TORCH = {
         groups=2,
         dilation=2,
     ),
+    "large tiles, transposed": case("conv_transpose2d", (3, 4, 3, 4), (4, 33, 3, 3), 33, stride=2, padding=1),
+    "large tiles, phases with no taps": case("conv_transpose1d", (2, 5, 21), (5, 34, 2), 34, stride=3),
+    "large windows, depthwise": case("conv2d", (3, 2, 23, 19), (2, 1, 3, 3), stride=(2, 1), padding=1, groups=2),
+    "large windows, 1-d": case("conv1d", (1, 2, 700), (4, 1, 11), padding=5, groups=2),
+    "depthwise 3-d": case("conv3d", (1, 2, 4, 9, 5), (2, 1, 2, 3, 2), stride=(1, 2, 1), dilation=(2, 1, 3), groups=2),
     "transposed 3-d": case("conv_transpose3d", (1, 2, 3, 2, 3), (2, 2, 2, 3, 2), stride=(2, 1, 2), padding=(0, 1, 1)),
 }
 
@@ -81,13 +86,43 @@ def test_small_integers_sum_exactly(backend):
     check(tw.nn.conv1d(x, weight)[0, 0], want)
 
 
-def test_a_layer_is_one_dispatch_under_jit(gpu):
-    arrays = [
-        sample(shape, seed=seed) for seed, shape in enumerate([(3, 8, 9, 9), (40, 8, 3, 3), (40,), (3, 40, 7, 7)])
-    ]
+@in_every_class
+@pytest.mark.parametrize("filters", [1, 33])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_padding_is_zeros_whatever_lies_beside_it(backend, filters, dtype):
+    x, weight = sample((2, 4, 11, 12), dtype), sample((filters, 4, 3, 3), dtype, 1)
+    x[0, 1, 4, 11], x[1, 0, 0, 0], weight[-1, 2, 0, 1] = np.nan, np.inf, np.inf
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    with np.errstate(invalid="ignore"):
+        want = np.einsum("nchwij,fcij->nfhw", windows.astype(float), weight.astype(float))
+    check(tw.nn.conv2d(x, weight, padding=1), want.astype(dtype), 1e-3, 1e-5)
+
+
+@in_every_class
+@pytest.mark.parametrize("filters", [1, 33])
+def test_a_transposed_convolution_multiplies_no_zeros_between_the_elements(backend, filters):
+    x, weight = np.ones((1, 1, 40), np.float32), np.ones((1, filters, 2), np.float32)
+    weight[:, :, 1] = np.inf
+    want = np.tile(np.float32([1, np.inf, 0]), (1, filters, 40))[..., :-1]
+    check(tw.nn.conv_transpose1d(x, weight, stride=3), want)
+
+
+@pytest.mark.parametrize(("name", "dispatches"), [("conv2d", 1), ("conv_transpose2d", 2)])
+def test_the_input_is_not_copied(gpu, name, dispatches):
+    """The other dispatch sorts the filters by phase."""
+    x, weight = tw.array(sample((1, 36, 9, 9))), tw.array(sample((36, 36, 3, 3)))
+    with tw.profile() as profile:
+        tw.jit(lambda x, weight: getattr(tw.nn, name)(x, weight, stride=2, padding=1))(x, weight)
+    assert profile.dispatches == dispatches
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_layer_is_one_dispatch_under_jit(gpu, groups):
+    shapes = (3, 8, 7, 7), (40, 8 // groups, 3, 3), (40,), (3, 40, 7, 7)
+    arrays = [sample(shape, seed=seed) for seed, shape in enumerate(shapes)]
 
     def layer(x, weight, bias, shortcut):
-        return tw.nn.relu(tw.nn.conv2d(x, weight, bias) + shortcut)
+        return tw.nn.relu(tw.nn.conv2d(x, weight, bias, padding=1, groups=groups) + shortcut)
 
     xs = list(map(tw.array, arrays))
     with tw.profile() as profile:

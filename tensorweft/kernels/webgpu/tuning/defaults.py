@@ -115,6 +115,10 @@ class Tuning(NamedTuple):
     subgroup_tiles: tuple[tuple[int, Tile], ...] = ()
     """Tiles that share loads within a subgroup, each with the fewest multiply-adds that it needs. The first that a
     matmul fills is used in place of the large and the small tile."""
+    direct_filters: int = 31
+    """A convolution with up to this many filters in a group has a kernel of its own, in place of the matmul."""
+    pads_convolutions: bool = False
+    """Whether copying the input into its padding is quicker than checking each element that a matmul loads."""
     attention_lanes: int = 1
     """The lanes of a subgroup that share the loads of an attention's keys and values."""
     attention_columns: int = 8
@@ -181,6 +185,8 @@ SOFTWARE = Tuning(
     panel_invocations=8,
     panel_columns=16,
     unblocked_qr_columns=48,
+    direct_filters=3,
+    pads_convolutions=True,
     merges_dispatches=False,
     longest_unsplit_k=2048,
 )

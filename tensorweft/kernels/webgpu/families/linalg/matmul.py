@@ -8,7 +8,7 @@ A large tile is slow to compile, so it always loads whole vec4s: an operand that
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -148,7 +148,7 @@ class MatMulProgram:
 
         Only one that is repeated along N, and so cannot be an output, may be loaded by elements.
         """
-        if not self.tile.shared or results["out"].shape[-1] % 4 or self.b_loader(results["out"]).special == "im2col":
+        if not self.tile.shared or results["out"].shape[-1] % 4:
             return {}
         aligned = {name: is_aligned(x, 4) for name, x in results.items()}
         return aligned if all(aligned[name] or not x.strides[-1] for name, x in results.items()) else {}
@@ -179,7 +179,7 @@ class MatMulProgram:
 class Contraction(NamedTuple):
     """A matmul that is yet to be launched, by a kernel or by fusion."""
 
-    kind: type[MatMulProgram]
+    kind: Callable[..., MatMulProgram]
     a: GpuArray
     b: GpuArray
     shape: Shape
@@ -188,8 +188,8 @@ class Contraction(NamedTuple):
     """N. A convolution's is not the last axis of the output, since it spans all the images."""
     extras: tuple[GpuArray, ...] = ()
     """The arrays that the program takes after b."""
-    matvec: MatVec | None = None
-    """The kernel that runs in place of the matmul, if a has few rows."""
+    matvec: MatVec | tuple[MatMulProgram, tuple[GpuArray, ...]] | None = None
+    """The kernel that runs in place of the matmul if a has few rows, and its operands."""
 
     @staticmethod
     def of(a: GpuArray, b: GpuArray) -> "Contraction":

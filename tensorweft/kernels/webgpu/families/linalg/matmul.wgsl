@@ -30,13 +30,24 @@ var<private> slice_start: u32;
 
 fn task_at(number: u32) -> Task {
   let tiles = params.tiles_m * params.tiles_n;
-  let offsets = offsets_of(number / tiles);
+  var offsets = offsets_of(number / tiles);
   let band = number % tiles / (BAND * params.tiles_m) * BAND;
   let width = min(BAND, params.tiles_n - band);
   let within = number % tiles - band * params.tiles_m;
   slice_start = offsets.start;
-  return Task(offsets, within / width, band + within % width, min(params.slice_k, params.size_k - offsets.start));
+  #if is_convolution
+  offsets.a += enter_phase(number / tiles);
+  let length_k = uniform_length_k(number);
+  #else
+  let length_k = min(params.slice_k, params.size_k - offsets.start);
+  #end
+  return Task(offsets, within / width, band + within % width, length_k);
 }
+
+#if not is_convolution
+// At least a task's `length_k`. It depends on `uniforms` alone, so it may bound a loop that has barriers.
+fn uniform_length_k(number: u32) -> u32 { return min(uniforms.slice_k, uniforms.size_k); }
+#end
 
 #for name, along_k, vectorized, width in plain_loaders
   // Load a vector of the operand. Past the edge of M or N it holds anything, and the results there are never stored.

@@ -26,14 +26,14 @@ fn kernel_main(group_id: u32, local_id: u32) {
   #end
   #if is_convolution
     #for column in columns
-  let b_start_${column} = task.offsets.b + b_start(b_mn + ${column}u);
+  let window_${column} = window_of(task.offsets.b, b_mn + ${column}u);
     #end
-  seek(task.offsets.start);
+  var cursor = cursor_at(task.offsets.start);
   #end
 
   for (var k = 0u; k < task.length_k; k += 4u * ${k_vec4s}u) {
     #if is_convolution
-    let taps = next_taps();
+    let taps = next_taps(&cursor);
     #end
     #for variable, call in loads
     let ${variable} = ${call};

@@ -124,8 +124,12 @@ fn kernel_main(group_id: u32, local_id: u32) {
     #end
   #end
 
+  #if is_convolution
+  b_prepare(task, first_column, local_id);
+  #end
+  let length_k = uniform_length_k(group_id);
   // Each iteration loads one K step while it multiplies the one before.
-  for (var first_k = 0u; first_k < min(uniforms.slice_k, uniforms.size_k) + TILE_K; first_k += TILE_K) {
+  for (var first_k = 0u; first_k < length_k + TILE_K; first_k += TILE_K) {
     var a_fetched = a_Fetched();
     var b_fetched = b_Fetched();
     // Without this branch, Mesa would move the loads down to their first use.

@@ -60,7 +60,8 @@ fn kernel_main(group_id: u32, local_id: u32) {
     #end
   #end
 
-  for (var first_k = 0u; first_k < min(uniforms.slice_k, uniforms.size_k); first_k += TILE_K) {
+  let longest_k = uniform_length_k(group_id);
+  for (var first_k = 0u; first_k < longest_k; first_k += TILE_K) {
     a_stage(task.offsets.a, task.row * TILE_MN, first_k, task.length_k, local_id);
     b_stage(task.offsets.b, task.column * TILE_MN, first_k, task.length_k, local_id);
     workgroupBarrier();

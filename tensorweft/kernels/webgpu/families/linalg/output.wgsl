@@ -12,15 +12,10 @@
 
 ${epilogue}
 
-// The column within its image, and the image.
-fn column_and_image(column: u32) -> vec2u {
-  #if is_convolution
-  let image = column / params.positions;
-  return vec2u(column - image * params.positions, image);
-  #else
-  return vec2u(column, 0u);
-  #end
-}
+#if not is_convolution
+// The column within its image, and the image. A convolution's loader has its own.
+fn column_and_image(column: u32) -> vec2u { return vec2u(column, 0u); }
+#end
 
 #for name in results
 fn ${name}_at(offsets: Offsets, row: u32, position: vec2u) -> u32 {

@@ -57,7 +57,9 @@ class Loader(NamedTuple):
             if not self.along_k:
                 mn, k = f"{n} / {k_step}u * {width}u", f"{n} % {k_step}u"
             call = f"{name}_vec4(task.offsets.{name}, {name}_mn + {mn}, k + {k}, task.length_k)"
-            loads.append((f"{name}_{first}", f"b_taps(b_start_{first}, taps)" if self.special == "im2col" else call))
+            if self.special == "im2col":
+                call = f"values_of(load(window_{first}, taps))"
+            loads.append((f"{name}_{first}", call))
 
         def element(mn: int, k: int) -> str:
             n, lane = divmod(mn * k_step + k, width) if self.along_k else (mn // width * k_step + k, mn % width)
@@ -127,7 +129,7 @@ def _shared(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Vari
         "loaders": tuple(
             (each.name, each.along_k, side * tile_k // (4 * SIDE), each.in_halves)
             for each, side in operands
-            if each.width == 4
+            if each.width == 4 and each.special != "im2col"
         ),
         "row_vectors": tile.rows // 4,
         "column_vectors": tile.columns // 4,

@@ -25,6 +25,7 @@ from tensorweft.kernels.webgpu.fusion.emit import Operands, definitions, kernels
 from tensorweft.kernels.webgpu.fusion.expression import ExpressionNode, WgslFunction, fits_one_binding, nodes_of
 from tensorweft.kernels.webgpu.fusion.passes import Pairs, Pass, Passes
 from tensorweft.kernels.webgpu.launch.launcher import launch
+from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 from tensorweft.kernels.webgpu.runtime.layout import Layout
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
@@ -201,9 +202,12 @@ class FusedRows:
         strides = {
             name: (*x.strides[:-rank], 0 if name in code.varying else x.strides[-1]) for name, x in named.items()
         }
-        largest = max(code.varying, key=lambda name: sum(map(bool, strides[name])), default=None)
         strides["start"] = (*[0] * (len(shape) - rank), sharing.chunk)
         tasks = (*shape[:-rank], ceil_divide(length, sharing.chunk))
+        largest = max(named.values(), key=bytes_in)  # the tasks go in the order in which it lies in memory
+        order = {"order": (*largest.strides[:-rank], largest.strides[-1] * sharing.chunk)}
+        space = IndexSpace.over(tasks, strides | order, follow="order")
+        del space.strides["order"]
         has_subgroups = tuning.subgroups and bool(code.accumulators) and sharing.invocations > 1
         filled = _FUSED_ROWS.fill(
             **code.parameters(named, has_subgroups),
@@ -215,9 +219,7 @@ class FusedRows:
         return Shader(
             filled,
             code.operands(layouts),
-            IndexSpace.over(
-                tasks, strides, follow=largest if sharing.spacing > 1 or sharing.invocations == 1 else None
-            ),
+            space,
             {"length": length, "chunk": sharing.chunk, **code.uniforms(named)},
             math.prod(tasks) * sharing.invocations,
             work=64 * vec4s * len(code.varying) + 64,

@@ -37,9 +37,10 @@ def run_resnet(model: resnet.ResNet) -> int:
 
 def run_language_model(model: generation.Model) -> int:
     """The key-value cache does not count as an activation."""
-    for token in itertools.islice(generation.Generator(model)(range(1000, 1040)), 4):
+    generator = generation.Generator(model)
+    for token in itertools.islice(generator(range(1000, 1040)), 4):
         token.item()
-    return 2 * generation.CHUNK * max(len(x) for x in model.layers[0].parameters())
+    return 2 * generator.chunk * max(len(x) for x in model.layers[0].parameters())
 
 
 MODELS = {

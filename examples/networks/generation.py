@@ -11,6 +11,8 @@ from . import gpt2, llama
 
 CHUNK = 32
 """A prompt is processed this many tokens at a time, so that prompts of every length share one trace."""
+GPU_CHUNK = 128
+"""The same on a GPU, where this many rows fill a matmul's tile, and padding a short prompt costs little."""
 
 Model = llama.Llama | gpt2.Gpt2
 
@@ -21,8 +23,8 @@ def load(config: dict[str, Any], weights: dict[str, tw.Tensor]) -> Model:
     return network.load(config, weights)
 
 
-def new_cache(model: Model, tokens: int) -> llama.Cache:
-    return [tuple(tw.zeros((tokens, layer.heads, layer.size)) for _ in "kv") for layer in model.layers]
+def new_cache(model: Model, tokens: int, dtype: str = "float32") -> llama.Cache:
+    return [tuple(tw.zeros((tokens, layer.heads, layer.size), dtype) for _ in "kv") for layer in model.layers]
 
 
 def chat(question: str, encode: Callable[[str], list[int]]) -> list[int]:
@@ -40,11 +42,15 @@ def sample(logits: tw.Tensor, temperature: float, top_k: int = 50) -> tw.Tensor:
 
 
 class Generator:
-    """Continues prompts, in a cache for `context` tokens. After the first prompt it compiles nothing."""
+    """Continues prompts, in a cache for `context` tokens. After the first prompt it compiles nothing.
 
-    def __init__(self, model: Model, context: int = 1024) -> None:
-        self.model, self.context = model, min(context, model.longest)
-        self.cache = new_cache(model, self.context)
+    By default the cache is float16, which halves the memory that each token reads, but float32 on the CPU.
+    """
+
+    def __init__(self, model: Model, context: int = 1024, cache_dtype: str | None = None) -> None:
+        self.model, self.context, device = model, min(context, model.longest), tw.zeros(1).device
+        self.chunk = min(GPU_CHUNK if "hardware adapter" in device.description else CHUNK, self.context)
+        self.cache = new_cache(model, self.context, cache_dtype or ("float32" if device == "cpu" else "float16"))
         self._read, self._step = tw.jit(self._read), tw.jit(self._step)
 
     def _read(self, tokens: tw.Tensor, start: tw.Tensor) -> None:
@@ -57,9 +63,10 @@ class Generator:
         """Tokens until the context is full, each a tensor on the device. It reads nothing back."""
         if not 0 < len(prompt) <= self.context:
             raise ValueError(f"The prompt has {len(prompt)} tokens, and must have from 1 to {self.context}.")
-        padded = np.array([*prompt, *[0] * CHUNK], np.int32)  # later tokens overwrite what the padding leaves
-        for start in range(0, max(len(prompt) - 1, 1), CHUNK):
-            self._read(padded[start : start + CHUNK], tw.array(start))
+        padded = np.array([*prompt, *[0] * self.chunk], np.int32)  # later tokens overwrite what the padding leaves
+        for start in range(0, max(len(prompt) - 1, 1), self.chunk):
+            start = min(start, self.context - self.chunk)  # the last chunk must not pass the end of the cache
+            self._read(padded[start : start + self.chunk], tw.array(start))
         token, position = tw.array([prompt[-1]]), tw.array(len(prompt) - 1)
         for _ in range(len(prompt), self.context + 1):
             token, position = self._step(token, position, float(temperature))

@@ -91,6 +91,14 @@ def test_a_llama_as_transformers_saves_it(backend, tmp_path, options):
     assert continued(generation.Generator(load(folder)), prompt, 32) == greedy(pytorchs(folder), prompt, 32)
 
 
+@pytest.mark.parametrize("context", [20, 45])
+@pytest.mark.parametrize("cache_dtype", ["float32", "float16"])
+def test_a_prompt_may_nearly_fill_a_context_of_any_length(backend, tmp_path, context, cache_dtype):
+    folder, prompt = small_llama(tmp_path), list(range(3, context))
+    generator = generation.Generator(load(folder), context, cache_dtype)
+    assert continued(generator, prompt, 4) == greedy(pytorchs(folder), prompt, 4)
+
+
 @pytest.mark.parametrize("options", [{"hidden_act": "gelu"}, {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}])
 def test_a_llama_of_another_kind_is_refused(cpu, tmp_path, options):
     with pytest.raises(ValueError, match="Choose one like SmolLM2"):

@@ -138,6 +138,8 @@ NODES = {
     "DynamicQuantizeLinear": node("DynamicQuantizeLinear", IMAGE, outputs="y scale zero"),
     "DynamicQuantizeLinear of zeros": node("DynamicQuantizeLinear", 0 * IMAGE, outputs="y scale zero"),
     "MatMulInteger": node("MatMulInteger", u8(2, 3, 999), u8(999, 4), ZERO, u8(4)),
+    "MatMulInteger of many rows": node("MatMulInteger", u8(2, 36, 48), u8(48, 36), None, u8(36)),
+    "MatMulInteger of int8": node("MatMulInteger", *(u8(*s).view("int8") for s in [(36, 48), (48, 36), (1,)])),
     "QLinearMatMul": node("QLinearMatMul", u8(3, 9), scales(), ZERO, u8(9, 4), scales(4), u8(4), 9 * scales(), ZERO),
     "ConvInteger": node("ConvInteger", u8(2, 4, 5, 5), u8(6, 2, 3, 3), ZERO, ZERO, group=2, pads=[1, 0, 2, 1]),
     "QLinearConv": node(

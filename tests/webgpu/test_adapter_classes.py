@@ -46,6 +46,7 @@ def test_the_class_is_the_adapters_own_unless_one_is_asked_for(
 ):
     driver = fresh_gpu.driver
     driver.is_software, driver.vendor, driver.extensions, driver.has_int64 = is_software, vendor, {}, False
+    driver.has_packed_dot = False
     monkeypatch.setenv(SETTING, asked)
     driver.float16 = table.float16
     assert defaults.default_tuning(driver) == table._replace(workgroup_bytes=driver.limits.workgroup_bytes)

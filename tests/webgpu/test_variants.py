@@ -45,7 +45,7 @@ def test_no_option_lacks_a_test(gpu):
     assert set(offered) == {"large matmul", "small matmul", "float16 matmul", "matrix-vector", "reductions", *OTHERS}
     assert set(offered["matrix-vector"]) <= set(VECTORS)
     assert set(offered["small matmul"]) <= set(offered["large matmul"]) <= set(TILES)
-    assert set(offered["float16 matmul"]) <= {ROUNDING, "matrix units"}
+    assert set(offered["float16 matmul"]) <= {ROUNDING, "matrix units", "no matrix units"}
     assert set(offered["reductions"]) <= set(REDUCTIONS)
 
 
@@ -160,6 +160,29 @@ def test_float16_tiles(force, option, mark):
     sources.clear()
     check(tw.array(np.full((40, 40), 1e10, np.float32)) @ tw.eye(40), np.full((40, 40), 1e10, np.float32))
     assert not any(mark in source for source in sources)
+
+
+def test_float16_is_multiplied_on_matrix_units_by_default(gpu, request):
+    if "float16 matmul: matrix units" in request.config.getoption("demand"):
+        assert gpu.tuning.tile_for(64, 64, 64, 64**2, tw.float16, tw.float16).unit
+    subnormal, large = np.full((40, 40), 2**-24, np.float16), np.full((40, 40), 2**15, np.float16)
+    check(tw.array(subnormal) @ tw.array(large), np.full((40, 40), 40 * 2**-9, np.float16), 0)
+    large[:, 20:] *= -1
+    check(tw.array(large) @ tw.array(abs(large)), np.zeros((40, 40), np.float16), 0)
+
+
+@in_every_class
+def test_int8_products(gpu):
+    random = np.random.default_rng(0)
+    for rows, depth, columns in [(36, 48, 68), (33, 1101, 35)]:
+        a, b = (random.integers(-128, 128, shape, np.int8) for shape in [(2, rows, depth), (2, depth, columns)])
+        a[0, 0], b[0, :, 0] = -128, -128
+        want = a.astype(np.int32) @ b
+        check(tw.array(a) @ tw.array(b), want)
+        check(tw.jit(lambda a, b: a @ b.mT * 3)(a, b.mT.copy()), want * 3)
+    check(
+        tw.broadcast_to(tw.array(a[0]), a.shape)[..., 1:] @ tw.array(b)[:, 1:], a[0, :, 1:].astype(np.int32) @ b[:, 1:]
+    )
 
 
 @pytest.mark.parametrize("option", REDUCTIONS)

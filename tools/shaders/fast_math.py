@@ -68,7 +68,7 @@ class _Readback(NamedTuple):
 
 class FastMathDriver:
     description = identity = vendor = "Clang with fast math"
-    is_software = has_int64 = has_timestamps = lost = runs_nothing = False
+    is_software = has_int64 = has_packed_dot = has_timestamps = lost = runs_nothing = False
     float16 = Float16Support.NONE
     limits = Limits(buffer_size=2**28, binding_size=2**28, bindings=16, workgroups=2**16)
 

@@ -53,6 +53,7 @@ def handwritten() -> list[Sample]:
     found = [Sample("progress.py", COUNTING), Sample("float16.py", WITHOUT_F16), Sample("float16.py", WITH_F16)]
     for script in sorted((ROOT / "tensorweft").rglob("*.js")):
         texts = script.read_text(encoding="utf-8").split("`")[1::2]
+        texts = [each for each in texts if "subgroup_matrix" not in each]  # see ONLY_IN_DAWN
         found += [Sample(script.name, each) for each in texts if re.search("@(compute|fragment)", each)]
     return found
 
@@ -127,6 +128,9 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
         yield f"float16 conversions at level {support.name}", _float16_stores
     gpu.retune(DISCRETE._replace(attention_columns=0))
     yield "an attention without tiles", partial(_attention, 8)
+    gpu.retune(DISCRETE._replace(packed_dot=True))
+    yield "an int8 matmul", partial(_product, 1024, "int8")
+    yield from ((f"a matmul with {bits}-bit weights", partial(_quantized_product, bits)) for bits in (4, 8))
     gpu.retune(TILE_BASED)
     yield "a tile-based matmul", partial(_product, 1024)
     yield "a tile-based convolution", _LARGE["a convolution"]
@@ -155,6 +159,11 @@ def _float16_stores() -> None:
 
 def _product(side: int, dtype: str = "float32") -> tw.Tensor:
     return _zeros(side, side, dtype=dtype) @ _zeros(side, side, dtype=dtype)
+
+
+def _quantized_product(bits: int) -> tw.Tensor:
+    values = _zeros(1024, 16, 4 * bits, dtype="uint8" if bits == 4 else "int8")
+    return tw.nn.linear(_zeros(1024, 512), tw.nn.QuantizedWeight(values, _zeros(1024, 16), _zeros(1024, 16)))
 
 
 def _attention(depth: int) -> tw.Tensor:

@@ -76,9 +76,30 @@ def _per_row(x: Tensor) -> Tensor:
     return x[:, None] if x.ndim == 1 and x.size > 1 else x
 
 
+def _signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Bytes as int8, with the int32 zero point that keeps their meaning."""
+    zero = zero if zero is None else cast(zero, tw.int32)
+    if x.dtype is tw.int8:
+        return x, zero
+    return tw.view(x ^ 128, tw.int8), tw.full_like(x, -128, tw.int32, shape=()) if zero is None else zero - 128
+
+
+def _byte_product(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Tensor:
+    """``(a - a_zero) @ (b - b_zero)``, multiplied out so that the matmul's operands stay int8."""
+    y = a @ b
+    if a_zero is not None:
+        y = y - a_zero * b.sum(-2, tw.int32, keepdims=True)
+    if b_zero is not None:
+        y = y - b_zero * _centered(a, a_zero).sum(-1, tw.int32, keepdims=True)
+    return y
+
+
 @operator("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    a, b = _centered(a, a_zero if a_zero is None else _per_row(a_zero)), _centered(b, b_zero)
+    a_zero = a_zero if a_zero is None else _per_row(a_zero)
+    if a.device != "cpu" and all(x.ndim > 1 and x.dtype in (tw.int8, tw.uint8) for x in (a, b)):
+        return _byte_product(*_signed(a, a_zero), *_signed(b, b_zero))
+    a, b = _centered(a, a_zero), _centered(b, b_zero)
     if a.device == "cpu":  # BLAS multiplies only floats, and float64 is exact here
         return cast(cast(a, tw.float64) @ cast(b, tw.float64), a.dtype)
     return a @ b

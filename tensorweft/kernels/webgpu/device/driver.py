@@ -111,6 +111,8 @@ class Driver(Protocol):
     is_software: bool
     has_int64: bool
     """Whether shaders may use `u64`, which is an extension of native wgpu."""
+    has_packed_dot: bool
+    """Whether shaders may use `dot4I8Packed`."""
     has_timestamps: bool
     narrowest_subgroup: int
     extensions: dict[str, str]

@@ -76,7 +76,7 @@ class Product:
             program, size_k = contraction.program(dtype), a.shape[-1]
             if size_k <= a.context.tuning.longest_unsplit_k:
                 program = dataclasses.replace(program, slice_k=max(program.slice_k, in_whole_k_steps(size_k)))
-            if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(a, b):
+            if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(a, b) and not contraction.extras:
                 program = dataclasses.replace(program, tile=Tile(4, 4))
             operands = *program.prepared(a, b), *contraction.extras
         slices = ceil_divide(operands[0].shape[-1], program.slice_k)

@@ -19,6 +19,7 @@ from tensorweft.kernels.webgpu.tuning.defaults import (
     Tuning,
     chosen_class,
     default_tuning,
+    matrix_tiles,
     own_class,
     sharing_lanes,
     vector_tiles_in,
@@ -36,16 +37,16 @@ def choices_for(driver: Driver) -> dict[str, Options]:
     In the stored names, a team is a workgroup that reduces together, a crew is the lanes of a subgroup that share
     loads, a line is a cache line, and a part is a split-K slice.
     """
-    units = {unit.factors: Tile(4, 4, shared=True, unit=unit) for unit in driver.matrix_units}
+    units = matrix_tiles(driver)
     sides = (4, 8, 16) if driver.is_software else (4, 8)  # a GPU has too few registers for more
     tiles = {f"{side}x{side} in registers": Tile(side, side) for side in sides}
     tiles |= {f"{side}x{side} shared": Tile(side, side, shared=True) for side in (4, 8)}
-    f16_tiles = {}
+    f16_tiles: dict[str, Tile | None] = {}
     if "f32" in units:
         tiles["matrix units"] = units["f32"]
     if "f16" in driver.extensions:
         f16_tiles[ROUNDING] = Tile(8, 8, shared=True, in_f16=True)
-        f16_tiles |= {"matrix units": units["f16"]} if "f16" in units else {}
+        f16_tiles |= {"matrix units": units["f16"], "no matrix units": None} if "f16" in units else {}
     reductions: Options = {"no teams": {"reduction_invocations": 1, "reduction_chunk": 1024}}
     for size in (64, 256):
         for name in ("barriers", "subgroups")[: 1 + ("subgroups" in driver.extensions)]:

@@ -135,6 +135,8 @@ class Tuning(NamedTuple):
     """Whether jit merges small independent dispatches. A software adapter would only take longer to compile them."""
     subgroups: bool = False
     """Whether a workgroup reduces within its subgroups first, which needs no barriers."""
+    packed_dot: bool = False
+    """Whether a matmul multiplies int8s four at a time."""
     workgroup_bytes: int = 16384
     """The most workgroup memory that a shader may have."""
     widest_word: int = 4
@@ -230,6 +232,12 @@ def vector_tiles_in(lanes: int) -> tuple[Tile, Tile]:
     return Tile(1, 32), Tile(1, 2, lanes=lanes, k_vec4s=8)
 
 
+def matrix_tiles(driver: Driver) -> dict[str, Tile]:
+    """A tile on the adapter's largest matrix unit, for each WGSL type of factors that it has one for."""
+    units = sorted(driver.matrix_units, key=lambda unit: unit.rows * unit.columns * unit.k)
+    return {unit.factors: Tile(4, 4, shared=True, unit=unit) for unit in units}
+
+
 def own_class(driver: Driver) -> str:
     """The class that the adapter belongs to."""
     if driver.is_software:
@@ -252,7 +260,11 @@ def default_tuning(driver: Driver, adapter_class: str | None = None) -> Tuning:
     tuning, has_subgroups = CLASSES[adapter_class or chosen_class(driver)], "subgroups" in driver.extensions
     is_software, tuning = tuning is SOFTWARE, tuning._replace(workgroup_bytes=driver.limits.workgroup_bytes)
     if not is_software:
-        return tuning._replace(subgroups=has_subgroups, float16=driver.float16)
+        # A product of float16s is exact in the units' float32 sums, if subnormals survive the way there.
+        units = matrix_tiles(driver) if driver.float16 >= Float16Support.STORES else {}
+        return tuning._replace(
+            subgroups=has_subgroups, float16=driver.float16, packed_dot=driver.has_packed_dot, f16_tile=units.get("f16")
+        )
     # lavapipe rounds to f16 more slowly than our own code does.
     tuning = tuning._replace(float16=min(driver.float16, Float16Support.UNPACKS))
     # lavapipe loads and stores word by word, at one price for either size.

@@ -57,7 +57,7 @@ class Gpu {
     this.vendor = [vendor, architecture, description].filter(Boolean).join(" ") || likelyVendor(adapter);
     this.identity = identityOf(adapter);
     this.narrowestSubgroup = adapter.info?.subgroupMinSize || 4;
-    this.matrixUnits = JSON.stringify(matrixUnitsOf(adapter, device));
+    this.hasPackedDot = navigator.gpu.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product") ?? false;
     this.device = device;
     this.whenLost = device.lost.then(({ reason, message }) => (this.loss = message || reason));
     for (const scope of SCOPES) device.pushErrorScope(scope);
@@ -375,11 +375,32 @@ async function loadTuning(identity) {
 }
 
 /** The arguments of a `MatrixUnit` for each subgroup matrix size that sums in f32, and that our shader fits. */
-function matrixUnitsOf({ info }, { features, limits }) {
+async function matrixUnitsOf({ info }, device) {
+  const { features, limits } = device;
   if (!features.has(FEATURES[2]) || !features.has("subgroups") || limits.maxComputeWorkgroupStorageSize < 32768) return [];
-  return [...info.subgroupMatrixConfigs]
+  const units = [...info.subgroupMatrixConfigs]
     .filter(({ resultComponentType, M, N, K }) => resultComponentType === "f32" && [M, N, K].every((n) => 32 % n === 0))
+    .filter(({ componentType }) => componentType === "f32" || features.has("shader-f16"))
     .map(({ componentType, M, N, K }) => [componentType, M, N, K, info.subgroupMaxSize]);
+  return units.length && (await acceptsOurMatrices(device, units[0])) ? units : [];
+}
+
+/** Subgroup matrices are experimental, and their WGSL has changed between versions of Chromium. */
+async function acceptsOurMatrices(device, [type, M, N, K, size]) {
+  const code = `${type === "f16" ? "enable f16;" : ""}
+    enable chromium_experimental_subgroup_matrix;
+    diagnostic(off, chromium.subgroup_matrix_uniformity);
+    var<workgroup> factors: array<${type}, 1024>;
+    var<workgroup> sums: array<f32, 1024>;
+    @compute @workgroup_size(${size}) fn main() {
+      let a = subgroupMatrixLoad<subgroup_matrix_left<${type}, ${K}, ${M}>, row_major>(&factors, 0u, 32u);
+      let b = subgroupMatrixLoad<subgroup_matrix_right<${type}, ${N}, ${K}>, col_major>(&factors, 0u, 32u);
+      let sum = subgroupMatrixMultiplyAccumulate(a, b, subgroup_matrix_result<f32, ${N}, ${M}>());
+      subgroupMatrixStore<row_major>(&sums, 0u, sum, 32u);
+    }`;
+  device.pushErrorScope("validation");
+  device.createComputePipeline({ layout: "auto", compute: { module: device.createShaderModule({ code }) } });
+  return !(await device.popErrorScope());
 }
 
 /** Run the probe of device/float16.py. Resolves to the bytes of its buffer, as JSON. */
@@ -415,7 +436,8 @@ async function open(probe, ...sizes) {
     loadTuning(identityOf(adapter)).catch(() => {}),
   ]);
   const float16Probe = await probeFloat16(device, JSON.parse(probe));
-  return Object.assign(new Gpu(adapter, device, ...sizes), { tuning, float16Probe });
+  const matrixUnits = JSON.stringify(await matrixUnitsOf(adapter, device));
+  return Object.assign(new Gpu(adapter, device, ...sizes), { tuning, float16Probe, matrixUnits });
 }
 
 /**

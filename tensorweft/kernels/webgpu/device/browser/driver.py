@@ -113,6 +113,7 @@ class BrowserDriver:
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if features.has(feature)}
         self.float16 = float16.support_shown_by(np.array(json.loads(gpu.float16Probe), np.uint8))
         self.has_timestamps: bool = features.has("timestamp-query")
+        self.has_packed_dot: bool = gpu.hasPackedDot
         self.narrowest_subgroup: int = gpu.narrowestSubgroup
         self.matrix_units = [MatrixUnit(*each) for each in json.loads(gpu.matrixUnits)]
         offered = gpu.device.limits

@@ -131,6 +131,7 @@ class NativeDriver:
         self.runs_nothing = adapter.info["device"].startswith("Null hardware")
         """Whether this is Mesa's null device, which only compiles."""
         self.has_int64 = _INT64 in adapter.features
+        self.has_packed_dot = True
         self.has_timestamps = _TIMESTAMPS in adapter.features and not self.runs_nothing
         wanted = {_INT64, _TIMESTAMPS, *(feature for feature, _ in _EXTENSIONS.values())}
         self.extensions = {name: line for name, (feature, line) in _EXTENSIONS.items() if feature in adapter.features}

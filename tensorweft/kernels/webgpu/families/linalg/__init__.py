@@ -5,5 +5,6 @@
 - `matvec.py`, `matvec.wgsl`: the kernel for a few vectors times a matrix
 - `output.wgsl`: storing an element of the output, after its epilogue
 - `matmul.wgsl`: what the variants share
+- `int8_dot.wgsl`: four products of int8s at once
 - `matmul_registers.wgsl`, `matmul_shared.wgsl`, `matmul_subgroup_matrix.wgsl`: the variants
 """

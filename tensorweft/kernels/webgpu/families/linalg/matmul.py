@@ -12,10 +12,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from tensorweft.engine.dtypes import DType
+from tensorweft.engine.dtypes import DType, int8, int32
 from tensorweft.engine.registry import register_kernel
 from tensorweft.engine.shapes import Shape, along, matmul_shape
 from tensorweft.kernel_names import Add, MatMul
+from tensorweft.kernels.webgpu.codegen.expressions import MULTIPLY_ADD
 from tensorweft.kernels.webgpu.codegen.program import (
     IndexSpace,
     Shader,
@@ -27,10 +28,17 @@ from tensorweft.kernels.webgpu.codegen.program import (
 from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand, wgsl_type
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.families.creation import full
-from tensorweft.kernels.webgpu.families.linalg.matvec import MatVec, MatVecProgram, is_aligned, matvec_of_floats
+from tensorweft.kernels.webgpu.families.linalg.matvec import (
+    MatVec,
+    MatVecProgram,
+    as_words,
+    is_aligned,
+    matvec_of_floats,
+)
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader, variant_of
 from tensorweft.kernels.webgpu.families.reduction.kernels import reduce
 from tensorweft.kernels.webgpu.launch.launcher import launch, reshape_in_buffer
+from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
@@ -43,6 +51,8 @@ _MOVE = StepProgram(
     [writes("out", "b", "c", "k"), reads("x", "b", "c", "k")],
     tiles={"b": 1, "c": 1, "k": 16},
 )
+_INT8_DOT = Template("families/linalg/int8_dot.wgsl")
+_PACKED_FROM = 32  # rows, columns and K: with fewer, a copy that puts int8s in words costs more than it saves
 _SMALL_WORK = 2**18  # multiply-adds: smaller products share one shader, however they are aligned
 _WIDE_WORK = {"complex64": 4, "int64": 16, "uint64": 16}  # what one multiply-add of a two-word type costs
 _LONGEST_K_STEP = 32
@@ -104,7 +114,7 @@ class MatMulProgram:
             operands.append(Operand(loader.name, x.dtype, vectorized=loader.vectorized, by_eight=loader.width == 8))
         operands += [Operand(name, x.dtype, vectorized=vec4_results.get(name, False)) for name, x in after.items()]
         value_type = wgsl_type(a.dtype)
-        variant = variant_of(self.tile, loaders, value_type)
+        variant = variant_of(self.tile, loaders, value_type, self.multiply_add(value_type))
         code = variant.template.fill(
             type=value_type,
             rows=self.tile.rows,
@@ -139,6 +149,9 @@ class MatMulProgram:
             counted_work=max(out.size // slices * a.shape[-1] // invocations, streamed),
             is_output_new=True,
         )
+
+    def multiply_add(self, value_type: str) -> str:
+        return MULTIPLY_ADD[value_type]
 
     def b_loader(self, b: Layout) -> Loader:
         return Loader.of("b", b, -1, -2, self.tile.columns).limited(self.vectorized)
@@ -176,6 +189,17 @@ class MatMulProgram:
         ]
 
 
+@dataclass(frozen=True)
+class Int8MatMulProgram(MatMulProgram):
+    """Each int32 of a and b is four int8s along K, whose products take one instruction."""
+
+    def shader(self, tuning: Tuning, *layouts: Layout, **after: Layout) -> Shader:
+        return super().shader(tuning, *layouts, **after).with_parameters(b_loader=_INT8_DOT.fill())
+
+    def multiply_add(self, value_type: str) -> str:
+        return "{total} + int8_dots({a}, {b})" if self.tile.shared else "{total} + int8_dot({a}, {b})"
+
+
 class Contraction(NamedTuple):
     """A matmul that is yet to be launched, by a kernel or by fusion."""
 
@@ -196,7 +220,12 @@ class Contraction(NamedTuple):
         """A matrix times a vector is computed as the vector times its transpose, which has the same elements."""
         if b.shape[-1] == 1:
             a, b = _transposed(b), _transposed(a)
-        return Contraction(MatMulProgram, a, b, matmul_shape(a.shape, b.shape), b.shape[-1], (), matvec_of_floats(a, b))
+        shape = matmul_shape(a.shape, b.shape)
+        if a.dtype is b.dtype is int8 and a.context.tuning.packed_dot and min(*shape[-2:], a.shape[-1]) >= _PACKED_FROM:
+            return Contraction(
+                Int8MatMulProgram, _in_words(a), _transposed(_in_words(_transposed(b))), shape, shape[-1]
+            )
+        return Contraction(MatMulProgram, a, b, shape, shape[-1], (), matvec_of_floats(a, b))
 
     def program(self, dtype: DType) -> MatMulProgram:
         """Choose the tile and the split-K slices. Only a result whose `dtype` has 16 bits may be computed in f16."""
@@ -228,6 +257,17 @@ def in_whole_k_steps(length: int) -> int:
 
 def _transposed(x: GpuArray) -> GpuArray:
     return x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+
+
+def _in_words(x: GpuArray) -> GpuArray:
+    """The rows of int8s as whole vec4s of int32s: a view, or else a copy that is padded with zeros."""
+    if words := as_words(x, int32):
+        return words
+    x = unbroadcast_batch(x)
+    shape = *x.shape[:-1], ceil_divide(x.shape[-1], 16) * 16
+    copy = allocate(x.context, shape, int8) if shape == x.shape else full(x.context, shape, 0, int8)
+    launch(COPY, copy.sliced(along(shape, x.ndim - 1, range(x.shape[-1]))), x)
+    return _in_words(copy)
 
 
 def padded(x: GpuArray) -> GpuArray:

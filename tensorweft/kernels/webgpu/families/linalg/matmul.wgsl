@@ -10,7 +10,7 @@
 #parameter lanes: the lanes of a subgroup that compute tiles side by side, or 1
 #parameter plain_loaders: for each operand that is loaded here, its name, whether its vectors run along K, whether they
 //   are loaded whole, and their width
-#parameter b_loader: WGSL that defines `b_vec4`, if b is not among those, or nothing
+#parameter b_loader: WGSL that defines `b_vec4` if b is not among those, and any other function that a product needs
 
 ${b_loader}
 

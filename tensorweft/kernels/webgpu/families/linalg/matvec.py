@@ -154,14 +154,14 @@ def matvec_of_floats(a: GpuArray, b: GpuArray) -> MatVec | None:
         return None
     along_k = abs(b.layout.strides[-1]) != 1
     matrix = b.transpose(*range(b.ndim - 2), b.ndim - 1, b.ndim - 2) if along_k else b
-    words = _as_words(matrix)
+    words = as_words(matrix)
     program = MatVecProgram(along_k, b.dtype.name if words else None, 0, _slice_k(a, b.size // b.shape[-2]))
     return MatVec(program, (a, words or matrix))
 
 
 def matvec_of_quantized(a: GpuArray, values: GpuArray, scales: GpuArray, offsets: GpuArray) -> MatVec | None:
     """The same for the bytes (N, blocks, bytes) of a quantized matrix, which are row-major."""
-    if not _suits(a) or not (words := _as_words(values.with_shape((values.shape[0], values.size // values.shape[0])))):
+    if not _suits(a) or not (words := as_words(values.with_shape((values.shape[0], values.size // values.shape[0])))):
         return None
     block, words_of = a.shape[-1] // scales.shape[1], "int8" if values.dtype is dtypes.int8 else "uint4"
     program = MatVecProgram(True, words_of, block, max(_slice_k(a, values.shape[0]), block))
@@ -188,10 +188,10 @@ def is_aligned(x: Layout, elements: int) -> bool:
     return x.source == "buffer" and x.strides[-1] == 1 and all(each % elements == 0 for each in starts)
 
 
-def _as_words(x: GpuArray) -> GpuArray | None:
+def as_words(x: GpuArray, dtype: dtypes.DType = dtypes.uint32) -> GpuArray | None:
     """`x` with 32-bit words along its last axis, if those are whole vec4s."""
     per_word, layout = 4 // x.dtype.itemsize, x.layout
     if x.shape[-1] % (4 * per_word) or not is_aligned(layout, 4 * per_word):
         return None
     shape, strides = (*x.shape[:-1], x.shape[-1] // per_word), (*(each // per_word for each in layout.strides[:-1]), 1)
-    return x.as_strided(shape, strides, layout.offset // per_word, dtypes.uint32)
+    return x.as_strided(shape, strides, layout.offset // per_word, dtype)

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
 from tensorweft.engine.dtypes import DType
-from tensorweft.kernels.webgpu.codegen.expressions import MULTIPLY_ADD
 from tensorweft.kernels.webgpu.codegen.program import WORKGROUP_SIZE
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.device.driver import MatrixUnit
@@ -79,21 +78,24 @@ class Variant(NamedTuple):
 
 
 @functools.cache
-def variant_of(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Variant:
+def variant_of(tile: Tile, loaders: tuple[Loader, Loader], value_type: str, multiply_add: str) -> Variant:
+    """`multiply_add` is a format string like those of `MULTIPLY_ADD`."""
     if tile.unit:
         return _on_matrix_units(tile.unit, loaders)
-    return _shared(tile, loaders, value_type) if tile.shared else _in_registers(tile, loaders, value_type)
+    return (
+        _shared(tile, loaders, value_type, multiply_add) if tile.shared else _in_registers(tile, loaders, multiply_add)
+    )
 
 
-def _update(value_type: str, row: int, column: int, factors: Iterable[tuple[str, str]]) -> tuple[str, str]:
+def _update(multiply_add: str, row: int, column: int, factors: Iterable[tuple[str, str]]) -> tuple[str, str]:
     """An accumulator's variable, and its value once the products of `factors` are added."""
     total = value = f"acc_{row}_{column}"
     for a, b in factors:
-        value = MULTIPLY_ADD[value_type].format(total=value, a=a, b=b)
+        value = multiply_add.format(total=value, a=a, b=b)
     return total, value
 
 
-def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Variant:
+def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], multiply_add: str) -> Variant:
     """Each accumulator takes all its products of a K step in one statement, since a large tile spills to memory."""
     a_loads, a = loaders[0].loads(tile.rows, tile.k_vec4s, tile.lanes)
     b_loads, b = loaders[1].loads(tile.columns, tile.k_vec4s, 1)
@@ -101,7 +103,7 @@ def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -
         (
             tuple(enumerate(a[row])),
             tuple(
-                _update(value_type, row, column, ((f"factor_{k}", y) for k, y in enumerate(b[column])))
+                _update(multiply_add, row, column, ((f"factor_{k}", y) for k, y in enumerate(b[column])))
                 for column in range(tile.columns)
             ),
         )
@@ -114,14 +116,14 @@ def _in_registers(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -
     return Variant(template, parameters)
 
 
-def _shared(tile: Tile, loaders: tuple[Loader, Loader], value_type: str) -> Variant:
+def _shared(tile: Tile, loaders: tuple[Loader, Loader], value_type: str, multiply_add: str) -> Variant:
     """A K step is as long as fits in the 16 KiB of workgroup memory that every adapter has."""
     tile_k = 8 * SIDE // max(tile.rows, tile.columns)
     operands = (loaders[0], tile.rows), (loaders[1], tile.columns)
     factor_type, updates = "f16" if tile.in_f16 else value_type, []
     for i, j in itertools.product(range(tile.rows), range(tile.columns // 4)):
         total, a = f"{'f16_' * tile.in_f16}acc_{i}_{j}", f"vec4(a_{i // 4}[{i % 4}])"
-        updates.append((total, MULTIPLY_ADD[value_type].format(total=total, a=a, b=f"b_{j}")))
+        updates.append((total, multiply_add.format(total=total, a=a, b=f"b_{j}")))
     parameters: dict[str, Hashable] = {
         "side": SIDE,
         "tile_k": tile_k,

@@ -154,7 +154,7 @@ def by_columns(accumulator: Accumulator, x: GpuArray) -> GpuArray | None:
     It must also need few bindings, or the launcher might copy it into another order.
     """
     columns, strides = x.context.tuning.reduction_columns, x.layout.strides
-    if x.size < _MANY or x.ndim < 2 or x.shape[-2] % columns or x.shape[-1] < 16 or strides[-2] != 1:
+    if x.size < _MANY or x.ndim < 2 or x.shape[-2] % columns or x.shape[-1] * columns < CHUNK or strides[-2] != 1:
         return None
     is_aligned = all(each % 4 == 0 for each in (x.layout.offset, *strides[:-2], strides[-1]))
     if not (is_aligned and 1 <= len(binding_starts(x.layout, x.context.limits.binding_size)) <= 3):

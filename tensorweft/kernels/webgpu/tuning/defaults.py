@@ -37,13 +37,14 @@ class Tile(NamedTuple):
     """The length of a K step, in vec4s, for a tile in registers."""
 
     def suits(self, a: DType, b: DType) -> bool:
-        """Whether this tile may multiply factors of these dtypes."""
+        """Whether this tile may multiply factors of these dtypes. int8 means four of those in a word."""
         if self.lanes > 1:
             return a.kind != "b"
         if self.in_f16 or (self.unit and self.unit.factors == "f16"):
             return a is b is dtypes.float16
         if self.shared and self.rows * self.columns > 16:
-            return a.kind != "b"  # for so many booleans, Mesa's compiler for AMD takes all of the machine's memory
+            # So many integers spill registers, and with booleans Mesa's compiler for AMD runs out of memory.
+            return a.kind == "f" or a is dtypes.int8
         return self.unit is None or a.kind == "f"
 
     @property

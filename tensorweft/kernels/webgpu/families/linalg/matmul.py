@@ -229,7 +229,8 @@ class Contraction(NamedTuple):
 
     def program(self, dtype: DType) -> MatMulProgram:
         """Choose the tile and the split-K slices. Only a result whose `dtype` has 16 bits may be computed in f16."""
-        factors = dtype if dtype.kind == "f" else self.a.dtype, self.b.dtype
+        left = dtype if dtype.kind == "f" else TYPES[self.a.dtype].computed_as
+        factors = int8 if self.kind is Int8MatMulProgram else left, self.b.dtype
         tuning, rows, columns, size_k = self.a.context.tuning, self.shape[-2], self.columns, self.a.shape[-1]
         outputs = math.prod(self.shape)
         tile = Tile(1 if rows == 1 else 4, 1 if columns == 1 else 4)

@@ -123,6 +123,16 @@ def test_nan_spares_the_earlier_columns_of_a_panel(gpu, blocked):
     assert np.isnan(q.numpy()[:, 6:]).all()
 
 
+def test_independent_factorizations_under_jit(gpu):
+    def together(la, a, b):
+        return la.det(a), la.det(b), la.inv(a), la.cholesky(b), *la.qr(a), *la.qr(b)
+
+    jitted = tw.jit(lambda a, b: together(tw.linalg, a, b))
+    for scale in (1, 2):
+        a, b = definite((3, 5, 5)) * scale, definite((18, 18)) / scale
+        agree(lambda la, *xs: jitted(*xs) if la is tw.linalg else together(la, *xs), a, b)
+
+
 @pytest.mark.parametrize("name", ["cholesky", "inv", "det", "qr"])
 def test_many_small_matrices(gpu, name):
     agree(ON_THE_GPU[name], definite((100_000, 3, 3)))

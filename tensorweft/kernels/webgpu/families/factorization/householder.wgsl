@@ -37,13 +37,16 @@ fn make_reflector(k: u32) -> Number {
   let reflector = reflector_of(head, tail_norm_of(k));
   for (var first = k; first < params.rows; first += params.team) {
     let i = first + lane;
-    if (i < params.rows) { set_element(i, k, select(vector_element(reflector, element(i, k)), reflector.beta, i == k)); }
+    if (i < params.rows) {
+      set_element(i, k, select(vector_element(reflector, element(i, k)), reflector.beta, i == k));
+    }
   }
   team_barrier();
   return reflector.tau;
 }
 
-// The product of vector k with column j, over one slice of the rows: every `slices`-th. Four loads are under way at once.
+// The product of vector k with column j, over one slice of the rows: every `slices`-th. Four loads are under way at
+// once.
 fn partial_product(k: u32, j: u32, slice: u32, slices: u32) -> Number {
   #for n in 4
   var sum_${n} = Number();

@@ -7,6 +7,7 @@ fn run_task(offsets: Offsets) {
   for (var j = 0u; j < count_j(offsets); j++) {
     let column = column_index_load(offsets.column_index + j * params.column_index_stride_j);
     let is_kept = (column == row) | ((column > row) & (params.keeps_upper != 0u));
-    out_store(offsets.out + j * params.out_stride_j, select(Number(), x_load(offsets.x + j * params.x_stride_j), is_kept));
+    let x = x_load(offsets.x + j * params.x_stride_j);
+    out_store(offsets.out + j * params.out_stride_j, select(Number(), x, is_kept));
   }
 }

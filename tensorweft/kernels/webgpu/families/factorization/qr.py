@@ -23,7 +23,7 @@ from tensorweft.kernels.webgpu.launch.steps import PerTile, StepProgram, reads, 
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
 
 _MOST_PANEL_ROWS = 8192  # a longer column is worth dispatches of its own, which use the whole GPU
-_LARGE_BATCH = 32
+_LARGE_BATCH = 8
 _CHUNK = 64  # the elements of such a column that one invocation measures
 
 _SMALL_R = TeamKernel.of("qr_small.wgsl", {"r": "write", "x": "read"}, has_q=False)

@@ -17,17 +17,25 @@ fn run_team(offsets: Offsets) {
   }
   team_barrier();
   let count = min(uniforms.rows, uniforms.width);
-  for (var k = 0u; k < count; k++) {
-    let tau = make_reflector(k);
-    if (lane == 0u) { set_element(params.rows, k, tau); }
-    reflect_columns(offsets, k, conjugated(tau), k + 1u, uniforms.width);
-  }
-  team_barrier();
   #if has_q
-  for (var k = count; k > 0u; k--) {
-    reflect_columns(offsets, k - 1u, element(params.rows, k - 1u), uniforms.width + k - 1u, uniforms.columns);
-  }
+  let steps = 2u * count;
+  #else
+  let steps = count;
   #end
+  // One loop goes forward for R and back for Q, since FXC is slow to compile two calls of `reflect_columns`.
+  for (var step = 0u; step < steps; step++) {
+    let is_for_r = step < count;
+    let k = select(2u * count - 1u - step, step, is_for_r);
+    var tau = element(params.rows, k);
+    if (is_for_r) {
+      tau = conjugated(make_reflector(k));
+      if (lane == 0u) { set_element(params.rows, k, conjugated(tau)); }
+      team_barrier();
+    }
+    let start = select(uniforms.width + k, k + 1u, is_for_r);
+    let stop = select(uniforms.columns, uniforms.width, is_for_r);
+    reflect_columns(offsets, k, tau, start, stop);
+  }
   for (var first = 0u; first < params.rows * params.columns; first += params.team) {
     let at = position_of(first, params.columns);
     if ((at.x < params.r_rows) & (at.y < params.width)) {

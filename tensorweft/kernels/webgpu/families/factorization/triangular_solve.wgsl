@@ -61,7 +61,8 @@ fn run_task(offsets: Offsets) {
     #end
     out_store(offsets.out + k * params.out_stride_k, solved);
     #for above, i in shifts
-    x_${above} = select(minus_product(x_${i}, triangle_at(offsets, min(k + ${i}u, last), k), solved), x_${i}, is_skipped);
+    let factor_${i} = triangle_at(offsets, min(k + ${i}u, last), k);
+    x_${above} = select(minus_product(x_${i}, factor_${i}, solved), x_${i}, is_skipped);
     #end
   }
 }

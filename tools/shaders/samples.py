@@ -131,6 +131,7 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
     gpu.retune(DISCRETE._replace(packed_dot=True))
     yield "an int8 matmul", partial(_product, 1024, "int8")
     yield from ((f"a matmul with {bits}-bit weights", partial(_quantized_product, bits)) for bits in (4, 8))
+    yield "a matmul with short blocks of weights", partial(_quantized_product, 4, 8)
     gpu.retune(TILE_BASED)
     yield "a tile-based matmul", partial(_product, 1024)
     yield "a tile-based convolution", _LARGE["a convolution"]
@@ -161,9 +162,9 @@ def _product(side: int, dtype: str = "float32") -> tw.Tensor:
     return _zeros(side, side, dtype=dtype) @ _zeros(side, side, dtype=dtype)
 
 
-def _quantized_product(bits: int) -> tw.Tensor:
-    values = _zeros(1024, 16, 4 * bits, dtype="uint8" if bits == 4 else "int8")
-    return tw.nn.linear(_zeros(1024, 512), tw.nn.QuantizedWeight(values, _zeros(1024, 16), _zeros(1024, 16)))
+def _quantized_product(bits: int, block: int = 32) -> tw.Tensor:
+    values = _zeros(1024, 16, block * bits // 8, dtype="uint8" if bits == 4 else "int8")
+    return tw.nn.linear(_zeros(1024, 16 * block), tw.nn.QuantizedWeight(values, _zeros(1024, 16), _zeros(1024, 16)))
 
 
 def _attention(depth: int) -> tw.Tensor:

@@ -33,6 +33,7 @@ JOBS = {
     "conv": Job(plain, dispatches=2, workgroups=128),
     "conv float16": Job(partial(plain, dtype="float16"), dispatches=2, workgroups=128),
     "conv 1 by 1": Job(partial(layer, (256, 128, 1, 1)), dispatches=1, workgroups=256),
+    "conv of one pixel": Job(partial(layer, (20, 480, 1, 1), (8, 480, 1, 1)), dispatches=1, workgroups=32),
     "conv 3-d bfloat16": Job(partial(volume, dtype="bfloat16"), dispatches=2, workgroups=256),
     "conv of an RGB image": Job(stem, dispatches=2, workgroups=512),
     "conv gradient": Job(lambda: gradient(*layer((128, 128, 3, 3), stride=2)), dispatches=7, workgroups=512),

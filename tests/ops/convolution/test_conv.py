@@ -41,6 +41,7 @@ LIKE_TORCH = {
     "large tiles, phases with no taps": case("conv_transpose1d", (2, 5, 21), (5, 34, 2), 34, stride=3),
     "large windows, depthwise": case("conv2d", (3, 2, 23, 19), (2, 1, 3, 3), stride=(2, 1), padding=1, groups=2),
     "large windows, 1-d": case("conv1d", (1, 2, 700), (4, 1, 11), padding=5, groups=2),
+    "channels by the hundred": case("conv2d", (2, 260, 1, 1), (3, 260, 1, 1), 3),
     "depthwise 3-d": case("conv3d", (1, 2, 4, 9, 5), (2, 1, 2, 3, 2), stride=(1, 2, 1), dilation=(2, 1, 3), groups=2),
     "transposed 3-d": case("conv_transpose3d", (1, 2, 3, 2, 3), (2, 2, 2, 3, 2), stride=(2, 1, 2), padding=(0, 1, 1)),
 }

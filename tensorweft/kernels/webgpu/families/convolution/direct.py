@@ -18,8 +18,8 @@ from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last
 from tensorweft.kernels.webgpu.tuning.defaults import Tile, Tuning
 
 _TEMPLATE = Template("families/convolution/direct.wgsl")
-_LONGEST_K = 1024  # of one invocation, unless the windows are larger than the output
-_SHORTEST_SHARED_K = 256
+_LONGEST_K = 1024  # that is not divided between lanes or slices
+_SHORTEST_DIVIDED_K = 256
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 16, 1024  # in a split-K slice; the most bounds rounding errors
 _MOST_TAPS, _MOST_LOADS = 8, 40  # in an iteration
 
@@ -133,28 +133,27 @@ def _evenly(length: int, most: int) -> int:
 
 
 def as_direct(x: GpuArray, weight: GpuArray, axes: tuple[Axis, ...]) -> Contraction | None:
-    """This kernel, if it suits x (images, groups, channels, ...) and weight (groups, filters, ...)."""
-    tuning, (groups, filters, channels) = x.context.tuning, weight.shape[:3]
-    if filters > tuning.direct_filters:
-        return None
+    """This kernel, if it suits x (images, groups, channels, ...) and weight (groups, filters, channels, ...)."""
+    tuning, (groups, filters, channels), is_wide = x.context.tuning, weight.shape[:3], x.dtype.itemsize > 4
     size_k, positions = channels * math.prod(a.most_taps for a in axes), math.prod(a.results for a in axes)
-    has_large_windows = size_k >= _SHORTEST_SHARED_K and math.prod(weight.shape[3:]) > positions
-    if size_k > _LONGEST_K and not has_large_windows:
+    shape = x.shape[0], groups, filters, positions
+    # A workgroup shares K in a gradient of the weights, and where a few invocations would take long.
+    has_large_windows = math.prod(weight.shape[3:]) > positions
+    divides_k = size_k >= _SHORTEST_DIVIDED_K and (has_large_windows or math.prod(shape) <= tuning.full_occupancy)
+    if filters > tuning.direct_filters or (size_k > _LONGEST_K and not divides_k):
         return None
-    lanes = tuning.reduction_invocations if has_large_windows else 1
-    long_axes = [i for i, axis in enumerate(axes) if axis.results > 1] or [i for i, _ in enumerate(axes)]
-    strip_axis = long_axes[-2:][0]
-    along = axes[strip_axis]
-    rows = _evenly(filters, 4 if has_large_windows or x.dtype.itemsize > 4 else 8)
-    strip = 8 if rows == 1 and (has_large_windows or len(long_axes) > 1) else 4
-    strip = _evenly(along.most_results, strip) if has_large_windows or along.most_results < 4 else strip
+    long_axes = [i for i, axis in enumerate(axes) if axis.results > 1] or [*range(len(axes))]
+    strip_axis = long_axes[-2:][0]  # neighbouring invocations take the last
+    along, rows = axes[strip_axis], _evenly(filters, 4 if divides_k or is_wide else 8)
+    strip = 8 if rows == 1 and (divides_k or len(long_axes) > 1) else 4
+    if divides_k or along.most_results < 4:
+        strip = _evenly(along.most_results, strip)
     counts = (_evenly(along.most_taps, most) for most in range(_MOST_TAPS, 0, -1))
-    most_loads = _MOST_LOADS // (2 if x.dtype.itemsize > 4 else 1)
-    count = next(n for n in counts if len(_elements(along, strip, n)) + n * rows <= most_loads)
+    count = next(n for n in counts if len(_elements(along, strip, n)) + n * rows <= _MOST_LOADS // (1 + is_wide))
 
-    slice_k = along.window
-    if has_large_windows:
-        per_chunk = channels * _other_taps(axes, strip_axis)
+    lanes, slice_k = 1, along.window
+    if divides_k:
+        lanes, per_chunk = tuning.reduction_invocations, channels * _other_taps(axes, strip_axis)
         if per_chunk > _MOST_ITERATIONS * lanes:
             return None
         tasks = x.shape[0] * groups * ceil_divide(filters, rows) * math.prod(_tasks(axes, strip_axis, strip))
@@ -162,5 +161,5 @@ def as_direct(x: GpuArray, weight: GpuArray, axes: tuple[Axis, ...]) -> Contract
         fewest, most = ceil_divide(_FEWEST_ITERATIONS * lanes, per_chunk), _MOST_ITERATIONS * lanes // per_chunk
         slice_k = count * min(max(chunks, fewest), most)
     program = DirectProgram(Tile(rows, strip), slice_k, False, axes, strip_axis, count, lanes)
-    a, shape = weight.view(axis_last(weight.layout, 3 + strip_axis)), (x.shape[0], groups, filters, positions)
+    a = weight.view(axis_last(weight.layout, 3 + strip_axis))
     return Contraction(MatMulProgram, a, x, shape, positions, (), (program, (a, x)))

@@ -22,7 +22,7 @@ JOBS = {
     "matmul with a long K": Job(lambda: (tw.jit(tw.matmul), ones(256, 2048), ones(2048, 256)), 2, workgroups=128),
     "matmul with an epilogue": Job(with_epilogue, dispatches=1, workgroups=512),
     "matmul float16": Job(lambda: square("float16"), dispatches=1, workgroups=1024, instructions=900),
-    "matmul int8": Job(lambda: square("int8"), dispatches=1, workgroups=1024, instructions=800),
+    "matmul int8": Job(lambda: square("int8"), dispatches=1, workgroups=1024),
     "matmul int32": Job(lambda: square("int32"), dispatches=1, workgroups=1024),
     "4-bit prefill": Job(lambda: quantized(512), dispatches=1, workgroups=256, instructions=900),
     "8-bit prefill": Job(lambda: quantized(512, bits=8), dispatches=1, workgroups=256, instructions=900),

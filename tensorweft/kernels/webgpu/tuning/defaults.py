@@ -107,8 +107,9 @@ class Tuning(NamedTuple):
     f16_tile: Tile | None = None
     """If set, float16 matmuls use this in place of the large and the small tile."""
     filling_tiles: tuple[Tile, ...] = ()
-    """Shared tiles, the largest first. The first with which a matmul keeps half of the adapter busy, and has few idle
-    rows and columns, is used in place of the large and the small tile."""
+    """Shared tiles, the largest first. Of those with few idle rows and columns, a matmul takes the first that keeps the
+    whole adapter busy, else half of it, else half with split-K. That is then used in place of the large and the small
+    tile."""
     quantized_tile: Tile | None = None
     """The tile for quantized weights in place of one in registers, which dequantizes them again for every few rows."""
     longest_unsplit_k: int = 1024
@@ -147,12 +148,13 @@ class Tuning(NamedTuple):
 
     def tile_for(self, rows: int, columns: int, size_k: int, outputs: int, a: DType, b: DType) -> Tile | None:
         """The tile for a batch of matmuls with so many `outputs` in all, or None if it is too small for any."""
-        work, sums = outputs * size_k, outputs * max(size_k // self.longest_unsplit_k, 1)
+        work, slices = outputs * size_k, max(size_k // self.longest_unsplit_k, 1)
         fitting = [tile for least, tile in self.subgroup_tiles if work >= least and tile.is_filled_by(rows, columns)]
         fitting += [
             tile
+            for slack in (1, 2, 2 * slices)
             for tile in self.filling_tiles
-            if 2 * sums >= self.full_occupancy * tile.rows * tile.columns and tile.pads_little(rows, columns)
+            if slack * outputs >= self.full_occupancy * tile.rows * tile.columns and tile.pads_little(rows, columns)
         ]
         fitting += [
             tile

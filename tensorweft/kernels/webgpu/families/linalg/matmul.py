@@ -246,7 +246,8 @@ class Contraction(NamedTuple):
             tile = wanted if loader.vectorized and wanted.suits(*factors) else tile
         slices = ceil_divide(tuning.full_occupancy * tile.rows * tile.columns, outputs)
         if tile.shared:  # the fuller the GPU is, the longer a slice must be to pay for storing and loading its sums
-            slices = min(slices, max(size_k // (tuning.min_slice_k * ceil_divide(_SLICE_COST, slices)), 1))
+            shortest = tuning.min_slice_k * ceil_divide(_SLICE_COST, slices)
+            slices = min(slices, max(size_k // shortest, 1)) if slices > 2 else 1
         length = min(max(ceil_divide(size_k, slices), tuning.min_slice_k), _MAX_SLICE_K)
         return self.kind(tile, in_whole_k_steps(length), vectorized=tile.is_large or is_large)
 

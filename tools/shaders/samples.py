@@ -112,7 +112,8 @@ def _jobs(backend: WebGpuBackend) -> Iterator[tuple[str, Callable[[], object]]]:
     """Named functions that between them launch every shader. The tuning is changed as the iteration goes."""
     gpu = backend.gpu
     gpu.retune(DISCRETE)
-    yield MATMUL, partial(_product, 1024)
+    yield MATMUL, partial(_product, 2048)  # large enough for the tile of 8 by 8
+    yield "a mid-sized matmul", partial(_product, 1024)
     for name, row in ROWS.items():
         for dtype in row.dtypes if name not in names.HOST_ONLY else ():
             if dtype in _DTYPES or (dtype in backend.dtypes and name in _MOVES):

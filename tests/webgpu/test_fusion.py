@@ -217,6 +217,21 @@ def test_groups_with_tiny_limits(backend, name):
     dispatches_of(function, *shapes)
 
 
+def test_copies_of_a_shader_in_which_a_field_and_a_function_have_one_name(gpu):
+    """This FFT has the uniform `scale`, and calls the library's `scale`."""
+    a, b = (sample(7, "complex64", seed) for seed in range(2))
+    got, dispatches, _ = measured(tw.jit(lambda *xs: list(map(tw.fft.fft, xs))), tw.array(a), tw.array(b))
+    check(tw.stack(got), np.fft.fft([a, b]).astype(np.complex64), atol=1e-5)
+    assert dispatches == 1
+
+
+def test_gated_products_of_one_number_repeated_to_different_lengths(gpu):
+    def product(number, matrix):
+        return tw.broadcast_to(number, (1, len(matrix))) @ matrix
+
+    dispatches_of(lambda x, a, b: [product(x, a) * product(x, b)], (1,), (128, 8), (256, 8))
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_scatter_computes_a_rotary_embedding(gpu, count):
     def step(k, v, angles, keys, values, at):
@@ -243,7 +258,7 @@ def test_an_optimizer_updates_several_parameters_in_a_dispatch(gpu):
     (got, dispatches), (want, _) = run("webgpu"), run("cpu")
     for each, expected in zip(got, want, strict=True):
         check(each, expected.numpy(), atol=1e-6)
-    assert dispatches <= 4
+    assert dispatches <= (4 if gpu.limits.bindings >= 28 else 10)  # each parameter takes four bindings
 
 
 def test_twenty_inputs_on_eight_bindings(use):

@@ -11,7 +11,7 @@ with_tiny_limits = pytest.mark.also_on("webgpu-tiny")
 
 
 def check_product(got, a, b):
-    a, b = np.asarray(a, float), np.asarray(b, float)
+    a, b = rounded(a, "float64"), rounded(b, "float64")
     assert got.shape == (a @ b).shape
     assert (abs(got.numpy() - a @ b) <= 1e-6 * (abs(a) @ abs(b))).all()
 

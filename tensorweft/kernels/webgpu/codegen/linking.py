@@ -15,6 +15,8 @@ from tensorweft.kernels.webgpu.codegen.template import Template
 
 _CALL = re.compile(r"(?<![\w$])(\w+)\(")
 _DECLARATION = re.compile(r"\b(?:alias|const|fn|override|struct|var\s*<[^>]*>|var)\s*\b(\w+)")
+# Only after a field's name do a colon and a closing brace follow, with no other brace and no semicolon in between.
+_NAME = re.compile(r"(?<![\w@.])[A-Za-z_]\w*\b(?!:[^{};]*\})")
 _ALIAS = re.compile(r"\balias\s+(\w+)\s*=([^;{}]*);")
 _BEFORE_TYPE = (
     r"(?::|->|\balias\s+\w+\s*=|\bptr\s*<\s*\w+\s*,"
@@ -49,8 +51,8 @@ def declared(source: str) -> set[str]:
 
 
 def renamed(source: str, names: Mapping[str, str]) -> str:
-    """`source` with other words in place of some names, wherever they occur but as attributes."""
-    return re.sub(r"(?<![\w@])[A-Za-z_]\w*", lambda word: names.get(word[0], word[0]), source)
+    """`source` with other words in place of some names. Attributes and the fields of structs keep theirs."""
+    return _NAME.sub(lambda word: names.get(word[0], word[0]), source)
 
 
 def _without_aliases(module: str) -> str:

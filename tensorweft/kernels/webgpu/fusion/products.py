@@ -128,6 +128,7 @@ class Product:
         """One product for two matrices of the same shape, and the same vector."""
         program, (vector, *matrix) = self.program, other.operands
         is_alike = program == other.program and memory_key(vector) == memory_key(self.operands[0])
+        is_alike &= vector.shape == self.operands[0].shape  # one number has the same key at any length
         is_alike &= [(x.shape, x.dtype) for x in self.results] == [(x.shape, x.dtype) for x in other.results]
         if not (is_alike and isinstance(program, MatVecProgram) and self._has_one_vector and not self.statements):
             return None

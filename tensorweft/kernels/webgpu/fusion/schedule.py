@@ -21,7 +21,7 @@ Step: TypeAlias = Loop | Product | RecordedDispatch
 
 _WINDOW = 32  # the groups that a step is offered to
 _SMALL_BYTES = 2**20  # a dispatch that makes more takes too long to gain from sharing a launch
-_OUTPUT = -1
+_OUTPUT = -1  # stands for the caller among the steps that use a buffer
 
 
 class _Group(NamedTuple):
@@ -55,8 +55,14 @@ class _Uses:
         members = frozenset().union(*(each.members for each in groups))
         return {x for each in groups for x in each.writes if type(x) is Scratch and self.users[x] <= members}
 
+    def feed_one_loop(self, *groups: _Group) -> bool:
+        """Whether a single loop uses each result of these groups and nothing else does, as in a gated MLP."""
+        consumers, *others = (self.users[x] - each.members for each in groups for x in each.writes)
+        is_one = len(consumers) == 1 and _OUTPUT not in consumers and all(each == consumers for each in others)
+        return is_one and isinstance(self.groups[min(consumers)].work, Loop)
+
     def may_run_early(self, groups: Iterable[_Group]) -> bool:
-        """Whether these groups take so little new memory, beside the inputs, that they may overtake others."""
+        """Whether these groups take so little new memory, compared with the inputs, that they may overtake others."""
         return self.new_bytes(groups) <= max(self._slack, 0)
 
     def may_run_late(self, group: _Group, ancestors: Iterable[_Group]) -> bool:
@@ -129,15 +135,12 @@ def _merged(steps: Sequence[_Group], merge: Callable[[_Group, _Group, list[_Grou
 
 
 def _fused(uses: _Uses, group: _Group, step: _Group, ancestors: list[_Group], overtakes: bool) -> Loop | Product | None:
+    """One shader for a group and a step that share an array. The arguments after `uses` are those of `_merged`."""
     first, second = group.work, step.work
     if step.reads.isdisjoint(group.reads | group.writes) or RecordedDispatch in (type(first), type(second)):
         return None
     if isinstance(second, Product):
-        consumers = [uses.users[x] - each.members for each in (group, step) for x in each.writes]
-        is_gated = isinstance(first, Product) and len(consumers[0]) == 1 and consumers[0] == consumers[-1] != {_OUTPUT}
-        return (
-            first.with_sibling(second) if is_gated and isinstance(uses.groups[min(consumers[0])].work, Loop) else None
-        )
+        return first.with_sibling(second) if isinstance(first, Product) and uses.feed_one_loop(group, step) else None
     temporaries = uses.temporaries(group, step)
     saves_a_store = not temporaries.isdisjoint(group.writes & step.reads)
     if not saves_a_store and overtakes and not uses.may_run_early([step, *ancestors]):
@@ -200,6 +203,7 @@ def _overwritten(
 def _side_by_side(
     recorder: Recorder, uses: _Uses, group: _Group, step: _Group, ancestors: list[_Group], overtakes: bool
 ) -> list[RecordedDispatch] | None:
+    """The members of one dispatch for a group and a step that are independent."""
     members = group.work + step.work
     if group.conflicts_with(step.reads, step.writes) or uses.new_bytes([step]) > _SMALL_BYTES:
         return None

@@ -5,6 +5,7 @@ import pytest
 
 import tensorweft as tw
 from tensorweft import nn
+from tensorweft.plugin import register_vjp
 from tests.support.helpers import check
 
 X = np.linspace(-3, 3, 24, dtype=np.float32).reshape(2, 3, 4)
@@ -59,3 +60,14 @@ def test_transforms_compose(gpu):
         (tw.jvp(slope, (x,), (ones,))[1], second),
     ]:
         check(actual, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_plugins_gradient_rule_may_read_its_inputs(gpu):
+    x, gradient = tw.zeros(3), tw.grad(lambda x: nn.silu(x + 1).sum())
+    gradient(x)
+
+    @register_vjp("Sigmoid", override=True)
+    def rule(y, needed, /, x):
+        return {"x": lambda dy: dy * float(x.sum())}
+
+    check(gradient(x), np.full(3, 1 / (1 + np.exp(-1)) + 3, np.float32), rtol=1e-6)

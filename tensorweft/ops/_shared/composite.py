@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tensorweft.engine.promotion import working_dtype
+from tensorweft.engine.registry import Table
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import TRACE
 from tensorweft.ops._shared.convert import HostData, realize
@@ -42,7 +43,7 @@ def composite(formula: Callable[P, R]) -> Callable[P, R]:
 def _call_compiled(formula: Callable[..., Any], inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
     first = inputs[0]._value
     backend, xs = first.backend, []
-    key: list[Hashable] = [formula]
+    key: list[Hashable] = [formula, Table.changes]
     for each in inputs:
         if isinstance(each, _NUMBERS):
             dtype = working_dtype(first.dtype)
@@ -55,7 +56,7 @@ def _call_compiled(formula: Callable[..., Any], inputs: tuple[Any, ...], attrs: 
         else:
             return formula(*inputs, **attrs)
     for name, each in attrs.items():
-        if type(each) is FunctionType and not each.__closure__:
+        if type(each) is FunctionType and not (each.__closure__ or each.__defaults__):
             each = each.__code__  # a lambda is a new object at each call
         elif not isinstance(each, _PLAIN):
             return formula(*inputs, **attrs)

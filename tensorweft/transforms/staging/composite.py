@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorweft.engine.registry import GRADIENTS
 from tensorweft.engine.tensor import Tensor
 from tensorweft.engine.tracing.interpreter import OptionalTensors, Pullback
 from tensorweft.transforms.autodiff.tape import presence, present, spread
@@ -42,4 +43,6 @@ def traced(formula: Callable[..., Any], xs: list[Tensor], is_given: Sequence[boo
         return list(made) if several else [made]
 
     call = CompositeCall(trace_to_graph(flat, xs, "jit").graph)
+    if any((rule := GRADIENTS.get(node.kernel)) and rule.from_plugin for node in call.body.nodes):
+        return lambda xs: formula(*spread(xs, is_given))  # such a rule may read values, which a trace lacks
     return (lambda xs: tuple(call(xs))) if several else lambda xs: call(xs)[0]

@@ -171,6 +171,34 @@ def test_float16_is_multiplied_on_matrix_units_by_default(gpu, request):
     check(tw.array(large) @ tw.array(abs(large)), np.zeros((40, 40), np.float16), 0)
 
 
+def test_float16_convolutions_and_epilogues_on_matrix_units(force):
+    """Whole numbers, so that the sums are exact."""
+    sources = force("float16 matmul", "matrix units")
+    random = np.random.default_rng(0)
+
+    def whole(*shape):
+        return random.integers(-2, 3, shape).astype(np.float16)
+
+    def residual(x, weight):
+        return (y := tw.nn.conv2d(x, weight, weight[:, 0, 0, 0], padding=1) + x), tw.nn.relu(y)
+
+    def projections(x, weight):
+        return x @ weight[0], x @ weight[1]
+
+    for function, x, weight in [
+        (lambda x, w: [tw.nn.conv2d(x, w, stride=2, padding=((2, 0), (1, 3)))], whole(3, 3, 11, 9), whole(35, 3, 3, 3)),
+        (lambda x, w: [tw.nn.conv2d(x, w, padding=1, groups=2)], whole(2, 8, 12, 11), whole(66, 4, 3, 3)),
+        (lambda x, w: [tw.nn.conv_transpose2d(x, w, None, 3, 1, 1)], whole(2, 5, 5, 6), whole(5, 33, 2, 4)),
+        (tw.jit(residual), whole(3, 32, 4, 6), whole(32, 32, 3, 3)),
+        (tw.jit(projections), whole(70, 36), whole(2, 36, 40)),
+    ]:
+        sources.clear()
+        wanted = function(tw.array(x, device="cpu"), tw.array(weight, device="cpu"))
+        for got, want in zip(function(tw.array(x), tw.array(weight)), wanted, strict=True):
+            check(got, want.numpy(), 0)
+        assert any("subgroupMatrixLoad" in source for source in sources)
+
+
 @in_every_class
 def test_int8_products(gpu):
     random = np.random.default_rng(0)

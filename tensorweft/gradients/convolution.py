@@ -47,10 +47,10 @@ def _correlated(
         before, dilated(x.shape[2:], spread), dilated(y.shape[2:], dilation), dilated(results, stride), strict=True
     )
     sides = tuple((first, extent + span - 1 - length - first) for first, length, extent, span in axes)
-    if groups == 1 or not len(x):
-        by_channel = reshaped(swapaxes(x, 0, 1), (x.shape[1] // groups, len(x), *x.shape[2:]))
+    by_channel = swapaxes(reshaped(x, (len(x), groups, x.shape[1] // groups, *x.shape[2:])), 0, 2)
+    if groups == 1 or not len(x) or len(stride) >= 3:  # a plugin's kernel may have no fourth spatial axis
+        by_channel = reshaped(by_channel, (len(by_channel), groups * len(x), *x.shape[2:]))
         return swapaxes(convolved(by_channel, swapaxes(y, 0, 1), stride, sides, dilation, spread, groups), 0, 1)
     # The images become a spatial axis, since merging them with the groups would copy x.
-    by_channel = swapaxes(reshaped(x, (len(x), groups, x.shape[1] // groups, *x.shape[2:])), 0, 2)
     geometry = (1, *stride), ((0, 0), *sides), (1, *dilation), (1, *spread)
     return swapaxes(convolved(by_channel, swapaxes(y, 0, 1)[:, None], *geometry, groups)[:, :, 0], 0, 1)

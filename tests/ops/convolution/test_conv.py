@@ -1,7 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 import tensorweft as tw
+from tensorweft.gradients import convolution as gradients
+from tensorweft.ops.convolution.conv import convolved
 from tests.support.against_torch import as_one_of_two, check_like_torch
 from tests.support.helpers import check, check_mistake, in_every_class, on_host, sample, with_tiny_limits
 
@@ -156,3 +160,27 @@ def test_windows_are_not_copied(fresh_gpu):
 )
 def test_mistakes(cpu, mistake, kind, pattern):
     check_mistake(mistake, kind, pattern)
+
+
+@pytest.mark.parametrize("filters", [1, 33])
+def test_padding_beyond_32_bits_does_not_wrap_around(gpu, filters):
+    with pytest.raises((MemoryError, ValueError), match="conv1d: "):
+        tw.nn.conv1d(tw.array([[1.0, 2, 3]]), tw.ones((filters, 1, 1)), stride=2**32, padding=2**33)
+
+
+def test_64_bit_sums_fit_in_the_least_workgroup_memory(fresh_gpu, monkeypatch):
+    fresh_gpu.retune(fresh_gpu.tuning._replace(reduction_invocations=256))
+    sources, compile_ = [], fresh_gpu.driver.compile
+    monkeypatch.setattr(fresh_gpu.driver, "compile", lambda *args: (sources.append(args[0]), compile_(*args))[1])
+    x, weight = (np.random.default_rng(0).integers(2**20, size=shape) for shape in [(1, 303), (4, 1, 300)])
+    check(tw.nn.conv1d(x, weight), np.array([np.correlate(x[0], each) for each in weight[:, 0]]))
+    (lanes,) = re.findall(r"partials: array<Accumulator, (\d+)>", "".join(sources))
+    assert int(lanes) * 4 * 4 * 8 <= 16384
+
+
+def test_a_gradient_asks_the_kernel_for_at_most_three_spatial_axes(cpu, monkeypatch):
+    ranks = []
+    monkeypatch.setattr(gradients, "convolved", lambda x, *rest: (ranks.append(x.ndim), convolved(x, *rest))[1])
+    gradient = tw.grad(lambda weight: tw.nn.conv3d(tw.ones((2, 2, 3, 3, 3)), weight, groups=2).sum())
+    check(gradient(tw.ones((2, 1, 2, 2, 2))), np.full((2, 1, 2, 2, 2), 16, np.float32))
+    assert ranks == [5]

@@ -8,7 +8,7 @@ from tensorweft.kernel_names import Conv
 from tensorweft.kernels._shared.convolution import axes_of
 from tensorweft.kernels.webgpu.families.convolution.direct import as_direct
 from tensorweft.kernels.webgpu.families.convolution.implicit import as_matmul, padded
-from tensorweft.kernels.webgpu.families.convolution.taps import MOST_TAP_PERIOD
+from tensorweft.kernels.webgpu.families.convolution.taps import fits_32_bits
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, contract
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
@@ -24,7 +24,7 @@ def as_contraction(
     stays_whole = largest * x.dtype.itemsize <= x.context.limits.binding_size
     x = x.with_shape((x.shape[0], groups, *weight.shape[1:2], *x.shape[2:]))
     weight = weight.with_shape((groups, weight.shape[0] // groups, *weight.shape[1:]))
-    if x.size and stays_whole and all(axis.tap_period <= MOST_TAP_PERIOD for axis in axes):
+    if x.size and stays_whole and all(map(fits_32_bits, axes)):
         return as_direct(x, weight, axes) or as_matmul(x, weight, axes)
     x, axes = padded(x, axes)
     return as_matmul(x, weight, axes)

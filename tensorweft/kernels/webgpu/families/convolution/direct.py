@@ -22,6 +22,7 @@ _LONGEST_K = 1024  # that is not divided between lanes or slices
 _SHORTEST_DIVIDED_K = 256
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 16, 1024  # in a split-K slice; the most bounds rounding errors
 _MOST_TAPS, _MOST_LOADS = 8, 40  # in an iteration
+_MOST_LANES = 256  # whose 16 sums of one word fill the 16 KiB of workgroup memory that every adapter has
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ def as_direct(x: GpuArray, weight: GpuArray, axes: tuple[Axis, ...]) -> Contract
 
     lanes, slice_k = 1, along.window
     if divides_k:
-        lanes, per_chunk = tuning.reduction_invocations, channels * _other_taps(axes, strip_axis)
+        lanes = min(tuning.reduction_invocations, _MOST_LANES // (1 + is_wide))
+        per_chunk = channels * _other_taps(axes, strip_axis)
         if per_chunk > _MOST_ITERATIONS * lanes:
             return None
         tasks = x.shape[0] * groups * ceil_divide(filters, rows) * math.prod(_tasks(axes, strip_axis, strip))

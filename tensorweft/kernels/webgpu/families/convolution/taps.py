@@ -5,8 +5,11 @@ from collections.abc import Hashable, Sequence
 
 from tensorweft.kernels._shared.convolution import Axis
 
-MOST_TAP_PERIOD = 2**16
-"""taps.wgsl multiplies two numbers that are less than an axis's `tap_period`, in 32 bits."""
+
+def fits_32_bits(axis: Axis) -> bool:
+    """Whether taps.wgsl can hold the coordinates along an axis, and a product of two numbers below its `tap_period`."""
+    covered = (axis.results - 1) * axis.stride + (axis.window - 1) * axis.dilation
+    return max(abs(axis.before) + covered, axis.spread) < 2**30 and axis.tap_period <= 2**16
 
 
 def parameters_of(axes: Sequence[Axis]) -> dict[str, Hashable]:

@@ -6,6 +6,8 @@ from typing import Any
 from tensorweft.engine.errors import brief, invalid
 from tensorweft.engine.tensor import Tensor
 from tensorweft.ops.elementwise import expm1, maximum, sqrt, where
+from tensorweft.ops.manipulation.joining import stack
+from tensorweft.ops.manipulation.reshaping import broadcast_to
 from tensorweft.optim._optimizer import Optimizer, Schedule, UpdateRule, checked_range
 
 
@@ -88,13 +90,16 @@ class Adam(Optimizer):
 
     def _rule(self, lr: Tensor, counts: Tensor) -> UpdateRule:
         first, second = (-expm1(counts * (math.log(beta) if beta else -math.inf)) for beta in self._betas)
-        rates, corrections = lr / first, sqrt(second)
+        # In one array they take one binding, so that more parameters fit in a shader.
+        rates, corrections, decays = stack(
+            [lr / first, sqrt(second), broadcast_to(lr * self._weight_decay, counts.shape)]
+        )
 
         def rule(x: Tensor, gradient: Tensor, state: dict[str, Tensor], i: int) -> Tensor:
             if not self._is_decoupled:
                 gradient = _decayed(gradient, x, self._weight_decay)
             elif self._weight_decay:
-                x = x - lr * self._weight_decay * x
+                x = x - decays[i] * x
             mean = _update_average(state["exp_avg"], gradient, self._betas[0])
             square = _update_average(state["exp_avg_sq"], gradient * gradient, self._betas[1])
             if (largest := state.get("max_exp_avg_sq")) is not None:

@@ -248,7 +248,12 @@ def test_a_scatter_computes_a_rotary_embedding(gpu, count):
     assert "Add" in last and "Scatter" in last and not any("Add" in name for name in early)
 
 
-def test_an_optimizer_updates_several_parameters_in_a_dispatch(gpu):
+@pytest.mark.parametrize(("bindings", "most"), [(10, 6), (28, 4)])
+def test_an_optimizer_updates_several_parameters_in_a_dispatch(gpu, use, bindings, most):
+    """Each parameter takes four bindings. An adapter that offers fewer than 28 runs the first case twice."""
+    bindings, most = (bindings, most) if bindings <= gpu.limits.bindings else (10, 6)
+    use(WebGpuBackend(new_driver(Limits(2**28, 2**27, bindings, 65535))))
+
     def run(device):
         parameters = [tw.array(sample((i + 1, 5), seed=i), device=device) for i in range(8)]
         optimizer = tw.optim.AdamW(parameters, lr=0.1)
@@ -258,7 +263,7 @@ def test_an_optimizer_updates_several_parameters_in_a_dispatch(gpu):
     (got, dispatches), (want, _) = run("webgpu"), run("cpu")
     for each, expected in zip(got, want, strict=True):
         check(each, expected.numpy(), atol=1e-6)
-    assert dispatches <= (4 if gpu.limits.bindings >= 28 else 10)  # each parameter takes four bindings
+    assert dispatches <= most
 
 
 def test_twenty_inputs_on_eight_bindings(use):

@@ -66,7 +66,8 @@ class _Uses:
         return self.new_bytes(groups) <= max(self._slack, 0)
 
     def may_run_late(self, group: _Group, ancestors: Iterable[_Group]) -> bool:
-        """Whether `group` may wait for these groups. It may not if that keeps far more memory alive than it makes."""
+        """Whether `group` may wait for these groups. It may not if that keeps far more memory alive than it makes,
+        by the measure of `Materializer.release_large_inputs`."""
         inputs = (x for x in group.reads - group.writes if type(x) is Scratch and _OUTPUT not in self.users[x])
         freed = sum(x.nbytes for x in inputs if max(self.users[x]) in group.members)
         made = self.new_bytes([group._replace(writes=group.writes - self.temporaries(group))])

@@ -11,7 +11,7 @@ from benchmarks.dry.survey import CHIPS, Dispatch, faults, on_chip
 from tools import ROOT
 
 _PAGE = ROOT / "docs" / "performance.md"
-_IN_DOCS = ("Llama token", "training step", "AdamW on 60 parameters", "qr")
+_IN_DOCS = ("a Llama's token", "training step", "AdamW on 60 parameters", "QR of 1024")
 """The jobs that the docs list, besides those that a peer runs."""
 
 

@@ -44,8 +44,8 @@ const JOBS = {
   "sort of 2^22": () => [(x) => np.sort(x), ones(2 ** 22)],
   "cumsum of 2^24": () => [(x) => np.cumsum(x), ones(2 ** 24)],
   "FFT of 1024 rows of 4096": () => [(real, imag) => np.fft.fft({ real, imag }), ones(1024, 4096), ones(1024, 4096)],
-  "cholesky": () => [(x) => np.linalg.cholesky(x), ones(2048, 2048)],
-  "solve": () => [(a, b) => np.linalg.solve(a, b), ones(2048, 2048), ones(2048, 8)],
+  "Cholesky of 2048": () => [(x) => np.linalg.cholesky(x), ones(2048, 2048)],
+  "solve of 2048, for 8 vectors": () => [(a, b) => np.linalg.solve(a, b), ones(2048, 2048), ones(2048, 8)],
 };
 
 const mark = (event) => appendFileSync(process.env.DRY_GPU_LOG, `${JSON.stringify(event)}\n`);
@@ -59,7 +59,7 @@ async function run(compiled, operands) {
 for (const name of process.argv.slice(2).filter((each) => each in JOBS)) {
   const [f, ...operands] = JOBS[name]();
   try {
-    const compiled = jit(f);
+    const compiled = name.startsWith("solve") ? f : jit(f); // its jit refuses a solve
     await run(compiled, operands);
     mark({ begin: name });
     await run(compiled, operands);

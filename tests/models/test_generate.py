@@ -99,6 +99,13 @@ def test_a_prompt_may_nearly_fill_a_context_of_any_length(backend, tmp_path, con
     assert continued(generator, prompt, 4) == greedy(pytorchs(folder), prompt, 4)
 
 
+def test_a_prompt_is_read_in_the_long_chunks_of_a_hardware_adapter(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(generation, "CHUNK", generation.GPU_CHUNK)
+    folder, prompt = small_llama(tmp_path), [7 * i % 99 for i in range(generation.GPU_CHUNK + 12)]
+    generator = generation.Generator(load(folder), len(prompt) + 10)
+    assert continued(generator, prompt, 4) == greedy(pytorchs(folder), prompt, 4)
+
+
 @pytest.mark.parametrize("options", [{"hidden_act": "gelu"}, {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}])
 def test_a_llama_of_another_kind_is_refused(cpu, tmp_path, options):
     with pytest.raises(ValueError, match="Choose one like SmolLM2"):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import tensorweft as tw
 from benchmarks.dry.jobs import Job, all_jobs
+from tensorweft.measuring.timing import gpu_of
 from tools import ROOT
 
 CHIPS = ("navi21", "gfx1100", "renoir")
@@ -60,9 +61,9 @@ def output_on_chip(chip: str, command: Sequence[str], **settings: str) -> bytes:
     return subprocess.check_output([launcher, *command], cwd=ROOT, env=environment)
 
 
-def on_chip(chip: str, names: Iterable[str] = ()) -> dict[str, list[Dispatch]]:
-    """The dispatches of these jobs, by default all. It starts a process of its own on the dry GPU."""
-    found = json.loads(output_on_chip(chip, [sys.executable, "-m", __spec__.name, "--json", *names]))
+def on_chip(chip: str, arguments: Iterable[str] = ()) -> dict[str, list[Dispatch]]:
+    """The dispatches of the jobs that this module's command line chooses. It starts a process of its own on the dry GPU."""
+    found = json.loads(output_on_chip(chip, [sys.executable, "-m", __spec__.name, "--json", *arguments]))
     return {name: [Dispatch(*each) for each in dispatches] for name, dispatches in found.items()}
 
 
@@ -94,12 +95,14 @@ def main() -> None:
     jobs, parser = all_jobs(), argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(jobs)}")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--workgroup-bytes", type=int, help="a lower limit of workgroup memory than the chip's")
     options = parser.parse_args()
     with tempfile.NamedTemporaryFile("r", suffix=".jsonl") as file:
         os.environ |= {"DRY_GPU_LOG": file.name, "TENSORWEFT_TUNING": "off"}
         if "RADV" not in (description := tw.zeros(1).device.description):
             sys.exit(f"This must run on the dry GPU, but it found {description}. Start it with tools/shaders/dry-gpu.")
-        log = Log()
+        gpu, log = gpu_of("webgpu").gpu, Log()
+        gpu.retune(gpu.tuning._replace(workgroup_bytes=options.workgroup_bytes or gpu.tuning.workgroup_bytes))
         found = {name: _run(jobs[name], log, file) for name in options.names or jobs}
     if options.json:
         return print(json.dumps(found))

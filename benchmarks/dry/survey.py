@@ -62,7 +62,7 @@ def output_on_chip(chip: str, command: Sequence[str], **settings: str) -> bytes:
 
 
 def on_chip(chip: str, arguments: Iterable[str] = ()) -> dict[str, list[Dispatch]]:
-    """The dispatches of the jobs that this module's command line chooses. It starts a process of its own on the dry GPU."""
+    """The dispatches of the jobs that this module's command line chooses. They run in a process of their own."""
     found = json.loads(output_on_chip(chip, [sys.executable, "-m", __spec__.name, "--json", *arguments]))
     return {name: [Dispatch(*each) for each in dispatches] for name, dispatches in found.items()}
 

@@ -286,7 +286,7 @@ def test_checks_of_a_gather_cost_no_dispatch_and_no_memory(gpu):
     live = tw.memory().live_bytes
     with tw.profile(timed=False) as profile:
         twice(x, labels)
-    assert (profile.kernels.count("Assert"), profile.dispatches, tw.memory().live_bytes) == (1, 3, live)
+    assert (profile.kernels.count("Assert"), profile.dispatches, tw.memory().live_bytes) == (1, 2, live)
     tw.synchronize()
     assert not gpu.statuses.pending
 

@@ -42,6 +42,11 @@ LONG_TESTS := ops/test_dtypes.py::test_promotion_is_jaxs engine/test_interrupts.
 	ops/every_op/test_decompositions.py::test_selftest ops/every_op/test_gradients.py::test_the_cases_reach_every_rule \
 	ops/indexing/test_random_writes.py::test_writes_through_a_family_of_views \
 	ops/test_factorization.py::test_backward_errors_of_a_large_matrix ops/test_factorization.py::test_gradients \
+	ops/sorting/test_basic.py::test_a_row_longer_than_a_shader_loop ops/test_fft.py::test_long_lengths \
+	ops/test_attention.py::test_memory_is_linear ops/test_attention.py::test_long_sequences_go_in_pieces \
+	ops/test_attention.py::test_dropout_drops ops/test_attention.py::test_under_transforms \
+	ops/test_attention.py::test_tangents webgpu/test_fusion.py::test_the_training_step \
+	webgpu/test_variants.py::test_attention_that_shares webgpu/test_variants.py::test_products_that_are_large \
 	transforms/test_jit_random_programs.py::test_on_the_cpu webgpu/test_pacing.py \
 	webgpu/test_tuning.py::test_a_gain_within_the_noise_changes_nothing \
 	webgpu/test_tuning.py::test_rounding_is_offered_only_on_request

@@ -14,6 +14,7 @@
 #parameter in_halves: whether to load the words of 16-bit elements, and decode them later
 #parameter checked_lanes: the elements of a vec4 that have their own tap: 1 if the channels are last, else 4
 #parameter tile_loads: the vec4s that an invocation copies to a shared tile in a K step, or 0 if there is no such tile
+#parameter within_k: the expression for whether `tap` lies before the end of K
 #parameter lanes_along_k: whether its neighbours copy the same window, rather than the same taps
 
 struct Window {
@@ -104,7 +105,7 @@ fn next_taps(cursor: ptr<function, Cursor>) -> array<Cursor, ${checked_lanes}> {
 }
 
 fn is_inside(window: Window, tap: Cursor) -> bool {
-  return (tap.k < params.b_size_k)
+  return (${within_k})
   #for i, position_axis, tap_axis in bounded_axes
     & (window.at_${position_axis} + tap.at_${tap_axis} < params.input_length_${i})
   #end

@@ -94,6 +94,8 @@ class ConvProgram(MatMulProgram):
             in_halves=is_staged and b.dtype.itemsize == 2 and b.source == "buffer" and tuning.widest_word == 4,
             checked_lanes=1 if self.channels_last else 4,
             tile_loads=2 * self.tile.columns // max(self.tile[:2]) if is_staged else 0,
+            # Only a shared tile, a phase or a last vec4 that is not whole reaches past the end.
+            within_k="tap.k < params.b_size_k" if is_staged or self._has_phases or not self.channels_last else "true",
             lanes_along_k=self.loads_vec4s or has_long_taps,
         )
         shader = shader.with_parameters(b_loader=loader, is_convolution=True)
@@ -133,14 +135,22 @@ def _windows(x: Layout, axes: Sequence[Axis], channels_last: bool) -> Layout:
     return Layout(x.dtype, tuple(shape), strides, x.offset, x.source, False)
 
 
-def padded(x: GpuArray, axes: tuple[Axis, ...]) -> tuple[GpuArray, tuple[Axis, ...]]:
+def padded(x: GpuArray, axes: tuple[Axis, ...], channels_last: bool = False) -> tuple[GpuArray, tuple[Axis, ...]]:
     """x (images, groups, channels, ...), or a copy among zeros, so that every window lies within it. And its axes."""
     if all(axis.is_within_input for axis in axes):
         return x, axes
     covered, sources, targets = placement(axes)
-    copy = full(x.context, (*x.shape[:3], *covered), 0, x.dtype)
+    if channels_last:
+        copy = _channels_first(full(x.context, (*x.shape[:2], *covered, x.shape[2]), 0, x.dtype))
+    else:
+        copy = full(x.context, (*x.shape[:3], *covered), 0, x.dtype)
     launch(COPY, copy[:, :, :, *targets], x[:, :, :, *sources])
     return copy, tuple(axis._replace(length=n, before=0, spread=1) for axis, n in zip(axes, covered, strict=True))
+
+
+def _channels_first(x: GpuArray) -> GpuArray:
+    """A view (images, groups, channels, ...) of an array whose channels are last."""
+    return x.transpose(0, 1, x.ndim - 1, *range(2, x.ndim - 1))
 
 
 def as_matmul(x: GpuArray, weight: GpuArray, axes: tuple[Axis, ...]) -> Contraction:
@@ -158,8 +168,10 @@ def as_matmul(x: GpuArray, weight: GpuArray, axes: tuple[Axis, ...]) -> Contract
         if is_shared:
             channels_last = axes[-1].most_taps <= axes[-1].results
         elif x.dtype.itemsize <= 4 and min(columns, weight.size // (groups * channels)) >= _REUSE:
-            x = compact(x.view(axis_last(x.layout, 2)))
-            x = x.transpose(0, 1, x.ndim - 1, *range(2, x.ndim - 1))
+            if tuning.pads_convolutions and not has_phases and not all(axis.is_within_input for axis in axes):
+                x, axes = padded(x, axes, channels_last=True)
+            else:
+                x = _channels_first(compact(x.view(axis_last(x.layout, 2))))
         else:
             channels_last = has_phases or size_k == channels
     if tuning.pads_convolutions and not (channels_last or has_phases):

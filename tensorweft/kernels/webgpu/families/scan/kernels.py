@@ -118,6 +118,7 @@ class ScanProgram:
         return [chunk_axes(layout, unit) for layout, unit in zip(layouts, units, strict=True)]
 
 
+@functools.lru_cache(maxsize=1024)
 def _lies_in_vec4s(layout: Layout) -> bool:
     """Whether each line along the last axis starts a vec4, so that no two share one."""
     *outer, stride = layout.strides

@@ -1,7 +1,7 @@
 """A plugin for pytest that runs naga's Metal on the host, compiled with the fast math that wgpu leaves on for Metal.
 
-Apple's compiler is Clang and LLVM too, so what this one folds away, that one may. Invocations run one after another,
-so tests get the variants for Apple's GPUs, except those with barriers.
+Apple's compiler is Clang and LLVM too, so what this one folds away, that one may. Tests get the variants for Apple's
+GPUs. Invocations run one after another, each until its next barrier.
 """
 
 import ctypes
@@ -28,9 +28,14 @@ _FLAGS = """-O2 -ffast-math -mrecip=none -march=native -fno-vectorize -fno-slp-v
     -shared -fPIC -fvisibility=hidden -nostdlib -std=c++17 -x c++ - -lm"""
 
 _DISPATCH = """
-extern "C" [[gnu::visibility("default")]] void dispatch(uint groups, const binding *bound) {{
-  for (uint group = 0; group < groups; group++)
-    for (uint member = 0; member < {workgroup}; member++) main_({arguments});
+static const binding *bound;
+static uint group;
+{workgroup_memory}
+static void invocation(uint member) {{ main_({arguments}); }}
+
+extern "C" [[gnu::visibility("default")]] void dispatch(uint groups, const binding *given) {{
+  bound = given;
+  for (group = 0; group < groups; group++) metal::run_workgroup<{workgroup}, {has_barriers}>(invocation);
 }}
 """
 
@@ -45,13 +50,26 @@ def _for_the_host(source: str) -> str:
     metal = re.sub(r"\b\d+(\.\d+(e-?\d+)?|e-?\d+)\b", r"\g<0>f", metal)  # Metal has no double
     metal = re.sub(r"typedef (\S+) (\w+)\[1\];", r"typedef storage<\1> \2;", metal)
     bindings = {name: at for at, name in re.findall(r"@binding\((\d+)\) var<[^>]*> (\w+)", source)}
-    arguments = ["metal::uint3(group, 0u, 0u)", "member", "*(Params *)bound[0].start"]
-    for kind, name in re.findall(r"^, device (\w+).*& (\w+)_ \[\[", metal, re.MULTILINE):
-        arguments.append(f"({kind} &)bound[{bindings[name]}]")
+    uniforms = re.search(r"constant (\w+)& uniforms", metal)[1]
+    arguments, memory = ["metal::uint3(group, 0u, 0u)", "member", f"*({uniforms} *)bound[0].start"], []
+    for space, kind, name in re.findall(r"^, (device|threadgroup) ([\w:]+).*& (\w+)", metal, re.MULTILINE):
+        memory += [f"static {kind} shared_{name};"] * (space == "threadgroup")
+        arguments.append(
+            f"({kind} &)bound[{bindings[name.removesuffix('_')]}]" if space == "device" else f"shared_{name}"
+        )
     arguments += ["{}"] * ("_mslBufferSizes" in metal)
     workgroup = re.search(r"@workgroup_size\((\d+)\)", source)[1]
     header = (HERE / "metal_stdlib.h").read_text(encoding="utf-8")
-    return header + metal + _DISPATCH.format(workgroup=workgroup, arguments=", ".join(arguments))
+    return (
+        header
+        + metal
+        + _DISPATCH.format(
+            workgroup=workgroup,
+            has_barriers=int("threadgroup_barrier" in metal),
+            workgroup_memory="\n".join(memory),
+            arguments=", ".join(arguments),
+        )
+    )
 
 
 @dataclass(eq=False)
@@ -117,4 +135,4 @@ class FastMathDriver:
 
 def pytest_configure() -> None:
     driver.NativeDriver = FastMathDriver
-    defaults.CLASSES.update(dict.fromkeys(defaults.CLASSES, defaults.TILE_BASED._replace(reduction_invocations=1)))
+    defaults.CLASSES.update(dict.fromkeys(defaults.CLASSES, defaults.TILE_BASED))

@@ -1,5 +1,7 @@
 // As much of Metal's standard library as naga's translation of our shaders needs, for the host's processor.
 
+#include <ucontext.h>
+
 typedef unsigned uint;
 #define device
 #define constant const
@@ -69,7 +71,8 @@ template <class T> T abs(T x) { return __builtin_elementwise_abs(x); }
 template <class T> T clz(T x) { return __builtin_clzg(uint(x), 32); }
 template <class T> T ctz(T x) { return __builtin_ctzg(uint(x), 32); }
 #define FUNCTION(name) inline float name(float x) { return __builtin_##name##f(x); }
-FUNCTION(ceil) FUNCTION(exp2) FUNCTION(floor) FUNCTION(rint) FUNCTION(sqrt) FUNCTION(trunc)
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+FUNCTION(ceil) FUNCTION(exp) FUNCTION(exp2) FUNCTION(floor) FUNCTION(rint) FUNCTION(sqrt) FUNCTION(trunc)
 
 #define OF_VECTORS template <class T, int N>
 #define EACH(value) { return vec<T, N>::each([&](int i) { return value; }); }
@@ -77,6 +80,9 @@ OF_VECTORS vec<T, N> select(vec<T, N> no, __typeof__(no) yes, vec<bool, N> choic
 OF_VECTORS vec<T, N> min(vec<T, N> a, vec<T, N> b) EACH(min(a[i], b[i]))
 OF_VECTORS vec<T, N> max(vec<T, N> a, vec<T, N> b) EACH(max(a[i], b[i]))
 OF_VECTORS vec<T, N> abs(vec<T, N> x) EACH(abs(x[i]))
+OF_VECTORS vec<T, N> clamp(vec<T, N> x, T low, T high) EACH(clamp(x[i], low, high))
+OF_VECTORS vec<T, N> exp(vec<T, N> x) EACH(exp(x[i]))
+OF_VECTORS vec<T, N> fma(vec<T, N> a, vec<T, N> b, vec<T, N> c) EACH(fma(a[i], b[i], c[i]))
 
 #define TOTAL(value) { T total = 0; for (int i = 0; i < N; i++) total = value; return total; }
 OF_VECTORS T dot(vec<T, N> a, vec<T, N> b) TOTAL(total + a[i] * b[i])
@@ -88,7 +94,34 @@ typedef uint atomic_uint;
 enum { memory_order_relaxed };
 #define ATOMIC(name, value) \
   inline uint atomic_fetch_##name##_explicit(uint *at, uint b, int) { uint a = *at; return *at = value, a; }
-ATOMIC(add, a + b) ATOMIC(and, a & b) ATOMIC(or, a | b) ATOMIC(max, max(a, b))
+ATOMIC(add, a + b) ATOMIC(and, a & b) ATOMIC(or, a | b) ATOMIC(max, max(a, b)) ATOMIC(min, min(a, b))
+inline uint atomic_load_explicit(const uint *at, int) { return *at; }
+inline void atomic_store_explicit(uint *at, uint value, int) { *at = value; }
+
+// With barriers, each invocation is a coroutine that yields at them.
+enum mem_flags { mem_device, mem_threadgroup };
+static ucontext_t scheduler, *running;
+static bool has_yielded;
+inline void threadgroup_barrier(int) { has_yielded = true, swapcontext(running, &scheduler); }
+
+template <int SIZE, bool HAS_BARRIERS> void run_workgroup(void (*invocation)(uint)) {
+  if constexpr (HAS_BARRIERS) {
+    static ucontext_t members[SIZE];
+    static char stacks[SIZE][1 << 17];
+    for (int i = 0; i < SIZE; i++) {
+      getcontext(&members[i]);
+      members[i].uc_stack = {.ss_sp = stacks[i], .ss_size = sizeof stacks[i]}, members[i].uc_link = &scheduler;
+      makecontext(&members[i], (void (*)())invocation, 1, i);
+    }
+    // All reach the same barriers, and so end in the same round.
+    do {
+      has_yielded = false;
+      for (running = members; running < members + SIZE; running++) swapcontext(&scheduler, running);
+    } while (has_yielded);
+  } else {
+    for (int i = 0; i < SIZE; i++) invocation(i);
+  }
+}
 }
 
 using metal::uint2;

@@ -21,7 +21,8 @@ fn workgroup_scan(own: Accumulator, local_id: u32, lane: u32, lanes: u32, spacin
     {
       let back = (${step}u + 1u) * distance;
       let other = scan_partials[at - select(0u, back, back <= lane) * spacing];
-      acc = select(acc, combine(other, acc), back <= lane);
+      // With fast math, a choice between `acc` and a sum would become the addition of +0, which loses the sign of -0.
+      acc = combine(select(identity(), other, back <= lane), acc);
     }
     #end
     at ^= ${workgroup_size}u;

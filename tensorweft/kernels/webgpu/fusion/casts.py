@@ -3,12 +3,12 @@
 These kernels compute in float32 whatever they load and store, so their results stay the same.
 """
 
-import collections
 from collections.abc import Callable, Sequence
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.dtypes import HALVES, float32
+from tensorweft.kernels.webgpu.fusion.liveness import use_counts
 
 STORE_ANY = {names.Attention, names.AvgPool, names.LayerNorm, names.LogSoftmax, names.MaxPool, names.Softmax}
 """The kernels that can store any float dtype, which they take as the attr `dtype`."""
@@ -59,7 +59,7 @@ def _loading_halves(given: Sequence[Node], outputs: Sequence[Var], is_built_in: 
 
 
 def _storing_halves(given: list[Node], outputs: Sequence[Var], is_built_in: Callable[[Node], bool]) -> list[Node]:
-    uses = collections.Counter([*outputs, *(var for node in given for var in node.operands)])
+    uses = use_counts(given, outputs)
     nodes: dict[Var, Node] = {}
     """The nodes, keyed by their original first results."""
     for node in given:

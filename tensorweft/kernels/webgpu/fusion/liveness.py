@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.backends.graph import Graph, Node, Var
@@ -18,6 +18,11 @@ _REINTERPRETING = {names.Bitcast, names.Reshape, names.Transpose}  # these surro
 _FUSING_CONSUMERS = {*COMBINERS, names.Assert, names.Concatenate}
 
 
+def use_counts(nodes: Iterable[Node], outputs: Iterable[Var]) -> collections.Counter[Var]:
+    """How often each value is an operand or an output."""
+    return collections.Counter([*outputs, *(var for node in nodes for var in node.operands)])
+
+
 class UseAnalysis:
     def __init__(self, graph: Graph, is_built_in: Callable[[Node], bool]) -> None:
         self.outputs = frozenset(graph.outputs)
@@ -27,7 +32,7 @@ class UseAnalysis:
         """The values that some consumer broadcasts."""
         self.shaders: dict[Var, set[Var]] = collections.defaultdict(set)
         """For each value, the results (up to `MANY`) whose shaders would compute it if it were never stored."""
-        self.counts = collections.Counter([*graph.outputs, *(var for node in graph.nodes for var in node.operands)])
+        self.counts = use_counts(graph.nodes, graph.outputs)
         self.origins = {var: var for var in graph.inputs}
         """Maps each input to itself, and each value that replaces an input through writes to that input."""
         for node in graph.nodes:

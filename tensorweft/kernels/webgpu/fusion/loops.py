@@ -24,7 +24,6 @@ from tensorweft.kernels.webgpu.fusion.expression import (
     buffers_of,
     fits_one_binding,
     memory_key,
-    nodes_of,
 )
 from tensorweft.kernels.webgpu.fusion.programs import FusedMap
 from tensorweft.kernels.webgpu.fusion.rows import RowSharing, launch_rows, sharing_for
@@ -34,6 +33,7 @@ from tensorweft.kernels.webgpu.fusion.statements import (
     joined,
     joined_label,
     leaves_of,
+    operations_of,
     stored_and_loaded,
     touch_only_own_elements,
     viewed,
@@ -118,7 +118,7 @@ class Loop:
         return tuple(merge_axes(self.shape, [x.layout.strides_in(self.shape) for x in self.arrays])[0])
 
     def _fits(self, temporaries: Set[Any]) -> bool:
-        operations = [node.operation for node in nodes_of(each.value for each in self.statements) if node.operation]
+        operations = operations_of(self.statements)
         reductions = [each.accumulator for each in self.statements if each.accumulator]
         copies = 2 if self._rereads_rows else 1  # a later pass over the row may have to compute a value again
         if (
@@ -137,7 +137,7 @@ class Loop:
     def _rereads_rows(self) -> bool:
         """Whether the elements of a row need a result of that row."""
         per_row = {each.target.storage for each in self.statements if each.repeated_axes}
-        return any(x.storage in per_row for x in leaves_of(filter(_is_per_element, self.statements)))
+        return any(x.storage in per_row for x in leaves_of(each for each in self.statements if each.is_per_element))
 
     def _has_one_order(self) -> bool:
         """Whether no large array is transposed. Only a lone elementwise statement can read such a one through tiles."""
@@ -189,7 +189,7 @@ class Loop:
     ) -> Loop | None:
         """If the rows are too long for one shader, reduce chunks of their last axis, and return the rest."""
         shape, sharing = statements[0].target.shape, self._sharing()
-        first = list(filter(_is_per_element, statements))
+        first = [each for each in statements if each.is_per_element]
         reductions, partials = [each for each in first if each.accumulator], []
         accumulator, x = first[0].accumulator, first[0].value.array
         if len(first) == 1 and accumulator and x and x.shape == shape and (columns := by_columns(accumulator, x)):
@@ -216,12 +216,8 @@ class Loop:
         ]
         if not rest[0].repeated_axes:  # a row had one chunk, so there is nothing left to reduce
             rest = [Statement(target, self.builder.cast(value, target.dtype)) for target, value, _ in rest]
-        later = viewed(self.builder, [each for each in statements if not _is_per_element(each)], per_row)
+        later = viewed(self.builder, [each for each in statements if not each.is_per_element], per_row)
         return Loop(self.builder, (*rest, *(later or ())))
-
-
-def _is_per_element(statement: Statement) -> bool:
-    return bool(statement.accumulator) or not statement.repeated_axes
 
 
 def _unrounded(partial: GpuArray | None, target: GpuArray, value: ExpressionNode) -> tuple[GpuArray, ExpressionNode]:

@@ -14,10 +14,9 @@ from typing import Any
 
 from tensorweft.engine.dtypes import DType
 from tensorweft.kernels.webgpu.codegen.costs import MOST_INLINED
-from tensorweft.kernels.webgpu.codegen.program import ceil_divide
 from tensorweft.kernels.webgpu.codegen.storage import TYPES
 from tensorweft.kernels.webgpu.families.linalg import matvec
-from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram, in_whole_k_steps
+from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram, in_whole_k_steps, new_output
 from tensorweft.kernels.webgpu.families.linalg.matvec import MatVecProgram
 from tensorweft.kernels.webgpu.fusion.emit import can_bind, emit, most_bindings
 from tensorweft.kernels.webgpu.fusion.expression import (
@@ -26,7 +25,6 @@ from tensorweft.kernels.webgpu.fusion.expression import (
     buffers_of,
     fits_one_binding,
     memory_key,
-    nodes_of,
 )
 from tensorweft.kernels.webgpu.fusion.loops import Loop
 from tensorweft.kernels.webgpu.fusion.programs import FusedMatMul
@@ -36,12 +34,13 @@ from tensorweft.kernels.webgpu.fusion.statements import (
     joined,
     joined_label,
     leaves_of,
+    operations_of,
     stored_and_loaded,
     touch_only_own_elements,
     viewed,
 )
 from tensorweft.kernels.webgpu.launch.launcher import launch
-from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate, constant
+from tensorweft.kernels.webgpu.runtime.array import GpuArray, constant
 from tensorweft.kernels.webgpu.runtime.layout import reshaped
 from tensorweft.kernels.webgpu.runtime.timestamps import Label
 from tensorweft.kernels.webgpu.tuning.defaults import Tile
@@ -79,10 +78,7 @@ class Product:
             if math.prod(shape) * size_k < _UNPADDED_WORK and program.would_copy(a, b) and not contraction.extras:
                 program = dataclasses.replace(program, tile=Tile(4, 4))
             operands = *program.prepared(a, b), *contraction.extras
-        slices = ceil_divide(operands[0].shape[-1], program.slice_k)
-        stored_as = dtype if slices == 1 else TYPES[dtype].computed_as
-        result = allocate(a.context, (*shape[:-2], slices, *shape[-2:]), stored_as)
-        return Product(builder, program, operands, (result,))
+        return Product(builder, program, operands, (new_output(shape, dtype, operands[0], program.slice_k),))
 
     @property
     def is_split(self) -> bool:
@@ -118,7 +114,7 @@ class Product:
             return None
         label = joined_label(self.label, loop.label)
         product = dataclasses.replace(self, statements=self.statements + later, label=label)
-        operations = [node.operation for node in nodes_of(each.value for each in product.statements) if node.operation]
+        operations = operations_of(product.statements)
         is_short = sum(each.cost for each in operations) <= _EPILOGUE_COST and not any(x.loops for x in operations)
         is_short &= _EPILOGUE_COPIES * sum(each.inlined for each in operations) <= MOST_INLINED
         is_valid = touch_only_own_elements(product.statements, self.results)
@@ -145,8 +141,7 @@ class Product:
         outputs = joined(self.builder, statements, its_temporaries, {})
         if [memory_key(x) for x, _ in outputs] != [memory_key(vector)]:
             return None
-        per_element = nodes_of(each.value for each in statements if each.accumulator or not each.repeated_axes)
-        operations = [node.operation for node in per_element if node.operation]
+        operations = operations_of(each for each in statements if each.is_per_element)
         if sum(each.cost for each in operations) > _PROLOGUE_COST or outputs[0][1].loops:
             return None
         operands = constant(vector.context, 0, vector.dtype).broadcast_to(vector.shape), *self.operands[1:]

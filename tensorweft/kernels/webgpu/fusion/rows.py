@@ -27,7 +27,7 @@ from tensorweft.kernels.webgpu.fusion.passes import Pairs, Pass, Passes
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.layout import Layout, is_aligned
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _ROWS, _FUSED_ROWS = Template("fusion/rows.wgsl"), Template("fusion/fused_rows.wgsl")
@@ -155,10 +155,10 @@ class RowCode(NamedTuple):
 
     def _is_vectorized(self, name: str, x: Layout) -> bool:
         """The last vec4 of a row may run past its end, if it is only read, or no other element follows."""
-        if name not in self.varying or x.source != "buffer" or x.strides[-1] != 1:
+        if name not in self.varying or not is_aligned(x, 4):
             return False
         may_overrun = self.row_rank == 1 and (name not in self.outputs or (x.whole and x.size == x.shape[-1]))
-        return all(each % 4 == 0 for each in (x.offset, *x.strides[:-1])) and (may_overrun or x.shape[-1] % 4 == 0)
+        return may_overrun or x.shape[-1] % 4 == 0
 
     def as_prologue(self, shader: Shader, layouts: Sequence[Layout]) -> Shader:
         """The shader of a matrix-vector product, with this code to compute its vector."""

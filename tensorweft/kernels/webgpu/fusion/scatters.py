@@ -4,20 +4,20 @@ A fused expression often has no such view, and would be stored first. A rotary e
 is thus computed by the scatter that writes it to a cache.
 """
 
-import collections
 import math
 from collections.abc import Callable
 
 from tensorweft import kernel_names as names
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.engine.shapes import Shape, with_length
+from tensorweft.kernels.webgpu.fusion.liveness import use_counts
 from tensorweft.kernels.webgpu.fusion.statements import common_shape
 
 
 def with_unmerged_updates(graph: Graph, is_built_in: Callable[[Node], bool]) -> Graph:
     if not any(node.kernel == names.Scatter for node in graph.nodes):
         return graph
-    uses = collections.Counter([*graph.outputs, *(var for node in graph.nodes for var in node.operands)])
+    uses = use_counts(graph.nodes, graph.outputs)
     nodes = {node.results[0]: node for node in graph.nodes}
     for scatter in (node for node in graph.nodes if node.kernel == names.Scatter):
         chain = [scatter]

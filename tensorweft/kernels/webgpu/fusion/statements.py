@@ -15,6 +15,7 @@ from tensorweft.kernels.webgpu.fusion.expression import (
     ExpressionBuilder,
     ExpressionNode,
     FusedExpression,
+    ScalarOp,
     memory_key,
     nodes_of,
 )
@@ -35,6 +36,15 @@ class Statement(NamedTuple):
         """The axes on which the target is broadcast. A statement that has some runs once for each row."""
         shape, strides = self.target.shape, self.target.layout.strides
         return tuple(axis for axis, length in enumerate(shape) if length > 1 and not strides[axis])
+
+    @property
+    def is_per_element(self) -> bool:
+        """Whether its value is computed for each element, and not once for each row."""
+        return bool(self.accumulator) or not self.repeated_axes
+
+
+def operations_of(statements: Iterable[Statement]) -> list[ScalarOp]:
+    return [node.operation for node in nodes_of(each.value for each in statements) if node.operation]
 
 
 def leaves_of(statements: Iterable[Statement]) -> list[GpuArray]:

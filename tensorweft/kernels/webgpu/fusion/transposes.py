@@ -4,17 +4,17 @@ A matmul reads either order as quickly. So the gradient of a linear layer's weig
 optimizer updates the two in one pass.
 """
 
-import collections
 from collections.abc import Callable
 
 from tensorweft.engine.backends.graph import Graph, Node, Var
 from tensorweft.kernel_names import MatMul, Transpose
+from tensorweft.kernels.webgpu.fusion.liveness import use_counts
 
 _SHORTEST_SIDE = 32  # below that, one order has a kernel of its own
 
 
 def with_transposed_products(graph: Graph, is_built_in: Callable[[Node], bool]) -> Graph:
-    uses = collections.Counter([*graph.outputs, *(var for node in graph.nodes for var in node.operands)])
+    uses = use_counts(graph.nodes, graph.outputs)
     swaps = {node.operands[0]: node for node in graph.nodes if node.kernel == Transpose and _swaps_last_axes(node)}
     nodes, replaced = [], set()
     for node in graph.nodes:

@@ -10,7 +10,7 @@ from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.launch.steps import float_bits
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last
+from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, is_aligned
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _KEPT_VEC4S = 4  # for each invocation, in workgroup memory, so that the row is read only once
@@ -81,5 +81,4 @@ def _invocations_per_row(tuning: Tuning, out: Layout) -> int:
 
 
 def _lies_in_vec4s(x: Layout) -> bool:
-    others = x.offset, x.shape[-1], *x.strides[:-1]
-    return x.source == "buffer" and x.strides[-1] == 1 and all(each % 4 == 0 for each in others)
+    return is_aligned(x, 4) and x.shape[-1] % 4 == 0

@@ -120,6 +120,13 @@ def for_reduction(layout: Layout, axes: tuple[int, ...]) -> Layout:
     return layout._derive(shape, [*(layout.strides[axis] for axis in kept), *steps], layout.offset, layout.whole)
 
 
+@_cached
+def is_aligned(x: Layout, elements: int) -> bool:
+    """Whether each row of `x` is contiguous, and starts at a multiple of so many elements."""
+    starts = x.offset, *x.strides[:-1]
+    return x.source == "buffer" and x.strides[-1] == 1 and all(each % elements == 0 for each in starts)
+
+
 def axis_last(layout: Layout, axis: int) -> Layout:
     return transposed(layout, (*range(axis), *range(axis + 1, len(layout.shape)), axis))
 

@@ -14,12 +14,11 @@ from tensorweft.kernels.webgpu.families.convolution import taps
 from tensorweft.kernels.webgpu.families.convolution.filters import by_phase
 from tensorweft.kernels.webgpu.families.creation import full
 from tensorweft.kernels.webgpu.families.linalg.matmul import Contraction, MatMulProgram
-from tensorweft.kernels.webgpu.families.linalg.matvec import is_aligned
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader
 from tensorweft.kernels.webgpu.launch.launcher import compact, launch, reshape_in_buffer
 from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last
+from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, is_aligned
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _LOADER = Template("families/convolution/im2col_loader.wgsl")

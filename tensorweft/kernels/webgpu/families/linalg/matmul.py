@@ -32,7 +32,6 @@ from tensorweft.kernels.webgpu.families.linalg.matvec import (
     MatVec,
     MatVecProgram,
     as_words,
-    is_aligned,
     matvec_of_floats,
 )
 from tensorweft.kernels.webgpu.families.linalg.tiles import Loader, variant_of
@@ -42,7 +41,7 @@ from tensorweft.kernels.webgpu.launch.map import COPY
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.launch.steps import StepProgram, reads, writes
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
-from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.layout import Layout, is_aligned
 from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
 from tensorweft.kernels.webgpu.tuning.defaults import SIDE, Tile, Tuning
 
@@ -213,7 +212,7 @@ class Contraction(NamedTuple):
     extras: tuple[GpuArray, ...] = ()
     """The arrays that the program takes after b."""
     matvec: MatVec | tuple[MatMulProgram, tuple[GpuArray, ...]] | None = None
-    """The kernel that runs in place of the matmul if a has few rows, and its operands."""
+    """The kernel that runs in place of the matmul, for a few rows or a direct convolution, and its operands."""
 
     @staticmethod
     def of(a: GpuArray, b: GpuArray) -> "Contraction":
@@ -295,6 +294,12 @@ def vectorizable(x: GpuArray, mn_axis: int, k_axis: int) -> GpuArray:
     return copy.sliced(along(copy.shape, x.ndim + mn_axis, range(x.shape[mn_axis])))
 
 
+def new_output(shape: Shape, dtype: DType, a: GpuArray, slice_k: int) -> GpuArray:
+    """The array (..., slices, M, N) for a product of `a`. The sums of several slices are not rounded to `dtype` yet."""
+    slices = ceil_divide(a.shape[-1], slice_k)
+    return allocate(a.context, (*shape[:-2], slices, *shape[-2:]), dtype if slices == 1 else TYPES[dtype].computed_as)
+
+
 def contract(job: Contraction, dtype: DType) -> GpuArray:
     """Launch a matmul, and sum its split-K slices if it has several."""
     program: MatMulProgram | MatVecProgram
@@ -303,12 +308,8 @@ def contract(job: Contraction, dtype: DType) -> GpuArray:
     else:
         program = job.program(dtype)
         operands = *program.prepared(job.a, job.b), *job.extras
-    shape, slices = job.shape, ceil_divide(operands[0].shape[-1], program.slice_k)
-    out = allocate(
-        job.a.context, (*shape[:-2], slices, *shape[-2:]), dtype if slices == 1 else TYPES[dtype].computed_as
-    )
-    launch(program, out, *operands)
-    return out.with_shape(shape) if slices == 1 else reduce(Add, out, (len(shape) - 2,), dtype)
+    launch(program, out := new_output(job.shape, dtype, operands[0], program.slice_k), *operands)
+    return out.with_shape(job.shape) if out.shape[-3] == 1 else reduce(Add, out, (out.ndim - 3,), dtype)
 
 
 @register_kernel(MatMul, "webgpu")

@@ -14,7 +14,7 @@ from tensorweft.kernels.webgpu.codegen.storage import TYPES, Operand
 from tensorweft.kernels.webgpu.codegen.template import Template
 from tensorweft.kernels.webgpu.launch.planning import bytes_in
 from tensorweft.kernels.webgpu.runtime.array import GpuArray
-from tensorweft.kernels.webgpu.runtime.layout import Layout
+from tensorweft.kernels.webgpu.runtime.layout import Layout, is_aligned
 from tensorweft.kernels.webgpu.runtime.pacing import WORK_PER_BYTE
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
@@ -180,12 +180,6 @@ def _slice_k(a: GpuArray, outputs: int) -> int:
     wanted = outputs * _LANES * a.shape[-1] // a.context.tuning.full_occupancy
     length = min(max(1 << wanted.bit_length(), _SHORTEST_SLICE), _LONGEST_SLICE)
     return min(length, 1 << (a.context.limits.binding_size // 16).bit_length() - 1)
-
-
-def is_aligned(x: Layout, elements: int) -> bool:
-    """Whether each row of `x` is contiguous, and starts at a multiple of so many elements."""
-    starts = x.offset, *x.strides[:-1]
-    return x.source == "buffer" and x.strides[-1] == 1 and all(each % elements == 0 for each in starts)
 
 
 def as_words(x: GpuArray, dtype: dtypes.DType = dtypes.uint32) -> GpuArray | None:

@@ -24,7 +24,7 @@ from tensorweft.kernels.webgpu.families.reduction.kernels import chunk_axes, chu
 from tensorweft.kernels.webgpu.launch.launcher import launch
 from tensorweft.kernels.webgpu.runtime.array import GpuArray, allocate
 from tensorweft.kernels.webgpu.runtime.context import KernelContext
-from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last
+from tensorweft.kernels.webgpu.runtime.layout import Layout, axis_last, is_aligned
 from tensorweft.kernels.webgpu.tuning.defaults import Tuning
 
 _SERIAL = Template("families/scan/scan.wgsl")
@@ -118,17 +118,10 @@ class ScanProgram:
         return [chunk_axes(layout, unit) for layout, unit in zip(layouts, units, strict=True)]
 
 
-@functools.lru_cache(maxsize=1024)
-def _lies_in_vec4s(layout: Layout) -> bool:
-    """Whether each line along the last axis starts a vec4, so that no two share one."""
-    *outer, stride = layout.strides
-    return layout.source == "buffer" and stride == 1 and all(each % 4 == 0 for each in (layout.offset, *outer))
-
-
 def _scan_last_axis(accumulator: Accumulator, exclusive: bool, out: GpuArray, x: GpuArray) -> None:
     context, chunks, partial = x.context, _chunks(x), accumulator.partial
     shape = chunked_shape(x.shape, chunks.length)
-    vectorized = _lies_in_vec4s(out.layout) and _lies_in_vec4s(x.layout)
+    vectorized = is_aligned(out.layout, 4) and is_aligned(x.layout, 4)  # so that no two lines share a vec4
     program = functools.partial(ScanProgram, accumulator, chunks, vectorized, exclusive)
     if shape[-1] == 1:
         launch(program("alone"), out, x, allocate(context, (), partial).broadcast_to(shape))
